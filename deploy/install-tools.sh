@@ -1,0 +1,172 @@
+#!/usr/bin/env bash
+# Installs the programs that Berth runs into a cache folder, without root.
+#
+#   deploy/install-tools.sh [PROGRAM]...
+#
+# The name kubernetes-1.NN stands for a further release's servers.
+# A suitable program on PATH is used as it is. A missing one comes from a
+# package manager (apt, micromamba) or, failing that, from its makers' release,
+# checked against their published checksum. Prints the folder on stdout.
+set -euo pipefail
+
+readonly NATS_VERSION=2.10.27 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
+readonly HELM_VERSION=3.19.0 COMPOSE_VERSION=2.40.3
+kubernetes_version=1.34.3
+tools=$(realpath -m "${BERTH_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/tools}")
+
+say() { printf '%s\n' "$*" >&2; }
+
+architecture() {
+  case $(uname -m) in
+    x86_64) echo amd64 ;;
+    aarch64 | arm64) echo arm64 ;;
+    *) return 1 ;;
+  esac
+}
+
+# suitable PROGRAM FILE: the file runs, and is new enough.
+suitable() {
+  local least=0.0 flags=(--version) found
+  case $1 in
+    nats-server) least=2.10 ;;
+    etcd) least=3.5 ;;
+    kube-*) least=1.33 ;;
+    kubectl) least=1.32 flags=(version --client) ;;
+    helm) least=3.0 flags=(version --short) ;;
+    # Some builds print no version number, so it must know a flag that version 1 lacks.
+    docker-compose) [[ $("$2" up --help 2>/dev/null) == *--wait-timeout* ]] && return || return 1 ;;
+  esac
+  found=$("$2" "${flags[@]}" 2>/dev/null | grep -oE '[0-9]+\.[0-9]+' | sed -n 1p) || return 1
+  [[ $(printf '%s\n' "$least" "$found" | sort -V | sed -n 1p) == "$least" ]]
+}
+
+# Debian 12's own NATS and etcd are too old. Debian 13's run on it, so they are
+# read from a private source list and unpacked, which changes nothing outside.
+from_apt() {
+  local package mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  case $1 in
+    nats-server | shellcheck) package=$1 ;;
+    etcd) package=etcd-server ;;
+    *) return 1 ;;
+  esac
+  command -v apt-get >/dev/null && [[ -r $keyring ]] || return 1
+  mirror=$(grep -rhsE '^(deb|URIs:) ' /etc/apt/sources.list /etc/apt/sources.list.d |
+    grep -oE 'https?://[^ ]+/debian/?( |$)' | sed -n 1p) || true
+  [[ -n $mirror ]] || return 1
+  local apt=$scratch/apt
+  local options=(-qq -o "Dir::Etc::SourceList=$apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
+    -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o "APT::Sandbox::User=$(id -un)"
+    -o Acquire::Languages=none)
+  if [[ ! -d $apt ]]; then
+    mkdir -p "$apt/lists/partial" "$apt/cache"
+    echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
+    apt-get "${options[@]}" update >&2 || return 1
+  fi
+  (cd "$apt" && apt-get "${options[@]}" download "$package" >&2) &&
+    dpkg-deb -x "$apt/${package}_"*.deb "$apt/files" &&
+    install "$(find "$apt/files/usr" -type f -path "*bin/$1")" "$tools/$1"
+}
+
+# conda-forge's etcd is 3.4, which lacks watch progress requests, so it is not used.
+from_conda() {
+  local package
+  case $1 in
+    kube-*) package=kubernetes-server=${kubernetes_version%.*} ;;
+    kubectl) package=kubernetes-client=${kubernetes_version%.*} ;;
+    helm) package=kubernetes-helm ;;
+    docker-compose | shellcheck | jq) package=$1 ;;
+    *) return 1 ;;
+  esac
+  command -v micromamba >/dev/null || return 1
+  local prefix=$tools/.packages/${package/=/-}
+  [[ -d $prefix/conda-meta ]] ||
+    MAMBA_ROOT_PREFIX=$scratch/mamba micromamba create -qy --always-copy -p "$prefix" \
+      --override-channels -c conda-forge "$package" >&2 || return 1
+  ln -sf "$(find "$prefix" -name "$1" \( -type f -o -type l \) -executable | sed -n 1p)" "$tools/$1"
+}
+
+# download URL CHECKSUMS-URL: fetches into the scratch folder and prints the file's path.
+download() {
+  local file=$scratch/${1##*/} sum
+  curl -fsSL --retry 2 -o "$file" "$1" && curl -fsSL --retry 2 -o "$file.sums" "$2" || return 1
+  sum=$(sha256sum "$file")
+  if ! grep -q "^${sum%% *}" "$file.sums"; then
+    say "✗ $1 does not match its published checksum"
+    return 1
+  fi
+  echo "$file"
+}
+
+from_makers() {
+  local arch base url sums file
+  arch=$(architecture) || return 1
+  case $1 in
+    nats-server)
+      base=https://github.com/nats-io/nats-server/releases/download/v$NATS_VERSION
+      url=$base/nats-server-v$NATS_VERSION-linux-$arch.tar.gz sums=$base/SHA256SUMS
+      ;;
+    etcd)
+      base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION
+      url=$base/etcd-v$ETCD_VERSION-linux-$arch.tar.gz sums=$base/SHA256SUMS
+      ;;
+    kube*) url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$arch/$1 sums=$url.sha256 ;;
+    helm) url=https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz sums=$url.sha256sum ;;
+    jq)
+      base=https://github.com/jqlang/jq/releases/download/jq-$JQ_VERSION
+      url=$base/jq-linux-$arch sums=$base/sha256sum.txt
+      ;;
+    docker-compose)
+      url=https://github.com/docker/compose/releases/download/v$COMPOSE_VERSION/$1-linux-$(uname -m)
+      sums=$url.sha256
+      ;;
+    *) return 1 ;;
+  esac
+  file=$(download "$url" "$sums") || return 1
+  if [[ $file == *.tar.gz ]]; then
+    mkdir -p "$scratch/$1" && tar -xzf "$file" -C "$scratch/$1" --strip-components=1 || return 1
+    file=$scratch/$1/$1
+  fi
+  install "$file" "$tools/$1"
+}
+
+provide() {
+  local source on_path
+  suitable "$1" "$tools/$1" && return
+  rm -f "$tools/$1"
+  if [[ -z ${exact:-} ]] && on_path=$(command -v "$1") && suitable "$1" "$on_path"; then
+    ln -s "$on_path" "$tools/$1"
+    return
+  fi
+  say "► installing $1 into $tools"
+  for source in from_apt from_conda from_makers; do
+    "$source" "$1" && suitable "$1" "$tools/$1" && return
+    rm -f "$tools/$1"
+  done
+  say "✗ could not install $1. Put it on PATH or in $tools, then try again."
+  return 1
+}
+
+# A further release goes into a folder of its own, where the local driver looks for it.
+provide_release() {
+  local exact=1 tools=$tools/kubernetes/$1 kubernetes_version=$1.0
+  mkdir -p "$tools"
+  provide kube-apiserver
+  provide kube-controller-manager
+}
+
+if [[ $(uname -s) != Linux ]]; then
+  say "✗ Kubernetes' servers are released for Linux only. Elsewhere, use: docker compose up"
+  exit 1
+fi
+mkdir -p "$tools"
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+(($#)) || set -- nats-server etcd kube-apiserver kube-controller-manager kubectl
+for program; do
+  case $program in
+    kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
+    nats-server | etcd | kube-apiserver | kube-controller-manager | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
+    *) say "✗ unknown program: $program" && exit 64 ;;
+  esac
+done
+echo "$tools"

@@ -1,0 +1,99 @@
+//! The NATS accounts and permissions that keep users and services apart.
+//!
+//! Services share one account, each role with only its own subjects. Each bus user has an account of their own:
+//! within one account, a user could name a `state` subject as a reply address and have JetStream overwrite it.
+
+use std::collections::BTreeMap;
+
+use berth_model::Label;
+use serde_json::{Value, json};
+
+use crate::{
+    Role,
+    subjects::{self, APPLY_CONSUMER, AUDIT_STREAM, RESULT_STREAM, STATE_STREAM},
+};
+
+/// The largest message: above the largest event, so that an oversized one gets a result and not a closed connection.
+pub const MAX_PAYLOAD: usize = 8 << 20;
+/// The bus user who may also read state and the audit log.
+pub const ADMIN: &str = "admin";
+/// Where `admin` finds the part of the JetStream API that reads stored messages.
+pub const READ_API_PREFIX: &str = "berth.js";
+const SERVICES: &str = "BERTH";
+
+/// The `accounts` block of a NATS server's configuration, from each role's and each user's password.
+pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<Label, String>) -> Value {
+    let names: Vec<&Label> = users.keys().collect();
+    let logins = roles.iter().map(
+        |(role, password)| json!({"user": role.user(), "password": password, "permissions": permissions(role, &names)}),
+    );
+    let mut accounts = json!({SERVICES: {"jetstream": "enabled", "users": logins.collect::<Value>()}});
+    let mut exports = Vec::new();
+    for (user, password) in users {
+        let account = format!("user-{user}");
+        let mut imports = Vec::new();
+        for (sort, subject) in shared_with(user) {
+            let mut import = json!({sort: {"account": SERVICES, "subject": subject}});
+            if let Some(call) = subject.strip_prefix("$JS.API") {
+                import["to"] = json!(format!("{READ_API_PREFIX}{call}"));
+            }
+            imports.push(import);
+            exports.push(json!({sort: subject, "accounts": [account]}));
+        }
+        accounts[account] = json!({"users": [{"user": user, "password": password}], "imports": imports});
+    }
+    accounts[SERVICES]["exports"] = exports.into();
+    accounts
+}
+
+fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
+    let mut shared = vec![
+        ("service", subjects::apply("*", user)),
+        ("service", subjects::fetch("*", user)),
+        ("stream", subjects::result("*", user)),
+    ];
+    if &**user == ADMIN {
+        shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
+        // No consumers: one can be told to deliver to any subject.
+        for stream in [STATE_STREAM, AUDIT_STREAM] {
+            shared.extend(["INFO", "MSG.GET"].map(|call| ("service", format!("$JS.API.STREAM.{call}.{stream}"))));
+        }
+    }
+    shared
+}
+
+fn permissions(role: &Role, users: &[&Label]) -> Value {
+    let mut publish = vec![
+        subjects::presence(role),
+        format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*"),
+        format!("$JS.FC.{STATE_STREAM}.>"),
+    ];
+    let mut subscribe = vec![subjects::presence(role), format!("{}.>", role.inbox_prefix())];
+    let Role::Watcher(plane) = role else {
+        publish.extend([subjects::call("*", &role.to_string()), subjects::audit(role, "*")]);
+        return json!({"publish": {"allow": publish}, "subscribe": {"allow": subscribe}});
+    };
+    subscribe.extend([subjects::call(plane, "*"), subjects::fetch(plane, "*")]);
+    publish.extend([
+        subjects::plane_state(plane),
+        subjects::result(plane, "*"),
+        format!("$JS.API.STREAM.PURGE.{STATE_STREAM}"),
+    ]);
+    publish.extend([STATE_STREAM, RESULT_STREAM].map(|stream| format!("$JS.API.STREAM.MSG.GET.{stream}")));
+    let mut own_streams: Vec<String> = users.iter().map(|user| subjects::apply_stream(plane, user)).collect();
+    for stream in &own_streams {
+        publish.extend(
+            ["CREATE", "INFO", "MSG.NEXT"].map(|call| format!("$JS.API.CONSUMER.{call}.{stream}.{APPLY_CONSUMER}")),
+        );
+        publish.extend([format!("$JS.ACK.{stream}.>"), format!("$JS.API.STREAM.DELETE.{stream}")]);
+    }
+    if plane.is_platform() {
+        own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM].map(String::from));
+    }
+    publish.extend(
+        own_streams
+            .iter()
+            .flat_map(|stream| ["CREATE", "UPDATE"].map(|call| format!("$JS.API.STREAM.{call}.{stream}"))),
+    );
+    json!({"publish": {"allow": publish}, "subscribe": {"allow": subscribe}, "allow_responses": true})
+}

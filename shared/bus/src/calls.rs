@@ -1,0 +1,49 @@
+//! Services' conditional writes, which a plane's watcher carries out.
+
+use std::time::Duration;
+
+use berth_model::{Failure, Key, Label, Op, Written};
+use futures::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{Bus, Responder, Role, subjects};
+
+/// How long a watcher works on one call.
+pub const DEADLINE: Duration = Duration::from_secs(10);
+
+/// Operations on one plane. They run in order and stop at the first failure.
+pub type Call = Vec<(Key, Op)>;
+
+/// What became of a call.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Outcome {
+    /// The answers of the operations that succeeded.
+    pub done: Vec<Written>,
+    /// Why the next one failed.
+    pub failure: Option<Failure>,
+}
+
+impl Bus {
+    /// Has a plane's watcher carry out a call.
+    pub async fn call(&self, caller: &Role, plane: &Label, call: &Call) -> Outcome {
+        let outcome =
+            self.ask_watcher(subjects::call(plane, &caller.to_string()), call, DEADLINE + Duration::from_secs(1)).await;
+        outcome.unwrap_or_else(|fault| Outcome {
+            done: vec![],
+            failure: Some(Failure::Away(format!("plane {plane}: {fault:#}"))),
+        })
+    }
+
+    /// The calls for one plane, each with its caller.
+    pub async fn calls(
+        &self,
+        plane: &Label,
+    ) -> anyhow::Result<impl Stream<Item = (Role, serde_json::Result<Call>, Responder<Outcome>)> + use<>> {
+        Ok(self.requests(subjects::call(plane, "*")).await?.filter_map(|(caller, message, responder)| {
+            // NATS does not check reply subjects, so a caller could otherwise make the watcher write to a stream.
+            let own_inbox = |role: &Role| responder.subject.starts_with(&format!("{}.", role.inbox_prefix()));
+            let role = Role::parse(&caller).filter(own_inbox);
+            std::future::ready(role.map(|role| (role, serde_json::from_slice(&message.payload), responder)))
+        }))
+    }
+}

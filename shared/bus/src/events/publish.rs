@@ -1,0 +1,77 @@
+//! A user's side: send an event, and wait for its result.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail};
+use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
+use berth_model::{Label, manifest};
+use bytes::Bytes;
+use futures::StreamExt;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::{ACTION_HEADER, Action, Report};
+use crate::{Bus, subjects};
+
+/// How long a missing queue may be a watcher that is still starting.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
+/// Room for the headers, which count towards the server's `max_payload`.
+const HEADER_BYTES: usize = 256;
+
+impl Bus {
+    /// Publishes manifests as `user`, and returns the event's result.
+    pub async fn publish(
+        &self,
+        plane: &Label,
+        user: &Label,
+        action: Action,
+        payload: Vec<u8>,
+        patience: Duration,
+    ) -> anyhow::Result<Report> {
+        if let Err(refusal) = manifest::check_size(payload.len()) {
+            return Ok(Report::refused(refusal));
+        }
+        if payload.len() + HEADER_BYTES > self.client.max_payload() {
+            bail!("the event has {} bytes, and the bus' max_payload is {}", payload.len(), self.client.max_payload());
+        }
+        let (payload, deadline) = (Bytes::from(payload), Instant::now() + patience);
+        let mut results = self.client.subscribe(subjects::result(plane, user)).await?;
+        let mut ids = Vec::new();
+        loop {
+            // The result may pass while the connection is down. Applying twice is safe, so the event goes again.
+            let reconnected = self.reconnected();
+            ids.push(Some(self.enqueue(plane, user, action, &payload).await?));
+            let mut own = results.by_ref().filter_map(|message| {
+                std::future::ready(
+                    serde_json::from_slice::<Report>(&message.payload).ok().filter(|report| ids.contains(&report.id)),
+                )
+            });
+            tokio::select! {
+                () = reconnected => {}
+                report = timeout_at(deadline, own.next()) => return report.ok().flatten().with_context(|| {
+                    format!("no result after {}s. The event is queued, and will be applied when plane {plane} and its watcher are back", patience.as_secs())
+                }),
+            }
+        }
+    }
+
+    async fn enqueue(&self, plane: &Label, user: &Label, action: Action, payload: &Bytes) -> anyhow::Result<String> {
+        let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());
+        let action = if action == Action::Delete { "delete" } else { "apply" };
+        loop {
+            let message =
+                PublishMessage::build().payload(payload.clone()).message_id(&id).header(ACTION_HEADER, action);
+            let Err(fault) = self.jetstream.send_publish(subjects::apply(plane, user), message).await?.await else {
+                return Ok(id);
+            };
+            if fault.kind() == PublishErrorKind::Other {
+                return Err(fault).context("the bus refused the event; this user's queue may be full");
+            }
+            if started.elapsed() > QUEUE_PATIENCE {
+                bail!(
+                    "the bus has no queue for user {user} in plane {plane}. Check the plane's name, and that its watcher runs"
+                );
+            }
+            sleep(Duration::from_millis(200)).await;
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Users' reads, under their own RBAC.
+
+use std::time::Duration;
+
+use berth_model::Label;
+use futures::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Bus, Responder, subjects};
+
+/// Asks for one object.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Fetch {
+    /// Optional for Berth's kinds and for the core group.
+    pub api_version: Option<String>,
+    /// The object's kind.
+    pub kind: String,
+    /// Its namespace; `default` if absent.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// For an AccessRequest: also return its kubeconfig, and fail until there is one.
+    #[serde(default)]
+    pub kubeconfig: bool,
+}
+
+/// The reply to a [`Fetch`].
+#[derive(Default, Serialize, Deserialize)]
+pub struct Fetched {
+    /// Whether all that was asked for is here.
+    pub ok: bool,
+    /// Why not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<Miss>,
+    /// The same for people.
+    pub message: String,
+    /// The object, if it could be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<Value>,
+    /// The kubeconfig's text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubeconfig: Option<String>,
+}
+
+/// Why a [`Fetch`] failed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Miss {
+    /// There is no such object.
+    NotFound,
+    /// The AccessRequest has no kubeconfig now.
+    NotGranted,
+    /// The request is malformed, or RBAC forbids it.
+    Refused,
+    /// The plane is away. Ask again.
+    Unavailable,
+}
+
+impl Fetched {
+    /// A failure.
+    pub fn miss(reason: Miss, message: impl Into<String>) -> Self {
+        Self { reason: Some(reason), message: message.into(), ..Self::default() }
+    }
+}
+
+impl Bus {
+    /// Reads one object as `user`.
+    pub async fn fetch(&self, plane: &Label, user: &Label, fetch: &Fetch) -> Fetched {
+        let fetched = self.ask_watcher(subjects::fetch(plane, user), fetch, Duration::from_secs(3)).await;
+        fetched.unwrap_or_else(|fault| Fetched::miss(Miss::Unavailable, format!("{fault:#}")))
+    }
+
+    /// Users' reads of one plane, each with its user.
+    pub async fn fetches(
+        &self,
+        plane: &Label,
+    ) -> anyhow::Result<impl Stream<Item = (Label, Result<Fetch, String>, Responder<Fetched>)> + use<>> {
+        Ok(self.requests(subjects::fetch(plane, "*")).await?.filter_map(|(user, message, responder)| {
+            let fetch = berth_model::manifest::documents(&message.payload).and_then(|mut documents| {
+                serde_json::from_value(documents.pop().unwrap_or_default()).map_err(|fault| fault.to_string())
+            });
+            std::future::ready(user.parse().ok().map(|user| (user, fetch, responder)))
+        }))
+    }
+}

@@ -1,0 +1,70 @@
+//! Everything that Berth says over NATS. No other crate of the product imports `async-nats`.
+
+pub mod accounts;
+mod audit;
+pub mod calls;
+mod context;
+pub mod events;
+pub mod feed;
+pub mod fetch;
+pub mod presence;
+mod request;
+mod role;
+pub mod state;
+mod streams;
+pub mod subjects;
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use async_nats::{Client, ConnectOptions, Event, jetstream};
+pub use context::Context;
+pub use request::Responder;
+pub use role::Role;
+use tokio::sync::watch;
+
+/// A connection to the bus. It reconnects by itself, for ever.
+#[derive(Clone)]
+pub struct Bus {
+    client: Client,
+    jetstream: jetstream::Context,
+    connections: watch::Receiver<()>,
+}
+
+impl Bus {
+    /// Connects once, and fails if the bus is away.
+    pub async fn connect(context: &Context) -> anyhow::Result<Self> {
+        let (connected, connections) = watch::channel(());
+        let options: ConnectOptions = context.options().await?;
+        let options = options
+            .ping_interval(Duration::from_secs(5))
+            .reconnect_delay_callback(|attempt| Duration::from_millis(100 * attempt.saturating_sub(1).min(10) as u64))
+            .event_callback(move |event| {
+                match event {
+                    Event::Connected => connected.send_replace(()),
+                    event => tracing::warn!(%event, "bus"),
+                }
+                async {}
+            });
+        let urls: Vec<&str> = context.url.split(',').collect();
+        let client =
+            options.connect(urls).await.with_context(|| format!("cannot connect to the bus at {}", context.url))?;
+        // The first connection is announced like any other, and must not be taken for a reconnect.
+        connections.clone().changed().await?;
+        Ok(Self { jetstream: jetstream::new(client.clone()), client, connections })
+    }
+
+    /// Resolves at the first reconnect after this call. Whatever was in flight may have been lost by then.
+    pub fn reconnected(&self) -> impl Future<Output = ()> + use<> {
+        let mut connections = self.connections.clone();
+        connections.mark_unchanged();
+        async move {
+            let _ = connections.changed().await;
+        }
+    }
+
+    /// Whether the connection is up, as far as the client knows.
+    pub fn is_connected(&self) -> bool {
+        self.client.connection_state() == async_nats::connection::State::Connected
+    }
+}

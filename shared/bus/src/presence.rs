@@ -1,0 +1,37 @@
+//! Heartbeats among the replicas of one role. They are never stored.
+
+use futures::{Stream, StreamExt};
+use serde::{Deserialize, Serialize};
+
+use crate::{Bus, Role, subjects};
+
+/// One heartbeat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Beat {
+    /// The replica.
+    pub id: berth_model::Label,
+    /// Counts the replica's beats, from 1.
+    pub number: u64,
+    /// Where the replica runs.
+    pub host: String,
+    /// Whether it acts for its role.
+    pub leading: bool,
+    /// Whether this is its last.
+    pub leaving: bool,
+}
+
+impl Bus {
+    /// Sends a heartbeat, unless the bus is away: a late one would say nothing about the present.
+    pub async fn beat(&self, role: &Role, beat: &Beat) {
+        if self.is_connected() {
+            let payload = serde_json::to_vec(beat).unwrap_or_default();
+            let _ = self.client.publish(subjects::presence(role), payload.into()).await;
+        }
+    }
+
+    /// A role's heartbeats, the listener's own included.
+    pub async fn beats(&self, role: &Role) -> anyhow::Result<impl Stream<Item = Beat> + use<>> {
+        let messages = self.client.subscribe(subjects::presence(role)).await?;
+        Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
+    }
+}

@@ -1,0 +1,66 @@
+//! JSON by request and reply. Nothing that passes here is stored.
+
+use std::{marker::PhantomData, time::Duration};
+
+use anyhow::{anyhow, bail, ensure};
+use async_nats::{Client, Message, Request, RequestErrorKind, Subject};
+use futures::{Stream, StreamExt};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::Bus;
+
+/// The way back to one caller.
+pub struct Responder<Reply> {
+    client: Client,
+    pub(crate) subject: Subject,
+    reply: PhantomData<fn(Reply)>,
+}
+
+impl<Reply: Serialize> Responder<Reply> {
+    /// Sends the reply. If it is lost, the caller times out and asks again.
+    pub async fn send(self, reply: Reply) {
+        let payload = serde_json::to_vec(&reply).unwrap_or_default();
+        if let Err(fault) = self.client.publish(self.subject, payload.into()).await {
+            tracing::warn!("cannot reply: {fault}");
+        }
+    }
+}
+
+impl Bus {
+    pub(crate) async fn ask_watcher<Reply: DeserializeOwned>(
+        &self,
+        subject: String,
+        body: &impl Serialize,
+        timeout: Duration,
+    ) -> anyhow::Result<Reply> {
+        // A request that waited in the client for a reconnect would run long after its caller gave up.
+        ensure!(self.is_connected(), "the bus is away");
+        let request = Request::new().payload(serde_json::to_vec(body)?.into()).timeout(Some(timeout));
+        let reply = tokio::select! {
+            reply = self.client.send_request(subject, request) => reply,
+            () = self.reconnected() => bail!("the bus has reconnected"),
+        };
+        let reply = reply.map_err(|fault| match fault.kind() {
+            RequestErrorKind::NoResponders => anyhow!("the plane's watcher is not running"),
+            RequestErrorKind::TimedOut => anyhow!("the plane's watcher does not answer"),
+            _ => fault.into(),
+        })?;
+        Ok(serde_json::from_slice(&reply.payload)?)
+    }
+
+    /// Requests with the last token of their subject, which NATS' permissions have tied to the caller.
+    /// The queue group gives each to one watcher, even while two think that they lead.
+    pub(crate) async fn requests<Reply>(
+        &self,
+        filter: String,
+    ) -> anyhow::Result<impl Stream<Item = (String, Message, Responder<Reply>)> + use<Reply>> {
+        let client = self.client.clone();
+        let messages = client.queue_subscribe(filter, "watcher".into()).await?;
+        Ok(messages.filter_map(move |message| {
+            let responder =
+                message.reply.clone().map(|subject| Responder { client: client.clone(), subject, reply: PhantomData });
+            let caller = message.subject.rsplit('.').next().unwrap_or_default().to_owned();
+            std::future::ready(responder.map(|responder| (caller, message, responder)))
+        }))
+    }
+}

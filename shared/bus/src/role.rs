@@ -1,0 +1,53 @@
+//! Who a service is on the bus.
+
+use std::fmt;
+
+use berth_model::Label;
+
+/// A service's identity. Replicas share it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// The watcher of this plane.
+    Watcher(Label),
+    /// The scheduler.
+    Scheduler,
+    /// The access-granter.
+    Granter,
+    /// A worker of this provider group.
+    Provider(Label),
+}
+
+impl Role {
+    /// The NATS user. The dot keeps it apart from every bus user's name.
+    pub fn user(&self) -> String {
+        format!("berth.{self}")
+    }
+
+    /// The start of the subjects on which this role gets replies.
+    pub fn inbox_prefix(&self) -> String {
+        format!("_INBOX.{self}")
+    }
+
+    /// Reads what `Display` writes.
+    pub fn parse(name: &str) -> Option<Self> {
+        match name.split_once('-') {
+            None if name == "scheduler" => Some(Self::Scheduler),
+            Some(("access", "granter")) => Some(Self::Granter),
+            Some(("watcher", plane)) => plane.parse().ok().map(Self::Watcher),
+            Some(("provider", group)) => group.parse().ok().map(Self::Provider),
+            _ => None,
+        }
+    }
+}
+
+/// One subject token, which also serves as a file name.
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Watcher(plane) => write!(f, "watcher-{plane}"),
+            Self::Scheduler => f.write_str("scheduler"),
+            Self::Granter => f.write_str("access-granter"),
+            Self::Provider(group) => write!(f, "provider-{group}"),
+        }
+    }
+}

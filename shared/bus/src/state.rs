@@ -1,0 +1,61 @@
+//! Writing the `state` stream, which only a plane's watcher does.
+
+use anyhow::Context as _;
+use async_nats::jetstream::message::PublishMessage;
+use berth_model::Key;
+
+use crate::{Bus, subjects};
+
+pub(crate) const TYPE_HEADER: &str = "ce-type";
+pub(crate) const ID_HEADER: &str = "ce-id";
+pub(crate) const CHANGED: &str = "dev.berth.object.changed";
+pub(crate) const DELETED: &str = "dev.berth.object.deleted";
+
+/// One object's state, ready to publish.
+pub struct Fact {
+    /// The object.
+    pub key: Key,
+    /// Differs whenever the payload does.
+    pub id: String,
+    /// Whether this is a tombstone.
+    pub deleted: bool,
+    /// The whole object as JSON.
+    pub payload: Vec<u8>,
+}
+
+impl Bus {
+    /// Sends a fact, which is stored only if the subject's last sequence is `expected` (0 for none).
+    /// The second future gives the new sequence, so that many facts can be in flight, in order.
+    pub async fn publish_state(
+        &self,
+        fact: Fact,
+        expected: u64,
+    ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
+        let subject = subjects::state(&fact.key);
+        let message = PublishMessage::build()
+            .payload(fact.payload.into())
+            .expected_last_subject_sequence(expected)
+            .header("ce-specversion", "1.0")
+            .header(TYPE_HEADER, if fact.deleted { DELETED } else { CHANGED })
+            .header(ID_HEADER, fact.id)
+            .header("ce-source", format!("/berth/planes/{}", fact.key.plane()))
+            .header("ce-subject", subject.as_str())
+            .header("ce-time", chrono::Utc::now().to_rfc3339())
+            .header("content-type", "application/json");
+        let acknowledged = self.jetstream.send_publish(subject.clone(), message).await?;
+        Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
+    }
+
+    /// The sequence of an object's stored state, read from the stream's leader.
+    pub async fn state_sequence(&self, key: &Key) -> anyhow::Result<u64> {
+        let stream = self.stream(subjects::STATE_STREAM).await?;
+        Ok(stream.get_last_raw_message_by_subject(&subjects::state(key)).await?.sequence)
+    }
+
+    /// Removes the tombstone at this sequence. A newer message on the subject survives.
+    pub async fn purge_tombstone(&self, key: &Key, sequence: u64) -> anyhow::Result<()> {
+        let stream = self.stream(subjects::STATE_STREAM).await?;
+        stream.purge().filter(subjects::state(key)).sequence(sequence + 1).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! The streams' settings.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
+use berth_model::Label;
+
+use crate::{Bus, subjects};
+
+const MIB: i64 = 1 << 20;
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+impl Bus {
+    /// Makes the streams that all planes share, or brings their settings up to date.
+    pub async fn ensure_shared_streams(&self, replicas: usize) -> anyhow::Result<()> {
+        let stream = |name: &str, subject: String| Config {
+            name: name.into(),
+            subjects: vec![subject],
+            num_replicas: replicas,
+            ..Config::default()
+        };
+        // No limit of age or size: it would evict the state of a live object.
+        let state =
+            Config { max_messages_per_subject: 1, ..stream(subjects::STATE_STREAM, subjects::ALL_STATE.into()) };
+        let results =
+            Config { max_age: DAY, max_bytes: 64 * MIB, ..stream(subjects::RESULT_STREAM, subjects::result("*", "*")) };
+        let audit = Config {
+            max_age: 90 * DAY,
+            max_bytes: 256 * MIB,
+            ..stream(subjects::AUDIT_STREAM, subjects::ALL_AUDIT.into())
+        };
+        for config in [results, audit, state] {
+            self.ensure_stream(config).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes a user's queue of events. A full queue refuses new events and keeps the old.
+    pub(crate) async fn ensure_apply_stream(
+        &self,
+        plane: &Label,
+        user: &Label,
+        replicas: usize,
+    ) -> anyhow::Result<Stream<()>> {
+        self.ensure_stream(Config {
+            name: subjects::apply_stream(plane, user),
+            subjects: vec![subjects::apply(plane, user)],
+            retention: RetentionPolicy::WorkQueue,
+            discard: DiscardPolicy::New,
+            max_messages: 50_000,
+            max_bytes: 32 * MIB,
+            num_replicas: replicas,
+            ..Config::default()
+        })
+        .await
+    }
+
+    /// Whether a user's queue exists and has its consumer.
+    pub async fn has_queue(&self, plane: &Label, user: &Label) -> bool {
+        let Ok(stream) = self.stream(&subjects::apply_stream(plane, user)).await else { return false };
+        // A call that the permissions do not allow yet gets no answer.
+        tokio::time::timeout(Duration::from_millis(250), stream.consumer_info(subjects::APPLY_CONSUMER))
+            .await
+            .is_ok_and(|info| info.is_ok())
+    }
+
+    /// Removes a user's queue with the events in it, so that a later user of that name inherits none.
+    pub async fn drop_queue(&self, plane: &Label, user: &Label) -> anyhow::Result<()> {
+        Ok(self.jetstream.delete_stream(subjects::apply_stream(plane, user)).await.map(drop)?)
+    }
+
+    /// Updates in place, since making a stream anew would lose its messages.
+    async fn ensure_stream(&self, config: Config) -> anyhow::Result<Stream<()>> {
+        let name = config.name.clone();
+        self.jetstream
+            .create_or_update_stream(config)
+            .await
+            .with_context(|| format!("cannot set up the stream {name}"))?;
+        self.stream(&name).await
+    }
+
+    pub(crate) async fn stream(&self, name: &str) -> anyhow::Result<Stream<()>> {
+        Ok(self.jetstream.get_stream_no_info(name).await?)
+    }
+}

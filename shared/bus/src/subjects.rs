@@ -1,0 +1,103 @@
+//! Every subject and stream name. A `plane` or `user` is a DNS label, or `*` in a filter.
+
+use berth_model::{Key, Kind};
+
+use crate::Role;
+
+/// The stream with the last state of every object.
+pub const STATE_STREAM: &str = "BERTH_STATE";
+/// The stream of events' results.
+pub const RESULT_STREAM: &str = "BERTH_RESULTS";
+/// The stream of the audit log.
+pub const AUDIT_STREAM: &str = "BERTH_AUDIT";
+/// All state.
+pub const ALL_STATE: &str = "berth.state.>";
+/// All of the audit log.
+pub const ALL_AUDIT: &str = "berth.audit.>";
+/// The one consumer of each user's stream.
+pub const APPLY_CONSUMER: &str = "watcher";
+
+/// The stream of one user's events for one plane. Labels have no `_`, so no two share a name.
+pub fn apply_stream(plane: &str, user: &str) -> String {
+    format!("BERTH_APPLY_{plane}_{user}")
+}
+
+/// Where a user publishes desired state.
+pub fn apply(plane: &str, user: &str) -> String {
+    format!("berth.apply.{plane}.{user}")
+}
+
+/// Where a user hears what became of each event.
+pub fn result(plane: &str, user: &str) -> String {
+    format!("berth.result.{plane}.{user}")
+}
+
+/// Where a user reads objects.
+pub fn fetch(plane: &str, user: &str) -> String {
+    format!("berth.fetch.{plane}.{user}")
+}
+
+/// Where a role calls a plane's watcher.
+pub fn call(plane: &str, role: &str) -> String {
+    format!("berth.call.{plane}.{role}")
+}
+
+/// Where a role's replicas hear each other.
+pub fn presence(role: &Role) -> String {
+    format!("berth.presence.{role}")
+}
+
+/// Where a role logs what it did.
+pub fn audit(role: &Role, action: &str) -> String {
+    format!("berth.audit.{role}.{action}")
+}
+
+/// All of one plane's state.
+pub fn plane_state(plane: &str) -> String {
+    format!("berth.state.{plane}.>")
+}
+
+/// One plane's state of one kind.
+pub fn kind_state(plane: &str, kind: Kind) -> String {
+    format!("berth.state.{plane}.{}.>", kind.name().to_ascii_lowercase())
+}
+
+/// One object's state.
+pub fn state(key: &Key) -> String {
+    let namespace = if key.kind().is_namespaced() { key.namespace() } else { "_" };
+    format!("berth.state.{}.{}.{namespace}.{}", key.plane(), key.kind().name().to_ascii_lowercase(), key.name())
+}
+
+/// The object whose state a subject carries; `None` for any subject that [`state`] does not make.
+pub fn parse_state(subject: &str) -> Option<Key> {
+    let mut tokens = subject.strip_prefix("berth.state.")?.splitn(4, '.');
+    let (plane, kind) = (tokens.next()?.parse().ok()?, Kind::named(tokens.next()?)?);
+    let key = Key::new(&plane, kind, tokens.next()?, tokens.next()?).ok()?;
+    (state(&key) == subject).then_some(key)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_object_has_exactly_one_subject() {
+        for (kind, subject) in [
+            (Kind::Cluster, "berth.state.platform.cluster.ns.a.b.c"),
+            (Kind::ClusterProfile, "berth.state.platform.clusterprofile._.a.b.c"),
+        ] {
+            let key = Key::platform(kind, "ns", "a.b.c").unwrap();
+            assert_eq!(state(&key), subject);
+            assert_eq!(parse_state(subject), Some(key));
+        }
+        for alias in [
+            "platform.Cluster.ns.a",
+            "platform.clusterprofile.ns.a",
+            "platform.cluster._.a",
+            "platform.cluster.ns",
+            "p.cluster.ns.*",
+        ] {
+            assert_eq!(parse_state(&format!("berth.state.{alias}")), None, "{alias}");
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A background process that outlives whoever started it.
+//!
+//! The process holds a lock on its pid file through its standard input. So it cannot be started twice, even if the
+//! starter dies before it has written the pid, and a reused pid is never mistaken for it.
+
+use std::{
+    fs::{self, File, OpenOptions, TryLockError},
+    io::{Read, Seek, SeekFrom, Write},
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, bail};
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+
+use crate::files;
+
+const POLL: Duration = Duration::from_millis(20);
+/// How long a killed process may take to go.
+const DYING: Duration = Duration::from_secs(20);
+
+/// One named process, running or not.
+#[derive(Clone, Debug)]
+pub struct Daemon {
+    /// What it is called in messages.
+    pub name: String,
+    pid_file: PathBuf,
+    log: PathBuf,
+}
+
+fn open(path: &Path) -> anyhow::Result<File> {
+    files::private_dir(path.parent().unwrap_or(path))?;
+    OpenOptions::new()
+        .read(true)
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
+        .with_context(|| format!("cannot open {}", path.display()))
+}
+
+impl Daemon {
+    /// The process with `<name>.pid` in one folder and `<name>.log` in another.
+    pub fn new(name: &str, run: &Path, logs: &Path) -> Self {
+        Self { name: name.into(), pid_file: run.join(format!("{name}.pid")), log: logs.join(format!("{name}.log")) }
+    }
+
+    /// Its pid, if it runs.
+    pub fn pid(&self) -> Option<i32> {
+        let own = fs::metadata(&self.pid_file).ok()?;
+        let holds_lock = |pid: &i32| {
+            fs::metadata(format!("/proc/{pid}/fd/0"))
+                .is_ok_and(|input| (input.dev(), input.ino()) == (own.dev(), own.ino()))
+        };
+        match fs::read_to_string(&self.pid_file).ok()?.trim().parse() {
+            Ok(pid) => Some(pid).filter(holds_lock),
+            Err(_) => files::entries(Path::new("/proc"))
+                .iter()
+                .filter_map(|entry| entry.file_name()?.to_str()?.parse().ok())
+                .find(holds_lock),
+        }
+    }
+
+    /// Starts the command unless the process runs. Returns whether it did.
+    pub async fn start(&self, command: &mut Command) -> anyhow::Result<bool> {
+        let mut lock = open(&self.pid_file)?;
+        let deadline = Instant::now() + DYING;
+        loop {
+            match lock.try_lock() {
+                Ok(()) => break,
+                Err(TryLockError::WouldBlock) if self.pid().is_some() => return Ok(false),
+                // A killed process keeps its lock and its ports until its last thread has gone.
+                Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
+                Err(fault) => return Err(fault).with_context(|| format!("cannot lock {}", self.pid_file.display())),
+            }
+        }
+        lock.set_len(0)?;
+        let log = open(&self.log)?;
+        // Its own process group keeps a terminal's Ctrl-C away from it.
+        let spawned = command.stdin(lock.try_clone()?).stdout(log.try_clone()?).stderr(log).process_group(0).spawn();
+        // The command would otherwise keep the lock alive in this process.
+        command.stdin(std::process::Stdio::null());
+        let mut child = spawned.with_context(|| format!("cannot start {}", self.name))?;
+        writeln!(lock, "{}", child.id().unwrap_or_default())?;
+        tokio::spawn(async move { child.wait().await });
+        Ok(true)
+    }
+
+    /// Fails, quoting the end of the log, unless the process runs.
+    pub fn check_running(&self) -> anyhow::Result<()> {
+        if self.pid().is_none() {
+            bail!(
+                "{} has stopped. The end of {}:\n{}",
+                self.name,
+                self.log.display(),
+                self.log_tail().unwrap_or_default()
+            );
+        }
+        Ok(())
+    }
+
+    fn log_tail(&self) -> std::io::Result<String> {
+        let (mut log, mut tail) = (File::open(&self.log)?, Vec::new());
+        log.seek(SeekFrom::Start(log.metadata()?.len().saturating_sub(600)))?;
+        log.read_to_end(&mut tail)?;
+        Ok(String::from_utf8_lossy(&tail).trim().into())
+    }
+
+    fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.pid().and_then(Pid::from_raw) {
+            let _ = kill_process(pid, signal);
+        }
+    }
+
+    /// Tells the process to read its configuration again.
+    pub fn reload(&self) {
+        self.signal(Signal::HUP);
+    }
+
+    /// Asks the process to end, kills it after `grace`, and waits until it is gone.
+    pub async fn stop(&self, grace: Duration) -> anyhow::Result<()> {
+        let Ok(lock) = File::open(&self.pid_file) else { return Ok(()) };
+        let started = Instant::now();
+        self.signal(Signal::TERM);
+        self.signal(Signal::CONT);
+        while lock.try_lock().is_err() {
+            if started.elapsed() >= grace {
+                self.signal(Signal::KILL);
+            }
+            if started.elapsed() > grace + DYING {
+                bail!("{} does not end, or belongs to another user", self.name);
+            }
+            sleep(POLL).await;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_process_is_found_without_its_pid_and_a_reused_pid_is_not() {
+        let folder = tempfile::tempdir().unwrap();
+        let daemon = Daemon::new("sleeper", folder.path(), folder.path());
+        assert!(daemon.start(Command::new("sleep").arg("60")).await.unwrap());
+        let pid = daemon.pid().unwrap();
+
+        fs::write(&daemon.pid_file, "").unwrap();
+        assert!(!daemon.start(Command::new("sleep").arg("60")).await.unwrap());
+        assert_eq!(daemon.pid(), Some(pid));
+
+        daemon.stop(Duration::ZERO).await.unwrap();
+        fs::write(&daemon.pid_file, std::process::id().to_string()).unwrap();
+        assert_eq!(daemon.pid(), None);
+    }
+}

@@ -1,0 +1,19 @@
+//! Servers as processes on one Linux host. Planes and `local` clusters are both made of these.
+
+mod control_plane;
+mod daemon;
+pub mod files;
+mod pki;
+mod ports;
+mod tools;
+
+pub use control_plane::{ControlPlane, Flavour, Listen};
+pub use daemon::Daemon;
+pub use pki::{Authority, Pair};
+pub use ports::{check_free, free_port, random_port};
+pub use tools::{Kubernetes, find_program};
+
+/// A random secret of 122 bits. The letter keeps a configuration parser from reading it as a number.
+pub fn random_secret() -> String {
+    format!("s{}", uuid::Uuid::new_v4().simple())
+}

@@ -1,0 +1,289 @@
+//! The HTTP verbs, each under a timeout.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use berth_model::{Failure, Label, marks};
+use futures::{AsyncBufReadExt, Stream, StreamExt};
+use http::{
+    Method, Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use kube::{
+    Client, Config,
+    config::{KubeConfigOptions, Kubeconfig},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Login, Path};
+
+const JSON: &str = "application/json";
+const PAGE: &str = "500";
+/// The field manager of Berth's own writes.
+const MANAGER: &str = "berth";
+
+/// Why a call failed.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The server answered with an error.
+    #[error("{message}")]
+    Status {
+        /// The HTTP status.
+        code: u16,
+        /// The server's words.
+        message: String,
+        /// What the error is about, as Kubernetes reports it.
+        details: Value,
+    },
+    /// There was no usable answer.
+    #[error("{0}")]
+    Transport(String),
+}
+
+impl Error {
+    /// The HTTP status, if there was an answer.
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Status { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// Whether the server or our own login is at fault, so that the same call may work later.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.code(), None | Some(401 | 408 | 429 | 500..))
+    }
+
+    /// Whether a creation failed because its namespace is missing.
+    pub fn lacks_namespace(&self) -> bool {
+        matches!(self, Self::Status { code: 404, details, .. } if details["kind"] == "namespaces")
+    }
+
+    pub(crate) fn invalid(message: String) -> Self {
+        Self::Status { code: 400, message, details: Value::Null }
+    }
+
+    fn from_body(code: u16, body: &[u8]) -> Self {
+        let mut status: Value = serde_json::from_slice(body).unwrap_or_default();
+        let message = match status["message"].as_str() {
+            Some(message) => message.into(),
+            None => format!("HTTP {code}: {:.200}", String::from_utf8_lossy(body).trim()),
+        };
+        Self::Status { code, message, details: status.get_mut("details").map(Value::take).unwrap_or_default() }
+    }
+
+    fn transport(fault: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Transport(format!("cannot reach the API server: {}", anyhow::Error::new(fault).root_cause()))
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error.code() {
+            Some(409) => Self::Conflict,
+            _ if error.is_outage() => Self::Away(error.to_string()),
+            _ => Self::Refused(error.to_string()),
+        }
+    }
+}
+
+/// One line of a watch.
+#[derive(Debug, Deserialize)]
+pub struct WatchEvent {
+    /// `ADDED`, `MODIFIED`, `DELETED` or `BOOKMARK`.
+    #[serde(rename = "type")]
+    pub change: String,
+    /// The object.
+    pub object: Value,
+}
+
+/// A connection to one API server.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    timeout: Duration,
+    acting_as: Option<String>,
+    endpoint: Arc<Login>,
+}
+
+impl Api {
+    /// Connects with inline credentials.
+    pub async fn new(login: &Login) -> anyhow::Result<Self> {
+        let kubeconfig = serde_json::from_value(login.kubeconfig("cluster", "user"))?;
+        Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+    }
+
+    /// Connects with the operator's own kubeconfig, which may name files and programs; or, for `None`, as this pod.
+    pub async fn trusting(kubeconfig: Option<&std::path::Path>) -> anyhow::Result<Self> {
+        let Some(path) = kubeconfig else {
+            return Self::from_config(Config::incluster().context("no kubeconfig was given, and this is not a pod")?);
+        };
+        let about = || format!("cannot use the kubeconfig {}", path.display());
+        let kubeconfig = Kubeconfig::read_from(path).with_context(about)?;
+        Self::from_config(
+            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(about)?,
+        )
+    }
+
+    fn from_config(mut config: Config) -> anyhow::Result<Self> {
+        // Callers have their own timeouts and retries.
+        (config.read_timeout, config.default_retry, config.proxy_url) = (None, false, None);
+        let endpoint = Login::endpoint_of(&config).into();
+        let client = Client::try_from(config).context("the kubeconfig's certificates or key cannot be used")?;
+        Ok(Self { client, timeout: Duration::from_secs(15), acting_as: None, endpoint })
+    }
+
+    /// The server's address and authority, without credentials.
+    pub fn endpoint(&self) -> &Login {
+        &self.endpoint
+    }
+
+    /// The namespace of the kubeconfig's context.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// The same connection with another timeout for each call.
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// The same connection, under a bus user's RBAC.
+    pub fn as_bus_user(&self, user: &Label) -> Self {
+        Self { acting_as: Some(format!("{}{user}", marks::BUS_USER_PREFIX)), ..self.clone() }
+    }
+
+    fn request(
+        &self,
+        method: Method,
+        path: &Path,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<Request<Vec<u8>>, Error> {
+        if let Some(segment) = &path.bad_segment {
+            return Err(Error::invalid(format!(
+                "{segment:?} is not a valid name: it may not be empty, '.' or '..', or hold '/' or '%'"
+            )));
+        }
+        let mut request = Request::builder()
+            .method(method)
+            .uri(path.to_string())
+            .header(CONTENT_TYPE, content_type)
+            .header(ACCEPT, JSON);
+        if let Some(user) = &self.acting_as {
+            request = request.header("Impersonate-User", user);
+        }
+        request.body(body).map_err(|fault| Error::invalid(format!("the name cannot be part of a URL: {fault}")))
+    }
+
+    /// Returns the HTTP status and the body, which is `null` if it is not JSON.
+    async fn send(
+        &self,
+        method: Method,
+        path: &Path,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<(u16, Value), Error> {
+        let request =
+            self.request(method, path, content_type, body.map(|body| body.to_string().into()).unwrap_or_default())?;
+        let exchange = async {
+            let response = self.client.send(request.map(Into::into)).await?;
+            Ok::<_, kube::Error>((response.status(), response.into_body().collect_bytes().await?))
+        };
+        let silence = |_| Error::Transport(format!("the API server did not answer within {}s", self.timeout.as_secs()));
+        let (status, body) =
+            tokio::time::timeout(self.timeout, exchange).await.map_err(silence)?.map_err(Error::transport)?;
+        if !status.is_success() {
+            return Err(Error::from_body(status.as_u16(), &body));
+        }
+        Ok((status.as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    /// Succeeds if the server says that it is ready.
+    pub async fn probe(&self) -> Result<(), Error> {
+        self.send(Method::GET, &Path::fixed("/readyz"), JSON, None).await.map(drop)
+    }
+
+    /// Reads an object; `None` if there is none.
+    pub async fn get(&self, path: &Path) -> Result<Option<Value>, Error> {
+        match self.send(Method::GET, path, JSON, None).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            result => Ok(Some(result?.1)),
+        }
+    }
+
+    /// Creates an object in a collection.
+    pub async fn create(&self, collection: &Path, object: &Value) -> Result<Value, Error> {
+        Ok(self.send(Method::POST, &collection.clone().with("fieldManager", MANAGER), JSON, Some(object)).await?.1)
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn merge(&self, path: &Path, patch: &Value) -> Result<Value, Error> {
+        let path = path.clone().with("fieldManager", MANAGER);
+        Ok(self.send(Method::PATCH, &path, "application/merge-patch+json", Some(patch)).await?.1)
+    }
+
+    /// Applies an object on the server's side, taking its fields over. Returns whether it is new, and the result.
+    pub async fn apply(&self, path: &Path, object: &Value) -> Result<(bool, Value), Error> {
+        let manager = self.acting_as.as_deref().unwrap_or(MANAGER);
+        let path = path.clone().with("fieldManager", manager).with("force", "true").with("fieldValidation", "Strict");
+        let (code, object) = self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await?;
+        Ok((code == 201, object))
+    }
+
+    /// Deletes an object if it meets the preconditions (`uid`, `resourceVersion`). Returns whether there was one.
+    pub async fn delete(&self, path: &Path, preconditions: Value) -> Result<bool, Error> {
+        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        match self.send(Method::DELETE, path, JSON, Some(&options)).await {
+            Err(error) if error.code() == Some(404) => Ok(false),
+            result => result.map(|_| true),
+        }
+    }
+
+    /// Reads one page of a collection. `next` is empty for the first page and after the last.
+    /// Returns the items and the collection's resourceVersion.
+    pub async fn page(&self, collection: &Path, next: &mut String) -> Result<(Vec<Value>, String), Error> {
+        #[derive(Deserialize)]
+        struct Page {
+            items: Vec<Value>,
+            metadata: Value,
+        }
+        let (_, page) =
+            self.send(Method::GET, &collection.clone().with("limit", PAGE).with("continue", next), JSON, None).await?;
+        // An answer that is not a list must never pass for an empty one.
+        let Page { items, metadata } = serde_json::from_value(page)
+            .map_err(|_| Error::Transport("the API server's answer is not a list".into()))?;
+        *next = metadata["continue"].as_str().unwrap_or_default().into();
+        Ok((items, metadata["resourceVersion"].as_str().unwrap_or_default().into()))
+    }
+
+    /// Reads a whole collection.
+    pub async fn list(&self, collection: &Path) -> Result<Vec<Value>, Error> {
+        let (mut all, mut next) = (Vec::new(), String::new());
+        loop {
+            all.extend(self.page(collection, &mut next).await?.0);
+            if next.is_empty() {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Follows a collection from a resourceVersion; from `""`, starting with what exists. It only ends in an error.
+    pub async fn watch(
+        &self,
+        collection: &Path,
+        from: &str,
+    ) -> Result<impl Stream<Item = Result<WatchEvent, Error>> + use<>, Error> {
+        let path =
+            collection.clone().with("watch", "true").with("resourceVersion", from).with("allowWatchBookmarks", "true");
+        let request = self.request(Method::GET, &path.with("timeoutSeconds", "86400"), JSON, vec![])?;
+        let opened =
+            tokio::time::timeout(self.timeout, self.client.request_stream(request)).await.map_err(Error::transport)?;
+        let lines = opened.map_err(Error::transport)?.lines().map(|line| {
+            let event: WatchEvent = serde_json::from_str(&line.map_err(Error::transport)?).map_err(Error::transport)?;
+            match &*event.change {
+                "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
+                _ => Ok(event),
+            }
+        });
+        Ok(lines.chain(futures::stream::iter([Err(Error::Transport("the API server closed the watch".into()))])))
+    }
+}

@@ -1,0 +1,106 @@
+//! From a manifest's kind to its URL.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use berth_model::manifest::Manifest;
+
+use crate::{Api, Error, Path, Resource};
+
+/// The kinds that one API server is known to serve. A miss asks the server again.
+#[derive(Clone, Default)]
+pub struct Discovery(Arc<Mutex<HashMap<(String, String), Resource>>>);
+
+impl Discovery {
+    /// Finds a kind's resource.
+    pub async fn resource(&self, api: &Api, api_version: &str, kind: &str) -> Result<Resource, Error> {
+        let known = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(resource) = known().get(&(api_version.into(), kind.into())) {
+            return Ok(resource.clone());
+        }
+        let list = api.get(&Path::group(api_version)).await?.unwrap_or_default();
+        let mut kinds = Vec::new();
+        for entry in list["resources"].as_array().into_iter().flatten() {
+            if let (Some(plural), Some(kind)) =
+                (entry["name"].as_str().filter(|name| !name.contains('/')), entry["kind"].as_str())
+            {
+                let resource = Resource {
+                    api_version: api_version.to_owned().into(),
+                    plural: plural.to_owned().into(),
+                    namespaced: entry["namespaced"] == true,
+                };
+                known().insert((api_version.into(), kind.into()), resource);
+                kinds.push(kind);
+            }
+        }
+        known().get(&(api_version.into(), kind.into())).cloned().ok_or_else(|| {
+            let offer =
+                if kinds.is_empty() { "is not served here".into() } else { format!("has only {}", kinds.join(", ")) };
+            Error::Status {
+                code: 404,
+                message: format!("unknown kind {kind:?}: the apiVersion {api_version:?} {offer}"),
+                details: Default::default(),
+            }
+        })
+    }
+
+    /// Finds a manifest's URL, and its namespace: `default` unless it gives one, and empty if it can have none.
+    pub async fn locate(&self, api: &Api, manifest: &Manifest) -> Result<(Path, String), Error> {
+        for (field, value) in
+            [("apiVersion", manifest.api_version()), ("kind", manifest.kind()), ("metadata.name", manifest.name())]
+        {
+            if value.is_empty() {
+                return Err(Error::invalid(format!(
+                    "{field} is missing, or is not text (put a number, yes or no in quotes)"
+                )));
+            }
+        }
+        if manifest.object["metadata"].get("namespace").is_some_and(|namespace| !namespace.is_string()) {
+            return Err(Error::invalid("metadata.namespace is not text (put a number, yes or no in quotes)".into()));
+        }
+        let resource = self.resource(api, manifest.api_version(), manifest.kind()).await?;
+        let namespace = if resource.namespaced { manifest.namespace().unwrap_or("default") } else { "" };
+        Ok((resource.object(namespace, manifest.name()), namespace.into()))
+    }
+
+    /// Applies or deletes a user's manifest through `user`, and says what was done. `own` looks the kind up.
+    /// `namespace` is set as soon as it is known.
+    pub async fn submit(
+        &self,
+        own: &Api,
+        user: &Api,
+        manifest: &Manifest,
+        delete: bool,
+        namespace: &mut String,
+    ) -> Result<&'static str, Error> {
+        let path;
+        (path, *namespace) = self.locate(own, manifest).await?;
+        if delete {
+            return match user.delete(&path, serde_json::json!({"uid": manifest.uid})).await {
+                Err(fault) if fault.code() == Some(409) && manifest.uid.is_some() => {
+                    Ok("already gone; a newer object has its name")
+                }
+                deleted => Ok(if deleted? { "deleted" } else { "already gone" }),
+            };
+        }
+        let (created, stored) = user.apply(&path, &manifest.object).await?;
+        if stored["kind"] == "CustomResourceDefinition" {
+            // The file's next object may be of this kind. If it is never served, that object's result says so.
+            let _ = user.established(&path).await;
+        }
+        Ok(match (created, stored["metadata"]["deletionTimestamp"].is_null()) {
+            (true, _) => "created",
+            (false, true) => "applied",
+            (false, false) => "applied, but it is being deleted",
+        })
+    }
+
+    /// Applies an object that Berth itself wrote.
+    pub async fn apply(&self, api: &Api, object: serde_json::Value) -> Result<serde_json::Value, Error> {
+        let manifest = Manifest::new(object);
+        let (path, _) = self.locate(api, &manifest).await?;
+        Ok(api.apply(&path, &manifest.object).await?.1)
+    }
+}

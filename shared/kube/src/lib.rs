@@ -1,0 +1,14 @@
+//! Talks to Kubernetes API servers in plain JSON. Only the watcher, the workers and the command line use it.
+
+mod api;
+mod common;
+mod discovery;
+mod login;
+mod path;
+mod secret;
+
+pub use api::{Api, Error, WatchEvent};
+pub use discovery::Discovery;
+pub use login::Login;
+pub use path::{Path, Resource};
+pub use secret::{secret_entries, secret_object};

@@ -1,0 +1,186 @@
+//! Names that are safe in a subject or a URL, because no other kind can be constructed.
+
+use std::{
+    fmt,
+    ops::Deref,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Kind;
+
+/// A name that breaks Kubernetes' rules.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name:?} is not a valid name: use at most {limit} lower-case letters, digits and {punctuation}, and start and end with a letter or digit"
+)]
+pub struct BadName {
+    name: String,
+    limit: usize,
+    punctuation: &'static str,
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}
+
+pub(crate) fn check_subdomain(name: &str) -> Result<(), BadName> {
+    if name.len() <= 253 && name.split('.').all(is_word) {
+        return Ok(());
+    }
+    Err(BadName { name: name.into(), limit: 253, punctuation: "'-' or '.'" })
+}
+
+/// A DNS label: the name of a plane, user, provider group, worker or namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Label(Arc<str>);
+
+impl Label {
+    /// The platform plane's name.
+    pub fn platform() -> Self {
+        static PLATFORM: LazyLock<Label> = LazyLock::new(|| Label::fixed("platform"));
+        PLATFORM.clone()
+    }
+
+    /// A name written in the source.
+    ///
+    /// # Panics
+    /// If it is not a DNS label.
+    pub fn fixed(name: &'static str) -> Self {
+        name.parse().expect("a fixed name is a DNS label")
+    }
+
+    /// Whether this names the platform plane.
+    pub fn is_platform(&self) -> bool {
+        &*self.0 == "platform"
+    }
+}
+
+impl FromStr for Label {
+    type Err = BadName;
+
+    fn from_str(name: &str) -> Result<Self, BadName> {
+        if name.len() <= 63 && is_word(name) {
+            return Ok(Self(name.into()));
+        }
+        Err(BadName { name: name.into(), limit: 63, punctuation: "'-'" })
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = BadName;
+
+    fn try_from(name: String) -> Result<Self, BadName> {
+        name.parse()
+    }
+}
+
+impl Deref for Label {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}
+
+type Parts = (Label, Kind, Option<Label>, String);
+
+/// Where one object lives: plane, kind, namespace and name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "Parts")]
+pub struct Key(Arc<Parts>);
+
+impl Key {
+    /// Checks the names. The namespace is ignored for a cluster-scoped kind.
+    pub fn new(plane: &Label, kind: Kind, namespace: &str, name: &str) -> Result<Self, BadName> {
+        check_subdomain(name)?;
+        let namespace = kind.is_namespaced().then(|| namespace.parse()).transpose()?;
+        Ok(Self(Arc::new((plane.clone(), kind, namespace, name.into()))))
+    }
+
+    /// The key of an object in the platform plane.
+    pub fn platform(kind: Kind, namespace: &str, name: &str) -> Result<Self, BadName> {
+        Self::new(&Label::platform(), kind, namespace, name)
+    }
+
+    /// The key of the marker that says whether a plane is synced.
+    pub fn marker(plane: &Label) -> Self {
+        Self::local(plane, Kind::Plane, plane)
+    }
+
+    /// The key of a cluster-scoped object whose name is a label.
+    pub fn local(plane: &Label, kind: Kind, name: &Label) -> Self {
+        Self(Arc::new((plane.clone(), kind, None, name.to_string())))
+    }
+
+    /// The plane that holds the object.
+    pub fn plane(&self) -> &Label {
+        &self.0.0
+    }
+
+    /// The object's kind.
+    pub fn kind(&self) -> Kind {
+        self.0.1
+    }
+
+    /// The namespace; empty for a cluster-scoped kind.
+    pub fn namespace(&self) -> &str {
+        self.0.2.as_deref().unwrap_or_default()
+    }
+
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.0.3
+    }
+}
+
+impl TryFrom<Parts> for Key {
+    type Error = BadName;
+
+    fn try_from((plane, kind, namespace, name): Parts) -> Result<Self, BadName> {
+        Self::new(&plane, kind, namespace.as_deref().unwrap_or_default(), &name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace() {
+            "" => write!(f, "{} {}", self.kind().name(), self.name()),
+            namespace => write!(f, "{} {namespace}/{}", self.kind().name(), self.name()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_act_as_wildcards_or_paths_are_refused() {
+        for bad in ["", "*", ">", "a.>", "a..b", ".a", "a b", "a/b", "..", "A", "-a", "a\r\nPUB x"] {
+            assert!(Key::platform(Kind::Cluster, "default", bad).is_err(), "{bad:?}");
+            assert!(bad.parse::<Label>().is_err(), "{bad:?}");
+        }
+        assert!("a.b".parse::<Label>().is_err());
+        assert!(Key::platform(Kind::Cluster, "default", &"a".repeat(253)).is_ok());
+        assert!(Key::platform(Kind::Cluster, "default", &"a".repeat(254)).is_err());
+    }
+
+    #[test]
+    fn a_key_from_the_wire_is_checked_too() {
+        assert!(serde_json::from_str::<Key>(r#"["platform","Cluster","a","b.c"]"#).is_ok());
+        assert!(serde_json::from_str::<Key>(r#"["platform","Cluster","a","../secrets/b"]"#).is_err());
+    }
+}

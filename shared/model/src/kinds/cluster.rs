@@ -1,0 +1,188 @@
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Cluster, ClusterProfile, LocalRef};
+use crate::{Key, Kind, Label, marks};
+
+/// A Kubernetes cluster that a provider makes or has imported.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// The ClusterProfile, which selects the provider.
+    pub profile: String,
+    /// Whether one request holds the cluster, or several.
+    pub tenancy: Tenancy,
+    /// The purposes that the cluster serves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(min = 1))]
+    pub purposes: Vec<String>,
+    /// The wanted Kubernetes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kubernetes: Option<Kubernetes>,
+    /// Objects that configure the provider. For an imported cluster, the first names its kubeconfig Secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_configs: Vec<LocalRef>,
+}
+
+impl ClusterSpec {
+    /// The wanted Kubernetes version, if any.
+    pub fn version(&self) -> Option<&str> {
+        self.kubernetes.as_ref()?.version.as_deref().filter(|version| !version.is_empty())
+    }
+
+    /// The key of the profile; `None` if no object can have that name.
+    pub fn profile_key(&self) -> Option<Key> {
+        Key::platform(Kind::ClusterProfile, "", &self.profile).ok()
+    }
+}
+
+/// How many requests a cluster serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Tenancy {
+    /// One, ever.
+    #[default]
+    Exclusive,
+    /// Several at once.
+    Shared,
+}
+
+/// The wanted Kubernetes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Kubernetes {
+    /// A whole or partial version, such as "1.34".
+    pub version: Option<String>,
+}
+
+/// Where a cluster is reached.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Endpoints {
+    /// The API server's URL. Prefer endpoints.
+    pub api_server: Option<String>,
+    /// The API server's URLs: apiserver-external for users, apiserver-internal for workers.
+    pub endpoints: Vec<Endpoint>,
+    /// Whatever the provider wants to record.
+    #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
+    pub provider_status: Option<Value>,
+}
+
+/// A named URL.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Endpoint {
+    /// What the URL is for.
+    pub name: String,
+    /// The URL.
+    pub url: String,
+}
+
+/// A ClusterRequest as a binding names it. A uid means nothing outside its plane.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tenant {
+    /// The request's plane.
+    pub plane: Label,
+    /// The request's uid.
+    pub uid: String,
+}
+
+impl Tenant {
+    /// The finalizer that binds this tenant to a Cluster.
+    pub fn finalizer(&self) -> String {
+        format!("{}{}", marks::TENANT_FINALIZER, self.uid)
+    }
+
+    /// The annotation that records this tenant's plane.
+    pub fn plane_annotation(&self) -> String {
+        format!("{}{}", marks::TENANT_PLANE, self.uid)
+    }
+}
+
+impl fmt::Display for Tenant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.plane, self.uid)
+    }
+}
+
+/// The phases of a Cluster.
+pub mod cluster_phase {
+    /// Being made or changed.
+    pub const PROGRESSING: &str = "Progressing";
+    /// Answers its probe.
+    pub const READY: &str = "Ready";
+    /// Has stopped answering.
+    pub const NOT_READY: &str = "Not Ready";
+    /// Its driver has failed.
+    pub const ERROR: &str = "Error";
+    /// Being deleted.
+    pub const TERMINATING: &str = "Terminating";
+}
+
+/// The reason on a warm Cluster whose target shows that it has served before.
+pub const ALREADY_USED: &str = "AlreadyUsed";
+
+impl Cluster {
+    /// The requests that are bound to the cluster.
+    pub fn tenants(&self) -> impl Iterator<Item = Tenant> {
+        let uids = self.meta.finalizers.iter().filter_map(|name| name.strip_prefix(marks::TENANT_FINALIZER));
+        uids.map(|uid| {
+            let plane = self.meta.annotation(&format!("{}{uid}", marks::TENANT_PLANE));
+            Tenant {
+                plane: plane.and_then(|plane| plane.parse().ok()).unwrap_or_else(Label::platform),
+                uid: uid.into(),
+            }
+        })
+    }
+
+    /// Whether this request is bound to the cluster.
+    pub fn binds(&self, tenant: &Tenant) -> bool {
+        let plane = self.meta.annotation(&tenant.plane_annotation());
+        self.meta.has_finalizer(&tenant.finalizer()) && plane.unwrap_or(&Label::platform()) == &*tenant.plane
+    }
+
+    /// Whether the cluster waits, unclaimed, in a pool.
+    pub fn is_warm(&self) -> bool {
+        self.meta.label(marks::WARM) == Some("true") && self.tenants().next().is_none()
+    }
+
+    /// Whether its provider says that it serves.
+    pub fn is_ready(&self) -> bool {
+        self.status.phase == cluster_phase::READY
+    }
+
+    /// Whether its provider says that it has failed. A cluster with no news is not broken.
+    pub fn is_broken(&self) -> bool {
+        [cluster_phase::NOT_READY, cluster_phase::ERROR, "Failed"].contains(&&*self.status.phase)
+    }
+}
+
+/// A sort of cluster that a provider offers.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterProfileSpec {
+    /// The provider; for Berth's own drivers, the group of workers.
+    pub provider_ref: LocalRef,
+    /// The provider's configuration for this profile.
+    pub provider_config_ref: LocalRef,
+    /// The Kubernetes versions on offer.
+    pub supported_versions: Vec<SupportedVersion>,
+}
+
+/// A Kubernetes version on offer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SupportedVersion {
+    /// The whole version, such as "1.34.3".
+    #[schemars(length(min = 5))]
+    pub version: String,
+    /// Whether it is on its way out.
+    #[serde(default)]
+    pub deprecated: bool,
+}
+
+impl ClusterProfile {
+    /// Whether Berth's workers serve this profile, as opposed to a foreign provider.
+    pub fn is_ours(&self) -> bool {
+        self.meta.annotations.contains_key(marks::PARAMETERS)
+    }
+}

@@ -1,0 +1,45 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterRequest, Ref, Tenant};
+use crate::{Key, Time};
+
+/// Asks for a cluster by purpose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "spec is immutable"}]))]
+pub struct ClusterRequestSpec {
+    /// One of the purposes in the SchedulerConfig.
+    #[schemars(length(min = 1))]
+    pub purpose: String,
+    /// Keeps a deleted request until the cluster that goes with it is gone. By default, only for Exclusive clusters.
+    pub wait_for_cluster_deletion: Option<bool>,
+}
+
+/// What the scheduler decided.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    /// The assigned Cluster, in the platform plane. It never changes.
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cluster is immutable"}]))]
+    pub cluster: Option<Ref>,
+    /// When the request will be deleted.
+    pub expires_at: Option<Time>,
+    /// Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
+    pub queue_position: Option<i64>,
+}
+
+/// The reason on a granted request whose end is set by its purpose's `maxTTL`.
+pub const LIMITED_BY_MAX_TTL: &str = "LimitedByMaxTTL";
+
+impl ClusterRequest {
+    /// The request as a Cluster's binding names it.
+    pub fn tenant(&self) -> Tenant {
+        Tenant { plane: self.key.plane().clone(), uid: self.meta.uid.clone() }
+    }
+
+    /// The Cluster that the status names. Only that Cluster's binding proves a right to it.
+    pub fn committed(&self) -> Option<Key> {
+        self.status.detail.cluster.as_ref()?.cluster()
+    }
+}

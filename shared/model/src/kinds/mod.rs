@@ -1,0 +1,189 @@
+//! The kinds that travel as state. Their doc comments become the descriptions in the CRDs.
+
+mod access;
+mod access_request;
+mod cluster;
+mod cluster_request;
+mod presence;
+mod provider_config;
+mod scheduler_config;
+
+use std::{fmt::Debug, sync::Arc};
+
+pub use access::*;
+pub use access_request::*;
+pub use cluster::*;
+pub use cluster_request::*;
+pub use presence::*;
+pub use provider_config::*;
+pub use scheduler_config::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Key, Meta, Object};
+
+const OPENMCP: &str = "clusters.openmcp.cloud";
+const BERTH: &str = "berth.dev";
+/// The one version in which every kind is served.
+pub const VERSION: &str = "v1alpha1";
+
+/// The spec of a kind, which stands for the kind in types.
+pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
+    /// The status fields of this kind alone.
+    type Detail: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned;
+    /// The kind.
+    const KIND: Kind;
+    /// The object, if it is of this kind.
+    fn of(any: &Any) -> Option<&Arc<Object<Self>>>;
+}
+
+macro_rules! kinds {
+    ($($kind:ident($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+        /// A kind of object.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $(#[doc = concat!("See [`", stringify!($spec), "`].")] $kind,)*
+        }
+
+        /// An object of any kind.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Any {
+            $(#[doc = concat!("See [`", stringify!($spec), "`].")] $kind(Arc<$kind>),)*
+        }
+
+        $(
+            #[doc = concat!("An object whose spec is a [`", stringify!($spec), "`].")]
+            pub type $kind = Object<$spec>;
+
+            impl Spec for $spec {
+                type Detail = $detail;
+                const KIND: Kind = Kind::$kind;
+
+                fn of(any: &Any) -> Option<&Arc<$kind>> {
+                    if let Any::$kind(object) = any { Some(object) } else { None }
+                }
+            }
+        )*
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The name, as in a manifest.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind),)* }
+            }
+
+            /// The API group.
+            pub fn group(self) -> &'static str {
+                match self { $(Self::$kind => $group,)* }
+            }
+
+            /// The name in URLs and RBAC rules.
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural,)* }
+            }
+
+            /// Whether its objects live in a namespace.
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced,)* }
+            }
+        }
+
+        impl Any {
+            /// Reads an object of the key's kind from its JSON form.
+            pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
+                match key.kind() { $(Kind::$kind => Object::parse(key, json).map(Arc::new).map(Self::$kind),)* }
+            }
+
+            /// Where the object lives.
+            pub fn key(&self) -> &Key {
+                match self { $(Self::$kind(object) => &object.key,)* }
+            }
+
+            /// Its metadata.
+            pub fn meta(&self) -> &Meta {
+                match self { $(Self::$kind(object) => &object.meta,)* }
+            }
+        }
+    };
+}
+
+kinds! {
+    ClusterRequest(ClusterRequestSpec, Assignment) = OPENMCP, "clusterrequests", namespaced: true;
+    AccessRequest(AccessRequestSpec, Delivered) = OPENMCP, "accessrequests", namespaced: true;
+    Cluster(ClusterSpec, Endpoints) = OPENMCP, "clusters", namespaced: true;
+    ClusterProfile(ClusterProfileSpec, Nothing) = OPENMCP, "clusterprofiles", namespaced: false;
+    SchedulerConfig(SchedulerConfigSpec, Books) = BERTH, "schedulerconfigs", namespaced: false;
+    ProviderConfig(ProviderConfigSpec, Nothing) = BERTH, "providerconfigs", namespaced: false;
+    Access(AccessSpec, Issued) = BERTH, "accesses", namespaced: true;
+    Plane(PlaneSpec, Nothing) = BERTH, "planes", namespaced: false;
+    Worker(WorkerSpec, Nothing) = BERTH, "workers", namespaced: false;
+}
+
+impl Kind {
+    /// The kinds that a plane stores.
+    pub fn stored_in(plane: &crate::Label) -> &'static [Self] {
+        use Kind::*;
+        if plane.is_platform() {
+            &[ClusterRequest, AccessRequest, Cluster, ClusterProfile, SchedulerConfig, ProviderConfig, Access]
+        } else {
+            &[ClusterRequest, AccessRequest]
+        }
+    }
+
+    /// The `apiVersion` of its manifests.
+    pub fn api_version(self) -> String {
+        format!("{}/{VERSION}", self.group())
+    }
+
+    /// Finds a kind by its name, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+}
+
+/// No further fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Nothing {}
+
+/// Names an object in a namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Ref {
+    /// The object's name.
+    pub name: String,
+    /// Its namespace.
+    pub namespace: String,
+}
+
+impl Ref {
+    /// The Cluster that this names; `None` if no object can have that name.
+    pub fn cluster(&self) -> Option<Key> {
+        Key::platform(Kind::Cluster, &self.namespace, &self.name).ok()
+    }
+}
+
+impl From<&Key> for Ref {
+    fn from(key: &Key) -> Self {
+        Self { name: key.name().into(), namespace: key.namespace().into() }
+    }
+}
+
+/// Names an object in the same namespace, or a cluster-scoped one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct LocalRef {
+    /// The object's name.
+    #[serde(default)]
+    pub name: String,
+}
+
+/// The phases of both kinds of request.
+pub mod phase {
+    /// Not decided, or not served yet.
+    pub const PENDING: &str = "Pending";
+    /// A ClusterRequest is assigned; an AccessRequest's kubeconfig works.
+    pub const GRANTED: &str = "Granted";
+    /// Not allowed.
+    pub const DENIED: &str = "Denied";
+}

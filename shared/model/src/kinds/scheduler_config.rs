@@ -1,0 +1,209 @@
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ClusterSpec, Ref, Tenancy};
+use crate::{Key, Kind, Label, Selector, Time, duration, key::check_subdomain};
+
+/// Maps purposes to clusters. Only the one named "default" counts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SchedulerConfigSpec {
+    /// Where existing clusters are looked for: Cluster (the default) or Namespaced.
+    pub scope: Scope,
+    /// How a Shared cluster is picked: Balanced (the default), Random or Simple.
+    pub strategy: Strategy,
+    /// What the scheduler sees.
+    pub selectors: Selectors,
+    /// The purposes on offer.
+    pub purpose_mappings: BTreeMap<String, Purpose>,
+}
+
+/// Where existing clusters are looked for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Scope {
+    /// In every namespace.
+    #[default]
+    Cluster,
+    /// In the namespace where a new one would be made.
+    Namespaced,
+}
+
+/// How one of several clusters with room is picked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Strategy {
+    /// The one with the fewest tenants.
+    #[default]
+    Balanced,
+    /// Any.
+    Random,
+    /// The first by namespace and name.
+    Simple,
+}
+
+/// What the scheduler sees.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Selectors {
+    /// Other clusters get no tenants.
+    pub clusters: Selector,
+    /// Other requests are left alone.
+    pub requests: Selector,
+}
+
+/// How one purpose is served.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Purpose {
+    /// The Cluster to make when none has room.
+    pub template: Template,
+    /// The most tenants on one Shared cluster; 0 for no limit.
+    #[serde(default)]
+    pub tenancy_count: u32,
+    /// Other clusters get no tenants of this purpose.
+    #[serde(default)]
+    pub selector: Selector,
+    /// How many ready clusters to keep unclaimed.
+    #[serde(default)]
+    pub warm: u32,
+    /// The most clusters, warm and terminating ones included. Further requests wait.
+    pub max_clusters: Option<u32>,
+    /// The longest that a request may live, such as 8h.
+    #[serde(rename = "maxTTL")]
+    pub max_ttl: Option<String>,
+    /// The planes that may ask; all if absent.
+    pub planes: Option<Vec<String>>,
+}
+
+/// The Cluster to make.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Template {
+    /// Its metadata.
+    #[serde(default)]
+    pub metadata: TemplateMeta,
+    /// Its spec.
+    pub spec: ClusterSpec,
+}
+
+/// The metadata of the Cluster to make.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TemplateMeta {
+    /// The name of a Shared cluster with no tenancyCount.
+    pub name: String,
+    /// The start of the cluster's name.
+    pub generate_name: String,
+    /// Its namespace; the request's if absent.
+    pub namespace: String,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// What the scheduler keeps beside its configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Books {
+    /// The last valid spec, as JSON. It stays in force while the spec is invalid.
+    pub accepted: String,
+    /// One entry for each purpose with a limit or a failing pool.
+    pub purposes: Vec<Ledger>,
+}
+
+/// The scheduler's record of one purpose.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Ledger {
+    /// The purpose.
+    pub purpose: String,
+    /// The clusters that count against maxClusters. Each is entered here before it is made.
+    pub reserved: Vec<Reservation>,
+    /// How many broken warm clusters were replaced since the pool was last healthy.
+    pub replacements: u32,
+}
+
+/// The right to make one cluster.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Reservation {
+    /// The cluster.
+    pub cluster: Ref,
+    /// When it was reserved. Absent once the cluster has been seen.
+    pub pending_since: Option<Time>,
+}
+
+impl SchedulerConfigSpec {
+    /// The key of the configuration that counts.
+    pub fn key() -> Key {
+        Key::local(&Label::platform(), Kind::SchedulerConfig, &Label::fixed("default"))
+    }
+
+    /// Finds the faults that the schema cannot.
+    pub fn check(&self) -> Result<(), String> {
+        self.selectors.clusters.check().map_err(|fault| format!("selectors.clusters: {fault}"))?;
+        self.selectors.requests.check().map_err(|fault| format!("selectors.requests: {fault}"))?;
+        self.purpose_mappings.iter().try_for_each(|(name, purpose)| {
+            if name.is_empty() {
+                return Err("purposeMappings: a purpose needs a name".into());
+            }
+            purpose.check(&self.selectors.clusters).map_err(|fault| format!("purposeMappings.{name}.{fault}"))
+        })
+    }
+}
+
+impl Purpose {
+    /// Whether its clusters take several tenants.
+    pub fn is_shared(&self) -> bool {
+        self.template.spec.tenancy == Tenancy::Shared
+    }
+
+    /// The most tenants on one of its clusters.
+    pub fn capacity(&self) -> usize {
+        match (self.is_shared(), self.tenancy_count) {
+            (false, _) => 1,
+            (true, 0) => usize::MAX,
+            (true, count) => count as usize,
+        }
+    }
+
+    /// Whether requests from this plane may ask for it.
+    pub fn admits(&self, plane: &Label) -> bool {
+        self.planes.as_ref().is_none_or(|planes| planes.iter().any(|listed| **listed == **plane))
+    }
+
+    fn check(&self, global: &Selector) -> Result<(), String> {
+        let at = |field: &'static str| move |fault: String| format!("{field}: {fault}");
+        let meta = &self.template.metadata;
+        if !self.is_shared() && self.tenancy_count != 0 {
+            return Err("tenancyCount: must be 0 for Exclusive clusters".into());
+        }
+        if self.max_clusters.is_some_and(|most| self.warm > most) {
+            return Err("warm: must not be more than maxClusters".into());
+        }
+        self.max_ttl.as_deref().map(duration::parse).transpose().map_err(at("maxTTL"))?;
+        self.selector.check().map_err(at("selector"))?;
+        for plane in self.planes.iter().flatten() {
+            plane.parse::<Label>().map_err(|fault| format!("planes: {fault}"))?;
+        }
+        check_subdomain(&self.template.spec.profile).map_err(|fault| format!("template.spec.profile: {fault}"))?;
+        if !meta.namespace.is_empty() {
+            meta.namespace.parse::<Label>().map_err(|fault| format!("template.metadata.namespace: {fault}"))?;
+        }
+        if !meta.name.is_empty() {
+            check_subdomain(&meta.name).map_err(|fault| format!("template.metadata.name: {fault}"))?;
+        }
+        if meta.generate_name.len() > 55 || check_subdomain(&format!("{}x", meta.generate_name)).is_err() {
+            return Err("template.metadata.generateName: must be the start of a name, of at most 55 characters".into());
+        }
+        meta.labels
+            .iter()
+            .try_for_each(|(key, value)| Selector::check_label(key, value))
+            .map_err(at("template.metadata.labels"))?;
+        if !self.selector.and(global).matches(&meta.labels) {
+            return Err("template.metadata.labels: must match selector and selectors.clusters, or the new clusters would be invisible".into());
+        }
+        Ok(())
+    }
+}

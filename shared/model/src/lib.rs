@@ -1,0 +1,29 @@
+//! What Berth talks about, with no I/O.
+//!
+//! A [`Planner`] reads [`Object`]s through a [`View`] and returns a [`Plan`] of conditional
+//! [`Write`]s. The [`Engine`] remembers what each plan read, and asks for a new one when that changes.
+
+pub mod crd;
+pub mod duration;
+mod key;
+pub mod kinds;
+pub mod manifest;
+pub mod marks;
+pub mod names;
+mod object;
+mod selector;
+mod state;
+mod status;
+pub mod version;
+mod write;
+
+pub use key::{BadName, Key, Label};
+pub use kinds::{Any, Kind, Spec};
+pub use object::{Meta, Object};
+pub use selector::Selector;
+pub use state::{Change, Engine, Fate, Known, Plan, Planner, Unknown, View};
+pub use status::{Condition, Status, Verdict};
+pub use write::{Audit, Failure, Op, Secret, Version, Write, Written};
+
+/// A moment. Planners are given the time and never read a clock.
+pub type Time = chrono::DateTime<chrono::Utc>;

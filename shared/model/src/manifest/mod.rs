@@ -1,0 +1,160 @@
+//! Reads manifests as people save them.
+
+mod locate;
+mod text;
+
+pub use locate::locate;
+use serde_json::Value;
+pub use text::{decode, to_yaml};
+
+use crate::marks;
+
+/// The most bytes in one event.
+pub const MAX_BYTES: usize = 4 << 20;
+/// The most objects in one event.
+pub const MAX_OBJECTS: usize = 10_000;
+/// The deepest nesting of maps and lists.
+pub const MAX_DEPTH: usize = 64;
+/// The most scalars, maps and lists in one event.
+pub const MAX_NODES: usize = 500_000;
+
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+const SERVER_FIELDS: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "managedFields",
+    "selfLink",
+];
+
+/// One object of a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest {
+    /// The object, without the fields that a server had filled in.
+    pub object: Value,
+    /// The uid that the object had, if it was exported from a plane.
+    pub uid: Option<String>,
+    /// The file's non-empty document, from 0, and the path within it, for [`locate`].
+    pub place: (usize, String),
+}
+
+impl Manifest {
+    /// An object that no file holds.
+    pub fn new(object: Value) -> Self {
+        Self::at(object, (0, String::new()))
+    }
+
+    fn at(mut object: Value, place: (usize, String)) -> Self {
+        let uid = object["metadata"]["uid"].as_str().map(str::to_owned);
+        if let Some(fields) = object.as_object_mut() {
+            fields.remove("status");
+        }
+        if let Some(meta) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+            let exported = meta.contains_key("resourceVersion");
+            meta.retain(|field, _| !SERVER_FIELDS.contains(&&**field));
+            if let Some(annotations) = meta.get_mut("annotations").and_then(Value::as_object_mut) {
+                annotations.retain(|key, _| ![LAST_APPLIED, marks::ARRIVAL].contains(&&**key));
+            }
+            if let Some(finalizers) = meta.get_mut("finalizers").and_then(Value::as_array_mut).filter(|_| exported) {
+                finalizers.retain(|finalizer| !finalizer.as_str().is_some_and(marks::is_own_finalizer));
+            }
+            meta.retain(|_, value| {
+                !(value.is_null() || *value == Value::Array(vec![]) || *value == Value::Object(Default::default()))
+            });
+        }
+        Self { object, uid, place }
+    }
+
+    /// The `apiVersion`; empty if there is none.
+    pub fn api_version(&self) -> &str {
+        self.object["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    /// The `kind`; empty if there is none.
+    pub fn kind(&self) -> &str {
+        self.object["kind"].as_str().unwrap_or_default()
+    }
+
+    /// The name; empty if there is none.
+    pub fn name(&self) -> &str {
+        self.object["metadata"]["name"].as_str().unwrap_or_default()
+    }
+
+    /// The namespace, if the object gives one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    }
+}
+
+/// Refuses a size that no event may have.
+pub fn check_size(bytes: usize) -> Result<(), String> {
+    if bytes > MAX_BYTES {
+        return Err(format!(
+            "the event is too large: {bytes} bytes, and the limit is {MAX_BYTES}. Split it into several"
+        ));
+    }
+    Ok(())
+}
+
+/// Reads the non-empty documents of a YAML or JSON file.
+pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    check_size(bytes.len())?;
+    let text = text::decode(bytes)?;
+    // JSON first: a stream of JSON objects, as jq prints them, is not YAML.
+    if text.trim_start().starts_with(['{', '['])
+        && let Ok(documents) = serde_json::Deserializer::from_str(&text)
+            .into_iter::<serde::de::IgnoredAny>()
+            .collect::<Result<Vec<_>, _>>()
+        && documents.len() > 1
+    {
+        return text::json_stream(&text);
+    }
+    let documents: Vec<Value> = text::yaml(&text)?;
+    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+}
+
+/// Reads every object of a YAML or JSON file, looking inside lists.
+pub fn parse(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
+    let mut manifests = Vec::new();
+    for (number, document) in documents(bytes)?.into_iter().enumerate() {
+        collect(document, (number, String::new()), &mut manifests)?;
+    }
+    match manifests.len() {
+        0 => Err("the event holds no object".into()),
+        count if count > MAX_OBJECTS => {
+            Err(format!("the event holds {count} objects, and the limit is {MAX_OBJECTS}. Split it into several"))
+        }
+        _ => Ok(manifests),
+    }
+}
+
+fn collect(mut value: Value, (document, path): (usize, String), into: &mut Vec<Manifest>) -> Result<(), String> {
+    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value.get("items").is_some();
+    let (items, path) = match value {
+        Value::Null => return Ok(()),
+        Value::Array(items) => (items, path),
+        Value::Object(_) if is_list => {
+            return collect(value["items"].take(), (document, format!("{path}.items")), into);
+        }
+        Value::Object(_) => {
+            into.push(Manifest::at(value, (document, path)));
+            return Ok(());
+        }
+        _ => {
+            return Err(format!(
+                "document {} holds plain text where an object with apiVersion and kind belongs",
+                document + 1
+            ));
+        }
+    };
+    items
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(index, item)| collect(item, (document, format!("{path}[{index}]")), into))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,72 @@
+use serde_json::json;
+
+use super::*;
+
+const CLEAN: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: a\ndata:\n  text: |\n    größe\n    two\n";
+
+fn objects(bytes: impl AsRef<[u8]>) -> Vec<Value> {
+    parse(bytes.as_ref()).unwrap().into_iter().map(|manifest| manifest.object).collect()
+}
+
+#[test]
+fn every_way_of_saving_a_file_reads_the_same() {
+    let clean = objects(CLEAN);
+    assert_eq!(clean[0]["data"]["text"], "größe\ntwo\n");
+    let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect::<Vec<u8>>();
+    let marked = format!("\u{feff}{CLEAN}");
+    let mut exported = clean[0].clone();
+    exported["status"] = json!({"phase": "Granted"});
+    exported["metadata"] = json!({
+        "name": "a", "uid": "1", "resourceVersion": "2", "creationTimestamp": null, "managedFields": [{}],
+        "finalizers": [marks::REQUEST_FINALIZER], "annotations": {LAST_APPLIED: "{}"},
+    });
+    let variants: Vec<Vec<u8>> = vec![
+        marked.clone().into(),
+        utf16(&marked, u16::to_le_bytes),
+        utf16(&marked, u16::to_be_bytes),
+        utf16(CLEAN, u16::to_le_bytes),
+        CLEAN.replace('\n', "\r\n").into(),
+        format!("# note\n---\n---\n{marked}---\n# end\n").into(),
+        clean[0].to_string().into(),
+        serde_json::to_string_pretty(&clean).unwrap().replace("  ", "\t").into(),
+        json!({"apiVersion": "v1", "kind": "List", "items": [exported]}).to_string().into(),
+    ];
+    for variant in variants {
+        assert_eq!(objects(&variant), clean, "{}", String::from_utf8_lossy(&variant));
+    }
+    assert_eq!(objects(format!("{0}\n{0}\n", clean[0])).len(), 2);
+}
+
+#[test]
+fn scalars_read_as_kubectl_reads_them() {
+    let read = objects("a: 0644\nb: yes\nc: '1.30'\nd: 2026-01-01\ne: \"\\ud83d\\ude00\"\non: 1\n");
+    assert_eq!(read, [json!({"a": 420, "b": true, "c": "1.30", "d": "2026-01-01", "e": "😀", "on": 1})]);
+}
+
+#[test]
+fn a_refusal_names_the_cause() {
+    let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
+    let cases: Vec<(Vec<u8>, &str)> = vec![
+        ("a: 1\nb: [\nc: 2\n".into(), "line"),
+        ("a: 1\na: 2\n".into(), "line 2, column 1"),
+        (b"a: 1\nb: gr\xf6\xdfe\n".into(), "line 2, column 6"),
+        ("# nothing\n---\n".into(), "no object"),
+        (r#"{"kind": "List", "items": []}"#.into(), "no object"),
+        ("hello".into(), "plain text"),
+        ("[".repeat(100_000).into(), "not valid"),
+        (format!("{}{}", "[".repeat(MAX_DEPTH + 1), "]".repeat(MAX_DEPTH + 1)).into(), "not valid"),
+        (format!("a0: &a0 x\n{bomb}").into(), "not valid"),
+        (vec![b' '; MAX_BYTES + 1], "too large"),
+    ];
+    for (bytes, cause) in cases {
+        let refusal = parse(&bytes).unwrap_err();
+        assert!(refusal.contains(cause), "{refusal}");
+    }
+}
+
+#[test]
+fn fields_are_found_by_path() {
+    let text = "---\n---\na: 1\n---\nkind: List\nitems:\n- spec:\n    typo: 1\n";
+    let (document, path) = parse(text.as_bytes()).unwrap()[1].place.clone();
+    assert_eq!(locate(text.as_bytes())(document, &format!("{path}.spec.typo")), Some((8, 5)));
+}

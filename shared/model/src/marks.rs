@@ -1,0 +1,78 @@
+//! The labels, annotations and finalizers that Berth reads or writes.
+
+/// Annotation: `ignore` suspends all work on an object, `reconcile` asks for one pass.
+pub const OPERATION: &str = "openmcp.cloud/operation";
+/// Label: the provider, which for Berth's own drivers is the provider group.
+pub const PROVIDER: &str = "clusters.openmcp.cloud/provider";
+/// Label on an AccessRequest: its cluster's profile.
+pub const PROFILE: &str = "clusters.openmcp.cloud/profile";
+/// Label on a Cluster: the version that it runs.
+pub const RUNNING_VERSION: &str = "clusters.openmcp.cloud/k8sversion";
+/// Annotation on a Cluster: a remark for people.
+pub const PROVIDER_INFO: &str = "clusters.openmcp.cloud/providerinfo";
+/// Label on a Cluster: `"true"` deletes it with its last request.
+pub const DELETE_WITHOUT_REQUESTS: &str = "clusters.openmcp.cloud/delete-without-requests";
+/// Label on a ClusterRequest: `"true"` gives its cluster an unpredictable name.
+pub const RANDOMIZE_NAME: &str = "clusters.openmcp.cloud/randomize-cluster-name";
+/// Prefix of the labels and annotations that a request passes on to its Exclusive cluster.
+pub const COPIED_PREFIX: &str = "metadata.open-control-plane.io/";
+
+/// The scheduler's finalizer on a ClusterRequest.
+pub const REQUEST_FINALIZER: &str = "clusters.openmcp.cloud/request";
+/// Prefix of the finalizer, ending in a request's uid, that binds it to a Cluster.
+pub const TENANT_FINALIZER: &str = "request.clusters.openmcp.cloud/";
+/// The workers' finalizer on a Cluster or a ProviderConfig.
+pub const PROVIDER_FINALIZER: &str = "berth.dev/provider";
+/// The finalizer that holds an AccessRequest or an Access until the target has confirmed revocation.
+pub const ACCESS_FINALIZER: &str = "berth.dev/access";
+/// The finalizer that holds a ClusterRequest until its namespace on a Shared cluster is given up.
+pub const HOME_FINALIZER: &str = "berth.dev/namespace";
+
+/// Annotation on a ClusterRequest: its time to live, counted from creation.
+pub const TTL: &str = "berth.dev/ttl";
+/// Annotation on a ClusterRequest: a label selector that its cluster must match.
+pub const WANTED_LABELS: &str = "berth.dev/cluster-labels";
+/// Annotation on a ClusterRequest: the Kubernetes version that its cluster must run.
+pub const WANTED_VERSION: &str = "berth.dev/kubernetes-version";
+/// Annotation: orders objects created within one second. It cannot move one ahead of an earlier second.
+pub const ARRIVAL: &str = "berth.dev/arrival";
+
+/// Annotation on an AccessRequest: `"true"` ties it to its `requestRef`. It ends when that does, and on a Shared
+/// cluster it gets `admin` in its own namespace, whatever it asks for.
+pub const PAIRED: &str = "berth.dev/paired";
+
+/// Prefix of the annotation, ending in a request's uid, that names a tenant's plane. Absent for `platform`.
+pub const TENANT_PLANE: &str = "tenant.berth.dev/";
+/// Annotation on an Exclusive Cluster: `<plane>/<uid>` of the only request that may ever hold it.
+pub const HOLDER: &str = "berth.dev/holder";
+/// Label on a Cluster: `"true"` while it waits in a pool, `"claimed"` afterwards.
+pub const WARM: &str = "berth.dev/warm";
+/// Annotation on a warm Cluster: the purpose whose pool it belongs to.
+pub const POOL: &str = "berth.dev/pool";
+/// Annotation on a warm Cluster: a digest of the template that it was made from.
+pub const TEMPLATE: &str = "berth.dev/template";
+/// Label or annotation on a Cluster: `"true"` keeps new tenants away.
+pub const CORDONED: &str = "berth.dev/cordoned";
+/// Label or annotation on a Cluster: `"true"` keeps it from being destroyed.
+pub const PROTECTED: &str = "berth.dev/protected";
+/// Annotation on a Cluster: the worker that has claimed it.
+pub const WORKER: &str = "berth.dev/worker";
+/// Annotation on a Cluster: the host that it cannot leave.
+pub const HOST: &str = "berth.dev/host";
+/// Annotation on a Cluster: the real cluster's name, stored before creation starts.
+pub const IDENTITY: &str = "berth.dev/identity";
+/// Annotation on a ClusterProfile that Berth made: its parameters as JSON.
+pub const PARAMETERS: &str = "berth.dev/parameters";
+
+/// The namespace, in a plane, for Berth's own objects.
+pub const SYSTEM_NAMESPACE: &str = "berth-system";
+/// The ClusterRole, in a plane, that lists the bus users whom the watcher may act as.
+pub const BUS_USERS_ROLE: &str = "berth:bus-users";
+/// Prefix of the Kubernetes user name of a bus user.
+pub const BUS_USER_PREFIX: &str = "berth:bus:";
+
+/// Whether a finalizer is one that Berth's services put on and take off.
+pub fn is_own_finalizer(finalizer: &str) -> bool {
+    finalizer.starts_with(TENANT_FINALIZER)
+        || [REQUEST_FINALIZER, PROVIDER_FINALIZER, ACCESS_FINALIZER, HOME_FINALIZER].contains(&finalizer)
+}

@@ -1,0 +1,76 @@
+//! Names derived from other names.
+
+use data_encoding::BASE32_NOPAD;
+use sha3::{Shake128, digest::ExtendableOutput};
+
+fn shake<const BYTES: usize>(parts: &[&str]) -> String {
+    let mut bytes = [0; BYTES];
+    Shake128::digest_xof(parts.join("/"), &mut bytes);
+    BASE32_NOPAD.encode(&bytes).to_ascii_lowercase()
+}
+
+/// OpenControlPlane's eight-character name hash. Forty bits can collide, so callers need a fallback.
+pub fn hash(parts: &[&str]) -> String {
+    shake::<5>(parts)
+}
+
+/// A sixteen-character hash, for names that must not collide.
+pub fn long_hash(parts: &[&str]) -> String {
+    shake::<10>(parts)
+}
+
+/// Turns any text into a DNS label of at most `limit` characters. Different texts may give the same label.
+pub fn slug(text: &str, limit: usize) -> String {
+    let safe = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };
+    let slug: String = text.chars().map(safe).skip_while(|c| *c == '-').take(limit).collect();
+    match slug.trim_end_matches('-') {
+        "" => "x".into(),
+        slug => slug.into(),
+    }
+}
+
+/// Keeps a name that fits in `limit` characters, and ends any other in its hash.
+pub fn shorten(name: &str, limit: usize) -> String {
+    if name.len() <= limit {
+        return name.into();
+    }
+    let start: String = name.chars().take(limit - 10).collect();
+    format!("{}--{}", start.trim_end_matches(['-', '.']), hash(&[name]))
+}
+
+/// The names for an AccessRequest's Secret: the usual one, and one for when another Secret has that.
+pub fn kubeconfig_secrets(request: &str, uid: &str) -> [String; 2] {
+    let usual = format!("{}.kubeconfig", shorten(request, 52));
+    let fallback = format!("{usual}-{}", long_hash(&[uid]));
+    [usual, fallback]
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::{Label, key::check_subdomain};
+
+    #[test]
+    fn hashes_match_opencontrolplane() {
+        assert_eq!(hash(&["example"]), "epgccknc");
+        assert_eq!(hash(&["default", "example"]), "fphxsdub");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn any_text_gives_a_label(text in ".{0,80}") {
+            prop_assert!(slug(&text, 20).parse::<Label>().is_ok());
+        }
+
+        #[test]
+        fn any_request_name_gives_valid_secret_names(name in "([a-z]([a-z-]{0,8}[a-z])?\\.){0,22}[a-z]") {
+            for secret in kubeconfig_secrets(&name, "uid") {
+                prop_assert!(check_subdomain(&secret).is_ok(), "{}", secret);
+            }
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Keeps the cache, and works out which tasks a change concerns.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use chrono::TimeDelta;
+
+use super::{
+    Change, Plan, Planner, View,
+    store::{Entry, Read, Store},
+};
+use crate::{Any, Key, Kind, Time};
+
+/// How long a deletion is remembered, for a write that was under way when it happened.
+const DEPARTURE_MEMORY: TimeDelta = TimeDelta::hours(1);
+
+/// A planner with its cache and its queue of dirty tasks.
+pub struct Engine<P: Planner> {
+    planner: P,
+    store: Store<P::Term>,
+    /// How many objects keep each task alive.
+    owners: HashMap<P::Task, usize>,
+    reads: HashMap<P::Task, Vec<Read<P::Term>>>,
+    readers: HashMap<Read<P::Term>, HashSet<P::Task>>,
+    queue: VecDeque<P::Task>,
+    queued: HashSet<P::Task>,
+    deferred: bool,
+}
+
+impl<P: Planner> Engine<P> {
+    /// Starts with nothing known.
+    pub fn new(planner: P) -> Self {
+        Self {
+            planner,
+            store: Store::default(),
+            owners: HashMap::new(),
+            reads: HashMap::new(),
+            readers: HashMap::new(),
+            queue: VecDeque::new(),
+            queued: HashSet::new(),
+            deferred: false,
+        }
+    }
+
+    /// Replaces all that came from the bus with a fresh replay.
+    pub fn reset(&mut self, replay: Vec<Change>) {
+        let stale: Vec<Key> = self.store.objects.keys().filter(|key| key.kind() != Kind::Worker).cloned().collect();
+        stale.iter().for_each(|key| self.replace(key, None));
+        self.store.garbled.clear();
+        self.store.synced.clear();
+        replay.into_iter().for_each(|change| self.apply(change));
+        self.mark_all();
+    }
+
+    /// Treats every plane as unsynced until the next [`Self::reset`].
+    pub fn suspend(&mut self) {
+        self.store.synced.clear();
+    }
+
+    /// Takes in one change, and marks the tasks that it concerns.
+    pub fn apply(&mut self, change: Change) {
+        let (key, object) = match change {
+            Change::Present(object) => {
+                self.store.garbled.remove(object.key());
+                (object.key().clone(), Some(object))
+            }
+            Change::Deleted(key, last) => {
+                self.store.garbled.remove(&key);
+                self.note_departure(&key, &last.uid, last.deletion_timestamp);
+                (key, None)
+            }
+            // The last good copy stays in the indexes, so that its bindings still count.
+            Change::Garbled(key) => {
+                self.store.garbled.insert(key.clone());
+                let last = self.store.objects.get(&key).cloned();
+                (key, last.filter(|last| last.key().kind() != Kind::Plane))
+            }
+        };
+        if key.kind() == Kind::Plane {
+            if matches!(&object, Some(Any::Plane(plane)) if plane.spec.synced) {
+                self.store.synced.insert(key.plane().clone());
+                self.mark_all();
+            } else {
+                self.store.synced.remove(key.plane());
+            }
+        }
+        self.replace(&key, object);
+    }
+
+    fn note_departure(&mut self, key: &Key, uid: &str, deleted: Option<Time>) {
+        if let (Kind::ClusterRequest, Some(deleted)) = (key.kind(), deleted) {
+            let uid = (key.plane().clone(), uid.to_owned());
+            self.store.departed.insert(uid.clone(), deleted);
+            self.mark_readers(&Read::Uid(uid));
+        }
+    }
+
+    fn replace(&mut self, key: &Key, new: Option<Any>) {
+        let old = match &new {
+            Some(new) => self.store.objects.insert(key.clone(), new.clone()),
+            None => self.store.objects.remove(key),
+        };
+        let identity = |object: &Any| (object.meta().uid.clone(), object.meta().generation);
+        if old.as_ref().map(identity) != new.as_ref().map(identity) || old == new {
+            self.mark_readers(&Read::Spec(key.clone()));
+        }
+        self.mark_readers(&Read::Object(key.clone()));
+        for term in self.store.reindex(self.entries(old.as_ref()), self.entries(new.as_ref())) {
+            self.mark_readers(&Read::Members(term));
+        }
+        if let Some(old) = &old {
+            self.store.by_uid.remove(&(key.plane().clone(), old.meta().uid.clone()));
+            if new.as_ref().is_none_or(|new| new.meta().uid != old.meta().uid) {
+                self.store.refusals.remove(key);
+                self.note_departure(key, &old.meta().uid, old.meta().deletion_timestamp);
+            }
+            for task in self.planner.tasks(old) {
+                self.owners.entry(task.clone()).and_modify(|owners| *owners -= 1);
+                self.mark(task);
+            }
+        }
+        if let Some(new) = &new {
+            let uid = (key.plane().clone(), new.meta().uid.clone());
+            if !new.meta().is_deleting() {
+                self.store.departed.remove(&uid);
+            }
+            self.store.by_uid.insert(uid.clone(), key.clone());
+            self.mark_readers(&Read::Uid(uid));
+            for task in self.planner.tasks(new) {
+                *self.owners.entry(task.clone()).or_default() += 1;
+                self.mark(task);
+            }
+        }
+    }
+
+    fn entries(&self, object: Option<&Any>) -> HashSet<(P::Term, Entry)> {
+        let Some(object) = object else { return HashSet::new() };
+        let entry = (object.meta().arrival(), object.key().clone());
+        self.planner.terms(object).into_iter().map(|term| (term, entry.clone())).collect()
+    }
+
+    /// Records why a write on an object's behalf was refused, or that one has succeeded.
+    pub fn set_refusal(&mut self, key: &Key, refusal: Option<&str>) {
+        let old = match refusal.filter(|_| self.store.objects.contains_key(key)) {
+            Some(refusal) => self.store.refusals.insert(key.clone(), refusal.into()),
+            None => self.store.refusals.remove(key),
+        };
+        if old.as_deref() != refusal {
+            self.mark_readers(&Read::Refusal(key.clone()));
+        }
+    }
+
+    /// Queues a task, unless it is queued.
+    pub fn mark(&mut self, task: P::Task) {
+        if self.queued.insert(task.clone()) {
+            self.queue.push_back(task);
+        }
+    }
+
+    fn mark_all(&mut self) {
+        let tasks: Vec<P::Task> = self.owners.keys().cloned().collect();
+        tasks.into_iter().for_each(|task| self.mark(task));
+    }
+
+    fn mark_readers(&mut self, read: &Read<P::Term>) {
+        // They will say again what they read when they are next planned.
+        self.readers.remove(read).into_iter().flatten().for_each(|task| self.mark(task));
+    }
+
+    /// Takes the task that has been dirty for longest.
+    pub fn next_dirty(&mut self) -> Option<P::Task> {
+        let task = self.queue.pop_front()?;
+        self.queued.remove(&task);
+        Some(task)
+    }
+
+    /// Drops a dirty task without planning it, as a standby does. [`Self::resume`] makes up for it.
+    pub fn defer(&mut self, task: P::Task) {
+        self.deferred = true;
+        self.forget_reads(&task);
+        self.forget_if_unowned(&task);
+    }
+
+    /// Marks every task, if any was deferred.
+    pub fn resume(&mut self) {
+        if std::mem::take(&mut self.deferred) {
+            self.mark_all();
+        }
+    }
+
+    fn forget_reads(&mut self, task: &P::Task) {
+        for read in self.reads.remove(task).into_iter().flatten() {
+            if self.readers.get_mut(&read).is_some_and(|readers| readers.remove(task) && readers.is_empty()) {
+                self.readers.remove(&read);
+            }
+        }
+    }
+
+    fn forget_if_unowned(&mut self, task: &P::Task) -> bool {
+        let unowned = self.owners.get(task).is_none_or(|owners| *owners == 0);
+        if unowned {
+            self.owners.remove(task);
+        }
+        unowned
+    }
+
+    /// How many tasks are dirty.
+    pub fn backlog(&self) -> usize {
+        self.queue.len()
+    }
+
+    /// Plans one task, and remembers what the plan depends on.
+    pub fn plan(&mut self, task: &P::Task, now: Time) -> Plan<P::Job> {
+        self.forget_reads(task);
+        let view = self.view(now);
+        let plan = self.planner.plan(&view, task).unwrap_or_default();
+        let reads: Vec<Read<P::Term>> = view.reads.into_inner().into_iter().collect();
+        if self.forget_if_unowned(task) {
+            return plan;
+        }
+        for read in &reads {
+            self.readers.entry(read.clone()).or_default().insert(task.clone());
+        }
+        self.reads.insert(task.clone(), reads);
+        plan
+    }
+
+    /// The cache, for a look that no task depends on.
+    pub fn view(&self, now: Time) -> View<'_, P::Term> {
+        View { now, store: &self.store, reads: Default::default() }
+    }
+
+    /// The cached resourceVersion of an object.
+    pub fn resource_version(&self, key: &Key) -> Option<&str> {
+        self.store.objects.get(key).map(|object| &*object.meta().resource_version)
+    }
+
+    /// How many objects are cached.
+    pub fn size(&self) -> usize {
+        self.store.objects.len()
+    }
+
+    /// Forgets old deletions.
+    pub fn tidy(&mut self, now: Time) {
+        self.store.departed.retain(|_, deleted| now - *deleted < DEPARTURE_MEMORY);
+    }
+}
+
+impl Change {
+    /// Says that a plane is synced, as its watcher would.
+    pub fn synced(plane: &crate::Label) -> Self {
+        let spec = crate::kinds::PlaneSpec { synced: true, message: String::new() };
+        Self::Present(Any::Plane(Arc::new(crate::Object::local(Key::marker(plane), spec))))
+    }
+}

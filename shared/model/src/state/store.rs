@@ -1,0 +1,65 @@
+//! Objects and their indexes.
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    hash::Hash,
+};
+
+use crate::{Any, Key, Label, Time};
+
+/// An index entry, which sorts oldest first.
+pub(super) type Entry = ((i64, i64), Key);
+/// An object's identity across all planes.
+pub(super) type Uid = (Label, String);
+
+/// Something that a plan has read.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Read<Term> {
+    Object(Key),
+    /// The object's generation alone.
+    Spec(Key),
+    /// Which objects are under a heading.
+    Members(Term),
+    Uid(Uid),
+    Refusal(Key),
+}
+
+pub(super) struct Store<Term> {
+    pub objects: HashMap<Key, Any>,
+    pub garbled: HashSet<Key>,
+    pub synced: HashSet<Label>,
+    pub index: HashMap<Term, BTreeSet<Entry>>,
+    pub by_uid: HashMap<Uid, Key>,
+    /// Objects that went with a deletion timestamp, and that timestamp.
+    pub departed: HashMap<Uid, Time>,
+    pub refusals: HashMap<Key, String>,
+}
+
+impl<Term> Default for Store<Term> {
+    fn default() -> Self {
+        Self {
+            objects: HashMap::new(),
+            garbled: HashSet::new(),
+            synced: HashSet::new(),
+            index: HashMap::new(),
+            by_uid: HashMap::new(),
+            departed: HashMap::new(),
+            refusals: HashMap::new(),
+        }
+    }
+}
+
+impl<Term: Clone + Eq + Hash> Store<Term> {
+    /// Moves an object between headings, and returns the headings whose members changed.
+    pub fn reindex(&mut self, old: HashSet<(Term, Entry)>, new: HashSet<(Term, Entry)>) -> Vec<Term> {
+        for (term, entry) in old.difference(&new) {
+            if self.index.get_mut(term).is_some_and(|members| members.remove(entry) && members.is_empty()) {
+                self.index.remove(term);
+            }
+        }
+        for (term, entry) in new.difference(&old) {
+            self.index.entry(term.clone()).or_default().insert(entry.clone());
+        }
+        old.symmetric_difference(&new).map(|(term, _)| term.clone()).collect()
+    }
+}

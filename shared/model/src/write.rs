@@ -1,0 +1,132 @@
+//! What a service may ask of a plane's watcher, and what it hears back.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::Key;
+
+/// One state of one object. A write that names it fails if the object has moved on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    /// Tells the object from an earlier one of the same name.
+    pub uid: String,
+    /// Changes with every write.
+    pub resource_version: String,
+}
+
+/// The entries of a Secret. They never show in debug output.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Secret(pub BTreeMap<String, String>);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// An operation on one object.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Op {
+    /// Creates the object, unless the name is taken.
+    Create(Value),
+    /// Applies a JSON merge patch.
+    Patch(Version, Value),
+    /// Merges these fields into the status.
+    Status(Version, Value),
+    /// Deletes the object.
+    Delete(Version),
+    /// Writes nothing, and fails unless a live read shows this version.
+    Confirm(Version),
+    /// Writes nothing, and fails if a live read shows the object with this uid (or, for `None`, at all).
+    ConfirmGone(Option<String>),
+    /// Puts a Secret beside the AccessRequest with this uid.
+    Deliver(String, Secret),
+    /// Removes the Secret of the AccessRequest with this uid.
+    Withdraw(String),
+    /// Reads the Secret that a Cluster or ProviderConfig names in its spec.
+    ReadSource,
+    /// Reads the admin credential kept for the Cluster with this uid.
+    ReadCredential(String),
+    /// Keeps the admin credential for the Cluster with this uid.
+    StoreCredential(String, Secret),
+    /// Removes the admin credential of the Cluster with this uid.
+    DropCredential(String),
+}
+
+/// Why a write is worth a line in the audit log.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Audit {
+    /// What happened, as one lower-case word.
+    pub action: &'static str,
+    /// The cause.
+    pub cause: String,
+}
+
+/// A conditional write.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    /// The object to write.
+    pub key: Key,
+    /// What to do to it.
+    pub op: Op,
+    /// Logged once the write has succeeded.
+    pub audit: Option<Audit>,
+    /// Objects whose planners learn of a refusal, through [`crate::View::refusal`].
+    pub on_behalf_of: Vec<Key>,
+}
+
+impl Write {
+    /// A write with no audit line.
+    pub fn new(key: &Key, op: Op) -> Self {
+        Self { key: key.clone(), op, audit: None, on_behalf_of: Vec::new() }
+    }
+
+    /// Creates an object from `body`, which need not hold its type or name.
+    pub fn create(key: &Key, mut body: Value) -> Self {
+        body["apiVersion"] = json!(key.kind().api_version());
+        body["kind"] = json!(key.kind().name());
+        body["metadata"]["name"] = json!(key.name());
+        if key.kind().is_namespaced() {
+            body["metadata"]["namespace"] = json!(key.namespace());
+        }
+        Self::new(key, Op::Create(body))
+    }
+
+    /// Logs the write once it has succeeded.
+    pub fn audited(self, action: &'static str, cause: impl Into<String>) -> Self {
+        Self { audit: Some(Audit { action, cause: cause.into() }), ..self }
+    }
+
+    /// Tells the planners of these objects if the plane refuses the write.
+    pub fn on_behalf_of(self, keys: impl IntoIterator<Item = Key>) -> Self {
+        Self { on_behalf_of: keys.into_iter().collect(), ..self }
+    }
+}
+
+/// The answer to an operation that succeeded.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Written {
+    /// The object's version afterwards, where the operation shows it.
+    pub version: Option<Version>,
+    /// The Secret that was read, if it exists.
+    pub secret: Option<Secret>,
+    /// The name under which a Secret was delivered.
+    pub name: Option<String>,
+}
+
+/// Why an operation failed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// The object is not as the caller thought. Newer state is on its way.
+    #[error("the object has changed")]
+    Conflict,
+    /// The plane or its watcher said no, and will again.
+    #[error("{0}")]
+    Refused(String),
+    /// There was no answer. The operation may or may not have happened.
+    #[error("{0}")]
+    Away(String),
+}

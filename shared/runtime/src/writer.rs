@@ -1,0 +1,149 @@
+//! Carries chains of writes to the watchers, and waits until their results have come back as state.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use berth_model::{Failure, Key, Label, Op, Planner, Write, Written};
+use tokio::sync::Semaphore;
+
+use crate::{Backoff, Controller, Counter, Health};
+
+/// Calls in flight to one plane. Each plane has its own, so a frozen one holds up no other.
+const IN_FLIGHT: usize = 32;
+/// How long a task waits to see its own write. Planning before that would only repeat it.
+const ECHO: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+pub(crate) struct Writer {
+    state: Mutex<State>,
+    writes: Counter,
+    conflicts: Counter,
+    failures: Counter,
+}
+
+#[derive(Default)]
+struct State {
+    lanes: HashMap<Label, Arc<Semaphore>>,
+    /// Back-off is by the object written, so one refused write does not slow the rest of its plan.
+    cooling: HashMap<Key, Backoff>,
+}
+
+impl Writer {
+    pub fn new(health: &Health) -> Self {
+        Self {
+            state: Mutex::default(),
+            writes: health.metric("operations", "Operations that a plane carried out"),
+            conflicts: health.metric("conflicts", "Operations that were based on outdated state"),
+            failures: health.metric("failures", "Operations that were refused or not answered"),
+        }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn forgive(&self) {
+        self.state().cooling.clear();
+    }
+
+    pub fn tidy(&self) {
+        self.state().cooling.retain(|_, backoff| !backoff.is_forgotten());
+    }
+}
+
+impl<P: Planner> Controller<P> {
+    /// Makes a chain's writes unless its last object is backing off, and says when to plan again.
+    pub(crate) async fn attempt(&self, chain: Vec<Write>) -> Duration {
+        let Some(last) = chain.last() else { return Duration::ZERO };
+        let (key, concerned) = (last.key.clone(), last.on_behalf_of.clone());
+        if let Some(remaining) = self.writer.state().cooling.get(&key).and_then(Backoff::remaining) {
+            return remaining;
+        }
+        let tell = |refusal: Option<&str>| {
+            self.update(|engine| concerned.iter().for_each(|key| engine.set_refusal(key, refusal)))
+        };
+        match self.write(chain).await {
+            Ok(_) => {
+                self.writer.state().cooling.remove(&key);
+                tell(None);
+                Duration::ZERO
+            }
+            Err(Failure::Conflict) => Duration::ZERO,
+            Err(failure) => {
+                tracing::warn!(plane = %key.plane(), "cannot write {key}: {failure}");
+                if let Failure::Refused(refusal) = &failure {
+                    tell(Some(refusal));
+                }
+                self.writer
+                    .state()
+                    .cooling
+                    .entry(key)
+                    .or_insert_with(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY))
+                    .fail()
+            }
+        }
+    }
+
+    /// Makes writes in order, stopping at the first failure, and returns the last one's answer.
+    /// By then the cache shows each result, or the newer state behind a conflict.
+    pub async fn write(&self, chain: impl IntoIterator<Item = Write>) -> Result<Written, Failure> {
+        let chain: Vec<Write> = chain.into_iter().collect();
+        let (mut outdated, mut result) = (Vec::new(), Ok(Written::default()));
+        // Writes to one plane go in one call, so that a pause cannot come between a check and what it guards.
+        for writes in chain.chunk_by(|a, b| a.key.plane() == b.key.plane()) {
+            let plane = writes[0].key.plane();
+            let lane = self
+                .writer
+                .state()
+                .lanes
+                .entry(plane.clone())
+                .or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT)))
+                .clone();
+            let permit = lane.acquire().await;
+            let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
+            let mut outcome = self.service.bus.call(&self.service.role, plane, &call).await;
+            drop(permit);
+
+            self.writer.writes.inc_by(outcome.done.len() as u64);
+            for write in writes.iter().take(outcome.done.len()) {
+                outdated.extend(superseded(write, true));
+                if let Some(audit) = &write.audit {
+                    self.service.bus.audit(&self.service.role, &write.key, audit).await;
+                }
+            }
+            match outcome.failure {
+                None => result = Ok(outcome.done.pop().unwrap_or_default()),
+                Some(failure) => {
+                    if failure == Failure::Conflict {
+                        self.writer.conflicts.inc();
+                        outdated.extend(writes.get(outcome.done.len()).and_then(|write| superseded(write, false)));
+                    } else {
+                        self.writer.failures.inc();
+                    }
+                    result = Err(failure);
+                    break;
+                }
+            }
+        }
+        let caught_up = self.until(|engine| outdated.iter().all(|(key, old)| engine.resource_version(key) != *old));
+        let _ = tokio::time::timeout(ECHO, caught_up).await;
+        result
+    }
+}
+
+/// The cached resourceVersion (`None` for absent) that a write has shown to be outdated, by success or by conflict.
+fn superseded(write: &Write, succeeded: bool) -> Option<(&Key, Option<&str>)> {
+    match &write.op {
+        Op::Patch(version, _) | Op::Status(version, _) | Op::Delete(version) => {
+            Some((&write.key, Some(&version.resource_version)))
+        }
+        Op::Confirm(version) if !succeeded => Some((&write.key, Some(&version.resource_version))),
+        Op::Create(_) => Some((&write.key, None)),
+        Op::ConfirmGone(_) if !succeeded => Some((&write.key, None)),
+        _ => None,
+    }
+}
