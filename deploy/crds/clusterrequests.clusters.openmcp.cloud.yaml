@@ -1,0 +1,158 @@
+# Written by `berth generate`. Change the Rust source instead.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    openmcp.cloud/cluster: platform
+  name: clusterrequests.clusters.openmcp.cloud
+spec:
+  group: clusters.openmcp.cloud
+  names:
+    categories:
+    - berth
+    kind: ClusterRequest
+    listKind: ClusterRequestList
+    plural: clusterrequests
+    shortNames:
+    - cr
+    - creq
+    singular: clusterrequest
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.purpose
+      name: Purpose
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.cluster.name
+      name: Cluster
+      type: string
+    - jsonPath: .status.cluster.namespace
+      name: Cluster-NS
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 10
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Asks for a cluster by purpose.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Asks for a cluster by purpose.
+            properties:
+              purpose:
+                description: One of the purposes in the SchedulerConfig.
+                minLength: 1
+                type: string
+              waitForClusterDeletion:
+                description: Keeps a deleted request until the cluster that goes with it is gone. By default, only for Exclusive clusters.
+                type: boolean
+            required:
+            - purpose
+            type: object
+            x-kubernetes-validations:
+            - message: spec is immutable
+              rule: self == oldSelf
+          status:
+            description: What Berth has observed of an object.
+            properties:
+              cluster:
+                description: The assigned Cluster, in the platform plane. It never changes.
+                properties:
+                  name:
+                    description: The object's name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+                x-kubernetes-validations:
+                - message: cluster is immutable
+                  rule: self == oldSelf
+              conditions:
+                description: Ready is always present; Reconciling and Stalled only while they are true.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              expiresAt:
+                description: When the request will be deleted.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: The state in a word.
+                type: string
+              queuePosition:
+                description: Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
+                format: int64
+                type: integer
+            required:
+            - observedGeneration
+            - phase
+            type: object
+            x-kubernetes-validations:
+            - message: cluster may not be removed once set
+              rule: has(self.cluster) || !has(oldSelf.cluster)
+        type: object
+    selectableFields:
+    - jsonPath: .spec.purpose
+    - jsonPath: .status.phase
+    served: true
+    storage: true
+    subresources:
+      status: {}

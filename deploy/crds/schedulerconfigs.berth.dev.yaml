@@ -1,0 +1,367 @@
+# Written by `berth generate`. Change the Rust source instead.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    openmcp.cloud/cluster: platform
+  name: schedulerconfigs.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: SchedulerConfig
+    listKind: SchedulerConfigList
+    plural: schedulerconfigs
+    shortNames: []
+    singular: schedulerconfig
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 10
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Maps purposes to clusters. Only the one named "default" counts.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Maps purposes to clusters. Only the one named "default" counts.
+            properties:
+              purposeMappings:
+                additionalProperties:
+                  description: How one purpose is served.
+                  properties:
+                    maxClusters:
+                      description: The most clusters, warm and terminating ones included. Further requests wait.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    maxTTL:
+                      description: The longest that a request may live, such as 8h.
+                      type: string
+                    planes:
+                      description: The planes that may ask; all if absent.
+                      items:
+                        type: string
+                      type: array
+                    selector:
+                      description: Other clusters get no tenants of this purpose.
+                      properties:
+                        matchExpressions:
+                          description: Further requirements, all of which must hold.
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that must have exactly these values.
+                          type: object
+                      type: object
+                    template:
+                      description: The Cluster to make when none has room.
+                      properties:
+                        metadata:
+                          description: Its metadata.
+                          properties:
+                            annotations:
+                              additionalProperties:
+                                type: string
+                              description: Its annotations.
+                              type: object
+                            generateName:
+                              description: The start of the cluster's name.
+                              type: string
+                            labels:
+                              additionalProperties:
+                                type: string
+                              description: Its labels.
+                              type: object
+                            name:
+                              description: The name of a Shared cluster with no tenancyCount.
+                              type: string
+                            namespace:
+                              description: Its namespace; the request's if absent.
+                              type: string
+                          type: object
+                        spec:
+                          description: Its spec.
+                          properties:
+                            clusterConfigs:
+                              description: Objects that configure the provider. For an imported cluster, the first names its kubeconfig Secret.
+                              items:
+                                description: Names an object in the same namespace, or a cluster-scoped one.
+                                properties:
+                                  name:
+                                    description: The object's name.
+                                    type: string
+                                type: object
+                                x-kubernetes-map-type: atomic
+                              type: array
+                            kubernetes:
+                              description: The wanted Kubernetes.
+                              properties:
+                                version:
+                                  description: A whole or partial version, such as "1.34".
+                                  type: string
+                              type: object
+                            profile:
+                              description: The ClusterProfile, which selects the provider.
+                              type: string
+                            purposes:
+                              description: The purposes that the cluster serves.
+                              items:
+                                type: string
+                              minItems: 1
+                              type: array
+                            tenancy:
+                              description: Whether one request holds the cluster, or several.
+                              enum:
+                              - Exclusive
+                              - Shared
+                              type: string
+                          required:
+                          - profile
+                          - tenancy
+                          type: object
+                      required:
+                      - spec
+                      type: object
+                    tenancyCount:
+                      description: The most tenants on one Shared cluster; 0 for no limit.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    warm:
+                      description: How many ready clusters to keep unclaimed.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                  required:
+                  - template
+                  type: object
+                description: The purposes on offer.
+                type: object
+              scope:
+                default: Cluster
+                description: "Where existing clusters are looked for: Cluster (the default) or Namespaced."
+                enum:
+                - Cluster
+                - Namespaced
+                type: string
+              selectors:
+                description: What the scheduler sees.
+                properties:
+                  clusters:
+                    description: Other clusters get no tenants.
+                    properties:
+                      matchExpressions:
+                        description: Further requirements, all of which must hold.
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        type: object
+                    type: object
+                  requests:
+                    description: Other requests are left alone.
+                    properties:
+                      matchExpressions:
+                        description: Further requirements, all of which must hold.
+                        items:
+                          properties:
+                            key:
+                              type: string
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must have exactly these values.
+                        type: object
+                    type: object
+                type: object
+              strategy:
+                default: Balanced
+                description: "How a Shared cluster is picked: Balanced (the default), Random or Simple."
+                enum:
+                - Balanced
+                - Random
+                - Simple
+                type: string
+            type: object
+          status:
+            description: What Berth has observed of an object.
+            properties:
+              accepted:
+                description: The last valid spec, as JSON. It stays in force while the spec is invalid.
+                type: string
+              conditions:
+                description: Ready is always present; Reconciling and Stalled only while they are true.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: The state in a word.
+                type: string
+              purposes:
+                description: One entry for each purpose with a limit or a failing pool.
+                items:
+                  description: The scheduler's record of one purpose.
+                  properties:
+                    purpose:
+                      description: The purpose.
+                      type: string
+                    replacements:
+                      description: How many broken warm clusters were replaced since the pool was last healthy.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    reserved:
+                      description: The clusters that count against maxClusters. Each is entered here before it is made.
+                      items:
+                        description: The right to make one cluster.
+                        properties:
+                          cluster:
+                            description: The cluster.
+                            properties:
+                              name:
+                                description: The object's name.
+                                type: string
+                              namespace:
+                                description: Its namespace.
+                                type: string
+                            required:
+                            - name
+                            - namespace
+                            type: object
+                          pendingSince:
+                            description: When it was reserved. Absent once the cluster has been seen.
+                            format: date-time
+                            type: string
+                        required:
+                        - cluster
+                        type: object
+                      type: array
+                  type: object
+                type: array
+            required:
+            - observedGeneration
+            - phase
+            type: object
+        type: object
+    selectableFields: []
+    served: true
+    storage: true
+    subresources:
+      status: {}

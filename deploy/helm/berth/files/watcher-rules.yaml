@@ -1,0 +1,189 @@
+# Written by `berth generate`. Change the Rust source instead.
+platform:
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusterrequests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusterrequests/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - accessrequests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - accessrequests/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusters/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusterprofiles
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - schedulerconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - schedulerconfigs/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - providerconfigs
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - providerconfigs/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - accesses
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - accesses/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - create
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - berth:bus-users
+  resources:
+  - clusterroles
+  verbs:
+  - watch
+tenant:
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusterrequests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - clusterrequests/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - accessrequests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - clusters.openmcp.cloud
+  resources:
+  - accessrequests/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - get
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - berth:bus-users
+  resources:
+  - clusterroles
+  verbs:
+  - watch

@@ -1,0 +1,61 @@
+//! One Access: keep it equal to what its request may have, or delete it.
+
+use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, marks};
+use serde_json::json;
+
+use crate::{View, decide};
+
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let Some(access) = view.get::<AccessSpec>(key)? else { return Ok(Plan::idle()) };
+    let gone = |key: Option<Key>, uid: &str| key.map(|key| Write::new(&key, Op::ConfirmGone(Some(uid.into()))));
+    let revoke = |cause: &str| access.delete().audited("revoked", cause);
+
+    let cluster =
+        view.follow::<ClusterSpec>(access.cluster_key())?.filter(|cluster| cluster.meta.uid == access.spec.cluster_uid);
+    if cluster.is_none() {
+        // No worker will come, and there is nothing left to revoke.
+        let next = if access.meta.is_deleting() {
+            access.remove_finalizer(marks::ACCESS_FINALIZER)
+        } else {
+            Some(revoke("its cluster is gone"))
+        };
+        return Ok(Plan::of(
+            next.map(|next| gone(access.cluster_key(), &access.spec.cluster_uid).into_iter().chain([next]))
+                .into_iter()
+                .flatten(),
+        ));
+    }
+    if access.meta.is_deleting() {
+        return Ok(Plan::idle());
+    }
+    if access.spec.token.is_none() {
+        // A tenant's namespace goes only when its ClusterRequest was seen to be deleted, never because that is missing.
+        let fate = access
+            .request_key()
+            .map(|key| view.fate::<ClusterRequestSpec>(key.plane(), &access.spec.request.uid))
+            .transpose()?;
+        return Ok(Plan::of(matches!(fate, Some(Fate::Departed)).then(|| revoke("its ClusterRequest was deleted"))));
+    }
+    if access.spec.expires_at.is_some_and(|expiry| expiry <= view.now) {
+        return Ok(Plan::of([revoke("its time to live has passed")]));
+    }
+    let Ok(request) = view.follow::<AccessRequestSpec>(access.request_key()) else {
+        return Ok(Plan::idle().recheck_at(access.spec.expires_at));
+    };
+    let Some(request) = request.filter(|request| request.meta.uid == access.spec.request.uid) else {
+        return Ok(Plan::of(
+            gone(access.request_key(), &access.spec.request.uid).into_iter().chain([revoke("its request is gone")]),
+        ));
+    };
+    // The operation annotation is not asked: a tenant could otherwise keep its rights by setting `ignore`.
+    let write = match decide::decide(view, request)?.map(|decision| decision.access) {
+        _ if request.meta.is_deleting() => Some(revoke("its request was deleted")),
+        Err(verdict) => Some(revoke(verdict.message())),
+        Ok(Some(spec)) if spec == access.spec => None,
+        Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
+            Some(access.patch(json!({"spec": spec})).audited("changed", "its request was edited"))
+        }
+        Ok(_) => Some(revoke("its request is no longer served here")),
+    };
+    Ok(Plan::of(write).recheck_at(access.spec.expires_at))
+}

@@ -1,0 +1,206 @@
+//! One AccessRequest: make its Access, and report what became of that.
+
+use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
+use chrono::TimeDelta;
+use serde_json::json;
+
+use crate::{
+    Term, View,
+    decide::{self, Decision},
+    home,
+};
+
+/// A wait is reported only once it has lasted, since most end at once and each report delays the grant.
+const PATIENCE: TimeDelta = TimeDelta::seconds(2);
+
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let Some(request) = view.get::<AccessRequestSpec>(key)?.filter(|request| !request.meta.is_ignored()) else {
+        return Ok(Plan::idle());
+    };
+    if request.meta.is_deleting() {
+        return Ok(release(view, request));
+    }
+    let expiry = decide::expiry(request).ok().flatten();
+    if expiry.is_some_and(|expiry| expiry <= view.now) {
+        return Ok(Plan::of([request.delete().audited("expired", "its time to live has passed")]));
+    }
+    if let Some(partner) = lost_partner(view, request)? {
+        return Ok(Plan::of([
+            Write::new(&partner, Op::ConfirmGone(None)),
+            request.delete().audited("expired", "its ClusterRequest is gone"),
+        ]));
+    }
+    let plan = match decide::decide(view, request)? {
+        Err(verdict) => hold_back(view, request, verdict),
+        Ok(decision) => match &decision.access {
+            Some(spec) => serve(view, request, &decision, spec)?,
+            None => hand_over(request, &decision),
+        },
+    };
+    Ok(plan.recheck_at(expiry))
+}
+
+/// The ClusterRequest of a paired request, if that had a cluster and is gone.
+fn lost_partner(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
+    let partner = decide::named_request(request)
+        .filter(|_| request.meta.flag(marks::PAIRED) && request.spec.cluster_ref.is_some());
+    Ok(if view.follow::<ClusterRequestSpec>(partner.clone())?.is_none() { partner } else { None })
+}
+
+/// Sets what a provider needs to know its requests by; `None` if it is all set.
+fn route(request: &AccessRequest, decision: &Decision) -> Option<Write> {
+    let labels = decide::routing_labels(decision.profile);
+    let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(marks::ACCESS_FINALIZER);
+    if !needs_finalizer && is_routed(request) {
+        return None;
+    }
+    let mut patch = json!({"metadata": {"labels": std::collections::BTreeMap::from(labels)}, "spec": {"clusterRef": Ref::from(&decision.cluster.key)}});
+    if needs_finalizer {
+        patch["metadata"]["finalizers"] = json!(request.finalizers_with(marks::ACCESS_FINALIZER));
+    }
+    Some(request.patch(patch))
+}
+
+fn is_routed(request: &AccessRequest) -> bool {
+    request.spec.cluster_ref.is_some()
+        && [marks::PROVIDER, marks::PROFILE].iter().all(|label| request.meta.label(label).is_some())
+}
+
+fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &AccessSpec) -> Known<Plan> {
+    let key = decide::access_key(decision.cluster, spec)?;
+    let access = view.get::<AccessSpec>(&key)?;
+    let cause = || format!("{} in plane {} holds {}", decision.holder.key, request.key.plane(), decision.cluster.key);
+    let mut plan = match access {
+        None => Plan::of([decide::create_access(&key, spec)
+            .audited("granted", cause())
+            .on_behalf_of([request.key.clone()])]),
+        Some(_) => Plan::idle(),
+    };
+    if spec.home_namespace.is_some() {
+        plan = plan.and(home::establish(view, decision)?);
+    }
+    if let Some(write) = route(request, decision).or_else(|| request.answer_reconcile()) {
+        return Ok(plan.and([write]));
+    }
+
+    let current = access.filter(|access| !access.meta.is_deleting() && access.spec == *spec && access.is_observed());
+    let cluster = decision.cluster;
+    if let Some(access) = current.filter(|access| access.status.is_ready() && cluster.status.is_ready()) {
+        let issued = &access.status.detail;
+        let delivered = Delivered {
+            secret_ref: issued.secret_name.clone().map(|name| LocalRef { name }),
+            token_expires_at: issued.token_expires_at,
+        };
+        return Ok(plan.and(request.report(
+            &Verdict::ready(phase::GRANTED, "Granted", access.status.message()),
+            delivered,
+            view.now,
+        )));
+    }
+    let verdict = match (view.refusal(&request.key), current) {
+        (Some(refusal), _) => Verdict::stalled(
+            phase::PENDING,
+            "AccessRefused",
+            format!("the platform plane refuses its Access: {refusal}"),
+        ),
+        _ if cluster.is_broken() => Verdict::stalled(
+            phase::PENDING,
+            "ClusterNotReady",
+            format!("{}: {}", cluster.key, cluster.status.message()),
+        ),
+        _ if !cluster.status.is_ready() => {
+            let news = Some(cluster.status.message())
+                .filter(|news| !news.is_empty())
+                .unwrap_or("waiting for a free worker of its provider group");
+            Verdict::working(phase::PENDING, "ClusterNotReady", format!("{}: {news}", cluster.key))
+        }
+        (_, Some(access)) if access.status.is_stalled() => {
+            Verdict::stalled(phase::PENDING, access.status.reason(), access.status.message())
+        }
+        _ => Verdict::working(phase::PENDING, "Issuing", "the cluster's worker is making the account, roles and token"),
+    };
+    Ok(pending(view, request, &verdict, request.status.detail.clone(), plan))
+}
+
+fn pending(view: &View, request: &AccessRequest, verdict: &Verdict, delivered: Delivered, plan: Plan) -> Plan {
+    let patient_until = request.meta.creation_timestamp + PATIENCE;
+    if verdict.is_working() && request.status.phase.is_empty() && view.now < patient_until {
+        return plan.recheck_at(patient_until);
+    }
+    plan.and(request.report(verdict, delivered, view.now))
+}
+
+/// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
+fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
+    let is_theirs = request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase);
+    let cause = || format!("{} in plane {} holds {}", decision.holder.key, request.key.plane(), decision.cluster.key);
+    Plan::of(
+        route(request, decision).or_else(|| (!is_theirs).then(|| to_provider(request).audited("granted", cause()))),
+    )
+}
+
+/// The conditions become the provider's. Ours would outlive their truth, so they go.
+fn to_provider(request: &AccessRequest) -> Write {
+    let conditions: Vec<_> = request
+        .status
+        .conditions
+        .iter()
+        .filter(|condition| condition.status != "False" || condition.aspect != "Ready")
+        .collect();
+    let conditions: Vec<_> =
+        conditions.into_iter().filter(|condition| !["Reconciling", "Stalled"].contains(&&*condition.aspect)).collect();
+    let status =
+        json!({"phase": phase::PENDING, "observedGeneration": request.meta.generation, "conditions": conditions});
+    Write::new(&request.key, Op::Status(request.meta.version(), status))
+}
+
+/// The request has no grant. Its Access, if any, is deleted by that Access's own task.
+fn hold_back(view: &View, request: &AccessRequest, mut verdict: Verdict) -> Plan {
+    let is_ours = request.meta.has_finalizer(marks::ACCESS_FINALIZER);
+    if is_ours && view.count(Term::made_for(&request.key, &request.meta.uid)) > 0 {
+        let message = format!(
+            "revoking; the token may work until the cluster has confirmed it. The cause: {}",
+            verdict.message()
+        );
+        return Plan::of(request.say(&Verdict::working(phase::PENDING, "Revoking", message), view.now));
+    }
+    // With its labels set, `Pending` would be a foreign provider's cue to serve it.
+    if !is_ours && is_routed(request) && verdict.phase() == phase::PENDING {
+        verdict = verdict.in_phase("");
+    }
+    let delivered = if is_ours { Delivered::default() } else { request.status.detail.clone() };
+    let mut plan = pending(view, request, &verdict, delivered, Plan::idle());
+    if let Some(chain) = plan.chains.first_mut() {
+        if verdict.phase() == phase::DENIED {
+            *chain = chain.drain(..).map(|write| write.audited("denied", verdict.message())).collect();
+        }
+        if is_ours {
+            chain.insert(0, withdraw(request));
+        }
+    }
+    plan
+}
+
+fn withdraw(request: &AccessRequest) -> Write {
+    Write::new(&request.key, Op::Withdraw(request.meta.uid.clone()))
+}
+
+fn release(view: &View, request: &AccessRequest) -> Plan {
+    let Some(let_go) = request.remove_finalizer(marks::ACCESS_FINALIZER) else {
+        // Deletion raises the generation, and a foreign provider cleans up only once that is answered.
+        let awaits_answer = is_routed(request)
+            && !request.meta.finalizers.is_empty()
+            && !(request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase));
+        return Plan::of(awaits_answer.then(|| to_provider(request)));
+    };
+    let patient_until = request.meta.deletion_timestamp.unwrap_or(view.now) + PATIENCE;
+    match view.find::<AccessSpec>(Term::made_for(&request.key, &request.meta.uid)).next() {
+        None => Plan::of([withdraw(request), let_go]),
+        Some(_) if view.now < patient_until => Plan::idle().recheck_at(patient_until),
+        Some(access) => {
+            let message =
+                format!("revoking; the token may work until the cluster has confirmed it. See {}", access.key);
+            Plan::of(request.say(&Verdict::working(phase::PENDING, "Revoking", message), view.now))
+        }
+    }
+}

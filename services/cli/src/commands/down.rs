@@ -1,0 +1,49 @@
+//! `berth down`.
+
+use berth_host::{ControlPlane, files};
+use futures::future::try_join_all;
+
+use crate::{
+    setup::{Home, processes},
+    ui,
+};
+
+/// Stop it all, local clusters too
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  berth down\n  berth down --purge")]
+pub struct Down {
+    /// Also delete the planes' and the local clusters' data. Release other drivers' clusters first: they would be forgotten
+    #[arg(long)]
+    purge: bool,
+}
+
+impl Down {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        if home.read_settings().is_ok_and(|settings| settings.is_none()) {
+            ui::done(format!("{} holds no installation of `berth up`; nothing to stop", home.folder.display()));
+            return Ok(());
+        }
+        let _lock = home.lock()?;
+        ui::acting("stopping Berth");
+        // The workers first, or they would restart their clusters.
+        processes::stop_others(home, &[]).await?;
+        let clusters = files::entries(&berth_provider::Options::clusters_folder(&home.folder));
+        let planes = files::entries(&home.folder.join("planes"));
+        let planes = planes
+            .iter()
+            .filter_map(|folder| folder.file_name()?.to_str()?.parse().ok())
+            .map(|plane| home.control_plane(&plane));
+        let servers: Vec<ControlPlane> =
+            clusters.iter().map(|folder| ControlPlane::self_contained(folder)).chain(planes).collect();
+        futures::try_join!(processes::stop_bus(home), try_join_all(servers.iter().map(ControlPlane::stop)))?;
+        if !self.purge {
+            ui::done("Berth has stopped. Its data stays, and `berth up` goes on from it");
+            return Ok(());
+        }
+        Home::OWN.iter().try_for_each(|name| files::remove(&home.folder.join(name)))?;
+        // This fails, rightly, if anything of the operator's is left in it.
+        let _ = std::fs::remove_dir(&home.folder);
+        ui::done("Berth has stopped, and its data is deleted");
+        Ok(())
+    }
+}

@@ -1,0 +1,248 @@
+//! A ClusterRequest and an AccessRequest of one name, which `request`, `run`, `extend` and `release` handle as one.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use berth_bus::{
+    events::Action,
+    fetch::{Fetched, Miss},
+};
+use berth_model::{Key, Kind, Label, Object, Spec, duration, kinds::*, marks};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    door::{Door, DoorArgs},
+    setup::Home,
+    ui,
+};
+
+/// A request may stall for a moment, as when its purpose was published just before it.
+const STALL_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args)]
+pub struct LeaseArgs {
+    /// The requests' namespace [default: the context's, or default]
+    #[arg(short, long)]
+    namespace: Option<Label>,
+    /// How long to wait
+    #[arg(long, default_value = "10m", value_parser = ui::parse_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    door: DoorArgs,
+}
+
+/// What sort of cluster is wanted.
+#[derive(clap::Args)]
+pub struct Wish {
+    /// The purpose, such as dev or shared
+    #[arg(long)]
+    purpose: String,
+    /// Release it this long after its creation, such as 30m or 8h
+    #[arg(long, value_parser = ui::parse_duration)]
+    pub ttl: Option<Duration>,
+    /// The Kubernetes version, such as 1.34
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
+    /// Labels that the cluster must have, such as region=eu,gpu
+    #[arg(long, value_name = "SELECTOR")]
+    cluster_labels: Option<String>,
+}
+
+pub struct Lease {
+    door: Door,
+    key: Key,
+    timeout: Duration,
+    deadline: Instant,
+    /// The last thing that was said about the wait.
+    news: String,
+}
+
+/// A duration as an annotation has it, rounded up to seconds.
+pub fn ttl_text(ttl: Duration) -> String {
+    duration::format(chrono::TimeDelta::seconds(ttl.as_secs_f64().ceil() as i64))
+}
+
+impl Lease {
+    pub async fn open(home: &Home, args: &LeaseArgs, name: &str) -> anyhow::Result<Self> {
+        let door = Door::open(home, &args.door).await?;
+        let key = Key::platform(Kind::ClusterRequest, args.namespace.as_deref().unwrap_or(&door.namespace), name)?;
+        Ok(Self { door, key, timeout: args.timeout, deadline: Instant::now() + args.timeout, news: String::new() })
+    }
+
+    fn manifest(&self, kind: Kind) -> Value {
+        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": self.key.name(), "namespace": self.key.namespace()}})
+    }
+
+    pub async fn submit(&self, action: Action, objects: &[Value]) -> anyhow::Result<()> {
+        self.door.submit(action, objects, self.deadline.saturating_duration_since(Instant::now())).await
+    }
+
+    /// Waits a little, and says why if that is news. It polls fast at first, for a warm cluster.
+    pub async fn pause(&mut self, news: &str) -> anyhow::Result<()> {
+        if !news.is_empty() && news != self.news {
+            ui::waiting(news);
+            self.news = news.into();
+        }
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        ensure!(
+            !left.is_zero(),
+            "gave up after {}: {}",
+            ttl_text(self.timeout),
+            if self.news.is_empty() { "no service has answered; see `berth status`" } else { &self.news }
+        );
+        sleep(((self.timeout - left) / 20).clamp(Duration::from_millis(10), Duration::from_millis(250))).await;
+        Ok(())
+    }
+
+    /// Reads one of the two, waiting out an outage.
+    pub async fn read<S: Spec>(&mut self) -> anyhow::Result<Option<(Object<S>, Fetched)>> {
+        loop {
+            let fetched = self.door.fetch(S::KIND, self.key.namespace(), self.key.name()).await;
+            match (&fetched.object, fetched.reason) {
+                (_, Some(Miss::Unavailable)) => self.pause(&fetched.message).await?,
+                (_, Some(Miss::NotFound)) => return Ok(None),
+                (Some(object), _) => {
+                    return Ok(Some((Object::parse(self.key.clone(), object.to_string().as_bytes())?, fetched)));
+                }
+                (None, _) => bail!("{}", fetched.message),
+            }
+        }
+    }
+
+    fn is_partner(&self, access: &AccessRequest) -> bool {
+        access.spec.request_ref == Some((&self.key).into())
+    }
+
+    /// Makes the requests, or finds them, and returns the kubeconfig once it works.
+    pub async fn acquire(&mut self, wish: &Wish) -> anyhow::Result<String> {
+        let (name, old) = (self.key.name().to_owned(), self.read::<ClusterRequestSpec>().await?);
+        let old_access = self.read::<AccessRequestSpec>().await?.map(|(access, _)| access);
+        ensure!(
+            old_access.as_ref().is_none_or(|access| self.is_partner(access)),
+            "an AccessRequest named {name} exists for another cluster. Choose another name"
+        );
+        let old = old.filter(|(request, _)| !request.meta.is_deleting());
+        let mut request = self.manifest(Kind::ClusterRequest);
+        if let Some((old, fetched)) = &old {
+            ensure!(
+                old.spec.purpose == wish.purpose,
+                "{name} exists with the purpose {:?}. Release it, or choose another name",
+                old.spec.purpose
+            );
+            // What it had stays, such as its time to live.
+            request = fetched.object.clone().unwrap_or_default();
+        } else {
+            self.clear().await?;
+            request["spec"] = json!({"purpose": wish.purpose});
+        }
+        let asked = [
+            (marks::TTL, wish.ttl.map(ttl_text)),
+            (marks::WANTED_VERSION, wish.kubernetes_version.clone()),
+            (marks::WANTED_LABELS, wish.cluster_labels.clone()),
+        ];
+        for (annotation, value) in asked.into_iter().filter(|(_, value)| value.is_some()) {
+            request["metadata"]["annotations"][annotation] = json!(value);
+        }
+        let mut access = self.manifest(Kind::AccessRequest);
+        access["metadata"]["annotations"] = json!({marks::PAIRED: "true"});
+        access["spec"] = json!({"requestRef": Ref::from(&self.key), "token": {"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}});
+        // An AccessRequest that someone wrote keeps the rights that they chose.
+        let access = (old.is_none() || old_access.is_none()).then_some(access);
+        ui::acting(format!("requesting {name} for the purpose {}", wish.purpose));
+        self.submit(Action::Apply, &[request].into_iter().chain(access).collect::<Vec<_>>()).await?;
+
+        if let Err(refusal) = self.await_assignment().await? {
+            if old.is_none() {
+                self.clear().await?;
+            }
+            bail!("{refusal}");
+        }
+        self.await_kubeconfig().await
+    }
+
+    async fn await_assignment(&mut self) -> anyhow::Result<Result<(), String>> {
+        let mut stalled_since = None;
+        loop {
+            let (request, _) =
+                self.read::<ClusterRequestSpec>().await?.context("the request was deleted while it waited")?;
+            if request.status.detail.cluster.is_some() {
+                return Ok(Ok(()));
+            }
+            stalled_since = request.status.is_stalled().then(|| stalled_since.unwrap_or_else(Instant::now));
+            match stalled_since {
+                Some(since) if since.elapsed() > STALL_PATIENCE => return Ok(Err(request.status.message().into())),
+                Some(_) => self.pause("").await?,
+                None => self.pause(request.status.message()).await?,
+            }
+        }
+    }
+
+    async fn await_kubeconfig(&mut self) -> anyhow::Result<String> {
+        loop {
+            let (access, fetched) =
+                self.read::<AccessRequestSpec>().await?.context("the request was deleted while it waited")?;
+            let status = &access.status;
+            if let Some(kubeconfig) = fetched.kubeconfig {
+                ui::done(format!("granted {}", status.message()));
+                if let Some(ends) = status.detail.token_expires_at {
+                    ui::done(format!("this kubeconfig works until {}", ends.format("%F %H:%M UTC")));
+                }
+                return Ok(kubeconfig);
+            }
+            ensure!(status.phase != phase::DENIED || !access.is_observed(), "access is denied: {}", status.message());
+            self.pause(status.message()).await?;
+        }
+    }
+
+    /// Deletes both, and waits for them to go if asked. Returns whether there was anything.
+    pub async fn release(&mut self, wait: bool) -> anyhow::Result<bool> {
+        self.deadline = Instant::now() + self.timeout;
+        let existed = self.delete().await?;
+        if wait {
+            self.await_removal().await?;
+        }
+        Ok(existed)
+    }
+
+    async fn clear(&mut self) -> anyhow::Result<()> {
+        if self.delete().await? {
+            self.await_removal().await?;
+        }
+        Ok(())
+    }
+
+    async fn delete(&mut self) -> anyhow::Result<bool> {
+        let access = self
+            .read::<AccessRequestSpec>()
+            .await?
+            .filter(|(access, _)| self.is_partner(access))
+            .and_then(|(_, fetched)| fetched.object);
+        let request = self.read::<ClusterRequestSpec>().await?.and_then(|(_, fetched)| fetched.object);
+        // With their uids, so that a late event cannot delete their successors.
+        let objects: Vec<Value> = access.into_iter().chain(request).collect();
+        if !objects.is_empty() {
+            self.submit(Action::Delete, &objects).await?;
+        }
+        Ok(!objects.is_empty())
+    }
+
+    /// Deletes both by name, behind any event of this user that is still queued.
+    pub async fn abandon(&mut self) -> anyhow::Result<()> {
+        self.deadline = Instant::now() + self.timeout;
+        self.submit(Action::Delete, &[self.manifest(Kind::AccessRequest), self.manifest(Kind::ClusterRequest)]).await?;
+        self.await_removal().await
+    }
+
+    async fn await_removal(&mut self) -> anyhow::Result<()> {
+        self.await_removal_of::<AccessRequestSpec>().await?;
+        self.await_removal_of::<ClusterRequestSpec>().await
+    }
+
+    async fn await_removal_of<S: Spec>(&mut self) -> anyhow::Result<()> {
+        while let Some((object, _)) = self.read::<S>().await?.filter(|(object, _)| object.meta.is_deleting()) {
+            self.pause(if object.is_observed() { object.status.message() } else { "" }).await?;
+        }
+        Ok(())
+    }
+}

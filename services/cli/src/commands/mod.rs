@@ -1,0 +1,128 @@
+//! One module for each command, or family of commands.
+
+mod config;
+mod container;
+mod cordon;
+mod down;
+mod extend;
+mod generate;
+mod group;
+mod import;
+mod install_tools;
+mod lease;
+mod plane;
+mod publish;
+mod request;
+mod run;
+mod serve;
+mod status;
+mod up;
+mod user;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+
+use crate::setup::Home;
+
+/// Hands out Kubernetes clusters, and short-lived access to them.
+#[derive(Parser)]
+#[command(
+    name = "berth",
+    version,
+    after_help = "Examples:
+  berth up
+  berth request mine --purpose dev > mine.kubeconfig
+  berth run --purpose dev -- kubectl get namespaces
+  berth release mine
+  berth down"
+)]
+pub struct Cli {
+    /// The state folder
+    #[arg(long, global = true, env = "BERTH_DIR", default_value = ".berth")]
+    dir: PathBuf,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Up(up::Up),
+    Down(down::Down),
+    Status(status::Status),
+    Scale(up::Scale),
+    Publish(publish::Publish),
+    Request(request::Request),
+    Release(request::Release),
+    Extend(extend::Extend),
+    Run(run::Run),
+    Import(import::Import),
+    /// Keep new tenants away from a cluster
+    #[command(after_help = "Example:\n  berth cordon clusters/shared-urf5rng2")]
+    Cordon(cordon::Cordon),
+    /// Open a cordoned cluster again
+    #[command(after_help = "Example:\n  berth uncordon clusters/shared-urf5rng2")]
+    Uncordon(cordon::Cordon),
+    #[command(subcommand)]
+    Config(config::Config),
+    #[command(subcommand)]
+    Plane(plane::Plane),
+    #[command(subcommand)]
+    User(user::UserCommand),
+    #[command(subcommand)]
+    Group(group::Group),
+    Init(up::Init),
+    InstallTools(install_tools::InstallTools),
+    Generate(generate::Generate),
+    Watcher(serve::Watcher),
+    /// Run the scheduler, or a standby for it
+    #[command(after_help = "Example:\n  berth scheduler --bus scheduler.json --health 127.0.0.1:8080")]
+    Scheduler(serve::Common),
+    /// Run the access-granter, or a standby for it
+    #[command(after_help = "Example:\n  berth access-granter --bus access-granter.json")]
+    AccessGranter(serve::Common),
+    Provider(serve::Provider),
+    #[command(subcommand, hide = true)]
+    Container(container::Container),
+}
+
+impl Cli {
+    pub async fn run(self) -> anyhow::Result<ExitCode> {
+        let home = &Home { folder: std::path::absolute(self.dir)? };
+        // The servers inherit this, so that what they store is private too. A user's own command does not.
+        if !matches!(self.command, Command::Run(_) | Command::InstallTools(_) | Command::Generate(_)) {
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+        }
+        match self.command {
+            Command::Run(command) => return command.run(home).await,
+            Command::Publish(command) => return command.run(home).await,
+            Command::Up(command) => command.run(home).await,
+            Command::Down(command) => command.run(home).await,
+            Command::Status(command) => command.run(home).await,
+            Command::Scale(command) => command.run(home).await,
+            Command::Request(command) => command.run(home).await,
+            Command::Release(command) => command.run(home).await,
+            Command::Extend(command) => command.run(home).await,
+            Command::Import(command) => command.run(home).await,
+            Command::Cordon(command) => command.run(home, true).await,
+            Command::Uncordon(command) => command.run(home, false).await,
+            Command::Config(command) => command.run(),
+            Command::Plane(command) => command.run(home).await,
+            Command::User(command) => command.run(home).await,
+            Command::Group(command) => command.run(home).await,
+            Command::Init(command) => command.run(home).await,
+            Command::InstallTools(command) => command.run(),
+            Command::Generate(command) => command.run(),
+            Command::Watcher(command) => command.run(home).await,
+            Command::Scheduler(common) => {
+                common.start(home, berth_bus::Role::Scheduler).await?.lead(berth_scheduler::Scheduler).await
+            }
+            Command::AccessGranter(common) => {
+                common.start(home, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await
+            }
+            Command::Provider(command) => command.run(home).await,
+            Command::Container(command) => command.run(home).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}

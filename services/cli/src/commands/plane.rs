@@ -1,0 +1,100 @@
+//! `berth plane add` and `berth plane remove`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, ensure};
+use berth_bus::Role;
+use berth_host::files;
+use berth_kube::{Api, Resource};
+use berth_model::Label;
+use serde_json::json;
+
+use crate::{
+    setup::{Home, Hosting, plane, processes},
+    ui,
+};
+
+/// Add or remove a plane
+#[derive(clap::Subcommand)]
+pub enum Plane {
+    /// Serve an existing API server as a plane, or upgrade Berth's kinds and roles in it
+    ///
+    /// The kubeconfig is used once and not kept. The watcher gets an account with only the rights that it needs.
+    #[command(after_help = "Example:\n  berth plane add team-a --kubeconfig team-a-admin.kubeconfig")]
+    Add {
+        /// A name for the plane
+        name: Label,
+        /// An admin's kubeconfig for it
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: PathBuf,
+    },
+    /// Stop serving a tenant plane. Its requests, their clusters and its data all stay
+    #[command(after_help = "Example:\n  berth plane remove team-a --kubeconfig team-a-admin.kubeconfig")]
+    Remove {
+        /// The plane's name
+        name: Label,
+        /// An admin's kubeconfig, to also take the watcher's account out of a plane that Berth does not run
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: Option<PathBuf>,
+    },
+}
+
+impl Plane {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        match self {
+            Self::Add { name, kubeconfig } => add(home, &name, &kubeconfig).await,
+            Self::Remove { name, kubeconfig } => remove(home, &name, kubeconfig.as_deref()).await,
+        }
+    }
+}
+
+async fn add(home: &Home, name: &Label, kubeconfig: &Path) -> anyhow::Result<()> {
+    let (_lock, mut settings) = home.open()?;
+    ensure!(
+        home.control_plane(name).version()?.is_none(),
+        "Berth runs a plane named {name} itself, or has its data. Choose another name"
+    );
+    let (api, was_up) = (Api::trusting(Some(kubeconfig)).await?, processes::is_up(home, &settings));
+    settings.planes.insert(name.clone(), Hosting::External);
+    ui::acting(format!("installing Berth's kinds and roles in {}", api.endpoint().server));
+    plane::install(&api, name, &settings).await?;
+    let login = plane::account_login(&api, plane::WATCHER_ACCOUNT).await?;
+    if files::write(&home.watcher_kubeconfig(name), login.to_yaml(name, plane::WATCHER_ACCOUNT))? {
+        let mut others = processes::wanted(home, &settings);
+        others.retain(|process| process.plane.as_ref() != Some(name));
+        processes::stop_others(home, &others).await?;
+    }
+    processes::reconfigure_bus(home, &mut settings).await?;
+    if was_up {
+        processes::converge(home, &mut settings, |process| process.plane.as_ref() == Some(name)).await?;
+    }
+    ui::done(format!("added plane {name}"));
+    Ok(())
+}
+
+async fn remove(home: &Home, name: &Label, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
+    ensure!(!name.is_platform(), "the platform plane holds the clusters, and cannot be removed");
+    let (_lock, mut settings) = home.open()?;
+    let hosting = settings.planes.remove(name).with_context(|| format!("there is no plane named {name}"))?;
+    if let Some(file) = kubeconfig {
+        let api = Api::trusting(Some(file)).await?;
+        plane::claim(&api, name).await?;
+        for binding in plane::WATCHER_ROLES.into_iter().chain([plane::ADMIN_BINDING]) {
+            api.delete(&Resource::CLUSTER_ROLE_BINDINGS.object("", binding), json!({})).await?;
+        }
+        plane::remove_account(&api, plane::WATCHER_ACCOUNT).await?;
+    } else if hosting == Hosting::External {
+        ui::waiting("the watcher's account stays in the plane, since no --kubeconfig was given");
+    }
+    processes::stop_others(home, &processes::wanted(home, &settings)).await?;
+    if let Err(fault) = async { berth_watcher::retire(&processes::as_watcher(home, name).await?, name).await }.await {
+        ui::waiting(format!("cannot tell the services, which will see the plane as away: {fault:#}"));
+    }
+    home.control_plane(name).stop().await?;
+    processes::reconfigure_bus(home, &mut settings).await?;
+    files::remove(&home.role_folder(&Role::Watcher(name.clone())))?;
+    ui::done(format!(
+        "removed plane {name}. Its clusters keep running, and adding it again under this name goes on from here"
+    ));
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! `berth run`.
+
+use std::{
+    ffi::OsString,
+    os::unix::process::ExitStatusExt,
+    pin::{Pin, pin},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use berth_host::files;
+use berth_model::names;
+use berth_runtime::stop_signal;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{process::Command, time::timeout};
+
+use super::lease::{Lease, LeaseArgs, Wish};
+use crate::{setup::Home, ui};
+
+/// In case this program is killed and cannot release.
+const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
+/// A terminal's Ctrl-C reaches the command too, and a second signal would cut its clean-up short.
+const OWN_SIGNAL: Duration = Duration::from_millis(500);
+const GRACE: Duration = Duration::from_secs(10);
+
+/// Run a command against a fresh cluster, and release the cluster afterwards
+///
+/// The command finds the cluster through KUBECONFIG, and its exit code is passed on. Ctrl-C releases too. In case
+/// this program is killed, the request ends by itself after the --ttl, which is 4h unless you set it.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  berth run --purpose dev -- kubectl get namespaces
+  berth run --purpose ci --ttl 30m -- make e2e")]
+pub struct Run {
+    #[command(flatten)]
+    wish: Wish,
+    #[command(flatten)]
+    lease: LeaseArgs,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Run {
+    pub async fn run(mut self, home: &Home) -> anyhow::Result<ExitCode> {
+        self.wish.ttl.get_or_insert(DEFAULT_TTL);
+        let name = format!("run-{}", names::long_hash(&[&berth_host::random_secret()]));
+        let mut lease = Lease::open(home, &self.lease, &name).await?;
+        let mut stop = pin!(stop_signal()?);
+        let acquired = tokio::select! {
+            kubeconfig = lease.acquire(&self.wish) => Ok(kubeconfig),
+            signal = &mut stop => Err(signal),
+        };
+        let code = match acquired {
+            Ok(Ok(kubeconfig)) => self.execute(&kubeconfig, stop).await,
+            Ok(Err(fault)) => Err(fault),
+            Err(signal) => Ok(128 + signal),
+        };
+        ui::acting(format!("releasing {name}"));
+        tokio::select! {
+            released = lease.abandon() => match released {
+                Ok(()) => ui::done(format!("released {name}")),
+                Err(fault) => ui::failed(format!("{name} is not released yet, and ends with its time to live: {fault:#}")),
+            },
+            _ = stop_signal()? => ui::failed(format!("not waiting; {name} ends with its time to live at the latest")),
+        }
+        Ok(ExitCode::from(code? as u8))
+    }
+
+    /// Returns the exit code as a shell would report it.
+    async fn execute(&self, kubeconfig: &str, stop: Pin<&mut impl Future<Output = i32>>) -> anyhow::Result<i32> {
+        let folder = tempfile::tempdir().context("cannot make a folder for the kubeconfig")?;
+        let file = folder.path().join("kubeconfig");
+        files::write(&file, kubeconfig)?;
+        let mut child = match Command::new(&self.command[0])
+            .args(&self.command[1..])
+            .env("KUBECONFIG", &file)
+            .kill_on_drop(true)
+            .spawn()
+        {
+            Ok(child) => child,
+            Err(fault) => {
+                ui::failed(format!("cannot run {}: {fault}", self.command[0].display()));
+                return Ok(if fault.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
+            }
+        };
+        let signal = tokio::select! {
+            status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?),
+            signal = stop => signal,
+        };
+        if timeout(OWN_SIGNAL, child.wait()).await.is_err() {
+            if let Some((pid, signal)) =
+                child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)).zip(Signal::from_named_raw(signal))
+            {
+                let _ = kill_process(pid, signal);
+            }
+            let _ = timeout(GRACE, child.wait()).await;
+        }
+        Ok(128 + signal)
+    }
+}

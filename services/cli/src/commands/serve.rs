@@ -1,0 +1,165 @@
+//! The services, each in the foreground.
+
+use std::{
+    net::{IpAddr, SocketAddr},
+    num::NonZeroUsize,
+    path::PathBuf,
+};
+
+use anyhow::Context as _;
+use berth_bus::{Context, Role};
+use berth_host::Listen;
+use berth_kube::Api;
+use berth_model::{Label, names};
+use berth_provider::Options;
+use berth_runtime::Service;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+use crate::{setup::Home, ui::Output};
+
+#[derive(clap::Args)]
+pub struct Common {
+    /// The role's bus context [default: services/<role>/bus.json in the state folder]
+    #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
+    bus: Option<PathBuf>,
+    /// Where to serve /healthz, /readyz and /metrics
+    #[arg(long, env = "BERTH_HEALTH", value_name = "ADDRESS:PORT")]
+    health: Option<SocketAddr>,
+    /// The form of the log on stderr
+    #[arg(long, env = "BERTH_LOG_FORMAT", default_value = "text")]
+    log_format: Output,
+    /// The least level to log: error, warn, info or debug
+    #[arg(long, env = "BERTH_LOG", default_value = "info")]
+    log_level: tracing::Level,
+}
+
+impl Common {
+    pub async fn start(&self, home: &Home, role: Role) -> anyhow::Result<Service> {
+        // Berth's own crates only: the clients' logs can quote what they send.
+        let (own, layer) = (
+            Targets::new().with_target("berth", self.log_level),
+            tracing_subscriber::fmt::layer().with_writer(std::io::stderr),
+        );
+        let layer = if self.log_format == Output::Json {
+            layer.json().flatten_event(true).boxed()
+        } else {
+            layer.with_target(false).boxed()
+        };
+        tracing_subscriber::registry().with(layer).with(own).init();
+        let context = Context::read(&self.bus.clone().unwrap_or_else(|| home.role_folder(&role).join("bus.json")))?;
+        anyhow::ensure!(
+            !context.creds.is_empty() || context.user == role.user(),
+            "the bus context is that of {}, and this service is {}",
+            context.user,
+            role.user()
+        );
+        tracing::info!("{role} {} is starting", env!("CARGO_PKG_VERSION"));
+        Service::start(role.clone(), &Context { inbox_prefix: role.inbox_prefix(), ..context }, self.health).await
+    }
+}
+
+/// Run a plane's watcher, or a standby for it
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  berth watcher --plane team-a --kubeconfig watcher.kubeconfig --bus watcher-team-a.json"
+)]
+pub struct Watcher {
+    /// The plane's name
+    #[arg(long, default_value = "platform")]
+    plane: Label,
+    /// The plane's kubeconfig [default: the one in the state folder, or the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// How many NATS servers keep each stream
+    #[arg(long, default_value = "1", value_name = "N")]
+    stream_replicas: NonZeroUsize,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Watcher {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let kubeconfig =
+            self.kubeconfig.or_else(|| Some(home.watcher_kubeconfig(&self.plane)).filter(|file| file.exists()));
+        let api = Api::trusting(kubeconfig.as_deref()).await?;
+        let service = self.common.start(home, Role::Watcher(self.plane.clone())).await?;
+        berth_watcher::run(service, self.plane, api, self.stream_replicas.get()).await
+    }
+}
+
+/// Run a provider worker
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  berth provider --concurrency 8
+  berth provider --group edge --bus provider-edge.json --own-kubeconfig /etc/edge.kubeconfig")]
+pub struct Provider {
+    /// The group whose ProviderConfigs it serves
+    #[arg(long, default_value = "default")]
+    group: Label,
+    /// Its name within the group. With a fixed one, it keeps its clusters across a restart [default: a new one]
+    #[arg(long, env = "BERTH_WORKER_ID")]
+    id: Option<Label>,
+    /// How many driver operations run at once
+    #[arg(long, env = "BERTH_CONCURRENCY", default_value = "4", value_name = "N")]
+    concurrency: NonZeroUsize,
+    /// The address on which local and docker clusters listen
+    #[arg(long, default_value = "127.0.0.1", value_name = "ADDRESS")]
+    listen: IpAddr,
+    /// The name under which users reach that address
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// Berth's image, for the docker driver
+    #[arg(long, env = "BERTH_DOCKER_IMAGE", value_name = "IMAGE")]
+    docker_image: Option<String>,
+    /// The Docker network that this worker shares with its clusters, if it runs in a container
+    #[arg(long, env = "BERTH_DOCKER_NETWORK", value_name = "NETWORK")]
+    docker_network: Option<String>,
+    /// The kubeconfig for import.ownCredentials [default: the pod's service account]
+    #[arg(long, value_name = "FILE")]
+    own_kubeconfig: Option<PathBuf>,
+    /// The URL under which users reach that cluster
+    #[arg(long, value_name = "URL")]
+    own_server: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Provider {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let Self {
+            group,
+            id,
+            concurrency,
+            listen,
+            advertise,
+            docker_image,
+            docker_network,
+            own_kubeconfig,
+            own_server,
+            common,
+        } = self;
+        let fresh = || {
+            let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
+            format!("{}-{}", names::slug(&host, 50), names::hash(&[&berth_host::random_secret()]))
+                .parse()
+                .context("cannot name the worker")
+        };
+        let listen = Listen { address: listen, advertise };
+        let options = Options {
+            folder: home.folder.clone(),
+            concurrency: concurrency.get(),
+            listen,
+            docker_image,
+            docker_network,
+            own_kubeconfig,
+            own_server,
+        };
+        berth_provider::run(
+            common.start(home, Role::Provider(group.clone())).await?,
+            group,
+            id.map_or_else(fresh, Ok)?,
+            options,
+        )
+        .await
+    }
+}

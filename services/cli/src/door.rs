@@ -1,0 +1,131 @@
+//! A user's way to a plane: through the bus, or straight to its API server. One file is enough for either.
+
+use std::{path::PathBuf, time::Duration};
+
+use anyhow::{Context as _, bail};
+use berth_bus::{
+    Bus, Context,
+    events::{Action, ObjectReport, Report},
+    fetch::{Fetch, Fetched, Miss},
+};
+use berth_kube::{Api, Discovery, Resource};
+use berth_model::{Kind, Label, manifest};
+use serde_json::{Value, json};
+
+use crate::setup::Home;
+
+#[derive(clap::Args)]
+pub struct DoorArgs {
+    /// A bus context [default: bus.json in the state folder]
+    #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
+    bus: Option<PathBuf>,
+    /// A plane's kubeconfig, to go without the bus
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The plane [default: the context's, or platform]
+    #[arg(long)]
+    plane: Option<Label>,
+}
+
+enum Way {
+    Bus { bus: Bus, plane: Label, user: Label },
+    Plane(Api),
+}
+
+pub struct Door {
+    way: Way,
+    /// The namespace that the file names, or `default`.
+    pub namespace: String,
+}
+
+impl Door {
+    pub async fn open(home: &Home, args: &DoorArgs) -> anyhow::Result<Self> {
+        let existing = |file: PathBuf| file.exists().then_some(file);
+        let context = args.bus.clone().or_else(|| existing(home.bus_context())).filter(|_| args.kubeconfig.is_none());
+        if let Some(file) = context {
+            return Self::through_bus(&Context::read(&file)?, args.plane.clone()).await;
+        }
+        let own = existing(home.kubeconfig(&args.plane.clone().unwrap_or_else(Label::platform)));
+        let Some(file) = args.kubeconfig.clone().or(own).or_else(|| existing(std::env::var_os("KUBECONFIG")?.into()))
+        else {
+            bail!(
+                "{} holds neither bus.json nor a kubeconfig. Run `berth up`, set BERTH_DIR, or pass --bus or --kubeconfig",
+                home.folder.display()
+            );
+        };
+        let api = Api::trusting(Some(&file)).await?;
+        let served =
+            Discovery::default().resource(&api, &Kind::ClusterRequest.api_version(), Kind::ClusterRequest.name()).await;
+        served.with_context(|| format!("{} does not lead to a running plane of Berth", file.display()))?;
+        Ok(Self { namespace: api.namespace().into(), way: Way::Plane(api) })
+    }
+
+    async fn through_bus(context: &Context, plane: Option<Label>) -> anyhow::Result<Self> {
+        let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
+        let plane = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
+        let user = context.user.parse().context("the context's user is not a bus user")?;
+        let bus = Bus::connect(context).await.context("is Berth running? `berth up` starts it")?;
+        Ok(Self { way: Way::Bus { bus, plane, user }, namespace: or(&context.namespace, "default") })
+    }
+
+    /// Applies or deletes the objects of one file.
+    pub async fn publish(&self, action: Action, file: Vec<u8>, patience: Duration) -> anyhow::Result<Report> {
+        let api = match &self.way {
+            Way::Bus { bus, plane, user } => return bus.publish(plane, user, action, file, patience).await,
+            Way::Plane(api) => api,
+        };
+        let (discovery, mut reports) = (Discovery::default(), Vec::new());
+        for manifest in manifest::parse(&file).map_err(anyhow::Error::msg)? {
+            let mut namespace = String::new();
+            let result = discovery.submit(api, api, &manifest, action == Action::Delete, &mut namespace).await;
+            let (ok, message) = (result.is_ok(), result.map_or_else(|fault| fault.to_string(), String::from));
+            reports.push(ObjectReport {
+                kind: manifest.kind().into(),
+                name: manifest.name().into(),
+                namespace,
+                ok,
+                message,
+            });
+        }
+        Ok(Report::of(reports))
+    }
+
+    /// Like [`Self::publish`], and a refusal is an error.
+    pub async fn submit(&self, action: Action, objects: &[Value], patience: Duration) -> anyhow::Result<()> {
+        let report = self.publish(action, json!(objects).to_string().into(), patience).await?;
+        anyhow::ensure!(report.ok, "{}", report.message);
+        Ok(())
+    }
+
+    /// Reads a request, with its kubeconfig if it is an AccessRequest that has one.
+    pub async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Fetched {
+        let kubeconfig = kind == Kind::AccessRequest;
+        let api = match &self.way {
+            Way::Plane(api) => api,
+            Way::Bus { bus, plane, user } => {
+                let fetch = Fetch {
+                    api_version: None,
+                    kind: kind.name().into(),
+                    namespace: Some(namespace.into()),
+                    name: name.into(),
+                    kubeconfig,
+                };
+                return bus.fetch(plane, user, &fetch).await;
+            }
+        };
+        let read = async {
+            let Some(object) = api.get(&Resource::from(kind).object(namespace, name)).await? else {
+                return Ok(Fetched::miss(Miss::NotFound, ""));
+            };
+            Ok(Fetched {
+                ok: true,
+                kubeconfig: api.granted_kubeconfig(&object).await?,
+                object: Some(object),
+                ..Fetched::default()
+            })
+        };
+        read.await.unwrap_or_else(|fault: berth_kube::Error| {
+            Fetched::miss(if fault.is_outage() { Miss::Unavailable } else { Miss::Refused }, fault.to_string())
+        })
+    }
+}

@@ -1,0 +1,18 @@
+//! The `berth` program: every service, and the command line.
+
+mod commands;
+mod door;
+mod setup;
+mod ui;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    commands::Cli::parse().run().await.unwrap_or_else(|fault| {
+        ui::failed(format!("{fault:#}"));
+        ExitCode::FAILURE
+    })
+}

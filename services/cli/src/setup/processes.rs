@@ -1,0 +1,192 @@
+//! The processes of an installation on this host.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    time::Duration,
+};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_bus::{Bus, Context, Role};
+use berth_host::{Daemon, check_free, files, find_program, free_port};
+use berth_model::Label;
+use futures::future::try_join_all;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    process::Command,
+    time::{Instant, sleep, timeout},
+};
+
+use super::{
+    Home, Settings,
+    bus::{self, Addresses},
+};
+
+const GRACE: Duration = Duration::from_secs(10);
+const START: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(25);
+
+/// One process of one service.
+pub struct Process {
+    pub daemon: Daemon,
+    /// The subcommand.
+    pub service: &'static str,
+    pub plane: Option<Label>,
+    arguments: Vec<String>,
+}
+
+pub fn daemon(home: &Home, name: &str) -> Daemon {
+    Daemon::new(name, &home.folder.join("run"), &home.logs())
+}
+
+/// The services' processes that the settings call for.
+pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
+    let mut processes = Vec::new();
+    let mut add = |name: String, service, plane, arguments| {
+        processes.push(Process { daemon: daemon(home, &name), service, plane, arguments })
+    };
+    for replica in 1..=settings.replicas {
+        let name = |role: Role| if replica == 1 { role.to_string() } else { format!("{role}.{replica}") };
+        for plane in settings.planes.keys() {
+            let arguments = vec![format!("--plane={plane}"), format!("--stream-replicas={}", settings.stream_replicas)];
+            add(name(Role::Watcher(plane.clone())), "watcher", Some(plane.clone()), arguments);
+        }
+        add(name(Role::Scheduler), "scheduler", None, vec![]);
+        add(name(Role::Granter), "access-granter", None, vec![]);
+    }
+    for worker in 1..=settings.workers {
+        let (name, listen) = (format!("provider-{worker}"), &settings.listen);
+        let mut arguments = vec![
+            format!("--id={name}"),
+            format!("--concurrency={}", settings.concurrency),
+            format!("--listen={}", listen.address),
+        ];
+        arguments.extend(listen.advertise.iter().map(|host| format!("--advertise={host}")));
+        add(name, "provider", None, arguments);
+    }
+    processes
+}
+
+/// Stops the services' processes that are not among `kept`.
+pub async fn stop_others(home: &Home, kept: &[Process]) -> anyhow::Result<()> {
+    let files = files::entries(&home.folder.join("run"));
+    let names = files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".pid"));
+    let others: Vec<Daemon> = names
+        .filter(|name| *name != bus::SERVER && kept.iter().all(|kept| kept.daemon.name != *name))
+        .map(|name| daemon(home, name))
+        .collect();
+    try_join_all(others.iter().map(|other| other.stop(GRACE))).await.map(drop)
+}
+
+pub async fn stop_bus(home: &Home) -> anyhow::Result<()> {
+    daemon(home, bus::SERVER).stop(GRACE).await
+}
+
+/// Saves the settings, and brings the bus' files and its server, if that runs, in line with them.
+pub async fn reconfigure_bus(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+    let addresses = Addresses::of(settings)?;
+    let changes = bus::configure(home, settings, &addresses)?;
+    let server = daemon(home, bus::SERVER);
+    if settings.external_bus.is_some() {
+        stop_bus(home).await?;
+        if changes.accounts {
+            crate::ui::waiting(format!(
+                "have your NATS servers include {}, and reload them",
+                home.folder.join("bus/accounts.conf").display()
+            ));
+        }
+    } else if changes.server && server.pid().is_some() {
+        stop_bus(home).await?;
+        start_bus(home, settings).await?;
+    } else if changes.accounts {
+        server.reload();
+    }
+    Ok(())
+}
+
+/// Starts the bus unless it runs or is external, and waits until it takes connections.
+pub async fn start_bus(home: &Home, settings: &Settings) -> anyhow::Result<()> {
+    let context = Context::read(&home.bus_context())?;
+    if settings.external_bus.is_some() {
+        return Bus::connect(&context).await.map(drop);
+    }
+    let server = daemon(home, bus::SERVER);
+    if server.pid().is_none() {
+        server.stop(Duration::ZERO).await?;
+        check_free(settings.listen.address, settings.ports.get(bus::SERVER).copied().unwrap_or_default())?;
+    }
+    server
+        .start(Command::new(find_program("nats-server")?).args(["--config", bus::CONFIG]).current_dir(&home.folder))
+        .await?;
+    wait(&server, async || Bus::connect(&context).await.map(drop)).await
+}
+
+/// Connects as a plane's watcher, if the bus is there.
+pub async fn as_watcher(home: &Home, plane: &Label) -> anyhow::Result<Bus> {
+    Bus::connect(&Context::read(&home.role_folder(&Role::Watcher(plane.clone())).join("bus.json"))?).await
+}
+
+/// Whether any service runs, as opposed to an installation that is down or was only initialized.
+pub fn is_up(home: &Home, settings: &Settings) -> bool {
+    wanted(home, settings).iter().any(|process| process.daemon.pid().is_some())
+}
+
+/// Makes the running services match the settings, and waits until they are ready.
+pub async fn converge(
+    home: &Home,
+    settings: &mut Settings,
+    is_concerned: impl Fn(&Process) -> bool,
+) -> anyhow::Result<()> {
+    let mut processes = wanted(home, settings);
+    stop_others(home, &processes).await?;
+    processes.retain(is_concerned);
+    let mut started = Vec::new();
+    for Process { daemon, service, arguments, .. } in &processes {
+        let loopback = Ipv4Addr::LOCALHOST.into();
+        let usable = settings
+            .ports
+            .get(&daemon.name)
+            .copied()
+            .filter(|port| daemon.pid().is_some() || check_free(loopback, *port).is_ok());
+        let port = usable.map_or_else(|| free_port(loopback), Ok)?;
+        if settings.ports.insert(daemon.name.clone(), port) != Some(port) {
+            home.save(settings)?;
+        }
+        let address = SocketAddr::new(loopback, port);
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .arg(service)
+            .arg("--dir")
+            .arg(&home.folder)
+            .args(arguments)
+            .arg(format!("--health={address}"))
+            .env_remove("BERTH_BUS");
+        daemon.start(&mut command).await?;
+        started.push(wait(daemon, async move || ask_ready(address).await));
+    }
+    try_join_all(started).await.map(drop)
+}
+
+async fn wait(daemon: &Daemon, check: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let deadline = Instant::now() + START;
+    while let Err(fault) = check().await {
+        daemon.check_running()?;
+        if Instant::now() > deadline {
+            bail!("{} is not ready after {}s: {fault:#}", daemon.name, START.as_secs());
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// Asks a service's `/readyz`.
+pub async fn ask_ready(address: SocketAddr) -> anyhow::Result<()> {
+    let ask = async {
+        let (mut stream, mut answer) = (TcpStream::connect(address).await?, String::new());
+        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
+        stream.read_to_string(&mut answer).await.map(|_| answer)
+    };
+    let answer = timeout(Duration::from_secs(2), ask).await.context("it does not answer")??;
+    ensure!(answer.split(' ').nth(1) == Some("200"), "{}", answer.lines().last().unwrap_or_default());
+    Ok(())
+}

@@ -1,0 +1,109 @@
+//! Progress goes to stderr and data to stdout.
+
+use std::{
+    fmt::Display,
+    io::{ErrorKind, Read, Write},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use berth_model::{duration, manifest};
+
+/// Messages quote users and servers, whose text must not steer the terminal.
+pub fn printable(text: impl Display) -> String {
+    text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
+}
+
+fn say(mark: char, text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{mark} {}", printable(text));
+}
+
+pub fn acting(text: impl Display) {
+    say('►', text);
+}
+
+pub fn waiting(text: impl Display) {
+    say('◎', text);
+}
+
+pub fn done(text: impl Display) {
+    say('✔', text);
+}
+
+pub fn failed(text: impl Display) {
+    say('✗', text);
+}
+
+/// Prints data, ending in one line break. A reader that has left, as `head` does, is no error.
+pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {
+    match writeln!(std::io::stdout(), "{}", text.as_ref().trim_end_matches('\n')) {
+        Err(fault) if fault.kind() != ErrorKind::BrokenPipe => Err(fault).context("cannot write to stdout"),
+        _ => Ok(()),
+    }
+}
+
+/// Lines up columns.
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
+    let line = |row: &[String; N]| {
+        row.iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}   "))
+            .collect::<String>()
+            .trim_end()
+            .to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+/// A file itself, or the manifests in a folder, by name.
+pub fn manifest_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let is_manifest = |file: &PathBuf| {
+        file.extension()
+            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
+    };
+    let files: Vec<PathBuf> = if path.is_dir() {
+        berth_host::files::entries(path).into_iter().filter(is_manifest).collect()
+    } else {
+        vec![path.into()]
+    };
+    anyhow::ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json file", path.display());
+    Ok(files)
+}
+
+/// Reads a file or, for `-`, stdin. It stops at a size that no manifest may have.
+pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
+    let about = || format!("cannot read {}", path.display());
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).with_context(about)?)
+    };
+    let mut bytes = Vec::new();
+    source.take(manifest::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).with_context(about)?;
+    anyhow::ensure!(
+        bytes.len() <= manifest::MAX_BYTES,
+        "{} is too large: the limit is {} bytes. Split it into several files",
+        path.display(),
+        manifest::MAX_BYTES
+    );
+    Ok(bytes)
+}
+
+/// Reads a duration flag.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    duration::parse(text)?
+        .to_std()
+        .ok()
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| "it must be longer than zero".into())
+}
+
+/// How a command prints its data.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Output {
+    Text,
+    Json,
+}

@@ -1,0 +1,189 @@
+//! Carries an Access out in its target, and takes it back.
+
+mod inspect;
+mod marked;
+pub(crate) mod objects;
+mod token;
+
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use berth_kube::{Api, Resource};
+use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
+use chrono::Utc;
+use futures::future::try_join_all;
+pub(crate) use marked::vacate;
+use objects::{ACCESS_MARK, CLUSTER_MARK};
+use serde_json::json;
+
+use crate::{
+    Worker,
+    plan::{EXPIRED, revocation_pending},
+    target::Target,
+};
+
+/// Where a warm cluster remembers, outside any plane, whom it has served.
+const USE_NAMESPACE: &str = "kube-system";
+
+fn use_mark(identity: &str) -> String {
+    format!("berth-used-{identity}")
+}
+
+impl Worker {
+    pub(crate) async fn grant(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
+        let failed = |fault: &anyhow::Error| {
+            let verdict = Verdict::stalled(phase::PENDING, "GrantFailed", format!("{fault:#}"));
+            // A renewal that fails leaves the old token working.
+            let still_works = access.is_observed()
+                && access.status.is_ready()
+                && access.status.detail.token_expires_at > Some(Utc::now());
+            if still_works { verdict.in_phase(phase::GRANTED).still_ready() } else { verdict }
+        };
+        let target = self.target(cluster);
+        self.attempt(access, &target, self.issue(access, cluster, &target), failed).await
+    }
+
+    pub(crate) async fn revoke(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
+        let target = self.target(cluster);
+        let work = async {
+            let (connection, _lane) = (target.await_connection().await?, target.lanes.acquire().await?);
+            take_back(&connection.api, access).await?;
+            Ok(match access.meta.is_deleting() {
+                true => access
+                    .remove_finalizer(marks::ACCESS_FINALIZER)
+                    .map(|write| write.audited("withdrawn", "the cluster has confirmed the revocation")),
+                false => access.say(
+                    &Verdict::stalled(EXPIRED, EXPIRED, "its time to live has passed, and it is revoked"),
+                    Utc::now(),
+                ),
+            })
+        };
+        self.attempt(access, &target, work, |fault| revocation_pending(&format!("{fault:#}"))).await
+    }
+
+    /// Does `work` unless the Access is backing off, and writes its result or the verdict on its failure.
+    async fn attempt(
+        &self,
+        access: &Access,
+        target: &Target,
+        work: impl Future<Output = anyhow::Result<Option<Write>>>,
+        failed: impl Fn(&anyhow::Error) -> Verdict,
+    ) -> Option<Duration> {
+        if let Some(delay) = target.grant_delay(access) {
+            return Some(delay);
+        }
+        let (write, succeeded) = match work.await {
+            Ok(write) => (write, true),
+            Err(fault) => {
+                tracing::warn!("{}: {fault:#}", access.key);
+                (access.say(&failed(&fault), Utc::now()), false)
+            }
+        };
+        match self.controller.write(write).await {
+            Ok(_) | Err(Failure::Conflict) if succeeded => {
+                target.grant_done(access);
+                None
+            }
+            _ => Some(target.grant_failed(access)),
+        }
+    }
+
+    async fn issue(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<Option<Write>> {
+        let (connection, lane) = (target.await_connection().await?, target.lanes.acquire().await?);
+        let (api, wanted) = (&connection.api, objects::render(access, &target.identity));
+        if access.meta.generation > 1 {
+            // Narrow before widening.
+            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place| wanted.contains_key(place)).await?;
+        }
+        let put = |bindings: bool| {
+            try_join_all(
+                wanted
+                    .iter()
+                    .filter(move |(place, _)| place.is_binding() == bindings)
+                    .map(|(place, wanted)| marked::put(api, place, wanted)),
+            )
+        };
+        let (made, ()) = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity))?;
+        let Some(account) = made.iter().find(|object| object["kind"] == "ServiceAccount") else {
+            return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
+        };
+        let (_, token, samples) =
+            futures::try_join!(put(true), token::request(api, access), token::samples(api, &wanted))?;
+        let mut login = connection.login.with_token(token.text);
+        token::await_rights(&login, &samples).await?;
+        drop(lane);
+
+        if login.server != connection.public_url {
+            (login.server, login.server_name) = (connection.public_url.clone(), None);
+        }
+        login.namespace = access.spec.home_namespace.clone();
+        let secret = Secret(
+            [
+                ("kubeconfig".into(), login.to_yaml("cluster", &self.me.group)),
+                ("creationTimestamp".into(), token.issued.timestamp().to_string()),
+                ("expirationTimestamp".into(), token.expires.timestamp().to_string()),
+            ]
+            .into(),
+        );
+        let issued = Issued {
+            secret_name: self.deliver(access, secret).await.context("cannot write the Secret beside the request")?,
+            account_uid: account["metadata"]["uid"].as_str().map(Into::into),
+            issued_at: Some(token.issued),
+            token_expires_at: Some(token.expires),
+        };
+        let scope =
+            access.spec.home_namespace.as_ref().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
+        let remark =
+            cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
+        let verdict = Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}", cluster.key));
+        Ok(access
+            .report(&verdict, issued, Utc::now())
+            .map(|write| write.audited("issued", format!("a token that ends at {}", token.expires))))
+    }
+
+    /// The watcher refuses until it has seen the request's provider label, which is set while the Access is made.
+    async fn deliver(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
+        let write = Write::new(
+            &access.request_key().context("the Access names no valid request")?,
+            Op::Deliver(access.spec.request.uid.clone(), secret),
+        );
+        for pause in [10, 50, 250, 1000] {
+            match self.controller.write([write.clone()]).await {
+                Err(Failure::Refused(_) | Failure::Conflict) => tokio::time::sleep(Duration::from_millis(pause)).await,
+                result => return Ok(result?.name),
+            }
+        }
+        Ok(self.controller.write([write]).await?.name)
+    }
+}
+
+/// A restored plane may take a used cluster for a warm one. The mark in the target outlasts that.
+async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<()> {
+    if cluster.meta.label(marks::WARM).is_none() {
+        return Ok(());
+    }
+    let (name, holder) = (use_mark(identity), cluster.meta.annotation(marks::HOLDER).unwrap_or("shared"));
+    let mark = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {CLUSTER_MARK: identity}}, "data": {"holder": holder}});
+    match api.create(&Resource::CONFIG_MAPS.within(USE_NAMESPACE), &mark).await {
+        Err(fault) if fault.code() == Some(409) => {
+            let old = api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &name)).await?.unwrap_or_default();
+            ensure!(
+                old["data"]["holder"] == holder,
+                "{} has already served another request. Release this one and ask again",
+                cluster.key
+            );
+            Ok(())
+        }
+        created => Ok(created.map(drop)?),
+    }
+}
+
+async fn take_back(api: &Api, access: &Access) -> anyhow::Result<()> {
+    if access.spec.token.is_some() {
+        return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_| false).await?);
+    }
+    for (place, namespace) in marked::find(api, &[Resource::NAMESPACES], ACCESS_MARK, &access.meta.uid).await? {
+        marked::remove(api, &place, &namespace).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! A control plane in a container of Berth's own image. Docker holds all the state, so any worker can go on.
+//!
+//! The container makes its own certificates in its volume, and the worker reads the kubeconfig from there.
+//! So no credential shows in the container's command or environment.
+
+use std::{collections::HashMap, io::Read, time::Duration};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_kube::{Api, Login};
+use berth_model::kinds::DockerConfig;
+use bollard::{Docker, errors::Error, models::*, query_parameters::*};
+use futures::TryStreamExt;
+
+use super::{Driver, Made, Operation, Order, Progress};
+use crate::Options;
+
+/// Where a cluster's container keeps its data and its `kubeconfig`.
+pub const CONTAINER_FOLDER: &str = "/var/lib/berth";
+/// The API server's port inside the container.
+pub const CONTAINER_PORT: u16 = 6443;
+/// Label on a container and a volume: the identity of their cluster.
+const MARK: &str = "dev.berth.cluster";
+/// The worker cannot see which of the host's ports are taken, so it tries a few.
+const PORT_ATTEMPTS: usize = 5;
+const RESTARTS: i64 = 3;
+
+pub(super) struct Containers<'a> {
+    pub config: &'a DockerConfig,
+    pub options: &'a Options,
+}
+
+fn name(order: &Order) -> String {
+    format!("berth-{}", order.identity)
+}
+
+fn port_key() -> String {
+    format!("{CONTAINER_PORT}/tcp")
+}
+
+fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+async fn connect() -> anyhow::Result<Docker> {
+    let about = "cannot reach Docker. Give the worker its socket, or set DOCKER_HOST";
+    Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)
+}
+
+/// The cluster's container, if there is one.
+async fn inspect(docker: &Docker, order: &Order<'_>) -> anyhow::Result<Option<ContainerInspectResponse>> {
+    let Some(container) = found(docker.inspect_container(&name(order), None).await)? else { return Ok(None) };
+    let mark = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(MARK));
+    ensure!(
+        mark.is_some_and(|mark| mark == order.identity),
+        "a container named {} exists and is not Berth's",
+        name(order)
+    );
+    Ok(Some(container))
+}
+
+async fn remove_container(docker: &Docker, order: &Order<'_>) -> Result<(), Error> {
+    let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+    found(docker.remove_container(&name(order), Some(options)).await).map(drop)
+}
+
+impl Containers<'_> {
+    async fn create(&self, docker: &Docker, order: &Order<'_>, port: u16) -> anyhow::Result<()> {
+        let image = self.config.image.as_ref().or(self.options.docker_image.as_ref());
+        let image = image.context(
+            "no image is set. Give docker.image in the ProviderConfig, or start the worker with --docker-image",
+        )?;
+        let (name, listen, key) = (name(order), &self.options.listen, &order.cluster.key);
+        let labels = HashMap::from([
+            (MARK.into(), order.identity.into()),
+            ("dev.berth.object".into(), format!("{}/{}", key.namespace(), key.name())),
+        ]);
+        docker
+            .create_volume(VolumeCreateRequest {
+                name: Some(name.clone()),
+                labels: Some(labels.clone()),
+                ..Default::default()
+            })
+            .await?;
+        let binding = PortBinding { host_ip: Some(listen.address.to_string()), host_port: Some(port.to_string()) };
+        let host_config = HostConfig {
+            binds: Some(vec![format!("{name}:{CONTAINER_FOLDER}")]),
+            port_bindings: Some(HashMap::from([(port_key(), Some(vec![binding]))])),
+            network_mode: self.options.docker_network.clone(),
+            restart_policy: Some(RestartPolicy {
+                name: Some(RestartPolicyNameEnum::UNLESS_STOPPED),
+                maximum_retry_count: None,
+            }),
+            cap_drop: Some(vec!["ALL".into()]),
+            security_opt: Some(vec!["no-new-privileges".into()]),
+            ..Default::default()
+        };
+        let body = ContainerCreateBody {
+            image: Some(image.clone()),
+            cmd: Some(vec![
+                "container".into(),
+                "cluster".into(),
+                format!("--advertise={}", listen.advertise.clone().unwrap_or_else(|| listen.address.to_string())),
+            ]),
+            labels: Some(labels),
+            exposed_ports: Some(vec![port_key()]),
+            host_config: Some(host_config),
+            ..Default::default()
+        };
+        docker.create_container(Some(CreateContainerOptions { name: Some(name), ..Default::default() }), body).await?;
+        Ok(())
+    }
+
+    /// Makes the container run, and returns its port on the host. Once it has run, the port never changes.
+    async fn start(&self, docker: &Docker, order: &Order<'_>) -> anyhow::Result<u16> {
+        let endpoint = order.cluster.status.detail.api_server.as_ref();
+        let promised: Option<u16> = endpoint.and_then(|url| url.rsplit(':').next()?.parse().ok());
+        let mut attempts = 0;
+        loop {
+            let Some(container) = inspect(docker, order).await? else {
+                self.create(docker, order, promised.unwrap_or_else(berth_host::random_port)).await?;
+                continue;
+            };
+            let port = container
+                .host_config
+                .and_then(|config| config.port_bindings?.remove(&port_key())??.pop()?.host_port?.parse().ok());
+            let Err(fault) = docker.start_container(&name(order), None).await else {
+                return port.context("the container publishes no port");
+            };
+            attempts += 1;
+            // The data is in the volume. A new container also gets over a network that was made anew.
+            remove_container(docker, order).await?;
+            if attempts == PORT_ATTEMPTS {
+                return Err(fault).context("cannot start the container");
+            }
+        }
+    }
+
+    /// The admin login that the container writes once its control plane has started.
+    async fn login(&self, docker: &Docker, order: &Order<'_>, port: u16) -> anyhow::Result<Login> {
+        let options = DownloadFromContainerOptions { path: format!("{CONTAINER_FOLDER}/kubeconfig") };
+        let archive: Vec<u8> =
+            docker.download_from_container(&name(order), Some(options)).map_ok(Vec::from).try_concat().await?;
+        let mut kubeconfig = Vec::new();
+        tar::Archive::new(&archive[..])
+            .entries()?
+            .next()
+            .context("the archive is empty")??
+            .read_to_end(&mut kubeconfig)?;
+        let login = Login::parse(&kubeconfig)?;
+        Ok(match self.options.docker_network {
+            Some(_) => Login {
+                server: format!("https://{}:{CONTAINER_PORT}", name(order)),
+                server_name: Some("localhost".into()),
+                ..login
+            },
+            None => Login { server: format!("https://{}", self.options.listen.local(port)), ..login },
+        })
+    }
+}
+
+impl Driver for Containers<'_> {
+    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+        Box::pin(async {
+            let docker = connect().await?;
+            let port = self.start(&docker, order).await?;
+            let restarts = async || {
+                anyhow::Ok(
+                    inspect(&docker, order)
+                        .await?
+                        .context("the container was removed")?
+                        .restart_count
+                        .unwrap_or_default(),
+                )
+            };
+            let before = restarts().await?;
+            loop {
+                if let Ok(login) = self.login(&docker, order, port).await
+                    && Api::new(&login).await?.probe().await.is_ok()
+                {
+                    return Ok(Progress::Done(Made {
+                        login,
+                        public_url: Some(format!("https://{}", self.options.listen.public(port))),
+                    }));
+                }
+                if restarts().await? >= before + RESTARTS {
+                    bail!("the container keeps stopping. See `docker logs {}`", name(order));
+                }
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        })
+    }
+
+    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+        Box::pin(async {
+            let docker = connect().await?;
+            if inspect(&docker, order).await?.is_some() {
+                remove_container(&docker, order).await?;
+            }
+            if found(docker.inspect_volume(&name(order)).await)?
+                .is_some_and(|volume| volume.labels.get(MARK).is_some_and(|mark| mark == order.identity))
+            {
+                found(docker.remove_volume(&name(order), None::<RemoveVolumeOptions>).await)?;
+            }
+            Ok(Progress::Done(()))
+        })
+    }
+
+    fn remark(&self) -> &'static str {
+        "a control plane in a container, with no nodes: pods are accepted but never run"
+    }
+}

@@ -1,0 +1,167 @@
+//! A program that makes and removes clusters on any platform.
+
+use std::{fs, path::PathBuf, process::Stdio, time::Duration};
+
+use anyhow::{Context as _, bail};
+use berth_host::files;
+use berth_kube::Login;
+use berth_model::{Kind, kinds::ExecConfig};
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::json;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
+    process::Command,
+    time::sleep,
+};
+
+use super::{Driver, Made, Operation, Order, Progress};
+use crate::Options;
+
+/// `EX_TEMPFAIL`.
+const ASK_AGAIN: i32 = 75;
+const KEPT_OUTPUT: usize = 1 << 20;
+const KEPT_ERRORS: usize = 1500;
+/// A program may leave a server behind that keeps its output open.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+
+pub(super) struct Exec<'a> {
+    pub config: &'a ExecConfig,
+    pub options: &'a Options,
+}
+
+/// A running program, on record so that the next worker on this host does not start a second beside it.
+/// Dropping it before the program has ended kills the program and its children.
+struct Run {
+    record: PathBuf,
+    pid: Option<i32>,
+}
+
+impl Run {
+    /// A process's pid and start time, which together never recur. `None` once it has ended.
+    fn fingerprint(pid: i32) -> Option<String> {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
+        (*fields.first()? != "Z").then_some(format!("{pid} {}", fields.get(19)?))
+    }
+
+    /// Waits for the program that a killed worker left running.
+    async fn after_predecessor(record: PathBuf) -> Self {
+        let recorded = fs::read_to_string(&record).ok();
+        let mut run =
+            Self { record, pid: recorded.as_ref().and_then(|recorded| recorded.split(' ').next()?.parse().ok()) };
+        while run.pid.is_some_and(|pid| Self::fingerprint(pid) == recorded) {
+            sleep(Duration::from_millis(100)).await;
+        }
+        run.pid = None;
+        run
+    }
+
+    fn started(&mut self, pid: Option<u32>) {
+        self.pid = pid.and_then(|pid| pid.try_into().ok());
+        // A worker with no folder to write to is in a container, whose programs end with it.
+        let _ = self.pid.and_then(Self::fingerprint).map(|fingerprint| files::write(&self.record, fingerprint));
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let _ = self.pid.and_then(Pid::from_raw).map(|group| kill_process_group(group, Signal::KILL));
+        let _ = fs::remove_file(&self.record);
+    }
+}
+
+/// Reads to the end, keeping the last `limit` bytes.
+async fn keep_tail(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>, limit: usize) {
+    let (Some(mut pipe), mut buffer) = (pipe, vec![0; 1 << 16]) else { return };
+    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
+        kept.extend(&buffer[..count]);
+        kept.drain(..kept.len().saturating_sub(limit));
+    }
+}
+
+impl Exec<'_> {
+    /// Returns what the program printed.
+    async fn run(&self, verb: &str, order: &Order<'_>) -> anyhow::Result<Progress<Vec<u8>>> {
+        let name = &self.config.program;
+        if name.contains('/') || name.starts_with('.') {
+            bail!("{name:?} is not the name of a file in the drivers folder");
+        }
+        let (key, meta) = (&order.cluster.key, &order.cluster.meta);
+        let metadata = json!({
+            "name": key.name(), "namespace": key.namespace(), "uid": meta.uid, "generation": meta.generation,
+            "creationTimestamp": meta.creation_timestamp, "labels": meta.labels, "annotations": meta.annotations,
+        });
+        let cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": order.cluster.spec});
+        let input = json!({"cluster": cluster, "parameters": order.parameters}).to_string() + "\n";
+
+        let mut run =
+            Run::after_predecessor(self.options.folder.join("run").join(format!("driver-{}", order.identity))).await;
+        let program = self.options.folder.join("drivers").join(name);
+        let mut command = Command::new(&program);
+        command
+            .arg(verb)
+            .env("BERTH_CLUSTER", order.identity)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        let mut child = command.spawn().with_context(|| format!("cannot run {}", program.display()))?;
+        run.started(child.id());
+
+        let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (mut output, mut errors) = (Vec::new(), Vec::new());
+        let feed = async {
+            if let Some(mut stdin) = stdin {
+                // A program need not read its input.
+                let _ = stdin.write_all(input.as_bytes()).await;
+            }
+        };
+        let ended = async {
+            let _ = child.wait().await;
+            sleep(LAST_WORDS).await;
+        };
+        tokio::select! {
+            _ = async { tokio::join!(feed, keep_tail(stdout, &mut output, KEPT_OUTPUT), keep_tail(stderr, &mut errors, KEPT_ERRORS)) } => {}
+            () = ended => {}
+        }
+        let status = child.wait().await?;
+        run.pid = None;
+        let errors: String =
+            String::from_utf8_lossy(&errors).trim().chars().filter(|c| !c.is_control() || *c == '\n').collect();
+        match status.code() {
+            Some(0) => Ok(Progress::Done(output)),
+            Some(ASK_AGAIN) => {
+                Ok(Progress::Waiting(format!("{name} {verb} asks to be called again. {errors}").trim().into()))
+            }
+            _ => bail!("{name} {verb} failed ({status}): {errors}"),
+        }
+    }
+}
+
+impl Driver for Exec<'_> {
+    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+        Box::pin(async {
+            Ok(match self.run("ensure", order).await? {
+                Progress::Waiting(cause) => Progress::Waiting(cause),
+                Progress::Done(output) => {
+                    let login = Login::parse(&output)
+                        .with_context(|| format!("{} ensure must print an admin kubeconfig", self.config.program))?;
+                    Progress::Done(Made { login, public_url: None })
+                }
+            })
+        })
+    }
+
+    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+        Box::pin(async {
+            Ok(match self.run("delete", order).await? {
+                Progress::Waiting(cause) => Progress::Waiting(cause),
+                Progress::Done(_) => Progress::Done(()),
+            })
+        })
+    }
+
+    fn remark(&self) -> &'static str {
+        "made by a driver program"
+    }
+}

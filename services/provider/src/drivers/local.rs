@@ -1,0 +1,63 @@
+//! A control plane as processes on the worker's host. They outlive the worker, and the next one adopts them.
+
+use anyhow::{Context as _, ensure};
+use berth_host::{ControlPlane, Flavour, Kubernetes};
+use berth_model::version;
+
+use super::{Driver, Made, Operation, Order, Progress};
+use crate::{Options, plan::versions};
+
+pub(super) struct Local<'a> {
+    pub options: &'a Options,
+}
+
+impl Local<'_> {
+    fn control_plane(&self, identity: &str) -> ControlPlane {
+        ControlPlane::self_contained(&Options::clusters_folder(&self.options.folder).join(identity))
+    }
+}
+
+/// The wanted release or, if that is refused or none is wanted, the one that the cluster has.
+fn release(order: &Order, has: Option<&str>) -> anyhow::Result<Kubernetes> {
+    let wanted = order.cluster.spec.version();
+    let is_change = |wanted: &&str| {
+        versions::refusal(Some(wanted), has, order.offered).is_none()
+            && !has.is_some_and(|has| version::satisfies(has, wanted))
+    };
+    let Some(wanted) = wanted.filter(is_change).or(has) else { return Kubernetes::standard() };
+    let installed = Kubernetes::all();
+    // A patch release may have replaced the one that the cluster had.
+    let minor = has.filter(|has| *has == wanted).and_then(|has| has.rsplit_once('.')).map(|(minor, _)| minor);
+    let find = |wanted: &str| installed.iter().find(|release| version::satisfies(&release.version, wanted)).cloned();
+    find(wanted).or_else(|| find(minor?)).with_context(|| {
+        format!(
+            "Kubernetes {wanted} is not installed on this worker's host. Run `berth install-tools kubernetes-{}`",
+            minor.unwrap_or(wanted)
+        )
+    })
+}
+
+impl Driver for Local<'_> {
+    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+        Box::pin(async {
+            let plane = self.control_plane(order.identity);
+            let release = release(order, plane.version()?.as_deref())?;
+            let api = plane.start_api(&release, &self.options.listen, None).await?;
+            plane.start_controllers(&api, &release, Flavour::Cluster).await?;
+            Ok(Progress::Done(Made { login: plane.admin()?, public_url: Some(plane.public_url()?) }))
+        })
+    }
+
+    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+        Box::pin(async { self.control_plane(order.identity).destroy().await.map(Progress::Done) })
+    }
+
+    fn remark(&self) -> &'static str {
+        "a control plane with no nodes: pods are accepted but never run"
+    }
+
+    fn check(&self, identity: &str) -> anyhow::Result<()> {
+        ensure!(self.control_plane(identity).is_running(), "one of its processes has stopped, and is being restarted");
+        Ok(())
+    }
+}

@@ -1,0 +1,97 @@
+//! The ways to get a cluster.
+
+mod docker;
+mod exec;
+mod import;
+mod local;
+mod manifest;
+mod template;
+
+use anyhow::Context as _;
+use berth_kube::Login;
+use berth_model::{
+    Key, Secret,
+    kinds::{Cluster, ProviderConfig, ProviderConfigSpec, SupportedVersion},
+};
+pub use docker::{CONTAINER_FOLDER, CONTAINER_PORT};
+use futures::future::LocalBoxFuture;
+use serde_json::{Map, Value};
+
+use crate::Options;
+
+/// What a driver is asked to make or remove.
+pub(crate) struct Order<'a> {
+    pub cluster: &'a Cluster,
+    /// The real cluster's name. It is the same in every attempt, on every worker.
+    pub identity: &'a str,
+    pub parameters: Map<String, Value>,
+    pub offered: &'a [SupportedVersion],
+    /// The Secret that [`Driver::source`] asked for, if it exists.
+    pub source: Option<Secret>,
+}
+
+impl Order<'_> {
+    /// The login in the source Secret, which messages call `name`.
+    fn source_login(&self, name: &str) -> anyhow::Result<Login> {
+        let secret = self.source.as_ref().with_context(|| format!("the Secret {name} does not exist"))?;
+        let kubeconfig = secret
+            .0
+            .get("kubeconfig")
+            .with_context(|| format!("the Secret {name} has no text under the key kubeconfig"))?;
+        Login::parse(kubeconfig.as_bytes()).with_context(|| format!("the Secret {name}"))
+    }
+}
+
+/// A cluster that exists.
+pub(crate) struct Made {
+    /// An admin's login, as the worker reaches the cluster.
+    pub login: Login,
+    /// The URL for users, if it differs.
+    pub public_url: Option<String>,
+}
+
+pub(crate) enum Progress<T> {
+    Done(T),
+    /// Ask again later, because of this.
+    Waiting(String),
+}
+
+pub(crate) type Operation<'a, T> = LocalBoxFuture<'a, anyhow::Result<Progress<T>>>;
+
+/// Both operations are safe to repeat, and to drop at any point.
+pub(crate) trait Driver {
+    /// Makes the cluster, or adopts and repairs what an earlier attempt left.
+    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made>;
+
+    /// Removes the cluster. One that does not exist is done.
+    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()>;
+
+    /// What users should know about such a cluster.
+    fn remark(&self) -> &'static str;
+
+    /// Finds, at once, a fault that the API server's probe cannot show.
+    fn check(&self, _identity: &str) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// The object whose spec names a Secret that the driver needs.
+    fn source<'a>(&self, _cluster: &'a Cluster, _config: &'a ProviderConfig) -> anyhow::Result<Option<&'a Key>> {
+        Ok(None)
+    }
+
+    /// Whether the cluster is someone else's: its credential is not copied, and it is vacated instead of removed.
+    fn borrows(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) fn select<'a>(config: &'a ProviderConfigSpec, options: &'a Options) -> Option<Box<dyn Driver + 'a>> {
+    Some(match config {
+        ProviderConfigSpec { local: Some(_), .. } => Box::new(local::Local { options }),
+        ProviderConfigSpec { docker: Some(config), .. } => Box::new(docker::Containers { config, options }),
+        ProviderConfigSpec { import: Some(config), .. } => Box::new(import::Import { config, options }),
+        ProviderConfigSpec { exec: Some(config), .. } => Box::new(exec::Exec { config, options }),
+        ProviderConfigSpec { manifest: Some(config), .. } => Box::new(manifest::Management { config }),
+        _ => return None,
+    })
+}

@@ -1,0 +1,145 @@
+//! A worker: the only service that reaches targets.
+//!
+//! The module `plan` decides, without I/O, which clusters are this worker's and what each needs. Its jobs then run
+//! side by side: `tend` drives and probes a cluster, and `access` grants and revokes in it.
+
+mod access;
+pub mod drivers;
+mod plan;
+mod target;
+mod tend;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use berth_host::{Kubernetes, Listen, files};
+use berth_model::{Any, Change, Key, Kind, Label, Object, Planner, kinds::WorkerSpec};
+use berth_runtime::{Controller, Gauge, Member, Service, Standing};
+use plan::{Job, Provider};
+use target::Target;
+use tokio::sync::{Semaphore, watch};
+
+/// How many heartbeats a worker may miss before its clusters move.
+const PATIENCE: u32 = 10;
+
+/// How a worker is set up.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// The state folder, for `clusters/` and `drivers/`.
+    pub folder: PathBuf,
+    /// How many driver operations run at once.
+    pub concurrency: usize,
+    /// Where the `local` and `docker` drivers' clusters listen.
+    pub listen: Listen,
+    /// The image for the `docker` driver, unless a ProviderConfig names one.
+    pub docker_image: Option<String>,
+    /// The Docker network on which this worker reaches its clusters; without one, it uses their published ports.
+    pub docker_network: Option<String>,
+    /// The kubeconfig for `import.ownCredentials`; without one, the pod's service account.
+    pub own_kubeconfig: Option<PathBuf>,
+    /// The URL under which users reach that cluster, if not the worker's.
+    pub own_server: Option<String>,
+}
+
+impl Options {
+    /// The folder with one folder for each `local` cluster.
+    pub fn clusters_folder(state: &std::path::Path) -> PathBuf {
+        state.join("clusters")
+    }
+}
+
+struct Worker {
+    controller: Arc<Controller<Provider>>,
+    me: Provider,
+    options: Options,
+    targets: Mutex<HashMap<Key, Arc<Target>>>,
+    slots: Semaphore,
+    /// Retries may take half of the slots, so that drivers that keep hanging leave room for new clusters.
+    retry_slots: Semaphore,
+}
+
+/// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
+pub async fn run(service: Service, group: Label, id: Label, options: Options) -> anyhow::Result<()> {
+    // A worker with no folder to write to can keep no local cluster, so any host name will do.
+    let host = files::read_or_create(&options.folder.join("host-id"), || Ok(berth_host::random_secret()))
+        .unwrap_or_else(|_| id.to_string());
+    let versions = Kubernetes::all().into_iter().map(|release| release.version).collect();
+    let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
+    let member = Member::join(&service, id, host, PATIENCE).await?;
+    let worker = Worker {
+        controller: Controller::new(&service, me.clone()),
+        me,
+        targets: Mutex::default(),
+        slots: Semaphore::new(options.concurrency),
+        retry_slots: Semaphore::new(options.concurrency.div_ceil(2)),
+        options,
+    };
+    let (updates, standing) = (service.bus.follow(Some(&Label::platform()), Provider::READS), member.standing());
+    let work = async {
+        tokio::select! {
+            biased;
+            result = worker.follow_peers(standing.clone()) => result,
+            result = worker.controller.run(updates, standing, |standing| standing.informed, |job| worker.perform(job)) => result,
+            result = worker.measure(&service) => result,
+        }
+    };
+    member.until_stopped(work).await
+}
+
+impl Worker {
+    async fn perform(&self, job: Job) -> Option<Duration> {
+        match job {
+            Job::Tend(cluster, offer) => self.tend(&cluster, &offer).await,
+            Job::Forget(key) => {
+                self.forget(&key);
+                None
+            }
+            Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
+            Job::Revoke(access, cluster) => self.revoke(&access, &cluster).await,
+        }
+    }
+
+    /// Shows the group's workers to the planner as objects.
+    async fn follow_peers(&self, mut standing: watch::Receiver<Standing>) -> anyhow::Result<()> {
+        let mut shown: Vec<Key> = Vec::new();
+        loop {
+            let now = standing.borrow_and_update().clone();
+            let own =
+                (self.me.id.clone(), WorkerSpec { host: self.me.host.clone(), gone: false, settled: now.settled });
+            let peers = now
+                .peers
+                .into_iter()
+                .map(|(id, peer)| (id, WorkerSpec { host: peer.host, gone: peer.gone, settled: false }));
+            let workers: Vec<_> = peers
+                .chain([own])
+                .map(|(id, spec)| Object::local(Key::local(&Label::platform(), Kind::Worker, &id), spec))
+                .collect();
+            let old = std::mem::replace(&mut shown, workers.iter().map(|worker| worker.key.clone()).collect());
+            self.controller.update(|engine| {
+                old.into_iter()
+                    .filter(|key| !shown.contains(key))
+                    .for_each(|key| engine.apply(Change::Deleted(key, Default::default())));
+                workers.into_iter().for_each(|worker| engine.apply(Change::Present(Any::Worker(worker.into()))));
+            });
+            standing.changed().await?;
+        }
+    }
+
+    async fn measure(&self, service: &Service) -> anyhow::Result<()> {
+        let backlog: Gauge =
+            service.health.metric("provider_backlog", "Clusters of this group that wait for a worker with a free slot");
+        let owned: Gauge = service.health.metric("provider_clusters", "Clusters that this worker has claimed");
+        let busy: Gauge = service.health.metric("provider_operations", "Driver operations that run now");
+        loop {
+            let (waiting, own) = self.controller.read(|view| self.me.load(view));
+            backlog.set(waiting as i64);
+            owned.set(own as i64);
+            busy.set((self.options.concurrency - self.slots.available_permits()) as i64);
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Each cluster has one worker, which claims it by a conditional write before touching it.
+
+use berth_model::{Key, Kind, Known, Label, Plan, Write, kinds::*, marks, names};
+use serde_json::json;
+
+use super::{Job, Provider, Term, View};
+
+/// A worker picks among this many of the oldest unclaimed clusters, so that workers seldom pick the same.
+const CHOICE: usize = 32;
+
+/// The real cluster's name: a DNS label of at most 32 characters, which is k3d's limit.
+///
+/// A stored one is kept, so that a Cluster that is restored with a new uid adopts its real cluster. It counts only
+/// if it was made for this namespace and name, so that a copied manifest cannot reach another Cluster's.
+pub(crate) fn identity(cluster: &Cluster) -> String {
+    let key = &cluster.key;
+    let prefix = format!("{}-{}-", names::slug(key.name(), 14), names::hash(&[key.namespace(), key.name()]));
+    let stored = cluster.meta.annotation(marks::IDENTITY).filter(|stored| {
+        stored.len() == prefix.len() + 8 && stored.starts_with(&prefix) && stored.parse::<Label>().is_ok()
+    });
+    stored.map_or_else(|| format!("{prefix}{}", names::hash(&[&cluster.meta.uid])), Into::into)
+}
+
+/// Ranks a cluster for a worker, the same way on every worker.
+fn affinity(worker: &str, cluster: &Cluster) -> String {
+    names::hash(&[worker, &cluster.meta.uid])
+}
+
+fn can_host(worker: &WorkerSpec, cluster: &Cluster) -> bool {
+    cluster.meta.annotation(marks::HOST).is_none_or(|host| host == worker.host)
+}
+
+fn assign(cluster: &Cluster, worker: &str) -> Write {
+    cluster.patch(json!({"metadata": {"annotations": {marks::WORKER: worker}}}))
+}
+
+impl Provider {
+    /// Claims as many clusters as there are free driver slots.
+    pub(super) fn plan_intake(&self, view: &View) -> Known<Plan<Job>> {
+        view.synced(&Label::platform())?;
+        let free = self.concurrency.saturating_sub(view.count(Term::Starting));
+        if free == 0 {
+            return Ok(Plan::idle());
+        }
+        let mut waiting: Vec<(&Cluster, bool)> = Vec::new();
+        for profile in view.find::<ClusterProfileSpec>(Term::Profiles) {
+            let config = view.follow::<ProviderConfigSpec>(
+                Key::platform(Kind::ProviderConfig, "", &profile.spec.provider_config_ref.name).ok(),
+            );
+            let Ok(Some(config)) = config else { continue };
+            let is_here = |cluster: &Cluster| {
+                cluster
+                    .meta
+                    .annotation(marks::HOST)
+                    .is_none_or(|host| host == self.host || !cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER))
+            };
+            let unclaimed =
+                view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
+            waiting.extend(unclaimed.take(CHOICE.max(free)).map(|cluster| (&**cluster, config.spec.local.is_some())));
+        }
+        // Someone waits for a cluster that has a tenant; nobody waits for a warm one.
+        waiting.sort_by_cached_key(|(cluster, _)| {
+            (cluster.is_warm(), cluster.meta.creation_timestamp, affinity(&self.id, cluster))
+        });
+        let claim = |(cluster, is_local): (&Cluster, bool)| {
+            cluster.patch(json!({"metadata": {
+                "finalizers": cluster.finalizers_with(marks::PROVIDER_FINALIZER),
+                "labels": {marks::PROVIDER: self.group},
+                "annotations": {marks::WORKER: self.id, marks::IDENTITY: identity(cluster), marks::HOST: is_local.then_some(&self.host)},
+            }}))
+        };
+        Ok(waiting.into_iter().take(free).fold(Plan::idle(), |plan, cluster| plan.and([claim(cluster)])))
+    }
+
+    /// Takes a dead worker's cluster if, of the live ones that can have it, this worker ranks first.
+    pub(super) fn inherit(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+        let worker = |id: &str| view.last_seen::<WorkerSpec>(&Key::platform(Kind::Worker, "", id).ok()?);
+        let owner = self.owner(cluster)?;
+        if !worker(owner).map_or(worker(&self.id)?.spec.settled, |owner| owner.spec.gone) {
+            return None;
+        }
+        let heirs = view.find::<WorkerSpec>(Term::Workers).filter(|heir| can_host(&heir.spec, cluster));
+        let heir = heirs.min_by_key(|heir| affinity(heir.key.name(), cluster))?;
+        (heir.key.name() == &*self.id).then(|| {
+            assign(cluster, &self.id).audited("moved", format!("worker {owner} is gone; {} takes over", self.id))
+        })
+    }
+
+    /// Hands one cluster to a worker with at least two fewer. Only a Ready one moves: a driver operation is always
+    /// preceded by a write or check that names the cluster's version, so none can be running or start afterwards.
+    pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
+        view.synced(&Label::platform())?;
+        let load = |id: &str| view.count(Term::Owned(id.into()));
+        let own = load(&self.id);
+        let mut lighter: Vec<_> =
+            view.find::<WorkerSpec>(Term::Workers).filter(|worker| load(worker.key.name()) + 2 <= own).collect();
+        lighter.sort_by_key(|worker| load(worker.key.name()));
+        let hand_over = lighter.into_iter().find_map(|worker| {
+            let is_at_rest = |cluster: &Cluster| {
+                cluster.is_ready()
+                    && !cluster.status.is_stalled()
+                    && cluster.is_observed()
+                    && !cluster.meta.is_ignored()
+            };
+            let cluster = view
+                .find::<ClusterSpec>(Term::Owned(self.id.to_string()))
+                .find(|cluster| is_at_rest(cluster) && can_host(&worker.spec, cluster))?;
+            Some(
+                assign(cluster, worker.key.name())
+                    .audited("moved", format!("worker {} hands it to {}, which has fewer", self.id, worker.key.name())),
+            )
+        });
+        Ok(Plan::of(hand_over))
+    }
+}

@@ -1,0 +1,81 @@
+//! A ProviderConfig makes one ClusterProfile for each of its profiles.
+//!
+//! Neither goes while a cluster uses it, since only its driver can remove that cluster.
+
+use berth_model::{Key, Kind, Known, Plan, Verdict, Write, kinds::*, marks};
+use serde_json::json;
+
+use super::{Job, Provider, Term, View};
+
+impl Provider {
+    pub(super) fn plan_profiles(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
+        let Some(config) = view.get::<ProviderConfigSpec>(key)?.filter(|config| !config.meta.is_ignored()) else {
+            return Ok(Plan::idle());
+        };
+        // One worker writes, because hosts may differ in the versions that they have.
+        if view.keys(Term::Workers).next().is_none_or(|first| first.name() != &*self.id) {
+            return Ok(Plan::idle());
+        }
+        let is_deleting = config.meta.is_deleting();
+        if let Some(hold) = config.add_finalizer(marks::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
+            return Ok(Plan::of([hold]));
+        }
+        let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
+        let (mut plan, mut faults) = (Plan::idle(), Vec::new());
+        for profile in wanted {
+            match self.offer(view, config, profile)? {
+                Ok(write) => plan = plan.and(write),
+                Err(fault) => faults.push(fault),
+            }
+        }
+        for old in view.find::<ClusterProfileSpec>(Term::ProfilesOf(key.name().into())) {
+            let name = old.key.name();
+            match (wanted.iter().any(|profile| profile.name == name), || view.count(Term::Using(name.into()))) {
+                (true, _) => {}
+                (false, users) if users() == 0 => plan = plan.and((!old.meta.is_deleting()).then(|| old.delete())),
+                (false, _) => faults.push(format!("the profile {name} stays until its clusters are deleted")),
+            }
+        }
+        let last = match (faults.is_empty(), is_deleting) {
+            (false, _) => config.say(&Verdict::stalled("Stalled", "ProfileInUse", faults.join("; ")), view.now),
+            _ if !plan.is_idle() => None,
+            (true, true) => config.remove_finalizer(marks::PROVIDER_FINALIZER),
+            (true, false) => config.say(&Verdict::ready("Ready", "Offered", "its profiles are on offer"), view.now),
+        };
+        Ok(plan.and(last))
+    }
+
+    fn offer(&self, view: &View, config: &ProviderConfig, profile: &Profile) -> Known<Result<Option<Write>, String>> {
+        let key = match Key::platform(Kind::ClusterProfile, "", &profile.name) {
+            Ok(key) => key,
+            Err(fault) => return Ok(Err(fault.to_string())),
+        };
+        let runs_own_programs = config.spec.local.is_some() || config.spec.docker.is_some();
+        let versions =
+            if runs_own_programs && profile.versions.is_empty() { &self.versions } else { &profile.versions };
+        let spec = ClusterProfileSpec {
+            provider_ref: LocalRef { name: self.group.to_string() },
+            provider_config_ref: LocalRef { name: config.key.name().into() },
+            supported_versions: versions
+                .iter()
+                .map(|version| SupportedVersion { version: version.clone(), deprecated: false })
+                .collect(),
+        };
+        let parameters = json!(profile.parameters).to_string();
+        let metadata = json!({"annotations": {marks::PARAMETERS: parameters}});
+        Ok(match view.get::<ClusterProfileSpec>(&key)? {
+            None => Ok(Some(Write::create(&key, json!({"metadata": metadata, "spec": spec})))),
+            Some(old) if !self.serves(old) || old.spec.provider_config_ref != spec.provider_config_ref => {
+                let ClusterProfileSpec { provider_ref, provider_config_ref, .. } = &old.spec;
+                Err(format!(
+                    "the profile {} belongs to {} of provider {}; choose another name",
+                    profile.name, provider_config_ref.name, provider_ref.name
+                ))
+            }
+            Some(old) if old.spec == spec && old.meta.annotation(marks::PARAMETERS) == Some(&parameters) => Ok(None),
+            Some(old) => Ok(Some(
+                old.patch(json!({"metadata": metadata, "spec": {"supportedVersions": spec.supported_versions}})),
+            )),
+        })
+    }
+}

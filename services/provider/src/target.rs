@@ -1,0 +1,208 @@
+//! What a worker remembers of one of its clusters. All of it can be rebuilt from the platform plane.
+
+use std::{
+    collections::HashMap,
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::Context as _;
+use berth_kube::{Api, Login, Resource};
+use berth_model::{
+    Key, Secret,
+    kinds::{Access, AccessSpec, Cluster},
+};
+use berth_runtime::{Backoff, Controller};
+use futures::StreamExt;
+use tokio::{
+    sync::{Semaphore, watch},
+    task::AbortHandle,
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{
+    Worker,
+    access::objects::{ACCOUNTS_NAMESPACE, CLUSTER_MARK},
+    drivers::Made,
+    plan::{self, Provider, Task, Term},
+};
+
+/// Grants and revocations at once on one target. Each target has its own, so a dead one holds up no other.
+const LANES: usize = 8;
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// An admin's connection to a target.
+pub(crate) struct Connection {
+    pub api: Api,
+    pub login: Login,
+    /// The URL for users.
+    pub public_url: String,
+}
+
+impl Connection {
+    pub async fn open(made: Made) -> anyhow::Result<Self> {
+        let api = Api::new(&made.login).await?.with_timeout(CALL_TIMEOUT);
+        Ok(Self { api, public_url: made.public_url.unwrap_or_else(|| made.login.server.clone()), login: made.login })
+    }
+
+    pub fn to_secret(&self) -> Secret {
+        Secret(
+            [("kubeconfig".into(), self.login.to_yaml("cluster", "admin")), ("server".into(), self.public_url.clone())]
+                .into(),
+        )
+    }
+
+    pub async fn from_secret(mut secret: Secret) -> anyhow::Result<Self> {
+        let login = Login::parse(secret.0.get("kubeconfig").context("it has no kubeconfig")?.as_bytes())?;
+        Self::open(Made { login, public_url: secret.0.remove("server") }).await
+    }
+}
+
+pub(crate) struct Target {
+    uid: String,
+    pub identity: String,
+    pub lanes: Semaphore,
+    connection: watch::Sender<Option<Arc<Connection>>>,
+    memory: Mutex<Memory>,
+}
+
+pub(crate) struct Memory {
+    /// The revision that the driver last made true.
+    pub ensured: Option<String>,
+    /// The revision that `failures` and `waits` are about. Another starts afresh.
+    pub attempted: String,
+    pub failures: Backoff,
+    pub waits: Backoff,
+    /// Whether the platform plane lacks the present credential.
+    pub is_unsaved: bool,
+    pub version: Option<String>,
+    /// When the target's grants were last compared with the plane's; `None` asks for it now.
+    pub swept: Option<Instant>,
+    /// By the uid of the Access, with the generation that failed.
+    grants: HashMap<String, (i64, Backoff)>,
+    lookout: Option<AbortHandle>,
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        self.lookout.iter().for_each(AbortHandle::abort);
+    }
+}
+
+impl Target {
+    fn new(cluster: &Cluster) -> Self {
+        let stored = cluster.status.detail.provider_status.as_ref().and_then(|status| status["revision"].as_str());
+        let memory = Memory {
+            ensured: stored.map(Into::into),
+            attempted: String::new(),
+            failures: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
+            waits: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),
+            is_unsaved: false,
+            version: None,
+            swept: None,
+            grants: HashMap::new(),
+            lookout: None,
+        };
+        Self {
+            uid: cluster.meta.uid.clone(),
+            identity: plan::identity(cluster),
+            lanes: Semaphore::new(LANES),
+            connection: watch::Sender::new(None),
+            memory: Mutex::new(memory),
+        }
+    }
+
+    pub fn memory(&self) -> MutexGuard<'_, Memory> {
+        self.memory.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn connection(&self) -> Option<Arc<Connection>> {
+        self.connection.borrow().clone()
+    }
+
+    /// Waits a little for the cluster's own job to connect, as after a hand-over.
+    pub async fn await_connection(&self) -> anyhow::Result<Arc<Connection>> {
+        let _ = timeout(CALL_TIMEOUT, self.connection.subscribe().wait_for(Option::is_some)).await;
+        self.connection().context("the worker has no connection to the cluster yet")
+    }
+
+    /// How long an Access that failed as it now stands has to wait.
+    pub fn grant_delay(&self, access: &Access) -> Option<Duration> {
+        self.memory()
+            .grants
+            .get(&access.meta.uid)
+            .filter(|(generation, _)| *generation == access.meta.generation)?
+            .1
+            .remaining()
+    }
+
+    /// Counts a failure, and returns how long to wait.
+    pub fn grant_failed(&self, access: &Access) -> Duration {
+        let mut memory = self.memory();
+        let fresh = || (0, Backoff::new(Duration::from_millis(200), Duration::from_secs(10)));
+        let (generation, backoff) = memory.grants.entry(access.meta.uid.clone()).or_insert_with(fresh);
+        *generation = access.meta.generation;
+        backoff.fail()
+    }
+
+    pub fn grant_done(&self, access: &Access) {
+        self.memory().grants.remove(&access.meta.uid);
+    }
+}
+
+impl Worker {
+    pub(crate) fn target(&self, cluster: &Cluster) -> Arc<Target> {
+        let mut targets = self.targets.lock().unwrap_or_else(PoisonError::into_inner);
+        let target = targets.entry(cluster.key.clone()).or_insert_with(|| Target::new(cluster).into());
+        if target.uid != cluster.meta.uid {
+            *target = Target::new(cluster).into();
+        }
+        target.clone()
+    }
+
+    pub(crate) fn forget(&self, cluster: &Key) {
+        self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
+    }
+
+    /// Uses this connection from now on.
+    pub(crate) fn connect(&self, cluster: &Key, target: &Arc<Target>, connection: Connection) {
+        let lookout = tokio::spawn(look_out(
+            self.controller.clone(),
+            cluster.clone(),
+            Arc::downgrade(target),
+            connection.api.clone(),
+        ));
+        target.memory().lookout.replace(lookout.abort_handle()).iter().for_each(AbortHandle::abort);
+        target.connection.send_replace(Some(connection.into()));
+    }
+}
+
+/// Keeps a watch open on the grants' accounts. It shows at once when the API server dies, or an account is deleted.
+async fn look_out(controller: Arc<Controller<Provider>>, cluster: Key, target: std::sync::Weak<Target>, api: Api) {
+    let Some((identity, uid)) = target.upgrade().map(|target| (target.identity.clone(), target.uid.clone())) else {
+        return;
+    };
+    let accounts =
+        Resource::ACCOUNTS.within(ACCOUNTS_NAMESPACE).with("labelSelector", &format!("{CLUSTER_MARK}={identity}"));
+    let wake = || controller.update(|engine| engine.mark(Task::Cluster(cluster.clone())));
+    loop {
+        if let Ok(events) = api.watch(&accounts, "0").await {
+            let mut events = pin!(events);
+            while let Some(Ok(event)) = events.next().await {
+                let is_in_use = |access: &Arc<Access>| {
+                    !access.meta.is_deleting()
+                        && access.status.detail.account_uid.as_deref() == event.object["metadata"]["uid"].as_str()
+                };
+                if event.change == "DELETED"
+                    && controller.read(|view| view.find::<AccessSpec>(Term::On(uid.clone())).any(is_in_use))
+                {
+                    target.upgrade().inspect(|target| target.memory().swept = None);
+                    wake();
+                }
+            }
+            wake();
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}

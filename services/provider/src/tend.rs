@@ -1,0 +1,395 @@
+//! One look at one cluster: probe it, run its driver if need be, and say how it is.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, anyhow};
+use berth_kube::Path;
+use berth_model::{
+    Failure, Op, Verdict, Write, duration,
+    kinds::{cluster_phase::*, *},
+    marks, names, version,
+};
+use chrono::Utc;
+use serde_json::json;
+
+use crate::{
+    Worker,
+    drivers::{self, Driver, Order, Progress},
+    plan::{Offer, PROVISIONING, is_doomed, versions},
+    target::{Connection, Target},
+};
+
+/// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
+const PROBE_EVERY: Duration = Duration::from_secs(3);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+struct Look<'a> {
+    worker: &'a Worker,
+    cluster: &'a Cluster,
+    offer: &'a Offer,
+    config: &'a ProviderConfig,
+    target: Arc<Target>,
+    driver: Box<dyn Driver + 'a>,
+    /// A digest of all that the driver is given.
+    revision: String,
+}
+
+impl Worker {
+    pub(crate) async fn tend(&self, cluster: &Cluster, offer: &Offer) -> Option<Duration> {
+        let Some((config, driver)) =
+            offer.config.as_ref().and_then(|config| Some((config, drivers::select(&config.spec, &self.options)?)))
+        else {
+            let message =
+                format!("the ProviderConfig {} is gone. Publish it again", offer.profile.spec.provider_config_ref.name);
+            return self
+                .controller
+                .write(cluster.say(&Verdict::stalled(ERROR, "ConfigNotFound", message), Utc::now()))
+                .await
+                .err()
+                .map(|_| PROBE_EVERY);
+        };
+        let inputs = json!([cluster.spec, offer.profile.meta.annotation(marks::PARAMETERS), config.spec.manifest]);
+        let look = Look {
+            worker: self,
+            cluster,
+            offer,
+            config,
+            target: self.target(cluster),
+            driver,
+            revision: names::long_hash(&[&inputs.to_string()]),
+        };
+        let result = if is_doomed(cluster) { look.tear_down().await } else { look.keep_up().await };
+        Some(match result {
+            Ok(delay) => delay.min(PROBE_EVERY),
+            Err(Failure::Conflict) => Duration::from_millis(20),
+            Err(failure) => {
+                tracing::warn!("{}: {failure}", cluster.key);
+                Duration::from_secs(1)
+            }
+        })
+    }
+}
+
+impl Look<'_> {
+    async fn keep_up(&self) -> Result<Duration, Failure> {
+        self.load_credential().await?;
+        let mut health = self.probe().await;
+        if health.is_err() && self.driver.borrows() {
+            // Reading a borrowed credential again costs nothing, and it may have been replaced.
+            health = match self.ensure().await {
+                Ok(_) => self.probe().await,
+                Err(fault) => Err(fault),
+            };
+        }
+        let running = self.cluster.meta.label(marks::RUNNING_VERSION).filter(|_| self.has_served());
+        let refusal =
+            versions::refusal(self.cluster.spec.version(), running, &self.offer.profile.spec.supported_versions);
+        let is_current = self.target.memory().ensured.as_ref() == Some(&self.revision);
+        let fault = match (health, &refusal) {
+            (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
+            (_, Some(refusal)) if !self.has_served() => {
+                return self.report(Verdict::stalled(ERROR, "UnsupportedVersion", refusal)).await;
+            }
+            (Err(fault), _) if self.driver.borrows() => return self.report(unreachable(&fault)).await,
+            (health, _) => health.err(),
+        };
+
+        let notice = match &fault {
+            Some(fault) if self.cluster.status.is_ready() => Some(unreachable(fault)),
+            _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
+            None => Some(Verdict::working(PROGRESSING, "Updating", "its driver is applying a change").still_ready()),
+            Some(_) if self.has_served() => None,
+            Some(_) => Some(Verdict::working(PROGRESSING, PROVISIONING, "its driver is making it")),
+        };
+        if let Some(delay) = self.delay(&self.revision) {
+            self.worker.controller.write(notice.and_then(|notice| self.cluster.say(&notice, Utc::now()))).await?;
+            return Ok(delay);
+        }
+        self.fence(notice).await?;
+        let verdict = match self.ensure().await {
+            Ok(Progress::Done(())) => match self.probe().await {
+                Ok(()) => return self.serving(refusal).await,
+                Err(fault) => unreachable(&fault),
+            },
+            Ok(Progress::Waiting(cause)) => {
+                let delay = self.target.memory().waits.fail();
+                let verdict = Verdict::working(
+                    if self.has_served() && fault.is_some() { NOT_READY } else { PROGRESSING },
+                    "WaitingForDriver",
+                    cause,
+                );
+                self.report(if fault.is_none() { verdict.still_ready() } else { verdict }).await?;
+                return Ok(delay);
+            }
+            Err(failure) if fault.is_none() => {
+                Verdict::stalled(READY, "DriverFailed", format!("{failure:#}")).still_ready()
+            }
+            Err(failure) => Verdict::stalled(ERROR, "DriverFailed", format!("{failure:#}")),
+        };
+        let delay = self.target.memory().failures.fail();
+        self.report(verdict).await.map(|_| delay)
+    }
+
+    fn has_served(&self) -> bool {
+        !self.cluster.status.detail.endpoints.is_empty()
+    }
+
+    /// How long the driver must be left alone. A new revision starts afresh.
+    fn delay(&self, revision: &str) -> Option<Duration> {
+        let mut memory = self.target.memory();
+        if memory.attempted != revision {
+            memory.attempted = revision.into();
+            memory.failures.reset();
+            memory.waits.reset();
+        }
+        memory.failures.remaining().or(memory.waits.remaining())
+    }
+
+    fn is_retry(&self) -> bool {
+        let memory = self.target.memory();
+        memory.failures.has_failed() || memory.waits.has_failed()
+    }
+
+    /// Proves, with a status write or a live read, that the cluster is still this worker's and as it was planned.
+    async fn fence(&self, notice: Option<Verdict>) -> Result<(), Failure> {
+        let write =
+            notice.and_then(|notice| self.cluster.say(&notice, Utc::now())).unwrap_or_else(|| self.cluster.confirm());
+        self.worker.controller.write([write]).await.map(drop)
+    }
+
+    async fn load_credential(&self) -> Result<(), Failure> {
+        if self.target.connection().is_none() && self.has_served() && !self.driver.borrows() {
+            let stored = self.call(Op::ReadCredential(self.cluster.meta.uid.clone())).await?.secret;
+            if let Ok(connection) = Connection::from_secret(stored.unwrap_or_default()).await {
+                self.worker.connect(&self.cluster.key, &self.target, connection);
+            }
+        }
+        Ok(())
+    }
+
+    async fn call(&self, op: Op) -> Result<berth_model::Written, Failure> {
+        self.worker.controller.write([Write::new(&self.cluster.key, op)]).await
+    }
+
+    async fn probe(&self) -> anyhow::Result<()> {
+        let connection = self.target.connection().context("it has no credential yet")?;
+        self.driver.check(&self.target.identity)?;
+        // Unlike /version, /api needs a login, so a credential that has stopped working is noticed.
+        let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
+        let (about, _, ()) =
+            futures::try_join!(connection.api.get(&about), connection.api.get(&login), connection.api.probe())?;
+        let numbers = about
+            .and_then(|about| version::numbers(about["gitVersion"].as_str()?))
+            .context("the server is not a Kubernetes API server")?;
+        self.target.memory().version = Some(numbers.iter().take(3).map(u32::to_string).collect::<Vec<_>>().join("."));
+        Ok(())
+    }
+
+    async fn ensure(&self) -> anyhow::Result<Progress<()>> {
+        let order = self.order().await?;
+        let made = match self.operate(self.driver.ensure(&order)).await? {
+            Progress::Done(made) => made,
+            Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
+        };
+        if self.target.connection().is_none_or(|old| {
+            old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
+        }) {
+            self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
+            self.target.memory().is_unsaved = !self.driver.borrows();
+        }
+        self.target.memory().ensured = Some(self.revision.clone());
+        Ok(Progress::Done(()))
+    }
+
+    async fn order(&self) -> anyhow::Result<Order<'_>> {
+        let mut source = None;
+        if let Some(key) = self.driver.source(self.cluster, self.config)? {
+            source = self.worker.controller.write([Write::new(key, Op::ReadSource)]).await?.secret;
+        }
+        let profile = &self.offer.profile;
+        let parameters =
+            serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default()).unwrap_or_default();
+        Ok(Order {
+            cluster: self.cluster,
+            identity: &self.target.identity,
+            parameters,
+            offered: &profile.spec.supported_versions,
+            source,
+        })
+    }
+
+    /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
+    /// worker, or comes up for teardown meanwhile.
+    async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let limit = self
+            .config
+            .spec
+            .timeout
+            .as_deref()
+            .and_then(|limit| duration::parse(limit).ok()?.to_std().ok())
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let run = async {
+            let mut slots = Vec::new();
+            if !self.driver.borrows() {
+                let has_failed = self.target.memory().failures.has_failed();
+                if has_failed || self.cluster.is_broken() {
+                    slots.push(self.worker.retry_slots.acquire().await?);
+                }
+                slots.push(self.worker.slots.acquire().await?);
+            }
+            let timed_out =
+                |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
+            tokio::time::timeout(limit, operation).await.map_err(timed_out)?
+        };
+        let overtaken = self.worker.controller.until(|engine| {
+            let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
+            latest.is_none_or(|latest| !self.worker.me.owns(latest) || is_doomed(latest) != is_doomed(self.cluster))
+        });
+        tokio::select! {
+            result = run => result,
+            () = overtaken => Err(anyhow!("the operation was overtaken")),
+        }
+    }
+
+    /// The cluster as it is now, if what this look found out still applies to it.
+    fn latest(&self) -> Result<Arc<Cluster>, Failure> {
+        let latest = self.worker.controller.read(|view| view.last_seen::<ClusterSpec>(&self.cluster.key).cloned());
+        let applies = |latest: &Arc<Cluster>| {
+            latest.meta.uid == self.cluster.meta.uid
+                && latest.spec == self.cluster.spec
+                && self.worker.me.owns(latest)
+                && is_doomed(latest) == is_doomed(self.cluster)
+        };
+        latest.filter(applies).ok_or(Failure::Conflict)
+    }
+
+    async fn report(&self, verdict: Verdict) -> Result<Duration, Failure> {
+        self.worker.controller.write(self.latest()?.say(&verdict, Utc::now())).await.map(|_| PROBE_EVERY)
+    }
+
+    /// The cluster answers: keep its credential, look after its grants, and say where it is.
+    async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
+        let connection = self.target.connection().ok_or(Failure::Conflict)?;
+        let (is_unsaved, version, revision) = {
+            let mut memory = self.target.memory();
+            memory.failures.reset();
+            memory.waits.reset();
+            (memory.is_unsaved, memory.version.clone(), memory.ensured.clone())
+        };
+        if is_unsaved {
+            self.call(Op::StoreCredential(self.cluster.meta.uid.clone(), connection.to_secret())).await?;
+            self.target.memory().is_unsaved = false;
+        }
+        let was_used = match self.worker.inspect(self.cluster, &self.target, &connection.api).await {
+            Ok(was_used) => was_used,
+            Err(fault) => {
+                return self
+                    .report(Verdict::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {fault:#}")))
+                    .await;
+            }
+        };
+
+        let (cluster, remark) = (self.latest()?, self.driver.remark());
+        if cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
+            || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(remark)
+        {
+            let marks =
+                json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark}});
+            self.worker.controller.write([cluster.patch(json!({"metadata": marks}))]).await?;
+        }
+        let cluster = self.latest()?;
+        let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
+        let endpoints = Endpoints {
+            api_server: Some(connection.public_url.clone()),
+            endpoints: vec![
+                endpoint("apiserver-external", &connection.public_url),
+                endpoint("apiserver-internal", &connection.login.server),
+            ],
+            provider_status: Some(json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()})),
+        };
+        let write = cluster.report(&verdict_while_serving(&cluster, refusal, was_used), endpoints, Utc::now());
+        let write = if self.has_served() {
+            write
+        } else {
+            write.map(|write| write.audited("created", format!("{}, as {}", remark, self.target.identity)))
+        };
+        self.worker.controller.write(write).await.map(|_| PROBE_EVERY)
+    }
+
+    async fn tear_down(&self) -> Result<Duration, Failure> {
+        if let Some(delay) = self.delay("teardown") {
+            return Ok(delay);
+        }
+        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, "Deleting", "its driver is removing it")))
+            .await?;
+        let (verdict, delay) = match self.remove().await {
+            Ok(Progress::Done(())) => {
+                let cause = if self.driver.borrows() {
+                    "its Cluster was deleted; only Berth's own objects were taken out"
+                } else {
+                    "its Cluster was deleted"
+                };
+                let let_go = self
+                    .latest()?
+                    .remove_finalizer(marks::PROVIDER_FINALIZER)
+                    .map(|write| write.audited("destroyed", cause));
+                let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
+                return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
+            }
+            Ok(Progress::Waiting(cause)) => {
+                (Verdict::working(TERMINATING, "WaitingForDriver", cause), self.target.memory().waits.fail())
+            }
+            Err(fault) => (
+                Verdict::stalled(TERMINATING, "DriverFailed", format!("{fault:#}")),
+                self.target.memory().failures.fail(),
+            ),
+        };
+        self.report(verdict).await.map(|_| delay)
+    }
+
+    async fn remove(&self) -> anyhow::Result<Progress<()>> {
+        if !self.driver.borrows() {
+            return self.operate(self.driver.delete(&self.order().await?)).await;
+        }
+        if self.has_served() {
+            if self.probe().await.is_err() {
+                self.ensure().await?;
+            }
+            let connection = self.target.await_connection().await?;
+            crate::access::vacate(&connection.api, &self.target.identity)
+                .await
+                .context("cannot take Berth's objects out of the cluster")?;
+        }
+        Ok(Progress::Done(()))
+    }
+}
+
+fn unreachable(fault: &anyhow::Error) -> Verdict {
+    Verdict::stalled(NOT_READY, "Unreachable", format!("the cluster cannot be used: {fault:#}"))
+}
+
+fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: bool) -> Verdict {
+    let others: Vec<&str> =
+        cluster.meta.finalizers.iter().map(String::as_str).filter(|name| *name != marks::PROVIDER_FINALIZER).collect();
+    match refusal {
+        _ if cluster.meta.is_deleting() && cluster.meta.flag(marks::PROTECTED) => Verdict::stalled(
+            TERMINATING,
+            "Protected",
+            format!("it is protected, and keeps running. Remove {} to destroy it", marks::PROTECTED),
+        )
+        .still_ready(),
+        _ if cluster.meta.is_deleting() => Verdict::working(
+            TERMINATING,
+            "WaitingForFinalizers",
+            format!("it keeps running until these are gone: {}", others.join(", ")),
+        )
+        .still_ready(),
+        _ if was_used && cluster.is_warm() => Verdict::stalled(
+            NOT_READY,
+            ALREADY_USED,
+            "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
+        ),
+        Some(refusal) => Verdict::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
+        None => Verdict::ready(READY, "Serving", "the API server is ready"),
+    }
+}

@@ -1,0 +1,101 @@
+//! One cluster: release the bindings that have ended, restore those that were lost, and delete it with its last request.
+
+use berth_model::{Fate, Key, Known, Plan, kinds::*, marks};
+
+use crate::{Term, View, build::Draft, config, wish};
+
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let settings = config::settings(view)?;
+    let Some(cluster) = view.get::<ClusterSpec>(key)?.filter(|cluster| !cluster.meta.is_ignored()) else {
+        return Ok(Plan::idle());
+    };
+    let mut draft = Draft::of(cluster);
+
+    let lost = lost_bindings(view, cluster, &settings);
+    if let Some(request) =
+        lost.iter().find(|request| view.synced(request.key.plane()).is_ok() && !request.meta.is_ignored())
+    {
+        draft.bind(request);
+        // The cache may be behind: the binding may be gone because the request is.
+        return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
+    }
+
+    let mut released = false;
+    for tenant in cluster.tenants() {
+        let has_ended = match view.fate::<ClusterRequestSpec>(&tenant.plane, &tenant.uid) {
+            Ok(Fate::Live(request)) if wish::is_handled(request, &settings) => {
+                let is_committed_here = request.committed().as_ref() == Some(key);
+                if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
+                    draft.copy_marks(request);
+                }
+                request.meta.is_deleting()
+                    || !is_committed_here && (request.status.detail.cluster.is_some() || cluster.meta.is_deleting())
+            }
+            Ok(Fate::Departed) => settings.selectors.clusters.matches(&cluster.meta.labels),
+            // A request that is merely missing keeps its cluster: its plane may have been restored.
+            Ok(Fate::Live(_) | Fate::Missing) | Err(_) => false,
+        };
+        if has_ended {
+            draft.unbind(&tenant);
+            released = true;
+        }
+    }
+
+    let is_disposable =
+        cluster.meta.label(marks::DELETE_WITHOUT_REQUESTS) == Some("true") && !cluster.meta.flag(marks::PROTECTED);
+    if released
+        && is_disposable
+        && !cluster.meta.is_deleting()
+        && lost.is_empty()
+        && draft.cluster.tenants().next().is_none()
+    {
+        // Before the bindings go, so that a crash between the two writes cannot leave a cluster that nobody wants.
+        return Ok(Plan::of([cluster.delete().audited("retired", "its last request was released")]));
+    }
+    Ok(Plan::of(draft.write()))
+}
+
+/// The requests that were granted this cluster and have no binding on it. They keep their places.
+pub(crate) fn lost_bindings<'a>(
+    view: &View<'a>,
+    cluster: &Cluster,
+    settings: &SchedulerConfigSpec,
+) -> Vec<&'a ClusterRequest> {
+    let bound: std::collections::HashSet<Tenant> = cluster.tenants().collect();
+    let committed =
+        view.keys(Term::Committed(cluster.key.clone())).filter_map(|key| view.last_seen::<ClusterRequestSpec>(key));
+    committed
+        .filter(|request| !bound.contains(&request.tenant()) && may_restore(cluster, request, settings))
+        .map(|request| &**request)
+        .collect()
+}
+
+/// Whether a request's own status is enough to bind it to this cluster again.
+pub(crate) fn may_restore(cluster: &Cluster, request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
+    let (tenant, tenants) = (request.tenant(), cluster.tenants().count());
+    if cluster.meta.is_deleting()
+        || cluster.meta.has_finalizer(&tenant.finalizer())
+        || !settings.selectors.requests.matches(&request.meta.labels)
+    {
+        return false;
+    }
+    let purpose = settings.purpose_mappings.get(&request.spec.purpose);
+    match cluster.spec.tenancy {
+        Tenancy::Exclusive => {
+            tenants == 0
+                && cluster
+                    .meta
+                    .annotation(marks::HOLDER)
+                    .map_or(tenant.plane.is_platform(), |holder| holder == tenant.to_string())
+        }
+        Tenancy::Shared if purpose.is_some_and(|purpose| tenants >= purpose.capacity()) => false,
+        // A tenant plane can write any status, so it gets only what it could have asked for.
+        Tenancy::Shared => {
+            tenant.plane.is_platform()
+                || cluster.spec.purposes.contains(&request.spec.purpose)
+                    && crate::takes_tenants(cluster)
+                    && wish::Wish::of(request, settings)
+                        .is_ok_and(|wish| wish.purpose.is_shared() && wish.accepts(cluster))
+        }
+    }
+}

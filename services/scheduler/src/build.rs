@@ -1,0 +1,148 @@
+//! New Clusters, and changes to the bindings of existing ones.
+
+use std::collections::BTreeMap;
+
+use berth_model::{
+    Key, Kind, Meta, Object, Write,
+    kinds::{Cluster, ClusterRequest, Kubernetes, Purpose, Tenancy, Tenant},
+    marks, names,
+};
+use serde_json::{Map, Value, json};
+
+use crate::wish::Wish;
+
+/// The start of a generated name.
+pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
+    match &*purpose.template.metadata.generate_name {
+        "" if name.len() < 55 && Key::platform(Kind::ClusterProfile, "", name).is_ok() => format!("{name}-"),
+        "" => format!("{}-", names::slug(name, 54)),
+        given => given.into(),
+    }
+}
+
+/// The names for a request's new cluster, best first. They do not depend on chance, so a repeated write conflicts.
+/// The last covers the request's uid, for when an earlier request's cluster still has the usual name.
+pub(crate) fn names(wish: &Wish) -> Vec<Key> {
+    let (request, meta) = (wish.request, &wish.purpose.template.metadata);
+    let (key, prefix) = (&request.key, prefix(&request.spec.purpose, wish.purpose));
+    let mut parts = vec![key.namespace(), key.name()];
+    if !key.plane().is_platform() {
+        parts.insert(0, key.plane());
+    }
+    let mut names = Vec::new();
+    if wish.purpose.capacity() == usize::MAX && meta.generate_name.is_empty() {
+        names.push(if meta.name.is_empty() { request.spec.purpose.clone() } else { meta.name.clone() });
+    }
+    if !is_randomized(request) {
+        names.push(format!("{prefix}{}", names::hash(&parts)));
+    }
+    names.push(format!("{prefix}{}", names::hash(&[key.plane(), &request.meta.uid])));
+    let namespace = wish.namespace();
+    names.iter().filter_map(|name| Key::platform(Kind::Cluster, &namespace, name).ok()).collect()
+}
+
+fn is_randomized(request: &ClusterRequest) -> bool {
+    request.meta.label(marks::RANDOMIZE_NAME) == Some("true")
+}
+
+/// A cluster as it is meant to become: one that does not exist yet, or one whose marks change.
+pub(crate) struct Draft<'a> {
+    pub cluster: Cluster,
+    original: Option<&'a Cluster>,
+    generate_name: Option<String>,
+    /// The requests that this draft binds.
+    pub bound: Vec<Key>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn of(cluster: &'a Cluster) -> Self {
+        Self { cluster: cluster.clone(), original: Some(cluster), generate_name: None, bound: vec![] }
+    }
+
+    pub fn from_template(key: Key, name: &str, purpose: &Purpose) -> Self {
+        let (meta, mut spec) = (&purpose.template.metadata, purpose.template.spec.clone());
+        if !spec.purposes.iter().any(|listed| listed == name) {
+            spec.purposes.push(name.into());
+        }
+        let mut meta = Meta { labels: meta.labels.clone(), annotations: meta.annotations.clone(), ..Meta::default() };
+        meta.labels.entry(marks::DELETE_WITHOUT_REQUESTS.into()).or_insert_with(|| "true".into());
+        Self {
+            cluster: Object { meta, ..Object::local(key, spec) },
+            original: None,
+            generate_name: None,
+            bound: vec![],
+        }
+    }
+
+    /// A new cluster with one request bound to it.
+    pub fn for_wish(key: Key, wish: &Wish) -> Self {
+        let mut draft = Self::from_template(key, &wish.request.spec.purpose, wish.purpose);
+        if let Some(version) = wish.version {
+            draft.cluster.spec.kubernetes = Some(Kubernetes { version: Some(version.into()) });
+        }
+        draft.generate_name = is_randomized(wish.request).then(|| prefix(&wish.request.spec.purpose, wish.purpose));
+        draft.bind(wish.request);
+        draft
+    }
+
+    pub fn is_new(&self) -> bool {
+        self.original.is_none()
+    }
+
+    pub fn bind(&mut self, request: &ClusterRequest) {
+        let (tenant, meta) = (request.tenant(), &mut self.cluster.meta);
+        meta.finalizers.push(tenant.finalizer());
+        if !tenant.plane.is_platform() {
+            meta.annotations.insert(tenant.plane_annotation(), tenant.plane.to_string());
+        }
+        if let Some(warm) = meta.labels.get_mut(marks::WARM) {
+            *warm = "claimed".into();
+        }
+        if self.cluster.spec.tenancy == Tenancy::Exclusive {
+            meta.annotations.insert(marks::HOLDER.into(), tenant.to_string());
+            self.copy_marks(request);
+        }
+        self.bound.push(request.key.clone());
+    }
+
+    pub fn unbind(&mut self, tenant: &Tenant) {
+        let finalizer = tenant.finalizer();
+        self.cluster.meta.finalizers.retain(|own| *own != finalizer);
+        self.cluster.meta.annotations.remove(&tenant.plane_annotation());
+    }
+
+    /// Copies the labels and annotations that a request passes on. They are updated, never removed.
+    pub fn copy_marks(&mut self, request: &ClusterRequest) {
+        let passed = |marks: &BTreeMap<String, String>| {
+            marks.clone().into_iter().filter(|(key, _)| key.starts_with(marks::COPIED_PREFIX))
+        };
+        self.cluster.meta.labels.extend(passed(&request.meta.labels));
+        self.cluster.meta.annotations.extend(passed(&request.meta.annotations));
+    }
+
+    /// The one write that makes it so; `None` if it is so.
+    pub fn write(&self) -> Option<Write> {
+        let Object { key, meta, spec, .. } = &self.cluster;
+        let write = match self.original {
+            Some(original) if original.meta == *meta => return None,
+            Some(original) => original.patch(json!({"metadata": {
+                "finalizers": meta.finalizers,
+                "labels": difference(&original.meta.labels, &meta.labels),
+                "annotations": difference(&original.meta.annotations, &meta.annotations),
+            }})),
+            None => {
+                let metadata = json!({"generateName": self.generate_name, "labels": meta.labels, "annotations": meta.annotations, "finalizers": meta.finalizers});
+                let cause = self.bound.first().map_or("to fill a warm pool".into(), |request| {
+                    format!("for {request} in plane {}", request.plane())
+                });
+                Write::create(key, json!({"metadata": metadata, "spec": spec})).audited("ordered", cause)
+            }
+        };
+        Some(write.on_behalf_of(self.bound.clone()))
+    }
+}
+
+fn difference(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
+    let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
+    changed.map(|key| (key.clone(), json!(new.get(key)))).collect()
+}

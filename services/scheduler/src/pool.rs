@@ -1,0 +1,143 @@
+//! A purpose's warm pool.
+
+use berth_model::{Key, Kind, Time, Write, kinds::*, marks, names};
+use chrono::TimeDelta;
+
+use crate::{
+    Term, View,
+    build::{self, Draft},
+    ledger::Account,
+    placement::RESERVED_BATCH,
+    takes_tenants,
+    wish::Wish,
+};
+
+/// Where warm clusters go if the template names no namespace. There is no request to take one from.
+const NAMESPACE: &str = "berth-pool";
+/// How long a broken cluster may take to recover. It doubles with each replacement that did not help.
+const GRACE: TimeDelta = TimeDelta::seconds(5);
+const MOST_DOUBLINGS: u32 = 6;
+
+pub(crate) struct Pool<'v, 'a> {
+    view: &'v View<'a>,
+    name: &'v str,
+    purpose: Option<&'v Purpose>,
+    /// A digest of the template.
+    template: String,
+    /// Oldest first.
+    members: Vec<&'a Cluster>,
+}
+
+/// The writes that keep a pool at its size.
+#[derive(Default)]
+pub(crate) struct Upkeep {
+    pub creations: Vec<Write>,
+    pub deletions: Vec<Write>,
+    /// Deletions of broken clusters, which the ledger counts first.
+    pub replacements: Vec<Write>,
+    pub recheck: Option<Time>,
+}
+
+impl<'v, 'a> Pool<'v, 'a> {
+    pub fn read(view: &'v View<'a>, name: &'v str, purpose: Option<&'v Purpose>) -> Self {
+        let template = purpose
+            .map(|purpose| names::long_hash(&[&serde_json::json!(purpose.template).to_string()]))
+            .unwrap_or_default();
+        // These are someone's concern, or hold someone's work: they are neither handed out, counted nor deleted.
+        let is_set_aside = |cluster: &Cluster| {
+            cluster.meta.is_ignored()
+                || cluster.meta.flag(marks::CORDONED)
+                || cluster.status.reason() == ALREADY_USED
+                || view.keys(Term::Committed(cluster.key.clone())).any(|request| request.plane().is_platform())
+        };
+        let members = view
+            .find::<ClusterSpec>(Term::Pool(name.into()))
+            .map(|cluster| &**cluster)
+            .filter(|cluster| !is_set_aside(cluster))
+            .collect();
+        Self { view, name, purpose, template, members }
+    }
+
+    fn is_current(&self, cluster: &Cluster) -> bool {
+        cluster.meta.annotation(marks::TEMPLATE) == Some(&self.template)
+    }
+
+    /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
+    pub fn claim(&mut self, wish: &Wish) -> Option<&'a Cluster> {
+        let fitting = self
+            .members
+            .iter()
+            .enumerate()
+            .filter(|(_, cluster)| self.is_current(cluster) && takes_tenants(cluster) && wish.accepts(cluster));
+        let (index, _) = fitting.min_by_key(|(_, cluster)| !cluster.is_ready())?;
+        Some(self.members.remove(index))
+    }
+
+    /// `blocked` requests wait for room under maxClusters and can use none of the pool, so the pool gives way.
+    pub fn upkeep(&self, account: &mut Account, blocked: usize) -> Upkeep {
+        let mut upkeep = Upkeep::default();
+        let (mut current, outdated): (Vec<&Cluster>, Vec<&Cluster>) =
+            self.members.iter().partition(|cluster| self.is_current(cluster));
+        let mut size = self.purpose.map_or(0, |purpose| purpose.warm as usize);
+        if blocked > 0 {
+            let leaving = self
+                .view
+                .find::<ClusterSpec>(Term::Serving(self.name.into()))
+                .filter(|cluster| cluster.meta.is_deleting())
+                .count();
+            size = size.min(current.len().saturating_sub(blocked.saturating_sub(leaving + outdated.len())));
+        }
+        current.sort_by_key(|cluster| (cluster.is_broken(), !cluster.is_ready()));
+        let surplus = current.split_off(size.min(current.len()));
+        for (clusters, cause) in
+            [(outdated, "its pool's template has changed"), (surplus, "its pool has no place for it")]
+        {
+            let disposable = clusters.into_iter().filter(|cluster| !cluster.meta.flag(marks::PROTECTED));
+            upkeep.deletions.extend(disposable.map(|cluster| cluster.delete().audited("retired", cause)));
+        }
+
+        let grace = GRACE * (1 << account.ledger.replacements.min(MOST_DOUBLINGS));
+        for cluster in current.iter().filter(|cluster| cluster.is_broken() && !cluster.meta.flag(marks::PROTECTED)) {
+            let due =
+                cluster.status.readiness().map_or(cluster.meta.creation_timestamp, |ready| ready.last_transition_time)
+                    + grace;
+            if due <= self.view.now {
+                upkeep.replacements.push(
+                    cluster.delete().audited("retired", format!("it is warm and broken: {}", cluster.status.message())),
+                );
+            } else {
+                upkeep.recheck = upkeep.recheck.into_iter().chain([due]).min();
+            }
+        }
+        if !upkeep.replacements.is_empty() {
+            account.ledger.replacements += 1;
+        } else if current.len() == size && current.iter().all(|cluster| cluster.is_ready()) {
+            account.ledger.replacements = 0;
+        }
+
+        let missing = (current.len()..size).take(RESERVED_BATCH).map_while(|slot| self.draft(slot));
+        upkeep.creations =
+            missing.take_while(|draft| account.reserve(&draft.cluster.key)).filter_map(|draft| draft.write()).collect();
+        upkeep
+    }
+
+    /// A name serves once: it covers the time, to the second, and passes over those in use.
+    fn draft(&self, slot: usize) -> Option<Draft<'a>> {
+        let purpose = self.purpose?;
+        let namespace =
+            Some(&*purpose.template.metadata.namespace).filter(|namespace| !namespace.is_empty()).unwrap_or(NAMESPACE);
+        let key = |attempt: u32| {
+            let suffix = names::hash(&[self.name, &format!("{} {slot} {attempt}", self.view.now.timestamp())]);
+            Key::platform(Kind::Cluster, namespace, &format!("{}{suffix}", build::prefix(self.name, purpose))).ok()
+        };
+        let key = (0..1000)
+            .map_while(key)
+            .find(|key| self.view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()))?;
+        let mut draft = Draft::from_template(key, self.name, purpose);
+        let meta = &mut draft.cluster.meta;
+        meta.labels.insert(marks::WARM.into(), "true".into());
+        meta.annotations
+            .extend([(marks::POOL.into(), self.name.into()), (marks::TEMPLATE.into(), self.template.clone())]);
+        Some(draft)
+    }
+}

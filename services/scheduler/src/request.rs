@@ -1,0 +1,183 @@
+//! One request: its finalizer, its time to live, its status and its release.
+
+use berth_model::{Key, Known, Plan, Time, Verdict, Write, duration, kinds::*, marks};
+use chrono::TimeDelta;
+use serde_json::json;
+
+use crate::{
+    Term, View,
+    bindings::may_restore,
+    build::{self, Draft},
+    config,
+    ledger::Account,
+    wish::{self, Lifetime, Wish},
+};
+
+/// A wait is reported only once it has lasted, since most end at once and each report is a write.
+const PATIENCE: TimeDelta = TimeDelta::seconds(2);
+/// Every move of a queue rewrites each numbered request, so only the first are numbered.
+const NUMBERED: usize = 50;
+
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let settings = config::settings(view)?;
+    let Some(request) = view.get::<ClusterRequestSpec>(key)?.filter(|request| wish::is_handled(request, &settings))
+    else {
+        return Ok(Plan::idle());
+    };
+    if let Some(deleted) = request.meta.deletion_timestamp {
+        return release(view, request, deleted);
+    }
+    let lifetime = wish::lifetime(request, &settings);
+    let ends = lifetime.as_ref().map(|lifetime| lifetime.ends);
+    let plan = if ends.is_some_and(|ends| ends <= view.now) {
+        Plan::of([request.delete().audited("expired", "its time to live has passed")])
+    } else if !request.meta.has_finalizer(marks::REQUEST_FINALIZER) {
+        let arrival = json!({marks::ARRIVAL: view.now.timestamp_micros().to_string()});
+        Plan::of([request.patch(json!({"metadata": {"finalizers": request.finalizers_with(marks::REQUEST_FINALIZER), "annotations": arrival}}))])
+    } else if let Some(answer) = request.answer_reconcile() {
+        Plan::of([answer])
+    } else if request.status.detail.cluster.is_some() {
+        keep(view, request, &settings, lifetime)?
+    } else if let Some(cluster) = bound(view, request).find(|cluster| !cluster.meta.is_deleting()) {
+        Plan::of(
+            granted(view, request, cluster, lifetime).map(|write| write.audited("assigned", cluster.key.to_string())),
+        )
+    } else {
+        wait(view, request, &settings, ends)?
+    };
+    Ok(plan.recheck_at(ends.filter(|ends| *ends > view.now)))
+}
+
+fn bound<'a>(view: &View<'a>, request: &ClusterRequest) -> impl Iterator<Item = &'a std::sync::Arc<Cluster>> {
+    view.find(Term::Binding(request.tenant()))
+}
+
+fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: Option<Lifetime>) -> Option<Write> {
+    let (mut reason, mut message) = ("Assigned", format!("assigned to {}", cluster.key));
+    if let Some(limit) = lifetime.as_ref().and_then(|lifetime| lifetime.limit) {
+        reason = LIMITED_BY_MAX_TTL;
+        message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
+    }
+    let verdict = match wish::asked_ttl(request) {
+        Ok(_) => Verdict::ready(phase::GRANTED, reason, message),
+        Err(fault) => {
+            Verdict::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {fault}")).still_ready()
+        }
+    };
+    let assignment = Assignment {
+        cluster: Some((&cluster.key).into()),
+        expires_at: lifetime.map(|lifetime| lifetime.ends),
+        queue_position: None,
+    };
+    request.report(&verdict, assignment, view.now)
+}
+
+/// A request with a cluster never gets another.
+fn keep(
+    view: &View,
+    request: &ClusterRequest,
+    settings: &SchedulerConfigSpec,
+    lifetime: Option<Lifetime>,
+) -> Known<Plan> {
+    let lost =
+        |message: &str| Ok(Plan::of(request.say(&Verdict::stalled(phase::GRANTED, "ClusterLost", message), view.now)));
+    let Some(key) = request.committed() else {
+        return lost("status.cluster is not a valid name. Delete the request and make a new one");
+    };
+    // While the binding stands, the other tenants' comings and goings are no reason to plan again.
+    if view.keys(Term::Binding(request.tenant())).any(|bound| *bound == key) {
+        return Ok(Plan::of(view.spec_of(&key)?.and_then(|cluster| granted(view, request, cluster, lifetime))));
+    }
+    match (view.get::<ClusterSpec>(&key)?, Wish::of(request, settings)) {
+        (Some(cluster), _) if cluster.meta.is_deleting() => {
+            lost("its cluster is being deleted, and will be made again once it is gone")
+        }
+        (Some(cluster), _) if may_restore(cluster, request, settings) => Ok(Plan::idle()),
+        (Some(_), _) => lost("the cluster in its status does not belong to it. Delete the request and make a new one"),
+        // A tenant plane could name any cluster, so it gets back only one that it could have been given.
+        (None, Ok(wish)) if request.key.plane().is_platform() || build::names(&wish).contains(&key) => {
+            let mut account = Account::open(view, &request.spec.purpose, Some(wish.purpose))?;
+            if !account.reserve(&key) {
+                return Ok(lost("its cluster is gone, and will be made again when the purpose is below maxClusters")?
+                    .recheck_at(account.recheck));
+            }
+            Ok(Plan::of([request.confirm()].into_iter().chain(account.close(Draft::for_wish(key, &wish).write()))))
+        }
+        (None, _) => lost("its cluster is gone and cannot be made again. Delete the request and make a new one"),
+    }
+}
+
+fn wait(
+    view: &View,
+    request: &ClusterRequest,
+    settings: &SchedulerConfigSpec,
+    expires_at: Option<Time>,
+) -> Known<Plan> {
+    let report = |verdict: &Verdict, queue_position| {
+        Plan::of(request.report(verdict, Assignment { cluster: None, expires_at, queue_position }, view.now))
+    };
+    let wish = match Wish::of(request, settings) {
+        Ok(wish) => wish,
+        Err(verdict) => return Ok(report(&verdict, None)),
+    };
+    if let Some(refusal) = view.refusal(&request.key) {
+        return Ok(report(
+            &Verdict::stalled(
+                phase::PENDING,
+                "ClusterRefused",
+                format!("the platform plane refuses its cluster: {refusal}"),
+            ),
+            None,
+        ));
+    }
+    let patient_until = request.meta.creation_timestamp + PATIENCE;
+    if view.now < patient_until {
+        return Ok(Plan::idle().recheck_at(patient_until));
+    }
+    if let Err(verdict) = wish.check_template(view) {
+        return Ok(report(&verdict, None));
+    }
+    let name = &request.spec.purpose;
+    let Some(most) = wish.purpose.max_clusters.filter(|most| view.count(Term::Serving(name.clone())) >= *most as usize)
+    else {
+        return Ok(Plan::idle());
+    };
+    let placeable = |other: &ClusterRequest| {
+        wish::is_handled(other, settings)
+            && Wish::of(other, settings).is_ok_and(|wish| wish.check_template(view).is_ok())
+    };
+    let queue = view
+        .find::<ClusterRequestSpec>(Term::Waiting(name.clone()))
+        .filter(|other| bound(view, other).next().is_none() && placeable(other));
+    let position = queue.take(NUMBERED).position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1);
+    let place =
+        position.map_or(format!("behind at least {NUMBERED} others"), |position| format!("at position {position}"));
+    let message = format!(
+        "waiting {place} in the queue: the purpose {name:?} has reached maxClusters ({most}). Release a cluster or raise the limit"
+    );
+    Ok(report(&Verdict::working(phase::PENDING, "Queued", message), position))
+}
+
+/// The cluster's own task removes the binding, for many requests in one write. This one lets the request go afterwards.
+fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> {
+    let Some(let_go) = request.remove_finalizer(marks::REQUEST_FINALIZER) else { return Ok(Plan::idle()) };
+    if view.count(Term::Binding(request.tenant())) > 0 {
+        return Ok(Plan::idle());
+    }
+    let holder = request.tenant().to_string();
+    let awaited = view.follow::<ClusterSpec>(request.committed())?.filter(|cluster| {
+        request.spec.wait_for_cluster_deletion.unwrap_or(cluster.spec.tenancy == Tenancy::Exclusive)
+            && cluster.meta.is_deleting()
+            && cluster.tenants().next().is_none()
+            && !cluster.meta.flag(marks::PROTECTED)
+            && cluster.meta.annotation(marks::HOLDER).is_none_or(|own| own == holder)
+    });
+    Ok(match awaited {
+        None => Plan::of([let_go.audited("released", "the request was deleted")]),
+        Some(_) if view.now < deleted + PATIENCE => Plan::idle().recheck_at(deleted + PATIENCE),
+        Some(cluster) => {
+            let message = format!("waiting until {} is gone; its status says how that goes", cluster.key);
+            Plan::of(request.say(&Verdict::working(phase::GRANTED, "WaitingForClusterDeletion", message), view.now))
+        }
+    })
+}

@@ -1,0 +1,141 @@
+//! What a request asks for, checked against its purpose.
+
+use berth_model::{
+    Selector, Time, Verdict, duration,
+    kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, SchedulerConfigSpec, Scope, phase::PENDING},
+    marks, names, version,
+};
+use chrono::TimeDelta;
+
+use crate::View;
+
+/// A request that may be placed.
+pub(crate) struct Wish<'a> {
+    pub request: &'a ClusterRequest,
+    pub purpose: &'a Purpose,
+    pub version: Option<&'a str>,
+    labels: Selector,
+    /// The configuration's own selectors.
+    visible: Selector,
+    scope: Scope,
+}
+
+/// When a request ends.
+pub(crate) struct Lifetime {
+    pub ends: Time,
+    /// The `maxTTL`, if that is what ends it.
+    pub limit: Option<TimeDelta>,
+}
+
+/// Whether the scheduler handles a request at all.
+pub(crate) fn is_handled(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
+    !request.meta.is_ignored() && settings.selectors.requests.matches(&request.meta.labels)
+}
+
+/// The time to live that a request asks for.
+pub(crate) fn asked_ttl(request: &ClusterRequest) -> Result<Option<TimeDelta>, String> {
+    let asked = request.meta.annotation(marks::TTL).map(duration::parse).transpose();
+    asked.map_err(|fault| format!("the annotation {}: {fault}", marks::TTL))
+}
+
+pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Lifetime> {
+    let asked = asked_ttl(request).ok().flatten();
+    let limit = settings
+        .purpose_mappings
+        .get(&request.spec.purpose)
+        .and_then(|purpose| duration::parse(purpose.max_ttl.as_ref()?).ok());
+    let limit = limit.filter(|limit| asked.is_none_or(|asked| asked > *limit));
+    Some(Lifetime { ends: request.meta.creation_timestamp.checked_add_signed(limit.or(asked)?)?, limit })
+}
+
+impl<'a> Wish<'a> {
+    /// Reads a request, or says why it cannot be placed.
+    pub fn of(request: &'a ClusterRequest, settings: &'a SchedulerConfigSpec) -> Result<Self, Verdict> {
+        let (name, plane) = (&request.spec.purpose, request.key.plane());
+        let Some(purpose) = settings.purpose_mappings.get(name) else {
+            let known: Vec<&str> = settings
+                .purpose_mappings
+                .iter()
+                .filter(|(_, purpose)| purpose.admits(plane))
+                .map(|(name, _)| &**name)
+                .collect();
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            let message = format!(
+                "unknown purpose {name:?}; known purposes: {known}. The request is granted once the SchedulerConfig \"default\" has it"
+            );
+            return Err(Verdict::stalled(PENDING, "UnknownPurpose", message));
+        };
+        if !purpose.admits(plane) {
+            let message = format!(
+                "the purpose {name:?} is not open to plane {plane}. Add the plane to the purpose's planes in the SchedulerConfig"
+            );
+            return Err(Verdict::stalled(PENDING, "PlaneNotAllowed", message));
+        }
+        let invalid = |message: String| Verdict::stalled(PENDING, "InvalidAnnotation", message);
+        asked_ttl(request).map_err(invalid)?;
+        let labels = request.meta.annotation(marks::WANTED_LABELS).unwrap_or_default().parse();
+        let labels = labels.map_err(|fault| {
+            invalid(format!("the annotation {}: {fault}. Write it like region=eu,gpu", marks::WANTED_LABELS))
+        })?;
+        let version = request.meta.annotation(marks::WANTED_VERSION);
+        if let Some(version) = version.filter(|version| version::numbers(version).is_none()) {
+            return Err(invalid(format!(
+                "the annotation {}: {version:?} is not a version such as 1.34",
+                marks::WANTED_VERSION
+            )));
+        }
+        Ok(Self {
+            request,
+            purpose,
+            version,
+            labels,
+            visible: purpose.selector.and(&settings.selectors.clusters),
+            scope: settings.scope,
+        })
+    }
+
+    /// Where a new cluster for this request goes.
+    pub fn namespace(&self) -> String {
+        match (&*self.purpose.template.metadata.namespace, self.request.key.plane()) {
+            ("", plane) if plane.is_platform() => self.request.key.namespace().into(),
+            ("", plane) => names::shorten(&format!("berth-plane-{plane}"), 63),
+            (namespace, _) => namespace.into(),
+        }
+    }
+
+    /// Whether a cluster that exists would do.
+    pub fn accepts(&self, cluster: &Cluster) -> bool {
+        let runs = cluster.meta.label(marks::RUNNING_VERSION).or(cluster.spec.version());
+        self.visible.matches(&cluster.meta.labels)
+            && self.labels.matches(&cluster.meta.labels)
+            && self.version.is_none_or(|wanted| runs.is_some_and(|runs| version::satisfies(runs, wanted)))
+            && (self.scope == Scope::Cluster
+                || cluster.key.namespace() == self.namespace()
+                || cluster.is_warm() && !self.purpose.is_shared())
+    }
+
+    /// Says why a new cluster from the template would not do.
+    pub fn check_template(&self, view: &View) -> Result<(), Verdict> {
+        let template = &self.purpose.template;
+        if !self.labels.matches(&template.metadata.labels) {
+            let message = format!(
+                "no cluster with room has the labels in {}, and this purpose's new clusters would not either",
+                marks::WANTED_LABELS
+            );
+            return Err(Verdict::stalled(PENDING, "NoMatchingCluster", message));
+        }
+        let Some(wanted) = self.version else { return Ok(()) };
+        let profile = view.follow::<ClusterProfileSpec>(template.spec.profile_key()).ok().flatten();
+        let offered: Vec<&str> =
+            profile.iter().flat_map(|profile| &profile.spec.supported_versions).map(|offer| &*offer.version).collect();
+        if offered.iter().any(|offer| version::satisfies(offer, wanted)) {
+            return Ok(());
+        }
+        let offered = if offered.is_empty() { "no version".into() } else { offered.join(", ") };
+        Err(Verdict::stalled(
+            PENDING,
+            "UnsupportedVersion",
+            format!("Kubernetes {wanted} was asked for, and the profile {} offers {offered}", template.spec.profile),
+        ))
+    }
+}

@@ -1,0 +1,109 @@
+//! What each role may ask of a watcher.
+
+use berth_bus::Role;
+use berth_model::{Key, Kind, Op};
+use serde_json::Value;
+
+use crate::Groups;
+
+const FINALIZERS: &[&str] = &["metadata.finalizers"];
+const REQUEST_MARKS: &[&str] = &["metadata.finalizers", "metadata.annotations"];
+const MARKS: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels"];
+const HAND_OVER: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels", "spec.clusterRef"];
+
+/// Whether a role may do this to that object.
+pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool {
+    use Kind::*;
+    if !Kind::stored_in(key.plane()).contains(&key.kind()) {
+        return false;
+    }
+    if let Op::Confirm(_) | Op::ConfirmGone(_) = op {
+        return true;
+    }
+    match role {
+        Role::Watcher(_) => false,
+        Role::Scheduler => match (key.kind(), op) {
+            (ClusterRequest, Op::Patch(_, patch)) => touches_only(patch, REQUEST_MARKS),
+            (Cluster, Op::Patch(_, patch)) => touches_only(patch, MARKS),
+            (ClusterRequest, Op::Status(..) | Op::Delete(_))
+            | (Cluster, Op::Create(_) | Op::Delete(_))
+            | (SchedulerConfig, Op::Status(..)) => true,
+            _ => false,
+        },
+        Role::Granter => match (key.kind(), op) {
+            (AccessRequest, Op::Patch(_, patch)) => touches_only(patch, HAND_OVER),
+            (ClusterRequest, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+            (AccessRequest, Op::Status(..) | Op::Delete(_) | Op::Withdraw(_))
+            | (Access, Op::Create(_) | Op::Patch(..) | Op::Delete(_)) => true,
+            _ => false,
+        },
+        Role::Provider(group) => {
+            let is_own = |name: &Value| name == &**group;
+            if let (ClusterProfile, Op::Create(profile)) = (key.kind(), op) {
+                return is_own(&profile["spec"]["providerRef"]["name"]);
+            }
+            groups.of(key) == Some(group)
+                && match (key.kind(), op) {
+                    (Cluster, Op::Patch(_, patch)) => touches_only(patch, MARKS),
+                    (Access | ProviderConfig, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+                    (ClusterProfile, Op::Patch(_, patch)) => {
+                        touches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
+                    }
+                    (Cluster, Op::ReadCredential(_) | Op::StoreCredential(..) | Op::DropCredential(_))
+                    | (Cluster | ProviderConfig, Op::ReadSource)
+                    | (Cluster | Access | ProviderConfig, Op::Status(..))
+                    | (ClusterProfile, Op::Delete(_))
+                    | (AccessRequest, Op::Deliver(..)) => true,
+                    _ => false,
+                }
+        }
+    }
+}
+
+fn touches_only(patch: &Value, allowed: &[&str]) -> bool {
+    let within = |(part, fields): (&String, &Value)| {
+        fields
+            .as_object()
+            .is_some_and(|fields| fields.keys().all(|field| allowed.contains(&&*format!("{part}.{field}"))))
+    };
+    patch.as_object().is_some_and(|parts| parts.iter().all(within))
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::{Label, Meta};
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_role_gets_its_own_kinds_fields_and_group() {
+        let key = |kind, name| Key::platform(kind, "ns", name).unwrap();
+        let patch = |patch| Op::Patch(Meta::default().version(), patch);
+        let mut groups = Groups::default();
+        groups.observe(&key(Kind::ClusterProfile, "p"), Some(&json!({"spec": {"providerRef": {"name": "own"}}})));
+        groups.observe(&key(Kind::Cluster, "c"), Some(&json!({"spec": {"profile": "p"}})));
+        let (own, other) = (Role::Provider(Label::fixed("own")), Role::Provider(Label::fixed("other")));
+        let cluster = key(Kind::Cluster, "c");
+        for (role, key, op, permitted) in [
+            (&own, &cluster, Op::ReadCredential("u".into()), true),
+            (&other, &cluster, Op::ReadCredential("u".into()), false),
+            (&Role::Scheduler, &cluster, Op::ReadCredential("u".into()), false),
+            (&Role::Granter, &cluster, Op::ReadSource, false),
+            (&own, &cluster, patch(json!({"metadata": {"labels": {}}})), true),
+            (&own, &cluster, patch(json!({"spec": {"clusterConfigs": []}})), false),
+            (&own, &cluster, patch(json!({"spec": null})), false),
+            (&own, &key(Kind::ClusterProfile, "p"), patch(json!({"spec": {"providerConfigRef": {}}})), false),
+            (
+                &other,
+                &key(Kind::ClusterProfile, "q"),
+                Op::Create(json!({"spec": {"providerRef": {"name": "own"}}})),
+                false,
+            ),
+            (&Role::Scheduler, &key(Kind::Access, "a"), Op::Create(json!({})), false),
+            (&Role::Granter, &key(Kind::AccessRequest, "a"), patch(json!({"spec": {"token": {}}})), false),
+        ] {
+            assert_eq!(permits(role, key, &op, &groups), permitted, "{role} {key} {op:?}");
+        }
+    }
+}

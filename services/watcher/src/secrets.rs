@@ -1,0 +1,118 @@
+//! The Secrets that services may reach. A caller names an object of its own, never a Secret.
+
+use berth_kube::{Path, Resource, secret_entries, secret_object};
+use berth_model::{Failure, Key, Kind, Secret, Written, marks, names};
+use serde_json::{Value, json};
+
+use crate::Watcher;
+
+impl Watcher {
+    /// Puts a kubeconfig beside its AccessRequest. Another's Secret of the same name is never touched.
+    pub(crate) async fn deliver(&self, request: &Key, uid: &str, secret: &Secret) -> Result<Written, Failure> {
+        let kind = Kind::AccessRequest;
+        let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": request.name(), "uid": uid, "controller": true});
+        for name in names::kubeconfig_secrets(request.name(), uid) {
+            let mut object = secret_object(json!({"name": name, "ownerReferences": [owner]}), secret);
+            match self.api.create(&Resource::SECRETS.within(request.namespace()), &object).await {
+                Err(fault) if fault.code() == Some(409) => {}
+                created => return Ok(created.map(|_| Written { name: Some(name), ..Written::default() })?),
+            }
+            let path = Resource::SECRETS.object(request.namespace(), &name);
+            let old = self.api.get(&path).await?.ok_or(Failure::Conflict)?;
+            let Some(old_owner) = owner_of(&old, request) else { continue };
+            // The Secret of an earlier request of this name may be replaced, but only for the one that exists now.
+            if old_owner != uid {
+                self.live(request, Some(uid)).await?;
+            }
+            object["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
+            self.api.merge(&path, &object).await?;
+            return Ok(Written { name: Some(name), ..Written::default() });
+        }
+        Err(Failure::Refused(format!("both names for the Secret of {request} are taken")))
+    }
+
+    pub(crate) async fn withdraw(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        for name in names::kubeconfig_secrets(request.name(), uid) {
+            let path = Resource::SECRETS.object(request.namespace(), &name);
+            if let Some(secret) = self.api.get(&path).await?.filter(|secret| owner_of(secret, request) == Some(uid)) {
+                self.api.delete(&path, json!({"resourceVersion": secret["metadata"]["resourceVersion"]})).await?;
+            }
+        }
+        Ok(Written::default())
+    }
+
+    /// Reads the kubeconfig that an imported Cluster, or a ProviderConfig of the manifest driver, points to.
+    pub(crate) async fn read_source(&self, key: &Key) -> Result<Written, Failure> {
+        let spec = self.live(key, None).await?["spec"].take();
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let (namespace, name) = if key.kind() == Kind::ProviderConfig {
+            let secret = &spec["manifest"]["managementSecretRef"];
+            (text(&secret["namespace"]), text(&secret["name"]))
+        } else {
+            let profile = self
+                .api
+                .get(&Resource::from(Kind::ClusterProfile).object("", &text(&spec["profile"])))
+                .await?
+                .unwrap_or_default();
+            let config = self
+                .api
+                .get(
+                    &Resource::from(Kind::ProviderConfig)
+                        .object("", &text(&profile["spec"]["providerConfigRef"]["name"])),
+                )
+                .await?;
+            if config.is_none_or(|config| config["spec"]["import"].is_null()) {
+                return Err(Failure::Refused(format!("{key} is not imported")));
+            }
+            (key.namespace().into(), text(&spec["clusterConfigs"][0]["name"]))
+        };
+        let mut read = self.read(&Resource::SECRETS.object(&namespace, &name)).await?;
+        read.secret.iter_mut().for_each(|secret| secret.0.retain(|entry, _| entry == "kubeconfig"));
+        Ok(read)
+    }
+
+    pub(crate) async fn read_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
+        self.read(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid))).await
+    }
+
+    pub(crate) async fn store_credential(&self, cluster: &Key, uid: &str, secret: &Secret) -> Result<Written, Failure> {
+        let name = credential_name(cluster, uid);
+        let metadata = json!({"name": name, "annotations": {"berth.dev/cluster": format!("{}/{}", cluster.namespace(), cluster.name())}});
+        self.api
+            .apply(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &name), &secret_object(metadata, secret))
+            .await?;
+        Ok(Written::default())
+    }
+
+    pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
+        self.api
+            .delete(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid)), json!({}))
+            .await?;
+        Ok(Written::default())
+    }
+
+    async fn read(&self, path: &Path) -> Result<Written, Failure> {
+        Ok(Written { secret: self.api.get(path).await?.as_ref().map(secret_entries), ..Written::default() })
+    }
+
+    async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
+        let live = self.api.get(&key.into()).await?;
+        live.filter(|live| uid.is_none_or(|uid| live["metadata"]["uid"] == uid)).ok_or(Failure::Conflict)
+    }
+}
+
+/// Not beside the Cluster, whose namespace may be a tenant's. The name covers the key, which is what the caller was
+/// checked against, so naming another Cluster's uid leads nowhere.
+fn credential_name(cluster: &Key, uid: &str) -> String {
+    format!(
+        "admin-{}-{}",
+        names::slug(cluster.name(), 40),
+        names::long_hash(&[cluster.namespace(), cluster.name(), uid])
+    )
+}
+
+/// The uid of the Secret's owner, if that is an AccessRequest of this name.
+fn owner_of<'a>(secret: &'a Value, request: &Key) -> Option<&'a str> {
+    let mut owners = secret["metadata"]["ownerReferences"].as_array()?.iter();
+    owners.find(|owner| owner["kind"] == request.kind().name() && owner["name"] == request.name())?["uid"].as_str()
+}
