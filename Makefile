@@ -1,0 +1,38 @@
+# The scripts install what is missing into BERTH_TOOLS, or else ~/.cache/berth/tools.
+
+.PHONY: demo test test-all bench lint generate base-images tools
+
+## Start Berth, request a cluster and use it.
+demo:
+	@deploy/demo.sh
+
+## Every test that needs no Docker. Those that do say that they are skipped.
+test: tools
+	cargo build --locked --workspace --all-targets
+	cargo test --locked --workspace --no-fail-fast
+
+## Every test.
+test-all: base-images
+	BERTH_TEST_DOCKER=1 $(MAKE) test
+
+## The figures of docs/performance.md. ONLY=warm or ONLY=workers picks one.
+bench:
+	@deploy/install-tools.sh >/dev/null
+	cargo build --locked --release --package berth
+	cargo bench --locked --profile dev --bench berth -- $(ONLY)
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets -- -D warnings
+	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/*
+
+## Bring deploy/ up to date with the Rust types.
+generate:
+	cargo run --locked --package berth -- generate deploy
+
+## Stand-ins for the base images, on a machine that cannot pull.
+base-images:
+	@deploy/base-images.sh
+
+tools:
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kubectl helm jq kubernetes-1.33 >/dev/null

@@ -1,0 +1,117 @@
+# Berth in containers. `docker compose up` writes kubeconfig and bus.json to BERTH_DIR; docs/deployment.md has the rest.
+name: berth
+
+x-image: &image
+  image: ${BERTH_IMAGE:-berth:local}
+  pull_policy: never
+
+x-service: &service
+  <<: *image
+  restart: unless-stopped
+  init: true
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: [no-new-privileges]
+  environment: &environment
+    BERTH_HEALTH: 0.0.0.0:8080
+    BERTH_LOG_FORMAT: ${BERTH_LOG_FORMAT:-text}
+  healthcheck: &healthcheck
+    test: [CMD, berth, container, ready]
+    interval: 3s
+    timeout: 5s
+    start_period: 3m
+  depends_on:
+    nats: {condition: service_healthy}
+    plane: {condition: service_healthy}
+
+services:
+  # Generates the credentials on the first start. Each service mounts only its own.
+  setup:
+    <<: *image
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args:
+        PROFILE: ${BERTH_PROFILE:-release}
+    user: "0:0"
+    network_mode: none
+    command:
+      - container
+      - setup
+      - --export=/host
+      - --owner-of=/checkout
+      - --api-port=${BERTH_API_PORT:-14443}
+      - --bus-port=${BERTH_BUS_PORT:-14222}
+    volumes:
+      - state:/var/lib/berth
+      - bus-config:/var/lib/berth/bus
+      - watcher:/var/lib/berth/services/watcher-platform
+      - scheduler:/var/lib/berth/services/scheduler
+      - access-granter:/var/lib/berth/services/access-granter
+      - provider:/var/lib/berth/services/provider-default
+      - ${BERTH_DIR:-./.berth}:/host
+      - ./docker-compose.yml:/checkout:ro
+
+  nats:
+    <<: *service
+    entrypoint: [nats-server, --config, bus/nats.conf]
+    ports: ["127.0.0.1:${BERTH_BUS_PORT:-14222}:4222"]
+    volumes:
+      - bus-config:/var/lib/berth/bus:ro
+      - bus-data:/var/lib/berth/nats
+    healthcheck:
+      <<: *healthcheck
+      test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/4222 && read -r greeting <&3"]
+    depends_on: &after-setup
+      setup: {condition: service_completed_successfully}
+
+  plane:
+    <<: *service
+    command: [container, plane]
+    ports: ["127.0.0.1:${BERTH_API_PORT:-14443}:6443"]
+    volumes: [state:/var/lib/berth]
+    depends_on: *after-setup
+
+  watcher:
+    <<: *service
+    command: [watcher]
+    volumes: [watcher:/var/lib/berth/services/watcher-platform:ro]
+
+  scheduler:
+    <<: *service
+    command: [scheduler]
+    volumes: [scheduler:/var/lib/berth/services/scheduler:ro]
+
+  access-granter:
+    <<: *service
+    command: [access-granter]
+    volumes: [access-granter:/var/lib/berth/services/access-granter:ro]
+
+  provider:
+    <<: *service
+    command: [provider]
+    # Root, with no capabilities, because the Docker socket's group differs from host to host.
+    user: "0:0"
+    environment:
+      <<: *environment
+      BERTH_DOCKER_IMAGE: ${BERTH_IMAGE:-berth:local}
+      BERTH_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_clusters
+    networks: [default, clusters]
+    tmpfs: [/tmp]
+    volumes:
+      - provider:/var/lib/berth/services/provider-default:ro
+      - ${BERTH_DIR:-./.berth}/drivers:/var/lib/berth/drivers:ro
+      - ${BERTH_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+
+networks:
+  # The clusters' containers reach the workers, but neither the bus nor the plane.
+  clusters:
+
+volumes:
+  state:
+  bus-config:
+  bus-data:
+  watcher:
+  scheduler:
+  access-granter:
+  provider:
