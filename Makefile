@@ -8,18 +8,18 @@ demo:
 
 ## Every test that needs no Docker. Those that do say that they are skipped.
 test: tools
-	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace --no-fail-fast
 
 ## Every test.
 test-all: base-images
 	BERTH_TEST_DOCKER=1 $(MAKE) test
 
-## The figures of docs/performance.md. ONLY=warm or ONLY=workers picks one.
+## The figures of docs/performance.md. ONLY=warm, workers or failover picks a part.
 bench:
 	@deploy/install-tools.sh >/dev/null
 	cargo build --locked --release --package berth
-	cargo bench --locked --profile dev --bench berth -- $(ONLY)
+	BERTH_PROGRAM=$$(realpath "$${CARGO_TARGET_DIR:-target}")/release/berth \
+	  cargo bench --locked --profile dev --workspace --bench berth -- $(ONLY)
 
 lint:
 	cargo fmt --all --check

@@ -8,14 +8,14 @@ FROM registry.k8s.io/kube-controller-manager:v1.34.3 AS controllers
 FROM debian:bookworm-slim AS skeleton
 COPY . /berth
 RUN cd /berth && find . -type f ! -name 'Cargo.*' ! -name lib.rs ! -name main.rs -delete \
- && find . -name '*.rs' -exec sh -c 'echo "pub fn main() {}" > "$1"' - {} \; && find . -type d -empty -delete
+ && find . -name '*.rs' -exec sed -i -n '1c fn main() { }' {} + && find . -type d -empty -delete
 
 FROM rust:1.95-bookworm AS build
 ARG PROFILE=release
 ENV CARGO_INCREMENTAL=0
 WORKDIR /berth
 COPY --from=skeleton /berth .
-RUN cargo build --locked --profile "$PROFILE" --package berth 2>&1
+RUN cargo build --locked --profile "$PROFILE" --package berth
 COPY . .
 RUN find shared services -name '*.rs' -exec touch {} + \
  && cargo build --locked --profile "$PROFILE" --package berth && cp target/*/berth /usr/local/bin/

@@ -71,6 +71,10 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
     }
     let is_shared = cluster.spec.tenancy == Tenancy::Shared || cluster.tenants().nth(1).is_some();
     if !profile.is_ours() {
+        if !request.key.plane().is_platform() {
+            let message = format!("the provider of {} serves requests in the platform plane only", cluster.key);
+            return Err(Verdict::stalled(phase::PENDING, "Unsupported", message).into());
+        }
         if is_shared {
             return Err(denied(format!(
                 "{} is Shared, and its provider cannot confine a request to a namespace of its own",

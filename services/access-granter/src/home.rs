@@ -30,9 +30,7 @@ pub(crate) fn establish(view: &View, decision: &Decision) -> Known<Vec<Write>> {
 }
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
-    let Some(holder) =
-        view.get::<ClusterRequestSpec>(key)?.filter(|holder| holder.meta.is_deleting() && !holder.meta.is_ignored())
-    else {
+    let Some(holder) = view.get::<ClusterRequestSpec>(key)?.filter(|holder| holder.meta.is_deleting()) else {
         return Ok(Plan::idle());
     };
     let homes = view.find::<AccessSpec>(Term::made_for(key, &holder.meta.uid)).filter(|home| !home.meta.is_deleting());

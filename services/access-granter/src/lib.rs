@@ -39,6 +39,8 @@ pub enum Term {
     MadeFor(String, String),
     /// The ClusterRequests of this plane and namespace whose status names this cluster.
     Holding(Label, String, Key),
+    /// The profiles of providers other than Berth's workers.
+    ForeignProfiles,
 }
 
 impl Planner for Granter {
@@ -65,6 +67,7 @@ impl Planner for Granter {
             Any::Access(access) => {
                 vec![Term::MadeFor(access.spec.request.plane.clone(), access.spec.request.uid.clone())]
             }
+            Any::ClusterProfile(profile) if !profile.is_ours() => vec![Term::ForeignProfiles],
             Any::ClusterRequest(request) => {
                 let holding =
                     |cluster| Term::Holding(request.key.plane().clone(), request.key.namespace().into(), cluster);

@@ -157,16 +157,21 @@ fn to_provider(request: &AccessRequest) -> Write {
 /// The request has no grant. Its Access, if any, is deleted by that Access's own task.
 fn hold_back(view: &View, request: &AccessRequest, mut verdict: Verdict) -> Plan {
     let is_ours = request.meta.has_finalizer(marks::ACCESS_FINALIZER);
-    if is_ours && view.count(Term::made_for(&request.key, &request.meta.uid)) > 0 {
-        let message = format!(
-            "revoking; the token may work until the cluster has confirmed it. The cause: {}",
-            verdict.message()
-        );
-        return Plan::of(request.say(&Verdict::working(phase::PENDING, "Revoking", message), view.now));
+    let is_revoking = is_ours && view.count(Term::made_for(&request.key, &request.meta.uid)) > 0;
+    if is_revoking {
+        verdict = revoking(&format!("The cause: {}", verdict.message()));
+    } else if !is_ours && request.status.detail.secret_ref.is_some() {
+        let message =
+            format!("{}. What its provider has issued works until this request is deleted", verdict.message());
+        verdict = Verdict::stalled(verdict.phase(), "NotRevoked", message);
     }
-    // With its labels set, `Pending` would be a foreign provider's cue to serve it.
-    if !is_ours && is_routed(request) && verdict.phase() == phase::PENDING {
+    // `Pending` is a foreign provider's cue to serve a request, and its author can add the labels and the clusterRef.
+    // An empty phase means the same to everyone else.
+    if verdict.phase() == phase::PENDING && request.key.plane().is_platform() && view.count(Term::ForeignProfiles) > 0 {
         verdict = verdict.in_phase("");
+    }
+    if is_revoking {
+        return Plan::of(request.say(&verdict, view.now));
     }
     let delivered = if is_ours { Delivered::default() } else { request.status.detail.clone() };
     let mut plan = pending(view, request, &verdict, delivered, Plan::idle());
@@ -197,10 +202,14 @@ fn release(view: &View, request: &AccessRequest) -> Plan {
     match view.find::<AccessSpec>(Term::made_for(&request.key, &request.meta.uid)).next() {
         None => Plan::of([withdraw(request), let_go]),
         Some(_) if view.now < patient_until => Plan::idle().recheck_at(patient_until),
-        Some(access) => {
-            let message =
-                format!("revoking; the token may work until the cluster has confirmed it. See {}", access.key);
-            Plan::of(request.say(&Verdict::working(phase::PENDING, "Revoking", message), view.now))
-        }
+        Some(access) => Plan::of(request.say(&revoking(&format!("See {}", access.key)), view.now)),
     }
+}
+
+fn revoking(more: &str) -> Verdict {
+    Verdict::working(
+        phase::PENDING,
+        "Revoking",
+        format!("revoking; the token may work until the cluster has confirmed it. {more}"),
+    )
 }

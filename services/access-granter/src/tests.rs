@@ -1,1 +1,111 @@
+//! The planner alone. The scenarios cover what a real plane and target add.
 
+use berth_model::{Any, Change, Engine, Key, Kind, Label, Op, Time, Write, marks};
+use serde_json::{Value, json};
+
+use crate::{Granter, Task};
+
+struct State(Engine<Granter>);
+
+impl State {
+    /// The request `ns/holder` of the platform plane, with the uid `held`, holds the Exclusive cluster `ns/c`.
+    fn new() -> Self {
+        let mut state = Self(Engine::new(Granter));
+        ["platform", "tenant"].into_iter().for_each(|plane| state.0.apply(Change::synced(&Label::fixed(plane))));
+        state.profile("p", json!({marks::PARAMETERS: "{}"}));
+        let cluster = json!({"metadata": {"uid": "c", "finalizers": [format!("{}held", marks::TENANT_FINALIZER)]}, "spec": {"profile": "p", "tenancy": "Exclusive"}});
+        state.put("platform", Kind::Cluster, "c", cluster);
+        state.holder("platform");
+        state
+    }
+
+    fn put(&mut self, plane: &'static str, kind: Kind, name: &str, object: Value) -> Key {
+        let key = Key::new(&Label::fixed(plane), kind, "ns", name).unwrap();
+        self.0.apply(Change::Present(Any::parse(key.clone(), object.to_string().as_bytes()).unwrap()));
+        key
+    }
+
+    fn profile(&mut self, name: &str, annotations: Value) {
+        let spec = json!({"providerRef": {"name": "g"}, "providerConfigRef": {}, "supportedVersions": []});
+        self.put(
+            "platform",
+            Kind::ClusterProfile,
+            name,
+            json!({"metadata": {"uid": name, "annotations": annotations}, "spec": spec}),
+        );
+    }
+
+    fn holder(&mut self, plane: &'static str) -> Key {
+        let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "ns"}});
+        self.put(plane, Kind::ClusterRequest, "holder", json!({"metadata": {"uid": "held"}, "status": status}))
+    }
+
+    fn ask(&mut self, plane: &'static str, holder: &str, annotations: Value) -> Key {
+        let spec = json!({"requestRef": {"name": holder, "namespace": "ns"}, "token": {}});
+        self.put(
+            plane,
+            Kind::AccessRequest,
+            "r",
+            json!({"metadata": {"uid": "r", "annotations": annotations}, "spec": spec}),
+        )
+    }
+
+    fn plan(&mut self, task: Task) -> Vec<Write> {
+        self.0.plan(&task, Time::from_timestamp(60, 0).unwrap()).chains.concat()
+    }
+
+    fn phase(&mut self, request: Key) -> Value {
+        match &self.plan(Task::Request(request))[..] {
+            [Write { op: Op::Status(_, status), .. }] => status["phase"].clone(),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    /// Makes the Access for a request in the platform plane.
+    fn grant(&mut self, request: &Key) -> Task {
+        let Write { key, op: Op::Create(mut access), .. } = self.plan(Task::Request(request.clone())).remove(0) else {
+            panic!()
+        };
+        access["metadata"]["uid"] = json!("a");
+        Task::Grant(self.put("platform", Kind::Access, key.name(), access))
+    }
+}
+
+#[test]
+fn a_plane_that_reports_another_planes_uid_gets_nothing() {
+    let mut state = State::new();
+    state.holder("tenant");
+    let request = state.ask("tenant", "holder", json!({}));
+    assert_eq!(state.phase(request), "Denied");
+}
+
+#[test]
+fn an_unauthorized_request_is_never_pending_where_a_foreign_provider_could_take_that_as_its_cue() {
+    let mut state = State::new();
+    let request = state.ask("platform", "absent", json!({}));
+    assert_eq!(state.phase(request.clone()), "Pending");
+    state.profile("foreign", json!({}));
+    assert_eq!(state.phase(request), "");
+}
+
+#[test]
+fn a_grant_is_revoked_only_after_a_live_read_and_never_because_its_request_is_unknown() {
+    let mut state = State::new();
+    let request = state.ask("platform", "holder", json!({}));
+    let grant = state.grant(&request);
+    assert_eq!(state.plan(grant.clone()), []);
+    state.0.apply(Change::Garbled(request.clone()));
+    assert_eq!(state.plan(grant.clone()), []);
+    state.0.apply(Change::Deleted(request, Default::default()));
+    assert!(matches!(&state.plan(grant)[..], [Write { op: Op::ConfirmGone(_), .. }, Write { op: Op::Delete(_), .. }]));
+}
+
+#[test]
+fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
+    let mut state = State::new();
+    let (request, holder) = (state.ask("platform", "holder", json!({})), state.holder("platform"));
+    let grant = state.grant(&request);
+    state.ask("platform", "holder", json!({marks::OPERATION: "ignore"}));
+    state.0.apply(Change::Deleted(holder, Default::default()));
+    assert!(matches!(&state.plan(grant)[..], [Write { op: Op::Delete(_), .. }]));
+}

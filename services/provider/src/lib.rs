@@ -58,7 +58,7 @@ struct Worker {
     options: Options,
     targets: Mutex<HashMap<Key, Arc<Target>>>,
     slots: Semaphore,
-    /// Retries may take half of the slots, so that drivers that keep hanging leave room for new clusters.
+    /// Retries after a timeout may take half of the slots, so that drivers that keep hanging leave room for others.
     retry_slots: Semaphore,
 }
 

@@ -74,6 +74,8 @@ pub(crate) struct Memory {
     pub attempted: String,
     pub failures: Backoff,
     pub waits: Backoff,
+    /// Whether the last driver operation ran into its timeout.
+    pub has_hung: bool,
     /// Whether the platform plane lacks the present credential.
     pub is_unsaved: bool,
     pub version: Option<String>,
@@ -98,6 +100,7 @@ impl Target {
             attempted: String::new(),
             failures: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             waits: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),
+            has_hung: false,
             is_unsaved: false,
             version: None,
             swept: None,

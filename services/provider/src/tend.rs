@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::{
     Worker,
-    drivers::{self, Driver, Order, Progress},
+    drivers::{self, Driver, FOOTPRINT, Order, Progress},
     plan::{Offer, PROVISIONING, is_doomed, versions},
     target::{Connection, Target},
 };
@@ -81,9 +81,7 @@ impl Look<'_> {
                 Err(fault) => Err(fault),
             };
         }
-        let running = self.cluster.meta.label(marks::RUNNING_VERSION).filter(|_| self.has_served());
-        let refusal =
-            versions::refusal(self.cluster.spec.version(), running, &self.offer.profile.spec.supported_versions);
+        let refusal = self.refusal();
         let is_current = self.target.memory().ensured.as_ref() == Some(&self.revision);
         let fault = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
@@ -97,7 +95,7 @@ impl Look<'_> {
         let notice = match &fault {
             Some(fault) if self.cluster.status.is_ready() => Some(unreachable(fault)),
             _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
-            None => Some(Verdict::working(PROGRESSING, "Updating", "its driver is applying a change").still_ready()),
+            None => Some(updating()),
             Some(_) if self.has_served() => None,
             Some(_) => Some(Verdict::working(PROGRESSING, PROVISIONING, "its driver is making it")),
         };
@@ -106,7 +104,11 @@ impl Look<'_> {
             return Ok(delay);
         }
         self.fence(notice).await?;
-        let verdict = match self.ensure().await {
+        let ensured = tokio::select! {
+            ensured = self.ensure() => ensured,
+            never = self.keep_probing() => match never {},
+        };
+        let verdict = match ensured {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.serving(refusal).await,
                 Err(fault) => unreachable(&fault),
@@ -130,6 +132,29 @@ impl Look<'_> {
         self.report(verdict).await.map(|_| delay)
     }
 
+    /// A driver may take minutes, or wait for a slot. Meanwhile the status must still follow the cluster.
+    async fn keep_probing(&self) -> std::convert::Infallible {
+        loop {
+            tokio::time::sleep(PROBE_EVERY).await;
+            let health = self.probe().await;
+            if self.has_served() && self.latest().is_ok_and(|latest| latest.status.is_ready() != health.is_ok()) {
+                let _ = self.report(health.map_or_else(|fault| unreachable(&fault), |()| updating())).await;
+            }
+        }
+    }
+
+    fn running_version(&self) -> Option<&str> {
+        self.cluster.meta.label(marks::RUNNING_VERSION).filter(|_| self.has_served())
+    }
+
+    fn refusal(&self) -> Option<String> {
+        versions::refusal(
+            self.cluster.spec.version(),
+            self.running_version(),
+            &self.offer.profile.spec.supported_versions,
+        )
+    }
+
     fn has_served(&self) -> bool {
         !self.cluster.status.detail.endpoints.is_empty()
     }
@@ -138,7 +163,7 @@ impl Look<'_> {
     fn delay(&self, revision: &str) -> Option<Duration> {
         let mut memory = self.target.memory();
         if memory.attempted != revision {
-            memory.attempted = revision.into();
+            (memory.attempted, memory.has_hung) = (revision.into(), false);
             memory.failures.reset();
             memory.waits.reset();
         }
@@ -187,6 +212,14 @@ impl Look<'_> {
 
     async fn ensure(&self) -> anyhow::Result<Progress<()>> {
         let order = self.order().await?;
+        if let Some(footprint) =
+            self.driver.footprint(&order)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
+        {
+            self.worker
+                .controller
+                .write([self.latest()?.patch(json!({"metadata": {"annotations": {FOOTPRINT: footprint}}}))])
+                .await?;
+        }
         let made = match self.operate(self.driver.ensure(&order)).await? {
             Progress::Done(made) => made,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
@@ -211,6 +244,7 @@ impl Look<'_> {
             serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default()).unwrap_or_default();
         Ok(Order {
             cluster: self.cluster,
+            version: if self.refusal().is_some() { self.running_version() } else { self.cluster.spec.version() },
             identity: &self.target.identity,
             parameters,
             offered: &profile.spec.supported_versions,
@@ -231,15 +265,17 @@ impl Look<'_> {
         let run = async {
             let mut slots = Vec::new();
             if !self.driver.borrows() {
-                let has_failed = self.target.memory().failures.has_failed();
-                if has_failed || self.cluster.is_broken() {
+                let has_hung = self.target.memory().has_hung;
+                if has_hung {
                     slots.push(self.worker.retry_slots.acquire().await?);
                 }
                 slots.push(self.worker.slots.acquire().await?);
             }
             let timed_out =
                 |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
-            tokio::time::timeout(limit, operation).await.map_err(timed_out)?
+            let result = tokio::time::timeout(limit, operation).await;
+            self.target.memory().has_hung = result.is_err();
+            result.map_err(timed_out)?
         };
         let overtaken = self.worker.controller.until(|engine| {
             let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
@@ -362,6 +398,10 @@ impl Look<'_> {
         }
         Ok(Progress::Done(()))
     }
+}
+
+fn updating() -> Verdict {
+    Verdict::working(PROGRESSING, "Updating", "its driver is at work on it").still_ready()
 }
 
 fn unreachable(fault: &anyhow::Error) -> Verdict {

@@ -11,19 +11,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     };
     let mut draft = Draft::of(cluster);
 
-    let lost = lost_bindings(view, cluster, &settings);
-    if let Some(request) =
-        lost.iter().find(|request| view.synced(request.key.plane()).is_ok() && !request.meta.is_ignored())
-    {
-        draft.bind(request);
-        // The cache may be behind: the binding may be gone because the request is.
-        return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
-    }
-
-    let mut released = false;
+    let (mut released, mut recheck) = (false, None);
     for tenant in cluster.tenants() {
         let has_ended = match view.fate::<ClusterRequestSpec>(&tenant.plane, &tenant.uid) {
-            Ok(Fate::Live(request)) if wish::is_handled(request, &settings) => {
+            Ok(Fate::Live(request)) if wish::is_handled(request, &settings, view.now) => {
                 let is_committed_here = request.committed().as_ref() == Some(key);
                 if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
                     draft.copy_marks(request);
@@ -32,13 +23,28 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                     || !is_committed_here && (request.status.detail.cluster.is_some() || cluster.meta.is_deleting())
             }
             Ok(Fate::Departed) => settings.selectors.clusters.matches(&cluster.meta.labels),
+            Ok(Fate::Live(request)) => {
+                recheck =
+                    recheck.into_iter().chain(wish::latest_end(request, &settings).filter(|end| *end > view.now)).min();
+                false
+            }
             // A request that is merely missing keeps its cluster: its plane may have been restored.
-            Ok(Fate::Live(_) | Fate::Missing) | Err(_) => false,
+            Ok(Fate::Missing) | Err(_) => false,
         };
         if has_ended {
             draft.unbind(&tenant);
             released = true;
         }
+    }
+
+    // Releases go first, because the live read below may have to wait for a plane that is away.
+    let lost = lost_bindings(view, cluster, &settings);
+    if let Some(request) =
+        lost.iter().find(|request| !released && view.synced(request.key.plane()).is_ok() && !request.meta.is_ignored())
+    {
+        draft.bind(request);
+        // The cache may be behind: the binding may be gone because the request is.
+        return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
     }
 
     let is_disposable =
@@ -52,7 +58,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         // Before the bindings go, so that a crash between the two writes cannot leave a cluster that nobody wants.
         return Ok(Plan::of([cluster.delete().audited("retired", "its last request was released")]));
     }
-    Ok(Plan::of(draft.write()))
+    Ok(Plan::of(draft.write()).recheck_at(recheck))
 }
 
 /// The requests that were granted this cluster and have no binding on it. They keep their places.

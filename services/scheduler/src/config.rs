@@ -27,7 +27,14 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
             let books = Books { accepted: serde_json::json!(config.spec).to_string(), ..config.status.detail.clone() };
-            config.report(&Verdict::ready("Active", "InForce", "this configuration is in force"), books, view.now)
+            let verdict = match view.refusal(&config.key) {
+                None => Verdict::ready("Active", "InForce", "this configuration is in force"),
+                Some(refusal) => {
+                    Verdict::stalled("Active", "PoolRefused", format!("the plane refuses a warm cluster: {refusal}"))
+                        .still_ready()
+                }
+            };
+            config.report(&verdict, books, view.now)
         }
         Err(fault) => {
             let fallback = if config.status.detail.accepted.is_empty() {

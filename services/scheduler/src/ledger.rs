@@ -62,12 +62,18 @@ impl<'a> Account<'a> {
         self.limit.is_some()
     }
 
+    pub fn has_room(&self) -> bool {
+        self.limit.is_none_or(|limit| self.ledger.reserved.len() < limit)
+    }
+
     /// Reserves a place for a cluster. Returns false if there is none.
     pub fn reserve(&mut self, key: &Key) -> bool {
-        let Some(limit) = self.limit else { return true };
+        if !self.is_limited() {
+            return true;
+        }
         let cluster = Ref::from(key);
         self.ledger.reserved.retain(|reservation| reservation.cluster != cluster);
-        let has_room = self.ledger.reserved.len() < limit;
+        let has_room = self.has_room();
         if has_room {
             self.ledger.reserved.push(Reservation { cluster, pending_since: Some(self.now.trunc_subsecs(3)) });
         }

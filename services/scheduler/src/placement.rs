@@ -33,13 +33,24 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
 
     if let Some(purpose) = purpose.filter(|_| view.count(Term::Waiting(name.into())) > 0) {
         offers = open_clusters(view, name, purpose, &settings);
-        let unbound = view.find::<ClusterRequestSpec>(Term::Waiting(name.into())).filter(|request| {
-            wish::is_handled(request, &settings)
-                && wish::lifetime(request, &settings).is_none_or(|lifetime| lifetime.ends > view.now)
-                && view.count(Term::Binding(request.tenant())) == 0
-        });
+        let unbound = |refused: bool| {
+            let settings = &settings;
+            view.find::<ClusterRequestSpec>(Term::Waiting(name.into())).filter(move |request| {
+                view.refusal(&request.key).is_some() == refused
+                    && wish::is_handled(request, settings, view.now)
+                    && wish::lifetime(request, settings).is_none_or(|lifetime| lifetime.ends > view.now)
+                    && view.count(Term::Binding(request.tenant())) == 0
+            })
+        };
         let (mut tried, mut made) = (0, 0);
-        for wish in unbound.filter_map(|request| Wish::of(request, &settings).ok()) {
+        // Requests whose cluster the plane has refused come last, so that they hold up no other.
+        for wish in unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok()) {
+            if account.is_limited()
+                && view.refusal(&wish.request.key).is_some()
+                && (made + blocked > 0 || pool.is_short() && account.has_room())
+            {
+                break;
+            }
             if let Some(offer) = pick(&mut offers, &wish, settings.strategy) {
                 offer.draft.bind(wish.request);
                 offer.tenants += 1;
@@ -64,8 +75,7 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                     blocked += 1;
                 }
             }
-            // Requests whose cluster the plane refuses must not use up the batch.
-            tried += usize::from(view.refusal(&wish.request.key).is_none());
+            tried += 1;
             if tried == BATCH {
                 break;
             }

@@ -62,6 +62,10 @@ impl<'v, 'a> Pool<'v, 'a> {
         cluster.meta.annotation(marks::TEMPLATE) == Some(&self.template)
     }
 
+    pub fn is_short(&self) -> bool {
+        self.purpose.is_some_and(|purpose| self.members.len() < purpose.warm as usize)
+    }
+
     /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
     pub fn claim(&mut self, wish: &Wish) -> Option<&'a Cluster> {
         let fitting = self
@@ -116,8 +120,10 @@ impl<'v, 'a> Pool<'v, 'a> {
         }
 
         let missing = (current.len()..size).take(RESERVED_BATCH).map_while(|slot| self.draft(slot));
-        upkeep.creations =
-            missing.take_while(|draft| account.reserve(&draft.cluster.key)).filter_map(|draft| draft.write()).collect();
+        upkeep.creations = missing
+            .take_while(|draft| account.reserve(&draft.cluster.key))
+            .filter_map(|draft| Some(draft.write()?.on_behalf_of([SchedulerConfigSpec::key()])))
+            .collect();
         upkeep
     }
 
@@ -126,8 +132,10 @@ impl<'v, 'a> Pool<'v, 'a> {
         let purpose = self.purpose?;
         let namespace =
             Some(&*purpose.template.metadata.namespace).filter(|namespace| !namespace.is_empty()).unwrap_or(NAMESPACE);
+        // Back-off is by name, so the name stays while the plane refuses it.
+        let time = if self.view.refusal(&SchedulerConfigSpec::key()).is_some() { 0 } else { self.view.now.timestamp() };
         let key = |attempt: u32| {
-            let suffix = names::hash(&[self.name, &format!("{} {slot} {attempt}", self.view.now.timestamp())]);
+            let suffix = names::hash(&[self.name, &format!("{} {time} {slot} {attempt}", self.template)]);
             Key::platform(Kind::Cluster, namespace, &format!("{}{suffix}", build::prefix(self.name, purpose))).ok()
         };
         let key = (0..1000)

@@ -20,10 +20,10 @@ const NUMBERED: usize = 50;
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
-    let Some(request) = view.get::<ClusterRequestSpec>(key)?.filter(|request| wish::is_handled(request, &settings))
-    else {
-        return Ok(Plan::idle());
-    };
+    let Some(request) = view.get::<ClusterRequestSpec>(key)? else { return Ok(Plan::idle()) };
+    if !wish::is_handled(request, &settings, view.now) {
+        return Ok(Plan::idle().recheck_at(wish::latest_end(request, &settings).filter(|end| *end > view.now)));
+    }
     if let Some(deleted) = request.meta.deletion_timestamp {
         return release(view, request, deleted);
     }
@@ -143,7 +143,7 @@ fn wait(
         return Ok(Plan::idle());
     };
     let placeable = |other: &ClusterRequest| {
-        wish::is_handled(other, settings)
+        wish::is_handled(other, settings, view.now)
             && Wish::of(other, settings).is_ok_and(|wish| wish.check_template(view).is_ok())
     };
     let queue = view

@@ -27,9 +27,19 @@ pub(crate) struct Lifetime {
     pub limit: Option<TimeDelta>,
 }
 
-/// Whether the scheduler handles a request at all.
-pub(crate) fn is_handled(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
-    !request.meta.is_ignored() && settings.selectors.requests.matches(&request.meta.labels)
+/// Whether the scheduler handles a request at all. `ignore` is the requester's to set, so it ends at the `maxTTL`.
+pub(crate) fn is_handled(request: &ClusterRequest, settings: &SchedulerConfigSpec, now: Time) -> bool {
+    let is_ignored = request.meta.is_ignored() && latest_end(request, settings).is_none_or(|end| now < end);
+    !is_ignored && settings.selectors.requests.matches(&request.meta.labels)
+}
+
+fn max_ttl(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<TimeDelta> {
+    duration::parse(settings.purpose_mappings.get(&request.spec.purpose)?.max_ttl.as_ref()?).ok()
+}
+
+/// When the purpose's `maxTTL` ends a request, whatever it asks for.
+pub(crate) fn latest_end(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Time> {
+    request.meta.creation_timestamp.checked_add_signed(max_ttl(request, settings)?)
 }
 
 /// The time to live that a request asks for.
@@ -40,11 +50,7 @@ pub(crate) fn asked_ttl(request: &ClusterRequest) -> Result<Option<TimeDelta>, S
 
 pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Lifetime> {
     let asked = asked_ttl(request).ok().flatten();
-    let limit = settings
-        .purpose_mappings
-        .get(&request.spec.purpose)
-        .and_then(|purpose| duration::parse(purpose.max_ttl.as_ref()?).ok());
-    let limit = limit.filter(|limit| asked.is_none_or(|asked| asked > *limit));
+    let limit = max_ttl(request, settings).filter(|limit| asked.is_none_or(|asked| asked > *limit));
     Some(Lifetime { ends: request.meta.creation_timestamp.checked_add_signed(limit.or(asked)?)?, limit })
 }
 

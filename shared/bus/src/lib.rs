@@ -16,7 +16,6 @@ pub mod subjects;
 
 use std::time::Duration;
 
-use anyhow::Context as _;
 use async_nats::{Client, ConnectOptions, Event, jetstream};
 pub use context::Context;
 pub use request::Responder;
@@ -47,11 +46,16 @@ impl Bus {
                 async {}
             });
         let urls: Vec<&str> = context.url.split(',').collect();
-        let client =
-            options.connect(urls).await.with_context(|| format!("cannot connect to the bus at {}", context.url))?;
+        let client = options
+            .connect(urls)
+            .await
+            .map_err(|fault| anyhow::anyhow!("cannot connect to the bus at {}: {fault}", context.url))?;
         // The first connection is announced like any other, and must not be taken for a reconnect.
         connections.clone().changed().await?;
-        Ok(Self { jetstream: jetstream::new(client.clone()), client, connections })
+        let mut jetstream = jetstream::new(client.clone());
+        // A call made while a stream changes its leader is never answered.
+        jetstream.set_timeout(Duration::from_secs(4));
+        Ok(Self { jetstream, client, connections })
     }
 
     /// Resolves at the first reconnect after this call. Whatever was in flight may have been lost by then.

@@ -107,6 +107,11 @@ pub struct Api {
 impl Api {
     /// Connects with inline credentials.
     pub async fn new(login: &Login) -> anyhow::Result<Self> {
+        // The HTTP client panics on a token that cannot be a header.
+        anyhow::ensure!(
+            login.token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
+            "the token holds a line break, a space or another character that no token has"
+        );
         let kubeconfig = serde_json::from_value(login.kubeconfig("cluster", "user"))?;
         Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
     }

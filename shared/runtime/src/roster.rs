@@ -72,7 +72,7 @@ impl Roster {
 
     fn next_beat(&mut self) {
         if self.awaiting_echo {
-            self.echoes = 0;
+            (self.echoes, self.standing.settled) = (0, false);
             self.silences.values_mut().for_each(|silence| *silence = 0);
         }
         self.awaiting_echo = true;

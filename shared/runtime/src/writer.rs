@@ -56,34 +56,33 @@ impl Writer {
 }
 
 impl<P: Planner> Controller<P> {
-    /// Makes a chain's writes unless its last object is backing off, and says when to plan again.
+    /// Makes a chain's writes unless one of its objects is backing off, and says when to plan again.
     pub(crate) async fn attempt(&self, chain: Vec<Write>) -> Duration {
-        let Some(last) = chain.last() else { return Duration::ZERO };
-        let (key, concerned) = (last.key.clone(), last.on_behalf_of.clone());
-        if let Some(remaining) = self.writer.state().cooling.get(&key).and_then(Backoff::remaining) {
+        let cooling = chain.iter().filter_map(|write| self.writer.state().cooling.get(&write.key)?.remaining()).max();
+        if let Some(remaining) = cooling {
             return remaining;
         }
-        let tell = |refusal: Option<&str>| {
-            self.update(|engine| concerned.iter().for_each(|key| engine.set_refusal(key, refusal)))
+        let tell = |write: &Write, refusal: Option<&str>| {
+            self.update(|engine| write.on_behalf_of.iter().for_each(|key| engine.set_refusal(key, refusal)))
         };
-        match self.write(chain).await {
-            Ok(_) => {
-                self.writer.state().cooling.remove(&key);
-                tell(None);
-                Duration::ZERO
-            }
-            Err(Failure::Conflict) => Duration::ZERO,
-            Err(failure) => {
-                tracing::warn!(plane = %key.plane(), "cannot write {key}: {failure}");
+        let (done, result) = self.carry_out(&chain).await;
+        chain[..done].iter().for_each(|write| tell(write, None));
+        match (result, chain.get(done)) {
+            (Err(failure @ (Failure::Refused(_) | Failure::Away(_))), Some(failed)) => {
+                tracing::warn!(plane = %failed.key.plane(), "cannot write {}: {failure}", failed.key);
                 if let Failure::Refused(refusal) = &failure {
-                    tell(Some(refusal));
+                    tell(failed, Some(refusal));
                 }
                 self.writer
                     .state()
                     .cooling
-                    .entry(key)
+                    .entry(failed.key.clone())
                     .or_insert_with(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY))
                     .fail()
+            }
+            _ => {
+                chain[..done].iter().for_each(|write| drop(self.writer.state().cooling.remove(&write.key)));
+                Duration::ZERO
             }
         }
     }
@@ -91,8 +90,12 @@ impl<P: Planner> Controller<P> {
     /// Makes writes in order, stopping at the first failure, and returns the last one's answer.
     /// By then the cache shows each result, or the newer state behind a conflict.
     pub async fn write(&self, chain: impl IntoIterator<Item = Write>) -> Result<Written, Failure> {
-        let chain: Vec<Write> = chain.into_iter().collect();
-        let (mut outdated, mut result) = (Vec::new(), Ok(Written::default()));
+        self.carry_out(&chain.into_iter().collect::<Vec<_>>()).await.1
+    }
+
+    /// Also returns how many of the writes succeeded.
+    async fn carry_out(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
+        let (mut done, mut outdated, mut result) = (0, Vec::new(), Ok(Written::default()));
         // Writes to one plane go in one call, so that a pause cannot come between a check and what it guards.
         for writes in chain.chunk_by(|a, b| a.key.plane() == b.key.plane()) {
             let plane = writes[0].key.plane();
@@ -108,6 +111,7 @@ impl<P: Planner> Controller<P> {
             let mut outcome = self.service.bus.call(&self.service.role, plane, &call).await;
             drop(permit);
 
+            done += outcome.done.len();
             self.writer.writes.inc_by(outcome.done.len() as u64);
             for write in writes.iter().take(outcome.done.len()) {
                 outdated.extend(superseded(write, true));
@@ -131,7 +135,7 @@ impl<P: Planner> Controller<P> {
         }
         let caught_up = self.until(|engine| outdated.iter().all(|(key, old)| engine.resource_version(key) != *old));
         let _ = tokio::time::timeout(ECHO, caught_up).await;
-        result
+        (done, result)
     }
 }
 

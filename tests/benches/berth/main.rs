@@ -1,1 +1,35 @@
-fn main() {}
+//! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
+
+mod failover;
+mod warm;
+mod workers;
+
+use std::{process::ExitCode, time::Duration};
+
+fn median(mut samples: Vec<Duration>) -> Duration {
+    samples.sort();
+    samples[samples.len() / 2]
+}
+
+/// Prints a figure with its target, and returns whether that is met.
+fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
+    println!("{what:<58}{figure:>12}   {target}{}", if is_met { "" } else { "   MISSED" });
+    is_met
+}
+
+fn seconds(duration: Duration) -> String {
+    format!("{:.3} s", duration.as_secs_f64())
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let only: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let is_wanted = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);
+    println!("{} on {} cores", berth_tests::program().display(), std::thread::available_parallelism().unwrap());
+    let met = [
+        !is_wanted("warm") || warm::measure().await,
+        !is_wanted("workers") || workers::measure().await,
+        !is_wanted("failover") || failover::measure().await,
+    ];
+    if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}

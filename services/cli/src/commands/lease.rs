@@ -136,8 +136,18 @@ impl Lease {
             self.clear().await?;
             request["spec"] = json!({"purpose": wish.purpose});
         }
+        // Asking again is how a fresh kubeconfig is got, so it must never bring a request's end forward.
+        let lengthens = |ttl: &Duration| {
+            old.as_ref().is_none_or(|(old, _)| {
+                old.status.detail.expires_at.is_some_and(|end| old.meta.creation_timestamp + *ttl >= end)
+            })
+        };
+        let ttl = wish.ttl.filter(lengthens);
+        if ttl != wish.ttl {
+            ui::waiting(format!("{name} exists, and keeps its longer time to live; `berth extend --ttl` changes that"));
+        }
         let asked = [
-            (marks::TTL, wish.ttl.map(ttl_text)),
+            (marks::TTL, ttl.map(ttl_text)),
             (marks::WANTED_VERSION, wish.kubernetes_version.clone()),
             (marks::WANTED_LABELS, wish.cluster_labels.clone()),
         ];

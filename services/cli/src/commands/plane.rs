@@ -79,9 +79,10 @@ async fn remove(home: &Home, name: &Label, kubeconfig: Option<&Path>) -> anyhow:
     if let Some(file) = kubeconfig {
         let api = Api::trusting(Some(file)).await?;
         plane::claim(&api, name).await?;
-        for binding in plane::WATCHER_ROLES.into_iter().chain([plane::ADMIN_BINDING]) {
+        for binding in plane::WATCHER_ROLES {
             api.delete(&Resource::CLUSTER_ROLE_BINDINGS.object("", binding), json!({})).await?;
         }
+        api.delete(&Resource::ROLE_BINDINGS.object("default", plane::ADMIN_BINDING), json!({})).await?;
         plane::remove_account(&api, plane::WATCHER_ACCOUNT).await?;
     } else if hosting == Hosting::External {
         ui::waiting("the watcher's account stays in the plane, since no --kubeconfig was given");

@@ -71,10 +71,11 @@ pub fn roles<'a>(plane: &Label, users: impl IntoIterator<Item = &'a Label>) -> V
 /// Installs or upgrades the kinds and roles.
 pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::Result<()> {
     claim(api, plane).await?;
-    // Berth's admin is all-powerful only where Berth runs the servers.
-    let (watcher, admin_role) = match settings.planes.get(plane) {
-        Some(Hosting::Own) => (user(WATCHER_ROLE), "cluster-admin"),
-        _ => (account(WATCHER_ACCOUNT), REQUESTER_ROLE),
+    // Berth's admin is all-powerful only where Berth runs the servers. Elsewhere it is a requester in `default`.
+    let default = Label::fixed("default");
+    let (watcher, admin_role, admin_namespace) = match settings.planes.get(plane) {
+        Some(Hosting::Own) => (user(WATCHER_ROLE), "cluster-admin", None),
+        _ => (account(WATCHER_ACCOUNT), REQUESTER_ROLE, Some(&default)),
     };
     let mut objects = crd::for_plane(plane);
     let definitions: Vec<_> = objects
@@ -85,7 +86,7 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
     objects.extend(WATCHER_ROLES.map(|role| binding(role, None, role, json!([watcher]))));
     objects.push(binding(
         ADMIN_BINDING,
-        None,
+        admin_namespace,
         admin_role,
         json!([user(&format!("{}{ADMIN}", marks::BUS_USER_PREFIX))]),
     ));

@@ -52,11 +52,9 @@ impl Worker {
                 marked::remove(api, place, object).await?;
             }
         }
-        let found: BTreeMap<Place, Value> = found.into_iter().collect();
-        for access in accesses
-            .iter()
-            .filter(|access| access.spec.token.is_some() && access.is_observed() && access.status.is_ready())
-        {
+        let homes = marked::find(api, &[Resource::NAMESPACES], CLUSTER_MARK, &target.identity).await?;
+        let found: BTreeMap<Place, Value> = found.into_iter().chain(homes).collect();
+        for access in accesses.iter().filter(|access| access.is_observed() && access.status.is_ready()) {
             let account = found.get(&objects::account(access)).and_then(|account| account["metadata"]["uid"].as_str());
             if account != access.status.detail.account_uid.as_deref()
                 || !objects::render(access, &target.identity).keys().all(|place| found.contains_key(place))

@@ -7,7 +7,7 @@ mod token;
 
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail};
 use berth_kube::{Api, Resource};
 use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
 use chrono::Utc;
@@ -103,7 +103,16 @@ impl Worker {
                     .map(|(place, wanted)| marked::put(api, place, wanted)),
             )
         };
-        let (made, ()) = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity))?;
+        let (made, is_first) = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity))?;
+        if !is_first {
+            // Or the release of this request would destroy the other's data.
+            let protect = cluster.patch(json!({"metadata": {"labels": {marks::PROTECTED: "true"}}}));
+            self.controller.write(Some(protect).filter(|_| !cluster.meta.flag(marks::PROTECTED))).await?;
+            bail!(
+                "{} has already served another request, and is now protected. Release this request and ask again",
+                cluster.key
+            );
+        }
         let Some(account) = made.iter().find(|object| object["kind"] == "ServiceAccount") else {
             return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
         };
@@ -158,23 +167,19 @@ impl Worker {
 }
 
 /// A restored plane may take a used cluster for a warm one. The mark in the target outlasts that.
-async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<()> {
+/// Returns whether the present holder is the cluster's first.
+async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<bool> {
     if cluster.meta.label(marks::WARM).is_none() {
-        return Ok(());
+        return Ok(true);
     }
     let (name, holder) = (use_mark(identity), cluster.meta.annotation(marks::HOLDER).unwrap_or("shared"));
     let mark = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {CLUSTER_MARK: identity}}, "data": {"holder": holder}});
     match api.create(&Resource::CONFIG_MAPS.within(USE_NAMESPACE), &mark).await {
         Err(fault) if fault.code() == Some(409) => {
             let old = api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &name)).await?.unwrap_or_default();
-            ensure!(
-                old["data"]["holder"] == holder,
-                "{} has already served another request. Release this one and ask again",
-                cluster.key
-            );
-            Ok(())
+            Ok(old["data"]["holder"] == holder)
         }
-        created => Ok(created.map(drop)?),
+        created => Ok(created.map(|_| true)?),
     }
 }
 

@@ -91,7 +91,10 @@ impl Exec<'_> {
             "name": key.name(), "namespace": key.namespace(), "uid": meta.uid, "generation": meta.generation,
             "creationTimestamp": meta.creation_timestamp, "labels": meta.labels, "annotations": meta.annotations,
         });
-        let cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": order.cluster.spec});
+        let mut cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": order.cluster.spec});
+        if let Some(version) = order.version {
+            cluster["spec"]["kubernetes"] = json!({"version": version});
+        }
         let input = json!({"cluster": cluster, "parameters": order.parameters}).to_string() + "\n";
 
         let mut run =

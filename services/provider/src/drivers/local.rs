@@ -19,7 +19,7 @@ impl Local<'_> {
 
 /// The wanted release or, if that is refused or none is wanted, the one that the cluster has.
 fn release(order: &Order, has: Option<&str>) -> anyhow::Result<Kubernetes> {
-    let wanted = order.cluster.spec.version();
+    let wanted = order.version;
     let is_change = |wanted: &&str| {
         versions::refusal(Some(wanted), has, order.offered).is_none()
             && !has.is_some_and(|has| version::satisfies(has, wanted))

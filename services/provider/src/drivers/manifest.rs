@@ -1,16 +1,16 @@
 //! Objects in a management cluster, such as Cluster API's or Kamaji's, and the kubeconfig Secret that follows them.
 
 use anyhow::{Context as _, ensure};
-use berth_kube::{Api, Discovery, Login, Path, Resource, secret_entries};
+use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
 use berth_model::{
     Key,
     kinds::{Cluster, ManifestConfig, ProviderConfig, SecretKey},
     manifest::Manifest,
-    version,
+    marks, version,
 };
 use serde_json::{Map, Value, json};
 
-use super::{Driver, Made, Operation, Order, Progress, template};
+use super::{Driver, FOOTPRINT, Made, Operation, Order, Progress, template};
 
 /// Label: the identity of the cluster that an object was made for.
 const OWNER_MARK: &str = "berth.dev/makes-cluster";
@@ -20,7 +20,10 @@ pub(super) struct Management<'a> {
 }
 
 fn values(order: &Order) -> Map<String, Value> {
-    let wanted = order.cluster.spec.version();
+    // A cluster that asks for no version keeps its own when the profile's first one changes.
+    let running = order.cluster.meta.label(marks::RUNNING_VERSION);
+    let stays = running.filter(|running| order.version.is_none_or(|wanted| version::satisfies(running, wanted)));
+    let wanted = stays.or(order.version);
     let offered = order
         .offered
         .iter()
@@ -36,32 +39,43 @@ fn is_own(object: &Value, order: &Order) -> bool {
     object["metadata"]["labels"][OWNER_MARK] == order.identity
 }
 
+/// The names of all that was ever applied for a cluster, oldest first. The template may have changed since.
+fn applied(order: &Order) -> Vec<Value> {
+    serde_json::from_str(order.cluster.meta.annotation(FOOTPRINT).unwrap_or_default()).unwrap_or_default()
+}
+
 impl Management<'_> {
-    /// Renders and locates every object before any is touched.
-    async fn prepare(&self, order: &Order<'_>) -> anyhow::Result<(Api, Vec<(Path, Manifest)>)> {
+    async fn connect(&self, order: &Order<'_>) -> anyhow::Result<Api> {
         let secret = &self.config.management_secret_ref;
-        let api = Api::new(&order.source_login(&format!("{}/{}", secret.namespace, secret.name))?).await?;
-        let (values, discovery, mut objects) = (values(order), Discovery::default(), Vec::new());
-        for (index, object) in self.config.objects.iter().enumerate() {
-            let about = || format!("manifest.objects[{index}]");
-            let mut manifest =
-                Manifest::new(template::fill(&Value::Object(object.clone()), &values).with_context(about)?);
-            let (path, _) = discovery.locate(&api, &manifest).await.with_context(about)?;
+        Api::new(&order.source_login(&format!("{}/{}", secret.namespace, secret.name))?).await
+    }
+
+    fn render(&self, order: &Order) -> anyhow::Result<Vec<Manifest>> {
+        let values = values(order);
+        let render = |object: &Map<String, Value>| {
+            let mut manifest = Manifest::new(template::fill(&Value::Object(object.clone()), &values)?);
+            ensure!(!manifest.name().is_empty(), "metadata.name is missing");
             let labels = &mut manifest.object["metadata"]["labels"];
-            ensure!(labels.is_null() || labels.is_object(), "{}: metadata.labels is not a map", about());
+            ensure!(labels.is_null() || labels.is_object(), "metadata.labels is not a map");
             labels[OWNER_MARK] = order.identity.into();
-            objects.push((path, manifest));
-        }
-        Ok((api, objects))
+            Ok(manifest)
+        };
+        self.config
+            .objects
+            .iter()
+            .enumerate()
+            .map(|(index, object)| render(object).with_context(|| format!("manifest.objects[{index}]")))
+            .collect()
     }
 }
 
 impl Driver for Management<'_> {
     fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
         Box::pin(async {
-            let (api, objects) = self.prepare(order).await?;
-            for (path, manifest) in &objects {
+            let (api, discovery) = (self.connect(order).await?, Discovery::default());
+            for manifest in self.render(order)? {
                 let name = format!("{} {}", manifest.kind(), manifest.name());
+                let (path, _) = &discovery.locate(&api, &manifest).await.with_context(|| name.clone())?;
                 ensure!(
                     api.get(path).await?.is_none_or(|old| is_own(&old, order)),
                     "{name} exists in the management cluster and is not this cluster's. Put ${{NAME}} in its name"
@@ -91,8 +105,14 @@ impl Driver for Management<'_> {
     /// Last to first, each only when the one after it is gone: a controller may need the earlier ones to clean up.
     fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
         Box::pin(async {
-            let (api, objects) = self.prepare(order).await?;
-            for (path, manifest) in objects.iter().rev() {
+            let discovery = Discovery::default();
+            for manifest in applied(order).into_iter().rev().map(Manifest::new) {
+                let api = self.connect(order).await?;
+                let (path, _) = &match discovery.locate(&api, &manifest).await {
+                    // A kind that is not served has no objects.
+                    Err(fault) if matches!(fault.code(), Some(400 | 404)) => continue,
+                    located => located?,
+                };
                 let Some(old) = api.get(path).await?.filter(|old| is_own(old, order)) else { continue };
                 if old["metadata"]["deletionTimestamp"].is_null() {
                     api.delete(path, json!({"uid": old["metadata"]["uid"]})).await?;
@@ -107,6 +127,17 @@ impl Driver for Management<'_> {
             }
             Ok(Progress::Done(()))
         })
+    }
+
+    fn footprint(&self, order: &Order) -> anyhow::Result<Option<String>> {
+        let mut names = applied(order);
+        for manifest in self.render(order)? {
+            let name = json!({"apiVersion": manifest.api_version(), "kind": manifest.kind(), "metadata": {"name": manifest.name(), "namespace": manifest.namespace()}});
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        Ok(Some(json!(names).to_string()))
     }
 
     fn remark(&self) -> &'static str {

@@ -19,11 +19,16 @@ use serde_json::{Map, Value};
 
 use crate::Options;
 
+/// Annotation on a Cluster: see [`Driver::footprint`].
+pub(crate) const FOOTPRINT: &str = "berth.dev/footprint";
+
 /// What a driver is asked to make or remove.
 pub(crate) struct Order<'a> {
     pub cluster: &'a Cluster,
     /// The real cluster's name. It is the same in every attempt, on every worker.
     pub identity: &'a str,
+    /// The Kubernetes version to give it: the wanted one or, while that is refused, the one that it runs.
+    pub version: Option<&'a str>,
     pub parameters: Map<String, Value>,
     pub offered: &'a [SupportedVersion],
     /// The Secret that [`Driver::source`] asked for, if it exists.
@@ -65,6 +70,11 @@ pub(crate) trait Driver {
 
     /// Removes the cluster. One that does not exist is done.
     fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()>;
+
+    /// What `delete` will need to know about this `ensure`. It is kept on the Cluster first, as [`FOOTPRINT`].
+    fn footprint(&self, _order: &Order) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
 
     /// What users should know about such a cluster.
     fn remark(&self) -> &'static str;

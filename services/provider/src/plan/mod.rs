@@ -183,7 +183,8 @@ impl Provider {
         let config =
             view.follow(Key::platform(Kind::ProviderConfig, "", &profile.spec.provider_config_ref.name).ok())?;
         Ok(match cluster.answer_reconcile() {
-            Some(answer) => Plan::of([answer]),
+            // The next look then starts from what the plane holds, such as an imported cluster's new kubeconfig.
+            Some(answer) => forget().and([answer]),
             None => Plan::job(Job::Tend(cluster.clone(), Offer { profile: profile.clone(), config: config.cloned() })),
         })
     }

@@ -1,1 +1,147 @@
+//! The worker's decisions alone.
 
+use berth_model::{Change, Engine, Object, Op};
+use serde_json::{Value, json};
+
+use super::*;
+
+struct State(Engine<Provider>);
+
+impl State {
+    fn new() -> Self {
+        let me = Provider {
+            id: Label::fixed("me"),
+            group: Label::fixed("g"),
+            host: "here".into(),
+            concurrency: 2,
+            versions: vec![],
+        };
+        let mut state = Self(Engine::new(me));
+        state.0.apply(Change::synced(&Label::platform()));
+        state.put(
+            Kind::ProviderConfig,
+            "p",
+            json!({"metadata": {"uid": "config"}, "spec": {"provider": "g", "local": {}}}),
+        );
+        let spec = json!({"providerRef": {"name": "g"}, "providerConfigRef": {"name": "p"}, "supportedVersions": []});
+        state.put(
+            Kind::ClusterProfile,
+            "p",
+            json!({"metadata": {"uid": "p", "annotations": {marks::PARAMETERS: "{}"}}, "spec": spec}),
+        );
+        state.worker("me", WorkerSpec { host: "here".into(), ..WorkerSpec::default() });
+        state
+    }
+
+    fn put(&mut self, kind: Kind, name: &str, object: Value) -> Key {
+        let key = Key::platform(kind, "ns", name).unwrap();
+        self.0.apply(Change::Present(Any::parse(key.clone(), object.to_string().as_bytes()).unwrap()));
+        key
+    }
+
+    fn worker(&mut self, id: &str, spec: WorkerSpec) {
+        self.0.apply(Change::Present(Any::Worker(
+            Object::local(Key::platform(Kind::Worker, "", id).unwrap(), spec).into(),
+        )));
+    }
+
+    fn claimed(&mut self, worker: &str, host: &str) -> Task {
+        let metadata = json!({"uid": "c", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: worker, marks::HOST: host}});
+        let cluster =
+            json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}, "status": ready(json!({}))});
+        Task::Cluster(self.put(Kind::Cluster, "c", cluster))
+    }
+
+    fn plan(&mut self, task: &Task, seconds: i64) -> Plan<Job> {
+        self.0.plan(task, at(seconds))
+    }
+}
+
+fn at(seconds: i64) -> Time {
+    Time::from_timestamp(seconds, 0).unwrap()
+}
+
+fn ready(mut status: Value) -> Value {
+    (status["observedGeneration"], status["phase"]) = (json!(0), json!("Ready"));
+    status["conditions"] =
+        json!([{"type": "Ready", "status": "True", "reason": "Fine", "message": "", "lastTransitionTime": at(0)}]);
+    status
+}
+
+#[test]
+fn a_worker_claims_as_many_as_it_has_slots_and_stores_their_identity_first() {
+    let mut state = State::new();
+    for name in ["a", "b", "c", "d"] {
+        state.put(Kind::Cluster, name, json!({"metadata": {"uid": name}, "spec": {"profile": if name == "a" { "foreign" } else { "p" }, "tenancy": "Shared"}}));
+    }
+    let claims = state.plan(&Task::Intake, 0).chains.concat();
+    assert_eq!(claims.len(), 2);
+    assert!(claims.iter().all(|claim| claim.key.name() != "a"
+        && matches!(&claim.op, Op::Patch(_, patch) if patch["metadata"]["annotations"][marks::IDENTITY].is_string())));
+}
+
+#[test]
+fn an_unheard_workers_cluster_moves_only_after_a_full_timeout_and_never_off_its_host() {
+    let mut state = State::new();
+    let task = state.claimed("unheard", "here");
+    assert!(state.plan(&task, 0).chains.is_empty());
+    state.worker("me", WorkerSpec { host: "here".into(), gone: false, settled: true });
+    assert_eq!(state.plan(&task, 0).chains.len(), 1);
+    state.claimed("unheard", "elsewhere");
+    assert!(state.plan(&task, 0).chains.is_empty());
+}
+
+#[test]
+fn a_copied_or_forged_identity_is_replaced_and_a_restored_one_is_kept() {
+    let identity_of = |name: &str, uid: &str, stored: &str| {
+        let object = json!({"metadata": {"uid": uid, "annotations": {marks::IDENTITY: stored}}});
+        identity(
+            &Cluster::parse(Key::platform(Kind::Cluster, "ns", name).unwrap(), object.to_string().as_bytes()).unwrap(),
+        )
+    };
+    let first = identity_of("a", "1", "");
+    assert_eq!(identity_of("a", "2", &first), first);
+    assert_ne!(identity_of("b", "2", &first), first);
+    assert_eq!(identity_of("a", "1", &format!("{}/../../.", &first[..first.len() - 8])), first);
+    assert_eq!(identity_of(&"a".repeat(253), "1", "").len(), 32);
+}
+
+#[test]
+fn a_token_is_renewed_at_four_fifths_and_a_grant_ends_even_while_the_bus_is_away() {
+    let mut state = State::new();
+    state.claimed("me", "here");
+    let request = json!({"plane": "platform", "namespace": "ns", "name": "r", "uid": "r"});
+    let spec = json!({"cluster": "c", "clusterUid": "c", "request": request, "token": {}, "expiresAt": at(5000)});
+    let status = ready(json!({"issuedAt": at(0), "tokenExpiresAt": at(1000)}));
+    let task =
+        Task::Access(state.put(Kind::Access, "c.a", json!({"metadata": {"uid": "a"}, "spec": spec, "status": status})));
+    let early = state.plan(&task, 799);
+    assert!(early.is_idle() && early.recheck == Some(at(800)));
+    assert!(matches!(state.plan(&task, 800).job, Some(Job::Grant(..))));
+    state.0.suspend();
+    assert!(state.plan(&task, 4999).is_idle());
+    assert!(matches!(state.plan(&task, 5000).job, Some(Job::Revoke(..))));
+}
+
+#[test]
+fn version_changes_are_refused_with_the_reason() {
+    let offered =
+        ["1.32.1", "1.33.2", "1.34.3"].map(|version| SupportedVersion { version: version.into(), deprecated: false });
+    for (running, wanted, reason) in [
+        (None, "1.33", None),
+        (Some("1.33.2"), "1.34", None),
+        (Some("1.31.9"), "1.31", None),
+        (Some("1.34.3"), "1.33", Some("downgrade")),
+        (Some("1.34.3"), "1.34.1", Some("downgrade")),
+        (Some("1.32.1"), "1.34", Some("skip")),
+        (None, "1.99", Some("offers 1.32.1, 1.33.2, 1.34.3")),
+        (None, "latest", Some("not a version")),
+    ] {
+        let refusal = versions::refusal(Some(wanted), running, &offered);
+        assert!(
+            refusal.is_some() == reason.is_some()
+                && refusal.as_deref().unwrap_or_default().contains(reason.unwrap_or_default()),
+            "{wanted}: {refusal:?}"
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! Finds the line and column of a field that a server has complained about.
 
-use std::{collections::HashMap, fmt};
+use std::fmt;
 
 use serde::{
     Deserialize, Deserializer,
@@ -10,20 +10,26 @@ use serde_saphyr::Spanned;
 
 use super::text;
 
-/// The line and column of every key, by path.
+type Place = (u64, u64);
+
+/// One value's children: each one's step in a path, the place of its key, and its own children.
 #[derive(Default)]
-struct Places(HashMap<String, (u64, u64)>);
+struct Places(Vec<(String, Option<Place>, Places)>);
 
 /// Returns a function from a document's number and a path such as `.spec.roles[0].name` to a line and column.
-pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<(u64, u64)> + use<> {
+pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
     let documents = text::decode(bytes).and_then(|text| text::yaml::<Option<Places>>(&text));
     let documents: Vec<Places> = documents.unwrap_or_default().into_iter().flatten().collect();
-    move |document, path| documents.get(document)?.0.get(path).copied()
+    move |document, path| documents.get(document)?.find(path)
 }
 
 impl Places {
-    fn nest(&mut self, prefix: &str, inner: Self) {
-        self.0.extend(inner.0.into_iter().map(|(path, place)| (format!("{prefix}{path}"), place)));
+    /// Keys may hold dots, so every child whose step starts the path is tried.
+    fn find(&self, path: &str) -> Option<Place> {
+        self.0.iter().find_map(|(step, place, children)| match path.strip_prefix(step)? {
+            "" => *place,
+            rest => children.find(rest),
+        })
     }
 }
 
@@ -57,19 +63,15 @@ impl<'de> Visitor<'de> for Places {
     );
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        let mut index = 0;
         while let Some(item) = items.next_element()? {
-            self.nest(&format!("[{index}]"), item);
-            index += 1;
+            self.0.push((format!("[{}]", self.0.len()), None, item));
         }
         Ok(self)
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = entries.next_entry::<Spanned<String>, Self>()? {
-            let path = format!(".{}", key.value);
-            self.nest(&path, value);
-            self.0.insert(path, (key.referenced.line(), key.referenced.column()));
+            self.0.push((format!(".{}", key.value), Some((key.referenced.line(), key.referenced.column())), value));
         }
         Ok(self)
     }

@@ -105,6 +105,7 @@ impl<P: Planner> Engine<P> {
         let identity = |object: &Any| (object.meta().uid.clone(), object.meta().generation);
         if old.as_ref().map(identity) != new.as_ref().map(identity) || old == new {
             self.mark_readers(&Read::Spec(key.clone()));
+            self.set_refusal(key, None);
         }
         self.mark_readers(&Read::Object(key.clone()));
         for term in self.store.reindex(self.entries(old.as_ref()), self.entries(new.as_ref())) {
@@ -113,7 +114,6 @@ impl<P: Planner> Engine<P> {
         if let Some(old) = &old {
             self.store.by_uid.remove(&(key.plane().clone(), old.meta().uid.clone()));
             if new.as_ref().is_none_or(|new| new.meta().uid != old.meta().uid) {
-                self.store.refusals.remove(key);
                 self.note_departure(key, &old.meta().uid, old.meta().deletion_timestamp);
             }
             for task in self.planner.tasks(old) {

@@ -1,0 +1,327 @@
+//! Two leaders with stale caches, whose writes are delayed, lost and repeated, against users and a provider.
+
+use std::collections::{BTreeMap, HashMap};
+
+use berth_model::{Change, Engine, Key, Kind, Label, Op, Time, Write, kinds::*, marks};
+use chrono::TimeDelta;
+use fastrand::Rng;
+use serde_json::json;
+
+use super::{purpose, world::World};
+use crate::{Scheduler, Task};
+
+const SEEDS: u64 = 60;
+const STEPS: usize = 1500;
+/// Each purpose with its most tenants on a cluster, its most clusters and its warm ones.
+const PURPOSES: [(&str, usize, Option<usize>, usize); 5] = [
+    ("own", 1, None, 0),
+    ("pooled", 1, Some(4), 2),
+    ("three", 3, None, 0),
+    ("few", 2, Some(2), 1),
+    ("all", usize::MAX, None, 0),
+];
+
+struct Leader {
+    engine: Engine<Scheduler>,
+    /// How much of the log its cache has passed.
+    read: usize,
+    /// Sorted, so that a seed always gives one history.
+    dirty: BTreeMap<String, Task>,
+    timers: HashMap<Task, Time>,
+}
+
+struct Simulation {
+    rng: Rng,
+    world: World,
+    leaders: [Leader; 2],
+    /// Chains that are on their way, with the leader and task that made them.
+    sent: Vec<(usize, Task, Vec<Write>)>,
+    /// Whether an admin deletes clusters under the scheduler's feet.
+    has_admin: bool,
+    /// The only request that each Exclusive cluster has ever had, by uid.
+    holders: HashMap<String, Tenant>,
+    grants: usize,
+}
+
+impl Simulation {
+    fn new(seed: u64) -> Self {
+        let mut world = World::default();
+        let mappings = PURPOSES.map(|(name, tenants, most, warm)| {
+            let count = if [1, usize::MAX].contains(&tenants) { 0 } else { tenants };
+            (
+                name,
+                purpose(
+                    if tenants == 1 { "Exclusive" } else { "Shared" },
+                    json!({"tenancyCount": count, "maxClusters": most, "warm": warm}),
+                ),
+            )
+        });
+        let strategy = ["Balanced", "Simple", "Random"][seed as usize % 3];
+        world.configure(json!({"strategy": strategy, "purposeMappings": BTreeMap::from(mappings)}));
+        let leaders = [(); 2].map(|()| {
+            let mut engine = Engine::new(Scheduler);
+            ["platform", "tenant"].into_iter().for_each(|plane| engine.apply(Change::synced(&Label::fixed(plane))));
+            Leader { engine, read: 0, dirty: BTreeMap::new(), timers: HashMap::new() }
+        });
+        Self {
+            rng: Rng::with_seed(seed),
+            world,
+            leaders,
+            sent: vec![],
+            has_admin: seed % 2 == 1,
+            holders: HashMap::new(),
+            grants: 0,
+        }
+    }
+
+    /// Like the stream, it passes over a state that has been superseded.
+    fn feed(&mut self, index: usize, count: usize) {
+        let (leader, log) = (&mut self.leaders[index], &self.world.log);
+        for at in leader.read..log.len().min(leader.read.saturating_add(count)) {
+            if self.rng.bool() || !log[at + 1..].iter().any(|(key, _)| *key == log[at].0) {
+                leader.engine.apply(log[at].1.clone());
+            }
+            leader.read = at + 1;
+        }
+    }
+
+    /// Plans one dirty task. Returns whether there was one.
+    fn plan(&mut self, index: usize) -> bool {
+        let (leader, now) = (&mut self.leaders[index], self.world.now);
+        leader.timers.extract_if(|_, due| *due <= now).for_each(|(task, _)| leader.engine.mark(task));
+        leader.dirty.extend(std::iter::from_fn(|| leader.engine.next_dirty()).map(|task| (format!("{task:?}"), task)));
+        let Some(name) = self.rng.choice(leader.dirty.keys()).cloned() else { return false };
+        let task = leader.dirty.remove(&name).unwrap();
+        let plan = leader.engine.plan(&task, now);
+        leader.timers.extend(plan.recheck.map(|due| (task.clone(), due)));
+        self.sent.extend(plan.chains.into_iter().map(|chain| (index, task.clone(), chain)));
+        true
+    }
+
+    /// Makes one call: the writes at the start of a chain that go to one plane.
+    fn deliver(&mut self, is_faulty: bool) {
+        let Some(at) = self.rng.choice(0..self.sent.len()) else { return };
+        let (index, task, mut chain) = self.sent.swap_remove(at);
+        self.leaders[index].engine.mark(task.clone());
+        match self.rng.u8(..10) {
+            0 if is_faulty => return,
+            1 if is_faulty => self.sent.push((index, task.clone(), chain.clone())),
+            _ => {}
+        }
+        let rest = chain.split_off(chain.iter().take_while(|write| write.key.plane() == chain[0].key.plane()).count());
+        for write in &chain {
+            if !self.world.admits(write) {
+                return;
+            }
+            self.check_write(write);
+            self.world.perform(write);
+            self.check_limits();
+        }
+        self.sent.extend((!rest.is_empty()).then_some((index, task, rest)));
+    }
+
+    fn check_write(&mut self, write: &Write) {
+        match (write.key.kind(), &write.op) {
+            (Kind::ClusterRequest, Op::Status(_, status)) => {
+                let request = self.world.get::<ClusterRequestSpec>(&write.key).unwrap();
+                let granted = serde_json::from_value::<Option<Ref>>(status["cluster"].clone())
+                    .unwrap()
+                    .and_then(|cluster| cluster.cluster());
+                assert!(
+                    request.committed().is_none() || request.committed() == granted,
+                    "{} changes its cluster",
+                    request.key
+                );
+                let Some(key) = granted.filter(|_| request.committed().is_none()) else { return };
+                self.grants += 1;
+                // An admin's deletion can slip in between binding and grant. The scheduler's own cannot.
+                let cluster = self.world.get::<ClusterSpec>(&key);
+                assert!(
+                    self.has_admin
+                        || cluster
+                            .is_some_and(|cluster| !cluster.meta.is_deleting() && cluster.binds(&request.tenant())),
+                    "{key} is dying or not bound"
+                );
+            }
+            (Kind::Cluster, Op::Patch(_, patch)) => {
+                let cluster = self.world.get::<ClusterSpec>(&write.key).unwrap();
+                let grows = patch["metadata"]["finalizers"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .any(|name| !cluster.meta.has_finalizer(name.as_str().unwrap()));
+                assert!(!(grows && cluster.meta.is_deleting()), "{} gets a tenant while it is dying", cluster.key);
+            }
+            (Kind::Cluster, Op::Delete(_)) => {
+                let cluster = self.world.get::<ClusterSpec>(&write.key).unwrap();
+                assert!(
+                    !self.holders_of(cluster).any(|request| cluster.binds(&request.tenant())),
+                    "{} is deleted under its tenant",
+                    write.key
+                );
+            }
+            _ => {}
+        }
+    }
+
+    fn holders_of<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a ClusterRequest> {
+        self.world
+            .all::<ClusterRequestSpec>()
+            .filter(|request| !request.meta.is_deleting() && request.committed().as_ref() == Some(&cluster.key))
+    }
+
+    fn clusters(&self, purpose: &str) -> Vec<&Cluster> {
+        self.world.all::<ClusterSpec>().filter(|cluster| cluster.spec.purposes == [purpose]).collect()
+    }
+
+    fn check_limits(&mut self) {
+        for (name, tenants, most, _) in PURPOSES {
+            let clusters = self.clusters(name);
+            assert!(most.is_none_or(|most| clusters.len() <= most), "{name} has {} clusters", clusters.len());
+            assert!(clusters.iter().all(|cluster| cluster.tenants().count() <= tenants), "{name} is overbooked");
+            assert!(
+                self.has_admin || clusters.iter().all(|cluster| self.holders_of(cluster).count() <= tenants),
+                "{name} is granted too often"
+            );
+        }
+        for cluster in self.world.all::<ClusterSpec>().filter(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
+            for tenant in cluster.tenants() {
+                assert_eq!(
+                    *self.holders.entry(cluster.meta.uid.clone()).or_insert(tenant.clone()),
+                    tenant,
+                    "{} is handed out again",
+                    cluster.key
+                );
+            }
+        }
+    }
+
+    fn act_as_user(&mut self) {
+        let requests: Vec<Key> = self.world.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
+        let clusters: Vec<Key> = [self.clusters("own"), self.clusters("three")]
+            .concat()
+            .into_iter()
+            .map(|cluster| cluster.key.clone())
+            .collect();
+        match self.rng.u8(..10) {
+            0..=2 => self.rng.choice(requests).into_iter().for_each(|key| self.world.delete(&key)),
+            3 if self.has_admin => self.rng.choice(clusters).into_iter().for_each(|key| self.world.delete(&key)),
+            _ => {
+                let plane = Label::fixed(if self.rng.bool() { "platform" } else { "tenant" });
+                let key =
+                    Key::new(&plane, Kind::ClusterRequest, "default", &format!("r{}", self.world.log.len())).unwrap();
+                self.world.create(&key, json!({"spec": {"purpose": self.rng.choice(PURPOSES).unwrap().0}}));
+            }
+        }
+    }
+
+    /// Takes one step on one cluster. Returns whether there was one to take.
+    fn act_as_provider(&mut self, is_faulty: bool) -> bool {
+        let fails = is_faulty && self.rng.u8(..5) == 0;
+        let step = |cluster: &Cluster| match (
+            cluster.meta.is_deleting(),
+            cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER),
+        ) {
+            (true, true) if cluster.meta.finalizers.len() == 1 => Some(json!({"metadata": {"finalizers": []}})),
+            (false, false) => {
+                Some(json!({"metadata": {"finalizers": cluster.finalizers_with(marks::PROVIDER_FINALIZER)}}))
+            }
+            (false, true) if !cluster.is_ready() => {
+                Some(json!({"status": {"observedGeneration": 1, "phase": if fails { "Error" } else { "Ready" }}}))
+            }
+            _ => None,
+        };
+        let steps: Vec<_> =
+            self.world.all().filter_map(|cluster| Some((cluster.key.clone(), step(cluster)?))).collect();
+        self.rng.choice(steps).map(|(key, patch)| self.world.patch(&key, &patch)).is_some()
+    }
+
+    fn suffer(&mut self) {
+        for _ in 0..STEPS {
+            let leader = self.rng.usize(..2);
+            match self.rng.u8(..100) {
+                0..=3 => self.act_as_user(),
+                4..=9 => _ = self.act_as_provider(true),
+                10..=11 => self.world.now += TimeDelta::seconds(self.rng.i64(0..8)),
+                // The second leader reads less, so its cache is often far behind.
+                12..=29 => self.feed(leader, [8, 2][leader]),
+                30..=74 => _ = self.plan(leader),
+                _ => self.deliver(true),
+            }
+        }
+    }
+
+    /// Runs without faults until nothing is left to do, waking tasks only as the runtime would.
+    fn settle(&mut self) {
+        for _ in 0..100_000 {
+            (0..2).for_each(|leader| self.feed(leader, usize::MAX));
+            if !self.sent.is_empty() {
+                self.deliver(false);
+            } else if !(self.plan(0) || self.plan(1) || self.act_as_provider(false)) {
+                let Some(due) = self.leaders.iter().flat_map(|leader| leader.timers.values()).min() else { return };
+                self.world.now = *due;
+            }
+        }
+        panic!("it does not converge");
+    }
+
+    fn check_rest(&mut self) {
+        for (name, tenants, most, warm) in PURPOSES {
+            let clusters = self.clusters(name);
+            let is_full =
+                most == Some(clusters.len()) && clusters.iter().all(|cluster| cluster.tenants().count() == tenants);
+            for request in self.world.all::<ClusterRequestSpec>().filter(|request| request.spec.purpose == name) {
+                let bound: Vec<Key> = clusters
+                    .iter()
+                    .filter(|cluster| cluster.binds(&request.tenant()))
+                    .map(|cluster| cluster.key.clone())
+                    .collect();
+                let is_reported_lost = self.has_admin && bound.is_empty() && request.status.reason() == "ClusterLost";
+                assert!(
+                    is_reported_lost || bound == Vec::from_iter(request.committed()),
+                    "{} is bound to {bound:?}",
+                    request.key
+                );
+                assert!(
+                    !request.meta.is_deleting() && (request.committed().is_some() || is_full),
+                    "{} is stuck",
+                    request.key
+                );
+            }
+            let spare = clusters.iter().filter(|cluster| cluster.is_warm()).count();
+            assert_eq!(spare, warm.min(most.unwrap_or(usize::MAX) - (clusters.len() - spare)), "the pool of {name}");
+            assert!(
+                clusters
+                    .iter()
+                    .all(|cluster| cluster.is_warm()
+                        || self.holders_of(cluster).count() == cluster.tenants().count().max(1)),
+                "{name} has a stray cluster"
+            );
+        }
+        // Every task again, woken or not.
+        self.leaders[0].engine.apply(Change::synced(&Label::platform()));
+        while self.plan(0) {}
+        assert!(self.sent.is_empty(), "it still plans {:?}", self.sent);
+    }
+}
+
+#[test]
+fn it_never_overbooks_converges_and_then_plans_nothing() {
+    let mut grants = 0;
+    for seed in 0..std::env::var("BERTH_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap()) {
+        println!("seed {seed}");
+        let mut simulation = Simulation::new(seed);
+        simulation.suffer();
+        grants += simulation.grants;
+        simulation.settle();
+        simulation.check_rest();
+
+        let requests: Vec<Key> =
+            simulation.world.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
+        requests.iter().for_each(|key| simulation.world.delete(key));
+        simulation.settle();
+        simulation.check_rest();
+        assert!(simulation.world.all::<ClusterSpec>().all(Cluster::is_warm));
+    }
+    assert!(grants > 5 * SEEDS as usize, "only {grants} grants were made under faults");
+}

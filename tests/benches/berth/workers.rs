@@ -1,0 +1,34 @@
+//! Four workers against one, with a driver that takes three seconds.
+
+use std::time::{Duration, Instant};
+
+use berth_tests::*;
+use futures::StreamExt;
+
+use crate::{report, seconds};
+
+const CLUSTERS: usize = 48;
+
+/// From creating the first request until the last cluster is Ready.
+async fn provision(workers: usize) -> Duration {
+    let (berth, plane) = Berth::up(&format!("--workers {workers}")).await;
+    let driver = StandIn::install(&berth, &plane, "slow").await;
+    driver.hook("sleep 3");
+    let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "0").await.unwrap());
+    let (started, mut ready) = (Instant::now(), std::collections::HashSet::new());
+    plane.apply_all((0..CLUSTERS).map(|n| request(&format!("r{n}"), "slow"))).await;
+    while ready.len() < CLUSTERS {
+        let cluster = events.next().await.unwrap().unwrap().object;
+        ready.extend((cluster["status"]["phase"] == "Ready").then(|| name_of(&cluster["metadata"])));
+    }
+    assert_eq!(driver.calls("ensure"), CLUSTERS);
+    started.elapsed()
+}
+
+pub async fn measure() -> bool {
+    let (one, four) = (provision(1).await, provision(4).await);
+    report(&format!("{CLUSTERS} clusters, 3 s driver, one worker"), seconds(one), "", true);
+    report("  four workers", seconds(four), "", true);
+    let ratio = one.div_duration_f64(four);
+    report("  times as fast", format!("{ratio:.2}"), "at least 3.2", ratio >= 3.2)
+}

@@ -1,0 +1,152 @@
+//! One installation, removed with its processes when it is dropped.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use berth_host::files;
+use tempfile::TempDir;
+use tokio::process::{Child, Command};
+
+use crate::*;
+
+/// The program under test: `BERTH_PROGRAM`, or the one that was built with the tests.
+pub fn program() -> PathBuf {
+    let beside = || std::env::current_exe().unwrap().parent().unwrap().with_file_name("berth");
+    let program = std::env::var_os("BERTH_PROGRAM").map_or_else(beside, PathBuf::from);
+    assert!(program.exists(), "{} is not built; run `make test`", program.display());
+    program
+}
+
+pub struct Berth {
+    /// For the test's own files.
+    pub scratch: TempDir,
+    /// The state folder. Its name has a space, and is too long for a socket's path.
+    pub folder: PathBuf,
+}
+
+impl Berth {
+    /// Nothing runs yet.
+    pub fn unstarted() -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        Self { folder: scratch.path().join(format!("state folder {}", "x".repeat(90))), scratch }
+    }
+
+    /// Runs `berth up` with these flags, and returns the installation with its platform plane.
+    pub async fn up(flags: &str) -> (Self, Plane) {
+        let berth = Self::unstarted();
+        berth.ok(&format!("up {flags}")).await;
+        let plane = berth.plane("platform").await;
+        (berth, plane)
+    }
+
+    /// `berth` with arguments that are split at spaces. It runs in the scratch folder.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(program());
+        command
+            .args(arguments.split_whitespace())
+            .env("BERTH_DIR", &self.folder)
+            .env_remove("KUBECONFIG")
+            .env_remove("BERTH_BUS");
+        command.current_dir(self.scratch.path()).stdin(Stdio::null()).kill_on_drop(true);
+        command
+    }
+
+    pub async fn ok(&self, arguments: &str) -> String {
+        succeeds(&mut self.command(arguments)).await
+    }
+
+    pub async fn refuses(&self, arguments: &str) -> String {
+        fails(&mut self.command(arguments)).await
+    }
+
+    /// Starts a command in the background, with its output among the logs.
+    pub fn spawn(&self, arguments: &str) -> Child {
+        files::private_dir(&self.folder.join("logs")).unwrap();
+        let log =
+            std::fs::File::options().create(true).append(true).open(self.folder.join("logs/by-hand.log")).unwrap();
+        self.command(arguments).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap()
+    }
+
+    /// Writes a file into the scratch folder.
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.scratch.path().join(name);
+        files::write(&path, contents).unwrap();
+        path
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        std::fs::read_to_string(self.folder.join(path)).unwrap()
+    }
+
+    pub async fn plane(&self, name: &str) -> Plane {
+        Plane::of(&self.read(format!("planes/{name}/kubeconfig"))).await
+    }
+
+    /// `berth request`, and the cluster as its kubeconfig reaches it.
+    pub async fn request(&self, arguments: &str) -> Plane {
+        Plane::of(&self.ok(&format!("request {arguments}")).await).await
+    }
+
+    /// The entry of a running process in `berth status`.
+    pub async fn process(&self, name: &str) -> Option<Value> {
+        let status: Value = serde_json::from_str(&self.ok("status -o json").await).unwrap();
+        status["processes"].as_array().unwrap().iter().find(|process| process["name"] == name).cloned()
+    }
+
+    pub async fn pid(&self, name: &str) -> i32 {
+        self.process(name).await.unwrap_or_else(|| panic!("{name} does not run"))["pid"].as_i64().unwrap() as i32
+    }
+
+    /// SIGKILL, and waits until the process is gone.
+    pub async fn kill(&self, name: &str) {
+        signal(self.pid(name).await, Signal::KILL);
+        until("it is gone", async || self.process(name).await.is_none()).await;
+    }
+
+    /// One of a service's health endpoints.
+    pub async fn endpoint(&self, name: &str, path: &str) -> String {
+        let address = self.process(name).await.unwrap()["health"].as_str().unwrap().replace("http://", "");
+        crate::proxy::get(&address, path).await
+    }
+
+    pub async fn metric(&self, name: &str, metric: &str) -> i64 {
+        let metrics = self.endpoint(name, "/metrics").await;
+        metrics
+            .lines()
+            .find_map(|line| line.strip_prefix(&format!("berth_{metric} "))?.parse().ok())
+            .unwrap_or_else(|| panic!("no {metric} in {metrics}"))
+    }
+
+    /// The folders of the local clusters.
+    pub fn local_clusters(&self) -> Vec<PathBuf> {
+        files::entries(&self.folder.join("clusters"))
+    }
+
+    /// A local cluster's servers.
+    pub fn servers(&self, cluster: &Value) -> berth_host::ControlPlane {
+        berth_host::ControlPlane::self_contained(
+            &self.folder.join("clusters").join(annotation(cluster, "berth.dev/identity")),
+        )
+    }
+}
+
+impl Drop for Berth {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let is_ours = |log: &PathBuf| {
+                !["apiserver", "etcd", "manager"]
+                    .iter()
+                    .any(|server| log.to_string_lossy().ends_with(&format!("{server}.log")))
+            };
+            for log in files::entries(&self.folder.join("logs")).into_iter().filter(is_ours) {
+                let text = std::fs::read_to_string(&log).unwrap_or_default();
+                let tail: Vec<&str> = text.lines().rev().filter(|line| !line.contains("[INF]")).take(12).collect();
+                println!("--- {:?}", log.file_name().unwrap_or_default());
+                tail.iter().rev().for_each(|line| println!("{line:.300}"));
+            }
+        }
+        let _ = std::process::Command::new(program()).args(["down", "--purge"]).env("BERTH_DIR", &self.folder).output();
+    }
+}

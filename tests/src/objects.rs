@@ -1,0 +1,232 @@
+//! Objects to publish, and an API server to look at them in.
+
+use berth_kube::{Discovery, Error, Path, secret_entries};
+use futures::{StreamExt, stream};
+
+use crate::*;
+
+pub const TENANT: &str = "request.clusters.openmcp.cloud/";
+
+/// `name` is `namespace/name`, or a name in `default`.
+fn split(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or(("default", name))
+}
+
+pub fn object(kind: Kind, name: &str, spec: Value) -> Value {
+    let (namespace, name) = split(name);
+    let mut object =
+        json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": name}, "spec": spec});
+    if kind.is_namespaced() {
+        object["metadata"]["namespace"] = json!(namespace);
+    }
+    object
+}
+
+pub fn core(kind: &str, name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
+}
+
+pub fn request(name: &str, purpose: &str) -> Value {
+    object(Kind::ClusterRequest, name, json!({"purpose": purpose}))
+}
+
+/// Asks for a ClusterRole on the cluster of the ClusterRequest `holder`.
+pub fn access(name: &str, holder: &str, role: &str) -> Value {
+    let (namespace, holder) = split(holder);
+    object(
+        Kind::AccessRequest,
+        name,
+        json!({"requestRef": {"name": holder, "namespace": namespace}, "token": {"roleRefs": [{"kind": "ClusterRole", "name": role}]}}),
+    )
+}
+
+/// A purpose whose clusters go into the namespace `clusters`. `more` holds its further settings.
+pub fn purpose(profile: &str, tenancy: &str, mut more: Value) -> Value {
+    more["template"] = json!({"metadata": {"namespace": "clusters"}, "spec": {"profile": profile, "tenancy": tenancy}});
+    more
+}
+
+pub fn annotated(mut object: Value, key: &str, value: &str) -> Value {
+    object["metadata"]["annotations"][key] = json!(value);
+    object
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["annotations"][key])
+}
+
+/// `namespace/name` of an object's metadata, or of a reference.
+pub fn name_of(reference: &Value) -> String {
+    format!("{}/{}", text(&reference["namespace"]), text(&reference["name"]))
+}
+
+/// The Ready condition.
+pub fn readiness(object: &Value) -> &Value {
+    object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|condition| condition["type"] == "Ready")
+        .unwrap_or(&Value::Null)
+}
+
+pub fn message(object: &Value) -> &str {
+    text(&readiness(object)["message"])
+}
+
+/// The uids that a Cluster binds.
+pub fn tenants(cluster: &Value) -> Vec<&str> {
+    cluster["metadata"]["finalizers"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|finalizer| text(finalizer).strip_prefix(TENANT))
+        .collect()
+}
+
+/// Any API server, as one user sees it.
+#[derive(Clone)]
+pub struct Plane {
+    pub api: Api,
+    pub login: Login,
+    discovery: Discovery,
+}
+
+impl Plane {
+    pub async fn of(kubeconfig: &str) -> Self {
+        let login = Login::parse(kubeconfig.as_bytes()).unwrap();
+        Self { api: Api::new(&login).await.unwrap().with_timeout(PATIENCE), login, discovery: Discovery::default() }
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        self.login.to_yaml("cluster", "user")
+    }
+
+    pub fn path(kind: Kind, name: &str) -> Path {
+        let (namespace, name) = split(name);
+        Resource::from(kind).object(namespace, name)
+    }
+
+    pub async fn try_apply(&self, object: Value) -> Result<Value, Error> {
+        self.discovery.apply(&self.api, object).await
+    }
+
+    pub async fn apply(&self, object: Value) -> Value {
+        self.try_apply(object).await.unwrap()
+    }
+
+    /// Applies many at once.
+    pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
+        stream::iter(objects).for_each_concurrent(20, async |object| drop(self.apply(object).await)).await;
+    }
+
+    pub async fn patch(&self, kind: Kind, name: &str, patch: Value) -> Value {
+        let path = Self::path(kind, name);
+        self.api.merge(&if patch.get("status").is_some() { path.join("status") } else { path }, &patch).await.unwrap()
+    }
+
+    /// Adds or changes purposes, and waits until the scheduler has them.
+    pub async fn purposes(&self, mappings: Value) {
+        self.patch(Kind::SchedulerConfig, "default", json!({"spec": {"purposeMappings": mappings}})).await;
+        self.phase(Kind::SchedulerConfig, "default", "Active").await;
+    }
+
+    pub async fn delete(&self, kind: Kind, name: &str) {
+        self.api.delete(&Self::path(kind, name), json!({})).await.unwrap();
+    }
+
+    pub async fn get(&self, kind: Kind, name: &str) -> Option<Value> {
+        self.api.get(&Self::path(kind, name)).await.unwrap()
+    }
+
+    pub async fn list(&self, kind: Kind) -> Vec<Value> {
+        self.api.list(&Resource::from(kind).within("")).await.unwrap()
+    }
+
+    /// Waits until an object meets a condition.
+    pub async fn wait(&self, kind: Kind, name: &str, holds: impl Fn(&Value) -> bool) -> Value {
+        let read = async || match self.api.get(&Self::path(kind, name)).await {
+            Ok(Some(object)) if holds(&object) => Ok(object),
+            other => Err(other.map(|object| object.map(|object| object["status"].to_string()))),
+        };
+        eventually(&format!("{kind:?} {name} is as expected"), read).await
+    }
+
+    /// Waits until all objects of a kind together meet a condition.
+    pub async fn wait_all(&self, kind: Kind, holds: impl Fn(&[Value]) -> bool) -> Vec<Value> {
+        let summary = |object: &Value| {
+            format!("{} {} {}", name_of(&object["metadata"]), object["status"]["phase"], message(object))
+        };
+        let read = async || {
+            Some(self.list(kind).await).map_or(Err(vec![]), |all| {
+                if holds(&all) { Ok(all) } else { Err(all.iter().take(30).map(summary).collect()) }
+            })
+        };
+        eventually(&format!("every {kind:?} is as expected"), read).await
+    }
+
+    /// Waits until there are so many objects of a kind, all in one phase.
+    pub async fn all_in(&self, kind: Kind, count: usize, phase: &str) -> Vec<Value> {
+        self.wait_all(kind, |all| all.len() == count && all.iter().all(|object| object["status"]["phase"] == phase))
+            .await
+    }
+
+    /// Waits until the status describes the present spec with this phase.
+    pub async fn phase(&self, kind: Kind, name: &str, phase: &str) -> Value {
+        self.wait(kind, name, |object| {
+            object["status"]["phase"] == phase
+                && object["status"]["observedGeneration"] == object["metadata"]["generation"]
+        })
+        .await
+    }
+
+    /// Waits until the Ready condition's message holds these words.
+    pub async fn says(&self, kind: Kind, name: &str, words: &str) -> Value {
+        self.wait(kind, name, |object| message(object).contains(words)).await
+    }
+
+    pub async fn gone(&self, kind: Kind, name: &str) {
+        eventually(&format!("{kind:?} {name} is gone"), async || {
+            self.get(kind, name).await.map_or(Ok(()), |object| Err(object.to_string()))
+        })
+        .await;
+    }
+
+    /// Waits until a ClusterRequest is granted, and returns its cluster's `namespace/name`.
+    pub async fn assigned(&self, name: &str) -> String {
+        name_of(&self.phase(Kind::ClusterRequest, name, "Granted").await["status"]["cluster"])
+    }
+
+    /// Applies a ClusterRequest, and returns its cluster's `namespace/name`.
+    pub async fn place(&self, request: Value) -> String {
+        self.assigned(&name_of(&self.apply(request).await["metadata"])).await
+    }
+
+    /// Waits until an AccessRequest is granted, and returns the cluster as its kubeconfig reaches it.
+    pub async fn granted(&self, name: &str) -> Self {
+        let request = self.phase(Kind::AccessRequest, name, "Granted").await;
+        let secret = self
+            .api
+            .get(&Resource::SECRETS.object(split(name).0, text(&request["status"]["secretRef"]["name"])))
+            .await
+            .unwrap();
+        Self::of(&secret_entries(&secret.unwrap()).0["kubeconfig"]).await
+    }
+
+    /// Whether this user may list a resource in a namespace, or everywhere for `""`.
+    pub async fn may_list(&self, resource: Resource, namespace: &str) -> bool {
+        match self.api.list(&resource.within(namespace)).await {
+            Ok(_) => true,
+            Err(fault) if matches!(fault.code(), Some(401 | 403)) => false,
+            Err(fault) => panic!("neither allowed nor refused: {fault}"),
+        }
+    }
+
+    pub async fn has_config_map(&self, name: &str) -> bool {
+        self.api.get(&Resource::CONFIG_MAPS.object("default", name)).await.unwrap().is_some()
+    }
+}

@@ -1,0 +1,96 @@
+//! A TCP proxy on loopback that can fall silent or answer in a server's place.
+
+use std::sync::Arc;
+
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::JoinHandle,
+};
+
+type Answer = Arc<dyn Fn(&str) -> (u16, String) + Send + Sync>;
+
+#[derive(Clone)]
+enum Mode {
+    Pass,
+    Silent,
+    Answer(Answer),
+}
+
+pub struct Proxy {
+    /// `host:port`.
+    pub address: String,
+    mode: watch::Sender<Mode>,
+    accepting: JoinHandle<()>,
+}
+
+impl Proxy {
+    /// Passes everything on to a URL's host and port.
+    pub async fn to(url: &str) -> Self {
+        let upstream = url.rsplit('/').next().unwrap().to_owned();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let (address, (mode, modes)) = (listener.local_addr().unwrap().to_string(), watch::channel(Mode::Pass));
+        let accepting = tokio::spawn(async move {
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(serve(client, upstream.clone(), modes.clone()));
+            }
+        });
+        Self { address, mode, accepting }
+    }
+
+    pub fn pass(&self) {
+        self.mode.send_replace(Mode::Pass);
+    }
+
+    /// Keeps every connection open, accepts new ones, and passes nothing on.
+    pub fn fall_silent(&self) {
+        self.mode.send_replace(Mode::Silent);
+    }
+
+    /// Closes every connection, and answers each new HTTP request with a status and a body.
+    pub fn answer(&self, answer: impl Fn(&str) -> (u16, String) + Send + Sync + 'static) {
+        self.mode.send_replace(Mode::Answer(Arc::new(answer)));
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.accepting.abort();
+    }
+}
+
+async fn serve(mut client: TcpStream, upstream: String, mut modes: watch::Receiver<Mode>) -> std::io::Result<()> {
+    let mode = modes.borrow_and_update().clone();
+    match mode {
+        Mode::Silent => {}
+        Mode::Answer(answer) => {
+            let mut request = vec![0; 1 << 16];
+            let length = client.read(&mut request).await?;
+            let (status, body) = answer(&String::from_utf8_lossy(&request[..length]));
+            return client
+                .write_all(
+                    format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                        .as_bytes(),
+                )
+                .await;
+        }
+        Mode::Pass => {
+            let mut server = TcpStream::connect(upstream).await?;
+            tokio::select! {
+                copied = copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
+                _ = modes.changed() => {}
+            }
+        }
+    }
+    let _ = modes.wait_for(|mode| !matches!(mode, Mode::Silent)).await;
+    Ok(())
+}
+
+/// The whole response to a plain HTTP GET.
+pub(crate) async fn get(address: &str, path: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).await.unwrap(), String::new());
+    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
+    stream.read_to_string(&mut response).await.unwrap();
+    response
+}

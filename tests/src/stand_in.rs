@@ -1,0 +1,64 @@
+//! The exec driver `tests/drivers/stand-in`, for tests that need many clusters or a driver that misbehaves.
+
+use std::path::PathBuf;
+
+use berth_host::files;
+
+use crate::*;
+
+pub struct StandIn(PathBuf);
+
+impl StandIn {
+    /// Installs it with a ProviderConfig, a profile and an Exclusive purpose, all of this name.
+    /// The platform plane's API server answers for its clusters.
+    pub async fn install(berth: &Berth, plane: &Plane, name: &str) -> Self {
+        let driver = Self(berth.folder.join("drivers").join(name));
+        driver.prints(&plane.kubeconfig());
+        std::os::unix::fs::symlink(root().join("tests/drivers/stand-in"), &driver.0).unwrap();
+        plane
+            .apply(object(Kind::ProviderConfig, name, json!({"exec": {"program": name}, "profiles": [{"name": name}]})))
+            .await;
+        plane.phase(Kind::ProviderConfig, name, "Ready").await;
+        plane.purposes(json!({name: purpose(name, "Exclusive", json!({}))})).await;
+        driver
+    }
+
+    pub fn prints(&self, kubeconfig: &str) {
+        files::write(&self.0.with_extension("kubeconfig"), kubeconfig).unwrap();
+    }
+
+    /// Bash that runs first in each call.
+    pub fn hook(&self, script: &str) {
+        files::write(&self.0.with_extension("hook"), script).unwrap();
+    }
+
+    /// Makes `ensure` wait, after it has made its cluster, until [`Self::open_gate`].
+    pub fn close_gate(&self) {
+        files::write(&self.0.with_extension("gate"), "").unwrap();
+        self.hook(r#"if [[ $1 == ensure ]]; then mkdir -p "$0.made/$BERTH_CLUSTER"; while [[ -f $0.gate ]]; do sleep 0.1; done; fi"#);
+    }
+
+    pub fn open_gate(&self) {
+        files::remove(&self.0.with_extension("gate")).unwrap();
+    }
+
+    /// How many of its clusters exist.
+    pub fn made(&self) -> usize {
+        files::entries(&self.0.with_extension("made")).len()
+    }
+
+    /// How often it was called with this verb.
+    pub fn calls(&self, verb: &str) -> usize {
+        std::fs::read_to_string(self.0.with_extension("calls"))
+            .unwrap_or_default()
+            .lines()
+            .filter(|line| line.starts_with(verb))
+            .count()
+    }
+}
+
+impl Drop for StandIn {
+    fn drop(&mut self) {
+        self.open_gate();
+    }
+}

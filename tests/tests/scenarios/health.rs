@@ -1,0 +1,84 @@
+//! Targets that stop answering, and credentials that stop working.
+
+use berth_tests::*;
+
+async fn import(berth: &Berth, name: &str, login: &Login) {
+    berth.file("import.kubeconfig", login.to_yaml("cluster", "user"));
+    berth.ok(&format!("import {name} --kubeconfig import.kubeconfig --purpose lent")).await;
+}
+
+/// Scenarios 25 and 26: head-of-line blocking, and stale health.
+#[tokio::test]
+async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other() {
+    let (berth, plane) = Berth::up("--plane target").await;
+    let target = berth.plane("target").await;
+    let proxy = Proxy::to(&target.login.server).await;
+    plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
+    plane.patch(Kind::SchedulerConfig, "default", json!({"spec": {"strategy": "Simple"}})).await;
+    import(&berth, "a-silent", &Login { server: format!("https://{}", proxy.address), ..target.login.clone() }).await;
+    berth.request("stuck --purpose lent").await;
+    import(&berth, "b-healthy", &target.login).await;
+    berth.ok("cordon a-silent").await;
+    assert_eq!(plane.place(request("free", "lent")).await, "clusters/b-healthy");
+    berth.ok("uncordon clusters/a-silent").await;
+
+    // The worker is paused while the backlog builds, so it meets all of it at once, still believing in the cluster.
+    let worker = berth.pid("provider-1").await;
+    signal(worker, Signal::STOP);
+    proxy.fall_silent();
+    plane.apply_all((0..250).map(|n| access(&format!("stuck-{n}"), "stuck", "view"))).await;
+    plane.wait_all(Kind::Access, |all| all.len() == 252).await;
+    signal(worker, Signal::CONT);
+    plane.apply(access("free", "free", "view")).await;
+    plane.granted("free").await;
+    // Eight run at once and each takes eight seconds to fail. Had the grant queued behind them, all would have failed.
+    let failed =
+        plane.list(Kind::Access).await.iter().filter(|access| readiness(access)["reason"] == "GrantFailed").count();
+    assert!(failed < 125, "{failed} had to fail first");
+
+    assert_says(message(&plane.phase(Kind::Cluster, "clusters/a-silent", "Not Ready").await), "did not answer");
+    assert_eq!(plane.place(request("later", "lent")).await, "clusters/b-healthy");
+    plane.delete(Kind::AccessRequest, "stuck").await;
+    plane.says(Kind::AccessRequest, "stuck", "revoking").await;
+
+    proxy.pass();
+    plane.gone(Kind::AccessRequest, "stuck").await;
+    plane.all_in(Kind::AccessRequest, 251, "Granted").await;
+}
+
+/// Scenario 23: our own credentials go stale.
+#[tokio::test]
+async fn a_replaced_credential_is_picked_up_without_a_restart() {
+    let (berth, plane) = Berth::up("--plane target").await;
+    let target = berth.plane("target").await;
+    let account = async |name: &str| {
+        target.apply(core("ServiceAccount", name)).await;
+        let (role, subject) = (
+            json!({"kind": "ClusterRole", "name": "cluster-admin"}),
+            json!({"kind": "ServiceAccount", "namespace": "default", "name": name}),
+        );
+        target.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": [subject]})).await;
+        let issued = target
+            .api
+            .create(&Resource::ACCOUNTS.object("default", name).join("token"), &json!({"spec": {}}))
+            .await
+            .unwrap();
+        target.login.with_token(text(&issued["status"]["token"]).into())
+    };
+    plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
+    import(&berth, "lent", &account("old").await).await;
+    berth.request("before --purpose lent").await;
+
+    target.api.delete(&Resource::ACCOUNTS.object("default", "old"), json!({})).await.unwrap();
+    let cluster = plane.says(Kind::Cluster, "clusters/lent", "Unauthorized").await;
+    let entries = berth_model::Secret([("kubeconfig".into(), account("new").await.to_yaml("cluster", "user"))].into());
+    plane
+        .apply(berth_kube::secret_object(
+            json!({"namespace": "clusters", "name": cluster["spec"]["clusterConfigs"][0]["name"]}),
+            &entries,
+        ))
+        .await;
+    plane.phase(Kind::Cluster, "clusters/lent", "Ready").await;
+    berth.request("after --purpose lent").await;
+    assert_eq!(plane.assigned("after").await, "clusters/lent");
+}

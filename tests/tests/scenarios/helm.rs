@@ -1,0 +1,68 @@
+//! The Helm chart. No pod can run in these clusters, so its containers' commands run as processes.
+
+use berth_model::manifest;
+use berth_tests::*;
+
+#[tokio::test]
+async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
+    let chart = root().join("deploy/helm/berth");
+    succeeds(tool("helm").args(["lint", "--strict"]).arg(&chart)).await;
+    let render = async |settings: &[&str]| {
+        let rendered =
+            succeeds(tool("helm").args(["template", "berth", "--namespace=berth"]).arg(&chart).args(settings)).await;
+        let mut objects: Vec<Value> =
+            manifest::parse(rendered.as_bytes()).unwrap().into_iter().map(|manifest| manifest.object).collect();
+        objects
+            .iter_mut()
+            .filter(|object| !text(&object["kind"]).starts_with("Cluster"))
+            .for_each(|object| object["metadata"]["namespace"] = json!("berth"));
+        objects
+    };
+    let (berth, plane) = Berth::up("--workers 0").await;
+    plane.apply(core("Namespace", "berth")).await;
+    plane.apply_all(render(&[]).await).await;
+    let objects =
+        render(&["--set=planes.platform.inCluster=true", "--set=providers.default.autoscaling.enabled=true"]).await;
+    assert!(objects.iter().any(|object| object["kind"] == "HorizontalPodAutoscaler"));
+    plane.apply_all(objects.clone()).await;
+
+    for service in ["watcher-platform", "scheduler", "access-granter"] {
+        berth.kill(service).await;
+    }
+    let mut services = Vec::new();
+    for deployment in objects.iter().filter(|object| object["kind"] == "Deployment") {
+        let (role, pod) = (
+            text(&deployment["metadata"]["name"]).trim_start_matches("berth-"),
+            &deployment["spec"]["template"]["spec"],
+        );
+        let account = Resource::ACCOUNTS.object("berth", text(&pod["serviceAccountName"])).join("token");
+        let login = plane.login.with_token(
+            text(&plane.api.create(&account, &json!({"spec": {}})).await.unwrap()["status"]["token"]).into(),
+        );
+        let own = Plane::of(&login.to_yaml("cluster", "user")).await;
+        assert_eq!(own.may_list(Kind::Cluster.into(), "").await, role == "watcher-platform", "{role}");
+        assert!(!own.may_list(Resource::SECRETS, "").await, "{role}");
+
+        // The state folder has the role's bus context, and this bus has one server.
+        let is_portable = |argument: &&str| {
+            !["--bus=", "--health=", "--stream-replicas="].iter().any(|flag| argument.starts_with(flag))
+        };
+        let mut arguments = pod["containers"][0]["args"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(text)
+            .filter(is_portable)
+            .collect::<Vec<_>>()
+            .join(" ");
+        if role == "watcher-platform" {
+            berth.file("account.kubeconfig", own.kubeconfig());
+            arguments += " --kubeconfig account.kubeconfig";
+        }
+        services.push(berth.spawn(&arguments));
+    }
+    assert_eq!(services.len(), 4);
+    assert!(berth.request("a --purpose dev").await.may_list(Resource::NAMESPACES, "").await);
+    berth.ok("release a").await;
+    assert!(berth.local_clusters().is_empty());
+}
