@@ -117,11 +117,6 @@ impl Daemon {
         }
     }
 
-    /// Tells the process to read its configuration again.
-    pub fn reload(&self) {
-        self.signal(Signal::HUP);
-    }
-
     /// Asks the process to end, kills it after `grace`, and waits until it is gone.
     pub async fn stop(&self, grace: Duration) -> anyhow::Result<()> {
         let Ok(lock) = File::open(&self.pid_file) else { return Ok(()) };

@@ -76,7 +76,7 @@ async fn import_conforms_and_takes_out_only_its_own() {
     plane.purposes(json!({"import": {"template": {"spec": spec}}})).await;
     let bindings = async || target.api.list(&Resource::CLUSTER_ROLE_BINDINGS.within("")).await.unwrap().len();
     let before = bindings().await;
-    conforms(&berth, &plane, "import", async || bindings().await - before).await;
+    conforms(&berth, &plane, "import", async || usize::from(bindings().await > before)).await;
     assert!(target.has_config_map("data").await);
     until("Berth's namespace is gone", async || {
         target.api.get(&Resource::NAMESPACES.object("", "accessrequests")).await.unwrap().is_none()

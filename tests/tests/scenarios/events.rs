@@ -133,13 +133,18 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
         signal(berth.pid("nats").await, Signal::HUP);
         until("NATS has reloaded", async || reloads() > before).await;
     };
-    reload(&accounts.replace("$JS.ACK.", "$JS.NOTHING.")).await;
+    reload(
+        &accounts
+            .replace("$JS.ACK.BERTH_APPLY_platform_admin.>", "_INBOX.>")
+            .replace(r#""allow_responses": true"#, r#""allow_responses": false"#),
+    )
+    .await;
     user.send("unacknowledged", "apply", request("b", "dev").to_string()).await;
     user.result("unacknowledged").await;
     let old = plane.phase(Kind::ClusterRequest, "b", "Granted").await;
     plane.delete(Kind::ClusterRequest, "b").await;
     plane.gone(Kind::ClusterRequest, "b").await;
-    assert_says(berth.read("logs/nats.log"), "Publish Violation");
+    until("the acknowledgement was refused", async || berth.read("logs/nats.log").contains("Subject \"$JS.ACK.")).await;
     reload(&accounts).await;
     user.send("next", "apply", core("ConfigMap", "next").to_string()).await;
     user.result("next").await;

@@ -65,7 +65,8 @@ async fn add(home: &Home, name: &Label, kubeconfig: &Path) -> anyhow::Result<()>
         processes::stop_others(home, &others).await?;
     }
     processes::reconfigure_bus(home, &mut settings).await?;
-    if was_up {
+    // An external bus does not know the new watcher yet; `berth up` starts it once it does.
+    if was_up && settings.external_bus.is_none() {
         processes::converge(home, &mut settings, |process| process.plane.as_ref() == Some(name)).await?;
     }
     ui::done(format!("added plane {name}"));

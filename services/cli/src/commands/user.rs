@@ -104,7 +104,7 @@ async fn add(
     }
     let folder = home.user_folder(name);
     files::write(&folder.join("kubeconfig"), login.to_yaml(&format!("berth-{plane}"), name))?;
-    if processes::is_up(home, &settings) {
+    if processes::is_up(home, &settings) && settings.external_bus.is_none() {
         await_queue(home, plane, name).await?;
     }
     ui::done(format!("{name} can request clusters in the namespace {namespace}. Hand over either file:"));

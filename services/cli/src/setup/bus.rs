@@ -24,14 +24,6 @@ pub struct Addresses {
     pub outside: String,
 }
 
-/// What [`configure`] changed.
-pub struct Changes {
-    /// The server must be restarted.
-    pub server: bool,
-    /// It must read its accounts again.
-    pub accounts: bool,
-}
-
 impl Addresses {
     /// Those of an installation on this host. The port is chosen once.
     pub fn of(settings: &mut Settings) -> anyhow::Result<Self> {
@@ -46,8 +38,8 @@ impl Addresses {
     }
 }
 
-/// Saves the settings, and writes all that follows from them for the bus.
-pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<Changes> {
+/// Saves the settings, and writes all that follows from them for the bus. Returns whether the server's files changed.
+pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
     let (roles, folder) = (settings.roles(), home.folder.join("bus"));
     home.save(settings)?;
     let mut config = format!(
@@ -107,8 +99,5 @@ pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) ->
     }
     let users = settings.users.iter().map(|(name, user)| (name.clone(), user.password.clone())).collect();
     let accounts = format!("accounts: {:#}\n", accounts::accounts(&roles, &users));
-    Ok(Changes {
-        accounts: files::write(&folder.join("accounts.conf"), accounts)?,
-        server: files::write(&home.folder.join(CONFIG), config)?,
-    })
+    Ok(files::write(&folder.join("accounts.conf"), accounts)? | files::write(&home.folder.join(CONFIG), config)?)
 }

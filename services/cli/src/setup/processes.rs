@@ -85,21 +85,20 @@ pub async fn stop_bus(home: &Home) -> anyhow::Result<()> {
 /// Saves the settings, and brings the bus' files and its server, if that runs, in line with them.
 pub async fn reconfigure_bus(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
     let addresses = Addresses::of(settings)?;
-    let changes = bus::configure(home, settings, &addresses)?;
-    let server = daemon(home, bus::SERVER);
+    let has_changed = bus::configure(home, settings, &addresses)?;
+    // A restart, because NATS does not connect the imports of an account that a reload adds.
     if settings.external_bus.is_some() {
         stop_bus(home).await?;
-        if changes.accounts {
+        if has_changed {
+            let accounts = home.folder.join("bus/accounts.conf");
             crate::ui::waiting(format!(
-                "have your NATS servers include {}, and reload them",
-                home.folder.join("bus/accounts.conf").display()
+                "have your NATS servers include {}, and restart them one by one",
+                accounts.display()
             ));
         }
-    } else if changes.server && server.pid().is_some() {
+    } else if has_changed && daemon(home, bus::SERVER).pid().is_some() {
         stop_bus(home).await?;
         start_bus(home, settings).await?;
-    } else if changes.accounts {
-        server.reload();
     }
     Ok(())
 }

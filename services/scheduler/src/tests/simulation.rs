@@ -290,13 +290,13 @@ impl Simulation {
             }
             let spare = clusters.iter().filter(|cluster| cluster.is_warm()).count();
             assert_eq!(spare, warm.min(most.unwrap_or(usize::MAX) - (clusters.len() - spare)), "the pool of {name}");
-            assert!(
-                clusters
-                    .iter()
-                    .all(|cluster| cluster.is_warm()
-                        || self.holders_of(cluster).count() == cluster.tenants().count().max(1)),
-                "{name} has a stray cluster"
-            );
+            for cluster in clusters.iter().filter(|cluster| !cluster.is_warm()) {
+                assert_eq!(
+                    self.holders_of(cluster).filter(|request| cluster.binds(&request.tenant())).count(),
+                    cluster.tenants().count().max(1),
+                    "stray: {cluster:?}"
+                );
+            }
         }
         // Every task again, woken or not.
         self.leaders[0].engine.apply(Change::synced(&Label::platform()));
