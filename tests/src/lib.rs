@@ -1,6 +1,7 @@
 //! The harness: a real Berth in a scratch folder, and ways to wait for it and to get in its way.
 
 mod berth;
+mod issuer;
 mod nats;
 mod objects;
 mod proxy;
@@ -17,6 +18,7 @@ use std::{
 pub use berth::{Berth, program};
 pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
+pub use issuer::Issuer;
 pub use nats::{connect, last_state};
 pub use objects::*;
 pub use proxy::Proxy;
@@ -55,17 +57,18 @@ pub fn root() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().into()
 }
 
-/// A variable that a test cannot do without. If it is unset, the test says that it is skipped, or fails under CI.
+/// Says that this test is skipped, or fails it under CI.
+pub fn skip(reason: &str) {
+    assert!(std::env::var_os("CI").is_none(), "CI skips no test, and {reason}");
+    // Past the test runner's capture, which would hide it.
+    let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or_default());
+}
+
+/// A variable without which a test is skipped.
 pub fn needs(variable: &str) -> Option<String> {
     let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
     if value.is_none() {
-        assert!(std::env::var_os("CI").is_none(), "CI skips no test, and {variable} is not set");
-        // Past the test runner's capture, which would hide it.
-        let _ = writeln!(
-            std::io::stderr(),
-            "SKIPPED {}: {variable} is not set",
-            std::thread::current().name().unwrap_or_default()
-        );
+        skip(&format!("{variable} is not set"));
     }
     value
 }

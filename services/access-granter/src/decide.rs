@@ -3,23 +3,37 @@
 use berth_model::{Key, Kind, Known, Object, Spec, Time, Unknown, Verdict, Write, duration, kinds::*, marks, names};
 use serde_json::json;
 
-use crate::{Term, View, home, policy};
+use crate::{Term, View, approval::AWAITING_APPROVAL, home, policy, shared};
 
 /// Why there is no grant.
-pub(crate) enum Obstacle {
+enum Obstacle<'a> {
     Unknown,
-    Verdict(Verdict),
+    Held(Box<Held<'a>>),
 }
 
-impl From<Unknown> for Obstacle {
+/// A request that is not allowed, or not yet.
+pub(crate) struct Held<'a> {
+    pub verdict: Verdict,
+    /// The cluster that it is for, once that is known.
+    pub cluster: Option<&'a Cluster>,
+}
+
+impl From<Unknown> for Obstacle<'_> {
     fn from(_: Unknown) -> Self {
         Self::Unknown
     }
 }
 
-impl From<Verdict> for Obstacle {
+impl From<Verdict> for Obstacle<'_> {
     fn from(verdict: Verdict) -> Self {
-        Self::Verdict(verdict)
+        Self::Held(Box::new(Held { verdict, cluster: None }))
+    }
+}
+
+impl Held<'_> {
+    /// An approver has to see which cluster is meant, so such a request gets its clusterRef early.
+    pub fn awaits_approval(&self) -> bool {
+        self.verdict.reason() == AWAITING_APPROVAL
     }
 }
 
@@ -27,8 +41,12 @@ impl From<Verdict> for Obstacle {
 pub(crate) struct Decision<'a> {
     pub cluster: &'a Cluster,
     pub profile: &'a ClusterProfile,
-    /// The ClusterRequest whose binding is the proof.
-    pub holder: &'a ClusterRequest,
+    /// The ClusterRequest whose namespace on a Shared cluster the grant is confined to.
+    pub tenant: Option<&'a ClusterRequest>,
+    /// What allows it, for the audit log.
+    pub cause: String,
+    /// When its time to live, or its policy's limit, ends it.
+    pub ends: Option<Time>,
     /// The Access to make; `None` if a foreign provider serves the request itself.
     pub access: Option<AccessSpec>,
 }
@@ -40,80 +58,135 @@ pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Verdict> {
     Ok(ttl.and_then(|ttl| request.meta.creation_timestamp.checked_add_signed(ttl)))
 }
 
-pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Result<Decision<'a>, Verdict>> {
+pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Result<Decision<'a>, Held<'a>>> {
     match authorize(view, request) {
         Ok(decision) => Ok(Ok(decision)),
-        Err(Obstacle::Verdict(verdict)) => Ok(Err(verdict)),
+        Err(Obstacle::Held(held)) => Ok(Err(*held)),
         Err(Obstacle::Unknown) => Err(Unknown),
     }
 }
 
-fn denied(message: impl Into<String>) -> Verdict {
-    Verdict::stalled(phase::DENIED, "NotAllowed", message)
+fn invalid(reason: &str, message: String) -> Verdict {
+    Verdict::stalled(phase::PENDING, reason, message)
 }
 
-fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, Obstacle> {
-    let own_expiry = expiry(request)?;
+fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, Obstacle<'a>> {
+    let own_end = expiry(request)?;
     let cluster = find_cluster(view, request)?;
-    let holder = find_holder(view, request, cluster)?;
-    let profile = view.follow::<ClusterProfileSpec>(cluster.spec.profile_key())?.ok_or_else(|| {
-        let message = format!(
-            "{} has the profile {:?}, which does not exist. Publish a ProviderConfig that offers it",
-            cluster.key, cluster.spec.profile
-        );
-        Verdict::stalled(phase::PENDING, "ProfileNotFound", message)
+    let profile = view.follow::<ClusterProfileSpec>(cluster.spec.profile_key())?;
+    let is_foreign = profile.is_some_and(|profile| !profile.is_ours());
+    let mut spec = AccessSpec {
+        request: request.requester(),
+        token: request.spec.token.clone(),
+        oidc: request.spec.oidc.clone(),
+        issuer_ca: request.meta.annotation(marks::ISSUER_CA).filter(|_| request.spec.oidc.is_some()).map(Into::into),
+        expires_at: own_end,
+        lasting_token: own_end.is_some(),
+        ..blank_access(cluster, request)
+    };
+    let mut tenant = None;
+    let cause = match by_default(view, request, cluster, is_foreign)? {
+        Ok((holder, confined)) => {
+            if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(marks::PAIRED)) {
+                (spec.expires_at, spec.lasting_token) = (own_end.into_iter().chain([end]).min(), true);
+            }
+            if confined.is_some() {
+                (spec.token, spec.home_namespace, tenant) = (confined, Some(home::namespace(holder)), Some(holder));
+            }
+            format!("{} in plane {} holds {}", holder.key, request.key.plane(), cluster.key)
+        }
+        Err(refusal) => {
+            let held = |verdict| Obstacle::Held(Box::new(Held { verdict, cluster: Some(cluster) }));
+            let policy::Allowed { policy, ends, approvers } =
+                policy::judge(view, request, cluster, &refusal).map_err(held)?;
+            let approved =
+                if approvers.is_empty() { String::new() } else { format!(", approved by {}", approvers.join(", ")) };
+            let cause = format!("the AccessPolicy {policy} allows it{approved}");
+            (spec.expires_at, spec.policy) = (own_end.into_iter().chain(ends).min(), Some(policy));
+            cause
+        }
+    };
+    let profile = profile.ok_or_else(|| {
+        invalid(
+            "ProfileNotFound",
+            format!(
+                "{} has the profile {:?}, which does not exist. Publish a ProviderConfig that offers it",
+                cluster.key, cluster.spec.profile
+            ),
+        )
     })?;
+    check_servable(request, cluster, profile)?;
+    Ok(Decision { cluster, profile, tenant, cause, ends: spec.expires_at, access: (!is_foreign).then_some(spec) })
+}
+
+/// The holder through which the default policy allows a request, with its rights if they are confined; or why not.
+fn by_default<'a>(
+    view: &View<'a>,
+    request: &AccessRequest,
+    cluster: &Cluster,
+    is_foreign: bool,
+) -> Known<Result<(&'a ClusterRequest, Option<Rights>), String>> {
+    if let Some(policy) = policy::replacement(view, request, cluster) {
+        return Ok(Err(format!("{policy} replaces the default policy here")));
+    }
+    let Some(holder) = find_holder(view, request, cluster)? else {
+        let (plane, namespace) = (request.key.plane(), request.key.namespace());
+        return Ok(Err(format!(
+            "no ClusterRequest in the namespace {namespace} of plane {plane} holds {}",
+            cluster.key
+        )));
+    };
+    if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {
+        return Ok(Ok((holder, None)));
+    }
+    let home = home::namespace(holder);
+    let rights = match &request.spec.token {
+        _ if is_foreign => Err(format!(
+            "{} is Shared, and its provider cannot confine a request to a namespace of its own",
+            cluster.key
+        )),
+        None => Err(format!("{} is Shared, and an issuer would be trusted by all of it", cluster.key)),
+        Some(_) if request.meta.flag(marks::PAIRED) => Ok(shared::home_admin(&home)),
+        Some(asked) => shared::within_home(asked, &home),
+    };
+    Ok(rights.map(|rights| (holder, Some(rights))))
+}
+
+/// Finds what would keep the cluster's provider from serving a request as it was authorized.
+fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterProfile) -> Result<(), Verdict> {
     for (label, value) in routing_labels(profile) {
         if let Some(preset) = request.meta.label(label).filter(|preset| *preset != value) {
-            let message = format!("the label {label} is {preset:?}, but the cluster's is {value:?}. Remove the label");
-            return Err(Verdict::stalled(phase::PENDING, "WrongLabel", message).into());
+            return Err(invalid(
+                "WrongLabel",
+                format!("the label {label} is {preset:?}, but the cluster's is {value:?}. Remove the label"),
+            ));
         }
     }
-    let is_shared = cluster.spec.tenancy == Tenancy::Shared || cluster.tenants().nth(1).is_some();
-    if !profile.is_ours() {
-        if !request.key.plane().is_platform() {
-            let message = format!("the provider of {} serves requests in the platform plane only", cluster.key);
-            return Err(Verdict::stalled(phase::PENDING, "Unsupported", message).into());
-        }
-        if is_shared {
-            return Err(denied(format!(
-                "{} is Shared, and its provider cannot confine a request to a namespace of its own",
-                cluster.key
-            ))
-            .into());
-        }
-        return Ok(Decision { cluster, profile, holder, access: None });
-    }
-    let Some(asked) = &request.spec.token else {
-        return Err(Verdict::stalled(
-            phase::PENDING,
+    if !profile.is_ours() && !request.key.plane().is_platform() {
+        return Err(invalid(
             "Unsupported",
-            "this cluster's driver grants tokens only. Ask for spec.token in place of spec.oidc",
-        )
-        .into());
-    };
-    if let Some(role) = asked
-        .role_refs
-        .iter()
-        .find(|role| role.kind == RoleKind::Role && role.namespace.as_deref().unwrap_or_default().is_empty())
-    {
-        return Err(Verdict::stalled(
-            phase::PENDING,
-            "InvalidReference",
-            format!("the Role {} in roleRefs needs a namespace", role.name),
-        )
-        .into());
+            format!("the provider of {} serves requests in the platform plane only", cluster.key),
+        ));
     }
-    let home_namespace = is_shared.then(|| home::namespace(holder));
-    let is_paired = request.meta.flag(marks::PAIRED);
-    let rights = match &home_namespace {
-        None => asked.clone(),
-        Some(home) if is_paired => policy::home_admin(home),
-        Some(home) => policy::within_home(asked, home).map_err(denied)?,
-    };
-    let expires_at = own_expiry.into_iter().chain(holder.status.detail.expires_at.filter(|_| is_paired)).min();
-    let access = AccessSpec { token: Some(rights), home_namespace, expires_at, ..blank_access(cluster, request) };
-    Ok(Decision { cluster, profile, holder, access: Some(access) })
+    for role in request.spec.rights().role_refs {
+        match (role.kind, role.namespace.as_deref().unwrap_or_default()) {
+            (RoleKind::Role, "") => {
+                return Err(invalid(
+                    "InvalidReference",
+                    format!("the Role {} in roleRefs needs a namespace", role.name),
+                ));
+            }
+            (RoleKind::ClusterRole, namespace) if !namespace.is_empty() && !profile.is_ours() => {
+                let message = format!(
+                    "the provider of {} would bind the ClusterRole {} everywhere, not only in {namespace}. Ask for permissions there",
+                    cluster.key, role.name
+                );
+                return Err(invalid("Unsupported", message));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// The labels by which a provider knows its requests.
@@ -127,21 +200,20 @@ pub(crate) fn named_request(request: &AccessRequest) -> Option<Key> {
     Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()
 }
 
-fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest) -> Result<&'a Cluster, Obstacle> {
+fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest) -> Result<&'a Cluster, Obstacle<'a>> {
     let waiting = |reason, message: String| Verdict::working(phase::PENDING, reason, message);
     let reference = match (&request.spec.cluster_ref, &request.spec.request_ref) {
         (Some(cluster), _) => cluster,
         (None, Some(Ref { name, namespace })) => {
-            if namespace != request.key.namespace() {
-                return Err(denied(format!("requestRef is in the namespace {namespace}, and only a ClusterRequest of this request's own namespace gives a right to a cluster")).into());
-            }
             let named = view.follow::<ClusterRequestSpec>(named_request(request))?;
             let named = named.ok_or_else(|| {
                 waiting("RequestNotFound", format!("the ClusterRequest {namespace}/{name} does not exist"))
             })?;
-            named.status.detail.cluster.as_ref().ok_or_else(|| match named.status.message() {
-                "" => waiting("WaitingForAssignment", format!("{} has no cluster yet", named.key)),
-                cause => waiting("WaitingForAssignment", format!("{} has no cluster yet: {cause}", named.key)),
+            named.status.detail.cluster.as_ref().ok_or_else(|| {
+                match if namespace == request.key.namespace() { named.status.message() } else { "" } {
+                    "" => waiting("WaitingForAssignment", format!("{} has no cluster yet", named.key)),
+                    cause => waiting("WaitingForAssignment", format!("{} has no cluster yet: {cause}", named.key)),
+                }
             })?
         }
         (None, None) => {
@@ -163,11 +235,7 @@ fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest) -> Result<&'a Clus
 }
 
 /// A request's own status and labels prove nothing. The binding on the platform's Cluster does.
-fn find_holder<'a>(
-    view: &View<'a>,
-    request: &AccessRequest,
-    cluster: &Cluster,
-) -> Result<&'a ClusterRequest, Obstacle> {
+fn find_holder<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) -> Known<Option<&'a ClusterRequest>> {
     let (plane, namespace) = (request.key.plane(), request.key.namespace());
     let holding = Term::Holding(plane.clone(), namespace.into(), cluster.key.clone());
     // With a requestRef, another tenant of the same namespace must not stand in: each has a namespace of its own.
@@ -180,24 +248,18 @@ fn find_holder<'a>(
             .get::<ClusterRequestSpec>(key)?
             .filter(|holder| !holder.meta.is_deleting() && cluster.binds(&holder.tenant()))
         {
-            return Ok(holder);
+            return Ok(Some(holder));
         }
     }
-    Err(denied(format!("no ClusterRequest in the namespace {namespace} of plane {plane} holds {}. Only such a request gives a right to it", cluster.key)).into())
+    Ok(None)
 }
 
 /// An Access on a cluster for a request, with no rights.
 pub(crate) fn blank_access<S: Spec>(cluster: &Cluster, request: &Object<S>) -> AccessSpec {
-    let key = &request.key;
     AccessSpec {
         cluster: cluster.key.name().into(),
         cluster_uid: cluster.meta.uid.clone(),
-        request: Requester {
-            plane: key.plane().to_string(),
-            namespace: key.namespace().into(),
-            name: key.name().into(),
-            uid: request.meta.uid.clone(),
-        },
+        request: Requester::of(request),
         ..AccessSpec::default()
     }
 }

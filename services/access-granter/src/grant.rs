@@ -3,7 +3,7 @@
 use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, marks};
 use serde_json::json;
 
-use crate::{View, decide};
+use crate::{View, approval, decide, policy};
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(access) = view.get::<AccessSpec>(key)? else { return Ok(Plan::idle()) };
@@ -12,7 +12,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
 
     let cluster =
         view.follow::<ClusterSpec>(access.cluster_key())?.filter(|cluster| cluster.meta.uid == access.spec.cluster_uid);
-    if cluster.is_none() {
+    let Some(cluster) = cluster else {
         // No worker will come, and there is nothing left to revoke.
         let next = if access.meta.is_deleting() {
             access.remove_finalizer(marks::ACCESS_FINALIZER)
@@ -24,11 +24,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                 .into_iter()
                 .flatten(),
         ));
-    }
+    };
     if access.meta.is_deleting() {
         return Ok(Plan::idle());
     }
-    if access.spec.token.is_none() {
+    if access.spec.is_home() {
         // A tenant's namespace goes only when its ClusterRequest was seen to be deleted, never because that is missing.
         let fate = access
             .request_key()
@@ -39,8 +39,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if access.spec.expires_at.is_some_and(|expiry| expiry <= view.now) {
         return Ok(Plan::of([revoke("its time to live has passed")]));
     }
+    if let Some(cause) = approval::revocation(view, &access.spec.request) {
+        return Ok(Plan::of([revoke(&cause)]));
+    }
     let Ok(request) = view.follow::<AccessRequestSpec>(access.request_key()) else {
-        return Ok(Plan::idle().recheck_at(access.spec.expires_at));
+        let last = access.request_key().and_then(|key| view.last_seen::<AccessRequestSpec>(&key));
+        let cause = last.and_then(|last| lost_its_policy(view, access, last, cluster));
+        return Ok(Plan::of(cause.map(|cause| revoke(&cause))).recheck_at(access.spec.expires_at));
     };
     let Some(request) = request.filter(|request| request.meta.uid == access.spec.request.uid) else {
         return Ok(Plan::of(
@@ -50,12 +55,26 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     // The operation annotation is not asked: a tenant could otherwise keep its rights by setting `ignore`.
     let write = match decide::decide(view, request)?.map(|decision| decision.access) {
         _ if request.meta.is_deleting() => Some(revoke("its request was deleted")),
-        Err(verdict) => Some(revoke(verdict.message())),
+        Err(held) => Some(revoke(held.verdict.message())),
         Ok(Some(spec)) if spec == access.spec => None,
         Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
-            Some(access.patch(json!({"spec": spec})).audited("changed", "its request was edited"))
+            Some(access.patch(json!({"spec": spec})).audited("changed", "its request or its policy was edited"))
         }
         Ok(_) => Some(revoke("its request is no longer served here")),
     };
     Ok(Plan::of(write).recheck_at(access.spec.expires_at))
+}
+
+/// Policies are the platform's, so they apply even while a request's own plane is away.
+fn lost_its_policy(view: &View, access: &Access, request: &AccessRequest, cluster: &Cluster) -> Option<String> {
+    if access.spec.policy.is_none() && policy::replacement(view, request, cluster).is_none() {
+        return None;
+    }
+    match policy::judge(view, request, cluster, "its policy has changed") {
+        Ok(allowed) => allowed
+            .ends
+            .filter(|end| access.spec.expires_at.is_none_or(|own| *end < own))
+            .map(|_| "its policy's maxTTL was shortened".into()),
+        Err(verdict) => Some(verdict.message().into()),
+    }
 }

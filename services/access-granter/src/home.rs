@@ -5,10 +5,7 @@
 
 use berth_model::{Key, Known, Plan, Write, kinds::*, marks, names};
 
-use crate::{
-    Term, View,
-    decide::{self, Decision},
-};
+use crate::{Term, View, decide};
 
 /// The name covers plane and uid, so no other request ever has it.
 pub(crate) fn namespace(holder: &ClusterRequest) -> String {
@@ -16,8 +13,7 @@ pub(crate) fn namespace(holder: &ClusterRequest) -> String {
 }
 
 /// The writes that order the holder's namespace; none if it is ordered.
-pub(crate) fn establish(view: &View, decision: &Decision) -> Known<Vec<Write>> {
-    let Decision { cluster, holder, .. } = decision;
+pub(crate) fn establish(view: &View, cluster: &Cluster, holder: &ClusterRequest) -> Known<Vec<Write>> {
     let spec = AccessSpec { home_namespace: Some(namespace(holder)), ..decide::blank_access(cluster, holder) };
     let key = decide::access_key(cluster, &spec)?;
     if view.get::<AccessSpec>(&key)?.is_some() {

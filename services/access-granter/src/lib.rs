@@ -4,11 +4,13 @@
 //! The decision is made again whenever anything that it rests on changes, and an Access that it no longer supports
 //! is deleted. This service never sees a credential.
 
+mod approval;
 mod decide;
 mod grant;
 mod home;
 mod policy;
 mod request;
+mod shared;
 #[cfg(test)]
 mod tests;
 
@@ -30,6 +32,10 @@ pub enum Task {
     Grant(Key),
     /// One ClusterRequest's namespace on a Shared cluster.
     Home(Key),
+    /// One AccessPolicy's status.
+    Policy(Key),
+    /// One AccessApproval's audit line, and its removal.
+    Approval(Key),
 }
 
 /// A heading in the access-granter's index.
@@ -41,6 +47,10 @@ pub enum Term {
     Holding(Label, String, Key),
     /// The profiles of providers other than Berth's workers.
     ForeignProfiles,
+    /// Every AccessPolicy.
+    Policies,
+    /// The AccessApprovals of the request with this plane and uid.
+    About(String, String),
 }
 
 impl Planner for Granter {
@@ -48,12 +58,21 @@ impl Planner for Granter {
     type Term = Term;
     type Job = Infallible;
 
-    const READS: &[Kind] =
-        &[Kind::AccessRequest, Kind::ClusterRequest, Kind::Cluster, Kind::ClusterProfile, Kind::Access];
+    const READS: &[Kind] = &[
+        Kind::AccessRequest,
+        Kind::ClusterRequest,
+        Kind::Cluster,
+        Kind::ClusterProfile,
+        Kind::Access,
+        Kind::AccessPolicy,
+        Kind::AccessApproval,
+    ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         match object {
             Any::AccessRequest(request) => vec![Task::Request(request.key.clone())],
+            Any::AccessPolicy(policy) => vec![Task::Policy(policy.key.clone())],
+            Any::AccessApproval(approval) => vec![Task::Approval(approval.key.clone())],
             Any::Access(access) => vec![Task::Grant(access.key.clone())],
             Any::ClusterRequest(request) if request.meta.has_finalizer(marks::HOME_FINALIZER) => {
                 vec![Task::Home(request.key.clone())]
@@ -66,6 +85,10 @@ impl Planner for Granter {
         match object {
             Any::Access(access) => {
                 vec![Term::MadeFor(access.spec.request.plane.clone(), access.spec.request.uid.clone())]
+            }
+            Any::AccessPolicy(_) => vec![Term::Policies],
+            Any::AccessApproval(approval) => {
+                vec![Term::About(approval.spec.request.plane.clone(), approval.spec.request.uid.clone())]
             }
             Any::ClusterProfile(profile) if !profile.is_ours() => vec![Term::ForeignProfiles],
             Any::ClusterRequest(request) => {
@@ -82,6 +105,8 @@ impl Planner for Granter {
         match task {
             Task::Request(key) => request::plan(view, key),
             Task::Grant(key) => grant::plan(view, key),
+            Task::Policy(key) => policy::plan(view, key),
+            Task::Approval(key) => approval::plan(view, key),
             Task::Home(key) => home::plan(view, key),
         }
     }

@@ -5,8 +5,8 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use crate::{
-    Term, View,
-    decide::{self, Decision},
+    Term, View, approval,
+    decide::{self, Decision, Held},
     home,
 };
 
@@ -14,15 +14,18 @@ use crate::{
 const PATIENCE: TimeDelta = TimeDelta::seconds(2);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
-    let Some(request) = view.get::<AccessRequestSpec>(key)?.filter(|request| !request.meta.is_ignored()) else {
-        return Ok(Plan::idle());
-    };
+    let Some(request) = view.get::<AccessRequestSpec>(key)? else { return Ok(Plan::idle()) };
     if request.meta.is_deleting() {
-        return Ok(release(view, request));
+        return Ok(if request.meta.is_ignored() { Plan::idle() } else { release(view, request) });
     }
-    let expiry = decide::expiry(request).ok().flatten();
+    if let Some(cause) = approval::revocation(view, &request.requester()) {
+        return Ok(Plan::of([request.delete().audited("deleted", cause)]));
+    }
+    let (expiry, expire) = (decide::expiry(request).ok().flatten(), || {
+        Plan::of([request.delete().audited("expired", "its time to live has passed")])
+    });
     if expiry.is_some_and(|expiry| expiry <= view.now) {
-        return Ok(Plan::of([request.delete().audited("expired", "its time to live has passed")]));
+        return Ok(expire());
     }
     if let Some(partner) = lost_partner(view, request)? {
         return Ok(Plan::of([
@@ -30,11 +33,23 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             request.delete().audited("expired", "its ClusterRequest is gone"),
         ]));
     }
+    // `ignore` is the requester's to set, so it stops what would serve a request and nothing that would end it.
     let plan = match decide::decide(view, request)? {
-        Err(verdict) => hold_back(view, request, verdict),
+        Ok(decision) if decision.ends.is_some_and(|end| end <= view.now) => expire(),
+        // A foreign provider revokes only on deletion.
+        Err(held)
+            if request.meta.flag(marks::HANDED_OVER)
+                && (held.verdict.phase() == phase::DENIED || held.awaits_approval()) =>
+        {
+            Plan::of([request.delete().audited("revoked", held.verdict.message())])
+        }
+        decided if request.meta.is_ignored() => {
+            Plan::idle().recheck_at(decided.ok().and_then(|decision| decision.ends))
+        }
+        Err(held) => hold_back(view, request, held),
         Ok(decision) => match &decision.access {
-            Some(spec) => serve(view, request, &decision, spec)?,
-            None => hand_over(request, &decision),
+            Some(spec) => serve(view, request, &decision, spec)?.recheck_at(decision.ends),
+            None => hand_over(request, &decision).recheck_at(decision.ends),
         },
     };
     Ok(plan.recheck_at(expiry))
@@ -58,6 +73,9 @@ fn route(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     if needs_finalizer {
         patch["metadata"]["finalizers"] = json!(request.finalizers_with(marks::ACCESS_FINALIZER));
     }
+    if decision.access.is_none() {
+        patch["metadata"]["annotations"] = json!({marks::HANDED_OVER: "true"});
+    }
     Some(request.patch(patch))
 }
 
@@ -69,15 +87,14 @@ fn is_routed(request: &AccessRequest) -> bool {
 fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &AccessSpec) -> Known<Plan> {
     let key = decide::access_key(decision.cluster, spec)?;
     let access = view.get::<AccessSpec>(&key)?;
-    let cause = || format!("{} in plane {} holds {}", decision.holder.key, request.key.plane(), decision.cluster.key);
     let mut plan = match access {
         None => Plan::of([decide::create_access(&key, spec)
-            .audited("granted", cause())
+            .audited("granted", &decision.cause)
             .on_behalf_of([request.key.clone()])]),
         Some(_) => Plan::idle(),
     };
-    if spec.home_namespace.is_some() {
-        plan = plan.and(home::establish(view, decision)?);
+    if let Some(tenant) = decision.tenant {
+        plan = plan.and(home::establish(view, decision.cluster, tenant)?);
     }
     if let Some(write) = route(request, decision).or_else(|| request.answer_reconcile()) {
         return Ok(plan.and([write]));
@@ -133,9 +150,9 @@ fn pending(view: &View, request: &AccessRequest, verdict: &Verdict, delivered: D
 /// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
 fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
     let is_theirs = request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase);
-    let cause = || format!("{} in plane {} holds {}", decision.holder.key, request.key.plane(), decision.cluster.key);
     Plan::of(
-        route(request, decision).or_else(|| (!is_theirs).then(|| to_provider(request).audited("granted", cause()))),
+        route(request, decision)
+            .or_else(|| (!is_theirs).then(|| to_provider(request).audited("granted", &decision.cause))),
     )
 }
 
@@ -155,7 +172,17 @@ fn to_provider(request: &AccessRequest) -> Write {
 }
 
 /// The request has no grant. Its Access, if any, is deleted by that Access's own task.
-fn hold_back(view: &View, request: &AccessRequest, mut verdict: Verdict) -> Plan {
+fn hold_back(view: &View, request: &AccessRequest, held: Held) -> Plan {
+    let cluster = held.cluster.map(|cluster| Ref::from(&cluster.key));
+    // Only from a phase that is no cue for a foreign provider, since the labels may be there already.
+    let is_quiet = request.status.phase != phase::PENDING || view.count(Term::ForeignProfiles) == 0;
+    if held.awaits_approval() && request.spec.cluster_ref.is_none() && is_quiet {
+        return Plan::of([request
+            .patch(json!({"spec": {"clusterRef": cluster}}))
+            .audited("held", held.verdict.message())
+            .concerning(cluster)]);
+    }
+    let mut verdict = held.verdict;
     let is_ours = request.meta.has_finalizer(marks::ACCESS_FINALIZER);
     let is_revoking = is_ours && view.count(Term::made_for(&request.key, &request.meta.uid)) > 0;
     if is_revoking {
@@ -177,7 +204,10 @@ fn hold_back(view: &View, request: &AccessRequest, mut verdict: Verdict) -> Plan
     let mut plan = pending(view, request, &verdict, delivered, Plan::idle());
     if let Some(chain) = plan.chains.first_mut() {
         if verdict.phase() == phase::DENIED {
-            *chain = chain.drain(..).map(|write| write.audited("denied", verdict.message())).collect();
+            *chain = chain
+                .drain(..)
+                .map(|write| write.audited("denied", verdict.message()).concerning(cluster.clone()))
+                .collect();
         }
         if is_ours {
             chain.insert(0, withdraw(request));

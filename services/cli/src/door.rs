@@ -1,6 +1,9 @@
 //! A user's way to a plane: through the bus, or straight to its API server. One file is enough for either.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context as _, bail};
 use berth_bus::{
@@ -9,7 +12,7 @@ use berth_bus::{
     fetch::{Fetch, Fetched, Miss},
 };
 use berth_kube::{Api, Discovery, Resource};
-use berth_model::{Kind, Label, manifest};
+use berth_model::{Kind, Label, manifest, marks};
 use serde_json::{Value, json};
 
 use crate::setup::Home;
@@ -36,6 +39,12 @@ pub struct Door {
     way: Way,
     /// The namespace that the file names, or `default`.
     pub namespace: String,
+    /// The flags that open this door again, from any folder.
+    pub flags: Vec<String>,
+}
+
+fn flag(name: &str, file: &Path) -> anyhow::Result<String> {
+    Ok(format!("--{name}={}", std::path::absolute(file)?.display()))
 }
 
 impl Door {
@@ -43,7 +52,7 @@ impl Door {
         let existing = |file: PathBuf| file.exists().then_some(file);
         let context = args.bus.clone().or_else(|| existing(home.bus_context())).filter(|_| args.kubeconfig.is_none());
         if let Some(file) = context {
-            return Self::through_bus(&Context::read(&file)?, args.plane.clone()).await;
+            return Self::through_bus(&file, args.plane.clone()).await;
         }
         let own = existing(home.kubeconfig(&args.plane.clone().unwrap_or_else(Label::platform)));
         let Some(file) = args.kubeconfig.clone().or(own).or_else(|| existing(std::env::var_os("KUBECONFIG")?.into()))
@@ -57,15 +66,36 @@ impl Door {
         let served =
             Discovery::default().resource(&api, &Kind::ClusterRequest.api_version(), Kind::ClusterRequest.name()).await;
         served.with_context(|| format!("{} does not lead to a running plane of Berth", file.display()))?;
-        Ok(Self { namespace: api.namespace().into(), way: Way::Plane(api) })
+        Ok(Self { flags: vec![flag("kubeconfig", &file)?], namespace: api.namespace().into(), way: Way::Plane(api) })
     }
 
-    async fn through_bus(context: &Context, plane: Option<Label>) -> anyhow::Result<Self> {
+    async fn through_bus(file: &Path, plane: Option<Label>) -> anyhow::Result<Self> {
+        let context = &Context::read(file)?;
         let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
-        let plane = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
+        let plane: Label = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
         let user = context.user.parse().context("the context's user is not a bus user")?;
         let bus = Bus::connect(context).await.context("is Berth running? `berth up` starts it")?;
-        Ok(Self { way: Way::Bus { bus, plane, user }, namespace: or(&context.namespace, "default") })
+        Ok(Self {
+            flags: vec![flag("bus", file)?, format!("--plane={plane}")],
+            way: Way::Bus { bus, plane, user },
+            namespace: or(&context.namespace, "default"),
+        })
+    }
+
+    /// The name under which the plane knows this user.
+    pub async fn user(&self) -> anyhow::Result<String> {
+        Ok(match &self.way {
+            Way::Bus { user, .. } => format!("{}{user}", marks::BUS_USER_PREFIX),
+            Way::Plane(api) => api.user().await?,
+        })
+    }
+
+    /// Goes on in the platform plane, and returns the plane so far. A kubeconfig has to be the platform's already.
+    pub fn turn_to_platform(&mut self) -> Label {
+        match &mut self.way {
+            Way::Bus { plane, .. } => std::mem::replace(plane, Label::platform()),
+            Way::Plane(_) => Label::platform(),
+        }
     }
 
     /// Applies or deletes the objects of one file.
@@ -97,9 +127,8 @@ impl Door {
         Ok(())
     }
 
-    /// Reads a request, with its kubeconfig if it is an AccessRequest that has one.
-    pub async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Fetched {
-        let kubeconfig = kind == Kind::AccessRequest;
+    /// Reads a request, with its kubeconfig if that is asked for and it has one.
+    pub async fn fetch(&self, kind: Kind, namespace: &str, name: &str, kubeconfig: bool) -> Fetched {
         let api = match &self.way {
             Way::Plane(api) => api,
             Way::Bus { bus, plane, user } => {
@@ -119,7 +148,7 @@ impl Door {
             };
             Ok(Fetched {
                 ok: true,
-                kubeconfig: api.granted_kubeconfig(&object).await?,
+                kubeconfig: if kubeconfig { api.granted_kubeconfig(&object).await? } else { None },
                 object: Some(object),
                 ..Fetched::default()
             })

@@ -84,6 +84,7 @@ pub async fn run(service: Service, group: Label, id: Label, options: Options) ->
             biased;
             result = worker.follow_peers(standing.clone()) => result,
             result = worker.controller.run(updates, standing, |standing| standing.informed, |job| worker.perform(job)) => result,
+            result = worker.watch_secrets() => result,
             result = worker.measure(&service) => result,
         }
     };

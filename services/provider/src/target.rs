@@ -63,6 +63,8 @@ pub(crate) struct Target {
     uid: String,
     pub identity: String,
     pub lanes: Semaphore,
+    /// The uids of the Accesses whose issuer this worker has had trusted. The lock orders changes to the trust.
+    pub issuers: tokio::sync::Mutex<std::collections::HashSet<String>>,
     connection: watch::Sender<Option<Arc<Connection>>>,
     memory: Mutex<Memory>,
 }
@@ -111,6 +113,7 @@ impl Target {
             uid: cluster.meta.uid.clone(),
             identity: plan::identity(cluster),
             lanes: Semaphore::new(LANES),
+            issuers: Default::default(),
             connection: watch::Sender::new(None),
             memory: Mutex::new(memory),
         }

@@ -40,7 +40,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         keep(view, request, &settings, lifetime)?
     } else if let Some(cluster) = bound(view, request).find(|cluster| !cluster.meta.is_deleting()) {
         Plan::of(
-            granted(view, request, cluster, lifetime).map(|write| write.audited("assigned", cluster.key.to_string())),
+            granted(view, request, cluster, lifetime)
+                .map(|write| write.audited("assigned", cluster.key.to_string()).concerning(Ref::from(&cluster.key))),
         )
     } else {
         wait(view, request, &settings, ends)?

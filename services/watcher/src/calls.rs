@@ -56,6 +56,7 @@ impl Watcher {
                 self.api.get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live["metadata"]["uid"] != uid)),
             ),
             Op::Deliver(uid, secret) => self.deliver(key, &uid, &secret).await,
+            Op::FindDelivered(uid) => self.find_delivered(key, &uid).await,
             Op::Withdraw(uid) => self.withdraw(key, &uid).await,
             Op::ReadSource => self.read_source(key).await,
             Op::ReadCredential(uid) => self.read_credential(key, &uid).await,

@@ -34,7 +34,9 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
             (AccessRequest, Op::Patch(_, patch)) => touches_only(patch, HAND_OVER),
             (ClusterRequest, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
             (AccessRequest, Op::Status(..) | Op::Delete(_) | Op::Withdraw(_))
-            | (Access, Op::Create(_) | Op::Patch(..) | Op::Delete(_)) => true,
+            | (Access, Op::Create(_) | Op::Patch(..) | Op::Delete(_))
+            | (AccessPolicy | AccessApproval, Op::Status(..))
+            | (AccessApproval, Op::Delete(_)) => true,
             _ => false,
         },
         Role::Provider(group) => {
@@ -53,7 +55,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
                     | (Cluster | ProviderConfig, Op::ReadSource)
                     | (Cluster | Access | ProviderConfig, Op::Status(..))
                     | (ClusterProfile, Op::Delete(_))
-                    | (AccessRequest, Op::Deliver(..)) => true,
+                    | (AccessRequest, Op::Deliver(..) | Op::FindDelivered(_)) => true,
                     _ => false,
                 }
         }

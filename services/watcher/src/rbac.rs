@@ -18,6 +18,7 @@ pub fn rules(plane: &Label) -> Vec<Value> {
             Kind::Cluster | Kind::ClusterProfile | Kind::Access => &["create", "patch", "delete"],
             Kind::ClusterRequest | Kind::AccessRequest => &["patch", "delete"],
             Kind::ProviderConfig => &["patch"],
+            Kind::AccessApproval => &["delete"],
             _ => &[],
         };
         rules.push(rule(kind.group(), kind.plural(), &[&["get", "list", "watch"], writes].concat()));

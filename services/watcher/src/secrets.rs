@@ -25,17 +25,43 @@ impl Watcher {
                 self.live(request, Some(uid)).await?;
             }
             object["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
+            // Entries that the request no longer has, as after a change from a token to an issuer, must go.
+            for stale in old["data"]
+                .as_object()
+                .into_iter()
+                .flat_map(|data| data.keys())
+                .filter(|key| !secret.0.contains_key(*key))
+            {
+                object["data"][stale] = Value::Null;
+            }
             self.api.merge(&path, &object).await?;
             return Ok(Written { name: Some(name), ..Written::default() });
         }
         Err(Failure::Refused(format!("both names for the Secret of {request} are taken")))
     }
 
-    pub(crate) async fn withdraw(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+    /// The name and the resourceVersion of a request's Secret.
+    async fn delivered(&self, request: &Key, uid: &str) -> Result<Option<(String, Value)>, Failure> {
         for name in names::kubeconfig_secrets(request.name(), uid) {
+            let secret = self.api.get(&Resource::SECRETS.object(request.namespace(), &name)).await?;
+            if let Some(secret) = secret.filter(|secret| owner_of(secret, request) == Some(uid)) {
+                return Ok(Some((name, secret["metadata"]["resourceVersion"].clone())));
+            }
+        }
+        Ok(None)
+    }
+
+    pub(crate) async fn find_delivered(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        Ok(Written { name: self.delivered(request, uid).await?.map(|(name, _)| name), ..Written::default() })
+    }
+
+    pub(crate) async fn withdraw(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        while let Some((name, version)) = self.delivered(request, uid).await? {
             let path = Resource::SECRETS.object(request.namespace(), &name);
-            if let Some(secret) = self.api.get(&path).await?.filter(|secret| owner_of(secret, request) == Some(uid)) {
-                self.api.delete(&path, json!({"resourceVersion": secret["metadata"]["resourceVersion"]})).await?;
+            self.api.delete(&path, json!({"resourceVersion": version})).await?;
+            // Someone's finalizer holds it.
+            if self.api.get(&path).await?.is_some() {
+                break;
             }
         }
         Ok(Written::default())

@@ -1,26 +1,53 @@
 //! The audit log.
 
-use berth_model::{Audit, Key};
-use serde_json::json;
+use anyhow::Context as _;
+use async_nats::jetstream::{self, stream::RawMessageErrorKind};
+use berth_model::{Time, audit::Entry};
+use futures::StreamExt;
 
-use crate::{Bus, Role, subjects};
+use crate::{Bus, Role, accounts::READ_API_PREFIX, subjects};
+
+const IN_FLIGHT: usize = 64;
 
 impl Bus {
-    /// Records what a service did to an object, and why.
-    pub async fn audit(&self, actor: &Role, key: &Key, audit: &Audit) {
-        tracing::info!(plane = %key.plane(), "{} {key}: {}", audit.action, audit.cause);
-        let entry = json!({
-            "time": chrono::Utc::now(),
-            "actor": actor.to_string(),
-            "action": audit.action,
-            "plane": key.plane(),
-            "kind": key.kind(),
-            "namespace": key.namespace(),
-            "name": key.name(),
-            "cause": audit.cause,
-        });
-        if let Err(fault) = self.client.publish(subjects::audit(actor, audit.action), entry.to_string().into()).await {
+    /// Records what a service did.
+    pub async fn audit(&self, actor: &Role, entry: &Entry) {
+        let Entry { action, plane, kind, namespace, name, cause, .. } = entry;
+        tracing::info!(plane, "{action} {kind} {namespace}/{name}: {cause}");
+        let payload = serde_json::to_vec(entry).unwrap_or_default();
+        if let Err(fault) = self.client.publish(subjects::audit(actor, action), payload.into()).await {
             tracing::warn!("cannot write the audit log: {fault}");
         }
+    }
+
+    /// The wanted entries since some time, oldest first. Only `admin` may read them.
+    pub async fn read_audit(
+        &self,
+        since: Option<Time>,
+        is_wanted: impl Fn(&Entry) -> bool,
+    ) -> anyhow::Result<Vec<Entry>> {
+        let api = jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let stream = api
+            .get_stream(subjects::AUDIT_STREAM)
+            .await
+            .context("cannot read the audit log; only the bus user admin may")?;
+        let state = &stream.cached_info().state;
+        let newest_first = futures::stream::iter((state.first_sequence.max(1)..=state.last_sequence).rev());
+        let mut messages = newest_first.map(|sequence| stream.get_raw_message(sequence)).buffered(IN_FLIGHT);
+        let mut entries = Vec::new();
+        while let Some(message) = messages.next().await {
+            let message = match message {
+                Err(fault) if fault.kind() == RawMessageErrorKind::NoMessageFound => continue,
+                message => message?,
+            };
+            // The bus' own stamps are in order. The services' clocks may differ.
+            if since.is_some_and(|since| message.time.unix_timestamp() < since.timestamp()) {
+                break;
+            }
+            let entry = serde_json::from_slice::<Entry>(&message.payload).ok();
+            entries.extend(entry.filter(|entry| since.is_none_or(|since| entry.time >= since) && is_wanted(entry)));
+        }
+        entries.reverse();
+        Ok(entries)
     }
 }

@@ -28,6 +28,13 @@ const PLANE_CONTROLLERS: &str =
 const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset,replicationcontroller,statefulset,\
     daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
 
+const AUTHENTICATION: &str = "authentication.json";
+
+/// An API server's structured authentication configuration, with these JWT authenticators.
+pub fn authentication(authenticators: Vec<serde_json::Value>) -> String {
+    serde_json::json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": authenticators}).to_string()
+}
+
 /// What a control plane is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Flavour {
@@ -154,7 +161,13 @@ impl ControlPlane {
 
     /// A new login with every right.
     pub fn admin(&self) -> anyhow::Result<Login> {
-        self.login("berth:admin", Some("system:masters"))
+        self.login(berth_model::marks::ADMIN_USER, Some("system:masters"))
+    }
+
+    /// Replaces the API server's [`authentication`], which it reads again by itself.
+    pub fn authenticate(&self, configuration: &str) -> anyhow::Result<()> {
+        self.started()?;
+        files::write(&self.folder.join(AUTHENTICATION), configuration).map(drop)
     }
 
     /// Whether all three processes run.
@@ -257,10 +270,9 @@ impl ControlPlane {
     fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(program);
         // Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
-        command
-            .current_dir(&self.folder)
-            .env_clear()
-            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "LD_LIBRARY_PATH"));
+        command.current_dir(&self.folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
+            ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
+        }));
         command
     }
 
@@ -295,7 +307,9 @@ impl ControlPlane {
         ] {
             files::write(&self.folder.join(name), pem)?;
         }
+        files::read_or_create(&self.folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
         let mut command = self.command(&release.api_server);
+        command.arg(format!("--authentication-config={AUTHENTICATION}"));
         command
             .args(["--etcd-servers", ETCD])
             .arg(format!("--bind-address={}", record.listen.address))

@@ -7,7 +7,7 @@ mod pki;
 mod ports;
 mod tools;
 
-pub use control_plane::{ControlPlane, Flavour, Listen};
+pub use control_plane::{ControlPlane, Flavour, Listen, authentication};
 pub use daemon::Daemon;
 pub use pki::{Authority, Pair};
 pub use ports::{check_free, free_port, random_port};

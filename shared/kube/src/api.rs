@@ -179,6 +179,11 @@ impl Api {
         request.body(body).map_err(|fault| Error::invalid(format!("the name cannot be part of a URL: {fault}")))
     }
 
+    /// Reads something that is not JSON.
+    pub async fn text(&self, path: &Path) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.exchange(Method::GET, path, JSON, None).await?.1).into())
+    }
+
     /// Returns the HTTP status and the body, which is `null` if it is not JSON.
     async fn send(
         &self,
@@ -187,6 +192,17 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<(u16, Value), Error> {
+        let (status, body) = self.exchange(method, path, content_type, body).await?;
+        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        path: &Path,
+        content_type: &str,
+        body: Option<&Value>,
+    ) -> Result<(u16, Vec<u8>), Error> {
         let request =
             self.request(method, path, content_type, body.map(|body| body.to_string().into()).unwrap_or_default())?;
         let exchange = async {
@@ -199,7 +215,7 @@ impl Api {
         if !status.is_success() {
             return Err(Error::from_body(status.as_u16(), &body));
         }
-        Ok((status.as_u16(), serde_json::from_slice(&body).unwrap_or_default()))
+        Ok((status.as_u16(), body.into()))
     }
 
     /// Succeeds if the server says that it is ready.

@@ -21,6 +21,13 @@ impl Api {
         Ok(secret.and_then(|secret| secret_entries(&secret).0.remove("kubeconfig")))
     }
 
+    /// The name under which the server knows this user.
+    pub async fn user(&self) -> Result<String, Error> {
+        let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let answer = self.create(&Path::fixed("/apis/authentication.k8s.io/v1/selfsubjectreviews"), &review).await?;
+        Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into())
+    }
+
     /// Waits until a CustomResourceDefinition's kind is served and can be discovered.
     pub async fn established(&self, definition: &Path) -> Result<(), Error> {
         for _ in 0..400 {

@@ -124,6 +124,14 @@ impl Login {
         })
     }
 
+    /// The text of a kubeconfig for this server whose user, with this name and these fields, logs in another way.
+    pub fn to_yaml_as(&self, cluster: &str, context: &str, (user, fields): (&str, Value)) -> String {
+        let mut config = self.kubeconfig(cluster, user);
+        (config["users"][0]["user"], config["contexts"][0]["name"], config["current-context"]) =
+            (fields, context.into(), context.into());
+        manifest::to_yaml(&config)
+    }
+
     /// The text of a kubeconfig with one context, which has the cluster's name.
     pub fn to_yaml(&self, cluster: &str, user: &str) -> String {
         manifest::to_yaml(&self.kubeconfig(cluster, user))

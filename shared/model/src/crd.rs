@@ -15,6 +15,8 @@ pub fn for_plane(plane: &Label) -> Vec<Value> {
         scheduler_config(),
         provider_config(),
         access(),
+        access_policy(),
+        access_approval(),
     ];
     let stored = |crd: &Value| Kind::stored_in(plane).iter().any(|kind| crd["spec"]["names"]["kind"] == kind.name());
     all.into_iter().filter(stored).collect()
@@ -86,6 +88,22 @@ fn access() -> Value {
         PHASE,
     ];
     let mut crd = Definition::of::<AccessSpec>(&columns);
+    crd.schema["required"] = json!(["spec"]);
+    crd.finish()
+}
+
+fn access_policy() -> Value {
+    Definition::of::<AccessPolicySpec>(&[("Namespaces", ".spec.namespaces"), PHASE]).finish()
+}
+
+fn access_approval() -> Value {
+    let columns = [
+        ("Request-NS", ".spec.request.namespace"),
+        ("Request", ".spec.request.name"),
+        ("Decision", ".spec.decision"),
+        ("Approver", ".spec.approver"),
+    ];
+    let mut crd = Definition::of::<AccessApprovalSpec>(&columns);
     crd.schema["required"] = json!(["spec"]);
     crd.finish()
 }

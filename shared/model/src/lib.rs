@@ -3,6 +3,8 @@
 //! A [`Planner`] reads [`Object`]s through a [`View`] and returns a [`Plan`] of conditional
 //! [`Write`]s. The [`Engine`] remembers what each plan read, and asks for a new one when that changes.
 
+pub mod audit;
+pub mod coverage;
 pub mod crd;
 pub mod duration;
 mod key;

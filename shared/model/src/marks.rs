@@ -41,6 +41,13 @@ pub const ARRIVAL: &str = "berth.dev/arrival";
 /// cluster it gets `admin` in its own namespace, whatever it asks for.
 pub const PAIRED: &str = "berth.dev/paired";
 
+/// Annotation on an AccessRequest: the name of the user who asks. The plane refuses any other.
+pub const REQUESTER: &str = "berth.dev/requester";
+/// Annotation on an AccessRequest: the certificate authority of its OpenID Connect issuer, as PEM.
+pub const ISSUER_CA: &str = "berth.dev/oidc-ca";
+/// Annotation on an AccessRequest: Berth has handed it to a foreign provider, and deletes it once it is not allowed.
+pub const HANDED_OVER: &str = "berth.dev/handed-over";
+
 /// Prefix of the annotation, ending in a request's uid, that names a tenant's plane. Absent for `platform`.
 pub const TENANT_PLANE: &str = "tenant.berth.dev/";
 /// Annotation on an Exclusive Cluster: `<plane>/<uid>` of the only request that may ever hold it.
@@ -75,4 +82,23 @@ pub const BUS_USER_PREFIX: &str = "berth:bus:";
 pub fn is_own_finalizer(finalizer: &str) -> bool {
     finalizer.starts_with(TENANT_FINALIZER)
         || [REQUEST_FINALIZER, PROVIDER_FINALIZER, ACCESS_FINALIZER, HOME_FINALIZER].contains(&finalizer)
+}
+
+/// The user in the admin's kubeconfig of a plane that Berth runs.
+pub const ADMIN_USER: &str = "berth:admin";
+/// Prefix of the name of a team's service account, in [`SYSTEM_NAMESPACE`].
+pub const TEAM_ACCOUNT_PREFIX: &str = "berth-user-";
+
+/// Whether two user names are one person's. A team, and the admin, have one for their kubeconfig and one for the bus.
+pub fn is_same_user(a: &str, b: &str) -> bool {
+    fn bus_user(name: &str) -> Option<&str> {
+        let team = || {
+            name.strip_prefix("system:serviceaccount:")?
+                .strip_prefix(SYSTEM_NAMESPACE)?
+                .strip_prefix(':')?
+                .strip_prefix(TEAM_ACCOUNT_PREFIX)
+        };
+        name.strip_prefix(BUS_USER_PREFIX).or_else(team).or((name == ADMIN_USER).then_some("admin"))
+    }
+    a == b || bus_user(a).is_some_and(|a| bus_user(b) == Some(a))
 }

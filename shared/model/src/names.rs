@@ -19,6 +19,11 @@ pub fn long_hash(parts: &[&str]) -> String {
     shake::<10>(parts)
 }
 
+/// A hash for which nobody can make two texts on purpose.
+pub fn digest(text: &str) -> String {
+    shake::<25>(&[text])
+}
+
 /// Turns any text into a DNS label of at most `limit` characters. Different texts may give the same label.
 pub fn slug(text: &str, limit: usize) -> String {
     let safe = |c: char| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' };

@@ -99,6 +99,11 @@ impl Verdict {
         self.phase
     }
 
+    /// The cause, for programs.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
     /// Whether work is under way that needs no help.
     pub fn is_working(&self) -> bool {
         self.abnormal == Some(RECONCILING)

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::Key;
+use crate::{Key, kinds::Ref};
 
 /// One state of one object. A write that names it fails if the object has moved on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +44,8 @@ pub enum Op {
     ConfirmGone(Option<String>),
     /// Puts a Secret beside the AccessRequest with this uid.
     Deliver(String, Secret),
+    /// Looks for the Secret of the AccessRequest with this uid, without reading it out.
+    FindDelivered(String),
     /// Removes the Secret of the AccessRequest with this uid.
     Withdraw(String),
     /// Reads the Secret that a Cluster or ProviderConfig names in its spec.
@@ -63,6 +65,8 @@ pub struct Audit {
     pub action: &'static str,
     /// The cause.
     pub cause: String,
+    /// The cluster that it concerns, if the object does not say.
+    pub cluster: Option<Ref>,
 }
 
 /// A conditional write.
@@ -97,7 +101,15 @@ impl Write {
 
     /// Logs the write once it has succeeded.
     pub fn audited(self, action: &'static str, cause: impl Into<String>) -> Self {
-        Self { audit: Some(Audit { action, cause: cause.into() }), ..self }
+        Self { audit: Some(Audit { action, cause: cause.into(), cluster: None }), ..self }
+    }
+
+    /// Names the cluster in the audit line.
+    pub fn concerning(mut self, cluster: impl Into<Option<Ref>>) -> Self {
+        if let Some(audit) = &mut self.audit {
+            audit.cluster = cluster.into();
+        }
+        self
     }
 
     /// Tells the planners of these objects if the plane refuses the write.
@@ -113,7 +125,7 @@ pub struct Written {
     pub version: Option<Version>,
     /// The Secret that was read, if it exists.
     pub secret: Option<Secret>,
-    /// The name under which a Secret was delivered.
+    /// The name under which a Secret was delivered or found.
     pub name: Option<String>,
 }
 

@@ -53,7 +53,7 @@ impl<P: Planner> Controller<P> {
         })
     }
 
-    fn engine(&self) -> MutexGuard<'_, Engine<P>> {
+    pub(crate) fn engine(&self) -> MutexGuard<'_, Engine<P>> {
         self.engine.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

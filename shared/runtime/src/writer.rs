@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use berth_model::{Failure, Key, Label, Op, Planner, Write, Written};
+use berth_model::{Any, Failure, Key, Label, Op, Planner, Write, Written, audit::Entry};
+use chrono::Utc;
 use tokio::sync::Semaphore;
 
 use crate::{Backoff, Controller, Counter, Health};
@@ -93,6 +94,19 @@ impl<P: Planner> Controller<P> {
         self.carry_out(&chain.into_iter().collect::<Vec<_>>()).await.1
     }
 
+    /// Made before the write, which may be the last of its object.
+    fn audit_entry(&self, write: &Write) -> Option<Entry> {
+        let (audit, key) = (write.audit.as_ref()?, &write.key);
+        let object = match write.op.clone() {
+            Op::Create(mut object) => {
+                object["metadata"]["uid"] = "new".into();
+                Any::parse(key.clone(), object.to_string().as_bytes()).ok()
+            }
+            _ => self.engine().object(key).cloned(),
+        };
+        Some(Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref()))
+    }
+
     /// Also returns how many of the writes succeeded.
     async fn carry_out(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
         let (mut done, mut outdated, mut result) = (0, Vec::new(), Ok(Written::default()));
@@ -106,6 +120,7 @@ impl<P: Planner> Controller<P> {
                 .entry(plane.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT)))
                 .clone();
+            let entries: Vec<Option<Entry>> = writes.iter().map(|write| self.audit_entry(write)).collect();
             let permit = lane.acquire().await;
             let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
             let mut outcome = self.service.bus.call(&self.service.role, plane, &call).await;
@@ -113,10 +128,10 @@ impl<P: Planner> Controller<P> {
 
             done += outcome.done.len();
             self.writer.writes.inc_by(outcome.done.len() as u64);
-            for write in writes.iter().take(outcome.done.len()) {
+            for (write, entry) in writes.iter().zip(entries).take(outcome.done.len()) {
                 outdated.extend(superseded(write, true));
-                if let Some(audit) = &write.audit {
-                    self.service.bus.audit(&self.service.role, &write.key, audit).await;
+                if let Some(entry) = entry {
+                    self.service.bus.audit(&self.service.role, &Entry { time: Utc::now(), ..entry }).await;
                 }
             }
             match outcome.failure {

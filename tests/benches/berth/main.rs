@@ -1,6 +1,7 @@
 //! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
 
 mod failover;
+mod revocation;
 mod warm;
 mod workers;
 
@@ -29,6 +30,7 @@ async fn main() -> ExitCode {
     let met = [
         !is_wanted("warm") || warm::measure().await,
         !is_wanted("workers") || workers::measure().await,
+        !is_wanted("revocation") || revocation::measure().await,
         !is_wanted("failover") || failover::measure().await,
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

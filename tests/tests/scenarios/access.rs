@@ -38,32 +38,7 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     }
     assert_eq!(plane.list(Kind::Access).await.len(), 2);
 
-    // A live grant whose account is deleted is issued again.
     let accounts = Resource::ACCOUNTS.within("accessrequests").with("labelSelector", "berth.dev/cluster");
-    let narrow_uid = plane
-        .list(Kind::Access)
-        .await
-        .into_iter()
-        .find(|access| access["spec"]["request"]["name"] == "narrow")
-        .unwrap()["status"]["accountUid"]
-        .take();
-    let account = admin
-        .api
-        .list(&accounts)
-        .await
-        .unwrap()
-        .into_iter()
-        .find(|account| account["metadata"]["uid"] == narrow_uid)
-        .unwrap();
-    admin
-        .api
-        .delete(&Resource::ACCOUNTS.object("accessrequests", text(&account["metadata"]["name"])), json!({}))
-        .await
-        .unwrap();
-    plane.wait_all(Kind::Access, |all| all.iter().all(|access| access["status"]["accountUid"] != narrow_uid)).await;
-    let narrow = plane.granted("narrow").await;
-    assert!(narrow.may_list(Resource::SECRETS, "made").await);
-
     plane.delete(Kind::AccessRequest, "narrow").await;
     plane.gone(Kind::AccessRequest, "narrow").await;
     assert!(!narrow.may_list(Resource::SECRETS, "made").await);

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 const IMAGE: &str = "berth:test";
 
-fn docker(arguments: &[&str]) -> Vec<String> {
+pub fn docker(arguments: &[&str]) -> Vec<String> {
     let output = Command::new("docker").args(arguments).output().unwrap();
     String::from_utf8_lossy(&output.stdout).lines().map(String::from).collect()
 }

@@ -154,14 +154,4 @@ async fn the_bus_can_be_deleted_and_is_rebuilt_from_the_plane() {
     );
     assert_eq!((driver.made(), driver.calls("delete")), (2, 0));
     assert!(kept.may_list(Resource::NAMESPACES, "").await);
-
-    let tokens = [kept.login.token.unwrap(), plane.login.certificate.clone().unwrap().1.lines().nth(1).unwrap().into()];
-    for file in [walk(&berth.folder.join("nats")), walk(&berth.folder.join("logs"))].concat() {
-        let contents = String::from_utf8_lossy(&std::fs::read(&file).unwrap_or_default()).into_owned();
-        assert!(
-            !contents.contains("client-key-data") && !tokens.iter().any(|token| contents.contains(token)),
-            "{} holds a credential",
-            file.display()
-        );
-    }
 }

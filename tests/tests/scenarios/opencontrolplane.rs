@@ -7,11 +7,11 @@ use berth_tests::*;
 
 const DISPOSABLE: &str = "clusters.openmcp.cloud/delete-without-requests";
 
-fn outside() -> Option<PathBuf> {
+pub fn outside() -> Option<PathBuf> {
     needs("BERTH_OUTSIDE").map(|folder| Path::new(&folder).join("opencontrolplane"))
 }
 
-fn read(file: PathBuf) -> Value {
+pub fn read(file: PathBuf) -> Value {
     manifest::parse(&std::fs::read(file).unwrap()).unwrap().remove(0).object
 }
 

@@ -11,7 +11,7 @@ use anyhow::Context as _;
 use berth_bus::Role;
 use berth_host::{ControlPlane, Flavour, Kubernetes, Listen, files};
 use berth_model::Label;
-use berth_provider::drivers::{CONTAINER_FOLDER, CONTAINER_PORT};
+use berth_provider::drivers::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
 use berth_runtime::{Health, stop_signal};
 
 use crate::{
@@ -156,7 +156,19 @@ async fn run_cluster(advertise: &str) -> anyhow::Result<()> {
         servers.start_controllers(&api, &release, Flavour::Cluster).await?;
         files::read_or_create(&folder.join("kubeconfig"), || Ok(servers.admin()?.to_yaml("cluster", "admin"))).map(drop)
     };
-    supervise(&servers, start).await
+    // Docker cannot replace a file in one step, and the API server must never see half of one.
+    let pass_on = async {
+        loop {
+            if let Ok(Some(wanted)) = files::read_json::<serde_json::Value>(&folder.join(CONTAINER_AUTHENTICATION)) {
+                let _ = servers.authenticate(&wanted.to_string());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    tokio::select! {
+        result = supervise(&servers, start) => result,
+        never = pass_on => never,
+    }
 }
 
 /// Keeps the three servers running until the container is told to stop.

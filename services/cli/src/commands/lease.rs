@@ -50,7 +50,7 @@ pub struct Wish {
 }
 
 pub struct Lease {
-    door: Door,
+    pub door: Door,
     key: Key,
     timeout: Duration,
     deadline: Instant,
@@ -97,8 +97,12 @@ impl Lease {
 
     /// Reads one of the two, waiting out an outage.
     pub async fn read<S: Spec>(&mut self) -> anyhow::Result<Option<(Object<S>, Fetched)>> {
+        self.fetch(false).await
+    }
+
+    async fn fetch<S: Spec>(&mut self, kubeconfig: bool) -> anyhow::Result<Option<(Object<S>, Fetched)>> {
         loop {
-            let fetched = self.door.fetch(S::KIND, self.key.namespace(), self.key.name()).await;
+            let fetched = self.door.fetch(S::KIND, self.key.namespace(), self.key.name(), kubeconfig).await;
             match (&fetched.object, fetched.reason) {
                 (_, Some(Miss::Unavailable)) => self.pause(&fetched.message).await?,
                 (_, Some(Miss::NotFound)) => return Ok(None),
@@ -155,7 +159,7 @@ impl Lease {
             request["metadata"]["annotations"][annotation] = json!(value);
         }
         let mut access = self.manifest(Kind::AccessRequest);
-        access["metadata"]["annotations"] = json!({marks::PAIRED: "true"});
+        access["metadata"]["annotations"] = json!({marks::PAIRED: "true", marks::REQUESTER: self.door.user().await?});
         access["spec"] = json!({"requestRef": Ref::from(&self.key), "token": {"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}});
         // An AccessRequest that someone wrote keeps the rights that they chose.
         let access = (old.is_none() || old_access.is_none()).then_some(access);
@@ -168,7 +172,14 @@ impl Lease {
             }
             bail!("{refusal}");
         }
-        self.await_kubeconfig().await
+        let assigned_until =
+            self.read::<ClusterRequestSpec>().await?.and_then(|(request, _)| request.status.detail.expires_at);
+        let (access, kubeconfig) = self.await_grant().await?;
+        ui::done(format!("granted {}", access.status.message()));
+        if let Some(ends) = access.status.detail.token_expires_at.into_iter().chain(assigned_until).min() {
+            ui::done(format!("this kubeconfig works until {}", ends.format("%F %H:%M UTC")));
+        }
+        Ok(kubeconfig)
     }
 
     async fn await_assignment(&mut self) -> anyhow::Result<Result<(), String>> {
@@ -188,20 +199,21 @@ impl Lease {
         }
     }
 
-    async fn await_kubeconfig(&mut self) -> anyhow::Result<String> {
+    /// Waits until the AccessRequest is granted, and returns it with its kubeconfig.
+    pub async fn await_grant(&mut self) -> anyhow::Result<(AccessRequest, String)> {
         loop {
-            let (access, fetched) =
-                self.read::<AccessRequestSpec>().await?.context("the request was deleted while it waited")?;
-            let status = &access.status;
+            let found = self.fetch::<AccessRequestSpec>(true).await?;
+            let (access, fetched) = found
+                .with_context(|| format!("there is no AccessRequest named {}, or it has ended", self.key.name()))?;
             if let Some(kubeconfig) = fetched.kubeconfig {
-                ui::done(format!("granted {}", status.message()));
-                if let Some(ends) = status.detail.token_expires_at {
-                    ui::done(format!("this kubeconfig works until {}", ends.format("%F %H:%M UTC")));
-                }
-                return Ok(kubeconfig);
+                return Ok((access, kubeconfig));
             }
-            ensure!(status.phase != phase::DENIED || !access.is_observed(), "access is denied: {}", status.message());
-            self.pause(status.message()).await?;
+            ensure!(
+                access.status.phase != phase::DENIED || !access.is_observed(),
+                "access is denied: {}",
+                access.status.message()
+            );
+            self.pause(access.status.message()).await?;
         }
     }
 

@@ -1,5 +1,7 @@
 //! One module for each command, or family of commands.
 
+mod access;
+mod audit;
 mod config;
 mod container;
 mod cordon;
@@ -9,6 +11,7 @@ mod generate;
 mod group;
 mod import;
 mod install_tools;
+mod kubeconfig;
 mod lease;
 mod plane;
 mod publish;
@@ -56,6 +59,11 @@ enum Command {
     Release(request::Release),
     Extend(extend::Extend),
     Run(run::Run),
+    Kubeconfig(kubeconfig::Kubeconfig),
+    Credential(kubeconfig::Credential),
+    #[command(subcommand)]
+    Access(access::AccessCommand),
+    Audit(audit::Audit),
     Import(import::Import),
     /// Keep new tenants away from a cluster
     #[command(after_help = "Example:\n  berth cordon clusters/shared-urf5rng2")]
@@ -103,6 +111,10 @@ impl Cli {
             Command::Request(command) => command.run(home).await,
             Command::Release(command) => command.run(home).await,
             Command::Extend(command) => command.run(home).await,
+            Command::Kubeconfig(command) => command.run(home).await,
+            Command::Credential(command) => command.run(home).await,
+            Command::Access(command) => command.run(home).await,
+            Command::Audit(command) => command.run(home).await,
             Command::Import(command) => command.run(home).await,
             Command::Cordon(command) => command.run(home, true).await,
             Command::Uncordon(command) => command.run(home, false).await,

@@ -1,6 +1,7 @@
 //! Bootstrapping, shared by `berth up`, `berth init` and Compose.
 
 pub mod bus;
+mod identity;
 pub mod plane;
 pub mod processes;
 mod settings;

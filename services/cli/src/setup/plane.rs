@@ -45,7 +45,7 @@ fn account(name: &str) -> Value {
 
 /// The name of a team's service account, and of its binding.
 pub fn team_account(team: &Label) -> String {
-    format!("berth-user-{team}")
+    format!("{}{team}", marks::TEAM_ACCOUNT_PREFIX)
 }
 
 /// Lets a team ask for clusters in its namespace, by its kubeconfig and by the bus.
@@ -61,7 +61,12 @@ pub fn roles<'a>(plane: &Label, users: impl IntoIterator<Item = &'a Label>) -> V
         json!({"apiGroups": [Kind::ClusterRequest.group()], "resources": requests, "verbs": ["get", "list", "watch", "create", "update", "patch", "delete"]}),
         json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["get"]}),
     ];
+    let approver = vec![
+        json!({"apiGroups": [Kind::AccessRequest.group()], "resources": [Kind::AccessRequest.plural()], "verbs": ["get", "list", "watch"]}),
+        json!({"apiGroups": [Kind::AccessApproval.group()], "resources": [Kind::AccessApproval.plural()], "verbs": ["get", "list", "create", "patch"]}),
+    ];
     vec![
+        rbac::cluster_role("berth:approver", approver),
         rbac::cluster_role(WATCHER_ROLE, rbac::rules(plane)),
         rbac::bus_users(users),
         rbac::cluster_role(REQUESTER_ROLE, requester),
@@ -82,6 +87,7 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
         .iter()
         .map(|crd| Resource::CRDS.object("", crd["metadata"]["name"].as_str().unwrap_or_default()))
         .collect();
+    objects.extend(super::identity::policies(plane));
     objects.extend(roles(plane, settings.users_of(plane)));
     objects.extend(WATCHER_ROLES.map(|role| binding(role, None, role, json!([watcher]))));
     objects.push(binding(
@@ -128,7 +134,7 @@ pub async fn install_defaults(api: &Api, driver: &str) -> anyhow::Result<()> {
 /// Writes an own plane's kubeconfigs unless they lead to these URLs already.
 pub fn write_kubeconfigs(home: &Home, plane: &Label, admin_url: &str, watcher_url: &str) -> anyhow::Result<()> {
     let servers = home.control_plane(plane);
-    let admin = ("berth:admin", Some("system:masters"), admin_url);
+    let admin = (marks::ADMIN_USER, Some("system:masters"), admin_url);
     let files = [
         (home.kubeconfig(plane), admin),
         (home.plane_folder(plane).join("kubeconfig"), admin),

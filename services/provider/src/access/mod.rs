@@ -3,12 +3,14 @@
 mod inspect;
 mod marked;
 pub(crate) mod objects;
+mod oidc;
+mod secrets;
 mod token;
 
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use berth_kube::{Api, Resource};
+use berth_kube::{Api, Login, Resource};
 use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
 use chrono::Utc;
 use futures::future::try_join_all;
@@ -19,7 +21,7 @@ use serde_json::json;
 use crate::{
     Worker,
     plan::{EXPIRED, revocation_pending},
-    target::Target,
+    target::{Connection, Target},
 };
 
 /// Where a warm cluster remembers, outside any plane, whom it has served.
@@ -48,6 +50,7 @@ impl Worker {
         let work = async {
             let (connection, _lane) = (target.await_connection().await?, target.lanes.acquire().await?);
             take_back(&connection.api, access).await?;
+            self.distrust(access, cluster, &target).await?;
             Ok(match access.meta.is_deleting() {
                 true => access
                     .remove_finalizer(marks::ACCESS_FINALIZER)
@@ -113,41 +116,52 @@ impl Worker {
                 cluster.key
             );
         }
-        let Some(account) = made.iter().find(|object| object["kind"] == "ServiceAccount") else {
-            return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
+        let (mut issued, mut entries) = (Issued::default(), std::collections::BTreeMap::new());
+        let account = made.iter().find(|object| object["kind"] == "ServiceAccount");
+        let (kubeconfig, what) = match (&access.spec.oidc, account) {
+            (Some(oidc), _) => {
+                // First, so that nobody is bound if the driver cannot do it.
+                self.trust(access, cluster, target, api).await?;
+                put(true).await?;
+                issued.is_trusted = true;
+                let name = format!("{}--{}", cluster.key.namespace(), cluster.key.name());
+                let user = (&*oidc.name, oidc::kubelogin(oidc));
+                (
+                    for_users(&connection, access).to_yaml_as(&name, &format!("{name}--{}", oidc.name), user),
+                    format!("trust in {}", oidc.issuer),
+                )
+            }
+            (None, Some(account)) => {
+                self.distrust(access, cluster, target).await?;
+                let (_, token, samples) =
+                    futures::try_join!(put(true), token::request(api, access), token::samples(api, &wanted))?;
+                token::await_rights(&connection.login.with_token(token.text.clone()), &samples).await?;
+                issued.account_uid = account["metadata"]["uid"].as_str().map(Into::into);
+                (issued.issued_at, issued.token_expires_at) = (Some(token.issued), Some(token.expires));
+                entries.extend(
+                    [("creationTimestamp", token.issued), ("expirationTimestamp", token.expires)]
+                        .map(|(key, time)| (key.into(), time.timestamp().to_string())),
+                );
+                (
+                    for_users(&connection, access).with_token(token.text).to_yaml("cluster", &self.me.group),
+                    format!("a token that ends at {}", token.expires),
+                )
+            }
+            (None, None) => {
+                return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
+            }
         };
-        let (_, token, samples) =
-            futures::try_join!(put(true), token::request(api, access), token::samples(api, &wanted))?;
-        let mut login = connection.login.with_token(token.text);
-        token::await_rights(&login, &samples).await?;
         drop(lane);
 
-        if login.server != connection.public_url {
-            (login.server, login.server_name) = (connection.public_url.clone(), None);
-        }
-        login.namespace = access.spec.home_namespace.clone();
-        let secret = Secret(
-            [
-                ("kubeconfig".into(), login.to_yaml("cluster", &self.me.group)),
-                ("creationTimestamp".into(), token.issued.timestamp().to_string()),
-                ("expirationTimestamp".into(), token.expires.timestamp().to_string()),
-            ]
-            .into(),
-        );
-        let issued = Issued {
-            secret_name: self.deliver(access, secret).await.context("cannot write the Secret beside the request")?,
-            account_uid: account["metadata"]["uid"].as_str().map(Into::into),
-            issued_at: Some(token.issued),
-            token_expires_at: Some(token.expires),
-        };
+        entries.insert("kubeconfig".into(), kubeconfig);
+        issued.secret_name =
+            self.deliver(access, Secret(entries)).await.context("cannot write the Secret beside the request")?;
         let scope =
             access.spec.home_namespace.as_ref().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
         let remark =
             cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
         let verdict = Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}", cluster.key));
-        Ok(access
-            .report(&verdict, issued, Utc::now())
-            .map(|write| write.audited("issued", format!("a token that ends at {}", token.expires))))
+        Ok(access.report(&verdict, issued, Utc::now()).map(|write| write.audited("issued", what)))
     }
 
     /// The watcher refuses until it has seen the request's provider label, which is set while the Access is made.
@@ -163,6 +177,20 @@ impl Worker {
             }
         }
         Ok(self.controller.write([write]).await?.name)
+    }
+}
+
+/// The cluster as its users reach it, with no credential.
+fn for_users(connection: &Connection, access: &Access) -> Login {
+    let Login { server, ca, server_name, insecure, .. } = connection.login.clone();
+    let server_name = server_name.filter(|_| server == connection.public_url);
+    Login {
+        server: connection.public_url.clone(),
+        ca,
+        server_name,
+        insecure,
+        namespace: access.spec.home_namespace.clone(),
+        ..Login::default()
     }
 }
 
@@ -184,7 +212,7 @@ async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::R
 }
 
 async fn take_back(api: &Api, access: &Access) -> anyhow::Result<()> {
-    if access.spec.token.is_some() {
+    if !access.spec.is_home() {
         return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_| false).await?);
     }
     for (place, namespace) in marked::find(api, &[Resource::NAMESPACES], ACCESS_MARK, &access.meta.uid).await? {

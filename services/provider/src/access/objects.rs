@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_kube::{Path, Resource};
 use berth_model::{
-    kinds::{Access, RoleKind},
+    kinds::{Access, Permission, RoleKind, RoleRef, Subject},
     names,
 };
 use serde_json::{Value, json};
@@ -62,42 +62,35 @@ pub(crate) fn account(access: &Access) -> Place {
 /// Everything that the target must hold for an Access.
 pub(crate) fn render(access: &Access, identity: &str) -> BTreeMap<Place, Wanted> {
     let mut objects = Objects { access, identity, wanted: BTreeMap::new() };
-    let Some(rights) = &access.spec.token else {
-        if let Some(home) = &access.spec.home_namespace {
-            let namespace = objects.add(Resource::NAMESPACES, "Namespace", "", home, false);
-            // Other tenants share the nodes.
-            namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = json!("baseline");
+    let (spec, id) = (&access.spec, account(access).name);
+    if let Some(rights) = &spec.token {
+        objects.add(Resource::ACCOUNTS, "ServiceAccount", ACCOUNTS_NAMESPACE, &id, true);
+        let subjects = json!([{"kind": "ServiceAccount", "namespace": ACCOUNTS_NAMESPACE, "name": id}]);
+        for (index, permission) in rights.permissions.iter().enumerate() {
+            let role = objects.role(permission, format!("openmcp:permission:{id}:{index}"));
+            objects.bind(&role.name, &role, &subjects, !permission.disable_automatic_namespace_creation);
         }
-        return objects.wanted;
-    };
-    let id = account(access).name;
-    objects.add(Resource::ACCOUNTS, "ServiceAccount", ACCOUNTS_NAMESPACE, &id, true);
-    for (index, permission) in rights.permissions.iter().enumerate() {
-        let name = permission
-            .name
-            .clone()
-            .filter(|name| !name.is_empty())
-            .unwrap_or_else(|| format!("openmcp:permission:{id}:{index}"));
-        let (namespace, makes) =
-            (permission.namespace.as_deref().unwrap_or_default(), !permission.disable_automatic_namespace_creation);
-        let (resource, kind) =
-            if namespace.is_empty() { (Resource::CLUSTER_ROLES, "ClusterRole") } else { (Resource::ROLES, "Role") };
-        let role = objects.add(resource, kind, namespace, &name, makes);
-        // Permissions that share a name share a role.
-        let earlier = role["rules"].as_array().cloned().unwrap_or_default();
-        role["rules"] = earlier.into_iter().chain(permission.rules.iter().map(|rule| json!(rule))).collect();
-        objects.bind(namespace, &name, kind, &name, makes);
-    }
-    for (index, role) in rights.role_refs.iter().enumerate() {
-        let kind = if role.kind == RoleKind::Role { "Role" } else { "ClusterRole" };
-        let makes = access.spec.home_namespace.is_none();
-        objects.bind(
-            role.namespace.as_deref().unwrap_or_default(),
-            &format!("openmcp:roleref:{id}:{index}"),
-            kind,
-            &role.name,
-            makes,
-        );
+        for (index, role) in rights.role_refs.iter().enumerate() {
+            objects.bind(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.home_namespace.is_none());
+        }
+    } else if let Some(oidc) = &spec.oidc {
+        for (index, permission) in oidc.roles.iter().enumerate() {
+            objects.role(permission, format!("openmcp:{id}:{index}"));
+        }
+        for (index, binding) in oidc.role_bindings.iter().enumerate() {
+            let subject = |subject: &Subject| match &*subject.kind {
+                "User" | "Group" => json!({"apiGroup": RBAC, "kind": subject.kind, "name": oidc.bound_name(subject)}),
+                _ => json!({"kind": subject.kind, "namespace": subject.namespace, "name": subject.name}),
+            };
+            let subjects = binding.subjects.iter().map(subject).collect();
+            for (inner, role) in binding.role_refs.iter().enumerate() {
+                objects.bind(&format!("openmcp:{id}:{index}:{inner}"), role, &subjects, true);
+            }
+        }
+    } else if let Some(home) = &spec.home_namespace {
+        let namespace = objects.add(Resource::NAMESPACES, "Namespace", "", home, false);
+        // Other tenants share the nodes.
+        namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = json!("baseline");
     }
     objects.wanted
 }
@@ -118,7 +111,8 @@ impl Objects<'_> {
         makes_namespace: bool,
     ) -> &mut Value {
         let labels = json!({CLUSTER_MARK: self.identity, ACCESS_MARK: self.access.meta.uid});
-        let body = json!({"apiVersion": resource.api_version, "kind": kind, "metadata": {"name": name, "labels": labels, "annotations": {ACCESS_NAME: self.access.key.name()}}});
+        let metadata = json!({"name": name, "labels": labels, "annotations": {ACCESS_NAME: self.access.key.name()}});
+        let body = json!({"apiVersion": resource.api_version, "kind": kind, "metadata": metadata});
         &mut self
             .wanted
             .entry(Place { resource, namespace: namespace.into(), name: name.into() })
@@ -126,17 +120,37 @@ impl Objects<'_> {
             .body
     }
 
-    fn bind(&mut self, namespace: &str, name: &str, role_kind: &str, role: &str, makes_namespace: bool) {
+    fn role(&mut self, permission: &Permission, default_name: String) -> RoleRef {
+        let name = permission.name.clone().filter(|name| !name.is_empty()).unwrap_or(default_name);
+        let namespace = permission.namespace.as_deref().unwrap_or_default();
+        let (resource, kind) = if namespace.is_empty() {
+            (Resource::CLUSTER_ROLES, RoleKind::ClusterRole)
+        } else {
+            (Resource::ROLES, RoleKind::Role)
+        };
+        let role = self.add(
+            resource,
+            &format!("{kind:?}"),
+            namespace,
+            &name,
+            !permission.disable_automatic_namespace_creation,
+        );
+        // Permissions that share a name share a role.
+        let earlier = role["rules"].as_array().cloned().unwrap_or_default();
+        role["rules"] = earlier.into_iter().chain(permission.rules.iter().map(|rule| json!(rule))).collect();
+        RoleRef { kind, name, namespace: permission.namespace.clone() }
+    }
+
+    fn bind(&mut self, name: &str, role: &RoleRef, subjects: &Value, makes_namespace: bool) {
+        let namespace = role.namespace.as_deref().unwrap_or_default();
         let (resource, kind) = if namespace.is_empty() {
             (Resource::CLUSTER_ROLE_BINDINGS, "ClusterRoleBinding")
         } else {
             (Resource::ROLE_BINDINGS, "RoleBinding")
         };
-        let subject =
-            json!({"kind": "ServiceAccount", "namespace": ACCOUNTS_NAMESPACE, "name": account(self.access).name});
         let binding = self.add(resource, kind, namespace, name, makes_namespace);
-        binding["roleRef"] = json!({"apiGroup": RBAC, "kind": role_kind, "name": role});
-        binding["subjects"] = json!([subject]);
+        binding["roleRef"] = json!({"apiGroup": RBAC, "kind": role.kind, "name": role.name});
+        binding["subjects"] = subjects.clone();
     }
 }
 

@@ -24,13 +24,13 @@ pub(super) struct Token {
     pub expires: Time,
 }
 
-/// A token for the grant's time to live, or for an hour if it has none.
+/// A token for an hour or, if the request asks for a time to live, for that.
 pub(super) async fn request(api: &Api, access: &Access) -> anyhow::Result<Token> {
     let issued = Utc::now().trunc_subsecs(0);
-    let life = access
-        .spec
-        .expires_at
-        .map_or(STANDARD_LIFE, |expiry| (expiry - issued + TimeDelta::seconds(2)).clamp(SHORTEST_LIFE, LONGEST_LIFE));
+    let until_expiry =
+        access.spec.expires_at.map(|expiry| (expiry - issued + TimeDelta::seconds(2)).max(SHORTEST_LIFE));
+    let life =
+        until_expiry.unwrap_or(STANDARD_LIFE).min(if access.spec.lasting_token { LONGEST_LIFE } else { STANDARD_LIFE });
     let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": life.num_seconds()}});
     let answer = api.create(&objects::account(access).path().join("token"), &request).await?;
     let field =

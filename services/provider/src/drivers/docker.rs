@@ -9,13 +9,15 @@ use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Login};
 use berth_model::kinds::DockerConfig;
 use bollard::{Docker, errors::Error, models::*, query_parameters::*};
-use futures::TryStreamExt;
+use futures::{TryStreamExt, future::LocalBoxFuture};
 
 use super::{Driver, Made, Operation, Order, Progress};
 use crate::Options;
 
 /// Where a cluster's container keeps its data and its `kubeconfig`.
 pub const CONTAINER_FOLDER: &str = "/var/lib/berth";
+/// The file in that folder from which the container takes a new authentication configuration.
+pub const CONTAINER_AUTHENTICATION: &str = "wanted-authentication.json";
 /// The API server's port inside the container.
 pub const CONTAINER_PORT: u16 = 6443;
 /// Label on a container and a volume: the identity of their cluster.
@@ -30,7 +32,11 @@ pub(super) struct Containers<'a> {
 }
 
 fn name(order: &Order) -> String {
-    format!("berth-{}", order.identity)
+    name_of(order.identity)
+}
+
+fn name_of(identity: &str) -> String {
+    format!("berth-{identity}")
 }
 
 fn port_key() -> String {
@@ -205,6 +211,24 @@ impl Driver for Containers<'_> {
                 found(docker.remove_volume(&name(order), None::<RemoveVolumeOptions>).await)?;
             }
             Ok(Progress::Done(()))
+        })
+    }
+
+    fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+            header.set_size(configuration.len() as u64);
+            header.set_mode(0o644);
+            archive.append_data(&mut header, CONTAINER_AUTHENTICATION, configuration.as_bytes())?;
+            let options = UploadToContainerOptions { path: CONTAINER_FOLDER.into(), ..Default::default() };
+            Ok(connect()
+                .await?
+                .upload_to_container(
+                    &name_of(identity),
+                    Some(options),
+                    bollard::body_full(archive.into_inner()?.into()),
+                )
+                .await?)
         })
     }
 

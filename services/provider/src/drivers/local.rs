@@ -3,6 +3,7 @@
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Flavour, Kubernetes};
 use berth_model::version;
+use futures::future::LocalBoxFuture;
 
 use super::{Driver, Made, Operation, Order, Progress};
 use crate::{Options, plan::versions};
@@ -50,6 +51,10 @@ impl Driver for Local<'_> {
 
     fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
         Box::pin(async { self.control_plane(order.identity).destroy().await.map(Progress::Done) })
+    }
+
+    fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async { self.control_plane(identity).authenticate(configuration) })
     }
 
     fn remark(&self) -> &'static str {

@@ -13,7 +13,7 @@ use berth_model::{
     Key, Secret,
     kinds::{Cluster, ProviderConfig, ProviderConfigSpec, SupportedVersion},
 };
-pub use docker::{CONTAINER_FOLDER, CONTAINER_PORT};
+pub use docker::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
 use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 
@@ -74,6 +74,19 @@ pub(crate) trait Driver {
     /// What `delete` will need to know about this `ensure`. It is kept on the Cluster first, as [`FOOTPRINT`].
     fn footprint(&self, _order: &Order) -> anyhow::Result<Option<String>> {
         Ok(None)
+    }
+
+    /// Replaces the API server's structured authentication configuration.
+    fn authenticate<'a>(
+        &'a self,
+        _identity: &'a str,
+        _configuration: &'a str,
+    ) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async {
+            anyhow::bail!(
+                "this cluster's driver cannot make it trust an OIDC issuer; only local and docker can. Ask for spec.token"
+            )
+        })
     }
 
     /// What users should know about such a cluster.

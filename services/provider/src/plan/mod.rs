@@ -124,7 +124,7 @@ impl Planner for Provider {
                 let home = spec
                     .home_namespace
                     .clone()
-                    .filter(|_| spec.token.is_none())
+                    .filter(|_| spec.is_home())
                     .map(|home| Term::Home(cluster.clone(), home));
                 home.into_iter().chain([Term::On(cluster)]).collect()
             }

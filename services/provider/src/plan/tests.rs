@@ -123,6 +123,27 @@ fn a_token_is_renewed_at_four_fifths_and_a_grant_ends_even_while_the_bus_is_away
     assert!(matches!(state.plan(&task, 5000).job, Some(Job::Revoke(..))));
 }
 
+/// Scenario 21: a day is asked for, and the cluster gives an hour at a time.
+#[test]
+fn a_capped_token_is_renewed_once_in_each_lifetime() {
+    let mut state = State::new();
+    state.claimed("me", "here");
+    let request = json!({"plane": "platform", "namespace": "ns", "name": "r", "uid": "r"});
+    let spec = json!({"cluster": "c", "clusterUid": "c", "request": request, "token": {}, "expiresAt": at(86_400), "lastingToken": true});
+    let issue = |state: &mut State, now: i64| {
+        let status = ready(json!({"issuedAt": at(now), "tokenExpiresAt": at(now + 3600)}));
+        Task::Access(state.put(Kind::Access, "c.a", json!({"metadata": {"uid": "a"}, "spec": spec, "status": status})))
+    };
+    let (task, mut renewals) = (issue(&mut state, 0), Vec::new());
+    for now in (0..86_400).step_by(60) {
+        if let Some(Job::Grant(..)) = state.plan(&task, now).job {
+            renewals.push(now);
+            issue(&mut state, now);
+        }
+    }
+    assert_eq!(renewals, (1..30).map(|count| count * 2880).collect::<Vec<_>>());
+}
+
 #[test]
 fn version_changes_are_refused_with_the_reason() {
     let offered =

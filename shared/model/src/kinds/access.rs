@@ -1,8 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Rights};
-use crate::{Key, Kind, Time};
+use super::{Access, Oidc, Rights};
+use crate::{Key, Kind, Object, Spec, Time};
 
 /// A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,11 +12,20 @@ pub struct AccessSpec {
     pub cluster: String,
     /// The Cluster's uid. A later Cluster of the same name inherits nothing.
     pub cluster_uid: String,
-    /// The AccessRequest that the token is for or, without a token, the ClusterRequest that the namespace is for.
+    /// The AccessRequest that it is for or, with neither token nor oidc, the ClusterRequest that the namespace is for.
     pub request: Requester,
     /// The rights of the token to issue.
     pub token: Option<Rights>,
-    /// The tenant's own namespace on a Shared cluster. An Access without a token makes it, and removes it when deleted.
+    /// Whether the token lasts until expiresAt, up to a day, in place of an hour.
+    #[serde(default)]
+    pub lasting_token: bool,
+    /// The issuer to trust, and the rights of its users.
+    pub oidc: Option<Oidc>,
+    /// That issuer's certificate authority, as PEM.
+    pub issuer_ca: Option<String>,
+    /// The AccessPolicy that allows it; absent for the default policy.
+    pub policy: Option<String>,
+    /// The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
     pub home_namespace: Option<String>,
     /// When the worker revokes the grant, whatever else is down.
     pub expires_at: Option<Time>,
@@ -33,6 +42,34 @@ pub struct Requester {
     pub name: String,
     /// Its uid.
     pub uid: String,
+    /// The user who asked, if the request says so.
+    pub user: Option<String>,
+}
+
+impl Requester {
+    /// Names a request, without its user.
+    pub fn of<S: Spec>(request: &Object<S>) -> Self {
+        let key = &request.key;
+        Self {
+            plane: key.plane().to_string(),
+            namespace: key.namespace().into(),
+            name: key.name().into(),
+            uid: request.meta.uid.clone(),
+            user: None,
+        }
+    }
+
+    /// The key of the request, as one of this kind; `None` if no object can have that name.
+    pub fn key(&self, kind: Kind) -> Option<Key> {
+        Key::new(&self.plane.parse().ok()?, kind, &self.namespace, &self.name).ok()
+    }
+}
+
+impl AccessSpec {
+    /// Whether it stands for a tenant's namespace, and grants nothing.
+    pub fn is_home(&self) -> bool {
+        self.token.is_none() && self.oidc.is_none()
+    }
 }
 
 /// What the worker has issued.
@@ -47,6 +84,9 @@ pub struct Issued {
     pub issued_at: Option<Time>,
     /// When the token ends, as the cluster decided.
     pub token_expires_at: Option<Time>,
+    /// Whether the cluster was told to trust the issuer.
+    #[serde(default)]
+    pub is_trusted: bool,
 }
 
 impl Access {
@@ -57,8 +97,6 @@ impl Access {
 
     /// The key of the request that the grant is for.
     pub fn request_key(&self) -> Option<Key> {
-        let Requester { plane, namespace, name, .. } = &self.spec.request;
-        let kind = if self.spec.token.is_some() { Kind::AccessRequest } else { Kind::ClusterRequest };
-        Key::new(&plane.parse().ok()?, kind, namespace, name).ok()
+        self.spec.request.key(if self.spec.is_home() { Kind::ClusterRequest } else { Kind::AccessRequest })
     }
 }

@@ -1,8 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{LocalRef, Ref};
-use crate::Time;
+use super::{AccessRequest, LocalRef, Ref, Requester};
+use crate::{Time, marks, names};
 
 /// Asks for access to a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -163,4 +163,63 @@ pub struct Delivered {
     pub secret_ref: Option<LocalRef>,
     /// When the token in the Secret ends. The Secret gets a new one before then.
     pub token_expires_at: Option<Time>,
+}
+
+impl AccessRequest {
+    /// The user who asks, as the plane has confirmed.
+    pub fn user(&self) -> Option<&str> {
+        self.meta.annotation(marks::REQUESTER).filter(|user| !user.is_empty())
+    }
+
+    /// Names this request and its user.
+    pub fn requester(&self) -> Requester {
+        Requester { user: self.user().map(Into::into), ..Requester::of(self) }
+    }
+
+    /// What an approval is bound to: who asks for exactly what, on which cluster.
+    pub fn digest(&self, cluster: &Ref) -> String {
+        let spec = AccessRequestSpec { cluster_ref: Some(cluster.clone()), ..self.spec.clone() };
+        names::digest(
+            &serde_json::json!([self.meta.uid, self.user(), spec, self.meta.annotation(marks::ISSUER_CA)]).to_string(),
+        )
+    }
+}
+
+impl AccessRequestSpec {
+    /// The roles that it wants made, and the existing ones that it wants bound.
+    pub fn rights(&self) -> Rights {
+        self.token.clone().or_else(|| self.oidc.as_ref().map(Oidc::rights)).unwrap_or_default()
+    }
+}
+
+impl Oidc {
+    /// The roles that it wants made, and the other ones that it wants bound.
+    pub fn rights(&self) -> Rights {
+        let is_own = |role: &RoleRef| {
+            let namespace =
+                if role.kind == RoleKind::Role { role.namespace.as_deref().unwrap_or_default() } else { "" };
+            self.roles.iter().any(|own| {
+                own.name.as_ref() == Some(&role.name)
+                    && own.namespace.as_deref().unwrap_or_default() == namespace
+                    && (role.kind == RoleKind::Role) != namespace.is_empty()
+            })
+        };
+        let bound = self.role_bindings.iter().flat_map(|binding| &binding.role_refs);
+        Rights { permissions: self.roles.clone(), role_refs: bound.filter(|role| !is_own(role)).cloned().collect() }
+    }
+
+    /// One of its prefixes, with the default filled in.
+    pub fn prefix(&self, given: &Option<String>) -> String {
+        given.clone().unwrap_or_else(|| format!("{}:", self.name))
+    }
+
+    /// A subject's name in the cluster. A leading `::` asks for no prefix.
+    pub fn bound_name(&self, subject: &Subject) -> String {
+        match (subject.name.strip_prefix("::"), &*subject.kind) {
+            (Some(bare), "User" | "Group") => bare.into(),
+            (None, "User") => self.prefix(&self.username_prefix) + &subject.name,
+            (None, "Group") => self.prefix(&self.groups_prefix) + &subject.name,
+            _ => subject.name.clone(),
+        }
+    }
 }

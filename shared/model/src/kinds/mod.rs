@@ -1,6 +1,7 @@
 //! The kinds that travel as state. Their doc comments become the descriptions in the CRDs.
 
 mod access;
+mod access_policy;
 mod access_request;
 mod cluster;
 mod cluster_request;
@@ -11,6 +12,7 @@ mod scheduler_config;
 use std::{fmt::Debug, sync::Arc};
 
 pub use access::*;
+pub use access_policy::*;
 pub use access_request::*;
 pub use cluster::*;
 pub use cluster_request::*;
@@ -117,6 +119,8 @@ kinds! {
     SchedulerConfig(SchedulerConfigSpec, Books) = BERTH, "schedulerconfigs", namespaced: false;
     ProviderConfig(ProviderConfigSpec, Nothing) = BERTH, "providerconfigs", namespaced: false;
     Access(AccessSpec, Issued) = BERTH, "accesses", namespaced: true;
+    AccessPolicy(AccessPolicySpec, Nothing) = BERTH, "accesspolicies", namespaced: false;
+    AccessApproval(AccessApprovalSpec, Nothing) = BERTH, "accessapprovals", namespaced: false;
     Plane(PlaneSpec, Nothing) = BERTH, "planes", namespaced: false;
     Worker(WorkerSpec, Nothing) = BERTH, "workers", namespaced: false;
 }
@@ -126,7 +130,17 @@ impl Kind {
     pub fn stored_in(plane: &crate::Label) -> &'static [Self] {
         use Kind::*;
         if plane.is_platform() {
-            &[ClusterRequest, AccessRequest, Cluster, ClusterProfile, SchedulerConfig, ProviderConfig, Access]
+            &[
+                ClusterRequest,
+                AccessRequest,
+                Cluster,
+                ClusterProfile,
+                SchedulerConfig,
+                ProviderConfig,
+                Access,
+                AccessPolicy,
+                AccessApproval,
+            ]
         } else {
             &[ClusterRequest, AccessRequest]
         }
@@ -157,6 +171,11 @@ pub struct Ref {
 }
 
 impl Ref {
+    /// Whether a user who typed `NAME` or `NAMESPACE/NAME` means this.
+    pub fn is_called(&self, typed: &str) -> bool {
+        typed.split_once('/').map_or(typed == self.name, |typed| typed == (&self.namespace, &self.name))
+    }
+
     /// The Cluster that this names; `None` if no object can have that name.
     pub fn cluster(&self) -> Option<Key> {
         Key::platform(Kind::Cluster, &self.namespace, &self.name).ok()

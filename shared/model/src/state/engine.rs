@@ -232,6 +232,11 @@ impl<P: Planner> Engine<P> {
         View { now, store: &self.store, reads: Default::default() }
     }
 
+    /// A cached object.
+    pub fn object(&self, key: &Key) -> Option<&Any> {
+        self.store.objects.get(key)
+    }
+
     /// The cached resourceVersion of an object.
     pub fn resource_version(&self, key: &Key) -> Option<&str> {
         self.store.objects.get(key).map(|object| &*object.meta().resource_version)

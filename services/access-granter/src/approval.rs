@@ -1,0 +1,98 @@
+//! AccessApprovals: other users' word on a request.
+
+use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
+
+use crate::{Term, View};
+
+fn about<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApprovalSpec> {
+    view.find::<AccessApprovalSpec>(Term::About(request.plane.clone(), request.uid.clone()))
+        .map(|approval| &approval.spec)
+}
+
+fn cause(approval: &AccessApprovalSpec) -> String {
+    let verb = action(approval.decision);
+    if approval.reason.is_empty() {
+        format!("{verb} by {}", approval.approver)
+    } else {
+        format!("{verb} by {}: {}", approval.approver, approval.reason)
+    }
+}
+
+fn action(ruling: Ruling) -> &'static str {
+    match ruling {
+        Ruling::Approve => "approved",
+        Ruling::Deny => "denied",
+        Ruling::Revoke => "revoked",
+    }
+}
+
+/// Who has revoked a request, and why. It is read in the platform plane, so it works while the request's is away.
+pub(crate) fn revocation(view: &View, request: &Requester) -> Option<String> {
+    about(view, request).find(|approval| approval.decision == Ruling::Revoke).map(cause)
+}
+
+/// The users whose approval satisfies a policy, or why it is not satisfied.
+pub(crate) fn tally(
+    view: &View,
+    request: &AccessRequest,
+    cluster: &Cluster,
+    policy: &AccessPolicy,
+) -> Result<Vec<String>, Verdict> {
+    let needed = policy.spec.approvals as usize;
+    if needed == 0 {
+        return Ok(vec![]);
+    }
+    let (digest, requester) = (request.digest(&(&cluster.key).into()), request.requester());
+    let counts = |approval: &&AccessApprovalSpec| {
+        let is = |user: &str| marks::is_same_user(user, &approval.approver);
+        approval.digest == digest
+            && !request.user().is_some_and(is)
+            && policy.spec.approvers.as_ref().is_none_or(|listed| listed.iter().any(|user| is(user)))
+    };
+    let mut approvers: Vec<String> = Vec::new();
+    for approval in about(view, &requester).filter(counts) {
+        if approval.decision != Ruling::Approve {
+            return Err(Verdict::stalled(phase::DENIED, "DeniedByApprover", cause(approval)));
+        }
+        if !approvers.iter().any(|earlier| marks::is_same_user(earlier, &approval.approver)) {
+            approvers.push(approval.approver.clone());
+        }
+    }
+    if approvers.len() >= needed {
+        return Ok(approvers);
+    }
+    let Requester { plane, namespace, name, .. } = requester;
+    let command = format!("berth access approve {name} --namespace {namespace} --plane {plane} --digest {digest}");
+    let message = format!(
+        "it has {} of the {needed} approvals that {} asks for. Another user can run: {command}",
+        approvers.len(),
+        policy.key
+    );
+    Err(Verdict::working(phase::PENDING, AWAITING_APPROVAL, message))
+}
+
+/// The reason on a request that a policy allows once it is approved.
+pub(crate) const AWAITING_APPROVAL: &str = "AwaitingApproval";
+
+/// Puts an approval into the audit log, and deletes it once its request and that one's grant are gone.
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let Some(approval) = view.get::<AccessApprovalSpec>(key)?.filter(|approval| !approval.meta.is_deleting()) else {
+        return Ok(Plan::idle());
+    };
+    let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
+    if let Some(write) = approval.say(&Verdict::ready("Recorded", "Recorded", cause(spec)), view.now) {
+        let cluster = request.and_then(|key| view.last_seen::<AccessRequestSpec>(&key)?.spec.cluster_ref.clone());
+        return Ok(Plan::of([write.audited(action(spec.decision), cause(spec)).concerning(cluster)]));
+    }
+    let is_live =
+        view.follow::<AccessRequestSpec>(request.clone())?.is_some_and(|live| live.meta.uid == spec.request.uid);
+    if is_live || view.count(Term::MadeFor(spec.request.plane.clone(), spec.request.uid.clone())) > 0 {
+        return Ok(Plan::idle());
+    }
+    Ok(Plan::of(
+        request
+            .map(|key| Write::new(&key, Op::ConfirmGone(Some(spec.request.uid.clone()))))
+            .into_iter()
+            .chain([approval.delete()]),
+    ))
+}

@@ -1,0 +1,62 @@
+//! `berth kubeconfig` and `berth credential`.
+
+use anyhow::Context as _;
+use berth_kube::Login;
+use serde_json::json;
+
+use super::lease::{Lease, LeaseArgs};
+use crate::{setup::Home, ui};
+
+const EXEC_API: &str = "client.authentication.k8s.io/v1";
+
+/// Print an AccessRequest's kubeconfig, once it is granted
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth kubeconfig mine > mine.kubeconfig\n  berth kubeconfig mine --exec > lasting.kubeconfig"
+)]
+pub struct Kubeconfig {
+    /// The AccessRequest's name
+    name: String,
+    /// Get the token through `berth credential`, so that the file follows renewals and holds no secret
+    #[arg(long)]
+    exec: bool,
+    #[command(flatten)]
+    lease: LeaseArgs,
+}
+
+impl Kubeconfig {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let mut lease = Lease::open(home, &self.lease, &self.name).await?;
+        let (request, kubeconfig) = lease.await_grant().await?;
+        if !self.exec || request.spec.oidc.is_some() {
+            return ui::data(kubeconfig);
+        }
+        let own = [
+            "credential".into(),
+            self.name.clone(),
+            format!("--namespace={}", request.key.namespace()),
+            "--timeout=15s".into(),
+        ];
+        let arguments: Vec<String> = own.into_iter().chain(lease.door.flags.clone()).collect();
+        let user = json!({"exec": {"apiVersion": EXEC_API, "command": std::env::current_exe()?, "args": arguments, "interactiveMode": "Never"}});
+        ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (&self.name, user)))
+    }
+}
+
+/// Print an AccessRequest's current token for kubectl, as an exec plugin
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  berth credential mine")]
+pub struct Credential {
+    /// The AccessRequest's name
+    name: String,
+    #[command(flatten)]
+    lease: LeaseArgs,
+}
+
+impl Credential {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let (request, kubeconfig) = Lease::open(home, &self.lease, &self.name).await?.await_grant().await?;
+        let token = Login::parse(kubeconfig.as_bytes())?.token.context("the request's kubeconfig has no token")?;
+        ui::data(json!({"apiVersion": EXEC_API, "kind": "ExecCredential", "status": {"token": token, "expirationTimestamp": request.status.detail.token_expires_at}}).to_string())
+    }
+}

@@ -1,0 +1,47 @@
+//! Admission policies by which a plane vouches for a requester's and an approver's name. They need no webhook.
+
+use berth_model::{Kind, Label, kinds::VERSION, marks};
+use serde_json::{Value, json};
+
+const API_VERSION: &str = "admissionregistration.k8s.io/v1";
+
+fn policy(name: &str, kind: Kind, expression: &str, field: &str) -> [Value; 2] {
+    let rule = json!({"apiGroups": [kind.group()], "apiVersions": [VERSION], "resources": [kind.plural()], "operations": ["CREATE", "UPDATE"]});
+    let message = format!("'{field} must be your own user name, which is ' + request.userInfo.username");
+    let spec = json!({"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression, "messageExpression": message, "reason": "Forbidden"}]});
+    [
+        json!({"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name}, "spec": spec}),
+        json!({"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}}),
+    ]
+}
+
+/// The policies and their bindings for one plane.
+pub fn policies(plane: &Label) -> Vec<Value> {
+    let requester = |object: &str| format!("{object}.metadata.?annotations[?'{}'].orValue('')", marks::REQUESTER);
+    let same = |field: &str| format!("object.?spec.?{field} == oldObject.?spec.?{field}");
+    // Another user may touch the request, but not what it asks for. Berth's own write only fills in the clusterRef.
+    let is_berth = format!(
+        "authorizer.group('{}').resource('accessrequests').subresource('status').namespace(request.namespace).check('patch').allowed()",
+        Kind::AccessRequest.group()
+    );
+    let unchanged = ["token", "oidc", "ttl", "requestRef"].map(same).join(" && ");
+    let (new, old, cluster) = (requester("object"), requester("oldObject"), same("clusterRef"));
+    let ca =
+        format!("object.metadata.?annotations[?'{0}'] == oldObject.metadata.?annotations[?'{0}']", marks::ISSUER_CA);
+    let expression = format!(
+        "{new} in ['', request.userInfo.username] || oldObject != null && {new} == {old} && {unchanged} && {ca} && ({cluster} || {is_berth})"
+    );
+    let mut objects =
+        policy("berth-requester", Kind::AccessRequest, &expression, &format!("the annotation {}", marks::REQUESTER))
+            .to_vec();
+    if plane.is_platform() {
+        let own = "object.spec.approver == request.userInfo.username && (oldObject == null || oldObject.spec.approver == object.spec.approver)";
+        objects.extend(policy(
+            "berth-approver",
+            Kind::AccessApproval,
+            &format!("oldObject != null && object.spec == oldObject.spec || {own}"),
+            "spec.approver",
+        ));
+    }
+    objects
+}

@@ -1,0 +1,61 @@
+//! Whether some RBAC rules allow all that others do, with Kubernetes' meaning of wildcards.
+
+use crate::kinds::Rule;
+
+/// A rule stands for the product of its lists, so the work is bounded here.
+const MOST_COMBINATIONS: usize = 20_000;
+
+/// Describes one thing that `asked` allows and `allowed` does not; `None` if there is no such thing.
+pub fn uncovered<'a>(asked: impl IntoIterator<Item = &'a Rule>, allowed: &[&Rule]) -> Option<String> {
+    let mut combinations = 0usize;
+    asked.into_iter().find_map(|rule| {
+        let objects = [rule.api_groups.len(), rule.resources.len(), rule.resource_names.len().max(1)]
+            .into_iter()
+            .fold(1, usize::saturating_mul);
+        combinations = combinations
+            .saturating_add(objects.saturating_add(rule.non_resource_urls.len()).saturating_mul(rule.verbs.len()));
+        if combinations > MOST_COMBINATIONS {
+            return Some(format!(
+                "rules with more than {MOST_COMBINATIONS} combinations of verb, group, resource and name"
+            ));
+        }
+        rule.verbs.iter().find_map(|verb| {
+            let allowed: Vec<&Rule> = allowed.iter().copied().filter(|owner| lists(&owner.verbs, verb)).collect();
+            uncovered_object(rule, &allowed)
+                .or_else(|| uncovered_path(rule, &allowed))
+                .map(|what| format!("the verb {verb} on {what}"))
+        })
+    })
+}
+
+fn lists(list: &[String], wanted: &str) -> bool {
+    list.iter().any(|listed| listed == "*" || listed == wanted)
+}
+
+fn uncovered_object(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
+    let names: Vec<Option<&String>> =
+        if rule.resource_names.is_empty() { vec![None] } else { rule.resource_names.iter().map(Some).collect() };
+    let pairs = rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |resource| (group, resource)));
+    pairs.flat_map(|pair| names.iter().map(move |name| (pair, *name))).find_map(|((group, resource), name)| {
+        // `*/scale` is that subresource of everything. No other partial wildcard exists, and none for names.
+        let any_parent = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
+        let covers = |owner: &&Rule| {
+            lists(&owner.api_groups, group)
+                && (lists(&owner.resources, resource)
+                    || any_parent.as_ref().is_some_and(|any| owner.resources.contains(any)))
+                && (owner.resource_names.is_empty() || name.is_some_and(|name| owner.resource_names.contains(name)))
+        };
+        let named = || name.map(|name| format!(" named {name:?}")).unwrap_or_default();
+        (!allowed.iter().any(covers)).then(|| format!("{resource}{} in the API group {group:?}", named()))
+    })
+}
+
+fn uncovered_path(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
+    let covers = |owner: &String, path: &String| {
+        owner == path || owner.ends_with('*') && path.starts_with(owner.trim_end_matches('*'))
+    };
+    rule.non_resource_urls
+        .iter()
+        .find(|path| !allowed.iter().flat_map(|owner| &owner.non_resource_urls).any(|owner| covers(owner, path)))
+        .cloned()
+}

@@ -1,0 +1,82 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Requester, RoleRef, Rule};
+use crate::{Selector, duration};
+
+/// Allows access beyond the default policy. One policy must allow all that a request asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AccessPolicySpec {
+    /// The planes whose requests it applies to, or "*"; only the platform plane if absent.
+    pub planes: Option<Vec<String>>,
+    /// The namespaces whose requests it applies to; all if absent.
+    pub namespaces: Option<Vec<String>>,
+    /// The users whose requests it applies to, by the annotation berth.dev/requester; anyone if absent.
+    pub users: Option<Vec<String>>,
+    /// The Clusters that it applies to; all if absent.
+    pub clusters: Selector,
+    /// The roles that may be bound. The name "*" is any. Without a namespace, anywhere.
+    pub role_refs: Vec<RoleRef>,
+    /// The rules that a request's own roles may have.
+    pub permissions: Vec<Allowance>,
+    /// The URLs of the OpenID Connect issuers that may be trusted.
+    pub issuers: Vec<String>,
+    /// The longest that such a request lives, such as 8h.
+    #[serde(rename = "maxTTL")]
+    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
+    pub max_ttl: Option<String>,
+    /// How many users other than the requester must approve.
+    pub approvals: u32,
+    /// The users whose word counts; anyone who may write an AccessApproval if absent.
+    pub approvers: Option<Vec<String>>,
+    /// Takes the default policy away from the requests and clusters that this one applies to, whoever the user is.
+    pub replaces_default: bool,
+}
+
+/// Rules that may be asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Allowance {
+    /// The rules.
+    pub rules: Vec<Rule>,
+    /// Where they may hold; anywhere if absent.
+    pub namespace: Option<String>,
+}
+
+impl AccessPolicySpec {
+    /// Finds the faults that the schema cannot. A policy with one allows nothing.
+    pub fn check(&self) -> Result<(), String> {
+        self.clusters.check().map_err(|fault| format!("clusters: {fault}"))?;
+        self.max_ttl.as_deref().map(duration::parse).transpose().map(drop).map_err(|fault| format!("maxTTL: {fault}"))
+    }
+}
+
+/// One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AccessApprovalSpec {
+    /// The AccessRequest.
+    pub request: Requester,
+    /// The digest of the request as it was judged. Approve and Deny count for no other.
+    #[serde(default)]
+    pub digest: String,
+    /// The name of the user who writes this.
+    pub approver: String,
+    /// Approve, Deny or Revoke.
+    pub decision: Ruling,
+    /// Why, for the audit log.
+    #[serde(default)]
+    #[schemars(length(max = 1000))]
+    pub reason: String,
+}
+
+/// What an approver says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum Ruling {
+    /// It counts towards a policy's approvals.
+    Approve,
+    /// It outweighs any number of approvals.
+    #[default]
+    Deny,
+    /// The grant ends and the request is deleted, whatever allowed it.
+    Revoke,
+}

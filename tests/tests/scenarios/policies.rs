@@ -1,0 +1,295 @@
+//! AccessPolicies, approvals, revocation by an operator, and the audit log.
+
+use std::collections::BTreeSet;
+
+use berth_model::{coverage, kinds::Rule};
+use berth_tests::*;
+use futures::{StreamExt, stream};
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+/// Installs a Cluster `default/prod` that no request holds. The platform's own API server answers for it.
+async fn with_prod(flags: &str) -> (Berth, Plane) {
+    let (berth, plane) = Berth::up(flags).await;
+    StandIn::install(&berth, &plane, "quick").await;
+    let mut prod = object(Kind::Cluster, "prod", json!({"profile": "quick", "tenancy": "Shared"}));
+    prod["metadata"]["labels"] = json!({"stage": "prod"});
+    plane.apply(prod).await;
+    (berth, plane)
+}
+
+fn on_prod(name: &str, token: Value) -> Value {
+    object(Kind::AccessRequest, name, json!({"clusterRef": {"name": "prod", "namespace": "default"}, "token": token}))
+}
+
+fn viewing() -> Value {
+    json!({"roleRefs": [{"kind": "ClusterRole", "name": "view"}]})
+}
+
+#[tokio::test]
+async fn a_policy_allows_what_it_covers_and_tightening_it_revokes() {
+    let (berth, plane) = with_prod("--plane tenant").await;
+    let tenant = berth.plane("tenant").await;
+    let reading = |verb: &str| json!({"permissions": [{"namespace": "apps", "rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": [verb]}]}]});
+    plane.apply_all([on_prod("reader", reading("list")), on_prod("writer", reading("delete"))]).await;
+    tenant.apply(on_prod("remote", viewing())).await;
+
+    // The denial's own suggestion is a policy that works.
+    let denied = plane.phase(Kind::AccessRequest, "reader", "Denied").await;
+    let mut spec: Value = serde_json::from_str(message(&denied).split_once("clusters: ").unwrap().1).unwrap();
+    (spec["clusters"], spec["roleRefs"]) = (json!({"matchLabels": {"stage": "prod"}}), viewing()["roleRefs"].take());
+    plane.apply(object(Kind::AccessPolicy, "prod", spec)).await;
+    let reader = plane.granted("reader").await;
+    assert!(reader.may_list(Resource::SECRETS, "apps").await && !reader.may_list(Resource::SECRETS, "default").await);
+    plane
+        .says(
+            Kind::AccessRequest,
+            "writer",
+            "AccessPolicy prod does not allow the verb delete on secrets in the API group \"\" in the namespace apps",
+        )
+        .await;
+    tenant.phase(Kind::AccessRequest, "remote", "Denied").await;
+
+    let edit = async |spec: Value| plane.patch(Kind::AccessPolicy, "prod", json!({"spec": spec})).await;
+    edit(json!({"planes": ["*"], "permissions": []})).await;
+    plane.phase(Kind::AccessRequest, "reader", "Denied").await;
+    assert!(!reader.may_list(Resource::SECRETS, "apps").await);
+    assert!(plane.api.get(&Resource::SECRETS.object("default", "reader.kubeconfig")).await.unwrap().is_none());
+
+    // Neither a frozen plane nor a cluster's new label keeps a grant alive, and a later grant revives no token.
+    let first = tenant.granted("remote").await;
+    let frozen = berth.pid("tenant-apiserver").await;
+    signal(frozen, Signal::STOP);
+    until("its watcher has given it up", async || berth.endpoint("watcher-tenant", "/readyz").await.contains(" 503 "))
+        .await;
+    let label =
+        async |stage: &str| plane.patch(Kind::Cluster, "prod", json!({"metadata": {"labels": {"stage": stage}}})).await;
+    label("other").await;
+    until("it is revoked", async || !first.may_list(Resource::CONFIG_MAPS, "").await).await;
+    signal(frozen, Signal::CONT);
+    tenant.phase(Kind::AccessRequest, "remote", "Denied").await;
+    label("prod").await;
+    let second = tenant.granted("remote").await;
+    assert!(second.may_list(Resource::CONFIG_MAPS, "").await && !first.may_list(Resource::CONFIG_MAPS, "").await);
+
+    edit(json!({"maxTTL": "1s"})).await;
+    tenant.gone(Kind::AccessRequest, "remote").await;
+    assert!(!second.may_list(Resource::CONFIG_MAPS, "").await);
+
+    let own = berth.request("own --purpose quick").await;
+    plane.apply(object(Kind::AccessPolicy, "strict", json!({"replacesDefault": true}))).await;
+    assert_says(message(&plane.phase(Kind::AccessRequest, "own", "Denied").await), "replaces the default policy");
+    assert!(!own.may_list(Resource::NAMESPACES, "").await);
+}
+
+#[tokio::test]
+async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
+    let (berth, plane) = with_prod("").await;
+    for user in ["ada", "bob", "eve"] {
+        berth.ok(&format!("user add {user} --namespace team")).await;
+    }
+    let subjects = json!([{"kind": "Group", "name": "system:authenticated"}]);
+    plane.apply(json!({"apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": "all"}, "roleRef": {"kind": "ClusterRole", "name": "berth:approver"}, "subjects": subjects})).await;
+    let names = |users: &[&str]| users.iter().map(|user| format!("berth:bus:{user}")).collect::<Vec<_>>();
+    let policy = json!({"users": names(&["ada"]), "approvers": names(&["ada", "bob", "admin"]), "approvals": 2, "roleRefs": [{"kind": "ClusterRole", "name": "*"}]});
+    plane.apply(object(Kind::AccessPolicy, "prod", policy)).await;
+    let by = |user: &str, command: &str| {
+        let mut command = berth.command(command);
+        command.arg("--dir").arg(berth.folder.join("users").join(user));
+        command
+    };
+    let publish = |user: &str, object: Value| {
+        berth.file("object.json", object.to_string());
+        by(user, "publish -f object.json")
+    };
+    let as_ada = |token| annotated(on_prod("team/debug", token), "berth.dev/requester", "berth:bus:ada");
+
+    succeeds(&mut publish("ada", on_prod("team/nameless", viewing()))).await;
+    plane.says(Kind::AccessRequest, "team/nameless", "without the annotation berth.dev/requester").await;
+    assert_says(
+        fails(&mut publish("eve", as_ada(viewing()))).await,
+        "must be your own user name, which is berth:bus:eve",
+    );
+    succeeds(&mut publish("ada", as_ada(viewing()))).await;
+    let waiting = plane.says(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
+    let (uid, digest) = (&waiting["metadata"]["uid"], message(&waiting).rsplit(' ').next().unwrap());
+    let eve = Plane::of(&berth.read("users/eve/kubeconfig")).await;
+    let widened = eve.api.merge(&Plane::path(Kind::AccessRequest, "team/debug"), &json!({"spec": {"ttl": "9h"}})).await;
+    assert_says(widened.unwrap_err().to_string(), "your own user name");
+
+    // Not her own, by either of her identities; not in another's name; not by someone who is not listed; not twice.
+    assert_says(fails(&mut by("ada", "access approve debug")).await, "your own request");
+    let word = |name: &str, approver: &str| {
+        let request = json!({"plane": "platform", "namespace": "team", "name": "debug", "uid": uid});
+        object(
+            Kind::AccessApproval,
+            name,
+            json!({"request": request, "digest": digest, "approver": approver, "decision": "Approve"}),
+        )
+    };
+    Plane::of(&berth.read("users/ada/kubeconfig"))
+        .await
+        .apply(word("own", "system:serviceaccount:berth-system:berth-user-ada"))
+        .await;
+    assert_says(fails(&mut publish("eve", word("forged", "berth:bus:bob"))).await, "spec.approver must be your own");
+    succeeds(&mut by("eve", "access approve debug")).await;
+    succeeds(&mut by("bob", &format!("access approve debug --digest {digest}"))).await;
+    succeeds(&mut publish("bob", word("again", "berth:bus:bob"))).await;
+    plane.all_in(Kind::AccessApproval, 4, "Recorded").await;
+    plane.says(Kind::AccessRequest, "team/debug", "1 of the 2 approvals").await;
+    berth.ok("access approve debug --namespace team").await;
+    let granted = plane.granted("team/debug").await;
+    assert_says(berth.ok("access list --cluster prod").await, "berth:bus:ada");
+
+    succeeds(&mut publish("ada", as_ada(json!({"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}))))
+        .await;
+    plane.says(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
+    plane.wait_all(Kind::Access, <[Value]>::is_empty).await;
+    assert!(!granted.may_list(Resource::CONFIG_MAPS, "").await);
+    assert_says(fails(&mut by("bob", &format!("access approve debug --digest {digest}"))).await, "has changed");
+    succeeds(&mut by("bob", "access deny debug --reason too-much")).await;
+    assert_says(
+        message(&plane.phase(Kind::AccessRequest, "team/debug", "Denied").await),
+        "denied by berth:bus:bob: too-much",
+    );
+
+    plane.delete(Kind::AccessRequest, "team/debug").await;
+    plane.wait_all(Kind::AccessApproval, <[Value]>::is_empty).await;
+    let log = berth.ok("audit --cluster default/prod --namespace team --since 1h").await;
+    for words in [
+        "approved by berth:bus:bob",
+        "the AccessPolicy prod allows it, approved by",
+        "a token that ends",
+        "the cluster has confirmed the revocation",
+        "too-much",
+        "berth:bus:ada",
+    ] {
+        assert_says(&log, words);
+    }
+    for filter in ["--namespace other", "--cluster other", "--until 1h", "--since 2999-01-01T00:00:00Z"] {
+        assert_eq!(berth.ok(&format!("audit -o json {filter}")).await, "", "{filter}");
+    }
+    assert_says(fails(&mut by("eve", "audit")).await, "only the bus user admin may");
+}
+
+#[tokio::test]
+async fn an_operator_revokes_by_request_namespace_or_cluster_and_is_told_what_is_pending() {
+    let (berth, plane) = with_prod("").await;
+    plane.apply_all([core("Namespace", "team"), object(Kind::AccessPolicy, "open", viewing())]).await;
+    let names = ["a", "team/b", "c"];
+    plane.apply_all(names.map(|name| on_prod(name, viewing()))).await;
+    let (grants, other) = (
+        futures::future::join_all(names.map(|name| plane.granted(name))).await,
+        berth.request("other --purpose quick").await,
+    );
+    let working =
+        async || futures::future::join_all(grants.iter().map(|grant| grant.may_list(Resource::CONFIG_MAPS, ""))).await;
+    let listed = async |flags: &str| {
+        serde_json::from_str::<Value>(&berth.ok(&format!("access list -o json {flags}")).await).unwrap()["items"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    assert_eq!([listed("").await, listed("--cluster prod").await, listed("--namespace team").await], [4, 3, 1]);
+
+    assert_says(berth.refuses("access revoke").await, "say what to revoke");
+    berth.ok("access revoke a").await;
+    assert_eq!(working().await, [false, true, true]);
+    berth.ok("access revoke --namespace team").await;
+    assert_eq!(working().await, [false, false, true]);
+    berth.kill("provider-1").await;
+    assert_says(berth.refuses("access revoke --cluster prod --timeout 1s").await, "1 of 1 revocations are pending");
+    berth.ok("up").await;
+    plane.wait_all(Kind::AccessRequest, |all| all.len() == 1).await;
+    assert!(working().await == [false; 3] && other.may_list(Resource::NAMESPACES, "").await);
+}
+
+fn random_rules(rng: &mut fastrand::Rng) -> Vec<Rule> {
+    let rule = |rng: &mut fastrand::Rng| {
+        let is_path = rng.u8(..5) == 0;
+        let mut some =
+            |words: &[&str]| (0..rng.usize(1..3)).map(|_| rng.choice(words).unwrap().to_string()).collect::<Vec<_>>();
+        let verbs = some(&["get", "list", "*", "*"]);
+        if is_path {
+            return Rule { verbs, non_resource_urls: some(&["/a", "/a/b", "/a/*", "/a*", "*"]), ..Rule::default() };
+        }
+        let (api_groups, resources, names) = (
+            some(&["", "apps", "*", "*"]),
+            some(&["pods", "pods/log", "*/log", "pods/*", "*", "*"]),
+            some(&["x", "*"]),
+        );
+        Rule {
+            verbs,
+            api_groups,
+            resources,
+            resource_names: if rng.u8(..3) == 0 { names } else { vec![] },
+            ..Rule::default()
+        }
+    };
+    (0..rng.usize(1..3)).map(|_| rule(rng)).collect()
+}
+
+#[tokio::test]
+async fn our_rule_coverage_agrees_with_the_api_servers_authorizer() {
+    let (_berth, plane) = Berth::up("--workers 0").await;
+    let mut rng = fastrand::Rng::with_seed(7);
+    let sets: Vec<Vec<Rule>> = (0..40).map(|_| random_rules(&mut rng)).collect();
+    // Every word of the rules, and one that is in none, which only a wildcard can allow.
+    let mut actions = Vec::new();
+    for verb in ["get", "list", "other"] {
+        actions.extend(
+            ["/a", "/a/b", "/a/other", "/aother", "/other"]
+                .map(|path| json!({"nonResourceAttributes": {"verb": verb, "path": path}})),
+        );
+        for group in ["", "apps", "other"] {
+            for (resource, subresource) in
+                [("pods", ""), ("pods", "log"), ("pods", "*"), ("other", "log"), ("other", "")]
+            {
+                actions.extend(["x", "*", "other"].map(|name| json!({"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name}})));
+            }
+        }
+    }
+    let review = async |user: usize, action: &Value| {
+        let mut spec = action.clone();
+        spec["user"] = json!(format!("user-{user}"));
+        plane
+            .api
+            .create(
+                &berth_kube::Path::fixed("/apis/authorization.k8s.io/v1/subjectaccessreviews"),
+                &json!({"spec": spec}),
+            )
+            .await
+            .unwrap()["status"]["allowed"]
+            == true
+    };
+    // The last role is a sentinel: once it is in force, so are those before it.
+    let everything = vec![Rule { verbs: vec!["*".into()], non_resource_urls: vec!["*".into()], ..Rule::default() }];
+    for (user, rules) in sets.iter().chain([&everything]).enumerate() {
+        let name = format!("user-{user}");
+        plane
+            .apply(json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}))
+            .await;
+        let (role, subjects) = (json!({"kind": "ClusterRole", "name": name}), json!([{"kind": "User", "name": name}]));
+        plane.apply(json!({"apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": subjects})).await;
+    }
+    until("the authorizer has them all", async || review(sets.len(), &actions[0]).await).await;
+    let mut allowed: Vec<BTreeSet<usize>> = Vec::new();
+    for user in 0..sets.len() {
+        let answers: Vec<bool> = stream::iter(&actions).map(|action| review(user, action)).buffered(8).collect().await;
+        allowed.push((0..actions.len()).filter(|action| answers[*action]).collect());
+    }
+
+    let mut covered = 0;
+    for (owner, asker) in (0..sets.len()).flat_map(|owner| (0..sets.len()).map(move |asker| (owner, asker))) {
+        let is_covered = coverage::uncovered(&sets[asker], &sets[owner].iter().collect::<Vec<_>>()).is_none();
+        assert_eq!(
+            is_covered,
+            allowed[asker].is_subset(&allowed[owner]),
+            "asked {:?}, allowed {:?}",
+            sets[asker],
+            sets[owner]
+        );
+        covered += usize::from(is_covered && owner != asker);
+    }
+    assert!(covered > 100, "only {covered} pairs were covered");
+}
