@@ -1,4 +1,5 @@
-# Adds the purpose ci, with two clean clusters always ready. Under Compose, use the profile docker.
+# The purpose ci, with two clean clusters always ready. Under Compose, use the profile docker.
+# dev and shared stay, but this replaces any purposes that you have published before: keep yours in one file.
 #
 #   berth publish -f examples/warm-pool.yaml
 #   berth run --purpose ci -- kubectl get namespaces

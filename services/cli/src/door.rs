@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use berth_bus::{
     Bus, Context,
     events::{Action, ObjectReport, Report},
@@ -23,7 +23,7 @@ pub struct DoorArgs {
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
     bus: Option<PathBuf>,
     /// A plane's kubeconfig, to go without the bus
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with = "plane")]
     kubeconfig: Option<PathBuf>,
     /// The plane [default: the context's, or platform]
     #[arg(long)]
@@ -31,7 +31,7 @@ pub struct DoorArgs {
 }
 
 enum Way {
-    Bus { bus: Bus, plane: Label, user: Label },
+    Bus { bus: Box<Bus>, plane: Label, user: Label },
     Plane(Api),
 }
 
@@ -51,12 +51,16 @@ impl Door {
     pub async fn open(home: &Home, args: &DoorArgs) -> anyhow::Result<Self> {
         let existing = |file: PathBuf| file.exists().then_some(file);
         let context = args.bus.clone().or_else(|| existing(home.bus_context())).filter(|_| args.kubeconfig.is_none());
+        if let (Some(plane), None, Some(settings)) = (&args.plane, &args.bus, home.read_settings()?) {
+            let known: Vec<&str> = settings.planes.keys().map(|plane| &**plane).collect();
+            ensure!(known.contains(&&**plane), "there is no plane named {plane}, only {}", known.join(", "));
+        }
         if let Some(file) = context {
             return Self::through_bus(&file, args.plane.clone()).await;
         }
         let own = existing(home.kubeconfig(&args.plane.clone().unwrap_or_else(Label::platform)));
-        let Some(file) = args.kubeconfig.clone().or(own).or_else(|| existing(std::env::var_os("KUBECONFIG")?.into()))
-        else {
+        let usual = || existing(std::env::var_os("KUBECONFIG")?.into()).filter(|_| args.plane.is_none());
+        let Some(file) = args.kubeconfig.clone().or(own).or_else(usual) else {
             bail!(
                 "{} holds neither bus.json nor a kubeconfig. Run `berth up`, set BERTH_DIR, or pass --bus or --kubeconfig",
                 home.folder.display()
@@ -73,11 +77,17 @@ impl Door {
         let context = &Context::read(file)?;
         let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
         let plane: Label = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
+        ensure!(
+            context.plane.is_empty() || context.plane == *plane,
+            "{} belongs to plane {}, not to {plane}",
+            context.user,
+            context.plane
+        );
         let user = context.user.parse().context("the context's user is not a bus user")?;
         let bus = Bus::connect(context).await.context("is Berth running? `berth up` starts it")?;
         Ok(Self {
             flags: vec![flag("bus", file)?, format!("--plane={plane}")],
-            way: Way::Bus { bus, plane, user },
+            way: Way::Bus { bus: bus.into(), plane, user },
             namespace: or(&context.namespace, "default"),
         })
     }

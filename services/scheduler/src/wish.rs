@@ -67,7 +67,7 @@ impl<'a> Wish<'a> {
                 .collect();
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
             let message = format!(
-                "unknown purpose {name:?}; known purposes: {known}. The request is granted once the SchedulerConfig \"default\" has it"
+                "unknown purpose {name:?}; known purposes: {known}. Ask for one of those, or add it to the SchedulerConfig \"default\""
             );
             return Err(Verdict::stalled(PENDING, "UnknownPurpose", message));
         };

@@ -91,6 +91,8 @@ fn explain(fault: &Error, place: impl Fn(&str) -> Option<(u64, u64)>) -> String 
     };
     let message = message
         .replace("field not declared in schema", "unknown field")
+        .replace("\n  .", "; .")
+        .replace(":; ", ": ")
         .split_whitespace()
         .collect::<Vec<_>>()
         .join(" ");

@@ -68,7 +68,7 @@ impl Bus {
     /// Reads one object as `user`.
     pub async fn fetch(&self, plane: &Label, user: &Label, fetch: &Fetch) -> Fetched {
         let fetched = self.ask_watcher(subjects::fetch(plane, user), fetch, Duration::from_secs(3)).await;
-        fetched.unwrap_or_else(|fault| Fetched::miss(Miss::Unavailable, format!("{fault:#}")))
+        fetched.unwrap_or_else(|fault| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {fault:#}")))
     }
 
     /// Users' reads of one plane, each with its user.

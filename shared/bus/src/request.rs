@@ -41,8 +41,8 @@ impl Bus {
             () = self.reconnected() => bail!("the bus has reconnected"),
         };
         let reply = reply.map_err(|fault| match fault.kind() {
-            RequestErrorKind::NoResponders => anyhow!("the plane's watcher is not running"),
-            RequestErrorKind::TimedOut => anyhow!("the plane's watcher does not answer"),
+            RequestErrorKind::NoResponders => anyhow!("its watcher is not running"),
+            RequestErrorKind::TimedOut => anyhow!("its watcher does not answer"),
             _ => fault.into(),
         })?;
         Ok(serde_json::from_slice(&reply.payload)?)

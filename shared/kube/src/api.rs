@@ -9,12 +9,18 @@ use http::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE},
 };
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
 use kube::{
     Client, Config,
+    client::ConfigExt,
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tower::{BoxError, ServiceBuilder};
 
 use crate::{Login, Path};
 
@@ -128,12 +134,25 @@ impl Api {
         )
     }
 
-    fn from_config(mut config: Config) -> anyhow::Result<Self> {
-        // Callers have their own timeouts and retries.
-        (config.read_timeout, config.default_retry, config.proxy_url) = (None, false, None);
-        let endpoint = Login::endpoint_of(&config).into();
-        let client = Client::try_from(config).context("the kubeconfig's certificates or key cannot be used")?;
-        Ok(Self { client, timeout: Duration::from_secs(15), acting_as: None, endpoint })
+    fn from_config(config: Config) -> anyhow::Result<Self> {
+        let about = "the kubeconfig's certificates or key cannot be used";
+        // kube's own connector leaves Nagle's algorithm on, which can add 40 ms to a call on a new connection.
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let tls = config.rustls_https_connector_with_connector(tcp).context(about)?;
+        let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?);
+        let client = Client::new(service.map_err(BoxError::from).service(http), &config.default_namespace);
+        Ok(Self {
+            client,
+            timeout: Duration::from_secs(15),
+            acting_as: None,
+            endpoint: Login::endpoint_of(&config).into(),
+        })
     }
 
     /// The server's address and authority, without credentials.

@@ -48,6 +48,17 @@ impl Discovery {
 
     /// Finds a manifest's URL, and its namespace: `default` unless it gives one, and empty if it can have none.
     pub async fn locate(&self, api: &Api, manifest: &Manifest) -> Result<(Path, String), Error> {
+        match (manifest.kind(), &manifest.object) {
+            ("Config", object) if object.get("clusters").is_some() => {
+                return Err(Error::invalid("this is a kubeconfig; see `berth import`".into()));
+            }
+            ("", object) if object.get("scheduler").is_some() => {
+                return Err(Error::invalid(
+                    "this is OpenControlPlane's configuration; see `berth config import`".into(),
+                ));
+            }
+            _ => {}
+        }
         for (field, value) in
             [("apiVersion", manifest.api_version()), ("kind", manifest.kind()), ("metadata.name", manifest.name())]
         {

@@ -29,8 +29,8 @@ pub struct Login {
 impl Login {
     /// Reads the current context of a kubeconfig that nobody has vouched for. No error quotes the text.
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let mut documents =
-            manifest::documents(bytes).map_err(|_| anyhow!("the kubeconfig is not valid YAML or JSON"))?;
+        let mut documents = manifest::documents(bytes)
+            .map_err(|fault| anyhow!("the kubeconfig is not valid YAML or JSON{}", line_in(&fault)))?;
         let config = documents
             .pop()
             .filter(|config| config["clusters"].is_array())
@@ -136,6 +136,13 @@ impl Login {
     pub fn to_yaml(&self, cluster: &str, user: &str) -> String {
         manifest::to_yaml(&self.kubeconfig(cluster, user))
     }
+}
+
+/// Only the line's number: the parser's own words could quote a credential.
+fn line_in(fault: &str) -> String {
+    let number =
+        fault.split("line ").find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
+    number.map(|number| format!(", at line {number}")).unwrap_or_default()
 }
 
 fn named<'a>(config: &'a Value, sort: &str, name: &Value) -> anyhow::Result<&'a Value> {

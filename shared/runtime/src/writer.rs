@@ -82,7 +82,7 @@ impl<P: Planner> Controller<P> {
                     .fail()
             }
             _ => {
-                chain[..done].iter().for_each(|write| drop(self.writer.state().cooling.remove(&write.key)));
+                chain[..done].iter().for_each(|write| _ = self.writer.state().cooling.remove(&write.key));
                 Duration::ZERO
             }
         }

@@ -38,6 +38,11 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     }
     assert_eq!(plane.list(Kind::Access).await.len(), 2);
 
+    plane.apply(access("typo", "mine", "veiw")).await;
+    plane.says(Kind::AccessRequest, "typo", "The role veiw does not exist").await;
+    plane.delete(Kind::AccessRequest, "typo").await;
+    plane.gone(Kind::AccessRequest, "typo").await;
+
     let accounts = Resource::ACCOUNTS.within("accessrequests").with("labelSelector", "berth.dev/cluster");
     plane.delete(Kind::AccessRequest, "narrow").await;
     plane.gone(Kind::AccessRequest, "narrow").await;

@@ -185,6 +185,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
     for (name, kubeconfig, cause) in [
         ("running", Some(running.to_string()), "has exec"),
         ("broken", Some("{{{".into()), "not valid YAML"),
+        ("wrapped", Some(plane.login.with_token("a\nb".into()).to_yaml("c", "u")), "holds a line break"),
         ("absent", None, "does not exist"),
     ] {
         plane.apply_all(kubeconfig.map(|kubeconfig| kubeconfig_secret(name, "kubeconfig", &kubeconfig))).await;
@@ -210,7 +211,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
     for (name, ..) in cases {
         berth.ok(&format!("release {name}")).await;
     }
-    for name in ["running", "broken", "absent"] {
+    for name in ["running", "broken", "wrapped", "absent"] {
         plane.delete(Kind::Cluster, name).await;
         plane.gone(Kind::Cluster, name).await;
     }

@@ -152,6 +152,14 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     assert_says(berth.refuses("run --purpose nope -- true").await, "known purposes: dev, quick, shared");
     assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
 
+    // Asking again never shortens a request's life, and never passes over a new wish.
+    berth.request("kept --purpose quick --ttl 2h").await;
+    berth.request("kept --purpose quick --ttl 1s").await;
+    assert_eq!(annotation(&plane.get(Kind::ClusterRequest, "kept").await.unwrap(), "berth.dev/ttl"), "2h");
+    assert_says(berth.refuses("request kept --purpose quick --kubernetes-version 1.20").await, "has its cluster");
+    assert_says(berth.refuses("release kept --plane platfrom").await, "no plane named platfrom");
+    berth.ok("release kept").await;
+
     let started = berth.scratch.path().join("started");
     let mut interrupted = run("", "touch started; exec sleep 600").spawn().unwrap();
     until("the command runs", async || started.exists()).await;

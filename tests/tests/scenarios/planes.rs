@@ -107,7 +107,8 @@ async fn failing_lists_delete_nothing_and_the_watcher_recovers_by_itself() {
 
     let (admin, _) = connect(&berth.folder.join("bus.json")).await;
     let marker = async || last_state(&admin, "berth.state.a.plane._.a").await.unwrap().1["spec"].take();
-    let faults: [(&str, fn(&str) -> (u16, String)); 4] = [
+    type Answer = fn(&str) -> (u16, String);
+    let faults: [(&str, Answer); 4] = [
         ("broken inside", |_| (500, json!({"message": "broken inside"}).to_string())),
         ("not for you", |_| (403, json!({"message": "not for you"}).to_string())),
         ("is not a list", |_| (200, "<html>Please log in</html>".into())),

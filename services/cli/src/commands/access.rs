@@ -176,6 +176,9 @@ fn approval(spec: &AccessApprovalSpec) -> serde_json::Value {
         names::slug(&spec.request.name, 40),
         names::long_hash(&[&spec.request.plane, &spec.request.uid, &spec.digest, &spec.approver])
     );
+    let mut spec = json!(spec);
+    // Server-side apply refuses a null.
+    spec["request"].as_object_mut().into_iter().for_each(|request| request.retain(|_, value| !value.is_null()));
     json!({"apiVersion": Kind::AccessApproval.api_version(), "kind": Kind::AccessApproval.name(), "metadata": {"name": name}, "spec": spec})
 }
 

@@ -4,7 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Discovery, Login, Path, Resource, secret_object};
-use berth_model::{Key, Kind, Label, Secret, kinds::Cluster, marks, names};
+use berth_model::{
+    Key, Kind, Label, Secret,
+    kinds::{Cluster, SchedulerConfigSpec},
+    marks, names,
+};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -69,6 +73,19 @@ impl Import {
             Into::into,
         );
 
+        let config = api.get(&Path::from(&SchedulerConfigSpec::key())).await?.unwrap_or_default();
+        for purpose in self
+            .purposes
+            .iter()
+            .filter(|purpose| config["spec"]["purposeMappings"][purpose]["template"]["spec"]["tenancy"] != "Shared")
+        {
+            ui::waiting(format!(
+                "the SchedulerConfig has no Shared purpose {purpose:?}, so no request for it will be placed here"
+            ));
+        }
+        if self.purposes.is_empty() && old.is_none() {
+            ui::waiting("with no --purpose, only an AccessPolicy gives access to it");
+        }
         ui::acting(format!("importing {} as {key}", login.server));
         let discovery = Discovery::default();
         discovery.apply(&api, plane::namespace(&self.namespace)).await?;

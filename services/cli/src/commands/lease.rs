@@ -70,6 +70,15 @@ impl Lease {
         Ok(Self { door, key, timeout: args.timeout, deadline: Instant::now() + args.timeout, news: String::new() })
     }
 
+    /// Whether a request of this name is known to exist.
+    pub async fn exists(&self) -> bool {
+        self.door.fetch(Kind::ClusterRequest, self.key.namespace(), self.key.name(), false).await.ok
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.key.namespace()
+    }
+
     fn manifest(&self, kind: Kind) -> Value {
         json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": self.key.name(), "namespace": self.key.namespace()}})
     }
@@ -134,6 +143,15 @@ impl Lease {
                 "{name} exists with the purpose {:?}. Release it, or choose another name",
                 old.spec.purpose
             );
+            for (annotation, asked) in
+                [(marks::WANTED_VERSION, &wish.kubernetes_version), (marks::WANTED_LABELS, &wish.cluster_labels)]
+            {
+                let is_new = asked.is_some() && asked.as_deref() != old.meta.annotation(annotation);
+                ensure!(
+                    !is_new || old.status.detail.cluster.is_none(),
+                    "{name} has its cluster, which was not chosen by this {annotation}. Release it, or choose another name"
+                );
+            }
             // What it had stays, such as its time to live.
             request = fetched.object.clone().unwrap_or_default();
         } else {

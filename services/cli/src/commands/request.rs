@@ -22,7 +22,15 @@ pub struct Request {
 
 impl Request {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        ui::data(Lease::open(home, &self.lease, &self.name).await?.acquire(&self.wish).await?)
+        let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
+        let acquired = tokio::select! {
+            acquired = lease.acquire(&self.wish) => acquired,
+            _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
+        };
+        if acquired.is_err() && lease.exists().await {
+            ui::waiting(format!("{name} stays: ask again to go on, or give it back with `berth release {name}`"));
+        }
+        ui::data(acquired?)
     }
 }
 
@@ -41,12 +49,14 @@ pub struct Release {
 
 impl Release {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let name = &self.name;
-        ui::done(match Lease::open(home, &self.lease, name).await?.release(!self.no_wait).await? {
-            false => format!("there is no request named {name}; nothing to release"),
-            true if self.no_wait => format!("{name} is being released"),
-            true => format!("released {name}"),
-        });
+        let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
+        match lease.release(!self.no_wait).await? {
+            false => {
+                ui::waiting(format!("nothing to release: there is no ClusterRequest {}/{name}", lease.namespace()))
+            }
+            true if self.no_wait => ui::done(format!("{name} is being released")),
+            true => ui::done(format!("released {name}")),
+        }
         Ok(())
     }
 }

@@ -53,13 +53,13 @@ impl BusArgs {
   berth up --workers 4 --plane team-a --plane team-b
   berth up --listen 0.0.0.0 --advertise berth.example.com")]
 pub struct Up {
-    /// How many provider workers to run
+    /// How many provider workers to run [at first: 1]
     #[arg(long, value_name = "N", value_parser = parse_workers)]
     workers: Option<usize>,
-    /// How many driver operations each runs at once
+    /// How many driver operations each runs at once [at first: 4]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
-    /// How many replicas of each watcher, the scheduler and the access-granter to run
+    /// How many replicas of each watcher, the scheduler and the access-granter to run [at first: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: Option<u8>,
     /// Also run a tenant plane of this name

@@ -150,6 +150,10 @@ impl Home {
             "{} has no kubeconfig for plane {plane}. Run `berth up`, or pass an admin's",
             self.folder.display()
         );
-        Api::trusting(Some(given.unwrap_or(&own))).await
+        let api = Api::trusting(Some(given.unwrap_or(&own))).await?;
+        api.probe()
+            .await
+            .with_context(|| format!("plane {plane} is not ready. Is Berth running? `berth up` starts it"))?;
+        Ok(api)
     }
 }

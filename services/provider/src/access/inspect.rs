@@ -26,8 +26,8 @@ impl Worker {
         let is_due = target.memory().swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY);
         if is_due {
             target.memory().swept = Some(Instant::now());
+            // In advance, so that the first grant has less to do.
             if cluster.is_warm() && !cluster.status.is_ready() {
-                // In advance, so that the first grant has less to do.
                 marked::make_namespace(api, ACCOUNTS_NAMESPACE).await?;
             }
             self.sweep(cluster, target, api).await.inspect_err(|_| target.memory().swept = None)?;

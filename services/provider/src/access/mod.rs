@@ -117,6 +117,7 @@ impl Worker {
             );
         }
         let (mut issued, mut entries) = (Issued::default(), std::collections::BTreeMap::new());
+        let mut warning = String::new();
         let account = made.iter().find(|object| object["kind"] == "ServiceAccount");
         let (kubeconfig, what) = match (&access.spec.oidc, account) {
             (Some(oidc), _) => {
@@ -133,8 +134,12 @@ impl Worker {
             }
             (None, Some(account)) => {
                 self.distrust(access, cluster, target).await?;
-                let (_, token, samples) =
+                let (_, token, (samples, missing)) =
                     futures::try_join!(put(true), token::request(api, access), token::samples(api, &wanted))?;
+                warning = missing
+                    .iter()
+                    .map(|role| format!(". The role {role} does not exist there, and gives no rights until it does"))
+                    .collect();
                 token::await_rights(&connection.login.with_token(token.text.clone()), &samples).await?;
                 issued.account_uid = account["metadata"]["uid"].as_str().map(Into::into);
                 (issued.issued_at, issued.token_expires_at) = (Some(token.issued), Some(token.expires));
@@ -160,7 +165,8 @@ impl Worker {
             access.spec.home_namespace.as_ref().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
         let remark =
             cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
-        let verdict = Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}", cluster.key));
+        let verdict =
+            Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}{warning}", cluster.key));
         Ok(access.report(&verdict, issued, Utc::now()).map(|write| write.audited("issued", what)))
     }
 

@@ -43,8 +43,8 @@ pub(super) async fn request(api: &Api, access: &Access) -> anyhow::Result<Token>
     Ok(Token { text: field("token")?.into(), issued, expires })
 }
 
-/// For each binding, one thing that it allows. A role that does not exist allows nothing.
-pub(super) async fn samples(api: &Api, wanted: &BTreeMap<Place, Wanted>) -> anyhow::Result<Vec<Value>> {
+/// For each binding, one thing that it allows; and the names of the bound roles that do not exist.
+pub(super) async fn samples(api: &Api, wanted: &BTreeMap<Place, Wanted>) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
     let samples = wanted.iter().filter(|(place, _)| place.is_binding()).map(|(binding, Wanted { body, .. })| async {
         let (resource, namespace) = if body["roleRef"]["kind"] == "Role" {
             (Resource::ROLES, &*binding.namespace)
@@ -57,12 +57,16 @@ pub(super) async fn samples(api: &Api, wanted: &BTreeMap<Place, Wanted>) -> anyh
             name: body["roleRef"]["name"].as_str().unwrap_or_default().into(),
         };
         let role = match wanted.get(&place) {
-            Some(own) => own.body.clone(),
-            None => api.get(&place.path()).await?.unwrap_or_default(),
+            Some(own) => Some(own.body.clone()),
+            None => api.get(&place.path()).await?,
         };
-        anyhow::Ok(objects::sample(&role["rules"], &binding.namespace))
+        anyhow::Ok((
+            role.as_ref().and_then(|role| objects::sample(&role["rules"], &binding.namespace)),
+            role.is_none().then_some(place.name),
+        ))
     });
-    Ok(try_join_all(samples).await?.into_iter().flatten().collect())
+    let (samples, missing): (Vec<_>, Vec<_>) = try_join_all(samples).await?.into_iter().unzip();
+    Ok((samples.into_iter().flatten().collect(), missing.into_iter().flatten().collect()))
 }
 
 /// Waits until the cluster accepts the login and its authorizer has caught up, so that `Granted` means "works now".

@@ -7,6 +7,8 @@ use super::{Job, Provider, Term, View};
 
 /// A worker picks among this many of the oldest unclaimed clusters, so that workers seldom pick the same.
 const CHOICE: usize = 32;
+/// Counted from a creation timestamp, which is cut to the second.
+const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 
 /// The real cluster's name: a DNS label of at most 32 characters, which is k3d's limit.
 ///
@@ -58,6 +60,12 @@ impl Provider {
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
             waiting.extend(unclaimed.take(CHOICE.max(free)).map(|cluster| (&**cluster, config.spec.local.is_some())));
         }
+        // A warm cluster is ordered when another is claimed. Starting it at once would slow that one's first grant.
+        let not_before = |cluster: &Cluster| {
+            Some(cluster.meta.creation_timestamp + REFILL_DELAY).filter(|time| cluster.is_warm() && *time > view.now)
+        };
+        let recheck = waiting.iter().filter_map(|(cluster, _)| not_before(cluster)).min();
+        waiting.retain(|(cluster, _)| not_before(cluster).is_none());
         // Someone waits for a cluster that has a tenant; nobody waits for a warm one.
         waiting.sort_by_cached_key(|(cluster, _)| {
             (cluster.is_warm(), cluster.meta.creation_timestamp, affinity(&self.id, cluster))
@@ -69,7 +77,10 @@ impl Provider {
                 "annotations": {marks::WORKER: self.id, marks::IDENTITY: identity(cluster), marks::HOST: is_local.then_some(&self.host)},
             }}))
         };
-        Ok(waiting.into_iter().take(free).fold(Plan::idle(), |plan, cluster| plan.and([claim(cluster)])))
+        Ok(waiting
+            .into_iter()
+            .take(free)
+            .fold(Plan::idle().recheck_at(recheck), |plan, cluster| plan.and([claim(cluster)])))
     }
 
     /// Takes a dead worker's cluster if, of the live ones that can have it, this worker ranks first.

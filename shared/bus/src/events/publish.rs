@@ -39,7 +39,7 @@ impl Bus {
         loop {
             // The result may pass while the connection is down. Applying twice is safe, so the event goes again.
             let reconnected = self.reconnected();
-            ids.push(Some(self.enqueue(plane, user, action, &payload).await?));
+            ids.push(Some(self.enqueue(plane, user, action, &payload, patience.min(QUEUE_PATIENCE)).await?));
             let mut own = results.by_ref().filter_map(|message| {
                 std::future::ready(
                     serde_json::from_slice::<Report>(&message.payload).ok().filter(|report| ids.contains(&report.id)),
@@ -54,7 +54,14 @@ impl Bus {
         }
     }
 
-    async fn enqueue(&self, plane: &Label, user: &Label, action: Action, payload: &Bytes) -> anyhow::Result<String> {
+    async fn enqueue(
+        &self,
+        plane: &Label,
+        user: &Label,
+        action: Action,
+        payload: &Bytes,
+        patience: Duration,
+    ) -> anyhow::Result<String> {
         let (id, started) = (uuid::Uuid::new_v4().to_string(), Instant::now());
         let action = if action == Action::Delete { "delete" } else { "apply" };
         loop {
@@ -66,7 +73,7 @@ impl Bus {
             if fault.kind() == PublishErrorKind::Other {
                 return Err(fault).context("the bus refused the event; this user's queue may be full");
             }
-            if started.elapsed() > QUEUE_PATIENCE {
+            if started.elapsed() > patience {
                 bail!(
                     "the bus has no queue for user {user} in plane {plane}. Check the plane's name, and that its watcher runs"
                 );

@@ -18,7 +18,8 @@ struct Places(Vec<(String, Option<Place>, Places)>);
 
 /// Returns a function from a document's number and a path such as `.spec.roles[0].name` to a line and column.
 pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
-    let documents = text::decode(bytes).and_then(|text| text::yaml::<Option<Places>>(&text));
+    let documents =
+        text::decode(bytes).map(text::without_json_comments).and_then(|text| text::yaml::<Option<Places>>(&text));
     let documents: Vec<Places> = documents.unwrap_or_default().into_iter().flatten().collect();
     move |document, path| documents.get(document)?.find(path)
 }

@@ -102,7 +102,7 @@ pub fn check_size(bytes: usize) -> Result<(), String> {
 /// Reads the non-empty documents of a YAML or JSON file.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     check_size(bytes.len())?;
-    let text = text::decode(bytes)?;
+    let text = text::without_json_comments(text::decode(bytes)?);
     // JSON first: a stream of JSON objects, as jq prints them, is not YAML.
     if text.trim_start().starts_with(['{', '['])
         && let Ok(documents) = serde_json::Deserializer::from_str(&text)

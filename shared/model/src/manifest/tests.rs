@@ -28,12 +28,14 @@ fn every_way_of_saving_a_file_reads_the_same() {
         CLEAN.replace('\n', "\r\n").into(),
         format!("# note\n---\n---\n{marked}---\n# end\n").into(),
         clean[0].to_string().into(),
+        format!("// a \"note\n{} /* b // c */", clean[0]).replace(",", ", // d\n").into(),
         serde_json::to_string_pretty(&clean).unwrap().replace("  ", "\t").into(),
         json!({"apiVersion": "v1", "kind": "List", "items": [exported]}).to_string().into(),
     ];
     for variant in variants {
         assert_eq!(objects(&variant), clean, "{}", String::from_utf8_lossy(&variant));
     }
+    assert_eq!(objects(r#"{"url": "https://a/*b*/"} // c"#), [json!({"url": "https://a/*b*/"})]);
     assert_eq!(objects(format!("{0}\n{0}\n", clean[0])).len(), 2);
 }
 
@@ -53,6 +55,7 @@ fn a_refusal_names_the_cause() {
         ("# nothing\n---\n".into(), "no object"),
         (r#"{"kind": "List", "items": []}"#.into(), "no object"),
         ("hello".into(), "plain text"),
+        ("a:\u{a0}1\nb: 2\n".into(), "Line 1 has a no-break space"),
         ("[".repeat(100_000).into(), "not valid"),
         (format!("{}{}", "[".repeat(MAX_DEPTH + 1), "]".repeat(MAX_DEPTH + 1)).into(), "not valid"),
         (format!("a0: &a0 x\n{bomb}").into(), "not valid"),

@@ -42,8 +42,54 @@ pub(super) fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
         },
     };
     serde_saphyr::from_multiple_with_options(text, options).map_err(|fault| {
-        format!("not valid YAML or JSON: {}", fault.render_with_formatter(&serde_saphyr::UserMessageFormatter))
+        format!(
+            "not valid YAML or JSON: {}{}",
+            fault.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+            hint(text)
+        )
     })
+}
+
+/// Points at what pasting leaves behind, which the parser stumbles over only later, or which cannot be seen.
+fn hint(text: &str) -> String {
+    let trace = |line: &str| {
+        [(line.contains('\u{a0}'), "a no-break space"), (line.starts_with("```"), "a Markdown fence")]
+            .into_iter()
+            .find(|(found, _)| *found)
+    };
+    let found = text.lines().zip(1..).find_map(|(line, number)| Some((number, trace(line)?.1)));
+    found.map(|(number, what)| format!(". Line {number} has {what}")).unwrap_or_default()
+}
+
+/// Blanks `//` and `/* */` comments, keeping every line and column, if that leaves JSON.
+pub(super) fn without_json_comments(text: String) -> String {
+    if !text.trim_start().starts_with(['{', '[', '/']) {
+        return text;
+    }
+    let (mut plain, mut rest) = (String::with_capacity(text.len()), &*text);
+    while let Some(start) = rest.find(['"', '/']) {
+        let (before, token) = rest.split_at(start);
+        let string = || {
+            serde_json::Deserializer::from_str(token)
+                .into_iter::<&serde_json::value::RawValue>()
+                .next()?
+                .ok()
+                .map(|string| string.get().len())
+        };
+        let (length, is_comment) = match token.as_bytes() {
+            [b'/', b'/', ..] => (token.find('\n').or(Some(token.len())), true),
+            [b'/', b'*', ..] => (token[2..].find("*/").map(|end| end + 4), true),
+            _ => (string(), false),
+        };
+        let Some(length) = length else { return text };
+        plain += before;
+        plain.extend(token[..length].chars().map(|c| if is_comment && c != '\n' { ' ' } else { c }));
+        rest = &token[length..];
+    }
+    plain += rest;
+    let is_json =
+        serde_json::Deserializer::from_str(&plain).into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok());
+    if is_json { plain } else { text }
 }
 
 /// Reads JSON values that follow one another, under the same limits as YAML.
