@@ -17,9 +17,8 @@ test-all: base-images
 ## The figures of docs/performance.md. ONLY=warm, workers, revocation or failover picks a part.
 bench:
 	@deploy/install-tools.sh >/dev/null
-	cargo build --locked --release --package berth
-	BERTH_PROGRAM=$$(realpath "$${CARGO_TARGET_DIR:-target}")/release/berth \
-	  cargo bench --locked --profile dev --workspace --bench berth -- $(ONLY)
+	cargo build --locked --release --package berth --package berth-tests
+	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 
 lint:
 	cargo fmt --all --check

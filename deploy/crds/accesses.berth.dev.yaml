@@ -62,10 +62,171 @@ spec:
                 format: date-time
                 type: string
               homeNamespace:
-                description: The tenant's own namespace on a Shared cluster. An Access without a token makes it, and removes it when deleted.
+                description: The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
+                type: string
+              issuerCa:
+                description: That issuer's certificate authority, as PEM.
+                type: string
+              lastingToken:
+                description: Whether the token lasts until expiresAt, up to a day, in place of an hour.
+                type: boolean
+              oidc:
+                description: The issuer to trust, and the rights of its users.
+                properties:
+                  clientID:
+                    description: The audience that its tokens must have.
+                    minLength: 1
+                    type: string
+                  extraScopes:
+                    description: Further scopes to ask for at login.
+                    items:
+                      type: string
+                    type: array
+                  groupsClaim:
+                    default: groups
+                    description: The claim that holds the user's groups.
+                    type: string
+                  groupsPrefix:
+                    description: Put before group names; the issuer's name and a colon if absent.
+                    type: string
+                  issuer:
+                    description: The issuer's URL.
+                    pattern: ^https?://[^\s/$.?#].[^\s]*$
+                    type: string
+                  name:
+                    description: A name for the issuer.
+                    maxLength: 253
+                    minLength: 1
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the name 'system' is reserved
+                      rule: self != 'system'
+                  roleBindings:
+                    description: Who gets which roles.
+                    items:
+                      description: Gives roles to an issuer's users and groups.
+                      properties:
+                        roleRefs:
+                          description: The roles.
+                          items:
+                            description: A role that exists in the cluster.
+                            properties:
+                              kind:
+                                description: The sort of role.
+                                enum:
+                                - Role
+                                - ClusterRole
+                                type: string
+                              name:
+                                description: Its name.
+                                minLength: 1
+                                type: string
+                              namespace:
+                                description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          type: array
+                        subjects:
+                          description: Who gets the roles.
+                          items:
+                            description: A user, group or service account.
+                            properties:
+                              apiGroup:
+                                description: The API group of its kind.
+                                type: string
+                              kind:
+                                description: User, Group or ServiceAccount.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: A service account's namespace.
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          type: array
+                      required:
+                      - subjects
+                      - roleRefs
+                      type: object
+                    type: array
+                  roles:
+                    description: Roles to make, which roleBindings may then name.
+                    items:
+                      description: A role to make.
+                      properties:
+                        disableAutomaticNamespaceCreation:
+                          description: Waits for the namespace instead of making it.
+                          type: boolean
+                        name:
+                          description: The role's name; derived if absent.
+                          type: string
+                        namespace:
+                          description: Where the rules hold; everywhere if absent.
+                          type: string
+                        rules:
+                          description: What the role allows.
+                          items:
+                            description: An RBAC rule.
+                            properties:
+                              apiGroups:
+                                description: The API groups of the resources.
+                                items:
+                                  type: string
+                                type: array
+                              nonResourceURLs:
+                                description: Paths that are not resources, such as /healthz.
+                                items:
+                                  type: string
+                                type: array
+                              resourceNames:
+                                description: The objects' names; all if absent.
+                                items:
+                                  type: string
+                                type: array
+                              resources:
+                                description: The resources.
+                                items:
+                                  type: string
+                                type: array
+                              verbs:
+                                description: The allowed verbs.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - verbs
+                            type: object
+                          type: array
+                      required:
+                      - rules
+                      type: object
+                    type: array
+                  usernameClaim:
+                    default: sub
+                    description: The claim that holds the user's name.
+                    type: string
+                  usernamePrefix:
+                    description: Put before user names; the issuer's name and a colon if absent.
+                    type: string
+                required:
+                - name
+                - issuer
+                - clientID
+                - roleBindings
+                type: object
+              policy:
+                description: The AccessPolicy that allows it; absent for the default policy.
                 type: string
               request:
-                description: The AccessRequest that the token is for or, without a token, the ClusterRequest that the namespace is for.
+                description: The AccessRequest that it is for or, with neither token nor oidc, the ClusterRequest that the namespace is for.
                 properties:
                   name:
                     description: Its name.
@@ -78,6 +239,9 @@ spec:
                     type: string
                   uid:
                     description: Its uid.
+                    type: string
+                  user:
+                    description: The user who asked, if the request says so.
                     type: string
                 required:
                 - plane
@@ -219,6 +383,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              isTrusted:
+                description: Whether the cluster was told to trust the issuer.
+                type: boolean
               issuedAt:
                 description: When the token was issued.
                 format: date-time

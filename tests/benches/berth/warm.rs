@@ -11,12 +11,17 @@ use crate::{median, report, seconds};
 const STARTS: usize = 5;
 const CLAIMS: usize = 15;
 
+/// A read that needs both a login and a role.
+async fn first_call(api: &Api) {
+    api.get(&Resource::NAMESPACES.object("", "kube-system")).await.unwrap().unwrap();
+}
+
 /// From starting etcd, with Berth's own flags, until the API server answers a call.
 async fn by_hand(release: &Kubernetes) -> Duration {
     let folder = tempfile::tempdir().unwrap();
     let (servers, started) = (ControlPlane::self_contained(folder.path()), Instant::now());
     let api = servers.start_api(release, &Listen::default(), None).await.unwrap();
-    api.list(&Resource::NAMESPACES.within("")).await.unwrap();
+    first_call(&api).await;
     let took = started.elapsed();
     servers.destroy().await.unwrap();
     took
@@ -27,8 +32,13 @@ async fn claim(plane: &Plane, name: &str) -> Duration {
     let requests = Resource::from(Kind::AccessRequest).within("default");
     let mut events = Box::pin(plane.api.watch(&requests, "0").await.unwrap());
     let started = Instant::now();
-    plane.api.create(&Resource::from(Kind::ClusterRequest).within("default"), &request(name, "ci")).await.unwrap();
-    plane.api.create(&requests, &access(name, name, "cluster-admin")).await.unwrap();
+    let create = async |kind: Kind, object: Value| {
+        plane.api.create(&Resource::from(kind).within("default"), &object).await.unwrap()
+    };
+    tokio::join!(
+        create(Kind::ClusterRequest, request(name, "ci")),
+        create(Kind::AccessRequest, access(name, name, "cluster-admin"))
+    );
     let kubeconfig = loop {
         let request = events.next().await.unwrap().unwrap().object;
         if let Some(kubeconfig) =
@@ -37,7 +47,7 @@ async fn claim(plane: &Plane, name: &str) -> Duration {
             break kubeconfig;
         }
     };
-    Plane::of(&kubeconfig).await.api.list(&Resource::NAMESPACES.within("")).await.unwrap();
+    first_call(&Plane::of(&kubeconfig).await.api).await;
     started.elapsed()
 }
 

@@ -113,6 +113,37 @@ platform:
   - get
   - patch
 - apiGroups:
+  - berth.dev
+  resources:
+  - accesspolicies
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - accesspolicies/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - accessapprovals
+  verbs:
+  - get
+  - list
+  - watch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - accessapprovals/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets

@@ -119,6 +119,7 @@ impl Worker {
         let (mut issued, mut entries) = (Issued::default(), std::collections::BTreeMap::new());
         let mut warning = String::new();
         let account = made.iter().find(|object| object["kind"] == "ServiceAccount");
+        let mut check = None;
         let (kubeconfig, what) = match (&access.spec.oidc, account) {
             (Some(oidc), _) => {
                 // First, so that nobody is bound if the driver cannot do it.
@@ -140,7 +141,7 @@ impl Worker {
                     .iter()
                     .map(|role| format!(". The role {role} does not exist there, and gives no rights until it does"))
                     .collect();
-                token::await_rights(&connection.login.with_token(token.text.clone()), &samples).await?;
+                check = Some((connection.login.with_token(token.text.clone()), samples));
                 issued.account_uid = account["metadata"]["uid"].as_str().map(Into::into);
                 (issued.issued_at, issued.token_expires_at) = (Some(token.issued), Some(token.expires));
                 entries.extend(
@@ -159,8 +160,11 @@ impl Worker {
         drop(lane);
 
         entries.insert("kubeconfig".into(), kubeconfig);
-        issued.secret_name =
-            self.deliver(access, Secret(entries)).await.context("cannot write the Secret beside the request")?;
+        // Side by side, since only the status tells anyone that the Secret is ready.
+        let delivered =
+            async { self.deliver(access, Secret(entries)).await.context("cannot write the Secret beside the request") };
+        let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
+        (issued.secret_name, _) = futures::try_join!(delivered, checked)?;
         let scope =
             access.spec.home_namespace.as_ref().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
         let remark =

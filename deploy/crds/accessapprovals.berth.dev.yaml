@@ -1,0 +1,162 @@
+# Written by `berth generate`. Change the Rust source instead.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    openmcp.cloud/cluster: platform
+  name: accessapprovals.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: AccessApproval
+    listKind: AccessApprovalList
+    plural: accessapprovals
+    shortNames: []
+    singular: accessapproval
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.request.namespace
+      name: Request-NS
+      type: string
+    - jsonPath: .spec.request.name
+      name: Request
+      type: string
+    - jsonPath: .spec.decision
+      name: Decision
+      type: string
+    - jsonPath: .spec.approver
+      name: Approver
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 10
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+            properties:
+              approver:
+                description: The name of the user who writes this.
+                type: string
+              decision:
+                description: Approve, Deny or Revoke.
+                enum:
+                - Approve
+                - Deny
+                - Revoke
+                type: string
+              digest:
+                description: The digest of the request as it was judged. Approve and Deny count for no other.
+                type: string
+              reason:
+                description: Why, for the audit log.
+                maxLength: 1000
+                type: string
+              request:
+                description: The AccessRequest.
+                properties:
+                  name:
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                  plane:
+                    description: Its plane.
+                    type: string
+                  uid:
+                    description: Its uid.
+                    type: string
+                  user:
+                    description: The user who asked, if the request says so.
+                    type: string
+                required:
+                - plane
+                - namespace
+                - name
+                - uid
+                type: object
+            required:
+            - request
+            - approver
+            - decision
+            type: object
+          status:
+            description: What Berth has observed of an object.
+            properties:
+              conditions:
+                description: Ready is always present; Reconciling and Stalled only while they are true.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: The state in a word.
+                type: string
+            required:
+            - observedGeneration
+            - phase
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields: []
+    served: true
+    storage: true
+    subresources:
+      status: {}
