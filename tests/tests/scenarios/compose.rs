@@ -29,6 +29,15 @@ pub async fn image() -> Option<&'static str> {
     Some(IMAGE)
 }
 
+/// A Berth on this host with the purpose `docker`. The leftovers come first, so they are dropped after its worker.
+pub async fn with_docker_driver(image: &str) -> (Leftovers, Berth, Plane) {
+    let (leftovers, (berth, plane)) = (Leftovers::new(), Berth::up("").await);
+    let spec = json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]});
+    plane.apply(object(Kind::ProviderConfig, "docker", spec)).await;
+    plane.purposes(json!({"docker": leftovers.purpose()})).await;
+    (leftovers, berth, plane)
+}
+
 /// The containers and volumes of one test's clusters, which are removed even if the test fails.
 pub struct Leftovers(String);
 

@@ -134,17 +134,8 @@ async fn manifest_conforms() {
 #[tokio::test]
 async fn docker_conforms() {
     let Some(image) = crate::compose::image().await else { return };
-    let (berth, plane) = Berth::up("").await;
-    let namespace = crate::compose::Leftovers::new();
-    plane
-        .apply(object(
-            Kind::ProviderConfig,
-            "docker",
-            json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]}),
-        ))
-        .await;
-    plane.purposes(json!({"docker": namespace.purpose()})).await;
-    conforms(&berth, &plane, "docker", async || namespace.containers().len().max(namespace.volumes().len())).await;
+    let (leftovers, berth, plane) = crate::compose::with_docker_driver(image).await;
+    conforms(&berth, &plane, "docker", async || leftovers.containers().len().max(leftovers.volumes().len())).await;
 }
 
 #[tokio::test]

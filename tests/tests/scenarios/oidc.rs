@@ -90,15 +90,7 @@ async fn an_id_token_gets_exactly_the_bound_rights_on_a_docker_cluster() {
     if !rustix::process::geteuid().is_root() {
         return skip("only root can serve the issuer on a container's loopback");
     }
-    let (leftovers, (berth, plane)) = (crate::compose::Leftovers::new(), Berth::up("").await);
-    plane
-        .apply(object(
-            Kind::ProviderConfig,
-            "docker",
-            json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]}),
-        ))
-        .await;
-    plane.purposes(json!({"docker": leftovers.purpose()})).await;
+    let (leftovers, berth, plane) = crate::compose::with_docker_driver(image).await;
     let admin = berth.request("mine --purpose docker").await;
 
     let pid = crate::compose::docker(&["inspect", "--format={{.State.Pid}}", &leftovers.containers()[0]]).remove(0);

@@ -1,11 +1,14 @@
 //! One look at one cluster: probe it, run its driver if need be, and say how it is.
 
+mod driving;
+mod teardown;
+
 use std::{sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use berth_kube::Path;
 use berth_model::{
-    Failure, Op, Verdict, Write, duration,
+    Failure, Op, Verdict, Write,
     kinds::{cluster_phase::*, *},
     marks, names, version,
 };
@@ -14,14 +17,13 @@ use serde_json::json;
 
 use crate::{
     Worker,
-    drivers::{self, Driver, FOOTPRINT, Order, Progress},
+    drivers::{self, Driver, Progress},
     plan::{Offer, PROVISIONING, is_doomed, versions},
     target::{Connection, Target},
 };
 
 /// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 struct Look<'a> {
     worker: &'a Worker,
@@ -41,12 +43,8 @@ impl Worker {
         else {
             let message =
                 format!("the ProviderConfig {} is gone. Publish it again", offer.profile.spec.provider_config_ref.name);
-            return self
-                .controller
-                .write(cluster.say(&Verdict::stalled(ERROR, "ConfigNotFound", message), Utc::now()))
-                .await
-                .err()
-                .map(|_| PROBE_EVERY);
+            let write = cluster.say(&Verdict::stalled(ERROR, "ConfigNotFound", message), Utc::now());
+            return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
         let inputs = json!([cluster.spec, offer.profile.meta.annotation(marks::PARAMETERS), config.spec.manifest]);
         let look = Look {
@@ -159,22 +157,6 @@ impl Look<'_> {
         !self.cluster.status.detail.endpoints.is_empty()
     }
 
-    /// How long the driver must be left alone. A new revision starts afresh.
-    fn delay(&self, revision: &str) -> Option<Duration> {
-        let mut memory = self.target.memory();
-        if memory.attempted != revision {
-            (memory.attempted, memory.has_hung) = (revision.into(), false);
-            memory.failures.reset();
-            memory.waits.reset();
-        }
-        memory.failures.remaining().or(memory.waits.remaining())
-    }
-
-    fn is_retry(&self) -> bool {
-        let memory = self.target.memory();
-        memory.failures.has_failed() || memory.waits.has_failed()
-    }
-
     /// Proves, with a status write or a live read, that the cluster is still this worker's and as it was planned.
     async fn fence(&self, notice: Option<Verdict>) -> Result<(), Failure> {
         let write =
@@ -208,83 +190,6 @@ impl Look<'_> {
             .context("the server is not a Kubernetes API server")?;
         self.target.memory().version = Some(numbers.iter().take(3).map(u32::to_string).collect::<Vec<_>>().join("."));
         Ok(())
-    }
-
-    async fn ensure(&self) -> anyhow::Result<Progress<()>> {
-        let order = self.order().await?;
-        if let Some(footprint) =
-            self.driver.footprint(&order)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
-        {
-            self.worker
-                .controller
-                .write([self.latest()?.patch(json!({"metadata": {"annotations": {FOOTPRINT: footprint}}}))])
-                .await?;
-        }
-        let made = match self.operate(self.driver.ensure(&order)).await? {
-            Progress::Done(made) => made,
-            Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
-        };
-        if self.target.connection().is_none_or(|old| {
-            old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
-        }) {
-            self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
-            self.target.memory().is_unsaved = !self.driver.borrows();
-        }
-        self.target.memory().ensured = Some(self.revision.clone());
-        Ok(Progress::Done(()))
-    }
-
-    async fn order(&self) -> anyhow::Result<Order<'_>> {
-        let mut source = None;
-        if let Some(key) = self.driver.source(self.cluster, self.config)? {
-            source = self.worker.controller.write([Write::new(key, Op::ReadSource)]).await?.secret;
-        }
-        let profile = &self.offer.profile;
-        let parameters =
-            serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default()).unwrap_or_default();
-        Ok(Order {
-            cluster: self.cluster,
-            version: if self.refusal().is_some() { self.running_version() } else { self.cluster.spec.version() },
-            identity: &self.target.identity,
-            parameters,
-            offered: &profile.spec.supported_versions,
-            source,
-        })
-    }
-
-    /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
-    /// worker, or comes up for teardown meanwhile.
-    async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-        let limit = self
-            .config
-            .spec
-            .timeout
-            .as_deref()
-            .and_then(|limit| duration::parse(limit).ok()?.to_std().ok())
-            .unwrap_or(DEFAULT_TIMEOUT);
-        let run = async {
-            let mut slots = Vec::new();
-            if !self.driver.borrows() {
-                let has_hung = self.target.memory().has_hung;
-                if has_hung {
-                    slots.push(self.worker.retry_slots.acquire().await?);
-                }
-                slots.push(self.worker.slots.acquire().await?);
-            }
-            let timed_out =
-                |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
-            let result = tokio::time::timeout(limit, operation).await;
-            self.target.memory().has_hung = result.is_err();
-            result.map_err(timed_out)?
-        };
-        let overtaken = self.worker.controller.until(|engine| {
-            let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
-            latest.is_none_or(|latest| !self.worker.me.owns(latest) || is_doomed(latest) != is_doomed(self.cluster))
-        });
-        tokio::select! {
-            result = run => result,
-            () = overtaken => Err(anyhow!("the operation was overtaken")),
-        }
     }
 
     /// The cluster as it is now, if what this look found out still applies to it.
@@ -350,53 +255,6 @@ impl Look<'_> {
             write.map(|write| write.audited("created", format!("{}, as {}", remark, self.target.identity)))
         };
         self.worker.controller.write(write).await.map(|_| PROBE_EVERY)
-    }
-
-    async fn tear_down(&self) -> Result<Duration, Failure> {
-        if let Some(delay) = self.delay("teardown") {
-            return Ok(delay);
-        }
-        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, "Deleting", "its driver is removing it")))
-            .await?;
-        let (verdict, delay) = match self.remove().await {
-            Ok(Progress::Done(())) => {
-                let cause = if self.driver.borrows() {
-                    "its Cluster was deleted; only Berth's own objects were taken out"
-                } else {
-                    "its Cluster was deleted"
-                };
-                let let_go = self
-                    .latest()?
-                    .remove_finalizer(marks::PROVIDER_FINALIZER)
-                    .map(|write| write.audited("destroyed", cause));
-                let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
-                return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
-            }
-            Ok(Progress::Waiting(cause)) => {
-                (Verdict::working(TERMINATING, "WaitingForDriver", cause), self.target.memory().waits.fail())
-            }
-            Err(fault) => (
-                Verdict::stalled(TERMINATING, "DriverFailed", format!("{fault:#}")),
-                self.target.memory().failures.fail(),
-            ),
-        };
-        self.report(verdict).await.map(|_| delay)
-    }
-
-    async fn remove(&self) -> anyhow::Result<Progress<()>> {
-        if !self.driver.borrows() {
-            return self.operate(self.driver.delete(&self.order().await?)).await;
-        }
-        if self.has_served() {
-            if self.probe().await.is_err() {
-                self.ensure().await?;
-            }
-            let connection = self.target.await_connection().await?;
-            crate::access::vacate(&connection.api, &self.target.identity)
-                .await
-                .context("cannot take Berth's objects out of the cluster")?;
-        }
-        Ok(Progress::Done(()))
     }
 }
 

@@ -1,0 +1,112 @@
+//! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use berth_model::{Op, Write, duration, kinds::ClusterSpec, marks};
+use chrono::Utc;
+use serde_json::json;
+
+use super::Look;
+use crate::{
+    drivers::{FOOTPRINT, Order, Progress},
+    plan::is_doomed,
+    target::Connection,
+};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+impl Look<'_> {
+    /// How long the driver must be left alone. A new revision starts afresh.
+    pub(super) fn delay(&self, revision: &str) -> Option<Duration> {
+        let mut memory = self.target.memory();
+        if memory.attempted != revision {
+            (memory.attempted, memory.has_hung) = (revision.into(), false);
+            memory.failures.reset();
+            memory.waits.reset();
+        }
+        memory.failures.remaining().or(memory.waits.remaining())
+    }
+
+    pub(super) fn is_retry(&self) -> bool {
+        let memory = self.target.memory();
+        memory.failures.has_failed() || memory.waits.has_failed()
+    }
+
+    pub(super) async fn ensure(&self) -> anyhow::Result<Progress<()>> {
+        let order = self.order().await?;
+        if let Some(footprint) =
+            self.driver.footprint(&order)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
+        {
+            self.worker
+                .controller
+                .write([self.latest()?.patch(json!({"metadata": {"annotations": {FOOTPRINT: footprint}}}))])
+                .await?;
+        }
+        let made = match self.operate(self.driver.ensure(&order)).await? {
+            Progress::Done(made) => made,
+            Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
+        };
+        if self.target.connection().is_none_or(|old| {
+            old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
+        }) {
+            self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
+            self.target.memory().is_unsaved = !self.driver.borrows();
+        }
+        self.target.memory().ensured = Some(self.revision.clone());
+        Ok(Progress::Done(()))
+    }
+
+    pub(super) async fn order(&self) -> anyhow::Result<Order<'_>> {
+        let mut source = None;
+        if let Some(key) = self.driver.source(self.cluster, self.config)? {
+            source = self.worker.controller.write([Write::new(key, Op::ReadSource)]).await?.secret;
+        }
+        let profile = &self.offer.profile;
+        let parameters =
+            serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default()).unwrap_or_default();
+        Ok(Order {
+            cluster: self.cluster,
+            version: if self.refusal().is_some() { self.running_version() } else { self.cluster.spec.version() },
+            identity: &self.target.identity,
+            parameters,
+            offered: &profile.spec.supported_versions,
+            source,
+        })
+    }
+
+    /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
+    /// worker, or comes up for teardown meanwhile.
+    pub(super) async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let limit = self
+            .config
+            .spec
+            .timeout
+            .as_deref()
+            .and_then(|limit| duration::parse(limit).ok()?.to_std().ok())
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let run = async {
+            let mut slots = Vec::new();
+            if !self.driver.borrows() {
+                let has_hung = self.target.memory().has_hung;
+                if has_hung {
+                    slots.push(self.worker.retry_slots.acquire().await?);
+                }
+                slots.push(self.worker.slots.acquire().await?);
+            }
+            let timed_out =
+                |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
+            let result = tokio::time::timeout(limit, operation).await;
+            self.target.memory().has_hung = result.is_err();
+            result.map_err(timed_out)?
+        };
+        let overtaken = self.worker.controller.until(|engine| {
+            let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
+            latest.is_none_or(|latest| !self.worker.me.owns(latest) || is_doomed(latest) != is_doomed(self.cluster))
+        });
+        tokio::select! {
+            result = run => result,
+            () = overtaken => Err(anyhow!("the operation was overtaken")),
+        }
+    }
+}

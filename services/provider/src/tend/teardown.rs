@@ -1,0 +1,58 @@
+//! Removing a cluster that nothing holds any more.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use berth_model::{Failure, Op, Verdict, Write, kinds::cluster_phase::TERMINATING, marks};
+
+use super::{Look, PROBE_EVERY};
+use crate::drivers::Progress;
+
+impl Look<'_> {
+    pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
+        if let Some(delay) = self.delay("teardown") {
+            return Ok(delay);
+        }
+        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, "Deleting", "its driver is removing it")))
+            .await?;
+        let (verdict, delay) = match self.remove().await {
+            Ok(Progress::Done(())) => {
+                let cause = if self.driver.borrows() {
+                    "its Cluster was deleted; only Berth's own objects were taken out"
+                } else {
+                    "its Cluster was deleted"
+                };
+                let let_go = self
+                    .latest()?
+                    .remove_finalizer(marks::PROVIDER_FINALIZER)
+                    .map(|write| write.audited("destroyed", cause));
+                let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
+                return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
+            }
+            Ok(Progress::Waiting(cause)) => {
+                (Verdict::working(TERMINATING, "WaitingForDriver", cause), self.target.memory().waits.fail())
+            }
+            Err(fault) => (
+                Verdict::stalled(TERMINATING, "DriverFailed", format!("{fault:#}")),
+                self.target.memory().failures.fail(),
+            ),
+        };
+        self.report(verdict).await.map(|_| delay)
+    }
+
+    async fn remove(&self) -> anyhow::Result<Progress<()>> {
+        if !self.driver.borrows() {
+            return self.operate(self.driver.delete(&self.order().await?)).await;
+        }
+        if self.has_served() {
+            if self.probe().await.is_err() {
+                self.ensure().await?;
+            }
+            let connection = self.target.await_connection().await?;
+            crate::access::vacate(&connection.api, &self.target.identity)
+                .await
+                .context("cannot take Berth's objects out of the cluster")?;
+        }
+        Ok(Progress::Done(()))
+    }
+}
