@@ -21,8 +21,8 @@ is_needed() {
   local stamp
   if stamp=$(docker image inspect --format "{{with .Config.Labels}}{{index . \"$MARK\"}}{{end}}" "$1" 2>/dev/null); then
     [[ -n $stamp && $stamp != "$2" ]]
-  else
-    ! timeout 600 docker pull --quiet "$1" >/dev/null 2>&1
+  elif timeout 600 docker pull --quiet "$1" >/dev/null 2>&1; then
+    return 1
   fi
 }
 

@@ -36,6 +36,16 @@ pub(crate) fn replacement<'a>(view: &View<'a>, request: &AccessRequest, cluster:
     applicable(view, &request.key, cluster).find(|policy| policy.spec.replaces_default).map(|policy| &policy.key)
 }
 
+fn reaches_beyond_its_issuer(oidc: &Oidc) -> bool {
+    let mut subjects = oidc.role_bindings.iter().flat_map(|binding| &binding.subjects);
+    [&oidc.username_prefix, &oidc.groups_prefix].into_iter().any(|prefix| oidc.prefix(prefix).is_empty())
+        || subjects.any(|subject| {
+            oidc.bound_name(subject).starts_with("system:")
+                || subject.name.starts_with("::")
+                || !["User", "Group"].contains(&&*subject.kind)
+        })
+}
+
 /// The first thing that a request asks for and a policy does not allow.
 fn lack(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
     if let Err(fault) = policy.check() {
@@ -52,6 +62,9 @@ fn lack(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
     }
     if let Some(oidc) = request.spec.oidc.as_ref().filter(|oidc| !policy.issuers.contains(&oidc.issuer)) {
         return Some(format!("the issuer {}", oidc.issuer));
+    }
+    if request.spec.oidc.as_ref().is_some_and(reaches_beyond_its_issuer) {
+        return Some("an empty prefix, or a subject that is not one of the issuer's own users or groups".into());
     }
     let reaches = |allowed: &Option<String>, asked: &Option<String>| {
         is_set(allowed).is_none_or(|allowed| Some(allowed) == is_set(asked))
@@ -104,6 +117,7 @@ pub(crate) fn judge(
         let ends = limit.and_then(|limit| request.meta.creation_timestamp.checked_add_signed(limit));
         match approval::tally(view, request, cluster, policy) {
             Ok(approvers) => allowing.push(Allowed { policy: policy.key.name().into(), ends, approvers }),
+            Err(verdict) if verdict.phase() == phase::DENIED => return Err(verdict),
             Err(verdict) => held = held.or(Some(verdict)),
         }
     }

@@ -39,7 +39,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         // A foreign provider revokes only on deletion.
         Err(held)
             if request.meta.flag(marks::HANDED_OVER)
-                && (held.verdict.phase() == phase::DENIED || held.awaits_approval()) =>
+                && (held.verdict.phase() == phase::DENIED
+                    || held.awaits_approval()
+                    || decide::expiry(request).is_err()) =>
         {
             Plan::of([request.delete().audited("revoked", held.verdict.message())])
         }
@@ -66,7 +68,9 @@ fn lost_partner(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
 fn route(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     let labels = decide::routing_labels(decision.profile);
     let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(marks::ACCESS_FINALIZER);
-    if !needs_finalizer && is_routed(request) {
+    // What a foreign provider has already is left as it is.
+    let needs_mark = decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(marks::HANDED_OVER);
+    if !needs_finalizer && !needs_mark && is_routed(request) {
         return None;
     }
     let mut patch = json!({"metadata": {"labels": std::collections::BTreeMap::from(labels)}, "spec": {"clusterRef": Ref::from(&decision.cluster.key)}});
@@ -77,6 +81,11 @@ fn route(request: &AccessRequest, decision: &Decision) -> Option<Write> {
         patch["metadata"]["annotations"] = json!({marks::HANDED_OVER: "true"});
     }
     Some(request.patch(patch))
+}
+
+/// Whether the status is one on which a foreign provider acts.
+fn is_with_provider(request: &AccessRequest) -> bool {
+    request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase)
 }
 
 fn is_routed(request: &AccessRequest) -> bool {
@@ -149,10 +158,9 @@ fn pending(view: &View, request: &AccessRequest, verdict: &Verdict, delivered: D
 
 /// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
 fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
-    let is_theirs = request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase);
     Plan::of(
         route(request, decision)
-            .or_else(|| (!is_theirs).then(|| to_provider(request).audited("granted", &decision.cause))),
+            .or_else(|| (!is_with_provider(request)).then(|| to_provider(request).audited("granted", &decision.cause))),
     )
 }
 
@@ -175,7 +183,7 @@ fn to_provider(request: &AccessRequest) -> Write {
 fn hold_back(view: &View, request: &AccessRequest, held: Held) -> Plan {
     let cluster = held.cluster.map(|cluster| Ref::from(&cluster.key));
     // Only from a phase that is no cue for a foreign provider, since the labels may be there already.
-    let is_quiet = request.status.phase != phase::PENDING || view.count(Term::ForeignProfiles) == 0;
+    let is_quiet = request.status.phase != phase::PENDING || !may_meet_foreign_provider(view, request);
     if held.awaits_approval() && request.spec.cluster_ref.is_none() && is_quiet {
         return Plan::of([request
             .patch(json!({"spec": {"clusterRef": cluster}}))
@@ -194,7 +202,7 @@ fn hold_back(view: &View, request: &AccessRequest, held: Held) -> Plan {
     }
     // `Pending` is a foreign provider's cue to serve a request, and its author can add the labels and the clusterRef.
     // An empty phase means the same to everyone else.
-    if verdict.phase() == phase::PENDING && request.key.plane().is_platform() && view.count(Term::ForeignProfiles) > 0 {
+    if verdict.phase() == phase::PENDING && may_meet_foreign_provider(view, request) {
         verdict = verdict.in_phase("");
     }
     if is_revoking {
@@ -216,6 +224,10 @@ fn hold_back(view: &View, request: &AccessRequest, held: Held) -> Plan {
     plan
 }
 
+fn may_meet_foreign_provider(view: &View, request: &AccessRequest) -> bool {
+    request.key.plane().is_platform() && view.count(Term::ForeignProfiles) > 0
+}
+
 fn withdraw(request: &AccessRequest) -> Write {
     Write::new(&request.key, Op::Withdraw(request.meta.uid.clone()))
 }
@@ -223,9 +235,7 @@ fn withdraw(request: &AccessRequest) -> Write {
 fn release(view: &View, request: &AccessRequest) -> Plan {
     let Some(let_go) = request.remove_finalizer(marks::ACCESS_FINALIZER) else {
         // Deletion raises the generation, and a foreign provider cleans up only once that is answered.
-        let awaits_answer = is_routed(request)
-            && !request.meta.finalizers.is_empty()
-            && !(request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase));
+        let awaits_answer = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
         return Plan::of(awaits_answer.then(|| to_provider(request)));
     };
     let patient_until = request.meta.deletion_timestamp.unwrap_or(view.now) + PATIENCE;

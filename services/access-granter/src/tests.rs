@@ -109,3 +109,23 @@ fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
     state.0.apply(Change::Deleted(holder, Default::default()));
     assert!(matches!(&state.plan(grant)[..], [Write { op: Op::Delete(_), .. }]));
 }
+
+#[test]
+fn a_policy_does_not_let_an_issuer_reach_other_names() {
+    for (prefix, subject, is_allowed) in [
+        ("corp:", "devs", true),
+        ("", "devs", false),
+        ("corp:", "::system:authenticated", false),
+        ("system:", "authenticated", false),
+    ] {
+        let mut state = State::new();
+        let view = json!([{"kind": "ClusterRole", "name": "view"}]);
+        let policy = json!({"replacesDefault": true, "issuers": ["https://a"], "roleRefs": view});
+        state.put("platform", Kind::AccessPolicy, "p", json!({"metadata": {"uid": "p"}, "spec": policy}));
+        let bindings = json!([{"subjects": [{"kind": "Group", "name": subject}], "roleRefs": view}]);
+        let oidc = json!({"name": "corp", "issuer": "https://a", "clientID": "c", "groupsPrefix": prefix, "roleBindings": bindings});
+        let spec = json!({"clusterRef": {"name": "c", "namespace": "ns"}, "oidc": oidc});
+        let request = state.put("platform", Kind::AccessRequest, "r", json!({"metadata": {"uid": "r"}, "spec": spec}));
+        assert_eq!(matches!(state.plan(Task::Request(request))[0].op, Op::Create(_)), is_allowed, "{prefix} {subject}");
+    }
+}

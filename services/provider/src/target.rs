@@ -1,7 +1,7 @@
 //! What a worker remembers of one of its clusters. All of it can be rebuilt from the platform plane.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -63,8 +63,8 @@ pub(crate) struct Target {
     uid: String,
     pub identity: String,
     pub lanes: Semaphore,
-    /// The uids of the Accesses whose issuer this worker has had trusted. The lock orders changes to the trust.
-    pub issuers: tokio::sync::Mutex<std::collections::HashSet<String>>,
+    /// Orders changes to the API server's authentication configuration.
+    pub authentication: tokio::sync::Mutex<()>,
     connection: watch::Sender<Option<Arc<Connection>>>,
     memory: Mutex<Memory>,
 }
@@ -83,6 +83,8 @@ pub(crate) struct Memory {
     pub version: Option<String>,
     /// When the target's grants were last compared with the plane's; `None` asks for it now.
     pub swept: Option<Instant>,
+    /// The uids of the Accesses whose issuer this worker has had trusted. Their status may not show it yet.
+    pub trusted: HashSet<String>,
     /// By the uid of the Access, with the generation that failed.
     grants: HashMap<String, (i64, Backoff)>,
     lookout: Option<AbortHandle>,
@@ -106,6 +108,7 @@ impl Target {
             is_unsaved: false,
             version: None,
             swept: None,
+            trusted: HashSet::new(),
             grants: HashMap::new(),
             lookout: None,
         };
@@ -113,7 +116,7 @@ impl Target {
             uid: cluster.meta.uid.clone(),
             identity: plan::identity(cluster),
             lanes: Semaphore::new(LANES),
-            issuers: Default::default(),
+            authentication: Default::default(),
             connection: watch::Sender::new(None),
             memory: Mutex::new(memory),
         }

@@ -21,6 +21,24 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     plane.granted("narrow").await;
     assert!(narrow.may_list(Resource::SECRETS, "made").await && !narrow.may_list(Resource::CONFIG_MAPS, "made").await);
 
+    // An edit that cannot be carried out still takes the old rights away, even from a binding that has a finalizer.
+    plane.apply(access("edited", "mine", "edit")).await;
+    let edited = plane.granted("edited").await;
+    let bindings = admin
+        .api
+        .list(&Resource::CLUSTER_ROLE_BINDINGS.within("").with("labelSelector", "berth.dev/cluster"))
+        .await
+        .unwrap();
+    let binding = bindings.iter().find(|binding| binding["roleRef"]["name"] == "edit").unwrap();
+    let held = Resource::CLUSTER_ROLE_BINDINGS.object("", text(&binding["metadata"]["name"]));
+    admin.api.merge(&held, &json!({"metadata": {"finalizers": ["test/hold"]}})).await.unwrap();
+    let taken = json!({"permissions": [{"name": "view", "rules": []}]});
+    plane.patch(Kind::AccessRequest, "edited", json!({"spec": {"token": taken}})).await;
+    plane.says(Kind::AccessRequest, "edited", "is not this request's").await;
+    assert!(!edited.may_list(Resource::SECRETS, "").await);
+    plane.delete(Kind::AccessRequest, "edited").await;
+    plane.gone(Kind::AccessRequest, "edited").await;
+
     // Another namespace has no right to the cluster: not by reference, and not by forging its own request's status.
     let (namespace, name) = cluster.split_once('/').unwrap();
     let reference = json!({"name": name, "namespace": namespace});

@@ -193,6 +193,7 @@ async fn an_operator_revokes_by_request_namespace_or_cluster_and_is_told_what_is
     assert_eq!([listed("").await, listed("--cluster prod").await, listed("--namespace team").await], [4, 3, 1]);
 
     assert_says(berth.refuses("access revoke").await, "say what to revoke");
+    assert_says(berth.refuses("access revoke --cluster prd").await, "no Cluster named prd");
     berth.ok("access revoke a").await;
     assert_eq!(working().await, [false, true, true]);
     berth.ok("access revoke --namespace team").await;

@@ -203,6 +203,11 @@ impl Judge {
             .user()
             .with_context(|| format!("{name} has no annotation {}, so no approval can count", marks::REQUESTER))?;
         ensure!(!marks::is_same_user(user, &approver), "{name} is your own request. Another user has to judge it");
+        if decision == Ruling::Deny && request.status.phase == phase::GRANTED {
+            ui::waiting(format!(
+                "{name} is granted, and a denial ends that only if it needed approval. `berth access revoke` always does"
+            ));
+        }
         ui::acting(format!(
             "{user} asks for:\n{}",
             manifest::to_yaml(&fetched.object.unwrap_or_default()["spec"]).trim_end()
@@ -245,6 +250,20 @@ async fn revoke(
     if let (Some(name), true) = (&name, grants.is_empty()) {
         bail!(
             "no grant of Berth's is for a request named {name}; see `berth access list`. A foreign provider's ends when its request is deleted"
+        );
+    }
+    if let (Some(wanted), true) = (&filter.cluster, grants.is_empty()) {
+        let clusters = api.list(&Resource::from(Kind::Cluster).within("")).await?;
+        let is_meant = |cluster: &&serde_json::Value| {
+            serde_json::from_value::<Ref>(cluster["metadata"].clone()).is_ok_and(|own| own.is_called(wanted))
+        };
+        let is_served = clusters
+            .iter()
+            .filter(is_meant)
+            .any(|cluster| cluster["metadata"]["annotations"][marks::WORKER].is_string());
+        ensure!(
+            is_served,
+            "Berth's workers serve no Cluster named {wanted}. A foreign provider's grants end when their requests are deleted"
         );
     }
     let (approver, discovery) = (api.user().await?, berth_kube::Discovery::default());

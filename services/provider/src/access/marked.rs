@@ -32,7 +32,7 @@ pub(super) async fn put(api: &Api, place: &Place, wanted: &Wanted) -> anyhow::Re
         remove(api, place, &old).await?;
         return Ok(api.create(&collection, body).await?);
     }
-    if ["rules", "subjects"].iter().all(|field| old[field] == body[field]) {
+    if wanted.is_met_by(&old) {
         return Ok(old);
     }
     let mut patch = body.clone();
@@ -78,6 +78,10 @@ pub(super) async fn find(
 
 /// Removes this very object, and no later one of its name.
 pub(super) async fn remove(api: &Api, place: &Place, object: &Value) -> Result<(), Error> {
+    // RBAC honours a binding for as long as someone's finalizer holds it.
+    if place.resource != Resource::NAMESPACES && !object["metadata"]["finalizers"].is_null() {
+        api.merge(&place.path(), &json!({"metadata": {"uid": object["metadata"]["uid"], "finalizers": null}})).await?;
+    }
     if !object["metadata"]["deletionTimestamp"].is_null() {
         return Ok(());
     }
@@ -85,18 +89,28 @@ pub(super) async fn remove(api: &Api, place: &Place, object: &Value) -> Result<(
 }
 
 /// Removes the bindings, then the roles and accounts, that have a label and are not to be kept.
-pub(super) async fn prune(api: &Api, label: &str, value: &str, keep: impl Fn(&Place) -> bool) -> Result<(), Error> {
+pub(super) async fn prune(
+    api: &Api,
+    label: &str,
+    value: &str,
+    keep: impl Fn(&Place, &Value) -> bool,
+) -> Result<(), Error> {
     let [bindings, rest] = REVOCATION_ORDER.map(|resources| find(api, resources, label, value));
     for found in <[_; 2]>::from(futures::try_join!(bindings, rest)?) {
-        try_join_all(found.iter().filter(|(place, _)| !keep(place)).map(|(place, object)| remove(api, place, object)))
-            .await?;
+        try_join_all(
+            found
+                .iter()
+                .filter(|(place, object)| !keep(place, object))
+                .map(|(place, object)| remove(api, place, object)),
+        )
+        .await?;
     }
     Ok(())
 }
 
 /// Takes out of a borrowed cluster what Berth put in for one Cluster. Namespaces with users' data stay.
 pub(crate) async fn vacate(api: &Api, identity: &str) -> Result<(), Error> {
-    prune(api, CLUSTER_MARK, identity, |_| false).await?;
+    prune(api, CLUSTER_MARK, identity, |_, _| false).await?;
     let place = Place { resource: Resource::NAMESPACES, namespace: String::new(), name: ACCOUNTS_NAMESPACE.into() };
     let Some(namespace) =
         api.get(&place.path()).await?.filter(|namespace| namespace["metadata"]["labels"][MADE_BY] == "berth")

@@ -48,8 +48,9 @@ impl Worker {
     pub(crate) async fn revoke(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let target = self.target(cluster);
         let work = async {
-            let (connection, _lane) = (target.await_connection().await?, target.lanes.acquire().await?);
+            let (connection, lane) = (target.await_connection().await?, target.lanes.acquire().await?);
             take_back(&connection.api, access).await?;
+            drop(lane);
             self.distrust(access, cluster, &target).await?;
             Ok(match access.meta.is_deleting() {
                 true => access
@@ -96,7 +97,10 @@ impl Worker {
         let (api, wanted) = (&connection.api, objects::render(access, &target.identity));
         if access.meta.generation > 1 {
             // Narrow before widening.
-            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place| wanted.contains_key(place)).await?;
+            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place, object| {
+                wanted.get(place).is_some_and(|wanted| wanted.is_met_by(object))
+            })
+            .await?;
         }
         let put = |bindings: bool| {
             try_join_all(
@@ -106,7 +110,14 @@ impl Worker {
                     .map(|(place, wanted)| marked::put(api, place, wanted)),
             )
         };
-        let (made, is_first) = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity))?;
+        let prepared = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity));
+        if prepared.is_err() && access.meta.generation > 1 && !(access.is_observed() && access.status.is_ready()) {
+            // A binding was allowed for the request's own role. It must not stay on another's of that name.
+            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place, _| !place.is_binding()).await?;
+        }
+        let (made, is_first) = prepared?;
+        // An issuer that does not answer must not keep other grants and revocations waiting.
+        let lane = access.spec.oidc.is_none().then_some(lane);
         if !is_first {
             // Or the release of this request would destroy the other's data.
             let protect = cluster.patch(json!({"metadata": {"labels": {marks::PROTECTED: "true"}}}));
@@ -223,7 +234,7 @@ async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::R
 
 async fn take_back(api: &Api, access: &Access) -> anyhow::Result<()> {
     if !access.spec.is_home() {
-        return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_| false).await?);
+        return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_, _| false).await?);
     }
     for (place, namespace) in marked::find(api, &[Resource::NAMESPACES], ACCESS_MARK, &access.meta.uid).await? {
         marked::remove(api, &place, &namespace).await?;

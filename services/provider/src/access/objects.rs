@@ -49,6 +49,13 @@ pub(crate) struct Wanted {
     pub makes_namespace: bool,
 }
 
+impl Wanted {
+    /// Whether an object in the target gives exactly the rights that this one would.
+    pub fn is_met_by(&self, object: &Value) -> bool {
+        ["roleRef", "subjects", "rules"].iter().all(|field| object[field] == self.body[field])
+    }
+}
+
 /// It covers the Access's own uid, so a later grant never gives an earlier token its rights back.
 pub(crate) fn account(access: &Access) -> Place {
     let request = &access.spec.request;

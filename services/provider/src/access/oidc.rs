@@ -28,6 +28,14 @@ fn authenticator(access: &Access) -> Option<Value> {
     }))
 }
 
+fn shares_names(a: &Value, b: &Value) -> bool {
+    ["username", "groups"].iter().any(|claim| {
+        let [a, b] =
+            [a, b].map(|authenticator| authenticator["claimMappings"][claim]["prefix"].as_str().unwrap_or_default());
+        a.starts_with(b) || b.starts_with(a)
+    })
+}
+
 /// A kubeconfig's user that logs in with kubelogin.
 pub(super) fn kubelogin(oidc: &Oidc) -> Value {
     let mut arguments = ["oidc-login", "get-token", "--grant-type=auto"].map(String::from).to_vec();
@@ -50,44 +58,44 @@ impl Worker {
         target: &Target,
         api: &Api,
     ) -> anyhow::Result<()> {
-        let mut trusted = target.issuers.lock().await;
+        let _turn = target.authentication.lock().await;
         let own = authenticator(access).context("the Access names no issuer")?;
-        let mut all = self.other_authenticators(access, cluster, &trusted);
+        let mut all = self.other_authenticators(access, cluster, target);
         let url = &own["issuer"]["url"];
         ensure!(
             all.iter().all(|other| other["issuer"]["url"] != *url || *other == own),
             "the cluster trusts {url} for another request, with another client, claims or prefixes. Use the same"
         );
+        ensure!(
+            !all.iter().any(|other| other["issuer"]["url"] != *url && shares_names(other, &own)),
+            "another issuer of the cluster has a prefix that overlaps this one's, so their users could pass for each other"
+        );
         let others = all.clone();
         all.push(own.clone());
         let digest = self.configure(cluster, target, all).await?;
         if let Err(fault) = await_trust(api, url, &digest).await {
-            trusted.remove(&access.meta.uid);
+            target.memory().trusted.remove(&access.meta.uid);
             self.configure(cluster, target, others).await?;
             return Err(fault);
         }
-        trusted.insert(access.meta.uid.clone());
+        target.memory().trusted.insert(access.meta.uid.clone());
         Ok(())
     }
 
     /// Ends the trust in this Access's issuer, unless another needs it.
     pub(super) async fn distrust(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<()> {
-        let mut trusted = target.issuers.lock().await;
         // An Access that never got that far may be on a cluster whose driver cannot do it.
-        if trusted.contains(&access.meta.uid) || access.status.detail.is_trusted {
-            self.configure(cluster, target, self.other_authenticators(access, cluster, &trusted)).await?;
-            trusted.remove(&access.meta.uid);
+        let is_trusted = target.memory().trusted.contains(&access.meta.uid) || access.status.detail.is_trusted;
+        if is_trusted {
+            let _turn = target.authentication.lock().await;
+            self.configure(cluster, target, self.other_authenticators(access, cluster, target)).await?;
+            target.memory().trusted.remove(&access.meta.uid);
         }
         Ok(())
     }
 
-    /// `trusted` has the Accesses whose status may not show it yet.
-    fn other_authenticators(
-        &self,
-        own: &Access,
-        cluster: &Cluster,
-        trusted: &std::collections::HashSet<String>,
-    ) -> Vec<Value> {
+    fn other_authenticators(&self, own: &Access, cluster: &Cluster, target: &Target) -> Vec<Value> {
+        let trusted = target.memory().trusted.clone();
         self.controller.read(|view| {
             let is_in_force = |other: &&Arc<Access>| {
                 other.meta.uid != own.meta.uid

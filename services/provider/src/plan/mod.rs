@@ -18,6 +18,8 @@ pub(crate) const PROVISIONING: &str = "Provisioning";
 /// The reason on an Access that the worker has revoked because its time was up.
 pub(crate) const EXPIRED: &str = "Expired";
 
+const REVOCATION_PENDING: &str = "RevocationPending";
+
 /// One worker, as far as its decisions depend on it.
 #[derive(Clone)]
 pub(crate) struct Provider {
@@ -193,12 +195,12 @@ impl Provider {
     fn plan_access(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
         let Some(access) = view.last_seen::<AccessSpec>(key) else { return Ok(Plan::idle()) };
         let cluster = access.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
-        let Some(cluster) = cluster
-            .filter(|cluster| cluster.meta.uid == access.spec.cluster_uid && self.owns(cluster) && !is_doomed(cluster))
+        let Some(cluster) = cluster.filter(|cluster| cluster.meta.uid == access.spec.cluster_uid && self.owns(cluster))
         else {
             return Ok(Plan::idle());
         };
-        let is_reachable = cluster.status.is_ready() || cluster.status.reason() == ALREADY_USED;
+        // A cluster that is not ready may answer all the same, so it is tried once the status has said so.
+        let is_worth_trying = cluster.status.is_ready() || access.status.reason() == REVOCATION_PENDING;
         let has_expired = access.spec.expires_at.is_some_and(|expiry| expiry <= view.now);
         if access.meta.is_deleting() || has_expired {
             let is_done = if access.meta.is_deleting() {
@@ -206,7 +208,7 @@ impl Provider {
             } else {
                 access.status.reason() == EXPIRED
             };
-            return Ok(match (is_done, is_reachable) {
+            return Ok(match (is_done, is_worth_trying) {
                 (true, _) => Plan::idle(),
                 (false, true) => Plan::job(Job::Revoke(access.clone(), cluster.clone())),
                 // Nothing was ever granted in a cluster that has never answered.
@@ -227,7 +229,11 @@ impl Provider {
                 view.find::<AccessSpec>(Term::Home(cluster.meta.uid.clone(), home)).any(|home| home.status.is_ready())
             })
         };
-        let can_grant = is_due && cluster.status.is_ready() && view.synced(key.plane()).is_ok() && has_home();
+        let can_grant = is_due
+            && cluster.status.is_ready()
+            && !is_doomed(cluster)
+            && view.synced(key.plane()).is_ok()
+            && has_home();
         let plan = if can_grant { Plan::job(Job::Grant(access.clone(), cluster.clone())) } else { Plan::idle() };
         Ok(plan.recheck_at(access.spec.expires_at).recheck_at(renewal.filter(|renewal| *renewal > view.now)))
     }
@@ -241,7 +247,7 @@ pub(crate) fn is_doomed(cluster: &Cluster) -> bool {
 }
 
 pub(crate) fn revocation_pending(cause: &str) -> Verdict {
-    Verdict::stalled("Revoking", "RevocationPending", format!("not revoked yet, so the token may still work: {cause}"))
+    Verdict::stalled("Revoking", REVOCATION_PENDING, format!("not revoked yet, so the token may still work: {cause}"))
 }
 
 /// At four fifths of the lifetime that the cluster really gave, unless the token outlasts the grant.

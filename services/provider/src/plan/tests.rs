@@ -123,6 +123,20 @@ fn a_token_is_renewed_at_four_fifths_and_a_grant_ends_even_while_the_bus_is_away
     assert!(matches!(state.plan(&task, 5000).job, Some(Job::Revoke(..))));
 }
 
+#[test]
+fn revocation_is_reported_as_pending_and_then_tried_on_a_cluster_that_is_not_ready() {
+    let mut state = State::new();
+    let metadata = json!({"uid": "c", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+    let status = json!({"observedGeneration": 0, "phase": "Error", "endpoints": [{"name": "a", "url": "b"}]});
+    state.put(Kind::Cluster, "c", json!({"metadata": metadata, "status": status}));
+    let request = json!({"plane": "platform", "namespace": "ns", "name": "r", "uid": "r"});
+    let spec = json!({"cluster": "c", "clusterUid": "c", "request": request, "token": {}, "expiresAt": at(1)});
+    let task = Task::Access(state.put(Kind::Access, "c.a", json!({"metadata": {"uid": "a"}, "spec": spec})));
+    let Op::Status(_, pending) = state.plan(&task, 1).chains.concat().remove(0).op else { panic!() };
+    state.put(Kind::Access, "c.a", json!({"metadata": {"uid": "a"}, "spec": spec, "status": pending}));
+    assert!(matches!(state.plan(&task, 1).job, Some(Job::Revoke(..))));
+}
+
 /// Scenario 21: a day is asked for, and the cluster gives an hour at a time.
 #[test]
 fn a_capped_token_is_renewed_once_in_each_lifetime() {

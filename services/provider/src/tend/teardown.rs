@@ -10,6 +10,8 @@ use crate::drivers::Progress;
 
 impl Look<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
+        // Grants must still end while a driver fails to remove the cluster.
+        self.load_credential().await?;
         if let Some(delay) = self.delay("teardown") {
             return Ok(delay);
         }
