@@ -19,6 +19,13 @@ pub fn program() -> PathBuf {
     program
 }
 
+/// One metric of the service whose health endpoints are at this address.
+pub async fn metric(address: &str, name: &str) -> i64 {
+    let metrics = crate::proxy::get(address, "/metrics").await;
+    let value = metrics.lines().find_map(|line| line.strip_prefix(&format!("berth_{name} "))?.parse().ok());
+    value.unwrap_or_else(|| panic!("no {name} in {metrics}"))
+}
+
 pub struct Berth {
     /// For the test's own files.
     pub scratch: TempDir,
@@ -105,18 +112,26 @@ impl Berth {
         until("it is gone", async || self.process(name).await.is_none()).await;
     }
 
-    /// One of a service's health endpoints.
-    pub async fn endpoint(&self, name: &str, path: &str) -> String {
-        let address = self.process(name).await.unwrap()["health"].as_str().unwrap().replace("http://", "");
-        crate::proxy::get(&address, path).await
+    pub async fn health_address(&self, name: &str) -> String {
+        self.process(name).await.unwrap()["health"].as_str().unwrap().replace("http://", "")
     }
 
-    pub async fn metric(&self, name: &str, metric: &str) -> i64 {
-        let metrics = self.endpoint(name, "/metrics").await;
-        metrics
-            .lines()
-            .find_map(|line| line.strip_prefix(&format!("berth_{metric} "))?.parse().ok())
-            .unwrap_or_else(|| panic!("no {metric} in {metrics}"))
+    /// One of a service's health endpoints.
+    pub async fn endpoint(&self, name: &str, path: &str) -> String {
+        crate::proxy::get(&self.health_address(name).await, path).await
+    }
+
+    pub async fn metric(&self, name: &str, wanted: &str) -> i64 {
+        metric(&self.health_address(name).await, wanted).await
+    }
+
+    /// Gives the running bus other permissions.
+    pub async fn reload_accounts(&self, accounts: &str) {
+        let reloads = || self.read("logs/nats.log").matches("Reloaded server configuration").count();
+        let before = reloads();
+        std::fs::write(self.folder.join("bus/accounts.conf"), accounts).unwrap();
+        signal(self.pid("nats").await, Signal::HUP);
+        until("NATS has reloaded", async || reloads() > before).await;
     }
 
     /// The folders of the local clusters.

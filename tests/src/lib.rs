@@ -15,7 +15,7 @@ use std::{
     time::Duration,
 };
 
-pub use berth::{Berth, program};
+pub use berth::{Berth, metric, program};
 pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
 pub use issuer::Issuer;

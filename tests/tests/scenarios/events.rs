@@ -125,27 +125,21 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
     plane.gone(Kind::ClusterRequest, "a").await;
 
     // The watcher applies an event and its acknowledgement is lost. The object is deleted before the event comes back.
-    let (accounts, config) = (berth.read("bus/accounts.conf"), berth.folder.join("bus/accounts.conf"));
-    let reload = async |contents: &str| {
-        let reloads = || berth.read("logs/nats.log").matches("Reloaded server configuration").count();
-        let before = reloads();
-        std::fs::write(&config, contents).unwrap();
-        signal(berth.pid("nats").await, Signal::HUP);
-        until("NATS has reloaded", async || reloads() > before).await;
-    };
-    reload(
-        &accounts
-            .replace("$JS.ACK.BERTH_APPLY_platform_admin.>", "_INBOX.>")
-            .replace(r#""allow_responses": true"#, r#""allow_responses": false"#),
-    )
-    .await;
+    let accounts = berth.read("bus/accounts.conf");
+    berth
+        .reload_accounts(
+            &accounts
+                .replace("$JS.ACK.BERTH_APPLY_platform_admin.>", "_INBOX.>")
+                .replace(r#""allow_responses": true"#, r#""allow_responses": false"#),
+        )
+        .await;
     user.send("unacknowledged", "apply", request("b", "dev").to_string()).await;
     user.result("unacknowledged").await;
     let old = plane.phase(Kind::ClusterRequest, "b", "Granted").await;
     plane.delete(Kind::ClusterRequest, "b").await;
     plane.gone(Kind::ClusterRequest, "b").await;
     until("the acknowledgement was refused", async || berth.read("logs/nats.log").contains("Subject \"$JS.ACK.")).await;
-    reload(&accounts).await;
+    berth.reload_accounts(&accounts).await;
     user.send("next", "apply", core("ConfigMap", "next").to_string()).await;
     user.result("next").await;
     assert_eq!(plane.get(Kind::ClusterRequest, "b").await, None);

@@ -24,56 +24,58 @@ pub async fn watch_limits(plane: &Plane, most_tenants: usize, most_clusters: usi
     })
 }
 
+/// Makes twenty requests at once, waits until each is bound just where it was granted, and counts their clusters.
+async fn burst(plane: &Plane) -> usize {
+    plane.apply_all((0..20).map(|n| request(&format!("r{n}"), "three"))).await;
+    let requests = plane.all_in(Kind::ClusterRequest, 20, "Granted").await;
+    let is_settled = |all: &[Value]| {
+        all.iter().map(|cluster| tenants(cluster).len()).sum::<usize>() == 20
+            && all.iter().all(|cluster| !tenants(cluster).is_empty())
+    };
+    let clusters = plane.wait_all(Kind::Cluster, is_settled).await;
+    for request in requests {
+        let cluster =
+            clusters.iter().find(|cluster| name_of(&cluster["metadata"]) == name_of(&request["status"]["cluster"]));
+        assert!(tenants(cluster.unwrap()).contains(&text(&request["metadata"]["uid"])));
+    }
+    clusters.len()
+}
+
 /// Scenario 13: check, then act, with no reservation.
 #[tokio::test]
-async fn two_schedulers_never_overbook() {
-    let (berth, plane) = Berth::up("--workers 0 --replicas 2").await;
-    let limits = watch_limits(&plane, 3, 20).await;
-    let test = async {
-        plane.purposes(json!({"three": purpose("none", "Shared", json!({"tenancyCount": 3}))})).await;
-        // Neither hears the other's heartbeats any more, so both lead.
-        let accounts = berth.read("bus/accounts.conf").replace("berth.presence.scheduler", "nothing");
-        let (leader, standby) = if berth.metric("scheduler", "leader").await == 1 {
-            ("scheduler", "scheduler.2")
-        } else {
-            ("scheduler.2", "scheduler")
-        };
-        let paused = berth.pid(leader).await;
-        signal(paused, Signal::STOP);
-        until("the standby leads", async || berth.metric(standby, "leader").await == 1).await;
-        signal(berth.pid(standby).await, Signal::STOP);
-        std::fs::write(berth.folder.join("bus/accounts.conf"), accounts).unwrap();
-        signal(berth.pid("nats").await, Signal::HUP);
-        until("NATS has reloaded", async || berth.read("logs/nats.log").contains("Reloaded server configuration"))
-            .await;
-        berth.kill("watcher-platform").await;
-        berth.kill("watcher-platform.2").await;
-        plane.apply_all((0..20).map(|n| request(&format!("r{n}"), "three"))).await;
-        signal(berth.pid(standby).await, Signal::CONT);
-        signal(paused, Signal::CONT);
-        let _watcher = berth.spawn("watcher");
+async fn two_schedulers_fill_seven_clusters_with_twenty_requests() {
+    let (_berth, plane) = Berth::up("--workers 0 --replicas 2").await;
+    plane.purposes(json!({"three": purpose("none", "Shared", json!({"tenancyCount": 3}))})).await;
+    let limits = watch_limits(&plane, 3, 7).await;
+    tokio::select! { () = limits => unreachable!(), clusters = burst(&plane) => assert_eq!(clusters, 7) }
+}
 
-        let requests = plane.all_in(Kind::ClusterRequest, 20, "Granted").await;
-        let clusters = plane
-            .wait_all(Kind::Cluster, |all| {
-                all.iter().map(|cluster| tenants(cluster).len()).sum::<usize>() == 20
-                    && all.iter().all(|cluster| !tenants(cluster).is_empty())
-            })
-            .await;
-        assert_eq!(clusters.len(), 7);
-        for request in requests {
-            let cluster = clusters
-                .iter()
-                .find(|cluster| name_of(&cluster["metadata"]) == name_of(&request["status"]["cluster"]))
-                .unwrap();
-            assert!(tenants(cluster).contains(&text(&request["metadata"]["uid"])));
-        }
-        assert!(
-            berth.metric(leader, "conflicts_total").await + berth.metric(standby, "conflicts_total").await > 0,
-            "they did not race"
-        );
-    };
-    tokio::select! { () = limits => unreachable!(), () = test => {} }
+/// Scenario 13 with the lease out of action. Two leaders may then leave gaps in clusters, but never overbook one.
+#[tokio::test]
+async fn two_schedulers_that_both_lead_never_overbook() {
+    let (berth, plane) = Berth::up("--workers 0").await;
+    plane.purposes(json!({"three": purpose("none", "Shared", json!({"tenancyCount": 3}))})).await;
+    // NATS ends a subscription that a reload forbids, so each in turn stops hearing heartbeats while it leads.
+    let (accounts, first) = (berth.read("bus/accounts.conf"), berth.pid("scheduler").await);
+    let deafening = accounts.replace("berth.presence.scheduler", "nothing");
+    berth.reload_accounts(&deafening).await;
+    signal(first, Signal::STOP);
+    berth.reload_accounts(&accounts).await;
+    let second = format!("127.0.0.1:{}", berth_host::free_port([127, 0, 0, 1].into()).unwrap());
+    let _second = berth.spawn(&format!("scheduler --health {second}"));
+    plane.apply(request("witness", "unknown")).await;
+    plane.phase(Kind::ClusterRequest, "witness", "Pending").await;
+    plane.delete(Kind::ClusterRequest, "witness").await;
+    plane.gone(Kind::ClusterRequest, "witness").await;
+    berth.reload_accounts(&deafening).await;
+    signal(first, Signal::CONT);
+    let addresses = [berth.health_address("scheduler").await, second];
+    until("the first is awake", async || berth.endpoint("scheduler", "/readyz").await.contains(" 200 ")).await;
+
+    let limits = watch_limits(&plane, 3, 40).await;
+    tokio::select! { () = limits => unreachable!(), clusters = burst(&plane) => assert!(clusters >= 7) }
+    let both = async |name| metric(&addresses[0], name).await + metric(&addresses[1], name).await;
+    assert!(both("leader").await == 2 && both("conflicts_total").await > 0, "they did not race");
 }
 
 #[tokio::test]

@@ -48,13 +48,7 @@ impl Publish {
             let report = door.publish(action, bytes, self.timeout).await?;
             self.print(&report)?;
             if !report.ok {
-                // Each object's own cause is on stdout.
-                let summary = if report.objects.is_empty() {
-                    &report.message
-                } else {
-                    report.message.split(',').next().unwrap_or_default()
-                };
-                ui::failed(format!("{}: {summary}", file.display()));
+                ui::failed(format!("{}: {}", file.display(), report.message));
                 code = ExitCode::FAILURE;
             }
         }
