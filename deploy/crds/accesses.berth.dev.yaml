@@ -225,6 +225,12 @@ spec:
               policy:
                 description: The AccessPolicy that allows it; absent for the default policy.
                 type: string
+              removals:
+                description: "For a grant in a space that names no member: the Account's count of removals. Another count needs another token."
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               request:
                 description: The AccessRequest that it is for or, with neither token nor oidc, the ClusterRequest that the namespace is for.
                 properties:
@@ -249,6 +255,9 @@ spec:
                 - name
                 - uid
                 type: object
+              space:
+                description: The space that the grant is confined to.
+                type: string
               token:
                 description: The rights of the token to issue.
                 properties:

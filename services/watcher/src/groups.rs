@@ -1,8 +1,12 @@
-//! Which provider group each object belongs to, so that a worker's call needs no extra read.
+//! Which provider group each object belongs to, and which namespaces are spaces, so that a call needs no extra read.
 
 use std::collections::HashMap;
 
-use berth_model::{Key, Kind, marks};
+use berth_model::{
+    Key, Kind,
+    kinds::{Space, SpaceSpec},
+    marks,
+};
 use serde_json::Value;
 
 /// How an object's group is found.
@@ -10,6 +14,8 @@ enum Link {
     Group(String),
     /// It is that of another object.
     Through(Key),
+    /// It has none, and is a space.
+    Space,
 }
 
 #[derive(Default)]
@@ -28,7 +34,12 @@ impl Groups {
         match self.0.get(key)? {
             Link::Group(group) => Some(group),
             Link::Through(other) => self.of(other),
+            Link::Space => None,
         }
+    }
+
+    pub fn is_space(&self, namespace: &str) -> bool {
+        SpaceSpec::key(namespace).is_some_and(|key| self.0.contains_key(&key))
     }
 }
 
@@ -40,9 +51,10 @@ fn link(key: &Key, object: &Value) -> Option<Link> {
         Kind::ProviderConfig => group(&spec["provider"]),
         Kind::ClusterProfile => group(&spec["providerRef"]["name"]),
         Kind::Cluster => through(Kind::ClusterProfile, &spec["profile"]),
-        Kind::Access => through(Kind::Cluster, &spec["cluster"]),
+        Kind::Access | Kind::Delivery => through(Kind::Cluster, &spec["cluster"]),
         // A tenant can edit this label, but it only lets a worker write that tenant's own Secret.
         Kind::AccessRequest => group(label),
+        Kind::Namespace if Space::from_platform(object).is_ok_and(|space| space.is_space()) => Some(Link::Space),
         _ => None,
     }
 }

@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, state::Fact};
-use berth_kube::{Resource, WatchEvent};
+use berth_kube::{Path, Resource, WatchEvent};
 use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
@@ -82,7 +82,7 @@ impl Watcher {
         for &kind in Kind::stored_in(&self.plane) {
             let from =
                 session.list(kind, &mut groups).await.with_context(|| format!("cannot list {}", kind.plural()))?;
-            let events = Box::pin(self.api.watch(&Resource::from(kind).within(""), &from).await?);
+            let events = Box::pin(self.api.watch(&collection(kind), &from).await?);
             watches.push(Box::pin(futures::stream::unfold(events, move |mut events| async move {
                 let event =
                     timeout(WATCH_SILENCE, events.next()).await.ok().flatten().context("a watch has gone silent");
@@ -133,7 +133,7 @@ impl Session<'_> {
             .collect();
         let mut next = String::new();
         let version = loop {
-            let (objects, version) = self.watcher.api.page(&Resource::from(kind).within(""), &mut next).await?;
+            let (objects, version) = self.watcher.api.page(&collection(kind), &mut next).await?;
             let mut facts = Vec::new();
             for object in objects {
                 let Some(key) = self.key(kind, &object) else { continue };
@@ -219,6 +219,10 @@ pub async fn retire(bus: &Bus, plane: &Label) -> anyhow::Result<()> {
         .await?
         .await
         .map(drop)
+}
+
+fn collection(kind: Kind) -> Path {
+    Resource::from(kind).within("").with("labelSelector", kind.selector())
 }
 
 fn marker(plane: &Label, spec: &PlaneSpec) -> Fact {

@@ -39,6 +39,19 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
             | (AccessApproval, Op::Delete(_)) => true,
             _ => false,
         },
+        Role::Tenancy => match (key.kind(), op) {
+            (Cluster | Bundle, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+            (AccountQuota, Op::Patch(_, patch)) => touches_only(patch, REQUEST_MARKS),
+            (Namespace, Op::Patch(_, patch)) => groups.is_space(key.name()) && touches_only(patch, REQUEST_MARKS),
+            (Namespace, Op::Delete(_)) => groups.is_space(key.name()),
+            (RoleBinding | TemplateInstance, Op::Create(_)) => groups.is_space(key.namespace()),
+            (RoleBinding, Op::Patch(..) | Op::Delete(_)) => groups.is_space(key.namespace()),
+            (Account | AccountQuota | TemplateInstance | Bundle, Op::Status(..))
+            | (TemplateInstance, Op::Patch(..) | Op::Delete(_))
+            | (Delivery, Op::Create(_) | Op::Patch(..) | Op::Delete(_))
+            | (Template, Op::ReadSource) => true,
+            _ => false,
+        },
         Role::Provider(group) => {
             let is_own = |name: &Value| name == &**group;
             if let (ClusterProfile, Op::Create(profile)) = (key.kind(), op) {
@@ -47,13 +60,13 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
             groups.of(key) == Some(group)
                 && match (key.kind(), op) {
                     (Cluster, Op::Patch(_, patch)) => touches_only(patch, MARKS),
-                    (Access | ProviderConfig, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+                    (Access | Delivery | ProviderConfig, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
                     (ClusterProfile, Op::Patch(_, patch)) => {
                         touches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
                     }
                     (Cluster, Op::ReadCredential(_) | Op::StoreCredential(..) | Op::DropCredential(_))
                     | (Cluster | ProviderConfig, Op::ReadSource)
-                    | (Cluster | Access | ProviderConfig, Op::Status(..))
+                    | (Cluster | Access | Delivery | ProviderConfig, Op::Status(..))
                     | (ClusterProfile, Op::Delete(_))
                     | (AccessRequest, Op::Deliver(..) | Op::FindDelivered(_)) => true,
                     _ => false,

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use berth_model::{Kind, Label, marks};
+use berth_model::{
+    Kind, Label,
+    kinds::{MemberBindingSpec, RBAC},
+    marks,
+};
 use serde_json::{Value, json};
 
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -16,21 +20,26 @@ pub fn rules(plane: &Label) -> Vec<Value> {
     for &kind in Kind::stored_in(plane) {
         let writes: &[&str] = match kind {
             Kind::Cluster | Kind::ClusterProfile | Kind::Access => &["create", "patch", "delete"],
+            Kind::Delivery | Kind::TemplateInstance | Kind::Namespace | Kind::RoleBinding => {
+                &["create", "patch", "delete"]
+            }
             Kind::ClusterRequest | Kind::AccessRequest => &["patch", "delete"],
-            Kind::ProviderConfig => &["patch"],
+            Kind::ProviderConfig | Kind::AccountQuota | Kind::Bundle => &["patch"],
             Kind::AccessApproval => &["delete"],
             _ => &[],
         };
         rules.push(rule(kind.group(), kind.plural(), &[&["get", "list", "watch"], writes].concat()));
-        if kind != Kind::ClusterProfile {
+        if ![Kind::ClusterProfile, Kind::Template, Kind::Namespace, Kind::RoleBinding].contains(&kind) {
             rules.push(rule(kind.group(), &format!("{}/status", kind.plural()), &["get", "patch"]));
         }
     }
     rules.push(rule("", "secrets", &["get", "create", "patch", "delete"]));
     if plane.is_platform() {
-        rules.push(rule("", "namespaces", &["create"]));
+        let mut members = rule(RBAC, "clusterroles", &["bind"]);
+        members["resourceNames"] = json!(MemberBindingSpec::ROLES);
+        rules.push(members);
     }
-    let mut users = rule("rbac.authorization.k8s.io", "clusterroles", &["watch"]);
+    let mut users = rule(RBAC, "clusterroles", &["watch"]);
     users["resourceNames"] = json!([marks::BUS_USERS_ROLE]);
     rules.push(users);
     rules

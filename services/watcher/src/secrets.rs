@@ -1,7 +1,7 @@
 //! The Secrets that services may reach. A caller names an object of its own, never a Secret.
 
 use berth_kube::{Path, Resource, secret_entries, secret_object};
-use berth_model::{Failure, Key, Kind, Secret, Written, marks, names};
+use berth_model::{Failure, Key, Kind, Secret, Written, kinds::SecretKey, marks, names};
 use serde_json::{Value, json};
 
 use crate::Watcher;
@@ -68,7 +68,11 @@ impl Watcher {
     }
 
     /// Reads the kubeconfig that an imported Cluster, or a ProviderConfig of the manifest driver, points to.
+    /// For a Template, it reads its chart repository's login.
     pub(crate) async fn read_source(&self, key: &Key) -> Result<Written, Failure> {
+        if key.kind() == Kind::Template {
+            return self.read_repository_login(key).await;
+        }
         let spec = self.live(key, None).await?["spec"].take();
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let (namespace, name) = if key.kind() == Kind::ProviderConfig {
@@ -95,6 +99,26 @@ impl Watcher {
         let mut read = self.read(&Resource::SECRETS.object(&namespace, &name)).await?;
         read.secret.iter_mut().for_each(|secret| secret.0.retain(|entry, _| entry == "kubeconfig"));
         Ok(read)
+    }
+
+    async fn read_repository_login(&self, template: &Key) -> Result<Written, Failure> {
+        let (template, mut login) = (self.live(template, None).await?, Secret::default());
+        let repository = &template["resources"]["helm"]["chart"]["repository"];
+        for field in ["username", "password"] {
+            let Ok(SecretKey { namespace, name, key }) = serde_json::from_value(repository[field].clone()) else {
+                continue;
+            };
+            let refused = |fault: &str| Failure::Refused(format!("{field}: the Secret {namespace}/{name} {fault}"));
+            if namespace == marks::SYSTEM_NAMESPACE || key == "kubeconfig" {
+                return Err(refused("is where clusters' credentials are kept. Use another namespace and key"));
+            }
+            let secret = self.read(&Resource::SECRETS.object(&namespace, &name)).await?.secret;
+            let value = secret.ok_or_else(|| refused("does not exist"))?.0.remove(&key);
+            login.0.insert(field.into(), value.ok_or_else(|| refused(&format!("has no text under the key {key}")))?);
+        }
+        // So that the caller can tell that the login is for the repository that it knows of.
+        login.0.insert("url".into(), repository["repoUrl"].as_str().unwrap_or_default().into());
+        Ok(Written { secret: Some(login), ..Written::default() })
     }
 
     pub(crate) async fn read_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {

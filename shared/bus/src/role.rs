@@ -13,6 +13,8 @@ pub enum Role {
     Scheduler,
     /// The access-granter.
     Granter,
+    /// The tenancy service.
+    Tenancy,
     /// A worker of this provider group.
     Provider(Label),
 }
@@ -32,6 +34,7 @@ impl Role {
     pub fn parse(name: &str) -> Option<Self> {
         match name.split_once('-') {
             None if name == "scheduler" => Some(Self::Scheduler),
+            None if name == "tenancy" => Some(Self::Tenancy),
             Some(("access", "granter")) => Some(Self::Granter),
             Some(("watcher", plane)) => plane.parse().ok().map(Self::Watcher),
             Some(("provider", group)) => group.parse().ok().map(Self::Provider),
@@ -47,6 +50,7 @@ impl fmt::Display for Role {
             Self::Watcher(plane) => write!(f, "watcher-{plane}"),
             Self::Scheduler => f.write_str("scheduler"),
             Self::Granter => f.write_str("access-granter"),
+            Self::Tenancy => f.write_str("tenancy"),
             Self::Provider(group) => write!(f, "provider-{group}"),
         }
     }

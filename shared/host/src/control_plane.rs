@@ -28,6 +28,8 @@ const PLANE_CONTROLLERS: &str =
 const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset,replicationcontroller,statefulset,\
     daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
 
+/// The name under which the API server calls aggregated APIs.
+const PROXY: &str = "front-proxy-client";
 const AUTHENTICATION: &str = "authentication.json";
 
 /// An API server's structured authentication configuration, with these JWT authenticators.
@@ -88,6 +90,9 @@ struct Record {
     version: String,
     /// From then on kubeconfigs hold the port, so it must not change.
     has_served: bool,
+    /// Whether the API server was started with the flags that an aggregated API needs.
+    #[serde(default)]
+    aggregates: bool,
 }
 
 /// One control plane, running or not.
@@ -185,6 +190,7 @@ impl ControlPlane {
             listen: listen.clone(),
             version: release.version.clone(),
             has_served: kept.is_some_and(|old| old.has_served),
+            aggregates: true,
         };
         if old.as_ref() != Some(&record) {
             self.stop_stateless().await?;
@@ -299,7 +305,13 @@ impl ControlPlane {
             Ok(rcgen::KeyPair::generate()?.serialize_pem())
         })?;
         let public = rcgen::KeyPair::from_pem(&accounts)?.public_key_pem();
+        // An authority of its own, since whoever it signs for may speak for any user.
+        let proxies = Authority::named(&self.folder.join("proxy-ca.json"), "berth-proxy-ca")?;
+        let proxy = proxies.client(PROXY, None)?;
         for (name, pem) in [
+            ("proxy-ca.crt", proxies.certificate),
+            ("proxy.crt", proxy.certificate),
+            ("proxy.key", proxy.key),
             ("ca.crt", authority.certificate),
             ("server.crt", serving.certificate),
             ("server.key", serving.key),
@@ -324,6 +336,14 @@ impl ControlPlane {
         command.args([
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.96.0.0/16",
+        ]);
+        command.arg(format!("--requestheader-allowed-names={PROXY}")).args([
+            "--proxy-client-cert-file=proxy.crt",
+            "--proxy-client-key-file=proxy.key",
+            "--requestheader-client-ca-file=proxy-ca.crt",
+            "--requestheader-username-headers=X-Remote-User",
+            "--requestheader-group-headers=X-Remote-Group",
+            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
         ]);
         command.args([
             "--endpoint-reconciler-type=none",

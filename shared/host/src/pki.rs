@@ -32,7 +32,12 @@ pub struct Authority {
 impl Authority {
     /// Opens the authority kept in a file, making it if there is none.
     pub fn open(file: &Path) -> anyhow::Result<Self> {
-        let mut params = params("berth-ca", None);
+        Self::named(file, "berth-ca")
+    }
+
+    /// Like [`Self::open`], for one that a server must tell from the usual one.
+    pub fn named(file: &Path, name: &str) -> anyhow::Result<Self> {
+        let mut params = params(name, None);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let stored = files::read_or_create(file, || {

@@ -17,6 +17,12 @@ pub fn for_plane(plane: &Label) -> Vec<Value> {
         access(),
         access_policy(),
         access_approval(),
+        account(),
+        account_quota(),
+        template(),
+        template_instance(),
+        bundle(),
+        delivery(),
     ];
     let stored = |crd: &Value| Kind::stored_in(plane).iter().any(|kind| crd["spec"]["names"]["kind"] == kind.name());
     all.into_iter().filter(stored).collect()
@@ -106,6 +112,55 @@ fn access_approval() -> Value {
     let mut crd = Definition::of::<AccessApprovalSpec>(&columns);
     crd.schema["required"] = json!(["spec"]);
     crd.finish()
+}
+
+fn account() -> Value {
+    let mut crd = Definition::of::<AccountSpec>(&[PHASE]);
+    // The name becomes a label's value.
+    crd.schema["properties"]["metadata"]["properties"] = json!({"name": {"type": "string", "maxLength": 63}});
+    crd.finish()
+}
+
+fn account_quota() -> Value {
+    let columns = [("Account", ".spec.account"), PHASE, ("Used", ".status.total.used"), ("Hard", ".status.total.hard")];
+    let mut crd = Definition::of::<AccountQuotaSpec>(&columns);
+    crd.schema["required"] = json!(["spec"]);
+    crd.finish()
+}
+
+fn template() -> Value {
+    let mut crd = Definition::of::<TemplateSpec>(&[]);
+    crd.has_status = false;
+    if let Some(properties) = crd.schema["properties"].as_object_mut() {
+        let fields = properties.remove("spec").and_then(|spec| spec["properties"].as_object().cloned());
+        properties.extend(fields.unwrap_or_default());
+    }
+    crd.finish()
+}
+
+fn template_instance() -> Value {
+    let mut crd = Definition::of::<TemplateInstanceSpec>(&[("Template", ".spec.template"), PHASE]);
+    crd.schema["required"] = json!(["spec"]);
+    // Not on the type, because an Account's entry may change its template, or have none.
+    let spec = &mut crd.schema["properties"]["spec"];
+    spec["required"] = json!(["template"]);
+    spec["properties"]["template"]["x-kubernetes-validations"] =
+        json!([{"rule": "self == oldSelf", "message": "template is immutable"}]);
+    crd.finish()
+}
+
+fn bundle() -> Value {
+    let mut crd =
+        Definition::of::<BundleSpec>(&[PHASE, ("Clusters", ".status.clusters"), ("Applied", ".status.applied")]);
+    // A forgotten selector must not mean the whole fleet.
+    crd.schema["required"] = json!(["spec"]);
+    crd.schema["properties"]["spec"]["required"] = json!(["clusters"]);
+    crd.finish()
+}
+
+fn delivery() -> Value {
+    let columns = [("Cluster", ".spec.cluster"), ("For", ".spec.source.kind"), ("Source", ".spec.source.name"), PHASE];
+    Definition::of::<DeliverySpec>(&columns).finish()
 }
 
 struct Definition {

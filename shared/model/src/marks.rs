@@ -28,6 +28,13 @@ pub const ACCESS_FINALIZER: &str = "berth.dev/access";
 /// The finalizer that holds a ClusterRequest until its namespace on a Shared cluster is given up.
 pub const HOME_FINALIZER: &str = "berth.dev/namespace";
 
+/// The finalizer that holds a space, a Bundle, an AccountQuota or a TemplateInstance until its Deliveries are gone.
+pub const TENANCY_FINALIZER: &str = "berth.dev/tenancy";
+/// The finalizer that holds a Delivery until its cluster has confirmed that its objects are gone.
+pub const DELIVERY_FINALIZER: &str = "berth.dev/delivery";
+/// The finalizer that keeps a Cluster running while it has spaces.
+pub const SPACES_FINALIZER: &str = "berth.dev/spaces";
+
 /// Annotation on a ClusterRequest: its time to live, counted from creation.
 pub const TTL: &str = "berth.dev/ttl";
 /// Annotation on a ClusterRequest: a label selector that its cluster must match.
@@ -71,6 +78,41 @@ pub const IDENTITY: &str = "berth.dev/identity";
 /// Annotation on a ClusterProfile that Berth made: its parameters as JSON.
 pub const PARAMETERS: &str = "berth.dev/parameters";
 
+/// Label on a Cluster: `"true"` opens it to the accounts that list no clusters.
+pub const SPACES: &str = "berth.dev/spaces";
+/// Label or annotation on a Cluster: `"true"` says that it is another Berth's platform plane, or runs kiosk.
+pub const CHILD_PLANE: &str = "berth.dev/child-plane";
+/// Label on a namespace: it is a space of this Account.
+pub const ACCOUNT: &str = "kiosk.sh/account";
+/// Annotation on a space: its Account's uid.
+pub const ACCOUNT_UID: &str = "berth.dev/account-uid";
+/// Annotation on a space: its Cluster, as `<namespace>/<name>`.
+pub const SPACE_CLUSTER: &str = "berth.dev/cluster";
+/// Annotation on a space: what marks its namespace in its cluster.
+pub const SPACE_ID: &str = "berth.dev/space-id";
+/// Annotation on a space: its status as JSON.
+pub const SPACE_STATUS: &str = "berth.dev/status";
+/// Annotation on a space that was made through views: it is deleted unless it opens within a minute.
+pub const INITIALIZING: &str = "kiosk.sh/initializing";
+/// Annotation on a space: the labels and annotations that a member has given it, as JSON.
+pub const MEMBERS_METADATA: &str = "berth.dev/metadata";
+/// Annotation on a space: the share that it asks for, such as `limits.cpu=30,pods=10`.
+pub const QUOTA_WANTED: &str = "berth.dev/quota-wanted";
+/// Annotation on an AccountQuota: unreachable Clusters, with commas between, whose shares are given up.
+pub const RELEASE_SHARES: &str = "berth.dev/release";
+/// Annotation on a share of a quota in its cluster: the share's serial.
+pub const SHARE_SERIAL: &str = "berth.dev/serial";
+/// Annotation on a Template: `"true"` lets it hold cluster-scoped objects where an Account makes it mandatory.
+pub const CLUSTER_SCOPED: &str = "berth.dev/cluster-scoped";
+/// Annotation on a Template: the user who wrote it, and may change it. The plane refuses any other name.
+pub const AUTHOR: &str = "berth.dev/author";
+/// Annotation on a TemplateInstance: `"true"` leaves its objects behind when it is deleted.
+pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
+/// Annotation on a delivered object: `keep` exempts it from pruning.
+pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
+/// Annotation on a delivered object: `"true"` makes it only if it is missing, and never changes or removes it.
+pub const IF_MISSING: &str = "berth.dev/if-missing";
+
 /// The namespace, in a plane, for Berth's own objects.
 pub const SYSTEM_NAMESPACE: &str = "berth-system";
 /// The ClusterRole, in a plane, that lists the bus users whom the watcher may act as.
@@ -81,6 +123,7 @@ pub const BUS_USER_PREFIX: &str = "berth:bus:";
 /// Whether a finalizer is one that Berth's services put on and take off.
 pub fn is_own_finalizer(finalizer: &str) -> bool {
     finalizer.starts_with(TENANT_FINALIZER)
+        || [TENANCY_FINALIZER, DELIVERY_FINALIZER, SPACES_FINALIZER].contains(&finalizer)
         || [REQUEST_FINALIZER, PROVIDER_FINALIZER, ACCESS_FINALIZER, HOME_FINALIZER].contains(&finalizer)
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Key, Op, Spec, Status, Time, Verdict, Version, Write, marks};
+use crate::{Key, Kind, Op, Spec, Status, Time, Verdict, Version, Write, marks};
 
 /// The part of Kubernetes' metadata that Berth reads.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -93,10 +93,33 @@ struct Stored<S: Spec> {
     status: Option<Status<S::Detail>>,
 }
 
+impl<S: Spec> Stored<S> {
+    fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Bare {
+            metadata: Meta,
+        }
+        if ![Kind::Template, Kind::RoleBinding, Kind::Namespace].contains(&S::KIND) {
+            return serde_json::from_slice(json);
+        }
+        // These have their fields at the top, and no status of Berth's.
+        let Bare { mut metadata } = serde_json::from_slice(json)?;
+        let status = metadata.annotations.remove(marks::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
+        Ok(Self { metadata, spec: Some(serde_json::from_slice(json)?), status })
+    }
+}
+
 impl<S: Spec> Object<S> {
+    /// Reads an object of the platform plane, as its API server gave it.
+    pub fn from_platform(object: &Value) -> serde_json::Result<Self> {
+        let text = |field| object["metadata"][field].as_str().unwrap_or_default();
+        let key = Key::platform(S::KIND, text("namespace"), text("name")).map_err(serde::de::Error::custom)?;
+        Self::parse(key, &serde_json::to_vec(object)?)
+    }
+
     /// Reads an object from its JSON form.
     pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
-        let Stored::<S> { metadata: mut meta, spec, status } = serde_json::from_slice(json)?;
+        let Stored::<S> { metadata: mut meta, spec, status } = Stored::parse(json)?;
         // Uids enter finalizers and names, and a tenant plane may send anything.
         if meta.uid.parse::<crate::Label>().is_err() {
             return Err(serde::de::Error::custom("metadata.uid is missing or malformed"));
@@ -157,11 +180,29 @@ impl<S: Spec> Object<S> {
     /// Writes a verdict and the kind's own status fields; `None` if the status already says that.
     pub fn report(&self, verdict: &Verdict, detail: S::Detail, now: Time) -> Option<Write> {
         let status = self.status.after(verdict, detail, self.meta.generation, now);
-        (status != self.status).then(|| Write::new(&self.key, Op::Status(self.meta.version(), json!(status))))
+        (status != self.status).then(|| self.set_status(json!(status)))
+    }
+
+    /// A namespace has no room for Berth's status, so it is kept in an annotation.
+    fn set_status(&self, mut status: Value) -> Write {
+        if S::KIND == Kind::Namespace {
+            return self.patch(json!({"metadata": {"annotations": {marks::SPACE_STATUS: status.to_string()}}}));
+        }
+        if [Kind::AccountQuota, Kind::Delivery].contains(&S::KIND) {
+            unset_dropped(&mut status, &json!(self.status));
+        }
+        Write::new(&self.key, Op::Status(self.meta.version(), status))
     }
 
     /// Like [`Self::report`], keeping the kind's own status fields.
     pub fn say(&self, verdict: &Verdict, now: Time) -> Option<Write> {
         self.report(verdict, self.status.detail.clone(), now)
+    }
+}
+
+/// Makes a merge patch remove the keys of a map that `old` has and `new` has not.
+fn unset_dropped(new: &mut Value, old: &Value) {
+    if let (Value::Object(new), Value::Object(old)) = (new, old) {
+        old.iter().for_each(|(key, old)| unset_dropped(new.entry(key).or_insert(Value::Null), old));
     }
 }

@@ -144,6 +144,119 @@ platform:
   - get
   - patch
 - apiGroups:
+  - config.kiosk.sh
+  resources:
+  - accounts
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - accounts/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - accountquotas
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - accountquotas/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - templates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - templateinstances
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - config.kiosk.sh
+  resources:
+  - templateinstances/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - bundles
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - bundles/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - berth.dev
+  resources:
+  - deliveries
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - deliveries/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
+  - rbac.authorization.k8s.io
+  resources:
+  - rolebindings
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - patch
+  - delete
+- apiGroups:
   - ""
   resources:
   - secrets
@@ -153,11 +266,14 @@ platform:
   - patch
   - delete
 - apiGroups:
-  - ""
+  - rbac.authorization.k8s.io
+  resourceNames:
+  - berth:space-member
+  - berth:space-admin
   resources:
-  - namespaces
+  - clusterroles
   verbs:
-  - create
+  - bind
 - apiGroups:
   - rbac.authorization.k8s.io
   resourceNames:

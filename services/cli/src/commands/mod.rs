@@ -10,11 +10,13 @@ mod extend;
 mod generate;
 mod group;
 mod import;
+mod inspect;
 mod install_tools;
 mod kubeconfig;
 mod lease;
 mod plane;
 mod publish;
+mod recover;
 mod request;
 mod run;
 mod serve;
@@ -64,6 +66,10 @@ enum Command {
     #[command(subcommand)]
     Access(access::AccessCommand),
     Audit(audit::Audit),
+    #[command(flatten)]
+    Inspect(inspect::Command),
+    #[command(flatten)]
+    Recover(recover::Command),
     Import(import::Import),
     /// Keep new tenants away from a cluster
     #[command(after_help = "Example:\n  berth cordon clusters/shared-urf5rng2")]
@@ -104,6 +110,8 @@ impl Cli {
         match self.command {
             Command::Run(command) => return command.run(home).await,
             Command::Publish(command) => return command.run(home).await,
+            Command::Inspect(command) => return command.run(home).await,
+            Command::Recover(command) => return command.run(home).await,
             Command::Up(command) => command.run(home).await,
             Command::Down(command) => command.run(home).await,
             Command::Status(command) => command.run(home).await,

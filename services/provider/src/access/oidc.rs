@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Path};
-use berth_model::{Key, Kind, kinds::*};
+use berth_model::kinds::*;
 use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -119,10 +119,7 @@ impl Worker {
         authenticators.dedup_by_key(|authenticator| authenticator["issuer"]["url"].clone());
         let config = self.controller.read(|view| {
             let profile = view.last_seen::<ClusterProfileSpec>(&cluster.spec.profile_key()?)?;
-            view.last_seen::<ProviderConfigSpec>(
-                &Key::platform(Kind::ProviderConfig, "", &profile.spec.provider_config_ref.name).ok()?,
-            )
-            .cloned()
+            view.last_seen::<ProviderConfigSpec>(&profile.config_key()?).cloned()
         });
         let driver = config
             .as_ref()

@@ -46,9 +46,7 @@ impl Provider {
         }
         let mut waiting: Vec<(&Cluster, bool)> = Vec::new();
         for profile in view.find::<ClusterProfileSpec>(Term::Profiles) {
-            let config = view.follow::<ProviderConfigSpec>(
-                Key::platform(Kind::ProviderConfig, "", &profile.spec.provider_config_ref.name).ok(),
-            );
+            let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
             let is_here = |cluster: &Cluster| {
                 cluster

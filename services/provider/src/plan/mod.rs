@@ -182,8 +182,7 @@ impl Provider {
         if cluster.meta.is_ignored() {
             return Ok(Plan::idle());
         }
-        let config =
-            view.follow(Key::platform(Kind::ProviderConfig, "", &profile.spec.provider_config_ref.name).ok())?;
+        let config = view.follow(profile.config_key())?;
         Ok(match cluster.answer_reconcile() {
             // The next look then starts from what the plane holds, such as an imported cluster's new kubeconfig.
             Some(answer) => forget().and([answer]),

@@ -27,6 +27,10 @@ pub struct AccessSpec {
     pub policy: Option<String>,
     /// The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
     pub home_namespace: Option<String>,
+    /// The space that the grant is confined to.
+    pub space: Option<String>,
+    /// For a grant in a space that names no member: the Account's count of removals. Another count needs another token.
+    pub removals: Option<u32>,
     /// When the worker revokes the grant, whatever else is down.
     pub expires_at: Option<Time>,
 }

@@ -122,6 +122,9 @@ pub mod cluster_phase {
 /// The reason on a warm Cluster whose target shows that it has served before.
 pub const ALREADY_USED: &str = "AlreadyUsed";
 
+/// The reason on a warm Cluster that answers, and does not hold its Bundles yet.
+pub const WAITING_FOR_BUNDLES: &str = "WaitingForBundles";
+
 impl Cluster {
     /// The requests that are bound to the cluster.
     pub fn tenants(&self) -> impl Iterator<Item = Tenant> {
@@ -144,6 +147,16 @@ impl Cluster {
     /// Whether the cluster waits, unclaimed, in a pool.
     pub fn is_warm(&self) -> bool {
         self.meta.label(marks::WARM) == Some("true") && self.tenants().next().is_none()
+    }
+
+    /// Whether it is another Berth's platform plane, or runs kiosk, and gets accounts in place of spaces.
+    pub fn is_child_plane(&self) -> bool {
+        self.meta.flag(marks::CHILD_PLANE)
+    }
+
+    /// Whether its worker can put objects into it.
+    pub fn takes_deliveries(&self) -> bool {
+        self.status.is_ready() || self.status.reason() == WAITING_FOR_BUNDLES
     }
 
     /// Whether its provider says that it serves.
@@ -181,6 +194,11 @@ pub struct SupportedVersion {
 }
 
 impl ClusterProfile {
+    /// The key of its ProviderConfig; `None` if no object can have that name.
+    pub fn config_key(&self) -> Option<Key> {
+        Key::platform(Kind::ProviderConfig, "", &self.spec.provider_config_ref.name).ok()
+    }
+
     /// Whether Berth's workers serve this profile, as opposed to a foreign provider.
     pub fn is_ours(&self) -> bool {
         self.meta.annotations.contains_key(marks::PARAMETERS)

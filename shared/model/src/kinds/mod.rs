@@ -3,30 +3,46 @@
 mod access;
 mod access_policy;
 mod access_request;
+mod account;
+mod account_quota;
 mod cluster;
 mod cluster_request;
+mod delivery;
 mod presence;
 mod provider_config;
 mod scheduler_config;
+mod space;
+mod template;
 
 use std::{fmt::Debug, sync::Arc};
 
 pub use access::*;
 pub use access_policy::*;
 pub use access_request::*;
+pub use account::*;
+pub use account_quota::*;
 pub use cluster::*;
 pub use cluster_request::*;
+pub use delivery::*;
 pub use presence::*;
 pub use provider_config::*;
 pub use scheduler_config::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use space::*;
+pub use template::*;
 
 use crate::{Key, Meta, Object};
 
 const OPENMCP: &str = "clusters.openmcp.cloud";
 const BERTH: &str = "berth.dev";
-/// The one version in which every kind is served.
+/// The API group of kiosk's stored kinds.
+pub const KIOSK: &str = "config.kiosk.sh";
+/// The API group that the service views serves.
+pub const VIEWS: &str = "tenancy.kiosk.sh";
+/// The API group of roles and bindings.
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+/// The one version in which every kind is served, except Kubernetes' own.
 pub const VERSION: &str = "v1alpha1";
 
 /// The spec of a kind, which stands for the kind in types.
@@ -39,8 +55,19 @@ pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
     fn of(any: &Any) -> Option<&Arc<Object<Self>>>;
 }
 
+/// Names a kind's objects after the kind, unless another name is given.
+macro_rules! alias {
+    ($spec:ty, $kind:ident, $alias:ident) => {
+        alias!($spec, $alias);
+    };
+    ($spec:ty, $alias:ident) => {
+        #[doc = concat!("An object whose spec is a [`", stringify!($spec), "`].")]
+        pub type $alias = Object<$spec>;
+    };
+}
+
 macro_rules! kinds {
-    ($($kind:ident($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
         /// A kind of object.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind {
@@ -50,18 +77,17 @@ macro_rules! kinds {
         /// An object of any kind.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Any {
-            $(#[doc = concat!("See [`", stringify!($spec), "`].")] $kind(Arc<$kind>),)*
+            $(#[doc = concat!("See [`", stringify!($spec), "`].")] $kind(Arc<Object<$spec>>),)*
         }
 
         $(
-            #[doc = concat!("An object whose spec is a [`", stringify!($spec), "`].")]
-            pub type $kind = Object<$spec>;
+            alias!($spec, $kind $(, $alias)?);
 
             impl Spec for $spec {
                 type Detail = $detail;
                 const KIND: Kind = Kind::$kind;
 
-                fn of(any: &Any) -> Option<&Arc<$kind>> {
+                fn of(any: &Any) -> Option<&Arc<Object<Self>>> {
                     if let Any::$kind(object) = any { Some(object) } else { None }
                 }
             }
@@ -121,6 +147,14 @@ kinds! {
     Access(AccessSpec, Issued) = BERTH, "accesses", namespaced: true;
     AccessPolicy(AccessPolicySpec, Nothing) = BERTH, "accesspolicies", namespaced: false;
     AccessApproval(AccessApprovalSpec, Nothing) = BERTH, "accessapprovals", namespaced: false;
+    Account(AccountSpec, Holdings) = KIOSK, "accounts", namespaced: false;
+    AccountQuota(AccountQuotaSpec, Split) = KIOSK, "accountquotas", namespaced: false;
+    Template as ObjectTemplate(TemplateSpec, Nothing) = KIOSK, "templates", namespaced: false;
+    TemplateInstance(TemplateInstanceSpec, Deployment) = KIOSK, "templateinstances", namespaced: true;
+    Bundle(BundleSpec, Spread) = BERTH, "bundles", namespaced: false;
+    Delivery(DeliverySpec, Receipt) = BERTH, "deliveries", namespaced: true;
+    Namespace as Space(SpaceSpec, Opening) = "", "namespaces", namespaced: false;
+    RoleBinding as MemberBinding(MemberBindingSpec, Nothing) = RBAC, "rolebindings", namespaced: true;
     Plane(PlaneSpec, Nothing) = BERTH, "planes", namespaced: false;
     Worker(WorkerSpec, Nothing) = BERTH, "workers", namespaced: false;
 }
@@ -140,6 +174,14 @@ impl Kind {
                 Access,
                 AccessPolicy,
                 AccessApproval,
+                Account,
+                AccountQuota,
+                Template,
+                TemplateInstance,
+                Bundle,
+                Delivery,
+                Namespace,
+                RoleBinding,
             ]
         } else {
             &[ClusterRequest, AccessRequest]
@@ -148,7 +190,16 @@ impl Kind {
 
     /// The `apiVersion` of its manifests.
     pub fn api_version(self) -> String {
-        format!("{}/{VERSION}", self.group())
+        match self.group() {
+            "" => "v1".into(),
+            RBAC => format!("{RBAC}/v1"),
+            group => format!("{group}/{VERSION}"),
+        }
+    }
+
+    /// The label selector for those of its objects that travel as state; empty if all do.
+    pub fn selector(self) -> &'static str {
+        if self == Self::RoleBinding { MemberBindingSpec::NAME } else { "" }
     }
 
     /// Finds a kind by its name, in any case.
@@ -162,7 +213,7 @@ impl Kind {
 pub struct Nothing {}
 
 /// Names an object in a namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Ref {
     /// The object's name.
     pub name: String,
@@ -179,6 +230,12 @@ impl Ref {
     /// The Cluster that this names; `None` if no object can have that name.
     pub fn cluster(&self) -> Option<Key> {
         Key::platform(Kind::Cluster, &self.namespace, &self.name).ok()
+    }
+}
+
+impl std::fmt::Display for Ref {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
     }
 }
 

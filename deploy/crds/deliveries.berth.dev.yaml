@@ -1,0 +1,232 @@
+# Written by `berth generate`. Change the Rust source instead.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    openmcp.cloud/cluster: platform
+  name: deliveries.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: Delivery
+    listKind: DeliveryList
+    plural: deliveries
+    shortNames: []
+    singular: delivery
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.cluster
+      name: Cluster
+      type: string
+    - jsonPath: .spec.source.kind
+      name: For
+      type: string
+    - jsonPath: .spec.source.name
+      name: Source
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 10
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
+            properties:
+              cluster:
+                description: The name of the Cluster, in this namespace.
+                type: string
+              clusterUid:
+                description: The Cluster's uid.
+                type: string
+              instance:
+                description: "For a template: a digest of the instance that it was rendered for."
+                type: string
+              keep:
+                description: Leaves the objects where they are when the Delivery is deleted.
+                type: boolean
+              objects:
+                description: The objects.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
+              owner:
+                description: Marks its objects. Only Deliveries with the same owner take objects over from one another.
+                type: string
+              rank:
+                description: Where two such Deliveries want one object, the higher rank has it.
+                format: int64
+                type: integer
+              reach:
+                default: Cluster
+                description: How far its objects may reach.
+                enum:
+                - Cluster
+                - Frame
+                - Space
+                - Member
+                type: string
+              revision:
+                description: Differs whenever the objects do.
+                type: string
+              source:
+                description: What it was made for.
+                properties:
+                  kind:
+                    description: Its kind.
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                  namespace:
+                    description: Its namespace, if it has one.
+                    type: string
+                type: object
+              space:
+                description: The space that it belongs to. Nothing is put into a namespace of that name that is not this space's.
+                properties:
+                  id:
+                    description: Tells it from an earlier space of that name.
+                    type: string
+                  name:
+                    description: Its name.
+                    type: string
+                type: object
+              templateVersion:
+                description: "For a template: the Template's resourceVersion."
+                type: string
+            type: object
+          status:
+            description: What Berth has observed of an object.
+            properties:
+              conditions:
+                description: Ready is always present; Reconciling and Stalled only while they are true.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              objects:
+                description: The objects that may be in the cluster. Each is entered here before it is made.
+                items:
+                  description: An object in a cluster.
+                  properties:
+                    apiVersion:
+                      description: Its group and version.
+                      type: string
+                    kind:
+                      description: Its kind.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                    namespace:
+                      description: Its namespace, if it has one.
+                      type: string
+                    uid:
+                      description: Its uid, once it is known to be this Delivery's.
+                      type: string
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: The state in a word.
+                type: string
+              quota:
+                description: "For a share of a quota: what the cluster enforces."
+                properties:
+                  serial:
+                    description: The serial of the share that it enforces; 0 while a change is under way.
+                    format: int64
+                    type: integer
+                  status:
+                    description: The share and its use.
+                    properties:
+                      hard:
+                        additionalProperties:
+                          type: string
+                        description: The limit.
+                        type: object
+                      held:
+                        additionalProperties:
+                          type: string
+                        description: "The most that may be in use: this includes cuts that are not confirmed, and use above the limit."
+                        type: object
+                      used:
+                        additionalProperties:
+                          type: string
+                        description: What is used.
+                        type: object
+                      wanted:
+                        additionalProperties:
+                          type: string
+                        description: The room beyond what is used that has been asked for.
+                        type: object
+                    type: object
+                type: object
+            required:
+            - observedGeneration
+            - phase
+            type: object
+        type: object
+    selectableFields: []
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,120 @@
+//! Two kinds of Kubernetes' own, which stand for a space and its members' rights in the platform plane.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Account, LocalRef, Markings, Ref, Space, SpaceRef};
+use crate::{Key, Kind, marks};
+
+/// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SpaceSpec {}
+
+/// How far a space has come. A namespace has no room for it, so the status is kept in an annotation.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Opening {
+    /// Whether its quotas and mandatory templates have been in force, so that its members may come in.
+    pub is_open: bool,
+}
+
+/// The phases of a space.
+pub mod space_phase {
+    /// Its members have no access yet.
+    pub const OPENING: &str = "Opening";
+    /// Its cluster holds all that it should.
+    pub const READY: &str = "Ready";
+    /// It is open, and a change has not reached its cluster.
+    pub const PENDING: &str = "Pending";
+    /// Its Account is gone. It is kept, and nobody has access.
+    pub const ORPHANED: &str = "Orphaned";
+    /// Being deleted.
+    pub const TERMINATING: &str = "Terminating";
+}
+
+impl SpaceSpec {
+    /// The key of the namespace of this name; `None` if no object can have it.
+    pub fn key(name: &str) -> Option<Key> {
+        Key::platform(Kind::Namespace, "", name).ok()
+    }
+
+    /// Whether a label or annotation is one by which Berth or Kubernetes keeps its books on a namespace.
+    pub fn is_bookkeeping(key: &str) -> bool {
+        ["berth.dev/", "kiosk.sh/"].iter().any(|prefix| key.starts_with(prefix)) || key == "kubernetes.io/metadata.name"
+    }
+}
+
+impl Space {
+    /// Whether this namespace is a space, or was one.
+    pub fn is_space(&self) -> bool {
+        self.meta.labels.contains_key(marks::ACCOUNT) || self.meta.has_finalizer(marks::TENANCY_FINALIZER)
+    }
+
+    /// The name of its Account; empty if it has none.
+    pub fn account(&self) -> &str {
+        self.meta.label(marks::ACCOUNT).unwrap_or_default()
+    }
+
+    /// Whether it is this Account's. A later Account of the same name inherits nothing.
+    pub fn belongs_to(&self, account: &Account) -> bool {
+        self.account() == account.key.name()
+            && self.meta.annotation(marks::ACCOUNT_UID).is_none_or(|uid| uid == account.meta.uid)
+    }
+
+    /// Its cluster, once it has one.
+    pub fn cluster(&self) -> Option<Ref> {
+        let (namespace, name) = self.meta.annotation(marks::SPACE_CLUSTER)?.split_once('/')?;
+        Some(Ref { name: name.into(), namespace: namespace.into() })
+    }
+
+    /// The key of that cluster.
+    pub fn cluster_key(&self) -> Option<Key> {
+        self.cluster()?.cluster()
+    }
+
+    /// Names it in its cluster. A stored id is kept, so that a space that is restored with a new uid finds its data.
+    pub fn reference(&self) -> SpaceRef {
+        let id = self.meta.annotation(marks::SPACE_ID).unwrap_or(&self.meta.uid);
+        SpaceRef { name: self.key.name().into(), id: id.into() }
+    }
+
+    /// The labels and annotations that a member has given it. They never become a namespace's.
+    pub fn members_markings(&self) -> Markings {
+        serde_json::from_str(self.meta.annotation(marks::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// The labels and annotations of its namespace in its cluster: an admin's, and then its Account's.
+    pub fn markings(&self, account: Option<&Account>) -> Markings {
+        let template = account.map(|account| &account.spec.space.space_template.metadata);
+        let merge = |own: &BTreeMap<String, String>, given: Option<&BTreeMap<String, String>>| {
+            let all = own.iter().chain(given.into_iter().flatten()).filter(|(key, _)| !SpaceSpec::is_bookkeeping(key));
+            all.map(|(key, value)| (key.clone(), value.clone())).collect()
+        };
+        let mut markings = Markings {
+            labels: merge(&self.meta.labels, template.map(|template| &template.labels)),
+            annotations: merge(&self.meta.annotations, template.map(|template| &template.annotations)),
+            ..Markings::default()
+        };
+        markings.labels.insert(marks::ACCOUNT.into(), self.account().into());
+        markings
+    }
+}
+
+/// The RoleBinding that lets a space's members use its namespace in the platform plane.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct MemberBindingSpec {
+    /// One of [`Self::ROLES`].
+    pub role_ref: LocalRef,
+    /// The members.
+    pub subjects: Vec<Value>,
+}
+
+impl MemberBindingSpec {
+    /// The binding's name, and the label by which it is found.
+    pub const NAME: &str = "berth-members";
+    /// The ClusterRole of a member, and that of one who may also delete the space. Neither can run anything.
+    pub const ROLES: [&str; 2] = ["berth:space-member", "berth:space-admin"];
+}

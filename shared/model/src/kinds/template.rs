@@ -1,0 +1,139 @@
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::SecretKey;
+use crate::{Key, Kind, Time};
+
+/// Objects, or a Helm chart, to put into spaces. Its fields are at the top of the object: it has no spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TemplateSpec {
+    /// What an instance may fill in.
+    pub parameters: Vec<Parameter>,
+    /// What it makes.
+    pub resources: Resources,
+}
+
+/// A value that an instance may fill in.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Parameter {
+    /// Its name, as in ${NAME}.
+    pub name: String,
+    /// Its default.
+    pub value: String,
+    /// Whether an instance must give it.
+    pub required: bool,
+    /// A regular expression that must be found in a given value.
+    pub validation: String,
+}
+
+/// What a template makes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Resources {
+    /// Objects, whose strings may hold parameters.
+    pub manifests: Vec<Map<String, Value>>,
+    /// A chart, whose objects follow those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Helm>,
+}
+
+/// A Helm chart and its values.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Helm {
+    /// The release's name; the Template's if absent.
+    pub release_name: String,
+    /// The values as YAML, whose strings may hold parameters.
+    pub values: String,
+    /// Further values, as for --set.
+    pub set_values: Vec<SetValue>,
+    /// The chart.
+    pub chart: Chart,
+}
+
+/// One value, as for --set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SetValue {
+    /// Its path.
+    pub name: String,
+    /// The value.
+    pub value: String,
+    /// Uses --set-string.
+    #[serde(default)]
+    pub force_string: bool,
+}
+
+/// Where a chart comes from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Chart {
+    /// A chart repository.
+    pub repository: Repository,
+}
+
+/// A chart in a repository.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Repository {
+    /// The chart's name.
+    pub name: String,
+    /// The repository's http or https URL.
+    pub repo_url: String,
+    /// The chart's version; the newest if absent.
+    pub version: String,
+    /// The entry of a Secret in the platform plane that holds the user's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub username: Option<SecretKey>,
+    /// The one that holds the password.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub password: Option<SecretKey>,
+}
+
+/// Puts a Template's objects into the space that this namespace stands for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct TemplateInstanceSpec {
+    /// The Template's name.
+    pub template: String,
+    /// Follows changes to the Template.
+    pub sync: bool,
+    /// Values for its parameters.
+    pub parameters: Vec<Argument>,
+}
+
+/// The value of a parameter.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Argument {
+    /// The parameter.
+    pub name: String,
+    /// The value.
+    pub value: String,
+}
+
+impl TemplateInstanceSpec {
+    /// The key of the Template; `None` if no object can have that name.
+    pub fn template_key(&self) -> Option<Key> {
+        Key::platform(Kind::Template, "", &self.template).ok()
+    }
+}
+
+/// An instance's state, in kiosk's fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Deployment {
+    /// Deployed or Failed; empty while it is pending.
+    pub status: String,
+    /// Why it failed, for programs.
+    pub reason: Option<String>,
+    /// Why it failed, for people.
+    pub message: Option<String>,
+    /// The resourceVersion of the Template that was rendered.
+    pub template_resource_version: Option<String>,
+    /// When its objects were found applied.
+    pub observed_at: Option<Time>,
+}

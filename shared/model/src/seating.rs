@@ -1,0 +1,81 @@
+//! Which cluster a new space goes to. Both views and the tenancy service decide by this.
+
+use crate::{
+    kinds::{AccountSpec, Cluster, Ref, Seat},
+    marks,
+};
+
+/// Why a space gets no seat.
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    /// The account's settings forbid it.
+    #[error("{0}")]
+    Forbidden(String),
+    /// No cluster can take it now.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What keeps new spaces off a cluster, if anything.
+pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
+    let obstacles = [
+        (cluster.is_child_plane(), "is a child plane; create the space there"),
+        (cluster.meta.is_deleting(), "is being deleted"),
+        (cluster.meta.flag(marks::CORDONED) || cluster.meta.is_ignored(), "is cordoned"),
+        (cluster.is_broken(), "is not ready"),
+    ];
+    obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, obstacle)| obstacle)
+}
+
+/// Picks the wanted cluster or else the best: one that is ready, then the one with the least `load`.
+/// `seats` are the account's other spaces.
+pub fn choose<'a>(
+    (name, account): (&str, &AccountSpec),
+    seats: &[Seat],
+    clusters: impl IntoIterator<Item = &'a Cluster>,
+    wanted: Option<&Ref>,
+    load: impl Fn(&Ref) -> usize,
+) -> Result<&'a Cluster, Refusal> {
+    account.check().map_err(|fault| Refusal::Forbidden(format!("the account {name} is invalid: {fault}")))?;
+    if let Some(limit) = account.space.limit.filter(|limit| seats.len() >= *limit as usize) {
+        let message = format!("space limit of {limit} reached for account {name}. Delete a space or raise the limit");
+        return Err(Refusal::Forbidden(message));
+    }
+    let is_meant = |cluster: &Cluster| {
+        wanted.is_none_or(|Ref { name, namespace }| {
+            name == cluster.key.name() && (namespace.is_empty() || namespace == cluster.key.namespace())
+        })
+    };
+    let own = |cluster: &Ref| seats.iter().filter(|seat| seat.cluster == *cluster).count();
+    let judge = |cluster: &'a Cluster| {
+        let full = account.limit_on(cluster).filter(|limit| own(&(&cluster.key).into()) >= *limit as usize);
+        match (full, obstacle(cluster)) {
+            (Some(limit), _) => {
+                Err((true, format!("space limit of {limit} reached for account {name} on {}", cluster.key)))
+            }
+            (_, Some(obstacle)) => Err((false, format!("{} {obstacle}", cluster.key))),
+            _ => Ok(cluster),
+        }
+    };
+    let usable = clusters.into_iter().filter(|cluster| is_meant(cluster) && account.may_use(cluster));
+    let (open, closed): (Vec<_>, Vec<_>) = usable.map(judge).partition(Result::is_ok);
+    let best = open.into_iter().flatten().min_by_key(|cluster| {
+        let place = Ref::from(&cluster.key);
+        (!cluster.is_ready(), load(&place), own(&place), &cluster.key)
+    });
+    best.ok_or_else(|| {
+        let (are_full, causes): (Vec<bool>, Vec<String>) = closed.into_iter().filter_map(Result::err).unzip();
+        match (wanted, &causes[..causes.len().min(5)]) {
+            // The same for one that does not exist, so that a member learns nothing of other clusters.
+            (Some(Ref { name: cluster, .. }), []) => Refusal::Forbidden(format!(
+                "the account {name} may use no cluster named {cluster:?}. `kubectl get clusterviews` lists those that it may"
+            )),
+            (None, []) => Refusal::Unavailable(format!(
+                "there is no cluster for spaces here. An admin can label a Cluster {}=true, make one with `berth request base --purpose shared`, or change the account's spec.clusters",
+                marks::SPACES
+            )),
+            (_, causes) if are_full.contains(&false) => Refusal::Unavailable(causes.join("; ")),
+            (_, causes) => Refusal::Forbidden(causes.join("; ")),
+        }
+    })
+}

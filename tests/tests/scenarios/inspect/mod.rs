@@ -1,0 +1,1 @@
+//! The commands that read, explain, preview and change many objects at once.

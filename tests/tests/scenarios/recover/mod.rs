@@ -1,0 +1,1 @@
+//! The commands that check, save and mend an installation.
