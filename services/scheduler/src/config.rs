@@ -10,7 +10,7 @@ use berth_model::{
 use crate::View;
 
 /// The spec if it is valid, or else the last one that was.
-pub(crate) fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
+pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
     match config.spec.check() {
         Ok(()) => Cow::Borrowed(&config.spec),
         Err(_) => Cow::Owned(serde_json::from_str(&config.status.detail.accepted).unwrap_or_default()),

@@ -9,6 +9,7 @@ mod build;
 mod config;
 pub mod import;
 mod ledger;
+mod passed_over;
 mod placement;
 mod pool;
 mod request;
@@ -23,6 +24,8 @@ use berth_model::{
     kinds::{Cluster, SchedulerConfigSpec, Tenancy, Tenant},
     marks,
 };
+pub use config::in_force;
+pub use passed_over::passed_over;
 
 type View<'a> = berth_model::View<'a, Term>;
 

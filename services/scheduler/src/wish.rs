@@ -111,13 +111,24 @@ impl<'a> Wish<'a> {
 
     /// Whether a cluster that exists would do.
     pub fn accepts(&self, cluster: &Cluster) -> bool {
+        self.objection(cluster).is_none()
+    }
+
+    /// Why a cluster that exists would not do.
+    pub fn objection(&self, cluster: &Cluster) -> Option<&'static str> {
         let runs = cluster.meta.label(marks::RUNNING_VERSION).or(cluster.spec.version());
-        self.visible.matches(&cluster.meta.labels)
-            && self.labels.matches(&cluster.meta.labels)
-            && self.version.is_none_or(|wanted| runs.is_some_and(|runs| version::satisfies(runs, wanted)))
-            && (self.scope == Scope::Cluster
+        if !self.visible.matches(&cluster.meta.labels) {
+            Some("its labels do not match the SchedulerConfig's selectors")
+        } else if !self.labels.matches(&cluster.meta.labels) {
+            Some("it lacks the labels that the request asks for")
+        } else if self.version.is_some_and(|wanted| !runs.is_some_and(|runs| version::satisfies(runs, wanted))) {
+            Some("it does not run the Kubernetes version that the request asks for")
+        } else {
+            let is_in_scope = self.scope == Scope::Cluster
                 || cluster.key.namespace() == self.namespace()
-                || cluster.is_warm() && !self.purpose.is_shared())
+                || cluster.is_warm() && !self.purpose.is_shared();
+            (!is_in_scope).then_some("it is in another namespace, and the SchedulerConfig's scope is Namespaced")
+        }
     }
 
     /// Says why a new cluster from the template would not do.

@@ -13,6 +13,7 @@ mod role;
 pub mod state;
 mod streams;
 pub mod subjects;
+pub mod tail;
 
 use std::time::Duration;
 

@@ -1,0 +1,29 @@
+//! Why each cluster of a purpose did not get a waiting request, for `berth explain`.
+
+use berth_model::{
+    kinds::{ALREADY_USED, Cluster, ClusterRequest, SchedulerConfig, Tenancy},
+    marks,
+};
+
+use crate::{config, takes_tenants, wish::Wish};
+
+/// What keeps a request off a cluster; `None` if the cluster is of another purpose, or nothing does.
+pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: &Cluster) -> Option<String> {
+    let settings = config::in_force(config);
+    let wish = Wish::of(request, &settings).ok().filter(|_| cluster.spec.purposes.contains(&request.spec.purpose))?;
+    let (meta, tenants) = (&cluster.meta, cluster.tenants().count());
+    Some(match () {
+        () if meta.is_deleting() => "it is being deleted".into(),
+        () if meta.is_ignored() => format!("it has the annotation {}: ignore", marks::OPERATION),
+        () if meta.flag(marks::CORDONED) => "it is cordoned".into(),
+        () if cluster.status.reason() == ALREADY_USED => "it has served another request".into(),
+        () if !takes_tenants(cluster) => format!("it is broken: {}", cluster.status.message()),
+        () if !cluster.is_warm() && cluster.spec.tenancy == Tenancy::Exclusive => match tenants {
+            0 => "it is Exclusive, and in no warm pool".into(),
+            _ => "it is Exclusive, and another request holds it".into(),
+        },
+        () if !cluster.is_warm() && !wish.purpose.is_shared() => "it is Shared, and the purpose is Exclusive".into(),
+        () if tenants >= wish.purpose.capacity() => format!("it is full: tenancyCount is {}", wish.purpose.capacity()),
+        () => wish.objection(cluster)?.into(),
+    })
+}

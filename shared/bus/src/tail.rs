@@ -1,0 +1,111 @@
+//! Reading the `state` stream as the bus user `admin`, who may fetch stored messages but may not have a consumer.
+//!
+//! A subscription would also show what the stream has refused, such as an overtaken watcher's state. So this asks
+//! for the messages after a cursor, which shows exactly what is stored.
+
+use anyhow::{Context as _, ensure};
+use async_nats::jetstream::{
+    self,
+    message::StreamMessage,
+    stream::{RawMessageErrorKind, Stream},
+};
+use berth_model::{Any, Change, Key, Kind, Meta};
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{Bus, accounts::READ_API_PREFIX, state, subjects};
+
+const IN_FLIGHT: usize = 32;
+/// Most sequences are gaps, and the rest may lie close together, so there are more slices than calls in flight.
+const MOST_SLICES: u64 = 256;
+const SMALLEST_SLICE: u64 = 16;
+
+/// One object's state as the stream holds it.
+pub struct Stored {
+    /// The object.
+    pub key: Key,
+    /// What a cache makes of it.
+    pub change: Change,
+    /// The whole object, or its tombstone.
+    pub json: Bytes,
+}
+
+/// A place in the `state` stream.
+pub struct Tail {
+    stream: Stream<()>,
+    /// Tells the stream from one that was made anew.
+    created: Option<i128>,
+    /// Each filter, and the sequence up to which it has been read.
+    cursors: Vec<(String, u64)>,
+}
+
+impl Bus {
+    /// Starts before the first message about these kinds in any plane, or about any kind for `None`.
+    pub async fn tail(&self, kinds: Option<&[Kind]>) -> anyhow::Result<Tail> {
+        let api = jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let filters = match kinds {
+            Some(kinds) => kinds.iter().map(|kind| subjects::kind_state("*", *kind)).collect(),
+            None => vec![subjects::ALL_STATE.to_owned()],
+        };
+        Ok(Tail {
+            stream: api.get_stream_no_info(subjects::STATE_STREAM).await?,
+            created: None,
+            cursors: filters.into_iter().map(|filter| (filter, 0)).collect(),
+        })
+    }
+}
+
+impl Tail {
+    /// What was stored since the last call, in order for each object. After an error, start a new tail.
+    pub async fn read(&mut self) -> anyhow::Result<Vec<Stored>> {
+        let info = self.stream.get_info().await.context("cannot read the stream of state")?;
+        let (created, last) = (info.created.unix_timestamp_nanos(), info.state.last_sequence);
+        ensure!(
+            *self.created.get_or_insert(created) == created && self.cursors.iter().all(|(_, cursor)| *cursor <= last),
+            "the stream of state was made anew"
+        );
+        let mut all = Vec::new();
+        for (filter, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| *cursor < last) {
+            let width = ((last - *cursor) / MOST_SLICES).max(SMALLEST_SLICE);
+            let (stream, filter) = (&self.stream, &**filter);
+            let starts = (*cursor + 1..=last).step_by(width as usize);
+            let slices = starts.map(|from| slice(stream, filter, from, last.min(from + width - 1)));
+            let mut messages: Vec<StreamMessage> =
+                futures::stream::iter(slices).buffered(IN_FLIGHT).try_concat().await?;
+            // An object that changed meanwhile has left its slice for the end of the stream.
+            messages.extend(slice(stream, filter, last + 1, u64::MAX).await?);
+            *cursor = messages.last().map_or(last, |message| message.sequence.max(last));
+            all.extend(messages.into_iter().filter_map(stored));
+        }
+        Ok(all)
+    }
+}
+
+async fn slice(stream: &Stream<()>, filter: &str, mut from: u64, to: u64) -> anyhow::Result<Vec<StreamMessage>> {
+    let mut messages = Vec::new();
+    while from <= to {
+        let message = match stream.get_first_raw_message_by_subject(filter, from).await {
+            Err(fault) if fault.kind() == RawMessageErrorKind::NoMessageFound => break,
+            message => message.context("cannot read the stream of state")?,
+        };
+        from = message.sequence + 1;
+        messages.extend((message.sequence <= to).then_some(message));
+    }
+    Ok(messages)
+}
+
+fn stored(message: StreamMessage) -> Option<Stored> {
+    #[derive(serde::Deserialize)]
+    struct Tombstone {
+        metadata: Meta,
+    }
+    let (key, json) = (subjects::parse_state(&message.subject)?, message.payload);
+    let change = match message.headers.get(state::TYPE_HEADER).map(|value| value.as_str()) {
+        Some(state::CHANGED) => Any::parse(key.clone(), &json).ok().map(Change::Present),
+        Some(state::DELETED) => {
+            serde_json::from_slice(&json).ok().map(|last: Tombstone| Change::Deleted(key.clone(), last.metadata))
+        }
+        _ => None,
+    };
+    Some(Stored { change: change.unwrap_or_else(|| Change::Garbled(key.clone())), key, json })
+}
