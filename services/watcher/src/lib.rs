@@ -21,6 +21,7 @@ use berth_model::Label;
 use berth_runtime::{Counter, Health, Service};
 use groups::Groups;
 pub use mirror::retire;
+pub use secrets::credential_name;
 
 struct Watcher {
     plane: Label,

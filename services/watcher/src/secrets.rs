@@ -151,9 +151,11 @@ impl Watcher {
     }
 }
 
+/// The Secret, in the system namespace, with a Cluster's admin credential.
+///
 /// Not beside the Cluster, whose namespace may be a tenant's. The name covers the key, which is what the caller was
 /// checked against, so naming another Cluster's uid leads nowhere.
-fn credential_name(cluster: &Key, uid: &str) -> String {
+pub fn credential_name(cluster: &Key, uid: &str) -> String {
     format!(
         "admin-{}-{}",
         names::slug(cluster.name(), 40),

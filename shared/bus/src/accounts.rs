@@ -15,7 +15,7 @@ use crate::{
 
 /// The largest message: above the largest event, so that an oversized one gets a result and not a closed connection.
 pub const MAX_PAYLOAD: usize = 8 << 20;
-/// The bus user who may also read state and the audit log.
+/// The bus user who may also read state and the audit log, and log an operator's own deeds.
 pub const ADMIN: &str = "admin";
 /// Where `admin` finds the part of the JetStream API that reads stored messages.
 pub const READ_API_PREFIX: &str = "berth.js";
@@ -54,6 +54,7 @@ fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
     ];
     if &**user == ADMIN {
         shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
+        shared.push(("service", subjects::admin_audit("*")));
         // No consumers: one can be told to deliver to any subject.
         for stream in [STATE_STREAM, AUDIT_STREAM] {
             shared.extend(["INFO", "MSG.GET"].map(|call| ("service", format!("$JS.API.STREAM.{call}.{stream}"))));

@@ -20,6 +20,13 @@ impl Bus {
         }
     }
 
+    /// Records what an operator is about to do, and returns once that is stored. Only `admin` may.
+    pub async fn audit_as_admin(&self, entry: &Entry) -> anyhow::Result<()> {
+        let subject = subjects::admin_audit(&entry.action);
+        self.jetstream.publish(subject, serde_json::to_vec(entry)?.into()).await?.await?;
+        Ok(())
+    }
+
     /// The wanted entries since some time, oldest first. Only `admin` may read them.
     pub async fn read_audit(
         &self,

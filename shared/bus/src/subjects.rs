@@ -52,6 +52,11 @@ pub fn audit(role: &Role, action: &str) -> String {
     format!("berth.audit.{role}.{action}")
 }
 
+/// Where the bus user `admin` logs what an operator did. No role has that name.
+pub fn admin_audit(action: &str) -> String {
+    format!("berth.audit.admin.{action}")
+}
+
 /// All of one plane's state.
 pub fn plane_state(plane: &str) -> String {
     format!("berth.state.{plane}.>")

@@ -11,7 +11,10 @@ use berth_model::kinds::DockerConfig;
 use bollard::{Docker, errors::Error, models::*, query_parameters::*};
 use futures::{TryStreamExt, future::LocalBoxFuture};
 
-use super::{Driver, Made, Operation, Order, Progress};
+use super::{
+    Driver, Made, Operation, Order, Progress,
+    found::{INSTALLATION, host_id, origin},
+};
 use crate::Options;
 
 /// Where a cluster's container keeps its data and its `kubeconfig`.
@@ -21,7 +24,7 @@ pub const CONTAINER_AUTHENTICATION: &str = "wanted-authentication.json";
 /// The API server's port inside the container.
 pub const CONTAINER_PORT: u16 = 6443;
 /// Label on a container and a volume: the identity of their cluster.
-const MARK: &str = "dev.berth.cluster";
+pub(super) const MARK: &str = "dev.berth.cluster";
 /// The worker cannot see which of the host's ports are taken, so it tries a few.
 const PORT_ATTEMPTS: usize = 5;
 const RESTARTS: i64 = 3;
@@ -35,7 +38,7 @@ fn name(order: &Order) -> String {
     name_of(order.identity)
 }
 
-fn name_of(identity: &str) -> String {
+pub(super) fn name_of(identity: &str) -> String {
     format!("berth-{identity}")
 }
 
@@ -50,26 +53,36 @@ fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-async fn connect() -> anyhow::Result<Docker> {
+pub(super) async fn connect() -> anyhow::Result<Docker> {
     let about = "cannot reach Docker. Give the worker its socket, or set DOCKER_HOST";
     Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)
 }
 
 /// The cluster's container, if there is one.
-async fn inspect(docker: &Docker, order: &Order<'_>) -> anyhow::Result<Option<ContainerInspectResponse>> {
-    let Some(container) = found(docker.inspect_container(&name(order), None).await)? else { return Ok(None) };
+async fn inspect(docker: &Docker, identity: &str) -> anyhow::Result<Option<ContainerInspectResponse>> {
+    let name = name_of(identity);
+    let Some(container) = found(docker.inspect_container(&name, None).await)? else { return Ok(None) };
     let mark = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(MARK));
-    ensure!(
-        mark.is_some_and(|mark| mark == order.identity),
-        "a container named {} exists and is not Berth's",
-        name(order)
-    );
+    ensure!(mark.is_some_and(|mark| mark == identity), "a container named {name} exists and is not Berth's");
     Ok(Some(container))
 }
 
-async fn remove_container(docker: &Docker, order: &Order<'_>) -> Result<(), Error> {
+async fn remove_container(docker: &Docker, identity: &str) -> Result<(), Error> {
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-    found(docker.remove_container(&name(order), Some(options)).await).map(drop)
+    found(docker.remove_container(&name_of(identity), Some(options)).await).map(drop)
+}
+
+/// Removes a cluster's container and volume.
+pub(super) async fn destroy(identity: &str) -> anyhow::Result<()> {
+    let (docker, name) = (connect().await?, name_of(identity));
+    if inspect(&docker, identity).await?.is_some() {
+        remove_container(&docker, identity).await?;
+    }
+    let volume = found(docker.inspect_volume(&name).await)?;
+    if volume.is_some_and(|volume| volume.labels.get(MARK).is_some_and(|mark| mark == identity)) {
+        found(docker.remove_volume(&name, None::<RemoveVolumeOptions>).await)?;
+    }
+    Ok(())
 }
 
 impl Containers<'_> {
@@ -78,11 +91,9 @@ impl Containers<'_> {
         let image = image.context(
             "no image is set. Give docker.image in the ProviderConfig, or start the worker with --docker-image",
         )?;
-        let (name, listen, key) = (name(order), &self.options.listen, &order.cluster.key);
-        let labels = HashMap::from([
-            (MARK.into(), order.identity.into()),
-            ("dev.berth.object".into(), format!("{}/{}", key.namespace(), key.name())),
-        ]);
+        let (name, listen, mut labels) = (name(order), &self.options.listen, origin(order.cluster));
+        labels.insert(MARK.into(), order.identity.into());
+        labels.extend(host_id(&self.options.folder).map(|host| (INSTALLATION.into(), host)));
         docker
             .create_volume(VolumeCreateRequest {
                 name: Some(name.clone()),
@@ -125,7 +136,7 @@ impl Containers<'_> {
         let promised: Option<u16> = endpoint.and_then(|url| url.rsplit(':').next()?.parse().ok());
         let mut attempts = 0;
         loop {
-            let Some(container) = inspect(docker, order).await? else {
+            let Some(container) = inspect(docker, order.identity).await? else {
                 self.create(docker, order, promised.unwrap_or_else(berth_host::random_port)).await?;
                 continue;
             };
@@ -137,7 +148,7 @@ impl Containers<'_> {
             };
             attempts += 1;
             // The data is in the volume. A new container also gets over a network that was made anew.
-            remove_container(docker, order).await?;
+            remove_container(docker, order.identity).await?;
             if attempts == PORT_ATTEMPTS {
                 return Err(fault).context("cannot start the container");
             }
@@ -174,7 +185,7 @@ impl Driver for Containers<'_> {
             let port = self.start(&docker, order).await?;
             let restarts = async || {
                 anyhow::Ok(
-                    inspect(&docker, order)
+                    inspect(&docker, order.identity)
                         .await?
                         .context("the container was removed")?
                         .restart_count
@@ -200,18 +211,7 @@ impl Driver for Containers<'_> {
     }
 
     fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
-        Box::pin(async {
-            let docker = connect().await?;
-            if inspect(&docker, order).await?.is_some() {
-                remove_container(&docker, order).await?;
-            }
-            if found(docker.inspect_volume(&name(order)).await)?
-                .is_some_and(|volume| volume.labels.get(MARK).is_some_and(|mark| mark == order.identity))
-            {
-                found(docker.remove_volume(&name(order), None::<RemoveVolumeOptions>).await)?;
-            }
-            Ok(Progress::Done(()))
-        })
+        Box::pin(async { destroy(order.identity).await.map(Progress::Done) })
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {

@@ -1,11 +1,13 @@
 //! A control plane as processes on the worker's host. They outlive the worker, and the next one adopts them.
 
+use std::path::PathBuf;
+
 use anyhow::{Context as _, ensure};
-use berth_host::{ControlPlane, Flavour, Kubernetes};
+use berth_host::{ControlPlane, Flavour, Kubernetes, files};
 use berth_model::version;
 use futures::future::LocalBoxFuture;
 
-use super::{Driver, Made, Operation, Order, Progress};
+use super::{Driver, Made, Operation, Order, Progress, found};
 use crate::{Options, plan::versions};
 
 pub(super) struct Local<'a> {
@@ -13,8 +15,12 @@ pub(super) struct Local<'a> {
 }
 
 impl Local<'_> {
+    fn folder(&self, identity: &str) -> PathBuf {
+        Options::clusters_folder(&self.options.folder).join(identity)
+    }
+
     fn control_plane(&self, identity: &str) -> ControlPlane {
-        ControlPlane::self_contained(&Options::clusters_folder(&self.options.folder).join(identity))
+        ControlPlane::self_contained(&self.folder(identity))
     }
 }
 
@@ -43,6 +49,7 @@ impl Driver for Local<'_> {
         Box::pin(async {
             let plane = self.control_plane(order.identity);
             let release = release(order, plane.version()?.as_deref())?;
+            files::write_json(&self.folder(order.identity).join(found::ORIGIN_FILE), &found::origin(order.cluster))?;
             let api = plane.start_api(&release, &self.options.listen, None).await?;
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
             Ok(Progress::Done(Made { login: plane.admin()?, public_url: Some(plane.public_url()?) }))

@@ -1,0 +1,105 @@
+//! The real clusters that the `local` and `docker` drivers have made, whatever the planes say.
+
+use std::{collections::HashMap, path::Path};
+
+use anyhow::Context as _;
+use berth_host::{ControlPlane, files};
+use berth_model::{Time, kinds::Cluster};
+use bollard::query_parameters::ListContainersOptions;
+
+use super::docker;
+use crate::Options;
+
+/// The file, in a local cluster's folder, that holds its [`origin`].
+pub(super) const ORIGIN_FILE: &str = "origin.json";
+/// Label on a container: the `host-id` of the state folder whose worker made it.
+pub(super) const INSTALLATION: &str = "dev.berth.installation";
+const OBJECT: &str = "dev.berth.object";
+const PROFILE: &str = "dev.berth.profile";
+
+/// What a real cluster keeps of its Cluster, so that it can be adopted when the plane has lost that.
+pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
+    let object = format!("{}/{}", cluster.key.namespace(), cluster.key.name());
+    HashMap::from([(OBJECT.into(), object), (PROFILE.into(), cluster.spec.profile.clone())])
+}
+
+/// The name under which the workers of a state folder know their host, once one has run.
+pub fn host_id(folder: &Path) -> Option<String> {
+    std::fs::read_to_string(folder.join("host-id")).ok()
+}
+
+/// A real cluster.
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// What its Cluster's identity annotation says.
+    pub identity: String,
+    /// `local` or `docker`.
+    pub driver: &'static str,
+    /// Its folder or its container, for people.
+    pub place: String,
+    /// The Cluster that it was made for, as `NAMESPACE/NAME`, if it has kept that.
+    pub object: Option<String>,
+    /// That Cluster's profile, if it has kept that.
+    pub profile: Option<String>,
+    /// When it was made.
+    pub created: Option<Time>,
+    /// Whether its servers run.
+    pub is_running: bool,
+}
+
+impl Found {
+    /// The local clusters in a state folder.
+    pub fn local(folder: &Path) -> Vec<Self> {
+        let read = |folder: &Path| {
+            let mut origin: HashMap<String, String> =
+                files::read_json(&folder.join(ORIGIN_FILE)).ok().flatten().unwrap_or_default();
+            Some(Self {
+                identity: folder.file_name()?.to_str()?.into(),
+                driver: "local",
+                place: format!("the folder {}", folder.display()),
+                object: origin.remove(OBJECT),
+                profile: origin.remove(PROFILE),
+                created: folder.metadata().and_then(|meta| meta.created()).ok().map(Time::from),
+                is_running: ControlPlane::self_contained(folder).is_running(),
+            })
+        };
+        let folders = files::entries(&Options::clusters_folder(folder));
+        folders.iter().filter(|folder| folder.is_dir()).filter_map(|folder| read(folder)).collect()
+    }
+
+    /// The containers that a state folder's workers made or, under Compose, those on the project's network.
+    pub async fn containers(folder: &Path, network: Option<&str>) -> anyhow::Result<Vec<Self>> {
+        let filters = HashMap::from([("label".into(), vec![docker::MARK.into()])]);
+        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
+        let (all, host) = (docker::connect().await?.list_containers(Some(options)).await?, host_id(folder));
+        let own = all.into_iter().filter_map(|container| {
+            let mut labels = container.labels?;
+            let is_own = match network {
+                Some(network) => container.host_config?.network_mode? == network,
+                None => labels.get(INSTALLATION)? == host.as_ref()?,
+            };
+            let identity = labels.remove(docker::MARK).filter(|_| is_own)?;
+            Some(Self {
+                driver: "docker",
+                place: format!("the container {}", docker::name_of(&identity)),
+                object: labels.remove(OBJECT),
+                profile: labels.remove(PROFILE),
+                created: container.created.and_then(Time::from_timestamp_secs),
+                is_running: container.state.is_some_and(|state| state.to_string() == "running"),
+                identity,
+            })
+        });
+        Ok(own.collect())
+    }
+
+    /// Removes it with its data.
+    pub async fn destroy(&self, folder: &Path) -> anyhow::Result<()> {
+        match self.driver {
+            "local" => {
+                ControlPlane::self_contained(&Options::clusters_folder(folder).join(&self.identity)).destroy().await
+            }
+            _ => docker::destroy(&self.identity).await,
+        }
+        .with_context(|| format!("cannot remove {}", self.place))
+    }
+}
