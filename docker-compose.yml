@@ -48,6 +48,8 @@ services:
       - watcher:/var/lib/berth/services/watcher-platform
       - scheduler:/var/lib/berth/services/scheduler
       - access-granter:/var/lib/berth/services/access-granter
+      - tenancy:/var/lib/berth/services/tenancy
+      - views:/var/lib/berth/services/views
       - provider:/var/lib/berth/services/provider-default
       - ${BERTH_DIR:-./.berth}:/host
       - ./docker-compose.yml:/checkout:ro
@@ -87,6 +89,18 @@ services:
     command: [access-granter]
     volumes: [access-granter:/var/lib/berth/services/access-granter:ro]
 
+  tenancy:
+    <<: *service
+    command: [tenancy]
+    # For Helm.
+    tmpfs: [/tmp]
+    volumes: [tenancy:/var/lib/berth/services/tenancy:ro]
+
+  views:
+    <<: *service
+    command: [views, --listen=0.0.0.0:8443, --await-plane]
+    volumes: [views:/var/lib/berth/services/views:ro]
+
   provider:
     <<: *service
     command: [provider]
@@ -114,4 +128,6 @@ volumes:
   watcher:
   scheduler:
   access-granter:
+  tenancy:
+  views:
   provider:

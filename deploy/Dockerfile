@@ -10,6 +10,11 @@ COPY . /berth
 RUN cd /berth && find . -type f ! -name 'Cargo.*' ! -name lib.rs ! -name main.rs -delete \
  && find . -name '*.rs' -exec sed -i -n '1c fn main() { }' {} + && find . -type d -empty -delete
 
+# Helm's makers publish no image, so it comes from their release, checked against their checksum.
+FROM rust:1.95-bookworm AS helm
+COPY deploy/install-tools.sh /
+RUN cp -L "$(/install-tools.sh helm)/helm" /helm
+
 FROM rust:1.95-bookworm AS build
 ARG PROFILE=release
 ENV CARGO_INCREMENTAL=0
@@ -25,6 +30,7 @@ COPY --from=nats /nats-server /usr/local/bin/
 COPY --from=etcd /usr/local/bin/etcd /usr/local/bin/
 COPY --from=apiserver /usr/local/bin/kube-apiserver /usr/local/bin/
 COPY --from=controllers /usr/local/bin/kube-controller-manager /usr/local/bin/
+COPY --from=helm /helm /usr/local/bin/
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 RUN install -d -o 65532 -g 65532 /var/lib/berth /var/lib/berth/nats
 COPY --from=build /usr/local/bin/berth /usr/local/bin/

@@ -53,7 +53,7 @@ debian() {
   echo "$scratch/debian"
 }
 
-# The stand-in carries this machine's cargo settings and the locked crates, so a build in it needs no network.
+# The stand-in carries this machine's cargo settings, the locked crates and helm, so a build in it needs no network.
 rust() {
   local root sysroot cargo=${CARGO_HOME:-$HOME/.cargo}
   root=$(debian)
@@ -66,6 +66,7 @@ rust() {
   cp -a "$cargo/registry/index" "$cargo/registry/cache" "$root/usr/local/cargo/registry/"
   [[ ! -f $cargo/config.toml ]] || cp "$cargo/config.toml" "$root/usr/local/cargo/"
   cp /etc/ssl/certs/ca-certificates.crt "$root/etc/ssl/certs/"
+  install "$(deploy/install-tools.sh helm)/helm" "$root/usr/bin/"
   import "$root" "$1" "$2" 'ENV CARGO_HOME=/usr/local/cargo CARGO_NET_OFFLINE=true PATH=/usr/local/rust/bin:/usr/bin:/bin'
 }
 
@@ -83,7 +84,7 @@ if is_needed "$(image debian:)" 1; then
   root=$(debian)
   import "$root" "$(image debian:)" 1
 fi
-stamp=$({ rustc --version && grep checksum Cargo.lock; } | sha256sum | cut -c1-16)
+stamp=$({ rustc --version && grep checksum Cargo.lock && declare -f rust; } | sha256sum | cut -c1-16)
 if is_needed "$(image rust:)" "$stamp"; then
   rust "$(image rust:)" "$stamp"
 fi

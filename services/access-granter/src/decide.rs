@@ -3,7 +3,7 @@
 use berth_model::{Key, Kind, Known, Object, Spec, Time, Unknown, Verdict, Write, duration, kinds::*, marks, names};
 use serde_json::json;
 
-use crate::{Term, View, approval::AWAITING_APPROVAL, home, policy, shared};
+use crate::{Term, View, approval::AWAITING_APPROVAL, home, policy, shared, space};
 
 /// Why there is no grant.
 enum Obstacle<'a> {
@@ -72,7 +72,12 @@ fn invalid(reason: &str, message: String) -> Verdict {
 
 fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, Obstacle<'a>> {
     let own_end = expiry(request)?;
-    let cluster = find_cluster(view, request)?;
+    let space = space::of(view, request)?;
+    if let Some(wait) = space.and_then(space::wait) {
+        return Err(wait.into());
+    }
+    let cluster = find_cluster(view, request, space.and_then(Space::cluster))?;
+    let space = space.filter(|space| space.cluster_key().as_ref() == Some(&cluster.key));
     let profile = view.follow::<ClusterProfileSpec>(cluster.spec.profile_key())?;
     let is_foreign = profile.is_some_and(|profile| !profile.is_ours());
     let mut spec = AccessSpec {
@@ -85,8 +90,12 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         ..blank_access(cluster, request)
     };
     let mut tenant = None;
-    let cause = match by_default(view, request, cluster, is_foreign)? {
-        Ok((holder, confined)) => {
+    let cause = match by_default(view, request, cluster, space, is_foreign)? {
+        Ok(Ground::Space(space, rights, removals)) => {
+            (spec.token, spec.space, spec.removals) = (Some(rights), Some(space.key.name().into()), removals);
+            format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
+        }
+        Ok(Ground::Holder(holder, confined)) => {
             if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(marks::PAIRED)) {
                 (spec.expires_at, spec.lasting_token) = (own_end.into_iter().chain([end]).min(), true);
             }
@@ -119,15 +128,27 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
     Ok(Decision { cluster, profile, tenant, cause, ends: spec.expires_at, access: (!is_foreign).then_some(spec) })
 }
 
-/// The holder through which the default policy allows a request, with its rights if they are confined; or why not.
+/// What the default policy allows a request for.
+enum Ground<'a> {
+    /// A ClusterRequest beside it holds the cluster. On a Shared one, its rights are confined.
+    Holder(&'a ClusterRequest, Option<Rights>),
+    /// It is in a space on the cluster. See [`space::allow`].
+    Space(&'a Space, Rights, Option<u32>),
+}
+
+/// The ground on which the default policy allows a request, or why it does not.
 fn by_default<'a>(
     view: &View<'a>,
     request: &AccessRequest,
     cluster: &Cluster,
+    space: Option<&'a Space>,
     is_foreign: bool,
-) -> Known<Result<(&'a ClusterRequest, Option<Rights>), String>> {
+) -> Known<Result<Ground<'a>, String>> {
     if let Some(policy) = policy::replacement(view, request, cluster) {
         return Ok(Err(format!("{policy} replaces the default policy here")));
+    }
+    if let Some(space) = space.filter(|_| !is_foreign) {
+        return Ok(space::allow(view, space, request)?.map(|(rights, removals)| Ground::Space(space, rights, removals)));
     }
     let Some(holder) = find_holder(view, request, cluster)? else {
         let (plane, namespace) = (request.key.plane(), request.key.namespace());
@@ -137,7 +158,7 @@ fn by_default<'a>(
         )));
     };
     if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {
-        return Ok(Ok((holder, None)));
+        return Ok(Ok(Ground::Holder(holder, None)));
     }
     let home = home::namespace(holder);
     let rights = match &request.spec.token {
@@ -149,7 +170,7 @@ fn by_default<'a>(
         Some(_) if request.meta.flag(marks::PAIRED) => Ok(shared::home_admin(&home)),
         Some(asked) => shared::within_home(asked, &home),
     };
-    Ok(rights.map(|rights| (holder, Some(rights))))
+    Ok(rights.map(|rights| Ground::Holder(holder, Some(rights))))
 }
 
 /// Finds what would keep the cluster's provider from serving a request as it was authorized.
@@ -200,7 +221,8 @@ pub(crate) fn named_request(request: &AccessRequest) -> Option<Key> {
     Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()
 }
 
-fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest) -> Result<&'a Cluster, Obstacle<'a>> {
+/// A request in a space that names no cluster means the space's, which is `home`.
+fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest, home: Option<Ref>) -> Result<&'a Cluster, Obstacle<'a>> {
     let waiting = |reason, message: String| Verdict::working(phase::PENDING, reason, message);
     let reference = match (&request.spec.cluster_ref, &request.spec.request_ref) {
         (Some(cluster), _) => cluster,
@@ -217,9 +239,7 @@ fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest) -> Result<&'a Clus
             })?
         }
         (None, None) => {
-            return Err(
-                Verdict::stalled(phase::PENDING, "InvalidReference", "set spec.requestRef or spec.clusterRef").into()
-            );
+            home.as_ref().ok_or_else(|| invalid("InvalidReference", "set spec.requestRef or spec.clusterRef".into()))?
         }
     };
     let missing = || {

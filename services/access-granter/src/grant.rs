@@ -57,6 +57,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         _ if request.meta.is_deleting() => Some(revoke("its request was deleted")),
         Err(held) => Some(revoke(held.verdict.message())),
         Ok(Some(spec)) if spec == access.spec => None,
+        Ok(Some(spec)) if spec.removals != access.spec.removals => {
+            Some(revoke("a member was removed from the space's account, and may have its token"))
+        }
         Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
             Some(access.patch(json!({"spec": spec})).audited("changed", "its request or its policy was edited"))
         }

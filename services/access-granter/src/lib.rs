@@ -11,6 +11,7 @@ mod home;
 mod policy;
 mod request;
 mod shared;
+mod space;
 #[cfg(test)]
 mod tests;
 
@@ -66,6 +67,8 @@ impl Planner for Granter {
         Kind::Access,
         Kind::AccessPolicy,
         Kind::AccessApproval,
+        Kind::Account,
+        Kind::Namespace,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {

@@ -1,9 +1,10 @@
 //! A worker: the only service that reaches targets.
 //!
 //! The module `plan` decides, without I/O, which clusters are this worker's and what each needs. Its jobs then run
-//! side by side: `tend` drives and probes a cluster, and `access` grants and revokes in it.
+//! side by side: `tend` drives and probes a cluster, `access` grants and revokes in it, and `deliver` keeps objects in it.
 
 mod access;
+mod deliver;
 pub mod drivers;
 mod plan;
 mod target;
@@ -100,6 +101,7 @@ impl Worker {
                 None
             }
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
+            Job::Ship(shipment) => self.ship(&shipment).await,
             Job::Revoke(access, cluster) => self.revoke(&access, &cluster).await,
         }
     }

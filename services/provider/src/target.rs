@@ -24,6 +24,7 @@ use tokio::{
 use crate::{
     Worker,
     access::objects::{ACCOUNTS_NAMESPACE, CLUSTER_MARK},
+    deliver::Depot,
     drivers::Made,
     plan::{self, Provider, Task, Term},
 };
@@ -63,6 +64,7 @@ pub(crate) struct Target {
     uid: String,
     pub identity: String,
     pub lanes: Semaphore,
+    pub depot: Depot,
     /// Orders changes to the API server's authentication configuration.
     pub authentication: tokio::sync::Mutex<()>,
     connection: watch::Sender<Option<Arc<Connection>>>,
@@ -116,6 +118,7 @@ impl Target {
             uid: cluster.meta.uid.clone(),
             identity: plan::identity(cluster),
             lanes: Semaphore::new(LANES),
+            depot: Depot::default(),
             authentication: Default::default(),
             connection: watch::Sender::new(None),
             memory: Mutex::new(memory),

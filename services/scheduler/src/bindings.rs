@@ -47,8 +47,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
     }
 
-    let is_disposable =
-        cluster.meta.label(marks::DELETE_WITHOUT_REQUESTS) == Some("true") && !cluster.meta.flag(marks::PROTECTED);
+    let is_disposable = cluster.meta.label(marks::DELETE_WITHOUT_REQUESTS) == Some("true")
+        && !cluster.meta.flag(marks::PROTECTED)
+        && !cluster.meta.has_finalizer(marks::SPACES_FINALIZER);
     if released
         && is_disposable
         && !cluster.meta.is_deleting()

@@ -107,6 +107,8 @@ pub struct Api {
     client: Client,
     timeout: Duration,
     acting_as: Option<String>,
+    /// The field manager of what it applies.
+    manager: Option<String>,
     endpoint: Arc<Login>,
 }
 
@@ -151,6 +153,7 @@ impl Api {
             client,
             timeout: Duration::from_secs(15),
             acting_as: None,
+            manager: None,
             endpoint: Login::endpoint_of(&config).into(),
         })
     }
@@ -172,7 +175,13 @@ impl Api {
 
     /// The same connection, under a bus user's RBAC.
     pub fn as_bus_user(&self, user: &Label) -> Self {
-        Self { acting_as: Some(format!("{}{user}", marks::BUS_USER_PREFIX)), ..self.clone() }
+        let user = format!("{}{user}", marks::BUS_USER_PREFIX);
+        Self { manager: Some(user.clone()), ..self.impersonating(user) }
+    }
+
+    /// The same connection and field manager, under another user's RBAC.
+    pub fn impersonating(&self, user: String) -> Self {
+        Self { acting_as: Some(user), ..self.clone() }
     }
 
     fn request(
@@ -203,8 +212,8 @@ impl Api {
         Ok(String::from_utf8_lossy(&self.exchange(Method::GET, path, JSON, None).await?.1).into())
     }
 
-    /// Returns the HTTP status and the body, which is `null` if it is not JSON.
-    async fn send(
+    /// Makes any call. Returns the HTTP status and the body, which is `null` if it is not JSON.
+    pub async fn send(
         &self,
         method: Method,
         path: &Path,
@@ -263,7 +272,7 @@ impl Api {
 
     /// Applies an object on the server's side, taking its fields over. Returns whether it is new, and the result.
     pub async fn apply(&self, path: &Path, object: &Value) -> Result<(bool, Value), Error> {
-        let manager = self.acting_as.as_deref().unwrap_or(MANAGER);
+        let manager = self.manager.as_deref().unwrap_or(MANAGER);
         let path = path.clone().with("fieldManager", manager).with("force", "true").with("fieldValidation", "Strict");
         let (code, object) = self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await?;
         Ok((code == 201, object))

@@ -59,18 +59,7 @@ impl Discovery {
             }
             _ => {}
         }
-        for (field, value) in
-            [("apiVersion", manifest.api_version()), ("kind", manifest.kind()), ("metadata.name", manifest.name())]
-        {
-            if value.is_empty() {
-                return Err(Error::invalid(format!(
-                    "{field} is missing, or is not text (put a number, yes or no in quotes)"
-                )));
-            }
-        }
-        if manifest.object["metadata"].get("namespace").is_some_and(|namespace| !namespace.is_string()) {
-            return Err(Error::invalid("metadata.namespace is not text (put a number, yes or no in quotes)".into()));
-        }
+        manifest.check().map_err(Error::invalid)?;
         let resource = self.resource(api, manifest.api_version(), manifest.kind()).await?;
         let namespace = if resource.namespaced { manifest.namespace().unwrap_or("default") } else { "" };
         Ok((resource.object(namespace, manifest.name()), namespace.into()))

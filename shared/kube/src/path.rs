@@ -9,7 +9,7 @@ const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 /// A sort of object that an API server serves.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource {
     /// The group and version.
     pub api_version: Cow<'static, str>,
@@ -28,6 +28,12 @@ impl Resource {
     pub const CONFIG_MAPS: Self = Self::fixed("v1", "configmaps", true);
     /// Service accounts.
     pub const ACCOUNTS: Self = Self::fixed("v1", "serviceaccounts", true);
+    /// ResourceQuotas.
+    pub const QUOTAS: Self = Self::fixed("v1", "resourcequotas", true);
+    /// Events.
+    pub const EVENTS: Self = Self::fixed("v1", "events", true);
+    /// The registrations of aggregated APIs.
+    pub const API_SERVICES: Self = Self::fixed("apiregistration.k8s.io/v1", "apiservices", false);
     /// Roles.
     pub const ROLES: Self = Self::fixed(RBAC, "roles", true);
     /// RoleBindings.

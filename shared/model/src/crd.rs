@@ -28,6 +28,11 @@ pub fn for_plane(plane: &Label) -> Vec<Value> {
     all.into_iter().filter(stored).collect()
 }
 
+/// An Account's schema, for views to serve under its own group.
+pub fn account_schema() -> Value {
+    Definition::of::<AccountSpec>(&[]).schema
+}
+
 const PHASE: (&str, &str) = ("Phase", ".status.phase");
 
 fn cluster_request() -> Value {

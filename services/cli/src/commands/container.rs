@@ -18,7 +18,7 @@ use crate::{
     setup::{
         Home,
         bus::{self, Addresses},
-        plane, processes,
+        plane, processes, views,
     },
     ui,
 };
@@ -67,6 +67,11 @@ fn listen(advertise: &str) -> Listen {
     Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some(advertise.into()) }
 }
 
+/// On Compose's network.
+fn views_address() -> views::Address {
+    views::Address { host: views::NAME.into(), port: views::PORT }
+}
+
 impl Container {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
@@ -98,6 +103,9 @@ fn setup(home: &Home, export: &Path, owner_of: &Path, api_port: u16, bus_port: u
         &format!("https://127.0.0.1:{api_port}"),
         &format!("https://{PLANE_HOST}:{CONTAINER_PORT}"),
     )?;
+    let login =
+        home.control_plane(&platform).login_at(format!("https://{PLANE_HOST}:{CONTAINER_PORT}"), views::ROLE, None)?;
+    views::write_credentials(home, &views_address(), &login)?;
     give(&home.folder, (SERVICE_USER, SERVICE_USER))?;
     // The workers run as root, for Docker's socket, but without root's power over others' files.
     give(&home.role_folder(&Role::Provider(Label::fixed("default"))), (0, 0))?;
@@ -137,6 +145,7 @@ async fn run_plane(home: &Home, address: SocketAddr) -> anyhow::Result<()> {
         health.set_ready(Health::STATE, Err("the servers are starting".into()));
         let (_lock, mut settings) = home.open()?;
         let api = plane::start(home, &platform, &settings, &release, &listen(PLANE_HOST), Some(CONTAINER_PORT)).await?;
+        views::register(home, &api, &views_address()).await?;
         if !settings.has_defaults {
             plane::install_defaults(&api, "docker").await?;
             settings.has_defaults = true;

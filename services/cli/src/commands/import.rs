@@ -62,6 +62,7 @@ impl Import {
             Login::parse(&ui::read_input(&self.kubeconfig)?).with_context(|| self.kubeconfig.display().to_string())?;
         let (api, path) =
             (home.admin(&Label::platform(), self.platform_kubeconfig.as_deref()).await?, Path::from(&key));
+        plane::refuse_space(&api, &self.namespace).await?;
         let old = api.get(&path).await?;
         ensure!(
             old.as_ref().is_none_or(|old| old["spec"]["profile"] == PROFILE),

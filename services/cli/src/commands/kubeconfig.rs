@@ -9,13 +9,13 @@ use crate::{setup::Home, ui};
 
 const EXEC_API: &str = "client.authentication.k8s.io/v1";
 
-/// Print an AccessRequest's kubeconfig, once it is granted
+/// Print an AccessRequest's kubeconfig once it is granted, or get one for a space
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  berth kubeconfig mine > mine.kubeconfig\n  berth kubeconfig mine --exec > lasting.kubeconfig"
+    after_help = "Examples:\n  berth kubeconfig mine > mine.kubeconfig\n  berth kubeconfig mine --exec > lasting.kubeconfig\n  berth kubeconfig space/shop > shop.kubeconfig"
 )]
 pub struct Kubeconfig {
-    /// The AccessRequest's name
+    /// The AccessRequest's name, or space/NAME
     name: String,
     /// Get the token through `berth credential`, so that the file follows renewals and holds no secret
     #[arg(long)]
@@ -26,20 +26,23 @@ pub struct Kubeconfig {
 
 impl Kubeconfig {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let mut lease = Lease::open(home, &self.lease, &self.name).await?;
+        let mut lease = match self.name.split_once('/') {
+            Some(("space" | "spaces", space)) => Lease::enter(home, &self.lease, space).await?,
+            _ => Lease::open(home, &self.lease, &self.name).await?,
+        };
         let (request, kubeconfig) = lease.await_grant().await?;
         if !self.exec || request.spec.oidc.is_some() {
             return ui::data(kubeconfig);
         }
         let own = [
             "credential".into(),
-            self.name.clone(),
+            request.key.name().into(),
             format!("--namespace={}", request.key.namespace()),
             "--timeout=15s".into(),
         ];
         let arguments: Vec<String> = own.into_iter().chain(lease.door.flags.clone()).collect();
         let user = json!({"exec": {"apiVersion": EXEC_API, "command": std::env::current_exe()?, "args": arguments, "interactiveMode": "Never"}});
-        ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (&self.name, user)))
+        ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (request.key.name(), user)))
     }
 }
 

@@ -7,7 +7,7 @@ use berth_bus::{
     events::Action,
     fetch::{Fetched, Miss},
 };
-use berth_model::{Key, Kind, Label, Object, Spec, duration, kinds::*, marks};
+use berth_model::{Key, Kind, Label, Object, Spec, duration, kinds::*, marks, names};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -68,6 +68,30 @@ impl Lease {
         let door = Door::open(home, &args.door).await?;
         let key = Key::platform(Kind::ClusterRequest, args.namespace.as_deref().unwrap_or(&door.namespace), name)?;
         Ok(Self { door, key, timeout: args.timeout, deadline: Instant::now() + args.timeout, news: String::new() })
+    }
+
+    /// Asks for the account's rights in a space. Each user has one AccessRequest there, which serves every call.
+    pub async fn enter(home: &Home, args: &LeaseArgs, space: &str) -> anyhow::Result<Self> {
+        let mut lease = Self::open(home, args, space).await?;
+        ensure!(
+            lease.door.turn_to_platform().is_platform(),
+            "spaces live in the platform plane, and this is another's context"
+        );
+        let user = lease.door.user().await?;
+        lease.key = Key::platform(
+            Kind::AccessRequest,
+            space,
+            &format!("{}-{}", names::slug(&user, 40), names::hash(&[&user])),
+        )?;
+        let found = lease.door.fetch(Kind::Namespace, "", space, false).await;
+        ensure!(found.reason != Some(Miss::Unavailable), "{}", found.message);
+        let is_space =
+            found.object.is_some_and(|namespace| namespace["metadata"]["labels"][marks::ACCOUNT].is_string());
+        ensure!(is_space, "{user} has no space named {space}, or no role in it. `kubectl get spaces` lists them");
+        let mut access = lease.manifest(Kind::AccessRequest);
+        (access["metadata"]["annotations"], access["spec"]) = (json!({marks::REQUESTER: user}), json!({"token": {}}));
+        lease.submit(Action::Apply, &[access]).await?;
+        Ok(lease)
     }
 
     /// Whether a request of this name is known to exist.

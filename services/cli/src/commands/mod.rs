@@ -95,6 +95,10 @@ enum Command {
     /// Run the access-granter, or a standby for it
     #[command(after_help = "Example:\n  berth access-granter --bus access-granter.json")]
     AccessGranter(serve::Common),
+    /// Run the tenancy service, or a standby for it
+    #[command(after_help = "Example:\n  berth tenancy --bus tenancy.json")]
+    Tenancy(serve::Common),
+    Views(serve::Views),
     Provider(serve::Provider),
     #[command(subcommand, hide = true)]
     Container(container::Container),
@@ -140,6 +144,8 @@ impl Cli {
             Command::AccessGranter(common) => {
                 common.start(home, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await
             }
+            Command::Tenancy(common) => berth_tenancy::run(common.start(home, berth_bus::Role::Tenancy).await?).await,
+            Command::Views(command) => command.run(home).await,
             Command::Provider(command) => command.run(home).await,
             Command::Container(command) => command.run(home).await,
         }

@@ -10,7 +10,7 @@ use berth_model::Label;
 use serde_json::json;
 
 use crate::{
-    setup::{Home, Hosting, plane, processes},
+    setup::{Home, Hosting, plane, processes, views},
     ui,
 };
 
@@ -27,6 +27,9 @@ pub enum Plane {
         /// An admin's kubeconfig for it
         #[arg(long, value_name = "FILE")]
         kubeconfig: PathBuf,
+        /// For the platform plane: where its API server reaches views. NAME.NAMESPACE.svc is one of its own Services
+        #[arg(long, value_name = "HOST[:PORT]")]
+        views: Option<views::Address>,
     },
     /// Stop serving a tenant plane. Its requests, their clusters and its data all stay
     #[command(after_help = "Example:\n  berth plane remove team-a --kubeconfig team-a-admin.kubeconfig")]
@@ -42,13 +45,14 @@ pub enum Plane {
 impl Plane {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::Add { name, kubeconfig } => add(home, &name, &kubeconfig).await,
+            Self::Add { name, kubeconfig, views } => add(home, &name, &kubeconfig, views).await,
             Self::Remove { name, kubeconfig } => remove(home, &name, kubeconfig.as_deref()).await,
         }
     }
 }
 
-async fn add(home: &Home, name: &Label, kubeconfig: &Path) -> anyhow::Result<()> {
+async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::Address>) -> anyhow::Result<()> {
+    ensure!(name.is_platform() || views.is_none(), "--views is for the platform plane, which holds the spaces");
     let (_lock, mut settings) = home.open()?;
     ensure!(
         home.control_plane(name).version()?.is_none(),
@@ -58,6 +62,11 @@ async fn add(home: &Home, name: &Label, kubeconfig: &Path) -> anyhow::Result<()>
     settings.planes.insert(name.clone(), Hosting::External);
     ui::acting(format!("installing Berth's kinds and roles in {}", api.endpoint().server));
     plane::install(&api, name, &settings).await?;
+    if let Some(address) = views {
+        views::write_credentials(home, &address, &plane::account_login(&api, views::NAME).await?)?;
+        views::register(home, &api, &address).await?;
+        ui::waiting("until views runs with the files in services/views, no namespace can be deleted in the plane");
+    }
     let login = plane::account_login(&api, plane::WATCHER_ACCOUNT).await?;
     if files::write(&home.watcher_kubeconfig(name), login.to_yaml(name, plane::WATCHER_ACCOUNT))? {
         let mut others = processes::wanted(home, &settings);

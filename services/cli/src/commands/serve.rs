@@ -12,16 +12,26 @@ use berth_host::Listen;
 use berth_kube::Api;
 use berth_model::{Label, names};
 use berth_provider::Options;
-use berth_runtime::Service;
+use berth_runtime::{Health, Service, stop_signal};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{setup::Home, ui::Output};
+use crate::{
+    setup::{Home, views},
+    ui::Output,
+};
 
 #[derive(clap::Args)]
 pub struct Common {
     /// The role's bus context [default: services/<role>/bus.json in the state folder]
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
     bus: Option<PathBuf>,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+/// How a service tells of itself.
+#[derive(clap::Args)]
+struct Reporting {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, env = "BERTH_HEALTH", value_name = "ADDRESS:PORT")]
     health: Option<SocketAddr>,
@@ -33,8 +43,8 @@ pub struct Common {
     log_level: tracing::Level,
 }
 
-impl Common {
-    pub async fn start(&self, home: &Home, role: Role) -> anyhow::Result<Service> {
+impl Reporting {
+    fn start_log(&self) {
         // Berth's own crates only: the clients' logs can quote what they send.
         let (own, layer) = (
             Targets::new().with_target("berth", self.log_level),
@@ -46,6 +56,12 @@ impl Common {
             layer.with_target(false).boxed()
         };
         tracing_subscriber::registry().with(layer).with(own).init();
+    }
+}
+
+impl Common {
+    pub async fn start(&self, home: &Home, role: Role) -> anyhow::Result<Service> {
+        self.reporting.start_log();
         let context = Context::read(&self.bus.clone().unwrap_or_else(|| home.role_folder(&role).join("bus.json")))?;
         anyhow::ensure!(
             !context.creds.is_empty() || context.user == role.user(),
@@ -54,7 +70,8 @@ impl Common {
             role.user()
         );
         tracing::info!("{role} {} is starting", env!("CARGO_PKG_VERSION"));
-        Service::start(role.clone(), &Context { inbox_prefix: role.inbox_prefix(), ..context }, self.health).await
+        Service::start(role.clone(), &Context { inbox_prefix: role.inbox_prefix(), ..context }, self.reporting.health)
+            .await
     }
 }
 
@@ -84,6 +101,51 @@ impl Watcher {
         let api = Api::trusting(kubeconfig.as_deref()).await?;
         let service = self.common.start(home, Role::Watcher(self.plane.clone())).await?;
         berth_watcher::run(service, self.plane, api, self.stream_replicas.get()).await
+    }
+}
+
+/// Run views, the aggregated API tenancy.kiosk.sh. Any number of replicas can serve at once
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  berth views --listen 0.0.0.0:8443 --credentials /etc/berth")]
+pub struct Views {
+    /// Where to take the API server's calls
+    #[arg(long, default_value = "127.0.0.1:8443", value_name = "ADDRESS:PORT")]
+    listen: SocketAddr,
+    /// The folder with tls.crt, tls.key and the platform plane's kubeconfig [default: services/views in the state folder]
+    #[arg(long, value_name = "FOLDER")]
+    credentials: Option<PathBuf>,
+    /// Be ready only once the plane reaches this service. Not for a pod, which is reached only once it is ready
+    #[arg(long)]
+    await_plane: bool,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+impl Views {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        self.reporting.start_log();
+        let (folder, health) = (self.credentials.unwrap_or_else(|| views::folder(home)), Health::default());
+        let certificate = folder.join("tls.crt");
+        anyhow::ensure!(
+            certificate.exists(),
+            "{} is missing. `berth up` writes it, and so does `berth plane add platform --views HOST`",
+            certificate.display()
+        );
+        if let Some(address) = self.reporting.health {
+            health.serve(address).await?;
+        }
+        let options = berth_views::Options {
+            listen: self.listen,
+            certificate,
+            key: folder.join("tls.key"),
+            kubeconfig: Some(folder.join("kubeconfig")).filter(|file| file.exists()),
+            awaits_plane: self.await_plane,
+        };
+        tracing::info!("views {} is starting", env!("CARGO_PKG_VERSION"));
+        tokio::select! {
+            result = berth_views::run(options, health) => result,
+            _ = stop_signal()? => Ok(()),
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Kubernetes, files, find_program};
 use berth_kube::{Api, Resource};
-use berth_model::{Kind, Label, marks};
+use berth_model::{Kind, Label, kinds::cluster_phase, marks};
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
@@ -59,7 +59,7 @@ pub struct Up {
     /// How many driver operations each runs at once [at first: 4]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
-    /// How many replicas of each watcher, the scheduler and the access-granter to run [at first: 1]
+    /// How many replicas of each watcher, the scheduler, the access-granter and the tenancy service to run [at first: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: Option<u8>,
     /// Also run a tenant plane of this name
@@ -153,6 +153,9 @@ impl Up {
             settings.has_defaults = true;
             home.save(&settings)?;
         }
+        if let Some(api) = &platform {
+            processes::prepare_views(home, &mut settings, api).await?;
+        }
         processes::converge(home, &mut settings, |_| true).await?;
         if let Some(api) = platform.filter(|_| settings.workers > 0) {
             await_clusters(home, &api).await?;
@@ -181,12 +184,13 @@ async fn await_clusters(home: &Home, platform: &Api) -> anyhow::Result<()> {
         servers.version().ok()??;
         let path = Resource::from(Kind::Cluster).object(meta["namespace"].as_str()?, meta["name"].as_str()?);
         let is_settled = async move || {
-            let Some(cluster) = platform.get(&path).await?.filter(|cluster| cluster["status"]["phase"] != "Error")
+            let Some(cluster) =
+                platform.get(&path).await?.filter(|cluster| cluster["status"]["phase"] != cluster_phase::ERROR)
             else {
                 return anyhow::Ok(true);
             };
             let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
-            Ok(answers && servers.is_running() && cluster["status"]["phase"] != "Not Ready")
+            Ok(answers && servers.is_running() && cluster["status"]["phase"] != cluster_phase::NOT_READY)
         };
         meta["deletionTimestamp"].is_null().then_some(async move {
             let settle = async {

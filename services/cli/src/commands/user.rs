@@ -91,6 +91,7 @@ async fn add(
 
     let (api, discovery) = (home.admin(plane, kubeconfig).await?, Discovery::default());
     plane::claim(&api, plane).await?;
+    plane::refuse_space(&api, namespace).await?;
     processes::reconfigure_bus(home, &mut settings).await?;
     discovery.apply(&api, plane::namespace(namespace)).await?;
     discovery.apply(&api, plane::team_binding(name, namespace)).await?;

@@ -5,14 +5,25 @@ use serde_json::{Value, json};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 
-fn policy(name: &str, kind: Kind, expression: &str, field: &str) -> [Value; 2] {
-    let rule = json!({"apiGroups": [kind.group()], "apiVersions": [VERSION], "resources": [kind.plural()], "operations": ["CREATE", "UPDATE"]});
-    let message = format!("'{field} must be your own user name, which is ' + request.userInfo.username");
-    let spec = json!({"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": expression, "messageExpression": message, "reason": "Forbidden"}]});
+/// A policy on one kind, and its binding.
+pub(super) fn admission(name: &str, kind: Kind, operations: &[&str], validations: &[Value]) -> [Value; 2] {
+    let rule = json!({"apiGroups": [kind.group()], "apiVersions": [VERSION], "resources": [kind.plural()], "operations": operations});
+    let spec =
+        json!({"failurePolicy": "Fail", "matchConstraints": {"resourceRules": [rule]}, "validations": validations});
     [
         json!({"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicy", "metadata": {"name": name}, "spec": spec}),
         json!({"apiVersion": API_VERSION, "kind": "ValidatingAdmissionPolicyBinding", "metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}}),
     ]
+}
+
+fn policy(name: &str, kind: Kind, expression: &str, field: &str) -> [Value; 2] {
+    let message = format!("'{field} must be your own user name, which is ' + request.userInfo.username");
+    admission(
+        name,
+        kind,
+        &["CREATE", "UPDATE"],
+        &[json!({"expression": expression, "messageExpression": message, "reason": "Forbidden"})],
+    )
 }
 
 /// The policies and their bindings for one plane.

@@ -5,6 +5,8 @@ mod identity;
 pub mod plane;
 pub mod processes;
 mod settings;
+mod tenancy;
+pub mod views;
 
 use std::{
     fs::File,

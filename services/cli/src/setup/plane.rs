@@ -6,12 +6,12 @@ use anyhow::{Context as _, bail};
 use berth_bus::accounts::ADMIN;
 use berth_host::{Flavour, Kubernetes, Listen, files};
 use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
-use berth_model::{Kind, Label, crd, marks};
+use berth_model::{Kind, Label, crd, kinds::RBAC, marks};
 use berth_watcher::rbac::{self, WATCHER_ROLE};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{Home, Hosting, Settings};
+use super::{Home, Hosting, Settings, views};
 
 /// The role of someone who asks for clusters and access.
 const REQUESTER_ROLE: &str = "berth:requester";
@@ -23,13 +23,12 @@ pub const WATCHER_ROLES: [&str; 2] = [WATCHER_ROLE, marks::BUS_USERS_ROLE];
 pub const ADMIN_BINDING: &str = "berth:bus:admin";
 /// Label on the system namespace: which plane an API server is.
 const PLANE_MARK: &str = "berth.dev/plane";
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-fn binding(name: &str, namespace: Option<&Label>, role: &str, subjects: Value) -> Value {
+pub(super) fn binding(name: &str, namespace: Option<&Label>, role: &str, subjects: Value) -> Value {
     let kind = if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" };
     let role = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": role});
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name, "namespace": namespace}, "roleRef": role, "subjects": subjects})
@@ -88,6 +87,11 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
         .map(|crd| Resource::CRDS.object("", crd["metadata"]["name"].as_str().unwrap_or_default()))
         .collect();
     objects.extend(super::identity::policies(plane));
+    if plane.is_platform() {
+        let is_own = settings.planes.get(plane) == Some(&Hosting::Own);
+        objects.extend(super::tenancy::objects());
+        objects.extend(views::rights(if is_own { user(views::ROLE) } else { account(views::NAME) }));
+    }
     objects.extend(roles(plane, settings.users_of(plane)));
     objects.extend(WATCHER_ROLES.map(|role| binding(role, None, role, json!([watcher]))));
     objects.push(binding(
@@ -102,6 +106,15 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
         discovery.apply(api, object).await.with_context(|| format!("cannot install {name} in plane {plane}"))?;
     }
     try_join_all(definitions.iter().map(|definition| api.established(definition))).await?;
+    Ok(())
+}
+
+/// Fails if a namespace is a space, whose members can read its Secrets.
+pub async fn refuse_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
+    let found = api.get(&Resource::NAMESPACES.object("", namespace)).await?.unwrap_or_default();
+    if found["metadata"]["labels"][marks::ACCOUNT].is_string() {
+        bail!("the namespace {namespace} is a space, whose members can read its Secrets. Choose another");
+    }
     Ok(())
 }
 

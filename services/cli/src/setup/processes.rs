@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, Context, Role};
 use berth_host::{Daemon, check_free, files, find_program, free_port};
+use berth_kube::Api;
 use berth_model::Label;
 use futures::future::try_join_all;
 use tokio::{
@@ -20,6 +21,7 @@ use tokio::{
 use super::{
     Home, Settings,
     bus::{self, Addresses},
+    views,
 };
 
 const GRACE: Duration = Duration::from_secs(10);
@@ -53,6 +55,11 @@ pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
         }
         add(name(Role::Scheduler), "scheduler", None, vec![]);
         add(name(Role::Granter), "access-granter", None, vec![]);
+        add(name(Role::Tenancy), "tenancy", None, vec![]);
+    }
+    // One, since the plane knows one address for it.
+    if let Some(port) = settings.ports.get(views::PORT_NAME) {
+        add(views::NAME.into(), views::NAME, None, vec![format!("--listen=127.0.0.1:{port}"), "--await-plane".into()]);
     }
     for worker in 1..=settings.workers {
         let (name, listen) = (format!("provider-{worker}"), &settings.listen);
@@ -118,6 +125,20 @@ pub async fn start_bus(home: &Home, settings: &Settings) -> anyhow::Result<()> {
         .start(Command::new(find_program("nats-server")?).args(["--config", bus::CONFIG]).current_dir(&home.folder))
         .await?;
     wait(&server, async || Bus::connect(&context).await.map(drop)).await
+}
+
+/// Gives views a port on this host and its credentials, and registers it in an own platform plane.
+pub async fn prepare_views(home: &Home, settings: &mut Settings, platform: &Api) -> anyhow::Result<()> {
+    let (loopback, is_running) = (Ipv4Addr::LOCALHOST.into(), daemon(home, views::NAME).pid().is_some());
+    let usable =
+        settings.ports.get(views::PORT_NAME).copied().filter(|port| is_running || check_free(loopback, *port).is_ok());
+    let address = views::Address { host: loopback.to_string(), port: usable.map_or_else(|| free_port(loopback), Ok)? };
+    settings.ports.insert(views::PORT_NAME.into(), address.port);
+    home.save(settings)?;
+    if !is_running {
+        views::write_credentials(home, &address, &home.control_plane(&Label::platform()).login(views::ROLE, None)?)?;
+    }
+    views::register(home, platform, &address).await
 }
 
 /// Connects as a plane's watcher, if the bus is there.

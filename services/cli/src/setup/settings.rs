@@ -19,7 +19,7 @@ pub struct Settings {
     pub external_bus: Option<ExternalBus>,
     pub workers: usize,
     pub concurrency: usize,
-    /// Of the watchers, the scheduler and the access-granter.
+    /// Of the watchers, the scheduler, the access-granter and the tenancy service.
     pub replicas: usize,
     pub stream_replicas: usize,
     pub planes: BTreeMap<Label, Hosting>,
@@ -90,7 +90,7 @@ impl Settings {
     pub(super) fn roles(&mut self) -> BTreeMap<Role, String> {
         let (watchers, providers) =
             (self.planes.keys().cloned().map(Role::Watcher), self.groups.iter().cloned().map(Role::Provider));
-        let roles = watchers.chain(providers).chain([Role::Scheduler, Role::Granter]);
+        let roles = watchers.chain(providers).chain([Role::Scheduler, Role::Granter, Role::Tenancy]);
         let roles: BTreeMap<Role, String> = roles
             .map(|role| (role.clone(), self.passwords.remove(&role.to_string()).unwrap_or_else(random_secret)))
             .collect();

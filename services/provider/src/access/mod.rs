@@ -176,8 +176,7 @@ impl Worker {
             async { self.deliver(access, Secret(entries)).await.context("cannot write the Secret beside the request") };
         let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
         (issued.secret_name, _) = futures::try_join!(delivered, checked)?;
-        let scope =
-            access.spec.home_namespace.as_ref().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
+        let scope = access.spec.namespace().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
         let remark =
             cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
         let verdict =
@@ -210,7 +209,7 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
         ca,
         server_name,
         insecure,
-        namespace: access.spec.home_namespace.clone(),
+        namespace: access.spec.namespace().map(Into::into),
         ..Login::default()
     }
 }

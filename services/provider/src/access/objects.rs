@@ -78,7 +78,7 @@ pub(crate) fn render(access: &Access, identity: &str) -> BTreeMap<Place, Wanted>
             objects.bind(&role.name, &role, &subjects, !permission.disable_automatic_namespace_creation);
         }
         for (index, role) in rights.role_refs.iter().enumerate() {
-            objects.bind(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.home_namespace.is_none());
+            objects.bind(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.namespace().is_none());
         }
     } else if let Some(oidc) = &spec.oidc {
         for (index, permission) in oidc.roles.iter().enumerate() {

@@ -1,6 +1,7 @@
 //! A worker's decisions.
 
 mod claims;
+mod deliveries;
 mod profiles;
 #[cfg(test)]
 mod tests;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, Time, Verdict, kinds::*, marks};
 pub(crate) use claims::identity;
+pub(crate) use deliveries::Shipment;
 
 pub(crate) type View<'a> = berth_model::View<'a, Term>;
 
@@ -41,6 +43,7 @@ pub(crate) enum Task {
     Balance,
     Cluster(Key),
     Access(Key),
+    Delivery(Key),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -63,6 +66,12 @@ pub(crate) enum Term {
     On(String),
     /// The Access that makes this namespace on the Cluster with this uid.
     Home(String, String),
+    /// Every Bundle.
+    Bundles,
+    /// The Deliveries of Bundles to the Cluster with this uid.
+    BundlesOn(String),
+    /// The Deliveries to the Cluster with this uid that have this owner.
+    Owner(String, String),
 }
 
 /// What a cluster is made from.
@@ -70,6 +79,8 @@ pub(crate) struct Offer {
     pub profile: Arc<ClusterProfile>,
     /// `None` if it was removed by force.
     pub config: Option<Arc<ProviderConfig>>,
+    /// Why a warm cluster does not hold its Bundles yet.
+    pub awaited: Option<String>,
 }
 
 pub(crate) enum Job {
@@ -78,6 +89,7 @@ pub(crate) enum Job {
     Forget(Key),
     Grant(Arc<Access>, Arc<Cluster>),
     Revoke(Arc<Access>, Arc<Cluster>),
+    Ship(Shipment),
 }
 
 impl Planner for Provider {
@@ -85,7 +97,8 @@ impl Planner for Provider {
     type Term = Term;
     type Job = Job;
 
-    const READS: &[Kind] = &[Kind::ProviderConfig, Kind::ClusterProfile, Kind::Cluster, Kind::Access];
+    const READS: &[Kind] =
+        &[Kind::ProviderConfig, Kind::ClusterProfile, Kind::Cluster, Kind::Access, Kind::Bundle, Kind::Delivery];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let key = object.key().clone();
@@ -94,6 +107,7 @@ impl Planner for Provider {
             Any::ProviderConfig(config) if config.spec.provider == *self.group => vec![Task::Config(key)],
             Any::Cluster(cluster) if self.owner(cluster).is_some() => vec![Task::Cluster(key)],
             Any::Access(_) => vec![Task::Access(key)],
+            Any::Delivery(_) => vec![Task::Delivery(key)],
             _ => vec![],
         }
     }
@@ -121,6 +135,12 @@ impl Planner for Provider {
                 }
                 None => vec![Term::Unclaimed(cluster.spec.profile.clone())],
             },
+            Any::Bundle(_) => vec![Term::Bundles],
+            Any::Delivery(delivery) => {
+                let (spec, cluster) = (&delivery.spec, delivery.spec.cluster_uid.clone());
+                let bundle = (spec.source.kind == Kind::Bundle.name()).then(|| Term::BundlesOn(cluster.clone()));
+                bundle.into_iter().chain([Term::Owner(cluster, spec.owner.clone())]).collect()
+            }
             Any::Access(access) => {
                 let (spec, cluster) = (&access.spec, access.spec.cluster_uid.clone());
                 let home = spec
@@ -141,6 +161,7 @@ impl Planner for Provider {
             Task::Balance => self.plan_balance(view),
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
+            Task::Delivery(key) => self.plan_delivery(view, key),
         }
     }
 }
@@ -186,7 +207,13 @@ impl Provider {
         Ok(match cluster.answer_reconcile() {
             // The next look then starts from what the plane holds, such as an imported cluster's new kubeconfig.
             Some(answer) => forget().and([answer]),
-            None => Plan::job(Job::Tend(cluster.clone(), Offer { profile: profile.clone(), config: config.cloned() })),
+            None => {
+                let awaited = deliveries::awaited_bundle(view, cluster)?;
+                Plan::job(Job::Tend(
+                    cluster.clone(),
+                    Offer { profile: profile.clone(), config: config.cloned(), awaited },
+                ))
+            }
         })
     }
 

@@ -248,7 +248,11 @@ impl Look<'_> {
             ],
             provider_status: Some(json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()})),
         };
-        let write = cluster.report(&verdict_while_serving(&cluster, refusal, was_used), endpoints, Utc::now());
+        let write = cluster.report(
+            &verdict_while_serving(&cluster, refusal, was_used, self.offer.awaited.as_deref()),
+            endpoints,
+            Utc::now(),
+        );
         let write = if self.has_served() {
             write
         } else {
@@ -266,7 +270,7 @@ fn unreachable(fault: &anyhow::Error) -> Verdict {
     Verdict::stalled(NOT_READY, "Unreachable", format!("the cluster cannot be used: {fault:#}"))
 }
 
-fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: bool) -> Verdict {
+fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: bool, awaited: Option<&str>) -> Verdict {
     let others: Vec<&str> =
         cluster.meta.finalizers.iter().map(String::as_str).filter(|name| *name != marks::PROVIDER_FINALIZER).collect();
     match refusal {
@@ -274,6 +278,12 @@ fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: b
             TERMINATING,
             "Protected",
             format!("it is protected, and keeps running. Remove {} to destroy it", marks::PROTECTED),
+        )
+        .still_ready(),
+        _ if cluster.meta.is_deleting() && cluster.meta.has_finalizer(marks::SPACES_FINALIZER) => Verdict::stalled(
+            TERMINATING,
+            "HasSpaces",
+            "it keeps running until its spaces are deleted. `kubectl get spaces` shows each one's cluster",
         )
         .still_ready(),
         _ if cluster.meta.is_deleting() => Verdict::working(
@@ -288,6 +298,9 @@ fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: b
             "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
         ),
         Some(refusal) => Verdict::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
-        None => Verdict::ready(READY, "Serving", "the API server is ready"),
+        None => match awaited {
+            Some(cause) => Verdict::working(PROGRESSING, WAITING_FOR_BUNDLES, cause),
+            None => Verdict::ready(READY, "Serving", "the API server is ready"),
+        },
     }
 }

@@ -51,9 +51,9 @@ impl Look<'_> {
                 self.ensure().await?;
             }
             let connection = self.target.await_connection().await?;
-            crate::access::vacate(&connection.api, &self.target.identity)
-                .await
-                .context("cannot take Berth's objects out of the cluster")?;
+            let about = "cannot take Berth's objects out of the cluster";
+            crate::access::vacate(&connection.api, &self.target.identity).await.context(about)?;
+            self.worker.unload(self.cluster, &self.target, &connection.api).await.context(about)?;
         }
         Ok(Progress::Done(()))
     }

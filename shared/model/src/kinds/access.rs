@@ -70,6 +70,11 @@ impl Requester {
 }
 
 impl AccessSpec {
+    /// The namespace that the grant is confined to, if it is.
+    pub fn namespace(&self) -> Option<&str> {
+        self.home_namespace.as_deref().or(self.space.as_deref())
+    }
+
     /// Whether it stands for a tenant's namespace, and grants nothing.
     pub fn is_home(&self) -> bool {
         self.token.is_none() && self.oidc.is_none()

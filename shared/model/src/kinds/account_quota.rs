@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Ref;
-use crate::{Amounts, Quantity, Selector, Time};
+use crate::{Amounts, Quantity, Selector, Time, marks};
 
 /// One hard limit on all of an account's spaces together, across clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,6 +72,13 @@ impl Limits {
         };
         self.hard.iter().map(amount).collect()
     }
+}
+
+/// The serial and the limits of the share that a delivered ResourceQuota or AccountQuota stands for.
+pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
+    let serial = object["metadata"]["annotations"][marks::SHARE_SERIAL].as_str()?.parse().ok()?;
+    let limits = object["spec"].get("quota").unwrap_or(&object["spec"]);
+    Some((serial, Amounts::deserialize(&limits["hard"]).unwrap_or_default()))
 }
 
 /// How a quota is split, and how much of it is used.

@@ -1,9 +1,11 @@
+use std::collections::HashSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Bundle, Cluster, Delivery, Usage};
-use crate::{Key, Kind, Selector, names};
+use crate::{Key, Kind, Selector, manifest::Manifest, names};
 
 /// Puts objects on every cluster that has some labels.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,6 +25,23 @@ pub struct Spread {
     pub clusters: u32,
     /// How many of them hold it as it is now.
     pub applied: u32,
+}
+
+impl BundleSpec {
+    /// Finds the faults that the schema cannot. A Bundle with one is not delivered.
+    pub fn check(&self) -> Result<(), String> {
+        self.clusters.check().map_err(|fault| format!("spec.clusters: {fault}"))?;
+        let mut seen = HashSet::new();
+        self.manifests.iter().enumerate().try_for_each(|(index, object)| {
+            let manifest = Manifest::new(object.clone().into());
+            let identity =
+                [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or("default"), manifest.name()];
+            let twice = || format!("{} {} is there twice", manifest.kind(), manifest.name());
+            let checked =
+                manifest.check().and_then(|()| seen.insert(identity.map(String::from)).then_some(()).ok_or_else(twice));
+            checked.map_err(|fault| format!("spec.manifests[{index}]: {fault}"))
+        })
+    }
 }
 
 impl Bundle {
@@ -84,6 +103,13 @@ pub struct Source {
     pub name: String,
 }
 
+impl Source {
+    /// Its key; `None` if no object can have it.
+    pub fn key(&self) -> Option<Key> {
+        Key::platform(Kind::named(&self.kind)?, &self.namespace, &self.name).ok()
+    }
+}
+
 impl From<&Key> for Source {
     fn from(key: &Key) -> Self {
         Self { kind: key.kind().name().into(), namespace: key.namespace().into(), name: key.name().into() }
@@ -101,6 +127,11 @@ pub struct SpaceRef {
 }
 
 impl SpaceRef {
+    /// The owner's mark on the space's namespace in its cluster.
+    pub fn owner(&self) -> String {
+        names::long_hash(&["space", &self.name, &self.id])
+    }
+
     /// The user, in the space's cluster, as whom the templates that its members choose are applied.
     pub fn deputy(&self) -> String {
         format!("berth:space:{}", self.name)
@@ -176,8 +207,7 @@ impl Delivery {
 
     /// The key of what it was made for.
     pub fn source_key(&self) -> Option<Key> {
-        let Source { kind, namespace, name } = &self.spec.source;
-        Key::platform(Kind::named(kind)?, namespace, name).ok()
+        self.spec.source.key()
     }
 
     /// Whether its cluster holds it as it now stands.

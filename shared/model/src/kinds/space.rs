@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Account, LocalRef, Markings, Ref, Space, SpaceRef};
+use super::{Account, LocalRef, Markings, RBAC, Ref, SPACE_ADMIN, Space, SpaceRef};
 use crate::{Key, Kind, marks};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
@@ -35,9 +35,19 @@ pub mod space_phase {
 }
 
 impl SpaceSpec {
+    /// Label on a ClusterRole: `"true"` adds its rules to those of [`SPACE_ADMIN`].
+    pub const ADMIN_LABEL: &str = "rbac.kiosk.sh/aggregate-to-space-admin";
+
     /// The key of the namespace of this name; `None` if no object can have it.
     pub fn key(name: &str) -> Option<Key> {
         Key::platform(Kind::Namespace, "", name).ok()
+    }
+
+    /// The ClusterRole [`SPACE_ADMIN`]: `admin`, and whatever has the label [`Self::ADMIN_LABEL`].
+    pub fn admin_role() -> Value {
+        let selectors = ["rbac.authorization.k8s.io/aggregate-to-admin", Self::ADMIN_LABEL];
+        let selectors = selectors.map(|label| json!({"matchLabels": {label: "true"}}));
+        json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": SPACE_ADMIN}, "aggregationRule": {"clusterRoleSelectors": selectors}})
     }
 
     /// Whether a label or annotation is one by which Berth or Kubernetes keeps its books on a namespace.

@@ -18,7 +18,8 @@ pub const MAX_DEPTH: usize = 64;
 /// The most scalars, maps and lists in one event.
 pub const MAX_NODES: usize = 500_000;
 
-pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+/// The annotation in which `kubectl apply` keeps what it last sent.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SERVER_FIELDS: [&str; 8] = [
     "uid",
     "resourceVersion",
@@ -71,6 +72,27 @@ impl Manifest {
     /// The `apiVersion`; empty if there is none.
     pub fn api_version(&self) -> &str {
         self.object["apiVersion"].as_str().unwrap_or_default()
+    }
+
+    /// The API group; empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version().split_once('/').map_or("", |(group, _)| group)
+    }
+
+    /// Fails unless the object has a type and a name.
+    pub fn check(&self) -> Result<(), String> {
+        let fields = [("apiVersion", self.api_version()), ("kind", self.kind()), ("metadata.name", self.name())];
+        if let Some((field, _)) = fields.iter().find(|(_, value)| value.is_empty()) {
+            return Err(format!("{field} is missing, or is not text (put a number, yes or no in quotes)"));
+        }
+        let meta = &self.object["metadata"];
+        if meta.get("namespace").is_some_and(|namespace| !namespace.is_string()) {
+            return Err("metadata.namespace is not text (put a number, yes or no in quotes)".into());
+        }
+        match ["labels", "annotations"].iter().find(|field| meta.get(field).is_some_and(|map| !map.is_object())) {
+            Some(field) => Err(format!("metadata.{field} is not a map")),
+            None => Ok(()),
+        }
     }
 
     /// The `kind`; empty if there is none.
@@ -129,6 +151,12 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
         }
         _ => Ok(manifests),
     }
+}
+
+/// An object itself or, for a list, its items.
+pub fn flatten(value: Value) -> Result<Vec<Manifest>, String> {
+    let mut manifests = Vec::new();
+    collect(value, (0, String::new()), &mut manifests).map(|()| manifests)
 }
 
 fn collect(mut value: Value, (document, path): (usize, String), into: &mut Vec<Manifest>) -> Result<(), String> {

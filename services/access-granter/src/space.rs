@@ -1,0 +1,73 @@
+//! What the default policy gives a request in a space: its account's role there, or less.
+
+use berth_model::{Known, Label, Verdict, kinds::*, marks};
+
+use crate::View;
+
+/// Each built-in role includes those after it.
+const LADDER: [&str; 4] = [SPACE_ADMIN, "admin", "edit", "view"];
+
+/// The space that a request is in, if it is in one.
+pub(crate) fn of<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Option<&'a Space>> {
+    let key = SpaceSpec::key(request.key.namespace()).filter(|_| *request.key.plane() == Label::platform());
+    Ok(view.follow::<SpaceSpec>(key)?.map(|space| &**space).filter(|space| space.is_space()))
+}
+
+/// The wait of a request in a space that has not opened yet.
+pub(crate) fn wait(space: &Space) -> Option<Verdict> {
+    let message = format!("the space {} is not open yet: {}", space.key.name(), space.status.message());
+    (!space.status.detail.is_open).then(|| Verdict::working(phase::PENDING, "SpaceNotOpen", message))
+}
+
+/// The rights that a request in a space gets, and the count of removals that its token is tied to; or why it gets none.
+///
+/// The plane's RBAC has let someone write the request. If that was not a listed member by name, nobody can tell when
+/// they leave, so the token is replaced whenever anybody does.
+pub(crate) fn allow(
+    view: &View,
+    space: &Space,
+    request: &AccessRequest,
+) -> Known<Result<(Rights, Option<u32>), String>> {
+    let name = space.key.name();
+    let account =
+        view.follow::<AccountSpec>(AccountSpec::key(space.account()))?.filter(|account| space.belongs_to(account));
+    let (role, removals) = match (account, request.user()) {
+        _ if space.meta.is_deleting() => return Ok(Err(format!("the space {name} is being deleted"))),
+        (None, _) if space.account().is_empty() => (Some("admin"), None),
+        (None, _) => return Ok(Err(format!("the space {name} has lost its Account"))),
+        (Some(account), Some(user)) if account.spec.has_member(user, &[]) => (account.spec.role(), None),
+        (Some(account), Some(user))
+            if !marks::is_same_user(user, marks::ADMIN_USER) && !account.spec.subjects.iter().any(Member::is_group) =>
+        {
+            return Ok(Err(format!("{user} is not among the subjects of {}", account.key)));
+        }
+        (Some(account), _) => (account.spec.role(), Some(account.status.detail.removals)),
+    };
+    let Some(role) = role else { return Ok(Err(format!("the account of the space {name} gives no role there"))) };
+    Ok(confine(request, name, role).map(|rights| (rights, removals)))
+}
+
+fn confine(request: &AccessRequest, space: &str, role: &str) -> Result<Rights, String> {
+    let refuse = |what: String| {
+        Err(format!(
+            "in the space {space} a request may have the ClusterRole {role} there, and not {what}. Ask for token: {{}}"
+        ))
+    };
+    let Some(asked) = &request.spec.token else { return refuse("trust in an issuer".into()) };
+    if !asked.permissions.is_empty() {
+        return refuse("permissions of its own making".into());
+    }
+    let rung = |name: &str| LADDER.iter().position(|rung| *rung == name);
+    let is_included = |name: &str| name == role || rung(role).zip(rung(name)).is_some_and(|(own, asked)| own < asked);
+    let bound = |name: &str| RoleRef { kind: RoleKind::ClusterRole, name: name.into(), namespace: Some(space.into()) };
+    for RoleRef { kind, name, namespace } in &asked.role_refs {
+        if *kind != RoleKind::ClusterRole || !is_included(name) {
+            return refuse(format!("the {kind:?} {name}"));
+        }
+        if let Some(other) = namespace.as_deref().filter(|namespace| !["", space].contains(namespace)) {
+            return refuse(format!("rights in {other}"));
+        }
+    }
+    let names = asked.role_refs.iter().map(|asked| &*asked.name).chain(asked.role_refs.is_empty().then_some(role));
+    Ok(Rights { permissions: vec![], role_refs: names.map(bound).collect() })
+}

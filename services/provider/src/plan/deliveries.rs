@@ -1,0 +1,58 @@
+//! Which Deliveries this worker carries out, and which Bundles a warm cluster still waits for.
+
+use std::sync::Arc;
+
+use berth_model::{Key, Known, Plan, kinds::*, marks};
+
+use super::{Job, Provider, Term, View, is_doomed};
+
+/// A Delivery to carry out.
+pub(crate) struct Shipment {
+    pub delivery: Arc<Delivery>,
+    pub cluster: Arc<Cluster>,
+    /// The cluster's other live Deliveries with the same owner.
+    pub siblings: Vec<Arc<Delivery>>,
+}
+
+impl Provider {
+    /// Reads what was last seen, so that drift is repaired even while the plane or the bus is away.
+    pub(super) fn plan_delivery(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
+        let Some(delivery) = view.last_seen::<DeliverySpec>(key) else { return Ok(Plan::idle()) };
+        let cluster = delivery.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
+        let is_own = |cluster: &&Arc<Cluster>| {
+            cluster.meta.uid == delivery.spec.cluster_uid && self.owns(cluster) && !cluster.meta.is_ignored()
+        };
+        let Some(cluster) = cluster.filter(is_own).filter(|cluster| !is_doomed(cluster)) else {
+            return Ok(Plan::idle());
+        };
+        // Each object is entered in the status before it is made.
+        if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() {
+            return Ok(Plan::of(delivery.remove_finalizer(marks::DELIVERY_FINALIZER)));
+        }
+        if !cluster.takes_deliveries() {
+            return Ok(Plan::idle());
+        }
+        let siblings = view.keys(Term::Owner(cluster.meta.uid.clone(), delivery.spec.owner.clone()));
+        let siblings = siblings.filter(|other| *other != key).filter_map(|key| view.last_seen::<DeliverySpec>(key));
+        let siblings = siblings.filter(|other| !other.meta.is_deleting()).cloned().collect();
+        Ok(Plan::job(Job::Ship(Shipment { delivery: delivery.clone(), cluster: cluster.clone(), siblings })))
+    }
+}
+
+/// Why a cluster from a pool does not count as ready. One that was claimed too early goes on waiting.
+pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
+    let is_starting = ["", super::PROVISIONING, WAITING_FOR_BUNDLES].contains(&cluster.status.reason());
+    if !(cluster.is_warm() || is_starting && cluster.meta.label(marks::WARM).is_some()) {
+        return Ok(None);
+    }
+    for key in view.keys(Term::Bundles) {
+        let Some(bundle) = view.spec_of::<BundleSpec>(key)?.filter(|bundle| bundle.selects(cluster)) else { continue };
+        let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
+        match sent.filter(|sent| sent.spec.revision == bundle.revision() || bundle.spec.check().is_err()) {
+            Some(sent) if sent.is_applied() && sent.spec.cluster_uid == cluster.meta.uid => {}
+            Some(sent) if sent.is_refused() => return Ok(Some(format!("it refuses {key}: {}", sent.status.message()))),
+            _ => return Ok(Some(format!("it answers, and waits for {key}, whose status says how that goes"))),
+        }
+    }
+    Ok(None)
+}

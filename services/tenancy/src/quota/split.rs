@@ -1,0 +1,210 @@
+//! Splits one quota into shares. Pure: the last ledger and the clusters' reports in, the next ledger out.
+//!
+//! Each entry's `held` is the most that its cluster may be enforcing or using. It falls only when a report with the
+//! entry's present serial arrives, and a share grows only out of what nobody holds. So the sum never passes the quota,
+//! whatever is delayed or lost.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use berth_model::{Amounts, Quantity, Time, kinds::*};
+use chrono::{SubsecRound, TimeDelta};
+use regex_lite::Regex;
+
+use super::divide::{Claim, Division, divide};
+
+/// A refused pod with no controller leaves no trace. So while there is too little for a step each, the spaces take
+/// turns: the first after this long, then each for a turn, until use has not changed for a while.
+const FIRST_TURN: TimeDelta = TimeDelta::milliseconds(800);
+const TURN: TimeDelta = TimeDelta::milliseconds(1500);
+pub(super) const TURNS_LAST: TimeDelta = TimeDelta::seconds(30);
+
+/// A space or child plane that has a share, or should.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Holder {
+    pub namespace: String,
+    pub cluster: Ref,
+    /// The serial and the share in its Delivery.
+    pub sent: Option<(i64, Amounts)>,
+    pub report: Option<QuotaReport>,
+    /// The share that it asks for by annotation.
+    pub asked: Amounts,
+    pub is_reachable: bool,
+    /// Whether an admin gives its share up now.
+    pub is_released: bool,
+}
+
+impl Holder {
+    pub fn has(&self, share: &Share) -> bool {
+        self.namespace == share.namespace && self.cluster == share.cluster
+    }
+}
+
+struct Entry<'a> {
+    holder: &'a Holder,
+    share: Share,
+    has_grown: bool,
+}
+
+fn amount(amounts: &Amounts, resource: &str) -> i128 {
+    amounts.get(resource).map_or(0, |amount| amount.0)
+}
+
+/// The grain of a measured resource; `None` for one that is counted.
+fn grain(resource: &str, quota: i128) -> Option<i128> {
+    static MEASURED: LazyLock<Regex> = LazyLock::new(|| Regex::new(Limits::MEASURED).expect("it is a valid pattern"));
+    let mebibyte = Quantity::ONE.0 << 20;
+    MEASURED.is_match(resource).then(|| match quota {
+        _ if resource.ends_with("cpu") => 1,
+        _ if quota >= 64 * mebibyte => mebibyte,
+        _ => Quantity::ONE.0,
+    })
+}
+
+/// Takes a holder's news into its entry.
+fn observe<'a>(hard: &Amounts, old: Option<&Share>, holder: &'a Holder) -> Entry<'a> {
+    let blank = Share { namespace: holder.namespace.clone(), cluster: holder.cluster.clone(), ..Share::default() };
+    let mut share = old.cloned().unwrap_or(blank);
+    // The ledger is behind its Delivery if it was lost or restored.
+    if let Some((serial, sent)) = holder.sent.as_ref().filter(|(serial, _)| *serial > share.serial) {
+        (share.serial, share.status.hard) = (*serial, sent.clone());
+    }
+    let before = std::mem::take(&mut share.status);
+    let is_released = !holder.is_reachable && (holder.is_released || share.state == ShareState::Released);
+    let none = QuotaReport::default();
+    let report = holder.report.as_ref().filter(|_| !is_released).unwrap_or(&none);
+    let is_confirmed = holder.report.is_some() && report.serial == share.serial && share.serial > 0;
+    share.state = match (holder.is_reachable, is_confirmed) {
+        _ if is_released => ShareState::Released,
+        (false, _) => ShareState::Unreachable,
+        (true, true) => ShareState::Confirmed,
+        (true, false) => ShareState::Moving,
+    };
+    let rise =
+        |resource: &str| before.used.get(resource).map_or(0, |old| amount(&report.status.used, resource) - old.0);
+    let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
+    for (resource, quota) in hard {
+        let own = if is_released { 0 } else { amount(&before.hard, resource) };
+        let earlier = if is_confirmed || is_released { 0 } else { amount(&before.held, resource) };
+        let Usage { hard, used, held, wanted } = &report.status;
+        let most =
+            [hard, used, held].map(|amounts| amount(amounts, resource)).into_iter().fold(own.max(earlier), i128::max);
+        share.status.hard.insert(resource.clone(), Quantity(own));
+        share.status.held.insert(resource.clone(), Quantity(most));
+        share.status.used.extend(used.get_key_value(resource).map(|(resource, used)| (resource.clone(), *used)));
+        share.status.wanted.extend(wanted.get_key_value(resource).map(|(resource, room)| (resource.clone(), *room)));
+        if rise(resource) > 0 && grain(resource, quota.0).is_some() {
+            let step = Quantity((rise(resource) / pods).max(1));
+            share.step.entry(resource.clone()).and_modify(|old| *old = step.min(*old)).or_insert(step);
+        }
+    }
+    share.step.retain(|resource, _| hard.contains_key(resource));
+    Entry { holder, has_grown: hard.keys().any(|resource| rise(resource) > 0), share }
+}
+
+fn divide_all<'a>(hard: &'a Amounts, entries: &[Entry]) -> Vec<(&'a String, Division)> {
+    let division = |(resource, quota): (&'a String, &Quantity)| {
+        let unit = grain(resource, quota.0).unwrap_or(Quantity::ONE.0);
+        let usual = entries.iter().filter_map(|entry| entry.share.step.get(resource)).min().map_or(unit, |step| step.0);
+        let claim = |Entry { holder, share, .. }: &Entry| Claim {
+            share: amount(&share.status.hard, resource),
+            held: amount(&share.status.held, resource),
+            used: amount(&share.status.used, resource),
+            step: share.step.get(resource).map_or(usual, |step| step.0),
+            refused: amount(&share.status.wanted, resource) / least(resource, quota) * least(resource, quota),
+            asked: amount(&holder.asked, resource) / least(resource, quota) * least(resource, quota),
+            is_reachable: holder.is_reachable,
+        };
+        (resource, divide(quota.0, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
+    };
+    hard.iter().map(division).collect()
+}
+
+/// The least amount that a ResourceQuota accepts: a count must be whole.
+fn least(resource: &str, quota: &Quantity) -> i128 {
+    if grain(resource, quota.0).is_some() { 1 } else { Quantity::ONE.0 }
+}
+
+/// Puts the entries in order by a rank, from whether each is starved and has just grown.
+fn reorder(hard: &Amounts, entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -> u8) {
+    let divisions = divide_all(hard, entries);
+    let is_starved = |i: usize| divisions.iter().any(|(_, division)| division.is_starved[i]);
+    let mut ranked: Vec<_> = entries.drain(..).enumerate().collect();
+    ranked.sort_by_key(|(i, entry)| rank(is_starved(*i), entry.has_grown));
+    entries.extend(ranked.into_iter().map(|(_, entry)| entry));
+}
+
+/// The next ledger. `is_edited` says that the quota's spec is newer than `old`.
+pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: bool, now: Time) -> Split {
+    let stored: BTreeMap<(&str, &Ref), (usize, &Share)> =
+        old.namespaces.iter().enumerate().map(|(i, share)| ((&*share.namespace, &share.cluster), (i, share))).collect();
+    let stored = |holder: &Holder| stored.get(&(&*holder.namespace, &holder.cluster)).copied();
+    let mut entries: Vec<Entry> =
+        holders.iter().map(|holder| observe(hard, stored(holder).map(|(_, share)| share), holder)).collect();
+    entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(place, _)| place));
+
+    let (now, mut turn_ends_at, mut rests_at) = (now.trunc_subsecs(3), old.turn_ends_at, old.rests_at);
+    let is_as_before =
+        |entry: &Entry| stored(entry.holder).is_some_and(|(_, old)| old.status.used == entry.share.status.used);
+    if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(is_as_before) {
+        // Whoever has room keeps it for now. Whoever has just filled its share is next.
+        reorder(hard, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
+        turn_ends_at = turn_ends_at.into_iter().chain([now + FIRST_TURN]).min();
+        rests_at = Some(now + TURNS_LAST);
+    } else if turn_ends_at.is_some_and(|end| end <= now) {
+        reorder(hard, &mut entries, |is_starved, _| u8::from(!is_starved));
+        turn_ends_at = Some(now + TURN).filter(|end| Some(*end) < rests_at);
+    }
+    let divisions = divide_all(hard, &entries);
+    if turn_ends_at.is_none() || !divisions.iter().any(|(_, division)| division.is_scarce) {
+        (turn_ends_at, rests_at) = (None, None);
+    }
+
+    for (i, Entry { holder, share, .. }) in entries.iter_mut().enumerate() {
+        for (resource, division) in &divisions {
+            let new = Quantity(division.shares[i]);
+            share.status.hard.insert((*resource).clone(), new);
+            share.status.held.entry((*resource).clone()).and_modify(|held| *held = new.max(*held));
+        }
+        let known = stored(holder).map(|(_, old)| old).filter(|old| old.serial == share.serial);
+        let newest = holder.report.as_ref().map_or(0, |report| report.serial);
+        if is_edited || newest > share.serial || known.is_none_or(|old| old.status.hard != share.status.hard) {
+            // From the clock, so that a restored plane's serials soon pass those that its clusters have seen.
+            share.serial = (share.serial.max(newest) + 1).max(now.timestamp_millis());
+            if share.state == ShareState::Confirmed {
+                share.state = ShareState::Moving;
+            }
+        }
+    }
+    let is_moving = entries.iter().any(|entry| entry.share.state == ShareState::Moving);
+    for (i, Entry { share, .. }) in entries.iter_mut().enumerate() {
+        let has_nothing = |resource: &String| amount(&share.status.hard, resource) == 0;
+        if is_moving && divisions.iter().any(|(resource, division)| division.is_due_more[i] && has_nothing(resource)) {
+            share.state = ShareState::Moving;
+        }
+    }
+    let mut next = sums(hard, &entries);
+    next.namespaces = entries.into_iter().map(|entry| entry.share).collect();
+    Split { turn_ends_at, rests_at, ..next }
+}
+
+fn sums(hard: &Amounts, entries: &[Entry]) -> Split {
+    let (mut total, mut clusters) = (Usage::default(), BTreeMap::<&Ref, Usage>::new());
+    total.used = hard.keys().map(|resource| (resource.clone(), Quantity(0))).collect();
+    for Entry { holder, share: Share { status, .. }, .. } in entries {
+        for sum in [&mut total, clusters.entry(&holder.cluster).or_default()] {
+            for (sum, part) in
+                [(&mut sum.hard, &status.hard), (&mut sum.used, &status.used), (&mut sum.held, &status.held)]
+            {
+                part.iter().for_each(|(resource, part)| sum.entry(resource.clone()).or_default().0 += part.0);
+            }
+            // The largest single wish, which a parent can meet even if it cannot meet them all.
+            for resource in hard.keys() {
+                let asked = amount(&holder.asked, resource) - amount(&status.used, resource);
+                let room = asked.max(amount(&status.wanted, resource)).max(amount(&sum.wanted, resource));
+                sum.wanted.extend((room > 0).then(|| (resource.clone(), Quantity(room))));
+            }
+        }
+    }
+    let clusters = clusters.into_iter().map(|(cluster, status)| ClusterUsage { cluster: cluster.clone(), status });
+    Split { total: Usage { hard: hard.clone(), ..total }, clusters: clusters.collect(), ..Split::default() }
+}

@@ -1,0 +1,169 @@
+//! From a Template and an instance's parameters to the objects for one space. Pure.
+
+pub mod substitute;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
+
+use berth_model::{kinds::*, manifest};
+use regex_lite::Regex;
+use serde_json::{Value, json};
+use substitute::{Filler, Meaning};
+
+/// Whom a Template is rendered for.
+pub(crate) struct Context<'a> {
+    pub space: &'a Space,
+    pub account: Option<&'a Account>,
+    pub instance: &'a TemplateInstanceSpec,
+    /// Whether the Account has chosen it, and not a member.
+    pub is_mandatory: bool,
+}
+
+pub(crate) struct Rendered {
+    pub objects: Vec<Value>,
+    /// With its release's name, and its values filled in.
+    pub chart: Option<Helm>,
+}
+
+/// Why a Template does not render, with one of kiosk's reasons.
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+fn because(reason: &'static str) -> impl Fn(String) -> Fault {
+    move |message| Fault { reason, message }
+}
+
+pub(crate) fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, Fault> {
+    let TemplateSpec { parameters, resources } = &template.spec;
+    validate(parameters, &context.instance.parameters).map_err(because("ErrorValidatingParameters"))?;
+    let mut filler = Filler::new(|name: &str| context.meaning(name, parameters));
+    let mut objects = Vec::new();
+    for (index, object) in resources.manifests.iter().enumerate() {
+        let place = format!("resources.manifests[{index}]");
+        objects.push((place.clone(), filler.fill(&json!(object), &place).map_err(because("ErrorReplaceParameters"))?));
+    }
+    let objects = confine(objects, context.space.key.name(), context.is_mandatory);
+    let objects = objects.map_err(because("ErrorConvertingManifest"))?;
+    let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
+
+    let values = check_chart(&chart).map_err(|fault| because("ErrorHelm")(format!("resources.helm.{fault}")))?;
+    chart.values =
+        filler.fill(&values, "resources.helm.values").map_err(because("ErrorReplaceParameters"))?.to_string();
+    if chart.release_name.is_empty() {
+        chart.release_name = template.key.name().into();
+    }
+    Ok(Rendered { objects, chart: Some(chart) })
+}
+
+/// Returns the chart's values.
+fn check_chart(helm: &Helm) -> Result<Value, String> {
+    let Repository { name, repo_url, .. } = &helm.chart.repository;
+    if name.is_empty() || name.contains('/') {
+        return Err("chart.repository.name: the chart's name is needed, without a slash".into());
+    }
+    if !repo_url.starts_with("https://") && !repo_url.starts_with("http://") {
+        return Err("chart.repository.repoUrl: an http or https URL is needed".into());
+    }
+    match &manifest::documents(helm.values.as_bytes()).map_err(|fault| format!("values: {fault}"))?[..] {
+        [] => Ok(json!({})),
+        [values @ Value::Object(_)] => Ok(values.clone()),
+        _ => Err("values: must be one map".into()),
+    }
+}
+
+fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), String> {
+    for (index, Argument { name, value }) in arguments.iter().enumerate() {
+        let at = |fault: String| format!("the instance's spec.parameters[{index}]: {fault}");
+        let Some(Parameter { validation, .. }) = parameters.iter().find(|parameter| parameter.name == *name) else {
+            let known: Vec<&str> = parameters.iter().map(|parameter| &*parameter.name).collect();
+            return Err(at(format!("there is no parameter {name:?}, only {known:?}")));
+        };
+        let pattern = Regex::new(validation).map_err(|fault| format!("the validation of {name}: {fault}"))?;
+        if !pattern.is_match(value) {
+            return Err(at(format!("{:?} for {name} does not match {validation}", format!("{value:.80}"))));
+        }
+    }
+    let is_given = |parameter: &Parameter| arguments.iter().any(|argument| argument.name == parameter.name);
+    match parameters.iter().find(|parameter| parameter.required && !is_given(parameter)) {
+        Some(missing) => {
+            Err(format!("the parameter {} is required. Add it to the instance's spec.parameters", missing.name))
+        }
+        None => Ok(()),
+    }
+}
+
+impl Context<'_> {
+    fn meaning(&self, name: &str, parameters: &[Parameter]) -> Result<Option<Meaning>, String> {
+        if let Some(value) = self.built_in(name)? {
+            return Ok(Some(Meaning::Given(value)));
+        }
+        let given = self.instance.parameters.iter().find(|argument| argument.name == name);
+        let default = || parameters.iter().find(|parameter| parameter.name == name);
+        Ok(given
+            .map(|argument| Meaning::Given(argument.value.clone()))
+            .or_else(|| Some(Meaning::Default(default()?.value.clone()))))
+    }
+
+    fn built_in(&self, name: &str) -> Result<Option<String>, String> {
+        let account =
+            || self.account.ok_or_else(|| format!("${{{name}}} has no value, since the space has no account"));
+        let mut parts = name.splitn(4, '.');
+        let words: Vec<String> = parts.by_ref().take(3).map(str::to_ascii_lowercase).collect();
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
+        let (owner, sort, key) = match (&words[..], parts.next()) {
+            (["namespace"], _) => return Ok(Some(self.space.key.name().into())),
+            (["account"], _) => return Ok(Some(account()?.key.name().into())),
+            ([owner @ ("namespace" | "account"), "metadata", sort @ ("labels" | "annotations")], Some(key)) => {
+                (*owner, *sort, key)
+            }
+            _ => return Ok(None),
+        };
+        let find = |labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>| {
+            if sort == "labels" { labels } else { annotations }.get(key).cloned()
+        };
+        let value = if owner == "account" {
+            account().map(|account| find(&account.meta.labels, &account.meta.annotations))?
+        } else {
+            let both = [self.space.markings(self.account), self.space.members_markings()];
+            both.iter().find_map(|markings| find(&markings.labels, &markings.annotations))
+        };
+        value.map(Some).ok_or_else(|| format!("${{{name}}} has no value: the {owner}'s {sort} lack {key}"))
+    }
+}
+
+/// Puts objects, each with its place for messages, into a space. Only the worker knows which kinds have no namespace.
+pub(crate) fn confine(
+    objects: impl IntoIterator<Item = (String, Value)>,
+    space: &str,
+    is_mandatory: bool,
+) -> Result<Vec<Value>, String> {
+    let (mut confined, mut seen) = (Vec::new(), HashSet::new());
+    for (place, object) in objects {
+        for manifest in manifest::flatten(object).map_err(|fault| format!("{place}: {fault}"))? {
+            let (kind, name) = (manifest.kind(), manifest.name());
+            manifest.check().map_err(|fault| format!("{place}: {fault}"))?;
+            if let Some(other) = manifest.namespace().filter(|other| *other != space && !is_mandatory) {
+                return Err(format!(
+                    "{place}: {kind} {name} names the namespace {other:?}, and may only be in {space}"
+                ));
+            }
+            if kind == "ResourceQuota" && name.starts_with(crate::quota::PREFIX) {
+                return Err(format!(
+                    "{place}: names that start with {} are kept for an account's quotas",
+                    crate::quota::PREFIX
+                ));
+            }
+            if !seen.insert((manifest.group().to_owned(), kind.to_owned(), name.to_owned())) {
+                return Err(format!("{place}: {kind} {name} is there twice"));
+            }
+            let mut object = manifest.object;
+            object["metadata"]["namespace"] = json!(space);
+            confined.push(object);
+        }
+    }
+    Ok(confined)
+}

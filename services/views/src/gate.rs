@@ -1,0 +1,92 @@
+//! Lets only the plane's API server in. Its headers say who the user is, so anyone else could claim any name.
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::{Context as _, ensure};
+use berth_kube::{Api, Resource};
+use http::HeaderMap;
+use tokio::net::TcpStream;
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        self, RootCertStore, ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+        server::WebPkiClientVerifier,
+    },
+    server::TlsStream,
+};
+
+use crate::{Options, call::Caller, registration::PROXY_SETTINGS};
+
+const HANDSHAKE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Gate {
+    acceptor: TlsAcceptor,
+    /// The names that the proxy's certificate may have; any if there is none.
+    names: Vec<String>,
+    user_headers: Vec<String>,
+    group_headers: Vec<String>,
+    extra_prefixes: Vec<String>,
+}
+
+impl Gate {
+    /// Reads our certificate, and how the API server says that it calls aggregated APIs.
+    pub async fn open(api: &Api, options: &Options) -> anyhow::Result<Self> {
+        let settings = api.get(&Resource::CONFIG_MAPS.object("kube-system", PROXY_SETTINGS)).await?.unwrap_or_default();
+        let setting = |name: &str| settings["data"][format!("requestheader-{name}")].as_str().unwrap_or_default();
+        let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(setting("client-ca-file").as_bytes()).flatten());
+        ensure!(!roots.is_empty(), "the plane's API server needs the flags --requestheader-* and --proxy-client-*");
+
+        #[expect(deprecated, reason = "ring is the provider that kube and async-nats are built with")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
+        let about = || format!("cannot use {} and its key", options.certificate.display());
+        let chain =
+            CertificateDer::pem_file_iter(&options.certificate).and_then(Iterator::collect).with_context(about)?;
+        let config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, PrivateKeyDer::from_pem_file(&options.key).with_context(about)?);
+        Ok(Self {
+            acceptor: Arc::new(config.with_context(about)?).into(),
+            names: list("allowed-names"),
+            user_headers: list("username-headers"),
+            group_headers: list("group-headers"),
+            extra_prefixes: list("extra-headers-prefix"),
+        })
+    }
+
+    pub async fn admit(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
+        stream.set_nodelay(true)?;
+        let stream = tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream)).await??;
+        let certificate =
+            stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("it has no certificate")?;
+        let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
+        let name =
+            certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok()).unwrap_or_default();
+        ensure!(self.names.is_empty() || self.names.iter().any(|allowed| allowed == name), "{name:?} is not the proxy");
+        Ok(stream)
+    }
+
+    /// The user on whose behalf the API server calls.
+    pub fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
+        let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
+        let all = |names: &[String]| names.iter().flat_map(|name| headers.get_all(name)).map(text).collect::<Vec<_>>();
+        let mut caller = Caller {
+            user: all(&self.user_headers).into_iter().find(|user| !user.is_empty())?,
+            groups: all(&self.group_headers),
+            extra: Default::default(),
+        };
+        for (name, value) in headers {
+            if let Some(key) =
+                self.extra_prefixes.iter().find_map(|prefix| name.as_str().strip_prefix(&prefix.to_ascii_lowercase()))
+            {
+                let key = percent_encoding::percent_decode_str(key).decode_utf8_lossy();
+                caller.extra.entry(key.into()).or_default().push(text(value));
+            }
+        }
+        Some(caller)
+    }
+}
