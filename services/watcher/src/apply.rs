@@ -25,7 +25,7 @@ impl Watcher {
                 Ok(parsed) => parsed,
                 Err(refusal) => return Report::refused(refusal),
             };
-        let (api, places) = (self.api.as_bus_user(user), LazyCell::new(|| manifest::locate(event.payload())));
+        let (api, places) = (self.api().as_bus_user(user), LazyCell::new(|| manifest::locate(event.payload())));
         let mut reports = Vec::new();
         for manifest in manifests {
             let mut namespace = manifest.namespace().unwrap_or_default().to_owned();
@@ -55,13 +55,13 @@ impl Watcher {
     ) -> Result<&'static str, Error> {
         let (mut backoff, mut doubts) = (Backoff::new(Duration::from_millis(100), Duration::from_secs(2)), 0);
         loop {
-            let fault = match self.discovery.submit(&self.api, api, manifest, action == Action::Delete, namespace).await
-            {
-                Err(fault) if !fault.to_string().contains(SCHEMA_FAULT) => fault,
-                result => return result,
-            };
+            let fault =
+                match self.discovery.submit(&self.api(), api, manifest, action == Action::Delete, namespace).await {
+                    Err(fault) if !fault.to_string().contains(SCHEMA_FAULT) => fault,
+                    result => return result,
+                };
             // A plane that is starting can refuse anything: its RBAC and its CRDs are not loaded yet.
-            if self.api.probe().await.is_err() {
+            if self.api().probe().await.is_err() {
                 doubts = 0;
             } else if !fault.is_outage() && !backoff.has_failed() || doubts == DOUBTS {
                 return Err(fault);

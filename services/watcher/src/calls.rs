@@ -5,7 +5,8 @@ use berth_bus::{
     calls::{Call, DEADLINE, Outcome},
 };
 use berth_kube::{Path, Resource};
-use berth_model::{Failure, Key, Kind, Op, Version, Written};
+use berth_model::{Failure, Key, Kind, Op, Version, Written, trace::TraceContext};
+use berth_runtime::Span;
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -18,7 +19,8 @@ impl Watcher {
         let calls = self.bus.calls(&self.plane).await?;
         let serve = |(role, call, responder): (Role, serde_json::Result<Call>, berth_bus::Responder<Outcome>)| async move {
             let mut done = Vec::new();
-            let result = tokio::time::timeout(DEADLINE, self.carry_out(&role, call, &mut done)).await;
+            let result =
+                tokio::time::timeout(DEADLINE, self.carry_out(&role, call, &responder.traces, &mut done)).await;
             let failure =
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
             responder.send(Outcome { done, failure }).await;
@@ -31,6 +33,7 @@ impl Watcher {
         &self,
         role: &Role,
         call: serde_json::Result<Call>,
+        traces: &[Option<TraceContext>],
         done: &mut Vec<Written>,
     ) -> Result<(), Failure> {
         for (key, op) in call.map_err(|_| Failure::Refused("the call does not parse".into()))? {
@@ -39,7 +42,15 @@ impl Watcher {
                 Some(false) => return Err(Failure::Refused(format!("{role} may not do that to {key}"))),
                 Some(true) => {}
             }
-            done.push(self.perform(&key, op).await?);
+            let parent = traces.get(done.len()).copied().flatten().or_else(|| self.traces().latest(&key));
+            let mut span = Span::start(parent, op.verb(), &key);
+            if let Some(context) = span.context().filter(|_| op.changes_object()) {
+                self.traces().write(&key, context);
+            }
+            done.push(self.perform(&key, op).await.inspect_err(|failure| {
+                span.fail(failure);
+                self.traces().failed(&key);
+            })?);
         }
         Ok(())
     }
@@ -50,10 +61,10 @@ impl Watcher {
             Op::Create(object) => self.create(key, &object).await,
             Op::Patch(version, patch) => self.patch(&path, &version, patch).await,
             Op::Status(version, status) => self.patch(&path.join("status"), &version, json!({"status": status})).await,
-            Op::Delete(version) => expect(self.api.delete(&path, json!(version)).await?),
-            Op::Confirm(version) => expect(self.api.get(&path).await?.as_ref().and_then(version_of) == Some(version)),
+            Op::Delete(version) => expect(self.api().delete(&path, json!(version)).await?),
+            Op::Confirm(version) => expect(self.api().get(&path).await?.as_ref().and_then(version_of) == Some(version)),
             Op::ConfirmGone(uid) => expect(
-                self.api.get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live["metadata"]["uid"] != uid)),
+                self.api().get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live["metadata"]["uid"] != uid)),
             ),
             Op::Deliver(uid, secret) => self.deliver(key, &uid, &secret).await,
             Op::FindDelivered(uid) => self.find_delivered(key, &uid).await,
@@ -67,12 +78,12 @@ impl Watcher {
 
     async fn create(&self, key: &Key, object: &Value) -> Result<Written, Failure> {
         let collection = Resource::from(key.kind()).within(key.namespace());
-        let mut created = self.api.create(&collection, object).await;
+        let mut created = self.api().create(&collection, object).await;
         if key.kind() == Kind::Cluster && created.as_ref().is_err_and(berth_kube::Error::lacks_namespace) {
             let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace()}});
-            match self.api.create(&Resource::NAMESPACES.within(""), &namespace).await {
+            match self.api().create(&Resource::NAMESPACES.within(""), &namespace).await {
                 Err(fault) if fault.code() != Some(409) => return Err(fault.into()),
-                _ => created = self.api.create(&collection, object).await,
+                _ => created = self.api().create(&collection, object).await,
             }
         }
         Ok(Written { version: version_of(&created?), ..Written::default() })
@@ -84,12 +95,12 @@ impl Watcher {
         }
         patch["metadata"]["uid"] = json!(version.uid);
         patch["metadata"]["resourceVersion"] = json!(version.resource_version);
-        match self.api.merge(path, &patch).await {
+        match self.api().merge(path, &patch).await {
             Err(fault) if fault.code() == Some(404) => Err(Failure::Conflict),
             // A patch meant for an earlier object of this name can fail validation before its version is compared.
             Err(fault)
                 if fault.code() == Some(422)
-                    && self.api.get(path).await?.as_ref().and_then(version_of).as_ref() != Some(version) =>
+                    && self.api().get(path).await?.as_ref().and_then(version_of).as_ref() != Some(version) =>
             {
                 Err(Failure::Conflict)
             }

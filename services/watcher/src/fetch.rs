@@ -18,7 +18,7 @@ impl Watcher {
                     Err(fault) => {
                         Fetched::miss(Miss::Refused, format!(r#"expected {{"kind", "namespace", "name"}}: {fault}"#))
                     }
-                    Ok(fetch) => self.fetch(&self.api.as_bus_user(&user), &fetch).await.unwrap_or_else(|fault| {
+                    Ok(fetch) => self.fetch(&self.api().as_bus_user(&user), &fetch).await.unwrap_or_else(|fault| {
                         Fetched::miss(
                             if fault.is_outage() { Miss::Unavailable } else { Miss::Refused },
                             fault.to_string(),
@@ -37,7 +37,7 @@ impl Watcher {
         let resource = match own {
             Some(kind) => kind.into(),
             None => {
-                self.discovery.resource(&self.api, fetch.api_version.as_deref().unwrap_or("v1"), &fetch.kind).await?
+                self.discovery.resource(&self.api(), fetch.api_version.as_deref().unwrap_or("v1"), &fetch.kind).await?
             }
         };
         if fetch.kubeconfig && own != Some(Kind::AccessRequest) {

@@ -11,6 +11,7 @@ mod mirror;
 mod permit;
 pub mod rbac;
 mod secrets;
+mod traces;
 mod users;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -22,22 +23,36 @@ use berth_runtime::{Counter, Health, Service};
 use groups::Groups;
 pub use mirror::retire;
 pub use secrets::credential_name;
+use tokio::sync::watch;
+use traces::Traces;
 
 struct Watcher {
     plane: Label,
-    api: Api,
+    /// Replaced when its credential is renewed.
+    api: watch::Receiver<Api>,
     bus: Bus,
     health: Health,
     stream_replicas: usize,
     discovery: Discovery,
     /// `None` while the plane is not synced.
     groups: Mutex<Option<Groups>>,
+    traces: Mutex<Traces>,
     facts: Counter,
     events: Counter,
 }
 
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
 pub async fn run(service: Service, plane: Label, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
+    run_renewing(service, plane, watch::channel(api).1, stream_replicas).await
+}
+
+/// Like [`run`], making each call through the latest connection.
+pub async fn run_renewing(
+    service: Service,
+    plane: Label,
+    api: watch::Receiver<Api>,
+    stream_replicas: usize,
+) -> anyhow::Result<()> {
     let member = service.stand_for_leader().await?;
     let mut standing = member.standing();
     let Service { bus, health, .. } = service;
@@ -46,6 +61,7 @@ pub async fn run(service: Service, plane: Label, api: Api, stream_replicas: usiz
         events: health.metric("events", "Users' events handled"),
         discovery: Discovery::default(),
         groups: Mutex::default(),
+        traces: Mutex::default(),
         plane,
         api,
         bus,
@@ -75,6 +91,14 @@ impl Watcher {
             result = self.serve_calls() => result,
             result = self.serve_fetches() => result,
         }
+    }
+
+    fn api(&self) -> Api {
+        self.api.borrow().clone()
+    }
+
+    fn traces(&self) -> MutexGuard<'_, Traces> {
+        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn groups(&self) -> MutexGuard<'_, Option<Groups>> {

@@ -82,7 +82,7 @@ impl Watcher {
         for &kind in Kind::stored_in(&self.plane) {
             let from =
                 session.list(kind, &mut groups).await.with_context(|| format!("cannot list {}", kind.plural()))?;
-            let events = Box::pin(self.api.watch(&collection(kind), &from).await?);
+            let events = Box::pin(self.api().watch(&collection(kind), &from).await?);
             watches.push(Box::pin(futures::stream::unfold(events, move |mut events| async move {
                 let event =
                     timeout(WATCH_SILENCE, events.next()).await.ok().flatten().context("a watch has gone silent");
@@ -108,10 +108,9 @@ impl Watcher {
 
     /// Returns once the plane stops answering, which a watch alone may never show.
     async fn probe(&self) -> berth_kube::Error {
-        let api = self.api.with_timeout(Duration::from_secs(10));
         loop {
             sleep(CHECK).await;
-            if let Err(fault) = api.probe().await {
+            if let Err(fault) = self.api().with_timeout(Duration::from_secs(10)).probe().await {
                 return fault;
             }
         }
@@ -133,19 +132,21 @@ impl Session<'_> {
             .collect();
         let mut next = String::new();
         let version = loop {
-            let (objects, version) = self.watcher.api.page(&collection(kind), &mut next).await?;
+            let (objects, version) = self.watcher.api().page(&collection(kind), &mut next).await?;
             let mut facts = Vec::new();
             for object in objects {
                 let Some(key) = self.key(kind, &object) else { continue };
                 gone.remove(&key);
                 groups.observe(&key, Some(&object));
-                facts.push(fact(key, &object, false));
+                let trace = self.watcher.traces().state(&key, &object, false, false);
+                facts.push(Fact { trace, ..fact(key, &object, false) });
             }
             self.publish(facts).await?;
             if next.is_empty() {
                 break version;
             }
         };
+        gone.iter().for_each(|key| self.watcher.traces().forget(key));
         // No deletion was seen, so these tombstones carry no deletion timestamp, and nothing is destroyed for them.
         let bare = |key: &Key| json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": key.name(), "namespace": key.namespace()}});
         self.publish(gone.into_iter().map(|key| fact(key.clone(), &bare(&key), true)).collect()).await?;
@@ -153,7 +154,7 @@ impl Session<'_> {
     }
 
     async fn follow(&mut self, events: Vec<(Kind, anyhow::Result<WatchEvent>)>) -> anyhow::Result<()> {
-        let (mut facts, mut seen) = (Vec::new(), HashSet::new());
+        let (mut states, mut seen) = (Vec::new(), HashSet::new());
         // Newest first, so that only each object's last state is sent.
         for (kind, event) in events.into_iter().rev() {
             let WatchEvent { change, object } = event?;
@@ -168,10 +169,14 @@ impl Session<'_> {
             if let Some(groups) = &mut *self.watcher.groups() {
                 groups.observe(&key, Some(&object).filter(|_| !deleted));
             }
-            facts.push(fact(key, &object, deleted));
+            states.push((key, object, deleted));
         }
-        facts.reverse();
-        self.publish(facts).await
+        // Oldest first again, so that a request is known before what refers to it.
+        let facts = states.into_iter().rev().map(|(key, object, deleted)| {
+            let trace = self.watcher.traces().state(&key, &object, deleted, true);
+            Fact { trace, ..fact(key, &object, deleted) }
+        });
+        self.publish(facts.collect()).await
     }
 
     fn key(&self, kind: Kind, object: &Value) -> Option<Key> {
@@ -235,5 +240,5 @@ fn fact(key: Key, object: &Value, deleted: bool) -> Fact {
     let payload = object.to_string().into_bytes();
     let mut hasher = DefaultHasher::new();
     (&payload, deleted).hash(&mut hasher);
-    Fact { key, id: format!("{:016x}", hasher.finish()), deleted, payload }
+    Fact { key, id: format!("{:016x}", hasher.finish()), deleted, payload, trace: None }
 }

@@ -13,12 +13,12 @@ impl Watcher {
         let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": request.name(), "uid": uid, "controller": true});
         for name in names::kubeconfig_secrets(request.name(), uid) {
             let mut object = secret_object(json!({"name": name, "ownerReferences": [owner]}), secret);
-            match self.api.create(&Resource::SECRETS.within(request.namespace()), &object).await {
+            match self.api().create(&Resource::SECRETS.within(request.namespace()), &object).await {
                 Err(fault) if fault.code() == Some(409) => {}
                 created => return Ok(created.map(|_| Written { name: Some(name), ..Written::default() })?),
             }
             let path = Resource::SECRETS.object(request.namespace(), &name);
-            let old = self.api.get(&path).await?.ok_or(Failure::Conflict)?;
+            let old = self.api().get(&path).await?.ok_or(Failure::Conflict)?;
             let Some(old_owner) = owner_of(&old, request) else { continue };
             // The Secret of an earlier request of this name may be replaced, but only for the one that exists now.
             if old_owner != uid {
@@ -34,7 +34,7 @@ impl Watcher {
             {
                 object["data"][stale] = Value::Null;
             }
-            self.api.merge(&path, &object).await?;
+            self.api().merge(&path, &object).await?;
             return Ok(Written { name: Some(name), ..Written::default() });
         }
         Err(Failure::Refused(format!("both names for the Secret of {request} are taken")))
@@ -43,7 +43,7 @@ impl Watcher {
     /// The name and the resourceVersion of a request's Secret.
     async fn delivered(&self, request: &Key, uid: &str) -> Result<Option<(String, Value)>, Failure> {
         for name in names::kubeconfig_secrets(request.name(), uid) {
-            let secret = self.api.get(&Resource::SECRETS.object(request.namespace(), &name)).await?;
+            let secret = self.api().get(&Resource::SECRETS.object(request.namespace(), &name)).await?;
             if let Some(secret) = secret.filter(|secret| owner_of(secret, request) == Some(uid)) {
                 return Ok(Some((name, secret["metadata"]["resourceVersion"].clone())));
             }
@@ -58,9 +58,9 @@ impl Watcher {
     pub(crate) async fn withdraw(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
         while let Some((name, version)) = self.delivered(request, uid).await? {
             let path = Resource::SECRETS.object(request.namespace(), &name);
-            self.api.delete(&path, json!({"resourceVersion": version})).await?;
+            self.api().delete(&path, json!({"resourceVersion": version})).await?;
             // Someone's finalizer holds it.
-            if self.api.get(&path).await?.is_some() {
+            if self.api().get(&path).await?.is_some() {
                 break;
             }
         }
@@ -80,12 +80,12 @@ impl Watcher {
             (text(&secret["namespace"]), text(&secret["name"]))
         } else {
             let profile = self
-                .api
+                .api()
                 .get(&Resource::from(Kind::ClusterProfile).object("", &text(&spec["profile"])))
                 .await?
                 .unwrap_or_default();
             let config = self
-                .api
+                .api()
                 .get(
                     &Resource::from(Kind::ProviderConfig)
                         .object("", &text(&profile["spec"]["providerConfigRef"]["name"])),
@@ -128,25 +128,25 @@ impl Watcher {
     pub(crate) async fn store_credential(&self, cluster: &Key, uid: &str, secret: &Secret) -> Result<Written, Failure> {
         let name = credential_name(cluster, uid);
         let metadata = json!({"name": name, "annotations": {"berth.dev/cluster": format!("{}/{}", cluster.namespace(), cluster.name())}});
-        self.api
+        self.api()
             .apply(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &name), &secret_object(metadata, secret))
             .await?;
         Ok(Written::default())
     }
 
     pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
-        self.api
+        self.api()
             .delete(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid)), json!({}))
             .await?;
         Ok(Written::default())
     }
 
     async fn read(&self, path: &Path) -> Result<Written, Failure> {
-        Ok(Written { secret: self.api.get(path).await?.as_ref().map(secret_entries), ..Written::default() })
+        Ok(Written { secret: self.api().get(path).await?.as_ref().map(secret_entries), ..Written::default() })
     }
 
     async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
-        let live = self.api.get(&key.into()).await?;
+        let live = self.api().get(&key.into()).await?;
         live.filter(|live| uid.is_none_or(|uid| live["metadata"]["uid"] == uid)).ok_or(Failure::Conflict)
     }
 }

@@ -77,7 +77,7 @@ impl Watcher {
         let role = Resource::CLUSTER_ROLES
             .within("")
             .with("fieldSelector", &format!("metadata.name={}", berth_model::marks::BUS_USERS_ROLE));
-        let mut events = pin!(self.api.watch(&role, "").await?);
+        let mut events = pin!(self.api().watch(&role, "").await?);
         loop {
             let event = events.next().await.context("the watch has ended")??;
             match &*event.change {

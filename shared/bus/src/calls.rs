@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use berth_model::{Failure, Key, Label, Op, Written};
+use berth_model::{Failure, Key, Label, Op, Written, trace::TraceContext};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Responder, Role, subjects};
+use crate::{Bus, Responder, Role, subjects, trace::call_headers};
 
 /// How long a watcher works on one call.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -26,8 +26,19 @@ pub struct Outcome {
 impl Bus {
     /// Has a plane's watcher carry out a call.
     pub async fn call(&self, caller: &Role, plane: &Label, call: &Call) -> Outcome {
-        let outcome =
-            self.ask_watcher(subjects::call(plane, &caller.to_string()), call, DEADLINE + Duration::from_secs(1)).await;
+        self.call_traced(caller, plane, call, &[]).await
+    }
+
+    /// Like [`Self::call`], with each operation's trace context.
+    pub async fn call_traced(
+        &self,
+        caller: &Role,
+        plane: &Label,
+        call: &Call,
+        traces: &[Option<TraceContext>],
+    ) -> Outcome {
+        let subject = subjects::call(plane, &caller.to_string());
+        let outcome = self.ask_watcher(subject, call_headers(traces), call, DEADLINE + Duration::from_secs(1)).await;
         outcome.unwrap_or_else(|fault| Outcome {
             done: vec![],
             failure: Some(Failure::Away(format!("plane {plane}: {fault:#}"))),

@@ -77,6 +77,7 @@ impl Bus {
         sender: &mpsc::Sender<Update>,
     ) -> anyhow::Result<std::convert::Infallible> {
         let mut reader = Reader::open(self, filters.to_vec(), false).await?;
+        let change = |message: &Message| change(message).inspect(|change| self.note_trace(change, message));
         let replay = reader.replay(|message, _| change(message)).await?;
         ensure!(sender.send(Update::Reset(replay)).await.is_ok(), "nobody listens");
         loop {

@@ -67,7 +67,8 @@ impl Fetched {
 impl Bus {
     /// Reads one object as `user`.
     pub async fn fetch(&self, plane: &Label, user: &Label, fetch: &Fetch) -> Fetched {
-        let fetched = self.ask_watcher(subjects::fetch(plane, user), fetch, Duration::from_secs(3)).await;
+        let fetched =
+            self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(3)).await;
         fetched.unwrap_or_else(|fault| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {fault:#}")))
     }
 

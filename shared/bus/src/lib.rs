@@ -14,6 +14,7 @@ pub mod state;
 mod streams;
 pub mod subjects;
 pub mod tail;
+mod trace;
 
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub struct Bus {
     client: Client,
     jetstream: jetstream::Context,
     connections: watch::Receiver<()>,
+    traces: trace::Traces,
 }
 
 impl Bus {
@@ -56,7 +58,7 @@ impl Bus {
         let mut jetstream = jetstream::new(client.clone());
         // A call made while a stream changes its leader is never answered.
         jetstream.set_timeout(Duration::from_secs(4));
-        Ok(Self { jetstream, client, connections })
+        Ok(Self { jetstream, client, connections, traces: Default::default() })
     }
 
     /// Resolves at the first reconnect after this call. Whatever was in flight may have been lost by then.

@@ -3,16 +3,19 @@
 use std::{marker::PhantomData, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
-use async_nats::{Client, Message, Request, RequestErrorKind, Subject};
+use async_nats::{Client, HeaderMap, Message, Request, RequestErrorKind, Subject};
+use berth_model::trace::TraceContext;
 use futures::{Stream, StreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::Bus;
+use crate::{Bus, trace::call_contexts};
 
 /// The way back to one caller.
 pub struct Responder<Reply> {
     client: Client,
     pub(crate) subject: Subject,
+    /// For a call: the trace context of each operation, as far as the caller gave one.
+    pub traces: Vec<Option<TraceContext>>,
     reply: PhantomData<fn(Reply)>,
 }
 
@@ -30,12 +33,14 @@ impl Bus {
     pub(crate) async fn ask_watcher<Reply: DeserializeOwned>(
         &self,
         subject: String,
+        headers: HeaderMap,
         body: &impl Serialize,
         timeout: Duration,
     ) -> anyhow::Result<Reply> {
         // A request that waited in the client for a reconnect would run long after its caller gave up.
         ensure!(self.is_connected(), "the bus is away");
         let request = Request::new().payload(serde_json::to_vec(body)?.into()).timeout(Some(timeout));
+        let request = if headers.is_empty() { request } else { request.headers(headers) };
         let reply = tokio::select! {
             reply = self.client.send_request(subject, request) => reply,
             () = self.reconnected() => bail!("the bus has reconnected"),
@@ -57,8 +62,12 @@ impl Bus {
         let client = self.client.clone();
         let messages = client.queue_subscribe(filter, "watcher".into()).await?;
         Ok(messages.filter_map(move |message| {
-            let responder =
-                message.reply.clone().map(|subject| Responder { client: client.clone(), subject, reply: PhantomData });
+            let responder = message.reply.clone().map(|subject| Responder {
+                client: client.clone(),
+                subject,
+                traces: call_contexts(&message),
+                reply: PhantomData,
+            });
             let caller = message.subject.rsplit('.').next().unwrap_or_default().to_owned();
             std::future::ready(responder.map(|responder| (caller, message, responder)))
         }))

@@ -2,9 +2,9 @@
 
 use anyhow::Context as _;
 use async_nats::jetstream::message::PublishMessage;
-use berth_model::Key;
+use berth_model::{Key, trace::TraceContext};
 
-use crate::{Bus, subjects};
+use crate::{Bus, subjects, trace::PARENT_HEADER};
 
 pub(crate) const TYPE_HEADER: &str = "ce-type";
 pub(crate) const ID_HEADER: &str = "ce-id";
@@ -21,6 +21,8 @@ pub struct Fact {
     pub deleted: bool,
     /// The whole object as JSON.
     pub payload: Vec<u8>,
+    /// The step that led to it.
+    pub trace: Option<TraceContext>,
 }
 
 impl Bus {
@@ -32,7 +34,7 @@ impl Bus {
         expected: u64,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
         let subject = subjects::state(&fact.key);
-        let message = PublishMessage::build()
+        let mut message = PublishMessage::build()
             .payload(fact.payload.into())
             .expected_last_subject_sequence(expected)
             .header("ce-specversion", "1.0")
@@ -42,6 +44,9 @@ impl Bus {
             .header("ce-subject", subject.as_str())
             .header("ce-time", chrono::Utc::now().to_rfc3339())
             .header("content-type", "application/json");
+        if let Some(context) = fact.trace {
+            message = message.header(PARENT_HEADER, context.to_string());
+        }
         let acknowledged = self.jetstream.send_publish(subject.clone(), message).await?;
         Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
     }

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
-use berth_model::Label;
+use berth_model::{
+    Key, Label,
+    kinds::{Plane, PlaneSpec},
+};
 
-use crate::{Bus, subjects};
+use crate::{Bus, accounts::READ_API_PREFIX, subjects};
 
 const MIB: i64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -58,11 +61,36 @@ impl Bus {
 
     /// Whether a user's queue exists and has its consumer.
     pub async fn has_queue(&self, plane: &Label, user: &Label) -> bool {
-        let Ok(stream) = self.stream(&subjects::apply_stream(plane, user)).await else { return false };
         // A call that the permissions do not allow yet gets no answer.
-        tokio::time::timeout(Duration::from_millis(250), stream.consumer_info(subjects::APPLY_CONSUMER))
+        tokio::time::timeout(Duration::from_millis(250), self.queued(plane, user))
             .await
-            .is_ok_and(|info| info.is_ok())
+            .is_ok_and(|count| count.is_ok())
+    }
+
+    /// How many of a user's events have no result yet. Only the plane's watcher may ask.
+    pub async fn queued(&self, plane: &Label, user: &Label) -> anyhow::Result<u64> {
+        let stream = self.stream(&subjects::apply_stream(plane, user)).await?;
+        let info = stream.consumer_info(subjects::APPLY_CONSUMER).await?;
+        Ok(info.num_pending + info.num_ack_pending as u64)
+    }
+
+    /// How many messages the state stream or the audit log holds. Only `admin` may ask.
+    pub async fn stream_size(&self, name: &str) -> anyhow::Result<u64> {
+        let api = async_nats::jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        Ok(api.get_stream(name).await?.cached_info().state.messages)
+    }
+
+    /// What a plane's watcher last said of it. Only `admin` may ask.
+    pub async fn plane_marker(&self, plane: &Label) -> anyhow::Result<PlaneSpec> {
+        let api = async_nats::jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
+        let marker = stream.get_last_raw_message_by_subject(&subjects::state(&key)).await?;
+        Ok(Plane::parse(key, &marker.payload)?.spec)
+    }
+
+    /// The version of the server that this connection is to.
+    pub fn server_version(&self) -> String {
+        self.client.server_info().version
     }
 
     /// Removes a user's queue with the events in it, so that a later user of that name inherits none.

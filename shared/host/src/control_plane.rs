@@ -9,6 +9,7 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
+use berth_model::marks;
 use serde::{Deserialize, Serialize};
 use tokio::{
     process::Command,
@@ -30,6 +31,7 @@ const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset
 
 /// The name under which the API server calls aggregated APIs.
 const PROXY: &str = "front-proxy-client";
+const MASTERS: Option<&str> = Some("system:masters");
 const AUTHENTICATION: &str = "authentication.json";
 
 /// An API server's structured authentication configuration, with these JWT authenticators.
@@ -98,7 +100,7 @@ struct Record {
 /// One control plane, running or not.
 #[derive(Clone)]
 pub struct ControlPlane {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
     /// The store.
     pub etcd: Daemon,
     /// The API server.
@@ -166,13 +168,35 @@ impl ControlPlane {
 
     /// A new login with every right.
     pub fn admin(&self) -> anyhow::Result<Login> {
-        self.login(berth_model::marks::ADMIN_USER, Some("system:masters"))
+        self.login(marks::ADMIN_USER, MASTERS)
     }
 
     /// Replaces the API server's [`authentication`], which it reads again by itself.
     pub fn authenticate(&self, configuration: &str) -> anyhow::Result<()> {
         self.started()?;
         files::write(&self.folder.join(AUTHENTICATION), configuration).map(drop)
+    }
+
+    /// Makes the certificates that are missing or due. A running API server reads them again by itself.
+    pub fn renew(&self) -> anyhow::Result<()> {
+        let (names, authority) = (self.started()?.listen.names(), self.authority()?);
+        // An authority of its own, since whoever it signs for may speak for any user.
+        let proxies = Authority::named(&self.folder.join("proxy-ca.json"), "berth-proxy-ca")?;
+        authority.server(&names)?.keep(&self.folder.join("server"))?;
+        proxies.client(PROXY, None)?.keep(&self.folder.join("proxy"))?;
+        files::write(&self.folder.join("proxy-ca.crt"), proxies.certificate)?;
+        files::write(&self.folder.join("ca.crt"), authority.certificate).map(drop)
+    }
+
+    /// Whether [`Self::renew`] has work to do.
+    pub fn is_due(&self) -> bool {
+        let read = |name| std::fs::read_to_string(self.folder.join(name)).unwrap_or_default();
+        ["server.crt", "proxy.crt"].iter().any(|name| crate::lifetime::is_due(&read(name)))
+    }
+
+    /// The address and port that its clients know, if it has ever been started.
+    pub fn address(&self) -> anyhow::Result<Option<(IpAddr, u16)>> {
+        Ok(self.record()?.map(|record| (record.listen.address, record.port)))
     }
 
     /// Whether all three processes run.
@@ -196,12 +220,13 @@ impl ControlPlane {
             self.stop_stateless().await?;
             self.save(&record)?;
         }
+        self.renew()?;
         self.etcd.start(&mut self.etcd_command()?).await?;
         if self.api_server.pid().is_none() {
             self.api_server.stop(Duration::ZERO).await?;
             check_free(listen.address, record.port)?;
             // Without etcd's socket, the API server's client would back off for a second.
-            self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd() }).await?;
+            self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
             self.api_server.start(&mut self.api_server_command(release, &record)?).await?;
         }
         let api = Api::new(&self.admin()?).await?;
@@ -211,16 +236,18 @@ impl ControlPlane {
     }
 
     /// Goes through the open folder, whose own path may be too long for a socket.
-    fn reach_etcd(&self) -> anyhow::Result<()> {
-        let folder = std::fs::File::open(&self.folder)?;
-        UnixStream::connect(format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), ETCD.trim_start_matches("unix://")))?;
-        Ok(())
+    pub(crate) fn reach_etcd(&self) -> anyhow::Result<UnixStream> {
+        let (folder, socket) = (std::fs::File::open(&self.folder)?, ETCD.trim_start_matches("unix://"));
+        Ok(UnixStream::connect(format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()))?)
     }
 
     /// Starts the controller manager unless it runs, and waits for its first work, which RBAC and pods depend on.
     pub async fn start_controllers(&self, api: &Api, release: &Kubernetes, flavour: Flavour) -> anyhow::Result<()> {
         if self.controllers.pid().is_none() {
-            files::write(&self.folder.join("controllers.kubeconfig"), self.admin()?.to_yaml("cluster", "controllers"))?;
+            // It reads this only once. The authority's key is beside it, so a short life would protect nothing.
+            let Pair { certificate, key } = self.authority()?.lasting_client(marks::ADMIN_USER, MASTERS)?;
+            let login = Login { certificate: Some((certificate, key)), ..self.admin()? };
+            files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
             let controllers = match flavour {
                 Flavour::Plane => PLANE_CONTROLLERS.into(),
                 Flavour::Cluster => format!("{PLANE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
@@ -256,7 +283,7 @@ impl ControlPlane {
         self.wait(&[&self.controllers], "the controller manager", worked).await
     }
 
-    async fn wait<Check: Future<Output = anyhow::Result<()>>>(
+    pub(crate) async fn wait<Check: Future<Output = anyhow::Result<()>>>(
         &self,
         daemons: &[&Daemon],
         what: &str,
@@ -282,7 +309,7 @@ impl ControlPlane {
         command
     }
 
-    fn etcd_command(&self) -> anyhow::Result<Command> {
+    pub(crate) fn etcd_command(&self) -> anyhow::Result<Command> {
         let mut command = self.command(&find_program("etcd")?);
         command.args([
             "--data-dir=etcd",
@@ -299,26 +326,10 @@ impl ControlPlane {
     }
 
     fn api_server_command(&self, release: &Kubernetes, record: &Record) -> anyhow::Result<Command> {
-        let authority = self.authority()?;
-        let serving = authority.server(&record.listen.names())?;
-        let accounts = files::read_or_create(&self.folder.join("accounts.key"), || {
+        let accounts = files::read_or_create(&self.folder.join(Self::ACCOUNTS_KEY), || {
             Ok(rcgen::KeyPair::generate()?.serialize_pem())
         })?;
-        let public = rcgen::KeyPair::from_pem(&accounts)?.public_key_pem();
-        // An authority of its own, since whoever it signs for may speak for any user.
-        let proxies = Authority::named(&self.folder.join("proxy-ca.json"), "berth-proxy-ca")?;
-        let proxy = proxies.client(PROXY, None)?;
-        for (name, pem) in [
-            ("proxy-ca.crt", proxies.certificate),
-            ("proxy.crt", proxy.certificate),
-            ("proxy.key", proxy.key),
-            ("ca.crt", authority.certificate),
-            ("server.crt", serving.certificate),
-            ("server.key", serving.key),
-            ("accounts.pub", public),
-        ] {
-            files::write(&self.folder.join(name), pem)?;
-        }
+        files::write(&self.folder.join("accounts.pub"), rcgen::KeyPair::from_pem(&accounts)?.public_key_pem())?;
         files::read_or_create(&self.folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
         let mut command = self.command(&release.api_server);
         command.arg(format!("--authentication-config={AUTHENTICATION}"));

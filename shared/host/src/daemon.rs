@@ -117,6 +117,18 @@ impl Daemon {
         }
     }
 
+    /// Asks the process to read its configuration again.
+    pub fn reload(&self) {
+        self.signal(Signal::HUP);
+    }
+
+    /// Whether it runs another program file than this one, as after an upgrade.
+    pub fn runs_other_than(&self, program: &Path) -> bool {
+        let identity = |file: &Path| fs::metadata(file).map(|meta| (meta.dev(), meta.ino())).ok();
+        let own = self.pid().and_then(|pid| identity(Path::new(&format!("/proc/{pid}/exe"))));
+        own.is_some() && own != identity(program)
+    }
+
     /// Asks the process to end, kills it after `grace`, and waits until it is gone.
     pub async fn stop(&self, grace: Duration) -> anyhow::Result<()> {
         let Ok(lock) = File::open(&self.pid_file) else { return Ok(()) };

@@ -1,14 +1,20 @@
 //! Servers as processes on one Linux host. Planes and `local` clusters are both made of these.
 
+mod archive;
 mod control_plane;
 mod daemon;
+mod etcd;
 pub mod files;
+pub mod lifetime;
 mod pki;
 mod ports;
+mod store;
 mod tools;
 
+pub use archive::{Archive, SavedPlane};
 pub use control_plane::{ControlPlane, Flavour, Listen, authentication};
 pub use daemon::Daemon;
+pub use etcd::Entry;
 pub use pki::{Authority, Pair};
 pub use ports::{check_free, free_port, random_port};
 pub use tools::{Kubernetes, find_program};

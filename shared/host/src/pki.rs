@@ -1,17 +1,16 @@
 //! One certificate authority for each control plane.
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
-use chrono::{Datelike, Days, Utc};
+use chrono::{TimeDelta, Utc};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
 use serde::{Deserialize, Serialize};
+use x509_parser::pem::parse_x509_pem;
 
-use crate::files;
-
-const VALID_DAYS: u64 = 3650;
+use crate::{files, lifetime};
 
 /// A certificate and its key, as PEM.
 #[derive(Serialize, Deserialize)]
@@ -20,6 +19,29 @@ pub struct Pair {
     pub certificate: String,
     /// The key.
     pub key: String,
+}
+
+impl Pair {
+    /// Writes `<stem>.crt` and `<stem>.key`, unless they say the same and are not due. Returns whether it did.
+    pub fn keep(&self, stem: &Path) -> anyhow::Result<bool> {
+        let (certificate, key) = (stem.with_extension("crt"), stem.with_extension("key"));
+        let old = std::fs::read_to_string(&certificate).unwrap_or_default();
+        if key.exists() && !lifetime::is_due(&old) && claims(&old) == claims(&self.certificate) {
+            return Ok(false);
+        }
+        // The certificate last, so that a crash between the two leaves one that is still due.
+        files::write(&key, &self.key)?;
+        files::write(&certificate, &self.certificate)
+    }
+}
+
+/// A certificate's subject and extensions, which hold its names and its authority's key id.
+fn claims(pem: &str) -> Option<Vec<Vec<u8>>> {
+    let (_, pem) = parse_x509_pem(pem.as_bytes()).ok()?;
+    let certificate = pem.parse_x509().ok()?;
+    let own_key = x509_parser::oid_registry::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER;
+    let extensions = certificate.extensions().iter().filter(|extension| extension.oid != own_key);
+    Some(extensions.map(|extension| extension.value).chain([certificate.subject().as_raw()]).map(Vec::from).collect())
 }
 
 /// Signs servers' and clients' certificates. All keys are P-256, which is made in microseconds.
@@ -37,29 +59,40 @@ impl Authority {
 
     /// Like [`Self::open`], for one that a server must tell from the usual one.
     pub fn named(file: &Path, name: &str) -> anyhow::Result<Self> {
-        let mut params = params(name, None);
+        let mut params = params(name, None, lifetime::AUTHORITY);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let stored = files::read_or_create(file, || {
             let key = KeyPair::generate()?;
             Ok(serde_json::to_string(&Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })?)
         })?;
-        let Pair { certificate, key } = serde_json::from_str(&stored)?;
-        Ok(Self { issuer: Issuer::new(params, KeyPair::from_pem(&key)?), certificate })
+        let mut own: Pair = serde_json::from_str(&stored)?;
+        let key = KeyPair::from_pem(&own.key)?;
+        // The name and the key stay, so the old and the new certificate vouch for the same.
+        if lifetime::is_due_after(&own.certificate, lifetime::AUTHORITY) {
+            own.certificate = params.self_signed(&key)?.pem();
+            files::write(file, serde_json::to_string(&own)?)?;
+        }
+        Ok(Self { issuer: Issuer::new(params, key), certificate: own.certificate })
     }
 
     /// A certificate for a server with these names or addresses, and for loopback.
     pub fn server(&self, names: &[String]) -> anyhow::Result<Pair> {
         let names: Vec<String> =
             ["localhost", "127.0.0.1", "::1"].map(String::from).into_iter().chain(names.iter().cloned()).collect();
-        let mut params = params("berth-server", None);
+        let mut params = params("berth-server", None, lifetime::configured()?);
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
     /// A certificate that Kubernetes takes for this user and group.
     pub fn client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
-        self.sign(params(user, group), ExtendedKeyUsagePurpose::ClientAuth)
+        self.sign(params(user, group, lifetime::configured()?), ExtendedKeyUsagePurpose::ClientAuth)
+    }
+
+    /// Like [`Self::client`], for as long as an authority lasts.
+    pub(crate) fn lasting_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
+        self.sign(params(user, group, lifetime::AUTHORITY), ExtendedKeyUsagePurpose::ClientAuth)
     }
 
     fn sign(&self, mut params: CertificateParams, usage: ExtendedKeyUsagePurpose) -> anyhow::Result<Pair> {
@@ -71,15 +104,45 @@ impl Authority {
     }
 }
 
-fn params(name: &str, organization: Option<&str>) -> CertificateParams {
-    let date = |day: chrono::NaiveDate| rcgen::date_time_ymd(day.year(), day.month() as u8, day.day() as u8);
-    let (mut params, today) = (CertificateParams::default(), Utc::now().date_naive());
+fn params(name: &str, organization: Option<&str>, lifetime: TimeDelta) -> CertificateParams {
+    let after = |delay: TimeDelta| {
+        rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs((Utc::now() + delay).timestamp().unsigned_abs())
+    };
+    let mut params = CertificateParams::default();
     // From yesterday, for clients whose clock is behind.
-    (params.not_before, params.not_after) = (date(today - Days::new(1)), date(today + Days::new(VALID_DAYS)));
+    (params.not_before, params.not_after) = (after(-TimeDelta::days(1)), after(lifetime));
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     if let Some(organization) = organization {
         params.distinguished_name.push(DnType::OrganizationName, organization);
     }
     params
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_is_replaced_when_it_is_due_or_says_something_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let [own, other] = ["a", "b"].map(|file| Authority::open(&folder.path().join(file)).unwrap());
+        let keep = |pair: anyhow::Result<Pair>| pair.unwrap().keep(&folder.path().join("tls")).unwrap();
+        let ending = own.sign(params("user", None, TimeDelta::seconds(5)), ExtendedKeyUsagePurpose::ClientAuth);
+        assert!(keep(ending) && keep(own.client("user", None)) && !keep(own.client("user", None)));
+        assert!(keep(own.server(&[])) && !keep(own.server(&[])));
+        assert!(keep(own.server(&["name".into()])) && keep(other.server(&["name".into()])));
+    }
+
+    #[test]
+    fn an_old_authority_gets_a_new_certificate_for_its_key() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+        let certificate = params("berth-ca", None, TimeDelta::days(1000)).self_signed(&key).unwrap().pem();
+        let file = folder.path().join("ca.json");
+        files::write_json(&file, &Pair { certificate, key: key.serialize_pem() }).unwrap();
+        let renewed = Authority::open(&file).unwrap().certificate;
+        assert!(lifetime::expiry(&renewed).unwrap() > Utc::now() + TimeDelta::days(3600));
+        let stored: Pair = files::read_json(&file).unwrap().unwrap();
+        assert!(stored.certificate == renewed && stored.key == key.serialize_pem());
+    }
 }

@@ -4,6 +4,7 @@
 //! [`Write`]s. The [`Engine`] remembers what each plan read, and asks for a new one when that changes.
 
 pub mod audit;
+pub mod brake;
 pub mod coverage;
 pub mod crd;
 pub mod duration;
@@ -19,6 +20,7 @@ pub mod seating;
 mod selector;
 mod state;
 mod status;
+pub mod trace;
 pub mod version;
 mod write;
 

@@ -58,6 +58,30 @@ pub enum Op {
     DropCredential(String),
 }
 
+impl Op {
+    /// What it does, as one word for a span's name.
+    pub fn verb(&self) -> &'static str {
+        match self {
+            Self::Create(_) => "create",
+            Self::Patch(..) => "patch",
+            Self::Status(..) => "report",
+            Self::Delete(_) => "delete",
+            Self::Confirm(_) | Self::ConfirmGone(_) => "confirm",
+            Self::Deliver(..) => "deliver",
+            Self::FindDelivered(_) => "find-secret",
+            Self::Withdraw(_) => "withdraw",
+            Self::ReadSource | Self::ReadCredential(_) => "read-credential",
+            Self::StoreCredential(..) => "store-credential",
+            Self::DropCredential(_) => "drop-credential",
+        }
+    }
+
+    /// Whether it leads to a new state of its object.
+    pub fn changes_object(&self) -> bool {
+        matches!(self, Self::Create(_) | Self::Patch(..) | Self::Status(..) | Self::Delete(_))
+    }
+}
+
 /// Why a write is worth a line in the audit log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Audit {

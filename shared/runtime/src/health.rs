@@ -26,12 +26,15 @@ struct State {
     /// Each part that is not ready, and why.
     unready: BTreeMap<String, String>,
     registry: Registry,
+    ready: Gauge,
 }
 
 impl Default for Health {
     fn default() -> Self {
         let unready = BTreeMap::from([(Self::STATE.into(), "starting".into())]);
-        Self(Arc::new(Mutex::new(State { unready, registry: Registry::with_prefix("berth") })))
+        let (mut registry, ready) = (Registry::with_prefix("berth"), Gauge::default());
+        registry.register("ready", "Whether /readyz says that the service is ready", ready.clone());
+        Self(Arc::new(Mutex::new(State { unready, registry, ready })))
     }
 }
 
@@ -88,6 +91,7 @@ impl Health {
             ("/readyz", Some((part, cause))) => (StatusCode::SERVICE_UNAVAILABLE, format!("{part}: {cause}\n")),
             ("/metrics", _) => {
                 let mut body = String::new();
+                state.ready.set(state.unready.is_empty().into());
                 let _ = prometheus_client::encoding::text::encode(&mut body, &state.registry);
                 content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
                 (StatusCode::OK, body)

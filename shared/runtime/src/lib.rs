@@ -5,7 +5,9 @@
 mod backoff;
 mod controller;
 mod health;
+mod otlp;
 mod roster;
+mod span;
 mod writer;
 
 use std::{convert::Infallible, net::SocketAddr, time::Duration};
@@ -16,6 +18,7 @@ use berth_model::{Label, Planner};
 pub use controller::Controller;
 pub use health::{Counter, Gauge, Health};
 pub use roster::{Member, Peer, Standing};
+pub use span::Span;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// How many heartbeats a leader may miss before a standby takes over.
@@ -36,6 +39,7 @@ impl Service {
     /// Serves the health endpoints, and waits for the bus.
     pub async fn start(role: Role, context: &Context, listen: Option<SocketAddr>) -> anyhow::Result<Self> {
         let health = Health::default();
+        otlp::start(&role, &health)?;
         if let Some(address) = listen {
             health.serve(address).await?;
         }

@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use berth_model::{Any, Failure, Key, Label, Op, Planner, Write, Written, audit::Entry};
+use berth_model::{Any, Failure, Key, Label, Op, Planner, Write, Written, audit::Entry, trace::TraceContext};
 use chrono::Utc;
 use tokio::sync::Semaphore;
 
-use crate::{Backoff, Controller, Counter, Health};
+use crate::{Backoff, Controller, Counter, Health, Span};
 
 /// Calls in flight to one plane. Each plane has its own, so a frozen one holds up no other.
 const IN_FLIGHT: usize = 32;
@@ -107,6 +107,23 @@ impl<P: Planner> Controller<P> {
         Some(Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref()))
     }
 
+    /// Starts a step in the trace of a cached object.
+    pub fn span(&self, action: &str, key: &Key) -> Span {
+        Span::start(self.service.bus.trace_of(key), action, key)
+    }
+
+    /// A write that makes an object for a request, or hands it to one, is in that request's trace.
+    fn span_of(&self, write: &Write) -> Span {
+        let (bus, key) = (&self.service.bus, &write.key);
+        let owner = match &write.op {
+            Op::Create(body) | Op::Patch(_, body) => TraceContext::of_owner(key, body, |other| bus.trace_of(other)),
+            _ => None,
+        };
+        let own = bus.trace_of(key);
+        let action = write.audit.as_ref().map_or(write.op.verb(), |audit| audit.action);
+        Span::start(owner.map(|owner| owner.continued_by(own)).or(own), action, key)
+    }
+
     /// Also returns how many of the writes succeeded.
     async fn carry_out(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
         let (mut done, mut outdated, mut result) = (0, Vec::new(), Ok(Written::default()));
@@ -121,10 +138,16 @@ impl<P: Planner> Controller<P> {
                 .or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT)))
                 .clone();
             let entries: Vec<Option<Entry>> = writes.iter().map(|write| self.audit_entry(write)).collect();
+            let mut spans: Vec<Span> = writes.iter().map(|write| self.span_of(write)).collect();
+            let traces: Vec<_> = spans.iter().map(Span::context).collect();
             let permit = lane.acquire().await;
             let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
-            let mut outcome = self.service.bus.call(&self.service.role, plane, &call).await;
+            let mut outcome = self.service.bus.call_traced(&self.service.role, plane, &call, &traces).await;
             drop(permit);
+            if let Some(failure) = &outcome.failure {
+                spans.iter_mut().skip(outcome.done.len()).for_each(|span| span.fail(failure));
+            }
+            drop(spans);
 
             done += outcome.done.len();
             self.writer.writes.inc_by(outcome.done.len() as u64);

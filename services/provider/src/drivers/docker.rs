@@ -6,6 +6,7 @@
 use std::{collections::HashMap, io::Read, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
+use berth_host::lifetime;
 use berth_kube::{Api, Login};
 use berth_model::kinds::DockerConfig;
 use bollard::{Docker, errors::Error, models::*, query_parameters::*};
@@ -72,6 +73,16 @@ async fn remove_container(docker: &Docker, identity: &str) -> Result<(), Error> 
     found(docker.remove_container(&name_of(identity), Some(options)).await).map(drop)
 }
 
+/// The admin login that the container writes once its control plane has started, and keeps renewed.
+async fn download_login(docker: &Docker, identity: &str) -> anyhow::Result<Login> {
+    let options = DownloadFromContainerOptions { path: format!("{CONTAINER_FOLDER}/kubeconfig") };
+    let archive: Vec<u8> =
+        docker.download_from_container(&name_of(identity), Some(options)).map_ok(Vec::from).try_concat().await?;
+    let mut kubeconfig = Vec::new();
+    tar::Archive::new(&archive[..]).entries()?.next().context("the archive is empty")??.read_to_end(&mut kubeconfig)?;
+    Login::parse(&kubeconfig)
+}
+
 /// Removes a cluster's container and volume.
 pub(super) async fn destroy(identity: &str) -> anyhow::Result<()> {
     let (docker, name) = (connect().await?, name_of(identity));
@@ -121,6 +132,7 @@ impl Containers<'_> {
                 "cluster".into(),
                 format!("--advertise={}", listen.advertise.clone().unwrap_or_else(|| listen.address.to_string())),
             ]),
+            env: std::env::var(lifetime::VARIABLE).ok().map(|value| vec![format!("{}={value}", lifetime::VARIABLE)]),
             labels: Some(labels),
             exposed_ports: Some(vec![port_key()]),
             host_config: Some(host_config),
@@ -155,18 +167,9 @@ impl Containers<'_> {
         }
     }
 
-    /// The admin login that the container writes once its control plane has started.
+    /// The container's login, as this worker reaches the cluster.
     async fn login(&self, docker: &Docker, order: &Order<'_>, port: u16) -> anyhow::Result<Login> {
-        let options = DownloadFromContainerOptions { path: format!("{CONTAINER_FOLDER}/kubeconfig") };
-        let archive: Vec<u8> =
-            docker.download_from_container(&name(order), Some(options)).map_ok(Vec::from).try_concat().await?;
-        let mut kubeconfig = Vec::new();
-        tar::Archive::new(&archive[..])
-            .entries()?
-            .next()
-            .context("the archive is empty")??
-            .read_to_end(&mut kubeconfig)?;
-        let login = Login::parse(&kubeconfig)?;
+        let login = download_login(docker, order.identity).await?;
         Ok(match self.options.docker_network {
             Some(_) => Login {
                 server: format!("https://{}:{CONTAINER_PORT}", name(order)),
@@ -229,6 +232,16 @@ impl Driver for Containers<'_> {
                     bollard::body_full(archive.into_inner()?.into()),
                 )
                 .await?)
+        })
+    }
+
+    fn renew<'a>(&'a self, identity: &'a str, login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
+        Box::pin(async move {
+            if !lifetime::is_login_due(login) {
+                return Ok(None);
+            }
+            let Login { ca, certificate, .. } = download_login(&connect().await?, identity).await?;
+            Ok(Some(Login { ca, certificate, ..login.clone() }).filter(|new| new != login))
         })
     }
 

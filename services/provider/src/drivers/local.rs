@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
-use berth_host::{ControlPlane, Flavour, Kubernetes, files};
+use berth_host::{ControlPlane, Flavour, Kubernetes, files, lifetime};
+use berth_kube::Login;
 use berth_model::version;
 use futures::future::LocalBoxFuture;
 
@@ -62,6 +63,17 @@ impl Driver for Local<'_> {
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async { self.control_plane(identity).authenticate(configuration) })
+    }
+
+    fn renew<'a>(&'a self, identity: &'a str, login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
+        Box::pin(async {
+            let plane = self.control_plane(identity);
+            if !lifetime::is_login_due(login) && !plane.is_due() {
+                return Ok(None);
+            }
+            plane.renew()?;
+            plane.admin().map(Some)
+        })
     }
 
     fn remark(&self) -> &'static str {

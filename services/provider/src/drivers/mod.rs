@@ -91,6 +91,11 @@ pub(crate) trait Driver {
         })
     }
 
+    /// Renews the cluster's certificates that are due, while it serves. Returns a new login if this one is due.
+    fn renew<'a>(&'a self, _identity: &'a str, _login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
+        Box::pin(async { Ok(None) })
+    }
+
     /// What users should know about such a cluster.
     fn remark(&self) -> &'static str;
 

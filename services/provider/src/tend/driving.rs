@@ -9,12 +9,13 @@ use serde_json::json;
 
 use super::Look;
 use crate::{
-    drivers::{FOOTPRINT, Order, Progress},
+    drivers::{FOOTPRINT, Made, Order, Progress},
     plan::is_doomed,
     target::Connection,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Look<'_> {
     /// How long the driver must be left alone. A new revision starts afresh.
@@ -55,6 +56,23 @@ impl Look<'_> {
         }
         self.target.memory().ensured = Some(self.revision.clone());
         Ok(Progress::Done(()))
+    }
+
+    /// Renews what is due of a cluster that answers. It takes no slot, and a failure is tried again at the next look.
+    #[expect(dead_code, reason = "the look at a serving cluster will call it")]
+    pub(super) async fn renew(&self) {
+        let Some(old) = self.target.connection() else { return };
+        let renew = async {
+            if let Some(login) = self.driver.renew(&self.target.identity, &old.login).await? {
+                let connection = Connection::open(Made { login, public_url: Some(old.public_url.clone()) }).await?;
+                self.worker.connect(&self.cluster.key, &self.target, connection);
+                self.target.memory().is_unsaved = true;
+            }
+            anyhow::Ok(())
+        };
+        if let Err(fault) = tokio::time::timeout(RENEWAL_TIMEOUT, renew).await.unwrap_or_else(|late| Err(late.into())) {
+            tracing::warn!("cannot renew the certificates of {}: {fault:#}", self.cluster.key);
+        }
     }
 
     pub(super) async fn order(&self) -> anyhow::Result<Order<'_>> {
@@ -104,9 +122,13 @@ impl Look<'_> {
             let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
             latest.is_none_or(|latest| !self.worker.me.owns(latest) || is_doomed(latest) != is_doomed(self.cluster))
         });
-        tokio::select! {
+        let action = if is_doomed(self.cluster) { "driver-delete" } else { "driver-ensure" };
+        let mut span = self.worker.controller.span(action, &self.cluster.key);
+        let result = tokio::select! {
             result = run => result,
             () = overtaken => Err(anyhow!("the operation was overtaken")),
-        }
+        };
+        // A driver's own words stay in the plane, where RBAC guards them.
+        result.inspect_err(|_| span.fail("the Cluster's status says why"))
     }
 }

@@ -11,7 +11,7 @@ use super::{
     Change, Plan, Planner, View,
     store::{Entry, Read, Store},
 };
-use crate::{Any, Key, Kind, Time};
+use crate::{Any, Key, Kind, Meta, Time, brake};
 
 /// How long a deletion is remembered, for a write that was under way when it happened.
 const DEPARTURE_MEMORY: TimeDelta = TimeDelta::hours(1);
@@ -68,7 +68,7 @@ impl<P: Planner> Engine<P> {
             }
             Change::Deleted(key, last) => {
                 self.store.garbled.remove(&key);
-                self.note_departure(&key, &last.uid, last.deletion_timestamp);
+                self.note_departure(&key, &last);
                 (key, None)
             }
             // The last good copy stays in the indexes, so that its bindings still count.
@@ -89,11 +89,14 @@ impl<P: Planner> Engine<P> {
         self.replace(&key, object);
     }
 
-    fn note_departure(&mut self, key: &Key, uid: &str, deleted: Option<Time>) {
-        if let (Kind::ClusterRequest, Some(deleted)) = (key.kind(), deleted) {
-            let uid = (key.plane().clone(), uid.to_owned());
+    fn note_departure(&mut self, key: &Key, last: &Meta) {
+        let Some(deleted) = last.deletion_timestamp else { return };
+        if key.kind() == Kind::ClusterRequest {
+            let uid = (key.plane().clone(), last.uid.clone());
             self.store.departed.insert(uid.clone(), deleted);
             self.mark_readers(&Read::Uid(uid));
+        } else if key.kind() == Kind::Cluster && brake::counts(last) {
+            self.store.destroyed.insert(last.uid.clone(), last.clone());
         }
     }
 
@@ -114,7 +117,7 @@ impl<P: Planner> Engine<P> {
         if let Some(old) = &old {
             self.store.by_uid.remove(&(key.plane().clone(), old.meta().uid.clone()));
             if new.as_ref().is_none_or(|new| new.meta().uid != old.meta().uid) {
-                self.note_departure(key, &old.meta().uid, old.meta().deletion_timestamp);
+                self.note_departure(key, old.meta());
             }
             for task in self.planner.tasks(old) {
                 self.owners.entry(task.clone()).and_modify(|owners| *owners -= 1);
@@ -126,6 +129,7 @@ impl<P: Planner> Engine<P> {
             if !new.meta().is_deleting() {
                 self.store.departed.remove(&uid);
             }
+            self.store.destroyed.remove(&new.meta().uid);
             self.store.by_uid.insert(uid.clone(), key.clone());
             self.mark_readers(&Read::Uid(uid));
             for task in self.planner.tasks(new) {
@@ -250,6 +254,7 @@ impl<P: Planner> Engine<P> {
     /// Forgets old deletions.
     pub fn tidy(&mut self, now: Time) {
         self.store.departed.retain(|_, deleted| now - *deleted < DEPARTURE_MEMORY);
+        self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DEPARTURE_MEMORY));
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     hash::Hash,
 };
 
-use crate::{Any, Key, Label, Time};
+use crate::{Any, Key, Label, Meta, Time};
 
 /// An index entry, which sorts oldest first.
 pub(super) type Entry = ((i64, i64), Key);
@@ -32,6 +32,8 @@ pub(super) struct Store<Term> {
     pub by_uid: HashMap<Uid, Key>,
     /// Objects that went with a deletion timestamp, and that timestamp.
     pub departed: HashMap<Uid, Time>,
+    /// The last metadata of the lately destroyed Clusters that the brake counts, by uid.
+    pub destroyed: HashMap<String, Meta>,
     pub refusals: HashMap<Key, String>,
 }
 
@@ -44,6 +46,7 @@ impl<Term> Default for Store<Term> {
             index: HashMap::new(),
             by_uid: HashMap::new(),
             departed: HashMap::new(),
+            destroyed: HashMap::new(),
             refusals: HashMap::new(),
         }
     }

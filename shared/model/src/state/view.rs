@@ -6,7 +6,7 @@ use super::{
     Known, Unknown,
     store::{Read, Store},
 };
-use crate::{Key, Label, Object, Spec, Time};
+use crate::{Key, Label, Meta, Object, Spec, Time};
 
 /// What has become of the object with some uid.
 pub enum Fate<'a, S: Spec> {
@@ -98,6 +98,11 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     /// The known objects under a heading, oldest first. Each is read only when the iterator reaches it.
     pub fn find<S: Spec + 'a>(&self, term: Term) -> impl Iterator<Item = &'a Arc<Object<S>>> {
         self.keys(term).filter_map(|key| self.get(key).ok().flatten())
+    }
+
+    /// The lately destroyed Clusters that the brake counts. A change to them is no reason to plan again.
+    pub fn destroyed(&self) -> impl Iterator<Item = &'a Meta> + use<'a, Term> {
+        self.store.destroyed.values()
     }
 
     /// Why the plane refused the last write made on this object's behalf.

@@ -1,0 +1,57 @@
+//! Where each object's trace has got to, so that its next state goes on from the write that caused it.
+
+use std::collections::HashMap;
+
+use berth_model::{Key, Kind, trace::TraceContext};
+use berth_runtime::Span;
+use serde_json::Value;
+
+#[derive(Default)]
+pub(crate) struct Traces(HashMap<Key, Traced>);
+
+struct Traced {
+    /// `None` until the state of a created object has been seen.
+    uid: Option<String>,
+    latest: TraceContext,
+}
+
+impl Traces {
+    pub fn latest(&self, key: &Key) -> Option<TraceContext> {
+        self.0.get(key).map(|traced| traced.latest)
+    }
+
+    /// Notes a write before it is made, because its state can come before its answer.
+    pub fn write(&mut self, key: &Key, context: TraceContext) {
+        self.0.entry(key.clone()).or_insert(Traced { uid: None, latest: context }).latest = context;
+    }
+
+    pub fn forget(&mut self, key: &Key) {
+        self.0.remove(key);
+    }
+
+    /// Forgets a write to an object that does not exist.
+    pub fn failed(&mut self, key: &Key) {
+        if self.0.get(key).is_some_and(|traced| traced.uid.is_none()) {
+            self.0.remove(key);
+        }
+    }
+
+    /// The context for an object's new state. `is_news` says that it comes from a watch, and not from a list.
+    pub fn state(&mut self, key: &Key, object: &Value, deleted: bool, is_news: bool) -> Option<TraceContext> {
+        let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+        let old = self.0.remove(key).filter(|old| old.uid.as_deref().is_none_or(|own| own == uid));
+        let (is_new, latest) = (old.as_ref().is_none_or(|old| old.uid.is_none()), old.map(|old| old.latest));
+        let (own, owner) = (TraceContext::root(uid), TraceContext::of_owner(key, object, |other| self.latest(other)));
+        let context = match owner.or(own.filter(|_| key.kind() == Kind::ClusterRequest)) {
+            Some(trace) => trace.continued_by(latest),
+            None => latest.or(own)?,
+        };
+        if is_news && is_new && Some(context) == own {
+            Span::root(context, "new", key);
+        }
+        if !deleted {
+            self.0.insert(key.clone(), Traced { uid: Some(uid.into()), latest: context });
+        }
+        Some(context)
+    }
+}

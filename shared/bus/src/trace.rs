@@ -1,0 +1,54 @@
+//! Trace context in headers.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use async_nats::{HeaderMap, Message};
+use berth_model::{Change, Key, trace::TraceContext};
+
+use crate::{Bus, feed::header};
+
+pub(crate) const PARENT_HEADER: &str = "traceparent";
+/// One call may serve several requests, so it also has each operation's context, or nothing, with commas between.
+const EACH_HEADER: &str = "Berth-Traceparents";
+
+/// The context that came with each followed object's last state.
+pub(crate) type Traces = Arc<Mutex<HashMap<Key, TraceContext>>>;
+
+pub(crate) fn call_headers(contexts: &[Option<TraceContext>]) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    if let Some(first) = contexts.iter().flatten().next() {
+        headers.insert(PARENT_HEADER, first.to_string());
+    }
+    if contexts.len() > 1 {
+        let each = contexts.iter().map(|context| context.map(|context| context.to_string()).unwrap_or_default());
+        headers.insert(EACH_HEADER, each.collect::<Vec<_>>().join(","));
+    }
+    headers
+}
+
+pub(crate) fn call_contexts(message: &Message) -> Vec<Option<TraceContext>> {
+    let each = header(message, EACH_HEADER).or(header(message, PARENT_HEADER));
+    each.into_iter().flat_map(|each| each.split(',')).map(|context| context.parse().ok()).collect()
+}
+
+impl Bus {
+    fn traces(&self) -> MutexGuard<'_, HashMap<Key, TraceContext>> {
+        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The trace context of an object that this connection follows.
+    pub fn trace_of(&self, key: &Key) -> Option<TraceContext> {
+        self.traces().get(key).copied()
+    }
+
+    pub(crate) fn note_trace(&self, change: &Change, message: &Message) {
+        match (change, header(message, PARENT_HEADER).and_then(|context| context.parse().ok())) {
+            (Change::Present(object), Some(context)) => self.traces().insert(object.key().clone(), context),
+            (Change::Present(object), None) => self.traces().remove(object.key()),
+            (Change::Deleted(key, _) | Change::Garbled(key), _) => self.traces().remove(key),
+        };
+    }
+}

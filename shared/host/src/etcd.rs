@@ -1,0 +1,132 @@
+//! The few calls of etcd's gRPC API that a backup and a restore need.
+
+use anyhow::{Context as _, ensure};
+use bytes::Bytes;
+use h2::client::SendRequest;
+use prost::Message;
+
+/// How many keys are read in one call.
+const PAGE: i64 = 500;
+
+/// A key and its value.
+#[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
+pub struct Entry {
+    /// The key.
+    #[prost(bytes = "vec", tag = "1")]
+    pub key: Vec<u8>,
+    /// The value.
+    #[prost(bytes = "vec", tag = "2")]
+    pub value: Vec<u8>,
+}
+
+#[derive(Message)]
+struct RangeRequest {
+    #[prost(bytes = "vec", tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "2")]
+    range_end: Vec<u8>,
+    #[prost(int64, tag = "3")]
+    limit: i64,
+    #[prost(int64, tag = "4")]
+    revision: i64,
+}
+
+#[derive(Message)]
+struct RangeResponse {
+    #[prost(message, required, tag = "1")]
+    header: Header,
+    #[prost(message, repeated, tag = "2")]
+    kvs: Vec<KeyValue>,
+    #[prost(bool, tag = "3")]
+    more: bool,
+}
+
+#[derive(Message)]
+struct KeyValue {
+    #[prost(bytes = "vec", tag = "1")]
+    key: Vec<u8>,
+    #[prost(bytes = "vec", tag = "5")]
+    value: Vec<u8>,
+    #[prost(int64, tag = "6")]
+    lease: i64,
+}
+
+#[derive(Message)]
+struct CompactionRequest {
+    #[prost(int64, tag = "1")]
+    revision: i64,
+    #[prost(bool, tag = "2")]
+    physical: bool,
+}
+
+/// What every answer starts with.
+#[derive(Message)]
+struct Response {
+    #[prost(message, required, tag = "1")]
+    header: Header,
+}
+
+#[derive(Message)]
+struct Header {
+    #[prost(int64, tag = "3")]
+    revision: i64,
+}
+
+pub(crate) struct Client(SendRequest<Bytes>);
+
+impl Client {
+    pub async fn new(socket: std::os::unix::net::UnixStream) -> anyhow::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let (sender, connection) = h2::client::handshake(tokio::net::UnixStream::from_std(socket)?).await?;
+        tokio::spawn(connection);
+        Ok(Self(sender))
+    }
+
+    async fn call<Reply: Message + Default>(&self, method: &str, request: &impl Message) -> anyhow::Result<Reply> {
+        let head = http::Request::post(format!("http://etcd/etcdserverpb.KV/{method}"))
+            .header("content-type", "application/grpc")
+            .header("te", "trailers");
+        let (response, mut body) = self.0.clone().ready().await?.send_request(head.body(())?, false)?;
+        let length = u32::try_from(request.encoded_len())?.to_be_bytes();
+        body.send_data([&[0][..], &length, &request.encode_to_vec()].concat().into(), true)?;
+
+        let ((head, mut body), mut frame) = (response.await?.into_parts(), Vec::new());
+        while let Some(chunk) = body.data().await.transpose()? {
+            body.flow_control().release_capacity(chunk.len())?;
+            frame.extend_from_slice(&chunk);
+        }
+        // A call that fails at once has its status among the headers.
+        let status = body.trailers().await?.unwrap_or(head.headers);
+        let text = |name| status.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        ensure!(text("grpc-status") == "0", "etcd refuses {method}: {}", text("grpc-message"));
+        Ok(Reply::decode(frame.get(5..).context("etcd's answer is cut short")?)?)
+    }
+
+    /// The keys under a prefix that ends in `/`, all as of one revision. Those that expire, as Events do, are left out.
+    pub async fn read(&self, prefix: &str) -> anyhow::Result<Vec<Entry>> {
+        let range_end = format!("{}0", prefix.trim_end_matches('/')).into();
+        let (mut request, mut all) = (RangeRequest { key: prefix.into(), range_end, limit: PAGE, revision: 0 }, vec![]);
+        loop {
+            let page: RangeResponse = self.call("Range", &request).await?;
+            if request.revision == 0 {
+                request.revision = page.header.revision;
+            }
+            request.key = page.kvs.last().map(|last| [&last.key[..], &[0]].concat()).unwrap_or_default();
+            let lasting = page.kvs.into_iter().filter(|own| own.lease == 0);
+            all.extend(lasting.map(|KeyValue { key, value, .. }| Entry { key, value }));
+            if !page.more {
+                return Ok(all);
+            }
+        }
+    }
+
+    /// Returns the revision of the write.
+    pub async fn put(&self, entry: &Entry) -> anyhow::Result<i64> {
+        Ok(self.call::<Response>("Put", entry).await?.header.revision)
+    }
+
+    pub async fn compact(&self, revision: i64) -> anyhow::Result<()> {
+        self.call::<Response>("Compact", &CompactionRequest { revision, physical: true }).await.map(drop)
+    }
+}

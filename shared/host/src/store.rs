@@ -1,0 +1,103 @@
+//! A control plane's data: read while it serves, and replaced in one step.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context as _, ensure};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::{ControlPlane, Entry, etcd::Client, files};
+
+/// All that Kubernetes stores is under this.
+const REGISTRY: &str = "/registry/";
+const IN_FLIGHT: usize = 32;
+const STOPPING: Duration = Duration::from_secs(30);
+/// etcd's note, in its database, of its last compaction. It never starts below that revision.
+const COMPACTED: &[u8] = b"finishedCompactRev";
+
+impl ControlPlane {
+    /// The files, in its folder, by which it stays the same server to its clients.
+    pub const IDENTITY: [&str; 5] =
+        ["ca.json", "proxy-ca.json", Self::ACCOUNTS_KEY, "authentication.json", "control-plane.json"];
+    /// The key that signs its tokens, which never changes.
+    pub const ACCOUNTS_KEY: &str = "accounts.key";
+
+    async fn open_store(&self, flags: &[&str]) -> anyhow::Result<Client> {
+        self.etcd.start(self.etcd_command()?.args(flags)).await?;
+        self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
+        Client::new(self.reach_etcd()?).await
+    }
+
+    /// Every object as of one moment. If the control plane is stopped, etcd runs just for this.
+    pub async fn read_store(&self) -> anyhow::Result<Vec<Entry>> {
+        let was_running = self.etcd.pid().is_some();
+        ensure!(was_running || self.folder.join("etcd/member").exists(), "{} holds no data", self.folder.display());
+        let read = async { self.open_store(&[]).await?.read(REGISTRY).await };
+        let entries = tokio::time::timeout(Duration::from_secs(240), read).await.context("etcd does not answer");
+        if !was_running {
+            self.etcd.stop(STOPPING).await?;
+        }
+        entries?
+    }
+
+    fn staging(&self) -> Self {
+        Self::self_contained(&self.folder.join("staging"))
+    }
+
+    /// Builds a store with these objects beside the present one, which goes on serving.
+    ///
+    /// Their resourceVersions start at the present time in microseconds, far above any that a client has seen.
+    /// So no old version matches a restored object, and a watch from one is told to list again.
+    pub async fn stage_store(&self, entries: &[Entry]) -> anyhow::Result<()> {
+        let staging = self.staging();
+        staging.destroy().await?;
+        let filled = staging.fill(entries, chrono::Utc::now().timestamp_micros()).await;
+        staging.etcd.stop(STOPPING).await?;
+        if filled.is_err() {
+            staging.destroy().await?;
+        }
+        filled
+    }
+
+    async fn fill(&self, entries: &[Entry], start: i64) -> anyhow::Result<()> {
+        let (store, mark) = (self.open_store(&[]).await?, Entry { key: b"/restored".into(), value: vec![] });
+        let first = store.put(&mark).await?;
+        store.compact(first).await?;
+        drop(store);
+        self.etcd.stop(STOPPING).await?;
+        self.move_compaction(first, start)?;
+
+        let store = &self.open_store(&["--max-request-bytes=8388608"]).await?;
+        ensure!(
+            store.put(&mark).await? > start,
+            "this version of etcd keeps its revision in a way that Berth does not know"
+        );
+        let puts = futures::stream::iter(entries).map(|entry| store.put(entry)).buffer_unordered(IN_FLIGHT);
+        puts.try_for_each(async |_| Ok(())).await?;
+        ensure!(store.read(REGISTRY).await? == entries, "the new store does not hold what was put into it");
+        Ok(())
+    }
+
+    /// etcd has no call that sets its revision. The database is new and tiny, and its pages carry no checksum.
+    fn move_compaction(&self, from: i64, to: i64) -> anyhow::Result<()> {
+        let file = self.folder.join("etcd/member/snap/db");
+        let (mut database, note) = (fs::read(&file)?, [COMPACTED, &from.to_be_bytes()].concat());
+        for start in 0..database.len() {
+            if database[start..].starts_with(&note) {
+                database[start + COMPACTED.len()..][..8].copy_from_slice(&to.to_be_bytes());
+            }
+        }
+        files::write(&file, database).map(drop)
+    }
+
+    /// Stops the servers and puts the staged store in place. The old one stays as `etcd.replaced`, until the next time.
+    pub async fn swap_store(&self) -> anyhow::Result<()> {
+        self.stop().await?;
+        let (staging, data, old) = (self.staging(), self.folder.join("etcd"), self.folder.join("etcd.replaced"));
+        if data.exists() {
+            files::remove(&old)?;
+            fs::rename(&data, &old)?;
+        }
+        fs::rename(staging.folder.join("etcd"), &data)?;
+        staging.destroy().await
+    }
+}

@@ -1,0 +1,147 @@
+//! The brake: when too many clusters that matter are deleted at once, their destruction waits for a person.
+//!
+//! Only protected and long-lived clusters count, on both sides of the share. Any other is destroyed at once, however
+//! many go with it.
+
+use chrono::TimeDelta;
+
+use crate::{Meta, Time, marks};
+
+/// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long, so that taking
+/// the protection off does not take the brake off too. `"false"` keeps an unprotected one out of the brake.
+pub const LONG_LIVED: &str = "berth.dev/long-lived";
+/// Annotation on a ProviderConfig: after how much use its clusters are long-lived.
+pub const LONG_LIVED_AFTER: &str = "berth.dev/long-lived-after";
+/// Annotation on a Cluster: its uid, to say that it may be destroyed. A copied manifest confirms nothing.
+pub const CONFIRMED: &str = "berth.dev/confirmed";
+/// Annotation on a restored Cluster: its request's time ran out after the backup, unless it was extended since.
+pub const OVERDUE: &str = "berth.dev/overdue";
+/// The reason on a Cluster that the brake holds.
+pub const BRAKED: &str = "Braked";
+
+/// Unless [`LONG_LIVED_AFTER`] says otherwise.
+pub const LONG_LIFE: TimeDelta = TimeDelta::hours(24);
+/// Deletions this close together count as one.
+pub const WINDOW: TimeDelta = TimeDelta::minutes(10);
+/// Deletions arrive one by one, so the first waits this long for the rest.
+const SETTLING: TimeDelta = TimeDelta::seconds(5);
+/// So few are never unusual.
+const FEW: usize = 2;
+/// The largest share that is usual, in percent.
+const USUAL_SHARE: usize = 25;
+
+/// What to do with a cluster that nothing else holds.
+#[derive(Debug, PartialEq)]
+pub enum Ruling {
+    /// Destroy it.
+    Destroy,
+    /// Ask again at this time.
+    Wait(Time),
+    /// Keep it until that is confirmed.
+    Hold {
+        /// How many of the clusters that count were deleted with it, itself included.
+        deleted: usize,
+        /// How many clusters count.
+        of: usize,
+    },
+}
+
+/// Whether the brake is about this cluster.
+pub fn counts(cluster: &Meta) -> bool {
+    cluster.flag(marks::PROTECTED) || cluster.flag(LONG_LIVED)
+}
+
+/// Whether someone has said that this cluster may be destroyed.
+pub fn is_confirmed(cluster: &Meta) -> bool {
+    cluster.annotation(CONFIRMED) == Some(&cluster.uid)
+}
+
+/// Rules on one deleted cluster. `fleet` gives every cluster, this one and those that were lately destroyed included.
+/// It is not called for a cluster that does not count.
+pub fn rule<'a, Fleet: Iterator<Item = &'a Meta>>(cluster: &Meta, fleet: impl FnOnce() -> Fleet, now: Time) -> Ruling {
+    let Some(own) = cluster.deletion_timestamp.filter(|_| counts(cluster) && !is_confirmed(cluster)) else {
+        return Ruling::Destroy;
+    };
+    let (mut deleted, mut of) = (0, 0);
+    for other in fleet().filter(|other| counts(other)) {
+        match other.deletion_timestamp {
+            None => of += 1,
+            Some(time) if (time - own).abs() <= WINDOW && !is_confirmed(other) => (deleted, of) = (deleted + 1, of + 1),
+            Some(_) => {}
+        }
+    }
+    if deleted > FEW && deleted * 100 > of * USUAL_SHARE {
+        Ruling::Hold { deleted, of }
+    } else if of > FEW && now < own + SETTLING {
+        Ruling::Wait(own + SETTLING)
+    } else {
+        Ruling::Destroy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NOW: Time = Time::UNIX_EPOCH;
+
+    /// A cluster with one mark, deleted so many seconds ago.
+    fn cluster(mark: &str, ago: Option<i64>) -> Meta {
+        let deletion_timestamp = ago.map(|ago| NOW - TimeDelta::seconds(ago));
+        let annotations = [(mark.into(), "true".into())].into();
+        Meta { uid: "u".into(), deletion_timestamp, annotations, ..Meta::default() }
+    }
+
+    fn confirmed(mut cluster: Meta, uid: &str) -> Meta {
+        cluster.annotations.insert(CONFIRMED.into(), uid.into());
+        cluster
+    }
+
+    #[test]
+    fn an_unusual_share_is_held() {
+        let (old, gone) = (cluster(LONG_LIVED, None), cluster(LONG_LIVED, Some(10)));
+        let hold = |deleted, of| Ruling::Hold { deleted, of };
+        let fresh = cluster(LONG_LIVED, Some(1));
+        for (what, own, others, expected) in [
+            ("all", &gone, vec![(2, gone.clone())], hold(3, 3)),
+            ("two are few", &gone, vec![(1, gone.clone())], Ruling::Destroy),
+            ("a quarter", &gone, vec![(2, gone.clone()), (9, old.clone())], Ruling::Destroy),
+            ("over a quarter", &gone, vec![(2, gone.clone()), (8, old.clone())], hold(3, 11)),
+            ("protected ones", &gone, vec![(2, cluster(marks::PROTECTED, Some(9)))], hold(3, 3)),
+            ("among churn", &gone, vec![(2, gone.clone()), (99, cluster("ci", None))], hold(3, 3)),
+            ("with churn", &gone, vec![(99, cluster("ci", Some(10)))], Ruling::Destroy),
+            ("long before", &gone, vec![(5, cluster(LONG_LIVED, Some(611)))], Ruling::Destroy),
+            ("the rest was meant", &gone, vec![(5, confirmed(gone.clone(), "u"))], Ruling::Destroy),
+            ("confirmed", &confirmed(gone.clone(), "u"), vec![(5, gone.clone())], Ruling::Destroy),
+            ("a copy's word", &confirmed(gone.clone(), "other"), vec![(5, gone.clone())], hold(6, 6)),
+            ("the first of many?", &fresh, vec![(2, old.clone())], Ruling::Wait(NOW + TimeDelta::seconds(4))),
+            ("too few to wait for", &fresh, vec![(1, old.clone())], Ruling::Destroy),
+        ] {
+            let fleet = || others.iter().flat_map(|(count, other)| std::iter::repeat_n(other, *count)).chain([own]);
+            assert_eq!(rule(own, fleet, NOW), expected, "{what}");
+        }
+    }
+
+    #[test]
+    fn churn_is_destroyed_without_a_look_at_the_fleet() {
+        let fleet = || -> std::iter::Empty<&Meta> { panic!("the fleet was read") };
+        assert_eq!(rule(&cluster("ci", Some(0)), fleet, NOW), Ruling::Destroy);
+    }
+
+    proptest! {
+        /// Each is asked about as soon as it may go, with only the deletions up to then in sight.
+        #[test]
+        fn a_sweep_through_the_fleet_destroys_at_most_the_usual_share(gaps in prop::collection::vec(0..15_i64, 3..40)) {
+            let times: Vec<i64> = gaps.iter().scan(0, |time, gap| { *time += gap; Some(*time) }).collect();
+            let is_destroyed = |own: &&i64| {
+                let now = **own + SETTLING.num_seconds();
+                let seen = |time: &i64| cluster(LONG_LIVED, (*time <= now).then_some(now - time));
+                let fleet: Vec<Meta> = times.iter().map(seen).collect();
+                rule(&seen(own), || fleet.iter(), NOW) == Ruling::Destroy
+            };
+            prop_assert!(times.iter().filter(is_destroyed).count() <= FEW.max(times.len() * USUAL_SHARE / 100));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! W3C trace context, and which trace an object belongs to.
+//!
+//! A request's trace id is its uid. So every service finds the same trace, across restarts and however long the
+//! request lives, and no plane has to store it.
+
+use std::{fmt, str::FromStr};
+
+use serde_json::Value;
+
+use crate::{Key, Kind, marks};
+
+/// A place in a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TraceContext {
+    /// The trace.
+    pub trace: u128,
+    /// The span that whatever comes next is part of.
+    pub span: u64,
+}
+
+impl TraceContext {
+    /// The first span of the trace of the object with this uid; `None` unless that is a UUID.
+    pub fn root(uid: &str) -> Option<Self> {
+        hex(&uid.replace('-', ""), 32).map(Self::root_of)
+    }
+
+    fn root_of(trace: u128) -> Self {
+        Self { trace, span: (trace as u64).max(1) }
+    }
+
+    /// Goes on from `latest` if that is in the same trace.
+    pub fn continued_by(self, latest: Option<Self>) -> Self {
+        latest.filter(|latest| latest.trace == self.trace).unwrap_or(self)
+    }
+
+    /// The trace of whoever an object, or a patch to it, says that it is for. `known` finds another object's.
+    pub fn of_owner(key: &Key, body: &Value, known: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
+        let (spec, annotations) = (&body["spec"], &body["metadata"]["annotations"]);
+        let other = |plane: &str, kind, reference: &Value| {
+            let namespace = reference["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(key.namespace());
+            known(&Key::new(&plane.parse().ok()?, kind, namespace, reference["name"].as_str()?).ok()?)
+        };
+        match key.kind() {
+            Kind::Cluster => Self::root(annotations[marks::HOLDER].as_str()?.split_once('/')?.1),
+            Kind::AccessRequest => other(key.plane(), Kind::ClusterRequest, &spec["requestRef"]),
+            Kind::Access if spec["token"].is_null() && spec["oidc"].is_null() => {
+                Self::root(spec["request"]["uid"].as_str()?)
+            }
+            Kind::Access => other(spec["request"]["plane"].as_str()?, Kind::AccessRequest, &spec["request"]),
+            _ => None,
+        }
+    }
+}
+
+fn hex(text: &str, digits: usize) -> Option<u128> {
+    let is_hex = text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+    u128::from_str_radix(text, 16).ok().filter(|number| is_hex && *number != 0)
+}
+
+/// The value of a `traceparent` header.
+impl fmt::Display for TraceContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "00-{:032x}-{:016x}-01", self.trace, self.span)
+    }
+}
+
+impl FromStr for TraceContext {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let mut parts = text.strip_prefix("00-").ok_or(())?.split('-');
+        let mut next = |digits| parts.next().and_then(|part| hex(part, digits)).ok_or(());
+        Ok(Self { trace: next(32)?, span: next(16)? as u64 })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const UID: &str = "01234567-89ab-4def-8123-456789abcdef";
+
+    #[test]
+    fn a_context_survives_its_header_and_rubbish_is_none() {
+        let root = TraceContext::root(UID).unwrap();
+        assert_eq!(root.to_string(), "00-0123456789ab4def8123456789abcdef-8123456789abcdef-01");
+        assert_eq!(root.to_string().parse(), Ok(root));
+        let zero = format!("00-{}-8123456789abcdef-01", "0".repeat(32));
+        for bad in ["", "-", "00-1-1-01", &zero, &root.to_string().to_uppercase(), &root.to_string()[3..]] {
+            assert_eq!(bad.parse::<TraceContext>(), Err(()), "{bad}");
+        }
+        assert_eq!(TraceContext::root("platform"), None);
+    }
+
+    #[test]
+    fn what_is_made_for_a_request_is_in_its_trace() {
+        let (root, key) = (TraceContext::root(UID), |kind| Key::platform(kind, "ns", "a").unwrap());
+        let request = json!({"plane": "platform", "namespace": "ns", "name": "a", "uid": UID});
+        for (kind, body, known, expected) in [
+            (Kind::Cluster, json!({"metadata": {"annotations": {marks::HOLDER: format!("p/{UID}")}}}), None, root),
+            (Kind::Cluster, json!({}), None, None),
+            (Kind::AccessRequest, json!({"spec": {"requestRef": {"name": "a"}}}), Some(Kind::ClusterRequest), root),
+            (Kind::AccessRequest, json!({"spec": {"requestRef": {"name": "b"}}}), Some(Kind::ClusterRequest), None),
+            (Kind::Access, json!({"spec": {"request": request}}), None, root),
+            (Kind::Access, json!({"spec": {"request": request, "token": {}}}), Some(Kind::AccessRequest), root),
+        ] {
+            let known = |other: &Key| root.filter(|_| known.map(key).as_ref() == Some(other));
+            assert_eq!(TraceContext::of_owner(&key(kind), &body, known), expected, "{body}");
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! One step of a trace.
+
+use std::{
+    fmt::Display,
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use berth_model::{Key, trace::TraceContext};
+use serde_json::{Value, json};
+
+use crate::otlp;
+
+/// A step that ends when it is dropped. While no collector is set, it only passes its parent's context on.
+pub struct Span {
+    context: Option<TraceContext>,
+    /// In OTLP's JSON form.
+    record: Option<Value>,
+}
+
+fn now() -> String {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string()
+}
+
+impl Span {
+    /// Starts doing something to an object, as part of a trace if there is one.
+    pub fn start(parent: Option<TraceContext>, action: &str, key: &Key) -> Self {
+        let Some(parent) = parent.filter(|_| otlp::is_on()) else { return Self { context: parent, record: None } };
+        let mut span = Self::recorded(TraceContext { span: fastrand::u64(1..), ..parent }, action, key);
+        span.record.iter_mut().for_each(|record| record["parentSpanId"] = format!("{:016x}", parent.span).into());
+        span
+    }
+
+    /// Records the first span of an object's own trace.
+    pub fn root(context: TraceContext, action: &str, key: &Key) {
+        if otlp::is_on() {
+            drop(Self::recorded(context, action, key));
+        }
+    }
+
+    fn recorded(context: TraceContext, action: &str, key: &Key) -> Self {
+        let attributes = [
+            ("berth.plane", &**key.plane()),
+            ("berth.kind", key.kind().name()),
+            ("berth.namespace", key.namespace()),
+            ("berth.name", key.name()),
+        ];
+        let record = json!({
+            "traceId": format!("{:032x}", context.trace),
+            "spanId": format!("{:016x}", context.span),
+            "name": format!("{action} {}", key.kind().name()),
+            "kind": 1,
+            "startTimeUnixNano": now(),
+            "attributes": attributes.map(|(key, value)| otlp::attribute(key, value)),
+        });
+        Self { context: Some(context), record: Some(record) }
+    }
+
+    /// What to hand to the next step.
+    pub fn context(&self) -> Option<TraceContext> {
+        self.context
+    }
+
+    /// Marks the step as failed. The cause leaves the process, so it must hold no credential.
+    pub fn fail(&mut self, cause: impl Display) {
+        if let Some(record) = &mut self.record {
+            record["status"] = json!({"code": 2, "message": format!("{:.500}", cause.to_string())});
+        }
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        if let Some(mut record) = self.record.take() {
+            record["endTimeUnixNano"] = now().into();
+            otlp::export(record);
+        }
+    }
+}
