@@ -3,35 +3,55 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, ensure};
+use berth_bus::{Context, Role};
 use berth_kube::Login;
 use berth_model::Label;
+use berth_provider::drivers::CONTAINER_PORT;
 use tokio::process::Command;
 
-use crate::setup::Home;
+use crate::setup::{Home, Settings};
+
+const NATS_PORT: u16 = 4222;
+const PLANE_HOST: &str = "plane";
+const PROJECT: &str = "com.docker.compose.project";
+const SERVICE: &str = "com.docker.compose.service";
 
 /// A running Compose project.
+#[derive(Default)]
 pub struct Project {
-    pub name: String,
+    name: String,
     /// The platform plane's container.
     plane: String,
 }
 
+/// The lines of `docker ps --all` for the containers with a label.
+async fn containers(label: &str, format: &str) -> anyhow::Result<Vec<String>> {
+    let mut command = Command::new("docker");
+    command.args(["ps", "--all", "--filter", &format!("label={label}"), "--format", format]).stdin(Stdio::null());
+    let listed = command.output().await.context("the state folder is Compose's, and docker cannot be run")?;
+    ensure!(listed.status.success(), "docker ps failed: {}", String::from_utf8_lossy(&listed.stderr).trim());
+    Ok(String::from_utf8_lossy(&listed.stdout).lines().map(String::from).collect())
+}
+
+/// The plane's port on this host, if the folder holds only what Compose exports.
+fn exported_port(home: &Home) -> Option<u16> {
+    if ["settings.json", "planes", "clusters", "host-id"].iter().any(|own| home.folder.join(own).exists()) {
+        return None;
+    }
+    let login = Login::parse(&std::fs::read(home.kubeconfig(&Label::platform())).ok()?).ok()?;
+    login.server.strip_prefix("https://127.0.0.1:")?.parse().ok()
+}
+
 impl Project {
-    /// `None` unless the folder holds only what Compose exports. The plane's published port tells the projects apart.
+    pub fn is_exported_to(home: &Home) -> bool {
+        exported_port(home).is_some()
+    }
+
+    /// `None` unless the folder is Compose's. The plane's published port tells the projects apart.
     pub async fn of(home: &Home) -> anyhow::Result<Option<Self>> {
-        let kubeconfig = std::fs::read(home.kubeconfig(&Label::platform())).ok();
-        let login = kubeconfig.and_then(|kubeconfig| Login::parse(&kubeconfig).ok());
-        let address = login.as_ref().and_then(|login| login.server.strip_prefix("https://127.0.0.1:"));
-        let (Some(port), None) = (address, home.read_settings()?) else { return Ok(None) };
-        let format = "{{.ID}} {{.Label \"com.docker.compose.project\"}} {{.Ports}}";
-        let listed = Command::new("docker")
-            .args(["ps", "--filter", "label=com.docker.compose.service=plane", "--format", format])
-            .stdin(Stdio::null())
-            .output()
-            .await
-            .with_context(|| format!("{} is Compose's, and docker cannot be run", home.folder.display()))?;
-        ensure!(listed.status.success(), "docker ps failed: {}", String::from_utf8_lossy(&listed.stderr).trim());
-        let project = String::from_utf8_lossy(&listed.stdout).lines().find_map(|line| {
+        let Some(port) = exported_port(home) else { return Ok(None) };
+        let format = format!("{{{{.ID}}}} {{{{.Label \"{PROJECT}\"}}}} {{{{.Ports}}}}");
+        let project = containers(&format!("{SERVICE}={PLANE_HOST}"), &format).await?.iter().find_map(|line| {
             let mut words = line.contains(&format!(":{port}->")).then(|| line.split(' '))?;
             Some(Self { plane: words.next()?.into(), name: words.next()?.into() })
         });
@@ -43,16 +63,50 @@ impl Project {
         })
     }
 
+    /// The name of the folder's project, if it is Compose's.
+    pub async fn named_by(home: &Home) -> anyhow::Result<Option<String>> {
+        Ok(Self::of(home).await?.map(|project| project.name))
+    }
+
     /// The network that the project's clusters are on.
     pub fn clusters_network(&self) -> String {
         format!("{}_clusters", self.name)
     }
 
     /// `berth` in the plane's container.
-    #[expect(dead_code, reason = "backup and restore will use it")]
     pub fn berth(&self) -> Command {
         let mut command = Command::new("docker");
         command.args(["exec", "--interactive", &self.plane, "berth"]);
         command
+    }
+
+    /// Fails if a container that should run is stopped or unhealthy.
+    pub async fn check(&self) -> anyhow::Result<String> {
+        let format = format!("{{{{.Label \"{SERVICE}\"}}}} is {{{{.Status}}}}");
+        let mut all = containers(&format!("{PROJECT}={}", self.name), &format).await?;
+        all.retain(|line| !line.starts_with("setup "));
+        let is_well = |line: &&str| line.contains(" is Up ") && !line.contains("unhealthy") && !line.contains("Paused");
+        let ill: Vec<&str> = all.iter().map(String::as_str).filter(|line| !is_well(line)).collect();
+        ensure!(ill.is_empty(), "{}", ill.join(", "));
+        Ok(format!("{} of the project {} run", all.len(), self.name))
+    }
+}
+
+/// Whether this is the state folder inside Compose's container `plane`.
+pub fn is_plane_container(home: &Home) -> bool {
+    let url = home.control_plane(&Label::platform()).public_url();
+    url.is_ok_and(|url| url == format!("https://{PLANE_HOST}:{CONTAINER_PORT}"))
+        && home.read_settings().is_ok_and(|settings| settings.is_some_and(|own| own.listen.advertise.is_none()))
+}
+
+/// The watcher's way to the bus from that container, which does not mount the watcher's own file.
+pub fn watcher_context(settings: &Settings) -> Context {
+    let role = Role::Watcher(Label::platform());
+    Context {
+        url: format!("nats://nats:{NATS_PORT}"),
+        user: role.user(),
+        password: serde_json::json!(settings)["passwords"][role.to_string()].as_str().unwrap_or_default().into(),
+        inbox_prefix: role.inbox_prefix(),
+        ..Context::default()
     }
 }

@@ -1,11 +1,17 @@
 //! The commands that check, save and mend an installation.
 
 mod adopt;
+mod backup;
 mod compose;
+mod confirm;
 mod destroy;
+mod doctor;
 mod force;
+mod logs;
 mod operator;
 mod orphan;
+mod restore;
+mod rewind;
 mod strays;
 
 use std::process::ExitCode;
@@ -17,6 +23,11 @@ use crate::setup::Home;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Doctor(doctor::Doctor),
+    Logs(logs::Logs),
+    Backup(backup::Backup),
+    Restore(restore::Restore),
+    Confirm(confirm::Confirm),
     Adopt(adopt::Adopt),
     Destroy(destroy::Destroy),
     ForceDelete(force::ForceDelete),
@@ -25,6 +36,11 @@ pub enum Command {
 impl Command {
     pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Doctor(command) => return command.run(home).await,
+            Self::Logs(command) => command.run(home).await,
+            Self::Backup(command) => command.run(home).await,
+            Self::Restore(command) => command.run(home).await,
+            Self::Confirm(command) => command.run(home).await,
             Self::Adopt(command) => command.run(home).await,
             Self::Destroy(command) => command.run(home).await,
             Self::ForceDelete(command) => command.run(home).await,

@@ -65,6 +65,11 @@ impl<'a> Operator<'a> {
         Ok(Self { api: home.admin(&Label::platform(), args.kubeconfig.as_deref()).await?, home, args })
     }
 
+    /// The namespace that was asked for; empty for all.
+    pub fn namespace(&self) -> &str {
+        self.args.namespace.as_deref().unwrap_or_default()
+    }
+
     pub async fn plane(&self, plane: &Label) -> anyhow::Result<Api> {
         if plane.is_platform() { Ok(self.api.clone()) } else { self.home.admin(plane, None).await }
     }
@@ -82,8 +87,8 @@ impl<'a> Operator<'a> {
     pub async fn find<S: Spec>(&self, named: &Named) -> anyhow::Result<Object<S>> {
         let (kind, name) = (S::KIND.name(), &named.name);
         anyhow::ensure!(named.kind == Some(S::KIND), "this command takes {}/NAME", kind.to_ascii_lowercase());
-        let namespace = named.namespace.as_deref().or(self.args.namespace.as_deref());
-        let mut all = self.list::<S>(namespace.unwrap_or_default()).await?;
+        let namespace = named.namespace.as_deref().unwrap_or(self.namespace());
+        let mut all = self.list::<S>(namespace).await?;
         all.retain(|object| object.key.name() == name);
         if all.len() > 1 {
             let namespaces: Vec<&str> = all.iter().map(|object| object.key.namespace()).collect();

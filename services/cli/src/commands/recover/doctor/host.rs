@@ -1,0 +1,134 @@
+//! What this host shows: programs, processes, ports and files.
+
+use std::{
+    net::Ipv4Addr,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_host::{Daemon, check_free, files, find_program, lifetime};
+use berth_kube::Login;
+use berth_model::{Label, version};
+use chrono::Utc;
+
+use super::Findings;
+use crate::setup::{Home, Hosting, Settings, bus, processes};
+
+/// Fails if the first version number in a text is below the least that Berth works with.
+pub fn at_least(text: &str, least: [u32; 2]) -> anyhow::Result<String> {
+    let numbers = text.split_whitespace().filter(|word| word.contains('.')).find_map(version::numbers);
+    let numbers = numbers.context("it does not say its version")?;
+    let found = numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
+    ensure!(numbers[..] >= least[..], "{found} is too old: Berth needs {}.{}", least[0], least[1]);
+    Ok(found)
+}
+
+pub fn programs(findings: &mut Findings, settings: Option<&Settings>) {
+    let runs_bus = settings.is_none_or(|settings| settings.external_bus.is_none());
+    let runs_planes = settings.is_none_or(|settings| settings.planes.values().any(|hosting| *hosting == Hosting::Own));
+    let needed = [
+        ("nats-server", [2, 10], runs_bus),
+        ("etcd", [3, 5], runs_planes),
+        ("kube-apiserver", [1, 33], runs_planes),
+        ("kube-controller-manager", [1, 33], runs_planes),
+    ];
+    for (name, least, _) in needed.into_iter().filter(|(_, _, is_needed)| *is_needed) {
+        let check = || {
+            let program = find_program(name).ok().context("it is neither in BERTH_TOOLS nor on PATH")?;
+            let output = Command::new(&program).arg("--version").output().context("it cannot be run")?;
+            let found = at_least(&String::from_utf8_lossy(&output.stdout), least);
+            Ok(format!("{}, at {}", found.with_context(|| program.display().to_string())?, program.display()))
+        };
+        findings.note(
+            format!("program {name}"),
+            check(),
+            "Run `berth install-tools`, or put a newer one in BERTH_TOOLS",
+        );
+    }
+}
+
+pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings) {
+    let mut servers: Vec<(Daemon, _)> = Vec::new();
+    if settings.external_bus.is_none() {
+        let address = settings.ports.get(bus::SERVER).map(|port| (settings.listen.address, *port));
+        servers.push((processes::daemon(home, bus::SERVER), address));
+    }
+    for (plane, _) in settings.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own) {
+        let own = home.control_plane(plane);
+        let address = own.address().ok().flatten();
+        servers.extend([(own.etcd, None), (own.api_server, address), (own.controllers, None)]);
+    }
+    let remedy = |daemon: &Daemon| format!("Run `berth up`. `berth logs {}` has its last words", daemon.name);
+    let runs = |daemon: &Daemon| daemon.pid().map(|pid| format!("runs as {pid}")).context("it is not running");
+    for (daemon, address) in servers {
+        let is_running = findings.note(format!("process {}", daemon.name), runs(&daemon), &remedy(&daemon));
+        let Some((address, port)) = address else { continue };
+        let state = match (is_running, check_free(address, port).is_ok()) {
+            (true, false) => Ok(format!("{} listens", daemon.name)),
+            (false, true) => Ok(format!("it is free for {}", daemon.name)),
+            (true, true) => Err(anyhow::anyhow!("{} runs and does not listen", daemon.name)),
+            (false, false) => Err(anyhow::anyhow!("another program has taken it from {}", daemon.name)),
+        };
+        let remedy = format!("Stop what `ss -ltnp 'sport = :{port}'` shows, if anything, and run `berth up`");
+        findings.note(format!("port {port}"), state, &remedy);
+    }
+    for process in processes::wanted(home, settings) {
+        let daemon = &process.daemon;
+        let check = async {
+            let (runs, port) = (runs(daemon)?, settings.ports.get(&daemon.name).context("it has no port")?);
+            processes::ask_ready((Ipv4Addr::LOCALHOST, *port).into()).await.context("it is not ready")?;
+            Ok(format!("{runs}, and is ready"))
+        };
+        findings.note(format!("process {}", daemon.name), check.await, &remedy(daemon));
+    }
+}
+
+pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Settings>) {
+    let planes = settings.into_iter().flat_map(|settings| settings.planes.keys());
+    let folders = planes.flat_map(|plane| [home.plane_folder(plane), home.plane_folder(plane).join("server")]);
+    let folders = folders.chain(files::entries(&home.folder.join("services"))).chain([home.folder.join("bus")]);
+    let is_credential =
+        |file: &PathBuf| file.ends_with("kubeconfig") || file.extension().is_some_and(|end| end == "crt");
+    let mut all: Vec<PathBuf> = folders.flat_map(|folder| files::entries(&folder)).filter(is_credential).collect();
+    all.extend(Some(home.kubeconfig(&Label::platform())).filter(|file| file.exists()));
+    let name = |file: &Path| file.strip_prefix(&home.folder).unwrap_or(file).display().to_string();
+
+    let (mut ends, start) = (Vec::new(), findings.start);
+    for file in &all {
+        match end_of(file) {
+            Ok(end) => ends.extend(end.map(|end| (end, name(file)))),
+            Err(fault) => _ = findings.note(format!("credential {}", name(file)), Err(fault), start),
+        }
+    }
+    if let Some((end, first)) = ends.iter().min() {
+        let message = format!("{} are in date; the first to end is {first}, at {}", ends.len(), end.format("%FT%TZ"));
+        findings.note("certificates", Ok(message), start);
+    }
+
+    all.extend([home.bus_context(), home.folder.join("settings.json")]);
+    let is_open = |file: &&PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o077 != 0);
+    let open: Vec<String> = all.iter().filter(is_open).map(|file| name(file)).collect();
+    let private = match open.is_empty() {
+        true => Ok("only their owner can read the credentials".into()),
+        false => Err(anyhow::anyhow!("others may read {}", open.join(", "))),
+    };
+    findings.note("file modes", private, &format!("Run `chmod -R go= '{}'`", home.folder.display()));
+}
+
+/// When a file's certificate ends; `None` if it has none. It fails if its renewal is long overdue.
+fn end_of(file: &Path) -> anyhow::Result<Option<berth_model::Time>> {
+    let mut pem = std::fs::read_to_string(file).context("it cannot be read")?;
+    if file.ends_with("kubeconfig") {
+        let Some((certificate, _)) = Login::parse(pem.as_bytes())?.certificate else { return Ok(None) };
+        pem = certificate;
+    }
+    let end = lifetime::expiry(&pem).context("it holds no certificate")?;
+    let (left, when) = (end - Utc::now(), end.format("%FT%TZ"));
+    ensure!(left > chrono::TimeDelta::zero(), "its certificate ended at {when}");
+    if left < lifetime::configured()? / 12 {
+        bail!("its certificate ends at {when}, and has not been renewed");
+    }
+    Ok(Some(end))
+}

@@ -1,0 +1,117 @@
+//! `berth backup` and `berth restore`.
+
+use std::os::unix::fs::MetadataExt;
+
+use berth_host::files;
+use berth_tests::*;
+use futures::{StreamExt, future::join_all};
+
+use super::crash;
+
+fn uid(object: &Value) -> &str {
+    text(&object["metadata"]["uid"])
+}
+
+fn version(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap()
+}
+
+/// Scenario 4: create before adopt.
+#[tokio::test]
+async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
+    let (berth, plane) = Berth::up("--plane team").await;
+    let requests = ["a --purpose dev", "b --purpose dev", "c --purpose dev --plane team"];
+    let clusters = join_all(requests.map(|arguments| berth.request(arguments))).await;
+    let saved = plane.all_in(Kind::Cluster, 3, "Ready").await;
+    // More than one page of etcd's keys.
+    plane.apply_all((0..300).map(|n| core("ConfigMap", &format!("filler-{n}")))).await;
+    berth.ok("backup saved").await;
+    let file = berth.scratch.path().join("saved");
+    assert_eq!(file.metadata().unwrap().mode() & 0o777, 0o600);
+
+    let fourth = berth.request("d --purpose dev").await;
+    for cluster in clusters.iter().chain([&fourth]) {
+        cluster.apply(core("ConfigMap", "data")).await;
+    }
+    let newest = plane.get(Kind::Cluster, &plane.assigned("d").await).await.unwrap();
+    let stray = annotation(&newest, "berth.dev/identity");
+    let pids = || saved.iter().chain([&newest]).map(|own| berth.servers(own).api_server.pid().unwrap()).collect();
+    let (running, etcd): (Vec<i32>, _) = (pids(), berth.pid("platform-etcd").await);
+
+    let mut damaged = std::fs::read(&file).unwrap();
+    damaged[5000] ^= 1;
+    berth.file("damaged", &damaged);
+    berth.file("foreign", "kind: Cluster\n");
+    assert_says(berth.refuses("restore damaged --yes").await, "checksum does not match");
+    assert_says(berth.refuses("restore foreign --yes").await, "not a file of `berth backup`");
+    assert_says(berth.refuses("restore saved").await, "Add --yes");
+    assert_says(berth.refuses("backup foreign").await, "is not a backup");
+    assert_eq!(berth.pid("platform-etcd").await, etcd);
+
+    crash(&berth).await;
+    for lost in ["planes", "nats", "settings.json", "services", "kubeconfig", "bus.json", "bus", "host-id"] {
+        files::remove(&berth.folder.join(lost)).unwrap();
+    }
+    berth.ok("restore saved --yes").await;
+
+    // The kubeconfig from before still works, and its holder is told that what it has seen is out of date.
+    let restored = plane.all_in(Kind::Cluster, 3, "Ready").await;
+    assert!(restored.iter().map(uid).eq(saved.iter().map(uid)) && plane.has_config_map("filler-299").await);
+    assert!(restored.iter().all(|cluster| version(cluster) > version(&newest)));
+    let stale = plane.api.watch(&Resource::from(Kind::Cluster).within(""), &version(&newest).to_string()).await;
+    assert_says(Box::pin(stale.unwrap()).next().await.unwrap().unwrap_err().to_string(), "too old");
+    berth.plane("team").await.phase(Kind::ClusterRequest, "c", "Granted").await;
+    for cluster in &clusters {
+        assert!(cluster.has_config_map("data").await);
+    }
+    assert_eq!(pids(), running);
+
+    assert_says(berth.refuses(&format!("destroy stray/{stray}")).await, "add --yes");
+    let known = annotation(&saved[0], "berth.dev/identity");
+    assert_says(berth.refuses(&format!("destroy stray/{known} --yes")).await, "no stray cluster");
+    berth.ok(&format!("adopt stray/{stray} --request again --purpose dev")).await;
+    assert!(berth.request("again --purpose dev").await.has_config_map("data").await);
+    assert_eq!(pids(), running);
+
+    berth.ok("restore saved --yes").await;
+    berth.ok(&format!("destroy stray/{stray} --yes")).await;
+    assert_eq!((berth.local_clusters().len(), berth.servers(&newest).api_server.pid()), (3, None));
+}
+
+/// Scenario 5: the store goes back in time.
+#[tokio::test]
+async fn a_bus_that_goes_back_in_time_catches_up_and_books_nothing_twice() {
+    let (berth, plane) = Berth::up("").await;
+    let driver = StandIn::install(&berth, &plane, "ci").await;
+    let publish = async |name: &str, flags: &str| {
+        berth.file("request.json", request(name, "ci").to_string());
+        berth.ok(&format!("publish -f request.json {flags}")).await
+    };
+    publish("early", "").await;
+    plane.all_in(Kind::Cluster, 1, "Ready").await;
+    let (store, copy) = (berth.folder.join("nats"), berth.scratch.path().join("copy"));
+    berth.kill("nats").await;
+    succeeds(tool("cp").arg("-a").args([&store, &copy])).await;
+    berth.ok("up").await;
+
+    publish("early", "--delete").await;
+    for n in 0..5 {
+        publish(&format!("r{n}"), "").await;
+    }
+    plane.gone(Kind::ClusterRequest, "early").await;
+    let before = plane.all_in(Kind::Cluster, 5, "Ready").await;
+    berth.kill("nats").await;
+    files::remove(&store).unwrap();
+    std::fs::rename(&copy, &store).unwrap();
+    berth.ok("up").await;
+
+    publish("late", "").await;
+    let after = plane.all_in(Kind::Cluster, 6, "Ready").await;
+    assert!(before.iter().all(|old| after.iter().any(|new| (uid(new), tenants(new)) == (uid(old), tenants(old)))));
+    assert!(after.iter().all(|cluster| tenants(cluster).len() == 1) && driver.made() == 6);
+    plane.all_in(Kind::ClusterRequest, 6, "Granted").await;
+    let (admin, _) = connect(&berth.folder.join("bus.json")).await;
+    let state = async |name| last_state(&admin, &format!("berth.state.platform.clusterrequest.default.{name}")).await;
+    assert_eq!(state("early").await.unwrap().0, "dev.berth.object.deleted");
+    assert_eq!(state("r4").await.unwrap().1["status"]["phase"], "Granted");
+}
