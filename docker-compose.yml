@@ -15,6 +15,11 @@ x-service: &service
   environment: &environment
     BERTH_HEALTH: 0.0.0.0:8080
     BERTH_LOG_FORMAT: ${BERTH_LOG_FORMAT:-text}
+    BERTH_CERTIFICATE_LIFETIME: ${BERTH_CERTIFICATE_LIFETIME:-}
+    OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
+    OTEL_EXPORTER_OTLP_HEADERS: ${OTEL_EXPORTER_OTLP_HEADERS:-}
+    OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: ${OTEL_EXPORTER_OTLP_TRACES_ENDPOINT:-}
+    OTEL_EXPORTER_OTLP_TRACES_HEADERS: ${OTEL_EXPORTER_OTLP_TRACES_HEADERS:-}
   healthcheck: &healthcheck
     test: [CMD, berth, container, ready]
     interval: 3s
@@ -35,14 +40,15 @@ services:
         PROFILE: ${BERTH_PROFILE:-release}
     user: "0:0"
     network_mode: none
-    command:
+    environment: *environment
+    command: &setup
       - container
       - setup
       - --export=/host
       - --owner-of=/checkout
       - --api-port=${BERTH_API_PORT:-14443}
       - --bus-port=${BERTH_BUS_PORT:-14222}
-    volumes:
+    volumes: &everything
       - state:/var/lib/berth
       - bus-config:/var/lib/berth/bus
       - watcher:/var/lib/berth/services/watcher-platform
@@ -66,6 +72,21 @@ services:
       test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/4222 && read -r greeting <&3"]
     depends_on: &after-setup
       setup: {condition: service_completed_successfully}
+
+  # The set-up again, whenever a certificate is due.
+  renewer:
+    <<: *image
+    restart: unless-stopped
+    read_only: true
+    security_opt: [no-new-privileges]
+    user: "0:0"
+    network_mode: none
+    environment:
+      <<: *environment
+      BERTH_RENEW: "true"
+    command: *setup
+    volumes: *everything
+    depends_on: *after-setup
 
   plane:
     <<: *service

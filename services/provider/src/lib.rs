@@ -20,7 +20,7 @@ use std::{
 use berth_host::{Kubernetes, Listen, files};
 use berth_model::{Any, Change, Key, Kind, Label, Object, Planner, kinds::WorkerSpec};
 use berth_runtime::{Controller, Gauge, Member, Service, Standing};
-use plan::{Job, Provider};
+use plan::{Job, Provider, Term};
 use target::Target;
 use tokio::sync::{Semaphore, watch};
 
@@ -137,7 +137,12 @@ impl Worker {
             service.health.metric("provider_backlog", "Clusters of this group that wait for a worker with a free slot");
         let owned: Gauge = service.health.metric("provider_clusters", "Clusters that this worker has claimed");
         let busy: Gauge = service.health.metric("provider_operations", "Driver operations that run now");
+        let broken: Gauge =
+            service.health.metric("provider_broken", "Its clusters that do not answer, or whose driver fails");
+        let braked: Gauge = service.health.metric("provider_braked", "Its deleted clusters that the brake holds");
         loop {
+            broken.set(self.controller.read(|view| view.count(Term::Broken)) as i64);
+            braked.set(self.controller.read(|view| view.count(Term::Braked)) as i64);
             let (waiting, own) = self.controller.read(|view| self.me.load(view));
             backlog.set(waiting as i64);
             owned.set(own as i64);

@@ -182,7 +182,7 @@ impl ControlPlane {
         let (names, authority) = (self.started()?.listen.names(), self.authority()?);
         // An authority of its own, since whoever it signs for may speak for any user.
         let proxies = Authority::named(&self.folder.join("proxy-ca.json"), "berth-proxy-ca")?;
-        authority.server(&names)?.keep(&self.folder.join("server"))?;
+        authority.renewed_server(&names)?.keep(&self.folder.join("server"))?;
         proxies.client(PROXY, None)?.keep(&self.folder.join("proxy"))?;
         files::write(&self.folder.join("proxy-ca.crt"), proxies.certificate)?;
         files::write(&self.folder.join("ca.crt"), authority.certificate).map(drop)

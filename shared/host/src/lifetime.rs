@@ -8,6 +8,8 @@ use chrono::{TimeDelta, Utc};
 pub const VARIABLE: &str = "BERTH_CERTIFICATE_LIFETIME";
 /// How long an authority's own certificate lasts.
 pub(crate) const AUTHORITY: TimeDelta = TimeDelta::days(3650);
+/// How long before it is made a certificate starts, for clients whose clock is behind.
+pub(crate) const BACKDATING: TimeDelta = TimeDelta::days(1);
 const USUAL: TimeDelta = TimeDelta::days(365);
 /// A worker looks at its clusters every three seconds.
 const SHORTEST: TimeDelta = TimeDelta::seconds(20);
@@ -25,10 +27,17 @@ pub fn check_interval() -> std::time::Duration {
     (configured().unwrap_or(USUAL) / 20).min(TimeDelta::minutes(1)).to_std().unwrap_or_default()
 }
 
-/// When the first certificate in a PEM text ends.
-pub fn expiry(pem: &str) -> Option<Time> {
+/// When the first certificate in a PEM text was made, and when it ends.
+pub fn span(pem: &str) -> Option<(Time, Time)> {
     let (_, pem) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
-    Time::from_timestamp_secs(pem.parse_x509().ok()?.validity().not_after.timestamp())
+    let validity = pem.parse_x509().ok()?.validity().clone();
+    let made = Time::from_timestamp_secs(validity.not_before.timestamp())? + BACKDATING;
+    Some((made, Time::from_timestamp_secs(validity.not_after.timestamp())?))
+}
+
+/// When it ends.
+pub fn expiry(pem: &str) -> Option<Time> {
+    span(pem).map(|(_, end)| end)
 }
 
 /// Whether a certificate has less than half of a new one's lifetime left, or cannot be read.

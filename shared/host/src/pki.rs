@@ -76,11 +76,20 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), certificate: own.certificate })
     }
 
-    /// A certificate for a server with these names or addresses, and for loopback.
+    /// A certificate for a server with these names or addresses, and for loopback. It lasts as long as an authority.
     pub fn server(&self, names: &[String]) -> anyhow::Result<Pair> {
+        self.server_for(names, lifetime::AUTHORITY)
+    }
+
+    /// Like [`Self::server`], for a caller that will renew it.
+    pub fn renewed_server(&self, names: &[String]) -> anyhow::Result<Pair> {
+        self.server_for(names, lifetime::configured()?)
+    }
+
+    fn server_for(&self, names: &[String], lifetime: TimeDelta) -> anyhow::Result<Pair> {
         let names: Vec<String> =
             ["localhost", "127.0.0.1", "::1"].map(String::from).into_iter().chain(names.iter().cloned()).collect();
-        let mut params = params("berth-server", None, lifetime::configured()?);
+        let mut params = params("berth-server", None, lifetime);
         params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
@@ -109,8 +118,7 @@ fn params(name: &str, organization: Option<&str>, lifetime: TimeDelta) -> Certif
         rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs((Utc::now() + delay).timestamp().unsigned_abs())
     };
     let mut params = CertificateParams::default();
-    // From yesterday, for clients whose clock is behind.
-    (params.not_before, params.not_after) = (after(-TimeDelta::days(1)), after(lifetime));
+    (params.not_before, params.not_after) = (after(-lifetime::BACKDATING), after(lifetime));
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, name);
     if let Some(organization) = organization {

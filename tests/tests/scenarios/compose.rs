@@ -115,7 +115,7 @@ impl Drop for Project {
 }
 
 #[tokio::test]
-async fn compose_serves_the_host_survives_a_killed_worker_and_leaves_nothing() {
+async fn compose_serves_the_host_survives_a_killed_worker_and_lost_volumes_and_leaves_nothing() {
     let Some(_) = image().await else { return };
     let ports = [(); 2].map(|()| berth_host::free_port([127, 0, 0, 1].into()).unwrap());
     let project = Project { berth: Berth::unstarted(), leftovers: Leftovers::new(), ports };
@@ -145,6 +145,7 @@ async fn compose_serves_the_host_survives_a_killed_worker_and_leaves_nothing() {
 
     project.run("up --wait --scale provider=1").await;
     assert_eq!(project.run("ps --quiet provider").await.lines().count(), 1);
+    berth.ok("backup saved").await;
     let second = berth.request("second --purpose dev").await;
     assert!(first.has_config_map("data").await && !second.has_config_map("data").await);
 
@@ -154,6 +155,20 @@ async fn compose_serves_the_host_survives_a_killed_worker_and_leaves_nothing() {
         first.api.get(&Resource::CONFIG_MAPS.object("default", "data")).await.is_ok_and(|data| data.is_some())
     })
     .await;
+
+    // With the plane's and the bus' data lost, a new installation takes both clusters back.
+    let stray = plane.get(Kind::Cluster, &plane.assigned("second").await).await.unwrap();
+    second.apply(core("ConfigMap", "later")).await;
+    project.run("down --volumes").await;
+    project.run("up --wait").await;
+    berth.ok("restore saved --yes").await;
+    let plane = Plane::of(&berth.read("kubeconfig")).await;
+    assert_eq!(plane.all_in(Kind::Cluster, 1, "Ready").await[0]["metadata"]["uid"], starting["metadata"]["uid"]);
+    berth.ok(&format!("adopt stray/{} --request second --purpose dev", annotation(&stray, "berth.dev/identity"))).await;
+    assert!(berth.request("second --purpose dev").await.has_config_map("later").await);
+    assert!(first.has_config_map("data").await);
+    until("the doctor is content", async || berth.command("doctor").output().await.unwrap().status.success()).await;
+    assert_says(berth.ok("logs scheduler").await, "is starting");
 
     berth.ok("release quickstart").await;
     berth.ok("release second").await;

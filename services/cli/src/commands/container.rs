@@ -4,12 +4,13 @@ use std::{
     net::{Ipv4Addr, SocketAddr},
     os::unix::fs::{MetadataExt, lchown},
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Context as _;
 use berth_bus::Role;
-use berth_host::{ControlPlane, Flavour, Kubernetes, Listen, files};
+use berth_host::{ControlPlane, Flavour, Kubernetes, Listen, files, lifetime};
+use berth_kube::Login;
 use berth_model::Label;
 use berth_provider::drivers::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
 use berth_runtime::{Health, stop_signal};
@@ -18,7 +19,7 @@ use crate::{
     setup::{
         Home,
         bus::{self, Addresses},
-        plane, processes, views,
+        plane, processes, renewal, views,
     },
     ui,
 };
@@ -26,8 +27,8 @@ use crate::{
 /// The image's own user.
 const SERVICE_USER: u32 = 65532;
 /// The plane's name on Compose's network.
-const PLANE_HOST: &str = "plane";
-const NATS_PORT: u16 = 4222;
+pub const PLANE_HOST: &str = "plane";
+pub const NATS_PORT: u16 = 4222;
 
 #[derive(clap::Subcommand)]
 pub enum Container {
@@ -45,6 +46,9 @@ pub enum Container {
         /// The bus' port on the host
         #[arg(long)]
         bus_port: u16,
+        /// Stay, and do that whenever a certificate is due
+        #[arg(long, env = "BERTH_RENEW")]
+        renew: bool,
     },
     /// Run the platform plane
     Plane {
@@ -75,7 +79,17 @@ fn views_address() -> views::Address {
 impl Container {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::Setup { export, owner_of, api_port, bus_port } => setup(home, &export, &owner_of, api_port, bus_port),
+            Self::Setup { export, owner_of, api_port, bus_port, renew } => {
+                let setup = || setup(home, &export, &owner_of, api_port, bus_port);
+                if !renew {
+                    return setup();
+                }
+                tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+                tokio::select! {
+                    never = renewal::keep_renewing(home, |_| setup()) => match never {},
+                    _ = stop_signal()? => Ok(()),
+                }
+            }
             Self::Plane { health } => run_plane(home, health).await,
             Self::Cluster { advertise } => run_cluster(&advertise).await,
             Self::Ready { health } => processes::ask_ready((Ipv4Addr::LOCALHOST, health.port()).into()).await,
@@ -154,16 +168,25 @@ async fn run_plane(home: &Home, address: SocketAddr) -> anyhow::Result<()> {
         health.set_ready(Health::STATE, Ok(()));
         Ok(())
     };
-    supervise(&home.control_plane(&platform), start).await
+    supervise(&home.control_plane(&platform), start, || Ok(())).await
 }
 
 async fn run_cluster(advertise: &str) -> anyhow::Result<()> {
     let (folder, release) = (Path::new(CONTAINER_FOLDER), Kubernetes::standard()?);
     let servers = ControlPlane::self_contained(folder);
+    // The worker takes its credential from here, and again when that is due.
+    let offer_login = || {
+        let file = folder.join("kubeconfig");
+        let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
+        if old.is_none_or(|old| lifetime::is_login_due(&old)) {
+            files::write(&file, servers.admin()?.to_yaml("cluster", "admin"))?;
+        }
+        Ok(())
+    };
     let start = async || {
         let api = servers.start_api(&release, &listen(advertise), Some(CONTAINER_PORT)).await?;
         servers.start_controllers(&api, &release, Flavour::Cluster).await?;
-        files::read_or_create(&folder.join("kubeconfig"), || Ok(servers.admin()?.to_yaml("cluster", "admin"))).map(drop)
+        offer_login()
     };
     // Docker cannot replace a file in one step, and the API server must never see half of one.
     let pass_on = async {
@@ -175,18 +198,29 @@ async fn run_cluster(advertise: &str) -> anyhow::Result<()> {
         }
     };
     tokio::select! {
-        result = supervise(&servers, start) => result,
+        result = supervise(&servers, start, offer_login) => result,
         never = pass_on => never,
     }
 }
 
-/// Keeps the three servers running until the container is told to stop.
-async fn supervise(servers: &ControlPlane, start: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+/// Keeps the three servers running, and their certificates in date, until the container is told to stop.
+async fn supervise(
+    servers: &ControlPlane,
+    start: impl AsyncFn() -> anyhow::Result<()>,
+    renew_more: impl Fn() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     let keep_running = async {
         loop {
             start().await?;
             ui::done("the control plane is ready");
+            let mut renewed = Instant::now();
             while servers.is_running() {
+                if renewed.elapsed() > lifetime::check_interval() {
+                    renewed = Instant::now();
+                    if let Err(fault) = servers.renew().and_then(|()| renew_more()) {
+                        ui::failed(format!("cannot renew the certificates: {fault:#}"));
+                    }
+                }
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
             ui::failed("a server has stopped; starting it again");

@@ -1,22 +1,24 @@
 //! The services, each in the foreground.
 
 use std::{
+    convert::Infallible,
     net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use anyhow::Context as _;
 use berth_bus::{Context, Role};
-use berth_host::Listen;
+use berth_host::{Listen, lifetime};
 use berth_kube::Api;
 use berth_model::{Label, names};
 use berth_provider::Options;
-use berth_runtime::{Health, Service, stop_signal};
+use berth_runtime::{Gauge, Health, Service, stop_signal};
+use tokio::sync::watch;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::{
-    setup::{Home, views},
+    setup::{Home, renewal, views},
     ui::Output,
 };
 
@@ -90,6 +92,9 @@ pub struct Watcher {
     /// How many NATS servers keep each stream
     #[arg(long, default_value = "1", value_name = "N")]
     stream_replicas: NonZeroUsize,
+    /// Also renew the state folder's certificates, as `berth up` has it do
+    #[arg(long, hide = true)]
+    renew_certificates: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -100,7 +105,32 @@ impl Watcher {
             self.kubeconfig.or_else(|| Some(home.watcher_kubeconfig(&self.plane)).filter(|file| file.exists()));
         let api = Api::trusting(kubeconfig.as_deref()).await?;
         let service = self.common.start(home, Role::Watcher(self.plane.clone())).await?;
-        berth_watcher::run(service, self.plane, api, self.stream_replicas.get()).await
+        let (connect, api) = watch::channel(api);
+        let expiry =
+            service.health.metric("certificate_expiry_timestamp_seconds", "When its certificate ends; 0 for a token");
+        let renewals = renewal::keep_renewing(home, |settings| renewal::renew(home, settings));
+        tokio::select! {
+            biased;
+            never = follow(kubeconfig.as_deref(), &connect, expiry) => match never {},
+            never = renewals, if self.renew_certificates => match never {},
+            result = berth_watcher::run_renewing(service, self.plane, api, self.stream_replicas.get()) => result,
+        }
+    }
+}
+
+/// Connects anew whenever the kubeconfig's certificate has been replaced.
+async fn follow(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry: Gauge) -> Infallible {
+    let mut used = None;
+    loop {
+        let certificate = kubeconfig.and_then(|file| renewal::certificate_in(file).ok().flatten());
+        if certificate.is_some() && certificate != used {
+            match Api::trusting(kubeconfig).await {
+                Ok(api) => (_, used) = (connect.send_replace(api), certificate),
+                Err(fault) => tracing::warn!("{fault:#}"),
+            }
+            expiry.set(used.as_deref().and_then(lifetime::expiry).map_or(0, |end| end.timestamp()));
+        }
+        tokio::time::sleep(lifetime::check_interval()).await;
     }
 }
 

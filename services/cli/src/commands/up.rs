@@ -5,7 +5,11 @@ use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Kubernetes, files, find_program};
 use berth_kube::{Api, Resource};
-use berth_model::{Kind, Label, kinds::cluster_phase, marks};
+use berth_model::{
+    Kind, Label,
+    kinds::{ALREADY_USED, Cluster, cluster_phase},
+    marks,
+};
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
@@ -17,7 +21,7 @@ use crate::{
 const MOST_WORKERS: usize = 256;
 const CLUSTER_START: Duration = Duration::from_secs(120);
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 struct BusArgs {
     /// Use this NATS cluster instead of starting a server; several URLs go with commas
     #[arg(long, value_name = "URL")]
@@ -47,7 +51,8 @@ impl BusArgs {
 /// Start whatever is not running, and return when all is ready
 ///
 /// Ports and options are remembered. There is no supervisor: a killed service stays down until the next `berth up`.
-#[derive(clap::Args)]
+/// Services that run another program than this one are replaced, one at a time.
+#[derive(clap::Args, Default)]
 #[command(after_help = "Examples:
   berth up
   berth up --workers 4 --plane team-a --plane team-b
@@ -114,6 +119,7 @@ impl Up {
     }
 
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        berth_host::lifetime::configured()?;
         let _lock = home.lock()?;
         let before = home.settings_or_new()?;
         let mut settings = before.clone();
@@ -190,7 +196,10 @@ async fn await_clusters(home: &Home, platform: &Api) -> anyhow::Result<()> {
                 return anyhow::Ok(true);
             };
             let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
-            Ok(answers && servers.is_running() && cluster["status"]["phase"] != cluster_phase::NOT_READY)
+            // A used cluster in a pool is as ready as it will get.
+            let status = Cluster::from_platform(&cluster)?.status;
+            let is_noticed = status.phase != cluster_phase::NOT_READY || status.reason() == ALREADY_USED;
+            Ok(answers && servers.is_running() && is_noticed)
         };
         meta["deletionTimestamp"].is_null().then_some(async move {
             let settle = async {

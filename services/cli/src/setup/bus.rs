@@ -38,6 +38,17 @@ impl Addresses {
     }
 }
 
+/// Whether Berth runs the bus itself, over TLS.
+pub fn has_certificate(settings: &Settings) -> bool {
+    settings.uses_tls() && settings.external_bus.is_none()
+}
+
+/// Writes the server's certificate if it is missing, due or for other names. Returns whether it did.
+pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<bool> {
+    let folder = home.folder.join("bus");
+    Authority::open(&folder.join("ca.json"))?.renewed_server(&settings.listen.names())?.keep(&folder.join("server"))
+}
+
 /// Saves the settings, and writes all that follows from them for the bus. Returns whether the server's files changed.
 pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
     let (roles, folder) = (settings.roles(), home.folder.join("bus"));
@@ -49,14 +60,12 @@ pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) ->
         accounts::MAX_PAYLOAD,
     );
     let mut ca_pem = settings.external_bus.as_ref().and_then(|bus| bus.ca.clone()).unwrap_or_default();
-    if settings.uses_tls() && settings.external_bus.is_none() {
+    let is_renewed = has_certificate(settings) && renew(home, settings)?;
+    if has_certificate(settings) {
         let (authority, names) = (Authority::open(&folder.join("ca.json"))?, settings.listen.names());
         // The names are in the configuration so that a change to them restarts the server.
         config +=
             &format!("# for {}\ntls {{\n  cert_file: bus/server.crt\n  key_file: bus/server.key\n}}\n", json!(names));
-        let serving = authority.server(&names)?;
-        files::write(&folder.join("server.crt"), serving.certificate)?;
-        files::write(&folder.join("server.key"), serving.key)?;
         ca_pem = authority.certificate;
     }
     let mut common = Context { ca_pem, ..Context::default() };
@@ -99,5 +108,7 @@ pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) ->
     }
     let users = settings.users.iter().map(|(name, user)| (name.clone(), user.password.clone())).collect();
     let accounts = format!("accounts: {:#}\n", accounts::accounts(&roles, &users));
-    Ok(files::write(&folder.join("accounts.conf"), accounts)? | files::write(&home.folder.join(CONFIG), config)?)
+    Ok(is_renewed
+        | files::write(&folder.join("accounts.conf"), accounts)?
+        | files::write(&home.folder.join(CONFIG), config)?)
 }

@@ -4,6 +4,7 @@ pub mod bus;
 mod identity;
 pub mod plane;
 pub mod processes;
+pub mod renewal;
 mod settings;
 mod tenancy;
 pub mod views;
@@ -92,6 +93,11 @@ impl Home {
             lock.lock()?;
         }
         Ok(lock)
+    }
+
+    /// Like [`Self::lock`], for a folder that exists, and without waiting.
+    pub fn try_lock(&self) -> Option<File> {
+        File::open(self.folder.join(".lock")).ok().filter(|lock| lock.try_lock().is_ok())
     }
 
     /// The settings; `None` before the first start.

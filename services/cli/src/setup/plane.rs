@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use berth_bus::accounts::ADMIN;
-use berth_host::{Flavour, Kubernetes, Listen, files};
+use berth_host::{Flavour, Kubernetes, Listen, files, lifetime};
 use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
 use berth_model::{Kind, Label, crd, kinds::RBAC, marks};
 use berth_watcher::rbac::{self, WATCHER_ROLE};
@@ -144,7 +144,7 @@ pub async fn install_defaults(api: &Api, driver: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Writes an own plane's kubeconfigs unless they lead to these URLs already.
+/// Writes an own plane's kubeconfigs unless they lead to these URLs already and are not due.
 pub fn write_kubeconfigs(home: &Home, plane: &Label, admin_url: &str, watcher_url: &str) -> anyhow::Result<()> {
     let servers = home.control_plane(plane);
     let admin = (marks::ADMIN_USER, Some("system:masters"), admin_url);
@@ -156,7 +156,7 @@ pub fn write_kubeconfigs(home: &Home, plane: &Label, admin_url: &str, watcher_ur
     for (file, (user, group, url)) in files {
         let login = servers.login_at(url.into(), user, group)?;
         let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
-        if old.is_none_or(|old| (&old.server, &old.ca) != (&login.server, &login.ca)) {
+        if old.is_none_or(|old| (&old.server, &old.ca) != (&login.server, &login.ca) || lifetime::is_login_due(&old)) {
             files::write(&file, login.to_yaml(&format!("berth-{plane}"), user))?;
         }
     }

@@ -50,7 +50,9 @@ pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
     for replica in 1..=settings.replicas {
         let name = |role: Role| if replica == 1 { role.to_string() } else { format!("{role}.{replica}") };
         for plane in settings.planes.keys() {
-            let arguments = vec![format!("--plane={plane}"), format!("--stream-replicas={}", settings.stream_replicas)];
+            let mut arguments =
+                vec![format!("--plane={plane}"), format!("--stream-replicas={}", settings.stream_replicas)];
+            arguments.extend(plane.is_platform().then(|| "--renew-certificates".into()));
             add(name(Role::Watcher(plane.clone())), "watcher", Some(plane.clone()), arguments);
         }
         add(name(Role::Scheduler), "scheduler", None, vec![]);
@@ -151,7 +153,7 @@ pub fn is_up(home: &Home, settings: &Settings) -> bool {
     wanted(home, settings).iter().any(|process| process.daemon.pid().is_some())
 }
 
-/// Makes the running services match the settings, and waits until they are ready.
+/// Makes the running services match the settings and this program, and waits until they are ready.
 pub async fn converge(
     home: &Home,
     settings: &mut Settings,
@@ -160,7 +162,9 @@ pub async fn converge(
     let mut processes = wanted(home, settings);
     stop_others(home, &processes).await?;
     processes.retain(is_concerned);
-    let mut started = Vec::new();
+    let (mut started, program) = (Vec::new(), std::env::current_exe()?);
+    // Those that are down go first, since the others may not be ready without them.
+    processes.sort_by_cached_key(|process| process.daemon.pid().is_some());
     for Process { daemon, service, arguments, .. } in &processes {
         let loopback = Ipv4Addr::LOCALHOST.into();
         let usable = settings
@@ -173,7 +177,7 @@ pub async fn converge(
             home.save(settings)?;
         }
         let address = SocketAddr::new(loopback, port);
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(&program);
         command
             .arg(service)
             .arg("--dir")
@@ -181,8 +185,17 @@ pub async fn converge(
             .args(arguments)
             .arg(format!("--health={address}"))
             .env_remove("BERTH_BUS");
-        daemon.start(&mut command).await?;
-        started.push(wait(daemon, async move || ask_ready(address).await));
+        let ready = async move { wait(daemon, async move || ask_ready(address).await).await };
+        if daemon.runs_other_than(&program) {
+            // One at a time, so that a standby can take over, and a program that fails replaces no more.
+            crate::ui::acting(format!("upgrading {}", daemon.name));
+            daemon.stop(GRACE).await?;
+            daemon.start(&mut command).await?;
+            ready.await?;
+        } else {
+            daemon.start(&mut command).await?;
+            started.push(ready);
+        }
     }
     try_join_all(started).await.map(drop)
 }

@@ -77,7 +77,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub(super) fn is_understood(&self) -> bool {
+    pub fn is_understood(&self) -> bool {
         self.format <= FORMAT
     }
 
@@ -96,6 +96,11 @@ impl Settings {
             .collect();
         self.passwords = roles.iter().map(|(role, password)| (role.to_string(), password.clone())).collect();
         roles
+    }
+
+    /// A role's password; empty if it has none.
+    pub fn password(&self, role: &Role) -> &str {
+        self.passwords.get(&role.to_string()).map_or("", String::as_str)
     }
 
     pub fn users_of(&self, plane: &Label) -> impl Iterator<Item = &Label> {

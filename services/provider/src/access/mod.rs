@@ -231,6 +231,12 @@ async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::R
     }
 }
 
+/// When a warm cluster first served a request, if it says.
+pub(crate) async fn first_use(api: &Api, identity: &str) -> Option<berth_model::Time> {
+    let mark = api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &use_mark(identity))).await.ok()??;
+    mark["metadata"]["creationTimestamp"].as_str()?.parse().ok()
+}
+
 async fn take_back(api: &Api, access: &Access) -> anyhow::Result<()> {
     if !access.spec.is_home() {
         return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_, _| false).await?);

@@ -9,7 +9,7 @@ pub(crate) mod versions;
 
 use std::sync::Arc;
 
-use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, Time, Verdict, kinds::*, marks};
+use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, Time, Verdict, brake, kinds::*, marks};
 pub(crate) use claims::identity;
 pub(crate) use deliveries::Shipment;
 
@@ -60,6 +60,10 @@ pub(crate) enum Term {
     Using(String),
     /// The group's clusters that this worker has claimed.
     Owned(String),
+    /// Those of this worker's own that are broken.
+    Broken,
+    /// Those of this worker's own that the brake holds.
+    Braked,
     /// Those of this worker's own that take a driver slot for the first time.
     Starting,
     /// The Accesses on the Cluster with this uid.
@@ -120,12 +124,14 @@ impl Planner for Provider {
             }
             Any::Cluster(cluster) => match self.owner(cluster) {
                 Some(owner) => {
-                    let is_starting = owner == &*self.id
-                        && ["", PROVISIONING].contains(&cluster.status.reason())
-                        && !cluster.meta.is_ignored();
+                    let is_own = owner == &*self.id;
+                    let is_starting =
+                        is_own && ["", PROVISIONING].contains(&cluster.status.reason()) && !cluster.meta.is_ignored();
                     [Term::Owned(owner.into()), Term::Using(cluster.spec.profile.clone())]
                         .into_iter()
                         .chain(is_starting.then_some(Term::Starting))
+                        .chain((is_own && cluster.is_broken()).then_some(Term::Broken))
+                        .chain((is_own && cluster.status.reason() == brake::BRAKED).then_some(Term::Braked))
                         .collect()
                 }
                 None if cluster.meta.is_ignored()

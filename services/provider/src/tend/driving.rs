@@ -59,7 +59,6 @@ impl Look<'_> {
     }
 
     /// Renews what is due of a cluster that answers. It takes no slot, and a failure is tried again at the next look.
-    #[expect(dead_code, reason = "the look at a serving cluster will call it")]
     pub(super) async fn renew(&self) {
         let Some(old) = self.target.connection() else { return };
         let renew = async {

@@ -1,7 +1,9 @@
 //! One look at one cluster: probe it, run its driver if need be, and say how it is.
 
+mod brake;
 mod driving;
 mod teardown;
+mod verdicts;
 
 use std::{sync::Arc, time::Duration};
 
@@ -14,6 +16,7 @@ use berth_model::{
 };
 use chrono::Utc;
 use serde_json::json;
+use verdicts::{unreachable, updating, verdict_while_serving, with_blocker};
 
 use crate::{
     Worker,
@@ -86,12 +89,12 @@ impl Look<'_> {
             (_, Some(refusal)) if !self.has_served() => {
                 return self.report(Verdict::stalled(ERROR, "UnsupportedVersion", refusal)).await;
             }
-            (Err(fault), _) if self.driver.borrows() => return self.report(unreachable(&fault)).await,
+            (Err(fault), _) if self.driver.borrows() => return self.report(unreachable(self.cluster, &fault)).await,
             (health, _) => health.err(),
         };
 
         let notice = match &fault {
-            Some(fault) if self.cluster.status.is_ready() => Some(unreachable(fault)),
+            Some(fault) if self.cluster.status.is_ready() => Some(unreachable(self.cluster, fault)),
             _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
             None => Some(updating()),
             Some(_) if self.has_served() => None,
@@ -109,7 +112,7 @@ impl Look<'_> {
         let verdict = match ensured {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.serving(refusal).await,
-                Err(fault) => unreachable(&fault),
+                Err(fault) => unreachable(self.cluster, &fault),
             },
             Ok(Progress::Waiting(cause)) => {
                 let delay = self.target.memory().waits.fail();
@@ -124,7 +127,7 @@ impl Look<'_> {
             Err(failure) if fault.is_none() => {
                 Verdict::stalled(READY, "DriverFailed", format!("{failure:#}")).still_ready()
             }
-            Err(failure) => Verdict::stalled(ERROR, "DriverFailed", format!("{failure:#}")),
+            Err(failure) => Verdict::stalled(ERROR, "DriverFailed", with_blocker(self.cluster, format!("{failure:#}"))),
         };
         let delay = self.target.memory().failures.fail();
         self.report(verdict).await.map(|_| delay)
@@ -136,7 +139,8 @@ impl Look<'_> {
             tokio::time::sleep(PROBE_EVERY).await;
             let health = self.probe().await;
             if self.has_served() && self.latest().is_ok_and(|latest| latest.status.is_ready() != health.is_ok()) {
-                let _ = self.report(health.map_or_else(|fault| unreachable(&fault), |()| updating())).await;
+                let _ =
+                    self.report(health.map_or_else(|fault| unreachable(self.cluster, &fault), |()| updating())).await;
             }
         }
     }
@@ -210,6 +214,7 @@ impl Look<'_> {
 
     /// The cluster answers: keep its credential, look after its grants, and say where it is.
     async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
+        self.renew().await;
         let connection = self.target.connection().ok_or(Failure::Conflict)?;
         let (is_unsaved, version, revision) = {
             let mut memory = self.target.memory();
@@ -230,12 +235,17 @@ impl Look<'_> {
             }
         };
 
+        let counts = self.has_come_to_count(&connection).await;
         let (cluster, remark) = (self.latest()?, self.driver.remark());
-        if cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
+        if counts
+            || cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
             || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(remark)
         {
-            let marks =
+            let mut marks =
                 json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark}});
+            if counts {
+                marks["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
+            }
             self.worker.controller.write([cluster.patch(json!({"metadata": marks}))]).await?;
         }
         let cluster = self.latest()?;
@@ -259,48 +269,5 @@ impl Look<'_> {
             write.map(|write| write.audited("created", format!("{}, as {}", remark, self.target.identity)))
         };
         self.worker.controller.write(write).await.map(|_| PROBE_EVERY)
-    }
-}
-
-fn updating() -> Verdict {
-    Verdict::working(PROGRESSING, "Updating", "its driver is at work on it").still_ready()
-}
-
-fn unreachable(fault: &anyhow::Error) -> Verdict {
-    Verdict::stalled(NOT_READY, "Unreachable", format!("the cluster cannot be used: {fault:#}"))
-}
-
-fn verdict_while_serving(cluster: &Cluster, refusal: Option<String>, was_used: bool, awaited: Option<&str>) -> Verdict {
-    let others: Vec<&str> =
-        cluster.meta.finalizers.iter().map(String::as_str).filter(|name| *name != marks::PROVIDER_FINALIZER).collect();
-    match refusal {
-        _ if cluster.meta.is_deleting() && cluster.meta.flag(marks::PROTECTED) => Verdict::stalled(
-            TERMINATING,
-            "Protected",
-            format!("it is protected, and keeps running. Remove {} to destroy it", marks::PROTECTED),
-        )
-        .still_ready(),
-        _ if cluster.meta.is_deleting() && cluster.meta.has_finalizer(marks::SPACES_FINALIZER) => Verdict::stalled(
-            TERMINATING,
-            "HasSpaces",
-            "it keeps running until its spaces are deleted. `kubectl get spaces` shows each one's cluster",
-        )
-        .still_ready(),
-        _ if cluster.meta.is_deleting() => Verdict::working(
-            TERMINATING,
-            "WaitingForFinalizers",
-            format!("it keeps running until these are gone: {}", others.join(", ")),
-        )
-        .still_ready(),
-        _ if was_used && cluster.is_warm() => Verdict::stalled(
-            NOT_READY,
-            ALREADY_USED,
-            "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
-        ),
-        Some(refusal) => Verdict::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
-        None => match awaited {
-            Some(cause) => Verdict::working(PROGRESSING, WAITING_FOR_BUNDLES, cause),
-            None => Verdict::ready(READY, "Serving", "the API server is ready"),
-        },
     }
 }

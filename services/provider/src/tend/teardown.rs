@@ -3,16 +3,26 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use berth_model::{Failure, Op, Verdict, Write, kinds::cluster_phase::TERMINATING, marks};
+use berth_model::{
+    Failure, Op, Verdict, Write,
+    kinds::{Cluster, cluster_phase::TERMINATING},
+    marks,
+};
 
-use super::{Look, PROBE_EVERY};
+use super::{Look, PROBE_EVERY, verdicts::with_blocker};
 use crate::drivers::Progress;
+
+/// Whether a cluster's status is one that its teardown wrote.
+pub(super) fn has_begun(cluster: &Cluster) -> bool {
+    let status = &cluster.status;
+    status.phase == TERMINATING && ["Deleting", "WaitingForDriver", "DriverFailed"].contains(&status.reason())
+}
 
 impl Look<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
         // Grants must still end while a driver fails to remove the cluster.
         self.load_credential().await?;
-        if let Some(delay) = self.delay("teardown") {
+        if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
             return Ok(delay);
         }
         self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, "Deleting", "its driver is removing it")))
@@ -35,7 +45,7 @@ impl Look<'_> {
                 (Verdict::working(TERMINATING, "WaitingForDriver", cause), self.target.memory().waits.fail())
             }
             Err(fault) => (
-                Verdict::stalled(TERMINATING, "DriverFailed", format!("{fault:#}")),
+                Verdict::stalled(TERMINATING, "DriverFailed", with_blocker(self.cluster, format!("{fault:#}"))),
                 self.target.memory().failures.fail(),
             ),
         };

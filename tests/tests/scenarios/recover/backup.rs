@@ -6,7 +6,7 @@ use berth_host::files;
 use berth_tests::*;
 use futures::{StreamExt, future::join_all};
 
-use super::crash;
+use super::{crash, reason};
 
 fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
@@ -76,6 +76,62 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     berth.ok("restore saved --yes").await;
     berth.ok(&format!("destroy stray/{stray} --yes")).await;
     assert_eq!((berth.local_clusters().len(), berth.servers(&newest).api_server.pid()), (3, None));
+}
+
+#[tokio::test]
+async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
+    let ((berth, plane), (other, others)) = futures::join!(Berth::up(""), Berth::up("--workers 0"));
+    let driver = StandIn::install(&berth, &plane, "ci").await;
+    // The mark of use must be in a server that is not restored.
+    driver.prints(&others.kubeconfig());
+    berth.ok("user add old --namespace old").await;
+    let team = Plane::of(&berth.read("users/old/kubeconfig")).await;
+    let brief = plane.place(annotated(request("brief", "ci"), "berth.dev/ttl", "1h")).await;
+    plane.purposes(json!({"ci": {"warm": 1}})).await;
+    let all = plane.all_in(Kind::Cluster, 2, "Ready").await;
+    let warm = all.iter().map(|cluster| name_of(&cluster["metadata"])).find(|name| *name != brief).unwrap();
+
+    // In the backup, this request's time is up. The scheduler is away, and it is extended just afterwards.
+    berth.kill("scheduler").await;
+    let ttl = |ttl| json!({"metadata": {"annotations": {"berth.dev/ttl": ttl}}});
+    plane.patch(Kind::ClusterRequest, "brief", ttl("1s")).await;
+    plane.patch(Kind::ClusterRequest, "brief", json!({"status": {"expiresAt": "2020-01-01T00:00:00Z"}})).await;
+    berth.ok("backup saved").await;
+    plane.patch(Kind::ClusterRequest, "brief", ttl("1h")).await;
+    berth.ok("up").await;
+    berth.request("first --purpose ci").await;
+    assert_eq!(plane.assigned("first").await, warm);
+    berth.ok("user remove old").await;
+
+    // A request waits on the bus, and no worker is there to warn the scheduler.
+    berth.ok("scale provider=0").await;
+    berth.kill("watcher-platform").await;
+    let (admin, _) = connect(&berth.folder.join("bus.json")).await;
+    let queue = async |name| {
+        admin.request("berth.apply.platform.admin", request(name, "ci").to_string().into()).await.unwrap();
+    };
+    queue("second").await;
+    berth.ok("restore saved --yes").await;
+    assert_ne!(plane.assigned("second").await, warm);
+    assert!(!team.may_list(Kind::ClusterRequest.into(), "old").await);
+
+    berth.ok("scale provider=1").await;
+    plane.says(Kind::Cluster, &warm, "it has served a request").await;
+    assert_says(message(&plane.wait(Kind::Cluster, &brief, |own| reason(own) == "Braked").await), "backup");
+    assert_eq!(driver.calls("delete"), 0);
+    assert_ne!(plane.place(request("third", "ci")).await, warm);
+
+    berth.kill("watcher-platform").await;
+    queue("dropped").await;
+    berth.ok("restore saved --yes --drop-events").await;
+    berth.file("later.json", core("ConfigMap", "later").to_string());
+    berth.ok("publish -f later.json").await;
+    assert!(plane.get(Kind::ClusterRequest, "dropped").await.is_none());
+
+    others.place(request("own", "dev")).await;
+    let refusal = fails(other.command("restore --yes").arg(berth.scratch.path().join("saved"))).await;
+    assert_says(refusal, "another installation's");
+    assert!(others.get(Kind::ClusterRequest, "own").await.is_some());
 }
 
 /// Scenario 5: the store goes back in time.

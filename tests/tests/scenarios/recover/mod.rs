@@ -1,8 +1,11 @@
 //! The commands that check, save and mend an installation.
 
 mod backup;
+mod brake;
+mod force;
 mod observing;
 mod orphans;
+mod renewal;
 
 use berth_tests::*;
 
@@ -19,4 +22,8 @@ async fn audited(berth: &Berth, action: &str) -> Vec<String> {
     let log = berth.ok("audit -o json").await;
     let entries = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     entries.filter(|entry| entry["action"] == action).map(|entry| text(&entry["cause"]).into()).collect()
+}
+
+fn reason(object: &Value) -> &str {
+    text(&readiness(object)["reason"])
 }

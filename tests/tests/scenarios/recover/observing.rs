@@ -1,6 +1,10 @@
 //! Traces, metrics, `berth logs` and `berth doctor`.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    collections::BTreeSet,
+    process::Stdio,
+    sync::{Arc, Mutex},
+};
 
 use berth_tests::*;
 use futures::StreamExt;
@@ -81,4 +85,65 @@ async fn one_request_is_one_trace_across_services_and_planes() {
     collector.abort();
     berth.request("c --purpose ci").await;
     until("the loss is counted", async || berth.metric("scheduler", "spans_dropped_total").await > 0).await;
+}
+
+#[tokio::test]
+async fn the_doctor_the_logs_and_the_monitoring_files_say_what_is_so() {
+    let (berth, _plane) = Berth::up("").await;
+    let mut exported = String::new();
+    for service in ["watcher-platform", "scheduler", "provider-1"] {
+        exported += &berth.endpoint(service, "/metrics").await;
+    }
+    for file in ["alerts.yaml", "dashboard.json"] {
+        let contents = std::fs::read_to_string(root().join("deploy/monitoring").join(file)).unwrap();
+        assert!(berth_model::manifest::documents(contents.as_bytes()).unwrap()[0].is_object());
+        let words = contents.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let used: BTreeSet<&str> = words.filter(|word| word.starts_with("berth_")).collect();
+        assert!(used.len() > 5, "{used:?}");
+        used.iter().for_each(|metric| assert_says(&exported, &format!("\n{metric} ")));
+    }
+
+    assert_says(berth.ok("logs").await, "scheduler | ");
+    assert_eq!(berth.ok("logs scheduler").await, berth.read("logs/scheduler.log"));
+    std::fs::write(berth.folder.join("logs/own.log"), format!("first\n{}\nlast\n", "x".repeat(200_000))).unwrap();
+    assert_eq!((&*berth.ok("logs own --tail 1").await, berth.ok("logs own --tail 2").await.len()), ("last\n", 200_006));
+    assert_says(berth.refuses("logs nobody").await, "provider-1");
+
+    let healthy = berth.ok("doctor").await;
+    for check in ["program etcd", "port", "certificates", "stream BERTH_STATE", "APIService v1alpha1.tenancy.kiosk.sh"]
+    {
+        assert_says(&healthy, &format!("✔ {check}"));
+    }
+    let mut follower = berth.command("logs scheduler -f --tail 1").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(follower.stdout.take().unwrap()).lines();
+    lines.next_line().await.unwrap().unwrap();
+    for name in ["scheduler", "views", "nats"] {
+        berth.kill(name).await;
+    }
+    let bus: Value = serde_json::from_str(&berth.read("bus.json")).unwrap();
+    let squatter = TcpListener::bind(text(&bus["url"]).replace("nats://", "")).await.unwrap();
+    std::fs::write(berth.folder.join("planes/platform/kubeconfig"), "rubbish").unwrap();
+    let ill = berth.refuses("doctor").await;
+    for words in [
+        "✗ process scheduler: it is not running\n    Run `berth up`",
+        "another program has taken it from nats",
+        "✗ credential planes/platform/kubeconfig",
+        "✗ APIService",
+        "✗ bus",
+    ] {
+        assert_says(&ill, words);
+    }
+    assert_says(
+        fails(berth.command("doctor").env("BERTH_TOOLS", "/none").env("PATH", "")).await,
+        "berth install-tools",
+    );
+
+    drop(squatter);
+    berth.ok("up").await;
+    while !lines.next_line().await.unwrap().unwrap().contains("is starting") {}
+    eventually("all is well again", async || {
+        let output = berth.command("doctor").output().await.unwrap();
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stdout).into_owned()) }
+    })
+    .await;
 }

@@ -9,10 +9,11 @@ use berth_model::Label;
 use berth_provider::drivers::CONTAINER_PORT;
 use tokio::process::Command;
 
-use crate::setup::{Home, Settings};
+use crate::{
+    commands::container::{NATS_PORT, PLANE_HOST},
+    setup::{Home, Settings},
+};
 
-const NATS_PORT: u16 = 4222;
-const PLANE_HOST: &str = "plane";
 const PROJECT: &str = "com.docker.compose.project";
 const SERVICE: &str = "com.docker.compose.service";
 
@@ -105,7 +106,7 @@ pub fn watcher_context(settings: &Settings) -> Context {
     Context {
         url: format!("nats://nats:{NATS_PORT}"),
         user: role.user(),
-        password: serde_json::json!(settings)["passwords"][role.to_string()].as_str().unwrap_or_default().into(),
+        password: settings.password(&role).into(),
         inbox_prefix: role.inbox_prefix(),
         ..Context::default()
     }

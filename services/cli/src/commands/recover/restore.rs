@@ -21,6 +21,7 @@ use super::{
     rewind,
 };
 use crate::{
+    commands::up::Up,
     setup::{Home, Hosting, Settings, plane, processes},
     ui,
 };
@@ -61,6 +62,7 @@ impl Saved {
         let archive = Archive::from_bytes(bytes)?;
         let settings: Settings = serde_json::from_slice(archive.file(Path::new("settings.json")).unwrap_or_default())
             .context("its settings do not parse")?;
+        ensure!(settings.is_understood(), "it was made by a newer Berth");
         let planes = archive.planes.iter().map(|plane| plane.name.parse()).collect::<Result<_, _>>()?;
         let time = Time::from_timestamp_secs(archive.time).unwrap_or_default().format("%FT%TZ").to_string();
         Ok(Self { archive, settings, planes, time })
@@ -183,12 +185,7 @@ impl Restore {
             }
             saved.put_files_back(home, present.as_ref().filter(|_| is_same))?;
             drop(lock);
-            let up = <crate::commands::up::Up as clap::FromArgMatches>::from_arg_matches(
-                &<crate::commands::up::Up as clap::Args>::augment_args(clap::Command::new("up"))
-                    .get_matches_from(["up"]),
-            )?
-            .run(home)
-            .await;
+            let up = Up::default().run(home).await;
             up.context("the planes are restored, and Berth has not started. Run `berth up`")?;
             settle_teams(home, &saved).await?;
         }

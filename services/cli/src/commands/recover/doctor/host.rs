@@ -7,14 +7,15 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context as _, bail, ensure};
-use berth_host::{Daemon, check_free, files, find_program, lifetime};
-use berth_kube::Login;
+use anyhow::{Context as _, ensure};
+use berth_host::{Daemon, check_free, find_program, lifetime};
 use berth_model::{Label, version};
 use chrono::Utc;
 
 use super::Findings;
-use crate::setup::{Home, Hosting, Settings, bus, processes};
+use crate::setup::{Home, Hosting, Settings, bus, processes, renewal};
+
+const WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
 
 /// Fails if the first version number in a text is below the least that Berth works with.
 pub fn at_least(text: &str, least: [u32; 2]) -> anyhow::Result<String> {
@@ -86,13 +87,7 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
 }
 
 pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Settings>) {
-    let planes = settings.into_iter().flat_map(|settings| settings.planes.keys());
-    let folders = planes.flat_map(|plane| [home.plane_folder(plane), home.plane_folder(plane).join("server")]);
-    let folders = folders.chain(files::entries(&home.folder.join("services"))).chain([home.folder.join("bus")]);
-    let is_credential =
-        |file: &PathBuf| file.ends_with("kubeconfig") || file.extension().is_some_and(|end| end == "crt");
-    let mut all: Vec<PathBuf> = folders.flat_map(|folder| files::entries(&folder)).filter(is_credential).collect();
-    all.extend(Some(home.kubeconfig(&Label::platform())).filter(|file| file.exists()));
+    let mut all = settings.map_or(vec![home.kubeconfig(&Label::platform())], |settings| renewal::files(home, settings));
     let name = |file: &Path| file.strip_prefix(&home.folder).unwrap_or(file).display().to_string();
 
     let (mut ends, start) = (Vec::new(), findings.start);
@@ -119,16 +114,10 @@ pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Setti
 
 /// When a file's certificate ends; `None` if it has none. It fails if its renewal is long overdue.
 fn end_of(file: &Path) -> anyhow::Result<Option<berth_model::Time>> {
-    let mut pem = std::fs::read_to_string(file).context("it cannot be read")?;
-    if file.ends_with("kubeconfig") {
-        let Some((certificate, _)) = Login::parse(pem.as_bytes())?.certificate else { return Ok(None) };
-        pem = certificate;
-    }
-    let end = lifetime::expiry(&pem).context("it holds no certificate")?;
+    let Some(pem) = renewal::certificate_in(file)? else { return Ok(None) };
+    let (made, end) = lifetime::span(&pem).context("it holds no certificate")?;
     let (left, when) = (end - Utc::now(), end.format("%FT%TZ"));
     ensure!(left > chrono::TimeDelta::zero(), "its certificate ended at {when}");
-    if left < lifetime::configured()? / 12 {
-        bail!("its certificate ends at {when}, and has not been renewed");
-    }
+    ensure!(left > ((end - made) / 12).min(WARNING), "its certificate ends at {when}, and has not been renewed");
     Ok(Some(end))
 }
