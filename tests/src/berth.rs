@@ -91,6 +91,11 @@ impl Berth {
         Plane::of(&self.read(format!("planes/{name}/kubeconfig"))).await
     }
 
+    /// A login to the platform plane for a user with no group.
+    pub fn login(&self, user: &str) -> Login {
+        berth_host::ControlPlane::self_contained(&self.folder.join("planes/platform/server")).login(user, None).unwrap()
+    }
+
     /// `berth request`, and the cluster as its kubeconfig reaches it.
     pub async fn request(&self, arguments: &str) -> Plane {
         Plane::of(&self.ok(&format!("request {arguments}")).await).await

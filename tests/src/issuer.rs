@@ -1,8 +1,5 @@
 //! An OpenID Connect issuer on loopback.
 
-use std::sync::Arc;
-
-use berth_host::Authority;
 use data_encoding::BASE64URL_NOPAD;
 use ring::{
     rand::SystemRandom,
@@ -11,13 +8,6 @@ use ring::{
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpListener,
-};
-use tokio_rustls::{
-    TlsAcceptor,
-    rustls::{
-        self,
-        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
-    },
 };
 
 use crate::*;
@@ -32,22 +22,7 @@ pub struct Issuer {
 impl Issuer {
     /// Serves its discovery document and its key until the test ends.
     pub fn serve(listener: std::net::TcpListener) -> Self {
-        let (folder, random) = (tempfile::tempdir().unwrap(), SystemRandom::new());
-        let authority = Authority::open(&folder.path().join("ca")).unwrap();
-        let pair = authority.server(&[]).unwrap();
-        #[expect(deprecated, reason = "ring is the provider that the workspace is built with")]
-        let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let (certificate, key) = (
-            CertificateDer::from_pem_slice(pair.certificate.as_bytes()).unwrap(),
-            PrivateKeyDer::from_pem_slice(pair.key.as_bytes()).unwrap(),
-        );
-        let config = builder
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_no_client_auth()
-            .with_single_cert(vec![certificate], key)
-            .unwrap();
-
+        let ((acceptor, ca), random) = (tls::acceptor(&[]), SystemRandom::new());
         let key = EcdsaKeyPair::generate_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &random).unwrap();
         let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, key.as_ref(), &random).unwrap();
         let (url, (x, y)) =
@@ -61,7 +36,7 @@ impl Issuer {
         );
 
         listener.set_nonblocking(true).unwrap();
-        let (listener, acceptor) = (TcpListener::from_std(listener).unwrap(), TlsAcceptor::from(Arc::new(config)));
+        let listener = TcpListener::from_std(listener).unwrap();
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let (accepted, response) = (acceptor.accept(stream), response.clone());
@@ -73,7 +48,7 @@ impl Issuer {
                 });
             }
         });
-        Self { url, ca: authority.certificate, key }
+        Self { url, ca, key }
     }
 
     /// An ID token for the client `berth`.

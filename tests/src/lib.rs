@@ -1,11 +1,14 @@
 //! The harness: a real Berth in a scratch folder, and ways to wait for it and to get in its way.
 
 mod berth;
+mod charts;
+mod fleet;
 mod issuer;
 mod nats;
 mod objects;
 mod proxy;
 mod stand_in;
+mod tls;
 
 use std::{
     fmt::Debug,
@@ -18,6 +21,8 @@ use std::{
 pub use berth::{Berth, metric, program};
 pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
+pub use charts::Charts;
+pub use fleet::*;
 pub use issuer::Issuer;
 pub use nats::{connect, last_state};
 pub use objects::*;

@@ -2,6 +2,7 @@
 
 mod failover;
 mod revocation;
+mod tenancy;
 mod warm;
 mod workers;
 
@@ -31,6 +32,7 @@ async fn main() -> ExitCode {
         !is_wanted("warm") || warm::measure().await,
         !is_wanted("workers") || workers::measure().await,
         !is_wanted("revocation") || revocation::measure().await,
+        !is_wanted("tenancy") || tenancy::measure().await,
         !is_wanted("failover") || failover::measure().await,
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

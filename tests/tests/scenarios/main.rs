@@ -17,6 +17,7 @@ mod policies;
 mod pools;
 mod recover;
 mod scheduling;
+mod tenancy;
 mod their_access;
 mod tokens;
 mod workers;

@@ -1,0 +1,176 @@
+//! An installation with real clusters for spaces, which a test can cut off.
+
+use berth_host::{ControlPlane, Flavour, Kubernetes, Listen};
+use berth_kube::Error;
+
+use crate::*;
+
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// A real cluster that Berth reaches through a proxy, and the test directly.
+pub struct Target {
+    pub admin: Plane,
+    pub proxy: Proxy,
+}
+
+impl Target {
+    /// Its folder is among the local clusters', so that it ends with the installation.
+    async fn start(berth: &Berth, name: &str) -> Self {
+        let (servers, release) =
+            (ControlPlane::self_contained(&berth.folder.join("clusters").join(name)), Kubernetes::standard().unwrap());
+        let api = servers.start_api(&release, &Listen::default(), None).await.unwrap();
+        servers.start_controllers(&api, &release, Flavour::Cluster).await.unwrap();
+        let admin = Plane::of(&servers.admin().unwrap().to_yaml("cluster", "admin")).await;
+        Self { proxy: Proxy::to(&admin.login.server).await, admin }
+    }
+
+    /// Starts one, and imports it as `clusters/<name>` with the labels `berth.dev/spaces=true` and `site=<name>`.
+    pub async fn import(berth: &Berth, name: &str) -> Self {
+        let target = Self::start(berth, name).await;
+        let login = Login { server: format!("https://{}", target.proxy.address), ..target.admin.login.clone() };
+        berth.file(name, login.to_yaml("cluster", "admin"));
+        berth
+            .ok(&format!(
+                "import {name} --kubeconfig {name} --label berth.dev/spaces=true --label site={name} --timeout 3m"
+            ))
+            .await;
+        target
+    }
+
+    /// Makes every connection fail at once.
+    pub fn cut(&self) {
+        self.proxy.answer(|_| (503, String::new()));
+    }
+}
+
+pub fn views(plural: &'static str) -> Resource {
+    Resource { api_version: "tenancy.kiosk.sh/v1alpha1".into(), plural: plural.into(), namespaced: false }
+}
+
+pub fn resource(api_version: &'static str, plural: &'static str) -> Resource {
+    Resource { api_version: api_version.into(), plural: plural.into(), namespaced: true }
+}
+
+pub fn users(names: &[&str]) -> Value {
+    names.iter().map(|name| json!({"kind": "User", "name": name, "apiGroup": RBAC})).collect()
+}
+
+/// An Account whose members may delete their spaces. `space` holds its further settings.
+pub fn account(name: &str, members: &[&str], mut space: Value) -> Value {
+    space["clusterRole"] = space.get("clusterRole").cloned().unwrap_or(json!("kiosk-space-admin"));
+    object(Kind::Account, name, json!({"subjects": users(members), "space": space}))
+}
+
+pub fn quota(account: &str, hard: Value) -> Value {
+    object(Kind::AccountQuota, account, json!({"account": account, "quota": {"hard": hard}}))
+}
+
+pub fn template(name: &str, manifests: Value) -> Value {
+    json!({"apiVersion": Kind::Template.api_version(), "kind": "Template", "metadata": {"name": name}, "resources": {"manifests": manifests}})
+}
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+/// A pod's spec. An empty `cpu` sets no limit.
+pub fn pod_spec(cpu: &str) -> Value {
+    let limits = if cpu.is_empty() { json!({}) } else { json!({"cpu": cpu}) };
+    json!({"containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}]})
+}
+
+pub fn names(objects: &[Value]) -> Vec<&str> {
+    objects.iter().map(|object| text(&object["metadata"]["name"])).collect()
+}
+
+impl Plane {
+    /// The same API server under another user's RBAC.
+    pub fn as_user(&self, user: &str) -> Self {
+        let mut other = self.clone();
+        other.api = self.api.impersonating(user.into());
+        other
+    }
+
+    /// Gives every user a ClusterRole.
+    pub async fn let_everyone(&self, role: &str) {
+        let (role_ref, everyone) =
+            (json!({"kind": "ClusterRole", "name": role}), json!([{"kind": "Group", "name": "system:authenticated"}]));
+        self.apply(json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": format!("all-{role}")}, "roleRef": role_ref, "subjects": everyone})).await;
+    }
+
+    /// Creates a Space on a cluster or, for `""`, on the best.
+    pub async fn create_space(&self, name: &str, account: &str, cluster: &str) -> Result<Value, Error> {
+        let spec = json!({"account": account, "cluster": (!cluster.is_empty()).then(|| json!({"name": cluster}))});
+        let space = json!({"apiVersion": views("spaces").api_version, "kind": "Space", "metadata": {"name": name}, "spec": spec});
+        self.api.create(&views("spaces").within(""), &space).await
+    }
+
+    /// The Space as this user sees it, if they do.
+    pub async fn space(&self, name: &str) -> Option<Value> {
+        self.find(views("spaces"), "", name).await
+    }
+
+    pub async fn delete_space(&self, name: &str) -> Result<bool, Error> {
+        self.api.delete(&views("spaces").object("", name), json!({})).await
+    }
+
+    pub async fn find(&self, resource: Resource, namespace: &str, name: &str) -> Option<Value> {
+        self.api.get(&resource.object(namespace, name)).await.unwrap()
+    }
+
+    pub async fn all(&self, resource: Resource, namespace: &str) -> Vec<Value> {
+        self.api.list(&resource.within(namespace)).await.unwrap()
+    }
+
+    /// Waits until an object exists and meets a condition.
+    pub async fn holds(
+        &self,
+        resource: Resource,
+        namespace: &str,
+        name: &str,
+        holds: impl Fn(&Value) -> bool,
+    ) -> Value {
+        let read = async || match self.find(resource.clone(), namespace, name).await {
+            Some(object) if holds(&object) => Ok(object),
+            other => Err(other.map(|object| object.to_string())),
+        };
+        eventually(&format!("{namespace}/{name} is as expected"), read).await
+    }
+
+    pub async fn lacks(&self, resource: Resource, namespace: &str, name: &str) {
+        until(&format!("{namespace}/{name} is gone"), async || {
+            self.find(resource.clone(), namespace, name).await.is_none()
+        })
+        .await;
+    }
+
+    pub async fn create_pod(&self, namespace: &str, cpu: &str) -> Result<Value, Error> {
+        let pod =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}, "spec": pod_spec(cpu)});
+        self.api.create(&resource("v1", "pods").within(namespace), &pod).await
+    }
+
+    /// Tries to create a pod until its space has the share for it.
+    pub async fn insist_on_pod(&self, namespace: &str, cpu: &str) -> Value {
+        eventually("the pod is admitted", async || self.create_pod(namespace, cpu).await).await
+    }
+
+    /// Deletes a namespace's pods, and waits until its quotas have counted that.
+    pub async fn clear_pods(&self, namespace: &str) {
+        self.api.delete(&resource("v1", "pods").within(namespace), json!({})).await.unwrap();
+        let is_empty = |quota: &Value| quota["status"]["used"].as_object().unwrap().values().all(|used| used == "0");
+        until("the pods are gone", async || self.all(Resource::QUOTAS, namespace).await.iter().all(is_empty)).await;
+    }
+
+    /// How many calls with this verb the API server has had for a resource.
+    pub async fn calls(&self, verb: &str, plural: &str) -> u64 {
+        let (metrics, marks) = (
+            self.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap(),
+            [format!("verb=\"{verb}\""), format!(",resource=\"{plural}\"")],
+        );
+        let lines = metrics.lines().filter(|line| {
+            line.starts_with("apiserver_request_total{") && marks.iter().all(|mark| line.contains(mark))
+        });
+        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+    }
+}
