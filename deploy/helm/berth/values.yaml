@@ -25,7 +25,7 @@ planes:
 providers:
   default: {}
 
-# For every service. `watcher`, `scheduler`, `accessGranter` and `provider` may each override any key.
+# For every service. `watcher`, `scheduler`, `accessGranter`, `tenancy`, `views` and `provider` may each override any key.
 common:
   replicas: 2
   resources:
@@ -42,6 +42,15 @@ common:
 watcher: {}
 scheduler: {}
 accessGranter: {}
+tenancy: {}
+
+# The aggregated API for spaces. It needs `berth plane add platform --views HOST`.
+views:
+  enabled: true
+  # The platform plane's API server must reach this Service.
+  service:
+    type: ClusterIP
+    annotations: {}
 
 provider:
   concurrency: 4

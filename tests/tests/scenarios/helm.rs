@@ -26,7 +26,7 @@ async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
     assert!(objects.iter().any(|object| object["kind"] == "HorizontalPodAutoscaler"));
     plane.apply_all(objects.clone()).await;
 
-    for service in ["watcher-platform", "scheduler", "access-granter"] {
+    for service in ["watcher-platform", "scheduler", "access-granter", "tenancy", "views"] {
         berth.kill(service).await;
     }
     let mut services = Vec::new();
@@ -45,7 +45,9 @@ async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
 
         // The state folder has the role's bus context, and this bus has one server.
         let is_portable = |argument: &&str| {
-            !["--bus=", "--health=", "--stream-replicas="].iter().any(|flag| argument.starts_with(flag))
+            !["--bus=", "--health=", "--stream-replicas=", "--credentials=", "--listen="]
+                .iter()
+                .any(|flag| argument.starts_with(flag))
         };
         let mut arguments = pod["containers"][0]["args"]
             .as_array()
@@ -59,10 +61,26 @@ async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
             berth.file("account.kubeconfig", own.kubeconfig());
             arguments += " --kubeconfig account.kubeconfig";
         }
+        if role == "views" {
+            assert_eq!(deployment["spec"]["replicas"], 2);
+            let registered = plane.find(Resource::API_SERVICES, "", "v1alpha1.tenancy.kiosk.sh").await.unwrap();
+            arguments += &format!(" --listen=127.0.0.1:{}", registered["spec"]["service"]["port"]);
+        }
         services.push(berth.spawn(&arguments));
     }
-    assert_eq!(services.len(), 4);
+    assert_eq!(services.len(), 6);
     assert!(berth.request("a --purpose dev").await.may_list(Resource::NAMESPACES, "").await);
+    plane
+        .patch(Kind::Cluster, &plane.assigned("a").await, json!({"metadata": {"labels": {"berth.dev/spaces": "true"}}}))
+        .await;
+    plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": 1}))]).await;
+    eventually("a space is made", async || plane.create_space("own", "team", "").await).await;
+    plane.delete_space("own").await.unwrap();
+    plane
+        .wait(Kind::Cluster, &plane.assigned("a").await, |cluster| {
+            !cluster["metadata"]["finalizers"].to_string().contains("spaces")
+        })
+        .await;
     berth.ok("release a").await;
     assert!(berth.local_clusters().is_empty());
 }

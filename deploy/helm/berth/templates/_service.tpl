@@ -1,6 +1,7 @@
 {{/*
 One role's service account, Deployment and disruption budget. Takes root, role, settings and args, and optionally
-token (mount the service account's), kubeconfig (mount the Secret's) and worker.
+token (mount the service account's), kubeconfig (mount the Secret's), worker, scratch (mount /tmp) and serves (views,
+which has a certificate in place of a bus context).
 */}}
 {{- define "berth.service" }}
 {{- $values := .root.Values }}
@@ -48,7 +49,9 @@ spec:
             {{- if .kubeconfig }}
             - --kubeconfig=/etc/berth/kubeconfig
             {{- end }}
+            {{- if not .serves }}
             - --bus=/etc/berth/bus.json
+            {{- end }}
             - --health=0.0.0.0:8080
             - --log-format={{ $values.log.format }}
             - --log-level={{ $values.log.level }}
@@ -60,6 +63,9 @@ spec:
           {{- end }}
           ports:
             - {name: health, containerPort: 8080}
+            {{- if .serves }}
+            - {name: https, containerPort: 8443}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
@@ -73,7 +79,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: credentials, mountPath: /etc/berth, readOnly: true}
-            {{- if .worker }}
+            {{- if or .worker .scratch }}
             - {name: tmp, mountPath: /tmp}
             {{- end }}
             {{- if $settings.driversConfigMap }}
@@ -85,11 +91,16 @@ spec:
             secretName: {{ include "berth.name" . }}
             defaultMode: 288 # 0440
             items:
+              {{- if .serves }}
+              - {key: tls.crt, path: tls.crt}
+              - {key: tls.key, path: tls.key}
+              {{- else }}
               - {key: bus.json, path: bus.json}
-              {{- if .kubeconfig }}
+              {{- end }}
+              {{- if or .kubeconfig .serves }}
               - {key: kubeconfig, path: kubeconfig}
               {{- end }}
-        {{- if .worker }}
+        {{- if or .worker .scratch }}
         - name: tmp
           emptyDir: {}
         {{- end }}

@@ -49,19 +49,36 @@ fn amount(amounts: &Amounts, resource: &str) -> i128 {
     amounts.get(resource).map_or(0, |amount| amount.0)
 }
 
-/// The grain of a measured resource; `None` for one that is counted.
-fn grain(resource: &str, quota: i128) -> Option<i128> {
-    static MEASURED: LazyLock<Regex> = LazyLock::new(|| Regex::new(Limits::MEASURED).expect("it is a valid pattern"));
-    let mebibyte = Quantity::ONE.0 << 20;
-    MEASURED.is_match(resource).then(|| match quota {
-        _ if resource.ends_with("cpu") => 1,
-        _ if quota >= 64 * mebibyte => mebibyte,
-        _ => Quantity::ONE.0,
-    })
+/// One resource of the quota.
+struct Limit<'a> {
+    resource: &'a String,
+    quota: i128,
+    /// The grain of an even split; `None` for a resource that is counted.
+    grain: Option<i128>,
+}
+
+impl<'a> Limit<'a> {
+    fn new((resource, Quantity(quota)): (&'a String, &Quantity)) -> Self {
+        static MEASURED: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(Limits::MEASURED).expect("it is a valid pattern"));
+        let mebibyte = Quantity::ONE.0 << 20;
+        let grain = MEASURED.is_match(resource).then(|| match *quota {
+            _ if resource.ends_with("cpu") => 1,
+            quota if quota >= 64 * mebibyte => mebibyte,
+            _ => Quantity::ONE.0,
+        });
+        Self { resource, quota: *quota, grain }
+    }
+
+    /// An amount that a tenant has named, made whole if it is a count. A ResourceQuota accepts no other.
+    fn asked(&self, amounts: &Amounts) -> i128 {
+        let asked = amount(amounts, self.resource);
+        asked - if self.grain.is_none() { asked % Quantity::ONE.0 } else { 0 }
+    }
 }
 
 /// Takes a holder's news into its entry.
-fn observe<'a>(hard: &Amounts, old: Option<&Share>, holder: &'a Holder) -> Entry<'a> {
+fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Entry<'a> {
     let blank = Share { namespace: holder.namespace.clone(), cluster: holder.cluster.clone(), ..Share::default() };
     let mut share = old.cloned().unwrap_or(blank);
     // The ledger is behind its Delivery if it was lost or restored.
@@ -82,7 +99,7 @@ fn observe<'a>(hard: &Amounts, old: Option<&Share>, holder: &'a Holder) -> Entry
     let rise =
         |resource: &str| before.used.get(resource).map_or(0, |old| amount(&report.status.used, resource) - old.0);
     let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
-    for (resource, quota) in hard {
+    for &Limit { resource, grain, .. } in limits {
         let own = if is_released { 0 } else { amount(&before.hard, resource) };
         let earlier = if is_confirmed || is_released { 0 } else { amount(&before.held, resource) };
         let Usage { hard, used, held, wanted } = &report.status;
@@ -92,41 +109,37 @@ fn observe<'a>(hard: &Amounts, old: Option<&Share>, holder: &'a Holder) -> Entry
         share.status.held.insert(resource.clone(), Quantity(most));
         share.status.used.extend(used.get_key_value(resource).map(|(resource, used)| (resource.clone(), *used)));
         share.status.wanted.extend(wanted.get_key_value(resource).map(|(resource, room)| (resource.clone(), *room)));
-        if rise(resource) > 0 && grain(resource, quota.0).is_some() {
+        if rise(resource) > 0 && grain.is_some() {
             let step = Quantity((rise(resource) / pods).max(1));
             share.step.entry(resource.clone()).and_modify(|old| *old = step.min(*old)).or_insert(step);
         }
     }
-    share.step.retain(|resource, _| hard.contains_key(resource));
-    Entry { holder, has_grown: hard.keys().any(|resource| rise(resource) > 0), share }
+    share.step.retain(|resource, _| limits.iter().any(|limit| limit.resource == resource));
+    Entry { holder, has_grown: limits.iter().any(|limit| rise(limit.resource) > 0), share }
 }
 
-fn divide_all<'a>(hard: &'a Amounts, entries: &[Entry]) -> Vec<(&'a String, Division)> {
-    let division = |(resource, quota): (&'a String, &Quantity)| {
-        let unit = grain(resource, quota.0).unwrap_or(Quantity::ONE.0);
-        let usual = entries.iter().filter_map(|entry| entry.share.step.get(resource)).min().map_or(unit, |step| step.0);
+fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, Division)> {
+    let division = |limit @ Limit { resource, .. }: &Limit<'a>| {
+        let unit = limit.grain.unwrap_or(Quantity::ONE.0);
+        let usual =
+            entries.iter().filter_map(|entry| entry.share.step.get(*resource)).min().map_or(unit, |step| step.0);
         let claim = |Entry { holder, share, .. }: &Entry| Claim {
             share: amount(&share.status.hard, resource),
             held: amount(&share.status.held, resource),
             used: amount(&share.status.used, resource),
-            step: share.step.get(resource).map_or(usual, |step| step.0),
-            refused: amount(&share.status.wanted, resource) / least(resource, quota) * least(resource, quota),
-            asked: amount(&holder.asked, resource) / least(resource, quota) * least(resource, quota),
+            step: share.step.get(*resource).map_or(usual, |step| step.0),
+            refused: limit.asked(&share.status.wanted),
+            asked: limit.asked(&holder.asked),
             is_reachable: holder.is_reachable,
         };
-        (resource, divide(quota.0, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
+        (*resource, divide(limit.quota, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
     };
-    hard.iter().map(division).collect()
-}
-
-/// The least amount that a ResourceQuota accepts: a count must be whole.
-fn least(resource: &str, quota: &Quantity) -> i128 {
-    if grain(resource, quota.0).is_some() { 1 } else { Quantity::ONE.0 }
+    limits.iter().map(division).collect()
 }
 
 /// Puts the entries in order by a rank, from whether each is starved and has just grown.
-fn reorder(hard: &Amounts, entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -> u8) {
-    let divisions = divide_all(hard, entries);
+fn reorder(limits: &[Limit], entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -> u8) {
+    let divisions = divide_all(limits, entries);
     let is_starved = |i: usize| divisions.iter().any(|(_, division)| division.is_starved[i]);
     let mut ranked: Vec<_> = entries.drain(..).enumerate().collect();
     ranked.sort_by_key(|(i, entry)| rank(is_starved(*i), entry.has_grown));
@@ -135,11 +148,12 @@ fn reorder(hard: &Amounts, entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -
 
 /// The next ledger. `is_edited` says that the quota's spec is newer than `old`.
 pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: bool, now: Time) -> Split {
+    let limits = &hard.iter().map(Limit::new).collect::<Vec<_>>();
     let stored: BTreeMap<(&str, &Ref), (usize, &Share)> =
         old.namespaces.iter().enumerate().map(|(i, share)| ((&*share.namespace, &share.cluster), (i, share))).collect();
     let stored = |holder: &Holder| stored.get(&(&*holder.namespace, &holder.cluster)).copied();
     let mut entries: Vec<Entry> =
-        holders.iter().map(|holder| observe(hard, stored(holder).map(|(_, share)| share), holder)).collect();
+        holders.iter().map(|holder| observe(limits, stored(holder).map(|(_, share)| share), holder)).collect();
     entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(place, _)| place));
 
     let (now, mut turn_ends_at, mut rests_at) = (now.trunc_subsecs(3), old.turn_ends_at, old.rests_at);
@@ -147,16 +161,18 @@ pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: 
         |entry: &Entry| stored(entry.holder).is_some_and(|(_, old)| old.status.used == entry.share.status.used);
     if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(is_as_before) {
         // Whoever has room keeps it for now. Whoever has just filled its share is next.
-        reorder(hard, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
+        reorder(limits, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
         turn_ends_at = turn_ends_at.into_iter().chain([now + FIRST_TURN]).min();
         rests_at = Some(now + TURNS_LAST);
     } else if turn_ends_at.is_some_and(|end| end <= now) {
-        reorder(hard, &mut entries, |is_starved, _| u8::from(!is_starved));
+        reorder(limits, &mut entries, |is_starved, _| u8::from(!is_starved));
         turn_ends_at = Some(now + TURN).filter(|end| Some(*end) < rests_at);
     }
-    let divisions = divide_all(hard, &entries);
-    if turn_ends_at.is_none() || !divisions.iter().any(|(_, division)| division.is_scarce) {
+    let divisions = divide_all(limits, &entries);
+    if !divisions.iter().any(|(_, division)| division.is_scarce) {
         (turn_ends_at, rests_at) = (None, None);
+    } else if rests_at.is_none() {
+        (turn_ends_at, rests_at) = (Some(now + FIRST_TURN), Some(now + TURNS_LAST));
     }
 
     for (i, Entry { holder, share, .. }) in entries.iter_mut().enumerate() {
@@ -169,7 +185,7 @@ pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: 
         let newest = holder.report.as_ref().map_or(0, |report| report.serial);
         if is_edited || newest > share.serial || known.is_none_or(|old| old.status.hard != share.status.hard) {
             // From the clock, so that a restored plane's serials soon pass those that its clusters have seen.
-            share.serial = (share.serial.max(newest) + 1).max(now.timestamp_millis());
+            share.serial = share.serial.max(newest).saturating_add(1).max(now.timestamp_millis());
             if share.state == ShareState::Confirmed {
                 share.state = ShareState::Moving;
             }
