@@ -25,9 +25,9 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/*
 
-## Bring deploy/ up to date with the Rust types.
+## Bring deploy/ and docs/kinds/ up to date with the Rust types.
 generate:
-	cargo run --locked --package berth -- generate deploy
+	cargo run --locked --package berth -- generate deploy --docs docs
 
 ## Stand-ins for the base images, on a machine that cannot pull.
 base-images:

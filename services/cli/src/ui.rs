@@ -35,27 +35,54 @@ pub fn failed(text: impl Display) {
     say('✗', text);
 }
 
+/// Text that stays on one line.
+pub fn cell(text: impl Display) -> String {
+    printable(text).replace('\n', " ")
+}
+
+/// At most so many characters, with a mark where the rest was.
+pub fn cut(text: &str, most: usize) -> String {
+    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
+}
+
 /// Prints data, ending in one line break. A reader that has left, as `head` does, is no error.
 pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {
-    match writeln!(std::io::stdout(), "{}", text.as_ref().trim_end_matches('\n')) {
-        Err(fault) if fault.kind() != ErrorKind::BrokenPipe => Err(fault).context("cannot write to stdout"),
-        _ => Ok(()),
+    stream(format!("{}\n", text.as_ref().trim_end_matches('\n'))).map(drop)
+}
+
+/// Prints data as it is, and returns whether anyone still reads.
+pub fn stream(text: impl AsRef<str>) -> anyhow::Result<bool> {
+    match std::io::stdout().write_all(text.as_ref().as_bytes()) {
+        Err(fault) if fault.kind() == ErrorKind::BrokenPipe => Ok(false),
+        written => written.map(|()| true).context("cannot write to stdout"),
+    }
+}
+
+/// The widths of columns, which only grow, so that a table can be printed in parts.
+#[derive(Default)]
+pub struct Grid(Vec<usize>);
+
+impl Grid {
+    /// Lines up columns, ending each row in a line break.
+    pub fn lines(&mut self, rows: Vec<Vec<String>>) -> String {
+        for row in &rows {
+            self.0.resize(self.0.len().max(row.len()), 0);
+            self.0.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+        }
+        let line = |row: &Vec<String>| {
+            let padded = row
+                .iter()
+                .zip(&self.0)
+                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.chars().count() + 3)));
+            format!("{}\n", padded.collect::<String>().trim_end())
+        };
+        rows.iter().map(line).collect()
     }
 }
 
 /// Lines up columns.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default());
-    let line = |row: &[String; N]| {
-        row.iter()
-            .zip(widths)
-            .map(|(cell, width)| format!("{cell:width$}   "))
-            .collect::<String>()
-            .trim_end()
-            .to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    Grid::default().lines(rows.iter().map(|row| row.to_vec()).collect()).trim_end_matches('\n').into()
 }
 
 /// A file itself, or the manifests in a folder, by name.

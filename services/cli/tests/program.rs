@@ -7,17 +7,18 @@ use berth_host::files;
 const PROGRAM: &str = env!("CARGO_BIN_EXE_berth");
 
 #[test]
-fn deploy_is_up_to_date() {
-    let (fresh, deploy) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy"));
-    assert!(Command::new(PROGRAM).arg("generate").arg(fresh.path()).status().unwrap().success());
-    for folder in ["crds", "helm/berth/files"] {
+fn generated_files_are_up_to_date() {
+    let (fresh, checkout) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
+    let arguments = ["generate", "deploy", "--docs", "docs"];
+    assert!(Command::new(PROGRAM).args(arguments).current_dir(fresh.path()).status().unwrap().success());
+    for folder in ["deploy/crds", "deploy/helm/berth/files", "docs/kinds"] {
         let contents = |root: &Path| {
             files::entries(&root.join(folder))
                 .iter()
                 .map(|file| (file.file_name().unwrap().to_owned(), std::fs::read(file).unwrap()))
                 .collect::<Vec<_>>()
         };
-        assert!(contents(fresh.path()) == contents(&deploy), "deploy/{folder} is out of date; run `make generate`");
+        assert!(contents(fresh.path()) == contents(&checkout), "{folder} is out of date; run `make generate`");
     }
 }
 
@@ -34,4 +35,15 @@ fn every_command_has_an_example() {
         commands.map(|command| check(&[path, &[command]].concat())).sum()
     }
     assert!(check(&[]) > 20);
+}
+
+#[test]
+fn each_shell_gets_completions_for_commands_and_flags() {
+    for shell in ["bash", "zsh", "fish"] {
+        let script =
+            String::from_utf8(Command::new(PROGRAM).args(["completion", shell]).output().unwrap().stdout).unwrap();
+        assert!(script.contains("explain") && script.contains("all-namespaces"), "{shell}: {script}");
+    }
+    let complete = r#"source <("$0" completion bash); COMP_WORDS=(berth dash); COMP_CWORD=1; _berth berth dash berth; echo "${COMPREPLY[@]}""#;
+    assert_eq!(Command::new("bash").args(["-c", complete, PROGRAM]).output().unwrap().stdout, b"dashboard\n");
 }

@@ -1,14 +1,72 @@
 //! The commands that read, explain, preview and change many objects at once.
+//!
+//! All of them read the `state` stream into a [`fleet::Fleet`], so they see what the services see, in every plane.
+
+mod bulk;
+mod dashboard;
+mod diff;
+mod events;
+mod explain;
+mod fleet;
+mod get;
+mod roll;
+mod select;
+mod shown;
+mod source;
+mod standing;
+mod table;
+mod tree;
 
 use std::process::ExitCode;
 
-use crate::setup::Home;
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::{setup::Home, ui};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    Get(get::Get),
+    Events(events::Events),
+    Tree(tree::Tree),
+    Explain(explain::Explain),
+    Diff(diff::Diff),
+    /// Set or remove labels on many objects, after a preview
+    #[command(after_help = "Examples:
+  berth label clusters -l region=eu stage=prod
+  berth label clusterrequest/mine team-")]
+    Label(bulk::Mark),
+    /// Set or remove annotations on many objects, after a preview
+    #[command(after_help = "Example:\n  berth annotate clusterrequests -l team=ci berth.dev/ttl=1h --overwrite --yes")]
+    Annotate(bulk::Mark),
+    Delete(bulk::Delete),
+    Dashboard(dashboard::Dashboard),
+    /// Print a shell's completion script
+    #[command(after_help = "Examples:\n  source <(berth completion bash)\n  berth completion fish | source")]
+    Completion {
+        /// The shell
+        shell: Shell,
+    },
+}
 
 impl Command {
-    pub async fn run(self, _home: &Home) -> anyhow::Result<ExitCode> {
-        match self {}
+    pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Get(command) => command.run(home).await,
+            Self::Events(command) => command.run(home).await,
+            Self::Tree(command) => command.run(home).await,
+            Self::Explain(command) => command.run(home).await,
+            Self::Diff(command) => command.run(home).await,
+            Self::Label(command) => command.run(home, bulk::Field::Labels).await,
+            Self::Annotate(command) => command.run(home, bulk::Field::Annotations).await,
+            Self::Delete(command) => command.run(home).await,
+            Self::Dashboard(command) => command.run(home).await,
+            Self::Completion { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut super::Cli::command(), "berth", &mut script);
+                ui::data(String::from_utf8_lossy(&script))
+            }
+        }
+        .map(|()| ExitCode::SUCCESS)
     }
 }

@@ -1,0 +1,122 @@
+//! `berth diff`: what publishing would do, from the real planners on a copy of the state.
+//!
+//! The copy is first run until nothing moves, so that work which is already under way is not put down to the file.
+
+mod effects;
+mod fields;
+mod proposal;
+mod services;
+mod spaces;
+mod workers;
+mod world;
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, bail, ensure};
+use berth_model::{Label, manifest};
+use chrono::Utc;
+use effects::Effect;
+use proposal::{Action, Plane, Proposal};
+use serde_json::json;
+use services::Services;
+use world::World;
+
+use super::source::{Caveats, SourceArgs};
+use crate::{
+    setup::Home,
+    ui::{self, Grid, Output},
+};
+
+/// Show what publishing a file would do, and change nothing
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  berth diff -f examples/warm-pool.yaml
+  berth diff -f policies/ --delete -o json")]
+pub struct Diff {
+    /// A YAML or JSON file, a folder of them, or - for stdin
+    #[arg(short = 'f', long = "filename", alias = "file", required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Preview their deletion instead
+    #[arg(long)]
+    delete: bool,
+    /// The plane to publish to
+    #[arg(long, default_value = "platform")]
+    plane: Label,
+    /// An admin's kubeconfig for that plane [default: the one in the state folder]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The form of the preview
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Diff {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let mut manifests = Vec::new();
+        for path in &self.files {
+            for file in ui::manifest_files(path)? {
+                let parsed = manifest::parse(&ui::read_input(&file)?).map_err(anyhow::Error::msg);
+                manifests.extend(parsed.with_context(|| file.display().to_string())?);
+            }
+        }
+        let (_, fleet) = self.source.open(home, None).await?;
+        let mut plane = Plane::new(self.plane.clone(), home.admin(&self.plane, self.kubeconfig.as_deref()).await?);
+        for plane in [&Label::platform(), &self.plane] {
+            if let Some(cause) = fleet.outage(plane) {
+                bail!("plane {plane} is not synced, so nothing can be predicted: {cause}");
+            }
+        }
+        Caveats::default().say(&fleet, None);
+        let mut proposals = Vec::new();
+        for manifest in manifests {
+            proposals.push(plane.propose(manifest, self.delete).await?);
+        }
+
+        let (mut world, mut services) = (World::of(&fleet, Utc::now()), Services::new());
+        services.settle(&mut world)?;
+        let before = world.checkpoint();
+        for proposal in &mut proposals {
+            proposal.enact(&mut world, &mut services)?;
+        }
+        services.settle(&mut world)?;
+        let effects = effects::between(&before, &world, &proposals);
+        let notes: Vec<&String> = world.notes.iter().collect();
+        ui::data(match self.output {
+            Output::Json => format!("{:#}", json!({"changes": proposals, "effects": effects, "notes": notes})),
+            Output::Text => text(&proposals, &effects, &notes),
+        })?;
+        let refused = proposals.iter().filter(|proposal| proposal.action == Action::Refused).count();
+        ensure!(refused == 0, "{refused} of {} objects would be refused", proposals.len());
+        Ok(())
+    }
+}
+
+fn text(proposals: &[Proposal], effects: &[Effect], notes: &[&String]) -> String {
+    let mut text = String::new();
+    for proposal in proposals {
+        let (sign, outcome) = match proposal.action {
+            Action::Create => ('+', ""),
+            Action::Change => ('~', ""),
+            Action::Delete => ('-', ""),
+            Action::Unchanged => ('=', " stays as it is"),
+            Action::Refused => ('✗', " would be refused: "),
+        };
+        let Proposal { kind, namespace, name, message, .. } = proposal;
+        let slash = if namespace.is_empty() { "" } else { "/" };
+        text += &(ui::cell(format!("{sign} {kind} {namespace}{slash}{name}{outcome}{message}")) + "\n");
+        text.extend(proposal.fields.iter().map(|field| format!("    {}\n", ui::cell(field))));
+    }
+    if effects.is_empty() {
+        text += "\nNothing would be created, placed, granted, denied, revoked or destroyed.\n";
+    }
+    for alike in effects.chunk_by(|a, b| a.cluster == b.cluster) {
+        text += &alike[0].cluster.as_ref().map_or("\nNo cluster\n".into(), |cluster| format!("\nCluster {cluster}\n"));
+        let row =
+            |effect: &Effect| vec![format!("  {:9}", effect.verb), ui::cell(&effect.title), ui::cell(&effect.detail)];
+        text += &Grid::default().lines(alike.iter().map(row).collect());
+    }
+    text.extend(notes.iter().map(|note| format!("\nNote: {}", ui::cell(note))));
+    text
+}

@@ -1,0 +1,156 @@
+//! What a deletion waits for.
+
+use berth_model::{
+    Any, Key, Kind,
+    kinds::*,
+    marks,
+    references::{Resolved, Target},
+};
+
+use super::{Finding, Root, causes, orphaned, outage, root, said};
+use crate::commands::inspect::fleet::{Fleet, address, flags, title};
+
+/// One line for each finalizer.
+pub fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
+    let line = |finalizer: &String| {
+        let holder = match &**finalizer {
+            marks::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
+            marks::PROVIDER_FINALIZER => "a worker, until what it made is removed".into(),
+            marks::ACCESS_FINALIZER => "its cluster, to confirm that the grant has ended".into(),
+            marks::HOME_FINALIZER => "the access-granter, to give up its namespace".into(),
+            marks::TENANCY_FINALIZER | marks::DELIVERY_FINALIZER => "its objects to leave their clusters".into(),
+            marks::SPACES_FINALIZER => "its spaces".into(),
+            _ => match tenant(object, finalizer).map(|tenant| (fleet.graph.resolve(&tenant), tenant)) {
+                Some((Resolved::Found(request), _)) => title(request.key()),
+                Some((_, tenant)) => format!("the {tenant}"),
+                None => "a controller that is not Berth's".into(),
+            },
+        };
+        format!("{}: {holder} ({finalizer})", title(object.key()))
+    };
+    object.meta().finalizers.iter().map(line).collect()
+}
+
+fn tenant(object: &Any, finalizer: &str) -> Option<Target> {
+    let Any::Cluster(cluster) = object else { return None };
+    cluster.tenants().find(|tenant| tenant.finalizer() == finalizer).map(Target::Tenant)
+}
+
+pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
+    let (key, meta) = (object.key(), object.meta());
+    if meta.is_ignored() {
+        return causes::paused(key);
+    }
+    let foreign = meta.finalizers.iter().find(|finalizer| !marks::is_own_finalizer(finalizer)).map(|finalizer| {
+        root(
+            format!("{} has the finalizer {finalizer}, which is not Berth's", title(key)),
+            "Let the controller that owns it finish. If that is gone for good, take the finalizer out with `kubectl edit`",
+        )
+    });
+    let below = |kinds: &[Kind]| {
+        let found = fleet.graph.referrers(key).into_iter().find(|other| kinds.contains(&other.key().kind()));
+        found.map(|other| Finding::See(other.key().clone()))
+    };
+    let own = match object {
+        _ if foreign.is_some() && !meta.finalizers.iter().any(|finalizer| marks::is_own_finalizer(finalizer)) => None,
+        // A worker waits for every other finalizer.
+        Any::Cluster(cluster) => return held(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster)),
+        Any::ClusterRequest(request) => causes::service_down(fleet, key.kind()).or_else(|| {
+            let cluster = fleet.get::<ClusterSpec>(&request.committed()?)?;
+            (cluster.meta.is_deleting() || cluster.meta.is_ignored()).then(|| Finding::See(cluster.key.clone()))
+        }),
+        Any::Access(access) => access.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
+        Any::Delivery(delivery) => delivery.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
+        Any::ProviderConfig(config) => in_use(fleet, config),
+        _ => causes::service_down(fleet, key.kind()).or_else(|| below(&[Kind::Access, Kind::Delivery])),
+    };
+    own.or(foreign).unwrap_or_else(|| match meta.finalizers.is_empty() && key.kind() == Kind::Namespace {
+        true => below(&[Kind::TemplateInstance]).unwrap_or_else(|| {
+            root(
+                "the platform plane is emptying its namespace",
+                "Wait. `kubectl describe namespace` lists what is left",
+            )
+        }),
+        false => said::own_words(fleet, key),
+    })
+}
+
+/// What keeps a deleted cluster running.
+fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
+    let (key, meta) = (&cluster.key, &cluster.meta);
+    if meta.flag(marks::PROTECTED) {
+        let verb = if meta.label(marks::PROTECTED).is_some() { "label" } else { "annotate" };
+        let remedy = format!("If it is meant to go, run `berth {verb} {} {}-`", address(key), marks::PROTECTED);
+        return Some(root(format!("{key} is protected"), remedy));
+    }
+    for tenant in cluster.tenants() {
+        match fleet.graph.resolve(&Target::Tenant(tenant.clone())) {
+            Resolved::Found(request) if !request.meta().is_deleting() => {
+                let request = request.key();
+                let remedy = format!("Release it with `berth release {}{}`", request.name(), flags(request));
+                return Some(root(format!("{} still holds {key}", title(request)), remedy));
+            }
+            Resolved::Found(request) if request.meta().is_ignored() => return Some(causes::paused(request.key())),
+            Resolved::Found(_) => return causes::service_down(fleet, Kind::ClusterRequest),
+            Resolved::Missing => return Some(orphaned(key, &fleet.graph.orphan(fleet.graph.get(key)?)?.cause)),
+            Resolved::Unknown => return outage(fleet, &tenant.plane),
+        }
+    }
+    if !meta.has_finalizer(marks::SPACES_FINALIZER) {
+        return None;
+    }
+    let spaces: Vec<&Any> =
+        fleet.graph.referrers(key).into_iter().filter(|it| it.key().kind() == Kind::Namespace).collect();
+    let staying: Vec<&str> = spaces.iter().filter(|it| !it.meta().is_deleting()).map(|it| it.key().name()).collect();
+    Some(match (&staying[..], spaces.first()) {
+        ([], Some(leaving)) => Finding::See(leaving.key().clone()),
+        ([], None) => root(format!("{key} holds the namespace of a space that is missing"), "See `berth get orphans`"),
+        _ if cluster.is_broken() => dead_target(cluster),
+        (staying, _) => root(
+            format!("{key} still has {} of its spaces", staying.len()),
+            format!("Save their data, and run `berth delete spaces {}`", staying[..staying.len().min(10)].join(" ")),
+        ),
+    })
+}
+
+fn teardown(fleet: &Fleet, cluster: &Cluster) -> Finding {
+    match causes::unattended(fleet, cluster) {
+        Some(Finding::Root(Root { cause, remedy })) => root(cause, format!("{remedy}. {}", give_up(&cluster.key))),
+        _ if cluster.status.reason() == "DriverFailed" || cluster.is_broken() => dead_target(cluster),
+        _ => said::own_words(fleet, &cluster.key),
+    }
+}
+
+/// Why a cluster does not confirm that something was taken out of it.
+fn unconfirmed(fleet: &Fleet, key: &Key) -> Option<Finding> {
+    let cluster = fleet.get::<ClusterSpec>(key)?;
+    match causes::unattended(fleet, cluster) {
+        Some(Finding::Root(Root { cause, remedy })) => Some(root(cause, format!("{remedy}. {}", give_up(key)))),
+        _ if cluster.meta.is_ignored() => Some(causes::paused(key)),
+        _ => (!cluster.status.is_ready() && cluster.status.is_stalled()).then(|| dead_target(cluster)),
+    }
+}
+
+fn dead_target(cluster: &Cluster) -> Finding {
+    root(
+        format!("the deletion waits for {}, which has failed: {}", cluster.key, cluster.status.message()),
+        format!("Mend the cluster or its driver, and the deletion goes on. {}", give_up(&cluster.key)),
+    )
+}
+
+fn give_up(cluster: &Key) -> String {
+    format!("If it is gone for good, run `berth force-delete {}`", address(cluster))
+}
+
+fn in_use(fleet: &Fleet, config: &ProviderConfig) -> Option<Finding> {
+    let profiles = fleet.graph.referrers(&config.key).into_iter();
+    let mut users = profiles.flat_map(|profile| fleet.graph.referrers(profile.key()));
+    let cluster = users.find(|user| user.key().kind() == Kind::Cluster)?;
+    Some(match cluster.meta().is_deleting() {
+        true => Finding::See(cluster.key().clone()),
+        false => root(
+            format!("{} uses one of its profiles, and only its driver can remove that", cluster.key()),
+            format!("Delete its clusters. `berth tree {}` lists them", address(&config.key)),
+        ),
+    })
+}

@@ -1,0 +1,112 @@
+//! Root causes in words: from an object's own status, or from a reference that dangles.
+
+use berth_model::{Key, Kind, kinds::*};
+
+use super::{Finding, root};
+use crate::commands::inspect::{
+    fleet::{Fleet, address, flags, title},
+    standing::{Health, Standing},
+};
+
+/// How the services' messages start their remedies.
+const ADVICE: [&str; 18] = [
+    "Add ",
+    "An AccessPolicy with",
+    "An admin",
+    "Another user",
+    "Ask ",
+    "Choose ",
+    "Create ",
+    "Delete ",
+    "Give ",
+    "If ",
+    "Publish ",
+    "Raise ",
+    "Release ",
+    "Remove ",
+    "Restore ",
+    "Run ",
+    "Set ",
+    "Write ",
+];
+
+/// The status' message, as a cause and a remedy.
+pub fn own_words(fleet: &Fleet, key: &Key) -> Finding {
+    let Standing { health, reason, message, .. } = fleet.standing(key);
+    if health == Health::Fine {
+        return Finding::Fine;
+    }
+    if message.is_empty() {
+        let remedy = "Wait a moment. If this lasts, `berth doctor` checks the services";
+        return root(format!("no service has reported on {} yet", title(key)), remedy);
+    }
+    let starts_advice = |at: &usize| ADVICE.iter().any(|advice| message[at + 2..].starts_with(advice));
+    let own = message.match_indices(". ").map(|(at, _)| at).find(starts_advice);
+    // A driver's or a server's words are quoted, and may hold anything.
+    let (cause, remedy) = match (remedy(fleet, key, &reason), own) {
+        (Some(remedy), _) => (&*message, remedy),
+        (None, Some(at)) => (&message[..at], message[at + 2..].into()),
+        (None, None) if health == Health::Stuck => (&*message, format!("Correct {}, and publish it again", title(key))),
+        (None, None) => (&*message, "Wait: this needs no help".into()),
+    };
+    root(
+        if reason == "DriverFailed" { format!("the driver fails for {}: {cause}", title(key)) } else { cause.into() },
+        remedy,
+    )
+}
+
+/// For the reasons whose messages give none.
+fn remedy(fleet: &Fleet, key: &Key, reason: &str) -> Option<String> {
+    let again = || format!("delete it with `berth delete {}` and ask again", address(key));
+    Some(match (key.kind(), reason) {
+        (Kind::Cluster, "DriverFailed") => {
+            let profile = fleet.get::<ClusterProfileSpec>(&fleet.get::<ClusterSpec>(key)?.spec.profile_key()?)?;
+            let config = &profile.spec.provider_config_ref.name;
+            format!("Mend the driver, or its settings in the ProviderConfig {config}. The worker tries again by itself")
+        }
+        (Kind::Cluster, "Unreachable" | "Unusable") => format!(
+            "Bring the cluster or the way to it back. If it is gone for good, run `berth force-delete cluster/{}{}`",
+            key.name(),
+            flags(key)
+        ),
+        (Kind::Cluster, "UnsupportedVersion") => "Set spec.kubernetes.version to one that its profile offers".into(),
+        (Kind::ClusterRequest, "UnsupportedVersion" | "NoMatchingCluster") => {
+            format!("Change what its annotations ask for with `berth annotate {} --overwrite`", address(key))
+        }
+        (Kind::AccessRequest, "DeniedByApprover") => format!("A denial stands: {}", again()),
+        (Kind::SchedulerConfig, "InvalidConfiguration") => "Correct that field, and publish the SchedulerConfig again".into(),
+        (Kind::SchedulerConfig, "PoolRefused") | (_, "ClusterRefused" | "AccessRefused" | "WriteRefused") => {
+            "Remove what the platform plane objects to, such as a quota or an admission policy. Berth tries again by itself"
+                .into()
+        }
+        (Kind::Access, _) if fleet.standing(key).health == Health::Stuck => {
+            "Make what is missing in the cluster, or ask for other rights. The worker tries again by itself".into()
+        }
+        (Kind::Delivery, _) if fleet.standing(key).health == Health::Stuck => {
+            let source = fleet.get::<DeliverySpec>(key)?.source_key()?;
+            format!("Correct {}, or clear the obstacle in the cluster. The worker tries again by itself", title(&source))
+        }
+        _ => return None,
+    })
+}
+
+/// An object needs another that does not exist.
+pub fn missing(key: &Key, field: &str, other: &Key) -> Finding {
+    let remedy = match other.kind() {
+        Kind::SchedulerConfig => "Publish a SchedulerConfig named default that has this purpose".into(),
+        Kind::Cluster => format!("Restore that Cluster, or run `berth delete {}` and ask again", address(key)),
+        _ => format!("Publish {}, or run `berth delete {}`", title(other), address(key)),
+    };
+    root(format!("{} does not exist, and {} needs it ({field})", title(other), title(key)), remedy)
+}
+
+pub fn missing_profile(fleet: &Fleet, cluster: &Cluster) -> Finding {
+    let known: Vec<&str> = fleet.all::<ClusterProfileSpec>().map(|profile| profile.key.name()).take(10).collect();
+    root(
+        format!("no ProviderConfig offers the profile {}, so no worker takes {}", cluster.spec.profile, cluster.key),
+        format!(
+            "Publish a ProviderConfig with that profile, or ask again once the purpose names one that exists ({})",
+            if known.is_empty() { "there is none".into() } else { known.join(", ") }
+        ),
+    )
+}

@@ -1,0 +1,280 @@
+//! What `berth diff` predicts is what publishing then does.
+
+use std::collections::BTreeMap;
+
+use berth_tests::*;
+
+use super::{items, json_of};
+
+/// The platform plane's objects, by kind and name, read from its API server.
+type Snapshot = BTreeMap<(Kind, String), Value>;
+
+/// `verb kind name on cluster`, sorted.
+type Outcome = Vec<String>;
+
+async fn snapshot(plane: &Plane) -> Snapshot {
+    let mut all = Snapshot::new();
+    for kind in Kind::stored_in(&berth_model::Label::platform()).iter().filter(|kind| **kind != Kind::RoleBinding) {
+        let objects = plane.list(*kind).await.into_iter();
+        let objects =
+            objects.filter(|it| *kind != Kind::Namespace || !it["metadata"]["labels"]["kiosk.sh/account"].is_null());
+        all.extend(objects.map(|object| ((*kind, name_of(&object["metadata"])), object)));
+    }
+    all
+}
+
+fn is_ready(object: &Value) -> bool {
+    object["status"].get("conditions").is_none_or(|_| readiness(object)["status"] == "True")
+}
+
+/// What has happened, worked out from the plane alone. `own` are the file's objects.
+fn observed(before: &Snapshot, after: &Snapshot, own: &[(String, String)]) -> Outcome {
+    let mut outcome = Vec::new();
+    for key @ (kind, name) in before.keys().chain(after.keys().filter(|key| !before.contains_key(key))) {
+        let (old, new) = (before.get(key), after.get(key));
+        let last = new.or(old).unwrap();
+        let (spec, name) = (&last["spec"], name.rsplit('/').next().unwrap());
+        let beside = |cluster: &str| format!("{}/{cluster}", text(&last["metadata"]["namespace"]));
+        let mut add = |verb: &str, kind: &str, name: &str, cluster: &str| {
+            {
+                // A mandatory instance's name covers its new space's uid.
+                let is_by_chance = kind == "TemplateInstance" && old.is_none();
+                let name = if is_by_chance { format!("{}*", &name[..name.len() - 8]) } else { name.into() };
+                outcome.push(format!("{verb} {kind} {name} on {cluster}"))
+            }
+        };
+        let became =
+            |phase: &str| [old, new].map(|it| it.is_some_and(|it| it["status"]["phase"] == phase)) == [false, true];
+        let life = |end| if old.is_none() { Some("created") } else { new.is_none().then_some(end) };
+        match kind {
+            Kind::Cluster => {
+                let pool = annotation(last, "berth.dev/pool");
+                let name = if old.is_none() && !pool.is_empty() { format!("{pool}-*") } else { name.into() };
+                life("destroyed").into_iter().for_each(|verb| add(verb, "Cluster", &name, &beside(&name)));
+            }
+            Kind::ClusterRequest if became("Granted") || new.is_none() => {
+                add(
+                    if new.is_none() { "released" } else { "placed" },
+                    "ClusterRequest",
+                    name,
+                    &name_of(&last["status"]["cluster"]),
+                );
+            }
+            Kind::AccessRequest if became("Granted") || became("Denied") => {
+                let verb = text(&last["status"]["phase"]).to_lowercase();
+                add(&verb, "AccessRequest", name, &name_of(&spec["clusterRef"]));
+            }
+            Kind::Access if spec["token"].is_null() => {
+                let home = if old.is_none() {
+                    format!("{}-*", text(&spec["request"]["name"]))
+                } else {
+                    text(&spec["homeNamespace"]).into()
+                };
+                life("destroyed")
+                    .into_iter()
+                    .for_each(|verb| add(verb, "Namespace", &home, &beside(text(&spec["cluster"]))));
+            }
+            Kind::Access if new.is_none() => {
+                add("revoked", "AccessRequest", text(&spec["request"]["name"]), &beside(text(&spec["cluster"])))
+            }
+            Kind::Delivery if new.is_none() || old.is_none_or(|old| old["spec"]["revision"] != spec["revision"]) => {
+                let (source, verb) = (&spec["source"], if new.is_none() { "withdrawn" } else { "delivered" });
+                let key = (Kind::Cluster, beside(text(&spec["cluster"])));
+                let pool = after
+                    .get(&key)
+                    .filter(|_| !before.contains_key(&key))
+                    .map_or("", |it| annotation(it, "berth.dev/pool"));
+                let cluster = if pool.is_empty() { key.1 } else { beside(&format!("{pool}-*")) };
+                add(verb, &text(&source["kind"]).replace("Namespace", "Space"), text(&source["name"]), &cluster);
+            }
+            Kind::Namespace => {
+                life("destroyed")
+                    .into_iter()
+                    .for_each(|verb| add(verb, "Space", name, annotation(last, "berth.dev/cluster")));
+            }
+            Kind::ClusterProfile | Kind::TemplateInstance if !own.contains(&(kind.name().into(), name.into())) => {
+                let space = (Kind::Namespace, format!("/{}", text(&last["metadata"]["namespace"])));
+                let cluster =
+                    after.get(&space).or(before.get(&space)).map_or("", |it| annotation(it, "berth.dev/cluster"));
+                life("deleted").into_iter().for_each(|verb| add(verb, kind.name(), name, cluster));
+            }
+            _ => {}
+        }
+    }
+    outcome.sort();
+    outcome
+}
+
+struct Bench {
+    berth: Berth,
+    plane: Plane,
+    /// The state after the last step, so that what happens late counts against the next.
+    state: Snapshot,
+    /// The names of what a preview has said would wait.
+    waiting: Vec<String>,
+}
+
+impl Bench {
+    /// Previews, publishes, and waits until all has come to rest exactly as predicted.
+    async fn publish(&mut self, arguments: &str) -> Outcome {
+        let preview = json_of(&self.berth, &format!("diff {arguments}")).await;
+        let identities = |all: &Snapshot| -> Vec<Value> {
+            all.values().map(|it| json!([it["metadata"]["uid"], it["metadata"]["generation"], it["spec"]])).collect()
+        };
+        assert_eq!(
+            identities(&snapshot(&self.plane).await),
+            identities(&self.state),
+            "diff {arguments} changed something"
+        );
+        let (waiting, done): (Vec<&Value>, Vec<_>) =
+            items(&preview["effects"]).iter().partition(|effect| ["waiting", "stuck"].contains(&text(&effect["verb"])));
+        let line = |effect: &Value| {
+            let (verb, object) = (text(&effect["verb"]), &effect["object"]);
+            format!("{verb} {} {} on {}", text(&object["kind"]), text(&object["name"]), text(&effect["cluster"]))
+        };
+        let mut predicted: Outcome = done.into_iter().map(line).collect();
+        predicted.sort();
+        self.waiting.extend(waiting.iter().map(|effect| text(&effect["object"]["name"]).to_owned()));
+
+        let report = json_of(&self.berth, &format!("publish {arguments}")).await;
+        let mut own = Vec::new();
+        assert_eq!(items(&report["objects"]).len(), items(&preview["changes"]).len());
+        for (result, change) in items(&report["objects"]).iter().zip(items(&preview["changes"])) {
+            let expected = match text(&change["action"]) {
+                "create" => "created",
+                "delete" => "deleted",
+                "unchanged" if arguments.contains("--delete") => "already gone",
+                _ => "applied",
+            };
+            assert_eq!((&result["name"], text(&result["message"])), (&change["name"], expected), "{arguments}");
+            own.push((text(&change["kind"]).to_owned(), text(&change["name"]).to_owned()));
+        }
+        self.state = eventually(&format!("publish {arguments} has done {predicted:#?}"), async || {
+            let now = snapshot(&self.plane).await;
+            let is_at_rest = |((kind, _), object): &(&(Kind, String), &Value)| {
+                let (metadata, status) = (&object["metadata"], &object["status"]);
+                let is_done = match kind {
+                    Kind::ClusterProfile | Kind::Template => true,
+                    Kind::Namespace => annotation(object, "berth.dev/status").contains(r#""phase":"Ready""#),
+                    _ => {
+                        status["observedGeneration"] == metadata["generation"]
+                            && (is_ready(object) || status["phase"] == "Denied")
+                    }
+                };
+                is_done && metadata["deletionTimestamp"].is_null()
+                    || self.waiting.iter().any(|name| metadata["name"] == **name)
+            };
+            let (busy, outcome) = (now.iter().find(|object| !is_at_rest(object)), observed(&self.state, &now, &own));
+            if busy.is_none() && outcome == predicted {
+                Ok(now)
+            } else {
+                Err((busy.map(|(key, _)| key.clone()), outcome))
+            }
+        })
+        .await;
+        for object in waiting.iter().map(|effect| &effect["object"]) {
+            let explained = format!("explain {}/{}", text(&object["kind"]), text(&object["name"]));
+            assert!(!json_of(&self.berth, &explained).await["cause"].is_null(), "{object} should wait");
+        }
+        self.catch_up().await;
+        predicted
+    }
+
+    /// Waits until the bus, from which the next preview starts, has what the plane has.
+    async fn catch_up(&self) {
+        until("the bus has caught up", async || {
+            let versions = |objects: Vec<&Value>| {
+                let mut all: Vec<String> =
+                    objects.iter().map(|it| it["metadata"]["resourceVersion"].to_string()).collect();
+                all.sort();
+                all
+            };
+            let heard = json_of(&self.berth, "get all --plane platform").await;
+            versions(items(&heard["items"]).iter().collect())
+                == versions(snapshot(&self.plane).await.values().collect())
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn for_each_example_the_preview_is_what_publishing_does() {
+    let (berth, plane) = Berth::up("").await;
+    plane.phase(Kind::SchedulerConfig, "default", "Active").await;
+    plane.all_in(Kind::ProviderConfig, 2, "Ready").await;
+    let mut bench = Bench { state: snapshot(&plane).await, berth, plane, waiting: vec![] };
+    bench.catch_up().await;
+    let mut examples = Vec::new();
+    for file in walk(&root().join("examples")).iter().filter(|file| file.is_file()) {
+        let name = file.strip_prefix(root()).unwrap().to_str().unwrap().to_owned();
+        bench.berth.file(&name, std::fs::read(file).unwrap());
+        examples.push(name);
+    }
+    examples.sort();
+    let mut verbs = std::collections::BTreeSet::new();
+    let mut note =
+        |outcome: Outcome| verbs.extend(outcome.iter().map(|line| line.split(' ').next().unwrap().to_owned()));
+    for example in &examples {
+        note(bench.publish(&format!("-f {example}")).await);
+    }
+    assert_eq!(bench.publish("-f examples/quickstart.yaml").await, [""; 0]);
+
+    // The apply drops the purpose that was published before, and its pool goes with it.
+    let other = json!({"purposeMappings": {"other": purpose("local", "Exclusive", json!({}))}});
+    bench.berth.file("other.json", object(Kind::SchedulerConfig, "default", other).to_string());
+    assert_says(bench.berth.ok("diff -f other.json").await, "- spec.purposeMappings.ci.warm: 2");
+    assert!(bench.publish("-f other.json").await.iter().any(|line| line.starts_with("destroyed Cluster ci-")));
+
+    let policy = json!({"replacesDefault": true, "clusters": {"matchLabels": {"berth.dev/spaces": "true"}}, "namespaces": ["default"]});
+    bench.berth.file("strict.json", object(Kind::AccessPolicy, "strict", policy).to_string());
+    note(bench.publish("-f strict.json").await);
+    note(bench.publish("-f strict.json --delete").await);
+    refusals_and_secrets(&bench.berth).await;
+
+    // Views stores both kinds under others. The spaces get the examples' template and shares of their quota.
+    let viewed = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "tenancy.kiosk.sh/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let (web, lab) =
+        (viewed("Space", "web", json!({"account": "shop"})), viewed("Space", "lab", json!({"account": "research"})));
+    bench.berth.file("account.json", viewed("Account", "research", json!({"space": {"limit": 1}})).to_string());
+    bench.berth.file("spaces.json", json!([web, lab]).to_string());
+    note(bench.publish("-f account.json").await);
+    assert!(bench.publish("-f spaces.json").await.iter().any(|line| line.starts_with("delivered AccountQuota shop")));
+    bench.berth.file("more.json", viewed("Space", "more", json!({"account": "research"})).to_string());
+    for command in ["diff", "publish"] {
+        assert_says(bench.berth.refuses(&format!("{command} -f more.json")).await, "space limit of 1 reached");
+    }
+    assert_says(bench.berth.ok("get spaces").await, "research");
+    let tree = bench.berth.ok("tree account/shop").await;
+    for branch in ["AccountQuota shop", "Space web", "TemplateInstance web/default-limits-", "Cluster clusters/shared-"]
+    {
+        assert_says(&tree, &format!("─ {branch}"));
+    }
+    note(bench.publish("-f spaces.json --delete").await);
+
+    for example in examples.iter().rev().filter(|example| !example.ends_with("warm-pool.yaml")) {
+        note(bench.publish(&format!("-f {example} --delete")).await);
+    }
+    for verb in ["created", "placed", "granted", "denied", "revoked", "released", "destroyed", "delivered", "withdrawn"]
+    {
+        assert!(verbs.contains(verb), "nothing was {verb}: {verbs:?}");
+    }
+}
+
+async fn refusals_and_secrets(berth: &Berth) {
+    let mut misspelt = request("b", "dev");
+    misspelt["spec"]["purpse"] = json!("dev");
+    berth.file("bad.json", json!([request("quickstart", "shared"), misspelt, request("nowhere/c", "dev")]).to_string());
+    let printed = berth.refuses("diff -f bad.json").await;
+    for words in ["spec is immutable", "purpse", "\"nowhere\" not found", "3 of 3 objects would be refused"] {
+        assert_says(&printed, words);
+    }
+    berth.file("broken.yaml", "kind: [");
+    assert_says(berth.refuses("diff -f broken.yaml").await, "broken.yaml");
+
+    let mut secret = core("Secret", "pull");
+    (secret["metadata"]["namespace"], secret["data"]) = (json!("new"), json!({"password": "aHVudGVyMg=="}));
+    berth.file("new.json", json!([core("Namespace", "new"), secret, request("new/d", "dev")]).to_string());
+    let printed = berth.ok("diff -f new.json").await;
+    assert!(printed.contains("data.password: \"(hidden)\"") && !printed.contains("aHVudGVyMg"), "{printed}");
+    assert_says(printed, "placed      ClusterRequest new/d");
+}
