@@ -117,6 +117,24 @@ impl Daemon {
         }
     }
 
+    /// Kills the processes whose pid files were below a folder and have been deleted. They would keep their ports.
+    pub async fn kill_lost(folder: &Path) {
+        let parent = folder.parent().and_then(|parent| parent.canonicalize().ok());
+        let Some(folder) = parent.zip(folder.file_name()).map(|(parent, name)| parent.join(name)) else { return };
+        let is_lost = |process: &PathBuf| {
+            let input = fs::read_link(process.join("fd/0"));
+            input.is_ok_and(|file| file.starts_with(&folder) && file.to_string_lossy().ends_with(".pid (deleted)"))
+        };
+        for process in files::entries(Path::new("/proc")).into_iter().filter(is_lost) {
+            let pid = process.file_name().and_then(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
+            let (started, _) = (Instant::now(), pid.map(|pid| kill_process(pid, Signal::KILL)));
+            // Its ports are free once its last thread has gone.
+            while (is_lost(&process) || files::entries(&process.join("task")).len() > 1) && started.elapsed() < DYING {
+                sleep(POLL).await;
+            }
+        }
+    }
+
     /// Asks the process to read its configuration again.
     pub fn reload(&self) {
         self.signal(Signal::HUP);

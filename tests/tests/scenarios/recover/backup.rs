@@ -6,7 +6,7 @@ use berth_host::files;
 use berth_tests::*;
 use futures::{StreamExt, future::join_all};
 
-use super::{crash, reason};
+use super::reason;
 
 fn uid(object: &Value) -> &str {
     text(&object["metadata"]["uid"])
@@ -48,9 +48,9 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     assert_says(berth.refuses("backup foreign").await, "is not a backup");
     assert_eq!(berth.pid("platform-etcd").await, etcd);
 
-    crash(&berth).await;
-    for lost in ["planes", "nats", "settings.json", "services", "kubeconfig", "bus.json", "bus", "host-id"] {
-        files::remove(&berth.folder.join(lost)).unwrap();
+    // The servers and services still run when their files go.
+    for lost in ["planes", "nats", "settings.json", "services", "kubeconfig", "bus.json", "bus", "host-id", "run"] {
+        until("it is lost", async || files::remove(&berth.folder.join(lost)).is_ok()).await;
     }
     berth.ok("restore saved --yes").await;
 

@@ -20,7 +20,7 @@ const SERVICE: &str = "com.docker.compose.service";
 /// A running Compose project.
 #[derive(Default)]
 pub struct Project {
-    name: String,
+    pub name: String,
     /// The platform plane's container.
     plane: String,
 }
@@ -62,11 +62,6 @@ impl Project {
                 home.folder.display()
             )
         })
-    }
-
-    /// The name of the folder's project, if it is Compose's.
-    pub async fn named_by(home: &Home) -> anyhow::Result<Option<String>> {
-        Ok(Self::of(home).await?.map(|project| project.name))
     }
 
     /// The network that the project's clusters are on.

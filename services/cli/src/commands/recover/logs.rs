@@ -37,9 +37,9 @@ pub struct Logs {
 impl Logs {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let tail = usize::try_from(self.tail).ok();
-        if let Some(project) = Project::named_by(home).await? {
+        if let Some(project) = Project::of(home).await? {
             let mut command = std::process::Command::new("docker");
-            command.args(["compose", "--project-name", &project, "logs"]).args(self.follow.then_some("--follow"));
+            command.args(["compose", "--project-name", &project.name, "logs"]).args(self.follow.then_some("--follow"));
             command.args(tail.map(|lines| format!("--tail={lines}"))).arg("--").args(&self.name);
             return Err(command.exec()).context("cannot run docker");
         }

@@ -12,6 +12,7 @@ mod operator;
 mod orphan;
 mod restore;
 mod rewind;
+mod saved;
 mod strays;
 
 use std::process::ExitCode;

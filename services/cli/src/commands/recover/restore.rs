@@ -7,24 +7,30 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, bail, ensure};
-use berth_bus::{Bus, accounts::ADMIN};
-use berth_host::{Archive, ControlPlane, Kubernetes, check_free, files, find_program};
-use berth_kube::{Api, Resource};
-use berth_model::{Kind, Label, Time, version};
-use serde_json::json;
-use tokio::io::AsyncWriteExt;
+use anyhow::{Context as _, ensure};
+use berth_bus::Bus;
+use berth_host::{ControlPlane, Daemon, files};
+use berth_kube::Api;
+use berth_model::{Kind, Label};
+use tokio::{
+    io::AsyncWriteExt,
+    time::{sleep, timeout},
+};
 
 use super::{
-    backup::{kept_files, server_file},
+    backup::server_file,
     compose::{self, Project},
     rewind,
+    saved::{Saved, settle_teams},
 };
 use crate::{
     commands::up::Up,
-    setup::{Home, Hosting, Settings, plane, processes},
+    setup::{Home, Settings, processes},
     ui,
 };
+
+const START: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(250);
 
 /// Put the planes back as a backup has them, and start Berth
 ///
@@ -46,85 +52,6 @@ pub struct Restore {
     /// Go on even if the backup is another installation's, and this one has clusters
     #[arg(long)]
     replace: bool,
-}
-
-/// A backup that has passed its checks.
-struct Saved {
-    archive: Archive,
-    settings: Settings,
-    /// In the archive's order.
-    planes: Vec<Label>,
-    time: String,
-}
-
-impl Saved {
-    fn read(bytes: &[u8]) -> anyhow::Result<Self> {
-        let archive = Archive::from_bytes(bytes)?;
-        let settings: Settings = serde_json::from_slice(archive.file(Path::new("settings.json")).unwrap_or_default())
-            .context("its settings do not parse")?;
-        ensure!(settings.is_understood(), "it was made by a newer Berth");
-        let planes = archive.planes.iter().map(|plane| plane.name.parse()).collect::<Result<_, _>>()?;
-        let time = Time::from_timestamp_secs(archive.time).unwrap_or_default().format("%FT%TZ").to_string();
-        Ok(Self { archive, settings, planes, time })
-    }
-
-    /// Fails unless this host can run the planes.
-    fn check_programs(&self) -> anyhow::Result<()> {
-        let installed = find_program("etcd").and_then(|_| Kubernetes::standard())?.version;
-        let minor = |text: &str| version::numbers(text).map(|numbers| numbers.into_iter().take(2).collect::<Vec<_>>());
-        match self.archive.planes.iter().find(|plane| minor(&plane.kubernetes) > minor(&installed)) {
-            Some(plane) => bail!("the backup needs Kubernetes {}, and {installed} is installed", plane.kubernetes),
-            None => Ok(()),
-        }
-    }
-
-    /// Whether the folder still holds one of the secrets that the installation was born with.
-    fn is_of(&self, home: &Home, present: &Settings) -> bool {
-        let password = |settings: &Settings| Some(settings.users.get(&Label::fixed(ADMIN))?.password.clone());
-        password(present) == password(&self.settings) || self.planes.iter().any(|plane| self.has_keys_of(home, plane))
-    }
-
-    fn has_keys_of(&self, home: &Home, plane: &Label) -> bool {
-        let path = server_file(plane, ControlPlane::ACCOUNTS_KEY);
-        std::fs::read(home.folder.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
-    }
-
-    fn put_back(&self, home: &Home, path: &Path) -> anyhow::Result<()> {
-        self.archive.file(path).map_or(Ok(()), |contents| files::write(&home.folder.join(path), contents).map(drop))
-    }
-
-    /// Makes the folder the backed-up installation's again, so that every file that was handed out still works.
-    fn put_files_back(&self, home: &Home, present: Option<&Settings>) -> anyhow::Result<()> {
-        let intact = self.planes.iter().filter(|plane| self.has_keys_of(home, plane));
-        let intact: Vec<PathBuf> = intact.map(|plane| server_file(plane, "")).collect();
-        let is_wanted = present.map(kept_files);
-        for path in kept_files(&self.settings) {
-            let is_lost = match &is_wanted {
-                None => true,
-                Some(_) if path.starts_with("planes") && !intact.iter().any(|own| path.starts_with(own)) => true,
-                // Local clusters are tied to it.
-                Some(_) if path == Path::new("host-id") => true,
-                Some(wanted) => wanted.contains(&path) && !home.folder.join(&path).exists(),
-            };
-            if is_lost {
-                self.put_back(home, &path)?;
-            }
-        }
-        for plane in &self.planes {
-            if let Some((address, port)) = home.control_plane(plane).address()?
-                && check_free(address, port).is_err()
-            {
-                ui::waiting(format!("port {port} is taken, so plane {plane} gets another, and new kubeconfigs"));
-                files::remove(&home.folder.join(server_file(plane, "control-plane.json")))?;
-            }
-        }
-        if present.is_none() {
-            let mut settings = self.settings.clone();
-            settings.ports.retain(|_, port| check_free(self.settings.listen.address, *port).is_ok());
-            home.save(&settings)?;
-        }
-        Ok(())
-    }
 }
 
 impl Restore {
@@ -164,6 +91,9 @@ impl Restore {
 
         // Every server and service stops, since each caches what it has seen. Compose's services list again.
         processes::stop_others(home, &[]).await?;
+        for folder in ["run", "planes"] {
+            Daemon::kill_lost(&home.folder.join(folder)).await;
+        }
         for plane in saved.planes.iter().chain(present.iter().flat_map(|own| own.planes.keys()).filter(|_| !is_same)) {
             home.control_plane(plane).stop().await?;
         }
@@ -195,12 +125,22 @@ impl Restore {
 
     async fn hand_to(&self, project: &Project, bytes: &[u8]) -> anyhow::Result<()> {
         let flags = [(self.drop_events, "--drop-events"), (self.replace, "--replace")];
-        let mut command = project.berth();
+        let (mut command, was_well) = (project.berth(), project.check().await.is_ok());
         command.args(["restore", "-", "--yes"]).args(flags.iter().filter(|(on, _)| *on).map(|(_, flag)| flag));
         let mut child = command.stdin(Stdio::piped()).spawn()?;
         let sent = child.stdin.take().context("docker has no input")?.write_all(bytes).await;
         ensure!(child.wait().await?.success(), "the restore failed in the plane's container");
-        Ok(sent?)
+        sent?;
+        // Docker's health checks lag, and `docker compose up --wait` would fail on one that has not caught up.
+        let recovers = async {
+            while project.check().await.is_err() {
+                sleep(POLL).await;
+            }
+        };
+        if was_well && timeout(START, recovers).await.is_err() {
+            ui::waiting("a container is not healthy yet; `berth doctor` names it");
+        }
+        Ok(())
     }
 
     /// Events wait while a plane is away, and a restore is no different unless the operator says so.
@@ -238,32 +178,9 @@ async fn await_plane(home: &Home) -> anyhow::Result<()> {
     let api = Api::new(&servers.admin()?).await?;
     let answers = async {
         while !servers.is_running() || api.probe().await.is_err() {
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            sleep(POLL).await;
         }
     };
     let late = "the plane is restored, and has not started. See `docker compose logs plane`";
-    tokio::time::timeout(Duration::from_secs(180), answers).await.context(late)
-}
-
-/// A team that was removed after the backup stays removed.
-async fn settle_teams(home: &Home, saved: &Saved) -> anyhow::Result<()> {
-    let (_lock, present) = home.open()?;
-    let seats = |settings: &Settings, others: &Settings| {
-        let own = settings.users.iter().filter(|(name, user)| others.users.get(name) != Some(user));
-        let seats = own.filter_map(|(name, user)| Some((name.clone(), user.seat.clone()?)));
-        let is_restored =
-            |plane: &Label| saved.planes.contains(plane) && present.planes.get(plane) == Some(&Hosting::Own);
-        seats.filter(|(_, (plane, _))| is_restored(plane)).collect::<Vec<_>>()
-    };
-    for (team, (plane, namespace)) in seats(&saved.settings, &present) {
-        let (api, account) = (home.admin(&plane, None).await?, plane::team_account(&team));
-        api.delete(&Resource::ROLE_BINDINGS.object(&namespace, &account), json!({})).await?;
-        plane::remove_account(&api, &account).await?;
-    }
-    for (team, (plane, namespace)) in seats(&present, &saved.settings) {
-        ui::waiting(format!(
-            "{team} is newer than the backup. Run `berth user add {team} --namespace {namespace} --plane {plane}` again"
-        ));
-    }
-    Ok(())
+    timeout(START, answers).await.context(late)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::{Bus, Context, subjects};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
-    Kind, Label, brake,
+    Kind, Label, brake, duration,
     kinds::{Cluster, VERSION, VIEWS},
 };
 
@@ -33,6 +33,7 @@ pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Setti
             let remedy = format!("{}. Until it is available, no namespace of the plane can be deleted", findings.start);
             findings.note(format!("APIService {VERSION}.{VIEWS}"), views(api).await, &remedy);
             findings.note("brake", brake_is_off(api).await, "`berth confirm` lists them, and its help says what to do");
+            findings.note("brake's settings", brake_settings(api).await, "Correct or remove the annotation");
         }
     }
 
@@ -101,6 +102,16 @@ async fn brake_is_off(api: &Api) -> anyhow::Result<String> {
     let held = clusters.filter(|cluster| cluster.status.reason() == brake::BRAKED).count();
     ensure!(held == 0, "it holds {held} deleted clusters until someone confirms");
     Ok("it holds no cluster".into())
+}
+
+async fn brake_settings(api: &Api) -> anyhow::Result<String> {
+    for config in api.list(&Resource::from(Kind::ProviderConfig).within("")).await? {
+        let (name, mark) = (&config["metadata"]["name"], brake::LONG_LIVED_AFTER);
+        if let Some(Err(fault)) = config["metadata"]["annotations"][mark].as_str().map(duration::parse) {
+            anyhow::bail!("{mark} on the ProviderConfig {name} is ignored: {fault}");
+        }
+    }
+    Ok("they can be read".into())
 }
 
 async fn queues(home: &Home, settings: &Settings, plane: &Label) -> anyhow::Result<String> {
