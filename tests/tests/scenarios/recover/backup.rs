@@ -66,6 +66,9 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     }
     assert_eq!(pids(), running);
 
+    let orphans: Value = serde_json::from_str(&berth.ok("get orphans -o json").await).unwrap();
+    let [orphan] = &orphans["items"].as_array().unwrap()[..] else { panic!("{orphans}") };
+    assert_eq!((text(&orphan["kind"]), text(&orphan["metadata"]["name"])), ("StrayCluster", stray));
     assert_says(berth.refuses(&format!("destroy stray/{stray}")).await, "add --yes");
     let known = annotation(&saved[0], "berth.dev/identity");
     assert_says(berth.refuses(&format!("destroy stray/{known} --yes")).await, "no stray cluster");

@@ -17,7 +17,6 @@ mod strays;
 
 use std::process::ExitCode;
 
-#[allow(unused_imports, reason = "for `berth get orphans`")]
 pub use strays::strays;
 
 use crate::setup::Home;

@@ -10,7 +10,6 @@ use super::compose::Project;
 use crate::setup::Home;
 
 /// The stray clusters, as items of the kind `StrayCluster`.
-#[allow(dead_code, reason = "for `berth get orphans`")]
 pub async fn strays(home: &Home) -> anyhow::Result<Vec<Value>> {
     let api = home.admin(&Label::platform(), None).await?;
     Ok(find(home, &api).await?.iter().map(item).collect())
