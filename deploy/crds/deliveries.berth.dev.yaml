@@ -159,6 +159,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              hasSpaces:
+                description: "For an Account in a child plane: whether it has spaces there."
+                type: boolean
               objects:
                 description: The objects that may be in the cluster. Each is entered here before it is made.
                 items:

@@ -61,6 +61,12 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     let (namespaces, proofs, recheck) = square(view, account, &spaces)?;
 
     let (mut lags, mut is_bound) = (child::lags(view, account)?, true);
+    for entry in account.spec.space.template_instances.iter().filter(|entry| !entry.spec.template.is_empty()) {
+        let template = entry.spec.template_key().map(|key| view.spec_of::<TemplateSpec>(&key)).transpose()?.flatten();
+        let message =
+            format!("its mandatory Template {:?} does not exist, so it gets no new space", entry.spec.template);
+        lags.extend(template.is_none().then(|| Lag::stalled("TemplateNotFound", message)));
+    }
     for space in spaces.iter().filter(|space| space.status.detail.is_open && !space.meta.is_deleting()) {
         is_bound &= space::bind(view, space, Some(account))?.is_none();
         lags.extend(space::lag(view, space, account)?.map(|lag| lag.about(format!("space {}", space.key.name()))));

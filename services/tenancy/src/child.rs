@@ -1,6 +1,6 @@
 //! Child planes: each gets its part of the accounts that may use it, and their Templates. Shares go with the quotas.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::{Key, Kind, Known, Write, kinds::*, marks};
 use serde_json::{Value, json};
@@ -15,26 +15,43 @@ fn delivery_key(cluster: &Cluster, source: &Key) -> Option<Key> {
     DeliverySpec::key(&cluster.key, &source.kind().name().to_ascii_lowercase(), &[source.name()])
 }
 
-/// Whether a cluster is a child plane that should hold an account.
-pub(crate) fn hosts(cluster: &Cluster, account: &Account) -> bool {
-    cluster.is_child_plane() && account.spec.may_use(cluster)
+/// Whether a cluster is a child plane that an account may use.
+fn hosts(cluster: &Cluster, account: &Account) -> bool {
+    cluster.is_child_plane() && cluster.has_worker() && !cluster.meta.is_deleting() && account.spec.may_use(cluster)
 }
 
-/// The Delivery of an account to a child plane, if there is one.
-pub(crate) fn sent<'a>(view: &View<'a>, cluster: &Cluster, account: &Key) -> Known<Option<&'a Delivery>> {
+fn sent<'a>(view: &View<'a>, cluster: &Cluster, account: &Key) -> Known<Option<&'a Delivery>> {
     Ok(view.follow::<DeliverySpec>(delivery_key(cluster, account))?.map(|sent| &**sent))
+}
+
+/// The clusters that should have an account, and those that still have it. Each has a share of its quotas.
+pub(crate) fn planes<'a>(view: &View<'a>, key: &Key) -> Known<Vec<&'a Cluster>> {
+    let account = view.spec_of::<AccountSpec>(key)?;
+    let hosting = view
+        .find::<ClusterSpec>(Term::ChildPlanes)
+        .filter(|cluster| account.is_some_and(|account| hosts(cluster, account)));
+    let mut planes: BTreeMap<&Key, &Cluster> = hosting.map(|cluster| (&cluster.key, &**cluster)).collect();
+    for sent in view.find::<DeliverySpec>(Term::MadeFor(key.clone())) {
+        planes.extend(view.follow::<ClusterSpec>(sent.cluster_key())?.map(|cluster| (&cluster.key, &**cluster)));
+    }
+    Ok(planes.into_values().collect())
 }
 
 /// How the child planes lag behind an account.
 pub(crate) fn lags(view: &View, account: &Account) -> Known<Vec<Lag>> {
     let mut lags = Vec::new();
-    for cluster in view.find::<ClusterSpec>(Term::ChildPlanes) {
-        let lag = match (hosts(cluster, account), sent(view, cluster, &account.key)?) {
-            (true, Some(sent)) if sent.spec == part_of(account, cluster) => Lag::of(cluster, sent),
-            (true, _) => Some(Lag::underway(cluster)),
-            (false, sent) => sent.and_then(|sent| Lag::of(cluster, sent)),
-        };
-        lags.extend(lag);
+    for cluster in planes(view, &account.key)? {
+        lags.extend(match sent(view, cluster, &account.key)? {
+            Some(sent) if sent.spec.revision != part_of(account, cluster).revision && !sent.meta.is_deleting() => {
+                Some(Lag::underway(cluster))
+            }
+            Some(sent) => Lag::of(cluster, sent).or_else(|| {
+                let message =
+                    format!("it may no longer use {}, and still has spaces there. It gets no new one", cluster.key);
+                (!hosts(cluster, account)).then(|| Lag::working("Leaving", message))
+            }),
+            None => Some(Lag::underway(cluster)),
+        });
     }
     Ok(lags)
 }
@@ -42,16 +59,20 @@ pub(crate) fn lags(view: &View, account: &Account) -> Known<Vec<Lag>> {
 /// The child's own fields, such as the clusters that the account may use there, are left out and so stay its own.
 fn part_of(account: &Account, cluster: &Cluster) -> DeliverySpec {
     let mut space = account.spec.space.clone();
-    space.limit = space.limit.into_iter().chain(account.spec.limit_on(cluster)).min();
-    let subjects: Vec<Value> = account.spec.subjects.iter().map(Member::subject).collect();
+    let closed = (!hosts(cluster, account)).then_some(0);
+    space.limit = [space.limit, account.spec.limit_on(cluster), closed].into_iter().flatten().min();
     let mut object = copy_of(&account.key);
     object["spec"] = json!({"space": space});
     without_blanks(&mut object["spec"]);
-    object["spec"]["subjects"] = json!(subjects);
-    if let Some(role) = &space.cluster_role {
-        object["spec"]["space"]["clusterRole"] = json!(role);
-    }
+    object["spec"]["subjects"] = account.spec.subjects.iter().map(Member::subject).collect();
     delivery::draft(cluster, &account.key, [object])
+}
+
+/// The copy of an account that the parent no longer has: its spaces stay, and nobody has access.
+fn locked(sent: &Delivery, cluster: &Cluster, account: &Key) -> DeliverySpec {
+    let mut object = sent.spec.objects.first().map_or_else(|| copy_of(account), |object| json!(object));
+    (object["spec"]["subjects"], object["spec"]["space"]["limit"]) = (json!([]), json!(0));
+    delivery::draft(cluster, account, [object])
 }
 
 fn without_blanks(value: &mut Value) {
@@ -68,8 +89,10 @@ pub(crate) fn copy_of(key: &Key) -> Value {
 fn template_for(template: &ObjectTemplate, cluster: &Cluster) -> DeliverySpec {
     let mut object = copy_of(&template.key);
     (object["parameters"], object["resources"]) = (json!(template.spec.parameters), json!(template.spec.resources));
-    if let Some(reach) = template.meta.annotation(marks::CLUSTER_SCOPED) {
-        object["metadata"]["annotations"] = json!({marks::CLUSTER_SCOPED: reach});
+    for mark in [marks::CLUSTER_SCOPED, marks::AUTHOR] {
+        if let Some(value) = template.meta.annotation(mark) {
+            object["metadata"]["annotations"][mark] = json!(value);
+        }
     }
     delivery::draft(cluster, &template.key, [object])
 }
@@ -78,12 +101,21 @@ fn template_for(template: &ObjectTemplate, cluster: &Cluster) -> DeliverySpec {
 pub(crate) fn distribute(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
     // `None` keeps what was delivered.
     let mut wanted: BTreeMap<Key, Option<DeliverySpec>> = BTreeMap::new();
-    for key in cluster.is_child_plane().then(|| view.keys(Term::All(Kind::Account))).into_iter().flatten() {
-        let Some(account) = view.spec_of::<AccountSpec>(key)?.filter(|account| hosts(cluster, account)) else {
+    let in_use = view
+        .find::<DeliverySpec>(Term::SentTo(cluster.key.clone(), Kind::Account))
+        .filter(|sent| sent.status.detail.has_spaces);
+    let all = cluster.is_child_plane().then(|| view.keys(Term::All(Kind::Account)).cloned()).into_iter().flatten();
+    for key in &all.chain(in_use.filter_map(|sent| sent.source_key())).collect::<BTreeSet<Key>>() {
+        let sent = sent(view, cluster, key)?;
+        let in_use = sent.filter(|sent| sent.status.detail.has_spaces);
+        let Some(account) =
+            view.spec_of::<AccountSpec>(key)?.filter(|account| hosts(cluster, account) || in_use.is_some())
+        else {
+            wanted.extend(in_use.map(|sent| (key.clone(), Some(locked(sent, cluster, key)))));
             continue;
         };
         // The quotas go first, so that the account is never there without them.
-        let is_due = sent(view, cluster, key)?.is_some() || quota::lag(view, key.name(), cluster, "")?.is_none();
+        let is_due = sent.is_some() || quota::lag(view, key.name(), cluster, "")?.is_none();
         wanted.insert(key.clone(), is_due.then(|| part_of(account, cluster)));
         for key in account.spec.space.template_instances.iter().filter_map(|instance| instance.spec.template_key()) {
             wanted.insert(key.clone(), view.get::<TemplateSpec>(&key)?.map(|template| template_for(template, cluster)));

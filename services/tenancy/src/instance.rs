@@ -9,7 +9,7 @@ use chrono::SubsecRound;
 use serde_json::json;
 
 use crate::{
-    ChartJob, FINALIZER, Steps, View,
+    ChartJob, FINALIZER, Steps, Term, View,
     delivery::{self, Lag},
     render::{self, Context},
     space::{self, mandatory},
@@ -41,7 +41,7 @@ pub(crate) fn report(instance: &TemplateInstance, outcome: Result<Option<String>
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     let Some(instance) = view.get::<TemplateInstanceSpec>(key)? else { return Ok(Plan::idle()) };
     let held = |lag| match instance.meta.is_deleting() {
-        true => delivery::close_all(view, instance),
+        true => close(view, instance),
         false => Ok(Plan::of(report(instance, Err(lag), view.now))),
     };
     let Some(space) = view.follow::<SpaceSpec>(SpaceSpec::key(key.namespace()))?.filter(|space| space.is_space())
@@ -60,14 +60,19 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     let mandatory = entries.find(|(name, _)| name == key.name()).map(|(_, entry)| entry);
     match (instance.meta.is_deleting(), mandatory) {
         // It is made again, and its objects stay meanwhile.
-        (true, Some(_)) => return Ok(Plan::of(instance.remove_finalizer(FINALIZER))),
-        (true, None) => return delivery::close_all(view, instance),
+        (true, Some(_)) if instance.meta.has_finalizer(FINALIZER) => {
+            return Ok(Plan::of(instance.remove_finalizer(FINALIZER)));
+        }
+        (true, None) => return close(view, instance),
+        (false, None) if instance.meta.label(marks::MANDATORY) == Some("true") => {
+            return Ok(Plan::of(account.map(Account::confirm).into_iter().chain([instance.delete()])));
+        }
         (false, None) if !space.status.detail.is_open => {
             return held(Lag::working("Opening", "its space is not open yet"));
         }
         _ => {}
     }
-    if let Some(hold) = instance.add_finalizer(FINALIZER) {
+    if let Some(hold) = instance.add_finalizer(FINALIZER).filter(|_| !instance.meta.is_deleting()) {
         return Ok(Plan::of([hold]));
     }
     // The Account's own entry counts, whatever a member has made of the instance.
@@ -75,18 +80,30 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     deploy(view, instance, cluster, &Context { space, account, instance: spec, is_mandatory: mandatory.is_some() })
 }
 
+fn keeps_objects(instance: &TemplateInstance) -> bool {
+    instance.meta.annotation(marks::NO_OWNER) == Some("true")
+}
+
+/// The Delivery learns first whether its objects are to stay. It may not have been sent since that was said.
+fn close(view: &View, instance: &TemplateInstance) -> Known<Steps> {
+    let keep = keeps_objects(instance);
+    match view.find::<DeliverySpec>(Term::MadeFor(instance.key.clone())).find(|sent| sent.spec.keep != keep) {
+        Some(sent) => Ok(Plan::of([sent.patch(json!({"spec": {"keep": keep}}))])),
+        None => delivery::close_all(view, instance),
+    }
+}
+
 fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, context: &Context) -> Known<Steps> {
     let failed = |lag| Ok(Plan::of(report(instance, Err(lag), view.now)));
     let (space, wish) = (context.space.reference(), context.instance);
     let key = DeliverySpec::key(&cluster.key, "template", &[&space.id, instance.key.name()]).ok_or(Unknown)?;
     let old = view.get::<DeliverySpec>(&key)?;
-    let keep = instance.meta.annotation(marks::NO_OWNER) == Some("true");
     let digest = names::digest(&json!([wish, (!context.is_mandatory).then_some(&instance.meta.uid)]).to_string());
 
     let is_final =
         |old: &&Arc<Delivery>| !wish.sync && old.spec.instance.as_ref() == Some(&digest) && !old.is_refused();
     let spec = if let Some(old) = old.filter(is_final) {
-        DeliverySpec { keep, ..old.spec.clone() }
+        old.spec.clone()
     } else {
         let Some(template) = view.follow::<TemplateSpec>(wish.template_key())? else {
             return failed(Lag::stalled("TemplateNotFound", format!("there is no Template named {:?}", wish.template)));
@@ -110,7 +127,6 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
             template_version: Some(template.meta.resource_version.clone()),
             instance: Some(digest),
             space: Some(space),
-            keep,
             ..draft
         };
         match (rendered.chart, old.filter(|old| old.spec.revision == spec.revision && old.spec.reach == spec.reach)) {

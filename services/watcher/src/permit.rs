@@ -42,7 +42,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
         Role::Tenancy => match (key.kind(), op) {
             (Cluster | Bundle, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
             (AccountQuota, Op::Patch(_, patch)) => touches_only(patch, REQUEST_MARKS),
-            (Namespace, Op::Patch(_, patch)) => groups.is_space(key.name()) && touches_only(patch, REQUEST_MARKS),
+            (Namespace, Op::Patch(_, patch)) => groups.is_space(key.name()) && touches_only(patch, MARKS),
             (Namespace, Op::Delete(_)) => groups.is_space(key.name()),
             (RoleBinding | TemplateInstance, Op::Create(_)) => groups.is_space(key.namespace()),
             (RoleBinding, Op::Patch(..) | Op::Delete(_)) => groups.is_space(key.namespace()),

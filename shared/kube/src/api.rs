@@ -221,7 +221,7 @@ impl Api {
         body: Option<&Value>,
     ) -> Result<(u16, Value), Error> {
         let (status, body) = self.exchange(method, path, content_type, body).await?;
-        Ok((status, serde_json::from_slice(&body).unwrap_or_default()))
+        Ok((status, crate::json::parse(&body).unwrap_or_default()))
     }
 
     async fn exchange(
@@ -327,7 +327,8 @@ impl Api {
         let opened =
             tokio::time::timeout(self.timeout, self.client.request_stream(request)).await.map_err(Error::transport)?;
         let lines = opened.map_err(Error::transport)?.lines().map(|line| {
-            let event: WatchEvent = serde_json::from_str(&line.map_err(Error::transport)?).map_err(Error::transport)?;
+            let event: WatchEvent =
+                crate::json::parse(line.map_err(Error::transport)?.as_bytes()).map_err(Error::transport)?;
             match &*event.change {
                 "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
                 _ => Ok(event),

@@ -3,6 +3,7 @@
 mod api;
 mod common;
 mod discovery;
+mod json;
 mod login;
 mod path;
 mod secret;

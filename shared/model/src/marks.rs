@@ -96,6 +96,10 @@ pub const SPACE_STATUS: &str = "berth.dev/status";
 pub const INITIALIZING: &str = "kiosk.sh/initializing";
 /// Annotation on a space: the labels and annotations that a member has given it, as JSON.
 pub const MEMBERS_METADATA: &str = "berth.dev/metadata";
+/// Annotation on a space: the keys of the labels and annotations that it has from its Account, as JSON.
+pub const FROM_ACCOUNT: &str = "berth.dev/from-account";
+/// Label on a TemplateInstance: `"true"` says that an Account has asked for it, and deletes it when that ends.
+pub const MANDATORY: &str = "berth.dev/mandatory";
 /// Annotation on a space: the share that it asks for, such as `limits.cpu=30,pods=10`.
 pub const QUOTA_WANTED: &str = "berth.dev/quota-wanted";
 /// Annotation on an AccountQuota: unreachable Clusters, with commas between, whose shares are given up.

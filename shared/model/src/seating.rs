@@ -22,6 +22,7 @@ pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
         (cluster.is_child_plane(), "is a child plane; create the space there"),
         (cluster.meta.is_deleting(), "is being deleted"),
         (cluster.meta.flag(marks::CORDONED) || cluster.meta.is_ignored(), "is cordoned"),
+        (!cluster.has_worker(), "has no worker of Berth's"),
         (cluster.is_broken(), "is not ready"),
     ];
     obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, obstacle)| obstacle)

@@ -8,7 +8,7 @@ use std::{
 };
 
 use berth_kube::{Discovery, Path, Resource, WatchEvent};
-use berth_model::{Key, Kind, Time, kinds::share_in};
+use berth_model::{Key, Kind, Time};
 use berth_runtime::{Backoff, Controller};
 use futures::StreamExt;
 use tokio::{
@@ -176,7 +176,7 @@ impl Lookout {
             _ if item::is_if_missing(object) && change == "DELETED" => {
                 depot.wake(&self.controller, |_, run| run.resources.contains(resource))
             }
-            Some(known) if change != "DELETED" && known == item::fingerprint(object) && share_in(object).is_none() => {}
+            Some(known) if change != "DELETED" && known == item::fingerprint(object) && !item::is_reported(object) => {}
             Some(_) => self.wake_one(depot, named),
             // Its annotation was changed, or its pass is still under way.
             None if change != "ADDED" => {

@@ -2,7 +2,8 @@
 
 use berth_kube::{Path, Resource};
 use berth_model::{
-    kinds::{Delivery, Placed, RBAC},
+    Kind,
+    kinds::{Delivery, Placed, RBAC, share_in},
     manifest::Manifest,
     marks, names,
 };
@@ -56,6 +57,15 @@ pub(super) fn lists(delivery: &Delivery, [group, kind, namespace, name]: &Id) ->
 pub(super) fn is_marked(live: &Value, identity: &str, owner: &str) -> bool {
     let labels = &live["metadata"]["labels"];
     labels[DELIVERED_TO] == identity && labels[OWNER] == owner
+}
+
+pub(super) fn has_owner(live: &Value) -> bool {
+    live["metadata"]["labels"][OWNER].is_string()
+}
+
+/// Whether an object's status goes into its Delivery's, as a share's and a child plane's Account's do.
+pub(super) fn is_reported(live: &Value) -> bool {
+    share_in(live).is_some() || live["kind"] == Kind::Account.name()
 }
 
 /// Differs when anything but the status does.

@@ -19,8 +19,10 @@ const REPAIR_GAP: Duration = Duration::from_secs(1);
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
         let is_entered = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live["metadata"]["uid"] == **uid);
+        // A member's template does not contest what a mandatory one has taken back.
+        let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
         item::is_marked(live, &self.target.identity, &self.delivery.spec.owner)
-            || self.delivery.status.detail.objects.iter().any(is_entered)
+            || !yields && self.delivery.status.detail.objects.iter().any(is_entered)
     }
 
     /// Whether a namespace is the space itself, as it is when the cluster is the platform plane's own API server.
@@ -40,7 +42,13 @@ impl Pass<'_> {
 
     /// Fails if an object in the cluster is someone else's.
     pub(super) fn check_owner(&self, item: &Item, live: &Value) -> Result<(), Hold> {
-        let is_reclaimed = self.delivery.spec.reach == Reach::Frame && item.resource.namespaced;
+        // Within a space, a member must not get rid of Berth's or the account's objects by replacing them.
+        let (spec, id) = (&self.delivery.spec, id_of(&item.placed));
+        let has_made =
+            self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some() && id_of(placed) == id);
+        let is_reclaimed = spec.space.is_some()
+            && item.resource.namespaced
+            && (spec.reach == Reach::Frame || spec.reach != Reach::Member && has_made);
         if self.is_own(live) || is_reclaimed || item.is_if_missing() || self.is_the_space(live) {
             return Ok(());
         }
@@ -77,7 +85,7 @@ impl Pass<'_> {
             if item::is_binding(&item.placed) && (is_leaving || old["roleRef"]["name"] != body["roleRef"]["name"]) {
                 // A binding's role cannot change.
                 self.delete(&item.resource, &item.placed, &old).await?;
-            } else if is_leaving {
+            } else if is_leaving && item::stage(&item.placed) == 0 {
                 return Err(Hold::Waiting(format!(
                     "{} is being deleted, and is made again after that",
                     describe(&item.placed)
@@ -132,7 +140,9 @@ impl Pass<'_> {
             live => live?,
         };
         let is_kept = |live: &Value| {
-            live["metadata"]["annotations"][marks::RESOURCE_POLICY] == "keep" && !item::is_binding(placed)
+            live["metadata"]["annotations"][marks::RESOURCE_POLICY] == "keep"
+                && !item::is_binding(placed)
+                && self.delivery.spec.reach != Reach::Frame
                 || item::is_if_missing(live) && placed.uid.is_none()
                 || self.siblings.iter().any(|sibling| item::lists(sibling, &id))
         };

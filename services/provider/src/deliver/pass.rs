@@ -34,7 +34,7 @@ impl Pass<'_> {
             self.report(&Verdict::working("Applying", "Applying", "its objects are being applied"), receipt.clone())
                 .await?;
         }
-        let mut result = self.put_all(&items, &mut inventory, &mut receipt.quota).await;
+        let mut result = self.put_all(&items, &mut inventory, receipt).await;
         // After a failure the last good objects stay.
         if result.is_ok() {
             let unwanted = inventory.values().filter(|old| items.iter().all(|item| id_of(&item.placed) != id_of(old)));
@@ -139,25 +139,17 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn put_all(
-        &self,
-        items: &[Item],
-        inventory: &mut Inventory,
-        quota: &mut Option<QuotaReport>,
-    ) -> Result<(), Hold> {
+    async fn put_all(&self, items: &[Item], inventory: &mut Inventory, receipt: &mut Receipt) -> Result<(), Hold> {
         let mut holds = Vec::new();
         for now in 0..4 {
             let puts =
                 items.iter().filter(|item| stage(&item.placed) == now).map(async |item| (item, self.put(item).await));
             for (item, result) in stream::iter(puts).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
-                let measured = match result {
-                    Ok(Some(live)) => self.note(item, &live, inventory).await,
-                    other => other.map(|_| None),
+                let noted = match result {
+                    Ok(Some(live)) => self.note(item, &live, inventory, receipt).await,
+                    other => other.map(drop),
                 };
-                match measured {
-                    Ok(report) => *quota = report.or(quota.take()),
-                    Err(hold) => holds.push(hold.about(&item.placed)),
-                }
+                holds.extend(noted.err().map(|hold| hold.about(&item.placed)));
             }
             // What follows would go into someone else's namespace, or have no kind.
             if now == 0 && !holds.is_empty() {
@@ -167,9 +159,18 @@ impl Pass<'_> {
         holds.into_iter().min_by_key(|hold| !matches!(hold, Hold::Refused(..))).map_or(Ok(()), Err)
     }
 
-    async fn note(&self, item: &Item, live: &Value, inventory: &mut Inventory) -> Result<Option<QuotaReport>, Hold> {
+    async fn note(
+        &self,
+        item: &Item,
+        live: &Value,
+        inventory: &mut Inventory,
+        receipt: &mut Receipt,
+    ) -> Result<(), Hold> {
         let uid = live["metadata"]["uid"].as_str().map(Into::into);
         inventory.insert(id_of(&item.placed), Placed { uid, ..item.placed.clone() });
-        self.measure(item, live).await
+        receipt.has_spaces =
+            self.delivery.spec.source.kind == Kind::Account.name() && live["status"]["namespaces"][0].is_object();
+        receipt.quota = self.measure(item, live).await?;
+        Ok(())
     }
 }

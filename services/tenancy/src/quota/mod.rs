@@ -74,14 +74,8 @@ fn slots<'a>(view: &View<'a>, quota: &AccountQuota) -> Known<BTreeMap<Key, Slot<
         let cluster = view.follow::<ClusterSpec>(space.cluster_key())?.filter(|_| !is_gone);
         places.extend(cluster.map(|cluster| Place { cluster, space: Some(space) }));
     }
-    let account = AccountSpec::key(name).ok_or(Unknown);
-    for cluster in view.find::<ClusterSpec>(Term::ChildPlanes).filter(|_| account.is_ok()) {
-        let account = account.as_ref().map_err(|unknown| *unknown)?;
-        // A child keeps its share for as long as it has the account.
-        let is_host = view.spec_of::<AccountSpec>(account)?.is_some_and(|account| child::hosts(cluster, account));
-        if is_host || child::sent(view, cluster, account)?.is_some() {
-            places.push(Place { cluster, space: None });
-        }
+    if let Some(account) = AccountSpec::key(name) {
+        places.extend(child::planes(view, &account)?.into_iter().map(|cluster| Place { cluster, space: None }));
     }
     let mut slots: BTreeMap<Key, Slot> = BTreeMap::new();
     for place in places.into_iter().filter(|place| quota.spec.clusters.matches(&place.cluster.meta.labels)) {
@@ -226,8 +220,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
             );
             Verdict::ready("Exceeded", "Exceeded", message)
         }
-        _ if is_edited && !holders.is_empty() || quota.status.reason() == SPLITTING && is_moving(&next) => {
-            Verdict::working("Pending", SPLITTING, "the clusters are confirming their shares")
+        _ if is_edited && !holders.is_empty() || quota.status.phase == "Pending" && is_moving(&next) => {
+            Verdict::working("Pending", "Splitting", "the clusters are confirming their shares")
         }
         _ => Verdict::ready("Enforced", "Enforced", "each cluster enforces its shares"),
     };
@@ -241,7 +235,6 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
 }
 
 const INVALID: &str = "Invalid";
-const SPLITTING: &str = "Splitting";
 
 fn is_moving(split: &Split) -> bool {
     split.namespaces.iter().any(|share| share.state == ShareState::Moving)

@@ -6,10 +6,15 @@ mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_model::{kinds::*, manifest};
-use regex_lite::Regex;
+use berth_model::{kinds::*, manifest, marks};
+use regex_lite::RegexBuilder;
 use serde_json::{Value, json};
 use substitute::{Filler, Meaning};
+
+const MOST_PARAMETERS: usize = 256;
+/// Matching takes time in proportion to the product of these two.
+const MOST_VALIDATED_BYTES: usize = 16 << 10;
+const LARGEST_PATTERN: usize = 32 << 10;
 
 /// Whom a Template is rendered for.
 pub(crate) struct Context<'a> {
@@ -39,8 +44,16 @@ fn because(reason: &'static str) -> impl Fn(String) -> Fault {
 
 pub(crate) fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, Fault> {
     let TemplateSpec { parameters, resources } = &template.spec;
+    if let Some(author) = template.meta.annotation(marks::AUTHOR).filter(|_| context.is_mandatory) {
+        let message = format!(
+            "{author} can change it, so it cannot be mandatory. Check it, and remove its annotation {}",
+            marks::AUTHOR
+        );
+        return Err(Fault { reason: "TemplateNotTrusted", message });
+    }
     validate(parameters, &context.instance.parameters).map_err(because("ErrorValidatingParameters"))?;
-    let mut filler = Filler::new(|name: &str| context.meaning(name, parameters));
+    let markings = [context.space.markings(context.account), context.space.members_markings()];
+    let mut filler = Filler::new(|name: &str| context.meaning(name, parameters, &markings));
     let mut objects = Vec::new();
     for (index, object) in resources.manifests.iter().enumerate() {
         let place = format!("resources.manifests[{index}]");
@@ -76,13 +89,25 @@ fn check_chart(helm: &Helm) -> Result<Value, String> {
 }
 
 fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), String> {
+    if parameters.len().max(arguments.len()) > MOST_PARAMETERS {
+        return Err(format!("a Template and its instance may each have {MOST_PARAMETERS} parameters"));
+    }
+    let mut validated = 0;
     for (index, Argument { name, value }) in arguments.iter().enumerate() {
         let at = |fault: String| format!("the instance's spec.parameters[{index}]: {fault}");
         let Some(Parameter { validation, .. }) = parameters.iter().find(|parameter| parameter.name == *name) else {
             let known: Vec<&str> = parameters.iter().map(|parameter| &*parameter.name).collect();
             return Err(at(format!("there is no parameter {name:?}, only {known:?}")));
         };
-        let pattern = Regex::new(validation).map_err(|fault| format!("the validation of {name}: {fault}"))?;
+        if validation.is_empty() {
+            continue;
+        }
+        validated += value.len();
+        if validated > MOST_VALIDATED_BYTES {
+            return Err(at(format!("the values with a validation may have {MOST_VALIDATED_BYTES} bytes together")));
+        }
+        let pattern = RegexBuilder::new(validation).size_limit(LARGEST_PATTERN).build();
+        let pattern = pattern.map_err(|fault| format!("the validation of {name}: {fault}"))?;
         if !pattern.is_match(value) {
             return Err(at(format!("{:?} for {name} does not match {validation}", format!("{value:.80}"))));
         }
@@ -97,8 +122,8 @@ fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), Stri
 }
 
 impl Context<'_> {
-    fn meaning(&self, name: &str, parameters: &[Parameter]) -> Result<Option<Meaning>, String> {
-        if let Some(value) = self.built_in(name)? {
+    fn meaning(&self, name: &str, parameters: &[Parameter], markings: &[Markings]) -> Result<Option<Meaning>, String> {
+        if let Some(value) = self.built_in(name, markings)? {
             return Ok(Some(Meaning::Given(value)));
         }
         let given = self.instance.parameters.iter().find(|argument| argument.name == name);
@@ -108,7 +133,8 @@ impl Context<'_> {
             .or_else(|| Some(Meaning::Default(default()?.value.clone()))))
     }
 
-    fn built_in(&self, name: &str) -> Result<Option<String>, String> {
+    /// `markings` are the space's, those that count most first.
+    fn built_in(&self, name: &str, markings: &[Markings]) -> Result<Option<String>, String> {
         let account =
             || self.account.ok_or_else(|| format!("${{{name}}} has no value, since the space has no account"));
         let mut parts = name.splitn(4, '.');
@@ -128,8 +154,7 @@ impl Context<'_> {
         let value = if owner == "account" {
             account().map(|account| find(&account.meta.labels, &account.meta.annotations))?
         } else {
-            let both = [self.space.markings(self.account), self.space.members_markings()];
-            both.iter().find_map(|markings| find(&markings.labels, &markings.annotations))
+            markings.iter().find_map(|markings| find(&markings.labels, &markings.annotations))
         };
         value.map(Some).ok_or_else(|| format!("${{{name}}} has no value: the {owner}'s {sort} lack {key}"))
     }

@@ -88,3 +88,14 @@ fn objects_are_confined_to_the_space() {
         assert!(fault.contains(words), "{fault}");
     }
 }
+
+#[test]
+fn what_would_hold_up_the_service_is_refused() {
+    let fault = |validation: &str, value: &str| {
+        let template = json!({"parameters": [{"name": "A", "validation": validation}]});
+        rendered(template, json!([{"name": "A", "value": value}]), false).err().map(|fault| fault.message)
+    };
+    assert_eq!([fault("^[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?$", "a"), fault("", &"a".repeat(100_000))], [None, None]);
+    assert!(fault("(a{1000}){100}b", "a").unwrap().contains("the validation of A"));
+    assert!(fault("a", &"a".repeat(100_000)).unwrap().contains("bytes together"));
+}

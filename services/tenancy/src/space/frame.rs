@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::{View, delivery};
 
+const MEMBERS_BINDING: &str = "berth-members";
 /// The binding for [`SpaceRef::deputy`].
 const DEPUTY_BINDING: &str = "berth-templates";
 
@@ -52,7 +53,7 @@ pub(super) fn wanted(space: &Space, account: Option<&Account>, cluster: &Cluster
         let deputy = json!({"apiGroup": RBAC, "kind": "User", "name": space.reference().deputy()});
         objects.push(binding(DEPUTY_BINDING, space, role.unwrap_or("admin"), vec![deputy]));
         let members = role.zip(account.map(subjects)).filter(|(_, subjects)| !subjects.is_empty());
-        objects.extend(members.map(|(role, subjects)| binding(MemberBindingSpec::NAME, space, role, subjects)));
+        objects.extend(members.map(|(role, subjects)| binding(MEMBERS_BINDING, space, role, subjects)));
     }
     frame(space, cluster, objects)
 }
@@ -85,4 +86,33 @@ pub(crate) fn bind(view: &View, space: &Space, account: Option<&Account>) -> Kno
         (Some(old), _) => Some(old.delete()),
     };
     Ok(write.map(|write| write.on_behalf_of([space.key.clone()])))
+}
+
+/// The write that gives a space its account's labels and annotations, and takes away those that it no longer gives.
+pub(super) fn mark(space: &Space, account: Option<&Account>) -> Option<Write> {
+    if account.is_some_and(|account| account.spec.check().is_err()) {
+        return None;
+    }
+    let given = account.map(|account| account.spec.space.space_template.metadata.clone()).unwrap_or_default();
+    let before: Value =
+        serde_json::from_str(space.meta.annotation(marks::FROM_ACCOUNT).unwrap_or_default()).unwrap_or_default();
+    let (mut patch, mut keys) = (json!({}), json!({}));
+    let sorts =
+        [("labels", &given.labels, &space.meta.labels), ("annotations", &given.annotations, &space.meta.annotations)];
+    for (sort, given, has) in sorts {
+        let is_free = |key: &&str| !SpaceSpec::is_bookkeeping(key) && *key != berth_model::manifest::LAST_APPLIED;
+        let own: Vec<&str> = given.keys().map(String::as_str).filter(is_free).collect();
+        let earlier = before[sort].as_array().into_iter().flatten().filter_map(Value::as_str).filter(is_free);
+        for key in earlier.chain(own.iter().copied()).filter(|key| given.get(*key) != has.get(*key)) {
+            patch[sort][key] = json!(given.get(key));
+        }
+        if !own.is_empty() {
+            keys[sort] = json!(own);
+        }
+    }
+    let keys = (keys != json!({})).then(|| keys.to_string());
+    if keys.as_deref() != space.meta.annotation(marks::FROM_ACCOUNT) {
+        patch["annotations"][marks::FROM_ACCOUNT] = json!(keys);
+    }
+    (patch != json!({})).then(|| space.patch(json!({"metadata": patch})))
 }

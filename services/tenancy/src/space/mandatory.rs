@@ -1,6 +1,6 @@
 //! The TemplateInstances that an Account gives each of its spaces.
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, names};
+use berth_model::{Key, Kind, Known, Write, kinds::*, marks, names};
 use serde_json::json;
 
 use crate::{
@@ -38,7 +38,9 @@ pub(super) fn keep(view: &View, space: &Space, account: &Account) -> Known<(Vec<
         let Markings { labels, annotations, .. } = &entry.metadata;
         let write = match instance {
             None => {
-                let metadata = json!({"labels": labels, "annotations": annotations, "finalizers": [crate::FINALIZER]});
+                let mut metadata =
+                    json!({"labels": labels, "annotations": annotations, "finalizers": [crate::FINALIZER]});
+                metadata["labels"][marks::MANDATORY] = json!("true");
                 Some(Write::create(&key, json!({"metadata": metadata, "spec": entry.spec})))
             }
             Some(old) if old.meta.is_deleting() || old.spec == entry.spec => None,

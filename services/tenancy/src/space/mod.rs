@@ -80,7 +80,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
         Ok(account) => account,
         Err(lag) => return lock(view, space, &lag),
     };
-    let (writes, lag) = match seat(view, space, account) {
+    let (writes, lag) = match seat(view, space, account).map(|write| write.or_else(|| frame::mark(space, account))) {
         Ok(Some(write)) => return Ok(Plan::of([write])),
         Ok(None) => furnish(view, space, account)?,
         Err(lag) => (vec![], Some(lag)),

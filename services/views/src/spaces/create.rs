@@ -80,20 +80,15 @@ impl Views {
         drop(turn);
 
         let mut metadata = json!({"name": wish.name, "finalizers": [marks::TENANCY_FINALIZER]});
-        let template =
-            account.as_ref().map(|account| json!(account.spec.space.space_template.metadata)).unwrap_or_default();
         let own = json!({
             "labels": {marks::ACCOUNT: account.as_ref().map_or("", |account| account.key.name())},
             "annotations": {
                 marks::ACCOUNT_UID: account.as_ref().map(|account| &account.meta.uid),
                 marks::SPACE_CLUSTER: cluster.to_string(),
-                marks::SPACE_ID: null,
-                marks::SPACE_STATUS: null,
                 marks::INITIALIZING: "true",
             },
         });
-        let template = json!({"labels": template["labels"].as_object().cloned().unwrap_or_default(), "annotations": template["annotations"].as_object().cloned().unwrap_or_default()});
-        [edit.patch, template, own].iter().for_each(|patch| json_patch::merge(&mut metadata, patch));
+        [edit.patch, own].iter().for_each(|patch| json_patch::merge(&mut metadata, patch));
         let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         match self.api.create(&call.carry(Resource::NAMESPACES.within(""), &["dryRun"]), &namespace).await {
             Ok(stored) if call.is_dry_run() => Ok(show_space(&Space::from_platform(&stored)?, &stored)),

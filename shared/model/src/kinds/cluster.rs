@@ -154,6 +154,11 @@ impl Cluster {
         self.meta.flag(marks::CHILD_PLANE)
     }
 
+    /// Whether one of Berth's workers has claimed it. Nothing can be delivered to a foreign provider's cluster.
+    pub fn has_worker(&self) -> bool {
+        self.meta.annotations.contains_key(marks::WORKER)
+    }
+
     /// Whether its worker can put objects into it.
     pub fn takes_deliveries(&self) -> bool {
         self.status.is_ready() || self.status.reason() == WAITING_FOR_BUNDLES

@@ -47,7 +47,7 @@ impl BundleSpec {
 impl Bundle {
     /// Whether a cluster should hold it.
     pub fn selects(&self, cluster: &Cluster) -> bool {
-        !self.meta.is_deleting() && self.spec.clusters.matches(&cluster.meta.labels)
+        !self.meta.is_deleting() && cluster.has_worker() && self.spec.clusters.matches(&cluster.meta.labels)
     }
 
     /// The key of its Delivery to a cluster.
@@ -154,12 +154,14 @@ pub enum Reach {
 
 /// What the worker has done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Receipt {
     /// The objects that may be in the cluster. Each is entered here before it is made.
     pub objects: Vec<Placed>,
     /// For a share of a quota: what the cluster enforces.
     pub quota: Option<QuotaReport>,
+    /// For an Account in a child plane: whether it has spaces there.
+    pub has_spaces: bool,
 }
 
 /// An object in a cluster.

@@ -85,6 +85,9 @@ impl Manifest {
         if let Some((field, _)) = fields.iter().find(|(_, value)| value.is_empty()) {
             return Err(format!("{field} is missing, or is not text (put a number, yes or no in quotes)"));
         }
+        if depth(&self.object) > MAX_DEPTH {
+            return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
+        }
         let meta = &self.object["metadata"];
         if meta.get("namespace").is_some_and(|namespace| !namespace.is_string()) {
             return Err("metadata.namespace is not text (put a number, yes or no in quotes)".into());
@@ -108,6 +111,14 @@ impl Manifest {
     /// The namespace, if the object gives one.
     pub fn namespace(&self) -> Option<&str> {
         self.object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+    }
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
     }
 }
 

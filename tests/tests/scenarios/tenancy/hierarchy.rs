@@ -73,9 +73,15 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
 
     // It keeps the account, and its share, until its spaces are gone.
     parent
-        .patch(Kind::Account, "team", json!({"spec": {"clusters": [{"selector": {"matchLabels": {"site": "own"}}}]}}))
+        .patch(Kind::Cluster, "clusters/child", json!({"metadata": {"labels": {"berth.dev/child-plane": null}}}))
         .await;
     parent.says(Kind::Account, "team", "still has spaces").await;
+    parent.patch(Kind::Account, "team", json!({"spec": {"subjects": users(&["cy"])}})).await;
+    child
+        .wait(Kind::Account, "team", |copy| {
+            copy["spec"]["subjects"] == users(&["cy"]) && copy["spec"]["space"]["limit"] == 0
+        })
+        .await;
     assert!(child.get(Kind::AccountQuota, "team").await.is_some());
     child.delete_space("down").await.unwrap();
     child.gone(Kind::Account, "team").await;

@@ -5,6 +5,7 @@ mod hierarchy;
 mod kiosk;
 mod outage;
 mod quota;
+mod rest;
 mod spaces;
 mod templates;
 

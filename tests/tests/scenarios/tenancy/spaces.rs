@@ -16,6 +16,24 @@ async fn spaces_keep_their_limits_their_owners_and_their_clusters() {
     deletions(&plane, &a, &b).await;
 }
 
+/// Several Clusters may point at one API server, even the plane's. A foreign provider's has no worker.
+#[tokio::test]
+async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not() {
+    let (berth, plane) = Berth::up("").await;
+    let mut foreign = object(Kind::Cluster, "foreign", json!({"profile": "theirs", "tenancy": "Shared"}));
+    foreign["metadata"]["labels"] = json!({"berth.dev/spaces": "true"});
+    plane.apply_all([foreign, account("team", &["ana"], json!({})), quota("team", json!({"pods": 1}))]).await;
+    assert_says(refusal(409, plane.create_space("own", "team", "").await), "has no worker");
+    berth.file("self", plane.kubeconfig());
+    berth.ok("import self --kubeconfig self --label berth.dev/spaces=true --timeout 3m").await;
+    assert_eq!(plane.create_space("own", "team", "").await.unwrap()["status"]["state"], "Ready");
+    plane.as_user("ana").insist_on_pod("own", "").await;
+    refusal(403, plane.as_user("ana").create_pod("own", "").await);
+    plane.delete_space("own").await.unwrap();
+    plane.gone(Kind::Namespace, "own").await;
+    plane.wait_all(Kind::Delivery, <[Value]>::is_empty).await;
+}
+
 /// Scenario 17: twenty creations at once against a limit of three.
 async fn limits(plane: &Plane) {
     let mut team = account("team", &["ana"], json!({"limit": 3}));
@@ -91,6 +109,19 @@ async fn ownership(plane: &Plane, a: &Target) {
     plane.api.merge(&path, &json!({"metadata": {"labels": {"network": "trusted"}}})).await.unwrap();
     a.admin.wait(Kind::Namespace, "bos", |namespace| namespace["metadata"]["labels"]["network"] == "trusted").await;
 
+    // What the account gives, it can take away.
+    const LEVEL: &str = "pod-security.kubernetes.io/enforce";
+    for (given, level) in [(json!("privileged"), "privileged"), (Value::Null, "baseline")] {
+        plane
+            .patch(
+                Kind::Account,
+                "other",
+                json!({"spec": {"space": {"spaceTemplate": {"metadata": {"labels": {LEVEL: given}}}}}}),
+            )
+            .await;
+        a.admin.wait(Kind::Namespace, "bos", |namespace| namespace["metadata"]["labels"][LEVEL] == level).await;
+    }
+
     // A namespace that exists is never taken over, in the plane or in the cluster.
     let theirs = a.admin.apply(core("Namespace", "theirs")).await;
     refusal(409, bo.create_space("default", "", "").await);
@@ -156,6 +187,9 @@ async fn hang_ups(berth: &Berth, plane: &Plane, b: &Target) {
     berth.ok("up").await;
     cy.holds(views("spaces"), "", "brief", |space| space["status"]["state"] == "Ready").await;
 
+    b.admin
+        .patch(Kind::Namespace, "brief", json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}))
+        .await;
     tokio::select! {
         () = async { cy.delete_space("brief").await.unwrap(); std::future::pending().await } => {}
         _ = plane.wait(Kind::Namespace, "brief", |namespace| namespace["status"]["phase"] == "Terminating") => {}
@@ -194,7 +228,7 @@ async fn deletions(plane: &Plane, a: &Target, b: &Target) {
             (text(&space["metadata"]["name"]), if space["spec"]["cluster"]["name"] == "a" { a } else { b });
         plane.holds(views("spaces"), "", name, |space| space["status"]["state"] == "Orphaned").await;
         for api in [plane, &target.admin] {
-            api.lacks(Resource::ROLE_BINDINGS, name, "berth-members").await;
+            until("nobody is bound", async || api.all(Resource::ROLE_BINDINGS, name).await.is_empty()).await;
             assert_eq!(api.get(Kind::Namespace, name).await.unwrap()["status"]["phase"], "Active");
         }
     }

@@ -130,6 +130,17 @@ async fn upkeep(plane: &Plane, cluster: &Plane) {
     plane.delete(Kind::TemplateInstance, "own/maps").await;
     plane.gone(Kind::TemplateInstance, "own/maps").await;
     assert_eq!(left().await, "c kept");
+
+    plane.apply_all([with(json!([a])), instance("own/maps", "maps", json!([]))]).await;
+    plane.phase(Kind::TemplateInstance, "own/maps", "Deployed").await;
+    plane.delete(Kind::Template, "maps").await;
+    plane.says(Kind::TemplateInstance, "own/maps", "no Template").await;
+    plane
+        .apply(annotated(instance("own/maps", "maps", json!([])), "templateinstance.config.kiosk.sh/no-owner", "true"))
+        .await;
+    plane.delete(Kind::TemplateInstance, "own/maps").await;
+    plane.gone(Kind::TemplateInstance, "own/maps").await;
+    assert_eq!(left().await, "a c kept");
 }
 
 /// Scenario 30: a confused deputy.
@@ -161,6 +172,14 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
     }
     assert_eq!(cluster.find(Resource::CONFIG_MAPS, "own", "first").await, None);
     assert!(!cluster.as_user("ana").may_list(Resource::SECRETS, "").await);
+    // Deeper than a JSON parser goes, which must not keep the plane from being read.
+    let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
+    ana.api
+        .create(&Resource::from(Kind::Template).within(""), &template("deep", json!([config_map("deep", deep)])))
+        .await
+        .unwrap();
+    ana.apply(instance("own/deep", "deep", json!([]))).await;
+    plane.says(Kind::TemplateInstance, "own/deep", "more than 64 levels").await;
     let wide = annotated(template("wide", json!([])), "berth.dev/cluster-scoped", "true");
     assert_says(refusal(403, ana.try_apply(wide).await), "only an admin");
 
@@ -184,18 +203,15 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
             json!({"templateInstances": [{"metadata": {"name": "rules"}, "spec": {"template": "rules"}}]}),
         ))
         .await;
-    let bindings = cluster.calls("APPLY", "rolebindings").await;
+    let mut bindings = Box::pin(cluster.api.watch(&Resource::ROLE_BINDINGS.within("strict"), "").await.unwrap());
     assert_says(refusal(409, bo.create_space("strict", "", "").await), "no Template named \"rules\"");
     plane.gone(Kind::Namespace, "strict").await;
-    assert_eq!(
-        (cluster.get(Kind::Namespace, "strict").await, cluster.calls("APPLY", "rolebindings").await),
-        (None, bindings)
-    );
+    assert_eq!(cluster.get(Kind::Namespace, "strict").await, None);
 
     let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "${NAMESPACE}"}, "value": 1});
     plane
         .apply(annotated(
-            template("rules", json!([config_map("rules", json!({})), class])),
+            template("rules", json!([config_map("rules", json!({"rule": "all"})), class])),
             "berth.dev/cluster-scoped",
             "true",
         ))
@@ -204,6 +220,9 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
     let classes = Resource { namespaced: false, ..resource("scheduling.k8s.io/v1", "priorityclasses") };
     let rules = cluster.find(Resource::CONFIG_MAPS, "strict", "rules").await.unwrap();
     assert!(cluster.find(classes.clone(), "", "strict").await.is_some());
+    // The first binding there ever was came after the template.
+    let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
+    assert!(version(&bindings.next().await.unwrap().unwrap().object) > version(&rules));
 
     // A member cannot shed it.
     let old = plane.get(Kind::TemplateInstance, "strict/rules").await.unwrap();
@@ -214,8 +233,30 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
         })
         .await;
     assert_eq!(cluster.find(Resource::CONFIG_MAPS, "strict", "rules").await, Some(rules));
-    bo.delete_space("strict").await.unwrap();
+    let replacement =
+        json!({"metadata": {"name": "rules", "finalizers": ["example.com/held"]}, "data": {"rule": "none"}});
+    let (path, maps) = (Resource::CONFIG_MAPS.object("strict", "rules"), Resource::CONFIG_MAPS.within("strict"));
+    eventually("it is replaced", async || {
+        cluster.api.delete(&path, json!({})).await.and(cluster.api.create(&maps, &replacement).await)
+    })
+    .await;
+    cluster.holds(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
+    cluster.api.delete(&path, json!({})).await.unwrap();
+    cluster.api.merge(&path, &json!({"data": {"rule": "none"}})).await.unwrap();
+    cluster.holds(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
+    cluster.api.merge(&path, &json!({"metadata": {"finalizers": null}})).await.unwrap();
+
+    // An entry that the account drops is pruned. A Template that a member can change is not mandatory.
+    bo.apply(annotated(template("bos", json!([])), "berth.dev/author", "bo")).await;
+    plane
+        .patch(
+            Kind::Account,
+            "strict",
+            json!({"spec": {"space": {"templateInstances": [{"spec": {"template": "bos"}}]}}}),
+        )
+        .await;
     cluster.lacks(classes, "", "strict").await;
+    plane.holds(views("spaces"), "", "strict", |space| message(space).contains("bo can change it")).await;
 }
 
 async fn charts(berth: &Berth, plane: &Plane, cluster: &Plane) {

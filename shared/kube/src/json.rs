@@ -1,0 +1,42 @@
+//! Reads a server's JSON, whatever its users have stored.
+
+use serde::de::DeserializeOwned;
+
+/// Below the parser's own limit, and far above what Berth accepts in a manifest.
+const DEPTH: usize = 100;
+
+/// An API server stores objects that are nested too deeply for the parser. One of those must not make a whole list or
+/// watch unreadable, so what lies too deep is read as `null`.
+pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&shallow(json)))
+}
+
+fn shallow(json: &[u8]) -> Vec<u8> {
+    let (mut kept, mut depth, mut in_string, mut is_escaped) = (Vec::new(), 0usize, false, false);
+    for &byte in json {
+        let (opens, closes) = (!in_string && b"[{".contains(&byte), !in_string && b"]}".contains(&byte));
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = in_string && byte == b'\\' && !is_escaped;
+        depth += usize::from(opens);
+        if depth <= DEPTH {
+            kept.push(byte);
+        } else if opens && depth == DEPTH + 1 {
+            kept.extend(b"null");
+        }
+        depth = depth.saturating_sub(closes.into());
+    }
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    #[test]
+    fn what_is_too_deep_is_cut_and_its_neighbours_stay() {
+        let text = format!(r#"[{}"]\"\\"{}, "[\\", {{"a": 1}}]"#, "[".repeat(5000), "]".repeat(5000));
+        let list: Value = super::parse(text.as_bytes()).unwrap();
+        assert_eq!((list[1].as_str(), list[2]["a"].as_i64()), (Some("[\\"), Some(1)));
+        assert!(super::parse::<Value>(b"[1").is_err());
+    }
+}

@@ -1,0 +1,61 @@
+//! What cannot be made right is left alone.
+
+use std::time::{Duration, Instant};
+
+use berth_tests::*;
+
+const PLURALS: [&str; 5] = ["namespaces", "resourcequotas", "rolebindings", "configmaps", "clusterroles"];
+
+/// Scenario 29: a controller woken by its own writes. `BERTH_REST` sets the seconds to watch for; 300 is the scenario's.
+#[tokio::test]
+async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
+    let rest = Duration::from_secs(std::env::var("BERTH_REST").map_or(20, |seconds| seconds.parse().unwrap()));
+    let (berth, plane) = Berth::up("").await;
+    let cluster = Target::import(&berth, "a").await;
+    plane.apply(account("team", &["ana"], json!({}))).await;
+    tokio::try_join!(plane.create_space("one", "team", ""), plane.create_space("two", "team", "")).unwrap();
+    for _ in 0..3 {
+        cluster.admin.insist_on_pod("one", "").await;
+    }
+    let refused = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}});
+    let unrendered = config_map("a", json!({"a": "${account.metadata.labels.none}"}));
+    plane.apply(quota("team", json!({"pods": 2}))).await;
+    for (name, manifest) in [("refused", refused), ("unrendered", unrendered)] {
+        plane.apply(template(name, json!([manifest]))).await;
+        plane
+            .apply(object(Kind::TemplateInstance, &format!("two/{name}"), json!({"template": name, "sync": true})))
+            .await;
+    }
+    plane.all_in(Kind::TemplateInstance, 2, "Failed").await;
+    let is_confirmed = |share: &Value| share["state"] == "Confirmed";
+    plane
+        .wait(Kind::AccountQuota, "team", |quota| {
+            quota["status"]["phase"] == "Exceeded"
+                && quota["status"]["namespaces"].as_array().unwrap().iter().all(is_confirmed)
+        })
+        .await;
+    plane.phase(Kind::Account, "team", "Active").await;
+
+    let counts = async || {
+        let mut counts = vec![berth.metric("watcher-platform", "facts_total").await as u64];
+        for service in ["tenancy", "provider-1", "scheduler", "access-granter"] {
+            counts.push(berth.metric(service, "operations_total").await as u64);
+        }
+        for plural in PLURALS {
+            counts.push(cluster.admin.calls("APPLY", plural).await);
+        }
+        counts
+    };
+    // The counters follow the writes by a moment.
+    let before = eventually("the counts agree twice", async || {
+        Some(counts().await).zip(Some(counts().await)).filter(|(a, b)| a == b).ok_or(())
+    })
+    .await
+    .0;
+    let (started, tries) = (Instant::now(), cluster.admin.calls("APPLY", "services").await);
+    tokio::time::sleep(rest).await;
+    assert_eq!(counts().await, before);
+    // From 150 ms, doubling up to 22 s at the least.
+    let retries = cluster.admin.calls("APPLY", "services").await - tries;
+    assert!(tries > 0 && retries <= 8 + started.elapsed().as_secs() / 22, "{retries} retries");
+}
