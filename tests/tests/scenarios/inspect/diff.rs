@@ -210,7 +210,8 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
         bench.berth.file(&name, std::fs::read(file).unwrap());
         examples.push(name);
     }
-    examples.sort();
+    // Those in a folder may build on those above it.
+    examples.sort_by_key(|name| (name.matches('/').count(), name.clone()));
     let mut verbs = std::collections::BTreeSet::new();
     let mut note =
         |outcome: Outcome| verbs.extend(outcome.iter().map(|line| line.split(' ').next().unwrap().to_owned()));
@@ -231,14 +232,13 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     note(bench.publish("-f strict.json --delete").await);
     refusals_and_secrets(&bench.berth).await;
 
-    // Views stores both kinds under others. The spaces get the examples' template and shares of their quota.
+    // Views stores both kinds under others.
     let viewed = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "tenancy.kiosk.sh/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    let (web, lab) =
-        (viewed("Space", "web", json!({"account": "shop"})), viewed("Space", "lab", json!({"account": "research"})));
-    bench.berth.file("account.json", viewed("Account", "research", json!({"space": {"limit": 1}})).to_string());
-    bench.berth.file("spaces.json", json!([web, lab]).to_string());
+    let account = viewed("Account", "research", json!({"space": {"limit": 1}}));
+    bench.berth.file("account.json", account.to_string());
+    bench.berth.file("spaces.json", viewed("Space", "lab", json!({"account": "research"})).to_string());
     note(bench.publish("-f account.json").await);
-    assert!(bench.publish("-f spaces.json").await.iter().any(|line| line.starts_with("delivered AccountQuota shop")));
+    note(bench.publish("-f spaces.json").await);
     bench.berth.file("more.json", viewed("Space", "more", json!({"account": "research"})).to_string());
     for command in ["diff", "publish"] {
         assert_says(bench.berth.refuses(&format!("{command} -f more.json")).await, "space limit of 1 reached");

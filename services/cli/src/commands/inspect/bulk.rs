@@ -131,9 +131,10 @@ impl Delete {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let (fleet, keys) = self.choice.read(home, &self.words).await?;
         let objects = keys.iter().filter_map(|key| fleet.graph.get(key)).filter(|object| !object.meta().is_deleting());
-        let step = |object| {
+        let mut steps = Vec::new();
+        for object in objects {
             let preview = match object {
-                &Any::ClusterRequest(ref request) => {
+                Any::ClusterRequest(request) => {
                     request.committed().map(|cluster| format!("delete; gives up {cluster}"))
                 }
                 Any::Cluster(cluster) => Some(cluster.tenants().count())
@@ -142,9 +143,9 @@ impl Delete {
                 Any::Namespace(_) => Some("delete, with all that is in it".into()),
                 _ => None,
             };
-            Step { object, patch: None, preview: preview.unwrap_or("delete".into()) }
-        };
-        self.choice.carry_out(home, objects.map(step).collect(), ["delete", "deleted"]).await
+            steps.push(Step { object, patch: None, preview: preview.unwrap_or("delete".into()) });
+        }
+        self.choice.carry_out(home, steps, ["delete", "deleted"]).await
     }
 }
 

@@ -48,8 +48,8 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
         )
     });
     let below = |kinds: &[Kind]| {
-        let found = fleet.graph.referrers(key).into_iter().find(|other| kinds.contains(&other.key().kind()));
-        found.map(|other| Finding::See(other.key().clone()))
+        let found = fleet.graph.referrers(key).into_iter().filter(|other| kinds.contains(&other.key().kind()));
+        found.min_by_key(|other| !other.meta().is_deleting()).map(|other| Finding::See(other.key().clone()))
     };
     let own = match object {
         _ if foreign.is_some() && !meta.finalizers.iter().any(|finalizer| marks::is_own_finalizer(finalizer)) => None,
@@ -91,13 +91,13 @@ fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
                 return Some(root(format!("{} still holds {key}", title(request)), remedy));
             }
             Resolved::Found(request) if request.meta().is_ignored() => return Some(causes::paused(request.key())),
-            Resolved::Found(_) => return causes::service_down(fleet, Kind::ClusterRequest),
+            Resolved::Found(_) => {}
             Resolved::Missing => return Some(orphaned(key, &fleet.graph.orphan(fleet.graph.get(key)?)?.cause)),
             Resolved::Unknown => return outage(fleet, &tenant.plane),
         }
     }
     if !meta.has_finalizer(marks::SPACES_FINALIZER) {
-        return None;
+        return cluster.tenants().next().and_then(|_| causes::service_down(fleet, Kind::ClusterRequest));
     }
     let spaces: Vec<&Any> =
         fleet.graph.referrers(key).into_iter().filter(|it| it.key().kind() == Kind::Namespace).collect();

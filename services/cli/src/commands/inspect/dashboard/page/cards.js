@@ -6,6 +6,7 @@ import { badge, bar, clock, count, el, nameOf, opener } from "./parts.js";
 /** @typedef {import("./parts.js").Key} Key */
 /** @typedef {import("./parts.js").State} State */
 /** @typedef {{object: Key, state: State} & Record<string, any>} Row */
+/** @typedef {{cluster: string, used: string, share: number}} Part */
 /** @typedef {{object: Key | null, title: string, state: State, children: TreeNode[]}} TreeNode */
 
 /** @param {string} name @param {...(string | false | null)} more */
@@ -78,14 +79,16 @@ function pool({ object, purpose, warm, ready, starting, clusters, most }) {
 }
 
 /** @param {Row} row */
-function quota({ object, state, account, bars }) {
-  /** @type {string[]} */
-  const clusters = (bars[0]?.parts ?? []).map((/** @type {any} */ part) => part.cluster);
+function quota({ object, state, account, ...rest }) {
+  /** @type {{resource: string, used: string, hard: string, parts: Part[]}[]} */
+  const bars = rest.bars;
+  const clusters = (bars[0]?.parts ?? []).map((part) => part.cluster);
   const charts = el("span", "charts");
   for (const { resource, used, hard, parts } of bars) {
-    const split = parts.map((/** @type {any} */ part) => `${part.cluster}: ${part.used}`).join(", ");
-    const tones = parts.map((/** @type {any} */ part, /** @type {number} */ at) => ({ share: part.share, tone: `c${at % 4}` }));
-    charts.append(el("span", "", resource), bar(`${used} of ${hard}. ${split}`, tones), el("span", "end", `${used} of ${hard}`));
+    const split = parts.map((part) => `${part.cluster}: ${part.used}`).join(", ");
+    const tones = parts.map(({ share }, at) => ({ share, tone: `c${at % 4}` }));
+    const text = `${used} of ${hard}`;
+    charts.append(el("span", "", resource), bar(`${text}. ${split}`, tones), el("span", "end", text));
   }
   const keys = clusters.slice(0, 4).map((name, at) => el("span", "", el("i", `c${at}`), name));
   const legend = el("span", "legend quiet", ...keys, clusters.length > 4 && `+${clusters.length - 4}`);
@@ -116,7 +119,7 @@ function branch({ object, title, state, children }) {
 export function detail({ explanation, tree }) {
   const { cause, remedy, chain, passedOver, blockers, dangling } = explanation;
   // Commands stand between backticks.
-  const advice = (remedy ?? "").split("`").map((/** @type {string} */ text, /** @type {number} */ at) => (at % 2 ? el("code", "", text) : text));
+  const advice = `${remedy}`.split("`").map((text, at) => (at % 2 ? el("code", "", text) : text));
   const verdict = cause
     ? el("div", "verdict", el("h3", "", "Cause"), el("p", "", cause), el("h3", "", "Remedy"), el("p", "", ...advice))
     : el("div", "verdict well", el("p", "", "Nothing holds it up."));

@@ -4,7 +4,8 @@
 import { CARDS, detail } from "./cards.js";
 import { el, tick } from "./parts.js";
 
-/** @typedef {{total: number, fine: number, matching: number, isFull: boolean, rows: import("./cards.js").Row[]}} Card */
+/** @typedef {import("./cards.js").Row} Row */
+/** @typedef {{total: number, fine: number, matching: number, isFull: boolean, rows: Row[]}} Card */
 
 /** @param {string} id */
 const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
@@ -46,11 +47,14 @@ function show(cards, outages) {
     byId(id).hidden = total === 0 && !empty;
     draw(id, cards[id], () => {
       const rest = (matching - rows.length).toLocaleString("en");
-      const more = isFull ? el("p", "quiet", `Filter to find the other ${rest}.`) : el("button", "more", `Show more (${rest})`);
+      const more = isFull
+        ? el("p", "quiet", `Filter to find the other ${rest}.`)
+        : el("button", "more", `Show more (${rest})`);
       more.onclick = () => ask(id, String(rows.length + 50));
       const size = (matching < total ? `${matching.toLocaleString("en")} of ` : "") + total.toLocaleString("en");
       const nothing = rows.length === 0 && el("p", "quiet", total ? "Nothing matches." : empty);
-      return [el("h2", "", title, el("span", "quiet", size)), ...rows.map(row), nothing, matching > rows.length && more];
+      const heading = el("h2", "", title, el("span", "quiet", size));
+      return [heading, ...rows.map(row), nothing, matching > rows.length && more];
     });
   }
   const { planes, workers, clusters, waiting, grants } = cards;
@@ -65,9 +69,11 @@ function show(cards, outages) {
     ["Requests waiting", waiting.total.toLocaleString("en"), tone(waiting)],
     ["Grants", grants.total.toLocaleString("en"), ""],
   ];
-  draw("tiles", tiles, () => tiles.map(([name, value, tone]) => el("div", tone, el("span", "quiet", name), el("strong", "", value))));
+  draw("tiles", tiles, () =>
+    tiles.map(([name, value, tone]) => el("div", tone, el("span", "quiet", name), el("strong", "", value))),
+  );
   draw("outages", outages, () =>
-    outages.map(([plane, cause]) => el("p", "", `Plane ${plane} is not synced, so its objects may be out of date: ${cause}`)),
+    outages.map(([plane, cause]) => el("p", "", `Plane ${plane} is not synced, so its objects may be old: ${cause}`)),
   );
   tick(Date.now() + skew);
 }
@@ -128,7 +134,8 @@ document.addEventListener("click", async ({ target }) => {
 
 dialog.addEventListener("close", () => {
   if (document.activeElement?.closest("main")) return;
-  [...document.querySelectorAll("button")].find((button) => button.dataset.object === origin && button.closest("main"))?.focus();
+  const buttons = [...document.querySelectorAll("button")].filter((button) => button.closest("main"));
+  buttons.find((button) => button.dataset.object === origin)?.focus();
 });
 
 document.addEventListener("keydown", (event) => {

@@ -62,8 +62,8 @@ export function bar(label, parts) {
  * @param {string} [end]
  */
 export function clock(start, end) {
-  const time = el("time", "");
-  const whole = el("span", end ? "clock meter" : "clock quiet end", end && bar("time left", [{ share: 1, tone: "c0" }]), time);
+  const left = end && bar("time left", [{ share: 1, tone: "c0" }]);
+  const whole = el("span", end ? "clock meter" : "clock quiet end", left, el("time", ""));
   Object.assign(whole.dataset, { start, end: end ?? "" });
   return whole;
 }
