@@ -19,6 +19,7 @@ const IN_FLIGHT: usize = 32;
 /// Most sequences are gaps, and the rest may lie close together, so there are more slices than calls in flight.
 const MOST_SLICES: u64 = 256;
 const SMALLEST_SLICE: u64 = 16;
+const RETRIES: u32 = 3;
 
 /// One object's state as the stream holds it.
 pub struct Stored {
@@ -82,10 +83,15 @@ impl Tail {
 }
 
 async fn slice(stream: &Stream<()>, filter: &str, mut from: u64, to: u64) -> anyhow::Result<Vec<StreamMessage>> {
-    let mut messages = Vec::new();
+    let (mut messages, mut failures) = (Vec::new(), 0);
     while from <= to {
         let message = match stream.get_first_raw_message_by_subject(filter, from).await {
             Err(fault) if fault.kind() == RawMessageErrorKind::NoMessageFound => break,
+            // On a busy host one call among thousands times out, which must not undo all the others.
+            Err(_) if failures < RETRIES => {
+                failures += 1;
+                continue;
+            }
             message => message.context("cannot read the stream of state")?,
         };
         from = message.sequence + 1;

@@ -200,8 +200,14 @@ impl Bench {
 #[tokio::test]
 async fn for_each_example_the_preview_is_what_publishing_does() {
     let (berth, plane) = Berth::up("").await;
-    plane.phase(Kind::SchedulerConfig, "default", "Active").await;
-    plane.all_in(Kind::ProviderConfig, 2, "Ready").await;
+    // Only the Shared cluster, which gets the spaces, has to be a control plane of its own.
+    plane.phase(Kind::ProviderConfig, "local", "Ready").await;
+    plane.delete(Kind::ProviderConfig, "local").await;
+    plane.gone(Kind::ProviderConfig, "local").await;
+    plane.apply(object(Kind::ProviderConfig, "real", json!({"local": {}, "profiles": [{"name": "real"}]}))).await;
+    let _driver = StandIn::install(&berth, &plane, "local").await;
+    plane.purposes(json!({"shared": {"template": {"spec": {"profile": "real"}}}})).await;
+    plane.all_in(Kind::ProviderConfig, 3, "Ready").await;
     let mut bench = Bench { state: snapshot(&plane).await, berth, plane, waiting: vec![] };
     bench.catch_up().await;
     let mut examples = Vec::new();
