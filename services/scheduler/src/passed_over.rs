@@ -1,7 +1,7 @@
 //! Why each cluster of a purpose did not get a waiting request, for `berth explain`.
 
 use berth_model::{
-    kinds::{ALREADY_USED, Cluster, ClusterRequest, SchedulerConfig, Tenancy},
+    kinds::{Cluster, ClusterRequest, SchedulerConfig, Tenancy},
     marks,
 };
 
@@ -16,7 +16,10 @@ pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: 
         () if meta.is_deleting() => "it is being deleted".into(),
         () if meta.is_ignored() => format!("it has the annotation {}: ignore", marks::OPERATION),
         () if meta.flag(marks::CORDONED) => "it is cordoned".into(),
-        () if cluster.status.reason() == ALREADY_USED => "it has served another request".into(),
+        () if cluster.is_already_used() => "it has served another request".into(),
+        () if meta.annotations.contains_key(marks::USED) => {
+            "it was restored, and its worker has not seen that it is unused".into()
+        }
         () if !takes_tenants(cluster) => format!("it is broken: {}", cluster.status.message()),
         () if !cluster.is_warm() && cluster.spec.tenancy == Tenancy::Exclusive => match tenants {
             0 => "it is Exclusive, and in no warm pool".into(),

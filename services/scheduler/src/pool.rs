@@ -38,6 +38,15 @@ pub(crate) struct Upkeep {
     pub recheck: Option<Time>,
 }
 
+/// It keeps its place in the pool, so that a restore orders no cluster.
+fn may_be_used(cluster: &Cluster) -> bool {
+    cluster.meta.annotations.contains_key(marks::USED)
+}
+
+fn is_disposable(cluster: &Cluster) -> bool {
+    !cluster.meta.flag(marks::PROTECTED) && !may_be_used(cluster)
+}
+
 impl<'v, 'a> Pool<'v, 'a> {
     pub fn read(view: &'v View<'a>, name: &'v str, purpose: Option<&'v Purpose>) -> Self {
         let template = purpose
@@ -47,7 +56,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         let is_set_aside = |cluster: &Cluster| {
             cluster.meta.is_ignored()
                 || cluster.meta.flag(marks::CORDONED)
-                || cluster.status.reason() == ALREADY_USED
+                || cluster.is_already_used()
                 || view.keys(Term::Committed(cluster.key.clone())).any(|request| request.plane().is_platform())
         };
         let members = view
@@ -68,11 +77,9 @@ impl<'v, 'a> Pool<'v, 'a> {
 
     /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
     pub fn claim(&mut self, wish: &Wish) -> Option<&'a Cluster> {
-        let fitting = self
-            .members
-            .iter()
-            .enumerate()
-            .filter(|(_, cluster)| self.is_current(cluster) && takes_tenants(cluster) && wish.accepts(cluster));
+        let fitting = self.members.iter().enumerate().filter(|(_, cluster)| {
+            self.is_current(cluster) && !may_be_used(cluster) && takes_tenants(cluster) && wish.accepts(cluster)
+        });
         let (index, _) = fitting.min_by_key(|(_, cluster)| !cluster.is_ready())?;
         Some(self.members.remove(index))
     }
@@ -96,12 +103,12 @@ impl<'v, 'a> Pool<'v, 'a> {
         for (clusters, cause) in
             [(outdated, "its pool's template has changed"), (surplus, "its pool has no place for it")]
         {
-            let disposable = clusters.into_iter().filter(|cluster| !cluster.meta.flag(marks::PROTECTED));
+            let disposable = clusters.into_iter().filter(|cluster| is_disposable(cluster));
             upkeep.deletions.extend(disposable.map(|cluster| cluster.delete().audited("retired", cause)));
         }
 
         let grace = GRACE * (1 << account.ledger.replacements.min(MOST_DOUBLINGS));
-        for cluster in current.iter().filter(|cluster| cluster.is_broken() && !cluster.meta.flag(marks::PROTECTED)) {
+        for cluster in current.iter().filter(|cluster| cluster.is_broken() && is_disposable(cluster)) {
             let due =
                 cluster.status.readiness().map_or(cluster.meta.creation_timestamp, |ready| ready.last_transition_time)
                     + grace;

@@ -65,6 +65,9 @@ pub const WARM: &str = "berth.dev/warm";
 pub const POOL: &str = "berth.dev/pool";
 /// Annotation on a warm Cluster: a digest of the template that it was made from.
 pub const TEMPLATE: &str = "berth.dev/template";
+/// Annotation on a warm Cluster: `"true"` if it has served a request, and `"unknown"` from a restore until its worker
+/// has looked. Such a cluster is neither handed out nor deleted.
+pub const USED: &str = "berth.dev/used";
 /// Label or annotation on a Cluster: `"true"` keeps new tenants away.
 pub const CORDONED: &str = "berth.dev/cordoned";
 /// Label or annotation on a Cluster: `"true"` keeps it from being destroyed.

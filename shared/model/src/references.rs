@@ -269,9 +269,7 @@ impl Graph {
         let lost = self.dangling(object).into_iter().filter(|reference| reference.tie == Tie::Owner);
         let missing: Vec<Target> = lost.map(|reference| reference.target).collect();
         let cause = match (object, &missing[..]) {
-            (Any::Cluster(cluster), [])
-                if cluster.is_warm() && cluster.status.reason() == ALREADY_USED && !cluster.meta.is_deleting() =>
-            {
+            (Any::Cluster(cluster), []) if cluster.is_already_used() && !cluster.meta.is_deleting() => {
                 "it has served a request that its plane no longer knows of".into()
             }
             (_, []) => return None,

@@ -39,7 +39,10 @@ impl Service {
     /// Serves the health endpoints, and waits for the bus.
     pub async fn start(role: Role, context: &Context, listen: Option<SocketAddr>) -> anyhow::Result<Self> {
         let health = Health::default();
-        otlp::start(&role, &health)?;
+        // The variable may be meant for another program.
+        if let Err(fault) = otlp::start(&role, &health) {
+            tracing::warn!("no spans are exported: {fault:#}");
+        }
         if let Some(address) = listen {
             health.serve(address).await?;
         }

@@ -28,8 +28,9 @@ pub struct Home {
 
 impl Home {
     /// All that Berth writes here. `drivers/` is the operator's.
-    pub const OWN: [&str; 14] = [
+    pub const OWN: [&str; 15] = [
         "clusters",
+        "made",
         "planes",
         "nats",
         "bus",

@@ -1,4 +1,4 @@
-//! The real clusters that the `local` and `docker` drivers have made, whatever the planes say.
+//! The real clusters that the drivers have made, whatever the planes say.
 
 use std::{collections::HashMap, path::Path};
 
@@ -23,6 +23,20 @@ pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
     HashMap::from([(OBJECT.into(), object), (PROFILE.into(), cluster.spec.profile.clone())])
 }
 
+/// The folder, in the state folder, with one file for each cluster of a driver that cannot list its own.
+const RECORDS: &str = "made";
+
+/// Notes that such a cluster may exist or, for `None`, that it is gone. A worker that cannot write keeps no record.
+pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
+    let file = folder.join(RECORDS).join(identity);
+    let sorted = |cluster| origin(cluster).into_iter().collect::<std::collections::BTreeMap<_, _>>();
+    let result =
+        cluster.map_or_else(|| files::remove(&file), |cluster| files::write_json(&file, &sorted(cluster)).map(drop));
+    if let Err(fault) = result {
+        tracing::debug!("{identity} will not be found if it strays: {fault:#}");
+    }
+}
+
 /// The name under which the workers of a state folder know their host, once one has run.
 pub fn host_id(folder: &Path) -> Option<String> {
     std::fs::read_to_string(folder.join("host-id")).ok()
@@ -33,7 +47,7 @@ pub fn host_id(folder: &Path) -> Option<String> {
 pub struct Found {
     /// What its Cluster's identity annotation says.
     pub identity: String,
-    /// `local` or `docker`.
+    /// `local`, `docker` or, for one that is known only from a worker's record, `other`.
     pub driver: &'static str,
     /// Its folder or its container, for people.
     pub place: String,
@@ -67,6 +81,24 @@ impl Found {
         folders.iter().filter(|folder| folder.is_dir()).filter_map(|folder| read(folder)).collect()
     }
 
+    /// The clusters that the state folder's workers have made through other drivers, and not removed.
+    pub fn recorded(folder: &Path) -> Vec<Self> {
+        let read = |file: &Path| {
+            let mut origin: HashMap<String, String> = files::read_json(file).ok()??;
+            let profile = origin.remove(PROFILE)?;
+            Some(Self {
+                identity: file.file_name()?.to_str()?.into(),
+                driver: "other",
+                place: format!("the driver of the profile {profile}"),
+                object: origin.remove(OBJECT),
+                profile: Some(profile),
+                created: file.metadata().and_then(|meta| meta.modified()).ok().map(Time::from),
+                is_running: true,
+            })
+        };
+        files::entries(&folder.join(RECORDS)).iter().filter_map(|file| read(file)).collect()
+    }
+
     /// The containers that a state folder's workers made or, under Compose, those on the project's network.
     pub async fn containers(folder: &Path, network: Option<&str>) -> anyhow::Result<Vec<Self>> {
         let filters = HashMap::from([("label".into(), vec![docker::MARK.into()])]);
@@ -98,8 +130,9 @@ impl Found {
             "local" => {
                 ControlPlane::self_contained(&Options::clusters_folder(folder).join(&self.identity)).destroy().await
             }
-            _ => docker::destroy(&self.identity).await,
+            "docker" => docker::destroy(&self.identity).await,
+            _ => Err(anyhow::anyhow!("only a worker can run that. Adopt the cluster, and delete its Cluster")),
         }
-        .with_context(|| format!("cannot remove {}", self.place))
+        .with_context(|| format!("cannot remove {} from {}", self.identity, self.place))
     }
 }

@@ -15,6 +15,7 @@ use berth_model::{
     kinds::{Cluster, ProviderConfig, ProviderConfigSpec, SupportedVersion},
 };
 pub use docker::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
+pub(crate) use found::record;
 pub use found::{Found, host_id};
 use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};

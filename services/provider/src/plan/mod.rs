@@ -231,6 +231,10 @@ impl Provider {
         else {
             return Ok(Plan::idle());
         };
+        // A grant ends even in a cluster that is to be left alone. A namespace with someone's data does not.
+        if access.spec.is_home() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
+            return Ok(Plan::idle());
+        }
         // A cluster that is not ready may answer all the same, so it is tried once the status has said so.
         let is_worth_trying = cluster.status.is_ready() || access.status.reason() == REVOCATION_PENDING;
         let has_expired = access.spec.expires_at.is_some_and(|expiry| expiry <= view.now);

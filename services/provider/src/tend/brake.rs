@@ -65,7 +65,7 @@ impl Look<'_> {
             Ruling::Hold { deleted, of } => {
                 format!("{deleted} of {of} protected or long-lived clusters were deleted at once")
             }
-            Ruling::Destroy if meta.flag(brake::OVERDUE) && self.probe().await.is_ok() => {
+            Ruling::Destroy if meta.flag(brake::OVERDUE) && self.has_served() => {
                 "its request had run out in a restored backup, and may have been extended since".into()
             }
             Ruling::Destroy => return Ok(None),

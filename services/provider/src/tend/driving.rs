@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Look;
 use crate::{
-    drivers::{FOOTPRINT, Made, Order, Progress},
+    drivers::{self, FOOTPRINT, Made, Order, Progress},
     plan::is_doomed,
     target::Connection,
 };
@@ -43,6 +43,9 @@ impl Look<'_> {
                 .controller
                 .write([self.latest()?.patch(json!({"metadata": {"annotations": {FOOTPRINT: footprint}}}))])
                 .await?;
+        }
+        if self.config.spec.exec.is_some() || self.config.spec.manifest.is_some() {
+            drivers::record(&self.worker.options.folder, order.identity, Some(self.cluster));
         }
         let made = match self.operate(self.driver.ensure(&order)).await? {
             Progress::Done(made) => made,

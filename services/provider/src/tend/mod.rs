@@ -237,12 +237,15 @@ impl Look<'_> {
 
         let counts = self.has_come_to_count(&connection).await;
         let (cluster, remark) = (self.latest()?, self.driver.remark());
+        // Only the look at a cluster that was warm says anything about its use.
+        let used =
+            if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(marks::USED) };
         if counts
+            || cluster.meta.annotation(marks::USED) != used
             || cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
             || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(remark)
         {
-            let mut marks =
-                json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark}});
+            let mut marks = json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark, marks::USED: used}});
             if counts {
                 marks["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
             }

@@ -29,6 +29,7 @@ impl Look<'_> {
             .await?;
         let (verdict, delay) = match self.remove().await {
             Ok(Progress::Done(())) => {
+                crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
                 let cause = if self.driver.borrows() {
                     "its Cluster was deleted; only Berth's own objects were taken out"
                 } else {

@@ -149,6 +149,11 @@ impl Cluster {
         self.meta.label(marks::WARM) == Some("true") && self.tenants().next().is_none()
     }
 
+    /// Whether its plane says that it is warm, and its worker has found that it has served a request.
+    pub fn is_already_used(&self) -> bool {
+        self.is_warm() && (self.meta.flag(marks::USED) || self.status.reason() == ALREADY_USED)
+    }
+
     /// Whether it is another Berth's platform plane, or runs kiosk, and gets accounts in place of spaces.
     pub fn is_child_plane(&self) -> bool {
         self.meta.flag(marks::CHILD_PLANE)

@@ -123,6 +123,9 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert_says(message(&plane.wait(Kind::Cluster, &brief, |own| reason(own) == "Braked").await), "backup");
     assert_eq!(driver.calls("delete"), 0);
     assert_ne!(plane.place(request("third", "ci")).await, warm);
+    // Whatever its status says later, it stays out of the pool.
+    assert_eq!(annotation(&plane.get(Kind::Cluster, &warm).await.unwrap(), "berth.dev/used"), "true");
+    let third = plane.phase(Kind::Cluster, &plane.assigned("third").await, "Ready").await;
 
     berth.kill("watcher-platform").await;
     queue("dropped").await;
@@ -130,6 +133,10 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     berth.file("later.json", core("ConfigMap", "later").to_string());
     berth.ok("publish -f later.json").await;
     assert!(plane.get(Kind::ClusterRequest, "dropped").await.is_none());
+    // Its driver cannot list clusters, and the worker's record names it.
+    assert_says(berth.ok("get orphans").await, annotation(&third, "berth.dev/identity"));
+    let drill = Berth::unstarted();
+    assert_says(fails(drill.command("restore --yes").arg(berth.scratch.path().join("saved"))).await, "would take over");
 
     others.place(request("own", "dev")).await;
     let refusal = fails(other.command("restore --yes").arg(berth.scratch.path().join("saved"))).await;

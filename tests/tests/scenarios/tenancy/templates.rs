@@ -203,7 +203,7 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
             json!({"templateInstances": [{"metadata": {"name": "rules"}, "spec": {"template": "rules"}}]}),
         ))
         .await;
-    let mut bindings = Box::pin(cluster.api.watch(&Resource::ROLE_BINDINGS.within("strict"), "").await.unwrap());
+    let bindings = Box::pin(cluster.api.watch(&Resource::ROLE_BINDINGS.within("strict"), "").await.unwrap());
     assert_says(refusal(409, bo.create_space("strict", "", "").await), "no Template named \"rules\"");
     plane.gone(Kind::Namespace, "strict").await;
     assert_eq!(cluster.get(Kind::Namespace, "strict").await, None);
@@ -222,7 +222,8 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
     assert!(cluster.find(classes.clone(), "", "strict").await.is_some());
     // The first binding there ever was came after the template.
     let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
-    assert!(version(&bindings.next().await.unwrap().unwrap().object) > version(&rules));
+    let first = bindings.map(Result::unwrap).filter(|event| std::future::ready(event.change == "ADDED")).next().await;
+    assert!(version(&first.unwrap().object) > version(&rules));
 
     // A member cannot shed it.
     let old = plane.get(Kind::TemplateInstance, "strict/rules").await.unwrap();

@@ -166,6 +166,7 @@ impl Choice {
         }
         let (_, fleet) = self.scope.source.open(home, select::kinds_for(&wanted)).await?;
         self.scope.check(&fleet)?;
+        wanted.iter().try_for_each(|wanted| self.scope.check_narrows(wanted))?;
         Caveats::default().say(&fleet, self.scope.plane.as_ref());
         let mut keys = BTreeSet::new();
         for wanted in &wanted {

@@ -134,6 +134,16 @@ impl Scope {
         Ok(())
     }
 
+    /// Fails if a namespace is given that would not narrow a change.
+    pub fn check_narrows(&self, wanted: &Wanted) -> anyhow::Result<()> {
+        match wanted.sort {
+            Sort::Of(kind) if !kind.is_namespaced() && self.namespace.is_some() && wanted.name.is_none() => {
+                bail!("a {} is in no namespace, so -n would not narrow this. Use names or -l", kind_name(kind))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The objects that are meant, in order.
     pub fn find(&self, fleet: &Fleet, wanted: &Wanted, selector: Option<&Selector>) -> BTreeSet<Key> {
         let is_within = |key: &&Key| {

@@ -188,7 +188,9 @@ async fn keep(
     let freed = |latest: &Cluster| {
         let mut patch = unbound(latest, missing);
         patch["metadata"]["labels"] = json!({marks::WARM: null});
-        patch["metadata"]["annotations"][marks::POOL] = Value::Null;
+        for mark in [marks::POOL, marks::USED] {
+            patch["metadata"]["annotations"][mark] = Value::Null;
+        }
         patch
     };
     let Some(Holder { key, purpose }) = holder else {

@@ -112,6 +112,8 @@ impl ForceDelete {
 
         let cause = format!("an operator ends its deletion by force. Left behind: {:.60000}", left.join("; "));
         operator.audit("forced", key, &cause).await?;
+        // First, or a worker that still reaches the cluster would carry out the deletions that follow.
+        operator.change(cluster, |_| json!({"metadata": {"annotations": {marks::OPERATION: "ignore"}}})).await?;
         for (api, key, uid) in &all.requests {
             api.delete(&key.into(), json!({"uid": uid})).await?;
         }

@@ -30,7 +30,7 @@ impl Orphan {
                         missing.push(tenant);
                     }
                 }
-                let is_used = cluster.is_warm() && cluster.status.reason() == ALREADY_USED;
+                let is_used = cluster.is_already_used();
                 ensure!(
                     is_used || !missing.is_empty(),
                     "{} is no orphan: none of its requests is missing",

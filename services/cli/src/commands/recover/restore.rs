@@ -21,7 +21,7 @@ use super::{
     backup::server_file,
     compose::{self, Project},
     rewind,
-    saved::{Saved, settle_teams},
+    saved::Saved,
 };
 use crate::{
     commands::up::Up,
@@ -75,12 +75,22 @@ impl Restore {
         let present = home.read_settings()?;
         let is_same = present.as_ref().is_some_and(|present| saved.is_of(home, present));
         if present.is_some() && !is_same && !self.replace {
-            let entries = home.control_plane(&Label::platform()).read_store().await.unwrap_or_default();
+            // A store that cannot be read may hold anything.
+            let entries = home.control_plane(&Label::platform()).read_store().await;
             ensure!(
-                !entries.iter().any(|entry| rewind::is_of(Kind::Cluster, entry)),
-                "nothing was changed: {name} is another installation's, and this one has clusters. \
+                entries.is_ok_and(|entries| !entries.iter().any(|entry| rewind::is_of(Kind::Cluster, entry))),
+                "nothing was changed: {name} is another installation's, and this one has clusters or cannot be read. \
                  Use another BERTH_DIR, or add --replace"
             );
+        }
+        // This folder's own servers are stopped below, even those whose files are gone.
+        if !in_container && !is_same {
+            Daemon::kill_lost(&home.folder.join("planes")).await;
+            saved.check_not_running().await.with_context(|| format!("nothing was changed: {name} cannot be used"))?;
+        }
+        if let Some(present) = present.as_ref().filter(|_| is_same) {
+            rewind::forget_teams(&mut saved.archive, &saved.settings, present);
+            saved.name_new_teams(present);
         }
         ui::acting(format!("restoring {planes} as of {}", saved.time));
         rewind::make_safe(&mut saved.archive, chrono::Utc::now());
@@ -97,10 +107,23 @@ impl Restore {
         for plane in saved.planes.iter().chain(present.iter().flat_map(|own| own.planes.keys()).filter(|_| !is_same)) {
             home.control_plane(plane).stop().await?;
         }
-        if let Some(present) = &present {
-            self.settle_events(home, present, &saved.planes, in_container).await?;
-        }
+        let settled = match &present {
+            Some(present) => self.settle_events(home, present, &saved.planes, in_container).await,
+            None => Ok(()),
+        };
         processes::stop_bus(home).await?;
+        let has_own_bus = !in_container && present.as_ref().unwrap_or(&saved.settings).external_bus.is_none();
+        match settled {
+            // The bus cannot be asked, so its whole store goes. Only the results and the audit log are not rebuilt.
+            _ if self.drop_events && has_own_bus && (settled.is_err() || present.is_none()) => {
+                files::remove(&home.folder.join("nats"))?
+            }
+            Err(fault) if self.drop_events => {
+                return Err(fault).context("nothing was restored: cannot drop the queued events");
+            }
+            Err(fault) => ui::waiting(format!("the queued events stay: {fault:#}")),
+            Ok(()) => {}
+        }
         for plane in &saved.planes {
             home.control_plane(plane).swap_store().await?;
         }
@@ -117,7 +140,6 @@ impl Restore {
             drop(lock);
             let up = Up::default().run(home).await;
             up.context("the planes are restored, and Berth has not started. Run `berth up`")?;
-            settle_teams(home, &saved).await?;
         }
         ui::done(format!("restored as of {}. `berth get orphans` lists what was made since", saved.time));
         Ok(())
@@ -151,14 +173,13 @@ impl Restore {
         planes: &[Label],
         in_container: bool,
     ) -> anyhow::Result<()> {
-        let has_bus = in_container || processes::start_bus(home, settings).await.is_ok();
-        for plane in planes.iter().filter(|plane| has_bus && settings.planes.contains_key(plane)) {
+        if !in_container {
+            processes::start_bus(home, settings).await?;
+        }
+        for plane in planes.iter().filter(|plane| settings.planes.contains_key(plane)) {
             let bus = match in_container {
-                true => Bus::connect(&compose::watcher_context(settings)).await,
-                false => processes::as_watcher(home, plane).await,
-            };
-            let Ok(bus) = bus.inspect_err(|fault| ui::waiting(format!("the queued events stay: {fault:#}"))) else {
-                continue;
+                true => Bus::connect(&compose::watcher_context(settings)).await?,
+                false => processes::as_watcher(home, plane).await?,
             };
             for user in settings.users_of(plane) {
                 let Ok(count @ 1..) = bus.queued(plane, user).await else { continue };

@@ -1,12 +1,10 @@
 //! What a backup says that may have stopped being true, and would do harm if it were believed.
 
 use berth_host::{Archive, Entry};
-use berth_model::{
-    Kind, Op, Time, Verdict, brake,
-    kinds::{ALREADY_USED, Cluster, cluster_phase},
-    marks,
-};
+use berth_model::{Kind, Time, brake, kinds::Cluster, marks};
 use serde_json::Value;
+
+use crate::setup::{Settings, plane::team_account};
 
 /// Whether a key of etcd is that of an object of this kind.
 pub fn is_of(kind: Kind, entry: &Entry) -> bool {
@@ -29,17 +27,29 @@ pub fn make_safe(archive: &mut Archive, now: Time) {
         let Some(mut stored) = object(Kind::Cluster, entry) else { continue };
         let Ok(cluster) = Cluster::from_platform(&stored) else { continue };
         if cluster.is_warm() && !cluster.meta.is_deleting() {
-            // The scheduler passes over it until its worker, which finds the mark of use in it, says otherwise.
-            let message = "it was restored from a backup, and is set aside until its worker has seen that it is unused";
-            let verdict = Verdict::working(cluster_phase::PROGRESSING, ALREADY_USED, message);
-            if let Some(Op::Status(_, status)) = cluster.say(&verdict, now).map(|write| write.op) {
-                stored["status"] = status;
-            }
+            stored["metadata"]["annotations"][marks::USED] =
+                cluster.meta.annotation(marks::USED).unwrap_or("unknown").into();
         } else if overdue.iter().any(|binding| cluster.meta.has_finalizer(binding)) {
             stored["metadata"]["annotations"][brake::OVERDUE] = "true".into();
         } else {
             continue;
         }
         entry.value = stored.to_string().into();
+    }
+}
+
+/// A team that was removed after the backup stays removed: its token and its rights never come back.
+pub fn forget_teams(archive: &mut Archive, saved: &Settings, present: &Settings) {
+    for (team, user) in saved.users.iter().filter(|(team, user)| present.users.get(team) != Some(user)) {
+        let Some((plane, namespace)) = &user.seat else { continue };
+        let places = [
+            ("serviceaccounts", marks::SYSTEM_NAMESPACE),
+            ("secrets", marks::SYSTEM_NAMESPACE),
+            ("rolebindings", namespace),
+        ];
+        let keys = places.map(|(plural, namespace)| format!("/registry/{plural}/{namespace}/{}", team_account(team)));
+        for data in archive.planes.iter_mut().filter(|data| data.name == **plane) {
+            data.entries.retain(|entry| keys.iter().all(|key| entry.key != key.as_bytes()));
+        }
     }
 }

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{Archive, ControlPlane, Kubernetes, check_free, files, find_program};
-use berth_kube::Resource;
+use berth_kube::{Api, Login};
 use berth_model::{Label, Time, version};
-use serde_json::json;
+use serde_json::Value;
 
 use super::backup::{kept_files, server_file};
 use crate::{
-    setup::{Home, Hosting, Settings, plane},
+    setup::{Home, Settings},
     ui,
 };
 
@@ -56,6 +56,33 @@ impl Saved {
         std::fs::read(home.folder.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
     }
 
+    /// Fails if the backed-up installation runs on this host. A copy of it would take over its clusters.
+    pub async fn check_not_running(&self) -> anyhow::Result<()> {
+        let read =
+            |name| serde_json::from_slice::<Value>(self.archive.file(&server_file(&Label::platform(), name))?).ok();
+        let (Some(record), Some(authority)) = (read("control-plane.json"), read("ca.json")) else { return Ok(()) };
+        let server = format!("https://{}", self.settings.listen.local(serde_json::from_value(record["port"].clone())?));
+        let login = Login { server, ca: authority["certificate"].as_str().map(Into::into), ..Login::default() };
+        let answer = Api::new(&login).await?.probe().await;
+        ensure!(
+            answer.is_err_and(|fault| fault.code().is_none()),
+            "the installation that it was made from runs at {}, and a copy would take over its clusters. Stop that first",
+            login.server
+        );
+        Ok(())
+    }
+
+    /// Says what has to be done again for the teams that the backup lacks.
+    pub fn name_new_teams(&self, present: &Settings) {
+        for (team, user) in present.users.iter().filter(|(team, user)| self.settings.users.get(team) != Some(user)) {
+            if let Some((plane, namespace)) = user.seat.as_ref().filter(|(plane, _)| self.planes.contains(plane)) {
+                ui::waiting(format!(
+                    "{team} is newer than the backup. Run `berth user add {team} --namespace {namespace} --plane {plane}` again"
+                ));
+            }
+        }
+    }
+
     pub fn put_back(&self, home: &Home, path: &Path) -> anyhow::Result<()> {
         self.archive.file(path).map_or(Ok(()), |contents| files::write(&home.folder.join(path), contents).map(drop))
     }
@@ -92,27 +119,4 @@ impl Saved {
         }
         Ok(())
     }
-}
-
-/// A team that was removed after the backup stays removed.
-pub async fn settle_teams(home: &Home, saved: &Saved) -> anyhow::Result<()> {
-    let (_lock, present) = home.open()?;
-    let seats = |settings: &Settings, others: &Settings| {
-        let own = settings.users.iter().filter(|(name, user)| others.users.get(name) != Some(user));
-        let seats = own.filter_map(|(name, user)| Some((name.clone(), user.seat.clone()?)));
-        let is_restored =
-            |plane: &Label| saved.planes.contains(plane) && present.planes.get(plane) == Some(&Hosting::Own);
-        seats.filter(|(_, (plane, _))| is_restored(plane)).collect::<Vec<_>>()
-    };
-    for (team, (plane, namespace)) in seats(&saved.settings, &present) {
-        let (api, account) = (home.admin(&plane, None).await?, plane::team_account(&team));
-        api.delete(&Resource::ROLE_BINDINGS.object(&namespace, &account), json!({})).await?;
-        plane::remove_account(&api, &account).await?;
-    }
-    for (team, (plane, namespace)) in seats(&present, &saved.settings) {
-        ui::waiting(format!(
-            "{team} is newer than the backup. Run `berth user add {team} --namespace {namespace} --plane {plane}` again"
-        ));
-    }
-    Ok(())
 }

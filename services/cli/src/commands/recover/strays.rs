@@ -31,7 +31,7 @@ pub(super) async fn find(home: &Home, platform: &Api) -> anyhow::Result<Vec<Foun
 }
 
 async fn real(home: &Home, platform: &Api) -> anyhow::Result<Vec<Found>> {
-    let mut found = Found::local(&home.folder);
+    let mut found = [Found::local(&home.folder), Found::recorded(&home.folder)].concat();
     let containers = async {
         let network = Project::of(home).await?.map(|project| project.clusters_network());
         Found::containers(&home.folder, network.as_deref()).await
@@ -68,7 +68,7 @@ fn item(stray: &Found) -> Value {
         "metadata": {"name": identity, "creationTimestamp": created},
         "spec": {"driver": driver, "cluster": object, "profile": profile},
         "status": {
-            "phase": if *is_running { "Running" } else { "Stopped" },
+            "phase": match (*driver, is_running) { ("other", _) => "Unknown", (_, true) => "Running", _ => "Stopped" },
             "conditions": [{"type": "Ready", "status": "False", "reason": "Stray", "message": message}],
         },
     })
