@@ -141,7 +141,8 @@ fn tend(world: &World, cluster: &Cluster) -> Option<Write> {
         let labels =
             json!({marks::PROVIDER: profile.spec.provider_ref.name, marks::RUNNING_VERSION: cluster.spec.version()});
         let finalizers = cluster.finalizers_with(marks::PROVIDER_FINALIZER);
-        return Some(cluster.patch(json!({"metadata": {"finalizers": finalizers, "labels": labels}})));
+        let metadata = json!({"finalizers": finalizers, "labels": labels, "annotations": {marks::WORKER: "preview"}});
+        return Some(cluster.patch(json!({"metadata": metadata})));
     }
     cluster.say(&Verdict::ready(cluster_phase::READY, "Serving", "the API server is ready"), world.now)
 }
