@@ -24,6 +24,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/*
+	tsc -p services/cli/src/commands/inspect/dashboard
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.
 generate:

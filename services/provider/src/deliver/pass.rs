@@ -1,6 +1,6 @@
 //! One pass over one Delivery: check all of it, note it, apply it in stages, and prune.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_kube::Resource;
 use berth_model::{Kind, Verdict, kinds::*, manifest::Manifest};
@@ -42,7 +42,22 @@ impl Pass<'_> {
             result = self.remove_all(&unwanted).await.map(|_| inventory.retain(|_, old| !unwanted.contains(old)));
         }
         receipt.objects = inventory.into_values().collect();
-        result
+        result?;
+        self.check_roles(&items).await
+    }
+
+    /// Kubernetes accepts a binding to a role that it lacks, which leaves a space's members with no rights.
+    async fn check_roles(&self, items: &[Item]) -> Result<(), Hold> {
+        let frame = items.iter().filter(|_| self.delivery.spec.reach == Reach::Frame);
+        let roles: BTreeSet<&str> = frame.filter_map(|item| item.body["roleRef"]["name"].as_str()).collect();
+        for role in roles {
+            if self.api.get(&Resource::CLUSTER_ROLES.object("", role)).await?.is_none() {
+                return Err(Hold::Waiting(format!(
+                    "the cluster has no ClusterRole {role}. Correct the account's space.clusterRole, or deliver the role in a Bundle"
+                )));
+            }
+        }
+        Ok(())
     }
 
     /// Takes the Delivery's objects out, and succeeds only when the cluster no longer has them.

@@ -212,6 +212,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     let over = hard.iter().find_map(|(resource, most)| {
         Some((resource, next.total.used.get(resource).filter(|used| *used > most)?, most))
     });
+    let account = view.follow::<AccountSpec>(AccountSpec::key(&quota.spec.account))?;
     let verdict = match (Lag::worst(lags.into_iter().chain(delivery::refused(view, key))), over) {
         (Some(lag), _) => lag.verdict("Pending"),
         (_, Some((resource, used, most))) => {
@@ -219,6 +220,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
                 "{used} of {resource} is used, and the limit is {most}. Nothing is evicted, and nothing can grow"
             );
             Verdict::ready("Exceeded", "Exceeded", message)
+        }
+        _ if account.is_none() && holders.is_empty() => {
+            Verdict::working("Pending", "NoAccount", format!("there is no Account {}", quota.spec.account))
         }
         _ if is_edited && !holders.is_empty() || quota.status.phase == "Pending" && is_moving(&next) => {
             Verdict::working("Pending", "Splitting", "the clusters are confirming their shares")
@@ -229,7 +233,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
     // The annotation is answered once the ledger has taken it in, so that it cannot apply to a later outage.
     let answer = release.map(|clusters| {
         let answer = quota.patch(json!({"metadata": {"annotations": {marks::RELEASE_SHARES: null}}}));
-        answer.audited("released", format!("an admin gave up the unreachable shares on {clusters}"))
+        let is_given_up = |typed: &str| {
+            next.namespaces.iter().any(|share| share.state == ShareState::Released && share.cluster.is_called(typed))
+        };
+        match released.iter().copied().filter(|typed| is_given_up(typed)).collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => answer.audited("kept", format!("it has no unreachable share on {clusters}")),
+            some => answer.audited("released", format!("an admin gave up the unreachable shares on {some}")),
+        }
     });
     Ok(plan.and(quota.report(&verdict, next, view.now).or(answer)).recheck_at(turn))
 }

@@ -101,7 +101,12 @@ impl Wish {
                     marks::QUOTA_WANTED if !is_label => {
                         parse_amounts(value.map_or("", String::as_str)).map(|_| true).map_err(invalid)?
                     }
-                    key if SpaceSpec::is_bookkeeping(key) => return Err(invalid("Berth keeps this for itself".into())),
+                    key if SpaceSpec::is_bookkeeping(key) => {
+                        let open = marks::QUOTA_WANTED;
+                        return Err(invalid(format!(
+                            "Berth keeps this for itself; only the annotation {open} is yours"
+                        )));
+                    }
                     key if is_kubernetes_own(key) && !is_admin => {
                         return Err(Refusal::forbidden(format!("only an admin or the account can give a space {key}")));
                     }

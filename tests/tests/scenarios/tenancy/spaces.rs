@@ -29,9 +29,29 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
     assert_eq!(plane.create_space("own", "team", "").await.unwrap()["status"]["state"], "Ready");
     plane.as_user("ana").insist_on_pod("own", "").await;
     refusal(403, plane.as_user("ana").create_pod("own", "").await);
+    slips(&berth, &plane).await;
     plane.delete_space("own").await.unwrap();
     plane.gone(Kind::Namespace, "own").await;
     plane.wait_all(Kind::Delivery, <[Value]>::is_empty).await;
+}
+
+/// A misspelt name does not look healthy.
+async fn slips(berth: &Berth, plane: &Plane) {
+    plane.apply(quota("taem", json!({"pods": 1}))).await;
+    plane.says(Kind::AccountQuota, "taem", "there is no Account taem").await;
+    let release = json!({"metadata": {"annotations": {"berth.dev/release": "clusters/none"}}});
+    plane.patch(Kind::AccountQuota, "team", release).await;
+    let has = |text: String, words: &str| if text.contains(words) { Ok(()) } else { Err(text) };
+    eventually("the audit", async || has(berth.ok("audit").await, "no unreachable share on clusters/none")).await;
+
+    plane.apply(account("team", &["ana"], json!({"clusterRole": "admn"}))).await;
+    let says = async |words: &str| {
+        let state = async || plane.find(views("spaces"), "", "own").await.unwrap()["status"].to_string();
+        eventually(words, async || has(state().await, words)).await;
+    };
+    says("no ClusterRole admn").await;
+    plane.apply(account("team", &["ana"], json!({"clusterRole": "admin"}))).await;
+    says("holds all that it should").await;
 }
 
 /// Scenario 17: twenty creations at once against a limit of three.

@@ -62,7 +62,7 @@ impl SourceArgs {
         let context = Context::read(&file)?;
         ensure!(
             context.user == ADMIN,
-            "only the bus user {ADMIN} may read all planes, and {} is for {}. Use kubectl with your own kubeconfig",
+            "only the bus user {ADMIN} may read all planes, and {} is for {}. Use `berth publish` (with --delete to delete), or kubectl with your own kubeconfig",
             file.display(),
             context.user
         );

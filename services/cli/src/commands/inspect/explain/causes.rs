@@ -35,7 +35,7 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
         _ => None,
     };
     own.unwrap_or_else(|| match standing.health {
-        Health::Fine => lacking(fleet, object).unwrap_or(Finding::Fine),
+        Health::Fine => lacking(fleet, object).or_else(|| failed_instance(fleet, key)).unwrap_or(Finding::Fine),
         _ => further(fleet, object, &standing).unwrap_or_else(|| said::own_words(fleet, key)),
     })
 }
@@ -67,6 +67,14 @@ fn lacking(fleet: &Fleet, object: &Any) -> Option<Finding> {
         }
         _ => None,
     })
+}
+
+/// A space stays ready when an instance that its members made has failed.
+fn failed_instance(fleet: &Fleet, key: &Key) -> Option<Finding> {
+    let within = (key.kind() == Kind::Namespace).then(|| fleet.graph.referrers(key))?;
+    let has_failed =
+        |other: &&Any| matches!(other, Any::TemplateInstance(_)) && Standing::of(other).health == Health::Stuck;
+    within.into_iter().find(has_failed).map(|instance| Finding::See(instance.key().clone()))
 }
 
 /// Something that the object needs, or that was made for it, which is missing or in trouble.

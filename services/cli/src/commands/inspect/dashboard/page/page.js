@@ -33,7 +33,7 @@ function draw(id, data, children) {
   if (drawn.get(id) === text) return;
   drawn.set(id, text);
   const at = [...part.querySelectorAll("button")].findIndex((button) => button === focus);
-  part.replaceChildren(...children().filter((child) => child !== false));
+  part.replaceChildren(...children().flatMap((child) => (child === false ? [] : [child])));
   if (at < 0 || !(focus instanceof HTMLElement)) return;
   const buttons = [...part.querySelectorAll("button")];
   const same = [buttons[at], ...buttons].find((button) => button && button.dataset.object === focus.dataset.object);
@@ -78,7 +78,11 @@ function show(cards, outages) {
   tick(Date.now() + skew);
 }
 
-/** Changes the query, and asks at once. @param {string} name @param {string} value */
+/**
+ * Changes the query, and asks at once.
+ * @param {string} name
+ * @param {string} value
+ */
 function ask(name, value) {
   query.set(name, value);
   call.abort();
