@@ -40,6 +40,9 @@ impl Lag {
             _ if delivery.meta.is_deleting() => {
                 Some(Self::working("Removing", format!("waiting until {} has removed its objects", cluster.key)))
             }
+            _ if delivery.is_observed() && status.reason() == DELIVERY_WAITING => {
+                Some(Self::working(DELIVERY_WAITING, format!("{}: {}", cluster.key, status.message())))
+            }
             _ => Some(Self::underway(cluster)),
         }
     }

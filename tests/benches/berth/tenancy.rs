@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use berth_kube::WatchEvent;
 use berth_tests::*;
 use futures::{StreamExt, future::join_all};
 
@@ -19,7 +20,8 @@ async fn arrival(
 ) -> impl Future<Output = ()> {
     let mut events = Box::pin(cluster.api.watch(&resource.within(namespace), "").await.unwrap());
     async move {
-        while events.next().await.unwrap().map(|event| event.change == "DELETED" || !holds(&event.object)).unwrap() {}
+        let is_it = |event: WatchEvent| ["ADDED", "MODIFIED"].contains(&&*event.change) && holds(&event.object);
+        while !is_it(events.next().await.unwrap().unwrap()) {}
     }
 }
 

@@ -160,7 +160,7 @@ impl Pass<'_> {
                 return Some(delay);
             }
             Err(Hold::Refused(reason, cause)) => (Verdict::stalled("Failed", reason, cause), Duration::MAX),
-            Err(Hold::Waiting(cause)) => (Verdict::working("Applying", "Waiting", cause), 2 * PATIENCE),
+            Err(Hold::Waiting(cause)) => (Verdict::working("Applying", DELIVERY_WAITING, cause), 2 * PATIENCE),
             Err(Hold::Leaving(cause)) => (Verdict::working("Terminating", "Removing", cause), PATIENCE / 2),
         };
         let (waited, delay) = self.run(|run| {

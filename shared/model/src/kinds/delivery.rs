@@ -192,6 +192,8 @@ pub struct QuotaReport {
 
 /// The reason on a space's Delivery whose namespace exists in the cluster and is someone else's.
 pub const NAMESPACE_TAKEN: &str = "NamespaceTaken";
+/// The reason on a Delivery that waits for something in its cluster, which the message names.
+pub const DELIVERY_WAITING: &str = "Waiting";
 
 impl DeliverySpec {
     /// `<cluster>.<sort>-<hash>`, so that one subject filter selects one cluster's Deliveries.

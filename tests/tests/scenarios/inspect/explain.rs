@@ -96,7 +96,7 @@ async fn each_way_of_being_stuck_has_its_cause_and_remedy() {
         (Kind::Cluster, &held, "keeps running"),
         (Kind::Cluster, "forgotten", "is ready"),
         (Kind::Bundle, "addons", "Gadget"),
-        (Kind::AccountQuota, "stray", "enforces"),
+        (Kind::AccountQuota, "stray", "no Account"),
     ] {
         plane.says(kind, name, words).await;
     }
