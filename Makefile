@@ -14,7 +14,7 @@ test: tools
 test-all: base-images
 	BERTH_TEST_DOCKER=1 $(MAKE) test
 
-## The figures of docs/performance.md. ONLY=warm, workers, revocation or failover picks a part.
+## The figures of docs/performance.md. ONLY=scheduling, warm, workers, revocation, failover or tenancy picks a part.
 bench:
 	@deploy/install-tools.sh >/dev/null
 	cargo build --locked --release --package berth --package berth-tests

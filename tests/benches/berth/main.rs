@@ -1,7 +1,9 @@
 //! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
 
 mod failover;
+mod footprint;
 mod revocation;
+mod scheduling;
 mod tenancy;
 mod warm;
 mod workers;
@@ -29,6 +31,7 @@ async fn main() -> ExitCode {
     let is_wanted = |name: &str| only.is_empty() || only.iter().any(|wanted| wanted == name);
     println!("{} on {} cores", berth_tests::program().display(), std::thread::available_parallelism().unwrap());
     let met = [
+        !is_wanted("scheduling") || scheduling::measure().await,
         !is_wanted("warm") || warm::measure().await,
         !is_wanted("workers") || workers::measure().await,
         !is_wanted("revocation") || revocation::measure().await,

@@ -1,0 +1,62 @@
+//! The services' memory, their writes at rest, and their restart.
+
+use std::time::{Duration, Instant};
+
+use berth_tests::*;
+
+use crate::{report, scheduling::SHARED, seconds};
+
+const SERVICES: [&str; 6] = ["watcher-platform", "scheduler", "access-granter", "tenancy", "views", "provider-1"];
+const REST: Duration = Duration::from_secs(10);
+
+/// Each service's resident memory, against a limit in MB.
+pub async fn memory(berth: &Berth, state: &str, limit: u64) -> bool {
+    let mut met = true;
+    for service in SERVICES {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", berth.pid(service).await)).unwrap();
+        let kibibytes = status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+        let megabytes = kibibytes.unwrap() as f64 * 1.024 / 1000.0;
+        met &= report(
+            &format!("memory of {service}, {state}"),
+            format!("{megabytes:.1} MB"),
+            &format!("under {limit} MB"),
+            megabytes < limit as f64,
+        );
+    }
+    met
+}
+
+/// With what the bursts have left: 11,000 requests and 1,500 clusters.
+pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
+    let mut met = memory(berth, "loaded", 200).await;
+    let before = berth.metric("watcher-platform", "facts_total").await;
+    tokio::time::sleep(REST).await;
+    let writes = berth.metric("watcher-platform", "facts_total").await - before;
+    met &= report(
+        &format!("changes to the plane in {} s at rest", REST.as_secs()),
+        writes.to_string(),
+        "none",
+        writes == 0,
+    );
+
+    for (n, services) in [&["scheduler"][..], &["scheduler", "watcher-platform"]].into_iter().enumerate() {
+        berth.ok("up").await;
+        for service in services {
+            berth.kill(service).await;
+        }
+        let started = Instant::now();
+        let _running: Vec<_> =
+            services.iter().map(|service| berth.spawn(service.trim_end_matches("-platform"))).collect();
+        plane.place(request(&format!("after-{n}"), SHARED)).await;
+        let took = started.elapsed();
+        met &= report(
+            &format!("granting again after a restart of {}", services.join(" and ")),
+            seconds(took),
+            "at most 3 s",
+            took <= Duration::from_secs(3),
+        );
+    }
+    met
+}
