@@ -67,10 +67,7 @@ impl Health {
         let health = self.clone();
         tokio::spawn(async move {
             loop {
-                let Ok((stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(Duration::from_millis(100)).await;
-                    continue;
-                };
+                let stream = crate::accept(&listener).await;
                 let health = health.clone();
                 let answer = service_fn(move |request| {
                     std::future::ready(Ok::<_, Infallible>(health.answer(request.uri().path())))

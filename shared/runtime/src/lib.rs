@@ -5,6 +5,7 @@
 mod backoff;
 mod controller;
 mod health;
+mod listen;
 mod otlp;
 mod roster;
 mod span;
@@ -17,6 +18,7 @@ use berth_bus::{Bus, Context, Role};
 use berth_model::{Label, Planner};
 pub use controller::Controller;
 pub use health::{Counter, Gauge, Health};
+pub use listen::accept;
 pub use roster::{Member, Peer, Standing};
 pub use span::Span;
 use tokio::signal::unix::{SignalKind, signal};

@@ -34,10 +34,7 @@ type Query = HashMap<String, String>;
 
 pub async fn serve(socket: TcpListener, shared: Arc<Shared>) {
     loop {
-        let Ok((stream, _)) = socket.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let stream = berth_runtime::accept(&socket).await;
         let shared = shared.clone();
         let service = service_fn(move |request| {
             let shared = shared.clone();
