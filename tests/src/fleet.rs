@@ -26,12 +26,17 @@ impl Target {
 
     /// Starts one, and imports it as `clusters/<name>` with the labels `berth.dev/spaces=true` and `site=<name>`.
     pub async fn import(berth: &Berth, name: &str) -> Self {
+        Self::import_with(berth, name, "").await
+    }
+
+    /// The same, with further flags for `berth import`.
+    pub async fn import_with(berth: &Berth, name: &str, flags: &str) -> Self {
         let target = Self::start(berth, name).await;
         let login = Login { server: format!("https://{}", target.proxy.address), ..target.admin.login.clone() };
         berth.file(name, login.to_yaml("cluster", "admin"));
         berth
             .ok(&format!(
-                "import {name} --kubeconfig {name} --label berth.dev/spaces=true --label site={name} --timeout 3m"
+                "import {name} --kubeconfig {name} --label berth.dev/spaces=true --label site={name} --timeout 3m {flags}"
             ))
             .await;
         target

@@ -20,7 +20,7 @@ pub async fn connect(context: &Path) -> (Client, UnboundedReceiver<String>) {
                 }
                 async {}
             });
-    (options.connect(text(&context["url"])).await.unwrap(), errors)
+    (options.connect(text(&context["url"]).split(',').collect::<Vec<_>>()).await.unwrap(), errors)
 }
 
 /// The last message on a state subject, read as `admin`: its `ce-type` and its payload.

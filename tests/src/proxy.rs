@@ -15,6 +15,7 @@ type Answer = Arc<dyn Fn(&str) -> (u16, String) + Send + Sync>;
 enum Mode {
     Pass,
     Silent,
+    Cut,
     Answer(Answer),
 }
 
@@ -48,6 +49,11 @@ impl Proxy {
         self.mode.send_replace(Mode::Silent);
     }
 
+    /// Closes every connection, new ones too.
+    pub fn cut(&self) {
+        self.mode.send_replace(Mode::Cut);
+    }
+
     /// Closes every connection, and answers each new HTTP request with a status and a body.
     pub fn answer(&self, answer: impl Fn(&str) -> (u16, String) + Send + Sync + 'static) {
         self.mode.send_replace(Mode::Answer(Arc::new(answer)));
@@ -63,7 +69,7 @@ impl Drop for Proxy {
 async fn serve(mut client: TcpStream, upstream: String, mut modes: watch::Receiver<Mode>) -> std::io::Result<()> {
     let mode = modes.borrow_and_update().clone();
     match mode {
-        Mode::Silent => {}
+        Mode::Silent | Mode::Cut => {}
         Mode::Answer(answer) => {
             let mut request = vec![0; 1 << 16];
             let length = client.read(&mut request).await?;
@@ -77,6 +83,7 @@ async fn serve(mut client: TcpStream, upstream: String, mut modes: watch::Receiv
         }
         Mode::Pass => {
             let mut server = TcpStream::connect(upstream).await?;
+            client.set_nodelay(true).and(server.set_nodelay(true))?;
             tokio::select! {
                 copied = copy_bidirectional(&mut client, &mut server) => return copied.map(drop),
                 _ = modes.changed() => {}

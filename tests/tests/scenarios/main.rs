@@ -2,6 +2,7 @@
 
 mod access;
 mod bus_security;
+mod chaos;
 mod compose;
 mod crashes;
 mod drivers;

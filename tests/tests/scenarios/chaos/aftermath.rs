@@ -1,0 +1,130 @@
+//! After the last fault: all that was asked for is there, all falls quiet, and releasing it leaves nothing.
+
+use std::time::Duration;
+
+use berth_tests::*;
+use tokio::time::{Instant, sleep};
+
+use super::{
+    Log,
+    check::Seen,
+    rig::{Rig, SITES},
+    workload::{SPACES, Workload},
+};
+
+/// No write to the plane or a target for this long counts as quiet. It is longer than a worker's round of probes.
+const STILL: Duration = Duration::from_secs(5);
+
+/// What is amiss; empty if nothing is.
+type Findings = anyhow::Result<Vec<String>>;
+
+/// Waits until nothing is amiss and all is quiet. Returns how long it was until the last write, or what stayed amiss.
+pub async fn calm(log: &Log, limit: Duration, look: impl AsyncFn() -> Findings) -> Result<Duration, Vec<String>> {
+    let (started, mut sound_since) = (Instant::now(), None);
+    loop {
+        let mut amiss = look().await.unwrap_or_else(|fault| vec![format!("cannot look: {fault:#}")]);
+        sound_since = amiss.is_empty().then(|| sound_since.unwrap_or_else(Instant::now));
+        let (written, key) = log.last_write();
+        match sound_since.map(|since| since.max(written)) {
+            Some(since) if since.elapsed() >= STILL => return Ok(since - started),
+            since if since.unwrap_or_else(Instant::now) > started + limit => {
+                amiss.extend((written.elapsed() < STILL).then(|| format!("{key} is still written")));
+                return Err(amiss);
+            }
+            _ => sleep(Duration::from_millis(500)).await,
+        }
+    }
+}
+
+fn describe(object: &Value) -> String {
+    let (meta, status) = (&object["metadata"], &object["status"]);
+    format!("{} {} {} {} {}", object["kind"], name_of(meta), status["phase"], meta["finalizers"], message(object))
+}
+
+async fn list(rig: &Rig, kind: Kind) -> anyhow::Result<Vec<Value>> {
+    Ok(rig.plane.api.list(&Resource::from(kind).within("")).await?)
+}
+
+/// What has not come to its end, though nothing stands in its way.
+pub async fn unfinished(rig: &Rig) -> Findings {
+    let (requests, mut amiss) = (list(rig, Kind::ClusterRequest).await?, Vec::new());
+    let is_orphaned = |grant: &Value| {
+        let holder = &grant["spec"]["requestRef"]["name"];
+        !holder.is_null() && requests.iter().all(|request| request["metadata"]["name"] != *holder)
+    };
+    for kind in [Kind::ClusterRequest, Kind::Cluster, Kind::AccessRequest, Kind::Access, Kind::AccountQuota, Kind::Delivery] {
+        let is_done = |object: &Value| {
+            object["metadata"]["deletionTimestamp"].is_null()
+                && (readiness(object)["status"] == "True" || object["status"]["phase"] == "Denied" || is_orphaned(object))
+        };
+        amiss.extend(list(rig, kind).await?.iter().filter(|object| !is_done(object)).map(describe));
+    }
+    let waiting = rig.bus.queued().await?;
+    amiss.extend((waiting > 0).then(|| format!("{waiting} events are queued")));
+    Ok(amiss)
+}
+
+/// Tries every token that was ever handed out. Returns how many work, and how many are refused.
+pub async fn try_tokens(workload: &Workload<'_>) -> (usize, usize) {
+    workload.collect_tokens().await.unwrap();
+    let (tokens, mut working) = (workload.tokens.borrow().clone(), 0);
+    for (uid, login) in tokens.values() {
+        // The server remembers a good token for ten seconds, so it is the rights that count.
+        let user = Plane::of(&login.to_yaml("cluster", "user")).await;
+        let works = user.may_list(Resource::CONFIG_MAPS, login.namespace.as_deref().unwrap_or("default")).await;
+        workload.log.push(Seen::Token(uid.clone(), works));
+        working += usize::from(works);
+    }
+    (working, tokens.len() - working)
+}
+
+/// Releases all that the users hold, and empties the pool.
+pub async fn release(rig: &Rig) {
+    for kind in [Kind::AccessRequest, Kind::ClusterRequest] {
+        rig.plane.api.delete(&Resource::from(kind).within("default"), json!({})).await.unwrap();
+    }
+    for space in SPACES {
+        rig.plane.delete_space(space).await.unwrap();
+    }
+    rig.plane.purposes(json!({"own": {"warm": 0}})).await;
+}
+
+/// Destroys the clusters that were made after a backup, as the manual tells an operator to. Returns their names.
+pub async fn destroy_strays(rig: &Rig) -> Vec<String> {
+    let orphans: Value = serde_json::from_str(&rig.berth.ok("get orphans -o json").await).unwrap();
+    let strays = orphans["items"].as_array().unwrap().iter().filter(|orphan| orphan["kind"] == "StrayCluster");
+    let names: Vec<String> = strays.map(|stray| text(&stray["metadata"]["name"]).into()).collect();
+    for name in &names {
+        rig.berth.ok(&format!("adopt stray/{name}")).await;
+    }
+    for cluster in rig.plane.list(Kind::Cluster).await {
+        if names.iter().any(|name| name == annotation(&cluster, "berth.dev/identity")) {
+            rig.plane.delete(Kind::Cluster, &name_of(&cluster["metadata"])).await;
+        }
+    }
+    names
+}
+
+/// What is still there, in the plane, in the targets and at the driver.
+pub async fn leftovers(rig: &Rig) -> Findings {
+    let is_site = |object: &&Value| SITES.contains(&text(&object["metadata"]["name"]));
+    let mut left = Vec::new();
+    for kind in [Kind::ClusterRequest, Kind::Cluster, Kind::AccessRequest, Kind::Access, Kind::Delivery] {
+        left.extend(list(rig, kind).await?.iter().filter(|object| !is_site(object)).map(describe));
+    }
+    let mut places = vec![(&rig.plane, Resource::SECRETS.within("default"))];
+    places.push((&rig.plane, Resource::SECRETS.within("berth-system").with("fieldSelector", "type=Opaque")));
+    for target in &rig.targets {
+        let roles = ["rolebindings", "clusterrolebindings", "roles", "clusterroles"];
+        let marked = roles.map(|plural| resource("rbac.authorization.k8s.io/v1", plural)).into_iter();
+        for resource in marked.chain([Resource::ACCOUNTS, Resource::NAMESPACES]) {
+            places.push((&target.admin, resource.within("").with("labelSelector", "berth.dev/cluster")));
+        }
+        places.extend([Resource::QUOTAS, resource("v1", "pods")].map(|resource| (&target.admin, resource.within(""))));
+    }
+    for (server, path) in places {
+        left.extend(server.api.list(&path).await?.iter().map(|object| format!("{path}: {}", object["metadata"]["name"])));
+    }
+    left.extend((rig.driver.made() > 0).then(|| format!("{} of the driver's clusters", rig.driver.made())));
+    Ok(left)
+}

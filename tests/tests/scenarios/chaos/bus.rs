@@ -1,0 +1,125 @@
+//! Three NATS servers, each with a disk of its own and behind a link of its own.
+
+use std::{collections::BTreeSet, net::Ipv4Addr, path::PathBuf};
+
+use async_nats::{ConnectOptions, jetstream};
+use berth_host::{files, find_program, free_port};
+use berth_tests::*;
+use futures::future::join_all;
+
+use super::machine::{Disk, Process};
+
+const QUEUE: &str = "BERTH_APPLY_platform_admin";
+const RESULTS: &str = "BERTH_RESULTS";
+
+pub struct Node {
+    pub server: Process,
+    pub link: Proxy,
+    pub disk: Option<Disk>,
+    folder: PathBuf,
+    port: u16,
+}
+
+impl Node {
+    pub fn erase(&self) {
+        files::remove(&self.folder.join("store")).unwrap();
+    }
+
+    /// Replaces one folder on its disk with a copy of another.
+    pub async fn copy(&self, from: &str, to: &str) {
+        files::remove(&self.folder.join(to)).unwrap();
+        files::private_dir(&self.folder.join(from)).unwrap();
+        succeeds(tokio::process::Command::new("cp").args(["-a", from, to]).current_dir(&self.folder)).await;
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.server.signal(Signal::KILL);
+    }
+}
+
+pub struct Bus {
+    pub nodes: Vec<Node>,
+    /// In the services' account, past the links.
+    inside: jetstream::Context,
+    pub version: String,
+}
+
+impl Bus {
+    /// Starts the servers, and initializes the installation for them. `BERTH_CHAOS_NATS` names another program.
+    pub async fn start(berth: &Berth) -> Self {
+        let program = std::env::var("BERTH_CHAOS_NATS")
+            .unwrap_or_else(|_| find_program("nats-server").unwrap().to_string_lossy().into());
+        let port = || free_port(Ipv4Addr::LOCALHOST.into()).unwrap();
+        let (routes, mut nodes) = ([port(), port(), port()], Vec::new());
+        for (n, route) in routes.iter().enumerate() {
+            let (name, port) = (format!("nats-{n}"), port());
+            let cluster = json!({"name": "berth", "listen": format!("127.0.0.1:{route}"), "no_advertise": true, "routes": routes.map(|route| format!("nats://127.0.0.1:{route}"))});
+            let config = berth.file(
+                &format!("{name}.conf"),
+                format!(
+                    "server_name: {name}\nlisten: 127.0.0.1:{port}\nmax_payload: 8388608\ncluster: {cluster:#}\n\
+                     jetstream {{ store_dir: store, sync_interval: always, max_file_store: 512MB }}\ninclude accounts.conf\n"
+                ),
+            );
+            let (folder, arguments) = (berth.scratch.path().join(&name), [&program, "-c", config.to_str().unwrap()]);
+            files::private_dir(&folder).unwrap();
+            nodes.push(Node {
+                server: Process::new(&name, &folder, &berth.folder.join("logs"), arguments.map(Into::into).into()),
+                link: Proxy::to(&format!("127.0.0.1:{port}")).await,
+                disk: Disk::mount(&folder).await,
+                folder,
+                port,
+            });
+        }
+        let urls: Vec<String> = nodes.iter().map(|node| format!("nats://{}", node.link.address)).collect();
+        berth.ok(&format!("init --nats-url {} --stream-replicas 3", urls.join(","))).await;
+        let mut accounts: Value =
+            serde_json::from_str(berth.read("bus/accounts.conf").trim_start_matches("accounts:")).unwrap();
+        let password = berth_host::random_secret();
+        accounts["BERTH"]["users"].as_array_mut().unwrap().push(json!({"user": "checker", "password": password}));
+        berth.file("accounts.conf", format!("accounts: {accounts:#}\n"));
+        join_all(nodes.iter().map(|node| node.server.start())).await;
+
+        let direct: Vec<String> = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
+        let login = || ConnectOptions::with_user_and_password("checker".into(), password.clone());
+        let client = eventually("NATS answers", async || login().connect(direct.clone()).await).await;
+        let (version, mut inside) = (client.server_info().version, jetstream::new(client));
+        inside.set_timeout(std::time::Duration::from_secs(2));
+        Self { nodes, inside, version }
+    }
+
+    pub async fn delete_streams(&self) {
+        for name in ["BERTH_STATE", QUEUE, RESULTS, "BERTH_AUDIT"] {
+            let _ = self.inside.delete_stream(name).await;
+        }
+    }
+
+    /// Waits until every server has caught up with the events. With fewer copies, losing a disk would lose the bus.
+    pub async fn await_copies(&self) {
+        for name in [QUEUE, RESULTS] {
+            until("each server has a copy", async || {
+                let cluster = self.inside.get_stream(name).await.ok().and_then(|own| own.cached_info().cluster.clone());
+                cluster.is_some_and(|cluster| cluster.replicas.iter().filter(|replica| replica.current).count() == 2)
+            })
+            .await;
+        }
+    }
+
+    /// How many events wait.
+    pub async fn queued(&self) -> anyhow::Result<u64> {
+        let consumer = self.inside.get_stream_no_info(QUEUE).await?.consumer_info("watcher").await?;
+        Ok(consumer.num_pending + consumer.num_ack_pending as u64)
+    }
+
+    /// The ids of the events whose results are stored.
+    pub async fn results(&self) -> anyhow::Result<BTreeSet<String>> {
+        let (stream, mut ids) = (self.inside.get_stream(RESULTS).await?, BTreeSet::new());
+        for sequence in 1..=stream.cached_info().state.last_sequence {
+            let result: Value = serde_json::from_slice(&stream.get_raw_message(sequence).await?.payload)?;
+            ids.insert(text(&result["id"]).into());
+        }
+        Ok(ids)
+    }
+}

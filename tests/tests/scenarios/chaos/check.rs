@@ -1,0 +1,235 @@
+//! Reads a run's whole history, and names what should never have happened. It uses no code of Berth's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::etcd::Record;
+
+/// The tenancyCount of the purpose `few`.
+pub const SEATS: usize = 3;
+/// The maxClusters of the purpose `own`.
+pub const MOST_CLUSTERS: usize = 8;
+/// The account's quota.
+pub const PODS: usize = 8;
+
+const BINDING: &str = "request.clusters.openmcp.cloud/";
+
+/// One step of a run.
+#[derive(Clone, Debug)]
+pub enum Seen {
+    Fault(String),
+    Plane(Record),
+    /// A line of the driver's log: `made` or `destroyed`, and the real cluster's name.
+    Driver(String),
+    Sent(u64),
+    Acknowledged(u64),
+    /// The events that had results at this moment.
+    Results(BTreeSet<String>),
+    BusLost,
+    Restore,
+    /// So many of the account's pods were there at once.
+    Pods(usize),
+    /// After the faults, whether a token of the AccessRequest with this uid works.
+    Token(String, bool),
+}
+
+pub fn violations(history: &[Seen]) -> BTreeSet<String> {
+    let mut plane = Plane::default();
+    for seen in history {
+        if let Seen::Plane(record) = seen {
+            plane.take_in(record);
+        }
+    }
+    let mut found = std::mem::take(&mut plane.found);
+    let restores = history.iter().filter(|seen| matches!(seen, Seen::Restore)).count();
+    if restores != plane.restores {
+        found.insert(format!("the history has {} gaps for {restores} restores", plane.restores));
+    }
+    found.extend(driver(history, &plane).chain(unanswered(history)));
+    found.extend(history.iter().filter_map(|seen| match seen {
+        Seen::Pods(count) if *count > PODS => Some(format!("quota exceeded: {count} pods")),
+        Seen::Token(uid, true) if plane.revoked.contains(uid) => Some(format!("revoked access works: {uid}")),
+        _ => None,
+    }));
+    found
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn name(reference: &Value) -> String {
+    format!("{}/{}", text(&reference["namespace"]), text(&reference["name"]))
+}
+
+fn identity(cluster: &Value) -> &str {
+    text(&cluster["metadata"]["annotations"]["berth.dev/identity"])
+}
+
+/// The plane, replayed write by write.
+#[derive(Default)]
+struct Plane {
+    objects: BTreeMap<String, Value>,
+    restores: usize,
+    /// For each real cluster, the stretches between restores in which a Cluster named it.
+    named: BTreeMap<String, BTreeSet<usize>>,
+    /// The real clusters whose Cluster was deleted, or lost in a restore.
+    given_up: BTreeSet<String>,
+    /// The uids of the AccessRequests that are gone.
+    revoked: BTreeSet<String>,
+    found: BTreeSet<String>,
+}
+
+impl Plane {
+    fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
+        self.objects.values().filter(move |object| object["kind"] == kind)
+    }
+
+    /// The live requests whose status names a cluster.
+    fn tenants(&self, cluster: &Value) -> impl Iterator<Item = &Value> {
+        let own = name(&cluster["metadata"]);
+        self.all("ClusterRequest").filter(move |request| !is_deleting(request) && name(&request["status"]["cluster"]) == own)
+    }
+
+    fn take_in(&mut self, record: &Record) {
+        match record {
+            Record::Restored => {
+                self.restores += 1;
+                for object in std::mem::take(&mut self.objects).values() {
+                    self.forget(object);
+                    self.given_up.insert(identity(object).into());
+                }
+            }
+            Record::Removed(key) => self.objects.remove(key).iter().for_each(|object| self.forget(object)),
+            Record::Put(key, new) if ["Cluster", "ClusterRequest", "AccessRequest"].contains(&text(&new["kind"])) => {
+                let old = self.objects.insert(key.clone(), new.clone());
+                self.revoked.remove(text(&new["metadata"]["uid"]));
+                self.check_change(old.as_ref(), new);
+                self.check_seats();
+            }
+            Record::Put(..) => {}
+        }
+    }
+
+    fn forget(&mut self, object: &Value) {
+        if object["kind"] == "AccessRequest" {
+            self.revoked.insert(text(&object["metadata"]["uid"]).into());
+        }
+    }
+
+    fn check_change(&mut self, old: Option<&Value>, new: &Value) {
+        let own = name(&new["metadata"]);
+        if new["kind"] == "ClusterRequest" {
+            let before = old.map(|old| &old["status"]["cluster"]).filter(|cluster| !cluster.is_null());
+            if before.is_some_and(|before| *before != new["status"]["cluster"]) {
+                self.found.insert(format!("a request changed cluster: {own}"));
+            }
+        } else if new["kind"] == "Cluster" {
+            if old.is_some_and(|old| !["", identity(new)].contains(&identity(old))) {
+                self.found.insert(format!("a cluster was made twice, under two names: {own}"));
+            }
+            self.named.entry(identity(new).into()).or_default().insert(self.restores);
+            if is_deleting(new) {
+                self.given_up.insert(identity(new).into());
+                if old.is_some_and(|old| !is_deleting(old)) && self.tenants(new).next().is_some() {
+                    self.found.insert(format!("a cluster was deleted under a live request: {own}"));
+                }
+            }
+        }
+    }
+
+    fn check_seats(&mut self) {
+        let mut found = Vec::new();
+        for cluster in self.all("Cluster") {
+            let seats = match text(&cluster["spec"]["purposes"][0]) {
+                "own" => 1,
+                "few" => SEATS,
+                _ => continue,
+            };
+            let finalizers = cluster["metadata"]["finalizers"].as_array().into_iter().flatten();
+            let bound = finalizers.filter(|finalizer| text(finalizer).starts_with(BINDING)).count();
+            if bound.max(self.tenants(cluster).count()) > seats {
+                found.push(format!("more tenants than allowed: {}", name(&cluster["metadata"])));
+            }
+        }
+        if self.all("Cluster").filter(|cluster| cluster["spec"]["purposes"][0] == "own").count() > MOST_CLUSTERS {
+            found.push("more clusters than maxClusters".into());
+        }
+        self.found.extend(found);
+    }
+}
+
+/// A restore may bring back a Cluster whose real cluster is gone, and then that is made once more.
+fn driver<'a>(history: &'a [Seen], plane: &'a Plane) -> impl Iterator<Item = String> {
+    let mut made = BTreeMap::<&str, usize>::new();
+    history.iter().filter_map(move |seen| {
+        let Seen::Driver(line) = seen else { return None };
+        let (deed, cluster) = line.split_once(' ')?;
+        if deed == "destroyed" {
+            return (!plane.given_up.contains(cluster)).then(|| format!("destroyed without a deletion: {cluster}"));
+        }
+        let times = made.entry(cluster).or_default();
+        *times += 1;
+        (*times > plane.named.get(cluster).map_or(0, BTreeSet::len)).then(|| format!("a cluster was made twice: {cluster}"))
+    })
+}
+
+/// A queue is answered in order. So a loss of the bus excuses only the events after the last that had a result then.
+fn unanswered(history: &[Seen]) -> impl Iterator<Item = String> {
+    let (mut answered, mut excused, mut sent) = (BTreeSet::<u64>::new(), BTreeSet::new(), 0);
+    for seen in history {
+        match seen {
+            Seen::Sent(number) => sent = *number,
+            Seen::Results(ids) => answered.extend(ids.iter().filter_map(|id| id.parse::<u64>().ok())),
+            Seen::BusLost => excused.extend(answered.last().map_or(0, |last| last + 1)..=sent),
+            _ => {}
+        }
+    }
+    history.iter().filter_map(move |seen| match seen {
+        Seen::Acknowledged(number) if !answered.contains(number) && !excused.contains(number) => {
+            Some(format!("an acknowledged event has no result: {number}"))
+        }
+        _ => None,
+    })
+}
+
+#[test]
+fn each_rule_can_fail() {
+    use serde_json::json;
+    let put = |kind: &str, name: &str, mut object: Value| {
+        object["kind"] = kind.into();
+        (object["metadata"]["name"], object["metadata"]["uid"]) = (name.into(), name.into());
+        Seen::Plane(Record::Put(name.into(), object))
+    };
+    let cluster = |name: &str, real: &str, deleted: Value| {
+        let meta = json!({"annotations": {"berth.dev/identity": real}, "deletionTimestamp": deleted});
+        put("Cluster", name, json!({"metadata": meta, "spec": {"purposes": ["own"]}}))
+    };
+    let request = |name, cluster| put("ClusterRequest", name, json!({"status": {"cluster": {"name": cluster}}}));
+    let (driver, results) = (|line: &str| Seen::Driver(line.into()), |id: &str| Seen::Results([id.into()].into()));
+    let sound = [cluster("c", "real", Value::Null), request("r", "c"), driver("made real"), put("AccessRequest", "g", json!({}))];
+    let excused = [Seen::Sent(1), Seen::Acknowledged(1), Seen::BusLost, Seen::Pods(PODS), Seen::Token("g".into(), true)];
+    assert_eq!(violations(&[&sound[..], &excused].concat()), BTreeSet::new());
+
+    for (words, harm) in [
+        ("more tenants", vec![request("second", "c")]),
+        ("maxClusters", (0..MOST_CLUSTERS).map(|n| cluster(&n.to_string(), "", Value::Null)).collect()),
+        ("quota exceeded", vec![Seen::Pods(PODS + 1)]),
+        ("changed cluster", vec![request("r", "other")]),
+        ("made twice", vec![driver("made real")]),
+        ("two names", vec![cluster("c", "other", Value::Null)]),
+        ("without a deletion", vec![driver("destroyed real")]),
+        ("under a live request", vec![cluster("c", "real", "now".into())]),
+        ("no result", vec![Seen::Acknowledged(1), Seen::Sent(2), results("2"), Seen::BusLost]),
+        ("revoked access", vec![Seen::Plane(Record::Removed("g".into())), Seen::Token("g".into(), true)]),
+        ("gaps", vec![Seen::Plane(Record::Restored)]),
+    ] {
+        let found = violations(&[&sound[..], &harm].concat());
+        assert!(found.len() == 1 && found.iter().all(|found| found.contains(words)), "{words}: {found:?}");
+    }
+}

@@ -1,0 +1,191 @@
+//! The faults, and their seeded schedule.
+
+use std::time::Duration;
+
+use berth_tests::*;
+use fastrand::Rng;
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::{Log, check::Seen, machine::Process, rig::Rig};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Kill,
+    Pause,
+    CutLink,
+    SilentLink,
+    /// It comes back with an empty disk.
+    LoseNode,
+    FillDisk,
+    RestartPlane,
+    RestorePlane,
+    DeleteBus,
+    RollBackBus,
+}
+
+use Fault::*;
+
+/// One of each, and then more of those that have many victims to choose from.
+const EACH: [Fault; 10] =
+    [Kill, Pause, CutLink, SilentLink, LoseNode, FillDisk, RestartPlane, RestorePlane, DeleteBus, RollBackBus];
+const MORE: [Fault; 10] = [Kill, Kill, Kill, Kill, Kill, Pause, Pause, Pause, Pause, SilentLink];
+
+impl Fault {
+    /// Whether it may overlap with another fault.
+    fn is_local(self) -> bool {
+        matches!(self, Kill | Pause | CutLink | SilentLink)
+    }
+}
+
+/// Injects so many faults, the local ones two at a time, and ends each.
+pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
+    let mut faults: Vec<Fault> = EACH.into_iter().chain(MORE).cycle().take(count).collect();
+    rng.shuffle(&mut faults);
+    while let Some(fault) = faults.pop() {
+        let second = faults.iter().position(|other| fault.is_local() && other.is_local()).map(|n| faults.remove(n));
+        // A moment of health, in which work gets under way for the next fault to hit.
+        sleep(millis(&mut rng, 2000..6000)).await;
+        let round = [fault].into_iter().chain(second).enumerate();
+        join_all(round.map(|(lane, fault)| Injection { rig, log, rng: rng.fork(), lane }.run(fault))).await;
+    }
+}
+
+fn millis(rng: &mut Rng, range: std::ops::Range<u64>) -> Duration {
+    Duration::from_millis(rng.u64(range))
+}
+
+struct Injection<'a> {
+    rig: &'a Rig,
+    log: &'a Log,
+    rng: Rng,
+    /// The second of a pair starts a little later.
+    lane: usize,
+}
+
+impl Injection<'_> {
+    async fn run(mut self, fault: Fault) {
+        let (rig, log) = (self.rig, self.log);
+        self.hold(0..1 + 2000 * self.lane as u64).await;
+        let (processes, nodes) = (rig.processes(), &rig.bus.nodes);
+        let say = |victim: &str| log.fault(format!("{fault:?} {victim}"));
+        let node = &nodes[self.rng.usize(..nodes.len())];
+        match fault {
+            Kill | Pause => {
+                // Berth's own services are hit more often than the servers around them.
+                let is_server = |process: &Process| ["a-", "b-", "platform-"].iter().any(|start| process.name.starts_with(start));
+                let others = processes.iter().flat_map(|process| vec![&**process; if is_server(process) { 1 } else { 3 }]);
+                let all: Vec<&Process> = others.chain(nodes.iter().flat_map(|node| [&node.server; 2])).collect();
+                let victim = all[self.rng.usize(..all.len())];
+                say(&victim.name);
+                if fault == Kill {
+                    self.without(&[victim], 0..7000, async || ()).await;
+                } else {
+                    // Long enough for the others to take its work over.
+                    victim.signal(Signal::STOP);
+                    self.hold(7000..14_000).await;
+                    victim.signal(Signal::CONT);
+                }
+            }
+            CutLink | SilentLink => {
+                let bus: Vec<&Proxy> = nodes.iter().map(|node| &node.link).collect();
+                let (name, links) = match self.rng.usize(..5) {
+                    0 => ("to the bus", bus),
+                    1 => ("to one NATS server", vec![&node.link]),
+                    2 => ("to the plane", vec![&rig.link]),
+                    site => ("to a target", vec![&rig.targets[site - 3].proxy]),
+                };
+                say(name);
+                links.iter().for_each(|link| if fault == CutLink { link.cut() } else { link.fall_silent() });
+                self.hold(2000..12_000).await;
+                links.iter().for_each(|link| link.pass());
+            }
+            LoseNode => {
+                say(&node.server.name);
+                rig.bus.await_copies().await;
+                self.without(&[&node.server], 2000..6000, async || node.erase()).await;
+            }
+            FillDisk => {
+                let etcd = rig.process("platform-etcd");
+                let (disk, server) = if self.rng.bool() { (&node.disk, &node.server) } else { (&rig.disk, &*etcd) };
+                let Some(disk) = disk else { return skip("filling a disk needs the right to mount") };
+                say(&server.name);
+                disk.fill().await;
+                self.hold(3000..8000).await;
+                disk.free();
+                // NATS turns JetStream off when its disk is full, until it is restarted.
+                server.kill().await;
+            }
+            RestartPlane => {
+                say("");
+                let servers = processes.iter().filter(|process| process.name.starts_with("platform-"));
+                self.without(&servers.map(|server| &**server).collect::<Vec<_>>(), 0..3000, async || ()).await;
+            }
+            RestorePlane => {
+                say("");
+                self.restore().await;
+            }
+            DeleteBus if self.rng.bool() => {
+                say("stream by stream");
+                self.lose_events().await;
+                rig.bus.delete_streams().await;
+                log.push(Seen::BusLost);
+            }
+            DeleteBus | RollBackBus => {
+                say("");
+                let servers: Vec<&Process> = nodes.iter().map(|node| &node.server).collect();
+                if fault == RollBackBus {
+                    servers.iter().for_each(|server| server.signal(Signal::STOP));
+                    join_all(nodes.iter().map(|node| node.copy("store", "earlier"))).await;
+                    servers.iter().for_each(|server| server.signal(Signal::CONT));
+                    self.hold(2000..6000).await;
+                }
+                self.lose_events().await;
+                let replace = async || match fault {
+                    RollBackBus => drop(join_all(nodes.iter().map(|node| node.copy("earlier", "store"))).await),
+                    _ => nodes.iter().for_each(|node| node.erase()),
+                };
+                self.without(&servers, 0..2000, replace).await;
+                log.push(Seen::BusLost);
+            }
+        }
+    }
+
+    async fn hold(&mut self, range: std::ops::Range<u64>) {
+        sleep(millis(&mut self.rng, range)).await;
+    }
+
+    /// Kills processes, does something, and leaves them to the supervisor after a while.
+    async fn without(&mut self, victims: &[&Process], time: std::ops::Range<u64>, meanwhile: impl AsyncFnOnce()) {
+        victims.iter().for_each(|victim| victim.is_held.set(true));
+        join_all(victims.iter().map(|victim| victim.kill())).await;
+        meanwhile().await;
+        self.hold(time).await;
+        victims.iter().for_each(|victim| victim.is_held.set(false));
+    }
+
+    /// The results so far are read first, so that the loss excuses only the events that were still waiting.
+    async fn lose_events(&self) {
+        self.log.push(Seen::Results(eventually("the results are read", async || self.rig.bus.results().await).await));
+    }
+
+    async fn restore(&mut self) {
+        let (rig, berth) = (self.rig, &self.rig.berth);
+        let _rewinding = rig.rewinding.write().await;
+        let works = async |arguments: &str| {
+            let output = berth.command(arguments).output().await.unwrap();
+            output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into_owned())
+        };
+        eventually("the backup is made", async || works("backup plane.backup").await).await;
+        self.hold(1000..4000).await;
+        let is_targets = |name: &str| name.starts_with("a-") || name.starts_with("b-");
+        rig.processes().iter().for_each(|process| process.is_held.set(!is_targets(&process.name)));
+        if let Err(fault) = works("restore plane.backup --yes").await {
+            assert_says(fault, "Run `berth up`");
+            eventually("Berth is up", async || works("up").await).await;
+        }
+        std::fs::remove_file(berth.scratch.path().join("plane.backup")).unwrap();
+        self.log.push(Seen::Restore);
+        rig.take_over().await;
+    }
+}

@@ -1,0 +1,119 @@
+//! The installation under test: two replicas of each service, a plane, two real clusters and a driver for many more.
+
+use std::{cell::RefCell, path::PathBuf, rc::Rc, time::Duration};
+
+use berth_tests::*;
+use futures::future::join_all;
+use tokio::sync::RwLock;
+
+use super::{
+    bus::Bus,
+    check::{MOST_CLUSTERS, PODS, SEATS},
+    machine::{Disk, Process},
+};
+
+pub const SITES: [&str; 2] = ["a", "b"];
+/// Logs what the driver really makes and destroys, and takes long enough to be interrupted.
+const HOOK: &str = r#"mkdir -p "$0.made"; sleep 0.3
+case $1 in
+  ensure) if mkdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "made $BERTH_CLUSTER" >>"$0.deeds"; fi ;;
+  delete) if rmdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "destroyed $BERTH_CLUSTER" >>"$0.deeds"; fi ;;
+esac"#;
+
+pub struct Rig {
+    pub plane: Plane,
+    pub targets: [Target; 2],
+    pub driver: StandIn,
+    pub bus: Bus,
+    /// Between the watchers and the plane.
+    pub link: Proxy,
+    pub disk: Option<Disk>,
+    /// All but the bus'.
+    processes: RefCell<Vec<Rc<Process>>>,
+    /// Written from a backup until its restore. A space that was made meanwhile would by design be left alone.
+    pub rewinding: RwLock<()>,
+    pub berth: Berth,
+}
+
+impl Rig {
+    pub async fn start() -> Self {
+        let berth = Berth::unstarted();
+        let bus = Bus::start(&berth).await;
+        let disk = Disk::mount(&berth.folder.join("planes/platform")).await;
+        berth.ok("up --replicas 2 --workers 2").await;
+        let plane = berth.plane("platform").await;
+        let import = |site| Target::import_with(&berth, site, "--purpose hosted");
+        let (a, b) = tokio::join!(import(SITES[0]), import(SITES[1]));
+        let driver = StandIn::install(&berth, &plane, "own").await;
+        driver.prints(&berth.read(berth.scratch.path().join(SITES[0])));
+        driver.hook(HOOK);
+        plane
+            .purposes(json!({
+                "own": purpose("own", "Exclusive", json!({"warm": 1, "maxClusters": MOST_CLUSTERS})),
+                "few": purpose("own", "Shared", json!({"tenancyCount": SEATS})),
+                "hosted": purpose("import", "Shared", json!({})),
+            }))
+            .await;
+        plane.let_everyone("kiosk-edit").await;
+        plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": PODS}))]).await;
+        plane.phase(Kind::AccountQuota, "team", "Enforced").await;
+        let (link, processes, rewinding) = (Proxy::to(&plane.login.server).await, RefCell::default(), RwLock::default());
+        let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth };
+        rig.take_over().await;
+        rig
+    }
+
+    /// The folders of the plane's servers, and then of the targets'.
+    pub fn stores(&self) -> [PathBuf; 3] {
+        ["planes/platform/server", "clusters/a", "clusters/b"].map(|folder| self.berth.folder.join(folder))
+    }
+
+    /// After `berth up`: learns how each process was started, and puts the link between the watchers and the plane.
+    pub async fn take_over(&self) {
+        let places = [self.berth.folder.join("run")].into_iter().chain(self.stores()).zip(["", "", "a-", "b-"]);
+        let running = places.flat_map(|(folder, prefix)| Process::running_in(&folder, prefix));
+        let mut processes: Vec<Rc<Process>> = running.map(Rc::new).collect();
+        let is_new = |old: &Rc<Process>| processes.iter().all(|new| new.name != old.name);
+        let stopped: Vec<_> = self.processes().into_iter().filter(is_new).collect();
+        processes.extend(stopped);
+        processes.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let file = self.berth.folder.join("services/watcher-platform/kubeconfig");
+        let routed = self.berth.read(&file).replace(&self.plane.login.server, &format!("https://{}", self.link.address));
+        assert_says(&routed, &self.link.address);
+        berth_host::files::write(&file, routed).unwrap();
+        for watcher in processes.iter().filter(|process| process.name.starts_with("watcher")) {
+            watcher.kill().await;
+        }
+        processes.iter().for_each(|process| process.is_held.set(false));
+        self.processes.replace(processes);
+    }
+
+    pub fn processes(&self) -> Vec<Rc<Process>> {
+        self.processes.borrow().clone()
+    }
+
+    pub fn process(&self, name: &str) -> Rc<Process> {
+        self.processes().into_iter().find(|process| process.name == name).unwrap()
+    }
+
+    /// Starts whatever has stopped and is not held, as a supervisor would.
+    pub async fn supervise(&self) {
+        loop {
+            let processes = self.processes();
+            let all = processes.iter().map(|process| &**process).chain(self.bus.nodes.iter().map(|node| &node.server));
+            join_all(all.filter(|process| !process.is_held.get() && !process.is_running()).map(Process::start)).await;
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+impl Drop for Rig {
+    fn drop(&mut self) {
+        // Before the disk goes, with the plane's pid files on it.
+        self.processes().iter().for_each(|process| process.signal(Signal::KILL));
+        if let Some(kept) = std::env::var_os("BERTH_CHAOS_KEEP").filter(|_| std::thread::panicking()) {
+            let _ = std::process::Command::new("cp").arg("-rT").arg(self.berth.folder.join("logs")).arg(kept).status();
+        }
+    }
+}
