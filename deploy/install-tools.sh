@@ -89,7 +89,7 @@ from_conda() {
 download() {
   local file=$scratch/${1##*/} sum
   curl -fsSL --retry 2 -o "$file" "$1" && curl -fsSL --retry 2 -o "$file.sums" "$2" || return 1
-  sum=$(sha256sum "$file")
+  sum=$(sha256sum "$file") || return 1
   if ! grep -q "^${sum%% *}" "$file.sums"; then
     say "✗ $1 does not match its published checksum"
     return 1

@@ -162,9 +162,8 @@ impl Plane {
             format!("{} {} {}", name_of(&object["metadata"]), object["status"]["phase"], message(object))
         };
         let read = async || {
-            Some(self.list(kind).await).map_or(Err(vec![]), |all| {
-                if holds(&all) { Ok(all) } else { Err(all.iter().take(30).map(summary).collect()) }
-            })
+            let all = self.list(kind).await;
+            if holds(&all) { Ok(all) } else { Err(all.iter().take(30).map(summary).collect::<Vec<_>>()) }
         };
         eventually(&format!("every {kind:?} is as expected"), read).await
     }

@@ -26,7 +26,9 @@ fn applies(policy: &AccessPolicySpec, request: &Key, cluster: &Cluster) -> bool 
 }
 
 fn applicable<'a>(view: &View<'a>, request: &Key, cluster: &Cluster) -> impl Iterator<Item = &'a AccessPolicy> {
-    view.find::<AccessPolicySpec>(Term::Policies)
+    // The last good copy of one that does not parse still counts, since a policy can take rights away.
+    view.keys(Term::Policies)
+        .filter_map(|key| view.last_seen::<AccessPolicySpec>(key))
         .map(|policy| &**policy)
         .filter(move |policy| !policy.meta.is_deleting() && applies(&policy.spec, request, cluster))
 }

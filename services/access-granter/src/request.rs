@@ -96,18 +96,18 @@ fn is_routed(request: &AccessRequest) -> bool {
 fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &AccessSpec) -> Known<Plan> {
     let key = decide::access_key(decision.cluster, spec)?;
     let access = view.get::<AccessSpec>(&key)?;
-    let mut plan = match access {
-        None => Plan::of([decide::create_access(&key, spec)
-            .audited("granted", &decision.cause)
-            .on_behalf_of([request.key.clone()])]),
-        Some(_) => Plan::idle(),
-    };
+    let (mut plan, marking) = (Plan::idle(), route(request, decision).or_else(|| request.answer_reconcile()));
     if let Some(tenant) = decision.tenant {
         plan = plan.and(home::establish(view, decision.cluster, tenant)?);
     }
-    if let Some(write) = route(request, decision).or_else(|| request.answer_reconcile()) {
-        return Ok(plan.and([write]));
+    // It follows a write or a read that names the request's version, or a late replica would bring a revoked grant back.
+    let create = access.is_none().then(|| {
+        decide::create_access(&key, spec).audited("granted", &decision.cause).on_behalf_of([request.key.clone()])
+    });
+    if let Some(write) = marking {
+        return Ok(plan.and([write].into_iter().chain(create)));
     }
+    plan = plan.and(create.into_iter().flat_map(|create| [request.confirm(), create]));
 
     let current = access.filter(|access| !access.meta.is_deleting() && access.spec == *spec && access.is_observed());
     let cluster = decision.cluster;
@@ -239,10 +239,10 @@ fn release(view: &View, request: &AccessRequest) -> Plan {
         return Plan::of(awaits_answer.then(|| to_provider(request)));
     };
     let patient_until = request.meta.deletion_timestamp.unwrap_or(view.now) + PATIENCE;
-    match view.find::<AccessSpec>(Term::made_for(&request.key, &request.meta.uid)).next() {
+    match view.keys(Term::made_for(&request.key, &request.meta.uid)).next() {
         None => Plan::of([withdraw(request), let_go]),
         Some(_) if view.now < patient_until => Plan::idle().recheck_at(patient_until),
-        Some(access) => Plan::of(request.say(&revoking(&format!("See {}", access.key)), view.now)),
+        Some(access) => Plan::of(request.say(&revoking(&format!("See {access}")), view.now)),
     }
 }
 

@@ -63,9 +63,11 @@ impl State {
 
     /// Makes the Access for a request in the platform plane.
     fn grant(&mut self, request: &Key) -> Task {
-        let Write { key, op: Op::Create(mut access), .. } = self.plan(Task::Request(request.clone())).remove(0) else {
+        let chain = self.0.plan(&Task::Request(request.clone()), Time::from_timestamp(60, 0).unwrap()).chains.pop();
+        let Ok([guard, Write { key, op: Op::Create(mut access), .. }]) = <[Write; 2]>::try_from(chain.unwrap()) else {
             panic!()
         };
+        assert_eq!(guard.key, *request, "a grant must follow a write or a read of its request");
         access["metadata"]["uid"] = json!("a");
         Task::Grant(self.put("platform", Kind::Access, key.name(), access))
     }
@@ -126,6 +128,7 @@ fn a_policy_does_not_let_an_issuer_reach_other_names() {
         let oidc = json!({"name": "corp", "issuer": "https://a", "clientID": "c", "groupsPrefix": prefix, "roleBindings": bindings});
         let spec = json!({"clusterRef": {"name": "c", "namespace": "ns"}, "oidc": oidc});
         let request = state.put("platform", Kind::AccessRequest, "r", json!({"metadata": {"uid": "r"}, "spec": spec}));
-        assert_eq!(matches!(state.plan(Task::Request(request))[0].op, Op::Create(_)), is_allowed, "{prefix} {subject}");
+        let is_granted = state.plan(Task::Request(request)).iter().any(|write| matches!(write.op, Op::Create(_)));
+        assert_eq!(is_granted, is_allowed, "{prefix} {subject}");
     }
 }

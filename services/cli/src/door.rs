@@ -115,7 +115,11 @@ impl Door {
             Way::Plane(api) => api,
         };
         let (discovery, mut reports) = (Discovery::default(), Vec::new());
-        for manifest in manifest::parse(&file).map_err(anyhow::Error::msg)? {
+        let manifests = match manifest::parse(&file) {
+            Ok(manifests) => manifests,
+            Err(refusal) => return Ok(Report::refused(refusal)),
+        };
+        for manifest in manifests {
             let mut namespace = String::new();
             let result = discovery.submit(api, api, &manifest, action == Action::Delete, &mut namespace).await;
             let (ok, message) = (result.is_ok(), result.map_or_else(|fault| fault.to_string(), String::from));

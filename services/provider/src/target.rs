@@ -2,32 +2,24 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    pin::pin,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use anyhow::Context as _;
-use berth_kube::{Api, Login, Resource};
+use berth_kube::{Api, Login};
 use berth_model::{
     Key, Secret,
-    kinds::{Access, AccessSpec, Cluster},
+    kinds::{Access, Cluster},
 };
-use berth_runtime::{Backoff, Controller};
-use futures::StreamExt;
+use berth_runtime::Backoff;
 use tokio::{
     sync::{Semaphore, watch},
     task::AbortHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
-use crate::{
-    Worker,
-    access::objects::{ACCOUNTS_NAMESPACE, CLUSTER_MARK},
-    deliver::Depot,
-    drivers::Made,
-    plan::{self, Provider, Task, Term},
-};
+use crate::{Worker, access::watch_accounts, deliver::Depot, drivers::Made, plan};
 
 /// Grants and revocations at once on one target. Each target has its own, so a dead one holds up no other.
 const LANES: usize = 8;
@@ -61,7 +53,7 @@ impl Connection {
 }
 
 pub(crate) struct Target {
-    uid: String,
+    pub uid: String,
     pub identity: String,
     pub lanes: Semaphore,
     pub depot: Depot,
@@ -174,12 +166,14 @@ impl Worker {
     }
 
     pub(crate) fn forget(&self, cluster: &Key) {
-        self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
+        let old = self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
+        // Its watches go with it, and only a pass opens new ones.
+        old.inspect(|target| target.depot.wake_all(&self.controller));
     }
 
     /// Uses this connection from now on.
     pub(crate) fn connect(&self, cluster: &Key, target: &Arc<Target>, connection: Connection) {
-        let lookout = tokio::spawn(look_out(
+        let lookout = tokio::spawn(watch_accounts(
             self.controller.clone(),
             cluster.clone(),
             Arc::downgrade(target),
@@ -187,34 +181,5 @@ impl Worker {
         ));
         target.memory().lookout.replace(lookout.abort_handle()).iter().for_each(AbortHandle::abort);
         target.connection.send_replace(Some(connection.into()));
-    }
-}
-
-/// Keeps a watch open on the grants' accounts. It shows at once when the API server dies, or an account is deleted.
-async fn look_out(controller: Arc<Controller<Provider>>, cluster: Key, target: std::sync::Weak<Target>, api: Api) {
-    let Some((identity, uid)) = target.upgrade().map(|target| (target.identity.clone(), target.uid.clone())) else {
-        return;
-    };
-    let accounts =
-        Resource::ACCOUNTS.within(ACCOUNTS_NAMESPACE).with("labelSelector", &format!("{CLUSTER_MARK}={identity}"));
-    let wake = || controller.update(|engine| engine.mark(Task::Cluster(cluster.clone())));
-    loop {
-        if let Ok(events) = api.watch(&accounts, "0").await {
-            let mut events = pin!(events);
-            while let Some(Ok(event)) = events.next().await {
-                let is_in_use = |access: &Arc<Access>| {
-                    !access.meta.is_deleting()
-                        && access.status.detail.account_uid.as_deref() == event.object["metadata"]["uid"].as_str()
-                };
-                if event.change == "DELETED"
-                    && controller.read(|view| view.find::<AccessSpec>(Term::On(uid.clone())).any(is_in_use))
-                {
-                    target.upgrade().inspect(|target| target.memory().swept = None);
-                    wake();
-                }
-            }
-            wake();
-        }
-        sleep(Duration::from_secs(1)).await;
     }
 }

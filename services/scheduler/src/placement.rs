@@ -7,7 +7,7 @@ use crate::{
     bindings::lost_bindings,
     build::{self, Draft},
     config,
-    ledger::Account,
+    ledger::OpenLedger,
     pool::Pool,
     wish::{self, Wish},
 };
@@ -28,7 +28,7 @@ struct Offer<'a> {
 pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
     let settings = config::settings(view)?;
     let purpose = settings.purpose_mappings.get(name);
-    let (mut account, mut pool) = (Account::open(view, name, purpose)?, Pool::read(view, name, purpose));
+    let (mut ledger, mut pool) = (OpenLedger::open(view, name, purpose)?, Pool::read(view, name, purpose));
     let (mut offers, mut blocked) = (Vec::new(), 0);
 
     if let Some(purpose) = purpose.filter(|_| view.count(Term::Waiting(name.into())) > 0) {
@@ -45,9 +45,9 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
         let (mut tried, mut made) = (0, 0);
         // Requests whose cluster the plane has refused come last, so that they hold up no other.
         for wish in unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok()) {
-            if account.is_limited()
+            if ledger.is_limited()
                 && view.refusal(&wish.request.key).is_some()
-                && (made + blocked > 0 || pool.is_short() && account.has_room())
+                && (made + blocked > 0 || pool.is_short() && ledger.has_room())
             {
                 break;
             }
@@ -66,9 +66,9 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                         && offers.iter().all(|offer| offer.draft.cluster.key != *key)
                 };
                 let Some(key) = build::names(&wish).into_iter().find(is_free) else { continue };
-                if account.is_limited() && made == RESERVED_BATCH {
+                if ledger.is_limited() && made == RESERVED_BATCH {
                     break;
-                } else if account.reserve(&key) {
+                } else if ledger.reserve(&key) {
                     made += 1;
                     offers.push(Offer { draft: Draft::for_wish(key, &wish), tenants: 1 });
                 } else {
@@ -90,18 +90,18 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
             plan = plan.and(draft.write());
         }
     }
-    let upkeep = pool.upkeep(&mut account, blocked);
+    let upkeep = pool.upkeep(&mut ledger, blocked);
     creations.extend(upkeep.creations);
     plan = upkeep
         .deletions
         .into_iter()
         .fold(plan, |plan, deletion| plan.and([deletion]))
         .recheck_at(upkeep.recheck)
-        .recheck_at(account.recheck);
-    Ok(if account.is_limited() {
-        plan.and(account.close(upkeep.replacements.into_iter().chain(creations)))
+        .recheck_at(ledger.recheck);
+    Ok(if ledger.is_limited() {
+        plan.and(ledger.close(upkeep.replacements.into_iter().chain(creations)))
     } else {
-        creations.into_iter().fold(plan, |plan, creation| plan.and([creation])).and(account.close(upkeep.replacements))
+        creations.into_iter().fold(plan, |plan, creation| plan.and([creation])).and(ledger.close(upkeep.replacements))
     })
 }
 

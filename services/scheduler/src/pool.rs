@@ -6,7 +6,7 @@ use chrono::TimeDelta;
 use crate::{
     Term, View,
     build::{self, Draft},
-    ledger::Account,
+    ledger::OpenLedger,
     placement::RESERVED_BATCH,
     takes_tenants,
     wish::Wish,
@@ -85,7 +85,7 @@ impl<'v, 'a> Pool<'v, 'a> {
     }
 
     /// `blocked` requests wait for room under maxClusters and can use none of the pool, so the pool gives way.
-    pub fn upkeep(&self, account: &mut Account, blocked: usize) -> Upkeep {
+    pub fn upkeep(&self, ledger: &mut OpenLedger, blocked: usize) -> Upkeep {
         let mut upkeep = Upkeep::default();
         let (mut current, outdated): (Vec<&Cluster>, Vec<&Cluster>) =
             self.members.iter().partition(|cluster| self.is_current(cluster));
@@ -107,7 +107,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             upkeep.deletions.extend(disposable.map(|cluster| cluster.delete().audited("retired", cause)));
         }
 
-        let grace = GRACE * (1 << account.ledger.replacements.min(MOST_DOUBLINGS));
+        let grace = GRACE * (1 << ledger.entry.replacements.min(MOST_DOUBLINGS));
         for cluster in current.iter().filter(|cluster| cluster.is_broken() && is_disposable(cluster)) {
             let due =
                 cluster.status.readiness().map_or(cluster.meta.creation_timestamp, |ready| ready.last_transition_time)
@@ -121,14 +121,14 @@ impl<'v, 'a> Pool<'v, 'a> {
             }
         }
         if !upkeep.replacements.is_empty() {
-            account.ledger.replacements += 1;
+            ledger.entry.replacements += 1;
         } else if current.len() == size && current.iter().all(|cluster| cluster.is_ready()) {
-            account.ledger.replacements = 0;
+            ledger.entry.replacements = 0;
         }
 
         let missing = (current.len()..size).take(RESERVED_BATCH).map_while(|slot| self.draft(slot));
         upkeep.creations = missing
-            .take_while(|draft| account.reserve(&draft.cluster.key))
+            .take_while(|draft| ledger.reserve(&draft.cluster.key))
             .filter_map(|draft| Some(draft.write()?.on_behalf_of([SchedulerConfigSpec::key()])))
             .collect();
         upkeep

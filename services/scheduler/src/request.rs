@@ -9,7 +9,7 @@ use crate::{
     bindings::may_restore,
     build::{self, Draft},
     config,
-    ledger::Account,
+    ledger::OpenLedger,
     wish::{self, Lifetime, Wish},
 };
 
@@ -97,12 +97,12 @@ fn keep(
         (Some(_), _) => lost("the cluster in its status does not belong to it. Delete the request and make a new one"),
         // A tenant plane could name any cluster, so it gets back only one that it could have been given.
         (None, Ok(wish)) if request.key.plane().is_platform() || build::names(&wish).contains(&key) => {
-            let mut account = Account::open(view, &request.spec.purpose, Some(wish.purpose))?;
-            if !account.reserve(&key) {
+            let mut ledger = OpenLedger::open(view, &request.spec.purpose, Some(wish.purpose))?;
+            if !ledger.reserve(&key) {
                 return Ok(lost("its cluster is gone, and will be made again when the purpose is below maxClusters")?
-                    .recheck_at(account.recheck));
+                    .recheck_at(ledger.recheck));
             }
-            Ok(Plan::of([request.confirm()].into_iter().chain(account.close(Draft::for_wish(key, &wish).write()))))
+            Ok(Plan::of([request.confirm()].into_iter().chain(ledger.close(Draft::for_wish(key, &wish).write()))))
         }
         (None, _) => lost("its cluster is gone and cannot be made again. Delete the request and make a new one"),
     }

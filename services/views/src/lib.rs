@@ -78,10 +78,9 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     };
     let accept = async {
         loop {
-            match (listener.accept().await, views.borrow().clone()) {
-                (Ok((stream, _)), Some(views)) => drop(tokio::spawn(views.serve(stream))),
-                (Ok(_), None) => {}
-                (Err(fault), _) => tracing::warn!("cannot accept a connection: {fault}"),
+            let stream = berth_runtime::accept(&listener).await;
+            if let Some(views) = views.borrow().clone() {
+                tokio::spawn(views.serve(stream));
             }
         }
     };

@@ -55,14 +55,7 @@ fn name_of(object: &Value) -> String {
 impl Views {
     /// A whole collection, with its resourceVersion.
     pub(crate) async fn all(&self, collection: &Path) -> Result<(Vec<Value>, String), Refusal> {
-        let (mut all, mut next) = (Vec::new(), String::new());
-        loop {
-            let (objects, version) = self.api.page(collection, &mut next).await?;
-            all.extend(objects);
-            if next.is_empty() {
-                return Ok((all, version));
-            }
-        }
+        Ok(self.api.list_with_version(collection).await?)
     }
 
     /// The caller's outlook, and the resourceVersion of the accounts in it.

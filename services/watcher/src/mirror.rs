@@ -20,14 +20,13 @@ use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
 use serde_json::{Value, json};
-use tokio::time::{Instant, interval, sleep, timeout};
+use tokio::time::{Instant, interval, sleep};
 
 use crate::{Groups, Watcher};
 
 const IN_FLIGHT: usize = 256;
+const ROLLED_BACK: &str = "the state stream was rolled back";
 const CHECK: Duration = Duration::from_secs(2);
-/// A live watch brings a bookmark every minute.
-const WATCH_SILENCE: Duration = Duration::from_secs(150);
 /// Far longer than a cache can lag without starting again.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
 
@@ -41,6 +40,8 @@ struct Stored {
 struct Session<'a> {
     watcher: &'a Watcher,
     stored: HashMap<Key, Stored>,
+    /// The last that this session has published, and its sequence. A stream that has gone back in time lacks it.
+    newest: Option<(Key, u64)>,
 }
 
 impl Watcher {
@@ -75,19 +76,15 @@ impl Watcher {
         let stored = headers.into_iter().map(|header| {
             (header.key, Stored { sequence: header.sequence, id: header.id, buried: header.deleted.then(Instant::now) })
         });
-        let mut session = Session { watcher: self, stored: stored.collect() };
+        let mut session = Session { watcher: self, stored: stored.collect(), newest: None };
         session.mark(PlaneSpec { synced: false, message: cause.into() }).await?;
 
         let (mut groups, mut watches) = (Groups::default(), Vec::new());
         for &kind in Kind::stored_in(&self.plane) {
             let from =
                 session.list(kind, &mut groups).await.with_context(|| format!("cannot list {}", kind.plural()))?;
-            let events = Box::pin(self.api().watch(&collection(kind), &from).await?);
-            watches.push(Box::pin(futures::stream::unfold(events, move |mut events| async move {
-                let event =
-                    timeout(WATCH_SILENCE, events.next()).await.ok().flatten().context("a watch has gone silent");
-                Some(((kind, event.and_then(|event| Ok(event?))), events))
-            })));
+            let events = self.api().watch(&collection(kind), &from).await?;
+            watches.push(Box::pin(events.map(move |event| (kind, event))));
         }
         *self.groups() = Some(groups);
         session.mark(PlaneSpec { synced: true, message: String::new() }).await?;
@@ -153,7 +150,7 @@ impl Session<'_> {
         Ok(version)
     }
 
-    async fn follow(&mut self, events: Vec<(Kind, anyhow::Result<WatchEvent>)>) -> anyhow::Result<()> {
+    async fn follow(&mut self, events: Vec<(Kind, Result<WatchEvent, berth_kube::Error>)>) -> anyhow::Result<()> {
         let (mut states, mut seen) = (Vec::new(), HashSet::new());
         // Newest first, so that only each object's last state is sent.
         for (kind, event) in events.into_iter().rev() {
@@ -198,7 +195,11 @@ impl Session<'_> {
                 sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, buried })) });
             }
             self.watcher.facts.inc_by(sent.len() as u64);
-            self.stored.extend(try_join_all(sent).await?);
+            for (key, stored) in try_join_all(sent).await? {
+                let last = self.newest.replace((key.clone(), stored.sequence));
+                ensure!(last.is_none_or(|(_, last)| last < stored.sequence), ROLLED_BACK);
+                self.stored.insert(key, stored);
+            }
         }
         Ok(())
     }
@@ -208,6 +209,10 @@ impl Session<'_> {
         let (bus, marker) = (&self.watcher.bus, Key::marker(&self.watcher.plane));
         let own = self.stored.get(&marker).map(|marker| marker.sequence);
         ensure!(Some(bus.state_sequence(&marker).await?) == own, "the state stream was changed by someone else");
+        // An old tombstone may have been cleared away.
+        if let Some((key, sequence)) = self.newest.as_ref().filter(|(key, _)| self.stored.contains_key(key)) {
+            ensure!(bus.state_sequence(key).await? == *sequence, ROLLED_BACK);
+        }
         let old =
             self.stored.iter().filter(|(_, old)| old.buried.is_some_and(|since| since.elapsed() > TOMBSTONE_LIFE));
         let old: Vec<(Key, u64)> = old.map(|(key, old)| (key.clone(), old.sequence)).take(IN_FLIGHT).collect();

@@ -19,10 +19,13 @@ pub fn rules(plane: &Label) -> Vec<Value> {
     let mut rules = Vec::new();
     for &kind in Kind::stored_in(plane) {
         let writes: &[&str] = match kind {
-            Kind::Cluster | Kind::ClusterProfile | Kind::Access => &["create", "patch", "delete"],
-            Kind::Delivery | Kind::TemplateInstance | Kind::Namespace | Kind::RoleBinding => {
-                &["create", "patch", "delete"]
-            }
+            Kind::Cluster
+            | Kind::ClusterProfile
+            | Kind::Access
+            | Kind::Delivery
+            | Kind::TemplateInstance
+            | Kind::Namespace
+            | Kind::RoleBinding => &["create", "patch", "delete"],
             Kind::ClusterRequest | Kind::AccessRequest => &["patch", "delete"],
             Kind::ProviderConfig | Kind::AccountQuota | Kind::Bundle => &["patch"],
             Kind::AccessApproval => &["delete"],

@@ -1,23 +1,38 @@
 //! The audit log.
 
+use std::time::Duration;
+
 use anyhow::Context as _;
-use async_nats::jetstream::{self, stream::RawMessageErrorKind};
+use async_nats::jetstream::{message::PublishMessage, stream::RawMessageErrorKind};
 use berth_model::{Time, audit::Entry};
 use futures::StreamExt;
 
-use crate::{Bus, Role, accounts::READ_API_PREFIX, subjects};
+use crate::{Bus, Role, subjects};
 
 const IN_FLIGHT: usize = 64;
+/// Enough for a stream to find a new leader.
+const ATTEMPTS: u32 = 8;
+const PAUSE: Duration = Duration::from_secs(2);
 
 impl Bus {
-    /// Records what a service did.
+    /// Records what a service did. The caller does not wait until it is stored.
     pub async fn audit(&self, actor: &Role, entry: &Entry) {
         let Entry { action, plane, kind, namespace, name, cause, .. } = entry;
         tracing::info!(plane, "{action} {kind} {namespace}/{name}: {cause}");
+        let (jetstream, subject) = (self.jetstream.clone(), subjects::audit(actor, action));
         let payload = serde_json::to_vec(entry).unwrap_or_default();
-        if let Err(fault) = self.client.publish(subjects::audit(actor, action), payload.into()).await {
-            tracing::warn!("cannot write the audit log: {fault}");
-        }
+        let message = PublishMessage::build().payload(payload.into()).message_id(uuid::Uuid::new_v4().to_string());
+        let mut sent = jetstream.send_publish(subject.clone(), message.clone()).await;
+        tokio::spawn(async move {
+            for attempt in 1.. {
+                let Err(fault) = async { sent?.await }.await else { return };
+                if attempt == ATTEMPTS {
+                    return tracing::warn!("cannot write the audit log: {fault}");
+                }
+                tokio::time::sleep(PAUSE).await;
+                sent = jetstream.send_publish(subject.clone(), message.clone()).await;
+            }
+        });
     }
 
     /// Records what an operator is about to do, and returns once that is stored. Only `admin` may.
@@ -33,7 +48,7 @@ impl Bus {
         since: Option<Time>,
         is_wanted: impl Fn(&Entry) -> bool,
     ) -> anyhow::Result<Vec<Entry>> {
-        let api = jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let api = self.read_api();
         let stream = api
             .get_stream(subjects::AUDIT_STREAM)
             .await

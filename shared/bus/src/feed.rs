@@ -13,9 +13,8 @@ use async_nats::{
         consumer::{AckPolicy, push},
     },
 };
-use berth_model::{Any, Change, Key, Kind, Label, Meta};
+use berth_model::{Change, Key, Kind, Label};
 use futures::StreamExt;
-use serde::Deserialize;
 use tokio::sync::mpsc;
 
 use crate::{Bus, state, subjects};
@@ -104,18 +103,8 @@ pub(crate) fn header<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
 }
 
 fn change(message: &Message) -> Option<Change> {
-    #[derive(Deserialize)]
-    struct Tombstone {
-        metadata: Meta,
-    }
     let key = subjects::parse_state(&message.subject)?;
-    let change = match header(message, state::TYPE_HEADER) {
-        Some(state::CHANGED) => Any::parse(key.clone(), &message.payload).map(Change::Present),
-        Some(state::DELETED) => {
-            serde_json::from_slice(&message.payload).map(|last: Tombstone| Change::Deleted(key.clone(), last.metadata))
-        }
-        _ => Err(serde::de::Error::custom("it has no known ce-type")),
-    };
+    let change = state::decode(&key, header(message, state::TYPE_HEADER), &message.payload);
     Some(change.unwrap_or_else(|fault| {
         tracing::warn!("the state of {key} in plane {} does not parse: {fault}", key.plane());
         Change::Garbled(key)

@@ -70,6 +70,11 @@ impl Bus {
         }
     }
 
+    /// The part of the JetStream API that `admin` may read with.
+    fn read_api(&self) -> jetstream::Context {
+        jetstream::with_prefix(self.client.clone(), accounts::READ_API_PREFIX)
+    }
+
     /// Whether the connection is up, as far as the client knows.
     pub fn is_connected(&self) -> bool {
         self.client.connection_state() == async_nats::connection::State::Connected

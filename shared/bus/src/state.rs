@@ -1,8 +1,8 @@
-//! Writing the `state` stream, which only a plane's watcher does.
+//! The messages of the `state` stream, which only a plane's watcher writes.
 
 use anyhow::Context as _;
 use async_nats::jetstream::message::PublishMessage;
-use berth_model::{Key, trace::TraceContext};
+use berth_model::{Any, Change, Key, Meta, trace::TraceContext};
 
 use crate::{Bus, subjects, trace::PARENT_HEADER};
 
@@ -23,6 +23,21 @@ pub struct Fact {
     pub payload: Vec<u8>,
     /// The step that led to it.
     pub trace: Option<TraceContext>,
+}
+
+/// What a stored message says of its object.
+pub(crate) fn decode(key: &Key, event_type: Option<&str>, payload: &[u8]) -> serde_json::Result<Change> {
+    #[derive(serde::Deserialize)]
+    struct Tombstone {
+        metadata: Meta,
+    }
+    match event_type {
+        Some(CHANGED) => Any::parse(key.clone(), payload).map(Change::Present),
+        Some(DELETED) => {
+            serde_json::from_slice(payload).map(|last: Tombstone| Change::Deleted(key.clone(), last.metadata))
+        }
+        _ => Err(serde::de::Error::custom("it has no known ce-type")),
+    }
 }
 
 impl Bus {

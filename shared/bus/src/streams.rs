@@ -9,7 +9,7 @@ use berth_model::{
     kinds::{Plane, PlaneSpec},
 };
 
-use crate::{Bus, accounts::READ_API_PREFIX, subjects};
+use crate::{Bus, subjects};
 
 const MIB: i64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -76,13 +76,13 @@ impl Bus {
 
     /// How many messages the state stream or the audit log holds. Only `admin` may ask.
     pub async fn stream_size(&self, name: &str) -> anyhow::Result<u64> {
-        let api = async_nats::jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let api = self.read_api();
         Ok(api.get_stream(name).await?.cached_info().state.messages)
     }
 
     /// What a plane's watcher last said of it. Only `admin` may ask.
     pub async fn plane_marker(&self, plane: &Label) -> anyhow::Result<PlaneSpec> {
-        let api = async_nats::jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let api = self.read_api();
         let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
         let marker = stream.get_last_raw_message_by_subject(&subjects::state(&key)).await?;
         Ok(Plane::parse(key, &marker.payload)?.spec)

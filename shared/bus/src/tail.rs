@@ -5,15 +5,14 @@
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::{
-    self,
     message::StreamMessage,
     stream::{RawMessageErrorKind, Stream},
 };
-use berth_model::{Any, Change, Key, Kind, Meta};
+use berth_model::{Change, Key, Kind};
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
 
-use crate::{Bus, accounts::READ_API_PREFIX, state, subjects};
+use crate::{Bus, state, subjects};
 
 const IN_FLIGHT: usize = 32;
 /// Most sequences are gaps, and the rest may lie close together, so there are more slices than calls in flight.
@@ -43,7 +42,7 @@ pub struct Tail {
 impl Bus {
     /// Starts before the first message about these kinds in any plane, or about any kind for `None`.
     pub async fn tail(&self, kinds: Option<&[Kind]>) -> anyhow::Result<Tail> {
-        let api = jetstream::with_prefix(self.client.clone(), READ_API_PREFIX);
+        let api = self.read_api();
         let filters = match kinds {
             Some(kinds) => kinds.iter().map(|kind| subjects::kind_state("*", *kind)).collect(),
             None => vec![subjects::ALL_STATE.to_owned()],
@@ -101,17 +100,7 @@ async fn slice(stream: &Stream<()>, filter: &str, mut from: u64, to: u64) -> any
 }
 
 fn stored(message: StreamMessage) -> Option<Stored> {
-    #[derive(serde::Deserialize)]
-    struct Tombstone {
-        metadata: Meta,
-    }
     let (key, json) = (subjects::parse_state(&message.subject)?, message.payload);
-    let change = match message.headers.get(state::TYPE_HEADER).map(|value| value.as_str()) {
-        Some(state::CHANGED) => Any::parse(key.clone(), &json).ok().map(Change::Present),
-        Some(state::DELETED) => {
-            serde_json::from_slice(&json).ok().map(|last: Tombstone| Change::Deleted(key.clone(), last.metadata))
-        }
-        _ => None,
-    };
-    Some(Stored { change: change.unwrap_or_else(|| Change::Garbled(key.clone())), key, json })
+    let change = state::decode(&key, message.headers.get(state::TYPE_HEADER).map(|value| value.as_str()), &json);
+    Some(Stored { change: change.unwrap_or_else(|_| Change::Garbled(key.clone())), key, json })
 }

@@ -1,7 +1,7 @@
 //! etcd, kube-apiserver and a controller manager, with all that they own in one folder.
 
 use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::IpAddr,
     os::{fd::AsRawFd, unix::net::UnixStream},
     path::{Path, PathBuf},
     time::Duration,
@@ -11,28 +11,21 @@ use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
 use berth_model::marks;
 use serde::{Deserialize, Serialize};
-use tokio::{
-    process::Command,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
-use crate::{Authority, Daemon, Kubernetes, Pair, check_free, files, find_program, free_port};
+use crate::{
+    Authority, Daemon, Kubernetes, Listen, Pair, check_free,
+    commands::{ETCD, PROXY},
+    files, free_port,
+};
 
 const START: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(25);
-/// A socket file of this name in the private folder, so no other user can reach etcd. Being relative, it cannot
-/// exceed the limit on a socket's path.
-const ETCD: &str = "unix://etcd:2379";
-const ETCD_PEER: &str = "unix://etcd:2380";
-const PLANE_CONTROLLERS: &str =
-    "namespace,garbagecollector,serviceaccount,serviceaccount-token,clusterrole-aggregation,resourcequota";
-const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset,replicationcontroller,statefulset,\
-    daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
-
-/// The name under which the API server calls aggregated APIs.
-const PROXY: &str = "front-proxy-client";
 const MASTERS: Option<&str> = Some("system:masters");
-const AUTHENTICATION: &str = "authentication.json";
+pub(crate) const AUTHENTICATION: &str = "authentication.json";
+pub(crate) const AUTHORITY: &str = "ca.json";
+pub(crate) const PROXY_AUTHORITY: &str = "proxy-ca.json";
+pub(crate) const RECORD: &str = "control-plane.json";
 
 /// An API server's structured authentication configuration, with these JWT authenticators.
 pub fn authentication(authenticators: Vec<serde_json::Value>) -> String {
@@ -46,43 +39,6 @@ pub enum Flavour {
     Plane,
     /// Is handed to users, and also runs the workload controllers.
     Cluster,
-}
-
-/// Where servers listen, and the name under which clients reach them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Listen {
-    /// The address to bind.
-    pub address: IpAddr,
-    /// The host name or address for other hosts, if they are served.
-    pub advertise: Option<String>,
-}
-
-impl Default for Listen {
-    fn default() -> Self {
-        Self { address: Ipv4Addr::LOCALHOST.into(), advertise: None }
-    }
-}
-
-impl Listen {
-    /// The host and port for clients on this host.
-    pub fn local(&self, port: u16) -> String {
-        SocketAddr::new(if self.address.is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { self.address }, port)
-            .to_string()
-    }
-
-    /// The host and port for everyone else.
-    pub fn public(&self, port: u16) -> String {
-        match &self.advertise {
-            Some(host) if host.contains(':') => format!("[{host}]:{port}"),
-            Some(host) => format!("{host}:{port}"),
-            None => self.local(port),
-        }
-    }
-
-    /// The names that a server's certificate needs besides loopback's.
-    pub fn names(&self) -> Vec<String> {
-        self.advertise.iter().cloned().chain([self.address.to_string()]).collect()
-    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -127,11 +83,11 @@ impl ControlPlane {
     }
 
     fn record(&self) -> anyhow::Result<Option<Record>> {
-        files::read_json(&self.folder.join("control-plane.json"))
+        files::read_json(&self.folder.join(RECORD))
     }
 
     fn save(&self, record: &Record) -> anyhow::Result<()> {
-        files::write_json(&self.folder.join("control-plane.json"), record).map(drop)
+        files::write_json(&self.folder.join(RECORD), record).map(drop)
     }
 
     fn started(&self) -> anyhow::Result<Record> {
@@ -145,7 +101,7 @@ impl ControlPlane {
 
     /// The certificate authority.
     pub fn authority(&self) -> anyhow::Result<Authority> {
-        Authority::open(&self.folder.join("ca.json"))
+        Authority::open(&self.folder.join(AUTHORITY))
     }
 
     /// The API server's URL for other hosts.
@@ -181,7 +137,7 @@ impl ControlPlane {
     pub fn renew(&self) -> anyhow::Result<()> {
         let (names, authority) = (self.started()?.listen.names(), self.authority()?);
         // An authority of its own, since whoever it signs for may speak for any user.
-        let proxies = Authority::named(&self.folder.join("proxy-ca.json"), "berth-proxy-ca")?;
+        let proxies = Authority::named(&self.folder.join(PROXY_AUTHORITY), "berth-proxy-ca")?;
         authority.renewed_server(&names)?.keep(&self.folder.join("server"))?;
         proxies.client(PROXY, None)?.keep(&self.folder.join("proxy"))?;
         files::write(&self.folder.join("proxy-ca.crt"), proxies.certificate)?;
@@ -227,7 +183,7 @@ impl ControlPlane {
             check_free(listen.address, record.port)?;
             // Without etcd's socket, the API server's client would back off for a second.
             self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
-            self.api_server.start(&mut self.api_server_command(release, &record)?).await?;
+            self.api_server.start(&mut self.api_server_command(release, listen.address, record.port)?).await?;
         }
         let api = Api::new(&self.admin()?).await?;
         self.wait(&[&self.etcd, &self.api_server], "the API server", || async { Ok(api.probe().await?) }).await?;
@@ -248,23 +204,7 @@ impl ControlPlane {
             let Pair { certificate, key } = self.authority()?.lasting_client(marks::ADMIN_USER, MASTERS)?;
             let login = Login { certificate: Some((certificate, key)), ..self.admin()? };
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
-            let controllers = match flavour {
-                Flavour::Plane => PLANE_CONTROLLERS.into(),
-                Flavour::Cluster => format!("{PLANE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
-            };
-            let mut command = self.command(&release.controllers);
-            command.args([
-                "--kubeconfig=controllers.kubeconfig",
-                "--secure-port=0",
-                "--leader-elect=false",
-                "--root-ca-file=ca.crt",
-            ]);
-            command.args([
-                "--service-account-private-key-file=accounts.key",
-                "--kube-api-qps=200",
-                "--kube-api-burst=400",
-            ]);
-            self.controllers.start(command.arg(format!("--controllers={controllers}"))).await?;
+            self.controllers.start(&mut self.controllers_command(release, flavour)).await?;
         }
         let worked = || async {
             api.get(&Resource::ACCOUNTS.object("default", "default"))
@@ -298,71 +238,6 @@ impl ControlPlane {
             sleep(POLL).await;
         }
         Ok(())
-    }
-
-    fn command(&self, program: &Path) -> Command {
-        let mut command = Command::new(program);
-        // Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
-        command.current_dir(&self.folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
-            ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
-        }));
-        command
-    }
-
-    pub(crate) fn etcd_command(&self) -> anyhow::Result<Command> {
-        let mut command = self.command(&find_program("etcd")?);
-        command.args([
-            "--data-dir=etcd",
-            "--log-level=error",
-            "--heartbeat-interval=10",
-            "--election-timeout=100",
-            "--enable-grpc-gateway=false",
-        ]);
-        command.args(["--listen-client-urls", ETCD, "--advertise-client-urls", ETCD, "--listen-peer-urls", ETCD_PEER]);
-        command
-            .args(["--initial-advertise-peer-urls", ETCD_PEER])
-            .arg(format!("--initial-cluster=default={ETCD_PEER}"));
-        Ok(command)
-    }
-
-    fn api_server_command(&self, release: &Kubernetes, record: &Record) -> anyhow::Result<Command> {
-        let accounts = files::read_or_create(&self.folder.join(Self::ACCOUNTS_KEY), || {
-            Ok(rcgen::KeyPair::generate()?.serialize_pem())
-        })?;
-        files::write(&self.folder.join("accounts.pub"), rcgen::KeyPair::from_pem(&accounts)?.public_key_pem())?;
-        files::read_or_create(&self.folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
-        let mut command = self.command(&release.api_server);
-        command.arg(format!("--authentication-config={AUTHENTICATION}"));
-        command
-            .args(["--etcd-servers", ETCD])
-            .arg(format!("--bind-address={}", record.listen.address))
-            .arg(format!("--secure-port={}", record.port));
-        command.args([
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--client-ca-file=ca.crt",
-            "--authorization-mode=RBAC",
-        ]);
-        command.args(["--service-account-key-file=accounts.pub", "--service-account-signing-key-file=accounts.key"]);
-        command.args([
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=10.96.0.0/16",
-        ]);
-        command.arg(format!("--requestheader-allowed-names={PROXY}")).args([
-            "--proxy-client-cert-file=proxy.crt",
-            "--proxy-client-key-file=proxy.key",
-            "--requestheader-client-ca-file=proxy-ca.crt",
-            "--requestheader-username-headers=X-Remote-User",
-            "--requestheader-group-headers=X-Remote-Group",
-            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
-        ]);
-        command.args([
-            "--endpoint-reconciler-type=none",
-            "--advertise-address=127.0.0.1",
-            "--allow-privileged",
-            "--profiling=false",
-        ]);
-        Ok(command)
     }
 
     /// They hold no data, and a graceful API server would wait a minute for its watches.

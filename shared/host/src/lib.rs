@@ -1,20 +1,23 @@
 //! Servers as processes on one Linux host. Planes and `local` clusters are both made of these.
 
 mod archive;
+mod commands;
 mod control_plane;
 mod daemon;
 mod etcd;
 pub mod files;
 pub mod lifetime;
+mod listen;
 mod pki;
 mod ports;
 mod store;
 mod tools;
 
 pub use archive::{Archive, SavedPlane};
-pub use control_plane::{ControlPlane, Flavour, Listen, authentication};
+pub use control_plane::{ControlPlane, Flavour, authentication};
 pub use daemon::Daemon;
 pub use etcd::Entry;
+pub use listen::Listen;
 pub use pki::{Authority, Pair};
 pub use ports::{check_free, free_port, random_port};
 pub use tools::{Kubernetes, find_program};

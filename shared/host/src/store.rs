@@ -4,8 +4,14 @@ use std::{fs, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use futures::{StreamExt, TryStreamExt};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
 
-use crate::{ControlPlane, Entry, etcd::Client, files};
+use crate::{
+    ControlPlane, Entry,
+    control_plane::{AUTHENTICATION, AUTHORITY, PROXY_AUTHORITY, RECORD},
+    etcd::Client,
+    files,
+};
 
 /// All that Kubernetes stores is under this.
 const REGISTRY: &str = "/registry/";
@@ -16,8 +22,7 @@ const COMPACTED: &[u8] = b"finishedCompactRev";
 
 impl ControlPlane {
     /// The files, in its folder, by which it stays the same server to its clients.
-    pub const IDENTITY: [&str; 5] =
-        ["ca.json", "proxy-ca.json", Self::ACCOUNTS_KEY, "authentication.json", "control-plane.json"];
+    pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, RECORD];
     /// The key that signs its tokens, which never changes.
     pub const ACCOUNTS_KEY: &str = "accounts.key";
 
@@ -93,11 +98,17 @@ impl ControlPlane {
     pub async fn swap_store(&self) -> anyhow::Result<()> {
         self.stop().await?;
         let (staging, data, old) = (self.staging(), self.folder.join("etcd"), self.folder.join("etcd.replaced"));
+        let new = staging.folder.join("etcd");
         if data.exists() {
             files::remove(&old)?;
+            // With no store in place, the next start would make an empty one. Not every file system can exchange.
+            if renameat_with(CWD, &new, CWD, &data, RenameFlags::EXCHANGE).is_ok() {
+                fs::rename(&new, &old)?;
+                return staging.destroy().await;
+            }
             fs::rename(&data, &old)?;
         }
-        fs::rename(staging.folder.join("etcd"), &data)?;
+        fs::rename(&new, &data)?;
         staging.destroy().await
     }
 }

@@ -28,6 +28,8 @@ const JSON: &str = "application/json";
 const PAGE: &str = "500";
 /// The field manager of Berth's own writes.
 const MANAGER: &str = "berth";
+/// A live watch brings a bookmark every minute.
+const WATCH_SILENCE: Duration = Duration::from_secs(150);
 
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -99,6 +101,16 @@ pub struct WatchEvent {
     pub change: String,
     /// The object.
     pub object: Value,
+}
+
+impl WatchEvent {
+    fn parse(line: &str) -> Result<Self, Error> {
+        let event: Self = crate::json::parse(line.as_bytes()).map_err(Error::transport)?;
+        match &*event.change {
+            "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
+            _ => Ok(event),
+        }
+    }
 }
 
 /// A connection to one API server.
@@ -255,6 +267,8 @@ impl Api {
     pub async fn get(&self, path: &Path) -> Result<Option<Value>, Error> {
         match self.send(Method::GET, path, JSON, None).await {
             Err(error) if error.code() == Some(404) => Ok(None),
+            // A proxy's page must never pass for an object.
+            Ok((_, Value::Null)) => Err(Error::Transport("the API server's answer is not JSON".into())),
             result => Ok(Some(result?.1)),
         }
     }
@@ -306,11 +320,17 @@ impl Api {
 
     /// Reads a whole collection.
     pub async fn list(&self, collection: &Path) -> Result<Vec<Value>, Error> {
+        Ok(self.list_with_version(collection).await?.0)
+    }
+
+    /// The same, with the collection's resourceVersion.
+    pub async fn list_with_version(&self, collection: &Path) -> Result<(Vec<Value>, String), Error> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
-            all.extend(self.page(collection, &mut next).await?.0);
+            let (objects, version) = self.page(collection, &mut next).await?;
+            all.extend(objects);
             if next.is_empty() {
-                return Ok(all);
+                return Ok((all, version));
             }
         }
     }
@@ -326,14 +346,16 @@ impl Api {
         let request = self.request(Method::GET, &path.with("timeoutSeconds", "86400"), JSON, vec![])?;
         let opened =
             tokio::time::timeout(self.timeout, self.client.request_stream(request)).await.map_err(Error::transport)?;
-        let lines = opened.map_err(Error::transport)?.lines().map(|line| {
-            let event: WatchEvent =
-                crate::json::parse(line.map_err(Error::transport)?.as_bytes()).map_err(Error::transport)?;
-            match &*event.change {
-                "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
-                _ => Ok(event),
-            }
-        });
-        Ok(lines.chain(futures::stream::iter([Err(Error::Transport("the API server closed the watch".into()))])))
+        let lines = Box::pin(opened.map_err(Error::transport)?.lines());
+        Ok(futures::stream::unfold(Some(lines), async |lines| {
+            let mut lines = lines?;
+            let event = match tokio::time::timeout(WATCH_SILENCE, lines.next()).await {
+                Ok(Some(line)) => line.map_err(Error::transport).and_then(|line| WatchEvent::parse(&line)),
+                Ok(None) => Err(Error::Transport("the API server closed the watch".into())),
+                Err(_) => Err(Error::Transport("a watch has gone silent".into())),
+            };
+            let rest = event.is_ok().then_some(lines);
+            Some((event, rest))
+        }))
     }
 }

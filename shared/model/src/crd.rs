@@ -85,9 +85,7 @@ fn scheduler_config() -> Value {
 }
 
 fn provider_config() -> Value {
-    let mut crd = Definition::of::<ProviderConfigSpec>(&[("Provider", ".spec.provider"), PHASE]);
-    crd.schema["required"] = json!(["spec"]);
-    crd.finish()
+    Definition::of::<ProviderConfigSpec>(&[("Provider", ".spec.provider"), PHASE]).needs_spec().finish()
 }
 
 fn access() -> Value {
@@ -98,9 +96,7 @@ fn access() -> Value {
         ("Request", ".spec.request.name"),
         PHASE,
     ];
-    let mut crd = Definition::of::<AccessSpec>(&columns);
-    crd.schema["required"] = json!(["spec"]);
-    crd.finish()
+    Definition::of::<AccessSpec>(&columns).needs_spec().finish()
 }
 
 fn access_policy() -> Value {
@@ -114,9 +110,7 @@ fn access_approval() -> Value {
         ("Decision", ".spec.decision"),
         ("Approver", ".spec.approver"),
     ];
-    let mut crd = Definition::of::<AccessApprovalSpec>(&columns);
-    crd.schema["required"] = json!(["spec"]);
-    crd.finish()
+    Definition::of::<AccessApprovalSpec>(&columns).needs_spec().finish()
 }
 
 fn account() -> Value {
@@ -128,9 +122,7 @@ fn account() -> Value {
 
 fn account_quota() -> Value {
     let columns = [("Account", ".spec.account"), PHASE, ("Used", ".status.total.used"), ("Hard", ".status.total.hard")];
-    let mut crd = Definition::of::<AccountQuotaSpec>(&columns);
-    crd.schema["required"] = json!(["spec"]);
-    crd.finish()
+    Definition::of::<AccountQuotaSpec>(&columns).needs_spec().finish()
 }
 
 fn template() -> Value {
@@ -144,8 +136,7 @@ fn template() -> Value {
 }
 
 fn template_instance() -> Value {
-    let mut crd = Definition::of::<TemplateInstanceSpec>(&[("Template", ".spec.template"), PHASE]);
-    crd.schema["required"] = json!(["spec"]);
+    let mut crd = Definition::of::<TemplateInstanceSpec>(&[("Template", ".spec.template"), PHASE]).needs_spec();
     // Not on the type, because an Account's entry may change its template, or have none.
     let spec = &mut crd.schema["properties"]["spec"];
     spec["required"] = json!(["template"]);
@@ -156,9 +147,9 @@ fn template_instance() -> Value {
 
 fn bundle() -> Value {
     let mut crd =
-        Definition::of::<BundleSpec>(&[PHASE, ("Clusters", ".status.clusters"), ("Applied", ".status.applied")]);
+        Definition::of::<BundleSpec>(&[PHASE, ("Clusters", ".status.clusters"), ("Applied", ".status.applied")])
+            .needs_spec();
     // A forgotten selector must not mean the whole fleet.
-    crd.schema["required"] = json!(["spec"]);
     crd.schema["properties"]["spec"]["required"] = json!(["clusters"]);
     crd.finish()
 }
@@ -190,6 +181,11 @@ impl Definition {
         let columns =
             columns.iter().map(|(name, path)| json!({"name": name, "type": "string", "jsonPath": path})).collect();
         Self { kind: S::KIND, schema, has_status: true, columns, short_names: &[], selectable: vec![] }
+    }
+
+    fn needs_spec(mut self) -> Self {
+        self.schema["required"] = json!(["spec"]);
+        self
     }
 
     fn short(self, short_names: &'static [&'static str]) -> Self {

@@ -9,7 +9,8 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
-            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+            Err(fault) => tracing::warn!("cannot accept a connection: {fault}"),
         }
+        tokio::time::sleep(Duration::from_millis(500)).await;
     }
 }

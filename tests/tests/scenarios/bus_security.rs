@@ -69,14 +69,14 @@ async fn a_user_cannot_write_state_call_a_watcher_act_as_another_or_suppress_the
         )
         .await
         .unwrap();
-    let result: Value = serde_json::from_slice(&results.next().await.unwrap().payload).unwrap();
+    let result: Value = serde_json::from_slice(&in_time(results.next()).await.unwrap().payload).unwrap();
     assert_eq!((&result["id"], &result["ok"]), (&json!("shared-id"), &json!(true)));
     plane.assigned("alice/second").await;
     assert_eq!(plane.get(Kind::ClusterRequest, "alice/planted").await, None);
     assert_eq!(last_state(&admin, &subject).await, Some(state));
 
     mallory.publish("the.end", "".into()).await.unwrap();
-    while let Some(message) = overheard.next().await.filter(|message| &*message.subject != "the.end") {
+    while let Some(message) = in_time(overheard.next()).await.filter(|message| &*message.subject != "the.end") {
         assert!(
             &*message.subject != "berth.result.platform.alice"
                 && !String::from_utf8_lossy(&message.payload).contains("resourceVersion"),
@@ -142,13 +142,13 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
     ] {
         client.publish(subject, "[]".into()).await.unwrap();
         assert_says(
-            errors.recv().await.unwrap().to_lowercase(),
+            in_time(errors.recv()).await.unwrap().to_lowercase(),
             &format!("permissions violation for publish to \"{subject}\""),
         );
     }
     for subject in ["_INBOX.provider-default.>", "berth.call.>"] {
         let _listening = client.subscribe(subject).await.unwrap();
-        assert_says(errors.recv().await.unwrap().to_lowercase(), "permissions violation for subscription");
+        assert_says(in_time(errors.recv()).await.unwrap().to_lowercase(), "permissions violation for subscription");
     }
 }
 

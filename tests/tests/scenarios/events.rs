@@ -114,7 +114,7 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
             .publish_with_reply("$JS.API.CONSUMER.MSG.NEXT.BERTH_APPLY_platform_admin.watcher", inbox, "1".into())
             .await
             .unwrap();
-        pulled.next().await.unwrap()
+        in_time(pulled.next()).await.unwrap()
     };
     assert_eq!(pull().await.headers.unwrap().get("Nats-Msg-Id").unwrap().as_str(), "create");
     berth.ok("up").await;

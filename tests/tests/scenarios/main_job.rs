@@ -43,7 +43,7 @@ async fn the_same_request_works_through_kubectl_publish_and_a_bare_nats_client()
     let (nats, _) = connect(&berth.folder.join("bus.json")).await;
     let mut results = nats.subscribe("berth.result.platform.admin").await.unwrap();
     nats.publish("berth.apply.platform.admin", std::fs::read(&quickstart).unwrap().into()).await.unwrap();
-    let result: Value = serde_json::from_slice(&results.next().await.unwrap().payload).unwrap();
+    let result: Value = serde_json::from_slice(&in_time(results.next()).await.unwrap().payload).unwrap();
     assert_eq!(
         (&result["ok"], &result["objects"][1]["kind"], &result["objects"][1]["namespace"]),
         (&json!(true), &json!("AccessRequest"), &json!("default"))
@@ -121,7 +121,7 @@ async fn a_local_cluster_is_private_runs_controllers_and_survives_restarts() {
     }
 
     berth.ok("down").await;
-    assert_eq!(processes_in(&berth.folder), [0; 0]);
+    assert_eq!(processes_in(berth.scratch.path()), [0; 0]);
     berth.ok("up").await;
     assert!(mine.has_config_map("data").await, "the data and the old kubeconfig work as soon as `up` returns");
 

@@ -91,7 +91,6 @@ async fn every_scheduler_case_of_theirs_passes() {
     let mut cases = Cases { berth, plane: plane.clone(), folder: outside.join("scheduler/case") };
     let exclusive = "exclusive/exclusive-qilq5nsb";
 
-    // S1, then S7 and S8.
     cases.start("test-01", &["cluster-1"]).await;
     assert_eq!((&*cases.run("req-0").await, cases.count().await), (exclusive, 2));
     assert_eq!(cases.cluster(exclusive).await["spec"]["tenancy"], "Exclusive");
@@ -114,14 +113,12 @@ async fn every_scheduler_case_of_theirs_passes() {
         })
         .await;
 
-    // S2 and S3.
     cases.start("test-01", &["cluster-0"]).await;
     assert_eq!((&*cases.run("req-0").await, cases.count().await), (exclusive, 2));
     assert!(tenants(&cases.cluster("exclusive/exclusive-1").await).is_empty());
     assert_eq!((&*cases.run("req-1").await, cases.count().await), ("shared-twice/shared-twice-urf5rng2", 3));
     assert_eq!(cases.cluster("shared-twice/shared-twice-urf5rng2").await["spec"]["tenancy"], "Shared");
 
-    // S4 and S5.
     cases.start("test-01", &["cluster-0", "cluster-1"]).await;
     assert_eq!(
         [cases.run("req-1").await, cases.run("req-2").await, cases.run("req-3").await],
@@ -138,7 +135,6 @@ async fn every_scheduler_case_of_theirs_passes() {
         (20, 4)
     );
 
-    // S6.
     cases.start("test-01", &[]).await;
     let mut dying = cases.object("cluster-1");
     dying["metadata"]["finalizers"] = json!(["test/foo"]);
@@ -149,11 +145,9 @@ async fn every_scheduler_case_of_theirs_passes() {
     assert_eq!(cases.run("req-1").await, "shared-twice/shared-twice-urf5rng2");
     plane.patch(Kind::Cluster, "shared-twice/shared-1", json!({"metadata": {"finalizers": []}})).await;
 
-    // S11.
     cases.start("test-03", &["cluster-0"]).await;
     assert_eq!([cases.run("req-0").await, cases.run("req-1").await, cases.run("req-2").await], ["foo/singleton"; 3]);
 
-    // S13 and S14.
     cases.start("test-05", &[]).await;
     for (file, name, disposable) in [("req-0", "foo/delete", "true"), ("req-1", "foo/no-delete", "false")] {
         assert_eq!(cases.run(file).await, name);

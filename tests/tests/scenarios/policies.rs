@@ -6,7 +6,7 @@ use berth_model::{coverage, kinds::Rule};
 use berth_tests::*;
 use futures::{StreamExt, stream};
 
-const RBAC: &str = "rbac.authorization.k8s.io/v1";
+const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
 
 /// Installs a Cluster `default/prod` that no request holds. The platform's own API server answers for it.
 async fn with_prod(flags: &str) -> (Berth, Plane) {
@@ -89,7 +89,7 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
         berth.ok(&format!("user add {user} --namespace team")).await;
     }
     let subjects = json!([{"kind": "Group", "name": "system:authenticated"}]);
-    plane.apply(json!({"apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": "all"}, "roleRef": {"kind": "ClusterRole", "name": "berth:approver"}, "subjects": subjects})).await;
+    plane.apply(json!({"apiVersion": RBAC_V1, "kind": "ClusterRoleBinding", "metadata": {"name": "all"}, "roleRef": {"kind": "ClusterRole", "name": "berth:approver"}, "subjects": subjects})).await;
     let names = |users: &[&str]| users.iter().map(|user| format!("berth:bus:{user}")).collect::<Vec<_>>();
     let policy = json!({"users": names(&["ada"]), "approvers": names(&["ada", "bob", "admin"]), "approvals": 2, "roleRefs": [{"kind": "ClusterRole", "name": "*"}]});
     plane.apply(object(Kind::AccessPolicy, "prod", policy)).await;
@@ -268,10 +268,10 @@ async fn our_rule_coverage_agrees_with_the_api_servers_authorizer() {
     for (user, rules) in sets.iter().chain([&everything]).enumerate() {
         let name = format!("user-{user}");
         plane
-            .apply(json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}))
+            .apply(json!({"apiVersion": RBAC_V1, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules}))
             .await;
         let (role, subjects) = (json!({"kind": "ClusterRole", "name": name}), json!([{"kind": "User", "name": name}]));
-        plane.apply(json!({"apiVersion": RBAC, "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": subjects})).await;
+        plane.apply(json!({"apiVersion": RBAC_V1, "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": subjects})).await;
     }
     until("the authorizer has them all", async || review(sets.len(), &actions[0]).await).await;
     let mut allowed: Vec<BTreeSet<usize>> = Vec::new();

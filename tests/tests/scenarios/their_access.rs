@@ -63,7 +63,6 @@ async fn every_access_request_case_of_theirs_passes() {
         async |name: &str| routing(&plane.phase(Kind::AccessRequest, &format!("bar/{name}"), "Pending").await);
     let labelled = ["asdf", "default", "foo/my-cluster"];
 
-    // A1 to A5.
     case("test-01").await;
     assert_eq!([pending("mc-access").await, pending("mcr-access").await], [labelled; 2]);
     case("test-02").await;
@@ -73,7 +72,7 @@ async fn every_access_request_case_of_theirs_passes() {
     case("test-04").await;
     assert_eq!([pending("mc-access-provider").await, pending("mc-access-profile").await], [labelled; 2]);
 
-    // A6. Berth is stricter: the phase stays empty, since `Pending` would be the provider's cue.
+    // Berth is stricter: the phase stays empty, since `Pending` would be the provider's cue.
     case("test-05").await;
     for (name, expected) in
         [("bar/mcr-access-provider", ["wrong", "", "/"]), ("bar/mcr-access-profile", ["", "wrong", "/"])]
@@ -82,7 +81,7 @@ async fn every_access_request_case_of_theirs_passes() {
         assert!(routing(&held) == expected && held["status"]["phase"] == "", "{held}");
     }
 
-    // A9 first, whose deletion shows that the others have been looked at. Then A7, A8 and A10.
+    // The expired one first, whose deletion shows that the others have been looked at.
     case("test-06").await;
     let before = plane.list(Kind::AccessRequest).await;
     let mut brief = before.iter().find(|request| request["spec"]["ttl"] == "1h").unwrap().clone();

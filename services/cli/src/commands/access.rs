@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::events::Action;
 use berth_kube::{Api, Resource};
-use berth_model::{Key, Kind, Label, kinds::*, manifest, marks, names};
+use berth_model::{Kind, Label, kinds::*, manifest, marks, names};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -102,11 +102,7 @@ impl Filter {
     async fn grants(&self, api: &Api) -> anyhow::Result<Vec<Access>> {
         let mut grants = Vec::new();
         for object in api.list(&Resource::from(Kind::Access).within("")).await? {
-            let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
-            grants.push(Access::parse(
-                Key::platform(Kind::Access, text("namespace"), text("name"))?,
-                object.to_string().as_bytes(),
-            )?);
+            grants.push(Access::from_platform(&object)?);
         }
         grants.retain(|access| {
             let is = |wanted: &Option<Label>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
@@ -164,7 +160,7 @@ fn list(grants: &[Access], output: Output) -> anyhow::Result<()> {
             ends,
             state(access),
         ];
-        rows.push(row.map(|cell| if cell.is_empty() { "-".into() } else { ui::printable(cell).replace('\n', " ") }));
+        rows.push(row.map(|cell| if cell.is_empty() { "-".into() } else { ui::cell(cell) }));
     }
     ui::data(ui::table(&rows))
 }

@@ -66,7 +66,7 @@ impl Audit {
                 request.map_or((namespace, name, None), |request| (request.namespace, request.name, request.user));
             let name = if namespace.is_empty() { name } else { format!("{namespace}/{name}") };
             let row = [time.format("%FT%TZ").to_string(), actor, action, kind, name, user.unwrap_or("-".into()), cause];
-            rows.push(row.map(|cell| ui::printable(cell).replace('\n', " ")));
+            rows.push(row.map(ui::cell));
         }
         ui::data(ui::table(&rows))
     }

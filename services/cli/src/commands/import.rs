@@ -87,6 +87,12 @@ impl Import {
         if self.purposes.is_empty() && old.is_none() {
             ui::waiting("with no --purpose, only an AccessPolicy gives access to it");
         }
+        if old.is_some() {
+            // Only a refusal counts, since the workers may be the only ones who can reach it.
+            let tried = Api::new(&login).await?.with_timeout(Duration::from_secs(3)).get(&Path::fixed("/api")).await;
+            let is_refused = tried.is_err_and(|fault| fault.code() == Some(401));
+            ensure!(!is_refused, "{} refuses this kubeconfig, so the old one stays", login.server);
+        }
         ui::acting(format!("importing {} as {key}", login.server));
         let discovery = Discovery::default();
         discovery.apply(&api, plane::namespace(&self.namespace)).await?;
@@ -125,10 +131,7 @@ impl Import {
     async fn await_ready(&self, api: &Api, key: &Key) -> anyhow::Result<()> {
         let deadline = Instant::now() + self.timeout;
         loop {
-            let cluster = Cluster::parse(
-                key.clone(),
-                api.get(&key.into()).await?.context("the Cluster was deleted")?.to_string().as_bytes(),
-            )?;
+            let cluster = Cluster::from_platform(&api.get(&key.into()).await?.context("the Cluster was deleted")?)?;
             if cluster.status.is_ready() && cluster.is_observed() {
                 ui::done(format!("{key} is Ready"));
                 return Ok(());

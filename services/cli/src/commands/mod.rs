@@ -114,8 +114,8 @@ impl Cli {
         match self.command {
             Command::Run(command) => return command.run(home).await,
             Command::Publish(command) => return command.run(home).await,
-            Command::Inspect(command) => return command.run(home).await,
-            Command::Recover(command) => return command.run(home).await,
+            Command::Inspect(command) => command.run(home).await,
+            Command::Recover(command) => command.run(home).await,
             Command::Up(command) => command.run(home).await,
             Command::Down(command) => command.run(home).await,
             Command::Status(command) => command.run(home).await,

@@ -7,7 +7,7 @@ use berth_model::Label;
 use serde_json::json;
 
 use crate::{
-    setup::{Home, Hosting, bus, processes},
+    setup::{Home, bus, processes},
     ui::{self, Output},
 };
 
@@ -27,7 +27,7 @@ impl Status {
             all.extend(
                 settings.external_bus.is_none().then(|| (processes::daemon(home, bus::SERVER), "nats", None, None)),
             );
-            for (plane, _) in settings.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own) {
+            for plane in settings.own_planes() {
                 let servers = home.control_plane(plane);
                 let servers = [
                     (servers.etcd, "etcd"),

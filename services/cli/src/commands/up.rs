@@ -127,12 +127,7 @@ impl Up {
         if settings.external_bus.is_none() {
             find_program("nats-server")?;
         }
-        let own: Vec<Label> = settings
-            .planes
-            .iter()
-            .filter(|(_, hosting)| **hosting == Hosting::Own)
-            .map(|(plane, _)| plane.clone())
-            .collect();
+        let own: Vec<Label> = settings.own_planes().cloned().collect();
         let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
 
         ui::acting(format!("starting Berth in {}", home.folder.display()));
@@ -166,10 +161,9 @@ impl Up {
         if let Some(api) = platform.filter(|_| settings.workers > 0) {
             await_clusters(home, &api).await?;
         }
-        ui::done(format!(
-            "Berth is ready. The platform plane's kubeconfig is {}",
-            home.kubeconfig(&Label::platform()).display()
-        ));
+        let kubeconfig = own.contains(&Label::platform()).then(|| home.kubeconfig(&Label::platform()));
+        let more = kubeconfig.map(|file| format!(". The platform plane's kubeconfig is {}", file.display()));
+        ui::done(format!("Berth is ready{}", more.unwrap_or_default()));
         Ok(())
     }
 }

@@ -9,12 +9,12 @@ use anyhow::Context as _;
 use berth_host::lifetime;
 use berth_kube::Login;
 
-use super::{Home, Hosting, Settings, bus, plane, processes, views};
+use super::{Home, Settings, bus, plane, processes, views};
 
 /// The certificates that are renewed, and the kubeconfigs that hold one.
 pub fn files(home: &Home, settings: &Settings) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    for (plane, _) in settings.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own) {
+    for plane in settings.own_planes() {
         files.extend(
             ["kubeconfig", "server/server.crt", "server/proxy.crt"].map(|name| home.plane_folder(plane).join(name)),
         );
@@ -64,7 +64,7 @@ pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Res
 
 /// Replaces what is due in an installation of `berth up`. Nothing restarts.
 pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<()> {
-    for (name, _) in settings.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own) {
+    for name in settings.own_planes() {
         let servers = home.control_plane(name);
         servers.renew()?;
         let login = servers.login(views::ROLE, None)?;

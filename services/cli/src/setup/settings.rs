@@ -103,6 +103,11 @@ impl Settings {
         self.passwords.get(&role.to_string()).map_or("", String::as_str)
     }
 
+    /// The planes whose servers Berth runs.
+    pub fn own_planes(&self) -> impl Iterator<Item = &Label> {
+        self.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own).map(|(plane, _)| plane)
+    }
+
     pub fn users_of(&self, plane: &Label) -> impl Iterator<Item = &Label> {
         self.users
             .iter()

@@ -1,5 +1,6 @@
 //! Carries an Access out in its target, and takes it back.
 
+mod accounts;
 mod inspect;
 mod marked;
 pub(crate) mod objects;
@@ -9,6 +10,7 @@ mod token;
 
 use std::time::Duration;
 
+pub(crate) use accounts::watch_accounts;
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
 use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
@@ -172,8 +174,9 @@ impl Worker {
 
         entries.insert("kubeconfig".into(), kubeconfig);
         // Side by side, since only the status tells anyone that the Secret is ready.
-        let delivered =
-            async { self.deliver(access, Secret(entries)).await.context("cannot write the Secret beside the request") };
+        let delivered = async {
+            self.write_secret(access, Secret(entries)).await.context("cannot write the Secret beside the request")
+        };
         let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
         (issued.secret_name, _) = futures::try_join!(delivered, checked)?;
         let scope = access.spec.namespace().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
@@ -185,7 +188,7 @@ impl Worker {
     }
 
     /// The watcher refuses until it has seen the request's provider label, which is set while the Access is made.
-    async fn deliver(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
+    async fn write_secret(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
         let write = Write::new(
             &access.request_key().context("the Access names no valid request")?,
             Op::Deliver(access.spec.request.uid.clone(), secret),

@@ -14,7 +14,7 @@ use futures::StreamExt;
 use tokio::{
     sync::Semaphore,
     task::AbortHandle,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
@@ -28,8 +28,6 @@ use crate::{
 
 /// Deliveries at once on one target. Grants have lanes of their own.
 const LANES: usize = 8;
-/// A live watch brings a bookmark every minute.
-const WATCH_SILENCE: Duration = Duration::from_secs(150);
 
 pub(crate) struct Depot {
     pub(super) discovery: Discovery,
@@ -97,6 +95,11 @@ impl Depot {
         change(self.stock().runs.entry(delivery.clone()).or_default())
     }
 
+    /// Has every Delivery looked at again.
+    pub fn wake_all(&self, controller: &Controller<Provider>) {
+        self.wake(controller, |_, _| true);
+    }
+
     /// Has some Deliveries looked at again.
     pub(super) fn wake(&self, controller: &Controller<Provider>, is_concerned: impl Fn(&Key, &mut Run) -> bool) {
         let mut keys = Vec::new();
@@ -146,7 +149,7 @@ impl Lookout {
                 let concerns = |_: &Key, run: &mut Run| run.resources.contains(&resource);
                 self.target.upgrade().inspect(|target| target.depot.wake(&self.controller, concerns));
                 let mut events = pin!(events);
-                while let Ok(Some(Ok(event))) = timeout(WATCH_SILENCE, events.next()).await {
+                while let Some(Ok(event)) = events.next().await {
                     backoff.reset();
                     self.target.upgrade().inspect(|target| self.hear(&target.depot, &resource, &event));
                 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_kube::{Api, Resource};
-use berth_model::{kinds::*, marks};
+use berth_model::{Failure, kinds::*, marks};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -80,6 +80,11 @@ impl Pass<'_> {
         if known.is_some() {
             self.pace_repair()?;
         }
+        match self.fence().await {
+            // A limit that was removed comes back even while the plane is away.
+            Err(Failure::Away(_)) if known.is_some() && item.only_limits() => {}
+            fenced => fenced?,
+        }
         if let Some(old) = live.take() {
             let is_leaving = !old["metadata"]["deletionTimestamp"].is_null();
             if item::is_binding(&item.placed) && (is_leaving || old["roleRef"]["name"] != body["roleRef"]["name"]) {
@@ -112,6 +117,12 @@ impl Pass<'_> {
             self.wake_space(&item.placed.name);
         }
         Ok(Some(made).filter(|_| !item.is_if_missing()))
+    }
+
+    /// Proves with a live read that the Delivery is still as this pass has it. A worker that was paused or cut off
+    /// would take its successor's changes for drift.
+    async fn fence(&self) -> Result<(), Failure> {
+        self.worker.controller.write([self.latest()?.confirm()]).await.map(drop)
     }
 
     fn pace_repair(&self) -> Result<(), Hold> {
@@ -147,6 +158,7 @@ impl Pass<'_> {
                 || self.siblings.iter().any(|sibling| item::lists(sibling, &id))
         };
         let Some(live) = live.filter(|live| self.is_own(live) && !is_kept(live)) else { return Ok(false) };
+        self.fence().await?;
         self.delete(&resource, placed, &live).await?;
         Ok(self.api.get(&path).await?.is_some_and(|left| left["metadata"]["uid"] == live["metadata"]["uid"]))
     }

@@ -47,7 +47,7 @@ fn port_key() -> String {
     format!("{CONTAINER_PORT}/tcp")
 }
 
-fn found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     match result {
         Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
         result => result.map(Some),
@@ -62,7 +62,7 @@ pub(super) async fn connect() -> anyhow::Result<Docker> {
 /// The cluster's container, if there is one.
 async fn inspect(docker: &Docker, identity: &str) -> anyhow::Result<Option<ContainerInspectResponse>> {
     let name = name_of(identity);
-    let Some(container) = found(docker.inspect_container(&name, None).await)? else { return Ok(None) };
+    let Some(container) = unless_missing(docker.inspect_container(&name, None).await)? else { return Ok(None) };
     let mark = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(MARK));
     ensure!(mark.is_some_and(|mark| mark == identity), "a container named {name} exists and is not Berth's");
     Ok(Some(container))
@@ -70,7 +70,7 @@ async fn inspect(docker: &Docker, identity: &str) -> anyhow::Result<Option<Conta
 
 async fn remove_container(docker: &Docker, identity: &str) -> Result<(), Error> {
     let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
-    found(docker.remove_container(&name_of(identity), Some(options)).await).map(drop)
+    unless_missing(docker.remove_container(&name_of(identity), Some(options)).await).map(drop)
 }
 
 /// The admin login that the container writes once its control plane has started, and keeps renewed.
@@ -89,9 +89,9 @@ pub(super) async fn destroy(identity: &str) -> anyhow::Result<()> {
     if inspect(&docker, identity).await?.is_some() {
         remove_container(&docker, identity).await?;
     }
-    let volume = found(docker.inspect_volume(&name).await)?;
+    let volume = unless_missing(docker.inspect_volume(&name).await)?;
     if volume.is_some_and(|volume| volume.labels.get(MARK).is_some_and(|mark| mark == identity)) {
-        found(docker.remove_volume(&name, None::<RemoveVolumeOptions>).await)?;
+        unless_missing(docker.remove_volume(&name, None::<RemoveVolumeOptions>).await)?;
     }
     Ok(())
 }

@@ -32,8 +32,11 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     let sorted = |cluster| origin(cluster).into_iter().collect::<std::collections::BTreeMap<_, _>>();
     let result =
         cluster.map_or_else(|| files::remove(&file), |cluster| files::write_json(&file, &sorted(cluster)).map(drop));
-    if let Err(fault) = result {
-        tracing::debug!("{identity} will not be found if it strays: {fault:#}");
+    let is_read_only = |fault: &anyhow::Error| {
+        fault.root_cause().downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::ReadOnlyFilesystem)
+    };
+    if let Some(fault) = result.err().filter(|fault| !is_read_only(fault)) {
+        tracing::warn!("{identity} will not be found if it strays: {fault:#}");
     }
 }
 

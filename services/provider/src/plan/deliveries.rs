@@ -15,7 +15,7 @@ pub(crate) struct Shipment {
 }
 
 impl Provider {
-    /// Reads what was last seen, so that drift is repaired even while the plane or the bus is away.
+    /// Reads what was last seen, so that a removed limit comes back even while the plane or the bus is away.
     pub(super) fn plan_delivery(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
         let Some(delivery) = view.last_seen::<DeliverySpec>(key) else { return Ok(Plan::idle()) };
         let cluster = delivery.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));

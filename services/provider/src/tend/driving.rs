@@ -1,9 +1,9 @@
 //! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use berth_model::{Op, Write, duration, kinds::ClusterSpec, marks};
+use berth_model::{Label, Op, Write, duration, kinds::ClusterSpec, marks};
 use chrono::Utc;
 use serde_json::json;
 
@@ -15,6 +15,8 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// Far less than it takes another worker to inherit a cluster.
+const FENCE_LIFE: Duration = Duration::from_secs(1);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Look<'_> {
@@ -108,11 +110,18 @@ impl Look<'_> {
         let run = async {
             let mut slots = Vec::new();
             if !self.driver.borrows() {
+                let queued = Instant::now();
                 let has_hung = self.target.memory().has_hung;
                 if has_hung {
                     slots.push(self.worker.retry_slots.acquire().await?);
                 }
                 slots.push(self.worker.slots.acquire().await?);
+                // The fence was before the wait, and the cache may have fallen behind since.
+                while queued.elapsed() > FENCE_LIFE
+                    && self.worker.controller.write([self.latest()?.confirm()]).await.is_err()
+                {
+                    tokio::time::sleep(Duration::from_millis(200)).await;
+                }
             }
             let timed_out =
                 |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
@@ -121,14 +130,20 @@ impl Look<'_> {
             result.map_err(timed_out)?
         };
         let overtaken = self.worker.controller.until(|engine| {
-            let latest = engine.view(Utc::now()).last_seen::<ClusterSpec>(&self.cluster.key);
-            latest.is_none_or(|latest| !self.worker.me.owns(latest) || is_doomed(latest) != is_doomed(self.cluster))
+            let view = engine.view(Utc::now());
+            // While the bus is being filled again, a missing cluster says nothing.
+            view.last_seen::<ClusterSpec>(&self.cluster.key).map_or(view.synced(&Label::platform()).is_ok(), |latest| {
+                latest.meta.uid != self.cluster.meta.uid
+                    || !self.worker.me.owns(latest)
+                    || is_doomed(latest) != is_doomed(self.cluster)
+            })
         });
         let action = if is_doomed(self.cluster) { "driver-delete" } else { "driver-ensure" };
         let mut span = self.worker.controller.span(action, &self.cluster.key);
         let result = tokio::select! {
-            result = run => result,
+            biased;
             () = overtaken => Err(anyhow!("the operation was overtaken")),
+            result = run => result,
         };
         // A driver's own words stay in the plane, where RBAC guards them.
         result.inspect_err(|_| span.fail("the Cluster's status says why"))

@@ -27,6 +27,8 @@ use crate::{
 
 /// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
+const WAITING_FOR_DRIVER: &str = "WaitingForDriver";
+const DRIVER_FAILED: &str = "DriverFailed";
 
 struct Look<'a> {
     worker: &'a Worker,
@@ -118,16 +120,16 @@ impl Look<'_> {
                 let delay = self.target.memory().waits.fail();
                 let verdict = Verdict::working(
                     if self.has_served() && fault.is_some() { NOT_READY } else { PROGRESSING },
-                    "WaitingForDriver",
+                    WAITING_FOR_DRIVER,
                     cause,
                 );
                 self.report(if fault.is_none() { verdict.still_ready() } else { verdict }).await?;
                 return Ok(delay);
             }
             Err(failure) if fault.is_none() => {
-                Verdict::stalled(READY, "DriverFailed", format!("{failure:#}")).still_ready()
+                Verdict::stalled(READY, DRIVER_FAILED, format!("{failure:#}")).still_ready()
             }
-            Err(failure) => Verdict::stalled(ERROR, "DriverFailed", with_blocker(self.cluster, format!("{failure:#}"))),
+            Err(failure) => Verdict::stalled(ERROR, DRIVER_FAILED, with_blocker(self.cluster, format!("{failure:#}"))),
         };
         let delay = self.target.memory().failures.fail();
         self.report(verdict).await.map(|_| delay)

@@ -9,13 +9,15 @@ use berth_model::{
     marks,
 };
 
-use super::{Look, PROBE_EVERY, verdicts::with_blocker};
+use super::{DRIVER_FAILED, Look, PROBE_EVERY, WAITING_FOR_DRIVER, verdicts::with_blocker};
 use crate::drivers::Progress;
+
+const DELETING: &str = "Deleting";
 
 /// Whether a cluster's status is one that its teardown wrote.
 pub(super) fn has_begun(cluster: &Cluster) -> bool {
     let status = &cluster.status;
-    status.phase == TERMINATING && ["Deleting", "WaitingForDriver", "DriverFailed"].contains(&status.reason())
+    status.phase == TERMINATING && [DELETING, WAITING_FOR_DRIVER, DRIVER_FAILED].contains(&status.reason())
 }
 
 impl Look<'_> {
@@ -25,7 +27,7 @@ impl Look<'_> {
         if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
             return Ok(delay);
         }
-        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, "Deleting", "its driver is removing it")))
+        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, DELETING, "its driver is removing it")))
             .await?;
         let (verdict, delay) = match self.remove().await {
             Ok(Progress::Done(())) => {
@@ -43,10 +45,10 @@ impl Look<'_> {
                 return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
             }
             Ok(Progress::Waiting(cause)) => {
-                (Verdict::working(TERMINATING, "WaitingForDriver", cause), self.target.memory().waits.fail())
+                (Verdict::working(TERMINATING, WAITING_FOR_DRIVER, cause), self.target.memory().waits.fail())
             }
             Err(fault) => (
-                Verdict::stalled(TERMINATING, "DriverFailed", with_blocker(self.cluster, format!("{fault:#}"))),
+                Verdict::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{fault:#}"))),
                 self.target.memory().failures.fail(),
             ),
         };

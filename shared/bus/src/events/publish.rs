@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
 use berth_model::{Label, manifest};
 use bytes::Bytes;
@@ -37,7 +37,7 @@ impl Bus {
         let mut results = self.client.subscribe(subjects::result(plane, user)).await?;
         let mut ids = Vec::new();
         loop {
-            // The result may pass while the connection is down. Applying twice is safe, so the event goes again.
+            // The result may pass while the connection is down. So the event goes again, and may be applied twice.
             let reconnected = self.reconnected();
             ids.push(Some(self.enqueue(plane, user, action, &payload, patience.min(QUEUE_PATIENCE)).await?));
             let mut own = results.by_ref().filter_map(|message| {
@@ -74,6 +74,10 @@ impl Bus {
                 return Err(fault).context("the bus refused the event; this user's queue may be full");
             }
             if started.elapsed() > patience {
+                ensure!(
+                    fault.kind() == PublishErrorKind::StreamNotFound,
+                    "the bus does not answer ({fault}). The event may have been stored"
+                );
                 bail!(
                     "the bus has no queue for user {user} in plane {plane}. Check the plane's name, and that its watcher runs"
                 );

@@ -52,10 +52,14 @@ pub async fn unfinished(rig: &Rig) -> Findings {
         let holder = &grant["spec"]["requestRef"]["name"];
         !holder.is_null() && requests.iter().all(|request| request["metadata"]["name"] != *holder)
     };
-    for kind in [Kind::ClusterRequest, Kind::Cluster, Kind::AccessRequest, Kind::Access, Kind::AccountQuota, Kind::Delivery] {
+    for kind in
+        [Kind::ClusterRequest, Kind::Cluster, Kind::AccessRequest, Kind::Access, Kind::AccountQuota, Kind::Delivery]
+    {
         let is_done = |object: &Value| {
             object["metadata"]["deletionTimestamp"].is_null()
-                && (readiness(object)["status"] == "True" || object["status"]["phase"] == "Denied" || is_orphaned(object))
+                && (readiness(object)["status"] == "True"
+                    || object["status"]["phase"] == "Denied"
+                    || is_orphaned(object))
         };
         amiss.extend(list(rig, kind).await?.iter().filter(|object| !is_done(object)).map(describe));
     }
@@ -89,11 +93,15 @@ pub async fn release(rig: &Rig) {
     rig.plane.purposes(json!({"own": {"warm": 0}})).await;
 }
 
-/// Destroys the clusters that were made after a backup, as the manual tells an operator to. Returns their names.
-pub async fn destroy_strays(rig: &Rig) -> Vec<String> {
+/// Destroys the clusters that were made after a backup, as the manual tells an operator to.
+pub async fn destroy_strays(rig: &Rig) {
     let orphans: Value = serde_json::from_str(&rig.berth.ok("get orphans -o json").await).unwrap();
     let strays = orphans["items"].as_array().unwrap().iter().filter(|orphan| orphan["kind"] == "StrayCluster");
-    let names: Vec<String> = strays.map(|stray| text(&stray["metadata"]["name"]).into()).collect();
+    let names: Vec<String> = strays
+        .map(|stray| text(&stray["metadata"]["name"]))
+        .filter(|name| !SITES.contains(name))
+        .map(Into::into)
+        .collect();
     for name in &names {
         rig.berth.ok(&format!("adopt stray/{name}")).await;
     }
@@ -102,7 +110,6 @@ pub async fn destroy_strays(rig: &Rig) -> Vec<String> {
             rig.plane.delete(Kind::Cluster, &name_of(&cluster["metadata"])).await;
         }
     }
-    names
 }
 
 /// What is still there, in the plane, in the targets and at the driver.
@@ -123,7 +130,9 @@ pub async fn leftovers(rig: &Rig) -> Findings {
         places.extend([Resource::QUOTAS, resource("v1", "pods")].map(|resource| (&target.admin, resource.within(""))));
     }
     for (server, path) in places {
-        left.extend(server.api.list(&path).await?.iter().map(|object| format!("{path}: {}", object["metadata"]["name"])));
+        left.extend(
+            server.api.list(&path).await?.iter().map(|object| format!("{path}: {}", object["metadata"]["name"])),
+        );
     }
     left.extend((rig.driver.made() > 0).then(|| format!("{} of the driver's clusters", rig.driver.made())));
     Ok(left)

@@ -93,7 +93,8 @@ impl Plane {
     /// The live requests whose status names a cluster.
     fn tenants(&self, cluster: &Value) -> impl Iterator<Item = &Value> {
         let own = name(&cluster["metadata"]);
-        self.all("ClusterRequest").filter(move |request| !is_deleting(request) && name(&request["status"]["cluster"]) == own)
+        self.all("ClusterRequest")
+            .filter(move |request| !is_deleting(request) && name(&request["status"]["cluster"]) == own)
     }
 
     fn take_in(&mut self, record: &Record) {
@@ -175,7 +176,8 @@ fn driver<'a>(history: &'a [Seen], plane: &'a Plane) -> impl Iterator<Item = Str
         }
         let times = made.entry(cluster).or_default();
         *times += 1;
-        (*times > plane.named.get(cluster).map_or(0, BTreeSet::len)).then(|| format!("a cluster was made twice: {cluster}"))
+        (*times > plane.named.get(cluster).map_or(0, BTreeSet::len))
+            .then(|| format!("a cluster was made twice: {cluster}"))
     })
 }
 
@@ -212,8 +214,14 @@ fn each_rule_can_fail() {
     };
     let request = |name, cluster| put("ClusterRequest", name, json!({"status": {"cluster": {"name": cluster}}}));
     let (driver, results) = (|line: &str| Seen::Driver(line.into()), |id: &str| Seen::Results([id.into()].into()));
-    let sound = [cluster("c", "real", Value::Null), request("r", "c"), driver("made real"), put("AccessRequest", "g", json!({}))];
-    let excused = [Seen::Sent(1), Seen::Acknowledged(1), Seen::BusLost, Seen::Pods(PODS), Seen::Token("g".into(), true)];
+    let sound = [
+        cluster("c", "real", Value::Null),
+        request("r", "c"),
+        driver("made real"),
+        put("AccessRequest", "g", json!({})),
+    ];
+    let excused =
+        [Seen::Sent(1), Seen::Acknowledged(1), Seen::BusLost, Seen::Pods(PODS), Seen::Token("g".into(), true)];
     assert_eq!(violations(&[&sound[..], &excused].concat()), BTreeSet::new());
 
     for (words, harm) in [

@@ -73,8 +73,10 @@ impl Injection<'_> {
         match fault {
             Kill | Pause => {
                 // Berth's own services are hit more often than the servers around them.
-                let is_server = |process: &Process| ["a-", "b-", "platform-"].iter().any(|start| process.name.starts_with(start));
-                let others = processes.iter().flat_map(|process| vec![&**process; if is_server(process) { 1 } else { 3 }]);
+                let is_server =
+                    |process: &Process| ["a-", "b-", "platform-"].iter().any(|start| process.name.starts_with(start));
+                let others =
+                    processes.iter().flat_map(|process| vec![&**process; if is_server(process) { 1 } else { 3 }]);
                 let all: Vec<&Process> = others.chain(nodes.iter().flat_map(|node| [&node.server; 2])).collect();
                 let victim = all[self.rng.usize(..all.len())];
                 say(&victim.name);

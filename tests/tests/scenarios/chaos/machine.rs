@@ -34,7 +34,11 @@ impl Process {
             Some(Self {
                 name: format!("{prefix}{name}"),
                 daemon: Daemon::new(name, folder, fs::read_link(own.join("fd/1")).ok()?.parent()?),
-                arguments: fs::read_to_string(own.join("cmdline")).ok()?.split_terminator('\0').map(Into::into).collect(),
+                arguments: fs::read_to_string(own.join("cmdline"))
+                    .ok()?
+                    .split_terminator('\0')
+                    .map(Into::into)
+                    .collect(),
                 folder: fs::read_link(own.join("cwd")).ok()?,
                 is_held: false.into(),
             })
@@ -72,7 +76,8 @@ impl Disk {
     /// `None` without the right to mount.
     pub async fn mount(folder: &Path) -> Option<Self> {
         files::private_dir(folder).unwrap();
-        let mount = Command::new("mount").args(["-t", "tmpfs", "-o", "size=768m,mode=700", "chaos"]).arg(folder).output().await;
+        let mount =
+            Command::new("mount").args(["-t", "tmpfs", "-o", "size=768m,mode=700", "chaos"]).arg(folder).output().await;
         mount.is_ok_and(|mount| mount.status.success()).then(|| Self(folder.into()))
     }
 

@@ -126,9 +126,15 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
         (count(|seen| matches!(seen, Seen::Pods(_))), "pods"),
         (tokens.0 + tokens.1, "tokens"),
     ];
-    println!("checked {}; {} tokens are refused", work.map(|(count, what)| format!("{count} {what}")).join(", "), tokens.1);
+    println!(
+        "checked {}; {} tokens are refused",
+        work.map(|(count, what)| format!("{count} {what}")).join(", "),
+        tokens.1
+    );
     if found.is_empty() {
-        found.extend(work.iter().filter(|(count, _)| *count == 0).map(|(_, what)| format!("the run proves nothing: no {what}")));
+        found.extend(
+            work.iter().filter(|(count, _)| *count == 0).map(|(_, what)| format!("the run proves nothing: no {what}")),
+        );
     }
     found
 }

@@ -57,7 +57,8 @@ impl Rig {
         plane.let_everyone("kiosk-edit").await;
         plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": PODS}))]).await;
         plane.phase(Kind::AccountQuota, "team", "Enforced").await;
-        let (link, processes, rewinding) = (Proxy::to(&plane.login.server).await, RefCell::default(), RwLock::default());
+        let (link, processes, rewinding) =
+            (Proxy::to(&plane.login.server).await, RefCell::default(), RwLock::default());
         let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth };
         rig.take_over().await;
         rig
@@ -79,7 +80,8 @@ impl Rig {
         processes.sort_by(|a, b| a.name.cmp(&b.name));
 
         let file = self.berth.folder.join("services/watcher-platform/kubeconfig");
-        let routed = self.berth.read(&file).replace(&self.plane.login.server, &format!("https://{}", self.link.address));
+        let routed =
+            self.berth.read(&file).replace(&self.plane.login.server, &format!("https://{}", self.link.address));
         assert_says(&routed, &self.link.address);
         berth_host::files::write(&file, routed).unwrap();
         for watcher in processes.iter().filter(|process| process.name.starts_with("watcher")) {

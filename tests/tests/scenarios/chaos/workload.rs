@@ -66,7 +66,9 @@ impl Workload<'_> {
                 self.collect_tokens().await?;
                 match rng.usize(..3) {
                     0 => plane.api.delete(&Plane::path(Kind::AccessRequest, &name), json!({})).await.map(drop),
-                    _ => plane.api.create(&Resource::from(Kind::AccessRequest).within("default"), &grant).await.map(drop),
+                    _ => {
+                        plane.api.create(&Resource::from(Kind::AccessRequest).within("default"), &grant).await.map(drop)
+                    }
                 }
             };
             let _ = timeout(CALL, step).await;
@@ -76,7 +78,8 @@ impl Workload<'_> {
     pub async fn collect_tokens(&self) -> Result<(), berth_kube::Error> {
         for secret in self.rig.plane.api.list(&Resource::SECRETS.within("default")).await? {
             let Some(kubeconfig) = berth_kube::secret_entries(&secret).0.remove("kubeconfig") else { continue };
-            let (login, owner) = (Login::parse(kubeconfig.as_bytes()).unwrap(), &secret["metadata"]["ownerReferences"][0]);
+            let (login, owner) =
+                (Login::parse(kubeconfig.as_bytes()).unwrap(), &secret["metadata"]["ownerReferences"][0]);
             assert_eq!(owner["kind"], "AccessRequest", "{}", secret["metadata"]);
             self.tokens.borrow_mut().insert(login.token.clone().unwrap(), (text(&owner["uid"]).into(), login));
         }

@@ -76,7 +76,7 @@ async fn one_request_is_one_trace_across_services_and_planes() {
         .await;
         traces.push(trace);
     }
-    let state = states.next().await.unwrap();
+    let state = in_time(states.next()).await.unwrap();
     let header = state.headers.as_ref().unwrap().get("traceparent").unwrap().to_string();
     assert!(traces.iter().any(|trace| header.starts_with(&format!("00-{trace}-"))), "{header}");
     assert!(!json!(*spans.lock().unwrap()).to_string().contains(cluster.login.token.as_ref().unwrap()));

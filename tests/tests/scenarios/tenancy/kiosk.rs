@@ -88,7 +88,6 @@ async fn kiosks_walk_through_passes_with_spaces_on_two_clusters() {
     quota(&tour).await;
     templates(&tour).await;
 
-    // K12
     tour.ok("apply -f account-sa.yaml").await;
     tour.plane.phase(Kind::Account, "johns-account", "Active").await;
     assert_eq!(
@@ -100,7 +99,6 @@ async fn kiosks_walk_through_passes_with_spaces_on_two_clusters() {
 }
 
 async fn accounts_and_spaces(tour: &Tour) {
-    // K1
     tour.ok("apply -f account.yaml").await;
     assert_eq!(tour.ok("get accounts --as=john -o name").await.trim(), "account.tenancy.kiosk.sh/johns-account");
     assert_eq!(tour.ok("get accounts --as=mallory -o name").await, "");
@@ -110,7 +108,6 @@ async fn accounts_and_spaces(tour: &Tour) {
         tour.ok(&format!("get accounts.config.kiosk.sh {uid}")).await
     );
 
-    // K2, K3
     assert_says(tour.refuses("apply -f space.yaml --as=john").await, "Forbidden");
     tour.ok("apply -f rbac-creator.yaml").await;
     tour.soon("auth can-i create spaces --as=john").await;
@@ -132,7 +129,6 @@ async fn accounts_and_spaces(tour: &Tour) {
     assert!(!john.may_list(Resource::CONFIG_MAPS, "default").await && !john.may_list(Resource::NAMESPACES, "").await);
     assert_says(tour.refuses("delete space johns-space --as=john").await, "Forbidden");
 
-    // K4
     tour.ok("apply -f account-deletable-spaces.yaml").await;
     tour.ok("apply -f space-deletable.yaml --as=john").await;
     assert_eq!(tour.members("johns-space-deletable").await["roleRef"]["name"], "kiosk-space-admin");
@@ -142,14 +138,13 @@ async fn accounts_and_spaces(tour: &Tour) {
         assert_eq!(api.get(Kind::Namespace, "johns-space-deletable").await, None);
     }
 
-    // K6, before K5 so that the account's second space goes to the empty cluster.
+    // The space limit comes first, so that the account's second space goes to the empty cluster.
     tour.ok("apply -f account-space-limit.yaml").await;
     tour.ok("apply -f space-2.yaml --as=john").await;
     let refusal = tour.refuses("apply -f space-3.yaml --as=john").await;
     ["Forbidden", "limit of 2", "johns-account"].iter().for_each(|words| assert_says(&refusal, words));
     assert_ne!(tour.cluster_of("johns-space-2").await.login.server, cluster.login.server);
 
-    // K5
     tour.ok("apply -f account-default-space-metadata.yaml").await;
     tour.ok(&format!("apply --as=john -f {}", tour.berth.file("space.yaml", SPACE_5).display())).await;
     let there = tour.cluster_of("johns-marked-space").await.get(Kind::Namespace, "johns-marked-space").await.unwrap();
@@ -165,7 +160,7 @@ async fn accounts_and_spaces(tour: &Tour) {
     }
 }
 
-/// K7. The pod of K3's Deployment counts.
+/// The pod of the earlier Deployment counts.
 async fn quota(tour: &Tour) {
     let (first, second) = (tour.enter("johns-space").await, tour.enter("johns-space-2").await);
     until("the Deployment has its pod", async || first.all(resource("v1", "pods"), "johns-space").await.len() == 1)
@@ -182,7 +177,6 @@ async fn quota(tour: &Tour) {
 }
 
 async fn templates(tour: &Tour) {
-    // K8
     const SPACE: &str = "johns-space-template-mandatory";
     tour.ok("apply -f template-manifests.yaml -f account-default-template.yaml").await;
     tour.ok("apply -f space-template-mandatory.yaml --as=john").await;
@@ -200,13 +194,12 @@ async fn templates(tour: &Tour) {
         "Hello from johns-space-template-mandatory - ${WILL_NOT_BE_REPLACED}"
     );
 
-    // K9. He can write Templates of his own, and not change the admin's.
+    // He can write Templates of his own, and not change the admin's.
     tour.ok("apply -f rbac-template-viewer.yaml").await;
     tour.soon("get template space-restrictions --as=john").await;
     tour.plane.as_user("john").apply(template("johns", json!([]))).await;
     assert_says(tour.refuses("label template space-restrictions a=b --as=john").await, "only an admin");
 
-    // K10
     tour.ok("apply -f rbac-template-instance-admin.yaml").await;
     tour.soon(&format!("apply -f template-instance-sync.yaml -n {SPACE} --as=john")).await;
     tour.plane
@@ -224,7 +217,6 @@ async fn templates(tour: &Tour) {
     let back = cluster.holds(ranges, SPACE, "space-limit-range", |range| cpu(range) == ["1", "500m"]).await;
     assert_eq!(back["metadata"]["uid"], range["metadata"]["uid"]);
 
-    // K11
     tour.ok("apply -f template-helm.yaml").await;
     tour.ok(&format!("apply -f template-instance.yaml -n {SPACE} --as=john")).await;
     tour.plane.phase(Kind::TemplateInstance, &format!("{SPACE}/redis-instance"), "Deployed").await;

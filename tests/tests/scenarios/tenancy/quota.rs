@@ -69,7 +69,9 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
         join_all(spaces.map(|(space, _, admin)| admin.clear_pods(space))).await;
     }
     let last = used(&plane, "team", "pods", 0).await;
-    while let Some(ledger) = ledgers.next().await.map(|event| event.unwrap().object).filter(|ledger| *ledger != last) {
+    while let Some(ledger) =
+        in_time(ledgers.next()).await.map(|event| event.unwrap().object).filter(|ledger| *ledger != last)
+    {
         let shares = ledger["status"]["namespaces"].as_array().cloned().unwrap_or_default();
         assert!(shares.iter().map(|share| amount(&share["status"]["held"]["pods"])).sum::<i128>() <= 10, "{ledger}");
     }

@@ -6,7 +6,7 @@ use berth_tests::*;
 
 const PLURALS: [&str; 5] = ["namespaces", "resourcequotas", "rolebindings", "configmaps", "clusterroles"];
 
-/// Scenario 29: a controller woken by its own writes. `BERTH_REST` sets the seconds to watch for; 300 is the scenario's.
+/// Scenario 29: a controller woken by its own writes. `BERTH_REST` sets the seconds to watch for.
 #[tokio::test]
 async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
     let rest = Duration::from_secs(std::env::var("BERTH_REST").map_or(20, |seconds| seconds.parse().unwrap()));

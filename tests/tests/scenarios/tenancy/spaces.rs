@@ -94,7 +94,7 @@ async fn sight(plane: &Plane) {
     let mut changes = async |count: usize| {
         let mut changes = Vec::new();
         while changes.len() < count {
-            let event = events.next().await.unwrap().unwrap();
+            let event = in_time(events.next()).await.unwrap().unwrap();
             changes.extend(
                 ["ADDED", "DELETED"]
                     .contains(&&*event.change)

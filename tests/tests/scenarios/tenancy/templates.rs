@@ -222,7 +222,8 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
     assert!(cluster.find(classes.clone(), "", "strict").await.is_some());
     // The first binding there ever was came after the template.
     let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
-    let first = bindings.map(Result::unwrap).filter(|event| std::future::ready(event.change == "ADDED")).next().await;
+    let first =
+        in_time(bindings.map(Result::unwrap).filter(|event| std::future::ready(event.change == "ADDED")).next()).await;
     assert!(version(&first.unwrap().object) > version(&rules));
 
     // A member cannot shed it.

@@ -17,8 +17,6 @@ mod standing;
 mod table;
 mod tree;
 
-use std::process::ExitCode;
-
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -50,7 +48,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
             Self::Get(command) => command.run(home).await,
             Self::Events(command) => command.run(home).await,
@@ -67,6 +65,5 @@ impl Command {
                 ui::data(String::from_utf8_lossy(&script))
             }
         }
-        .map(|()| ExitCode::SUCCESS)
     }
 }

@@ -15,8 +15,6 @@ mod rewind;
 mod saved;
 mod strays;
 
-use std::process::ExitCode;
-
 pub use strays::strays;
 
 use crate::setup::Home;
@@ -34,9 +32,9 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::Doctor(command) => return command.run(home).await,
+            Self::Doctor(command) => command.run(home).await,
             Self::Logs(command) => command.run(home).await,
             Self::Backup(command) => command.run(home).await,
             Self::Restore(command) => command.run(home).await,
@@ -45,6 +43,5 @@ impl Command {
             Self::Destroy(command) => command.run(home).await,
             Self::ForceDelete(command) => command.run(home).await,
         }
-        .map(|()| ExitCode::SUCCESS)
     }
 }

@@ -124,7 +124,10 @@ fn tend(world: &World, cluster: &Cluster) -> Option<Write> {
         if !is_doomed || fails || status.reason() == BRAKED && !brake::is_confirmed(meta) {
             return None;
         }
-        let fleet = || world.all::<ClusterSpec>().map(|cluster| &cluster.meta).chain(world.departed(Kind::Cluster));
+        let fleet = || {
+            let all = world.all::<ClusterSpec>().map(|cluster| &cluster.meta).chain(world.departed(Kind::Cluster));
+            all.filter(|other| other.label(marks::PROVIDER) == meta.label(marks::PROVIDER))
+        };
         return match brake::rule(meta, fleet, world.now) {
             Ruling::Hold { deleted, of } => {
                 let message =

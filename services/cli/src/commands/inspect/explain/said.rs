@@ -9,24 +9,29 @@ use crate::commands::inspect::{
 };
 
 /// How the services' messages start their remedies.
-const ADVICE: [&str; 18] = [
+const ADVICE: &[&str] = &[
     "Add ",
     "An AccessPolicy with",
     "An admin",
     "Another user",
     "Ask ",
+    "Check ",
     "Choose ",
+    "Correct ",
     "Create ",
     "Delete ",
     "Give ",
+    "Go ",
     "If ",
     "Publish ",
+    "Put ",
     "Raise ",
     "Release ",
     "Remove ",
     "Restore ",
     "Run ",
     "Set ",
+    "Use ",
     "Write ",
 ];
 

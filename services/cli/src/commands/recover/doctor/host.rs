@@ -13,7 +13,7 @@ use berth_model::{Label, version};
 use chrono::Utc;
 
 use super::Findings;
-use crate::setup::{Home, Hosting, Settings, bus, processes, renewal};
+use crate::setup::{Home, Settings, bus, processes, renewal};
 
 const WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
 
@@ -28,7 +28,7 @@ pub fn at_least(text: &str, least: [u32; 2]) -> anyhow::Result<String> {
 
 pub fn programs(findings: &mut Findings, settings: Option<&Settings>) {
     let runs_bus = settings.is_none_or(|settings| settings.external_bus.is_none());
-    let runs_planes = settings.is_none_or(|settings| settings.planes.values().any(|hosting| *hosting == Hosting::Own));
+    let runs_planes = settings.is_none_or(|settings| settings.own_planes().next().is_some());
     let needed = [
         ("nats-server", [2, 10], runs_bus),
         ("etcd", [3, 5], runs_planes),
@@ -56,7 +56,7 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
         let address = settings.ports.get(bus::SERVER).map(|port| (settings.listen.address, *port));
         servers.push((processes::daemon(home, bus::SERVER), address));
     }
-    for (plane, _) in settings.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own) {
+    for plane in settings.own_planes() {
         let own = home.control_plane(plane);
         let address = own.address().ok().flatten();
         servers.extend([(own.etcd, None), (own.api_server, address), (own.controllers, None)]);

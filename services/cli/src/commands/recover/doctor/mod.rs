@@ -3,8 +3,6 @@
 mod host;
 mod serving;
 
-use std::process::ExitCode;
-
 use serde::Serialize;
 
 use super::compose::Project;
@@ -51,7 +49,7 @@ impl Findings {
 }
 
 impl Doctor {
-    pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let mut findings = Findings { checks: vec![], start: "Run `berth up`" };
         match home.read_settings() {
             Ok(Some(settings)) => {
@@ -85,6 +83,6 @@ impl Doctor {
         })?;
         let faults = findings.checks.iter().filter(|finding| !finding.ok).count();
         anyhow::ensure!(faults == 0, "{faults} of {} checks have failed", findings.checks.len());
-        Ok(ExitCode::SUCCESS)
+        Ok(())
     }
 }
