@@ -1,6 +1,6 @@
 # The scripts install what is missing into BERTH_TOOLS, or else ~/.cache/berth/tools.
 
-.PHONY: demo test test-all bench lint generate base-images tools
+.PHONY: demo test test-all bench chaos lint generate base-images tools
 
 ## Start Berth, request a cluster and use it.
 demo:
@@ -14,11 +14,15 @@ test: tools
 test-all: base-images
 	BERTH_TEST_DOCKER=1 $(MAKE) test
 
-## The figures of docs/performance.md. ONLY=scheduling, warm, workers, revocation, failover or tenancy picks a part.
+## The figures of docs/performance.md. ONLY=scheduling, or another of its parts, picks one.
 bench:
 	@deploy/install-tools.sh >/dev/null
 	cargo build --locked --release --package berth --package berth-tests
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
+
+## 200 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or newest) narrow it.
+chaos:
+	@deploy/chaos.sh
 
 lint:
 	cargo fmt --all --check

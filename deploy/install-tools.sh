@@ -3,15 +3,16 @@
 #
 #   deploy/install-tools.sh [PROGRAM]...
 #
-# The name kubernetes-1.NN stands for a further release's servers.
+# The name kubernetes-1.NN stands for a further release's servers, and nats-newest
+# for a second NATS server, in the subfolder of that name.
 # A suitable program on PATH is used as it is. A missing one comes from a
 # package manager (apt, micromamba) or, failing that, from its makers' release,
 # checked against their published checksum. Prints the folder on stdout.
 set -euo pipefail
 
-readonly NATS_VERSION=2.10.27 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
+readonly NEWEST_NATS=2.15.1 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
 readonly HELM_VERSION=3.19.0 COMPOSE_VERSION=2.40.3
-kubernetes_version=1.34.3
+kubernetes_version=1.34.3 nats_version=2.10.27 suite=trixie
 tools=$(realpath -m "${BERTH_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/tools}")
 
 say() { printf '%s\n' "$*" >&2; }
@@ -53,13 +54,13 @@ from_apt() {
   mirror=$(grep -rhsE '^(deb|URIs:) ' /etc/apt/sources.list /etc/apt/sources.list.d |
     grep -oE 'https?://[^ ]+/debian/?( |$)' | sed -n 1p) || true
   [[ -n $mirror ]] || return 1
-  local apt=$scratch/apt
+  local apt=$scratch/apt-$suite
   local options=(-qq -o "Dir::Etc::SourceList=$apt/sources.list" -o Dir::Etc::SourceParts=/dev/null
     -o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt/cache" -o "APT::Sandbox::User=$(id -un)"
     -o Acquire::Languages=none)
   if [[ ! -d $apt ]]; then
     mkdir -p "$apt/lists/partial" "$apt/cache"
-    echo "deb [signed-by=$keyring] $mirror trixie main" >"$apt/sources.list"
+    echo "deb [signed-by=$keyring] $mirror $suite main" >"$apt/sources.list"
     apt-get "${options[@]}" update >&2 || return 1
   fi
   (cd "$apt" && apt-get "${options[@]}" download "$package" >&2) &&
@@ -102,8 +103,8 @@ from_makers() {
   arch=$(architecture) || return 1
   case $1 in
     nats-server)
-      base=https://github.com/nats-io/nats-server/releases/download/v$NATS_VERSION
-      url=$base/nats-server-v$NATS_VERSION-linux-$arch.tar.gz sums=$base/SHA256SUMS
+      base=https://github.com/nats-io/nats-server/releases/download/v$nats_version
+      url=$base/nats-server-v$nats_version-linux-$arch.tar.gz sums=$base/SHA256SUMS
       ;;
     etcd)
       base=https://github.com/etcd-io/etcd/releases/download/v$ETCD_VERSION
@@ -154,6 +155,12 @@ provide_release() {
   provide kube-controller-manager
 }
 
+provide_newest_nats() {
+  local exact=1 tools=$tools/nats-newest suite=unstable nats_version=$NEWEST_NATS
+  mkdir -p "$tools"
+  provide nats-server
+}
+
 if [[ $(uname -s) != Linux ]]; then
   say "✗ Kubernetes' servers are released for Linux only. Elsewhere, use: docker compose up"
   exit 1
@@ -165,6 +172,7 @@ trap 'rm -rf "$scratch"' EXIT
 for program; do
   case $program in
     kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
+    nats-newest) provide_newest_nats ;;
     nats-server | etcd | kube-apiserver | kube-controller-manager | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
     *) say "✗ unknown program: $program" && exit 64 ;;
   esac

@@ -169,12 +169,17 @@ impl Plane {
 
     /// How many calls with this verb the API server has had for a resource.
     pub async fn calls(&self, verb: &str, plural: &str) -> u64 {
-        let (metrics, marks) = (
-            self.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap(),
-            [format!("verb=\"{verb}\""), format!(",resource=\"{plural}\"")],
-        );
+        self.calls_of(&[verb], &[plural]).await
+    }
+
+    /// The same, for several verbs and resources together.
+    pub async fn calls_of(&self, verbs: &[&str], plurals: &[&str]) -> u64 {
+        let metrics = self.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap();
+        let has = |line: &str, label, values: &[&str]| {
+            values.iter().any(|value| line.contains(&format!(",{label}=\"{value}\"")))
+        };
         let lines = metrics.lines().filter(|line| {
-            line.starts_with("apiserver_request_total{") && marks.iter().all(|mark| line.contains(mark))
+            line.starts_with("apiserver_request_total{") && has(line, "verb", verbs) && has(line, "resource", plurals)
         });
         lines.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
     }

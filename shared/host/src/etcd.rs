@@ -2,11 +2,13 @@
 
 use anyhow::{Context as _, ensure};
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt};
 use h2::client::SendRequest;
 use prost::Message;
 
 /// How many keys are read in one call.
 const PAGE: i64 = 500;
+const IN_FLIGHT: usize = 32;
 
 /// A key and its value.
 #[derive(Clone, PartialEq, Message)]
@@ -124,6 +126,11 @@ impl Client {
     /// Returns the revision of the write.
     pub async fn put(&self, entry: &Entry) -> anyhow::Result<i64> {
         Ok(self.call::<Response>("Put", entry).await?.header.revision)
+    }
+
+    pub async fn put_all(&self, entries: &[Entry]) -> anyhow::Result<()> {
+        let puts = futures::stream::iter(entries).map(|entry| self.put(entry)).buffer_unordered(IN_FLIGHT);
+        puts.try_for_each(async |_| Ok(())).await
     }
 
     pub async fn compact(&self, revision: i64) -> anyhow::Result<()> {

@@ -3,7 +3,6 @@
 use std::{fs, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use futures::{StreamExt, TryStreamExt};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::{
@@ -15,7 +14,15 @@ use crate::{
 
 /// All that Kubernetes stores is under this.
 const REGISTRY: &str = "/registry/";
-const IN_FLIGHT: usize = 32;
+const DEFAULTS: [&str; 7] = [
+    "clusterroles",
+    "clusterrolebindings",
+    "roles",
+    "rolebindings",
+    "flowschemas",
+    "prioritylevelconfigurations",
+    "priorityclasses",
+];
 const STOPPING: Duration = Duration::from_secs(30);
 /// etcd's note, in its database, of its last compaction. It never starts below that revision.
 const COMPACTED: &[u8] = b"finishedCompactRev";
@@ -42,6 +49,24 @@ impl ControlPlane {
             self.etcd.stop(STOPPING).await?;
         }
         entries?
+    }
+
+    /// What every new cluster of one release writes for itself, and that ties it to no other. Namespaces are left out,
+    /// since tools know a cluster by the uid of `kube-system`.
+    pub async fn read_defaults(&self) -> anyhow::Result<Vec<Entry>> {
+        let mut entries = self.read_store().await?;
+        let is_default =
+            |key: &[u8]| DEFAULTS.iter().any(|sort| key.starts_with(format!("{REGISTRY}{sort}/").as_bytes()));
+        entries.retain(|entry| is_default(&entry.key));
+        Ok(entries)
+    }
+
+    /// Starts a new store with another cluster's defaults, which saves its servers that work. An old store is left alone.
+    pub async fn prepare_store(&self, defaults: &[Entry]) -> anyhow::Result<()> {
+        if self.folder.join("etcd").exists() {
+            return Ok(());
+        }
+        self.open_store(&[]).await?.put_all(defaults).await
     }
 
     fn staging(&self) -> Self {
@@ -76,8 +101,7 @@ impl ControlPlane {
             store.put(&mark).await? > start,
             "this version of etcd keeps its revision in a way that Berth does not know"
         );
-        let puts = futures::stream::iter(entries).map(|entry| store.put(entry)).buffer_unordered(IN_FLIGHT);
-        puts.try_for_each(async |_| Ok(())).await?;
+        store.put_all(entries).await?;
         ensure!(store.read(REGISTRY).await? == entries, "the new store does not hold what was put into it");
         Ok(())
     }

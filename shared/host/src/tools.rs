@@ -1,10 +1,12 @@
 //! Finds the servers' programs.
 
 use std::{
+    collections::BTreeMap,
     env,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
     process::Command,
+    sync::{Mutex, PoisonError},
 };
 
 use anyhow::Context as _;
@@ -59,12 +61,22 @@ impl Kubernetes {
     }
 
     fn of(api_server: PathBuf, controllers: PathBuf) -> anyhow::Result<Self> {
-        let output = Command::new(&api_server)
-            .arg("--version")
-            .output()
-            .with_context(|| format!("cannot run {}", api_server.display()))?;
-        let numbers = String::from_utf8_lossy(&output.stdout).split_whitespace().find_map(version::numbers);
-        let numbers = numbers.with_context(|| format!("{} does not print its version", api_server.display()))?;
-        Ok(Self { version: numbers.iter().map(u32::to_string).collect::<Vec<_>>().join("."), api_server, controllers })
+        Ok(Self { version: version_of(&api_server)?, api_server, controllers })
     }
+}
+
+/// Asking takes a tenth of a second, so the answer is kept for as long as the file stays the same.
+fn version_of(program: &Path) -> anyhow::Result<String> {
+    static KNOWN: Mutex<BTreeMap<(u64, u64, i64, i64), String>> = Mutex::new(BTreeMap::new());
+    let about = || format!("cannot run {}", program.display());
+    let file =
+        program.metadata().map(|file| (file.dev(), file.ino(), file.ctime(), file.ctime_nsec())).with_context(about)?;
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(version) = known.get(&file) {
+        return Ok(version.clone());
+    }
+    let output = Command::new(program).arg("--version").output().with_context(about)?;
+    let numbers = String::from_utf8_lossy(&output.stdout).split_whitespace().find_map(version::numbers);
+    let numbers = numbers.with_context(|| format!("{} does not print its version", program.display()))?;
+    Ok(known.entry(file).or_insert(numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(".")).clone())
 }

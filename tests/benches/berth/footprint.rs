@@ -9,15 +9,19 @@ use crate::{report, scheduling::SHARED, seconds};
 const SERVICES: [&str; 6] = ["watcher-platform", "scheduler", "access-granter", "tenancy", "views", "provider-1"];
 const REST: Duration = Duration::from_secs(10);
 
+/// A process' resident memory.
+pub fn megabytes(pid: i32) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let kibibytes =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
+    kibibytes.unwrap() as f64 * 1.024 / 1000.0
+}
+
 /// Each service's resident memory, against a limit in MB.
 pub async fn memory(berth: &Berth, state: &str, limit: u64) -> bool {
     let mut met = true;
     for service in SERVICES {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", berth.pid(service).await)).unwrap();
-        let kibibytes = status
-            .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse::<u64>().ok());
-        let megabytes = kibibytes.unwrap() as f64 * 1.024 / 1000.0;
+        let megabytes = megabytes(berth.pid(service).await);
         met &= report(
             &format!("memory of {service}, {state}"),
             format!("{megabytes:.1} MB"),
@@ -28,7 +32,7 @@ pub async fn memory(berth: &Berth, state: &str, limit: u64) -> bool {
     met
 }
 
-/// With what the bursts have left: 11,000 requests and 1,500 clusters.
+/// With what the bursts have left: 10,500 requests and 1,000 clusters.
 pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
     let mut met = memory(berth, "loaded", 200).await;
     let before = berth.metric("watcher-platform", "facts_total").await;

@@ -1,9 +1,11 @@
 //! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
 
+mod cold;
 mod failover;
 mod footprint;
 mod revocation;
 mod scheduling;
+mod simulated;
 mod tenancy;
 mod warm;
 mod workers;
@@ -21,6 +23,13 @@ fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
     is_met
 }
 
+fn compare(what: &str, own: Duration, floor: Duration, limit: f64) -> bool {
+    let ratio = own.div_duration_f64(floor);
+    report(what, seconds(own), "", true);
+    report("  its baseline", seconds(floor), "", true);
+    report("  times as long", format!("{ratio:.2}"), &format!("at most {limit}"), ratio <= limit)
+}
+
 fn seconds(duration: Duration) -> String {
     format!("{:.3} s", duration.as_secs_f64())
 }
@@ -33,10 +42,12 @@ async fn main() -> ExitCode {
     let met = [
         !is_wanted("scheduling") || scheduling::measure().await,
         !is_wanted("warm") || warm::measure().await,
+        !is_wanted("cold") || cold::measure().await,
         !is_wanted("workers") || workers::measure().await,
         !is_wanted("revocation") || revocation::measure().await,
         !is_wanted("tenancy") || tenancy::measure().await,
         !is_wanted("failover") || failover::measure().await,
+        !is_wanted("simulated") || simulated::measure().await,
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }
 }

@@ -12,9 +12,11 @@ use berth_kube::{Path, WatchEvent};
 use berth_tests::*;
 use futures::{StreamExt, stream};
 
-use crate::{median, report, seconds};
+use crate::{compare, median, report};
 
 const WRITERS: usize = 32;
+const BURST: usize = 1000;
+const ROUNDS: usize = 3;
 const FLOOR: &str = "floor.berth.dev";
 pub const SHARED: &str = "bench-shared";
 pub const EXCLUSIVE: &str = "bench-exclusive";
@@ -120,6 +122,35 @@ impl<'a> Side<'a> {
     }
 }
 
+/// One comparison, made several times over.
+#[derive(Default)]
+struct Rounds {
+    own: Vec<Duration>,
+    floor: Vec<Duration>,
+    writes: u64,
+}
+
+impl Rounds {
+    async fn add(&mut self, plane: &Plane, own: impl Future<Output = Duration>, floor: impl Future<Output = Duration>) {
+        let before = writes(plane).await;
+        self.own.push(own.await);
+        self.writes += writes(plane).await - before;
+        self.floor.push(floor.await);
+    }
+
+    fn report(self, what: &str, limit: f64) -> bool {
+        let is_met = compare(&format!("{what}, median of {ROUNDS}"), median(self.own), median(self.floor), limit);
+        let each = self.writes as f64 / (ROUNDS * BURST) as f64;
+        report("  writes for each request, with the user's own", format!("{each:.2}"), "", true);
+        is_met
+    }
+}
+
+/// The API server's count of writes to requests and clusters, failed ones included.
+async fn writes(plane: &Plane) -> u64 {
+    plane.calls_of(&["POST", "PUT", "PATCH", "APPLY", "DELETE"], &["clusterrequests", "clusters"]).await
+}
+
 fn is_granted(event: &WatchEvent) -> bool {
     event.object["status"]["phase"] == "Granted"
 }
@@ -132,13 +163,6 @@ async fn install_floor(plane: &Plane) {
         plane.apply(json!({"apiVersion": real["apiVersion"], "kind": real["kind"], "metadata": {"name": name}, "spec": spec})).await;
         plane.api.established(&Resource::CRDS.object("", &name)).await.unwrap();
     }
-}
-
-fn compare(what: &str, own: Duration, floor: Duration, limit: f64) -> bool {
-    let ratio = own.div_duration_f64(floor);
-    report(what, seconds(own), "", true);
-    report("  its baseline", seconds(floor), "", true);
-    report("  times as long", format!("{ratio:.2}"), &format!("at most {limit}"), ratio <= limit)
 }
 
 /// A Berth whose two purposes have a profile that nobody serves, so that only the scheduler works.
@@ -165,13 +189,22 @@ pub async fn measure() -> bool {
     let floor = Side::new(&plane, true).await;
     met &= compare("one request on an idle plane, median", own.singles().await, floor.singles().await, 2.0);
 
-    let (own, floor) = sides().await;
-    let thousand = own.burst(1000, SHARED).await;
-    met &= compare("1,000 Shared requests", thousand, floor.burst(1000, SHARED).await, 1.25);
-    met &= compare("releasing them", own.release_all(1000).await, floor.release_all(1000).await, 1.5);
-    let (own, floor) = sides().await;
-    met &=
-        compare("1,000 Exclusive requests", own.burst(1000, EXCLUSIVE).await, floor.burst(1000, EXCLUSIVE).await, 1.25);
+    let (mut shared, mut release, mut exclusive) = (Rounds::default(), Rounds::default(), Rounds::default());
+    for _ in 0..ROUNDS {
+        let (own, floor) = sides().await;
+        shared.add(&plane, own.burst(BURST, SHARED), floor.burst(BURST, SHARED)).await;
+        release.add(&plane, own.release_all(BURST), floor.release_all(BURST)).await;
+    }
+    let thousand = median(shared.own.clone());
+    met &= shared.report("1,000 Shared requests", 1.25) & release.report("releasing them", 1.5);
+    for _ in 0..ROUNDS {
+        let (own, floor) = sides().await;
+        exclusive.add(&plane, own.burst(BURST, EXCLUSIVE), floor.burst(BURST, EXCLUSIVE)).await;
+        own.release_all(BURST).await;
+    }
+    met &= exclusive.report("1,000 Exclusive requests", 1.25);
+    // So that the last figures are with 1,000 clusters.
+    Side::new(&plane, false).await.burst(500, EXCLUSIVE).await;
     let own = Side::new(&plane, false).await;
     met &= compare("10,000 Shared requests, for each 1,000", own.burst(10_000, SHARED).await / 10, thousand, 1.3);
     if let Some(berth) = &berth {

@@ -67,8 +67,8 @@ pub async fn measure() -> bool {
     }
     let (slowest, start, claim) = (*claims.iter().max().unwrap(), median(starts), median(claims));
     report(&format!("etcd and kube-apiserver by hand, median of {STARTS}"), seconds(start), "", true);
-    report(&format!("warm claim to first call, median of {CLAIMS}"), seconds(claim), "aim: 0.100 s", true);
+    report(&format!("warm claim to first call, median of {CLAIMS}"), seconds(claim), "", true);
     report("  the slowest", seconds(slowest), "", true);
     let ratio = start.div_duration_f64(claim);
-    report("  times as fast", format!("{ratio:.1}"), "at least 20", ratio >= 20.0)
+    report("  times as fast", format!("{ratio:.1}"), "at least 30", ratio >= 30.0)
 }

@@ -1,4 +1,4 @@
-//! Four workers against one, with a driver that takes three seconds.
+//! Eight workers against one, with a driver that takes three seconds.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use futures::StreamExt;
 
 use crate::{report, seconds};
 
-const CLUSTERS: usize = 48;
+const CLUSTERS: usize = 192;
 
 /// From creating the first request until the last cluster is Ready.
 async fn provision(workers: usize) -> Duration {
@@ -26,9 +26,9 @@ async fn provision(workers: usize) -> Duration {
 }
 
 pub async fn measure() -> bool {
-    let (one, four) = (provision(1).await, provision(4).await);
+    let (one, eight) = (provision(1).await, provision(8).await);
     report(&format!("{CLUSTERS} clusters, 3 s driver, one worker"), seconds(one), "", true);
-    report("  four workers", seconds(four), "", true);
-    let ratio = one.div_duration_f64(four);
-    report("  times as fast", format!("{ratio:.2}"), "at least 3.2", ratio >= 3.2)
+    report("  eight workers", seconds(eight), "", true);
+    let ratio = one.div_duration_f64(eight);
+    report("  times as fast", format!("{ratio:.2}"), "at least 7", ratio >= 7.0)
 }

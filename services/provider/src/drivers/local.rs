@@ -1,12 +1,17 @@
 //! A control plane as processes on the worker's host. They outlive the worker, and the next one adopts them.
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
 
 use anyhow::{Context as _, ensure};
-use berth_host::{ControlPlane, Flavour, Kubernetes, files, lifetime};
-use berth_kube::Login;
+use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime};
+use berth_kube::{Login, Resource};
 use berth_model::version;
 use futures::future::LocalBoxFuture;
+use serde_json::json;
 
 use super::{Driver, Made, Operation, Order, Progress, found};
 use crate::{Options, plan::versions};
@@ -23,6 +28,12 @@ impl Local<'_> {
     fn control_plane(&self, identity: &str) -> ControlPlane {
         ControlPlane::self_contained(&self.folder(identity))
     }
+}
+
+/// For each release, the defaults of this worker's first cluster, read before anyone had access to it.
+fn defaults() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
+    static DEFAULTS: Mutex<BTreeMap<String, Arc<[Entry]>>> = Mutex::new(BTreeMap::new());
+    DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The wanted release or, if that is refused or none is wanted, the one that the cluster has.
@@ -49,10 +60,24 @@ impl Driver for Local<'_> {
     fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
         Box::pin(async {
             let plane = self.control_plane(order.identity);
-            let release = release(order, plane.version()?.as_deref())?;
+            let (has, is_new) = (plane.version()?, !self.folder(order.identity).exists());
+            let release = release(order, has.as_deref())?;
             files::write_json(&self.folder(order.identity).join(found::ORIGIN_FILE), &found::origin(order.cluster))?;
+            let known = defaults().get(&release.version).cloned().filter(|_| is_new);
+            if let Some(known) = &known {
+                plane.prepare_store(known).await?;
+            }
             let api = plane.start_api(&release, &self.options.listen, None).await?;
+            if known.is_some() {
+                // All that is left of the controller manager's first work, so nobody waits for that to start.
+                let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
+                let _ = api.create(&Resource::ACCOUNTS.within("default"), &account).await;
+            }
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
+            if is_new && known.is_none() {
+                let read = plane.read_defaults().await?;
+                defaults().insert(release.version, read.into());
+            }
             Ok(Progress::Done(Made { login: plane.admin()?, public_url: Some(plane.public_url()?) }))
         })
     }

@@ -1,6 +1,11 @@
 //! Three NATS servers, each with a disk of its own and behind a link of its own.
 
-use std::{collections::BTreeSet, net::Ipv4Addr, path::PathBuf};
+use std::{
+    collections::BTreeSet,
+    net::Ipv4Addr,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
 
 use async_nats::{ConnectOptions, jetstream};
 use berth_host::{files, find_program, free_port};
@@ -86,8 +91,29 @@ impl Bus {
         let login = || ConnectOptions::with_user_and_password("checker".into(), password.clone());
         let client = eventually("NATS answers", async || login().connect(direct.clone()).await).await;
         let (version, mut inside) = (client.server_info().version, jetstream::new(client));
-        inside.set_timeout(std::time::Duration::from_secs(2));
-        Self { nodes, inside, version }
+        inside.set_timeout(Duration::from_secs(2));
+        let bus = Self { nodes, inside, version };
+        bus.await_whole().await;
+        bus
+    }
+
+    /// Waits until a stream can have three copies. Servers that start at the same moment sometimes never learn of each
+    /// other, and are then restarted in turn.
+    pub async fn await_whole(&self) {
+        let config = jetstream::stream::Config { name: "PROBE".into(), num_replicas: 3, ..Default::default() };
+        let (mut turns, mut since) = (self.nodes.iter().cycle(), Instant::now());
+        eventually("NATS has three servers", async || {
+            if since.elapsed() > Duration::from_secs(15) {
+                let server = &turns.next().unwrap().server;
+                println!("          NATS does not place streams, so {} is restarted", server.name);
+                server.kill().await;
+                server.start().await;
+                since = Instant::now();
+            }
+            self.inside.create_stream(config.clone()).await?;
+            anyhow::Ok(self.inside.delete_stream(&config.name).await?)
+        })
+        .await;
     }
 
     pub async fn delete_streams(&self) {

@@ -45,7 +45,9 @@ pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
     while let Some(fault) = faults.pop() {
         let second = faults.iter().position(|other| fault.is_local() && other.is_local()).map(|n| faults.remove(n));
         // A moment of health, in which work gets under way for the next fault to hit.
-        sleep(millis(&mut rng, 2000..6000)).await;
+        let caught_up = until("the events are applied", async || rig.bus.queued().await.is_ok_and(|queued| queued < 3));
+        let _ = tokio::time::timeout(Duration::from_secs(15), caught_up).await;
+        sleep(millis(&mut rng, 1000..4000)).await;
         let round = [fault].into_iter().chain(second).enumerate();
         join_all(round.map(|(lane, fault)| Injection { rig, log, rng: rng.fork(), lane }.run(fault))).await;
     }
@@ -149,6 +151,7 @@ impl Injection<'_> {
                 };
                 self.without(&servers, 0..2000, replace).await;
                 log.push(Seen::BusLost);
+                rig.bus.await_whole().await;
             }
         }
     }

@@ -103,7 +103,6 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
         Err(amiss) => found.extend(amiss.into_iter().map(|amiss| format!("not quiet: {amiss}"))),
         Ok(took) => {
             println!("quiet {took:.1?} after the last fault");
-            log.push(Seen::Results(eventually("the results are read", async || rig.bus.results().await).await));
             tokens = aftermath::try_tokens(&workload).await;
             aftermath::release(rig).await;
             aftermath::destroy_strays(rig).await;
@@ -111,6 +110,7 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
             found.extend(left.err().into_iter().flatten().map(|left| format!("left over: {left}")));
         }
     }
+    log.push(Seen::Results(eventually("the results are read", async || rig.bus.results().await).await));
     rig.berth.read("drivers/own.deeds").lines().for_each(|line| log.push(Seen::Driver(line.into())));
     let history: Vec<Seen> = log.history.borrow().iter().map(|(_, seen)| seen.clone()).collect();
     found.extend(check::violations(&history));

@@ -1,4 +1,4 @@
-//! Three users who go on through every fault: one publishes and releases requests, one asks for access, and one fills spaces.
+//! Four users who go on through every fault, with requests, grants, spaces and pods.
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
@@ -15,6 +15,8 @@ use super::{
 
 /// Few names, so that each is used again while its last object is still going.
 const REQUESTS: usize = 30;
+/// Nothing more is published while so many events wait.
+const BACKLOG: u64 = 15;
 const GRANTS: usize = 6;
 pub const SPACES: [&str; 4] = ["s0", "s1", "s2", "s3"];
 const PURPOSES: [&str; 5] = ["few", "few", "few", "own", "hosted"];
@@ -31,13 +33,21 @@ pub struct Workload<'a> {
 impl Workload<'_> {
     /// Runs until it is dropped.
     pub async fn run(&self, mut rng: Rng) {
-        tokio::join!(self.publish(rng.fork()), self.ask_for_access(rng.fork()), self.fill_spaces(rng.fork()));
+        tokio::join!(
+            self.publish(rng.fork()),
+            self.ask_for_access(rng.fork()),
+            self.keep_spaces(rng.fork()),
+            self.fill_spaces(rng.fork())
+        );
     }
 
     async fn publish(&self, mut rng: Rng) {
         let bus = jetstream::new(connect(&self.rig.berth.folder.join("bus.json")).await.0);
         for number in 0_u64.. {
             sleep(Duration::from_millis(rng.u64(..1000))).await;
+            if self.rig.bus.queued().await.is_ok_and(|queued| queued >= BACKLOG) {
+                continue;
+            }
             let named = |n: usize| request(&format!("r{n}"), PURPOSES[n % PURPOSES.len()]);
             let requests: Value = (0..rng.usize(1..4)).map(|_| named(rng.usize(..REQUESTS))).collect();
             let message = PublishMessage::build()
@@ -86,38 +96,45 @@ impl Workload<'_> {
         Ok(())
     }
 
+    async fn keep_spaces(&self, mut rng: Rng) {
+        let ana = self.rig.plane.as_user("ana");
+        loop {
+            sleep(Duration::from_millis(rng.u64(..2000))).await;
+            let (n, is_deletion) = (rng.usize(..SPACES.len()), rng.usize(..8) == 0);
+            if is_deletion {
+                let _ = timeout(CALL, ana.delete_space(SPACES[n])).await;
+            } else if let Ok(_steady) = self.rig.rewinding.try_read() {
+                let _ = timeout(CALL, ana.create_space(SPACES[n], "", SITES[n % 2])).await;
+            }
+        }
+    }
+
     async fn fill_spaces(&self, mut rng: Rng) {
-        let (ana, pods) = (self.rig.plane.as_user("ana"), resource("v1", "pods"));
+        let pods = resource("v1", "pods");
         loop {
             sleep(Duration::from_millis(rng.u64(..400))).await;
-            let (n, choice) = (rng.usize(..SPACES.len()), rng.usize(..40));
-            let (space, site, admin) = (SPACES[n], SITES[n % 2], &self.rig.targets[n % 2].admin);
-            let step = async {
-                match choice {
-                    0..6 if self.rig.rewinding.try_read().is_ok() => ana.create_space(space, "", site).await.map(drop),
-                    6 => ana.delete_space(space).await.map(drop),
-                    7..10 => {
-                        admin.api.delete(&pods.within(space), json!({})).await?;
-                        // Kubernetes counts again after a deletion, and would miss a pod that is admitted meanwhile.
-                        let is_counted = |quota: &Value| quota["status"]["used"]["pods"] == "0";
-                        while !admin.api.list(&Resource::QUOTAS.within(space)).await?.iter().all(is_counted) {
-                            sleep(Duration::from_millis(50)).await;
-                        }
-                        Ok(())
-                    }
-                    _ => {
-                        admin.as_user("ana").create_pod(space, "").await?;
-                        // Nobody else makes pods, so all of these were there at once.
-                        let mut count = 0;
-                        for target in &self.rig.targets {
-                            count += target.admin.api.list(&pods.within("")).await?.len();
-                        }
-                        self.log.push(Seen::Pods(count));
-                        Ok(())
-                    }
+            let n = rng.usize(..SPACES.len());
+            let (space, admin) = (SPACES[n], &self.rig.targets[n % 2].admin);
+            let clear = async {
+                admin.api.delete(&pods.within(space), json!({})).await?;
+                // Kubernetes counts again after a deletion, and would miss a pod that is admitted meanwhile.
+                let is_counted = |quota: &Value| quota["status"]["used"]["pods"] == "0";
+                while !admin.api.list(&Resource::QUOTAS.within(space)).await?.iter().all(is_counted) {
+                    sleep(Duration::from_millis(50)).await;
                 }
+                anyhow::Ok(())
             };
-            let _ = timeout(CALL, step).await;
+            let add = async {
+                admin.as_user("ana").create_pod(space, "").await?;
+                // Nobody else makes pods, so all of these were there at once.
+                let mut count = 0;
+                for target in &self.rig.targets {
+                    count += target.admin.api.list(&pods.within("")).await?.len();
+                }
+                self.log.push(Seen::Pods(count));
+                anyhow::Ok(())
+            };
+            let _ = if rng.usize(..12) == 0 { timeout(PATIENCE, clear).await } else { timeout(CALL, add).await };
         }
     }
 }

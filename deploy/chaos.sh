@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# The chaos scenario at length, with the time limit that the tests leave out. docs/faults.md describes it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+tools=$(deploy/install-tools.sh nats-server nats-newest etcd kube-apiserver kube-controller-manager)
+cargo build --locked --release --package berth --package berth-tests
+cargo test --locked --workspace --test scenarios --no-run
+
+target=$(realpath "${CARGO_TARGET_DIR:-target}")
+export BERTH_PROGRAM=${BERTH_PROGRAM:-$target/release/berth} BERTH_CHAOS_KEEP=$target/chaos BERTH_CHAOS_QUIET=60
+export BERTH_CHAOS_SEEDS=${SEEDS:-1,2,3,4,5} BERTH_CHAOS_FAULTS=${FAULTS:-40}
+# Its disks are mounts, which any user may make in a namespace of their own.
+isolated=(unshare --mount)
+((EUID == 0)) || isolated+=(--map-root-user)
+
+for nats in ${NATS:-standard newest}; do
+  case $nats in
+    standard) export BERTH_CHAOS_NATS=$tools/nats-server ;;
+    newest) export BERTH_CHAOS_NATS=$tools/nats-newest/nats-server ;;
+    *) echo "✗ NATS must be standard or newest, not $nats" >&2 && exit 64 ;;
+  esac
+  "${isolated[@]}" cargo test --locked --workspace --test scenarios -- chaos:: --nocapture
+done

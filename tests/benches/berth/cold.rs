@@ -1,0 +1,46 @@
+//! A cold `local` cluster against starting its three programs by hand.
+
+use std::time::{Duration, Instant};
+
+use berth_host::{ControlPlane, Flavour, Kubernetes, Listen};
+use berth_tests::*;
+use futures::StreamExt;
+
+use crate::{compare, median, report, seconds};
+
+const STARTS: usize = 5;
+
+/// With Berth's own flags, until the controller manager has done what a user of the cluster depends on.
+async fn by_hand(release: &Kubernetes) -> Duration {
+    let folder = tempfile::tempdir().unwrap();
+    let (servers, started) = (ControlPlane::self_contained(folder.path()), Instant::now());
+    let api = servers.start_api(release, &Listen::default(), None).await.unwrap();
+    servers.start_controllers(&api, release, Flavour::Cluster).await.unwrap();
+    let took = started.elapsed();
+    servers.destroy().await.unwrap();
+    took
+}
+
+/// From creating a request until its Cluster is Ready.
+async fn by_berth(plane: &Plane) -> Duration {
+    let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap());
+    let started = Instant::now();
+    plane.apply(request("cold", "cold")).await;
+    while in_time(events.next()).await.unwrap().unwrap().object["status"]["phase"] != "Ready" {}
+    let took = started.elapsed();
+    plane.delete(Kind::ClusterRequest, "cold").await;
+    plane.gone(Kind::ClusterRequest, "cold").await;
+    took
+}
+
+pub async fn measure() -> bool {
+    let (release, (_berth, plane)) = (Kubernetes::standard().unwrap(), Berth::up("").await);
+    plane.purposes(json!({"cold": purpose("local", "Exclusive", json!({}))})).await;
+    report("a worker's first local cluster", seconds(by_berth(&plane).await), "", true);
+    let (mut own, mut floor) = (Vec::new(), Vec::new());
+    for _ in 0..STARTS {
+        own.push(by_berth(&plane).await);
+        floor.push(by_hand(&release).await);
+    }
+    compare(&format!("a cold local cluster, median of {STARTS}"), median(own), median(floor), 1.0)
+}
