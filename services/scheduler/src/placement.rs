@@ -1,5 +1,7 @@
 //! One purpose: bind its waiting requests, first come first served, with one write for each cluster.
 
+use std::collections::HashSet;
+
 use berth_model::{Known, Plan, Write, kinds::*, names};
 
 use crate::{
@@ -42,12 +44,12 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                     && view.count(Term::Binding(request.tenant())) == 0
             })
         };
-        let (mut tried, mut made) = (0, 0);
+        let (mut tried, mut made) = (0, HashSet::new());
         // Requests whose cluster the plane has refused come last, so that they hold up no other.
         for wish in unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok()) {
             if ledger.is_limited()
                 && view.refusal(&wish.request.key).is_some()
-                && (made + blocked > 0 || pool.is_short() && ledger.has_room())
+                && (made.len() + blocked > 0 || pool.is_short() && ledger.has_room())
             {
                 break;
             }
@@ -61,15 +63,13 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
             } else if wish.check_template(view).is_err() {
                 continue;
             } else {
-                let is_free = |key: &_| {
-                    view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none())
-                        && offers.iter().all(|offer| offer.draft.cluster.key != *key)
-                };
+                let is_free =
+                    |key: &_| view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()) && !made.contains(key);
                 let Some(key) = build::names(&wish).into_iter().find(is_free) else { continue };
-                if ledger.is_limited() && made == RESERVED_BATCH {
+                if ledger.is_limited() && made.len() == RESERVED_BATCH {
                     break;
                 } else if ledger.reserve(&key) {
-                    made += 1;
+                    made.insert(key.clone());
                     offers.push(Offer { draft: Draft::for_wish(key, &wish), tenants: 1 });
                 } else {
                     blocked += 1;

@@ -19,8 +19,8 @@ impl Watcher {
         let calls = self.bus.calls(&self.plane).await?;
         let serve = |(role, call, responder): (Role, serde_json::Result<Call>, berth_bus::Responder<Outcome>)| async move {
             let mut done = Vec::new();
-            let result =
-                tokio::time::timeout(DEADLINE, self.carry_out(&role, call, &responder.traces, &mut done)).await;
+            let work = tokio::time::timeout(DEADLINE, self.carry_out(&role, call, &responder.traces, &mut done));
+            let result = self.pace.call(work).await;
             let failure =
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
             responder.send(Outcome { done, failure }).await;

@@ -8,13 +8,17 @@ mod calls;
 mod fetch;
 mod groups;
 mod mirror;
+mod pace;
 mod permit;
 pub mod rbac;
 mod secrets;
 mod traces;
 mod users;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
 use berth_bus::Bus;
 use berth_kube::{Api, Discovery};
@@ -22,6 +26,7 @@ use berth_model::Label;
 use berth_runtime::{Counter, Health, Service};
 use groups::Groups;
 pub use mirror::retire;
+use pace::Pace;
 pub use secrets::credential_name;
 use tokio::sync::watch;
 use traces::Traces;
@@ -37,6 +42,7 @@ struct Watcher {
     /// `None` while the plane is not synced.
     groups: Mutex<Option<Groups>>,
     traces: Mutex<Traces>,
+    pace: Pace,
     facts: Counter,
     events: Counter,
 }
@@ -62,6 +68,7 @@ pub async fn run_renewing(
         discovery: Discovery::default(),
         groups: Mutex::default(),
         traces: Mutex::default(),
+        pace: Pace::new(),
         plane,
         api,
         bus,
@@ -87,9 +94,18 @@ impl Watcher {
     async fn lead(&self) -> anyhow::Result<()> {
         tokio::select! {
             () = self.mirror() => Ok(()),
+            () = self.keep_streams(), if self.plane.is_platform() => Ok(()),
             () = self.serve_users() => Ok(()),
             result = self.serve_calls() => result,
             result = self.serve_fetches() => result,
+        }
+    }
+
+    /// The mirror notices the loss of its own stream, and nothing else would that of the results or the audit log.
+    async fn keep_streams(&self) {
+        loop {
+            tokio::time::sleep(Duration::from_secs(20)).await;
+            let _ = self.bus.ensure_shared_streams(self.stream_replicas).await;
         }
     }
 

@@ -20,7 +20,7 @@ use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
 use serde_json::{Value, json};
-use tokio::time::{Instant, interval, sleep};
+use tokio::time::{Instant, interval, sleep, sleep_until};
 
 use crate::{Groups, Watcher};
 
@@ -96,7 +96,15 @@ impl Watcher {
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                Some(events) = events.next() => session.follow(events).await?,
+                Some(mut batch) = events.next() => {
+                    if let Some(beat) = self.pace.next_beat() {
+                        let mut more = pin!(events.by_ref().take_until(sleep_until(beat)));
+                        while let Some(more) = more.next().await {
+                            batch.extend(more);
+                        }
+                    }
+                    session.follow(batch).await?;
+                }
                 _ = checks.tick() => session.check().await?,
                 fault = &mut probes => bail!(fault),
             }

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 use crate::{Backoff, Controller, Counter, Health, Span};
 
 /// Calls in flight to one plane. Each plane has its own, so a frozen one holds up no other.
-const IN_FLIGHT: usize = 32;
+const IN_FLIGHT: usize = 64;
 /// How long a task waits to see its own write. Planning before that would only repeat it.
 const ECHO: Duration = Duration::from_secs(2);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
@@ -97,8 +97,9 @@ impl<P: Planner> Controller<P> {
     /// Made before the write, which may be the last of its object.
     fn audit_entry(&self, write: &Write) -> Option<Entry> {
         let (audit, key) = (write.audit.as_ref()?, &write.key);
-        let object = match write.op.clone() {
-            Op::Create(mut object) => {
+        let object = match &write.op {
+            Op::Create(object) => {
+                let mut object = object.clone();
                 object["metadata"]["uid"] = "new".into();
                 Any::parse(key.clone(), object.to_string().as_bytes()).ok()
             }

@@ -50,21 +50,22 @@ impl<'a> Side<'a> {
         self.plane.api.create(&resource.within(&self.namespace), &object).await.unwrap();
     }
 
-    /// Creates a request. On the floor it also makes a scheduler's writes, with or without one for a Cluster.
+    /// Creates a request. On the floor it also makes the writes that Berth would, with or without one for a Cluster.
     async fn ask(&self, n: usize, purpose: &str, has_cluster: bool) {
         self.create(Kind::ClusterRequest, n, json!({"purpose": purpose})).await;
         if !self.is_floor {
             return;
         }
         let api = &self.plane.api;
-        api.merge(&self.path(n), &json!({"metadata": {"finalizers": ["clusters.openmcp.cloud/request"]}}))
-            .await
-            .unwrap();
+        let (now, arrival) = (chrono::Utc::now(), json!({berth_model::marks::ARRIVAL: "1000000000000000"}));
+        let marks = json!({"finalizers": ["clusters.openmcp.cloud/request"], "annotations": arrival});
+        api.merge(&self.path(n), &json!({"metadata": marks})).await.unwrap();
         if has_cluster {
             self.create(Kind::Cluster, n, json!({"profile": "none", "tenancy": "Exclusive", "purposes": [purpose]}))
                 .await;
         }
-        let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "c"}});
+        let ready = json!({"type": "Ready", "status": "True", "reason": "Assigned", "message": "assigned to Cluster c/c", "observedGeneration": 1, "lastTransitionTime": now});
+        let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "c"}, "conditions": [ready]});
         api.merge(&self.path(n).join("status"), &json!({"status": status})).await.unwrap();
     }
 

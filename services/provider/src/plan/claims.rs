@@ -1,12 +1,16 @@
 //! Each cluster has one worker, which claims it by a conditional write before touching it.
 
+use std::sync::Arc;
+
 use berth_model::{Key, Kind, Known, Label, Plan, Write, kinds::*, marks, names};
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
 
-/// A worker picks among this many of the oldest unclaimed clusters, so that workers seldom pick the same.
+/// A worker picks among at least this many of the oldest unclaimed clusters those that rank it first, so that workers seldom pick the same.
 const CHOICE: usize = 32;
+/// A worker that has finished no cluster for this long leaves those that wait to others.
+const BRISK: chrono::TimeDelta = chrono::TimeDelta::seconds(5);
 /// Counted from a creation timestamp, which is cut to the second.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 
@@ -37,10 +41,19 @@ fn assign(cluster: &Cluster, worker: &str) -> Write {
 }
 
 impl Provider {
-    /// Claims as many clusters as there are free driver slots.
+    /// Claims a cluster for each free driver slot. While it is finishing clusters and more wait than the whole group
+    /// has slots for, it claims one more for each slot, so that none stands idle during the writes between two.
     pub(super) fn plan_intake(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&Label::platform())?;
-        let free = self.concurrency.saturating_sub(view.count(Term::Starting));
+        let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
+        let slots = self.concurrency * workers.len().max(1);
+        let is_fresh = |cluster: &Arc<Cluster>| {
+            cluster.status.is_ready()
+                && cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time < BRISK)
+        };
+        let is_brisk = self.waiting(view) > slots && view.find(Term::Owned(self.id.to_string())).any(is_fresh);
+        let wanted = self.concurrency * if is_brisk { 2 } else { 1 };
+        let free = wanted.saturating_sub(view.count(Term::Starting));
         if free == 0 {
             return Ok(Plan::idle());
         }
@@ -56,7 +69,8 @@ impl Provider {
             };
             let unclaimed =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
-            waiting.extend(unclaimed.take(CHOICE.max(free)).map(|cluster| (&**cluster, config.spec.local.is_some())));
+            waiting
+                .extend(unclaimed.take(CHOICE.max(2 * slots)).map(|cluster| (&**cluster, config.spec.local.is_some())));
         }
         // A warm cluster is ordered when another is claimed. Starting it at once would slow that one's first grant.
         let not_before = |cluster: &Cluster| {
@@ -66,7 +80,9 @@ impl Provider {
         waiting.retain(|(cluster, _)| not_before(cluster).is_none());
         // Someone waits for a cluster that has a tenant; nobody waits for a warm one.
         waiting.sort_by_cached_key(|(cluster, _)| {
-            (cluster.is_warm(), cluster.meta.creation_timestamp, affinity(&self.id, cluster))
+            let own = affinity(&self.id, cluster);
+            let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
+            (cluster.is_warm(), cluster.meta.creation_timestamp, rivals, own)
         });
         let claim = |(cluster, is_local): (&Cluster, bool)| {
             cluster.patch(json!({"metadata": {

@@ -191,8 +191,11 @@ impl Provider {
 
     /// How many of the group's clusters wait for a worker, and how many this one has.
     pub fn load(&self, view: &View) -> (usize, usize) {
-        let waiting = view.keys(Term::Profiles).map(|profile| view.count(Term::Unclaimed(profile.name().into()))).sum();
-        (waiting, view.count(Term::Owned(self.id.to_string())))
+        (self.waiting(view), view.count(Term::Owned(self.id.to_string())))
+    }
+
+    fn waiting(&self, view: &View) -> usize {
+        view.keys(Term::Profiles).map(|profile| view.count(Term::Unclaimed(profile.name().into()))).sum()
     }
 
     fn plan_cluster(&self, view: &View, key: &Key) -> Known<Plan<Job>> {

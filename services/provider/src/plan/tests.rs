@@ -81,6 +81,22 @@ fn a_worker_claims_as_many_as_it_has_slots_and_stores_their_identity_first() {
 }
 
 #[test]
+fn a_worker_claims_ahead_only_while_it_is_finishing_clusters_of_a_long_backlog() {
+    let mut state = State::new();
+    state.claimed("me", "here");
+    for name in (0..9).map(|n| format!("w{n}")) {
+        state.put(
+            Kind::Cluster,
+            &name,
+            json!({"metadata": {"uid": name}, "spec": {"profile": "p", "tenancy": "Shared"}}),
+        );
+    }
+    assert_eq!([1, 60].map(|seconds| state.plan(&Task::Intake, seconds).chains.len()), [4, 2]);
+    ["b", "c", "d", "e"].iter().for_each(|id| state.worker(id, WorkerSpec::default()));
+    assert_eq!(state.plan(&Task::Intake, 1).chains.len(), 2, "the others have slots for the rest");
+}
+
+#[test]
 fn an_unheard_workers_cluster_moves_only_after_a_full_timeout_and_never_off_its_host() {
     let mut state = State::new();
     let task = state.claimed("unheard", "here");

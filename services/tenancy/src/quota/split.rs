@@ -101,7 +101,12 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Ent
     let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
     for &Limit { resource, grain, .. } in limits {
         let own = if is_released { 0 } else { amount(&before.hard, resource) };
-        let earlier = if is_confirmed || is_released { 0 } else { amount(&before.held, resource) };
+        // No earlier share can replace one with a later serial, which a cluster has after the plane's restore.
+        let earlier = if is_confirmed || is_released || report.serial > share.serial {
+            0
+        } else {
+            amount(&before.held, resource)
+        };
         let Usage { hard, used, held, wanted } = &report.status;
         let most =
             [hard, used, held].map(|amounts| amount(amounts, resource)).into_iter().fold(own.max(earlier), i128::max);
@@ -130,7 +135,8 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
             step: share.step.get(*resource).map_or(usual, |step| step.0),
             refused: limit.asked(&share.status.wanted),
             asked: limit.asked(&holder.asked),
-            is_reachable: holder.is_reachable,
+            // After a restore, `held` is only a bound until the cluster has reported, and no room of the holder's own.
+            is_reachable: holder.is_reachable && (holder.report.is_some() || share.status.held == share.status.hard),
         };
         (*resource, divide(limit.quota, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
     };
@@ -223,4 +229,35 @@ fn sums(hard: &Amounts, entries: &[Entry]) -> Split {
     }
     let clusters = clusters.into_iter().map(|(cluster, status)| ClusterUsage { cluster: cluster.clone(), status });
     Split { total: Usage { hard: hard.clone(), ..total }, clusters: clusters.collect(), ..Split::default() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pods(count: i128) -> Amounts {
+        [("pods".into(), Quantity(count * Quantity::ONE.0))].into()
+    }
+
+    #[test]
+    fn after_a_restore_no_share_grows_until_every_cluster_has_reported() {
+        let status = Usage { hard: pods(0), held: pods(8), ..Usage::default() };
+        let share =
+            |name: &str| Share { namespace: name.into(), serial: 1, status: status.clone(), ..Share::default() };
+        let restored = Split { namespaces: vec![share("a"), share("b")], ..Split::default() };
+        let holder = |name: &str, has: Option<i128>| Holder {
+            namespace: name.into(),
+            report: has.map(|has| QuotaReport {
+                serial: 2,
+                status: Usage { hard: pods(has), used: pods(has), ..Usage::default() },
+            }),
+            is_reachable: true,
+            ..Holder::default()
+        };
+        let shares = |a, b| {
+            let next = split(&pods(8), &restored, &[holder("a", a), holder("b", b)], false, Time::default());
+            next.namespaces.iter().map(|share| amount(&share.status.hard, "pods") / Quantity::ONE.0).sum::<i128>()
+        };
+        assert_eq!([shares(None, None), shares(Some(2), None), shares(Some(2), Some(4))], [0, 0, 8]);
+    }
 }

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Log,
-    check::Seen,
+    check::{self, Seen},
     rig::{Rig, SITES},
     workload::{SPACES, Workload},
 };
@@ -93,8 +93,13 @@ pub async fn release(rig: &Rig) {
     rig.plane.purposes(json!({"own": {"warm": 0}})).await;
 }
 
-/// Destroys the clusters that were made after a backup, as the manual tells an operator to.
-pub async fn destroy_strays(rig: &Rig) {
+/// Destroys the clusters and namespaces that were made after a backup, as the manual tells an operator to.
+pub async fn destroy_strays(rig: &Rig, log: &Log) {
+    for namespace in check::forgotten_namespaces(&log.steps()) {
+        for target in &rig.targets {
+            target.admin.api.delete(&Resource::NAMESPACES.object("", &namespace), json!({})).await.unwrap();
+        }
+    }
     let orphans: Value = serde_json::from_str(&rig.berth.ok("get orphans -o json").await).unwrap();
     let strays = orphans["items"].as_array().unwrap().iter().filter(|orphan| orphan["kind"] == "StrayCluster");
     let names: Vec<String> = strays

@@ -35,24 +35,19 @@ pub enum Seen {
 }
 
 pub fn violations(history: &[Seen]) -> BTreeSet<String> {
-    let mut plane = Plane::default();
-    for seen in history {
-        if let Seen::Plane(record) = seen {
-            plane.take_in(record);
-        }
-    }
+    let mut plane = Plane::after(history);
     let mut found = std::mem::take(&mut plane.found);
     let restores = history.iter().filter(|seen| matches!(seen, Seen::Restore)).count();
     if restores != plane.restores {
         found.insert(format!("the history has {} gaps for {restores} restores", plane.restores));
     }
     found.extend(driver(history, &plane).chain(unanswered(history)));
-    found.extend(history.iter().filter_map(|seen| match seen {
-        Seen::Pods(count) if *count > PODS => Some(format!("quota exceeded: {count} pods")),
-        Seen::Token(uid, true) if plane.revoked.contains(uid) => Some(format!("revoked access works: {uid}")),
-        _ => None,
-    }));
     found
+}
+
+/// The tenants' namespaces that a restore made the plane forget. Berth leaves those, with their data, to an operator.
+pub fn forgotten_namespaces(history: &[Seen]) -> BTreeSet<String> {
+    Plane::after(history).forgotten
 }
 
 fn text(value: &Value) -> &str {
@@ -82,10 +77,26 @@ struct Plane {
     given_up: BTreeSet<String>,
     /// The uids of the AccessRequests that are gone.
     revoked: BTreeSet<String>,
+    forgotten: BTreeSet<String>,
     found: BTreeSet<String>,
 }
 
 impl Plane {
+    fn after(history: &[Seen]) -> Self {
+        let mut plane = Self::default();
+        for seen in history {
+            match seen {
+                Seen::Plane(record) => plane.take_in(record),
+                Seen::Pods(count) if *count > PODS => _ = plane.found.insert(format!("quota exceeded: {count} pods")),
+                Seen::Token(uid, true) if plane.revoked.contains(uid) => {
+                    plane.found.insert(format!("revoked access works: {uid}"));
+                }
+                _ => {}
+            }
+        }
+        plane
+    }
+
     fn all(&self, kind: &'static str) -> impl Iterator<Item = &Value> {
         self.objects.values().filter(move |object| object["kind"] == kind)
     }
@@ -104,12 +115,18 @@ impl Plane {
                 for object in std::mem::take(&mut self.objects).values() {
                     self.forget(object);
                     self.given_up.insert(identity(object).into());
+                    self.forgotten.extend(object["spec"]["homeNamespace"].as_str().map(Into::into));
                 }
             }
             Record::Removed(key) => self.objects.remove(key).iter().for_each(|object| self.forget(object)),
-            Record::Put(key, new) if ["Cluster", "ClusterRequest", "AccessRequest"].contains(&text(&new["kind"])) => {
+            Record::Put(key, new)
+                if ["Cluster", "ClusterRequest", "AccessRequest", "Access"].contains(&text(&new["kind"])) =>
+            {
                 let old = self.objects.insert(key.clone(), new.clone());
                 self.revoked.remove(text(&new["metadata"]["uid"]));
+                if new["spec"]["token"].is_null() {
+                    self.forgotten.remove(text(&new["spec"]["homeNamespace"]));
+                }
                 self.check_change(old.as_ref(), new);
                 self.check_seats();
             }

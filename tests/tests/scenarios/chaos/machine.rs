@@ -94,6 +94,10 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
+        // Their pid files go with it.
+        for pid in processes_in(&self.0).into_iter().filter_map(rustix::process::Pid::from_raw) {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+        }
         let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
     }
 }

@@ -46,6 +46,10 @@ impl Log {
         }
     }
 
+    fn steps(&self) -> Vec<Seen> {
+        self.history.borrow().iter().map(|(_, seen)| seen.clone()).collect()
+    }
+
     fn last_write(&self) -> (Instant, String) {
         self.written.borrow().clone()
     }
@@ -105,14 +109,14 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
             println!("quiet {took:.1?} after the last fault");
             tokens = aftermath::try_tokens(&workload).await;
             aftermath::release(rig).await;
-            aftermath::destroy_strays(rig).await;
+            aftermath::destroy_strays(rig, log).await;
             let left = aftermath::calm(log, PATIENCE, async || aftermath::leftovers(rig).await).await;
             found.extend(left.err().into_iter().flatten().map(|left| format!("left over: {left}")));
         }
     }
     log.push(Seen::Results(eventually("the results are read", async || rig.bus.results().await).await));
     rig.berth.read("drivers/own.deeds").lines().for_each(|line| log.push(Seen::Driver(line.into())));
-    let history: Vec<Seen> = log.history.borrow().iter().map(|(_, seen)| seen.clone()).collect();
+    let history = log.steps();
     found.extend(check::violations(&history));
     for file in berth_host::files::entries(&rig.berth.folder.join("logs")) {
         found.extend(rig.berth.read(&file).lines().filter(|line| line.contains("panicked at")).map(String::from));

@@ -112,7 +112,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        // Before the disk goes, with the plane's pid files on it.
+        // A paused one would hold `berth down` up.
         self.processes().iter().for_each(|process| process.signal(Signal::KILL));
         if let Some(kept) = std::env::var_os("BERTH_CHAOS_KEEP").filter(|_| std::thread::panicking()) {
             let _ = std::process::Command::new("cp").arg("-rT").arg(self.berth.folder.join("logs")).arg(kept).status();

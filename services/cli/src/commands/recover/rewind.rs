@@ -1,7 +1,11 @@
 //! What a backup says that may have stopped being true, and would do harm if it were believed.
 
 use berth_host::{Archive, Entry};
-use berth_model::{Kind, Time, brake, kinds::Cluster, marks};
+use berth_model::{
+    Kind, Time, brake,
+    kinds::{Cluster, share_in},
+    marks,
+};
 use serde_json::Value;
 
 use crate::setup::{Settings, plane::team_account};
@@ -15,8 +19,9 @@ fn object(kind: Kind, entry: &Entry) -> Option<Value> {
     is_of(kind, entry).then(|| serde_json::from_slice(&entry.value).ok())?
 }
 
-/// Changes the Clusters before any service can see them.
+/// Changes the Clusters and the quotas before any service can see them.
 pub fn make_safe(archive: &mut Archive, now: Time) {
+    archive.planes.iter_mut().flat_map(|plane| &mut plane.entries).for_each(forget_shares);
     let entries = archive.planes.iter().flat_map(|plane| &plane.entries);
     let overdue = |request: Value| {
         let end: Time = request["status"]["expiresAt"].as_str()?.parse().ok()?;
@@ -35,6 +40,30 @@ pub fn make_safe(archive: &mut Archive, now: Time) {
             continue;
         }
         entry.value = stored.to_string().into();
+    }
+}
+
+/// Quota may have moved since. So each share starts from nothing, and counts as the whole until its cluster reports.
+fn forget_shares(entry: &mut Entry) {
+    let clear = |amounts: &mut Value| {
+        amounts.as_object_mut().into_iter().flatten().for_each(|(_, amount)| *amount = "0".into());
+    };
+    if let Some(mut quota) = object(Kind::AccountQuota, entry) {
+        let whole = quota["status"]["total"]["hard"].clone();
+        let shares = quota.pointer_mut("/status/namespaces").and_then(Value::as_array_mut).into_iter().flatten();
+        for share in shares.filter(|share| share["state"] != "Released") {
+            clear(&mut share["status"]["hard"]);
+            (share["status"]["held"], share["state"]) = (whole.clone(), "Moving".into());
+        }
+        entry.value = quota.to_string().into();
+    } else if let Some(mut sent) =
+        object(Kind::Delivery, entry).filter(|sent| share_in(&sent["spec"]["objects"][0]).is_some())
+    {
+        let spec = &mut sent["spec"]["objects"][0]["spec"];
+        clear(if spec["quota"].is_null() { &mut spec["hard"] } else { &mut spec["quota"]["hard"] });
+        sent.get_mut("status").and_then(Value::as_object_mut).map(|status| status.remove("quota"));
+        sent["metadata"]["generation"] = (sent["metadata"]["generation"].as_i64().unwrap_or_default() + 1).into();
+        entry.value = sent.to_string().into();
     }
 }
 
