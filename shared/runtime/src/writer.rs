@@ -16,6 +16,8 @@ use crate::{Backoff, Controller, Counter, Health, Span};
 const IN_FLIGHT: usize = 64;
 /// How long a task waits to see its own write. Planning before that would only repeat it.
 const ECHO: Duration = Duration::from_secs(2);
+/// The same when the plane has named a new version, which is sure to come. A plan without it could order a cluster twice.
+const CERTAIN_ECHO: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -128,6 +130,7 @@ impl<P: Planner> Controller<P> {
     /// Also returns how many of the writes succeeded.
     async fn carry_out(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
         let (mut done, mut outdated, mut result) = (0, Vec::new(), Ok(Written::default()));
+        let mut echo = CERTAIN_ECHO;
         // Writes to one plane go in one call, so that a pause cannot come between a check and what it guards.
         for writes in chain.chunk_by(|a, b| a.key.plane() == b.key.plane()) {
             let plane = writes[0].key.plane();
@@ -152,8 +155,12 @@ impl<P: Planner> Controller<P> {
 
             done += outcome.done.len();
             self.writer.writes.inc_by(outcome.done.len() as u64);
-            for (write, entry) in writes.iter().zip(entries).take(outcome.done.len()) {
-                outdated.extend(superseded(write, true));
+            for ((write, entry), written) in writes.iter().zip(entries).zip(&outcome.done) {
+                let (old, new) = (superseded(write, true), written.version.as_ref());
+                if old.is_some_and(|(_, old)| new.is_none_or(|new| old == Some(&new.resource_version))) {
+                    echo = ECHO;
+                }
+                outdated.extend(old);
                 if let Some(entry) = entry {
                     self.service.bus.audit(&self.service.role, &Entry { time: Utc::now(), ..entry }).await;
                 }
@@ -167,13 +174,13 @@ impl<P: Planner> Controller<P> {
                     } else {
                         self.writer.failures.inc();
                     }
-                    result = Err(failure);
+                    (result, echo) = (Err(failure), ECHO);
                     break;
                 }
             }
         }
         let caught_up = self.until(|engine| outdated.iter().all(|(key, old)| engine.resource_version(key) != *old));
-        let _ = tokio::time::timeout(ECHO, caught_up).await;
+        let _ = tokio::time::timeout(echo, caught_up).await;
         (done, result)
     }
 }

@@ -43,44 +43,46 @@ impl<'a> Simulated<'a> {
         plane
     }
 
-    fn create(&self, key: Key, mut object: Value) {
+    fn create(&self, key: Key, mut object: Value) -> Written {
         let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
         let meta = json!({"uid": uid, "generation": 1, "creationTimestamp": chrono::Utc::now()});
         json_patch::merge(&mut object, &json!({"metadata": meta}));
         let mut whole = json!({});
         // As an API server drops nulls.
         json_patch::merge(&mut whole, &object);
-        self.store(key, whole);
+        self.store(key, whole)
     }
 
-    fn store(&self, key: Key, mut object: Value) {
+    fn store(&self, key: Key, mut object: Value) -> Written {
         self.revision.update(|revision| revision + 1);
-        object["metadata"]["resourceVersion"] = self.revision.get().to_string().into();
+        let version =
+            Version { uid: text(&object["metadata"]["uid"]).into(), resource_version: self.revision.get().to_string() };
+        object["metadata"]["resourceVersion"] = version.resource_version.clone().into();
         self.objects.borrow_mut().insert(key.clone(), object);
         self.unpublished.borrow_mut().insert(key);
         self.changed.notify_one();
+        Written { version: Some(version), ..Written::default() }
     }
 
     fn perform(&self, key: Key, op: Op) -> Result<Written, Failure> {
-        let old = self.objects.borrow().get(&key).cloned();
-        let is_at =
-            |object: &Value, version: &Version| object["metadata"]["resourceVersion"] == version.resource_version;
-        let (mut object, patch) = match (op, old) {
-            (Op::Create(object), None) => (object, Value::Null),
-            (Op::Patch(version, patch), Some(old)) if is_at(&old, &version) => (old, patch),
-            (Op::Status(version, status), Some(old)) if is_at(&old, &version) => (old, json!({"status": status})),
-            (Op::Create(_) | Op::Patch(..) | Op::Status(..), _) => return Err(Failure::Conflict),
-            (op, _) => panic!("the simulated plane cannot {} {key}", op.verb()),
+        let old = self.objects.borrow().get(&key).filter(|object| !is_gone(object)).cloned();
+        let (mut object, version, patch) = match (op, old) {
+            (Op::Create(object), None) => return Ok(self.create(key, object)),
+            (Op::Patch(version, patch), Some(old)) => (old, version, patch),
+            (Op::Status(version, status), Some(old)) => (old, version, json!({"status": status})),
+            (Op::Delete(version), Some(old)) => {
+                (old, version, json!({"metadata": {"deletionTimestamp": chrono::Utc::now()}}))
+            }
+            (op, _) if op.changes_object() => return Err(Failure::Conflict),
+            (op, _) => return Err(Failure::Refused(format!("a simulated plane cannot {}", op.verb()))),
         };
-        if patch.is_null() {
-            self.create(key, object);
-        } else {
-            let is_news = patch["status"]["phase"] == "Granted" && object["status"]["phase"] != "Granted";
-            self.granted.update(|granted| granted + usize::from(is_news));
-            json_patch::merge(&mut object, &patch);
-            self.store(key, object);
+        if object["metadata"]["resourceVersion"] != version.resource_version {
+            return Err(Failure::Conflict);
         }
-        Ok(Written::default())
+        let is_news = patch["status"]["phase"] == "Granted" && object["status"]["phase"] != "Granted";
+        self.granted.update(|granted| granted + usize::from(is_news));
+        json_patch::merge(&mut object, &patch);
+        Ok(self.store(key, object))
     }
 
     async fn serve(&self) {
@@ -101,9 +103,9 @@ impl<'a> Simulated<'a> {
             self.changed.notified().await;
             let mut sent = Vec::new();
             for key in self.unpublished.take() {
-                let payload = self.objects.borrow()[&key].to_string().into();
-                let fact =
-                    Fact { key: key.clone(), id: fastrand::u64(..).to_string(), deleted: false, payload, trace: None };
+                let (payload, deleted) =
+                    (self.objects.borrow()[&key].to_string().into(), is_gone(&self.objects.borrow()[&key]));
+                let fact = Fact { key: key.clone(), id: fastrand::u64(..).to_string(), deleted, payload, trace: None };
                 let stored = self.bus.publish_state(fact, sequences.get(&key).copied().unwrap_or(0)).await.unwrap();
                 sent.push(async { (key, stored.await.unwrap()) });
             }
@@ -115,6 +117,10 @@ impl<'a> Simulated<'a> {
         let name = format!("r{n}");
         self.create(Key::new(&self.name, Kind::ClusterRequest, "default", &name).unwrap(), request(&name, "shared"));
     }
+}
+
+fn is_gone(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null() && object["metadata"]["finalizers"][0].is_null()
 }
 
 pub async fn measure() -> bool {
@@ -155,7 +161,7 @@ pub async fn measure() -> bool {
         }
         let clusters = planes[0].objects.borrow().keys().filter(|key| key.kind() == Kind::Cluster).count();
         let show = |what: &str, figure: String| report(&format!("simulated planes: {what}"), figure, "", true);
-        show(&format!("{REQUESTS} requests, {clusters} clusters"), seconds(tenths.iter().sum()));
+        show(&format!("{REQUESTS} requests, {clusters} clusters made"), seconds(tenths.iter().sum()));
         show("the first tenth", seconds(tenths[0]));
         show("the last tenth", seconds(tenths[9]));
         for (name, process) in SERVICES.into_iter().zip(&services).chain([("NATS", &nats)]) {

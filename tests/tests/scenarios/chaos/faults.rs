@@ -38,17 +38,17 @@ impl Fault {
     }
 }
 
-/// Injects so many faults, the local ones two at a time, and ends each.
+/// Injects so many faults, the local ones up to three at a time, and ends each.
 pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
-    let mut faults: Vec<Fault> = EACH.into_iter().chain(MORE).cycle().take(count).collect();
+    let mut faults: Vec<Fault> = EACH.into_iter().chain(MORE.repeat(3)).cycle().take(count).collect();
     rng.shuffle(&mut faults);
     while let Some(fault) = faults.pop() {
-        let second = faults.iter().position(|other| fault.is_local() && other.is_local()).map(|n| faults.remove(n));
+        let others: Vec<Fault> = faults.extract_if(.., |other| fault.is_local() && other.is_local()).take(2).collect();
         // A moment of health, in which work gets under way for the next fault to hit.
         let caught_up = until("the events are applied", async || rig.bus.queued().await.is_ok_and(|queued| queued < 3));
         let _ = tokio::time::timeout(Duration::from_secs(15), caught_up).await;
         sleep(millis(&mut rng, 1000..4000)).await;
-        let round = [fault].into_iter().chain(second).enumerate();
+        let round = [fault].into_iter().chain(others).enumerate();
         join_all(round.map(|(lane, fault)| Injection { rig, log, rng: rng.fork(), lane }.run(fault))).await;
     }
 }
@@ -61,14 +61,14 @@ struct Injection<'a> {
     rig: &'a Rig,
     log: &'a Log,
     rng: Rng,
-    /// The second of a pair starts a little later.
+    /// Its place in its round. The later ones start a little later.
     lane: usize,
 }
 
 impl Injection<'_> {
     async fn run(mut self, fault: Fault) {
         let (rig, log) = (self.rig, self.log);
-        self.hold(0..1 + 2000 * self.lane as u64).await;
+        self.hold(0..1 + 1500 * self.lane as u64).await;
         let (processes, nodes) = (rig.processes(), &rig.bus.nodes);
         let say = |victim: &str| log.fault(format!("{fault:?} {victim}"));
         let node = &nodes[self.rng.usize(..nodes.len())];
