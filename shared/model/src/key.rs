@@ -9,7 +9,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
+use crate::{Kind, names::abridge};
 
 /// A name that breaks Kubernetes' rules.
 #[derive(Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub(crate) fn check_subdomain(name: &str) -> Result<(), BadName> {
     if name.len() <= 253 && name.split('.').all(is_word) {
         return Ok(());
     }
-    Err(BadName { name: name.into(), limit: 253, punctuation: "'-' or '.'" })
+    Err(BadName { name: abridge(name), limit: 253, punctuation: "'-' or '.'" })
 }
 
 /// A DNS label: the name of a plane, user, provider group, worker or namespace.
@@ -69,7 +69,7 @@ impl FromStr for Label {
         if name.len() <= 63 && is_word(name) {
             return Ok(Self(name.into()));
         }
-        Err(BadName { name: name.into(), limit: 63, punctuation: "'-'" })
+        Err(BadName { name: abridge(name), limit: 63, punctuation: "'-'" })
     }
 }
 

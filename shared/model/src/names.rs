@@ -43,6 +43,15 @@ pub fn shorten(name: &str, limit: usize) -> String {
     format!("{}--{}", start.trim_end_matches(['-', '.']), hash(&[name]))
 }
 
+/// Keeps a text that is short enough for a message, and leaves out the middle of any other.
+pub fn abridge(text: &str) -> String {
+    const KEPT: usize = 300;
+    if text.len() <= 3 * KEPT {
+        return text.into();
+    }
+    format!("{}…{}", &text[..text.floor_char_boundary(KEPT)], &text[text.ceil_char_boundary(text.len() - KEPT)..])
+}
+
 /// The names for an AccessRequest's Secret: the usual one, and one for when another Secret has that.
 pub fn kubeconfig_secrets(request: &str, uid: &str) -> [String; 2] {
     let usual = format!("{}.kubeconfig", shorten(request, 52));
@@ -61,6 +70,12 @@ mod tests {
     fn hashes_match_opencontrolplane() {
         assert_eq!(hash(&["example"]), "epgccknc");
         assert_eq!(hash(&["default", "example"]), "fphxsdub");
+    }
+
+    #[test]
+    fn a_long_text_keeps_its_ends() {
+        assert_eq!(abridge("größe"), "größe");
+        assert_eq!(abridge(&format!("<{}>", "ö".repeat(1000))), format!("<{0}…{0}>", "ö".repeat(149)));
     }
 
     proptest! {

@@ -20,7 +20,7 @@ struct Places(Vec<(String, Option<Place>, Places)>);
 pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
     let documents =
         text::decode(bytes).map(text::without_json_comments).and_then(|text| text::yaml::<Option<Places>>(&text));
-    let documents: Vec<Places> = documents.unwrap_or_default().into_iter().flatten().collect();
+    let documents: Vec<Places> = documents.unwrap_or_default().0.into_iter().flatten().collect();
     move |document, path| documents.get(document)?.find(path)
 }
 

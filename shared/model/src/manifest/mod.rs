@@ -17,6 +17,8 @@ pub const MAX_OBJECTS: usize = 10_000;
 pub const MAX_DEPTH: usize = 64;
 /// The most scalars, maps and lists in one event.
 pub const MAX_NODES: usize = 500_000;
+/// The most bytes that parameters may add to one template.
+pub const MAX_ADDED: usize = 1 << 20;
 
 /// The annotation in which `kubectl apply` keeps what it last sent.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -134,6 +136,11 @@ pub fn check_size(bytes: usize) -> Result<(), String> {
 
 /// Reads the non-empty documents of a YAML or JSON file.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
+    weighed_documents(bytes).map(|(documents, _)| documents)
+}
+
+/// Like [`documents`], with about the bytes that all that was read would take as JSON, its aliases expanded.
+pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     check_size(bytes.len())?;
     let text = text::without_json_comments(text::decode(bytes)?);
     // JSON first: a stream of JSON objects, as jq prints them, is not YAML.
@@ -145,8 +152,8 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     {
         return text::json_stream(&text);
     }
-    let documents: Vec<Value> = text::yaml(&text)?;
-    Ok(documents.into_iter().filter(|document| !document.is_null()).collect())
+    let (documents, weight) = text::yaml::<Value>(&text)?;
+    Ok((documents.into_iter().filter(|document| !document.is_null()).collect(), weight))
 }
 
 /// Reads every object of a YAML or JSON file, looking inside lists.

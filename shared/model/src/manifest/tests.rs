@@ -56,9 +56,12 @@ fn a_refusal_names_the_cause() {
         (r#"{"kind": "List", "items": []}"#.into(), "no object"),
         ("hello".into(), "plain text"),
         ("a:\u{a0}1\nb: 2\n".into(), "Line 1 has a no-break space"),
-        ("[".repeat(100_000).into(), "not valid"),
-        (format!("{}{}", "[".repeat(MAX_DEPTH + 1), "]".repeat(MAX_DEPTH + 1)).into(), "not valid"),
-        (format!("a0: &a0 x\n{bomb}").into(), "not valid"),
+        ("[".repeat(100_000).into(), "more than 64 levels"),
+        (
+            format!("{}{}", "[".repeat(MAX_DEPTH + 1), "]".repeat(MAX_DEPTH + 1)).into(),
+            "line 1, column 65: it is nested",
+        ),
+        (format!("a0: &a0 x\n{bomb}").into(), "more than 500000 scalars"),
         (vec![b' '; MAX_BYTES + 1], "too large"),
     ];
     for (bytes, cause) in cases {

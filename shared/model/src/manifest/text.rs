@@ -1,9 +1,23 @@
 //! From bytes to documents: encodings, syntax and limits.
 
+use std::{cell::Cell, rc::Rc};
+
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_saphyr::{Error, ExternalMessageSource, budget::BudgetBreach, granit_parser::ErrorKind};
 
-use super::{MAX_DEPTH, MAX_NODES, MAX_OBJECTS};
+use super::{MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS};
+use crate::names::abridge;
+
+/// The most text in one event once its aliases are expanded.
+const MAX_TEXT: usize = 4 * MAX_BYTES;
+/// The most anchors in one event, and the most aliases.
+const MAX_ANCHORS: usize = 50_000;
+const MAX_MERGES: usize = 10_000;
+/// The parser keeps a copy of each anchored node, once for every anchor around it.
+const MAX_COPIES: usize = 2 * MAX_NODES;
+/// What a node takes in JSON besides its text: two quotes or brackets, and a comma or colon.
+const NODE_BYTES: usize = 3;
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark, and makes every line end in `\n`.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -28,25 +42,73 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
     text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "the text starts as UTF-16 but is cut off or damaged".into())
 }
 
-/// Reads YAML documents the way kubectl does: `yes` is true and `0644` is octal.
-pub(super) fn yaml<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, String> {
+/// Reads YAML documents the way kubectl does: `yes` is true and `0644` is octal. Also returns their weight.
+pub(super) fn yaml<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), String> {
     let options = serde_saphyr::options! {
         legacy_octal_numbers: true,
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,
+            // Empty ones count too.
             max_documents: 2 * MAX_OBJECTS,
             max_nodes: MAX_NODES,
             max_events: 4 * MAX_NODES,
+            max_total_scalar_bytes: MAX_TEXT,
+            max_anchors: MAX_ANCHORS,
+            max_aliases: MAX_ANCHORS,
+            max_merge_keys: MAX_MERGES,
+            max_recorded_anchor_events: MAX_COPIES,
+            max_recorded_anchor_bytes: MAX_TEXT,
             enforce_alias_anchor_ratio: false,
         },
     };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|fault| {
-        format!(
-            "not valid YAML or JSON: {}{}",
-            fault.render_with_formatter(&serde_saphyr::UserMessageFormatter),
-            hint(text)
-        )
+    let weight = Rc::new(Cell::new(0));
+    let options = options.with_budget_report({
+        let weight = weight.clone();
+        move |read| weight.set(read.total_scalar_bytes + NODE_BYTES * read.nodes)
+    });
+    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|fault| {
+        let place = fault.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+        match broken_limit(&fault) {
+            Some(limit) => place.unwrap_or_default() + &limit,
+            None => {
+                let cause = fault.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                format!("not valid YAML or JSON: {}{}", abridge(&cause), hint(text))
+            }
+        }
+    })?;
+    Ok((documents, weight.get()))
+}
+
+/// Says which limit the parser stopped at, if that is why it stopped.
+fn broken_limit(fault: &Error) -> Option<String> {
+    let too_deep = || format!("it is nested more than {MAX_DEPTH} levels deep");
+    let more_than = |limit: usize, what: &str| format!("there are more than {limit} {what}");
+    Some(match fault {
+        Error::AliasError { error, .. } => return broken_limit(error),
+        // The scanner reads ahead, and can meet its own limit on brackets first.
+        Error::ExternalMessage { source, .. } => match &**source {
+            ExternalMessageSource::Parser(fault) if *fault.kind() == ErrorKind::RecursionLimitExceeded => too_deep(),
+            _ => return None,
+        },
+        Error::Budget { breach, .. } => match breach {
+            BudgetBreach::Depth { .. } => too_deep(),
+            BudgetBreach::Documents { .. } => {
+                format!("there are too many documents: the limit is {MAX_OBJECTS} objects")
+            }
+            BudgetBreach::Nodes { .. } => more_than(MAX_NODES, "scalars, maps and lists, with aliases expanded"),
+            BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
+                more_than(MAX_TEXT, "bytes of text, with anchors and aliases expanded")
+            }
+            BudgetBreach::Anchors { .. } => more_than(MAX_ANCHORS, "anchors"),
+            BudgetBreach::Aliases { .. } => more_than(MAX_ANCHORS, "aliases"),
+            BudgetBreach::MergeKeys { .. } => more_than(MAX_MERGES, "merge keys"),
+            BudgetBreach::RecordedAnchorEvents { .. } => {
+                more_than(MAX_COPIES, "scalars and brackets under anchors, counted once for each anchor")
+            }
+            _ => return None,
+        },
+        _ => return None,
     })
 }
 
@@ -93,7 +155,7 @@ pub(super) fn without_json_comments(text: String) -> String {
 }
 
 /// Reads JSON values that follow one another, under the same limits as YAML.
-pub(super) fn json_stream(text: &str) -> Result<Vec<Value>, String> {
+pub(super) fn json_stream(text: &str) -> Result<(Vec<Value>, usize), String> {
     let values = serde_json::Deserializer::from_str(text).into_iter::<&serde_json::value::RawValue>();
     let documents: Result<Vec<&str>, _> = values.map(|value| value.map(|value| value.get())).collect();
     yaml(&documents.map_err(|fault| format!("not valid JSON: {fault}"))?.join("\n---\n"))
