@@ -46,6 +46,23 @@ fn scalars_read_as_kubectl_reads_them() {
 }
 
 #[test]
+fn what_is_written_reads_back() {
+    let documents = [
+        json!({"//a": null}),
+        json!({"/*": "*/"}),
+        json!({"a\u{7f}": "\"\u{7f} \u{80} \u{85} \u{9f} \u{fffe} \u{ffff}"}),
+        json!({"k".repeat(2000): [{"\u{7f}".repeat(200): "v".repeat(2000)}]}),
+    ];
+    for document in documents {
+        for text in [to_yaml(&document), document.to_string(), format!("{document:#}")] {
+            assert_eq!(objects(&text), std::slice::from_ref(&document), "{text}");
+        }
+        assert_eq!(objects(format!("{document}{document}")), [document.clone(), document]);
+    }
+    assert_eq!(objects(format!("{{\"a\"{}: 1}}", " ".repeat(2000))), [json!({"a": 1})]);
+}
+
+#[test]
 fn a_refusal_names_the_cause() {
     let bomb: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect();
     let cases: Vec<(Vec<u8>, &str)> = vec![

@@ -1,9 +1,9 @@
 //! From bytes to documents: encodings, syntax and limits.
 
-use std::{cell::Cell, rc::Rc};
+use std::{borrow::Cow, cell::Cell, rc::Rc};
 
-use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Value, value::RawValue};
 use serde_saphyr::{Error, ExternalMessageSource, budget::BudgetBreach, granit_parser::ErrorKind};
 
 use super::{MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS};
@@ -67,7 +67,7 @@ pub(super) fn yaml<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), S
         let weight = weight.clone();
         move |read| weight.set(read.total_scalar_bytes + NODE_BYTES * read.nodes)
     });
-    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|fault| {
+    let documents = serde_saphyr::from_multiple_with_options(&json_as_yaml(text), options).map_err(|fault| {
         let place = fault.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
         match broken_limit(&fault) {
             Some(limit) => place.unwrap_or_default() + &limit,
@@ -131,17 +131,10 @@ pub(super) fn without_json_comments(text: String) -> String {
     let (mut plain, mut rest) = (String::with_capacity(text.len()), &*text);
     while let Some(start) = rest.find(['"', '/']) {
         let (before, token) = rest.split_at(start);
-        let string = || {
-            serde_json::Deserializer::from_str(token)
-                .into_iter::<&serde_json::value::RawValue>()
-                .next()?
-                .ok()
-                .map(|string| string.get().len())
-        };
         let (length, is_comment) = match token.as_bytes() {
             [b'/', b'/', ..] => (token.find('\n').or(Some(token.len())), true),
             [b'/', b'*', ..] => (token[2..].find("*/").map(|end| end + 4), true),
-            _ => (string(), false),
+            _ => (string_length(token), false),
         };
         let Some(length) = length else { return text };
         plain += before;
@@ -149,15 +142,47 @@ pub(super) fn without_json_comments(text: String) -> String {
         rest = &token[length..];
     }
     plain += rest;
-    let is_json =
-        serde_json::Deserializer::from_str(&plain).into_iter::<serde::de::IgnoredAny>().all(|value| value.is_ok());
+    let is_json = serde_json::Deserializer::from_str(&plain).into_iter::<IgnoredAny>().all(|value| value.is_ok());
     if is_json { plain } else { text }
+}
+
+/// The bytes of the JSON string that a text starts with, quotes included.
+fn string_length(text: &str) -> Option<usize> {
+    Some(serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().next()?.ok()?.get().len())
+}
+
+/// Respells the two things that JSON allows and YAML does not, keeping every line. Any other text stays as it is.
+fn json_as_yaml(text: &str) -> Cow<'_, str> {
+    /// YAML looks 1024 characters ahead for a key's colon, unless `?` announces the key.
+    const LONG_KEY: usize = 1000;
+    if serde_json::from_str::<IgnoredAny>(text).is_err() {
+        return text.into();
+    }
+    let (mut yaml, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some((start, length)) = rest.find('"').and_then(|start| Some((start, string_length(&rest[start..])?))) {
+        yaml += &rest[..start];
+        let (string, after) = rest[start..].split_at(length);
+        let mut escaped = String::new();
+        for c in string.chars() {
+            match c {
+                '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+                c => escaped.push(c),
+            }
+        }
+        let next = after.trim_start();
+        if next.starts_with(':') && escaped.len() + after.len() - next.len() > LONG_KEY {
+            yaml += "? ";
+        }
+        yaml += &escaped;
+        rest = after;
+    }
+    (yaml + rest).into()
 }
 
 /// Reads JSON values that follow one another, under the same limits as YAML.
 pub(super) fn json_stream(text: &str) -> Result<(Vec<Value>, usize), String> {
-    let values = serde_json::Deserializer::from_str(text).into_iter::<&serde_json::value::RawValue>();
-    let documents: Result<Vec<&str>, _> = values.map(|value| value.map(|value| value.get())).collect();
+    let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let documents: Result<Vec<_>, _> = values.map(|value| value.map(|value| json_as_yaml(value.get()))).collect();
     yaml(&documents.map_err(|fault| format!("not valid JSON: {fault}"))?.join("\n---\n"))
 }
 
@@ -165,5 +190,7 @@ pub(super) fn json_stream(text: &str) -> Result<(Vec<Value>, usize), String> {
 pub fn to_yaml(document: &Value) -> String {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     // JSON is YAML too.
-    serde_saphyr::to_string_with_options(document, options).unwrap_or_else(|_| format!("{document}\n"))
+    let text = serde_saphyr::to_string_with_options(document, options).unwrap_or_else(|_| format!("{document}\n"));
+    // A first key that starts with a slash could be read as a comment in JSON.
+    if text.starts_with('/') { format!("---\n{text}") } else { text }
 }
