@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_model::{kinds::*, manifest, marks};
+use berth_model::{kinds::*, manifest, marks, names};
 use regex_lite::RegexBuilder;
 use serde_json::{Value, json};
 use substitute::{Filler, Meaning};
@@ -17,15 +17,20 @@ const MOST_VALIDATED_BYTES: usize = 16 << 10;
 const LARGEST_PATTERN: usize = 32 << 10;
 
 /// Whom a Template is rendered for.
-pub(crate) struct Context<'a> {
+pub struct Context<'a> {
+    /// The space that gets the objects.
     pub space: &'a Space,
+    /// Its account, if it has one.
     pub account: Option<&'a Account>,
+    /// The instance, with its parameters.
     pub instance: &'a TemplateInstanceSpec,
     /// Whether the Account has chosen it, and not a member.
     pub is_mandatory: bool,
 }
 
-pub(crate) struct Rendered {
+/// What a Template gives for one space.
+pub struct Rendered {
+    /// Its manifests, filled in and confined to the space.
     pub objects: Vec<Value>,
     /// With its release's name, and its values filled in.
     pub chart: Option<Helm>,
@@ -33,16 +38,19 @@ pub(crate) struct Rendered {
 
 /// Why a Template does not render, with one of kiosk's reasons.
 #[derive(Debug)]
-pub(crate) struct Fault {
+pub struct Fault {
+    /// The reason, for programs.
     pub reason: &'static str,
+    /// The place and the cause, for people.
     pub message: String,
 }
 
 fn because(reason: &'static str) -> impl Fn(String) -> Fault {
-    move |message| Fault { reason, message }
+    move |message| Fault { reason, message: names::abridge(&message) }
 }
 
-pub(crate) fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, Fault> {
+/// Checks the parameters, and fills them in. A chart is left for Helm to render.
+pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, Fault> {
     let TemplateSpec { parameters, resources } = &template.spec;
     if let Some(author) = template.meta.annotation(marks::AUTHOR).filter(|_| context.is_mandatory) {
         let message = format!(
@@ -57,15 +65,14 @@ pub(crate) fn render(template: &ObjectTemplate, context: &Context) -> Result<Ren
     let mut objects = Vec::new();
     for (index, object) in resources.manifests.iter().enumerate() {
         let place = format!("resources.manifests[{index}]");
-        objects.push((place.clone(), filler.fill(&json!(object), &place).map_err(because("ErrorReplaceParameters"))?));
+        objects.push((place.clone(), filler.fill(json!(object), &place).map_err(because("ErrorReplaceParameters"))?));
     }
     let objects = confine(objects, context.space.key.name(), context.is_mandatory);
     let objects = objects.map_err(because("ErrorConvertingManifest"))?;
     let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
 
     let values = check_chart(&chart).map_err(|fault| because("ErrorHelm")(format!("resources.helm.{fault}")))?;
-    chart.values =
-        filler.fill(&values, "resources.helm.values").map_err(because("ErrorReplaceParameters"))?.to_string();
+    chart.values = filler.fill(values, "resources.helm.values").map_err(because("ErrorReplaceParameters"))?.to_string();
     if chart.release_name.is_empty() {
         chart.release_name = template.key.name().into();
     }
@@ -81,9 +88,9 @@ fn check_chart(helm: &Helm) -> Result<Value, String> {
     if !repo_url.starts_with("https://") && !repo_url.starts_with("http://") {
         return Err("chart.repository.repoUrl: an http or https URL is needed".into());
     }
-    match &manifest::documents(helm.values.as_bytes()).map_err(|fault| format!("values: {fault}"))?[..] {
+    match &mut manifest::documents(helm.values.as_bytes()).map_err(|fault| format!("values: {fault}"))?[..] {
         [] => Ok(json!({})),
-        [values @ Value::Object(_)] => Ok(values.clone()),
+        [values @ Value::Object(_)] => Ok(values.take()),
         _ => Err("values: must be one map".into()),
     }
 }

@@ -1,9 +1,7 @@
 //! kiosk's `${NAME}`. It works on parsed values, in one pass, so that no value can add structure or a reference.
 
+use berth_model::manifest::{self, MAX_ADDED};
 use serde_json::Value;
-
-/// The most text that parameters may add to one template.
-pub const MOST_ADDED: usize = 1 << 20;
 
 /// What a name stands for.
 pub enum Meaning {
@@ -37,28 +35,41 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
     }
 
     /// Fills in every string of a value, but no key. An error starts with the place, which `path` begins.
-    pub fn fill(&mut self, value: &Value, path: &str) -> Result<Value, String> {
-        Ok(match value {
-            Value::String(text) => self.fill_string(text).map_err(|fault| format!("{path}: {fault}"))?,
+    pub fn fill(&mut self, mut value: Value, path: &str) -> Result<Value, String> {
+        self.fill_within(&mut value).map(|()| value).map_err(|fault| format!("{path}{fault}"))
+    }
+
+    /// The place is put together only for an error: under a long key, a path for every value takes quadratic time.
+    fn fill_within(&mut self, value: &mut Value) -> Result<(), String> {
+        match value {
+            Value::String(text) => *value = self.fill_string(text).map_err(|fault| format!(": {fault}"))?,
             Value::Array(items) => {
-                let items = items.iter().enumerate().map(|(index, item)| self.fill(item, &format!("{path}[{index}]")));
-                items.collect::<Result<_, _>>()?
+                for (index, item) in items.iter_mut().enumerate() {
+                    self.fill_within(item).map_err(|fault| format!("[{index}]{fault}"))?;
+                }
             }
             Value::Object(fields) => {
-                let field = |(key, field): (&String, _)| Ok((key.clone(), self.fill(field, &format!("{path}.{key}"))?));
-                Value::Object(fields.iter().map(field).collect::<Result<_, String>>()?)
+                for (key, field) in fields {
+                    self.fill_within(field).map_err(|fault| format!(".{key}{fault}"))?;
+                }
             }
-            other => other.clone(),
-        })
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, bytes: usize) -> Result<(), String> {
+        self.added += bytes;
+        if self.added > MAX_ADDED {
+            return Err(format!("the parameters add more than {MAX_ADDED} bytes"));
+        }
+        Ok(())
     }
 
     fn meaning(&mut self, name: &str) -> Result<Option<Meaning>, String> {
         let meaning = (self.look_up)(name)?;
         if let Some(Meaning::Given(text) | Meaning::Default(text)) = &meaning {
-            self.added += text.len();
-        }
-        if self.added > MOST_ADDED {
-            return Err(format!("the parameters add more than {MOST_ADDED} bytes"));
+            self.add(text.len())?;
         }
         Ok(meaning)
     }
@@ -71,8 +82,11 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
             Some(Meaning::Default(text))
                 if text.contains(['[', '{', '\n', '"']) || text.contains(": ") || text.starts_with("- ") =>
             {
-                let parsed = berth_model::manifest::documents(text.as_bytes());
-                parsed.map_err(|fault| format!("the default of {name}: {fault}"))?.pop().unwrap_or_default()
+                let parsed = manifest::weighed_documents(text.as_bytes());
+                let (mut documents, weight) = parsed.map_err(|fault| format!("the default of {name}: {fault}"))?;
+                // Its text is counted already, but aliases make much of little text.
+                self.add(weight.saturating_sub(text.len()))?;
+                documents.pop().unwrap_or_default()
             }
             Some(Meaning::Given(text) | Meaning::Default(text)) => scalar(text),
         })
