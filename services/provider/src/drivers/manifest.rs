@@ -10,7 +10,7 @@ use berth_model::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Driver, FOOTPRINT, Made, Operation, Order, Progress, template};
+use super::{Driver, FOOTPRINT, Made, Operation, Order, Progress, template::Filler};
 
 /// Label: the identity of the cluster that an object was made for.
 const OWNER_MARK: &str = "berth.dev/makes-cluster";
@@ -51,9 +51,9 @@ impl Management<'_> {
     }
 
     fn render(&self, order: &Order) -> anyhow::Result<Vec<Manifest>> {
-        let values = values(order);
-        let render = |object: &Map<String, Value>| {
-            let mut manifest = Manifest::new(template::fill(&Value::Object(object.clone()), &values)?);
+        let mut filler = Filler::new(values(order));
+        let mut render = |object: &Map<String, Value>| {
+            let mut manifest = Manifest::new(filler.fill(&Value::Object(object.clone()))?);
             ensure!(!manifest.name().is_empty(), "metadata.name is missing");
             let labels = &mut manifest.object["metadata"]["labels"];
             ensure!(labels.is_null() || labels.is_object(), "metadata.labels is not a map");
@@ -84,8 +84,9 @@ impl Driver for Management<'_> {
                     .await
                     .with_context(|| format!("the management cluster refuses {name}"))?;
             }
-            let (SecretKey { namespace, name, key }, values) = (&self.config.kubeconfig_secret, values(order));
-            let (namespace, name) = (template::fill_text(namespace, &values)?, template::fill_text(name, &values)?);
+            let SecretKey { namespace, name, key } = &self.config.kubeconfig_secret;
+            let mut filler = Filler::new(values(order));
+            let (namespace, name) = (filler.fill_text(namespace)?, filler.fill_text(name)?);
             let secret = api.get(&Resource::SECRETS.object(&namespace, &name)).await?;
             let Some(kubeconfig) = secret.and_then(|secret| secret_entries(&secret).0.remove(key)) else {
                 return Ok(Progress::Waiting(format!(
