@@ -1,6 +1,6 @@
 # The scripts install what is missing into BERTH_TOOLS, or else ~/.cache/berth/tools.
 
-.PHONY: demo test test-all bench chaos lint generate base-images tools
+.PHONY: demo test test-all bench chaos fuzz lint generate base-images tools
 
 ## Start Berth, request a cluster and use it.
 demo:
@@ -24,8 +24,13 @@ bench:
 chaos:
 	@deploy/chaos.sh
 
+## Ten minutes of each fuzz target. SECONDS=60 is shorter, and ONLY=events, subjects or templates picks one.
+fuzz:
+	@deploy/fuzz.sh $(or $(SECONDS),600) $(ONLY)
+
 lint:
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/*
 	tsc -p services/cli/src/commands/inspect/dashboard
