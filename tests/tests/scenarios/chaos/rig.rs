@@ -51,7 +51,7 @@ impl Rig {
             .purposes(json!({
                 "own": purpose("own", "Exclusive", json!({"warm": 1, "maxClusters": MOST_CLUSTERS})),
                 "few": purpose("own", "Shared", json!({"tenancyCount": SEATS})),
-                "hosted": purpose("import", "Shared", json!({})),
+                "hosted": purpose("import", "Shared", json!({"maxClusters": SITES.len()})),
             }))
             .await;
         plane.let_everyone("kiosk-edit").await;
