@@ -162,7 +162,7 @@ impl Session<'_> {
         let (mut states, mut seen) = (Vec::new(), HashSet::new());
         // Newest first, so that only each object's last state is sent.
         for (kind, event) in events.into_iter().rev() {
-            let WatchEvent { change, object } = event?;
+            let WatchEvent { change, mut object } = event?;
             let Some(key) = (change != "BOOKMARK")
                 .then(|| self.key(kind, &object))
                 .flatten()
@@ -171,6 +171,9 @@ impl Session<'_> {
                 continue;
             };
             let deleted = change == "DELETED";
+            if deleted && kind == Kind::ClusterRequest {
+                date_raced_deletion(&mut object);
+            }
             if let Some(groups) = &mut *self.watcher.groups() {
                 groups.observe(&key, Some(&object).filter(|_| !deleted));
             }
@@ -239,6 +242,17 @@ pub async fn retire(bus: &Bus, plane: &Label) -> anyhow::Result<()> {
         .map(drop)
 }
 
+/// An API server that has found no finalizer on an object removes it at once, even if one is added meanwhile. The
+/// scheduler may by then have bound the request, and frees that place only for one that went with a deletion timestamp.
+/// A request that was granted gets none, since its cluster may hold data.
+fn date_raced_deletion(request: &mut Value) {
+    let meta = &request["metadata"];
+    if meta["deletionTimestamp"].is_null() && !meta["finalizers"][0].is_null() && request["status"]["cluster"].is_null()
+    {
+        request["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now());
+    }
+}
+
 fn collection(kind: Kind) -> Path {
     Resource::from(kind).within("").with("labelSelector", kind.selector())
 }
@@ -254,4 +268,21 @@ fn fact(key: Key, object: &Value, deleted: bool) -> Fact {
     let mut hasher = DefaultHasher::new();
     (&payload, deleted).hash(&mut hasher);
     Fact { key, id: format!("{:016x}", hasher.finish()), deleted, payload, trace: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_ungranted_request_that_went_with_its_finalizer_counts_as_deleted() {
+        let is_dated = |finalizers: Value, status: Value| {
+            let mut request = json!({"metadata": {"finalizers": finalizers}, "status": status});
+            date_raced_deletion(&mut request);
+            !request["metadata"]["deletionTimestamp"].is_null()
+        };
+        assert!(is_dated(json!(["held"]), Value::Null));
+        assert!(!is_dated(json!([]), Value::Null));
+        assert!(!is_dated(json!(["held"]), json!({"cluster": {"name": "c"}})));
+    }
 }

@@ -62,6 +62,10 @@ fn name(reference: &Value) -> String {
     format!("{}/{}", text(&reference["namespace"]), text(&reference["name"]))
 }
 
+fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
+    object["metadata"]["finalizers"].as_array().into_iter().flatten().map(text)
+}
+
 fn identity(cluster: &Value) -> &str {
     text(&cluster["metadata"]["annotations"]["berth.dev/identity"])
 }
@@ -151,6 +155,9 @@ impl Plane {
             if old.is_some_and(|old| !["", identity(new)].contains(&identity(old))) {
                 self.found.insert(format!("a cluster was made twice, under two names: {own}"));
             }
+            if old.is_some_and(|old| self.frees_too_early(old, new)) {
+                self.found.insert(format!("a write to a cluster undid another: {own}"));
+            }
             self.named.entry(identity(new).into()).or_default().insert(self.restores);
             if is_deleting(new) {
                 self.given_up.insert(identity(new).into());
@@ -161,6 +168,22 @@ impl Plane {
         }
     }
 
+    /// Whether a Cluster has lost a finalizer that still protects something: a live request's place, or a real cluster.
+    fn frees_too_early(&self, old: &Value, new: &Value) -> bool {
+        let is_live = |uid: &str| {
+            let own = name(&new["metadata"]);
+            self.all("ClusterRequest").any(|request| {
+                let cluster = &request["status"]["cluster"];
+                request["metadata"]["uid"] == uid
+                    && !is_deleting(request)
+                    && (cluster.is_null() || name(cluster) == own)
+            })
+        };
+        let mut lost = finalizers(old).filter(|old| finalizers(new).all(|new| new != *old));
+        !is_deleting(new)
+            && lost.any(|lost| lost == "berth.dev/provider" || lost.strip_prefix(BINDING).is_some_and(is_live))
+    }
+
     fn check_seats(&mut self) {
         let mut found = Vec::new();
         for cluster in self.all("Cluster") {
@@ -169,8 +192,7 @@ impl Plane {
                 "few" => SEATS,
                 _ => continue,
             };
-            let finalizers = cluster["metadata"]["finalizers"].as_array().into_iter().flatten();
-            let bound = finalizers.filter(|finalizer| text(finalizer).starts_with(BINDING)).count();
+            let bound = finalizers(cluster).filter(|finalizer| finalizer.starts_with(BINDING)).count();
             if bound.max(self.tenants(cluster).count()) > seats {
                 found.push(format!("more tenants than allowed: {}", name(&cluster["metadata"])));
             }
@@ -241,11 +263,14 @@ fn each_rule_can_fail() {
         [Seen::Sent(1), Seen::Acknowledged(1), Seen::BusLost, Seen::Pods(PODS), Seen::Token("g".into(), true)];
     assert_eq!(violations(&[&sound[..], &excused].concat()), BTreeSet::new());
 
+    let bound =
+        json!({"metadata": {"annotations": {"berth.dev/identity": "real"}, "finalizers": [format!("{BINDING}r")]}});
     for (words, harm) in [
         ("more tenants", vec![request("second", "c")]),
         ("maxClusters", (0..MOST_CLUSTERS).map(|n| cluster(&n.to_string(), "", Value::Null)).collect()),
         ("quota exceeded", vec![Seen::Pods(PODS + 1)]),
         ("changed cluster", vec![request("r", "other")]),
+        ("undid another", vec![put("Cluster", "c", bound), cluster("c", "real", Value::Null)]),
         ("made twice", vec![driver("made real")]),
         ("two names", vec![cluster("c", "other", Value::Null)]),
         ("without a deletion", vec![driver("destroyed real")]),
