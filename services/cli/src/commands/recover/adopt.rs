@@ -137,11 +137,10 @@ async fn register(
     );
     operator.audit("adopted", &key, &format!("an operator makes it for {}", stray.place)).await?;
     let mut annotations = json!({marks::IDENTITY: stray.identity});
-    let mut finalizers = Vec::new();
-    // With the finalizer, only a worker on the folder's host claims it.
+    // From the start, so that a deletion waits for a worker, and only one on the folder's host claims a local cluster.
+    let finalizers = [marks::PROVIDER_FINALIZER];
     if let Some(host) = host_id(&operator.home.folder).filter(|_| stray.driver == "local") {
         annotations[marks::HOST] = host.into();
-        finalizers.push(marks::PROVIDER_FINALIZER);
     }
     let cluster = json!({
         "apiVersion": Kind::Cluster.api_version(),
