@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use berth_kube::WatchEvent;
 use berth_tests::*;
 use futures::StreamExt;
 
@@ -14,13 +15,19 @@ async fn provision(workers: usize) -> Duration {
     let (berth, plane) = Berth::up(&format!("--workers {workers}")).await;
     let driver = StandIn::install(&berth, &plane, "slow").await;
     driver.hook("sleep 3");
-    let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "0").await.unwrap());
     let (started, mut ready) = (Instant::now(), std::collections::HashSet::new());
-    plane.apply_all((0..CLUSTERS).map(|n| request(&format!("r{n}"), "slow"))).await;
-    while ready.len() < CLUSTERS {
-        let cluster = events.next().await.unwrap().unwrap().object;
-        ready.extend((cluster["status"]["phase"] == "Ready").then(|| name_of(&cluster["metadata"])));
-    }
+    let watch = async {
+        // The server ends a watch that falls behind. A new one starts with what exists.
+        while ready.len() < CLUSTERS {
+            let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap());
+            while ready.len() < CLUSTERS
+                && let Some(Ok(WatchEvent { object, .. })) = events.next().await
+            {
+                ready.extend((object["status"]["phase"] == "Ready").then(|| name_of(&object["metadata"])));
+            }
+        }
+    };
+    tokio::join!(plane.apply_all((0..CLUSTERS).map(|n| request(&format!("r{n}"), "slow"))), watch);
     assert_eq!(driver.calls("ensure"), CLUSTERS);
     started.elapsed()
 }
