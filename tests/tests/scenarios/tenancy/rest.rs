@@ -38,9 +38,12 @@ async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
 
     let counts = async || {
         let mut counts = vec![berth.metric("watcher-platform", "facts_total").await as u64];
-        for service in ["tenancy", "provider-1", "scheduler", "access-granter"] {
+        for service in ["tenancy", "scheduler", "access-granter"] {
             counts.push(berth.metric(service, "operations_total").await as u64);
         }
+        // A worker's operations include the read before each retry, so the plane counts its writes.
+        let written = ["clusters", "clusterprofiles", "providerconfigs", "accesses", "deliveries", "secrets"];
+        counts.push(plane.calls_of(&["POST", "PUT", "PATCH", "APPLY", "DELETE"], &written).await);
         for plural in PLURALS {
             counts.push(cluster.admin.calls("APPLY", plural).await);
         }
