@@ -156,6 +156,9 @@ async fn keyboard(browser: &mut Browser) {
         .until("!document.querySelector('dialog').open && document.activeElement.dataset.object.includes('training')")
         .await;
     browser.press("/").await;
+    // The dialog's own event may come this late.
+    browser.evaluate("document.querySelector('dialog').dispatchEvent(new Event('close'))").await;
+    assert_eq!(browser.evaluate("document.activeElement.id").await, "filter");
     browser.press("Escape").await;
     browser.until("!document.querySelector('#waiting h2').textContent.includes(' of ')").await;
 }

@@ -136,8 +136,10 @@ document.addEventListener("click", async ({ target }) => {
   if (!dialog.open) dialog.showModal();
 });
 
+// This event comes up to a frame late, and by then a key may have moved the focus.
 dialog.addEventListener("close", () => {
-  if (document.activeElement?.closest("main")) return;
+  const focus = document.activeElement;
+  if (dialog.open || (focus !== document.body && !dialog.contains(focus))) return;
   const buttons = [...document.querySelectorAll("button")].filter((button) => button.closest("main"));
   buttons.find((button) => button.dataset.object === origin)?.focus();
 });
