@@ -21,6 +21,9 @@ use berth_kube::Api;
 use berth_model::Label;
 pub use settings::{ExternalBus, Hosting, Settings, User};
 
+/// The state folder's `.gitignore`.
+const IGNORE_ALL: &str = "*\n";
+
 /// The state folder.
 pub struct Home {
     pub folder: PathBuf,
@@ -148,7 +151,12 @@ impl Home {
 
     pub fn save(&self, settings: &Settings) -> anyhow::Result<()> {
         files::write_json(&self.settings_file(), settings)?;
-        files::write(&self.folder.join(".gitignore"), "*\n").map(drop)
+        files::write(&self.folder.join(".gitignore"), IGNORE_ALL).map(drop)
+    }
+
+    /// Whether [`Self::save`] has ever written here, which shows even after the settings are lost.
+    pub fn was_saved(&self) -> bool {
+        std::fs::read_to_string(self.folder.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL)
     }
 
     /// An admin's connection to a plane, by the given kubeconfig or else the state folder's.

@@ -73,9 +73,8 @@ impl Restore {
         let (lock, in_container) = (home.lock()?, compose::is_plane_container(home));
         ensure!(!in_container || saved.planes == [Label::platform()], "Compose runs one plane, and this has {planes}");
         let present = home.read_settings()?;
-        // A folder that has lost its settings is still known by this file. Any other may be someone's own.
-        let is_berths = std::fs::read(home.folder.join(".gitignore")).is_ok_and(|text| text == b"*\n");
-        if present.is_none() && !is_berths && !self.replace {
+        // Any other folder may be someone's own.
+        if present.is_none() && !home.was_saved() && !self.replace {
             home.settings_or_new()?;
         }
         let is_same = present.as_ref().is_some_and(|present| saved.is_of(home, present));
