@@ -50,9 +50,11 @@ impl ControlPlane {
         address: IpAddr,
         port: u16,
     ) -> anyhow::Result<Command> {
-        let accounts = files::read_or_create(&self.folder.join(Self::ACCOUNTS_KEY), || {
-            Ok(rcgen::KeyPair::generate()?.serialize_pem())
-        })?;
+        let accounts =
+            files::read_or_create(
+                &self.folder.join(Self::ACCOUNTS_KEY),
+                || Ok(crate::pki::new_key()?.serialize_pem()),
+            )?;
         files::write(&self.folder.join("accounts.pub"), rcgen::KeyPair::from_pem(&accounts)?.public_key_pem())?;
         files::read_or_create(&self.folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
         let mut command = self.command(&release.api_server);

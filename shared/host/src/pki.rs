@@ -44,7 +44,12 @@ fn claims(pem: &str) -> Option<Vec<Vec<u8>>> {
     Some(extensions.map(|extension| extension.value).chain([certificate.subject().as_raw()]).map(Vec::from).collect())
 }
 
-/// Signs servers' and clients' certificates. All keys are P-256, which is made in microseconds.
+/// An API server checks a signature in every call, and one of P-256 costs a tenth of the library's default, P-384.
+pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+/// Signs servers' and clients' certificates.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
     /// Its own certificate, as PEM.
@@ -63,7 +68,7 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::DigitalSignature];
         let stored = files::read_or_create(file, || {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             Ok(serde_json::to_string(&Pair { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() })?)
         })?;
         let mut own: Pair = serde_json::from_str(&stored)?;
@@ -108,7 +113,7 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![usage];
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok(Pair { certificate: params.signed_by(&key, &self.issuer)?.pem(), key: key.serialize_pem() })
     }
 }
@@ -143,8 +148,19 @@ mod tests {
     }
 
     #[test]
-    fn an_old_authority_gets_a_new_certificate_for_its_key() {
-        let (folder, key) = (tempfile::tempdir().unwrap(), KeyPair::generate().unwrap());
+    fn new_keys_are_p256() {
+        let folder = tempfile::tempdir().unwrap();
+        let authority = Authority::open(&folder.path().join("ca.json")).unwrap();
+        let own = files::read_json(&folder.path().join("ca.json")).unwrap().unwrap();
+        for pair in [own, authority.server(&[]).unwrap(), authority.client("user", None).unwrap()] {
+            assert_eq!(KeyPair::from_pem(&pair.key).unwrap().algorithm(), &rcgen::PKCS_ECDSA_P256_SHA256);
+        }
+    }
+
+    #[test]
+    fn an_old_authority_gets_a_new_certificate_for_its_key_of_any_curve() {
+        let (folder, key) =
+            (tempfile::tempdir().unwrap(), KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap());
         let certificate = params("berth-ca", None, TimeDelta::days(1000)).self_signed(&key).unwrap().pem();
         let file = folder.path().join("ca.json");
         files::write_json(&file, &Pair { certificate, key: key.serialize_pem() }).unwrap();
@@ -152,5 +168,6 @@ mod tests {
         assert!(lifetime::expiry(&renewed).unwrap() > Utc::now() + TimeDelta::days(3600));
         let stored: Pair = files::read_json(&file).unwrap().unwrap();
         assert!(stored.certificate == renewed && stored.key == key.serialize_pem());
+        assert!(Authority::open(&file).unwrap().client("user", None).is_ok());
     }
 }

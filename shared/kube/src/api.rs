@@ -150,6 +150,7 @@ impl Api {
 
     fn from_config(config: Config) -> anyhow::Result<Self> {
         let about = "the kubeconfig's certificates or key cannot be used";
+        crate::tls::prefer_x25519();
         // kube's own connector leaves Nagle's algorithm on, which can add 40 ms to a call on a new connection.
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);

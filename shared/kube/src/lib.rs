@@ -7,6 +7,7 @@ mod json;
 mod login;
 mod path;
 mod secret;
+mod tls;
 
 pub use api::{Api, Error, WatchEvent};
 pub use discovery::Discovery;
