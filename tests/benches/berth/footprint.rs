@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use berth_tests::*;
 
-use crate::{report, scheduling::SHARED, seconds};
+use crate::{profile::Profile, report, scheduling::SHARED, seconds};
 
 const SERVICES: [&str; 6] = ["watcher-platform", "scheduler", "access-granter", "tenancy", "views", "provider-1"];
 const REST: Duration = Duration::from_secs(10);
@@ -50,7 +50,7 @@ pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
         for service in services {
             berth.kill(service).await;
         }
-        let started = Instant::now();
+        let (profile, started) = (Profile::start(berth), Instant::now());
         let _running: Vec<_> =
             services.iter().map(|service| berth.spawn(service.trim_end_matches("-platform"))).collect();
         plane.place(request(&format!("after-{n}"), SHARED)).await;
@@ -61,6 +61,7 @@ pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
             "at most 3 s",
             took <= Duration::from_secs(3),
         );
+        print!("{}", profile.finish());
     }
     met
 }

@@ -3,6 +3,7 @@
 mod cold;
 mod failover;
 mod footprint;
+mod profile;
 mod revocation;
 mod scheduling;
 mod simulated;

@@ -12,7 +12,7 @@ use berth_kube::{Path, WatchEvent};
 use berth_tests::*;
 use futures::{StreamExt, stream};
 
-use crate::{compare, median, report};
+use crate::{compare, median, profile::Profile, report};
 
 const WRITERS: usize = 32;
 const BURST: usize = 1000;
@@ -129,12 +129,21 @@ struct Rounds {
     own: Vec<Duration>,
     floor: Vec<Duration>,
     writes: u64,
+    /// Of the first round.
+    profile: String,
 }
 
 impl Rounds {
-    async fn add(&mut self, plane: &Plane, own: impl Future<Output = Duration>, floor: impl Future<Output = Duration>) {
+    async fn add(
+        &mut self,
+        (berth, plane): (Option<&Berth>, &Plane),
+        own: impl Future<Output = Duration>,
+        floor: impl Future<Output = Duration>,
+    ) {
         let before = writes(plane).await;
+        let profile = berth.filter(|_| self.own.is_empty()).map(Profile::start);
         self.own.push(own.await);
+        self.profile.extend(profile.map(Profile::finish));
         self.writes += writes(plane).await - before;
         self.floor.push(floor.await);
     }
@@ -143,6 +152,7 @@ impl Rounds {
         let is_met = compare(&format!("{what}, median of {ROUNDS}"), median(self.own), median(self.floor), limit);
         let each = self.writes as f64 / (ROUNDS * BURST) as f64;
         report("  writes for each request, with the user's own", format!("{each:.2}"), "", true);
+        print!("{}", self.profile);
         is_met
     }
 }
@@ -190,17 +200,18 @@ pub async fn measure() -> bool {
     let floor = Side::new(&plane, true).await;
     met &= compare("one request on an idle plane, median", own.singles().await, floor.singles().await, 2.0);
 
+    let measured = (berth.as_ref(), &plane);
     let (mut shared, mut release, mut exclusive) = (Rounds::default(), Rounds::default(), Rounds::default());
     for _ in 0..ROUNDS {
         let (own, floor) = sides().await;
-        shared.add(&plane, own.burst(BURST, SHARED), floor.burst(BURST, SHARED)).await;
-        release.add(&plane, own.release_all(BURST), floor.release_all(BURST)).await;
+        shared.add(measured, own.burst(BURST, SHARED), floor.burst(BURST, SHARED)).await;
+        release.add(measured, own.release_all(BURST), floor.release_all(BURST)).await;
     }
     let thousand = median(shared.own.clone());
     met &= shared.report("1,000 Shared requests", 1.25) & release.report("releasing them", 1.5);
     for _ in 0..ROUNDS {
         let (own, floor) = sides().await;
-        exclusive.add(&plane, own.burst(BURST, EXCLUSIVE), floor.burst(BURST, EXCLUSIVE)).await;
+        exclusive.add(measured, own.burst(BURST, EXCLUSIVE), floor.burst(BURST, EXCLUSIVE)).await;
         own.release_all(BURST).await;
     }
     met &= exclusive.report("1,000 Exclusive requests", 1.25);

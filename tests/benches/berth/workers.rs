@@ -6,7 +6,7 @@ use berth_kube::WatchEvent;
 use berth_tests::*;
 use futures::StreamExt;
 
-use crate::{report, seconds};
+use crate::{profile::Profile, report, seconds};
 
 const CLUSTERS: usize = 192;
 
@@ -15,6 +15,7 @@ async fn provision(workers: usize) -> Duration {
     let (berth, plane) = Berth::up(&format!("--workers {workers}")).await;
     let driver = StandIn::install(&berth, &plane, "slow").await;
     driver.hook("sleep 3");
+    let profile = Profile::start(&berth);
     let (started, mut ready) = (Instant::now(), std::collections::HashSet::new());
     let watch = async {
         // The server ends a watch that falls behind. A new one starts with what exists.
@@ -28,14 +29,22 @@ async fn provision(workers: usize) -> Duration {
         }
     };
     tokio::join!(plane.apply_all((0..CLUSTERS).map(|n| request(&format!("r{n}"), "slow"))), watch);
+    let took = started.elapsed();
     assert_eq!(driver.calls("ensure"), CLUSTERS);
-    started.elapsed()
+    report(&format!("{CLUSTERS} clusters, 3 s driver, --workers {workers}"), seconds(took), "", true);
+    print!("{}", profile.finish());
+    let writes = plane.calls_of(&["POST", "PATCH", "APPLY"], &["clusters"]).await;
+    report(
+        "  writes to each Cluster, failed ones included",
+        format!("{:.2}", writes as f64 / CLUSTERS as f64),
+        "",
+        true,
+    );
+    took
 }
 
 pub async fn measure() -> bool {
-    let (one, eight) = (provision(1).await, provision(8).await);
-    report(&format!("{CLUSTERS} clusters, 3 s driver, one worker"), seconds(one), "", true);
-    report("  eight workers", seconds(eight), "", true);
+    let (eight, one) = (provision(8).await, provision(1).await);
     let ratio = one.div_duration_f64(eight);
-    report("  times as fast", format!("{ratio:.2}"), "at least 7", ratio >= 7.0)
+    report("eight workers, times as fast", format!("{ratio:.2}"), "at least 7", ratio >= 7.0)
 }
