@@ -61,6 +61,8 @@ struct Worker {
     slots: Semaphore,
     /// Retries after a timeout may take half of the slots, so that drivers that keep hanging leave room for others.
     retry_slots: Semaphore,
+    /// Held while a waiting cluster is passed on, so that two do not go to one free slot.
+    passing: tokio::sync::Mutex<()>,
 }
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
@@ -77,6 +79,7 @@ pub async fn run(service: Service, group: Label, id: Label, options: Options) ->
         targets: Mutex::default(),
         slots: Semaphore::new(options.concurrency),
         retry_slots: Semaphore::new(options.concurrency.div_ceil(2)),
+        passing: Default::default(),
         options,
     };
     let (updates, standing) = (service.bus.follow(Some(&Label::platform()), Provider::READS), member.standing());
@@ -134,7 +137,7 @@ impl Worker {
 
     async fn measure(&self, service: &Service) -> anyhow::Result<()> {
         let backlog: Gauge =
-            service.health.metric("provider_backlog", "Clusters of this group that wait for a worker with a free slot");
+            service.health.metric("provider_backlog", "Clusters of this group that wait for a free slot");
         let owned: Gauge = service.health.metric("provider_clusters", "Clusters that this worker has claimed");
         let busy: Gauge = service.health.metric("provider_operations", "Driver operations that run now");
         let broken: Gauge =

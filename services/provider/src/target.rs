@@ -75,6 +75,8 @@ pub(crate) struct Memory {
     /// Whether the platform plane lacks the present credential.
     pub is_unsaved: bool,
     pub version: Option<String>,
+    /// When `version` was read; `None` after anything that may have changed it.
+    pub identified: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's; `None` asks for it now.
     pub swept: Option<Instant>,
     /// The uids of the Accesses whose issuer this worker has had trusted. Their status may not show it yet.
@@ -101,6 +103,7 @@ impl Target {
             has_hung: false,
             is_unsaved: false,
             version: None,
+            identified: None,
             swept: None,
             trusted: HashSet::new(),
             grants: HashMap::new(),

@@ -20,10 +20,11 @@ async fn clusters_follow_the_workers_without_being_made_again() {
         berth.metric("provider-1", "provider_backlog").await == 4 && driver.made() == 2
     })
     .await;
+    // Two of those that wait are claimed already, and still go to the new workers.
+    berth.ok("scale provider=3").await;
+    until("every cluster has a slot", async || driver.made() == 6).await;
     driver.open_gate();
     plane.all_in(Kind::Cluster, 6, "Ready").await;
-
-    berth.ok("scale provider=3").await;
     plane.wait_all(Kind::Cluster, |all| shares(all).values().eq(&[2, 2, 2])).await;
     berth.kill("provider-2").await;
     plane.wait_all(Kind::Cluster, |all| shares(all) == [("provider-1", 3), ("provider-3", 3)].into()).await;

@@ -46,6 +46,7 @@ pub(crate) async fn watch_accounts(
                     wake();
                 }
             }
+            target.upgrade().inspect(|target| target.memory().identified = None);
             wake();
         }
         sleep(Duration::from_secs(1)).await;

@@ -187,7 +187,8 @@ impl Worker {
         Ok(access.report(&verdict, issued, Utc::now()).map(|write| write.audited("issued", what)))
     }
 
-    /// The watcher refuses until it has seen the request's provider label, which is set while the Access is made.
+    /// The watcher refuses until it has seen the request's provider label. That is written before the Access, but
+    /// comes through another watch.
     async fn write_secret(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
         let write = Write::new(
             &access.request_key().context("the Access names no valid request")?,

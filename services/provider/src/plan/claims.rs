@@ -1,16 +1,14 @@
 //! Each cluster has one worker, which claims it by a conditional write before touching it.
 
-use std::sync::Arc;
-
 use berth_model::{Key, Kind, Known, Label, Plan, Write, kinds::*, marks, names};
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
 
-/// A worker picks among at least this many of the oldest unclaimed clusters those that rank it first, so that workers seldom pick the same.
+/// How many of the oldest unclaimed clusters a worker chooses from, at least. Each prefers other ones, so claims seldom collide.
 const CHOICE: usize = 32;
-/// A worker that has finished no cluster for this long leaves those that wait to others.
-const BRISK: chrono::TimeDelta = chrono::TimeDelta::seconds(5);
+/// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
+const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
 /// Counted from a creation timestamp, which is cut to the second.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 
@@ -32,6 +30,10 @@ fn affinity(worker: &str, cluster: &Cluster) -> String {
     names::hash(&[worker, &cluster.meta.uid])
 }
 
+fn starting(view: &View, worker: &str) -> usize {
+    view.count(Term::Starting(worker.into()))
+}
+
 fn can_host(worker: &WorkerSpec, cluster: &Cluster) -> bool {
     cluster.meta.annotation(marks::HOST).is_none_or(|host| host == worker.host)
 }
@@ -41,19 +43,15 @@ fn assign(cluster: &Cluster, worker: &str) -> Write {
 }
 
 impl Provider {
-    /// Claims a cluster for each free driver slot. While it is finishing clusters and more wait than the whole group
-    /// has slots for, it claims one more for each slot, so that none stands idle during the writes between two.
+    /// Claims a cluster for each free driver slot. While the group has two for each of its slots, it claims one more
+    /// for each, so that none stands idle during the writes between two clusters.
     pub(super) fn plan_intake(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&Label::platform())?;
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
         let slots = self.concurrency * workers.len().max(1);
-        let is_fresh = |cluster: &Arc<Cluster>| {
-            cluster.status.is_ready()
-                && cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time < BRISK)
-        };
-        let is_brisk = self.waiting(view) > slots && view.find(Term::Owned(self.id.to_string())).any(is_fresh);
-        let wanted = self.concurrency * if is_brisk { 2 } else { 1 };
-        let free = wanted.saturating_sub(view.count(Term::Starting));
+        let unfinished = self.waiting(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
+        let (own, ahead) = (starting(view, &self.id), if unfinished >= 2 * slots { self.concurrency } else { 0 });
+        let free = (self.concurrency + ahead).saturating_sub(own);
         if free == 0 {
             return Ok(Plan::idle());
         }
@@ -82,7 +80,7 @@ impl Provider {
         waiting.sort_by_cached_key(|(cluster, _)| {
             let own = affinity(&self.id, cluster);
             let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
-            (cluster.is_warm(), cluster.meta.creation_timestamp, rivals, own)
+            (cluster.is_warm(), cluster.meta.creation_timestamp.min(view.now - YOUNG), rivals, own)
         });
         let claim = |(cluster, is_local): (&Cluster, bool)| {
             cluster.patch(json!({"metadata": {
@@ -91,10 +89,29 @@ impl Provider {
                 "annotations": {marks::WORKER: self.id, marks::IDENTITY: identity(cluster), marks::HOST: is_local.then_some(&self.host)},
             }}))
         };
-        Ok(waiting
-            .into_iter()
+        // A warm cluster that waited for a slot would hold up a later one that has a tenant.
+        let chosen = (own..)
+            .zip(waiting)
             .take(free)
-            .fold(Plan::idle().recheck_at(recheck), |plan, cluster| plan.and([claim(cluster)])))
+            .filter(|(place, (cluster, _))| *place < self.concurrency || !cluster.is_warm());
+        Ok(chosen.fold(Plan::idle().recheck_at(recheck), |plan, (_, cluster)| plan.and([claim(cluster)])))
+    }
+
+    /// How many of the group's clusters wait for a slot, claimed or not. Other workers are taken to have as many slots.
+    pub(super) fn backlog(&self, view: &View) -> usize {
+        let queued =
+            view.keys(Term::Workers).map(|worker| starting(view, worker.name()).saturating_sub(self.concurrency));
+        self.waiting(view) + queued.sum::<usize>()
+    }
+
+    /// Hands a cluster whose driver has never run to a worker with a slot that no unclaimed cluster could fill.
+    pub fn pass_on(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+        let is_idle =
+            |worker: &str| worker != &*self.id && starting(view, worker) + self.waiting(view) < self.concurrency;
+        let idle = view
+            .find::<WorkerSpec>(Term::Workers)
+            .find(|worker| is_idle(worker.key.name()) && can_host(&worker.spec, cluster))?;
+        Some(assign(cluster, idle.key.name()))
     }
 
     /// Takes a dead worker's cluster if, of the live ones that can have it, this worker ranks first.
@@ -111,12 +128,14 @@ impl Provider {
         })
     }
 
-    /// Hands one cluster to a worker with at least two fewer. Only a Ready one moves: a driver operation is always
-    /// preceded by a write or check that names the cluster's version, so none can be running or start afterwards.
+    /// Hands one cluster to a worker that would have at least two fewer even with all the unclaimed ones.
+    ///
+    /// Only a Ready one moves: a driver operation is always preceded by a write or check that names the cluster's
+    /// version, so none can be running or start afterwards.
     pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&Label::platform())?;
         let load = |id: &str| view.count(Term::Owned(id.into()));
-        let own = load(&self.id);
+        let own = load(&self.id).saturating_sub(self.waiting(view));
         let mut lighter: Vec<_> =
             view.find::<WorkerSpec>(Term::Workers).filter(|worker| load(worker.key.name()) + 2 <= own).collect();
         lighter.sort_by_key(|worker| load(worker.key.name()));

@@ -60,12 +60,12 @@ pub(crate) enum Term {
     Using(String),
     /// The group's clusters that this worker has claimed.
     Owned(String),
+    /// Those of them that take a driver slot for the first time, or wait for it.
+    Starting(String),
     /// Those of this worker's own that are broken.
     Broken,
     /// Those of this worker's own that the brake holds.
     Braked,
-    /// Those of this worker's own that take a driver slot for the first time.
-    Starting,
     /// The Accesses on the Cluster with this uid.
     On(String),
     /// The Access that makes this namespace on the Cluster with this uid.
@@ -126,10 +126,10 @@ impl Planner for Provider {
                 Some(owner) => {
                     let is_own = owner == &*self.id;
                     let is_starting =
-                        is_own && ["", PROVISIONING].contains(&cluster.status.reason()) && !cluster.meta.is_ignored();
+                        ["", PROVISIONING].contains(&cluster.status.reason()) && !cluster.meta.is_ignored();
                     [Term::Owned(owner.into()), Term::Using(cluster.spec.profile.clone())]
                         .into_iter()
-                        .chain(is_starting.then_some(Term::Starting))
+                        .chain(is_starting.then(|| Term::Starting(owner.into())))
                         .chain((is_own && cluster.is_broken()).then_some(Term::Broken))
                         .chain((is_own && cluster.status.reason() == brake::BRAKED).then_some(Term::Braked))
                         .collect()
@@ -189,9 +189,9 @@ impl Provider {
         self.owner(cluster) == Some(&self.id)
     }
 
-    /// How many of the group's clusters wait for a worker, and how many this one has.
+    /// How many of the group's clusters wait for a slot, and how many this worker has.
     pub fn load(&self, view: &View) -> (usize, usize) {
-        (self.waiting(view), view.count(Term::Owned(self.id.to_string())))
+        (self.backlog(view), view.count(Term::Owned(self.id.to_string())))
     }
 
     fn waiting(&self, view: &View) -> usize {

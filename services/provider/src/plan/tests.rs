@@ -81,19 +81,33 @@ fn a_worker_claims_as_many_as_it_has_slots_and_stores_their_identity_first() {
 }
 
 #[test]
-fn a_worker_claims_ahead_only_while_it_is_finishing_clusters_of_a_long_backlog() {
+fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
     let mut state = State::new();
-    state.claimed("me", "here");
-    for name in (0..9).map(|n| format!("w{n}")) {
+    for name in ["a", "b", "c", "d", "e", "f", "g", "h"] {
         state.put(
             Kind::Cluster,
-            &name,
+            name,
             json!({"metadata": {"uid": name}, "spec": {"profile": "p", "tenancy": "Shared"}}),
         );
     }
-    assert_eq!([1, 60].map(|seconds| state.plan(&Task::Intake, seconds).chains.len()), [4, 2]);
-    ["b", "c", "d", "e"].iter().for_each(|id| state.worker(id, WorkerSpec::default()));
-    assert_eq!(state.plan(&Task::Intake, 1).chains.len(), 2, "the others have slots for the rest");
+    state.worker("second", WorkerSpec::default());
+    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 4);
+    state.worker("third", WorkerSpec::default());
+    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 2, "the others will have slots for the rest");
+}
+
+#[test]
+fn no_cluster_moves_while_claims_could_even_the_load_out() {
+    let mut state = State::new();
+    state.worker("other", WorkerSpec::default());
+    let spec = json!({"profile": "p", "tenancy": "Shared"});
+    for name in ["a", "b"] {
+        let metadata = json!({"uid": name, "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+        state.put(Kind::Cluster, name, json!({"metadata": metadata, "spec": spec, "status": ready(json!({}))}));
+    }
+    assert_eq!(state.plan(&Task::Balance, 0).chains.len(), 1);
+    state.put(Kind::Cluster, "new", json!({"metadata": {"uid": "new"}, "spec": spec}));
+    assert!(state.plan(&Task::Balance, 0).is_idle());
 }
 
 #[test]

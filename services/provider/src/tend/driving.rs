@@ -1,11 +1,15 @@
 //! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
 
-use std::time::{Duration, Instant};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::anyhow;
 use berth_model::{Label, Op, Write, duration, kinds::ClusterSpec, marks};
 use chrono::Utc;
 use serde_json::json;
+use tokio::sync::SemaphorePermit;
 
 use super::Look;
 use crate::{
@@ -15,8 +19,8 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// Far less than it takes another worker to inherit a cluster.
-const FENCE_LIFE: Duration = Duration::from_secs(1);
+/// Less than half of what it takes another worker to inherit a cluster.
+const FENCE_LIFE: Duration = Duration::from_secs(4);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Look<'_> {
@@ -59,7 +63,8 @@ impl Look<'_> {
             self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
             self.target.memory().is_unsaved = !self.driver.borrows();
         }
-        self.target.memory().ensured = Some(self.revision.clone());
+        let mut memory = self.target.memory();
+        (memory.ensured, memory.identified) = (Some(self.revision.clone()), None);
         Ok(Progress::Done(()))
     }
 
@@ -97,6 +102,26 @@ impl Look<'_> {
         })
     }
 
+    /// A new cluster that has to wait is offered to other workers meanwhile.
+    async fn await_slot(&self) -> anyhow::Result<SemaphorePermit<'_>> {
+        // A status is written before any driver runs.
+        if !self.cluster.status.phase.is_empty() || is_doomed(self.cluster) {
+            return Ok(self.worker.slots.acquire().await?);
+        }
+        let mut slot = pin!(self.worker.slots.acquire());
+        loop {
+            // No sooner, so that a hand-over with no clear answer is followed by a new fence.
+            if let Ok(slot) = tokio::time::timeout(FENCE_LIFE, &mut slot).await {
+                return Ok(slot?);
+            }
+            let (_turn, latest) = (self.worker.passing.lock().await, self.latest()?);
+            let write = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest));
+            if write.is_some() && self.worker.controller.write(write).await.is_ok() {
+                anyhow::bail!("another worker has a free slot");
+            }
+        }
+    }
+
     /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
     /// worker, or comes up for teardown meanwhile.
     pub(super) async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
@@ -115,7 +140,7 @@ impl Look<'_> {
                 if has_hung {
                     slots.push(self.worker.retry_slots.acquire().await?);
                 }
-                slots.push(self.worker.slots.acquire().await?);
+                slots.push(self.await_slot().await?);
                 // The fence was before the wait, and the cache may have fallen behind since.
                 while queued.elapsed() > FENCE_LIFE
                     && self.worker.controller.write([self.latest()?.confirm()]).await.is_err()

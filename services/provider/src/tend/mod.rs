@@ -5,7 +5,10 @@ mod driving;
 mod teardown;
 mod verdicts;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::Context as _;
 use berth_kube::Path;
@@ -27,6 +30,8 @@ use crate::{
 
 /// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
+/// How often the probe of a cluster that keeps answering also reads its version and tries its login.
+const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
 const WAITING_FOR_DRIVER: &str = "WaitingForDriver";
 const DRIVER_FAILED: &str = "DriverFailed";
 
@@ -186,8 +191,18 @@ impl Look<'_> {
 
     async fn probe(&self) -> anyhow::Result<()> {
         let connection = self.target.connection().context("it has no credential yet")?;
+        let identified = self.target.memory().identified.take().filter(|since| since.elapsed() < IDENTIFY_EVERY);
         self.driver.check(&self.target.identity)?;
-        // Unlike /version, /api needs a login, so a credential that has stopped working is noticed.
+        match identified {
+            Some(_) => connection.api.probe().await?,
+            None => self.identify(&connection).await?,
+        }
+        self.target.memory().identified = identified.or(Some(Instant::now()));
+        Ok(())
+    }
+
+    async fn identify(&self, connection: &Connection) -> anyhow::Result<()> {
+        // Any path refuses a bad credential. This one also refuses a caller who counts as anonymous.
         let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
         let (about, _, ()) =
             futures::try_join!(connection.api.get(&about), connection.api.get(&login), connection.api.probe())?;
