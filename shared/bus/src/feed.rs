@@ -48,15 +48,13 @@ pub struct Header {
 impl Bus {
     /// Follows the state of some kinds in one plane, or in all, until the receiver is dropped.
     pub fn follow(&self, plane: Option<&Label>, kinds: &[Kind]) -> mpsc::Receiver<Update> {
-        let plane = plane.map_or("*", |plane| plane);
-        let filters: Vec<String> =
-            kinds.iter().chain([&Kind::Plane]).map(|kind| subjects::kind_state(plane, *kind)).collect();
+        let (plane, kinds) = (plane.cloned(), [kinds, &[Kind::Plane]].concat());
         let (sender, receiver) = mpsc::channel(1024);
         let bus = self.clone();
         tokio::spawn(async move {
             let mut last_fault = String::new();
             loop {
-                let Err(fault) = bus.forward(&filters, &sender).await;
+                let Err(fault) = bus.forward(plane.as_ref(), &kinds, &sender).await;
                 if sender.send(Update::Lost).await.is_err() {
                     return;
                 }
@@ -70,15 +68,24 @@ impl Bus {
         receiver
     }
 
+    /// The replay asks for every kind. For a consumer with several filters, NATS 2.10 reads a whole block from its disk
+    /// for each message that is more than a few seconds old.
     async fn forward(
         &self,
-        filters: &[String],
+        plane: Option<&Label>,
+        kinds: &[Kind],
         sender: &mpsc::Sender<Update>,
     ) -> anyhow::Result<std::convert::Infallible> {
-        let mut reader = Reader::open(self, filters.to_vec(), false).await?;
-        let change = |message: &Message| change(message).inspect(|change| self.note_trace(change, message));
+        let mut reader =
+            Reader::open(self, plane.map_or(subjects::ALL_STATE.into(), |plane| subjects::plane_state(plane)), false)
+                .await?;
+        let change = |message: &Message| change(message, kinds).inspect(|change| self.note_trace(change, message));
         let replay = reader.replay(|message, _| change(message)).await?;
         ensure!(sender.send(Update::Reset(replay)).await.is_ok(), "nobody listens");
+        let filters = kinds.iter().map(|kind| subjects::kind_state(plane.map_or("*", |plane| plane), *kind));
+        if let Err(fault) = reader.narrow(filters.collect()).await {
+            tracing::warn!("the bus goes on sending the state of every kind: {fault:#}");
+        }
         loop {
             if let Some(change) = reader.next().await?.and_then(|(message, _)| change(&message)) {
                 ensure!(sender.send(Update::Change(change)).await.is_ok(), "nobody listens");
@@ -88,7 +95,7 @@ impl Bus {
 
     /// What the stream holds for one plane now.
     pub async fn state_headers(&self, plane: &Label) -> anyhow::Result<Vec<Header>> {
-        let mut reader = Reader::open(self, vec![subjects::plane_state(plane)], true).await?;
+        let mut reader = Reader::open(self, subjects::plane_state(plane), true).await?;
         let read = |message: &Message, sequence| {
             let id = header(message, state::ID_HEADER).unwrap_or_default().into();
             let deleted = header(message, state::TYPE_HEADER) == Some(state::DELETED);
@@ -102,8 +109,8 @@ pub(crate) fn header<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
     Some(message.headers.as_ref()?.get(name)?.as_str())
 }
 
-fn change(message: &Message) -> Option<Change> {
-    let key = subjects::parse_state(&message.subject)?;
+fn change(message: &Message, kinds: &[Kind]) -> Option<Change> {
+    let key = subjects::parse_state(&message.subject).filter(|key| kinds.contains(&key.kind()))?;
     let change = state::decode(&key, header(message, state::TYPE_HEADER), &message.payload);
     Some(change.unwrap_or_else(|fault| {
         tracing::warn!("the state of {key} in plane {} does not parse: {fault}", key.plane());
@@ -114,6 +121,7 @@ fn change(message: &Message) -> Option<Change> {
 /// One consumer, from its creation to the first doubt.
 struct Reader {
     bus: Bus,
+    config: push::Config,
     messages: Subscriber,
     reconnected: Pin<Box<dyn Future<Output = ()> + Send>>,
     delivered: u64,
@@ -121,7 +129,7 @@ struct Reader {
 }
 
 impl Reader {
-    async fn open(bus: &Bus, filter_subjects: Vec<String>, headers_only: bool) -> anyhow::Result<Self> {
+    async fn open(bus: &Bus, filter: String, headers_only: bool) -> anyhow::Result<Self> {
         ensure!(bus.is_connected(), "the bus is away");
         let reconnected = Box::pin(bus.reconnected());
         let inbox = bus.client.new_inbox();
@@ -129,7 +137,7 @@ impl Reader {
         let config = push::Config {
             name: Some(uuid::Uuid::new_v4().simple().to_string()),
             deliver_subject: inbox,
-            filter_subjects,
+            filter_subjects: vec![filter],
             headers_only,
             ack_policy: AckPolicy::None,
             flow_control: true,
@@ -139,10 +147,17 @@ impl Reader {
             num_replicas: 1,
             ..push::Config::default()
         };
-        let consumer = bus.stream(subjects::STATE_STREAM).await?.create_consumer(config).await?;
+        let consumer = bus.stream(subjects::STATE_STREAM).await?.create_consumer(config.clone()).await?;
         let info = consumer.cached_info();
         let caught_up = info.num_pending == 0 && info.delivered.consumer_sequence == 0;
-        Ok(Self { bus: bus.clone(), messages, reconnected, delivered: 0, caught_up })
+        Ok(Self { bus: bus.clone(), config, messages, reconnected, delivered: 0, caught_up })
+    }
+
+    /// The consumer keeps its place. If it was lost and this makes another, its count of messages shows that.
+    async fn narrow(&mut self, filter_subjects: Vec<String>) -> anyhow::Result<()> {
+        let (stream, config) = (self.bus.stream(subjects::STATE_STREAM).await?, self.config.clone());
+        tokio::time::timeout(SILENCE, stream.create_consumer(push::Config { filter_subjects, ..config })).await??;
+        Ok(())
     }
 
     async fn replay<T>(&mut self, read: impl Fn(&Message, u64) -> Option<T>) -> anyhow::Result<Vec<T>> {

@@ -144,6 +144,7 @@ async fn the_bus_can_be_deleted_and_is_rebuilt_from_the_plane() {
     assert_eq!(doomed().await.as_deref(), Some("dev.berth.object.deleted"));
 
     let before = plane.list(Kind::Cluster).await;
+    assert!(!berth.read("logs/scheduler.log").contains("every kind"), "the bus did not narrow the consumer");
     berth.kill("nats").await;
     std::fs::remove_dir_all(berth.folder.join("nats")).unwrap();
     berth.ok("up").await;
