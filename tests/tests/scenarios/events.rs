@@ -152,7 +152,7 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
 }
 
 #[tokio::test]
-async fn an_event_waits_for_a_plane_that_is_away() {
+async fn an_event_waits_for_a_plane_that_is_away_and_outlasts_a_lost_stream_of_results() {
     let (berth, plane) = Berth::up("--workers 0").await;
     let mut user = User::admin(&berth).await;
     berth.kill("platform-apiserver").await;
@@ -162,4 +162,12 @@ async fn an_event_waits_for_a_plane_that_is_away() {
     berth.ok("up").await;
     assert_eq!(user.result("patient").await["ok"], true);
     plane.assigned("a").await;
+
+    let accounts = berth.read("bus/accounts.conf");
+    berth.reload_accounts(&accounts.replace("STREAM.PURGE.BERTH_STATE", "STREAM.DELETE.BERTH_RESULTS")).await;
+    let (vandal, _) = connect(&berth.folder.join("services/watcher-platform/bus.json")).await;
+    jetstream::new(vandal).delete_stream("BERTH_RESULTS").await.unwrap();
+    user.send("first", "apply", core("ConfigMap", "first").to_string()).await;
+    user.send("second", "apply", core("ConfigMap", "second").to_string()).await;
+    until("the queue has moved on", async || plane.has_config_map("second").await).await;
 }
