@@ -10,11 +10,13 @@ use async_nats::{
     Message, Subscriber,
     jetstream::{
         self,
-        consumer::{AckPolicy, push},
+        consumer::{self, AckPolicy, IntoConsumerConfig, push},
+        response::Response,
     },
 };
 use berth_model::{Change, Key, Kind, Label};
 use futures::StreamExt;
+use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::{Bus, state, subjects};
@@ -68,8 +70,8 @@ impl Bus {
         receiver
     }
 
-    /// The replay asks for every kind. For a consumer with several filters, NATS 2.10 reads a whole block from its disk
-    /// for each message that is more than a few seconds old.
+    /// The replay asks for every kind. For a consumer with a list of filters, even of one, NATS 2.10 keeps reading
+    /// whole blocks from its disk again.
     async fn forward(
         &self,
         plane: Option<&Label>,
@@ -102,6 +104,17 @@ impl Bus {
             Some(Header { key: subjects::parse_state(&message.subject)?, sequence, id, deleted })
         };
         reader.replay(read).await
+    }
+
+    /// The client's own call would add a single filter to the subject, which the accounts do not allow.
+    async fn put_consumer(&self, config: push::Config) -> anyhow::Result<consumer::Info> {
+        let (stream, name) = (subjects::STATE_STREAM, config.name.as_deref().unwrap_or_default());
+        let subject = format!("CONSUMER.CREATE.{stream}.{name}");
+        let body = json!({"stream_name": stream, "config": config.into_consumer_config()});
+        match self.jetstream.request(subject, &body).await? {
+            Response::Ok(info) => Ok(info),
+            Response::Err { error } => Err(error.into()),
+        }
     }
 }
 
@@ -137,7 +150,7 @@ impl Reader {
         let config = push::Config {
             name: Some(uuid::Uuid::new_v4().simple().to_string()),
             deliver_subject: inbox,
-            filter_subjects: vec![filter],
+            filter_subject: filter,
             headers_only,
             ack_policy: AckPolicy::None,
             flow_control: true,
@@ -147,16 +160,15 @@ impl Reader {
             num_replicas: 1,
             ..push::Config::default()
         };
-        let consumer = bus.stream(subjects::STATE_STREAM).await?.create_consumer(config.clone()).await?;
-        let info = consumer.cached_info();
+        let info = bus.put_consumer(config.clone()).await?;
         let caught_up = info.num_pending == 0 && info.delivered.consumer_sequence == 0;
         Ok(Self { bus: bus.clone(), config, messages, reconnected, delivered: 0, caught_up })
     }
 
     /// The consumer keeps its place. If it was lost and this makes another, its count of messages shows that.
     async fn narrow(&mut self, filter_subjects: Vec<String>) -> anyhow::Result<()> {
-        let (stream, config) = (self.bus.stream(subjects::STATE_STREAM).await?, self.config.clone());
-        tokio::time::timeout(SILENCE, stream.create_consumer(push::Config { filter_subjects, ..config })).await??;
+        let config = push::Config { filter_subject: String::new(), filter_subjects, ..self.config.clone() };
+        tokio::time::timeout(SILENCE, self.bus.put_consumer(config)).await??;
         Ok(())
     }
 
