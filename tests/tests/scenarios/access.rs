@@ -93,6 +93,15 @@ async fn tenants_of_a_shared_cluster_get_a_namespace_each() {
     assert!(again.api.get(&Resource::CONFIG_MAPS.object(&home_a, "data")).await.unwrap().is_some());
     assert!(!a.may_list(Resource::SECRETS, &home_a).await);
 
+    // A restore may lose the Access that stands for the namespace. The next one takes the namespace as it is.
+    let is_home = |access: &Value| access["spec"]["homeNamespace"] == home_a && access["spec"]["token"].is_null();
+    let lost = plane.list(Kind::Access).await.into_iter().find(is_home).unwrap()["metadata"].take();
+    plane.patch(Kind::Access, &name_of(&lost), json!({"metadata": {"finalizers": null}})).await;
+    plane.delete(Kind::Access, &name_of(&lost)).await;
+    let is_next = |access: &Value| is_home(access) && access["metadata"]["uid"] != lost["uid"];
+    plane.wait_all(Kind::Access, |all| all.iter().any(|new| is_next(new) && readiness(new)["status"] == "True")).await;
+    assert!(again.api.get(&Resource::CONFIG_MAPS.object(&home_a, "data")).await.unwrap().is_some());
+
     let admin = Api::new(&berth.servers(&plane.list(Kind::Cluster).await[0]).admin().unwrap()).await.unwrap();
     berth.ok("release a").await;
     until("a's namespace is gone", async || {

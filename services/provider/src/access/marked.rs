@@ -5,7 +5,7 @@ use berth_kube::{Api, Error, Resource};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::objects::{ACCESS_MARK, ACCOUNTS_NAMESPACE, CLUSTER_MARK, Place, REVOCATION_ORDER, Wanted};
+use super::objects::{ACCOUNTS_NAMESPACE, CLUSTER_MARK, Place, REVOCATION_ORDER, Wanted};
 
 const MADE_BY: &str = "app.kubernetes.io/managed-by";
 
@@ -21,9 +21,8 @@ pub(super) async fn put(api: &Api, place: &Place, wanted: &Wanted) -> anyhow::Re
         return Ok(created?);
     }
     let old = api.get(&place.path()).await?.with_context(|| format!("{} is being replaced", place.name))?;
-    let mark = |object: &Value| object["metadata"]["labels"][ACCESS_MARK].clone();
     ensure!(
-        mark(&old) == mark(body),
+        wanted.owns(&old),
         "the {} {} exists in the cluster and is not this request's. Choose another name",
         body["kind"],
         place.name

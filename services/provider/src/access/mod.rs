@@ -51,7 +51,7 @@ impl Worker {
         let target = self.target(cluster);
         let work = async {
             let (connection, lane) = (target.await_connection().await?, target.lanes.acquire().await?);
-            take_back(&connection.api, access).await?;
+            take_back(&connection.api, access, &target.identity).await?;
             drop(lane);
             self.distrust(access, cluster, &target).await?;
             Ok(match access.meta.is_deleting() {
@@ -241,12 +241,14 @@ pub(crate) async fn first_use(api: &Api, identity: &str) -> Option<berth_model::
     mark["metadata"]["creationTimestamp"].as_str()?.parse().ok()
 }
 
-async fn take_back(api: &Api, access: &Access) -> anyhow::Result<()> {
+async fn take_back(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {
     if !access.spec.is_home() {
         return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_, _| false).await?);
     }
-    for (place, namespace) in marked::find(api, &[Resource::NAMESPACES], ACCESS_MARK, &access.meta.uid).await? {
-        marked::remove(api, &place, &namespace).await?;
+    for (place, wanted) in objects::render(access, identity) {
+        if let Some(namespace) = api.get(&place.path()).await?.filter(|namespace| wanted.owns(namespace)) {
+            marked::remove(api, &place, &namespace).await?;
+        }
     }
     Ok(())
 }

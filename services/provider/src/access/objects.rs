@@ -50,6 +50,13 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
+    /// Whether the object in this one's place was made for the same Access. A tenant's namespace goes by the Access's
+    /// name, which covers the request's uid: a restored plane may have forgotten the Access and made it again.
+    pub fn owns(&self, object: &Value) -> bool {
+        let shares = |field: &str, mark: &str| object["metadata"][field][mark] == self.body["metadata"][field][mark];
+        shares("labels", ACCESS_MARK) || (self.body["kind"] == "Namespace" && shares("annotations", ACCESS_NAME))
+    }
+
     /// Whether an object in the target gives exactly the rights that this one would.
     pub fn is_met_by(&self, object: &Value) -> bool {
         ["roleRef", "subjects", "rules"].iter().all(|field| object[field] == self.body[field])
