@@ -35,11 +35,14 @@ pub async fn memory(berth: &Berth, state: &str, limit: u64) -> bool {
 /// With what the bursts have left: 10,500 requests and 1,000 clusters.
 pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
     let mut met = memory(berth, "loaded", 200).await;
-    let before = berth.metric("watcher-platform", "facts_total").await;
+    // Counted by the plane, since its watcher may still be passing on the end of a burst.
+    let plurals: Vec<_> = Kind::ALL.iter().map(|kind| kind.plural()).chain(["secrets"]).collect();
+    let written = async || plane.calls_of(&["POST", "PUT", "PATCH", "APPLY", "DELETE"], &plurals).await;
+    let before = written().await;
     tokio::time::sleep(REST).await;
-    let writes = berth.metric("watcher-platform", "facts_total").await - before;
+    let writes = written().await - before;
     met &= report(
-        &format!("changes to the plane in {} s at rest", REST.as_secs()),
+        &format!("writes to the plane in {} s at rest", REST.as_secs()),
         writes.to_string(),
         "none",
         writes == 0,
