@@ -9,6 +9,8 @@ use super::{Job, Provider, Term, View};
 const CHOICE: usize = 32;
 /// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
 const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
+/// Behind a driver that has run for this long, a claim ahead would gain little and might wait for a timeout.
+const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
 /// Counted from a creation timestamp, which is cut to the second.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 
@@ -50,7 +52,8 @@ impl Provider {
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
         let slots = self.concurrency * workers.len().max(1);
         let unfinished = self.waiting(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
-        let (own, ahead) = (starting(view, &self.id), if unfinished >= 2 * slots { self.concurrency } else { 0 });
+        let own = starting(view, &self.id);
+        let ahead = if unfinished >= 2 * slots && !self.is_slow(view) { self.concurrency } else { 0 };
         let free = (self.concurrency + ahead).saturating_sub(own);
         if free == 0 {
             return Ok(Plan::idle());
@@ -90,11 +93,17 @@ impl Provider {
             }}))
         };
         // A warm cluster that waited for a slot would hold up a later one that has a tenant.
+        // A local one would be tied to this host while another may have room.
         let chosen = (own..)
             .zip(waiting)
             .take(free)
-            .filter(|(place, (cluster, _))| *place < self.concurrency || !cluster.is_warm());
+            .filter(|(place, (cluster, is_local))| *place < self.concurrency || !(cluster.is_warm() || *is_local));
         Ok(chosen.fold(Plan::idle().recheck_at(recheck), |plan, (_, cluster)| plan.and([claim(cluster)])))
+    }
+
+    fn is_slow(&self, view: &View) -> bool {
+        view.find::<ClusterSpec>(Term::Starting(self.id.to_string()))
+            .any(|cluster| cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time > SLOW))
     }
 
     /// How many of the group's clusters wait for a slot, claimed or not. Other workers are taken to have as many slots.

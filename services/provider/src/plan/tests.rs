@@ -91,9 +91,19 @@ fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
         );
     }
     state.worker("second", WorkerSpec::default());
+    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 2, "a claim would tie a local cluster to this host");
+    let remote = json!({"metadata": {"uid": "config"}, "spec": {"provider": "g", "docker": {}}});
+    state.put(Kind::ProviderConfig, "p", remote);
     assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 4);
+
+    let metadata = json!({"uid": "a", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+    let making = json!({"type": "Ready", "status": "False", "reason": PROVISIONING, "message": "", "lastTransitionTime": at(50)});
+    let spec = json!({"profile": "p", "tenancy": "Shared"});
+    let status = json!({"observedGeneration": 0, "phase": "Progressing", "conditions": [making]});
+    state.put(Kind::Cluster, "a", json!({"metadata": metadata, "spec": spec, "status": status}));
+    assert_eq!([60, 70].map(|now| state.plan(&Task::Intake, now).chains.len()), [3, 1], "none behind a slow driver");
     state.worker("third", WorkerSpec::default());
-    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 2, "the others will have slots for the rest");
+    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 1, "the others will have slots for the rest");
 }
 
 #[test]

@@ -1,12 +1,9 @@
 //! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::{pin::pin, time::Duration};
 
 use anyhow::anyhow;
-use berth_model::{Label, Op, Write, duration, kinds::ClusterSpec, marks};
+use berth_model::{Failure, Label, Op, Write, duration, kinds::ClusterSpec, marks};
 use chrono::Utc;
 use serde_json::json;
 use tokio::sync::SemaphorePermit;
@@ -21,6 +18,7 @@ use crate::{
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 /// Less than half of what it takes another worker to inherit a cluster.
 const FENCE_LIFE: Duration = Duration::from_secs(4);
+const RETRY: Duration = Duration::from_millis(200);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Look<'_> {
@@ -110,14 +108,21 @@ impl Look<'_> {
         }
         let mut slot = pin!(self.worker.slots.acquire());
         loop {
-            // No sooner, so that a hand-over with no clear answer is followed by a new fence.
+            // No sooner, so that a hand-over that seems to have failed is followed by a new fence.
             if let Ok(slot) = tokio::time::timeout(FENCE_LIFE, &mut slot).await {
                 return Ok(slot?);
             }
             let (_turn, latest) = (self.worker.passing.lock().await, self.latest()?);
-            let write = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest));
-            if write.is_some() && self.worker.controller.write(write).await.is_ok() {
-                anyhow::bail!("another worker has a free slot");
+            let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
+                continue;
+            };
+            loop {
+                match self.worker.controller.write([write.clone()]).await {
+                    Ok(_) => anyhow::bail!("another worker has a free slot"),
+                    // It may still land, until the cluster's version has changed. So no driver may start.
+                    Err(Failure::Away(_)) => tokio::time::sleep(RETRY).await,
+                    Err(_) => break,
+                }
             }
         }
     }
@@ -135,17 +140,16 @@ impl Look<'_> {
         let run = async {
             let mut slots = Vec::new();
             if !self.driver.borrows() {
-                let queued = Instant::now();
                 let has_hung = self.target.memory().has_hung;
                 if has_hung {
                     slots.push(self.worker.retry_slots.acquire().await?);
                 }
                 slots.push(self.await_slot().await?);
                 // The fence was before the wait, and the cache may have fallen behind since.
-                while queued.elapsed() > FENCE_LIFE
+                while self.began.elapsed() > FENCE_LIFE
                     && self.worker.controller.write([self.latest()?.confirm()]).await.is_err()
                 {
-                    tokio::time::sleep(Duration::from_millis(200)).await;
+                    tokio::time::sleep(RETRY).await;
                 }
             }
             let timed_out =

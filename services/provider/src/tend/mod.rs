@@ -44,6 +44,8 @@ struct Look<'a> {
     driver: Box<dyn Driver + 'a>,
     /// A digest of all that the driver is given.
     revision: String,
+    /// Before its fence was sent, whose answer may be seconds old when it comes.
+    began: Instant,
 }
 
 impl Worker {
@@ -65,6 +67,7 @@ impl Worker {
             target: self.target(cluster),
             driver,
             revision: names::long_hash(&[&inputs.to_string()]),
+            began: Instant::now(),
         };
         let result = if is_doomed(cluster) { look.tear_down().await } else { look.keep_up().await };
         Some(match result {
