@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, state::Fact};
-use berth_kube::{Path, Resource, WatchEvent};
+use berth_kube::{Pages, Path, Resource, WatchEvent};
 use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
@@ -80,9 +80,12 @@ impl Watcher {
         session.mark(PlaneSpec { synced: false, message: cause.into() }).await?;
 
         let (mut groups, mut watches) = (Groups::default(), Vec::new());
-        for &kind in Kind::stored_in(&self.plane) {
-            let from =
-                session.list(kind, &mut groups).await.with_context(|| format!("cannot list {}", kind.plural()))?;
+        // All at once, since each list can wait 100 ms for the server's cache.
+        let lists: Vec<(Kind, Pages)> =
+            Kind::stored_in(&self.plane).iter().map(|&kind| (kind, self.api().pages(collection(kind)))).collect();
+        for (kind, pages) in lists {
+            let listed = session.list(kind, pages, &mut groups).await;
+            let from = listed.with_context(|| format!("cannot list {}", kind.plural()))?;
             let events = self.api().watch(&collection(kind), &from).await?;
             watches.push(Box::pin(events.map(move |event| (kind, event))));
         }
@@ -128,18 +131,17 @@ impl Session<'_> {
     }
 
     /// Publishes what differs for one kind, and returns the resourceVersion to watch from.
-    async fn list(&mut self, kind: Kind, groups: &mut Groups) -> anyhow::Result<String> {
+    async fn list(&mut self, kind: Kind, mut pages: Pages, groups: &mut Groups) -> anyhow::Result<String> {
         let mut gone: HashSet<Key> = self
             .stored
             .iter()
             .filter(|(key, old)| key.kind() == kind && old.buried.is_none())
             .map(|(key, _)| key.clone())
             .collect();
-        let mut next = String::new();
         let version = loop {
-            let (objects, version) = self.watcher.api().page(&collection(kind), &mut next).await?;
-            let mut facts = Vec::new();
-            for object in objects {
+            let (page, mut facts) = (pages.take().await?, Vec::new());
+            for object in page.objects() {
+                let object = object?;
                 let Some(key) = self.key(kind, &object) else { continue };
                 gone.remove(&key);
                 groups.observe(&key, Some(&object));
@@ -147,8 +149,8 @@ impl Session<'_> {
                 facts.push(Fact { trace, ..fact(key, &object, false) });
             }
             self.publish(facts).await?;
-            if next.is_empty() {
-                break version;
+            if page.is_last() {
+                break page.version().to_owned();
             }
         };
         gone.iter().for_each(|key| self.watcher.traces().forget(key));

@@ -24,8 +24,7 @@ use tower::{BoxError, ServiceBuilder};
 
 use crate::{Login, Path};
 
-const JSON: &str = "application/json";
-const PAGE: &str = "500";
+pub(crate) const JSON: &str = "application/json";
 /// The field manager of Berth's own writes.
 const MANAGER: &str = "berth";
 /// A live watch brings a bookmark every minute.
@@ -237,7 +236,7 @@ impl Api {
         Ok((status, crate::json::parse(&body).unwrap_or_default()))
     }
 
-    async fn exchange(
+    pub(crate) async fn exchange(
         &self,
         method: Method,
         path: &Path,
@@ -299,40 +298,6 @@ impl Api {
         match self.send(Method::DELETE, path, JSON, Some(&options)).await {
             Err(error) if error.code() == Some(404) => Ok(false),
             result => result.map(|_| true),
-        }
-    }
-
-    /// Reads one page of a collection. `next` is empty for the first page and after the last.
-    /// Returns the items and the collection's resourceVersion.
-    pub async fn page(&self, collection: &Path, next: &mut String) -> Result<(Vec<Value>, String), Error> {
-        #[derive(Deserialize)]
-        struct Page {
-            items: Vec<Value>,
-            metadata: Value,
-        }
-        let (_, page) =
-            self.send(Method::GET, &collection.clone().with("limit", PAGE).with("continue", next), JSON, None).await?;
-        // An answer that is not a list must never pass for an empty one.
-        let Page { items, metadata } = serde_json::from_value(page)
-            .map_err(|_| Error::Transport("the API server's answer is not a list".into()))?;
-        *next = metadata["continue"].as_str().unwrap_or_default().into();
-        Ok((items, metadata["resourceVersion"].as_str().unwrap_or_default().into()))
-    }
-
-    /// Reads a whole collection.
-    pub async fn list(&self, collection: &Path) -> Result<Vec<Value>, Error> {
-        Ok(self.list_with_version(collection).await?.0)
-    }
-
-    /// The same, with the collection's resourceVersion.
-    pub async fn list_with_version(&self, collection: &Path) -> Result<(Vec<Value>, String), Error> {
-        let (mut all, mut next) = (Vec::new(), String::new());
-        loop {
-            let (objects, version) = self.page(collection, &mut next).await?;
-            all.extend(objects);
-            if next.is_empty() {
-                return Ok((all, version));
-            }
         }
     }
 

@@ -4,6 +4,7 @@ mod api;
 mod common;
 mod discovery;
 mod json;
+mod list;
 mod login;
 mod path;
 mod secret;
@@ -11,6 +12,7 @@ mod tls;
 
 pub use api::{Api, Error, WatchEvent};
 pub use discovery::Discovery;
+pub use list::{Page, Pages};
 pub use login::Login;
 pub use path::{Path, Resource};
 pub use secret::{secret_entries, secret_object};
