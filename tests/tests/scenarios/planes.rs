@@ -139,6 +139,26 @@ async fn failing_lists_delete_nothing_and_the_watcher_recovers_by_itself() {
 }
 
 #[tokio::test]
+async fn a_new_watcher_reads_more_pages_than_it_holds_ahead() {
+    let (berth, plane) = Berth::up("").await;
+    berth.kill("watcher-platform").await;
+    let names = || (0..1501).map(|n| format!("p{n}"));
+    let spec =
+        json!({"providerRef": {"name": "nobody"}, "providerConfigRef": {"name": "none"}, "supportedVersions": []});
+    plane.apply_all(names().map(|name| object(Kind::ClusterProfile, &name, spec.clone()))).await;
+    let _watcher = berth.spawn("watcher");
+    // Nothing is decided until every list has ended.
+    plane.apply(request("after", "unknown")).await;
+    plane.says(Kind::ClusterRequest, "after", "unknown").await;
+
+    let (admin, _) = connect(&berth.folder.join("bus.json")).await;
+    for name in names() {
+        let state = last_state(&admin, &format!("berth.state.platform.clusterprofile._.{name}")).await;
+        assert_eq!(state.map(|(_, profile)| profile["spec"].clone()).as_ref(), Some(&spec), "{name}");
+    }
+}
+
+#[tokio::test]
 async fn a_team_works_from_either_file_alone_over_tls_until_it_is_removed() {
     // Another loopback address stands in for one that other hosts reach.
     let (berth, plane) = Berth::up("--listen 127.0.0.2 --advertise 127.0.0.2 --tls").await;
