@@ -9,7 +9,7 @@ use super::{Job, Provider, Term, View};
 const CHOICE: usize = 32;
 /// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
 const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
-/// Behind a driver that has run for this long, a claim ahead would gain little and might wait for a timeout.
+/// Behind a cluster that has taken this long, a claim ahead would gain little and might wait for a timeout.
 const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
 /// Counted from a creation timestamp, which is cut to the second.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);

@@ -1,6 +1,9 @@
 //! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    time::{Duration, Instant},
+};
 
 use anyhow::anyhow;
 use berth_model::{Failure, Label, Op, Write, duration, kinds::ClusterSpec, marks};
@@ -116,15 +119,33 @@ impl Look<'_> {
             let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
                 continue;
             };
+            // One with no answer may still land, until the cluster's version has changed. So no driver may start.
+            let mut may_land = false;
             loop {
                 match self.worker.controller.write([write.clone()]).await {
                     Ok(_) => anyhow::bail!("another worker has a free slot"),
-                    // It may still land, until the cluster's version has changed. So no driver may start.
-                    Err(Failure::Away(_)) => tokio::time::sleep(RETRY).await,
-                    Err(_) => break,
+                    Err(Failure::Conflict) => break,
+                    Err(failure) => may_land |= matches!(failure, Failure::Away(_)),
                 }
+                if !may_land {
+                    break;
+                }
+                tokio::time::sleep(RETRY).await;
             }
         }
+    }
+
+    /// Returns once a fence that was sent moments ago has passed. After an older one, the cache may have fallen behind.
+    async fn refresh_fence(&self) -> anyhow::Result<()> {
+        let mut fenced = self.began;
+        while fenced.elapsed() > FENCE_LIFE {
+            let sent = Instant::now();
+            match self.worker.controller.write([self.latest()?.confirm()]).await {
+                Ok(_) => fenced = sent,
+                Err(_) => tokio::time::sleep(RETRY).await,
+            }
+        }
+        Ok(())
     }
 
     /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
@@ -145,12 +166,7 @@ impl Look<'_> {
                     slots.push(self.worker.retry_slots.acquire().await?);
                 }
                 slots.push(self.await_slot().await?);
-                // The fence was before the wait, and the cache may have fallen behind since.
-                while self.began.elapsed() > FENCE_LIFE
-                    && self.worker.controller.write([self.latest()?.confirm()]).await.is_err()
-                {
-                    tokio::time::sleep(RETRY).await;
-                }
+                self.refresh_fence().await?;
             }
             let timed_out =
                 |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
