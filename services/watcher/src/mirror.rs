@@ -80,14 +80,18 @@ impl Watcher {
         session.mark(PlaneSpec { synced: false, message: cause.into() }).await?;
 
         let (mut groups, mut watches) = (Groups::default(), Vec::new());
-        // All at once, since each list can wait 100 ms for the server's cache.
-        let lists: Vec<(Kind, Pages)> =
-            Kind::stored_in(&self.plane).iter().map(|&kind| (kind, self.api().pages(collection(kind)))).collect();
-        for (kind, pages) in lists {
-            let listed = session.list(kind, pages, &mut groups).await;
-            let from = listed.with_context(|| format!("cannot list {}", kind.plural()))?;
-            let events = self.api().watch(&collection(kind), &from).await?;
-            watches.push(Box::pin(events.map(move |event| (kind, event))));
+        // Side by side, since each list can wait 100 ms for the server's cache. But policies and settings are read
+        // after the long lists, or they would be seconds old when the plane counts as synced.
+        let is_long = |kind: &Kind| matches!(kind, Kind::ClusterRequest | Kind::AccessRequest | Kind::Cluster);
+        let (long, rest): (Vec<Kind>, Vec<Kind>) = Kind::stored_in(&self.plane).iter().copied().partition(is_long);
+        for kinds in [long, rest] {
+            let lists: Vec<Pages> = kinds.iter().map(|&kind| self.api().pages(collection(kind))).collect();
+            for (kind, pages) in kinds.into_iter().zip(lists) {
+                let listed = session.list(kind, pages, &mut groups).await;
+                let from = listed.with_context(|| format!("cannot list {}", kind.plural()))?;
+                let events = self.api().watch(&collection(kind), &from).await?;
+                watches.push(Box::pin(events.map(move |event| (kind, event))));
+            }
         }
         *self.groups() = Some(groups);
         session.mark(PlaneSpec { synced: true, message: String::new() }).await?;

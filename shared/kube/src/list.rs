@@ -59,7 +59,10 @@ impl Api {
         tokio::spawn(async move {
             let mut next = String::new();
             loop {
-                let page = api.page_after(&collection, &next).await;
+                let page = tokio::select! {
+                    page = api.page_after(&collection, &next) => page,
+                    () = sender.closed() => break,
+                };
                 next = page.as_ref().map(Page::next).unwrap_or_default().into();
                 if sender.send(page).await.is_err() || next.is_empty() {
                     break;
