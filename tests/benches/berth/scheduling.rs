@@ -16,7 +16,7 @@ use crate::{compare, median, profile::Profile, report};
 
 const WRITERS: usize = 32;
 const BURST: usize = 1000;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const FLOOR: &str = "floor.berth.dev";
 pub const SHARED: &str = "bench-shared";
 pub const EXCLUSIVE: &str = "bench-exclusive";
@@ -123,14 +123,24 @@ impl<'a> Side<'a> {
     }
 }
 
+/// Berth's time and the floor's right after it. The machine's speed drifts, so only such neighbours are compared.
+struct Round {
+    own: Duration,
+    floor: Duration,
+    profiles: String,
+}
+
+impl Round {
+    fn ratio(&self) -> f64 {
+        self.own.div_duration_f64(self.floor)
+    }
+}
+
 /// One comparison, made several times over.
 #[derive(Default)]
 struct Rounds {
-    own: Vec<Duration>,
-    floor: Vec<Duration>,
+    rounds: Vec<Round>,
     writes: u64,
-    /// Of the first round.
-    profile: String,
 }
 
 impl Rounds {
@@ -141,20 +151,27 @@ impl Rounds {
         floor: impl Future<Output = Duration>,
     ) {
         let before = writes(plane).await;
-        let profile = berth.filter(|_| self.own.is_empty()).map(Profile::start);
-        self.own.push(own.await);
-        self.profile.extend(profile.map(Profile::finish));
+        let (own, own_profile) = profiled(berth, own).await;
         self.writes += writes(plane).await - before;
-        self.floor.push(floor.await);
+        let (floor, floor_profile) = profiled(berth, floor).await;
+        self.rounds.push(Round { own, floor, profiles: own_profile + &floor_profile });
     }
 
-    fn report(self, what: &str, limit: f64) -> bool {
-        let is_met = compare(&format!("{what}, median of {ROUNDS}"), median(self.own), median(self.floor), limit);
+    fn report(mut self, what: &str, limit: f64) -> bool {
+        self.rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
+        let [least, middle, most] = [0, ROUNDS / 2, ROUNDS - 1].map(|n| &self.rounds[n]);
+        let is_met = compare(&format!("{what}, median round of {ROUNDS}"), middle.own, middle.floor, limit);
+        report("  in all rounds", format!("{:.2} to {:.2}", least.ratio(), most.ratio()), "", true);
         let each = self.writes as f64 / (ROUNDS * BURST) as f64;
         report("  writes for each request, with the user's own", format!("{each:.2}"), "", true);
-        print!("{}", self.profile);
+        print!("{}", middle.profiles);
         is_met
     }
+}
+
+async fn profiled(berth: Option<&Berth>, work: impl Future<Output = Duration>) -> (Duration, String) {
+    let profile = berth.map(Profile::start);
+    (work.await, profile.map(Profile::finish).unwrap_or_default())
 }
 
 /// The API server's count of writes to requests and clusters, failed ones included.
@@ -207,7 +224,7 @@ pub async fn measure() -> bool {
         shared.add(measured, own.burst(BURST, SHARED), floor.burst(BURST, SHARED)).await;
         release.add(measured, own.release_all(BURST), floor.release_all(BURST)).await;
     }
-    let thousand = median(shared.own.clone());
+    let thousand = median(shared.rounds.iter().map(|round| round.own).collect());
     met &= shared.report("1,000 Shared requests", 1.25) & release.report("releasing them", 1.5);
     for _ in 0..ROUNDS {
         let (own, floor) = sides().await;
