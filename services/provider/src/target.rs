@@ -10,7 +10,7 @@ use anyhow::Context as _;
 use berth_kube::{Api, Login};
 use berth_model::{
     Key, Secret,
-    kinds::{Access, Cluster},
+    kinds::{Access, Cluster, Endpoint, Nodes},
 };
 use berth_runtime::Backoff;
 use tokio::{
@@ -48,7 +48,7 @@ impl Connection {
 
     pub async fn from_secret(mut secret: Secret) -> anyhow::Result<Self> {
         let login = Login::parse(secret.0.get("kubeconfig").context("it has no kubeconfig")?.as_bytes())?;
-        Self::open(Made { login, public_url: secret.0.remove("server") }).await
+        Self::open(Made::new(login, secret.0.remove("server"))).await
     }
 }
 
@@ -74,6 +74,9 @@ pub(crate) struct Memory {
     pub has_hung: bool,
     /// Whether the platform plane lacks the present credential.
     pub is_unsaved: bool,
+    /// What the driver last said of the cluster's nodes and published ports.
+    pub nodes: Option<Nodes>,
+    pub ports: Vec<Endpoint>,
     pub version: Option<String>,
     /// When `version` was read; `None` after anything that may have changed it.
     pub identified: Option<std::time::Instant>,
@@ -102,6 +105,8 @@ impl Target {
             waits: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),
             has_hung: false,
             is_unsaved: false,
+            nodes: cluster.nodes(),
+            ports: cluster.published_ports().cloned().collect(),
             version: None,
             identified: None,
             swept: None,

@@ -1,4 +1,4 @@
-//! The command lines of a control plane's three programs.
+//! The command lines of a control plane's programs.
 
 use std::{net::IpAddr, path::Path};
 
@@ -88,6 +88,7 @@ impl ControlPlane {
             "--allow-privileged",
             "--profiling=false",
         ]);
+        command.args(&self.flags.api_server);
         Ok(command)
     }
 
@@ -104,7 +105,13 @@ impl ControlPlane {
             "--root-ca-file=ca.crt",
         ]);
         command.args(["--service-account-private-key-file=accounts.key", "--kube-api-qps=200", "--kube-api-burst=400"]);
-        command.arg(format!("--controllers={controllers}"));
+        command.arg(format!("--controllers={controllers}")).args(&self.flags.controllers);
         command
+    }
+
+    pub(crate) fn scheduler_command(&self, release: &Kubernetes) -> anyhow::Result<Command> {
+        let mut command = self.command(&release.scheduler()?);
+        command.args(["--kubeconfig=scheduler.kubeconfig", "--secure-port=0", "--leader-elect=false"]);
+        Ok(command)
     }
 }

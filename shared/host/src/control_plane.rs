@@ -63,6 +63,18 @@ pub struct ControlPlane {
     pub api_server: Daemon,
     /// The controller manager.
     pub controllers: Daemon,
+    /// The scheduler, which runs only in a cluster with nodes.
+    pub scheduler: Daemon,
+    pub(crate) flags: Flags,
+}
+
+/// Flags after Berth's own. A flag with one value replaces Berth's, and one with a list adds to it.
+#[derive(Clone, Default)]
+pub struct Flags {
+    /// For the API server.
+    pub api_server: Vec<String>,
+    /// For the controller manager.
+    pub controllers: Vec<String>,
 }
 
 impl ControlPlane {
@@ -74,7 +86,14 @@ impl ControlPlane {
             etcd: daemon("etcd"),
             api_server: daemon("apiserver"),
             controllers: daemon("controller-manager"),
+            scheduler: daemon("scheduler"),
+            flags: Flags::default(),
         }
+    }
+
+    /// The same control plane, whose servers get further flags when they next start.
+    pub fn with_flags(self, flags: Flags) -> Self {
+        Self { flags, ..self }
     }
 
     /// The control plane that keeps its logs with its data, as a cluster does.
@@ -120,6 +139,13 @@ impl ControlPlane {
         let authority = self.authority()?;
         let Pair { certificate, key } = authority.client(user, group)?;
         Ok(Login { server, ca: Some(authority.certificate), certificate: Some((certificate, key)), ..Login::default() })
+    }
+
+    /// A login for one of the cluster's own programs, which reads it only once. It lasts as long as the authority,
+    /// whose key is on the same host, so a short life would protect nothing.
+    pub fn lasting_login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
+        let Pair { certificate, key } = self.authority()?.lasting_client(user, group)?;
+        Ok(Login { certificate: Some((certificate, key)), ..self.login(user, group)? })
     }
 
     /// A new login with every right.
@@ -200,9 +226,7 @@ impl ControlPlane {
     /// Starts the controller manager unless it runs, and waits for its first work, which RBAC and pods depend on.
     pub async fn start_controllers(&self, api: &Api, release: &Kubernetes, flavour: Flavour) -> anyhow::Result<()> {
         if self.controllers.pid().is_none() {
-            // It reads this only once. The authority's key is beside it, so a short life would protect nothing.
-            let Pair { certificate, key } = self.authority()?.lasting_client(marks::ADMIN_USER, MASTERS)?;
-            let login = Login { certificate: Some((certificate, key)), ..self.admin()? };
+            let login = self.lasting_login(marks::ADMIN_USER, MASTERS)?;
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
             self.controllers.start(&mut self.controllers_command(release, flavour)).await?;
         }
@@ -221,6 +245,16 @@ impl ControlPlane {
             resources.find(|resource| *resource == "pods/log").map(drop).context("the role admin is not aggregated")
         };
         self.wait(&[&self.controllers], "the controller manager", worked).await
+    }
+
+    /// Starts the scheduler unless it runs.
+    pub async fn start_scheduler(&self, release: &Kubernetes) -> anyhow::Result<()> {
+        if self.scheduler.pid().is_none() {
+            let login = self.lasting_login("system:kube-scheduler", None)?;
+            files::write(&self.folder.join("scheduler.kubeconfig"), login.to_yaml("cluster", "scheduler"))?;
+            self.scheduler.start(&mut self.scheduler_command(release)?).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn wait<Check: Future<Output = anyhow::Result<()>>>(
@@ -242,6 +276,7 @@ impl ControlPlane {
 
     /// They hold no data, and a graceful API server would wait a minute for its watches.
     async fn stop_stateless(&self) -> anyhow::Result<()> {
+        self.scheduler.stop(Duration::ZERO).await?;
         self.controllers.stop(Duration::ZERO).await?;
         self.api_server.stop(Duration::ZERO).await
     }

@@ -14,7 +14,7 @@ mod store;
 mod tools;
 
 pub use archive::{Archive, SavedPlane};
-pub use control_plane::{ControlPlane, Flavour, authentication};
+pub use control_plane::{ControlPlane, Flags, Flavour, authentication};
 pub use daemon::Daemon;
 pub use etcd::Entry;
 pub use listen::Listen;

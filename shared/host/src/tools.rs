@@ -60,6 +60,12 @@ impl Kubernetes {
         Self::standard().into_iter().chain(others).collect()
     }
 
+    /// The scheduler beside its API server, or else the standard one.
+    pub(crate) fn scheduler(&self) -> anyhow::Result<PathBuf> {
+        let beside = self.api_server.with_file_name("kube-scheduler");
+        if beside.exists() { Ok(beside) } else { find_program("kube-scheduler") }
+    }
+
     fn of(api_server: PathBuf, controllers: PathBuf) -> anyhow::Result<Self> {
         Ok(Self { version: version_of(&api_server)?, api_server, controllers })
     }

@@ -9,6 +9,7 @@ mod login;
 mod path;
 mod secret;
 mod tls;
+mod typed;
 
 pub use api::{Api, Error, WatchEvent};
 pub use discovery::Discovery;
@@ -16,3 +17,4 @@ pub use list::{Page, Pages};
 pub use login::Login;
 pub use path::{Path, Resource};
 pub use secret::{secret_entries, secret_object};
+pub use typed::{Scope, Typed, Watched};

@@ -45,7 +45,7 @@ impl Resource {
     /// CustomResourceDefinitions.
     pub const CRDS: Self = Self::fixed("apiextensions.k8s.io/v1", "customresourcedefinitions", false);
 
-    const fn fixed(api_version: &'static str, plural: &'static str, namespaced: bool) -> Self {
+    pub(crate) const fn fixed(api_version: &'static str, plural: &'static str, namespaced: bool) -> Self {
         Self { api_version: Cow::Borrowed(api_version), plural: Cow::Borrowed(plural), namespaced }
     }
 

@@ -200,10 +200,10 @@ impl Driver for Containers<'_> {
                 if let Ok(login) = self.login(&docker, order, port).await
                     && Api::new(&login).await?.probe().await.is_ok()
                 {
-                    return Ok(Progress::Done(Made {
+                    return Ok(Progress::Done(Made::new(
                         login,
-                        public_url: Some(format!("https://{}", self.options.listen.public(port))),
-                    }));
+                        Some(format!("https://{}", self.options.listen.public(port))),
+                    )));
                 }
                 if restarts().await? >= before + RESTARTS {
                     bail!("the container keeps stopping. See `docker logs {}`", name(order));

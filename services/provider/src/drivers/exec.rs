@@ -149,7 +149,7 @@ impl Driver for Exec<'_> {
                 Progress::Done(output) => {
                     let login = Login::parse(&output)
                         .with_context(|| format!("{} ensure must print an admin kubeconfig", self.config.program))?;
-                    Progress::Done(Made { login, public_url: None })
+                    Progress::Done(Made::new(login, None))
                 }
             })
         })

@@ -41,10 +41,8 @@ impl Driver for Import<'_> {
     fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
         Box::pin(async {
             Ok(Progress::Done(match order.cluster.spec.cluster_configs.first() {
-                Some(secret) if !self.config.own_credentials => {
-                    Made { login: order.source_login(&secret.name)?, public_url: None }
-                }
-                _ => Made { login: self.own_login()?, public_url: self.options.own_server.clone() },
+                Some(secret) if !self.config.own_credentials => Made::new(order.source_login(&secret.name)?, None),
+                _ => Made::new(self.own_login()?, self.options.own_server.clone()),
             }))
         })
     }

@@ -78,7 +78,7 @@ impl Driver for Local<'_> {
                 let read = plane.read_defaults().await?;
                 defaults().insert(release.version, read.into());
             }
-            Ok(Progress::Done(Made { login: plane.admin()?, public_url: Some(plane.public_url()?) }))
+            Ok(Progress::Done(Made::new(plane.admin()?, Some(plane.public_url()?))))
         })
     }
 

@@ -97,7 +97,7 @@ impl Driver for Management<'_> {
                 Login::parse(kubeconfig.as_bytes()).with_context(|| format!("the Secret {namespace}/{name}"))?;
             // The Secret often appears before the API server does.
             Ok(match Api::new(&login).await?.probe().await {
-                Ok(()) => Progress::Done(Made { login, public_url: None }),
+                Ok(()) => Progress::Done(Made::new(login, None)),
                 Err(fault) => Progress::Waiting(format!("waiting for the new cluster: {fault}")),
             })
         })

@@ -9,10 +9,10 @@ mod manifest;
 mod template;
 
 use anyhow::Context as _;
-use berth_kube::Login;
+use berth_kube::{Api, Login};
 use berth_model::{
     Key, Secret,
-    kinds::{Cluster, ProviderConfig, ProviderConfigSpec, SupportedVersion},
+    kinds::{Cluster, Endpoint, Nodes, ProviderConfig, ProviderConfigSpec, SupportedVersion},
 };
 pub use docker::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
 pub(crate) use found::record;
@@ -56,6 +56,17 @@ pub(crate) struct Made {
     pub login: Login,
     /// The URL for users, if it differs.
     pub public_url: Option<String>,
+    /// Its nodes, if the driver made any itself.
+    pub nodes: Option<Nodes>,
+    /// Where its nodes' published ports are reached.
+    pub ports: Vec<Endpoint>,
+}
+
+impl Made {
+    /// A cluster of which the driver knows only the API server.
+    pub fn new(login: Login, public_url: Option<String>) -> Self {
+        Self { login, public_url, nodes: None, ports: vec![] }
+    }
 }
 
 pub(crate) enum Progress<T> {
@@ -97,12 +108,17 @@ pub(crate) trait Driver {
         Box::pin(async { Ok(None) })
     }
 
-    /// What users should know about such a cluster.
+    /// What users should know about such a cluster, unless it has [`Made::nodes`], which have a remark of their own.
     fn remark(&self) -> &'static str;
 
     /// Finds, at once, a fault that the API server's probe cannot show.
     fn check(&self, _identity: &str) -> anyhow::Result<()> {
         Ok(())
+    }
+
+    /// Fails unless a pod could start on the [`Made::nodes`]. It is part of every probe.
+    fn check_nodes<'a>(&'a self, _api: &'a Api, _nodes: Nodes) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async { Ok(()) })
     }
 
     /// The object whose spec names a Secret that the driver needs.

@@ -58,6 +58,7 @@ impl Look<'_> {
             Progress::Done(made) => made,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
         };
+        let (nodes, ports) = (made.nodes, made.ports.clone());
         if self.target.connection().is_none_or(|old| {
             old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
         }) {
@@ -66,6 +67,7 @@ impl Look<'_> {
         }
         let mut memory = self.target.memory();
         (memory.ensured, memory.identified) = (Some(self.revision.clone()), None);
+        (memory.nodes, memory.ports) = (nodes, ports);
         Ok(Progress::Done(()))
     }
 
@@ -74,7 +76,7 @@ impl Look<'_> {
         let Some(old) = self.target.connection() else { return };
         let renew = async {
             if let Some(login) = self.driver.renew(&self.target.identity, &old.login).await? {
-                let connection = Connection::open(Made { login, public_url: Some(old.public_url.clone()) }).await?;
+                let connection = Connection::open(Made::new(login, Some(old.public_url.clone()))).await?;
                 self.worker.connect(&self.cluster.key, &self.target, connection);
                 self.target.memory().is_unsaved = true;
             }

@@ -201,7 +201,8 @@ impl Look<'_> {
             None => self.identify(&connection).await?,
         }
         self.target.memory().identified = identified.or(Some(Instant::now()));
-        Ok(())
+        let Some(nodes) = self.target.memory().nodes else { return Ok(()) };
+        self.driver.check_nodes(&connection.api, nodes).await
     }
 
     async fn identify(&self, connection: &Connection) -> anyhow::Result<()> {
@@ -236,11 +237,11 @@ impl Look<'_> {
     async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
         self.renew().await;
         let connection = self.target.connection().ok_or(Failure::Conflict)?;
-        let (is_unsaved, version, revision) = {
+        let (is_unsaved, version, revision, nodes, ports) = {
             let mut memory = self.target.memory();
             memory.failures.reset();
             memory.waits.reset();
-            (memory.is_unsaved, memory.version.clone(), memory.ensured.clone())
+            (memory.is_unsaved, memory.version.clone(), memory.ensured.clone(), memory.nodes, memory.ports.clone())
         };
         if is_unsaved {
             self.call(Op::StoreCredential(self.cluster.meta.uid.clone(), connection.to_secret())).await?;
@@ -256,14 +257,14 @@ impl Look<'_> {
         };
 
         let counts = self.has_come_to_count(&connection).await;
-        let (cluster, remark) = (self.latest()?, self.driver.remark());
+        let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.remark().into(), Nodes::remark));
         // Only the look at a cluster that was warm says anything about its use.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(marks::USED) };
         if counts
             || cluster.meta.annotation(marks::USED) != used
             || cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
-            || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(remark)
+            || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(&remark)
         {
             let mut marks = json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark, marks::USED: used}});
             if counts {
@@ -273,16 +274,21 @@ impl Look<'_> {
         }
         let cluster = self.latest()?;
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
-        let endpoints = Endpoints {
+        let mut provider_status = json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()});
+        if let Some(nodes) = nodes {
+            provider_status["nodes"] = json!(nodes);
+        }
+        let mut endpoints = Endpoints {
             api_server: Some(connection.public_url.clone()),
             endpoints: vec![
                 endpoint("apiserver-external", &connection.public_url),
                 endpoint("apiserver-internal", &connection.login.server),
             ],
-            provider_status: Some(json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()})),
+            provider_status: Some(provider_status),
         };
+        endpoints.endpoints.extend(ports);
         let write = cluster.report(
-            &verdict_while_serving(&cluster, refusal, was_used, self.offer.awaited.as_deref()),
+            &verdict_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref()),
             endpoints,
             Utc::now(),
         );

@@ -33,6 +33,7 @@ pub(super) fn unreachable(cluster: &Cluster, fault: &anyhow::Error) -> Verdict {
 
 pub(super) fn verdict_while_serving(
     cluster: &Cluster,
+    nodes: Option<Nodes>,
     refusal: Option<String>,
     was_used: bool,
     awaited: Option<&str>,
@@ -66,7 +67,7 @@ pub(super) fn verdict_while_serving(
         Some(refusal) => Verdict::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
         None => match awaited {
             Some(cause) => Verdict::working(PROGRESSING, WAITING_FOR_BUNDLES, cause),
-            None => Verdict::ready(READY, "Serving", "the API server is ready"),
+            None => Verdict::ready(READY, "Serving", nodes.map_or("the API server is ready".into(), Nodes::remark)),
         },
     }
 }

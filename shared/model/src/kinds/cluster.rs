@@ -62,7 +62,7 @@ pub struct Kubernetes {
 pub struct Endpoints {
     /// The API server's URL. Prefer endpoints.
     pub api_server: Option<String>,
-    /// The API server's URLs: apiserver-external for users, apiserver-internal for workers.
+    /// The API server's URLs: apiserver-external for users, apiserver-internal for workers. Other entries are published ports.
     pub endpoints: Vec<Endpoint>,
     /// Whatever the provider wants to record.
     #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
@@ -76,6 +76,32 @@ pub struct Endpoint {
     pub name: String,
     /// The URL.
     pub url: String,
+}
+
+impl Endpoint {
+    /// The start of the names of the API server's own endpoints.
+    pub const API_SERVER: &str = "apiserver-";
+}
+
+/// The nodes that one of Berth's own drivers gave a cluster. It is kept as `status.providerStatus.nodes`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Nodes {
+    /// How many there are.
+    pub count: u32,
+    /// Whether they only report that their pods run.
+    pub simulated: bool,
+}
+
+impl Nodes {
+    /// What whoever gets such a cluster should know.
+    pub fn remark(self) -> String {
+        let (count, nodes) = (self.count, if self.count == 1 { "node" } else { "nodes" });
+        if self.simulated {
+            format!("a cluster with {count} simulated {nodes}: pods are reported as running, but nothing really runs")
+        } else {
+            format!("a cluster with {count} {nodes} in Docker, on which NetworkPolicies have no effect")
+        }
+    }
 }
 
 /// A ClusterRequest as a binding names it. A uid means nothing outside its plane.
@@ -126,6 +152,18 @@ pub const ALREADY_USED: &str = "AlreadyUsed";
 pub const WAITING_FOR_BUNDLES: &str = "WaitingForBundles";
 
 impl Cluster {
+    /// Its nodes, if one of Berth's own drivers gave it any. They show once the cluster has been ready.
+    pub fn nodes(&self) -> Option<Nodes> {
+        let status = self.status.detail.provider_status.as_ref().filter(|_| self.has_worker())?;
+        Nodes::deserialize(status.get("nodes")?).ok()
+    }
+
+    /// Where its nodes' published ports are reached.
+    pub fn published_ports(&self) -> impl Iterator<Item = &Endpoint> {
+        let endpoints = self.status.detail.endpoints.iter();
+        endpoints.filter(|endpoint| self.has_worker() && !endpoint.name.starts_with(Endpoint::API_SERVER))
+    }
+
     /// The requests that are bound to the cluster.
     pub fn tenants(&self) -> impl Iterator<Item = Tenant> {
         let uids = self.meta.finalizers.iter().filter_map(|name| name.strip_prefix(marks::TENANT_FINALIZER));
