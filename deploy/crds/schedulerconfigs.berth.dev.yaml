@@ -88,6 +88,11 @@ spec:
                           description: Labels that must have exactly these values.
                           type: object
                       type: object
+                    teams:
+                      description: "Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there."
+                      items:
+                        type: string
+                      type: array
                     template:
                       description: The Cluster to make when none has room.
                       properties:

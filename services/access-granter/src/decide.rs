@@ -1,6 +1,8 @@
 //! From an AccessRequest to the grant that it may have.
 
-use berth_model::{Key, Kind, Known, Object, Spec, Time, Unknown, Verdict, Write, duration, kinds::*, marks, names};
+use berth_model::{
+    Key, Kind, Known, Object, Spec, Time, Unknown, Verdict, Write, duration, kinds::*, marks, names, node_access,
+};
 use serde_json::json;
 
 use crate::{Term, View, approval::AWAITING_APPROVAL, home, policy, shared, space};
@@ -158,7 +160,7 @@ fn by_default<'a>(
         )));
     };
     if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {
-        return Ok(Ok(Ground::Holder(holder, None)));
+        return Ok(node_access::cluster_refusal(view, holder, cluster)?.map_or(Ok(Ground::Holder(holder, None)), Err));
     }
     let home = home::namespace(holder);
     let rights = match &request.spec.token {

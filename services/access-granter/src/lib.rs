@@ -17,7 +17,7 @@ mod tests;
 
 use std::convert::Infallible;
 
-use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, marks};
+use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, marks, node_access};
 
 type View<'a> = berth_model::View<'a, Term>;
 
@@ -52,6 +52,14 @@ pub enum Term {
     Policies,
     /// The AccessApprovals of the request with this plane and uid.
     About(String, String),
+    /// What decides who may hold a cluster with nodes.
+    NodeAccess(node_access::Term),
+}
+
+impl From<node_access::Term> for Term {
+    fn from(term: node_access::Term) -> Self {
+        Self::NodeAccess(term)
+    }
 }
 
 impl Planner for Granter {
@@ -69,6 +77,9 @@ impl Planner for Granter {
         Kind::AccessApproval,
         Kind::Account,
         Kind::Namespace,
+        Kind::SchedulerConfig,
+        Kind::ProviderConfig,
+        Kind::RoleBinding,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
@@ -99,7 +110,7 @@ impl Planner for Granter {
                     |cluster| Term::Holding(request.key.plane().clone(), request.key.namespace().into(), cluster);
                 request.committed().map(holding).into_iter().collect()
             }
-            _ => vec![],
+            _ => node_access::terms(object),
         }
     }
 

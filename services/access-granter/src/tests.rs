@@ -132,3 +132,34 @@ fn a_policy_does_not_let_an_issuer_reach_other_names() {
         assert_eq!(is_granted, is_allowed, "{prefix} {subject}");
     }
 }
+
+#[test]
+fn a_teams_grant_ends_when_its_cluster_gets_nodes_and_returns_when_the_purpose_is_opened() {
+    let mut state = State::new();
+    let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "ns"}});
+    let holder = json!({"metadata": {"uid": "held"}, "spec": {"purpose": "dev"}, "status": status});
+    state.put("platform", Kind::ClusterRequest, "holder", holder);
+    let team = json!({"metadata": {"uid": "b"}, "subjects": [{"kind": "User", "name": "berth:bus:payments"}]});
+    state.put("platform", Kind::RoleBinding, "team", team);
+    let request = state.ask("platform", "holder", json!({}));
+    let grant = state.grant(&request);
+    assert_eq!(state.plan(grant.clone()), []);
+
+    let finalizers = [format!("{}held", marks::TENANT_FINALIZER)];
+    for (simulated, revocations) in [(true, 0), (false, 1)] {
+        let cluster = json!({
+            "metadata": {"uid": "c", "finalizers": finalizers, "annotations": {marks::WORKER: "w"}},
+            "spec": {"profile": "p", "tenancy": "Exclusive", "purposes": ["dev"]},
+            "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": {"nodes": {"count": 1, "simulated": simulated}}},
+        });
+        state.put("platform", Kind::Cluster, "c", cluster);
+        let writes = state.plan(grant.clone());
+        assert_eq!(writes.iter().filter(|write| matches!(write.op, Op::Delete(_))).count(), revocations);
+    }
+    assert_eq!(state.phase(request), "Denied");
+
+    let dev = json!({"teams": ["payments"], "template": {"spec": {"profile": "p", "tenancy": "Exclusive"}}});
+    let config = json!({"metadata": {"uid": "s"}, "spec": {"purposeMappings": {"dev": dev}}});
+    state.put("platform", Kind::SchedulerConfig, "default", config);
+    assert_eq!(state.plan(grant), []);
+}

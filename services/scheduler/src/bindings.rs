@@ -1,6 +1,6 @@
 //! One cluster: release the bindings that have ended, restore those that were lost, and delete it with its last request.
 
-use berth_model::{Fate, Key, Known, Plan, kinds::*, marks};
+use berth_model::{Fate, Key, Known, Plan, kinds::*, marks, node_access};
 
 use crate::{Term, View, build::Draft, config, wish};
 
@@ -72,13 +72,18 @@ pub(crate) fn lost_bindings<'a>(
     let committed =
         view.keys(Term::Committed(cluster.key.clone())).filter_map(|key| view.last_seen::<ClusterRequestSpec>(key));
     committed
-        .filter(|request| !bound.contains(&request.tenant()) && may_restore(cluster, request, settings))
+        .filter(|request| !bound.contains(&request.tenant()) && may_restore(view, cluster, request, settings))
         .map(|request| &**request)
         .collect()
 }
 
 /// Whether a request's own status is enough to bind it to this cluster again.
-pub(crate) fn may_restore(cluster: &Cluster, request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
+pub(crate) fn may_restore(
+    view: &View,
+    cluster: &Cluster,
+    request: &ClusterRequest,
+    settings: &SchedulerConfigSpec,
+) -> bool {
     let (tenant, tenants) = (request.tenant(), cluster.tenants().count());
     if cluster.meta.is_deleting()
         || cluster.meta.has_finalizer(&tenant.finalizer())
@@ -90,10 +95,13 @@ pub(crate) fn may_restore(cluster: &Cluster, request: &ClusterRequest, settings:
     match cluster.spec.tenancy {
         Tenancy::Exclusive => {
             tenants == 0
-                && cluster
-                    .meta
-                    .annotation(marks::HOLDER)
-                    .map_or(tenant.plane.is_platform(), |holder| holder == tenant.to_string())
+                && match cluster.meta.annotation(marks::HOLDER) {
+                    Some(holder) => holder == tenant.to_string(),
+                    None => {
+                        tenant.plane.is_platform()
+                            && matches!(node_access::cluster_refusal(view, request, cluster), Ok(None))
+                    }
+                }
         }
         Tenancy::Shared if purpose.is_some_and(|purpose| tenants >= purpose.capacity()) => false,
         // A tenant plane can write any status, so it gets only what it could have asked for.

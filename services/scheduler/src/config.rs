@@ -11,10 +11,7 @@ use crate::View;
 
 /// The spec if it is valid, or else the last one that was.
 pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
-    match config.spec.check() {
-        Ok(()) => Cow::Borrowed(&config.spec),
-        Err(_) => Cow::Owned(serde_json::from_str(&config.status.detail.accepted).unwrap_or_default()),
-    }
+    config.in_force()
 }
 
 /// The configuration in force; an empty one if there is none.

@@ -22,7 +22,7 @@ use std::convert::Infallible;
 use berth_model::{
     Any, Key, Kind, Known, Label, Plan, Planner,
     kinds::{Cluster, SchedulerConfigSpec, Tenancy, Tenant},
-    marks,
+    marks, node_access,
 };
 pub use config::in_force;
 pub use passed_over::passed_over;
@@ -62,6 +62,14 @@ pub enum Term {
     OpenWith(String, usize),
     /// Unclaimed clusters in this purpose's pool.
     Pool(String),
+    /// What decides who may hold a cluster with nodes.
+    NodeAccess(node_access::Term),
+}
+
+impl From<node_access::Term> for Term {
+    fn from(term: node_access::Term) -> Self {
+        Self::NodeAccess(term)
+    }
 }
 
 impl Planner for Scheduler {
@@ -69,7 +77,14 @@ impl Planner for Scheduler {
     type Term = Term;
     type Job = Infallible;
 
-    const READS: &[Kind] = &[Kind::ClusterRequest, Kind::Cluster, Kind::ClusterProfile, Kind::SchedulerConfig];
+    const READS: &[Kind] = &[
+        Kind::ClusterRequest,
+        Kind::Cluster,
+        Kind::ClusterProfile,
+        Kind::SchedulerConfig,
+        Kind::ProviderConfig,
+        Kind::RoleBinding,
+    ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let own = match object {
@@ -111,7 +126,7 @@ impl Planner for Scheduler {
                 terms.extend(pool_of(cluster).map(Term::Pool));
                 terms
             }
-            _ => vec![],
+            _ => node_access::terms(object),
         }
     }
 

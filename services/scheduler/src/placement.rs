@@ -46,7 +46,8 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
         };
         let (mut tried, mut made) = (0, HashSet::new());
         // Requests whose cluster the plane has refused come last, so that they hold up no other.
-        for wish in unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok()) {
+        let wishes = unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok());
+        for wish in wishes.filter(|wish| wish.is_allowed(view)) {
             if ledger.is_limited()
                 && view.refusal(&wish.request.key).is_some()
                 && (made.len() + blocked > 0 || pool.is_short() && ledger.has_room())

@@ -1,6 +1,6 @@
 //! A purpose's warm pool.
 
-use berth_model::{Key, Kind, Time, Write, kinds::*, marks, names};
+use berth_model::{Key, Kind, Time, Write, kinds::*, marks, names, node_access};
 use chrono::TimeDelta;
 
 use crate::{
@@ -77,8 +77,14 @@ impl<'v, 'a> Pool<'v, 'a> {
 
     /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
     pub fn claim(&mut self, wish: &Wish) -> Option<&'a Cluster> {
+        // A warm cluster keeps its nodes when its profile loses them.
+        let is_allowed = |cluster| matches!(node_access::cluster_refusal(self.view, wish.request, cluster), Ok(None));
         let fitting = self.members.iter().enumerate().filter(|(_, cluster)| {
-            self.is_current(cluster) && !may_be_used(cluster) && takes_tenants(cluster) && wish.accepts(cluster)
+            self.is_current(cluster)
+                && !may_be_used(cluster)
+                && takes_tenants(cluster)
+                && wish.accepts(cluster)
+                && is_allowed(cluster)
         });
         let (index, _) = fitting.min_by_key(|(_, cluster)| !cluster.is_ready())?;
         Some(self.members.remove(index))

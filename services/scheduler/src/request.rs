@@ -1,6 +1,6 @@
 //! One request: its finalizer, its time to live, its status and its release.
 
-use berth_model::{Key, Known, Plan, Time, Verdict, Write, duration, kinds::*, marks};
+use berth_model::{Key, Known, Plan, Time, Verdict, Write, duration, kinds::*, marks, node_access::TEAM_NOT_ALLOWED};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -93,10 +93,13 @@ fn keep(
         (Some(cluster), _) if cluster.meta.is_deleting() => {
             lost("its cluster is being deleted, and will be made again once it is gone")
         }
-        (Some(cluster), _) if may_restore(cluster, request, settings) => Ok(Plan::idle()),
+        (Some(cluster), _) if may_restore(view, cluster, request, settings) => Ok(Plan::idle()),
         (Some(_), _) => lost("the cluster in its status does not belong to it. Delete the request and make a new one"),
         // A tenant plane could name any cluster, so it gets back only one that it could have been given.
         (None, Ok(wish)) if request.key.plane().is_platform() || build::names(&wish).contains(&key) => {
+            if let Some(refusal) = wish.node_refusal(view)? {
+                return lost(&format!("its cluster is gone and is not made again: {refusal}"));
+            }
             let mut ledger = OpenLedger::open(view, &request.spec.purpose, Some(wish.purpose))?;
             if !ledger.reserve(&key) {
                 return Ok(lost("its cluster is gone, and will be made again when the purpose is below maxClusters")?
@@ -121,6 +124,9 @@ fn wait(
         Ok(wish) => wish,
         Err(verdict) => return Ok(report(&verdict, None)),
     };
+    if let Some(refusal) = wish.node_refusal(view)? {
+        return Ok(report(&Verdict::stalled(phase::PENDING, TEAM_NOT_ALLOWED, refusal), None));
+    }
     if let Some(refusal) = view.refusal(&request.key) {
         return Ok(report(
             &Verdict::stalled(
@@ -145,7 +151,7 @@ fn wait(
     };
     let placeable = |other: &ClusterRequest| {
         wish::is_handled(other, settings, view.now)
-            && Wish::of(other, settings).is_ok_and(|wish| wish.check_template(view).is_ok())
+            && Wish::of(other, settings).is_ok_and(|wish| wish.is_allowed(view) && wish.check_template(view).is_ok())
     };
     let queue = view
         .find::<ClusterRequestSpec>(Term::Waiting(name.clone()))

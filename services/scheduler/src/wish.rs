@@ -1,9 +1,9 @@
 //! What a request asks for, checked against its purpose.
 
 use berth_model::{
-    Selector, Time, Verdict, duration,
+    Known, Selector, Time, Verdict, duration,
     kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, SchedulerConfigSpec, Scope, phase::PENDING},
-    marks, names, version,
+    marks, names, node_access, version,
 };
 use chrono::TimeDelta;
 
@@ -98,6 +98,19 @@ impl<'a> Wish<'a> {
             visible: purpose.selector.and(&settings.selectors.clusters),
             scope: settings.scope,
         })
+    }
+
+    /// Why the request may not have a new cluster from the template; `None` if it may.
+    pub fn node_refusal(&self, view: &View) -> Known<Option<String>> {
+        if !node_access::would_give_root(view, &self.purpose.template.spec)? {
+            return Ok(None);
+        }
+        node_access::refusal(view, self.request, &self.request.spec.purpose, &self.purpose.teams)
+    }
+
+    /// Whether it is known that [`Self::node_refusal`] has nothing against the request.
+    pub fn is_allowed(&self, view: &View) -> bool {
+        matches!(self.node_refusal(view), Ok(None))
     }
 
     /// Where a new cluster for this request goes.

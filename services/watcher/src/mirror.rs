@@ -195,7 +195,10 @@ impl Session<'_> {
 
     fn key(&self, kind: Kind, object: &Value) -> Option<Key> {
         let text = |field| object["metadata"][field].as_str().unwrap_or_default();
-        let key = Key::new(&self.watcher.plane, kind, text("namespace"), text("name"));
+        let key = match kind {
+            Kind::RoleBinding => berth_model::kinds::MemberBindingSpec::key(text("namespace"), text("name")),
+            _ => Key::new(&self.watcher.plane, kind, text("namespace"), text("name")),
+        };
         key.inspect_err(|fault| tracing::warn!("passing over a {}: {fault}", kind.name())).ok()
     }
 
@@ -260,7 +263,7 @@ fn date_raced_deletion(request: &mut Value) {
 }
 
 fn collection(kind: Kind) -> Path {
-    Resource::from(kind).within("").with("labelSelector", kind.selector())
+    Resource::from(kind).within("")
 }
 
 fn marker(plane: &Label, spec: &PlaneSpec) -> Fact {

@@ -13,6 +13,7 @@ pub mod kinds;
 pub mod manifest;
 pub mod marks;
 pub mod names;
+pub mod node_access;
 mod object;
 mod quantity;
 pub mod references;

@@ -139,16 +139,18 @@ pub const ADMIN_USER: &str = "berth:admin";
 /// Prefix of the name of a team's service account, in [`SYSTEM_NAMESPACE`].
 pub const TEAM_ACCOUNT_PREFIX: &str = "berth-user-";
 
-/// Whether two user names are one person's. A team, and the admin, have one for their kubeconfig and one for the bus.
+/// The team, or `admin`, that a user name stands for. Each has one name for its kubeconfig and one for the bus.
+pub fn bus_user(name: &str) -> Option<&str> {
+    let team = || {
+        name.strip_prefix("system:serviceaccount:")?
+            .strip_prefix(SYSTEM_NAMESPACE)?
+            .strip_prefix(':')?
+            .strip_prefix(TEAM_ACCOUNT_PREFIX)
+    };
+    name.strip_prefix(BUS_USER_PREFIX).or_else(team).or((name == ADMIN_USER).then_some("admin"))
+}
+
+/// Whether two user names are one person's.
 pub fn is_same_user(a: &str, b: &str) -> bool {
-    fn bus_user(name: &str) -> Option<&str> {
-        let team = || {
-            name.strip_prefix("system:serviceaccount:")?
-                .strip_prefix(SYSTEM_NAMESPACE)?
-                .strip_prefix(':')?
-                .strip_prefix(TEAM_ACCOUNT_PREFIX)
-        };
-        name.strip_prefix(BUS_USER_PREFIX).or_else(team).or((name == ADMIN_USER).then_some("admin"))
-    }
     a == b || bus_user(a).is_some_and(|a| bus_user(b) == Some(a))
 }

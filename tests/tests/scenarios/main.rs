@@ -11,6 +11,7 @@ mod health;
 mod helm;
 mod inspect;
 mod main_job;
+mod node_access;
 mod oidc;
 mod opencontrolplane;
 mod planes;

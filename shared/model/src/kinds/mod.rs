@@ -197,7 +197,7 @@ impl Kind {
         }
     }
 
-    /// The label selector for those of its objects that travel as state; empty if all do.
+    /// The label selector for those of its objects that Berth manages; empty if it needs none.
     pub fn selector(self) -> &'static str {
         if self == Self::RoleBinding { MemberBindingSpec::NAME } else { "" }
     }

@@ -1,9 +1,9 @@
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterSpec, Ref, Tenancy};
+use super::{ClusterSpec, Ref, SchedulerConfig, Tenancy};
 use crate::{Key, Kind, Label, Selector, Time, duration, key::check_subdomain};
 
 /// Maps purposes to clusters. Only the one named "default" counts.
@@ -74,6 +74,9 @@ pub struct Purpose {
     pub max_ttl: Option<String>,
     /// The planes that may ask; all if absent.
     pub planes: Option<Vec<String>>,
+    /// Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub teams: Vec<String>,
 }
 
 /// The Cluster to make.
@@ -134,6 +137,16 @@ pub struct Reservation {
     pub pending_since: Option<Time>,
 }
 
+impl SchedulerConfig {
+    /// The spec if it is valid, or else the last one that was.
+    pub fn in_force(&self) -> Cow<'_, SchedulerConfigSpec> {
+        match self.spec.check() {
+            Ok(()) => Cow::Borrowed(&self.spec),
+            Err(_) => Cow::Owned(serde_json::from_str(&self.status.detail.accepted).unwrap_or_default()),
+        }
+    }
+}
+
 impl SchedulerConfigSpec {
     /// The key of the configuration that counts.
     pub fn key() -> Key {
@@ -186,6 +199,13 @@ impl Purpose {
         self.selector.check().map_err(at("selector"))?;
         for plane in self.planes.iter().flatten() {
             plane.parse::<Label>().map_err(|fault| format!("planes: {fault}"))?;
+        }
+        if self.is_shared() && !self.teams.is_empty() {
+            return Err("teams: only for Exclusive clusters; a Shared purpose is open to every team. Remove it".into());
+        }
+        for name in self.teams.iter().flat_map(|entry| entry.splitn(2, '/')) {
+            name.parse::<Label>()
+                .map_err(|error| format!("teams: {error}. Write a team's name, or PLANE/NAMESPACE"))?;
         }
         check_subdomain(&self.template.spec.profile).map_err(|fault| format!("template.spec.profile: {fault}"))?;
         if !meta.namespace.is_empty() {

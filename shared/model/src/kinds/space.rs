@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Account, LocalRef, Markings, RBAC, Ref, SPACE_ADMIN, Space, SpaceRef};
-use crate::{Key, Kind, marks};
+use crate::{BadName, Key, Kind, marks, names};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,7 +112,7 @@ impl Space {
     }
 }
 
-/// The RoleBinding that lets a space's members use its namespace in the platform plane.
+/// A RoleBinding in the platform plane, such as the one that lets a space's members use its namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct MemberBindingSpec {
@@ -123,8 +123,15 @@ pub struct MemberBindingSpec {
 }
 
 impl MemberBindingSpec {
-    /// The binding's name, and the label by which it is found.
+    /// The name of a space's binding, and the label by which it is found.
     pub const NAME: &str = "berth-space-members";
     /// The ClusterRole of a member, and that of one who may also delete the space. Neither can run anything.
     pub const ROLES: [&str; 2] = ["berth:space-member", "berth:space-admin"];
+
+    /// The key of a RoleBinding. RBAC allows names that a key does not, such as `ci:deploy`; those get a derived name.
+    pub fn key(namespace: &str, name: &str) -> Result<Key, BadName> {
+        let derived = || format!("{}-{}", names::slug(name, 40), names::long_hash(&[name]));
+        Key::platform(Kind::RoleBinding, namespace, name)
+            .or_else(|_| Key::platform(Kind::RoleBinding, namespace, &derived()))
+    }
 }

@@ -7,7 +7,7 @@ use berth_bus::accounts::ADMIN;
 use berth_kube::{Api, Discovery, Error};
 use berth_model::{
     Key, Kind, Label,
-    kinds::{VERSION, VIEWS},
+    kinds::{MemberBindingSpec, VERSION, VIEWS},
     manifest::Manifest,
 };
 use serde::Serialize;
@@ -100,8 +100,10 @@ impl Plane {
         let ((path, namespace), user) = (located?, self.admin.as_bus_user(&Label::fixed(ADMIN)));
         proposal.namespace = namespace;
         let is_read = |kind: &&Kind| kind.name() == manifest.kind() && kind.api_version() == manifest.api_version();
-        let kind = Kind::stored_in(&self.name).iter().find(is_read).filter(|kind| kind.selector().is_empty());
-        proposal.key = kind.and_then(|kind| Key::new(&self.name, *kind, &proposal.namespace, manifest.name()).ok());
+        proposal.key = Kind::stored_in(&self.name).iter().find(is_read).and_then(|kind| match kind {
+            Kind::RoleBinding => MemberBindingSpec::key(&proposal.namespace, manifest.name()).ok(),
+            _ => Key::new(&self.name, *kind, &proposal.namespace, manifest.name()).ok(),
+        });
         let live = self.admin.get(&path).await?;
         if delete {
             proposal.delete(manifest, live);

@@ -1,0 +1,160 @@
+//! Who may hold an Exclusive cluster with nodes. Its admin can become root on the Docker host.
+//!
+//! The rule is about a request's namespace, not its author: anyone with rights there can ask for access to the cluster,
+//! or read the Secret that holds its kubeconfig. The platform plane's RoleBindings say who that is. The scheduler applies
+//! the rule before it assigns a cluster, and the access-granter for as long as a grant lasts, because profiles, purposes
+//! and RoleBindings can all change after the assignment.
+
+use std::{collections::BTreeSet, hash::Hash};
+
+use k8s_openapi::api::rbac::v1::Subject;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::{Any, Key, Known, View, kinds::*, marks};
+
+/// The reason on a ClusterRequest that this rule refuses.
+pub const TEAM_NOT_ALLOWED: &str = "TeamNotAllowed";
+
+/// An index entry that the rule needs. A planner that applies it adds [`terms`] to its own, and reads ClusterProfiles,
+/// ProviderConfigs and RoleBindings.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Term {
+    /// The RoleBindings in this namespace of the platform plane.
+    RoleBindings(String),
+    /// The ProviderConfigs that list a profile of this name with nodes.
+    ProfileWithNodes(String),
+}
+
+/// The index entries of one object.
+pub fn terms<T: From<Term>>(object: &Any) -> Vec<T> {
+    match object {
+        Any::RoleBinding(binding) => vec![Term::RoleBindings(binding.key.namespace().into()).into()],
+        Any::ProviderConfig(config) if config.spec.docker.is_some() => {
+            let with_nodes = config.spec.profiles.iter().filter(|profile| asks_for_nodes(&profile.parameters));
+            with_nodes.map(|profile| Term::ProfileWithNodes(profile.name.clone()).into()).collect()
+        }
+        _ => vec![],
+    }
+}
+
+/// A value that is not a count counts too, so that the rule does not depend on what the driver makes of it.
+fn asks_for_nodes(parameters: &Map<String, Value>) -> bool {
+    parameters.get("nodes").is_some_and(|nodes| !nodes.is_null() && nodes.as_u64() != Some(0))
+}
+
+/// Whether a cluster made from this spec would be Exclusive and have nodes.
+pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: &ClusterSpec) -> Known<bool> {
+    if spec.tenancy == Tenancy::Shared {
+        return Ok(false);
+    }
+    // A ProviderConfig is ahead of its ClusterProfiles until a worker has written them, so both are read.
+    let mut listing = view.keys(Term::ProfileWithNodes(spec.profile.clone()).into());
+    let Some(profile) = view.follow::<ClusterProfileSpec>(spec.profile_key())? else {
+        return Ok(listing.next().is_some());
+    };
+    let Some(config) = profile.config_key().filter(|_| profile.is_ours()) else { return Ok(false) };
+    let parameters = serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default());
+    Ok(listing.any(|key| *key == config)
+        || parameters.is_ok_and(|parameters| asks_for_nodes(&parameters))
+            && view.spec_of::<ProviderConfigSpec>(&config)?.is_none_or(|config| config.spec.docker.is_some()))
+}
+
+/// Whether a cluster is Exclusive, and has nodes or is about to get them.
+pub fn gives_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, cluster: &Cluster) -> Known<bool> {
+    let has_nodes = cluster.nodes().is_some_and(|nodes| !nodes.simulated);
+    Ok(has_nodes && cluster.spec.tenancy == Tenancy::Exclusive || would_give_root(view, &cluster.spec)?)
+}
+
+/// Why a request may not hold this cluster, and how to allow it; `None` if it may.
+pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
+    view: &View<T>,
+    request: &ClusterRequest,
+    cluster: &Cluster,
+) -> Known<Option<String>> {
+    if !gives_root(view, cluster)? {
+        return Ok(None);
+    }
+    let config = view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
+    let settings = config.map(|config| config.in_force()).unwrap_or_default();
+    // Being listed in one purpose must not open another's clusters. An adopted cluster has no purposes of its own.
+    let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
+    let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
+    refusal(view, request, name, settings.purpose_mappings.get(name).map_or(&[], |purpose| &purpose.teams))
+}
+
+/// Why a request may not have a cluster with nodes from a purpose that is open to `teams`; `None` if it may.
+pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
+    view: &View<T>,
+    request: &ClusterRequest,
+    purpose: &str,
+    teams: &[String],
+) -> Known<Option<String>> {
+    let (plane, namespace) = (request.key.plane(), request.key.namespace());
+    let whole_namespace = format!("{plane}/{namespace}");
+    if teams.contains(&whole_namespace) {
+        return Ok(None);
+    }
+    let refuse = |whom: String, entry: &str, or_else: &str| {
+        Ok(Some(format!(
+            "the purpose {purpose:?} gives admin on a cluster with nodes, and so root on its Docker host. It is not open \
+             to {whom}. An admin can open it with `kubectl edit schedulerconfig default`, by adding {entry} to \
+             spec.purposeMappings.{purpose}.teams, or can {or_else}"
+        )))
+    };
+    if !plane.is_platform() {
+        // A tenant plane's own admin can act as anyone there, so neither its RBAC nor its user names prove anything.
+        let whom = format!("the namespace {namespace} of plane {plane}");
+        return refuse(whom, &whole_namespace, "ask in the platform plane");
+    }
+    let (users, elsewhere) = (users_of(view, &request.key)?, "ask in a namespace where nobody else has rights");
+    let is_listed = |user: &&User| matches!(user, User::Team(team) if teams.contains(team));
+    match users.iter().find(|user| !is_listed(user)) {
+        Some(User::Team(team)) => {
+            refuse(format!("the team {team}, which has rights in the namespace {namespace}"), team, elsewhere)
+        }
+        Some(User::Other(other)) => refuse(
+            format!("the {other}, which has a RoleBinding in the namespace {namespace}"),
+            &whole_namespace,
+            elsewhere,
+        ),
+        // Otherwise removing a team would grant what it had been refused.
+        None if users.is_empty() && request.status.reason() == TEAM_NOT_ALLOWED => {
+            let whom = format!("those who had rights in the namespace {namespace} when the request was first refused");
+            refuse(whom, &whole_namespace, "delete the request and make a new one")
+        }
+        None => Ok(None),
+    }
+}
+
+/// Someone other than the platform's admin.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum User {
+    /// A team from `berth user add`.
+    Team(String),
+    /// Any other subject, as its kind and name.
+    Other(String),
+}
+
+/// Everyone but the admin whom a RoleBinding gives any role in a request's namespace.
+fn users_of<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key) -> Known<BTreeSet<User>> {
+    let mut users = BTreeSet::new();
+    for key in view.keys(Term::RoleBindings(request.namespace().into()).into()) {
+        for subject in view.get::<MemberBindingSpec>(key)?.iter().flat_map(|binding| &binding.spec.subjects) {
+            let Subject { kind, name, namespace, .. } = Subject::deserialize(subject).unwrap_or_default();
+            let user_name = match &*kind {
+                "User" => name.clone(),
+                "ServiceAccount" => {
+                    format!("system:serviceaccount:{}:{name}", namespace.as_deref().unwrap_or(key.namespace()))
+                }
+                _ => String::new(),
+            };
+            users.extend(match marks::bus_user(&user_name) {
+                Some("admin") => None,
+                Some(team) => Some(User::Team(team.into())),
+                None => Some(User::Other(format!("{kind} {name:?}"))),
+            });
+        }
+    }
+    Ok(users)
+}
