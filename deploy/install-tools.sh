@@ -124,7 +124,7 @@ from_makers() {
   esac
   file=$(download "$url" "$sums") || return 1
   if [[ $file == *.tar.gz ]]; then
-    mkdir -p "$scratch/$1" && tar -xzf "$file" -C "$scratch/$1" --strip-components=1 || return 1
+    mkdir -p "$scratch/$1" && tar --no-same-owner -xzf "$file" -C "$scratch/$1" --strip-components=1 || return 1
     file=$scratch/$1/$1
   fi
   install "$file" "$tools/$1"
