@@ -5,6 +5,7 @@ mod bus_security;
 mod chaos;
 mod compose;
 mod crashes;
+mod driver_scripts;
 mod drivers;
 mod events;
 mod health;
