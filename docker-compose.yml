@@ -39,6 +39,9 @@ services:
       args:
         PROFILE: ${BERTH_PROFILE:-release}
     user: "0:0"
+    # Under SELinux, a labelled container may use neither the host's files nor Docker's socket.
+    # Relabelling them would change the checkout, and does not help for the socket.
+    security_opt: &unlabelled [no-new-privileges, "label=disable"]
     network_mode: none
     environment: *environment
     command: &setup
@@ -62,10 +65,10 @@ services:
 
   nats:
     <<: *service
-    entrypoint: [nats-server, --config, bus/nats.conf]
+    command: [container, bus]
     ports: ["127.0.0.1:${BERTH_BUS_PORT:-14222}:4222"]
     volumes:
-      - bus-config:/var/lib/berth/bus:ro
+      - bus-config:/var/lib/berth/bus
       - bus-data:/var/lib/berth/nats
     healthcheck:
       <<: *healthcheck
@@ -73,12 +76,12 @@ services:
     depends_on: &after-setup
       setup: {condition: service_completed_successfully}
 
-  # The set-up again, whenever a certificate is due.
+  # The set-up again, whenever a certificate is due. It also copies new teams' and planes' files to BERTH_DIR.
   renewer:
     <<: *image
     restart: unless-stopped
     read_only: true
-    security_opt: [no-new-privileges]
+    security_opt: *unlabelled
     user: "0:0"
     network_mode: none
     environment:
@@ -88,11 +91,21 @@ services:
     volumes: *everything
     depends_on: *after-setup
 
+  # The planes, and the tenant planes' watchers. Commands run here: `docker compose exec plane berth user add shop`.
   plane:
     <<: *service
     command: [container, plane]
-    ports: ["127.0.0.1:${BERTH_API_PORT:-14443}:6443"]
-    volumes: [state:/var/lib/berth]
+    labels:
+      dev.berth.dir: ${BERTH_DIR:-./.berth}
+    environment:
+      <<: *environment
+      BERTH_COMPOSE_DIR: ${BERTH_DIR:-./.berth}
+      BERTH_COMPOSE_BUS_PORT: ${BERTH_BUS_PORT:-14222}
+    # One port for all planes, which the TLS server name tells apart.
+    ports: ["127.0.0.1:${BERTH_API_PORT:-14443}:6444"]
+    volumes:
+      - state:/var/lib/berth
+      - bus-config:/var/lib/berth/bus
     depends_on: *after-setup
 
   watcher:
@@ -125,8 +138,11 @@ services:
   provider:
     <<: *service
     command: [provider]
-    # Root, with no capabilities, because the Docker socket's group differs from host to host.
+    # Root, because the Docker socket's group differs from host to host.
     user: "0:0"
+    # For drivers/ and made/, which belong to BERTH_DIR's owner.
+    cap_add: [DAC_OVERRIDE]
+    security_opt: *unlabelled
     environment:
       <<: *environment
       BERTH_DOCKER_IMAGE: ${BERTH_IMAGE:-berth:local}
@@ -136,7 +152,20 @@ services:
     volumes:
       - provider:/var/lib/berth/services/provider-default:ro
       - ${BERTH_DIR:-./.berth}/drivers:/var/lib/berth/drivers:ro
-      - ${BERTH_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+      - ${BERTH_DIR:-./.berth}/made:/var/lib/berth/made
+      - &socket ${BERTH_DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
+
+  # `docker compose run --rm purge --yes` removes the project, its volumes and its clusters.
+  purge:
+    <<: *image
+    profiles: [purge]
+    entrypoint: [berth, container, purge, "--project=${COMPOSE_PROJECT_NAME}", --export=/host]
+    user: "0:0"
+    security_opt: *unlabelled
+    network_mode: none
+    volumes:
+      - ${BERTH_DIR:-./.berth}:/host
+      - *socket
 
 networks:
   # The clusters' containers reach the workers, but neither the bus nor the plane.

@@ -1,6 +1,7 @@
 //! The `berth` program: every service, and the command line.
 
 mod commands;
+mod compose;
 mod door;
 mod setup;
 mod ui;

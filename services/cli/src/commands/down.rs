@@ -4,6 +4,7 @@ use berth_host::{ControlPlane, files};
 use futures::future::try_join_all;
 
 use crate::{
+    compose::{Project, Services},
     setup::{Home, processes},
     ui,
 };
@@ -12,13 +13,16 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth down\n  berth down --purge")]
 pub struct Down {
-    /// Also delete the planes' and the local clusters' data. Release other drivers' clusters first: they would be forgotten
+    /// Also delete the planes' and the local clusters' data or, under Compose, the project and its docker clusters. Release other drivers' clusters first: they would be forgotten
     #[arg(long)]
     purge: bool,
 }
 
 impl Down {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        if Project::is_exported_to(home) {
+            return self.under_compose(home).await;
+        }
         if home.read_settings().is_ok_and(|settings| settings.is_none()) {
             ui::done(format!("{} holds no installation of `berth up`; nothing to stop", home.folder.display()));
             return Ok(());
@@ -44,6 +48,25 @@ impl Down {
         // This fails, rightly, if anything of the operator's is left in it.
         let _ = std::fs::remove_dir(&home.folder);
         ui::done("Berth has stopped, and its data is deleted");
+        Ok(())
+    }
+
+    async fn under_compose(self, home: &Home) -> anyhow::Result<()> {
+        let missing = format!("no container of Compose has {} as its BERTH_DIR", home.folder.display());
+        match (Services::exporting_to(home).await?, self.purge) {
+            (Some(services), true) => services.purge(home).await?,
+            (Some(services), false) => {
+                ui::acting("stopping Berth");
+                services.stop().await?;
+                ui::done(
+                    "Berth has stopped. Its data stays, its clusters run on, and `docker compose up --wait` starts it",
+                );
+            }
+            (None, true) => anyhow::bail!(
+                "nothing was removed: {missing}. `docker compose run --rm purge --yes` removes a project that is down"
+            ),
+            (None, false) => ui::done(format!("{missing}; nothing to stop")),
+        }
         Ok(())
     }
 }

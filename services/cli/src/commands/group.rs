@@ -6,6 +6,7 @@ use berth_host::files;
 use berth_model::Label;
 
 use crate::{
+    compose,
     setup::{Home, processes},
     ui,
 };
@@ -37,7 +38,8 @@ impl Group {
                 ui::done(format!(
                     "start its workers with `berth provider --group {name}`; on another host, add --bus and this file:"
                 ));
-                ui::data(home.role_folder(&Role::Provider(name)).join("bus.json").to_string_lossy())
+                let context = home.role_folder(&Role::Provider(name)).join("bus.json");
+                ui::data(compose::path_on_host(home, &context).to_string_lossy())
             }
             Self::Remove { name } => {
                 ensure!(

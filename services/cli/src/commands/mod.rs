@@ -28,7 +28,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 
-use crate::setup::Home;
+use crate::{compose, setup::Home};
 
 /// Hands out Kubernetes clusters, and short-lived access to them.
 #[derive(Parser)]
@@ -131,9 +131,9 @@ impl Cli {
             Command::Cordon(command) => command.run(home, true).await,
             Command::Uncordon(command) => command.run(home, false).await,
             Command::Config(command) => command.run(),
-            Command::Plane(command) => command.run(home).await,
-            Command::User(command) => command.run(home).await,
-            Command::Group(command) => command.run(home).await,
+            Command::Plane(command) => compose::administer(home, command.run(home)).await,
+            Command::User(command) => compose::administer(home, command.run(home)).await,
+            Command::Group(command) => compose::administer(home, command.run(home)).await,
             Command::Init(command) => command.run(home).await,
             Command::InstallTools(command) => command.run(),
             Command::Generate(command) => command.run(),

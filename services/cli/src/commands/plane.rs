@@ -10,6 +10,8 @@ use berth_model::Label;
 use serde_json::json;
 
 use crate::{
+    commands::up::Up,
+    compose,
     setup::{Home, Hosting, plane, processes, views},
     ui,
 };
@@ -20,13 +22,18 @@ pub enum Plane {
     /// Serve an existing API server as a plane, or upgrade Berth's kinds and roles in it
     ///
     /// The kubeconfig is used once and not kept. The watcher gets an account with only the rights that it needs.
-    #[command(after_help = "Example:\n  berth plane add team-a --kubeconfig team-a-admin.kubeconfig")]
+    #[command(
+        after_help = "Examples:\n  berth plane add team-a --kubeconfig team-a-admin.kubeconfig\n  berth plane add team-b --own"
+    )]
     Add {
         /// A name for the plane
         name: Label,
         /// An admin's kubeconfig for it
-        #[arg(long, value_name = "FILE")]
-        kubeconfig: PathBuf,
+        #[arg(long, value_name = "FILE", required_unless_present = "own")]
+        kubeconfig: Option<PathBuf>,
+        /// Have Berth run a new API server for it, as `berth up --plane` does. This also works under Compose
+        #[arg(long, conflicts_with_all = ["kubeconfig", "views"])]
+        own: bool,
         /// For the platform plane: where its API server reaches views. NAME.NAMESPACE.svc is one of its own Services
         #[arg(long, value_name = "HOST[:PORT]")]
         views: Option<views::Address>,
@@ -45,10 +52,29 @@ pub enum Plane {
 impl Plane {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::Add { name, kubeconfig, views } => add(home, &name, &kubeconfig, views).await,
+            Self::Add { name, kubeconfig: Some(file), views, .. } => add(home, &name, &file, views).await,
+            Self::Add { name, .. } => add_own(home, &name).await,
             Self::Remove { name, kubeconfig } => remove(home, &name, kubeconfig.as_deref()).await,
         }
     }
+}
+
+async fn add_own(home: &Home, name: &Label) -> anyhow::Result<()> {
+    ensure!(!name.is_platform(), "--own is for tenant planes. Choose another name");
+    let (lock, mut settings) = home.open()?;
+    let hosting = *settings.planes.entry(name.clone()).or_insert(Hosting::Own);
+    ensure!(hosting == Hosting::Own, "plane {name} is an API server that Berth does not run. Choose another name");
+    if compose::is_plane_container() {
+        ui::acting(format!("starting plane {name}"));
+        processes::reconfigure_bus(home, &mut settings).await?;
+        compose::planes::serve(home, &mut settings, name).await?;
+    } else {
+        home.save(&settings)?;
+        drop(lock);
+        Up::default().run(home).await?;
+    }
+    ui::done(format!("added plane {name}. Its admin's kubeconfig is:"));
+    ui::data(compose::path_on_host(home, &home.kubeconfig(name)).to_string_lossy())
 }
 
 async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::Address>) -> anyhow::Result<()> {
@@ -59,6 +85,10 @@ async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::
         "Berth runs a plane named {name} itself, or has its data. Choose another name"
     );
     let (api, was_up) = (Api::trusting(Some(kubeconfig)).await?, processes::is_up(home, &settings));
+    if compose::is_plane_container() {
+        let remedy = "the container plane cannot use this API server. There, 127.0.0.1 is the container itself";
+        api.probe().await.context(remedy)?;
+    }
     settings.planes.insert(name.clone(), Hosting::External);
     ui::acting(format!("installing Berth's kinds and roles in {}", api.endpoint().server));
     plane::install(&api, name, &settings).await?;
@@ -74,8 +104,10 @@ async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::
         processes::stop_others(home, &others).await?;
     }
     processes::reconfigure_bus(home, &mut settings).await?;
-    // An external bus does not know the new watcher yet; `berth up` starts it once it does.
-    if was_up && settings.external_bus.is_none() {
+    if compose::is_plane_container() {
+        compose::planes::serve(home, &mut settings, name).await?;
+    } else if was_up && settings.external_bus.is_none() {
+        // An external bus does not know the new watcher yet; `berth up` starts it once it does.
         processes::converge(home, &mut settings, |process| process.plane.as_ref() == Some(name)).await?;
     }
     ui::done(format!("added plane {name}"));

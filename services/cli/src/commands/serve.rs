@@ -246,12 +246,10 @@ impl Provider {
             own_kubeconfig,
             own_server,
         };
-        berth_provider::run(
-            common.start(home, Role::Provider(group.clone())).await?,
-            group,
-            id.map_or_else(fresh, Ok)?,
-            options,
-        )
-        .await
+        let service = common.start(home, Role::Provider(group.clone())).await?;
+        if options.docker_network.is_some() {
+            crate::compose::check_docker_socket();
+        }
+        berth_provider::run(service, group, id.map_or_else(fresh, Ok)?, options).await
     }
 }

@@ -109,6 +109,7 @@ async fn add(
         await_queue(home, plane, name).await?;
     }
     ui::done(format!("{name} can request clusters in the namespace {namespace}. Hand over either file:"));
+    let folder = crate::compose::path_on_host(home, &folder);
     ui::data(format!("{}\n{}", folder.join("kubeconfig").display(), folder.join("bus.json").display()))
 }
 

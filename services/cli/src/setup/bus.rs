@@ -51,6 +51,16 @@ pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<bool> {
 
 /// Saves the settings, and writes all that follows from them for the bus. Returns whether the server's files changed.
 pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
+    configure_roles(home, settings, addresses, |_| true)
+}
+
+/// Like [`configure`], but only the chosen roles' contexts are written.
+pub fn configure_roles(
+    home: &Home,
+    settings: &mut Settings,
+    addresses: &Addresses,
+    is_chosen: impl Fn(&Role) -> bool,
+) -> anyhow::Result<bool> {
     let (roles, folder) = (settings.roles(), home.folder.join("bus"));
     home.save(settings)?;
     let mut config = format!(
@@ -74,7 +84,7 @@ pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) ->
         common.ca = folder.join("ca.crt").to_string_lossy().into();
     }
 
-    for (role, password) in &roles {
+    for (role, password) in roles.iter().filter(|(role, _)| is_chosen(role)) {
         let is_elsewhere = matches!(role, Role::Provider(group) if &**group != "default");
         let url = if is_elsewhere { &addresses.outside } else { &addresses.inside };
         let context = Context {

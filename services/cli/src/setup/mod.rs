@@ -161,6 +161,10 @@ impl Home {
 
     /// An admin's connection to a plane, by the given kubeconfig or else the state folder's.
     pub async fn admin(&self, plane: &Label, given: Option<&Path>) -> anyhow::Result<Api> {
+        // In Compose's container, the platform plane's kubeconfig leads to a port of the host.
+        if given.is_none() && plane.is_platform() && crate::compose::is_plane_container() {
+            return Api::new(&self.control_plane(plane).admin()?).await;
+        }
         let own = self.kubeconfig(plane);
         ensure!(
             given.is_some() || own.exists(),

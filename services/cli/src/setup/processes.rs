@@ -23,6 +23,7 @@ use super::{
     bus::{self, Addresses},
     views,
 };
+use crate::compose;
 
 const GRACE: Duration = Duration::from_secs(10);
 const START: Duration = Duration::from_secs(60);
@@ -93,6 +94,9 @@ pub async fn stop_bus(home: &Home) -> anyhow::Result<()> {
 
 /// Saves the settings, and brings the bus' files and its server, if that runs, in line with them.
 pub async fn reconfigure_bus(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+    if compose::is_plane_container() {
+        return compose::bus::reconfigure(home, settings).await;
+    }
     let addresses = Addresses::of(settings)?;
     let has_changed = bus::configure(home, settings, &addresses)?;
     // A restart, because NATS does not connect the imports of an account that a reload adds.
@@ -145,12 +149,15 @@ pub async fn prepare_views(home: &Home, settings: &mut Settings, platform: &Api)
 
 /// Connects as a plane's watcher, if the bus is there.
 pub async fn as_watcher(home: &Home, plane: &Label) -> anyhow::Result<Bus> {
+    if compose::is_plane_container() {
+        return compose::bus::as_watcher(&home.read_settings()?.context("the set-up has not run")?, plane).await;
+    }
     Bus::connect(&Context::read(&home.role_folder(&Role::Watcher(plane.clone())).join("bus.json"))?).await
 }
 
 /// Whether any service runs, as opposed to an installation that is down or was only initialized.
 pub fn is_up(home: &Home, settings: &Settings) -> bool {
-    wanted(home, settings).iter().any(|process| process.daemon.pid().is_some())
+    compose::is_plane_container() || wanted(home, settings).iter().any(|process| process.daemon.pid().is_some())
 }
 
 /// Makes the running services match the settings and this program, and waits until they are ready.

@@ -98,6 +98,18 @@ impl Settings {
         roles
     }
 
+    /// Takes over another installation's planes, teams and further groups. The admin and the services keep their passwords.
+    pub fn take_tenants_from(&mut self, other: &Self) {
+        self.users.retain(|name, _| &**name == ADMIN);
+        let teams = other.users.iter().filter(|(name, _)| &***name != ADMIN);
+        self.users.extend(teams.map(|(name, team)| (name.clone(), team.clone())));
+        (self.planes, self.groups) = (other.planes.clone(), other.groups.clone());
+        for group in other.groups.iter().filter(|group| &***group != "default") {
+            let role = Role::Provider(group.clone());
+            self.passwords.insert(role.to_string(), other.password(&role).into());
+        }
+    }
+
     /// A role's password; empty if it has none.
     pub fn password(&self, role: &Role) -> &str {
         self.passwords.get(&role.to_string()).map_or("", String::as_str)

@@ -30,8 +30,12 @@ const RECORDS: &str = "made";
 pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     let file = folder.join(RECORDS).join(identity);
     let sorted = |cluster| origin(cluster).into_iter().collect::<std::collections::BTreeMap<_, _>>();
-    let result =
-        cluster.map_or_else(|| files::remove(&file), |cluster| files::write_json(&file, &sorted(cluster)).map(drop));
+    let write = |cluster| {
+        files::write_json(&file, &sorted(cluster))?;
+        // Under Compose the worker is root, and the folder's owner must read this. It holds no secret.
+        Ok(std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644))?)
+    };
+    let result = cluster.map_or_else(|| files::remove(&file), write);
     let is_read_only = |fault: &anyhow::Error| {
         fault.root_cause().downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::ReadOnlyFilesystem)
     };

@@ -10,8 +10,8 @@ use anyhow::{Context as _, ensure};
 use berth_host::{Archive, ControlPlane, Entry, SavedPlane, files};
 use berth_model::Label;
 
-use super::compose::Project;
 use crate::{
+    compose::Project,
     setup::{Home, Hosting, Settings},
     ui,
 };

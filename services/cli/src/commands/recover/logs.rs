@@ -12,8 +12,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_host::files;
 
-use super::compose::Project;
-use crate::{setup::Home, ui};
+use crate::{compose::Project, setup::Home, ui};
 
 const POLL: Duration = Duration::from_millis(200);
 const BLOCK: u64 = 1 << 16;

@@ -2,7 +2,6 @@
 
 mod adopt;
 mod backup;
-mod compose;
 mod confirm;
 mod destroy;
 mod doctor;

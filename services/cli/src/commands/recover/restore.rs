@@ -8,8 +8,7 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use berth_bus::Bus;
-use berth_host::{ControlPlane, Daemon, files};
+use berth_host::{Daemon, files};
 use berth_kube::Api;
 use berth_model::{Kind, Label};
 use tokio::{
@@ -17,14 +16,10 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{
-    backup::server_file,
-    compose::{self, Project},
-    rewind,
-    saved::Saved,
-};
+use super::{rewind, saved::Saved};
 use crate::{
     commands::up::Up,
+    compose::{self, Project},
     setup::{Home, Settings, processes},
     ui,
 };
@@ -70,8 +65,11 @@ impl Restore {
         }
 
         saved.check_programs()?;
-        let (lock, in_container) = (home.lock()?, compose::is_plane_container(home));
-        ensure!(!in_container || saved.planes == [Label::platform()], "Compose runs one plane, and this has {planes}");
+        let (lock, in_container) = (home.lock()?, compose::is_plane_container());
+        ensure!(
+            !in_container || saved.planes.contains(&Label::platform()),
+            "Compose runs the platform plane itself, and this has only {planes}"
+        );
         let present = home.read_settings()?;
         // Any other folder may be someone's own.
         if present.is_none() && !home.was_saved() && !self.replace {
@@ -133,9 +131,17 @@ impl Restore {
         }
         if in_container {
             // The other containers keep their credentials. The container starts its servers once the lock is free.
-            saved.put_back(home, &server_file(&Label::platform(), ControlPlane::ACCOUNTS_KEY))?;
+            let mut settings = present.context("the set-up has not run")?;
+            if !is_same {
+                settings.take_tenants_from(&saved.settings);
+            }
+            saved.put_compose_files_back(home, &settings, is_same)?;
+            processes::reconfigure_bus(home, &mut settings).await?;
             drop(lock);
-            await_plane(home).await?;
+            for plane in settings.own_planes() {
+                await_plane(home, plane).await?;
+            }
+            compose::export::refresh(home).await?;
         } else {
             if present.is_some() && !is_same {
                 files::remove(&home.folder.join("nats"))?;
@@ -181,10 +187,7 @@ impl Restore {
             processes::start_bus(home, settings).await?;
         }
         for plane in planes.iter().filter(|plane| settings.planes.contains_key(plane)) {
-            let bus = match in_container {
-                true => Bus::connect(&compose::watcher_context(settings)).await?,
-                false => processes::as_watcher(home, plane).await?,
-            };
+            let bus = processes::as_watcher(home, plane).await?;
             for user in settings.users_of(plane) {
                 let Ok(count @ 1..) = bus.queued(plane, user).await else { continue };
                 if self.drop_events {
@@ -198,14 +201,14 @@ impl Restore {
     }
 }
 
-async fn await_plane(home: &Home) -> anyhow::Result<()> {
-    let servers = home.control_plane(&Label::platform());
-    let api = Api::new(&servers.admin()?).await?;
+async fn await_plane(home: &Home, plane: &Label) -> anyhow::Result<()> {
+    let servers = home.control_plane(plane);
+    let probe = async || anyhow::Ok(Api::new(&servers.admin()?).await?.probe().await?);
     let answers = async {
-        while !servers.is_running() || api.probe().await.is_err() {
+        while !servers.is_running() || probe().await.is_err() {
             sleep(POLL).await;
         }
     };
-    let late = "the plane is restored, and has not started. See `docker compose logs plane`";
+    let late = format!("plane {plane} is restored, and has not started. See `docker compose logs plane`");
     timeout(START, answers).await.context(late)
 }

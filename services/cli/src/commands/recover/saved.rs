@@ -83,8 +83,23 @@ impl Saved {
         }
     }
 
-    pub fn put_back(&self, home: &Home, path: &Path) -> anyhow::Result<()> {
+    fn put_back(&self, home: &Home, path: &Path) -> anyhow::Result<()> {
         self.archive.file(path).map_or(Ok(()), |contents| files::write(&home.folder.join(path), contents).map(drop))
+    }
+
+    /// Under Compose: puts back the platform plane's token key, and the files of the tenant planes and the teams.
+    /// The platform plane's authority stays, since the other containers' credentials come from it.
+    pub fn put_compose_files_back(&self, home: &Home, settings: &Settings, is_same: bool) -> anyhow::Result<()> {
+        let platform = Label::platform();
+        self.put_back(home, &server_file(&platform, ControlPlane::ACCOUNTS_KEY))?;
+        let own = ["settings.json", "host-id", "bus"].map(PathBuf::from);
+        let own = [&own[..], &[server_file(&platform, "")]].concat();
+        for path in kept_files(settings).iter().filter(|path| !own.iter().any(|own| path.starts_with(own))) {
+            if !is_same || !home.folder.join(path).exists() {
+                self.put_back(home, path)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes the folder the backed-up installation's again, so that every file that was handed out still works.

@@ -6,8 +6,7 @@ use berth_model::{Kind, Label, marks};
 use berth_provider::drivers::Found;
 use serde_json::{Value, json};
 
-use super::compose::Project;
-use crate::setup::Home;
+use crate::{compose::Project, setup::Home};
 
 /// The stray clusters, as items of the kind `StrayCluster`.
 pub async fn strays(home: &Home) -> anyhow::Result<Vec<Value>> {

@@ -5,8 +5,8 @@ mod serving;
 
 use serde::Serialize;
 
-use super::compose::Project;
 use crate::{
+    compose::Project,
     setup::Home,
     ui::{self, Output},
 };

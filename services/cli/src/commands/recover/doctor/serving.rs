@@ -16,8 +16,11 @@ use crate::setup::{Home, Hosting, Settings, processes};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Settings>) {
-    let only_platform = [(Label::platform(), Hosting::Own)].into();
-    let planes = settings.map_or(&only_platform, |settings| &settings.planes);
+    // Compose exports a kubeconfig for each plane that it runs.
+    let folders = berth_host::files::entries(&home.folder.join("planes"));
+    let tenant_planes = folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());
+    let exported = tenant_planes.chain([Label::platform()]).map(|plane| (plane, Hosting::Own)).collect();
+    let planes = settings.map_or(&exported, |settings| &settings.planes);
     for (plane, hosting) in planes {
         let (kubeconfig, remedy) = match hosting {
             Hosting::Own => (home.kubeconfig(plane), findings.start.into()),

@@ -1,0 +1,104 @@
+//! The container `nats`, and how the container `plane` changes its accounts.
+
+use std::{net::Ipv4Addr, path::PathBuf};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_bus::{Bus, Context, Role};
+use berth_host::{files, find_program};
+use berth_model::{Label, names};
+use berth_runtime::stop_signal;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{net::TcpStream, process::Command, time::sleep};
+
+use super::{POLL, wait};
+use crate::setup::{
+    Home, Settings,
+    bus::{self, Addresses},
+};
+
+/// The server on Compose's network.
+const SERVER: (&str, u16) = ("nats", 4222);
+/// Set in the container `plane`: the bus' port on the host.
+const HOST_PORT: &str = "BERTH_COMPOSE_BUS_PORT";
+
+fn url() -> String {
+    format!("nats://{}:{}", SERVER.0, SERVER.1)
+}
+
+pub fn addresses(host_port: u16) -> Addresses {
+    let outside = format!("nats://127.0.0.1:{host_port}");
+    Addresses { bind: (Ipv4Addr::UNSPECIFIED.into(), SERVER.1), inside: url(), admin: outside.clone(), outside }
+}
+
+/// Whether a role runs in a container of its own. Its folder is then a volume that the container `plane` does not mount.
+pub fn has_own_container(role: &Role) -> bool {
+    match role {
+        Role::Watcher(plane) => plane.is_platform(),
+        Role::Provider(group) => &**group == "default",
+        _ => true,
+    }
+}
+
+/// Connects as a plane's watcher, from the container `plane`.
+pub async fn as_watcher(settings: &Settings, plane: &Label) -> anyhow::Result<Bus> {
+    let role = Role::Watcher(plane.clone());
+    let (user, password, inbox_prefix) = (role.user(), settings.password(&role).into(), role.inbox_prefix());
+    Bus::connect(&Context { url: url(), user, password, inbox_prefix, ..Context::default() }).await
+}
+
+/// A hash of the server's configuration, as it is on disk.
+fn revision(home: &Home) -> std::io::Result<String> {
+    let read = |name| std::fs::read_to_string(home.folder.join(name));
+    Ok(names::long_hash(&[&read(bus::CONFIG)?, &read("bus/accounts.conf")?]))
+}
+
+/// Holds the revision that the server was last started with.
+fn loaded_file(home: &Home) -> PathBuf {
+    home.folder.join("bus/loaded")
+}
+
+/// Runs the server, and restarts it for each new configuration: NATS does not connect the imports of an account that a
+/// reload adds.
+pub async fn run(home: &Home) -> anyhow::Result<()> {
+    let mut stop = std::pin::pin!(stop_signal()?);
+    loop {
+        let loaded = revision(home).context("cannot read the bus' configuration. See `docker compose logs setup`")?;
+        files::write(&loaded_file(home), &loaded)?;
+        let mut command = Command::new(find_program("nats-server")?);
+        command.args(["--config", bus::CONFIG]).current_dir(&home.folder);
+        let mut server = command.spawn().context("cannot start nats-server")?;
+        let changed = async {
+            while !revision(home).is_ok_and(|wanted| wanted != loaded) {
+                sleep(POLL).await;
+            }
+        };
+        let is_stopping = tokio::select! {
+            status = server.wait() => bail!("nats-server has ended ({})", status?),
+            _ = &mut stop => true,
+            () = changed => false,
+        };
+        if let Some(pid) = server.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            kill_process(pid, Signal::TERM)?;
+        }
+        server.wait().await?;
+        if is_stopping {
+            return Ok(());
+        }
+    }
+}
+
+/// Saves the settings, and waits until the server has their accounts. A stopped one reads them when it starts.
+pub async fn reconfigure(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+    let port = std::env::var(HOST_PORT).ok().and_then(|port| port.parse().ok());
+    let addresses = addresses(port.with_context(|| format!("{HOST_PORT} must be a port"))?);
+    let was_running = TcpStream::connect(SERVER).await.is_ok();
+    bus::configure_roles(home, settings, &addresses, |role| !has_own_container(role))?;
+    if !was_running {
+        return Ok(());
+    }
+    let has_restarted = async || {
+        ensure!(std::fs::read_to_string(loaded_file(home))? == revision(home)?, "it still has the old ones");
+        as_watcher(settings, &Label::platform()).await.map(drop)
+    };
+    wait(has_restarted).await.context("the bus has not loaded its new accounts. See `docker compose logs nats`")
+}

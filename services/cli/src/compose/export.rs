@@ -1,0 +1,189 @@
+//! Copies the files that people need from the state volume to the host's BERTH_DIR. Only root can give them away.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    os::unix::fs::{MetadataExt, lchown},
+    path::{Component, Path, PathBuf},
+};
+
+use anyhow::{Context as _, ensure};
+use berth_bus::Role;
+use berth_host::{files, random_secret};
+use berth_kube::Login;
+use berth_model::{Label, marks};
+use tokio::time::sleep;
+
+use super::{POLL, bus::has_own_container, router, wait};
+use crate::setup::{Home, Hosting, Settings};
+
+/// In BERTH_DIR: the paths of the copies. Nothing else is ever removed, since the folder may hold the user's own files.
+pub const INDEX: &str = "exported.json";
+/// In BERTH_DIR: the workers' records of the clusters that other drivers have made.
+const RECORDS: &str = "made";
+/// In the state folder: a command's request for an export.
+const REQUEST: &str = "export-request";
+/// In the state folder: the request that was last carried out, and its error if it failed.
+const RESPONSE: &str = "export-response.json";
+
+type Response = (String, Option<String>);
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// The host's BERTH_DIR
+    #[arg(long = "export")]
+    pub folder: PathBuf,
+    /// A file of whoever ran Compose, for when Docker has made that folder as root
+    #[arg(long)]
+    owner_of: PathBuf,
+    /// The planes' port on the host
+    #[arg(long)]
+    pub api_port: u16,
+}
+
+impl Export {
+    /// The copies, by their paths in either folder.
+    fn wanted(&self, home: &Home, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
+        let relative = Home { folder: PathBuf::new() };
+        let mut verbatim = vec![relative.kubeconfig(&Label::platform()), relative.bus_context()];
+        let groups = settings.groups.iter().cloned().map(Role::Provider).filter(|role| !has_own_container(role));
+        verbatim.extend(groups.map(|role| relative.role_folder(&role).join("bus.json")));
+        let tenant_planes = settings.own_planes().filter(|plane| !plane.is_platform());
+        let mut routed: Vec<_> =
+            tenant_planes.map(|plane| (relative.kubeconfig(plane), plane, marks::ADMIN_USER)).collect();
+        for (team, (plane, _)) in settings.users.iter().filter_map(|(team, user)| Some((team, user.seat.as_ref()?))) {
+            let folder = relative.user_folder(team);
+            verbatim.push(folder.join("bus.json"));
+            match settings.planes.get(plane) {
+                Some(Hosting::Own) => routed.push((folder.join("kubeconfig"), plane, team)),
+                _ => verbatim.push(folder.join("kubeconfig")),
+            }
+        }
+
+        // A command that was cut off leaves a team or a plane without its file.
+        let read = |path: &Path| {
+            let file = home.folder.join(path);
+            let contents = file.exists().then(|| std::fs::read(&file)).transpose();
+            contents.with_context(|| format!("cannot read {}", file.display()))
+        };
+        let mut copies = BTreeMap::new();
+        for path in verbatim {
+            copies.extend(read(&path)?.map(|contents| (path, contents)));
+        }
+        for (path, plane, user) in routed {
+            let Some(contents) = read(&path)? else { continue };
+            let login = Login {
+                server: format!("https://127.0.0.1:{}", self.api_port),
+                server_name: (!plane.is_platform()).then(|| router::server_name(plane)),
+                // A restore brings back a team's token, and keeps the platform plane's present authority.
+                ca: Some(home.control_plane(plane).authority()?.certificate),
+                ..Login::parse(&contents)?
+            };
+            copies.insert(path, login.to_yaml(&format!("berth-{plane}"), user).into());
+        }
+        Ok(copies)
+    }
+
+    /// Brings BERTH_DIR up to date.
+    pub fn write(&self, home: &Home) -> anyhow::Result<()> {
+        let owner_of = |path: &Path| {
+            let meta = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
+            anyhow::Ok((meta.uid(), meta.gid()))
+        };
+        let own = Some(owner_of(&self.folder)?).filter(|(uid, _)| *uid != 0);
+        let (uid, gid) = own.map_or_else(|| owner_of(&self.owner_of), Ok)?;
+        let give = |path: &Path| {
+            for path in path.ancestors().map(|path| self.folder.join(path)) {
+                // A virtual machine's shared folder maps the owner by itself, and may refuse any chown.
+                if path.symlink_metadata()?.uid() != uid {
+                    lchown(&path, Some(uid), Some(gid)).context(
+                        "cannot give the files in BERTH_DIR to its owner. Choose a folder whose file system allows chown",
+                    )?;
+                }
+            }
+            anyhow::Ok(())
+        };
+        let put = |path: &Path, contents: &[u8]| {
+            let written = files::write(&self.folder.join(path), contents);
+            written.context("cannot write in BERTH_DIR. Choose a folder that Docker can mount for writing")?;
+            give(path)
+        };
+
+        let copies = self.wanted(home, &home.read_settings()?.context("the set-up has not run")?)?;
+        index(&self.folder)?
+            .iter()
+            .filter(|old| !copies.contains_key(*old))
+            .try_for_each(|old| remove(&self.folder, old))?;
+        put(Path::new(INDEX), &serde_json::to_vec_pretty(&copies.keys().collect::<Vec<_>>())?)?;
+        for folder in ["drivers", RECORDS] {
+            files::private_dir(&self.folder.join(folder))?;
+            give(Path::new(folder))?;
+        }
+        copies.iter().try_for_each(|(path, contents)| put(path, contents))
+    }
+
+    /// Writes whenever [`refresh`] asks for it.
+    pub async fn serve(&self, home: &Home) -> Infallible {
+        let mut served = None;
+        loop {
+            sleep(POLL).await;
+            let request = std::fs::read_to_string(home.folder.join(REQUEST)).ok();
+            let Some(request) = request.filter(|request| Some(request) != served.as_ref()) else { continue };
+            served = Some(request.clone());
+            let response: Response = (request, self.write(home).err().map(|error| format!("{error:#}")));
+            let file = home.folder.join(RESPONSE);
+            if let Err(error) = files::write_json(&file, &response).and_then(|_| super::setup::give_to_services(&file))
+            {
+                tracing::error!("{error:#}");
+            }
+        }
+    }
+}
+
+/// From the container `plane`: has BERTH_DIR brought up to date, and waits for that.
+pub async fn refresh(home: &Home) -> anyhow::Result<()> {
+    // The lock keeps another command's request from replacing this one.
+    let (_lock, request) = (home.lock()?, random_secret());
+    files::write(&home.folder.join(REQUEST), &request)?;
+    let response = || files::read_json::<Response>(&home.folder.join(RESPONSE)).map(Option::unwrap_or_default);
+    let is_answered = async || {
+        ensure!(response()?.0 == request, "the container renewer does not answer");
+        Ok(())
+    };
+    let result =
+        wait(is_answered).await.and_then(|()| response()?.1.map_or(Ok(()), |error| Err(anyhow::anyhow!(error))));
+    result.context("the change is made, but BERTH_DIR is out of date until the next `docker compose up --wait`")
+}
+
+fn index(folder: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
+    let mut paths: BTreeSet<PathBuf> = files::read_json(&folder.join(INDEX))?.unwrap_or_default();
+    paths.retain(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
+    paths.retain(|path| folder.join(path).is_file());
+    Ok(paths)
+}
+
+/// Removes a copy, and the folders that this leaves empty.
+fn remove(folder: &Path, path: &Path) -> anyhow::Result<()> {
+    files::remove(&folder.join(path))?;
+    for parent in path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty()) {
+        let _ = std::fs::remove_dir(folder.join(parent));
+    }
+    Ok(())
+}
+
+/// Removes all that Compose has put into BERTH_DIR, unless `berth up` has taken the folder over since.
+pub fn remove_all(folder: &Path) -> anyhow::Result<()> {
+    if folder.join("settings.json").exists() || !folder.join(INDEX).exists() {
+        return Ok(());
+    }
+    index(folder)?.iter().try_for_each(|path| remove(folder, path))?;
+    for record in berth_provider::drivers::Found::recorded(folder) {
+        crate::ui::waiting(format!("{} stays in {}, and is forgotten", record.identity, record.place));
+        files::remove(&folder.join(RECORDS).join(record.identity))?;
+    }
+    for own in ["drivers", RECORDS] {
+        // This fails, rightly, if anything of the operator's is left in it.
+        let _ = std::fs::remove_dir(folder.join(own));
+    }
+    files::remove(&folder.join(INDEX))
+}

@@ -1,0 +1,78 @@
+//! Removes a project with its volumes and its clusters, which Compose does not know.
+
+use std::{collections::HashMap, path::PathBuf};
+
+use anyhow::{Context as _, ensure};
+use berth_provider::drivers::Found;
+use bollard::{Docker, query_parameters::*};
+use futures::future::try_join_all;
+
+use super::{
+    export,
+    project::{PROJECT, SERVICE, clusters_network},
+};
+use crate::ui;
+
+#[derive(clap::Args)]
+pub struct Purge {
+    /// The Compose project
+    #[arg(long)]
+    project: String,
+    /// The host's BERTH_DIR
+    #[arg(long)]
+    export: PathBuf,
+    /// Do it
+    #[arg(short, long)]
+    yes: bool,
+}
+
+impl Purge {
+    fn filters(&self) -> Option<HashMap<String, Vec<String>>> {
+        Some(HashMap::from([("label".into(), vec![format!("{PROJECT}={}", self.project)])]))
+    }
+
+    async fn remove_containers(&self, docker: &Docker, is_chosen: impl Fn(&str) -> bool) -> anyhow::Result<()> {
+        let options = ListContainersOptions { all: true, filters: self.filters(), ..Default::default() };
+        let all = docker.list_containers(Some(options)).await?;
+        let removals = all.iter().filter_map(|container| {
+            let (id, service) = (container.id.as_ref()?, container.labels.as_ref()?.get(SERVICE)?);
+            let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+            is_chosen(service).then(|| docker.remove_container(id, Some(options)))
+        });
+        try_join_all(removals).await.map(drop).context("cannot remove the project's containers")
+    }
+
+    pub async fn run(self) -> anyhow::Result<()> {
+        let about = "cannot reach Docker. Set BERTH_DOCKER_SOCKET or, outside a container, DOCKER_HOST";
+        let docker = Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)?;
+        let (project, network) = (&self.project, clusters_network(&self.project));
+        let clusters = async || Found::containers(&self.export, Some(&network)).await;
+        // A flag, because `docker compose --profile '*' up` starts this service too.
+        ensure!(
+            self.yes,
+            "this would remove the project {project}, its data and its {} clusters. Add --yes to go on",
+            clusters().await?.len()
+        );
+        // The workers first, or they would make their clusters again.
+        self.remove_containers(&docker, |service| service == "provider").await?;
+        for cluster in clusters().await? {
+            ui::acting(format!("removing {}", cluster.place));
+            cluster.destroy(&self.export).await?;
+        }
+        ui::acting(format!("removing the project {project}"));
+        // This may be running in the service `purge`, which uses none of the project's volumes and networks.
+        self.remove_containers(&docker, |service| service != "purge").await?;
+        let volumes = docker.list_volumes(Some(ListVolumesOptions { filters: self.filters() })).await?.volumes;
+        for name in volumes.into_iter().flatten().map(|volume| volume.name) {
+            let removed = docker.remove_volume(&name, None::<RemoveVolumeOptions>).await;
+            removed.with_context(|| format!("cannot remove the volume {name}"))?;
+        }
+        let networks = docker.list_networks(Some(ListNetworksOptions { filters: self.filters() })).await?;
+        for name in networks.into_iter().filter_map(|network| network.name) {
+            docker.remove_network(&name).await.with_context(|| format!("cannot remove the network {name}"))?;
+        }
+        export::remove_all(&self.export)?;
+        ui::done("Berth has stopped, and its data and its clusters are deleted");
+        Ok(())
+    }
+}

@@ -1,0 +1,73 @@
+//! Serves all planes on one published port, since a running container cannot publish another.
+//!
+//! A connection goes to the plane that its TLS server name (SNI) names. It is not decrypted, so each API server still
+//! sees its clients' certificates.
+
+use std::{convert::Infallible, net::Ipv4Addr, time::Duration};
+
+use anyhow::Context as _;
+use berth_model::Label;
+use berth_provider::drivers::CONTAINER_PORT;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_rustls::rustls::server::Acceptor;
+
+use super::POLL;
+use crate::setup::Home;
+
+/// What docker-compose.yml publishes as BERTH_API_PORT.
+const PORT: u16 = 6444;
+const SUFFIX: &str = ".planes.berth.internal";
+const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A tenant plane's `tls-server-name`. Nobody has to resolve it.
+pub fn server_name(plane: &Label) -> String {
+    format!("{plane}{SUFFIX}")
+}
+
+pub async fn serve(home: &Home) -> anyhow::Result<Infallible> {
+    let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await.context("cannot listen for the host")?;
+    loop {
+        match listener.accept().await {
+            // A connection that fails is closed, which is all that its client can be told.
+            Ok((client, _)) => drop(tokio::spawn(route(Home { folder: home.folder.clone() }, client))),
+            Err(_) => sleep(POLL).await,
+        }
+    }
+}
+
+async fn route(home: Home, mut client: TcpStream) -> anyhow::Result<()> {
+    let mut hello = Vec::new();
+    let name = timeout(HELLO_TIMEOUT, read_server_name(&mut client, &mut hello)).await??;
+    let port = match name.and_then(|name| name.strip_suffix(SUFFIX)?.parse().ok()) {
+        Some(plane) => home.control_plane(&plane).address()?.context("there is no such plane")?.1,
+        None => CONTAINER_PORT,
+    };
+    let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    server.write_all(&hello).await?;
+    copy_bidirectional(&mut client, &mut server).await?;
+    Ok(())
+}
+
+/// Reads the ClientHello into `read`. What is not one has no name, and gets the platform plane's own refusal.
+async fn read_server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> anyhow::Result<Option<String>> {
+    let mut acceptor = Acceptor::default();
+    loop {
+        let start = read.len();
+        anyhow::ensure!(client.read_buf(read).await? > 0, "the client has left");
+        let mut new = &read[start..];
+        while !new.is_empty() {
+            acceptor.read_tls(&mut new)?;
+            match acceptor.accept() {
+                Ok(Some(accepted)) => return Ok(accepted.client_hello().server_name().map(String::from)),
+                Ok(None) => {}
+                Err(_) => return Ok(None),
+            }
+        }
+    }
+}
