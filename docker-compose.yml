@@ -146,6 +146,8 @@ services:
     environment:
       <<: *environment
       BERTH_DOCKER_IMAGE: ${BERTH_IMAGE:-berth:local}
+      # Passed on only if it is set.
+      BERTH_DOCKER_MEMORY:
       BERTH_DOCKER_NETWORK: ${COMPOSE_PROJECT_NAME}_clusters
     networks: [default, clusters]
     tmpfs: [/tmp]

@@ -31,7 +31,11 @@ suitable() {
   case $1 in
     nats-server) least=2.10 ;;
     etcd) least=3.5 ;;
-    kube-*) least=1.33 ;;
+    kube-* | kubelet) least=1.33 ;;
+    kubeadm) least=1.33 flags=(version --output=short) ;;
+    docker-buildx) "$2" --help &>/dev/null && return || return 1 ;;
+    # It goes into an image that has no libraries.
+    busybox) "$2" true 2>/dev/null && ! ldd "$2" &>/dev/null && return || return 1 ;;
     kubectl) least=1.32 flags=(version --client) ;;
     helm) least=3.0 flags=(version --short) ;;
     # Some builds print no version number, so it must know a flag that version 1 lacks.
@@ -48,6 +52,7 @@ from_apt() {
   case $1 in
     nats-server | shellcheck) package=$1 ;;
     etcd) package=etcd-server ;;
+    busybox) package=busybox-static ;;
     *) return 1 ;;
   esac
   command -v apt-get >/dev/null && [[ -r $keyring ]] || return 1
@@ -72,10 +77,10 @@ from_apt() {
 from_conda() {
   local package
   case $1 in
-    kube-*) package=kubernetes-server=${kubernetes_version%.*} ;;
+    kube-* | kubelet | kubeadm) package=kubernetes-server=${kubernetes_version%.*} ;;
     kubectl) package=kubernetes-client=${kubernetes_version%.*} ;;
     helm) package=kubernetes-helm ;;
-    docker-compose | shellcheck | jq) package=$1 ;;
+    docker-compose | docker-buildx | coredns | shellcheck | jq) package=$1 ;;
     *) return 1 ;;
   esac
   command -v micromamba >/dev/null || return 1
@@ -174,6 +179,8 @@ for program; do
     kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
     nats-newest) provide_newest_nats ;;
     nats-server | etcd | kube-apiserver | kube-controller-manager | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
+    # For the image, its stand-ins, the tests and the benchmark.
+    kube-scheduler | kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;
     *) say "✗ unknown program: $program" && exit 64 ;;
   esac
 done

@@ -54,6 +54,7 @@ impl Berth {
         command
             .args(arguments.split_whitespace())
             .env("BERTH_DIR", &self.folder)
+            .env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY)
             .env_remove("KUBECONFIG")
             .env_remove("BERTH_BUS");
         command.current_dir(self.scratch.path()).stdin(Stdio::null()).kill_on_drop(true);

@@ -40,6 +40,8 @@ pub struct Options {
     pub docker_image: Option<String>,
     /// The Docker network on which this worker reaches its clusters; without one, it uses their published ports.
     pub docker_network: Option<String>,
+    /// The memory that all clusters with nodes may have on the Docker host; without it, all that the host has.
+    pub docker_memory: Option<berth_model::Quantity>,
     /// The kubeconfig for `import.ownCredentials`; without one, the pod's service account.
     pub own_kubeconfig: Option<PathBuf>,
     /// The URL under which users reach that cluster, if not the worker's.

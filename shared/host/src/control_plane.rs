@@ -66,6 +66,7 @@ pub struct ControlPlane {
     /// The scheduler, which runs only in a cluster with nodes.
     pub scheduler: Daemon,
     pub(crate) flags: Flags,
+    names: Vec<String>,
 }
 
 /// Flags after Berth's own. A flag with one value replaces Berth's, and one with a list adds to it.
@@ -88,12 +89,18 @@ impl ControlPlane {
             controllers: daemon("controller-manager"),
             scheduler: daemon("scheduler"),
             flags: Flags::default(),
+            names: vec![],
         }
     }
 
     /// The same control plane, whose servers get further flags when they next start.
     pub fn with_flags(self, flags: Flags) -> Self {
         Self { flags, ..self }
+    }
+
+    /// The same control plane, whose API server's certificate also has these names and addresses.
+    pub fn with_names(self, names: Vec<String>) -> Self {
+        Self { names, ..self }
     }
 
     /// The control plane that keeps its logs with its data, as a cluster does.
@@ -161,7 +168,7 @@ impl ControlPlane {
 
     /// Makes the certificates that are missing or due. A running API server reads them again by itself.
     pub fn renew(&self) -> anyhow::Result<()> {
-        let (names, authority) = (self.started()?.listen.names(), self.authority()?);
+        let (names, authority) = ([self.started()?.listen.names(), self.names.clone()].concat(), self.authority()?);
         // An authority of its own, since whoever it signs for may speak for any user.
         let proxies = Authority::named(&self.folder.join(PROXY_AUTHORITY), "berth-proxy-ca")?;
         authority.renewed_server(&names)?.keep(&self.folder.join("server"))?;

@@ -2,21 +2,25 @@
 
 mod archive;
 mod commands;
+pub mod container;
 mod control_plane;
 mod daemon;
 mod etcd;
 pub mod files;
+mod health;
 pub mod lifetime;
 mod listen;
 mod pki;
 mod ports;
 mod store;
+mod supervise;
 mod tools;
 
 pub use archive::{Archive, SavedPlane};
 pub use control_plane::{ControlPlane, Flags, Flavour, authentication};
 pub use daemon::Daemon;
 pub use etcd::Entry;
+pub use health::ask_health;
 pub use listen::Listen;
 pub use pki::{Authority, Pair};
 pub use ports::{check_free, free_port, random_port};

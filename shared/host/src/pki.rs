@@ -105,7 +105,7 @@ impl Authority {
     }
 
     /// Like [`Self::client`], for as long as an authority lasts.
-    pub(crate) fn lasting_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
+    pub fn lasting_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
         self.sign(params(user, group, lifetime::AUTHORITY), ExtendedKeyUsagePurpose::ClientAuth)
     }
 

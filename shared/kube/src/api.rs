@@ -196,7 +196,7 @@ impl Api {
         Self { acting_as: Some(user), ..self.clone() }
     }
 
-    fn request(
+    pub(crate) fn request(
         &self,
         method: Method,
         path: &Path,
@@ -243,8 +243,11 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<(u16, Vec<u8>), Error> {
-        let request =
-            self.request(method, path, content_type, body.map(|body| body.to_string().into()).unwrap_or_default())?;
+        let body = body.map(|body| body.to_string().into()).unwrap_or_default();
+        self.execute(self.request(method, path, content_type, body)?).await
+    }
+
+    pub(crate) async fn execute(&self, request: Request<Vec<u8>>) -> Result<(u16, Vec<u8>), Error> {
         let exchange = async {
             let response = self.client.send(request.map(Into::into)).await?;
             Ok::<_, kube::Error>((response.status(), response.into_body().collect_bytes().await?))

@@ -6,6 +6,7 @@ mod discovery;
 mod json;
 mod list;
 mod login;
+pub mod node_agent;
 mod path;
 mod secret;
 mod tls;

@@ -95,6 +95,14 @@ struct Project {
 }
 
 impl Project {
+    /// Nothing runs yet.
+    fn new() -> Self {
+        let ports = [(); 2].map(|()| berth_host::free_port([127, 0, 0, 1].into()).unwrap());
+        let project = Self { berth: Berth::unstarted(), leftovers: Leftovers::new(), ports };
+        std::fs::create_dir(&project.berth.folder).unwrap();
+        project
+    }
+
     fn name(&self) -> String {
         format!("berth-test-{}", self.leftovers.0)
     }
@@ -103,6 +111,7 @@ impl Project {
         let mut command = compose();
         command.env("COMPOSE_PROJECT_NAME", self.name()).env("BERTH_DIR", &self.berth.folder);
         command
+            .env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY)
             .env("BERTH_API_PORT", self.ports[0].to_string())
             .env("BERTH_BUS_PORT", self.ports[1].to_string())
             .args(arguments.split(' '));
@@ -231,26 +240,22 @@ impl Drop for Project {
         if std::thread::panicking() {
             println!("{}", String::from_utf8_lossy(&self.command("logs --tail 15").output().unwrap().stdout));
         }
-        let _ = self.command("stop provider").output();
-        drop(Leftovers(self.leftovers.0.clone()));
-        let _ = self.command("down --volumes").output();
+        let _ = self.command("run --rm purge --yes").output();
     }
 }
 
 #[tokio::test]
 async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volumes_and_leaves_nothing() {
     let Some(_) = image().await else { return };
-    let ports = [(); 2].map(|()| berth_host::free_port([127, 0, 0, 1].into()).unwrap());
-    let project = Project { berth: Berth::unstarted(), leftovers: Leftovers::new(), ports };
+    let project = Project::new();
     let (berth, leftovers) = (&project.berth, &project.leftovers);
-    std::fs::create_dir(&berth.folder).unwrap();
     // Root would be able to read anything, so under root the folder gets another owner.
     let _ = chown(&berth.folder, Some(1234), Some(1234));
     project.run("up --wait --scale provider=3").await;
     project.assert_exported(&["kubeconfig", "bus.json"]);
     let plane = Plane::of(&berth.read("kubeconfig")).await;
     let config = plane.phase(Kind::SchedulerConfig, "default", "Active").await;
-    assert_eq!(config["spec"]["purposeMappings"]["dev"]["template"]["spec"]["profile"], "docker");
+    assert_eq!(config["spec"]["purposeMappings"]["dev"]["template"]["spec"]["profile"], "docker-node");
     plane.purposes(json!({"dev": leftovers.purpose()})).await;
 
     // While no worker can reach it, the cluster cannot become ready, however late the kill comes.
@@ -324,4 +329,56 @@ async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volum
     assert!(!project.parts().is_empty());
     project.run("run --rm purge --yes").await;
     assert_only_the_driver_is_left();
+}
+
+/// The makers' kube-apiserver has a file capability, and BuildKit copies it. If either were not so here, a Dockerfile
+/// that fails for every user would pass.
+async fn assert_the_build_is_as_users_have_it() {
+    let dockerfile = std::fs::read_to_string(root().join("deploy/Dockerfile")).unwrap();
+    let original = dockerfile.lines().find(|line| line.ends_with(" AS apiserver")).unwrap();
+    let naive = format!("{original}\nFROM debian:trixie-slim\nCOPY --from=apiserver /usr/local/bin/kube-apiserver /\n");
+    let image = docker_with(&["build", "--quiet", "-"], &naive).await;
+    let mut run = tokio::process::Command::new("docker");
+    let refusal = fails(run.args(["run", "--rm", "--cap-drop=ALL", &image, "/kube-apiserver", "--version"])).await;
+    docker(&["image", "rm", &image]);
+    assert_says(refusal, "operation not permitted");
+}
+
+/// The README's first example.
+#[tokio::test]
+async fn one_published_event_gives_a_cluster_where_an_application_answers() {
+    let Some(_) = image().await else { return };
+    assert_the_build_is_as_users_have_it().await;
+    let project = Project::new();
+    let berth = &project.berth;
+    project.run("up --wait").await;
+    let plane = Plane::of(&berth.read("kubeconfig")).await;
+    let purposes = &plane.phase(Kind::SchedulerConfig, "default", "Active").await["spec"]["purposeMappings"];
+    let profiles = ["dev", "shared", "api"].map(|name| text(&purposes[name]["template"]["spec"]["profile"]));
+    assert_eq!(profiles, ["docker-node", "docker-node", "docker"]);
+
+    succeeds(berth.command("publish -f").arg(root().join("examples/quickstart.yaml"))).await;
+    let cluster = plane.granted("quickstart").await;
+    berth.ok(&format!("load quickstart {BUSYBOX}")).await;
+    cluster.deploy_hello().await;
+    assert_says(cluster.exec_until_ok("deploy/hello", "wget -T 3 -qO- http://hello").await, "Hello from hello-");
+    await_page(&plane.published("quickstart", "http").await, "Hello from hello-").await;
+
+    // The node shares a network with the worker. Its pods reach neither that nor the bus.
+    let identity = plane.identity("quickstart").await;
+    let address = async |service: &str, network: &str| {
+        let format =
+            format!("--format={{{{(index .NetworkSettings.Networks \"{}_{network}\").IPAddress}}}}", project.name());
+        docker_with(&["inspect", &format, project.run(&format!("ps --quiet {service}")).await.trim()], "").await
+    };
+    let (worker, bus) = (address("provider", "clusters").await, address("nats", "default").await);
+    docker_with(&["exec", &format!("berth-{identity}"), "bash", "-c", &format!(": <>/dev/tcp/{worker}/8080")], "")
+        .await;
+    for target in [format!("{worker} 8080"), format!("{bus} 4222")] {
+        let refusal = cluster.exec("deploy/hello", &format!("nc -w 30 {target} </dev/null")).await.unwrap_err();
+        assert_says(refusal, "No route to host");
+    }
+
+    project.run("run --rm purge --yes").await;
+    assert_eq!([project.parts(), docker_objects(&identity).await.concat()].concat(), [""; 0]);
 }

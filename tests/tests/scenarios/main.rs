@@ -13,6 +13,7 @@ mod helm;
 mod inspect;
 mod main_job;
 mod node_access;
+mod nodes;
 mod oidc;
 mod opencontrolplane;
 mod planes;

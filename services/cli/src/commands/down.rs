@@ -1,6 +1,7 @@
 //! `berth down`.
 
 use berth_host::{ControlPlane, files};
+use berth_provider::drivers::Found;
 use futures::future::try_join_all;
 
 use crate::{
@@ -40,9 +41,17 @@ impl Down {
         let servers: Vec<ControlPlane> =
             clusters.iter().map(|folder| ControlPlane::self_contained(folder)).chain(planes).collect();
         futures::try_join!(processes::stop_bus(home), try_join_all(servers.iter().map(ControlPlane::stop)))?;
+        let has_nodes =
+            home.read_settings().is_ok_and(|settings| settings.is_some_and(|settings| settings.nodes.is_some()));
         if !self.purge {
-            ui::done("Berth has stopped. Its data stays, and `berth up` goes on from it");
+            let containers = if has_nodes { ", its clusters in Docker run on" } else { "" };
+            ui::done(format!("Berth has stopped. Its data stays{containers}, and `berth up` goes on from it"));
             return Ok(());
+        }
+        // Before the files go, since only they say which containers are this installation's.
+        for cluster in if has_nodes { Found::containers(&home.folder, None).await? } else { vec![] } {
+            ui::acting(format!("removing {}", cluster.place));
+            cluster.destroy(&home.folder).await?;
         }
         Home::OWN.iter().try_for_each(|name| files::remove(&home.folder.join(name)))?;
         // This fails, rightly, if anything of the operator's is left in it.

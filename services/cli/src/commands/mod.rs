@@ -14,6 +14,7 @@ mod inspect;
 mod install_tools;
 mod kubeconfig;
 mod lease;
+mod load;
 mod plane;
 mod publish;
 mod recover;
@@ -61,6 +62,7 @@ enum Command {
     Release(request::Release),
     Extend(extend::Extend),
     Run(run::Run),
+    Load(load::Load),
     Kubeconfig(kubeconfig::Kubeconfig),
     Credential(kubeconfig::Credential),
     #[command(subcommand)]
@@ -111,6 +113,9 @@ impl Cli {
         if !matches!(self.command, Command::Run(_) | Command::InstallTools(_) | Command::Generate(_)) {
             rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         }
+        if let Some(nodes) = home.read_settings().ok().flatten().and_then(|settings| settings.nodes) {
+            berth_provider::drivers::use_docker_at(nodes.docker_host);
+        }
         match self.command {
             Command::Run(command) => return command.run(home).await,
             Command::Publish(command) => return command.run(home).await,
@@ -123,6 +128,7 @@ impl Cli {
             Command::Request(command) => command.run(home).await,
             Command::Release(command) => command.run(home).await,
             Command::Extend(command) => command.run(home).await,
+            Command::Load(command) => command.run(home).await,
             Command::Kubeconfig(command) => command.run(home).await,
             Command::Credential(command) => command.run(home).await,
             Command::Access(command) => command.run(home).await,

@@ -206,6 +206,9 @@ pub struct Provider {
     /// The Docker network that this worker shares with its clusters, if it runs in a container
     #[arg(long, env = "BERTH_DOCKER_NETWORK", value_name = "NETWORK")]
     docker_network: Option<String>,
+    /// The most that the memory limits of all clusters with nodes may add up to, such as 12Gi [default: the Docker host's memory]
+    #[arg(long, env = "BERTH_DOCKER_MEMORY", value_name = "QUANTITY")]
+    docker_memory: Option<berth_model::Quantity>,
     /// The kubeconfig for import.ownCredentials [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     own_kubeconfig: Option<PathBuf>,
@@ -226,6 +229,7 @@ impl Provider {
             advertise,
             docker_image,
             docker_network,
+            docker_memory,
             own_kubeconfig,
             own_server,
             common,
@@ -243,6 +247,7 @@ impl Provider {
             listen,
             docker_image,
             docker_network,
+            docker_memory,
             own_kubeconfig,
             own_server,
         };

@@ -14,7 +14,11 @@ use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
 use crate::{
-    setup::{ExternalBus, Home, Hosting, Settings, plane, processes},
+    setup::{
+        ExternalBus, Home, Hosting, Settings,
+        defaults::{self, Driver},
+        node_image, plane, processes,
+    },
     ui,
 };
 
@@ -55,9 +59,13 @@ impl BusArgs {
 #[derive(clap::Args, Default)]
 #[command(after_help = "Examples:
   berth up
+  berth up --nodes
   berth up --workers 4 --plane team-a --plane team-b
   berth up --listen 0.0.0.0 --advertise berth.example.com")]
 pub struct Up {
+    /// Give the purposes dev and shared a node in Docker, so that pods run, and add the purpose api without one
+    #[arg(long)]
+    nodes: bool,
     /// How many provider workers to run [at first: 1]
     #[arg(long, value_name = "N", value_parser = parse_workers)]
     workers: Option<usize>,
@@ -122,8 +130,16 @@ impl Up {
         berth_host::lifetime::configured()?;
         let _lock = home.lock()?;
         let before = home.settings_or_new()?;
-        let mut settings = before.clone();
+        let (mut settings, adds_nodes) = (before.clone(), self.nodes);
         self.remember(&mut settings)?;
+        if adds_nodes || settings.nodes.is_some() {
+            match node_image::prepare().await {
+                Ok(nodes) => settings.nodes = Some(nodes),
+                // The planes, the grants and the other drivers do not need Docker.
+                Err(error) if !adds_nodes => ui::failed(format!("{error:#}")),
+                Err(error) => return Err(error),
+            }
+        }
         if settings.external_bus.is_none() {
             find_program("nats-server")?;
         }
@@ -138,6 +154,7 @@ impl Up {
                 settings.external_bus.clone(),
                 settings.concurrency,
                 settings.stream_replicas,
+                settings.nodes.clone(),
             )
         };
         if started_with(&before) != started_with(&settings) {
@@ -149,8 +166,12 @@ impl Up {
 
         let platform =
             if own.contains(&Label::platform()) { Some(home.admin(&Label::platform(), None).await?) } else { None };
-        if let Some(api) = platform.as_ref().filter(|_| !settings.has_defaults) {
-            plane::install_defaults(api, "local").await?;
+        if let Some(api) = platform.as_ref().filter(|_| !settings.has_defaults || adds_nodes) {
+            if settings.has_defaults {
+                defaults::add_nodes(api).await?;
+            } else {
+                defaults::install(api, Driver::Local, settings.nodes.is_some()).await?;
+            }
             settings.has_defaults = true;
             home.save(&settings)?;
         }

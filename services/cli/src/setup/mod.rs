@@ -1,7 +1,9 @@
 //! Bootstrapping, shared by `berth up`, `berth init` and Compose.
 
 pub mod bus;
+pub mod defaults;
 mod identity;
+pub mod node_image;
 pub mod plane;
 pub mod processes;
 pub mod renewal;
@@ -19,7 +21,7 @@ use berth_bus::Role;
 use berth_host::{ControlPlane, files};
 use berth_kube::Api;
 use berth_model::Label;
-pub use settings::{ExternalBus, Hosting, Settings, User};
+pub use settings::{ExternalBus, Hosting, NodeSettings, Settings, User};
 
 /// The state folder's `.gitignore`.
 const IGNORE_ALL: &str = "*\n";

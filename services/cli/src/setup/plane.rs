@@ -1,4 +1,4 @@
-//! What Berth puts into a plane: kinds, roles, accounts and the first purposes.
+//! What Berth puts into a plane: kinds, roles and accounts.
 
 use std::time::Duration;
 
@@ -114,32 +114,6 @@ pub async fn refuse_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
     let found = api.get(&Resource::NAMESPACES.object("", namespace)).await?.unwrap_or_default();
     if found["metadata"]["labels"][marks::ACCOUNT].is_string() {
         bail!("the namespace {namespace} is a space, whose members can read its Secrets. Choose another");
-    }
-    Ok(())
-}
-
-/// Installs the first drivers and purposes. Whatever exists stays as it is.
-pub async fn install_defaults(api: &Api, driver: &str) -> anyhow::Result<()> {
-    let config =
-        |driver: &str| json!({"metadata": {"name": driver}, "spec": {driver: {}, "profiles": [{"name": driver}]}});
-    let template = |tenancy, labels| json!({"metadata": {"namespace": "clusters", "labels": labels}, "spec": {"profile": driver, "tenancy": tenancy}});
-    let purposes = json!({
-        "dev": {"template": template("Exclusive", json!({}))},
-        "shared": {"template": template("Shared", json!({"berth.dev/spaces": "true"})), "tenancyCount": 20},
-    });
-    let scheduler = json!({"metadata": {"name": "default"}, "spec": {"purposeMappings": purposes}});
-    for (kind, mut object) in [
-        (Kind::ProviderConfig, config(driver)),
-        (Kind::ProviderConfig, config("import")),
-        (Kind::SchedulerConfig, scheduler),
-    ] {
-        (object["apiVersion"], object["kind"]) = (kind.api_version().into(), kind.name().into());
-        match api.create(&Resource::from(kind).within(""), &object).await {
-            Err(fault) if fault.code() != Some(409) => {
-                return Err(fault).with_context(|| format!("cannot install the first {}", kind.name()));
-            }
-            _ => {}
-        }
     }
     Ok(())
 }

@@ -5,17 +5,15 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, bail};
 use berth_bus::{Bus, Context, Role};
 use berth_host::{Daemon, check_free, files, find_program, free_port};
 use berth_kube::Api;
 use berth_model::Label;
 use futures::future::try_join_all;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     process::Command,
-    time::{Instant, sleep, timeout},
+    time::{Instant, sleep},
 };
 
 use super::{
@@ -72,6 +70,7 @@ pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
             format!("--listen={}", listen.address),
         ];
         arguments.extend(listen.advertise.iter().map(|host| format!("--advertise={host}")));
+        arguments.extend(settings.nodes.iter().map(|nodes| format!("--docker-image={}", nodes.image)));
         add(name, "provider", None, arguments);
     }
     processes
@@ -221,12 +220,5 @@ async fn wait(daemon: &Daemon, check: impl AsyncFn() -> anyhow::Result<()>) -> a
 
 /// Asks a service's `/readyz`.
 pub async fn ask_ready(address: SocketAddr) -> anyhow::Result<()> {
-    let ask = async {
-        let (mut stream, mut answer) = (TcpStream::connect(address).await?, String::new());
-        stream.write_all(b"GET /readyz HTTP/1.0\r\n\r\n").await?;
-        stream.read_to_string(&mut answer).await.map(|_| answer)
-    };
-    let answer = timeout(Duration::from_secs(2), ask).await.context("it does not answer")??;
-    ensure!(answer.split(' ').nth(1) == Some("200"), "{}", answer.lines().last().unwrap_or_default());
-    Ok(())
+    berth_host::ask_health(address, "/readyz").await
 }

@@ -31,6 +31,17 @@ pub struct Settings {
     pub ports: BTreeMap<String, u16>,
     /// The first purposes are installed once, so that deleting them lasts.
     pub has_defaults: bool,
+    /// Set by `berth up --nodes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeSettings>,
+}
+
+/// How the workers make clusters with nodes.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeSettings {
+    pub image: String,
+    pub docker_host: String,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -72,6 +83,7 @@ impl Default for Settings {
             passwords: BTreeMap::new(),
             ports: BTreeMap::new(),
             has_defaults: false,
+            nodes: None,
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The real clusters that the drivers have made, whatever the planes say.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
 
 use anyhow::Context as _;
 use berth_host::{ControlPlane, files};
 use berth_model::{Time, kinds::Cluster};
-use bollard::query_parameters::ListContainersOptions;
 
-use super::docker;
+use super::docker::engine as docker;
 use crate::Options;
 
 /// The file, in a local cluster's folder, that holds its [`origin`].
@@ -29,7 +31,7 @@ const RECORDS: &str = "made";
 /// Notes that such a cluster may exist or, for `None`, that it is gone. A worker that cannot write keeps no record.
 pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     let file = folder.join(RECORDS).join(identity);
-    let sorted = |cluster| origin(cluster).into_iter().collect::<std::collections::BTreeMap<_, _>>();
+    let sorted = |cluster| origin(cluster).into_iter().collect::<BTreeMap<_, _>>();
     let write = |cluster| {
         files::write_json(&file, &sorted(cluster))?;
         // Under Compose the worker is root, and the folder's owner must read this. It holds no secret.
@@ -106,29 +108,42 @@ impl Found {
         files::entries(&folder.join(RECORDS)).iter().filter_map(|file| read(file)).collect()
     }
 
-    /// The containers that a state folder's workers made or, under Compose, those on the project's network.
+    /// The clusters in Docker that a state folder's workers made or, under Compose, those of the project's network.
     pub async fn containers(folder: &Path, network: Option<&str>) -> anyhow::Result<Vec<Self>> {
-        let filters = HashMap::from([("label".into(), vec![docker::MARK.into()])]);
-        let options = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };
-        let (all, host) = (docker::connect().await?.list_containers(Some(options)).await?, host_id(folder));
-        let own = all.into_iter().filter_map(|container| {
-            let mut labels = container.labels?;
+        let (engine, host) = (docker::connect().await?, host_id(folder));
+        let read = |mut labels: HashMap<String, String>, sort: &str| {
             let is_own = match network {
-                Some(network) => container.host_config?.network_mode? == network,
+                Some(network) => labels.get(docker::WORKERS_NETWORK_LABEL)? == network,
                 None => labels.get(INSTALLATION)? == host.as_ref()?,
             };
-            let identity = labels.remove(docker::MARK).filter(|_| is_own)?;
+            let identity = labels.remove(docker::CLUSTER_LABEL).filter(|_| is_own)?;
             Some(Self {
                 driver: "docker",
-                place: format!("the container {}", docker::name_of(&identity)),
+                place: format!("the {sort} {}", docker::name_of(&identity)),
                 object: labels.remove(OBJECT),
                 profile: labels.remove(PROFILE),
-                created: container.created.and_then(Time::from_timestamp_secs),
-                is_running: container.state.is_some_and(|state| state.to_string() == "running"),
+                created: None,
+                is_running: false,
                 identity,
             })
-        });
-        Ok(own.collect())
+        };
+        // A cluster whose containers were removed, or never started, still has its data.
+        let volumes = docker::volumes(&engine, docker::CLUSTER_LABEL).await?;
+        let volumes = volumes.into_iter().filter_map(|volume| read(volume.labels, "volume"));
+        let containers =
+            docker::containers(&engine, docker::CLUSTER_LABEL).await?.into_iter().filter_map(|container| {
+                let mut labels = container.labels?;
+                // A container of format 1 lacks this label, and has no network but the workers'.
+                labels.entry(docker::WORKERS_NETWORK_LABEL.into()).or_insert(container.host_config?.network_mode?);
+                Some(Self {
+                    created: container.created.and_then(Time::from_timestamp_secs),
+                    is_running: container.state.is_some_and(|state| state.to_string() == "running"),
+                    ..read(labels, "container")?
+                })
+            });
+        let clusters: BTreeMap<String, Self> =
+            volumes.chain(containers).map(|found| (found.identity.clone(), found)).collect();
+        Ok(clusters.into_values().collect())
     }
 
     /// Removes it with its data.

@@ -9,12 +9,13 @@ mod manifest;
 mod template;
 
 use anyhow::Context as _;
+pub use berth_host::container::API_PORT as CONTAINER_PORT;
 use berth_kube::{Api, Login};
 use berth_model::{
     Key, Secret,
     kinds::{Cluster, Endpoint, Nodes, ProviderConfig, ProviderConfigSpec, SupportedVersion},
 };
-pub use docker::{CONTAINER_AUTHENTICATION, CONTAINER_FOLDER, CONTAINER_PORT};
+pub use docker::engine::use_docker_at;
 pub(crate) use found::record;
 pub use found::{Found, host_id};
 use futures::future::LocalBoxFuture;

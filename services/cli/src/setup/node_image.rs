@@ -1,0 +1,95 @@
+//! The image for `berth up --nodes`, built from the running program, so that it needs no checkout and no compiler.
+
+use std::{
+    collections::BTreeSet,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Stdio,
+};
+
+use anyhow::{Context as _, ensure};
+use berth_model::names;
+use tokio::process::Command;
+
+use super::NodeSettings;
+use crate::ui;
+
+const DOCKERFILE: &str = include_str!("../../../../deploy/Dockerfile");
+const INSTALL_TOOLS: &str = include_str!("../../../../deploy/install-tools.sh");
+/// The stages before this line have everything but Berth.
+const FROM_SOURCE: &str = "# Berth from source.";
+
+/// Finds Docker, builds the image if that lacks it, and returns what the workers need to know.
+pub async fn prepare() -> anyhow::Result<NodeSettings> {
+    let image = name()?;
+    provide(&image).await?;
+    Ok(NodeSettings { image, docker_host: docker_host().await? })
+}
+
+/// `BERTH_DOCKER_IMAGE`, or a name that changes with the program, so that an upgrade builds a new image.
+fn name() -> anyhow::Result<String> {
+    if let Some(given) = std::env::var("BERTH_DOCKER_IMAGE").ok().filter(|given| !given.is_empty()) {
+        return Ok(given);
+    }
+    let program = std::env::current_exe()?.metadata()?;
+    let build = names::hash(&[&program.len().to_string(), &program.mtime().to_string()]);
+    Ok(format!("berth:{}-{build}", env!("CARGO_PKG_VERSION")))
+}
+
+async fn docker(arguments: &[&str]) -> anyhow::Result<std::process::Output> {
+    let output = Command::new("docker").args(arguments).stdin(Stdio::null()).output().await;
+    output.context("nodes need Docker, and the command docker cannot be run. Install it, or use simulated nodes")
+}
+
+/// Where the command `docker` finds its engine, which is not the usual socket under Docker Desktop or Colima.
+async fn docker_host() -> anyhow::Result<String> {
+    let output = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+}
+
+/// Builds the image unless Docker has it.
+async fn provide(image: &str) -> anyhow::Result<()> {
+    let listed = docker(&["image", "ls", "--quiet", "--", image]).await?;
+    ensure!(listed.status.success(), "nodes need Docker: {}", String::from_utf8_lossy(&listed.stderr).trim());
+    if !listed.stdout.is_empty() {
+        return Ok(());
+    }
+    ui::acting(format!("building the image {image}. The first time, that downloads Kubernetes and containerd"));
+    let context = tempfile::tempdir()?;
+    write_context(context.path())?;
+    let mut build = Command::new("docker");
+    build.args(["build", "--tag", image]).arg(context.path()).stdin(Stdio::null()).stdout(std::io::stderr());
+    ensure!(build.status().await?.success(), "cannot build the image {image}; Docker's output above says why");
+    Ok(())
+}
+
+/// The program brings its own loader and libraries, because this host's C library may be newer than the image's.
+fn write_context(context: &Path) -> anyhow::Result<()> {
+    let program = context.join("program");
+    berth_host::files::write(&context.join("deploy/install-tools.sh"), INSTALL_TOOLS)?;
+    std::fs::create_dir(&program)?;
+    std::fs::copy("/proc/self/exe", program.join("berth"))?;
+    let mut entrypoint = vec!["/opt/berth/berth".to_owned()];
+    for library in libraries()? {
+        let name = library.file_name().unwrap_or_default().to_string_lossy();
+        std::fs::copy(&library, program.join(&*name)).with_context(|| format!("cannot read {}", library.display()))?;
+        if name.starts_with("ld-") {
+            entrypoint.splice(..0, [format!("/opt/berth/{name}"), "--library-path".into(), "/opt/berth".into()]);
+        }
+    }
+    let (base, _) = DOCKERFILE.split_once(FROM_SOURCE).context("the Dockerfile has no stages without Berth")?;
+    let dockerfile = format!(
+        "{base}FROM debian:trixie-slim AS program\nCOPY program /opt/berth\nRUN chmod -R a+rx /opt/berth\n\n\
+         FROM base\nCOPY --from=program /opt/berth /opt/berth\nENTRYPOINT {}\n",
+        serde_json::json!(entrypoint)
+    );
+    Ok(std::fs::write(context.join("Dockerfile"), dockerfile)?)
+}
+
+/// The shared libraries that this process has loaded.
+fn libraries() -> anyhow::Result<BTreeSet<PathBuf>> {
+    let maps = std::fs::read_to_string("/proc/self/maps")?;
+    let files = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
+    Ok(files.filter(|file| file.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"))).collect())
+}

@@ -1,0 +1,142 @@
+//! The control plane of a cluster in a container.
+
+use std::{convert::Infallible, net::Ipv4Addr, path::Path, time::Duration};
+
+use berth_host::{
+    ControlPlane, Flags, Flavour, Kubernetes, Listen,
+    container::{self, NodeConfig},
+    files, lifetime,
+};
+use berth_kube::{Api, Discovery, Login, node_agent};
+use berth_model::manifest;
+use futures::future::try_join_all;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+
+use crate::{
+    credentials,
+    network::{API_SERVICE_ADDRESS, Network},
+};
+
+pub(crate) struct ClusterControlPlane<'a> {
+    servers: ControlPlane,
+    listen: Listen,
+    /// That of the first node, unless the cluster has none.
+    node: Option<&'a NodeConfig>,
+}
+
+/// What the servers need, beyond a bare control plane, to run pods.
+fn flags(config: &NodeConfig, network: &Network) -> Flags {
+    let mut api_server = vec![
+        format!("--advertise-address={}", network.address),
+        // The default, `lease`, would go on listing the address from before a restart for 15 seconds.
+        "--endpoint-reconciler-type=master-count".into(),
+        "--authorization-mode=Node".into(),
+        "--enable-admission-plugins=NodeRestriction".into(),
+        "--kubelet-client-certificate=kubelet-client.crt".into(),
+        "--kubelet-client-key=kubelet-client.key".into(),
+        "--kubelet-preferred-address-types=InternalIP".into(),
+    ];
+    if config.shared {
+        // With an external IP, one tenant's Service could take over the others' traffic to any address.
+        api_server.push("--enable-admission-plugins=DenyServiceExternalIPs".into());
+    }
+    Flags { api_server, controllers: vec!["--controllers=*".into()] }
+}
+
+impl<'a> ClusterControlPlane<'a> {
+    pub fn new(advertise: &str, node: Option<(&'a NodeConfig, &Network)>) -> Self {
+        let mut servers = ControlPlane::self_contained(Path::new(container::FOLDER));
+        if let Some((config, network)) = node {
+            let service = ["", ".default", ".default.svc", ".default.svc.cluster.local"];
+            let names = service.map(|suffix| format!("kubernetes{suffix}")).into_iter();
+            let names = names.chain([API_SERVICE_ADDRESS.into(), config.control_plane.clone()]).collect();
+            servers = servers.with_flags(flags(config, network)).with_names(names);
+        }
+        let listen = Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some(advertise.into()) };
+        Self { servers, listen, node: node.map(|(config, _)| config) }
+    }
+
+    /// Keeps the servers running, and says whenever they have all started or one is down. Returns only on failure.
+    pub async fn run(&self, report: impl Fn(bool)) -> anyhow::Result<()> {
+        let release = Kubernetes::standard()?;
+        let start = async || {
+            report(false);
+            self.start(&release).await?;
+            report(true);
+            Ok(())
+        };
+        tokio::select! {
+            failure = self.servers.supervise(start, || self.offer_login()) => failure,
+            never = self.follow_authentication() => match never {},
+        }
+    }
+
+    pub async fn stop(&self) -> anyhow::Result<()> {
+        self.servers.stop().await
+    }
+
+    async fn start(&self, release: &Kubernetes) -> anyhow::Result<()> {
+        let servers = &self.servers;
+        if self.node.is_some() {
+            let client = servers.authority()?.lasting_client("berth:apiserver", Some("system:masters"))?;
+            client.keep(&Path::new(container::FOLDER).join("kubelet-client"))?;
+        }
+        let api = servers.start_api(release, &self.listen, Some(container::API_PORT)).await?;
+        let Some(config) = self.node else {
+            servers.start_controllers(&api, release, Flavour::Cluster).await?;
+            return self.offer_login();
+        };
+        let serve_nodes = async {
+            install(&api, credentials::issue(servers, config)?).await?;
+            // The worker can load images while the rest starts. The agent tells it when the cluster is ready.
+            self.offer_login()?;
+            servers.start_scheduler(release).await
+        };
+        futures::try_join!(servers.start_controllers(&api, release, Flavour::Cluster), serve_nodes).map(drop)
+    }
+
+    /// The worker takes its credential from this file, and again when that is due.
+    fn offer_login(&self) -> anyhow::Result<()> {
+        let file = Path::new(container::FOLDER).join("kubeconfig");
+        let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
+        if old.is_none_or(|old| lifetime::is_login_due(&old)) {
+            files::write(&file, self.servers.admin()?.to_yaml("cluster", "admin"))?;
+        }
+        Ok(())
+    }
+
+    /// Passes on the authentication configuration that the worker uploads. Docker cannot replace a file in one step,
+    /// and the API server must never see half of one.
+    async fn follow_authentication(&self) -> Infallible {
+        let uploaded = Path::new(container::FOLDER).join(container::AUTHENTICATION);
+        loop {
+            if let Ok(Some(wanted)) = files::read_json::<serde_json::Value>(&uploaded) {
+                let _ = self.servers.authenticate(&wanted.to_string());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+}
+
+/// Makes the objects that the nodes need. One that the cluster's admin has changed, such as the StorageClass, stays.
+async fn install(api: &Api, token: String) -> anyhow::Result<()> {
+    let objects = manifest::parse(include_bytes!("../files/objects.yaml")).map_err(anyhow::Error::msg)?;
+    let discovery = Discovery::default();
+    let create = objects.iter().map(async |manifest| {
+        let (path, _) = discovery.locate(api, manifest).await?;
+        match api.get(&path).await? {
+            Some(_) => Ok(()),
+            None => api.apply(&path, &manifest.object).await.map(drop),
+        }
+    });
+    let secret = Secret {
+        metadata: ObjectMeta {
+            namespace: Some("kube-system".into()),
+            name: Some(node_agent::TOKEN_SECRET.into()),
+            ..Default::default()
+        },
+        string_data: Some([("token".into(), token)].into()),
+        ..Default::default()
+    };
+    Ok(futures::try_join!(try_join_all(create), api.apply_as(&secret)).map(drop)?)
+}

@@ -1,0 +1,54 @@
+//! The nodes' credentials: the control plane issues them into a volume that every node reads.
+
+use std::{path::PathBuf, time::Duration};
+
+use berth_host::{
+    ControlPlane,
+    container::{API_PORT, CREDENTIALS, NodeConfig},
+    files,
+};
+use berth_kube::{Api, Login, node_agent::node_name};
+
+/// Written last, so a node that finds it finds the rest.
+const TOKEN: &str = "token";
+
+/// A file in the volume.
+pub(crate) fn file(name: &str) -> PathBuf {
+    PathBuf::from(CREDENTIALS).join(name)
+}
+
+/// Writes what is missing, and returns the token for loading images.
+pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Result<String> {
+    let authority = servers.authority()?;
+    let kubeconfig = |name: &str, user: &str, group| {
+        files::read_or_create(&file(&format!("{name}.kubeconfig")), || {
+            // Docker resolves the container's name, whose address may change when it restarts.
+            let server = format!("https://{}:{API_PORT}", config.control_plane);
+            Ok(Login { server, ..servers.lasting_login(user, group)? }.to_yaml("cluster", name))
+        })
+    };
+    for node in (1..=config.count).map(node_name) {
+        kubeconfig(&node, &format!("system:node:{node}"), Some("system:nodes"))?;
+        authority.server(std::slice::from_ref(&node))?.keep(&file(&node))?;
+    }
+    kubeconfig("kube-proxy", "system:kube-proxy", None)?;
+    kubeconfig("dns", "berth:dns", None)?;
+    kubeconfig("agent", "berth:node-agent", None)?;
+    files::write(&file("ca.crt"), authority.certificate)?;
+    files::read_or_create(&file(TOKEN), || Ok(berth_host::random_secret()))
+}
+
+/// Waits until the API server gives the nodes their rights. Returns the agent's client, and the token.
+///
+/// A program that is started sooner is refused, and then backs off for longer than this takes.
+pub(crate) async fn await_api_server() -> anyhow::Result<(Api, String)> {
+    const POLL: Duration = Duration::from_millis(50);
+    while !file(TOKEN).exists() {
+        tokio::time::sleep(POLL).await;
+    }
+    let api = Api::trusting(Some(&file("agent.kubeconfig"))).await?;
+    while api.list_as::<k8s_openapi::api::core::v1::Node>("").await.is_err() {
+        tokio::time::sleep(POLL).await;
+    }
+    Ok((api, std::fs::read_to_string(file(TOKEN))?))
+}

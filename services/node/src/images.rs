@@ -1,0 +1,100 @@
+//! Puts images into the node's containerd.
+
+use std::{
+    collections::HashMap,
+    process::Stdio,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use anyhow::{Context as _, ensure};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+};
+
+use crate::shell;
+
+/// As `sandbox_image` in containerd.toml.
+const PAUSE_IMAGE: &str = "berth.local/pause:1";
+/// How long an import waits for its next part. Its sender may have been killed.
+const ABANDONED: Duration = Duration::from_secs(900);
+
+fn import_command() -> Command {
+    let mut command = Command::new("ctr");
+    command.args(["--namespace=k8s.io", "images", "import", "-"]);
+    command
+}
+
+fn archive(files: &[(&str, &[u8])]) -> std::io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, contents) in files {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        header.set_mode(0o755);
+        header.set_uid(0);
+        header.set_gid(0);
+        archive.append_data(&mut header, name, *contents)?;
+    }
+    archive.into_inner()
+}
+
+/// Makes and imports the image of the container that holds each pod's namespaces.
+pub(crate) async fn import_pause() -> anyhow::Result<()> {
+    let layer = archive(&[("pause", &std::fs::read("/usr/bin/catatonit").context("cannot read catatonit")?)])?;
+    let config = json!({
+        "os": "linux",
+        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "config": {"Entrypoint": ["/pause", "-P"], "User": "65535:65535"},
+        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{:x}", Sha256::digest(&layer))]},
+    });
+    let manifest = json!([{"Config": "config.json", "RepoTags": [PAUSE_IMAGE], "Layers": ["layer.tar"]}]);
+    let (config, manifest) = (config.to_string(), manifest.to_string());
+    let image =
+        archive(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])?;
+    shell::run(&mut import_command(), &image).await.map(drop)
+}
+
+/// The imports that wait for a part, by the upload's name and that part's number.
+#[derive(Default)]
+pub(crate) struct Imports(Mutex<HashMap<(String, u64), Child>>);
+
+impl Imports {
+    fn waiting(&self) -> MutexGuard<'_, HashMap<(String, u64), Child>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Feeds an import one part of its archive. An empty part is the last, and returns once the images can be used.
+    pub async fn add_part(self: Arc<Self>, upload: String, number: u64, part: &[u8]) -> anyhow::Result<()> {
+        let mut import = match number {
+            0 => import_command()
+                .stdin(Stdio::piped())
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .kill_on_drop(true)
+                .spawn()?,
+            _ => self
+                .waiting()
+                .remove(&(upload.clone(), number))
+                .context("the node has restarted meanwhile. Try again")?,
+        };
+        if let Some(input) = import.stdin.as_mut() {
+            // If `ctr` has stopped reading, the last part reports why.
+            let _ = input.write_all(part).await;
+        }
+        if part.is_empty() {
+            let output = import.wait_with_output().await?;
+            ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+            return Ok(());
+        }
+        let next = (upload, number + 1);
+        self.waiting().insert(next.clone(), import);
+        tokio::spawn(async move {
+            tokio::time::sleep(ABANDONED).await;
+            self.waiting().remove(&next);
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,88 @@
+//! What runs in the containers of the `docker` driver: a cluster's control plane, and its nodes.
+//!
+//! ```text
+//! first container    etcd · API server · controller manager · scheduler          control_plane
+//! every container    containerd · kubelet · kube-proxy · CoreDNS                 programs
+//!                    the agent: routes and firewall                              network
+//!                               the default StorageClass                         volumes
+//!                               readiness, and loading images, over HTTP         agent, images
+//! ```
+//!
+//! There is no systemd and there are no static pods: this process starts the programs, and restarts those that stop.
+//! A cluster without nodes has the control plane alone, and needs no capability.
+
+mod agent;
+mod control_plane;
+mod credentials;
+mod disk;
+mod images;
+mod network;
+mod programs;
+mod shell;
+mod volumes;
+
+use std::sync::Arc;
+
+use agent::Readiness;
+use anyhow::Context as _;
+use berth_host::container::NodeConfig;
+use berth_kube::node_agent::node_name;
+use control_plane::ClusterControlPlane;
+use network::Network;
+use tokio::process::Command;
+
+/// Runs a container until `stop` resolves. `advertise` is the name under which users reach its host.
+pub async fn run(advertise: &str, node: Option<NodeConfig>, stop: impl Future) -> anyhow::Result<()> {
+    let Some(config) = node else {
+        let control_plane = ClusterControlPlane::new(advertise, None);
+        return tokio::select! {
+            failure = control_plane.run(|_| ()) => failure,
+            _ = stop => control_plane.stop().await,
+        };
+    };
+    // containerd and the kubelet inherit the mask. With Berth's own, only root could enter a pod's file system.
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    disk::check()?;
+    let about = "Docker does not give the container the rights that a node needs. \
+                 Use a Docker that runs as root, without userns-remap";
+    shell::run(Command::new("bash").args(["-c", include_str!("../files/prepare.sh")]), b"").await.context(about)?;
+    let network = Network::find(&config).await?;
+
+    let readiness = Arc::new(Readiness::new(config.number == 1));
+    let control_plane = (config.number == 1).then(|| ClusterControlPlane::new(advertise, Some((&config, &network))));
+    let run_control_plane = async {
+        let Some(control_plane) = &control_plane else { return std::future::pending().await };
+        control_plane.run(|has_started| readiness.set_control_plane(has_started)).await
+    };
+    tokio::select! {
+        failure = run_control_plane => failure,
+        failure = run_node(&config, &network, advertise, &readiness) => failure,
+        _ = stop => match &control_plane {
+            Some(control_plane) => control_plane.stop().await,
+            None => Ok(()),
+        },
+    }
+}
+
+/// Returns only if the node cannot be started.
+async fn run_node(
+    config: &NodeConfig,
+    network: &Network,
+    advertise: &str,
+    readiness: &Arc<Readiness>,
+) -> anyhow::Result<()> {
+    let name = &node_name(config.number);
+    network.configure(config, advertise).await?;
+    let programs = programs::Programs::new(config, network)?;
+    let start_runtime = async {
+        programs.start_containerd().await?;
+        images::import_pause().await
+    };
+    let ((), (api, token)) = futures::try_join!(start_runtime, credentials::await_api_server())?;
+    tokio::select! {
+        failure = programs.keep_running(readiness) => failure,
+        failure = agent::serve(readiness.clone(), token) => failure,
+        never = network.follow_nodes(&api, name, readiness) => match never {},
+        never = volumes::provision(&api, name) => match never {},
+    }
+}

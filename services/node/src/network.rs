@@ -1,0 +1,168 @@
+//! The pods' network: each node has a range of addresses, and a route to the other nodes' ranges.
+
+use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, path::Path, pin::pin, time::Duration};
+
+use anyhow::Context as _;
+use berth_host::{
+    container::{API_PORT, NodeConfig},
+    files,
+};
+use berth_kube::{Api, Resource, Watched, node_agent::node_name};
+use futures::TryStreamExt;
+use k8s_openapi::{
+    api::{
+        core::v1::Node,
+        discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::{agent::Readiness, shell};
+
+pub(crate) const POD_RANGE: &str = "10.244.0.0/16";
+/// The API server's `--service-cluster-ip-range`, and two addresses in it.
+const SERVICE_RANGE: &str = "10.96.0.0/16";
+pub(crate) const API_SERVICE_ADDRESS: &str = "10.96.0.1";
+pub(crate) const DNS_ADDRESS: &str = "10.96.0.10";
+
+fn pod_range(node_number: u32) -> String {
+    format!("10.244.{node_number}.0/24")
+}
+
+/// A node's place on the cluster's own Docker network.
+pub(crate) struct Network {
+    pub address: Ipv4Addr,
+    interface: String,
+    node_count: u32,
+}
+
+async fn ip(arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
+    shell::run(Command::new("ip").args(arguments), b"").await
+}
+
+impl Network {
+    /// Docker may give the container another address and interface each time that it starts.
+    pub async fn find(config: &NodeConfig) -> anyhow::Result<Self> {
+        let routes: Value =
+            serde_json::from_slice(&ip(&["-json", "route", "get", &config.gateway.to_string()]).await?)?;
+        let field = |name| routes[0][name].as_str().context("the container is not on its cluster's network");
+        Ok(Self { address: field("prefsrc")?.parse()?, interface: field("dev")?.into(), node_count: config.count })
+    }
+
+    /// Sets up the firewall, and then what lets pods start.
+    pub async fn configure(&self, config: &NodeConfig, advertise: &str) -> anyhow::Result<()> {
+        // The host's public address is in no private range, and the bus may listen on it.
+        let advertised = tokio::net::lookup_host((advertise, 0)).await.into_iter().flatten();
+        let host = advertised.filter(|address| address.is_ipv4()).map(|address| address.ip().to_string());
+        let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
+        let variables = [
+            ("own_interface", json!(self.interface).to_string()),
+            ("own_subnet", config.subnet.clone()),
+            ("pod_range", POD_RANGE.into()),
+            ("service_range", SERVICE_RANGE.into()),
+            ("host", set(host.chain([config.gateway.to_string()]).collect())),
+            // A set may not be empty.
+            ("allowed", set(config.allow_egress.iter().cloned().chain([POD_RANGE.into()]).collect())),
+            ("published_ports", set(config.ports.iter().chain([&API_PORT]).map(u16::to_string).collect())),
+        ];
+        let definitions: String = variables.iter().map(|(name, value)| format!("define {name} = {value}\n")).collect();
+        let rules = definitions + include_str!("../files/firewall.nft");
+        let about = "cannot set up the node's firewall. The Docker host's kernel needs nftables";
+        shell::run(Command::new("nft").args(["--file", "-"]), rules.as_bytes()).await.context(about)?;
+        // Without it, a packet for a pod that is gone would follow the default route, out of the cluster.
+        ip(&["route", "replace", "unreachable", POD_RANGE]).await?;
+
+        let mtu: u32 = std::fs::read_to_string(format!("/sys/class/net/{}/mtu", self.interface))?.trim().parse()?;
+        let addresses = json!({
+            "type": "host-local",
+            // No pod outlives the container, so neither should the record of its address.
+            "dataDir": "/run/berth/addresses",
+            "ranges": [[{"subnet": pod_range(config.number)}]],
+            "routes": [{"dst": "0.0.0.0/0"}],
+        });
+        // `ptp` routes each pod's traffic through the node, so Services work without the host's br_netfilter.
+        let plugins = [
+            json!({"type": "ptp", "mtu": mtu, "ipam": addresses}),
+            json!({"type": "portmap", "capabilities": {"portMappings": true}}),
+        ];
+        let network = json!({"cniVersion": "1.0.0", "name": "berth", "plugins": plugins});
+        files::write_json(Path::new("/etc/cni/net.d/10-berth.conflist"), &network).map(drop)
+    }
+
+    /// Keeps a route to each other node's pods, and tells `readiness` of this node's own Node.
+    pub async fn follow_nodes(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
+        loop {
+            if let Err(error) = self.watch_nodes(api, own_name, readiness).await {
+                readiness.set_network(Err(error));
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    async fn watch_nodes(&self, api: &Api, own_name: &str, readiness: &Readiness) -> anyhow::Result<()> {
+        api.apply_as(&self.dns_endpoints(own_name)).await?;
+        let mut events = pin!(api.watch_as::<Node>(&Resource::of::<Node>().within("")).await?);
+        let mut routes = HashMap::new();
+        while let Some(event) = events.try_next().await? {
+            let (Watched::Applied(node) | Watched::Deleted(node)) = &event;
+            let name = node.metadata.name.as_deref().unwrap_or_default();
+            // The cluster's admin may have made Nodes of their own.
+            let Some(number) = (1..=self.node_count).find(|number| node_name(*number) == name) else { continue };
+            let address = internal_address(node);
+            if name == own_name {
+                match &event {
+                    // After a restart, a Node with another address is one that the kubelet has not updated yet.
+                    Watched::Applied(node) => readiness.set_node(Some(node).filter(|_| address == Some(self.address))),
+                    Watched::Deleted(_) => readiness.note_node_deletion(),
+                }
+            } else if let Some(address) = address.filter(|address| routes.insert(number, *address) != Some(*address)) {
+                // For a moment after a restart, another node's old address may be this one's, which is no gateway.
+                if address == self.address {
+                    routes.remove(&number);
+                } else {
+                    ip(&["route", "replace", &pod_range(number), "via", &address.to_string()]).await?;
+                }
+            }
+            let missing = self.node_count as usize - 1 - routes.len();
+            readiness.set_network(match missing {
+                0 => Ok(()),
+                _ => Err(anyhow::anyhow!("{missing} of the other nodes have not joined yet")),
+            });
+        }
+        Ok(())
+    }
+
+    /// Lists this node's CoreDNS under the Service `kube-dns`.
+    fn dns_endpoints(&self, node: &str) -> EndpointSlice {
+        let port = |name: &str, protocol: &str| EndpointPort {
+            name: Some(name.into()),
+            port: Some(53),
+            protocol: Some(protocol.into()),
+            ..Default::default()
+        };
+        let labels =
+            [("kubernetes.io/service-name", "kube-dns"), ("endpointslice.kubernetes.io/managed-by", "berth.dev")];
+        EndpointSlice {
+            metadata: ObjectMeta {
+                namespace: Some("kube-system".into()),
+                name: Some(format!("kube-dns-{node}")),
+                labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+                ..Default::default()
+            },
+            address_type: "IPv4".into(),
+            endpoints: vec![Endpoint {
+                addresses: vec![self.address.to_string()],
+                node_name: Some(node.into()),
+                ..Default::default()
+            }],
+            ports: Some(vec![port("dns", "UDP"), port("dns-tcp", "TCP")]),
+        }
+    }
+}
+
+fn internal_address(node: &Node) -> Option<Ipv4Addr> {
+    let addresses = node.status.as_ref()?.addresses.as_ref()?;
+    addresses.iter().find(|address| address.type_ == "InternalIP")?.address.parse().ok()
+}

@@ -1,0 +1,137 @@
+//! containerd, the kubelet, kube-proxy and CoreDNS: their configuration, and keeping them running.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Context as _;
+use berth_host::{Daemon, container::NodeConfig, files};
+use berth_kube::node_agent::{self, node_name};
+use berth_model::manifest;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::{
+    agent::Readiness,
+    credentials,
+    network::{DNS_ADDRESS, Network, POD_RANGE},
+};
+
+/// A tmpfs, so the configuration is written anew at each start.
+const RUN: &str = "/run/berth";
+const LOGS: &str = "/var/log/berth";
+const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
+const KUBELET: &str = "kubelet";
+
+/// Where each program says whether it is ready.
+pub(crate) const HEALTH_CHECKS: [(&str, u16, &str); 3] =
+    [(KUBELET, 10248, "/healthz"), ("kube-proxy", 10256, "/healthz"), ("coredns", 8181, "/ready")];
+
+struct Program {
+    daemon: Daemon,
+    arguments: Vec<String>,
+}
+
+impl Program {
+    fn new(name: &str, arguments: &[&str]) -> Self {
+        let daemon = Daemon::new(name, Path::new(RUN), Path::new(LOGS));
+        Self { daemon, arguments: arguments.iter().map(|argument| argument.to_string()).collect() }
+    }
+
+    async fn start(&self) -> anyhow::Result<()> {
+        self.daemon.start(Command::new(&self.daemon.name).args(&self.arguments)).await.map(drop)
+    }
+}
+
+pub(crate) struct Programs {
+    containerd: Program,
+    kubelet: Program,
+    proxy: Program,
+    dns: Program,
+}
+
+/// Writes a configuration file, and returns its path.
+fn configuration(name: &str, contents: &str) -> anyhow::Result<String> {
+    let path = format!("{RUN}/{name}");
+    files::write(Path::new(&path), contents).map(|_| path)
+}
+
+fn kubelet_configuration(config: &NodeConfig, name: &str) -> anyhow::Result<String> {
+    let mut kubelet =
+        manifest::documents(include_bytes!("../files/kubelet.yaml")).map_err(anyhow::Error::msg)?.remove(0);
+    kubelet["tlsCertFile"] = json!(credentials::file(&format!("{name}.crt")));
+    kubelet["tlsPrivateKeyFile"] = json!(credentials::file(&format!("{name}.key")));
+    kubelet["authentication"] = json!({"x509": {"clientCAFile": credentials::file("ca.crt")}});
+    kubelet["clusterDNS"] = json!([DNS_ADDRESS]);
+    // The container's own resolver is on its loopback, which pods do not share.
+    kubelet["resolvConf"] = json!(configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?);
+    // The kubelet sees the whole host's memory. What it leaves to pods is both what the scheduler counts on and the
+    // limit of their cgroup, so a greedy pod is killed before the kubelet or the API server is.
+    let host = rustix::system::sysinfo();
+    let reserved = (host.totalram * u64::from(host.mem_unit)).saturating_sub(config.pod_memory);
+    kubelet["systemReserved"] = json!({"memory": reserved.to_string()});
+    configuration("kubelet.json", &kubelet.to_string())
+}
+
+impl Programs {
+    /// Writes their configuration.
+    pub fn new(config: &NodeConfig, network: &Network) -> anyhow::Result<Self> {
+        for (registry, mirror) in &config.mirrors {
+            let hosts = format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n", json!(mirror));
+            files::write(&Path::new("/etc/containerd/certs.d").join(registry).join("hosts.toml"), hosts)?;
+        }
+        let name = &node_name(config.number);
+        let kubeconfig = |name| format!("--kubeconfig={}.kubeconfig", credentials::file(name).display());
+        let containerd = configuration("containerd.toml", include_str!("../files/containerd.toml"))?;
+        let kubelet = [
+            &format!("--config={}", kubelet_configuration(config, name)?),
+            &*kubeconfig(name),
+            &format!("--hostname-override={name}"),
+            &format!("--node-ip={}", network.address),
+            &format!("--node-labels={}=true", node_agent::LABEL),
+        ];
+        let proxy = [
+            &*kubeconfig("kube-proxy"),
+            &format!("--hostname-override={name}"),
+            &format!("--cluster-cidr={POD_RANGE}"),
+            "--healthz-bind-address=127.0.0.1",
+            // A new Service's first call would otherwise wait for up to a second.
+            "--iptables-min-sync-period=0",
+            // The size of the connection table is the host's, and a container may not lower its OOM score.
+            "--conntrack-max-per-core=0",
+            "--oom-score-adj=0",
+            // It would let a pod reach what listens on the node's loopback.
+            "--iptables-localhost-nodeports=false",
+        ];
+        Ok(Self {
+            containerd: Program::new("containerd", &["--config", &containerd, "--log-level=warn"]),
+            kubelet: Program::new(KUBELET, &kubelet),
+            proxy: Program::new("kube-proxy", &proxy),
+            dns: Program::new("coredns", &["-conf", &configuration("Corefile", include_str!("../files/Corefile"))?]),
+        })
+    }
+
+    /// Starts containerd, and waits until it listens.
+    pub async fn start_containerd(&self) -> anyhow::Result<()> {
+        self.containerd.start().await?;
+        while tokio::net::UnixStream::connect(CONTAINERD_SOCKET).await.is_err() {
+            self.containerd.daemon.check_running()?;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    /// Starts each program that does not run, now and whenever one stops.
+    pub async fn keep_running(&self, readiness: &Readiness) -> anyhow::Result<()> {
+        let all = [&self.containerd, &self.kubelet, &self.proxy, &self.dns];
+        loop {
+            // A kubelet registers its Node only when it starts.
+            if readiness.take_node_deletion() {
+                self.kubelet.daemon.stop(Duration::from_secs(5)).await?;
+            }
+            for program in all.iter().filter(|program| program.daemon.pid().is_none()) {
+                program.start().await.context("cannot start the node's programs")?;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            readiness.set_programs(all.iter().try_for_each(|program| program.daemon.check_running()));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! What a cluster's containers are to be like. Pure.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Context as _;
+use berth_host::{
+    Listen,
+    container::{self, NodeConfig},
+    lifetime,
+};
+use bollard::models::*;
+
+use super::{engine::name_of, parameters::Parameters, room::MEMORY_LABEL};
+
+/// All that the containers of one cluster are made from.
+pub(super) struct Blueprint<'a> {
+    pub identity: &'a str,
+    pub image: Option<&'a String>,
+    pub parameters: Parameters,
+    pub is_shared: bool,
+    pub labels: HashMap<String, String>,
+    pub listen: &'a Listen,
+    /// The network of workers that run in containers.
+    pub workers_network: Option<&'a String>,
+}
+
+/// For each published port of the first container, its port on the host.
+pub(super) type HostPorts = BTreeMap<u16, u16>;
+
+pub(super) fn host_ports(container: &ContainerInspectResponse) -> HostPorts {
+    let bindings = container.host_config.iter().flat_map(|config| config.port_bindings.iter().flatten());
+    let read = |(port, bindings): (&String, &Option<Vec<PortBinding>>)| {
+        let on_host = bindings.as_ref()?.first()?.host_port.as_ref()?;
+        Some((port.strip_suffix("/tcp")?.parse().ok()?, on_host.parse().ok()?))
+    };
+    bindings.filter_map(read).collect()
+}
+
+impl Blueprint<'_> {
+    /// The containers' numbers. The first exists even without nodes.
+    pub fn numbers(&self) -> std::ops::RangeInclusive<u32> {
+        1..=self.parameters.nodes.max(1)
+    }
+
+    pub fn name(&self, number: u32) -> String {
+        if number == 1 { name_of(self.identity) } else { format!("{}-{number}", name_of(self.identity)) }
+    }
+
+    pub fn image(&self) -> anyhow::Result<&String> {
+        self.image.context(
+            "no image is set. Give docker.image in the ProviderConfig, or start the worker with --docker-image",
+        )
+    }
+
+    /// Docker makes the volume if it is missing, with the labels by which it is removed later.
+    fn volume(&self, name: String, target: &str) -> Mount {
+        let is_var = target == "/var";
+        Mount {
+            typ: Some(MountType::VOLUME),
+            source: Some(name),
+            target: Some(target.into()),
+            // The image's own /var is of no use to a node, and copying it takes time.
+            volume_options: Some(MountVolumeOptions {
+                no_copy: Some(is_var),
+                labels: Some(self.labels.clone()),
+                ..Default::default()
+            }),
+            ..Default::default()
+        }
+    }
+
+    /// A container. `network` is the cluster's own, which it has if it has nodes.
+    pub fn container(
+        &self,
+        number: u32,
+        ports: &HostPorts,
+        network: Option<&Network>,
+    ) -> anyhow::Result<ContainerCreateBody> {
+        let binding = |port: &u16| PortBinding {
+            host_ip: Some(self.listen.address.to_string()),
+            host_port: Some(port.to_string()),
+        };
+        let bindings: PortMap =
+            ports.iter().map(|(port, on_host)| (format!("{port}/tcp"), Some(vec![binding(on_host)]))).collect();
+        let advertise = self.listen.advertise.clone().unwrap_or_else(|| self.listen.address.to_string());
+        let mut command = vec!["container".into(), "cluster".into(), format!("--advertise={advertise}")];
+        let mut mounts = Vec::from_iter((number == 1).then(|| self.volume(self.name(1), container::FOLDER)));
+        let mut labels = self.labels.clone();
+
+        let rights = match network {
+            None => HostConfig {
+                network_mode: self.workers_network.cloned(),
+                cap_drop: Some(vec!["ALL".into()]),
+                security_opt: Some(vec!["no-new-privileges".into()]),
+                ..Default::default()
+            },
+            Some(network) => {
+                command.push(format!("--node={}", serde_json::to_string(&self.node_config(number, network)?)?));
+                // containerd's overlay mounts do not work on top of the container's own overlay.
+                mounts.push(self.volume(format!("{}-node-{number}", self.name(1)), "/var"));
+                let credentials = self.volume(format!("{}-credentials", self.name(1)), container::CREDENTIALS);
+                mounts.push(Mount { read_only: Some(number > 1), ..credentials });
+                labels.extend((number == 1).then(|| (MEMORY_LABEL.into(), self.parameters.memory().to_string())));
+                self.node_rights(number, network)?
+            }
+        };
+        Ok(ContainerCreateBody {
+            image: Some(self.image()?.clone()),
+            cmd: Some(command),
+            user: network.map(|_| "0:0".into()),
+            env: std::env::var(lifetime::VARIABLE).ok().map(|value| vec![format!("{}={value}", lifetime::VARIABLE)]),
+            labels: Some(labels),
+            exposed_ports: Some(bindings.keys().cloned().collect()),
+            host_config: Some(HostConfig {
+                mounts: Some(mounts),
+                port_bindings: Some(bindings),
+                restart_policy: Some(RestartPolicy {
+                    name: Some(RestartPolicyNameEnum::UNLESS_STOPPED),
+                    maximum_retry_count: None,
+                }),
+                ..rights
+            }),
+            ..Default::default()
+        })
+    }
+
+    /// Less than `--privileged`: a node gets none of the host's devices, and /proc/sys and /sys stay read-only.
+    fn node_rights(&self, number: u32, network: &Network) -> anyhow::Result<HostConfig> {
+        let memory = Some(self.parameters.container_memory(number).try_into()?);
+        Ok(HostConfig {
+            network_mode: network.id.clone(),
+            cap_add: Some(self.parameters.capabilities()),
+            // Docker's default profiles forbid mount, pivot_root and keyctl, without which runc starts no container.
+            security_opt: Some(["seccomp=unconfined", "apparmor=unconfined", "label=disable"].map(String::from).into()),
+            // So the only cgroups that the node can name are its own.
+            cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
+            // The node's runc allows each pod /dev/net/tun, and fails if the node itself may not use that.
+            device_cgroup_rules: Some(vec!["c 10:200 rwm".into()]),
+            tmpfs: Some(HashMap::from([("/run".into(), "exec,mode=755".into())])),
+            // containerd's shims leave their parent, and someone has to reap them.
+            init: Some(true),
+            memory,
+            memory_swap: memory,
+            ..Default::default()
+        })
+    }
+
+    fn node_config(&self, number: u32, network: &Network) -> anyhow::Result<NodeConfig> {
+        let mut ranges = network.ipam.iter().flat_map(|ipam| ipam.config.iter().flatten());
+        let ipv4 = ranges.find_map(|range| Some((range.subnet.clone()?, range.gateway.as_ref()?.parse().ok()?)));
+        let (subnet, gateway) = ipv4.context("Docker gave the cluster's network no IPv4 addresses")?;
+        Ok(NodeConfig {
+            number,
+            count: self.parameters.nodes,
+            control_plane: self.name(1),
+            subnet,
+            gateway,
+            pod_memory: self.parameters.pod_memory(),
+            shared: self.is_shared,
+            ports: self.parameters.ports.values().copied().collect(),
+            allow_egress: self.parameters.allow_egress.clone(),
+            mirrors: self.parameters.mirrors.clone(),
+        })
+    }
+}

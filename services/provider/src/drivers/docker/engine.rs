@@ -1,0 +1,136 @@
+//! Finds, reads and removes what a cluster has in Docker. All of it carries the label [`CLUSTER_LABEL`].
+
+use std::{collections::HashMap, io::Read, sync::OnceLock};
+
+use anyhow::{Context as _, ensure};
+use berth_host::container;
+use berth_kube::Login;
+use bollard::{Docker, errors::Error, models::*, query_parameters::*};
+use futures::{TryStreamExt, future::try_join_all};
+
+/// Label on a container, a volume or a network: the identity of its cluster.
+pub(crate) const CLUSTER_LABEL: &str = "dev.berth.cluster";
+/// Label: the network on which the cluster's workers reach it, if they run in containers.
+pub(crate) const WORKERS_NETWORK_LABEL: &str = "dev.berth.workers-network";
+
+/// The name of a cluster's first container, of its control plane's volume, and of its network.
+pub(crate) fn name_of(identity: &str) -> String {
+    format!("berth-{identity}")
+}
+
+static HOST: OnceLock<String> = OnceLock::new();
+
+/// Has this process use the Docker at this address, unless `DOCKER_HOST` names another.
+pub fn use_docker_at(host: String) {
+    HOST.get_or_init(|| host);
+}
+
+pub(crate) async fn connect() -> anyhow::Result<Docker> {
+    let about =
+        "cannot reach Docker. Start it, and set DOCKER_HOST or, under Compose, BERTH_DOCKER_SOCKET to its socket";
+    let host = HOST.get().filter(|_| std::env::var_os("DOCKER_HOST").is_none());
+    let docker = host.map_or_else(Docker::connect_with_defaults, |host| Docker::connect_with_host(host));
+    docker.context(about)?.negotiate_version().await.context(about)
+}
+
+pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    match result {
+        Err(Error::DockerResponseServerError { status_code: 404, .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+/// A filter for what has a label, given as `KEY` or `KEY=VALUE`.
+fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
+    Some(HashMap::from([("label".into(), vec![label.into()])]))
+}
+
+fn of_cluster(identity: &str) -> String {
+    format!("{CLUSTER_LABEL}={identity}")
+}
+
+/// The containers with a label, stopped ones too.
+pub(crate) async fn containers(docker: &Docker, label: &str) -> Result<Vec<ContainerSummary>, Error> {
+    docker
+        .list_containers(Some(ListContainersOptions { all: true, filters: labelled(label), ..Default::default() }))
+        .await
+}
+
+/// The volumes with a label.
+pub(crate) async fn volumes(docker: &Docker, label: &str) -> Result<Vec<Volume>, Error> {
+    Ok(docker.list_volumes(Some(ListVolumesOptions { filters: labelled(label) })).await?.volumes.unwrap_or_default())
+}
+
+/// The cluster's network. Older engines can make two of one name, if a killed worker's call is still under way.
+pub(super) async fn networks(docker: &Docker, identity: &str) -> Result<Vec<Network>, Error> {
+    let mut networks =
+        docker.list_networks(Some(ListNetworksOptions { filters: labelled(&of_cluster(identity)) })).await?;
+    networks.sort_by(|a, b| a.created.cmp(&b.created));
+    Ok(networks)
+}
+
+/// One of a cluster's containers, if it exists.
+pub(super) async fn inspect(
+    docker: &Docker,
+    identity: &str,
+    name: &str,
+) -> anyhow::Result<Option<ContainerInspectResponse>> {
+    let Some(container) = unless_missing(docker.inspect_container(name, None).await)? else { return Ok(None) };
+    let owner = container.config.as_ref().and_then(|config| config.labels.as_ref()?.get(CLUSTER_LABEL));
+    ensure!(owner.is_some_and(|owner| owner == identity), "a container named {name} exists and is not Berth's");
+    Ok(Some(container))
+}
+
+/// Removes a container. Its data is in volumes, which stay.
+pub(super) async fn remove_container(docker: &Docker, name: &str) -> Result<(), Error> {
+    let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+    unless_missing(docker.remove_container(name, Some(options)).await).map(drop)
+}
+
+/// The last lines that a container has written.
+pub(super) async fn log_tail(docker: &Docker, name: &str) -> Result<String, Error> {
+    let options = LogsOptions { stdout: true, stderr: true, tail: "30".into(), ..Default::default() };
+    docker.logs(name, Some(options)).map_ok(|line| line.to_string()).try_collect().await
+}
+
+/// The admin login that the first container writes once its control plane has started, and keeps renewed.
+pub(super) async fn download_login(docker: &Docker, identity: &str) -> anyhow::Result<Login> {
+    let options = DownloadFromContainerOptions { path: format!("{}/kubeconfig", container::FOLDER) };
+    let archive: Vec<u8> =
+        docker.download_from_container(&name_of(identity), Some(options)).map_ok(Vec::from).try_concat().await?;
+    let mut kubeconfig = Vec::new();
+    tar::Archive::new(&archive[..]).entries()?.next().context("the archive is empty")??.read_to_end(&mut kubeconfig)?;
+    Login::parse(&kubeconfig)
+}
+
+/// Writes a file into the control plane's folder.
+pub(super) async fn upload(docker: &Docker, identity: &str, file: &str, text: &str) -> anyhow::Result<()> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_size(text.len() as u64);
+    header.set_mode(0o644);
+    archive.append_data(&mut header, file, text.as_bytes())?;
+    let options = UploadToContainerOptions { path: container::FOLDER.into(), ..Default::default() };
+    let body = bollard::body_full(archive.into_inner()?.into());
+    Ok(docker.upload_to_container(&name_of(identity), Some(options), body).await?)
+}
+
+/// Removes all that a cluster has in Docker. It goes by the label, so it finishes what an earlier attempt began.
+pub(crate) async fn destroy(identity: &str) -> anyhow::Result<()> {
+    let (docker, label) = (&connect().await?, &of_cluster(identity));
+    let ids: Vec<String> = containers(docker, label).await?.into_iter().filter_map(|container| container.id).collect();
+    try_join_all(ids.iter().map(|id| remove_container(docker, id))).await?;
+    for id in networks(docker, identity).await?.into_iter().filter_map(|network| network.id) {
+        // Someone may have put a container of their own on it, such as a registry. That goes on running.
+        let network = unless_missing(docker.inspect_network(&id, None).await)?;
+        for container in network.and_then(|network| network.containers).unwrap_or_default().into_keys() {
+            unless_missing(
+                docker.disconnect_network(&id, NetworkDisconnectRequest { container, force: Some(true) }).await,
+            )?;
+        }
+        unless_missing(docker.remove_network(&id).await)?;
+    }
+    for volume in volumes(docker, label).await? {
+        unless_missing(docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Clusters in containers of Berth's own image. Docker holds all the state, so any worker can go on.
+//!
+//! | A cluster has | Without nodes | With nodes |
+//! |---|---|---|
+//! | Containers | `berth-<identity>`, the control plane | That one is also `node-1`; `berth-<identity>-2` and so on |
+//! | Volumes | One of the same name | Also one for each node's `/var`, and one with the nodes' credentials |
+//! | A network | None of its own | One of the same name |
+//!
+//! The first container makes its own certificates in its volume, and the worker reads the kubeconfig from there.
+//! So no credential shows in a container's command or environment.
+
+mod containers;
+pub(super) mod engine;
+mod errors;
+mod parameters;
+mod room;
+mod startup;
+
+use anyhow::Context as _;
+use berth_host::{container, lifetime};
+use berth_kube::{Api, Login, node_agent};
+use berth_model::kinds::{DockerConfig, Nodes};
+use futures::future::{LocalBoxFuture, try_join_all};
+
+use super::{Driver, Made, Operation, Order, Progress};
+use crate::Options;
+
+pub(super) struct Containers<'a> {
+    pub config: &'a DockerConfig,
+    pub options: &'a Options,
+}
+
+/// Fails, naming the node and the cause, unless a pod could start on each.
+async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
+    let probes = (1..=count)
+        .map(node_agent::node_name)
+        .map(async |node| node_agent::probe(api, &node).await.with_context(|| format!("no pod can start on {node}")));
+    try_join_all(probes).await.map(drop)
+}
+
+impl Driver for Containers<'_> {
+    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+        Box::pin(async { startup::ensure(self, order).await.map_err(errors::with_remedy) })
+    }
+
+    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+        Box::pin(async { engine::destroy(order.identity).await.map(Progress::Done) })
+    }
+
+    fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async {
+            engine::upload(&engine::connect().await?, identity, container::AUTHENTICATION, configuration).await
+        })
+    }
+
+    fn renew<'a>(&'a self, identity: &'a str, login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
+        Box::pin(async move {
+            if !lifetime::is_login_due(login) {
+                return Ok(None);
+            }
+            let Login { ca, certificate, .. } = engine::download_login(&engine::connect().await?, identity).await?;
+            Ok(Some(Login { ca, certificate, ..login.clone() }).filter(|new| new != login))
+        })
+    }
+
+    fn remark(&self) -> &'static str {
+        "a control plane in a container, with no nodes: pods are accepted but never run"
+    }
+
+    fn check_nodes<'a>(&'a self, api: &'a Api, nodes: Nodes) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(probe_nodes(api, nodes.count))
+    }
+}

@@ -1,0 +1,68 @@
+//! Whether the Docker host has the memory for another cluster.
+//!
+//! A cluster's first container is its reservation. So every worker on the host counts the same, whichever
+//! installation it belongs to, and nothing has to be given back when a cluster goes.
+
+use anyhow::{Context as _, ensure};
+use berth_model::Quantity;
+use bollard::Docker;
+
+use super::{
+    engine::{self, CLUSTER_LABEL},
+    parameters::bytes,
+};
+
+/// Label on a cluster's first container: the bytes of memory that the cluster may use.
+pub(super) const MEMORY_LABEL: &str = "dev.berth.memory";
+
+/// Why a cluster has to wait; `None` if it fits beside the others. `budget` is the host's memory unless it is given.
+pub(super) async fn shortage(
+    docker: &Docker,
+    identity: &str,
+    wanted: u64,
+    budget: Option<Quantity>,
+) -> anyhow::Result<Option<String>> {
+    let budget = match budget {
+        Some(budget) => bytes(budget),
+        None => docker.info().await?.mem_total.context("Docker does not say how much memory it has")?.try_into()?,
+    };
+    let labels = engine::containers(docker, MEMORY_LABEL).await?.into_iter().filter_map(|container| container.labels);
+    let others = labels.filter(|labels| labels.get(CLUSTER_LABEL).is_some_and(|owner| owner != identity));
+    let reserved: Vec<u64> = others.filter_map(|labels| labels.get(MEMORY_LABEL)?.parse().ok()).collect();
+    judge(wanted, &reserved, budget)
+}
+
+fn judge(wanted: u64, reserved: &[u64], budget: u64) -> anyhow::Result<Option<String>> {
+    let gib = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
+    let (taken, count) = (reserved.iter().sum::<u64>(), reserved.len());
+    ensure!(
+        wanted <= budget,
+        "the cluster's memory limit is {}, and the Docker host has only {} for clusters. Lower the profile's \
+         parameter memory, or raise the workers' BERTH_DOCKER_MEMORY",
+        gib(wanted),
+        gib(budget)
+    );
+    Ok((taken + wanted > budget).then(|| {
+        format!(
+            "waiting for memory on the Docker host: the cluster needs {}, and others ({count}) hold {} of {}. Release \
+             one, lower the profile's parameter memory, or raise the workers' BERTH_DOCKER_MEMORY",
+            gib(wanted),
+            gib(taken),
+            gib(budget)
+        )
+    }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cluster_waits_only_for_room_that_can_come() {
+        const GIB: u64 = 1 << 30;
+        assert_eq!(judge(3 * GIB, &[3 * GIB, 2 * GIB], 8 * GIB).unwrap(), None);
+        let cause = judge(3 * GIB, &[3 * GIB, 3 * GIB], 8 * GIB).unwrap().unwrap();
+        assert!(cause.contains("needs 3.0 GiB, and others (2) hold 6.0 GiB of 8.0 GiB"), "{cause}");
+        assert!(judge(9 * GIB, &[], 8 * GIB).is_err());
+    }
+}

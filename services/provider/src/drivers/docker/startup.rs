@@ -1,0 +1,295 @@
+//! Makes a cluster's containers, or repairs them, and waits until the cluster can be used.
+//!
+//! Each step first looks at what exists, so a worker that is killed at any point leaves work that the next one finishes.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_host::container::API_PORT;
+use berth_kube::{Api, Login, node_agent};
+use berth_model::kinds::{Endpoint, Nodes, Tenancy};
+use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
+use futures::{TryStreamExt, future::try_join_all};
+
+use super::{
+    Containers,
+    containers::{Blueprint, HostPorts, host_ports},
+    engine::{self, CLUSTER_LABEL, WORKERS_NETWORK_LABEL, unless_missing},
+    errors,
+    parameters::Parameters,
+    probe_nodes, room,
+};
+use crate::drivers::{
+    Made, Order, Progress,
+    found::{INSTALLATION, host_id, origin},
+};
+
+/// Label on the control plane's volume: the parameters that the cluster was made with, as JSON.
+const PARAMETERS_LABEL: &str = "dev.berth.parameters";
+/// Label on an image that has a node's programs.
+const RUNS_NODES_LABEL: &str = "dev.berth.runs-nodes";
+/// The worker cannot see which of the host's ports are taken, so it tries a few.
+const START_ATTEMPTS: usize = 5;
+/// A container that is down after so many restarts is not waited for.
+const RESTARTS: i64 = 3;
+/// How long a slow start may keep the driver's slot. Then the status says what it waits for.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(100);
+
+struct Startup<'a> {
+    docker: Docker,
+    order: &'a Order<'a>,
+    blueprint: Blueprint<'a>,
+}
+
+pub(super) async fn ensure(driver: &Containers<'_>, order: &Order<'_>) -> anyhow::Result<Progress<Made>> {
+    let (docker, options, identity) = (engine::connect().await?, driver.options, order.identity);
+    let mut labels = origin(order.cluster);
+    labels.insert(CLUSTER_LABEL.into(), identity.into());
+    labels.extend(host_id(&options.folder).map(|host| (INSTALLATION.into(), host)));
+    labels.extend(options.docker_network.clone().map(|network| (WORKERS_NETWORK_LABEL.into(), network)));
+    let blueprint = Blueprint {
+        identity,
+        image: driver.config.image.as_ref().or(options.docker_image.as_ref()),
+        parameters: parameters(&docker, order).await?,
+        is_shared: order.cluster.spec.tenancy == Tenancy::Shared,
+        labels,
+        listen: &options.listen,
+        workers_network: options.docker_network.as_ref(),
+    };
+    let startup = Startup { docker, order, blueprint };
+    if let Some(shortage) = startup.reserve(options.docker_memory).await? {
+        return Ok(Progress::Waiting(shortage));
+    }
+    let network = startup.network().await?;
+    let starts = startup.blueprint.numbers().map(|number| startup.start(number, network.as_ref()));
+    let ports = try_join_all(starts).await?.remove(0);
+    startup.finish(&ports).await
+}
+
+/// The parameters that the cluster was made with or, for a new one, its profile's. A change to a profile must not
+/// give a cluster nodes, or take its data away, under its users' feet.
+async fn parameters(docker: &Docker, order: &Order<'_>) -> anyhow::Result<Parameters> {
+    let name = engine::name_of(order.identity);
+    let Some(volume) = unless_missing(docker.inspect_volume(&name).await)? else {
+        return Parameters::parse(&order.parameters);
+    };
+    ensure!(
+        volume.labels.get(CLUSTER_LABEL).is_some_and(|owner| owner == order.identity),
+        "a volume named {name} exists and is not Berth's"
+    );
+    let stored = volume.labels.get(PARAMETERS_LABEL).map(|stored| serde_json::from_str(stored)).transpose();
+    Ok(stored.context("the cluster was made by a newer Berth. Upgrade this worker")?.unwrap_or_default())
+}
+
+impl Startup<'_> {
+    fn has_served(&self) -> bool {
+        !self.order.cluster.status.detail.endpoints.is_empty()
+    }
+
+    async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
+        engine::inspect(&self.docker, self.order.identity, &self.blueprint.name(number)).await
+    }
+
+    /// Makes the first container of a new cluster, unless the host has no room: then it says why.
+    async fn reserve(&self, budget: Option<berth_model::Quantity>) -> anyhow::Result<Option<String>> {
+        let Blueprint { identity, parameters, .. } = &self.blueprint;
+        if self.inspect(1).await?.is_some() {
+            return Ok(None);
+        }
+        self.check_images().await?;
+        let shortage = async || match parameters.nodes > 0 && !self.has_served() {
+            true => room::shortage(&self.docker, identity, parameters.memory(), budget).await,
+            false => Ok(None),
+        };
+        if let Some(shortage) = shortage().await? {
+            return Ok(Some(shortage));
+        }
+        let mut labels = self.blueprint.labels.clone();
+        labels.insert(PARAMETERS_LABEL.into(), serde_json::to_string(parameters)?);
+        let volume =
+            VolumeCreateRequest { name: Some(self.blueprint.name(1)), labels: Some(labels), ..Default::default() };
+        self.docker.create_volume(volume).await?;
+        self.create(1, self.network().await?.as_ref()).await?;
+        // Another worker may have taken the same room meanwhile. Of the two, at least the later one sees the other.
+        let shortage = shortage().await?;
+        if shortage.is_some() {
+            engine::remove_container(&self.docker, &self.blueprint.name(1)).await?;
+        }
+        Ok(shortage)
+    }
+
+    /// Workers never pull: a registry's login is the operator's.
+    async fn check_images(&self) -> anyhow::Result<()> {
+        let (image, parameters) = (self.blueprint.image()?, &self.blueprint.parameters);
+        let found = unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
+            format!(
+                "Docker has no image {image}. Build it with `docker compose build` or `berth up --nodes`, pull it, \
+                 or correct docker.image in the ProviderConfig"
+            )
+        })?;
+        let runs_nodes =
+            found.config.and_then(|config| config.labels).is_some_and(|labels| labels.contains_key(RUNS_NODES_LABEL));
+        ensure!(
+            runs_nodes || parameters.nodes == 0,
+            "the image {image} has no kubelet. Build it again with `docker compose build` or `berth up --nodes`"
+        );
+        for image in parameters.images.iter().filter(|_| !self.has_served()) {
+            unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
+                format!("Docker has no image {image} to preload. Build or pull it on the worker's host, or take it out of the profile's images")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// The cluster's own network, if it has nodes. Docker lets no traffic pass from one such network to another.
+    async fn network(&self) -> anyhow::Result<Option<Network>> {
+        if self.blueprint.parameters.nodes == 0 {
+            return Ok(None);
+        }
+        let find = async || anyhow::Ok(engine::networks(&self.docker, self.order.identity).await?.into_iter().next());
+        if let Some(network) = find().await? {
+            return Ok(Some(network));
+        }
+        let labels = Some(self.blueprint.labels.clone());
+        self.docker
+            .create_network(NetworkCreateRequest { name: self.blueprint.name(1), labels, ..Default::default() })
+            .await?;
+        find().await?.context("the cluster's network was removed as soon as it was made").map(Some)
+    }
+
+    /// The first container's ports on the host: those that users were told, or else new ones.
+    fn choose_ports(&self) -> HostPorts {
+        let endpoints = &self.order.cluster.status.detail.endpoints;
+        let named = self.blueprint.parameters.ports.iter().map(|(name, port)| (&**name, *port));
+        let choose = |(name, port)| {
+            let known = endpoints.iter().find(|endpoint| endpoint.name == name);
+            let promised = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
+            (port, promised.unwrap_or_else(berth_host::random_port))
+        };
+        named.chain([("apiserver-external", API_PORT)]).map(choose).collect()
+    }
+
+    async fn create(&self, number: u32, network: Option<&Network>) -> anyhow::Result<()> {
+        let ports = if number == 1 { self.choose_ports() } else { HostPorts::new() };
+        let options = CreateContainerOptions { name: Some(self.blueprint.name(number)), ..Default::default() };
+        let created =
+            self.docker.create_container(Some(options), self.blueprint.container(number, &ports, network)?).await;
+        created.map(drop).map_err(|error| errors::of_container(error, &self.blueprint.parameters.capabilities()))
+    }
+
+    /// Makes a container run, and returns its ports on the host.
+    async fn start(&self, number: u32, network: Option<&Network>) -> anyhow::Result<HostPorts> {
+        let (name, mut attempts) = (self.blueprint.name(number), 0);
+        loop {
+            let Some(container) = self.inspect(number).await? else {
+                self.create(number, network).await?;
+                continue;
+            };
+            // Older engines give a new container only one network.
+            let joined = container.network_settings.as_ref().and_then(|settings| settings.networks.as_ref());
+            let is_missing = |workers: &&String| {
+                number == 1 && network.is_some() && !joined.is_some_and(|joined| joined.contains_key(*workers))
+            };
+            if let Some(workers) = self.blueprint.workers_network.filter(is_missing) {
+                self.docker
+                    .connect_network(workers, NetworkConnectRequest { container: name.clone(), endpoint_config: None })
+                    .await?;
+            }
+            let Err(error) = self.docker.start_container(&name, None).await else { return Ok(host_ports(&container)) };
+            // The data is in the volumes. A new container also gets over a network that was made anew.
+            engine::remove_container(&self.docker, &name).await?;
+            attempts += 1;
+            if attempts == START_ATTEMPTS {
+                return Err(errors::of_container(error, &self.blueprint.parameters.capabilities()));
+            }
+        }
+    }
+
+    /// Fails, quoting its last error, if a container is down and Docker's restarts do not help.
+    async fn check_running(&self, number: u32) -> anyhow::Result<()> {
+        let name = self.blueprint.name(number);
+        let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;
+        let is_up = container.state.and_then(|state| state.status) == Some(ContainerStateStatusEnum::RUNNING);
+        if is_up || container.restart_count < Some(RESTARTS) {
+            return Ok(());
+        }
+        let log = engine::log_tail(&self.docker, &name).await?;
+        let last_error = log.rsplit('✗').next().unwrap_or_default().trim();
+        bail!("the container {name} keeps stopping (see `docker logs {name}`): {last_error}")
+    }
+
+    /// Repeats a check until it passes. It gives up at once on what only someone else can mend.
+    async fn wait<T>(&self, check: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<Progress<T>> {
+        let started = Instant::now();
+        for round in 1u32.. {
+            let error = match check().await {
+                Ok(value) => return Ok(Progress::Done(value)),
+                Err(error) => error,
+            };
+            let is_disk_full = error.downcast_ref().and_then(berth_kube::Error::code) == Some(507);
+            if is_disk_full {
+                return Err(error);
+            } else if started.elapsed() > PATIENCE {
+                return Ok(Progress::Waiting(format!("its containers run, but {error:#}")));
+            } else if round % 10 == 0 {
+                try_join_all(self.blueprint.numbers().map(|number| self.check_running(number))).await?;
+            }
+            tokio::time::sleep(POLL).await;
+        }
+        unreachable!("the rounds do not end")
+    }
+
+    /// An admin's connection, as this worker reaches the cluster.
+    async fn connect(&self, api_port: u16) -> anyhow::Result<(Login, Api)> {
+        let login =
+            engine::download_login(&self.docker, self.order.identity).await.context("the control plane is starting")?;
+        let login = match self.blueprint.workers_network {
+            Some(_) => Login {
+                server: format!("https://{}:{API_PORT}", self.blueprint.name(1)),
+                server_name: Some("localhost".into()),
+                ..login
+            },
+            None => Login { server: format!("https://{}", self.blueprint.listen.local(api_port)), ..login },
+        };
+        let api = Api::new(&login).await?;
+        api.probe().await?;
+        Ok((login, api))
+    }
+
+    /// Waits for the API server and the nodes, and gives a new cluster its profile's images.
+    async fn finish(&self, ports: &HostPorts) -> anyhow::Result<Progress<Made>> {
+        let Blueprint { parameters, listen, .. } = &self.blueprint;
+        let on_host = |port: &u16| {
+            ports.get(port).copied().with_context(|| format!("the container does not publish its port {port}"))
+        };
+        let api_port = on_host(&API_PORT)?;
+        let (login, api) = match self.wait(async || self.connect(api_port).await).await? {
+            Progress::Done(connection) => connection,
+            Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
+        };
+        if let Progress::Waiting(cause) = self.wait(async || probe_nodes(&api, parameters.nodes).await).await? {
+            return Ok(Progress::Waiting(cause));
+        }
+        // Later, they would replace what the cluster's user has loaded under the same names.
+        if !parameters.images.is_empty() && !self.has_served() {
+            let images: Vec<&str> = parameters.images.iter().map(String::as_str).collect();
+            let nodes: Vec<String> = self.blueprint.numbers().map(node_agent::node_name).collect();
+            let archive = self.docker.export_images(&images).err_into();
+            let loaded = node_agent::load_images(&api, &nodes, &berth_host::random_secret(), archive).await;
+            loaded.context("cannot preload the profile's images")?;
+        }
+        let endpoint = |(name, port): (&berth_model::Label, &u16)| {
+            let scheme = ["https", "http"].into_iter().find(|scheme| name.starts_with(scheme)).unwrap_or("tcp");
+            anyhow::Ok(Endpoint {
+                name: name.to_string(),
+                url: format!("{scheme}://{}", listen.public(on_host(port)?)),
+            })
+        };
+        Ok(Progress::Done(Made {
+            nodes: (parameters.nodes > 0).then_some(Nodes { count: parameters.nodes, simulated: false }),
+            ports: parameters.ports.iter().map(endpoint).collect::<Result<_, _>>()?,
+            ..Made::new(login, Some(format!("https://{}", listen.public(api_port))))
+        }))
+    }
+}

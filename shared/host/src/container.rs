@@ -1,0 +1,44 @@
+//! What a worker and a container of its `docker` driver agree on.
+
+use std::{collections::BTreeMap, net::Ipv4Addr};
+
+use serde::{Deserialize, Serialize};
+
+/// Where the control plane's container keeps its data and its `kubeconfig`.
+pub const FOLDER: &str = "/var/lib/berth";
+/// The file in that folder from which the container takes a new authentication configuration.
+pub const AUTHENTICATION: &str = "wanted-authentication.json";
+/// The API server's port inside the container.
+pub const API_PORT: u16 = 6443;
+/// A volume that the control plane writes and every node reads. It holds the nodes' credentials, so that the other
+/// nodes need neither the authority's key nor etcd's socket.
+pub const CREDENTIALS: &str = "/etc/berth/credentials";
+/// The cause and the remedy, whether the worker or a node finds it.
+pub const DISK_FULL: &str =
+    "the Docker host's disk is full. Make room, as with `docker system prune` or by releasing clusters";
+
+/// How one node is set up. It is an argument of the container, so it holds no credential.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeConfig {
+    /// Which node it is, from 1. The first also runs the control plane.
+    pub number: u32,
+    /// How many nodes the cluster has.
+    pub count: u32,
+    /// The name of the first node's container.
+    pub control_plane: String,
+    /// The Docker network that the cluster has to itself, such as `172.20.0.0/16`.
+    pub subnet: String,
+    /// The host's address on that network.
+    pub gateway: Ipv4Addr,
+    /// The bytes of memory that its pods may use together.
+    pub pod_memory: u64,
+    /// Whether the cluster has several tenants.
+    pub shared: bool,
+    /// The node's ports that Docker publishes.
+    pub ports: Vec<u16>,
+    /// The private address ranges that pods may reach.
+    pub allow_egress: Vec<String>,
+    /// For a registry's host, the URL to pull from first.
+    pub mirrors: BTreeMap<String, String>,
+}

@@ -1,0 +1,6 @@
+//! Clusters of the docker driver on which pods run.
+
+mod failures;
+mod host;
+mod tenants;
+mod workloads;
