@@ -44,4 +44,4 @@ base-images:
 	@deploy/base-images.sh
 
 tools:
-	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kubectl helm jq kubernetes-1.33 >/dev/null
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq kubernetes-1.33 >/dev/null

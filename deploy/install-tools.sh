@@ -158,6 +158,7 @@ provide_release() {
   mkdir -p "$tools"
   provide kube-apiserver
   provide kube-controller-manager
+  provide kube-scheduler
 }
 
 provide_newest_nats() {
@@ -173,14 +174,14 @@ fi
 mkdir -p "$tools"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-(($#)) || set -- nats-server etcd kube-apiserver kube-controller-manager kubectl
+(($#)) || set -- nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl
 for program; do
   case $program in
     kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
     nats-newest) provide_newest_nats ;;
-    nats-server | etcd | kube-apiserver | kube-controller-manager | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
+    nats-server | etcd | kube-apiserver | kube-controller-manager | kube-scheduler | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
     # For the image, its stand-ins, the tests and the benchmark.
-    kube-scheduler | kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;
+    kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;
     *) say "✗ unknown program: $program" && exit 64 ;;
   esac
 done

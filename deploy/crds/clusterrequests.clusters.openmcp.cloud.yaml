@@ -126,6 +126,22 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              endpoints:
+                description: Where the published ports of its Exclusive cluster are reached. They are here before access is granted.
+                items:
+                  description: A named URL.
+                  properties:
+                    name:
+                      description: What the URL is for.
+                      type: string
+                    url:
+                      description: The URL.
+                      type: string
+                  required:
+                  - name
+                  - url
+                  type: object
+                type: array
               expiresAt:
                 description: When the request will be deleted.
                 format: date-time

@@ -154,7 +154,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               endpoints:
-                description: "The API server's URLs: apiserver-external for users, apiserver-internal for workers."
+                description: "The API server's URLs: apiserver-external for users, apiserver-internal for workers. Other entries are published ports."
                 items:
                   description: A named URL.
                   properties:

@@ -111,14 +111,18 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
 
     let current = access.filter(|access| !access.meta.is_deleting() && access.spec == *spec && access.is_observed());
     let cluster = decision.cluster;
-    if let Some(access) = current.filter(|access| access.status.is_ready() && cluster.status.is_ready()) {
+    let awaits_endpoints = awaits_endpoints(view, request, cluster)?;
+    if let Some(access) =
+        current.filter(|access| access.status.is_ready() && cluster.status.is_ready() && !awaits_endpoints)
+    {
+        let reason = if cluster.simulation_notice().is_some() { SIMULATED_NODES } else { "Granted" };
         let issued = &access.status.detail;
         let delivered = Delivered {
             secret_ref: issued.secret_name.clone().map(|name| LocalRef { name }),
             token_expires_at: issued.token_expires_at,
         };
         return Ok(plan.and(request.report(
-            &Verdict::ready(phase::GRANTED, "Granted", access.status.message()),
+            &Verdict::ready(phase::GRANTED, reason, access.status.message()),
             delivered,
             view.now,
         )));
@@ -143,9 +147,25 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
         (_, Some(access)) if access.status.is_stalled() => {
             Verdict::stalled(phase::PENDING, access.status.reason(), access.status.message())
         }
+        _ if awaits_endpoints => Verdict::working(
+            phase::PENDING,
+            "WaitingForEndpoints",
+            "the scheduler has not yet copied the cluster's published ports to the ClusterRequest; see `berth status`",
+        ),
         _ => Verdict::working(phase::PENDING, "Issuing", "the cluster's worker is making the account, roles and token"),
     };
     Ok(pending(view, request, &verdict, request.status.detail.clone(), plan))
+}
+
+/// Whether the ClusterRequest has yet to show its cluster's published ports. The first grant waits for that, because a
+/// tenant cannot read the Cluster, and so could not tell ports that are late from a cluster that has none.
+fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> Known<bool> {
+    if request.status.phase == phase::GRANTED || Assignment::endpoints_of(cluster).is_none() {
+        return Ok(false);
+    }
+    Ok(view.follow::<ClusterRequestSpec>(decide::named_request(request))?.is_some_and(|holder| {
+        cluster.binds(&holder.tenant()) && !holder.meta.is_ignored() && holder.status.detail.endpoints.is_none()
+    }))
 }
 
 fn pending(view: &View, request: &AccessRequest, verdict: &Verdict, delivered: Delivered, plan: Plan) -> Plan {

@@ -163,3 +163,34 @@ fn a_teams_grant_ends_when_its_cluster_gets_nodes_and_returns_when_the_purpose_i
     state.put("platform", Kind::SchedulerConfig, "default", config);
     assert_eq!(state.plan(grant), []);
 }
+
+#[test]
+fn access_is_not_reported_before_the_cluster_request_shows_its_published_ports() {
+    let mut state = State::new();
+    let now = "1970-01-01T00:00:00Z";
+    let ready = json!([{"type": "Ready", "status": "True", "reason": "R", "message": "", "lastTransitionTime": now}]);
+    let ports = json!([{"name": "http", "url": "http://127.0.0.1:20080"}]);
+    let cluster = json!({
+        "metadata": {"uid": "c", "annotations": {marks::WORKER: "w"}, "finalizers": [format!("{}held", marks::TENANT_FINALIZER)]},
+        "spec": {"profile": "p", "tenancy": "Exclusive"},
+        "status": {"observedGeneration": 0, "phase": "Ready", "conditions": ready, "endpoints": ports},
+    });
+    state.put("platform", Kind::Cluster, "c", cluster);
+    let routed = json!({
+        "metadata": {"uid": "r", "labels": {marks::PROVIDER: "g", marks::PROFILE: "p"}, "finalizers": [marks::ACCESS_FINALIZER]},
+        "spec": {"requestRef": {"name": "holder", "namespace": "ns"}, "clusterRef": {"name": "c", "namespace": "ns"}, "token": {}},
+    });
+    let request = state.put("platform", Kind::AccessRequest, "r", routed);
+    for Write { key, op, .. } in state.plan(Task::Request(request.clone())) {
+        if let Op::Create(mut access) = op {
+            access["metadata"]["uid"] = json!("a");
+            access["status"] = json!({"observedGeneration": 0, "phase": "Granted", "conditions": ready});
+            state.put("platform", Kind::Access, key.name(), access);
+        }
+    }
+    assert_eq!(state.phase(request.clone()), "Pending");
+
+    let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "ns"}, "endpoints": ports});
+    state.put("platform", Kind::ClusterRequest, "holder", json!({"metadata": {"uid": "held"}, "status": status}));
+    assert_eq!(state.phase(request), "Granted");
+}

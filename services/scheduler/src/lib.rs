@@ -21,7 +21,7 @@ use std::convert::Infallible;
 
 use berth_model::{
     Any, Key, Kind, Known, Label, Plan, Planner,
-    kinds::{Cluster, SchedulerConfigSpec, Tenancy, Tenant},
+    kinds::{Assignment, Cluster, SchedulerConfigSpec, Tenancy, Tenant},
     marks, node_access,
 };
 pub use config::in_force;
@@ -62,6 +62,8 @@ pub enum Term {
     OpenWith(String, usize),
     /// Unclaimed clusters in this purpose's pool.
     Pool(String),
+    /// This cluster, if its requests show something of its nodes: published ports, or that they are simulated.
+    NodeDetails(Key),
     /// What decides who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -124,6 +126,9 @@ impl Planner for Scheduler {
                     }
                 }
                 terms.extend(pool_of(cluster).map(Term::Pool));
+                if cluster.simulation_notice().is_some() || Assignment::endpoints_of(cluster).is_some() {
+                    terms.push(Term::NodeDetails(cluster.key.clone()));
+                }
                 terms
             }
             _ => node_access::terms(object),

@@ -55,6 +55,9 @@ fn bound<'a>(view: &View<'a>, request: &ClusterRequest) -> impl Iterator<Item = 
 
 fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: Option<Lifetime>) -> Option<Write> {
     let (mut reason, mut message) = ("Assigned", format!("assigned to {}", cluster.key));
+    if let Some(notice) = cluster.simulation_notice() {
+        message += &format!(", {notice}");
+    }
     if let Some(limit) = lifetime.as_ref().and_then(|lifetime| lifetime.limit) {
         reason = LIMITED_BY_MAX_TTL;
         message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
@@ -69,6 +72,7 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
         cluster: Some((&cluster.key).into()),
         expires_at: lifetime.map(|lifetime| lifetime.ends),
         queue_position: None,
+        endpoints: Assignment::endpoints_of(cluster),
     };
     request.report(&verdict, assignment, view.now)
 }
@@ -87,7 +91,14 @@ fn keep(
     };
     // While the binding stands, the other tenants' comings and goings are no reason to plan again.
     if view.keys(Term::Binding(request.tenant())).any(|bound| *bound == key) {
-        return Ok(Plan::of(view.spec_of(&key)?.and_then(|cluster| granted(view, request, cluster, lifetime))));
+        let mut cluster = view.spec_of::<ClusterSpec>(&key)?;
+        // Counting plans the request again when its cluster first has something to show. From then on, an Exclusive
+        // cluster is read whole, since its ports may change.
+        let has_node_details = view.count(Term::NodeDetails(key.clone())) > 0;
+        if has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
+            cluster = view.get(&key)?;
+        }
+        return Ok(Plan::of(cluster.and_then(|cluster| granted(view, request, cluster, lifetime))));
     }
     match (view.get::<ClusterSpec>(&key)?, Wish::of(request, settings)) {
         (Some(cluster), _) if cluster.meta.is_deleting() => {
@@ -118,7 +129,7 @@ fn wait(
     expires_at: Option<Time>,
 ) -> Known<Plan> {
     let report = |verdict: &Verdict, queue_position| {
-        Plan::of(request.report(verdict, Assignment { cluster: None, expires_at, queue_position }, view.now))
+        Plan::of(request.report(verdict, Assignment { expires_at, queue_position, ..Assignment::default() }, view.now))
     };
     let wish = match Wish::of(request, settings) {
         Ok(wish) => wish,

@@ -158,10 +158,11 @@ fn show_cluster(cluster: &Cluster, stored: &Value, accounts: &[&str]) -> Value {
     }
     metadata["labels"] = json!(cluster.meta.labels);
     let obstacle = seating::obstacle(cluster);
+    let notice = cluster.simulation_notice().map(|notice| format!(". It is {notice}")).unwrap_or_default();
     let ready = json!({
         "type": "Ready",
         "status": if obstacle.is_none() && cluster.is_ready() { "True" } else { "False" },
-        "message": format!("it {}", obstacle.unwrap_or("takes new spaces")),
+        "message": format!("it {}{notice}", obstacle.unwrap_or("takes new spaces")),
     });
     json!({
         "apiVersion": wire::api_version(),

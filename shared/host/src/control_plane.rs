@@ -65,6 +65,8 @@ pub struct ControlPlane {
     pub controllers: Daemon,
     /// The scheduler, which runs only in a cluster with nodes.
     pub scheduler: Daemon,
+    /// What stands in for the kubelets, in a cluster with simulated nodes.
+    pub simulator: Daemon,
     pub(crate) flags: Flags,
     names: Vec<String>,
 }
@@ -88,6 +90,7 @@ impl ControlPlane {
             api_server: daemon("apiserver"),
             controllers: daemon("controller-manager"),
             scheduler: daemon("scheduler"),
+            simulator: daemon("simulated-nodes"),
             flags: Flags::default(),
             names: vec![],
         }
@@ -283,6 +286,7 @@ impl ControlPlane {
 
     /// They hold no data, and a graceful API server would wait a minute for its watches.
     async fn stop_stateless(&self) -> anyhow::Result<()> {
+        self.simulator.stop(Duration::ZERO).await?;
         self.scheduler.stop(Duration::ZERO).await?;
         self.controllers.stop(Duration::ZERO).await?;
         self.api_server.stop(Duration::ZERO).await

@@ -61,7 +61,7 @@ impl Kubernetes {
     }
 
     /// The scheduler beside its API server, or else the standard one.
-    pub(crate) fn scheduler(&self) -> anyhow::Result<PathBuf> {
+    pub fn scheduler(&self) -> anyhow::Result<PathBuf> {
         let beside = self.api_server.with_file_name("kube-scheduler");
         if beside.exists() { Ok(beside) } else { find_program("kube-scheduler") }
     }

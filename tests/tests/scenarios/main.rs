@@ -21,6 +21,7 @@ mod policies;
 mod pools;
 mod recover;
 mod scheduling;
+mod simulated_nodes;
 mod tenancy;
 mod their_access;
 mod tokens;

@@ -2,6 +2,7 @@
 
 use anyhow::Context as _;
 use berth_kube::Login;
+use berth_model::kinds::SIMULATED_NODES;
 use serde_json::json;
 
 use super::lease::{Lease, LeaseArgs};
@@ -31,6 +32,9 @@ impl Kubeconfig {
             _ => Lease::open(home, &self.lease, &self.name).await?,
         };
         let (request, kubeconfig) = lease.await_grant().await?;
+        if request.status.reason() == SIMULATED_NODES {
+            ui::done(format!("granted {}", request.status.message()));
+        }
         if !self.exec || request.spec.oidc.is_some() {
             return ui::data(kubeconfig);
         }

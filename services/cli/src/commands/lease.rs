@@ -214,11 +214,15 @@ impl Lease {
             }
             bail!("{refusal}");
         }
-        let assigned_until =
-            self.read::<ClusterRequestSpec>().await?.and_then(|(request, _)| request.status.detail.expires_at);
         let (access, kubeconfig) = self.await_grant().await?;
+        // Read after the grant, which waits until the request shows its cluster's published ports.
+        let request = self.read::<ClusterRequestSpec>().await?;
+        let assignment = request.map(|(request, _)| request.status.detail).unwrap_or_default();
         ui::done(format!("granted {}", access.status.message()));
-        if let Some(ends) = access.status.detail.token_expires_at.into_iter().chain(assigned_until).min() {
+        for Endpoint { name, url } in assignment.endpoints.iter().flatten() {
+            ui::done(format!("its port {name} is published at {url}"));
+        }
+        if let Some(ends) = access.status.detail.token_expires_at.into_iter().chain(assignment.expires_at).min() {
             ui::done(format!("this kubeconfig works until {}", ends.format("%F %H:%M UTC")));
         }
         Ok(kubeconfig)

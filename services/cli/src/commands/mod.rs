@@ -21,6 +21,7 @@ mod recover;
 mod request;
 mod run;
 mod serve;
+mod simulated_nodes;
 mod status;
 mod up;
 mod user;
@@ -104,6 +105,8 @@ enum Command {
     Provider(serve::Provider),
     #[command(subcommand, hide = true)]
     Container(container::Container),
+    #[command(hide = true)]
+    SimulatedNodes(simulated_nodes::SimulatedNodes),
 }
 
 impl Cli {
@@ -154,6 +157,7 @@ impl Cli {
             Command::Views(command) => command.run(home).await,
             Command::Provider(command) => command.run(home).await,
             Command::Container(command) => command.run(home).await,
+            Command::SimulatedNodes(command) => command.run().await,
         }
         .map(|()| ExitCode::SUCCESS)
     }

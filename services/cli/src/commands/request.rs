@@ -5,8 +5,9 @@ use crate::{setup::Home, ui};
 
 /// Request a cluster and admin access, wait, and print a kubeconfig
 ///
-/// On a Shared cluster the access is to a namespace of your own. Clusters of the local and docker drivers have no
-/// nodes. The kubeconfig lasts for the --ttl (at most a day), or else an hour; the same command prints a fresh one.
+/// On a Shared cluster the access is to a namespace of your own. Whether pods run there, and the addresses of any
+/// published ports, are printed on stderr. The kubeconfig lasts for the --ttl (at most a day), or else an hour; the
+/// same command prints a fresh one.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth request mine --purpose dev > mine.kubeconfig

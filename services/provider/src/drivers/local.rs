@@ -13,7 +13,10 @@ use berth_model::version;
 use futures::future::LocalBoxFuture;
 use serde_json::json;
 
-use super::{Driver, Made, Operation, Order, Progress, found};
+use super::{
+    Driver, Made, Operation, Order, Progress, found,
+    simulated::{self, Simulation},
+};
 use crate::{Options, plan::versions};
 
 pub(super) struct Local<'a> {
@@ -56,13 +59,31 @@ fn release(order: &Order, has: Option<&str>) -> anyhow::Result<Kubernetes> {
     })
 }
 
+/// How many simulated nodes a new cluster gets. It fails before any server has been started in vain.
+fn simulated_count(order: &Order, release: &Kubernetes) -> anyhow::Result<u8> {
+    let count = simulated::wanted(&order.parameters)?;
+    if count > 0 {
+        release.scheduler().context("simulated nodes need a scheduler on this worker's host")?;
+    }
+    Ok(count)
+}
+
 impl Driver for Local<'_> {
     fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
         Box::pin(async {
-            let plane = self.control_plane(order.identity);
-            let (has, is_new) = (plane.version()?, !self.folder(order.identity).exists());
+            let (mut plane, folder) = (self.control_plane(order.identity), self.folder(order.identity));
+            let (has, is_new) = (plane.version()?, !folder.exists());
             let release = release(order, has.as_deref())?;
-            files::write_json(&self.folder(order.identity).join(found::ORIGIN_FILE), &found::origin(order.cluster))?;
+            // The profile counts only until the API server has first been started.
+            let count = plane.address()?.is_none().then(|| simulated_count(order, &release)).transpose()?;
+            files::write_json(&folder.join(found::ORIGIN_FILE), &found::origin(order.cluster))?;
+            if let Some(count) = count {
+                Simulation::prepare(&folder, count)?;
+            }
+            let simulation = Simulation::open(&folder)?;
+            if let Some(simulation) = &simulation {
+                plane = plane.with_flags(simulation.flags());
+            }
             let known = defaults().get(&release.version).cloned().filter(|_| is_new);
             if let Some(known) = &known {
                 plane.prepare_store(known).await?;
@@ -73,12 +94,19 @@ impl Driver for Local<'_> {
                 let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
                 let _ = api.create(&Resource::ACCOUNTS.within("default"), &account).await;
             }
+            if let Some(simulation) = &simulation {
+                simulation.start(&plane, &release).await?;
+            }
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
             if is_new && known.is_none() {
                 let read = plane.read_defaults().await?;
                 defaults().insert(release.version, read.into());
             }
-            Ok(Progress::Done(Made::new(plane.admin()?, Some(plane.public_url()?))))
+            if let Some(simulation) = &simulation {
+                simulation.await_first_pod(&plane, &api).await?;
+            }
+            let nodes = simulation.as_ref().map(Simulation::nodes);
+            Ok(Progress::Done(Made { nodes, ..Made::new(plane.admin()?, Some(plane.public_url()?)) }))
         })
     }
 
@@ -106,7 +134,12 @@ impl Driver for Local<'_> {
     }
 
     fn check(&self, identity: &str) -> anyhow::Result<()> {
-        ensure!(self.control_plane(identity).is_running(), "one of its processes has stopped, and is being restarted");
+        let plane = self.control_plane(identity);
+        let runs_pods = || plane.scheduler.pid().is_some() && plane.simulator.pid().is_some();
+        ensure!(
+            plane.is_running() && (Simulation::open(&self.folder(identity))?.is_none() || runs_pods()),
+            "one of its processes has stopped, and is being restarted"
+        );
         Ok(())
     }
 }

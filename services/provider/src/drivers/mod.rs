@@ -6,6 +6,7 @@ mod found;
 mod import;
 mod local;
 mod manifest;
+mod simulated;
 mod template;
 
 use anyhow::Context as _;

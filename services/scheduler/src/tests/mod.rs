@@ -175,3 +175,40 @@ fn broken_warm_clusters_are_replaced_ever_more_slowly() {
         .collect();
     assert_eq!(lives, [5, 10, 20, 40]);
 }
+
+#[test]
+fn a_request_follows_its_clusters_ports_and_simulation_and_is_not_planned_for_other_news() {
+    let port = |url: &str| json!({"name": "http", "url": url});
+    for tenancy in ["Exclusive", "Shared"] {
+        let mut bench = Bench::new(json!({"purposeMappings": {"p": purpose(tenancy, json!({}))}}));
+        let request = bench.request("a", "r", json!({}));
+        bench.settle();
+        let cluster = bench.cluster_of(&request).unwrap();
+        // Returns whether the request was planned again, and its status afterwards.
+        let mut report = |status: Value| {
+            let marked = json!({"annotations": {marks::WORKER: "w"}});
+            bench.world.patch(&cluster, &json!({"metadata": marked, "status": status}));
+            bench.engine.apply(bench.world.log.last().unwrap().1.clone());
+            bench.read = bench.world.log.len();
+            let tasks: Vec<Task> = std::iter::from_fn(|| bench.engine.next_dirty()).collect();
+            for task in &tasks {
+                let writes = bench.engine.plan(task, bench.world.now).chains.concat();
+                writes.iter().for_each(|write| bench.world.perform(write));
+            }
+            bench.settle();
+            let status = bench.world.get::<ClusterRequestSpec>(&request).unwrap().status.clone();
+            (tasks.contains(&Task::Request(request.clone())), status)
+        };
+        let api_server = json!({"name": "apiserver-external", "url": "https://a"});
+        assert!(!report(json!({"observedGeneration": 1, "phase": "Ready", "endpoints": [api_server]})).0);
+        for url in ["http://first", "http://moved"] {
+            let (was_planned, status) = report(json!({"endpoints": [api_server, port(url)]}));
+            let shown = (tenancy == "Exclusive").then(|| json!([port(url)]));
+            assert_eq!((was_planned, json!(status.detail.endpoints)), (shown.is_some(), json!(shown)));
+        }
+        assert_eq!(report(json!({"endpoints": [api_server]})).1.detail.endpoints, None);
+        let (_, status) = report(json!({"providerStatus": {"nodes": {"count": 2, "simulated": true}}}));
+        assert!(status.message().contains("nothing really runs"), "{}", status.message());
+        assert_eq!(report(json!({"phase": "Progressing"})).0, tenancy == "Exclusive");
+    }
+}

@@ -100,7 +100,12 @@ fn report(view: &View, space: &Space, lag: Option<Lag>, plan: Steps) -> Steps {
             write.map(|write| write.audited("opened", cause).concerning(space.cluster()))
         }
         None if is_new => Some(space.patch(json!({"metadata": {"annotations": {marks::INITIALIZING: null}}}))),
-        None => space.say(&Verdict::ready(READY, "Ready", "its cluster holds all that it should"), view.now),
+        None => {
+            let notice = cluster_of(view, space).ok().and_then(Result::ok).and_then(Cluster::simulation_notice);
+            let notice = notice.map(|notice| format!(". It is {notice}")).unwrap_or_default();
+            space
+                .say(&Verdict::ready(READY, "Ready", format!("its cluster holds all that it should{notice}")), view.now)
+        }
         Some(lag) if lag.is_stalled && is_new && !is_open => {
             if view.now >= deadline {
                 return Plan::of([space.delete().audited("undone", lag.message)]);

@@ -158,6 +158,11 @@ impl Cluster {
         Nodes::deserialize(status.get("nodes")?).ok()
     }
 
+    /// What to add to a message that hands the cluster out: a warning if its nodes are simulated, or else nothing.
+    pub fn simulation_notice(&self) -> Option<String> {
+        self.nodes().filter(|nodes| nodes.simulated).map(Nodes::remark)
+    }
+
     /// Where its nodes' published ports are reached.
     pub fn published_ports(&self) -> impl Iterator<Item = &Endpoint> {
         let endpoints = self.status.detail.endpoints.iter();

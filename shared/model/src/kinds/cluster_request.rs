@@ -1,7 +1,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ClusterRequest, Ref, Tenant};
+use super::{Cluster, ClusterRequest, Endpoint, Ref, Tenancy, Tenant};
 use crate::{Key, Time};
 
 /// Asks for a cluster by purpose.
@@ -27,6 +27,16 @@ pub struct Assignment {
     pub expires_at: Option<Time>,
     /// Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
     pub queue_position: Option<i64>,
+    /// Where the published ports of its Exclusive cluster are reached. They are here before access is granted.
+    pub endpoints: Option<Vec<Endpoint>>,
+}
+
+impl Assignment {
+    /// The endpoints that a request for this cluster shows. A Shared cluster's ports are no single tenant's.
+    pub fn endpoints_of(cluster: &Cluster) -> Option<Vec<Endpoint>> {
+        let ports: Vec<Endpoint> = cluster.published_ports().cloned().collect();
+        (cluster.spec.tenancy == Tenancy::Exclusive && !ports.is_empty()).then_some(ports)
+    }
 }
 
 /// The reason on a granted request whose end is set by its purpose's `maxTTL`.

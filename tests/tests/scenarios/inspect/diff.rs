@@ -257,7 +257,9 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     }
     note(bench.publish("-f spaces.json --delete").await);
 
-    for example in examples.iter().rev().filter(|example| !example.ends_with("warm-pool.yaml")) {
+    // These hold the SchedulerConfig, which has to stay.
+    let has_purposes = |example: &str| example.ends_with("warm-pool.yaml") || example.ends_with("simulated-nodes.yaml");
+    for example in examples.iter().rev().filter(|example| !has_purposes(example)) {
         note(bench.publish(&format!("-f {example} --delete")).await);
     }
     for verb in ["created", "placed", "granted", "denied", "revoked", "released", "destroyed", "delivered", "withdrawn"]

@@ -1,0 +1,185 @@
+//! The simulated nodes of a `local` cluster: a real scheduler, and `berth simulated-nodes` in place of the kubelets.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_host::{ControlPlane, Flags, Kubernetes, files};
+use berth_kube::Api;
+use berth_model::kinds::Nodes;
+use k8s_openapi::{
+    api::core::v1::{Container, Node, Pod, PodSpec},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use tokio::{
+    process::Command,
+    time::{Instant, sleep},
+};
+
+const PARAMETER: &str = "simulatedNodes";
+/// Each node writes its Lease every ten seconds, for as long as the cluster lives.
+const MOST: u8 = 100;
+const RECORD: &str = "simulated-nodes.json";
+const KUBECONFIG: &str = "simulated-nodes.kubeconfig";
+const EGRESS_FILE: &str = "egress.yaml";
+/// Sends all that the API server would ask of a node, pod or Service to a socket that does not exist. Otherwise it
+/// would dial a Service's cluster IP, which may be a real host's. The caller gets the socket's name in the error.
+const EGRESS: &str = "\
+apiVersion: apiserver.k8s.io/v1beta1
+kind: EgressSelectorConfiguration
+egressSelections:
+  - name: cluster
+    connection:
+      proxyProtocol: HTTPConnect
+      transport: {uds: {udsName: nothing-really-runs-on-simulated-nodes}}
+";
+const PROBE_NAMESPACE: &str = "kube-system";
+const PROBE_NAME: &str = "berth-probe";
+const START: Duration = Duration::from_secs(180);
+const POLL: Duration = Duration::from_millis(50);
+
+/// How many simulated nodes a profile's parameters ask for.
+pub(super) fn wanted(parameters: &Map<String, Value>) -> anyhow::Result<u8> {
+    ensure!(
+        parameters.get("nodes").is_none_or(|nodes| nodes.is_null() || *nodes == 0),
+        "the profile has the parameter nodes, but the local driver cannot run pods. Use the docker driver, or replace it with {PARAMETER}, on which nothing really runs"
+    );
+    let Some(count) = parameters.get(PARAMETER).filter(|count| !count.is_null()) else { return Ok(0) };
+    u8::deserialize(count).ok().filter(|count| *count <= MOST).with_context(|| {
+        format!(
+            "the profile's parameter {PARAMETER} is {:.40}. Set it to a whole number from 1 to {MOST}, without quotes, or remove it",
+            count.to_string()
+        )
+    })
+}
+
+/// What is kept in the cluster's folder, so that a later change to its profile does not change the cluster.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Record {
+    count: u8,
+    has_run_pod: bool,
+}
+
+pub(super) struct Simulation {
+    folder: PathBuf,
+    record: Record,
+}
+
+impl Simulation {
+    /// That of the cluster in this folder, if it has one.
+    pub fn open(folder: &Path) -> anyhow::Result<Option<Self>> {
+        Ok(files::read_json(&folder.join(RECORD))?.map(|record| Self { folder: folder.into(), record }))
+    }
+
+    /// Records how many nodes a cluster will have, before its API server first starts.
+    pub fn prepare(folder: &Path, count: u8) -> anyhow::Result<()> {
+        if count == 0 {
+            return files::remove(&folder.join(RECORD));
+        }
+        files::write(&folder.join(EGRESS_FILE), EGRESS)?;
+        files::write_json(&folder.join(RECORD), &Record { count, has_run_pod: false }).map(drop)
+    }
+
+    pub fn nodes(&self) -> Nodes {
+        Nodes { count: self.record.count.into(), simulated: true }
+    }
+
+    pub fn flags(&self) -> Flags {
+        Flags {
+            api_server: vec![format!("--egress-selector-config-file={EGRESS_FILE}")],
+            // The first takes the not-ready taint off a new node.
+            controllers: vec!["--controllers=nodelifecycle,taint-eviction-controller,ephemeral-volume".into()],
+        }
+    }
+
+    /// Starts the scheduler and the simulator, unless they run.
+    pub async fn start(&self, plane: &ControlPlane, release: &Kubernetes) -> anyhow::Result<()> {
+        plane.start_scheduler(release).await?;
+        if plane.simulator.pid().is_none() {
+            let login = plane.lasting_login("berth:simulated-nodes", Some("system:masters"))?;
+            files::write(&self.folder.join(KUBECONFIG), login.to_yaml("cluster", "simulated-nodes"))?;
+            // Unlike this program's path, the link still works after an upgrade has replaced the file.
+            let mut command = Command::new("/proc/self/exe");
+            command.arg0("berth").current_dir(&self.folder).args(["simulated-nodes", "--kubeconfig", KUBECONFIG]);
+            command.args(["--count", &self.record.count.to_string(), "--kubernetes-version", &release.version]);
+            plane.simulator.start(&mut command).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until a new cluster has run a pod. It is not tried again once users have the cluster: their cordons or
+    /// admission policies could refuse the pod, and they could not get access to a cluster that is not ready.
+    pub async fn await_first_pod(&self, plane: &ControlPlane, api: &Api) -> anyhow::Result<()> {
+        if self.record.has_run_pod {
+            return Ok(());
+        }
+        let deadline = Instant::now() + START;
+        while let Err(error) = self.run_probe_pod(api).await {
+            plane.scheduler.check_running()?;
+            plane.simulator.check_running()?;
+            if Instant::now() > deadline {
+                bail!("no pod runs after {}s: {error:#}. See the logs in {}", START.as_secs(), self.folder.display());
+            }
+            sleep(POLL).await;
+        }
+        files::write_json(&self.folder.join(RECORD), &Record { has_run_pod: true, ..self.record }).map(drop)
+    }
+
+    /// Takes the next step, and succeeds once every node takes pods and the probe has run and is removed.
+    async fn run_probe_pod(&self, api: &Api) -> anyhow::Result<()> {
+        let is_open = |node: &&Node| node.spec.as_ref().is_none_or(|spec| spec.taints.is_none());
+        let open = api.list_as::<Node>("").await?.iter().filter(is_open).count();
+        ensure!(open >= self.record.count.into(), "{open} of {} simulated nodes are ready", self.record.count);
+        let pod = match api.get_as::<Pod>(PROBE_NAMESPACE, PROBE_NAME).await? {
+            Some(pod) => pod,
+            None => api.create_as(&probe_pod()).await?,
+        };
+        let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default();
+        ensure!(phase == "Running", "the pod {PROBE_NAMESPACE}/{PROBE_NAME} is {phase}");
+        Ok(api.delete(&berth_kube::Path::of(&pod), json!({})).await.map(drop)?)
+    }
+}
+
+fn probe_pod() -> Pod {
+    Pod {
+        metadata: ObjectMeta {
+            name: Some(PROBE_NAME.into()),
+            namespace: Some(PROBE_NAMESPACE.into()),
+            ..ObjectMeta::default()
+        },
+        spec: Some(PodSpec {
+            containers: vec![Container { name: "probe".into(), image: Some("none".into()), ..Container::default() }],
+            // So that it is gone as soon as it is deleted.
+            termination_grace_period_seconds: Some(0),
+            ..PodSpec::default()
+        }),
+        status: None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nodes_are_simulated_only_by_choice_and_a_bad_choice_names_its_remedy() {
+        let wanted = |parameters: Value| wanted(parameters.as_object().unwrap()).map_err(|error| error.to_string());
+        for (parameters, count) in [
+            (json!({}), 0),
+            (json!({"other": "x", "nodes": 0}), 0),
+            (json!({PARAMETER: 0}), 0),
+            (json!({PARAMETER: 100}), 100),
+        ] {
+            assert_eq!(wanted(parameters), Ok(count));
+        }
+        for bad in [json!("3"), json!(-1), json!(1.5), json!(101), json!(257), json!(true), json!([1])] {
+            let error = wanted(json!({PARAMETER: bad})).unwrap_err();
+            assert!(error.contains(&format!("is {bad}. Set it to a whole number from 1 to 100")), "{error}");
+        }
+        assert!(wanted(json!({"nodes": 1, PARAMETER: 1})).unwrap_err().contains("Use the docker driver"));
+    }
+}

@@ -1,0 +1,1 @@
+image: shop.invalid/web:1
