@@ -15,8 +15,8 @@ test-all: base-images
 	BERTH_TEST_DOCKER=1 $(MAKE) test
 
 ## The figures of docs/performance.md. ONLY=scheduling, or another of its parts, picks one.
-bench:
-	@deploy/install-tools.sh >/dev/null
+bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kubeadm >/dev/null
 	cargo build --locked --release --package berth --package berth-tests
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 
@@ -32,7 +32,8 @@ lint:
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/*
+	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
+		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh
 	tsc -p services/cli/src/commands/inspect/dashboard
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.

@@ -126,7 +126,7 @@ done
 program "$(image registry.k8s.io/coredns/)" /coredns 'USER 65532:65532' 'ENTRYPOINT ["/coredns"]'
 if is_needed "$(image debian:)"; then import "$(debian)" "$(image debian:)" "$REVISION"; fi
 if is_needed "$(image buildpack-deps:)"; then releases "$(image buildpack-deps:)"; fi
-# The application of examples/hello.yaml.
+# The application of examples/apps/hello.yaml.
 if is_needed busybox:1.37; then busybox busybox:1.37; fi
 stamp=$({ rustc --version && grep checksum Cargo.lock && declare -f rust; } | sha256sum | cut -c1-16)
 if is_needed "$(image rust:)" "$stamp"; then rust "$(image rust:)" "$stamp"; fi

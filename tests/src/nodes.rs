@@ -6,7 +6,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::*;
 
-/// The image of `examples/hello.yaml`, which also has the clients that tests run in pods.
+/// The image of `examples/apps/hello.yaml`, which also has the clients that tests run in pods.
 pub const BUSYBOX: &str = "busybox:1.37";
 /// Every cluster on the Docker host counts against this, and no test should wait for another's.
 pub const DOCKER_MEMORY: &str = "100Ti";
@@ -78,9 +78,9 @@ impl Plane {
         eventually(&format!("{pod} runs {command}"), async || self.exec(pod, command).await).await
     }
 
-    /// Applies `examples/hello.yaml`.
+    /// Applies `examples/apps/hello.yaml`.
     pub async fn deploy_hello(&self) {
-        let file = root().join("examples/hello.yaml");
+        let file = root().join("examples/apps/hello.yaml");
         self.try_kubectl(&["apply", "--filename", file.to_str().unwrap()]).await.unwrap();
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{
-    Bus, Context,
+    Bus,
     events::{Action, ObjectReport, Report},
     fetch::{Fetch, Fetched, Miss},
 };
@@ -15,7 +15,7 @@ use berth_kube::{Api, Discovery, Resource};
 use berth_model::{Kind, Label, manifest, marks};
 use serde_json::{Value, json};
 
-use crate::setup::Home;
+use crate::{compose::bus::read_context, setup::Home};
 
 #[derive(clap::Args)]
 pub struct DoorArgs {
@@ -74,7 +74,7 @@ impl Door {
     }
 
     async fn through_bus(file: &Path, plane: Option<Label>) -> anyhow::Result<Self> {
-        let context = &Context::read(file)?;
+        let context = &read_context(file)?;
         let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
         let plane: Label = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
         ensure!(

@@ -357,8 +357,12 @@ async fn one_published_event_gives_a_cluster_where_an_application_answers() {
     let profiles = ["dev", "shared", "api"].map(|name| text(&purposes[name]["template"]["spec"]["profile"]));
     assert_eq!(profiles, ["docker-node", "docker-node", "docker"]);
 
-    succeeds(berth.command("publish -f").arg(root().join("examples/quickstart.yaml"))).await;
-    let cluster = plane.granted("quickstart").await;
+    let mut publish = project.command("exec -T plane berth publish -f -");
+    publish.stdin(std::fs::File::open(root().join("examples/quickstart.yaml")).unwrap());
+    succeeds(&mut publish.into()).await;
+    plane.granted("quickstart").await;
+    let cluster = Plane::of(&project.run("exec -T plane berth request quickstart --purpose dev").await).await;
+    // The node cannot pull it where the tests run.
     berth.ok(&format!("load quickstart {BUSYBOX}")).await;
     cluster.deploy_hello().await;
     assert_says(cluster.exec_until_ok("deploy/hello", "wget -T 3 -qO- http://hello").await, "Hello from hello-");

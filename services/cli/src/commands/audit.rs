@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use berth_bus::{Bus, Context};
+use berth_bus::Bus;
 use berth_model::{Label, Time, audit::Entry, duration};
 
 use crate::{
+    compose::bus::read_context,
     setup::Home,
     ui::{self, Output},
 };
@@ -54,7 +55,7 @@ impl Audit {
     }
 
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let bus = Bus::connect(&Context::read(&self.bus.clone().unwrap_or_else(|| home.bus_context()))?).await?;
+        let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| home.bus_context()))?).await?;
         let entries = bus.read_audit(self.since, |entry| self.wants(entry)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));

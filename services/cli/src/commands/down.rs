@@ -14,7 +14,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth down\n  berth down --purge")]
 pub struct Down {
-    /// Also delete the planes' and the local clusters' data or, under Compose, the project and its docker clusters. Release other drivers' clusters first: they would be forgotten
+    /// Also delete all data and the local clusters. Under Compose, or after `up --nodes`, the docker clusters go too. Release other drivers' clusters first: they would be forgotten
     #[arg(long)]
     purge: bool,
 }

@@ -1,6 +1,9 @@
 //! The container `nats`, and how the container `plane` changes its accounts.
 
-use std::{net::Ipv4Addr, path::PathBuf};
+use std::{
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, Context, Role};
@@ -37,6 +40,12 @@ pub fn has_own_container(role: &Role) -> bool {
         Role::Provider(group) => &**group == "default",
         _ => true,
     }
+}
+
+/// Reads a user's bus context. It names the host's port, which the container `plane` cannot reach.
+pub fn read_context(file: &Path) -> anyhow::Result<Context> {
+    let context = Context::read(file)?;
+    Ok(if super::is_plane_container() { Context { url: url(), ..context } } else { context })
 }
 
 /// Connects as a plane's watcher, from the container `plane`.

@@ -210,8 +210,10 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     plane.all_in(Kind::ProviderConfig, 3, "Ready").await;
     let mut bench = Bench { state: snapshot(&plane).await, berth, plane, waiting: vec![] };
     bench.catch_up().await;
-    let mut examples = Vec::new();
-    for file in walk(&root().join("examples")).iter().filter(|file| file.is_file()) {
+    // Applications go to a cluster, not to a plane.
+    let (mut examples, applications) = (Vec::new(), root().join("examples/apps"));
+    for file in walk(&root().join("examples")).iter().filter(|file| file.is_file() && !file.starts_with(&applications))
+    {
         let name = file.strip_prefix(root()).unwrap().to_str().unwrap().to_owned();
         bench.berth.file(&name, std::fs::read(file).unwrap());
         examples.push(name);

@@ -8,13 +8,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use berth_bus::{Bus, Context, Role};
+use berth_bus::{Bus, Role};
 use berth_host::files;
 use berth_model::Label;
 use futures::StreamExt;
 
 use super::fleet::{Fleet, Roll};
-use crate::setup::Home;
+use crate::{compose::bus::read_context, setup::Home};
 
 /// Replicas beat once a second.
 const ONE_ROUND: Duration = Duration::from_millis(1200);
@@ -39,7 +39,7 @@ impl Listener {
     }
 
     async fn hear(&self, role: Role, context: &std::path::Path) -> anyhow::Result<()> {
-        let bus = Bus::connect(&Context::read(context)?).await?;
+        let bus = Bus::connect(&read_context(context)?).await?;
         let (beats, heard) = (bus.beats(&role).await?, self.0.clone());
         heard.lock().unwrap_or_else(PoisonError::into_inner).insert(role.clone(), BTreeMap::new());
         tokio::spawn(async move {

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_bus::{
-    Bus, Context,
+    Bus,
     accounts::ADMIN,
     fetch::{Fetch, Miss},
     tail::Tail,
@@ -20,7 +20,7 @@ use super::{
     fleet::{Fleet, title},
     roll::Listener,
 };
-use crate::{setup::Home, ui};
+use crate::{compose::bus::read_context, setup::Home, ui};
 
 const POLL: Duration = Duration::from_millis(200);
 const CHECK_WATCHERS: Duration = Duration::from_secs(3);
@@ -59,7 +59,7 @@ impl SourceArgs {
             "{} holds no bus.json. Run `berth up`, set BERTH_DIR, or pass --bus",
             home.folder.display()
         );
-        let context = Context::read(&file)?;
+        let context = read_context(&file)?;
         ensure!(
             context.user == ADMIN,
             "only the bus user {ADMIN} may read all planes, and {} is for {}. Use `berth publish` (with --delete to delete), or kubectl with your own kubeconfig",

@@ -3,12 +3,12 @@
 use std::{path::PathBuf, str::FromStr};
 
 use anyhow::{Context as _, bail};
-use berth_bus::{Bus, Context};
+use berth_bus::Bus;
 use berth_kube::{Api, Path, Resource};
 use berth_model::{Audit, Key, Kind, Label, Object, Spec, audit::Entry, kinds::Ref};
 use serde_json::{Value, json};
 
-use crate::setup::Home;
+use crate::{compose::bus::read_context, setup::Home};
 
 /// `KIND/NAME` or `KIND/NAMESPACE/NAME`.
 #[derive(Clone)]
@@ -104,7 +104,7 @@ impl<'a> Operator<'a> {
         let audit = Audit { action, cause: format!("{cause}{reason}"), cluster };
         let entry = Entry::new(chrono::Utc::now(), self.api.user().await?, key, &audit, None);
         let context = self.args.bus.clone().unwrap_or_else(|| self.home.bus_context());
-        let record = async { Bus::connect(&Context::read(&context)?).await?.audit_as_admin(&entry).await };
+        let record = async { Bus::connect(&read_context(&context)?).await?.audit_as_admin(&entry).await };
         record.await.context("nothing was changed, because the audit log cannot be written. `berth doctor` says why")
     }
 

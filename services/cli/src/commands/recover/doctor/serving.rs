@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
-use berth_bus::{Bus, Context, subjects};
+use berth_bus::{Bus, subjects};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
     Kind, Label, brake, duration,
@@ -11,7 +11,10 @@ use berth_model::{
 };
 
 use super::{Findings, host::at_least};
-use crate::setup::{Home, Hosting, Settings, processes};
+use crate::{
+    compose::bus::read_context,
+    setup::{Home, Hosting, Settings, processes},
+};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
@@ -40,7 +43,7 @@ pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Setti
         }
     }
 
-    let connect = async { Bus::connect(&Context::read(&home.bus_context())?).await };
+    let connect = async { Bus::connect(&read_context(&home.bus_context())?).await };
     let bus = match within(connect).await {
         Ok(bus) => bus,
         Err(fault) => {
