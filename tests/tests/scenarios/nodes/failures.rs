@@ -18,55 +18,63 @@ use crate::compose::image;
 /// Passes calls on to Docker. The first time that a change is asked for, Docker makes it, and the answer is held back.
 struct Tripwire {
     socket: PathBuf,
+    changes: Arc<Mutex<Changes>>,
     /// Each such call's first line.
     held: mpsc::UnboundedReceiver<String>,
+}
+
+#[derive(Default)]
+struct Changes {
+    seen: HashSet<String>,
+    /// Whether the present worker has made its one new change. It makes some side by side.
+    is_tripped: bool,
 }
 
 impl Tripwire {
     async fn start(socket: PathBuf) -> Self {
         let docker = run_docker("context inspect --format={{.Endpoints.docker.Host}}").await.replace("unix://", "");
-        let (listener, (sender, held), seen) =
-            (UnixListener::bind(&socket).unwrap(), mpsc::unbounded_channel(), Arc::default());
+        let (listener, (sender, held)) = (UnixListener::bind(&socket).unwrap(), mpsc::unbounded_channel());
+        let tripwire = Self { socket, changes: Arc::default(), held };
+        let changes = tripwire.changes.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(Self::serve(
-                    client,
-                    UnixStream::connect(&docker).await.unwrap(),
-                    Arc::clone(&seen),
-                    sender.clone(),
-                ));
+                let docker = UnixStream::connect(&docker).await.unwrap();
+                tokio::spawn(Self::serve(client, docker, changes.clone(), sender.clone()));
             }
         });
-        Self { socket, held }
+        tripwire
     }
 
     async fn serve(
         mut client: UnixStream,
         mut docker: UnixStream,
-        seen: Arc<Mutex<HashSet<String>>>,
+        changes: Arc<Mutex<Changes>>,
         held: mpsc::UnboundedSender<String>,
     ) -> std::io::Result<()> {
         let (mut call, mut answer, mut new_change) = (vec![0; 1 << 16], vec![0; 1 << 16], None);
         loop {
             tokio::select! {
-                read = client.read(&mut call) => {
-                    let call = &call[..read?];
-                    let Some(line) = String::from_utf8_lossy(call).lines().next().map(String::from) else { return Ok(()) };
-                    if (line.starts_with("POST ") || line.starts_with("DELETE ")) && seen.lock().unwrap().insert(line.clone()) {
+                Ok(length @ 1..) = client.read(&mut call) => {
+                    let line = String::from_utf8_lossy(&call[..length]).lines().next().unwrap_or_default().to_owned();
+                    let is_change = line.starts_with("POST ") || line.starts_with("DELETE ");
+                    if is_change && !changes.lock().unwrap().seen.contains(&line) {
+                        if std::mem::replace(&mut changes.lock().unwrap().is_tripped, true) {
+                            break;
+                        }
+                        changes.lock().unwrap().seen.insert(line.clone());
                         new_change = Some(line);
                     }
-                    docker.write_all(call).await?;
+                    docker.write_all(&call[..length]).await?;
                 }
                 read = docker.read(&mut answer) => match (read?, new_change.take()) {
                     (0, _) => return Ok(()),
-                    (_, Some(line)) => {
-                        let _ = held.send(line);
-                        return client.read_to_end(&mut call).await.map(drop);
-                    }
+                    (_, Some(line)) => break drop(held.send(line)),
                     (length, None) => client.write_all(&answer[..length]).await?,
                 },
             }
         }
+        // The call stays unanswered until the worker is killed.
+        client.read_to_end(&mut call).await.map(drop)
     }
 
     /// Runs a worker until `goal` is reached, killing it after each change. Returns the changes.
@@ -82,6 +90,7 @@ impl Tripwire {
             worker.kill().await.unwrap();
             let Some(step) = step else { return steps };
             steps.push(step);
+            self.changes.lock().unwrap().is_tripped = false;
         }
     }
 }
