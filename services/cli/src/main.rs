@@ -8,11 +8,9 @@ mod ui;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    commands::Cli::parse().run().await.unwrap_or_else(|fault| {
+    commands::Cli::from_arguments().run().await.unwrap_or_else(|fault| {
         ui::failed(format!("{fault:#}"));
         ExitCode::FAILURE
     })

@@ -22,19 +22,35 @@ fn generated_files_are_up_to_date() {
     }
 }
 
+fn help(path: &[&str]) -> String {
+    String::from_utf8(Command::new(PROGRAM).args(path).arg("--help").output().unwrap().stdout).unwrap()
+}
+
+/// The commands under each heading that has that word.
+fn listed_commands(help: &str) -> Vec<&str> {
+    let groups = help.split("\n\n").filter(|group| group.starts_with("Commands"));
+    let names = groups.flat_map(|group| group.lines().skip(1).filter_map(|line| line.split_whitespace().next()));
+    names.filter(|name| *name != "help").collect()
+}
+
 #[test]
 fn every_command_has_an_example() {
     fn check(path: &[&str]) -> usize {
-        let help = String::from_utf8(Command::new(PROGRAM).args(path).arg("--help").output().unwrap().stdout).unwrap();
-        let Some((_, listed)) = help.split_once("Commands:\n") else {
+        let help = help(path);
+        let commands = listed_commands(&help);
+        if commands.is_empty() {
             assert!(help.contains(&format!("berth {}", path.join(" "))) && help.contains("Example"), "{help}");
             return 1;
-        };
-        let commands =
-            listed.lines().map_while(|line| line.split_whitespace().next()).filter(|command| *command != "help");
-        commands.map(|command| check(&[path, &[command]].concat())).sum()
+        }
+        commands.into_iter().map(|command| check(&[path, &[command]].concat())).sum()
     }
-    assert!(check(&[]) > 20);
+    assert!(check(&[]) > 50);
+}
+
+#[test]
+fn the_help_puts_every_command_into_a_group() {
+    let help = help(&[]);
+    assert!(help.contains("Commands for users of clusters:\n  request ") && !help.contains("Commands:"), "{help}");
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod down;
 mod extend;
 mod generate;
 mod group;
+mod help;
 mod import;
 mod inspect;
 mod install_tools;
@@ -28,7 +29,7 @@ mod user;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{compose, setup::Home};
 
@@ -110,6 +111,11 @@ enum Command {
 }
 
 impl Cli {
+    /// Parses the program's arguments. It exits if they are wrong, or ask for help.
+    pub fn from_arguments() -> Self {
+        Self::from_arg_matches(&help::in_groups(Self::command()).get_matches()).unwrap_or_else(|error| error.exit())
+    }
+
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let home = &Home { folder: std::path::absolute(self.dir)? };
         // The servers inherit this, so that what they store is private too. A user's own command does not.

@@ -60,6 +60,8 @@ async fn getting(berth: &Berth, plane: &Plane) {
     assert_says(berth.ok("get workers").await, "Alive");
     let table = berth.ok("get all").await;
     assert!(table.contains("[2Jgone") && !table.contains('\u{1b}'), "{table}");
+    assert!(table.contains("# clusterrequests\nPLANE") && table.contains("# clusters\nPLANE"), "{table}");
+    assert!(berth.ok("get clusters").await.starts_with("PLANE"));
     golden(berth, "tree", "tree clusterrequest/a --plane platform").await;
     for (arguments, cause) in [
         ("get secrets", "shows no Secrets"),

@@ -151,12 +151,13 @@ impl Get {
         if items.is_empty() && missing.is_none() && !matches!(self.output, Form::Json | Form::Yaml) {
             ui::done("nothing was found");
         } else if !items.is_empty() || missing.is_none() {
-            ui::data(self.render(items))?;
+            let asks_for_several = wanted.iter().any(|one| one.sort == Sort::All || one.sort != wanted[0].sort);
+            ui::data(self.render(items, asks_for_several))?;
         }
         missing.map_or(Ok(()), |wanted| Err(self.scope.not_found(fleet, wanted)))
     }
 
-    fn render(&self, items: Vec<(Sort, Value)>) -> String {
+    fn render(&self, items: Vec<(Sort, Value)>, asks_for_several: bool) -> String {
         let list = |items: Vec<(Sort, Value)>| {
             let mut list = json!({"apiVersion": "v1", "kind": "List"});
             list["items"] = items.into_iter().map(|(_, object)| object).collect();
@@ -167,10 +168,13 @@ impl Get {
             Form::Yaml => manifest::to_yaml(&list(items)),
             Form::Name => items.iter().map(|(_, object)| name(object) + "\n").collect(),
             Form::Text | Form::Wide => {
+                // Nothing else in a table says which kind it lists.
+                let has_titles = asks_for_several && !self.no_headers;
                 let table = |items: &[(Sort, Value)]| {
                     let (columns, now) = (self.columns(items[0].0), Utc::now());
                     let rows = items.iter().map(|(_, object)| columns.row(object, now));
-                    Grid::default().lines(self.header(&columns).into_iter().chain(rows).collect())
+                    let title = if has_titles { format!("# {}\n", items[0].0.plural()) } else { String::new() };
+                    title + &Grid::default().lines(self.header(&columns).into_iter().chain(rows).collect())
                 };
                 items.chunk_by(|a, b| a.0 == b.0).map(table).collect::<Vec<_>>().join("\n")
             }

@@ -43,6 +43,17 @@ pub enum Sort {
     Orphans,
 }
 
+impl Sort {
+    /// The word by which `berth get` is asked for it.
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Of(kind) => plural(kind),
+            Self::All => "all",
+            Self::Orphans => "orphans",
+        }
+    }
+}
+
 /// Objects of one sort: all, or those called `NAME` or `NAMESPACE/NAME`.
 pub struct Wanted {
     pub sort: Sort,
