@@ -31,6 +31,7 @@ struct Obstacles {
     programs: Option<String>,
     node: Option<String>,
     network: Option<String>,
+    dns: Option<String>,
     /// Whether the Node was deleted since the kubelet last started.
     is_node_deleted: bool,
 }
@@ -40,6 +41,7 @@ impl Readiness {
         let readiness = Self(Mutex::default());
         readiness.set_control_plane(!has_control_plane);
         readiness.set_node(None);
+        readiness.set_dns(Err(anyhow!("its DNS server is not registered yet")));
         readiness
     }
 
@@ -59,6 +61,10 @@ impl Readiness {
         self.obstacles().network = state.err().map(|error| format!("{error:#}"));
     }
 
+    pub fn set_dns(&self, state: anyhow::Result<()>) {
+        self.obstacles().dns = state.err().map(|error| format!("{error:#}"));
+    }
+
     pub fn set_node(&self, node: Option<&Node>) {
         self.obstacles().node = node.map_or(Some("the kubelet has not registered yet".into()), obstacle_on);
     }
@@ -73,8 +79,8 @@ impl Readiness {
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        let Obstacles { control_plane, programs, node, network, .. } = &*self.obstacles();
-        [programs, control_plane, node, network]
+        let Obstacles { control_plane, programs, node, network, dns, .. } = &*self.obstacles();
+        [programs, control_plane, node, network, dns]
             .into_iter()
             .flatten()
             .next()
@@ -135,7 +141,7 @@ async fn load(
     respond(imports.add_part(upload, number, &part).await, StatusCode::BAD_REQUEST)
 }
 
-/// Pods can reach this port too, and an image that a tenant replaced would run in the other tenants' pods.
+/// Other containers on the cluster's network can reach this port, and a replaced image would run in everyone's pods.
 async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
     let given = request.headers().get(node_agent::TOKEN_HEADER).map(|value| value.as_bytes()).unwrap_or_default();
     // Digests are compared, so that the time of a refusal says nothing of the token.

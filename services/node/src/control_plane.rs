@@ -1,6 +1,11 @@
 //! The control plane of a cluster in a container.
 
-use std::{convert::Infallible, net::Ipv4Addr, path::Path, time::Duration};
+use std::{
+    convert::Infallible,
+    net::Ipv4Addr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use berth_host::{
     ControlPlane, Flags, Flavour, Kubernetes, Listen,
@@ -8,7 +13,7 @@ use berth_host::{
     files, lifetime,
 };
 use berth_kube::{Api, Discovery, Login, node_agent};
-use berth_model::manifest;
+use berth_model::manifest::{self, Manifest};
 use futures::future::try_join_all;
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
@@ -87,7 +92,11 @@ impl<'a> ClusterControlPlane<'a> {
             return self.offer_login();
         };
         let serve_nodes = async {
-            install(&api, credentials::issue(servers, config)?).await?;
+            match install(&api, config, credentials::issue(servers, config)?).await {
+                // The cluster's own webhook may be in the way, and its pod cannot start unless this goes on.
+                Err(error) if login_file().exists() => eprintln!("◎ cannot restore the nodes' objects: {error:#}"),
+                installed => installed?,
+            }
             // The worker can load images while the rest starts. The agent tells it when the cluster is ready.
             self.offer_login()?;
             servers.start_scheduler(release).await
@@ -97,7 +106,7 @@ impl<'a> ClusterControlPlane<'a> {
 
     /// The worker takes its credential from this file, and again when that is due.
     fn offer_login(&self) -> anyhow::Result<()> {
-        let file = Path::new(container::FOLDER).join("kubeconfig");
+        let file = login_file();
         let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
         if old.is_none_or(|old| lifetime::is_login_due(&old)) {
             files::write(&file, self.servers.admin()?.to_yaml("cluster", "admin"))?;
@@ -118,17 +127,18 @@ impl<'a> ClusterControlPlane<'a> {
     }
 }
 
+/// It exists from the end of the first start.
+fn login_file() -> PathBuf {
+    Path::new(container::FOLDER).join("kubeconfig")
+}
+
 /// Makes the objects that the nodes need. One that the cluster's admin has changed, such as the StorageClass, stays.
-async fn install(api: &Api, token: String) -> anyhow::Result<()> {
-    let objects = manifest::parse(include_bytes!("../files/objects.yaml")).map_err(anyhow::Error::msg)?;
-    let discovery = Discovery::default();
-    let create = objects.iter().map(async |manifest| {
-        let (path, _) = discovery.locate(api, manifest).await?;
-        match api.get(&path).await? {
-            Some(_) => Ok(()),
-            None => api.apply(&path, &manifest.object).await.map(drop),
-        }
-    });
+async fn install(api: &Api, config: &NodeConfig, token: String) -> anyhow::Result<()> {
+    let parse = |file| manifest::parse(file).map_err(anyhow::Error::msg);
+    let mut objects = parse(include_bytes!("../files/objects.yaml"))?;
+    if config.shared {
+        objects.extend(parse(include_bytes!("../files/shared-objects.yaml"))?);
+    }
     let secret = Secret {
         metadata: ObjectMeta {
             namespace: Some("kube-system".into()),
@@ -138,5 +148,14 @@ async fn install(api: &Api, token: String) -> anyhow::Result<()> {
         string_data: Some([("token".into(), token)].into()),
         ..Default::default()
     };
-    Ok(futures::try_join!(try_join_all(create), api.apply_as(&secret)).map(drop)?)
+    objects.push(Manifest::new(serde_json::to_value(secret)?));
+    let discovery = Discovery::default();
+    let create = objects.iter().map(async |manifest| {
+        let (path, _) = discovery.locate(api, manifest).await?;
+        match api.get(&path).await? {
+            Some(_) => Ok(()),
+            None => api.apply(&path, &manifest.object).await.map(drop),
+        }
+    });
+    Ok(try_join_all(create).await.map(drop)?)
 }

@@ -19,12 +19,14 @@ use crate::shell;
 
 /// As `sandbox_image` in containerd.toml.
 const PAUSE_IMAGE: &str = "berth.local/pause:1";
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// How long an import waits for its next part. Its sender may have been killed.
 const ABANDONED: Duration = Duration::from_secs(900);
 
 fn import_command() -> Command {
     let mut command = Command::new("ctr");
-    command.args(["--namespace=k8s.io", "images", "import", "-"]);
+    // Docker's containerd store saves the index of every platform, and the layers of only its own.
+    command.args(["--namespace=k8s.io", "images", "import", &format!("--platform=linux/{ARCHITECTURE}"), "-"]);
     command
 }
 
@@ -46,7 +48,7 @@ pub(crate) async fn import_pause() -> anyhow::Result<()> {
     let layer = archive(&[("pause", &std::fs::read("/usr/bin/catatonit").context("cannot read catatonit")?)])?;
     let config = json!({
         "os": "linux",
-        "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
+        "architecture": ARCHITECTURE,
         "config": {"Entrypoint": ["/pause", "-P"], "User": "65535:65535"},
         "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{:x}", Sha256::digest(&layer))]},
     });

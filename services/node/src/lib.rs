@@ -29,6 +29,7 @@ use berth_host::container::NodeConfig;
 use berth_kube::node_agent::node_name;
 use control_plane::ClusterControlPlane;
 use network::Network;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::process::Command;
 
 /// Runs a container until `stop` resolves. `advertise` is the name under which users reach its host.
@@ -42,6 +43,9 @@ pub async fn run(advertise: &str, node: Option<NodeConfig>, stop: impl Future) -
     };
     // containerd and the kubelet inherit the mask. With Berth's own, only root could enter a pod's file system.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    // Pods inherit this too, and newer engines start a container with only 1,024.
+    let most = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most })?;
     disk::check()?;
     let about = "Docker does not give the container the rights that a node needs. \
                  Use a Docker that runs as root, without userns-remap";
@@ -83,6 +87,7 @@ async fn run_node(
         failure = programs.keep_running(readiness) => failure,
         failure = agent::serve(readiness.clone(), token) => failure,
         never = network.follow_nodes(&api, name, readiness) => match never {},
+        never = network.offer_dns(&api, name, readiness) => match never {},
         never = volumes::provision(&api, name) => match never {},
     }
 }

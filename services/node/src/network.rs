@@ -7,7 +7,10 @@ use berth_host::{
     container::{API_PORT, NodeConfig},
     files,
 };
-use berth_kube::{Api, Resource, Watched, node_agent::node_name};
+use berth_kube::{
+    Api, Resource, Watched,
+    node_agent::{self, node_name},
+};
 use futures::TryStreamExt;
 use k8s_openapi::{
     api::{
@@ -26,6 +29,16 @@ pub(crate) const POD_RANGE: &str = "10.244.0.0/16";
 const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub(crate) const API_SERVICE_ADDRESS: &str = "10.96.0.1";
 pub(crate) const DNS_ADDRESS: &str = "10.96.0.10";
+const RETRY: Duration = Duration::from_millis(500);
+/// A host that is offline must not keep its clusters from starting.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The IPv4 addresses of a name; none if it has none.
+async fn resolve(name: &str) -> Vec<String> {
+    let found = tokio::time::timeout(LOOKUP_TIMEOUT, tokio::net::lookup_host((name, 0))).await;
+    let addresses = found.into_iter().flatten().flatten().filter(|address| address.is_ipv4());
+    addresses.map(|address| address.ip().to_string()).collect()
+}
 
 fn pod_range(node_number: u32) -> String {
     format!("10.244.{node_number}.0/24")
@@ -53,16 +66,17 @@ impl Network {
 
     /// Sets up the firewall, and then what lets pods start.
     pub async fn configure(&self, config: &NodeConfig, advertise: &str) -> anyhow::Result<()> {
-        // The host's public address is in no private range, and the bus may listen on it.
-        let advertised = tokio::net::lookup_host((advertise, 0)).await.into_iter().flatten();
-        let host = advertised.filter(|address| address.is_ipv4()).map(|address| address.ip().to_string());
+        // The bus may listen on these addresses of the host, which need not be in a private range.
+        let (advertised, desktop) = tokio::join!(resolve(advertise), resolve("host.docker.internal"));
+        let host = [advertised, desktop, vec![config.gateway.to_string()]].concat();
         let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
         let variables = [
             ("own_interface", json!(self.interface).to_string()),
+            ("agent_port", node_agent::PORT.to_string()),
             ("own_subnet", config.subnet.clone()),
             ("pod_range", POD_RANGE.into()),
             ("service_range", SERVICE_RANGE.into()),
-            ("host", set(host.chain([config.gateway.to_string()]).collect())),
+            ("host", set(host)),
             // A set may not be empty.
             ("allowed", set(config.allow_egress.iter().cloned().chain([POD_RANGE.into()]).collect())),
             ("published_ports", set(config.ports.iter().chain([&API_PORT]).map(u16::to_string).collect())),
@@ -97,12 +111,22 @@ impl Network {
             if let Err(error) = self.watch_nodes(api, own_name, readiness).await {
                 readiness.set_network(Err(error));
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(RETRY).await;
         }
     }
 
+    /// Points the Service `kube-dns` at this node's address. It runs beside the routes, since a webhook in a pod on
+    /// another node may have to allow it.
+    pub async fn offer_dns(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
+        while let Err(error) = api.apply_as(&self.dns_endpoints(own_name)).await {
+            readiness.set_dns(Err(anyhow::Error::new(error).context("its DNS server cannot be registered")));
+            tokio::time::sleep(RETRY).await;
+        }
+        readiness.set_dns(Ok(()));
+        std::future::pending().await
+    }
+
     async fn watch_nodes(&self, api: &Api, own_name: &str, readiness: &Readiness) -> anyhow::Result<()> {
-        api.apply_as(&self.dns_endpoints(own_name)).await?;
         let mut events = pin!(api.watch_as::<Node>(&Resource::of::<Node>().within("")).await?);
         let mut routes = HashMap::new();
         while let Some(event) = events.try_next().await? {

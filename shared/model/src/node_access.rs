@@ -63,7 +63,9 @@ pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: 
 /// Whether a cluster is Exclusive, and has nodes or is about to get them.
 pub fn gives_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, cluster: &Cluster) -> Known<bool> {
     let has_nodes = cluster.nodes().is_some_and(|nodes| !nodes.simulated);
-    Ok(has_nodes && cluster.spec.tenancy == Tenancy::Exclusive || would_give_root(view, &cluster.spec)?)
+    // A cluster that has served keeps the nodes that it was made with, whatever its profile says later.
+    Ok(has_nodes && cluster.spec.tenancy == Tenancy::Exclusive
+        || !cluster.has_served() && would_give_root(view, &cluster.spec)?)
 }
 
 /// Why a request may not hold this cluster, and how to allow it; `None` if it may.

@@ -74,7 +74,7 @@ fn write_context(context: &Path) -> anyhow::Result<()> {
     for library in libraries()? {
         let name = library.file_name().unwrap_or_default().to_string_lossy();
         std::fs::copy(&library, program.join(&*name)).with_context(|| format!("cannot read {}", library.display()))?;
-        if name.starts_with("ld-") {
+        if name.starts_with("ld-") && entrypoint.len() == 1 {
             entrypoint.splice(..0, [format!("/opt/berth/{name}"), "--library-path".into(), "/opt/berth".into()]);
         }
     }
@@ -87,9 +87,12 @@ fn write_context(context: &Path) -> anyhow::Result<()> {
     Ok(std::fs::write(context.join("Dockerfile"), dockerfile)?)
 }
 
-/// The shared libraries that this process has loaded.
+/// The program's shared libraries, under the names by which its loader looks for them.
 fn libraries() -> anyhow::Result<BTreeSet<PathBuf>> {
-    let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let files = maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find('/')?..])));
-    Ok(files.filter(|file| file.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"))).collect())
+    let listed = std::process::Command::new("ldd").arg(std::env::current_exe()?).output().context("cannot run ldd")?;
+    Ok(String::from_utf8_lossy(&listed.stdout)
+        .split_whitespace()
+        .filter(|word| word.starts_with('/'))
+        .map(PathBuf::from)
+        .collect())
 }

@@ -168,7 +168,7 @@ impl Look<'_> {
     }
 
     fn has_served(&self) -> bool {
-        !self.cluster.status.detail.endpoints.is_empty()
+        self.cluster.has_served()
     }
 
     /// Proves, with a status write or a live read, that the cluster is still this worker's and as it was planned.

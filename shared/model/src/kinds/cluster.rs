@@ -152,6 +152,11 @@ pub const ALREADY_USED: &str = "AlreadyUsed";
 pub const WAITING_FOR_BUNDLES: &str = "WaitingForBundles";
 
 impl Cluster {
+    /// Whether it has ever been ready.
+    pub fn has_served(&self) -> bool {
+        !self.status.detail.endpoints.is_empty()
+    }
+
     /// Its nodes, if one of Berth's own drivers gave it any. They show once the cluster has been ready.
     pub fn nodes(&self) -> Option<Nodes> {
         let status = self.status.detail.provider_status.as_ref().filter(|_| self.has_worker())?;

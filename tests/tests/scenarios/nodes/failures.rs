@@ -168,10 +168,12 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
         assert_says(refusal(plane, name, cause).await, remedy);
     }
 
+    // The remedy mends a cluster that has already failed.
+    plane.docker_purpose("large", json!({"nodes": 1, "capabilities": ["UNHEARD_OF"]}), json!({})).await;
+    let first = plane.place(request("first", "large")).await;
+    plane.says(Kind::Cluster, &first, "Docker refuses").await;
     plane.docker_purpose("large", json!({"nodes": 1, "memory": "600Gi"}), json!({})).await;
-    plane.apply(request("first", "large")).await;
-    let first = plane.identity("first").await;
-    until("the first has its room", async || docker_objects(&first).await[0].len() == 1).await;
+    plane.phase(Kind::Cluster, &first, "Ready").await;
     plane.apply_all([request("second", "large"), access("second", "second", "cluster-admin")]).await;
     assert_says(
         message(&plane.says(Kind::AccessRequest, "second", "waiting for memory on the Docker host").await),

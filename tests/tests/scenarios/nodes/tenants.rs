@@ -42,8 +42,10 @@ async fn two_tenants_share_a_node(berth: &Berth, ana: &Plane, ben: &Plane) {
     let hijack = ["expose", "pod", "web", "--name=hijack", "--port=80", "--external-ip=10.244.1.200"];
     assert_says(ana.try_kubectl(&hijack).await.unwrap_err(), "external IPs");
     assert_says(berth.refuses(&format!("load ana {BUSYBOX}")).await, "Request an Exclusive cluster");
-    let upload = r"printf 'PUT /images/a/0 HTTP/1.0\r\n\r\n' | nc -w 30 10.244.1.1 10270";
-    assert_says(ana.exec("web", upload).await.unwrap(), "403 Forbidden");
+    assert_says(ana.exec("web", "nc -w 30 10.244.1.1 10270 </dev/null").await.unwrap_err(), "No route to host");
+    let mut critical = within(namespace(ana), busybox_pod("critical", "true"));
+    critical["spec"]["priorityClassName"] = json!("system-node-critical");
+    assert_says(ana.try_apply(critical).await.unwrap_err().to_string(), "would preempt other tenants' pods");
 }
 
 /// What the node itself can reach of the host, its pods cannot. The other cluster's node is out of reach too.

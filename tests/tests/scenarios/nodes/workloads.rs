@@ -69,7 +69,7 @@ async fn the_api_server_calls_a_webhook_on_another_node(berth: &Berth, cluster: 
     let webhook = json!({
         "name": "refuse.berth.dev", "admissionReviewVersions": ["v1"], "sideEffects": "None",
         "clientConfig": {"caBundle": ca, "service": {"namespace": "default", "name": "webhook"}},
-        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["limitranges"], "operations": ["CREATE", "UPDATE"]}],
+        "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["limitranges", "secrets"], "operations": ["CREATE", "UPDATE"]}],
     });
     let kind = "ValidatingWebhookConfiguration";
     cluster.apply(json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "refuse"}, "webhooks": [webhook]})).await;
@@ -165,6 +165,9 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     let total: u64 = limits.lines().map(|line| line.strip_prefix("false:").unwrap().parse::<u64>().unwrap()).sum();
     assert_eq!(total.div_ceil(1 << 20), 5 << 10);
 
+    let upload = ["replace", "--raw=/api/v1/nodes/node-2:10270/proxy/images/a/0", "--filename=/dev/null"];
+    assert_says(cluster.try_kubectl(&upload).await.unwrap_err(), "needs the token");
+
     cluster.deploy_hello().await;
     let clients = (1..=3).map(|number| {
         on(&format!("node-{number}"), busybox_pod(&format!("client-{number}"), "echo started; sleep 1d"))
@@ -187,6 +190,8 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     assert!(host::state(&own).iter().any(|line| line.contains("kubepods")), "the check does not see a node's cgroups");
 
     // As when Docker restarts: all stop, and come back in another order, so with other addresses. One has been removed.
+    // The webhook, whose pod is down then, refuses to let a missing Secret be made again.
+    cluster.kubectl("delete secret --namespace=kube-system berth-node-agent").await;
     berth.ok("scale provider=0").await;
     run_docker(&format!("kill {}", own[..3].join(" "))).await;
     run_docker(&format!("rm berth-{identity}-2")).await;

@@ -7,9 +7,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, bail, ensure};
 use berth_host::container::API_PORT;
 use berth_kube::{Api, Login, node_agent};
-use berth_model::kinds::{Endpoint, Nodes, Tenancy};
+use berth_model::{
+    Quantity,
+    kinds::{Endpoint, Nodes, Tenancy},
+};
 use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
-use futures::{TryStreamExt, future::try_join_all};
+use futures::{
+    TryStreamExt,
+    future::{join_all, try_join_all},
+};
 
 use super::{
     Containers,
@@ -48,71 +54,89 @@ pub(super) async fn ensure(driver: &Containers<'_>, order: &Order<'_>) -> anyhow
     labels.insert(CLUSTER_LABEL.into(), identity.into());
     labels.extend(host_id(&options.folder).map(|host| (INSTALLATION.into(), host)));
     labels.extend(options.docker_network.clone().map(|network| (WORKERS_NETWORK_LABEL.into(), network)));
+    let stored = stored_parameters(&docker, identity).await?;
+    let is_new = stored.is_none() && !order.cluster.has_served();
+    let parameters = match stored {
+        Some(stored) => stored,
+        // Its holder was given a cluster without nodes, and may not be allowed one with.
+        None if order.cluster.has_served() && order.cluster.nodes().is_none() => Parameters::default(),
+        None => Parameters::parse(&order.parameters)?,
+    };
     let blueprint = Blueprint {
         identity,
         image: driver.config.image.as_ref().or(options.docker_image.as_ref()),
-        parameters: parameters(&docker, order).await?,
+        parameters,
         is_shared: order.cluster.spec.tenancy == Tenancy::Shared,
         labels,
         listen: &options.listen,
         workers_network: options.docker_network.as_ref(),
     };
     let startup = Startup { docker, order, blueprint };
-    if let Some(shortage) = startup.reserve(options.docker_memory).await? {
-        return Ok(Progress::Waiting(shortage));
+    let is_missing = startup.inspect(1).await?.is_none();
+    if is_missing {
+        startup.check_images().await?;
+        if let Some(shortage) = startup.shortage(options.docker_memory).await? {
+            return Ok(Progress::Waiting(shortage));
+        }
     }
-    let network = startup.network().await?;
-    let starts = startup.blueprint.numbers().map(|number| startup.start(number, network.as_ref()));
-    let ports = try_join_all(starts).await?.remove(0);
-    startup.finish(&ports).await
+    let started = async {
+        if is_missing && let Some(shortage) = startup.reserve(options.docker_memory).await? {
+            return Ok(Progress::Waiting(shortage));
+        }
+        let network = startup.network().await?;
+        // Each is waited for, so that none is still being made when the others are removed.
+        let starts = join_all(startup.blueprint.numbers().map(|number| startup.start(number, network.as_ref()))).await;
+        anyhow::Ok(Progress::Done(starts.into_iter().collect::<Result<Vec<_>, _>>()?.remove(0)))
+    };
+    let failure = match started.await {
+        Ok(Progress::Done(ports)) => return startup.finish(&ports).await,
+        Ok(Progress::Waiting(cause)) => Ok(Progress::Waiting(cause)),
+        Err(error) => Err(error),
+    };
+    // What this very call made holds nobody's data. Its volume would keep a corrected profile from counting.
+    if is_new && let Err(error) = engine::destroy(identity).await {
+        tracing::warn!("cannot remove the parts of {identity}, which did not start: {error:#}");
+    }
+    failure
 }
 
-/// The parameters that the cluster was made with or, for a new one, its profile's. A change to a profile must not
-/// give a cluster nodes, or take its data away, under its users' feet.
-async fn parameters(docker: &Docker, order: &Order<'_>) -> anyhow::Result<Parameters> {
-    let name = engine::name_of(order.identity);
-    let Some(volume) = unless_missing(docker.inspect_volume(&name).await)? else {
-        return Parameters::parse(&order.parameters);
-    };
+/// The parameters that the cluster was made with; `None` if it has no volume. A change to a profile must not give a
+/// cluster nodes, or take its data away, under its users' feet.
+async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Option<Parameters>> {
+    let name = engine::name_of(identity);
+    let Some(volume) = unless_missing(docker.inspect_volume(&name).await)? else { return Ok(None) };
     ensure!(
-        volume.labels.get(CLUSTER_LABEL).is_some_and(|owner| owner == order.identity),
+        volume.labels.get(CLUSTER_LABEL).is_some_and(|owner| owner == identity),
         "a volume named {name} exists and is not Berth's"
     );
     let stored = volume.labels.get(PARAMETERS_LABEL).map(|stored| serde_json::from_str(stored)).transpose();
-    Ok(stored.context("the cluster was made by a newer Berth. Upgrade this worker")?.unwrap_or_default())
+    Ok(Some(stored.context("the cluster was made by a newer Berth. Upgrade this worker")?.unwrap_or_default()))
 }
 
 impl Startup<'_> {
-    fn has_served(&self) -> bool {
-        !self.order.cluster.status.detail.endpoints.is_empty()
-    }
-
     async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
         engine::inspect(&self.docker, self.order.identity, &self.blueprint.name(number)).await
     }
 
-    /// Makes the first container of a new cluster, unless the host has no room: then it says why.
-    async fn reserve(&self, budget: Option<berth_model::Quantity>) -> anyhow::Result<Option<String>> {
+    /// Why a new cluster has to wait for room. One that is in use is repaired whatever the host has.
+    async fn shortage(&self, budget: Option<Quantity>) -> anyhow::Result<Option<String>> {
         let Blueprint { identity, parameters, .. } = &self.blueprint;
-        if self.inspect(1).await?.is_some() {
+        if parameters.nodes == 0 || self.order.cluster.has_served() {
             return Ok(None);
         }
-        self.check_images().await?;
-        let shortage = async || match parameters.nodes > 0 && !self.has_served() {
-            true => room::shortage(&self.docker, identity, parameters.memory(), budget).await,
-            false => Ok(None),
-        };
-        if let Some(shortage) = shortage().await? {
-            return Ok(Some(shortage));
-        }
+        room::shortage(&self.docker, identity, parameters.memory(), budget).await
+    }
+
+    /// Makes the first container, which reserves the cluster's memory. Another worker may have taken the same room
+    /// meanwhile: of the two, at least the later one sees the other, and says why it has to wait.
+    async fn reserve(&self, budget: Option<Quantity>) -> anyhow::Result<Option<String>> {
         let mut labels = self.blueprint.labels.clone();
-        labels.insert(PARAMETERS_LABEL.into(), serde_json::to_string(parameters)?);
+        labels.insert(PARAMETERS_LABEL.into(), serde_json::to_string(&self.blueprint.parameters)?);
         let volume =
             VolumeCreateRequest { name: Some(self.blueprint.name(1)), labels: Some(labels), ..Default::default() };
         self.docker.create_volume(volume).await?;
         self.create(1, self.network().await?.as_ref()).await?;
-        // Another worker may have taken the same room meanwhile. Of the two, at least the later one sees the other.
-        let shortage = shortage().await?;
+        let shortage = self.shortage(budget).await?;
         if shortage.is_some() {
             engine::remove_container(&self.docker, &self.blueprint.name(1)).await?;
         }
@@ -134,7 +158,7 @@ impl Startup<'_> {
             runs_nodes || parameters.nodes == 0,
             "the image {image} has no kubelet. Build it again with `docker compose build` or `berth up --nodes`"
         );
-        for image in parameters.images.iter().filter(|_| !self.has_served()) {
+        for image in parameters.images.iter().filter(|_| !self.order.cluster.has_served()) {
             unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
                 format!("Docker has no image {image} to preload. Build or pull it on the worker's host, or take it out of the profile's images")
             })?;
@@ -272,7 +296,7 @@ impl Startup<'_> {
             return Ok(Progress::Waiting(cause));
         }
         // Later, they would replace what the cluster's user has loaded under the same names.
-        if !parameters.images.is_empty() && !self.has_served() {
+        if !parameters.images.is_empty() && !self.order.cluster.has_served() {
             let images: Vec<&str> = parameters.images.iter().map(String::as_str).collect();
             let nodes: Vec<String> = self.blueprint.numbers().map(node_agent::node_name).collect();
             let archive = self.docker.export_images(&images).err_into();
