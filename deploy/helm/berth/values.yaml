@@ -5,6 +5,9 @@ image: berth:local
 imagePullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Leaves out runAsUser, runAsGroup and fsGroup, for a cluster that assigns them itself, such as OpenShift.
+omitUserIds: false
+
 log:
   format: text # or json
   level: info
@@ -47,6 +50,8 @@ tenancy: {}
 # The aggregated API for spaces. It needs `berth plane add platform --views HOST`.
 views:
   enabled: true
+  # The platform plane is this cluster, so views uses its pod's service account in place of the Secret's kubeconfig.
+  inCluster: false
   # The platform plane's API server must reach this Service.
   service:
     type: ClusterIP
@@ -72,7 +77,8 @@ provider:
 
 nats:
   enabled: true
-  image: nats:2.10.27
+  # With its registry, because CRI-O refuses a short name that several registries could have.
+  image: docker.io/library/nats:2.10.27
   replicas: 3
   # A Secret with tls.crt, tls.key and ca.crt. It turns TLS on for clients and routes.
   tlsSecret: ""

@@ -66,6 +66,18 @@ spec:
             {{- if .serves }}
             - {name: https, containerPort: 8443}
             {{- end }}
+          {{- if .serves }}
+          # The Service goes on sending calls to a deleted pod until kube-proxy has heard of the deletion.
+          lifecycle:
+            preStop:
+              exec: {command: [sleep, "5"]}
+          {{- end }}
+          # A slow start on a busy node must not count against the liveness probe.
+          startupProbe:
+            httpGet: {path: /healthz, port: health}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
@@ -97,7 +109,7 @@ spec:
               {{- else }}
               - {key: bus.json, path: bus.json}
               {{- end }}
-              {{- if or .kubeconfig .serves }}
+              {{- if or .kubeconfig (and .serves (not .token)) }}
               - {key: kubeconfig, path: kubeconfig}
               {{- end }}
         {{- if or .worker .scratch }}

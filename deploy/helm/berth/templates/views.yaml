@@ -1,8 +1,11 @@
 {{- if and .Values.views.enabled (not .Values.onlyGroup) }}
 {{- $settings := mergeOverwrite (deepCopy .Values.common) (deepCopy .Values.views) }}
 {{- $args := list "views" "--listen=0.0.0.0:8443" "--credentials=/etc/berth" }}
-{{- $self := dict "root" $ "role" "views" "settings" $settings "args" $args "serves" true }}
+{{- $self := dict "root" $ "role" "views" "settings" $settings "args" $args "serves" true "token" $settings.inCluster }}
 {{- include "berth.service" $self }}
+{{- if $settings.inCluster }}
+{{- include "berth.binding" (merge (dict "clusterRole" "berth:views" "suffix" "") $self) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -1,4 +1,6 @@
-//! The Helm chart. No pod can run in these clusters, so its containers' commands run as processes.
+//! The Helm chart. Here its containers' commands run as processes, which needs no Docker.
+
+mod pods;
 
 use berth_model::manifest;
 use berth_tests::*;
@@ -25,6 +27,13 @@ async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
         render(&["--set=planes.platform.inCluster=true", "--set=providers.default.autoscaling.enabled=true"]).await;
     assert!(objects.iter().any(|object| object["kind"] == "HorizontalPodAutoscaler"));
     plane.apply_all(objects.clone()).await;
+
+    // CRI-O refuses short image names, and OpenShift refuses pods that choose their own user.
+    let nats = objects.iter().find(|object| object["kind"] == "StatefulSet").unwrap();
+    assert_says(text(&nats["spec"]["template"]["spec"]["containers"][0]["image"]), "docker.io/library/nats:");
+    assert_says(json!(objects).to_string(), "65532");
+    let for_openshift = json!(render(&["--set=omitUserIds=true"]).await).to_string();
+    assert!(for_openshift.contains("runAsNonRoot") && !for_openshift.contains("65532"));
 
     for service in ["watcher-platform", "scheduler", "access-granter", "tenancy", "views"] {
         berth.kill(service).await;
