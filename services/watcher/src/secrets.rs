@@ -1,6 +1,6 @@
 //! The Secrets that services may reach. A caller names an object of its own, never a Secret.
 
-use berth_kube::{Path, Resource, secret_entries, secret_object};
+use berth_kube::{Path, Resource, secret_entries, secret_object, secret_value};
 use berth_model::{Failure, Key, Kind, Secret, Written, kinds::SecretKey, marks, names};
 use serde_json::{Value, json};
 
@@ -112,9 +112,13 @@ impl Watcher {
             if namespace == marks::SYSTEM_NAMESPACE || key == "kubeconfig" {
                 return Err(refused("is where clusters' credentials are kept. Use another namespace and key"));
             }
-            let secret = self.read(&Resource::SECRETS.object(&namespace, &name)).await?.secret;
-            let value = secret.ok_or_else(|| refused("does not exist"))?.0.remove(&key);
-            login.0.insert(field.into(), value.ok_or_else(|| refused(&format!("has no text under the key {key}")))?);
+            let secret = self.api().get(&Resource::SECRETS.object(&namespace, &name)).await?;
+            let value = secret_value(&secret.ok_or_else(|| refused("does not exist"))?, &key)
+                .ok_or_else(|| refused(&format!("has no text under the key {key}")))?;
+            // Helm reads the login from a YAML file, so other bytes could not reach the repository unchanged.
+            let value = String::from_utf8(value)
+                .map_err(|_| refused(&format!("is not UTF-8 under the key {key}. Store the value as UTF-8")))?;
+            login.0.insert(field.into(), value);
         }
         // So that the caller can tell that the login is for the repository that it knows of.
         login.0.insert("url".into(), repository["repoUrl"].as_str().unwrap_or_default().into());

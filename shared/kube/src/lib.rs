@@ -2,6 +2,7 @@
 
 mod api;
 mod common;
+mod deprecated;
 mod discovery;
 mod json;
 mod list;
@@ -17,5 +18,5 @@ pub use discovery::Discovery;
 pub use list::{Page, Pages};
 pub use login::Login;
 pub use path::{Path, Resource};
-pub use secret::{secret_entries, secret_object};
+pub use secret::{secret_entries, secret_object, secret_value};
 pub use typed::{Scope, Typed, Watched};

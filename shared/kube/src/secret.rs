@@ -1,25 +1,54 @@
-//! Secrets, whose entries are base64 on the wire.
+//! Reads and writes the data of Secrets. A value is bytes, and nothing here trims it or changes its line endings.
 
 use berth_model::Secret;
 use data_encoding::BASE64;
 use serde_json::{Map, Value, json};
 
-/// A Secret with this metadata and these entries.
+use crate::deprecated;
+
+/// An Opaque Secret with this metadata and these entries.
 pub fn secret_object(metadata: Value, entries: &Secret) -> Value {
     let data: Map<String, Value> =
         entries.0.iter().map(|(key, text)| (key.clone(), BASE64.encode(text.as_bytes()).into())).collect();
     json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "metadata": metadata, "data": data})
 }
 
-/// The entries of a Secret that are text, in UTF-8 or UTF-16.
+/// The exact bytes that a Secret holds under one key. Use this for a password.
+pub fn secret_value(object: &Value, key: &str) -> Option<Vec<u8>> {
+    BASE64.decode(object["data"][key].as_str()?.as_bytes()).ok()
+}
+
+/// The entries of a Secret that are text. A value in UTF-8 is returned byte for byte. A file that was saved as UTF-16,
+/// such as a kubeconfig from PowerShell, is converted. Any other value is left out.
 pub fn secret_entries(object: &Value) -> Secret {
-    let text = |value: &Value| berth_model::manifest::decode(&BASE64.decode(value.as_str()?.as_bytes()).ok()?).ok();
-    Secret(
-        object["data"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter_map(|(key, value)| Some((key.clone(), text(value)?)))
-            .collect(),
-    )
+    let entry = |key: &String| {
+        let text = String::from_utf8(secret_value(object, key)?);
+        Some((key.clone(), text.map_or_else(|error| deprecated::utf16_file(error.as_bytes()), Some)?))
+    };
+    Secret(object["data"].as_object().into_iter().flat_map(Map::keys).filter_map(entry).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_not_normalized_as_if_it_were_a_manifest() {
+        for password in ["pa\rss", "pass\r\n", "\u{feff}pass", "pa\n\u{feff}ss", "pass\u{1a}", "p\0a\0", " größe "] {
+            let entries = Secret([("password".into(), password.into())].into());
+            let object = secret_object(json!({}), &entries);
+            assert_eq!(secret_value(&object, "password").unwrap(), password.as_bytes());
+            assert_eq!(secret_entries(&object).0["password"], password);
+        }
+    }
+
+    #[test]
+    fn binary_values_stay_whole_and_a_utf16_kubeconfig_still_loads() {
+        let utf16: Vec<u8> = "\u{feff}kind: Config\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let object = json!({"data": {"binary": BASE64.encode(b"\xc3\x28\r"), "kubeconfig": BASE64.encode(&utf16)}});
+        assert_eq!(secret_value(&object, "binary").unwrap(), b"\xc3\x28\r");
+        assert_eq!(secret_value(&object, "kubeconfig").unwrap(), utf16);
+        assert_eq!(secret_value(&object, "absent"), None);
+        assert_eq!(secret_entries(&object).0, [("kubeconfig".into(), "kind: Config\n".into())].into());
+    }
 }
