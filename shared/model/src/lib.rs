@@ -7,6 +7,7 @@ pub mod audit;
 pub mod brake;
 pub mod coverage;
 pub mod crd;
+mod deprecated;
 pub mod duration;
 mod key;
 pub mod kinds;

@@ -9,6 +9,7 @@ use serde::{
 use serde_saphyr::Spanned;
 
 use super::text;
+use crate::deprecated;
 
 type Place = (u64, u64);
 
@@ -18,8 +19,8 @@ struct Places(Vec<(String, Option<Place>, Places)>);
 
 /// Returns a function from a document's number and a path such as `.spec.roles[0].name` to a line and column.
 pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
-    let documents =
-        text::decode(bytes).map(text::without_json_comments).and_then(|text| text::yaml::<Option<Places>>(&text));
+    let yaml = text::decode(bytes).map(deprecated::json_as_yaml).ok().filter(|yaml| yaml.keeps_lines);
+    let documents = yaml.and_then(|yaml| text::parse::<Option<Places>>(&yaml.text).ok());
     let documents: Vec<Places> = documents.unwrap_or_default().0.into_iter().flatten().collect();
     move |document, path| documents.get(document)?.find(path)
 }

@@ -1,24 +1,15 @@
 //! Reads manifests as people save them.
 
+mod limits;
 mod locate;
 mod text;
 
+pub use limits::{MAX_ADDED, MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS, check_size};
 pub use locate::locate;
 use serde_json::Value;
 pub use text::{decode, to_yaml};
 
-use crate::marks;
-
-/// The most bytes in one event.
-pub const MAX_BYTES: usize = 4 << 20;
-/// The most objects in one event.
-pub const MAX_OBJECTS: usize = 10_000;
-/// The deepest nesting of maps and lists.
-pub const MAX_DEPTH: usize = 64;
-/// The most scalars, maps and lists in one event.
-pub const MAX_NODES: usize = 500_000;
-/// The most bytes that parameters may add to one template.
-pub const MAX_ADDED: usize = 1 << 20;
+use crate::{deprecated, marks};
 
 /// The annotation in which `kubectl apply` keeps what it last sent.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -124,16 +115,6 @@ fn depth(value: &Value) -> usize {
     }
 }
 
-/// Refuses a size that no event may have.
-pub fn check_size(bytes: usize) -> Result<(), String> {
-    if bytes > MAX_BYTES {
-        return Err(format!(
-            "the event is too large: {bytes} bytes, and the limit is {MAX_BYTES}. Split it into several"
-        ));
-    }
-    Ok(())
-}
-
 /// Reads the non-empty documents of a YAML or JSON file.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     weighed_documents(bytes).map(|(documents, _)| documents)
@@ -142,17 +123,8 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
 /// Like [`documents`], with about the bytes that all that was read would take as JSON, its aliases expanded.
 pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     check_size(bytes.len())?;
-    let text = text::without_json_comments(text::decode(bytes)?);
-    // JSON first: a stream of JSON objects, as jq prints them, is not YAML.
-    if text.trim_start().starts_with(['{', '['])
-        && let Ok(documents) = serde_json::Deserializer::from_str(&text)
-            .into_iter::<serde::de::IgnoredAny>()
-            .collect::<Result<Vec<_>, _>>()
-        && documents.len() > 1
-    {
-        return text::json_stream(&text);
-    }
-    let (documents, weight) = text::yaml::<Value>(&text)?;
+    let yaml = deprecated::json_as_yaml(text::decode(bytes)?);
+    let (documents, weight) = text::parse::<Value>(&yaml.text)?;
     Ok((documents.into_iter().filter(|document| !document.is_null()).collect(), weight))
 }
 

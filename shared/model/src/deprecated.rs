@@ -1,0 +1,93 @@
+//! What is kept only because an earlier release offered it: forms of input that the decoder or the YAML parser would
+//! not read by itself. Do not add to them.
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use serde::de::IgnoredAny;
+use serde_json::{Deserializer, value::RawValue};
+
+/// The encoding of a file with no byte order mark. In UTF-16, an ASCII first character comes with a zero byte.
+pub(crate) fn encoding_without_mark(bytes: &[u8]) -> &'static Encoding {
+    match bytes {
+        [1..=0x7F, 0, ..] => UTF_16LE,
+        [0, 1..=0x7F, ..] => UTF_16BE,
+        _ => UTF_8,
+    }
+}
+
+/// Ends every line in `\n`, and drops what concatenating files leaves: their byte order marks, and DOS' final Ctrl-Z.
+pub(crate) fn normalize_lines(text: &str) -> String {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
+    text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').to_owned()
+}
+
+/// Input for the YAML parser.
+pub(crate) struct Yaml {
+    pub text: String,
+    /// Whether its line numbers are those of the user's file.
+    pub keeps_lines: bool,
+}
+
+/// Rewrites the JSON that is not valid YAML: with comments, with several values in a row as jq prints them, or with
+/// unusual strings. Text that is not JSON is returned as it is.
+pub(crate) fn json_as_yaml(text: String) -> Yaml {
+    let start = text.trim_start();
+    let blanked = start.starts_with(['{', '[', '/']).then(|| blank_comments(&text)).flatten();
+    let json = blanked.as_deref().unwrap_or(&text);
+    match Deserializer::from_str(json).into_iter().collect::<Result<Vec<&RawValue>, _>>().as_deref() {
+        Ok(values @ [first, _, ..]) if first.get().starts_with(['{', '[']) => {
+            let documents: Vec<String> = values.iter().map(|value| escape_strings(value.get())).collect();
+            Yaml { text: documents.join("\n---\n"), keeps_lines: false }
+        }
+        Ok([_]) => Yaml { text: escape_strings(json), keeps_lines: true },
+        Ok(_) => Yaml { text: json.into(), keeps_lines: true },
+        Err(_) => Yaml { text, keeps_lines: true },
+    }
+}
+
+/// Replaces `//` and `/* */` comments with spaces, so that lines and columns stay. `None` if the text cannot be JSON.
+fn blank_comments(text: &str) -> Option<String> {
+    let (mut json, mut rest) = (String::with_capacity(text.len()), text);
+    while let Some(start) = rest.find(['"', '/']) {
+        let (before, token) = rest.split_at(start);
+        let (length, is_comment) = match token.as_bytes() {
+            [b'/', b'/', ..] => (token.find('\n').unwrap_or(token.len()), true),
+            [b'/', b'*', ..] => (token[2..].find("*/")? + 4, true),
+            _ => (string_length(token)?, false),
+        };
+        json += before;
+        json.extend(token[..length].chars().map(|c| if is_comment && c != '\n' { ' ' } else { c }));
+        rest = &token[length..];
+    }
+    Some(json + rest)
+}
+
+/// Escapes the control characters that JSON allows in a string and YAML does not, and marks very long keys with `?`.
+fn escape_strings(json: &str) -> String {
+    /// YAML looks only 1024 characters ahead for a key's colon, unless `?` announces the key.
+    const LONG_KEY: usize = 1000;
+    let (mut yaml, mut rest) = (String::with_capacity(json.len()), json);
+    while let Some((start, length)) = rest.find('"').and_then(|start| Some((start, string_length(&rest[start..])?))) {
+        yaml += &rest[..start];
+        let (string, after) = rest[start..].split_at(length);
+        let mut escaped = String::new();
+        for c in string.chars() {
+            match c {
+                '\u{7f}'..='\u{9f}' | '\u{fffe}' | '\u{ffff}' => escaped += &format!("\\u{:04x}", u32::from(c)),
+                c => escaped.push(c),
+            }
+        }
+        let next = after.trim_start();
+        if next.starts_with(':') && escaped.len() + after.len() - next.len() > LONG_KEY {
+            yaml += "? ";
+        }
+        yaml += &escaped;
+        rest = after;
+    }
+    yaml + rest
+}
+
+/// The length in bytes of the JSON string that `text` starts with, quotes included.
+fn string_length(text: &str) -> Option<usize> {
+    let mut values = Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values.next()?.ok().map(|_| values.byte_offset())
+}
