@@ -131,7 +131,7 @@ impl Api {
             login.token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
             "the token holds a line break, a space or another character that no token has"
         );
-        let kubeconfig = serde_json::from_value(login.kubeconfig("cluster", "user"))?;
+        let kubeconfig = login.kubeconfig("cluster", "user");
         Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
     }
 

@@ -1,9 +1,12 @@
-//! Kubeconfigs with inline credentials, which can make Berth neither run a program nor read a file.
+//! Kubeconfigs with inline credentials. They may come from anyone, so they cannot make Berth run a program or read a
+//! file, and no error quotes one of their credentials.
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use berth_model::manifest;
 use data_encoding::{BASE64, BASE64_MIME};
-use serde_json::{Value, json};
+use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
+use secrecy::ExposeSecret;
+use serde_json::Value;
 
 const FLATTEN: &str = "Only inline credentials are accepted: `kubectl config view --minify --flatten` inlines files, and a service account's token replaces a program";
 
@@ -27,46 +30,24 @@ pub struct Login {
 }
 
 impl Login {
-    /// Reads the current context of a kubeconfig that nobody has vouched for. No error quotes the text.
+    /// Reads the current context of an untrusted kubeconfig, or its only context if it names no current one.
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
-        let mut documents = manifest::documents(bytes)
-            .map_err(|fault| anyhow!("the kubeconfig is not valid YAML or JSON{}", line_in(&fault)))?;
-        let config = documents
-            .pop()
-            .filter(|config| config["clusters"].is_array())
-            .context("this is not a kubeconfig: it has no clusters")?;
-        let context = match (
-            config["current-context"].as_str().filter(|name| !name.is_empty()),
-            config["contexts"].as_array().map(Vec::as_slice),
-        ) {
-            (Some(_), _) => named(&config, "context", &config["current-context"])?,
-            (None, Some([only])) => &only["context"],
-            (None, _) => bail!("the kubeconfig has no current-context"),
-        };
-        let (cluster, user) =
-            (named(&config, "cluster", &context["cluster"])?, named(&config, "user", &context["user"])?);
-        let is_set = |value: &Value| !value.is_null() && value != "";
-        for field in ["exec", "auth-provider", "client-certificate", "client-key", "tokenFile"] {
-            ensure!(!is_set(&user[field]), "the kubeconfig's user has {field}. {FLATTEN}");
-        }
-        ensure!(
-            !is_set(&cluster["certificate-authority"]),
-            "the kubeconfig's cluster has certificate-authority. {FLATTEN}"
-        );
-        ensure!(!is_set(&cluster["proxy-url"]), "the kubeconfig's cluster has proxy-url, which Berth does not support");
-        ensure!(!is_set(&user["as"]), "the kubeconfig's user impersonates another, which Berth does not support");
-
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let (context, cluster, user) = current_context(deserialize(bytes)?)?;
+        check_inline(&cluster, &user)?;
+        let key = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
+        let token = user.token.as_ref().map(ExposeSecret::expose_secret);
         let login = Self {
-            server: text(&cluster["server"])
+            server: cluster
+                .server
                 .filter(|url| url.starts_with("https://"))
                 .context("the kubeconfig's server is not an https:// URL")?,
-            ca: pem(cluster, "certificate-authority-data")?,
-            server_name: text(&cluster["tls-server-name"]),
-            insecure: cluster["insecure-skip-tls-verify"] == true,
-            certificate: pem(user, "client-certificate-data")?.zip(pem(user, "client-key-data")?),
-            token: text(&user["token"]).map(|token| token.trim().into()),
-            namespace: text(&context["namespace"]),
+            ca: pem("certificate-authority-data", cluster.certificate_authority_data.as_deref())?,
+            server_name: cluster.tls_server_name.filter(|name| !name.is_empty()),
+            insecure: cluster.insecure_skip_tls_verify == Some(true),
+            certificate: pem("client-certificate-data", user.client_certificate_data.as_deref())?
+                .zip(pem("client-key-data", key)?),
+            token: token.filter(|token| !token.is_empty()).map(|token| token.trim().into()),
+            namespace: context.namespace.filter(|namespace| !namespace.is_empty()),
         };
         ensure!(
             login.certificate.is_some() || login.token.is_some(),
@@ -75,6 +56,7 @@ impl Login {
         Ok(login)
     }
 
+    /// The server and certificate authority of a client's configuration, without its credentials.
     pub(crate) fn endpoint_of(config: &kube::Config) -> Self {
         let pem = |der: &Vec<u8>| {
             format!(
@@ -97,64 +79,122 @@ impl Login {
     }
 
     /// A kubeconfig with one context, which has the cluster's name.
-    pub(crate) fn kubeconfig(&self, cluster: &str, user: &str) -> Value {
-        let encode = |pem: &String| BASE64.encode(pem.as_bytes());
-        let set = |mut fields: Value| {
-            fields.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
-            fields
+    pub(crate) fn kubeconfig(&self, cluster: &str, user: &str) -> Kubeconfig {
+        let credentials = AuthInfo {
+            client_certificate_data: self.certificate.as_ref().map(|(certificate, _)| encode(certificate)),
+            client_key_data: self.certificate.as_ref().map(|(_, key)| encode(key).into()),
+            token: self.token.clone().map(Into::into),
+            ..AuthInfo::default()
         };
-        let server = set(json!({
-            "server": self.server,
-            "certificate-authority-data": self.ca.as_ref().map(encode),
-            "tls-server-name": self.server_name,
-            "insecure-skip-tls-verify": self.insecure.then_some(true),
-        }));
-        let credentials = set(json!({
-            "client-certificate-data": self.certificate.as_ref().map(|(certificate, _)| encode(certificate)),
-            "client-key-data": self.certificate.as_ref().map(|(_, key)| encode(key)),
-            "token": self.token,
-        }));
-        json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": cluster,
-            "clusters": [{"name": cluster, "cluster": server}],
-            "users": [{"name": user, "user": credentials}],
-            "contexts": [{"name": cluster, "context": set(json!({"cluster": cluster, "user": user, "namespace": self.namespace}))}],
-        })
+        self.kubeconfig_with(cluster, cluster, user, credentials)
     }
 
-    /// The text of a kubeconfig for this server whose user, with this name and these fields, logs in another way.
+    fn kubeconfig_with(&self, cluster: &str, context: &str, user: &str, credentials: AuthInfo) -> Kubeconfig {
+        let server = Cluster {
+            server: Some(self.server.clone()),
+            certificate_authority_data: self.ca.as_deref().map(encode),
+            tls_server_name: self.server_name.clone(),
+            insecure_skip_tls_verify: self.insecure.then_some(true),
+            ..Cluster::default()
+        };
+        let current = Context {
+            cluster: cluster.into(),
+            user: Some(user.into()),
+            namespace: self.namespace.clone(),
+            ..Context::default()
+        };
+        Kubeconfig {
+            api_version: Some("v1".into()),
+            kind: Some("Config".into()),
+            current_context: Some(context.into()),
+            clusters: vec![NamedCluster { name: cluster.into(), cluster: Some(server), ..Default::default() }],
+            auth_infos: vec![NamedAuthInfo { name: user.into(), auth_info: Some(credentials), ..Default::default() }],
+            contexts: vec![NamedContext { name: context.into(), context: Some(current), ..Default::default() }],
+            ..Kubeconfig::default()
+        }
+    }
+
+    /// The text of a kubeconfig for this server, with other credentials: `fields` is the whole `user` entry, such as an
+    /// `exec` plugin.
     pub fn to_yaml_as(&self, cluster: &str, context: &str, (user, fields): (&str, Value)) -> String {
-        let mut config = self.kubeconfig(cluster, user);
-        (config["users"][0]["user"], config["contexts"][0]["name"], config["current-context"]) =
-            (fields, context.into(), context.into());
-        manifest::to_yaml(&config)
+        let credentials = AuthInfo { other: serde_json::from_value(fields).unwrap_or_default(), ..AuthInfo::default() };
+        to_yaml(&self.kubeconfig_with(cluster, context, user, credentials))
     }
 
     /// The text of a kubeconfig with one context, which has the cluster's name.
     pub fn to_yaml(&self, cluster: &str, user: &str) -> String {
-        manifest::to_yaml(&self.kubeconfig(cluster, user))
+        to_yaml(&self.kubeconfig(cluster, user))
     }
 }
 
-/// Only the line's number: the parser's own words could quote a credential.
-fn line_in(fault: &str) -> String {
+fn to_yaml(config: &Kubeconfig) -> String {
+    manifest::to_yaml(&serde_json::to_value(config).expect("a kubeconfig's keys are strings"))
+}
+
+/// `Kubeconfig::from_yaml` would do this without the limits on input, and its errors could quote a credential. These
+/// give only a line or a field.
+fn deserialize(bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
+    let mut documents = manifest::documents(bytes)
+        .map_err(|error| anyhow!("the kubeconfig is not valid YAML or JSON{}", line_in(&error)))?;
+    let document = documents
+        .pop()
+        .filter(|document| document["clusters"].is_array())
+        .context("this is not a kubeconfig: it has no clusters")?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        anyhow!(
+            "the kubeconfig's {} is incomplete or has the wrong type (put a number, yes or no in quotes)",
+            error.path()
+        )
+    })
+}
+
+fn line_in(error: &str) -> String {
     let number =
-        fault.split("line ").find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
+        error.split("line ").find_map(|rest| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u32>().ok());
     number.map(|number| format!(", at line {number}")).unwrap_or_default()
 }
 
-fn named<'a>(config: &'a Value, sort: &str, name: &Value) -> anyhow::Result<&'a Value> {
-    let mut entries = config[format!("{sort}s")].as_array().into_iter().flatten();
-    let entry = entries
-        .find(|entry| entry["name"] == *name)
-        .with_context(|| format!("the kubeconfig has no {sort} named {name}"))?;
-    Ok(&entry[sort])
+fn current_context(config: Kubeconfig) -> anyhow::Result<(Context, Cluster, AuthInfo)> {
+    let missing = |what: &str, name: &str| format!("the kubeconfig has no {what} named {name:?}");
+    let name = match (config.current_context.filter(|name| !name.is_empty()), &config.contexts[..]) {
+        (Some(name), _) => name,
+        (None, [only]) => only.name.clone(),
+        (None, _) => bail!("the kubeconfig has no current-context"),
+    };
+    let context = config.contexts.into_iter().find(|entry| entry.name == name);
+    let context = context.with_context(|| missing("context", &name))?.context.unwrap_or_default();
+    let cluster = config.clusters.into_iter().find(|entry| entry.name == context.cluster);
+    let cluster = cluster.with_context(|| missing("cluster", &context.cluster))?.cluster.unwrap_or_default();
+    let name = context.user.as_deref().unwrap_or_default();
+    let user = config.auth_infos.into_iter().find(|entry| entry.name == name);
+    let user = user.with_context(|| missing("user", name))?.auth_info.unwrap_or_default();
+    Ok((context, cluster, user))
 }
 
-fn pem(fields: &Value, field: &str) -> anyhow::Result<Option<String>> {
-    let Some(encoded) = fields[field].as_str().filter(|text| !text.is_empty()) else { return Ok(None) };
+/// Refuses the fields that a [`Login`] cannot hold. Ignoring one would connect as someone else, or not at all.
+fn check_inline(cluster: &Cluster, user: &AuthInfo) -> anyhow::Result<()> {
+    let is_set = |field: &Option<String>| field.as_ref().is_some_and(|value| !value.is_empty());
+    for (field, is_used) in [
+        ("user has exec", user.exec.is_some()),
+        ("user has auth-provider", user.auth_provider.is_some()),
+        ("user has client-certificate", is_set(&user.client_certificate)),
+        ("user has client-key", is_set(&user.client_key)),
+        ("user has tokenFile", is_set(&user.token_file)),
+        ("cluster has certificate-authority", is_set(&cluster.certificate_authority)),
+    ] {
+        ensure!(!is_used, "the kubeconfig's {field}. {FLATTEN}");
+    }
+    ensure!(!is_set(&cluster.proxy_url), "the kubeconfig's cluster has proxy-url, which Berth does not support");
+    ensure!(!is_set(&user.impersonate), "the kubeconfig's user impersonates another, which Berth does not support");
+    Ok(())
+}
+
+fn encode(pem: &str) -> String {
+    BASE64.encode(pem.as_bytes())
+}
+
+fn pem(field: &str, encoded: Option<&str>) -> anyhow::Result<Option<String>> {
+    let Some(encoded) = encoded.filter(|text| !text.is_empty()) else { return Ok(None) };
     let decoded = BASE64
         .decode(encoded.split_whitespace().collect::<String>().as_bytes())
         .ok()
@@ -166,6 +206,8 @@ fn pem(fields: &Value, field: &str) -> anyhow::Result<Option<String>> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn sample() -> Login {
@@ -185,15 +227,50 @@ mod tests {
     }
 
     #[test]
+    fn a_written_kubeconfig_has_no_field_beyond_those_given() {
+        let login = Login { server: "https://a:1".into(), namespace: Some("ns".into()), ..Login::default() };
+        let plugin = json!({"exec": {"command": "kubectl", "args": ["oidc-login"]}});
+        let written = login.to_yaml_as("c", "x", ("u", plugin.clone()));
+        let expected = json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "x",
+            "clusters": [{"name": "c", "cluster": {"server": "https://a:1"}}],
+            "users": [{"name": "u", "user": plugin}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u", "namespace": "ns"}}],
+        });
+        assert_eq!(manifest::documents(written.as_bytes()).unwrap(), [expected]);
+    }
+
+    /// The whole error for the sample with one field of its `user` or `cluster` replaced.
+    fn error_with(entry: &str, field: &str, value: Value) -> String {
+        let mut config = json!(sample().kubeconfig("c", "u"));
+        config[format!("{entry}s")][0][entry][field] = value;
+        format!("{:#}", Login::parse(config.to_string().as_bytes()).err().unwrap())
+    }
+
+    #[test]
     fn programs_and_files_are_refused_by_name() {
-        for field in ["exec", "auth-provider", "client-certificate", "client-key", "tokenFile"] {
-            let mut config = sample().kubeconfig("c", "u");
-            config["users"][0]["user"][field] = json!({"command": "touch"});
-            let refusal = Login::parse(config.to_string().as_bytes()).err().unwrap().to_string();
-            assert!(refusal.contains(field) && !refusal.contains("hush"), "{refusal}");
+        for (entry, field, value) in [
+            ("user", "exec", json!({"command": "hush"})),
+            ("user", "auth-provider", json!({"name": "hush"})),
+            ("user", "client-certificate", json!("hush")),
+            ("user", "client-key", json!("hush")),
+            ("user", "tokenFile", json!("hush")),
+            ("cluster", "certificate-authority", json!("hush")),
+            ("cluster", "proxy-url", json!("hush")),
+        ] {
+            let error = error_with(entry, field, value);
+            assert!(error.contains(&format!("{entry} has {field}")) && !error.contains("hush"), "{error}");
         }
-        for rubbish in ["", "hush", "{hush", "clusters: []"] {
-            assert!(!Login::parse(rubbish.as_bytes()).err().unwrap().to_string().contains("hush"));
+    }
+
+    #[test]
+    fn no_error_quotes_a_credential() {
+        for (field, value) in [("token", json!(12345)), ("exec", json!("12345")), ("client-key-data", json!("12345"))] {
+            let error = error_with("user", field, value);
+            assert!(error.contains(field) && !error.contains("12345"), "{error}");
+        }
+        for rubbish in ["", "hush", "{hush", "clusters: []", "clusters: [hush]"] {
+            assert!(!format!("{:#}", Login::parse(rubbish.as_bytes()).err().unwrap()).contains("hush"));
         }
     }
 }
