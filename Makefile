@@ -34,6 +34,7 @@ lint:
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
 		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh
+	tools="$$(deploy/install-tools.sh actionlint)" && "$$tools/actionlint" -shellcheck "$$tools/shellcheck" .github/workflows/*.yaml
 	tsc -p services/cli/src/commands/inspect/dashboard
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.

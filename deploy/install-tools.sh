@@ -11,7 +11,7 @@
 set -euo pipefail
 
 readonly NEWEST_NATS=2.15.1 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
-readonly HELM_VERSION=3.19.0 COMPOSE_VERSION=2.40.3
+readonly HELM_VERSION=3.19.0 COMPOSE_VERSION=2.40.3 ACTIONLINT_VERSION=1.7.7
 kubernetes_version=1.34.3 nats_version=2.10.27 suite=trixie
 tools=$(realpath -m "${BERTH_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/tools}")
 
@@ -80,7 +80,7 @@ from_conda() {
     kube-* | kubelet | kubeadm) package=kubernetes-server=${kubernetes_version%.*} ;;
     kubectl) package=kubernetes-client=${kubernetes_version%.*} ;;
     helm) package=kubernetes-helm ;;
-    docker-compose | docker-buildx | coredns | shellcheck | jq) package=$1 ;;
+    docker-compose | docker-buildx | coredns | shellcheck | actionlint | jq) package=$1 ;;
     *) return 1 ;;
   esac
   command -v micromamba >/dev/null || return 1
@@ -104,7 +104,7 @@ download() {
 }
 
 from_makers() {
-  local arch base url sums file
+  local arch base url sums file strip=1
   arch=$(architecture) || return 1
   case $1 in
     nats-server)
@@ -121,6 +121,10 @@ from_makers() {
       base=https://github.com/jqlang/jq/releases/download/jq-$JQ_VERSION
       url=$base/jq-linux-$arch sums=$base/sha256sum.txt
       ;;
+    actionlint)
+      base=https://github.com/rhysd/actionlint/releases/download/v$ACTIONLINT_VERSION/actionlint_$ACTIONLINT_VERSION
+      url=${base}_linux_$arch.tar.gz sums=${base}_checksums.txt strip=0
+      ;;
     docker-compose)
       url=https://github.com/docker/compose/releases/download/v$COMPOSE_VERSION/$1-linux-$(uname -m)
       sums=$url.sha256
@@ -129,7 +133,7 @@ from_makers() {
   esac
   file=$(download "$url" "$sums") || return 1
   if [[ $file == *.tar.gz ]]; then
-    mkdir -p "$scratch/$1" && tar --no-same-owner -xzf "$file" -C "$scratch/$1" --strip-components=1 || return 1
+    mkdir -p "$scratch/$1" && tar --no-same-owner -xzf "$file" -C "$scratch/$1" --strip-components="$strip" || return 1
     file=$scratch/$1/$1
   fi
   install "$file" "$tools/$1"
@@ -179,7 +183,7 @@ for program; do
   case $program in
     kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
     nats-newest) provide_newest_nats ;;
-    nats-server | etcd | kube-apiserver | kube-controller-manager | kube-scheduler | kubectl | helm | jq | docker-compose | shellcheck) provide "$program" ;;
+    nats-server | etcd | kube-apiserver | kube-controller-manager | kube-scheduler | kubectl | helm | jq | docker-compose | shellcheck | actionlint) provide "$program" ;;
     # For the image, its stand-ins, the tests and the benchmark.
     kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;
     *) say "✗ unknown program: $program" && exit 64 ;;
