@@ -2,6 +2,8 @@
 
 mod engine;
 mod store;
+#[cfg(test)]
+mod tests;
 mod view;
 
 use std::{convert::Infallible, fmt::Debug, hash::Hash};

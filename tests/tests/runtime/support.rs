@@ -1,0 +1,148 @@
+//! A NATS server, and a controller whose state and jobs are in the test's hands.
+
+use std::{net::Ipv4Addr, process::Stdio, sync::Arc, time::Duration};
+
+use berth_bus::{Bus, Context, Role, feed::Update};
+use berth_model::{Any, Change, Key, Known, Label, Plan, Planner, View, kinds::Cluster};
+use berth_runtime::{Controller, Health, Service, Standing};
+use berth_tests::*;
+use tokio::{
+    process::Child,
+    sync::{mpsc, oneshot, watch},
+};
+
+pub struct Nats {
+    server: Child,
+    port: u16,
+    folder: tempfile::TempDir,
+}
+
+impl Nats {
+    /// Returns once the server has Berth's streams.
+    pub async fn start() -> Self {
+        let port = berth_host::free_port(Ipv4Addr::LOCALHOST.into()).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let nats = Self { server: Self::spawn(port, &folder), port, folder };
+        let bus = nats.connect(&Role::Scheduler).await;
+        eventually("the streams exist", async || bus.ensure_shared_streams(1).await).await;
+        nats
+    }
+
+    fn spawn(port: u16, folder: &tempfile::TempDir) -> Child {
+        let mut command = tool("nats-server");
+        command.args(["--jetstream", "--addr=127.0.0.1", &format!("--port={port}"), "--store_dir"]).arg(folder.path());
+        command.stderr(Stdio::null()).spawn().unwrap()
+    }
+
+    pub async fn kill_and_restart(&mut self) {
+        self.server.kill().await.unwrap();
+        self.server = Self::spawn(self.port, &self.folder);
+    }
+
+    fn url(&self) -> String {
+        format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    pub async fn connect(&self, role: &Role) -> Bus {
+        let context = Context { url: self.url(), inbox_prefix: role.inbox_prefix(), ..Context::default() };
+        eventually("NATS answers", async || Bus::connect(&context).await).await
+    }
+
+    /// A client that is not Berth's.
+    pub async fn bare_client(&self) -> async_nats::Client {
+        async_nats::connect(self.url()).await.unwrap()
+    }
+}
+
+/// The key of a Cluster.
+pub fn key(plane: &'static str, name: &str) -> Key {
+    Key::new(&Label::fixed(plane), Kind::Cluster, "ns", name).unwrap()
+}
+
+pub fn payload(version: u32) -> Value {
+    json!({"metadata": {"uid": "uid", "resourceVersion": version.to_string()}})
+}
+
+/// Says that a Cluster of the platform plane is at this resourceVersion.
+pub fn cluster(name: &str, version: u32) -> Change {
+    Change::Present(Any::parse(key("platform", name), payload(version).to_string().as_bytes()).unwrap())
+}
+
+/// A planner with one task for each Cluster, whose jobs are descriptions.
+pub struct EachCluster(Box<PlanCluster>);
+
+type PlanCluster = dyn Fn(&View<()>, &Cluster) -> Plan<String> + Send + Sync;
+
+impl Planner for EachCluster {
+    type Task = Key;
+    type Term = ();
+    type Job = String;
+
+    const READS: &'static [Kind] = &[Kind::Cluster];
+
+    fn tasks(&self, object: &Any) -> Vec<Key> {
+        matches!(object, Any::Cluster(_)).then(|| object.key().clone()).into_iter().collect()
+    }
+
+    fn terms(&self, _: &Any) -> Vec<()> {
+        vec![]
+    }
+
+    fn plan(&self, view: &View<()>, key: &Key) -> Known<Plan<String>> {
+        Ok(view.get(key)?.map_or_else(Plan::idle, |cluster| (self.0)(view, cluster)))
+    }
+}
+
+/// Ends a job, with the delay after which its task is planned again.
+pub type Finish = oneshot::Sender<Option<Duration>>;
+
+/// A running controller. It starts as the leader, with nothing cached.
+pub struct Running {
+    pub nats: Nats,
+    pub bus: Bus,
+    pub controller: Arc<Controller<EachCluster>>,
+    pub updates: mpsc::Sender<Update>,
+    pub standing: watch::Sender<Standing>,
+    pub ended: tokio::task::JoinHandle<anyhow::Result<()>>,
+    jobs: mpsc::UnboundedReceiver<(String, Finish)>,
+}
+
+impl Running {
+    pub async fn start(plan: impl Fn(&View<()>, &Cluster) -> Plan<String> + Send + Sync + 'static) -> Self {
+        let (nats, role) = (Nats::start().await, Role::Scheduler);
+        let service = Service { bus: nats.connect(&role).await, role, health: Health::default() };
+        let controller = Controller::new(&service, EachCluster(Box::new(plan)));
+        let ((updates, feed), (started, jobs)) = (mpsc::channel(16), mpsc::unbounded_channel());
+        let standing = watch::Sender::new(Standing { leading: true, ..Standing::default() });
+        let perform = move |job| {
+            let (finish, finished) = oneshot::channel();
+            let _ = started.send((job, finish));
+            async { finished.await.ok().flatten() }
+        };
+        let (own, leadership) = (controller.clone(), standing.subscribe());
+        let ended = tokio::spawn(async move { own.run(feed, leadership, |standing| standing.leading, perform).await });
+        Self { nats, bus: service.bus, controller, updates, standing, ended, jobs }
+    }
+
+    /// Replays a synced platform plane with one Cluster, and returns once the controller has acted on it.
+    pub async fn replay(&self, name: &str, version: u32) {
+        let replay = vec![cluster(name, version), Change::synced(&Label::platform())];
+        self.send(Update::Reset(replay), name, version).await;
+    }
+
+    /// Changes one Cluster, and returns once the controller has acted on it.
+    pub async fn change(&self, name: &str, version: u32) {
+        self.send(Update::Change(cluster(name, version)), name, version).await;
+    }
+
+    async fn send(&self, update: Update, name: &str, version: u32) {
+        assert!(self.updates.send(update).await.is_ok(), "the controller has stopped");
+        let (key, version) = (key("platform", name), version.to_string());
+        in_time(self.controller.until(|engine| engine.resource_version(&key) == Some(&version))).await;
+    }
+
+    /// The job that started next. It runs until its `Finish` is used or dropped.
+    pub async fn next_job(&mut self) -> (String, Finish) {
+        in_time(self.jobs.recv()).await.unwrap()
+    }
+}
