@@ -1,39 +1,48 @@
-//! What Berth talks about, with no I/O.
+//! Berth's data model: the kinds and the pure logic about them, with no I/O.
 //!
-//! A [`Planner`] reads [`Object`]s through a [`View`] and returns a [`Plan`] of conditional
-//! [`Write`]s. The [`Engine`] remembers what each plan read, and asks for a new one when that changes.
+//! A [`Planner`] is a controller's reconcile function. It reads [`Object`]s through a [`View`] and returns a [`Plan`] of
+//! conditional [`Write`]s. The [`Engine`] records what each plan read, and asks for a new plan when that changes.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `meta` | What all objects have: names, labels, annotations, selectors, quantities, durations |
+//! | `status` | Conditions, and how a reconcile's outcome becomes them |
+//! | `manifest` | Reading users' YAML and JSON |
+//! | `kinds` | Each kind's spec and status, and the CRDs made from them |
+//! | `policy` | Rules that several services must decide alike |
+//! | `planner` | The cache, the planner's contract, and writes |
+//! | `references` | Which objects refer to which, and which are orphans |
+//! | `telemetry` | Audit entries and trace context |
 
-pub mod audit;
-pub mod brake;
-pub mod coverage;
-pub mod crd;
 mod deprecated;
-pub mod duration;
-mod key;
 pub mod kinds;
 pub mod manifest;
-pub mod marks;
-pub mod names;
-pub mod node_access;
-mod object;
-mod quantity;
+mod meta;
+mod planner;
+mod policy;
 pub mod references;
-pub mod seating;
-mod selector;
-mod state;
 mod status;
-pub mod trace;
-pub mod version;
-mod write;
+mod telemetry;
 
-pub use key::{BadName, Key, Label};
-pub use kinds::{Any, Kind, Spec};
-pub use object::{Meta, Object};
-pub use quantity::{Amounts, Quantity, parse_amounts};
-pub use selector::Selector;
-pub use state::{Change, Engine, Fate, Known, Plan, Planner, Unknown, View};
-pub use status::{Condition, Status, Verdict};
-pub use write::{Audit, Failure, Op, Secret, Version, Write, Written};
-
-/// A moment. Planners are given the time and never read a clock.
-pub type Time = chrono::DateTime<chrono::Utc>;
+pub use kinds::{Any, Kind, Spec, crd, key::Key, object::Object};
+pub use meta::{
+    dns::{BadName, Label},
+    duration, marks, names,
+    object_meta::{Meta, Time, Version},
+    quantity::{Amounts, Quantity, parse_amounts},
+    selector::Selector,
+    version,
+};
+pub use planner::{
+    change::{Change, Known, Unknown},
+    engine::Engine,
+    plan::{Plan, Planner},
+    view::{Fate, View},
+    write::{Audit, Failure, Op, Secret, Write, Written},
+};
+pub use policy::{brake, coverage, node_access, seating};
+pub use status::{
+    conditions::{Condition, Status},
+    verdict::Verdict,
+};
+pub use telemetry::{audit, trace};

@@ -1,8 +1,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Access, Oidc, Rights};
-use crate::{Key, Kind, Object, Spec, Time};
+use super::{Access, Oidc, Requester, Rights};
+use crate::{Key, Kind, Time};
 
 /// A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,40 +33,6 @@ pub struct AccessSpec {
     pub removals: Option<u32>,
     /// When the worker revokes the grant, whatever else is down.
     pub expires_at: Option<Time>,
-}
-
-/// A request in any plane.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Requester {
-    /// Its plane.
-    pub plane: String,
-    /// Its namespace.
-    pub namespace: String,
-    /// Its name.
-    pub name: String,
-    /// Its uid.
-    pub uid: String,
-    /// The user who asked, if the request says so.
-    pub user: Option<String>,
-}
-
-impl Requester {
-    /// Names a request, without its user.
-    pub fn of<S: Spec>(request: &Object<S>) -> Self {
-        let key = &request.key;
-        Self {
-            plane: key.plane().to_string(),
-            namespace: key.namespace().into(),
-            name: key.name().into(),
-            uid: request.meta.uid.clone(),
-            user: None,
-        }
-    }
-
-    /// The key of the request, as one of this kind; `None` if no object can have that name.
-    pub fn key(&self, kind: Kind) -> Option<Key> {
-        Key::new(&self.plane.parse().ok()?, kind, &self.namespace, &self.name).ok()
-    }
 }
 
 impl AccessSpec {

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterSpec, Ref, SchedulerConfig, Tenancy};
-use crate::{Key, Kind, Label, Selector, Time, duration, key::check_subdomain};
+use crate::{Key, Kind, Label, Selector, Time, duration, meta::dns::check_subdomain};
 
 /// Maps purposes to clusters. Only the one named "default" counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

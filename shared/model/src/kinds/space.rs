@@ -124,7 +124,7 @@ pub struct MemberBindingSpec {
 
 impl MemberBindingSpec {
     /// The name of a space's binding, and the label by which it is found.
-    pub const NAME: &str = "berth-space-members";
+    pub const NAME: &str = super::kind::MEMBER_BINDING;
     /// The ClusterRole of a member, and that of one who may also delete the space. Neither can run anything.
     pub const ROLES: [&str; 2] = ["berth:space-member", "berth:space-admin"];
 

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::Meta;
+use crate::{Any, Change, Key, Kind, Label, Meta, marks};
 
 fn object(plane: &'static str, kind: Kind, name: &str, uid: &str, mut body: Value) -> Any {
     body["metadata"]["uid"] = json!(uid);

@@ -1,36 +1,8 @@
-//! The cache of the `state` stream, and the contract between it and a pure planner.
-
-mod engine;
-mod store;
-#[cfg(test)]
-mod tests;
-mod view;
+//! The trait that a service implements, and what it returns.
 
 use std::{convert::Infallible, fmt::Debug, hash::Hash};
 
-pub use engine::Engine;
-pub use view::{Fate, View};
-
-use crate::{Any, Key, Kind, Meta, Time, Write};
-
-/// Something that a plan needs is not known: its plane is not synced, or its state does not parse.
-/// The plan is made again when that changes.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Unknown;
-
-/// An answer that may not be known.
-pub type Known<T> = Result<T, Unknown>;
-
-/// News of one object.
-#[derive(Clone, Debug)]
-pub enum Change {
-    /// It exists, like this.
-    Present(Any),
-    /// It is gone. The metadata is its last, as far as the watcher saw.
-    Deleted(Key, Meta),
-    /// Its state does not parse.
-    Garbled(Key),
-}
+use crate::{Any, Kind, Known, Time, View, Write};
 
 /// The decisions of one service.
 pub trait Planner: Send + Sync + 'static {

@@ -2,11 +2,8 @@
 
 use std::{cell::RefCell, collections::HashSet, hash::Hash, sync::Arc};
 
-use super::{
-    Known, Unknown,
-    store::{Read, Store},
-};
-use crate::{Key, Label, Meta, Object, Spec, Time};
+use super::store::{Read, Store};
+use crate::{Key, Known, Label, Meta, Object, Spec, Time, Unknown};
 
 /// What has become of the object with some uid.
 pub enum Fate<'a, S: Spec> {

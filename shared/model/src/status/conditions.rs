@@ -4,13 +4,8 @@ use chrono::SubsecRound;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::verdict::{READY, RECONCILING, STALLED, Verdict};
 use crate::Time;
-
-const READY: &str = "Ready";
-const RECONCILING: &str = "Reconciling";
-const STALLED: &str = "Stalled";
-/// Messages may quote a driver or a server, whose output has no bound.
-const LONGEST_MESSAGE: usize = 2000;
 
 /// What Berth has observed of an object.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,69 +45,6 @@ pub struct Condition {
     pub last_transition_time: Time,
     /// The generation that this condition describes.
     pub observed_generation: Option<i64>,
-}
-
-/// The outcome of one look at an object.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
-    phase: &'static str,
-    ready: bool,
-    /// `Reconciling` or `Stalled`, while one is true.
-    abnormal: Option<&'static str>,
-    reason: String,
-    message: String,
-}
-
-impl Verdict {
-    fn new(phase: &'static str, abnormal: Option<&'static str>, reason: &str, message: String) -> Self {
-        let message = message.chars().take(LONGEST_MESSAGE).collect();
-        Self { phase, ready: abnormal.is_none(), abnormal, reason: reason.into(), message }
-    }
-
-    /// The object is as it should be.
-    pub fn ready(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, None, reason, message.into())
-    }
-
-    /// Work is under way, and needs no help.
-    pub fn working(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, Some(RECONCILING), reason, message.into())
-    }
-
-    /// Someone has to act. The message says how.
-    pub fn stalled(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, Some(STALLED), reason, message.into())
-    }
-
-    /// The object still serves, although its latest change is not in force.
-    pub fn still_ready(self) -> Self {
-        Self { ready: true, ..self }
-    }
-
-    /// The same verdict under another phase.
-    pub fn in_phase(self, phase: &'static str) -> Self {
-        Self { phase, ..self }
-    }
-
-    /// The phase.
-    pub fn phase(&self) -> &'static str {
-        self.phase
-    }
-
-    /// The cause, for programs.
-    pub fn reason(&self) -> &str {
-        &self.reason
-    }
-
-    /// Whether work is under way that needs no help.
-    pub fn is_working(&self) -> bool {
-        self.abnormal == Some(RECONCILING)
-    }
-
-    /// The cause and the remedy.
-    pub fn message(&self) -> &str {
-        &self.message
-    }
 }
 
 impl<Detail> Status<Detail> {

@@ -1,17 +1,11 @@
 //! Keeps the cache, and works out which tasks a change concerns.
 
-use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::Arc,
-};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use chrono::TimeDelta;
 
-use super::{
-    Change, Plan, Planner, View,
-    store::{Entry, Read, Store},
-};
-use crate::{Any, Key, Kind, Meta, Time, brake};
+use super::store::{Entry, Read, Store};
+use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Time, View, brake};
 
 /// How long a deletion is remembered, for a write that was under way when it happened.
 const DEPARTURE_MEMORY: TimeDelta = TimeDelta::hours(1);
@@ -255,13 +249,5 @@ impl<P: Planner> Engine<P> {
     pub fn tidy(&mut self, now: Time) {
         self.store.departed.retain(|_, deleted| now - *deleted < DEPARTURE_MEMORY);
         self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DEPARTURE_MEMORY));
-    }
-}
-
-impl Change {
-    /// Says that a plane is synced, as its watcher would.
-    pub fn synced(plane: &crate::Label) -> Self {
-        let spec = crate::kinds::PlaneSpec { synced: true, message: String::new() };
-        Self::Present(Any::Plane(Arc::new(crate::Object::local(Key::marker(plane), spec))))
     }
 }

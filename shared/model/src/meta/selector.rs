@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, str::FromStr};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::key::check_subdomain;
+use crate::meta::dns::check_subdomain;
 
 /// Selects objects by their labels. An empty selector selects all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -64,7 +64,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::{Label, key::check_subdomain};
+    use crate::{Label, meta::dns::check_subdomain};
 
     #[test]
     fn hashes_match_opencontrolplane() {

@@ -5,17 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{Key, kinds::Ref};
-
-/// One state of one object. A write that names it fails if the object has moved on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Version {
-    /// Tells the object from an earlier one of the same name.
-    pub uid: String,
-    /// Changes with every write.
-    pub resource_version: String,
-}
+use crate::{Key, Version, kinds::Ref};
 
 /// The entries of a Secret. They never show in debug output.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]

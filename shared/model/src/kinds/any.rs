@@ -1,0 +1,71 @@
+//! Ties each kind to its Rust types: an alias such as [`Cluster`], a variant of [`Any`], and a [`Spec`] implementation.
+
+use std::{fmt::Debug, sync::Arc};
+
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{table::with_all_kinds, *};
+use crate::{Key, Meta, Object};
+
+/// The spec of a kind, which stands for the kind in types.
+pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
+    /// The status fields of this kind alone.
+    type Detail: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned;
+    /// The kind.
+    const KIND: Kind;
+    /// The object, if it is of this kind.
+    fn of(any: &Any) -> Option<&Arc<Object<Self>>>;
+}
+
+/// Names a kind's objects after the kind, unless another name is given.
+macro_rules! alias {
+    ($spec:ty, $kind:ident, $alias:ident) => {
+        alias!($spec, $alias);
+    };
+    ($spec:ty, $alias:ident) => {
+        #[doc = concat!("An object whose spec is a [`", stringify!($spec), "`].")]
+        pub type $alias = Object<$spec>;
+    };
+}
+
+macro_rules! define_objects {
+    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+        /// An object of any kind.
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Any {
+            $(#[doc = concat!("See [`", stringify!($spec), "`].")] $kind(Arc<Object<$spec>>),)*
+        }
+
+        $(
+            alias!($spec, $kind $(, $alias)?);
+
+            impl Spec for $spec {
+                type Detail = $detail;
+                const KIND: Kind = Kind::$kind;
+
+                fn of(any: &Any) -> Option<&Arc<Object<Self>>> {
+                    if let Any::$kind(object) = any { Some(object) } else { None }
+                }
+            }
+        )*
+
+        impl Any {
+            /// Reads an object of the key's kind from its JSON form.
+            pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
+                match key.kind() { $(Kind::$kind => Object::parse(key, json).map(Arc::new).map(Self::$kind),)* }
+            }
+
+            /// Where the object lives.
+            pub fn key(&self) -> &Key {
+                match self { $(Self::$kind(object) => &object.key,)* }
+            }
+
+            /// Its metadata.
+            pub fn meta(&self) -> &Meta {
+                match self { $(Self::$kind(object) => &object.meta,)* }
+            }
+        }
+    };
+}
+
+with_all_kinds!(define_objects);

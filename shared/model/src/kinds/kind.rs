@@ -1,0 +1,104 @@
+//! Each kind's name, API group and scope.
+
+use serde::{Deserialize, Serialize};
+
+use super::table::with_all_kinds;
+
+const OPENMCP: &str = "clusters.openmcp.cloud";
+const BERTH: &str = "berth.dev";
+/// The API group of kiosk's stored kinds.
+pub const KIOSK: &str = "config.kiosk.sh";
+/// The API group that the service views serves.
+pub const VIEWS: &str = "tenancy.kiosk.sh";
+/// The API group of roles and bindings.
+pub const RBAC: &str = "rbac.authorization.k8s.io";
+/// The one version in which every kind is served, except Kubernetes' own.
+pub const VERSION: &str = "v1alpha1";
+/// The name and label of the only RoleBindings that the watcher publishes.
+pub(super) const MEMBER_BINDING: &str = "berth-space-members";
+
+macro_rules! define_kind {
+    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+        /// A kind of object.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub enum Kind {
+            $(#[doc = concat!("See [`super::", stringify!($spec), "`].")] $kind,)*
+        }
+
+        impl Kind {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$kind),*];
+
+            /// The name, as in a manifest.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$kind => stringify!($kind),)* }
+            }
+
+            /// The API group.
+            pub fn group(self) -> &'static str {
+                match self { $(Self::$kind => $group,)* }
+            }
+
+            /// The name in URLs and RBAC rules.
+            pub fn plural(self) -> &'static str {
+                match self { $(Self::$kind => $plural,)* }
+            }
+
+            /// Whether its objects live in a namespace.
+            pub fn is_namespaced(self) -> bool {
+                match self { $(Self::$kind => $namespaced,)* }
+            }
+        }
+    };
+}
+
+with_all_kinds!(define_kind);
+
+impl Kind {
+    /// The kinds that a plane stores.
+    pub fn stored_in(plane: &crate::Label) -> &'static [Self] {
+        use Kind::*;
+        if plane.is_platform() {
+            &[
+                ClusterRequest,
+                AccessRequest,
+                Cluster,
+                ClusterProfile,
+                SchedulerConfig,
+                ProviderConfig,
+                Access,
+                AccessPolicy,
+                AccessApproval,
+                Account,
+                AccountQuota,
+                Template,
+                TemplateInstance,
+                Bundle,
+                Delivery,
+                Namespace,
+                RoleBinding,
+            ]
+        } else {
+            &[ClusterRequest, AccessRequest]
+        }
+    }
+
+    /// The `apiVersion` of its manifests.
+    pub fn api_version(self) -> String {
+        match self.group() {
+            "" => "v1".into(),
+            RBAC => format!("{RBAC}/v1"),
+            group => format!("{group}/{VERSION}"),
+        }
+    }
+
+    /// The label selector for those of its objects that Berth manages; empty if it needs none.
+    pub fn selector(self) -> &'static str {
+        if self == Self::RoleBinding { MEMBER_BINDING } else { "" }
+    }
+
+    /// Finds a kind by its name, in any case.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name))
+    }
+}

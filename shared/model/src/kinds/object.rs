@@ -1,0 +1,73 @@
+//! A typed object, as services cache it. The writes that can be made from one are in `planner/object_writes.rs`.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Key, Kind, Meta, Spec, Status, marks};
+
+/// An object of the kind that `S` is the spec of.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object<S: Spec> {
+    /// Where it lives.
+    pub key: Key,
+    /// Its metadata.
+    pub meta: Meta,
+    /// What is wanted; the default if the object has no spec.
+    pub spec: S,
+    /// What was observed; the default if the object has no status.
+    pub status: Status<S::Detail>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "S: Spec")]
+struct Stored<S: Spec> {
+    metadata: Meta,
+    spec: Option<S>,
+    status: Option<Status<S::Detail>>,
+}
+
+impl<S: Spec> Stored<S> {
+    fn parse(json: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Bare {
+            metadata: Meta,
+        }
+        if ![Kind::Template, Kind::RoleBinding, Kind::Namespace].contains(&S::KIND) {
+            return serde_json::from_slice(json);
+        }
+        // These have their fields at the top, and no status of Berth's.
+        let Bare { mut metadata } = serde_json::from_slice(json)?;
+        let status = metadata.annotations.remove(marks::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
+        Ok(Self { metadata, spec: Some(serde_json::from_slice(json)?), status })
+    }
+}
+
+impl<S: Spec> Object<S> {
+    /// Reads an object of the platform plane, as its API server gave it.
+    pub fn from_platform(object: &Value) -> serde_json::Result<Self> {
+        let text = |field| object["metadata"][field].as_str().unwrap_or_default();
+        let key = Key::platform(S::KIND, text("namespace"), text("name")).map_err(serde::de::Error::custom)?;
+        Self::parse(key, &serde_json::to_vec(object)?)
+    }
+
+    /// Reads an object from its JSON form.
+    pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
+        let Stored::<S> { metadata: mut meta, spec, status } = Stored::parse(json)?;
+        // Uids enter finalizers and names, and a tenant plane may send anything.
+        if meta.uid.parse::<crate::Label>().is_err() {
+            return Err(serde::de::Error::custom("metadata.uid is missing or malformed"));
+        }
+        meta.annotations.remove(crate::manifest::LAST_APPLIED);
+        Ok(Self { key, meta, spec: spec.unwrap_or_default(), status: status.unwrap_or_default() })
+    }
+
+    /// An object that exists in one process only.
+    pub fn local(key: Key, spec: S) -> Self {
+        Self { key, meta: Meta::default(), spec, status: Status::default() }
+    }
+
+    /// Whether the status describes the present spec.
+    pub fn is_observed(&self) -> bool {
+        self.status.observed_generation == self.meta.generation
+    }
+}

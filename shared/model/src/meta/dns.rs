@@ -1,0 +1,96 @@
+//! Kubernetes' rules for names. A name that passes cannot act as a wildcard in a NATS subject or as a path in a URL.
+
+use std::{
+    fmt,
+    ops::Deref,
+    str::FromStr,
+    sync::{Arc, LazyLock},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::abridge;
+
+/// A name that breaks Kubernetes' rules.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{name:?} is not a valid name: use at most {limit} lower-case letters, digits and {punctuation}, and start and end with a letter or digit"
+)]
+pub struct BadName {
+    name: String,
+    limit: usize,
+    punctuation: &'static str,
+}
+
+fn is_word(text: &str) -> bool {
+    !text.is_empty()
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+        && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+}
+
+pub(crate) fn check_subdomain(name: &str) -> Result<(), BadName> {
+    if name.len() <= 253 && name.split('.').all(is_word) {
+        return Ok(());
+    }
+    Err(BadName { name: abridge(name), limit: 253, punctuation: "'-' or '.'" })
+}
+
+/// A DNS label: the name of a plane, user, provider group, worker or namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Label(Arc<str>);
+
+impl Label {
+    /// The platform plane's name.
+    pub fn platform() -> Self {
+        static PLATFORM: LazyLock<Label> = LazyLock::new(|| Label::fixed("platform"));
+        PLATFORM.clone()
+    }
+
+    /// A name written in the source.
+    ///
+    /// # Panics
+    /// If it is not a DNS label.
+    pub fn fixed(name: &'static str) -> Self {
+        name.parse().expect("a fixed name is a DNS label")
+    }
+
+    /// Whether this names the platform plane.
+    pub fn is_platform(&self) -> bool {
+        &*self.0 == "platform"
+    }
+}
+
+impl FromStr for Label {
+    type Err = BadName;
+
+    fn from_str(name: &str) -> Result<Self, BadName> {
+        if name.len() <= 63 && is_word(name) {
+            return Ok(Self(name.into()));
+        }
+        Err(BadName { name: abridge(name), limit: 63, punctuation: "'-'" })
+    }
+}
+
+impl TryFrom<String> for Label {
+    type Error = BadName;
+
+    fn try_from(name: String) -> Result<Self, BadName> {
+        name.parse()
+    }
+}
+
+impl Deref for Label {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self)
+    }
+}

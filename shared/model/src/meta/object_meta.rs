@@ -1,0 +1,85 @@
+//! An object's `metadata`.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::marks;
+
+/// A point in time. Planners are given the time and never read a clock, so that tests can choose it.
+pub type Time = chrono::DateTime<chrono::Utc>;
+
+/// One state of one object. A write that names it fails if the object has moved on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Version {
+    /// Tells the object from an earlier one of the same name.
+    pub uid: String,
+    /// Changes with every write.
+    pub resource_version: String,
+}
+
+/// The part of Kubernetes' metadata that Berth reads.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Meta {
+    /// Tells the object from an earlier one of the same name.
+    pub uid: String,
+    /// Changes with every write.
+    pub resource_version: String,
+    /// Rises when the spec changes and when deletion starts.
+    pub generation: i64,
+    /// When the object was created, to the second.
+    pub creation_timestamp: Time,
+    /// When its deletion was asked for.
+    pub deletion_timestamp: Option<Time>,
+    /// Its labels.
+    pub labels: BTreeMap<String, String>,
+    /// Its annotations.
+    pub annotations: BTreeMap<String, String>,
+    /// What its deletion waits for.
+    pub finalizers: Vec<String>,
+}
+
+impl Meta {
+    /// One label's value.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
+    /// One annotation's value.
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.get(key).map(String::as_str)
+    }
+
+    /// Whether a label or an annotation of this name is `"true"`.
+    pub fn flag(&self, key: &str) -> bool {
+        self.label(key) == Some("true") || self.annotation(key) == Some("true")
+    }
+
+    /// Whether the object carries a finalizer.
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().any(|own| own == finalizer)
+    }
+
+    /// Whether the object's deletion was asked for.
+    pub fn is_deleting(&self) -> bool {
+        self.deletion_timestamp.is_some()
+    }
+
+    /// Whether the operation annotation says to leave the object alone.
+    pub fn is_ignored(&self) -> bool {
+        self.annotation(marks::OPERATION) == Some("ignore")
+    }
+
+    /// The state that this metadata describes.
+    pub fn version(&self) -> Version {
+        Version { uid: self.uid.clone(), resource_version: self.resource_version.clone() }
+    }
+
+    /// Sorts objects from the oldest to the newest.
+    pub(crate) fn arrival(&self) -> (i64, i64) {
+        let within = self.annotation(marks::ARRIVAL).and_then(|micros| micros.parse().ok());
+        (self.creation_timestamp.timestamp(), within.unwrap_or(i64::MAX))
+    }
+}

@@ -1,0 +1,76 @@
+//! Writes made from a cached object. Each is conditional on the uid and resourceVersion that were cached, so a planner
+//! with a stale cache gets a conflict and overwrites nothing.
+
+use serde_json::{Value, json};
+
+use crate::{Kind, Object, Op, Spec, Time, Verdict, Write, marks};
+
+impl<S: Spec> Object<S> {
+    /// A merge patch. Lists are replaced whole, which is safe because the write is conditional.
+    pub fn patch(&self, patch: Value) -> Write {
+        Write::new(&self.key, Op::Patch(self.meta.version(), patch))
+    }
+
+    /// Deletes the object if it is still as it was read.
+    pub fn delete(&self) -> Write {
+        Write::new(&self.key, Op::Delete(self.meta.version()))
+    }
+
+    /// Lets the writes after it happen only if the object is still as it was read.
+    pub fn confirm(&self) -> Write {
+        Write::new(&self.key, Op::Confirm(self.meta.version()))
+    }
+
+    /// The finalizers, with one more unless it is there.
+    pub fn finalizers_with(&self, finalizer: &str) -> Vec<String> {
+        let added = (!self.meta.has_finalizer(finalizer)).then(|| finalizer.to_owned());
+        self.meta.finalizers.iter().cloned().chain(added).collect()
+    }
+
+    /// Adds a finalizer; `None` if it is there.
+    pub fn add_finalizer(&self, finalizer: &str) -> Option<Write> {
+        (!self.meta.has_finalizer(finalizer))
+            .then(|| self.patch(json!({"metadata": {"finalizers": self.finalizers_with(finalizer)}})))
+    }
+
+    /// Removes a finalizer; `None` if it is not there.
+    pub fn remove_finalizer(&self, finalizer: &str) -> Option<Write> {
+        let kept: Vec<&String> = self.meta.finalizers.iter().filter(|own| *own != finalizer).collect();
+        self.meta.has_finalizer(finalizer).then(|| self.patch(json!({"metadata": {"finalizers": kept}})))
+    }
+
+    /// Removes the operation annotation if it asks for one pass, which this is.
+    pub fn answer_reconcile(&self) -> Option<Write> {
+        (self.meta.annotation(marks::OPERATION) == Some("reconcile"))
+            .then(|| self.patch(json!({"metadata": {"annotations": {marks::OPERATION: null}}})))
+    }
+
+    /// Writes a verdict and the kind's own status fields; `None` if the status already says that.
+    pub fn report(&self, verdict: &Verdict, detail: S::Detail, now: Time) -> Option<Write> {
+        let status = self.status.after(verdict, detail, self.meta.generation, now);
+        (status != self.status).then(|| self.set_status(json!(status)))
+    }
+
+    /// A namespace has no room for Berth's status, so it is kept in an annotation.
+    fn set_status(&self, mut status: Value) -> Write {
+        if S::KIND == Kind::Namespace {
+            return self.patch(json!({"metadata": {"annotations": {marks::SPACE_STATUS: status.to_string()}}}));
+        }
+        if [Kind::AccountQuota, Kind::Delivery].contains(&S::KIND) {
+            unset_dropped(&mut status, &json!(self.status));
+        }
+        Write::new(&self.key, Op::Status(self.meta.version(), status))
+    }
+
+    /// Like [`Self::report`], keeping the kind's own status fields.
+    pub fn say(&self, verdict: &Verdict, now: Time) -> Option<Write> {
+        self.report(verdict, self.status.detail.clone(), now)
+    }
+}
+
+/// Makes a merge patch remove the keys of a map that `old` has and `new` has not.
+fn unset_dropped(new: &mut Value, old: &Value) {
+    if let (Value::Object(new), Value::Object(old)) = (new, old) {
+        old.iter().for_each(|(key, old)| unset_dropped(new.entry(key).or_insert(Value::Null), old));
+    }
+}

@@ -1,0 +1,4 @@
+//! The status that every kind shares: `phase`, `observedGeneration`, and the kstatus conditions.
+
+pub(crate) mod conditions;
+pub(crate) mod verdict;

@@ -1,0 +1,70 @@
+//! The outcome of a reconcile, before it is merged into an object's conditions.
+
+pub(super) const READY: &str = "Ready";
+pub(super) const RECONCILING: &str = "Reconciling";
+pub(super) const STALLED: &str = "Stalled";
+/// Messages may quote a driver or a server, whose output has no bound.
+const LONGEST_MESSAGE: usize = 2000;
+
+/// The outcome of one look at an object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Verdict {
+    pub(super) phase: &'static str,
+    pub(super) ready: bool,
+    /// `Reconciling` or `Stalled`, while one is true.
+    pub(super) abnormal: Option<&'static str>,
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+impl Verdict {
+    fn new(phase: &'static str, abnormal: Option<&'static str>, reason: &str, message: String) -> Self {
+        let message = message.chars().take(LONGEST_MESSAGE).collect();
+        Self { phase, ready: abnormal.is_none(), abnormal, reason: reason.into(), message }
+    }
+
+    /// The object is as it should be.
+    pub fn ready(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self::new(phase, None, reason, message.into())
+    }
+
+    /// Work is under way, and needs no help.
+    pub fn working(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self::new(phase, Some(RECONCILING), reason, message.into())
+    }
+
+    /// Someone has to act. The message says how.
+    pub fn stalled(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self::new(phase, Some(STALLED), reason, message.into())
+    }
+
+    /// The object still serves, although its latest change is not in force.
+    pub fn still_ready(self) -> Self {
+        Self { ready: true, ..self }
+    }
+
+    /// The same verdict under another phase.
+    pub fn in_phase(self, phase: &'static str) -> Self {
+        Self { phase, ..self }
+    }
+
+    /// The phase.
+    pub fn phase(&self) -> &'static str {
+        self.phase
+    }
+
+    /// The cause, for programs.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// Whether work is under way that needs no help.
+    pub fn is_working(&self) -> bool {
+        self.abnormal == Some(RECONCILING)
+    }
+
+    /// The cause and the remedy.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+}

@@ -1,0 +1,4 @@
+//! What Berth records about its own work.
+
+pub mod audit;
+pub mod trace;
