@@ -19,7 +19,7 @@ use futures::StreamExt;
 use serde_json::json;
 use tokio::sync::mpsc;
 
-use crate::{Bus, state, subjects};
+use crate::{Bus, headers::header, state, subjects};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const SILENCE: Duration = Duration::from_secs(5);
@@ -81,7 +81,7 @@ impl Bus {
         let mut reader =
             Reader::open(self, plane.map_or(subjects::ALL_STATE.into(), |plane| subjects::plane_state(plane)), false)
                 .await?;
-        let change = |message: &Message| change(message, kinds).inspect(|change| self.note_trace(change, message));
+        let change = |message: &Message| change(message, kinds).inspect(|change| self.traces.record(change, message));
         let replay = reader.replay(|message, _| change(message)).await?;
         ensure!(sender.send(Update::Reset(replay)).await.is_ok(), "nobody listens");
         let filters = kinds.iter().map(|kind| subjects::kind_state(plane.map_or("*", |plane| plane), *kind));
@@ -116,10 +116,6 @@ impl Bus {
             Response::Err { error } => Err(error.into()),
         }
     }
-}
-
-pub(crate) fn header<'a>(message: &'a Message, name: &str) -> Option<&'a str> {
-    Some(message.headers.as_ref()?.get(name)?.as_str())
 }
 
 fn change(message: &Message, kinds: &[Kind]) -> Option<Change> {

@@ -3,10 +3,12 @@
 pub mod accounts;
 mod audit;
 pub mod calls;
+mod connection;
 mod context;
 pub mod events;
 pub mod feed;
 pub mod fetch;
+mod headers;
 pub mod presence;
 mod request;
 mod role;
@@ -16,67 +18,7 @@ pub mod subjects;
 pub mod tail;
 mod trace;
 
-use std::time::Duration;
-
-use async_nats::{Client, ConnectOptions, Event, jetstream};
+pub use connection::Bus;
 pub use context::Context;
 pub use request::Responder;
 pub use role::Role;
-use tokio::sync::watch;
-
-/// A connection to the bus. It reconnects by itself, for ever.
-#[derive(Clone)]
-pub struct Bus {
-    client: Client,
-    jetstream: jetstream::Context,
-    connections: watch::Receiver<()>,
-    traces: trace::Traces,
-}
-
-impl Bus {
-    /// Connects once, and fails if the bus is away.
-    pub async fn connect(context: &Context) -> anyhow::Result<Self> {
-        let (connected, connections) = watch::channel(());
-        let options: ConnectOptions = context.options().await?;
-        let options = options
-            .ping_interval(Duration::from_secs(5))
-            .reconnect_delay_callback(|attempt| Duration::from_millis(100 * attempt.saturating_sub(1).min(10) as u64))
-            .event_callback(move |event| {
-                match event {
-                    Event::Connected => connected.send_replace(()),
-                    event => tracing::warn!(%event, "bus"),
-                }
-                async {}
-            });
-        let urls: Vec<&str> = context.url.split(',').collect();
-        let client = options
-            .connect(urls)
-            .await
-            .map_err(|fault| anyhow::anyhow!("cannot connect to the bus at {}: {fault}", context.url))?;
-        // The first connection is announced like any other, and must not be taken for a reconnect.
-        connections.clone().changed().await?;
-        let mut jetstream = jetstream::new(client.clone());
-        // A call made while a stream changes its leader is never answered.
-        jetstream.set_timeout(Duration::from_secs(4));
-        Ok(Self { jetstream, client, connections, traces: Default::default() })
-    }
-
-    /// Resolves at the first reconnect after this call. Whatever was in flight may have been lost by then.
-    pub fn reconnected(&self) -> impl Future<Output = ()> + use<> {
-        let mut connections = self.connections.clone();
-        connections.mark_unchanged();
-        async move {
-            let _ = connections.changed().await;
-        }
-    }
-
-    /// The part of the JetStream API that `admin` may read with.
-    fn read_api(&self) -> jetstream::Context {
-        jetstream::with_prefix(self.client.clone(), accounts::READ_API_PREFIX)
-    }
-
-    /// Whether the connection is up, as far as the client knows.
-    pub fn is_connected(&self) -> bool {
-        self.client.connection_state() == async_nats::connection::State::Connected
-    }
-}

@@ -8,14 +8,33 @@ use std::{
 use async_nats::{HeaderMap, Message};
 use berth_model::{Change, Key, trace::TraceContext};
 
-use crate::{Bus, feed::header};
+use crate::headers::header;
 
 pub(crate) const PARENT_HEADER: &str = "traceparent";
 /// One call may serve several requests, so it also has each operation's context, or nothing, with commas between.
 const EACH_HEADER: &str = "Berth-Traceparents";
 
 /// The context that came with each followed object's last state.
-pub(crate) type Traces = Arc<Mutex<HashMap<Key, TraceContext>>>;
+#[derive(Clone, Default)]
+pub(crate) struct Traces(Arc<Mutex<HashMap<Key, TraceContext>>>);
+
+impl Traces {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, TraceContext>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn get(&self, key: &Key) -> Option<TraceContext> {
+        self.lock().get(key).copied()
+    }
+
+    pub fn record(&self, change: &Change, message: &Message) {
+        match (change, header(message, PARENT_HEADER).and_then(|context| context.parse().ok())) {
+            (Change::Present(object), Some(context)) => self.lock().insert(object.key().clone(), context),
+            (Change::Present(object), None) => self.lock().remove(object.key()),
+            (Change::Deleted(key, _) | Change::Garbled(key), _) => self.lock().remove(key),
+        };
+    }
+}
 
 pub(crate) fn call_headers(contexts: &[Option<TraceContext>]) -> HeaderMap {
     let mut headers = HeaderMap::new();
@@ -32,23 +51,4 @@ pub(crate) fn call_headers(contexts: &[Option<TraceContext>]) -> HeaderMap {
 pub(crate) fn call_contexts(message: &Message) -> Vec<Option<TraceContext>> {
     let each = header(message, EACH_HEADER).or(header(message, PARENT_HEADER));
     each.into_iter().flat_map(|each| each.split(',')).map(|context| context.parse().ok()).collect()
-}
-
-impl Bus {
-    fn traces(&self) -> MutexGuard<'_, HashMap<Key, TraceContext>> {
-        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// The trace context of an object that this connection follows.
-    pub fn trace_of(&self, key: &Key) -> Option<TraceContext> {
-        self.traces().get(key).copied()
-    }
-
-    pub(crate) fn note_trace(&self, change: &Change, message: &Message) {
-        match (change, header(message, PARENT_HEADER).and_then(|context| context.parse().ok())) {
-            (Change::Present(object), Some(context)) => self.traces().insert(object.key().clone(), context),
-            (Change::Present(object), None) => self.traces().remove(object.key()),
-            (Change::Deleted(key, _) | Change::Garbled(key), _) => self.traces().remove(key),
-        };
-    }
 }

@@ -1,10 +1,11 @@
-//! Growing, jittered delays.
+//! Exponential back-off with jitter.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// Doubles the delay after each failure, up to a limit.
+/// Doubles the delay after each failure, up to a limit. Each delay is shortened by up to a quarter at random, so that
+/// things that failed together do not retry together.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     first: Duration,
@@ -14,7 +15,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// No failure yet.
+    /// Starts with no failures. `first` is the delay after the first one, and `longest` the limit.
     pub fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, failures: 0, until: Instant::now() }
     }
@@ -43,8 +44,8 @@ impl Backoff {
         self.failures > 0
     }
 
-    /// Whether the last failure is so old that nobody can be retrying.
-    pub(crate) fn is_forgotten(&self) -> bool {
+    /// Whether the last delay ended so long ago that nobody is retrying any more.
+    pub(crate) fn is_idle(&self) -> bool {
         self.until.elapsed() > self.longest
     }
 }

@@ -1,37 +1,30 @@
-//! The loop around a planner: take in state, plan what is dirty, carry the plans out.
+//! The reconcile loop: it feeds state into the cache, plans the dirty tasks, and runs their writes and jobs.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use berth_bus::feed::Update;
-use berth_model::{Change, Engine, Kind, Label, Planner, Time, View};
+use berth_model::{Change, Engine, Failure, Key, Kind, Label, Planner, View, Write, Written};
 use chrono::Utc;
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::{
-    sync::{Notify, mpsc, watch},
+    sync::{mpsc, watch},
     time::Instant,
 };
 
-use crate::{Counter, Gauge, Health, Service, Standing, writer::Writer};
+use crate::{Counter, Gauge, Health, Service, Span, Standing, cache::Cache, timers::Timers, writer::Writer};
 
-/// How many tasks are planned before the loop looks for news again.
+/// How many tasks are planned before the loop reads the feed again. Without a bound, a long backlog would be planned
+/// from ever older state.
 const BATCH: usize = 256;
-/// Timers follow the wall clock, which can jump, so the loop never sleeps for longer.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const TIDY: Duration = Duration::from_secs(60);
+/// How often old deletions and back-offs are forgotten.
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A planner at work.
+/// Runs a [`Planner`]. A task never runs twice at once, and a slow task delays no other.
 pub struct Controller<P: Planner> {
-    pub(crate) service: Service,
-    engine: Mutex<Engine<P>>,
-    pub(crate) writer: Writer,
-    /// Changes whenever the cache does.
-    pub(crate) news: watch::Sender<()>,
-    nudge: Notify,
+    service: Service,
+    cache: Arc<Cache<P>>,
+    writer: Writer<P>,
     plans: Counter,
     backlog: Gauge,
     cached: Gauge,
@@ -40,42 +33,49 @@ pub struct Controller<P: Planner> {
 impl<P: Planner> Controller<P> {
     /// Starts with an empty cache.
     pub fn new(service: &Service, planner: P) -> Arc<Self> {
-        let health = &service.health;
+        let (health, cache) = (&service.health, Arc::new(Cache::new(planner)));
         Arc::new(Self {
             service: service.clone(),
-            engine: Mutex::new(Engine::new(planner)),
-            writer: Writer::new(health),
-            news: watch::Sender::new(()),
-            nudge: Notify::new(),
+            writer: Writer::new(service, cache.clone()),
+            cache,
             plans: health.metric("plans", "Plans made"),
             backlog: health.metric("tasks", "Tasks that are dirty or running"),
             cached: health.metric("cached_objects", "Objects in the cache"),
         })
     }
 
-    pub(crate) fn engine(&self) -> MutexGuard<'_, Engine<P>> {
-        self.engine.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Looks at the cache as it is now.
+    /// Reads the cache as it is now. Unlike a plan's reads, these do not cause a task to be planned again.
     pub fn read<T>(&self, read: impl FnOnce(&View<P::Term>) -> T) -> T {
-        read(&self.engine().view(Utc::now()))
+        read(&self.cache.engine().view(Utc::now()))
     }
 
-    /// Changes the cache or marks a task from outside the loop.
+    /// Changes the cache, or marks a task as dirty, from outside the loop.
     pub fn update(&self, update: impl FnOnce(&mut Engine<P>)) {
-        update(&mut self.engine());
-        self.nudge.notify_one();
+        self.cache.update(update);
     }
 
-    /// Resolves once the cache meets a condition.
+    /// Resolves once the cache meets a condition. It is checked now, and after each update from the state feed.
     pub async fn until(&self, condition: impl Fn(&Engine<P>) -> bool) {
-        let mut news = self.news.subscribe();
-        while !condition(&self.engine()) && news.changed().await.is_ok() {}
+        self.cache.until(condition).await;
     }
 
-    /// Plans for as long as `is_active` holds. `perform` does a job, and says when to plan its task again.
-    /// Dropping the future stops every write and job.
+    /// Makes writes in order, stopping at the first failure, and returns the last one's answer.
+    ///
+    /// It then waits a bounded time until the cache shows each result, or the newer state that caused a conflict. So
+    /// the caller's next read normally sees its own write.
+    pub async fn write(&self, chain: impl IntoIterator<Item = Write>) -> Result<Written, Failure> {
+        self.writer.execute(&chain.into_iter().collect::<Vec<_>>()).await.1
+    }
+
+    /// Starts a span in the trace of a cached object.
+    pub fn span(&self, action: &str, key: &Key) -> Span {
+        Span::start(self.service.bus.trace_of(key), action, key)
+    }
+
+    /// Runs the loop. The cache always follows `updates`, but tasks are planned only while `is_active` holds.
+    ///
+    /// `perform` runs a plan's job, and returns the delay after which to plan its task again, if any. Dropping the
+    /// future cancels every write and job.
     pub async fn run<Job: Future<Output = Option<Duration>>>(
         &self,
         mut updates: mpsc::Receiver<Update>,
@@ -86,25 +86,25 @@ impl<P: Planner> Controller<P> {
         let mut running = FuturesUnordered::new();
         // The running tasks, and whether each has become dirty meanwhile.
         let mut busy: HashMap<P::Task, bool> = HashMap::new();
-        let (mut timers, mut received, mut tidied) = (Timers::default(), Vec::new(), Instant::now());
+        let (mut timers, mut received, mut last_cleanup) = (Timers::default(), Vec::new(), Instant::now());
         loop {
             tokio::select! {
                 count = updates.recv_many(&mut received, 4 * BATCH) => {
                     anyhow::ensure!(count > 0, "the state feed has ended");
-                    self.take_in(received.drain(..));
+                    self.apply_updates(received.drain(..));
                 }
                 Some((task, recheck)) = running.next() => {
                     if busy.remove(&task) == Some(true) {
-                        self.engine().mark(task);
+                        self.cache.engine().mark(task);
                     } else {
                         timers.set(task, recheck);
                     }
                 }
                 changed = standing.changed() => changed.context("the heartbeats have ended")?,
-                () = self.nudge.notified() => {}
+                () = self.cache.wake.notified() => {}
                 () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
             }
-            let (now, mut engine) = (Utc::now(), self.engine());
+            let (now, mut engine) = (Utc::now(), self.cache.engine());
             timers.due(now).into_iter().for_each(|task| engine.mark(task));
             let active = is_active(&standing.borrow());
             for _ in 0..BATCH {
@@ -123,7 +123,8 @@ impl<P: Planner> Controller<P> {
                     busy.insert(task.clone(), false);
                     let job = plan.job.map(&perform);
                     running.push(async move {
-                        let mut delays = join_all(plan.chains.into_iter().map(|chain| self.attempt(chain))).await;
+                        let mut delays =
+                            join_all(plan.chains.into_iter().map(|chain| self.writer.attempt(chain))).await;
                         if let Some(job) = job {
                             delays.extend(Box::pin(job).await);
                         }
@@ -131,16 +132,17 @@ impl<P: Planner> Controller<P> {
                     });
                 }
             }
+            // A standby drops its dirty tasks, so a new leader must plan them all.
             if active {
                 engine.resume();
             }
             if engine.backlog() > 0 {
-                self.nudge.notify_one();
+                self.cache.wake.notify_one();
             }
-            if tidied.elapsed() > TIDY {
-                tidied = Instant::now();
+            if last_cleanup.elapsed() > CLEANUP_INTERVAL {
+                last_cleanup = Instant::now();
                 engine.tidy(now);
-                self.writer.tidy();
+                self.writer.drop_idle_backoffs();
             }
             self.backlog.set((engine.backlog() + busy.len()) as i64);
             self.cached.set(engine.size() as i64);
@@ -151,14 +153,15 @@ impl<P: Planner> Controller<P> {
         }
     }
 
-    fn take_in(&self, updates: impl Iterator<Item = Update>) {
-        let mut engine = self.engine();
+    fn apply_updates(&self, updates: impl Iterator<Item = Update>) {
+        let mut engine = self.cache.engine();
         for update in updates {
-            // What failed during an outage is tried at once when the outage ends.
+            // A replay or a plane's marker means that an outage has ended. Without this, writes that failed during it
+            // would wait out their back-off, for up to 30 seconds.
             if matches!(&update, Update::Reset(_))
                 || matches!(&update, Update::Change(Change::Present(object)) if object.key().kind() == Kind::Plane)
             {
-                self.writer.forgive();
+                self.writer.reset_backoffs();
             }
             match update {
                 Update::Reset(replay) => engine.reset(replay),
@@ -166,47 +169,6 @@ impl<P: Planner> Controller<P> {
                 Update::Lost => engine.suspend(),
             }
         }
-        self.news.send_replace(());
-    }
-}
-
-/// At most one timer for each task.
-struct Timers<Task> {
-    by_time: BTreeMap<(Time, u64), Task>,
-    by_task: HashMap<Task, (Time, u64)>,
-    count: u64,
-}
-
-impl<Task> Default for Timers<Task> {
-    fn default() -> Self {
-        Self { by_time: BTreeMap::new(), by_task: HashMap::new(), count: 0 }
-    }
-}
-
-impl<Task: Clone + Eq + std::hash::Hash> Timers<Task> {
-    fn set(&mut self, task: Task, time: Option<Time>) {
-        if let Some(old) = self.by_task.remove(&task) {
-            self.by_time.remove(&old);
-        }
-        if let Some(time) = time {
-            self.count += 1;
-            self.by_task.insert(task.clone(), (time, self.count));
-            self.by_time.insert((time, self.count), task);
-        }
-    }
-
-    fn sleep(&self, now: Time) -> Duration {
-        let next = self.by_time.keys().next().map(|(time, _)| (*time - now).to_std().unwrap_or_default());
-        next.unwrap_or(LONGEST_SLEEP).min(LONGEST_SLEEP)
-    }
-
-    fn due(&mut self, now: Time) -> Vec<Task> {
-        let mut due = Vec::new();
-        while let Some(first) = self.by_time.first_entry().filter(|first| first.key().0 <= now) {
-            let task = first.remove();
-            self.by_task.remove(&task);
-            due.push(task);
-        }
-        due
+        self.cache.changed.send_replace(());
     }
 }

@@ -1,10 +1,11 @@
-//! Taking connections.
+//! Accepting TCP connections.
 
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 
-/// The next connection. A failure, such as a lack of file descriptors, is waited out.
+/// The next connection. An error, such as a lack of file descriptors, is logged and retried, so that it does not end
+/// the server.
 pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {

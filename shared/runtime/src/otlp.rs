@@ -1,4 +1,8 @@
-//! Sends spans to a collector, by OTLP over HTTP with JSON. A slow or absent collector costs spans and nothing else.
+//! Exports spans by OTLP over HTTP with JSON. If the collector is slow or absent, spans are dropped and counted, and no
+//! work waits for it.
+//!
+//! `opentelemetry-otlp` is not used: for this one POST it would compile the metrics SDK and the protobuf definitions
+//! into every service.
 
 use std::{sync::OnceLock, time::Duration};
 
@@ -18,13 +22,13 @@ use crate::{Counter, Health};
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
-/// How long a span waits for others to go with.
-const GATHER: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long the first span of a batch waits for more.
+const BATCH_DELAY: Duration = Duration::from_millis(200);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 static EXPORTER: OnceLock<(mpsc::Sender<Value>, Counter)> = OnceLock::new();
 
-pub(crate) fn is_on() -> bool {
+pub(crate) fn is_enabled() -> bool {
     EXPORTER.get().is_some()
 }
 
@@ -91,7 +95,7 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
         let mut last_fault = None;
         while let Some(first) = spans.recv().await {
             if spans.len() < BATCH {
-                tokio::time::sleep(GATHER).await;
+                tokio::time::sleep(BATCH_DELAY).await;
             }
             let more = std::iter::from_fn(|| spans.try_recv().ok());
             let batch: Vec<Value> = [first].into_iter().chain(more).take(BATCH).collect();
@@ -100,7 +104,7 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
             let send = async {
                 let mut request = Request::post(&collector.url).header(CONTENT_TYPE, "application/json").body(body)?;
                 request.headers_mut().extend(collector.headers.clone());
-                let status = timeout(PATIENCE, client.request(request)).await.context("it does not answer")??.status();
+                let status = timeout(TIMEOUT, client.request(request)).await.context("it does not answer")??.status();
                 ensure!(status.is_success(), "it answers {status}");
                 Ok(())
             };
@@ -137,8 +141,8 @@ mod tests {
         let own = read(&[("ENDPOINT", "http://a"), ("TRACES_ENDPOINT", "http://b/c")]).unwrap().unwrap();
         assert_eq!(own.url, "http://b/c");
         for bad in [&[("ENDPOINT", "hush:4318")][..], &[("ENDPOINT", "http://a"), ("HEADERS", "hush")]] {
-            let refusal = read(bad).unwrap_err().to_string();
-            assert!(refusal.contains("must be") && !refusal.contains("hush"), "{refusal}");
+            let error = read(bad).unwrap_err().to_string();
+            assert!(error.contains("must be") && !error.contains("hush"), "{error}");
         }
     }
 }

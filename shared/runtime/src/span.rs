@@ -1,4 +1,4 @@
-//! One step of a trace.
+//! OpenTelemetry spans.
 
 use std::{
     fmt::Display,
@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use crate::otlp;
 
-/// A step that ends when it is dropped. While no collector is set, it only passes its parent's context on.
+/// A span that ends when it is dropped. If no collector is configured, it records nothing and only passes its parent's
+/// context on.
 pub struct Span {
     context: Option<TraceContext>,
-    /// In OTLP's JSON form.
+    /// The span in OTLP's JSON form; `None` if it is not recorded.
     record: Option<Value>,
 }
 
@@ -22,9 +23,9 @@ fn now() -> String {
 }
 
 impl Span {
-    /// Starts doing something to an object, as part of a trace if there is one.
+    /// Starts a child span for an action on an object. Without a parent, nothing is recorded.
     pub fn start(parent: Option<TraceContext>, action: &str, key: &Key) -> Self {
-        let Some(parent) = parent.filter(|_| otlp::is_on()) else { return Self { context: parent, record: None } };
+        let Some(parent) = parent.filter(|_| otlp::is_enabled()) else { return Self { context: parent, record: None } };
         let mut span = Self::recorded(TraceContext { span: fastrand::u64(1..), ..parent }, action, key);
         span.record.iter_mut().for_each(|record| record["parentSpanId"] = format!("{:016x}", parent.span).into());
         span
@@ -32,7 +33,7 @@ impl Span {
 
     /// Records the first span of an object's own trace.
     pub fn root(context: TraceContext, action: &str, key: &Key) {
-        if otlp::is_on() {
+        if otlp::is_enabled() {
             drop(Self::recorded(context, action, key));
         }
     }
@@ -55,12 +56,12 @@ impl Span {
         Self { context: Some(context), record: Some(record) }
     }
 
-    /// What to hand to the next step.
+    /// The context to give to child spans.
     pub fn context(&self) -> Option<TraceContext> {
         self.context
     }
 
-    /// Marks the step as failed. The cause leaves the process, so it must hold no credential.
+    /// Marks the span as failed. The cause is sent to the collector, so it must hold no credential.
     pub fn fail(&mut self, cause: impl Display) {
         if let Some(record) = &mut self.record {
             record["status"] = json!({"code": 2, "message": format!("{:.500}", cause.to_string())});

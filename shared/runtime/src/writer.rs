@@ -1,4 +1,4 @@
-//! Carries chains of writes to the watchers, and waits until their results have come back as state.
+//! Sends writes to the planes' watchers, and waits until the cache shows their results.
 
 use std::{
     collections::HashMap,
@@ -10,18 +10,22 @@ use berth_model::{Any, Failure, Key, Label, Op, Planner, Write, Written, audit::
 use chrono::Utc;
 use tokio::sync::Semaphore;
 
-use crate::{Backoff, Controller, Counter, Health, Span};
+use crate::{Backoff, Counter, Service, Span, cache::Cache};
 
-/// Calls in flight to one plane. Each plane has its own, so a frozen one holds up no other.
+/// The most calls in flight to one plane. The limit is per plane, so a frozen plane delays no other.
 const IN_FLIGHT: usize = 64;
-/// How long a task waits to see its own write. Planning before that would only repeat it.
-const ECHO: Duration = Duration::from_secs(2);
-/// The same when the plane has named a new version, which is sure to come. A plan without it could order a cluster twice.
-const CERTAIN_ECHO: Duration = Duration::from_secs(10);
+/// How long a task waits for the cache to show its write, if new state may not come at all. Planning earlier would
+/// repeat the write.
+const SHORT_CACHE_WAIT: Duration = Duration::from_secs(2);
+/// The wait when the plane has answered with a new resourceVersion, so that new state is sure to come. A plan made
+/// without that state could create a second cluster for one request.
+const LONG_CACHE_WAIT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-pub(crate) struct Writer {
+pub(crate) struct Writer<P: Planner> {
+    service: Service,
+    cache: Arc<Cache<P>>,
     state: Mutex<State>,
     writes: Counter,
     conflicts: Counter,
@@ -30,14 +34,18 @@ pub(crate) struct Writer {
 
 #[derive(Default)]
 struct State {
-    lanes: HashMap<Label, Arc<Semaphore>>,
-    /// Back-off is by the object written, so one refused write does not slow the rest of its plan.
-    cooling: HashMap<Key, Backoff>,
+    /// The concurrency limit of each plane.
+    limits: HashMap<Label, Arc<Semaphore>>,
+    /// Back-off is per object, not per task, so one refused write does not slow the other chains of its plan.
+    backoffs: HashMap<Key, Backoff>,
 }
 
-impl Writer {
-    pub fn new(health: &Health) -> Self {
+impl<P: Planner> Writer<P> {
+    pub fn new(service: &Service, cache: Arc<Cache<P>>) -> Self {
+        let health = &service.health;
         Self {
+            service: service.clone(),
+            cache,
             state: Mutex::default(),
             writes: health.metric("operations", "Operations that a plane carried out"),
             conflicts: health.metric("conflicts", "Operations that were based on outdated state"),
@@ -49,54 +57,47 @@ impl Writer {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn forgive(&self) {
-        self.state().cooling.clear();
+    pub fn reset_backoffs(&self) {
+        self.state().backoffs.clear();
     }
 
-    pub fn tidy(&self) {
-        self.state().cooling.retain(|_, backoff| !backoff.is_forgotten());
+    /// Frees the back-offs of objects that nobody is trying to write any more.
+    pub fn drop_idle_backoffs(&self) {
+        self.state().backoffs.retain(|_, backoff| !backoff.is_idle());
     }
-}
 
-impl<P: Planner> Controller<P> {
-    /// Makes a chain's writes unless one of its objects is backing off, and says when to plan again.
-    pub(crate) async fn attempt(&self, chain: Vec<Write>) -> Duration {
-        let cooling = chain.iter().filter_map(|write| self.writer.state().cooling.get(&write.key)?.remaining()).max();
-        if let Some(remaining) = cooling {
+    /// Makes a chain's writes, unless one of its objects is backing off. Returns the delay before its task is planned
+    /// again.
+    pub async fn attempt(&self, chain: Vec<Write>) -> Duration {
+        let delay = chain.iter().filter_map(|write| self.state().backoffs.get(&write.key)?.remaining()).max();
+        if let Some(remaining) = delay {
             return remaining;
         }
-        let tell = |write: &Write, refusal: Option<&str>| {
-            self.update(|engine| write.on_behalf_of.iter().for_each(|key| engine.set_refusal(key, refusal)))
+        let record_refusal = |write: &Write, refusal: Option<&str>| {
+            self.cache.update(|engine| write.on_behalf_of.iter().for_each(|key| engine.set_refusal(key, refusal)))
         };
-        let (done, result) = self.carry_out(&chain).await;
-        chain[..done].iter().for_each(|write| tell(write, None));
+        let (done, result) = self.execute(&chain).await;
+        chain[..done].iter().for_each(|write| record_refusal(write, None));
         match (result, chain.get(done)) {
             (Err(failure @ (Failure::Refused(_) | Failure::Away(_))), Some(failed)) => {
                 tracing::warn!(plane = %failed.key.plane(), "cannot write {}: {failure}", failed.key);
                 if let Failure::Refused(refusal) = &failure {
-                    tell(failed, Some(refusal));
+                    record_refusal(failed, Some(refusal));
                 }
-                self.writer
-                    .state()
-                    .cooling
+                self.state()
+                    .backoffs
                     .entry(failed.key.clone())
                     .or_insert_with(|| Backoff::new(FIRST_RETRY, LONGEST_RETRY))
                     .fail()
             }
             _ => {
-                chain[..done].iter().for_each(|write| _ = self.writer.state().cooling.remove(&write.key));
+                chain[..done].iter().for_each(|write| _ = self.state().backoffs.remove(&write.key));
                 Duration::ZERO
             }
         }
     }
 
-    /// Makes writes in order, stopping at the first failure, and returns the last one's answer.
-    /// By then the cache shows each result, or the newer state behind a conflict.
-    pub async fn write(&self, chain: impl IntoIterator<Item = Write>) -> Result<Written, Failure> {
-        self.carry_out(&chain.into_iter().collect::<Vec<_>>()).await.1
-    }
-
-    /// Made before the write, which may be the last of its object.
+    /// Call this before the write: after a deletion, the object is no longer in the cache to describe.
     fn audit_entry(&self, write: &Write) -> Option<Entry> {
         let (audit, key) = (write.audit.as_ref()?, &write.key);
         let object = match &write.op {
@@ -105,17 +106,13 @@ impl<P: Planner> Controller<P> {
                 object["metadata"]["uid"] = "new".into();
                 Any::parse(key.clone(), object.to_string().as_bytes()).ok()
             }
-            _ => self.engine().object(key).cloned(),
+            _ => self.cache.engine().object(key).cloned(),
         };
         Some(Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref()))
     }
 
-    /// Starts a step in the trace of a cached object.
-    pub fn span(&self, action: &str, key: &Key) -> Span {
-        Span::start(self.service.bus.trace_of(key), action, key)
-    }
-
-    /// A write that makes an object for a request, or hands it to one, is in that request's trace.
+    /// A write that creates an object for a request, or binds it to one, belongs to that request's trace. Any other
+    /// belongs to the object's own.
     fn span_of(&self, write: &Write) -> Span {
         let (bus, key) = (&self.service.bus, &write.key);
         let owner = match &write.op {
@@ -127,24 +124,20 @@ impl<P: Planner> Controller<P> {
         Span::start(owner.map(|owner| owner.continued_by(own)).or(own), action, key)
     }
 
-    /// Also returns how many of the writes succeeded.
-    async fn carry_out(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
+    /// Makes the writes without regard to back-off. Returns how many succeeded, and the last answer.
+    pub async fn execute(&self, chain: &[Write]) -> (usize, Result<Written, Failure>) {
         let (mut done, mut outdated, mut result) = (0, Vec::new(), Ok(Written::default()));
-        let mut echo = CERTAIN_ECHO;
-        // Writes to one plane go in one call, so that a pause cannot come between a check and what it guards.
+        let mut cache_wait = LONG_CACHE_WAIT;
+        // Consecutive writes to one plane go in one call. Otherwise this process could be paused between a `Confirm`
+        // and the write that it guards, and then act on a check that is long out of date.
         for writes in chain.chunk_by(|a, b| a.key.plane() == b.key.plane()) {
             let plane = writes[0].key.plane();
-            let lane = self
-                .writer
-                .state()
-                .lanes
-                .entry(plane.clone())
-                .or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT)))
-                .clone();
+            let limit =
+                self.state().limits.entry(plane.clone()).or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT))).clone();
             let entries: Vec<Option<Entry>> = writes.iter().map(|write| self.audit_entry(write)).collect();
             let mut spans: Vec<Span> = writes.iter().map(|write| self.span_of(write)).collect();
             let traces: Vec<_> = spans.iter().map(Span::context).collect();
-            let permit = lane.acquire().await;
+            let permit = limit.acquire().await;
             let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
             let mut outcome = self.service.bus.call_traced(&self.service.role, plane, &call, &traces).await;
             drop(permit);
@@ -154,11 +147,12 @@ impl<P: Planner> Controller<P> {
             drop(spans);
 
             done += outcome.done.len();
-            self.writer.writes.inc_by(outcome.done.len() as u64);
+            self.writes.inc_by(outcome.done.len() as u64);
             for ((write, entry), written) in writes.iter().zip(entries).zip(&outcome.done) {
                 let (old, new) = (superseded(write, true), written.version.as_ref());
+                // A write that changed nothing, or whose answer has no version, may never be followed by new state.
                 if old.is_some_and(|(_, old)| new.is_none_or(|new| old == Some(&new.resource_version))) {
-                    echo = ECHO;
+                    cache_wait = SHORT_CACHE_WAIT;
                 }
                 outdated.extend(old);
                 if let Some(entry) = entry {
@@ -169,23 +163,25 @@ impl<P: Planner> Controller<P> {
                 None => result = Ok(outcome.done.pop().unwrap_or_default()),
                 Some(failure) => {
                     if failure == Failure::Conflict {
-                        self.writer.conflicts.inc();
+                        self.conflicts.inc();
                         outdated.extend(writes.get(outcome.done.len()).and_then(|write| superseded(write, false)));
                     } else {
-                        self.writer.failures.inc();
+                        self.failures.inc();
                     }
-                    (result, echo) = (Err(failure), ECHO);
+                    (result, cache_wait) = (Err(failure), SHORT_CACHE_WAIT);
                     break;
                 }
             }
         }
-        let caught_up = self.until(|engine| outdated.iter().all(|(key, old)| engine.resource_version(key) != *old));
-        let _ = tokio::time::timeout(echo, caught_up).await;
+        let caught_up =
+            self.cache.until(|engine| outdated.iter().all(|(key, old)| engine.resource_version(key) != *old));
+        let _ = tokio::time::timeout(cache_wait, caught_up).await;
         (done, result)
     }
 }
 
-/// The cached resourceVersion (`None` for absent) that a write has shown to be outdated, by success or by conflict.
+/// The cached resourceVersion (`None` for an absent object) that a write has proved outdated, by succeeding or by a
+/// conflict. The writer waits until the cache has moved past it.
 fn superseded(write: &Write, succeeded: bool) -> Option<(&Key, Option<&str>)> {
     match &write.op {
         Op::Patch(version, _) | Op::Status(version, _) | Op::Delete(version) => {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{ACTION_HEADER, Action, Report};
+use super::messages::{ACTION_HEADER, Action, Report};
 use crate::{Bus, subjects};
 
 /// How long a missing queue may be a watcher that is still starting.

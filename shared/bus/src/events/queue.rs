@@ -13,7 +13,7 @@ use berth_model::Label;
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::{ACTION_HEADER, Action, Report};
+use super::messages::{ACTION_HEADER, Action, Report};
 use crate::{Bus, subjects};
 
 /// How long an event stays with a watcher that has stopped reporting progress.

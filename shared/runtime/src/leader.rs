@@ -1,0 +1,29 @@
+//! Runs a planner on whichever replica of a service is the leader.
+
+use std::convert::Infallible;
+
+use berth_model::{Label, Planner};
+
+use crate::{Controller, Member, Service};
+
+/// How many heartbeats a leader may miss before a standby takes over.
+const MAX_MISSED_HEARTBEATS: u32 = 5;
+
+impl Service {
+    /// Joins the leader election among this role's replicas, under a random id.
+    pub async fn stand_for_leader(&self) -> anyhow::Result<Member> {
+        let id: Label = uuid::Uuid::new_v4().to_string().parse()?;
+        Member::join(self, id, String::new(), MAX_MISSED_HEARTBEATS).await
+    }
+
+    /// Runs a planner until SIGTERM or SIGINT. Only the leader plans. A standby keeps its cache current, so that it can
+    /// take over at once.
+    pub async fn lead<P: Planner<Job = Infallible>>(&self, planner: P) -> anyhow::Result<()> {
+        let member = self.stand_for_leader().await?;
+        let controller = Controller::new(self, planner);
+        let updates = self.bus.follow(None, P::READS);
+        let work =
+            controller.run(updates, member.standing(), |standing| standing.leading, |job| async move { match job {} });
+        member.until_stopped(work).await
+    }
+}

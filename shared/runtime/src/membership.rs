@@ -1,0 +1,224 @@
+//! Membership and leader election among the replicas of one role, by heartbeats on the bus.
+//!
+//! A replica measures time by counting its own heartbeats as the bus echoes them back. So no clocks are compared, and a
+//! replica that was paused or cut off does not conclude that its peers have died.
+//!
+//! Two replicas can still both lead for a moment. That is safe: the election only avoids duplicate work, and
+//! conditional writes keep two leaders from doing harm.
+
+use std::{collections::BTreeMap, pin::pin, time::Duration};
+
+use berth_bus::presence::Beat;
+use berth_model::Label;
+use futures::StreamExt;
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinHandle,
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{Gauge, Service, stop_signal};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// The delay before the second heartbeat. Peers answer a newcomer at once, so it need not wait a whole interval to know
+/// them.
+const FIRST_INTERVAL: Duration = Duration::from_millis(200);
+/// After this many heartbeats, a peer that has gone is dropped from the list.
+const FORGET_AFTER: u32 = 600;
+
+/// Another replica.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Peer {
+    /// Where it runs.
+    pub host: String,
+    /// Whether it has shut down, or missed too many heartbeats.
+    pub gone: bool,
+    leading: bool,
+}
+
+/// One replica's view of its role's membership.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Standing {
+    /// Whether it has listened long enough for every live peer to have answered. It does not lead before then.
+    pub informed: bool,
+    /// Whether it has listened for a whole timeout without a break, so that a replica missing from `peers` is dead.
+    pub settled: bool,
+    /// Whether it leads.
+    pub leading: bool,
+    /// The other replicas.
+    pub peers: BTreeMap<Label, Peer>,
+}
+
+/// The election's state machine, which does no I/O.
+struct Election {
+    own: Beat,
+    max_missed: u32,
+    /// How many of our own heartbeats in a row have come back.
+    echoes: u32,
+    awaiting_echo: bool,
+    /// For each peer, how many of our heartbeats have come back since its last one.
+    missed: BTreeMap<Label, u32>,
+    standing: Standing,
+}
+
+impl Election {
+    fn new(id: Label, host: String, max_missed: u32) -> Self {
+        let own = Beat { id, number: 0, host, leading: false, leaving: false };
+        Self {
+            own,
+            max_missed,
+            echoes: 0,
+            awaiting_echo: false,
+            missed: BTreeMap::new(),
+            standing: Standing::default(),
+        }
+    }
+
+    fn next_beat(&mut self) {
+        // The last heartbeat never came back, so we were cut off and may have missed the peers' too. Count afresh.
+        if self.awaiting_echo {
+            (self.echoes, self.standing.settled) = (0, false);
+            self.missed.values_mut().for_each(|count| *count = 0);
+        }
+        self.awaiting_echo = true;
+        self.own.number += 1;
+    }
+
+    /// Handles a heartbeat. Returns whether to resend ours at once, for a newcomer or because our leadership has
+    /// changed.
+    fn receive(&mut self, beat: Beat) -> bool {
+        let mut is_newcomer = false;
+        if beat.id != self.own.id {
+            // A restarted worker keeps its id, and needs an answer like any newcomer. Its heartbeats count from 1
+            // again.
+            let restarted = beat.number == 1 && self.own.number > 1;
+            is_newcomer =
+                !beat.leaving && (restarted || self.standing.peers.get(&beat.id).is_none_or(|peer| peer.gone));
+            self.missed.insert(beat.id.clone(), 0);
+            self.standing.peers.insert(beat.id, Peer { host: beat.host, gone: beat.leaving, leading: beat.leading });
+        } else if self.awaiting_echo && beat.number == self.own.number {
+            self.count_echo();
+        }
+        let was_leading = self.own.leading;
+        self.elect();
+        is_newcomer || was_leading != self.own.leading
+    }
+
+    fn count_echo(&mut self) {
+        self.awaiting_echo = false;
+        self.echoes = self.echoes.saturating_add(1);
+        self.standing.informed |= self.echoes > 1;
+        self.standing.settled |= self.echoes > self.max_missed;
+        self.missed.values_mut().for_each(|count| *count += 1);
+        self.missed.retain(|_, count| *count < FORGET_AFTER);
+        self.standing.peers.retain(|id, peer| {
+            peer.gone |= self.missed.get(id).is_none_or(|count| *count > self.max_missed);
+            self.missed.contains_key(id)
+        });
+    }
+
+    /// A leader is not displaced by a standby. Among two leaders, or among standbys with no leader, the lowest id wins.
+    fn elect(&mut self) {
+        let live = || self.standing.peers.iter().filter(|(_, peer)| !peer.gone);
+        self.own.leading = if self.own.leading {
+            !live().any(|(id, peer)| peer.leading && *id < self.own.id)
+        } else {
+            self.standing.informed && !live().any(|(id, peer)| peer.leading || *id < self.own.id)
+        };
+        self.standing.leading = self.own.leading;
+    }
+}
+
+/// This process as one of its role's replicas.
+pub struct Member {
+    standing: watch::Receiver<Standing>,
+    leave: oneshot::Sender<()>,
+    heartbeats: JoinHandle<()>,
+}
+
+impl Member {
+    /// Starts sending a heartbeat every second. A peer counts as gone once it has missed more than `max_missed`.
+    pub async fn join(service: &Service, id: Label, host: String, max_missed: u32) -> anyhow::Result<Self> {
+        let Service { bus, role, health } = service.clone();
+        let beats = bus.beats(&role).await?;
+        let leader: Gauge = health.metric("leader", "Whether this replica leads its role");
+        let (publisher, standing) = watch::channel(Standing::default());
+        let (leave, mut left) = oneshot::channel();
+        let heartbeats = tokio::spawn(async move {
+            let (mut election, mut beats, mut due) = (Election::new(id, host, max_missed), pin!(beats), Instant::now());
+            loop {
+                let should_send = tokio::select! {
+                    biased;
+                    _ = &mut left => break,
+                    Some(beat) = beats.next() => election.receive(beat),
+                    () = sleep_until(due) => {
+                        due = Instant::now() + if election.own.number == 0 { FIRST_INTERVAL } else { INTERVAL };
+                        election.next_beat();
+                        true
+                    }
+                };
+                if should_send {
+                    bus.beat(&role, &election.own).await;
+                }
+                if *publisher.borrow() != election.standing {
+                    leader.set(election.standing.leading.into());
+                    publisher.send_replace(election.standing.clone());
+                }
+            }
+            bus.beat(&role, &Beat { leaving: true, ..election.own.clone() }).await;
+            // Wait for the echo, or the process could exit before the last heartbeat has been sent.
+            while beats.next().await.is_some_and(|beat| !(beat.leaving && beat.id == election.own.id)) {}
+        });
+        Ok(Self { standing, leave, heartbeats })
+    }
+
+    /// Follows changes to the membership and to who leads.
+    pub fn standing(&self) -> watch::Receiver<Standing> {
+        self.standing.clone()
+    }
+
+    /// Runs `work` until SIGTERM or SIGINT. Then drops it and tells the peers, so that they take over without a
+    /// timeout.
+    pub async fn until_stopped(self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        let result = tokio::select! {
+            result = work => result,
+            _ = stop_signal()? => Ok(()),
+        };
+        let _ = self.leave.send(());
+        let _ = timeout(INTERVAL, self.heartbeats).await;
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// One second in which every given replica sends a heartbeat, and all of them receive it.
+    fn second(replicas: &mut [&mut Election]) {
+        for sender in 0..replicas.len() {
+            replicas[sender].next_beat();
+            let beat = replicas[sender].own.clone();
+            replicas.iter_mut().for_each(|election| _ = election.receive(beat.clone()));
+        }
+    }
+
+    #[test]
+    fn a_standby_takes_over_after_a_full_timeout_of_its_own_listening() {
+        let [mut a, mut b] = ["a", "b"].map(|id| Election::new(Label::fixed(id), String::new(), 5));
+        (0..3).for_each(|_| second(&mut [&mut a, &mut b]));
+        assert!(a.standing.leading && !b.standing.leading);
+
+        (0..3).for_each(|_| second(&mut [&mut b]));
+        (0..100).for_each(|_| b.next_beat());
+        (0..5).for_each(|_| second(&mut [&mut b]));
+        assert!(!b.standing.leading, "time cut off from the bus must not count");
+        second(&mut [&mut b]);
+        assert!(b.standing.leading);
+
+        second(&mut [&mut a, &mut b]);
+        assert!(a.standing.leading && !b.standing.leading, "of two leaders, one steps down");
+        b.receive(Beat { leaving: true, ..a.own.clone() });
+        assert!(b.standing.leading, "a leader that shuts down is replaced at once");
+    }
+}
