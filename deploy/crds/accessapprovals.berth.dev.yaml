@@ -37,7 +37,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+        description: One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
         properties:
           apiVersion:
             type: string
@@ -46,7 +46,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+            description: One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
             properties:
               approver:
                 description: The name of the user who writes this.
@@ -59,7 +59,7 @@ spec:
                 - Revoke
                 type: string
               digest:
-                description: The digest of the request as it was judged. Approve and Deny count for no other.
+                description: The digest of the request as the approver saw it. Approve and Deny stop counting if the request changes.
                 type: string
               reason:
                 description: Why, for the audit log.

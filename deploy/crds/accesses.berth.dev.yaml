@@ -58,7 +58,7 @@ spec:
                 description: The Cluster's uid. A later Cluster of the same name inherits nothing.
                 type: string
               expiresAt:
-                description: When the worker revokes the grant, whatever else is down.
+                description: When the worker revokes the grant, even if the plane or the bus is down.
                 format: date-time
                 type: string
               homeNamespace:
@@ -226,7 +226,7 @@ spec:
                 description: The AccessPolicy that allows it; absent for the default policy.
                 type: string
               removals:
-                description: "For a grant in a space that names no member: the Account's count of removals. Another count needs another token."
+                description: "For a grant in a space that names no member: the Account's status.removals when it was granted. When that count\nchanges, the token is replaced, since a removed member may hold it."
                 format: int32
                 maximum: 2147483647
                 minimum: 0

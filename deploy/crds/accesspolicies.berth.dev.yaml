@@ -49,7 +49,7 @@ spec:
                 minimum: 0
                 type: integer
               approvers:
-                description: The users whose word counts; anyone who may write an AccessApproval if absent.
+                description: The users whose decisions count; anyone who may write an AccessApproval if absent.
                 items:
                   type: string
                 type: array

@@ -226,7 +226,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               namespaces:
-                description: "The share of each space and child plane, in the order in which scarce quota is offered.\nA share is entered here before its cluster hears of it."
+                description: "The share of each space and child plane, in the order in which scarce quota is offered. A share is recorded here\nbefore it is sent to its cluster, so that it is always counted."
                 items:
                   description: The part of a quota that one space or child plane has.
                   properties:
@@ -247,7 +247,7 @@ spec:
                       description: The space; empty for a child plane.
                       type: string
                     serial:
-                      description: Rises with each change to the share. A report counts as confirmation only if it has this number.
+                      description: Rises with each change to the share. A cluster's report confirms the share only if it has this number.
                       format: int64
                       type: integer
                     state:
@@ -298,7 +298,7 @@ spec:
                 description: The state in a word.
                 type: string
               restsAt:
-                description: When it stops changing, unless use does.
+                description: When that order stops rotating, unless usage changes first.
                 format: date-time
                 type: string
               total:

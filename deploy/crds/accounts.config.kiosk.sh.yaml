@@ -266,14 +266,14 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               members:
-                description: The members when they were last looked at.
+                description: The members at the last reconcile, to notice a removal.
                 items:
                   type: string
                 type: array
               namespaces:
-                description: The spaces that count against its limits. Each is entered here before it is made.
+                description: "The spaces that count against its limits. Each is reserved here before it is created, so that two created at\nonce cannot pass a limit."
                 items:
-                  description: The right to one space.
+                  description: The reservation for one space.
                   properties:
                     cluster:
                       description: Its cluster.
@@ -305,7 +305,7 @@ spec:
                 description: The state in a word.
                 type: string
               removals:
-                description: How often members were removed. Each time, the grants that name no member are issued anew.
+                description: How many times members were removed. Each time, the grants that name no member get new tokens.
                 format: int32
                 maximum: 2147483647
                 minimum: 0

@@ -67,7 +67,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               owner:
-                description: Marks its objects. Only Deliveries with the same owner take objects over from one another.
+                description: "The value of the owner label on its objects. Only Deliveries with the same owner take objects over from one\nanother."
                 type: string
               rank:
                 description: Where two such Deliveries want one object, the higher rank has it.
@@ -83,7 +83,7 @@ spec:
                 - Member
                 type: string
               revision:
-                description: Differs whenever the objects do.
+                description: Changes whenever the objects do.
                 type: string
               source:
                 description: What it was made for.
@@ -163,7 +163,7 @@ spec:
                 description: "For an Account in a child plane: whether it has spaces there."
                 type: boolean
               objects:
-                description: The objects that may be in the cluster. Each is entered here before it is made.
+                description: "The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned\nafter a crash."
                 items:
                   description: An object in a cluster.
                   properties:

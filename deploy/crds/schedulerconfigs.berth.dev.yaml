@@ -333,9 +333,9 @@ spec:
                       minimum: 0
                       type: integer
                     reserved:
-                      description: The clusters that count against maxClusters. Each is entered here before it is made.
+                      description: "The clusters that count against maxClusters. Each is reserved here before it is created, so that two created at\nonce cannot pass the limit."
                       items:
-                        description: The right to make one cluster.
+                        description: The reservation for one cluster.
                         properties:
                           cluster:
                             description: The cluster.

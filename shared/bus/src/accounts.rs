@@ -13,9 +13,10 @@ use crate::{
     subjects::{self, APPLY_CONSUMER, AUDIT_STREAM, RESULT_STREAM, STATE_STREAM},
 };
 
-/// The largest message: above the largest event, so that an oversized one gets a result and not a closed connection.
+/// The server's `max_payload`. It is above the limit for an event, so that an oversized event gets a result that says
+/// so. Above `max_payload`, NATS just closes the connection.
 pub const MAX_PAYLOAD: usize = 8 << 20;
-/// The bus user who may also read state and the audit log, and log an operator's own deeds.
+/// The bus user who may also read the state stream and the audit log, and add an operator's actions to that log.
 pub const ADMIN: &str = "admin";
 /// Where `admin` finds the part of the JetStream API that reads stored messages.
 pub const READ_API_PREFIX: &str = "berth.js";
@@ -32,13 +33,13 @@ pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<Label, String>)
     for (user, password) in users {
         let account = format!("user-{user}");
         let mut imports = Vec::new();
-        for (sort, subject) in shared_with(user) {
-            let mut import = json!({sort: {"account": SERVICES, "subject": subject}});
+        for (export_type, subject) in shared_with(user) {
+            let mut import = json!({export_type: {"account": SERVICES, "subject": subject}});
             if let Some(call) = subject.strip_prefix("$JS.API") {
                 import["to"] = json!(format!("{READ_API_PREFIX}{call}"));
             }
             imports.push(import);
-            exports.push(json!({sort: subject, "accounts": [account]}));
+            exports.push(json!({export_type: subject, "accounts": [account]}));
         }
         accounts[account] = json!({"users": [{"user": user, "password": password}], "imports": imports});
     }
@@ -46,6 +47,7 @@ pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<Label, String>)
     accounts
 }
 
+/// The subjects that the services' account exports to one user's, each as a NATS "service" or "stream" export.
 fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
     let mut shared = vec![
         ("service", subjects::apply("*", user)),
@@ -55,7 +57,8 @@ fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
     if &**user == ADMIN {
         shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
         shared.push(("service", subjects::admin_audit("*")));
-        // No consumers: one can be told to deliver to any subject.
+        // `admin` may not create consumers: a consumer can deliver to any subject, which would let it write to a
+        // stream.
         for stream in [STATE_STREAM, AUDIT_STREAM] {
             shared.extend(["INFO", "MSG.GET"].map(|call| ("service", format!("$JS.API.STREAM.{call}.{stream}"))));
         }
@@ -63,6 +66,7 @@ fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
     shared
 }
 
+/// The subjects on which a role may publish and subscribe. Everything else is denied.
 fn permissions(role: &Role, users: &[&Label]) -> Value {
     let mut publish = vec![
         subjects::presence(role),

@@ -1,4 +1,4 @@
-//! The audit log.
+//! Writing and reading the audit log.
 
 use std::time::Duration;
 
@@ -10,12 +10,13 @@ use futures::StreamExt;
 use crate::{Bus, Role, subjects};
 
 const IN_FLIGHT: usize = 64;
-/// Enough for a stream to find a new leader.
+/// With `PAUSE`, long enough for a replicated stream to elect a new leader.
 const ATTEMPTS: u32 = 8;
 const PAUSE: Duration = Duration::from_secs(2);
 
 impl Bus {
-    /// Records what a service did. The caller does not wait until it is stored.
+    /// Records what a service did. Returns before the entry is stored, and retries in the background. If that fails,
+    /// the entry is only in the service's own log.
     pub async fn audit(&self, actor: &Role, entry: &Entry) {
         let Entry { action, plane, kind, namespace, name, cause, .. } = entry;
         tracing::info!(plane, "{action} {kind} {namespace}/{name}: {cause}");
@@ -25,9 +26,9 @@ impl Bus {
         let mut sent = jetstream.send_publish(subject.clone(), message.clone()).await;
         tokio::spawn(async move {
             for attempt in 1.. {
-                let Err(fault) = async { sent?.await }.await else { return };
+                let Err(error) = async { sent?.await }.await else { return };
                 if attempt == ATTEMPTS {
-                    return tracing::warn!("cannot write the audit log: {fault}");
+                    return tracing::warn!("cannot write the audit log: {error}");
                 }
                 tokio::time::sleep(PAUSE).await;
                 sent = jetstream.send_publish(subject.clone(), message.clone()).await;
@@ -59,10 +60,11 @@ impl Bus {
         let mut entries = Vec::new();
         while let Some(message) = messages.next().await {
             let message = match message {
-                Err(fault) if fault.kind() == RawMessageErrorKind::NoMessageFound => continue,
+                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => continue,
                 message => message?,
             };
-            // The bus' own stamps are in order. The services' clocks may differ.
+            // Stop by the server's timestamps, which rise with the sequence. The entries' own times come from several
+            // clocks, and may be out of order.
             if since.is_some_and(|since| message.time.unix_timestamp() < since.timestamp()) {
                 break;
             }

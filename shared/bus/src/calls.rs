@@ -1,4 +1,4 @@
-//! Services' conditional writes, which a plane's watcher carries out.
+//! Calls: a service asks a plane's watcher to make conditional writes, because only the watcher can reach the plane.
 
 use std::time::Duration;
 
@@ -14,17 +14,18 @@ pub const DEADLINE: Duration = Duration::from_secs(10);
 /// Operations on one plane. They run in order and stop at the first failure.
 pub type Call = Vec<(Key, Op)>;
 
-/// What became of a call.
+/// The watcher's reply to a call.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
     /// The answers of the operations that succeeded.
     pub done: Vec<Written>,
-    /// Why the next one failed.
+    /// Why the operation after those failed; `None` if all succeeded.
     pub failure: Option<Failure>,
 }
 
 impl Bus {
-    /// Has a plane's watcher carry out a call.
+    /// Sends a call to a plane's watcher. With no reply, the failure is [`Failure::Away`], and any of the operations
+    /// may have happened.
     pub async fn call(&self, caller: &Role, plane: &Label, call: &Call) -> Outcome {
         self.call_traced(caller, plane, call, &[]).await
     }
@@ -39,19 +40,20 @@ impl Bus {
     ) -> Outcome {
         let subject = subjects::call(plane, &caller.to_string());
         let outcome = self.ask_watcher(subject, call_headers(traces), call, DEADLINE + Duration::from_secs(1)).await;
-        outcome.unwrap_or_else(|fault| Outcome {
+        outcome.unwrap_or_else(|error| Outcome {
             done: vec![],
-            failure: Some(Failure::Away(format!("plane {plane}: {fault:#}"))),
+            failure: Some(Failure::Away(format!("plane {plane}: {error:#}"))),
         })
     }
 
-    /// The calls for one plane, each with its caller.
+    /// For a watcher: the calls to its plane, each with its caller's role.
     pub async fn calls(
         &self,
         plane: &Label,
     ) -> anyhow::Result<impl Stream<Item = (Role, serde_json::Result<Call>, Responder<Outcome>)> + use<>> {
         Ok(self.requests(subjects::call(plane, "*")).await?.filter_map(|(caller, message, responder)| {
-            // NATS does not check reply subjects, so a caller could otherwise make the watcher write to a stream.
+            // Drop a call whose reply subject is not the caller's own inbox. NATS does not check reply subjects, so a
+            // caller could name a `state` subject and have the watcher's reply stored there.
             let own_inbox = |role: &Role| responder.subject.starts_with(&format!("{}.", role.inbox_prefix()));
             let role = Role::parse(&caller).filter(own_inbox);
             std::future::ready(role.map(|role| (role, serde_json::from_slice(&message.payload), responder)))

@@ -18,7 +18,7 @@ pub struct Bus {
 }
 
 impl Bus {
-    /// Connects once, and fails if the bus is away.
+    /// Connects, or fails if the bus cannot be reached. Only an established connection is retried.
     pub async fn connect(context: &Context) -> anyhow::Result<Self> {
         let (connected, connections) = watch::channel(());
         let options: ConnectOptions = context.options().await?;
@@ -36,11 +36,12 @@ impl Bus {
         let client = options
             .connect(urls)
             .await
-            .map_err(|fault| anyhow::anyhow!("cannot connect to the bus at {}: {fault}", context.url))?;
-        // The first connection is announced like any other, and must not be taken for a reconnect.
+            .map_err(|error| anyhow::anyhow!("cannot connect to the bus at {}: {error}", context.url))?;
+        // The client reports the first connection like any later one. Wait for that report here, or `reconnected` would
+        // take it for a reconnect.
         connections.clone().changed().await?;
         let mut jetstream = jetstream::new(client.clone());
-        // A call made while a stream changes its leader is never answered.
+        // A call made while a stream elects a leader is never answered, so give up soon and let the caller retry.
         jetstream.set_timeout(Duration::from_secs(4));
         Ok(Self { jetstream, client, connections, traces: Default::default() })
     }
@@ -54,7 +55,7 @@ impl Bus {
         }
     }
 
-    /// The part of the JetStream API that `admin` may read with.
+    /// The read-only part of the JetStream API, which the bus user `admin` imports under a prefix.
     pub(crate) fn read_api(&self) -> jetstream::Context {
         jetstream::with_prefix(self.client.clone(), accounts::READ_API_PREFIX)
     }

@@ -1,7 +1,8 @@
-//! Reading the `state` stream: a full replay, then the changes.
+//! Feeds a cache from the `state` stream, like an informer's list and watch: a full replay, then each change.
 //!
-//! The client's own ordered consumer stalls after a server is killed, and skips messages after the stream is made
-//! anew. This one gives up at any doubt, and starts again with a full replay.
+//! Whenever a message may have been missed, the feed sends [`Update::Lost`] and starts again with a full replay. It
+//! does not use async-nats' ordered consumer, which stalls after a server is killed and skips messages after the stream
+//! is recreated.
 
 use std::{pin::Pin, time::Duration};
 
@@ -27,11 +28,11 @@ const RETRY: Duration = Duration::from_millis(250);
 
 /// What a cache has to do.
 pub enum Update {
-    /// Replace everything with this.
+    /// Replace the whole cache with these objects.
     Reset(Vec<Change>),
-    /// Take in one change.
+    /// Apply one change.
     Change(Change),
-    /// Trust nothing until the next `Reset`.
+    /// Changes may have been missed. Do not act on the cache until the next `Reset`.
     Lost,
 }
 
@@ -54,15 +55,15 @@ impl Bus {
         let (sender, receiver) = mpsc::channel(1024);
         let bus = self.clone();
         tokio::spawn(async move {
-            let mut last_fault = String::new();
+            let mut last_error = String::new();
             loop {
-                let Err(fault) = bus.forward(plane.as_ref(), &kinds, &sender).await;
+                let Err(error) = bus.forward(plane.as_ref(), &kinds, &sender).await;
                 if sender.send(Update::Lost).await.is_err() {
                     return;
                 }
-                if last_fault != fault.to_string() {
-                    tracing::info!("reading the state again: {fault:#}");
-                    last_fault = fault.to_string();
+                if last_error != error.to_string() {
+                    tracing::info!("reading the state again: {error:#}");
+                    last_error = error.to_string();
                 }
                 tokio::time::sleep(RETRY).await;
             }
@@ -70,8 +71,10 @@ impl Bus {
         receiver
     }
 
-    /// The replay asks for every kind. For a consumer with a list of filters, even of one, NATS 2.10 keeps reading
-    /// whole blocks from its disk again.
+    /// Sends one replay and then changes, until something goes wrong.
+    ///
+    /// The replay asks for every kind and filters here. With a list of subject filters, even a list of one, NATS 2.10
+    /// reads the same blocks from its disk again and again.
     async fn forward(
         &self,
         plane: Option<&Label>,
@@ -83,19 +86,19 @@ impl Bus {
                 .await?;
         let change = |message: &Message| change(message, kinds).inspect(|change| self.traces.record(change, message));
         let replay = reader.replay(|message, _| change(message)).await?;
-        ensure!(sender.send(Update::Reset(replay)).await.is_ok(), "nobody listens");
+        ensure!(sender.send(Update::Reset(replay)).await.is_ok(), "the feed's receiver was dropped");
         let filters = kinds.iter().map(|kind| subjects::kind_state(plane.map_or("*", |plane| plane), *kind));
-        if let Err(fault) = reader.narrow(filters.collect()).await {
-            tracing::warn!("the bus goes on sending the state of every kind: {fault:#}");
+        if let Err(error) = reader.narrow(filters.collect()).await {
+            tracing::warn!("the bus goes on sending the state of every kind: {error:#}");
         }
         loop {
             if let Some(change) = reader.next().await?.and_then(|(message, _)| change(&message)) {
-                ensure!(sender.send(Update::Change(change)).await.is_ok(), "nobody listens");
+                ensure!(sender.send(Update::Change(change)).await.is_ok(), "the feed's receiver was dropped");
             }
         }
     }
 
-    /// What the stream holds for one plane now.
+    /// What the stream holds for one plane now. A watcher compares it with the plane, to publish only what differs.
     pub async fn state_headers(&self, plane: &Label) -> anyhow::Result<Vec<Header>> {
         let mut reader = Reader::open(self, subjects::plane_state(plane), true).await?;
         let read = |message: &Message, sequence| {
@@ -106,7 +109,8 @@ impl Bus {
         reader.replay(read).await
     }
 
-    /// The client's own call would add a single filter to the subject, which the accounts do not allow.
+    /// Creates or updates a consumer. async-nats' own method appends a single filter to the API subject, which the
+    /// accounts' permissions do not allow.
     async fn put_consumer(&self, config: push::Config) -> anyhow::Result<consumer::Info> {
         let (stream, name) = (subjects::STATE_STREAM, config.name.as_deref().unwrap_or_default());
         let subject = format!("CONSUMER.CREATE.{stream}.{name}");
@@ -121,13 +125,13 @@ impl Bus {
 fn change(message: &Message, kinds: &[Kind]) -> Option<Change> {
     let key = subjects::parse_state(&message.subject).filter(|key| kinds.contains(&key.kind()))?;
     let change = state::decode(&key, header(message, state::TYPE_HEADER), &message.payload);
-    Some(change.unwrap_or_else(|fault| {
-        tracing::warn!("the state of {key} in plane {} does not parse: {fault}", key.plane());
+    Some(change.unwrap_or_else(|error| {
+        tracing::warn!("the state of {key} in plane {} does not parse: {error}", key.plane());
         Change::Garbled(key)
     }))
 }
 
-/// One consumer, from its creation to the first doubt.
+/// One ephemeral push consumer. After any error it must be dropped, because it may have missed a message.
 struct Reader {
     bus: Bus,
     config: push::Config,
@@ -139,7 +143,7 @@ struct Reader {
 
 impl Reader {
     async fn open(bus: &Bus, filter: String, headers_only: bool) -> anyhow::Result<Self> {
-        ensure!(bus.is_connected(), "the bus is away");
+        ensure!(bus.is_connected(), "not connected to the bus");
         let reconnected = Box::pin(bus.reconnected());
         let inbox = bus.client.new_inbox();
         let messages = bus.client.subscribe(inbox.clone()).await?;
@@ -161,7 +165,8 @@ impl Reader {
         Ok(Self { bus: bus.clone(), config, messages, reconnected, delivered: 0, caught_up })
     }
 
-    /// The consumer keeps its place. If it was lost and this makes another, its count of messages shows that.
+    /// Changes the consumer's filters, keeping its position. If the server has lost the consumer, this creates a new
+    /// one, whose sequence numbers then fail the check in `next`.
     async fn narrow(&mut self, filter_subjects: Vec<String>) -> anyhow::Result<()> {
         let config = push::Config { filter_subject: String::new(), filter_subjects, ..self.config.clone() };
         tokio::time::timeout(SILENCE, self.bus.put_consumer(config)).await??;
@@ -176,7 +181,7 @@ impl Reader {
         Ok(all)
     }
 
-    /// The next message with its sequence, or `None` after one that only controls the flow.
+    /// The next message with its stream sequence, or `None` after a heartbeat or a flow-control message.
     async fn next(&mut self) -> anyhow::Result<Option<(Message, u64)>> {
         let message = tokio::select! {
             message = tokio::time::timeout(SILENCE, self.messages.next()) => message.ok().flatten().context("the stream has gone silent")?,
@@ -198,7 +203,8 @@ impl Reader {
         if let Some(resume) = message.reply.as_deref().or(header(message, "Nats-Consumer-Stalled")) {
             return Ok(self.bus.client.publish(resume.to_owned(), "".into()).await?);
         }
-        // An idle heartbeat: the server has nothing more, even if the replay's last message was purged.
+        // An idle heartbeat means that the server has nothing more to send. It ends the replay even if the message that
+        // we expected last has been purged.
         let sent = header(message, "Nats-Last-Consumer").and_then(|sent| sent.parse().ok());
         ensure!(sent == Some(self.delivered), "the consumer was removed, or a message was lost");
         self.caught_up = true;

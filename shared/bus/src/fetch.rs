@@ -1,4 +1,4 @@
-//! Users' reads, under their own RBAC.
+//! Fetches: a bus user reads an object through the plane's watcher, under that user's own RBAC.
 
 use std::time::Duration;
 
@@ -34,7 +34,7 @@ pub struct Fetched {
     /// Why not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Miss>,
-    /// The same for people.
+    /// The reason in words.
     pub message: String,
     /// The object, if it could be read.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,7 @@ pub enum Miss {
     NotGranted,
     /// The request is malformed, or RBAC forbids it.
     Refused,
-    /// The plane is away. Ask again.
+    /// The plane or its watcher cannot be reached. Ask again.
     Unavailable,
 }
 
@@ -69,7 +69,7 @@ impl Bus {
     pub async fn fetch(&self, plane: &Label, user: &Label, fetch: &Fetch) -> Fetched {
         let fetched =
             self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(3)).await;
-        fetched.unwrap_or_else(|fault| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {fault:#}")))
+        fetched.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")))
     }
 
     /// Users' reads of one plane, each with its user.
@@ -79,7 +79,7 @@ impl Bus {
     ) -> anyhow::Result<impl Stream<Item = (Label, Result<Fetch, String>, Responder<Fetched>)> + use<>> {
         Ok(self.requests(subjects::fetch(plane, "*")).await?.filter_map(|(user, message, responder)| {
             let fetch = berth_model::manifest::documents(&message.payload).and_then(|mut documents| {
-                serde_json::from_value(documents.pop().unwrap_or_default()).map_err(|fault| fault.to_string())
+                serde_json::from_value(documents.pop().unwrap_or_default()).map_err(|error| error.to_string())
             });
             std::future::ready(user.parse().ok().map(|user| (user, fetch, responder)))
         }))

@@ -1,4 +1,9 @@
-//! Everything that Berth says over NATS. No other crate of the product imports `async-nats`.
+//! Berth's protocol on NATS: its subjects, streams, calls and accounts. No other crate of the product imports
+//! `async-nats`.
+//!
+//! A plane's watcher publishes each object to the state stream ([`state`]), and services cache it ([`feed`]). They
+//! write through [`calls`] to the watcher. Users send [`events`] and read with [`fetch`]. [`accounts`] says who may use
+//! which of the [`subjects`].
 
 pub mod accounts;
 mod audit;

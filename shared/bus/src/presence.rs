@@ -14,14 +14,15 @@ pub struct Beat {
     pub number: u64,
     /// Where the replica runs.
     pub host: String,
-    /// Whether it acts for its role.
+    /// Whether it is its role's leader.
     pub leading: bool,
-    /// Whether this is its last.
+    /// Whether the replica is shutting down, so that peers need not wait for a timeout.
     pub leaving: bool,
 }
 
 impl Bus {
-    /// Sends a heartbeat, unless the bus is away: a late one would say nothing about the present.
+    /// Sends a heartbeat, unless disconnected. The client would buffer it, and a late heartbeat does not show that its
+    /// sender is still alive.
     pub async fn beat(&self, role: &Role, beat: &Beat) {
         if self.is_connected() {
             let payload = serde_json::to_vec(beat).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! JSON by request and reply. Nothing that passes here is stored.
+//! JSON over NATS request and reply. No stream stores these messages, so they may carry credentials.
 
 use std::{marker::PhantomData, time::Duration};
 
@@ -10,7 +10,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Bus, trace::call_contexts};
 
-/// The way back to one caller.
+/// Sends the reply to one request.
 pub struct Responder<Reply> {
     client: Client,
     pub(crate) subject: Subject,
@@ -23,8 +23,8 @@ impl<Reply: Serialize> Responder<Reply> {
     /// Sends the reply. If it is lost, the caller times out and asks again.
     pub async fn send(self, reply: Reply) {
         let payload = serde_json::to_vec(&reply).unwrap_or_default();
-        if let Err(fault) = self.client.publish(self.subject, payload.into()).await {
-            tracing::warn!("cannot reply: {fault}");
+        if let Err(error) = self.client.publish(self.subject, payload.into()).await {
+            tracing::warn!("cannot reply: {error}");
         }
     }
 }
@@ -37,24 +37,25 @@ impl Bus {
         body: &impl Serialize,
         timeout: Duration,
     ) -> anyhow::Result<Reply> {
-        // A request that waited in the client for a reconnect would run long after its caller gave up.
-        ensure!(self.is_connected(), "the bus is away");
+        // Fail at once while disconnected. The client would buffer the request, and the watcher would run it long after
+        // the caller had given up.
+        ensure!(self.is_connected(), "not connected to the bus");
         let request = Request::new().payload(serde_json::to_vec(body)?.into()).timeout(Some(timeout));
         let request = if headers.is_empty() { request } else { request.headers(headers) };
         let reply = tokio::select! {
             reply = self.client.send_request(subject, request) => reply,
             () = self.reconnected() => bail!("the bus has reconnected"),
         };
-        let reply = reply.map_err(|fault| match fault.kind() {
+        let reply = reply.map_err(|error| match error.kind() {
             RequestErrorKind::NoResponders => anyhow!("its watcher is not running"),
             RequestErrorKind::TimedOut => anyhow!("its watcher does not answer"),
-            _ => fault.into(),
+            _ => error.into(),
         })?;
         Ok(serde_json::from_slice(&reply.payload)?)
     }
 
-    /// Requests with the last token of their subject, which NATS' permissions have tied to the caller.
-    /// The queue group gives each to one watcher, even while two think that they lead.
+    /// Subscribes to requests. Each comes with its caller's name: the subject's last token, which NATS' permissions let
+    /// nobody else use. The queue group gives each request to one watcher, even while two think that they lead.
     pub(crate) async fn requests<Reply>(
         &self,
         filter: String,

@@ -20,7 +20,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// The NATS user. The dot keeps it apart from every bus user's name.
+    /// The NATS user name. A bus user's name cannot hold a dot, so the two never collide.
     pub fn user(&self) -> String {
         format!("berth.{self}")
     }

@@ -15,17 +15,17 @@ pub(crate) const DELETED: &str = "dev.berth.object.deleted";
 pub struct Fact {
     /// The object.
     pub key: Key,
-    /// Differs whenever the payload does.
+    /// An id that changes whenever the payload does, so that a watcher can compare state without reading payloads.
     pub id: String,
-    /// Whether this is a tombstone.
+    /// Whether this is a tombstone: the record that the object was deleted.
     pub deleted: bool,
     /// The whole object as JSON.
     pub payload: Vec<u8>,
-    /// The step that led to it.
+    /// The span of the write that caused this state.
     pub trace: Option<TraceContext>,
 }
 
-/// What a stored message says of its object.
+/// Parses a stored message into a change to its object.
 pub(crate) fn decode(key: &Key, event_type: Option<&str>, payload: &[u8]) -> serde_json::Result<Change> {
     #[derive(serde::Deserialize)]
     struct Tombstone {
@@ -41,8 +41,11 @@ pub(crate) fn decode(key: &Key, event_type: Option<&str>, payload: &[u8]) -> ser
 }
 
 impl Bus {
-    /// Sends a fact, which is stored only if the subject's last sequence is `expected` (0 for none).
-    /// The second future gives the new sequence, so that many facts can be in flight, in order.
+    /// Publishes an object's state. It is stored only if the subject's last sequence is `expected` (0 for none), so a
+    /// watcher that has been replaced cannot overwrite newer state.
+    ///
+    /// The returned future waits for the acknowledgement and gives the new sequence. Await it later to keep many
+    /// messages in flight, in order.
     pub async fn publish_state(
         &self,
         fact: Fact,

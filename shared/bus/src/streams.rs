@@ -61,7 +61,7 @@ impl Bus {
 
     /// Whether a user's queue exists and has its consumer.
     pub async fn has_queue(&self, plane: &Label, user: &Label) -> bool {
-        // A call that the permissions do not allow yet gets no answer.
+        // Until the server has loaded the new user's permissions, it does not answer this call at all.
         tokio::time::timeout(Duration::from_millis(250), self.queued(plane, user))
             .await
             .is_ok_and(|count| count.is_ok())
@@ -80,7 +80,7 @@ impl Bus {
         Ok(api.get_stream(name).await?.cached_info().state.messages)
     }
 
-    /// What a plane's watcher last said of it. Only `admin` may ask.
+    /// Whether a plane is synced, as its watcher last published. Only `admin` may ask.
     pub async fn plane_marker(&self, plane: &Label) -> anyhow::Result<PlaneSpec> {
         let api = self.read_api();
         let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
@@ -98,7 +98,7 @@ impl Bus {
         Ok(self.jetstream.delete_stream(subjects::apply_stream(plane, user)).await.map(drop)?)
     }
 
-    /// Updates in place, since making a stream anew would lose its messages.
+    /// Creates a stream or updates it in place. Recreating it would lose its messages.
     async fn ensure_stream(&self, config: Config) -> anyhow::Result<Stream<()>> {
         let name = config.name.clone();
         self.jetstream

@@ -17,7 +17,7 @@ pub const ALL_AUDIT: &str = "berth.audit.>";
 /// The one consumer of each user's stream.
 pub const APPLY_CONSUMER: &str = "watcher";
 
-/// The stream of one user's events for one plane. Labels have no `_`, so no two share a name.
+/// The stream of one user's events for one plane. A DNS label has no `_`, so no two pairs give the same name.
 pub fn apply_stream(plane: &str, user: &str) -> String {
     format!("BERTH_APPLY_{plane}_{user}")
 }
@@ -27,7 +27,7 @@ pub fn apply(plane: &str, user: &str) -> String {
     format!("berth.apply.{plane}.{user}")
 }
 
-/// Where a user hears what became of each event.
+/// Where a user gets each event's result.
 pub fn result(plane: &str, user: &str) -> String {
     format!("berth.result.{plane}.{user}")
 }
@@ -42,7 +42,7 @@ pub fn call(plane: &str, role: &str) -> String {
     format!("berth.call.{plane}.{role}")
 }
 
-/// Where a role's replicas hear each other.
+/// Where a role's replicas exchange heartbeats.
 pub fn presence(role: &Role) -> String {
     format!("berth.presence.{role}")
 }

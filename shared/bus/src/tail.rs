@@ -1,7 +1,7 @@
-//! Reading the `state` stream as the bus user `admin`, who may fetch stored messages but may not have a consumer.
+//! Polls the `state` stream as the bus user `admin`, who may get stored messages but may not create a consumer.
 //!
-//! A subscription would also show what the stream has refused, such as an overtaken watcher's state. So this asks
-//! for the messages after a cursor, which shows exactly what is stored.
+//! A plain subscription would also show messages that the stream rejected, such as those of a watcher that has been
+//! replaced. Asking for the messages after a cursor shows exactly what is stored.
 
 use anyhow::{Context as _, ensure};
 use async_nats::jetstream::{
@@ -15,7 +15,8 @@ use futures::{StreamExt, TryStreamExt};
 use crate::{Bus, state, subjects};
 
 const IN_FLIGHT: usize = 32;
-/// Most sequences are gaps, and the rest may lie close together, so there are more slices than calls in flight.
+/// The range of sequences is cut into slices that are read concurrently. The stream keeps one message per object, so
+/// most sequences are gaps and the rest may be bunched. Many small slices spread the work evenly.
 const MOST_SLICES: u64 = 256;
 const SMALLEST_SLICE: u64 = 16;
 const RETRIES: u32 = 3;
@@ -24,16 +25,16 @@ const RETRIES: u32 = 3;
 pub struct Stored {
     /// The object.
     pub key: Key,
-    /// What a cache makes of it.
+    /// The parsed message.
     pub change: Change,
     /// The whole object, or its tombstone.
     pub json: Bytes,
 }
 
-/// A place in the `state` stream.
+/// A cursor in the `state` stream.
 pub struct Tail {
     stream: Stream<()>,
-    /// Tells the stream from one that was made anew.
+    /// When the stream was created, to notice that it has been recreated and its sequences have restarted.
     created: Option<i128>,
     /// Each filter, and the sequence up to which it has been read.
     cursors: Vec<(String, u64)>,
@@ -58,11 +59,11 @@ impl Bus {
 impl Tail {
     /// What was stored since the last call, in order for each object. After an error, start a new tail.
     pub async fn read(&mut self) -> anyhow::Result<Vec<Stored>> {
-        let info = self.stream.get_info().await.context("cannot read the stream of state")?;
+        let info = self.stream.get_info().await.context("cannot read the state stream")?;
         let (created, last) = (info.created.unix_timestamp_nanos(), info.state.last_sequence);
         ensure!(
             *self.created.get_or_insert(created) == created && self.cursors.iter().all(|(_, cursor)| *cursor <= last),
-            "the stream of state was made anew"
+            "the state stream was recreated"
         );
         let mut all = Vec::new();
         for (filter, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| *cursor < last) {
@@ -72,7 +73,8 @@ impl Tail {
             let slices = starts.map(|from| slice(stream, filter, from, last.min(from + width - 1)));
             let mut messages: Vec<StreamMessage> =
                 futures::stream::iter(slices).buffered(IN_FLIGHT).try_concat().await?;
-            // An object that changed meanwhile has left its slice for the end of the stream.
+            // Read past the end too. An object that changed during the read was removed from its slice and appended,
+            // and would be missed.
             messages.extend(slice(stream, filter, last + 1, u64::MAX).await?);
             *cursor = messages.last().map_or(last, |message| message.sequence.max(last));
             all.extend(messages.into_iter().filter_map(stored));
@@ -85,13 +87,13 @@ async fn slice(stream: &Stream<()>, filter: &str, mut from: u64, to: u64) -> any
     let (mut messages, mut failures) = (Vec::new(), 0);
     while from <= to {
         let message = match stream.get_first_raw_message_by_subject(filter, from).await {
-            Err(fault) if fault.kind() == RawMessageErrorKind::NoMessageFound => break,
-            // On a busy host one call among thousands times out, which must not undo all the others.
+            Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => break,
+            // On a busy host, one call among thousands may time out. Retry it, so that the whole read does not fail.
             Err(_) if failures < RETRIES => {
                 failures += 1;
                 continue;
             }
-            message => message.context("cannot read the stream of state")?,
+            message => message.context("cannot read the state stream")?,
         };
         from = message.sequence + 1;
         messages.extend((message.sequence <= to).then_some(message));

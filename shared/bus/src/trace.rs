@@ -1,4 +1,4 @@
-//! Trace context in headers.
+//! Carries W3C trace context in NATS headers.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,8 @@ use berth_model::{Change, Key, trace::TraceContext};
 use crate::headers::header;
 
 pub(crate) const PARENT_HEADER: &str = "traceparent";
-/// One call may serve several requests, so it also has each operation's context, or nothing, with commas between.
+/// One call's operations may belong to different traces. This header has one `traceparent` for each, separated by
+/// commas, and empty where there is none.
 const EACH_HEADER: &str = "Berth-Traceparents";
 
 /// The context that came with each followed object's last state.

@@ -27,7 +27,7 @@ use crate::{Login, Path};
 pub(crate) const JSON: &str = "application/json";
 /// The field manager of Berth's own writes.
 const MANAGER: &str = "berth";
-/// A live watch brings a bookmark every minute.
+/// A healthy watch gets a bookmark every minute, so one that is silent for this long has a dead connection.
 const WATCH_SILENCE: Duration = Duration::from_secs(150);
 
 /// Why a call failed.
@@ -38,7 +38,7 @@ pub enum Error {
     Status {
         /// The HTTP status.
         code: u16,
-        /// The server's words.
+        /// The server's message.
         message: String,
         /// What the error is about, as Kubernetes reports it.
         details: Value,
@@ -54,7 +54,8 @@ impl Error {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
 
-    /// Whether the server or our own login is at fault, so that the same call may work later.
+    /// Whether the cause is the server, the network or our own credentials, and not the request. The same call may then
+    /// work later.
     pub fn is_outage(&self) -> bool {
         matches!(self.code(), None | Some(401 | 408 | 429 | 500..))
     }
@@ -77,8 +78,8 @@ impl Error {
         Self::Status { code, message, details: status.get_mut("details").map(Value::take).unwrap_or_default() }
     }
 
-    fn transport(fault: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self::Transport(format!("cannot reach the API server: {}", anyhow::Error::new(fault).root_cause()))
+    fn transport(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Transport(format!("cannot reach the API server: {}", anyhow::Error::new(error).root_cause()))
     }
 }
 
@@ -185,13 +186,13 @@ impl Api {
         Self { timeout, ..self.clone() }
     }
 
-    /// The same connection, under a bus user's RBAC.
+    /// The same connection, impersonating a bus user, who is also the field manager.
     pub fn as_bus_user(&self, user: &Label) -> Self {
         let user = format!("{}{user}", marks::BUS_USER_PREFIX);
         Self { manager: Some(user.clone()), ..self.impersonating(user) }
     }
 
-    /// The same connection and field manager, under another user's RBAC.
+    /// The same connection and field manager, impersonating another user.
     pub fn impersonating(&self, user: String) -> Self {
         Self { acting_as: Some(user), ..self.clone() }
     }
@@ -216,7 +217,7 @@ impl Api {
         if let Some(user) = &self.acting_as {
             request = request.header("Impersonate-User", user);
         }
-        request.body(body).map_err(|fault| Error::invalid(format!("the name cannot be part of a URL: {fault}")))
+        request.body(body).map_err(|error| Error::invalid(format!("the name cannot be part of a URL: {error}")))
     }
 
     /// Reads something that is not JSON.
@@ -270,7 +271,7 @@ impl Api {
     pub async fn get(&self, path: &Path) -> Result<Option<Value>, Error> {
         match self.send(Method::GET, path, JSON, None).await {
             Err(error) if error.code() == Some(404) => Ok(None),
-            // A proxy's page must never pass for an object.
+            // A proxy may answer 200 with an HTML page. That is an outage, and must not be read as an empty object.
             Ok((_, Value::Null)) => Err(Error::Transport("the API server's answer is not JSON".into())),
             result => Ok(Some(result?.1)),
         }
@@ -287,7 +288,7 @@ impl Api {
         Ok(self.send(Method::PATCH, &path, "application/merge-patch+json", Some(patch)).await?.1)
     }
 
-    /// Applies an object on the server's side, taking its fields over. Returns whether it is new, and the result.
+    /// Server-side apply, forcing conflicts. Returns whether the object was created, and the object as stored.
     pub async fn apply(&self, path: &Path, object: &Value) -> Result<(bool, Value), Error> {
         let manager = self.manager.as_deref().unwrap_or(MANAGER);
         let path = path.clone().with("fieldManager", manager).with("force", "true").with("fieldValidation", "Strict");
@@ -304,7 +305,8 @@ impl Api {
         }
     }
 
-    /// Follows a collection from a resourceVersion; from `""`, starting with what exists. It only ends in an error.
+    /// Watches a collection from a resourceVersion. From `""`, it starts with the objects that exist. The stream's last
+    /// item is always an error, after which the caller must list again.
     pub async fn watch(
         &self,
         collection: &Path,

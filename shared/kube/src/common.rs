@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::{Api, Error, Path, Resource, secret_entries};
 
 impl Api {
-    /// An AccessRequest's kubeconfig, if it is granted as it now stands.
+    /// An AccessRequest's kubeconfig, if its current generation is granted.
     pub async fn granted_kubeconfig(&self, request: &Value) -> Result<Option<String>, Error> {
         let (meta, status) = (&request["metadata"], &request["status"]);
         let is_granted = status["phase"] == phase::GRANTED && status["observedGeneration"] == meta["generation"];

@@ -1,4 +1,4 @@
-//! From a manifest's kind to its URL.
+//! API discovery, and applying or deleting manifests of any kind.
 
 use std::{
     collections::HashMap,
@@ -9,7 +9,7 @@ use berth_model::manifest::Manifest;
 
 use crate::{Api, Error, Path, Resource};
 
-/// The kinds that one API server is known to serve. A miss asks the server again.
+/// A cache of the kinds that one API server serves. A miss asks the server again, so new CRDs are found.
 #[derive(Clone, Default)]
 pub struct Discovery(Arc<Mutex<HashMap<(String, String), Resource>>>);
 
@@ -65,8 +65,9 @@ impl Discovery {
         Ok((resource.object(namespace, manifest.name()), namespace.into()))
     }
 
-    /// Applies or deletes a user's manifest through `user`, and says what was done. `own` looks the kind up.
-    /// `namespace` is set as soon as it is known.
+    /// Applies or deletes a user's manifest through `user`, and returns what was done, in words. `own` is Berth's
+    /// connection, used for discovery. `namespace` is set as soon as it is known, so that the caller can report it with
+    /// an error too.
     pub async fn submit(
         &self,
         own: &Api,
@@ -79,7 +80,7 @@ impl Discovery {
         (path, *namespace) = self.locate(own, manifest).await?;
         if delete {
             return match user.delete(&path, serde_json::json!({"uid": manifest.uid})).await {
-                Err(fault) if fault.code() == Some(409) && manifest.uid.is_some() => {
+                Err(error) if error.code() == Some(409) && manifest.uid.is_some() => {
                     Ok("already gone; a newer object has its name")
                 }
                 deleted => Ok(if deleted? { "deleted" } else { "already gone" }),
@@ -87,7 +88,8 @@ impl Discovery {
         }
         let (created, stored) = user.apply(&path, &manifest.object).await?;
         if stored["kind"] == "CustomResourceDefinition" {
-            // The file's next object may be of this kind. If it is never served, that object's result says so.
+            // Wait until the new kind is served, because the file's next object may be of that kind. If it never is,
+            // that object's own result says so.
             let _ = user.established(&path).await;
         }
         Ok(match (created, stored["metadata"]["deletionTimestamp"].is_null()) {

@@ -1,12 +1,12 @@
-//! Reads a server's JSON, whatever its users have stored.
+//! Parses an API server's JSON, even when an object is nested too deeply for `serde_json`.
 
 use serde::de::DeserializeOwned;
 
 /// Below the parser's own limit, and far above what Berth accepts in a manifest.
 const DEPTH: usize = 100;
 
-/// An API server stores objects that are nested too deeply for the parser. One of those must not make a whole list or
-/// watch unreadable, so what lies too deep is read as `null`.
+/// Reads whatever lies deeper than `DEPTH` as `null`. An API server stores such objects, and otherwise one of them
+/// would make a whole list or watch unreadable.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&shallow(json)))
 }

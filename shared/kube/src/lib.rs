@@ -1,4 +1,7 @@
-//! Talks to Kubernetes API servers in plain JSON. Only the watcher, the workers and the command line use it.
+//! Berth's client for Kubernetes API servers.
+//!
+//! [`Api`] makes the calls, with `k8s-openapi`'s types for Kubernetes' own kinds and JSON for users' manifests.
+//! [`Login`] reads and writes kubeconfigs.
 
 mod api;
 mod common;

@@ -36,13 +36,15 @@ impl Page {
         self.metadata["continue"].as_str().unwrap_or_default()
     }
 
-    /// An answer that is not a list must never pass for an empty one.
+    /// Fails on anything but a list. If a proxy's error page were read as an empty list, every object would seem
+    /// deleted.
     fn parse(body: &[u8]) -> Result<Self, Error> {
         serde_json::from_slice(body).map_err(|_| not_a_list())
     }
 }
 
-/// A collection that is being read, up to two pages ahead of its taker. Dropping it ends the reading.
+/// A collection that is being read in the background, up to two pages ahead of the caller. Dropping it stops the
+/// reading.
 pub struct Pages(mpsc::Receiver<Result<Page, Error>>);
 
 impl Pages {

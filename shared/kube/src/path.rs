@@ -1,4 +1,4 @@
-//! URLs in which names stay names.
+//! URLs on an API server. Names are escaped, so that none can add a path segment or a query parameter.
 
 use std::{borrow::Cow, fmt};
 
@@ -8,7 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-/// A sort of object that an API server serves.
+/// A resource type that an API server serves.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resource {
     /// The group and version.
@@ -74,7 +74,8 @@ impl From<Kind> for Resource {
 pub struct Path {
     path: String,
     query: String,
-    /// A segment that no escaping can keep from naming something else.
+    /// A segment such as `..`, which would address another object even when escaped. [`crate::Api`] refuses to send
+    /// such a path.
     pub(crate) bad_segment: Option<String>,
 }
 

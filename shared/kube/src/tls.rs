@@ -2,7 +2,8 @@
 
 use tokio_rustls::rustls::{NamedGroup, crypto::ring};
 
-/// rustls offers P-384 first, with which a key exchange takes milliseconds. It is too late once any client has been made.
+/// Makes X25519 the first choice for key exchange. rustls would offer P-384 first, which costs milliseconds per
+/// connection. This has no effect once any TLS client has been built.
 #[expect(deprecated, reason = "the crates' features choose this provider anyway")]
 pub(crate) fn prefer_x25519() {
     let mut provider = ring::default_provider();

@@ -10,7 +10,7 @@ pub async fn accept(listener: &TcpListener) -> TcpStream {
     loop {
         match listener.accept().await {
             Ok((stream, _)) => return stream,
-            Err(fault) => tracing::warn!("cannot accept a connection: {fault}"),
+            Err(error) => tracing::warn!("cannot accept a connection: {error}"),
         }
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

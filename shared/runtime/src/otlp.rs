@@ -92,7 +92,7 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
         attribute("service.version", env!("CARGO_PKG_VERSION")),
     ]});
     tokio::spawn(async move {
-        let mut last_fault = None;
+        let mut last_error = None;
         while let Some(first) = spans.recv().await {
             if spans.len() < BATCH {
                 tokio::time::sleep(BATCH_DELAY).await;
@@ -108,14 +108,14 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
                 ensure!(status.is_success(), "it answers {status}");
                 Ok(())
             };
-            let fault = send.await.err().map(|fault| format!("{fault:#}"));
-            if let Some(cause) = &fault {
+            let error = send.await.err().map(|error| format!("{error:#}"));
+            if let Some(cause) = &error {
                 dropped.inc_by(batch.len() as u64);
-                if fault != last_fault {
+                if error != last_error {
                     tracing::warn!("cannot send spans to the collector: {cause}");
                 }
             }
-            last_fault = fault;
+            last_error = error;
         }
     });
     Ok(())

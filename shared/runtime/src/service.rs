@@ -23,8 +23,8 @@ impl Service {
     pub async fn start(role: Role, context: &Context, listen: Option<SocketAddr>) -> anyhow::Result<Self> {
         let health = Health::default();
         // Not fatal: the `OTEL_…` variables may have been set for another program, in a form that Berth does not read.
-        if let Err(fault) = otlp::start(&role, &health) {
-            tracing::warn!("no spans are exported: {fault:#}");
+        if let Err(error) = otlp::start(&role, &health) {
+            tracing::warn!("no spans are exported: {error:#}");
         }
         if let Some(address) = listen {
             health.serve(address).await?;
@@ -33,9 +33,9 @@ impl Service {
         loop {
             match Bus::connect(context).await {
                 Ok(bus) => return Ok(Self { bus, role, health }),
-                Err(fault) => {
-                    tracing::warn!("{fault:#}");
-                    health.set_ready(Health::STATE, Err(format!("{fault:#}")));
+                Err(error) => {
+                    tracing::warn!("{error:#}");
+                    health.set_ready(Health::STATE, Err(format!("{error:#}")));
                 }
             }
             tokio::time::sleep(backoff.fail()).await;

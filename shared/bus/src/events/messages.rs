@@ -13,7 +13,7 @@ pub enum Action {
     Delete,
 }
 
-/// What became of one event.
+/// The result of one event.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// The event's `Nats-Msg-Id`, if it had one.
@@ -26,7 +26,7 @@ pub struct Report {
     pub message: String,
 }
 
-/// What became of one object.
+/// The result for one object of an event.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ObjectReport {
     /// Its kind.
@@ -58,7 +58,7 @@ impl Report {
         Self { id: None, ok: refused == 0, objects, message }
     }
 
-    /// Refuses an event whole.
+    /// The result of an event that was rejected before any of its objects was tried.
     pub fn refused(message: String) -> Self {
         Self { message, ..Self::default() }
     }

@@ -16,11 +16,11 @@ use tokio::time::Instant;
 use super::messages::{ACTION_HEADER, Action, Report};
 use crate::{Bus, subjects};
 
-/// How long an event stays with a watcher that has stopped reporting progress.
+/// How long NATS waits for a progress report before it redelivers the event to another watcher.
 const ACK_WAIT: Duration = Duration::from_secs(5);
 const PROGRESS: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_secs(5);
-/// On a result: which stored event it answers.
+/// The header on a result that identifies the stored event that it answers.
 const EVENT_HEADER: &str = "Berth-Event";
 
 /// One user's events for one plane.
@@ -30,7 +30,7 @@ pub struct Queue {
     results: String,
 }
 
-/// One event, until it is answered.
+/// An event that has been delivered and not yet acknowledged.
 pub struct Event(jetstream::Message);
 
 impl Event {
@@ -81,11 +81,12 @@ impl Queue {
         };
         let info = event.0.info().map_err(anyhow::Error::from_boxed)?;
         let identity = format!("{}.{}", info.stream_sequence, info.published.unix_timestamp_nanos());
-        // If only the acknowledgement was lost, applying again could revive what has been deleted since.
+        // Skip a redelivered event that already has a result: only its acknowledgement was lost. Applying it again
+        // could recreate an object that has been deleted since.
         if info.delivered == 1 || !self.was_answered(&identity).await? {
             let report = tokio::select! {
                 biased;
-                fault = hold(&event) => return Err(fault),
+                error = keep_in_progress(&event) => return Err(error),
                 report = handle(&event) => report,
             };
             self.answer(Report { id: event.header("Nats-Msg-Id").map(Into::into), ..report }, identity).await?;
@@ -98,7 +99,7 @@ impl Queue {
             let mut batch = self.consumer.batch().max_messages(1).expires(POLL).messages().await?;
             match batch.next().await {
                 Some(message) => return Ok(Event(message.map_err(anyhow::Error::from_boxed)?)),
-                // A pull from a consumer that is gone ends like an idle one.
+                // A pull from a deleted consumer ends just like one that found nothing. This call fails if it is gone.
                 None => drop(self.consumer.get_info().await?),
             }
         }
@@ -107,14 +108,15 @@ impl Queue {
     async fn was_answered(&self, identity: &str) -> anyhow::Result<bool> {
         match self.bus.stream(subjects::RESULT_STREAM).await?.get_last_raw_message_by_subject(&self.results).await {
             Ok(last) => Ok(last.headers.get(EVENT_HEADER).is_some_and(|answered| answered.as_str() == identity)),
-            Err(fault) if fault.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(false),
-            Err(fault) => Err(fault.into()),
+            Err(error) if error.kind() == LastRawMessageErrorKind::NoMessageFound => Ok(false),
+            Err(error) => Err(error.into()),
         }
     }
 
     async fn answer(&self, report: Report, identity: String) -> anyhow::Result<()> {
         let mut payload = serde_json::to_vec(&report)?;
-        // A result that cannot be sent would block the queue for ever.
+        // Shorten a result that is too large to publish. Otherwise its event would be redelivered for ever, and block
+        // the queue.
         if payload.len() + 1024 > self.bus.client.max_payload() {
             let message = format!("{:.1000} (the objects' own results are too large to send)", report.message);
             let id = report.id.map(|id| format!("{id:.1000}"));
@@ -126,16 +128,17 @@ impl Queue {
     }
 }
 
-/// Keeps an event from being redelivered. Returns once another watcher may have it, as after a pause.
-async fn hold(event: &Event) -> anyhow::Error {
+/// Reports progress, so that NATS does not redeliver the event. Returns only when another watcher may have been given
+/// it, as after this process was paused. Work on it must then stop.
+async fn keep_in_progress(event: &Event) -> anyhow::Error {
     loop {
         let since = Instant::now();
         tokio::time::sleep(PROGRESS).await;
         if since.elapsed() > ACK_WAIT - PROGRESS {
             return anyhow::anyhow!("paused for too long to keep the event");
         }
-        if let Err(fault) = event.0.double_ack_with(AckKind::Progress).await {
-            return anyhow::Error::from_boxed(fault);
+        if let Err(error) = event.0.double_ack_with(AckKind::Progress).await {
+            return anyhow::Error::from_boxed(error);
         }
     }
 }

@@ -29,9 +29,10 @@ pub struct AccessSpec {
     pub home_namespace: Option<String>,
     /// The space that the grant is confined to.
     pub space: Option<String>,
-    /// For a grant in a space that names no member: the Account's count of removals. Another count needs another token.
+    /// For a grant in a space that names no member: the Account's status.removals when it was granted. When that count
+    /// changes, the token is replaced, since a removed member may hold it.
     pub removals: Option<u32>,
-    /// When the worker revokes the grant, whatever else is down.
+    /// When the worker revokes the grant, even if the plane or the bus is down.
     pub expires_at: Option<Time>,
 }
 
@@ -41,7 +42,7 @@ impl AccessSpec {
         self.home_namespace.as_deref().or(self.space.as_deref())
     }
 
-    /// Whether it stands for a tenant's namespace, and grants nothing.
+    /// Whether it only creates a tenant's namespace, and grants nothing.
     pub fn is_home(&self) -> bool {
         self.token.is_none() && self.oidc.is_none()
     }

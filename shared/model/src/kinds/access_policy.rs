@@ -28,7 +28,7 @@ pub struct AccessPolicySpec {
     pub max_ttl: Option<String>,
     /// How many users other than the requester must approve.
     pub approvals: u32,
-    /// The users whose word counts; anyone who may write an AccessApproval if absent.
+    /// The users whose decisions count; anyone who may write an AccessApproval if absent.
     pub approvers: Option<Vec<String>>,
     /// Takes the default policy away from the requests and clusters that this one applies to, whoever the user is.
     pub replaces_default: bool,
@@ -44,19 +44,19 @@ pub struct Allowance {
 }
 
 impl AccessPolicySpec {
-    /// Finds the faults that the schema cannot. A policy with one allows nothing.
+    /// Validates what the CRD's schema cannot. An invalid policy allows nothing.
     pub fn check(&self) -> Result<(), String> {
-        self.clusters.check().map_err(|fault| format!("clusters: {fault}"))?;
-        self.max_ttl.as_deref().map(duration::parse).transpose().map(drop).map_err(|fault| format!("maxTTL: {fault}"))
+        self.clusters.check().map_err(|error| format!("clusters: {error}"))?;
+        self.max_ttl.as_deref().map(duration::parse).transpose().map(drop).map_err(|error| format!("maxTTL: {error}"))
     }
 }
 
-/// One user's word on one AccessRequest. The plane lets nobody write it in another's name.
+/// One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AccessApprovalSpec {
     /// The AccessRequest.
     pub request: Requester,
-    /// The digest of the request as it was judged. Approve and Deny count for no other.
+    /// The digest of the request as the approver saw it. Approve and Deny stop counting if the request changes.
     #[serde(default)]
     pub digest: String,
     /// The name of the user who writes this.
@@ -69,7 +69,7 @@ pub struct AccessApprovalSpec {
     pub reason: String,
 }
 
-/// What an approver says.
+/// An approver's decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Ruling {
     /// It counts towards a policy's approvals.

@@ -179,7 +179,8 @@ impl AccessRequest {
         Requester { user: self.user().map(Into::into), ..Requester::of(self) }
     }
 
-    /// What an approval is bound to: who asks for exactly what, on which cluster.
+    /// A hash of who asks for what, on which cluster. An approval names it, so that a request cannot be widened after
+    /// it is approved.
     pub fn digest(&self, cluster: &Ref) -> String {
         let spec = AccessRequestSpec { cluster_ref: Some(cluster.clone()), ..self.spec.clone() };
         names::digest(

@@ -113,15 +113,16 @@ pub struct ClusterAllowance {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Holdings {
-    /// The spaces that count against its limits. Each is entered here before it is made.
+    /// The spaces that count against its limits. Each is reserved here before it is created, so that two created at
+    /// once cannot pass a limit.
     pub namespaces: Vec<Seat>,
-    /// The members when they were last looked at.
+    /// The members at the last reconcile, to notice a removal.
     pub members: Vec<String>,
-    /// How often members were removed. Each time, the grants that name no member are issued anew.
+    /// How many times members were removed. Each time, the grants that name no member get new tokens.
     pub removals: u32,
 }
 
-/// The right to one space.
+/// The reservation for one space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Seat {
@@ -182,7 +183,8 @@ impl AccountSpec {
     }
 
     fn allowances(&self, cluster: &Cluster) -> impl Iterator<Item = &ClusterAllowance> {
-        // A selector that names no label must not reach into a cluster that one request holds.
+        // A selector that also matches an unlabelled cluster, such as an empty one, must not put spaces into someone's
+        // Exclusive cluster.
         let is_open = cluster.spec.tenancy == Tenancy::Shared || cluster.meta.label(marks::SPACES) == Some("true");
         self.clusters.iter().flatten().filter(move |ClusterAllowance { selector, .. }| {
             selector.matches(&cluster.meta.labels) && (is_open || !selector.matches(&BTreeMap::new()))
@@ -203,21 +205,21 @@ impl AccountSpec {
         self.allowances(cluster).filter_map(|allowance| allowance.space_limit).min()
     }
 
-    /// Finds the faults that the schema cannot. An account with one gets no new space.
+    /// Validates what the CRD's schema cannot. An invalid account gets no new space.
     pub fn check(&self) -> Result<(), String> {
         for (index, allowance) in self.clusters.iter().flatten().enumerate() {
-            allowance.selector.check().map_err(|fault| format!("spec.clusters[{index}].selector: {fault}"))?;
+            allowance.selector.check().map_err(|error| format!("spec.clusters[{index}].selector: {error}"))?;
         }
         let Markings { labels, annotations, .. } = &self.space.space_template.metadata;
         let labels = labels.iter().map(|(key, value)| Selector::check_label(key, value));
         let annotations = annotations.keys().map(|key| Selector::check_label(&key.to_ascii_lowercase(), ""));
         let checked: Result<(), String> = labels.chain(annotations).collect();
-        checked.map_err(|fault| format!("spec.space.spaceTemplate.metadata: {fault}"))
+        checked.map_err(|error| format!("spec.space.spaceTemplate.metadata: {error}"))
     }
 }
 
 impl Account {
-    /// The seat of a space.
+    /// The reservation for a space.
     pub fn seat(&self, space: &str) -> Option<&Seat> {
         self.status.detail.namespaces.iter().find(|seat| seat.name == space)
     }

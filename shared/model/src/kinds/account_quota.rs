@@ -68,7 +68,7 @@ impl Limits {
     /// The limits as exact amounts.
     pub fn amounts(&self) -> Result<Amounts, String> {
         let amount = |(resource, value): (&String, &Value)| {
-            Ok((resource.clone(), Quantity::of(value).map_err(|fault| format!("spec.quota.hard.{resource}: {fault}"))?))
+            Ok((resource.clone(), Quantity::of(value).map_err(|error| format!("spec.quota.hard.{resource}: {error}"))?))
         };
         self.hard.iter().map(amount).collect()
     }
@@ -89,12 +89,12 @@ pub struct Split {
     pub total: Usage,
     /// The sums for each cluster.
     pub clusters: Vec<ClusterUsage>,
-    /// The share of each space and child plane, in the order in which scarce quota is offered.
-    /// A share is entered here before its cluster hears of it.
+    /// The share of each space and child plane, in the order in which scarce quota is offered. A share is recorded here
+    /// before it is sent to its cluster, so that it is always counted.
     pub namespaces: Vec<Share>,
     /// When that order may next change.
     pub turn_ends_at: Option<Time>,
-    /// When it stops changing, unless use does.
+    /// When that order stops rotating, unless usage changes first.
     pub rests_at: Option<Time>,
 }
 
@@ -132,7 +132,7 @@ pub struct Share {
     pub cluster: Ref,
     /// The share and its use.
     pub status: Usage,
-    /// Rises with each change to the share. A report counts as confirmation only if it has this number.
+    /// Rises with each change to the share. A cluster's report confirms the share only if it has this number.
     pub serial: i64,
     /// The smallest rise in use that was seen, which is taken for the size of the next object.
     pub step: Amounts,

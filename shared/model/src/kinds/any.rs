@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{table::with_all_kinds, *};
 use crate::{Key, Meta, Object};
 
-/// The spec of a kind, which stands for the kind in types.
+/// Implemented by each kind's spec type, which identifies the kind in generic code, as in `Object<ClusterSpec>`.
 pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
     /// The status fields of this kind alone.
     type Detail: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned;
@@ -17,7 +17,7 @@ pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
     fn of(any: &Any) -> Option<&Arc<Object<Self>>>;
 }
 
-/// Names a kind's objects after the kind, unless another name is given.
+/// Defines the type alias for a kind's objects. It has the kind's name, unless the table gives another.
 macro_rules! alias {
     ($spec:ty, $kind:ident, $alias:ident) => {
         alias!($spec, $alias);

@@ -43,12 +43,13 @@ impl Assignment {
 pub const LIMITED_BY_MAX_TTL: &str = "LimitedByMaxTTL";
 
 impl ClusterRequest {
-    /// The request as a Cluster's binding names it.
+    /// The request's plane and uid, by which a Cluster's finalizer binds it.
     pub fn tenant(&self) -> Tenant {
         Tenant { plane: self.key.plane().clone(), uid: self.meta.uid.clone() }
     }
 
-    /// The Cluster that the status names. Only that Cluster's binding proves a right to it.
+    /// The Cluster in `status.cluster`. A tenant plane can write anything there, so check
+    /// [`Cluster::binds`](super::Cluster::binds) before granting access to it.
     pub fn committed(&self) -> Option<Key> {
         self.status.detail.cluster.as_ref()?.cluster()
     }

@@ -67,7 +67,7 @@ fn cluster() -> Value {
     .wide("Worker", &path("annotations", marks::WORKER))
     .selectable(&[".spec.profile"]);
     crd.columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
-    // Not on the type, because a SchedulerConfig's template may change its profile.
+    // This rule is not on `ClusterSpec`, which is also a SchedulerConfig's template, where the profile may change.
     crd.schema["properties"]["spec"]["properties"]["profile"]["x-kubernetes-validations"] =
         json!([{"rule": "self == oldSelf", "message": "profile is immutable"}]);
     crd.finish()
@@ -115,7 +115,7 @@ fn access_approval() -> Value {
 
 fn account() -> Value {
     let mut crd = Definition::of::<AccountSpec>(&[PHASE]);
-    // The name becomes a label's value.
+    // The name is used as the value of the label `kiosk.sh/account`, which has this limit.
     crd.schema["properties"]["metadata"]["properties"] = json!({"name": {"type": "string", "maxLength": 63}});
     crd.finish()
 }
@@ -137,7 +137,8 @@ fn template() -> Value {
 
 fn template_instance() -> Value {
     let mut crd = Definition::of::<TemplateInstanceSpec>(&[("Template", ".spec.template"), PHASE]).needs_spec();
-    // Not on the type, because an Account's entry may change its template, or have none.
+    // These rules are not on `TemplateInstanceSpec`, which is also an entry in an Account, where the template may
+    // change or be absent.
     let spec = &mut crd.schema["properties"]["spec"];
     spec["required"] = json!(["template"]);
     spec["properties"]["template"]["x-kubernetes-validations"] =
@@ -149,7 +150,7 @@ fn bundle() -> Value {
     let mut crd =
         Definition::of::<BundleSpec>(&[PHASE, ("Clusters", ".status.clusters"), ("Applied", ".status.applied")])
             .needs_spec();
-    // A forgotten selector must not mean the whole fleet.
+    // An empty selector matches every cluster, so it must be written out and not just forgotten.
     crd.schema["properties"]["spec"]["required"] = json!(["clusters"]);
     crd.finish()
 }
@@ -268,7 +269,7 @@ fn restrict(schema: &mut Schema) {
         schema.insert("format".into(), json!("int32"));
         schema.insert("maximum".into(), json!(i32::MAX));
     }
-    // A default is written into users' objects, so only the ones that say something are kept.
+    // The API server writes defaults into users' objects, so keep only the non-empty strings.
     if schema.get("default").is_some_and(|default| default.as_str().is_none_or(str::is_empty)) {
         schema.remove("default");
     }

@@ -17,7 +17,7 @@ pub struct BundleSpec {
     pub manifests: Vec<Map<String, Value>>,
 }
 
-/// How far a Bundle has spread.
+/// A Bundle's progress across its clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Spread {
@@ -28,9 +28,9 @@ pub struct Spread {
 }
 
 impl BundleSpec {
-    /// Finds the faults that the schema cannot. A Bundle with one is not delivered.
+    /// Validates what the CRD's schema cannot. An invalid Bundle is not delivered.
     pub fn check(&self) -> Result<(), String> {
-        self.clusters.check().map_err(|fault| format!("spec.clusters: {fault}"))?;
+        self.clusters.check().map_err(|error| format!("spec.clusters: {error}"))?;
         let mut seen = HashSet::new();
         self.manifests.iter().enumerate().try_for_each(|(index, object)| {
             let manifest = Manifest::new(object.clone().into());
@@ -39,7 +39,7 @@ impl BundleSpec {
             let twice = || format!("{} {} is there twice", manifest.kind(), manifest.name());
             let checked =
                 manifest.check().and_then(|()| seen.insert(identity.map(String::from)).then_some(()).ok_or_else(twice));
-            checked.map_err(|fault| format!("spec.manifests[{index}]: {fault}"))
+            checked.map_err(|error| format!("spec.manifests[{index}]: {error}"))
         })
     }
 }
@@ -71,7 +71,8 @@ pub struct DeliverySpec {
     pub cluster_uid: String,
     /// What it was made for.
     pub source: Source,
-    /// Marks its objects. Only Deliveries with the same owner take objects over from one another.
+    /// The value of the owner label on its objects. Only Deliveries with the same owner take objects over from one
+    /// another.
     pub owner: String,
     /// Where two such Deliveries want one object, the higher rank has it.
     pub rank: i64,
@@ -81,7 +82,7 @@ pub struct DeliverySpec {
     pub reach: Reach,
     /// Leaves the objects where they are when the Delivery is deleted.
     pub keep: bool,
-    /// Differs whenever the objects do.
+    /// Changes whenever the objects do.
     pub revision: String,
     /// For a template: a digest of the instance that it was rendered for.
     pub instance: Option<String>,
@@ -127,12 +128,13 @@ pub struct SpaceRef {
 }
 
 impl SpaceRef {
-    /// The owner's mark on the space's namespace in its cluster.
+    /// The value of the owner label on the space's namespace in its cluster.
     pub fn owner(&self) -> String {
         names::long_hash(&["space", &self.name, &self.id])
     }
 
-    /// The user, in the space's cluster, as whom the templates that its members choose are applied.
+    /// The user whom the worker impersonates to apply a template that a member chose, so that it does not get the
+    /// worker's admin rights.
     pub fn deputy(&self) -> String {
         format!("berth:space:{}", self.name)
     }
@@ -156,7 +158,8 @@ pub enum Reach {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Receipt {
-    /// The objects that may be in the cluster. Each is entered here before it is made.
+    /// The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned
+    /// after a crash.
     pub objects: Vec<Placed>,
     /// For a share of a quota: what the cluster enforces.
     pub quota: Option<QuotaReport>,
@@ -214,12 +217,12 @@ impl Delivery {
         self.spec.source.key()
     }
 
-    /// Whether its cluster holds it as it now stands.
+    /// Whether its current generation is applied in its cluster.
     pub fn is_applied(&self) -> bool {
         self.is_observed() && self.status.is_ready() && !self.meta.is_deleting()
     }
 
-    /// Whether its cluster has refused it as it now stands.
+    /// Whether its cluster has refused its current generation.
     pub fn is_refused(&self) -> bool {
         self.is_observed() && self.status.is_stalled()
     }

@@ -26,12 +26,12 @@ impl Key {
         Self::new(&Label::platform(), kind, namespace, name)
     }
 
-    /// The key of the marker that says whether a plane is synced.
+    /// The key of the `Plane` object, in which a watcher says whether its plane is synced.
     pub fn marker(plane: &Label) -> Self {
         Self::local(plane, Kind::Plane, plane)
     }
 
-    /// The key of a cluster-scoped object whose name is a label.
+    /// The key of a cluster-scoped object. A DNS label is always a valid name, so this cannot fail.
     pub fn local(plane: &Label, kind: Kind, name: &Label) -> Self {
         Self(Arc::new((plane.clone(), kind, None, name.to_string())))
     }

@@ -14,7 +14,7 @@ pub const VIEWS: &str = "tenancy.kiosk.sh";
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 /// The one version in which every kind is served, except Kubernetes' own.
 pub const VERSION: &str = "v1alpha1";
-/// The name and label of the only RoleBindings that the watcher publishes.
+/// The name and label of the RoleBinding for a space's members.
 pub(super) const MEMBER_BINDING: &str = "berth-space-members";
 
 macro_rules! define_kind {

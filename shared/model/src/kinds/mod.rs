@@ -1,4 +1,7 @@
-//! The kinds that travel as state. Their doc comments become the descriptions in the CRDs.
+//! The kinds that watchers publish and services cache. `table.rs` lists them, and each has a file with its spec and
+//! status.
+//!
+//! The doc comments on those types become the descriptions in the CRDs: run `make generate` after changing one.
 
 mod access;
 mod access_policy;

@@ -35,7 +35,8 @@ impl<S: Spec> Stored<S> {
         if ![Kind::Template, Kind::RoleBinding, Kind::Namespace].contains(&S::KIND) {
             return serde_json::from_slice(json);
         }
-        // These have their fields at the top, and no status of Berth's.
+        // These kinds have their fields at the top level, not under `spec`. Only a Namespace has a status of Berth's,
+        // kept in an annotation.
         let Bare { mut metadata } = serde_json::from_slice(json)?;
         let status = metadata.annotations.remove(marks::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
         Ok(Self { metadata, spec: Some(serde_json::from_slice(json)?), status })
@@ -53,7 +54,7 @@ impl<S: Spec> Object<S> {
     /// Reads an object from its JSON form.
     pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
         let Stored::<S> { metadata: mut meta, spec, status } = Stored::parse(json)?;
-        // Uids enter finalizers and names, and a tenant plane may send anything.
+        // A uid becomes part of finalizers and names, and a tenant plane is not trusted to send a well-formed one.
         if meta.uid.parse::<crate::Label>().is_err() {
             return Err(serde::de::Error::custom("metadata.uid is missing or malformed"));
         }
@@ -61,12 +62,12 @@ impl<S: Spec> Object<S> {
         Ok(Self { key, meta, spec: spec.unwrap_or_default(), status: status.unwrap_or_default() })
     }
 
-    /// An object that exists in one process only.
+    /// An object that no plane stores, such as a Worker.
     pub fn local(key: Key, spec: S) -> Self {
         Self { key, meta: Meta::default(), spec, status: Status::default() }
     }
 
-    /// Whether the status describes the present spec.
+    /// Whether `observedGeneration` is current, so that the status describes this spec.
     pub fn is_observed(&self) -> bool {
         self.status.observed_generation == self.meta.generation
     }

@@ -1,8 +1,8 @@
-//! Two kinds that no plane stores: they say who is there.
+//! Two kinds that no plane stores. They tell a planner which planes are synced and which workers are alive.
 
 use serde::{Deserialize, Serialize};
 
-/// A watcher's word on its plane. Services act only on a synced plane.
+/// What a watcher reports about its plane. Services act only on a synced plane.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlaneSpec {
     /// Whether the state stream holds all of the plane's objects.
@@ -17,8 +17,9 @@ pub struct PlaneSpec {
 pub struct WorkerSpec {
     /// Workers with the same host share the `local` driver's folder.
     pub host: String,
-    /// Whether it has said goodbye or fallen silent.
+    /// Whether it has shut down, or missed too many heartbeats.
     pub gone: bool,
-    /// For the listening worker itself: it has listened for a whole timeout, so whoever it has not heard is dead.
+    /// Set only on a worker's entry for itself: it has listened for a whole timeout, so any worker that it has not
+    /// heard from is dead.
     pub settled: bool,
 }

@@ -121,13 +121,14 @@ pub struct Books {
 pub struct Ledger {
     /// The purpose.
     pub purpose: String,
-    /// The clusters that count against maxClusters. Each is entered here before it is made.
+    /// The clusters that count against maxClusters. Each is reserved here before it is created, so that two created at
+    /// once cannot pass the limit.
     pub reserved: Vec<Reservation>,
     /// How many broken warm clusters were replaced since the pool was last healthy.
     pub replacements: u32,
 }
 
-/// The right to make one cluster.
+/// The reservation for one cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Reservation {
@@ -153,15 +154,15 @@ impl SchedulerConfigSpec {
         Key::local(&Label::platform(), Kind::SchedulerConfig, &Label::fixed("default"))
     }
 
-    /// Finds the faults that the schema cannot.
+    /// Validates what the CRD's schema cannot.
     pub fn check(&self) -> Result<(), String> {
-        self.selectors.clusters.check().map_err(|fault| format!("selectors.clusters: {fault}"))?;
-        self.selectors.requests.check().map_err(|fault| format!("selectors.requests: {fault}"))?;
+        self.selectors.clusters.check().map_err(|error| format!("selectors.clusters: {error}"))?;
+        self.selectors.requests.check().map_err(|error| format!("selectors.requests: {error}"))?;
         self.purpose_mappings.iter().try_for_each(|(name, purpose)| {
             if name.is_empty() {
                 return Err("purposeMappings: a purpose needs a name".into());
             }
-            purpose.check(&self.selectors.clusters).map_err(|fault| format!("purposeMappings.{name}.{fault}"))
+            purpose.check(&self.selectors.clusters).map_err(|error| format!("purposeMappings.{name}.{error}"))
         })
     }
 }
@@ -187,7 +188,7 @@ impl Purpose {
     }
 
     fn check(&self, global: &Selector) -> Result<(), String> {
-        let at = |field: &'static str| move |fault: String| format!("{field}: {fault}");
+        let at = |field: &'static str| move |error: String| format!("{field}: {error}");
         let meta = &self.template.metadata;
         if !self.is_shared() && self.tenancy_count != 0 {
             return Err("tenancyCount: must be 0 for Exclusive clusters".into());
@@ -198,7 +199,7 @@ impl Purpose {
         self.max_ttl.as_deref().map(duration::parse).transpose().map_err(at("maxTTL"))?;
         self.selector.check().map_err(at("selector"))?;
         for plane in self.planes.iter().flatten() {
-            plane.parse::<Label>().map_err(|fault| format!("planes: {fault}"))?;
+            plane.parse::<Label>().map_err(|error| format!("planes: {error}"))?;
         }
         if self.is_shared() && !self.teams.is_empty() {
             return Err("teams: only for Exclusive clusters; a Shared purpose is open to every team. Remove it".into());
@@ -207,12 +208,12 @@ impl Purpose {
             name.parse::<Label>()
                 .map_err(|error| format!("teams: {error}. Write a team's name, or PLANE/NAMESPACE"))?;
         }
-        check_subdomain(&self.template.spec.profile).map_err(|fault| format!("template.spec.profile: {fault}"))?;
+        check_subdomain(&self.template.spec.profile).map_err(|error| format!("template.spec.profile: {error}"))?;
         if !meta.namespace.is_empty() {
-            meta.namespace.parse::<Label>().map_err(|fault| format!("template.metadata.namespace: {fault}"))?;
+            meta.namespace.parse::<Label>().map_err(|error| format!("template.metadata.namespace: {error}"))?;
         }
         if !meta.name.is_empty() {
-            check_subdomain(&meta.name).map_err(|fault| format!("template.metadata.name: {fault}"))?;
+            check_subdomain(&meta.name).map_err(|error| format!("template.metadata.name: {error}"))?;
         }
         if meta.generate_name.len() > 55 || check_subdomain(&format!("{}x", meta.generate_name)).is_err() {
             return Err("template.metadata.generateName: must be the start of a name, of at most 55 characters".into());

@@ -1,4 +1,4 @@
-//! Two kinds of Kubernetes' own, which stand for a space and its members' rights in the platform plane.
+//! The Namespace and the RoleBinding that represent a space and its members' rights in the platform plane.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::{BadName, Key, Kind, marks, names};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SpaceSpec {}
 
-/// How far a space has come. A namespace has no room for it, so the status is kept in an annotation.
+/// A space's own status. A Namespace's status cannot take more fields, so it is kept in an annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Opening {
@@ -50,7 +50,8 @@ impl SpaceSpec {
         json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": SPACE_ADMIN}, "aggregationRule": {"clusterRoleSelectors": selectors}})
     }
 
-    /// Whether a label or annotation is one by which Berth or Kubernetes keeps its books on a namespace.
+    /// Whether a label or annotation is Berth's or Kubernetes' own, and so is not copied to the space's namespace in
+    /// its cluster.
     pub fn is_bookkeeping(key: &str) -> bool {
         ["berth.dev/", "kiosk.sh/"].iter().any(|prefix| key.starts_with(prefix)) || key == "kubernetes.io/metadata.name"
     }
@@ -84,7 +85,8 @@ impl Space {
         self.cluster()?.cluster()
     }
 
-    /// Names it in its cluster. A stored id is kept, so that a space that is restored with a new uid finds its data.
+    /// Identifies it in its cluster. The stored id wins over the uid, so that a space restored with a new uid still
+    /// owns its namespace there.
     pub fn reference(&self) -> SpaceRef {
         let id = self.meta.annotation(marks::SPACE_ID).unwrap_or(&self.meta.uid);
         SpaceRef { name: self.key.name().into(), id: id.into() }

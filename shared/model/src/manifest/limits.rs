@@ -50,14 +50,14 @@ pub(super) fn budget() -> Option<Budget> {
 }
 
 /// Says which limit the parser stopped at, if that is why it stopped.
-pub(super) fn exceeded(fault: &Error) -> Option<String> {
+pub(super) fn exceeded(error: &Error) -> Option<String> {
     let too_deep = || format!("it is nested more than {MAX_DEPTH} levels deep");
     let more_than = |limit: usize, what: &str| format!("there are more than {limit} {what}");
-    Some(match fault {
+    Some(match error {
         Error::AliasError { error, .. } => return exceeded(error),
         // The scanner reads ahead, and can meet its own limit on brackets first.
         Error::ExternalMessage { source, .. } => match &**source {
-            ExternalMessageSource::Parser(fault) if *fault.kind() == ErrorKind::RecursionLimitExceeded => too_deep(),
+            ExternalMessageSource::Parser(error) if *error.kind() == ErrorKind::RecursionLimitExceeded => too_deep(),
             _ => return None,
         },
         Error::Budget { breach, .. } => match breach {

@@ -1,4 +1,4 @@
-//! Reads manifests as people save them.
+//! Reads users' manifests: YAML or JSON, typed by hand or exported from a cluster.
 
 mod limits;
 mod locate;
@@ -31,16 +31,17 @@ pub struct Manifest {
     pub object: Value,
     /// The uid that the object had, if it was exported from a plane.
     pub uid: Option<String>,
-    /// The file's non-empty document, from 0, and the path within it, for [`locate`].
+    /// Where it is in its file, for [`locate`]: the index among the non-empty documents, and the path within that one.
     pub place: (usize, String),
 }
 
 impl Manifest {
-    /// An object that no file holds.
+    /// A manifest for an object that did not come from a file.
     pub fn new(object: Value) -> Self {
         Self::at(object, (0, String::new()))
     }
 
+    /// Drops what a server or Berth has filled in, so that an exported object can be applied again.
     fn at(mut object: Value, place: (usize, String)) -> Self {
         let uid = object["metadata"]["uid"].as_str().map(str::to_owned);
         if let Some(fields) = object.as_object_mut() {
@@ -120,7 +121,7 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     weighed_documents(bytes).map(|(documents, _)| documents)
 }
 
-/// Like [`documents`], with about the bytes that all that was read would take as JSON, its aliases expanded.
+/// Like [`documents`], and also returns roughly how many bytes they would take as JSON, with their aliases expanded.
 pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     check_size(bytes.len())?;
     let yaml = deprecated::json_as_yaml(text::decode(bytes)?);

@@ -39,12 +39,12 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), 
         let weight = weight.clone();
         move |read| weight.set(read.total_scalar_bytes + NODE_BYTES * read.nodes)
     });
-    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|fault| {
-        let place = fault.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
-        match limits::exceeded(&fault) {
+    let documents = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let place = error.location().map(|at| format!("line {}, column {}: ", at.line(), at.column()));
+        match limits::exceeded(&error) {
             Some(limit) => place.unwrap_or_default() + &limit,
             None => {
-                let cause = fault.render_with_formatter(&serde_saphyr::UserMessageFormatter);
+                let cause = error.render_with_formatter(&serde_saphyr::UserMessageFormatter);
                 format!("not valid YAML or JSON: {}{}", abridge(&cause), hint(text))
             }
         }

@@ -2,7 +2,7 @@
 
 use chrono::TimeDelta;
 
-/// The longest duration, as in Go. It keeps every sum with a date in range.
+/// About Go's limit. It also keeps a date plus a duration from overflowing.
 const LONGEST: TimeDelta = TimeDelta::days(290 * 365);
 
 /// Parses a duration such as `90s` or `1h30m`.

@@ -74,7 +74,7 @@ pub const CORDONED: &str = "berth.dev/cordoned";
 pub const PROTECTED: &str = "berth.dev/protected";
 /// Annotation on a Cluster: the worker that has claimed it.
 pub const WORKER: &str = "berth.dev/worker";
-/// Annotation on a Cluster: the host that it cannot leave.
+/// Annotation on a Cluster: the host that has its data. Only that host's workers may claim it.
 pub const HOST: &str = "berth.dev/host";
 /// Annotation on a Cluster: the real cluster's name, stored before creation starts.
 pub const IDENTITY: &str = "berth.dev/identity";
@@ -91,7 +91,7 @@ pub const ACCOUNT: &str = "kiosk.sh/account";
 pub const ACCOUNT_UID: &str = "berth.dev/account-uid";
 /// Annotation on a space: its Cluster, as `<namespace>/<name>`.
 pub const SPACE_CLUSTER: &str = "berth.dev/cluster";
-/// Annotation on a space: what marks its namespace in its cluster.
+/// Annotation on a space: the id in the owner label of its namespace in its cluster.
 pub const SPACE_ID: &str = "berth.dev/space-id";
 /// Annotation on a space: its status as JSON.
 pub const SPACE_STATUS: &str = "berth.dev/status";

@@ -19,7 +19,7 @@ pub fn long_hash(parts: &[&str]) -> String {
     shake::<10>(parts)
 }
 
-/// A hash for which nobody can make two texts on purpose.
+/// A collision-resistant hash, for when a user could gain by finding two texts with the same one.
 pub fn digest(text: &str) -> String {
     shake::<25>(&[text])
 }
@@ -34,7 +34,7 @@ pub fn slug(text: &str, limit: usize) -> String {
     }
 }
 
-/// Keeps a name that fits in `limit` characters, and ends any other in its hash.
+/// Returns a name that fits in `limit` characters unchanged. A longer one is cut, and ends in a hash of the whole.
 pub fn shorten(name: &str, limit: usize) -> String {
     if name.len() <= limit {
         return name.into();
@@ -43,7 +43,7 @@ pub fn shorten(name: &str, limit: usize) -> String {
     format!("{}--{}", start.trim_end_matches(['-', '.']), hash(&[name]))
 }
 
-/// Keeps a text that is short enough for a message, and leaves out the middle of any other.
+/// Shortens a long text for use in a message, by leaving out its middle.
 pub fn abridge(text: &str) -> String {
     const KEPT: usize = 300;
     if text.len() <= 3 * KEPT {

@@ -9,7 +9,7 @@ use crate::marks;
 /// A point in time. Planners are given the time and never read a clock, so that tests can choose it.
 pub type Time = chrono::DateTime<chrono::Utc>;
 
-/// One state of one object. A write that names it fails if the object has moved on.
+/// The uid and resourceVersion of an object: the precondition of a write, which fails if either has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {
@@ -37,7 +37,7 @@ pub struct Meta {
     pub labels: BTreeMap<String, String>,
     /// Its annotations.
     pub annotations: BTreeMap<String, String>,
-    /// What its deletion waits for.
+    /// Its finalizers.
     pub finalizers: Vec<String>,
 }
 
@@ -72,12 +72,13 @@ impl Meta {
         self.annotation(marks::OPERATION) == Some("ignore")
     }
 
-    /// The state that this metadata describes.
+    /// The precondition for a write that is based on this metadata.
     pub fn version(&self) -> Version {
         Version { uid: self.uid.clone(), resource_version: self.resource_version.clone() }
     }
 
-    /// Sorts objects from the oldest to the newest.
+    /// A sort key from oldest to newest. `creationTimestamp` has only whole seconds, so the arrival annotation breaks
+    /// ties.
     pub(crate) fn arrival(&self) -> (i64, i64) {
         let within = self.annotation(marks::ARRIVAL).and_then(|micros| micros.parse().ok());
         (self.creation_timestamp.timestamp(), within.unwrap_or(i64::MAX))

@@ -29,7 +29,7 @@ impl Quantity {
     }
 }
 
-/// Reads `pods=3,limits.cpu=500m`, as annotations and Kubernetes' refusals have it.
+/// Reads `pods=3,limits.cpu=500m`, the form used in annotations and in Kubernetes' "exceeded quota" errors.
 pub fn parse_amounts(text: &str) -> Result<Amounts, String> {
     let entry = |entry: &str| {
         let (resource, amount) =

@@ -57,7 +57,7 @@ impl Selector {
         both
     }
 
-    /// Finds what Kubernetes would refuse in a selector.
+    /// Validates the selector by Kubernetes' rules.
     pub fn check(&self) -> Result<(), String> {
         self.match_labels.iter().try_for_each(|(key, value)| Self::check_label(key, value))?;
         self.match_expressions.iter().try_for_each(|Requirement { key, operator, values }| {
@@ -73,7 +73,7 @@ impl Selector {
         })
     }
 
-    /// Finds what Kubernetes would refuse in a label.
+    /// Validates a label by Kubernetes' rules.
     pub fn check_label(key: &str, value: &str) -> Result<(), String> {
         let is_value = |text: &str| {
             text.len() <= 63

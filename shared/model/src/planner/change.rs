@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use crate::{Any, Key, Label, Meta, Object, kinds::PlaneSpec};
 
-/// Something that a plan needs is not known: its plane is not synced, or its state does not parse.
-/// The plan is made again when that changes.
+/// The cache cannot answer, because the object's plane is not synced or its state does not parse. This is not the same
+/// as absent: acting as if it were could delete something that is in use. A planner returns it with `?`, and is called
+/// again when the answer is known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unknown;
 
 /// An answer that may not be known.
 pub type Known<T> = Result<T, Unknown>;
 
-/// News of one object.
+/// A change to one object, from the `state` stream.
 #[derive(Clone, Debug)]
 pub enum Change {
-    /// It exists, like this.
+    /// It exists, in this state.
     Present(Any),
     /// It is gone. The metadata is its last, as far as the watcher saw.
     Deleted(Key, Meta),

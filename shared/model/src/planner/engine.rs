@@ -1,4 +1,4 @@
-//! Keeps the cache, and works out which tasks a change concerns.
+//! The cache and the work queue. It works out which tasks to plan again after a change, from what each one last read.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 
@@ -7,15 +7,17 @@ use chrono::TimeDelta;
 use super::store::{Entry, Read, Store};
 use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Time, View, brake};
 
-/// How long a deletion is remembered, for a write that was under way when it happened.
-const DEPARTURE_MEMORY: TimeDelta = TimeDelta::hours(1);
+/// How long a deletion is remembered. A write that was in flight can still bind a deleted request, and that binding is
+/// released only if the request is known to have been deleted.
+const DELETION_MEMORY: TimeDelta = TimeDelta::hours(1);
 
 /// A planner with its cache and its queue of dirty tasks.
 pub struct Engine<P: Planner> {
     planner: P,
     store: Store<P::Term>,
-    /// How many objects keep each task alive.
+    /// For each task, how many cached objects give rise to it. At zero it is planned once more, and forgotten.
     owners: HashMap<P::Task, usize>,
+    /// What each task read in its last plan. `readers` is the reverse index.
     reads: HashMap<P::Task, Vec<Read<P::Term>>>,
     readers: HashMap<Read<P::Term>, HashSet<P::Task>>,
     queue: VecDeque<P::Task>,
@@ -38,7 +40,8 @@ impl<P: Planner> Engine<P> {
         }
     }
 
-    /// Replaces all that came from the bus with a fresh replay.
+    /// Replaces the cache with a fresh replay, and marks every task. Workers stay, because they come from heartbeats
+    /// and not from the stream.
     pub fn reset(&mut self, replay: Vec<Change>) {
         let stale: Vec<Key> = self.store.objects.keys().filter(|key| key.kind() != Kind::Worker).cloned().collect();
         stale.iter().for_each(|key| self.replace(key, None));
@@ -53,7 +56,7 @@ impl<P: Planner> Engine<P> {
         self.store.synced.clear();
     }
 
-    /// Takes in one change, and marks the tasks that it concerns.
+    /// Applies one change, and marks as dirty the tasks that read what changed.
     pub fn apply(&mut self, change: Change) {
         let (key, object) = match change {
             Change::Present(object) => {
@@ -62,10 +65,11 @@ impl<P: Planner> Engine<P> {
             }
             Change::Deleted(key, last) => {
                 self.store.garbled.remove(&key);
-                self.note_departure(&key, &last);
+                self.record_deletion(&key, &last);
                 (key, None)
             }
-            // The last good copy stays in the indexes, so that its bindings still count.
+            // Reading it now gives `Unknown`, but its last good copy stays in the indexes. Otherwise a Cluster's
+            // tenants would stop counting against limits.
             Change::Garbled(key) => {
                 self.store.garbled.insert(key.clone());
                 let last = self.store.objects.get(&key).cloned();
@@ -83,7 +87,7 @@ impl<P: Planner> Engine<P> {
         self.replace(&key, object);
     }
 
-    fn note_departure(&mut self, key: &Key, last: &Meta) {
+    fn record_deletion(&mut self, key: &Key, last: &Meta) {
         let Some(deleted) = last.deletion_timestamp else { return };
         if key.kind() == Kind::ClusterRequest {
             let uid = (key.plane().clone(), last.uid.clone());
@@ -100,6 +104,7 @@ impl<P: Planner> Engine<P> {
             None => self.store.objects.remove(key),
         };
         let identity = |object: &Any| (object.meta().uid.clone(), object.meta().generation);
+        // `old == new` is an object that has become garbled or readable again, which readers of its spec must see too.
         if old.as_ref().map(identity) != new.as_ref().map(identity) || old == new {
             self.mark_readers(&Read::Spec(key.clone()));
             self.set_refusal(key, None);
@@ -111,7 +116,7 @@ impl<P: Planner> Engine<P> {
         if let Some(old) = &old {
             self.store.by_uid.remove(&(key.plane().clone(), old.meta().uid.clone()));
             if new.as_ref().is_none_or(|new| new.meta().uid != old.meta().uid) {
-                self.note_departure(key, old.meta());
+                self.record_deletion(key, old.meta());
             }
             for task in self.planner.tasks(old) {
                 self.owners.entry(task.clone()).and_modify(|owners| *owners -= 1);
@@ -163,7 +168,7 @@ impl<P: Planner> Engine<P> {
     }
 
     fn mark_readers(&mut self, read: &Read<P::Term>) {
-        // They will say again what they read when they are next planned.
+        // The readers can be dropped here, because each records its reads again when it is planned.
         self.readers.remove(read).into_iter().flatten().for_each(|task| self.mark(task));
     }
 
@@ -174,7 +179,7 @@ impl<P: Planner> Engine<P> {
         Some(task)
     }
 
-    /// Drops a dirty task without planning it, as a standby does. [`Self::resume`] makes up for it.
+    /// Drops a dirty task without planning it, as a standby does. Call [`Self::resume`] on becoming the leader.
     pub fn defer(&mut self, task: P::Task) {
         self.deferred = true;
         self.forget_reads(&task);
@@ -225,7 +230,7 @@ impl<P: Planner> Engine<P> {
         plan
     }
 
-    /// The cache, for a look that no task depends on.
+    /// A view whose reads are not recorded for any task.
     pub fn view(&self, now: Time) -> View<'_, P::Term> {
         View { now, store: &self.store, reads: Default::default() }
     }
@@ -247,7 +252,7 @@ impl<P: Planner> Engine<P> {
 
     /// Forgets old deletions.
     pub fn tidy(&mut self, now: Time) {
-        self.store.departed.retain(|_, deleted| now - *deleted < DEPARTURE_MEMORY);
-        self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DEPARTURE_MEMORY));
+        self.store.departed.retain(|_, deleted| now - *deleted < DELETION_MEMORY);
+        self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DELETION_MEMORY));
     }
 }

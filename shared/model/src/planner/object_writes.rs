@@ -16,7 +16,7 @@ impl<S: Spec> Object<S> {
         Write::new(&self.key, Op::Delete(self.meta.version()))
     }
 
-    /// Lets the writes after it happen only if the object is still as it was read.
+    /// A guard: the writes after it in its chain happen only if a live read shows the object unchanged.
     pub fn confirm(&self) -> Write {
         Write::new(&self.key, Op::Confirm(self.meta.version()))
     }
@@ -39,19 +39,19 @@ impl<S: Spec> Object<S> {
         self.meta.has_finalizer(finalizer).then(|| self.patch(json!({"metadata": {"finalizers": kept}})))
     }
 
-    /// Removes the operation annotation if it asks for one pass, which this is.
+    /// Removes the operation annotation if it is `reconcile`, to show that the requested reconcile has happened.
     pub fn answer_reconcile(&self) -> Option<Write> {
         (self.meta.annotation(marks::OPERATION) == Some("reconcile"))
             .then(|| self.patch(json!({"metadata": {"annotations": {marks::OPERATION: null}}})))
     }
 
-    /// Writes a verdict and the kind's own status fields; `None` if the status already says that.
+    /// Writes a reconcile's outcome and the kind's own status fields; `None` if the status would not change.
     pub fn report(&self, verdict: &Verdict, detail: S::Detail, now: Time) -> Option<Write> {
         let status = self.status.after(verdict, detail, self.meta.generation, now);
         (status != self.status).then(|| self.set_status(json!(status)))
     }
 
-    /// A namespace has no room for Berth's status, so it is kept in an annotation.
+    /// A Namespace's status cannot take Berth's fields, so they are kept in an annotation.
     fn set_status(&self, mut status: Value) -> Write {
         if S::KIND == Kind::Namespace {
             return self.patch(json!({"metadata": {"annotations": {marks::SPACE_STATUS: status.to_string()}}}));

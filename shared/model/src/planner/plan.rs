@@ -4,34 +4,35 @@ use std::{convert::Infallible, fmt::Debug, hash::Hash};
 
 use crate::{Any, Kind, Known, Time, View, Write};
 
-/// The decisions of one service.
+/// One service's reconcile logic. It does no I/O and reads no clock: it maps the cached state to writes.
 pub trait Planner: Send + Sync + 'static {
     /// A unit of work. One task never runs twice at once.
     type Task: Clone + Debug + Eq + Hash + Send + Sync;
-    /// A heading in the service's index.
+    /// A key in the service's index, such as "the requests for this purpose".
     type Term: Clone + Eq + Hash + Send;
-    /// Work outside the planes; [`Infallible`] if there is none.
+    /// Work that is not a write to a plane, such as creating a cluster; [`Infallible`] if there is none.
     type Job: Send;
 
     /// The kinds that it reads.
     const READS: &'static [Kind];
 
-    /// The tasks that exist because this object does.
+    /// The tasks that this object gives rise to. They are planned whenever it changes, and once more when it is gone.
     fn tasks(&self, object: &Any) -> Vec<Self::Task>;
 
-    /// The headings under which [`View::keys`] finds this object.
+    /// The index keys under which [`View::keys`] finds this object.
     fn terms(&self, object: &Any) -> Vec<Self::Term>;
 
-    /// Decides what to do. It is called again whenever something that it read has changed.
+    /// Decides what to do for a task. It is called again whenever something that it read through `view` has changed, so
+    /// it must return no writes once nothing differs.
     fn plan(&self, view: &View<Self::Term>, task: &Self::Task) -> Known<Plan<Self::Job>>;
 }
 
 /// What to do for one task.
 #[derive(Debug)]
 pub struct Plan<Job = Infallible> {
-    /// Chains run side by side. Within one, writes run in order and stop at the first failure.
+    /// Lists of writes, which run concurrently. Within one, writes run in order and stop at the first failure.
     pub chains: Vec<Vec<Write>>,
-    /// Work outside the planes.
+    /// A job for the service to run once the writes have been tried, whether or not they succeeded.
     pub job: Option<Job>,
     /// When to plan again even if nothing changes.
     pub recheck: Option<Time>,
@@ -59,7 +60,7 @@ impl<Job> Plan<Job> {
         Self { job: Some(job), ..Self::idle() }
     }
 
-    /// Also makes these writes, in order, beside the others.
+    /// Adds another chain of writes.
     pub fn and(mut self, chain: impl IntoIterator<Item = Write>) -> Self {
         let chain: Vec<Write> = chain.into_iter().collect();
         if !chain.is_empty() {

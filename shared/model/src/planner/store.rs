@@ -9,16 +9,16 @@ use crate::{Any, Key, Label, Meta, Time};
 
 /// An index entry, which sorts oldest first.
 pub(super) type Entry = ((i64, i64), Key);
-/// An object's identity across all planes.
+/// A plane and a uid. A uid alone is not unique, because a tenant plane can choose its own.
 pub(super) type Uid = (Label, String);
 
 /// Something that a plan has read.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Read<Term> {
     Object(Key),
-    /// The object's generation alone.
+    /// The object's uid and generation, but not its status or labels.
     Spec(Key),
-    /// Which objects are under a heading.
+    /// Which objects are under an index key.
     Members(Term),
     Uid(Uid),
     Refusal(Key),
@@ -30,9 +30,9 @@ pub(super) struct Store<Term> {
     pub synced: HashSet<Label>,
     pub index: HashMap<Term, BTreeSet<Entry>>,
     pub by_uid: HashMap<Uid, Key>,
-    /// Objects that went with a deletion timestamp, and that timestamp.
+    /// ClusterRequests that were removed after getting a deletion timestamp, and that timestamp.
     pub departed: HashMap<Uid, Time>,
-    /// The last metadata of the lately destroyed Clusters that the brake counts, by uid.
+    /// The last metadata of recently deleted Clusters that the brake counts, by uid.
     pub destroyed: HashMap<String, Meta>,
     pub refusals: HashMap<Key, String>,
 }
@@ -53,7 +53,7 @@ impl<Term> Default for Store<Term> {
 }
 
 impl<Term: Clone + Eq + Hash> Store<Term> {
-    /// Moves an object between headings, and returns the headings whose members changed.
+    /// Replaces an object's index entries, and returns the index keys whose members changed.
     pub fn reindex(&mut self, old: HashSet<(Term, Entry)>, new: HashSet<(Term, Entry)>) -> Vec<Term> {
         for (term, entry) in old.difference(&new) {
             if self.index.get_mut(term).is_some_and(|members| members.remove(entry) && members.is_empty()) {

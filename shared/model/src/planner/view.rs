@@ -9,13 +9,14 @@ use crate::{Key, Known, Label, Meta, Object, Spec, Time, Unknown};
 pub enum Fate<'a, S: Spec> {
     /// It exists.
     Live(&'a Arc<Object<S>>),
-    /// It was seen to go with a deletion timestamp.
+    /// It was deleted: it was seen with a deletion timestamp, and is now gone.
     Departed,
-    /// It is not there, and nobody was seen to delete it. Its plane may have been restored.
+    /// It is absent, but no deletion was seen. Its plane may have been restored from a backup, so what it owned must
+    /// not be destroyed.
     Missing,
 }
 
-/// The cached state at one moment. It records what is read through it.
+/// The cached state at one moment. Each read is recorded, and the task is planned again when what it read changes.
 pub struct View<'a, Term> {
     /// The time of this plan.
     pub now: Time,
@@ -24,7 +25,7 @@ pub struct View<'a, Term> {
 }
 
 impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
-    fn note(&self, read: Read<Term>) {
+    fn record(&self, read: Read<Term>) {
         self.reads.borrow_mut().insert(read);
     }
 
@@ -43,7 +44,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
 
     /// One object; `None` if it is known to be absent.
     pub fn get<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
-        self.note(Read::Object(key.clone()));
+        self.record(Read::Object(key.clone()));
         self.look_up(key)
     }
 
@@ -52,23 +53,24 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         key.map_or(Ok(None), |key| self.get(&key))
     }
 
-    /// Like [`Self::get`], but only a new generation counts as a change.
+    /// Like [`Self::get`], but the task is planned again only for a new generation or uid. Read only the spec from the
+    /// result, and do not write from it: its status and resourceVersion can change unnoticed.
     pub fn spec_of<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
-        self.note(Read::Spec(key.clone()));
+        self.record(Read::Spec(key.clone()));
         self.look_up(key)
     }
 
-    /// The last that was heard of an object, even if its plane is not synced.
-    /// Only for work that must go on during an outage, such as ending access.
+    /// An object's last known state, even if its plane is not synced. Only for work that must go on during an outage,
+    /// such as revoking access.
     pub fn last_seen<S: Spec>(&self, key: &Key) -> Option<&'a Arc<Object<S>>> {
-        self.note(Read::Object(key.clone()));
+        self.record(Read::Object(key.clone()));
         self.store.objects.get(key).and_then(S::of)
     }
 
     /// Looks an object up by its uid.
     pub fn fate<S: Spec>(&self, plane: &Label, uid: &str) -> Known<Fate<'a, S>> {
         let uid = (plane.clone(), uid.to_owned());
-        self.note(Read::Uid(uid.clone()));
+        self.record(Read::Uid(uid.clone()));
         self.synced(plane)?;
         Ok(match self.follow(self.store.by_uid.get(&uid).cloned())? {
             Some(object) => Fate::Live(object),
@@ -77,34 +79,35 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         })
     }
 
-    /// The keys under a heading, oldest first. Only joining and leaving count as a change.
-    /// An empty answer proves nothing about a plane that is not [`Self::synced`].
+    /// The objects under an index key, oldest first. The task is planned again when one joins or leaves, but not when
+    /// one changes. An empty answer proves nothing about a plane that is not [`Self::synced`].
     pub fn keys(&self, term: Term) -> impl Iterator<Item = &'a Key> + use<'a, Term> {
         let members = self.store.index.get(&term);
-        self.note(Read::Members(term));
+        self.record(Read::Members(term));
         members.into_iter().flatten().map(|(_, key)| key)
     }
 
-    /// How many objects are under a heading.
+    /// How many objects are under an index key.
     pub fn count(&self, term: Term) -> usize {
         let count = self.store.index.get(&term).map_or(0, |members| members.len());
-        self.note(Read::Members(term));
+        self.record(Read::Members(term));
         count
     }
 
-    /// The known objects under a heading, oldest first. Each is read only when the iterator reaches it.
+    /// The objects under an index key, oldest first, leaving out unknown ones. Each counts as read only when the
+    /// iterator reaches it, so stopping early avoids needless plans.
     pub fn find<S: Spec + 'a>(&self, term: Term) -> impl Iterator<Item = &'a Arc<Object<S>>> {
         self.keys(term).filter_map(|key| self.get(key).ok().flatten())
     }
 
-    /// The lately destroyed Clusters that the brake counts. A change to them is no reason to plan again.
+    /// The recently deleted Clusters that the brake counts. This read is not recorded.
     pub fn destroyed(&self) -> impl Iterator<Item = &'a Meta> + use<'a, Term> {
         self.store.destroyed.values()
     }
 
     /// Why the plane refused the last write made on this object's behalf.
     pub fn refusal(&self, key: &Key) -> Option<&'a str> {
-        self.note(Read::Refusal(key.clone()));
+        self.record(Read::Refusal(key.clone()));
         self.store.refusals.get(key).map(String::as_str)
     }
 }

@@ -1,4 +1,4 @@
-//! What a service may ask of a plane's watcher, and what it hears back.
+//! The operations that a service may ask of a plane's watcher, and their results.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{Key, Version, kinds::Ref};
 
-/// The entries of a Secret. They never show in debug output.
+/// The text entries of a Secret, which pass between services unchanged. `Debug` prints only their keys.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Secret(pub BTreeMap<String, String>);
 
@@ -72,7 +72,7 @@ impl Op {
     }
 }
 
-/// Why a write is worth a line in the audit log.
+/// What to record in the audit log about a write.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Audit {
     /// What happened, as one lower-case word.
@@ -146,10 +146,10 @@ pub struct Written {
 /// Why an operation failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
-    /// The object is not as the caller thought. Newer state is on its way.
+    /// A precondition failed: the caller's cache is behind. Newer state is on its way, so there is no need to back off.
     #[error("the object has changed")]
     Conflict,
-    /// The plane or its watcher said no, and will again.
+    /// The plane or its watcher rejected the operation. Repeating it unchanged will not help.
     #[error("{0}")]
     Refused(String),
     /// There was no answer. The operation may or may not have happened.

@@ -1,7 +1,8 @@
-//! The brake: when too many clusters that matter are deleted at once, their destruction waits for a person.
+//! The brake guards against mass deletion: when an unusual share of long-lived clusters is deleted at once, they are
+//! not destroyed until a person confirms it.
 //!
-//! Only protected and long-lived clusters count, on both sides of the share. Any other is destroyed at once, however
-//! many go with it.
+//! Only protected and long-lived clusters count, both among the deleted and in the total. Any other cluster is
+//! destroyed at once, however many are deleted with it.
 
 use chrono::TimeDelta;
 
@@ -12,25 +13,27 @@ use crate::{Meta, Time, marks};
 pub const LONG_LIVED: &str = "berth.dev/long-lived";
 /// Annotation on a ProviderConfig: after how much use its clusters are long-lived.
 pub const LONG_LIVED_AFTER: &str = "berth.dev/long-lived-after";
-/// Annotation on a Cluster: its uid, to say that it may be destroyed. A copied manifest confirms nothing.
+/// Annotation on a Cluster that confirms its destruction. The value must be its uid, so that a manifest copied from
+/// another cluster confirms nothing.
 pub const CONFIRMED: &str = "berth.dev/confirmed";
 /// Annotation on a restored Cluster: its request's time ran out after the backup, unless it was extended since.
 pub const OVERDUE: &str = "berth.dev/overdue";
 /// The reason on a Cluster that the brake holds.
 pub const BRAKED: &str = "Braked";
 
-/// Unless [`LONG_LIVED_AFTER`] says otherwise.
+/// The default for [`LONG_LIVED_AFTER`].
 pub const LONG_LIFE: TimeDelta = TimeDelta::hours(24);
-/// Deletions this close together count as one.
+/// Deletions within this time of each other count as one mass deletion.
 pub const WINDOW: TimeDelta = TimeDelta::minutes(10);
-/// Deletions arrive one by one, so the first waits this long for the rest.
+/// How long a deleted cluster waits for others. A mass deletion arrives one object at a time, and its first clusters
+/// would otherwise be destroyed before it is noticed.
 const SETTLING: TimeDelta = TimeDelta::seconds(5);
-/// So few are never unusual.
+/// Up to this many deletions never engage the brake.
 const FEW: usize = 2;
-/// The largest share that is usual, in percent.
+/// The largest share of the clusters, in percent, that may be deleted without confirmation.
 const USUAL_SHARE: usize = 25;
 
-/// What to do with a cluster that nothing else holds.
+/// What to do with a deleted cluster that has no tenants or other reason to stay.
 #[derive(Debug, PartialEq)]
 pub enum Ruling {
     /// Destroy it.
@@ -46,7 +49,7 @@ pub enum Ruling {
     },
 }
 
-/// Whether the brake is about this cluster.
+/// Whether the brake applies to this cluster.
 pub fn counts(cluster: &Meta) -> bool {
     cluster.flag(marks::PROTECTED) || cluster.flag(LONG_LIVED)
 }
@@ -56,8 +59,8 @@ pub fn is_confirmed(cluster: &Meta) -> bool {
     cluster.annotation(CONFIRMED) == Some(&cluster.uid)
 }
 
-/// Rules on one deleted cluster. `fleet` gives every cluster, this one and those that were lately destroyed included.
-/// It is not called for a cluster that does not count.
+/// Decides about one deleted cluster. `fleet` gives every cluster, including this one and those recently destroyed. It
+/// is called only if the brake applies, so that short-lived clusters cost no scan.
 pub fn rule<'a, Fleet: Iterator<Item = &'a Meta>>(cluster: &Meta, fleet: impl FnOnce() -> Fleet, now: Time) -> Ruling {
     let Some(own) = cluster.deletion_timestamp.filter(|_| counts(cluster) && !is_confirmed(cluster)) else {
         return Ruling::Destroy;

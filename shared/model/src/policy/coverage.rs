@@ -2,7 +2,8 @@
 
 use crate::kinds::Rule;
 
-/// A rule stands for the product of its lists, so the work is bounded here.
+/// A rule stands for every combination of its lists' entries. Without a bound, one request could keep the
+/// access-granter from all other work.
 const MOST_COMBINATIONS: usize = 20_000;
 
 /// Describes one thing that `asked` allows and `allowed` does not; `None` if there is no such thing.

@@ -1,11 +1,11 @@
-//! Which cluster a new space goes to. Both views and the tenancy service decide by this.
+//! Placement of spaces: which cluster a new one goes to. Views and the tenancy service both use it, so that they agree.
 
 use crate::{
     kinds::{AccountSpec, Cluster, Ref, Seat},
     marks,
 };
 
-/// Why a space gets no seat.
+/// Why a space cannot be placed.
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     /// The account's settings forbid it.
@@ -28,27 +28,27 @@ pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
     obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, obstacle)| obstacle)
 }
 
-/// Picks the wanted cluster or else the best: one that is ready, then the one with the least `load`.
-/// `seats` are the account's other spaces.
+/// Picks the `wanted` cluster or, if there is none, the best: ready ones first, then the least `load`. `placed` are the
+/// account's other spaces.
 pub fn choose<'a>(
     (name, account): (&str, &AccountSpec),
-    seats: &[Seat],
+    placed: &[Seat],
     clusters: impl IntoIterator<Item = &'a Cluster>,
     wanted: Option<&Ref>,
     load: impl Fn(&Ref) -> usize,
 ) -> Result<&'a Cluster, Refusal> {
-    account.check().map_err(|fault| Refusal::Forbidden(format!("the account {name} is invalid: {fault}")))?;
-    if let Some(limit) = account.space.limit.filter(|limit| seats.len() >= *limit as usize) {
+    account.check().map_err(|error| Refusal::Forbidden(format!("the account {name} is invalid: {error}")))?;
+    if let Some(limit) = account.space.limit.filter(|limit| placed.len() >= *limit as usize) {
         let message = format!("space limit of {limit} reached for account {name}. Delete a space or raise the limit");
         return Err(Refusal::Forbidden(message));
     }
-    let is_meant = |cluster: &Cluster| {
+    let is_wanted = |cluster: &Cluster| {
         wanted.is_none_or(|Ref { name, namespace }| {
             name == cluster.key.name() && (namespace.is_empty() || namespace == cluster.key.namespace())
         })
     };
-    let own = |cluster: &Ref| seats.iter().filter(|seat| seat.cluster == *cluster).count();
-    let judge = |cluster: &'a Cluster| {
+    let own = |cluster: &Ref| placed.iter().filter(|space| space.cluster == *cluster).count();
+    let check_room = |cluster: &'a Cluster| {
         let full = account.limit_on(cluster).filter(|limit| own(&(&cluster.key).into()) >= *limit as usize);
         match (full, obstacle(cluster)) {
             (Some(limit), _) => {
@@ -58,8 +58,8 @@ pub fn choose<'a>(
             _ => Ok(cluster),
         }
     };
-    let usable = clusters.into_iter().filter(|cluster| is_meant(cluster) && account.may_use(cluster));
-    let (open, closed): (Vec<_>, Vec<_>) = usable.map(judge).partition(Result::is_ok);
+    let usable = clusters.into_iter().filter(|cluster| is_wanted(cluster) && account.may_use(cluster));
+    let (open, closed): (Vec<_>, Vec<_>) = usable.map(check_room).partition(Result::is_ok);
     let best = open.into_iter().flatten().min_by_key(|cluster| {
         let place = Ref::from(&cluster.key);
         (!cluster.is_ready(), load(&place), own(&place), &cluster.key)
@@ -67,7 +67,8 @@ pub fn choose<'a>(
     best.ok_or_else(|| {
         let (are_full, causes): (Vec<bool>, Vec<String>) = closed.into_iter().filter_map(Result::err).unzip();
         match (wanted, &causes[..causes.len().min(5)]) {
-            // The same for one that does not exist, so that a member learns nothing of other clusters.
+            // A cluster that does not exist gets the same message, so that a member cannot probe for other clusters'
+            // names.
             (Some(Ref { name: cluster, .. }), []) => Refusal::Forbidden(format!(
                 "the account {name} may use no cluster named {cluster:?}. `kubectl get clusterviews` lists those that it may"
             )),

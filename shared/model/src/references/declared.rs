@@ -4,18 +4,18 @@ use std::collections::BTreeSet;
 
 use crate::{Any, Key, Kind, Label, kinds::*, marks};
 
-/// What an object is to the one that it names.
+/// How an object depends on the one that it refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tie {
-    /// It exists for the other, and is kept as an orphan if that is missing.
+    /// The other is its owner. If that is missing, it is kept and reported as an orphan.
     Owner,
-    /// It cannot serve without the other.
+    /// It does not work without the other.
     Needs,
-    /// It serves for now without the other.
+    /// It keeps working without the other.
     Mentions,
 }
 
-/// What a reference names.
+/// What a reference points to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// Whichever object has this name.
@@ -26,18 +26,18 @@ pub enum Target {
     Tenant(Tenant),
 }
 
-/// One object's mention of another.
+/// A reference from one object to another.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reference {
-    /// Where the object says it.
+    /// The field, label or annotation that holds it.
     pub field: &'static str,
     /// How much it depends on it.
     pub tie: Tie,
-    /// What it names.
+    /// What it points to.
     pub target: Target,
 }
 
-/// All that an object names. A name that no object can have is left out.
+/// All of an object's references, except those whose target is not a valid name.
 pub fn references(object: &Any) -> Vec<Reference> {
     use Tie::*;
     let mut all = Vec::new();

@@ -44,7 +44,7 @@ impl FromIterator<Change> for Graph {
 }
 
 impl Graph {
-    /// Takes in one change. A plane counts once [`Change::synced`], or its watcher's marker, says so.
+    /// Applies one change. Nothing in a plane is reported as missing until a change says that the plane is synced.
     pub fn apply(&mut self, change: Change) {
         let (key, new) = match change {
             Change::Present(object) => (object.key().clone(), Some(object)),
@@ -135,7 +135,8 @@ impl Graph {
 
     /// Whether an object has lost its owner, and why. An owner in a plane that is not synced is unknown, not lost.
     pub fn orphan(&self, object: &Any) -> Option<Orphan> {
-        // What is being deleted is on its way out, except a Cluster: a lost request's binding holds it for ever.
+        // An object that is being deleted is not an orphan, except for a Cluster: the finalizer of a request that no
+        // longer exists would block its deletion for ever.
         if !self.is_synced(object.key().plane()) || object.meta().is_deleting() && object.key().kind() != Kind::Cluster
         {
             return None;

@@ -1,4 +1,4 @@
-//! The status that every kind shares, and the one place where outcomes become conditions.
+//! The stored status, and the one place where a reconcile's outcome becomes conditions.
 
 use chrono::SubsecRound;
 use schemars::JsonSchema;
@@ -77,7 +77,8 @@ impl<Detail> Status<Detail> {
         self.conditions.iter().any(|condition| condition.aspect == aspect && condition.status == "True")
     }
 
-    /// The status after a verdict. Other writers' conditions stay, and unchanged ones keep their time.
+    /// The status after a reconcile. Other controllers' conditions are kept. A condition whose status is unchanged
+    /// keeps its `lastTransitionTime`, so that repeating a reconcile writes nothing.
     pub(crate) fn after(&self, verdict: &Verdict, detail: Detail, generation: i64, now: Time) -> Self {
         let mut conditions = self.conditions.clone();
         conditions

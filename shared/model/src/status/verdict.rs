@@ -6,7 +6,7 @@ pub(super) const STALLED: &str = "Stalled";
 /// Messages may quote a driver or a server, whose output has no bound.
 const LONGEST_MESSAGE: usize = 2000;
 
-/// The outcome of one look at an object.
+/// The outcome of one reconcile: a phase, and the reason and message for its conditions.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Verdict {
     pub(super) phase: &'static str,
@@ -23,22 +23,22 @@ impl Verdict {
         Self { phase, ready: abnormal.is_none(), abnormal, reason: reason.into(), message }
     }
 
-    /// The object is as it should be.
+    /// Sets `Ready`: the object is as its spec asks.
     pub fn ready(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
         Self::new(phase, None, reason, message.into())
     }
 
-    /// Work is under way, and needs no help.
+    /// Sets `Reconciling`: work is under way, and needs no help.
     pub fn working(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
         Self::new(phase, Some(RECONCILING), reason, message.into())
     }
 
-    /// Someone has to act. The message says how.
+    /// Sets `Stalled`: someone has to act, and the message says how.
     pub fn stalled(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
         Self::new(phase, Some(STALLED), reason, message.into())
     }
 
-    /// The object still serves, although its latest change is not in force.
+    /// Keeps `Ready` true, for an object that still works although its latest change is not in force.
     pub fn still_ready(self) -> Self {
         Self { ready: true, ..self }
     }

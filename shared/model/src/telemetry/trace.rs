@@ -9,12 +9,12 @@ use serde_json::Value;
 
 use crate::{Key, Kind, marks};
 
-/// A place in a trace.
+/// A trace and a span in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TraceContext {
     /// The trace.
     pub trace: u128,
-    /// The span that whatever comes next is part of.
+    /// The parent for the next span.
     pub span: u64,
 }
 
@@ -28,12 +28,13 @@ impl TraceContext {
         Self { trace, span: (trace as u64).max(1) }
     }
 
-    /// Goes on from `latest` if that is in the same trace.
+    /// Returns `latest` if that is in the same trace, and otherwise this context.
     pub fn continued_by(self, latest: Option<Self>) -> Self {
         latest.filter(|latest| latest.trace == self.trace).unwrap_or(self)
     }
 
-    /// The trace of whoever an object, or a patch to it, says that it is for. `known` finds another object's.
+    /// The trace of the request that an object is for, judging by `body`: the object, or a patch to it. `known` looks
+    /// up another object's trace.
     pub fn of_owner(key: &Key, body: &Value, known: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
         let (spec, annotations) = (&body["spec"], &body["metadata"]["annotations"]);
         let other = |plane: &str, kind, reference: &Value| {
