@@ -25,10 +25,10 @@ async fn head(stream: &mut (impl AsyncRead + Unpin)) -> std::io::Result<String> 
     Ok(String::from_utf8_lossy(&head).into())
 }
 
-/// Paths that hold `private` need the login `ci` with the password `s3cret\rx`, whose carriage return must survive.
+/// Paths that hold `private` need the login `ci` with a password with line breaks, which must survive.
 async fn answer(stream: &mut (impl AsyncWrite + Unpin), head: &str, folder: &Path) -> std::io::Result<()> {
     let path = head.split(' ').nth(1).unwrap_or_default();
-    let is_allowed = !path.contains("private") || head.contains(&BASE64.encode(b"ci:s3cret\rx"));
+    let is_allowed = !path.contains("private") || head.contains(&BASE64.encode("ci:s3cret\rx\u{85}y".as_bytes()));
     let (status, body) = match std::fs::read(folder.join(path.rsplit('/').next().unwrap_or_default())) {
         Ok(body) if is_allowed => (200, body),
         _ => (if is_allowed { 404 } else { 401 }, vec![]),

@@ -107,7 +107,7 @@ impl Charts {
 async fn template(helm: &Helm, repository: Value, namespace: &str) -> anyhow::Result<Vec<u8>> {
     let scratch = tempfile::tempdir().context("cannot make a folder for helm")?;
     let (folder, Repository { name, version, .. }) = (scratch.path(), &helm.chart.repository);
-    files::write_json(&folder.join("repositories.yaml"), &json!({"repositories": [repository]}))?;
+    files::write(&folder.join("repositories.yaml"), manifest::to_json(&json!({"repositories": [repository]})))?;
     files::write(&folder.join("values.yaml"), &helm.values)?;
     run(folder, &["repo".into(), "update".into()]).await?;
     let mut arguments = ["template", "--include-crds", "--values=values.yaml"].map(String::from).to_vec();

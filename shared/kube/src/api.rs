@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use berth_model::{Failure, Label, marks};
+use berth_model::{Failure, Label, manifest, marks};
 use futures::{AsyncBufReadExt, Stream, StreamExt};
 use http::{
     Method, Request,
@@ -244,7 +244,7 @@ impl Api {
         content_type: &str,
         body: Option<&Value>,
     ) -> Result<(u16, Vec<u8>), Error> {
-        let body = body.map(|body| body.to_string().into()).unwrap_or_default();
+        let body = body.map(|body| manifest::to_json(body).into()).unwrap_or_default();
         self.execute(self.request(method, path, content_type, body)?).await
     }
 

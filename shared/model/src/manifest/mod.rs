@@ -7,7 +7,7 @@ mod text;
 pub use limits::{MAX_ADDED, MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS, check_size};
 pub use locate::locate;
 use serde_json::Value;
-pub use text::{decode, to_yaml};
+pub use text::{decode, to_json, to_yaml};
 
 use crate::{deprecated, marks};
 

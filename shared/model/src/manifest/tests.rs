@@ -57,7 +57,7 @@ fn what_is_written_reads_back() {
         json!({"k".repeat(2000): [{"\u{7f}".repeat(200): "v".repeat(2000)}]}),
     ];
     for document in documents {
-        for text in [to_yaml(&document), document.to_string(), format!("{document:#}")] {
+        for text in [to_yaml(&document), to_json(&document), document.to_string(), format!("{document:#}")] {
             assert_eq!(objects(&text), std::slice::from_ref(&document), "{text}");
         }
         assert_eq!(objects(format!("{document}{document}")), [document.clone(), document]);

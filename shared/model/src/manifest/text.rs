@@ -72,3 +72,19 @@ pub fn to_yaml(document: &Value) -> String {
     // A first key that starts with a slash could be read as a comment in JSON.
     if text.starts_with('/') { format!("---\n{text}") } else { text }
 }
+
+/// Writes JSON that a YAML parser reads alike, as Helm's and server-side apply's must. Left as they are, some
+/// characters would be refused (DEL), and others taken for line breaks and changed (U+0085, U+2028).
+pub fn to_json(document: &Value) -> String {
+    let plain = document.to_string();
+    let mut json = String::with_capacity(plain.len());
+    for c in plain.chars() {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{fffe}' | '\u{ffff}' => {
+                json += &format!("\\u{:04x}", u32::from(c));
+            }
+            c => json.push(c),
+        }
+    }
+    json
+}

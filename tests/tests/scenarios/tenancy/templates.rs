@@ -277,7 +277,7 @@ async fn charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
         "ErrorHelm"
     );
 
-    plane.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "charts"}, "stringData": {"user": "ci", "password": "s3cret\rx"}})).await;
+    plane.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "charts"}, "stringData": {"user": "ci", "password": "s3cret\rx\u{85}y"}})).await;
     plane.phase(Kind::TemplateInstance, "own/chart", "Deployed").await;
     assert_eq!(
         cluster.find(Resource::CONFIG_MAPS, "own", "chart").await.unwrap()["data"]["v"],
