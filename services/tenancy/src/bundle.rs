@@ -1,15 +1,17 @@
-//! Bundles: one Delivery to each cluster that they select.
+//! Reconciles Bundles. Each cluster that a Bundle selects gets one Delivery of its manifests.
 
-use berth_model::{Key, Kind, Known, Plan, Verdict, Write, kinds::*};
-use serde_json::json;
+use berth_model::{Key, Kind, Known, Plan, Verdict, Write, kinds::*, marks::TENANCY_FINALIZER};
 
 use crate::{
-    FINALIZER, Steps, Term, View,
-    delivery::{self, Lag},
+    blocker::Blocker,
+    delivery::{self, to_json},
+    index::{Term, View},
+    job::TenancyPlan,
 };
 
-/// The writes that bring one cluster's Bundles up to date. An invalid Bundle stays as it was delivered.
-pub(crate) fn distribute(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
+/// The writes that bring one cluster's Bundles up to date. If a Bundle is invalid, the cluster keeps its last valid
+/// objects.
+pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
     let mut writes = Vec::new();
     for key in view.keys(Term::All(Kind::Bundle)) {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)? else { continue };
@@ -19,48 +21,54 @@ pub(crate) fn distribute(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
         if is_current && bundle.selects(cluster) || bundle.spec.check().is_err() {
             continue;
         }
-        // A write names a version, so from here on every change counts.
+        // So far only the Delivery's spec was read, so that its status changes do not trigger a new plan. Now read the
+        // whole object: the write is conditional on its resourceVersion, so after any change to it the write fails and
+        // must be planned again.
         let old = view.get::<DeliverySpec>(&key)?;
         if !bundle.selects(cluster) {
-            writes.extend(old.and_then(|old| delivery::withdraw(old)));
-        } else if view.get::<BundleSpec>(&bundle.key)?.is_some_and(|bundle| bundle.meta.has_finalizer(FINALIZER)) {
-            let draft = delivery::draft(cluster, &bundle.key, bundle.spec.manifests.iter().map(|object| json!(object)));
-            let spec = DeliverySpec { revision: bundle.revision(), ..draft };
-            writes.extend(delivery::write(&key, old.map(|old| &**old), &spec));
+            writes.extend(old.and_then(|old| delivery::delete(old)));
+        } else if view
+            .get::<BundleSpec>(&bundle.key)?
+            .is_some_and(|bundle| bundle.meta.has_finalizer(TENANCY_FINALIZER))
+        {
+            let spec = delivery::new_spec(cluster, &bundle.key, bundle.spec.manifests.iter().map(to_json));
+            let spec = DeliverySpec { revision: bundle.revision(), ..spec };
+            writes.extend(delivery::create_or_update(&key, old.map(|old| &**old), &spec));
         }
     }
     Ok(writes)
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
+/// Keeps a Bundle's finalizer, and reports how many of its clusters hold it.
+pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     let Some(bundle) = view.get::<BundleSpec>(key)? else { return Ok(Plan::idle()) };
     if bundle.meta.is_deleting() {
-        return delivery::close_all(view, bundle);
+        return delivery::finalize_all(view, bundle);
     }
-    if let Some(hold) = bundle.add_finalizer(FINALIZER) {
-        return Ok(Plan::of([hold]));
+    if let Some(add_finalizer) = bundle.add_finalizer(TENANCY_FINALIZER) {
+        return Ok(Plan::of([add_finalizer]));
     }
-    if let Err(fault) = bundle.spec.check() {
-        let message = format!("{fault}. The clusters keep what they have");
+    if let Err(error) = bundle.spec.check() {
+        let message = format!("{error}. The clusters keep what they have");
         return Ok(Plan::of(bundle.say(&Verdict::stalled("Invalid", "InvalidBundle", message), view.now)));
     }
-    let (mut spread, mut lags) = (Spread::default(), Vec::new());
+    let (mut counts, mut blockers) = (Spread::default(), Vec::new());
     for cluster in view.find::<ClusterSpec>(Term::All(Kind::Cluster)).filter(|cluster| bundle.selects(cluster)) {
-        let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
-        let lag = match sent.filter(|sent| sent.spec.revision == bundle.revision()) {
-            Some(sent) => Lag::of(cluster, sent),
-            None => Some(delivery::refused(view, key).unwrap_or(Lag::underway(cluster))),
+        let delivery = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
+        let blocker = match delivery.filter(|delivery| delivery.spec.revision == bundle.revision()) {
+            Some(delivery) => Blocker::of(cluster, delivery),
+            None => Some(Blocker::write_refused(view, key).unwrap_or(Blocker::in_progress(cluster))),
         };
-        spread.clusters += 1;
-        spread.applied += u32::from(lag.is_none());
-        lags.extend(lag);
+        counts.clusters += 1;
+        counts.applied += u32::from(blocker.is_none());
+        blockers.extend(blocker);
     }
-    let verdict = match Lag::worst(lags) {
-        Some(lag) => lag.verdict("Pending"),
-        None if spread.clusters == 0 => {
+    let status = match Blocker::worst(blockers) {
+        Some(blocker) => blocker.in_phase("Pending"),
+        None if counts.clusters == 0 => {
             Verdict::ready("Applied", "NoCluster", "no Cluster has the labels in spec.clusters")
         }
         None => Verdict::ready("Applied", "Applied", "every cluster that it selects holds it"),
     };
-    Ok(Plan::of(bundle.report(&verdict, spread, view.now)))
+    Ok(Plan::of(bundle.report(&status, counts, view.now)))
 }

@@ -1,15 +1,16 @@
-//! Divides one resource of one quota.
+//! Divides one resource of one quota among its spaces. *Room* is the part of a share that is not in use.
 
-/// One space or child plane, for one resource. Amounts are in thousandths.
+/// What one space or child plane has and needs of one resource. Amounts are in thousandths.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Claim {
+    /// Its present limit.
     pub share: i128,
-    /// The most that it may be using.
+    /// The most that it may be using. This is above `share` until its cluster has confirmed a cut.
     pub held: i128,
     pub used: i128,
     /// The room that its next object probably needs.
     pub step: i128,
-    /// The room that an object was refused for lack of.
+    /// The room needed by an object that the cluster has refused for lack of quota.
     pub refused: i128,
     /// The share that it asks for by annotation.
     pub asked: i128,
@@ -26,22 +27,24 @@ impl Claim {
 pub(super) struct Division {
     /// The shares that may be handed out now.
     pub shares: Vec<i128>,
-    /// Who is due more once others have confirmed their cuts.
+    /// For each claim: whether its share will grow once other clusters have confirmed their cuts.
     pub is_due_more: Vec<bool>,
-    /// Who has no room for a step now, although enough is idle.
+    /// For each claim: whether it has no room for one more object, although the quota has enough that is unused.
     pub is_starved: Vec<bool>,
-    /// Whether there is too little for a step each, so that they have to take turns.
+    /// Whether too little is unused to give each claim room for one more object, so that they have to take turns.
     pub is_scarce: bool,
 }
 
-/// `claims` are in the order in which scarce room is offered. `unit` is the grain of an even split.
+/// Works out the next shares. If there is not enough for all, earlier `claims` are served first. What is spread evenly
+/// is handed out in multiples of `unit`.
 pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
     let reachable: Vec<usize> = (0..claims.len()).filter(|i| claims[*i].is_reachable).collect();
     let taken = |claim: &Claim| if claim.is_reachable { claim.used } else { claim.held };
     let mut idle = quota - claims.iter().map(taken).sum::<i128>();
     let excess = (-idle).max(0);
 
-    // First the room that each needs: for a refused object, then by annotation, then for one more step.
+    // Step 1: give each claim the room that it needs. An object that was refused comes first, then what is asked for by
+    // annotation, then room for one more object.
     let mut needs = vec![0; claims.len()];
     let mut grant = |i: usize, room: i128, idle: &mut i128| {
         let more = (room - needs[i]).max(0);
@@ -51,7 +54,8 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         }
         (fits, needs[i])
     };
-    // A controller may take minutes to try again, so room that it has been given is not taken for another's.
+    // Claims that already have room for their refused object go first. A controller may take minutes to retry, and if
+    // the room moved on to another claim meanwhile, it would be refused again.
     let (served, unserved): (Vec<usize>, Vec<usize>) =
         reachable.iter().partition(|i| claims[**i].room() >= claims[**i].refused);
     for i in served.into_iter().chain(unserved) {
@@ -67,7 +71,8 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         is_scarce |= !grant(i, claims[i].step, &mut idle).0;
     }
 
-    // Then the rest: half to those that have filled their shares, and all else evenly.
+    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder to all
+    // evenly.
     let mut ideal: Vec<i128> =
         claims.iter().zip(&needs).map(|(claim, need)| (claim.used + need - excess).max(0)).collect();
     let full: Vec<usize> =
@@ -84,7 +89,8 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         ideal[*first] += idle.max(0);
     }
 
-    // Nothing is cut while everyone who can have room has it, so that a quota at rest makes no writes.
+    // Step 3: cut shares down to the ideal, but only if some claim lacks room or the quota is overcommitted. Otherwise
+    // every small change in use would rewrite every ResourceQuota.
     let mut free = quota - claims.iter().map(|claim| claim.held).sum::<i128>();
     let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && claims[*i].room() < needs[*i]);
     let mut left = quota;
@@ -99,7 +105,8 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
     };
     let mut shares: Vec<i128> = claims.iter().zip(&ideal).map(cut).collect();
 
-    // A share grows only out of what nobody holds. What is cut here stays held until its cluster has confirmed that.
+    // Step 4: grow shares towards the ideal, only out of quota that no cluster holds. What step 3 has cut stays held
+    // until its cluster confirms the cut, or two clusters could use the same quota at once.
     let mut held: Vec<i128> = claims.iter().map(|claim| claim.held).collect();
     for needs_only in [true, false] {
         for &i in &reachable {

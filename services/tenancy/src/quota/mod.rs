@@ -1,223 +1,241 @@
-//! One AccountQuota: a share for each space and child plane, which that cluster's own admission enforces.
+//! Reconciles one AccountQuota. It is split into *shares*, one for each space and child plane of the account. A share
+//! is delivered as a ResourceQuota, which the cluster's own admission enforces, or as a child plane's AccountQuota.
 //!
-//! The status is the ledger. A Delivery is made only from a share that is stored there, so two leaders cannot both hand
-//! out the same quota.
+//! A new share is first stored in the AccountQuota's status, by a conditional write, and is delivered only from there.
+//! So two replicas that both believe that they lead cannot both hand out the same quota.
+//!
+//! - `split` works out the next shares from the stored ones and the clusters' reports.
+//! - `divide` does the arithmetic for one resource.
+//! - `manifest` builds the object that enforces a share.
 
 mod divide;
+mod manifest;
 #[cfg(test)]
 mod simulation;
 mod split;
 
 use std::collections::BTreeMap;
 
-use berth_model::{Amounts, Key, Known, Plan, Unknown, Verdict, Write, kinds::*, marks, names, parse_amounts};
+use berth_model::{
+    Amounts, Key, Known, Plan, Unknown, Verdict, Write,
+    kinds::*,
+    marks::{self, TENANCY_FINALIZER},
+    parse_amounts,
+};
+pub(crate) use manifest::NAME_PREFIX;
 use serde_json::json;
 use split::{Holder, split};
 
 use crate::{
-    FINALIZER, Steps, Term, View, child,
-    delivery::{self, Lag},
+    blocker::Blocker,
+    child_planes,
+    delivery::{self, to_json},
+    index::{Term, View},
+    job::TenancyPlan,
 };
 
-/// The start of the names of the ResourceQuotas.
-pub(crate) const PREFIX: &str = "berth-";
+/// The phase of a quota whose spec cannot be used.
+const INVALID: &str = "Invalid";
 
-/// Where a share belongs: a space, or else the child plane itself.
-struct Place<'a> {
+/// Where a share is enforced: in a space or, without one, in the child plane `cluster`.
+struct Destination<'a> {
     cluster: &'a Cluster,
     space: Option<&'a Space>,
 }
 
-/// A place that should have a share, a Delivery that exists, or both.
+/// The desired and the actual side of one share's Delivery. At least one of them is present.
 #[derive(Default)]
-struct Slot<'a> {
-    place: Option<Place<'a>>,
-    sent: Option<&'a Delivery>,
+struct ShareDelivery<'a> {
+    /// `None` if the share is no longer needed.
+    destination: Option<Destination<'a>>,
+    /// `None` if the Delivery has not been created yet.
+    delivered: Option<&'a Delivery>,
 }
 
-/// Why an account's quotas are not all in force for a space or, for `""`, a child plane.
-pub(crate) fn lag(view: &View, account: &str, cluster: &Cluster, space: &str) -> Known<Option<Lag>> {
-    let (mut lags, place) = (Vec::new(), Ref::from(&cluster.key));
+/// Why some quota of an account is not in force in a space or, if `space` is empty, in the child plane `cluster`.
+pub(crate) fn blocker(view: &View, account: &str, cluster: &Cluster, space: &str) -> Known<Option<Blocker>> {
+    let (mut blockers, cluster_ref) = (Vec::new(), Ref::from(&cluster.key));
     for key in view.keys(Term::QuotasOf(account.into())) {
         let Some(quota) = view.get::<AccountQuotaSpec>(key)?.filter(|quota| !quota.meta.is_deleting()) else {
             continue;
         };
-        let share =
-            quota.status.detail.namespaces.iter().find(|share| share.namespace == space && share.cluster == place);
-        let lag = match (check(&quota.spec), share.map(|share| share.state).filter(|_| quota.is_observed())) {
-            (Err(fault), _) => Lag::stalled("QuotaFailed", fault),
+        let share = quota
+            .status
+            .detail
+            .namespaces
+            .iter()
+            .find(|share| share.namespace == space && share.cluster == cluster_ref);
+        let blocker = match (check(&quota.spec), share.map(|share| share.state).filter(|_| quota.is_observed())) {
+            (Err(error), _) => Blocker::stalled("QuotaFailed", error),
             _ if !quota.spec.clusters.matches(&cluster.meta.labels) => continue,
             (_, Some(ShareState::Confirmed)) => continue,
             (_, Some(ShareState::Unreachable)) if quota.status.is_stalled() => {
-                Lag::stalled("QuotaFailed", quota.status.message())
+                Blocker::stalled("QuotaFailed", quota.status.message())
             }
-            _ => Lag::working("WaitingForQuota", "its share is not in force yet"),
+            _ => Blocker::working("WaitingForQuota", "its share is not in force yet"),
         };
-        lags.push(lag.about(key));
+        blockers.push(blocker.about(key));
     }
-    Ok(Lag::worst(lags))
+    Ok(Blocker::worst(blockers))
 }
 
 fn check(spec: &AccountQuotaSpec) -> Result<Amounts, String> {
-    spec.clusters.check().map_err(|fault| format!("spec.clusters: {fault}"))?;
+    spec.clusters.check().map_err(|error| format!("spec.clusters: {error}"))?;
     spec.quota.amounts()
 }
 
-/// The slots by the key of their Delivery.
-fn slots<'a>(view: &View<'a>, quota: &AccountQuota) -> Known<BTreeMap<Key, Slot<'a>>> {
-    let (name, mut places) = (&quota.spec.account, Vec::new());
+/// Pairs the places that should have a share with the Deliveries that exist, by the Delivery's key.
+fn share_deliveries<'a>(view: &View<'a>, quota: &AccountQuota) -> Known<BTreeMap<Key, ShareDelivery<'a>>> {
+    let (name, mut destinations) = (&quota.spec.account, Vec::new());
     for key in view.keys(Term::SpacesOf(name.clone())) {
-        let Some(space) = view.get::<SpaceSpec>(key)?.filter(|space| space.meta.has_finalizer(FINALIZER)) else {
+        let Some(space) = view.get::<SpaceSpec>(key)?.filter(|space| space.meta.has_finalizer(TENANCY_FINALIZER))
+        else {
             continue;
         };
-        let is_gone = space.meta.is_deleting() && view.count(Term::MadeFor(key.clone())) == 0;
+        let is_gone = space.meta.is_deleting() && view.count(Term::DeliveriesFor(key.clone())) == 0;
         let cluster = view.follow::<ClusterSpec>(space.cluster_key())?.filter(|_| !is_gone);
-        places.extend(cluster.map(|cluster| Place { cluster, space: Some(space) }));
+        destinations.extend(cluster.map(|cluster| Destination { cluster, space: Some(space) }));
     }
     if let Some(account) = AccountSpec::key(name) {
-        places.extend(child::planes(view, &account)?.into_iter().map(|cluster| Place { cluster, space: None }));
+        destinations.extend(
+            child_planes::of_account(view, &account)?.into_iter().map(|cluster| Destination { cluster, space: None }),
+        );
     }
-    let mut slots: BTreeMap<Key, Slot> = BTreeMap::new();
-    for place in places.into_iter().filter(|place| quota.spec.clusters.matches(&place.cluster.meta.labels)) {
-        let space = place.space.map_or("", |space| space.key.name());
-        let key = DeliverySpec::key(&place.cluster.key, "quota", &[quota.key.name(), space]).ok_or(Unknown)?;
-        slots.entry(key).or_default().place = Some(place);
+    let mut share_deliveries: BTreeMap<Key, ShareDelivery> = BTreeMap::new();
+    for destination in
+        destinations.into_iter().filter(|destination| quota.spec.clusters.matches(&destination.cluster.meta.labels))
+    {
+        let space = destination.space.map_or("", |space| space.key.name());
+        let key = DeliverySpec::key(&destination.cluster.key, "quota", &[quota.key.name(), space]).ok_or(Unknown)?;
+        share_deliveries.entry(key).or_default().destination = Some(destination);
     }
-    for key in view.keys(Term::MadeFor(quota.key.clone())) {
-        slots.entry(key.clone()).or_default().sent = view.get::<DeliverySpec>(key)?.map(|sent| &**sent);
+    for key in view.keys(Term::DeliveriesFor(quota.key.clone())) {
+        share_deliveries.entry(key.clone()).or_default().delivered =
+            view.get::<DeliverySpec>(key)?.map(|delivered| &**delivered);
     }
-    Ok(slots)
+    Ok(share_deliveries)
 }
 
-impl Slot<'_> {
+impl ShareDelivery<'_> {
+    /// What the splitter needs to know of this share. `released` are the clusters whose shares an admin gives up.
     fn holder(&self, released: &[&str]) -> Option<Holder> {
-        let (cluster, namespace) = match (&self.place, self.sent) {
-            (Some(Place { cluster, space }), _) => ((&cluster.key).into(), space.map(|space| space.key.name())),
-            (None, sent) => (Ref::from(&sent?.cluster_key()?), sent?.spec.space.as_ref().map(|space| &*space.name)),
+        let (cluster, namespace) = match (&self.destination, self.delivered) {
+            (Some(Destination { cluster, space }), _) => ((&cluster.key).into(), space.map(|space| space.key.name())),
+            (None, delivered) => {
+                (Ref::from(&delivered?.cluster_key()?), delivered?.spec.space.as_ref().map(|space| &*space.name))
+            }
         };
-        let space = self.place.as_ref().and_then(|place| place.space);
+        let space = self.destination.as_ref().and_then(|destination| destination.space);
         let asked = space.and_then(|space| parse_amounts(space.meta.annotation(marks::QUOTA_WANTED)?).ok());
         Some(Holder {
             namespace: namespace.unwrap_or_default().into(),
-            sent: self.sent.and_then(|sent| sent.spec.objects.first()).and_then(|object| share_in(&json!(object))),
-            report: self.sent.and_then(|sent| sent.status.detail.quota.clone()),
+            delivered: self
+                .delivered
+                .and_then(|delivered| delivered.spec.objects.first())
+                .and_then(|object| share_in(&to_json(object))),
+            report: self.delivered.and_then(|delivered| delivered.status.detail.quota.clone()),
             asked: asked.unwrap_or_default(),
-            is_reachable: self.place.as_ref().is_some_and(|place| place.cluster.takes_deliveries())
+            is_reachable: self.destination.as_ref().is_some_and(|destination| destination.cluster.takes_deliveries())
                 && space.is_none_or(|space| !space.meta.is_deleting())
-                && self.sent.is_none_or(|sent| !sent.status.is_stalled() && !sent.meta.is_deleting()),
-            is_released: released.iter().any(|typed| cluster.is_called(typed)),
+                && self
+                    .delivered
+                    .is_none_or(|delivered| !delivered.status.is_stalled() && !delivered.meta.is_deleting()),
+            is_released: released.iter().any(|name| cluster.is_called(name)),
             cluster,
         })
     }
 
-    /// The write that makes the Delivery follow the stored ledger, or ends it.
+    /// The write that makes the Delivery carry the share in the quota's status, or deletes it if it is not needed.
     fn write(&self, view: &View, key: &Key, quota: &AccountQuota, holder: &Holder) -> Known<Option<Write>> {
-        let Some(place) = &self.place else {
-            let space = self.sent.and_then(|sent| sent.spec.space.as_ref());
-            // A space that is merely missing still has its namespace, and keeps its share.
+        let Some(destination) = &self.destination else {
+            let space = self.delivered.and_then(|delivered| delivered.spec.space.as_ref());
+            // A space that is missing without having been deleted, as after a restore, still has its namespace in the
+            // cluster. Deleting its ResourceQuota would leave that namespace without a limit.
             let is_kept = space.is_some_and(|space| {
                 SpaceSpec::key(&space.name).is_some_and(|key| {
-                    view.count(Term::MadeFor(key.clone())) > 0 && view.last_seen::<SpaceSpec>(&key).is_none()
+                    view.count(Term::DeliveriesFor(key.clone())) > 0 && view.last_seen::<SpaceSpec>(&key).is_none()
                 })
             });
-            return Ok(self.sent.filter(|_| !is_kept).and_then(delivery::withdraw));
+            return Ok(self.delivered.filter(|_| !is_kept).and_then(delivery::delete));
         };
         let stored = quota.status.detail.namespaces.iter().find(|share| holder.has(share));
-        let is_newest = |share: &&Share| holder.sent.as_ref().is_none_or(|(serial, _)| *serial <= share.serial);
+        // After a restore the status can be older than the Delivery. An older share must not replace a newer one.
+        let is_newest = |share: &&Share| holder.delivered.as_ref().is_none_or(|(serial, _)| *serial <= share.serial);
         let Some(share) = stored.filter(|_| quota.is_observed()).filter(is_newest) else { return Ok(None) };
-        Ok(delivery::send(view, place.cluster, key, &place.draft(quota, share))?.0)
+        Ok(delivery::reconcile(
+            view,
+            destination.cluster,
+            key,
+            &manifest::delivery_spec(quota, share, destination.cluster, destination.space),
+        )?
+        .0)
     }
 
     /// What keeps its cluster from enforcing a share.
-    fn lag(&self) -> Option<Lag> {
-        let Place { cluster, space } = self.place.as_ref()?;
+    fn blocker(&self) -> Option<Blocker> {
+        let Destination { cluster, space } = self.destination.as_ref()?;
         if !cluster.takes_deliveries() {
-            let lag = Lag::unreachable(cluster);
+            let blocker = Blocker::unreachable(cluster);
             let remedy = format!(
                 "Its shares stay counted; the annotation {}={} gives them up",
                 marks::RELEASE_SHARES,
                 Ref::from(&cluster.key)
             );
-            return Some(Lag { message: format!("{}. {remedy}", lag.message), ..lag });
+            return Some(Blocker { message: format!("{}. {remedy}", blocker.message), ..blocker });
         }
         if let Some(space) = space
-            && let Some(Err(fault)) = space.meta.annotation(marks::QUOTA_WANTED).map(parse_amounts)
+            && let Some(Err(error)) = space.meta.annotation(marks::QUOTA_WANTED).map(parse_amounts)
         {
-            return Some(Lag::working("InvalidAnnotation", fault).about(format!(
+            return Some(Blocker::working("InvalidAnnotation", error).about(format!(
                 "space {}: {}",
                 space.key.name(),
                 marks::QUOTA_WANTED
             )));
         }
-        match self.sent {
-            Some(sent) if sent.is_refused() => Lag::of(cluster, sent),
-            Some(sent) if sent.status.detail.quota.is_some() => None,
-            _ => Some(Lag::underway(cluster)),
+        match self.delivered {
+            Some(delivered) if delivered.is_refused() => Blocker::of(cluster, delivered),
+            Some(delivered) if delivered.status.detail.quota.is_some() => None,
+            _ => Some(Blocker::in_progress(cluster)),
         }
     }
 }
 
-impl Place<'_> {
-    fn draft(&self, quota: &AccountQuota, share: &Share) -> DeliverySpec {
-        let Limits { scopes, scope_selector, .. } = &quota.spec.quota;
-        let mut limits = json!(quota.spec.quota);
-        limits["hard"] = json!(share.status.hard);
-        let mut object = child::copy_of(&quota.key);
-        object["spec"] = json!({"account": quota.spec.account, "quota": limits});
-        if let Some(space) = self.space {
-            // A ResourceQuota's scopes cannot change, so other scopes make another one.
-            let scoped = !scopes.is_empty() || scope_selector.is_some();
-            let suffix = scoped.then(|| format!("-{}", names::hash(&[&json!([scopes, scope_selector]).to_string()])));
-            let name = format!("{PREFIX}{}{}", names::shorten(quota.key.name(), 200), suffix.unwrap_or_default());
-            let metadata = json!({"name": name, "namespace": space.key.name()});
-            object = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": limits});
-        }
-        object["metadata"]["annotations"] = json!({marks::SHARE_SERIAL: share.serial.to_string()});
-        let reach = if self.space.is_some() { Reach::Frame } else { Reach::Cluster };
-        DeliverySpec {
-            space: self.space.map(Space::reference),
-            reach,
-            ..delivery::draft(self.cluster, &quota.key, [object])
-        }
-    }
-}
-
-pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     let Some(quota) = view.get::<AccountQuotaSpec>(key)? else { return Ok(Plan::idle()) };
     if quota.meta.is_deleting() {
-        return delivery::close_all(view, quota);
+        return delivery::finalize_all(view, quota);
     }
-    if let Some(hold) = quota.add_finalizer(FINALIZER) {
-        return Ok(Plan::of([hold]));
+    if let Some(add_finalizer) = quota.add_finalizer(TENANCY_FINALIZER) {
+        return Ok(Plan::of([add_finalizer]));
     }
     let hard = match check(&quota.spec) {
         Ok(hard) => hard,
-        Err(fault) => {
-            let message = format!("{fault}. The shares stay as they are, and the account gets no new space");
+        Err(error) => {
+            let message = format!("{error}. The shares stay as they are, and the account gets no new space");
             return Ok(Plan::of(quota.say(&Verdict::stalled(INVALID, "InvalidQuota", message), view.now)));
         }
     };
     let release = quota.meta.annotation(marks::RELEASE_SHARES);
     let released: Vec<&str> = release.into_iter().flat_map(|names| names.split(',')).map(str::trim).collect();
     let is_edited = !quota.is_observed() || quota.status.phase == INVALID;
-    let (mut plan, mut holders, mut lags) = (Plan::idle(), Vec::new(), Vec::new());
-    for (key, slot) in slots(view, quota)? {
-        let Some(holder) = slot.holder(&released) else { continue };
-        plan = plan.and(slot.write(view, &key, quota, &holder)?);
+    let (mut plan, mut holders, mut blockers) = (Plan::idle(), Vec::new(), Vec::new());
+    for (key, share_delivery) in share_deliveries(view, quota)? {
+        let Some(holder) = share_delivery.holder(&released) else { continue };
+        plan = plan.and(share_delivery.write(view, &key, quota, &holder)?);
         let is_released = |share: &Share| holder.has(share) && share.state == ShareState::Released;
-        lags.extend(slot.lag().filter(|_| !quota.status.detail.namespaces.iter().any(is_released)));
+        blockers.extend(share_delivery.blocker().filter(|_| !quota.status.detail.namespaces.iter().any(is_released)));
         holders.push(holder);
     }
     let next = split(&hard, &quota.status.detail, &holders, is_edited, view.now);
-    let over = hard.iter().find_map(|(resource, most)| {
-        Some((resource, next.total.used.get(resource).filter(|used| *used > most)?, most))
+    let exceeded = hard.iter().find_map(|(resource, limit)| {
+        Some((resource, next.total.used.get(resource).filter(|used| *used > limit)?, limit))
     });
     let account = view.follow::<AccountSpec>(AccountSpec::key(&quota.spec.account))?;
-    let verdict = match (Lag::worst(lags.into_iter().chain(delivery::refused(view, key))), over) {
-        (Some(lag), _) => lag.verdict("Pending"),
-        (_, Some((resource, used, most))) => {
+    let status = match (Blocker::worst(blockers.into_iter().chain(Blocker::write_refused(view, key))), exceeded) {
+        (Some(blocker), _) => blocker.in_phase("Pending"),
+        (_, Some((resource, used, limit))) => {
             let message = format!(
-                "{used} of {resource} is used, and the limit is {most}. Nothing is evicted, and nothing can grow"
+                "{used} of {resource} is used, and the limit is {limit}. Nothing is evicted, and nothing can grow"
             );
             Verdict::ready("Exceeded", "Exceeded", message)
         }
@@ -229,22 +247,23 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
         }
         _ => Verdict::ready("Enforced", "Enforced", "each cluster enforces its shares"),
     };
-    let turn = next.turn_ends_at;
-    // The annotation is answered once the ledger has taken it in, so that it cannot apply to a later outage.
-    let answer = release.map(|clusters| {
-        let answer = quota.patch(json!({"metadata": {"annotations": {marks::RELEASE_SHARES: null}}}));
-        let is_given_up = |typed: &str| {
-            next.namespaces.iter().any(|share| share.state == ShareState::Released && share.cluster.is_called(typed))
+    let turn_ends_at = next.turn_ends_at;
+    // Remove the annotation `berth.dev/release` once the status reflects it. If it stayed, it would also give up the
+    // cluster's shares in a later outage, which nobody has asked for.
+    let remove_annotation = release.map(|clusters| {
+        let remove_annotation = quota.patch(json!({"metadata": {"annotations": {marks::RELEASE_SHARES: null}}}));
+        let is_given_up = |name: &str| {
+            next.namespaces.iter().any(|share| share.state == ShareState::Released && share.cluster.is_called(name))
         };
-        match released.iter().copied().filter(|typed| is_given_up(typed)).collect::<Vec<_>>().join(", ") {
-            none if none.is_empty() => answer.audited("kept", format!("it has no unreachable share on {clusters}")),
-            some => answer.audited("released", format!("an admin gave up the unreachable shares on {some}")),
+        match released.iter().copied().filter(|name| is_given_up(name)).collect::<Vec<_>>().join(", ") {
+            none if none.is_empty() => {
+                remove_annotation.audited("kept", format!("it has no unreachable share on {clusters}"))
+            }
+            some => remove_annotation.audited("released", format!("an admin gave up the unreachable shares on {some}")),
         }
     });
-    Ok(plan.and(quota.report(&verdict, next, view.now).or(answer)).recheck_at(turn))
+    Ok(plan.and(quota.report(&status, next, view.now).or(remove_annotation)).recheck_at(turn_ends_at))
 }
-
-const INVALID: &str = "Invalid";
 
 fn is_moving(split: &Split) -> bool {
     split.namespaces.iter().any(|share| share.state == ShareState::Moving)

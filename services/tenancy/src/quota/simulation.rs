@@ -1,4 +1,5 @@
-//! The splitter against clusters that admit pods by themselves, behind links that delay, and sometimes fail.
+//! Tests the splitter against simulated clusters. They admit pods by themselves, and their links delay messages and
+//! sometimes fail.
 
 use std::collections::VecDeque;
 
@@ -16,7 +17,7 @@ fn amounts(pods: i128, millicpu: i128) -> Amounts {
 
 /// One space, with the link to its cluster.
 #[derive(Default)]
-struct Site {
+struct SimulatedSpace {
     holder: Holder,
     /// What the cluster enforces, and its serial.
     enforced: Option<(i64, Amounts)>,
@@ -24,12 +25,12 @@ struct Site {
     pods: Vec<i128>,
     /// The CPU of the pod that a controller could not make.
     refused: Option<i128>,
-    orders: VecDeque<(i64, Amounts)>,
+    deliveries: VecDeque<(i64, Amounts)>,
     reports: VecDeque<QuotaReport>,
-    is_cut: bool,
+    is_partitioned: bool,
 }
 
-impl Site {
+impl SimulatedSpace {
     fn used(&self) -> Amounts {
         amounts(self.pods.len() as i128, self.pods.iter().sum())
     }
@@ -57,63 +58,64 @@ impl Site {
 struct World {
     random: fastrand::Rng,
     hard: Amounts,
-    ledger: Split,
-    sites: Vec<Site>,
+    status: Split,
+    spaces: Vec<SimulatedSpace>,
     now: Time,
     /// The chance that a message moves in one tick.
-    pace: f64,
+    delivery_chance: f64,
     writes: usize,
 }
 
 impl World {
-    fn new(seed: u64, hard: Amounts, spaces: usize) -> Self {
+    fn new(seed: u64, hard: Amounts, space_count: usize) -> Self {
         let (random, now) = (fastrand::Rng::with_seed(seed), Time::UNIX_EPOCH + TimeDelta::days(1));
-        let mut world = Self { random, hard, ledger: Split::default(), sites: vec![], now, pace: 1.0, writes: 0 };
-        (0..spaces).for_each(|_| world.add_space());
+        let mut world =
+            Self { random, hard, status: Split::default(), spaces: vec![], now, delivery_chance: 1.0, writes: 0 };
+        (0..space_count).for_each(|_| world.add_space());
         world
     }
 
     fn add_space(&mut self) {
-        let holder = Holder { namespace: format!("s{}", self.sites.len()), is_reachable: true, ..Holder::default() };
-        self.sites.push(Site { holder, ..Site::default() });
+        let holder = Holder { namespace: format!("s{}", self.spaces.len()), is_reachable: true, ..Holder::default() };
+        self.spaces.push(SimulatedSpace { holder, ..SimulatedSpace::default() });
     }
 
-    fn total(&self, part: impl Fn(&Site) -> Amounts, resource: &str) -> i128 {
-        self.sites.iter().filter_map(|site| Some(part(site).get(resource)?.0)).sum()
+    fn total(&self, part: impl Fn(&SimulatedSpace) -> Amounts, resource: &str) -> i128 {
+        self.spaces.iter().filter_map(|space| Some(part(space).get(resource)?.0)).sum()
     }
 
     fn tick(&mut self) {
         self.now += TICK;
-        let holders: Vec<Holder> = self.sites.iter().map(|site| site.holder.clone()).collect();
-        let next = split(&self.hard, &self.ledger, &holders, false, self.now);
-        self.writes += usize::from(next != self.ledger);
-        self.ledger = next;
-        for site in &mut self.sites {
-            let share = self.ledger.namespaces.iter().find(|share| site.holder.has(share)).unwrap();
-            let order = (share.serial, share.status.hard.clone());
-            if site.holder.sent.as_ref() != Some(&order) && self.random.f64() < self.pace {
-                site.holder.sent = Some(order.clone());
-                site.orders.push_back(order);
+        let holders: Vec<Holder> = self.spaces.iter().map(|space| space.holder.clone()).collect();
+        let next = split(&self.hard, &self.status, &holders, false, self.now);
+        self.writes += usize::from(next != self.status);
+        self.status = next;
+        for space in &mut self.spaces {
+            let share = self.status.namespaces.iter().find(|share| space.holder.has(share)).unwrap();
+            let delivery = (share.serial, share.status.hard.clone());
+            if space.holder.delivered.as_ref() != Some(&delivery) && self.random.f64() < self.delivery_chance {
+                space.holder.delivered = Some(delivery.clone());
+                space.deliveries.push_back(delivery);
             }
-            if !site.is_cut && self.random.f64() < self.pace {
-                site.enforced = site.orders.pop_front().or(site.enforced.take());
-                site.report();
+            if !space.is_partitioned && self.random.f64() < self.delivery_chance {
+                space.enforced = space.deliveries.pop_front().or(space.enforced.take());
+                space.report();
             }
-            if !site.is_cut && self.random.f64() < self.pace {
-                site.holder.report = site.reports.pop_front().or(site.holder.report.take());
+            if !space.is_partitioned && self.random.f64() < self.delivery_chance {
+                space.holder.report = space.reports.pop_front().or(space.holder.report.take());
             }
         }
         for (resource, quota) in &self.hard {
-            let enforced = |site: &Site| site.enforced.clone().unwrap_or_default().1;
-            let possible = |site: &Site| {
+            let enforced = |space: &SimulatedSpace| space.enforced.clone().unwrap_or_default().1;
+            let possible = |space: &SimulatedSpace| {
                 [(
                     resource.clone(),
-                    site.used()[resource].max(enforced(site).get(resource).copied().unwrap_or_default()),
+                    space.used()[resource].max(enforced(space).get(resource).copied().unwrap_or_default()),
                 )]
                 .into()
             };
             assert!(self.total(possible, resource) <= quota.0, "the clusters could admit too much of {resource}");
-            let shares: i128 = self.ledger.namespaces.iter().map(|share| share.status.hard[resource].0).sum();
+            let shares: i128 = self.status.namespaces.iter().map(|share| share.status.hard[resource].0).sum();
             assert!(shares <= quota.0, "the shares of {resource} sum to {shares}");
         }
     }
@@ -122,7 +124,7 @@ impl World {
     fn within(&mut self, limit: TimeDelta, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
         let deadline = self.now + limit;
         while !holds(self) {
-            assert!(self.now < deadline, "{what}: {:#?}", self.ledger);
+            assert!(self.now < deadline, "{what}: {:#?}", self.status);
             self.tick();
         }
     }
@@ -133,17 +135,17 @@ impl World {
 
     fn disturb(&mut self) {
         let (dice, which, cpu) =
-            (self.random.u32(..100), self.random.usize(..self.sites.len()), self.random.i128(1..5) * 250);
-        let site = &mut self.sites[which];
+            (self.random.u32(..100), self.random.usize(..self.spaces.len()), self.random.i128(1..5) * 250);
+        let space = &mut self.spaces[which];
         match dice {
-            0..50 => drop(site.create(cpu)),
-            50..75 => drop(site.pods.pop()),
-            75..80 => site.refused = site.refused.xor(Some(cpu * 3)),
-            80..83 => site.holder.asked = amounts(self.random.i128(0..12), cpu),
-            83..87 => site.is_cut = !site.is_cut,
+            0..50 => drop(space.create(cpu)),
+            50..75 => drop(space.pods.pop()),
+            75..80 => space.refused = space.refused.xor(Some(cpu * 3)),
+            80..83 => space.holder.asked = amounts(self.random.i128(0..12), cpu),
+            83..87 => space.is_partitioned = !space.is_partitioned,
             // An outage is noticed late, and so is its end.
-            87..97 => site.holder.is_reachable = !site.is_cut,
-            97 if self.sites.len() < 6 => self.add_space(),
+            87..97 => space.holder.is_reachable = !space.is_partitioned,
+            97 if self.spaces.len() < 6 => self.add_space(),
             _ => {}
         }
     }
@@ -156,22 +158,22 @@ fn the_total_never_passes_the_quota_and_does_reach_it() {
         println!("seed {seed}");
         let pods = 2 + i128::from(seed % 11);
         let mut world = World::new(seed, amounts(pods, pods * 1000), 1 + seed as usize % 4);
-        world.pace = [1.0, 0.5, 0.1][seed as usize % 3];
+        world.delivery_chance = [1.0, 0.5, 0.1][seed as usize % 3];
         for _ in 0..300 {
             world.disturb();
             world.tick();
         }
-        for site in &mut world.sites {
-            (site.is_cut, site.holder.is_reachable, site.refused) = (false, true, None);
-            site.holder.asked.clear();
-            site.pods.clear();
+        for space in &mut world.spaces {
+            (space.is_partitioned, space.holder.is_reachable, space.refused) = (false, true, None);
+            space.holder.asked.clear();
+            space.pods.clear();
         }
         // One space alone, with no controller to tell of a refusal, gets all of it.
-        world.pace = 1.0;
-        let alone = seed as usize % world.sites.len();
+        world.delivery_chance = 1.0;
+        let alone = seed as usize % world.spaces.len();
         world.within(TimeDelta::seconds(120), "the quota is reached", |world| {
-            world.sites[alone].create(250);
-            world.sites[alone].pods.len() as i128 == pods
+            world.spaces[alone].create(250);
+            world.spaces[alone].pods.len() as i128 == pods
         });
     }
 }
@@ -180,13 +182,13 @@ fn the_total_never_passes_the_quota_and_does_reach_it() {
 fn idle_quota_moves_within_two_seconds_and_then_rests() {
     let mut world = World::new(0, amounts(2, 4000), 2);
     world.run(TimeDelta::seconds(1));
-    assert!(world.sites[0].create(2000) && !world.sites[0].create(2000));
+    assert!(world.spaces[0].create(2000) && !world.spaces[0].create(2000));
     world.within(TimeDelta::seconds(2), "the full space gets the rest", |world| {
-        world.ledger.namespaces.iter().any(|share| share.status.hard == amounts(2, 4000))
+        world.status.namespaces.iter().any(|share| share.status.hard == amounts(2, 4000))
     });
     // It did not want it after all, and the other space does.
-    world.within(TimeDelta::seconds(2), "the other space gets its turn", |world| world.sites[1].create(2000));
-    world.sites[1].pods.clear();
+    world.within(TimeDelta::seconds(2), "the other space gets its turn", |world| world.spaces[1].create(2000));
+    world.spaces[1].pods.clear();
     world.run(TURNS_LAST + TimeDelta::seconds(3));
     world.writes = 0;
     world.run(TimeDelta::seconds(10));
@@ -197,10 +199,10 @@ fn idle_quota_moves_within_two_seconds_and_then_rests() {
 fn a_large_refused_pod_gets_its_room_and_keeps_it() {
     let mut world = World::new(0, amounts(10, 40_000), 3);
     world.run(TimeDelta::seconds(1));
-    world.sites[1].refused = Some(40_000);
-    let has_room = |world: &mut World| world.sites[1].enforced.as_ref().unwrap().1[CPU] == Quantity(40_000);
+    world.spaces[1].refused = Some(40_000);
+    let has_room = |world: &mut World| world.spaces[1].enforced.as_ref().unwrap().1[CPU] == Quantity(40_000);
     world.within(TimeDelta::seconds(2), "it gets its room", has_room);
-    world.sites[0].refused = Some(30_000);
+    world.spaces[0].refused = Some(30_000);
     for _ in 0..200 {
         world.tick();
         assert!(has_room(&mut world));
@@ -211,22 +213,22 @@ fn a_large_refused_pod_gets_its_room_and_keeps_it() {
 fn an_unreachable_share_stays_counted_until_it_is_released() {
     let mut world = World::new(0, amounts(10, 40_000), 2);
     world.run(TimeDelta::seconds(1));
-    (world.sites[0].is_cut, world.sites[0].holder.is_reachable) = (true, false);
-    world.sites[1].holder.asked = amounts(0, 40_000);
+    (world.spaces[0].is_partitioned, world.spaces[0].holder.is_reachable) = (true, false);
+    world.spaces[1].holder.asked = amounts(0, 40_000);
     world.run(TimeDelta::seconds(60));
-    assert!(!world.sites[1].create(20_001) && world.sites[1].create(20_000));
-    (world.sites[0].enforced, world.sites[0].holder.is_released) = (None, true);
+    assert!(!world.spaces[1].create(20_001) && world.spaces[1].create(20_000));
+    (world.spaces[0].enforced, world.spaces[0].holder.is_released) = (None, true);
     world.tick();
-    world.sites[0].holder.is_released = false;
-    world.within(TimeDelta::seconds(2), "the released share moves", |world| world.sites[1].create(20_000));
+    world.spaces[0].holder.is_released = false;
+    world.within(TimeDelta::seconds(2), "the released share moves", |world| world.spaces[1].create(20_000));
 }
 
 #[test]
 fn a_quota_below_its_use_lets_nothing_grow() {
     let holder = |name: &str, pods| {
         let status = Usage { hard: amounts(5, 0), used: amounts(pods, 0), ..Usage::default() };
-        let (sent, report) = (Some((1, amounts(5, 0))), Some(QuotaReport { serial: 1, status }));
-        Holder { namespace: name.into(), sent, report, is_reachable: true, ..Holder::default() }
+        let (delivered, report) = (Some((1, amounts(5, 0))), Some(QuotaReport { serial: 1, status }));
+        Holder { namespace: name.into(), delivered, report, is_reachable: true, ..Holder::default() }
     };
     let next = split(&amounts(6, 0), &Split::default(), &[holder("a", 5), holder("b", 3)], true, Time::UNIX_EPOCH);
     let shares: Vec<&Amounts> = next.namespaces.iter().map(|share| &share.status.hard).collect();

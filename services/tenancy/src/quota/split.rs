@@ -1,8 +1,8 @@
-//! Splits one quota into shares. Pure: the last ledger and the clusters' reports in, the next ledger out.
+//! Splits one quota into shares. Pure: the last status and the clusters' reports in, the next status out.
 //!
-//! Each entry's `held` is the most that its cluster may be enforcing or using. It falls only when a report with the
-//! entry's present serial arrives, and a share grows only out of what nobody holds. So the sum never passes the quota,
-//! whatever is delayed or lost.
+//! Each share's `held` is the most that its cluster may be enforcing or using. It falls only when the cluster reports
+//! the share's present serial number, which proves that a cut is in force. A share grows only out of what no cluster
+//! holds. So the sum never passes the quota, whichever messages are delayed or lost.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -12,10 +12,12 @@ use regex_lite::Regex;
 
 use super::divide::{Claim, Division, divide};
 
-/// A refused pod with no controller leaves no trace. So while there is too little for a step each, the spaces take
-/// turns: the first after this long, then each for a turn, until use has not changed for a while.
+/// When a pod without a controller is refused, no Event tells us which space needs quota. So while there is too little
+/// to give every space room for one more object, the spaces take turns at having it. The first turn is this long.
 const FIRST_TURN: TimeDelta = TimeDelta::milliseconds(800);
+/// The length of each later turn.
 const TURN: TimeDelta = TimeDelta::milliseconds(1500);
+/// The turns stop when use has not changed for this long, so that an idle quota causes no writes.
 pub(super) const TURNS_LAST: TimeDelta = TimeDelta::seconds(30);
 
 /// A space or child plane that has a share, or should.
@@ -24,7 +26,8 @@ pub(super) struct Holder {
     pub namespace: String,
     pub cluster: Ref,
     /// The serial and the share in its Delivery.
-    pub sent: Option<(i64, Amounts)>,
+    pub delivered: Option<(i64, Amounts)>,
+    /// What its cluster last said that it enforces and uses.
     pub report: Option<QuotaReport>,
     /// The share that it asks for by annotation.
     pub asked: Amounts,
@@ -39,6 +42,7 @@ impl Holder {
     }
 }
 
+/// A holder with its share, while the next split is worked out.
 struct Entry<'a> {
     holder: &'a Holder,
     share: Share,
@@ -53,8 +57,8 @@ fn amount(amounts: &Amounts, resource: &str) -> i128 {
 struct Limit<'a> {
     resource: &'a String,
     quota: i128,
-    /// The grain of an even split; `None` for a resource that is counted.
-    grain: Option<i128>,
+    /// The smallest amount that an even split hands out; `None` for a resource that counts whole objects.
+    granularity: Option<i128>,
 }
 
 impl<'a> Limit<'a> {
@@ -62,28 +66,28 @@ impl<'a> Limit<'a> {
         static MEASURED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(Limits::MEASURED).expect("it is a valid pattern"));
         let mebibyte = Quantity::ONE.0 << 20;
-        let grain = MEASURED.is_match(resource).then(|| match *quota {
+        let granularity = MEASURED.is_match(resource).then(|| match *quota {
             _ if resource.ends_with("cpu") => 1,
             quota if quota >= 64 * mebibyte => mebibyte,
             _ => Quantity::ONE.0,
         });
-        Self { resource, quota: *quota, grain }
+        Self { resource, quota: *quota, granularity }
     }
 
-    /// An amount that a tenant has named, made whole if it is a count. A ResourceQuota accepts no other.
+    /// An amount that a tenant has asked for. A count is rounded down, since a ResourceQuota refuses fractions of it.
     fn asked(&self, amounts: &Amounts) -> i128 {
         let asked = amount(amounts, self.resource);
-        asked - if self.grain.is_none() { asked % Quantity::ONE.0 } else { 0 }
+        asked - if self.granularity.is_none() { asked % Quantity::ONE.0 } else { 0 }
     }
 }
 
-/// Takes a holder's news into its entry.
+/// Updates a holder's stored share with what its cluster has reported.
 fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Entry<'a> {
     let blank = Share { namespace: holder.namespace.clone(), cluster: holder.cluster.clone(), ..Share::default() };
     let mut share = old.cloned().unwrap_or(blank);
-    // The ledger is behind its Delivery if it was lost or restored.
-    if let Some((serial, sent)) = holder.sent.as_ref().filter(|(serial, _)| *serial > share.serial) {
-        (share.serial, share.status.hard) = (*serial, sent.clone());
+    // If the status was lost or restored from a backup, the Delivery has the newer share. Go on from that one.
+    if let Some((serial, delivered)) = holder.delivered.as_ref().filter(|(serial, _)| *serial > share.serial) {
+        (share.serial, share.status.hard) = (*serial, delivered.clone());
     }
     let before = std::mem::take(&mut share.status);
     let is_released = !holder.is_reachable && (holder.is_released || share.state == ShareState::Released);
@@ -99,22 +103,24 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Ent
     let rise =
         |resource: &str| before.used.get(resource).map_or(0, |old| amount(&report.status.used, resource) - old.0);
     let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
-    for &Limit { resource, grain, .. } in limits {
+    for &Limit { resource, granularity, .. } in limits {
         let own = if is_released { 0 } else { amount(&before.hard, resource) };
-        // No earlier share can replace one with a later serial, which a cluster has after the plane's restore.
+        // What was held before no longer counts once the cluster has confirmed this share. Nor does it if the cluster
+        // reports a later serial, as after a restore of the plane: the worker never applies an earlier share over that.
         let earlier = if is_confirmed || is_released || report.serial > share.serial {
             0
         } else {
             amount(&before.held, resource)
         };
         let Usage { hard, used, held, wanted } = &report.status;
-        let most =
+        let held_at_most =
             [hard, used, held].map(|amounts| amount(amounts, resource)).into_iter().fold(own.max(earlier), i128::max);
         share.status.hard.insert(resource.clone(), Quantity(own));
-        share.status.held.insert(resource.clone(), Quantity(most));
+        share.status.held.insert(resource.clone(), Quantity(held_at_most));
         share.status.used.extend(used.get_key_value(resource).map(|(resource, used)| (resource.clone(), *used)));
         share.status.wanted.extend(wanted.get_key_value(resource).map(|(resource, room)| (resource.clone(), *room)));
-        if rise(resource) > 0 && grain.is_some() {
+        // Take the smallest rise in use per pod as the size of the space's next object.
+        if rise(resource) > 0 && granularity.is_some() {
             let step = Quantity((rise(resource) / pods).max(1));
             share.step.entry(resource.clone()).and_modify(|old| *old = step.min(*old)).or_insert(step);
         }
@@ -125,7 +131,7 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Ent
 
 fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, Division)> {
     let division = |limit @ Limit { resource, .. }: &Limit<'a>| {
-        let unit = limit.grain.unwrap_or(Quantity::ONE.0);
+        let unit = limit.granularity.unwrap_or(Quantity::ONE.0);
         let usual =
             entries.iter().filter_map(|entry| entry.share.step.get(*resource)).min().map_or(unit, |step| step.0);
         let claim = |Entry { holder, share, .. }: &Entry| Claim {
@@ -135,7 +141,8 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
             step: share.step.get(*resource).map_or(usual, |step| step.0),
             refused: limit.asked(&share.status.wanted),
             asked: limit.asked(&holder.asked),
-            // After a restore, `held` is only a bound until the cluster has reported, and no room of the holder's own.
+            // After a restore, `held` is a pessimistic guess until the cluster has reported. Treat the holder as
+            // unreachable until then, or its share could grow into that guess, which other holders may be using.
             is_reachable: holder.is_reachable && (holder.report.is_some() || share.status.held == share.status.hard),
         };
         (*resource, divide(limit.quota, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
@@ -143,7 +150,8 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
     limits.iter().map(division).collect()
 }
 
-/// Puts the entries in order by a rank, from whether each is starved and has just grown.
+/// Sorts the entries, lowest rank first. `rank` is told whether an entry is starved, and whether its use has just
+/// grown.
 fn reorder(limits: &[Limit], entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -> u8) {
     let divisions = divide_all(limits, entries);
     let is_starved = |i: usize| divisions.iter().any(|(_, division)| division.is_starved[i]);
@@ -152,7 +160,7 @@ fn reorder(limits: &[Limit], entries: &mut Vec<Entry>, rank: impl Fn(bool, bool)
     entries.extend(ranked.into_iter().map(|(_, entry)| entry));
 }
 
-/// The next ledger. `is_edited` says that the quota's spec is newer than `old`.
+/// Works out the quota's next status. `is_edited` says that the quota's spec has changed since `old` was written.
 pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: bool, now: Time) -> Split {
     let limits = &hard.iter().map(Limit::new).collect::<Vec<_>>();
     let stored: BTreeMap<(&str, &Ref), (usize, &Share)> =
@@ -160,13 +168,14 @@ pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: 
     let stored = |holder: &Holder| stored.get(&(&*holder.namespace, &holder.cluster)).copied();
     let mut entries: Vec<Entry> =
         holders.iter().map(|holder| observe(limits, stored(holder).map(|(_, share)| share), holder)).collect();
-    entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(place, _)| place));
+    entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(position, _)| position));
 
     let (now, mut turn_ends_at, mut rests_at) = (now.trunc_subsecs(3), old.turn_ends_at, old.rests_at);
     let is_as_before =
         |entry: &Entry| stored(entry.holder).is_some_and(|(_, old)| old.status.used == entry.share.status.used);
     if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(is_as_before) {
-        // Whoever has room keeps it for now. Whoever has just filled its share is next.
+        // Use has changed, so the turns start again. Spaces that have room keep it for now, and those that have just
+        // filled their shares come next.
         reorder(limits, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
         turn_ends_at = turn_ends_at.into_iter().chain([now + FIRST_TURN]).min();
         rests_at = Some(now + TURNS_LAST);
@@ -190,13 +199,16 @@ pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: 
         let known = stored(holder).map(|(_, old)| old).filter(|old| old.serial == share.serial);
         let newest = holder.report.as_ref().map_or(0, |report| report.serial);
         if is_edited || newest > share.serial || known.is_none_or(|old| old.status.hard != share.status.hard) {
-            // From the clock, so that a restored plane's serials soon pass those that its clusters have seen.
+            // Serials follow the clock. With a plain counter, a restored plane would reuse serials that its clusters
+            // have already confirmed for other shares.
             share.serial = share.serial.max(newest).saturating_add(1).max(now.timestamp_millis());
             if share.state == ShareState::Confirmed {
                 share.state = ShareState::Moving;
             }
         }
     }
+    // A share that is zero only because others' cuts are unconfirmed does not count as confirmed. Otherwise a new space
+    // would open with no quota at all.
     let is_moving = entries.iter().any(|entry| entry.share.state == ShareState::Moving);
     for (i, Entry { share, .. }) in entries.iter_mut().enumerate() {
         let has_nothing = |resource: &String| amount(&share.status.hard, resource) == 0;
@@ -219,7 +231,8 @@ fn sums(hard: &Amounts, entries: &[Entry]) -> Split {
             {
                 part.iter().for_each(|(resource, part)| sum.entry(resource.clone()).or_default().0 += part.0);
             }
-            // The largest single wish, which a parent can meet even if it cannot meet them all.
+            // Report the largest single request and not their sum. A parent plane may be able to meet one even if it
+            // cannot meet them all.
             for resource in hard.keys() {
                 let asked = amount(&holder.asked, resource) - amount(&status.used, resource);
                 let room = asked.max(amount(&status.wanted, resource)).max(amount(&sum.wanted, resource));

@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, HashSet};
 
 use berth_model::{kinds::*, manifest, marks, names};
 use regex_lite::RegexBuilder;
-use serde_json::{Value, json};
+use serde_json::Value;
 use substitute::{Filler, Meaning};
 
-const MOST_PARAMETERS: usize = 256;
-/// Matching takes time in proportion to the product of these two.
-const MOST_VALIDATED_BYTES: usize = 16 << 10;
-const LARGEST_PATTERN: usize = 32 << 10;
+const MAX_PARAMETERS: usize = 256;
+/// Matching takes time in proportion to a value's length times its pattern's size. Without a limit on both, one
+/// instance could hold up the whole service.
+const MAX_VALIDATED_BYTES: usize = 16 << 10;
+const MAX_PATTERN_BYTES: usize = 32 << 10;
 
 /// Whom a Template is rendered for.
 pub struct Context<'a> {
@@ -32,54 +33,58 @@ pub struct Context<'a> {
 pub struct Rendered {
     /// Its manifests, filled in and confined to the space.
     pub objects: Vec<Value>,
-    /// With its release's name, and its values filled in.
+    /// Its chart, if it has one, with the release's name and the values filled in.
     pub chart: Option<Helm>,
 }
 
 /// Why a Template does not render, with one of kiosk's reasons.
 #[derive(Debug)]
-pub struct Fault {
+pub struct RenderError {
     /// The reason, for programs.
     pub reason: &'static str,
-    /// The place and the cause, for people.
+    /// The path of the field and the cause, for people.
     pub message: String,
 }
 
-fn because(reason: &'static str) -> impl Fn(String) -> Fault {
-    move |message| Fault { reason, message: names::abridge(&message) }
+fn with_reason(reason: &'static str) -> impl Fn(String) -> RenderError {
+    move |message| RenderError { reason, message: names::abridge(&message) }
 }
 
 /// Checks the parameters, and fills them in. A chart is left for Helm to render.
-pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, Fault> {
+pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, RenderError> {
     let TemplateSpec { parameters, resources } = &template.spec;
     if let Some(author) = template.meta.annotation(marks::AUTHOR).filter(|_| context.is_mandatory) {
         let message = format!(
             "{author} can change it, so it cannot be mandatory. Check it, and remove its annotation {}",
             marks::AUTHOR
         );
-        return Err(Fault { reason: "TemplateNotTrusted", message });
+        return Err(RenderError { reason: "TemplateNotTrusted", message });
     }
-    validate(parameters, &context.instance.parameters).map_err(because("ErrorValidatingParameters"))?;
-    let markings = [context.space.markings(context.account), context.space.members_markings()];
-    let mut filler = Filler::new(|name: &str| context.meaning(name, parameters, &markings));
+    validate(parameters, &context.instance.parameters).map_err(with_reason("ErrorValidatingParameters"))?;
+    let metadata = [context.space.markings(context.account), context.space.members_markings()];
+    let mut filler = Filler::new(|name: &str| context.look_up(name, parameters, &metadata));
     let mut objects = Vec::new();
     for (index, object) in resources.manifests.iter().enumerate() {
-        let place = format!("resources.manifests[{index}]");
-        objects.push((place.clone(), filler.fill(json!(object), &place).map_err(because("ErrorReplaceParameters"))?));
+        let path = format!("resources.manifests[{index}]");
+        objects.push((
+            path.clone(),
+            filler.fill(object.clone().into(), &path).map_err(with_reason("ErrorReplaceParameters"))?,
+        ));
     }
     let objects = confine(objects, context.space.key.name(), context.is_mandatory);
-    let objects = objects.map_err(because("ErrorConvertingManifest"))?;
+    let objects = objects.map_err(with_reason("ErrorConvertingManifest"))?;
     let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
 
-    let values = check_chart(&chart).map_err(|fault| because("ErrorHelm")(format!("resources.helm.{fault}")))?;
-    chart.values = filler.fill(values, "resources.helm.values").map_err(because("ErrorReplaceParameters"))?.to_string();
+    let values = check_chart(&chart).map_err(|error| with_reason("ErrorHelm")(format!("resources.helm.{error}")))?;
+    chart.values =
+        filler.fill(values, "resources.helm.values").map_err(with_reason("ErrorReplaceParameters"))?.to_string();
     if chart.release_name.is_empty() {
         chart.release_name = template.key.name().into();
     }
     Ok(Rendered { objects, chart: Some(chart) })
 }
 
-/// Returns the chart's values.
+/// Checks a chart's fields, and returns its parsed values.
 fn check_chart(helm: &Helm) -> Result<Value, String> {
     let Repository { name, repo_url, .. } = &helm.chart.repository;
     if name.is_empty() || name.contains('/') {
@@ -88,20 +93,20 @@ fn check_chart(helm: &Helm) -> Result<Value, String> {
     if !repo_url.starts_with("https://") && !repo_url.starts_with("http://") {
         return Err("chart.repository.repoUrl: an http or https URL is needed".into());
     }
-    match &mut manifest::documents(helm.values.as_bytes()).map_err(|fault| format!("values: {fault}"))?[..] {
-        [] => Ok(json!({})),
+    match &mut manifest::documents(helm.values.as_bytes()).map_err(|error| format!("values: {error}"))?[..] {
+        [] => Ok(Value::Object(Default::default())),
         [values @ Value::Object(_)] => Ok(values.take()),
         _ => Err("values: must be one map".into()),
     }
 }
 
 fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), String> {
-    if parameters.len().max(arguments.len()) > MOST_PARAMETERS {
-        return Err(format!("a Template and its instance may each have {MOST_PARAMETERS} parameters"));
+    if parameters.len().max(arguments.len()) > MAX_PARAMETERS {
+        return Err(format!("a Template and its instance may each have {MAX_PARAMETERS} parameters"));
     }
     let mut validated = 0;
     for (index, Argument { name, value }) in arguments.iter().enumerate() {
-        let at = |fault: String| format!("the instance's spec.parameters[{index}]: {fault}");
+        let at = |error: String| format!("the instance's spec.parameters[{index}]: {error}");
         let Some(Parameter { validation, .. }) = parameters.iter().find(|parameter| parameter.name == *name) else {
             let known: Vec<&str> = parameters.iter().map(|parameter| &*parameter.name).collect();
             return Err(at(format!("there is no parameter {name:?}, only {known:?}")));
@@ -110,11 +115,11 @@ fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), Stri
             continue;
         }
         validated += value.len();
-        if validated > MOST_VALIDATED_BYTES {
-            return Err(at(format!("the values with a validation may have {MOST_VALIDATED_BYTES} bytes together")));
+        if validated > MAX_VALIDATED_BYTES {
+            return Err(at(format!("the values with a validation may have {MAX_VALIDATED_BYTES} bytes together")));
         }
-        let pattern = RegexBuilder::new(validation).size_limit(LARGEST_PATTERN).build();
-        let pattern = pattern.map_err(|fault| format!("the validation of {name}: {fault}"))?;
+        let pattern = RegexBuilder::new(validation).size_limit(MAX_PATTERN_BYTES).build();
+        let pattern = pattern.map_err(|error| format!("the validation of {name}: {error}"))?;
         if !pattern.is_match(value) {
             return Err(at(format!("{:?} for {name} does not match {validation}", format!("{value:.80}"))));
         }
@@ -129,8 +134,9 @@ fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), Stri
 }
 
 impl Context<'_> {
-    fn meaning(&self, name: &str, parameters: &[Parameter], markings: &[Markings]) -> Result<Option<Meaning>, String> {
-        if let Some(value) = self.built_in(name, markings)? {
+    /// What `${name}` stands for: a built-in name, else the instance's argument, else the Template's default.
+    fn look_up(&self, name: &str, parameters: &[Parameter], metadata: &[Markings]) -> Result<Option<Meaning>, String> {
+        if let Some(value) = self.built_in(name, metadata)? {
             return Ok(Some(Meaning::Given(value)));
         }
         let given = self.instance.parameters.iter().find(|argument| argument.name == name);
@@ -140,60 +146,62 @@ impl Context<'_> {
             .or_else(|| Some(Meaning::Default(default()?.value.clone()))))
     }
 
-    /// `markings` are the space's, those that count most first.
-    fn built_in(&self, name: &str, markings: &[Markings]) -> Result<Option<String>, String> {
+    /// The value of a built-in name such as `${NAMESPACE}`; `None` if the name is not one. `metadata` holds the space's
+    /// labels and annotations, and the first entry that has a key wins.
+    fn built_in(&self, name: &str, metadata: &[Markings]) -> Result<Option<String>, String> {
         let account =
             || self.account.ok_or_else(|| format!("${{{name}}} has no value, since the space has no account"));
         let mut parts = name.splitn(4, '.');
         let words: Vec<String> = parts.by_ref().take(3).map(str::to_ascii_lowercase).collect();
         let words: Vec<&str> = words.iter().map(String::as_str).collect();
-        let (owner, sort, key) = match (&words[..], parts.next()) {
+        let (owner, field, key) = match (&words[..], parts.next()) {
             (["namespace"], _) => return Ok(Some(self.space.key.name().into())),
             (["account"], _) => return Ok(Some(account()?.key.name().into())),
-            ([owner @ ("namespace" | "account"), "metadata", sort @ ("labels" | "annotations")], Some(key)) => {
-                (*owner, *sort, key)
+            ([owner @ ("namespace" | "account"), "metadata", field @ ("labels" | "annotations")], Some(key)) => {
+                (*owner, *field, key)
             }
             _ => return Ok(None),
         };
         let find = |labels: &BTreeMap<String, String>, annotations: &BTreeMap<String, String>| {
-            if sort == "labels" { labels } else { annotations }.get(key).cloned()
+            if field == "labels" { labels } else { annotations }.get(key).cloned()
         };
         let value = if owner == "account" {
             account().map(|account| find(&account.meta.labels, &account.meta.annotations))?
         } else {
-            markings.iter().find_map(|markings| find(&markings.labels, &markings.annotations))
+            metadata.iter().find_map(|metadata| find(&metadata.labels, &metadata.annotations))
         };
-        value.map(Some).ok_or_else(|| format!("${{{name}}} has no value: the {owner}'s {sort} lack {key}"))
+        value.map(Some).ok_or_else(|| format!("${{{name}}} has no value: the {owner}'s {field} lack {key}"))
     }
 }
 
-/// Puts objects, each with its place for messages, into a space. Only the worker knows which kinds have no namespace.
+/// Checks objects and sets their namespace to the space. Each comes with its path in the Template, for error messages.
+///
+/// Cluster-scoped objects get the namespace too. Only the worker, which has the cluster's discovery, can tell them
+/// apart.
 pub(crate) fn confine(
     objects: impl IntoIterator<Item = (String, Value)>,
     space: &str,
     is_mandatory: bool,
 ) -> Result<Vec<Value>, String> {
     let (mut confined, mut seen) = (Vec::new(), HashSet::new());
-    for (place, object) in objects {
-        for manifest in manifest::flatten(object).map_err(|fault| format!("{place}: {fault}"))? {
+    for (path, object) in objects {
+        for manifest in manifest::flatten(object).map_err(|error| format!("{path}: {error}"))? {
             let (kind, name) = (manifest.kind(), manifest.name());
-            manifest.check().map_err(|fault| format!("{place}: {fault}"))?;
+            manifest.check().map_err(|error| format!("{path}: {error}"))?;
             if let Some(other) = manifest.namespace().filter(|other| *other != space && !is_mandatory) {
-                return Err(format!(
-                    "{place}: {kind} {name} names the namespace {other:?}, and may only be in {space}"
-                ));
+                return Err(format!("{path}: {kind} {name} names the namespace {other:?}, and may only be in {space}"));
             }
-            if kind == "ResourceQuota" && name.starts_with(crate::quota::PREFIX) {
+            if kind == "ResourceQuota" && name.starts_with(crate::quota::NAME_PREFIX) {
                 return Err(format!(
-                    "{place}: names that start with {} are kept for an account's quotas",
-                    crate::quota::PREFIX
+                    "{path}: names that start with {} are kept for an account's quotas",
+                    crate::quota::NAME_PREFIX
                 ));
             }
             if !seen.insert((manifest.group().to_owned(), kind.to_owned(), name.to_owned())) {
-                return Err(format!("{place}: {kind} {name} is there twice"));
+                return Err(format!("{path}: {kind} {name} is there twice"));
             }
             let mut object = manifest.object;
-            object["metadata"]["namespace"] = json!(space);
+            object["metadata"]["namespace"] = space.into();
             confined.push(object);
         }
     }

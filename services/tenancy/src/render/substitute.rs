@@ -1,4 +1,7 @@
-//! kiosk's `${NAME}`. It works on parsed values, in one pass, so that no value can add structure or a reference.
+//! Substitutes kiosk's `${NAME}` and `${{NAME}}`.
+//!
+//! It works on parsed values and in one pass. Substituting in the YAML text would let a parameter's value add fields or
+//! objects, and a second pass would let it refer to other parameters.
 
 use berth_model::manifest::{self, MAX_ADDED};
 use serde_json::Value;
@@ -11,7 +14,7 @@ pub enum Meaning {
     Default(String),
 }
 
-/// Fills in names.
+/// Substitutes names, and limits how many bytes that adds in all.
 pub struct Filler<LookUp> {
     look_up: LookUp,
     added: usize,
@@ -21,7 +24,8 @@ fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
 }
 
-/// A number or a boolean, if it prints as it was written. Anything else stays text.
+/// Turns text into a number or a boolean, but only if that prints as the same text. Otherwise the version `1.10` would
+/// become `1.1`.
 fn scalar(text: String) -> Value {
     let parsed = serde_json::from_str(&text).ok().filter(|value: &Value| value.is_number() || value.is_boolean());
     let printed = parsed.as_ref().map(Value::to_string);
@@ -34,23 +38,25 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
         Self { look_up, added: 0 }
     }
 
-    /// Fills in every string of a value, but no key. An error starts with the place, which `path` begins.
+    /// Substitutes in every string of a value, but not in keys. An error starts with `path` and the path within the
+    /// value.
     pub fn fill(&mut self, mut value: Value, path: &str) -> Result<Value, String> {
-        self.fill_within(&mut value).map(|()| value).map_err(|fault| format!("{path}{fault}"))
+        self.fill_within(&mut value).map(|()| value).map_err(|error| format!("{path}{error}"))
     }
 
-    /// The place is put together only for an error: under a long key, a path for every value takes quadratic time.
+    /// The path is built only on the way out of an error. Building it for every value would take quadratic time under a
+    /// long key.
     fn fill_within(&mut self, value: &mut Value) -> Result<(), String> {
         match value {
-            Value::String(text) => *value = self.fill_string(text).map_err(|fault| format!(": {fault}"))?,
+            Value::String(text) => *value = self.fill_string(text).map_err(|error| format!(": {error}"))?,
             Value::Array(items) => {
                 for (index, item) in items.iter_mut().enumerate() {
-                    self.fill_within(item).map_err(|fault| format!("[{index}]{fault}"))?;
+                    self.fill_within(item).map_err(|error| format!("[{index}]{error}"))?;
                 }
             }
             Value::Object(fields) => {
                 for (key, field) in fields {
-                    self.fill_within(field).map_err(|fault| format!(".{key}{fault}"))?;
+                    self.fill_within(field).map_err(|error| format!(".{key}{error}"))?;
                 }
             }
             _ => {}
@@ -83,8 +89,9 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
                 if text.contains(['[', '{', '\n', '"']) || text.contains(": ") || text.starts_with("- ") =>
             {
                 let parsed = manifest::weighed_documents(text.as_bytes());
-                let (mut documents, weight) = parsed.map_err(|fault| format!("the default of {name}: {fault}"))?;
-                // Its text is counted already, but aliases make much of little text.
+                let (mut documents, weight) = parsed.map_err(|error| format!("the default of {name}: {error}"))?;
+                // The default's text is counted already. Count what parsing has added too, since YAML aliases can
+                // expand a short text into a huge value.
                 self.add(weight.saturating_sub(text.len()))?;
                 documents.pop().unwrap_or_default()
             }

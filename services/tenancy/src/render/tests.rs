@@ -1,4 +1,5 @@
 use berth_model::Object;
+use serde_json::json;
 
 use super::*;
 
@@ -7,7 +8,7 @@ fn stored<S: berth_model::Spec>(mut object: Value) -> Object<S> {
     Object::from_platform(&object).unwrap()
 }
 
-fn rendered(template: Value, arguments: Value, is_mandatory: bool) -> Result<Rendered, Fault> {
+fn rendered(template: Value, arguments: Value, is_mandatory: bool) -> Result<Rendered, RenderError> {
     let space =
         stored(json!({"metadata": {"name": "shop", "labels": {"kiosk.sh/account": "web", "a.b/Tier": "gold"}}}));
     let account = stored(json!({"metadata": {"name": "web", "annotations": {"cost": "7"}}}));
@@ -27,7 +28,7 @@ fn filled(text: &str, given: &str) -> Result<Value, String> {
     let arguments = json!([{"name": "GIVEN", "value": given}, {"name": "GIVEN", "value": "second"}]);
     rendered(template, arguments, false)
         .map(|rendered| rendered.objects[0]["data"]["${N}"].clone())
-        .map_err(|fault| fault.message)
+        .map_err(|error| error.message)
 }
 
 #[test]
@@ -46,8 +47,8 @@ fn names_are_filled_in_as_kiosk_does() {
     for (text, expected) in cases {
         assert_eq!(filled(text, "x"), Ok(expected), "{text}");
     }
-    let fault = filled("${namespace.metadata.labels.a.b/tier}", "").unwrap_err();
-    assert!(fault.starts_with("resources.manifests[0].data.${N}: ") && fault.ends_with("lack a.b/tier"), "{fault}");
+    let error = filled("${namespace.metadata.labels.a.b/tier}", "").unwrap_err();
+    assert!(error.starts_with("resources.manifests[0].data.${N}: ") && error.ends_with("lack a.b/tier"), "{error}");
 }
 
 #[test]
@@ -63,11 +64,11 @@ fn a_given_value_stays_a_value() {
 #[test]
 fn parameters_are_validated() {
     let template = json!({"parameters": [{"name": "A", "value": "x", "required": true, "validation": "^[0-9]*$"}]});
-    let fault = |arguments| rendered(template.clone(), arguments, false).err().map(|fault| fault.message);
-    assert_eq!(fault(json!([{"name": "A", "value": ""}])), None);
-    assert!(fault(json!([])).unwrap().contains("A is required"));
-    assert!(fault(json!([{"name": "A", "value": "1\n"}])).unwrap().contains("spec.parameters[0]"));
-    assert!(fault(json!([{"name": "A"}, {"name": "a"}])).unwrap().contains("no parameter \"a\""));
+    let error = |arguments| rendered(template.clone(), arguments, false).err().map(|error| error.message);
+    assert_eq!(error(json!([{"name": "A", "value": ""}])), None);
+    assert!(error(json!([])).unwrap().contains("A is required"));
+    assert!(error(json!([{"name": "A", "value": "1\n"}])).unwrap().contains("spec.parameters[0]"));
+    assert!(error(json!([{"name": "A"}, {"name": "a"}])).unwrap().contains("no parameter \"a\""));
 }
 
 #[test]
@@ -77,25 +78,25 @@ fn objects_are_confined_to_the_space() {
     let mut foreign = holding(json!({}));
     foreign["metadata"]["namespace"] = json!("other");
     assert_eq!(with(json!([foreign]), true).unwrap().objects[0]["metadata"]["namespace"], "shop");
-    let faults = [
+    let errors = [
         (json!([{"apiVersion": "v1", "kind": "List", "items": [foreign]}]), "names the namespace \"other\""),
         (json!([holding(json!({})), holding(json!({}))]), "resources.manifests[1]: ConfigMap c is there twice"),
         (json!([{"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "berth-x"}}]), "are kept for"),
         (json!([{"apiVersion": "v1", "kind": "Pod", "metadata": "x"}]), "metadata.name is missing"),
     ];
-    for (objects, words) in faults {
-        let fault = with(objects, false).err().unwrap().message;
-        assert!(fault.contains(words), "{fault}");
+    for (objects, words) in errors {
+        let error = with(objects, false).err().unwrap().message;
+        assert!(error.contains(words), "{error}");
     }
 }
 
 #[test]
 fn what_would_hold_up_the_service_is_refused() {
-    let fault = |validation: &str, value: &str| {
+    let error = |validation: &str, value: &str| {
         let template = json!({"parameters": [{"name": "A", "validation": validation}]});
-        rendered(template, json!([{"name": "A", "value": value}]), false).err().map(|fault| fault.message)
+        rendered(template, json!([{"name": "A", "value": value}]), false).err().map(|error| error.message)
     };
-    assert_eq!([fault("^[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?$", "a"), fault("", &"a".repeat(100_000))], [None, None]);
-    assert!(fault("(a{1000}){100}b", "a").unwrap().contains("the validation of A"));
-    assert!(fault("a", &"a".repeat(100_000)).unwrap().contains("bytes together"));
+    assert_eq!([error("^[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?$", "a"), error("", &"a".repeat(100_000))], [None, None]);
+    assert!(error("(a{1000}){100}b", "a").unwrap().contains("the validation of A"));
+    assert!(error("a", &"a".repeat(100_000)).unwrap().contains("bytes together"));
 }

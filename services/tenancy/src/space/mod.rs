@@ -1,28 +1,34 @@
-//! One space. It opens in this order: its namespace, its quotas, its mandatory templates, and then its members' rights.
+//! Reconciles one space.
+//!
+//! A new space gets its namespace, then its quotas, then its mandatory templates, and only then its members'
+//! RoleBindings. In any other order, a member could create pods before the limits and policies are in force.
 
-mod frame;
 pub(crate) mod mandatory;
+mod scaffold;
 
 use berth_model::{
     Key, Kind, Known, Plan, Unknown, Verdict, Write,
     kinds::{space_phase::*, *},
-    marks,
+    marks::{self, TENANCY_FINALIZER},
 };
 use chrono::TimeDelta;
-pub(crate) use frame::bind;
+pub(crate) use scaffold::reconcile_member_binding;
 use serde_json::json;
 
 use crate::{
-    FINALIZER, Steps, Term, View, account,
-    delivery::{self, Lag},
-    quota,
+    blocker::Blocker,
+    delivery,
+    index::{Term, View},
+    job::TenancyPlan,
+    placement, quota,
 };
 
-/// Views undoes a creation that fails. After this long it must have died, and the space is undone here.
-const ABANDONED: TimeDelta = TimeDelta::seconds(60);
+/// The views service deletes a space that it has created and that fails to open. If such a space is still there after
+/// this long, views must have crashed, and the space is deleted here.
+const CREATION_TIMEOUT: TimeDelta = TimeDelta::seconds(60);
 
 /// A space's Account: `Ok(None)` if it names none, and `Err` if the one that it names is not there.
-pub(crate) fn owner<'a>(view: &View<'a>, space: &Space) -> Known<Result<Option<&'a Account>, Lag>> {
+pub(crate) fn account_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<Option<&'a Account>, Blocker>> {
     if space.account().is_empty() {
         return Ok(Ok(None));
     }
@@ -34,150 +40,172 @@ pub(crate) fn owner<'a>(view: &View<'a>, space: &Space) -> Known<Result<Option<&
             marks::ACCOUNT,
             marks::ACCOUNT_UID
         );
-        Lag::stalled("AccountNotFound", message)
+        Blocker::stalled("AccountNotFound", message)
     }))
 }
 
 /// A space's Cluster, or why it has none.
-pub(crate) fn cluster_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<&'a Cluster, Lag>> {
+pub(crate) fn cluster_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<&'a Cluster, Blocker>> {
     Ok(view.follow::<ClusterSpec>(space.cluster_key())?.map(|cluster| &**cluster).ok_or_else(|| {
         match space.cluster() {
-            Some(cluster) => Lag::stalled(
+            Some(cluster) => Blocker::stalled(
                 "ClusterNotFound",
                 format!("its Cluster {cluster} does not exist. Restore that, or delete the space"),
             ),
-            None => Lag::working("Placing", "the space has no cluster yet"),
+            None => Blocker::working("Placing", "the space has no cluster yet"),
         }
     }))
 }
 
-/// How an open space's cluster lags behind its account.
-pub(crate) fn lag(view: &View, space: &Space, account: &Account) -> Known<Option<Lag>> {
+/// Why an open space's cluster does not have the account's present members and settings; `None` if it has.
+pub(crate) fn blocker(view: &View, space: &Space, account: &Account) -> Known<Option<Blocker>> {
     match cluster_of(view, space)? {
-        Ok(cluster) => Ok(send(view, space, cluster, &frame::wanted(space, Some(account), cluster))?.1),
-        Err(lag) => Ok(Some(lag)),
+        Ok(cluster) => {
+            Ok(reconcile_scaffold(view, space, cluster, &scaffold::desired(space, Some(account), cluster))?.1)
+        }
+        Err(blocker) => Ok(Some(blocker)),
     }
 }
 
-fn send(view: &View, space: &Space, cluster: &Cluster, spec: &DeliverySpec) -> Known<(Option<Write>, Option<Lag>)> {
-    delivery::send(view, cluster, &frame::key(space, &cluster.key).ok_or(Unknown)?, spec)
+fn reconcile_scaffold(
+    view: &View,
+    space: &Space,
+    cluster: &Cluster,
+    spec: &DeliverySpec,
+) -> Known<(Option<Write>, Option<Blocker>)> {
+    delivery::reconcile(view, cluster, &scaffold::delivery_key(space, &cluster.key).ok_or(Unknown)?, spec)
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<Steps> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     let Some(space) = view.get::<SpaceSpec>(key)?.filter(|space| space.is_space()) else { return Ok(Plan::idle()) };
     if space.meta.is_deleting() {
-        // The shares stay in force until the namespace is gone. Their quotas take them back.
+        // Leave the Deliveries of quota shares alone, so that the limits hold until the namespace is gone. Each
+        // AccountQuota's own plan deletes them afterwards.
         let is_share = |key: &&Key| {
-            view.last_seen::<DeliverySpec>(key).is_some_and(|sent| sent.spec.source.kind == Kind::AccountQuota.name())
+            view.last_seen::<DeliverySpec>(key)
+                .is_some_and(|delivered| delivered.spec.source.kind == Kind::AccountQuota.name())
         };
-        return delivery::close(
+        return delivery::finalize(
             view,
             space,
-            view.keys(Term::Within(space.reference().id)).filter(|key| !is_share(key)),
+            view.keys(Term::InSpace(space.reference().id)).filter(|key| !is_share(key)),
         );
     }
-    let account = match owner(view, space)? {
+    let account = match account_of(view, space)? {
         Ok(account) => account,
-        Err(lag) => return lock(view, space, &lag),
+        Err(blocker) => return orphan(view, space, &blocker),
     };
-    let (writes, lag) = match seat(view, space, account).map(|write| write.or_else(|| frame::mark(space, account))) {
+    let (writes, blocker) = match record_placement(view, space, account)
+        .map(|write| write.or_else(|| scaffold::inherit_metadata(space, account)))
+    {
         Ok(Some(write)) => return Ok(Plan::of([write])),
-        Ok(None) => furnish(view, space, account)?,
-        Err(lag) => (vec![], Some(lag)),
+        Ok(None) => provision(view, space, account)?,
+        Err(blocker) => (vec![], Some(blocker)),
     };
     let plan = writes.into_iter().fold(Plan::idle(), |plan, write| plan.and([write]));
-    Ok(report(view, space, lag, plan))
+    Ok(report(view, space, blocker, plan))
 }
 
-fn report(view: &View, space: &Space, lag: Option<Lag>, plan: Steps) -> Steps {
-    let (is_open, deadline) = (space.status.detail.is_open, space.meta.creation_timestamp + ABANDONED);
-    let is_new = space.meta.annotations.contains_key(marks::INITIALIZING);
-    let write = match lag {
+/// Adds the next step in the space's status to a plan. With nothing in the way, a space is first marked as open, which
+/// makes the next plan add the RoleBindings, and is Ready once those are applied.
+fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPlan) -> TenancyPlan {
+    let (is_open, deadline) = (space.status.detail.is_open, space.meta.creation_timestamp + CREATION_TIMEOUT);
+    let is_initializing = space.meta.annotations.contains_key(marks::INITIALIZING);
+    let write = match blocker {
         None if !is_open => {
-            let verdict = Verdict::working(OPENING, "Binding", "its members are being let in");
+            let status = Verdict::working(OPENING, "Binding", "its members are being let in");
             let cause = format!("for the account {:?}", space.account());
-            let write = space.report(&verdict, Opening { is_open: true }, view.now);
+            let write = space.report(&status, Opening { is_open: true }, view.now);
             write.map(|write| write.audited("opened", cause).concerning(space.cluster()))
         }
-        None if is_new => Some(space.patch(json!({"metadata": {"annotations": {marks::INITIALIZING: null}}}))),
+        None if is_initializing => Some(space.patch(json!({"metadata": {"annotations": {marks::INITIALIZING: null}}}))),
         None => {
             let notice = cluster_of(view, space).ok().and_then(Result::ok).and_then(Cluster::simulation_notice);
             let notice = notice.map(|notice| format!(". It is {notice}")).unwrap_or_default();
             space
                 .say(&Verdict::ready(READY, "Ready", format!("its cluster holds all that it should{notice}")), view.now)
         }
-        Some(lag) if lag.is_stalled && is_new && !is_open => {
+        Some(blocker) if blocker.is_stalled && is_initializing && !is_open => {
             if view.now >= deadline {
-                return Plan::of([space.delete().audited("undone", lag.message)]);
+                return Plan::of([space.delete().audited("undone", blocker.message)]);
             }
-            return plan.and(space.say(&lag.verdict(OPENING), view.now)).recheck_at(deadline);
+            return plan.and(space.say(&blocker.in_phase(OPENING), view.now)).recheck_at(deadline);
         }
-        Some(lag) => space.say(&lag.verdict(if is_open && !is_new { PENDING } else { OPENING }), view.now),
+        Some(blocker) => {
+            space.say(&blocker.in_phase(if is_open && !is_initializing { PENDING } else { OPENING }), view.now)
+        }
     };
     plan.and(write)
 }
 
-/// The write that records on a space whose it is and where it lives, unless that is recorded.
-fn seat(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Lag> {
-    let no_seat = |refusal: berth_model::seating::Refusal| Lag::stalled("NoSeat", refusal.to_string());
+/// The patch that records a space's cluster, id and account on it, and adds the finalizer; `None` if that is done.
+fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Blocker> {
+    let not_placed = |refusal: berth_model::seating::Refusal| Blocker::stalled("NoSeat", refusal.to_string());
     let cluster = match (account, space.cluster()) {
         (None, Some(cluster)) => cluster,
-        (None, None) => account::admit(view, &AccountSpec::default(), &[], space).map_err(no_seat)?,
+        (None, None) => placement::choose_cluster(view, &AccountSpec::default(), &[], space).map_err(not_placed)?,
         (Some(account), cluster) => match account.seat(space.key.name()) {
-            Some(seat) => cluster.unwrap_or(seat.cluster.clone()),
+            Some(placed) => cluster.unwrap_or(placed.cluster.clone()),
             None => {
-                account::admit(view, &account.spec, &account.status.detail.namespaces, space).map_err(no_seat)?;
-                return Err(Lag::working("Placing", "its account is giving it a seat"));
+                placement::choose_cluster(view, &account.spec, &account.status.detail.namespaces, space)
+                    .map_err(not_placed)?;
+                return Err(Blocker::working("Placing", "its account is choosing a cluster for it"));
             }
         },
     };
-    let marks = [
+    let annotations = [
         (marks::SPACE_CLUSTER, Some(cluster.to_string())),
         (marks::SPACE_ID, Some(space.reference().id)),
         (marks::ACCOUNT_UID, account.map(|account| account.meta.uid.clone())),
     ];
-    let is_marked = marks.iter().all(|(mark, value)| space.meta.annotation(mark) == value.as_deref());
-    let metadata =
-        json!({"finalizers": space.finalizers_with(FINALIZER), "annotations": std::collections::BTreeMap::from(marks)});
-    Ok((!is_marked || !space.meta.has_finalizer(FINALIZER)).then(|| space.patch(json!({"metadata": metadata}))))
+    let is_recorded = annotations.iter().all(|(key, value)| space.meta.annotation(key) == value.as_deref());
+    let metadata = json!({"finalizers": space.finalizers_with(TENANCY_FINALIZER), "annotations": std::collections::BTreeMap::from(annotations)});
+    Ok((!is_recorded || !space.meta.has_finalizer(TENANCY_FINALIZER))
+        .then(|| space.patch(json!({"metadata": metadata}))))
 }
 
-/// The writes for all that a seated space should have, and the first thing that it lacks.
-fn furnish(view: &View, space: &Space, account: Option<&Account>) -> Known<(Vec<Write>, Option<Lag>)> {
-    let mut writes: Vec<Write> = bind(view, space, account)?.into_iter().collect();
-    let binding = Lag::working("Binding", "its members' rights in the platform plane are being changed");
-    let binding = (!writes.is_empty()).then(|| delivery::refused(view, &space.key).unwrap_or(binding));
+/// The writes for everything that a placed space should have, and the worst reason why it is not Ready.
+fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Vec<Write>, Option<Blocker>)> {
+    let mut writes: Vec<Write> = reconcile_member_binding(view, space, account)?.into_iter().collect();
+    let binding = Blocker::working("Binding", "its members' rights in the platform plane are being changed");
+    let binding = (!writes.is_empty()).then(|| Blocker::write_refused(view, &space.key).unwrap_or(binding));
     let is_open = space.status.detail.is_open;
     let cluster = match cluster_of(view, space)? {
+        // Wait for the Cluster's finalizer, or the cluster could be destroyed just after the space is created in it.
         Ok(cluster) if is_open || cluster.meta.has_finalizer(marks::SPACES_FINALIZER) => cluster,
         Ok(cluster) if cluster.meta.is_deleting() => {
-            return Ok((writes, Some(Lag::stalled("ClusterNotFound", format!("{} is being deleted", cluster.key)))));
+            return Ok((
+                writes,
+                Some(Blocker::stalled("ClusterNotFound", format!("{} is being deleted", cluster.key))),
+            ));
         }
-        Ok(cluster) => return Ok((writes, Some(Lag::underway(cluster)))),
-        Err(lag) => return Ok((writes, Some(lag))),
+        Ok(cluster) => return Ok((writes, Some(Blocker::in_progress(cluster)))),
+        Err(blocker) => return Ok((writes, Some(blocker))),
     };
-    let (write, mut lag) = send(view, space, cluster, &frame::wanted(space, account, cluster))?;
+    let (write, mut blocker) = reconcile_scaffold(view, space, cluster, &scaffold::desired(space, account, cluster))?;
     writes.extend(write);
-    if lag.is_none() && !is_open {
-        lag = quota::lag(view, space.account(), cluster, space.key.name())?;
+    if blocker.is_none() && !is_open {
+        blocker = quota::blocker(view, space.account(), cluster, space.key.name())?;
     }
-    let mut lags = Vec::new();
-    if let Some(account) = account.filter(|_| lag.is_none() || is_open) {
+    let mut blockers = Vec::new();
+    if let Some(account) = account.filter(|_| blocker.is_none() || is_open) {
         let instances;
-        (instances, lags) = mandatory::keep(view, space, account)?;
+        (instances, blockers) = mandatory::reconcile(view, space, account)?;
         writes.extend(instances);
     }
-    let away = (!cluster.takes_deliveries()).then(|| Lag::unreachable(cluster));
-    Ok((writes, Lag::worst(lag.into_iter().chain(lags).chain(binding).chain(away))))
+    let unreachable = (!cluster.takes_deliveries()).then(|| Blocker::unreachable(cluster));
+    Ok((writes, Blocker::worst(blocker.into_iter().chain(blockers).chain(binding).chain(unreachable))))
 }
 
-/// What has lost its owner is kept. Only the rights in it go.
-fn lock(view: &View, space: &Space, lag: &Lag) -> Known<Steps> {
-    let mut plan = Plan::of(bind(view, space, None)?);
+/// Handles a space whose Account is missing. The plane may have been restored from a backup, so the space and its data
+/// are kept, and only the members' rights are removed.
+fn orphan(view: &View, space: &Space, blocker: &Blocker) -> Known<TenancyPlan> {
+    let mut plan = Plan::of(reconcile_member_binding(view, space, None)?);
     if let Ok(cluster) = cluster_of(view, space)?
-        && let Some(sent) = view.follow::<DeliverySpec>(frame::key(space, &cluster.key))?
+        && let Some(delivered) = view.follow::<DeliverySpec>(scaffold::delivery_key(space, &cluster.key))?
     {
-        plan = plan.and(send(view, space, cluster, &frame::locked(space, cluster, sent))?.0);
+        plan = plan
+            .and(reconcile_scaffold(view, space, cluster, &scaffold::without_bindings(space, cluster, delivered))?.0);
     }
-    Ok(plan.and(space.say(&lag.verdict(ORPHANED), view.now)))
+    Ok(plan.and(space.say(&blocker.in_phase(ORPHANED), view.now)))
 }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::rbac::v1 as rbac;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -152,10 +153,18 @@ impl Member {
 
     /// It as a binding's subject, in the form that an API server stores.
     pub fn subject(&self) -> Value {
-        if self.kind == "ServiceAccount" {
-            json!({"kind": self.kind, "namespace": self.namespace, "name": self.name})
-        } else {
-            json!({"apiGroup": super::RBAC, "kind": self.kind, "name": self.name})
+        json!(rbac::Subject::from(self))
+    }
+}
+
+impl From<&Member> for rbac::Subject {
+    fn from(member: &Member) -> Self {
+        let is_service_account = member.kind == "ServiceAccount";
+        Self {
+            api_group: (!is_service_account).then(|| super::RBAC.into()),
+            kind: member.kind.clone(),
+            name: member.name.clone(),
+            namespace: member.namespace.clone().filter(|_| is_service_account),
         }
     }
 }

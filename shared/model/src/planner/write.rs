@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -111,6 +112,11 @@ impl Write {
             body["metadata"]["namespace"] = json!(key.namespace());
         }
         Self::new(key, Op::Create(body))
+    }
+
+    /// Creates an object of one of Berth's kinds from its spec. The metadata need not hold the name.
+    pub fn create_with_spec(key: &Key, metadata: ObjectMeta, spec: &impl Serialize) -> Self {
+        Self::create(key, json!({"metadata": metadata, "spec": spec}))
     }
 
     /// Logs the write once it has succeeded.

@@ -1,0 +1,51 @@
+//! The indexes of the cache, which let a plan find related objects without scanning the fleet.
+
+use berth_model::{Any, Key, Kind};
+
+/// The cache as a plan reads it.
+pub(crate) type View<'a> = berth_model::View<'a, Term>;
+
+/// An index key: it names a set of cached objects.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Term {
+    /// Every Account, every Bundle or every Cluster. The other kinds are not indexed this way.
+    All(Kind),
+    /// The Clusters that are child planes.
+    ChildPlanes,
+    /// The spaces that are labelled with this account.
+    SpacesOf(String),
+    /// The spaces on this Cluster.
+    SpacesOn(Key),
+    /// The AccountQuotas of this account.
+    QuotasOf(String),
+    /// The Deliveries whose source is this object.
+    DeliveriesFor(Key),
+    /// The Deliveries to this Cluster whose source is of this kind.
+    DeliveriesTo(Key, Kind),
+    /// The Deliveries into the space with this id.
+    InSpace(String),
+}
+
+/// The index keys under which an object is found.
+pub(crate) fn terms(object: &Any) -> Vec<Term> {
+    let all = Some(Term::All(object.key().kind()));
+    let terms = match object {
+        Any::Account(_) | Any::Bundle(_) => vec![all],
+        Any::Cluster(cluster) => vec![all, cluster.is_child_plane().then_some(Term::ChildPlanes)],
+        Any::AccountQuota(quota) => vec![Some(Term::QuotasOf(quota.spec.account.clone()))],
+        Any::Namespace(space) if space.is_space() => {
+            vec![Some(Term::SpacesOf(space.account().into())), space.cluster_key().map(Term::SpacesOn)]
+        }
+        Any::Delivery(delivery) => {
+            let (source, space) = (delivery.source_key(), delivery.spec.space.as_ref());
+            let destination = delivery.cluster_key().zip(source.as_ref().map(Key::kind));
+            vec![
+                source.map(Term::DeliveriesFor),
+                destination.map(|(cluster, kind)| Term::DeliveriesTo(cluster, kind)),
+                space.map(|space| Term::InSpace(space.id.clone())),
+            ]
+        }
+        _ => vec![],
+    };
+    terms.into_iter().flatten().collect()
+}
