@@ -1,15 +1,15 @@
-//! AccessApprovals: other users' word on a request.
+//! AccessApprovals, by which another user approves, denies or revokes a request.
 
 use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
 
-use crate::{Term, View};
+use crate::index::{Term, View};
 
-fn about<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApprovalSpec> {
-    view.find::<AccessApprovalSpec>(Term::About(request.plane.clone(), request.uid.clone()))
+fn approvals_of<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApprovalSpec> {
+    view.find::<AccessApprovalSpec>(Term::ApprovalsFor(request.plane.clone(), request.uid.clone()))
         .map(|approval| &approval.spec)
 }
 
-fn cause(approval: &AccessApprovalSpec) -> String {
+fn describe(approval: &AccessApprovalSpec) -> String {
     let verb = action(approval.decision);
     if approval.reason.is_empty() {
         format!("{verb} by {}", approval.approver)
@@ -26,13 +26,14 @@ fn action(ruling: Ruling) -> &'static str {
     }
 }
 
-/// Who has revoked a request, and why. It is read in the platform plane, so it works while the request's is away.
+/// Who has revoked a request, and why; `None` if nobody has. Approvals are in the platform plane, so revoking works
+/// even while the request's own plane is unreachable.
 pub(crate) fn revocation(view: &View, request: &Requester) -> Option<String> {
-    about(view, request).find(|approval| approval.decision == Ruling::Revoke).map(cause)
+    approvals_of(view, request).find(|approval| approval.decision == Ruling::Revoke).map(describe)
 }
 
-/// The users whose approval satisfies a policy, or why it is not satisfied.
-pub(crate) fn tally(
+/// The approvers, if there are as many as the policy asks for. Otherwise the status to report.
+pub(crate) fn count_approvals(
     view: &View,
     request: &AccessRequest,
     cluster: &Cluster,
@@ -43,16 +44,18 @@ pub(crate) fn tally(
         return Ok(vec![]);
     }
     let (digest, requester) = (request.digest(&(&cluster.key).into()), request.requester());
-    let counts = |approval: &&AccessApprovalSpec| {
-        let is = |user: &str| marks::is_same_user(user, &approval.approver);
+    // An approval counts only for the request as it was when approved, so editing the request voids it. Nobody can
+    // approve their own request.
+    let is_valid = |approval: &&AccessApprovalSpec| {
+        let is_approver = |user: &str| marks::is_same_user(user, &approval.approver);
         approval.digest == digest
-            && !request.user().is_some_and(is)
-            && policy.spec.approvers.as_ref().is_none_or(|listed| listed.iter().any(|user| is(user)))
+            && !request.user().is_some_and(is_approver)
+            && policy.spec.approvers.as_ref().is_none_or(|listed| listed.iter().any(|user| is_approver(user)))
     };
     let mut approvers: Vec<String> = Vec::new();
-    for approval in about(view, &requester).filter(counts) {
+    for approval in approvals_of(view, &requester).filter(is_valid) {
         if approval.decision != Ruling::Approve {
-            return Err(Verdict::stalled(phase::DENIED, "DeniedByApprover", cause(approval)));
+            return Err(Verdict::stalled(phase::DENIED, "DeniedByApprover", describe(approval)));
         }
         if !approvers.iter().any(|earlier| marks::is_same_user(earlier, &approval.approver)) {
             approvers.push(approval.approver.clone());
@@ -74,19 +77,19 @@ pub(crate) fn tally(
 /// The reason on a request that a policy allows once it is approved.
 pub(crate) const AWAITING_APPROVAL: &str = "AwaitingApproval";
 
-/// Puts an approval into the audit log, and deletes it once its request and that one's grant are gone.
+/// Records an approval in the audit log, and deletes it once its request and the request's Access are both gone.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(approval) = view.get::<AccessApprovalSpec>(key)?.filter(|approval| !approval.meta.is_deleting()) else {
         return Ok(Plan::idle());
     };
     let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
-    if let Some(write) = approval.say(&Verdict::ready("Recorded", "Recorded", cause(spec)), view.now) {
+    if let Some(write) = approval.say(&Verdict::ready("Recorded", "Recorded", describe(spec)), view.now) {
         let cluster = request.and_then(|key| view.last_seen::<AccessRequestSpec>(&key)?.spec.cluster_ref.clone());
-        return Ok(Plan::of([write.audited(action(spec.decision), cause(spec)).concerning(cluster)]));
+        return Ok(Plan::of([write.audited(action(spec.decision), describe(spec)).concerning(cluster)]));
     }
     let is_live =
         view.follow::<AccessRequestSpec>(request.clone())?.is_some_and(|live| live.meta.uid == spec.request.uid);
-    if is_live || view.count(Term::MadeFor(spec.request.plane.clone(), spec.request.uid.clone())) > 0 {
+    if is_live || view.count(Term::AccessesFor(spec.request.plane.clone(), spec.request.uid.clone())) > 0 {
         return Ok(Plan::idle());
     }
     Ok(Plan::of(

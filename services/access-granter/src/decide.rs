@@ -1,41 +1,44 @@
-//! From an AccessRequest to the grant that it may have.
+//! Decides whether an AccessRequest is allowed, and with which rights.
 
-use berth_model::{
-    Key, Kind, Known, Object, Spec, Time, Unknown, Verdict, Write, duration, kinds::*, marks, names, node_access,
+use berth_model::{Key, Kind, Known, Time, Unknown, Verdict, duration, kinds::*, marks, node_access};
+
+use crate::{
+    access,
+    approval::AWAITING_APPROVAL,
+    index::{Term, View},
+    policy, shared_cluster, space, tenant_namespace,
 };
-use serde_json::json;
 
-use crate::{Term, View, approval::AWAITING_APPROVAL, home, policy, shared, space};
-
-/// Why there is no grant.
-enum Obstacle<'a> {
+/// Why a request is not granted. It lets `authorize` use `?` both for state that is unknown and for a refusal.
+enum NotGranted<'a> {
     Unknown,
-    Held(Box<Held<'a>>),
+    Withheld(Box<Withheld<'a>>),
 }
 
 /// A request that is not allowed, or not yet.
-pub(crate) struct Held<'a> {
-    pub verdict: Verdict,
+pub(crate) struct Withheld<'a> {
+    pub status: Verdict,
     /// The cluster that it is for, once that is known.
     pub cluster: Option<&'a Cluster>,
 }
 
-impl From<Unknown> for Obstacle<'_> {
+impl From<Unknown> for NotGranted<'_> {
     fn from(_: Unknown) -> Self {
         Self::Unknown
     }
 }
 
-impl From<Verdict> for Obstacle<'_> {
-    fn from(verdict: Verdict) -> Self {
-        Self::Held(Box::new(Held { verdict, cluster: None }))
+impl From<Verdict> for NotGranted<'_> {
+    fn from(status: Verdict) -> Self {
+        Self::Withheld(Box::new(Withheld { status, cluster: None }))
     }
 }
 
-impl Held<'_> {
-    /// An approver has to see which cluster is meant, so such a request gets its clusterRef early.
+impl Withheld<'_> {
+    /// Whether the request lacks only approvals. An approver has to see which cluster is meant, so such a request gets
+    /// its clusterRef before it is granted.
     pub fn awaits_approval(&self) -> bool {
-        self.verdict.reason() == AWAITING_APPROVAL
+        self.status.reason() == AWAITING_APPROVAL
     }
 }
 
@@ -47,8 +50,8 @@ pub(crate) struct Decision<'a> {
     pub tenant: Option<&'a ClusterRequest>,
     /// What allows it, for the audit log.
     pub cause: String,
-    /// When its time to live, or its policy's limit, ends it.
-    pub ends: Option<Time>,
+    /// When it expires: at the end of its own time to live or of its policy's `maxTTL`, whichever is first.
+    pub expires_at: Option<Time>,
     /// The Access to make; `None` if a foreign provider serves the request itself.
     pub access: Option<AccessSpec>,
 }
@@ -56,15 +59,16 @@ pub(crate) struct Decision<'a> {
 /// When a request's time to live ends.
 pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Verdict> {
     let ttl = request.spec.ttl.as_deref().map(duration::parse).transpose();
-    let ttl = ttl.map_err(|fault| Verdict::stalled(phase::PENDING, "InvalidTTL", format!("spec.ttl: {fault}")))?;
+    let ttl = ttl.map_err(|error| Verdict::stalled(phase::PENDING, "InvalidTTL", format!("spec.ttl: {error}")))?;
     Ok(ttl.and_then(|ttl| request.meta.creation_timestamp.checked_add_signed(ttl)))
 }
 
-pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Result<Decision<'a>, Held<'a>>> {
+/// Decides on a request as it is now. Nothing is remembered of earlier decisions.
+pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Result<Decision<'a>, Withheld<'a>>> {
     match authorize(view, request) {
         Ok(decision) => Ok(Ok(decision)),
-        Err(Obstacle::Held(held)) => Ok(Err(*held)),
-        Err(Obstacle::Unknown) => Err(Unknown),
+        Err(NotGranted::Withheld(withheld)) => Ok(Err(*withheld)),
+        Err(NotGranted::Unknown) => Err(Unknown),
     }
 }
 
@@ -72,10 +76,10 @@ fn invalid(reason: &str, message: String) -> Verdict {
     Verdict::stalled(phase::PENDING, reason, message)
 }
 
-fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, Obstacle<'a>> {
-    let own_end = expiry(request)?;
+fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, NotGranted<'a>> {
+    let ttl_end = expiry(request)?;
     let space = space::of(view, request)?;
-    if let Some(wait) = space.and_then(space::wait) {
+    if let Some(wait) = space.and_then(space::not_open) {
         return Err(wait.into());
     }
     let cluster = find_cluster(view, request, space.and_then(Space::cluster))?;
@@ -87,33 +91,34 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         token: request.spec.token.clone(),
         oidc: request.spec.oidc.clone(),
         issuer_ca: request.meta.annotation(marks::ISSUER_CA).filter(|_| request.spec.oidc.is_some()).map(Into::into),
-        expires_at: own_end,
-        lasting_token: own_end.is_some(),
-        ..blank_access(cluster, request)
+        expires_at: ttl_end,
+        lasting_token: ttl_end.is_some(),
+        ..access::empty_spec(cluster, request)
     };
     let mut tenant = None;
-    let cause = match by_default(view, request, cluster, space, is_foreign)? {
-        Ok(Ground::Space(space, rights, removals)) => {
+    let cause = match default_policy(view, request, cluster, space, is_foreign)? {
+        Ok(Basis::Space(space, rights, removals)) => {
             (spec.token, spec.space, spec.removals) = (Some(rights), Some(space.key.name().into()), removals);
             format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
         }
-        Ok(Ground::Holder(holder, confined)) => {
+        Ok(Basis::Holder(holder, confined)) => {
             if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(marks::PAIRED)) {
-                (spec.expires_at, spec.lasting_token) = (own_end.into_iter().chain([end]).min(), true);
+                (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
             if confined.is_some() {
-                (spec.token, spec.home_namespace, tenant) = (confined, Some(home::namespace(holder)), Some(holder));
+                (spec.token, spec.home_namespace, tenant) =
+                    (confined, Some(tenant_namespace::name(holder)), Some(holder));
             }
             format!("{} in plane {} holds {}", holder.key, request.key.plane(), cluster.key)
         }
         Err(refusal) => {
-            let held = |verdict| Obstacle::Held(Box::new(Held { verdict, cluster: Some(cluster) }));
-            let policy::Allowed { policy, ends, approvers } =
-                policy::judge(view, request, cluster, &refusal).map_err(held)?;
+            let withheld = |status| NotGranted::Withheld(Box::new(Withheld { status, cluster: Some(cluster) }));
+            let policy::Allowed { policy, expires_at, approvers } =
+                policy::evaluate(view, request, cluster, &refusal).map_err(withheld)?;
             let approved =
                 if approvers.is_empty() { String::new() } else { format!(", approved by {}", approvers.join(", ")) };
             let cause = format!("the AccessPolicy {policy} allows it{approved}");
-            (spec.expires_at, spec.policy) = (own_end.into_iter().chain(ends).min(), Some(policy));
+            (spec.expires_at, spec.policy) = (ttl_end.into_iter().chain(expires_at).min(), Some(policy));
             cause
         }
     };
@@ -127,30 +132,31 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         )
     })?;
     check_servable(request, cluster, profile)?;
-    Ok(Decision { cluster, profile, tenant, cause, ends: spec.expires_at, access: (!is_foreign).then_some(spec) })
+    Ok(Decision { cluster, profile, tenant, cause, expires_at: spec.expires_at, access: (!is_foreign).then_some(spec) })
 }
 
-/// What the default policy allows a request for.
-enum Ground<'a> {
-    /// A ClusterRequest beside it holds the cluster. On a Shared one, its rights are confined.
+/// Why the default policy allows a request.
+enum Basis<'a> {
+    /// A ClusterRequest in the same namespace holds the cluster. If others share it, these are the rights that the
+    /// request gets instead of those that it asks for.
     Holder(&'a ClusterRequest, Option<Rights>),
-    /// It is in a space on the cluster. See [`space::allow`].
+    /// The request is in a space on the cluster. The other fields are those that [`space::allow`] returns.
     Space(&'a Space, Rights, Option<u32>),
 }
 
-/// The ground on which the default policy allows a request, or why it does not.
-fn by_default<'a>(
+/// Applies the default policy: why it allows a request, or why it does not.
+fn default_policy<'a>(
     view: &View<'a>,
     request: &AccessRequest,
     cluster: &Cluster,
     space: Option<&'a Space>,
     is_foreign: bool,
-) -> Known<Result<Ground<'a>, String>> {
+) -> Known<Result<Basis<'a>, String>> {
     if let Some(policy) = policy::replacement(view, request, cluster) {
         return Ok(Err(format!("{policy} replaces the default policy here")));
     }
     if let Some(space) = space.filter(|_| !is_foreign) {
-        return Ok(space::allow(view, space, request)?.map(|(rights, removals)| Ground::Space(space, rights, removals)));
+        return Ok(space::allow(view, space, request)?.map(|(rights, removals)| Basis::Space(space, rights, removals)));
     }
     let Some(holder) = find_holder(view, request, cluster)? else {
         let (plane, namespace) = (request.key.plane(), request.key.namespace());
@@ -159,23 +165,25 @@ fn by_default<'a>(
             cluster.key
         )));
     };
+    // The tenants are counted too, so that a Cluster which says Exclusive but is bound to several gives none of them
+    // all rights.
     if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {
-        return Ok(node_access::cluster_refusal(view, holder, cluster)?.map_or(Ok(Ground::Holder(holder, None)), Err));
+        return Ok(node_access::cluster_refusal(view, holder, cluster)?.map_or(Ok(Basis::Holder(holder, None)), Err));
     }
-    let home = home::namespace(holder);
+    let own_namespace = tenant_namespace::name(holder);
     let rights = match &request.spec.token {
         _ if is_foreign => Err(format!(
             "{} is Shared, and its provider cannot confine a request to a namespace of its own",
             cluster.key
         )),
         None => Err(format!("{} is Shared, and an issuer would be trusted by all of it", cluster.key)),
-        Some(_) if request.meta.flag(marks::PAIRED) => Ok(shared::home_admin(&home)),
-        Some(asked) => shared::within_home(asked, &home),
+        Some(_) if request.meta.flag(marks::PAIRED) => Ok(shared_cluster::admin_rights(&own_namespace)),
+        Some(asked) => shared_cluster::confine(asked, &own_namespace),
     };
-    Ok(rights.map(|rights| Ground::Holder(holder, Some(rights))))
+    Ok(rights.map(|rights| Basis::Holder(holder, Some(rights))))
 }
 
-/// Finds what would keep the cluster's provider from serving a request as it was authorized.
+/// Fails if the cluster's provider could not serve the request, or would give it more than was authorized.
 fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterProfile) -> Result<(), Verdict> {
     for (label, value) in routing_labels(profile) {
         if let Some(preset) = request.meta.label(label).filter(|preset| *preset != value) {
@@ -223,8 +231,12 @@ pub(crate) fn named_request(request: &AccessRequest) -> Option<Key> {
     Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()
 }
 
-/// A request in a space that names no cluster means the space's, which is `home`.
-fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest, home: Option<Ref>) -> Result<&'a Cluster, Obstacle<'a>> {
+/// The cluster that a request is for: its clusterRef, else its ClusterRequest's cluster, else its space's.
+fn find_cluster<'a>(
+    view: &View<'a>,
+    request: &AccessRequest,
+    space_cluster: Option<Ref>,
+) -> Result<&'a Cluster, NotGranted<'a>> {
     let waiting = |reason, message: String| Verdict::working(phase::PENDING, reason, message);
     let reference = match (&request.spec.cluster_ref, &request.spec.request_ref) {
         (Some(cluster), _) => cluster,
@@ -234,15 +246,16 @@ fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest, home: Option<Ref>)
                 waiting("RequestNotFound", format!("the ClusterRequest {namespace}/{name} does not exist"))
             })?;
             named.status.detail.cluster.as_ref().ok_or_else(|| {
+                // The status of a ClusterRequest in another namespace is not this requester's to read.
                 match if namespace == request.key.namespace() { named.status.message() } else { "" } {
                     "" => waiting("WaitingForAssignment", format!("{} has no cluster yet", named.key)),
                     cause => waiting("WaitingForAssignment", format!("{} has no cluster yet: {cause}", named.key)),
                 }
             })?
         }
-        (None, None) => {
-            home.as_ref().ok_or_else(|| invalid("InvalidReference", "set spec.requestRef or spec.clusterRef".into()))?
-        }
+        (None, None) => space_cluster
+            .as_ref()
+            .ok_or_else(|| invalid("InvalidReference", "set spec.requestRef or spec.clusterRef".into()))?,
     };
     let missing = || {
         let Ref { name, namespace } = reference;
@@ -256,16 +269,20 @@ fn find_cluster<'a>(view: &View<'a>, request: &AccessRequest, home: Option<Ref>)
     Ok(view.follow(reference.cluster())?.ok_or_else(missing)?)
 }
 
-/// A request's own status and labels prove nothing. The binding on the platform's Cluster does.
+/// The ClusterRequest, in the request's namespace, that holds the cluster.
+///
+/// A tenant plane can write anything into a ClusterRequest's status and labels. So those only find the candidates, and
+/// the proof is the tenant's finalizer on the Cluster in the platform plane.
 fn find_holder<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) -> Known<Option<&'a ClusterRequest>> {
     let (plane, namespace) = (request.key.plane(), request.key.namespace());
-    let holding = Term::Holding(plane.clone(), namespace.into(), cluster.key.clone());
-    // With a requestRef, another tenant of the same namespace must not stand in: each has a namespace of its own.
+    let assigned = Term::AssignedTo(plane.clone(), namespace.into(), cluster.key.clone());
+    // On a Shared cluster each ClusterRequest has a namespace of its own. If the request names one, no other may be
+    // taken in its place, or the token would be for the wrong namespace.
     let is_meant = |key: &&Key| {
         cluster.spec.tenancy == Tenancy::Exclusive
             || request.spec.request_ref.as_ref().is_none_or(|named| *named == Ref::from(*key))
     };
-    for key in view.keys(holding).filter(is_meant) {
+    for key in view.keys(assigned).filter(is_meant) {
         if let Some(holder) = view
             .get::<ClusterRequestSpec>(key)?
             .filter(|holder| !holder.meta.is_deleting() && cluster.binds(&holder.tenant()))
@@ -274,25 +291,4 @@ fn find_holder<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) 
         }
     }
     Ok(None)
-}
-
-/// An Access on a cluster for a request, with no rights.
-pub(crate) fn blank_access<S: Spec>(cluster: &Cluster, request: &Object<S>) -> AccessSpec {
-    AccessSpec {
-        cluster: cluster.key.name().into(),
-        cluster_uid: cluster.meta.uid.clone(),
-        request: Requester::of(request),
-        ..AccessSpec::default()
-    }
-}
-
-/// `<cluster>.<suffix>`, so that one subject filter selects one cluster's grants.
-pub(crate) fn access_key(cluster: &Cluster, spec: &AccessSpec) -> Known<Key> {
-    let suffix = names::long_hash(&[&spec.request.plane, &spec.request.uid, &spec.cluster_uid]);
-    Key::platform(Kind::Access, cluster.key.namespace(), &format!("{}.{suffix}", names::shorten(&spec.cluster, 236)))
-        .map_err(|_| Unknown)
-}
-
-pub(crate) fn create_access(key: &Key, spec: &AccessSpec) -> Write {
-    Write::create(key, json!({"metadata": {"finalizers": [marks::ACCESS_FINALIZER]}, "spec": spec}))
 }

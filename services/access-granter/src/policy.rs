@@ -1,19 +1,22 @@
 //! AccessPolicies: whether one of them allows a request.
 
 use berth_model::{Key, Known, Plan, Time, Verdict, coverage, duration, kinds::*, marks};
-use serde_json::json;
+use serde::Serialize;
 
-use crate::{Term, View, approval};
+use crate::{
+    approval,
+    index::{Term, View},
+};
 
-/// A policy's permission.
+/// The policy that allows a request, and on which terms.
 pub(crate) struct Allowed {
     pub policy: String,
     /// When its `maxTTL` ends the request.
-    pub ends: Option<Time>,
+    pub expires_at: Option<Time>,
     pub approvers: Vec<String>,
 }
 
-fn is_set(namespace: &Option<String>) -> Option<&str> {
+fn non_empty(namespace: &Option<String>) -> Option<&str> {
     namespace.as_deref().filter(|namespace| !namespace.is_empty())
 }
 
@@ -26,18 +29,21 @@ fn applies(policy: &AccessPolicySpec, request: &Key, cluster: &Cluster) -> bool 
 }
 
 fn applicable<'a>(view: &View<'a>, request: &Key, cluster: &Cluster) -> impl Iterator<Item = &'a AccessPolicy> {
-    // The last good copy of one that does not parse still counts, since a policy can take rights away.
+    // If a policy no longer parses, its last good copy still counts. It may replace the default policy, and ignoring it
+    // would give rights back.
     view.keys(Term::Policies)
         .filter_map(|key| view.last_seen::<AccessPolicySpec>(key))
         .map(|policy| &**policy)
         .filter(move |policy| !policy.meta.is_deleting() && applies(&policy.spec, request, cluster))
 }
 
-/// The policy that takes the default policy away from a request, if one does.
+/// An AccessPolicy with `replacesDefault` that applies to the request, if there is one. The default policy then does
+/// not.
 pub(crate) fn replacement<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) -> Option<&'a Key> {
     applicable(view, &request.key, cluster).find(|policy| policy.spec.replaces_default).map(|policy| &policy.key)
 }
 
+/// Whether the bindings could match users or groups that do not come from this issuer, such as `system:authenticated`.
 fn reaches_beyond_its_issuer(oidc: &Oidc) -> bool {
     let mut subjects = oidc.role_bindings.iter().flat_map(|binding| &binding.subjects);
     [&oidc.username_prefix, &oidc.groups_prefix].into_iter().any(|prefix| oidc.prefix(prefix).is_empty())
@@ -49,9 +55,9 @@ fn reaches_beyond_its_issuer(oidc: &Oidc) -> bool {
 }
 
 /// The first thing that a request asks for and a policy does not allow.
-fn lack(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
-    if let Err(fault) = policy.check() {
-        return Some(format!("anything, since it is invalid ({fault})"));
+fn violation(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
+    if let Err(error) = policy.check() {
+        return Some(format!("anything, since it is invalid ({error})"));
     }
     match (request.user(), &policy.users) {
         (None, users) if users.is_some() || policy.approvals > 0 => {
@@ -68,21 +74,21 @@ fn lack(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
     if request.spec.oidc.as_ref().is_some_and(reaches_beyond_its_issuer) {
         return Some("an empty prefix, or a subject that is not one of the issuer's own users or groups".into());
     }
-    let reaches = |allowed: &Option<String>, asked: &Option<String>| {
-        is_set(allowed).is_none_or(|allowed| Some(allowed) == is_set(asked))
+    let covers = |allowed: &Option<String>, asked: &Option<String>| {
+        non_empty(allowed).is_none_or(|allowed| Some(allowed) == non_empty(asked))
     };
-    let place = |namespace: &Option<String>| {
-        is_set(namespace).map_or("in the whole cluster".into(), |namespace| format!("in the namespace {namespace}"))
+    let scope = |namespace: &Option<String>| {
+        non_empty(namespace).map_or("in the whole cluster".into(), |namespace| format!("in the namespace {namespace}"))
     };
     let rights = request.spec.rights();
     let role = rights.role_refs.iter().find(|asked| {
         !policy.role_refs.iter().any(|allowed| {
             allowed.kind == asked.kind
                 && ["*", &asked.name].contains(&&*allowed.name)
-                && reaches(&allowed.namespace, &asked.namespace)
+                && covers(&allowed.namespace, &asked.namespace)
         })
     });
-    role.map(|role| format!("the {:?} {} {}", role.kind, role.name, place(&role.namespace))).or_else(|| {
+    role.map(|role| format!("the {:?} {} {}", role.kind, role.name, scope(&role.namespace))).or_else(|| {
         let namespaces: std::collections::BTreeSet<&Option<String>> =
             rights.permissions.iter().map(|permission| &permission.namespace).collect();
         namespaces.into_iter().find_map(|namespace| {
@@ -94,71 +100,88 @@ fn lack(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
             let allowed: Vec<&Rule> = policy
                 .permissions
                 .iter()
-                .filter(|allowed| reaches(&allowed.namespace, namespace))
+                .filter(|allowed| covers(&allowed.namespace, namespace))
                 .flat_map(|allowed| &allowed.rules)
                 .collect();
-            coverage::uncovered(asked, &allowed).map(|what| format!("{what} {}", place(namespace)))
+            coverage::uncovered(asked, &allowed).map(|what| format!("{what} {}", scope(namespace)))
         })
     })
 }
 
-/// The policy that allows a request for longest. `refusal` is why the default policy does not.
-pub(crate) fn judge(
+/// Finds the AccessPolicy that allows a request for the longest time, or returns the status to report. `refusal` says
+/// why the default policy does not allow it, and starts that status' message.
+pub(crate) fn evaluate(
     view: &View,
     request: &AccessRequest,
     cluster: &Cluster,
     refusal: &str,
 ) -> Result<Allowed, Verdict> {
-    let (mut allowing, mut held, mut lacks) = (Vec::new(), None, Vec::new());
+    let (mut allowing, mut pending, mut violations) = (Vec::new(), None, Vec::new());
     for policy in applicable(view, &request.key, cluster) {
-        if let Some(lack) = lack(&policy.spec, request) {
-            lacks.push(format!("{} does not allow {lack}", policy.key));
+        if let Some(violation) = violation(&policy.spec, request) {
+            violations.push(format!("{} does not allow {violation}", policy.key));
             continue;
         }
         let limit = policy.spec.max_ttl.as_deref().and_then(|limit| duration::parse(limit).ok());
-        let ends = limit.and_then(|limit| request.meta.creation_timestamp.checked_add_signed(limit));
-        match approval::tally(view, request, cluster, policy) {
-            Ok(approvers) => allowing.push(Allowed { policy: policy.key.name().into(), ends, approvers }),
-            Err(verdict) if verdict.phase() == phase::DENIED => return Err(verdict),
-            Err(verdict) => held = held.or(Some(verdict)),
+        let expires_at = limit.and_then(|limit| request.meta.creation_timestamp.checked_add_signed(limit));
+        match approval::count_approvals(view, request, cluster, policy) {
+            Ok(approvers) => allowing.push(Allowed { policy: policy.key.name().into(), expires_at, approvers }),
+            Err(status) if status.phase() == phase::DENIED => return Err(status),
+            Err(status) => pending = pending.or(Some(status)),
         }
     }
-    allowing.into_iter().max_by_key(|allowed| (allowed.ends.is_none(), allowed.ends)).ok_or_else(|| {
-        held.unwrap_or_else(|| {
-            let lacks: String = lacks.iter().take(3).map(|lack| format!(" {lack}.")).collect();
+    allowing.into_iter().max_by_key(|allowed| (allowed.expires_at.is_none(), allowed.expires_at)).ok_or_else(|| {
+        pending.unwrap_or_else(|| {
+            let violations: String = violations.iter().take(3).map(|violation| format!(" {violation}.")).collect();
             let message = format!(
-                "{refusal}.{lacks} An AccessPolicy with this spec would allow it, given a selector in clusters: {}",
-                sufficient(request)
+                "{refusal}.{violations} An AccessPolicy with this spec would allow it, given a selector in clusters: {}",
+                minimal_policy(request)
             );
             Verdict::stalled(phase::DENIED, "NotAllowed", message)
         })
     })
 }
 
-fn sufficient(request: &AccessRequest) -> serde_json::Value {
-    let rights = request.spec.rights();
-    let permissions: Vec<Allowance> = rights
-        .permissions
-        .into_iter()
-        .map(|Permission { rules, namespace, .. }| Allowance { rules, namespace })
-        .collect();
-    let issuers: Vec<&String> = request.spec.oidc.iter().map(|oidc| &oidc.issuer).collect();
-    let mut spec = json!({"planes": [request.key.plane()], "namespaces": [request.key.namespace()], "roleRefs": rights.role_refs, "permissions": permissions, "issuers": issuers});
-    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, list| *list != json!([])));
-    spec
+/// The spec, as JSON, of the smallest AccessPolicy that would allow a request. A denial offers it as the remedy.
+fn minimal_policy(request: &AccessRequest) -> serde_json::Value {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct MinimalPolicy<'a> {
+        planes: [&'a str; 1],
+        namespaces: [&'a str; 1],
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        role_refs: Vec<RoleRef>,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        permissions: Vec<Allowance>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        issuers: Option<[&'a str; 1]>,
+    }
+    let Rights { permissions, role_refs } = request.spec.rights();
+    let policy = MinimalPolicy {
+        planes: [request.key.plane()],
+        namespaces: [request.key.namespace()],
+        role_refs,
+        permissions: permissions
+            .into_iter()
+            .map(|Permission { rules, namespace, .. }| Allowance { rules, namespace })
+            .collect(),
+        issuers: request.spec.oidc.as_ref().map(|oidc| [&*oidc.issuer]),
+    };
+    serde_json::to_value(policy).expect("it holds no map")
 }
 
+/// Reports whether an AccessPolicy is valid, and records each of its generations in the audit log.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(view.get::<AccessPolicySpec>(key)?.and_then(|policy| {
-        let (verdict, cause) = match policy.spec.check() {
+        let (status, cause) = match policy.spec.check() {
             Ok(()) => (Verdict::ready("Active", "InForce", "this policy is in force"), "is in force"),
-            Err(fault) => {
-                (Verdict::stalled("Invalid", "InvalidPolicy", format!("{fault}. It allows nothing")), "is invalid")
+            Err(error) => {
+                (Verdict::stalled("Invalid", "InvalidPolicy", format!("{error}. It allows nothing")), "is invalid")
             }
         };
         Some(
             policy
-                .say(&verdict, view.now)?
+                .say(&status, view.now)?
                 .audited("configured", format!("generation {} {cause}", policy.meta.generation)),
         )
     })))

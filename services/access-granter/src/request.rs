@@ -1,22 +1,24 @@
-//! One AccessRequest: make its Access, and report what became of that.
+//! Reconciles one AccessRequest: creates its Access if it is allowed, and reports how far the grant has come.
 
 use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
 use chrono::TimeDelta;
 use serde_json::json;
 
 use crate::{
-    Term, View, approval,
-    decide::{self, Decision, Held},
-    home,
+    access, approval,
+    decide::{self, Decision, Withheld},
+    index::{Term, View},
+    tenant_namespace,
 };
 
-/// A wait is reported only once it has lasted, since most end at once and each report delays the grant.
-const PATIENCE: TimeDelta = TimeDelta::seconds(2);
+/// How long a request may wait before its status says so. Most waits end sooner, and each status write would delay the
+/// grant.
+const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(request) = view.get::<AccessRequestSpec>(key)? else { return Ok(Plan::idle()) };
     if request.meta.is_deleting() {
-        return Ok(if request.meta.is_ignored() { Plan::idle() } else { release(view, request) });
+        return Ok(if request.meta.is_ignored() { Plan::idle() } else { finalize(view, request) });
     }
     if let Some(cause) = approval::revocation(view, &request.requester()) {
         return Ok(Plan::of([request.delete().audited("deleted", cause)]));
@@ -27,50 +29,55 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if expiry.is_some_and(|expiry| expiry <= view.now) {
         return Ok(expire());
     }
-    if let Some(partner) = lost_partner(view, request)? {
+    if let Some(cluster_request) = missing_cluster_request(view, request)? {
         return Ok(Plan::of([
-            Write::new(&partner, Op::ConfirmGone(None)),
+            Write::new(&cluster_request, Op::ConfirmGone(None)),
             request.delete().audited("expired", "its ClusterRequest is gone"),
         ]));
     }
-    // `ignore` is the requester's to set, so it stops what would serve a request and nothing that would end it.
+    // The requester can set the annotation `openmcp.cloud/operation: ignore`. So it stops what would grant a request,
+    // and nothing that would end one.
     let plan = match decide::decide(view, request)? {
-        Ok(decision) if decision.ends.is_some_and(|end| end <= view.now) => expire(),
-        // A foreign provider revokes only on deletion.
-        Err(held)
+        Ok(decision) if decision.expires_at.is_some_and(|end| end <= view.now) => expire(),
+        // A foreign provider revokes a grant only when the request is deleted, so delete one that it has been given and
+        // that is no longer allowed.
+        Err(withheld)
             if request.meta.flag(marks::HANDED_OVER)
-                && (held.verdict.phase() == phase::DENIED
-                    || held.awaits_approval()
+                && (withheld.status.phase() == phase::DENIED
+                    || withheld.awaits_approval()
                     || decide::expiry(request).is_err()) =>
         {
-            Plan::of([request.delete().audited("revoked", held.verdict.message())])
+            Plan::of([request.delete().audited("revoked", withheld.status.message())])
         }
         decided if request.meta.is_ignored() => {
-            Plan::idle().recheck_at(decided.ok().and_then(|decision| decision.ends))
+            Plan::idle().recheck_at(decided.ok().and_then(|decision| decision.expires_at))
         }
-        Err(held) => hold_back(view, request, held),
+        Err(withheld) => withhold(view, request, withheld),
         Ok(decision) => match &decision.access {
-            Some(spec) => serve(view, request, &decision, spec)?.recheck_at(decision.ends),
-            None => hand_over(request, &decision).recheck_at(decision.ends),
+            Some(spec) => serve(view, request, &decision, spec)?.recheck_at(decision.expires_at),
+            None => hand_over(request, &decision).recheck_at(decision.expires_at),
         },
     };
     Ok(plan.recheck_at(expiry))
 }
 
-/// The ClusterRequest of a paired request, if that had a cluster and is gone.
-fn lost_partner(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
-    let partner = decide::named_request(request)
+/// For a request with the annotation `berth.dev/paired`: the key of its ClusterRequest, if that once had a cluster and
+/// no longer exists.
+fn missing_cluster_request(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
+    let cluster_request = decide::named_request(request)
         .filter(|_| request.meta.flag(marks::PAIRED) && request.spec.cluster_ref.is_some());
-    Ok(if view.follow::<ClusterRequestSpec>(partner.clone())?.is_none() { partner } else { None })
+    Ok(if view.follow::<ClusterRequestSpec>(cluster_request.clone())?.is_none() { cluster_request } else { None })
 }
 
-/// Sets what a provider needs to know its requests by; `None` if it is all set.
-fn route(request: &AccessRequest, decision: &Decision) -> Option<Write> {
+/// The patch that sets the labels and the clusterRef by which a provider finds its requests, with our finalizer or the
+/// annotation `berth.dev/handed-over`; `None` if they are set.
+fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     let labels = decide::routing_labels(decision.profile);
     let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(marks::ACCESS_FINALIZER);
-    // What a foreign provider has already is left as it is.
-    let needs_mark = decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(marks::HANDED_OVER);
-    if !needs_finalizer && !needs_mark && is_routed(request) {
+    // A request that a foreign provider was already serving was not handed over by Berth, and is not annotated as such.
+    let needs_annotation =
+        decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(marks::HANDED_OVER);
+    if !needs_finalizer && !needs_annotation && is_routed(request) {
         return None;
     }
     let mut patch = json!({"metadata": {"labels": std::collections::BTreeMap::from(labels)}, "spec": {"clusterRef": Ref::from(&decision.cluster.key)}});
@@ -93,18 +100,21 @@ fn is_routed(request: &AccessRequest) -> bool {
         && [marks::PROVIDER, marks::PROFILE].iter().all(|label| request.meta.label(label).is_some())
 }
 
+/// Creates the Access of an allowed request, and reports Granted once the worker has issued the credential.
 fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &AccessSpec) -> Known<Plan> {
-    let key = decide::access_key(decision.cluster, spec)?;
+    let key = access::key(decision.cluster, spec)?;
     let access = view.get::<AccessSpec>(&key)?;
-    let (mut plan, marking) = (Plan::idle(), route(request, decision).or_else(|| request.answer_reconcile()));
+    let (mut plan, metadata_patch) =
+        (Plan::idle(), set_routing(request, decision).or_else(|| request.answer_reconcile()));
     if let Some(tenant) = decision.tenant {
-        plan = plan.and(home::establish(view, decision.cluster, tenant)?);
+        plan = plan.and(tenant_namespace::ensure(view, decision.cluster, tenant)?);
     }
-    // It follows a write or a read that names the request's version, or a late replica would bring a revoked grant back.
-    let create = access.is_none().then(|| {
-        decide::create_access(&key, spec).audited("granted", &decision.cause).on_behalf_of([request.key.clone()])
-    });
-    if let Some(write) = marking {
+    // The Access is created only after a conditional write to the request, or a live read of it. Otherwise a replica
+    // with a stale cache could create the Access again after it was revoked.
+    let create = access
+        .is_none()
+        .then(|| access::create(&key, spec).audited("granted", &decision.cause).on_behalf_of([request.key.clone()]));
+    if let Some(write) = metadata_patch {
         return Ok(plan.and([write].into_iter().chain(create)));
     }
     plan = plan.and(create.into_iter().flat_map(|create| [request.confirm(), create]));
@@ -127,7 +137,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
             view.now,
         )));
     }
-    let verdict = match (view.refusal(&request.key), current) {
+    let status = match (view.refusal(&request.key), current) {
         (Some(refusal), _) => Verdict::stalled(
             phase::PENDING,
             "AccessRefused",
@@ -139,10 +149,10 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
             format!("{}: {}", cluster.key, cluster.status.message()),
         ),
         _ if !cluster.status.is_ready() => {
-            let news = Some(cluster.status.message())
-                .filter(|news| !news.is_empty())
+            let progress = Some(cluster.status.message())
+                .filter(|progress| !progress.is_empty())
                 .unwrap_or("waiting for a free worker of its provider group");
-            Verdict::working(phase::PENDING, "ClusterNotReady", format!("{}: {news}", cluster.key))
+            Verdict::working(phase::PENDING, "ClusterNotReady", format!("{}: {progress}", cluster.key))
         }
         (_, Some(access)) if access.status.is_stalled() => {
             Verdict::stalled(phase::PENDING, access.status.reason(), access.status.message())
@@ -154,7 +164,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
         ),
         _ => Verdict::working(phase::PENDING, "Issuing", "the cluster's worker is making the account, roles and token"),
     };
-    Ok(pending(view, request, &verdict, request.status.detail.clone(), plan))
+    Ok(report_pending(view, request, &status, request.status.detail.clone(), plan))
 }
 
 /// Whether the ClusterRequest has yet to show its cluster's published ports. The first grant waits for that, because a
@@ -168,24 +178,25 @@ fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> 
     }))
 }
 
-fn pending(view: &View, request: &AccessRequest, verdict: &Verdict, delivered: Delivered, plan: Plan) -> Plan {
-    let patient_until = request.meta.creation_timestamp + PATIENCE;
-    if verdict.is_working() && request.status.phase.is_empty() && view.now < patient_until {
-        return plan.recheck_at(patient_until);
+/// Reports a status. A new request's wait is reported only after [`REPORT_DELAY`].
+fn report_pending(view: &View, request: &AccessRequest, status: &Verdict, delivered: Delivered, plan: Plan) -> Plan {
+    let report_at = request.meta.creation_timestamp + REPORT_DELAY;
+    if status.is_working() && request.status.phase.is_empty() && view.now < report_at {
+        return plan.recheck_at(report_at);
     }
-    plan.and(request.report(verdict, delivered, view.now))
+    plan.and(request.report(status, delivered, view.now))
 }
 
 /// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
 fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
-    Plan::of(
-        route(request, decision)
-            .or_else(|| (!is_with_provider(request)).then(|| to_provider(request).audited("granted", &decision.cause))),
-    )
+    Plan::of(set_routing(request, decision).or_else(|| {
+        (!is_with_provider(request)).then(|| status_for_provider(request).audited("granted", &decision.cause))
+    }))
 }
 
-/// The conditions become the provider's. Ours would outlive their truth, so they go.
-fn to_provider(request: &AccessRequest) -> Write {
+/// Sets the phase on which a foreign provider acts. Berth's own conditions are removed, since nobody would update them
+/// from here on.
+fn status_for_provider(request: &AccessRequest) -> Write {
     let conditions: Vec<_> = request
         .status
         .conditions
@@ -194,74 +205,77 @@ fn to_provider(request: &AccessRequest) -> Write {
         .collect();
     let conditions: Vec<_> =
         conditions.into_iter().filter(|condition| !["Reconciling", "Stalled"].contains(&&*condition.aspect)).collect();
-    let status =
+    let patch =
         json!({"phase": phase::PENDING, "observedGeneration": request.meta.generation, "conditions": conditions});
-    Write::new(&request.key, Op::Status(request.meta.version(), status))
+    Write::new(&request.key, Op::Status(request.meta.version(), patch))
 }
 
-/// The request has no grant. Its Access, if any, is deleted by that Access's own task.
-fn hold_back(view: &View, request: &AccessRequest, held: Held) -> Plan {
-    let cluster = held.cluster.map(|cluster| Ref::from(&cluster.key));
-    // Only from a phase that is no cue for a foreign provider, since the labels may be there already.
-    let is_quiet = request.status.phase != phase::PENDING || !may_meet_foreign_provider(view, request);
-    if held.awaits_approval() && request.spec.cluster_ref.is_none() && is_quiet {
+/// Reports why a request is not granted, and deletes its Secret. Its Access, if it has one, is deleted in `revoke.rs`.
+fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
+    let cluster = withheld.cluster.map(|cluster| Ref::from(&cluster.key));
+    // A foreign provider serves any Pending request that has its labels and a clusterRef, and the requester may have
+    // set the labels. So the clusterRef is not set while the phase is Pending and such a provider could see it.
+    let may_set_cluster_ref = request.status.phase != phase::PENDING || !foreign_provider_may_see(view, request);
+    if withheld.awaits_approval() && request.spec.cluster_ref.is_none() && may_set_cluster_ref {
         return Plan::of([request
             .patch(json!({"spec": {"clusterRef": cluster}}))
-            .audited("held", held.verdict.message())
+            .audited("held", withheld.status.message())
             .concerning(cluster)]);
     }
-    let mut verdict = held.verdict;
+    let mut status = withheld.status;
     let is_ours = request.meta.has_finalizer(marks::ACCESS_FINALIZER);
-    let is_revoking = is_ours && view.count(Term::made_for(&request.key, &request.meta.uid)) > 0;
+    let is_revoking = is_ours && view.count(Term::accesses_for(&request.key, &request.meta.uid)) > 0;
     if is_revoking {
-        verdict = revoking(&format!("The cause: {}", verdict.message()));
+        status = revoking(&format!("The cause: {}", status.message()));
     } else if !is_ours && request.status.detail.secret_ref.is_some() {
-        let message =
-            format!("{}. What its provider has issued works until this request is deleted", verdict.message());
-        verdict = Verdict::stalled(verdict.phase(), "NotRevoked", message);
+        let message = format!("{}. What its provider has issued works until this request is deleted", status.message());
+        status = Verdict::stalled(status.phase(), "NotRevoked", message);
     }
-    // `Pending` is a foreign provider's cue to serve a request, and its author can add the labels and the clusterRef.
-    // An empty phase means the same to everyone else.
-    if verdict.phase() == phase::PENDING && may_meet_foreign_provider(view, request) {
-        verdict = verdict.in_phase("");
+    // Never report Pending where a foreign provider could see it: the requester could add the labels and the
+    // clusterRef, and be served without being allowed. To everyone else an empty phase means the same.
+    if status.phase() == phase::PENDING && foreign_provider_may_see(view, request) {
+        status = status.in_phase("");
     }
     if is_revoking {
-        return Plan::of(request.say(&verdict, view.now));
+        return Plan::of(request.say(&status, view.now));
     }
     let delivered = if is_ours { Delivered::default() } else { request.status.detail.clone() };
-    let mut plan = pending(view, request, &verdict, delivered, Plan::idle());
+    let mut plan = report_pending(view, request, &status, delivered, Plan::idle());
     if let Some(chain) = plan.chains.first_mut() {
-        if verdict.phase() == phase::DENIED {
+        if status.phase() == phase::DENIED {
             *chain = chain
                 .drain(..)
-                .map(|write| write.audited("denied", verdict.message()).concerning(cluster.clone()))
+                .map(|write| write.audited("denied", status.message()).concerning(cluster.clone()))
                 .collect();
         }
         if is_ours {
-            chain.insert(0, withdraw(request));
+            chain.insert(0, delete_secret(request));
         }
     }
     plan
 }
 
-fn may_meet_foreign_provider(view: &View, request: &AccessRequest) -> bool {
+fn foreign_provider_may_see(view: &View, request: &AccessRequest) -> bool {
     request.key.plane().is_platform() && view.count(Term::ForeignProfiles) > 0
 }
 
-fn withdraw(request: &AccessRequest) -> Write {
+fn delete_secret(request: &AccessRequest) -> Write {
     Write::new(&request.key, Op::Withdraw(request.meta.uid.clone()))
 }
 
-fn release(view: &View, request: &AccessRequest) -> Plan {
-    let Some(let_go) = request.remove_finalizer(marks::ACCESS_FINALIZER) else {
-        // Deletion raises the generation, and a foreign provider cleans up only once that is answered.
-        let awaits_answer = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
-        return Plan::of(awaits_answer.then(|| to_provider(request)));
+/// Finalizes a deleted request. The finalizer stays until the Access is gone, so a finished deletion means that the
+/// token no longer works.
+fn finalize(view: &View, request: &AccessRequest) -> Plan {
+    let Some(remove_finalizer) = request.remove_finalizer(marks::ACCESS_FINALIZER) else {
+        // Deletion raises the generation, and a foreign provider cleans up only once `observedGeneration` has caught
+        // up.
+        let needs_status = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
+        return Plan::of(needs_status.then(|| status_for_provider(request)));
     };
-    let patient_until = request.meta.deletion_timestamp.unwrap_or(view.now) + PATIENCE;
-    match view.keys(Term::made_for(&request.key, &request.meta.uid)).next() {
-        None => Plan::of([withdraw(request), let_go]),
-        Some(_) if view.now < patient_until => Plan::idle().recheck_at(patient_until),
+    let report_at = request.meta.deletion_timestamp.unwrap_or(view.now) + REPORT_DELAY;
+    match view.keys(Term::accesses_for(&request.key, &request.meta.uid)).next() {
+        None => Plan::of([delete_secret(request), remove_finalizer]),
+        Some(_) if view.now < report_at => Plan::idle().recheck_at(report_at),
         Some(access) => Plan::of(request.say(&revoking(&format!("See {access}")), view.now)),
     }
 }

@@ -2,10 +2,10 @@
 
 use berth_model::{Known, Label, Verdict, kinds::*, marks};
 
-use crate::View;
+use crate::index::View;
 
 /// Each built-in role includes those after it.
-const LADDER: [&str; 4] = [SPACE_ADMIN, "admin", "edit", "view"];
+const BUILT_IN_ROLES: [&str; 4] = [SPACE_ADMIN, "admin", "edit", "view"];
 
 /// The space that a request is in, if it is in one.
 pub(crate) fn of<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Option<&'a Space>> {
@@ -13,16 +13,17 @@ pub(crate) fn of<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Option<&
     Ok(view.follow::<SpaceSpec>(key)?.map(|space| &**space).filter(|space| space.is_space()))
 }
 
-/// The wait of a request in a space that has not opened yet.
-pub(crate) fn wait(space: &Space) -> Option<Verdict> {
+/// The status of a request whose space has not opened yet; `None` if the space is open.
+pub(crate) fn not_open(space: &Space) -> Option<Verdict> {
     let message = format!("the space {} is not open yet: {}", space.key.name(), space.status.message());
     (!space.status.detail.is_open).then(|| Verdict::working(phase::PENDING, "SpaceNotOpen", message))
 }
 
-/// The rights that a request in a space gets, and the count of removals that its token is tied to; or why it gets none.
+/// The rights that a request in a space gets, or why it gets none.
 ///
-/// The plane's RBAC has let someone write the request. If that was not a listed member by name, nobody can tell when
-/// they leave, so the token is replaced whenever anybody does.
+/// The plane's RBAC has already let someone create the request. If that was not a member listed by name, but for
+/// example one of a group, Berth cannot tell when that person leaves. So the account's count of removed members is
+/// returned too, and the token is replaced whenever that count rises.
 pub(crate) fn allow(
     view: &View,
     space: &Space,
@@ -47,6 +48,7 @@ pub(crate) fn allow(
     Ok(confine(request, name, role).map(|rights| (rights, removals)))
 }
 
+/// The roles that a request asks for, bound in its space, if the account's `role` includes them all.
 fn confine(request: &AccessRequest, space: &str, role: &str) -> Result<Rights, String> {
     let refuse = |what: String| {
         Err(format!(
@@ -57,8 +59,8 @@ fn confine(request: &AccessRequest, space: &str, role: &str) -> Result<Rights, S
     if !asked.permissions.is_empty() {
         return refuse("permissions of its own making".into());
     }
-    let rung = |name: &str| LADDER.iter().position(|rung| *rung == name);
-    let is_included = |name: &str| name == role || rung(role).zip(rung(name)).is_some_and(|(own, asked)| own < asked);
+    let rank = |name: &str| BUILT_IN_ROLES.iter().position(|rank| *rank == name);
+    let is_included = |name: &str| name == role || rank(role).zip(rank(name)).is_some_and(|(own, asked)| own < asked);
     let bound = |name: &str| RoleRef { kind: RoleKind::ClusterRole, name: name.into(), namespace: Some(space.into()) };
     for RoleRef { kind, name, namespace } in &asked.role_refs {
         if *kind != RoleKind::ClusterRole || !is_included(name) {

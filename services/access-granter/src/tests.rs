@@ -8,7 +8,7 @@ use crate::{Granter, Task};
 struct State(Engine<Granter>);
 
 impl State {
-    /// The request `ns/holder` of the platform plane, with the uid `held`, holds the Exclusive cluster `ns/c`.
+    /// The request `ns/holder` of the platform plane, with the uid `withheld`, holds the Exclusive cluster `ns/c`.
     fn new() -> Self {
         let mut state = Self(Engine::new(Granter));
         ["platform", "tenant"].into_iter().for_each(|plane| state.0.apply(Change::synced(&Label::fixed(plane))));

@@ -1,26 +1,29 @@
-//! One Access: keep it equal to what its request may have, or delete it.
+//! Reconciles one Access: updates it to what its request may have now, or deletes it.
+//!
+//! Deleting the Access is what revokes a grant. The cluster's worker then removes the bindings and the service account,
+//! and takes the finalizer off.
 
 use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, marks};
 use serde_json::json;
 
-use crate::{View, approval, decide, policy};
+use crate::{approval, decide, index::View, policy};
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(access) = view.get::<AccessSpec>(key)? else { return Ok(Plan::idle()) };
-    let gone = |key: Option<Key>, uid: &str| key.map(|key| Write::new(&key, Op::ConfirmGone(Some(uid.into()))));
+    let confirm_gone = |key: Option<Key>, uid: &str| key.map(|key| Write::new(&key, Op::ConfirmGone(Some(uid.into()))));
     let revoke = |cause: &str| access.delete().audited("revoked", cause);
 
     let cluster =
         view.follow::<ClusterSpec>(access.cluster_key())?.filter(|cluster| cluster.meta.uid == access.spec.cluster_uid);
     let Some(cluster) = cluster else {
-        // No worker will come, and there is nothing left to revoke.
+        // The cluster is gone, so there is nothing left to revoke, and no worker will remove the finalizer.
         let next = if access.meta.is_deleting() {
             access.remove_finalizer(marks::ACCESS_FINALIZER)
         } else {
             Some(revoke("its cluster is gone"))
         };
         return Ok(Plan::of(
-            next.map(|next| gone(access.cluster_key(), &access.spec.cluster_uid).into_iter().chain([next]))
+            next.map(|next| confirm_gone(access.cluster_key(), &access.spec.cluster_uid).into_iter().chain([next]))
                 .into_iter()
                 .flatten(),
         ));
@@ -29,7 +32,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::idle());
     }
     if access.spec.is_home() {
-        // A tenant's namespace goes only when its ClusterRequest was seen to be deleted, never because that is missing.
+        // This Access stands for a tenant's namespace, which holds data. Delete it only if its ClusterRequest was seen
+        // to be deleted. One that is merely missing may have been lost in a restore.
         let fate = access
             .request_key()
             .map(|key| view.fate::<ClusterRequestSpec>(key.plane(), &access.spec.request.uid))
@@ -44,18 +48,21 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     }
     let Ok(request) = view.follow::<AccessRequestSpec>(access.request_key()) else {
         let last = access.request_key().and_then(|key| view.last_seen::<AccessRequestSpec>(&key));
-        let cause = last.and_then(|last| lost_its_policy(view, access, last, cluster));
+        let cause = last.and_then(|last| policy_violation(view, access, last, cluster));
         return Ok(Plan::of(cause.map(|cause| revoke(&cause))).recheck_at(access.spec.expires_at));
     };
     let Some(request) = request.filter(|request| request.meta.uid == access.spec.request.uid) else {
         return Ok(Plan::of(
-            gone(access.request_key(), &access.spec.request.uid).into_iter().chain([revoke("its request is gone")]),
+            confirm_gone(access.request_key(), &access.spec.request.uid)
+                .into_iter()
+                .chain([revoke("its request is gone")]),
         ));
     };
-    // The operation annotation is not asked: a tenant could otherwise keep its rights by setting `ignore`.
+    // The annotation `openmcp.cloud/operation: ignore` has no effect here. A tenant could otherwise keep its rights by
+    // setting it.
     let write = match decide::decide(view, request)?.map(|decision| decision.access) {
         _ if request.meta.is_deleting() => Some(revoke("its request was deleted")),
-        Err(held) => Some(revoke(held.verdict.message())),
+        Err(withheld) => Some(revoke(withheld.status.message())),
         Ok(Some(spec)) if spec == access.spec => None,
         Ok(Some(spec)) if spec.removals != access.spec.removals => {
             Some(revoke("a member was removed from the space's account, and may have its token"))
@@ -68,16 +75,17 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(write).recheck_at(access.spec.expires_at))
 }
 
-/// Policies are the platform's, so they apply even while a request's own plane is away.
-fn lost_its_policy(view: &View, access: &Access, request: &AccessRequest, cluster: &Cluster) -> Option<String> {
+/// Why the AccessPolicies no longer allow a grant, judged by the last known state of its request. This is for when the
+/// request's plane is unreachable: a tenant must not keep its rights by taking its plane down.
+fn policy_violation(view: &View, access: &Access, request: &AccessRequest, cluster: &Cluster) -> Option<String> {
     if access.spec.policy.is_none() && policy::replacement(view, request, cluster).is_none() {
         return None;
     }
-    match policy::judge(view, request, cluster, "its policy has changed") {
+    match policy::evaluate(view, request, cluster, "its policy has changed") {
         Ok(allowed) => allowed
-            .ends
+            .expires_at
             .filter(|end| access.spec.expires_at.is_none_or(|own| *end < own))
             .map(|_| "its policy's maxTTL was shortened".into()),
-        Err(verdict) => Some(verdict.message().into()),
+        Err(denial) => Some(denial.message().into()),
     }
 }
