@@ -3,6 +3,7 @@
 //! [`Api`] makes the calls, with `k8s-openapi`'s types for Kubernetes' own kinds and JSON for users' manifests.
 //! [`Login`] reads and writes kubeconfigs.
 
+mod any_kind;
 mod api;
 mod common;
 mod deprecated;
@@ -16,6 +17,7 @@ mod secret;
 mod tls;
 mod typed;
 
+pub use any_kind::ObjectExt;
 pub use api::{Api, Error, WatchEvent};
 pub use discovery::Discovery;
 pub use list::{Page, Pages};
