@@ -1,40 +1,49 @@
-//! Writes to an Account go to the stored one. The API server has checked the caller's RBAC on the view.
+//! Forwards writes to an Account to the stored one. The API server has already checked the caller's RBAC on the view.
 
 use berth_model::{Kind, kinds::VIEWS};
 use http::Method;
 use serde_json::Value;
 
 use crate::{
-    Views,
-    call::{APPLY, Call},
-    sight::{Sort, as_view},
-    wire::{self, Refusal},
+    error::ApiError,
+    kind::{ViewKind, api_version},
+    objects::account_view,
+    request::{APPLY, ApiRequest},
+    views::Views,
 };
 
 impl Views {
-    pub(crate) async fn pass_on(&self, call: &Call, name: Option<&str>) -> Result<(u16, Value), Refusal> {
-        let resource = Sort::Accounts.resource();
+    pub(crate) async fn forward_account_write(
+        &self,
+        request: &ApiRequest,
+        name: Option<&str>,
+    ) -> Result<(u16, Value), ApiError> {
+        let resource = ViewKind::Accounts.resource();
         let path = name.map_or_else(|| resource.within(""), |name| resource.object("", name));
-        if call.content_type == APPLY && self.api.get(&path).await?.is_none() {
-            self.require(&call.caller, "create", (VIEWS, Sort::Accounts.plural()), "", "Ask an admin").await?;
+        // Server-side apply creates a missing object, and the API server has checked only the verb `patch`.
+        if request.content_type == APPLY && self.api.get(&path).await?.is_none() {
+            self.require(&request.caller, "create", (VIEWS, ViewKind::Accounts.plural()), "", "Ask an admin").await?;
         }
-        let mut body = call.body.clone();
-        if body["apiVersion"] == wire::api_version() {
+        let mut body = request.body.clone();
+        if body["apiVersion"] == api_version() {
             body["apiVersion"] = Kind::Account.api_version().into();
         }
-        let content_type = if call.method == Method::PATCH { &call.content_type } else { "application/json" };
-        let mut path = call.carry(path, &["dryRun", "fieldManager", "force"]);
-        if call.method != Method::DELETE {
-            // A misspelt limit must not pass for none.
+        let content_type = if request.method == Method::PATCH { &request.content_type } else { "application/json" };
+        let mut path = request.with_query_parameters(path, &["dryRun", "fieldManager", "force"]);
+        if request.method != Method::DELETE {
+            // Without strict validation, a misspelt `limit` would be dropped silently, and the account would have none.
             path = path.with("fieldValidation", "Strict");
         }
-        match self.api.send(call.method.clone(), &path, content_type, Some(&body).filter(|body| !body.is_null())).await
+        match self
+            .api
+            .send(request.method.clone(), &path, content_type, Some(&body).filter(|body| !body.is_null()))
+            .await
         {
-            Ok((code, stored)) => Ok((code, as_view(stored))),
-            Err(fault) if fault.code() == Some(409) && call.method == Method::POST => {
-                Err(Refusal::exists(fault.to_string()))
+            Ok((code, stored)) => Ok((code, account_view(stored))),
+            Err(error) if error.code() == Some(409) && request.method == Method::POST => {
+                Err(ApiError::exists(error.to_string()))
             }
-            Err(fault) => Err(fault.into()),
+            Err(error) => Err(error.into()),
         }
     }
 }

@@ -1,10 +1,14 @@
-//! Lets only the plane's API server in. Its headers say who the user is, so anyone else could claim any name.
+//! Authenticates requests, as an aggregated API must.
+//!
+//! The plane's API server acts as a front proxy, and passes the user's name and groups in headers. Anyone else could
+//! claim any name that way, so a connection is accepted only with the proxy's client certificate.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use berth_kube::{Api, Resource};
+use berth_kube::Api;
 use http::HeaderMap;
+use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::net::TcpStream;
 use tokio_rustls::{
     TlsAcceptor,
@@ -16,24 +20,37 @@ use tokio_rustls::{
     server::TlsStream,
 };
 
-use crate::{Options, call::Caller, registration::PROXY_SETTINGS};
+use crate::options::Options;
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+/// The ConfigMap in kube-system in which an API server publishes its front proxy's authority and header names.
+pub(crate) const PROXY_SETTINGS: &str = "extension-apiserver-authentication";
 
-pub(crate) struct Gate {
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The user on whose behalf the API server makes a request.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub user: String,
+    pub groups: Vec<String>,
+    pub extra: BTreeMap<String, Vec<String>>,
+}
+
+pub(crate) struct FrontProxy {
     acceptor: TlsAcceptor,
-    /// The names that the proxy's certificate may have; any if there is none.
+    /// The common names that the proxy's certificate may have. If the list is empty, any name is accepted.
     names: Vec<String>,
     user_headers: Vec<String>,
     group_headers: Vec<String>,
     extra_prefixes: Vec<String>,
 }
 
-impl Gate {
-    /// Reads our certificate, and how the API server says that it calls aggregated APIs.
-    pub async fn open(api: &Api, options: &Options) -> anyhow::Result<Self> {
-        let settings = api.get(&Resource::CONFIG_MAPS.object("kube-system", PROXY_SETTINGS)).await?.unwrap_or_default();
-        let setting = |name: &str| settings["data"][format!("requestheader-{name}")].as_str().unwrap_or_default();
+impl FrontProxy {
+    /// Reads the serving certificate, and the front proxy's settings from the plane.
+    pub async fn load(api: &Api, options: &Options) -> anyhow::Result<Self> {
+        let settings = api.get_as::<ConfigMap>("kube-system", PROXY_SETTINGS).await?.and_then(|settings| settings.data);
+        let setting = |name: &str| {
+            settings.as_ref().and_then(|data| data.get(&format!("requestheader-{name}"))).map_or("", String::as_str)
+        };
         let list = |name| serde_json::from_str::<Vec<String>>(setting(name)).unwrap_or_default();
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_slice_iter(setting("client-ca-file").as_bytes()).flatten());
@@ -58,9 +75,10 @@ impl Gate {
         })
     }
 
-    pub async fn admit(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
+    /// Makes the TLS handshake, and fails unless the client is the front proxy.
+    pub async fn accept(&self, stream: TcpStream) -> anyhow::Result<TlsStream<TcpStream>> {
         stream.set_nodelay(true)?;
-        let stream = tokio::time::timeout(HANDSHAKE, self.acceptor.accept(stream)).await??;
+        let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await??;
         let certificate =
             stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("it has no certificate")?;
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
@@ -70,7 +88,7 @@ impl Gate {
         Ok(stream)
     }
 
-    /// The user on whose behalf the API server calls.
+    /// The user whom the proxy's headers name.
     pub fn caller(&self, headers: &HeaderMap) -> Option<Caller> {
         let text = |value: &http::HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let all = |names: &[String]| names.iter().flat_map(|name| headers.get_all(name)).map(text).collect::<Vec<_>>();

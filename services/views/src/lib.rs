@@ -1,77 +1,79 @@
-//! The aggregated API `tenancy.kiosk.sh`: each user's own spaces, accounts and clusters.
+//! Serves the aggregated API `tenancy.kiosk.sh`, in which each user sees only their own spaces, accounts and clusters.
 //!
-//! It keeps no state and never uses the bus. The plane's API server has checked the caller's RBAC on these resources;
-//! membership and limits are checked here, on top of that.
+//! ```text
+//!  kubectl ─► platform plane's API server ─► views ─► the same API server, with views' own rights
+//!             authenticates the user, and             Space        is a view of  Namespace
+//!             checks RBAC on the view                 Account      is a view of  Account (config.kiosk.sh)
+//!                                                     ClusterView  is a view of  Cluster
+//! ```
+//!
+//! RBAC cannot filter a list by membership, which is why this service exists. It also enforces an account's limits when
+//! a space is created. It keeps no state and never uses the bus.
+//!
+//! A request passes through `front_proxy.rs` (who is calling), `request.rs` (parsing), the routes below, and
+//! `response.rs`. `visibility.rs` decides what a user may see.
 
 mod accounts;
-mod call;
-mod gate;
+mod discovery;
+mod error;
+mod front_proxy;
+mod kind;
+mod objects;
+mod options;
 mod read;
 pub mod registration;
-mod sight;
+mod request;
+mod response;
 mod spaces;
-mod wire;
+mod views;
+mod visibility;
 
-use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use berth_kube::Api;
 use berth_runtime::{Counter, Health};
-use call::{Call, Route};
-use gate::Gate;
+use error::ApiError;
+use front_proxy::FrontProxy;
 use http::{Method, Request};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use sight::Sort;
+use kind::ViewKind;
+pub use options::Options;
+use request::{ApiRequest, Route};
+use response::Response;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,
     time::sleep,
 };
-use wire::{Answer, Refusal};
+use views::Views;
 
 /// How often the certificates are read again.
 const RELOAD: Duration = Duration::from_secs(60);
-
-/// How the service is set up.
-pub struct Options {
-    /// Where it takes the API server's calls.
-    pub listen: SocketAddr,
-    /// Its certificate, as PEM.
-    pub certificate: PathBuf,
-    /// The certificate's key.
-    pub key: PathBuf,
-    /// Its way to the platform plane; without one, the pod's service account.
-    pub kubeconfig: Option<PathBuf>,
-    /// Whether it is ready only once the plane reaches it. Not for a pod, which is reached only once it is ready.
-    pub awaits_plane: bool,
-}
-
-#[derive(Clone)]
-struct Views {
-    api: Api,
-    gate: Arc<Gate>,
-    /// Spares one replica's creations from conflicting with one another.
-    seating: Arc<tokio::sync::Mutex<()>>,
-    calls: Counter,
-}
 
 /// Serves until the future is dropped.
 pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     let listener =
         TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
-    let (seating, calls) = (Arc::default(), health.metric::<Counter>("views_calls", "Calls that views has answered"));
+    let (placement_lock, calls) =
+        (Arc::default(), health.metric::<Counter>("views_calls", "Calls that views has answered"));
     let (current, views) = watch::channel(None::<Views>);
     let reload = async {
         loop {
             let opened = async {
                 let api = Api::trusting(options.kubeconfig.as_deref()).await?;
-                let gate = Gate::open(&api, &options).await?.into();
-                anyhow::Ok(Views { api, gate, seating: Arc::clone(&seating), calls: calls.clone() })
+                let front_proxy = FrontProxy::load(&api, &options).await?.into();
+                anyhow::Ok(Views {
+                    api,
+                    front_proxy,
+                    placement_lock: Arc::clone(&placement_lock),
+                    calls: calls.clone(),
+                })
             };
             let opened = opened.await.map(|views| drop(current.send_replace(Some(views))));
             let pause = if opened.is_ok() { RELOAD } else { Duration::from_millis(500) };
-            let serves = opened.or_else(|fault| current.borrow().as_ref().map(drop).ok_or(format!("{fault:#}")));
+            let serves = opened.or_else(|error| current.borrow().as_ref().map(drop).ok_or(format!("{error:#}")));
             health.set_ready(Health::STATE, serves);
             sleep(pause).await;
         }
@@ -88,50 +90,53 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     tokio::select! {
         never = reload => never,
         never = accept => never,
-        never = registration::keep(api, options.awaits_plane.then_some(&health)) => match never {},
+        never = registration::keep_available(api, options.awaits_plane.then_some(&health)) => match never {},
     }
 }
 
 impl Views {
     async fn serve(self, stream: TcpStream) {
-        let stream = match self.gate.admit(stream).await {
+        let stream = match self.front_proxy.accept(stream).await {
             Ok(stream) => stream,
-            Err(fault) => return tracing::debug!("refused a connection: {fault:#}"),
+            Err(error) => return tracing::debug!("refused a connection: {error:#}"),
         };
         let service = service_fn(|request| {
-            // A task of its own, so that a change is finished or undone even if the caller hangs up.
+            // Run the handler in a task of its own. hyper drops this future when the caller hangs up, which would leave
+            // a space half created.
             let answer = tokio::spawn(self.clone().answer(request));
             async {
-                Ok::<_, Infallible>(answer.await.unwrap_or_else(|fault| Refusal::new(500, fault.to_string()).into()))
+                Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| ApiError::new(500, error.to_string()).into()))
             }
         });
         let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
     }
 
-    async fn answer(self, request: Request<Incoming>) -> Answer {
+    async fn answer(self, request: Request<Incoming>) -> Response {
         self.calls.inc();
-        let routed = async { self.route(&Call::read(request, &self.gate).await?).await };
+        let routed = async { self.route(&ApiRequest::read(request, &self.front_proxy).await?).await };
         routed.await.unwrap_or_else(Into::into)
     }
 
-    async fn route(&self, call: &Call) -> Result<Answer, Refusal> {
-        let (sort, name) = match &call.route {
-            Route::Document(document) => return Ok(wire::json(200, document)),
-            Route::Objects(sort, name) => (*sort, name.as_deref()),
+    async fn route(&self, request: &ApiRequest) -> Result<Response, ApiError> {
+        let (kind, name) = match &request.route {
+            Route::Document(document) => return Ok(response::json(200, document)),
+            Route::Objects(kind, name) => (*kind, name.as_deref()),
         };
-        let (code, object) = match (sort, &call.method, name) {
-            (_, &Method::GET, _) if call.flag("watch") => return self.watch(call, sort, name).await,
-            (_, &Method::GET, None) => return self.list(call, sort).await,
-            (_, &Method::GET, Some(name)) => (200, self.get(&call.caller, sort, name).await?.1),
-            (Sort::Accounts, &Method::POST, None)
-            | (Sort::Accounts, &(Method::PUT | Method::PATCH | Method::DELETE), Some(_)) => {
-                self.pass_on(call, name).await?
+        let (code, object) = match (kind, &request.method, name) {
+            (_, &Method::GET, _) if request.flag("watch") => return self.watch(request, kind, name).await,
+            (_, &Method::GET, None) => return self.list(request, kind).await,
+            (_, &Method::GET, Some(name)) => (200, self.get(&request.caller, kind, name).await?.1),
+            (ViewKind::Accounts, &Method::POST, None)
+            | (ViewKind::Accounts, &(Method::PUT | Method::PATCH | Method::DELETE), Some(_)) => {
+                self.forward_account_write(request, name).await?
             }
-            (Sort::Spaces, &Method::POST, None) => (201, self.create_space(call, &call.body).await?),
-            (Sort::Spaces, &(Method::PUT | Method::PATCH), Some(name)) => self.change_space(call, name).await?,
-            (Sort::Spaces, &Method::DELETE, Some(name)) => (200, self.delete_space(call, name).await?),
-            _ => return Err(Refusal::new(405, format!("{} cannot be used on {} here", call.method, sort.plural()))),
+            (ViewKind::Spaces, &Method::POST, None) => (201, self.create_space(request, &request.body).await?),
+            (ViewKind::Spaces, &(Method::PUT | Method::PATCH), Some(name)) => self.change_space(request, name).await?,
+            (ViewKind::Spaces, &Method::DELETE, Some(name)) => (200, self.delete_space(request, name).await?),
+            _ => {
+                return Err(ApiError::new(405, format!("{} cannot be used on {} here", request.method, kind.plural())));
+            }
         };
-        Ok(wire::json(code, &call.form.one(sort, object)))
+        Ok(response::json(code, &request.format.one(kind, object)))
     }
 }

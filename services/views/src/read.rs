@@ -2,23 +2,28 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use berth_kube::{Path, WatchEvent};
+use berth_kube::{ObjectExt, Path, WatchEvent};
 use berth_model::{Selector, kinds::*};
 use futures::StreamExt;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::mpsc;
 
 use crate::{
-    Views,
-    call::{Call, Caller},
-    sight::{Sight, Sort, show_space},
-    wire::{self, Answer, Form, Refusal},
+    error::ApiError,
+    front_proxy::Caller,
+    kind::ViewKind,
+    objects::space_view,
+    request::ApiRequest,
+    response::{self, Format, Response, watch_event},
+    views::Views,
+    visibility::Visibility,
 };
 
-/// Whether a watcher may see everything is asked only when its watch starts.
-const LONGEST_WATCH: u64 = 1800;
+/// A watch ends after this long. RBAC is asked whether the caller may see everything only when a watch starts, so this
+/// also limits how long that right outlasts its removal.
+const MAX_WATCH_SECONDS: u64 = 1800;
 
-/// A call's selectors.
+/// A request's label and field selectors.
 struct Filter {
     labels: Selector,
     /// Each field's JSON pointer, its value, and whether it must be equal.
@@ -26,134 +31,156 @@ struct Filter {
 }
 
 impl Filter {
-    fn of(call: &Call, name: Option<&str>) -> Result<Self, Refusal> {
-        let labels = call.parameter("labelSelector").parse().map_err(|fault| Refusal::new(400, fault))?;
+    fn of(request: &ApiRequest, name: Option<&str>) -> Result<Self, ApiError> {
+        let labels = request.parameter("labelSelector").parse().map_err(|error| ApiError::new(400, error))?;
         let mut fields: Vec<_> = name.map(|name| ("/metadata/name".into(), name.into(), true)).into_iter().collect();
-        for term in call.parameter("fieldSelector").split(',').filter(|term| !term.is_empty()) {
+        for term in request.parameter("fieldSelector").split(',').filter(|term| !term.is_empty()) {
             let (field, value) = term.split_once('=').unwrap_or((term, ""));
             let (name, known) =
                 (field.trim_end_matches('!'), ["metadata.name", "spec.account", "spec.cluster.name", "status.phase"]);
             if !known.contains(&name) {
-                return Err(Refusal::new(400, format!("cannot select by {name:?}, only by {}", known.join(", "))));
+                return Err(ApiError::new(400, format!("cannot select by {name:?}, only by {}", known.join(", "))));
             }
             fields.push((format!("/{}", name.replace('.', "/")), value.trim_start_matches('=').into(), name == field));
         }
         Ok(Self { labels, fields })
     }
 
-    fn passes(&self, shown: &Value) -> bool {
-        let text = |pointer| shown.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-        self.labels.matches(&serde_json::from_value(shown["metadata"]["labels"].clone()).unwrap_or_default())
+    fn matches(&self, visible: &Value) -> bool {
+        let text = |pointer| visible.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+        self.labels.matches(&visible.object_meta().labels.unwrap_or_default())
             && self.fields.iter().all(|(pointer, value, is_equal)| (text(pointer) == value) == *is_equal)
     }
 }
 
-fn name_of(object: &Value) -> String {
-    object["metadata"]["name"].as_str().unwrap_or_default().into()
-}
-
 impl Views {
     /// A whole collection, with its resourceVersion.
-    pub(crate) async fn all(&self, collection: &Path) -> Result<(Vec<Value>, String), Refusal> {
+    pub(crate) async fn list_stored(&self, collection: &Path) -> Result<(Vec<Value>, String), ApiError> {
         Ok(self.api.list_with_version(collection).await?)
     }
 
-    /// The caller's outlook, and the resourceVersion of the accounts in it.
-    pub(crate) async fn sight(&self, caller: &Caller, sort: Sort) -> Result<(Sight, String), Refusal> {
-        let (stored, accounts) = (sort.stored(), Sort::Accounts.resource().within(""));
-        let (mut sees_all, (accounts, version)) =
-            futures::try_join!(self.may(caller, "list", (stored.group(), stored.plural()), ""), self.all(&accounts))?;
-        if sort == Sort::Accounts && !sees_all {
-            sees_all = self.may(caller, "update", (VIEWS, sort.plural()), "").await?;
+    /// What the caller may see, and the resourceVersion at which the accounts were listed for that.
+    pub(crate) async fn visibility(&self, caller: &Caller, kind: ViewKind) -> Result<(Visibility, String), ApiError> {
+        let (stored, accounts) = (kind.stored(), ViewKind::Accounts.resource().within(""));
+        let (mut sees_all, (accounts, version)) = futures::try_join!(
+            self.is_allowed(caller, "list", (stored.group(), stored.plural()), ""),
+            self.list_stored(&accounts)
+        )?;
+        if kind == ViewKind::Accounts && !sees_all {
+            sees_all = self.is_allowed(caller, "update", (VIEWS, kind.plural()), "").await?;
         }
-        let accounts =
-            accounts.iter().filter_map(|account| Some((name_of(account), Account::from_platform(account).ok()?)));
-        Ok((Sight { caller: caller.clone(), sees_all, accounts: accounts.collect() }, version))
+        let accounts = accounts
+            .iter()
+            .filter_map(|account| Some((account.name().to_owned(), Account::from_platform(account).ok()?)));
+        Ok((Visibility { caller: caller.clone(), sees_all, accounts: accounts.collect() }, version))
     }
 
     /// What the caller sees of a collection, by name, and its resourceVersion.
-    async fn seen(
+    async fn list_visible(
         &self,
-        sight: &Sight,
-        sort: Sort,
+        visibility: &Visibility,
+        kind: ViewKind,
         filter: &Filter,
-    ) -> Result<(BTreeMap<String, Value>, String), Refusal> {
-        let (stored, version) = self.all(&sort.resource().within("")).await?;
-        let shown = stored.iter().filter_map(|stored| sight.show(sort, stored)).filter(|shown| filter.passes(shown));
-        Ok((shown.map(|shown| (name_of(&shown), shown)).collect(), version))
+    ) -> Result<(BTreeMap<String, Value>, String), ApiError> {
+        let (stored, version) = self.list_stored(&kind.resource().within("")).await?;
+        let visible = stored
+            .iter()
+            .filter_map(|stored| visibility.view_of(kind, stored))
+            .filter(|visible| filter.matches(visible));
+        Ok((visible.map(|visible| (visible.name().to_owned(), visible)).collect(), version))
     }
 
-    /// One object as it is stored, and as the caller sees it. One that they may not see does not exist.
-    pub(crate) async fn get(&self, caller: &Caller, sort: Sort, name: &str) -> Result<(Value, Value), Refusal> {
-        let (sight, _) = self.sight(caller, sort).await?;
-        let candidates = match sort {
-            Sort::Clusters => self.all(&sort.resource().within("")).await?.0,
-            _ => self.api.get(&sort.resource().object("", name)).await?.into_iter().collect(),
+    /// One object as it is stored, and its view. One that the caller may not see is NotFound and not Forbidden, so that
+    /// they cannot learn which names exist.
+    pub(crate) async fn get(&self, caller: &Caller, kind: ViewKind, name: &str) -> Result<(Value, Value), ApiError> {
+        let (visibility, _) = self.visibility(caller, kind).await?;
+        let candidates = match kind {
+            ViewKind::Clusters => self.list_stored(&kind.resource().within("")).await?.0,
+            _ => self.api.get(&kind.resource().object("", name)).await?.into_iter().collect(),
         };
         for stored in candidates {
-            let mut shown = sight.show(sort, &stored);
-            if shown.is_none() && sort == Sort::Spaces && self.may(caller, "get", ("", "namespaces"), name).await? {
-                shown = Some(Space::from_platform(&stored)?)
+            let mut visible = visibility.view_of(kind, &stored);
+            if visible.is_none()
+                && kind == ViewKind::Spaces
+                && self.is_allowed(caller, "get", ("", "namespaces"), name).await?
+            {
+                visible = Some(Space::from_platform(&stored)?)
                     .filter(Space::is_space)
-                    .map(|space| show_space(&space, &stored));
+                    .map(|space| space_view(&space, &stored));
             }
-            if let Some(shown) = shown.filter(|shown| name_of(shown) == name) {
-                return Ok((stored, shown));
+            if let Some(visible) = visible.filter(|visible| visible.name() == name) {
+                return Ok((stored, visible));
             }
         }
-        Err(Refusal::not_found(sort, name))
+        Err(ApiError::not_found(kind, name))
     }
 
-    pub(crate) async fn list(&self, call: &Call, sort: Sort) -> Result<Answer, Refusal> {
-        let (filter, (sight, _)) = (Filter::of(call, None)?, self.sight(&call.caller, sort).await?);
-        let (shown, version) = self.seen(&sight, sort, &filter).await?;
-        Ok(wire::json(200, &call.form.many(sort, shown.into_values().collect(), &version)))
+    pub(crate) async fn list(&self, request: &ApiRequest, kind: ViewKind) -> Result<Response, ApiError> {
+        let (filter, (visibility, _)) = (Filter::of(request, None)?, self.visibility(&request.caller, kind).await?);
+        let (visible, version) = self.list_visible(&visibility, kind, &filter).await?;
+        Ok(response::json(200, &request.format.many(kind, visible.into_values().collect(), &version)))
     }
 
-    pub(crate) async fn watch(&self, call: &Call, sort: Sort, name: Option<&str>) -> Result<Answer, Refusal> {
-        if call.flag("sendInitialEvents") {
-            return Err(Refusal::new(422, "sendInitialEvents is not supported; list first"));
+    pub(crate) async fn watch(
+        &self,
+        request: &ApiRequest,
+        kind: ViewKind,
+        name: Option<&str>,
+    ) -> Result<Response, ApiError> {
+        if request.flag("sendInitialEvents") {
+            return Err(ApiError::new(422, "sendInitialEvents is not supported; list first"));
         }
-        let (filter, (sight, accounts_from)) = (Filter::of(call, name)?, self.sight(&call.caller, sort).await?);
-        let (shown, version) = self.seen(&sight, sort, &filter).await?;
-        let given = Some(call.parameter("resourceVersion")).filter(|given| !["", "0"].contains(given));
+        let (filter, (visibility, accounts_from)) =
+            (Filter::of(request, name)?, self.visibility(&request.caller, kind).await?);
+        let (visible, version) = self.list_visible(&visibility, kind, &filter).await?;
+        let given = Some(request.parameter("resourceVersion")).filter(|given| !["", "0"].contains(given));
         let (from, initial) = match given {
             Some(given) => (given.to_owned(), vec![]),
-            None => (version, shown.values().cloned().collect()),
+            None => (version, visible.values().cloned().collect()),
         };
-        let life = call.parameter("timeoutSeconds").parse().ok().filter(|seconds| (1..LONGEST_WATCH).contains(seconds));
+        let timeout =
+            request.parameter("timeoutSeconds").parse().ok().filter(|seconds| (1..MAX_WATCH_SECONDS).contains(seconds));
         let (sender, mut receiver) = mpsc::channel(64);
-        let mut watch =
-            Watch { views: self.clone(), sort, form: call.form, sight, filter, shown, sender: sender.clone() };
-        let has_bookmarks = call.flag("allowWatchBookmarks") && call.form != Form::Table { has_objects: false };
+        let mut watch = Watch {
+            views: self.clone(),
+            kind,
+            format: request.format,
+            visibility,
+            filter,
+            visible,
+            sender: sender.clone(),
+        };
+        let has_bookmarks =
+            request.flag("allowWatchBookmarks") && request.format != Format::Table { has_objects: false };
         tokio::spawn(async move {
             tokio::select! {
-                Err(fault) = watch.follow(initial, &from, &accounts_from, has_bookmarks) => {
-                    // As expired, which makes a client list again.
-                    let _ = sender.send(json!({"type": "ERROR", "object": Refusal::new(410, fault.message).status()})).await;
+                Err(error) = watch.follow(initial, &from, &accounts_from, has_bookmarks) => {
+                    // Report any failure as 410 Expired, which makes a client list again.
+                    let _ = sender.send(watch_event("ERROR", ApiError::new(410, error.message).into_status())).await;
                 }
                 () = sender.closed() => {}
-                () = tokio::time::sleep(Duration::from_secs(life.unwrap_or(LONGEST_WATCH))) => {}
+                () = tokio::time::sleep(Duration::from_secs(timeout.unwrap_or(MAX_WATCH_SECONDS))) => {}
             }
         });
-        Ok(wire::lines(200, futures::stream::poll_fn(move |context| receiver.poll_recv(context))))
+        Ok(response::lines(200, futures::stream::poll_fn(move |context| receiver.poll_recv(context))))
     }
 }
 
+/// One client's watch. It follows the stored objects, and the accounts that decide which of them the client sees.
 struct Watch {
     views: Views,
-    sort: Sort,
-    form: Form,
-    sight: Sight,
+    kind: ViewKind,
+    format: Format,
+    visibility: Visibility,
     filter: Filter,
-    /// What the client has, by name.
-    shown: BTreeMap<String, Value>,
+    /// The objects that the client has been sent, by name.
+    visible: BTreeMap<String, Value>,
     sender: mpsc::Sender<Value>,
 }
 
 impl Watch {
     async fn send(&self, change: &str, object: Value) {
-        let _ = self.sender.send(json!({"type": change, "object": self.form.one(self.sort, object)})).await;
+        let _ = self.sender.send(watch_event(change, self.format.one(self.kind, object))).await;
     }
 
     async fn follow(
@@ -162,67 +189,70 @@ impl Watch {
         from: &str,
         accounts_from: &str,
         has_bookmarks: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         for object in initial {
             self.send("ADDED", object).await;
         }
-        let mut objects = pin!(self.views.api.watch(&self.sort.resource().within(""), from).await?);
-        let mut accounts = pin!(self.views.api.watch(&Sort::Accounts.resource().within(""), accounts_from).await?);
+        let mut objects = pin!(self.views.api.watch(&self.kind.resource().within(""), from).await?);
+        let mut accounts = pin!(self.views.api.watch(&ViewKind::Accounts.resource().within(""), accounts_from).await?);
         loop {
             tokio::select! {
                 Some(event) = objects.next() => match event? {
                     WatchEvent { change, object } if change == "BOOKMARK" => {
                         if has_bookmarks {
-                            let bookmark = json!({"apiVersion": wire::api_version(), "kind": self.sort.kind(), "metadata": object["metadata"]});
-                            self.send(&change, bookmark).await;
+                            self.send(&change, response::bookmark(self.kind, &object)).await;
                         }
                     }
-                    event => self.hear(event).await,
+                    event => self.on_event(event).await,
                 },
-                Some(event) = accounts.next() => self.hear_account(event?).await?,
+                Some(event) = accounts.next() => self.on_account_event(event?).await?,
             }
         }
     }
 
-    async fn hear(&mut self, WatchEvent { change, object }: WatchEvent) {
-        let shown = self.sight.show(self.sort, &object).filter(|shown| self.filter.passes(shown));
-        let is_same = |old: &Value| old["metadata"]["uid"] == object["metadata"]["uid"];
-        let old = self.shown.extract_if(.., |_, old| is_same(old)).next().map(|(_, old)| old);
-        match (shown, old) {
-            (Some(shown), _) if change == "DELETED" => self.send(&change, shown).await,
-            (Some(shown), old) => {
-                self.shown.insert(name_of(&shown), shown.clone());
-                self.send(if old.is_some() { &change } else { "ADDED" }, shown).await;
+    /// Passes a change on. An object that becomes visible is sent as ADDED, and one that stops being visible as
+    /// DELETED.
+    async fn on_event(&mut self, WatchEvent { change, object }: WatchEvent) {
+        let visible = self.visibility.view_of(self.kind, &object).filter(|visible| self.filter.matches(visible));
+        let is_same = |old: &Value| old.uid() == object.uid();
+        let old = self.visible.extract_if(.., |_, old| is_same(old)).next().map(|(_, old)| old);
+        match (visible, old) {
+            (Some(visible), _) if change == "DELETED" => self.send(&change, visible).await,
+            (Some(visible), old) => {
+                self.visible.insert(visible.name().to_owned(), visible.clone());
+                self.send(if old.is_some() { &change } else { "ADDED" }, visible).await;
             }
             (None, Some(mut old)) => {
-                old["metadata"]["resourceVersion"] = object["metadata"]["resourceVersion"].clone();
+                old["metadata"]["resourceVersion"] = object.resource_version().into();
                 self.send("DELETED", old).await;
             }
             (None, None) => {}
         }
     }
 
-    /// Joining or leaving an account adds or deletes all that comes with it.
-    async fn hear_account(&mut self, WatchEvent { change, object }: WatchEvent) -> Result<(), Refusal> {
+    /// When the caller joins or leaves an account, its spaces and clusters appear or disappear, although they have not
+    /// changed. So list again, and send the difference.
+    async fn on_account_event(&mut self, WatchEvent { change, object }: WatchEvent) -> Result<(), ApiError> {
         let new = Account::from_platform(&object).ok().filter(|_| change != "DELETED" && change != "BOOKMARK");
         let old = match new.clone() {
-            Some(new) => self.sight.accounts.insert(name_of(&object), new),
-            None => self.sight.accounts.remove(&name_of(&object)),
+            Some(new) => self.visibility.accounts.insert(object.name().into(), new),
+            None => self.visibility.accounts.remove(object.name()),
         };
-        let own = |account: Option<Account>| {
-            let is_own =
-                |account: &Account| self.sight.is_member(account) || self.sight.sees_all && self.sort == Sort::Clusters;
-            account.filter(is_own).map(|account| (account.meta.uid, account.spec.clusters))
+        let relevant = |account: Option<Account>| {
+            let is_relevant = |account: &Account| {
+                self.visibility.is_member(account) || self.visibility.sees_all && self.kind == ViewKind::Clusters
+            };
+            account.filter(is_relevant).map(|account| (account.meta.uid, account.spec.clusters))
         };
-        if self.sort == Sort::Accounts || own(old) == own(new) {
+        if self.kind == ViewKind::Accounts || relevant(old) == relevant(new) {
             return Ok(());
         }
-        let (now, _) = self.views.seen(&self.sight, self.sort, &self.filter).await?;
-        let mut before = std::mem::replace(&mut self.shown, now.clone());
-        for (name, shown) in now {
+        let (now, _) = self.views.list_visible(&self.visibility, self.kind, &self.filter).await?;
+        let mut before = std::mem::replace(&mut self.visible, now.clone());
+        for (name, visible) in now {
             match before.remove(&name) {
-                None => self.send("ADDED", shown).await,
-                Some(old) if old["spec"] != shown["spec"] => self.send("MODIFIED", shown).await,
+                None => self.send("ADDED", visible).await,
+                Some(old) if old["spec"] != visible["spec"] => self.send("MODIFIED", visible).await,
                 Some(_) => {}
             }
         }

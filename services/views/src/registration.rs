@@ -1,42 +1,56 @@
-//! How the plane and its clients come to know of views: its APIService, its rights and its discovery documents.
+//! Registers views with the platform plane: its APIService, and the rights that it needs there.
 
 use std::{convert::Infallible, time::Duration};
 
 use berth_kube::{Api, Path, Resource};
-use berth_model::{Kind, crd, kinds::*};
+use berth_model::{Kind, kinds::*};
 use berth_runtime::{Backoff, Health};
-use serde_json::{Value, json};
+use k8s_openapi::{
+    ByteString,
+    api::rbac::v1::PolicyRule,
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    kube_aggregator::pkg::apis::apiregistration::v1::{APIService, APIServiceSpec, ServiceReference},
+};
+use serde_json::json;
 
-use crate::{sight::Sort, wire};
+use crate::front_proxy::PROXY_SETTINGS;
 
 /// The APIService's name.
 pub const API_SERVICE: &str = "v1alpha1.tenancy.kiosk.sh";
-/// The ConfigMap in kube-system in which an API server says how it calls aggregated APIs.
-pub(crate) const PROXY_SETTINGS: &str = "extension-apiserver-authentication";
-const CHECK: Duration = Duration::from_secs(5);
-const PART: &str = "registration";
 
-/// The APIService for views behind a Service, whose certificate this authority (as PEM) has signed.
-pub fn api_service(service: &Ref, port: u16, authority: &str) -> Value {
-    // Above the CRDs, so that `accounts` alone means the filtered ones.
-    let spec = json!({
-        "group": VIEWS,
-        "version": VERSION,
-        "groupPriorityMinimum": 10_000,
-        "versionPriority": 10,
-        "service": {"namespace": service.namespace, "name": service.name, "port": port},
-        "caBundle": data_encoding::BASE64.encode(authority.as_bytes()),
-    });
-    json!({"apiVersion": Resource::API_SERVICES.api_version, "kind": "APIService", "metadata": {"name": API_SERVICE}, "spec": spec})
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+const HEALTH_COMPONENT: &str = "registration";
+
+/// The APIService for views behind a Service. `authority` is the PEM of the authority that has signed its certificate.
+pub fn api_service(service: &Ref, port: u16, authority: &str) -> APIService {
+    let spec = APIServiceSpec {
+        group: Some(VIEWS.into()),
+        version: Some(VERSION.into()),
+        // Higher than the CRDs' priority, so that `kubectl get accounts` means the filtered view and not the stored
+        // kind.
+        group_priority_minimum: 10_000,
+        version_priority: 10,
+        service: Some(ServiceReference {
+            namespace: Some(service.namespace.clone()),
+            name: Some(service.name.clone()),
+            port: Some(port.into()),
+        }),
+        ca_bundle: Some(ByteString(authority.into())),
+        insecure_skip_tls_verify: None,
+    };
+    let metadata = ObjectMeta { name: Some(API_SERVICE.into()), ..ObjectMeta::default() };
+    APIService { metadata, spec: Some(spec), status: None }
 }
 
 /// The rights that views needs in the platform plane, and no more.
-pub fn rules() -> Vec<Value> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
-    let named = |mut rule: Value, name: &str| {
-        rule["resourceNames"] = json!([name]);
-        rule
+pub fn rules() -> Vec<PolicyRule> {
+    let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+        ..PolicyRule::default()
     };
+    let named = |rule, name: &str| PolicyRule { resource_names: Some(vec![name.into()]), ..rule };
     let all = ["get", "list", "watch", "create", "update", "patch", "delete"];
     vec![
         rule("", "namespaces", &["get", "list", "watch", "create", "patch", "delete"]),
@@ -49,48 +63,13 @@ pub fn rules() -> Vec<Value> {
     ]
 }
 
-/// The discovery or OpenAPI document at a path.
-pub(crate) fn document(path: &str) -> Option<Value> {
-    let own = format!("apis/{}", wire::api_version());
-    let resource = |sort: Sort| {
-        let verbs: &[&str] = match sort {
-            Sort::Clusters => &["get", "list", "watch"],
-            _ => &["get", "list", "watch", "create", "update", "patch", "delete"],
-        };
-        json!({"name": sort.plural(), "singularName": sort.kind().to_ascii_lowercase(), "kind": sort.kind(), "namespaced": false, "verbs": verbs})
-    };
-    Some(match path.strip_prefix("/openapi/v3") {
-        Some("") => json!({"paths": {&own: {"serverRelativeURL": format!("/openapi/v3/{own}")}}}),
-        Some(rest) if rest == format!("/{own}") => open_api(&own),
-        None if path == format!("/{own}") => {
-            json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": wire::api_version(), "resources": Sort::ALL.map(resource)})
-        }
-        _ => return None,
-    })
-}
-
-/// Enough for `kubectl explain`, and for kubectl to leave validation to the server.
-fn open_api(own: &str) -> Value {
-    let text = |description: &str| json!({"type": "string", "description": description});
-    let cluster = json!({"type": "object", "description": "Its Cluster; the best one if absent.", "properties": {"name": text("Its name."), "namespace": text("Its namespace.")}});
-    let space = json!({"account": text("Its Account. A user with one account need not name it."), "cluster": cluster});
-    let space = json!({"type": "object", "description": "A namespace in one of the fleet's clusters.", "properties": {"spec": {"type": "object", "properties": space}}});
-    let mut document = json!({"openapi": "3.0.0", "info": {"title": VIEWS, "version": VERSION}});
-    for (sort, mut schema) in [(Sort::Spaces, space), (Sort::Accounts, crd::account_schema())] {
-        let kind = json!({"group": VIEWS, "version": VERSION, "kind": sort.kind()});
-        let parameters = json!([{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}]);
-        let patch = json!({"parameters": parameters, "requestBody": {"content": {"application/merge-patch+json": {}}}, "x-kubernetes-group-version-kind": kind});
-        document["paths"][format!("/{own}/{}/{{name}}", sort.plural())] = json!({"patch": patch});
-        schema["x-kubernetes-group-version-kind"] = json!([kind]);
-        document["components"]["schemas"][format!("sh.kiosk.tenancy.{VERSION}.{}", sort.kind())] = schema;
-    }
-    document
-}
-
-/// The plane tries a missing views again only every half minute. Any change to the APIService makes it try at once.
-pub(crate) async fn keep(api: impl Fn() -> Option<Api>, health: Option<&Health>) -> Infallible {
+/// Checks that the plane reaches views, and makes it try again if it does not.
+///
+/// Once an aggregated API has failed, the API server retries only every half minute, so views would stay unavailable
+/// that long after a restart. Any change to the APIService makes it retry at once, so this writes an annotation.
+pub(crate) async fn keep_available(api: impl Fn() -> Option<Api>, health: Option<&Health>) -> Infallible {
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
-    let report = |ready: Result<(), String>| health.inspect(|health| health.set_ready(PART, ready));
+    let report = |ready: Result<(), String>| health.inspect(|health| health.set_ready(HEALTH_COMPONENT, ready));
     report(Err("starting".into()));
     loop {
         let Some(api) = api() else {
@@ -101,12 +80,12 @@ pub(crate) async fn keep(api: impl Fn() -> Option<Api>, health: Option<&Health>)
         let pause = match &served {
             Ok(Some(_)) => {
                 backoff.reset();
-                CHECK
+                CHECK_INTERVAL
             }
             Ok(None) => backoff.fail(),
             Err(_) => {
-                let note = json!({"metadata": {"annotations": {"berth.dev/views-up": chrono::Utc::now()}}});
-                match api.merge(&Resource::API_SERVICES.object("", API_SERVICE), &note).await {
+                let touch = json!({"metadata": {"annotations": {"berth.dev/views-up": chrono::Utc::now()}}});
+                match api.merge(&Resource::API_SERVICES.object("", API_SERVICE), &touch).await {
                     Ok(_) => backoff.fail(),
                     Err(_) => Duration::from_millis(500),
                 }
@@ -115,7 +94,7 @@ pub(crate) async fn keep(api: impl Fn() -> Option<Api>, health: Option<&Health>)
         let missing = || format!("the plane has no APIService {API_SERVICE}");
         report(
             served
-                .map_err(|fault| format!("the plane does not reach views: {fault}"))
+                .map_err(|error| format!("the plane does not reach views: {error}"))
                 .and_then(|served| served.map(drop).ok_or_else(missing)),
         );
         tokio::time::sleep(pause).await;

@@ -1,7 +1,7 @@
-//! Under load, states and replies leave together, on a beat.
+//! Batches outgoing states and replies while the plane is under load.
 //!
-//! Sent one by one, each wakes the bus and every service that follows it, which costs more than the work itself.
-//! While the plane has many calls to answer, each takes longer than a beat anyway.
+//! Each message that is sent alone wakes the bus and every service that follows it, which costs more than the work
+//! itself. Under load a call takes longer than the batching interval anyway, so the wait adds little.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -10,41 +10,42 @@ use std::{
 
 use tokio::time::{Instant, sleep_until};
 
-const BEAT: Duration = Duration::from_millis(50);
+const INTERVAL: Duration = Duration::from_millis(50);
 /// From this many calls at once, the plane counts as loaded.
-const LOADED: usize = 16;
+const LOAD_THRESHOLD: usize = 16;
 
-pub(crate) struct Pace {
+pub(crate) struct Batching {
     start: Instant,
     calls: AtomicUsize,
 }
 
-struct Counted<'a>(&'a AtomicUsize);
+/// Counts a call until it is dropped, so that a cancelled call does not count as load for ever.
+struct InFlight<'a>(&'a AtomicUsize);
 
-impl Drop for Counted<'_> {
+impl Drop for InFlight<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
     }
 }
 
-impl Pace {
+impl Batching {
     pub fn new() -> Self {
         Self { start: Instant::now(), calls: AtomicUsize::new(0) }
     }
 
-    /// The next beat, or `None` if nothing should wait.
-    pub fn next_beat(&self) -> Option<Instant> {
-        let into_beat = Duration::from_nanos((self.start.elapsed().as_nanos() % BEAT.as_nanos()) as u64);
-        (self.calls.load(Relaxed) >= LOADED).then(|| Instant::now() + BEAT - into_beat)
+    /// When the present batch is sent; `None` if the load is too low for batching.
+    pub fn next_flush(&self) -> Option<Instant> {
+        let into_interval = Duration::from_nanos((self.start.elapsed().as_nanos() % INTERVAL.as_nanos()) as u64);
+        (self.calls.load(Relaxed) >= LOAD_THRESHOLD).then(|| Instant::now() + INTERVAL - into_interval)
     }
 
-    /// Counts a call as load, and holds its answer until the next beat.
+    /// Runs a call and counts it as load. Under load, its answer is held until the next flush.
     pub async fn call<T>(&self, call: impl Future<Output = T>) -> T {
         self.calls.fetch_add(1, Relaxed);
-        let _counted = Counted(&self.calls);
+        let _in_flight = InFlight(&self.calls);
         let answer = call.await;
-        if let Some(beat) = self.next_beat() {
-            sleep_until(beat).await;
+        if let Some(flush) = self.next_flush() {
+            sleep_until(flush).await;
         }
         answer
     }
@@ -58,12 +59,12 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_loaded_plane_holds_answers_and_a_dropped_call_is_no_load() {
-        let pace = Pace::new();
-        let mut calls: Vec<_> = (0..LOADED).map(|_| Box::pin(pace.call(pending::<()>()))).collect();
-        assert_eq!(pace.call(async {}).now_or_never(), Some(()));
+        let batching = Batching::new();
+        let mut calls: Vec<_> = (0..LOAD_THRESHOLD).map(|_| Box::pin(batching.call(pending::<()>()))).collect();
+        assert_eq!(batching.call(async {}).now_or_never(), Some(()));
         calls.iter_mut().for_each(|call| assert_eq!(call.now_or_never(), None));
-        assert!(pace.next_beat().is_some_and(|beat| beat <= Instant::now() + BEAT));
+        assert!(batching.next_flush().is_some_and(|flush| flush <= Instant::now() + INTERVAL));
         drop(calls);
-        assert_eq!(pace.next_beat(), None);
+        assert_eq!(batching.next_flush(), None);
     }
 }

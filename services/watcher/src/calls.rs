@@ -1,16 +1,20 @@
-//! Makes the other services' conditional writes.
+//! Makes the other services' conditional writes. A *call* is a list of them, made in order until one fails.
 
 use berth_bus::{
     Role,
     calls::{Call, DEADLINE, Outcome},
 };
-use berth_kube::{Path, Resource};
+use berth_kube::{ObjectExt, Path, Resource};
 use berth_model::{Failure, Key, Kind, Op, Version, Written, trace::TraceContext};
 use berth_runtime::Span;
 use futures::StreamExt;
+use k8s_openapi::{
+    api::core::v1::Namespace,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
+};
 use serde_json::{Value, json};
 
-use crate::{Watcher, permit::permits};
+use crate::{permit::permits, watcher::Watcher};
 
 const CONCURRENCY: usize = 256;
 
@@ -19,8 +23,8 @@ impl Watcher {
         let calls = self.bus.calls(&self.plane).await?;
         let serve = |(role, call, responder): (Role, serde_json::Result<Call>, berth_bus::Responder<Outcome>)| async move {
             let mut done = Vec::new();
-            let work = tokio::time::timeout(DEADLINE, self.carry_out(&role, call, &responder.traces, &mut done));
-            let result = self.pace.call(work).await;
+            let work = tokio::time::timeout(DEADLINE, self.perform_all(&role, call, &responder.traces, &mut done));
+            let result = self.batching.call(work).await;
             let failure =
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
             responder.send(Outcome { done, failure }).await;
@@ -29,7 +33,7 @@ impl Watcher {
         anyhow::bail!("the subscription to calls has ended")
     }
 
-    async fn carry_out(
+    async fn perform_all(
         &self,
         role: &Role,
         call: serde_json::Result<Call>,
@@ -61,14 +65,19 @@ impl Watcher {
             Op::Create(object) => self.create(key, &object).await,
             Op::Patch(version, patch) => self.patch(&path, &version, patch).await,
             Op::Status(version, status) => self.patch(&path.join("status"), &version, json!({"status": status})).await,
-            Op::Delete(version) => expect(self.api().delete(&path, json!(version)).await?),
-            Op::Confirm(version) => expect(self.api().get(&path).await?.as_ref().and_then(version_of) == Some(version)),
-            Op::ConfirmGone(uid) => expect(
-                self.api().get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live["metadata"]["uid"] != uid)),
+            Op::Delete(Version { uid, resource_version }) => {
+                let preconditions = Preconditions { uid: Some(uid), resource_version: Some(resource_version) };
+                conflict_unless(self.api().delete_if(&path, preconditions).await?)
+            }
+            Op::Confirm(version) => {
+                conflict_unless(self.api().get(&path).await?.as_ref().and_then(version_of) == Some(version))
+            }
+            Op::ConfirmGone(uid) => conflict_unless(
+                self.api().get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live.uid() != Some(&uid))),
             ),
-            Op::Deliver(uid, secret) => self.deliver(key, &uid, &secret).await,
-            Op::FindDelivered(uid) => self.find_delivered(key, &uid).await,
-            Op::Withdraw(uid) => self.withdraw(key, &uid).await,
+            Op::Deliver(uid, secret) => self.write_kubeconfig(key, &uid, &secret).await,
+            Op::FindDelivered(uid) => self.find_kubeconfig(key, &uid).await,
+            Op::Withdraw(uid) => self.delete_kubeconfig(key, &uid).await,
             Op::ReadSource => self.read_source(key).await,
             Op::ReadCredential(uid) => self.read_credential(key, &uid).await,
             Op::StoreCredential(uid, secret) => self.store_credential(key, &uid, &secret).await,
@@ -79,16 +88,18 @@ impl Watcher {
     async fn create(&self, key: &Key, object: &Value) -> Result<Written, Failure> {
         let collection = Resource::from(key.kind()).within(key.namespace());
         let mut created = self.api().create(&collection, object).await;
+        // A purpose may name a namespace for its Clusters that nobody has created yet.
         if key.kind() == Kind::Cluster && created.as_ref().is_err_and(berth_kube::Error::lacks_namespace) {
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace()}});
-            match self.api().create(&Resource::NAMESPACES.within(""), &namespace).await {
-                Err(fault) if fault.code() != Some(409) => return Err(fault.into()),
+            let metadata = ObjectMeta { name: Some(key.namespace().into()), ..ObjectMeta::default() };
+            match self.api().create_as(&Namespace { metadata, ..Namespace::default() }).await {
+                Err(error) if error.code() != Some(409) => return Err(error.into()),
                 _ => created = self.api().create(&collection, object).await,
             }
         }
         Ok(Written { version: version_of(&created?), ..Written::default() })
     }
 
+    /// Applies a merge patch, only if the object still has this uid and resourceVersion.
     async fn patch(&self, path: &Path, version: &Version, mut patch: Value) -> Result<Written, Failure> {
         if version.resource_version.is_empty() || !patch.get("metadata").unwrap_or(&patch).is_object() {
             return Err(Failure::Refused("a patch must be an object, and name a resourceVersion".into()));
@@ -96,10 +107,11 @@ impl Watcher {
         patch["metadata"]["uid"] = json!(version.uid);
         patch["metadata"]["resourceVersion"] = json!(version.resource_version);
         match self.api().merge(path, &patch).await {
-            Err(fault) if fault.code() == Some(404) => Err(Failure::Conflict),
-            // A patch meant for an earlier object of this name can fail validation before its version is compared.
-            Err(fault)
-                if fault.code() == Some(422)
+            Err(error) if error.code() == Some(404) => Err(Failure::Conflict),
+            // If the object was replaced by another of the same name, the API server can refuse the patch as invalid
+            // before it compares the versions. That is a conflict, which the caller retries, and not a refusal.
+            Err(error)
+                if error.code() == Some(422)
                     && self.api().get(path).await?.as_ref().and_then(version_of).as_ref() != Some(version) =>
             {
                 Err(Failure::Conflict)
@@ -110,10 +122,9 @@ impl Watcher {
 }
 
 fn version_of(object: &Value) -> Option<Version> {
-    let text = |field| Some(object["metadata"][field].as_str()?.to_owned());
-    Some(Version { uid: text("uid")?, resource_version: text("resourceVersion")? })
+    Some(Version { uid: object.uid()?.into(), resource_version: object.resource_version()?.into() })
 }
 
-fn expect(holds: bool) -> Result<Written, Failure> {
+fn conflict_unless(holds: bool) -> Result<Written, Failure> {
     holds.then(Written::default).ok_or(Failure::Conflict)
 }

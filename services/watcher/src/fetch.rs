@@ -1,11 +1,11 @@
-//! Answers users' reads under their own RBAC.
+//! Answers users' reads over the bus, impersonating each user.
 
 use berth_bus::fetch::{Fetch, Fetched, Miss};
 use berth_kube::{Api, Error};
 use berth_model::Kind;
 use futures::StreamExt;
 
-use crate::Watcher;
+use crate::watcher::Watcher;
 
 const CONCURRENCY: usize = 64;
 
@@ -15,13 +15,13 @@ impl Watcher {
         fetches
             .for_each_concurrent(CONCURRENCY, |(user, fetch, responder)| async move {
                 let fetched = match fetch {
-                    Err(fault) => {
-                        Fetched::miss(Miss::Refused, format!(r#"expected {{"kind", "namespace", "name"}}: {fault}"#))
+                    Err(error) => {
+                        Fetched::miss(Miss::Refused, format!(r#"expected {{"kind", "namespace", "name"}}: {error}"#))
                     }
-                    Ok(fetch) => self.fetch(&self.api().as_bus_user(&user), &fetch).await.unwrap_or_else(|fault| {
+                    Ok(fetch) => self.fetch(&self.api().as_bus_user(&user), &fetch).await.unwrap_or_else(|error| {
                         Fetched::miss(
-                            if fault.is_outage() { Miss::Unavailable } else { Miss::Refused },
-                            fault.to_string(),
+                            if error.is_outage() { Miss::Unavailable } else { Miss::Refused },
+                            error.to_string(),
                         )
                     }),
                 };
@@ -32,15 +32,15 @@ impl Watcher {
     }
 
     async fn fetch(&self, api: &Api, fetch: &Fetch) -> Result<Fetched, Error> {
-        let own = Kind::named(&fetch.kind)
+        let berth_kind = Kind::named(&fetch.kind)
             .filter(|kind| fetch.api_version.as_ref().is_none_or(|given| *given == kind.api_version()));
-        let resource = match own {
+        let resource = match berth_kind {
             Some(kind) => kind.into(),
             None => {
                 self.discovery.resource(&self.api(), fetch.api_version.as_deref().unwrap_or("v1"), &fetch.kind).await?
             }
         };
-        if fetch.kubeconfig && own != Some(Kind::AccessRequest) {
+        if fetch.kubeconfig && berth_kind != Some(Kind::AccessRequest) {
             return Ok(Fetched::miss(Miss::Refused, "only an AccessRequest has a kubeconfig"));
         }
         let namespace = fetch.namespace.as_deref().filter(|namespace| !namespace.is_empty()).unwrap_or("default");

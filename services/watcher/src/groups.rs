@@ -1,28 +1,31 @@
-//! Which provider group each object belongs to, and which namespaces are spaces, so that a call needs no extra read.
+//! Remembers which provider group each object belongs to, and which namespaces are spaces. With that, `permit.rs`
+//! checks a call without reading from the plane.
 
 use std::collections::HashMap;
 
+use berth_kube::ObjectExt;
 use berth_model::{
     Key, Kind,
-    kinds::{Space, SpaceSpec},
+    kinds::{LocalRef, Space, SpaceSpec},
     marks,
 };
+use serde::Deserialize;
 use serde_json::Value;
 
 /// How an object's group is found.
 enum Link {
     Group(String),
-    /// It is that of another object.
+    /// It belongs to the same group as this other object.
     Through(Key),
-    /// It has none, and is a space.
+    /// It is a space. Those belong to no group.
     Space,
 }
 
 #[derive(Default)]
-pub(crate) struct Groups(HashMap<Key, Link>);
+pub(crate) struct ProviderGroups(HashMap<Key, Link>);
 
-impl Groups {
-    /// Takes in an object, or its deletion.
+impl ProviderGroups {
+    /// Records an object's new state or, for `None`, its deletion.
     pub fn observe(&mut self, key: &Key, object: Option<&Value>) {
         match object.and_then(|object| link(key, object)) {
             Some(link) => self.0.insert(key.clone(), link),
@@ -43,17 +46,36 @@ impl Groups {
     }
 }
 
+/// The fields that lead to a group, from the specs of several kinds. Every object passes through here, so the rest of a
+/// spec, which may be large, is not parsed.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct References {
+    provider: Option<String>,
+    provider_ref: Option<LocalRef>,
+    profile: Option<String>,
+    cluster: Option<String>,
+}
+
+/// The group that a ClusterProfile names.
+pub(crate) fn of_profile(profile: &Value) -> Option<String> {
+    Some(references(profile)?.provider_ref?.name)
+}
+
+fn references(object: &Value) -> Option<References> {
+    References::deserialize(&object["spec"]).ok()
+}
+
 fn link(key: &Key, object: &Value) -> Option<Link> {
-    let group = |value: &Value| Some(Link::Group(value.as_str()?.into()));
-    let through = |kind, name: &Value| Key::platform(kind, key.namespace(), name.as_str()?).ok().map(Link::Through);
-    let (spec, label) = (&object["spec"], &object["metadata"]["labels"][marks::PROVIDER]);
+    let through = |kind, name: String| Key::platform(kind, key.namespace(), &name).ok().map(Link::Through);
     match key.kind() {
-        Kind::ProviderConfig => group(&spec["provider"]),
-        Kind::ClusterProfile => group(&spec["providerRef"]["name"]),
-        Kind::Cluster => through(Kind::ClusterProfile, &spec["profile"]),
-        Kind::Access | Kind::Delivery => through(Kind::Cluster, &spec["cluster"]),
-        // A tenant can edit this label, but it only lets a worker write that tenant's own Secret.
-        Kind::AccessRequest => group(label),
+        Kind::ProviderConfig => references(object)?.provider.map(Link::Group),
+        Kind::ClusterProfile => of_profile(object).map(Link::Group),
+        Kind::Cluster => through(Kind::ClusterProfile, references(object)?.profile?),
+        Kind::Access | Kind::Delivery => through(Kind::Cluster, references(object)?.cluster?),
+        // A tenant can edit this label. That is harmless: it only lets another group's worker write the Secret of the
+        // tenant's own request.
+        Kind::AccessRequest => Some(Link::Group(object.label(marks::PROVIDER)?.into())),
         Kind::Namespace if Space::from_platform(object).is_ok_and(|space| space.is_space()) => Some(Link::Space),
         _ => None,
     }

@@ -1,51 +1,39 @@
-//! The only service that reaches its plane.
+//! Connects one plane to the bus, so that the other services need neither its address nor a credential for it.
 //!
-//! It mirrors the plane into the `state` stream, makes the other services' conditional writes, applies users' events
-//! and answers their reads.
+//! ```text
+//!            ┌─ list, watch ─► mirror.rs ─ state stream ──────► every service's cache
+//!  plane's   ├◄─ own RBAC ──── calls.rs ◄─ conditional writes ─ services, checked in permit.rs
+//!  API server├◄─ user's RBAC ─ apply.rs ◄─ manifests ────────── users, each with a queue (users.rs)
+//!            └◄─ user's RBAC ─ fetch.rs ◄─ reads ────────────── users
+//! ```
+//!
+//! `rbac.rs` lists what the watcher itself may do in its plane. `permit.rs` narrows that for each service that calls
+//! it. For a bus user it impersonates that user, so the plane's own RBAC decides.
 
 mod apply;
+mod batching;
 mod calls;
 mod fetch;
 mod groups;
 mod mirror;
-mod pace;
 mod permit;
 pub mod rbac;
 mod secrets;
 mod traces;
 mod users;
+mod watcher;
 
-use std::{
-    sync::{Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{sync::Mutex, time::Duration};
 
-use berth_bus::Bus;
+use batching::Batching;
 use berth_kube::{Api, Discovery};
 use berth_model::Label;
-use berth_runtime::{Counter, Health, Service};
-use groups::Groups;
-pub use mirror::retire;
-use pace::Pace;
-pub use secrets::credential_name;
+use berth_runtime::{Health, Service};
 use tokio::sync::watch;
-use traces::Traces;
+use watcher::Watcher;
 
-struct Watcher {
-    plane: Label,
-    /// Replaced when its credential is renewed.
-    api: watch::Receiver<Api>,
-    bus: Bus,
-    health: Health,
-    stream_replicas: usize,
-    discovery: Discovery,
-    /// `None` while the plane is not synced.
-    groups: Mutex<Option<Groups>>,
-    traces: Mutex<Traces>,
-    pace: Pace,
-    facts: Counter,
-    events: Counter,
-}
+pub use mirror::retire;
+pub use secrets::credential_name;
 
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
 pub async fn run(service: Service, plane: Label, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
@@ -60,7 +48,7 @@ pub async fn run_renewing(
     stream_replicas: usize,
 ) -> anyhow::Result<()> {
     let member = service.stand_for_leader().await?;
-    let mut standing = member.standing();
+    let mut replica = member.standing();
     let Service { bus, health, .. } = service;
     let watcher = Watcher {
         facts: health.metric("facts", "States and tombstones published"),
@@ -68,7 +56,7 @@ pub async fn run_renewing(
         discovery: Discovery::default(),
         groups: Mutex::default(),
         traces: Mutex::default(),
-        pace: Pace::new(),
+        batching: Batching::new(),
         plane,
         api,
         bus,
@@ -77,13 +65,13 @@ pub async fn run_renewing(
     };
     let work = async {
         loop {
-            if !standing.wait_for(|standing| standing.informed).await?.leading {
+            if !replica.wait_for(|replica| replica.informed).await?.leading {
                 watcher.health.set_ready(Health::STATE, Ok(()));
-                standing.wait_for(|standing| standing.leading).await?;
+                replica.wait_for(|replica| replica.leading).await?;
             }
             tokio::select! {
                 result = watcher.lead() => result?,
-                result = standing.wait_for(|standing| !standing.leading) => drop(result?),
+                result = replica.wait_for(|replica| !replica.leading) => drop(result?),
             }
         }
     };
@@ -94,30 +82,19 @@ impl Watcher {
     async fn lead(&self) -> anyhow::Result<()> {
         tokio::select! {
             () = self.mirror() => Ok(()),
-            () = self.keep_streams(), if self.plane.is_platform() => Ok(()),
+            () = self.ensure_streams(), if self.plane.is_platform() => Ok(()),
             () = self.serve_users() => Ok(()),
             result = self.serve_calls() => result,
             result = self.serve_fetches() => result,
         }
     }
 
-    /// The mirror notices the loss of its own stream, and nothing else would that of the results or the audit log.
-    async fn keep_streams(&self) {
+    /// Creates the shared streams again if they are lost. The mirror notices when the state stream is gone, but nothing
+    /// else would notice the loss of the results or the audit log.
+    async fn ensure_streams(&self) {
         loop {
             tokio::time::sleep(Duration::from_secs(20)).await;
             let _ = self.bus.ensure_shared_streams(self.stream_replicas).await;
         }
-    }
-
-    fn api(&self) -> Api {
-        self.api.borrow().clone()
-    }
-
-    fn traces(&self) -> MutexGuard<'_, Traces> {
-        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn groups(&self) -> MutexGuard<'_, Option<Groups>> {
-        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

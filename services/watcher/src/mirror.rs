@@ -1,9 +1,12 @@
 //! Keeps the `state` stream equal to the plane.
 //!
-//! A session reads the stream's sequences first and the plane second, and every publish names the sequence that it
-//! replaces. So a watcher that has been overtaken fails instead of moving state backwards. Any failure ends the
-//! session, and the next one lists everything again: a restored plane's resourceVersions go backwards, and a watch
-//! from an old one would stay silent.
+//! A *session* lists every kind, publishes what differs from the stream, marks the plane as synced, and then watches.
+//!
+//! It reads the stream's sequence numbers before it reads the plane, and each publish is conditional on the sequence
+//! that it replaces. So a watcher that was paused, and replaced by another, fails instead of publishing old state.
+//!
+//! Any failure ends the session, and the next one lists everything again instead of resuming its watches. If the plane
+//! was restored, its resourceVersions have gone backwards, and a resumed watch would stay silent.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -15,32 +18,38 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, state::Fact};
-use berth_kube::{Pages, Path, Resource, WatchEvent};
+use berth_kube::{ObjectExt, Pages, Path, Resource, WatchEvent};
 use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
-use crate::{Groups, Watcher};
+use crate::{groups::ProviderGroups, watcher::Watcher};
 
 const IN_FLIGHT: usize = 256;
 const ROLLED_BACK: &str = "the state stream was rolled back";
-const CHECK: Duration = Duration::from_secs(2);
-/// Far longer than a cache can lag without starting again.
+const CHECK_INTERVAL: Duration = Duration::from_secs(2);
+/// How long a tombstone stays in the stream. A cache that missed one would keep a deleted object for ever, so this is
+/// far longer than a cache can lag without being rebuilt.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
 
 /// What the stream holds for one object.
 struct Stored {
     sequence: u64,
+    /// A hash of the state, so that an unchanged object is not published again.
     id: String,
-    buried: Option<Instant>,
+    /// For a tombstone: when this watcher published it, or first saw it.
+    deleted_at: Option<Instant>,
 }
 
 struct Session<'a> {
     watcher: &'a Watcher,
     stored: HashMap<Key, Stored>,
-    /// The last that this session has published, and its sequence. A stream that has gone back in time lacks it.
+    /// The last object that this session has published, and its sequence. If the stream no longer has that, the bus was
+    /// restored from older data.
     newest: Option<(Key, u64)>,
 }
 
@@ -51,15 +60,15 @@ impl Watcher {
         loop {
             *self.groups() = None;
             self.health.set_ready(Health::STATE, Err(cause.clone()));
-            let fault = tokio::select! {
-                Err(fault) = self.session(&cause) => format!("{fault:#}"),
+            let error = tokio::select! {
+                Err(error) = self.session(&cause) => format!("{error:#}"),
                 () = self.bus.reconnected() => "the bus has reconnected".into(),
             };
-            if fault != cause {
-                tracing::warn!("plane {} is not synced: {fault}", self.plane);
+            if error != cause {
+                tracing::warn!("plane {} is not synced: {error}", self.plane);
             }
-            self.health.set_ready(Health::STATE, Err(fault.clone()));
-            cause = fault;
+            self.health.set_ready(Health::STATE, Err(error.clone()));
+            cause = error;
             if self.groups().take().is_some() {
                 backoff.reset();
             } else {
@@ -74,17 +83,22 @@ impl Watcher {
         }
         let headers = self.bus.state_headers(&self.plane).await.context("cannot read the state stream")?;
         let stored = headers.into_iter().map(|header| {
-            (header.key, Stored { sequence: header.sequence, id: header.id, buried: header.deleted.then(Instant::now) })
+            (
+                header.key,
+                Stored { sequence: header.sequence, id: header.id, deleted_at: header.deleted.then(Instant::now) },
+            )
         });
         let mut session = Session { watcher: self, stored: stored.collect(), newest: None };
-        session.mark(PlaneSpec { synced: false, message: cause.into() }).await?;
+        session.publish_sync_state(PlaneSpec { synced: false, message: cause.into() }).await?;
 
-        let (mut groups, mut watches) = (Groups::default(), Vec::new());
-        // Side by side, since each list can wait 100 ms for the server's cache. But policies and settings are read
-        // after the long lists, or they would be seconds old when the plane counts as synced.
-        let is_long = |kind: &Kind| matches!(kind, Kind::ClusterRequest | Kind::AccessRequest | Kind::Cluster);
-        let (long, rest): (Vec<Kind>, Vec<Kind>) = Kind::stored_in(&self.plane).iter().copied().partition(is_long);
-        for kinds in [long, rest] {
+        let (mut groups, mut watches) = (ProviderGroups::default(), Vec::new());
+        // Kinds are listed concurrently, since each list can wait 100 ms for the API server's cache. The kinds with
+        // many objects go first. Otherwise policies and settings would be seconds old by the time that the plane is
+        // marked as synced, and services would decide by them.
+        let is_numerous = |kind: &Kind| matches!(kind, Kind::ClusterRequest | Kind::AccessRequest | Kind::Cluster);
+        let (numerous, rest): (Vec<Kind>, Vec<Kind>) =
+            Kind::stored_in(&self.plane).iter().copied().partition(is_numerous);
+        for kinds in [numerous, rest] {
             let lists: Vec<Pages> = kinds.iter().map(|&kind| self.api().pages(collection(kind))).collect();
             for (kind, pages) in kinds.into_iter().zip(lists) {
                 let listed = session.list(kind, pages, &mut groups).await;
@@ -94,52 +108,52 @@ impl Watcher {
             }
         }
         *self.groups() = Some(groups);
-        session.mark(PlaneSpec { synced: true, message: String::new() }).await?;
+        session.publish_sync_state(PlaneSpec { synced: true, message: String::new() }).await?;
         self.health.set_ready(Health::STATE, Ok(()));
         tracing::info!("plane {} is synced", self.plane);
 
         let (mut events, mut probes, mut checks) =
-            (select_all(watches).ready_chunks(IN_FLIGHT), pin!(self.probe()), interval(CHECK));
+            (select_all(watches).ready_chunks(IN_FLIGHT), pin!(self.probe()), interval(CHECK_INTERVAL));
         checks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 Some(mut batch) = events.next() => {
-                    if let Some(beat) = self.pace.next_beat() {
-                        let mut more = pin!(events.by_ref().take_until(sleep_until(beat)));
+                    if let Some(flush) = self.batching.next_flush() {
+                        let mut more = pin!(events.by_ref().take_until(sleep_until(flush)));
                         while let Some(more) = more.next().await {
                             batch.extend(more);
                         }
                     }
-                    session.follow(batch).await?;
+                    session.publish_events(batch).await?;
                 }
                 _ = checks.tick() => session.check().await?,
-                fault = &mut probes => bail!(fault),
+                error = &mut probes => bail!(error),
             }
         }
     }
 
-    /// Returns once the plane stops answering, which a watch alone may never show.
+    /// Returns when the plane stops answering. A watch on a dead connection can stay silent for minutes.
     async fn probe(&self) -> berth_kube::Error {
         loop {
-            sleep(CHECK).await;
-            if let Err(fault) = self.api().with_timeout(Duration::from_secs(10)).probe().await {
-                return fault;
+            sleep(CHECK_INTERVAL).await;
+            if let Err(error) = self.api().with_timeout(Duration::from_secs(10)).probe().await {
+                return error;
             }
         }
     }
 }
 
 impl Session<'_> {
-    async fn mark(&mut self, spec: PlaneSpec) -> anyhow::Result<()> {
+    async fn publish_sync_state(&mut self, spec: PlaneSpec) -> anyhow::Result<()> {
         self.publish(vec![marker(&self.watcher.plane, &spec)]).await
     }
 
     /// Publishes what differs for one kind, and returns the resourceVersion to watch from.
-    async fn list(&mut self, kind: Kind, mut pages: Pages, groups: &mut Groups) -> anyhow::Result<String> {
+    async fn list(&mut self, kind: Kind, mut pages: Pages, groups: &mut ProviderGroups) -> anyhow::Result<String> {
         let mut gone: HashSet<Key> = self
             .stored
             .iter()
-            .filter(|(key, old)| key.kind() == kind && old.buried.is_none())
+            .filter(|(key, old)| key.kind() == kind && old.deleted_at.is_none())
             .map(|(key, _)| key.clone())
             .collect();
         let version = loop {
@@ -158,15 +172,22 @@ impl Session<'_> {
             }
         };
         gone.iter().for_each(|key| self.watcher.traces().forget(key));
-        // No deletion was seen, so these tombstones carry no deletion timestamp, and nothing is destroyed for them.
-        let bare = |key: &Key| json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": key.name(), "namespace": key.namespace()}});
+        // These objects are missing, but nobody was seen to delete them: the plane may have been restored. So their tombstones
+        // carry no deletion timestamp, which keeps the services from destroying what they owned.
+        let bare = |key: &Key| {
+            let (name, namespace) = (Some(key.name().into()), Some(key.namespace().into()));
+            synthetic_object(kind, ObjectMeta { name, namespace, ..ObjectMeta::default() }, None)
+        };
         self.publish(gone.into_iter().map(|key| fact(key.clone(), &bare(&key), true)).collect()).await?;
         Ok(version)
     }
 
-    async fn follow(&mut self, events: Vec<(Kind, Result<WatchEvent, berth_kube::Error>)>) -> anyhow::Result<()> {
+    async fn publish_events(
+        &mut self,
+        events: Vec<(Kind, Result<WatchEvent, berth_kube::Error>)>,
+    ) -> anyhow::Result<()> {
         let (mut states, mut seen) = (Vec::new(), HashSet::new());
-        // Newest first, so that only each object's last state is sent.
+        // Go through the batch from its end, so that only each object's last state is kept.
         for (kind, event) in events.into_iter().rev() {
             let WatchEvent { change, mut object } = event?;
             let Some(key) = (change != "BOOKMARK")
@@ -178,14 +199,15 @@ impl Session<'_> {
             };
             let deleted = change == "DELETED";
             if deleted && kind == Kind::ClusterRequest {
-                date_raced_deletion(&mut object);
+                stamp_raced_deletion(&mut object);
             }
             if let Some(groups) = &mut *self.watcher.groups() {
                 groups.observe(&key, Some(&object).filter(|_| !deleted));
             }
             states.push((key, object, deleted));
         }
-        // Oldest first again, so that a request is known before what refers to it.
+        // Publish in the original order, so that a request's trace is known before that of an object which refers to
+        // it.
         let facts = states.into_iter().rev().map(|(key, object, deleted)| {
             let trace = self.watcher.traces().state(&key, &object, deleted, true);
             Fact { trace, ..fact(key, &object, deleted) }
@@ -194,25 +216,25 @@ impl Session<'_> {
     }
 
     fn key(&self, kind: Kind, object: &Value) -> Option<Key> {
-        let text = |field| object["metadata"][field].as_str().unwrap_or_default();
         let key = match kind {
-            Kind::RoleBinding => berth_model::kinds::MemberBindingSpec::key(text("namespace"), text("name")),
-            _ => Key::new(&self.watcher.plane, kind, text("namespace"), text("name")),
+            Kind::RoleBinding => berth_model::kinds::MemberBindingSpec::key(object.namespace(), object.name()),
+            _ => Key::new(&self.watcher.plane, kind, object.namespace(), object.name()),
         };
-        key.inspect_err(|fault| tracing::warn!("passing over a {}: {fault}", kind.name())).ok()
+        key.inspect_err(|error| tracing::warn!("skipping a {}: {error}", kind.name())).ok()
     }
 
-    /// Publishes facts about distinct objects, except those that the stream has.
+    /// Publishes states and tombstones, except those that the stream has already. Each object may occur only once,
+    /// since a publish is conditional on the sequence of the one before it.
     async fn publish(&mut self, mut facts: Vec<Fact>) -> anyhow::Result<()> {
         facts.retain(|fact| self.stored.get(&fact.key).is_none_or(|old| old.id != fact.id));
         let mut facts = facts.into_iter().peekable();
         while facts.peek().is_some() {
             let mut sent = Vec::new();
             for fact in facts.by_ref().take(IN_FLIGHT) {
-                let (key, id, buried) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
+                let (key, id, deleted_at) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
                 let acknowledged =
                     self.watcher.bus.publish_state(fact, self.stored.get(&key).map_or(0, |old| old.sequence)).await?;
-                sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, buried })) });
+                sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, deleted_at })) });
             }
             self.watcher.facts.inc_by(sent.len() as u64);
             for (key, stored) in try_join_all(sent).await? {
@@ -224,17 +246,18 @@ impl Session<'_> {
         Ok(())
     }
 
-    /// Notices another watcher, or a stream that was deleted or rolled back, and clears old tombstones away.
+    /// Fails if another watcher has written to the stream, or it was deleted or rolled back. Also purges old
+    /// tombstones.
     async fn check(&mut self) -> anyhow::Result<()> {
         let (bus, marker) = (&self.watcher.bus, Key::marker(&self.watcher.plane));
         let own = self.stored.get(&marker).map(|marker| marker.sequence);
         ensure!(Some(bus.state_sequence(&marker).await?) == own, "the state stream was changed by someone else");
-        // An old tombstone may have been cleared away.
+        // If the last publish was a tombstone that has since been purged, there is nothing to compare.
         if let Some((key, sequence)) = self.newest.as_ref().filter(|(key, _)| self.stored.contains_key(key)) {
             ensure!(bus.state_sequence(key).await? == *sequence, ROLLED_BACK);
         }
         let old =
-            self.stored.iter().filter(|(_, old)| old.buried.is_some_and(|since| since.elapsed() > TOMBSTONE_LIFE));
+            self.stored.iter().filter(|(_, old)| old.deleted_at.is_some_and(|since| since.elapsed() > TOMBSTONE_LIFE));
         let old: Vec<(Key, u64)> = old.map(|(key, old)| (key.clone(), old.sequence)).take(IN_FLIGHT).collect();
         try_join_all(old.iter().map(|(key, sequence)| bus.purge_tombstone(key, *sequence))).await?;
         old.iter().for_each(|(key, _)| drop(self.stored.remove(key)));
@@ -251,13 +274,14 @@ pub async fn retire(bus: &Bus, plane: &Label) -> anyhow::Result<()> {
         .map(drop)
 }
 
-/// An API server that has found no finalizer on an object removes it at once, even if one is added meanwhile. The
-/// scheduler may by then have bound the request, and frees that place only for one that went with a deletion timestamp.
-/// A request that was granted gets none, since its cluster may hold data.
-fn date_raced_deletion(request: &mut Value) {
-    let meta = &request["metadata"];
-    if meta["deletionTimestamp"].is_null() && !meta["finalizers"][0].is_null() && request["status"]["cluster"].is_null()
-    {
+/// Adds the deletion timestamp that a ClusterRequest lacks after a race.
+///
+/// An API server that finds no finalizer on an object deletes it at once and without a timestamp, even if the scheduler
+/// adds its finalizer at that moment. The scheduler may already have bound the request to a cluster, and frees that
+/// binding only for a request that had a deletion timestamp, so it would leak. A request that was granted is left as it
+/// is, since its cluster may hold data.
+fn stamp_raced_deletion(request: &mut Value) {
+    if !request.is_deleting() && request.has_finalizers() && request["status"]["cluster"].is_null() {
         request["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now());
     }
 }
@@ -266,12 +290,30 @@ fn collection(kind: Kind) -> Path {
     Resource::from(kind).within("")
 }
 
-fn marker(plane: &Label, spec: &PlaneSpec) -> Fact {
-    let marker = json!({"apiVersion": Kind::Plane.api_version(), "kind": Kind::Plane.name(), "metadata": {"name": plane, "uid": plane}, "spec": spec});
-    fact(Key::marker(plane), &marker, false)
+/// An object that the watcher makes up for the stream. No plane stores it.
+fn synthetic_object(kind: Kind, metadata: ObjectMeta, spec: Option<&PlaneSpec>) -> Value {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Object<'a> {
+        api_version: String,
+        kind: &'static str,
+        metadata: ObjectMeta,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        spec: Option<&'a PlaneSpec>,
+    }
+    let object = Object { api_version: kind.api_version(), kind: kind.name(), metadata, spec };
+    serde_json::to_value(object).expect("its maps have strings as keys")
 }
 
-/// The id covers the contents, since a restored plane can give one resourceVersion to two states.
+/// The Plane object, which tells the services whether this plane's state in the stream is complete.
+fn marker(plane: &Label, spec: &PlaneSpec) -> Fact {
+    let name = Some(plane.to_string());
+    let metadata = ObjectMeta { uid: name.clone(), name, ..ObjectMeta::default() };
+    fact(Key::marker(plane), &synthetic_object(Kind::Plane, metadata, Some(spec)), false)
+}
+
+/// The message for one state or tombstone. Its id is a hash of the contents and not the resourceVersion, because a
+/// restored plane can use one resourceVersion for two different states.
 fn fact(key: Key, object: &Value, deleted: bool) -> Fact {
     let payload = object.to_string().into_bytes();
     let mut hasher = DefaultHasher::new();
@@ -285,13 +327,13 @@ mod tests {
 
     #[test]
     fn only_an_ungranted_request_that_went_with_its_finalizer_counts_as_deleted() {
-        let is_dated = |finalizers: Value, status: Value| {
+        let is_stamped = |finalizers: Value, status: Value| {
             let mut request = json!({"metadata": {"finalizers": finalizers}, "status": status});
-            date_raced_deletion(&mut request);
+            stamp_raced_deletion(&mut request);
             !request["metadata"]["deletionTimestamp"].is_null()
         };
-        assert!(is_dated(json!(["held"]), Value::Null));
-        assert!(!is_dated(json!([]), Value::Null));
-        assert!(!is_dated(json!(["held"]), json!({"cluster": {"name": "c"}})));
+        assert!(is_stamped(json!(["held"]), Value::Null));
+        assert!(!is_stamped(json!([]), Value::Null));
+        assert!(!is_stamped(json!(["held"]), json!({"cluster": {"name": "c"}})));
     }
 }

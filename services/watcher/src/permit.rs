@@ -1,38 +1,39 @@
-//! What each role may ask of a watcher.
+//! What each service may ask a watcher to do. Anything that is not listed here is refused.
 
 use berth_bus::Role;
 use berth_model::{Key, Kind, Op};
 use serde_json::Value;
 
-use crate::Groups;
+use crate::groups::{self, ProviderGroups};
 
 const FINALIZERS: &[&str] = &["metadata.finalizers"];
-const REQUEST_MARKS: &[&str] = &["metadata.finalizers", "metadata.annotations"];
-const MARKS: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels"];
+const FINALIZERS_AND_ANNOTATIONS: &[&str] = &["metadata.finalizers", "metadata.annotations"];
+const METADATA: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels"];
 const HAND_OVER: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels", "spec.clusterRef"];
 
 /// Whether a role may do this to that object.
-pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool {
+pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) -> bool {
     use Kind::*;
     if !Kind::stored_in(key.plane()).contains(&key.kind()) {
         return false;
     }
+    // These write nothing, and reveal only whether an object has changed.
     if let Op::Confirm(_) | Op::ConfirmGone(_) = op {
         return true;
     }
     match role {
         Role::Watcher(_) => false,
         Role::Scheduler => match (key.kind(), op) {
-            (ClusterRequest, Op::Patch(_, patch)) => touches_only(patch, REQUEST_MARKS),
-            (Cluster, Op::Patch(_, patch)) => touches_only(patch, MARKS),
+            (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS_AND_ANNOTATIONS),
+            (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
             (ClusterRequest, Op::Status(..) | Op::Delete(_))
             | (Cluster, Op::Create(_) | Op::Delete(_))
             | (SchedulerConfig, Op::Status(..)) => true,
             _ => false,
         },
         Role::Granter => match (key.kind(), op) {
-            (AccessRequest, Op::Patch(_, patch)) => touches_only(patch, HAND_OVER),
-            (ClusterRequest, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+            (AccessRequest, Op::Patch(_, patch)) => patches_only(patch, HAND_OVER),
+            (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
             (AccessRequest, Op::Status(..) | Op::Delete(_) | Op::Withdraw(_))
             | (Access, Op::Create(_) | Op::Patch(..) | Op::Delete(_))
             | (AccessPolicy | AccessApproval, Op::Status(..))
@@ -40,9 +41,9 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
             _ => false,
         },
         Role::Tenancy => match (key.kind(), op) {
-            (Cluster | Bundle, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
-            (AccountQuota, Op::Patch(_, patch)) => touches_only(patch, REQUEST_MARKS),
-            (Namespace, Op::Patch(_, patch)) => groups.is_space(key.name()) && touches_only(patch, MARKS),
+            (Cluster | Bundle, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
+            (AccountQuota, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS_AND_ANNOTATIONS),
+            (Namespace, Op::Patch(_, patch)) => groups.is_space(key.name()) && patches_only(patch, METADATA),
             (Namespace, Op::Delete(_)) => groups.is_space(key.name()),
             (RoleBinding | TemplateInstance, Op::Create(_)) => groups.is_space(key.namespace()),
             (RoleBinding, Op::Patch(..) | Op::Delete(_)) => groups.is_space(key.namespace()),
@@ -53,16 +54,15 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
             _ => false,
         },
         Role::Provider(group) => {
-            let is_own = |name: &Value| name == &**group;
             if let (ClusterProfile, Op::Create(profile)) = (key.kind(), op) {
-                return is_own(&profile["spec"]["providerRef"]["name"]);
+                return groups::of_profile(profile).as_deref() == Some(group);
             }
             groups.of(key) == Some(group)
                 && match (key.kind(), op) {
-                    (Cluster, Op::Patch(_, patch)) => touches_only(patch, MARKS),
-                    (Access | Delivery | ProviderConfig, Op::Patch(_, patch)) => touches_only(patch, FINALIZERS),
+                    (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
+                    (Access | Delivery | ProviderConfig, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
                     (ClusterProfile, Op::Patch(_, patch)) => {
-                        touches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
+                        patches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
                     }
                     (Cluster, Op::ReadCredential(_) | Op::StoreCredential(..) | Op::DropCredential(_))
                     | (Cluster | ProviderConfig, Op::ReadSource)
@@ -75,13 +75,14 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &Groups) -> bool 
     }
 }
 
-fn touches_only(patch: &Value, allowed: &[&str]) -> bool {
-    let within = |(part, fields): (&String, &Value)| {
+/// Whether a merge patch sets only these fields, each given as `<top-level field>.<field>`.
+fn patches_only(patch: &Value, allowed: &[&str]) -> bool {
+    let is_allowed = |(part, fields): (&String, &Value)| {
         fields
             .as_object()
             .is_some_and(|fields| fields.keys().all(|field| allowed.contains(&&*format!("{part}.{field}"))))
     };
-    patch.as_object().is_some_and(|parts| parts.iter().all(within))
+    patch.as_object().is_some_and(|parts| parts.iter().all(is_allowed))
 }
 
 #[cfg(test)]
@@ -95,7 +96,7 @@ mod tests {
     fn each_role_gets_its_own_kinds_fields_and_group() {
         let key = |kind, name| Key::platform(kind, "ns", name).unwrap();
         let patch = |patch| Op::Patch(Meta::default().version(), patch);
-        let mut groups = Groups::default();
+        let mut groups = ProviderGroups::default();
         groups.observe(&key(Kind::ClusterProfile, "p"), Some(&json!({"spec": {"providerRef": {"name": "own"}}})));
         groups.observe(&key(Kind::Cluster, "c"), Some(&json!({"spec": {"profile": "p"}})));
         let (own, other) = (Role::Provider(Label::fixed("own")), Role::Provider(Label::fixed("other")));

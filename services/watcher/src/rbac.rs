@@ -7,15 +7,25 @@ use berth_model::{
     kinds::{MemberBindingSpec, RBAC},
     marks,
 };
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::rbac::v1::{ClusterRole, PolicyRule},
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
 
-const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 /// The ClusterRole with the watcher's own rights.
 pub const WATCHER_ROLE: &str = "berth:watcher";
 
+fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
+    PolicyRule {
+        api_groups: Some(vec![group.into()]),
+        resources: Some(vec![resource.into()]),
+        verbs: verbs.iter().map(|&verb| verb.into()).collect(),
+        ..PolicyRule::default()
+    }
+}
+
 /// The watcher's rules in a plane.
-pub fn rules(plane: &Label) -> Vec<Value> {
-    let rule = |group: &str, resource: &str, verbs: &[&str]| json!({"apiGroups": [group], "resources": [resource], "verbs": verbs});
+pub fn rules(plane: &Label) -> Vec<PolicyRule> {
     let mut rules = Vec::new();
     for &kind in Kind::stored_in(plane) {
         let writes: &[&str] = match kind {
@@ -36,35 +46,37 @@ pub fn rules(plane: &Label) -> Vec<Value> {
             rules.push(rule(kind.group(), &format!("{}/status", kind.plural()), &["get", "patch"]));
         }
     }
+    // Without `list` and `watch`, the watcher can read only a Secret whose name it knows.
     rules.push(rule("", "secrets", &["get", "create", "patch", "delete"]));
     if plane.is_platform() {
+        // RBAC lets the watcher create the members' RoleBindings only if it may bind their roles.
         let mut members = rule(RBAC, "clusterroles", &["bind"]);
-        members["resourceNames"] = json!(MemberBindingSpec::ROLES);
+        members.resource_names = Some(MemberBindingSpec::ROLES.map(String::from).into());
         rules.push(members);
     }
     let mut users = rule(RBAC, "clusterroles", &["watch"]);
-    users["resourceNames"] = json!([marks::BUS_USERS_ROLE]);
+    users.resource_names = Some(vec![marks::BUS_USERS_ROLE.into()]);
     rules.push(users);
     rules
 }
 
-/// A ClusterRole.
-pub fn cluster_role(name: &str, rules: Vec<Value>) -> Value {
-    json!({"apiVersion": API_VERSION, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
+/// A ClusterRole with these rules.
+pub fn cluster_role(name: &str, rules: Vec<PolicyRule>) -> ClusterRole {
+    let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+    ClusterRole { metadata, rules: Some(rules), aggregation_rule: None }
 }
 
-/// The ClusterRole that lists the bus users. It both lets the watcher act as them and tells it whose queues to serve.
-pub fn bus_users<'a>(users: impl IntoIterator<Item = &'a Label>) -> Value {
+/// The ClusterRole that lists the bus users. It lets the watcher impersonate them, and tells it whose queues to serve.
+pub fn bus_users<'a>(users: impl IntoIterator<Item = &'a Label>) -> ClusterRole {
     let names: Vec<String> = users.into_iter().map(|user| format!("{}{user}", marks::BUS_USER_PREFIX)).collect();
-    // A rule with no names would cover every user.
-    let rule = (!names.is_empty())
-        .then(|| json!({"apiGroups": [""], "resources": ["users"], "verbs": ["impersonate"], "resourceNames": names}));
-    cluster_role(marks::BUS_USERS_ROLE, rule.into_iter().collect())
+    // A rule with an empty `resourceNames` would let the watcher impersonate every user.
+    let impersonate =
+        (!names.is_empty()).then(|| PolicyRule { resource_names: Some(names), ..rule("", "users", &["impersonate"]) });
+    cluster_role(marks::BUS_USERS_ROLE, impersonate.into_iter().collect())
 }
 
-/// Reads what [`bus_users`] writes.
-pub(crate) fn listed_users(role: &Value) -> BTreeSet<Label> {
-    let names =
-        role["rules"].as_array().into_iter().flatten().filter_map(|rule| rule["resourceNames"].as_array()).flatten();
-    names.filter_map(|name| name.as_str()?.strip_prefix(marks::BUS_USER_PREFIX)?.parse().ok()).collect()
+/// The users in the ClusterRole that [`bus_users`] builds.
+pub(crate) fn listed_users(role: &ClusterRole) -> BTreeSet<Label> {
+    let names = role.rules.iter().flatten().flat_map(|rule| &rule.resource_names).flatten();
+    names.filter_map(|name| name.strip_prefix(marks::BUS_USER_PREFIX)?.parse().ok()).collect()
 }

@@ -1,65 +1,87 @@
-//! The Secrets that services may reach. A caller names an object of its own, never a Secret.
+//! Reads and writes Secrets for the other services.
+//!
+//! A caller never names a Secret. It names an object that it is permitted to act on, and the Secret's name is derived
+//! from that. Otherwise one compromised service could read every Secret in the plane.
 
-use berth_kube::{Path, Resource, secret_entries, secret_object, secret_value};
-use berth_model::{Failure, Key, Kind, Secret, Written, kinds::SecretKey, marks, names};
+use berth_kube::{ObjectExt, Path, Resource, secret_entries, secret_value};
+use berth_model::{Failure, Key, Kind, Secret, Written, kinds::*, marks, names};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1 as core,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Preconditions},
+};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::Watcher;
+use crate::watcher::Watcher;
 
 impl Watcher {
-    /// Puts a kubeconfig beside its AccessRequest. Another's Secret of the same name is never touched.
-    pub(crate) async fn deliver(&self, request: &Key, uid: &str, secret: &Secret) -> Result<Written, Failure> {
-        let kind = Kind::AccessRequest;
-        let owner = json!({"apiVersion": kind.api_version(), "kind": kind.name(), "name": request.name(), "uid": uid, "controller": true});
+    /// Writes a kubeconfig into a Secret beside its AccessRequest. If someone else's Secret has the usual name, that is
+    /// left alone and a second name is used.
+    pub(crate) async fn write_kubeconfig(
+        &self,
+        request: &Key,
+        uid: &str,
+        entries: &Secret,
+    ) -> Result<Written, Failure> {
+        let owner = OwnerReference {
+            api_version: Kind::AccessRequest.api_version(),
+            kind: Kind::AccessRequest.name().into(),
+            name: request.name().into(),
+            uid: uid.into(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        };
         for name in names::kubeconfig_secrets(request.name(), uid) {
-            let mut object = secret_object(json!({"name": name, "ownerReferences": [owner]}), secret);
-            match self.api().create(&Resource::SECRETS.within(request.namespace()), &object).await {
-                Err(fault) if fault.code() == Some(409) => {}
+            let mut secret = opaque_secret(request.namespace(), &name, entries);
+            secret.metadata.owner_references = Some(vec![owner.clone()]);
+            match self.api().create_as(&secret).await {
+                Err(error) if error.code() == Some(409) => {}
                 created => return Ok(created.map(|_| Written { name: Some(name), ..Written::default() })?),
             }
-            let path = Resource::SECRETS.object(request.namespace(), &name);
-            let old = self.api().get(&path).await?.ok_or(Failure::Conflict)?;
+            let old: core::Secret = self.api().get_as(request.namespace(), &name).await?.ok_or(Failure::Conflict)?;
             let Some(old_owner) = owner_of(&old, request) else { continue };
-            // The Secret of an earlier request of this name may be replaced, but only for the one that exists now.
+            // The Secret belongs to another request of the same name. Replace it only if ours is the one that exists
+            // now, or a late write for a deleted request would overwrite its successor's kubeconfig.
             if old_owner != uid {
                 self.live(request, Some(uid)).await?;
             }
-            object["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
-            // Entries that the request no longer has, as after a change from a token to an issuer, must go.
-            for stale in old["data"]
-                .as_object()
-                .into_iter()
-                .flat_map(|data| data.keys())
-                .filter(|key| !secret.0.contains_key(*key))
-            {
-                object["data"][stale] = Value::Null;
+            secret.metadata.resource_version = old.metadata.resource_version;
+            let mut patch = json!(secret);
+            // A merge patch keeps the keys that it does not name. Remove those that the request no longer has, as after
+            // a change from a token to an issuer.
+            for stale in old.data.iter().flat_map(|data| data.keys()).filter(|key| !entries.0.contains_key(*key)) {
+                patch["data"][stale] = Value::Null;
             }
-            self.api().merge(&path, &object).await?;
+            self.api().merge(&Path::of(&secret), &patch).await?;
             return Ok(Written { name: Some(name), ..Written::default() });
         }
         Err(Failure::Refused(format!("both names for the Secret of {request} are taken")))
     }
 
-    /// The name and the resourceVersion of a request's Secret.
-    async fn delivered(&self, request: &Key, uid: &str) -> Result<Option<(String, Value)>, Failure> {
+    /// The Secret that the request with this uid owns, under either of its names.
+    async fn kubeconfig_secret(&self, request: &Key, uid: &str) -> Result<Option<core::Secret>, Failure> {
         for name in names::kubeconfig_secrets(request.name(), uid) {
-            let secret = self.api().get(&Resource::SECRETS.object(request.namespace(), &name)).await?;
+            let secret = self.api().get_as(request.namespace(), &name).await?;
             if let Some(secret) = secret.filter(|secret| owner_of(secret, request) == Some(uid)) {
-                return Ok(Some((name, secret["metadata"]["resourceVersion"].clone())));
+                return Ok(Some(secret));
             }
         }
         Ok(None)
     }
 
-    pub(crate) async fn find_delivered(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
-        Ok(Written { name: self.delivered(request, uid).await?.map(|(name, _)| name), ..Written::default() })
+    /// Answers with the name of a request's Secret, and never with its contents.
+    pub(crate) async fn find_kubeconfig(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        let name = self.kubeconfig_secret(request, uid).await?.and_then(|secret| secret.metadata.name);
+        Ok(Written { name, ..Written::default() })
     }
 
-    pub(crate) async fn withdraw(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
-        while let Some((name, version)) = self.delivered(request, uid).await? {
-            let path = Resource::SECRETS.object(request.namespace(), &name);
-            self.api().delete(&path, json!({"resourceVersion": version})).await?;
-            // Someone's finalizer holds it.
+    pub(crate) async fn delete_kubeconfig(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        while let Some(secret) = self.kubeconfig_secret(request, uid).await? {
+            let path = Path::of(&secret);
+            let unchanged = Preconditions { resource_version: secret.metadata.resource_version, uid: None };
+            self.api().delete_if(&path, unchanged).await?;
+            // If it is still there, someone's finalizer holds it, and this loop would never end.
             if self.api().get(&path).await?.is_some() {
                 break;
             }
@@ -67,48 +89,45 @@ impl Watcher {
         Ok(Written::default())
     }
 
-    /// Reads the kubeconfig that an imported Cluster, or a ProviderConfig of the manifest driver, points to.
-    /// For a Template, it reads its chart repository's login.
+    /// Reads the kubeconfig that an imported Cluster, or a ProviderConfig of the manifest driver, refers to. For a
+    /// Template, it reads the login for its chart repository.
     pub(crate) async fn read_source(&self, key: &Key) -> Result<Written, Failure> {
-        if key.kind() == Kind::Template {
-            return self.read_repository_login(key).await;
-        }
-        let spec = self.live(key, None).await?["spec"].take();
-        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-        let (namespace, name) = if key.kind() == Kind::ProviderConfig {
-            let secret = &spec["manifest"]["managementSecretRef"];
-            (text(&secret["namespace"]), text(&secret["name"]))
-        } else {
-            let profile = self
-                .api()
-                .get(&Resource::from(Kind::ClusterProfile).object("", &text(&spec["profile"])))
-                .await?
-                .unwrap_or_default();
-            let config = self
-                .api()
-                .get(
-                    &Resource::from(Kind::ProviderConfig)
-                        .object("", &text(&profile["spec"]["providerConfigRef"]["name"])),
-                )
-                .await?;
-            if config.is_none_or(|config| config["spec"]["import"].is_null()) {
-                return Err(Failure::Refused(format!("{key} is not imported")));
+        let Ref { namespace, name } = match key.kind() {
+            Kind::Template => return self.read_repository_login(key).await,
+            Kind::ProviderConfig => {
+                let config: ProviderConfigSpec = spec_of(self.live(key, None).await?)?;
+                config.manifest.map(|manifest| manifest.management_secret_ref).unwrap_or_default()
             }
-            (key.namespace().into(), text(&spec["clusterConfigs"][0]["name"]))
+            _ => self.imported_secret(key).await?,
         };
         let mut read = self.read(&Resource::SECRETS.object(&namespace, &name)).await?;
         read.secret.iter_mut().for_each(|secret| secret.0.retain(|entry, _| entry == "kubeconfig"));
         Ok(read)
     }
 
+    /// The Secret with an imported Cluster's kubeconfig. For other drivers, `clusterConfigs` gives no right to a
+    /// Secret.
+    async fn imported_secret(&self, key: &Key) -> Result<Ref, Failure> {
+        let cluster: ClusterSpec = spec_of(self.live(key, None).await?)?;
+        let not_imported = || Failure::Refused(format!("{key} is not imported"));
+        let read = async |kind: Kind, name: &str| {
+            self.api().get(&Resource::from(kind).object("", name)).await?.ok_or_else(not_imported)
+        };
+        let profile: ClusterProfileSpec = spec_of(read(Kind::ClusterProfile, &cluster.profile).await?)?;
+        let config: ProviderConfigSpec = spec_of(read(Kind::ProviderConfig, &profile.provider_config_ref.name).await?)?;
+        config.import.ok_or_else(not_imported)?;
+        let LocalRef { name } = cluster.cluster_configs.into_iter().next().unwrap_or_default();
+        Ok(Ref { namespace: key.namespace().into(), name })
+    }
+
     async fn read_repository_login(&self, template: &Key) -> Result<Written, Failure> {
         let (template, mut login) = (self.live(template, None).await?, Secret::default());
-        let repository = &template["resources"]["helm"]["chart"]["repository"];
-        for field in ["username", "password"] {
-            let Ok(SecretKey { namespace, name, key }) = serde_json::from_value(repository[field].clone()) else {
+        let repository = parse::<TemplateSpec>(template)?.resources.helm.unwrap_or_default().chart.repository;
+        for (field, reference) in [("username", repository.username), ("password", repository.password)] {
+            let Some(SecretKey { namespace, name, key }) = reference else {
                 continue;
             };
-            let refused = |fault: &str| Failure::Refused(format!("{field}: the Secret {namespace}/{name} {fault}"));
+            let refused = |error: &str| Failure::Refused(format!("{field}: the Secret {namespace}/{name} {error}"));
             if namespace == marks::SYSTEM_NAMESPACE || key == "kubeconfig" {
                 return Err(refused("is where clusters' credentials are kept. Use another namespace and key"));
             }
@@ -120,8 +139,9 @@ impl Watcher {
                 .map_err(|_| refused(&format!("is not UTF-8 under the key {key}. Store the value as UTF-8")))?;
             login.0.insert(field.into(), value);
         }
-        // So that the caller can tell that the login is for the repository that it knows of.
-        login.0.insert("url".into(), repository["repoUrl"].as_str().unwrap_or_default().into());
+        // The caller compares this URL with its own copy of the Template. If the Template has changed meanwhile, it
+        // would otherwise send this password to the old repository.
+        login.0.insert("url".into(), repository.repo_url);
         Ok(Written { secret: Some(login), ..Written::default() })
     }
 
@@ -129,18 +149,24 @@ impl Watcher {
         self.read(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid))).await
     }
 
-    pub(crate) async fn store_credential(&self, cluster: &Key, uid: &str, secret: &Secret) -> Result<Written, Failure> {
-        let name = credential_name(cluster, uid);
-        let metadata = json!({"name": name, "annotations": {"berth.dev/cluster": format!("{}/{}", cluster.namespace(), cluster.name())}});
-        self.api()
-            .apply(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &name), &secret_object(metadata, secret))
-            .await?;
+    pub(crate) async fn store_credential(
+        &self,
+        cluster: &Key,
+        uid: &str,
+        entries: &Secret,
+    ) -> Result<Written, Failure> {
+        let mut secret = opaque_secret(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
+        secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
+        self.api().apply_as(&secret).await?;
         Ok(Written::default())
     }
 
     pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
         self.api()
-            .delete(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid)), json!({}))
+            .delete_if(
+                &Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid)),
+                Preconditions::default(),
+            )
             .await?;
         Ok(Written::default())
     }
@@ -149,16 +175,18 @@ impl Watcher {
         Ok(Written { secret: self.api().get(path).await?.as_ref().map(secret_entries), ..Written::default() })
     }
 
+    /// Reads an object from the plane. It is a conflict if that is gone, or has another uid than the one given.
     async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
         let live = self.api().get(&key.into()).await?;
-        live.filter(|live| uid.is_none_or(|uid| live["metadata"]["uid"] == uid)).ok_or(Failure::Conflict)
+        live.filter(|live| uid.is_none_or(|uid| live.uid() == Some(uid))).ok_or(Failure::Conflict)
     }
 }
 
-/// The Secret, in the system namespace, with a Cluster's admin credential.
+/// The name of the Secret, in the system namespace, that holds a Cluster's admin credential.
 ///
-/// Not beside the Cluster, whose namespace may be a tenant's. The name covers the key, which is what the caller was
-/// checked against, so naming another Cluster's uid leads nowhere.
+/// It is not kept beside the Cluster, whose namespace a tenant may be able to read. The name is a hash of the Cluster's
+/// key as well as its uid. The caller's permission was checked for the key only, so with the uid alone a worker could
+/// read another group's credential.
 pub fn credential_name(cluster: &Key, uid: &str) -> String {
     format!(
         "admin-{}-{}",
@@ -167,8 +195,26 @@ pub fn credential_name(cluster: &Key, uid: &str) -> String {
     )
 }
 
+fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Secret {
+    core::Secret {
+        metadata: ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() },
+        type_: Some("Opaque".into()),
+        data: Some(entries.0.iter().map(|(key, text)| (key.clone(), ByteString(text.clone().into()))).collect()),
+        ..core::Secret::default()
+    }
+}
+
 /// The uid of the Secret's owner, if that is an AccessRequest of this name.
-fn owner_of<'a>(secret: &'a Value, request: &Key) -> Option<&'a str> {
-    let mut owners = secret["metadata"]["ownerReferences"].as_array()?.iter();
-    owners.find(|owner| owner["kind"] == request.kind().name() && owner["name"] == request.name())?["uid"].as_str()
+fn owner_of<'a>(secret: &'a core::Secret, request: &Key) -> Option<&'a str> {
+    let mut owners = secret.metadata.owner_references.iter().flatten();
+    Some(&owners.find(|owner| owner.kind == request.kind().name() && owner.name == request.name())?.uid)
+}
+
+fn parse<T: DeserializeOwned>(object: Value) -> Result<T, Failure> {
+    serde_json::from_value(object)
+        .map_err(|error| Failure::Refused(format!("the object that names the Secret does not parse: {error}")))
+}
+
+fn spec_of<S: DeserializeOwned>(mut object: Value) -> Result<S, Failure> {
+    parse(object["spec"].take())
 }

@@ -1,7 +1,9 @@
-//! Where each object's trace has got to, so that its next state goes on from the write that caused it.
+//! Carries traces through the plane, which does not store them. The watcher remembers the span of each object's last
+//! write, and publishes the object's next state as a child of it.
 
 use std::collections::HashMap;
 
+use berth_kube::ObjectExt;
 use berth_model::{Key, Kind, trace::TraceContext};
 use berth_runtime::Span;
 use serde_json::Value;
@@ -20,7 +22,7 @@ impl Traces {
         self.0.get(key).map(|traced| traced.latest)
     }
 
-    /// Notes a write before it is made, because its state can come before its answer.
+    /// Records a write before it is made, because the watch can deliver the new state before the write returns.
     pub fn write(&mut self, key: &Key, context: TraceContext) {
         self.0.entry(key.clone()).or_insert(Traced { uid: None, latest: context }).latest = context;
     }
@@ -29,16 +31,17 @@ impl Traces {
         self.0.remove(key);
     }
 
-    /// Forgets a write to an object that does not exist.
+    /// Forgets a failed write to an object that does not exist. No deletion would ever remove its entry.
     pub fn failed(&mut self, key: &Key) {
         if self.0.get(key).is_some_and(|traced| traced.uid.is_none()) {
             self.0.remove(key);
         }
     }
 
-    /// The context for an object's new state. `is_news` says that it comes from a watch, and not from a list.
-    pub fn state(&mut self, key: &Key, object: &Value, deleted: bool, is_news: bool) -> Option<TraceContext> {
-        let uid = object["metadata"]["uid"].as_str().unwrap_or_default();
+    /// The trace context to publish with an object's new state. Only a state from a watch starts a root span, or every
+    /// relist would report all objects as new.
+    pub fn state(&mut self, key: &Key, object: &Value, deleted: bool, is_from_watch: bool) -> Option<TraceContext> {
+        let uid = object.uid().unwrap_or_default();
         let old = self.0.remove(key).filter(|old| old.uid.as_deref().is_none_or(|own| own == uid));
         let (is_new, latest) = (old.as_ref().is_none_or(|old| old.uid.is_none()), old.map(|old| old.latest));
         let (own, owner) = (TraceContext::root(uid), TraceContext::of_owner(key, object, |other| self.latest(other)));
@@ -46,7 +49,7 @@ impl Traces {
             Some(trace) => trace.continued_by(latest),
             None => latest.or(own)?,
         };
-        if is_news && is_new && Some(context) == own {
+        if is_from_watch && is_new && Some(context) == own {
             Span::root(context, "new", key);
         }
         if !deleted {

@@ -1,9 +1,10 @@
-//! One queue for each bus user whom the plane lists.
+//! Serves a queue of events for each bus user whom the plane lists. Each has their own, so that one user's slow event
+//! delays nobody else's.
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, time::Duration};
 
 use anyhow::Context as _;
-use berth_kube::Resource;
+use berth_kube::{Resource, Watched};
 use berth_model::Label;
 use berth_runtime::{Backoff, Health};
 use futures::{
@@ -13,47 +14,48 @@ use futures::{
 };
 use tokio::{sync::watch, time::sleep};
 
-use crate::{Watcher, rbac};
+use crate::{rbac, watcher::Watcher};
 
-/// Keeps the service unready until the part works, and leaves no trace when the part is dropped.
-struct Part<'a>(&'a Health, String);
+/// A named part of the service's readiness check. The service is not ready until the component works. Dropping it
+/// clears its entry, or a removed user's queue could keep the service unready for ever.
+struct Component<'a>(&'a Health, String);
 
-impl<'a> Part<'a> {
+impl<'a> Component<'a> {
     fn new(health: &'a Health, name: String) -> Self {
         health.set_ready(&name, Err("starting".into()));
         Self(health, name)
     }
 
-    fn works(&self) {
+    fn mark_ready(&self) {
         self.0.set_ready(&self.1, Ok(()));
     }
 
-    async fn keep_trying<Attempt: Future<Output = anyhow::Result<Infallible>>>(&self, attempt: impl Fn() -> Attempt) {
+    async fn retry_forever<Attempt: Future<Output = anyhow::Result<Infallible>>>(&self, attempt: impl Fn() -> Attempt) {
         let (mut backoff, mut last) = (Backoff::new(Duration::from_millis(100), Duration::from_secs(1)), String::new());
         loop {
-            let Err(fault) = attempt().await;
-            let fault = format!("{fault:#}");
-            if fault != last {
-                tracing::warn!("{}: {fault}", self.1);
+            let Err(error) = attempt().await;
+            let error = format!("{error:#}");
+            if error != last {
+                tracing::warn!("{}: {error}", self.1);
             }
-            self.0.set_ready(&self.1, Err(fault.clone()));
-            last = fault;
+            self.0.set_ready(&self.1, Err(error.clone()));
+            last = error;
             sleep(backoff.fail()).await;
         }
     }
 }
 
-impl Drop for Part<'_> {
+impl Drop for Component<'_> {
     fn drop(&mut self) {
-        self.works();
+        self.mark_ready();
     }
 }
 
 impl Watcher {
     pub(crate) async fn serve_users(&self) {
         let (listed, mut changes) = watch::channel(BTreeSet::new());
-        let part = Part::new(&self.health, "the list of bus users".into());
-        let mut listing = pin!(part.keep_trying(|| self.follow_users(&listed)));
+        let component = Component::new(&self.health, "the list of bus users".into());
+        let mut listing = pin!(component.retry_forever(|| self.follow_users(&listed)));
         let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(Label, AbortHandle)>::new());
         loop {
             tokio::select! {
@@ -63,11 +65,11 @@ impl Watcher {
                     let mut users = changes.borrow_and_update().clone();
                     served.extract_if(.., |(user, _)| !users.remove(user)).for_each(|(_, queue)| queue.abort());
                     for user in users {
-                        let (queue, handle) = abortable(self.serve_user(user.clone(), Part::new(&self.health, format!("the queue of {user}"))));
+                        let (queue, handle) = abortable(self.serve_user(user.clone(), Component::new(&self.health, format!("the queue of {user}"))));
                         queues.push(queue);
                         served.push((user, handle));
                     }
-                    part.works();
+                    component.mark_ready();
                 }
             }
         }
@@ -77,26 +79,25 @@ impl Watcher {
         let role = Resource::CLUSTER_ROLES
             .within("")
             .with("fieldSelector", &format!("metadata.name={}", berth_model::marks::BUS_USERS_ROLE));
-        let mut events = pin!(self.api().watch(&role, "").await?);
+        let mut events = pin!(self.api().watch_as(&role).await?);
         loop {
-            let event = events.next().await.context("the watch has ended")??;
-            match &*event.change {
-                "BOOKMARK" => {}
-                "DELETED" => drop(listed.send_replace(BTreeSet::new())),
-                _ => drop(listed.send_replace(rbac::listed_users(&event.object))),
-            }
+            listed.send_replace(match events.next().await.context("the watch has ended")?? {
+                Watched::Applied(role) => rbac::listed_users(&role),
+                Watched::Deleted(_) => BTreeSet::new(),
+            });
         }
     }
 
-    async fn serve_user(&self, user: Label, part: Part<'_>) {
-        part.keep_trying(|| async {
-            let queue = self.bus.queue(&self.plane, &user, self.stream_replicas).await?;
-            part.works();
-            loop {
-                queue.serve_one(async |event| self.apply(&user, event).await).await?;
-                self.events.inc();
-            }
-        })
-        .await;
+    async fn serve_user(&self, user: Label, component: Component<'_>) {
+        component
+            .retry_forever(|| async {
+                let queue = self.bus.queue(&self.plane, &user, self.stream_replicas).await?;
+                component.mark_ready();
+                loop {
+                    queue.serve_one(async |event| self.apply(&user, event).await).await?;
+                    self.events.inc();
+                }
+            })
+            .await;
     }
 }

@@ -62,7 +62,10 @@ impl UserCommand {
 }
 
 async fn list_users(api: &Api, settings: &Settings, plane: &Label) -> anyhow::Result<()> {
-    Ok(Discovery::default().apply(api, rbac::bus_users(settings.users_of(plane))).await.map(drop)?)
+    Ok(Discovery::default()
+        .apply(api, serde_json::to_value(rbac::bus_users(settings.users_of(plane)))?)
+        .await
+        .map(drop)?)
 }
 
 async fn add(

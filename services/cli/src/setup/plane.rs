@@ -65,10 +65,10 @@ pub fn roles<'a>(plane: &Label, users: impl IntoIterator<Item = &'a Label>) -> V
         json!({"apiGroups": [Kind::AccessApproval.group()], "resources": [Kind::AccessApproval.plural()], "verbs": ["get", "list", "create", "patch"]}),
     ];
     vec![
-        rbac::cluster_role("berth:approver", approver),
-        rbac::cluster_role(WATCHER_ROLE, rbac::rules(plane)),
-        rbac::bus_users(users),
-        rbac::cluster_role(REQUESTER_ROLE, requester),
+        cluster_role("berth:approver", approver),
+        json!(rbac::cluster_role(WATCHER_ROLE, rbac::rules(plane))),
+        json!(rbac::bus_users(users)),
+        cluster_role(REQUESTER_ROLE, requester),
     ]
 }
 
@@ -190,4 +190,9 @@ pub async fn claim(api: &Api, plane: &Label) -> anyhow::Result<()> {
     let mut marked = namespace(marks::SYSTEM_NAMESPACE);
     marked["metadata"]["labels"] = json!({PLANE_MARK: plane});
     Ok(api.apply(&path, &marked).await.map(drop)?)
+}
+
+/// A ClusterRole.
+pub(super) fn cluster_role(name: &str, rules: Vec<Value>) -> Value {
+    json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules})
 }

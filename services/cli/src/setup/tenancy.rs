@@ -1,10 +1,12 @@
 //! The platform plane's roles and admission policies for accounts, spaces, quotas and templates.
 
 use berth_model::{Kind, kinds::*, marks};
-use berth_watcher::rbac::cluster_role;
 use serde_json::{Value, json};
 
-use super::{identity::admission, plane::binding};
+use super::{
+    identity::admission,
+    plane::{binding, cluster_role},
+};
 
 /// Label on a ClusterRole: `"true"` gives its rules to every space's members, in its namespace in the platform plane.
 const MEMBER_LABEL: &str = "rbac.berth.dev/aggregate-to-space-member";

@@ -62,7 +62,7 @@ fn authority(home: &Home) -> anyhow::Result<Authority> {
 
 /// Its role, bound to this subject.
 pub fn rights(subject: Value) -> [Value; 2] {
-    [cluster_role(ROLE, registration::rules()), binding(ROLE, None, ROLE, json!([subject]))]
+    [json!(cluster_role(ROLE, registration::rules())), binding(ROLE, None, ROLE, json!([subject]))]
 }
 
 /// Writes a new certificate for the address, and the kubeconfig.
@@ -78,7 +78,7 @@ pub fn write_credentials(home: &Home, address: &Address, login: &Login) -> anyho
 pub async fn register(home: &Home, api: &Api, address: &Address) -> anyhow::Result<()> {
     let service = address.service();
     let alias = json!({"apiVersion": "v1", "kind": "Service", "metadata": service, "spec": {"type": "ExternalName", "externalName": address.host}});
-    let api_service = registration::api_service(&service, address.port, &authority(home)?.certificate);
+    let api_service = json!(registration::api_service(&service, address.port, &authority(home)?.certificate));
     for object in address.own_service().is_none().then_some(alias).into_iter().chain([api_service]) {
         Discovery::default().apply(api, object).await.context("cannot register views in the platform plane")?;
     }

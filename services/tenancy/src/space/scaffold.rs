@@ -103,7 +103,6 @@ pub(crate) fn reconcile_member_binding(view: &View, space: &Space, account: Opti
         (None, None) => None,
         (None, Some((role, subjects))) => {
             let mut object = binding(key.name(), space, role, subjects);
-            // The watcher mirrors only the RoleBindings that have this label.
             object.metadata.labels = Some([(MemberBindingSpec::NAME.into(), "true".into())].into());
             Some(Write::create(&key, to_json(object)))
         }

@@ -1,34 +1,48 @@
-//! Creating a space: reserve its seat on the Account, make its namespace, and wait until it is open or undo it.
+//! Creates a space: reserves it on the Account, creates its namespace, and waits until it is open, or deletes it again.
+//!
+//! The reservation is a conditional write to the Account's status. That is what keeps concurrent requests, on any
+//! number of replicas, from passing the account's limit together.
 
 use std::time::Duration;
 
-use berth_kube::{Path, Resource};
+use berth_kube::{ObjectExt, Path, Resource};
 use berth_model::{Kind, Label, kinds::*, marks, seating};
 use chrono::{SubsecRound, Utc};
+use k8s_openapi::{
+    api::core::v1::Namespace,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{NAMESPACES, wish::Wish};
+use super::desired::DesiredSpace;
 use crate::{
-    Views,
-    call::Call,
-    sight::{Sight, Sort, show_space},
-    wire::Refusal,
+    error::ApiError,
+    kind::ViewKind,
+    objects::{space_view, to_json},
+    request::ApiRequest,
+    views::Views,
+    visibility::Visibility,
 };
 
-/// The API server gives a call a minute, in which the undoing must fit too.
-const OPENING: Duration = Duration::from_secs(40);
-const UNDOING: Duration = Duration::from_secs(10);
-/// A space may stall for a moment, as when its Template was applied just before it.
-const STALL_PATIENCE: Duration = Duration::from_secs(3);
-const POLL: Duration = Duration::from_millis(40);
+/// The group and resource of namespaces, for questions to RBAC.
+pub(super) const NAMESPACES: (&str, &str) = ("", "namespaces");
 
-/// Members can read their space's Secrets, so they must not get a namespace that Berth or Kubernetes will use.
-fn check_name(name: &str) -> Result<(), Refusal> {
-    name.parse::<Label>().map_err(|fault| Refusal::invalid(name, "metadata.name", fault))?;
+/// The API server ends a request after a minute. This and the rollback must both fit into that.
+const OPEN_TIMEOUT: Duration = Duration::from_secs(40);
+const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a space may be Stalled before its creation fails. It can stall for a moment, as when its Template was
+/// applied just before it and has not reached the tenancy service yet.
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
+
+/// Refuses names that Berth or Kubernetes will use for a namespace. Members can read the Secrets in their space's
+/// namespace, and would get those that are later put there.
+fn check_name(name: &str) -> Result<(), ApiError> {
+    name.parse::<Label>().map_err(|error| ApiError::invalid(name, "metadata.name", error))?;
     if ["clusters", "accessrequests"].contains(&name) || ["kube-", "berth-"].iter().any(|start| name.starts_with(start))
     {
-        return Err(Refusal::invalid(
+        return Err(ApiError::invalid(
             name,
             "metadata.name",
             "this name is kept for Berth or Kubernetes. Choose another",
@@ -37,171 +51,205 @@ fn check_name(name: &str) -> Result<(), Refusal> {
     Ok(())
 }
 
-/// The account that a space is for. Only someone who may create namespaces can have none.
-fn owner<'a>(sight: &'a Sight, named: &str, is_admin: bool) -> Result<Option<&'a Account>, Refusal> {
-    let user = &sight.caller.user;
+/// The account for a new space: the one that is named, or else the caller's only one. Only someone who may create
+/// namespaces can create a space without an account.
+fn choose_account<'a>(
+    visibility: &'a Visibility,
+    named: &str,
+    is_admin: bool,
+) -> Result<Option<&'a Account>, ApiError> {
+    let user = &visibility.caller.user;
     if !named.is_empty() {
-        let account = sight.accounts.get(named).ok_or_else(|| Refusal::not_found(Sort::Accounts, named))?;
-        if account.meta.is_deleting() || !is_admin && !sight.is_member(account) {
-            return Err(Refusal::forbidden(format!(
+        let account = visibility.accounts.get(named).ok_or_else(|| ApiError::not_found(ViewKind::Accounts, named))?;
+        if account.meta.is_deleting() || !is_admin && !visibility.is_member(account) {
+            return Err(ApiError::forbidden(format!(
                 "{user} is not a member of the account {named}, or it is being deleted"
             )));
         }
         return Ok(Some(account));
     }
-    match sight.accounts.values().filter(|account| sight.is_member(account)).collect::<Vec<_>>()[..] {
+    match visibility.accounts.values().filter(|account| visibility.is_member(account)).collect::<Vec<_>>()[..] {
         [only] => Ok(Some(only)),
         _ if is_admin => Ok(None),
-        [] => Err(Refusal::new(400, format!("spec.account is empty, and {user} belongs to no account"))),
+        [] => Err(ApiError::new(400, format!("spec.account is empty, and {user} belongs to no account"))),
         ref several => {
             let names: Vec<&str> = several.iter().map(|account| account.key.name()).collect();
-            Err(Refusal::new(400, format!("set spec.account to one of {}", names.join(", "))))
+            Err(ApiError::new(400, format!("set spec.account to one of {}", names.join(", "))))
         }
     }
 }
 
-fn taken(name: &str) -> Refusal {
-    Refusal::exists(format!("a space or namespace named {name:?} already exists. Choose another name"))
+fn name_taken(name: &str) -> ApiError {
+    ApiError::exists(format!("a space or namespace named {name:?} already exists. Choose another name"))
+}
+
+/// The namespace that stands for a new space. `callers_metadata` is a merge patch with the caller's labels and
+/// annotations.
+fn new_namespace(
+    name: &str,
+    callers_metadata: &Value,
+    account: Option<&Account>,
+    cluster: &Ref,
+) -> serde_json::Result<Namespace> {
+    let mut metadata = Value::Null;
+    json_patch::merge(&mut metadata, callers_metadata);
+    let mut metadata: ObjectMeta = serde_json::from_value(metadata)?;
+    metadata.name = Some(name.into());
+    metadata.finalizers = Some(vec![marks::TENANCY_FINALIZER.into()]);
+    let account_name = account.map_or("", |account| account.key.name());
+    metadata.labels.get_or_insert_default().insert(marks::ACCOUNT.into(), account_name.into());
+    let annotations = metadata.annotations.get_or_insert_default();
+    annotations.extend(account.map(|account| (marks::ACCOUNT_UID.into(), account.meta.uid.clone())));
+    annotations.insert(marks::SPACE_CLUSTER.into(), cluster.to_string());
+    annotations.insert(marks::INITIALIZING.into(), "true".into());
+    Ok(Namespace { metadata, ..Namespace::default() })
 }
 
 impl Views {
-    pub(crate) async fn create_space(&self, call: &Call, body: &Value) -> Result<Value, Refusal> {
-        let wish = Wish::of(body)?;
-        check_name(&wish.name)?;
-        let is_admin = self.may(&call.caller, "create", NAMESPACES, "").await?;
-        let edit = wish.edit(&Markings::default(), Markings::default(), is_admin)?;
-        let turn = self.seating.lock().await;
+    pub(crate) async fn create_space(&self, request: &ApiRequest, body: &Value) -> Result<Value, ApiError> {
+        let desired = DesiredSpace::parse(body)?;
+        check_name(&desired.name)?;
+        let is_admin = self.is_allowed(&request.caller, "create", NAMESPACES, "").await?;
+        let edit = desired.edit(&Markings::default(), Markings::default(), is_admin)?;
+        let guard = self.placement_lock.lock().await;
         let (account, cluster) = loop {
-            match self.reserve(call, &wish, is_admin).await? {
-                Some(seated) => break seated,
-                None => sleep(POLL.mul_f64(fastrand::f64())).await,
+            match self.reserve(request, &desired, is_admin).await? {
+                Some(placed) => break placed,
+                None => sleep(POLL_INTERVAL.mul_f64(fastrand::f64())).await,
             }
         };
-        drop(turn);
+        drop(guard);
 
-        let mut metadata = json!({"name": wish.name, "finalizers": [marks::TENANCY_FINALIZER]});
-        let own = json!({
-            "labels": {marks::ACCOUNT: account.as_ref().map_or("", |account| account.key.name())},
-            "annotations": {
-                marks::ACCOUNT_UID: account.as_ref().map(|account| &account.meta.uid),
-                marks::SPACE_CLUSTER: cluster.to_string(),
-                marks::INITIALIZING: "true",
-            },
-        });
-        [edit.patch, own].iter().for_each(|patch| json_patch::merge(&mut metadata, patch));
-        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
-        match self.api.create(&call.carry(Resource::NAMESPACES.within(""), &["dryRun"]), &namespace).await {
-            Ok(stored) if call.is_dry_run() => Ok(show_space(&Space::from_platform(&stored)?, &stored)),
+        let namespace = to_json(new_namespace(&desired.name, &edit.patch, account.as_ref(), &cluster)?);
+        match self
+            .api
+            .create(&request.with_query_parameters(Resource::NAMESPACES.within(""), &["dryRun"]), &namespace)
+            .await
+        {
+            Ok(stored) if request.is_dry_run() => Ok(space_view(&Space::from_platform(&stored)?, &stored)),
             Ok(stored) => self.await_opening(stored).await,
-            // The seat runs out by itself.
-            Err(fault) if fault.code() == Some(409) => Err(taken(&wish.name)),
-            Err(fault) => Err(fault.into()),
+            // The reservation need not be undone: it expires.
+            Err(error) if error.code() == Some(409) => Err(name_taken(&desired.name)),
+            Err(error) => Err(error.into()),
         }
     }
 
-    /// Picks a cluster and enters the space on its Account. `None` means that the Account has changed meanwhile.
+    /// Chooses a cluster and reserves the space in the Account's status. `None` means that the Account has changed
+    /// meanwhile, and the caller must try again.
     async fn reserve(
         &self,
-        call: &Call,
-        wish: &Wish,
+        request: &ApiRequest,
+        desired: &DesiredSpace,
         is_admin: bool,
-    ) -> Result<Option<(Option<Account>, Ref)>, Refusal> {
-        let (own, clusters) = (Resource::NAMESPACES.object("", &wish.name), Sort::Clusters.resource().within(""));
-        let ((sight, _), (clusters, _)) =
-            futures::try_join!(self.sight(&call.caller, Sort::Spaces), self.all(&clusters))?;
-        let account = owner(&sight, &wish.account, is_admin)?;
+    ) -> Result<Option<(Option<Account>, Ref)>, ApiError> {
+        let (own, clusters) =
+            (Resource::NAMESPACES.object("", &desired.name), ViewKind::Clusters.resource().within(""));
+        let ((visibility, _), (clusters, _)) =
+            futures::try_join!(self.visibility(&request.caller, ViewKind::Spaces), self.list_stored(&clusters))?;
+        let account = choose_account(&visibility, &desired.account, is_admin)?;
         if self.api.get(&own).await?.is_some() {
-            return Err(taken(&wish.name));
+            return Err(name_taken(&desired.name));
         }
-        let mut seats = account.map(|account| account.status.detail.namespaces.clone()).unwrap_or_default();
+        let mut placements = account.map(|account| account.status.detail.namespaces.clone()).unwrap_or_default();
         let spec = account.map(|account| account.spec.clone()).unwrap_or_default();
-        if spec.space.limit.is_some() || spec.clusters.is_some() || seats.iter().any(|seat| seat.name == wish.name) {
-            seats = self.occupied(seats).await?;
+        if spec.space.limit.is_some()
+            || spec.clusters.is_some()
+            || placements.iter().any(|placed| placed.name == desired.name)
+        {
+            placements = self.without_deleted_spaces(placements).await?;
         }
-        if seats.iter().any(|seat| seat.name == wish.name) {
-            return Err(Refusal::exists(format!("a space named {:?} is being created", wish.name)));
+        if placements.iter().any(|placed| placed.name == desired.name) {
+            return Err(ApiError::exists(format!("a space named {:?} is being created", desired.name)));
         }
         let clusters: Vec<Cluster> =
             clusters.iter().filter_map(|cluster| Cluster::from_platform(cluster).ok()).collect();
-        let all_seats = || sight.accounts.values().flat_map(|account| &account.status.detail.namespaces);
-        let load = |cluster: &Ref| all_seats().filter(|seat| seat.cluster == *cluster).count();
+        let all_placements = || visibility.accounts.values().flat_map(|account| &account.status.detail.namespaces);
+        let load = |cluster: &Ref| all_placements().filter(|placed| placed.cluster == *cluster).count();
         let name = account.map_or("", |account| account.key.name());
-        let cluster = match seating::choose((name, &spec), &seats, &clusters, wish.cluster.as_ref(), load) {
+        let cluster = match seating::choose((name, &spec), &placements, &clusters, desired.cluster.as_ref(), load) {
             Ok(cluster) => Ref::from(&cluster.key),
-            Err(seating::Refusal::Forbidden(cause)) => return Err(Refusal::forbidden(cause)),
-            Err(seating::Refusal::Unavailable(cause)) => return Err(Refusal::new(409, cause)),
+            Err(seating::Refusal::Forbidden(cause)) => return Err(ApiError::forbidden(cause)),
+            Err(seating::Refusal::Unavailable(cause)) => return Err(ApiError::new(409, cause)),
         };
-        if let Some(account) = account.filter(|_| !call.is_dry_run()) {
-            seats.push(Seat {
-                name: wish.name.clone(),
+        if let Some(account) = account.filter(|_| !request.is_dry_run()) {
+            placements.push(Seat {
+                name: desired.name.clone(),
                 cluster: cluster.clone(),
                 pending_since: Some(Utc::now().trunc_subsecs(3)),
             });
-            let status = json!({"observedGeneration": account.status.observed_generation, "phase": account.status.phase, "namespaces": seats});
+            let status = json!({"observedGeneration": account.status.observed_generation, "phase": account.status.phase, "namespaces": placements});
             let patch = json!({"metadata": account.meta.version(), "status": status});
             match self.api.merge(&Path::from(&account.key).join("status"), &patch).await {
-                Err(fault) if fault.code() == Some(409) => return Ok(None),
+                Err(error) if error.code() == Some(409) => return Ok(None),
                 patched => drop(patched?),
             }
         }
         Ok(Some((account.cloned(), cluster)))
     }
 
-    /// The seats that are reserved or have a space, so that one whose space has just gone is free at once.
-    async fn occupied(&self, mut seats: Vec<Seat>) -> Result<Vec<Seat>, Refusal> {
+    /// Drops the entries whose space is gone. The tenancy service does that too, but a user who deletes a space and
+    /// creates another at once would otherwise be told that the limit is reached.
+    async fn without_deleted_spaces(&self, mut placements: Vec<Seat>) -> Result<Vec<Seat>, ApiError> {
         let (spaces, _) =
-            self.all(&Resource::from(Kind::Namespace).within("").with("labelSelector", marks::ACCOUNT)).await?;
-        seats.retain(|seat| {
-            seat.pending_since.is_some() || spaces.iter().any(|space| space["metadata"]["name"] == seat.name)
-        });
-        Ok(seats)
+            self.list_stored(&Resource::from(Kind::Namespace).within("").with("labelSelector", marks::ACCOUNT)).await?;
+        placements
+            .retain(|placed| placed.pending_since.is_some() || spaces.iter().any(|space| space.name() == placed.name));
+        Ok(placements)
     }
 
     /// Returns a new space once its members can use it. One that cannot open is deleted.
-    pub(super) async fn await_opening(&self, mut stored: Value) -> Result<Value, Refusal> {
+    pub(super) async fn await_opening(&self, mut stored: Value) -> Result<Value, ApiError> {
         let first = Space::from_platform(&stored)?;
-        let (path, deadline, mut stalled_since) = (Path::from(&first.key), Instant::now() + OPENING, None);
+        let (path, deadline, mut stalled_since) = (Path::from(&first.key), Instant::now() + OPEN_TIMEOUT, None);
         loop {
             let space = Space::from_platform(&stored)?;
             let (status, is_late) = (&space.status, Instant::now() > deadline);
             let is_new = space.meta.annotations.contains_key(marks::INITIALIZING);
             if space.meta.is_deleting() || space.meta.uid != first.meta.uid {
-                return Err(Refusal::new(409, format!("the space was deleted before it opened: {}", status.message())));
+                return Err(ApiError::new(
+                    409,
+                    format!("the space was deleted before it opened: {}", status.message()),
+                ));
             }
             if status.is_ready() || status.detail.is_open && is_late || !is_new && status.phase != space_phase::OPENING
             {
-                return Ok(show_space(&space, &stored));
+                return Ok(space_view(&space, &stored));
             }
             stalled_since = status.is_stalled().then(|| stalled_since.unwrap_or_else(Instant::now));
             let has_failed = status.reason() == NAMESPACE_TAKEN
-                || stalled_since.is_some_and(|since| since.elapsed() > STALL_PATIENCE);
-            if (has_failed || is_late) && !status.detail.is_open && self.undo(&space).await? {
+                || stalled_since.is_some_and(|since| since.elapsed() > STALL_TIMEOUT);
+            if (has_failed || is_late) && !status.detail.is_open && self.roll_back(&space).await? {
                 let cause = Some(status.message())
                     .filter(|cause| !cause.is_empty())
                     .unwrap_or("the tenancy service does not answer");
                 let message = format!("the space {} could not be opened, and is deleted: {cause}", space.key.name());
-                return Err(Refusal::new(if has_failed { 409 } else { 504 }, message));
+                return Err(ApiError::new(if has_failed { 409 } else { 504 }, message));
             }
-            sleep(POLL).await;
+            sleep(POLL_INTERVAL).await;
             stored = self
                 .api
                 .get(&path)
                 .await?
-                .ok_or_else(|| Refusal::new(409, "the space was deleted before it opened"))?;
+                .ok_or_else(|| ApiError::new(409, "the space was deleted before it opened"))?;
         }
     }
 
-    /// Deletes a space unless it has changed, and waits a little until its name is free.
-    async fn undo(&self, space: &Space) -> Result<bool, Refusal> {
-        let (path, deadline) = (Path::from(&space.key), Instant::now() + UNDOING);
-        match self.api.delete(&path, json!(space.meta.version())).await {
-            Err(fault) if fault.code() == Some(409) => return Ok(false),
+    /// Deletes a space that has failed to open, and waits a little until its name is free. Returns false, and deletes
+    /// nothing, if the space has changed since it was read, since it may just have opened.
+    async fn roll_back(&self, space: &Space) -> Result<bool, ApiError> {
+        let (path, deadline) = (Path::from(&space.key), Instant::now() + ROLLBACK_TIMEOUT);
+        let unchanged = Preconditions {
+            uid: Some(space.meta.uid.clone()),
+            resource_version: Some(space.meta.resource_version.clone()),
+        };
+        match self.api.delete_if(&path, unchanged).await {
+            Err(error) if error.code() == Some(409) => return Ok(false),
             deleted => deleted?,
         };
         while Instant::now() < deadline
-            && self.api.get(&path).await?.is_some_and(|left| left["metadata"]["uid"] == space.meta.uid)
+            && self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == Some(&space.meta.uid))
         {
-            sleep(5 * POLL).await;
+            sleep(5 * POLL_INTERVAL).await;
         }
         Ok(true)
     }

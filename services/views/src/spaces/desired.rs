@@ -1,38 +1,39 @@
-//! What a caller's Space asks for, and what that does to its namespace's metadata. Pure.
+//! Parses the Space that a caller has sent, and works out the change to its namespace's metadata. Pure.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_model::{Selector, kinds::*, manifest::LAST_APPLIED, marks, parse_amounts};
 use serde_json::{Value, json};
 
-use crate::wire::Refusal;
+use crate::error::ApiError;
 
 /// A Space as it was sent.
-pub(super) struct Wish {
+pub(super) struct DesiredSpace {
     pub name: String,
     /// Empty if it names none.
     pub account: String,
-    /// Its namespace is empty if it names none.
+    /// `None` if it names no cluster. The namespace is empty if it names only the cluster's name.
     pub cluster: Option<Ref>,
-    markings: Markings,
+    metadata: Markings,
 }
 
 /// A change to a namespace's labels and annotations.
-pub(super) struct Edit {
+pub(super) struct MetadataEdit {
     /// As a merge patch of the metadata.
     pub patch: Value,
-    /// Whether it holds more than a member may change.
-    pub is_admins: bool,
+    /// Whether it changes anything that a member may not change on an existing space.
+    pub needs_admin: bool,
 }
 
-/// Kubernetes acts on these, as on `pod-security.kubernetes.io/enforce`.
+/// Whether a key is in one of Kubernetes' own domains. It acts on those, as on `pod-security.kubernetes.io/enforce`.
 fn is_kubernetes_own(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     ["kubernetes.io", "k8s.io"].iter().any(|own| domain == *own || domain.ends_with(&format!(".{own}")))
 }
 
-impl Wish {
-    pub fn of(space: &Value) -> Result<Self, Refusal> {
+impl DesiredSpace {
+    /// Reads a Space field by field, so that an error can name the field that is wrong.
+    pub fn parse(space: &Value) -> Result<Self, ApiError> {
         let (meta, spec) = (&space["metadata"], &space["spec"]);
         let mut name = meta["name"].as_str().unwrap_or_default().to_owned();
         if let (true, Some(start)) = (name.is_empty(), meta["generateName"].as_str()) {
@@ -45,12 +46,12 @@ impl Wish {
         ];
         for (path, value, fields) in known.into_iter().filter(|(_, value, _)| !value.is_null()) {
             let not_a_map = || {
-                Refusal::invalid(&name, path.trim_end_matches('.'), format!("must be a map of {}", fields.join(", ")))
+                ApiError::invalid(&name, path.trim_end_matches('.'), format!("must be a map of {}", fields.join(", ")))
             };
             if let Some(unknown) =
                 value.as_object().ok_or_else(not_a_map)?.keys().find(|key| !fields.contains(&&***key))
             {
-                return Err(Refusal::invalid(&name, &format!("{path}{unknown}"), "unknown field"));
+                return Err(ApiError::invalid(&name, &format!("{path}{unknown}"), "unknown field"));
             }
         }
         let text = |field: &str, value: &Value| match value {
@@ -58,7 +59,7 @@ impl Wish {
             value => value
                 .as_str()
                 .map(Into::into)
-                .ok_or_else(|| Refusal::invalid(&name, field, "must be text; put it in quotes")),
+                .ok_or_else(|| ApiError::invalid(&name, field, "must be text; put it in quotes")),
         };
         text("metadata.name", &meta["name"])?;
         let cluster = Ref {
@@ -66,68 +67,77 @@ impl Wish {
             namespace: text("spec.cluster.namespace", &spec["cluster"]["namespace"])?,
         };
         if cluster.name.is_empty() && !cluster.namespace.is_empty() {
-            return Err(Refusal::invalid(&name, "spec.cluster.name", "is needed"));
+            return Err(ApiError::invalid(&name, "spec.cluster.name", "is needed"));
         }
         let map = |field: &str| {
             let map = serde_json::from_value::<Option<_>>(meta[field].clone());
             map.map(Option::unwrap_or_default)
-                .map_err(|fault| Refusal::invalid(&name, &format!("metadata.{field}"), fault))
+                .map_err(|error| ApiError::invalid(&name, &format!("metadata.{field}"), error))
         };
-        let markings = Markings { labels: map("labels")?, annotations: map("annotations")?, ..Markings::default() };
+        let metadata = Markings { labels: map("labels")?, annotations: map("annotations")?, ..Markings::default() };
         let account = text("spec.account", &spec["account"])?;
-        Ok(Self { account, cluster: (!cluster.name.is_empty()).then_some(cluster), markings, name })
+        Ok(Self { account, cluster: (!cluster.name.is_empty()).then_some(cluster), metadata, name })
     }
 
-    /// What turns the Space `old` into this one. `kept` is what its members have given it so far.
+    /// The change from the labels and annotations `old` to those of this Space. `members_metadata` are those that
+    /// members have set so far.
     ///
-    /// A namespace's labels steer admission and network policies, so only an admin's become real ones.
-    pub fn edit(&self, old: &Markings, mut kept: Markings, is_admin: bool) -> Result<Edit, Refusal> {
-        let mut edit = Edit { patch: json!({"labels": {}, "annotations": {}}), is_admins: false };
-        let sorts = [
-            ("labels", &old.labels, &self.markings.labels, &mut kept.labels),
-            ("annotations", &old.annotations, &self.markings.annotations, &mut kept.annotations),
+    /// Admission and network policies select namespaces by their labels, so only an admin's are set on the namespace. A
+    /// member's are kept as JSON in one annotation, and show only in the Space.
+    pub fn edit(
+        &self,
+        old: &Markings,
+        mut members_metadata: Markings,
+        is_admin: bool,
+    ) -> Result<MetadataEdit, ApiError> {
+        let mut edit = MetadataEdit { patch: json!({"labels": {}, "annotations": {}}), needs_admin: false };
+        let fields_to_edit = [
+            ("labels", &old.labels, &self.metadata.labels, &mut members_metadata.labels),
+            ("annotations", &old.annotations, &self.metadata.annotations, &mut members_metadata.annotations),
         ];
-        for (sort, old, new, kept) in sorts {
+        for (field, old, new, members_metadata) in fields_to_edit {
             for key in
                 old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key)).collect::<BTreeSet<_>>()
             {
-                let (value, is_label) = (new.get(key), sort == "labels");
-                let invalid = |cause: String| Refusal::invalid(&self.name, &format!("metadata.{sort}[{key}]"), cause);
+                let (value, is_label) = (new.get(key), field == "labels");
+                let invalid = |cause: String| ApiError::invalid(&self.name, &format!("metadata.{field}[{key}]"), cause);
                 let checked = value.filter(|_| is_label).map_or("", String::as_str);
                 Selector::check_label(&if is_label { key.clone() } else { key.to_ascii_lowercase() }, checked)
                     .map_err(invalid)?;
-                let is_real = match &**key {
+                let is_set_on_namespace = match &**key {
                     LAST_APPLIED if !is_label => false,
                     marks::QUOTA_WANTED if !is_label => {
                         parse_amounts(value.map_or("", String::as_str)).map(|_| true).map_err(invalid)?
                     }
                     key if SpaceSpec::is_bookkeeping(key) => {
-                        let open = marks::QUOTA_WANTED;
+                        let allowed = marks::QUOTA_WANTED;
                         return Err(invalid(format!(
-                            "Berth keeps this for itself; only the annotation {open} is yours"
+                            "Berth keeps this for itself; only the annotation {allowed} is yours"
                         )));
                     }
                     key if is_kubernetes_own(key) && !is_admin => {
-                        return Err(Refusal::forbidden(format!("only an admin or the account can give a space {key}")));
+                        return Err(ApiError::forbidden(format!(
+                            "only an admin or the account can give a space {key}"
+                        )));
                     }
                     _ => {
-                        edit.is_admins = true;
+                        edit.needs_admin = true;
                         is_admin
                     }
                 };
-                set(kept, key, value.filter(|_| !is_real));
-                if is_real {
-                    edit.patch[sort][key] = json!(value);
+                set(members_metadata, key, value.filter(|_| !is_set_on_namespace));
+                if is_set_on_namespace {
+                    edit.patch[field][key] = json!(value);
                 }
             }
         }
         edit.patch["annotations"][marks::MEMBERS_METADATA] =
-            json!((kept != Markings::default()).then(|| json!(kept).to_string()));
+            json!((members_metadata != Markings::default()).then(|| json!(members_metadata).to_string()));
         Ok(edit)
     }
 
-    pub fn markings(&self) -> &Markings {
-        &self.markings
+    pub fn metadata(&self) -> &Markings {
+        &self.metadata
     }
 }
 
@@ -143,10 +153,11 @@ mod tests {
     use super::*;
 
     fn edit(metadata: Value, is_admin: bool) -> Result<Value, u16> {
-        let wish = Wish::of(&json!({"metadata": metadata})).map_err(|refusal| refusal.code)?;
-        wish.edit(&Markings::default(), Markings::default(), is_admin)
+        let desired = DesiredSpace::parse(&json!({"metadata": metadata})).map_err(|error| error.code)?;
+        desired
+            .edit(&Markings::default(), Markings::default(), is_admin)
             .map(|edit| edit.patch)
-            .map_err(|refusal| refusal.code)
+            .map_err(|error| error.code)
     }
 
     #[test]

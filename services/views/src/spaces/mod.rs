@@ -1,131 +1,141 @@
 //! Writes to a Space, which become writes to its namespace in the platform plane.
 
 mod create;
-mod wish;
+mod desired;
 
-use berth_kube::Path;
+use berth_kube::{ObjectExt, Path};
 use berth_model::{kinds::*, marks};
+use create::NAMESPACES;
+use desired::DesiredSpace;
 use http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
 use serde_json::{Value, json};
-use wish::Wish;
 
 use crate::{
-    Views,
-    call::{APPLY, Call},
-    sight::{Sort, show_space},
-    wire::Refusal,
+    error::ApiError,
+    kind::ViewKind,
+    objects::space_view,
+    request::{APPLY, ApiRequest},
+    views::Views,
 };
 
-const NAMESPACES: (&str, &str) = ("", "namespaces");
-/// The tenancy service writes to the namespace too.
+/// How often an edit is tried. The tenancy service writes to the namespace too, and the caller should not see a
+/// conflict that comes from that.
 const ATTEMPTS: usize = 5;
 
 /// The Space that a PUT or PATCH asks for.
-fn wanted(call: &Call, mut shown: Value) -> Result<Value, Refusal> {
-    match &*call.content_type {
-        _ if call.method == Method::PUT => return Ok(call.body.clone()),
+fn requested(request: &ApiRequest, mut visible: Value) -> Result<Value, ApiError> {
+    match &*request.content_type {
+        _ if request.method == Method::PUT => return Ok(request.body.clone()),
         "application/json-patch+json" => {
             let patch: json_patch::Patch =
-                serde_json::from_value(call.body.clone()).map_err(|fault| Refusal::new(400, fault.to_string()))?;
-            json_patch::patch(&mut shown, &patch).map_err(|fault| Refusal::new(400, fault.to_string()))?;
+                serde_json::from_value(request.body.clone()).map_err(|error| ApiError::new(400, error.to_string()))?;
+            json_patch::patch(&mut visible, &patch).map_err(|error| ApiError::new(400, error.to_string()))?;
         }
-        // A Space has no lists to merge, so the other sorts of patch agree.
-        _ => json_patch::merge(&mut shown, &call.body),
+        // A Space has no lists to merge, so a strategic merge patch and an apply do the same as a merge patch.
+        _ => json_patch::merge(&mut visible, &request.body),
     }
-    Ok(shown)
+    Ok(visible)
 }
 
 impl Views {
-    pub(crate) async fn change_space(&self, call: &Call, name: &str) -> Result<(u16, Value), Refusal> {
+    pub(crate) async fn change_space(&self, request: &ApiRequest, name: &str) -> Result<(u16, Value), ApiError> {
         let mut attempts = 1..ATTEMPTS;
         loop {
-            let (stored, shown) = match self.get(&call.caller, Sort::Spaces, name).await {
-                Err(missing) if missing.code == 404 && call.content_type == APPLY => {
-                    if call.body["metadata"]["name"] != name {
-                        return Err(Refusal::new(400, "the name in the body is not the one in the URL"));
+            let (stored, visible) = match self.get(&request.caller, ViewKind::Spaces, name).await {
+                Err(missing) if missing.code == 404 && request.content_type == APPLY => {
+                    if request.body.name() != name {
+                        return Err(ApiError::new(400, "the name in the body is not the one in the URL"));
                     }
                     self.require(
-                        &call.caller,
+                        &request.caller,
                         "create",
-                        (VIEWS, Sort::Spaces.plural()),
+                        (VIEWS, ViewKind::Spaces.plural()),
                         "",
                         "An admin can bind kiosk-edit",
                     )
                     .await?;
-                    return Ok((201, self.create_space(call, &call.body).await?));
+                    return Ok((201, self.create_space(request, &request.body).await?));
                 }
                 found => found?,
             };
-            match self.edit_space(call, stored, shown).await {
+            match self.edit_space(request, stored, visible).await {
                 Err(conflict) if conflict.code == 409 && attempts.next().is_some() => {}
-                // A client that gave up on a creation and applies again must not be told that it is done.
-                Ok(stored)
-                    if !call.is_dry_run() && stored["metadata"]["annotations"][marks::INITIALIZING].is_string() =>
-                {
+                // The space is still opening, for a client that gave up on its creation and now applies it again. Wait
+                // as a creation does, or the client would go on before it has access.
+                Ok(stored) if !request.is_dry_run() && stored.annotation(marks::INITIALIZING).is_some() => {
                     return Ok((200, self.await_opening(stored).await?));
                 }
                 stored => {
-                    return stored.and_then(|stored| Ok((200, show_space(&Space::from_platform(&stored)?, &stored))));
+                    return stored.and_then(|stored| Ok((200, space_view(&Space::from_platform(&stored)?, &stored))));
                 }
             }
         }
     }
 
-    async fn edit_space(&self, call: &Call, stored: Value, shown: Value) -> Result<Value, Refusal> {
-        let (space, old, new) = (Space::from_platform(&stored)?, Wish::of(&shown)?, wanted(call, shown)?);
-        let (wish, name) = (Wish::of(&new)?, space.key.name());
-        let moves = wish.cluster.as_ref().is_some_and(|wanted| {
+    async fn edit_space(&self, request: &ApiRequest, stored: Value, visible: Value) -> Result<Value, ApiError> {
+        let (space, old, new) =
+            (Space::from_platform(&stored)?, DesiredSpace::parse(&visible)?, requested(request, visible)?);
+        let (desired, name) = (DesiredSpace::parse(&new)?, space.key.name());
+        let moves = desired.cluster.as_ref().is_some_and(|requested| {
             space
                 .cluster()
-                .is_none_or(|own| own.name != wanted.name || !["", &own.namespace].contains(&&*wanted.namespace))
+                .is_none_or(|own| own.name != requested.name || !["", &own.namespace].contains(&&*requested.namespace))
         });
         let changes = [
-            ("metadata.name", wish.name != name),
-            ("spec.account", !["", space.account()].contains(&&*wish.account)),
+            ("metadata.name", desired.name != name),
+            ("spec.account", !["", space.account()].contains(&&*desired.account)),
             ("spec.cluster", moves),
         ];
         if let Some((field, _)) = changes.iter().find(|(_, has_changed)| *has_changed) {
-            return Err(Refusal::invalid(name, field, "it cannot change. Create another space"));
+            return Err(ApiError::invalid(name, field, "it cannot change. Create another space"));
         }
-        if new["metadata"]["resourceVersion"]
-            .as_str()
-            .is_some_and(|given| !["", &space.meta.resource_version].contains(&given))
-        {
-            return Err(Refusal::new(409, format!("the space {name} has changed; read it again")));
+        if new.resource_version().is_some_and(|given| !["", &space.meta.resource_version].contains(&given)) {
+            return Err(ApiError::new(409, format!("the space {name} has changed; read it again")));
         }
-        if wish.markings() == old.markings() {
+        if desired.metadata() == old.metadata() {
             return Ok(stored);
         }
-        let verb = if call.method == Method::PUT { "update" } else { "patch" };
-        let is_admin = self.may(&call.caller, verb, NAMESPACES, name).await?;
-        let mut edit = wish.edit(old.markings(), space.members_markings(), is_admin)?;
-        if edit.is_admins && !is_admin {
-            return Err(Refusal::forbidden(format!(
+        let verb = if request.method == Method::PUT { "update" } else { "patch" };
+        let is_admin = self.is_allowed(&request.caller, verb, NAMESPACES, name).await?;
+        let mut edit = desired.edit(old.metadata(), space.members_markings(), is_admin)?;
+        if edit.needs_admin && !is_admin {
+            return Err(ApiError::forbidden(format!(
                 "a member can change only the annotation {} of a space",
                 marks::QUOTA_WANTED
             )));
         }
         json_patch::merge(&mut edit.patch, &json!(space.meta.version()));
-        Ok(self.api.merge(&call.carry(Path::from(&space.key), &["dryRun"]), &json!({"metadata": edit.patch})).await?)
+        Ok(self
+            .api
+            .merge(
+                &request.with_query_parameters(Path::from(&space.key), &["dryRun"]),
+                &json!({"metadata": edit.patch}),
+            )
+            .await?)
     }
 
-    pub(crate) async fn delete_space(&self, call: &Call, name: &str) -> Result<Value, Refusal> {
-        let (stored, shown) = self.get(&call.caller, Sort::Spaces, name).await?;
+    pub(crate) async fn delete_space(&self, request: &ApiRequest, name: &str) -> Result<Value, ApiError> {
+        let (stored, visible) = self.get(&request.caller, ViewKind::Spaces, name).await?;
         let space = Space::from_platform(&stored)?;
-        // By then the members' binding may be gone.
+        // Deleting it again succeeds without a check of RBAC, because the members' RoleBinding may be gone by now.
         if space.meta.is_deleting() {
-            return Ok(shown);
+            return Ok(visible);
         }
         let remedy = format!("Members can if their account's spec.space.clusterRole is {SPACE_ADMIN}");
-        self.require(&call.caller, "delete", NAMESPACES, name, &remedy).await?;
-        let mut options =
-            json!({"preconditions": {"uid": space.meta.uid}, "dryRun": call.is_dry_run().then_some(["All"])});
+        self.require(&request.caller, "delete", NAMESPACES, name, &remedy).await?;
+        // The uid keeps a new space of the same name from being deleted. The caller's own preconditions are merged in.
+        let mut options = serde_json::to_value(DeleteOptions {
+            preconditions: Some(Preconditions { uid: Some(space.meta.uid.clone()), resource_version: None }),
+            dry_run: request.is_dry_run().then(|| vec!["All".into()]),
+            ..DeleteOptions::default()
+        })?;
         json_patch::merge(
             &mut options["preconditions"],
-            &call.body["preconditions"].as_object().cloned().unwrap_or_default().into(),
+            &request.body["preconditions"].as_object().cloned().unwrap_or_default().into(),
         );
-        let (_, left) =
+        let (_, remaining) =
             self.api.send(Method::DELETE, &Path::from(&space.key), "application/json", Some(&options)).await?;
-        Ok(Space::from_platform(&left).map_or(shown, |space| show_space(&space, &left)))
+        Ok(Space::from_platform(&remaining).map_or(visible, |space| space_view(&space, &remaining)))
     }
 }

@@ -1,0 +1,67 @@
+//! What the request handlers share, and how they ask the plane's RBAC about a caller.
+
+use std::sync::Arc;
+
+use berth_kube::Api;
+use berth_runtime::Counter;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec};
+
+use crate::{
+    error::ApiError,
+    front_proxy::{Caller, FrontProxy},
+};
+
+#[derive(Clone)]
+pub(crate) struct Views {
+    pub api: Api,
+    pub front_proxy: Arc<FrontProxy>,
+    /// Held while a new space is reserved on its Account. The conditional write is what keeps the limit. This only
+    /// saves one replica's requests from conflicting with one another, and retrying.
+    pub placement_lock: Arc<tokio::sync::Mutex<()>>,
+    pub calls: Counter,
+}
+
+impl Views {
+    /// Asks the plane whether the caller may do something to one object or, if `name` is empty, to all.
+    pub async fn is_allowed(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        (group, resource): (&str, &str),
+        name: &str,
+    ) -> Result<bool, ApiError> {
+        // A RoleBinding in a namespace can give rights on that namespace itself, but is found only if it is named here.
+        let namespace = if resource == "namespaces" { name } else { "" };
+        let spec = SubjectAccessReviewSpec {
+            user: Some(caller.user.clone()),
+            groups: Some(caller.groups.clone()),
+            extra: Some(caller.extra.clone()),
+            resource_attributes: Some(ResourceAttributes {
+                verb: Some(verb.into()),
+                group: Some(group.into()),
+                resource: Some(resource.into()),
+                name: Some(name.into()),
+                namespace: Some(namespace.into()),
+                ..ResourceAttributes::default()
+            }),
+            ..SubjectAccessReviewSpec::default()
+        };
+        let review = self.api.create_as(&SubjectAccessReview { spec, ..SubjectAccessReview::default() }).await?;
+        Ok(review.status.is_some_and(|status| status.allowed))
+    }
+
+    /// Like [`Self::is_allowed`], but fails with Forbidden and this remedy if the caller is not allowed.
+    pub async fn require(
+        &self,
+        caller: &Caller,
+        verb: &str,
+        resource: (&str, &str),
+        name: &str,
+        remedy: &str,
+    ) -> Result<(), ApiError> {
+        if self.is_allowed(caller, verb, resource, name).await? {
+            return Ok(());
+        }
+        Err(ApiError::forbidden(format!("{} cannot {verb} {} {name:?}. {remedy}", caller.user, resource.1)))
+    }
+}

@@ -1,0 +1,43 @@
+//! The state that the watcher's parts share.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use berth_bus::Bus;
+use berth_kube::{Api, Discovery};
+use berth_model::Label;
+use berth_runtime::{Counter, Health};
+use tokio::sync::watch;
+
+use crate::{batching::Batching, groups::ProviderGroups, traces::Traces};
+
+pub(crate) struct Watcher {
+    pub plane: Label,
+    /// The connection to the plane. It is replaced when its credential is renewed.
+    pub api: watch::Receiver<Api>,
+    pub bus: Bus,
+    pub health: Health,
+    pub stream_replicas: usize,
+    pub discovery: Discovery,
+    /// `None` while the plane is not synced. No call is served then, since its permission could not be checked.
+    pub groups: Mutex<Option<ProviderGroups>>,
+    pub traces: Mutex<Traces>,
+    pub batching: Batching,
+    /// Counts the states and tombstones published.
+    pub facts: Counter,
+    /// Counts the users' events handled.
+    pub events: Counter,
+}
+
+impl Watcher {
+    pub fn api(&self) -> Api {
+        self.api.borrow().clone()
+    }
+
+    pub fn traces(&self) -> MutexGuard<'_, Traces> {
+        self.traces.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn groups(&self) -> MutexGuard<'_, Option<ProviderGroups>> {
+        self.groups.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
