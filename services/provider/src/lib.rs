@@ -4,25 +4,22 @@
 //! side by side: `tend` drives and probes a cluster, `access` grants and revokes in it, and `deliver` keeps objects in it.
 
 mod access;
+mod connect;
 mod deliver;
 pub mod drivers;
 mod plan;
 mod target;
 mod tend;
+mod worker;
 
-use std::{
-    collections::HashMap,
-    path::PathBuf,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use berth_host::{Kubernetes, Listen, files};
 use berth_model::{Any, Change, Key, Kind, Label, Object, Planner, kinds::WorkerSpec};
 use berth_runtime::{Controller, Gauge, Member, Service, Standing};
 use plan::{Job, Provider, Term};
-use target::Target;
 use tokio::sync::{Semaphore, watch};
+use worker::Worker;
 
 /// How many heartbeats a worker may miss before its clusters move.
 const PATIENCE: u32 = 10;
@@ -53,18 +50,6 @@ impl Options {
     pub fn clusters_folder(state: &std::path::Path) -> PathBuf {
         state.join("clusters")
     }
-}
-
-struct Worker {
-    controller: Arc<Controller<Provider>>,
-    me: Provider,
-    options: Options,
-    targets: Mutex<HashMap<Key, Arc<Target>>>,
-    slots: Semaphore,
-    /// Retries after a timeout may take half of the slots, so that drivers that keep hanging leave room for others.
-    retry_slots: Semaphore,
-    /// Held while a waiting cluster is passed on, so that two do not go to one free slot.
-    passing: tokio::sync::Mutex<()>,
 }
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
@@ -106,7 +91,7 @@ impl Worker {
                 None
             }
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
-            Job::Ship(shipment) => self.ship(&shipment).await,
+            Job::Ship(shipment) => self.reconcile_delivery(&shipment).await,
             Job::Revoke(access, cluster) => self.revoke(&access, &cluster).await,
         }
     }

@@ -1,58 +1,57 @@
-//! Carries an Access out in its target, and takes it back.
+//! Issues an Access in its target, and revokes it.
+//!
+//! To issue one, the worker creates a service account and its roles and bindings (`objects`, `owned`), gets a token
+//! (`token`) or has the API server trust an issuer (`oidc`), and has the watcher write the kubeconfig into the
+//! request's Secret. To revoke one, it deletes those objects, bindings first, and then removes the Access's finalizer.
 
-mod accounts;
-mod inspect;
-mod marked;
 pub(crate) mod objects;
 mod oidc;
+mod owned;
 mod secrets;
+mod sweep;
 mod token;
+mod used_marker;
 
 use std::time::Duration;
 
-pub(crate) use accounts::watch_accounts;
 use anyhow::{Context as _, bail};
-use berth_kube::{Api, Login, Resource};
+use berth_kube::{Api, Login, ObjectExt};
 use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
 use chrono::Utc;
 use futures::future::try_join_all;
-pub(crate) use marked::vacate;
-use objects::{ACCESS_MARK, CLUSTER_MARK};
+use objects::ACCESS_UID_LABEL;
+pub(crate) use owned::remove_all_grants;
 use serde_json::json;
+pub(crate) use used_marker::first_use;
 
 use crate::{
-    Worker,
     plan::{EXPIRED, revocation_pending},
     target::{Connection, Target},
+    worker::Worker,
 };
 
-/// Where a warm cluster remembers, outside any plane, whom it has served.
-const USE_NAMESPACE: &str = "kube-system";
-
-fn use_mark(identity: &str) -> String {
-    format!("berth-used-{identity}")
-}
-
 impl Worker {
+    /// Issues or renews an Access. After a failure, returns how long to wait before the next attempt.
     pub(crate) async fn grant(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
-        let failed = |fault: &anyhow::Error| {
-            let verdict = Verdict::stalled(phase::PENDING, "GrantFailed", format!("{fault:#}"));
-            // A renewal that fails leaves the old token working.
+        let status_on_error = |error: &anyhow::Error| {
+            let status = Verdict::stalled(phase::PENDING, "GrantFailed", format!("{error:#}"));
+            // If only a renewal has failed, the old token still works, and the Access stays Ready.
             let still_works = access.is_observed()
                 && access.status.is_ready()
                 && access.status.detail.token_expires_at > Some(Utc::now());
-            if still_works { verdict.in_phase(phase::GRANTED).still_ready() } else { verdict }
+            if still_works { status.in_phase(phase::GRANTED).still_ready() } else { status }
         };
         let target = self.target(cluster);
-        self.attempt(access, &target, self.issue(access, cluster, &target), failed).await
+        self.attempt(access, &target, self.issue(access, cluster, &target), status_on_error).await
     }
 
+    /// Revokes an Access that is deleted or has expired. After a failure, returns how long to wait.
     pub(crate) async fn revoke(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let target = self.target(cluster);
         let work = async {
-            let (connection, lane) = (target.await_connection().await?, target.lanes.acquire().await?);
-            take_back(&connection.api, access, &target.identity).await?;
-            drop(lane);
+            let (connection, permit) = (target.await_connection().await?, target.concurrency.acquire().await?);
+            delete_objects(&connection.api, access, &target.identity).await?;
+            drop(permit);
             self.distrust(access, cluster, &target).await?;
             Ok(match access.meta.is_deleting() {
                 true => access
@@ -64,25 +63,25 @@ impl Worker {
                 ),
             })
         };
-        self.attempt(access, &target, work, |fault| revocation_pending(&format!("{fault:#}"))).await
+        self.attempt(access, &target, work, |error| revocation_pending(&format!("{error:#}"))).await
     }
 
-    /// Does `work` unless the Access is backing off, and writes its result or the verdict on its failure.
+    /// Runs `work`, unless the Access is backing off from a failure, and writes the resulting status.
     async fn attempt(
         &self,
         access: &Access,
         target: &Target,
         work: impl Future<Output = anyhow::Result<Option<Write>>>,
-        failed: impl Fn(&anyhow::Error) -> Verdict,
+        status_on_error: impl Fn(&anyhow::Error) -> Verdict,
     ) -> Option<Duration> {
         if let Some(delay) = target.grant_delay(access) {
             return Some(delay);
         }
         let (write, succeeded) = match work.await {
             Ok(write) => (write, true),
-            Err(fault) => {
-                tracing::warn!("{}: {fault:#}", access.key);
-                (access.say(&failed(&fault), Utc::now()), false)
+            Err(error) => {
+                tracing::warn!("{}: {error:#}", access.key);
+                (access.say(&status_on_error(&error), Utc::now()), false)
             }
         };
         match self.controller.write(write).await {
@@ -95,33 +94,36 @@ impl Worker {
     }
 
     async fn issue(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<Option<Write>> {
-        let (connection, lane) = (target.await_connection().await?, target.lanes.acquire().await?);
-        let (api, wanted) = (&connection.api, objects::render(access, &target.identity));
+        let (connection, permit) = (target.await_connection().await?, target.concurrency.acquire().await?);
+        let (api, desired) = (&connection.api, objects::render(access, &target.identity));
         if access.meta.generation > 1 {
-            // Narrow before widening.
-            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place, object| {
-                wanted.get(place).is_some_and(|wanted| wanted.is_met_by(object))
+            // The Access was edited. Remove the rights that it has lost before adding new ones, so that the token never
+            // has both the old and the new.
+            owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |object_ref, object| {
+                desired.get(object_ref).is_some_and(|desired| desired.is_met_by(object))
             })
             .await?;
         }
-        let put = |bindings: bool| {
+        let create = |bindings: bool| {
             try_join_all(
-                wanted
+                desired
                     .iter()
-                    .filter(move |(place, _)| place.is_binding() == bindings)
-                    .map(|(place, wanted)| marked::put(api, place, wanted)),
+                    .filter(move |(object_ref, _)| object_ref.is_binding() == bindings)
+                    .map(|(object_ref, desired)| owned::create_or_update(api, object_ref, desired)),
             )
         };
-        let prepared = futures::try_join!(put(false), mark_as_used(api, cluster, &target.identity));
+        let prepared = futures::try_join!(create(false), used_marker::write(api, cluster, &target.identity));
         if prepared.is_err() && access.meta.generation > 1 && !(access.is_observed() && access.status.is_ready()) {
-            // A binding was allowed for the request's own role. It must not stay on another's of that name.
-            marked::prune(api, ACCESS_MARK, &access.meta.uid, |place, _| !place.is_binding()).await?;
+            // The error may be that someone else's role has the name of one that this request defines. A binding to
+            // that name would then give rights that were never authorized, so remove the bindings.
+            owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |object_ref, _| !object_ref.is_binding()).await?;
         }
-        let (made, is_first) = prepared?;
-        // An issuer that does not answer must not keep other grants and revocations waiting.
-        let lane = access.spec.oidc.is_none().then_some(lane);
+        let (created, is_first) = prepared?;
+        // For an issuer, give the permit back now. One that does not answer takes half a minute to fail, and would keep
+        // other grants and revocations waiting.
+        let permit = access.spec.oidc.is_none().then_some(permit);
         if !is_first {
-            // Or the release of this request would destroy the other's data.
+            // Protect the cluster, or releasing this request would destroy it with the earlier user's data.
             let protect = cluster.patch(json!({"metadata": {"labels": {marks::PROTECTED: "true"}}}));
             self.controller.write(Some(protect).filter(|_| !cluster.meta.flag(marks::PROTECTED))).await?;
             bail!(
@@ -131,13 +133,14 @@ impl Worker {
         }
         let (mut issued, mut entries) = (Issued::default(), std::collections::BTreeMap::new());
         let mut warning = String::new();
-        let account = made.iter().find(|object| object["kind"] == "ServiceAccount");
+        let account = created.iter().find(|object| object.kind() == "ServiceAccount");
         let mut check = None;
-        let (kubeconfig, what) = match (&access.spec.oidc, account) {
+        let (kubeconfig, credential) = match (&access.spec.oidc, account) {
             (Some(oidc), _) => {
-                // First, so that nobody is bound if the driver cannot do it.
+                // Configure the issuer before creating the bindings, so that nobody is bound if the driver cannot do
+                // that.
                 self.trust(access, cluster, target, api).await?;
-                put(true).await?;
+                create(true).await?;
                 issued.is_trusted = true;
                 let name = format!("{}--{}", cluster.key.namespace(), cluster.key.name());
                 let user = (&*oidc.name, oidc::kubelogin(oidc));
@@ -149,13 +152,13 @@ impl Worker {
             (None, Some(account)) => {
                 self.distrust(access, cluster, target).await?;
                 let (_, token, (samples, missing)) =
-                    futures::try_join!(put(true), token::request(api, access), token::samples(api, &wanted))?;
+                    futures::try_join!(create(true), token::request(api, access), token::samples(api, &desired))?;
                 warning = missing
                     .iter()
                     .map(|role| format!(". The role {role} does not exist there, and gives no rights until it does"))
                     .collect();
                 check = Some((connection.login.with_token(token.text.clone()), samples));
-                issued.account_uid = account["metadata"]["uid"].as_str().map(Into::into);
+                issued.account_uid = account.uid().map(Into::into);
                 (issued.issued_at, issued.token_expires_at) = (Some(token.issued), Some(token.expires));
                 entries.extend(
                     [("creationTimestamp", token.issued), ("expirationTimestamp", token.expires)]
@@ -170,25 +173,27 @@ impl Worker {
                 return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
             }
         };
-        drop(lane);
+        drop(permit);
 
         entries.insert("kubeconfig".into(), kubeconfig);
-        // Side by side, since only the status tells anyone that the Secret is ready.
+        // Write the Secret while the rights are being checked. That is safe, since clients wait for the status.
         let delivered = async {
             self.write_secret(access, Secret(entries)).await.context("cannot write the Secret beside the request")
         };
         let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
         (issued.secret_name, _) = futures::try_join!(delivered, checked)?;
-        let scope = access.spec.namespace().map(|home| format!("the namespace {home} of ")).unwrap_or_default();
+        let scope =
+            access.spec.namespace().map(|namespace| format!("the namespace {namespace} of ")).unwrap_or_default();
         let remark =
             cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
-        let verdict =
+        let status =
             Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}{warning}", cluster.key));
-        Ok(access.report(&verdict, issued, Utc::now()).map(|write| write.audited("issued", what)))
+        Ok(access.report(&status, issued, Utc::now()).map(|write| write.audited("issued", credential)))
     }
 
-    /// The watcher refuses until it has seen the request's provider label. That is written before the Access, but
-    /// comes through another watch.
+    /// Writes the kubeconfig's Secret, with a few retries. The watcher refuses the write until it has seen the provider
+    /// label on the request. That label is set before the Access is created, but reaches the watcher through another
+    /// watch, and may be late.
     async fn write_secret(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
         let write = Write::new(
             &access.request_key().context("the Access names no valid request")?,
@@ -218,36 +223,13 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
     }
 }
 
-/// A restored plane may take a used cluster for a warm one. The mark in the target outlasts that.
-/// Returns whether the present holder is the cluster's first.
-async fn mark_as_used(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<bool> {
-    if cluster.meta.label(marks::WARM).is_none() {
-        return Ok(true);
-    }
-    let (name, holder) = (use_mark(identity), cluster.meta.annotation(marks::HOLDER).unwrap_or("shared"));
-    let mark = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name, "labels": {CLUSTER_MARK: identity}}, "data": {"holder": holder}});
-    match api.create(&Resource::CONFIG_MAPS.within(USE_NAMESPACE), &mark).await {
-        Err(fault) if fault.code() == Some(409) => {
-            let old = api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &name)).await?.unwrap_or_default();
-            Ok(old["data"]["holder"] == holder)
-        }
-        created => Ok(created.map(|_| true)?),
-    }
-}
-
-/// When a warm cluster first served a request, if it says.
-pub(crate) async fn first_use(api: &Api, identity: &str) -> Option<berth_model::Time> {
-    let mark = api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &use_mark(identity))).await.ok()??;
-    mark["metadata"]["creationTimestamp"].as_str()?.parse().ok()
-}
-
-async fn take_back(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {
+async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {
     if !access.spec.is_home() {
-        return Ok(marked::prune(api, ACCESS_MARK, &access.meta.uid, |_, _| false).await?);
+        return Ok(owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |_, _| false).await?);
     }
-    for (place, wanted) in objects::render(access, identity) {
-        if let Some(namespace) = api.get(&place.path()).await?.filter(|namespace| wanted.owns(namespace)) {
-            marked::remove(api, &place, &namespace).await?;
+    for (object_ref, desired) in objects::render(access, identity) {
+        if let Some(namespace) = api.get(&object_ref.path()).await?.filter(|namespace| desired.owns(namespace)) {
+            owned::remove(api, &object_ref, &namespace).await?;
         }
     }
     Ok(())

@@ -1,39 +1,51 @@
-//! The objects in a target that make up one grant. Pure.
+//! Builds the objects in a target that make up one grant. Pure.
 
 use std::collections::BTreeMap;
 
-use berth_kube::{Path, Resource};
+use berth_kube::{ObjectExt, Path, Resource, Typed};
 use berth_model::{
-    kinds::{Access, Permission, RoleKind, RoleRef, Subject},
+    kinds::{Access, Oidc, Permission, RBAC, RoleKind, RoleRef, Rule, Subject},
     names,
 };
-use serde_json::{Value, json};
+use k8s_openapi::{
+    api::{
+        core::v1::{Namespace, ServiceAccount},
+        rbac::v1 as rbac,
+    },
+    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+use serde::Deserialize;
+use serde_json::Value;
 
 /// The namespace of the grants' service accounts, as in OpenControlPlane.
 pub(crate) const ACCOUNTS_NAMESPACE: &str = "accessrequests";
-/// Label: the identity of the Cluster that an object was made for. Several may share one API server.
-pub(crate) const CLUSTER_MARK: &str = "berth.dev/cluster";
-/// Label: the uid of the Access that an object was made for.
-pub(crate) const ACCESS_MARK: &str = "berth.dev/access-uid";
-/// Annotation: that Access's name.
-pub(crate) const ACCESS_NAME: &str = "berth.dev/access";
-const RBAC: &str = "rbac.authorization.k8s.io";
+/// The identity of the Cluster that an object was created for. Several Clusters may share one API server.
+pub(crate) const CLUSTER_LABEL: &str = "berth.dev/cluster";
+/// The uid of the Access that an object was created for.
+pub(super) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
+/// That Access's name.
+pub(super) const ACCESS_NAME_ANNOTATION: &str = "berth.dev/access";
 
-/// Bindings come first: without them a token is useless at once, while a deleted account's works for ten seconds.
-pub(crate) const REVOCATION_ORDER: [&[Resource]; 2] = [
+/// Bindings are deleted first. Without them a token has no rights at once, whereas the API server goes on accepting the
+/// token of a deleted service account for ten seconds.
+pub(super) const REVOCATION_ORDER: [&[Resource]; 2] = [
     &[Resource::CLUSTER_ROLE_BINDINGS, Resource::ROLE_BINDINGS],
     &[Resource::CLUSTER_ROLES, Resource::ROLES, Resource::ACCOUNTS],
 ];
 
-/// Where an object is in a target.
+/// Names an object in a target.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Place {
+pub(super) struct ObjectRef {
     pub resource: Resource,
     pub namespace: String,
     pub name: String,
 }
 
-impl Place {
+impl ObjectRef {
+    pub fn new(resource: Resource, namespace: &str, name: &str) -> Self {
+        Self { resource, namespace: namespace.into(), name: name.into() }
+    }
+
     pub fn path(&self) -> Path {
         self.resource.object(&self.namespace, &self.name)
     }
@@ -43,143 +55,208 @@ impl Place {
     }
 }
 
-pub(crate) struct Wanted {
+/// The fields by which a role or a binding gives rights. A service account or a namespace has none of them.
+#[derive(Default, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RbacFields {
+    pub role_ref: Option<rbac::RoleRef>,
+    pub subjects: Option<Vec<rbac::Subject>>,
+    pub rules: Option<Vec<rbac::PolicyRule>>,
+}
+
+impl RbacFields {
+    pub fn of(object: &Value) -> Self {
+        Self::deserialize(object).unwrap_or_default()
+    }
+}
+
+/// An object that the target should have.
+pub(super) struct Desired {
     pub body: Value,
-    /// Whether a missing namespace is made.
-    pub makes_namespace: bool,
+    pub rbac: RbacFields,
+    /// Whether its namespace is created if that is missing.
+    pub creates_namespace: bool,
 }
 
-impl Wanted {
-    /// Whether the object in this one's place was made for the same Access. A tenant's namespace goes by the Access's
-    /// name, which covers the request's uid: a restored plane may have forgotten the Access and made it again.
+impl Desired {
+    /// Whether an existing object of this name was created for the same Access.
+    ///
+    /// A tenant's namespace is also recognized by the Access's name, which is derived from the request's uid. After a
+    /// restore the Access may have been created again with a new uid, and must still find the tenant's data.
     pub fn owns(&self, object: &Value) -> bool {
-        let shares = |field: &str, mark: &str| object["metadata"][field][mark] == self.body["metadata"][field][mark];
-        shares("labels", ACCESS_MARK) || (self.body["kind"] == "Namespace" && shares("annotations", ACCESS_NAME))
+        object.label(ACCESS_UID_LABEL) == self.body.label(ACCESS_UID_LABEL)
+            || self.body.kind() == "Namespace"
+                && object.annotation(ACCESS_NAME_ANNOTATION) == self.body.annotation(ACCESS_NAME_ANNOTATION)
     }
 
-    /// Whether an object in the target gives exactly the rights that this one would.
+    /// Whether an existing object gives exactly the rights that this one would.
     pub fn is_met_by(&self, object: &Value) -> bool {
-        ["roleRef", "subjects", "rules"].iter().all(|field| object[field] == self.body[field])
+        RbacFields::of(object) == self.rbac
     }
 }
 
-/// It covers the Access's own uid, so a later grant never gives an earlier token its rights back.
-pub(crate) fn account(access: &Access) -> Place {
+/// A grant's service account. Its name is derived from the Access's uid too, so a later grant for the same request
+/// binds another account, and cannot give a revoked token its rights back.
+pub(super) fn service_account(access: &Access) -> ObjectRef {
     let request = &access.spec.request;
-    Place {
-        resource: Resource::ACCOUNTS,
-        namespace: ACCOUNTS_NAMESPACE.into(),
-        name: names::long_hash(&[&request.plane, &request.uid, &access.meta.uid]),
-    }
+    let name = names::long_hash(&[&request.plane, &request.uid, &access.meta.uid]);
+    ObjectRef::new(Resource::ACCOUNTS, ACCOUNTS_NAMESPACE, &name)
 }
 
 /// Everything that the target must hold for an Access.
-pub(crate) fn render(access: &Access, identity: &str) -> BTreeMap<Place, Wanted> {
-    let mut objects = Objects { access, identity, wanted: BTreeMap::new() };
-    let (spec, id) = (&access.spec, account(access).name);
+pub(super) fn render(access: &Access, identity: &str) -> BTreeMap<ObjectRef, Desired> {
+    let mut objects = Builder { access, identity, desired: BTreeMap::new() };
+    let (spec, id) = (&access.spec, service_account(access).name);
     if let Some(rights) = &spec.token {
-        objects.add(Resource::ACCOUNTS, "ServiceAccount", ACCOUNTS_NAMESPACE, &id, true);
-        let subjects = json!([{"kind": "ServiceAccount", "namespace": ACCOUNTS_NAMESPACE, "name": id}]);
+        let account = ServiceAccount { metadata: objects.metadata(&id), ..ServiceAccount::default() };
+        objects.add(ACCOUNTS_NAMESPACE, account, true);
+        let subjects = [rbac::Subject {
+            kind: "ServiceAccount".into(),
+            namespace: Some(ACCOUNTS_NAMESPACE.into()),
+            name: id.clone(),
+            api_group: None,
+        }];
         for (index, permission) in rights.permissions.iter().enumerate() {
-            let role = objects.role(permission, format!("openmcp:permission:{id}:{index}"));
-            objects.bind(&role.name, &role, &subjects, !permission.disable_automatic_namespace_creation);
+            let role = objects.add_role(permission, format!("openmcp:permission:{id}:{index}"));
+            objects.add_binding(&role.name, &role, &subjects, !permission.disable_automatic_namespace_creation);
         }
         for (index, role) in rights.role_refs.iter().enumerate() {
-            objects.bind(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.namespace().is_none());
+            // A space's or a tenant's namespace is created with its owner's labels elsewhere, and never here.
+            objects.add_binding(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.namespace().is_none());
         }
     } else if let Some(oidc) = &spec.oidc {
         for (index, permission) in oidc.roles.iter().enumerate() {
-            objects.role(permission, format!("openmcp:{id}:{index}"));
+            objects.add_role(permission, format!("openmcp:{id}:{index}"));
         }
         for (index, binding) in oidc.role_bindings.iter().enumerate() {
-            let subject = |subject: &Subject| match &*subject.kind {
-                "User" | "Group" => json!({"apiGroup": RBAC, "kind": subject.kind, "name": oidc.bound_name(subject)}),
-                _ => json!({"kind": subject.kind, "namespace": subject.namespace, "name": subject.name}),
-            };
-            let subjects = binding.subjects.iter().map(subject).collect();
+            let subjects: Vec<_> = binding.subjects.iter().map(|subject| oidc_subject(oidc, subject)).collect();
             for (inner, role) in binding.role_refs.iter().enumerate() {
-                objects.bind(&format!("openmcp:{id}:{index}:{inner}"), role, &subjects, true);
+                objects.add_binding(&format!("openmcp:{id}:{index}:{inner}"), role, &subjects, true);
             }
         }
-    } else if let Some(home) = &spec.home_namespace {
-        let namespace = objects.add(Resource::NAMESPACES, "Namespace", "", home, false);
-        // Other tenants share the nodes.
-        namespace["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = json!("baseline");
+    } else if let Some(name) = &spec.home_namespace {
+        let mut metadata = objects.metadata(name);
+        // Other tenants' pods run on the same nodes, so privileged pods are refused.
+        metadata.labels.get_or_insert_default().insert("pod-security.kubernetes.io/enforce".into(), "baseline".into());
+        objects.add("", Namespace { metadata, ..Namespace::default() }, false);
     }
-    objects.wanted
+    objects.desired
 }
 
-struct Objects<'a> {
+fn oidc_subject(oidc: &Oidc, subject: &Subject) -> rbac::Subject {
+    let is_person = ["User", "Group"].contains(&&*subject.kind);
+    rbac::Subject {
+        api_group: is_person.then(|| RBAC.into()),
+        kind: subject.kind.clone(),
+        name: oidc.bound_name(subject),
+        namespace: subject.namespace.clone().filter(|_| !is_person),
+    }
+}
+
+/// Empty lists are left out, as the API server stores them. Otherwise a role would never equal its stored form.
+fn policy_rule(rule: &Rule) -> rbac::PolicyRule {
+    let unless_empty = |list: &[String]| (!list.is_empty()).then(|| list.to_vec());
+    rbac::PolicyRule {
+        verbs: rule.verbs.clone(),
+        api_groups: unless_empty(&rule.api_groups),
+        resources: unless_empty(&rule.resources),
+        resource_names: unless_empty(&rule.resource_names),
+        non_resource_urls: unless_empty(&rule.non_resource_urls),
+    }
+}
+
+struct Builder<'a> {
     access: &'a Access,
     identity: &'a str,
-    wanted: BTreeMap<Place, Wanted>,
+    desired: BTreeMap<ObjectRef, Desired>,
 }
 
-impl Objects<'_> {
-    fn add(
-        &mut self,
-        resource: Resource,
-        kind: &str,
-        namespace: &str,
-        name: &str,
-        makes_namespace: bool,
-    ) -> &mut Value {
-        let labels = json!({CLUSTER_MARK: self.identity, ACCESS_MARK: self.access.meta.uid});
-        let metadata = json!({"name": name, "labels": labels, "annotations": {ACCESS_NAME: self.access.key.name()}});
-        let body = json!({"apiVersion": resource.api_version, "kind": kind, "metadata": metadata});
-        &mut self
-            .wanted
-            .entry(Place { resource, namespace: namespace.into(), name: name.into() })
-            .or_insert(Wanted { body, makes_namespace })
-            .body
+impl Builder<'_> {
+    /// Metadata with the owner labels.
+    fn metadata(&self, name: &str) -> ObjectMeta {
+        let labels = [(CLUSTER_LABEL, self.identity), (ACCESS_UID_LABEL, &self.access.meta.uid)];
+        ObjectMeta {
+            name: Some(name.into()),
+            labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()),
+            annotations: Some([(ACCESS_NAME_ANNOTATION.into(), self.access.key.name().into())].into()),
+            ..ObjectMeta::default()
+        }
     }
 
-    fn role(&mut self, permission: &Permission, default_name: String) -> RoleRef {
+    /// Adds an object, or replaces the one of its name. In that case the earlier `creates_namespace` stays.
+    fn add<K: Typed>(&mut self, namespace: &str, object: K, creates_namespace: bool) {
+        let body = serde_json::to_value(object).expect("an object's maps have strings as keys");
+        let object_ref = ObjectRef::new(Resource::of::<K>(), namespace, body.name());
+        let creates_namespace = self.desired.get(&object_ref).map_or(creates_namespace, |old| old.creates_namespace);
+        self.desired.insert(object_ref, Desired { rbac: RbacFields::of(&body), body, creates_namespace });
+    }
+
+    /// Adds the role for a permission. Permissions with the same name and namespace add their rules to one role.
+    fn add_role(&mut self, permission: &Permission, default_name: String) -> RoleRef {
         let name = permission.name.clone().filter(|name| !name.is_empty()).unwrap_or(default_name);
         let namespace = permission.namespace.as_deref().unwrap_or_default();
-        let (resource, kind) = if namespace.is_empty() {
-            (Resource::CLUSTER_ROLES, RoleKind::ClusterRole)
-        } else {
-            (Resource::ROLES, RoleKind::Role)
+        let (resource, kind) = match namespace {
+            "" => (Resource::CLUSTER_ROLES, RoleKind::ClusterRole),
+            _ => (Resource::ROLES, RoleKind::Role),
         };
-        let role = self.add(
-            resource,
-            &format!("{kind:?}"),
-            namespace,
-            &name,
-            !permission.disable_automatic_namespace_creation,
-        );
-        // Permissions that share a name share a role.
-        let earlier = role["rules"].as_array().cloned().unwrap_or_default();
-        role["rules"] = earlier.into_iter().chain(permission.rules.iter().map(|rule| json!(rule))).collect();
+        let earlier =
+            self.desired.get(&ObjectRef::new(resource, namespace, &name)).and_then(|role| role.rbac.rules.clone());
+        let rules = Some(earlier.into_iter().flatten().chain(permission.rules.iter().map(policy_rule)).collect());
+        let (metadata, creates_namespace) = (self.metadata(&name), !permission.disable_automatic_namespace_creation);
+        match kind {
+            RoleKind::ClusterRole => {
+                self.add(namespace, rbac::ClusterRole { metadata, rules, aggregation_rule: None }, creates_namespace)
+            }
+            RoleKind::Role => self.add(namespace, rbac::Role { metadata, rules }, creates_namespace),
+        }
         RoleRef { kind, name, namespace: permission.namespace.clone() }
     }
 
-    fn bind(&mut self, name: &str, role: &RoleRef, subjects: &Value, makes_namespace: bool) {
-        let namespace = role.namespace.as_deref().unwrap_or_default();
-        let (resource, kind) = if namespace.is_empty() {
-            (Resource::CLUSTER_ROLE_BINDINGS, "ClusterRoleBinding")
-        } else {
-            (Resource::ROLE_BINDINGS, "RoleBinding")
+    fn add_binding(&mut self, name: &str, role: &RoleRef, subjects: &[rbac::Subject], creates_namespace: bool) {
+        let kind = match role.kind {
+            RoleKind::Role => "Role",
+            RoleKind::ClusterRole => "ClusterRole",
         };
-        let binding = self.add(resource, kind, namespace, name, makes_namespace);
-        binding["roleRef"] = json!({"apiGroup": RBAC, "kind": role.kind, "name": role.name});
-        binding["subjects"] = subjects.clone();
+        let role_ref = rbac::RoleRef { api_group: RBAC.into(), kind: kind.into(), name: role.name.clone() };
+        let (metadata, subjects) = (self.metadata(name), Some(subjects.to_vec()));
+        match role.namespace.as_deref() {
+            None | Some("") => {
+                self.add("", rbac::ClusterRoleBinding { metadata, role_ref, subjects }, creates_namespace)
+            }
+            Some(namespace) => {
+                self.add(namespace, rbac::RoleBinding { metadata, role_ref, subjects }, creates_namespace)
+            }
+        }
     }
 }
 
-/// One thing that these rules allow when bound in a namespace (or, for `""`, everywhere), as an access review's spec.
-pub(crate) fn sample(rules: &Value, namespace: &str) -> Option<Value> {
-    rules.as_array()?.iter().find_map(|rule| {
-        let first = |field: &str| rule[field][0].as_str();
-        match (first("verbs")?, first("resources"), first("nonResourceURLs")) {
-            (verb, Some(resource), _) => {
-                let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
-                let (group, name) = (first("apiGroups")?, first("resourceNames"));
-                Some(json!({"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": subresource, "name": name, "namespace": namespace}}))
-            }
-            (verb, None, Some(path)) if namespace.is_empty() => Some(json!({"nonResourceAttributes": {"verb": verb, "path": path}})),
-            _ => None,
-        }
-    })
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn permissions_of_one_name_share_a_role_that_equals_its_stored_form() {
+        let rule = |resource: &str| json!({"verbs": ["get"], "apiGroups": [""], "resources": [resource]});
+        let permissions = ["pods", "secrets"]
+            .map(|resource| json!({"name": "reader", "namespace": "apps", "rules": [rule(resource)]}));
+        let request = json!({"plane": "platform", "namespace": "a", "name": "b", "uid": "c"});
+        let spec =
+            json!({"cluster": "c", "clusterUid": "u", "request": request, "token": {"permissions": permissions}});
+        let access =
+            Access::from_platform(&json!({"metadata": {"namespace": "a", "name": "c.x", "uid": "own"}, "spec": spec}))
+                .unwrap();
+        let desired = render(&access, "identity");
+        assert_eq!(desired.len(), 3);
+        let role = &desired[&ObjectRef::new(Resource::ROLES, "apps", "reader")];
+        assert!(role.is_met_by(&json!({"rules": [rule("pods"), rule("secrets")]})));
+        assert!(!role.is_met_by(&json!({"rules": [rule("pods")]})));
+        assert!(role.owns(&json!({"metadata": {"labels": {ACCESS_UID_LABEL: "own"}}})));
+        assert!(!role.owns(&json!({"metadata": {"annotations": {ACCESS_NAME_ANNOTATION: "c.x"}}})));
+        let subject =
+            json!({"kind": "ServiceAccount", "namespace": ACCOUNTS_NAMESPACE, "name": service_account(&access).name});
+        let stored = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "reader"}, "subjects": [subject]});
+        assert!(desired[&ObjectRef::new(Resource::ROLE_BINDINGS, "apps", "reader")].is_met_by(&stored));
+    }
 }

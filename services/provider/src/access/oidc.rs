@@ -1,4 +1,4 @@
-//! Access through an OpenID Connect issuer: the API server is told to trust it, and its users are bound.
+//! Grants access through an OpenID Connect issuer, by adding it to the API server's AuthenticationConfiguration.
 
 use std::{sync::Arc, time::Duration};
 
@@ -6,34 +6,85 @@ use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Path};
 use berth_model::kinds::*;
 use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
+use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
+use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
-use crate::{Worker, drivers, plan::Term, target::Target};
+use crate::{drivers, plan::Term, target::Target, worker::Worker};
 
-/// The API server takes a new configuration only once it has read every issuer's discovery document.
-const LOADING: Duration = Duration::from_secs(30);
-/// From Kubernetes 1.34, it shows the hash of the configuration in force.
+/// How long the API server may take to load a new configuration. It first fetches every issuer's discovery document.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(30);
+/// From Kubernetes 1.34, this metric has the hash of the configuration that is in force.
 const LOADED_METRIC: &str = "apiserver_authentication_config_controller_last_config_info{";
 
-fn authenticator(access: &Access) -> Option<Value> {
-    let oidc = access.spec.oidc.as_ref()?;
-    let claim = |claim: &Option<String>, default: &str, prefix: &Option<String>| json!({"claim": claim.as_deref().filter(|claim| !claim.is_empty()).unwrap_or(default), "prefix": oidc.prefix(prefix)});
-    Some(json!({
-        "issuer": {"url": oidc.issuer, "audiences": [oidc.client_id], "certificateAuthority": access.spec.issuer_ca.as_deref().unwrap_or_default()},
-        "claimMappings": {"username": claim(&oidc.username_claim, "sub", &oidc.username_prefix), "groups": claim(&oidc.groups_claim, "groups", &oidc.groups_prefix)},
-        // With an empty prefix, an issuer could otherwise make its users system:masters.
-        "userValidationRules": [{"expression": "!user.username.startsWith('system:') && user.groups.all(g, !g.startsWith('system:'))", "message": "system: is reserved"}],
-    }))
+/// An entry under `jwt` in an AuthenticationConfiguration, for which `k8s-openapi` has no type.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Authenticator {
+    issuer: Issuer,
+    claim_mappings: ClaimMappings,
+    user_validation_rules: [ValidationRule; 1],
 }
 
-fn shares_names(a: &Value, b: &Value) -> bool {
-    ["username", "groups"].iter().any(|claim| {
-        let [a, b] =
-            [a, b].map(|authenticator| authenticator["claimMappings"][claim]["prefix"].as_str().unwrap_or_default());
-        a.starts_with(b) || b.starts_with(a)
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Issuer {
+    url: String,
+    audiences: [String; 1],
+    certificate_authority: String,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+struct ClaimMappings {
+    username: PrefixedClaim,
+    groups: PrefixedClaim,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+struct PrefixedClaim {
+    claim: String,
+    prefix: String,
+}
+
+#[derive(Clone, PartialEq, Serialize)]
+struct ValidationRule {
+    expression: &'static str,
+    message: &'static str,
+}
+
+/// With an empty prefix, an issuer could otherwise put its users into `system:masters`.
+const NO_SYSTEM_NAMES: ValidationRule = ValidationRule {
+    expression: "!user.username.startsWith('system:') && user.groups.all(g, !g.startsWith('system:'))",
+    message: "system: is reserved",
+};
+
+fn authenticator(access: &Access) -> Option<Authenticator> {
+    let oidc = access.spec.oidc.as_ref()?;
+    let claim = |claim: &Option<String>, default: &str, prefix| PrefixedClaim {
+        claim: claim.as_deref().filter(|claim| !claim.is_empty()).unwrap_or(default).into(),
+        prefix: oidc.prefix(prefix),
+    };
+    Some(Authenticator {
+        issuer: Issuer {
+            url: oidc.issuer.clone(),
+            audiences: [oidc.client_id.clone()],
+            certificate_authority: access.spec.issuer_ca.clone().unwrap_or_default(),
+        },
+        claim_mappings: ClaimMappings {
+            username: claim(&oidc.username_claim, "sub", &oidc.username_prefix),
+            groups: claim(&oidc.groups_claim, "groups", &oidc.groups_prefix),
+        },
+        user_validation_rules: [NO_SYSTEM_NAMES],
     })
+}
+
+/// Whether two issuers could give a user or a group the same name, and so get each other's rights.
+fn prefixes_overlap(a: &ClaimMappings, b: &ClaimMappings) -> bool {
+    [(&a.username, &b.username), (&a.groups, &b.groups)]
+        .iter()
+        .any(|(a, b)| a.prefix.starts_with(&b.prefix) || b.prefix.starts_with(&a.prefix))
 }
 
 /// A kubeconfig's user that logs in with kubelogin.
@@ -58,25 +109,26 @@ impl Worker {
         target: &Target,
         api: &Api,
     ) -> anyhow::Result<()> {
-        let _turn = target.authentication.lock().await;
+        let _guard = target.authentication.lock().await;
         let own = authenticator(access).context("the Access names no issuer")?;
         let mut all = self.other_authenticators(access, cluster, target);
-        let url = &own["issuer"]["url"];
+        let url = &own.issuer.url;
         ensure!(
-            all.iter().all(|other| other["issuer"]["url"] != *url || *other == own),
-            "the cluster trusts {url} for another request, with another client, claims or prefixes. Use the same"
+            all.iter().all(|other| other.issuer.url != *url || *other == own),
+            "the cluster trusts {url:?} for another request, with another client, claims or prefixes. Use the same"
         );
         ensure!(
-            !all.iter().any(|other| other["issuer"]["url"] != *url && shares_names(other, &own)),
+            !all.iter()
+                .any(|other| other.issuer.url != *url && prefixes_overlap(&other.claim_mappings, &own.claim_mappings)),
             "another issuer of the cluster has a prefix that overlaps this one's, so their users could pass for each other"
         );
         let others = all.clone();
         all.push(own.clone());
         let digest = self.configure(cluster, target, all).await?;
-        if let Err(fault) = await_trust(api, url, &digest).await {
+        if let Err(error) = await_trust(api, url, &digest).await {
             target.memory().trusted.remove(&access.meta.uid);
             self.configure(cluster, target, others).await?;
-            return Err(fault);
+            return Err(error);
         }
         target.memory().trusted.insert(access.meta.uid.clone());
         Ok(())
@@ -84,17 +136,18 @@ impl Worker {
 
     /// Ends the trust in this Access's issuer, unless another needs it.
     pub(super) async fn distrust(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<()> {
-        // An Access that never got that far may be on a cluster whose driver cannot do it.
+        // Do nothing for an Access whose issuer was never configured. Its cluster's driver may not support issuers, and
+        // the error would block the revocation for ever.
         let is_trusted = target.memory().trusted.contains(&access.meta.uid) || access.status.detail.is_trusted;
         if is_trusted {
-            let _turn = target.authentication.lock().await;
+            let _guard = target.authentication.lock().await;
             self.configure(cluster, target, self.other_authenticators(access, cluster, target)).await?;
             target.memory().trusted.remove(&access.meta.uid);
         }
         Ok(())
     }
 
-    fn other_authenticators(&self, own: &Access, cluster: &Cluster, target: &Target) -> Vec<Value> {
+    fn other_authenticators(&self, own: &Access, cluster: &Cluster, target: &Target) -> Vec<Authenticator> {
         let trusted = target.memory().trusted.clone();
         self.controller.read(|view| {
             let is_in_force = |other: &&Arc<Access>| {
@@ -108,15 +161,15 @@ impl Worker {
         })
     }
 
-    /// Hands the configuration to the driver, and returns its hash.
+    /// Has the driver install a configuration with these issuers, and returns the configuration's hash.
     async fn configure(
         &self,
         cluster: &Cluster,
         target: &Target,
-        mut authenticators: Vec<Value>,
+        mut authenticators: Vec<Authenticator>,
     ) -> anyhow::Result<String> {
-        authenticators.sort_by_key(|authenticator| authenticator["issuer"]["url"].to_string());
-        authenticators.dedup_by_key(|authenticator| authenticator["issuer"]["url"].clone());
+        authenticators.sort_by_key(|authenticator| authenticator.issuer.url.clone());
+        authenticators.dedup_by_key(|authenticator| authenticator.issuer.url.clone());
         let config = self.controller.read(|view| {
             let profile = view.last_seen::<ClusterProfileSpec>(&cluster.spec.profile_key()?)?;
             view.last_seen::<ProviderConfigSpec>(&profile.config_key()?).cloned()
@@ -125,22 +178,25 @@ impl Worker {
             .as_ref()
             .and_then(|config| drivers::select(&config.spec, &self.options))
             .context("the cluster's ProviderConfig is gone")?;
-        let text = berth_host::authentication(authenticators);
+        let text =
+            berth_host::authentication(authenticators.iter().map(serde_json::to_value).collect::<Result<_, _>>()?);
         driver.authenticate(&target.identity, &text).await?;
         Ok(HEXLOWER.encode(&Sha256::digest(&text)))
     }
 }
 
-/// Waits until the API server has this configuration, and checks the issuer's tokens.
-async fn await_trust(api: &Api, url: &Value, digest: &str) -> anyhow::Result<()> {
+/// Waits until the API server has loaded this configuration and is able to verify the issuer's tokens.
+async fn await_trust(api: &Api, url: &str, digest: &str) -> anyhow::Result<()> {
     let part = |value: Value| BASE64URL_NOPAD.encode(value.to_string().as_bytes());
     let unsigned = format!("{}.{}.AAAA", part(json!({"alg": "RS256"})), part(json!({"iss": url})));
-    let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenReview", "spec": {"token": unsigned}});
-    let deadline = Instant::now() + LOADING;
+    let review =
+        TokenReview { spec: TokenReviewSpec { token: Some(unsigned), audiences: None }, ..TokenReview::default() };
+    let deadline = Instant::now() + LOAD_TIMEOUT;
     loop {
-        // There is no token of the issuer to try. But only a trusted issuer's gets as far as being verified.
-        let answer = api.create(&Path::fixed("/apis/authentication.k8s.io/v1/tokenreviews"), &review).await?;
-        if answer["status"]["error"].as_str().is_some_and(|error| error.contains("oidc: verify token")) {
+        // We have no real token from the issuer, so send one with a bad signature. The error shows whether the API
+        // server got as far as verifying it, which it does only for an issuer that it trusts.
+        let answer = api.create_as(&review).await?;
+        if answer.status.and_then(|status| status.error).is_some_and(|error| error.contains("oidc: verify token")) {
             let metrics = api.text(&Path::fixed("/metrics")).await?;
             if metrics.lines().find(|line| line.starts_with(LOADED_METRIC)).is_none_or(|line| line.contains(digest)) {
                 return Ok(());
@@ -148,7 +204,7 @@ async fn await_trust(api: &Api, url: &Value, digest: &str) -> anyhow::Result<()>
         }
         if Instant::now() > deadline {
             bail!(
-                "the API server cannot use the issuer {url}. It must be reachable over https; give a private authority in the annotation {}",
+                "the API server cannot use the issuer {url:?}. It must be reachable over https; give a private authority in the annotation {}",
                 berth_model::marks::ISSUER_CA
             );
         }

@@ -1,129 +1,120 @@
-//! Making, finding and removing objects that carry Berth's marks. Nothing else in a target is ever changed.
+//! Creates, finds and deletes a grant's objects in a target. Only objects with Berth's owner labels are ever changed.
 
 use anyhow::{Context as _, ensure};
-use berth_kube::{Api, Error, Resource};
+use berth_kube::{Api, Error, ObjectExt, Resource};
 use futures::future::try_join_all;
+use k8s_openapi::{
+    api::core::v1::{Namespace, ServiceAccount},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
+};
 use serde_json::{Value, json};
 
-use super::objects::{ACCOUNTS_NAMESPACE, CLUSTER_MARK, Place, REVOCATION_ORDER, Wanted};
+use super::objects::{ACCOUNTS_NAMESPACE, CLUSTER_LABEL, Desired, ObjectRef, REVOCATION_ORDER, RbacFields};
 
-const MADE_BY: &str = "app.kubernetes.io/managed-by";
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
 /// Makes an object or brings it up to date, and returns it.
-pub(super) async fn put(api: &Api, place: &Place, wanted: &Wanted) -> anyhow::Result<Value> {
-    let (collection, body) = (place.resource.within(&place.namespace), &wanted.body);
+pub(super) async fn create_or_update(api: &Api, object_ref: &ObjectRef, desired: &Desired) -> anyhow::Result<Value> {
+    let (collection, body) = (object_ref.resource.within(&object_ref.namespace), &desired.body);
     let mut created = api.create(&collection, body).await;
-    if wanted.makes_namespace && created.as_ref().is_err_and(Error::lacks_namespace) {
-        make_namespace(api, &place.namespace).await?;
+    if desired.creates_namespace && created.as_ref().is_err_and(Error::lacks_namespace) {
+        ensure_namespace(api, &object_ref.namespace).await?;
         created = api.create(&collection, body).await;
     }
-    if !created.as_ref().is_err_and(|fault| fault.code() == Some(409)) {
+    if !created.as_ref().is_err_and(|error| error.code() == Some(409)) {
         return Ok(created?);
     }
-    let old = api.get(&place.path()).await?.with_context(|| format!("{} is being replaced", place.name))?;
+    let old = api.get(&object_ref.path()).await?.with_context(|| format!("{} is being replaced", object_ref.name))?;
     ensure!(
-        wanted.owns(&old),
-        "the {} {} exists in the cluster and is not this request's. Choose another name",
-        body["kind"],
-        place.name
+        desired.owns(&old),
+        "the {:?} {} exists in the cluster and is not this request's. Choose another name",
+        body.kind(),
+        object_ref.name
     );
-    if old["roleRef"] != body["roleRef"] {
-        remove(api, place, &old).await?;
+    // A binding's roleRef is immutable, so the binding has to be replaced.
+    if RbacFields::of(&old).role_ref != desired.rbac.role_ref {
+        remove(api, object_ref, &old).await?;
         return Ok(api.create(&collection, body).await?);
     }
-    if wanted.is_met_by(&old) {
+    if desired.is_met_by(&old) {
         return Ok(old);
     }
     let mut patch = body.clone();
-    patch["metadata"]["resourceVersion"] = old["metadata"]["resourceVersion"].clone();
-    Ok(api.merge(&place.path(), &patch).await?)
+    patch["metadata"]["resourceVersion"] = old.resource_version().into();
+    Ok(api.merge(&object_ref.path(), &patch).await?)
 }
 
-pub(super) async fn make_namespace(api: &Api, name: &str) -> Result<(), Error> {
-    let namespace =
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {MADE_BY: "berth"}}});
-    match api.create(&Resource::NAMESPACES.within(""), &namespace).await {
-        Err(fault) if fault.code() != Some(409) => Err(fault),
+pub(super) async fn ensure_namespace(api: &Api, name: &str) -> Result<(), Error> {
+    let labels = Some([(MANAGED_BY.into(), "berth".into())].into());
+    let metadata = ObjectMeta { name: Some(name.into()), labels, ..ObjectMeta::default() };
+    match api.create_as(&Namespace { metadata, ..Namespace::default() }).await {
+        Err(error) if error.code() != Some(409) => Err(error),
         _ => Ok(()),
     }
 }
 
-/// The objects of these sorts that have a label.
+/// Lists the objects of these resources that have a label, in all namespaces.
 pub(super) async fn find(
     api: &Api,
     resources: &[Resource],
     label: &str,
     value: &str,
-) -> Result<Vec<(Place, Value)>, Error> {
+) -> Result<Vec<(ObjectRef, Value)>, Error> {
     let lists = resources.iter().map(|resource| async move {
         let objects = api.list(&resource.within("").with("labelSelector", &format!("{label}={value}"))).await?;
-        let text = |object: &Value, field| object["metadata"][field].as_str().unwrap_or_default().to_owned();
-        Ok(objects
-            .into_iter()
-            .map(|object| {
-                (
-                    Place {
-                        resource: resource.clone(),
-                        namespace: text(&object, "namespace"),
-                        name: text(&object, "name"),
-                    },
-                    object,
-                )
-            })
-            .collect::<Vec<_>>())
+        let with_ref = |object: Value| (ObjectRef::new(resource.clone(), object.namespace(), object.name()), object);
+        Ok(objects.into_iter().map(with_ref).collect::<Vec<_>>())
     });
     Ok(try_join_all(lists).await?.into_iter().flatten().collect())
 }
 
-/// Removes this very object, and no later one of its name.
-pub(super) async fn remove(api: &Api, place: &Place, object: &Value) -> Result<(), Error> {
-    // RBAC honours a binding for as long as someone's finalizer holds it.
-    if place.resource != Resource::NAMESPACES && !object["metadata"]["finalizers"].is_null() {
-        api.merge(&place.path(), &json!({"metadata": {"uid": object["metadata"]["uid"], "finalizers": null}})).await?;
+/// Deletes an object. The uid is a precondition, so a later object of the same name is safe.
+pub(super) async fn remove(api: &Api, object_ref: &ObjectRef, object: &Value) -> Result<(), Error> {
+    // RBAC honours a binding until it is really gone. Without this, a user could keep their rights by putting a
+    // finalizer on their own binding.
+    if object_ref.resource != Resource::NAMESPACES && object.has_finalizers() {
+        api.merge(&object_ref.path(), &json!({"metadata": {"uid": object.uid(), "finalizers": null}})).await?;
     }
-    if !object["metadata"]["deletionTimestamp"].is_null() {
+    if object.is_deleting() {
         return Ok(());
     }
-    api.delete(&place.path(), json!({"uid": object["metadata"]["uid"]})).await.map(drop)
+    let same_object = Preconditions { uid: object.uid().map(Into::into), resource_version: None };
+    api.delete_if(&object_ref.path(), same_object).await.map(drop)
 }
 
-/// Removes the bindings, then the roles and accounts, that have a label and are not to be kept.
+/// Deletes the objects that have a label and that `keep` does not accept, in [`REVOCATION_ORDER`].
 pub(super) async fn prune(
     api: &Api,
     label: &str,
     value: &str,
-    keep: impl Fn(&Place, &Value) -> bool,
+    keep: impl Fn(&ObjectRef, &Value) -> bool,
 ) -> Result<(), Error> {
     let [bindings, rest] = REVOCATION_ORDER.map(|resources| find(api, resources, label, value));
     for found in <[_; 2]>::from(futures::try_join!(bindings, rest)?) {
         try_join_all(
             found
                 .iter()
-                .filter(|(place, object)| !keep(place, object))
-                .map(|(place, object)| remove(api, place, object)),
+                .filter(|(object_ref, object)| !keep(object_ref, object))
+                .map(|(object_ref, object)| remove(api, object_ref, object)),
         )
         .await?;
     }
     Ok(())
 }
 
-/// Takes out of a borrowed cluster what Berth put in for one Cluster. Namespaces with users' data stay.
-pub(crate) async fn vacate(api: &Api, identity: &str) -> Result<(), Error> {
-    prune(api, CLUSTER_MARK, identity, |_, _| false).await?;
-    let place = Place { resource: Resource::NAMESPACES, namespace: String::new(), name: ACCOUNTS_NAMESPACE.into() };
-    let Some(namespace) =
-        api.get(&place.path()).await?.filter(|namespace| namespace["metadata"]["labels"][MADE_BY] == "berth")
-    else {
+/// Removes all of one Cluster's grants from an imported cluster, which outlives the Cluster. Namespaces that may hold
+/// users' data stay.
+pub(crate) async fn remove_all_grants(api: &Api, identity: &str) -> Result<(), Error> {
+    prune(api, CLUSTER_LABEL, identity, |_, _| false).await?;
+    let object_ref = ObjectRef::new(Resource::NAMESPACES, "", ACCOUNTS_NAMESPACE);
+    let namespace = api.get(&object_ref.path()).await?;
+    let Some(namespace) = namespace.filter(|namespace| namespace.label(MANAGED_BY) == Some("berth")) else {
         return Ok(());
     };
-    // Another Cluster may point at the same API server.
-    if api
-        .list(&Resource::ACCOUNTS.within(ACCOUNTS_NAMESPACE))
-        .await?
-        .iter()
-        .all(|account| account["metadata"]["name"] == "default")
-    {
-        remove(api, &place, &namespace).await?;
+    // Another Cluster may point at the same API server, and deleting the namespace would revoke its grants too.
+    let accounts = api.list_as::<ServiceAccount>(ACCOUNTS_NAMESPACE).await?;
+    if accounts.iter().all(|account| account.metadata.name.as_deref() == Some("default")) {
+        remove(api, &object_ref, &namespace).await?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! Notices a kubeconfig Secret that has been deleted.
+//! Notices when a request's kubeconfig Secret has been deleted, and has it issued again.
 //!
-//! A watch would need the right to list a plane's Secrets, which watchers do not have. So the worker asks, slowly.
+//! This polls, slowly. A watch would need the right to list a plane's Secrets, which no watcher has.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,11 +8,11 @@ use berth_model::{Op, Verdict, Write, kinds::*};
 use chrono::Utc;
 use tokio::time::{sleep, timeout};
 
-use crate::{Worker, plan::Term};
+use crate::{plan::Term, worker::Worker};
 
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(5);
 const BETWEEN_READS: Duration = Duration::from_millis(100);
-const PLANE_PATIENCE: Duration = Duration::from_secs(1);
+const PLANE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Worker {
     pub(crate) async fn watch_secrets(&self) -> anyhow::Result<()> {
@@ -30,28 +30,30 @@ impl Worker {
                     .cloned()
                     .collect()
             });
-            let mut silent_planes = Vec::new();
+            // A plane that times out is skipped for the rest of the round, or its requests would delay all others.
+            let mut unreachable_planes = Vec::new();
             for access in delivered {
-                let Some(request) = access.request_key().filter(|request| !silent_planes.contains(request.plane()))
+                let Some(request) =
+                    access.request_key().filter(|request| !unreachable_planes.contains(request.plane()))
                 else {
                     continue;
                 };
                 match timeout(
-                    PLANE_PATIENCE,
+                    PLANE_TIMEOUT,
                     self.controller.write([Write::new(&request, Op::FindDelivered(access.spec.request.uid.clone()))]),
                 )
                 .await
                 {
                     Ok(Ok(found)) if found.name.is_none() => {
-                        let verdict = Verdict::working(
+                        let status = Verdict::working(
                             phase::PENDING,
                             "Repairing",
                             "its Secret was deleted, and is being made again",
                         );
-                        let _ = self.controller.write(access.say(&verdict, Utc::now())).await;
+                        let _ = self.controller.write(access.say(&status, Utc::now())).await;
                     }
                     Ok(_) => {}
-                    Err(_) => silent_planes.push(request.plane().clone()),
+                    Err(_) => unreachable_planes.push(request.plane().clone()),
                 }
                 sleep(BETWEEN_READS).await;
             }

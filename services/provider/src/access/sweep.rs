@@ -1,70 +1,74 @@
-//! Compares a target's grants with the plane's.
+//! Compares the grants in a target with the Accesses in the plane, once a minute.
 //!
-//! A claim cannot stop a paused worker's last write, and a restored plane forgets grants. So the owner looks for marked
-//! objects whose Access is gone, and for grants whose objects are.
+//! A worker that was paused can still create a binding after another has taken its cluster over and revoked that grant.
+//! A restored plane can have forgotten a grant. So objects whose Access is gone are removed. In the other direction, an
+//! Access whose objects were deleted from the cluster is issued again.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use berth_kube::{Api, Resource};
+use berth_kube::{Api, ObjectExt, Resource};
 use berth_model::{Key, Kind, Op, Verdict, Write, kinds::*};
 use chrono::Utc;
 use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    USE_NAMESPACE, marked,
-    objects::{self, ACCESS_MARK, ACCESS_NAME, ACCOUNTS_NAMESPACE, CLUSTER_MARK, Place, REVOCATION_ORDER},
-    use_mark,
+    objects::{
+        self, ACCESS_NAME_ANNOTATION, ACCESS_UID_LABEL, ACCOUNTS_NAMESPACE, CLUSTER_LABEL, ObjectRef, REVOCATION_ORDER,
+    },
+    owned, used_marker,
 };
-use crate::{Worker, plan::Term, target::Target};
+use crate::{plan::Term, target::Target, worker::Worker};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 impl Worker {
-    /// Sweeps the target if that is due. Returns whether a warm cluster has been used.
-    pub(crate) async fn inspect(&self, cluster: &Cluster, target: &Target, api: &Api) -> anyhow::Result<bool> {
+    /// Sweeps the target if that is due. Returns whether the cluster is in a warm pool although it has served a
+    /// request.
+    pub(crate) async fn sweep_if_due(&self, cluster: &Cluster, target: &Target, api: &Api) -> anyhow::Result<bool> {
         let is_due = target.memory().swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY);
         if is_due {
             target.memory().swept = Some(Instant::now());
-            // In advance, so that the first grant has less to do.
+            // Create the namespace while the cluster waits in its pool, so that its first grant is faster.
             if cluster.is_warm() && !cluster.status.is_ready() {
-                marked::make_namespace(api, ACCOUNTS_NAMESPACE).await?;
+                owned::ensure_namespace(api, ACCOUNTS_NAMESPACE).await?;
             }
             self.sweep(cluster, target, api).await.inspect_err(|_| target.memory().swept = None)?;
         }
-        Ok(cluster.is_warm()
-            && api.get(&Resource::CONFIG_MAPS.object(USE_NAMESPACE, &use_mark(&target.identity))).await?.is_some())
+        Ok(cluster.is_warm() && used_marker::read(api, &target.identity).await?.is_some())
     }
 
     async fn sweep(&self, cluster: &Cluster, target: &Target, api: &Api) -> anyhow::Result<()> {
-        // Read before the target, so that whatever these say was issued must be in the lists.
+        // Read the Accesses before the target. In the other order, one that was issued in between would seem to have
+        // lost its objects.
         let accesses: Vec<Arc<Access>> =
             self.controller.read(|view| view.find(Term::On(cluster.meta.uid.clone())).cloned().collect());
-        let found = marked::find(api, &REVOCATION_ORDER.concat(), CLUSTER_MARK, &target.identity).await?;
-        for (place, object) in &found {
-            let (uid, name) =
-                (&object["metadata"]["labels"][ACCESS_MARK], &object["metadata"]["annotations"][ACCESS_NAME]);
-            let key = Key::platform(Kind::Access, cluster.key.namespace(), name.as_str().unwrap_or_default());
-            let (Ok(key), false) = (key, accesses.iter().any(|access| *uid == access.meta.uid)) else { continue };
-            let gone = Write::new(&key, Op::ConfirmGone(uid.as_str().map(Into::into)))
-                .audited("swept", format!("{} in {} has no Access", place.name, cluster.key));
-            if self.controller.write([gone]).await.is_ok() {
-                marked::remove(api, place, object).await?;
+        let found = owned::find(api, &REVOCATION_ORDER.concat(), CLUSTER_LABEL, &target.identity).await?;
+        for (object_ref, object) in &found {
+            let (uid, name) = (object.label(ACCESS_UID_LABEL), object.annotation(ACCESS_NAME_ANNOTATION));
+            let key = Key::platform(Kind::Access, cluster.key.namespace(), name.unwrap_or_default());
+            let (Ok(key), false) = (key, accesses.iter().any(|access| uid == Some(&access.meta.uid))) else { continue };
+            // The cache may lack an Access that was just created. Remove nothing until a live read shows that it is
+            // gone.
+            let confirm_gone = Write::new(&key, Op::ConfirmGone(uid.map(Into::into)))
+                .audited("swept", format!("{} in {} has no Access", object_ref.name, cluster.key));
+            if self.controller.write([confirm_gone]).await.is_ok() {
+                owned::remove(api, object_ref, object).await?;
             }
         }
-        let homes = marked::find(api, &[Resource::NAMESPACES], CLUSTER_MARK, &target.identity).await?;
-        let found: BTreeMap<Place, Value> = found.into_iter().chain(homes).collect();
+        let tenant_namespaces = owned::find(api, &[Resource::NAMESPACES], CLUSTER_LABEL, &target.identity).await?;
+        let found: BTreeMap<ObjectRef, Value> = found.into_iter().chain(tenant_namespaces).collect();
         for access in accesses.iter().filter(|access| access.is_observed() && access.status.is_ready()) {
-            let account = found.get(&objects::account(access)).and_then(|account| account["metadata"]["uid"].as_str());
+            let account = found.get(&objects::service_account(access)).and_then(Value::uid);
             if account != access.status.detail.account_uid.as_deref()
-                || !objects::render(access, &target.identity).keys().all(|place| found.contains_key(place))
+                || !objects::render(access, &target.identity).keys().all(|object_ref| found.contains_key(object_ref))
             {
-                let verdict = Verdict::working(
+                let status = Verdict::working(
                     phase::PENDING,
                     "Repairing",
                     "its objects were removed from the cluster, and are being made again",
                 );
-                if self.controller.write(access.say(&verdict, Utc::now())).await.is_err() {
+                if self.controller.write(access.say(&status, Utc::now())).await.is_err() {
                     target.memory().swept = None;
                 }
             }

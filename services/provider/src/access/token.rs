@@ -1,4 +1,4 @@
-//! Gets a token, and proves that it works.
+//! Requests a service account's token, and checks that it has its rights.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,15 +7,22 @@ use berth_kube::{Api, Login, Path, Resource};
 use berth_model::{Time, kinds::Access};
 use chrono::{SubsecRound, TimeDelta, Utc};
 use futures::future::try_join_all;
-use serde_json::{Value, json};
+use k8s_openapi::api::{
+    authentication::v1::{TokenRequest, TokenRequestSpec},
+    authorization::v1::{
+        NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+    },
+    rbac::v1::PolicyRule,
+};
 use tokio::time::{Instant, sleep};
 
-use super::objects::{self, Place, Wanted};
+use super::objects::{self, Desired, ObjectRef, RbacFields};
 
 const STANDARD_LIFE: TimeDelta = TimeDelta::hours(1);
-/// Kubernetes issues none shorter, so a shorter time to live depends on revocation.
+/// Kubernetes issues no token for less than this. A shorter time to live relies on the grant being revoked.
 const SHORTEST_LIFE: TimeDelta = TimeDelta::minutes(10);
 const LONGEST_LIFE: TimeDelta = TimeDelta::hours(24);
+/// How long the API server's RBAC cache may take to learn of a new binding.
 const AUTHORIZER_LAG: Duration = Duration::from_secs(10);
 
 pub(super) struct Token {
@@ -24,66 +31,87 @@ pub(super) struct Token {
     pub expires: Time,
 }
 
-/// A token for an hour or, if the request asks for a time to live, for that.
+/// Requests a token. It lasts an hour or, for an Access with `lastingToken`, until that expires, up to a day.
 pub(super) async fn request(api: &Api, access: &Access) -> anyhow::Result<Token> {
     let issued = Utc::now().trunc_subsecs(0);
     let until_expiry =
         access.spec.expires_at.map(|expiry| (expiry - issued + TimeDelta::seconds(2)).max(SHORTEST_LIFE));
     let life =
         until_expiry.unwrap_or(STANDARD_LIFE).min(if access.spec.lasting_token { LONGEST_LIFE } else { STANDARD_LIFE });
-    let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": life.num_seconds()}});
-    let answer = api.create(&objects::account(access).path().join("token"), &request).await?;
-    let field =
-        |name: &str| answer["status"][name].as_str().with_context(|| format!("the cluster's answer has no {name}"));
-    let expires: Time = field("expirationTimestamp")?.parse()?;
-    // With a clock that is far behind, the token would seem to need renewal at once, for ever.
+    let spec = TokenRequestSpec { expiration_seconds: Some(life.num_seconds()), ..TokenRequestSpec::default() };
+    let request = serde_json::to_value(TokenRequest { spec, ..TokenRequest::default() })?;
+    let answer = api.create(&objects::service_account(access).path().join("token"), &request).await?;
+    let status = serde_json::from_value::<TokenRequest>(answer)?.status.filter(|status| !status.token.is_empty());
+    let status = status.context("the cluster's answer has no token")?;
+    let expires = Time::from_timestamp(status.expiration_timestamp.0.as_second(), 0)
+        .context("the token's expiry is out of range")?;
+    // If the cluster's clock is far behind, every new token would seem to have expired, and be renewed in an endless
+    // loop.
     if expires < issued + TimeDelta::minutes(1) {
         bail!("the cluster issued a token that ends at {expires}. Check its clock");
     }
-    Ok(Token { text: field("token")?.into(), issued, expires })
+    Ok(Token { text: status.token, issued, expires })
 }
 
-/// For each binding, one thing that it allows; and the names of the bound roles that do not exist.
-pub(super) async fn samples(api: &Api, wanted: &BTreeMap<Place, Wanted>) -> anyhow::Result<(Vec<Value>, Vec<String>)> {
-    let samples = wanted.iter().filter(|(place, _)| place.is_binding()).map(|(binding, Wanted { body, .. })| async {
-        let (resource, namespace) = if body["roleRef"]["kind"] == "Role" {
-            (Resource::ROLES, &*binding.namespace)
-        } else {
-            (Resource::CLUSTER_ROLES, "")
+/// For each binding, an access review of one thing that it allows. Also returns the bound roles that do not exist.
+pub(super) async fn samples(
+    api: &Api,
+    desired: &BTreeMap<ObjectRef, Desired>,
+) -> anyhow::Result<(Vec<SelfSubjectAccessReviewSpec>, Vec<String>)> {
+    let bindings = desired.iter().filter_map(|(binding, desired)| Some((binding, desired.rbac.role_ref.as_ref()?)));
+    let samples = bindings.map(|(binding, role_ref)| async {
+        let role = match &*role_ref.kind {
+            "Role" => ObjectRef::new(Resource::ROLES, &binding.namespace, &role_ref.name),
+            _ => ObjectRef::new(Resource::CLUSTER_ROLES, "", &role_ref.name),
         };
-        let place = Place {
-            resource,
-            namespace: namespace.into(),
-            name: body["roleRef"]["name"].as_str().unwrap_or_default().into(),
+        let rules = match desired.get(&role) {
+            Some(own) => own.rbac.rules.clone(),
+            None => match api.get(&role.path()).await? {
+                Some(existing) => RbacFields::of(&existing).rules,
+                None => return Ok((None, Some(role.name))),
+            },
         };
-        let role = match wanted.get(&place) {
-            Some(own) => Some(own.body.clone()),
-            None => api.get(&place.path()).await?,
-        };
-        anyhow::Ok((
-            role.as_ref().and_then(|role| objects::sample(&role["rules"], &binding.namespace)),
-            role.is_none().then_some(place.name),
-        ))
+        anyhow::Ok((rules.iter().flatten().find_map(|rule| sample(rule, &binding.namespace)), None))
     });
     let (samples, missing): (Vec<_>, Vec<_>) = try_join_all(samples).await?.into_iter().unzip();
     Ok((samples.into_iter().flatten().collect(), missing.into_iter().flatten().collect()))
 }
 
-/// Waits until the cluster accepts the login and its authorizer has caught up, so that `Granted` means "works now".
-pub(super) async fn await_rights(login: &Login, samples: &[Value]) -> anyhow::Result<()> {
+/// One thing that a rule allows when it is bound in a namespace or, for `""`, in the whole cluster.
+fn sample(rule: &PolicyRule, namespace: &str) -> Option<SelfSubjectAccessReviewSpec> {
+    let first = |list: &Option<Vec<String>>| list.as_ref()?.first().cloned();
+    let verb = Some(rule.verbs.first()?.clone());
+    let Some(resource) = first(&rule.resources) else {
+        // A RoleBinding does not give the paths in its role.
+        let path = Some(first(&rule.non_resource_urls).filter(|_| namespace.is_empty())?);
+        let non_resource_attributes = Some(NonResourceAttributes { verb, path });
+        return Some(SelfSubjectAccessReviewSpec { non_resource_attributes, resource_attributes: None });
+    };
+    let (resource, subresource) = resource.split_once('/').unwrap_or((&resource, ""));
+    let attributes = ResourceAttributes {
+        verb,
+        group: Some(first(&rule.api_groups)?),
+        resource: Some(resource.into()),
+        subresource: Some(subresource.into()),
+        name: first(&rule.resource_names),
+        namespace: Some(namespace.into()),
+        ..ResourceAttributes::default()
+    };
+    Some(SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None })
+}
+
+/// Waits until the cluster accepts the login and allows each sample. The authorizer works from a cache, so without this
+/// a user's first command could be refused just after their request says Granted.
+pub(super) async fn await_rights(login: &Login, samples: &[SelfSubjectAccessReviewSpec]) -> anyhow::Result<()> {
     let (api, deadline) = (Api::new(login).await?, Instant::now() + AUTHORIZER_LAG);
     if samples.is_empty() {
         api.get(&Path::fixed("/api")).await?;
     }
     for sample in samples {
-        let review =
-            json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": sample});
-        while api.create(&Path::fixed("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"), &review).await?["status"]
-            ["allowed"]
-            != true
-        {
+        let review = SelfSubjectAccessReview { spec: sample.clone(), ..SelfSubjectAccessReview::default() };
+        while !api.create_as(&review).await?.status.is_some_and(|status| status.allowed) {
             if Instant::now() > deadline {
-                bail!("the roles are bound, but the cluster does not allow {sample}");
+                bail!("the roles are bound, but the cluster does not allow {}", serde_json::to_value(sample)?);
             }
             sleep(Duration::from_millis(5)).await;
         }

@@ -1,27 +1,29 @@
-//! One pass over one Delivery: check all of it, note it, apply it in stages, and prune.
+//! Applies all of one Delivery's objects: checks them, records them in the status, applies them in stages, and prunes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_kube::Resource;
+use berth_kube::{ObjectExt, Resource};
 use berth_model::{Kind, Verdict, kinds::*, manifest::Manifest};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{
-    Hold, Pass,
-    item::{self, Id, Item, describe, id_of, stage},
+    error::PassError,
+    item::{self, Item, describe, id_of, stage},
+    pass::Pass,
 };
+use crate::target::apply_cache::ObjectId;
 
 const IN_FLIGHT: usize = 8;
 
-/// The objects in a receipt.
-type Inventory = BTreeMap<Id, Placed>;
+/// The objects that the Delivery's status lists.
+type Inventory = BTreeMap<ObjectId, Placed>;
 
 impl Pass<'_> {
-    /// Makes the cluster hold the Delivery. `receipt` says what may be there afterwards, whatever the result.
-    pub(super) async fn apply(&self, receipt: &mut Receipt) -> Result<(), Hold> {
+    /// Applies the Delivery. Even after an error, `receipt` lists every object that may be in the cluster.
+    pub(super) async fn apply(&self, receipt: &mut Receipt) -> Result<(), PassError> {
         self.check_space().await?;
-        let items = self.locate().await?;
+        let items = self.resolve_items().await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
         let mut inventory: Inventory = receipt.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
         self.check_confinement(&items).await?;
@@ -29,30 +31,33 @@ impl Pass<'_> {
         for item in items.iter().filter(|item| !item.is_if_missing()) {
             inventory.entry(id_of(&item.placed)).or_insert_with(|| item.placed.clone());
         }
+        // Record new objects in the status before creating them. If the worker crashed in between, they would otherwise
+        // never be pruned.
         if inventory.len() > count {
             receipt.objects = inventory.values().cloned().collect();
             self.report(&Verdict::working("Applying", "Applying", "its objects are being applied"), receipt.clone())
                 .await?;
         }
-        let mut result = self.put_all(&items, &mut inventory, receipt).await;
-        // After a failure the last good objects stay.
+        let mut result = self.apply_all(&items, &mut inventory, receipt).await;
+        // Prune only if everything was applied, so that after a failure the last good objects stay.
         if result.is_ok() {
-            let unwanted = inventory.values().filter(|old| items.iter().all(|item| id_of(&item.placed) != id_of(old)));
-            let unwanted: Vec<Placed> = unwanted.cloned().collect();
-            result = self.remove_all(&unwanted).await.map(|_| inventory.retain(|_, old| !unwanted.contains(old)));
+            let obsolete = inventory.values().filter(|old| items.iter().all(|item| id_of(&item.placed) != id_of(old)));
+            let obsolete: Vec<Placed> = obsolete.cloned().collect();
+            result = self.remove_all(&obsolete).await.map(|_| inventory.retain(|_, old| !obsolete.contains(old)));
         }
         receipt.objects = inventory.into_values().collect();
         result?;
         self.check_roles(&items).await
     }
 
-    /// Kubernetes accepts a binding to a role that it lacks, which leaves a space's members with no rights.
-    async fn check_roles(&self, items: &[Item]) -> Result<(), Hold> {
-        let frame = items.iter().filter(|_| self.delivery.spec.reach == Reach::Frame);
-        let roles: BTreeSet<&str> = frame.filter_map(|item| item.body["roleRef"]["name"].as_str()).collect();
+    /// Checks that the roles in a space's bindings exist. Kubernetes accepts a binding to a missing role, so the space
+    /// would be Ready while its members have no rights.
+    async fn check_roles(&self, items: &[Item]) -> Result<(), PassError> {
+        let scaffold = items.iter().filter(|_| self.delivery.spec.reach == Reach::Frame);
+        let roles: BTreeSet<&str> = scaffold.filter_map(|item| item.body["roleRef"]["name"].as_str()).collect();
         for role in roles {
             if self.api.get(&Resource::CLUSTER_ROLES.object("", role)).await?.is_none() {
-                return Err(Hold::Waiting(format!(
+                return Err(PassError::Waiting(format!(
                     "the cluster has no ClusterRole {role}. Correct the account's space.clusterRole, or deliver the role in a Bundle"
                 )));
             }
@@ -60,73 +65,82 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Takes the Delivery's objects out, and succeeds only when the cluster no longer has them.
-    pub(super) async fn withdraw(&self) -> Result<(), Hold> {
+    /// Removes the Delivery's objects, and succeeds only once they are gone from the cluster.
+    pub(super) async fn remove_objects(&self) -> Result<(), PassError> {
         let objects = if self.delivery.spec.keep { &[] } else { &self.delivery.status.detail.objects[..] };
         match self.remove_all(objects).await?.first() {
-            Some(placed) => Err(Hold::Leaving(format!("waiting until {} is gone", describe(placed)))),
+            Some(placed) => Err(PassError::Terminating(format!("waiting until {} is gone", describe(placed)))),
             None => Ok(()),
         }
     }
 
-    /// Returns those that are still on their way out.
-    pub(super) async fn remove_all<'p>(&self, objects: &'p [Placed]) -> Result<Vec<&'p Placed>, Hold> {
-        let mut leaving = Vec::new();
-        for now in (0..4).rev() {
-            let removals = objects.iter().filter(|placed| stage(placed) == now).map(async |placed| {
-                self.remove(placed).await.map(|is_there| is_there.then_some(placed)).map_err(|hold| hold.about(placed))
+    /// Removes these objects, and returns those that are still terminating.
+    pub(super) async fn remove_all<'p>(&self, objects: &'p [Placed]) -> Result<Vec<&'p Placed>, PassError> {
+        let mut terminating = Vec::new();
+        for current_stage in (0..4).rev() {
+            let removals = objects.iter().filter(|placed| stage(placed) == current_stage).map(async |placed| {
+                self.remove(placed)
+                    .await
+                    .map(|is_there| is_there.then_some(placed))
+                    .map_err(|error| error.about(placed))
             });
             let results: Vec<_> = stream::iter(removals).buffered(IN_FLIGHT).collect().await;
-            leaving.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
+            terminating.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
         }
-        Ok(leaving)
+        Ok(terminating)
     }
 
-    /// Nothing goes into a namespace that only has the space's name.
-    async fn check_space(&self) -> Result<(), Hold> {
+    /// Checks that the cluster's namespace is this space's. Someone else's may have the same name, and must not get the
+    /// space's objects.
+    async fn check_space(&self) -> Result<(), PassError> {
         let spec = &self.delivery.spec;
         let Some(space) = spec.space.as_ref().filter(|_| spec.source.kind != Kind::Namespace.name()) else {
             return Ok(());
         };
         let live = self.api.get(&Resource::NAMESPACES.object("", &space.name)).await?.unwrap_or_default();
-        let is_own = item::is_marked(&live, &self.target.identity, &space.owner()) || self.is_the_space(&live);
-        if is_own && live["metadata"]["deletionTimestamp"].is_null() {
+        let is_own =
+            item::has_owner_labels(&live, &self.target.identity, &space.owner()) || self.is_space_namespace(&live);
+        if is_own && !live.is_deleting() {
             return Ok(());
         }
-        Err(Hold::Waiting(format!("the cluster does not have the space's namespace {}", space.name)))
+        Err(PassError::Waiting(format!("the cluster does not have the space's namespace {}", space.name)))
     }
 
-    /// The objects that no sibling of a higher rank has.
-    async fn locate(&self) -> Result<Vec<Item>, Hold> {
+    /// Finds each object's resource. Objects that a sibling of higher rank also lists are left to that one.
+    async fn resolve_items(&self) -> Result<Vec<Item>, PassError> {
         let manifests: Vec<Manifest> =
             self.delivery.spec.objects.iter().map(|object| Manifest::new(object.clone().into())).collect();
         let mut items = Vec::new();
         for manifest in &manifests {
-            manifest.check().map_err(|fault| Hold::Refused("ErrorConvertingManifest", fault))?;
+            manifest.check().map_err(|error| PassError::Refused("ErrorConvertingManifest", error))?;
             let resource = match item::defined_by(&manifests, manifest) {
                 Some(resource) => resource,
                 None => self
-                    .depot()
+                    .apply_cache()
                     .discovery
                     .resource(&self.api, manifest.api_version(), manifest.kind())
                     .await
-                    .map_err(|fault| match fault.code() {
-                        Some(400 | 404) => Hold::Refused("FindObjectMapping", format!("{fault}. Nothing was applied")),
-                        _ => fault.into(),
+                    .map_err(|error| match error.code() {
+                        Some(400 | 404) => {
+                            PassError::Refused("FindObjectMapping", format!("{error}. Nothing was applied"))
+                        }
+                        _ => error.into(),
                     })?,
             };
             items.push(Item::new(manifest, resource, self.delivery, &self.target.identity));
         }
         let rank = |delivery: &Delivery| (delivery.spec.rank, delivery.key.clone());
-        let above: Vec<_> = self.siblings.iter().filter(|sibling| rank(sibling) > rank(self.delivery)).collect();
-        // One that is refused may never get to its objects.
-        let has = |sibling: &Delivery, id: &Id| item::lists(sibling, id) && !sibling.is_refused();
-        items.retain(|item| !above.iter().any(|sibling| has(sibling, &id_of(&item.placed))));
+        let higher_ranked: Vec<_> =
+            self.siblings.iter().filter(|sibling| rank(sibling) > rank(self.delivery)).collect();
+        // A sibling that is refused does not count. It may never apply the object, which would then be missing.
+        let has = |sibling: &Delivery, id: &ObjectId| item::lists(sibling, id) && !sibling.is_refused();
+        items.retain(|item| !higher_ranked.iter().any(|sibling| has(sibling, &id_of(&item.placed))));
         Ok(items)
     }
 
-    /// Refuses a template whole if any of it would leave its space, take what is another's, or give more rights.
-    async fn check_confinement(&self, items: &[Item]) -> Result<(), Hold> {
+    /// Checks a template before any of it is applied. It is refused if an object would be outside its space, belongs to
+    /// someone else, or is a role or binding that gives more rights than its members have.
+    async fn check_confinement(&self, items: &[Item]) -> Result<(), PassError> {
         let spec = &self.delivery.spec;
         if ![Reach::Space, Reach::Member].contains(&spec.reach) {
             return Ok(());
@@ -138,7 +152,7 @@ impl Pass<'_> {
                 describe(&item.placed),
                 berth_model::marks::CLUSTER_SCOPED
             );
-            return Err(Hold::Refused("OutsideTheSpace", message));
+            return Err(PassError::Refused("OutsideTheSpace", message));
         }
         if self.delivery.is_applied() {
             return Ok(());
@@ -147,45 +161,54 @@ impl Pass<'_> {
             if let Some(live) = self.api.get(&item.path()).await? {
                 self.check_owner(item, &live)?;
             } else if item.placed.kind == "Role" || item.body["roleRef"]["kind"] == "ClusterRole" {
-                let tried = self.writer(item).apply(&item.path().with("dryRun", "All"), &item.body).await;
-                tried.map_err(|fault| Hold::from(fault).about(&item.placed))?;
+                let tried = self.api_for(item).apply(&item.path().with("dryRun", "All"), &item.body).await;
+                tried.map_err(|error| PassError::from(error).about(&item.placed))?;
             }
         }
         Ok(())
     }
 
-    async fn put_all(&self, items: &[Item], inventory: &mut Inventory, receipt: &mut Receipt) -> Result<(), Hold> {
-        let mut holds = Vec::new();
-        for now in 0..4 {
-            let puts =
-                items.iter().filter(|item| stage(&item.placed) == now).map(async |item| (item, self.put(item).await));
-            for (item, result) in stream::iter(puts).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
-                let noted = match result {
-                    Ok(Some(live)) => self.note(item, &live, inventory, receipt).await,
+    async fn apply_all(
+        &self,
+        items: &[Item],
+        inventory: &mut Inventory,
+        receipt: &mut Receipt,
+    ) -> Result<(), PassError> {
+        let mut errors = Vec::new();
+        for current_stage in 0..4 {
+            let applies = items
+                .iter()
+                .filter(|item| stage(&item.placed) == current_stage)
+                .map(async |item| (item, self.apply_item(item).await));
+            for (item, result) in stream::iter(applies).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
+                let recorded = match result {
+                    Ok(Some(live)) => self.record(item, &live, inventory, receipt).await,
                     other => other.map(drop),
                 };
-                holds.extend(noted.err().map(|hold| hold.about(&item.placed)));
+                errors.extend(recorded.err().map(|error| error.about(&item.placed)));
             }
-            // What follows would go into someone else's namespace, or have no kind.
-            if now == 0 && !holds.is_empty() {
+            // Stop if a Namespace or a CRD has failed. The other objects would go into someone else's namespace, or be
+            // of an unknown kind.
+            if current_stage == 0 && !errors.is_empty() {
                 break;
             }
         }
-        holds.into_iter().min_by_key(|hold| !matches!(hold, Hold::Refused(..))).map_or(Ok(()), Err)
+        errors.into_iter().min_by_key(|error| !matches!(error, PassError::Refused(..))).map_or(Ok(()), Err)
     }
 
-    async fn note(
+    /// Records an applied object's uid, and what the Delivery's status reports of it.
+    async fn record(
         &self,
         item: &Item,
         live: &Value,
         inventory: &mut Inventory,
         receipt: &mut Receipt,
-    ) -> Result<(), Hold> {
-        let uid = live["metadata"]["uid"].as_str().map(Into::into);
+    ) -> Result<(), PassError> {
+        let uid = live.uid().map(Into::into);
         inventory.insert(id_of(&item.placed), Placed { uid, ..item.placed.clone() });
         receipt.has_spaces =
             self.delivery.spec.source.kind == Kind::Account.name() && live["status"]["namespaces"][0].is_object();
-        receipt.quota = self.measure(item, live).await?;
+        receipt.quota = self.quota_report(item, live).await?;
         Ok(())
     }
 }

@@ -1,143 +1,56 @@
-//! What a worker remembers of the Deliveries to one target, and the watches that tell it of drift.
+//! Watches the delivered objects in a target, and requeues a Delivery when someone changes or deletes one of them.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashSet,
     pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
-use berth_kube::{Discovery, Path, Resource, WatchEvent};
+use berth_kube::{ObjectExt, Path, Resource, WatchEvent};
 use berth_model::{Key, Kind, Time};
 use berth_runtime::{Backoff, Controller};
 use futures::StreamExt;
-use tokio::{
-    sync::Semaphore,
-    task::AbortHandle,
-    time::{Instant, sleep},
-};
+use k8s_openapi::api::core::v1::{Event, ResourceQuota};
+use serde::Deserialize;
+use tokio::time::sleep;
 
-use super::{
-    item::{self, DELIVERED_TO, DELIVERY, Id},
-    meter::Meters,
-};
+use super::item::{self, DELIVERED_TO_LABEL, DELIVERY_ANNOTATION};
 use crate::{
     plan::{Provider, Task},
-    target::Target,
+    target::{
+        Target,
+        apply_cache::{ApplyCache, DeliveryState},
+    },
 };
 
-/// Deliveries at once on one target. Grants have lanes of their own.
-const LANES: usize = 8;
-
-pub(crate) struct Depot {
-    pub(super) discovery: Discovery,
-    pub(super) lanes: Semaphore,
-    stock: Mutex<Stock>,
-}
-
-#[derive(Default)]
-pub(super) struct Stock {
-    pub runs: HashMap<Key, Run>,
-    pub meters: Meters,
-    /// When the cluster last became ready. A watch from before an outage may be dead without a sign.
-    ready_since: Option<Time>,
-    watches: HashMap<Resource, AbortHandle>,
-}
-
-/// One Delivery.
-pub(super) struct Run {
-    /// The inputs of the last pass, while nothing has happened in the cluster since it began.
-    pub settled: Option<String>,
-    /// The inputs that `backoff` and `waiting_since` are about.
-    pub attempted: String,
-    pub backoff: Backoff,
-    pub waiting_since: Option<Instant>,
-    pub repaired: Option<Instant>,
-    /// The digest of what was applied, and the fingerprint of the result.
-    pub applied: HashMap<Id, (String, String)>,
-    pub resources: HashSet<Resource>,
-    pub space: Option<String>,
-}
-
-impl Default for Run {
-    fn default() -> Self {
-        Self {
-            settled: None,
-            attempted: String::new(),
-            backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(30)),
-            waiting_since: None,
-            repaired: None,
-            applied: HashMap::new(),
-            resources: HashSet::new(),
-            space: None,
-        }
-    }
-}
-
-impl Default for Depot {
-    fn default() -> Self {
-        Self { discovery: Discovery::default(), lanes: Semaphore::new(LANES), stock: Mutex::default() }
-    }
-}
-
-impl Drop for Stock {
-    fn drop(&mut self) {
-        self.watches.values().for_each(AbortHandle::abort);
-    }
-}
-
-impl Depot {
-    pub(super) fn stock(&self) -> MutexGuard<'_, Stock> {
-        self.stock.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    pub(super) fn run<T>(&self, delivery: &Key, change: impl FnOnce(&mut Run) -> T) -> T {
-        change(self.stock().runs.entry(delivery.clone()).or_default())
-    }
-
-    /// Has every Delivery looked at again.
-    pub fn wake_all(&self, controller: &Controller<Provider>) {
-        self.wake(controller, |_, _| true);
-    }
-
-    /// Has some Deliveries looked at again.
-    pub(super) fn wake(&self, controller: &Controller<Provider>, is_concerned: impl Fn(&Key, &mut Run) -> bool) {
-        let mut keys = Vec::new();
-        for (key, run) in &mut self.stock().runs {
-            if is_concerned(key, run) {
-                run.settled = None;
-                keys.push(key.clone());
-            }
-        }
-        controller.update(|engine| keys.into_iter().for_each(|key| engine.mark(Task::Delivery(key))));
-    }
-}
-
-/// Follows what was delivered to one target.
+/// What the watch tasks of one target need.
 #[derive(Clone)]
-pub(super) struct Lookout {
+pub(super) struct DriftWatch {
     pub controller: Arc<Controller<Provider>>,
+    /// Weak, because the target owns the tasks. A strong reference would keep both alive for ever.
     pub target: Weak<Target>,
     pub cluster: Key,
 }
 
-impl Lookout {
-    /// Keeps a watch open on each resource that some Delivery has, and on no other.
-    pub fn adjust(&self, depot: &Depot, ready_since: Option<Time>) {
-        let mut stock = depot.stock();
-        let is_fresh = std::mem::replace(&mut stock.ready_since, ready_since) == ready_since;
-        let wanted: HashSet<Resource> = stock.runs.values().flat_map(|run| &run.resources).cloned().collect();
-        stock
+impl DriftWatch {
+    /// Opens and closes watches, so that there is one for each resource that some Delivery has an object of.
+    pub fn update_watches(&self, cache: &ApplyCache, ready_since: Option<Time>) {
+        let mut state = cache.state();
+        let had_outage = std::mem::replace(&mut state.ready_since, ready_since) != ready_since;
+        let needed: HashSet<Resource> =
+            state.deliveries.values().flat_map(|delivery| &delivery.resources).cloned().collect();
+        state
             .watches
-            .extract_if(|resource, _| !is_fresh || !wanted.contains(resource))
+            .extract_if(|resource, _| had_outage || !needed.contains(resource))
             .for_each(|(_, watch)| watch.abort());
-        for resource in wanted {
-            let watch = || tokio::spawn(self.clone().follow(resource.clone())).abort_handle();
-            stock.watches.entry(resource.clone()).or_insert_with(watch);
+        for resource in needed {
+            let watch = || tokio::spawn(self.clone().watch(resource.clone())).abort_handle();
+            state.watches.entry(resource.clone()).or_insert_with(watch);
         }
     }
 
-    async fn follow(self, resource: Resource) {
+    async fn watch(self, resource: Resource) {
         let mut backoff = Backoff::new(Duration::from_millis(200), Duration::from_secs(5));
         while let Some((connection, path)) =
             self.target.upgrade().map(|target| (target.connection(), path(&resource, &target)))
@@ -145,61 +58,71 @@ impl Lookout {
             if let Some(connection) = connection
                 && let Ok(events) = connection.api.watch(&path, "").await
             {
-                // Whatever was deleted before the watch began leaves no event.
-                let concerns = |_: &Key, run: &mut Run| run.resources.contains(&resource);
-                self.target.upgrade().inspect(|target| target.depot.wake(&self.controller, concerns));
+                // An object that was deleted before the watch opened causes no event. So check every Delivery that has
+                // objects of this resource once more.
+                let is_affected = |_: &Key, state: &DeliveryState| state.resources.contains(&resource);
+                self.target.upgrade().inspect(|target| target.apply_cache.requeue(&self.controller, is_affected));
                 let mut events = pin!(events);
                 while let Some(Ok(event)) = events.next().await {
                     backoff.reset();
-                    self.target.upgrade().inspect(|target| self.hear(&target.depot, &resource, &event));
+                    self.target.upgrade().inspect(|target| self.on_event(&target.apply_cache, &resource, &event));
                 }
             }
             sleep(backoff.fail()).await;
         }
     }
 
-    fn hear(&self, depot: &Depot, resource: &Resource, WatchEvent { change, object }: &WatchEvent) {
-        let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_owned();
-        let meta = &object["metadata"];
+    fn on_event(&self, cache: &ApplyCache, resource: &Resource, WatchEvent { change, object }: &WatchEvent) {
         if change == "BOOKMARK" {
             return;
         }
         if *resource == Resource::EVENTS {
-            let concerned = depot.stock().meters.hear_refusal(object, chrono::Utc::now());
-            return self.wake_one(depot, concerned);
+            let Ok(event) = Event::deserialize(object) else { return };
+            let delivery = cache.state().quotas.observe_event(&event, chrono::Utc::now());
+            return self.requeue_one(cache, delivery);
         }
-        if *resource == Resource::QUOTAS {
-            depot.stock().meters.read(object);
+        if *resource == Resource::QUOTAS
+            && let Ok(quota) = ResourceQuota::deserialize(object)
+        {
+            cache.state().quotas.observe_quota(&quota);
         }
-        let named = Key::platform(Kind::Delivery, self.cluster.namespace(), &text(&meta["annotations"][DELIVERY])).ok();
+        let delivery = object
+            .annotation(DELIVERY_ANNOTATION)
+            .and_then(|name| Key::platform(Kind::Delivery, self.cluster.namespace(), name).ok());
         let group = resource.api_version.split_once('/').map_or("", |(group, _)| group);
-        let id = [group.into(), text(&object["kind"]), text(&meta["namespace"]), text(&meta["name"])];
-        let known = named.as_ref().and_then(|key| Some(depot.stock().runs.get(key)?.applied.get(&id)?.1.clone()));
-        match known {
+        let id = [group, object.kind(), object.namespace(), object.name()].map(String::from);
+        let applied =
+            delivery.as_ref().and_then(|key| Some(cache.state().deliveries.get(key)?.applied.get(&id)?.1.clone()));
+        match applied {
+            // Several Deliveries may need this object, and its annotation names only the one that created it.
             _ if item::is_if_missing(object) && change == "DELETED" => {
-                depot.wake(&self.controller, |_, run| run.resources.contains(resource))
+                cache.requeue(&self.controller, |_, state| state.resources.contains(resource))
             }
-            Some(known) if change != "DELETED" && known == item::fingerprint(object) && !item::is_reported(object) => {}
-            Some(_) => self.wake_one(depot, named),
-            // Its annotation was changed, or its pass is still under way.
-            None if change != "ADDED" => {
-                depot.wake(&self.controller, |key, run| run.applied.contains_key(&id) || Some(key) == named.as_ref())
+            // The echo of our own write, or a change to a status that we do not report.
+            Some(applied)
+                if change != "DELETED" && applied == item::fingerprint(object) && !item::is_status_reported(object) => {
             }
+            Some(_) => self.requeue_one(cache, delivery),
+            // Someone has changed the annotation, or the Delivery's pass has not recorded the object yet.
+            None if change != "ADDED" => cache.requeue(&self.controller, |key, state| {
+                state.applied.contains_key(&id) || Some(key) == delivery.as_ref()
+            }),
             None => {}
         }
     }
 
-    fn wake_one(&self, depot: &Depot, delivery: Option<Key>) {
+    fn requeue_one(&self, cache: &ApplyCache, delivery: Option<Key>) {
         if let Some(key) = delivery {
-            depot.stock().runs.get_mut(&key).into_iter().for_each(|run| run.settled = None);
+            cache.state().deliveries.get_mut(&key).into_iter().for_each(|state| state.settled = None);
             self.controller.update(|engine| engine.mark(Task::Delivery(key)));
         }
     }
 }
 
+/// The objects to watch: those that were delivered to this target or, for Events, those that may be a quota's refusal.
 fn path(resource: &Resource, target: &Target) -> Path {
     if *resource == Resource::EVENTS {
         return resource.within("").with("fieldSelector", "reason=FailedCreate");
     }
-    resource.within("").with("labelSelector", &format!("{DELIVERED_TO}={}", target.identity))
+    resource.within("").with("labelSelector", &format!("{DELIVERED_TO_LABEL}={}", target.identity))
 }

@@ -1,25 +1,24 @@
-//! One object of a Delivery: where it goes, how it is marked, and when it counts as changed. Pure.
+//! One object of a Delivery: where it goes, which owner labels it gets, and when it counts as changed. Pure.
 
-use berth_kube::{Path, Resource};
+use berth_kube::{ObjectExt, Path, Resource};
 use berth_model::{
     Kind,
     kinds::{Delivery, Placed, RBAC, share_in},
     manifest::Manifest,
     marks, names,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-/// Label: the identity of the Cluster that an object was delivered to. Several may share one API server.
-pub(super) const DELIVERED_TO: &str = "berth.dev/delivered-to";
-/// Label: the owner of its Delivery.
-const OWNER: &str = "berth.dev/owner";
-/// Annotation: its Delivery's name.
-pub(super) const DELIVERY: &str = "berth.dev/delivery";
+use crate::target::apply_cache::ObjectId;
 
-/// What tells one object from another, whatever its version: group, kind, namespace and name.
-pub(super) type Id = [String; 4];
+/// The identity of the Cluster that an object was delivered to. Several Clusters may share one API server.
+pub(super) const DELIVERED_TO_LABEL: &str = "berth.dev/delivered-to";
+/// Its Delivery's `spec.owner`.
+const OWNER_LABEL: &str = "berth.dev/owner";
+/// Its Delivery's name.
+pub(super) const DELIVERY_ANNOTATION: &str = "berth.dev/delivery";
 
-pub(super) fn id_of(placed: &Placed) -> Id {
+pub(super) fn id_of(placed: &Placed) -> ObjectId {
     let group = placed.api_version.split_once('/').map_or("", |(group, _)| group);
     [group, &placed.kind, &placed.namespace, &placed.name].map(String::from)
 }
@@ -28,7 +27,8 @@ pub(super) fn describe(Placed { kind, namespace, name, .. }: &Placed) -> String 
     format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
 }
 
-/// What is made earlier, because later objects may need it. Removal goes the other way.
+/// The order in which objects are applied, lowest first, since later ones may need earlier ones. They are removed in
+/// the opposite order.
 pub(super) fn stage(placed: &Placed) -> u8 {
     let [group, kind, ..] = &id_of(placed);
     match (&**group, &**kind) {
@@ -45,7 +45,7 @@ pub(super) fn is_binding(placed: &Placed) -> bool {
 }
 
 /// Whether a Delivery lists this object.
-pub(super) fn lists(delivery: &Delivery, [group, kind, namespace, name]: &Id) -> bool {
+pub(super) fn lists(delivery: &Delivery, [group, kind, namespace, name]: &ObjectId) -> bool {
     delivery.spec.objects.iter().filter(|object| object.get("kind").is_some_and(|own| own == kind)).any(|object| {
         let manifest = Manifest::new(object.clone().into());
         (manifest.group(), manifest.name()) == (group, name)
@@ -53,22 +53,22 @@ pub(super) fn lists(delivery: &Delivery, [group, kind, namespace, name]: &Id) ->
     })
 }
 
-/// Whether an object in the cluster carries this owner's marks.
-pub(super) fn is_marked(live: &Value, identity: &str, owner: &str) -> bool {
-    let labels = &live["metadata"]["labels"];
-    labels[DELIVERED_TO] == identity && labels[OWNER] == owner
+/// Whether an object in the cluster was delivered to this Cluster for this owner.
+pub(super) fn has_owner_labels(live: &Value, identity: &str, owner: &str) -> bool {
+    live.label(DELIVERED_TO_LABEL) == Some(identity) && live.label(OWNER_LABEL) == Some(owner)
 }
 
 pub(super) fn has_owner(live: &Value) -> bool {
-    live["metadata"]["labels"][OWNER].is_string()
+    live.label(OWNER_LABEL).is_some()
 }
 
-/// Whether an object's status goes into its Delivery's, as a share's and a child plane's Account's do.
-pub(super) fn is_reported(live: &Value) -> bool {
-    share_in(live).is_some() || live["kind"] == Kind::Account.name()
+/// Whether part of an object's status is copied into its Delivery's. That is so for a quota's share, and for an Account
+/// in a child plane.
+pub(super) fn is_status_reported(live: &Value) -> bool {
+    share_in(live).is_some() || live.kind() == Kind::Account.name()
 }
 
-/// Differs when anything but the status does.
+/// A hash of an object without its status, for detecting drift. A controller's status updates do not change it.
 pub(super) fn fingerprint(live: &Value) -> String {
     let mut live = live.clone();
     live["status"] = Value::Null;
@@ -78,7 +78,8 @@ pub(super) fn fingerprint(live: &Value) -> String {
     names::long_hash(&[&live.to_string()])
 }
 
-/// The resource of a kind that one of these CustomResourceDefinitions is about to make.
+/// The resource for a manifest whose CustomResourceDefinition is in the same Delivery, so that discovery may not know
+/// it yet.
 pub(super) fn defined_by(manifests: &[Manifest], wanted: &Manifest) -> Option<Resource> {
     let definitions = manifests.iter().filter(|manifest| manifest.kind() == "CustomResourceDefinition");
     let spec = definitions
@@ -110,9 +111,10 @@ impl Item {
         };
         let mut body = manifest.object.clone();
         let meta = &mut body["metadata"];
-        meta["namespace"] = json!(namespace);
-        (meta["labels"][DELIVERED_TO], meta["labels"][OWNER]) = (json!(identity), json!(delivery.spec.owner));
-        meta["annotations"][DELIVERY] = json!(delivery.key.name());
+        meta["namespace"] = namespace.into();
+        (meta["labels"][DELIVERED_TO_LABEL], meta["labels"][OWNER_LABEL]) =
+            (identity.into(), delivery.spec.owner.clone().into());
+        meta["annotations"][DELIVERY_ANNOTATION] = delivery.key.name().into();
         meta.as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
         Self { placed, resource, body }
     }
@@ -129,12 +131,14 @@ impl Item {
         is_if_missing(&self.body)
     }
 
-    /// Whether it can only limit what is in its namespace, so that a member's template may hold it.
-    pub fn only_limits(&self) -> bool {
+    /// Whether it is a LimitRange or a ResourceQuota. Members have no right to create those, but they can only restrict
+    /// a namespace, so a member's template may hold them.
+    pub fn is_limit(&self) -> bool {
         self.placed.api_version == "v1" && ["LimitRange", "ResourceQuota"].contains(&&*self.placed.kind)
     }
 }
 
+/// Whether an object is only created if it is missing, and never updated or removed.
 pub(super) fn is_if_missing(object: &Value) -> bool {
-    object["metadata"]["annotations"][marks::IF_MISSING] == "true"
+    object.annotation(marks::IF_MISSING) == Some("true")
 }

@@ -1,39 +1,48 @@
-//! Applying and removing one object. Only what carries the Delivery's marks, or is in its status by uid, is touched.
+//! Applies or removes one object of a Delivery.
+//!
+//! An existing object is touched only if it has the Delivery's owner labels, or its uid is in the Delivery's status. A
+//! matching name is not enough.
 
 use std::time::Duration;
 
-use berth_kube::{Api, Resource};
+use berth_kube::{Api, ObjectExt, Resource};
 use berth_model::{Failure, kinds::*, marks};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    Hold, Pass,
+    error::PassError,
     item::{self, Item, describe, id_of},
-    share,
+    pass::Pass,
+    quota,
 };
 
-/// The least time between two repairs of one Delivery, which bounds a fight with another writer.
-const REPAIR_GAP: Duration = Duration::from_secs(1);
+/// The least time between two repairs of one Delivery. If another controller keeps changing an object back, the two
+/// would otherwise write as fast as they can.
+const MIN_REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
-        let is_entered = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live["metadata"]["uid"] == **uid);
-        // A member's template does not contest what a mandatory one has taken back.
+        let is_listed = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
+        // If another owner's labels are on the object now, a mandatory template has reclaimed it. A member's template
+        // gives way, or the two would take it from each other for ever.
         let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
-        item::is_marked(live, &self.target.identity, &self.delivery.spec.owner)
-            || !yields && self.delivery.status.detail.objects.iter().any(is_entered)
+        item::has_owner_labels(live, &self.target.identity, &self.delivery.spec.owner)
+            || !yields && self.delivery.status.detail.objects.iter().any(is_listed)
     }
 
-    /// Whether a namespace is the space itself, as it is when the cluster is the platform plane's own API server.
-    pub(super) fn is_the_space(&self, live: &Value) -> bool {
-        self.delivery.spec.space.as_ref().is_some_and(|space| live["metadata"]["uid"] == space.id)
+    /// Whether an object is the very Namespace that stands for the space in the platform plane. That happens when the
+    /// plane's own API server is imported as a cluster.
+    pub(super) fn is_space_namespace(&self, live: &Value) -> bool {
+        self.delivery.spec.space.as_ref().is_some_and(|space| live.uid() == Some(&space.id))
     }
 
-    /// The connection that writes an object.
-    pub(super) fn writer(&self, item: &Item) -> Api {
+    /// The connection with which to write an object. A member's template is applied by impersonating a user with the
+    /// members' role, so that the cluster's RBAC keeps it from doing more than they could.
+    pub(super) fn api_for(&self, item: &Item) -> Api {
         match &self.delivery.spec.space {
-            Some(space) if self.delivery.spec.reach == Reach::Member && !item.only_limits() => {
+            Some(space) if self.delivery.spec.reach == Reach::Member && !item.is_limit() => {
                 self.api.impersonating(space.deputy())
             }
             _ => self.api.clone(),
@@ -41,136 +50,143 @@ impl Pass<'_> {
     }
 
     /// Fails if an object in the cluster is someone else's.
-    pub(super) fn check_owner(&self, item: &Item, live: &Value) -> Result<(), Hold> {
-        // Within a space, a member must not get rid of Berth's or the account's objects by replacing them.
+    pub(super) fn check_owner(&self, item: &Item, live: &Value) -> Result<(), PassError> {
+        // A member can delete one of Berth's or the account's objects in their space, and create their own with that
+        // name. It is taken back, or they could get rid of a quota or a policy that way.
         let (spec, id) = (&self.delivery.spec, id_of(&item.placed));
-        let has_made =
+        let has_applied =
             self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some() && id_of(placed) == id);
         let is_reclaimed = spec.space.is_some()
             && item.resource.namespaced
-            && (spec.reach == Reach::Frame || spec.reach != Reach::Member && has_made);
-        if self.is_own(live) || is_reclaimed || item.is_if_missing() || self.is_the_space(live) {
+            && (spec.reach == Reach::Frame || spec.reach != Reach::Member && has_applied);
+        if self.is_own(live) || is_reclaimed || item.is_if_missing() || self.is_space_namespace(live) {
             return Ok(());
         }
         let name = describe(&item.placed);
         Err(if self.delivery.spec.reach == Reach::Frame {
-            Hold::Refused(NAMESPACE_TAKEN, format!("{name} exists, and is not this space's. Choose another name"))
+            PassError::Refused(NAMESPACE_TAKEN, format!("{name} exists, and is not this space's. Choose another name"))
         } else {
             let message = format!("{name} exists, and was not made for this. Delete it, or choose another name");
-            Hold::Refused("ObjectTaken", message)
+            PassError::Refused("ObjectTaken", message)
         })
     }
 
-    /// Makes an object or brings it up to date, and returns it. `None` stands for one that is not the Delivery's to keep.
-    pub(super) async fn put(&self, item: &Item) -> Result<Option<Value>, Hold> {
+    /// Applies an object, and returns it as it is in the cluster. Returns `None` for one that the Delivery does not
+    /// own, and must never prune.
+    pub(super) async fn apply_item(&self, item: &Item) -> Result<Option<Value>, PassError> {
         let (id, digest, mut body) = (id_of(&item.placed), item.digest(), item.body.clone());
-        let known = self.run(|run| run.applied.get(&id).filter(|(applied, _)| *applied == digest).cloned());
+        let cached = self.with_state(|state| state.applied.get(&id).filter(|(applied, _)| *applied == digest).cloned());
         let mut live = self.api.get(&item.path()).await?;
         if let Some(old) = &live {
             self.check_owner(item, old)?;
-            if item.is_if_missing() || self.is_the_space(old) {
+            if item.is_if_missing() || self.is_space_namespace(old) {
                 return Ok(None);
             }
-            if known.as_ref().is_some_and(|(_, print)| *print == item::fingerprint(old))
-                || share::is_overtaken(item, old)
+            if cached.as_ref().is_some_and(|(_, fingerprint)| *fingerprint == item::fingerprint(old))
+                || quota::has_newer_share(item, old)
             {
                 return Ok(live);
             }
         }
-        if known.is_some() {
-            self.pace_repair()?;
+        if cached.is_some() {
+            self.rate_limit_repair()?;
         }
-        match self.fence().await {
-            // A limit that was removed comes back even while the plane is away.
-            Err(Failure::Away(_)) if known.is_some() && item.only_limits() => {}
-            fenced => fenced?,
+        match self.confirm_delivery().await {
+            // Restore a deleted limit even while the plane is unreachable, or the space would have none until it is
+            // back.
+            Err(Failure::Away(_)) if cached.is_some() && item.is_limit() => {}
+            confirmed => confirmed?,
         }
         if let Some(old) = live.take() {
-            let is_leaving = !old["metadata"]["deletionTimestamp"].is_null();
-            if item::is_binding(&item.placed) && (is_leaving || old["roleRef"]["name"] != body["roleRef"]["name"]) {
-                // A binding's role cannot change.
+            let is_terminating = old.is_deleting();
+            if item::is_binding(&item.placed) && (is_terminating || old["roleRef"]["name"] != body["roleRef"]["name"]) {
+                // A roleRef is immutable, so the binding has to be replaced.
                 self.delete(&item.resource, &item.placed, &old).await?;
-            } else if is_leaving && item::stage(&item.placed) == 0 {
-                return Err(Hold::Waiting(format!(
+            } else if is_terminating && item::stage(&item.placed) == 0 {
+                return Err(PassError::Waiting(format!(
                     "{} is being deleted, and is made again after that",
                     describe(&item.placed)
                 )));
             } else if item.resource == Resource::QUOTAS && share_in(&body).is_some() {
-                live = Some(self.drain(item, old).await?);
+                live = Some(self.close_admission(item, old).await?);
             } else {
                 live = Some(old);
             }
         }
         let (field, value) = match &live {
-            // No object has this version, so one that someone has made meanwhile is not taken over.
-            None => ("resourceVersion", json!("1")),
-            Some(old) if share_in(&body).is_some() => ("resourceVersion", old["metadata"]["resourceVersion"].clone()),
-            Some(old) => ("uid", old["metadata"]["uid"].clone()),
+            // Server-side apply has no create-only mode. No object has this resourceVersion, so if someone has created
+            // one since our read, the apply conflicts instead of taking it over.
+            None => ("resourceVersion", Some("1")),
+            Some(old) if share_in(&body).is_some() => ("resourceVersion", old.resource_version()),
+            Some(old) => ("uid", old.uid()),
         };
-        body["metadata"][field] = value;
-        let (_, made) = self.writer(item).apply(&item.path(), &body).await?;
-        self.run(|run| run.applied.insert(id, (digest, item::fingerprint(&made))));
+        body["metadata"][field] = value.into();
+        let (_, applied_object) = self.api_for(item).apply(&item.path(), &body).await?;
+        self.with_state(|state| state.applied.insert(id, (digest, item::fingerprint(&applied_object))));
         if item.resource == Resource::CRDS {
             self.api.established(&item.path()).await?;
         }
         if item.resource == Resource::NAMESPACES {
-            self.wake_space(&item.placed.name);
+            self.requeue_space(&item.placed.name);
         }
-        Ok(Some(made).filter(|_| !item.is_if_missing()))
+        Ok(Some(applied_object).filter(|_| !item.is_if_missing()))
     }
 
-    /// Proves with a live read that the Delivery is still as this pass has it. A worker that was paused or cut off
-    /// would take its successor's changes for drift.
-    async fn fence(&self) -> Result<(), Failure> {
+    /// Confirms with a live read that the Delivery has not changed. A worker that was paused or cut off has an old one,
+    /// and would undo its successor's changes as drift.
+    async fn confirm_delivery(&self) -> Result<(), Failure> {
         self.worker.controller.write([self.latest()?.confirm()]).await.map(drop)
     }
 
-    fn pace_repair(&self) -> Result<(), Hold> {
-        self.run(|run| {
-            let earlier = run.repaired.filter(|repaired| *repaired < self.started);
-            match earlier.and_then(|earlier| REPAIR_GAP.checked_sub(earlier.elapsed())) {
-                Some(left) => return Err(Hold::Soon(left)),
-                None => run.repaired = Some(Instant::now()),
+    fn rate_limit_repair(&self) -> Result<(), PassError> {
+        self.with_state(|state| {
+            let earlier = state.repaired.filter(|repaired| *repaired < self.started);
+            match earlier.and_then(|earlier| MIN_REPAIR_INTERVAL.checked_sub(earlier.elapsed())) {
+                Some(left) => return Err(PassError::RetryAfter(left)),
+                None => state.repaired = Some(Instant::now()),
             }
             Ok(())
         })
     }
 
-    /// Removes an object unless it is to be kept. Returns whether it is still there, on its way out.
-    pub(super) async fn remove(&self, placed: &Placed) -> Result<bool, Hold> {
+    /// Deletes an object, unless it is to be kept. Returns whether it is still terminating.
+    pub(super) async fn remove(&self, placed: &Placed) -> Result<bool, PassError> {
         let id = id_of(placed);
-        self.run(|run| run.applied.remove(&id));
-        let resource = match self.depot().discovery.resource(&self.api, &placed.api_version, &placed.kind).await {
-            Err(fault) if fault.code() == Some(404) => return Ok(false),
+        self.with_state(|state| state.applied.remove(&id));
+        let resource = match self.apply_cache().discovery.resource(&self.api, &placed.api_version, &placed.kind).await {
+            Err(error) if error.code() == Some(404) => return Ok(false),
             resource => resource?,
         };
         let path = resource.object(&placed.namespace, &placed.name);
         let live = match self.api.get(&path).await {
-            // No object can have that name.
-            Err(fault) if fault.code() == Some(400) => None,
+            // The name is invalid, so no such object was ever created.
+            Err(error) if error.code() == Some(400) => None,
             live => live?,
         };
         let is_kept = |live: &Value| {
-            live["metadata"]["annotations"][marks::RESOURCE_POLICY] == "keep"
+            live.annotation(marks::RESOURCE_POLICY) == Some("keep")
                 && !item::is_binding(placed)
                 && self.delivery.spec.reach != Reach::Frame
                 || item::is_if_missing(live) && placed.uid.is_none()
                 || self.siblings.iter().any(|sibling| item::lists(sibling, &id))
         };
         let Some(live) = live.filter(|live| self.is_own(live) && !is_kept(live)) else { return Ok(false) };
-        self.fence().await?;
+        self.confirm_delivery().await?;
         self.delete(&resource, placed, &live).await?;
-        Ok(self.api.get(&path).await?.is_some_and(|left| left["metadata"]["uid"] == live["metadata"]["uid"]))
+        Ok(self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == live.uid()))
     }
 
-    async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), Hold> {
-        let (path, meta) = (resource.object(&placed.namespace, &placed.name), &live["metadata"]);
-        // RBAC honours a binding for as long as someone's finalizer holds it.
-        if item::is_binding(placed) && !meta["finalizers"].is_null() {
-            self.api.merge(&path, &json!({"metadata": {"uid": meta["uid"], "finalizers": null}})).await?;
+    async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), PassError> {
+        let path = resource.object(&placed.namespace, &placed.name);
+        // RBAC honours a binding until it is really gone. Without this, a member could keep their rights by putting a
+        // finalizer on it.
+        if item::is_binding(placed) && live.has_finalizers() {
+            self.api.merge(&path, &json!({"metadata": {"uid": live.uid(), "finalizers": null}})).await?;
         }
-        if meta["deletionTimestamp"].is_null() {
-            self.api.delete(&path, json!({"uid": meta["uid"]})).await?;
+        if !live.is_deleting() {
+            self.api
+                .delete_if(&path, Preconditions { uid: live.uid().map(Into::into), resource_version: None })
+                .await?;
         }
         Ok(())
     }

@@ -1,95 +1,113 @@
-//! A share of a quota in its cluster: changing it without losing count, and saying what is enforced.
+//! Changes the limits of a quota's share without losing count of what is in use, and reports what the cluster enforces.
 
 use std::time::Duration;
 
-use berth_kube::Resource;
+use berth_kube::{ObjectExt, Resource};
 use berth_model::{Amounts, kinds::*};
 use chrono::{TimeDelta, Utc};
+use k8s_openapi::api::core::v1::{ObjectReference, ResourceQuota};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Hold, Pass, item::Item, meter::amounts};
+use super::{error::PassError, item::Item, pass::Pass};
+use crate::target::quota_usage::amounts;
 
 /// How long an admitted object may take to reach the quota controller's cache.
-const SETTLE: Duration = Duration::from_millis(500);
-/// How often the makers of refused objects are looked for again.
-pub(super) const RECHECK: Duration = Duration::from_secs(5);
+const SETTLE_TIME: Duration = Duration::from_millis(500);
+/// How often to check whether the controllers that were refused still need quota.
+pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Whether the cluster has a later share than this one, as it has for a worker that was paused, or a restored plane.
-pub(super) fn is_overtaken(item: &Item, live: &Value) -> bool {
-    // Serials follow the clock, so one from far ahead is not Berth's.
+/// Whether the cluster already has a later share than this one. That happens to a worker that was paused, and after a
+/// restore of the plane. Applying the older share could hand out quota that has moved elsewhere.
+pub(super) fn has_newer_share(item: &Item, live: &Value) -> bool {
+    // Serials follow the clock, so one far in the future was not written by Berth. If it counted, anyone who can edit
+    // the annotation could block all later changes.
     let latest = (Utc::now() + TimeDelta::hours(1)).timestamp_millis();
     share_in(&item.body).zip(share_in(live)).is_some_and(|((wanted, _), (has, _))| wanted < has && has < latest)
+}
+
+fn resource_quota(live: &Value) -> Result<ResourceQuota, PassError> {
+    ResourceQuota::deserialize(live)
+        .map_err(|error| PassError::Waiting(format!("the cluster's answer is not a ResourceQuota: {error}")))
 }
 
 impl Pass<'_> {
     /// Prepares a ResourceQuota for new limits, and returns it as it then is.
     ///
-    /// New limits make the quota controller count again from its cache, which misses objects that were admitted a
-    /// moment ago. They would then stay uncounted. So admission is closed first, until those have arrived.
-    pub(super) async fn drain(&self, item: &Item, mut live: Value) -> Result<Value, Hold> {
-        let [wanted, set, enforced, used] =
-            [&item.body["spec"]["hard"], &live["spec"]["hard"], &live["status"]["hard"], &live["status"]["used"]]
-                .map(amounts);
+    /// New limits make the quota controller recount from its cache. That misses objects which were admitted a moment
+    /// ago, and they would stay uncounted. So this first stops admission, by lowering `status.hard` to what is in use,
+    /// and then waits until use has not risen for [`SETTLE_TIME`].
+    pub(super) async fn close_admission(&self, item: &Item, mut live: Value) -> Result<Value, PassError> {
+        let ResourceQuota { metadata, spec, status } = resource_quota(&live)?;
+        let (desired, status) = (share_in(&item.body).unwrap_or_default().1, status.unwrap_or_default());
+        let [in_spec, enforced, used] =
+            [spec.and_then(|spec| spec.hard), status.hard, status.used].map(|map| amounts(map.as_ref()));
         let closed = enforced.iter().map(|(name, hard)| (name.clone(), *hard.min(used.get(name).unwrap_or(hard))));
-        // A change that was called off leaves it closed.
+        // If the limits are as desired after all, admission may still be closed from a change that was called off. Open
+        // it again.
         let next: Amounts =
-            if wanted == set && enforced.keys().eq(set.keys()) { set.clone() } else { closed.collect() };
+            if desired == in_spec && enforced.keys().eq(in_spec.keys()) { in_spec.clone() } else { closed.collect() };
         if next != enforced {
-            let version = &live["metadata"]["resourceVersion"];
-            let patch = json!({"metadata": {"resourceVersion": version}, "status": {"hard": next}});
+            let patch = json!({"metadata": {"resourceVersion": metadata.resource_version}, "status": {"hard": next}});
             live = self.api.merge(&item.path().join("status"), &patch).await?;
         }
-        let risen = self.depot().stock().meters.read(&live).risen.filter(|_| wanted != set);
-        match risen.and_then(|risen| SETTLE.checked_sub(risen.elapsed())) {
-            Some(left) => Err(Hold::Soon(left)),
+        let last_rise = self.apply_cache().state().quotas.observe_quota(&resource_quota(&live)?).last_rise;
+        match last_rise.filter(|_| desired != in_spec).and_then(|rise| SETTLE_TIME.checked_sub(rise.elapsed())) {
+            Some(left) => Err(PassError::RetryAfter(left)),
             None => Ok(live),
         }
     }
 
-    /// What the cluster enforces, once that is what the object says.
-    pub(super) async fn measure(&self, item: &Item, live: &Value) -> Result<Option<QuotaReport>, Hold> {
+    /// The limits that the cluster enforces and their use, for the Delivery's status; `None` if the object is not a
+    /// share. It waits until the object's status has caught up with its spec, since the tenancy service hands out quota
+    /// on the strength of this report.
+    pub(super) async fn quota_report(&self, item: &Item, live: &Value) -> Result<Option<QuotaReport>, PassError> {
         let is_share = self.delivery.spec.source.kind == berth_model::Kind::AccountQuota.name();
         let Some((serial, hard)) = share_in(live).filter(|_| is_share) else { return Ok(None) };
         let (status, generation) = (&live["status"], &live["metadata"]["generation"]);
-        // A child plane's AccountQuota has its sums under `total`. kiosk's has no observedGeneration.
+        // The object is a ResourceQuota or, in a child plane, an AccountQuota, which has its sums under `total`.
+        // kiosk's AccountQuota has no observedGeneration.
         let mut usage: Usage =
             serde_json::from_value(status.get("total").unwrap_or(status).clone()).unwrap_or_default();
         if usage.hard != hard || status.get("observedGeneration").is_some_and(|observed| observed != generation) {
-            return Err(Hold::Waiting("the cluster has not taken its share in. Does its quota controller run?".into()));
+            return Err(PassError::Waiting(
+                "the cluster has not taken its share in. Does its quota controller run?".into(),
+            ));
         }
         if item.resource == Resource::QUOTAS {
-            usage.wanted = self.wanted(live).await?;
+            usage.wanted = self.room_needed(&resource_quota(live)?).await;
         }
         Ok(Some(QuotaReport { serial, status: usage }))
     }
 
-    /// The largest room that a controller still needs.
-    async fn wanted(&self, quota: &Value) -> Result<Amounts, Hold> {
+    /// For each resource, the most that a controller which was refused still needs.
+    async fn room_needed(&self, quota: &ResourceQuota) -> Amounts {
         let refusals = {
-            let mut stock = self.depot().stock();
-            let meter = stock.meters.read(quota);
-            meter.delivery = Some(self.delivery.key.clone());
-            meter.refusals(Utc::now())
+            let mut state = self.apply_cache().state();
+            let usage = state.quotas.observe_quota(quota);
+            usage.delivery = Some(self.delivery.key.clone());
+            usage.refusals(Utc::now())
         };
-        let mut wanted = Amounts::new();
+        let mut needed = Amounts::new();
         for refusal in refusals {
-            let text = |field| refusal.maker[field].as_str().unwrap_or_default();
-            let Ok(resource) = self.depot().discovery.resource(&self.api, text("apiVersion"), text("kind")).await
-            else {
-                continue;
-            };
-            let path = resource.object(quota["metadata"]["namespace"].as_str().unwrap_or_default(), text("name"));
-            // Events are the tenant's to write, so one that names nothing readable is no fault of the quota's.
-            let maker = self.api.get(&path).await.ok().flatten().unwrap_or_default();
-            let has_all = maker["spec"]["replicas"]
-                .as_u64()
-                .is_some_and(|all| maker["status"]["replicas"].as_u64().unwrap_or(0) >= all);
-            if maker["metadata"]["uid"] == text("uid") && !has_all {
+            if self.still_needs_room(quota, refusal.controller_ref).await == Some(true) {
                 for (resource, room) in refusal.requested {
-                    wanted.entry(resource).and_modify(|most| *most = room.max(*most)).or_insert(room);
+                    needed.entry(resource).and_modify(|most| *most = room.max(*most)).or_insert(room);
                 }
             }
         }
-        Ok(wanted)
+        needed
+    }
+
+    /// Whether the object that was refused, which may be of any kind, still exists and lacks replicas.
+    ///
+    /// It is `None` if the object cannot be read. A tenant can write any Event, so that must not fail the Delivery.
+    async fn still_needs_room(&self, quota: &ResourceQuota, refused: ObjectReference) -> Option<bool> {
+        let resource =
+            self.apply_cache().discovery.resource(&self.api, &refused.api_version?, &refused.kind?).await.ok()?;
+        let object =
+            self.api.get(&resource.object(quota.metadata.namespace.as_ref()?, &refused.name?)).await.ok()??;
+        let [desired, present] = ["spec", "status"].map(|part| object[part]["replicas"].as_u64());
+        Some(object.uid()? == refused.uid? && desired.is_none_or(|desired| present.unwrap_or(0) < desired))
     }
 }

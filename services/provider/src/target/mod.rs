@@ -1,4 +1,9 @@
-//! What a worker remembers of one of its clusters. All of it can be rebuilt from the platform plane.
+//! What a worker remembers of one *target*, a real cluster that it has claimed.
+//!
+//! None of it is stored. After a restart or a hand-over it is rebuilt from the platform plane and the cluster.
+
+pub(crate) mod apply_cache;
+pub(crate) mod quota_usage;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -7,9 +12,10 @@ use std::{
 };
 
 use anyhow::Context as _;
+use apply_cache::ApplyCache;
 use berth_kube::{Api, Login};
 use berth_model::{
-    Key, Secret,
+    Secret,
     kinds::{Access, Cluster, Endpoint, Nodes},
 };
 use berth_runtime::Backoff;
@@ -19,10 +25,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{Worker, access::watch_accounts, deliver::Depot, drivers::Made, plan};
+use crate::{drivers::Made, plan};
 
-/// Grants and revocations at once on one target. Each target has its own, so a dead one holds up no other.
-const LANES: usize = 8;
+/// How many grants and revocations run at once on one target. The limit is per target, so that calls which hang on a
+/// dead one do not hold up the others.
+const CONCURRENCY: usize = 8;
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// An admin's connection to a target.
@@ -54,19 +61,22 @@ impl Connection {
 
 pub(crate) struct Target {
     pub uid: String,
+    /// The real cluster's name. It labels all that the worker creates there.
     pub identity: String,
-    pub lanes: Semaphore,
-    pub depot: Depot,
-    /// Orders changes to the API server's authentication configuration.
+    /// Limits grants and revocations. Deliveries have a limit of their own, so that a revocation never waits for them.
+    pub concurrency: Semaphore,
+    pub apply_cache: ApplyCache,
+    /// Held while the API server's authentication configuration is rewritten. It is one file for all issuers, so
+    /// concurrent changes would lose one another.
     pub authentication: tokio::sync::Mutex<()>,
     connection: watch::Sender<Option<Arc<Connection>>>,
     memory: Mutex<Memory>,
 }
 
 pub(crate) struct Memory {
-    /// The revision that the driver last made true.
+    /// The revision of the Cluster's spec that the driver has last applied.
     pub ensured: Option<String>,
-    /// The revision that `failures` and `waits` are about. Another starts afresh.
+    /// The revision for which `failures` and `waits` are counting. They are reset when it changes.
     pub attempted: String,
     pub failures: Backoff,
     pub waits: Backoff,
@@ -82,21 +92,23 @@ pub(crate) struct Memory {
     pub identified: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's; `None` asks for it now.
     pub swept: Option<Instant>,
-    /// The uids of the Accesses whose issuer this worker has had trusted. Their status may not show it yet.
+    /// The uids of the Accesses whose issuers this worker has configured. Their status may not say so yet, and without
+    /// this the next change to the configuration would drop them.
     pub trusted: HashSet<String>,
-    /// By the uid of the Access, with the generation that failed.
+    /// For each Access that has failed, by uid: the generation that failed, and when to try again.
     grants: HashMap<String, (i64, Backoff)>,
-    lookout: Option<AbortHandle>,
+    /// The task that watches the grants' service accounts.
+    account_watch: Option<AbortHandle>,
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.lookout.iter().for_each(AbortHandle::abort);
+        self.account_watch.iter().for_each(AbortHandle::abort);
     }
 }
 
 impl Target {
-    fn new(cluster: &Cluster) -> Self {
+    pub fn new(cluster: &Cluster) -> Self {
         let stored = cluster.status.detail.provider_status.as_ref().and_then(|status| status["revision"].as_str());
         let memory = Memory {
             ensured: stored.map(Into::into),
@@ -112,13 +124,13 @@ impl Target {
             swept: None,
             trusted: HashSet::new(),
             grants: HashMap::new(),
-            lookout: None,
+            account_watch: None,
         };
         Self {
             uid: cluster.meta.uid.clone(),
             identity: plan::identity(cluster),
-            lanes: Semaphore::new(LANES),
-            depot: Depot::default(),
+            concurrency: Semaphore::new(CONCURRENCY),
+            apply_cache: ApplyCache::default(),
             authentication: Default::default(),
             connection: watch::Sender::new(None),
             memory: Mutex::new(memory),
@@ -133,13 +145,20 @@ impl Target {
         self.connection.borrow().clone()
     }
 
-    /// Waits a little for the cluster's own job to connect, as after a hand-over.
+    /// The connection. If there is none yet, as just after a hand-over, this waits a little for the Cluster's job to
+    /// open it.
     pub async fn await_connection(&self) -> anyhow::Result<Arc<Connection>> {
         let _ = timeout(CALL_TIMEOUT, self.connection.subscribe().wait_for(Option::is_some)).await;
         self.connection().context("the worker has no connection to the cluster yet")
     }
 
-    /// How long an Access that failed as it now stands has to wait.
+    /// Replaces the connection, and the task that watches through it.
+    pub fn set_connection(&self, connection: Connection, account_watch: AbortHandle) {
+        self.memory().account_watch.replace(account_watch).iter().for_each(AbortHandle::abort);
+        self.connection.send_replace(Some(connection.into()));
+    }
+
+    /// How long an Access has to wait after a failure; `None` if it need not, or its spec has changed since.
     pub fn grant_delay(&self, access: &Access) -> Option<Duration> {
         self.memory()
             .grants
@@ -160,34 +179,5 @@ impl Target {
 
     pub fn grant_done(&self, access: &Access) {
         self.memory().grants.remove(&access.meta.uid);
-    }
-}
-
-impl Worker {
-    pub(crate) fn target(&self, cluster: &Cluster) -> Arc<Target> {
-        let mut targets = self.targets.lock().unwrap_or_else(PoisonError::into_inner);
-        let target = targets.entry(cluster.key.clone()).or_insert_with(|| Target::new(cluster).into());
-        if target.uid != cluster.meta.uid {
-            *target = Target::new(cluster).into();
-        }
-        target.clone()
-    }
-
-    pub(crate) fn forget(&self, cluster: &Key) {
-        let old = self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
-        // Its watches go with it, and only a pass opens new ones.
-        old.inspect(|target| target.depot.wake_all(&self.controller));
-    }
-
-    /// Uses this connection from now on.
-    pub(crate) fn connect(&self, cluster: &Key, target: &Arc<Target>, connection: Connection) {
-        let lookout = tokio::spawn(watch_accounts(
-            self.controller.clone(),
-            cluster.clone(),
-            Arc::downgrade(target),
-            connection.api.clone(),
-        ));
-        target.memory().lookout.replace(lookout.abort_handle()).iter().for_each(AbortHandle::abort);
-        target.connection.send_replace(Some(connection.into()));
     }
 }

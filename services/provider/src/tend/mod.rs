@@ -247,7 +247,7 @@ impl Look<'_> {
             self.call(Op::StoreCredential(self.cluster.meta.uid.clone(), connection.to_secret())).await?;
             self.target.memory().is_unsaved = false;
         }
-        let was_used = match self.worker.inspect(self.cluster, &self.target, &connection.api).await {
+        let was_used = match self.worker.sweep_if_due(self.cluster, &self.target, &connection.api).await {
             Ok(was_used) => was_used,
             Err(fault) => {
                 return self

@@ -65,8 +65,8 @@ impl Look<'_> {
             }
             let connection = self.target.await_connection().await?;
             let about = "cannot take Berth's objects out of the cluster";
-            crate::access::vacate(&connection.api, &self.target.identity).await.context(about)?;
-            self.worker.unload(self.cluster, &self.target, &connection.api).await.context(about)?;
+            crate::access::remove_all_grants(&connection.api, &self.target.identity).await.context(about)?;
+            self.worker.remove_bundles(self.cluster, &self.target, &connection.api).await.context(about)?;
         }
         Ok(Progress::Done(()))
     }

@@ -1,0 +1,51 @@
+//! Why a pass over a Delivery has not finished.
+
+use std::time::Duration;
+
+use berth_model::{Failure, kinds::Placed};
+
+use super::item;
+
+/// How soon a pass is repeated after a conflict.
+pub(super) const RETRY_DELAY: Duration = Duration::from_millis(20);
+
+pub(super) enum PassError {
+    /// Nothing is wrong, and the pass can go on after this long. It is not reported.
+    RetryAfter(Duration),
+    /// The cluster has to do something first, or does not answer.
+    Waiting(String),
+    /// The cluster is still deleting an object.
+    Terminating(String),
+    /// Someone has to act. This holds the condition's reason and message.
+    Refused(&'static str, String),
+}
+
+impl From<berth_kube::Error> for PassError {
+    fn from(error: berth_kube::Error) -> Self {
+        match error.code() {
+            Some(409) => Self::RetryAfter(RETRY_DELAY),
+            // Server-side apply answers a wrong field with 500, which would otherwise be taken for an outage.
+            Some(500) => Self::Refused("ApplyManifests", error.to_string()),
+            _ if error.is_outage() => Self::Waiting(error.to_string()),
+            _ => Self::Refused("ApplyManifests", error.to_string()),
+        }
+    }
+}
+
+impl From<Failure> for PassError {
+    fn from(failure: Failure) -> Self {
+        if failure == Failure::Conflict { Self::RetryAfter(RETRY_DELAY) } else { Self::Waiting(failure.to_string()) }
+    }
+}
+
+impl PassError {
+    /// Names the object in an API server's refusal, whose own message may not.
+    pub fn about(self, placed: &Placed) -> Self {
+        match self {
+            Self::Refused(reason @ "ApplyManifests", cause) => {
+                Self::Refused(reason, format!("{}: {cause}", item::describe(placed)))
+            }
+            other => other,
+        }
+    }
+}

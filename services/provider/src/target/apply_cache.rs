@@ -1,0 +1,112 @@
+//! What a worker remembers of the Deliveries to one target, so that it applies nothing again that has not changed.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use berth_kube::{Discovery, Resource};
+use berth_model::{Key, Time};
+use berth_runtime::{Backoff, Controller};
+use tokio::{sync::Semaphore, task::AbortHandle, time::Instant};
+
+use super::quota_usage::QuotaUsages;
+use crate::plan::{Provider, Task};
+
+/// How many Deliveries are reconciled at once on one target.
+const CONCURRENCY: usize = 8;
+
+/// An object's group, kind, namespace and name. The version is left out, since it does not make another object.
+pub(crate) type ObjectId = [String; 4];
+
+pub(crate) struct ApplyCache {
+    pub discovery: Discovery,
+    pub concurrency: Semaphore,
+    state: Mutex<CacheState>,
+}
+
+#[derive(Default)]
+pub(crate) struct CacheState {
+    pub deliveries: HashMap<Key, DeliveryState>,
+    pub quotas: QuotaUsages,
+    /// When the cluster last became ready. The watches are reopened when this changes, because one from before an
+    /// outage may be dead without having failed.
+    pub ready_since: Option<Time>,
+    /// The drift watch on each resource that some Delivery has an object of.
+    pub watches: HashMap<Resource, AbortHandle>,
+}
+
+/// What is remembered of one Delivery.
+pub(crate) struct DeliveryState {
+    /// The inputs of the last pass. A drift watch clears this, so while it is set, another pass with the same inputs
+    /// would do nothing.
+    pub settled: Option<String>,
+    /// The inputs for which `backoff` and `waiting_since` are counting. They are reset when these change.
+    pub attempted: String,
+    pub backoff: Backoff,
+    pub waiting_since: Option<Instant>,
+    /// When drift was last repaired.
+    pub repaired: Option<Instant>,
+    /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
+    pub applied: HashMap<ObjectId, (String, String)>,
+    /// The resources that must be watched for it.
+    pub resources: HashSet<Resource>,
+    /// The name of its space, if it is for one.
+    pub space: Option<String>,
+}
+
+impl Default for DeliveryState {
+    fn default() -> Self {
+        Self {
+            settled: None,
+            attempted: String::new(),
+            backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(30)),
+            waiting_since: None,
+            repaired: None,
+            applied: HashMap::new(),
+            resources: HashSet::new(),
+            space: None,
+        }
+    }
+}
+
+impl Default for ApplyCache {
+    fn default() -> Self {
+        Self { discovery: Discovery::default(), concurrency: Semaphore::new(CONCURRENCY), state: Mutex::default() }
+    }
+}
+
+impl Drop for CacheState {
+    fn drop(&mut self) {
+        self.watches.values().for_each(AbortHandle::abort);
+    }
+}
+
+impl ApplyCache {
+    pub fn state(&self) -> MutexGuard<'_, CacheState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Reads or changes one Delivery's state.
+    pub fn with_state<T>(&self, delivery: &Key, change: impl FnOnce(&mut DeliveryState) -> T) -> T {
+        change(self.state().deliveries.entry(delivery.clone()).or_default())
+    }
+
+    /// Has every Delivery reconciled again.
+    pub fn requeue_all(&self, controller: &Controller<Provider>) {
+        self.requeue(controller, |_, _| true);
+    }
+
+    /// Has some Deliveries reconciled again, even if their specs have not changed.
+    pub fn requeue(&self, controller: &Controller<Provider>, is_affected: impl Fn(&Key, &DeliveryState) -> bool) {
+        let mut keys = Vec::new();
+        for (key, state) in &mut self.state().deliveries {
+            if is_affected(key, state) {
+                state.settled = None;
+                keys.push(key.clone());
+            }
+        }
+        controller.update(|engine| keys.into_iter().for_each(|key| engine.mark(Task::Delivery(key))));
+    }
+}

@@ -1,0 +1,45 @@
+//! The state that a worker's jobs share.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use berth_model::{Key, kinds::Cluster};
+use berth_runtime::Controller;
+use tokio::sync::Semaphore;
+
+use crate::{Options, plan::Provider, target::Target};
+
+pub(crate) struct Worker {
+    pub controller: Arc<Controller<Provider>>,
+    pub me: Provider,
+    pub options: Options,
+    pub targets: Mutex<HashMap<Key, Arc<Target>>>,
+    /// Limits how many driver operations run at once.
+    pub slots: Semaphore,
+    /// Retries after a timeout may take half of the slots, so that drivers that keep hanging leave room for others.
+    pub retry_slots: Semaphore,
+    /// Held while a waiting cluster is passed on, so that two do not go to one free slot.
+    pub passing: tokio::sync::Mutex<()>,
+}
+
+impl Worker {
+    /// What the worker remembers of a cluster. A new Cluster with an old one's name starts afresh.
+    pub fn target(&self, cluster: &Cluster) -> Arc<Target> {
+        let mut targets = self.targets.lock().unwrap_or_else(PoisonError::into_inner);
+        let target = targets.entry(cluster.key.clone()).or_insert_with(|| Target::new(cluster).into());
+        if target.uid != cluster.meta.uid {
+            *target = Target::new(cluster).into();
+        }
+        target.clone()
+    }
+
+    /// Drops what the worker remembers of a cluster.
+    pub fn forget(&self, cluster: &Key) {
+        let old = self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
+        // That ends its drift watches, and only reconciling a Delivery opens them. So requeue its Deliveries, or drift
+        // would go unnoticed if the cluster comes back to this worker.
+        old.inspect(|target| target.apply_cache.requeue_all(&self.controller));
+    }
+}
