@@ -124,7 +124,10 @@ impl ChartRenderer {
 async fn template(helm: &Helm, repository: RepositoryEntry, namespace: &str) -> anyhow::Result<Vec<u8>> {
     let scratch = tempfile::tempdir().context("cannot make a folder for helm")?;
     let (folder, Repository { name, version, .. }) = (scratch.path(), &helm.chart.repository);
-    files::write(&folder.join("repositories.yaml"), manifest::to_json(&serde_json::to_value(RepositoryFile { repositories: [repository] })?))?;
+    files::write(
+        &folder.join("repositories.yaml"),
+        manifest::to_json(&serde_json::to_value(RepositoryFile { repositories: [repository] })?),
+    )?;
     files::write(&folder.join("values.yaml"), &helm.values)?;
     run(folder, &["repo".into(), "update".into()]).await?;
     let mut arguments = ["template", "--include-crds", "--values=values.yaml"].map(String::from).to_vec();
