@@ -3,7 +3,7 @@
 #![cfg_attr(fuzzing, no_main)]
 
 use berth_bus::{Role, subjects};
-use berth_model::{Key, Kind, Label, names};
+use berth_model::{DnsLabel, Key, Kind, names};
 
 #[cfg(fuzzing)]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(bytes));
@@ -23,7 +23,7 @@ pub(crate) fn check(bytes: &[u8]) {
         }
     }
     for (kind, [plane, namespace, name]) in Kind::ALL.iter().cycle().zip(texts.array_windows()) {
-        as_key(&plane.parse().unwrap_or_else(|_| Label::platform()), *kind, namespace, name);
+        as_key(&plane.parse().unwrap_or_else(|_| DnsLabel::platform()), *kind, namespace, name);
     }
 }
 
@@ -47,8 +47,8 @@ fn is_label(text: &str) -> bool {
 
 fn as_label(text: &str) {
     assert!(is_label(&names::slug(text, 63)), "{text:?}");
-    assert_eq!(text.parse::<Label>().is_ok(), is_label(text), "{text:?}");
-    let Ok(label) = text.parse::<Label>() else { return };
+    assert_eq!(text.parse::<DnsLabel>().is_ok(), is_label(text), "{text:?}");
+    let Ok(label) = text.parse::<DnsLabel>() else { return };
     for subject in [subjects::apply, subjects::result, subjects::fetch, subjects::call] {
         assert_eq!(tokens(&subject(&label, &label))[2..], [text, text]);
     }
@@ -65,7 +65,7 @@ fn as_subject(subject: &str) {
     }
 }
 
-fn as_key(plane: &Label, kind: Kind, namespace: &str, name: &str) {
+fn as_key(plane: &DnsLabel, kind: Kind, namespace: &str, name: &str) {
     let is_valid = name.len() <= 253 && name.split('.').all(is_word) && (!kind.is_namespaced() || is_label(namespace));
     let key = Key::new(plane, kind, namespace, name).ok();
     assert_eq!(key.is_some(), is_valid, "{kind:?} {namespace:?} {name:?}");

@@ -1,6 +1,6 @@
 //! Names and creates Access objects.
 
-use berth_model::{Key, Kind, Known, Object, Spec, Unknown, Write, kinds::*, marks, names};
+use berth_model::{Key, Kind, Known, Object, Spec, Unknown, Write, kinds::*, names, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// The spec of an Access on a cluster for a request, with no rights yet.
@@ -23,6 +23,6 @@ pub(crate) fn key(cluster: &Cluster, spec: &AccessSpec) -> Known<Key> {
 
 /// Creates an Access. Its finalizer keeps it until the worker has revoked it in the cluster.
 pub(crate) fn create(key: &Key, spec: &AccessSpec) -> Write {
-    let finalizers = Some(vec![marks::ACCESS_FINALIZER.into()]);
+    let finalizers = Some(vec![well_known::ACCESS_FINALIZER.into()]);
     Write::create_with_spec(key, ObjectMeta { finalizers, ..ObjectMeta::default() }, spec)
 }

@@ -1,6 +1,6 @@
 //! AccessApprovals, by which another user approves, denies or revokes a request.
 
-use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
+use berth_model::{Key, Known, Op, Plan, Readiness, Write, kinds::*, well_known};
 
 use crate::index::{Term, View};
 
@@ -38,7 +38,7 @@ pub(crate) fn count_approvals(
     request: &AccessRequest,
     cluster: &Cluster,
     policy: &AccessPolicy,
-) -> Result<Vec<String>, Verdict> {
+) -> Result<Vec<String>, Readiness> {
     let needed = policy.spec.approvals as usize;
     if needed == 0 {
         return Ok(vec![]);
@@ -47,7 +47,7 @@ pub(crate) fn count_approvals(
     // An approval counts only for the request as it was when approved, so editing the request voids it. Nobody can
     // approve their own request.
     let is_valid = |approval: &&AccessApprovalSpec| {
-        let is_approver = |user: &str| marks::is_same_user(user, &approval.approver);
+        let is_approver = |user: &str| well_known::is_same_user(user, &approval.approver);
         approval.digest == digest
             && !request.user().is_some_and(is_approver)
             && policy.spec.approvers.as_ref().is_none_or(|listed| listed.iter().any(|user| is_approver(user)))
@@ -55,9 +55,9 @@ pub(crate) fn count_approvals(
     let mut approvers: Vec<String> = Vec::new();
     for approval in approvals_of(view, &requester).filter(is_valid) {
         if approval.decision != Ruling::Approve {
-            return Err(Verdict::stalled(phase::DENIED, "DeniedByApprover", describe(approval)));
+            return Err(Readiness::stalled(phase::DENIED, "DeniedByApprover", describe(approval)));
         }
-        if !approvers.iter().any(|earlier| marks::is_same_user(earlier, &approval.approver)) {
+        if !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &approval.approver)) {
             approvers.push(approval.approver.clone());
         }
     }
@@ -71,7 +71,7 @@ pub(crate) fn count_approvals(
         approvers.len(),
         policy.key
     );
-    Err(Verdict::working(phase::PENDING, AWAITING_APPROVAL, message))
+    Err(Readiness::reconciling(phase::PENDING, AWAITING_APPROVAL, message))
 }
 
 /// The reason on a request that a policy allows once it is approved.
@@ -83,7 +83,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::idle());
     };
     let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
-    if let Some(write) = approval.say(&Verdict::ready("Recorded", "Recorded", describe(spec)), view.now) {
+    if let Some(write) = approval.set_conditions(&Readiness::ready("Recorded", "Recorded", describe(spec)), view.now) {
         let cluster = request.and_then(|key| view.last_seen::<AccessRequestSpec>(&key)?.spec.cluster_ref.clone());
         return Ok(Plan::of([write.audited(action(spec.decision), describe(spec)).concerning(cluster)]));
     }

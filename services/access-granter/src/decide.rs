@@ -1,6 +1,6 @@
 //! Decides whether an AccessRequest is allowed, and with which rights.
 
-use berth_model::{Key, Kind, Known, Time, Unknown, Verdict, duration, kinds::*, marks, node_access};
+use berth_model::{Key, Kind, Known, Readiness, Time, Unknown, duration, kinds::*, node_access, well_known};
 
 use crate::{
     access,
@@ -17,7 +17,7 @@ enum NotGranted<'a> {
 
 /// A request that is not allowed, or not yet.
 pub(crate) struct Withheld<'a> {
-    pub status: Verdict,
+    pub status: Readiness,
     /// The cluster that it is for, once that is known.
     pub cluster: Option<&'a Cluster>,
 }
@@ -28,8 +28,8 @@ impl From<Unknown> for NotGranted<'_> {
     }
 }
 
-impl From<Verdict> for NotGranted<'_> {
-    fn from(status: Verdict) -> Self {
+impl From<Readiness> for NotGranted<'_> {
+    fn from(status: Readiness) -> Self {
         Self::Withheld(Box::new(Withheld { status, cluster: None }))
     }
 }
@@ -57,9 +57,9 @@ pub(crate) struct Decision<'a> {
 }
 
 /// When a request's time to live ends.
-pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Verdict> {
+pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Readiness> {
     let ttl = request.spec.ttl.as_deref().map(duration::parse).transpose();
-    let ttl = ttl.map_err(|error| Verdict::stalled(phase::PENDING, "InvalidTTL", format!("spec.ttl: {error}")))?;
+    let ttl = ttl.map_err(|error| Readiness::stalled(phase::PENDING, "InvalidTTL", format!("spec.ttl: {error}")))?;
     Ok(ttl.and_then(|ttl| request.meta.creation_timestamp.checked_add_signed(ttl)))
 }
 
@@ -72,8 +72,8 @@ pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Resu
     }
 }
 
-fn invalid(reason: &str, message: String) -> Verdict {
-    Verdict::stalled(phase::PENDING, reason, message)
+fn invalid(reason: &str, message: String) -> Readiness {
+    Readiness::stalled(phase::PENDING, reason, message)
 }
 
 fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a>, NotGranted<'a>> {
@@ -90,7 +90,11 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         request: request.requester(),
         token: request.spec.token.clone(),
         oidc: request.spec.oidc.clone(),
-        issuer_ca: request.meta.annotation(marks::ISSUER_CA).filter(|_| request.spec.oidc.is_some()).map(Into::into),
+        issuer_ca: request
+            .meta
+            .annotation(well_known::ISSUER_CA)
+            .filter(|_| request.spec.oidc.is_some())
+            .map(Into::into),
         expires_at: ttl_end,
         lasting_token: ttl_end.is_some(),
         ..access::empty_spec(cluster, request)
@@ -102,7 +106,7 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
             format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
         }
         Ok(Basis::Holder(holder, confined)) => {
-            if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(marks::PAIRED)) {
+            if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(well_known::PAIRED)) {
                 (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
             if confined.is_some() {
@@ -177,14 +181,14 @@ fn default_policy<'a>(
             cluster.key
         )),
         None => Err(format!("{} is Shared, and an issuer would be trusted by all of it", cluster.key)),
-        Some(_) if request.meta.flag(marks::PAIRED) => Ok(shared_cluster::admin_rights(&own_namespace)),
+        Some(_) if request.meta.flag(well_known::PAIRED) => Ok(shared_cluster::admin_rights(&own_namespace)),
         Some(asked) => shared_cluster::confine(asked, &own_namespace),
     };
     Ok(rights.map(|rights| Basis::Holder(holder, Some(rights))))
 }
 
 /// Fails if the cluster's provider could not serve the request, or would give it more than was authorized.
-fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterProfile) -> Result<(), Verdict> {
+fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterProfile) -> Result<(), Readiness> {
     for (label, value) in routing_labels(profile) {
         if let Some(preset) = request.meta.label(label).filter(|preset| *preset != value) {
             return Err(invalid(
@@ -222,7 +226,7 @@ fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterP
 
 /// The labels by which a provider knows its requests.
 pub(crate) fn routing_labels(profile: &ClusterProfile) -> [(&'static str, &str); 2] {
-    [(marks::PROVIDER, &profile.spec.provider_ref.name), (marks::PROFILE, profile.key.name())]
+    [(well_known::PROVIDER, &profile.spec.provider_ref.name), (well_known::PROFILE, profile.key.name())]
 }
 
 /// The key of the ClusterRequest that a request names.
@@ -237,7 +241,7 @@ fn find_cluster<'a>(
     request: &AccessRequest,
     space_cluster: Option<Ref>,
 ) -> Result<&'a Cluster, NotGranted<'a>> {
-    let waiting = |reason, message: String| Verdict::working(phase::PENDING, reason, message);
+    let waiting = |reason, message: String| Readiness::reconciling(phase::PENDING, reason, message);
     let reference = match (&request.spec.cluster_ref, &request.spec.request_ref) {
         (Some(cluster), _) => cluster,
         (None, Some(Ref { name, namespace })) => {

@@ -1,6 +1,6 @@
 //! The indexes of the cache, which let a plan find related objects without scanning the fleet.
 
-use berth_model::{Any, Key, Label, node_access};
+use berth_model::{Any, DnsLabel, Key, node_access};
 
 /// The cache as a plan reads it.
 pub(crate) type View<'a> = berth_model::View<'a, Term>;
@@ -11,7 +11,7 @@ pub enum Term {
     /// The Accesses made for the request with this plane and uid.
     AccessesFor(String, String),
     /// The ClusterRequests of this plane and namespace whose status names this cluster.
-    AssignedTo(Label, String, Key),
+    AssignedTo(DnsLabel, String, Key),
     /// The profiles of providers other than Berth's workers.
     ForeignProfiles,
     /// Every AccessPolicy.

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, marks};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, well_known};
 
 use crate::{
     approval,
@@ -55,7 +55,7 @@ impl Planner for Granter {
             Any::AccessPolicy(policy) => vec![Task::Policy(policy.key.clone())],
             Any::AccessApproval(approval) => vec![Task::Approval(approval.key.clone())],
             Any::Access(access) => vec![Task::Grant(access.key.clone())],
-            Any::ClusterRequest(request) if request.meta.has_finalizer(marks::HOME_FINALIZER) => {
+            Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::HOME_FINALIZER) => {
                 vec![Task::TenantNamespace(request.key.clone())]
             }
             _ => vec![],
@@ -67,7 +67,7 @@ impl Planner for Granter {
     }
 
     fn plan(&self, view: &View, task: &Task) -> Known<Plan> {
-        view.synced(&Label::platform())?;
+        view.synced(&DnsLabel::platform())?;
         match task {
             Task::Request(key) => request::plan(view, key),
             Task::Grant(key) => revoke::plan(view, key),

@@ -1,6 +1,6 @@
 //! AccessPolicies: whether one of them allows a request.
 
-use berth_model::{Key, Known, Plan, Time, Verdict, coverage, duration, kinds::*, marks};
+use berth_model::{Key, Known, Plan, Readiness, Time, coverage, duration, kinds::*, well_known};
 use serde::Serialize;
 
 use crate::{
@@ -61,9 +61,9 @@ fn violation(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<Strin
     }
     match (request.user(), &policy.users) {
         (None, users) if users.is_some() || policy.approvals > 0 => {
-            return Some(format!("a request without the annotation {}, set to your user name", marks::REQUESTER));
+            return Some(format!("a request without the annotation {}, set to your user name", well_known::REQUESTER));
         }
-        (Some(user), Some(users)) if !users.iter().any(|listed| marks::is_same_user(listed, user)) => {
+        (Some(user), Some(users)) if !users.iter().any(|listed| well_known::is_same_user(listed, user)) => {
             return Some(format!("the user {user}"));
         }
         _ => {}
@@ -115,7 +115,7 @@ pub(crate) fn evaluate(
     request: &AccessRequest,
     cluster: &Cluster,
     refusal: &str,
-) -> Result<Allowed, Verdict> {
+) -> Result<Allowed, Readiness> {
     let (mut allowing, mut pending, mut violations) = (Vec::new(), None, Vec::new());
     for policy in applicable(view, &request.key, cluster) {
         if let Some(violation) = violation(&policy.spec, request) {
@@ -137,7 +137,7 @@ pub(crate) fn evaluate(
                 "{refusal}.{violations} An AccessPolicy with this spec would allow it, given a selector in clusters: {}",
                 minimal_policy(request)
             );
-            Verdict::stalled(phase::DENIED, "NotAllowed", message)
+            Readiness::stalled(phase::DENIED, "NotAllowed", message)
         })
     })
 }
@@ -174,14 +174,14 @@ fn minimal_policy(request: &AccessRequest) -> serde_json::Value {
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(view.get::<AccessPolicySpec>(key)?.and_then(|policy| {
         let (status, cause) = match policy.spec.check() {
-            Ok(()) => (Verdict::ready("Active", "InForce", "this policy is in force"), "is in force"),
+            Ok(()) => (Readiness::ready("Active", "InForce", "this policy is in force"), "is in force"),
             Err(error) => {
-                (Verdict::stalled("Invalid", "InvalidPolicy", format!("{error}. It allows nothing")), "is invalid")
+                (Readiness::stalled("Invalid", "InvalidPolicy", format!("{error}. It allows nothing")), "is invalid")
             }
         };
         Some(
             policy
-                .say(&status, view.now)?
+                .set_conditions(&status, view.now)?
                 .audited("configured", format!("generation {} {cause}", policy.meta.generation)),
         )
     })))

@@ -1,6 +1,6 @@
 //! Reconciles one AccessRequest: creates its Access if it is allowed, and reports how far the grant has come.
 
-use berth_model::{Key, Known, Op, Plan, Verdict, Write, kinds::*, marks};
+use berth_model::{Key, Known, Op, Plan, Readiness, Write, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -42,7 +42,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         // A foreign provider revokes a grant only when the request is deleted, so delete one that it has been given and
         // that is no longer allowed.
         Err(withheld)
-            if request.meta.flag(marks::HANDED_OVER)
+            if request.meta.flag(well_known::HANDED_OVER)
                 && (withheld.status.phase() == phase::DENIED
                     || withheld.awaits_approval()
                     || decide::expiry(request).is_err()) =>
@@ -65,7 +65,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
 /// no longer exists.
 fn missing_cluster_request(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
     let cluster_request = decide::named_request(request)
-        .filter(|_| request.meta.flag(marks::PAIRED) && request.spec.cluster_ref.is_some());
+        .filter(|_| request.meta.flag(well_known::PAIRED) && request.spec.cluster_ref.is_some());
     Ok(if view.follow::<ClusterRequestSpec>(cluster_request.clone())?.is_none() { cluster_request } else { None })
 }
 
@@ -73,19 +73,19 @@ fn missing_cluster_request(view: &View, request: &AccessRequest) -> Known<Option
 /// annotation `berth.dev/handed-over`; `None` if they are set.
 fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     let labels = decide::routing_labels(decision.profile);
-    let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(marks::ACCESS_FINALIZER);
+    let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(well_known::ACCESS_FINALIZER);
     // A request that a foreign provider was already serving was not handed over by Berth, and is not annotated as such.
     let needs_annotation =
-        decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(marks::HANDED_OVER);
+        decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(well_known::HANDED_OVER);
     if !needs_finalizer && !needs_annotation && is_routed(request) {
         return None;
     }
     let mut patch = json!({"metadata": {"labels": std::collections::BTreeMap::from(labels)}, "spec": {"clusterRef": Ref::from(&decision.cluster.key)}});
     if needs_finalizer {
-        patch["metadata"]["finalizers"] = json!(request.finalizers_with(marks::ACCESS_FINALIZER));
+        patch["metadata"]["finalizers"] = json!(request.finalizers_with(well_known::ACCESS_FINALIZER));
     }
     if decision.access.is_none() {
-        patch["metadata"]["annotations"] = json!({marks::HANDED_OVER: "true"});
+        patch["metadata"]["annotations"] = json!({well_known::HANDED_OVER: "true"});
     }
     Some(request.patch(patch))
 }
@@ -97,7 +97,7 @@ fn is_with_provider(request: &AccessRequest) -> bool {
 
 fn is_routed(request: &AccessRequest) -> bool {
     request.spec.cluster_ref.is_some()
-        && [marks::PROVIDER, marks::PROFILE].iter().all(|label| request.meta.label(label).is_some())
+        && [well_known::PROVIDER, well_known::PROFILE].iter().all(|label| request.meta.label(label).is_some())
 }
 
 /// Creates the Access of an allowed request, and reports Granted once the worker has issued the credential.
@@ -127,23 +127,23 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     {
         let reason = if cluster.simulation_notice().is_some() { SIMULATED_NODES } else { "Granted" };
         let issued = &access.status.detail;
-        let delivered = Delivered {
+        let delivered = AccessRequestStatus {
             secret_ref: issued.secret_name.clone().map(|name| LocalRef { name }),
             token_expires_at: issued.token_expires_at,
         };
-        return Ok(plan.and(request.report(
-            &Verdict::ready(phase::GRANTED, reason, access.status.message()),
+        return Ok(plan.and(request.update_status(
+            &Readiness::ready(phase::GRANTED, reason, access.status.message()),
             delivered,
             view.now,
         )));
     }
     let status = match (view.refusal(&request.key), current) {
-        (Some(refusal), _) => Verdict::stalled(
+        (Some(refusal), _) => Readiness::stalled(
             phase::PENDING,
             "AccessRefused",
             format!("the platform plane refuses its Access: {refusal}"),
         ),
-        _ if cluster.is_broken() => Verdict::stalled(
+        _ if cluster.is_broken() => Readiness::stalled(
             phase::PENDING,
             "ClusterNotReady",
             format!("{}: {}", cluster.key, cluster.status.message()),
@@ -152,17 +152,21 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
             let progress = Some(cluster.status.message())
                 .filter(|progress| !progress.is_empty())
                 .unwrap_or("waiting for a free worker of its provider group");
-            Verdict::working(phase::PENDING, "ClusterNotReady", format!("{}: {progress}", cluster.key))
+            Readiness::reconciling(phase::PENDING, "ClusterNotReady", format!("{}: {progress}", cluster.key))
         }
         (_, Some(access)) if access.status.is_stalled() => {
-            Verdict::stalled(phase::PENDING, access.status.reason(), access.status.message())
+            Readiness::stalled(phase::PENDING, access.status.reason(), access.status.message())
         }
-        _ if awaits_endpoints => Verdict::working(
+        _ if awaits_endpoints => Readiness::reconciling(
             phase::PENDING,
             "WaitingForEndpoints",
             "the scheduler has not yet copied the cluster's published ports to the ClusterRequest; see `berth status`",
         ),
-        _ => Verdict::working(phase::PENDING, "Issuing", "the cluster's worker is making the account, roles and token"),
+        _ => Readiness::reconciling(
+            phase::PENDING,
+            "Issuing",
+            "the cluster's worker is making the account, roles and token",
+        ),
     };
     Ok(report_pending(view, request, &status, request.status.detail.clone(), plan))
 }
@@ -170,7 +174,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
 /// Whether the ClusterRequest has yet to show its cluster's published ports. The first grant waits for that, because a
 /// tenant cannot read the Cluster, and so could not tell ports that are late from a cluster that has none.
 fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> Known<bool> {
-    if request.status.phase == phase::GRANTED || Assignment::endpoints_of(cluster).is_none() {
+    if request.status.phase == phase::GRANTED || ClusterRequestStatus::endpoints_of(cluster).is_none() {
         return Ok(false);
     }
     Ok(view.follow::<ClusterRequestSpec>(decide::named_request(request))?.is_some_and(|holder| {
@@ -179,12 +183,18 @@ fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> 
 }
 
 /// Reports a status. A new request's wait is reported only after [`REPORT_DELAY`].
-fn report_pending(view: &View, request: &AccessRequest, status: &Verdict, delivered: Delivered, plan: Plan) -> Plan {
+fn report_pending(
+    view: &View,
+    request: &AccessRequest,
+    status: &Readiness,
+    delivered: AccessRequestStatus,
+    plan: Plan,
+) -> Plan {
     let report_at = request.meta.creation_timestamp + REPORT_DELAY;
-    if status.is_working() && request.status.phase.is_empty() && view.now < report_at {
+    if status.is_reconciling() && request.status.phase.is_empty() && view.now < report_at {
         return plan.recheck_at(report_at);
     }
-    plan.and(request.report(status, delivered, view.now))
+    plan.and(request.update_status(status, delivered, view.now))
 }
 
 /// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
@@ -223,13 +233,13 @@ fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
             .concerning(cluster)]);
     }
     let mut status = withheld.status;
-    let is_ours = request.meta.has_finalizer(marks::ACCESS_FINALIZER);
+    let is_ours = request.meta.has_finalizer(well_known::ACCESS_FINALIZER);
     let is_revoking = is_ours && view.count(Term::accesses_for(&request.key, &request.meta.uid)) > 0;
     if is_revoking {
         status = revoking(&format!("The cause: {}", status.message()));
     } else if !is_ours && request.status.detail.secret_ref.is_some() {
         let message = format!("{}. What its provider has issued works until this request is deleted", status.message());
-        status = Verdict::stalled(status.phase(), "NotRevoked", message);
+        status = Readiness::stalled(status.phase(), "NotRevoked", message);
     }
     // Never report Pending where a foreign provider could see it: the requester could add the labels and the
     // clusterRef, and be served without being allowed. To everyone else an empty phase means the same.
@@ -237,9 +247,9 @@ fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
         status = status.in_phase("");
     }
     if is_revoking {
-        return Plan::of(request.say(&status, view.now));
+        return Plan::of(request.set_conditions(&status, view.now));
     }
-    let delivered = if is_ours { Delivered::default() } else { request.status.detail.clone() };
+    let delivered = if is_ours { AccessRequestStatus::default() } else { request.status.detail.clone() };
     let mut plan = report_pending(view, request, &status, delivered, Plan::idle());
     if let Some(chain) = plan.chains.first_mut() {
         if status.phase() == phase::DENIED {
@@ -266,7 +276,7 @@ fn delete_secret(request: &AccessRequest) -> Write {
 /// Finalizes a deleted request. The finalizer stays until the Access is gone, so a finished deletion means that the
 /// token no longer works.
 fn finalize(view: &View, request: &AccessRequest) -> Plan {
-    let Some(remove_finalizer) = request.remove_finalizer(marks::ACCESS_FINALIZER) else {
+    let Some(remove_finalizer) = request.remove_finalizer(well_known::ACCESS_FINALIZER) else {
         // Deletion raises the generation, and a foreign provider cleans up only once `observedGeneration` has caught
         // up.
         let needs_status = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
@@ -276,12 +286,12 @@ fn finalize(view: &View, request: &AccessRequest) -> Plan {
     match view.keys(Term::accesses_for(&request.key, &request.meta.uid)).next() {
         None => Plan::of([delete_secret(request), remove_finalizer]),
         Some(_) if view.now < report_at => Plan::idle().recheck_at(report_at),
-        Some(access) => Plan::of(request.say(&revoking(&format!("See {access}")), view.now)),
+        Some(access) => Plan::of(request.set_conditions(&revoking(&format!("See {access}")), view.now)),
     }
 }
 
-fn revoking(more: &str) -> Verdict {
-    Verdict::working(
+fn revoking(more: &str) -> Readiness {
+    Readiness::reconciling(
         phase::PENDING,
         "Revoking",
         format!("revoking; the token may work until the cluster has confirmed it. {more}"),

@@ -3,7 +3,7 @@
 //! Deleting the Access is what revokes a grant. The cluster's worker then removes the bindings and the service account,
 //! and takes the finalizer off.
 
-use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, marks};
+use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, well_known};
 use serde_json::json;
 
 use crate::{approval, decide, index::View, policy};
@@ -18,7 +18,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(cluster) = cluster else {
         // The cluster is gone, so there is nothing left to revoke, and no worker will remove the finalizer.
         let next = if access.meta.is_deleting() {
-            access.remove_finalizer(marks::ACCESS_FINALIZER)
+            access.remove_finalizer(well_known::ACCESS_FINALIZER)
         } else {
             Some(revoke("its cluster is gone"))
         };

@@ -1,6 +1,6 @@
 //! What the default policy gives a request in a space: its account's role there, or less.
 
-use berth_model::{Known, Label, Verdict, kinds::*, marks};
+use berth_model::{DnsLabel, Known, Readiness, kinds::*, well_known};
 
 use crate::index::View;
 
@@ -9,14 +9,14 @@ const BUILT_IN_ROLES: [&str; 4] = [SPACE_ADMIN, "admin", "edit", "view"];
 
 /// The space that a request is in, if it is in one.
 pub(crate) fn of<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Option<&'a Space>> {
-    let key = SpaceSpec::key(request.key.namespace()).filter(|_| *request.key.plane() == Label::platform());
+    let key = SpaceSpec::key(request.key.namespace()).filter(|_| *request.key.plane() == DnsLabel::platform());
     Ok(view.follow::<SpaceSpec>(key)?.map(|space| &**space).filter(|space| space.is_space()))
 }
 
 /// The status of a request whose space has not opened yet; `None` if the space is open.
-pub(crate) fn not_open(space: &Space) -> Option<Verdict> {
+pub(crate) fn not_open(space: &Space) -> Option<Readiness> {
     let message = format!("the space {} is not open yet: {}", space.key.name(), space.status.message());
-    (!space.status.detail.is_open).then(|| Verdict::working(phase::PENDING, "SpaceNotOpen", message))
+    (!space.status.detail.is_open).then(|| Readiness::reconciling(phase::PENDING, "SpaceNotOpen", message))
 }
 
 /// The rights that a request in a space gets, or why it gets none.
@@ -38,7 +38,8 @@ pub(crate) fn allow(
         (None, _) => return Ok(Err(format!("the space {name} has lost its Account"))),
         (Some(account), Some(user)) if account.spec.has_member(user, &[]) => (account.spec.role(), None),
         (Some(account), Some(user))
-            if !marks::is_same_user(user, marks::ADMIN_USER) && !account.spec.subjects.iter().any(Member::is_group) =>
+            if !well_known::is_same_user(user, well_known::ADMIN_USER)
+                && !account.spec.subjects.iter().any(Member::is_group) =>
         {
             return Ok(Err(format!("{user} is not among the subjects of {}", account.key)));
         }

@@ -4,7 +4,7 @@
 //! token. An Access with no token stands for it. The ClusterRequest gets a finalizer, or it could be deleted while this
 //! service is down, and its namespace would stay for ever.
 
-use berth_model::{Key, Known, Plan, Write, kinds::*, marks, names};
+use berth_model::{Key, Known, Plan, Write, kinds::*, names, well_known};
 
 use crate::{
     access,
@@ -25,7 +25,7 @@ pub(crate) fn ensure(view: &View, cluster: &Cluster, holder: &ClusterRequest) ->
         return Ok(vec![]);
     }
     Ok(vec![
-        holder.add_finalizer(marks::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
+        holder.add_finalizer(well_known::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
         access::create(&key, &spec),
     ])
 }
@@ -40,6 +40,6 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(
         accesses
             .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"))
-            .chain(holder.remove_finalizer(marks::HOME_FINALIZER)),
+            .chain(holder.remove_finalizer(well_known::HOME_FINALIZER)),
     ))
 }

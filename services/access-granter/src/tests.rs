@@ -1,6 +1,6 @@
 //! The planner alone. The scenarios cover what a real plane and target add.
 
-use berth_model::{Any, Change, Engine, Key, Kind, Label, Op, Time, Write, marks};
+use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Time, Write, well_known};
 use serde_json::{Value, json};
 
 use crate::{Granter, Task};
@@ -11,16 +11,16 @@ impl State {
     /// The request `ns/holder` of the platform plane, with the uid `withheld`, holds the Exclusive cluster `ns/c`.
     fn new() -> Self {
         let mut state = Self(Engine::new(Granter));
-        ["platform", "tenant"].into_iter().for_each(|plane| state.0.apply(Change::synced(&Label::fixed(plane))));
-        state.profile("p", json!({marks::PARAMETERS: "{}"}));
-        let cluster = json!({"metadata": {"uid": "c", "finalizers": [format!("{}held", marks::TENANT_FINALIZER)]}, "spec": {"profile": "p", "tenancy": "Exclusive"}});
+        ["platform", "tenant"].into_iter().for_each(|plane| state.0.apply(Change::synced(&DnsLabel::fixed(plane))));
+        state.profile("p", json!({well_known::PARAMETERS: "{}"}));
+        let cluster = json!({"metadata": {"uid": "c", "finalizers": [format!("{}held", well_known::TENANT_FINALIZER)]}, "spec": {"profile": "p", "tenancy": "Exclusive"}});
         state.put("platform", Kind::Cluster, "c", cluster);
         state.holder("platform");
         state
     }
 
     fn put(&mut self, plane: &'static str, kind: Kind, name: &str, object: Value) -> Key {
-        let key = Key::new(&Label::fixed(plane), kind, "ns", name).unwrap();
+        let key = Key::new(&DnsLabel::fixed(plane), kind, "ns", name).unwrap();
         self.0.apply(Change::Present(Any::parse(key.clone(), object.to_string().as_bytes()).unwrap()));
         key
     }
@@ -107,7 +107,7 @@ fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
     let mut state = State::new();
     let (request, holder) = (state.ask("platform", "holder", json!({})), state.holder("platform"));
     let grant = state.grant(&request);
-    state.ask("platform", "holder", json!({marks::OPERATION: "ignore"}));
+    state.ask("platform", "holder", json!({well_known::OPERATION: "ignore"}));
     state.0.apply(Change::Deleted(holder, Default::default()));
     assert!(matches!(&state.plan(grant)[..], [Write { op: Op::Delete(_), .. }]));
 }
@@ -145,10 +145,10 @@ fn a_teams_grant_ends_when_its_cluster_gets_nodes_and_returns_when_the_purpose_i
     let grant = state.grant(&request);
     assert_eq!(state.plan(grant.clone()), []);
 
-    let finalizers = [format!("{}held", marks::TENANT_FINALIZER)];
+    let finalizers = [format!("{}held", well_known::TENANT_FINALIZER)];
     for (simulated, revocations) in [(true, 0), (false, 1)] {
         let cluster = json!({
-            "metadata": {"uid": "c", "finalizers": finalizers, "annotations": {marks::WORKER: "w"}},
+            "metadata": {"uid": "c", "finalizers": finalizers, "annotations": {well_known::WORKER: "w"}},
             "spec": {"profile": "p", "tenancy": "Exclusive", "purposes": ["dev"]},
             "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": {"nodes": {"count": 1, "simulated": simulated}}},
         });
@@ -171,13 +171,13 @@ fn access_is_not_reported_before_the_cluster_request_shows_its_published_ports()
     let ready = json!([{"type": "Ready", "status": "True", "reason": "R", "message": "", "lastTransitionTime": now}]);
     let ports = json!([{"name": "http", "url": "http://127.0.0.1:20080"}]);
     let cluster = json!({
-        "metadata": {"uid": "c", "annotations": {marks::WORKER: "w"}, "finalizers": [format!("{}held", marks::TENANT_FINALIZER)]},
+        "metadata": {"uid": "c", "annotations": {well_known::WORKER: "w"}, "finalizers": [format!("{}held", well_known::TENANT_FINALIZER)]},
         "spec": {"profile": "p", "tenancy": "Exclusive"},
         "status": {"observedGeneration": 0, "phase": "Ready", "conditions": ready, "endpoints": ports},
     });
     state.put("platform", Kind::Cluster, "c", cluster);
     let routed = json!({
-        "metadata": {"uid": "r", "labels": {marks::PROVIDER: "g", marks::PROFILE: "p"}, "finalizers": [marks::ACCESS_FINALIZER]},
+        "metadata": {"uid": "r", "labels": {well_known::PROVIDER: "g", well_known::PROFILE: "p"}, "finalizers": [well_known::ACCESS_FINALIZER]},
         "spec": {"requestRef": {"name": "holder", "namespace": "ns"}, "clusterRef": {"name": "c", "namespace": "ns"}, "token": {}},
     });
     let request = state.put("platform", Kind::AccessRequest, "r", routed);

@@ -12,7 +12,7 @@ use berth_bus::{
     fetch::{Fetch, Fetched, Miss},
 };
 use berth_kube::{Api, Discovery, Resource};
-use berth_model::{Kind, Label, manifest, marks};
+use berth_model::{DnsLabel, Kind, manifest, well_known};
 use serde_json::{Value, json};
 
 use crate::{compose::bus::read_context, setup::Home};
@@ -27,11 +27,11 @@ pub struct DoorArgs {
     kubeconfig: Option<PathBuf>,
     /// The plane [default: the context's, or platform]
     #[arg(long)]
-    plane: Option<Label>,
+    plane: Option<DnsLabel>,
 }
 
 enum Way {
-    Bus { bus: Box<Bus>, plane: Label, user: Label },
+    Bus { bus: Box<Bus>, plane: DnsLabel, user: DnsLabel },
     Plane(Api),
 }
 
@@ -58,7 +58,7 @@ impl Door {
         if let Some(file) = context {
             return Self::through_bus(&file, args.plane.clone()).await;
         }
-        let own = existing(home.kubeconfig(&args.plane.clone().unwrap_or_else(Label::platform)));
+        let own = existing(home.kubeconfig(&args.plane.clone().unwrap_or_else(DnsLabel::platform)));
         let usual = || existing(std::env::var_os("KUBECONFIG")?.into()).filter(|_| args.plane.is_none());
         let Some(file) = args.kubeconfig.clone().or(own).or_else(usual) else {
             bail!(
@@ -73,10 +73,10 @@ impl Door {
         Ok(Self { flags: vec![flag("kubeconfig", &file)?], namespace: api.namespace().into(), way: Way::Plane(api) })
     }
 
-    async fn through_bus(file: &Path, plane: Option<Label>) -> anyhow::Result<Self> {
+    async fn through_bus(file: &Path, plane: Option<DnsLabel>) -> anyhow::Result<Self> {
         let context = &read_context(file)?;
         let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
-        let plane: Label = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
+        let plane: DnsLabel = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
         ensure!(
             context.plane.is_empty() || context.plane == *plane,
             "{} belongs to plane {}, not to {plane}",
@@ -95,16 +95,16 @@ impl Door {
     /// The name under which the plane knows this user.
     pub async fn user(&self) -> anyhow::Result<String> {
         Ok(match &self.way {
-            Way::Bus { user, .. } => format!("{}{user}", marks::BUS_USER_PREFIX),
+            Way::Bus { user, .. } => format!("{}{user}", well_known::BUS_USER_PREFIX),
             Way::Plane(api) => api.user().await?,
         })
     }
 
     /// Goes on in the platform plane, and returns the plane so far. A kubeconfig has to be the platform's already.
-    pub fn turn_to_platform(&mut self) -> Label {
+    pub fn turn_to_platform(&mut self) -> DnsLabel {
         match &mut self.way {
-            Way::Bus { plane, .. } => std::mem::replace(plane, Label::platform()),
-            Way::Plane(_) => Label::platform(),
+            Way::Bus { plane, .. } => std::mem::replace(plane, DnsLabel::platform()),
+            Way::Plane(_) => DnsLabel::platform(),
         }
     }
 

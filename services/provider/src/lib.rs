@@ -15,8 +15,8 @@ mod worker;
 use std::{path::PathBuf, sync::Mutex, time::Duration};
 
 use berth_host::{Kubernetes, Listen, files};
-use berth_model::{Any, Change, Key, Kind, Label, Object, Planner, kinds::WorkerSpec};
-use berth_runtime::{Controller, Gauge, Member, Service, Standing};
+use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, Planner, kinds::WorkerSpec};
+use berth_runtime::{Controller, Gauge, Member, Membership, Service};
 use plan::{Job, Provider, Term};
 use tokio::sync::{Semaphore, watch};
 use worker::Worker;
@@ -53,7 +53,7 @@ impl Options {
 }
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
-pub async fn run(service: Service, group: Label, id: Label, options: Options) -> anyhow::Result<()> {
+pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Options) -> anyhow::Result<()> {
     // A worker with no folder to write to can keep no local cluster, so any host name will do.
     let host = files::read_or_create(&options.folder.join("host-id"), || Ok(berth_host::random_secret()))
         .unwrap_or_else(|_| id.to_string());
@@ -69,12 +69,12 @@ pub async fn run(service: Service, group: Label, id: Label, options: Options) ->
         passing: Default::default(),
         options,
     };
-    let (updates, standing) = (service.bus.follow(Some(&Label::platform()), Provider::READS), member.standing());
+    let (updates, membership) = (service.bus.follow(Some(&DnsLabel::platform()), Provider::READS), member.membership());
     let work = async {
         tokio::select! {
             biased;
-            result = worker.follow_peers(standing.clone()) => result,
-            result = worker.controller.run(updates, standing, |standing| standing.informed, |job| worker.perform(job)) => result,
+            result = worker.follow_peers(membership.clone()) => result,
+            result = worker.controller.run(updates, membership, |membership| membership.informed, |job| worker.perform(job)) => result,
             result = worker.watch_secrets() => result,
             result = worker.measure(&service) => result,
         }
@@ -97,10 +97,10 @@ impl Worker {
     }
 
     /// Shows the group's workers to the planner as objects.
-    async fn follow_peers(&self, mut standing: watch::Receiver<Standing>) -> anyhow::Result<()> {
+    async fn follow_peers(&self, mut membership: watch::Receiver<Membership>) -> anyhow::Result<()> {
         let mut shown: Vec<Key> = Vec::new();
         loop {
-            let now = standing.borrow_and_update().clone();
+            let now = membership.borrow_and_update().clone();
             let own =
                 (self.me.id.clone(), WorkerSpec { host: self.me.host.clone(), gone: false, settled: now.settled });
             let peers = now
@@ -109,7 +109,7 @@ impl Worker {
                 .map(|(id, peer)| (id, WorkerSpec { host: peer.host, gone: peer.gone, settled: false }));
             let workers: Vec<_> = peers
                 .chain([own])
-                .map(|(id, spec)| Object::local(Key::local(&Label::platform(), Kind::Worker, &id), spec))
+                .map(|(id, spec)| Object::local(Key::local(&DnsLabel::platform(), Kind::Worker, &id), spec))
                 .collect();
             let old = std::mem::replace(&mut shown, workers.iter().map(|worker| worker.key.clone()).collect());
             self.controller.update(|engine| {
@@ -118,7 +118,7 @@ impl Worker {
                     .for_each(|key| engine.apply(Change::Deleted(key, Default::default())));
                 workers.into_iter().for_each(|worker| engine.apply(Change::Present(Any::Worker(worker.into()))));
             });
-            standing.changed().await?;
+            membership.changed().await?;
         }
     }
 

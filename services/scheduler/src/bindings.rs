@@ -1,6 +1,6 @@
 //! One cluster: release the bindings that have ended, restore those that were lost, and delete it with its last request.
 
-use berth_model::{Fate, Key, Known, Plan, kinds::*, marks, node_access};
+use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, well_known};
 
 use crate::{Term, View, build::Draft, config, wish};
 
@@ -47,9 +47,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
     }
 
-    let is_disposable = cluster.meta.label(marks::DELETE_WITHOUT_REQUESTS) == Some("true")
-        && !cluster.meta.flag(marks::PROTECTED)
-        && !cluster.meta.has_finalizer(marks::SPACES_FINALIZER);
+    let is_disposable = cluster.meta.label(well_known::DELETE_WITHOUT_REQUESTS) == Some("true")
+        && !cluster.meta.flag(well_known::PROTECTED)
+        && !cluster.meta.has_finalizer(well_known::SPACES_FINALIZER);
     if released
         && is_disposable
         && !cluster.meta.is_deleting()
@@ -95,7 +95,7 @@ pub(crate) fn may_restore(
     match cluster.spec.tenancy {
         Tenancy::Exclusive => {
             tenants == 0
-                && match cluster.meta.annotation(marks::HOLDER) {
+                && match cluster.meta.annotation(well_known::HOLDER) {
                     Some(holder) => holder == tenant.to_string(),
                     None => {
                         tenant.plane.is_platform()

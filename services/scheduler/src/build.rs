@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_model::{
     Key, Kind, Meta, Object, Write,
     kinds::{Cluster, ClusterRequest, Kubernetes, Purpose, Tenancy, Tenant},
-    marks, names,
+    names, well_known,
 };
 use serde_json::{Map, Value, json};
 
@@ -42,7 +42,7 @@ pub(crate) fn names(wish: &Wish) -> Vec<Key> {
 }
 
 fn is_randomized(request: &ClusterRequest) -> bool {
-    request.meta.label(marks::RANDOMIZE_NAME) == Some("true")
+    request.meta.label(well_known::RANDOMIZE_NAME) == Some("true")
 }
 
 /// A cluster as it is meant to become: one that does not exist yet, or one whose marks change.
@@ -65,7 +65,7 @@ impl<'a> Draft<'a> {
             spec.purposes.push(name.into());
         }
         let mut meta = Meta { labels: meta.labels.clone(), annotations: meta.annotations.clone(), ..Meta::default() };
-        meta.labels.entry(marks::DELETE_WITHOUT_REQUESTS.into()).or_insert_with(|| "true".into());
+        meta.labels.entry(well_known::DELETE_WITHOUT_REQUESTS.into()).or_insert_with(|| "true".into());
         Self {
             cluster: Object { meta, ..Object::local(key, spec) },
             original: None,
@@ -95,11 +95,11 @@ impl<'a> Draft<'a> {
         if !tenant.plane.is_platform() {
             meta.annotations.insert(tenant.plane_annotation(), tenant.plane.to_string());
         }
-        if let Some(warm) = meta.labels.get_mut(marks::WARM) {
+        if let Some(warm) = meta.labels.get_mut(well_known::WARM) {
             *warm = "claimed".into();
         }
         if self.cluster.spec.tenancy == Tenancy::Exclusive {
-            meta.annotations.insert(marks::HOLDER.into(), tenant.to_string());
+            meta.annotations.insert(well_known::HOLDER.into(), tenant.to_string());
             self.copy_marks(request);
         }
         self.bound.push(request.key.clone());
@@ -114,7 +114,7 @@ impl<'a> Draft<'a> {
     /// Copies the labels and annotations that a request passes on. They are updated, never removed.
     pub fn copy_marks(&mut self, request: &ClusterRequest) {
         let passed = |marks: &BTreeMap<String, String>| {
-            marks.clone().into_iter().filter(|(key, _)| key.starts_with(marks::COPIED_PREFIX))
+            marks.clone().into_iter().filter(|(key, _)| key.starts_with(well_known::COPIED_PREFIX))
         };
         self.cluster.meta.labels.extend(passed(&request.meta.labels));
         self.cluster.meta.annotations.extend(passed(&request.meta.annotations));

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use berth_model::{
-    Known, Plan, Verdict,
-    kinds::{Books, SchedulerConfig, SchedulerConfigSpec},
+    Known, Plan, Readiness,
+    kinds::{SchedulerConfig, SchedulerConfigSpec, SchedulerConfigStatus},
 };
 
 use crate::View;
@@ -23,15 +23,18 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     let Some(config) = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? else { return Ok(Plan::idle()) };
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
-            let books = Books { accepted: serde_json::json!(config.spec).to_string(), ..config.status.detail.clone() };
-            let verdict = match view.refusal(&config.key) {
-                None => Verdict::ready("Active", "InForce", "this configuration is in force"),
+            let books = SchedulerConfigStatus {
+                accepted: serde_json::json!(config.spec).to_string(),
+                ..config.status.detail.clone()
+            };
+            let readiness = match view.refusal(&config.key) {
+                None => Readiness::ready("Active", "InForce", "this configuration is in force"),
                 Some(refusal) => {
-                    Verdict::stalled("Active", "PoolRefused", format!("the plane refuses a warm cluster: {refusal}"))
+                    Readiness::stalled("Active", "PoolRefused", format!("the plane refuses a warm cluster: {refusal}"))
                         .still_ready()
                 }
             };
-            config.report(&verdict, books, view.now)
+            config.update_status(&readiness, books, view.now)
         }
         Err(fault) => {
             let fallback = if config.status.detail.accepted.is_empty() {
@@ -39,8 +42,8 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
             } else {
                 "The last valid configuration stays"
             };
-            config.say(
-                &Verdict::stalled("Invalid", "InvalidConfiguration", format!("{fault}. {fallback} in force")),
+            config.set_conditions(
+                &Readiness::stalled("Invalid", "InvalidConfiguration", format!("{fault}. {fallback} in force")),
                 view.now,
             )
         }

@@ -16,7 +16,7 @@ pub(crate) struct OpenLedger<'a> {
     config: Option<&'a SchedulerConfig>,
     limit: Option<usize>,
     now: Time,
-    pub entry: Ledger,
+    pub entry: PurposeStatus,
     /// Live reads that must show the dropped reservations' clusters gone.
     proofs: Vec<Write>,
     /// When a reservation runs out.
@@ -29,7 +29,8 @@ impl<'a> OpenLedger<'a> {
         let config = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?.map(|config| &**config);
         let stored =
             config.and_then(|config| config.status.detail.purposes.iter().find(|ledger| ledger.purpose == name));
-        let entry = stored.cloned().unwrap_or_else(|| Ledger { purpose: name.into(), ..Ledger::default() });
+        let entry =
+            stored.cloned().unwrap_or_else(|| PurposeStatus { purpose: name.into(), ..PurposeStatus::default() });
         let limit = purpose.and_then(|purpose| purpose.max_clusters).map(|most| most as usize);
         let mut ledger = Self { config, limit, now: view.now, entry, proofs: vec![], recheck: None };
         let reserved = std::mem::take(&mut ledger.entry.reserved);
@@ -85,7 +86,7 @@ impl<'a> OpenLedger<'a> {
         let dependent: Vec<Write> = dependent.into_iter().collect();
         let entry = self.config.and_then(|config| {
             let stored = &config.status.detail.purposes;
-            let mut purposes: Vec<Ledger> = stored.iter().filter(|ledger| ledger.purpose != self.entry.purpose).cloned().collect();
+            let mut purposes: Vec<PurposeStatus> = stored.iter().filter(|ledger| ledger.purpose != self.entry.purpose).cloned().collect();
             if !self.entry.reserved.is_empty() || self.entry.replacements > 0 {
                 purposes.push(self.entry);
             }

@@ -20,9 +20,9 @@ mod wish;
 use std::convert::Infallible;
 
 use berth_model::{
-    Any, Key, Kind, Known, Label, Plan, Planner,
-    kinds::{Assignment, Cluster, SchedulerConfigSpec, Tenancy, Tenant},
-    marks, node_access,
+    Any, DnsLabel, Key, Kind, Known, Plan, Planner,
+    kinds::{Cluster, ClusterRequestStatus, SchedulerConfigSpec, Tenancy, Tenant},
+    node_access, well_known,
 };
 pub use config::in_force;
 pub use passed_over::passed_over;
@@ -110,7 +110,7 @@ impl Planner for Scheduler {
             Any::ClusterRequest(request) if request.status.detail.cluster.is_some() => {
                 request.committed().map(Term::Committed).into_iter().collect()
             }
-            Any::ClusterRequest(request) if request.meta.has_finalizer(marks::REQUEST_FINALIZER) => {
+            Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::REQUEST_FINALIZER) => {
                 vec![Term::Waiting(request.spec.purpose.clone())]
             }
             Any::Cluster(cluster) => {
@@ -126,7 +126,7 @@ impl Planner for Scheduler {
                     }
                 }
                 terms.extend(pool_of(cluster).map(Term::Pool));
-                if cluster.simulation_notice().is_some() || Assignment::endpoints_of(cluster).is_some() {
+                if cluster.simulation_notice().is_some() || ClusterRequestStatus::endpoints_of(cluster).is_some() {
                     terms.push(Term::NodeDetails(cluster.key.clone()));
                 }
                 terms
@@ -136,7 +136,7 @@ impl Planner for Scheduler {
     }
 
     fn plan(&self, view: &View, task: &Task) -> Known<Plan> {
-        view.synced(&Label::platform())?;
+        view.synced(&DnsLabel::platform())?;
         match task {
             Task::Request(key) => request::plan(view, key),
             Task::Purpose(purpose) => placement::plan(view, purpose),
@@ -147,12 +147,16 @@ impl Planner for Scheduler {
 }
 
 fn pool_of(cluster: &Cluster) -> Option<String> {
-    cluster.meta.annotation(marks::POOL).filter(|_| cluster.is_warm() && !cluster.meta.is_deleting()).map(Into::into)
+    cluster
+        .meta
+        .annotation(well_known::POOL)
+        .filter(|_| cluster.is_warm() && !cluster.meta.is_deleting())
+        .map(Into::into)
 }
 
 fn takes_tenants(cluster: &Cluster) -> bool {
     !(cluster.meta.is_deleting()
         || cluster.meta.is_ignored()
-        || cluster.meta.flag(marks::CORDONED)
+        || cluster.meta.flag(well_known::CORDONED)
         || cluster.is_broken())
 }

@@ -2,7 +2,7 @@
 
 use berth_model::{
     kinds::{Cluster, ClusterRequest, SchedulerConfig, Tenancy},
-    marks,
+    well_known,
 };
 
 use crate::{config, takes_tenants, wish::Wish};
@@ -14,10 +14,10 @@ pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: 
     let (meta, tenants) = (&cluster.meta, cluster.tenants().count());
     Some(match () {
         () if meta.is_deleting() => "it is being deleted".into(),
-        () if meta.is_ignored() => format!("it has the annotation {}: ignore", marks::OPERATION),
-        () if meta.flag(marks::CORDONED) => "it is cordoned".into(),
+        () if meta.is_ignored() => format!("it has the annotation {}: ignore", well_known::OPERATION),
+        () if meta.flag(well_known::CORDONED) => "it is cordoned".into(),
         () if cluster.is_already_used() => "it has served another request".into(),
-        () if meta.annotations.contains_key(marks::USED) => {
+        () if meta.annotations.contains_key(well_known::USED) => {
             "it was restored, and its worker has not seen that it is unused".into()
         }
         () if !takes_tenants(cluster) => format!("it is broken: {}", cluster.status.message()),

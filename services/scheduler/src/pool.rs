@@ -1,6 +1,6 @@
 //! A purpose's warm pool.
 
-use berth_model::{Key, Kind, Time, Write, kinds::*, marks, names, node_access};
+use berth_model::{Key, Kind, Time, Write, kinds::*, names, node_access, well_known};
 use chrono::TimeDelta;
 
 use crate::{
@@ -40,11 +40,11 @@ pub(crate) struct Upkeep {
 
 /// It keeps its place in the pool, so that a restore orders no cluster.
 fn may_be_used(cluster: &Cluster) -> bool {
-    cluster.meta.annotations.contains_key(marks::USED)
+    cluster.meta.annotations.contains_key(well_known::USED)
 }
 
 fn is_disposable(cluster: &Cluster) -> bool {
-    !cluster.meta.flag(marks::PROTECTED) && !may_be_used(cluster)
+    !cluster.meta.flag(well_known::PROTECTED) && !may_be_used(cluster)
 }
 
 impl<'v, 'a> Pool<'v, 'a> {
@@ -55,7 +55,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         // These are someone's concern, or hold someone's work: they are neither handed out, counted nor deleted.
         let is_set_aside = |cluster: &Cluster| {
             cluster.meta.is_ignored()
-                || cluster.meta.flag(marks::CORDONED)
+                || cluster.meta.flag(well_known::CORDONED)
                 || cluster.is_already_used()
                 || view.keys(Term::Committed(cluster.key.clone())).any(|request| request.plane().is_platform())
         };
@@ -68,7 +68,7 @@ impl<'v, 'a> Pool<'v, 'a> {
     }
 
     fn is_current(&self, cluster: &Cluster) -> bool {
-        cluster.meta.annotation(marks::TEMPLATE) == Some(&self.template)
+        cluster.meta.annotation(well_known::TEMPLATE) == Some(&self.template)
     }
 
     pub fn is_short(&self) -> bool {
@@ -156,9 +156,11 @@ impl<'v, 'a> Pool<'v, 'a> {
             .find(|key| self.view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()))?;
         let mut draft = Draft::from_template(key, self.name, purpose);
         let meta = &mut draft.cluster.meta;
-        meta.labels.insert(marks::WARM.into(), "true".into());
-        meta.annotations
-            .extend([(marks::POOL.into(), self.name.into()), (marks::TEMPLATE.into(), self.template.clone())]);
+        meta.labels.insert(well_known::WARM.into(), "true".into());
+        meta.annotations.extend([
+            (well_known::POOL.into(), self.name.into()),
+            (well_known::TEMPLATE.into(), self.template.clone()),
+        ]);
         Some(draft)
     }
 }

@@ -1,6 +1,8 @@
 //! One request: its finalizer, its time to live, its status and its release.
 
-use berth_model::{Key, Known, Plan, Time, Verdict, Write, duration, kinds::*, marks, node_access::TEAM_NOT_ALLOWED};
+use berth_model::{
+    Key, Known, Plan, Readiness, Time, Write, duration, kinds::*, node_access::TEAM_NOT_ALLOWED, well_known,
+};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -31,9 +33,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let ends = lifetime.as_ref().map(|lifetime| lifetime.ends);
     let plan = if ends.is_some_and(|ends| ends <= view.now) {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
-    } else if !request.meta.has_finalizer(marks::REQUEST_FINALIZER) {
-        let arrival = json!({marks::ARRIVAL: view.now.timestamp_micros().to_string()});
-        Plan::of([request.patch(json!({"metadata": {"finalizers": request.finalizers_with(marks::REQUEST_FINALIZER), "annotations": arrival}}))])
+    } else if !request.meta.has_finalizer(well_known::REQUEST_FINALIZER) {
+        let arrival = json!({well_known::ARRIVAL: view.now.timestamp_micros().to_string()});
+        Plan::of([request.patch(json!({"metadata": {"finalizers": request.finalizers_with(well_known::REQUEST_FINALIZER), "annotations": arrival}}))])
     } else if let Some(answer) = request.answer_reconcile() {
         Plan::of([answer])
     } else if request.status.detail.cluster.is_some() {
@@ -62,19 +64,19 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
         reason = LIMITED_BY_MAX_TTL;
         message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
     }
-    let verdict = match wish::asked_ttl(request) {
-        Ok(_) => Verdict::ready(phase::GRANTED, reason, message),
+    let readiness = match wish::asked_ttl(request) {
+        Ok(_) => Readiness::ready(phase::GRANTED, reason, message),
         Err(fault) => {
-            Verdict::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {fault}")).still_ready()
+            Readiness::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {fault}")).still_ready()
         }
     };
-    let assignment = Assignment {
+    let assignment = ClusterRequestStatus {
         cluster: Some((&cluster.key).into()),
         expires_at: lifetime.map(|lifetime| lifetime.ends),
         queue_position: None,
-        endpoints: Assignment::endpoints_of(cluster),
+        endpoints: ClusterRequestStatus::endpoints_of(cluster),
     };
-    request.report(&verdict, assignment, view.now)
+    request.update_status(&readiness, assignment, view.now)
 }
 
 /// A request with a cluster never gets another.
@@ -84,8 +86,9 @@ fn keep(
     settings: &SchedulerConfigSpec,
     lifetime: Option<Lifetime>,
 ) -> Known<Plan> {
-    let lost =
-        |message: &str| Ok(Plan::of(request.say(&Verdict::stalled(phase::GRANTED, "ClusterLost", message), view.now)));
+    let lost = |message: &str| {
+        Ok(Plan::of(request.set_conditions(&Readiness::stalled(phase::GRANTED, "ClusterLost", message), view.now)))
+    };
     let Some(key) = request.committed() else {
         return lost("status.cluster is not a valid name. Delete the request and make a new one");
     };
@@ -128,19 +131,23 @@ fn wait(
     settings: &SchedulerConfigSpec,
     expires_at: Option<Time>,
 ) -> Known<Plan> {
-    let report = |verdict: &Verdict, queue_position| {
-        Plan::of(request.report(verdict, Assignment { expires_at, queue_position, ..Assignment::default() }, view.now))
+    let report = |readiness: &Readiness, queue_position| {
+        Plan::of(request.update_status(
+            readiness,
+            ClusterRequestStatus { expires_at, queue_position, ..ClusterRequestStatus::default() },
+            view.now,
+        ))
     };
     let wish = match Wish::of(request, settings) {
         Ok(wish) => wish,
-        Err(verdict) => return Ok(report(&verdict, None)),
+        Err(readiness) => return Ok(report(&readiness, None)),
     };
     if let Some(refusal) = wish.node_refusal(view)? {
-        return Ok(report(&Verdict::stalled(phase::PENDING, TEAM_NOT_ALLOWED, refusal), None));
+        return Ok(report(&Readiness::stalled(phase::PENDING, TEAM_NOT_ALLOWED, refusal), None));
     }
     if let Some(refusal) = view.refusal(&request.key) {
         return Ok(report(
-            &Verdict::stalled(
+            &Readiness::stalled(
                 phase::PENDING,
                 "ClusterRefused",
                 format!("the platform plane refuses its cluster: {refusal}"),
@@ -152,8 +159,8 @@ fn wait(
     if view.now < patient_until {
         return Ok(Plan::idle().recheck_at(patient_until));
     }
-    if let Err(verdict) = wish.check_template(view) {
-        return Ok(report(&verdict, None));
+    if let Err(readiness) = wish.check_template(view) {
+        return Ok(report(&readiness, None));
     }
     let name = &request.spec.purpose;
     let Some(most) = wish.purpose.max_clusters.filter(|most| view.count(Term::Serving(name.clone())) >= *most as usize)
@@ -173,12 +180,12 @@ fn wait(
     let message = format!(
         "waiting {place} in the queue: the purpose {name:?} has reached maxClusters ({most}). Release a cluster or raise the limit"
     );
-    Ok(report(&Verdict::working(phase::PENDING, "Queued", message), position))
+    Ok(report(&Readiness::reconciling(phase::PENDING, "Queued", message), position))
 }
 
 /// The cluster's own task removes the binding, for many requests in one write. This one lets the request go afterwards.
 fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> {
-    let Some(let_go) = request.remove_finalizer(marks::REQUEST_FINALIZER) else { return Ok(Plan::idle()) };
+    let Some(let_go) = request.remove_finalizer(well_known::REQUEST_FINALIZER) else { return Ok(Plan::idle()) };
     if view.count(Term::Binding(request.tenant())) > 0 {
         return Ok(Plan::idle());
     }
@@ -187,15 +194,18 @@ fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> 
         request.spec.wait_for_cluster_deletion.unwrap_or(cluster.spec.tenancy == Tenancy::Exclusive)
             && cluster.meta.is_deleting()
             && cluster.tenants().next().is_none()
-            && !cluster.meta.flag(marks::PROTECTED)
-            && cluster.meta.annotation(marks::HOLDER).is_none_or(|own| own == holder)
+            && !cluster.meta.flag(well_known::PROTECTED)
+            && cluster.meta.annotation(well_known::HOLDER).is_none_or(|own| own == holder)
     });
     Ok(match awaited {
         None => Plan::of([let_go.audited("released", "the request was deleted")]),
         Some(_) if view.now < deleted + PATIENCE => Plan::idle().recheck_at(deleted + PATIENCE),
         Some(cluster) => {
             let message = format!("waiting until {} is gone; its status says how that goes", cluster.key);
-            Plan::of(request.say(&Verdict::working(phase::GRANTED, "WaitingForClusterDeletion", message), view.now))
+            Plan::of(request.set_conditions(
+                &Readiness::reconciling(phase::GRANTED, "WaitingForClusterDeletion", message),
+                view.now,
+            ))
         }
     })
 }

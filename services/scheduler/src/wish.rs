@@ -1,9 +1,9 @@
 //! What a request asks for, checked against its purpose.
 
 use berth_model::{
-    Known, Selector, Time, Verdict, duration,
+    Known, Readiness, Selector, Time, duration,
     kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, SchedulerConfigSpec, Scope, phase::PENDING},
-    marks, names, node_access, version,
+    names, node_access, version, well_known,
 };
 use chrono::TimeDelta;
 
@@ -44,8 +44,8 @@ pub(crate) fn latest_end(request: &ClusterRequest, settings: &SchedulerConfigSpe
 
 /// The time to live that a request asks for.
 pub(crate) fn asked_ttl(request: &ClusterRequest) -> Result<Option<TimeDelta>, String> {
-    let asked = request.meta.annotation(marks::TTL).map(duration::parse).transpose();
-    asked.map_err(|fault| format!("the annotation {}: {fault}", marks::TTL))
+    let asked = request.meta.annotation(well_known::TTL).map(duration::parse).transpose();
+    asked.map_err(|fault| format!("the annotation {}: {fault}", well_known::TTL))
 }
 
 pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Lifetime> {
@@ -56,7 +56,7 @@ pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec)
 
 impl<'a> Wish<'a> {
     /// Reads a request, or says why it cannot be placed.
-    pub fn of(request: &'a ClusterRequest, settings: &'a SchedulerConfigSpec) -> Result<Self, Verdict> {
+    pub fn of(request: &'a ClusterRequest, settings: &'a SchedulerConfigSpec) -> Result<Self, Readiness> {
         let (name, plane) = (&request.spec.purpose, request.key.plane());
         let Some(purpose) = settings.purpose_mappings.get(name) else {
             let known: Vec<&str> = settings
@@ -69,25 +69,25 @@ impl<'a> Wish<'a> {
             let message = format!(
                 "unknown purpose {name:?}; known purposes: {known}. Ask for one of those, or add it to the SchedulerConfig \"default\""
             );
-            return Err(Verdict::stalled(PENDING, "UnknownPurpose", message));
+            return Err(Readiness::stalled(PENDING, "UnknownPurpose", message));
         };
         if !purpose.admits(plane) {
             let message = format!(
                 "the purpose {name:?} is not open to plane {plane}. Add the plane to the purpose's planes in the SchedulerConfig"
             );
-            return Err(Verdict::stalled(PENDING, "PlaneNotAllowed", message));
+            return Err(Readiness::stalled(PENDING, "PlaneNotAllowed", message));
         }
-        let invalid = |message: String| Verdict::stalled(PENDING, "InvalidAnnotation", message);
+        let invalid = |message: String| Readiness::stalled(PENDING, "InvalidAnnotation", message);
         asked_ttl(request).map_err(invalid)?;
-        let labels = request.meta.annotation(marks::WANTED_LABELS).unwrap_or_default().parse();
+        let labels = request.meta.annotation(well_known::WANTED_LABELS).unwrap_or_default().parse();
         let labels = labels.map_err(|fault| {
-            invalid(format!("the annotation {}: {fault}. Write it like region=eu,gpu", marks::WANTED_LABELS))
+            invalid(format!("the annotation {}: {fault}. Write it like region=eu,gpu", well_known::WANTED_LABELS))
         })?;
-        let version = request.meta.annotation(marks::WANTED_VERSION);
+        let version = request.meta.annotation(well_known::WANTED_VERSION);
         if let Some(version) = version.filter(|version| version::numbers(version).is_none()) {
             return Err(invalid(format!(
                 "the annotation {}: {version:?} is not a version such as 1.34",
-                marks::WANTED_VERSION
+                well_known::WANTED_VERSION
             )));
         }
         Ok(Self {
@@ -129,7 +129,7 @@ impl<'a> Wish<'a> {
 
     /// Why a cluster that exists would not do.
     pub fn objection(&self, cluster: &Cluster) -> Option<&'static str> {
-        let runs = cluster.meta.label(marks::RUNNING_VERSION).or(cluster.spec.version());
+        let runs = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
         if !self.visible.matches(&cluster.meta.labels) {
             Some("its labels do not match the SchedulerConfig's selectors")
         } else if !self.labels.matches(&cluster.meta.labels) {
@@ -145,14 +145,14 @@ impl<'a> Wish<'a> {
     }
 
     /// Says why a new cluster from the template would not do.
-    pub fn check_template(&self, view: &View) -> Result<(), Verdict> {
+    pub fn check_template(&self, view: &View) -> Result<(), Readiness> {
         let template = &self.purpose.template;
         if !self.labels.matches(&template.metadata.labels) {
             let message = format!(
                 "no cluster with room has the labels in {}, and this purpose's new clusters would not either",
-                marks::WANTED_LABELS
+                well_known::WANTED_LABELS
             );
-            return Err(Verdict::stalled(PENDING, "NoMatchingCluster", message));
+            return Err(Readiness::stalled(PENDING, "NoMatchingCluster", message));
         }
         let Some(wanted) = self.version else { return Ok(()) };
         let profile = view.follow::<ClusterProfileSpec>(template.spec.profile_key()).ok().flatten();
@@ -162,7 +162,7 @@ impl<'a> Wish<'a> {
             return Ok(());
         }
         let offered = if offered.is_empty() { "no version".into() } else { offered.join(", ") };
-        Err(Verdict::stalled(
+        Err(Readiness::stalled(
             PENDING,
             "UnsupportedVersion",
             format!("Kubernetes {wanted} was asked for, and the profile {} offers {offered}", template.spec.profile),

@@ -1,7 +1,7 @@
 //! Reconciles one Account: which spaces count against its limits, and whether its members' rights are in force in all
 //! of them.
 
-use berth_model::{Key, Known, Op, Plan, Time, Verdict, Write, kinds::*};
+use berth_model::{Key, Known, Op, Plan, Readiness, Time, Write, kinds::*};
 use chrono::TimeDelta;
 
 use crate::{
@@ -23,7 +23,7 @@ fn reconcile_placements(
     view: &View,
     account: &Account,
     spaces: &[&Space],
-) -> Known<(Vec<Seat>, Vec<Write>, Option<Time>)> {
+) -> Known<(Vec<SpaceReservation>, Vec<Write>, Option<Time>)> {
     let (mut placements, mut confirmations, mut expiries) = (Vec::new(), Vec::new(), Vec::new());
     for placed in &account.status.detail.namespaces {
         let Some(key) = SpaceSpec::key(&placed.name) else { continue };
@@ -31,7 +31,7 @@ fn reconcile_placements(
         match (view.get::<SpaceSpec>(&key)?, expires_at) {
             (Some(space), _) if space.belongs_to(account) => {
                 let cluster = space.cluster().unwrap_or(placed.cluster.clone());
-                placements.push(Seat { name: placed.name.clone(), cluster, pending_since: None });
+                placements.push(SpaceReservation { name: placed.name.clone(), cluster, pending_since: None });
             }
             (_, Some(expiry)) => {
                 placements.push(placed.clone());
@@ -41,10 +41,12 @@ fn reconcile_placements(
             (None, None) => confirmations.push(Write::new(&key, Op::ConfirmGone(None))),
         }
     }
-    for space in spaces.iter().filter(|space| account.seat(space.key.name()).is_none() && !space.meta.is_deleting()) {
+    for space in
+        spaces.iter().filter(|space| account.reservation(space.key.name()).is_none() && !space.meta.is_deleting())
+    {
         if let Ok(cluster) = placement::choose_cluster(view, &account.spec, &placements, space) {
             confirmations.push(space.confirm());
-            placements.push(Seat { name: space.key.name().into(), cluster, pending_since: None });
+            placements.push(SpaceReservation { name: space.key.name().into(), cluster, pending_since: None });
         }
     }
     Ok((placements, confirmations, expiries.into_iter().min()))
@@ -69,7 +71,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
             space::blocker(view, space, account)?.map(|blocker| blocker.about(format!("space {}", space.key.name()))),
         );
     }
-    let mut detail = Holdings { namespaces, ..account.status.detail.clone() };
+    let mut detail = AccountStatus { namespaces, ..account.status.detail.clone() };
     let members: Vec<String> =
         account.spec.subjects.iter().map(|member| format!("{}/{}", member.kind, member.principal())).collect();
     let member_was_removed = detail.members.iter().any(|old| !members.contains(old));
@@ -84,14 +86,14 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         count => format!(" ({} more are pending)", count - 1),
     };
     let status = match (account.spec.check(), Blocker::worst(blockers)) {
-        (Err(error), _) => Verdict::stalled("Invalid", "InvalidAccount", format!("{error}. It gets no new space")),
+        (Err(error), _) => Readiness::stalled("Invalid", "InvalidAccount", format!("{error}. It gets no new space")),
         (_, Some(blocker)) => Blocker { message: blocker.message.clone() + &others, ..blocker }.in_phase("Pending"),
         _ if !are_bindings_current => {
-            Verdict::working("Pending", "Binding", "its members' rights in the platform plane are being changed")
+            Readiness::reconciling("Pending", "Binding", "its members' rights in the platform plane are being changed")
         }
-        _ => Verdict::ready("Active", "InForce", "its settings are in force in all its spaces"),
+        _ => Readiness::ready("Active", "InForce", "its settings are in force in all its spaces"),
     };
-    let report = account.report(&status, detail, view.now);
+    let report = account.update_status(&status, detail, view.now);
     Ok(Plan::of(report.into_iter().flat_map(|report| confirmations.clone().into_iter().chain([report])))
         .recheck_at(recheck))
 }

@@ -1,6 +1,6 @@
 //! Why an object is not Ready yet.
 
-use berth_model::{Key, Verdict, kinds::*};
+use berth_model::{Key, Readiness, kinds::*};
 
 use crate::index::View;
 
@@ -14,18 +14,18 @@ pub(crate) struct Blocker {
 }
 
 impl Blocker {
-    pub fn working(reason: &str, message: impl Into<String>) -> Self {
+    pub fn reconciling(reason: &str, message: impl Into<String>) -> Self {
         Self { is_stalled: false, reason: reason.into(), message: message.into() }
     }
 
     pub fn stalled(reason: &str, message: impl Into<String>) -> Self {
-        Self { is_stalled: true, ..Self::working(reason, message) }
+        Self { is_stalled: true, ..Self::reconciling(reason, message) }
     }
 
     /// The cluster cannot take objects at the moment.
     pub fn unreachable(cluster: &Cluster) -> Self {
         let cause = Some(cluster.status.message()).filter(|cause| !cause.is_empty()).unwrap_or("it has no worker yet");
-        Self::working("ClusterNotReady", format!("pending until {} is ready: {cause}", cluster.key))
+        Self::reconciling("ClusterNotReady", format!("pending until {} is ready: {cause}", cluster.key))
     }
 
     /// Why the cluster does not hold a Delivery's present spec; `None` if it does.
@@ -38,10 +38,10 @@ impl Blocker {
                 Some(Self::stalled(status.reason(), format!("{}: {}", cluster.key, status.message())))
             }
             _ if delivery.meta.is_deleting() => {
-                Some(Self::working("Removing", format!("waiting until {} has removed its objects", cluster.key)))
+                Some(Self::reconciling("Removing", format!("waiting until {} has removed its objects", cluster.key)))
             }
             _ if delivery.is_observed() && status.reason() == DELIVERY_WAITING => {
-                Some(Self::working(DELIVERY_WAITING, format!("{}: {}", cluster.key, status.message())))
+                Some(Self::reconciling(DELIVERY_WAITING, format!("{}: {}", cluster.key, status.message())))
             }
             _ => Some(Self::in_progress(cluster)),
         }
@@ -50,7 +50,7 @@ impl Blocker {
     /// A change has not been applied in the cluster yet.
     pub fn in_progress(cluster: &Cluster) -> Self {
         if cluster.takes_deliveries() {
-            Self::working("Delivering", format!("on its way to {}", cluster.key))
+            Self::reconciling("Delivering", format!("on its way to {}", cluster.key))
         } else {
             Self::unreachable(cluster)
         }
@@ -73,11 +73,11 @@ impl Blocker {
     }
 
     /// The status to report, under this phase.
-    pub fn in_phase(&self, phase: &'static str) -> Verdict {
+    pub fn in_phase(&self, phase: &'static str) -> Readiness {
         if self.is_stalled {
-            Verdict::stalled(phase, &self.reason, &self.message)
+            Readiness::stalled(phase, &self.reason, &self.message)
         } else {
-            Verdict::working(phase, &self.reason, &self.message)
+            Readiness::reconciling(phase, &self.reason, &self.message)
         }
     }
 }

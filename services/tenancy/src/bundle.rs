@@ -1,6 +1,6 @@
 //! Reconciles Bundles. Each cluster that a Bundle selects gets one Delivery of its manifests.
 
-use berth_model::{Key, Kind, Known, Plan, Verdict, Write, kinds::*, marks::TENANCY_FINALIZER};
+use berth_model::{Key, Kind, Known, Plan, Readiness, Write, kinds::*, well_known::TENANCY_FINALIZER};
 
 use crate::{
     blocker::Blocker,
@@ -50,9 +50,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     }
     if let Err(error) = bundle.spec.check() {
         let message = format!("{error}. The clusters keep what they have");
-        return Ok(Plan::of(bundle.say(&Verdict::stalled("Invalid", "InvalidBundle", message), view.now)));
+        return Ok(Plan::of(bundle.set_conditions(&Readiness::stalled("Invalid", "InvalidBundle", message), view.now)));
     }
-    let (mut counts, mut blockers) = (Spread::default(), Vec::new());
+    let (mut counts, mut blockers) = (BundleStatus::default(), Vec::new());
     for cluster in view.find::<ClusterSpec>(Term::All(Kind::Cluster)).filter(|cluster| bundle.selects(cluster)) {
         let delivery = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
         let blocker = match delivery.filter(|delivery| delivery.spec.revision == bundle.revision()) {
@@ -66,9 +66,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     let status = match Blocker::worst(blockers) {
         Some(blocker) => blocker.in_phase("Pending"),
         None if counts.clusters == 0 => {
-            Verdict::ready("Applied", "NoCluster", "no Cluster has the labels in spec.clusters")
+            Readiness::ready("Applied", "NoCluster", "no Cluster has the labels in spec.clusters")
         }
-        None => Verdict::ready("Applied", "Applied", "every cluster that it selects holds it"),
+        None => Readiness::ready("Applied", "Applied", "every cluster that it selects holds it"),
     };
-    Ok(Plan::of(bundle.report(&status, counts, view.now)))
+    Ok(Plan::of(bundle.update_status(&status, counts, view.now)))
 }

@@ -1,7 +1,7 @@
 //! Reconciles one Cluster: a finalizer keeps it while it has spaces, and it gets its Bundles and, if it is a child
 //! plane, its accounts.
 
-use berth_model::{Key, Kind, Known, Plan, kinds::*, marks};
+use berth_model::{Key, Kind, Known, Plan, kinds::*, well_known};
 
 use crate::{
     bundle,
@@ -17,8 +17,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     // there.
     let deliveries = [Kind::Namespace, Kind::Account].map(|kind| view.count(Term::DeliveriesTo(key.clone(), kind)));
     let finalizer = match view.count(Term::SpacesOn(key.clone())) + deliveries[0] + deliveries[1] {
-        0 => cluster.remove_finalizer(marks::SPACES_FINALIZER),
-        _ => cluster.add_finalizer(marks::SPACES_FINALIZER).filter(|_| !cluster.meta.is_deleting()),
+        0 => cluster.remove_finalizer(well_known::SPACES_FINALIZER),
+        _ => cluster.add_finalizer(well_known::SPACES_FINALIZER).filter(|_| !cluster.meta.is_deleting()),
     };
     let writes =
         bundle::reconcile_cluster(view, cluster)?.into_iter().chain(replication::reconcile_cluster(view, cluster)?);

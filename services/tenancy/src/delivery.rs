@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use berth_model::{
     Key, Known, Object, Op, Plan, Spec, Write,
     kinds::*,
-    marks::{self, TENANCY_FINALIZER},
     names,
+    well_known::{self, TENANCY_FINALIZER},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
@@ -75,7 +75,7 @@ pub(crate) fn create_or_update(key: &Key, old: Option<&Delivery>, spec: &Deliver
     let without_objects = |spec: &DeliverySpec| DeliverySpec { objects: vec![], ..spec.clone() };
     let write = match old {
         None => {
-            let finalizers = Some(vec![marks::DELIVERY_FINALIZER.into()]);
+            let finalizers = Some(vec![well_known::DELIVERY_FINALIZER.into()]);
             Write::create_with_spec(key, ObjectMeta { finalizers, ..ObjectMeta::default() }, spec)
         }
         Some(old) if old.meta.is_deleting() || old.spec.cluster_uid != spec.cluster_uid => return None,
@@ -125,12 +125,12 @@ pub(crate) fn finalize<'a, S: Spec>(
         plan = plan.and(delete(delivery));
         let blocker =
             view.follow::<ClusterSpec>(delivery.cluster_key())?.and_then(|cluster| Blocker::of(cluster, delivery));
-        blockers.push(blocker.unwrap_or(Blocker::working("Removing", format!("waiting until {key} is gone"))));
+        blockers.push(blocker.unwrap_or(Blocker::reconciling("Removing", format!("waiting until {key} is gone"))));
     }
     Ok(match Blocker::worst(blockers) {
         _ if !plan.is_idle() => plan,
         None => Plan::of(object.remove_finalizer(TENANCY_FINALIZER)),
-        Some(blocker) => Plan::of(object.say(&blocker.in_phase("Terminating"), view.now)),
+        Some(blocker) => Plan::of(object.set_conditions(&blocker.in_phase("Terminating"), view.now)),
     })
 }
 
@@ -149,7 +149,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     if cached.is_some_and(|cluster| cluster.meta.uid == *uid) {
         return Ok(Plan::idle());
     }
-    let Some(next) = delete(delivery).or_else(|| delivery.remove_finalizer(marks::DELIVERY_FINALIZER)) else {
+    let Some(next) = delete(delivery).or_else(|| delivery.remove_finalizer(well_known::DELIVERY_FINALIZER)) else {
         return Ok(Plan::idle());
     };
     let confirm_gone = cluster.map(|cluster| Write::new(&cluster, Op::ConfirmGone(Some(uid.clone()))));

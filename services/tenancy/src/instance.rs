@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Key, Known, Plan, Time, Unknown, Verdict, Write,
+    Key, Known, Plan, Readiness, Time, Unknown, Write,
     kinds::*,
-    marks::{self, TENANCY_FINALIZER},
     names,
+    well_known::{self, TENANCY_FINALIZER},
 };
 use chrono::SubsecRound;
 use serde_json::json;
@@ -37,7 +37,7 @@ pub(crate) fn report(
             let since = old.observed_at.filter(|_| old.template_resource_version == version);
             (detail.status, detail.template_resource_version) = ("Deployed".into(), version);
             detail.observed_at = since.or(Some(now.trunc_subsecs(0)));
-            Verdict::ready("Deployed", "Deployed", "its objects are in the space")
+            Readiness::ready("Deployed", "Deployed", "its objects are in the space")
         }
         Err(blocker) if blocker.is_stalled => {
             let status = blocker.in_phase("Failed");
@@ -47,7 +47,7 @@ pub(crate) fn report(
         }
         Err(blocker) => blocker.in_phase("Pending"),
     };
-    instance.report(&status, detail, now)
+    instance.update_status(&status, detail, now)
 }
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
@@ -62,7 +62,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         return blocked(Blocker::stalled("NotInASpace", message));
     };
     if space.meta.is_deleting() {
-        return blocked(Blocker::working("Terminating", "its space is being deleted"));
+        return blocked(Blocker::reconciling("Terminating", "its space is being deleted"));
     }
     let (account, cluster) = match (space::account_of(view, space)?, space::cluster_of(view, space)?) {
         (Ok(account), Ok(cluster)) => (account, cluster),
@@ -78,11 +78,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         }
         (true, None) => return finalize(view, instance),
         // The Account no longer lists it. A live read confirms that, since deleting the instance deletes its objects.
-        (false, None) if instance.meta.label(marks::MANDATORY) == Some("true") => {
+        (false, None) if instance.meta.label(well_known::MANDATORY) == Some("true") => {
             return Ok(Plan::of(account.map(Account::confirm).into_iter().chain([instance.delete()])));
         }
         (false, None) if !space.status.detail.is_open => {
-            return blocked(Blocker::working("Opening", "its space is not open yet"));
+            return blocked(Blocker::reconciling("Opening", "its space is not open yet"));
         }
         _ => {}
     }
@@ -95,7 +95,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
 }
 
 fn keeps_objects(instance: &TemplateInstance) -> bool {
-    instance.meta.annotation(marks::NO_OWNER) == Some("true")
+    instance.meta.annotation(well_known::NO_OWNER) == Some("true")
 }
 
 /// Finalizes a deleted instance. Its annotation `no-owner` is copied to the Delivery before that is deleted, because
@@ -135,7 +135,7 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
             Ok(rendered) => rendered,
             Err(error) => return failed(Blocker::stalled(error.reason, error.message).about(&template.key)),
         };
-        let is_cluster_scoped = template.meta.annotation(marks::CLUSTER_SCOPED) == Some("true");
+        let is_cluster_scoped = template.meta.annotation(well_known::CLUSTER_SCOPED) == Some("true");
         let base = delivery::new_spec(cluster, &instance.key, rendered.objects);
         let mut spec = DeliverySpec {
             // Instances of one Template in one space have the same owner, so that a newer one takes an older one's

@@ -39,7 +39,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 
-use berth_model::{Label, Planner};
+use berth_model::{DnsLabel, Planner};
 use berth_runtime::{Controller, Service};
 pub use index::Term;
 pub use job::ChartJob;
@@ -49,8 +49,8 @@ pub use planner::{Task, Tenancy};
 pub async fn run(service: Service) -> anyhow::Result<()> {
     let member = service.stand_for_leader().await?;
     let (controller, charts) = (Controller::new(&service, Tenancy), helm::ChartRenderer::default());
-    let updates = service.bus.follow(Some(&Label::platform()), Tenancy::READS);
+    let updates = service.bus.follow(Some(&DnsLabel::platform()), Tenancy::READS);
     let work =
-        controller.run(updates, member.standing(), |replica| replica.leading, |job| charts.perform(&controller, job));
+        controller.run(updates, member.membership(), |replica| replica.leading, |job| charts.perform(&controller, job));
     member.until_stopped(work).await
 }

@@ -1,6 +1,6 @@
 //! Chooses the cluster for a space.
 
-use berth_model::{Kind, kinds::*, seating};
+use berth_model::{Kind, kinds::*, placement};
 
 use crate::index::{Term, View};
 
@@ -11,9 +11,9 @@ use crate::index::{Term, View};
 pub(crate) fn choose_cluster(
     view: &View,
     account: &AccountSpec,
-    placements: &[Seat],
+    placements: &[SpaceReservation],
     space: &Space,
-) -> Result<Ref, seating::Refusal> {
+) -> Result<Ref, placement::Refusal> {
     let requested = space.cluster();
     // An open space already has data in its cluster. It stays there and is counted, even if that exceeds a limit.
     if let Some(cluster) = requested.clone().filter(|_| space.status.detail.is_open) {
@@ -21,6 +21,6 @@ pub(crate) fn choose_cluster(
     }
     let clusters = view.find::<ClusterSpec>(Term::All(Kind::Cluster)).map(|cluster| &**cluster);
     let load = |cluster: &Ref| cluster.cluster().map_or(0, |key| view.count(Term::SpacesOn(key)));
-    seating::choose((space.account(), account), placements, clusters, requested.as_ref(), load)
+    placement::choose((space.account(), account), placements, clusters, requested.as_ref(), load)
         .map(|cluster| (&cluster.key).into())
 }

@@ -1,6 +1,6 @@
 //! Hands each object to the function that reconciles its kind.
 
-use berth_model::{Any, Key, Kind, Known, Label, Planner};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Planner};
 
 use crate::{
     account, bundle, cluster, delivery,
@@ -68,7 +68,7 @@ impl Planner for Tenancy {
     }
 
     fn plan(&self, view: &View, task: &Task) -> Known<TenancyPlan> {
-        view.synced(&Label::platform())?;
+        view.synced(&DnsLabel::platform())?;
         match task {
             Task::Account(key) => account::plan(view, key),
             Task::Space(key) => space::plan(view, key),

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, marks};
+use berth_model::{Key, Kind, Known, Write, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use crate::{
@@ -37,7 +37,7 @@ pub(crate) fn blockers(view: &View, account: &Account) -> Known<Vec<Blocker>> {
             Some(delivered) => Blocker::of(cluster, delivered).or_else(|| {
                 let message =
                     format!("it may no longer use {}, and still has spaces there. It gets no new one", cluster.key);
-                (!should_host(cluster, account)).then(|| Blocker::working("Leaving", message))
+                (!should_host(cluster, account)).then(|| Blocker::reconciling("Leaving", message))
             }),
             None => Some(Blocker::in_progress(cluster)),
         });
@@ -80,7 +80,7 @@ fn remove_empty_fields(value: &mut Value) {
 /// The Delivery of a Template to a child plane, with the annotations that say how far it is trusted.
 fn template_copy(template: &ObjectTemplate, cluster: &Cluster) -> DeliverySpec {
     let mut annotations = template.meta.annotations.clone();
-    annotations.retain(|key, _| [marks::CLUSTER_SCOPED, marks::AUTHOR].contains(&key.as_str()));
+    annotations.retain(|key, _| [well_known::CLUSTER_SCOPED, well_known::AUTHOR].contains(&key.as_str()));
     delivery::new_spec(cluster, &template.key, [manifest_of(&template.key, annotations, &template.spec)])
 }
 

@@ -1,7 +1,7 @@
 //! The objects that this API serves, each built from a stored one. Pure.
 
 use berth_kube::ObjectExt;
-use berth_model::{Condition, Kind, kinds::*, marks, seating};
+use berth_model::{Condition, Kind, kinds::*, placement, well_known};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -82,10 +82,11 @@ pub(crate) fn account_view(mut account: Value) -> Value {
 pub(crate) fn space_view(space: &Space, stored: &Value) -> Value {
     let namespace = Namespace::deserialize(stored).unwrap_or_default();
     let (Markings { mut labels, mut annotations, .. }, admins) = (space.members_markings(), space.markings(None));
-    labels.extend(admins.labels.into_iter().filter(|(key, _)| key != marks::ACCOUNT));
+    labels.extend(admins.labels.into_iter().filter(|(key, _)| key != well_known::ACCOUNT));
     annotations.extend(admins.annotations);
-    annotations
-        .extend(space.meta.annotation(marks::QUOTA_WANTED).map(|asked| (marks::QUOTA_WANTED.into(), asked.into())));
+    annotations.extend(
+        space.meta.annotation(well_known::QUOTA_WANTED).map(|asked| (well_known::QUOTA_WANTED.into(), asked.into())),
+    );
     let state = match &*space.status.phase {
         _ if space.meta.is_deleting() => space_phase::TERMINATING,
         "" => space_phase::OPENING,
@@ -120,7 +121,7 @@ pub(crate) fn cluster_view(cluster: &Cluster, stored: &Value, accounts: &[&str])
         metadata.name = Some(format!("{}.{}", key.name(), key.namespace()));
     }
     metadata.labels = Some(cluster.meta.labels.clone());
-    let obstacle = seating::obstacle(cluster);
+    let obstacle = placement::obstacle(cluster);
     let notice = cluster.simulation_notice().map(|notice| format!(". It is {notice}")).unwrap_or_default();
     let ready = ClusterViewCondition {
         r#type: "Ready",
@@ -134,7 +135,7 @@ pub(crate) fn cluster_view(cluster: &Cluster, stored: &Value, accounts: &[&str])
         spec: ClusterViewSpec { cluster: key.into(), accounts },
         status: ClusterViewStatus {
             phase: &cluster.status.phase,
-            version: cluster.meta.label(marks::RUNNING_VERSION),
+            version: cluster.meta.label(well_known::RUNNING_VERSION),
             api_server: cluster.status.detail.api_server.as_deref(),
             conditions: [ready],
         },

@@ -5,7 +5,7 @@ use std::{cell::LazyCell, time::Duration};
 use berth_bus::events::{Action, Event, ObjectReport, Report};
 use berth_kube::{Api, Error};
 use berth_model::{
-    Label,
+    DnsLabel,
     manifest::{self, Manifest},
 };
 use berth_runtime::Backoff;
@@ -22,7 +22,7 @@ const SERVER_ERROR_RETRIES: u32 = 3;
 const SCHEMA_ERROR: &str = "failed to create typed patch object";
 
 impl Watcher {
-    pub(crate) async fn apply(&self, user: &Label, event: &Event) -> Report {
+    pub(crate) async fn apply(&self, user: &DnsLabel, event: &Event) -> Report {
         let (action, manifests) =
             match event.action().and_then(|action| Ok((action, manifest::parse(event.payload())?))) {
                 Ok(parsed) => parsed,

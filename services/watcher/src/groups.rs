@@ -7,7 +7,7 @@ use berth_kube::ObjectExt;
 use berth_model::{
     Key, Kind,
     kinds::{LocalRef, Space, SpaceSpec},
-    marks,
+    well_known,
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -75,7 +75,7 @@ fn link(key: &Key, object: &Value) -> Option<Link> {
         Kind::Access | Kind::Delivery => through(Kind::Cluster, references(object)?.cluster?),
         // A tenant can edit this label. That is harmless: it only lets another group's worker write the Secret of the
         // tenant's own request.
-        Kind::AccessRequest => Some(Link::Group(object.label(marks::PROVIDER)?.into())),
+        Kind::AccessRequest => Some(Link::Group(object.label(well_known::PROVIDER)?.into())),
         Kind::Namespace if Space::from_platform(object).is_ok_and(|space| space.is_space()) => Some(Link::Space),
         _ => None,
     }

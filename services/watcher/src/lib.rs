@@ -27,7 +27,7 @@ use std::{sync::Mutex, time::Duration};
 
 use batching::Batching;
 use berth_kube::{Api, Discovery};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_runtime::{Health, Service};
 use tokio::sync::watch;
 use watcher::Watcher;
@@ -36,19 +36,19 @@ pub use mirror::retire;
 pub use secrets::credential_name;
 
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
-pub async fn run(service: Service, plane: Label, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
+pub async fn run(service: Service, plane: DnsLabel, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
     run_renewing(service, plane, watch::channel(api).1, stream_replicas).await
 }
 
 /// Like [`run`], making each call through the latest connection.
 pub async fn run_renewing(
     service: Service,
-    plane: Label,
+    plane: DnsLabel,
     api: watch::Receiver<Api>,
     stream_replicas: usize,
 ) -> anyhow::Result<()> {
     let member = service.stand_for_leader().await?;
-    let mut replica = member.standing();
+    let mut replica = member.membership();
     let Service { bus, health, .. } = service;
     let watcher = Watcher {
         facts: health.metric("facts", "States and tombstones published"),

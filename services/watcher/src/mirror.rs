@@ -19,7 +19,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, state::Fact};
 use berth_kube::{ObjectExt, Pages, Path, Resource, WatchEvent};
-use berth_model::{Key, Kind, Label, kinds::PlaneSpec};
+use berth_model::{DnsLabel, Key, Kind, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -266,7 +266,7 @@ impl Session<'_> {
 }
 
 /// Marks a plane whose watchers have been stopped for good. Its objects then count as unknown, never as deleted.
-pub async fn retire(bus: &Bus, plane: &Label) -> anyhow::Result<()> {
+pub async fn retire(bus: &Bus, plane: &DnsLabel) -> anyhow::Result<()> {
     let last = bus.state_sequence(&Key::marker(plane)).await?;
     bus.publish_state(marker(plane, &PlaneSpec { synced: false, message: "the plane was removed".into() }), last)
         .await?
@@ -306,7 +306,7 @@ fn synthetic_object(kind: Kind, metadata: ObjectMeta, spec: Option<&PlaneSpec>) 
 }
 
 /// The Plane object, which tells the services whether this plane's state in the stream is complete.
-fn marker(plane: &Label, spec: &PlaneSpec) -> Fact {
+fn marker(plane: &DnsLabel, spec: &PlaneSpec) -> Fact {
     let name = Some(plane.to_string());
     let metadata = ObjectMeta { uid: name.clone(), name, ..ObjectMeta::default() };
     fact(Key::marker(plane), &synthetic_object(Kind::Plane, metadata, Some(spec)), false)

@@ -87,7 +87,7 @@ fn patches_only(patch: &Value, allowed: &[&str]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use berth_model::{Label, Meta};
+    use berth_model::{DnsLabel, Meta};
     use serde_json::json;
 
     use super::*;
@@ -99,7 +99,7 @@ mod tests {
         let mut groups = ProviderGroups::default();
         groups.observe(&key(Kind::ClusterProfile, "p"), Some(&json!({"spec": {"providerRef": {"name": "own"}}})));
         groups.observe(&key(Kind::Cluster, "c"), Some(&json!({"spec": {"profile": "p"}})));
-        let (own, other) = (Role::Provider(Label::fixed("own")), Role::Provider(Label::fixed("other")));
+        let (own, other) = (Role::Provider(DnsLabel::fixed("own")), Role::Provider(DnsLabel::fixed("other")));
         let cluster = key(Kind::Cluster, "c");
         for (role, key, op, permitted) in [
             (&own, &cluster, Op::ReadCredential("u".into()), true),

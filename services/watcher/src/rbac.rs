@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use berth_model::{
-    Kind, Label,
+    DnsLabel, Kind,
     kinds::{MemberBindingSpec, RBAC},
-    marks,
+    well_known,
 };
 use k8s_openapi::{
     api::rbac::v1::{ClusterRole, PolicyRule},
@@ -25,7 +25,7 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
 }
 
 /// The watcher's rules in a plane.
-pub fn rules(plane: &Label) -> Vec<PolicyRule> {
+pub fn rules(plane: &DnsLabel) -> Vec<PolicyRule> {
     let mut rules = Vec::new();
     for &kind in Kind::stored_in(plane) {
         let writes: &[&str] = match kind {
@@ -55,7 +55,7 @@ pub fn rules(plane: &Label) -> Vec<PolicyRule> {
         rules.push(members);
     }
     let mut users = rule(RBAC, "clusterroles", &["watch"]);
-    users.resource_names = Some(vec![marks::BUS_USERS_ROLE.into()]);
+    users.resource_names = Some(vec![well_known::BUS_USERS_ROLE.into()]);
     rules.push(users);
     rules
 }
@@ -67,16 +67,16 @@ pub fn cluster_role(name: &str, rules: Vec<PolicyRule>) -> ClusterRole {
 }
 
 /// The ClusterRole that lists the bus users. It lets the watcher impersonate them, and tells it whose queues to serve.
-pub fn bus_users<'a>(users: impl IntoIterator<Item = &'a Label>) -> ClusterRole {
-    let names: Vec<String> = users.into_iter().map(|user| format!("{}{user}", marks::BUS_USER_PREFIX)).collect();
+pub fn bus_users<'a>(users: impl IntoIterator<Item = &'a DnsLabel>) -> ClusterRole {
+    let names: Vec<String> = users.into_iter().map(|user| format!("{}{user}", well_known::BUS_USER_PREFIX)).collect();
     // A rule with an empty `resourceNames` would let the watcher impersonate every user.
     let impersonate =
         (!names.is_empty()).then(|| PolicyRule { resource_names: Some(names), ..rule("", "users", &["impersonate"]) });
-    cluster_role(marks::BUS_USERS_ROLE, impersonate.into_iter().collect())
+    cluster_role(well_known::BUS_USERS_ROLE, impersonate.into_iter().collect())
 }
 
 /// The users in the ClusterRole that [`bus_users`] builds.
-pub(crate) fn listed_users(role: &ClusterRole) -> BTreeSet<Label> {
+pub(crate) fn listed_users(role: &ClusterRole) -> BTreeSet<DnsLabel> {
     let names = role.rules.iter().flatten().flat_map(|rule| &rule.resource_names).flatten();
-    names.filter_map(|name| name.strip_prefix(marks::BUS_USER_PREFIX)?.parse().ok()).collect()
+    names.filter_map(|name| name.strip_prefix(well_known::BUS_USER_PREFIX)?.parse().ok()).collect()
 }

@@ -4,7 +4,7 @@
 //! from that. Otherwise one compromised service could read every Secret in the plane.
 
 use berth_kube::{ObjectExt, Path, Resource, secret_entries, secret_value};
-use berth_model::{Failure, Key, Kind, Secret, Written, kinds::*, marks, names};
+use berth_model::{Failure, Key, Kind, Secret, Written, kinds::*, names, well_known};
 use k8s_openapi::{
     ByteString,
     api::core::v1 as core,
@@ -128,7 +128,7 @@ impl Watcher {
                 continue;
             };
             let refused = |error: &str| Failure::Refused(format!("{field}: the Secret {namespace}/{name} {error}"));
-            if namespace == marks::SYSTEM_NAMESPACE || key == "kubeconfig" {
+            if namespace == well_known::SYSTEM_NAMESPACE || key == "kubeconfig" {
                 return Err(refused("is where clusters' credentials are kept. Use another namespace and key"));
             }
             let secret = self.api().get(&Resource::SECRETS.object(&namespace, &name)).await?;
@@ -146,7 +146,7 @@ impl Watcher {
     }
 
     pub(crate) async fn read_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
-        self.read(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid))).await
+        self.read(&Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid))).await
     }
 
     pub(crate) async fn store_credential(
@@ -155,7 +155,7 @@ impl Watcher {
         uid: &str,
         entries: &Secret,
     ) -> Result<Written, Failure> {
-        let mut secret = opaque_secret(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
+        let mut secret = opaque_secret(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
         secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
         self.api().apply_as(&secret).await?;
         Ok(Written::default())
@@ -164,7 +164,7 @@ impl Watcher {
     pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {
         self.api()
             .delete_if(
-                &Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential_name(cluster, uid)),
+                &Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid)),
                 Preconditions::default(),
             )
             .await?;

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, convert::Infallible, pin::pin, time::Duration};
 
 use anyhow::Context as _;
 use berth_kube::{Resource, Watched};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_runtime::{Backoff, Health};
 use futures::{
     StreamExt,
@@ -56,7 +56,7 @@ impl Watcher {
         let (listed, mut changes) = watch::channel(BTreeSet::new());
         let component = Component::new(&self.health, "the list of bus users".into());
         let mut listing = pin!(component.retry_forever(|| self.follow_users(&listed)));
-        let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(Label, AbortHandle)>::new());
+        let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(DnsLabel, AbortHandle)>::new());
         loop {
             tokio::select! {
                 () = &mut listing => {}
@@ -75,10 +75,10 @@ impl Watcher {
         }
     }
 
-    async fn follow_users(&self, listed: &watch::Sender<BTreeSet<Label>>) -> anyhow::Result<Infallible> {
+    async fn follow_users(&self, listed: &watch::Sender<BTreeSet<DnsLabel>>) -> anyhow::Result<Infallible> {
         let role = Resource::CLUSTER_ROLES
             .within("")
-            .with("fieldSelector", &format!("metadata.name={}", berth_model::marks::BUS_USERS_ROLE));
+            .with("fieldSelector", &format!("metadata.name={}", berth_model::well_known::BUS_USERS_ROLE));
         let mut events = pin!(self.api().watch_as(&role).await?);
         loop {
             listed.send_replace(match events.next().await.context("the watch has ended")?? {
@@ -88,7 +88,7 @@ impl Watcher {
         }
     }
 
-    async fn serve_user(&self, user: Label, component: Component<'_>) {
+    async fn serve_user(&self, user: DnsLabel, component: Component<'_>) {
         component
             .retry_forever(|| async {
                 let queue = self.bus.queue(&self.plane, &user, self.stream_replicas).await?;

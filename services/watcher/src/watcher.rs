@@ -4,14 +4,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use berth_bus::Bus;
 use berth_kube::{Api, Discovery};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_runtime::{Counter, Health};
 use tokio::sync::watch;
 
 use crate::{batching::Batching, groups::ProviderGroups, traces::Traces};
 
 pub(crate) struct Watcher {
-    pub plane: Label,
+    pub plane: DnsLabel,
     /// The connection to the plane. It is replaced when its credential is renewed.
     pub api: watch::Receiver<Api>,
     pub bus: Bus,

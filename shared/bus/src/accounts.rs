@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::Label;
+use berth_model::DnsLabel;
 use serde_json::{Value, json};
 
 use crate::{
@@ -23,8 +23,8 @@ pub const READ_API_PREFIX: &str = "berth.js";
 const SERVICES: &str = "BERTH";
 
 /// The `accounts` block of a NATS server's configuration, from each role's and each user's password.
-pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<Label, String>) -> Value {
-    let names: Vec<&Label> = users.keys().collect();
+pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<DnsLabel, String>) -> Value {
+    let names: Vec<&DnsLabel> = users.keys().collect();
     let logins = roles.iter().map(
         |(role, password)| json!({"user": role.user(), "password": password, "permissions": permissions(role, &names)}),
     );
@@ -48,7 +48,7 @@ pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<Label, String>)
 }
 
 /// The subjects that the services' account exports to one user's, each as a NATS "service" or "stream" export.
-fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
+fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
     let mut shared = vec![
         ("service", subjects::apply("*", user)),
         ("service", subjects::fetch("*", user)),
@@ -67,7 +67,7 @@ fn shared_with(user: &Label) -> Vec<(&'static str, String)> {
 }
 
 /// The subjects on which a role may publish and subscribe. Everything else is denied.
-fn permissions(role: &Role, users: &[&Label]) -> Value {
+fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     let mut publish = vec![
         subjects::presence(role),
         format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*"),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_model::{Failure, Key, Label, Op, Written, trace::TraceContext};
+use berth_model::{DnsLabel, Failure, Key, Op, Written, trace::TraceContext};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct Outcome {
 impl Bus {
     /// Sends a call to a plane's watcher. With no reply, the failure is [`Failure::Away`], and any of the operations
     /// may have happened.
-    pub async fn call(&self, caller: &Role, plane: &Label, call: &Call) -> Outcome {
+    pub async fn call(&self, caller: &Role, plane: &DnsLabel, call: &Call) -> Outcome {
         self.call_traced(caller, plane, call, &[]).await
     }
 
@@ -34,7 +34,7 @@ impl Bus {
     pub async fn call_traced(
         &self,
         caller: &Role,
-        plane: &Label,
+        plane: &DnsLabel,
         call: &Call,
         traces: &[Option<TraceContext>],
     ) -> Outcome {
@@ -49,7 +49,7 @@ impl Bus {
     /// For a watcher: the calls to its plane, each with its caller's role.
     pub async fn calls(
         &self,
-        plane: &Label,
+        plane: &DnsLabel,
     ) -> anyhow::Result<impl Stream<Item = (Role, serde_json::Result<Call>, Responder<Outcome>)> + use<>> {
         Ok(self.requests(subjects::call(plane, "*")).await?.filter_map(|(caller, message, responder)| {
             // Drop a call whose reply subject is not the caller's own inbox. NATS does not check reply subjects, so a

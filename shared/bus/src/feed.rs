@@ -15,7 +15,7 @@ use async_nats::{
         response::Response,
     },
 };
-use berth_model::{Change, Key, Kind, Label};
+use berth_model::{Change, DnsLabel, Key, Kind};
 use futures::StreamExt;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -50,7 +50,7 @@ pub struct Header {
 
 impl Bus {
     /// Follows the state of some kinds in one plane, or in all, until the receiver is dropped.
-    pub fn follow(&self, plane: Option<&Label>, kinds: &[Kind]) -> mpsc::Receiver<Update> {
+    pub fn follow(&self, plane: Option<&DnsLabel>, kinds: &[Kind]) -> mpsc::Receiver<Update> {
         let (plane, kinds) = (plane.cloned(), [kinds, &[Kind::Plane]].concat());
         let (sender, receiver) = mpsc::channel(1024);
         let bus = self.clone();
@@ -77,7 +77,7 @@ impl Bus {
     /// reads the same blocks from its disk again and again.
     async fn forward(
         &self,
-        plane: Option<&Label>,
+        plane: Option<&DnsLabel>,
         kinds: &[Kind],
         sender: &mpsc::Sender<Update>,
     ) -> anyhow::Result<std::convert::Infallible> {
@@ -99,7 +99,7 @@ impl Bus {
     }
 
     /// What the stream holds for one plane now. A watcher compares it with the plane, to publish only what differs.
-    pub async fn state_headers(&self, plane: &Label) -> anyhow::Result<Vec<Header>> {
+    pub async fn state_headers(&self, plane: &DnsLabel) -> anyhow::Result<Vec<Header>> {
         let mut reader = Reader::open(self, subjects::plane_state(plane), true).await?;
         let read = |message: &Message, sequence| {
             let id = header(message, state::ID_HEADER).unwrap_or_default().into();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -66,7 +66,7 @@ impl Fetched {
 
 impl Bus {
     /// Reads one object as `user`.
-    pub async fn fetch(&self, plane: &Label, user: &Label, fetch: &Fetch) -> Fetched {
+    pub async fn fetch(&self, plane: &DnsLabel, user: &DnsLabel, fetch: &Fetch) -> Fetched {
         let fetched =
             self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(3)).await;
         fetched.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")))
@@ -75,8 +75,8 @@ impl Bus {
     /// Users' reads of one plane, each with its user.
     pub async fn fetches(
         &self,
-        plane: &Label,
-    ) -> anyhow::Result<impl Stream<Item = (Label, Result<Fetch, String>, Responder<Fetched>)> + use<>> {
+        plane: &DnsLabel,
+    ) -> anyhow::Result<impl Stream<Item = (DnsLabel, Result<Fetch, String>, Responder<Fetched>)> + use<>> {
         Ok(self.requests(subjects::fetch(plane, "*")).await?.filter_map(|(user, message, responder)| {
             let fetch = berth_model::manifest::documents(&message.payload).and_then(|mut documents| {
                 serde_json::from_value(documents.pop().unwrap_or_default()).map_err(|error| error.to_string())

@@ -9,7 +9,7 @@ use crate::{Bus, Role, subjects};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Beat {
     /// The replica.
-    pub id: berth_model::Label,
+    pub id: berth_model::DnsLabel,
     /// Counts the replica's beats, from 1.
     pub number: u64,
     /// Where the replica runs.

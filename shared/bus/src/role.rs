@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use berth_model::Label;
+use berth_model::DnsLabel;
 
 /// A service's identity. Replicas share it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// The watcher of this plane.
-    Watcher(Label),
+    Watcher(DnsLabel),
     /// The scheduler.
     Scheduler,
     /// The access-granter.
@@ -16,7 +16,7 @@ pub enum Role {
     /// The tenancy service.
     Tenancy,
     /// A worker of this provider group.
-    Provider(Label),
+    Provider(DnsLabel),
 }
 
 impl Role {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context as _;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
 use berth_model::{
-    Key, Label,
+    DnsLabel, Key,
     kinds::{Plane, PlaneSpec},
 };
 
@@ -42,8 +42,8 @@ impl Bus {
     /// Makes a user's queue of events. A full queue refuses new events and keeps the old.
     pub(crate) async fn ensure_apply_stream(
         &self,
-        plane: &Label,
-        user: &Label,
+        plane: &DnsLabel,
+        user: &DnsLabel,
         replicas: usize,
     ) -> anyhow::Result<Stream<()>> {
         self.ensure_stream(Config {
@@ -60,7 +60,7 @@ impl Bus {
     }
 
     /// Whether a user's queue exists and has its consumer.
-    pub async fn has_queue(&self, plane: &Label, user: &Label) -> bool {
+    pub async fn has_queue(&self, plane: &DnsLabel, user: &DnsLabel) -> bool {
         // Until the server has loaded the new user's permissions, it does not answer this call at all.
         tokio::time::timeout(Duration::from_millis(250), self.queued(plane, user))
             .await
@@ -68,7 +68,7 @@ impl Bus {
     }
 
     /// How many of a user's events have no result yet. Only the plane's watcher may ask.
-    pub async fn queued(&self, plane: &Label, user: &Label) -> anyhow::Result<u64> {
+    pub async fn queued(&self, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<u64> {
         let stream = self.stream(&subjects::apply_stream(plane, user)).await?;
         let info = stream.consumer_info(subjects::APPLY_CONSUMER).await?;
         Ok(info.num_pending + info.num_ack_pending as u64)
@@ -81,7 +81,7 @@ impl Bus {
     }
 
     /// Whether a plane is synced, as its watcher last published. Only `admin` may ask.
-    pub async fn plane_marker(&self, plane: &Label) -> anyhow::Result<PlaneSpec> {
+    pub async fn plane_marker(&self, plane: &DnsLabel) -> anyhow::Result<PlaneSpec> {
         let api = self.read_api();
         let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
         let marker = stream.get_last_raw_message_by_subject(&subjects::state(&key)).await?;
@@ -94,7 +94,7 @@ impl Bus {
     }
 
     /// Removes a user's queue with the events in it, so that a later user of that name inherits none.
-    pub async fn drop_queue(&self, plane: &Label, user: &Label) -> anyhow::Result<()> {
+    pub async fn drop_queue(&self, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
         Ok(self.jetstream.delete_stream(subjects::apply_stream(plane, user)).await.map(drop)?)
     }
 

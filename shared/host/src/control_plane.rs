@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
-use berth_model::marks;
+use berth_model::well_known;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
@@ -160,7 +160,7 @@ impl ControlPlane {
 
     /// A new login with every right.
     pub fn admin(&self) -> anyhow::Result<Login> {
-        self.login(marks::ADMIN_USER, MASTERS)
+        self.login(well_known::ADMIN_USER, MASTERS)
     }
 
     /// Replaces the API server's [`authentication`], which it reads again by itself.
@@ -236,7 +236,7 @@ impl ControlPlane {
     /// Starts the controller manager unless it runs, and waits for its first work, which RBAC and pods depend on.
     pub async fn start_controllers(&self, api: &Api, release: &Kubernetes, flavour: Flavour) -> anyhow::Result<()> {
         if self.controllers.pid().is_none() {
-            let login = self.lasting_login(marks::ADMIN_USER, MASTERS)?;
+            let login = self.lasting_login(well_known::ADMIN_USER, MASTERS)?;
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
             self.controllers.start(&mut self.controllers_command(release, flavour)).await?;
         }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use berth_model::{Failure, Label, manifest, marks};
+use berth_model::{DnsLabel, Failure, manifest, well_known};
 use futures::{AsyncBufReadExt, Stream, StreamExt};
 use http::{
     Method, Request,
@@ -187,8 +187,8 @@ impl Api {
     }
 
     /// The same connection, impersonating a bus user, who is also the field manager.
-    pub fn as_bus_user(&self, user: &Label) -> Self {
-        let user = format!("{}{user}", marks::BUS_USER_PREFIX);
+    pub fn as_bus_user(&self, user: &DnsLabel) -> Self {
+        let user = format!("{}{user}", well_known::BUS_USER_PREFIX);
         Self { manager: Some(user.clone()), ..self.impersonating(user) }
     }
 

@@ -1,9 +1,121 @@
-//! What is kept only because an earlier release offered it: forms of input that the decoder or the YAML parser would
-//! not read by itself. Do not add to them.
+//! What is kept only because an earlier release offered it: old names, and forms of input that the decoder or the YAML
+//! parser would not read by itself. Do not add to those forms.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::IgnoredAny;
 use serde_json::{Deserializer, value::RawValue};
+
+use crate::{
+    Object, Readiness, Spec, Time, Write,
+    kinds::{Account, SpaceReservation},
+};
+
+/// The old name of [`DnsLabel`](crate::DnsLabel).
+#[deprecated(note = "renamed to `DnsLabel`")]
+pub type Label = crate::DnsLabel;
+
+/// The old name of [`InvalidName`](crate::InvalidName).
+#[deprecated(note = "renamed to `InvalidName`")]
+pub type BadName = crate::InvalidName;
+
+/// The old name of [`Readiness`].
+#[deprecated(note = "renamed to `Readiness`")]
+pub type Verdict = Readiness;
+
+/// The old name of [`well_known`](crate::well_known).
+#[deprecated(note = "renamed to `well_known`")]
+pub mod marks {
+    pub use crate::well_known::*;
+}
+
+/// The old name of [`placement`](crate::placement).
+#[deprecated(note = "renamed to `placement`")]
+pub mod seating {
+    pub use crate::placement::*;
+}
+
+/// The old names in [`crate::kinds`].
+pub(crate) mod kinds {
+    /// The old name of [`SpaceReservation`](crate::kinds::SpaceReservation).
+    #[deprecated(note = "renamed to `SpaceReservation`")]
+    pub type Seat = crate::kinds::SpaceReservation;
+
+    /// The old name of [`SchedulerConfigStatus`](crate::kinds::SchedulerConfigStatus).
+    #[deprecated(note = "renamed to `SchedulerConfigStatus`")]
+    pub type Books = crate::kinds::SchedulerConfigStatus;
+
+    /// The old name of [`PurposeStatus`](crate::kinds::PurposeStatus).
+    #[deprecated(note = "renamed to `PurposeStatus`")]
+    pub type Ledger = crate::kinds::PurposeStatus;
+
+    /// The old name of [`AccountStatus`](crate::kinds::AccountStatus).
+    #[deprecated(note = "renamed to `AccountStatus`")]
+    pub type Holdings = crate::kinds::AccountStatus;
+
+    /// The old name of [`AccountQuotaStatus`](crate::kinds::AccountQuotaStatus).
+    #[deprecated(note = "renamed to `AccountQuotaStatus`")]
+    pub type Split = crate::kinds::AccountQuotaStatus;
+
+    /// The old name of [`BundleStatus`](crate::kinds::BundleStatus).
+    #[deprecated(note = "renamed to `BundleStatus`")]
+    pub type Spread = crate::kinds::BundleStatus;
+
+    /// The old name of [`DeliveryStatus`](crate::kinds::DeliveryStatus).
+    #[deprecated(note = "renamed to `DeliveryStatus`")]
+    pub type Receipt = crate::kinds::DeliveryStatus;
+
+    /// The old name of [`SpaceStatus`](crate::kinds::SpaceStatus).
+    #[deprecated(note = "renamed to `SpaceStatus`")]
+    pub type Opening = crate::kinds::SpaceStatus;
+
+    /// The old name of [`AccessStatus`](crate::kinds::AccessStatus).
+    #[deprecated(note = "renamed to `AccessStatus`")]
+    pub type Issued = crate::kinds::AccessStatus;
+
+    /// The old name of [`AccessRequestStatus`](crate::kinds::AccessRequestStatus).
+    #[deprecated(note = "renamed to `AccessRequestStatus`")]
+    pub type Delivered = crate::kinds::AccessRequestStatus;
+
+    /// The old name of [`ClusterRequestStatus`](crate::kinds::ClusterRequestStatus).
+    #[deprecated(note = "renamed to `ClusterRequestStatus`")]
+    pub type Assignment = crate::kinds::ClusterRequestStatus;
+}
+
+impl Readiness {
+    /// The old name of [`Self::reconciling`].
+    #[deprecated(note = "renamed to `reconciling`")]
+    pub fn working(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
+        Self::reconciling(phase, reason, message)
+    }
+
+    /// The old name of [`Self::is_reconciling`].
+    #[deprecated(note = "renamed to `is_reconciling`")]
+    pub fn is_working(&self) -> bool {
+        self.is_reconciling()
+    }
+}
+
+impl<S: Spec> Object<S> {
+    /// The old name of [`Self::update_status`].
+    #[deprecated(note = "renamed to `update_status`")]
+    pub fn report(&self, readiness: &Readiness, detail: S::Detail, now: Time) -> Option<Write> {
+        self.update_status(readiness, detail, now)
+    }
+
+    /// The old name of [`Self::set_conditions`].
+    #[deprecated(note = "renamed to `set_conditions`")]
+    pub fn say(&self, readiness: &Readiness, now: Time) -> Option<Write> {
+        self.set_conditions(readiness, now)
+    }
+}
+
+impl Account {
+    /// The old name of [`Self::reservation`].
+    #[deprecated(note = "renamed to `reservation`")]
+    pub fn seat(&self, space: &str) -> Option<&SpaceReservation> {
+        self.reservation(space)
+    }
+}
 
 /// The encoding of a file with no byte order mark. In UTF-16, an ASCII first character comes with a zero byte.
 pub(crate) fn encoding_without_mark(bytes: &[u8]) -> &'static Encoding {

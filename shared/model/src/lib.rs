@@ -24,14 +24,16 @@ pub mod references;
 mod status;
 mod telemetry;
 
+#[allow(deprecated)]
+pub use deprecated::{BadName, Label, Verdict, marks, seating};
 pub use kinds::{Any, Kind, Spec, crd, key::Key, object::Object};
 pub use meta::{
-    dns::{BadName, Label},
-    duration, marks, names,
+    dns::{DnsLabel, InvalidName},
+    duration, names,
     object_meta::{Meta, Time, Version},
     quantity::{Amounts, Quantity, parse_amounts},
     selector::Selector,
-    version,
+    version, well_known,
 };
 pub use planner::{
     change::{Change, Known, Unknown},
@@ -40,9 +42,9 @@ pub use planner::{
     view::{Fate, View},
     write::{Audit, Failure, Op, Secret, Write, Written},
 };
-pub use policy::{brake, coverage, node_access, seating};
+pub use policy::{brake, coverage, node_access, placement};
 pub use status::{
     conditions::{Condition, Status},
-    verdict::Verdict,
+    readiness::Readiness,
 };
 pub use telemetry::{audit, trace};

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use berth_bus::feed::Update;
-use berth_model::{Change, Engine, Failure, Key, Kind, Label, Planner, View, Write, Written};
+use berth_model::{Change, DnsLabel, Engine, Failure, Key, Kind, Planner, View, Write, Written};
 use chrono::Utc;
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::{
@@ -12,7 +12,7 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Counter, Gauge, Health, Service, Span, Standing, cache::Cache, timers::Timers, writer::Writer};
+use crate::{Counter, Gauge, Health, Membership, Service, Span, cache::Cache, timers::Timers, writer::Writer};
 
 /// How many tasks are planned before the loop reads the feed again. Without a bound, a long backlog would be planned
 /// from ever older state.
@@ -79,8 +79,8 @@ impl<P: Planner> Controller<P> {
     pub async fn run<Job: Future<Output = Option<Duration>>>(
         &self,
         mut updates: mpsc::Receiver<Update>,
-        mut standing: watch::Receiver<Standing>,
-        is_active: impl Fn(&Standing) -> bool,
+        mut membership: watch::Receiver<Membership>,
+        is_active: impl Fn(&Membership) -> bool,
         perform: impl Fn(P::Job) -> Job,
     ) -> anyhow::Result<()> {
         let mut running = FuturesUnordered::new();
@@ -100,13 +100,13 @@ impl<P: Planner> Controller<P> {
                         timers.set(task, recheck);
                     }
                 }
-                changed = standing.changed() => changed.context("the heartbeats have ended")?,
+                changed = membership.changed() => changed.context("the heartbeats have ended")?,
                 () = self.cache.wake.notified() => {}
                 () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
             }
             let (now, mut engine) = (Utc::now(), self.cache.engine());
             timers.due(now).into_iter().for_each(|task| engine.mark(task));
-            let active = is_active(&standing.borrow());
+            let active = is_active(&membership.borrow());
             for _ in 0..BATCH {
                 let Some(task) = engine.next_dirty() else { break };
                 if let Some(dirty) = busy.get_mut(&task) {
@@ -147,8 +147,8 @@ impl<P: Planner> Controller<P> {
             self.backlog.set((engine.backlog() + busy.len()) as i64);
             self.cached.set(engine.size() as i64);
             let synced =
-                engine.view(now).synced(&Label::platform()).map_err(|_| "waiting for the platform plane's state");
-            let informed = standing.borrow().informed.then_some(()).ok_or("listening for other replicas");
+                engine.view(now).synced(&DnsLabel::platform()).map_err(|_| "waiting for the platform plane's state");
+            let informed = membership.borrow().informed.then_some(()).ok_or("listening for other replicas");
             self.service.health.set_ready(Health::STATE, synced.and(informed).map_err(String::from));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use berth_model::{Label, Planner};
+use berth_model::{DnsLabel, Planner};
 
 use crate::{Controller, Member, Service};
 
@@ -12,7 +12,7 @@ const MAX_MISSED_HEARTBEATS: u32 = 5;
 impl Service {
     /// Joins the leader election among this role's replicas, under a random id.
     pub async fn stand_for_leader(&self) -> anyhow::Result<Member> {
-        let id: Label = uuid::Uuid::new_v4().to_string().parse()?;
+        let id: DnsLabel = uuid::Uuid::new_v4().to_string().parse()?;
         Member::join(self, id, String::new(), MAX_MISSED_HEARTBEATS).await
     }
 
@@ -22,8 +22,12 @@ impl Service {
         let member = self.stand_for_leader().await?;
         let controller = Controller::new(self, planner);
         let updates = self.bus.follow(None, P::READS);
-        let work =
-            controller.run(updates, member.standing(), |standing| standing.leading, |job| async move { match job {} });
+        let work = controller.run(
+            updates,
+            member.membership(),
+            |membership| membership.leading,
+            |job| async move { match job {} },
+        );
         member.until_stopped(work).await
     }
 }

@@ -5,6 +5,7 @@
 mod backoff;
 mod cache;
 mod controller;
+mod deprecated;
 mod health;
 mod leader;
 mod listen;
@@ -18,9 +19,11 @@ mod writer;
 
 pub use backoff::Backoff;
 pub use controller::Controller;
+#[allow(deprecated)]
+pub use deprecated::Standing;
 pub use health::{Counter, Gauge, Health};
 pub use listen::accept;
-pub use membership::{Member, Peer, Standing};
+pub use membership::{Member, Membership, Peer};
 pub use service::Service;
 pub use shutdown::stop_signal;
 pub use span::Span;

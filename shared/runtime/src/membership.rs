@@ -9,7 +9,7 @@
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use berth_bus::presence::Beat;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::StreamExt;
 use tokio::{
     sync::{oneshot, watch},
@@ -38,7 +38,7 @@ pub struct Peer {
 
 /// One replica's view of its role's membership.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Standing {
+pub struct Membership {
     /// Whether it has listened long enough for every live peer to have answered. It does not lead before then.
     pub informed: bool,
     /// Whether it has listened for a whole timeout without a break, so that a replica missing from `peers` is dead.
@@ -46,7 +46,7 @@ pub struct Standing {
     /// Whether it leads.
     pub leading: bool,
     /// The other replicas.
-    pub peers: BTreeMap<Label, Peer>,
+    pub peers: BTreeMap<DnsLabel, Peer>,
 }
 
 /// The election's state machine, which does no I/O.
@@ -57,12 +57,12 @@ struct Election {
     echoes: u32,
     awaiting_echo: bool,
     /// For each peer, how many of our heartbeats have come back since its last one.
-    missed: BTreeMap<Label, u32>,
-    standing: Standing,
+    missed: BTreeMap<DnsLabel, u32>,
+    membership: Membership,
 }
 
 impl Election {
-    fn new(id: Label, host: String, max_missed: u32) -> Self {
+    fn new(id: DnsLabel, host: String, max_missed: u32) -> Self {
         let own = Beat { id, number: 0, host, leading: false, leaving: false };
         Self {
             own,
@@ -70,14 +70,14 @@ impl Election {
             echoes: 0,
             awaiting_echo: false,
             missed: BTreeMap::new(),
-            standing: Standing::default(),
+            membership: Membership::default(),
         }
     }
 
     fn next_beat(&mut self) {
         // The last heartbeat never came back, so we were cut off and may have missed the peers' too. Count afresh.
         if self.awaiting_echo {
-            (self.echoes, self.standing.settled) = (0, false);
+            (self.echoes, self.membership.settled) = (0, false);
             self.missed.values_mut().for_each(|count| *count = 0);
         }
         self.awaiting_echo = true;
@@ -93,9 +93,9 @@ impl Election {
             // again.
             let restarted = beat.number == 1 && self.own.number > 1;
             is_newcomer =
-                !beat.leaving && (restarted || self.standing.peers.get(&beat.id).is_none_or(|peer| peer.gone));
+                !beat.leaving && (restarted || self.membership.peers.get(&beat.id).is_none_or(|peer| peer.gone));
             self.missed.insert(beat.id.clone(), 0);
-            self.standing.peers.insert(beat.id, Peer { host: beat.host, gone: beat.leaving, leading: beat.leading });
+            self.membership.peers.insert(beat.id, Peer { host: beat.host, gone: beat.leaving, leading: beat.leading });
         } else if self.awaiting_echo && beat.number == self.own.number {
             self.count_echo();
         }
@@ -107,11 +107,11 @@ impl Election {
     fn count_echo(&mut self) {
         self.awaiting_echo = false;
         self.echoes = self.echoes.saturating_add(1);
-        self.standing.informed |= self.echoes > 1;
-        self.standing.settled |= self.echoes > self.max_missed;
+        self.membership.informed |= self.echoes > 1;
+        self.membership.settled |= self.echoes > self.max_missed;
         self.missed.values_mut().for_each(|count| *count += 1);
         self.missed.retain(|_, count| *count < FORGET_AFTER);
-        self.standing.peers.retain(|id, peer| {
+        self.membership.peers.retain(|id, peer| {
             peer.gone |= self.missed.get(id).is_none_or(|count| *count > self.max_missed);
             self.missed.contains_key(id)
         });
@@ -119,30 +119,30 @@ impl Election {
 
     /// A leader is not displaced by a standby. Among two leaders, or among standbys with no leader, the lowest id wins.
     fn elect(&mut self) {
-        let live = || self.standing.peers.iter().filter(|(_, peer)| !peer.gone);
+        let live = || self.membership.peers.iter().filter(|(_, peer)| !peer.gone);
         self.own.leading = if self.own.leading {
             !live().any(|(id, peer)| peer.leading && *id < self.own.id)
         } else {
-            self.standing.informed && !live().any(|(id, peer)| peer.leading || *id < self.own.id)
+            self.membership.informed && !live().any(|(id, peer)| peer.leading || *id < self.own.id)
         };
-        self.standing.leading = self.own.leading;
+        self.membership.leading = self.own.leading;
     }
 }
 
 /// This process as one of its role's replicas.
 pub struct Member {
-    standing: watch::Receiver<Standing>,
+    membership: watch::Receiver<Membership>,
     leave: oneshot::Sender<()>,
     heartbeats: JoinHandle<()>,
 }
 
 impl Member {
     /// Starts sending a heartbeat every second. A peer counts as gone once it has missed more than `max_missed`.
-    pub async fn join(service: &Service, id: Label, host: String, max_missed: u32) -> anyhow::Result<Self> {
+    pub async fn join(service: &Service, id: DnsLabel, host: String, max_missed: u32) -> anyhow::Result<Self> {
         let Service { bus, role, health } = service.clone();
         let beats = bus.beats(&role).await?;
         let leader: Gauge = health.metric("leader", "Whether this replica leads its role");
-        let (publisher, standing) = watch::channel(Standing::default());
+        let (publisher, membership) = watch::channel(Membership::default());
         let (leave, mut left) = oneshot::channel();
         let heartbeats = tokio::spawn(async move {
             let (mut election, mut beats, mut due) = (Election::new(id, host, max_missed), pin!(beats), Instant::now());
@@ -160,21 +160,21 @@ impl Member {
                 if should_send {
                     bus.beat(&role, &election.own).await;
                 }
-                if *publisher.borrow() != election.standing {
-                    leader.set(election.standing.leading.into());
-                    publisher.send_replace(election.standing.clone());
+                if *publisher.borrow() != election.membership {
+                    leader.set(election.membership.leading.into());
+                    publisher.send_replace(election.membership.clone());
                 }
             }
             bus.beat(&role, &Beat { leaving: true, ..election.own.clone() }).await;
             // Wait for the echo, or the process could exit before the last heartbeat has been sent.
             while beats.next().await.is_some_and(|beat| !(beat.leaving && beat.id == election.own.id)) {}
         });
-        Ok(Self { standing, leave, heartbeats })
+        Ok(Self { membership, leave, heartbeats })
     }
 
     /// Follows changes to the membership and to who leads.
-    pub fn standing(&self) -> watch::Receiver<Standing> {
-        self.standing.clone()
+    pub fn membership(&self) -> watch::Receiver<Membership> {
+        self.membership.clone()
     }
 
     /// Runs `work` until SIGTERM or SIGINT. Then drops it and tells the peers, so that they take over without a
@@ -205,20 +205,20 @@ mod tests {
 
     #[test]
     fn a_standby_takes_over_after_a_full_timeout_of_its_own_listening() {
-        let [mut a, mut b] = ["a", "b"].map(|id| Election::new(Label::fixed(id), String::new(), 5));
+        let [mut a, mut b] = ["a", "b"].map(|id| Election::new(DnsLabel::fixed(id), String::new(), 5));
         (0..3).for_each(|_| second(&mut [&mut a, &mut b]));
-        assert!(a.standing.leading && !b.standing.leading);
+        assert!(a.membership.leading && !b.membership.leading);
 
         (0..3).for_each(|_| second(&mut [&mut b]));
         (0..100).for_each(|_| b.next_beat());
         (0..5).for_each(|_| second(&mut [&mut b]));
-        assert!(!b.standing.leading, "time cut off from the bus must not count");
+        assert!(!b.membership.leading, "time cut off from the bus must not count");
         second(&mut [&mut b]);
-        assert!(b.standing.leading);
+        assert!(b.membership.leading);
 
         second(&mut [&mut a, &mut b]);
-        assert!(a.standing.leading && !b.standing.leading, "of two leaders, one steps down");
+        assert!(a.membership.leading && !b.membership.leading, "of two leaders, one steps down");
         b.receive(Beat { leaving: true, ..a.own.clone() });
-        assert!(b.standing.leading, "a leader that shuts down is replaced at once");
+        assert!(b.membership.leading, "a leader that shuts down is replaced at once");
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use berth_model::{Any, Failure, Key, Label, Op, Planner, Write, Written, audit::Entry, trace::TraceContext};
+use berth_model::{Any, DnsLabel, Failure, Key, Op, Planner, Write, Written, audit::Entry, trace::TraceContext};
 use chrono::Utc;
 use tokio::sync::Semaphore;
 
@@ -35,7 +35,7 @@ pub(crate) struct Writer<P: Planner> {
 #[derive(Default)]
 struct State {
     /// The concurrency limit of each plane.
-    limits: HashMap<Label, Arc<Semaphore>>,
+    limits: HashMap<DnsLabel, Arc<Semaphore>>,
     /// Back-off is per object, not per task, so one refused write does not slow the other chains of its plan.
     backoffs: HashMap<Key, Backoff>,
 }

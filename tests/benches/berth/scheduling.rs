@@ -57,7 +57,7 @@ impl<'a> Side<'a> {
             return;
         }
         let api = &self.plane.api;
-        let (now, arrival) = (chrono::Utc::now(), json!({berth_model::marks::ARRIVAL: "1000000000000000"}));
+        let (now, arrival) = (chrono::Utc::now(), json!({berth_model::well_known::ARRIVAL: "1000000000000000"}));
         let marks = json!({"finalizers": ["clusters.openmcp.cloud/request"], "annotations": arrival});
         api.merge(&self.path(n), &json!({"metadata": marks})).await.unwrap();
         if has_cluster {

@@ -9,7 +9,7 @@ use std::{
 };
 
 use berth_bus::{Bus, Context, calls::Outcome, state::Fact};
-use berth_model::{Failure, Key, Label, Op, Version, Written};
+use berth_model::{DnsLabel, Failure, Key, Op, Version, Written};
 use berth_tests::*;
 use futures::{StreamExt, future::join_all};
 use tokio::sync::Notify;
@@ -24,7 +24,7 @@ const WINDOW: usize = 1000;
 const SERVICES: [&str; 4] = ["scheduler", "access-granter", "tenancy", "provider"];
 
 struct Simulated<'a> {
-    name: Label,
+    name: DnsLabel,
     bus: Bus,
     objects: RefCell<HashMap<Key, Value>>,
     revision: Cell<u64>,

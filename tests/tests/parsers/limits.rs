@@ -4,7 +4,7 @@ use std::{env, fmt::Display, process::Command, thread};
 
 use berth_bus::subjects;
 use berth_model::{
-    Key, Kind, Label, Object, Spec,
+    DnsLabel, Key, Kind, Object, Spec,
     manifest::{self, MAX_BYTES, MAX_DEPTH, MAX_OBJECTS},
 };
 use berth_tenancy::render::{Context, render};
@@ -118,7 +118,7 @@ fn names_that_are_too_long() {
     capped(|| {
         for length in [254, MAX_BYTES] {
             let name = "a".repeat(length);
-            assert_refused(name.parse::<Label>(), "at most 63");
+            assert_refused(name.parse::<DnsLabel>(), "at most 63");
             assert_refused(Key::platform(Kind::Cluster, &name, "a"), "at most 63");
             assert_refused(Key::platform(Kind::Cluster, "a", &name), "at most 253");
             assert_eq!(subjects::parse_state(&format!("berth.state.platform.cluster.a.{name}")), None);

@@ -36,10 +36,10 @@ async fn a_busy_task_does_not_run_twice_lose_a_change_or_delay_another() {
 #[tokio::test]
 async fn a_standby_plans_nothing_and_catches_up_when_it_leads() {
     let mut running = Running::start(always_a_job).await;
-    running.standing.send_modify(|standing| standing.leading = false);
+    running.membership.send_modify(|membership| membership.leading = false);
     running.replay("a", 1).await;
     running.change("a", 2).await;
-    running.standing.send_modify(|standing| standing.leading = true);
+    running.membership.send_modify(|membership| membership.leading = true);
     assert_eq!(running.next_job().await.0, "a@2");
 }
 

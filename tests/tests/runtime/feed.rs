@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_bus::{Bus, Role, feed::Update, state::Fact, subjects::STATE_STREAM};
-use berth_model::{Change, Key, Label};
+use berth_model::{Change, DnsLabel, Key};
 use berth_tests::*;
 use tokio::sync::mpsc::Receiver;
 
@@ -28,7 +28,7 @@ struct Cache {
 
 impl Cache {
     fn follow(bus: &Bus) -> Self {
-        Self { updates: bus.follow(Some(&Label::platform()), &[Kind::Cluster]), versions: None, losses: 0 }
+        Self { updates: bus.follow(Some(&DnsLabel::platform()), &[Kind::Cluster]), versions: None, losses: 0 }
     }
 
     async fn take_update(&mut self) {

@@ -6,5 +6,6 @@
 mod controller;
 mod feed;
 mod health;
+mod old_names;
 mod support;
 mod writer;

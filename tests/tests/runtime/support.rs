@@ -3,8 +3,8 @@
 use std::{net::Ipv4Addr, process::Stdio, sync::Arc, time::Duration};
 
 use berth_bus::{Bus, Context, Role, feed::Update};
-use berth_model::{Any, Change, Key, Known, Label, Plan, Planner, View, kinds::Cluster};
-use berth_runtime::{Controller, Health, Service, Standing};
+use berth_model::{Any, Change, DnsLabel, Key, Known, Plan, Planner, View, kinds::Cluster};
+use berth_runtime::{Controller, Health, Membership, Service};
 use berth_tests::*;
 use tokio::{
     process::Child,
@@ -56,7 +56,7 @@ impl Nats {
 
 /// The key of a Cluster.
 pub fn key(plane: &'static str, name: &str) -> Key {
-    Key::new(&Label::fixed(plane), Kind::Cluster, "ns", name).unwrap()
+    Key::new(&DnsLabel::fixed(plane), Kind::Cluster, "ns", name).unwrap()
 }
 
 pub fn payload(version: u32) -> Value {
@@ -102,7 +102,7 @@ pub struct Running {
     pub bus: Bus,
     pub controller: Arc<Controller<EachCluster>>,
     pub updates: mpsc::Sender<Update>,
-    pub standing: watch::Sender<Standing>,
+    pub membership: watch::Sender<Membership>,
     pub ended: tokio::task::JoinHandle<anyhow::Result<()>>,
     jobs: mpsc::UnboundedReceiver<(String, Finish)>,
 }
@@ -113,20 +113,21 @@ impl Running {
         let service = Service { bus: nats.connect(&role).await, role, health: Health::default() };
         let controller = Controller::new(&service, EachCluster(Box::new(plan)));
         let ((updates, feed), (started, jobs)) = (mpsc::channel(16), mpsc::unbounded_channel());
-        let standing = watch::Sender::new(Standing { leading: true, ..Standing::default() });
+        let membership = watch::Sender::new(Membership { leading: true, ..Membership::default() });
         let perform = move |job| {
             let (finish, finished) = oneshot::channel();
             let _ = started.send((job, finish));
             async { finished.await.ok().flatten() }
         };
-        let (own, leadership) = (controller.clone(), standing.subscribe());
-        let ended = tokio::spawn(async move { own.run(feed, leadership, |standing| standing.leading, perform).await });
-        Self { nats, bus: service.bus, controller, updates, standing, ended, jobs }
+        let (own, leadership) = (controller.clone(), membership.subscribe());
+        let ended =
+            tokio::spawn(async move { own.run(feed, leadership, |membership| membership.leading, perform).await });
+        Self { nats, bus: service.bus, controller, updates, membership, ended, jobs }
     }
 
     /// Replays a synced platform plane with one Cluster, and returns once the controller has acted on it.
     pub async fn replay(&self, name: &str, version: u32) {
-        let replay = vec![cluster(name, version), Change::synced(&Label::platform())];
+        let replay = vec![cluster(name, version), Change::synced(&DnsLabel::platform())];
         self.send(Update::Reset(replay), name, version).await;
     }
 

@@ -6,7 +6,7 @@ use berth_bus::{
     Responder,
     calls::{Call, Outcome},
 };
-use berth_model::{Failure, Label, Op, Plan, Version, Write, Written};
+use berth_model::{DnsLabel, Failure, Op, Plan, Version, Write, Written};
 use berth_tests::*;
 use futures::{StreamExt, future::select_all, stream::LocalBoxStream};
 use tokio::time::Instant;
@@ -18,7 +18,7 @@ struct Calls(LocalBoxStream<'static, (Call, Responder<Outcome>)>);
 impl Calls {
     /// Subscribes on the controller's own connection, so that the server knows of it before any call.
     async fn of(running: &Running, plane: &'static str) -> Self {
-        let calls = running.bus.calls(&Label::fixed(plane)).await.unwrap();
+        let calls = running.bus.calls(&DnsLabel::fixed(plane)).await.unwrap();
         Self(calls.map(|(_, call, responder)| (call.unwrap(), responder)).boxed_local())
     }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use async_nats::{HeaderMap, Request};
 use berth_bus::{Bus, Context, Role};
-use berth_model::{Failure, Key, Label, Op, Secret};
+use berth_model::{DnsLabel, Failure, Key, Op, Secret};
 use berth_tests::*;
 use futures::StreamExt;
 
@@ -110,10 +110,10 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
         let bus =
             eventually("the role can connect", async || Bus::connect(&Context::read(&context(role)).unwrap()).await)
                 .await;
-        let mut outcome = bus.call(role, &Label::platform(), &vec![(key.clone(), op)]).await;
+        let mut outcome = bus.call(role, &DnsLabel::platform(), &vec![(key.clone(), op)]).await;
         outcome.failure.map_or_else(|| Ok(outcome.done.remove(0).secret), Err)
     };
-    let (owner, rival) = (Role::Provider(Label::fixed("default")), Role::Provider(Label::fixed("rival")));
+    let (owner, rival) = (Role::Provider(DnsLabel::fixed("default")), Role::Provider(DnsLabel::fixed("rival")));
     assert!(call(&owner, &key, Op::ReadCredential(uid.into())).await.unwrap().is_some());
     let request = Key::platform(Kind::AccessRequest, "default", "a").unwrap();
     for role in [&rival, &Role::Scheduler, &Role::Granter] {

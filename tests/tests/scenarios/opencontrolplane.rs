@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use berth_model::{Label, crd, manifest};
+use berth_model::{DnsLabel, crd, manifest};
 use berth_tests::*;
 
 const DISPOSABLE: &str = "clusters.openmcp.cloud/delete-without-requests";
@@ -196,7 +196,7 @@ async fn our_schemas_accept_all_that_theirs_do() {
     for service in ["watcher-platform", "watcher-theirs"] {
         berth.kill(service).await;
     }
-    let (theirs, own_crds) = (berth.plane("theirs").await, crd::for_plane(&Label::platform()));
+    let (theirs, own_crds) = (berth.plane("theirs").await, crd::for_plane(&DnsLabel::platform()));
     let files = berth_host::files::entries(&outside.join("crds"));
     assert_eq!(files.len(), 4);
     for file in files {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io::ErrorKind, net::TcpListener, os::unix::fs::symlink, path::PathBuf};
 
-use berth_model::marks;
+use berth_model::well_known;
 use berth_tests::*;
 use tokio::process::Command;
 
@@ -73,7 +73,7 @@ async fn a_chart_installs_on_simulated_nodes_and_whoever_gets_them_is_told_that_
     plane.says(Kind::ClusterRequest, "mine", NOTICE).await;
     plane.says(Kind::AccessRequest, "mine", NOTICE).await;
     let cluster = plane.says(Kind::Cluster, &name, NOTICE).await;
-    assert_says(annotation(&cluster, marks::PROVIDER_INFO), NOTICE);
+    assert_says(annotation(&cluster, well_known::PROVIDER_INFO), NOTICE);
 
     install_chart(&user).await;
     the_api_server_dials_no_node_or_service(&user).await;
@@ -175,7 +175,7 @@ async fn the_api_server_dials_no_node_or_service(user: &User) {
 }
 
 async fn a_space_says_so_too(berth: &Berth, plane: &Plane, cluster: &str) {
-    plane.patch(Kind::Cluster, cluster, json!({"metadata": {"labels": {marks::SPACES: "true"}}})).await;
+    plane.patch(Kind::Cluster, cluster, json!({"metadata": {"labels": {well_known::SPACES: "true"}}})).await;
     plane.apply(account("team", &[], json!({}))).await;
     eventually("the space is made", async || plane.create_space("lab", "team", "").await).await;
     plane.holds(views("spaces"), "", "lab", |space| message(space).contains(NOTICE)).await;
@@ -183,6 +183,7 @@ async fn a_space_says_so_too(berth: &Berth, plane: &Plane, cluster: &str) {
     warns(berth, "kubeconfig space/lab").await;
     plane.delete_space("lab").await.unwrap();
     // A cluster that still has a space would outlive its request.
-    let is_free = |cluster: &Value| !cluster["metadata"]["finalizers"].to_string().contains(marks::SPACES_FINALIZER);
+    let is_free =
+        |cluster: &Value| !cluster["metadata"]["finalizers"].to_string().contains(well_known::SPACES_FINALIZER);
     plane.wait(Kind::Cluster, cluster, is_free).await;
 }

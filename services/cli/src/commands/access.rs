@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::events::Action;
 use berth_kube::{Api, Resource};
-use berth_model::{Kind, Label, kinds::*, manifest, marks, names};
+use berth_model::{DnsLabel, Kind, kinds::*, manifest, names, well_known};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
@@ -60,10 +60,10 @@ pub struct Filter {
     cluster: Option<String>,
     /// Only requests in this namespace
     #[arg(short, long)]
-    namespace: Option<Label>,
+    namespace: Option<DnsLabel>,
     /// Only requests in this plane
     #[arg(long)]
-    plane: Option<Label>,
+    plane: Option<DnsLabel>,
     /// The platform plane's admin kubeconfig [default: the one in the state folder]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<std::path::PathBuf>,
@@ -96,7 +96,7 @@ impl AccessCommand {
 
 impl Filter {
     async fn connect(&self, home: &Home) -> anyhow::Result<Api> {
-        home.admin(&Label::platform(), self.kubeconfig.as_deref()).await
+        home.admin(&DnsLabel::platform(), self.kubeconfig.as_deref()).await
     }
 
     async fn grants(&self, api: &Api) -> anyhow::Result<Vec<Access>> {
@@ -105,7 +105,7 @@ impl Filter {
             grants.push(Access::from_platform(&object)?);
         }
         grants.retain(|access| {
-            let is = |wanted: &Option<Label>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
+            let is = |wanted: &Option<DnsLabel>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
             !access.spec.is_home()
                 && self
                     .cluster
@@ -197,8 +197,8 @@ impl Judge {
         );
         let user = request
             .user()
-            .with_context(|| format!("{name} has no annotation {}, so no approval can count", marks::REQUESTER))?;
-        ensure!(!marks::is_same_user(user, &approver), "{name} is your own request. Another user has to judge it");
+            .with_context(|| format!("{name} has no annotation {}, so no approval can count", well_known::REQUESTER))?;
+        ensure!(!well_known::is_same_user(user, &approver), "{name} is your own request. Another user has to judge it");
         if decision == Ruling::Deny && request.status.phase == phase::GRANTED {
             ui::waiting(format!(
                 "{name} is granted, and a denial ends that only if it needed approval. `berth access revoke` always does"
@@ -237,8 +237,8 @@ async fn revoke(
         "say what to revoke: a request's name, --cluster or --namespace"
     );
     if name.is_some() {
-        filter.namespace.get_or_insert(Label::fixed("default"));
-        filter.plane.get_or_insert(Label::platform());
+        filter.namespace.get_or_insert(DnsLabel::fixed("default"));
+        filter.plane.get_or_insert(DnsLabel::platform());
     }
     let api = filter.connect(home).await?;
     let mut grants = filter.grants(&api).await?;
@@ -256,7 +256,7 @@ async fn revoke(
         let is_served = clusters
             .iter()
             .filter(is_meant)
-            .any(|cluster| cluster["metadata"]["annotations"][marks::WORKER].is_string());
+            .any(|cluster| cluster["metadata"]["annotations"][well_known::WORKER].is_string());
         ensure!(
             is_served,
             "Berth's workers serve no Cluster named {wanted}. A foreign provider's grants end when their requests are deleted"

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use berth_bus::Bus;
-use berth_model::{Label, Time, audit::Entry, duration};
+use berth_model::{DnsLabel, Time, audit::Entry, duration};
 
 use crate::{
     compose::bus::read_context,
@@ -22,7 +22,7 @@ pub struct Audit {
     cluster: Option<String>,
     /// Only requests, or else objects, in this namespace
     #[arg(short, long)]
-    namespace: Option<Label>,
+    namespace: Option<DnsLabel>,
     /// From this long ago, or from a time such as 2026-01-31T08:00:00Z
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     since: Option<Time>,

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use berth_host::{Kubernetes, Listen, container::NodeConfig};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_provider::drivers::CONTAINER_PORT;
 use berth_runtime::{Health, stop_signal};
 
@@ -67,7 +67,7 @@ impl Container {
 }
 
 async fn run_plane(home: &Home, address: SocketAddr) -> anyhow::Result<()> {
-    let (health, platform, release) = (Health::default(), Label::platform(), Kubernetes::standard()?);
+    let (health, platform, release) = (Health::default(), DnsLabel::platform(), Kubernetes::standard()?);
     health.serve(address).await?;
     let start = async || {
         health.set_ready(Health::STATE, Err("the servers are starting".into()));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, bail};
 use berth_kube::Resource;
-use berth_model::{Key, Kind, Label, marks};
+use berth_model::{DnsLabel, Key, Kind, well_known};
 use serde_json::json;
 
 use crate::{setup::Home, ui};
@@ -15,7 +15,7 @@ pub struct Cordon {
     cluster: String,
     /// Its namespace [default: the one that has a Cluster of this name]
     #[arg(short, long)]
-    namespace: Option<Label>,
+    namespace: Option<DnsLabel>,
     /// The platform plane's admin kubeconfig [default: the one in the state folder]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Cordon {
 
 impl Cordon {
     pub async fn run(self, home: &Home, cordoned: bool) -> anyhow::Result<()> {
-        let api = home.admin(&Label::platform(), self.kubeconfig.as_deref()).await?;
+        let api = home.admin(&DnsLabel::platform(), self.kubeconfig.as_deref()).await?;
         let (namespace, name) =
             self.cluster.split_once('/').unwrap_or((self.namespace.as_deref().unwrap_or_default(), &self.cluster));
         let clusters = api.list(&Resource::from(Kind::Cluster).within(namespace)).await?;
@@ -40,8 +40,7 @@ impl Cordon {
             namespaces.first().with_context(|| format!("there is no Cluster named {}", self.cluster))?,
             name,
         )?;
-        let marks =
-            json!({"labels": {marks::CORDONED: cordoned.then_some("true")}, "annotations": {marks::CORDONED: null}});
+        let marks = json!({"labels": {well_known::CORDONED: cordoned.then_some("true")}, "annotations": {well_known::CORDONED: null}});
         api.merge(&(&key).into(), &json!({"metadata": marks})).await?;
         ui::done(format!(
             "{key} {}",

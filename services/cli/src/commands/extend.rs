@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
 use berth_model::{
     kinds::{ClusterRequestSpec, LIMITED_BY_MAX_TTL},
-    marks,
+    well_known,
 };
 
 use super::lease::{Lease, LeaseArgs, ttl_text};
@@ -50,7 +50,7 @@ impl Extend {
             "{name} is older than that, and would end at once. Use --by, or `berth release`"
         );
         let mut object = fetched.object.unwrap_or_default();
-        object["metadata"]["annotations"][marks::TTL] = ttl_text((end - created).to_std()?).into();
+        object["metadata"]["annotations"][well_known::TTL] = ttl_text((end - created).to_std()?).into();
         lease.submit(Action::Apply, &[object]).await?;
         loop {
             let (request, _) = lease.read::<ClusterRequestSpec>().await?.with_context(missing)?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use berth_model::{Label, crd, manifest};
+use berth_model::{DnsLabel, crd, manifest};
 use serde_json::{Value, json};
 
 const NOTICE: &str = "Written by `berth generate`. Change the Rust source instead.";
@@ -27,11 +27,11 @@ impl Generate {
         let write_yaml = |path: String, document: &Value| {
             write(&self.folder.join(path), format!("# {NOTICE}\n{}", manifest::to_yaml(document)))
         };
-        let crds = crd::for_plane(&Label::platform());
+        let crds = crd::for_plane(&DnsLabel::platform());
         for crd in &crds {
             write_yaml(format!("crds/{}.yaml", text(&crd["metadata"]["name"])), crd)?;
         }
-        let rules = |plane| berth_watcher::rbac::rules(&Label::fixed(plane));
+        let rules = |plane| berth_watcher::rbac::rules(&DnsLabel::fixed(plane));
         write_yaml(
             "helm/berth/files/watcher-rules.yaml".into(),
             &json!({"platform": rules("platform"), "tenant": rules("tenant")}),

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use berth_bus::Role;
 use berth_host::files;
-use berth_model::Label;
+use berth_model::DnsLabel;
 
 use crate::{
     compose,
@@ -18,13 +18,13 @@ pub enum Group {
     #[command(after_help = "Example:\n  berth group add edge\n  berth provider --group edge")]
     Add {
         /// The name that its ProviderConfigs give as spec.provider
-        name: Label,
+        name: DnsLabel,
     },
     /// Revoke a group's bus context. Its clusters stay
     #[command(after_help = "Example:\n  berth group remove edge")]
     Remove {
         /// The group's name
-        name: Label,
+        name: DnsLabel,
     },
 }
 

@@ -5,9 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Discovery, Login, Path, Resource, secret_object};
 use berth_model::{
-    Key, Kind, Label, Secret,
+    DnsLabel, Key, Kind, Secret,
     kinds::{Cluster, SchedulerConfigSpec},
-    marks, names,
+    names, well_known,
 };
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -40,7 +40,7 @@ pub struct Import {
     labels: Vec<(String, String)>,
     /// The Cluster's namespace
     #[arg(short, long, default_value = "clusters")]
-    namespace: Label,
+    namespace: DnsLabel,
     /// The platform plane's admin kubeconfig [default: the one in the state folder]
     #[arg(long, value_name = "FILE")]
     platform_kubeconfig: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl Import {
         let login =
             Login::parse(&ui::read_input(&self.kubeconfig)?).with_context(|| self.kubeconfig.display().to_string())?;
         let (api, path) =
-            (home.admin(&Label::platform(), self.platform_kubeconfig.as_deref()).await?, Path::from(&key));
+            (home.admin(&DnsLabel::platform(), self.platform_kubeconfig.as_deref()).await?, Path::from(&key));
         plane::refuse_space(&api, &self.namespace).await?;
         let old = api.get(&path).await?;
         ensure!(
@@ -103,7 +103,7 @@ impl Import {
         let mut cluster = json!({
             "apiVersion": Kind::Cluster.api_version(),
             "kind": Kind::Cluster.name(),
-            "metadata": {"name": self.name, "labels": labels, "annotations": {marks::OPERATION: "reconcile"}},
+            "metadata": {"name": self.name, "labels": labels, "annotations": {well_known::OPERATION: "reconcile"}},
             "spec": {"profile": PROFILE, "clusterConfigs": [{"name": secret}]},
         });
         if !self.purposes.is_empty() {

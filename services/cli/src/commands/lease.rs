@@ -7,7 +7,7 @@ use berth_bus::{
     events::Action,
     fetch::{Fetched, Miss},
 };
-use berth_model::{Key, Kind, Label, Object, Spec, duration, kinds::*, marks, names};
+use berth_model::{DnsLabel, Key, Kind, Object, Spec, duration, kinds::*, names, well_known};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -24,7 +24,7 @@ const STALL_PATIENCE: Duration = Duration::from_secs(1);
 pub struct LeaseArgs {
     /// The requests' namespace [default: the context's, or default]
     #[arg(short, long)]
-    namespace: Option<Label>,
+    namespace: Option<DnsLabel>,
     /// How long to wait
     #[arg(long, default_value = "10m", value_parser = ui::parse_duration)]
     timeout: Duration,
@@ -86,10 +86,11 @@ impl Lease {
         let found = lease.door.fetch(Kind::Namespace, "", space, false).await;
         ensure!(found.reason != Some(Miss::Unavailable), "{}", found.message);
         let is_space =
-            found.object.is_some_and(|namespace| namespace["metadata"]["labels"][marks::ACCOUNT].is_string());
+            found.object.is_some_and(|namespace| namespace["metadata"]["labels"][well_known::ACCOUNT].is_string());
         ensure!(is_space, "{user} has no space named {space}, or no role in it. `kubectl get spaces` lists them");
         let mut access = lease.manifest(Kind::AccessRequest);
-        (access["metadata"]["annotations"], access["spec"]) = (json!({marks::REQUESTER: user}), json!({"token": {}}));
+        (access["metadata"]["annotations"], access["spec"]) =
+            (json!({well_known::REQUESTER: user}), json!({"token": {}}));
         lease.submit(Action::Apply, &[access]).await?;
         Ok(lease)
     }
@@ -167,9 +168,10 @@ impl Lease {
                 "{name} exists with the purpose {:?}. Release it, or choose another name",
                 old.spec.purpose
             );
-            for (annotation, asked) in
-                [(marks::WANTED_VERSION, &wish.kubernetes_version), (marks::WANTED_LABELS, &wish.cluster_labels)]
-            {
+            for (annotation, asked) in [
+                (well_known::WANTED_VERSION, &wish.kubernetes_version),
+                (well_known::WANTED_LABELS, &wish.cluster_labels),
+            ] {
                 let is_new = asked.is_some() && asked.as_deref() != old.meta.annotation(annotation);
                 ensure!(
                     !is_new || old.status.detail.cluster.is_none(),
@@ -193,15 +195,16 @@ impl Lease {
             ui::waiting(format!("{name} exists, and keeps its longer time to live; `berth extend --ttl` changes that"));
         }
         let asked = [
-            (marks::TTL, ttl.map(ttl_text)),
-            (marks::WANTED_VERSION, wish.kubernetes_version.clone()),
-            (marks::WANTED_LABELS, wish.cluster_labels.clone()),
+            (well_known::TTL, ttl.map(ttl_text)),
+            (well_known::WANTED_VERSION, wish.kubernetes_version.clone()),
+            (well_known::WANTED_LABELS, wish.cluster_labels.clone()),
         ];
         for (annotation, value) in asked.into_iter().filter(|(_, value)| value.is_some()) {
             request["metadata"]["annotations"][annotation] = json!(value);
         }
         let mut access = self.manifest(Kind::AccessRequest);
-        access["metadata"]["annotations"] = json!({marks::PAIRED: "true", marks::REQUESTER: self.door.user().await?});
+        access["metadata"]["annotations"] =
+            json!({well_known::PAIRED: "true", well_known::REQUESTER: self.door.user().await?});
         access["spec"] = json!({"requestRef": Ref::from(&self.key), "token": {"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}});
         // An AccessRequest that someone wrote keeps the rights that they chose.
         let access = (old.is_none() || old_access.is_none()).then_some(access);

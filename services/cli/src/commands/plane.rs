@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::Role;
 use berth_host::files;
 use berth_kube::{Api, Resource};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use serde_json::json;
 
 use crate::{
@@ -27,7 +27,7 @@ pub enum Plane {
     )]
     Add {
         /// A name for the plane
-        name: Label,
+        name: DnsLabel,
         /// An admin's kubeconfig for it
         #[arg(long, value_name = "FILE", required_unless_present = "own")]
         kubeconfig: Option<PathBuf>,
@@ -42,7 +42,7 @@ pub enum Plane {
     #[command(after_help = "Example:\n  berth plane remove team-a --kubeconfig team-a-admin.kubeconfig")]
     Remove {
         /// The plane's name
-        name: Label,
+        name: DnsLabel,
         /// An admin's kubeconfig, to also take the watcher's account out of a plane that Berth does not run
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
@@ -59,7 +59,7 @@ impl Plane {
     }
 }
 
-async fn add_own(home: &Home, name: &Label) -> anyhow::Result<()> {
+async fn add_own(home: &Home, name: &DnsLabel) -> anyhow::Result<()> {
     ensure!(!name.is_platform(), "--own is for tenant planes. Choose another name");
     let (lock, mut settings) = home.open()?;
     let hosting = *settings.planes.entry(name.clone()).or_insert(Hosting::Own);
@@ -77,7 +77,7 @@ async fn add_own(home: &Home, name: &Label) -> anyhow::Result<()> {
     ui::data(compose::path_on_host(home, &home.kubeconfig(name)).to_string_lossy())
 }
 
-async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::Address>) -> anyhow::Result<()> {
+async fn add(home: &Home, name: &DnsLabel, kubeconfig: &Path, views: Option<views::Address>) -> anyhow::Result<()> {
     ensure!(name.is_platform() || views.is_none(), "--views is for the platform plane, which holds the spaces");
     let (_lock, mut settings) = home.open()?;
     ensure!(
@@ -114,7 +114,7 @@ async fn add(home: &Home, name: &Label, kubeconfig: &Path, views: Option<views::
     Ok(())
 }
 
-async fn remove(home: &Home, name: &Label, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
+async fn remove(home: &Home, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
     ensure!(!name.is_platform(), "the platform plane holds the clusters, and cannot be removed");
     let (_lock, mut settings) = home.open()?;
     let hosting = settings.planes.remove(name).with_context(|| format!("there is no plane named {name}"))?;

@@ -11,7 +11,7 @@ use anyhow::Context as _;
 use berth_bus::{Context, Role};
 use berth_host::{Listen, lifetime};
 use berth_kube::Api;
-use berth_model::{Label, names};
+use berth_model::{DnsLabel, names};
 use berth_provider::Options;
 use berth_runtime::{Gauge, Health, Service, stop_signal};
 use tokio::sync::watch;
@@ -85,7 +85,7 @@ impl Common {
 pub struct Watcher {
     /// The plane's name
     #[arg(long, default_value = "platform")]
-    plane: Label,
+    plane: DnsLabel,
     /// The plane's kubeconfig [default: the one in the state folder, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -187,10 +187,10 @@ impl Views {
 pub struct Provider {
     /// The group whose ProviderConfigs it serves
     #[arg(long, default_value = "default")]
-    group: Label,
+    group: DnsLabel,
     /// Its name within the group. With a fixed one, it keeps its clusters across a restart [default: a new one]
     #[arg(long, env = "BERTH_WORKER_ID")]
-    id: Option<Label>,
+    id: Option<DnsLabel>,
     /// How many driver operations run at once
     #[arg(long, env = "BERTH_CONCURRENCY", default_value = "4", value_name = "N")]
     concurrency: NonZeroUsize,

@@ -3,7 +3,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use berth_host::Daemon;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use serde_json::json;
 
 use crate::{
@@ -22,7 +22,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let mut all: Vec<(Daemon, &str, Option<Label>, Option<SocketAddr>)> = Vec::new();
+        let mut all: Vec<(Daemon, &str, Option<DnsLabel>, Option<SocketAddr>)> = Vec::new();
         if let Some(settings) = home.read_settings()? {
             all.extend(
                 settings.external_bus.is_none().then(|| (processes::daemon(home, bus::SERVER), "nats", None, None)),

@@ -6,9 +6,9 @@ use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Kubernetes, files, find_program};
 use berth_kube::{Api, Resource};
 use berth_model::{
-    Kind, Label,
+    DnsLabel, Kind,
     kinds::{ALREADY_USED, Cluster, cluster_phase},
-    marks,
+    well_known,
 };
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
@@ -77,7 +77,7 @@ pub struct Up {
     replicas: Option<u8>,
     /// Also run a tenant plane of this name
     #[arg(long = "plane", value_name = "NAME")]
-    planes: Vec<Label>,
+    planes: Vec<DnsLabel>,
     /// The address to serve other hosts on, over TLS only
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<IpAddr>,
@@ -100,7 +100,7 @@ fn parse_workers(text: &str) -> Result<usize, String> {
 
 fn parse_host(text: &str) -> Result<String, String> {
     let host = text.to_ascii_lowercase();
-    let is_host = host.parse::<IpAddr>().is_ok() || host.split('.').all(|label| label.parse::<Label>().is_ok());
+    let is_host = host.parse::<IpAddr>().is_ok() || host.split('.').all(|label| label.parse::<DnsLabel>().is_ok());
     is_host.then_some(host).ok_or_else(|| "expected a host name or an address, without a scheme or a port".into())
 }
 
@@ -143,7 +143,7 @@ impl Up {
         if settings.external_bus.is_none() {
             find_program("nats-server")?;
         }
-        let own: Vec<Label> = settings.own_planes().cloned().collect();
+        let own: Vec<DnsLabel> = settings.own_planes().cloned().collect();
         let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
 
         ui::acting(format!("starting Berth in {}", home.folder.display()));
@@ -164,8 +164,11 @@ impl Up {
         let planes = own.iter().filter_map(|plane| Some(start_plane(home, plane, &settings, release.as_ref()?)));
         futures::try_join!(processes::start_bus(home, &settings), try_join_all(planes))?;
 
-        let platform =
-            if own.contains(&Label::platform()) { Some(home.admin(&Label::platform(), None).await?) } else { None };
+        let platform = if own.contains(&DnsLabel::platform()) {
+            Some(home.admin(&DnsLabel::platform(), None).await?)
+        } else {
+            None
+        };
         if let Some(api) = platform.as_ref().filter(|_| !settings.has_defaults || adds_nodes) {
             if settings.has_defaults {
                 defaults::add_nodes(api).await?;
@@ -182,14 +185,14 @@ impl Up {
         if let Some(api) = platform.filter(|_| settings.workers > 0) {
             await_clusters(home, &api).await?;
         }
-        let kubeconfig = own.contains(&Label::platform()).then(|| home.kubeconfig(&Label::platform()));
+        let kubeconfig = own.contains(&DnsLabel::platform()).then(|| home.kubeconfig(&DnsLabel::platform()));
         let more = kubeconfig.map(|file| format!(". The platform plane's kubeconfig is {}", file.display()));
         ui::done(format!("Berth is ready{}", more.unwrap_or_default()));
         Ok(())
     }
 }
 
-async fn start_plane(home: &Home, name: &Label, settings: &Settings, release: &Kubernetes) -> anyhow::Result<()> {
+async fn start_plane(home: &Home, name: &DnsLabel, settings: &Settings, release: &Kubernetes) -> anyhow::Result<()> {
     let url = plane::start(home, name, settings, release, &settings.listen, None).await?.endpoint().server.clone();
     plane::write_kubeconfigs(home, name, &url, &url)
 }
@@ -199,7 +202,8 @@ async fn await_clusters(home: &Home, platform: &Api) -> anyhow::Result<()> {
     let folders = files::entries(&berth_provider::Options::clusters_folder(&home.folder));
     let clusters = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
     let waits = clusters.iter().filter_map(|cluster| {
-        let (meta, identity) = (&cluster["metadata"], cluster["metadata"]["annotations"][marks::IDENTITY].as_str()?);
+        let (meta, identity) =
+            (&cluster["metadata"], cluster["metadata"]["annotations"][well_known::IDENTITY].as_str()?);
         let folder = folders.iter().find(|folder| folder.ends_with(identity))?;
         let servers = ControlPlane::self_contained(folder);
         servers.version().ok()??;

@@ -9,7 +9,7 @@ use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{files, random_secret};
 use berth_kube::{Api, Discovery, Login, Resource};
-use berth_model::{Label, marks};
+use berth_model::{DnsLabel, well_known};
 use berth_watcher::rbac;
 use serde_json::json;
 
@@ -27,13 +27,13 @@ pub enum UserCommand {
   berth request mine --purpose dev --bus .berth/users/payments/bus.json")]
     Add {
         /// The team's name
-        name: Label,
+        name: DnsLabel,
         /// The namespace for its requests [default: its name]
         #[arg(short, long)]
-        namespace: Option<Label>,
+        namespace: Option<DnsLabel>,
         /// The plane for its requests
         #[arg(long, default_value = "platform")]
-        plane: Label,
+        plane: DnsLabel,
         /// An admin's kubeconfig, for a plane that Berth does not run
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
@@ -42,7 +42,7 @@ pub enum UserCommand {
     #[command(after_help = "Example:\n  berth user remove payments")]
     Remove {
         /// The team's name
-        name: Label,
+        name: DnsLabel,
         /// An admin's kubeconfig, for a plane that Berth does not run
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
@@ -61,7 +61,7 @@ impl UserCommand {
     }
 }
 
-async fn list_users(api: &Api, settings: &Settings, plane: &Label) -> anyhow::Result<()> {
+async fn list_users(api: &Api, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<()> {
     Ok(Discovery::default()
         .apply(api, serde_json::to_value(rbac::bus_users(settings.users_of(plane)))?)
         .await
@@ -71,14 +71,14 @@ async fn list_users(api: &Api, settings: &Settings, plane: &Label) -> anyhow::Re
 async fn add(
     home: &Home,
     mut settings: Settings,
-    name: &Label,
-    seat: (Label, Label),
+    name: &DnsLabel,
+    seat: (DnsLabel, DnsLabel),
     kubeconfig: Option<&Path>,
 ) -> anyhow::Result<()> {
     let (plane, namespace) = &seat;
     ensure!(&**name != ADMIN, "{ADMIN} is the installation's own user. Choose another name");
     let holds_credentials =
-        [marks::SYSTEM_NAMESPACE, "clusters"].contains(&&**namespace) || namespace.starts_with("kube-");
+        [well_known::SYSTEM_NAMESPACE, "clusters"].contains(&&**namespace) || namespace.starts_with("kube-");
     ensure!(
         !holds_credentials,
         "a team can read its namespace's Secrets, and {namespace} holds admin credentials. Choose another namespace"
@@ -117,7 +117,7 @@ async fn add(
 }
 
 /// Until the watcher has made the queue, a bare `nats pub` would be lost.
-async fn await_queue(home: &Home, plane: &Label, user: &Label) -> anyhow::Result<()> {
+async fn await_queue(home: &Home, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
     let bus = processes::as_watcher(home, plane).await?;
     for _ in 0..300 {
         if bus.has_queue(plane, user).await {
@@ -128,7 +128,7 @@ async fn await_queue(home: &Home, plane: &Label, user: &Label) -> anyhow::Result
     bail!("{user} is added, but the watcher of plane {plane} has made no queue for it. See `berth status`")
 }
 
-async fn remove(home: &Home, mut settings: Settings, name: &Label, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
+async fn remove(home: &Home, mut settings: Settings, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
     let user = settings.users.remove(name).with_context(|| format!("there is no user named {name}"))?;
     let (plane, namespace) = user.seat.context("the installation's own user cannot be removed")?;
     if settings.planes.contains_key(&plane) {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::{Bus, Context, Role};
 use berth_host::{files, find_program};
-use berth_model::{Label, names};
+use berth_model::{DnsLabel, names};
 use berth_runtime::stop_signal;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{net::TcpStream, process::Command, time::sleep};
@@ -49,7 +49,7 @@ pub fn read_context(file: &Path) -> anyhow::Result<Context> {
 }
 
 /// Connects as a plane's watcher, from the container `plane`.
-pub async fn as_watcher(settings: &Settings, plane: &Label) -> anyhow::Result<Bus> {
+pub async fn as_watcher(settings: &Settings, plane: &DnsLabel) -> anyhow::Result<Bus> {
     let role = Role::Watcher(plane.clone());
     let (user, password, inbox_prefix) = (role.user(), settings.password(&role).into(), role.inbox_prefix());
     Bus::connect(&Context { url: url(), user, password, inbox_prefix, ..Context::default() }).await
@@ -107,7 +107,7 @@ pub async fn reconfigure(home: &Home, settings: &mut Settings) -> anyhow::Result
     }
     let has_restarted = async || {
         ensure!(std::fs::read_to_string(loaded_file(home))? == revision(home)?, "it still has the old ones");
-        as_watcher(settings, &Label::platform()).await.map(drop)
+        as_watcher(settings, &DnsLabel::platform()).await.map(drop)
     };
     wait(has_restarted).await.context("the bus has not loaded its new accounts. See `docker compose logs nats`")
 }

@@ -11,7 +11,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::Role;
 use berth_host::{files, random_secret};
 use berth_kube::Login;
-use berth_model::{Label, marks};
+use berth_model::{DnsLabel, well_known};
 use tokio::time::sleep;
 
 use super::{POLL, bus::has_own_container, router, wait};
@@ -45,12 +45,12 @@ impl Export {
     /// The copies, by their paths in either folder.
     fn wanted(&self, home: &Home, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
         let relative = Home { folder: PathBuf::new() };
-        let mut verbatim = vec![relative.kubeconfig(&Label::platform()), relative.bus_context()];
+        let mut verbatim = vec![relative.kubeconfig(&DnsLabel::platform()), relative.bus_context()];
         let groups = settings.groups.iter().cloned().map(Role::Provider).filter(|role| !has_own_container(role));
         verbatim.extend(groups.map(|role| relative.role_folder(&role).join("bus.json")));
         let tenant_planes = settings.own_planes().filter(|plane| !plane.is_platform());
         let mut routed: Vec<_> =
-            tenant_planes.map(|plane| (relative.kubeconfig(plane), plane, marks::ADMIN_USER)).collect();
+            tenant_planes.map(|plane| (relative.kubeconfig(plane), plane, well_known::ADMIN_USER)).collect();
         for (team, (plane, _)) in settings.users.iter().filter_map(|(team, user)| Some((team, user.seat.as_ref()?))) {
             let folder = relative.user_folder(team);
             verbatim.push(folder.join("bus.json"));

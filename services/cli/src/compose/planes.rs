@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context as _;
 use berth_bus::Role;
 use berth_host::{Daemon, Kubernetes, Listen, free_port};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::future::try_join_all;
 use tokio::{process::Command, time::sleep};
 
@@ -26,15 +26,15 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(10);
 /// Docker kills a container that takes ten seconds to stop.
 const GRACE: Duration = Duration::from_secs(3);
 
-fn tenant_planes(settings: &Settings) -> impl Iterator<Item = &Label> {
+fn tenant_planes(settings: &Settings) -> impl Iterator<Item = &DnsLabel> {
     settings.planes.keys().filter(|name| !name.is_platform())
 }
 
-fn is_own(settings: &Settings, name: &Label) -> bool {
+fn is_own(settings: &Settings, name: &DnsLabel) -> bool {
     settings.planes.get(name) == Some(&Hosting::Own)
 }
 
-fn watcher(home: &Home, name: &Label) -> Daemon {
+fn watcher(home: &Home, name: &DnsLabel) -> Daemon {
     processes::daemon(home, &Role::Watcher(name.clone()).to_string())
 }
 
@@ -45,13 +45,13 @@ pub async fn open(home: &Home) -> anyhow::Result<(File, Settings)> {
 }
 
 /// Writes an own tenant plane's kubeconfigs, for use inside the container.
-pub fn write_kubeconfigs(home: &Home, name: &Label) -> anyhow::Result<()> {
+pub fn write_kubeconfigs(home: &Home, name: &DnsLabel) -> anyhow::Result<()> {
     let url = home.control_plane(name).admin()?.server;
     plane::write_kubeconfigs(home, name, &url, &url)
 }
 
 /// Starts what does not run of a tenant plane, and returns its watcher's health address. The caller holds the lock.
-async fn start(home: &Home, settings: &mut Settings, name: &Label) -> anyhow::Result<SocketAddr> {
+async fn start(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<SocketAddr> {
     let (loopback, watcher) = (Ipv4Addr::LOCALHOST.into(), watcher(home, name));
     if is_own(settings, name) {
         let listen = Listen { address: loopback, advertise: Some(router::server_name(name)) };
@@ -68,7 +68,7 @@ async fn start(home: &Home, settings: &mut Settings, name: &Label) -> anyhow::Re
 }
 
 /// Starts a tenant plane, and waits until it is served. The caller holds the lock.
-pub async fn serve(home: &Home, settings: &mut Settings, name: &Label) -> anyhow::Result<()> {
+pub async fn serve(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<()> {
     let health = start(home, settings, name).await?;
     wait(async || processes::ask_ready(health).await).await.with_context(|| {
         format!("the watcher of plane {name} is not ready. See `docker compose exec plane berth logs watcher-{name}`")
@@ -76,8 +76,8 @@ pub async fn serve(home: &Home, settings: &mut Settings, name: &Label) -> anyhow
 }
 
 /// The tenant planes with a process that does not run, or a certificate that is due.
-fn out_of_order(home: &Home, settings: &Settings) -> Vec<Label> {
-    let needs_start = |name: &&Label| {
+fn out_of_order(home: &Home, settings: &Settings) -> Vec<DnsLabel> {
+    let needs_start = |name: &&DnsLabel| {
         let servers = home.control_plane(name);
         watcher(home, name).pid().is_none() || is_own(settings, name) && (!servers.is_running() || servers.is_due())
     };

@@ -4,7 +4,7 @@ use std::{path::Path, process::Stdio};
 
 use anyhow::{Context as _, ensure};
 use berth_kube::Login;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use tokio::process::Command;
 
 use super::{PLANE_HOST, export};
@@ -54,7 +54,7 @@ fn exported_port(home: &Home) -> Option<u16> {
     if has("settings.json") || has("planes/platform") || !has(export::INDEX) && (has("clusters") || has("host-id")) {
         return None;
     }
-    let login = Login::parse(&std::fs::read(home.kubeconfig(&Label::platform())).ok()?).ok()?;
+    let login = Login::parse(&std::fs::read(home.kubeconfig(&DnsLabel::platform())).ok()?).ok()?;
     login.server.strip_prefix("https://127.0.0.1:")?.parse().ok()
 }
 

@@ -6,7 +6,7 @@
 use std::{convert::Infallible, net::Ipv4Addr, time::Duration};
 
 use anyhow::Context as _;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_provider::drivers::CONTAINER_PORT;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
@@ -24,7 +24,7 @@ const SUFFIX: &str = ".planes.berth.internal";
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A tenant plane's `tls-server-name`. Nobody has to resolve it.
-pub fn server_name(plane: &Label) -> String {
+pub fn server_name(plane: &DnsLabel) -> String {
     format!("{plane}{SUFFIX}")
 }
 

@@ -5,7 +5,7 @@ use std::{os::unix::fs::lchown, path::Path};
 use anyhow::Context as _;
 use berth_bus::Role;
 use berth_host::files;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use berth_provider::drivers::CONTAINER_PORT;
 use berth_runtime::stop_signal;
 
@@ -55,7 +55,7 @@ impl Setup {
             !self.export.folder.join("settings.json").exists(),
             "BERTH_DIR holds an installation of `berth up`. Set BERTH_DIR to another folder, or run `berth down --purge`"
         );
-        let (mut settings, platform) = (home.read_settings()?.unwrap_or_default(), Label::platform());
+        let (mut settings, platform) = (home.read_settings()?.unwrap_or_default(), DnsLabel::platform());
         bus::configure(home, &mut settings, &super::bus::addresses(self.bus_port))?;
         let inside = format!("https://{PLANE_HOST}:{CONTAINER_PORT}");
         plane::write_kubeconfigs(home, &platform, &format!("https://127.0.0.1:{}", self.export.api_port), &inside)?;
@@ -68,7 +68,7 @@ impl Setup {
         }
         give_to_services(&home.folder)?;
         // The workers run as root, for Docker's socket.
-        give(&home.role_folder(&Role::Provider(Label::fixed("default"))), 0)?;
+        give(&home.role_folder(&Role::Provider(DnsLabel::fixed("default"))), 0)?;
         self.export.write(home)?;
         ui::done("wrote kubeconfig and bus.json to BERTH_DIR");
         Ok(())

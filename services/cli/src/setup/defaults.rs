@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use berth_kube::{Api, Resource};
-use berth_model::{Kind, marks};
+use berth_model::{Kind, well_known};
 use serde_json::{Value, json};
 
 use crate::ui;
@@ -33,7 +33,7 @@ fn purpose(profile: &str, is_shared: bool) -> Value {
     let tenancy = if is_shared { "Shared" } else { "Exclusive" };
     let mut purpose = json!({"template": {"metadata": {"namespace": "clusters", "labels": {}}, "spec": {"profile": profile, "tenancy": tenancy}}});
     if is_shared {
-        purpose["template"]["metadata"]["labels"][marks::SPACES] = json!("true");
+        purpose["template"]["metadata"]["labels"][well_known::SPACES] = json!("true");
         purpose["tenancyCount"] = json!(20);
     }
     purpose

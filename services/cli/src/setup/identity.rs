@@ -1,6 +1,6 @@
 //! Admission policies by which a plane vouches for a requester's and an approver's name. They need no webhook.
 
-use berth_model::{Kind, Label, kinds::VERSION, marks};
+use berth_model::{DnsLabel, Kind, kinds::VERSION, well_known};
 use serde_json::{Value, json};
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
@@ -27,8 +27,8 @@ fn policy(name: &str, kind: Kind, expression: &str, field: &str) -> [Value; 2] {
 }
 
 /// The policies and their bindings for one plane.
-pub fn policies(plane: &Label) -> Vec<Value> {
-    let requester = |object: &str| format!("{object}.metadata.?annotations[?'{}'].orValue('')", marks::REQUESTER);
+pub fn policies(plane: &DnsLabel) -> Vec<Value> {
+    let requester = |object: &str| format!("{object}.metadata.?annotations[?'{}'].orValue('')", well_known::REQUESTER);
     let same = |field: &str| format!("object.?spec.?{field} == oldObject.?spec.?{field}");
     // Another user may touch the request, but not what it asks for. Berth's own write only fills in the clusterRef.
     let is_berth = format!(
@@ -37,14 +37,20 @@ pub fn policies(plane: &Label) -> Vec<Value> {
     );
     let unchanged = ["token", "oidc", "ttl", "requestRef"].map(same).join(" && ");
     let (new, old, cluster) = (requester("object"), requester("oldObject"), same("clusterRef"));
-    let ca =
-        format!("object.metadata.?annotations[?'{0}'] == oldObject.metadata.?annotations[?'{0}']", marks::ISSUER_CA);
+    let ca = format!(
+        "object.metadata.?annotations[?'{0}'] == oldObject.metadata.?annotations[?'{0}']",
+        well_known::ISSUER_CA
+    );
     let expression = format!(
         "{new} in ['', request.userInfo.username] || oldObject != null && {new} == {old} && {unchanged} && {ca} && ({cluster} || {is_berth})"
     );
-    let mut objects =
-        policy("berth-requester", Kind::AccessRequest, &expression, &format!("the annotation {}", marks::REQUESTER))
-            .to_vec();
+    let mut objects = policy(
+        "berth-requester",
+        Kind::AccessRequest,
+        &expression,
+        &format!("the annotation {}", well_known::REQUESTER),
+    )
+    .to_vec();
     if plane.is_platform() {
         let own = "object.spec.approver == request.userInfo.username && (oldObject == null || oldObject.spec.approver == object.spec.approver)";
         objects.extend(policy(

@@ -20,7 +20,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::Role;
 use berth_host::{ControlPlane, files};
 use berth_kube::Api;
-use berth_model::Label;
+use berth_model::DnsLabel;
 pub use settings::{ExternalBus, Hosting, NodeSettings, Settings, User};
 
 /// The state folder's `.gitignore`.
@@ -56,15 +56,15 @@ impl Home {
     }
 
     /// A plane's admin kubeconfig.
-    pub fn kubeconfig(&self, plane: &Label) -> PathBuf {
+    pub fn kubeconfig(&self, plane: &DnsLabel) -> PathBuf {
         if plane.is_platform() { self.folder.join("kubeconfig") } else { self.plane_folder(plane).join("kubeconfig") }
     }
 
-    pub fn plane_folder(&self, plane: &Label) -> PathBuf {
+    pub fn plane_folder(&self, plane: &DnsLabel) -> PathBuf {
         self.folder.join("planes").join(&**plane)
     }
 
-    pub fn control_plane(&self, plane: &Label) -> ControlPlane {
+    pub fn control_plane(&self, plane: &DnsLabel) -> ControlPlane {
         ControlPlane::new(&self.plane_folder(plane).join("server"), &self.logs(), &format!("{plane}-"))
     }
 
@@ -73,11 +73,11 @@ impl Home {
         self.folder.join("services").join(role.to_string())
     }
 
-    pub fn watcher_kubeconfig(&self, plane: &Label) -> PathBuf {
+    pub fn watcher_kubeconfig(&self, plane: &DnsLabel) -> PathBuf {
         self.role_folder(&Role::Watcher(plane.clone())).join("kubeconfig")
     }
 
-    pub fn user_folder(&self, user: &Label) -> PathBuf {
+    pub fn user_folder(&self, user: &DnsLabel) -> PathBuf {
         self.folder.join("users").join(&**user)
     }
 
@@ -162,7 +162,7 @@ impl Home {
     }
 
     /// An admin's connection to a plane, by the given kubeconfig or else the state folder's.
-    pub async fn admin(&self, plane: &Label, given: Option<&Path>) -> anyhow::Result<Api> {
+    pub async fn admin(&self, plane: &DnsLabel, given: Option<&Path>) -> anyhow::Result<Api> {
         // In Compose's container, the platform plane's kubeconfig leads to a port of the host.
         if given.is_none() && plane.is_platform() && crate::compose::is_plane_container() {
             return Api::new(&self.control_plane(plane).admin()?).await;

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use berth_bus::accounts::ADMIN;
 use berth_host::{Flavour, Kubernetes, Listen, files, lifetime};
 use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
-use berth_model::{Kind, Label, crd, kinds::RBAC, marks};
+use berth_model::{DnsLabel, Kind, crd, kinds::RBAC, well_known};
 use berth_watcher::rbac::{self, WATCHER_ROLE};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ const REQUESTER_ROLE: &str = "berth:requester";
 /// The watcher's service account in a plane that Berth does not run.
 pub const WATCHER_ACCOUNT: &str = "watcher";
 /// The roles that a watcher is bound to, by bindings of the same names.
-pub const WATCHER_ROLES: [&str; 2] = [WATCHER_ROLE, marks::BUS_USERS_ROLE];
+pub const WATCHER_ROLES: [&str; 2] = [WATCHER_ROLE, well_known::BUS_USERS_ROLE];
 /// The binding that gives the bus user `admin` its rights.
 pub const ADMIN_BINDING: &str = "berth:bus:admin";
 /// Label on the system namespace: which plane an API server is.
@@ -28,7 +28,7 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-pub(super) fn binding(name: &str, namespace: Option<&Label>, role: &str, subjects: Value) -> Value {
+pub(super) fn binding(name: &str, namespace: Option<&DnsLabel>, role: &str, subjects: Value) -> Value {
     let kind = if namespace.is_some() { "RoleBinding" } else { "ClusterRoleBinding" };
     let role = json!({"apiGroup": RBAC, "kind": "ClusterRole", "name": role});
     json!({"apiVersion": format!("{RBAC}/v1"), "kind": kind, "metadata": {"name": name, "namespace": namespace}, "roleRef": role, "subjects": subjects})
@@ -39,22 +39,22 @@ fn user(name: &str) -> Value {
 }
 
 fn account(name: &str) -> Value {
-    json!({"kind": "ServiceAccount", "namespace": marks::SYSTEM_NAMESPACE, "name": name})
+    json!({"kind": "ServiceAccount", "namespace": well_known::SYSTEM_NAMESPACE, "name": name})
 }
 
 /// The name of a team's service account, and of its binding.
-pub fn team_account(team: &Label) -> String {
-    format!("{}{team}", marks::TEAM_ACCOUNT_PREFIX)
+pub fn team_account(team: &DnsLabel) -> String {
+    format!("{}{team}", well_known::TEAM_ACCOUNT_PREFIX)
 }
 
 /// Lets a team ask for clusters in its namespace, by its kubeconfig and by the bus.
-pub fn team_binding(team: &Label, namespace: &Label) -> Value {
-    let subjects = json!([account(&team_account(team)), user(&format!("{}{team}", marks::BUS_USER_PREFIX))]);
+pub fn team_binding(team: &DnsLabel, namespace: &DnsLabel) -> Value {
+    let subjects = json!([account(&team_account(team)), user(&format!("{}{team}", well_known::BUS_USER_PREFIX))]);
     binding(&team_account(team), Some(namespace), REQUESTER_ROLE, subjects)
 }
 
 /// The ClusterRoles that a plane needs.
-pub fn roles<'a>(plane: &Label, users: impl IntoIterator<Item = &'a Label>) -> Vec<Value> {
+pub fn roles<'a>(plane: &DnsLabel, users: impl IntoIterator<Item = &'a DnsLabel>) -> Vec<Value> {
     let requests = [Kind::ClusterRequest, Kind::AccessRequest].map(Kind::plural);
     let requester = vec![
         json!({"apiGroups": [Kind::ClusterRequest.group()], "resources": requests, "verbs": ["get", "list", "watch", "create", "update", "patch", "delete"]}),
@@ -73,10 +73,10 @@ pub fn roles<'a>(plane: &Label, users: impl IntoIterator<Item = &'a Label>) -> V
 }
 
 /// Installs or upgrades the kinds and roles.
-pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::Result<()> {
+pub async fn install(api: &Api, plane: &DnsLabel, settings: &Settings) -> anyhow::Result<()> {
     claim(api, plane).await?;
     // Berth's admin is all-powerful only where Berth runs the servers. Elsewhere it is a requester in `default`.
-    let default = Label::fixed("default");
+    let default = DnsLabel::fixed("default");
     let (watcher, admin_role, admin_namespace) = match settings.planes.get(plane) {
         Some(Hosting::Own) => (user(WATCHER_ROLE), "cluster-admin", None),
         _ => (account(WATCHER_ACCOUNT), REQUESTER_ROLE, Some(&default)),
@@ -98,7 +98,7 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
         ADMIN_BINDING,
         admin_namespace,
         admin_role,
-        json!([user(&format!("{}{ADMIN}", marks::BUS_USER_PREFIX))]),
+        json!([user(&format!("{}{ADMIN}", well_known::BUS_USER_PREFIX))]),
     ));
     let discovery = Discovery::default();
     for object in objects {
@@ -112,16 +112,16 @@ pub async fn install(api: &Api, plane: &Label, settings: &Settings) -> anyhow::R
 /// Fails if a namespace is a space, whose members can read its Secrets.
 pub async fn refuse_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
     let found = api.get(&Resource::NAMESPACES.object("", namespace)).await?.unwrap_or_default();
-    if found["metadata"]["labels"][marks::ACCOUNT].is_string() {
+    if found["metadata"]["labels"][well_known::ACCOUNT].is_string() {
         bail!("the namespace {namespace} is a space, whose members can read its Secrets. Choose another");
     }
     Ok(())
 }
 
 /// Writes an own plane's kubeconfigs unless they lead to these URLs already and are not due.
-pub fn write_kubeconfigs(home: &Home, plane: &Label, admin_url: &str, watcher_url: &str) -> anyhow::Result<()> {
+pub fn write_kubeconfigs(home: &Home, plane: &DnsLabel, admin_url: &str, watcher_url: &str) -> anyhow::Result<()> {
     let servers = home.control_plane(plane);
-    let admin = (marks::ADMIN_USER, Some("system:masters"), admin_url);
+    let admin = (well_known::ADMIN_USER, Some("system:masters"), admin_url);
     let files = [
         (home.kubeconfig(plane), admin),
         (home.plane_folder(plane).join("kubeconfig"), admin),
@@ -140,7 +140,7 @@ pub fn write_kubeconfigs(home: &Home, plane: &Label, admin_url: &str, watcher_ur
 /// Starts an own plane's servers unless they run, and installs into it.
 pub async fn start(
     home: &Home,
-    plane: &Label,
+    plane: &DnsLabel,
     settings: &Settings,
     release: &Kubernetes,
     listen: &Listen,
@@ -156,7 +156,8 @@ pub async fn start(
 
 /// Makes a service account with a token that lasts until the account is deleted.
 pub async fn account_login(api: &Api, name: &str) -> anyhow::Result<Login> {
-    let (mut metadata, discovery) = (json!({"name": name, "namespace": marks::SYSTEM_NAMESPACE}), Discovery::default());
+    let (mut metadata, discovery) =
+        (json!({"name": name, "namespace": well_known::SYSTEM_NAMESPACE}), Discovery::default());
     discovery.apply(api, json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})).await?;
     metadata["annotations"] = json!({"kubernetes.io/service-account.name": name});
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token", "metadata": metadata});
@@ -172,22 +173,22 @@ pub async fn account_login(api: &Api, name: &str) -> anyhow::Result<Login> {
 /// Undoes [`account_login`].
 pub async fn remove_account(api: &Api, name: &str) -> anyhow::Result<()> {
     for resource in [Resource::SECRETS, Resource::ACCOUNTS] {
-        api.delete(&resource.object(marks::SYSTEM_NAMESPACE, name), json!({})).await?;
+        api.delete(&resource.object(well_known::SYSTEM_NAMESPACE, name), json!({})).await?;
     }
     Ok(())
 }
 
 /// Marks an API server as this plane, and fails if it is another. Two watchers would give each request two clusters.
-pub async fn claim(api: &Api, plane: &Label) -> anyhow::Result<()> {
-    let path = Resource::NAMESPACES.object("", marks::SYSTEM_NAMESPACE);
+pub async fn claim(api: &Api, plane: &DnsLabel) -> anyhow::Result<()> {
+    let path = Resource::NAMESPACES.object("", well_known::SYSTEM_NAMESPACE);
     let old = api.get(&path).await.with_context(|| format!("plane {plane}"))?.unwrap_or_default();
     if let Some(other) = old["metadata"]["labels"][PLANE_MARK].as_str().filter(|other| *other != &**plane) {
         bail!(
             "this API server is the plane {other}, as the label {PLANE_MARK} on its namespace {} says",
-            marks::SYSTEM_NAMESPACE
+            well_known::SYSTEM_NAMESPACE
         );
     }
-    let mut marked = namespace(marks::SYSTEM_NAMESPACE);
+    let mut marked = namespace(well_known::SYSTEM_NAMESPACE);
     marked["metadata"]["labels"] = json!({PLANE_MARK: plane});
     Ok(api.apply(&path, &marked).await.map(drop)?)
 }

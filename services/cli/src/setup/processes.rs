@@ -9,7 +9,7 @@ use anyhow::{Context as _, bail};
 use berth_bus::{Bus, Context, Role};
 use berth_host::{Daemon, check_free, files, find_program, free_port};
 use berth_kube::Api;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::future::try_join_all;
 use tokio::{
     process::Command,
@@ -32,7 +32,7 @@ pub struct Process {
     pub daemon: Daemon,
     /// The subcommand.
     pub service: &'static str,
-    pub plane: Option<Label>,
+    pub plane: Option<DnsLabel>,
     arguments: Vec<String>,
 }
 
@@ -141,13 +141,13 @@ pub async fn prepare_views(home: &Home, settings: &mut Settings, platform: &Api)
     settings.ports.insert(views::PORT_NAME.into(), address.port);
     home.save(settings)?;
     if !is_running {
-        views::write_credentials(home, &address, &home.control_plane(&Label::platform()).login(views::ROLE, None)?)?;
+        views::write_credentials(home, &address, &home.control_plane(&DnsLabel::platform()).login(views::ROLE, None)?)?;
     }
     views::register(home, platform, &address).await
 }
 
 /// Connects as a plane's watcher, if the bus is there.
-pub async fn as_watcher(home: &Home, plane: &Label) -> anyhow::Result<Bus> {
+pub async fn as_watcher(home: &Home, plane: &DnsLabel) -> anyhow::Result<Bus> {
     if compose::is_plane_container() {
         return compose::bus::as_watcher(&home.read_settings()?.context("the set-up has not run")?, plane).await;
     }

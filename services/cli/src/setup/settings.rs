@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_bus::{Role, accounts::ADMIN};
 use berth_host::{Listen, random_secret};
-use berth_model::Label;
+use berth_model::DnsLabel;
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -22,9 +22,9 @@ pub struct Settings {
     /// Of the watchers, the scheduler, the access-granter and the tenancy service.
     pub replicas: usize,
     pub stream_replicas: usize,
-    pub planes: BTreeMap<Label, Hosting>,
-    pub groups: BTreeSet<Label>,
-    pub users: BTreeMap<Label, User>,
+    pub planes: BTreeMap<DnsLabel, Hosting>,
+    pub groups: BTreeSet<DnsLabel>,
+    pub users: BTreeMap<DnsLabel, User>,
     /// By role.
     passwords: BTreeMap<String, String>,
     /// By process.
@@ -63,7 +63,7 @@ pub enum Hosting {
 pub struct User {
     pub password: String,
     /// A team's plane and namespace. `admin` has none, and is a user of every plane.
-    pub seat: Option<(Label, Label)>,
+    pub seat: Option<(DnsLabel, DnsLabel)>,
 }
 
 impl Default for Settings {
@@ -77,9 +77,9 @@ impl Default for Settings {
             concurrency: 4,
             replicas: 1,
             stream_replicas: 1,
-            planes: [(Label::platform(), Hosting::Own)].into(),
-            groups: [Label::fixed("default")].into(),
-            users: [(Label::fixed(ADMIN), User { password: random_secret(), seat: None })].into(),
+            planes: [(DnsLabel::platform(), Hosting::Own)].into(),
+            groups: [DnsLabel::fixed("default")].into(),
+            users: [(DnsLabel::fixed(ADMIN), User { password: random_secret(), seat: None })].into(),
             passwords: BTreeMap::new(),
             ports: BTreeMap::new(),
             has_defaults: false,
@@ -128,11 +128,11 @@ impl Settings {
     }
 
     /// The planes whose servers Berth runs.
-    pub fn own_planes(&self) -> impl Iterator<Item = &Label> {
+    pub fn own_planes(&self) -> impl Iterator<Item = &DnsLabel> {
         self.planes.iter().filter(|(_, hosting)| **hosting == Hosting::Own).map(|(plane, _)| plane)
     }
 
-    pub fn users_of(&self, plane: &Label) -> impl Iterator<Item = &Label> {
+    pub fn users_of(&self, plane: &DnsLabel) -> impl Iterator<Item = &DnsLabel> {
         self.users
             .iter()
             .filter(move |(_, user)| user.seat.as_ref().is_none_or(|(own, _)| own == plane))

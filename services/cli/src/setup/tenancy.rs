@@ -1,6 +1,6 @@
 //! The platform plane's roles and admission policies for accounts, spaces, quotas and templates.
 
-use berth_model::{Kind, kinds::*, marks};
+use berth_model::{Kind, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use super::{
@@ -59,7 +59,7 @@ fn check(expression: impl Into<String>, message: impl Into<String>, reason: &str
 fn templates() -> [Value; 2] {
     let is_trusted = format!("authorizer.group('{KIOSK}').resource('templates').check('escalate').allowed()");
     let mark = |object: &str, key: &str| format!("{object}.metadata.?annotations[?'{key}'].orValue('')");
-    let (author, wide) = (marks::AUTHOR, marks::CLUSTER_SCOPED);
+    let (author, wide) = (well_known::AUTHOR, well_known::CLUSTER_SCOPED);
     let checks = [
         check(
             format!("oldObject == null || {} == request.userInfo.username || {is_trusted}", mark("oldObject", author)),
@@ -127,7 +127,7 @@ fn accounts() -> [Value; 2] {
 
 /// Whoever may delete a space would delete the Clusters in its namespace.
 fn clusters() -> [Value; 2] {
-    let expression = format!("!namespaceObject.metadata.?labels[?'{}'].hasValue()", marks::ACCOUNT);
+    let expression = format!("!namespaceObject.metadata.?labels[?'{}'].hasValue()", well_known::ACCOUNT);
     let message = "'the namespace ' + request.namespace + ' is a space, and cannot hold a Cluster'";
     admission("berth-clusters", Kind::Cluster, &["CREATE"], &[check(expression, message, "Forbidden")])
 }

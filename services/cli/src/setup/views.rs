@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use anyhow::Context as _;
 use berth_host::{Authority, files};
 use berth_kube::{Api, Discovery, Login};
-use berth_model::{Label, kinds::Ref, marks};
+use berth_model::{DnsLabel, kinds::Ref, well_known};
 use berth_views::registration;
 use berth_watcher::rbac::cluster_role;
 use serde_json::{Value, json};
@@ -33,7 +33,7 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (host, port) = text.split_once(':').map_or((text, Some(443)), |(host, port)| (host, port.parse().ok()));
-        let is_host = host.split('.').all(|label| label.parse::<Label>().is_ok());
+        let is_host = host.split('.').all(|label| label.parse::<DnsLabel>().is_ok());
         let address = port.filter(|_| is_host).map(|port| Self { host: host.into(), port });
         address.ok_or_else(|| "expected HOST or HOST:PORT, such as berth-views.berth.svc".into())
     }
@@ -48,7 +48,7 @@ impl Address {
 
     /// An APIService can only name a Service, so any other host is reached through an ExternalName.
     fn service(&self) -> Ref {
-        self.own_service().unwrap_or(Ref { name: "berth-views".into(), namespace: marks::SYSTEM_NAMESPACE.into() })
+        self.own_service().unwrap_or(Ref { name: "berth-views".into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
     }
 }
 
@@ -57,7 +57,7 @@ pub fn folder(home: &Home) -> PathBuf {
 }
 
 fn authority(home: &Home) -> anyhow::Result<Authority> {
-    Authority::named(&home.plane_folder(&Label::platform()).join("views-ca.json"), "berth-views-ca")
+    Authority::named(&home.plane_folder(&DnsLabel::platform()).join("views-ca.json"), "berth-views-ca")
 }
 
 /// Its role, bound to this subject.

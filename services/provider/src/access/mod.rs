@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, ObjectExt};
-use berth_model::{Failure, Op, Secret, Verdict, Write, kinds::*, marks};
+use berth_model::{Failure, Op, Readiness, Secret, Write, kinds::*, well_known};
 use chrono::Utc;
 use futures::future::try_join_all;
 use objects::ACCESS_UID_LABEL;
@@ -34,7 +34,7 @@ impl Worker {
     /// Issues or renews an Access. After a failure, returns how long to wait before the next attempt.
     pub(crate) async fn grant(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let status_on_error = |error: &anyhow::Error| {
-            let status = Verdict::stalled(phase::PENDING, "GrantFailed", format!("{error:#}"));
+            let status = Readiness::stalled(phase::PENDING, "GrantFailed", format!("{error:#}"));
             // If only a renewal has failed, the old token still works, and the Access stays Ready.
             let still_works = access.is_observed()
                 && access.status.is_ready()
@@ -55,10 +55,10 @@ impl Worker {
             self.distrust(access, cluster, &target).await?;
             Ok(match access.meta.is_deleting() {
                 true => access
-                    .remove_finalizer(marks::ACCESS_FINALIZER)
+                    .remove_finalizer(well_known::ACCESS_FINALIZER)
                     .map(|write| write.audited("withdrawn", "the cluster has confirmed the revocation")),
-                false => access.say(
-                    &Verdict::stalled(EXPIRED, EXPIRED, "its time to live has passed, and it is revoked"),
+                false => access.set_conditions(
+                    &Readiness::stalled(EXPIRED, EXPIRED, "its time to live has passed, and it is revoked"),
                     Utc::now(),
                 ),
             })
@@ -72,7 +72,7 @@ impl Worker {
         access: &Access,
         target: &Target,
         work: impl Future<Output = anyhow::Result<Option<Write>>>,
-        status_on_error: impl Fn(&anyhow::Error) -> Verdict,
+        status_on_error: impl Fn(&anyhow::Error) -> Readiness,
     ) -> Option<Duration> {
         if let Some(delay) = target.grant_delay(access) {
             return Some(delay);
@@ -81,7 +81,7 @@ impl Worker {
             Ok(write) => (write, true),
             Err(error) => {
                 tracing::warn!("{}: {error:#}", access.key);
-                (access.say(&status_on_error(&error), Utc::now()), false)
+                (access.set_conditions(&status_on_error(&error), Utc::now()), false)
             }
         };
         match self.controller.write(write).await {
@@ -124,14 +124,14 @@ impl Worker {
         let permit = access.spec.oidc.is_none().then_some(permit);
         if !is_first {
             // Protect the cluster, or releasing this request would destroy it with the earlier user's data.
-            let protect = cluster.patch(json!({"metadata": {"labels": {marks::PROTECTED: "true"}}}));
-            self.controller.write(Some(protect).filter(|_| !cluster.meta.flag(marks::PROTECTED))).await?;
+            let protect = cluster.patch(json!({"metadata": {"labels": {well_known::PROTECTED: "true"}}}));
+            self.controller.write(Some(protect).filter(|_| !cluster.meta.flag(well_known::PROTECTED))).await?;
             bail!(
                 "{} has already served another request, and is now protected. Release this request and ask again",
                 cluster.key
             );
         }
-        let (mut issued, mut entries) = (Issued::default(), std::collections::BTreeMap::new());
+        let (mut issued, mut entries) = (AccessStatus::default(), std::collections::BTreeMap::new());
         let mut warning = String::new();
         let account = created.iter().find(|object| object.kind() == "ServiceAccount");
         let mut check = None;
@@ -170,7 +170,8 @@ impl Worker {
                 )
             }
             (None, None) => {
-                return Ok(access.say(&Verdict::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
+                return Ok(access
+                    .set_conditions(&Readiness::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
             }
         };
         drop(permit);
@@ -185,10 +186,10 @@ impl Worker {
         let scope =
             access.spec.namespace().map(|namespace| format!("the namespace {namespace} of ")).unwrap_or_default();
         let remark =
-            cluster.meta.annotation(marks::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
+            cluster.meta.annotation(well_known::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
         let status =
-            Verdict::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}{warning}", cluster.key));
-        Ok(access.report(&status, issued, Utc::now()).map(|write| write.audited("issued", credential)))
+            Readiness::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}{warning}", cluster.key));
+        Ok(access.update_status(&status, issued, Utc::now()).map(|write| write.audited("issued", credential)))
     }
 
     /// Writes the kubeconfig's Secret, with a few retries. The watcher refuses the write until it has seen the provider

@@ -205,7 +205,7 @@ async fn await_trust(api: &Api, url: &str, digest: &str) -> anyhow::Result<()> {
         if Instant::now() > deadline {
             bail!(
                 "the API server cannot use the issuer {url:?}. It must be reachable over https; give a private authority in the annotation {}",
-                berth_model::marks::ISSUER_CA
+                berth_model::well_known::ISSUER_CA
             );
         }
         sleep(Duration::from_millis(200)).await;

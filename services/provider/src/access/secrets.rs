@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_model::{Op, Verdict, Write, kinds::*};
+use berth_model::{Op, Readiness, Write, kinds::*};
 use chrono::Utc;
 use tokio::time::{sleep, timeout};
 
@@ -45,12 +45,12 @@ impl Worker {
                 .await
                 {
                     Ok(Ok(found)) if found.name.is_none() => {
-                        let status = Verdict::working(
+                        let status = Readiness::reconciling(
                             phase::PENDING,
                             "Repairing",
                             "its Secret was deleted, and is being made again",
                         );
-                        let _ = self.controller.write(access.say(&status, Utc::now())).await;
+                        let _ = self.controller.write(access.set_conditions(&status, Utc::now())).await;
                     }
                     Ok(_) => {}
                     Err(_) => unreachable_planes.push(request.plane().clone()),

@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{Key, Kind, Op, Verdict, Write, kinds::*};
+use berth_model::{Key, Kind, Op, Readiness, Write, kinds::*};
 use chrono::Utc;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -63,12 +63,12 @@ impl Worker {
             if account != access.status.detail.account_uid.as_deref()
                 || !objects::render(access, &target.identity).keys().all(|object_ref| found.contains_key(object_ref))
             {
-                let status = Verdict::working(
+                let status = Readiness::reconciling(
                     phase::PENDING,
                     "Repairing",
                     "its objects were removed from the cluster, and are being made again",
                 );
-                if self.controller.write(access.say(&status, Utc::now())).await.is_err() {
+                if self.controller.write(access.set_conditions(&status, Utc::now())).await.is_err() {
                     target.memory().swept = None;
                 }
             }

@@ -4,7 +4,7 @@
 //! data in it. A ConfigMap in the cluster itself survives that.
 
 use berth_kube::{Api, Error};
-use berth_model::{Time, kinds::Cluster, marks};
+use berth_model::{Time, kinds::Cluster, well_known};
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 
 use super::objects::CLUSTER_LABEL;
@@ -23,10 +23,10 @@ pub(super) async fn read(api: &Api, identity: &str) -> Result<Option<ConfigMap>,
 
 /// Marks a cluster from a warm pool as used. Returns false if it has already served another holder.
 pub(super) async fn write(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<bool> {
-    if cluster.meta.label(marks::WARM).is_none() {
+    if cluster.meta.label(well_known::WARM).is_none() {
         return Ok(true);
     }
-    let holder = cluster.meta.annotation(marks::HOLDER).unwrap_or("shared");
+    let holder = cluster.meta.annotation(well_known::HOLDER).unwrap_or("shared");
     let metadata = ObjectMeta {
         namespace: Some(NAMESPACE.into()),
         name: Some(name(identity)),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_kube::{ObjectExt, Resource};
-use berth_model::{Kind, Verdict, kinds::*, manifest::Manifest};
+use berth_model::{Kind, Readiness, kinds::*, manifest::Manifest};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ type Inventory = BTreeMap<ObjectId, Placed>;
 
 impl Pass<'_> {
     /// Applies the Delivery. Even after an error, `receipt` lists every object that may be in the cluster.
-    pub(super) async fn apply(&self, receipt: &mut Receipt) -> Result<(), PassError> {
+    pub(super) async fn apply(&self, receipt: &mut DeliveryStatus) -> Result<(), PassError> {
         self.check_space().await?;
         let items = self.resolve_items().await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
@@ -35,8 +35,11 @@ impl Pass<'_> {
         // never be pruned.
         if inventory.len() > count {
             receipt.objects = inventory.values().cloned().collect();
-            self.report(&Verdict::working("Applying", "Applying", "its objects are being applied"), receipt.clone())
-                .await?;
+            self.report(
+                &Readiness::reconciling("Applying", "Applying", "its objects are being applied"),
+                receipt.clone(),
+            )
+            .await?;
         }
         let mut result = self.apply_all(&items, &mut inventory, receipt).await;
         // Prune only if everything was applied, so that after a failure the last good objects stay.
@@ -150,7 +153,7 @@ impl Pass<'_> {
             let message = format!(
                 "{} would be outside the space, so nothing was applied. Use a Bundle, or a mandatory Template with the annotation {}",
                 describe(&item.placed),
-                berth_model::marks::CLUSTER_SCOPED
+                berth_model::well_known::CLUSTER_SCOPED
             );
             return Err(PassError::Refused("OutsideTheSpace", message));
         }
@@ -172,7 +175,7 @@ impl Pass<'_> {
         &self,
         items: &[Item],
         inventory: &mut Inventory,
-        receipt: &mut Receipt,
+        receipt: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let mut errors = Vec::new();
         for current_stage in 0..4 {
@@ -202,7 +205,7 @@ impl Pass<'_> {
         item: &Item,
         live: &Value,
         inventory: &mut Inventory,
-        receipt: &mut Receipt,
+        receipt: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let uid = live.uid().map(Into::into);
         inventory.insert(id_of(&item.placed), Placed { uid, ..item.placed.clone() });

@@ -5,7 +5,7 @@ use berth_model::{
     Kind,
     kinds::{Delivery, Placed, RBAC, share_in},
     manifest::Manifest,
-    marks, names,
+    names, well_known,
 };
 use serde_json::Value;
 
@@ -140,5 +140,5 @@ impl Item {
 
 /// Whether an object is only created if it is missing, and never updated or removed.
 pub(super) fn is_if_missing(object: &Value) -> bool {
-    object.annotation(marks::IF_MISSING) == Some("true")
+    object.annotation(well_known::IF_MISSING) == Some("true")
 }

@@ -15,7 +15,7 @@ mod quota;
 use std::{sync::Arc, time::Duration};
 
 use berth_kube::Api;
-use berth_model::{Verdict, kinds::*, marks};
+use berth_model::{Readiness, kinds::*, well_known};
 use error::{PassError, RETRY_DELAY};
 use pass::{Pass, ready_since};
 use tokio::time::Instant;
@@ -121,10 +121,12 @@ impl Pass<'_> {
                 self.with_state(|state| state.settled = None);
                 return Some(delay);
             }
-            Err(PassError::Refused(reason, cause)) => (Verdict::stalled("Failed", reason, cause), Duration::MAX),
-            Err(PassError::Waiting(cause)) => (Verdict::working("Applying", DELIVERY_WAITING, cause), 2 * REPORT_DELAY),
+            Err(PassError::Refused(reason, cause)) => (Readiness::stalled("Failed", reason, cause), Duration::MAX),
+            Err(PassError::Waiting(cause)) => {
+                (Readiness::reconciling("Applying", DELIVERY_WAITING, cause), 2 * REPORT_DELAY)
+            }
             Err(PassError::Terminating(cause)) => {
-                (Verdict::working("Terminating", "Removing", cause), REPORT_DELAY / 2)
+                (Readiness::reconciling("Terminating", "Removing", cause), REPORT_DELAY / 2)
             }
         };
         let (waited, delay) = self.with_state(|state| {
@@ -136,15 +138,15 @@ impl Pass<'_> {
             }
             (state.waiting_since.get_or_insert(self.started).elapsed(), state.backoff.remaining())
         });
-        if !status.is_working() || waited > REPORT_DELAY {
+        if !status.is_reconciling() || waited > REPORT_DELAY {
             let _ = self.report(&status, receipt).await;
         }
         delay.or(Some(RETRY_DELAY))
     }
 
-    async fn apply_and_report(&self, receipt: &mut Receipt) -> Result<Option<Duration>, PassError> {
+    async fn apply_and_report(&self, receipt: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
         self.apply(receipt).await?;
-        self.report(&Verdict::ready("Applied", "Applied", "the cluster holds its objects"), receipt.clone()).await?;
+        self.report(&Readiness::ready("Applied", "Applied", "the cluster holds its objects"), receipt.clone()).await?;
         // Nothing tells us when a refused controller no longer needs quota, so poll while one does.
         let needs_more_quota = receipt.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
@@ -156,7 +158,7 @@ impl Pass<'_> {
 
     async fn finalize(&self) -> Result<Option<Duration>, PassError> {
         self.remove_objects().await?;
-        self.worker.controller.write(self.latest()?.remove_finalizer(marks::DELIVERY_FINALIZER)).await?;
+        self.worker.controller.write(self.latest()?.remove_finalizer(well_known::DELIVERY_FINALIZER)).await?;
         self.watch([]);
         let mut state = self.apply_cache().state();
         state.deliveries.remove(&self.delivery.key);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{Failure, kinds::*, marks};
+use berth_model::{Failure, kinds::*, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -164,7 +164,7 @@ impl Pass<'_> {
             live => live?,
         };
         let is_kept = |live: &Value| {
-            live.annotation(marks::RESOURCE_POLICY) == Some("keep")
+            live.annotation(well_known::RESOURCE_POLICY) == Some("keep")
                 && !item::is_binding(placed)
                 && self.delivery.spec.reach != Reach::Frame
                 || item::is_if_missing(live) && placed.uid.is_none()

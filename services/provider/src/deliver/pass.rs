@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use berth_kube::{Api, Resource};
-use berth_model::{Failure, Key, Kind, Time, Verdict, kinds::*};
+use berth_model::{Failure, Key, Kind, Readiness, Time, kinds::*};
 use chrono::Utc;
 use tokio::time::Instant;
 
@@ -51,8 +51,8 @@ impl Pass<'_> {
     }
 
     /// Writes the Delivery's status.
-    pub async fn report(&self, status: &Verdict, receipt: Receipt) -> Result<(), Failure> {
-        self.worker.controller.write(self.latest()?.report(status, receipt, Utc::now())).await.map(drop)
+    pub async fn report(&self, status: &Readiness, receipt: DeliveryStatus) -> Result<(), Failure> {
+        self.worker.controller.write(self.latest()?.update_status(status, receipt, Utc::now())).await.map(drop)
     }
 
     /// Sets the resources that are watched for drift on this Delivery's behalf.

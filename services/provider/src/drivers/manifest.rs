@@ -6,7 +6,7 @@ use berth_model::{
     Key,
     kinds::{Cluster, ManifestConfig, ProviderConfig, SecretKey},
     manifest::Manifest,
-    marks, version,
+    version, well_known,
 };
 use serde_json::{Map, Value, json};
 
@@ -21,7 +21,7 @@ pub(super) struct Management<'a> {
 
 fn values(order: &Order) -> Map<String, Value> {
     // A cluster that asks for no version keeps its own when the profile's first one changes.
-    let running = order.cluster.meta.label(marks::RUNNING_VERSION);
+    let running = order.cluster.meta.label(well_known::RUNNING_VERSION);
     let stays = running.filter(|running| order.version.is_none_or(|wanted| version::satisfies(running, wanted)));
     let wanted = stays.or(order.version);
     let offered = order

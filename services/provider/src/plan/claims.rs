@@ -1,6 +1,6 @@
 //! Each cluster has one worker, which claims it by a conditional write before touching it.
 
-use berth_model::{Key, Kind, Known, Label, Plan, Write, kinds::*, marks, names};
+use berth_model::{DnsLabel, Key, Kind, Known, Plan, Write, kinds::*, names, well_known};
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
@@ -21,8 +21,8 @@ const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 pub(crate) fn identity(cluster: &Cluster) -> String {
     let key = &cluster.key;
     let prefix = format!("{}-{}-", names::slug(key.name(), 14), names::hash(&[key.namespace(), key.name()]));
-    let stored = cluster.meta.annotation(marks::IDENTITY).filter(|stored| {
-        stored.len() == prefix.len() + 8 && stored.starts_with(&prefix) && stored.parse::<Label>().is_ok()
+    let stored = cluster.meta.annotation(well_known::IDENTITY).filter(|stored| {
+        stored.len() == prefix.len() + 8 && stored.starts_with(&prefix) && stored.parse::<DnsLabel>().is_ok()
     });
     stored.map_or_else(|| format!("{prefix}{}", names::hash(&[&cluster.meta.uid])), Into::into)
 }
@@ -37,18 +37,18 @@ fn starting(view: &View, worker: &str) -> usize {
 }
 
 fn can_host(worker: &WorkerSpec, cluster: &Cluster) -> bool {
-    cluster.meta.annotation(marks::HOST).is_none_or(|host| host == worker.host)
+    cluster.meta.annotation(well_known::HOST).is_none_or(|host| host == worker.host)
 }
 
 fn assign(cluster: &Cluster, worker: &str) -> Write {
-    cluster.patch(json!({"metadata": {"annotations": {marks::WORKER: worker}}}))
+    cluster.patch(json!({"metadata": {"annotations": {well_known::WORKER: worker}}}))
 }
 
 impl Provider {
     /// Claims a cluster for each free driver slot. While the group has two for each of its slots, it claims one more
     /// for each, so that none stands idle during the writes between two clusters.
     pub(super) fn plan_intake(&self, view: &View) -> Known<Plan<Job>> {
-        view.synced(&Label::platform())?;
+        view.synced(&DnsLabel::platform())?;
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
         let slots = self.concurrency * workers.len().max(1);
         let unfinished = self.waiting(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
@@ -65,8 +65,8 @@ impl Provider {
             let is_here = |cluster: &Cluster| {
                 cluster
                     .meta
-                    .annotation(marks::HOST)
-                    .is_none_or(|host| host == self.host || !cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER))
+                    .annotation(well_known::HOST)
+                    .is_none_or(|host| host == self.host || !cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
             };
             let unclaimed =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
@@ -87,9 +87,9 @@ impl Provider {
         });
         let claim = |(cluster, is_local): (&Cluster, bool)| {
             cluster.patch(json!({"metadata": {
-                "finalizers": cluster.finalizers_with(marks::PROVIDER_FINALIZER),
-                "labels": {marks::PROVIDER: self.group},
-                "annotations": {marks::WORKER: self.id, marks::IDENTITY: identity(cluster), marks::HOST: is_local.then_some(&self.host)},
+                "finalizers": cluster.finalizers_with(well_known::PROVIDER_FINALIZER),
+                "labels": {well_known::PROVIDER: self.group},
+                "annotations": {well_known::WORKER: self.id, well_known::IDENTITY: identity(cluster), well_known::HOST: is_local.then_some(&self.host)},
             }}))
         };
         // A warm cluster that waited for a slot would hold up a later one that has a tenant.
@@ -142,7 +142,7 @@ impl Provider {
     /// Only a Ready one moves: a driver operation is always preceded by a write or check that names the cluster's
     /// version, so none can be running or start afterwards.
     pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
-        view.synced(&Label::platform())?;
+        view.synced(&DnsLabel::platform())?;
         let load = |id: &str| view.count(Term::Owned(id.into()));
         let own = load(&self.id).saturating_sub(self.waiting(view));
         let mut lighter: Vec<_> =

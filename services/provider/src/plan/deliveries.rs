@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_model::{Key, Known, Plan, kinds::*, marks};
+use berth_model::{Key, Known, Plan, kinds::*, well_known};
 
 use super::{Job, Provider, Term, View, is_doomed};
 
@@ -27,7 +27,7 @@ impl Provider {
         };
         // Each object is entered in the status before it is made.
         if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() {
-            return Ok(Plan::of(delivery.remove_finalizer(marks::DELIVERY_FINALIZER)));
+            return Ok(Plan::of(delivery.remove_finalizer(well_known::DELIVERY_FINALIZER)));
         }
         if !cluster.takes_deliveries() {
             return Ok(Plan::idle());
@@ -42,7 +42,7 @@ impl Provider {
 /// Why a cluster from a pool does not count as ready. One that was claimed too early goes on waiting.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
     let is_starting = ["", super::PROVISIONING, WAITING_FOR_BUNDLES].contains(&cluster.status.reason());
-    if !(cluster.is_warm() || is_starting && cluster.meta.label(marks::WARM).is_some()) {
+    if !(cluster.is_warm() || is_starting && cluster.meta.label(well_known::WARM).is_some()) {
         return Ok(None);
     }
     for key in view.keys(Term::Bundles) {

@@ -9,7 +9,7 @@ pub(crate) mod versions;
 
 use std::sync::Arc;
 
-use berth_model::{Any, Key, Kind, Known, Label, Plan, Planner, Time, Verdict, brake, kinds::*, marks};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, Readiness, Time, brake, kinds::*, well_known};
 pub(crate) use claims::identity;
 pub(crate) use deliveries::Shipment;
 
@@ -25,8 +25,8 @@ const REVOCATION_PENDING: &str = "RevocationPending";
 /// One worker, as far as its decisions depend on it.
 #[derive(Clone)]
 pub(crate) struct Provider {
-    pub id: Label,
-    pub group: Label,
+    pub id: DnsLabel,
+    pub group: DnsLabel,
     pub host: String,
     pub concurrency: usize,
     /// The Kubernetes releases installed here.
@@ -135,7 +135,7 @@ impl Planner for Provider {
                         .collect()
                 }
                 None if cluster.meta.is_ignored()
-                    || cluster.meta.is_deleting() && !cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER) =>
+                    || cluster.meta.is_deleting() && !cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER) =>
                 {
                     vec![]
                 }
@@ -180,8 +180,8 @@ impl Provider {
     /// The worker of this group that has claimed a cluster.
     fn owner<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
         let meta = &cluster.meta;
-        meta.annotation(marks::WORKER).filter(|_| {
-            meta.has_finalizer(marks::PROVIDER_FINALIZER) && meta.label(marks::PROVIDER) == Some(&self.group)
+        meta.annotation(well_known::WORKER).filter(|_| {
+            meta.has_finalizer(well_known::PROVIDER_FINALIZER) && meta.label(well_known::PROVIDER) == Some(&self.group)
         })
     }
 
@@ -243,7 +243,7 @@ impl Provider {
         let has_expired = access.spec.expires_at.is_some_and(|expiry| expiry <= view.now);
         if access.meta.is_deleting() || has_expired {
             let is_done = if access.meta.is_deleting() {
-                !access.meta.has_finalizer(marks::ACCESS_FINALIZER)
+                !access.meta.has_finalizer(well_known::ACCESS_FINALIZER)
             } else {
                 access.status.reason() == EXPIRED
             };
@@ -251,12 +251,12 @@ impl Provider {
                 (true, _) => Plan::idle(),
                 (false, true) => Plan::job(Job::Revoke(access.clone(), cluster.clone())),
                 // Nothing was ever granted in a cluster that has never answered.
-                (false, false) if cluster.status.detail.endpoints.is_empty() => {
-                    Plan::of(access.remove_finalizer(marks::ACCESS_FINALIZER).filter(|_| access.meta.is_deleting()))
-                }
-                (false, false) => {
-                    Plan::of(access.say(&revocation_pending(&format!("{} is not ready", cluster.key)), view.now))
-                }
+                (false, false) if cluster.status.detail.endpoints.is_empty() => Plan::of(
+                    access.remove_finalizer(well_known::ACCESS_FINALIZER).filter(|_| access.meta.is_deleting()),
+                ),
+                (false, false) => Plan::of(
+                    access.set_conditions(&revocation_pending(&format!("{} is not ready", cluster.key)), view.now),
+                ),
             });
         }
         let renewal = renewal_time(access);
@@ -281,12 +281,12 @@ impl Provider {
 /// Whether nothing holds up a deleted cluster's teardown any more.
 pub(crate) fn is_doomed(cluster: &Cluster) -> bool {
     cluster.meta.is_deleting()
-        && cluster.meta.finalizers == [marks::PROVIDER_FINALIZER]
-        && !cluster.meta.flag(marks::PROTECTED)
+        && cluster.meta.finalizers == [well_known::PROVIDER_FINALIZER]
+        && !cluster.meta.flag(well_known::PROTECTED)
 }
 
-pub(crate) fn revocation_pending(cause: &str) -> Verdict {
-    Verdict::stalled("Revoking", REVOCATION_PENDING, format!("not revoked yet, so the token may still work: {cause}"))
+pub(crate) fn revocation_pending(cause: &str) -> Readiness {
+    Readiness::stalled("Revoking", REVOCATION_PENDING, format!("not revoked yet, so the token may still work: {cause}"))
 }
 
 /// At four fifths of the lifetime that the cluster really gave, unless the token outlasts the grant.

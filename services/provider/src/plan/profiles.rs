@@ -2,7 +2,7 @@
 //!
 //! Neither goes while a cluster uses it, since only its driver can remove that cluster.
 
-use berth_model::{Key, Kind, Known, Plan, Verdict, Write, kinds::*, marks};
+use berth_model::{Key, Kind, Known, Plan, Readiness, Write, kinds::*, well_known};
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
@@ -17,7 +17,7 @@ impl Provider {
             return Ok(Plan::idle());
         }
         let is_deleting = config.meta.is_deleting();
-        if let Some(hold) = config.add_finalizer(marks::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
+        if let Some(hold) = config.add_finalizer(well_known::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
             return Ok(Plan::of([hold]));
         }
         let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
@@ -37,10 +37,14 @@ impl Provider {
             }
         }
         let last = match (faults.is_empty(), is_deleting) {
-            (false, _) => config.say(&Verdict::stalled("Stalled", "ProfileInUse", faults.join("; ")), view.now),
+            (false, _) => {
+                config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", faults.join("; ")), view.now)
+            }
             _ if !plan.is_idle() => None,
-            (true, true) => config.remove_finalizer(marks::PROVIDER_FINALIZER),
-            (true, false) => config.say(&Verdict::ready("Ready", "Offered", "its profiles are on offer"), view.now),
+            (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
+            (true, false) => {
+                config.set_conditions(&Readiness::ready("Ready", "Offered", "its profiles are on offer"), view.now)
+            }
         };
         Ok(plan.and(last))
     }
@@ -62,7 +66,7 @@ impl Provider {
                 .collect(),
         };
         let parameters = json!(profile.parameters).to_string();
-        let metadata = json!({"annotations": {marks::PARAMETERS: parameters}});
+        let metadata = json!({"annotations": {well_known::PARAMETERS: parameters}});
         Ok(match view.get::<ClusterProfileSpec>(&key)? {
             None => Ok(Some(Write::create(&key, json!({"metadata": metadata, "spec": spec})))),
             Some(old) if !self.serves(old) || old.spec.provider_config_ref != spec.provider_config_ref => {
@@ -72,7 +76,9 @@ impl Provider {
                     profile.name, provider_config_ref.name, provider_ref.name
                 ))
             }
-            Some(old) if old.spec == spec && old.meta.annotation(marks::PARAMETERS) == Some(&parameters) => Ok(None),
+            Some(old) if old.spec == spec && old.meta.annotation(well_known::PARAMETERS) == Some(&parameters) => {
+                Ok(None)
+            }
             Some(old) => Ok(Some(
                 old.patch(json!({"metadata": metadata, "spec": {"supportedVersions": spec.supported_versions}})),
             )),

@@ -10,14 +10,14 @@ struct State(Engine<Provider>);
 impl State {
     fn new() -> Self {
         let me = Provider {
-            id: Label::fixed("me"),
-            group: Label::fixed("g"),
+            id: DnsLabel::fixed("me"),
+            group: DnsLabel::fixed("g"),
             host: "here".into(),
             concurrency: 2,
             versions: vec![],
         };
         let mut state = Self(Engine::new(me));
-        state.0.apply(Change::synced(&Label::platform()));
+        state.0.apply(Change::synced(&DnsLabel::platform()));
         state.put(
             Kind::ProviderConfig,
             "p",
@@ -27,7 +27,7 @@ impl State {
         state.put(
             Kind::ClusterProfile,
             "p",
-            json!({"metadata": {"uid": "p", "annotations": {marks::PARAMETERS: "{}"}}, "spec": spec}),
+            json!({"metadata": {"uid": "p", "annotations": {well_known::PARAMETERS: "{}"}}, "spec": spec}),
         );
         state.worker("me", WorkerSpec { host: "here".into(), ..WorkerSpec::default() });
         state
@@ -46,7 +46,7 @@ impl State {
     }
 
     fn claimed(&mut self, worker: &str, host: &str) -> Task {
-        let metadata = json!({"uid": "c", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: worker, marks::HOST: host}});
+        let metadata = json!({"uid": "c", "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: worker, well_known::HOST: host}});
         let cluster =
             json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}, "status": ready(json!({}))});
         Task::Cluster(self.put(Kind::Cluster, "c", cluster))
@@ -77,7 +77,7 @@ fn a_worker_claims_as_many_as_it_has_slots_and_stores_their_identity_first() {
     let claims = state.plan(&Task::Intake, 0).chains.concat();
     assert_eq!(claims.len(), 2);
     assert!(claims.iter().all(|claim| claim.key.name() != "a"
-        && matches!(&claim.op, Op::Patch(_, patch) if patch["metadata"]["annotations"][marks::IDENTITY].is_string())));
+        && matches!(&claim.op, Op::Patch(_, patch) if patch["metadata"]["annotations"][well_known::IDENTITY].is_string())));
 }
 
 #[test]
@@ -96,7 +96,7 @@ fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
     state.put(Kind::ProviderConfig, "p", remote);
     assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 4);
 
-    let metadata = json!({"uid": "a", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+    let metadata = json!({"uid": "a", "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
     let making = json!({"type": "Ready", "status": "False", "reason": PROVISIONING, "message": "", "lastTransitionTime": at(50)});
     let spec = json!({"profile": "p", "tenancy": "Shared"});
     let status = json!({"observedGeneration": 0, "phase": "Progressing", "conditions": [making]});
@@ -112,7 +112,7 @@ fn no_cluster_moves_while_claims_could_even_the_load_out() {
     state.worker("other", WorkerSpec::default());
     let spec = json!({"profile": "p", "tenancy": "Shared"});
     for name in ["a", "b"] {
-        let metadata = json!({"uid": name, "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+        let metadata = json!({"uid": name, "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
         state.put(Kind::Cluster, name, json!({"metadata": metadata, "spec": spec, "status": ready(json!({}))}));
     }
     assert_eq!(state.plan(&Task::Balance, 0).chains.len(), 1);
@@ -134,7 +134,7 @@ fn an_unheard_workers_cluster_moves_only_after_a_full_timeout_and_never_off_its_
 #[test]
 fn a_copied_or_forged_identity_is_replaced_and_a_restored_one_is_kept() {
     let identity_of = |name: &str, uid: &str, stored: &str| {
-        let object = json!({"metadata": {"uid": uid, "annotations": {marks::IDENTITY: stored}}});
+        let object = json!({"metadata": {"uid": uid, "annotations": {well_known::IDENTITY: stored}}});
         identity(
             &Cluster::parse(Key::platform(Kind::Cluster, "ns", name).unwrap(), object.to_string().as_bytes()).unwrap(),
         )
@@ -166,7 +166,7 @@ fn a_token_is_renewed_at_four_fifths_and_a_grant_ends_even_while_the_bus_is_away
 #[test]
 fn revocation_is_reported_as_pending_and_then_tried_on_a_cluster_that_is_not_ready() {
     let mut state = State::new();
-    let metadata = json!({"uid": "c", "finalizers": [marks::PROVIDER_FINALIZER], "labels": {marks::PROVIDER: "g"}, "annotations": {marks::WORKER: "me"}});
+    let metadata = json!({"uid": "c", "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
     let status = json!({"observedGeneration": 0, "phase": "Error", "endpoints": [{"name": "a", "url": "b"}]});
     state.put(Kind::Cluster, "c", json!({"metadata": metadata, "status": status}));
     let request = json!({"plane": "platform", "namespace": "ns", "name": "r", "uid": "r"});

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use berth_model::{
-    Failure, Verdict,
+    Failure, Readiness,
     brake::{self, BRAKED, LONG_LIVED, Ruling},
     duration,
     kinds::{Cluster, ClusterSpec, cluster_phase::TERMINATING},
-    marks,
+    well_known,
 };
 use chrono::Utc;
 
@@ -32,11 +32,11 @@ impl Look<'_> {
         }
         let own = self.config.meta.annotation(brake::LONG_LIVED_AFTER).and_then(|text| duration::parse(text).ok());
         let long_ago = Utc::now() - own.unwrap_or(brake::LONG_LIFE);
-        if meta.flag(marks::PROTECTED) {
+        if meta.flag(well_known::PROTECTED) {
             true
         } else if meta.creation_timestamp > long_ago || meta.is_deleting() || cluster.is_warm() {
             false
-        } else if meta.label(marks::WARM).is_none() {
+        } else if meta.label(well_known::WARM).is_none() {
             true
         } else {
             // It may have waited in its pool for days, to serve one job for minutes.
@@ -76,7 +76,7 @@ impl Look<'_> {
              or `berth force-delete {name}` to keep the real cluster"
         );
         // Still ready, so that its grants are revoked meanwhile.
-        let write = self.latest()?.say(&Verdict::stalled(TERMINATING, BRAKED, message).still_ready(), now);
+        let write = self.latest()?.set_conditions(&Readiness::stalled(TERMINATING, BRAKED, message).still_ready(), now);
         self.worker.controller.write(write.map(|write| write.audited("braked", cause))).await?;
         Ok(Some(PROBE_EVERY))
     }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::anyhow;
-use berth_model::{Failure, Label, Op, Write, duration, kinds::ClusterSpec, marks};
+use berth_model::{DnsLabel, Failure, Op, Write, duration, kinds::ClusterSpec, well_known};
 use chrono::Utc;
 use serde_json::json;
 use tokio::sync::SemaphorePermit;
@@ -93,8 +93,8 @@ impl Look<'_> {
             source = self.worker.controller.write([Write::new(key, Op::ReadSource)]).await?.secret;
         }
         let profile = &self.offer.profile;
-        let parameters =
-            serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default()).unwrap_or_default();
+        let parameters = serde_json::from_str(profile.meta.annotation(well_known::PARAMETERS).unwrap_or_default())
+            .unwrap_or_default();
         Ok(Order {
             cluster: self.cluster,
             version: if self.refusal().is_some() { self.running_version() } else { self.cluster.spec.version() },
@@ -179,11 +179,14 @@ impl Look<'_> {
         let overtaken = self.worker.controller.until(|engine| {
             let view = engine.view(Utc::now());
             // While the bus is being filled again, a missing cluster says nothing.
-            view.last_seen::<ClusterSpec>(&self.cluster.key).map_or(view.synced(&Label::platform()).is_ok(), |latest| {
-                latest.meta.uid != self.cluster.meta.uid
-                    || !self.worker.me.owns(latest)
-                    || is_doomed(latest) != is_doomed(self.cluster)
-            })
+            view.last_seen::<ClusterSpec>(&self.cluster.key).map_or(
+                view.synced(&DnsLabel::platform()).is_ok(),
+                |latest| {
+                    latest.meta.uid != self.cluster.meta.uid
+                        || !self.worker.me.owns(latest)
+                        || is_doomed(latest) != is_doomed(self.cluster)
+                },
+            )
         });
         let action = if is_doomed(self.cluster) { "driver-delete" } else { "driver-ensure" };
         let mut span = self.worker.controller.span(action, &self.cluster.key);

@@ -2,8 +2,8 @@
 
 mod brake;
 mod driving;
+mod readiness;
 mod teardown;
-mod verdicts;
 
 use std::{
     sync::Arc,
@@ -13,13 +13,13 @@ use std::{
 use anyhow::Context as _;
 use berth_kube::Path;
 use berth_model::{
-    Failure, Op, Verdict, Write,
+    Failure, Op, Readiness, Write,
     kinds::{cluster_phase::*, *},
-    marks, names, version,
+    names, version, well_known,
 };
 use chrono::Utc;
+use readiness::{readiness_while_serving, unreachable, updating, with_blocker};
 use serde_json::json;
-use verdicts::{unreachable, updating, verdict_while_serving, with_blocker};
 
 use crate::{
     Worker,
@@ -55,10 +55,10 @@ impl Worker {
         else {
             let message =
                 format!("the ProviderConfig {} is gone. Publish it again", offer.profile.spec.provider_config_ref.name);
-            let write = cluster.say(&Verdict::stalled(ERROR, "ConfigNotFound", message), Utc::now());
+            let write = cluster.set_conditions(&Readiness::stalled(ERROR, "ConfigNotFound", message), Utc::now());
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
-        let inputs = json!([cluster.spec, offer.profile.meta.annotation(marks::PARAMETERS), config.spec.manifest]);
+        let inputs = json!([cluster.spec, offer.profile.meta.annotation(well_known::PARAMETERS), config.spec.manifest]);
         let look = Look {
             worker: self,
             cluster,
@@ -97,7 +97,7 @@ impl Look<'_> {
         let fault = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
             (_, Some(refusal)) if !self.has_served() => {
-                return self.report(Verdict::stalled(ERROR, "UnsupportedVersion", refusal)).await;
+                return self.report(Readiness::stalled(ERROR, "UnsupportedVersion", refusal)).await;
             }
             (Err(fault), _) if self.driver.borrows() => return self.report(unreachable(self.cluster, &fault)).await,
             (health, _) => health.err(),
@@ -108,10 +108,13 @@ impl Look<'_> {
             _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
             None => Some(updating()),
             Some(_) if self.has_served() => None,
-            Some(_) => Some(Verdict::working(PROGRESSING, PROVISIONING, "its driver is making it")),
+            Some(_) => Some(Readiness::reconciling(PROGRESSING, PROVISIONING, "its driver is making it")),
         };
         if let Some(delay) = self.delay(&self.revision) {
-            self.worker.controller.write(notice.and_then(|notice| self.cluster.say(&notice, Utc::now()))).await?;
+            self.worker
+                .controller
+                .write(notice.and_then(|notice| self.cluster.set_conditions(&notice, Utc::now())))
+                .await?;
             return Ok(delay);
         }
         self.fence(notice).await?;
@@ -119,28 +122,30 @@ impl Look<'_> {
             ensured = self.ensure() => ensured,
             never = self.keep_probing() => match never {},
         };
-        let verdict = match ensured {
+        let readiness = match ensured {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.serving(refusal).await,
                 Err(fault) => unreachable(self.cluster, &fault),
             },
             Ok(Progress::Waiting(cause)) => {
                 let delay = self.target.memory().waits.fail();
-                let verdict = Verdict::working(
+                let readiness = Readiness::reconciling(
                     if self.has_served() && fault.is_some() { NOT_READY } else { PROGRESSING },
                     WAITING_FOR_DRIVER,
                     cause,
                 );
-                self.report(if fault.is_none() { verdict.still_ready() } else { verdict }).await?;
+                self.report(if fault.is_none() { readiness.still_ready() } else { readiness }).await?;
                 return Ok(delay);
             }
             Err(failure) if fault.is_none() => {
-                Verdict::stalled(READY, DRIVER_FAILED, format!("{failure:#}")).still_ready()
+                Readiness::stalled(READY, DRIVER_FAILED, format!("{failure:#}")).still_ready()
             }
-            Err(failure) => Verdict::stalled(ERROR, DRIVER_FAILED, with_blocker(self.cluster, format!("{failure:#}"))),
+            Err(failure) => {
+                Readiness::stalled(ERROR, DRIVER_FAILED, with_blocker(self.cluster, format!("{failure:#}")))
+            }
         };
         let delay = self.target.memory().failures.fail();
-        self.report(verdict).await.map(|_| delay)
+        self.report(readiness).await.map(|_| delay)
     }
 
     /// A driver may take minutes, or wait for a slot. Meanwhile the status must still follow the cluster.
@@ -156,7 +161,7 @@ impl Look<'_> {
     }
 
     fn running_version(&self) -> Option<&str> {
-        self.cluster.meta.label(marks::RUNNING_VERSION).filter(|_| self.has_served())
+        self.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| self.has_served())
     }
 
     fn refusal(&self) -> Option<String> {
@@ -172,9 +177,10 @@ impl Look<'_> {
     }
 
     /// Proves, with a status write or a live read, that the cluster is still this worker's and as it was planned.
-    async fn fence(&self, notice: Option<Verdict>) -> Result<(), Failure> {
-        let write =
-            notice.and_then(|notice| self.cluster.say(&notice, Utc::now())).unwrap_or_else(|| self.cluster.confirm());
+    async fn fence(&self, notice: Option<Readiness>) -> Result<(), Failure> {
+        let write = notice
+            .and_then(|notice| self.cluster.set_conditions(&notice, Utc::now()))
+            .unwrap_or_else(|| self.cluster.confirm());
         self.worker.controller.write([write]).await.map(drop)
     }
 
@@ -229,8 +235,8 @@ impl Look<'_> {
         latest.filter(applies).ok_or(Failure::Conflict)
     }
 
-    async fn report(&self, verdict: Verdict) -> Result<Duration, Failure> {
-        self.worker.controller.write(self.latest()?.say(&verdict, Utc::now())).await.map(|_| PROBE_EVERY)
+    async fn report(&self, readiness: Readiness) -> Result<Duration, Failure> {
+        self.worker.controller.write(self.latest()?.set_conditions(&readiness, Utc::now())).await.map(|_| PROBE_EVERY)
     }
 
     /// The cluster answers: keep its credential, look after its grants, and say where it is.
@@ -251,7 +257,7 @@ impl Look<'_> {
             Ok(was_used) => was_used,
             Err(fault) => {
                 return self
-                    .report(Verdict::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {fault:#}")))
+                    .report(Readiness::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {fault:#}")))
                     .await;
             }
         };
@@ -260,13 +266,13 @@ impl Look<'_> {
         let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.remark().into(), Nodes::remark));
         // Only the look at a cluster that was warm says anything about its use.
         let used =
-            if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(marks::USED) };
+            if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
         if counts
-            || cluster.meta.annotation(marks::USED) != used
-            || cluster.meta.label(marks::RUNNING_VERSION) != version.as_deref()
-            || cluster.meta.annotation(marks::PROVIDER_INFO) != Some(&remark)
+            || cluster.meta.annotation(well_known::USED) != used
+            || cluster.meta.label(well_known::RUNNING_VERSION) != version.as_deref()
+            || cluster.meta.annotation(well_known::PROVIDER_INFO) != Some(&remark)
         {
-            let mut marks = json!({"labels": {marks::RUNNING_VERSION: version}, "annotations": {marks::PROVIDER_INFO: remark, marks::USED: used}});
+            let mut marks = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: remark, well_known::USED: used}});
             if counts {
                 marks["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
             }
@@ -287,8 +293,8 @@ impl Look<'_> {
             provider_status: Some(provider_status),
         };
         endpoints.endpoints.extend(ports);
-        let write = cluster.report(
-            &verdict_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref()),
+        let write = cluster.update_status(
+            &readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref()),
             endpoints,
             Utc::now(),
         );

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use berth_model::{
-    Failure, Op, Verdict, Write,
+    Failure, Op, Readiness, Write,
     kinds::{Cluster, cluster_phase::TERMINATING},
-    marks,
+    well_known,
 };
 
-use super::{DRIVER_FAILED, Look, PROBE_EVERY, WAITING_FOR_DRIVER, verdicts::with_blocker};
+use super::{DRIVER_FAILED, Look, PROBE_EVERY, WAITING_FOR_DRIVER, readiness::with_blocker};
 use crate::drivers::Progress;
 
 const DELETING: &str = "Deleting";
@@ -27,9 +27,11 @@ impl Look<'_> {
         if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
             return Ok(delay);
         }
-        self.fence((!self.is_retry()).then(|| Verdict::working(TERMINATING, DELETING, "its driver is removing it")))
-            .await?;
-        let (verdict, delay) = match self.remove().await {
+        self.fence(
+            (!self.is_retry()).then(|| Readiness::reconciling(TERMINATING, DELETING, "its driver is removing it")),
+        )
+        .await?;
+        let (readiness, delay) = match self.remove().await {
             Ok(Progress::Done(())) => {
                 crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
                 let cause = if self.driver.borrows() {
@@ -39,20 +41,20 @@ impl Look<'_> {
                 };
                 let let_go = self
                     .latest()?
-                    .remove_finalizer(marks::PROVIDER_FINALIZER)
+                    .remove_finalizer(well_known::PROVIDER_FINALIZER)
                     .map(|write| write.audited("destroyed", cause));
                 let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
                 return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
             }
             Ok(Progress::Waiting(cause)) => {
-                (Verdict::working(TERMINATING, WAITING_FOR_DRIVER, cause), self.target.memory().waits.fail())
+                (Readiness::reconciling(TERMINATING, WAITING_FOR_DRIVER, cause), self.target.memory().waits.fail())
             }
             Err(fault) => (
-                Verdict::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{fault:#}"))),
+                Readiness::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{fault:#}"))),
                 self.target.memory().failures.fail(),
             ),
         };
-        self.report(verdict).await.map(|_| delay)
+        self.report(readiness).await.map(|_| delay)
     }
 
     async fn remove(&self) -> anyhow::Result<Progress<()>> {

@@ -4,7 +4,7 @@ mod node_access;
 mod simulation;
 mod world;
 
-use berth_model::{Change, Engine, Key, Kind, Label, Meta, Write, kinds::*, marks};
+use berth_model::{Change, DnsLabel, Engine, Key, Kind, Meta, Write, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 use world::World;
@@ -29,7 +29,7 @@ impl Bench {
     fn new(config: Value) -> Self {
         let mut bench = Self { world: World::default(), engine: Engine::new(Scheduler), read: 0, refuses: |_| false };
         bench.world.configure(config);
-        bench.engine.apply(Change::synced(&Label::platform()));
+        bench.engine.apply(Change::synced(&DnsLabel::platform()));
         bench
     }
 
@@ -68,7 +68,7 @@ impl Bench {
 
     fn pass(&mut self, seconds: i64) {
         self.world.now += TimeDelta::seconds(seconds);
-        self.engine.apply(Change::synced(&Label::platform()));
+        self.engine.apply(Change::synced(&DnsLabel::platform()));
         self.settle();
     }
 
@@ -143,9 +143,9 @@ fn a_missing_or_unreadable_request_keeps_its_cluster() {
 #[test]
 fn ignore_suspends_a_request_but_not_beyond_the_max_ttl() {
     let mut bench = Bench::new(json!({"purposeMappings": {"p": purpose("Exclusive", json!({"maxTTL": "1h"}))}}));
-    let request = bench.request("a", "r", json!({"annotations": {marks::TTL: "1m"}}));
+    let request = bench.request("a", "r", json!({"annotations": {well_known::TTL: "1m"}}));
     bench.settle();
-    bench.world.patch(&request, &json!({"metadata": {"annotations": {marks::OPERATION: "ignore"}}}));
+    bench.world.patch(&request, &json!({"metadata": {"annotations": {well_known::OPERATION: "ignore"}}}));
     bench.pass(3599);
     assert!(bench.cluster_of(&request).is_some());
     bench.pass(1);
@@ -186,7 +186,7 @@ fn a_request_follows_its_clusters_ports_and_simulation_and_is_not_planned_for_ot
         let cluster = bench.cluster_of(&request).unwrap();
         // Returns whether the request was planned again, and its status afterwards.
         let mut report = |status: Value| {
-            let marked = json!({"annotations": {marks::WORKER: "w"}});
+            let marked = json!({"annotations": {well_known::WORKER: "w"}});
             bench.world.patch(&cluster, &json!({"metadata": marked, "status": status}));
             bench.engine.apply(bench.world.log.last().unwrap().1.clone());
             bench.read = bench.world.log.len();

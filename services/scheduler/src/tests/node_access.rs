@@ -1,6 +1,6 @@
 //! Who gets an Exclusive cluster with nodes.
 
-use berth_model::{Change, Key, Kind, Label, kinds::*, marks, node_access::TEAM_NOT_ALLOWED};
+use berth_model::{Change, DnsLabel, Key, Kind, kinds::*, node_access::TEAM_NOT_ALLOWED, well_known};
 use serde_json::{Value, json};
 
 use super::{Bench, purpose};
@@ -21,7 +21,7 @@ impl Bench {
     /// The purpose `p`, whose profile has a node. No worker has written the ClusterProfile.
     fn with_nodes(purpose: Value) -> Self {
         let mut bench = Self::new(json!({"purposeMappings": {"p": purpose}}));
-        bench.engine.apply(Change::synced(&Label::fixed("east")));
+        bench.engine.apply(Change::synced(&DnsLabel::fixed("east")));
         bench.world.create(
             &config_key(),
             json!({"spec": {"docker": {}, "profiles": [{"name": "p", "parameters": {"nodes": 1}}]}}),
@@ -36,7 +36,7 @@ impl Bench {
     }
 
     fn ask(&mut self, plane: &'static str, namespace: &str, name: &str) -> Key {
-        let key = Key::new(&Label::fixed(plane), Kind::ClusterRequest, namespace, name).unwrap();
+        let key = Key::new(&DnsLabel::fixed(plane), Kind::ClusterRequest, namespace, name).unwrap();
         self.world.create(&key, json!({"spec": {"purpose": "p"}}));
         self.settle();
         key
@@ -47,7 +47,7 @@ impl Bench {
         self.settle();
     }
 
-    fn status(&self, request: &Key) -> &berth_model::Status<Assignment> {
+    fn status(&self, request: &Key) -> &berth_model::Status<ClusterRequestStatus> {
         &self.world.get::<ClusterRequestSpec>(request).unwrap().status
     }
 
@@ -61,7 +61,7 @@ fn a_request_is_refused_until_everyone_in_its_namespace_is_listed_and_the_refusa
     let account = |namespace, name| json!({"kind": "ServiceAccount", "namespace": namespace, "name": name});
     for (plane, subjects, entries) in [
         ("platform", json!([]), &[][..]),
-        ("platform", json!([team("admin"), user(marks::ADMIN_USER)]), &[]),
+        ("platform", json!([team("admin"), user(well_known::ADMIN_USER)]), &[]),
         ("platform", json!([team("payments"), account("berth-system", "berth-user-payments")]), &["payments"]),
         ("platform", json!([team("payments"), team("search")]), &["payments", "search"]),
         ("platform", json!([team("payments"), user("alice")]), &["payments", "platform/ns"]),
@@ -105,7 +105,8 @@ fn only_an_exclusive_docker_profile_with_nodes_is_restricted() {
         if let Some(written) = &written {
             let spec =
                 json!({"providerRef": {"name": "g"}, "providerConfigRef": {"name": "c"}, "supportedVersions": []});
-            let profile = json!({"metadata": {"annotations": {marks::PARAMETERS: written.to_string()}}, "spec": spec});
+            let profile =
+                json!({"metadata": {"annotations": {well_known::PARAMETERS: written.to_string()}}, "spec": spec});
             bench.world.create(&Key::platform(Kind::ClusterProfile, "", "p").unwrap(), profile);
         }
         bench.bind("ns", json!([team("payments")]));
@@ -120,7 +121,7 @@ fn a_warm_cluster_that_kept_its_nodes_is_not_given_to_a_team() {
     bench.bind("ns", json!([team("payments")]));
     bench.settle();
     let (warm, nodes) = (bench.clusters()[0].key.clone(), json!({"nodes": {"count": 1, "simulated": false}}));
-    bench.world.patch(&warm, &json!({"metadata": {"annotations": {marks::WORKER: "w"}}, "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": nodes}}));
+    bench.world.patch(&warm, &json!({"metadata": {"annotations": {well_known::WORKER: "w"}}, "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": nodes}}));
     bench.world.patch(&config_key(), &json!({"spec": {"profiles": [{"name": "p"}]}}));
     let (teams, admins) = (bench.ask("platform", "ns", "r"), bench.ask("platform", "default", "r"));
     assert_ne!(bench.cluster_of(&teams).unwrap(), warm);

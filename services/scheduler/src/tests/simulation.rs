@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use berth_model::{Change, Engine, Key, Kind, Label, Op, Time, Write, kinds::*, marks};
+use berth_model::{Change, DnsLabel, Engine, Key, Kind, Op, Time, Write, kinds::*, well_known};
 use chrono::TimeDelta;
 use fastrand::Rng;
 use serde_json::json;
@@ -60,7 +60,7 @@ impl Simulation {
         world.configure(json!({"strategy": strategy, "purposeMappings": BTreeMap::from(mappings)}));
         let leaders = [(); 2].map(|()| {
             let mut engine = Engine::new(Scheduler);
-            ["platform", "tenant"].into_iter().for_each(|plane| engine.apply(Change::synced(&Label::fixed(plane))));
+            ["platform", "tenant"].into_iter().for_each(|plane| engine.apply(Change::synced(&DnsLabel::fixed(plane))));
             Leader { engine, read: 0, dirty: BTreeMap::new(), timers: HashMap::new() }
         });
         Self {
@@ -207,7 +207,7 @@ impl Simulation {
             0..=2 => self.rng.choice(requests).into_iter().for_each(|key| self.world.delete(&key)),
             3 if self.has_admin => self.rng.choice(clusters).into_iter().for_each(|key| self.world.delete(&key)),
             _ => {
-                let plane = Label::fixed(if self.rng.bool() { "platform" } else { "tenant" });
+                let plane = DnsLabel::fixed(if self.rng.bool() { "platform" } else { "tenant" });
                 let key =
                     Key::new(&plane, Kind::ClusterRequest, "default", &format!("r{}", self.world.log.len())).unwrap();
                 self.world.create(&key, json!({"spec": {"purpose": self.rng.choice(PURPOSES).unwrap().0}}));
@@ -220,11 +220,11 @@ impl Simulation {
         let fails = is_faulty && self.rng.u8(..5) == 0;
         let step = |cluster: &Cluster| match (
             cluster.meta.is_deleting(),
-            cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER),
+            cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER),
         ) {
             (true, true) if cluster.meta.finalizers.len() == 1 => Some(json!({"metadata": {"finalizers": []}})),
             (false, false) => {
-                Some(json!({"metadata": {"finalizers": cluster.finalizers_with(marks::PROVIDER_FINALIZER)}}))
+                Some(json!({"metadata": {"finalizers": cluster.finalizers_with(well_known::PROVIDER_FINALIZER)}}))
             }
             (false, true) if !cluster.is_ready() => {
                 Some(json!({"status": {"observedGeneration": 1, "phase": if fails { "Error" } else { "Ready" }}}))
@@ -299,7 +299,7 @@ impl Simulation {
             }
         }
         // Every task again, woken or not.
-        self.leaders[0].engine.apply(Change::synced(&Label::platform()));
+        self.leaders[0].engine.apply(Change::synced(&DnsLabel::platform()));
         while self.plan(0) {}
         assert!(self.sent.is_empty(), "it still plans {:?}", self.sent);
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{kinds::*, marks, names};
+use berth_model::{kinds::*, names, well_known};
 use k8s_openapi::{
     api::core::v1 as core,
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
@@ -22,7 +22,7 @@ pub(super) fn delivery_spec(
     space: Option<&Space>,
 ) -> DeliverySpec {
     // The worker reports this serial back, which is how the splitter knows which share the cluster enforces.
-    let annotations = BTreeMap::from([(marks::SHARE_SERIAL.to_owned(), share.serial.to_string())]);
+    let annotations = BTreeMap::from([(well_known::SHARE_SERIAL.to_owned(), share.serial.to_string())]);
     let limits = resource_quota_spec(&quota.spec.quota, share);
     let (object, reach) = match space {
         Some(space) => {

@@ -17,10 +17,10 @@ mod split;
 use std::collections::BTreeMap;
 
 use berth_model::{
-    Amounts, Key, Known, Plan, Unknown, Verdict, Write,
+    Amounts, Key, Known, Plan, Readiness, Unknown, Write,
     kinds::*,
-    marks::{self, TENANCY_FINALIZER},
     parse_amounts,
+    well_known::{self, TENANCY_FINALIZER},
 };
 pub(crate) use manifest::NAME_PREFIX;
 use serde_json::json;
@@ -72,7 +72,7 @@ pub(crate) fn blocker(view: &View, account: &str, cluster: &Cluster, space: &str
             (_, Some(ShareState::Unreachable)) if quota.status.is_stalled() => {
                 Blocker::stalled("QuotaFailed", quota.status.message())
             }
-            _ => Blocker::working("WaitingForQuota", "its share is not in force yet"),
+            _ => Blocker::reconciling("WaitingForQuota", "its share is not in force yet"),
         };
         blockers.push(blocker.about(key));
     }
@@ -126,7 +126,7 @@ impl ShareDelivery<'_> {
             }
         };
         let space = self.destination.as_ref().and_then(|destination| destination.space);
-        let asked = space.and_then(|space| parse_amounts(space.meta.annotation(marks::QUOTA_WANTED)?).ok());
+        let asked = space.and_then(|space| parse_amounts(space.meta.annotation(well_known::QUOTA_WANTED)?).ok());
         Some(Holder {
             namespace: namespace.unwrap_or_default().into(),
             delivered: self
@@ -178,18 +178,18 @@ impl ShareDelivery<'_> {
             let blocker = Blocker::unreachable(cluster);
             let remedy = format!(
                 "Its shares stay counted; the annotation {}={} gives them up",
-                marks::RELEASE_SHARES,
+                well_known::RELEASE_SHARES,
                 Ref::from(&cluster.key)
             );
             return Some(Blocker { message: format!("{}. {remedy}", blocker.message), ..blocker });
         }
         if let Some(space) = space
-            && let Some(Err(error)) = space.meta.annotation(marks::QUOTA_WANTED).map(parse_amounts)
+            && let Some(Err(error)) = space.meta.annotation(well_known::QUOTA_WANTED).map(parse_amounts)
         {
-            return Some(Blocker::working("InvalidAnnotation", error).about(format!(
+            return Some(Blocker::reconciling("InvalidAnnotation", error).about(format!(
                 "space {}: {}",
                 space.key.name(),
-                marks::QUOTA_WANTED
+                well_known::QUOTA_WANTED
             )));
         }
         match self.delivered {
@@ -212,10 +212,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         Ok(hard) => hard,
         Err(error) => {
             let message = format!("{error}. The shares stay as they are, and the account gets no new space");
-            return Ok(Plan::of(quota.say(&Verdict::stalled(INVALID, "InvalidQuota", message), view.now)));
+            return Ok(Plan::of(quota.set_conditions(&Readiness::stalled(INVALID, "InvalidQuota", message), view.now)));
         }
     };
-    let release = quota.meta.annotation(marks::RELEASE_SHARES);
+    let release = quota.meta.annotation(well_known::RELEASE_SHARES);
     let released: Vec<&str> = release.into_iter().flat_map(|names| names.split(',')).map(str::trim).collect();
     let is_edited = !quota.is_observed() || quota.status.phase == INVALID;
     let (mut plan, mut holders, mut blockers) = (Plan::idle(), Vec::new(), Vec::new());
@@ -237,21 +237,21 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
             let message = format!(
                 "{used} of {resource} is used, and the limit is {limit}. Nothing is evicted, and nothing can grow"
             );
-            Verdict::ready("Exceeded", "Exceeded", message)
+            Readiness::ready("Exceeded", "Exceeded", message)
         }
         _ if account.is_none() && holders.is_empty() => {
-            Verdict::working("Pending", "NoAccount", format!("there is no Account {}", quota.spec.account))
+            Readiness::reconciling("Pending", "NoAccount", format!("there is no Account {}", quota.spec.account))
         }
         _ if is_edited && !holders.is_empty() || quota.status.phase == "Pending" && is_moving(&next) => {
-            Verdict::working("Pending", "Splitting", "the clusters are confirming their shares")
+            Readiness::reconciling("Pending", "Splitting", "the clusters are confirming their shares")
         }
-        _ => Verdict::ready("Enforced", "Enforced", "each cluster enforces its shares"),
+        _ => Readiness::ready("Enforced", "Enforced", "each cluster enforces its shares"),
     };
     let turn_ends_at = next.turn_ends_at;
     // Remove the annotation `berth.dev/release` once the status reflects it. If it stayed, it would also give up the
     // cluster's shares in a later outage, which nobody has asked for.
     let remove_annotation = release.map(|clusters| {
-        let remove_annotation = quota.patch(json!({"metadata": {"annotations": {marks::RELEASE_SHARES: null}}}));
+        let remove_annotation = quota.patch(json!({"metadata": {"annotations": {well_known::RELEASE_SHARES: null}}}));
         let is_given_up = |name: &str| {
             next.namespaces.iter().any(|share| share.state == ShareState::Released && share.cluster.is_called(name))
         };
@@ -262,9 +262,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
             some => remove_annotation.audited("released", format!("an admin gave up the unreachable shares on {some}")),
         }
     });
-    Ok(plan.and(quota.report(&status, next, view.now).or(remove_annotation)).recheck_at(turn_ends_at))
+    Ok(plan.and(quota.update_status(&status, next, view.now).or(remove_annotation)).recheck_at(turn_ends_at))
 }
 
-fn is_moving(split: &Split) -> bool {
+fn is_moving(split: &AccountQuotaStatus) -> bool {
     split.namespaces.iter().any(|share| share.state == ShareState::Moving)
 }

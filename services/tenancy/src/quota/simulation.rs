@@ -58,7 +58,7 @@ impl SimulatedSpace {
 struct World {
     random: fastrand::Rng,
     hard: Amounts,
-    status: Split,
+    status: AccountQuotaStatus,
     spaces: Vec<SimulatedSpace>,
     now: Time,
     /// The chance that a message moves in one tick.
@@ -69,8 +69,15 @@ struct World {
 impl World {
     fn new(seed: u64, hard: Amounts, space_count: usize) -> Self {
         let (random, now) = (fastrand::Rng::with_seed(seed), Time::UNIX_EPOCH + TimeDelta::days(1));
-        let mut world =
-            Self { random, hard, status: Split::default(), spaces: vec![], now, delivery_chance: 1.0, writes: 0 };
+        let mut world = Self {
+            random,
+            hard,
+            status: AccountQuotaStatus::default(),
+            spaces: vec![],
+            now,
+            delivery_chance: 1.0,
+            writes: 0,
+        };
         (0..space_count).for_each(|_| world.add_space());
         world
     }
@@ -230,7 +237,13 @@ fn a_quota_below_its_use_lets_nothing_grow() {
         let (delivered, report) = (Some((1, amounts(5, 0))), Some(QuotaReport { serial: 1, status }));
         Holder { namespace: name.into(), delivered, report, is_reachable: true, ..Holder::default() }
     };
-    let next = split(&amounts(6, 0), &Split::default(), &[holder("a", 5), holder("b", 3)], true, Time::UNIX_EPOCH);
+    let next = split(
+        &amounts(6, 0),
+        &AccountQuotaStatus::default(),
+        &[holder("a", 5), holder("b", 3)],
+        true,
+        Time::UNIX_EPOCH,
+    );
     let shares: Vec<&Amounts> = next.namespaces.iter().map(|share| &share.status.hard).collect();
     assert_eq!(shares, [&amounts(3, 0), &amounts(1, 0)]);
     assert_eq!(next.total.held, amounts(10, 0));

@@ -161,7 +161,13 @@ fn reorder(limits: &[Limit], entries: &mut Vec<Entry>, rank: impl Fn(bool, bool)
 }
 
 /// Works out the quota's next status. `is_edited` says that the quota's spec has changed since `old` was written.
-pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: bool, now: Time) -> Split {
+pub(super) fn split(
+    hard: &Amounts,
+    old: &AccountQuotaStatus,
+    holders: &[Holder],
+    is_edited: bool,
+    now: Time,
+) -> AccountQuotaStatus {
     let limits = &hard.iter().map(Limit::new).collect::<Vec<_>>();
     let stored: BTreeMap<(&str, &Ref), (usize, &Share)> =
         old.namespaces.iter().enumerate().map(|(i, share)| ((&*share.namespace, &share.cluster), (i, share))).collect();
@@ -218,10 +224,10 @@ pub(super) fn split(hard: &Amounts, old: &Split, holders: &[Holder], is_edited: 
     }
     let mut next = sums(hard, &entries);
     next.namespaces = entries.into_iter().map(|entry| entry.share).collect();
-    Split { turn_ends_at, rests_at, ..next }
+    AccountQuotaStatus { turn_ends_at, rests_at, ..next }
 }
 
-fn sums(hard: &Amounts, entries: &[Entry]) -> Split {
+fn sums(hard: &Amounts, entries: &[Entry]) -> AccountQuotaStatus {
     let (mut total, mut clusters) = (Usage::default(), BTreeMap::<&Ref, Usage>::new());
     total.used = hard.keys().map(|resource| (resource.clone(), Quantity(0))).collect();
     for Entry { holder, share: Share { status, .. }, .. } in entries {
@@ -241,7 +247,11 @@ fn sums(hard: &Amounts, entries: &[Entry]) -> Split {
         }
     }
     let clusters = clusters.into_iter().map(|(cluster, status)| ClusterUsage { cluster: cluster.clone(), status });
-    Split { total: Usage { hard: hard.clone(), ..total }, clusters: clusters.collect(), ..Split::default() }
+    AccountQuotaStatus {
+        total: Usage { hard: hard.clone(), ..total },
+        clusters: clusters.collect(),
+        ..AccountQuotaStatus::default()
+    }
 }
 
 #[cfg(test)]
@@ -257,7 +267,7 @@ mod tests {
         let status = Usage { hard: pods(0), held: pods(8), ..Usage::default() };
         let share =
             |name: &str| Share { namespace: name.into(), serial: 1, status: status.clone(), ..Share::default() };
-        let restored = Split { namespaces: vec![share("a"), share("b")], ..Split::default() };
+        let restored = AccountQuotaStatus { namespaces: vec![share("a"), share("b")], ..AccountQuotaStatus::default() };
         let holder = |name: &str, has: Option<i128>| Holder {
             namespace: name.into(),
             report: has.map(|has| QuotaReport {

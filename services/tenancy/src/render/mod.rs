@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_model::{kinds::*, manifest, marks, names};
+use berth_model::{kinds::*, manifest, names, well_known};
 use regex_lite::RegexBuilder;
 use serde_json::Value;
 use substitute::{Filler, Meaning};
@@ -53,10 +53,10 @@ fn with_reason(reason: &'static str) -> impl Fn(String) -> RenderError {
 /// Checks the parameters, and fills them in. A chart is left for Helm to render.
 pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, RenderError> {
     let TemplateSpec { parameters, resources } = &template.spec;
-    if let Some(author) = template.meta.annotation(marks::AUTHOR).filter(|_| context.is_mandatory) {
+    if let Some(author) = template.meta.annotation(well_known::AUTHOR).filter(|_| context.is_mandatory) {
         let message = format!(
             "{author} can change it, so it cannot be mandatory. Check it, and remove its annotation {}",
-            marks::AUTHOR
+            well_known::AUTHOR
         );
         return Err(RenderError { reason: "TemplateNotTrusted", message });
     }

@@ -1,6 +1,6 @@
 //! The TemplateInstances that an Account gives each of its spaces.
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, marks, names};
+use berth_model::{Key, Kind, Known, Write, kinds::*, names, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
@@ -38,11 +38,11 @@ pub(super) fn reconcile(view: &View, space: &Space, account: &Account) -> Known<
         let write = match instance {
             None => {
                 let mut labels = labels.clone();
-                labels.insert(marks::MANDATORY.into(), "true".into());
+                labels.insert(well_known::MANDATORY.into(), "true".into());
                 let metadata = ObjectMeta {
                     labels: Some(labels),
                     annotations: Some(annotations.clone()),
-                    finalizers: Some(vec![marks::TENANCY_FINALIZER.into()]),
+                    finalizers: Some(vec![well_known::TENANCY_FINALIZER.into()]),
                     ..ObjectMeta::default()
                 };
                 Some(Write::create_with_spec(&key, metadata, &entry.spec))
@@ -58,7 +58,7 @@ pub(super) fn reconcile(view: &View, space: &Space, account: &Account) -> Known<
             }
             _ => Some(
                 Blocker::write_refused(view, &space.key)
-                    .unwrap_or(Blocker::working("Deploying", "it is being deployed")),
+                    .unwrap_or(Blocker::reconciling("Deploying", "it is being deployed")),
             ),
         };
         blockers.extend(blocker.map(|blocker| blocker.about(about)));

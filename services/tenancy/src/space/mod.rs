@@ -7,9 +7,9 @@ pub(crate) mod mandatory;
 mod scaffold;
 
 use berth_model::{
-    Key, Kind, Known, Plan, Unknown, Verdict, Write,
+    Key, Kind, Known, Plan, Readiness, Unknown, Write,
     kinds::{space_phase::*, *},
-    marks::{self, TENANCY_FINALIZER},
+    well_known::{self, TENANCY_FINALIZER},
 };
 use chrono::TimeDelta;
 pub(crate) use scaffold::reconcile_member_binding;
@@ -37,8 +37,8 @@ pub(crate) fn account_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<Opt
         let message = format!(
             "it does not belong to the present Account {}, or there is none. It is kept, and nobody has access. Delete it, or give it to an account: set the label {} and remove the annotation {}",
             space.account(),
-            marks::ACCOUNT,
-            marks::ACCOUNT_UID
+            well_known::ACCOUNT,
+            well_known::ACCOUNT_UID
         );
         Blocker::stalled("AccountNotFound", message)
     }))
@@ -52,7 +52,7 @@ pub(crate) fn cluster_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<&'a
                 "ClusterNotFound",
                 format!("its Cluster {cluster} does not exist. Restore that, or delete the space"),
             ),
-            None => Blocker::working("Placing", "the space has no cluster yet"),
+            None => Blocker::reconciling("Placing", "the space has no cluster yet"),
         }
     }))
 }
@@ -110,53 +110,56 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
 /// makes the next plan add the RoleBindings, and is Ready once those are applied.
 fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPlan) -> TenancyPlan {
     let (is_open, deadline) = (space.status.detail.is_open, space.meta.creation_timestamp + CREATION_TIMEOUT);
-    let is_initializing = space.meta.annotations.contains_key(marks::INITIALIZING);
+    let is_initializing = space.meta.annotations.contains_key(well_known::INITIALIZING);
     let write = match blocker {
         None if !is_open => {
-            let status = Verdict::working(OPENING, "Binding", "its members are being let in");
+            let status = Readiness::reconciling(OPENING, "Binding", "its members are being let in");
             let cause = format!("for the account {:?}", space.account());
-            let write = space.report(&status, Opening { is_open: true }, view.now);
+            let write = space.update_status(&status, SpaceStatus { is_open: true }, view.now);
             write.map(|write| write.audited("opened", cause).concerning(space.cluster()))
         }
-        None if is_initializing => Some(space.patch(json!({"metadata": {"annotations": {marks::INITIALIZING: null}}}))),
+        None if is_initializing => {
+            Some(space.patch(json!({"metadata": {"annotations": {well_known::INITIALIZING: null}}})))
+        }
         None => {
             let notice = cluster_of(view, space).ok().and_then(Result::ok).and_then(Cluster::simulation_notice);
             let notice = notice.map(|notice| format!(". It is {notice}")).unwrap_or_default();
-            space
-                .say(&Verdict::ready(READY, "Ready", format!("its cluster holds all that it should{notice}")), view.now)
+            space.set_conditions(
+                &Readiness::ready(READY, "Ready", format!("its cluster holds all that it should{notice}")),
+                view.now,
+            )
         }
         Some(blocker) if blocker.is_stalled && is_initializing && !is_open => {
             if view.now >= deadline {
                 return Plan::of([space.delete().audited("undone", blocker.message)]);
             }
-            return plan.and(space.say(&blocker.in_phase(OPENING), view.now)).recheck_at(deadline);
+            return plan.and(space.set_conditions(&blocker.in_phase(OPENING), view.now)).recheck_at(deadline);
         }
-        Some(blocker) => {
-            space.say(&blocker.in_phase(if is_open && !is_initializing { PENDING } else { OPENING }), view.now)
-        }
+        Some(blocker) => space
+            .set_conditions(&blocker.in_phase(if is_open && !is_initializing { PENDING } else { OPENING }), view.now),
     };
     plan.and(write)
 }
 
 /// The patch that records a space's cluster, id and account on it, and adds the finalizer; `None` if that is done.
 fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Blocker> {
-    let not_placed = |refusal: berth_model::seating::Refusal| Blocker::stalled("NoSeat", refusal.to_string());
+    let not_placed = |refusal: berth_model::placement::Refusal| Blocker::stalled("NoSeat", refusal.to_string());
     let cluster = match (account, space.cluster()) {
         (None, Some(cluster)) => cluster,
         (None, None) => placement::choose_cluster(view, &AccountSpec::default(), &[], space).map_err(not_placed)?,
-        (Some(account), cluster) => match account.seat(space.key.name()) {
+        (Some(account), cluster) => match account.reservation(space.key.name()) {
             Some(placed) => cluster.unwrap_or(placed.cluster.clone()),
             None => {
                 placement::choose_cluster(view, &account.spec, &account.status.detail.namespaces, space)
                     .map_err(not_placed)?;
-                return Err(Blocker::working("Placing", "its account is choosing a cluster for it"));
+                return Err(Blocker::reconciling("Placing", "its account is choosing a cluster for it"));
             }
         },
     };
     let annotations = [
-        (marks::SPACE_CLUSTER, Some(cluster.to_string())),
-        (marks::SPACE_ID, Some(space.reference().id)),
-        (marks::ACCOUNT_UID, account.map(|account| account.meta.uid.clone())),
+        (well_known::SPACE_CLUSTER, Some(cluster.to_string())),
+        (well_known::SPACE_ID, Some(space.reference().id)),
+        (well_known::ACCOUNT_UID, account.map(|account| account.meta.uid.clone())),
     ];
     let is_recorded = annotations.iter().all(|(key, value)| space.meta.annotation(key) == value.as_deref());
     let metadata = json!({"finalizers": space.finalizers_with(TENANCY_FINALIZER), "annotations": std::collections::BTreeMap::from(annotations)});
@@ -167,12 +170,12 @@ fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Re
 /// The writes for everything that a placed space should have, and the worst reason why it is not Ready.
 fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Vec<Write>, Option<Blocker>)> {
     let mut writes: Vec<Write> = reconcile_member_binding(view, space, account)?.into_iter().collect();
-    let binding = Blocker::working("Binding", "its members' rights in the platform plane are being changed");
+    let binding = Blocker::reconciling("Binding", "its members' rights in the platform plane are being changed");
     let binding = (!writes.is_empty()).then(|| Blocker::write_refused(view, &space.key).unwrap_or(binding));
     let is_open = space.status.detail.is_open;
     let cluster = match cluster_of(view, space)? {
         // Wait for the Cluster's finalizer, or the cluster could be destroyed just after the space is created in it.
-        Ok(cluster) if is_open || cluster.meta.has_finalizer(marks::SPACES_FINALIZER) => cluster,
+        Ok(cluster) if is_open || cluster.meta.has_finalizer(well_known::SPACES_FINALIZER) => cluster,
         Ok(cluster) if cluster.meta.is_deleting() => {
             return Ok((
                 writes,
@@ -207,5 +210,5 @@ fn orphan(view: &View, space: &Space, blocker: &Blocker) -> Known<TenancyPlan> {
         plan = plan
             .and(reconcile_scaffold(view, space, cluster, &scaffold::without_bindings(space, cluster, delivered))?.0);
     }
-    Ok(plan.and(space.say(&blocker.in_phase(ORPHANED), view.now)))
+    Ok(plan.and(space.set_conditions(&blocker.in_phase(ORPHANED), view.now)))
 }

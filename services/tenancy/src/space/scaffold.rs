@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, marks};
+use berth_model::{Key, Kind, Known, Write, kinds::*, well_known};
 use k8s_openapi::{
     api::{core::v1::Namespace, rbac::v1 as rbac},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -45,7 +45,7 @@ fn subjects(account: &Account) -> Vec<rbac::Subject> {
 /// namespace, because a space is deleted in the platform plane.
 fn space_admin_role() -> Value {
     let mut role = rbac::ClusterRole::deserialize(SpaceSpec::admin_role()).expect("it is a ClusterRole");
-    role.metadata.annotations = Some([(marks::IF_MISSING.into(), "true".into())].into());
+    role.metadata.annotations = Some([(well_known::IF_MISSING.into(), "true".into())].into());
     to_json(role)
 }
 
@@ -134,7 +134,7 @@ pub(super) fn inherit_metadata(space: &Space, account: Option<&Account>) -> Opti
         return None;
     }
     let given = account.map(|account| account.spec.space.space_template.metadata.clone()).unwrap_or_default();
-    let recorded = space.meta.annotation(marks::FROM_ACCOUNT);
+    let recorded = space.meta.annotation(well_known::FROM_ACCOUNT);
     let before: InheritedKeys = recorded.and_then(|keys| serde_json::from_str(keys).ok()).unwrap_or_default();
     let may_inherit = |key: &&String| !SpaceSpec::is_bookkeeping(key) && *key != berth_model::manifest::LAST_APPLIED;
     let keys_of = |map: &BTreeMap<String, String>| map.keys().filter(may_inherit).cloned().collect();
@@ -152,7 +152,7 @@ pub(super) fn inherit_metadata(space: &Space, account: Option<&Account>) -> Opti
     }
     let record = (now != InheritedKeys::default()).then(|| to_json(now).to_string());
     if record.as_deref() != recorded {
-        patch["annotations"][marks::FROM_ACCOUNT] = json!(record);
+        patch["annotations"][well_known::FROM_ACCOUNT] = json!(record);
     }
     (patch != json!({})).then(|| space.patch(json!({"metadata": patch})))
 }

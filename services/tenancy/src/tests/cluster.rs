@@ -1,6 +1,6 @@
 //! The Cluster's planner, with its child planes, and the Delivery's.
 
-use berth_model::{Kind, marks};
+use berth_model::{Kind, well_known};
 use serde_json::json;
 
 use super::plane::{Plane, key};
@@ -10,7 +10,7 @@ fn a_cluster_is_kept_while_a_lost_spaces_data_is_in_it() {
     let (mut plane, cluster) = (Plane::with_open_space(), key(Kind::Cluster, "one"));
     plane.lose(&key(Kind::Namespace, "shop"));
     plane.converge();
-    assert_eq!(plane.get(&cluster)["metadata"]["finalizers"], json!([marks::SPACES_FINALIZER]));
+    assert_eq!(plane.get(&cluster)["metadata"]["finalizers"], json!([well_known::SPACES_FINALIZER]));
     plane.delete(&plane.deliveries(Kind::Namespace)[0]);
     plane.converge();
     assert_eq!(plane.get(&cluster)["metadata"]["finalizers"], json!([]));
@@ -20,7 +20,7 @@ fn a_cluster_is_kept_while_a_lost_spaces_data_is_in_it() {
 fn a_child_plane_gets_no_account_before_it_enforces_the_quota() {
     let mut plane = Plane::new();
     plane.put(Kind::AccountQuota, "pods", json!({"spec": {"account": "web", "quota": {"hard": {"pods": 4}}}}));
-    plane.add_cluster("child", json!({marks::SPACES: "true", marks::CHILD_PLANE: "true"}));
+    plane.add_cluster("child", json!({well_known::SPACES: "true", well_known::CHILD_PLANE: "true"}));
     plane.reconcile();
     assert_eq!([Kind::AccountQuota, Kind::Account].map(|kind| plane.deliveries(kind).len()), [1, 0]);
     plane.converge();
@@ -30,7 +30,7 @@ fn a_child_plane_gets_no_account_before_it_enforces_the_quota() {
 #[test]
 fn a_deleted_account_with_spaces_in_a_child_plane_stays_there_without_members() {
     let mut plane = Plane::new();
-    plane.add_cluster("child", json!({marks::SPACES: "true", marks::CHILD_PLANE: "true"}));
+    plane.add_cluster("child", json!({well_known::SPACES: "true", well_known::CHILD_PLANE: "true"}));
     plane.converge();
     plane.merge(&plane.deliveries(Kind::Account)[0], &json!({"status": {"hasSpaces": true}}));
     plane.delete(&key(Kind::Account, "web"));

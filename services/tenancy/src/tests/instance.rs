@@ -1,4 +1,4 @@
-use berth_model::{Key, Kind, marks};
+use berth_model::{Key, Kind, well_known};
 use serde_json::{Value, json};
 
 use super::plane::{Plane, template};
@@ -37,7 +37,7 @@ fn a_template_that_no_longer_renders_leaves_the_last_good_objects() {
 #[test]
 fn no_owner_reaches_the_delivery_before_that_is_deleted() {
     let (mut plane, instance) = deployed(false);
-    plane.merge(&instance, &json!({"metadata": {"annotations": {marks::NO_OWNER: "true"}}}));
+    plane.merge(&instance, &json!({"metadata": {"annotations": {well_known::NO_OWNER: "true"}}}));
     plane.delete(&instance);
     assert_eq!(plane.writes(&instance), [("patch", Kind::Delivery)]);
     plane.reconcile();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Any, Change, Engine, Key, Kind, Label, Op, Plan, Planner, Time, Write, marks};
+use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Plan, Planner, Time, Write, well_known};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
@@ -29,8 +29,8 @@ impl Plane {
     pub fn new() -> Self {
         let mut plane =
             Self { engine: Engine::new(Tenancy), objects: BTreeMap::new(), now: Time::UNIX_EPOCH + TimeDelta::days(1) };
-        plane.engine.apply(Change::synced(&Label::platform()));
-        plane.add_cluster("one", json!({marks::SPACES: "true"}));
+        plane.engine.apply(Change::synced(&DnsLabel::platform()));
+        plane.add_cluster("one", json!({well_known::SPACES: "true"}));
         plane.put(Kind::Account, "web", json!({"spec": {"subjects": [{"kind": "User", "name": "ann"}]}}));
         plane
     }
@@ -44,7 +44,7 @@ impl Plane {
     }
 
     pub fn add_cluster(&mut self, name: &str, labels: Value) -> Key {
-        let metadata = json!({"labels": labels, "annotations": {marks::WORKER: "worker"}});
+        let metadata = json!({"labels": labels, "annotations": {well_known::WORKER: "worker"}});
         let spec = json!({"profile": "p", "tenancy": "Shared"});
         self.put(
             Kind::Cluster,
@@ -59,7 +59,7 @@ impl Plane {
     }
 
     pub fn add_space(&mut self, name: &str) -> Key {
-        self.put(Kind::Namespace, name, json!({"metadata": {"labels": {marks::ACCOUNT: "web"}}}))
+        self.put(Kind::Namespace, name, json!({"metadata": {"labels": {well_known::ACCOUNT: "web"}}}))
     }
 
     /// Creates an object, or merges a patch into it.
@@ -108,7 +108,7 @@ impl Plane {
     /// The reason of an object's Ready condition.
     pub fn reason(&self, key: &Key) -> String {
         let object = self.get(key);
-        let annotation = object["metadata"]["annotations"][marks::SPACE_STATUS].as_str();
+        let annotation = object["metadata"]["annotations"][well_known::SPACE_STATUS].as_str();
         let status = annotation.map_or(object["status"].clone(), |status| serde_json::from_str(status).unwrap());
         let ready = status["conditions"].as_array().unwrap().iter().find(|condition| condition["type"] == "Ready");
         ready.unwrap()["reason"].as_str().unwrap().into()

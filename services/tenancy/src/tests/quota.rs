@@ -1,6 +1,6 @@
 //! The AccountQuota's planner. The arithmetic of the split has its own simulation.
 
-use berth_model::{Key, Kind, marks};
+use berth_model::{Key, Kind, well_known};
 use serde_json::json;
 
 use super::plane::{Plane, key};
@@ -22,7 +22,7 @@ fn shares(plane: &Plane) -> Vec<String> {
 fn a_share_is_not_delivered_before_it_is_stored_in_the_status() {
     let mut plane = Plane::with_open_space();
     let quota = add_quota(&mut plane);
-    plane.merge(&quota, &json!({"metadata": {"finalizers": [marks::TENANCY_FINALIZER]}}));
+    plane.merge(&quota, &json!({"metadata": {"finalizers": [well_known::TENANCY_FINALIZER]}}));
     assert_eq!(plane.writes(&quota), [("report", Kind::AccountQuota)]);
     plane.converge();
     assert_eq!((&*plane.reason(&quota), shares(&plane)), ("Enforced", vec!["4".into()]));
@@ -64,7 +64,7 @@ fn the_release_annotation_does_not_stay_for_a_later_outage() {
     let quota = add_quota(&mut plane);
     plane.converge();
     plane.set_cluster_ready("one", false);
-    plane.merge(&quota, &json!({"metadata": {"annotations": {marks::RELEASE_SHARES: "one"}}}));
+    plane.merge(&quota, &json!({"metadata": {"annotations": {well_known::RELEASE_SHARES: "one"}}}));
     plane.reconcile();
     assert_eq!(plane.get(&quota)["status"]["namespaces"][0]["state"], "Released");
     assert_eq!(plane.get(&quota)["metadata"]["annotations"], json!({}));

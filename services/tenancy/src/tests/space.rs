@@ -1,4 +1,4 @@
-use berth_model::{Kind, marks};
+use berth_model::{Kind, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -56,7 +56,7 @@ fn a_label_that_the_account_drops_is_removed_and_an_admins_stays() {
         plane.converge();
         let metadata = &plane.get(&space)["metadata"];
         assert_eq!([&metadata["labels"]["tier"], &metadata["labels"]["own"]], [&tier, &json!("x")]);
-        assert_eq!(metadata["annotations"][marks::FROM_ACCOUNT], record);
+        assert_eq!(metadata["annotations"][well_known::FROM_ACCOUNT], record);
     }
 }
 
@@ -69,7 +69,7 @@ fn a_creation_that_views_has_abandoned_is_undone_after_a_minute() {
         json!({"spec": {"space": {"templateInstances": [{"spec": {"template": "absent"}}]}}}),
     );
     let space = plane.add_space("shop");
-    plane.merge(&space, &json!({"metadata": {"annotations": {marks::INITIALIZING: "true"}}}));
+    plane.merge(&space, &json!({"metadata": {"annotations": {well_known::INITIALIZING: "true"}}}));
     plane.converge();
     assert_eq!(plane.reason(&space), "TemplateFailed");
     plane.now += TimeDelta::seconds(60);

@@ -1,7 +1,7 @@
 //! Deliveries outlive a release. If an upgrade changed their names, owners or digests, every cluster would have its
 //! objects applied again, or would refuse them as another owner's.
 
-use berth_model::{Kind, marks, names};
+use berth_model::{Kind, names, well_known};
 use serde_json::json;
 
 use super::plane::{Plane, config_map, template};
@@ -9,9 +9,13 @@ use super::plane::{Plane, config_map, template};
 #[test]
 fn deliveries_are_the_same_as_those_that_the_first_release_stored() {
     let mut plane = Plane::new();
-    plane.add_cluster("child", json!({marks::SPACES: "true", marks::CHILD_PLANE: "true"}));
+    plane.add_cluster("child", json!({well_known::SPACES: "true", well_known::CHILD_PLANE: "true"}));
     plane.put(Kind::Template, "base", template("${NAMESPACE}"));
-    plane.put(Kind::Template, "base", json!({"metadata": {"annotations": {marks::CLUSTER_SCOPED: "true", "a": "b"}}}));
+    plane.put(
+        Kind::Template,
+        "base",
+        json!({"metadata": {"annotations": {well_known::CLUSTER_SCOPED: "true", "a": "b"}}}),
+    );
     plane.put(Kind::Bundle, "addons", json!({"spec": {"manifests": [config_map("a")]}}));
     let subjects =
         json!([{"kind": "Group", "name": "devs"}, {"kind": "ServiceAccount", "name": "ci", "namespace": "tools"}]);

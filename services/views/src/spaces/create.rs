@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_kube::{ObjectExt, Path, Resource};
-use berth_model::{Kind, Label, kinds::*, marks, seating};
+use berth_model::{DnsLabel, Kind, kinds::*, placement, well_known};
 use chrono::{SubsecRound, Utc};
 use k8s_openapi::{
     api::core::v1::Namespace,
@@ -39,7 +39,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// Refuses names that Berth or Kubernetes will use for a namespace. Members can read the Secrets in their space's
 /// namespace, and would get those that are later put there.
 fn check_name(name: &str) -> Result<(), ApiError> {
-    name.parse::<Label>().map_err(|error| ApiError::invalid(name, "metadata.name", error))?;
+    name.parse::<DnsLabel>().map_err(|error| ApiError::invalid(name, "metadata.name", error))?;
     if ["clusters", "accessrequests"].contains(&name) || ["kube-", "berth-"].iter().any(|start| name.starts_with(start))
     {
         return Err(ApiError::invalid(
@@ -95,13 +95,13 @@ fn new_namespace(
     json_patch::merge(&mut metadata, callers_metadata);
     let mut metadata: ObjectMeta = serde_json::from_value(metadata)?;
     metadata.name = Some(name.into());
-    metadata.finalizers = Some(vec![marks::TENANCY_FINALIZER.into()]);
+    metadata.finalizers = Some(vec![well_known::TENANCY_FINALIZER.into()]);
     let account_name = account.map_or("", |account| account.key.name());
-    metadata.labels.get_or_insert_default().insert(marks::ACCOUNT.into(), account_name.into());
+    metadata.labels.get_or_insert_default().insert(well_known::ACCOUNT.into(), account_name.into());
     let annotations = metadata.annotations.get_or_insert_default();
-    annotations.extend(account.map(|account| (marks::ACCOUNT_UID.into(), account.meta.uid.clone())));
-    annotations.insert(marks::SPACE_CLUSTER.into(), cluster.to_string());
-    annotations.insert(marks::INITIALIZING.into(), "true".into());
+    annotations.extend(account.map(|account| (well_known::ACCOUNT_UID.into(), account.meta.uid.clone())));
+    annotations.insert(well_known::SPACE_CLUSTER.into(), cluster.to_string());
+    annotations.insert(well_known::INITIALIZING.into(), "true".into());
     Ok(Namespace { metadata, ..Namespace::default() })
 }
 
@@ -166,13 +166,13 @@ impl Views {
         let all_placements = || visibility.accounts.values().flat_map(|account| &account.status.detail.namespaces);
         let load = |cluster: &Ref| all_placements().filter(|placed| placed.cluster == *cluster).count();
         let name = account.map_or("", |account| account.key.name());
-        let cluster = match seating::choose((name, &spec), &placements, &clusters, desired.cluster.as_ref(), load) {
+        let cluster = match placement::choose((name, &spec), &placements, &clusters, desired.cluster.as_ref(), load) {
             Ok(cluster) => Ref::from(&cluster.key),
-            Err(seating::Refusal::Forbidden(cause)) => return Err(ApiError::forbidden(cause)),
-            Err(seating::Refusal::Unavailable(cause)) => return Err(ApiError::new(409, cause)),
+            Err(placement::Refusal::Forbidden(cause)) => return Err(ApiError::forbidden(cause)),
+            Err(placement::Refusal::Unavailable(cause)) => return Err(ApiError::new(409, cause)),
         };
         if let Some(account) = account.filter(|_| !request.is_dry_run()) {
-            placements.push(Seat {
+            placements.push(SpaceReservation {
                 name: desired.name.clone(),
                 cluster: cluster.clone(),
                 pending_since: Some(Utc::now().trunc_subsecs(3)),
@@ -189,9 +189,13 @@ impl Views {
 
     /// Drops the entries whose space is gone. The tenancy service does that too, but a user who deletes a space and
     /// creates another at once would otherwise be told that the limit is reached.
-    async fn without_deleted_spaces(&self, mut placements: Vec<Seat>) -> Result<Vec<Seat>, ApiError> {
-        let (spaces, _) =
-            self.list_stored(&Resource::from(Kind::Namespace).within("").with("labelSelector", marks::ACCOUNT)).await?;
+    async fn without_deleted_spaces(
+        &self,
+        mut placements: Vec<SpaceReservation>,
+    ) -> Result<Vec<SpaceReservation>, ApiError> {
+        let (spaces, _) = self
+            .list_stored(&Resource::from(Kind::Namespace).within("").with("labelSelector", well_known::ACCOUNT))
+            .await?;
         placements
             .retain(|placed| placed.pending_since.is_some() || spaces.iter().any(|space| space.name() == placed.name));
         Ok(placements)
@@ -204,7 +208,7 @@ impl Views {
         loop {
             let space = Space::from_platform(&stored)?;
             let (status, is_late) = (&space.status, Instant::now() > deadline);
-            let is_new = space.meta.annotations.contains_key(marks::INITIALIZING);
+            let is_new = space.meta.annotations.contains_key(well_known::INITIALIZING);
             if space.meta.is_deleting() || space.meta.uid != first.meta.uid {
                 return Err(ApiError::new(
                     409,

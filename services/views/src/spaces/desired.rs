@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_model::{Selector, kinds::*, manifest::LAST_APPLIED, marks, parse_amounts};
+use berth_model::{Selector, kinds::*, manifest::LAST_APPLIED, parse_amounts, well_known};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
@@ -106,11 +106,11 @@ impl DesiredSpace {
                     .map_err(invalid)?;
                 let is_set_on_namespace = match &**key {
                     LAST_APPLIED if !is_label => false,
-                    marks::QUOTA_WANTED if !is_label => {
+                    well_known::QUOTA_WANTED if !is_label => {
                         parse_amounts(value.map_or("", String::as_str)).map(|_| true).map_err(invalid)?
                     }
                     key if SpaceSpec::is_bookkeeping(key) => {
-                        let allowed = marks::QUOTA_WANTED;
+                        let allowed = well_known::QUOTA_WANTED;
                         return Err(invalid(format!(
                             "Berth keeps this for itself; only the annotation {allowed} is yours"
                         )));
@@ -131,7 +131,7 @@ impl DesiredSpace {
                 }
             }
         }
-        edit.patch["annotations"][marks::MEMBERS_METADATA] =
+        edit.patch["annotations"][well_known::MEMBERS_METADATA] =
             json!((members_metadata != Markings::default()).then(|| json!(members_metadata).to_string()));
         Ok(edit)
     }
@@ -165,11 +165,11 @@ mod tests {
         assert_eq!(edit(json!({"labels": {"a": "b"}}), true).unwrap()["labels"], json!({"a": "b"}));
         let members = edit(json!({"labels": {"a": "b"}}), false).unwrap();
         assert_eq!(members["labels"], json!({}));
-        assert_eq!(members["annotations"][marks::MEMBERS_METADATA], r#"{"annotations":{},"labels":{"a":"b"}}"#);
+        assert_eq!(members["annotations"][well_known::MEMBERS_METADATA], r#"{"annotations":{},"labels":{"a":"b"}}"#);
         assert_eq!(edit(json!({"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}), false), Err(403));
-        assert_eq!(edit(json!({"labels": {marks::ACCOUNT: "other"}}), true), Err(422));
-        assert_eq!(edit(json!({"annotations": {marks::SPACE_ID: "other"}}), true), Err(422));
-        assert_eq!(edit(json!({"annotations": {marks::QUOTA_WANTED: "pods=many"}}), false), Err(422));
+        assert_eq!(edit(json!({"labels": {well_known::ACCOUNT: "other"}}), true), Err(422));
+        assert_eq!(edit(json!({"annotations": {well_known::SPACE_ID: "other"}}), true), Err(422));
+        assert_eq!(edit(json!({"annotations": {well_known::QUOTA_WANTED: "pods=many"}}), false), Err(422));
         assert_eq!(edit(json!({"labels": {"a": 1}}), false), Err(422));
     }
 }

@@ -4,7 +4,7 @@ mod create;
 mod desired;
 
 use berth_kube::{ObjectExt, Path};
-use berth_model::{kinds::*, marks};
+use berth_model::{kinds::*, well_known};
 use create::NAMESPACES;
 use desired::DesiredSpace;
 use http::Method;
@@ -63,7 +63,7 @@ impl Views {
                 Err(conflict) if conflict.code == 409 && attempts.next().is_some() => {}
                 // The space is still opening, for a client that gave up on its creation and now applies it again. Wait
                 // as a creation does, or the client would go on before it has access.
-                Ok(stored) if !request.is_dry_run() && stored.annotation(marks::INITIALIZING).is_some() => {
+                Ok(stored) if !request.is_dry_run() && stored.annotation(well_known::INITIALIZING).is_some() => {
                     return Ok((200, self.await_opening(stored).await?));
                 }
                 stored => {
@@ -102,7 +102,7 @@ impl Views {
         if edit.needs_admin && !is_admin {
             return Err(ApiError::forbidden(format!(
                 "a member can change only the annotation {} of a space",
-                marks::QUOTA_WANTED
+                well_known::QUOTA_WANTED
             )));
         }
         json_patch::merge(&mut edit.patch, &json!(space.meta.version()));

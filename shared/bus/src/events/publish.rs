@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use async_nats::jetstream::{context::PublishErrorKind, message::PublishMessage};
-use berth_model::{Label, manifest};
+use berth_model::{DnsLabel, manifest};
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -21,8 +21,8 @@ impl Bus {
     /// Publishes manifests as `user`, and returns the event's result.
     pub async fn publish(
         &self,
-        plane: &Label,
-        user: &Label,
+        plane: &DnsLabel,
+        user: &DnsLabel,
         action: Action,
         payload: Vec<u8>,
         timeout: Duration,
@@ -57,8 +57,8 @@ impl Bus {
 
     async fn enqueue(
         &self,
-        plane: &Label,
-        user: &Label,
+        plane: &DnsLabel,
+        user: &DnsLabel,
         action: Action,
         payload: &Bytes,
         timeout: Duration,

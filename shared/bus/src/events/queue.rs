@@ -9,7 +9,7 @@ use async_nats::jetstream::{
     message::PublishMessage,
     stream::LastRawMessageErrorKind,
 };
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::StreamExt;
 use tokio::time::Instant;
 
@@ -58,7 +58,7 @@ impl Event {
 
 impl Bus {
     /// Opens a user's queue, making it if need be.
-    pub async fn queue(&self, plane: &Label, user: &Label, replicas: usize) -> anyhow::Result<Queue> {
+    pub async fn queue(&self, plane: &DnsLabel, user: &DnsLabel, replicas: usize) -> anyhow::Result<Queue> {
         let config = pull::Config {
             durable_name: Some(subjects::APPLY_CONSUMER.into()),
             ack_wait: ACK_WAIT,

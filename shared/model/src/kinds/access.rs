@@ -51,7 +51,7 @@ impl AccessSpec {
 /// What the worker has issued.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Issued {
+pub struct AccessStatus {
     /// The Secret beside the request.
     pub secret_name: Option<String>,
     /// The uid of the service account that the token belongs to.

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{AccessRequest, LocalRef, Ref, Requester};
-use crate::{Time, marks, names};
+use crate::{Time, names, well_known};
 
 /// Asks for access to a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,7 +158,7 @@ pub struct Subject {
 /// What a request was given.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Delivered {
+pub struct AccessRequestStatus {
     /// The Secret, beside the request, with the key kubeconfig.
     pub secret_ref: Option<LocalRef>,
     /// When the token in the Secret ends. The Secret gets a new one before then.
@@ -171,7 +171,7 @@ pub const SIMULATED_NODES: &str = "SimulatedNodes";
 impl AccessRequest {
     /// The user who asks, as the plane has confirmed.
     pub fn user(&self) -> Option<&str> {
-        self.meta.annotation(marks::REQUESTER).filter(|user| !user.is_empty())
+        self.meta.annotation(well_known::REQUESTER).filter(|user| !user.is_empty())
     }
 
     /// Names this request and its user.
@@ -184,7 +184,8 @@ impl AccessRequest {
     pub fn digest(&self, cluster: &Ref) -> String {
         let spec = AccessRequestSpec { cluster_ref: Some(cluster.clone()), ..self.spec.clone() };
         names::digest(
-            &serde_json::json!([self.meta.uid, self.user(), spec, self.meta.annotation(marks::ISSUER_CA)]).to_string(),
+            &serde_json::json!([self.meta.uid, self.user(), spec, self.meta.annotation(well_known::ISSUER_CA)])
+                .to_string(),
         )
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Account, Cluster, Ref, TemplateInstanceSpec, Tenancy};
-use crate::{Key, Kind, Selector, Time, marks};
+use crate::{Key, Kind, Selector, Time, well_known};
 
 /// The role that also lets an account's members delete their spaces.
 pub const SPACE_ADMIN: &str = "kiosk-space-admin";
@@ -113,10 +113,10 @@ pub struct ClusterAllowance {
 /// What an account has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Holdings {
+pub struct AccountStatus {
     /// The spaces that count against its limits. Each is reserved here before it is created, so that two created at
     /// once cannot pass a limit.
-    pub namespaces: Vec<Seat>,
+    pub namespaces: Vec<SpaceReservation>,
     /// The members at the last reconcile, to notice a removal.
     pub members: Vec<String>,
     /// How many times members were removed. Each time, the grants that name no member get new tokens.
@@ -126,7 +126,7 @@ pub struct Holdings {
 /// The reservation for one space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Seat {
+pub struct SpaceReservation {
     /// The space.
     pub name: String,
     /// Its cluster.
@@ -181,7 +181,7 @@ impl AccountSpec {
             if member.is_group() {
                 groups.contains(&member.name)
             } else {
-                marks::is_same_user(&member.principal(), user)
+                well_known::is_same_user(&member.principal(), user)
             }
         })
     }
@@ -194,7 +194,7 @@ impl AccountSpec {
     fn allowances(&self, cluster: &Cluster) -> impl Iterator<Item = &ClusterAllowance> {
         // A selector that also matches an unlabelled cluster, such as an empty one, must not put spaces into someone's
         // Exclusive cluster.
-        let is_open = cluster.spec.tenancy == Tenancy::Shared || cluster.meta.label(marks::SPACES) == Some("true");
+        let is_open = cluster.spec.tenancy == Tenancy::Shared || cluster.meta.label(well_known::SPACES) == Some("true");
         self.clusters.iter().flatten().filter(move |ClusterAllowance { selector, .. }| {
             selector.matches(&cluster.meta.labels) && (is_open || !selector.matches(&BTreeMap::new()))
         })
@@ -203,7 +203,7 @@ impl AccountSpec {
     /// Whether the account may use a cluster.
     pub fn may_use(&self, cluster: &Cluster) -> bool {
         let is_listed = match self.clusters {
-            None => cluster.meta.label(marks::SPACES) == Some("true"),
+            None => cluster.meta.label(well_known::SPACES) == Some("true"),
             Some(_) => self.allowances(cluster).next().is_some(),
         };
         is_listed && !cluster.is_warm()
@@ -229,7 +229,7 @@ impl AccountSpec {
 
 impl Account {
     /// The reservation for a space.
-    pub fn seat(&self, space: &str) -> Option<&Seat> {
-        self.status.detail.namespaces.iter().find(|seat| seat.name == space)
+    pub fn reservation(&self, space: &str) -> Option<&SpaceReservation> {
+        self.status.detail.namespaces.iter().find(|reservation| reservation.name == space)
     }
 }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Ref;
-use crate::{Amounts, Quantity, Selector, Time, marks};
+use crate::{Amounts, Quantity, Selector, Time, well_known};
 
 /// One hard limit on all of an account's spaces together, across clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -76,7 +76,7 @@ impl Limits {
 
 /// The serial and the limits of the share that a delivered ResourceQuota or AccountQuota stands for.
 pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
-    let serial = object["metadata"]["annotations"][marks::SHARE_SERIAL].as_str()?.parse().ok()?;
+    let serial = object["metadata"]["annotations"][well_known::SHARE_SERIAL].as_str()?.parse().ok()?;
     let limits = object["spec"].get("quota").unwrap_or(&object["spec"]);
     Some((serial, Amounts::deserialize(&limits["hard"]).unwrap_or_default()))
 }
@@ -84,7 +84,7 @@ pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
 /// How a quota is split, and how much of it is used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Split {
+pub struct AccountQuotaStatus {
     /// The whole quota.
     pub total: Usage,
     /// The sums for each cluster.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Cluster, ClusterProfile, LocalRef};
-use crate::{Key, Kind, Label, marks};
+use crate::{DnsLabel, Key, Kind, well_known};
 
 /// A Kubernetes cluster that a provider makes or has imported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,7 +108,7 @@ impl Nodes {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tenant {
     /// The request's plane.
-    pub plane: Label,
+    pub plane: DnsLabel,
     /// The request's uid.
     pub uid: String,
 }
@@ -116,12 +116,12 @@ pub struct Tenant {
 impl Tenant {
     /// The finalizer that binds this tenant to a Cluster.
     pub fn finalizer(&self) -> String {
-        format!("{}{}", marks::TENANT_FINALIZER, self.uid)
+        format!("{}{}", well_known::TENANT_FINALIZER, self.uid)
     }
 
     /// The annotation that records this tenant's plane.
     pub fn plane_annotation(&self) -> String {
-        format!("{}{}", marks::TENANT_PLANE, self.uid)
+        format!("{}{}", well_known::TENANT_PLANE, self.uid)
     }
 }
 
@@ -176,11 +176,11 @@ impl Cluster {
 
     /// The requests that are bound to the cluster.
     pub fn tenants(&self) -> impl Iterator<Item = Tenant> {
-        let uids = self.meta.finalizers.iter().filter_map(|name| name.strip_prefix(marks::TENANT_FINALIZER));
+        let uids = self.meta.finalizers.iter().filter_map(|name| name.strip_prefix(well_known::TENANT_FINALIZER));
         uids.map(|uid| {
-            let plane = self.meta.annotation(&format!("{}{uid}", marks::TENANT_PLANE));
+            let plane = self.meta.annotation(&format!("{}{uid}", well_known::TENANT_PLANE));
             Tenant {
-                plane: plane.and_then(|plane| plane.parse().ok()).unwrap_or_else(Label::platform),
+                plane: plane.and_then(|plane| plane.parse().ok()).unwrap_or_else(DnsLabel::platform),
                 uid: uid.into(),
             }
         })
@@ -189,27 +189,27 @@ impl Cluster {
     /// Whether this request is bound to the cluster.
     pub fn binds(&self, tenant: &Tenant) -> bool {
         let plane = self.meta.annotation(&tenant.plane_annotation());
-        self.meta.has_finalizer(&tenant.finalizer()) && plane.unwrap_or(&Label::platform()) == &*tenant.plane
+        self.meta.has_finalizer(&tenant.finalizer()) && plane.unwrap_or(&DnsLabel::platform()) == &*tenant.plane
     }
 
     /// Whether the cluster waits, unclaimed, in a pool.
     pub fn is_warm(&self) -> bool {
-        self.meta.label(marks::WARM) == Some("true") && self.tenants().next().is_none()
+        self.meta.label(well_known::WARM) == Some("true") && self.tenants().next().is_none()
     }
 
     /// Whether its plane says that it is warm, and its worker has found that it has served a request.
     pub fn is_already_used(&self) -> bool {
-        self.is_warm() && (self.meta.flag(marks::USED) || self.status.reason() == ALREADY_USED)
+        self.is_warm() && (self.meta.flag(well_known::USED) || self.status.reason() == ALREADY_USED)
     }
 
     /// Whether it is another Berth's platform plane, or runs kiosk, and gets accounts in place of spaces.
     pub fn is_child_plane(&self) -> bool {
-        self.meta.flag(marks::CHILD_PLANE)
+        self.meta.flag(well_known::CHILD_PLANE)
     }
 
     /// Whether one of Berth's workers has claimed it. Nothing can be delivered to a foreign provider's cluster.
     pub fn has_worker(&self) -> bool {
-        self.meta.annotations.contains_key(marks::WORKER)
+        self.meta.annotations.contains_key(well_known::WORKER)
     }
 
     /// Whether its worker can put objects into it.
@@ -259,6 +259,6 @@ impl ClusterProfile {
 
     /// Whether Berth's workers serve this profile, as opposed to a foreign provider.
     pub fn is_ours(&self) -> bool {
-        self.meta.annotations.contains_key(marks::PARAMETERS)
+        self.meta.annotations.contains_key(well_known::PARAMETERS)
     }
 }

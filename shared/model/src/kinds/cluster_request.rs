@@ -19,7 +19,7 @@ pub struct ClusterRequestSpec {
 /// What the scheduler decided.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Assignment {
+pub struct ClusterRequestStatus {
     /// The assigned Cluster, in the platform plane. It never changes.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "cluster is immutable"}]))]
     pub cluster: Option<Ref>,
@@ -31,7 +31,7 @@ pub struct Assignment {
     pub endpoints: Option<Vec<Endpoint>>,
 }
 
-impl Assignment {
+impl ClusterRequestStatus {
     /// The endpoints that a request for this cluster shows. A Shared cluster's ports are no single tenant's.
     pub fn endpoints_of(cluster: &Cluster) -> Option<Vec<Endpoint>> {
         let ports: Vec<Endpoint> = cluster.published_ports().cloned().collect();

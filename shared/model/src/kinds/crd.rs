@@ -3,10 +3,10 @@
 use schemars::{JsonSchema, Schema, generate::SchemaSettings, transform::RecursiveTransform};
 use serde_json::{Value, json};
 
-use crate::{Kind, Label, Spec, Status, kinds::*, marks};
+use crate::{DnsLabel, Kind, Spec, Status, kinds::*, well_known};
 
 /// The CRDs that a plane needs.
-pub fn for_plane(plane: &Label) -> Vec<Value> {
+pub fn for_plane(plane: &DnsLabel) -> Vec<Value> {
     let all = [
         cluster_request(),
         access_request(),
@@ -55,7 +55,7 @@ fn access_request() -> Value {
 
 fn cluster() -> Value {
     let path = |field: &str, key: &str| format!(".metadata.{field}.{}", key.replace('.', "\\."));
-    let (version, provider) = (path("labels", marks::RUNNING_VERSION), path("labels", marks::PROVIDER));
+    let (version, provider) = (path("labels", well_known::RUNNING_VERSION), path("labels", well_known::PROVIDER));
     let mut crd = Definition::of::<ClusterSpec>(&[
         ("Purposes", ".spec.purposes"),
         PHASE,
@@ -63,8 +63,8 @@ fn cluster() -> Value {
         ("Provider", &provider),
     ])
     .wide("Profile", ".spec.profile")
-    .wide("Info", &path("annotations", marks::PROVIDER_INFO))
-    .wide("Worker", &path("annotations", marks::WORKER))
+    .wide("Info", &path("annotations", well_known::PROVIDER_INFO))
+    .wide("Worker", &path("annotations", well_known::WORKER))
     .selectable(&[".spec.profile"]);
     crd.columns.push(json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}));
     // This rule is not on `ClusterSpec`, which is also a SchedulerConfig's template, where the profile may change.

@@ -20,7 +20,7 @@ pub struct BundleSpec {
 /// A Bundle's progress across its clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Spread {
+pub struct BundleStatus {
     /// How many clusters it selects.
     pub clusters: u32,
     /// How many of them hold it as it is now.
@@ -157,7 +157,7 @@ pub enum Reach {
 /// What the worker has done.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Receipt {
+pub struct DeliveryStatus {
     /// The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned
     /// after a crash.
     pub objects: Vec<Placed>,

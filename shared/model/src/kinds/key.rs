@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BadName, Kind, Label, meta::dns::check_subdomain};
+use crate::{DnsLabel, InvalidName, Kind, meta::dns::check_subdomain};
 
-type Parts = (Label, Kind, Option<Label>, String);
+type Parts = (DnsLabel, Kind, Option<DnsLabel>, String);
 
 /// Where one object lives: plane, kind, namespace and name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -15,29 +15,29 @@ pub struct Key(Arc<Parts>);
 
 impl Key {
     /// Checks the names. The namespace is ignored for a cluster-scoped kind.
-    pub fn new(plane: &Label, kind: Kind, namespace: &str, name: &str) -> Result<Self, BadName> {
+    pub fn new(plane: &DnsLabel, kind: Kind, namespace: &str, name: &str) -> Result<Self, InvalidName> {
         check_subdomain(name)?;
         let namespace = kind.is_namespaced().then(|| namespace.parse()).transpose()?;
         Ok(Self(Arc::new((plane.clone(), kind, namespace, name.into()))))
     }
 
     /// The key of an object in the platform plane.
-    pub fn platform(kind: Kind, namespace: &str, name: &str) -> Result<Self, BadName> {
-        Self::new(&Label::platform(), kind, namespace, name)
+    pub fn platform(kind: Kind, namespace: &str, name: &str) -> Result<Self, InvalidName> {
+        Self::new(&DnsLabel::platform(), kind, namespace, name)
     }
 
     /// The key of the `Plane` object, in which a watcher says whether its plane is synced.
-    pub fn marker(plane: &Label) -> Self {
+    pub fn marker(plane: &DnsLabel) -> Self {
         Self::local(plane, Kind::Plane, plane)
     }
 
     /// The key of a cluster-scoped object. A DNS label is always a valid name, so this cannot fail.
-    pub fn local(plane: &Label, kind: Kind, name: &Label) -> Self {
+    pub fn local(plane: &DnsLabel, kind: Kind, name: &DnsLabel) -> Self {
         Self(Arc::new((plane.clone(), kind, None, name.to_string())))
     }
 
     /// The plane that holds the object.
-    pub fn plane(&self) -> &Label {
+    pub fn plane(&self) -> &DnsLabel {
         &self.0.0
     }
 
@@ -58,9 +58,9 @@ impl Key {
 }
 
 impl TryFrom<Parts> for Key {
-    type Error = BadName;
+    type Error = InvalidName;
 
-    fn try_from((plane, kind, namespace, name): Parts) -> Result<Self, BadName> {
+    fn try_from((plane, kind, namespace, name): Parts) -> Result<Self, InvalidName> {
         Self::new(&plane, kind, namespace.as_deref().unwrap_or_default(), &name)
     }
 }
@@ -82,9 +82,9 @@ mod tests {
     fn names_that_could_act_as_wildcards_or_paths_are_refused() {
         for bad in ["", "*", ">", "a.>", "a..b", ".a", "a b", "a/b", "..", "A", "-a", "a\r\nPUB x"] {
             assert!(Key::platform(Kind::Cluster, "default", bad).is_err(), "{bad:?}");
-            assert!(bad.parse::<Label>().is_err(), "{bad:?}");
+            assert!(bad.parse::<DnsLabel>().is_err(), "{bad:?}");
         }
-        assert!("a.b".parse::<Label>().is_err());
+        assert!("a.b".parse::<DnsLabel>().is_err());
         assert!(Key::platform(Kind::Cluster, "default", &"a".repeat(253)).is_ok());
         assert!(Key::platform(Kind::Cluster, "default", &"a".repeat(254)).is_err());
     }

@@ -56,7 +56,7 @@ with_all_kinds!(define_kind);
 
 impl Kind {
     /// The kinds that a plane stores.
-    pub fn stored_in(plane: &crate::Label) -> &'static [Self] {
+    pub fn stored_in(plane: &crate::DnsLabel) -> &'static [Self] {
         use Kind::*;
         if plane.is_platform() {
             &[

@@ -43,6 +43,8 @@ pub use scheduler_config::*;
 pub use space::*;
 pub use template::*;
 
+pub use crate::deprecated::kinds::*;
+
 /// The phases of both kinds of request.
 pub mod phase {
     /// Not decided, or not served yet.

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Key, Kind, Meta, Spec, Status, marks};
+use crate::{Key, Kind, Meta, Spec, Status, well_known};
 
 /// An object of the kind that `S` is the spec of.
 #[derive(Clone, Debug, PartialEq)]
@@ -38,7 +38,8 @@ impl<S: Spec> Stored<S> {
         // These kinds have their fields at the top level, not under `spec`. Only a Namespace has a status of Berth's,
         // kept in an annotation.
         let Bare { mut metadata } = serde_json::from_slice(json)?;
-        let status = metadata.annotations.remove(marks::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
+        let status =
+            metadata.annotations.remove(well_known::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
         Ok(Self { metadata, spec: Some(serde_json::from_slice(json)?), status })
     }
 }
@@ -55,7 +56,7 @@ impl<S: Spec> Object<S> {
     pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
         let Stored::<S> { metadata: mut meta, spec, status } = Stored::parse(json)?;
         // A uid becomes part of finalizers and names, and a tenant plane is not trusted to send a well-formed one.
-        if meta.uid.parse::<crate::Label>().is_err() {
+        if meta.uid.parse::<crate::DnsLabel>().is_err() {
             return Err(serde::de::Error::custom("metadata.uid is missing or malformed"));
         }
         meta.annotations.remove(crate::manifest::LAST_APPLIED);

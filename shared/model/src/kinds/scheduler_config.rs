@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterSpec, Ref, SchedulerConfig, Tenancy};
-use crate::{Key, Kind, Label, Selector, Time, duration, meta::dns::check_subdomain};
+use crate::{DnsLabel, Key, Kind, Selector, Time, duration, meta::dns::check_subdomain};
 
 /// Maps purposes to clusters. Only the one named "default" counts.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -108,17 +108,17 @@ pub struct TemplateMeta {
 /// What the scheduler keeps beside its configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Books {
+pub struct SchedulerConfigStatus {
     /// The last valid spec, as JSON. It stays in force while the spec is invalid.
     pub accepted: String,
     /// One entry for each purpose with a limit or a failing pool.
-    pub purposes: Vec<Ledger>,
+    pub purposes: Vec<PurposeStatus>,
 }
 
 /// The scheduler's record of one purpose.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Ledger {
+pub struct PurposeStatus {
     /// The purpose.
     pub purpose: String,
     /// The clusters that count against maxClusters. Each is reserved here before it is created, so that two created at
@@ -151,7 +151,7 @@ impl SchedulerConfig {
 impl SchedulerConfigSpec {
     /// The key of the configuration that counts.
     pub fn key() -> Key {
-        Key::local(&Label::platform(), Kind::SchedulerConfig, &Label::fixed("default"))
+        Key::local(&DnsLabel::platform(), Kind::SchedulerConfig, &DnsLabel::fixed("default"))
     }
 
     /// Validates what the CRD's schema cannot.
@@ -183,7 +183,7 @@ impl Purpose {
     }
 
     /// Whether requests from this plane may ask for it.
-    pub fn admits(&self, plane: &Label) -> bool {
+    pub fn admits(&self, plane: &DnsLabel) -> bool {
         self.planes.as_ref().is_none_or(|planes| planes.iter().any(|listed| **listed == **plane))
     }
 
@@ -199,18 +199,18 @@ impl Purpose {
         self.max_ttl.as_deref().map(duration::parse).transpose().map_err(at("maxTTL"))?;
         self.selector.check().map_err(at("selector"))?;
         for plane in self.planes.iter().flatten() {
-            plane.parse::<Label>().map_err(|error| format!("planes: {error}"))?;
+            plane.parse::<DnsLabel>().map_err(|error| format!("planes: {error}"))?;
         }
         if self.is_shared() && !self.teams.is_empty() {
             return Err("teams: only for Exclusive clusters; a Shared purpose is open to every team. Remove it".into());
         }
         for name in self.teams.iter().flat_map(|entry| entry.splitn(2, '/')) {
-            name.parse::<Label>()
+            name.parse::<DnsLabel>()
                 .map_err(|error| format!("teams: {error}. Write a team's name, or PLANE/NAMESPACE"))?;
         }
         check_subdomain(&self.template.spec.profile).map_err(|error| format!("template.spec.profile: {error}"))?;
         if !meta.namespace.is_empty() {
-            meta.namespace.parse::<Label>().map_err(|error| format!("template.metadata.namespace: {error}"))?;
+            meta.namespace.parse::<DnsLabel>().map_err(|error| format!("template.metadata.namespace: {error}"))?;
         }
         if !meta.name.is_empty() {
             check_subdomain(&meta.name).map_err(|error| format!("template.metadata.name: {error}"))?;

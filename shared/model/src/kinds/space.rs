@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Account, LocalRef, Markings, RBAC, Ref, SPACE_ADMIN, Space, SpaceRef};
-use crate::{BadName, Key, Kind, marks, names};
+use crate::{InvalidName, Key, Kind, names, well_known};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,7 +15,7 @@ pub struct SpaceSpec {}
 /// A space's own status. A Namespace's status cannot take more fields, so it is kept in an annotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Opening {
+pub struct SpaceStatus {
     /// Whether its quotas and mandatory templates have been in force, so that its members may come in.
     pub is_open: bool,
 }
@@ -60,23 +60,23 @@ impl SpaceSpec {
 impl Space {
     /// Whether this namespace is a space, or was one.
     pub fn is_space(&self) -> bool {
-        self.meta.labels.contains_key(marks::ACCOUNT) || self.meta.has_finalizer(marks::TENANCY_FINALIZER)
+        self.meta.labels.contains_key(well_known::ACCOUNT) || self.meta.has_finalizer(well_known::TENANCY_FINALIZER)
     }
 
     /// The name of its Account; empty if it has none.
     pub fn account(&self) -> &str {
-        self.meta.label(marks::ACCOUNT).unwrap_or_default()
+        self.meta.label(well_known::ACCOUNT).unwrap_or_default()
     }
 
     /// Whether it is this Account's. A later Account of the same name inherits nothing.
     pub fn belongs_to(&self, account: &Account) -> bool {
         self.account() == account.key.name()
-            && self.meta.annotation(marks::ACCOUNT_UID).is_none_or(|uid| uid == account.meta.uid)
+            && self.meta.annotation(well_known::ACCOUNT_UID).is_none_or(|uid| uid == account.meta.uid)
     }
 
     /// Its cluster, once it has one.
     pub fn cluster(&self) -> Option<Ref> {
-        let (namespace, name) = self.meta.annotation(marks::SPACE_CLUSTER)?.split_once('/')?;
+        let (namespace, name) = self.meta.annotation(well_known::SPACE_CLUSTER)?.split_once('/')?;
         Some(Ref { name: name.into(), namespace: namespace.into() })
     }
 
@@ -88,13 +88,13 @@ impl Space {
     /// Identifies it in its cluster. The stored id wins over the uid, so that a space restored with a new uid still
     /// owns its namespace there.
     pub fn reference(&self) -> SpaceRef {
-        let id = self.meta.annotation(marks::SPACE_ID).unwrap_or(&self.meta.uid);
+        let id = self.meta.annotation(well_known::SPACE_ID).unwrap_or(&self.meta.uid);
         SpaceRef { name: self.key.name().into(), id: id.into() }
     }
 
     /// The labels and annotations that a member has given it. They never become a namespace's.
     pub fn members_markings(&self) -> Markings {
-        serde_json::from_str(self.meta.annotation(marks::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
+        serde_json::from_str(self.meta.annotation(well_known::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
     }
 
     /// The labels and annotations of its namespace in its cluster: an admin's, and then its Account's.
@@ -109,7 +109,7 @@ impl Space {
             annotations: merge(&self.meta.annotations, template.map(|template| &template.annotations)),
             ..Markings::default()
         };
-        markings.labels.insert(marks::ACCOUNT.into(), self.account().into());
+        markings.labels.insert(well_known::ACCOUNT.into(), self.account().into());
         markings
     }
 }
@@ -131,7 +131,7 @@ impl MemberBindingSpec {
     pub const ROLES: [&str; 2] = ["berth:space-member", "berth:space-admin"];
 
     /// The key of a RoleBinding. RBAC allows names that a key does not, such as `ci:deploy`; those get a derived name.
-    pub fn key(namespace: &str, name: &str) -> Result<Key, BadName> {
+    pub fn key(namespace: &str, name: &str) -> Result<Key, InvalidName> {
         let derived = || format!("{}-{}", names::slug(name, 40), names::long_hash(&[name]));
         Key::platform(Kind::RoleBinding, namespace, name)
             .or_else(|_| Key::platform(Kind::RoleBinding, namespace, &derived()))

@@ -4,22 +4,22 @@
 macro_rules! with_all_kinds {
     ($generate:ident) => {
         $generate! {
-            ClusterRequest(ClusterRequestSpec, Assignment) = OPENMCP, "clusterrequests", namespaced: true;
-            AccessRequest(AccessRequestSpec, Delivered) = OPENMCP, "accessrequests", namespaced: true;
+            ClusterRequest(ClusterRequestSpec, ClusterRequestStatus) = OPENMCP, "clusterrequests", namespaced: true;
+            AccessRequest(AccessRequestSpec, AccessRequestStatus) = OPENMCP, "accessrequests", namespaced: true;
             Cluster(ClusterSpec, Endpoints) = OPENMCP, "clusters", namespaced: true;
             ClusterProfile(ClusterProfileSpec, Nothing) = OPENMCP, "clusterprofiles", namespaced: false;
-            SchedulerConfig(SchedulerConfigSpec, Books) = BERTH, "schedulerconfigs", namespaced: false;
+            SchedulerConfig(SchedulerConfigSpec, SchedulerConfigStatus) = BERTH, "schedulerconfigs", namespaced: false;
             ProviderConfig(ProviderConfigSpec, Nothing) = BERTH, "providerconfigs", namespaced: false;
-            Access(AccessSpec, Issued) = BERTH, "accesses", namespaced: true;
+            Access(AccessSpec, AccessStatus) = BERTH, "accesses", namespaced: true;
             AccessPolicy(AccessPolicySpec, Nothing) = BERTH, "accesspolicies", namespaced: false;
             AccessApproval(AccessApprovalSpec, Nothing) = BERTH, "accessapprovals", namespaced: false;
-            Account(AccountSpec, Holdings) = KIOSK, "accounts", namespaced: false;
-            AccountQuota(AccountQuotaSpec, Split) = KIOSK, "accountquotas", namespaced: false;
+            Account(AccountSpec, AccountStatus) = KIOSK, "accounts", namespaced: false;
+            AccountQuota(AccountQuotaSpec, AccountQuotaStatus) = KIOSK, "accountquotas", namespaced: false;
             Template as ObjectTemplate(TemplateSpec, Nothing) = KIOSK, "templates", namespaced: false;
             TemplateInstance(TemplateInstanceSpec, Deployment) = KIOSK, "templateinstances", namespaced: true;
-            Bundle(BundleSpec, Spread) = BERTH, "bundles", namespaced: false;
-            Delivery(DeliverySpec, Receipt) = BERTH, "deliveries", namespaced: true;
-            Namespace as Space(SpaceSpec, Opening) = "", "namespaces", namespaced: false;
+            Bundle(BundleSpec, BundleStatus) = BERTH, "bundles", namespaced: false;
+            Delivery(DeliverySpec, DeliveryStatus) = BERTH, "deliveries", namespaced: true;
+            Namespace as Space(SpaceSpec, SpaceStatus) = "", "namespaces", namespaced: false;
             RoleBinding as MemberBinding(MemberBindingSpec, Nothing) = RBAC, "rolebindings", namespaced: true;
             Plane(PlaneSpec, Nothing) = BERTH, "planes", namespaced: false;
             Worker(WorkerSpec, Nothing) = BERTH, "workers", namespaced: false;

@@ -9,7 +9,7 @@ pub use locate::locate;
 use serde_json::Value;
 pub use text::{decode, to_json, to_yaml};
 
-use crate::{deprecated, marks};
+use crate::{deprecated, well_known};
 
 /// The annotation in which `kubectl apply` keeps what it last sent.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -51,10 +51,10 @@ impl Manifest {
             let exported = meta.contains_key("resourceVersion");
             meta.retain(|field, _| !SERVER_FIELDS.contains(&&**field));
             if let Some(annotations) = meta.get_mut("annotations").and_then(Value::as_object_mut) {
-                annotations.retain(|key, _| ![LAST_APPLIED, marks::ARRIVAL].contains(&&**key));
+                annotations.retain(|key, _| ![LAST_APPLIED, well_known::ARRIVAL].contains(&&**key));
             }
             if let Some(finalizers) = meta.get_mut("finalizers").and_then(Value::as_array_mut).filter(|_| exported) {
-                finalizers.retain(|finalizer| !finalizer.as_str().is_some_and(marks::is_own_finalizer));
+                finalizers.retain(|finalizer| !finalizer.as_str().is_some_and(well_known::is_own_finalizer));
             }
             meta.retain(|_, value| {
                 !(value.is_null() || *value == Value::Array(vec![]) || *value == Value::Object(Default::default()))

@@ -18,7 +18,7 @@ fn every_way_of_saving_a_file_reads_the_same() {
     exported["status"] = json!({"phase": "Granted"});
     exported["metadata"] = json!({
         "name": "a", "uid": "1", "resourceVersion": "2", "creationTimestamp": null, "managedFields": [{}],
-        "finalizers": [marks::REQUEST_FINALIZER], "annotations": {LAST_APPLIED: "{}"},
+        "finalizers": [well_known::REQUEST_FINALIZER], "annotations": {LAST_APPLIED: "{}"},
     });
     let variants: Vec<Vec<u8>> = vec![
         marked.clone().into(),

@@ -16,7 +16,7 @@ use crate::names::abridge;
 #[error(
     "{name:?} is not a valid name: use at most {limit} lower-case letters, digits and {punctuation}, and start and end with a letter or digit"
 )]
-pub struct BadName {
+pub struct InvalidName {
     name: String,
     limit: usize,
     punctuation: &'static str,
@@ -29,22 +29,22 @@ fn is_word(text: &str) -> bool {
         && text.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
 }
 
-pub(crate) fn check_subdomain(name: &str) -> Result<(), BadName> {
+pub(crate) fn check_subdomain(name: &str) -> Result<(), InvalidName> {
     if name.len() <= 253 && name.split('.').all(is_word) {
         return Ok(());
     }
-    Err(BadName { name: abridge(name), limit: 253, punctuation: "'-' or '.'" })
+    Err(InvalidName { name: abridge(name), limit: 253, punctuation: "'-' or '.'" })
 }
 
 /// A DNS label: the name of a plane, user, provider group, worker or namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Label(Arc<str>);
+pub struct DnsLabel(Arc<str>);
 
-impl Label {
+impl DnsLabel {
     /// The platform plane's name.
     pub fn platform() -> Self {
-        static PLATFORM: LazyLock<Label> = LazyLock::new(|| Label::fixed("platform"));
+        static PLATFORM: LazyLock<DnsLabel> = LazyLock::new(|| DnsLabel::fixed("platform"));
         PLATFORM.clone()
     }
 
@@ -62,26 +62,26 @@ impl Label {
     }
 }
 
-impl FromStr for Label {
-    type Err = BadName;
+impl FromStr for DnsLabel {
+    type Err = InvalidName;
 
-    fn from_str(name: &str) -> Result<Self, BadName> {
+    fn from_str(name: &str) -> Result<Self, InvalidName> {
         if name.len() <= 63 && is_word(name) {
             return Ok(Self(name.into()));
         }
-        Err(BadName { name: abridge(name), limit: 63, punctuation: "'-'" })
+        Err(InvalidName { name: abridge(name), limit: 63, punctuation: "'-'" })
     }
 }
 
-impl TryFrom<String> for Label {
-    type Error = BadName;
+impl TryFrom<String> for DnsLabel {
+    type Error = InvalidName;
 
-    fn try_from(name: String) -> Result<Self, BadName> {
+    fn try_from(name: String) -> Result<Self, InvalidName> {
         name.parse()
     }
 }
 
-impl Deref for Label {
+impl Deref for DnsLabel {
     type Target = str;
 
     fn deref(&self) -> &str {
@@ -89,7 +89,7 @@ impl Deref for Label {
     }
 }
 
-impl fmt::Display for Label {
+impl fmt::Display for DnsLabel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self)
     }

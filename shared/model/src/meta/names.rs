@@ -64,7 +64,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::{Label, meta::dns::check_subdomain};
+    use crate::{DnsLabel, meta::dns::check_subdomain};
 
     #[test]
     fn hashes_match_opencontrolplane() {
@@ -83,7 +83,7 @@ mod tests {
 
         #[test]
         fn any_text_gives_a_label(text in ".{0,80}") {
-            prop_assert!(slug(&text, 20).parse::<Label>().is_ok());
+            prop_assert!(slug(&text, 20).parse::<DnsLabel>().is_ok());
         }
 
         #[test]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::marks;
+use crate::well_known;
 
 /// A point in time. Planners are given the time and never read a clock, so that tests can choose it.
 pub type Time = chrono::DateTime<chrono::Utc>;
@@ -69,7 +69,7 @@ impl Meta {
 
     /// Whether the operation annotation says to leave the object alone.
     pub fn is_ignored(&self) -> bool {
-        self.annotation(marks::OPERATION) == Some("ignore")
+        self.annotation(well_known::OPERATION) == Some("ignore")
     }
 
     /// The precondition for a write that is based on this metadata.
@@ -80,7 +80,7 @@ impl Meta {
     /// A sort key from oldest to newest. `creationTimestamp` has only whole seconds, so the arrival annotation breaks
     /// ties.
     pub(crate) fn arrival(&self) -> (i64, i64) {
-        let within = self.annotation(marks::ARRIVAL).and_then(|micros| micros.parse().ok());
+        let within = self.annotation(well_known::ARRIVAL).and_then(|micros| micros.parse().ok());
         (self.creation_timestamp.timestamp(), within.unwrap_or(i64::MAX))
     }
 }

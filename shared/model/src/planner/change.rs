@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Any, Key, Label, Meta, Object, kinds::PlaneSpec};
+use crate::{Any, DnsLabel, Key, Meta, Object, kinds::PlaneSpec};
 
 /// The cache cannot answer, because the object's plane is not synced or its state does not parse. This is not the same
 /// as absent: acting as if it were could delete something that is in use. A planner returns it with `?`, and is called
@@ -26,7 +26,7 @@ pub enum Change {
 
 impl Change {
     /// Says that a plane is synced, as its watcher would.
-    pub fn synced(plane: &Label) -> Self {
+    pub fn synced(plane: &DnsLabel) -> Self {
         let spec = PlaneSpec { synced: true, message: String::new() };
         Self::Present(Any::Plane(Arc::new(Object::local(Key::marker(plane), spec))))
     }

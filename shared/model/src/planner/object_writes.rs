@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Kind, Object, Op, Spec, Time, Verdict, Write, marks};
+use crate::{Kind, Object, Op, Readiness, Spec, Time, Write, well_known};
 
 impl<S: Spec> Object<S> {
     /// A merge patch. Lists are replaced whole, which is safe because the write is conditional.
@@ -41,20 +41,20 @@ impl<S: Spec> Object<S> {
 
     /// Removes the operation annotation if it is `reconcile`, to show that the requested reconcile has happened.
     pub fn answer_reconcile(&self) -> Option<Write> {
-        (self.meta.annotation(marks::OPERATION) == Some("reconcile"))
-            .then(|| self.patch(json!({"metadata": {"annotations": {marks::OPERATION: null}}})))
+        (self.meta.annotation(well_known::OPERATION) == Some("reconcile"))
+            .then(|| self.patch(json!({"metadata": {"annotations": {well_known::OPERATION: null}}})))
     }
 
     /// Writes a reconcile's outcome and the kind's own status fields; `None` if the status would not change.
-    pub fn report(&self, verdict: &Verdict, detail: S::Detail, now: Time) -> Option<Write> {
-        let status = self.status.after(verdict, detail, self.meta.generation, now);
+    pub fn update_status(&self, readiness: &Readiness, detail: S::Detail, now: Time) -> Option<Write> {
+        let status = self.status.after(readiness, detail, self.meta.generation, now);
         (status != self.status).then(|| self.set_status(json!(status)))
     }
 
     /// A Namespace's status cannot take Berth's fields, so they are kept in an annotation.
     fn set_status(&self, mut status: Value) -> Write {
         if S::KIND == Kind::Namespace {
-            return self.patch(json!({"metadata": {"annotations": {marks::SPACE_STATUS: status.to_string()}}}));
+            return self.patch(json!({"metadata": {"annotations": {well_known::SPACE_STATUS: status.to_string()}}}));
         }
         if [Kind::AccountQuota, Kind::Delivery].contains(&S::KIND) {
             unset_dropped(&mut status, &json!(self.status));
@@ -62,9 +62,9 @@ impl<S: Spec> Object<S> {
         Write::new(&self.key, Op::Status(self.meta.version(), status))
     }
 
-    /// Like [`Self::report`], keeping the kind's own status fields.
-    pub fn say(&self, verdict: &Verdict, now: Time) -> Option<Write> {
-        self.report(verdict, self.status.detail.clone(), now)
+    /// Like [`Self::update_status`], keeping the kind's own status fields.
+    pub fn set_conditions(&self, readiness: &Readiness, now: Time) -> Option<Write> {
+        self.update_status(readiness, self.status.detail.clone(), now)
     }
 }
 

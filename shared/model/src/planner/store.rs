@@ -5,12 +5,12 @@ use std::{
     hash::Hash,
 };
 
-use crate::{Any, Key, Label, Meta, Time};
+use crate::{Any, DnsLabel, Key, Meta, Time};
 
 /// An index entry, which sorts oldest first.
 pub(super) type Entry = ((i64, i64), Key);
 /// A plane and a uid. A uid alone is not unique, because a tenant plane can choose its own.
-pub(super) type Uid = (Label, String);
+pub(super) type Uid = (DnsLabel, String);
 
 /// Something that a plan has read.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,7 +27,7 @@ pub(super) enum Read<Term> {
 pub(super) struct Store<Term> {
     pub objects: HashMap<Key, Any>,
     pub garbled: HashSet<Key>,
-    pub synced: HashSet<Label>,
+    pub synced: HashSet<DnsLabel>,
     pub index: HashMap<Term, BTreeSet<Entry>>,
     pub by_uid: HashMap<Uid, Key>,
     /// ClusterRequests that were removed after getting a deletion timestamp, and that timestamp.

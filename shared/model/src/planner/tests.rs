@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use crate::{
-    Any, Change, Engine, Fate, Key, Kind, Known, Label, Meta, Plan, Planner, Time, Unknown, View,
+    Any, Change, DnsLabel, Engine, Fate, Key, Kind, Known, Meta, Plan, Planner, Time, Unknown, View,
     kinds::{ClusterRequestSpec, ClusterSpec},
 };
 
@@ -61,7 +61,7 @@ fn cluster(metadata: Value) -> Change {
 fn engine(tasks: &[&str]) -> Engine<Readers> {
     let mut engine = Engine::new(Readers);
     let requests = tasks.iter().map(|name| present(Kind::ClusterRequest, name, json!({})));
-    engine.reset(requests.chain([cluster(json!({"generation": 1})), Change::synced(&Label::platform())]).collect());
+    engine.reset(requests.chain([cluster(json!({"generation": 1})), Change::synced(&DnsLabel::platform())]).collect());
     assert_eq!(plan_dirty(&mut engine, NOW).len(), tasks.len());
     engine
 }
@@ -117,10 +117,10 @@ fn unknown_is_never_read_as_absent() {
     engine.apply(cluster(json!({})));
     assert_eq!((has_cluster(&engine), engine.plan(&task, NOW).job), (Ok(true), Some(())));
 
-    engine.apply(Change::Garbled(Key::marker(&Label::platform())));
+    engine.apply(Change::Garbled(Key::marker(&DnsLabel::platform())));
     assert_eq!(has_cluster(&engine), Err(Unknown));
     plan_dirty(&mut engine, NOW);
-    engine.apply(Change::synced(&Label::platform()));
+    engine.apply(Change::synced(&DnsLabel::platform()));
     assert_eq!(plan_dirty(&mut engine, NOW), ["object"], "what waited for the plane must be planned");
 
     engine.suspend();
@@ -128,7 +128,7 @@ fn unknown_is_never_read_as_absent() {
     assert!(engine.view(NOW).last_seen::<ClusterSpec>(&key(Kind::Cluster, "c")).is_some());
     engine.reset(vec![]);
     assert_eq!(has_cluster(&engine), Err(Unknown));
-    engine.reset(vec![Change::synced(&Label::platform())]);
+    engine.reset(vec![Change::synced(&DnsLabel::platform())]);
     assert_eq!(has_cluster(&engine), Ok(false));
 }
 
@@ -140,7 +140,7 @@ fn a_request_that_vanishes_is_not_taken_for_a_deleted_one() {
     engine.apply(Change::Deleted(key(Kind::ClusterRequest, "vanished"), Meta::default()));
     let fates = |engine: &Engine<Readers>| {
         ["deleted", "vanished", "live"].map(|uid| {
-            match engine.view(NOW).fate::<ClusterRequestSpec>(&Label::platform(), uid).unwrap() {
+            match engine.view(NOW).fate::<ClusterRequestSpec>(&DnsLabel::platform(), uid).unwrap() {
                 Fate::Live(_) => "live",
                 Fate::Departed => "departed",
                 Fate::Missing => "missing",
@@ -160,7 +160,7 @@ fn an_index_lists_the_oldest_first_and_keeps_an_object_that_stops_parsing() {
         let metadata = json!({
             "creationTimestamp": NOW + TimeDelta::seconds(second),
             "labels": {"pool": "warm"},
-            "annotations": {crate::marks::ARRIVAL: arrival},
+            "annotations": {crate::well_known::ARRIVAL: arrival},
         });
         engine.apply(present(Kind::Cluster, name, metadata));
     }

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashSet, hash::Hash, sync::Arc};
 
 use super::store::{Read, Store};
-use crate::{Key, Known, Label, Meta, Object, Spec, Time, Unknown};
+use crate::{DnsLabel, Key, Known, Meta, Object, Spec, Time, Unknown};
 
 /// What has become of the object with some uid.
 pub enum Fate<'a, S: Spec> {
@@ -30,7 +30,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     }
 
     /// Succeeds if the plane's state is complete.
-    pub fn synced(&self, plane: &Label) -> Known<()> {
+    pub fn synced(&self, plane: &DnsLabel) -> Known<()> {
         self.store.synced.contains(plane).then_some(()).ok_or(Unknown)
     }
 
@@ -68,7 +68,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     }
 
     /// Looks an object up by its uid.
-    pub fn fate<S: Spec>(&self, plane: &Label, uid: &str) -> Known<Fate<'a, S>> {
+    pub fn fate<S: Spec>(&self, plane: &DnsLabel, uid: &str) -> Known<Fate<'a, S>> {
         let uid = (plane.clone(), uid.to_owned());
         self.record(Read::Uid(uid.clone()));
         self.synced(plane)?;

@@ -6,7 +6,7 @@
 
 use chrono::TimeDelta;
 
-use crate::{Meta, Time, marks};
+use crate::{Meta, Time, well_known};
 
 /// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long, so that taking
 /// the protection off does not take the brake off too. `"false"` keeps an unprotected one out of the brake.
@@ -51,7 +51,7 @@ pub enum Ruling {
 
 /// Whether the brake applies to this cluster.
 pub fn counts(cluster: &Meta) -> bool {
-    cluster.flag(marks::PROTECTED) || cluster.flag(LONG_LIVED)
+    cluster.flag(well_known::PROTECTED) || cluster.flag(LONG_LIVED)
 }
 
 /// Whether someone has said that this cluster may be destroyed.
@@ -112,7 +112,7 @@ mod tests {
             ("two are few", &gone, vec![(1, gone.clone())], Ruling::Destroy),
             ("a quarter", &gone, vec![(2, gone.clone()), (9, old.clone())], Ruling::Destroy),
             ("over a quarter", &gone, vec![(2, gone.clone()), (8, old.clone())], hold(3, 11)),
-            ("protected ones", &gone, vec![(2, cluster(marks::PROTECTED, Some(9)))], hold(3, 3)),
+            ("protected ones", &gone, vec![(2, cluster(well_known::PROTECTED, Some(9)))], hold(3, 3)),
             ("among churn", &gone, vec![(2, gone.clone()), (99, cluster("ci", None))], hold(3, 3)),
             ("with churn", &gone, vec![(99, cluster("ci", Some(10)))], Ruling::Destroy),
             ("long before", &gone, vec![(5, cluster(LONG_LIVED, Some(611)))], Ruling::Destroy),

@@ -3,4 +3,4 @@
 pub mod brake;
 pub mod coverage;
 pub mod node_access;
-pub mod seating;
+pub mod placement;

@@ -11,7 +11,7 @@ use k8s_openapi::api::rbac::v1::Subject;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Any, Key, Known, View, kinds::*, marks};
+use crate::{Any, Key, Known, View, kinds::*, well_known};
 
 /// The reason on a ClusterRequest that this rule refuses.
 pub const TEAM_NOT_ALLOWED: &str = "TeamNotAllowed";
@@ -54,7 +54,7 @@ pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: 
         return Ok(listing.next().is_some());
     };
     let Some(config) = profile.config_key().filter(|_| profile.is_ours()) else { return Ok(false) };
-    let parameters = serde_json::from_str(profile.meta.annotation(marks::PARAMETERS).unwrap_or_default());
+    let parameters = serde_json::from_str(profile.meta.annotation(well_known::PARAMETERS).unwrap_or_default());
     Ok(listing.any(|key| *key == config)
         || parameters.is_ok_and(|parameters| asks_for_nodes(&parameters))
             && view.spec_of::<ProviderConfigSpec>(&config)?.is_none_or(|config| config.spec.docker.is_some()))
@@ -151,7 +151,7 @@ fn users_of<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key) ->
                 }
                 _ => String::new(),
             };
-            users.extend(match marks::bus_user(&user_name) {
+            users.extend(match well_known::bus_user(&user_name) {
                 Some("admin") => None,
                 Some(team) => Some(User::Team(team.into())),
                 None => Some(User::Other(format!("{kind} {name:?}"))),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Any, Key, Kind, Label, kinds::*, marks};
+use crate::{Any, DnsLabel, Key, Kind, kinds::*, well_known};
 
 /// How an object depends on the one that it refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -61,7 +61,11 @@ pub fn references(object: &Any) -> Vec<Reference> {
         Any::Cluster(cluster) => {
             cluster.tenants().for_each(|tenant| add("metadata.finalizers", Owner, Some(Target::Tenant(tenant))));
             add("spec.profile", Needs, named(cluster.spec.profile_key()));
-            add(marks::WORKER, Needs, cluster.meta.annotation(marks::WORKER).and_then(|id| global(Kind::Worker, id)));
+            add(
+                well_known::WORKER,
+                Needs,
+                cluster.meta.annotation(well_known::WORKER).and_then(|id| global(Kind::Worker, id)),
+            );
         }
         Any::ClusterProfile(profile) if profile.is_ours() => {
             add("spec.providerConfigRef", Needs, named(profile.config_key()));
@@ -101,9 +105,9 @@ pub fn references(object: &Any) -> Vec<Reference> {
         }
         Any::Namespace(space) if space.is_space() => {
             let account = AccountSpec::key(space.account());
-            let uid = space.meta.annotation(marks::ACCOUNT_UID);
-            add(marks::ACCOUNT, Owner, uid.map_or(named(account.clone()), |uid| exactly(account, uid)));
-            add(marks::SPACE_CLUSTER, Needs, named(space.cluster_key()));
+            let uid = space.meta.annotation(well_known::ACCOUNT_UID);
+            add(well_known::ACCOUNT, Owner, uid.map_or(named(account.clone()), |uid| exactly(account, uid)));
+            add(well_known::SPACE_CLUSTER, Needs, named(space.cluster_key()));
         }
         _ => {}
     }
@@ -112,7 +116,7 @@ pub fn references(object: &Any) -> Vec<Reference> {
 
 impl Target {
     /// The plane that would hold it.
-    pub fn plane(&self) -> &Label {
+    pub fn plane(&self) -> &DnsLabel {
         match self {
             Self::Named(key) | Self::Exactly(key, _) => key.plane(),
             Self::Tenant(tenant) => &tenant.plane,

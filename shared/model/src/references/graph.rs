@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::declared::{Reference, Target, Tie, references};
-use crate::{Any, Change, Key, Kind, Label, Spec, kinds::*};
+use crate::{Any, Change, DnsLabel, Key, Kind, Spec, kinds::*};
 
 /// What is at the end of a reference.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -91,7 +91,7 @@ impl Graph {
     }
 
     /// Whether the graph holds all of a plane's objects.
-    pub fn is_synced(&self, plane: &Label) -> bool {
+    pub fn is_synced(&self, plane: &DnsLabel) -> bool {
         let marker = Key::marker(plane);
         !self.garbled.contains(&marker) && matches!(self.get(&marker), Some(Any::Plane(plane)) if plane.spec.synced)
     }

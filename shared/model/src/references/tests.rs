@@ -1,16 +1,16 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Any, Change, Key, Kind, Label, Meta, marks};
+use crate::{Any, Change, DnsLabel, Key, Kind, Meta, well_known};
 
 fn object(plane: &'static str, kind: Kind, name: &str, uid: &str, mut body: Value) -> Any {
     body["metadata"]["uid"] = json!(uid);
-    Any::parse(Key::new(&Label::fixed(plane), kind, "ns", name).unwrap(), body.to_string().as_bytes()).unwrap()
+    Any::parse(Key::new(&DnsLabel::fixed(plane), kind, "ns", name).unwrap(), body.to_string().as_bytes()).unwrap()
 }
 
 fn graph(objects: &[&Any]) -> Graph {
     let present = objects.iter().map(|object| Change::Present((*object).clone()));
-    present.chain([Change::synced(&Label::platform())]).collect()
+    present.chain([Change::synced(&DnsLabel::platform())]).collect()
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn a_cluster_is_an_orphan_only_once_its_tenants_plane_is_synced_without_it() {
     let mut graph = graph(&[&cluster]);
     assert_eq!(graph.orphan(&cluster), None);
 
-    graph.apply(Change::synced(&Label::fixed("team")));
+    graph.apply(Change::synced(&DnsLabel::fixed("team")));
     let cause = graph.orphan(&cluster).unwrap().cause;
     assert_eq!(cause, "its owner, the ClusterRequest with uid r1 in plane team, is missing");
 
@@ -38,7 +38,7 @@ fn a_cluster_is_an_orphan_only_once_its_tenants_plane_is_synced_without_it() {
 
 #[test]
 fn a_later_account_of_the_same_name_owns_no_space() {
-    let metadata = json!({"labels": {marks::ACCOUNT: "a"}, "annotations": {marks::ACCOUNT_UID: "first"}});
+    let metadata = json!({"labels": {well_known::ACCOUNT: "a"}, "annotations": {well_known::ACCOUNT_UID: "first"}});
     let space = object("platform", Kind::Namespace, "s", "s1", json!({"metadata": metadata}));
     for (uid, is_orphan) in [("first", false), ("second", true)] {
         let account = object("platform", Kind::Account, "a", uid, json!({}));

@@ -4,7 +4,7 @@ use chrono::SubsecRound;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::verdict::{READY, RECONCILING, STALLED, Verdict};
+use super::readiness::{READY, RECONCILING, Readiness, STALLED};
 use crate::Time;
 
 /// What Berth has observed of an object.
@@ -79,17 +79,18 @@ impl<Detail> Status<Detail> {
 
     /// The status after a reconcile. Other controllers' conditions are kept. A condition whose status is unchanged
     /// keeps its `lastTransitionTime`, so that repeating a reconcile writes nothing.
-    pub(crate) fn after(&self, verdict: &Verdict, detail: Detail, generation: i64, now: Time) -> Self {
+    pub(crate) fn after(&self, readiness: &Readiness, detail: Detail, generation: i64, now: Time) -> Self {
         let mut conditions = self.conditions.clone();
         conditions
-            .retain(|old| ![RECONCILING, STALLED].contains(&&*old.aspect) || verdict.abnormal == Some(&old.aspect));
-        for (aspect, holds) in [(READY, verdict.ready)].into_iter().chain(verdict.abnormal.map(|aspect| (aspect, true)))
+            .retain(|old| ![RECONCILING, STALLED].contains(&&*old.aspect) || readiness.abnormal == Some(&old.aspect));
+        for (aspect, holds) in
+            [(READY, readiness.ready)].into_iter().chain(readiness.abnormal.map(|aspect| (aspect, true)))
         {
             let mut new = Condition {
                 aspect: aspect.into(),
                 status: if holds { "True" } else { "False" }.into(),
-                reason: verdict.reason.clone(),
-                message: verdict.message.clone(),
+                reason: readiness.reason.clone(),
+                message: readiness.message.clone(),
                 last_transition_time: now.trunc_subsecs(0),
                 observed_generation: Some(generation),
             };
@@ -103,7 +104,7 @@ impl<Detail> Status<Detail> {
                 None => conditions.push(new),
             }
         }
-        Self { observed_generation: generation, phase: verdict.phase.into(), conditions, detail }
+        Self { observed_generation: generation, phase: readiness.phase.into(), conditions, detail }
     }
 }
 
@@ -112,15 +113,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_repeated_verdict_changes_nothing_and_foreign_conditions_stay() {
+    fn a_repeated_readiness_changes_nothing_and_foreign_conditions_stay() {
         let at = |seconds| Time::from_timestamp(seconds, 0).unwrap();
-        let stalled = Verdict::stalled("Pending", "Why", "fix it");
+        let stalled = Readiness::stalled("Pending", "Why", "fix it");
         let mut first = Status::default().after(&stalled, (), 1, at(1));
         first.conditions.insert(1, Condition { aspect: "Theirs".into(), ..first.conditions[0].clone() });
         assert!(first.is_stalled() && !first.is_ready());
         assert_eq!(first.after(&stalled, (), 1, at(2)), first);
 
-        let second = first.after(&Verdict::ready("Granted", "Done", ""), (), 1, at(3));
+        let second = first.after(&Readiness::ready("Granted", "Done", ""), (), 1, at(3));
         let seen: Vec<_> = second.conditions.iter().map(|c| (&*c.aspect, c.last_transition_time)).collect();
         assert_eq!(seen, [("Ready", at(3)), ("Theirs", at(1))]);
     }

@@ -1,4 +1,4 @@
 //! The status that every kind shares: `phase`, `observedGeneration`, and the kstatus conditions.
 
 pub(crate) mod conditions;
-pub(crate) mod verdict;
+pub(crate) mod readiness;

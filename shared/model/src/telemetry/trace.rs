@@ -7,7 +7,7 @@ use std::{fmt, str::FromStr};
 
 use serde_json::Value;
 
-use crate::{Key, Kind, marks};
+use crate::{Key, Kind, well_known};
 
 /// A trace and a span in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl TraceContext {
             known(&Key::new(&plane.parse().ok()?, kind, namespace, reference["name"].as_str()?).ok()?)
         };
         match key.kind() {
-            Kind::Cluster => Self::root(annotations[marks::HOLDER].as_str()?.split_once('/')?.1),
+            Kind::Cluster => Self::root(annotations[well_known::HOLDER].as_str()?.split_once('/')?.1),
             Kind::AccessRequest => other(key.plane(), Kind::ClusterRequest, &spec["requestRef"]),
             Kind::Access if spec["token"].is_null() && spec["oidc"].is_null() => {
                 Self::root(spec["request"]["uid"].as_str()?)
@@ -100,7 +100,7 @@ mod tests {
         let (root, key) = (TraceContext::root(UID), |kind| Key::platform(kind, "ns", "a").unwrap());
         let request = json!({"plane": "platform", "namespace": "ns", "name": "a", "uid": UID});
         for (kind, body, known, expected) in [
-            (Kind::Cluster, json!({"metadata": {"annotations": {marks::HOLDER: format!("p/{UID}")}}}), None, root),
+            (Kind::Cluster, json!({"metadata": {"annotations": {well_known::HOLDER: format!("p/{UID}")}}}), None, root),
             (Kind::Cluster, json!({}), None, None),
             (Kind::AccessRequest, json!({"spec": {"requestRef": {"name": "a"}}}), Some(Kind::ClusterRequest), root),
             (Kind::AccessRequest, json!({"spec": {"requestRef": {"name": "b"}}}), Some(Kind::ClusterRequest), None),

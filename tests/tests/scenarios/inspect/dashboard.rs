@@ -1,7 +1,7 @@
 //! The dashboard in headless Chromium, against a running Berth.
 
 use berth_bus::{Bus, Context, state::Fact};
-use berth_model::{Key, Label};
+use berth_model::{DnsLabel, Key};
 use berth_tests::*;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -172,7 +172,7 @@ async fn many(berth: &Berth, team: &Plane, browser: &mut Browser) {
     for number in 0..MANY {
         let name = format!("many-{number}");
         (copy["metadata"]["name"], copy["metadata"]["uid"]) = (json!(name), json!(name));
-        let key = Key::new(&Label::fixed("team"), Kind::ClusterRequest, "default", &name).unwrap();
+        let key = Key::new(&DnsLabel::fixed("team"), Kind::ClusterRequest, "default", &name).unwrap();
         stored.push(
             bus.publish_state(Fact { key, id: name, deleted: false, trace: None, payload: copy.to_string().into() }, 0)
                 .await

@@ -14,7 +14,7 @@ type Outcome = Vec<String>;
 
 async fn snapshot(plane: &Plane) -> Snapshot {
     let mut all = Snapshot::new();
-    for kind in Kind::stored_in(&berth_model::Label::platform()).iter().filter(|kind| **kind != Kind::RoleBinding) {
+    for kind in Kind::stored_in(&berth_model::DnsLabel::platform()).iter().filter(|kind| **kind != Kind::RoleBinding) {
         let objects = plane.list(*kind).await.into_iter();
         let objects =
             objects.filter(|it| *kind != Kind::Namespace || !it["metadata"]["labels"]["kiosk.sh/account"].is_null());

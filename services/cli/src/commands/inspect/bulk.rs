@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, bail, ensure};
 use berth_kube::{Api, Error};
-use berth_model::{Any, Kind, Label, Selector};
+use berth_model::{Any, DnsLabel, Kind, Selector};
 use futures::StreamExt;
 use serde_json::{Value, json};
 
@@ -200,7 +200,7 @@ impl Choice {
             ui::done(format!("{count} would be {done}"));
             return Ok(());
         }
-        let mut planes = BTreeMap::<&Label, Api>::new();
+        let mut planes = BTreeMap::<&DnsLabel, Api>::new();
         for plane in steps.iter().map(|step| step.object.key().plane()).collect::<BTreeSet<_>>() {
             let api = home.admin(plane, self.kubeconfig.as_deref()).await;
             planes.insert(plane, api.context("nothing was changed")?);

@@ -7,15 +7,15 @@ use std::{
 
 use berth_bus::{Role, tail::Stored};
 use berth_model::{
-    Any, Change, Key, Kind, Label, Object, Spec,
+    Any, Change, DnsLabel, Key, Kind, Object, Spec,
     kinds::{Cluster, ClusterSpec, PlaneSpec, SchedulerConfig, SchedulerConfigSpec},
-    marks,
     references::Graph,
+    well_known,
 };
 use serde_json::Value;
 
 /// For each role that could be listened to, the replicas that were heard, with their hosts.
-pub type Roll = BTreeMap<Role, BTreeMap<Label, String>>;
+pub type Roll = BTreeMap<Role, BTreeMap<DnsLabel, String>>;
 
 #[derive(Default)]
 pub struct Fleet {
@@ -24,7 +24,7 @@ pub struct Fleet {
     /// Parsed only for the objects that are shown or changed.
     json: BTreeMap<Key, Vec<u8>>,
     /// A watcher that is killed leaves its plane marked as synced. These planes' markers are not believed.
-    doubts: BTreeMap<Label, String>,
+    doubts: BTreeMap<DnsLabel, String>,
 }
 
 /// A provider worker, known by its heartbeats or by its claims.
@@ -49,7 +49,7 @@ impl Fleet {
 
     /// Counts a plane as not synced for this cause or, with `None`, believes its marker again.
     /// Returns whether that is news.
-    pub fn doubt(&mut self, plane: &Label, cause: Option<String>) -> bool {
+    pub fn doubt(&mut self, plane: &DnsLabel, cause: Option<String>) -> bool {
         if self.doubts.get(plane) == cause.as_ref() {
             return false;
         }
@@ -69,13 +69,13 @@ impl Fleet {
         true
     }
 
-    pub fn planes(&self) -> BTreeSet<Label> {
+    pub fn planes(&self) -> BTreeSet<DnsLabel> {
         let markers = self.graph.objects().map(Any::key).filter(|key| key.kind() == Kind::Plane);
         markers.map(|key| key.plane().clone()).collect()
     }
 
     /// Why a plane is not synced; `None` if it is.
-    pub fn outage(&self, plane: &Label) -> Option<&str> {
+    pub fn outage(&self, plane: &DnsLabel) -> Option<&str> {
         let marker = self.get::<PlaneSpec>(&Key::marker(plane));
         let cause = marker.map(|marker| &*marker.spec.message).filter(|cause| !cause.is_empty());
         (!self.graph.is_synced(plane)).then(|| cause.unwrap_or("its watcher has not reported yet"))
@@ -112,16 +112,18 @@ impl Fleet {
         let mut workers = BTreeMap::<Key, Worker>::new();
         for cluster in self.all::<ClusterSpec>() {
             let meta = &cluster.meta;
-            if let Some(key) = meta.annotation(marks::WORKER).and_then(|id| Key::platform(Kind::Worker, "", id).ok()) {
+            if let Some(key) =
+                meta.annotation(well_known::WORKER).and_then(|id| Key::platform(Kind::Worker, "", id).ok())
+            {
                 let worker = workers.entry(key).or_default();
-                worker.group = meta.label(marks::PROVIDER).unwrap_or_default().into();
+                worker.group = meta.label(well_known::PROVIDER).unwrap_or_default().into();
                 worker.clusters.push(cluster);
             }
         }
         for (role, replicas) in &self.roll {
             let Role::Provider(group) = role else { continue };
             for (id, host) in replicas {
-                let worker = workers.entry(Key::local(&Label::platform(), Kind::Worker, id)).or_default();
+                let worker = workers.entry(Key::local(&DnsLabel::platform(), Kind::Worker, id)).or_default();
                 (worker.group, worker.host) = (group.to_string(), host.clone());
             }
         }

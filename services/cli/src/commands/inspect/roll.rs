@@ -10,7 +10,7 @@ use std::{
 
 use berth_bus::{Bus, Role};
 use berth_host::files;
-use berth_model::Label;
+use berth_model::DnsLabel;
 use futures::StreamExt;
 
 use super::fleet::{Fleet, Roll};
@@ -20,7 +20,7 @@ use crate::{compose::bus::read_context, setup::Home};
 const ONE_ROUND: Duration = Duration::from_millis(1200);
 const SILENCE: Duration = Duration::from_secs(4);
 
-type Heard = BTreeMap<Role, BTreeMap<Label, (String, Instant)>>;
+type Heard = BTreeMap<Role, BTreeMap<DnsLabel, (String, Instant)>>;
 
 #[derive(Default)]
 pub struct Listener(Arc<Mutex<Heard>>);
@@ -55,7 +55,7 @@ impl Listener {
     }
 
     pub fn roll(&self) -> Roll {
-        let alive = |replicas: &BTreeMap<Label, (String, Instant)>| {
+        let alive = |replicas: &BTreeMap<DnsLabel, (String, Instant)>| {
             let recent = replicas.iter().filter(|(_, (_, last))| last.elapsed() < SILENCE);
             recent.map(|(id, (host, _))| (id.clone(), host.clone())).collect()
         };

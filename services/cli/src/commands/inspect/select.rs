@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::LazyLock};
 
 use anyhow::{bail, ensure};
-use berth_model::{Key, Kind, Label, Selector, crd};
+use berth_model::{DnsLabel, Key, Kind, Selector, crd};
 use serde_json::Value;
 
 use super::{
@@ -24,13 +24,13 @@ const NICKNAMES: [(&str, Kind); 5] = [
 pub struct Scope {
     /// Only this namespace [default: all]
     #[arg(short, long)]
-    pub namespace: Option<Label>,
+    pub namespace: Option<DnsLabel>,
     /// Every namespace, as without --namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     /// Only this plane [default: all]
     #[arg(long)]
-    pub plane: Option<Label>,
+    pub plane: Option<DnsLabel>,
     #[command(flatten)]
     pub source: SourceArgs,
 }
@@ -62,7 +62,7 @@ pub struct Wanted {
 
 /// A kind's CRD; `null` if it has none.
 pub fn definition(kind: Kind) -> &'static Value {
-    static ALL: LazyLock<Vec<Value>> = LazyLock::new(|| crd::for_plane(&Label::platform()));
+    static ALL: LazyLock<Vec<Value>> = LazyLock::new(|| crd::for_plane(&DnsLabel::platform()));
     ALL.iter().find(|crd| crd["spec"]["names"]["kind"] == kind.name()).unwrap_or(&Value::Null)
 }
 

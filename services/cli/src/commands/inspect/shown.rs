@@ -3,7 +3,7 @@
 use berth_model::{
     Any, Key, Kind,
     kinds::{VERSION, VIEWS},
-    marks,
+    well_known,
 };
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ impl Fleet {
         hide_secrets(&mut object);
         if let Some(Any::Namespace(space)) = self.graph.get(key) {
             let mut metadata = object["metadata"].take();
-            json_patch::merge(&mut metadata, &json!({"annotations": {marks::SPACE_STATUS: null}}));
+            json_patch::merge(&mut metadata, &json!({"annotations": {well_known::SPACE_STATUS: null}}));
             let (version, spec) =
                 (format!("{VIEWS}/{VERSION}"), json!({"account": space.account(), "cluster": space.cluster()}));
             object = json!({"apiVersion": version, "kind": "Space", "metadata": metadata, "spec": spec, "status": space.status});

@@ -13,7 +13,7 @@ use berth_bus::{
     fetch::{Fetch, Miss},
     tail::Tail,
 };
-use berth_model::{Kind, Label};
+use berth_model::{DnsLabel, Kind};
 use futures::future::join_all;
 
 use super::{
@@ -37,7 +37,7 @@ pub struct Source {
     /// `None` for all.
     kinds: Option<Vec<Kind>>,
     /// The planes that should be there, even if they have never reported.
-    expected: BTreeSet<Label>,
+    expected: BTreeSet<DnsLabel>,
     /// `None` after a fault: everything is read again.
     tail: Option<Tail>,
     checked: Instant,
@@ -47,7 +47,7 @@ pub struct Source {
 pub struct News {
     is_whole: bool,
     stored: Vec<berth_bus::tail::Stored>,
-    doubts: Vec<(Label, Option<String>)>,
+    doubts: Vec<(DnsLabel, Option<String>)>,
 }
 
 impl SourceArgs {
@@ -72,7 +72,7 @@ impl SourceArgs {
         let mut source = Source {
             bus,
             kinds: kinds.map(|kinds| BTreeSet::from_iter(kinds.into_iter().chain([Kind::Plane])).into_iter().collect()),
-            expected: expected.chain([Label::platform()]).collect(),
+            expected: expected.chain([DnsLabel::platform()]).collect(),
             tail: None,
             checked: Instant::now(),
         };
@@ -108,9 +108,9 @@ impl Source {
     }
 
     /// Asks for something that a watcher refuses without a call to its plane.
-    async fn check_watcher(&self, plane: &Label) -> (Label, Option<String>) {
+    async fn check_watcher(&self, plane: &DnsLabel) -> (DnsLabel, Option<String>) {
         let probe = Fetch { kind: Kind::Cluster.name().into(), kubeconfig: true, ..Fetch::default() };
-        let is_silent = self.bus.fetch(plane, &Label::fixed(ADMIN), &probe).await.reason == Some(Miss::Unavailable);
+        let is_silent = self.bus.fetch(plane, &DnsLabel::fixed(ADMIN), &probe).await.reason == Some(Miss::Unavailable);
         (plane.clone(), is_silent.then(|| "its watcher does not answer".into()))
     }
 
@@ -147,9 +147,9 @@ impl News {
 pub struct Caveats(BTreeSet<String>);
 
 impl Caveats {
-    pub fn say(&mut self, fleet: &Fleet, only: Option<&Label>) {
+    pub fn say(&mut self, fleet: &Fleet, only: Option<&DnsLabel>) {
         let mut planes = fleet.planes();
-        planes.insert(Label::platform());
+        planes.insert(DnsLabel::platform());
         let outages = planes.iter().filter(|plane| only.is_none_or(|only| only == *plane)).filter_map(|plane| {
             let cause = fleet.outage(plane)?;
             Some(format!("plane {plane} is not synced, so its objects may be missing or out of date: {cause}"))

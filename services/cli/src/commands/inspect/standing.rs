@@ -1,6 +1,6 @@
 //! How an object of any kind is doing.
 
-use berth_model::{Any, Key, Kind, Object, Spec, Time, kinds::*, marks};
+use berth_model::{Any, Key, Kind, Object, Spec, Time, kinds::*, well_known};
 use serde::Serialize;
 
 use super::fleet::Fleet;
@@ -98,7 +98,7 @@ impl Fleet {
             return self.graph.get(key).map_or_else(|| Standing::new(Health::Stuck, "Missing", ""), Standing::of);
         }
         let is_heard = self.roll.values().any(|replicas| replicas.keys().any(|id| **id == *key.name()));
-        let group = || self.graph.referrers(key).first()?.meta().label(marks::PROVIDER);
+        let group = || self.graph.referrers(key).first()?.meta().label(well_known::PROVIDER);
         match is_heard.then_some(true).or_else(|| self.is_alive(group()?, key.name())) {
             Some(true) => Standing::new(Health::Fine, "Alive", ""),
             Some(false) => Standing::new(Health::Stuck, "Silent", "it sends no heartbeats"),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, ensure};
 use berth_kube::{Discovery, Path, Resource};
-use berth_model::{Key, Kind, Label, kinds::*, marks, names};
+use berth_model::{DnsLabel, Key, Kind, kinds::*, names, well_known};
 use berth_provider::drivers::{Found, host_id};
 use serde_json::{Value, json};
 
@@ -33,7 +33,7 @@ pub struct Adopt {
     request: Option<String>,
     /// That request's plane
     #[arg(long, default_value = "platform", requires = "request")]
-    plane: Label,
+    plane: DnsLabel,
     /// That request's purpose [default: the Cluster's first]
     #[arg(long, requires = "request")]
     purpose: Option<String>,
@@ -102,7 +102,8 @@ impl Adopt {
                     "there is no Account named {account:?}. Name one with --account"
                 );
                 operator.audit("adopted", &space.key, &format!("an operator gives it to Account {account}")).await?;
-                let marks = json!({"labels": {marks::ACCOUNT: account}, "annotations": {marks::ACCOUNT_UID: null}});
+                let marks =
+                    json!({"labels": {well_known::ACCOUNT: account}, "annotations": {well_known::ACCOUNT_UID: null}});
                 operator.change(&space, |_| json!({"metadata": marks})).await?;
                 ui::done(format!("the space {} belongs to Account {account}", orphan.name));
             }
@@ -136,11 +137,11 @@ async fn register(
         "there is no ClusterProfile named {profile}. Publish its ProviderConfig, or name another with --profile"
     );
     operator.audit("adopted", &key, &format!("an operator makes it for {}", stray.place)).await?;
-    let mut annotations = json!({marks::IDENTITY: stray.identity});
+    let mut annotations = json!({well_known::IDENTITY: stray.identity});
     // From the start, so that a deletion waits for a worker, and only one on the folder's host claims a local cluster.
-    let finalizers = [marks::PROVIDER_FINALIZER];
+    let finalizers = [well_known::PROVIDER_FINALIZER];
     if let Some(host) = host_id(&operator.home.folder).filter(|_| stray.driver == "local") {
-        annotations[marks::HOST] = host.into();
+        annotations[well_known::HOST] = host.into();
     }
     let cluster = json!({
         "apiVersion": Kind::Cluster.api_version(),
@@ -163,7 +164,7 @@ struct Holder {
 impl Holder {
     async fn check(
         operator: &Operator<'_>,
-        plane: &Label,
+        plane: &DnsLabel,
         name: &str,
         purpose: Option<String>,
     ) -> anyhow::Result<Self> {
@@ -186,8 +187,8 @@ async fn keep(
 ) -> anyhow::Result<()> {
     let freed = |latest: &Cluster| {
         let mut patch = unbound(latest, missing);
-        patch["metadata"]["labels"] = json!({marks::WARM: null});
-        for mark in [marks::POOL, marks::USED] {
+        patch["metadata"]["labels"] = json!({well_known::WARM: null});
+        for mark in [well_known::POOL, well_known::USED] {
             patch["metadata"]["annotations"][mark] = Value::Null;
         }
         patch
@@ -199,7 +200,7 @@ async fn keep(
     };
     // The scheduler ignores the request until it names this cluster, and so cannot give it another.
     let (api, path) = (operator.plane(key.plane()).await?, Path::from(&key));
-    let metadata = json!({"name": key.name(), "annotations": {marks::OPERATION: "ignore"}});
+    let metadata = json!({"name": key.name(), "annotations": {well_known::OPERATION: "ignore"}});
     let request = json!({"apiVersion": key.kind().api_version(), "kind": key.kind().name(), "metadata": metadata, "spec": {"purpose": purpose}});
     let request = api.create(&Resource::from(key.kind()).within(key.namespace()), &request).await?;
     let uid = request["metadata"]["uid"].as_str().unwrap_or_default();
@@ -211,15 +212,15 @@ async fn keep(
         metadata["annotations"][tenant.plane_annotation()] =
             json!((!tenant.plane.is_platform()).then_some(&tenant.plane));
         if latest.spec.tenancy == Tenancy::Exclusive {
-            metadata["annotations"][marks::HOLDER] = tenant.to_string().into();
-            metadata["labels"][marks::DELETE_WITHOUT_REQUESTS] = "true".into();
+            metadata["annotations"][well_known::HOLDER] = tenant.to_string().into();
+            metadata["labels"][well_known::DELETE_WITHOUT_REQUESTS] = "true".into();
         }
         patch
     };
     operator.change(cluster, bound).await?;
     let status = json!({"observedGeneration": 0, "phase": phase::GRANTED, "cluster": Ref::from(&cluster.key)});
     api.merge(&path.clone().join("status"), &json!({"status": status})).await?;
-    api.merge(&path, &json!({"metadata": {"annotations": {marks::OPERATION: null}}})).await?;
+    api.merge(&path, &json!({"metadata": {"annotations": {well_known::OPERATION: null}}})).await?;
     ui::done(format!("{key} holds {}. `berth request {} --purpose {purpose}` gives access", cluster.key, key.name()));
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{Archive, ControlPlane, Entry, SavedPlane, files};
-use berth_model::Label;
+use berth_model::DnsLabel;
 
 use crate::{
     compose::Project,
@@ -41,7 +41,7 @@ pub fn kept_files(settings: &Settings) -> Vec<PathBuf> {
 }
 
 /// The path, in the state folder, of a file of a plane's servers.
-pub fn server_file(plane: &Label, name: &str) -> PathBuf {
+pub fn server_file(plane: &DnsLabel, name: &str) -> PathBuf {
     Home { folder: PathBuf::new() }.plane_folder(plane).join("server").join(name)
 }
 

@@ -1,7 +1,7 @@
 //! `berth destroy`.
 
 use anyhow::ensure;
-use berth_model::{Key, Kind, kinds::Tenancy, marks};
+use berth_model::{Key, Kind, kinds::Tenancy, well_known};
 
 use super::{
     operator::{Named, Operator, OperatorArgs},
@@ -48,16 +48,16 @@ impl Destroy {
             Orphan::Cluster(cluster, missing) => {
                 let is_disposable = cluster.spec.tenancy == Tenancy::Exclusive
                     || cluster.is_warm()
-                    || cluster.meta.label(marks::DELETE_WITHOUT_REQUESTS) == Some("true");
+                    || cluster.meta.label(well_known::DELETE_WITHOUT_REQUESTS) == Some("true");
                 let is_needed = cluster.tenants().count() > missing.len()
-                    || cluster.meta.has_finalizer(marks::SPACES_FINALIZER)
+                    || cluster.meta.has_finalizer(well_known::SPACES_FINALIZER)
                     || !is_disposable;
                 if is_needed {
                     let what =
                         format!("the places of {} missing requests on {}, which stays", missing.len(), cluster.key);
                     announce(&cluster.key, what).await?;
                 } else {
-                    let (key, mark) = (&cluster.key, marks::PROTECTED);
+                    let (key, mark) = (&cluster.key, well_known::PROTECTED);
                     ensure!(!cluster.meta.flag(mark), "{key} is protected. Remove {mark} from it first");
                     announce(key, format!("{key} and its real cluster")).await?;
                     operator.delete(&cluster).await?;

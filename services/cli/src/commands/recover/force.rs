@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 use berth_kube::{Api, Resource};
-use berth_model::{Key, Kind, kinds::*, marks};
+use berth_model::{Key, Kind, kinds::*, well_known};
 use serde_json::json;
 
 use super::operator::{Named, Operator, OperatorArgs};
@@ -65,7 +65,7 @@ impl Dependants {
     /// What Berth will not have removed, one line each.
     fn left_behind(&self, cluster: &Cluster) -> Vec<String> {
         let server = cluster.status.detail.api_server.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
-        let identity = cluster.meta.annotation(marks::IDENTITY).unwrap_or(cluster.key.name());
+        let identity = cluster.meta.annotation(well_known::IDENTITY).unwrap_or(cluster.key.name());
         let mut left = vec![format!("the real cluster {identity}{server}, if it still exists")];
         left.extend(self.spaces.iter().map(|space| format!("the namespace {}, of a space", space.key.name())));
         for access in &self.accesses {
@@ -97,7 +97,11 @@ impl ForceDelete {
         let cluster: &Cluster = &operator.find(&self.cluster).await?;
         let (key, meta) = (&cluster.key, &cluster.meta);
         ensure!(meta.is_deleting(), "{key} is not being deleted. Delete it first, and force only if that does not end");
-        ensure!(!meta.flag(marks::PROTECTED), "{key} is protected. Remove {} from it first", marks::PROTECTED);
+        ensure!(
+            !meta.flag(well_known::PROTECTED),
+            "{key} is protected. Remove {} from it first",
+            well_known::PROTECTED
+        );
         let all = Dependants::of(operator, cluster).await?;
         let left = all.left_behind(cluster);
 
@@ -113,7 +117,7 @@ impl ForceDelete {
         let cause = format!("an operator ends its deletion by force. Left behind: {:.60000}", left.join("; "));
         operator.audit("forced", key, &cause).await?;
         // First, or a worker that still reaches the cluster would carry out the deletions that follow.
-        operator.change(cluster, |_| json!({"metadata": {"annotations": {marks::OPERATION: "ignore"}}})).await?;
+        operator.change(cluster, |_| json!({"metadata": {"annotations": {well_known::OPERATION: "ignore"}}})).await?;
         for (api, key, uid) in &all.requests {
             api.delete(&key.into(), json!({"uid": uid})).await?;
         }
@@ -121,7 +125,7 @@ impl ForceDelete {
             operator.delete(space).await?;
         }
         let credential = berth_watcher::credential_name(key, &meta.uid);
-        operator.api.delete(&Resource::SECRETS.object(marks::SYSTEM_NAMESPACE, &credential), json!({})).await?;
+        operator.api.delete(&Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &credential), json!({})).await?;
         // Last, so that a force that is cut short can be repeated. Once it is gone, the services drop the rest.
         operator.let_go(cluster).await?;
         if let Some(held) = operator.get::<ClusterSpec>(key).await?.filter(|held| held.meta.uid == meta.uid) {

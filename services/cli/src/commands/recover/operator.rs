@@ -5,7 +5,7 @@ use std::{path::PathBuf, str::FromStr};
 use anyhow::{Context as _, bail};
 use berth_bus::Bus;
 use berth_kube::{Api, Path, Resource};
-use berth_model::{Audit, Key, Kind, Label, Object, Spec, audit::Entry, kinds::Ref};
+use berth_model::{Audit, DnsLabel, Key, Kind, Object, Spec, audit::Entry, kinds::Ref};
 use serde_json::{Value, json};
 
 use crate::{compose::bus::read_context, setup::Home};
@@ -41,7 +41,7 @@ impl FromStr for Named {
 pub struct OperatorArgs {
     /// The object's namespace [default: the one that has an object of this name]
     #[arg(short, long)]
-    namespace: Option<Label>,
+    namespace: Option<DnsLabel>,
     /// Why, for the audit log
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -62,7 +62,7 @@ pub struct Operator<'a> {
 
 impl<'a> Operator<'a> {
     pub async fn new(home: &'a Home, args: OperatorArgs) -> anyhow::Result<Self> {
-        Ok(Self { api: home.admin(&Label::platform(), args.kubeconfig.as_deref()).await?, home, args })
+        Ok(Self { api: home.admin(&DnsLabel::platform(), args.kubeconfig.as_deref()).await?, home, args })
     }
 
     /// The namespace that was asked for; empty for all.
@@ -70,7 +70,7 @@ impl<'a> Operator<'a> {
         self.args.namespace.as_deref().unwrap_or_default()
     }
 
-    pub async fn plane(&self, plane: &Label) -> anyhow::Result<Api> {
+    pub async fn plane(&self, plane: &DnsLabel) -> anyhow::Result<Api> {
         if plane.is_platform() { Ok(self.api.clone()) } else { self.home.admin(plane, None).await }
     }
 
@@ -138,14 +138,14 @@ impl<'a> Operator<'a> {
     /// Takes Berth's finalizers off an object, so that its deletion waits for no service and no target.
     pub async fn let_go<S: Spec>(&self, object: &Object<S>) -> anyhow::Result<()> {
         self.change(object, |latest| {
-            let others = latest.meta.finalizers.iter().filter(|name| !berth_model::marks::is_own_finalizer(name));
+            let others = latest.meta.finalizers.iter().filter(|name| !berth_model::well_known::is_own_finalizer(name));
             json!({"metadata": {"finalizers": others.collect::<Vec<_>>()}})
         })
         .await
     }
 
     /// A plane's requests. It fails if the plane cannot be asked, since unknown is not absent.
-    pub async fn requests(&self, plane: &Label) -> anyhow::Result<Vec<Value>> {
+    pub async fn requests(&self, plane: &DnsLabel) -> anyhow::Result<Vec<Value>> {
         Ok(self.plane(plane).await?.list(&Resource::from(Kind::ClusterRequest).within("")).await?)
     }
 }

@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_host::{Daemon, files};
 use berth_kube::Api;
-use berth_model::{Kind, Label};
+use berth_model::{DnsLabel, Kind};
 use tokio::{
     io::AsyncWriteExt,
     time::{sleep, timeout},
@@ -67,7 +67,7 @@ impl Restore {
         saved.check_programs()?;
         let (lock, in_container) = (home.lock()?, compose::is_plane_container());
         ensure!(
-            !in_container || saved.planes.contains(&Label::platform()),
+            !in_container || saved.planes.contains(&DnsLabel::platform()),
             "Compose runs the platform plane itself, and this has only {planes}"
         );
         let present = home.read_settings()?;
@@ -78,7 +78,7 @@ impl Restore {
         let is_same = present.as_ref().is_some_and(|present| saved.is_of(home, present));
         if present.is_some() && !is_same && !self.replace {
             // A store that cannot be read may hold anything.
-            let entries = home.control_plane(&Label::platform()).read_store().await;
+            let entries = home.control_plane(&DnsLabel::platform()).read_store().await;
             ensure!(
                 entries.is_ok_and(|entries| !entries.iter().any(|entry| rewind::is_of(Kind::Cluster, entry))),
                 "nothing was changed: {name} is another installation's, and this one has clusters or cannot be read. \
@@ -180,7 +180,7 @@ impl Restore {
         &self,
         home: &Home,
         settings: &Settings,
-        planes: &[Label],
+        planes: &[DnsLabel],
         in_container: bool,
     ) -> anyhow::Result<()> {
         if !in_container {
@@ -201,7 +201,7 @@ impl Restore {
     }
 }
 
-async fn await_plane(home: &Home, plane: &Label) -> anyhow::Result<()> {
+async fn await_plane(home: &Home, plane: &DnsLabel) -> anyhow::Result<()> {
     let servers = home.control_plane(plane);
     let probe = async || anyhow::Ok(Api::new(&servers.admin()?).await?.probe().await?);
     let answers = async {

@@ -4,7 +4,7 @@ use berth_host::{Archive, Entry};
 use berth_model::{
     Kind, Time, brake,
     kinds::{Cluster, share_in},
-    marks,
+    well_known,
 };
 use serde_json::Value;
 
@@ -25,15 +25,15 @@ pub fn make_safe(archive: &mut Archive, now: Time) {
     let entries = archive.planes.iter().flat_map(|plane| &plane.entries);
     let overdue = |request: Value| {
         let end: Time = request["status"]["expiresAt"].as_str()?.parse().ok()?;
-        (end <= now).then_some(format!("{}{}", marks::TENANT_FINALIZER, request["metadata"]["uid"].as_str()?))
+        (end <= now).then_some(format!("{}{}", well_known::TENANT_FINALIZER, request["metadata"]["uid"].as_str()?))
     };
     let overdue: Vec<String> = entries.filter_map(|entry| overdue(object(Kind::ClusterRequest, entry)?)).collect();
     for entry in archive.planes.iter_mut().flat_map(|plane| &mut plane.entries) {
         let Some(mut stored) = object(Kind::Cluster, entry) else { continue };
         let Ok(cluster) = Cluster::from_platform(&stored) else { continue };
         if cluster.is_warm() && !cluster.meta.is_deleting() {
-            stored["metadata"]["annotations"][marks::USED] =
-                cluster.meta.annotation(marks::USED).unwrap_or("unknown").into();
+            stored["metadata"]["annotations"][well_known::USED] =
+                cluster.meta.annotation(well_known::USED).unwrap_or("unknown").into();
         } else if overdue.iter().any(|binding| cluster.meta.has_finalizer(binding)) {
             stored["metadata"]["annotations"][brake::OVERDUE] = "true".into();
         } else {
@@ -72,8 +72,8 @@ pub fn forget_teams(archive: &mut Archive, saved: &Settings, present: &Settings)
     for (team, user) in saved.users.iter().filter(|(team, user)| present.users.get(team) != Some(user)) {
         let Some((plane, namespace)) = &user.seat else { continue };
         let places = [
-            ("serviceaccounts", marks::SYSTEM_NAMESPACE),
-            ("secrets", marks::SYSTEM_NAMESPACE),
+            ("serviceaccounts", well_known::SYSTEM_NAMESPACE),
+            ("secrets", well_known::SYSTEM_NAMESPACE),
             ("rolebindings", namespace),
         ];
         let keys = places.map(|(plural, namespace)| format!("/registry/{plural}/{namespace}/{}", team_account(team)));

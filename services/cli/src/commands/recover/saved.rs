@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{Archive, ControlPlane, Kubernetes, check_free, files, find_program};
 use berth_kube::{Api, Login};
-use berth_model::{Label, Time, version};
+use berth_model::{DnsLabel, Time, version};
 use serde_json::Value;
 
 use super::backup::{kept_files, server_file};
@@ -20,7 +20,7 @@ pub struct Saved {
     pub archive: Archive,
     pub settings: Settings,
     /// In the archive's order.
-    pub planes: Vec<Label>,
+    pub planes: Vec<DnsLabel>,
     pub time: String,
 }
 
@@ -47,11 +47,11 @@ impl Saved {
 
     /// Whether the folder still holds one of the secrets that the installation was born with.
     pub fn is_of(&self, home: &Home, present: &Settings) -> bool {
-        let password = |settings: &Settings| Some(settings.users.get(&Label::fixed(ADMIN))?.password.clone());
+        let password = |settings: &Settings| Some(settings.users.get(&DnsLabel::fixed(ADMIN))?.password.clone());
         password(present) == password(&self.settings) || self.planes.iter().any(|plane| self.has_keys_of(home, plane))
     }
 
-    fn has_keys_of(&self, home: &Home, plane: &Label) -> bool {
+    fn has_keys_of(&self, home: &Home, plane: &DnsLabel) -> bool {
         let path = server_file(plane, ControlPlane::ACCOUNTS_KEY);
         std::fs::read(home.folder.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
     }
@@ -59,7 +59,7 @@ impl Saved {
     /// Fails if the backed-up installation runs on this host. A copy of it would take over its clusters.
     pub async fn check_not_running(&self) -> anyhow::Result<()> {
         let read =
-            |name| serde_json::from_slice::<Value>(self.archive.file(&server_file(&Label::platform(), name))?).ok();
+            |name| serde_json::from_slice::<Value>(self.archive.file(&server_file(&DnsLabel::platform(), name))?).ok();
         let (Some(record), Some(authority)) = (read("control-plane.json"), read("ca.json")) else { return Ok(()) };
         let server = format!("https://{}", self.settings.listen.local(serde_json::from_value(record["port"].clone())?));
         let login = Login { server, ca: authority["certificate"].as_str().map(Into::into), ..Login::default() };
@@ -90,7 +90,7 @@ impl Saved {
     /// Under Compose: puts back the platform plane's token key, and the files of the tenant planes and the teams.
     /// The platform plane's authority stays, since the other containers' credentials come from it.
     pub fn put_compose_files_back(&self, home: &Home, settings: &Settings, is_same: bool) -> anyhow::Result<()> {
-        let platform = Label::platform();
+        let platform = DnsLabel::platform();
         self.put_back(home, &server_file(&platform, ControlPlane::ACCOUNTS_KEY))?;
         let own = ["settings.json", "host-id", "bus"].map(PathBuf::from);
         let own = [&own[..], &[server_file(&platform, "")]].concat();

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use berth_kube::{Api, Resource};
-use berth_model::{Kind, Label, marks};
+use berth_model::{DnsLabel, Kind, well_known};
 use berth_provider::drivers::Found;
 use serde_json::{Value, json};
 
@@ -10,7 +10,7 @@ use crate::{compose::Project, setup::Home};
 
 /// The stray clusters, as items of the kind `StrayCluster`.
 pub async fn strays(home: &Home) -> anyhow::Result<Vec<Value>> {
-    let api = home.admin(&Label::platform(), None).await?;
+    let api = home.admin(&DnsLabel::platform(), None).await?;
     Ok(find(home, &api).await?.iter().map(item).collect())
 }
 
@@ -20,7 +20,7 @@ pub(super) async fn find(home: &Home, platform: &Api) -> anyhow::Result<Vec<Foun
     let mut found = real(home, platform).await?;
     let clusters = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
     let is_named =
-        |identity: &str| clusters.iter().any(|own| own["metadata"]["annotations"][marks::IDENTITY] == identity);
+        |identity: &str| clusters.iter().any(|own| own["metadata"]["annotations"][well_known::IDENTITY] == identity);
     found.retain(|found| !is_named(&found.identity));
     if !found.is_empty() {
         let later = real(home, platform).await?;

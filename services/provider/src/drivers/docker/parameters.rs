@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, net::Ipv4Addr};
 use anyhow::{Context as _, bail, ensure};
 use berth_host::container::API_PORT;
 use berth_kube::node_agent;
-use berth_model::{Label, Quantity, kinds::Endpoint};
+use berth_model::{DnsLabel, Quantity, kinds::Endpoint};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -26,7 +26,7 @@ pub(super) struct Parameters {
     /// Images to copy from the worker's Docker into each node.
     pub images: Vec<String>,
     /// By name, the ports of the first node that are published on the host: NodePorts, or pods' host ports.
-    pub ports: BTreeMap<Label, u16>,
+    pub ports: BTreeMap<DnsLabel, u16>,
     pub mirrors: BTreeMap<String, String>,
     pub allow_egress: Vec<String>,
     /// For pods that add one which Docker does not give by default.

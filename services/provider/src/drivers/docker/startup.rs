@@ -303,7 +303,7 @@ impl Startup<'_> {
             let loaded = node_agent::load_images(&api, &nodes, &berth_host::random_secret(), archive).await;
             loaded.context("cannot preload the profile's images")?;
         }
-        let endpoint = |(name, port): (&berth_model::Label, &u16)| {
+        let endpoint = |(name, port): (&berth_model::DnsLabel, &u16)| {
             let scheme = ["https", "http"].into_iter().find(|scheme| name.starts_with(scheme)).unwrap_or("tcp");
             anyhow::Ok(Endpoint {
                 name: name.to_string(),

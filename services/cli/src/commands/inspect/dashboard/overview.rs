@@ -208,7 +208,7 @@ impl<'a> Overview<'a> {
 
     fn quotas(&self) -> Value {
         self.card("quotas", self.all::<AccountQuotaSpec>(), |quota| quota.spec.account.clone(), |_, quota| {
-            let Split { total, clusters, .. } = &quota.status.detail;
+            let AccountQuotaStatus { total, clusters, .. } = &quota.status.detail;
             let bar = |(resource, hard): (&String, &Quantity)| {
                 let used = |usage: &Usage| usage.used.get(resource).copied().unwrap_or_default();
                 let whole = hard.0.max(used(total).0).max(1) as f64;

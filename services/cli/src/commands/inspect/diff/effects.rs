@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_model::{Any, Key, Kind, Spec, brake::BRAKED, kinds::*, marks};
+use berth_model::{Any, Key, Kind, Spec, brake::BRAKED, kinds::*, well_known};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -162,7 +162,7 @@ impl Comparison<'_> {
     /// With `*` in place of a hash that covers the time, or a uid that is not given yet.
     fn name(&self, key: &Key) -> String {
         let is_by_chance = match self.world.get(key).filter(|_| self.world.is_new(key)) {
-            Some(Any::Cluster(cluster)) => cluster.meta.annotation(marks::POOL).is_some(),
+            Some(Any::Cluster(cluster)) => cluster.meta.annotation(well_known::POOL).is_some(),
             Some(Any::TemplateInstance(_)) if !self.proposed.contains(key) => {
                 let space = self.world.follow::<SpaceSpec>(SpaceSpec::key(key.namespace()));
                 let space = space.filter(|space| self.world.is_new(&space.key));
@@ -193,7 +193,7 @@ impl Comparison<'_> {
     fn obstacle(&self, object: &Any, standing: &Standing) -> String {
         let meta = object.meta();
         match object {
-            Any::Cluster(_) if meta.is_deleting() && meta.flag(marks::PROTECTED) => "it is protected".into(),
+            Any::Cluster(_) if meta.is_deleting() && meta.flag(well_known::PROTECTED) => "it is protected".into(),
             Any::Cluster(_) if meta.is_deleting() && standing.reason != BRAKED => {
                 format!("its deletion waits for {}", meta.finalizers.join(", "))
             }

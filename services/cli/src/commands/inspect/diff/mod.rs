@@ -13,7 +13,7 @@ mod world;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
-use berth_model::{Label, manifest};
+use berth_model::{DnsLabel, manifest};
 use chrono::Utc;
 use effects::Effect;
 use proposal::{Action, Plane, Proposal};
@@ -41,7 +41,7 @@ pub struct Diff {
     delete: bool,
     /// The plane to publish to
     #[arg(long, default_value = "platform")]
-    plane: Label,
+    plane: DnsLabel,
     /// An admin's kubeconfig for that plane [default: the one in the state folder]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -63,7 +63,7 @@ impl Diff {
         }
         let (_, fleet) = self.source.open(home, None).await?;
         let mut plane = Plane::new(self.plane.clone(), home.admin(&self.plane, self.kubeconfig.as_deref()).await?);
-        for plane in [&Label::platform(), &self.plane] {
+        for plane in [&DnsLabel::platform(), &self.plane] {
             if let Some(cause) = fleet.outage(plane) {
                 bail!("plane {plane} is not synced, so nothing can be predicted: {cause}");
             }

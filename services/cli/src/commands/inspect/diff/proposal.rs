@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use berth_bus::accounts::ADMIN;
 use berth_kube::{Api, Discovery, Error};
 use berth_model::{
-    Key, Kind, Label,
+    DnsLabel, Key, Kind,
     kinds::{MemberBindingSpec, VERSION, VIEWS},
     manifest::Manifest,
 };
@@ -49,7 +49,7 @@ pub struct Proposal {
 }
 
 pub struct Plane {
-    name: Label,
+    name: DnsLabel,
     admin: Api,
     discovery: Discovery,
     /// The namespaces and the groups' kinds that earlier objects of the file would make.
@@ -57,7 +57,7 @@ pub struct Plane {
 }
 
 impl Plane {
-    pub fn new(name: Label, admin: Api) -> Self {
+    pub fn new(name: DnsLabel, admin: Api) -> Self {
         Self { name, admin, discovery: Discovery::default(), made: BTreeSet::new() }
     }
 
@@ -97,7 +97,7 @@ impl Plane {
             proposal.compare(None, manifest.object.clone());
             return Ok(());
         }
-        let ((path, namespace), user) = (located?, self.admin.as_bus_user(&Label::fixed(ADMIN)));
+        let ((path, namespace), user) = (located?, self.admin.as_bus_user(&DnsLabel::fixed(ADMIN)));
         proposal.namespace = namespace;
         let is_read = |kind: &&Kind| kind.name() == manifest.kind() && kind.api_version() == manifest.api_version();
         proposal.key = Kind::stored_in(&self.name).iter().find(is_read).and_then(|kind| match kind {
@@ -133,7 +133,7 @@ impl Plane {
     }
 
     async fn space(&mut self, manifest: &Manifest, delete: bool, mut proposal: Proposal) -> anyhow::Result<Proposal> {
-        let key = match manifest.name().parse::<Label>() {
+        let key = match manifest.name().parse::<DnsLabel>() {
             Ok(name) => Key::local(&self.name, Kind::Namespace, &name),
             Err(fault) => return Ok(Proposal { action: Action::Refused, message: fault.to_string(), ..proposal }),
         };
@@ -146,7 +146,7 @@ impl Plane {
                 let (path, _) = self.discovery.locate(&self.admin, manifest).await?;
                 let tried = self
                     .admin
-                    .as_bus_user(&Label::fixed(ADMIN))
+                    .as_bus_user(&DnsLabel::fixed(ADMIN))
                     .apply(&path.with("dryRun", "All"), &manifest.object)
                     .await;
                 if let Some(fault) = tried.err().filter(|fault| matches!(fault.code(), Some(400 | 422))) {

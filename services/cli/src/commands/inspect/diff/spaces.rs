@@ -1,7 +1,7 @@
 //! What views does with a Space: it seats it, and stores it as a namespace.
 
 use berth_bus::accounts::ADMIN;
-use berth_model::{Key, Object, kinds::*, marks, seating};
+use berth_model::{Key, Object, kinds::*, placement, well_known};
 use serde_json::{Value, json};
 
 use super::{services::Services, world::World};
@@ -34,7 +34,7 @@ pub fn create(
 /// The namespace for a new Space.
 fn seat(world: &World, space: &Value) -> Result<Value, String> {
     let (user, named) =
-        (format!("{}{ADMIN}", marks::BUS_USER_PREFIX), space["spec"]["account"].as_str().unwrap_or_default());
+        (format!("{}{ADMIN}", well_known::BUS_USER_PREFIX), space["spec"]["account"].as_str().unwrap_or_default());
     let is_meant = |account: &&Account| match named {
         "" => account.spec.has_member(&user, &[]),
         named => account.key.name() == named,
@@ -54,12 +54,12 @@ fn seat(world: &World, space: &Value) -> Result<Value, String> {
         |cluster: &Ref| world.all::<SpaceSpec>().filter(|space| space.cluster().as_ref() == Some(cluster)).count();
     let (none, seats) = (AccountSpec::default(), account.map_or(&[][..], |account| &account.status.detail.namespaces));
     let settings = account.map_or(("", &none), |account| (account.key.name(), &account.spec));
-    let cluster = seating::choose(settings, seats, world.all::<ClusterSpec>(), wanted.as_ref(), load);
+    let cluster = placement::choose(settings, seats, world.all::<ClusterSpec>(), wanted.as_ref(), load);
     let cluster = Ref::from(&cluster.map_err(|refusal| refusal.to_string())?.key);
     Ok(json!({"metadata": {
-        "finalizers": [marks::TENANCY_FINALIZER],
-        "labels": {marks::ACCOUNT: settings.0},
-        "annotations": {marks::SPACE_CLUSTER: cluster.to_string(), marks::ACCOUNT_UID: account.map(|account| &account.meta.uid)},
+        "finalizers": [well_known::TENANCY_FINALIZER],
+        "labels": {well_known::ACCOUNT: settings.0},
+        "annotations": {well_known::SPACE_CLUSTER: cluster.to_string(), well_known::ACCOUNT_UID: account.map(|account| &account.meta.uid)},
     }}))
 }
 

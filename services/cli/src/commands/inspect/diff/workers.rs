@@ -5,10 +5,10 @@
 use std::collections::HashSet;
 
 use berth_model::{
-    Amounts, Any, Key, Kind, Quantity, Verdict, Write,
+    Amounts, Any, Key, Kind, Quantity, Readiness, Write,
     brake::{self, BRAKED, Ruling},
     kinds::*,
-    marks,
+    well_known,
 };
 use serde_json::{Value, json};
 
@@ -20,7 +20,7 @@ const ASSUMED: &str = "drivers and clusters are assumed to do as they are told";
 pub fn round(world: &mut World) -> bool {
     // A worker puts its finalizer on every ProviderConfig of its group.
     let attended =
-        world.all::<ProviderConfigSpec>().filter(|config| config.meta.has_finalizer(marks::PROVIDER_FINALIZER));
+        world.all::<ProviderConfigSpec>().filter(|config| config.meta.has_finalizer(well_known::PROVIDER_FINALIZER));
     let groups: HashSet<String> = attended.map(|config| config.spec.provider.clone()).collect();
     let (logged, objects): (usize, Vec<Any>) = (world.log.len(), world.objects.values().cloned().collect());
     for object in objects.iter().filter(|object| !object.meta().is_ignored()) {
@@ -58,7 +58,7 @@ pub fn round(world: &mut World) -> bool {
 
 fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
     let is_deleting = config.meta.is_deleting();
-    if let Some(hold) = config.add_finalizer(marks::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
+    if let Some(hold) = config.add_finalizer(well_known::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
         return vec![hold];
     }
     let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
@@ -72,7 +72,7 @@ fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
             Some(old) if profile.versions.is_empty() || old.spec.supported_versions == versions => {}
             Some(old) => writes.push(old.patch(json!({"spec": {"supportedVersions": versions}}))),
             None => writes.push(Write::create(&key, json!({
-                "metadata": {"annotations": {marks::PARAMETERS: json!(profile.parameters).to_string()}},
+                "metadata": {"annotations": {well_known::PARAMETERS: json!(profile.parameters).to_string()}},
                 "spec": {"providerRef": {"name": config.spec.provider}, "providerConfigRef": {"name": config.key.name()}, "supportedVersions": versions},
             }))),
         }
@@ -80,7 +80,7 @@ fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
     let is_dropped = |old: &&ClusterProfile| is_own(old) && wanted.iter().all(|profile| profile.name != old.key.name());
     for old in world.all::<ClusterProfileSpec>().filter(is_dropped) {
         let uses = |cluster: &Cluster| {
-            cluster.spec.profile == old.key.name() && cluster.meta.has_finalizer(marks::PROVIDER_FINALIZER)
+            cluster.spec.profile == old.key.name() && cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER)
         };
         match world.all::<ClusterSpec>().any(uses) {
             true => faults.push(format!("the profile {} stays until its clusters are deleted", old.key.name())),
@@ -88,9 +88,13 @@ fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
         }
     }
     writes.extend(match (faults.is_empty(), is_deleting) {
-        (false, _) => config.say(&Verdict::stalled("Stalled", "ProfileInUse", faults.join("; ")), world.now),
-        (true, true) => config.remove_finalizer(marks::PROVIDER_FINALIZER),
-        (true, false) => config.say(&Verdict::ready("Ready", "Offered", "its profiles are on offer"), world.now),
+        (false, _) => {
+            config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", faults.join("; ")), world.now)
+        }
+        (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
+        (true, false) => {
+            config.set_conditions(&Readiness::ready("Ready", "Offered", "its profiles are on offer"), world.now)
+        }
     });
     writes
 }
@@ -120,66 +124,69 @@ fn tend(world: &World, cluster: &Cluster) -> Option<Write> {
         let is_borrowed = world.follow::<ProviderConfigSpec>(profile.config_key())?.spec.import.is_some();
         let fails = status.phase == cluster_phase::TERMINATING && status.reason() == "DriverFailed"
             || is_borrowed && cluster.is_broken();
-        let is_doomed = meta.finalizers == [marks::PROVIDER_FINALIZER] && !meta.flag(marks::PROTECTED);
+        let is_doomed = meta.finalizers == [well_known::PROVIDER_FINALIZER] && !meta.flag(well_known::PROTECTED);
         if !is_doomed || fails || status.reason() == BRAKED && !brake::is_confirmed(meta) {
             return None;
         }
         let fleet = || {
             let all = world.all::<ClusterSpec>().map(|cluster| &cluster.meta).chain(world.departed(Kind::Cluster));
-            all.filter(|other| other.label(marks::PROVIDER) == meta.label(marks::PROVIDER))
+            all.filter(|other| other.label(well_known::PROVIDER) == meta.label(well_known::PROVIDER))
         };
         return match brake::rule(meta, fleet, world.now) {
             Ruling::Hold { deleted, of } => {
                 let message =
                     format!("the brake holds it: {deleted} of {of} protected or long-lived clusters go at once");
-                cluster.say(&Verdict::stalled(cluster_phase::TERMINATING, BRAKED, message).still_ready(), world.now)
+                cluster.set_conditions(
+                    &Readiness::stalled(cluster_phase::TERMINATING, BRAKED, message).still_ready(),
+                    world.now,
+                )
             }
-            Ruling::Destroy | Ruling::Wait(_) => cluster.remove_finalizer(marks::PROVIDER_FINALIZER),
+            Ruling::Destroy | Ruling::Wait(_) => cluster.remove_finalizer(well_known::PROVIDER_FINALIZER),
         };
     }
     if status.is_stalled() || cluster.is_broken() || cluster.is_ready() && cluster.is_observed() {
         return None;
     }
-    if !meta.has_finalizer(marks::PROVIDER_FINALIZER) {
-        let labels =
-            json!({marks::PROVIDER: profile.spec.provider_ref.name, marks::RUNNING_VERSION: cluster.spec.version()});
-        let finalizers = cluster.finalizers_with(marks::PROVIDER_FINALIZER);
-        let metadata = json!({"finalizers": finalizers, "labels": labels, "annotations": {marks::WORKER: "preview"}});
+    if !meta.has_finalizer(well_known::PROVIDER_FINALIZER) {
+        let labels = json!({well_known::PROVIDER: profile.spec.provider_ref.name, well_known::RUNNING_VERSION: cluster.spec.version()});
+        let finalizers = cluster.finalizers_with(well_known::PROVIDER_FINALIZER);
+        let metadata =
+            json!({"finalizers": finalizers, "labels": labels, "annotations": {well_known::WORKER: "preview"}});
         return Some(cluster.patch(json!({"metadata": metadata})));
     }
-    cluster.say(&Verdict::ready(cluster_phase::READY, "Serving", "the API server is ready"), world.now)
+    cluster.set_conditions(&Readiness::ready(cluster_phase::READY, "Serving", "the API server is ready"), world.now)
 }
 
 fn grant(world: &World, access: &Access) -> Option<Write> {
     let cluster = world.follow::<ClusterSpec>(access.cluster_key())?;
     if access.meta.is_deleting() {
         let can_confirm = cluster.status.is_ready() || cluster.status.detail.endpoints.is_empty();
-        return access.remove_finalizer(marks::ACCESS_FINALIZER).filter(|_| can_confirm);
+        return access.remove_finalizer(well_known::ACCESS_FINALIZER).filter(|_| can_confirm);
     }
     let is_due = !access.is_observed() || !access.status.is_ready() && !access.status.is_stalled();
     access
-        .say(&Verdict::ready(phase::GRANTED, "Granted", "it is in force"), world.now)
+        .set_conditions(&Readiness::ready(phase::GRANTED, "Granted", "it is in force"), world.now)
         .filter(|_| is_due && cluster.status.is_ready())
 }
 
 fn deliver(world: &World, delivery: &Delivery) -> Option<Write> {
     world.follow::<ClusterSpec>(delivery.cluster_key()).filter(|cluster| cluster.takes_deliveries())?;
     if delivery.meta.is_deleting() {
-        return delivery.remove_finalizer(marks::DELIVERY_FINALIZER);
+        return delivery.remove_finalizer(well_known::DELIVERY_FINALIZER);
     }
     let quota = share(delivery);
     let serial = |report: &Option<QuotaReport>| report.as_ref().map(|report| report.serial);
     if delivery.is_refused() || delivery.is_applied() && serial(&quota) == serial(&delivery.status.detail.quota) {
         return None;
     }
-    let receipt = Receipt { quota, ..delivery.status.detail.clone() };
-    delivery.report(&Verdict::ready("Applied", "Applied", "its cluster holds it"), receipt, world.now)
+    let receipt = DeliveryStatus { quota, ..delivery.status.detail.clone() };
+    delivery.update_status(&Readiness::ready("Applied", "Applied", "its cluster holds it"), receipt, world.now)
 }
 
 /// The cluster enforces the share that it was sent, and its use stays as it is.
 fn share(delivery: &Delivery) -> Option<QuotaReport> {
     let (object, serial) = delivery.spec.objects.iter().find_map(|object| {
-        Some((object, object.get("metadata")?["annotations"][marks::SHARE_SERIAL].as_str()?.parse().ok()?))
+        Some((object, object.get("metadata")?["annotations"][well_known::SHARE_SERIAL].as_str()?.parse().ok()?))
     })?;
     let spec: &Value = object.get("spec")?;
     let hard: Amounts =

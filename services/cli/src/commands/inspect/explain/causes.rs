@@ -4,8 +4,8 @@ use berth_bus::Role;
 use berth_model::{
     Any, Key, Kind,
     kinds::*,
-    marks,
     references::{Resolved, Target, Tie, references},
+    well_known,
 };
 
 use super::{Finding, orphaned, outage, root, said};
@@ -42,8 +42,8 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
 
 pub fn paused(key: &Key) -> Finding {
     root(
-        format!("{} is paused by the annotation {}: ignore", title(key), marks::OPERATION),
-        format!("Run `berth annotate {} {}-`", address(key), marks::OPERATION),
+        format!("{} is paused by the annotation {}: ignore", title(key), well_known::OPERATION),
+        format!("Run `berth annotate {} {}-`", address(key), well_known::OPERATION),
     )
 }
 
@@ -192,14 +192,14 @@ pub fn unattended(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     if group.parse().is_ok_and(|group| fleet.is_down(&Role::Provider(group))) {
         return Some(no_worker(group));
     }
-    match meta.annotation(marks::WORKER) {
+    match meta.annotation(well_known::WORKER) {
         None => Some(root(
             format!("no worker of the provider group {group} has claimed {key} yet"),
             "Wait for a free worker, or add one with `berth scale provider=N`",
         )),
         Some(worker) if fleet.is_alive(group, worker) == Some(false) => Some(root(
             format!("the worker {worker}, which has {key}, sends no heartbeats"),
-            match meta.annotation(marks::HOST) {
+            match meta.annotation(well_known::HOST) {
                 Some(host) => format!("Start a worker on the host {host}, which the cluster cannot leave"),
                 None => "Wait a few seconds, until another worker takes it over".into(),
             },

@@ -3,8 +3,8 @@
 use berth_model::{
     Any, Key, Kind,
     kinds::*,
-    marks,
     references::{Resolved, Target},
+    well_known,
 };
 
 use super::{Finding, Root, causes, orphaned, outage, root, said};
@@ -14,12 +14,14 @@ use crate::commands::inspect::fleet::{Fleet, address, flags, title};
 pub fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
     let line = |finalizer: &String| {
         let holder = match &**finalizer {
-            marks::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
-            marks::PROVIDER_FINALIZER => "a worker, until what it made is removed".into(),
-            marks::ACCESS_FINALIZER => "its cluster, to confirm that the grant has ended".into(),
-            marks::HOME_FINALIZER => "the access-granter, to give up its namespace".into(),
-            marks::TENANCY_FINALIZER | marks::DELIVERY_FINALIZER => "its objects to leave their clusters".into(),
-            marks::SPACES_FINALIZER => "its spaces".into(),
+            well_known::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
+            well_known::PROVIDER_FINALIZER => "a worker, until what it made is removed".into(),
+            well_known::ACCESS_FINALIZER => "its cluster, to confirm that the grant has ended".into(),
+            well_known::HOME_FINALIZER => "the access-granter, to give up its namespace".into(),
+            well_known::TENANCY_FINALIZER | well_known::DELIVERY_FINALIZER => {
+                "its objects to leave their clusters".into()
+            }
+            well_known::SPACES_FINALIZER => "its spaces".into(),
             _ => match tenant(object, finalizer).map(|tenant| (fleet.graph.resolve(&tenant), tenant)) {
                 Some((Resolved::Found(request), _)) => title(request.key()),
                 Some((_, tenant)) => format!("the {tenant}"),
@@ -41,7 +43,7 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
     if meta.is_ignored() {
         return causes::paused(key);
     }
-    let foreign = meta.finalizers.iter().find(|finalizer| !marks::is_own_finalizer(finalizer)).map(|finalizer| {
+    let foreign = meta.finalizers.iter().find(|finalizer| !well_known::is_own_finalizer(finalizer)).map(|finalizer| {
         root(
             format!("{} has the finalizer {finalizer}, which is not Berth's", title(key)),
             "Let the controller that owns it finish. If that is gone for good, take the finalizer out with `kubectl edit`",
@@ -52,7 +54,9 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
         found.min_by_key(|other| !other.meta().is_deleting()).map(|other| Finding::See(other.key().clone()))
     };
     let own = match object {
-        _ if foreign.is_some() && !meta.finalizers.iter().any(|finalizer| marks::is_own_finalizer(finalizer)) => None,
+        _ if foreign.is_some() && !meta.finalizers.iter().any(|finalizer| well_known::is_own_finalizer(finalizer)) => {
+            None
+        }
         // A worker waits for every other finalizer.
         Any::Cluster(cluster) => return held(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster)),
         Any::ClusterRequest(request) => causes::service_down(fleet, key.kind()).or_else(|| {
@@ -78,9 +82,9 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
 /// What keeps a deleted cluster running.
 fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     let (key, meta) = (&cluster.key, &cluster.meta);
-    if meta.flag(marks::PROTECTED) {
-        let verb = if meta.label(marks::PROTECTED).is_some() { "label" } else { "annotate" };
-        let remedy = format!("If it is meant to go, run `berth {verb} {} {}-`", address(key), marks::PROTECTED);
+    if meta.flag(well_known::PROTECTED) {
+        let verb = if meta.label(well_known::PROTECTED).is_some() { "label" } else { "annotate" };
+        let remedy = format!("If it is meant to go, run `berth {verb} {} {}-`", address(key), well_known::PROTECTED);
         return Some(root(format!("{key} is protected"), remedy));
     }
     for tenant in cluster.tenants() {
@@ -96,7 +100,7 @@ fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
             Resolved::Unknown => return outage(fleet, &tenant.plane),
         }
     }
-    if !meta.has_finalizer(marks::SPACES_FINALIZER) {
+    if !meta.has_finalizer(well_known::SPACES_FINALIZER) {
         return cluster.tenants().next().and_then(|_| causes::service_down(fleet, Kind::ClusterRequest));
     }
     let spaces: Vec<&Any> =

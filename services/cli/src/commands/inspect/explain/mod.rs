@@ -5,7 +5,7 @@ mod deletion;
 mod said;
 
 use berth_model::{
-    Any, Key, Kind, Label,
+    Any, DnsLabel, Key, Kind,
     kinds::{ClusterSpec, phase},
 };
 use serde_json::{Value, json};
@@ -96,7 +96,7 @@ pub fn trace(fleet: &Fleet, key: &Key) -> (Vec<Key>, Option<Root>) {
 }
 
 fn examine(fleet: &Fleet, key: &Key) -> Finding {
-    if let Some(finding) = [key.plane(), &Label::platform()].into_iter().find_map(|plane| outage(fleet, plane)) {
+    if let Some(finding) = [key.plane(), &DnsLabel::platform()].into_iter().find_map(|plane| outage(fleet, plane)) {
         return finding;
     }
     if fleet.graph.garbled().contains(key) {
@@ -114,7 +114,7 @@ fn examine(fleet: &Fleet, key: &Key) -> Finding {
     }
 }
 
-fn outage(fleet: &Fleet, plane: &Label) -> Option<Finding> {
+fn outage(fleet: &Fleet, plane: &DnsLabel) -> Option<Finding> {
     Some(root(
         format!(
             "plane {plane} is not synced, so nothing is decided for it and its state may be old: {}",

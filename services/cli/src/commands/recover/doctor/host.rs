@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{Daemon, check_free, find_program, lifetime};
-use berth_model::{Label, version};
+use berth_model::{DnsLabel, version};
 use chrono::Utc;
 
 use super::Findings;
@@ -87,7 +87,8 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
 }
 
 pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Settings>) {
-    let mut all = settings.map_or(vec![home.kubeconfig(&Label::platform())], |settings| renewal::files(home, settings));
+    let mut all =
+        settings.map_or(vec![home.kubeconfig(&DnsLabel::platform())], |settings| renewal::files(home, settings));
     let name = |file: &Path| file.strip_prefix(&home.folder).unwrap_or(file).display().to_string();
 
     let (mut ends, start) = (Vec::new(), findings.start);

@@ -6,7 +6,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::{Bus, subjects};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
-    Kind, Label, brake, duration,
+    DnsLabel, Kind, brake, duration,
     kinds::{Cluster, VERSION, VIEWS},
 };
 
@@ -22,7 +22,7 @@ pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Setti
     // Compose exports a kubeconfig for each plane that it runs.
     let folders = berth_host::files::entries(&home.folder.join("planes"));
     let tenant_planes = folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());
-    let exported = tenant_planes.chain([Label::platform()]).map(|plane| (plane, Hosting::Own)).collect();
+    let exported = tenant_planes.chain([DnsLabel::platform()]).map(|plane| (plane, Hosting::Own)).collect();
     let planes = settings.map_or(&exported, |settings| &settings.planes);
     for (plane, hosting) in planes {
         let (kubeconfig, remedy) = match hosting {
@@ -75,7 +75,7 @@ async fn within<T>(check: impl Future<Output = anyhow::Result<T>>) -> anyhow::Re
     tokio::time::timeout(PATIENCE, check).await.context("there is no answer")?
 }
 
-async fn serves(api: &Api, plane: &Label) -> anyhow::Result<String> {
+async fn serves(api: &Api, plane: &DnsLabel) -> anyhow::Result<String> {
     api.probe().await?;
     let user = api.user().await.context("it refuses the kubeconfig")?;
     let about = api.get(&Path::fixed("/version")).await?.unwrap_or_default();
@@ -120,7 +120,7 @@ async fn brake_settings(api: &Api) -> anyhow::Result<String> {
     Ok("they can be read".into())
 }
 
-async fn queues(home: &Home, settings: &Settings, plane: &Label) -> anyhow::Result<String> {
+async fn queues(home: &Home, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<String> {
     let (bus, mut waiting) = (processes::as_watcher(home, plane).await?, 0);
     for user in settings.users_of(plane) {
         waiting += bus.queued(plane, user).await.with_context(|| format!("{user} has none"))?;

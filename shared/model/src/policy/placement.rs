@@ -1,8 +1,8 @@
 //! Placement of spaces: which cluster a new one goes to. Views and the tenancy service both use it, so that they agree.
 
 use crate::{
-    kinds::{AccountSpec, Cluster, Ref, Seat},
-    marks,
+    kinds::{AccountSpec, Cluster, Ref, SpaceReservation},
+    well_known,
 };
 
 /// Why a space cannot be placed.
@@ -21,7 +21,7 @@ pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
     let obstacles = [
         (cluster.is_child_plane(), "is a child plane; create the space there"),
         (cluster.meta.is_deleting(), "is being deleted"),
-        (cluster.meta.flag(marks::CORDONED) || cluster.meta.is_ignored(), "is cordoned"),
+        (cluster.meta.flag(well_known::CORDONED) || cluster.meta.is_ignored(), "is cordoned"),
         (!cluster.has_worker(), "has no worker of Berth's"),
         (cluster.is_broken(), "is not ready"),
     ];
@@ -32,7 +32,7 @@ pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
 /// account's other spaces.
 pub fn choose<'a>(
     (name, account): (&str, &AccountSpec),
-    placed: &[Seat],
+    placed: &[SpaceReservation],
     clusters: impl IntoIterator<Item = &'a Cluster>,
     wanted: Option<&Ref>,
     load: impl Fn(&Ref) -> usize,
@@ -74,7 +74,7 @@ pub fn choose<'a>(
             )),
             (None, []) => Refusal::Unavailable(format!(
                 "there is no cluster for spaces here. An admin can label a Cluster {}=true, make one with `berth request base --purpose shared`, or change the account's spec.clusters",
-                marks::SPACES
+                well_known::SPACES
             )),
             (_, causes) if are_full.contains(&false) => Refusal::Unavailable(causes.join("; ")),
             (_, causes) => Refusal::Forbidden(causes.join("; ")),

@@ -8,7 +8,7 @@ const LONGEST_MESSAGE: usize = 2000;
 
 /// The outcome of one reconcile: a phase, and the reason and message for its conditions.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Verdict {
+pub struct Readiness {
     pub(super) phase: &'static str,
     pub(super) ready: bool,
     /// `Reconciling` or `Stalled`, while one is true.
@@ -17,7 +17,7 @@ pub struct Verdict {
     pub(super) message: String,
 }
 
-impl Verdict {
+impl Readiness {
     fn new(phase: &'static str, abnormal: Option<&'static str>, reason: &str, message: String) -> Self {
         let message = message.chars().take(LONGEST_MESSAGE).collect();
         Self { phase, ready: abnormal.is_none(), abnormal, reason: reason.into(), message }
@@ -29,7 +29,7 @@ impl Verdict {
     }
 
     /// Sets `Reconciling`: work is under way, and needs no help.
-    pub fn working(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
+    pub fn reconciling(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
         Self::new(phase, Some(RECONCILING), reason, message.into())
     }
 
@@ -43,7 +43,7 @@ impl Verdict {
         Self { ready: true, ..self }
     }
 
-    /// The same verdict under another phase.
+    /// The same conditions under another phase.
     pub fn in_phase(self, phase: &'static str) -> Self {
         Self { phase, ..self }
     }
@@ -59,7 +59,7 @@ impl Verdict {
     }
 
     /// Whether work is under way that needs no help.
-    pub fn is_working(&self) -> bool {
+    pub fn is_reconciling(&self) -> bool {
         self.abnormal == Some(RECONCILING)
     }
 

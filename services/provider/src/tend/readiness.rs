@@ -1,0 +1,84 @@
+//! What a Cluster's status says.
+
+use berth_model::{
+    Readiness,
+    kinds::{cluster_phase::*, *},
+    well_known,
+};
+
+/// Adds to a deleted cluster's fault what its deletion waits for, and the way out.
+pub(super) fn with_blocker(cluster: &Cluster, fault: String) -> String {
+    if !cluster.meta.is_deleting() {
+        return fault;
+    }
+    let holders = [
+        (cluster.meta.has_finalizer(well_known::SPACES_FINALIZER), "its spaces"),
+        (cluster.tenants().next().is_some(), "its requests"),
+    ];
+    let holders: String =
+        holders.iter().filter(|(holds, _)| *holds).map(|(_, who)| format!(" and for {who}")).collect();
+    format!(
+        "{fault}. Its deletion waits for that{holders}. If it will not come back, run `berth force-delete cluster/{}`",
+        Ref::from(&cluster.key)
+    )
+}
+
+pub(super) fn updating() -> Readiness {
+    Readiness::reconciling(PROGRESSING, "Updating", "its driver is at work on it").still_ready()
+}
+
+pub(super) fn unreachable(cluster: &Cluster, fault: &anyhow::Error) -> Readiness {
+    Readiness::stalled(
+        NOT_READY,
+        "Unreachable",
+        with_blocker(cluster, format!("the cluster cannot be used: {fault:#}")),
+    )
+}
+
+pub(super) fn readiness_while_serving(
+    cluster: &Cluster,
+    nodes: Option<Nodes>,
+    refusal: Option<String>,
+    was_used: bool,
+    awaited: Option<&str>,
+) -> Readiness {
+    let others: Vec<&str> = cluster
+        .meta
+        .finalizers
+        .iter()
+        .map(String::as_str)
+        .filter(|name| *name != well_known::PROVIDER_FINALIZER)
+        .collect();
+    match refusal {
+        _ if cluster.meta.is_deleting() && cluster.meta.flag(well_known::PROTECTED) => Readiness::stalled(
+            TERMINATING,
+            "Protected",
+            format!("it is protected, and keeps running. Remove {} to destroy it", well_known::PROTECTED),
+        )
+        .still_ready(),
+        _ if cluster.meta.is_deleting() && cluster.meta.has_finalizer(well_known::SPACES_FINALIZER) => {
+            Readiness::stalled(
+                TERMINATING,
+                "HasSpaces",
+                "it keeps running until its spaces are deleted. `kubectl get spaces` shows each one's cluster",
+            )
+            .still_ready()
+        }
+        _ if cluster.meta.is_deleting() => Readiness::reconciling(
+            TERMINATING,
+            "WaitingForFinalizers",
+            format!("it keeps running until these are gone: {}", others.join(", ")),
+        )
+        .still_ready(),
+        _ if was_used && cluster.is_warm() => Readiness::stalled(
+            NOT_READY,
+            ALREADY_USED,
+            "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
+        ),
+        Some(refusal) => Readiness::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
+        None => match awaited {
+            Some(cause) => Readiness::reconciling(PROGRESSING, WAITING_FOR_BUNDLES, cause),
+            None => Readiness::ready(READY, "Serving", nodes.map_or("the API server is ready".into(), Nodes::remark)),
+        },
+    }
+}
