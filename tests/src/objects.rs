@@ -220,8 +220,8 @@ impl Plane {
     pub async fn may_list(&self, resource: Resource, namespace: &str) -> bool {
         match self.api.list(&resource.within(namespace)).await {
             Ok(_) => true,
-            Err(fault) if matches!(fault.code(), Some(401 | 403)) => false,
-            Err(fault) => panic!("neither allowed nor refused: {fault}"),
+            Err(error) if matches!(error.code(), Some(401 | 403)) => false,
+            Err(error) => panic!("neither allowed nor refused: {error}"),
         }
     }
 

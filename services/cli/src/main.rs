@@ -1,8 +1,8 @@
 //! The `berth` program: every service, and the command line.
 
+mod client;
 mod commands;
 mod compose;
-mod door;
 mod setup;
 mod ui;
 
@@ -10,8 +10,8 @@ use std::process::ExitCode;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    commands::Cli::from_arguments().run().await.unwrap_or_else(|fault| {
-        ui::failed(format!("{fault:#}"));
+    commands::Cli::from_arguments().run().await.unwrap_or_else(|error| {
+        ui::failed(format!("{error:#}"));
         ExitCode::FAILURE
     })
 }

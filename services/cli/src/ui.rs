@@ -53,7 +53,7 @@ pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {
 /// Prints data as it is, and returns whether anyone still reads.
 pub fn stream(text: impl AsRef<str>) -> anyhow::Result<bool> {
     match std::io::stdout().write_all(text.as_ref().as_bytes()) {
-        Err(fault) if fault.kind() == ErrorKind::BrokenPipe => Ok(false),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
         written => written.map(|()| true).context("cannot write to stdout"),
     }
 }

@@ -1,56 +1,31 @@
 //! A worker: the only service that reaches targets.
 //!
 //! The module `plan` decides, without I/O, which clusters are this worker's and what each needs. Its jobs then run
-//! side by side: `tend` drives and probes a cluster, `access` grants and revokes in it, and `deliver` keeps objects in it.
+//! side by side: `reconcile` drives and probes a cluster, `access` grants and revokes in it, and `deliver` keeps
+//! objects in it.
 
 mod access;
 mod connect;
 mod deliver;
 pub mod drivers;
+mod options;
 mod plan;
+mod reconcile;
 mod target;
-mod tend;
 mod worker;
 
-use std::{path::PathBuf, sync::Mutex, time::Duration};
+use std::{sync::Mutex, time::Duration};
 
-use berth_host::{Kubernetes, Listen, files};
+use berth_host::{Kubernetes, files};
 use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, Planner, kinds::WorkerSpec};
 use berth_runtime::{Controller, Gauge, Member, Membership, Service};
+pub use options::Options;
 use plan::{Job, Provider, Term};
 use tokio::sync::{Semaphore, watch};
 use worker::Worker;
 
 /// How many heartbeats a worker may miss before its clusters move.
 const PATIENCE: u32 = 10;
-
-/// How a worker is set up.
-#[derive(Clone, Default)]
-pub struct Options {
-    /// The state folder, for `clusters/` and `drivers/`.
-    pub folder: PathBuf,
-    /// How many driver operations run at once.
-    pub concurrency: usize,
-    /// Where the `local` and `docker` drivers' clusters listen.
-    pub listen: Listen,
-    /// The image for the `docker` driver, unless a ProviderConfig names one.
-    pub docker_image: Option<String>,
-    /// The Docker network on which this worker reaches its clusters; without one, it uses their published ports.
-    pub docker_network: Option<String>,
-    /// The memory that all clusters with nodes may have on the Docker host; without it, all that the host has.
-    pub docker_memory: Option<berth_model::Quantity>,
-    /// The kubeconfig for `import.ownCredentials`; without one, the pod's service account.
-    pub own_kubeconfig: Option<PathBuf>,
-    /// The URL under which users reach that cluster, if not the worker's.
-    pub own_server: Option<String>,
-}
-
-impl Options {
-    /// The folder with one folder for each `local` cluster.
-    pub fn clusters_folder(state: &std::path::Path) -> PathBuf {
-        state.join("clusters")
-    }
-}
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
 pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Options) -> anyhow::Result<()> {
@@ -85,7 +60,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
 impl Worker {
     async fn perform(&self, job: Job) -> Option<Duration> {
         match job {
-            Job::Tend(cluster, offer) => self.tend(&cluster, &offer).await,
+            Job::Reconcile(cluster, offer) => self.reconcile(&cluster, &offer).await,
             Job::Forget(key) => {
                 self.forget(&key);
                 None

@@ -9,7 +9,7 @@ use berth_model::{Key, kinds::Cluster};
 use berth_runtime::Controller;
 use tokio::sync::Semaphore;
 
-use crate::{Options, plan::Provider, target::Target};
+use crate::{options::Options, plan::Provider, target::Target};
 
 pub(crate) struct Worker {
     pub controller: Arc<Controller<Provider>>,

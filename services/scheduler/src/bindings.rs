@@ -2,7 +2,7 @@
 
 use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, well_known};
 
-use crate::{Term, View, build::Draft, config, wish};
+use crate::{Term, View, build::Draft, config, desired};
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
@@ -14,7 +14,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let (mut released, mut recheck) = (false, None);
     for tenant in cluster.tenants() {
         let has_ended = match view.fate::<ClusterRequestSpec>(&tenant.plane, &tenant.uid) {
-            Ok(Fate::Live(request)) if wish::is_handled(request, &settings, view.now) => {
+            Ok(Fate::Live(request)) if desired::is_handled(request, &settings, view.now) => {
                 let is_committed_here = request.committed().as_ref() == Some(key);
                 if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
                     draft.copy_marks(request);
@@ -24,8 +24,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             }
             Ok(Fate::Departed) => settings.selectors.clusters.matches(&cluster.meta.labels),
             Ok(Fate::Live(request)) => {
-                recheck =
-                    recheck.into_iter().chain(wish::latest_end(request, &settings).filter(|end| *end > view.now)).min();
+                recheck = recheck
+                    .into_iter()
+                    .chain(desired::latest_end(request, &settings).filter(|end| *end > view.now))
+                    .min();
                 false
             }
             // A request that is merely missing keeps its cluster: its plane may have been restored.
@@ -109,8 +111,8 @@ pub(crate) fn may_restore(
             tenant.plane.is_platform()
                 || cluster.spec.purposes.contains(&request.spec.purpose)
                     && crate::takes_tenants(cluster)
-                    && wish::Wish::of(request, settings)
-                        .is_ok_and(|wish| wish.purpose.is_shared() && wish.accepts(cluster))
+                    && desired::DesiredCluster::of(request, settings)
+                        .is_ok_and(|desired| desired.purpose.is_shared() && desired.accepts(cluster))
         }
     }
 }

@@ -9,7 +9,7 @@ use berth_model::{
 };
 use serde_json::{Map, Value, json};
 
-use crate::wish::Wish;
+use crate::desired::DesiredCluster;
 
 /// The start of a generated name.
 pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
@@ -22,22 +22,22 @@ pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
 
 /// The names for a request's new cluster, best first. They do not depend on chance, so a repeated write conflicts.
 /// The last covers the request's uid, for when an earlier request's cluster still has the usual name.
-pub(crate) fn names(wish: &Wish) -> Vec<Key> {
-    let (request, meta) = (wish.request, &wish.purpose.template.metadata);
-    let (key, prefix) = (&request.key, prefix(&request.spec.purpose, wish.purpose));
+pub(crate) fn names(desired: &DesiredCluster) -> Vec<Key> {
+    let (request, meta) = (desired.request, &desired.purpose.template.metadata);
+    let (key, prefix) = (&request.key, prefix(&request.spec.purpose, desired.purpose));
     let mut parts = vec![key.namespace(), key.name()];
     if !key.plane().is_platform() {
         parts.insert(0, key.plane());
     }
     let mut names = Vec::new();
-    if wish.purpose.capacity() == usize::MAX && meta.generate_name.is_empty() {
+    if desired.purpose.capacity() == usize::MAX && meta.generate_name.is_empty() {
         names.push(if meta.name.is_empty() { request.spec.purpose.clone() } else { meta.name.clone() });
     }
     if !is_randomized(request) {
         names.push(format!("{prefix}{}", names::hash(&parts)));
     }
     names.push(format!("{prefix}{}", names::hash(&[key.plane(), &request.meta.uid])));
-    let namespace = wish.namespace();
+    let namespace = desired.namespace();
     names.iter().filter_map(|name| Key::platform(Kind::Cluster, &namespace, name).ok()).collect()
 }
 
@@ -75,13 +75,14 @@ impl<'a> Draft<'a> {
     }
 
     /// A new cluster with one request bound to it.
-    pub fn for_wish(key: Key, wish: &Wish) -> Self {
-        let mut draft = Self::from_template(key, &wish.request.spec.purpose, wish.purpose);
-        if let Some(version) = wish.version {
+    pub fn for_request(key: Key, desired: &DesiredCluster) -> Self {
+        let mut draft = Self::from_template(key, &desired.request.spec.purpose, desired.purpose);
+        if let Some(version) = desired.version {
             draft.cluster.spec.kubernetes = Some(Kubernetes { version: Some(version.into()) });
         }
-        draft.generate_name = is_randomized(wish.request).then(|| prefix(&wish.request.spec.purpose, wish.purpose));
-        draft.bind(wish.request);
+        draft.generate_name =
+            is_randomized(desired.request).then(|| prefix(&desired.request.spec.purpose, desired.purpose));
+        draft.bind(desired.request);
         draft
     }
 

@@ -36,14 +36,14 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
             };
             config.update_status(&readiness, books, view.now)
         }
-        Err(fault) => {
+        Err(error) => {
             let fallback = if config.status.detail.accepted.is_empty() {
                 "No configuration is"
             } else {
                 "The last valid configuration stays"
             };
             config.set_conditions(
-                &Readiness::stalled("Invalid", "InvalidConfiguration", format!("{fault}. {fallback} in force")),
+                &Readiness::stalled("Invalid", "InvalidConfiguration", format!("{error}. {fallback} in force")),
                 view.now,
             )
         }

@@ -26,8 +26,8 @@ pub fn convert(documents: Vec<Value>) -> Result<Imported, String> {
         fields.retain(|_, value| value != "");
     }
     let spec: SchedulerConfigSpec =
-        serde_path_to_error::deserialize(&scheduler).map_err(|fault| format!("scheduler.{fault}"))?;
-    spec.check().map_err(|fault| format!("scheduler.{fault}"))?;
+        serde_path_to_error::deserialize(&scheduler).map_err(|error| format!("scheduler.{error}"))?;
+    spec.check().map_err(|error| format!("scheduler.{error}"))?;
     keep_known(&mut scheduler, &json!(spec), "scheduler", &mut dropped);
     let kind = Kind::SchedulerConfig;
     Ok(Imported {
@@ -43,7 +43,7 @@ fn overlay(merged: &mut Value, mut document: Value) -> Result<(), String> {
         }
         Some("ConfigMap") => document["data"].take().as_object().into_iter().flatten().try_for_each(|(key, text)| {
             let inner = manifest::documents(text.as_str().unwrap_or_default().as_bytes())
-                .map_err(|fault| format!("the ConfigMap's key {key}: {fault}"))?;
+                .map_err(|error| format!("the ConfigMap's key {key}: {error}"))?;
             inner.into_iter().filter(Value::is_object).try_for_each(|document| overlay(merged, document))
         }),
         _ if !document.is_object() => Err("expected a map with a scheduler: section".into()),

@@ -7,6 +7,7 @@
 mod bindings;
 mod build;
 mod config;
+mod desired;
 pub mod import;
 mod ledger;
 mod passed_over;
@@ -15,7 +16,6 @@ mod pool;
 mod request;
 #[cfg(test)]
 mod tests;
-mod wish;
 
 use std::convert::Infallible;
 

@@ -5,12 +5,14 @@ use berth_model::{
     well_known,
 };
 
-use crate::{config, takes_tenants, wish::Wish};
+use crate::{config, desired::DesiredCluster, takes_tenants};
 
 /// What keeps a request off a cluster; `None` if the cluster is of another purpose, or nothing does.
 pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: &Cluster) -> Option<String> {
     let settings = config::in_force(config);
-    let wish = Wish::of(request, &settings).ok().filter(|_| cluster.spec.purposes.contains(&request.spec.purpose))?;
+    let desired = DesiredCluster::of(request, &settings)
+        .ok()
+        .filter(|_| cluster.spec.purposes.contains(&request.spec.purpose))?;
     let (meta, tenants) = (&cluster.meta, cluster.tenants().count());
     Some(match () {
         () if meta.is_deleting() => "it is being deleted".into(),
@@ -25,8 +27,10 @@ pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: 
             0 => "it is Exclusive, and in no warm pool".into(),
             _ => "it is Exclusive, and another request holds it".into(),
         },
-        () if !cluster.is_warm() && !wish.purpose.is_shared() => "it is Shared, and the purpose is Exclusive".into(),
-        () if tenants >= wish.purpose.capacity() => format!("it is full: tenancyCount is {}", wish.purpose.capacity()),
-        () => wish.objection(cluster)?.into(),
+        () if !cluster.is_warm() && !desired.purpose.is_shared() => "it is Shared, and the purpose is Exclusive".into(),
+        () if tenants >= desired.purpose.capacity() => {
+            format!("it is full: tenancyCount is {}", desired.purpose.capacity())
+        }
+        () => desired.objection(cluster)?.into(),
     })
 }

@@ -9,9 +9,9 @@ use crate::{
     bindings::lost_bindings,
     build::{self, Draft},
     config,
+    desired::{self, DesiredCluster},
     ledger::OpenLedger,
     pool::Pool,
-    wish::{self, Wish},
 };
 
 /// How many requests one plan binds.
@@ -39,39 +39,40 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
             let settings = &settings;
             view.find::<ClusterRequestSpec>(Term::Waiting(name.into())).filter(move |request| {
                 view.refusal(&request.key).is_some() == refused
-                    && wish::is_handled(request, settings, view.now)
-                    && wish::lifetime(request, settings).is_none_or(|lifetime| lifetime.ends > view.now)
+                    && desired::is_handled(request, settings, view.now)
+                    && desired::lifetime(request, settings).is_none_or(|lifetime| lifetime.ends > view.now)
                     && view.count(Term::Binding(request.tenant())) == 0
             })
         };
         let (mut tried, mut made) = (0, HashSet::new());
         // Requests whose cluster the plane has refused come last, so that they hold up no other.
-        let wishes = unbound(false).chain(unbound(true)).filter_map(|request| Wish::of(request, &settings).ok());
-        for wish in wishes.filter(|wish| wish.is_allowed(view)) {
+        let waiting =
+            unbound(false).chain(unbound(true)).filter_map(|request| DesiredCluster::of(request, &settings).ok());
+        for desired in waiting.filter(|desired| desired.is_allowed(view)) {
             if ledger.is_limited()
-                && view.refusal(&wish.request.key).is_some()
+                && view.refusal(&desired.request.key).is_some()
                 && (made.len() + blocked > 0 || pool.is_short() && ledger.has_room())
             {
                 break;
             }
-            if let Some(offer) = pick(&mut offers, &wish, settings.strategy) {
-                offer.draft.bind(wish.request);
+            if let Some(offer) = pick(&mut offers, &desired, settings.strategy) {
+                offer.draft.bind(desired.request);
                 offer.tenants += 1;
-            } else if let Some(warm) = pool.claim(&wish) {
+            } else if let Some(warm) = pool.claim(&desired) {
                 let mut draft = Draft::of(warm);
-                draft.bind(wish.request);
+                draft.bind(desired.request);
                 offers.push(Offer { draft, tenants: 1 });
-            } else if wish.check_template(view).is_err() {
+            } else if desired.check_template(view).is_err() {
                 continue;
             } else {
                 let is_free =
                     |key: &_| view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()) && !made.contains(key);
-                let Some(key) = build::names(&wish).into_iter().find(is_free) else { continue };
+                let Some(key) = build::names(&desired).into_iter().find(is_free) else { continue };
                 if ledger.is_limited() && made.len() == RESERVED_BATCH {
                     break;
                 } else if ledger.reserve(&key) {
                     made.insert(key.clone());
-                    offers.push(Offer { draft: Draft::for_wish(key, &wish), tenants: 1 });
+                    offers.push(Offer { draft: Draft::for_request(key, &desired), tenants: 1 });
                 } else {
                     blocked += 1;
                 }
@@ -120,12 +121,16 @@ fn open_clusters<'a>(view: &View<'a>, name: &str, purpose: &Purpose, settings: &
     terms.into_iter().flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| offer(cluster)).collect()
 }
 
-fn pick<'o, 'a>(offers: &'o mut [Offer<'a>], wish: &Wish, strategy: Strategy) -> Option<&'o mut Offer<'a>> {
-    let (capacity, finalizer) = (wish.purpose.capacity(), wish.request.tenant().finalizer());
+fn pick<'o, 'a>(
+    offers: &'o mut [Offer<'a>],
+    desired: &DesiredCluster,
+    strategy: Strategy,
+) -> Option<&'o mut Offer<'a>> {
+    let (capacity, finalizer) = (desired.purpose.capacity(), desired.request.tenant().finalizer());
     // Two planes could report one uid, and a cluster can hold its finalizer only once.
     let fitting = offers.iter_mut().filter(|offer| {
         offer.tenants < capacity
-            && wish.accepts(&offer.draft.cluster)
+            && desired.accepts(&offer.draft.cluster)
             && !offer.draft.cluster.meta.has_finalizer(&finalizer)
     });
     match strategy {
@@ -133,7 +138,11 @@ fn pick<'o, 'a>(offers: &'o mut [Offer<'a>], wish: &Wish, strategy: Strategy) ->
         Strategy::Simple => fitting.min_by_key(|offer| offer.draft.cluster.key.clone()),
         // The uid is the chance, so that planning twice gives one answer.
         Strategy::Random => fitting.min_by_key(|offer| {
-            names::hash(&[&wish.request.meta.uid, offer.draft.cluster.key.namespace(), offer.draft.cluster.key.name()])
+            names::hash(&[
+                &desired.request.meta.uid,
+                offer.draft.cluster.key.namespace(),
+                offer.draft.cluster.key.name(),
+            ])
         }),
     }
 }

@@ -6,10 +6,10 @@ use chrono::TimeDelta;
 use crate::{
     Term, View,
     build::{self, Draft},
+    desired::DesiredCluster,
     ledger::OpenLedger,
     placement::RESERVED_BATCH,
     takes_tenants,
-    wish::Wish,
 };
 
 /// Where warm clusters go if the template names no namespace. There is no request to take one from.
@@ -76,14 +76,15 @@ impl<'v, 'a> Pool<'v, 'a> {
     }
 
     /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
-    pub fn claim(&mut self, wish: &Wish) -> Option<&'a Cluster> {
+    pub fn claim(&mut self, desired: &DesiredCluster) -> Option<&'a Cluster> {
         // A warm cluster keeps its nodes when its profile loses them.
-        let is_allowed = |cluster| matches!(node_access::cluster_refusal(self.view, wish.request, cluster), Ok(None));
+        let is_allowed =
+            |cluster| matches!(node_access::cluster_refusal(self.view, desired.request, cluster), Ok(None));
         let fitting = self.members.iter().enumerate().filter(|(_, cluster)| {
             self.is_current(cluster)
                 && !may_be_used(cluster)
                 && takes_tenants(cluster)
-                && wish.accepts(cluster)
+                && desired.accepts(cluster)
                 && is_allowed(cluster)
         });
         let (index, _) = fitting.min_by_key(|(_, cluster)| !cluster.is_ready())?;

@@ -11,8 +11,8 @@ use crate::{
     bindings::may_restore,
     build::{self, Draft},
     config,
+    desired::{self, DesiredCluster, Lifetime},
     ledger::OpenLedger,
-    wish::{self, Lifetime, Wish},
 };
 
 /// A wait is reported only once it has lasted, since most end at once and each report is a write.
@@ -23,13 +23,13 @@ const NUMBERED: usize = 50;
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
     let Some(request) = view.get::<ClusterRequestSpec>(key)? else { return Ok(Plan::idle()) };
-    if !wish::is_handled(request, &settings, view.now) {
-        return Ok(Plan::idle().recheck_at(wish::latest_end(request, &settings).filter(|end| *end > view.now)));
+    if !desired::is_handled(request, &settings, view.now) {
+        return Ok(Plan::idle().recheck_at(desired::latest_end(request, &settings).filter(|end| *end > view.now)));
     }
     if let Some(deleted) = request.meta.deletion_timestamp {
         return release(view, request, deleted);
     }
-    let lifetime = wish::lifetime(request, &settings);
+    let lifetime = desired::lifetime(request, &settings);
     let ends = lifetime.as_ref().map(|lifetime| lifetime.ends);
     let plan = if ends.is_some_and(|ends| ends <= view.now) {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
@@ -64,10 +64,10 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
         reason = LIMITED_BY_MAX_TTL;
         message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
     }
-    let readiness = match wish::asked_ttl(request) {
+    let readiness = match desired::asked_ttl(request) {
         Ok(_) => Readiness::ready(phase::GRANTED, reason, message),
-        Err(fault) => {
-            Readiness::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {fault}")).still_ready()
+        Err(error) => {
+            Readiness::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {error}")).still_ready()
         }
     };
     let assignment = ClusterRequestStatus {
@@ -103,23 +103,23 @@ fn keep(
         }
         return Ok(Plan::of(cluster.and_then(|cluster| granted(view, request, cluster, lifetime))));
     }
-    match (view.get::<ClusterSpec>(&key)?, Wish::of(request, settings)) {
+    match (view.get::<ClusterSpec>(&key)?, DesiredCluster::of(request, settings)) {
         (Some(cluster), _) if cluster.meta.is_deleting() => {
             lost("its cluster is being deleted, and will be made again once it is gone")
         }
         (Some(cluster), _) if may_restore(view, cluster, request, settings) => Ok(Plan::idle()),
         (Some(_), _) => lost("the cluster in its status does not belong to it. Delete the request and make a new one"),
         // A tenant plane could name any cluster, so it gets back only one that it could have been given.
-        (None, Ok(wish)) if request.key.plane().is_platform() || build::names(&wish).contains(&key) => {
-            if let Some(refusal) = wish.node_refusal(view)? {
+        (None, Ok(desired)) if request.key.plane().is_platform() || build::names(&desired).contains(&key) => {
+            if let Some(refusal) = desired.node_refusal(view)? {
                 return lost(&format!("its cluster is gone and is not made again: {refusal}"));
             }
-            let mut ledger = OpenLedger::open(view, &request.spec.purpose, Some(wish.purpose))?;
+            let mut ledger = OpenLedger::open(view, &request.spec.purpose, Some(desired.purpose))?;
             if !ledger.reserve(&key) {
                 return Ok(lost("its cluster is gone, and will be made again when the purpose is below maxClusters")?
                     .recheck_at(ledger.recheck));
             }
-            Ok(Plan::of([request.confirm()].into_iter().chain(ledger.close(Draft::for_wish(key, &wish).write()))))
+            Ok(Plan::of([request.confirm()].into_iter().chain(ledger.close(Draft::for_request(key, &desired).write()))))
         }
         (None, _) => lost("its cluster is gone and cannot be made again. Delete the request and make a new one"),
     }
@@ -138,11 +138,11 @@ fn wait(
             view.now,
         ))
     };
-    let wish = match Wish::of(request, settings) {
-        Ok(wish) => wish,
+    let desired = match DesiredCluster::of(request, settings) {
+        Ok(desired) => desired,
         Err(readiness) => return Ok(report(&readiness, None)),
     };
-    if let Some(refusal) = wish.node_refusal(view)? {
+    if let Some(refusal) = desired.node_refusal(view)? {
         return Ok(report(&Readiness::stalled(phase::PENDING, TEAM_NOT_ALLOWED, refusal), None));
     }
     if let Some(refusal) = view.refusal(&request.key) {
@@ -159,17 +159,19 @@ fn wait(
     if view.now < patient_until {
         return Ok(Plan::idle().recheck_at(patient_until));
     }
-    if let Err(readiness) = wish.check_template(view) {
+    if let Err(readiness) = desired.check_template(view) {
         return Ok(report(&readiness, None));
     }
     let name = &request.spec.purpose;
-    let Some(most) = wish.purpose.max_clusters.filter(|most| view.count(Term::Serving(name.clone())) >= *most as usize)
+    let Some(most) =
+        desired.purpose.max_clusters.filter(|most| view.count(Term::Serving(name.clone())) >= *most as usize)
     else {
         return Ok(Plan::idle());
     };
     let placeable = |other: &ClusterRequest| {
-        wish::is_handled(other, settings, view.now)
-            && Wish::of(other, settings).is_ok_and(|wish| wish.is_allowed(view) && wish.check_template(view).is_ok())
+        desired::is_handled(other, settings, view.now)
+            && DesiredCluster::of(other, settings)
+                .is_ok_and(|desired| desired.is_allowed(view) && desired.check_template(view).is_ok())
     };
     let queue = view
         .find::<ClusterRequestSpec>(Term::Waiting(name.clone()))

@@ -274,10 +274,10 @@ impl ControlPlane {
         check: impl Fn() -> Check,
     ) -> anyhow::Result<()> {
         let deadline = Instant::now() + START;
-        while let Err(fault) = check().await {
+        while let Err(error) = check().await {
             daemons.iter().try_for_each(|daemon| daemon.check_running())?;
             if Instant::now() > deadline {
-                bail!("{what} is not ready after {}s: {fault:#}", START.as_secs());
+                bail!("{what} is not ready after {}s: {error:#}", START.as_secs());
             }
             sleep(POLL).await;
         }

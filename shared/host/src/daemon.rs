@@ -76,7 +76,7 @@ impl Daemon {
                 Err(TryLockError::WouldBlock) if self.pid().is_some() => return Ok(false),
                 // A killed process keeps its lock and its ports until its last thread has gone.
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
-                Err(fault) => return Err(fault).with_context(|| format!("cannot lock {}", self.pid_file.display())),
+                Err(error) => return Err(error).with_context(|| format!("cannot lock {}", self.pid_file.display())),
             }
         }
         lock.set_len(0)?;

@@ -31,10 +31,10 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<bool> {
 /// Reads a file, first making it if there is none. Of two that race to make it, both read the same.
 pub fn read_or_create(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if !path.exists()
-        && let Err(fault) = stage(path, make()?.as_bytes())?.persist_noclobber(path)
-        && fault.error.kind() != ErrorKind::AlreadyExists
+        && let Err(error) = stage(path, make()?.as_bytes())?.persist_noclobber(path)
+        && error.error.kind() != ErrorKind::AlreadyExists
     {
-        return Err(fault.error).with_context(|| format!("cannot write {}", path.display()));
+        return Err(error.error).with_context(|| format!("cannot write {}", path.display()));
     }
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
@@ -59,7 +59,7 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> anyhow::Result<bool> {
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> {
     let about = || format!("cannot read {}", path.display());
     match fs::read(path) {
-        Err(fault) if fault.kind() == ErrorKind::NotFound => Ok(None),
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         bytes => serde_json::from_slice(&bytes.with_context(about)?).with_context(about),
     }
 }
@@ -67,8 +67,8 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Option<T>> 
 /// Removes a file or a whole folder, if it exists.
 pub fn remove(path: &Path) -> anyhow::Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(fault) if fault.kind() != ErrorKind::NotFound => {
-            Err(fault).with_context(|| format!("cannot remove {}", path.display()))
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            Err(error).with_context(|| format!("cannot remove {}", path.display()))
         }
         _ => Ok(()),
     }

@@ -58,7 +58,7 @@ async fn gets_exactly_the_bound_rights(berth: &Berth, plane: &Plane, admin: &Pla
     plane.gone(Kind::AccessRequest, "people").await;
     assert!(!ada.may_list(Resource::SECRETS, "apps").await && !reader.may_list(Resource::CONFIG_MAPS, "").await);
     until("the issuer is no longer trusted", async || {
-        user("new", &[]).await.api.user().await.is_err_and(|fault| fault.code() == Some(401))
+        user("new", &[]).await.api.user().await.is_err_and(|error| error.code() == Some(401))
     })
     .await;
 }

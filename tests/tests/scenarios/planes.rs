@@ -173,15 +173,15 @@ async fn a_team_works_from_either_file_alone_over_tls_until_it_is_removed() {
     berth.file("plain.json", context.to_string());
     berth.refuses("release a --bus plain.json").await;
 
-    for door in ["--dir by-bus", "--dir by-kubeconfig"] {
-        let granted = berth.request(&format!("a --purpose dev {door}")).await;
+    for flags in ["--dir by-bus", "--dir by-kubeconfig"] {
+        let granted = berth.request(&format!("a --purpose dev {flags}")).await;
         assert!(
             granted.login.server.starts_with("https://127.0.0.2:") && granted.may_list(Resource::NAMESPACES, "").await
         );
         assert!(plane.get(Kind::ClusterRequest, "ours/a").await.is_some());
-        berth.ok(&format!("release a {door}")).await;
-        berth.ok(&format!("run --purpose dev {door} -- true")).await;
-        assert_says(berth.refuses(&format!("request a --purpose dev --namespace default {door}")).await, "forbidden");
+        berth.ok(&format!("release a {flags}")).await;
+        berth.ok(&format!("run --purpose dev {flags} -- true")).await;
+        assert_says(berth.refuses(&format!("request a --purpose dev --namespace default {flags}")).await, "forbidden");
     }
     berth.file("config.json", object(Kind::SchedulerConfig, "default", json!({})).to_string());
     assert_says(berth.refuses("publish -f config.json --dir by-bus").await, "forbidden");
@@ -190,8 +190,8 @@ async fn a_team_works_from_either_file_alone_over_tls_until_it_is_removed() {
     for command in ["user remove team", "user add team --namespace ours"] {
         berth.ok(command).await;
         until("the old files are refused", async || {
-            let refused = async |door: &str| {
-                !berth.command(&format!("release a {door} --timeout 1s")).output().await.unwrap().status.success()
+            let refused = async |flags: &str| {
+                !berth.command(&format!("release a {flags} --timeout 1s")).output().await.unwrap().status.success()
             };
             refused("--dir by-bus").await && refused("--dir by-kubeconfig").await
         })

@@ -190,7 +190,7 @@ impl Judge {
             .cluster_ref
             .as_ref()
             .with_context(|| format!("{name} does not wait for approval: {}", request.status.message()))?;
-        let (digest, approver) = (request.digest(cluster), lease.door.user().await?);
+        let (digest, approver) = (request.digest(cluster), lease.client.user().await?);
         ensure!(
             self.digest.is_none_or(|expected| expected == digest),
             "{name} has changed since that digest was taken. Look at it again"
@@ -209,7 +209,7 @@ impl Judge {
             manifest::to_yaml(&fetched.object.unwrap_or_default()["spec"]).trim_end()
         ));
         let spec = AccessApprovalSpec {
-            request: Requester { plane: lease.door.turn_to_platform().to_string(), ..request.requester() },
+            request: Requester { plane: lease.client.turn_to_platform().to_string(), ..request.requester() },
             digest,
             approver,
             decision,

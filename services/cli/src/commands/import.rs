@@ -90,7 +90,7 @@ impl Import {
         if old.is_some() {
             // Only a refusal counts, since the workers may be the only ones who can reach it.
             let tried = Api::new(&login).await?.with_timeout(Duration::from_secs(3)).get(&Path::fixed("/api")).await;
-            let is_refused = tried.is_err_and(|fault| fault.code() == Some(401));
+            let is_refused = tried.is_err_and(|error| error.code() == Some(401));
             ensure!(!is_refused, "{} refuses this kubeconfig, so the old one stays", login.server);
         }
         ui::acting(format!("importing {} as {key}", login.server));

@@ -44,7 +44,7 @@ impl Kubeconfig {
             format!("--namespace={}", request.key.namespace()),
             "--timeout=15s".into(),
         ];
-        let arguments: Vec<String> = own.into_iter().chain(lease.door.flags.clone()).collect();
+        let arguments: Vec<String> = own.into_iter().chain(lease.client.flags.clone()).collect();
         let user = json!({"exec": {"apiVersion": EXEC_API, "command": std::env::current_exe()?, "args": arguments, "interactiveMode": "Never"}});
         ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (request.key.name(), user)))
     }

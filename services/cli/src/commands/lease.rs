@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    door::{Door, DoorArgs},
+    client::{Client, ClientArgs},
     setup::Home,
     ui,
 };
@@ -29,12 +29,12 @@ pub struct LeaseArgs {
     #[arg(long, default_value = "10m", value_parser = ui::parse_duration)]
     timeout: Duration,
     #[command(flatten)]
-    door: DoorArgs,
+    client: ClientArgs,
 }
 
 /// What sort of cluster is wanted.
 #[derive(clap::Args)]
-pub struct Wish {
+pub struct RequestArgs {
     /// The purpose, such as dev or shared
     #[arg(long)]
     purpose: String,
@@ -50,7 +50,7 @@ pub struct Wish {
 }
 
 pub struct Lease {
-    pub door: Door,
+    pub client: Client,
     key: Key,
     timeout: Duration,
     deadline: Instant,
@@ -65,25 +65,25 @@ pub fn ttl_text(ttl: Duration) -> String {
 
 impl Lease {
     pub async fn open(home: &Home, args: &LeaseArgs, name: &str) -> anyhow::Result<Self> {
-        let door = Door::open(home, &args.door).await?;
-        let key = Key::platform(Kind::ClusterRequest, args.namespace.as_deref().unwrap_or(&door.namespace), name)?;
-        Ok(Self { door, key, timeout: args.timeout, deadline: Instant::now() + args.timeout, news: String::new() })
+        let client = Client::open(home, &args.client).await?;
+        let key = Key::platform(Kind::ClusterRequest, args.namespace.as_deref().unwrap_or(&client.namespace), name)?;
+        Ok(Self { client, key, timeout: args.timeout, deadline: Instant::now() + args.timeout, news: String::new() })
     }
 
     /// Asks for the account's rights in a space. Each user has one AccessRequest there, which serves every call.
     pub async fn enter(home: &Home, args: &LeaseArgs, space: &str) -> anyhow::Result<Self> {
         let mut lease = Self::open(home, args, space).await?;
         ensure!(
-            lease.door.turn_to_platform().is_platform(),
+            lease.client.turn_to_platform().is_platform(),
             "spaces live in the platform plane, and this is another's context"
         );
-        let user = lease.door.user().await?;
+        let user = lease.client.user().await?;
         lease.key = Key::platform(
             Kind::AccessRequest,
             space,
             &format!("{}-{}", names::slug(&user, 40), names::hash(&[&user])),
         )?;
-        let found = lease.door.fetch(Kind::Namespace, "", space, false).await;
+        let found = lease.client.fetch(Kind::Namespace, "", space, false).await;
         ensure!(found.reason != Some(Miss::Unavailable), "{}", found.message);
         let is_space =
             found.object.is_some_and(|namespace| namespace["metadata"]["labels"][well_known::ACCOUNT].is_string());
@@ -97,7 +97,7 @@ impl Lease {
 
     /// Whether a request of this name is known to exist.
     pub async fn exists(&self) -> bool {
-        self.door.fetch(Kind::ClusterRequest, self.key.namespace(), self.key.name(), false).await.ok
+        self.client.fetch(Kind::ClusterRequest, self.key.namespace(), self.key.name(), false).await.ok
     }
 
     pub fn namespace(&self) -> &str {
@@ -109,7 +109,7 @@ impl Lease {
     }
 
     pub async fn submit(&self, action: Action, objects: &[Value]) -> anyhow::Result<()> {
-        self.door.submit(action, objects, self.deadline.saturating_duration_since(Instant::now())).await
+        self.client.submit(action, objects, self.deadline.saturating_duration_since(Instant::now())).await
     }
 
     /// Waits a little, and says why if that is news. It polls fast at first, for a warm cluster.
@@ -136,7 +136,7 @@ impl Lease {
 
     async fn fetch<S: Spec>(&mut self, kubeconfig: bool) -> anyhow::Result<Option<(Object<S>, Fetched)>> {
         loop {
-            let fetched = self.door.fetch(S::KIND, self.key.namespace(), self.key.name(), kubeconfig).await;
+            let fetched = self.client.fetch(S::KIND, self.key.namespace(), self.key.name(), kubeconfig).await;
             match (&fetched.object, fetched.reason) {
                 (_, Some(Miss::Unavailable)) => self.pause(&fetched.message).await?,
                 (_, Some(Miss::NotFound)) => return Ok(None),
@@ -153,7 +153,7 @@ impl Lease {
     }
 
     /// Makes the requests, or finds them, and returns the kubeconfig once it works.
-    pub async fn acquire(&mut self, wish: &Wish) -> anyhow::Result<String> {
+    pub async fn acquire(&mut self, desired: &RequestArgs) -> anyhow::Result<String> {
         let (name, old) = (self.key.name().to_owned(), self.read::<ClusterRequestSpec>().await?);
         let old_access = self.read::<AccessRequestSpec>().await?.map(|(access, _)| access);
         ensure!(
@@ -164,13 +164,13 @@ impl Lease {
         let mut request = self.manifest(Kind::ClusterRequest);
         if let Some((old, fetched)) = &old {
             ensure!(
-                old.spec.purpose == wish.purpose,
+                old.spec.purpose == desired.purpose,
                 "{name} exists with the purpose {:?}. Release it, or choose another name",
                 old.spec.purpose
             );
             for (annotation, asked) in [
-                (well_known::WANTED_VERSION, &wish.kubernetes_version),
-                (well_known::WANTED_LABELS, &wish.cluster_labels),
+                (well_known::WANTED_VERSION, &desired.kubernetes_version),
+                (well_known::WANTED_LABELS, &desired.cluster_labels),
             ] {
                 let is_new = asked.is_some() && asked.as_deref() != old.meta.annotation(annotation);
                 ensure!(
@@ -182,7 +182,7 @@ impl Lease {
             request = fetched.object.clone().unwrap_or_default();
         } else {
             self.clear().await?;
-            request["spec"] = json!({"purpose": wish.purpose});
+            request["spec"] = json!({"purpose": desired.purpose});
         }
         // Asking again is how a fresh kubeconfig is got, so it must never bring a request's end forward.
         let lengthens = |ttl: &Duration| {
@@ -190,25 +190,25 @@ impl Lease {
                 old.status.detail.expires_at.is_some_and(|end| old.meta.creation_timestamp + *ttl >= end)
             })
         };
-        let ttl = wish.ttl.filter(lengthens);
-        if ttl != wish.ttl {
+        let ttl = desired.ttl.filter(lengthens);
+        if ttl != desired.ttl {
             ui::waiting(format!("{name} exists, and keeps its longer time to live; `berth extend --ttl` changes that"));
         }
         let asked = [
             (well_known::TTL, ttl.map(ttl_text)),
-            (well_known::WANTED_VERSION, wish.kubernetes_version.clone()),
-            (well_known::WANTED_LABELS, wish.cluster_labels.clone()),
+            (well_known::WANTED_VERSION, desired.kubernetes_version.clone()),
+            (well_known::WANTED_LABELS, desired.cluster_labels.clone()),
         ];
         for (annotation, value) in asked.into_iter().filter(|(_, value)| value.is_some()) {
             request["metadata"]["annotations"][annotation] = json!(value);
         }
         let mut access = self.manifest(Kind::AccessRequest);
         access["metadata"]["annotations"] =
-            json!({well_known::PAIRED: "true", well_known::REQUESTER: self.door.user().await?});
+            json!({well_known::PAIRED: "true", well_known::REQUESTER: self.client.user().await?});
         access["spec"] = json!({"requestRef": Ref::from(&self.key), "token": {"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}});
         // An AccessRequest that someone wrote keeps the rights that they chose.
         let access = (old.is_none() || old_access.is_none()).then_some(access);
-        ui::acting(format!("requesting {name} for the purpose {}", wish.purpose));
+        ui::acting(format!("requesting {name} for the purpose {}", desired.purpose));
         self.submit(Action::Apply, &[request].into_iter().chain(access).collect::<Vec<_>>()).await?;
 
         if let Err(refusal) = self.await_assignment().await? {

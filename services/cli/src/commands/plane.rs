@@ -130,8 +130,8 @@ async fn remove(home: &Home, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyh
         ui::waiting("the watcher's account stays in the plane, since no --kubeconfig was given");
     }
     processes::stop_others(home, &processes::wanted(home, &settings)).await?;
-    if let Err(fault) = async { berth_watcher::retire(&processes::as_watcher(home, name).await?, name).await }.await {
-        ui::waiting(format!("cannot tell the services, which will see the plane as away: {fault:#}"));
+    if let Err(error) = async { berth_watcher::retire(&processes::as_watcher(home, name).await?, name).await }.await {
+        ui::waiting(format!("cannot tell the services, which will see the plane as away: {error:#}"));
     }
     home.control_plane(name).stop().await?;
     processes::reconfigure_bus(home, &mut settings).await?;

@@ -5,7 +5,7 @@ use std::{path::PathBuf, process::ExitCode, time::Duration};
 use berth_bus::events::{Action, Report};
 
 use crate::{
-    door::{Door, DoorArgs},
+    client::{Client, ClientArgs},
     setup::Home,
     ui::{self, Output},
 };
@@ -30,7 +30,7 @@ pub struct Publish {
     #[arg(short, long, default_value = "text")]
     output: Output,
     #[command(flatten)]
-    door: DoorArgs,
+    client: ClientArgs,
 }
 
 impl Publish {
@@ -41,11 +41,11 @@ impl Publish {
                 events.push((ui::read_input(&file)?, file));
             }
         }
-        let (door, action) =
-            (Door::open(home, &self.door).await?, if self.delete { Action::Delete } else { Action::Apply });
+        let (client, action) =
+            (Client::open(home, &self.client).await?, if self.delete { Action::Delete } else { Action::Apply });
         let mut code = ExitCode::SUCCESS;
         for (bytes, file) in events {
-            let report = door.publish(action, bytes, self.timeout).await?;
+            let report = client.publish(action, bytes, self.timeout).await?;
             self.print(&report)?;
             if !report.ok {
                 ui::failed(format!("{}: {}", file.display(), report.message));

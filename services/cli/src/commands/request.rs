@@ -1,6 +1,6 @@
 //! `berth request` and `berth release`.
 
-use super::lease::{Lease, LeaseArgs, Wish};
+use super::lease::{Lease, LeaseArgs, RequestArgs};
 use crate::{setup::Home, ui};
 
 /// Request a cluster and admin access, wait, and print a kubeconfig
@@ -16,7 +16,7 @@ pub struct Request {
     /// A name for the request
     name: String,
     #[command(flatten)]
-    wish: Wish,
+    desired: RequestArgs,
     #[command(flatten)]
     lease: LeaseArgs,
 }
@@ -25,7 +25,7 @@ impl Request {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
         let acquired = tokio::select! {
-            acquired = lease.acquire(&self.wish) => acquired,
+            acquired = lease.acquire(&self.desired) => acquired,
             _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
         };
         if acquired.is_err() && lease.exists().await {

@@ -15,7 +15,7 @@ use berth_runtime::stop_signal;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, time::timeout};
 
-use super::lease::{Lease, LeaseArgs, Wish};
+use super::lease::{Lease, LeaseArgs, RequestArgs};
 use crate::{setup::Home, ui};
 
 /// In case this program is killed and cannot release.
@@ -34,7 +34,7 @@ const GRACE: Duration = Duration::from_secs(10);
   berth run --purpose ci --ttl 30m -- make e2e")]
 pub struct Run {
     #[command(flatten)]
-    wish: Wish,
+    desired: RequestArgs,
     #[command(flatten)]
     lease: LeaseArgs,
     /// The command and its arguments
@@ -44,24 +44,24 @@ pub struct Run {
 
 impl Run {
     pub async fn run(mut self, home: &Home) -> anyhow::Result<ExitCode> {
-        self.wish.ttl.get_or_insert(DEFAULT_TTL);
+        self.desired.ttl.get_or_insert(DEFAULT_TTL);
         let name = format!("run-{}", names::long_hash(&[&berth_host::random_secret()]));
         let mut lease = Lease::open(home, &self.lease, &name).await?;
         let mut stop = pin!(stop_signal()?);
         let acquired = tokio::select! {
-            kubeconfig = lease.acquire(&self.wish) => Ok(kubeconfig),
+            kubeconfig = lease.acquire(&self.desired) => Ok(kubeconfig),
             signal = &mut stop => Err(signal),
         };
         let code = match acquired {
             Ok(Ok(kubeconfig)) => self.execute(&kubeconfig, stop).await,
-            Ok(Err(fault)) => Err(fault),
+            Ok(Err(error)) => Err(error),
             Err(signal) => Ok(128 + signal),
         };
         ui::acting(format!("releasing {name}"));
         tokio::select! {
             released = lease.abandon() => match released {
                 Ok(()) => ui::done(format!("released {name}")),
-                Err(fault) => ui::failed(format!("{name} is not released yet, and ends with its time to live: {fault:#}")),
+                Err(error) => ui::failed(format!("{name} is not released yet, and ends with its time to live: {error:#}")),
             },
             _ = stop_signal()? => ui::failed(format!("not waiting; {name} ends with its time to live at the latest")),
         }
@@ -80,9 +80,9 @@ impl Run {
             .spawn()
         {
             Ok(child) => child,
-            Err(fault) => {
-                ui::failed(format!("cannot run {}: {fault}", self.command[0].display()));
-                return Ok(if fault.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
+            Err(error) => {
+                ui::failed(format!("cannot run {}: {error}", self.command[0].display()));
+                return Ok(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 });
             }
         };
         let signal = tokio::select! {

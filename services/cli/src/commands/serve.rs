@@ -126,7 +126,7 @@ async fn follow(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry:
         if certificate.is_some() && certificate != used {
             match Api::trusting(kubeconfig).await {
                 Ok(api) => (_, used) = (connect.send_replace(api), certificate),
-                Err(fault) => tracing::warn!("{fault:#}"),
+                Err(error) => tracing::warn!("{error:#}"),
             }
             expiry.set(used.as_deref().and_then(lifetime::expiry).map_or(0, |end| end.timestamp()));
         }

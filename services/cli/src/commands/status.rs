@@ -56,7 +56,7 @@ impl Status {
                 (_, None) => "running".into(),
                 (_, Some(address)) => processes::ask_ready(address)
                     .await
-                    .map_or_else(|fault| ui::printable(format!("not ready: {fault}")), |()| "ready".into()),
+                    .map_or_else(|error| ui::printable(format!("not ready: {error}")), |()| "ready".into()),
             };
             rows.push([
                 daemon.name,

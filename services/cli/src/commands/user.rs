@@ -136,8 +136,8 @@ async fn remove(home: &Home, mut settings: Settings, name: &DnsLabel, kubeconfig
         api.delete(&Resource::ROLE_BINDINGS.object(&namespace, &plane::team_account(name)), json!({})).await?;
         plane::remove_account(&api, &plane::team_account(name)).await?;
         list_users(&api, &settings, &plane).await?;
-        if let Err(fault) = async { processes::as_watcher(home, &plane).await?.drop_queue(&plane, name).await }.await {
-            ui::waiting(format!("its queue of events stays: {fault:#}"));
+        if let Err(error) = async { processes::as_watcher(home, &plane).await?.drop_queue(&plane, name).await }.await {
+            ui::waiting(format!("its queue of events stays: {error:#}"));
         }
     }
     processes::reconfigure_bus(home, &mut settings).await?;

@@ -208,10 +208,10 @@ pub async fn converge(
 
 async fn wait(daemon: &Daemon, check: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let deadline = Instant::now() + START;
-    while let Err(fault) = check().await {
+    while let Err(error) = check().await {
         daemon.check_running()?;
         if Instant::now() > deadline {
-            bail!("{} is not ready after {}s: {fault:#}", daemon.name, START.as_secs());
+            bail!("{} is not ready after {}s: {error:#}", daemon.name, START.as_secs());
         }
         sleep(POLL).await;
     }

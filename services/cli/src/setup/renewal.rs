@@ -56,8 +56,8 @@ pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Res
     };
     loop {
         tokio::time::sleep(lifetime::check_interval()).await;
-        if let Err(fault) = look() {
-            tracing::error!("cannot renew the certificates: {fault:#}");
+        if let Err(error) = look() {
+            tracing::error!("cannot renew the certificates: {error:#}");
         }
     }
 }

@@ -87,12 +87,12 @@ fn templates() -> [Value; 2] {
 fn quotas() -> [Value; 2] {
     let (hard, measured) = ("dyn(object).spec.?quota.?hard.orValue({})", Limits::MEASURED);
     let counted = "^(pods|services|services[.](nodeports|loadbalancers)|replicationcontrollers|resourcequotas|secrets|configmaps|persistentvolumeclaims)$|/";
-    let each = |holds: String, fault: &str| {
+    let each = |holds: String, error: &str| {
         let faulty = format!("{hard}.filter(name, !({holds}))");
         let is_unchanged = "oldObject != null && oldObject.spec == object.spec";
         check(
             format!("{is_unchanged} || {faulty}.size() == 0"),
-            format!("'spec.quota.hard.' + {faulty}[0] + ' {fault}'"),
+            format!("'spec.quota.hard.' + {faulty}[0] + ' {error}'"),
             "Invalid",
         )
     };

@@ -15,7 +15,7 @@ use tokio::{
 };
 
 use super::{Driver, Made, Operation, Order, Progress};
-use crate::Options;
+use crate::options::Options;
 
 /// `EX_TEMPFAIL`.
 const ASK_AGAIN: i32 = 75;

@@ -10,7 +10,7 @@ use berth_host::{ControlPlane, files};
 use berth_model::{Time, kinds::Cluster};
 
 use super::docker::engine as docker;
-use crate::Options;
+use crate::options::Options;
 
 /// The file, in a local cluster's folder, that holds its [`origin`].
 pub(super) const ORIGIN_FILE: &str = "origin.json";
@@ -38,11 +38,11 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
         Ok(std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644))?)
     };
     let result = cluster.map_or_else(|| files::remove(&file), write);
-    let is_read_only = |fault: &anyhow::Error| {
-        fault.root_cause().downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::ReadOnlyFilesystem)
+    let is_read_only = |error: &anyhow::Error| {
+        error.root_cause().downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::ReadOnlyFilesystem)
     };
-    if let Some(fault) = result.err().filter(|fault| !is_read_only(fault)) {
-        tracing::warn!("{identity} will not be found if it strays: {fault:#}");
+    if let Some(error) = result.err().filter(|error| !is_read_only(error)) {
+        tracing::warn!("{identity} will not be found if it strays: {error:#}");
     }
 }
 

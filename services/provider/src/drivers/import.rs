@@ -10,7 +10,7 @@ use berth_model::{
 };
 
 use super::{Driver, Made, Operation, Order, Progress};
-use crate::Options;
+use crate::options::Options;
 
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 

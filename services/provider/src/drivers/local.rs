@@ -17,7 +17,7 @@ use super::{
     Driver, Made, Operation, Order, Progress, found,
     simulated::{self, Simulation},
 };
-use crate::{Options, plan::versions};
+use crate::{options::Options, plan::versions};
 
 pub(super) struct Local<'a> {
     pub options: &'a Options,

@@ -98,7 +98,7 @@ impl Driver for Management<'_> {
             // The Secret often appears before the API server does.
             Ok(match Api::new(&login).await?.probe().await {
                 Ok(()) => Progress::Done(Made::new(login, None)),
-                Err(fault) => Progress::Waiting(format!("waiting for the new cluster: {fault}")),
+                Err(error) => Progress::Waiting(format!("waiting for the new cluster: {error}")),
             })
         })
     }
@@ -111,7 +111,7 @@ impl Driver for Management<'_> {
                 let api = self.connect(order).await?;
                 let (path, _) = &match discovery.locate(&api, &manifest).await {
                     // A kind that is not served has no objects.
-                    Err(fault) if matches!(fault.code(), Some(400 | 404)) => continue,
+                    Err(error) if matches!(error.code(), Some(400 | 404)) => continue,
                     located => located?,
                 };
                 let Some(old) = api.get(path).await?.filter(|old| is_own(old, order)) else { continue };

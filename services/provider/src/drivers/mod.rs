@@ -22,7 +22,7 @@ pub use found::{Found, host_id};
 use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 
-use crate::Options;
+use crate::options::Options;
 
 /// Annotation on a Cluster: see [`Driver::footprint`].
 pub(crate) const FOOTPRINT: &str = "berth.dev/footprint";

@@ -88,7 +88,7 @@ pub(crate) struct Offer {
 }
 
 pub(crate) enum Job {
-    Tend(Arc<Cluster>, Offer),
+    Reconcile(Arc<Cluster>, Offer),
     /// The cluster is gone, or is another worker's.
     Forget(Key),
     Grant(Arc<Access>, Arc<Cluster>),
@@ -214,11 +214,11 @@ impl Provider {
         }
         let config = view.follow(profile.config_key())?;
         Ok(match cluster.answer_reconcile() {
-            // The next look then starts from what the plane holds, such as an imported cluster's new kubeconfig.
+            // The next reconcile then starts from what the plane holds, such as an imported cluster's new kubeconfig.
             Some(answer) => forget().and([answer]),
             None => {
                 let awaited = deliveries::awaited_bundle(view, cluster)?;
-                Plan::job(Job::Tend(
+                Plan::job(Job::Reconcile(
                     cluster.clone(),
                     Offer { profile: profile.clone(), config: config.cloned(), awaited },
                 ))

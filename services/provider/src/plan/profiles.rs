@@ -21,11 +21,11 @@ impl Provider {
             return Ok(Plan::of([hold]));
         }
         let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
-        let (mut plan, mut faults) = (Plan::idle(), Vec::new());
+        let (mut plan, mut errors) = (Plan::idle(), Vec::new());
         for profile in wanted {
             match self.offer(view, config, profile)? {
                 Ok(write) => plan = plan.and(write),
-                Err(fault) => faults.push(fault),
+                Err(error) => errors.push(error),
             }
         }
         for old in view.find::<ClusterProfileSpec>(Term::ProfilesOf(key.name().into())) {
@@ -33,12 +33,12 @@ impl Provider {
             match (wanted.iter().any(|profile| profile.name == name), || view.count(Term::Using(name.into()))) {
                 (true, _) => {}
                 (false, users) if users() == 0 => plan = plan.and((!old.meta.is_deleting()).then(|| old.delete())),
-                (false, _) => faults.push(format!("the profile {name} stays until its clusters are deleted")),
+                (false, _) => errors.push(format!("the profile {name} stays until its clusters are deleted")),
             }
         }
-        let last = match (faults.is_empty(), is_deleting) {
+        let last = match (errors.is_empty(), is_deleting) {
             (false, _) => {
-                config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", faults.join("; ")), view.now)
+                config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", errors.join("; ")), view.now)
             }
             _ if !plan.is_idle() => None,
             (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
@@ -52,7 +52,7 @@ impl Provider {
     fn offer(&self, view: &View, config: &ProviderConfig, profile: &Profile) -> Known<Result<Option<Write>, String>> {
         let key = match Key::platform(Kind::ClusterProfile, "", &profile.name) {
             Ok(key) => key,
-            Err(fault) => return Ok(Err(fault.to_string())),
+            Err(error) => return Ok(Err(error.to_string())),
         };
         let runs_own_programs = config.spec.local.is_some() || config.spec.docker.is_some();
         let versions =

@@ -22,7 +22,7 @@ type Findings = anyhow::Result<Vec<String>>;
 pub async fn calm(log: &Log, limit: Duration, look: impl AsyncFn() -> Findings) -> Result<Duration, Vec<String>> {
     let (started, mut sound_since) = (Instant::now(), None);
     loop {
-        let mut amiss = look().await.unwrap_or_else(|fault| vec![format!("cannot look: {fault:#}")]);
+        let mut amiss = look().await.unwrap_or_else(|error| vec![format!("cannot look: {error:#}")]);
         sound_since = amiss.is_empty().then(|| sound_since.unwrap_or_else(Instant::now));
         let (written, key) = log.last_write();
         match sound_since.map(|since| since.max(written)) {

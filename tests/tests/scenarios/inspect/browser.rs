@@ -15,7 +15,7 @@ pub struct Browser {
     session: Option<Value>,
     calls: u64,
     /// Exceptions, and errors in the console such as violations of the page's policy.
-    pub faults: Vec<Value>,
+    pub errors: Vec<Value>,
     /// The URL of each request.
     pub requests: Vec<String>,
 }
@@ -41,7 +41,7 @@ impl Browser {
         command.arg(format!("--user-data-dir={}", profile.display())).env("HOME", profile);
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let (input, output) = (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()));
-        let mut browser = Self { child, input, output, session: None, calls: 0, faults: vec![], requests: vec![] };
+        let mut browser = Self { child, input, output, session: None, calls: 0, errors: vec![], requests: vec![] };
         let page = browser.call("Target.createTarget", json!({"url": "about:blank"})).await;
         let attached =
             browser.call("Target.attachToTarget", json!({"targetId": page["targetId"], "flatten": true})).await;
@@ -70,8 +70,8 @@ impl Browser {
             let params = &message["params"];
             match text(&message["method"]) {
                 _ if message["id"] == self.calls => return message["result"].take(),
-                "Runtime.exceptionThrown" => self.faults.push(message),
-                "Log.entryAdded" if params["entry"]["level"] == "error" => self.faults.push(message),
+                "Runtime.exceptionThrown" => self.errors.push(message),
+                "Log.entryAdded" if params["entry"]["level"] == "error" => self.errors.push(message),
                 "Network.requestWillBeSent" => self.requests.push(text(&params["request"]["url"]).into()),
                 _ => {}
             }

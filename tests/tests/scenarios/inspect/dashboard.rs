@@ -87,7 +87,7 @@ async fn the_page_follows_the_fleet_and_keeps_text_as_text() {
     many(&berth, &team, &mut browser).await;
     berth.kill("watcher-team").await;
     browser.shows("#outages", "Plane team is not synced").await;
-    assert_eq!(browser.faults, [Value::Null; 0]);
+    assert_eq!(browser.errors, [Value::Null; 0]);
     assert!(
         browser.requests.iter().all(|url| url.starts_with(&format!("http://{address}/"))),
         "{:?}",

@@ -22,7 +22,7 @@ async fn fleet() -> (Berth, Plane, Target, Target) {
 /// The message of a refusal with this HTTP status.
 #[track_caller]
 fn refusal<T: std::fmt::Debug>(code: u16, result: Result<T, berth_kube::Error>) -> String {
-    let fault = result.unwrap_err();
-    assert_eq!(fault.code(), Some(code), "{fault}");
-    fault.to_string()
+    let error = result.unwrap_err();
+    assert_eq!(error.code(), Some(code), "{error}");
+    error.to_string()
 }

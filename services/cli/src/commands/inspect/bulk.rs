@@ -212,8 +212,8 @@ impl Choice {
             futures::stream::iter(&steps).map(async |step| (step, step.take(&planes[step.object.key().plane()]).await));
         let (mut results, mut failures) = (results.buffer_unordered(IN_FLIGHT), 0);
         while let Some((step, result)) = results.next().await {
-            if let Err(fault) = result {
-                ui::failed(format!("{}: {fault}", title(step.object.key())));
+            if let Err(error) = result {
+                ui::failed(format!("{}: {error}", title(step.object.key())));
                 failures += 1;
             }
         }
@@ -231,12 +231,12 @@ impl Step<'_> {
             Some(patch) => api.merge(&path, patch).await.map(drop),
             None => api.delete(&path, json!({"uid": uid})).await.map(drop),
         };
-        let Err(fault) = result else { return Ok(()) };
+        let Err(error) = result else { return Ok(()) };
         Err(match api.get(&path).await {
             Ok(Some(live)) if live["metadata"]["uid"] != **uid => {
                 "it was replaced after the preview, and is left alone".into()
             }
-            _ => fault.to_string(),
+            _ => error.to_string(),
         })
     }
 }

@@ -82,7 +82,7 @@ impl Events {
                     since = since.max(now - OVERLAP);
                     logged.retain(|_, time| *time >= since);
                 }
-                Err(fault) if is_first => return Err(fault),
+                Err(error) if is_first => return Err(error),
                 // The caveats say that the bus is away, and the next read starts from the same time.
                 Err(_) => {}
             }

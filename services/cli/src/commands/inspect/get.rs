@@ -117,8 +117,8 @@ impl Get {
         if wanted.is_empty() || !is_in_scope {
             return vec![];
         }
-        let mut strays = crate::commands::recover::strays(home).await.unwrap_or_else(|fault| {
-            ui::waiting(format!("real clusters that no Cluster names are not listed: {fault:#}"));
+        let mut strays = crate::commands::recover::strays(home).await.unwrap_or_else(|error| {
+            ui::waiting(format!("real clusters that no Cluster names are not listed: {error:#}"));
             vec![]
         });
         strays.retain(|stray| {

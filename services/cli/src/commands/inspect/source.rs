@@ -117,10 +117,10 @@ impl Source {
     /// What has happened after a short wait. While the bus is away, every plane counts as not synced.
     pub async fn next(&mut self) -> News {
         tokio::time::sleep(POLL).await;
-        self.read().await.unwrap_or_else(|fault| News {
+        self.read().await.unwrap_or_else(|error| News {
             is_whole: false,
             stored: vec![],
-            doubts: self.expected.iter().map(|plane| (plane.clone(), Some(fault.to_string()))).collect(),
+            doubts: self.expected.iter().map(|plane| (plane.clone(), Some(error.to_string()))).collect(),
         })
     }
 }

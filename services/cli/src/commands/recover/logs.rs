@@ -53,7 +53,7 @@ impl Logs {
             names()
         );
         match self.print(home, tail, chosen.len() > 1).await {
-            Err(fault) if fault.kind() != ErrorKind::BrokenPipe => Err(fault).context("cannot print the logs"),
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot print the logs"),
             _ => Ok(()),
         }
     }

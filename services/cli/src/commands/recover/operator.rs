@@ -121,7 +121,7 @@ impl<'a> Operator<'a> {
             let mut patch = change(&latest);
             patch["metadata"]["resourceVersion"] = json!(latest.meta.resource_version);
             match self.api.merge(&Path::from(&object.key), &patch).await {
-                Err(fault) if matches!(fault.code(), Some(404 | 409)) && attempts < 20 => attempts += 1,
+                Err(error) if matches!(error.code(), Some(404 | 409)) && attempts < 20 => attempts += 1,
                 result => return result.map(drop).with_context(|| format!("cannot change {}", object.key)),
             }
         }
@@ -130,7 +130,7 @@ impl<'a> Operator<'a> {
     /// Asks for an object's deletion, unless that is under way.
     pub async fn delete<S: Spec>(&self, object: &Object<S>) -> anyhow::Result<()> {
         match self.api.delete(&Path::from(&object.key), json!({"uid": object.meta.uid})).await {
-            Err(fault) if fault.code() != Some(409) => Err(fault).context(format!("cannot delete {}", object.key)),
+            Err(error) if error.code() != Some(409) => Err(error).context(format!("cannot delete {}", object.key)),
             _ => Ok(()),
         }
     }

@@ -120,10 +120,10 @@ impl Restore {
             _ if self.drop_events && has_own_bus && (settled.is_err() || present.is_none()) => {
                 files::remove(&home.folder.join("nats"))?
             }
-            Err(fault) if self.drop_events => {
-                return Err(fault).context("nothing was restored: cannot drop the queued events");
+            Err(error) if self.drop_events => {
+                return Err(error).context("nothing was restored: cannot drop the queued events");
             }
-            Err(fault) => ui::waiting(format!("the queued events stay: {fault:#}")),
+            Err(error) => ui::waiting(format!("the queued events stay: {error:#}")),
             Ok(()) => {}
         }
         for plane in &saved.planes {

@@ -65,7 +65,7 @@ impl Saved {
         let login = Login { server, ca: authority["certificate"].as_str().map(Into::into), ..Login::default() };
         let answer = Api::new(&login).await?.probe().await;
         ensure!(
-            answer.is_err_and(|fault| fault.code().is_none()),
+            answer.is_err_and(|error| error.code().is_none()),
             "the installation that it was made from runs at {}, and a copy would take over its clusters. Stop that first",
             login.server
         );

@@ -38,10 +38,10 @@ async fn real(home: &Home, platform: &Api) -> anyhow::Result<Vec<Found>> {
     match containers.await {
         Ok(containers) => found.extend(containers),
         // Most hosts that do not use the docker driver have no Docker either.
-        Err(fault) => {
+        Err(error) => {
             let configs = platform.list(&Resource::from(Kind::ProviderConfig).within("")).await?;
             if configs.iter().any(|config| !config["spec"]["docker"].is_null()) {
-                crate::ui::waiting(format!("stray containers are not listed: {fault:#}"));
+                crate::ui::waiting(format!("stray containers are not listed: {error:#}"));
             }
         }
     }

@@ -23,7 +23,7 @@ use berth_model::kinds::{DockerConfig, Nodes};
 use futures::future::{LocalBoxFuture, try_join_all};
 
 use super::{Driver, Made, Operation, Order, Progress};
-use crate::Options;
+use crate::options::Options;
 
 pub(super) struct Containers<'a> {
     pub config: &'a DockerConfig,

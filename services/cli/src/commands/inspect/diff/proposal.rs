@@ -83,8 +83,8 @@ impl Plane {
         }
         match self.ask(&manifest, delete, &mut proposal).await {
             // A schema's complaint comes with status 500.
-            Err(fault) if fault.code().is_none() => return Err(fault.into()),
-            Err(fault) => (proposal.action, proposal.message) = (Action::Refused, fault.to_string()),
+            Err(error) if error.code().is_none() => return Err(error.into()),
+            Err(error) => (proposal.action, proposal.message) = (Action::Refused, error.to_string()),
             Ok(()) => {}
         }
         Ok(proposal)
@@ -111,7 +111,7 @@ impl Plane {
         }
         let stored = match user.apply(&path.with("dryRun", "All"), &manifest.object).await {
             // A dry run makes no namespace, so the object is tried in one that exists, under a name that is free.
-            Err(fault) if fault.lacks_namespace() && self.made.contains(&proposal.namespace) => {
+            Err(error) if error.lacks_namespace() && self.made.contains(&proposal.namespace) => {
                 let mut moved = Manifest::new(manifest.object.clone());
                 moved.object["metadata"]["namespace"] = json!("default");
                 moved.object["metadata"]["name"] = json!(format!("dry-run-{}", uuid::Uuid::new_v4().simple()));
@@ -135,7 +135,7 @@ impl Plane {
     async fn space(&mut self, manifest: &Manifest, delete: bool, mut proposal: Proposal) -> anyhow::Result<Proposal> {
         let key = match manifest.name().parse::<DnsLabel>() {
             Ok(name) => Key::local(&self.name, Kind::Namespace, &name),
-            Err(fault) => return Ok(Proposal { action: Action::Refused, message: fault.to_string(), ..proposal }),
+            Err(error) => return Ok(Proposal { action: Action::Refused, message: error.to_string(), ..proposal }),
         };
         let live = self.admin.get(&(&key).into()).await?;
         (proposal.key, proposal.namespace) = (Some(key), String::new());
@@ -149,8 +149,8 @@ impl Plane {
                     .as_bus_user(&DnsLabel::fixed(ADMIN))
                     .apply(&path.with("dryRun", "All"), &manifest.object)
                     .await;
-                if let Some(fault) = tried.err().filter(|fault| matches!(fault.code(), Some(400 | 422))) {
-                    return Ok(Proposal { action: Action::Refused, message: fault.to_string(), ..proposal });
+                if let Some(error) = tried.err().filter(|error| matches!(error.code(), Some(400 | 422))) {
+                    return Ok(Proposal { action: Action::Refused, message: error.to_string(), ..proposal });
                 }
                 self.made.insert(manifest.name().into());
                 proposal.compare(None, manifest.object.clone());

@@ -35,7 +35,7 @@ pub fn round(world: &mut World) -> bool {
                 continue;
             }
             Any::ProviderConfig(config) => offer(world, config),
-            Any::Cluster(cluster) => tend(world, cluster).into_iter().collect(),
+            Any::Cluster(cluster) => reconcile_cluster(world, cluster).into_iter().collect(),
             Any::Access(access) => grant(world, access).into_iter().collect(),
             Any::Delivery(delivery) => deliver(world, delivery).into_iter().collect(),
             Any::Namespace(namespace) if namespace.meta.is_deleting() => {
@@ -63,12 +63,12 @@ fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
     }
     let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
     let is_own = |profile: &ClusterProfile| profile.is_ours() && profile.config_key().as_ref() == Some(&config.key);
-    let (mut writes, mut faults) = (Vec::new(), Vec::new());
+    let (mut writes, mut errors) = (Vec::new(), Vec::new());
     for profile in wanted {
         let Ok(key) = Key::platform(Kind::ClusterProfile, "", &profile.name) else { continue };
         let versions = versions(world, config, profile);
         match world.follow::<ClusterProfileSpec>(Some(key.clone())) {
-            Some(old) if !is_own(old) => faults.push(format!("the profile {} belongs to another", profile.name)),
+            Some(old) if !is_own(old) => errors.push(format!("the profile {} belongs to another", profile.name)),
             Some(old) if profile.versions.is_empty() || old.spec.supported_versions == versions => {}
             Some(old) => writes.push(old.patch(json!({"spec": {"supportedVersions": versions}}))),
             None => writes.push(Write::create(&key, json!({
@@ -83,13 +83,13 @@ fn offer(world: &World, config: &ProviderConfig) -> Vec<Write> {
             cluster.spec.profile == old.key.name() && cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER)
         };
         match world.all::<ClusterSpec>().any(uses) {
-            true => faults.push(format!("the profile {} stays until its clusters are deleted", old.key.name())),
+            true => errors.push(format!("the profile {} stays until its clusters are deleted", old.key.name())),
             false => writes.push(old.delete()),
         }
     }
-    writes.extend(match (faults.is_empty(), is_deleting) {
+    writes.extend(match (errors.is_empty(), is_deleting) {
         (false, _) => {
-            config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", faults.join("; ")), world.now)
+            config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", errors.join("; ")), world.now)
         }
         (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
         (true, false) => {
@@ -117,7 +117,7 @@ fn versions(world: &World, config: &ProviderConfig, profile: &Profile) -> Vec<Su
     }
 }
 
-fn tend(world: &World, cluster: &Cluster) -> Option<Write> {
+fn reconcile_cluster(world: &World, cluster: &Cluster) -> Option<Write> {
     let profile = world.follow::<ClusterProfileSpec>(cluster.spec.profile_key()).filter(|profile| profile.is_ours())?;
     let (meta, status) = (&cluster.meta, &cluster.status);
     if meta.is_deleting() {

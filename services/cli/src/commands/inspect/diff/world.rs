@@ -93,12 +93,12 @@ impl<'a> World<'a> {
         let (Some(old), Some(meta)) = (self.json(key), self.get(key).map(Any::meta)) else { return };
         let mut object = old.clone();
         json_patch::merge(&mut object, patch);
-        let wish = |object: &Value| {
-            let mut wish = fields::authored(object);
-            wish["metadata"] = Value::Null;
-            wish
+        let desired = |object: &Value| {
+            let mut desired = fields::authored(object);
+            desired["metadata"] = Value::Null;
+            desired
         };
-        if has_generation(key) && wish(&object) != wish(&old) {
+        if has_generation(key) && desired(&object) != desired(&old) {
             object["metadata"]["generation"] = json!(meta.generation + 1);
         }
         if object != old {

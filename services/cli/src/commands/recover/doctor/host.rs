@@ -95,7 +95,7 @@ pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Setti
     for file in &all {
         match end_of(file) {
             Ok(end) => ends.extend(end.map(|end| (end, name(file)))),
-            Err(fault) => _ = findings.note(format!("credential {}", name(file)), Err(fault), start),
+            Err(error) => _ = findings.note(format!("credential {}", name(file)), Err(error), start),
         }
     }
     if let Some((end, first)) = ends.iter().min() {

@@ -42,7 +42,7 @@ struct Findings {
 impl Findings {
     /// Returns whether the check has passed.
     fn note(&mut self, check: impl Into<String>, result: anyhow::Result<String>, remedy: &str) -> bool {
-        let (ok, message) = (result.is_ok(), result.unwrap_or_else(|fault| format!("{fault:#}")));
+        let (ok, message) = (result.is_ok(), result.unwrap_or_else(|error| format!("{error:#}")));
         self.checks.push(Finding { check: check.into(), ok, message, remedy: (!ok).then(|| remedy.into()) });
         ok
     }
@@ -67,10 +67,10 @@ impl Doctor {
             }
             Ok(None) => {
                 host::programs(&mut findings, None);
-                let fault = anyhow::anyhow!("{} holds none", home.folder.display());
-                findings.note("installation", Err(fault), "Run `berth up`, or set BERTH_DIR");
+                let error = anyhow::anyhow!("{} holds none", home.folder.display());
+                findings.note("installation", Err(error), "Run `berth up`, or set BERTH_DIR");
             }
-            Err(fault) => _ = findings.note("settings", Err(fault), "Move the file away, and run `berth restore`"),
+            Err(error) => _ = findings.note("settings", Err(error), "Move the file away, and run `berth restore`"),
         }
 
         let line = |Finding { check, ok, message, remedy }: &Finding| {
@@ -81,8 +81,8 @@ impl Doctor {
             Output::Json => serde_json::to_string_pretty(&findings)?,
             Output::Text => ui::printable(findings.checks.iter().map(line).collect::<Vec<_>>().join("\n")),
         })?;
-        let faults = findings.checks.iter().filter(|finding| !finding.ok).count();
-        anyhow::ensure!(faults == 0, "{faults} of {} checks have failed", findings.checks.len());
+        let failed = findings.checks.iter().filter(|finding| !finding.ok).count();
+        anyhow::ensure!(failed == 0, "{failed} of {} checks have failed", findings.checks.len());
         Ok(())
     }
 }

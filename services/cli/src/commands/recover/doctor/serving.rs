@@ -32,7 +32,7 @@ pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Setti
             }
         };
         let api = Api::trusting(Some(&kubeconfig)).await.map(|api| api.with_timeout(PATIENCE));
-        let serves = async { serves(api.as_ref().map_err(|fault| anyhow::anyhow!("{fault:#}"))?, plane).await };
+        let serves = async { serves(api.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?, plane).await };
         if findings.note(format!("plane {plane}"), serves.await, &remedy)
             && let (Ok(api), true, Hosting::Own) = (&api, plane.is_platform(), hosting)
         {
@@ -46,8 +46,8 @@ pub async fn check(findings: &mut Findings, home: &Home, settings: Option<&Setti
     let connect = async { Bus::connect(&read_context(&home.bus_context())?).await };
     let bus = match within(connect).await {
         Ok(bus) => bus,
-        Err(fault) => {
-            findings.note("bus", Err(fault), findings.start);
+        Err(error) => {
+            findings.note("bus", Err(error), findings.start);
             return;
         }
     };
@@ -113,8 +113,8 @@ async fn brake_is_off(api: &Api) -> anyhow::Result<String> {
 async fn brake_settings(api: &Api) -> anyhow::Result<String> {
     for config in api.list(&Resource::from(Kind::ProviderConfig).within("")).await? {
         let (name, mark) = (&config["metadata"]["name"], brake::LONG_LIVED_AFTER);
-        if let Some(Err(fault)) = config["metadata"]["annotations"][mark].as_str().map(duration::parse) {
-            anyhow::bail!("{mark} on the ProviderConfig {name} is ignored: {fault}");
+        if let Some(Err(error)) = config["metadata"]["annotations"][mark].as_str().map(duration::parse) {
+            anyhow::bail!("{mark} on the ProviderConfig {name} is ignored: {error}");
         }
     }
     Ok("they can be read".into())

@@ -9,7 +9,7 @@ use berth_model::{
     well_known,
 };
 
-use super::{DRIVER_FAILED, Look, PROBE_EVERY, WAITING_FOR_DRIVER, readiness::with_blocker};
+use super::{DRIVER_FAILED, PROBE_EVERY, Reconcile, WAITING_FOR_DRIVER, readiness::with_blocker};
 use crate::drivers::Progress;
 
 const DELETING: &str = "Deleting";
@@ -20,7 +20,7 @@ pub(super) fn has_begun(cluster: &Cluster) -> bool {
     status.phase == TERMINATING && [DELETING, WAITING_FOR_DRIVER, DRIVER_FAILED].contains(&status.reason())
 }
 
-impl Look<'_> {
+impl Reconcile<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
         // Grants must still end while a driver fails to remove the cluster.
         self.load_credential().await?;
@@ -49,8 +49,8 @@ impl Look<'_> {
             Ok(Progress::Waiting(cause)) => {
                 (Readiness::reconciling(TERMINATING, WAITING_FOR_DRIVER, cause), self.target.memory().waits.fail())
             }
-            Err(fault) => (
-                Readiness::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{fault:#}"))),
+            Err(error) => (
+                Readiness::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{error:#}"))),
                 self.target.memory().failures.fail(),
             ),
         };

@@ -11,7 +11,7 @@ use chrono::Utc;
 use serde_json::json;
 use tokio::sync::SemaphorePermit;
 
-use super::Look;
+use super::Reconcile;
 use crate::{
     drivers::{self, FOOTPRINT, Made, Order, Progress},
     plan::is_doomed,
@@ -24,7 +24,7 @@ const FENCE_LIFE: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(200);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
-impl Look<'_> {
+impl Reconcile<'_> {
     /// How long the driver must be left alone. A new revision starts afresh.
     pub(super) fn delay(&self, revision: &str) -> Option<Duration> {
         let mut memory = self.target.memory();
@@ -71,7 +71,7 @@ impl Look<'_> {
         Ok(Progress::Done(()))
     }
 
-    /// Renews what is due of a cluster that answers. It takes no slot, and a failure is tried again at the next look.
+    /// Renews what is due of a cluster that answers. It takes no slot, and a failure is tried again at the next reconcile.
     pub(super) async fn renew(&self) {
         let Some(old) = self.target.connection() else { return };
         let renew = async {
@@ -82,8 +82,8 @@ impl Look<'_> {
             }
             anyhow::Ok(())
         };
-        if let Err(fault) = tokio::time::timeout(RENEWAL_TIMEOUT, renew).await.unwrap_or_else(|late| Err(late.into())) {
-            tracing::warn!("cannot renew the certificates of {}: {fault:#}", self.cluster.key);
+        if let Err(error) = tokio::time::timeout(RENEWAL_TIMEOUT, renew).await.unwrap_or_else(|late| Err(late.into())) {
+            tracing::warn!("cannot renew the certificates of {}: {error:#}", self.cluster.key);
         }
     }
 

@@ -11,7 +11,7 @@ use berth_model::{
 };
 use chrono::Utc;
 
-use super::{Look, PROBE_EVERY};
+use super::{PROBE_EVERY, Reconcile};
 use crate::{
     plan::{Term, View},
     target::Connection,
@@ -23,7 +23,7 @@ fn fleet<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
     keys.filter_map(|key| view.last_seen::<ClusterSpec>(key)).map(|cluster| &**cluster)
 }
 
-impl Look<'_> {
+impl Reconcile<'_> {
     /// Whether the cluster should get the mark [`LONG_LIVED`] now.
     pub(super) async fn has_come_to_count(&self, connection: &Connection) -> bool {
         let (cluster, meta) = (self.cluster, &self.cluster.meta);

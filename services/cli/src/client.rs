@@ -18,7 +18,7 @@ use serde_json::{Value, json};
 use crate::{compose::bus::read_context, setup::Home};
 
 #[derive(clap::Args)]
-pub struct DoorArgs {
+pub struct ClientArgs {
     /// A bus context [default: bus.json in the state folder]
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
     bus: Option<PathBuf>,
@@ -35,11 +35,11 @@ enum Way {
     Plane(Api),
 }
 
-pub struct Door {
+pub struct Client {
     way: Way,
     /// The namespace that the file names, or `default`.
     pub namespace: String,
-    /// The flags that open this door again, from any folder.
+    /// The flags that make the same client again, from any folder.
     pub flags: Vec<String>,
 }
 
@@ -47,8 +47,8 @@ fn flag(name: &str, file: &Path) -> anyhow::Result<String> {
     Ok(format!("--{name}={}", std::path::absolute(file)?.display()))
 }
 
-impl Door {
-    pub async fn open(home: &Home, args: &DoorArgs) -> anyhow::Result<Self> {
+impl Client {
+    pub async fn open(home: &Home, args: &ClientArgs) -> anyhow::Result<Self> {
         let existing = |file: PathBuf| file.exists().then_some(file);
         let context = args.bus.clone().or_else(|| existing(home.bus_context())).filter(|_| args.kubeconfig.is_none());
         if let (Some(plane), None, Some(settings)) = (&args.plane, &args.bus, home.read_settings()?) {
@@ -122,7 +122,7 @@ impl Door {
         for manifest in manifests {
             let mut namespace = String::new();
             let result = discovery.submit(api, api, &manifest, action == Action::Delete, &mut namespace).await;
-            let (ok, message) = (result.is_ok(), result.map_or_else(|fault| fault.to_string(), String::from));
+            let (ok, message) = (result.is_ok(), result.map_or_else(|error| error.to_string(), String::from));
             reports.push(ObjectReport {
                 kind: manifest.kind().into(),
                 name: manifest.name().into(),
@@ -167,8 +167,8 @@ impl Door {
                 ..Fetched::default()
             })
         };
-        read.await.unwrap_or_else(|fault: berth_kube::Error| {
-            Fetched::miss(if fault.is_outage() { Miss::Unavailable } else { Miss::Refused }, fault.to_string())
+        read.await.unwrap_or_else(|error: berth_kube::Error| {
+            Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string())
         })
     }
 }

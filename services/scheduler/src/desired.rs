@@ -10,7 +10,7 @@ use chrono::TimeDelta;
 use crate::View;
 
 /// A request that may be placed.
-pub(crate) struct Wish<'a> {
+pub(crate) struct DesiredCluster<'a> {
     pub request: &'a ClusterRequest,
     pub purpose: &'a Purpose,
     pub version: Option<&'a str>,
@@ -45,7 +45,7 @@ pub(crate) fn latest_end(request: &ClusterRequest, settings: &SchedulerConfigSpe
 /// The time to live that a request asks for.
 pub(crate) fn asked_ttl(request: &ClusterRequest) -> Result<Option<TimeDelta>, String> {
     let asked = request.meta.annotation(well_known::TTL).map(duration::parse).transpose();
-    asked.map_err(|fault| format!("the annotation {}: {fault}", well_known::TTL))
+    asked.map_err(|error| format!("the annotation {}: {error}", well_known::TTL))
 }
 
 pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Lifetime> {
@@ -54,7 +54,7 @@ pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec)
     Some(Lifetime { ends: request.meta.creation_timestamp.checked_add_signed(limit.or(asked)?)?, limit })
 }
 
-impl<'a> Wish<'a> {
+impl<'a> DesiredCluster<'a> {
     /// Reads a request, or says why it cannot be placed.
     pub fn of(request: &'a ClusterRequest, settings: &'a SchedulerConfigSpec) -> Result<Self, Readiness> {
         let (name, plane) = (&request.spec.purpose, request.key.plane());
@@ -80,8 +80,8 @@ impl<'a> Wish<'a> {
         let invalid = |message: String| Readiness::stalled(PENDING, "InvalidAnnotation", message);
         asked_ttl(request).map_err(invalid)?;
         let labels = request.meta.annotation(well_known::WANTED_LABELS).unwrap_or_default().parse();
-        let labels = labels.map_err(|fault| {
-            invalid(format!("the annotation {}: {fault}. Write it like region=eu,gpu", well_known::WANTED_LABELS))
+        let labels = labels.map_err(|error| {
+            invalid(format!("the annotation {}: {error}. Write it like region=eu,gpu", well_known::WANTED_LABELS))
         })?;
         let version = request.meta.annotation(well_known::WANTED_VERSION);
         if let Some(version) = version.filter(|version| version::numbers(version).is_none()) {

@@ -6,10 +6,10 @@ use berth_model::{
     well_known,
 };
 
-/// Adds to a deleted cluster's fault what its deletion waits for, and the way out.
-pub(super) fn with_blocker(cluster: &Cluster, fault: String) -> String {
+/// Adds to a deleted cluster's error what its deletion waits for, and the way out.
+pub(super) fn with_blocker(cluster: &Cluster, error: String) -> String {
     if !cluster.meta.is_deleting() {
-        return fault;
+        return error;
     }
     let holders = [
         (cluster.meta.has_finalizer(well_known::SPACES_FINALIZER), "its spaces"),
@@ -18,7 +18,7 @@ pub(super) fn with_blocker(cluster: &Cluster, fault: String) -> String {
     let holders: String =
         holders.iter().filter(|(holds, _)| *holds).map(|(_, who)| format!(" and for {who}")).collect();
     format!(
-        "{fault}. Its deletion waits for that{holders}. If it will not come back, run `berth force-delete cluster/{}`",
+        "{error}. Its deletion waits for that{holders}. If it will not come back, run `berth force-delete cluster/{}`",
         Ref::from(&cluster.key)
     )
 }
@@ -27,11 +27,11 @@ pub(super) fn updating() -> Readiness {
     Readiness::reconciling(PROGRESSING, "Updating", "its driver is at work on it").still_ready()
 }
 
-pub(super) fn unreachable(cluster: &Cluster, fault: &anyhow::Error) -> Readiness {
+pub(super) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness {
     Readiness::stalled(
         NOT_READY,
         "Unreachable",
-        with_blocker(cluster, format!("the cluster cannot be used: {fault:#}")),
+        with_blocker(cluster, format!("the cluster cannot be used: {error:#}")),
     )
 }
 

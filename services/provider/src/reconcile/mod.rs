@@ -1,4 +1,4 @@
-//! One look at one cluster: probe it, run its driver if need be, and say how it is.
+//! One reconcile of one cluster: probe it, run its driver if need be, and say how it is.
 
 mod brake;
 mod driving;
@@ -35,7 +35,7 @@ const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
 const WAITING_FOR_DRIVER: &str = "WaitingForDriver";
 const DRIVER_FAILED: &str = "DriverFailed";
 
-struct Look<'a> {
+struct Reconcile<'a> {
     worker: &'a Worker,
     cluster: &'a Cluster,
     offer: &'a Offer,
@@ -49,7 +49,7 @@ struct Look<'a> {
 }
 
 impl Worker {
-    pub(crate) async fn tend(&self, cluster: &Cluster, offer: &Offer) -> Option<Duration> {
+    pub(crate) async fn reconcile(&self, cluster: &Cluster, offer: &Offer) -> Option<Duration> {
         let Some((config, driver)) =
             offer.config.as_ref().and_then(|config| Some((config, drivers::select(&config.spec, &self.options)?)))
         else {
@@ -59,7 +59,7 @@ impl Worker {
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
         let inputs = json!([cluster.spec, offer.profile.meta.annotation(well_known::PARAMETERS), config.spec.manifest]);
-        let look = Look {
+        let reconcile = Reconcile {
             worker: self,
             cluster,
             offer,
@@ -69,7 +69,7 @@ impl Worker {
             revision: names::long_hash(&[&inputs.to_string()]),
             began: Instant::now(),
         };
-        let result = if is_doomed(cluster) { look.tear_down().await } else { look.keep_up().await };
+        let result = if is_doomed(cluster) { reconcile.tear_down().await } else { reconcile.keep_up().await };
         Some(match result {
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
@@ -81,7 +81,7 @@ impl Worker {
     }
 }
 
-impl Look<'_> {
+impl Reconcile<'_> {
     async fn keep_up(&self) -> Result<Duration, Failure> {
         self.load_credential().await?;
         let mut health = self.probe().await;
@@ -89,22 +89,22 @@ impl Look<'_> {
             // Reading a borrowed credential again costs nothing, and it may have been replaced.
             health = match self.ensure().await {
                 Ok(_) => self.probe().await,
-                Err(fault) => Err(fault),
+                Err(error) => Err(error),
             };
         }
         let refusal = self.refusal();
         let is_current = self.target.memory().ensured.as_ref() == Some(&self.revision);
-        let fault = match (health, &refusal) {
+        let error = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
             (_, Some(refusal)) if !self.has_served() => {
                 return self.report(Readiness::stalled(ERROR, "UnsupportedVersion", refusal)).await;
             }
-            (Err(fault), _) if self.driver.borrows() => return self.report(unreachable(self.cluster, &fault)).await,
+            (Err(error), _) if self.driver.borrows() => return self.report(unreachable(self.cluster, &error)).await,
             (health, _) => health.err(),
         };
 
-        let notice = match &fault {
-            Some(fault) if self.cluster.status.is_ready() => Some(unreachable(self.cluster, fault)),
+        let notice = match &error {
+            Some(error) if self.cluster.status.is_ready() => Some(unreachable(self.cluster, error)),
             _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
             None => Some(updating()),
             Some(_) if self.has_served() => None,
@@ -125,19 +125,19 @@ impl Look<'_> {
         let readiness = match ensured {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.serving(refusal).await,
-                Err(fault) => unreachable(self.cluster, &fault),
+                Err(error) => unreachable(self.cluster, &error),
             },
             Ok(Progress::Waiting(cause)) => {
                 let delay = self.target.memory().waits.fail();
                 let readiness = Readiness::reconciling(
-                    if self.has_served() && fault.is_some() { NOT_READY } else { PROGRESSING },
+                    if self.has_served() && error.is_some() { NOT_READY } else { PROGRESSING },
                     WAITING_FOR_DRIVER,
                     cause,
                 );
-                self.report(if fault.is_none() { readiness.still_ready() } else { readiness }).await?;
+                self.report(if error.is_none() { readiness.still_ready() } else { readiness }).await?;
                 return Ok(delay);
             }
-            Err(failure) if fault.is_none() => {
+            Err(failure) if error.is_none() => {
                 Readiness::stalled(READY, DRIVER_FAILED, format!("{failure:#}")).still_ready()
             }
             Err(failure) => {
@@ -155,7 +155,7 @@ impl Look<'_> {
             let health = self.probe().await;
             if self.has_served() && self.latest().is_ok_and(|latest| latest.status.is_ready() != health.is_ok()) {
                 let _ =
-                    self.report(health.map_or_else(|fault| unreachable(self.cluster, &fault), |()| updating())).await;
+                    self.report(health.map_or_else(|error| unreachable(self.cluster, &error), |()| updating())).await;
             }
         }
     }
@@ -223,7 +223,7 @@ impl Look<'_> {
         Ok(())
     }
 
-    /// The cluster as it is now, if what this look found out still applies to it.
+    /// The cluster as it is now, if what this reconcile found out still applies to it.
     fn latest(&self) -> Result<Arc<Cluster>, Failure> {
         let latest = self.worker.controller.read(|view| view.last_seen::<ClusterSpec>(&self.cluster.key).cloned());
         let applies = |latest: &Arc<Cluster>| {
@@ -255,16 +255,16 @@ impl Look<'_> {
         }
         let was_used = match self.worker.sweep_if_due(self.cluster, &self.target, &connection.api).await {
             Ok(was_used) => was_used,
-            Err(fault) => {
+            Err(error) => {
                 return self
-                    .report(Readiness::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {fault:#}")))
+                    .report(Readiness::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {error:#}")))
                     .await;
             }
         };
 
         let counts = self.has_come_to_count(&connection).await;
         let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.remark().into(), Nodes::remark));
-        // Only the look at a cluster that was warm says anything about its use.
+        // Only the reconcile of a cluster that was warm says anything about its use.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
         if counts
