@@ -106,7 +106,12 @@ fn obstacle_on(node: &Node) -> Option<String> {
 
 /// An error in the form that Kubernetes' clients print.
 fn failure(code: StatusCode, error: anyhow::Error) -> Response {
-    let status = Status { code: Some(code.as_u16().into()), message: Some(format!("{error:#}")), ..Default::default() };
+    let status = Status {
+        status: Some("Failure".into()),
+        code: Some(code.as_u16().into()),
+        message: Some(format!("{error:#}")),
+        ..Default::default()
+    };
     (code, Json(status)).into_response()
 }
 

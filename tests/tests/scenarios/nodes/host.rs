@@ -31,7 +31,9 @@ pub fn state(containers: &[String]) -> BTreeSet<String> {
     let sysctls = lists("/proc/sys").filter(|path| !VOLATILE.iter().any(|part| path.contains(part)));
     let sysctls = sysctls.filter_map(|path| Some(format!("{path} = {}", std::fs::read_to_string(&path).ok()?)));
     let mounts = std::fs::read_to_string("/proc/self/mounts").unwrap();
-    let cgroups = lists("/sys/fs/cgroup").filter(|path| path.ends_with("/cgroup.procs"));
+    // Other programs make cgroups too. These are the names that Docker, the kubelet, containerd and the agent give.
+    let could_be_a_nodes = |path: &str| ["docker", "kube", "k8s", "/system/"].iter().any(|name| path.contains(name));
+    let cgroups = lists("/sys/fs/cgroup").filter(|path| path.ends_with("/cgroup.procs") && could_be_a_nodes(path));
     let counts = |line: &String| !line.contains("docker") || containers.iter().any(|own| line.contains(own));
     let state: BTreeSet<String> =
         sysctls.chain(mounts.lines().map(String::from).chain(cgroups).filter(counts)).collect();
