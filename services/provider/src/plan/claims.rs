@@ -13,6 +13,8 @@ const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
 const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
 /// Counted from a creation timestamp, which is cut to the second.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
+/// Likewise for a cluster with nodes, whose user goes on to start pods on the same host.
+const NODES_REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::seconds(4);
 
 /// The real cluster's name: a DNS label of at most 32 characters, which is k3d's limit.
 ///
@@ -58,7 +60,7 @@ impl Provider {
         if free == 0 {
             return Ok(Plan::idle());
         }
-        let mut waiting: Vec<(&Cluster, bool)> = Vec::new();
+        let (mut waiting, mut postponed) = (Vec::<(&Cluster, bool)>::new(), Vec::new());
         for profile in view.find::<ClusterProfileSpec>(Term::Profiles) {
             let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
@@ -70,15 +72,18 @@ impl Provider {
             };
             let unclaimed =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
-            waiting
-                .extend(unclaimed.take(CHOICE.max(2 * slots)).map(|cluster| (&**cluster, config.spec.local.is_some())));
+            // A warm cluster is ordered when another is claimed. Starting it at once would slow that one's first grant.
+            let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
+            let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
+            for cluster in unclaimed.take(CHOICE.max(2 * slots)) {
+                let due = cluster.meta.creation_timestamp + if has_nodes { NODES_REFILL_DELAY } else { REFILL_DELAY };
+                if cluster.is_warm() && due > view.now {
+                    postponed.push(due);
+                } else {
+                    waiting.push((cluster, config.spec.local.is_some()));
+                }
+            }
         }
-        // A warm cluster is ordered when another is claimed. Starting it at once would slow that one's first grant.
-        let not_before = |cluster: &Cluster| {
-            Some(cluster.meta.creation_timestamp + REFILL_DELAY).filter(|time| cluster.is_warm() && *time > view.now)
-        };
-        let recheck = waiting.iter().filter_map(|(cluster, _)| not_before(cluster)).min();
-        waiting.retain(|(cluster, _)| not_before(cluster).is_none());
         // Someone waits for a cluster that has a tenant; nobody waits for a warm one.
         waiting.sort_by_cached_key(|(cluster, _)| {
             let own = affinity(&self.id, cluster);
@@ -98,7 +103,9 @@ impl Provider {
             .zip(waiting)
             .take(free)
             .filter(|(place, (cluster, is_local))| *place < self.concurrency || !(cluster.is_warm() || *is_local));
-        Ok(chosen.fold(Plan::idle().recheck_at(recheck), |plan, (_, cluster)| plan.and([claim(cluster)])))
+        Ok(chosen.fold(Plan::idle().recheck_at(postponed.into_iter().min()), |plan, (_, cluster)| {
+            plan.and([claim(cluster)])
+        }))
     }
 
     fn is_slow(&self, view: &View) -> bool {

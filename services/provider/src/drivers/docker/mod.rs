@@ -13,14 +13,14 @@ mod containers;
 pub(super) mod engine;
 mod errors;
 mod parameters;
+mod readiness;
 mod room;
 mod startup;
 
-use anyhow::Context as _;
 use berth_host::{container, lifetime};
-use berth_kube::{Api, Login, node_agent};
+use berth_kube::{Api, Login};
 use berth_model::kinds::{DockerConfig, Nodes};
-use futures::future::{LocalBoxFuture, try_join_all};
+use futures::future::LocalBoxFuture;
 
 use super::{Driver, Made, Operation, Order, Progress};
 use crate::options::Options;
@@ -28,14 +28,6 @@ use crate::options::Options;
 pub(super) struct Containers<'a> {
     pub config: &'a DockerConfig,
     pub options: &'a Options,
-}
-
-/// Fails, naming the node and the cause, unless a pod could start on each.
-async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
-    let probes = (1..=count)
-        .map(node_agent::node_name)
-        .map(async |node| node_agent::probe(api, &node).await.with_context(|| format!("no pod can start on {node}")));
-    try_join_all(probes).await.map(drop)
 }
 
 impl Driver for Containers<'_> {
@@ -68,6 +60,6 @@ impl Driver for Containers<'_> {
     }
 
     fn check_nodes<'a>(&'a self, api: &'a Api, nodes: Nodes) -> LocalBoxFuture<'a, anyhow::Result<()>> {
-        Box::pin(probe_nodes(api, nodes.count))
+        Box::pin(readiness::probe_nodes(api, nodes.count))
     }
 }

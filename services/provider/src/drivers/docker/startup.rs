@@ -1,21 +1,12 @@
-//! Makes a cluster's containers, or repairs them, and waits until the cluster can be used.
+//! Makes a cluster's containers, or repairs them.
 //!
 //! Each step first looks at what exists, so a worker that is killed at any point leaves work that the next one finishes.
 
-use std::time::{Duration, Instant};
-
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use berth_host::container::API_PORT;
-use berth_kube::{Api, Login, node_agent};
-use berth_model::{
-    Quantity,
-    kinds::{Endpoint, Nodes, Tenancy},
-};
+use berth_model::{Quantity, kinds::Tenancy};
 use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
-use futures::{
-    TryStreamExt,
-    future::{join_all, try_join_all},
-};
+use futures::future::join_all;
 
 use super::{
     Containers,
@@ -23,7 +14,7 @@ use super::{
     engine::{self, CLUSTER_LABEL, WORKERS_NETWORK_LABEL, unless_missing},
     errors,
     parameters::Parameters,
-    probe_nodes, room,
+    room,
 };
 use crate::drivers::{
     Made, Order, Progress,
@@ -36,16 +27,11 @@ const PARAMETERS_LABEL: &str = "dev.berth.parameters";
 const RUNS_NODES_LABEL: &str = "dev.berth.runs-nodes";
 /// The worker cannot see which of the host's ports are taken, so it tries a few.
 const START_ATTEMPTS: usize = 5;
-/// A container that is down after so many restarts is not waited for.
-const RESTARTS: i64 = 3;
-/// How long a slow start may keep the driver's slot. Then the status says what it waits for.
-const PATIENCE: Duration = Duration::from_secs(60);
-const POLL: Duration = Duration::from_millis(100);
 
-struct Startup<'a> {
-    docker: Docker,
-    order: &'a Order<'a>,
-    blueprint: Blueprint<'a>,
+pub(super) struct Startup<'a> {
+    pub docker: Docker,
+    pub order: &'a Order<'a>,
+    pub blueprint: Blueprint<'a>,
 }
 
 pub(super) async fn ensure(driver: &Containers<'_>, order: &Order<'_>) -> anyhow::Result<Progress<Made>> {
@@ -89,7 +75,7 @@ pub(super) async fn ensure(driver: &Containers<'_>, order: &Order<'_>) -> anyhow
         anyhow::Ok(Progress::Done(starts.into_iter().collect::<Result<Vec<_>, _>>()?.remove(0)))
     };
     let failure = match started.await {
-        Ok(Progress::Done(ports)) => return startup.finish(&ports).await,
+        Ok(Progress::Done(ports)) => return startup.await_ready(&ports).await,
         Ok(Progress::Waiting(cause)) => Ok(Progress::Waiting(cause)),
         Err(error) => Err(error),
     };
@@ -114,7 +100,7 @@ async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Op
 }
 
 impl Startup<'_> {
-    async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
+    pub async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
         engine::inspect(&self.docker, self.order.identity, &self.blueprint.name(number)).await
     }
 
@@ -228,92 +214,5 @@ impl Startup<'_> {
                 return Err(errors::of_container(error, &self.blueprint.parameters.capabilities()));
             }
         }
-    }
-
-    /// Fails, quoting its last error, if a container is down and Docker's restarts do not help.
-    async fn check_running(&self, number: u32) -> anyhow::Result<()> {
-        let name = self.blueprint.name(number);
-        let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;
-        let is_up = container.state.and_then(|state| state.status) == Some(ContainerStateStatusEnum::RUNNING);
-        if is_up || container.restart_count < Some(RESTARTS) {
-            return Ok(());
-        }
-        let log = engine::log_tail(&self.docker, &name).await?;
-        let last_error = log.rsplit('✗').next().unwrap_or_default().trim();
-        bail!("the container {name} keeps stopping (see `docker logs {name}`): {last_error}")
-    }
-
-    /// Repeats a check until it passes. It gives up at once on what only someone else can mend.
-    async fn wait<T>(&self, check: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<Progress<T>> {
-        let started = Instant::now();
-        for round in 1u32.. {
-            let error = match check().await {
-                Ok(value) => return Ok(Progress::Done(value)),
-                Err(error) => error,
-            };
-            let is_disk_full = error.downcast_ref().and_then(berth_kube::Error::code) == Some(507);
-            if is_disk_full {
-                return Err(error);
-            } else if started.elapsed() > PATIENCE {
-                return Ok(Progress::Waiting(format!("its containers run, but {error:#}")));
-            } else if round % 10 == 0 {
-                try_join_all(self.blueprint.numbers().map(|number| self.check_running(number))).await?;
-            }
-            tokio::time::sleep(POLL).await;
-        }
-        unreachable!("the rounds do not end")
-    }
-
-    /// An admin's connection, as this worker reaches the cluster.
-    async fn connect(&self, api_port: u16) -> anyhow::Result<(Login, Api)> {
-        let login =
-            engine::download_login(&self.docker, self.order.identity).await.context("the control plane is starting")?;
-        let login = match self.blueprint.workers_network {
-            Some(_) => Login {
-                server: format!("https://{}:{API_PORT}", self.blueprint.name(1)),
-                server_name: Some("localhost".into()),
-                ..login
-            },
-            None => Login { server: format!("https://{}", self.blueprint.listen.local(api_port)), ..login },
-        };
-        let api = Api::new(&login).await?;
-        api.probe().await?;
-        Ok((login, api))
-    }
-
-    /// Waits for the API server and the nodes, and gives a new cluster its profile's images.
-    async fn finish(&self, ports: &HostPorts) -> anyhow::Result<Progress<Made>> {
-        let Blueprint { parameters, listen, .. } = &self.blueprint;
-        let on_host = |port: &u16| {
-            ports.get(port).copied().with_context(|| format!("the container does not publish its port {port}"))
-        };
-        let api_port = on_host(&API_PORT)?;
-        let (login, api) = match self.wait(async || self.connect(api_port).await).await? {
-            Progress::Done(connection) => connection,
-            Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
-        };
-        if let Progress::Waiting(cause) = self.wait(async || probe_nodes(&api, parameters.nodes).await).await? {
-            return Ok(Progress::Waiting(cause));
-        }
-        // Later, they would replace what the cluster's user has loaded under the same names.
-        if !parameters.images.is_empty() && !self.order.cluster.has_served() {
-            let images: Vec<&str> = parameters.images.iter().map(String::as_str).collect();
-            let nodes: Vec<String> = self.blueprint.numbers().map(node_agent::node_name).collect();
-            let archive = self.docker.export_images(&images).err_into();
-            let loaded = node_agent::load_images(&api, &nodes, &berth_host::random_secret(), archive).await;
-            loaded.context("cannot preload the profile's images")?;
-        }
-        let endpoint = |(name, port): (&berth_model::DnsLabel, &u16)| {
-            let scheme = ["https", "http"].into_iter().find(|scheme| name.starts_with(scheme)).unwrap_or("tcp");
-            anyhow::Ok(Endpoint {
-                name: name.to_string(),
-                url: format!("{scheme}://{}", listen.public(on_host(port)?)),
-            })
-        };
-        Ok(Progress::Done(Made {
-            nodes: (parameters.nodes > 0).then_some(Nodes { count: parameters.nodes, simulated: false }),
-            ports: parameters.ports.iter().map(endpoint).collect::<Result<_, _>>()?,
-            ..Made::new(login, Some(format!("https://{}", listen.public(api_port))))
-        }))
     }
 }

@@ -1,0 +1,152 @@
+//! Waits until a cluster whose containers have started can be used.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, bail};
+use berth_host::container::API_PORT;
+use berth_kube::{Api, Login, node_agent};
+use berth_model::{
+    DnsLabel,
+    kinds::{Endpoint, Nodes},
+};
+use bollard::models::ContainerStateStatusEnum;
+use futures::{TryStreamExt, future::try_join_all};
+use k8s_openapi::api::core::v1::Node;
+
+use super::{containers::HostPorts, engine, startup::Startup};
+use crate::drivers::{Made, Progress};
+
+/// A container that is down after so many restarts is not waited for.
+const RESTARTS: i64 = 3;
+/// How long one step of a slow start may keep the driver's slot. Then the status says what it waits for.
+const PATIENCE: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(50);
+/// How often the containers are inspected meanwhile.
+const INSPECTION: Duration = Duration::from_secs(1);
+
+/// Marks an error that only says what is still awaited.
+#[derive(Debug)]
+struct Slow;
+
+impl std::fmt::Display for Slow {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("its containers run, and it is still starting")
+    }
+}
+
+/// Fails, naming the node and the cause, unless a pod could start on each.
+pub(super) async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
+    let probes = (1..=count)
+        .map(node_agent::node_name)
+        .map(async |node| node_agent::probe(api, &node).await.with_context(|| format!("no pod can start on {node}")));
+    try_join_all(probes).await.map(drop)
+}
+
+impl Startup<'_> {
+    /// Waits for the API server and the nodes, and gives a new cluster its profile's images.
+    pub async fn await_ready(&self, ports: &HostPorts) -> anyhow::Result<Progress<Made>> {
+        let (parameters, listen) = (&self.blueprint.parameters, self.blueprint.listen);
+        let on_host = |port: &u16| {
+            ports.get(port).copied().with_context(|| format!("the container does not publish its port {port}"))
+        };
+        let api_port = on_host(&API_PORT)?;
+        let ready = async {
+            let (login, api) = self.connect(api_port).await?;
+            futures::try_join!(self.wait(async || probe_nodes(&api, parameters.nodes).await), self.preload(&api))?;
+            anyhow::Ok(login)
+        };
+        let login = match ready.await {
+            Err(error) if error.is::<Slow>() => return Ok(Progress::Waiting(format!("{error:#}"))),
+            login => login?,
+        };
+        let endpoint = |(name, port): (&DnsLabel, &u16)| {
+            let scheme = ["https", "http"].into_iter().find(|scheme| name.starts_with(scheme)).unwrap_or("tcp");
+            anyhow::Ok(Endpoint {
+                name: name.to_string(),
+                url: format!("{scheme}://{}", listen.public(on_host(port)?)),
+            })
+        };
+        Ok(Progress::Done(Made {
+            nodes: (parameters.nodes > 0).then_some(Nodes { count: parameters.nodes, simulated: false }),
+            ports: parameters.ports.iter().map(endpoint).collect::<Result<_, _>>()?,
+            ..Made::new(login, Some(format!("https://{}", listen.public(api_port))))
+        }))
+    }
+
+    /// An admin's connection, as this worker reaches the cluster.
+    async fn connect(&self, api_port: u16) -> anyhow::Result<(Login, Api)> {
+        let (server, server_name) = match self.blueprint.workers_network {
+            Some(_) => (format!("https://{}:{API_PORT}", self.blueprint.name(1)), Some("localhost".into())),
+            None => (format!("https://{}", self.blueprint.listen.local(api_port)), None),
+        };
+        // Each read of the container's file has Docker mount its volumes, which would slow the start. So the server
+        // is asked first. That call carries no credential, and its answer is not trusted with anything.
+        let anonymous = Api::new(&Login { server: server.clone(), insecure: true, ..Login::default() }).await?;
+        self.wait(async || match anonymous.probe().await {
+            Err(error) if error.code().is_none_or(|code| code >= 500) => bail!("the API server is not ready"),
+            _ => Ok(()),
+        })
+        .await?;
+        self.wait(async || {
+            let login = engine::download_login(&self.docker, self.order.identity).await;
+            let login = login.context("the control plane has no admin yet")?;
+            let login = Login { server: server.clone(), server_name: server_name.clone(), ..login };
+            let api = Api::new(&login).await?;
+            api.probe().await?;
+            Ok((login, api))
+        })
+        .await
+    }
+
+    /// Copies the profile's images into a new cluster. Later, they would replace those that its user has loaded.
+    async fn preload(&self, api: &Api) -> anyhow::Result<()> {
+        let images: Vec<&str> = self.blueprint.parameters.images.iter().map(String::as_str).collect();
+        if images.is_empty() || self.order.cluster.has_served() {
+            return Ok(());
+        }
+        // A node's agent can be reached once its Node has an address, which is before it is ready.
+        let nodes: Vec<String> = self.blueprint.numbers().map(node_agent::node_name).collect();
+        for name in &nodes {
+            let addresses =
+                async || anyhow::Ok(api.get_as::<Node>("", name).await?.and_then(|node| node.status?.addresses));
+            self.wait(async || addresses().await?.with_context(|| format!("{name} has not registered"))).await?;
+        }
+        let archive = self.docker.export_images(&images).err_into();
+        let loaded = node_agent::load_images(api, &nodes, &berth_host::random_secret(), archive).await;
+        loaded.context("cannot preload the profile's images")
+    }
+
+    /// Repeats a check until it passes. It gives up at once on what only someone else can mend.
+    async fn wait<T>(&self, check: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let (started, mut inspected) = (Instant::now(), Instant::now());
+        loop {
+            let error = match check().await {
+                Ok(value) => return Ok(value),
+                Err(error) => error,
+            };
+            let is_disk_full = error.downcast_ref().and_then(berth_kube::Error::code) == Some(507);
+            if is_disk_full {
+                return Err(error);
+            } else if started.elapsed() > PATIENCE {
+                return Err(error.context(Slow));
+            } else if inspected.elapsed() > INSPECTION {
+                try_join_all(self.blueprint.numbers().map(|number| self.check_running(number))).await?;
+                inspected = Instant::now();
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Fails, quoting its last error, if a container is down and Docker's restarts do not help.
+    async fn check_running(&self, number: u32) -> anyhow::Result<()> {
+        let name = self.blueprint.name(number);
+        let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;
+        let is_up = container.state.and_then(|state| state.status) == Some(ContainerStateStatusEnum::RUNNING);
+        if is_up || container.restart_count < Some(RESTARTS) {
+            return Ok(());
+        }
+        let log = engine::log_tail(&self.docker, &name).await?;
+        let last_error = log.rsplit('✗').next().unwrap_or_default().trim();
+        bail!("the container {name} keeps stopping (see `docker logs {name}`): {last_error}")
+    }
+}
