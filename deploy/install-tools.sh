@@ -33,7 +33,8 @@ suitable() {
     etcd) least=3.5 ;;
     kube-* | kubelet) least=1.33 ;;
     kubeadm) least=1.33 flags=(version --output=short) ;;
-    docker-buildx) "$2" --help &>/dev/null && return || return 1 ;;
+    # Compose checks this version, which conda-forge's build does not print.
+    docker-buildx) least=0.17 flags=(version) ;;
     # It goes into an image that has no libraries.
     busybox) "$2" true 2>/dev/null && ! ldd "$2" &>/dev/null && return || return 1 ;;
     kubectl) least=1.32 flags=(version --client) ;;
@@ -48,11 +49,12 @@ suitable() {
 # Debian 12's own NATS and etcd are too old. Debian 13's run on it, so they are
 # read from a private source list and unpacked, which changes nothing outside.
 from_apt() {
-  local package mirror keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  local package mirror suite=$suite keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   case $1 in
     nats-server | shellcheck) package=$1 ;;
     etcd) package=etcd-server ;;
     busybox) package=busybox-static ;;
+    docker-buildx) package=$1 suite=unstable ;;
     *) return 1 ;;
   esac
   command -v apt-get >/dev/null && [[ -r $keyring ]] || return 1
@@ -70,7 +72,7 @@ from_apt() {
   fi
   (cd "$apt" && apt-get "${options[@]}" download "$package" >&2) &&
     dpkg-deb -x "$apt/${package}_"*.deb "$apt/files" &&
-    install "$(find "$apt/files/usr" -type f -path "*bin/$1")" "$tools/$1"
+    install "$(find "$apt/files/usr" -type f \( -path "*bin/$1" -o -path "*cli-plugins/$1" \))" "$tools/$1"
 }
 
 # conda-forge's etcd is 3.4, which lacks watch progress requests, so it is not used.
@@ -80,7 +82,7 @@ from_conda() {
     kube-* | kubelet | kubeadm) package=kubernetes-server=${kubernetes_version%.*} ;;
     kubectl) package=kubernetes-client=${kubernetes_version%.*} ;;
     helm) package=kubernetes-helm ;;
-    docker-compose | docker-buildx | coredns | shellcheck | actionlint | jq) package=$1 ;;
+    docker-compose | coredns | shellcheck | actionlint | jq) package=$1 ;;
     *) return 1 ;;
   esac
   command -v micromamba >/dev/null || return 1
