@@ -160,7 +160,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
         _ if awaits_endpoints => Readiness::reconciling(
             phase::PENDING,
             "WaitingForEndpoints",
-            "the scheduler has not yet copied the cluster's published ports to the ClusterRequest; see `berth status`",
+            "the scheduler is copying the cluster's published ports to the ClusterRequest",
         ),
         _ => Readiness::reconciling(
             phase::PENDING,

@@ -35,6 +35,7 @@ fn with_tag(image: &str) -> String {
 
 impl Load {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        ensure!(!self.request.contains([':', '/']), "the request's name comes first, as in `berth load mine shop:dev`");
         let (name, mut lease) = (&self.request, Lease::open(home, &self.lease, &self.request).await?);
         let images: Vec<String> = self.images.iter().map(|image| with_tag(image)).collect();
         if let Some(image) = images.iter().find(|image| image.contains('@') || image.starts_with("sha256:")) {
@@ -47,6 +48,17 @@ impl Load {
         let api = Api::new(&Login::parse(lease.await_grant().await?.1.as_bytes())?).await?;
         let nodes = nodes(&api, name).await?;
 
+        // `docker save` does not say which one it lacks.
+        for image in &images {
+            let found = Command::new("docker").args(["image", "inspect", "--", image]).output().await;
+            let found = found.context("cannot run docker, which holds the images")?;
+            let said = String::from_utf8_lossy(&found.stderr);
+            ensure!(
+                found.status.success(),
+                "cannot load {image}. Check its name, and build or pull it first: {}",
+                said.trim()
+            );
+        }
         ui::acting(format!("loading {} into {}", images.join(", "), nodes.join(", ")));
         let mut save = Command::new("docker");
         save.args(["save", "--"]).args(&images).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
@@ -58,7 +70,7 @@ impl Load {
             }
             let output = save.wait_with_output().await?;
             let said = String::from_utf8_lossy(&output.stderr);
-            ensure!(output.status.success(), "`docker save` failed; build or pull the images first: {}", said.trim());
+            ensure!(output.status.success(), "`docker save` failed: {}", said.trim());
             Ok(None)
         });
         node_agent::load_images(&api, &nodes, &berth_host::random_secret(), archive).await?;

@@ -40,6 +40,8 @@ impl Status {
                 let health = settings.ports.get(&process.daemon.name).map(|port| (Ipv4Addr::LOCALHOST, *port).into());
                 all.push((process.daemon, process.service, process.plane, health));
             }
+        } else if crate::compose::Project::is_exported_to(home) {
+            ui::waiting("Compose runs this installation. See `docker compose ps`, or `berth doctor`");
         } else {
             ui::waiting(format!("{} holds no installation of `berth up`", home.folder.display()));
         }

@@ -24,7 +24,7 @@ pub enum UserCommand {
     /// Give a team a namespace, a kubeconfig and a bus context. Either file is enough to request clusters
     #[command(after_help = "Example:
   berth user add payments --namespace payments
-  berth request mine --purpose dev --bus .berth/users/payments/bus.json")]
+  berth request mine --purpose shared --bus .berth/users/payments/bus.json")]
     Add {
         /// The team's name
         name: DnsLabel,

@@ -1,6 +1,6 @@
 //! The ways to get a cluster.
 
-mod docker;
+pub(crate) mod docker;
 mod exec;
 mod found;
 mod import;

@@ -6,6 +6,20 @@ use berth_model::{Key, Kind, Known, Plan, Readiness, Write, kinds::*, well_known
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
+use crate::drivers::docker::parameters::Parameters;
+
+/// Names a profile's bad parameters now, and not only when someone asks for its cluster. The others still serve.
+fn offered(config: &ProviderConfig) -> Readiness {
+    let mut profiles = config.spec.profiles.iter().filter(|_| config.spec.docker.is_some());
+    match profiles.find_map(|profile| Some((&profile.name, Parameters::read(&profile.parameters).err()?))) {
+        Some((name, error)) => {
+            let message =
+                format!("the profile {name} can make no cluster until its parameters are corrected: {error:#}");
+            Readiness::stalled("Ready", "InvalidParameters", message).still_ready()
+        }
+        None => Readiness::ready("Ready", "Offered", "its profiles are on offer"),
+    }
+}
 
 impl Provider {
     pub(super) fn plan_profiles(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
@@ -42,9 +56,7 @@ impl Provider {
             }
             _ if !plan.is_idle() => None,
             (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
-            (true, false) => {
-                config.set_conditions(&Readiness::ready("Ready", "Offered", "its profiles are on offer"), view.now)
-            }
+            (true, false) => config.set_conditions(&offered(config), view.now),
         };
         Ok(plan.and(last))
     }

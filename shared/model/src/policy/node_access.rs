@@ -100,8 +100,9 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
     let refuse = |whom: String, entry: &str, or_else: &str| {
         Ok(Some(format!(
             "the purpose {purpose:?} gives admin on a cluster with nodes, and so root on its Docker host. It is not open \
-             to {whom}. An admin can open it with `kubectl edit schedulerconfig default`, by adding {entry} to \
-             spec.purposeMappings.{purpose}.teams, or can {or_else}"
+             to {whom}. Ask for a Shared purpose, or for one without nodes. Or an admin can open this one, with \
+             `kubectl edit schedulerconfig default` in the platform plane, by adding {entry} to \
+             spec.purposeMappings.{purpose}.teams. The admin can also {or_else}"
         )))
     };
     if !plane.is_platform() {

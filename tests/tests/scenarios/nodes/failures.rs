@@ -168,6 +168,8 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
         assert_says(refusal(plane, name, cause).await, remedy);
     }
 
+    plane.says(Kind::ProviderConfig, "typo", "unknown field `port`").await;
+
     // The remedy mends a cluster that has already failed.
     plane.docker_purpose("large", json!({"nodes": 1, "capabilities": ["UNHEARD_OF"]}), json!({})).await;
     let first = plane.place(request("first", "large")).await;
@@ -192,6 +194,6 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
     assert_says(message(&full), "docker system prune");
     run_docker(&format!("exec berth-{identity} rm /var/filler")).await;
     plane.phase(Kind::Cluster, &name, "Ready").await;
-    assert_says(berth.refuses("load second shop:missing").await, "build or pull the images first");
+    assert_says(berth.refuses("load second shop:missing").await, "cannot load shop:missing");
     assert_says(berth.refuses(&format!("load third {BUSYBOX}")).await, "there is no ClusterRequest default/third");
 }

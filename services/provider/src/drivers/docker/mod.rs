@@ -12,7 +12,7 @@
 mod containers;
 pub(super) mod engine;
 mod errors;
-mod parameters;
+pub(crate) mod parameters;
 mod readiness;
 mod room;
 mod startup;

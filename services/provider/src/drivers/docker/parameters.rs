@@ -19,7 +19,7 @@ const NODE_MEMORY: u64 = 256 * MIB;
 /// Checked parameters. The default is a control plane alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
-pub(super) struct Parameters {
+pub(crate) struct Parameters {
     pub nodes: u32,
     /// The limit for the whole cluster.
     memory: Option<Quantity>,
@@ -48,7 +48,8 @@ impl Parameters {
         Self::read(given).context("the profile's parameters are invalid. Correct them in its ProviderConfig")
     }
 
-    fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
+    /// Like [`Self::parse`], with the cause alone.
+    pub fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
         ensure!(!given.contains_key("simulatedNodes"), "simulatedNodes is for the local driver; this one has nodes");
         if given.get("nodes").is_none_or(|nodes| nodes == 0) {
             // Any other parameter is passed over, as it always has been for a control plane alone.
