@@ -52,7 +52,7 @@ WORKDIR /berth
 COPY --from=skeleton /berth .
 RUN cargo build --locked --profile "$PROFILE" --package berth
 COPY . .
-RUN find shared services -name '*.rs' -exec touch {} + \
+RUN find shared services admin -name '*.rs' -exec touch {} + \
  && cargo build --locked --profile "$PROFILE" --package berth && cp target/*/berth /usr/local/bin/
 
 FROM base

@@ -15,7 +15,7 @@ use berth_kube::{Api, Discovery, Resource};
 use berth_model::{DnsLabel, Kind, manifest, well_known};
 use serde_json::{Value, json};
 
-use crate::{compose::bus::read_context, setup::Home};
+use berth_install::{Home, compose::bus::read_context};
 
 #[derive(clap::Args)]
 pub struct ClientArgs {

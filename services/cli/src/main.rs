@@ -2,8 +2,6 @@
 
 mod client;
 mod commands;
-mod compose;
-mod setup;
 mod ui;
 
 use std::process::ExitCode;

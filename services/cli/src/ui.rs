@@ -1,7 +1,6 @@
 //! Progress goes to stderr and data to stdout.
 
 use std::{
-    fmt::Display,
     io::{ErrorKind, Read, Write},
     path::{Path, PathBuf},
     time::Duration,
@@ -9,41 +8,7 @@ use std::{
 
 use anyhow::Context as _;
 use berth_model::{duration, manifest};
-
-/// Messages quote users and servers, whose text must not steer the terminal.
-pub fn printable(text: impl Display) -> String {
-    text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
-}
-
-fn say(mark: char, text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{mark} {}", printable(text));
-}
-
-pub fn acting(text: impl Display) {
-    say('►', text);
-}
-
-pub fn waiting(text: impl Display) {
-    say('◎', text);
-}
-
-pub fn done(text: impl Display) {
-    say('✔', text);
-}
-
-pub fn failed(text: impl Display) {
-    say('✗', text);
-}
-
-/// Text that stays on one line.
-pub fn cell(text: impl Display) -> String {
-    printable(text).replace('\n', " ")
-}
-
-/// At most so many characters, with a mark where the rest was.
-pub fn cut(text: &str, most: usize) -> String {
-    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
-}
+pub use berth_terminal::*;
 
 /// Prints data, ending in one line break. A reader that has left, as `head` does, is no error.
 pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {

@@ -10,10 +10,8 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::lease::{Lease, LeaseArgs};
-use crate::{
-    setup::Home,
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::Home;
 
 /// See, approve, deny and revoke access
 #[derive(clap::Subcommand)]

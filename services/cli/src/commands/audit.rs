@@ -5,11 +5,8 @@ use std::path::PathBuf;
 use berth_bus::Bus;
 use berth_model::{DnsLabel, Time, audit::Entry, duration};
 
-use crate::{
-    compose::bus::read_context,
-    setup::Home,
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::{Home, compose::bus::read_context};
 
 /// Show what was decided and done, by whom and why
 #[derive(clap::Args)]

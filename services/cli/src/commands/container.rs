@@ -7,18 +7,16 @@ use berth_model::DnsLabel;
 use berth_provider::drivers::CONTAINER_PORT;
 use berth_runtime::{Health, stop_signal};
 
-use crate::{
+use berth_install::{
+    Home,
     compose::{
         self, PLANE_HOST, planes,
         purge::Purge,
         router,
         setup::{Setup, views_address},
     },
-    setup::{
-        Home,
-        defaults::{self, Driver},
-        plane, processes, views,
-    },
+    defaults::{self, Driver},
+    plane, processes, views,
 };
 
 #[derive(clap::Subcommand)]

@@ -7,7 +7,8 @@ use berth_kube::Resource;
 use berth_model::{DnsLabel, Key, Kind, well_known};
 use serde_json::json;
 
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 #[derive(clap::Args)]
 pub struct Cordon {

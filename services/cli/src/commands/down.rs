@@ -4,10 +4,11 @@ use berth_host::{ControlPlane, files};
 use berth_provider::drivers::Found;
 use futures::future::try_join_all;
 
-use crate::{
+use crate::ui;
+use berth_install::{
+    Home,
     compose::{Project, Services},
-    setup::{Home, processes},
-    ui,
+    processes,
 };
 
 /// Stop it all, local clusters too

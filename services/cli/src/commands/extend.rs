@@ -10,7 +10,8 @@ use berth_model::{
 };
 
 use super::lease::{Lease, LeaseArgs, ttl_text};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Give a request more time, up to its purpose's maxTTL
 #[derive(clap::Args)]

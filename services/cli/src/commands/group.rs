@@ -5,11 +5,8 @@ use berth_bus::Role;
 use berth_host::files;
 use berth_model::DnsLabel;
 
-use crate::{
-    compose,
-    setup::{Home, processes},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, compose, processes};
 
 /// Add or remove a group of provider workers
 #[derive(clap::Subcommand)]

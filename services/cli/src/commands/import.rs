@@ -12,10 +12,8 @@ use berth_model::{
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use crate::{
-    setup::{Home, plane},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, plane};
 
 const PROFILE: &str = "import";
 

@@ -6,7 +6,8 @@ use berth_model::kinds::SIMULATED_NODES;
 use serde_json::json;
 
 use super::lease::{Lease, LeaseArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 const EXEC_API: &str = "client.authentication.k8s.io/v1";
 

@@ -13,9 +13,9 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     client::{Client, ClientArgs},
-    setup::Home,
     ui,
 };
+use berth_install::Home;
 
 /// A request may stall for a moment, as when its purpose was published just before it.
 const STALL_PATIENCE: Duration = Duration::from_secs(1);

@@ -9,7 +9,8 @@ use k8s_openapi::api::core::v1::Node;
 use tokio::{io::AsyncReadExt, process::Command};
 
 use super::lease::{Lease, LeaseArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Copy images from your Docker into each node of your cluster
 ///

@@ -31,7 +31,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::{compose, setup::Home};
+use berth_install::{Home, compose};
 
 /// Hands out Kubernetes clusters, and short-lived access to them.
 #[derive(Parser)]

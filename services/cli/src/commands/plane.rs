@@ -9,12 +9,8 @@ use berth_kube::{Api, Resource};
 use berth_model::DnsLabel;
 use serde_json::json;
 
-use crate::{
-    commands::up::Up,
-    compose,
-    setup::{Home, Hosting, plane, processes, views},
-    ui,
-};
+use crate::{commands::up::Up, ui};
+use berth_install::{Home, Hosting, compose, plane, processes, views};
 
 /// Add or remove a plane
 #[derive(clap::Subcommand)]

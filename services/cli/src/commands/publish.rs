@@ -6,9 +6,9 @@ use berth_bus::events::{Action, Report};
 
 use crate::{
     client::{Client, ClientArgs},
-    setup::Home,
     ui::{self, Output},
 };
+use berth_install::Home;
 
 /// Publish desired state, and print each object's result
 #[derive(clap::Args)]

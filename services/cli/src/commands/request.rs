@@ -1,7 +1,8 @@
 //! `berth request` and `berth release`.
 
 use super::lease::{Lease, LeaseArgs, RequestArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Request a cluster and admin access, wait, and print a kubeconfig
 ///

@@ -16,7 +16,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, time::timeout};
 
 use super::lease::{Lease, LeaseArgs, RequestArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// In case this program is killed and cannot release.
 const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);

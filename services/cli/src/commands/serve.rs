@@ -17,10 +17,8 @@ use berth_runtime::{Gauge, Health, Service, stop_signal};
 use tokio::sync::watch;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::{
-    setup::{Home, renewal, views},
-    ui::Output,
-};
+use crate::ui::Output;
+use berth_install::{Home, renewal, views};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -253,7 +251,7 @@ impl Provider {
         };
         let service = common.start(home, Role::Provider(group.clone())).await?;
         if options.docker_network.is_some() {
-            crate::compose::check_docker_socket();
+            berth_install::compose::check_docker_socket();
         }
         berth_provider::run(service, group, id.map_or_else(fresh, Ok)?, options).await
     }

@@ -6,10 +6,8 @@ use berth_host::Daemon;
 use berth_model::DnsLabel;
 use serde_json::json;
 
-use crate::{
-    setup::{Home, bus, processes},
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::{Home, bus, processes};
 
 /// List the processes of `berth up`
 #[derive(clap::Args)]
@@ -40,7 +38,7 @@ impl Status {
                 let health = settings.ports.get(&process.daemon.name).map(|port| (Ipv4Addr::LOCALHOST, *port).into());
                 all.push((process.daemon, process.service, process.plane, health));
             }
-        } else if crate::compose::Project::is_exported_to(home) {
+        } else if berth_install::compose::Project::is_exported_to(home) {
             ui::waiting("Compose runs this installation. See `docker compose ps`, or `berth doctor`");
         } else {
             ui::waiting(format!("{} holds no installation of `berth up`", home.folder.display()));

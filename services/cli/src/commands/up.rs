@@ -13,13 +13,11 @@ use berth_model::{
 use futures::future::{join_all, try_join_all};
 use tokio::time::{sleep, timeout};
 
-use crate::{
-    setup::{
-        ExternalBus, Home, Hosting, Settings,
-        defaults::{self, Driver},
-        node_image, plane, processes,
-    },
-    ui,
+use crate::ui;
+use berth_install::{
+    ExternalBus, Home, Hosting, Settings,
+    defaults::{self, Driver},
+    node_image, plane, processes,
 };
 
 const MOST_WORKERS: usize = 256;

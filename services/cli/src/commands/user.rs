@@ -13,10 +13,8 @@ use berth_model::{DnsLabel, well_known};
 use berth_watcher::rbac;
 use serde_json::json;
 
-use crate::{
-    setup::{Home, Hosting, Settings, User, plane, processes},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, Hosting, Settings, User, plane, processes};
 
 /// Add or remove a team
 #[derive(clap::Subcommand)]
@@ -112,7 +110,7 @@ async fn add(
         await_queue(home, plane, name).await?;
     }
     ui::done(format!("{name} can request clusters in the namespace {namespace}. Hand over either file:"));
-    let folder = crate::compose::path_on_host(home, &folder);
+    let folder = berth_install::compose::path_on_host(home, &folder);
     ui::data(format!("{}\n{}", folder.join("kubeconfig").display(), folder.join("bus.json").display()))
 }
 

@@ -17,10 +17,8 @@ use super::{
     select::{self, Scope, Sort},
     source::Caveats,
 };
-use crate::{
-    setup::Home,
-    ui::{self, Grid},
-};
+use crate::ui::{self, Grid};
+use berth_install::Home;
 
 const IN_FLIGHT: usize = 16;
 

@@ -13,10 +13,8 @@ use super::{
     standing::{Health, Standing},
     table::age,
 };
-use crate::{
-    setup::Home,
-    ui::{self, Grid, Output},
-};
+use crate::ui::{self, Grid, Output};
+use berth_install::Home;
 
 /// Show what has happened lately in all planes: decisions, and changes of state
 #[derive(clap::Args)]

@@ -14,10 +14,8 @@ use super::{
     standing::Standing,
     table::Columns,
 };
-use crate::{
-    setup::Home,
-    ui::{self, Grid},
-};
+use crate::ui::{self, Grid};
+use berth_install::Home;
 
 /// List objects across all planes
 #[derive(clap::Args)]

@@ -20,7 +20,8 @@ mod tree;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

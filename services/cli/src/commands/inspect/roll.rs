@@ -14,7 +14,7 @@ use berth_model::DnsLabel;
 use futures::StreamExt;
 
 use super::fleet::{Fleet, Roll};
-use crate::{compose::bus::read_context, setup::Home};
+use berth_install::{Home, compose::bus::read_context};
 
 /// Replicas beat once a second.
 const ONE_ROUND: Duration = Duration::from_millis(1200);

@@ -20,7 +20,8 @@ use super::{
     fleet::{Fleet, title},
     roll::Listener,
 };
-use crate::{compose::bus::read_context, setup::Home, ui};
+use crate::ui;
+use berth_install::{Home, compose::bus::read_context};
 
 const POLL: Duration = Duration::from_millis(200);
 const CHECK_WATCHERS: Duration = Duration::from_secs(3);

@@ -14,10 +14,8 @@ use super::{
     source::Caveats,
     standing::{Health, Standing},
 };
-use crate::{
-    setup::Home,
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::Home;
 
 /// How many children of one kind are shown, the troubled ones first.
 pub const MOST_CHILDREN: usize = 20;

@@ -10,10 +10,8 @@ use super::{
     operator::{Named, Operator, OperatorArgs},
     orphan::{Orphan, unbound},
 };
-use crate::{
-    setup::{Home, plane},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, plane};
 
 /// Keep something that `berth get orphans` lists
 ///

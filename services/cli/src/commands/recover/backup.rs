@@ -10,11 +10,8 @@ use anyhow::{Context as _, ensure};
 use berth_host::{Archive, ControlPlane, Entry, SavedPlane, files};
 use berth_model::DnsLabel;
 
-use crate::{
-    compose::Project,
-    setup::{Home, Hosting, Settings},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, Hosting, Settings, compose::Project};
 
 /// Save the planes that Berth runs itself, while it serves or is stopped
 ///

@@ -5,7 +5,8 @@ use berth_model::{brake, kinds::Cluster};
 use serde_json::json;
 
 use super::operator::{Named, Operator, OperatorArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Let the destruction of deleted clusters go ahead that the brake holds
 ///

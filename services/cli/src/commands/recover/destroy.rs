@@ -7,7 +7,8 @@ use super::{
     operator::{Named, Operator, OperatorArgs},
     orphan::{Orphan, unbound},
 };
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Remove something that `berth get orphans` lists, with its data
 ///

@@ -6,7 +6,8 @@ use berth_model::{Key, Kind, kinds::*, well_known};
 use serde_json::json;
 
 use super::operator::{Named, Operator, OperatorArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Finish a Cluster's deletion without its real cluster, and list what stays behind
 ///

@@ -12,7 +12,8 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_host::files;
 
-use crate::{compose::Project, setup::Home, ui};
+use crate::ui;
+use berth_install::{Home, compose::Project};
 
 const POLL: Duration = Duration::from_millis(200);
 const BLOCK: u64 = 1 << 16;

@@ -16,7 +16,7 @@ mod strays;
 
 pub use strays::strays;
 
-use crate::setup::Home;
+use berth_install::Home;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

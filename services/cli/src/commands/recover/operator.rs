@@ -8,7 +8,7 @@ use berth_kube::{Api, Path, Resource};
 use berth_model::{Audit, DnsLabel, Key, Kind, Object, Spec, audit::Entry, kinds::Ref};
 use serde_json::{Value, json};
 
-use crate::{compose::bus::read_context, setup::Home};
+use berth_install::{Home, compose::bus::read_context};
 
 /// `KIND/NAME` or `KIND/NAMESPACE/NAME`.
 #[derive(Clone)]

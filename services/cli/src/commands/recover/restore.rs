@@ -17,11 +17,11 @@ use tokio::{
 };
 
 use super::{rewind, saved::Saved};
-use crate::{
-    commands::up::Up,
+use crate::{commands::up::Up, ui};
+use berth_install::{
+    Home, Settings,
     compose::{self, Project},
-    setup::{Home, Settings, processes},
-    ui,
+    processes,
 };
 
 const START: Duration = Duration::from_secs(180);

@@ -8,7 +8,7 @@ use berth_model::{
 };
 use serde_json::Value;
 
-use crate::setup::{Settings, plane::team_account};
+use berth_install::{Settings, plane::team_account};
 
 /// Whether a key of etcd is that of an object of this kind.
 pub fn is_of(kind: Kind, entry: &Entry) -> bool {

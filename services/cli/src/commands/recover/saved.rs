@@ -10,10 +10,8 @@ use berth_model::{DnsLabel, Time, version};
 use serde_json::Value;
 
 use super::backup::{kept_files, server_file};
-use crate::{
-    setup::{Home, Settings},
-    ui,
-};
+use crate::ui;
+use berth_install::{Home, Settings};
 
 /// A backup that has passed its checks.
 pub struct Saved {

@@ -6,7 +6,7 @@ use berth_model::{DnsLabel, Kind, well_known};
 use berth_provider::drivers::Found;
 use serde_json::{Value, json};
 
-use crate::{compose::Project, setup::Home};
+use berth_install::{Home, compose::Project};
 
 /// The stray clusters, as items of the kind `StrayCluster`.
 pub async fn strays(home: &Home) -> anyhow::Result<Vec<Value>> {

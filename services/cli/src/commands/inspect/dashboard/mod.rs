@@ -13,7 +13,8 @@ use anyhow::Context as _;
 use tokio::{net::TcpListener, sync::watch};
 
 use super::{fleet::Fleet, source::SourceArgs};
-use crate::{setup::Home, ui};
+use crate::ui;
+use berth_install::Home;
 
 /// Serve a live page about the fleet on this host, and print its one-time address
 #[derive(clap::Args)]

@@ -22,10 +22,8 @@ use services::Services;
 use world::World;
 
 use super::source::{Caveats, SourceArgs};
-use crate::{
-    setup::Home,
-    ui::{self, Grid, Output},
-};
+use crate::ui::{self, Grid, Output};
+use berth_install::Home;
 
 /// Show what publishing a file would do, and change nothing
 #[derive(clap::Args)]

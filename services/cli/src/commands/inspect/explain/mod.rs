@@ -15,10 +15,8 @@ use super::{
     select::{self, Scope},
     standing::Health,
 };
-use crate::{
-    setup::Home,
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::Home;
 
 /// How many entries of a list are shown.
 const MOST: usize = 10;

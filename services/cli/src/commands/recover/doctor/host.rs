@@ -13,7 +13,7 @@ use berth_model::{DnsLabel, version};
 use chrono::Utc;
 
 use super::Findings;
-use crate::setup::{Home, Settings, bus, processes, renewal};
+use berth_install::{Home, Settings, bus, processes, renewal};
 
 const WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
 

@@ -5,11 +5,8 @@ mod serving;
 
 use serde::Serialize;
 
-use crate::{
-    compose::Project,
-    setup::Home,
-    ui::{self, Output},
-};
+use crate::ui::{self, Output};
+use berth_install::{Home, compose::Project};
 
 /// Check programs, versions, ports, credentials and streams, and say how to mend each fault
 ///

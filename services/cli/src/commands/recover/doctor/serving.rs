@@ -11,10 +11,7 @@ use berth_model::{
 };
 
 use super::{Findings, host::at_least};
-use crate::{
-    compose::bus::read_context,
-    setup::{Home, Hosting, Settings, processes},
-};
+use berth_install::{Home, Hosting, Settings, compose::bus::read_context, processes};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 

@@ -14,7 +14,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::{net::TcpStream, process::Command, time::sleep};
 
 use super::{POLL, wait};
-use crate::setup::{
+use crate::{
     Home, Settings,
     bus::{self, Addresses},
 };

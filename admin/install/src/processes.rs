@@ -103,7 +103,7 @@ pub async fn reconfigure_bus(home: &Home, settings: &mut Settings) -> anyhow::Re
         stop_bus(home).await?;
         if has_changed {
             let accounts = home.folder.join("bus/accounts.conf");
-            crate::ui::waiting(format!(
+            berth_terminal::waiting(format!(
                 "have your NATS servers include {}, and restart them one by one",
                 accounts.display()
             ));
@@ -194,7 +194,7 @@ pub async fn converge(
         let ready = async move { wait(daemon, async move || ask_ready(address).await).await };
         if daemon.runs_other_than(&program) {
             // One at a time, so that a standby can take over, and a program that fails replaces no more.
-            crate::ui::acting(format!("upgrading {}", daemon.name));
+            berth_terminal::acting(format!("upgrading {}", daemon.name));
             daemon.stop(GRACE).await?;
             daemon.start(&mut command).await?;
             ready.await?;

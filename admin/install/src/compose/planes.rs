@@ -15,10 +15,7 @@ use futures::future::try_join_all;
 use tokio::{process::Command, time::sleep};
 
 use super::{router, wait};
-use crate::{
-    setup::{Home, Hosting, Settings, plane, processes},
-    ui,
-};
+use crate::{Home, Hosting, Settings, plane, processes};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// Long enough that commands get the state folder's lock while a plane keeps failing.
@@ -89,7 +86,7 @@ pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
     let mut have_started = true;
     for name in out_of_order(home, settings) {
         if let Err(error) = start(home, settings, &name).await {
-            ui::failed(format!("cannot start plane {name}: {error:#}"));
+            berth_terminal::failed(format!("cannot start plane {name}: {error:#}"));
             have_started = false;
         }
     }

@@ -5,7 +5,7 @@ use std::{fs::File, os::unix::process::CommandExt, process::Stdio};
 use anyhow::Context as _;
 
 use super::{HOST_FOLDER, Project, Services};
-use crate::setup::Home;
+use crate::Home;
 
 /// Replaces this process with the same command in the container, so that its output and exit status are the user's.
 pub async fn this_command(home: &Home) -> anyhow::Result<()> {

@@ -12,10 +12,9 @@ use berth_model::names;
 use tokio::process::Command;
 
 use super::NodeSettings;
-use crate::ui;
 
-const DOCKERFILE: &str = include_str!("../../../../deploy/Dockerfile");
-const INSTALL_TOOLS: &str = include_str!("../../../../deploy/install-tools.sh");
+const DOCKERFILE: &str = include_str!("../../../deploy/Dockerfile");
+const INSTALL_TOOLS: &str = include_str!("../../../deploy/install-tools.sh");
 /// The stages before this line have everything but Berth.
 const FROM_SOURCE: &str = "# Berth from source.";
 
@@ -55,7 +54,9 @@ async fn provide(image: &str) -> anyhow::Result<()> {
     if !listed.stdout.is_empty() {
         return Ok(());
     }
-    ui::acting(format!("building the image {image}. The first time, that downloads Kubernetes and containerd"));
+    berth_terminal::acting(format!(
+        "building the image {image}. The first time, that downloads Kubernetes and containerd"
+    ));
     let context = tempfile::tempdir()?;
     write_context(context.path())?;
     let mut build = Command::new("docker");

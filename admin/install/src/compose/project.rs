@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use tokio::process::Command;
 
 use super::{PLANE_HOST, export};
-use crate::setup::Home;
+use crate::Home;
 
 pub(super) const PROJECT: &str = "com.docker.compose.project";
 pub(super) const SERVICE: &str = "com.docker.compose.service";

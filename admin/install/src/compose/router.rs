@@ -16,7 +16,7 @@ use tokio::{
 use tokio_rustls::rustls::server::Acceptor;
 
 use super::POLL;
-use crate::setup::Home;
+use crate::Home;
 
 /// What docker-compose.yml publishes as BERTH_API_PORT.
 const PORT: u16 = 6444;

@@ -1,6 +1,7 @@
 //! Bootstrapping, shared by `berth up`, `berth init` and Compose.
 
 pub mod bus;
+pub mod compose;
 pub mod defaults;
 mod identity;
 pub mod node_image;
@@ -95,7 +96,7 @@ impl Home {
         let lock = File::create(self.folder.join(".lock"))
             .with_context(|| format!("cannot write in {}", self.folder.display()))?;
         if lock.try_lock().is_err() {
-            crate::ui::waiting("another berth command is using the state folder");
+            berth_terminal::waiting("another berth command is using the state folder");
             lock.lock()?;
         }
         Ok(lock)

@@ -10,10 +10,7 @@ use berth_provider::drivers::CONTAINER_PORT;
 use berth_runtime::stop_signal;
 
 use super::{PLANE_HOST, export::Export, planes};
-use crate::{
-    setup::{Home, bus, plane, renewal, views},
-    ui,
-};
+use crate::{Home, bus, plane, renewal, views};
 
 /// The image's own user.
 const SERVICE_USER: u32 = 65532;
@@ -70,7 +67,7 @@ impl Setup {
         // The workers run as root, for Docker's socket.
         give(&home.role_folder(&Role::Provider(DnsLabel::fixed("default"))), 0)?;
         self.export.write(home)?;
-        ui::done("wrote kubeconfig and bus.json to BERTH_DIR");
+        berth_terminal::done("wrote kubeconfig and bus.json to BERTH_DIR");
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use berth_model::{DnsLabel, well_known};
 use tokio::time::sleep;
 
 use super::{POLL, bus::has_own_container, router, wait};
-use crate::setup::{Home, Hosting, Settings};
+use crate::{Home, Hosting, Settings};
 
 /// In BERTH_DIR: the paths of the copies. Nothing else is ever removed, since the folder may hold the user's own files.
 pub const INDEX: &str = "exported.json";
@@ -178,7 +178,7 @@ pub fn remove_all(folder: &Path) -> anyhow::Result<()> {
     }
     index(folder)?.iter().try_for_each(|path| remove(folder, path))?;
     for record in berth_provider::drivers::Found::recorded(folder) {
-        crate::ui::waiting(format!("{} stays in {}, and is forgotten", record.identity, record.place));
+        berth_terminal::waiting(format!("{} stays in {}, and is forgotten", record.identity, record.place));
         files::remove(&folder.join(RECORDS).join(record.identity))?;
     }
     for own in ["drivers", RECORDS] {

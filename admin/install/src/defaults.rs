@@ -5,8 +5,6 @@ use berth_kube::{Api, Resource};
 use berth_model::{Kind, well_known};
 use serde_json::{Value, json};
 
-use crate::ui;
-
 /// The ProviderConfig, and its profile, for clusters with one node.
 const NODE_PROFILE: &str = "docker-node";
 /// Label on such clusters. It keeps new tenants of `shared` off an older cluster that has no node.
@@ -84,9 +82,11 @@ pub async fn add_nodes(api: &Api) -> anyhow::Result<()> {
                 let labels = json!({HAS_NODES: "true"});
                 let template = json!({"metadata": {"labels": labels}, "spec": {"profile": NODE_PROFILE}});
                 changes[name] = json!({"template": template, "selector": {"matchLabels": labels}});
-                ui::done(format!("new clusters of the purpose {name} have a node; those that exist stay as they are"));
+                berth_terminal::done(format!(
+                    "new clusters of the purpose {name} have a node; those that exist stay as they are"
+                ));
             }
-            _ => ui::waiting(format!(
+            _ => berth_terminal::waiting(format!(
                 "you have changed the purpose {name}, so it stays. For a node, give it the profile {NODE_PROFILE}"
             )),
         }

@@ -11,7 +11,6 @@ use super::{
     export,
     project::{PROJECT, SERVICE, clusters_network},
 };
-use crate::ui;
 
 #[derive(clap::Args)]
 pub struct Purge {
@@ -56,10 +55,10 @@ impl Purge {
         // The workers first, or they would make their clusters again.
         self.remove_containers(&docker, |service| service == "provider").await?;
         for cluster in clusters().await? {
-            ui::acting(format!("removing {}", cluster.place));
+            berth_terminal::acting(format!("removing {}", cluster.place));
             cluster.destroy(&self.export).await?;
         }
-        ui::acting(format!("removing the project {project}"));
+        berth_terminal::acting(format!("removing the project {project}"));
         // This may be running in the service `purge`, which uses none of the project's volumes and networks.
         self.remove_containers(&docker, |service| service != "purge").await?;
         let volumes = docker.list_volumes(Some(ListVolumesOptions { filters: self.filters() })).await?.volumes;
@@ -72,7 +71,7 @@ impl Purge {
             docker.remove_network(&name).await.with_context(|| format!("cannot remove the network {name}"))?;
         }
         export::remove_all(&self.export)?;
-        ui::done("Berth has stopped, and its data and its clusters are deleted");
+        berth_terminal::done("Berth has stopped, and its data and its clusters are deleted");
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ use std::{
 pub use project::{Project, Services};
 use tokio::time::{Instant, sleep};
 
-use crate::setup::Home;
+use crate::Home;
 
 /// The platform plane's name on Compose's network.
 pub const PLANE_HOST: &str = "plane";

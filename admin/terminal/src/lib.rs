@@ -1,0 +1,42 @@
+//! Tells the person at the terminal, on stderr, how a long operation is going.
+
+use std::{fmt::Display, io::Write};
+
+/// Messages quote users and servers, whose text must not steer the terminal.
+pub fn printable(text: impl Display) -> String {
+    text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
+}
+
+fn say(mark: char, text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{mark} {}", printable(text));
+}
+
+/// Says that a step has begun.
+pub fn acting(text: impl Display) {
+    say('►', text);
+}
+
+/// Says what the command is waiting for.
+pub fn waiting(text: impl Display) {
+    say('◎', text);
+}
+
+/// Says that a step has succeeded.
+pub fn done(text: impl Display) {
+    say('✔', text);
+}
+
+/// Says that a step has failed.
+pub fn failed(text: impl Display) {
+    say('✗', text);
+}
+
+/// Text that stays on one line.
+pub fn cell(text: impl Display) -> String {
+    printable(text).replace('\n', " ")
+}
+
+/// At most so many characters, with a mark where the rest was.
+pub fn cut(text: &str, most: usize) -> String {
+    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
+}
