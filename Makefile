@@ -30,7 +30,7 @@ fuzz:
 
 lint:
 	cargo fmt --all --check
-	cargo fmt --manifest-path fuzz/Cargo.toml --check
+	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
 		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh

@@ -2,6 +2,7 @@
 
 mod berth;
 mod charts;
+mod docker;
 mod fleet;
 mod issuer;
 mod nats;
@@ -23,6 +24,7 @@ pub use berth::{Berth, metric, program};
 pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
 pub use charts::Charts;
+pub use docker::*;
 pub use fleet::*;
 pub use issuer::Issuer;
 pub use nats::{connect, last_state};

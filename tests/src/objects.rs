@@ -1,6 +1,7 @@
 //! Objects to publish, and an API server to look at them in.
 
-use berth_kube::{Discovery, Error, Path, secret_entries};
+use berth_kube::{Discovery, Error, Path, secret_entries, secret_object};
+use berth_model::Secret;
 use futures::{StreamExt, stream};
 
 use crate::*;
@@ -44,6 +45,11 @@ pub fn access(name: &str, holder: &str, role: &str) -> Value {
 pub fn purpose(profile: &str, tenancy: &str, mut more: Value) -> Value {
     more["template"] = json!({"metadata": {"namespace": "clusters"}, "spec": {"profile": profile, "tenancy": tenancy}});
     more
+}
+
+/// A Secret in `default` that holds a kubeconfig under this key.
+pub fn kubeconfig_secret(name: &str, key: &str, kubeconfig: &str) -> Value {
+    secret_object(json!({"name": name}), &Secret([(key.into(), kubeconfig.into())].into()))
 }
 
 pub fn annotated(mut object: Value, key: &str, value: &str) -> Value {

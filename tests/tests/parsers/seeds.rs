@@ -1,10 +1,10 @@
 //! Keeps the fuzz targets compiling and true of their seeds, without libFuzzer or a second build of the dependencies.
 
-#[path = "../../../fuzz/targets/events.rs"]
+#[path = "../../fuzz/targets/events.rs"]
 mod events;
-#[path = "../../../fuzz/targets/subjects.rs"]
+#[path = "../../fuzz/targets/subjects.rs"]
 mod subjects;
-#[path = "../../../fuzz/targets/templates.rs"]
+#[path = "../../fuzz/targets/templates.rs"]
 mod templates;
 
 use std::path::Path;

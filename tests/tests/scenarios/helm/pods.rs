@@ -7,8 +7,6 @@ use berth_kube::Path;
 use berth_tests::*;
 use tokio::process::Command;
 
-use crate::compose::image;
-
 const NATS_IMAGE: &str = "nats:2.10.27";
 
 struct Release {

@@ -13,8 +13,6 @@ use tokio::{
     sync::mpsc,
 };
 
-use crate::compose::image;
-
 /// Passes calls on to Docker. The first time that a change is asked for, Docker makes it, and the answer is held back.
 struct Tripwire {
     socket: PathBuf,

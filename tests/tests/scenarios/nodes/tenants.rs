@@ -3,8 +3,6 @@
 use berth_tests::*;
 use tokio::net::TcpListener;
 
-use crate::compose::{docker, image};
-
 /// An image that a test has had built.
 struct Built(String);
 

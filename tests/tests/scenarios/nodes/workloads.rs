@@ -7,7 +7,6 @@ use berth_tests::*;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::host;
-use crate::compose::{docker, image};
 
 fn on(node: &str, mut pod: Value) -> Value {
     pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});

@@ -5,8 +5,8 @@ mod hierarchy;
 mod kiosk;
 mod outage;
 mod quota;
-mod rest;
 mod spaces;
+mod steady_state;
 mod templates;
 
 use berth_tests::*;

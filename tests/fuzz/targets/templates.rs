@@ -3,7 +3,7 @@
 #![cfg_attr(fuzzing, no_main)]
 
 // By its path, because the provider keeps it private, and would bring a Docker client into the build.
-#[path = "../../services/provider/src/drivers/template.rs"]
+#[path = "../../../services/provider/src/drivers/template.rs"]
 mod driver;
 
 use std::collections::HashSet;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use berth_tests::*;
 
-use crate::opencontrolplane::{outside, read};
+use super::files::{outside, read};
 
 const KINDS: [Kind; 4] = [Kind::AccessRequest, Kind::ClusterRequest, Kind::Cluster, Kind::ClusterProfile];
 

@@ -1,28 +1,8 @@
 //! The scheduler on a real plane.
 
 use berth_tests::*;
-use futures::StreamExt;
 
-/// Follows the Clusters from now on, and panics if one ever has more tenants or they are ever more than allowed.
-pub async fn watch_limits(plane: &Plane, most_tenants: usize, most_clusters: usize) -> impl Future<Output = ()> {
-    let events = plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap();
-    let mut live = std::collections::HashSet::new();
-    events.for_each(move |event| {
-        let event = event.unwrap();
-        let name = name_of(&event.object["metadata"]);
-        match &*event.change {
-            "ADDED" => live.insert(name),
-            "DELETED" => live.remove(&name),
-            _ => false,
-        };
-        assert!(
-            tenants(&event.object).len() <= most_tenants && live.len() <= most_clusters,
-            "{live:?} {}",
-            event.object
-        );
-        async {}
-    })
-}
+use super::limits::watch_limits;
 
 /// Makes twenty requests at once, waits until each is bound just where it was granted, and counts their clusters.
 async fn burst(plane: &Plane) -> usize {

@@ -2,7 +2,7 @@
 
 use berth_tests::*;
 
-use crate::scheduling::watch_limits;
+use super::limits::watch_limits;
 
 fn warm(clusters: &[Value]) -> Vec<String> {
     let is_warm = |cluster: &&Value| {

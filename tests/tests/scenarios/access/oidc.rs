@@ -86,14 +86,14 @@ async fn an_id_token_gets_exactly_the_bound_rights_on_a_local_cluster_and_other_
 
 #[tokio::test]
 async fn an_id_token_gets_exactly_the_bound_rights_on_a_docker_cluster() {
-    let Some(image) = crate::compose::image().await else { return };
+    let Some(image) = image().await else { return };
     if !rustix::process::geteuid().is_root() {
         return skip("only root can serve the issuer on a container's loopback");
     }
-    let (leftovers, berth, plane) = crate::compose::with_docker_driver(image).await;
+    let (leftovers, berth, plane) = with_docker_driver(image).await;
     let admin = berth.request("mine --purpose docker").await;
 
-    let pid = crate::compose::docker(&["inspect", "--format={{.State.Pid}}", &leftovers.containers()[0]]).remove(0);
+    let pid = docker(&["inspect", "--format={{.State.Pid}}", &leftovers.containers()[0]]).remove(0);
     let inside = std::thread::spawn(move || {
         rustix::thread::move_into_link_name_space(
             std::fs::File::open(format!("/proc/{pid}/ns/net")).unwrap().as_fd(),

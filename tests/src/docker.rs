@@ -1,0 +1,97 @@
+//! The image under test, and clusters without nodes that the docker driver makes from it.
+
+use std::{process::Command, sync::LazyLock};
+
+use tokio::sync::OnceCell;
+
+use crate::*;
+
+/// The image under test: `BERTH_TEST_IMAGE`, or else the one that [`image`] builds.
+static GIVEN_IMAGE: LazyLock<Option<String>> =
+    LazyLock::new(|| std::env::var("BERTH_TEST_IMAGE").ok().filter(|image| !image.is_empty()));
+
+fn image_name() -> &'static str {
+    GIVEN_IMAGE.as_deref().unwrap_or("berth:test")
+}
+
+/// Runs `docker` and returns the lines of its stdout, even if it fails. It blocks, so that `Drop` can call it.
+pub fn docker(arguments: &[&str]) -> Vec<String> {
+    let output = Command::new("docker").args(arguments).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).lines().map(String::from).collect()
+}
+
+/// `docker compose` in the checkout, with the image under test.
+pub fn compose() -> Command {
+    let mut command = Command::new("docker");
+    command.arg("compose").current_dir(root()).env("BERTH_IMAGE", image_name()).env("BERTH_PROFILE", "dev");
+    command
+}
+
+/// Builds the real Dockerfile once, without optimization, unless an image is given; `None` if the tests may not use Docker.
+pub async fn image() -> Option<&'static str> {
+    static BUILT: OnceCell<String> = OnceCell::const_new();
+    needs("BERTH_TEST_DOCKER")?;
+    if GIVEN_IMAGE.is_none() {
+        BUILT.get_or_init(async || succeeds(tokio::process::Command::from(compose()).arg("build")).await).await;
+    }
+    Some(image_name())
+}
+
+/// A Berth on this host with the purpose `docker`. The leftovers come first, so they are dropped after its worker.
+pub async fn with_docker_driver(image: &str) -> (Leftovers, Berth, Plane) {
+    let (leftovers, (berth, plane)) = (Leftovers::default(), Berth::up("").await);
+    let spec = json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]});
+    plane.apply(object(Kind::ProviderConfig, "docker", spec)).await;
+    plane.purposes(json!({"docker": leftovers.purpose()})).await;
+    (leftovers, berth, plane)
+}
+
+/// The containers and volumes of one test's clusters, which are removed even if the test fails.
+pub struct Leftovers(String);
+
+impl Default for Leftovers {
+    fn default() -> Self {
+        Self(berth_host::random_secret()[..10].into())
+    }
+}
+
+impl Leftovers {
+    /// The random text in the names of this test's clusters.
+    pub fn id(&self) -> &str {
+        &self.0
+    }
+
+    /// A purpose whose clusters' names mark them as this test's.
+    pub fn purpose(&self) -> Value {
+        let mut purpose = purpose("docker", "Exclusive", json!({}));
+        purpose["template"]["metadata"]["generateName"] = json!(self.0);
+        purpose
+    }
+
+    fn list(&self, command: &[&str]) -> Vec<String> {
+        docker(
+            &[
+                command,
+                &["--quiet", "--filter", "label=dev.berth.cluster", "--filter", &format!("name=berth-{}", self.0)],
+            ]
+            .concat(),
+        )
+    }
+
+    /// The ids of the containers, running or not.
+    pub fn containers(&self) -> Vec<String> {
+        self.list(&["ps", "--all"])
+    }
+
+    /// The names of the volumes.
+    pub fn volumes(&self) -> Vec<String> {
+        self.list(&["volume", "ls"])
+    }
+}
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        self.containers().iter().for_each(|container| drop(docker(&["rm", "--force", container])));
+        self.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));
+    }
+}

@@ -1,0 +1,4 @@
+//! Berth as a NATS client sees it.
+
+mod events;
+mod permissions;

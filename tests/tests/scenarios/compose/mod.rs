@@ -1,0 +1,6 @@
+//! The real Compose file and the real Dockerfile.
+
+mod lifecycle;
+mod project;
+mod quickstart;
+mod tenants;

@@ -1,0 +1,75 @@
+//! One Compose project for one scenario.
+
+use std::{os::unix::fs::MetadataExt, process::Command};
+
+use berth_tests::*;
+
+/// A Compose project with a name, ports and a `BERTH_DIR` of its own. It is purged when it is dropped.
+pub struct Project {
+    pub berth: Berth,
+    pub leftovers: Leftovers,
+    ports: [u16; 2],
+}
+
+impl Project {
+    /// Nothing runs yet.
+    pub fn new() -> Self {
+        let ports = [(); 2].map(|()| berth_host::free_port([127, 0, 0, 1].into()).unwrap());
+        let project = Self { berth: Berth::unstarted(), leftovers: Leftovers::default(), ports };
+        std::fs::create_dir(&project.berth.folder).unwrap();
+        project
+    }
+
+    pub fn name(&self) -> String {
+        format!("berth-test-{}", self.leftovers.id())
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = compose();
+        command.env("COMPOSE_PROJECT_NAME", self.name()).env("BERTH_DIR", &self.berth.folder);
+        command
+            .env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY)
+            .env("BERTH_API_PORT", self.ports[0].to_string())
+            .env("BERTH_BUS_PORT", self.ports[1].to_string())
+            .args(arguments.split(' '));
+        command
+    }
+
+    pub async fn run(&self, arguments: &str) -> String {
+        succeeds(&mut self.command(arguments).into()).await
+    }
+
+    /// Connects containers to one of the project's networks, or disconnects them.
+    pub async fn network(&self, verb: &str, network: &str, containers: &str) {
+        for container in containers.lines() {
+            let arguments = ["network", verb, &format!("{}_{network}", self.name()), container];
+            succeeds(tokio::process::Command::new("docker").args(arguments)).await;
+        }
+    }
+
+    /// Its containers, volumes and networks.
+    pub fn parts(&self) -> Vec<String> {
+        let filter = format!("--filter=label=com.docker.compose.project={}", self.name());
+        let kinds = [["ps", "--all"], ["volume", "ls"], ["network", "ls"]];
+        kinds.iter().flat_map(|[kind, all]| docker(&[kind, all, "--quiet", &filter])).collect()
+    }
+
+    /// Fails unless these files, and the folders that hold them, are for BERTH_DIR's owner alone.
+    pub fn assert_exported(&self, files: &[&str]) {
+        let folder = &self.berth.folder;
+        for path in files.iter().flat_map(|file| std::path::Path::new(file).ancestors()) {
+            let meta = folder.join(path).metadata().unwrap_or_else(|error| panic!("{path:?}: {error}"));
+            assert_eq!(meta.uid(), folder.metadata().unwrap().uid(), "{path:?}");
+            assert!(path.as_os_str().is_empty() || meta.mode() & 0o077 == 0, "others may read {path:?}");
+        }
+    }
+}
+
+impl Drop for Project {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            println!("{}", String::from_utf8_lossy(&self.command("logs --tail 15").output().unwrap().stdout));
+        }
+        let _ = self.command("run --rm purge --yes").output();
+    }
+}
