@@ -1,6 +1,7 @@
 //! One installation, removed with its processes when it is dropped.
 
 use std::{
+    os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     process::Stdio,
 };
@@ -26,15 +27,16 @@ pub async fn metric(address: &str, name: &str) -> i64 {
     value.unwrap_or_else(|| panic!("no {name} in {metrics}"))
 }
 
+/// An installation of `berth up` in a scratch folder.
 pub struct Berth {
     /// For the test's own files.
     pub scratch: TempDir,
-    /// The state folder. Its name has a space, and is too long for a socket's path.
+    /// The state folder. To catch wrong assumptions, its name has a space and is too long for a socket's path.
     pub folder: PathBuf,
 }
 
 impl Berth {
-    /// Nothing runs yet.
+    /// Makes the scratch folder, and starts nothing.
     pub fn unstarted() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         Self { folder: scratch.path().join(format!("state folder {}", "x".repeat(90))), scratch }
@@ -57,14 +59,34 @@ impl Berth {
             .env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY)
             .env_remove("KUBECONFIG")
             .env_remove("BERTH_BUS");
+        if self.own_tools().exists() {
+            command.env("BERTH_TOOLS", self.own_tools());
+        }
         command.current_dir(self.scratch.path()).stdin(Stdio::null()).kill_on_drop(true);
         command
     }
 
+    fn own_tools(&self) -> PathBuf {
+        self.scratch.path().join("tools")
+    }
+
+    /// Has each kube-apiserver of this installation run a line of `sh` first. Call it before `berth up`.
+    pub fn wrap_api_server(&self, line: &str) {
+        let (real, wrapper) = (|name| berth_host::find_program(name).unwrap(), self.own_tools().join("kube-apiserver"));
+        let script = format!("#!/bin/sh\n{line}\nexec '{}' \"$@\"\n", real("kube-apiserver").display());
+        files::write(&wrapper, script).unwrap();
+        std::fs::set_permissions(&wrapper, PermissionsExt::from_mode(0o700)).unwrap();
+        for name in ["nats-server", "etcd", "kube-controller-manager"] {
+            symlink(real(name), self.own_tools().join(name)).unwrap();
+        }
+    }
+
+    /// Runs a `berth` command that must succeed, and returns its stdout.
     pub async fn ok(&self, arguments: &str) -> String {
         succeeds(&mut self.command(arguments)).await
     }
 
+    /// Runs a `berth` command that must fail, and returns all that it printed.
     pub async fn refuses(&self, arguments: &str) -> String {
         fails(&mut self.command(arguments)).await
     }
@@ -84,10 +106,12 @@ impl Berth {
         path
     }
 
+    /// Reads a file of the state folder.
     pub fn read(&self, path: impl AsRef<Path>) -> String {
         std::fs::read_to_string(self.folder.join(path)).unwrap()
     }
 
+    /// One of the planes that Berth runs, as its admin.
     pub async fn plane(&self, name: &str) -> Plane {
         Plane::of(&self.read(format!("planes/{name}/kubeconfig"))).await
     }
@@ -108,6 +132,7 @@ impl Berth {
         status["processes"].as_array().unwrap().iter().find(|process| process["name"] == name).cloned()
     }
 
+    /// The pid of a process that must be running.
     pub async fn pid(&self, name: &str) -> i32 {
         self.process(name).await.unwrap_or_else(|| panic!("{name} does not run"))["pid"].as_i64().unwrap() as i32
     }
@@ -118,6 +143,7 @@ impl Berth {
         until("it is gone", async || self.process(name).await.is_none()).await;
     }
 
+    /// The `host:port` of a service's health endpoints.
     pub async fn health_address(&self, name: &str) -> String {
         self.process(name).await.unwrap()["health"].as_str().unwrap().replace("http://", "")
     }
@@ -127,6 +153,7 @@ impl Berth {
         crate::proxy::get(&self.health_address(name).await, path).await
     }
 
+    /// One of a service's metrics, by its name without `berth_`.
     pub async fn metric(&self, name: &str, wanted: &str) -> i64 {
         metric(&self.health_address(name).await, wanted).await
     }

@@ -10,7 +10,9 @@ use tokio::{
 
 use crate::*;
 
+/// A running chart repository.
 pub struct Charts {
+    /// Its plain HTTP address, as a repository or as a proxy.
     pub url: String,
     /// A file with the authority that has signed for the host.
     pub ca: PathBuf,

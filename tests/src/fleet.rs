@@ -1,15 +1,18 @@
-//! An installation with real clusters for spaces, which a test can cut off.
+//! For the tenancy scenarios: imported clusters that a test can cut off, and accounts, spaces and pods.
 
 use berth_host::{ControlPlane, Flavour, Kubernetes, Listen};
 use berth_kube::Error;
 
 use crate::*;
 
+/// The API group of roles and bindings.
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// A real cluster that Berth reaches through a proxy, and the test directly.
 pub struct Target {
+    /// A direct connection with every right.
     pub admin: Plane,
+    /// What Berth's workers connect through.
     pub proxy: Proxy,
 }
 
@@ -48,14 +51,17 @@ impl Target {
     }
 }
 
+/// A resource of the aggregated API `tenancy.kiosk.sh`.
 pub fn views(plural: &'static str) -> Resource {
     Resource { api_version: "tenancy.kiosk.sh/v1alpha1".into(), plural: plural.into(), namespaced: false }
 }
 
+/// Any namespaced resource.
 pub fn resource(api_version: &'static str, plural: &'static str) -> Resource {
     Resource { api_version: api_version.into(), plural: plural.into(), namespaced: true }
 }
 
+/// RBAC subjects for these users.
 pub fn users(names: &[&str]) -> Value {
     names.iter().map(|name| json!({"kind": "User", "name": name, "apiGroup": RBAC})).collect()
 }
@@ -66,14 +72,17 @@ pub fn account(name: &str, members: &[&str], mut space: Value) -> Value {
     object(Kind::Account, name, json!({"subjects": users(members), "space": space}))
 }
 
+/// An AccountQuota with the name of its account.
 pub fn quota(account: &str, hard: Value) -> Value {
     object(Kind::AccountQuota, account, json!({"account": account, "quota": {"hard": hard}}))
 }
 
+/// A Template of plain manifests.
 pub fn template(name: &str, manifests: Value) -> Value {
     json!({"apiVersion": Kind::Template.api_version(), "kind": "Template", "metadata": {"name": name}, "resources": {"manifests": manifests}})
 }
 
+/// A ConfigMap with no namespace, as a template holds it.
 pub fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
 }
@@ -84,6 +93,7 @@ pub fn pod_spec(cpu: &str) -> Value {
     json!({"containers": [{"name": "main", "image": "none", "resources": {"limits": limits}}]})
 }
 
+/// The objects' names.
 pub fn names(objects: &[Value]) -> Vec<&str> {
     objects.iter().map(|object| text(&object["metadata"]["name"])).collect()
 }
@@ -103,7 +113,7 @@ impl Plane {
         self.apply(json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": format!("all-{role}")}, "roleRef": role_ref, "subjects": everyone})).await;
     }
 
-    /// Creates a Space on a cluster or, for `""`, on the best.
+    /// Creates a Space on this cluster. With `""`, Berth chooses the cluster.
     pub async fn create_space(&self, name: &str, account: &str, cluster: &str) -> Result<Value, Error> {
         let spec = json!({"account": account, "cluster": (!cluster.is_empty()).then(|| json!({"name": cluster}))});
         let space = json!({"apiVersion": views("spaces").api_version, "kind": "Space", "metadata": {"name": name}, "spec": spec});
@@ -115,14 +125,17 @@ impl Plane {
         self.find(views("spaces"), "", name).await
     }
 
+    /// Deletes a Space. Returns whether there was one.
     pub async fn delete_space(&self, name: &str) -> Result<bool, Error> {
         self.api.delete(&views("spaces").object("", name), json!({})).await
     }
 
+    /// An object of any resource, if it exists.
     pub async fn find(&self, resource: Resource, namespace: &str, name: &str) -> Option<Value> {
         self.api.get(&resource.object(namespace, name)).await.unwrap()
     }
 
+    /// The objects of any resource in a namespace, or everywhere for `""`.
     pub async fn all(&self, resource: Resource, namespace: &str) -> Vec<Value> {
         self.api.list(&resource.within(namespace)).await.unwrap()
     }
@@ -142,6 +155,7 @@ impl Plane {
         eventually(&format!("{namespace}/{name} is as expected"), read).await
     }
 
+    /// Waits until an object of any resource no longer exists.
     pub async fn lacks(&self, resource: Resource, namespace: &str, name: &str) {
         until(&format!("{namespace}/{name} is gone"), async || {
             self.find(resource.clone(), namespace, name).await.is_none()
@@ -149,13 +163,14 @@ impl Plane {
         .await;
     }
 
+    /// Tries once to create a pod with this CPU limit.
     pub async fn create_pod(&self, namespace: &str, cpu: &str) -> Result<Value, Error> {
         let pod =
             json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"generateName": "pod-"}, "spec": pod_spec(cpu)});
         self.api.create(&resource("v1", "pods").within(namespace), &pod).await
     }
 
-    /// Tries to create a pod until its space has the share for it.
+    /// Tries to create a pod until enough of the account's quota has moved to its space.
     pub async fn insist_on_pod(&self, namespace: &str, cpu: &str) -> Value {
         eventually("the pod is admitted", async || self.create_pod(namespace, cpu).await).await
     }

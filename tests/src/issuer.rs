@@ -12,7 +12,9 @@ use tokio::{
 
 use crate::*;
 
+/// A running issuer.
 pub struct Issuer {
+    /// Its issuer URL.
     pub url: String,
     /// Its certificate authority, as PEM.
     pub ca: String,

@@ -1,4 +1,4 @@
-//! The harness: a real Berth in a scratch folder, and ways to wait for it and to get in its way.
+//! The test harness: runs a real Berth in a scratch folder, waits on its objects, and injects faults.
 
 mod berth;
 mod charts;
@@ -9,6 +9,7 @@ mod nats;
 mod nodes;
 mod objects;
 mod proxy;
+mod shared;
 mod stand_in;
 mod tls;
 
@@ -33,13 +34,14 @@ pub use objects::*;
 pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
+pub use shared::Shared;
 pub use stand_in::StandIn;
 use tokio::{
     process::Command,
     time::{Instant, sleep},
 };
 
-/// Far beyond any target. It only keeps a broken test from hanging.
+/// How long any wait may take. It is far longer than a slow machine needs, and only keeps a broken test from hanging.
 pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Waits until the check returns `Ok`, and panics with its last `Err` if it never does.
@@ -61,7 +63,7 @@ pub async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     eventually(what, async || holds().await.then_some(()).ok_or("it does not hold")).await;
 }
 
-/// Waits for something that would otherwise never say that it has failed.
+/// Awaits a future, and panics after [`PATIENCE`]. For waits that have no timeout of their own.
 pub async fn in_time<T>(wait: impl Future<Output = T>) -> T {
     tokio::time::timeout(PATIENCE, wait).await.expect("gave up waiting")
 }
@@ -78,7 +80,7 @@ pub fn skip(reason: &str) {
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or_default());
 }
 
-/// A variable without which a test is skipped.
+/// Reads an environment variable. If it is not set, the calling test is reported as skipped.
 pub fn needs(variable: &str) -> Option<String> {
     let value = std::env::var(variable).ok().filter(|value| !value.is_empty());
     if value.is_none() {

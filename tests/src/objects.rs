@@ -6,6 +6,7 @@ use futures::{StreamExt, stream};
 
 use crate::*;
 
+/// The prefix of the finalizer by which a Cluster is bound to a request. The request's uid follows it.
 pub const TENANT: &str = "request.clusters.openmcp.cloud/";
 
 /// `name` is `namespace/name`, or a name in `default`.
@@ -13,6 +14,7 @@ fn split(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or(("default", name))
 }
 
+/// An object of one of Berth's kinds. `name` is `namespace/name`, or a name in `default`.
 pub fn object(kind: Kind, name: &str, spec: Value) -> Value {
     let (namespace, name) = split(name);
     let mut object =
@@ -23,10 +25,12 @@ pub fn object(kind: Kind, name: &str, spec: Value) -> Value {
     object
 }
 
+/// An object of Kubernetes' core API group that has only a name.
 pub fn core(kind: &str, name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}})
 }
 
+/// A ClusterRequest.
 pub fn request(name: &str, purpose: &str) -> Value {
     object(Kind::ClusterRequest, name, json!({"purpose": purpose}))
 }
@@ -52,15 +56,18 @@ pub fn kubeconfig_secret(name: &str, key: &str, kubeconfig: &str) -> Value {
     secret_object(json!({"name": name}), &Secret([(key.into(), kubeconfig.into())].into()))
 }
 
+/// The object with one more annotation.
 pub fn annotated(mut object: Value, key: &str, value: &str) -> Value {
     object["metadata"]["annotations"][key] = json!(value);
     object
 }
 
+/// The string in a value; empty if it is not a string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// An annotation's value; empty if there is none.
 pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
     text(&object["metadata"]["annotations"][key])
 }
@@ -80,11 +87,12 @@ pub fn readiness(object: &Value) -> &Value {
         .unwrap_or(&Value::Null)
 }
 
+/// The Ready condition's message.
 pub fn message(object: &Value) -> &str {
     text(&readiness(object)["message"])
 }
 
-/// The uids that a Cluster binds.
+/// The uids of the requests that are bound to a Cluster.
 pub fn tenants(cluster: &Value) -> Vec<&str> {
     cluster["metadata"]["finalizers"]
         .as_array()
@@ -97,30 +105,37 @@ pub fn tenants(cluster: &Value) -> Vec<&str> {
 /// Any API server, as one user sees it.
 #[derive(Clone)]
 pub struct Plane {
+    /// The client.
     pub api: Api,
+    /// The server's address and the user's credential.
     pub login: Login,
     discovery: Discovery,
 }
 
 impl Plane {
+    /// Connects with the text of a kubeconfig.
     pub async fn of(kubeconfig: &str) -> Self {
         let login = Login::parse(kubeconfig.as_bytes()).unwrap();
         Self { api: Api::new(&login).await.unwrap().with_timeout(PATIENCE), login, discovery: Discovery::default() }
     }
 
+    /// The text of a kubeconfig for this user.
     pub fn kubeconfig(&self) -> String {
         self.login.to_yaml("cluster", "user")
     }
 
+    /// An object's URL path.
     pub fn path(kind: Kind, name: &str) -> Path {
         let (namespace, name) = split(name);
         Resource::from(kind).object(namespace, name)
     }
 
+    /// Server-side apply.
     pub async fn try_apply(&self, object: Value) -> Result<Value, Error> {
         self.discovery.apply(&self.api, object).await
     }
 
+    /// Server-side apply, which must succeed. Returns the stored object.
     pub async fn apply(&self, object: Value) -> Value {
         self.try_apply(object).await.unwrap()
     }
@@ -130,6 +145,7 @@ impl Plane {
         stream::iter(objects).for_each_concurrent(20, async |object| drop(self.apply(object).await)).await;
     }
 
+    /// A merge patch. One that has `status` goes to the status subresource.
     pub async fn patch(&self, kind: Kind, name: &str, patch: Value) -> Value {
         let path = Self::path(kind, name);
         self.api.merge(&if patch.get("status").is_some() { path.join("status") } else { path }, &patch).await.unwrap()
@@ -141,14 +157,17 @@ impl Plane {
         self.phase(Kind::SchedulerConfig, "default", "Active").await;
     }
 
+    /// Deletes an object, without waiting for its finalizers.
     pub async fn delete(&self, kind: Kind, name: &str) {
         self.api.delete(&Self::path(kind, name), json!({})).await.unwrap();
     }
 
+    /// An object, if it exists.
     pub async fn get(&self, kind: Kind, name: &str) -> Option<Value> {
         self.api.get(&Self::path(kind, name)).await.unwrap()
     }
 
+    /// All objects of a kind, in every namespace.
     pub async fn list(&self, kind: Kind) -> Vec<Value> {
         self.api.list(&Resource::from(kind).within("")).await.unwrap()
     }
@@ -194,6 +213,7 @@ impl Plane {
         self.wait(kind, name, |object| message(object).contains(words)).await
     }
 
+    /// Waits until an object no longer exists.
     pub async fn gone(&self, kind: Kind, name: &str) {
         eventually(&format!("{kind:?} {name} is gone"), async || {
             self.get(kind, name).await.map_or(Ok(()), |object| Err(object.to_string()))
@@ -231,6 +251,7 @@ impl Plane {
         }
     }
 
+    /// Whether `default` has this ConfigMap.
     pub async fn has_config_map(&self, name: &str) -> bool {
         self.api.get(&Resource::CONFIG_MAPS.object("default", name)).await.unwrap().is_some()
     }

@@ -19,6 +19,7 @@ enum Mode {
     Answer(Answer),
 }
 
+/// A proxy in front of one server. It stops accepting connections when it is dropped.
 pub struct Proxy {
     /// `host:port`.
     pub address: String,
@@ -40,6 +41,7 @@ impl Proxy {
         Self { address, mode, accepting }
     }
 
+    /// Passes everything on again.
     pub fn pass(&self) {
         self.mode.send_replace(Mode::Pass);
     }

@@ -6,6 +6,7 @@ use berth_host::files;
 
 use crate::*;
 
+/// One installed copy of the driver. Its clusters are folders, so they are made at once.
 pub struct StandIn(PathBuf);
 
 impl StandIn {
@@ -23,6 +24,7 @@ impl StandIn {
         driver
     }
 
+    /// Sets the kubeconfig that the driver returns for each cluster.
     pub fn prints(&self, kubeconfig: &str) {
         files::write(&self.0.with_extension("kubeconfig"), kubeconfig).unwrap();
     }
@@ -38,6 +40,7 @@ impl StandIn {
         self.hook(r#"if [[ $1 == ensure ]]; then mkdir -p "$0.made/$BERTH_CLUSTER"; while [[ -f $0.gate ]]; do sleep 0.1; done; fi"#);
     }
 
+    /// Lets the waiting calls of `ensure` finish.
     pub fn open_gate(&self) {
         files::remove(&self.0.with_extension("gate")).unwrap();
     }

@@ -84,7 +84,7 @@ async fn an_existing_api_server_can_be_added_and_removing_it_destroys_nothing() 
     assert_eq!(driver.made(), 1);
 }
 
-/// Scenario 2: an error read as an empty list.
+/// Guards against a failed list that is read as an empty one, which would tombstone every object.
 #[tokio::test]
 async fn failing_lists_delete_nothing_and_the_watcher_recovers_by_itself() {
     let (berth, plane) = Berth::up("--plane a").await;

@@ -177,7 +177,7 @@ fn revocation_is_reported_as_pending_and_then_tried_on_a_cluster_that_is_not_rea
     assert!(matches!(state.plan(&task, 1).job, Some(Job::Revoke(..))));
 }
 
-/// Scenario 21: a day is asked for, and the cluster gives an hour at a time.
+/// A day is asked for, and the cluster gives an hour at a time.
 #[test]
 fn a_capped_token_is_renewed_once_in_each_lifetime() {
     let mut state = State::new();

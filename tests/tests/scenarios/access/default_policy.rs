@@ -4,7 +4,7 @@ use berth_tests::*;
 
 #[tokio::test]
 async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_anything() {
-    let (_berth, plane) = Berth::up("").await;
+    let (_berth, plane) = Berth::shared("").await;
     plane.apply(core("Namespace", "other")).await;
     let cluster = plane.place(request("mine", "dev")).await;
     let reading = |resource| json!({"permissions": [{"namespace": "made", "rules": [{"apiGroups": [""], "resources": [resource], "verbs": ["list"]}]}]});
@@ -72,12 +72,12 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
 
 #[tokio::test]
 async fn tenants_of_a_shared_cluster_get_a_namespace_each() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let (a, b) = (berth.request("a --purpose shared").await, berth.request("b --purpose shared").await);
-    let (home_a, home_b) = (a.login.namespace.clone().unwrap(), b.login.namespace.clone().unwrap());
+    let (namespace_a, namespace_b) = (a.login.namespace.clone().unwrap(), b.login.namespace.clone().unwrap());
     assert_eq!(a.login.server, b.login.server);
-    assert!(a.may_list(Resource::SECRETS, &home_a).await);
-    assert!(!a.may_list(Resource::SECRETS, &home_b).await && !a.may_list(Resource::NAMESPACES, "").await);
+    assert!(a.may_list(Resource::SECRETS, &namespace_a).await);
+    assert!(!a.may_list(Resource::SECRETS, &namespace_b).await && !a.may_list(Resource::NAMESPACES, "").await);
 
     plane.apply(access("greedy", "a", "cluster-admin")).await;
     assert_says(
@@ -86,29 +86,30 @@ async fn tenants_of_a_shared_cluster_get_a_namespace_each() {
     );
 
     // The namespace is the ClusterRequest's: it outlives a token, and a new token does not revive the old.
-    a.api.create(&Resource::CONFIG_MAPS.within(&home_a), &core("ConfigMap", "data")).await.unwrap();
+    a.api.create(&Resource::CONFIG_MAPS.within(&namespace_a), &core("ConfigMap", "data")).await.unwrap();
     plane.delete(Kind::AccessRequest, "a").await;
     plane.gone(Kind::AccessRequest, "a").await;
     let again = berth.request("a --purpose shared").await;
-    assert!(again.api.get(&Resource::CONFIG_MAPS.object(&home_a, "data")).await.unwrap().is_some());
-    assert!(!a.may_list(Resource::SECRETS, &home_a).await);
+    assert!(again.api.get(&Resource::CONFIG_MAPS.object(&namespace_a, "data")).await.unwrap().is_some());
+    assert!(!a.may_list(Resource::SECRETS, &namespace_a).await);
 
-    // A restore may lose the Access that stands for the namespace. The next one takes the namespace as it is.
-    let is_home = |access: &Value| access["spec"]["homeNamespace"] == home_a && access["spec"]["token"].is_null();
-    let lost = plane.list(Kind::Access).await.into_iter().find(is_home).unwrap()["metadata"].take();
+    // A restore may lose the Access that owns the namespace. Its replacement adopts the namespace with its data.
+    let owns_namespace =
+        |access: &Value| access["spec"]["homeNamespace"] == namespace_a && access["spec"]["token"].is_null();
+    let lost = plane.list(Kind::Access).await.into_iter().find(owns_namespace).unwrap()["metadata"].take();
     plane.patch(Kind::Access, &name_of(&lost), json!({"metadata": {"finalizers": null}})).await;
     plane.delete(Kind::Access, &name_of(&lost)).await;
-    let is_next = |access: &Value| is_home(access) && access["metadata"]["uid"] != lost["uid"];
+    let is_next = |access: &Value| owns_namespace(access) && access["metadata"]["uid"] != lost["uid"];
     plane.wait_all(Kind::Access, |all| all.iter().any(|new| is_next(new) && readiness(new)["status"] == "True")).await;
-    assert!(again.api.get(&Resource::CONFIG_MAPS.object(&home_a, "data")).await.unwrap().is_some());
+    assert!(again.api.get(&Resource::CONFIG_MAPS.object(&namespace_a, "data")).await.unwrap().is_some());
 
     let admin = Api::new(&berth.servers(&plane.list(Kind::Cluster).await[0]).admin().unwrap()).await.unwrap();
     berth.ok("release a").await;
     until("a's namespace is gone", async || {
-        admin.get(&Resource::NAMESPACES.object("", &home_a)).await.unwrap().is_none()
+        admin.get(&Resource::NAMESPACES.object("", &namespace_a)).await.unwrap().is_none()
     })
     .await;
-    assert!(b.may_list(Resource::SECRETS, &home_b).await);
+    assert!(b.may_list(Resource::SECRETS, &namespace_b).await);
     berth.ok("release b").await;
     plane.wait_all(Kind::Cluster, <[Value]>::is_empty).await;
     plane.wait_all(Kind::Access, <[Value]>::is_empty).await;
@@ -116,10 +117,10 @@ async fn tenants_of_a_shared_cluster_get_a_namespace_each() {
 
 #[tokio::test]
 async fn any_name_works_and_no_two_objects_share_a_derived_one() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let driver = StandIn::install(&berth, &plane, "quick").await;
     let long = format!("{}x", "a.".repeat(126));
-    // The fourth is what the first shortens to, so both would have the same Secret.
+    // The fourth name equals the first one's shortened form, so a naive Secret name would be the same for both.
     let names =
         [long.clone(), long.replace('x', "y"), "0".into(), berth_model::names::shorten(&long, 52), "taken".into()];
     let foreign = plane.apply(core("Secret", "taken.kubeconfig")).await;

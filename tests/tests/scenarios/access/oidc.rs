@@ -65,7 +65,7 @@ async fn gets_exactly_the_bound_rights(berth: &Berth, plane: &Plane, admin: &Pla
 
 #[tokio::test]
 async fn an_id_token_gets_exactly_the_bound_rights_on_a_local_cluster_and_other_drivers_say_that_they_cannot() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let issuer = Issuer::serve(TcpListener::bind("127.0.0.1:0").unwrap());
     for version in ["1.34", "1.33"] {
         let admin = berth.request(&format!("mine --purpose dev --kubernetes-version {version}")).await;

@@ -113,9 +113,10 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     let widened = eve.api.merge(&Plane::path(Kind::AccessRequest, "team/debug"), &json!({"spec": {"ttl": "9h"}})).await;
     assert_says(widened.unwrap_err().to_string(), "your own user name");
 
-    // Not her own, by either of her identities; not in another's name; not by someone who is not listed; not twice.
+    // None of these counts: her own approval under either of her identities, one in another's name, one by a user who
+    // is not an approver, and a second one by the same approver.
     assert_says(fails(&mut by("ada", "access approve debug")).await, "your own request");
-    let word = |name: &str, approver: &str| {
+    let approval = |name: &str, approver: &str| {
         let request = json!({"plane": "platform", "namespace": "team", "name": "debug", "uid": uid});
         object(
             Kind::AccessApproval,
@@ -125,12 +126,15 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     };
     Plane::of(&berth.read("users/ada/kubeconfig"))
         .await
-        .apply(word("own", "system:serviceaccount:berth-system:berth-user-ada"))
+        .apply(approval("own", "system:serviceaccount:berth-system:berth-user-ada"))
         .await;
-    assert_says(fails(&mut publish("eve", word("forged", "berth:bus:bob"))).await, "spec.approver must be your own");
+    assert_says(
+        fails(&mut publish("eve", approval("forged", "berth:bus:bob"))).await,
+        "spec.approver must be your own",
+    );
     succeeds(&mut by("eve", "access approve debug")).await;
     succeeds(&mut by("bob", &format!("access approve debug --digest {digest}"))).await;
-    succeeds(&mut publish("bob", word("again", "berth:bus:bob"))).await;
+    succeeds(&mut publish("bob", approval("again", "berth:bus:bob"))).await;
     plane.all_in(Kind::AccessApproval, 4, "Recorded").await;
     plane.says(Kind::AccessRequest, "team/debug", "1 of the 2 approvals").await;
     berth.ok("access approve debug --namespace team").await;

@@ -35,7 +35,7 @@ fn random_rules(rng: &mut fastrand::Rng) -> Vec<Rule> {
 
 #[tokio::test]
 async fn our_rule_coverage_agrees_with_the_api_servers_authorizer() {
-    let (_berth, plane) = Berth::up("--workers 0").await;
+    let (_berth, plane) = Berth::shared("--workers 0").await;
     let mut rng = fastrand::Rng::with_seed(7);
     let sets: Vec<Vec<Rule>> = (0..40).map(|_| random_rules(&mut rng)).collect();
     // Every word of the rules, and one that is in none, which only a wildcard can allow.

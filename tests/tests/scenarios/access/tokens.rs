@@ -1,7 +1,5 @@
 //! Tokens' lifetimes, their repair, and where they may be found.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
-
 use berth_kube::secret_entries;
 use berth_tests::*;
 
@@ -11,23 +9,13 @@ fn with_ttl(name: &str, ttl: &str) -> Value {
     request
 }
 
-/// Scenario 21, the cluster's half. The worker's, with an injected clock, is in the provider's planner tests.
+/// A cluster may issue a shorter token than was asked for. Renewal by that real lifetime is tested in the provider's
+/// planner, with an injected clock.
 #[tokio::test]
 async fn the_status_shows_the_lifetime_that_the_cluster_really_gave() {
     let berth = Berth::unstarted();
-    let real = |name| berth_host::find_program(name).unwrap();
-    let capped = berth.file(
-        "tools/kube-apiserver",
-        format!(
-            "#!/bin/sh\nexec '{}' --service-account-max-token-expiration=2h \"$@\"\n",
-            real("kube-apiserver").display()
-        ),
-    );
-    std::fs::set_permissions(&capped, std::fs::Permissions::from_mode(0o700)).unwrap();
-    for name in ["nats-server", "etcd", "kube-controller-manager"] {
-        symlink(real(name), capped.with_file_name(name)).unwrap();
-    }
-    succeeds(berth.command("up").env("BERTH_TOOLS", capped.parent().unwrap())).await;
+    berth.wrap_api_server(r#"set -- --service-account-max-token-expiration=2h "$@""#);
+    berth.ok("up").await;
     let plane = berth.plane("platform").await;
     plane.apply_all([request("mine", "dev"), with_ttl("day", "24h"), access("plain", "mine", "view")]).await;
     for (name, minutes) in [("day", 120), ("plain", 60)] {
@@ -43,10 +31,11 @@ async fn the_status_shows_the_lifetime_that_the_cluster_really_gave() {
     }
 }
 
-/// Scenario 22: no revocation, no repair.
+/// Guards against a token that outlives its request, and against a grant that stays broken once its Secret or its
+/// service account is deleted.
 #[tokio::test]
 async fn a_saved_token_dies_with_its_request_and_a_damaged_grant_is_issued_again() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let admin = berth.request("mine --purpose dev").await;
     plane.apply(access("reader", "mine", "view")).await;
     let saved = plane.granted("reader").await;
@@ -81,15 +70,27 @@ async fn a_saved_token_dies_with_its_request_and_a_damaged_grant_is_issued_again
 async fn the_worker_ends_a_grant_on_time_with_the_granter_the_plane_and_the_bus_all_away() {
     let (berth, plane) = Berth::up("").await;
     berth.request("mine --purpose dev").await;
-    plane.apply(with_ttl("brief", "20s")).await;
-    let brief = plane.granted("brief").await;
-    for process in ["access-granter", "platform-apiserver", "nats"] {
-        berth.kill(process).await;
+    // A round proves nothing if its grant ends before the others are away. A slow machine then tries a longer one.
+    for ttl in ["10s", "40s", "160s"] {
+        let name = format!("for-{ttl}");
+        plane.apply(with_ttl(&name, ttl)).await;
+        let kubeconfig = berth.command(&format!("kubeconfig {name}")).output().await.unwrap();
+        if !kubeconfig.status.success() {
+            continue;
+        }
+        let brief = Plane::of(&String::from_utf8_lossy(&kubeconfig.stdout)).await;
+        for process in ["access-granter", "platform-apiserver", "nats"] {
+            berth.kill(process).await;
+        }
+        let outlived_the_others = brief.may_list(Resource::CONFIG_MAPS, "").await;
+        until("it is revoked", async || !brief.may_list(Resource::CONFIG_MAPS, "").await).await;
+        berth.ok("up").await;
+        plane.gone(Kind::AccessRequest, &name).await;
+        if outlived_the_others {
+            return;
+        }
     }
-    assert!(brief.may_list(Resource::CONFIG_MAPS, "").await, "it ended before the others were away");
-    until("it is revoked", async || !brief.may_list(Resource::CONFIG_MAPS, "").await).await;
-    berth.ok("up").await;
-    plane.gone(Kind::AccessRequest, "brief").await;
+    panic!("every grant ended before the others were away");
 }
 
 #[tokio::test]

@@ -36,7 +36,7 @@ impl User {
 
 #[tokio::test]
 async fn bad_events_get_a_result_that_names_the_cause_and_block_nothing() {
-    let (berth, plane) = Berth::up("--workers 0").await;
+    let (berth, plane) = Berth::shared("--workers 0").await;
     let mut user = User::admin(&berth).await;
     let head = "apiVersion: clusters.openmcp.cloud/v1alpha1\nkind: ClusterRequest\nmetadata:\n";
     let cases = [
@@ -96,7 +96,7 @@ async fn bad_events_get_a_result_that_names_the_cause_and_block_nothing() {
     assert_says(berth.refuses("publish -f immutable.json").await, "spec is immutable");
 }
 
-/// Scenario 8: redelivery and reordering.
+/// Guards against events that are redelivered or reordered.
 #[tokio::test]
 async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_object() {
     let (berth, plane) = Berth::up("--workers 0").await;
@@ -106,11 +106,11 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
     berth.kill("watcher-platform").await;
     user.send("create", "apply", request("a", "dev").to_string()).await;
     user.send("delete", "delete", request("a", "dev").to_string()).await;
-    let (thief, _) = connect(&berth.folder.join("services/watcher-platform/bus.json")).await;
+    let (other_consumer, _) = connect(&berth.folder.join("services/watcher-platform/bus.json")).await;
     let pull = async || {
-        let inbox = thief.new_inbox();
-        let mut pulled = thief.subscribe(inbox.clone()).await.unwrap();
-        thief
+        let inbox = other_consumer.new_inbox();
+        let mut pulled = other_consumer.subscribe(inbox.clone()).await.unwrap();
+        other_consumer
             .publish_with_reply("$JS.API.CONSUMER.MSG.NEXT.BERTH_APPLY_platform_admin.watcher", inbox, "1".into())
             .await
             .unwrap();
@@ -165,8 +165,8 @@ async fn an_event_waits_for_a_plane_that_is_away_and_outlasts_a_lost_stream_of_r
 
     let accounts = berth.read("bus/accounts.conf");
     berth.reload_accounts(&accounts.replace("STREAM.PURGE.BERTH_STATE", "STREAM.DELETE.BERTH_RESULTS")).await;
-    let (vandal, _) = connect(&berth.folder.join("services/watcher-platform/bus.json")).await;
-    jetstream::new(vandal).delete_stream("BERTH_RESULTS").await.unwrap();
+    let (as_watcher, _) = connect(&berth.folder.join("services/watcher-platform/bus.json")).await;
+    jetstream::new(as_watcher).delete_stream("BERTH_RESULTS").await.unwrap();
     user.send("first", "apply", core("ConfigMap", "first").to_string()).await;
     user.send("second", "apply", core("ConfigMap", "second").to_string()).await;
     until("the queue has moved on", async || plane.has_config_map("second").await).await;

@@ -39,7 +39,7 @@ async fn a_user_cannot_write_state_call_a_watcher_act_as_another_or_suppress_the
         user.publish_with_reply(format!("berth.fetch.platform.{name}"), subject.clone(), "x".into()).await.unwrap();
         user.publish("berth.apply.platform.alice", request("alice/planted", "dev").to_string().into()).await.unwrap();
     }
-    // A connection of its own, since the one that listens to everything would count as a responder.
+    // Use a second connection. On the first, her subscription to `>` would count as a responder to each request.
     let (caller, _) = connect(&context("mallory")).await;
     for forbidden in [
         "berth.call.platform.scheduler",

@@ -1,4 +1,4 @@
-//! After the last fault: all that was asked for is there, all falls quiet, and releasing it leaves nothing.
+//! The checks after the last fault: every request is served, the writes stop, and releasing everything leaves nothing.
 
 use std::time::Duration;
 
@@ -13,23 +13,28 @@ use super::{
 };
 
 /// No write to the plane or a target for this long counts as quiet. It is longer than a worker's round of probes.
-const STILL: Duration = Duration::from_secs(5);
+const QUIET_PERIOD: Duration = Duration::from_secs(5);
 
-/// What is amiss; empty if nothing is.
+/// One line for each problem.
 type Findings = anyhow::Result<Vec<String>>;
 
-/// Waits until nothing is amiss and all is quiet. Returns how long it was until the last write, or what stayed amiss.
-pub async fn calm(log: &Log, limit: Duration, look: impl AsyncFn() -> Findings) -> Result<Duration, Vec<String>> {
-    let (started, mut sound_since) = (Instant::now(), None);
+/// Waits until there is no problem and nothing is written. Returns how long it was until the last write, or the
+/// problems that remained.
+pub async fn await_quiet(
+    log: &Log,
+    limit: Duration,
+    look: impl AsyncFn() -> Findings,
+) -> Result<Duration, Vec<String>> {
+    let (started, mut healthy_since) = (Instant::now(), None);
     loop {
-        let mut amiss = look().await.unwrap_or_else(|error| vec![format!("cannot look: {error:#}")]);
-        sound_since = amiss.is_empty().then(|| sound_since.unwrap_or_else(Instant::now));
+        let mut problems = look().await.unwrap_or_else(|error| vec![format!("cannot look: {error:#}")]);
+        healthy_since = problems.is_empty().then(|| healthy_since.unwrap_or_else(Instant::now));
         let (written, key) = log.last_write();
-        match sound_since.map(|since| since.max(written)) {
-            Some(since) if since.elapsed() >= STILL => return Ok(since - started),
+        match healthy_since.map(|since| since.max(written)) {
+            Some(since) if since.elapsed() >= QUIET_PERIOD => return Ok(since - started),
             since if since.unwrap_or_else(Instant::now) > started + limit => {
-                amiss.extend((written.elapsed() < STILL).then(|| format!("{key} is still written")));
-                return Err(amiss);
+                problems.extend((written.elapsed() < QUIET_PERIOD).then(|| format!("{key} is still written")));
+                return Err(problems);
             }
             _ => sleep(Duration::from_millis(500)).await,
         }
@@ -45,9 +50,9 @@ async fn list(rig: &Rig, kind: Kind) -> anyhow::Result<Vec<Value>> {
     Ok(rig.plane.api.list(&Resource::from(kind).within("")).await?)
 }
 
-/// What has not come to its end, though nothing stands in its way.
+/// The objects that are not yet Ready, denied or deleted, and the events that are still queued.
 pub async fn unfinished(rig: &Rig) -> Findings {
-    let (requests, mut amiss) = (list(rig, Kind::ClusterRequest).await?, Vec::new());
+    let (requests, mut problems) = (list(rig, Kind::ClusterRequest).await?, Vec::new());
     let is_orphaned = |grant: &Value| {
         let holder = &grant["spec"]["requestRef"]["name"];
         !holder.is_null() && requests.iter().all(|request| request["metadata"]["name"] != *holder)
@@ -61,11 +66,11 @@ pub async fn unfinished(rig: &Rig) -> Findings {
                     || object["status"]["phase"] == "Denied"
                     || is_orphaned(object))
         };
-        amiss.extend(list(rig, kind).await?.iter().filter(|object| !is_done(object)).map(describe));
+        problems.extend(list(rig, kind).await?.iter().filter(|object| !is_done(object)).map(describe));
     }
     let waiting = rig.bus.queued().await?;
-    amiss.extend((waiting > 0).then(|| format!("{waiting} events are queued")));
-    Ok(amiss)
+    problems.extend((waiting > 0).then(|| format!("{waiting} events are queued")));
+    Ok(problems)
 }
 
 /// Tries every token that was ever handed out. Returns how many work, and how many are refused.
@@ -94,15 +99,15 @@ pub async fn release(rig: &Rig) {
 }
 
 /// Destroys the clusters and namespaces that were made after a backup, as the manual tells an operator to.
-pub async fn destroy_strays(rig: &Rig, log: &Log) {
+pub async fn destroy_unmanaged(rig: &Rig, log: &Log) {
     for namespace in check::forgotten_namespaces(&log.steps()) {
         for target in &rig.targets {
             target.admin.api.delete(&Resource::NAMESPACES.object("", &namespace), json!({})).await.unwrap();
         }
     }
     let orphans: Value = serde_json::from_str(&rig.berth.ok("get orphans -o json").await).unwrap();
-    let strays = orphans["items"].as_array().unwrap().iter().filter(|orphan| orphan["kind"] == "StrayCluster");
-    let names: Vec<String> = strays
+    let unmanaged = orphans["items"].as_array().unwrap().iter().filter(|orphan| orphan["kind"] == "StrayCluster");
+    let names: Vec<String> = unmanaged
         .map(|stray| text(&stray["metadata"]["name"]))
         .filter(|name| !SITES.contains(name))
         .map(Into::into)

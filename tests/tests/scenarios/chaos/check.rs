@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::etcd::Record;
 
 /// The tenancyCount of the purpose `few`.
-pub const SEATS: usize = 3;
+pub const TENANCY_COUNT: usize = 3;
 /// The maxClusters of the purpose `own`.
 pub const MOST_CLUSTERS: usize = 8;
 /// The account's quota.
@@ -132,7 +132,7 @@ impl Plane {
                     self.forgotten.remove(text(&new["spec"]["homeNamespace"]));
                 }
                 self.check_change(old.as_ref(), new);
-                self.check_seats();
+                self.check_capacity();
             }
             Record::Put(..) => {}
         }
@@ -184,16 +184,16 @@ impl Plane {
             && lost.any(|lost| lost == "berth.dev/provider" || lost.strip_prefix(BINDING).is_some_and(is_live))
     }
 
-    fn check_seats(&mut self) {
+    fn check_capacity(&mut self) {
         let mut found = Vec::new();
         for cluster in self.all("Cluster") {
-            let seats = match text(&cluster["spec"]["purposes"][0]) {
+            let capacity = match text(&cluster["spec"]["purposes"][0]) {
                 "own" => 1,
-                "few" => SEATS,
+                "few" => TENANCY_COUNT,
                 _ => continue,
             };
             let bound = finalizers(cluster).filter(|finalizer| finalizer.starts_with(BINDING)).count();
-            if bound.max(self.tenants(cluster).count()) > seats {
+            if bound.max(self.tenants(cluster).count()) > capacity {
                 found.push(format!("more tenants than allowed: {}", name(&cluster["metadata"])));
             }
         }

@@ -15,7 +15,7 @@ pub enum Fault {
     Pause,
     CutLink,
     SilentLink,
-    /// It comes back with an empty disk.
+    /// One NATS server comes back with an empty disk.
     LoseNode,
     FillDisk,
     RestartPlane,
@@ -49,7 +49,7 @@ pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
         let _ = tokio::time::timeout(Duration::from_secs(15), caught_up).await;
         sleep(millis(&mut rng, 1000..4000)).await;
         let round = [fault].into_iter().chain(others).enumerate();
-        join_all(round.map(|(lane, fault)| Injection { rig, log, rng: rng.fork(), lane }.run(fault))).await;
+        join_all(round.map(|(position, fault)| Injection { rig, log, rng: rng.fork(), position }.run(fault))).await;
     }
 }
 
@@ -62,13 +62,13 @@ struct Injection<'a> {
     log: &'a Log,
     rng: Rng,
     /// Its place in its round. The later ones start a little later.
-    lane: usize,
+    position: usize,
 }
 
 impl Injection<'_> {
     async fn run(mut self, fault: Fault) {
         let (rig, log) = (self.rig, self.log);
-        self.hold(0..1 + 1500 * self.lane as u64).await;
+        self.hold(0..1 + 1500 * self.position as u64).await;
         let (processes, nodes) = (rig.processes(), &rig.bus.nodes);
         let say = |victim: &str| log.fault(format!("{fault:?} {victim}"));
         let node = &nodes[self.rng.usize(..nodes.len())];
@@ -185,8 +185,8 @@ impl Injection<'_> {
         self.hold(1000..4000).await;
         let is_targets = |name: &str| name.starts_with("a-") || name.starts_with("b-");
         rig.processes().iter().for_each(|process| process.is_held.set(!is_targets(&process.name)));
-        if let Err(fault) = works("restore plane.backup --yes").await {
-            assert_says(fault, "Run `berth up`");
+        if let Err(error) = works("restore plane.backup --yes").await {
+            assert_says(error, "Run `berth up`");
             eventually("Berth is up", async || works("up").await).await;
         }
         std::fs::remove_file(berth.scratch.path().join("plane.backup")).unwrap();

@@ -16,7 +16,7 @@ pub struct Process {
     daemon: Daemon,
     arguments: Vec<String>,
     folder: PathBuf,
-    /// While a fault has it, nobody starts it.
+    /// Set while a fault keeps the process down, so that the test's supervisor does not start it.
     pub is_held: Cell<bool>,
 }
 

@@ -103,19 +103,19 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
     }
 
     let mut tokens = (0, 0);
-    match aftermath::calm(log, limit, async || aftermath::unfinished(rig).await).await {
-        Err(amiss) => found.extend(amiss.into_iter().map(|amiss| format!("not quiet: {amiss}"))),
+    match aftermath::await_quiet(log, limit, async || aftermath::unfinished(rig).await).await {
+        Err(problems) => found.extend(problems.into_iter().map(|problem| format!("not quiet: {problem}"))),
         Ok(took) => {
             println!("quiet {took:.1?} after the last fault");
             tokens = aftermath::try_tokens(&workload).await;
             aftermath::release(rig).await;
-            aftermath::destroy_strays(rig, log).await;
-            let left = aftermath::calm(log, PATIENCE, async || aftermath::leftovers(rig).await).await;
+            aftermath::destroy_unmanaged(rig, log).await;
+            let left = aftermath::await_quiet(log, PATIENCE, async || aftermath::leftovers(rig).await).await;
             found.extend(left.err().into_iter().flatten().map(|left| format!("left over: {left}")));
         }
     }
     log.push(Seen::Results(eventually("the results are read", async || rig.bus.results().await).await));
-    rig.berth.read("drivers/own.deeds").lines().for_each(|line| log.push(Seen::Driver(line.into())));
+    rig.berth.read("drivers/own.changes").lines().for_each(|line| log.push(Seen::Driver(line.into())));
     let history = log.steps();
     found.extend(check::violations(&history));
     for file in berth_host::files::entries(&rig.berth.folder.join("logs")) {

@@ -8,7 +8,7 @@ use tokio::sync::RwLock;
 
 use super::{
     bus::Bus,
-    check::{MOST_CLUSTERS, PODS, SEATS},
+    check::{MOST_CLUSTERS, PODS, TENANCY_COUNT},
     machine::{Disk, Process},
 };
 
@@ -16,8 +16,8 @@ pub const SITES: [&str; 2] = ["a", "b"];
 /// Logs what the driver really makes and destroys, and takes long enough to be interrupted.
 const HOOK: &str = r#"mkdir -p "$0.made"; sleep 0.3
 case $1 in
-  ensure) if mkdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "made $BERTH_CLUSTER" >>"$0.deeds"; fi ;;
-  delete) if rmdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "destroyed $BERTH_CLUSTER" >>"$0.deeds"; fi ;;
+  ensure) if mkdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "made $BERTH_CLUSTER" >>"$0.changes"; fi ;;
+  delete) if rmdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "destroyed $BERTH_CLUSTER" >>"$0.changes"; fi ;;
 esac"#;
 
 pub struct Rig {
@@ -28,9 +28,10 @@ pub struct Rig {
     /// Between the watchers and the plane.
     pub link: Proxy,
     pub disk: Option<Disk>,
-    /// All but the bus'.
+    /// Every process except the NATS servers.
     processes: RefCell<Vec<Rc<Process>>>,
-    /// Written from a backup until its restore. A space that was made meanwhile would by design be left alone.
+    /// Locked for writing from a backup until its restore, so that the workload makes no space meanwhile. Berth would
+    /// keep such a space as an orphan, and the run would report it as left over.
     pub rewinding: RwLock<()>,
     pub berth: Berth,
 }
@@ -50,7 +51,7 @@ impl Rig {
         plane
             .purposes(json!({
                 "own": purpose("own", "Exclusive", json!({"warm": 1, "maxClusters": MOST_CLUSTERS})),
-                "few": purpose("own", "Shared", json!({"tenancyCount": SEATS})),
+                "few": purpose("own", "Shared", json!({"tenancyCount": TENANCY_COUNT})),
                 "hosted": purpose("import", "Shared", json!({"maxClusters": SITES.len()})),
             }))
             .await;
@@ -112,7 +113,7 @@ impl Rig {
 
 impl Drop for Rig {
     fn drop(&mut self) {
-        // A paused one would hold `berth down` up.
+        // `berth down` would wait for a paused process.
         self.processes().iter().for_each(|process| process.signal(Signal::KILL));
         if let Some(kept) = std::env::var_os("BERTH_CHAOS_KEEP").filter(|_| std::thread::panicking()) {
             let _ = std::process::Command::new("cp").arg("-rT").arg(self.berth.folder.join("logs")).arg(kept).status();

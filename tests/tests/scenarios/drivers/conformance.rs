@@ -2,8 +2,9 @@
 
 use berth_tests::*;
 
-/// What every driver owes: a cluster that works, is adopted by the next worker, revokes, and leaves nothing.
-/// `real` counts what the driver has made in the world. The purpose has the profile's name.
+/// Every driver's cluster must work, be adopted by the next worker, revoke access, and leave nothing when it is
+/// released.
+/// `real` counts the real clusters that the driver has made. The purpose has the profile's name.
 async fn conforms(berth: &Berth, plane: &Plane, profile: &str, real: impl AsyncFn() -> usize) {
     assert_eq!(real().await, 0);
     let first = berth.request(&format!("a --purpose {profile}")).await;
@@ -33,14 +34,14 @@ async fn conforms(berth: &Berth, plane: &Plane, profile: &str, real: impl AsyncF
 }
 
 #[tokio::test]
-async fn local_conforms() {
+async fn the_local_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let (berth, plane) = Berth::up("").await;
     plane.purposes(json!({"local": purpose("local", "Exclusive", json!({}))})).await;
     conforms(&berth, &plane, "local", async || berth.local_clusters().len()).await;
 }
 
 #[tokio::test]
-async fn exec_conforms() {
+async fn the_exec_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let (berth, plane) = Berth::up("").await;
     let driver = StandIn::install(&berth, &plane, "script").await;
     driver.hook(r#"cat > "$0.input""#);
@@ -62,7 +63,7 @@ async fn exec_conforms() {
 }
 
 #[tokio::test]
-async fn import_conforms_and_takes_out_only_its_own() {
+async fn the_import_driver_removes_only_what_berth_has_added() {
     let (berth, plane) = Berth::up("--plane target").await;
     let target = berth.plane("target").await;
     plane.apply(kubeconfig_secret("theirs", "kubeconfig", &target.kubeconfig())).await;
@@ -79,7 +80,7 @@ async fn import_conforms_and_takes_out_only_its_own() {
 }
 
 #[tokio::test]
-async fn manifest_conforms() {
+async fn the_manifest_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let (berth, plane) = Berth::up("--plane management").await;
     let management = berth.plane("management").await;
     plane.apply(kubeconfig_secret("management", "kubeconfig", &management.kubeconfig())).await;
@@ -126,7 +127,7 @@ async fn manifest_conforms() {
 }
 
 #[tokio::test]
-async fn docker_conforms() {
+async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let Some(image) = image().await else { return };
     let (leftovers, berth, plane) = with_docker_driver(image).await;
     conforms(&berth, &plane, "docker", async || leftovers.containers().len().max(leftovers.volumes().len())).await;

@@ -4,7 +4,7 @@ use berth_tests::*;
 
 #[tokio::test]
 async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluster() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let mut drivers = Vec::new();
     let cases = [
         ("failing", "[[ $1 == delete ]] || { echo 'the quota is used up' >&2; exit 3; }", "the quota is used up"),
@@ -27,7 +27,12 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
         plane.says(Kind::Cluster, &plane.place(request(name, name)).await, cause).await;
         plane.says(Kind::AccessRequest, name, cause).await;
     }
-    let sleeper = berth.read("drivers/hanging.pids").lines().next().unwrap().to_owned();
+    // On a slow machine, the first call may time out before it has started its child.
+    let sleeper = eventually("the program has started a child", async || {
+        let pids = std::fs::read_to_string(berth.folder.join("drivers/hanging.pids")).unwrap_or_default();
+        pids.lines().next().map(String::from).ok_or("it has written no pid")
+    })
+    .await;
     until("the program's children are killed too", async || {
         std::fs::read_link(format!("/proc/{sleeper}/exe")).is_err()
     })
@@ -74,7 +79,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
 
 #[tokio::test]
 async fn a_provider_config_stays_until_its_clusters_are_gone() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let driver = StandIn::install(&berth, &plane, "quick").await;
     berth.request("a --purpose quick").await;
     plane.apply(object(Kind::ProviderConfig, "rival", json!({"local": {}, "profiles": [{"name": "quick"}]}))).await;

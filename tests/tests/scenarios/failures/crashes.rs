@@ -6,16 +6,24 @@ const SERVICES: [&str; 5] = ["watcher-platform", "scheduler", "access-granter", 
 
 #[tokio::test]
 async fn killing_any_service_in_mid_request_or_mid_release_leaves_one_cluster_or_none() {
-    let (berth, plane) = Berth::up("").await;
-    let clusters = berth.folder.join("clusters");
+    // While the gate file exists, no API server starts. So a request cannot be granted before the kill, however late
+    // that comes.
+    let berth = Berth::unstarted();
+    let (gate, clusters) = (berth.scratch.path().join("gate"), berth.folder.join("clusters"));
+    let wait_at_gate = format!(r#"while [ "$1" != --version ] && [ -e '{}' ]; do sleep 0.05; done"#, gate.display());
+    berth.wrap_api_server(&wait_at_gate);
+    berth.ok("up").await;
+    let plane = berth.plane("platform").await;
     for service in SERVICES {
         let pid = berth.pid(service).await;
+        std::fs::write(&gate, "").unwrap();
         plane.apply_all([request("a", "dev"), access("a", "a", "cluster-admin")]).await;
-        // For the worker this is scenario 15: the cluster has started, and nothing is recorded yet.
+        // The cluster's etcd runs, and the worker has not yet recorded that the cluster exists.
         until("the cluster is starting", async || !processes_in(&clusters).is_empty()).await;
         signal(pid, Signal::KILL);
         assert_ne!(plane.get(Kind::AccessRequest, "a").await.unwrap()["status"]["phase"], "Granted");
         until("it is gone", async || berth.process(service).await.is_none()).await;
+        std::fs::remove_file(&gate).unwrap();
         berth.ok("up").await;
         assert!(plane.granted("a").await.may_list(Resource::NAMESPACES, "").await);
         assert_eq!(
@@ -72,7 +80,8 @@ async fn killing_any_service_amid_a_burst_leaves_one_cluster_for_each_request() 
     }
 }
 
-/// Scenario 15: creation outlasts every timeout on the bus, and its worker dies before it is recorded.
+/// Guards against a second cluster being made when creation outlasts every timeout on the bus, and its worker dies
+/// before it has recorded the result.
 #[tokio::test]
 async fn a_slow_creation_is_adopted_by_the_next_worker() {
     let (berth, plane) = Berth::up("--workers 2").await;
@@ -96,16 +105,16 @@ async fn a_slow_creation_is_adopted_by_the_next_worker() {
     );
 }
 
-/// Scenario 9: lost updates.
+/// Guards against a deletion that is lost because it races with a status write.
 #[tokio::test]
 async fn deleting_while_the_provider_writes_status_always_ends_with_nothing() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let driver = StandIn::install(&berth, &plane, "quick").await;
-    let lane = async |lane: u64| {
-        let name = format!("default/c{lane}");
+    let churn = async |n: u64| {
+        let name = format!("default/c{n}");
         for round in 0..50 {
             plane.apply(object(Kind::Cluster, &name, json!({"profile": "quick", "tenancy": "Exclusive"}))).await;
-            // Each round meets the worker at another of its writes.
+            // Each round deletes the Cluster after a different one of the worker's writes.
             let stage = [&["metadata", "finalizers"][..], &["status", "phase"], &["status", "endpoints", "0"]]
                 [round % 3]
                 .join("/");
@@ -115,7 +124,7 @@ async fn deleting_while_the_provider_writes_status_always_ends_with_nothing() {
             plane.gone(Kind::Cluster, &name).await;
         }
     };
-    futures::future::join_all((0..4).map(lane)).await;
+    futures::future::join_all((0..4).map(churn)).await;
     assert_eq!((driver.made(), driver.calls("delete") >= 200), (0, true));
     assert!(plane.api.list(&Resource::SECRETS.within("berth-system")).await.unwrap().is_empty());
 }

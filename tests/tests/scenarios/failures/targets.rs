@@ -7,7 +7,8 @@ async fn import(berth: &Berth, name: &str, login: &Login) {
     berth.ok(&format!("import {name} --kubeconfig import.kubeconfig --purpose lent")).await;
 }
 
-/// Scenarios 25 and 26: head-of-line blocking, and stale health.
+/// Guards against head-of-line blocking, where calls to a dead cluster hold up those to a healthy one, and against a
+/// Cluster that stays Ready after it has stopped answering.
 #[tokio::test]
 async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other() {
     let (berth, plane) = Berth::up("--plane target").await;
@@ -31,10 +32,11 @@ async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other
     signal(worker, Signal::CONT);
     plane.apply(access("free", "free", "view")).await;
     plane.granted("free").await;
-    // Eight run at once and each takes eight seconds to fail. Had the grant queued behind them, all would have failed.
+    // Had the grant queued behind the backlog, over 240 would have failed by now. Eight run at once and each takes
+    // eight seconds to fail, so 200 cannot fail within `PATIENCE`, and a slow machine cannot reach this limit.
     let failed =
         plane.list(Kind::Access).await.iter().filter(|access| readiness(access)["reason"] == "GrantFailed").count();
-    assert!(failed < 125, "{failed} had to fail first");
+    assert!(failed < 200, "{failed} had to fail first");
 
     assert_says(message(&plane.phase(Kind::Cluster, "clusters/a-silent", "Not Ready").await), "did not answer");
     assert_eq!(plane.place(request("later", "lent")).await, "clusters/b-healthy");
@@ -46,7 +48,7 @@ async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other
     plane.all_in(Kind::AccessRequest, 251, "Granted").await;
 }
 
-/// Scenario 23: our own credentials go stale.
+/// Guards against a worker that keeps using its cached admin credential after that has been replaced.
 #[tokio::test]
 async fn a_replaced_credential_is_picked_up_without_a_restart() {
     let (berth, plane) = Berth::up("--plane target").await;

@@ -6,7 +6,7 @@ use berth_model::manifest;
 use berth_tests::*;
 
 #[tokio::test]
-async fn the_chart_is_accepted_and_the_main_job_passes_under_its_rbac() {
+async fn the_chart_is_accepted_and_a_request_is_served_under_its_rbac() {
     let chart = root().join("deploy/helm/berth");
     succeeds(tool("helm").args(["lint", "--strict"]).arg(&chart)).await;
     let render = async |settings: &[&str]| {

@@ -49,7 +49,7 @@ impl Running {
 /// Waits until a command prints what `tests/golden/<name>.txt` holds. With `BERTH_BLESS=1`, writes that file.
 async fn golden(berth: &Berth, name: &str, arguments: &str) {
     let file = root().join(format!("tests/golden/{name}.txt"));
-    let printed = async || format!("$ berth {arguments}\n{}", without_chance(&berth.ok(arguments).await));
+    let printed = async || format!("$ berth {arguments}\n{}", without_random_parts(&berth.ok(arguments).await));
     if std::env::var_os("BERTH_BLESS").is_some() {
         std::fs::create_dir_all(file.with_file_name("")).unwrap();
         return std::fs::write(&file, printed().await).unwrap();
@@ -62,17 +62,17 @@ async fn golden(berth: &Berth, name: &str, arguments: &str) {
 }
 
 /// Replaces uids, and the hashes that are made from them.
-fn without_chance(text: &str) -> String {
-    let mut steady = String::new();
+fn without_random_parts(text: &str) -> String {
+    let mut stable = String::new();
     for piece in text.split_inclusive(|c: char| !c.is_ascii_alphanumeric() && c != '-') {
         let word = piece.trim_end_matches(|c: char| !c.is_ascii_alphanumeric());
         let last = word.rsplit('-').next().unwrap_or_default();
-        steady += &match (word.len(), last.len()) {
+        stable += &match (word.len(), last.len()) {
             (36, 12) => piece.replace(word, "<uid>"),
             (40, 40) => piece.replace(word, "<digest>"),
-            (length, 16) if length > 16 || steady.ends_with('.') => piece.replace(last, "<hash>"),
+            (length, 16) if length > 16 || stable.ends_with('.') => piece.replace(last, "<hash>"),
             _ => piece.into(),
         };
     }
-    steady
+    stable
 }

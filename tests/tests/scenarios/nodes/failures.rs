@@ -13,7 +13,8 @@ use tokio::{
     sync::mpsc,
 };
 
-/// Passes calls on to Docker. The first time that a change is asked for, Docker makes it, and the answer is held back.
+/// A proxy for Docker's API. The first time that it sees a changing call, it passes the call on and holds the answer
+/// back, so that the test can kill the worker after Docker has acted and before the worker knows.
 struct Tripwire {
     socket: PathBuf,
     changes: Arc<Mutex<Changes>>,

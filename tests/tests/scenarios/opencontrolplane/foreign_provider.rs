@@ -39,7 +39,7 @@ async fn foreign_provider(plane: &Plane) {
 
 #[tokio::test]
 async fn a_foreign_provider_serves_a_request_from_grant_to_deletion() {
-    let (_berth, plane) = Berth::up("").await;
+    let (_berth, plane) = Berth::shared("").await;
     let provider = async {
         loop {
             foreign_provider(&plane).await;

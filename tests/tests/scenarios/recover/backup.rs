@@ -16,7 +16,7 @@ fn version(object: &Value) -> u64 {
     text(&object["metadata"]["resourceVersion"]).parse().unwrap()
 }
 
-/// Scenario 4: create before adopt.
+/// Guards against a restore that creates clusters again instead of adopting those that still run.
 #[tokio::test]
 async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     let (berth, plane) = Berth::up("--plane team").await;
@@ -85,7 +85,7 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
 async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     let ((berth, plane), (other, others)) = futures::join!(Berth::up(""), Berth::up("--workers 0"));
     let driver = StandIn::install(&berth, &plane, "ci").await;
-    // The mark of use must be in a server that is not restored.
+    // A worker marks a used cluster inside that cluster. So the stand-in must not point at the plane that is restored.
     driver.prints(&others.kubeconfig());
     berth.ok("user add old --namespace old").await;
     let team = Plane::of(&berth.read("users/old/kubeconfig")).await;
@@ -144,7 +144,7 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert!(others.get(Kind::ClusterRequest, "own").await.is_some());
 }
 
-/// Scenario 5: the store goes back in time.
+/// The bus' store is replaced by an older copy. No old event may undo a later one.
 #[tokio::test]
 async fn a_bus_that_goes_back_in_time_catches_up_and_books_nothing_twice() {
     let (berth, plane) = Berth::up("").await;

@@ -24,7 +24,8 @@ async fn in_phase(plane: &Plane, space: &str, phase: &str) {
     plane.wait(Kind::Namespace, space, |space| annotation(space, "berth.dev/status").contains(&phase)).await;
 }
 
-/// Scenario 1: a cache miss read as a delete. Then scenario 6, a finalizer that needs a dead peer, on the same cluster.
+/// Guards against an empty cache that is read as a deletion, and then against a finalizer that waits for ever for a
+/// dead cluster.
 #[tokio::test]
 async fn spaces_outlive_a_lost_bus_and_only_force_ends_the_wait_for_a_dead_cluster() {
     let (berth, plane) = Berth::up("").await;
@@ -37,7 +38,7 @@ async fn spaces_outlive_a_lost_bus_and_only_force_ends_the_wait_for_a_dead_clust
     spaces(&plane, &names).await;
     let data = |space: &String| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "data", "namespace": space}});
     target.apply_all(names.iter().map(data)).await;
-    let home = berth.request("tenant --purpose shared").await.login.namespace.unwrap();
+    let tenant_namespace = berth.request("tenant --purpose shared").await.login.namespace.unwrap();
     assert_eq!(plane.assigned("tenant").await, "clusters/site");
     let kept = async || {
         let all = target.api.list(&Resource::CONFIG_MAPS.within("").with("fieldSelector", "metadata.name=data")).await;
@@ -66,7 +67,9 @@ async fn spaces_outlive_a_lost_bus_and_only_force_ends_the_wait_for_a_dead_clust
 
     let left = berth.ok("force-delete cluster/site --yes --reason flood").await;
     let log = audited(&berth, "forced").await.concat();
-    for leftover in [&proxy.address, "the namespace space19", &home, "default/tenant in plane platform, whose token"] {
+    for leftover in
+        [&proxy.address, "the namespace space19", &tenant_namespace, "default/tenant in plane platform, whose token"]
+    {
         assert_says(&left, leftover);
         assert_says(&log, leftover);
     }

@@ -14,19 +14,19 @@ async fn clusters_and_namespaces_whose_requests_are_missing_are_adopted_or_destr
         clusters.push(plane.place(request(name, "ci")).await);
     }
     let [kept, given, lost] = &clusters[..] else { unreachable!() };
-    let mut homes = Vec::new();
+    let mut namespaces = Vec::new();
     for name in ["stays", "goes", "lives"] {
         let namespace = berth.request(&format!("{name} --purpose team")).await.login.namespace.unwrap();
         let accesses = plane.list(Kind::Access).await;
-        let is_home =
+        let owns_namespace =
             |access: &&Value| access["spec"]["homeNamespace"] == namespace && access["spec"]["token"].is_null();
-        homes.push((name_of(&accesses.iter().find(is_home).unwrap()["metadata"]), namespace));
+        namespaces.push((name_of(&accesses.iter().find(owns_namespace).unwrap()["metadata"]), namespace));
     }
     let shared = plane.assigned("lives").await;
     assert_says(berth.refuses(&format!("destroy cluster/{lost} --yes")).await, "is no orphan");
-    assert_says(berth.refuses(&format!("destroy access/{} --yes", homes[1].0)).await, "is no orphan");
+    assert_says(berth.refuses(&format!("destroy access/{} --yes", namespaces[1].0)).await, "is no orphan");
 
-    // No service sees these go, as when their plane is restored.
+    // Delete the requests while the watcher is down, so that no service sees a deletion, as after a restore.
     berth.kill("watcher-platform").await;
     for name in ["kept", "given", "lost", "stays", "goes"] {
         plane.patch(Kind::ClusterRequest, name, json!({"metadata": {"finalizers": []}})).await;
@@ -42,12 +42,12 @@ async fn clusters_and_namespaces_whose_requests_are_missing_are_adopted_or_destr
     berth.ok(&format!("destroy cluster/{lost} --yes")).await;
     plane.gone(Kind::Cluster, lost).await;
 
-    berth.ok(&format!("adopt access/{}", homes[0].0)).await;
-    berth.ok(&format!("destroy access/{} --yes", homes[1].0)).await;
+    berth.ok(&format!("adopt access/{}", namespaces[0].0)).await;
+    berth.ok(&format!("destroy access/{} --yes", namespaces[1].0)).await;
     berth.ok(&format!("destroy cluster/{shared} --yes")).await;
-    plane.gone(Kind::Namespace, &homes[1].1).await;
-    plane.gone(Kind::Access, &homes[0].0).await;
-    assert_eq!(plane.get(Kind::Namespace, &homes[0].1).await.unwrap()["status"]["phase"], "Active");
+    plane.gone(Kind::Namespace, &namespaces[1].1).await;
+    plane.gone(Kind::Access, &namespaces[0].0).await;
+    assert_eq!(plane.get(Kind::Namespace, &namespaces[0].1).await.unwrap()["status"]["phase"], "Active");
     assert_eq!(tenants(&plane.phase(Kind::Cluster, &shared, "Ready").await).len(), 1);
     assert!(tenants(&plane.phase(Kind::Cluster, kept, "Ready").await).is_empty());
 

@@ -13,7 +13,7 @@ async fn pids(berth: &Berth) -> Vec<(String, i64)> {
 }
 
 #[tokio::test]
-async fn everything_serves_on_after_its_first_certificate_has_ended() {
+async fn everything_serves_on_after_its_first_certificate_has_expired() {
     let berth = Berth::unstarted();
     assert_says(fails(berth.command("up").env(lifetime::VARIABLE, "1d")).await, lifetime::VARIABLE);
     succeeds(berth.command("up --tls").env(lifetime::VARIABLE, "60s")).await;
@@ -29,7 +29,7 @@ async fn everything_serves_on_after_its_first_certificate_has_ended() {
     let before = (pids(&berth).await, servers.api_server.pid());
     let views = berth.read("services/views/tls.crt");
 
-    // The stored credential is the youngest, so by its end all the first certificates have ended.
+    // The stored credential was issued last, so once it has expired, all the first certificates have.
     let end: SystemTime = lifetime::expiry(&stored.login.certificate.as_ref().unwrap().0).unwrap().into();
     until("the first credential is refused", async || {
         SystemTime::now() > end && stored.api.list(&Resource::NAMESPACES.within("")).await.is_err()
@@ -37,7 +37,7 @@ async fn everything_serves_on_after_its_first_certificate_has_ended() {
     .await;
     assert_eq!(first.api.list(&Resource::NAMESPACES.within("")).await.unwrap_err().code(), Some(401));
 
-    // Each of these makes new connections, which an ended certificate on either side would stop.
+    // Each of these makes new connections, which an expired certificate on either side would prevent.
     assert!(Plane::of(&cluster.kubeconfig()).await.may_list(Resource::NAMESPACES, "").await);
     assert!(credential().await.may_list(Resource::NAMESPACES, "").await);
     berth.file("more.json", access("more", "a", "view").to_string());

@@ -1,4 +1,4 @@
-//! Ask for a cluster, use it, give it back.
+//! Request a cluster, use it and release it, by each route that a user has.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -7,7 +7,7 @@ use futures::StreamExt;
 
 #[tokio::test]
 async fn the_same_request_works_through_kubectl_publish_and_a_bare_nats_client() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let quickstart = root().join("examples/quickstart.yaml");
     let kubectl = |kubeconfig: std::path::PathBuf| {
         let mut command = tool("kubectl");
@@ -133,7 +133,7 @@ async fn a_local_cluster_is_private_runs_controllers_and_survives_restarts() {
 
 #[tokio::test]
 async fn run_passes_the_exit_code_on_and_always_releases() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     let driver = StandIn::install(&berth, &plane, "quick").await;
     let run = |flags: &str, script: &str| {
         let mut command = berth.command(&format!("run --purpose quick {flags} -- bash -c"));
@@ -152,7 +152,7 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     assert_says(berth.refuses("run --purpose nope -- true").await, "known purposes: dev, quick, shared");
     assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
 
-    // Asking again never shortens a request's life, and never passes over a new wish.
+    // Asking again never shortens a request's life, and never ignores a new requirement.
     berth.request("kept --purpose quick --ttl 2h").await;
     berth.request("kept --purpose quick --ttl 1s").await;
     assert_eq!(annotation(&plane.get(Kind::ClusterRequest, "kept").await.unwrap(), "berth.dev/ttl"), "2h");
@@ -168,8 +168,13 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     assert_eq!(interrupted.wait().await.unwrap().code(), Some(130));
     assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
 
-    // The command kills `berth run`, which leaves the clean-up to the time to live.
-    assert_eq!(run("--ttl 15s", "kill -KILL $PPID").output().await.unwrap().status.code(), None);
+    // The command kills `berth run`, which leaves the clean-up to the time to live. That is shortened only afterwards,
+    // since a short one could run out before the command starts.
+    assert_eq!(run("--ttl 1h", "kill -KILL $PPID").output().await.unwrap().status.code(), None);
+    let abandoned = plane.list(Kind::ClusterRequest).await.remove(0);
+    assert_eq!(annotation(&abandoned, "berth.dev/ttl"), "1h");
+    let expire = json!({"metadata": {"annotations": {"berth.dev/ttl": "1s"}}});
+    plane.patch(Kind::ClusterRequest, &name_of(&abandoned["metadata"]), expire).await;
     for kind in [Kind::ClusterRequest, Kind::AccessRequest, Kind::Cluster, Kind::Access] {
         plane.wait_all(kind, <[Value]>::is_empty).await;
     }

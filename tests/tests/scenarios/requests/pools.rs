@@ -50,7 +50,7 @@ async fn a_pool_refills_follows_its_template_and_never_hands_a_used_cluster_out_
     assert_eq!((driver.made(), plane.get(Kind::Cluster, &used).await.is_some()), (1, true));
 }
 
-/// Scenario 14: a two-record update that is not atomic.
+/// A binding takes two writes, to the Cluster and to the request. Guards against a crash between them.
 #[tokio::test]
 async fn half_made_bindings_heal_and_the_limit_holds() {
     let (berth, plane) = Berth::up("").await;
@@ -87,16 +87,16 @@ async fn half_made_bindings_heal_and_the_limit_holds() {
     tokio::select! { () = limits => unreachable!(), () = test => {} }
 }
 
-/// Scenario 16: a bad item at the head of the queue.
+/// Guards against a broken cluster at the head of the pool, which would be offered to every request.
 #[tokio::test]
 async fn a_broken_warm_cluster_is_passed_over_and_replaced() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     plane.purposes(json!({"ci": purpose("local", "Exclusive", json!({"warm": 1}))})).await;
     let oldest = pool(&plane, 1, 1).await.remove(0);
     plane.purposes(json!({"ci": {"warm": 2}})).await;
     let healthy = pool(&plane, 2, 2).await.into_iter().find(|name| *name != oldest).unwrap();
 
-    // With its store frozen, the worker's restart cannot mend it.
+    // While etcd is paused, the worker cannot mend the cluster by restarting its API server.
     let servers = berth.servers(&plane.get(Kind::Cluster, &oldest).await.unwrap());
     signal(servers.etcd.pid().unwrap(), Signal::STOP);
     signal(servers.api_server.pid().unwrap(), Signal::KILL);

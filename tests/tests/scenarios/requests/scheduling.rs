@@ -21,7 +21,7 @@ async fn burst(plane: &Plane) -> usize {
     clusters.len()
 }
 
-/// Scenario 13: check, then act, with no reservation.
+/// Guards against overbooking by a scheduler that checks for room and then binds, with no reservation between.
 #[tokio::test]
 async fn two_schedulers_fill_seven_clusters_with_twenty_requests() {
     let (_berth, plane) = Berth::up("--workers 0 --replicas 2").await;
@@ -30,15 +30,16 @@ async fn two_schedulers_fill_seven_clusters_with_twenty_requests() {
     tokio::select! { () = limits => unreachable!(), clusters = burst(&plane) => assert_eq!(clusters, 7) }
 }
 
-/// Scenario 13 with the lease out of action. Two leaders may then leave gaps in clusters, but never overbook one.
+/// Leader election is made to fail here. Two leaders may leave clusters partly empty, but must never overbook one.
 #[tokio::test]
 async fn two_schedulers_that_both_lead_never_overbook() {
     let (berth, plane) = Berth::up("--workers 0").await;
     plane.purposes(json!({"three": purpose("none", "Shared", json!({"tenancyCount": 3}))})).await;
-    // NATS ends a subscription that a reload forbids, so each in turn stops hearing heartbeats while it leads.
+    // NATS ends a subscription that a reload forbids. Each scheduler loses its subscription to the other's heartbeats
+    // while it leads, so both go on leading.
     let (accounts, first) = (berth.read("bus/accounts.conf"), berth.pid("scheduler").await);
-    let deafening = accounts.replace("berth.presence.scheduler", "nothing");
-    berth.reload_accounts(&deafening).await;
+    let no_heartbeats = accounts.replace("berth.presence.scheduler", "nothing");
+    berth.reload_accounts(&no_heartbeats).await;
     signal(first, Signal::STOP);
     berth.reload_accounts(&accounts).await;
     let second = format!("127.0.0.1:{}", berth_host::free_port([127, 0, 0, 1].into()).unwrap());
@@ -47,7 +48,7 @@ async fn two_schedulers_that_both_lead_never_overbook() {
     plane.phase(Kind::ClusterRequest, "witness", "Pending").await;
     plane.delete(Kind::ClusterRequest, "witness").await;
     plane.gone(Kind::ClusterRequest, "witness").await;
-    berth.reload_accounts(&deafening).await;
+    berth.reload_accounts(&no_heartbeats).await;
     signal(first, Signal::CONT);
     let addresses = [berth.health_address("scheduler").await, second];
     until("the first is awake", async || berth.endpoint("scheduler", "/readyz").await.contains(" 200 ")).await;
@@ -94,7 +95,7 @@ async fn configuration_is_live_and_an_invalid_one_leaves_the_last_good_one_in_fo
 
 #[tokio::test]
 async fn a_full_purpose_queues_first_come_first_served() {
-    let (_berth, plane) = Berth::up("--workers 0").await;
+    let (_berth, plane) = Berth::shared("--workers 0").await;
     let limits = watch_limits(&plane, 1, 2).await;
     let test = async {
         plane.purposes(json!({"few": purpose("none", "Exclusive", json!({"maxClusters": 2}))})).await;
@@ -125,7 +126,7 @@ async fn a_full_purpose_queues_first_come_first_served() {
 
 #[tokio::test]
 async fn time_to_live_is_enforced_limited_and_extended() {
-    let (berth, plane) = Berth::up("--workers 0").await;
+    let (berth, plane) = Berth::shared("--workers 0").await;
     plane.purposes(json!({"capped": purpose("none", "Exclusive", json!({"maxTTL": "3h"}))})).await;
     let lifetime = async |name: &str| {
         let request = plane.phase(Kind::ClusterRequest, name, "Granted").await;
@@ -157,7 +158,7 @@ async fn time_to_live_is_enforced_limited_and_extended() {
 
 #[tokio::test]
 async fn requests_are_placed_by_labels_and_version_and_never_on_a_closed_cluster() {
-    let (_berth, plane) = Berth::up("--workers 0").await;
+    let (_berth, plane) = Berth::shared("--workers 0").await;
     let versions = json!([{"version": "1.33.5"}, {"version": "1.34.1"}]);
     plane
         .apply(object(
@@ -183,17 +184,19 @@ async fn requests_are_placed_by_labels_and_version_and_never_on_a_closed_cluster
     plane.apply_all([existing("eu", "Shared", eu), existing("us", "Shared", json!({"region": "us"}))]).await;
     plane.purposes(json!({"any": purpose("theirs", "Shared", json!({}))})).await;
 
-    let wanting = |name, key: &str, value| annotated(request(name, "any"), &format!("berth.dev/{key}"), value);
-    assert_eq!(plane.place(wanting("a", "cluster-labels", "region=eu")).await, "default/eu");
-    assert_eq!(plane.place(wanting("b", "cluster-labels", "region in (eu, asia)")).await, "default/eu");
+    let requiring = |name, key: &str, value| annotated(request(name, "any"), &format!("berth.dev/{key}"), value);
+    assert_eq!(plane.place(requiring("a", "cluster-labels", "region=eu")).await, "default/eu");
+    assert_eq!(plane.place(requiring("b", "cluster-labels", "region in (eu, asia)")).await, "default/eu");
     assert_eq!(
-        plane.place(wanting("c", "kubernetes-version", "1.34")).await,
+        plane.place(requiring("c", "kubernetes-version", "1.34")).await,
         "default/us",
         "Balanced takes the emptier"
     );
-    let older = plane.place(wanting("d", "kubernetes-version", "1.33")).await;
+    let older = plane.place(requiring("d", "kubernetes-version", "1.33")).await;
     assert_eq!(plane.get(Kind::Cluster, &older).await.unwrap()["spec"]["kubernetes"]["version"], "1.33");
-    plane.apply_all([wanting("e", "kubernetes-version", "1.20"), wanting("f", "cluster-labels", "region=mars")]).await;
+    plane
+        .apply_all([requiring("e", "kubernetes-version", "1.20"), requiring("f", "cluster-labels", "region=mars")])
+        .await;
     plane.says(Kind::ClusterRequest, "e", "offers 1.33.5, 1.34.1").await;
     plane.says(Kind::ClusterRequest, "f", "no cluster with room has the labels").await;
     plane.apply(existing("mars", "Shared", json!({"region": "mars"}))).await;

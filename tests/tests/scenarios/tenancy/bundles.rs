@@ -69,7 +69,7 @@ async fn a_bundle_follows_its_selector_and_is_kept_as_it_says() {
 
 #[tokio::test]
 async fn a_warm_cluster_is_ready_only_with_its_bundles() {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::shared("").await;
     StandIn::install(&berth, &plane, "pool").await;
     let selector = json!({"berth.dev/warm": "true"});
     plane

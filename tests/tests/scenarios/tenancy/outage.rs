@@ -9,7 +9,8 @@ use super::fleet;
 /// Longer than any of a worker's timeouts.
 const OUTAGE: Duration = Duration::from_secs(30);
 
-/// Scenarios 7, 24 and 27: a false report of deletion, RBAC that only adds, and an outage read as deselection.
+/// Guards against three faults: a space reported as deleted while it still exists, RBAC that adds rights and never
+/// removes them, and an unreachable cluster treated as one that is no longer selected.
 #[tokio::test]
 async fn changes_wait_for_a_cluster_that_is_cut_off_and_nothing_is_lost() {
     let (_berth, plane, a, b) = fleet().await;

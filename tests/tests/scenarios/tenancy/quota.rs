@@ -23,7 +23,8 @@ async fn used(plane: &Plane, name: &str, resource: &str, wanted: i128) -> Value 
         .await
 }
 
-/// Scenarios 17 and 20: usage summed after the fact, and enforcement in the wrong place.
+/// Guards against usage that is summed only after pods are admitted, and against a quota that holds only while Berth's
+/// services run.
 #[tokio::test]
 async fn racing_pods_reach_the_quota_and_never_pass_it() {
     let (berth, plane, a, b) = fleet().await;
@@ -89,7 +90,7 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
     refusal(403, granted.api.delete(&Resource::QUOTAS.object("s2", "berth-team"), json!({})).await);
 }
 
-/// Scenarios 18 and 19: the update path, and stranded quota.
+/// Guards against quota that is stranded on an idle cluster, and against a pod that passes the quota by being resized.
 #[tokio::test]
 async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     let (_berth, plane, a, b) = fleet().await;

@@ -9,10 +9,10 @@ use super::{fleet, refusal};
 async fn spaces_keep_their_limits_their_owners_and_their_clusters() {
     let (berth, plane, a, b) = fleet().await;
     limits(&plane).await;
-    sight(&plane).await;
+    visibility(&plane).await;
     ownership(&plane, &a).await;
     access(&berth, &plane).await;
-    hang_ups(&berth, &plane, &b).await;
+    client_disconnects(&berth, &plane, &b).await;
     deletions(&plane, &a, &b).await;
 }
 
@@ -29,14 +29,14 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
     assert_eq!(plane.create_space("own", "team", "").await.unwrap()["status"]["state"], "Ready");
     plane.as_user("ana").insist_on_pod("own", "").await;
     refusal(403, plane.as_user("ana").create_pod("own", "").await);
-    slips(&berth, &plane).await;
+    misspelt_names(&berth, &plane).await;
     plane.delete_space("own").await.unwrap();
     plane.gone(Kind::Namespace, "own").await;
     plane.wait_all(Kind::Delivery, <[Value]>::is_empty).await;
 }
 
 /// A misspelt name does not look healthy.
-async fn slips(berth: &Berth, plane: &Plane) {
+async fn misspelt_names(berth: &Berth, plane: &Plane) {
     plane.apply(quota("taem", json!({"pods": 1}))).await;
     plane.says(Kind::AccountQuota, "taem", "there is no Account taem").await;
     let release = json!({"metadata": {"annotations": {"berth.dev/release": "clusters/none"}}});
@@ -54,7 +54,7 @@ async fn slips(berth: &Berth, plane: &Plane) {
     says("holds all that it should").await;
 }
 
-/// Scenario 17: twenty creations at once against a limit of three.
+/// Twenty creations at once against a limit of three. Counting the spaces and then creating one would pass the limit.
 async fn limits(plane: &Plane) {
     let mut team = account("team", &["ana"], json!({"limit": 3}));
     team["spec"]["clusters"] = json!([{"selector": {"matchLabels": {"site": "a"}}, "spaceLimit": 1}, {"selector": {"matchLabels": {"site": "b"}}}]);
@@ -67,13 +67,13 @@ async fn limits(plane: &Plane) {
     let mut clusters: Vec<String> = made.iter().flatten().map(|space| name_of(&space["spec"]["cluster"])).collect();
     clusters.sort();
     assert_eq!(clusters, ["clusters/a", "clusters/b", "clusters/b"]);
-    // Not one more was made and taken back.
+    // No namespace was created beyond the limit and then deleted again.
     assert_eq!((plane.api.list(&spaces).await.unwrap().len(), plane.calls("DELETE", "namespaces").await), (3, 0));
     plane.patch(Kind::Account, "team", json!({"spec": {"space": {"limit": null}}})).await;
     assert_says(refusal(403, ana.create_space("more", "", "a").await), "limit of 1");
 }
 
-async fn sight(plane: &Plane) {
+async fn visibility(plane: &Plane) {
     let mut other = account("other", &["bo"], json!({}));
     other["spec"]["clusters"] = json!([{"selector": {"matchLabels": {"site": "a"}}}]);
     plane.apply(other).await;
@@ -129,7 +129,7 @@ async fn ownership(plane: &Plane, a: &Target) {
     plane.api.merge(&path, &json!({"metadata": {"labels": {"network": "trusted"}}})).await.unwrap();
     a.admin.wait(Kind::Namespace, "bos", |namespace| namespace["metadata"]["labels"]["network"] == "trusted").await;
 
-    // What the account gives, it can take away.
+    // A label from the account's space template is set in the cluster, and goes back to its default when it is removed.
     const LEVEL: &str = "pod-security.kubernetes.io/enforce";
     for (given, level) in [(json!("privileged"), "privileged"), (Value::Null, "baseline")] {
         plane
@@ -152,7 +152,7 @@ async fn ownership(plane: &Plane, a: &Target) {
     assert!(a.admin.all(Resource::ROLE_BINDINGS, "theirs").await.is_empty());
 }
 
-/// Scenario 31: an unchecked role reference.
+/// A member gets no role beyond the account's, however the request refers to it.
 async fn access(berth: &Berth, plane: &Plane) {
     let (bo, role) = (plane.as_user("bo"), |name: &str| json!({"roleRefs": [{"kind": "ClusterRole", "name": name}]}));
     let asks = [
@@ -191,8 +191,8 @@ async fn access(berth: &Berth, plane: &Plane) {
     }
 }
 
-/// Scenario 11: the client hangs up partway through a creation, and through a deletion.
-async fn hang_ups(berth: &Berth, plane: &Plane, b: &Target) {
+/// The client disconnects partway through a creation, and through a deletion. Both must finish without it.
+async fn client_disconnects(berth: &Berth, plane: &Plane, b: &Target) {
     plane.apply_all([account("solo", &["cy"], json!({"limit": 1})), quota("solo", json!({"pods": 4}))]).await;
     let (cy, worker) = (plane.as_user("cy"), berth.pid("provider-1").await);
     signal(worker, Signal::STOP);
@@ -200,7 +200,7 @@ async fn hang_ups(berth: &Berth, plane: &Plane, b: &Target) {
         made = cy.create_space("brief", "", "b") => panic!("it returned with no worker: {made:?}"),
         _ = plane.wait(Kind::Namespace, "brief", |_| true) => {}
     }
-    // Views goes too, so that nothing is left of the call.
+    // Kill views too, so that no handler of the call can finish the work.
     berth.kill("views").await;
     signal(worker, Signal::CONT);
     b.admin.holds(Resource::ROLE_BINDINGS, "brief", "berth-members", |_| true).await;
@@ -225,14 +225,14 @@ async fn hang_ups(berth: &Berth, plane: &Plane, b: &Target) {
         .await;
 }
 
-/// Scenario 10: an undefined cascade.
+/// Deleting an Account or a Cluster deletes no space, and a new Account of the same name inherits none.
 async fn deletions(plane: &Plane, a: &Target, b: &Target) {
     let spaces = plane.as_user("ana").all(views("spaces"), "").await;
     assert_says(
         refusal(403, plane.api.delete(&views("accounts").object("", "team"), json!({})).await),
         "still has spaces",
     );
-    // An admin who takes the guard away, and gives the name to someone else.
+    // An admin removes the admission policy that protects the Account, and gives its name to someone else.
     let guards = Resource {
         namespaced: false,
         ..resource("admissionregistration.k8s.io/v1", "validatingadmissionpolicybindings")

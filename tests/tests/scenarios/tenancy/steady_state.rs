@@ -1,4 +1,4 @@
-//! What cannot be made right is left alone.
+//! An error that only a person can mend causes no loop of writes.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,7 @@ use berth_tests::*;
 
 const PLURALS: [&str; 5] = ["namespaces", "resourcequotas", "rolebindings", "configmaps", "clusterroles"];
 
-/// Scenario 29: a controller woken by its own writes. `BERTH_REST` sets the seconds to watch for.
+/// Guards against a controller that is woken by its own writes. `BERTH_REST` sets the seconds to watch for.
 #[tokio::test]
 async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
     let rest = Duration::from_secs(std::env::var("BERTH_REST").map_or(20, |seconds| seconds.parse().unwrap()));
@@ -49,16 +49,25 @@ async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
         }
         counts
     };
-    // The counters follow the writes by a moment.
-    let before = eventually("the counts agree twice", async || {
+    // A counter goes up a moment after its write, so wait until two readings agree.
+    let mut before = eventually("the counts agree twice", async || {
         Some(counts().await).zip(Some(counts().await)).filter(|(a, b)| a == b).ok_or(())
     })
     .await
     .0;
     let (started, tries) = (Instant::now(), cluster.admin.calls("APPLY", "services").await);
-    tokio::time::sleep(rest).await;
-    assert_eq!(counts().await, before);
-    // From 150 ms, doubling up to 22 s at the least.
+    // On a slow machine the set-up's last writes come late, so a period with writes is watched again. A loop of writes
+    // leaves no period without them.
+    loop {
+        tokio::time::sleep(rest).await;
+        let after = counts().await;
+        if after == before {
+            break;
+        }
+        assert!(started.elapsed() < PATIENCE, "the writes go on: from {before:?} to {after:?}");
+        before = after;
+    }
+    // The refused Service is retried with a back-off that starts at 150 ms, and doubles up to at least 22 s.
     let retries = cluster.admin.calls("APPLY", "services").await - tries;
     assert!(tries > 0 && retries <= 8 + started.elapsed().as_secs() / 22, "{retries} retries");
 }

@@ -18,9 +18,9 @@ fn instance(name: &str, template: &str, parameters: Value) -> Value {
     object(Kind::TemplateInstance, name, json!({"template": template, "sync": true, "parameters": parameters}))
 }
 
-/// Scenario 3: pruning before the view is complete.
+/// Guards against a restarted service that prunes objects before its cache is complete.
 #[tokio::test]
-async fn restarts_delete_nothing() {
+async fn a_restarted_service_prunes_nothing_before_its_cache_is_complete() {
     let (berth, plane, Target { admin: cluster, proxy: _proxy }) = one_cluster().await;
     let mandatory = json!({"templateInstances": [{"spec": {"template": "base", "sync": true}}]});
     plane
@@ -49,7 +49,7 @@ async fn restarts_delete_nothing() {
         }
         berth.ok("up").await;
     }
-    // A change that reaches every space shows that each has been looked at since.
+    // Once a change has reached every space, each has been reconciled since the last restart.
     plane.apply(template("base", json!([config_map("base", json!({"a": "c"}))]))).await;
     until("all follow", async || {
         cluster.all(Resource::CONFIG_MAPS, "").await.iter().filter(|map| map["data"]["a"] == "c").count() == 50
@@ -70,14 +70,15 @@ async fn templates_are_pruned_repaired_and_confined() {
     plane.let_everyone("author").await;
     plane.apply(account("team", &["ana"], json!({}))).await;
     plane.as_user("ana").create_space("own", "", "").await.unwrap();
-    upkeep(&plane, &cluster).await;
+    pruning_and_repair(&plane, &cluster).await;
     confinement(&plane, &cluster).await;
-    mandatory(&plane, &cluster).await;
-    charts(&berth, &plane, &cluster).await;
+    mandatory_templates(&plane, &cluster).await;
+    helm_charts(&berth, &plane, &cluster).await;
 }
 
-/// Scenarios 12 and 28: no pruning, and fighting another field manager. Then bad input.
-async fn upkeep(plane: &Plane, cluster: &Plane) {
+/// An object that leaves a template is pruned, another field manager's fields are left alone, and bad input keeps the
+/// last good objects.
+async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
     let (maps, kept) =
         (Resource::CONFIG_MAPS, annotated(config_map("kept", json!({})), "helm.sh/resource-policy", "keep"));
     let with = |manifests: Value| {
@@ -143,7 +144,7 @@ async fn upkeep(plane: &Plane, cluster: &Plane) {
     assert_eq!(left().await, "a c kept");
 }
 
-/// Scenario 30: a confused deputy.
+/// Guards against a confused deputy: a member must not get, through a template, what they may not create themselves.
 async fn confinement(plane: &Plane, cluster: &Plane) {
     let (ana, first) = (plane.as_user("ana"), config_map("first", json!({})));
     let rbac =
@@ -194,7 +195,7 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
     assert_eq!(made["data"], json!({"a": given, "b": format!("<{given}>")}));
 }
 
-async fn mandatory(plane: &Plane, cluster: &Plane) {
+async fn mandatory_templates(plane: &Plane, cluster: &Plane) {
     let bo = plane.as_user("bo");
     plane
         .apply(account(
@@ -220,13 +221,13 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
     let classes = Resource { namespaced: false, ..resource("scheduling.k8s.io/v1", "priorityclasses") };
     let rules = cluster.find(Resource::CONFIG_MAPS, "strict", "rules").await.unwrap();
     assert!(cluster.find(classes.clone(), "", "strict").await.is_some());
-    // The first binding there ever was came after the template.
+    // Members got their rights only after the mandatory objects were in place.
     let version = |object: &Value| text(&object["metadata"]["resourceVersion"]).parse::<u64>().unwrap();
     let first =
         in_time(bindings.map(Result::unwrap).filter(|event| std::future::ready(event.change == "ADDED")).next()).await;
     assert!(version(&first.unwrap().object) > version(&rules));
 
-    // A member cannot shed it.
+    // A member who deletes the mandatory instance, or replaces its object, gets it back.
     let old = plane.get(Kind::TemplateInstance, "strict/rules").await.unwrap();
     bo.delete(Kind::TemplateInstance, "strict/rules").await;
     plane
@@ -261,7 +262,7 @@ async fn mandatory(plane: &Plane, cluster: &Plane) {
     plane.holds(views("spaces"), "", "strict", |space| message(space).contains("bo can change it")).await;
 }
 
-async fn charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
+async fn helm_charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
     let charts = Charts::serve(berth, "localhost").await;
     charts.publish("app", "{apiVersion: v1, kind: ConfigMap, metadata: {name: {{ .Release.Name }} }, data: {v: {{ .Values | toJson | quote }} }}").await;
     let entry = |key: &str| json!({"namespace": "default", "name": "charts", "key": key});
