@@ -35,7 +35,7 @@ lint:
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
 		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh
 	tools="$$(deploy/install-tools.sh actionlint)" && "$$tools/actionlint" -shellcheck "$$tools/shellcheck" .github/workflows/*.yaml
-	tsc -p services/cli/src/commands/inspect/dashboard
+	tsc -p admin/dashboard
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.
 generate:

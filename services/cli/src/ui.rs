@@ -1,4 +1,4 @@
-//! Progress goes to stderr and data to stdout.
+//! The commands' input and output. Data goes to stdout, and progress to stderr, so that the data can be piped.
 
 use std::{
     io::{ErrorKind, Read, Write},
@@ -10,12 +10,12 @@ use anyhow::Context as _;
 use berth_model::{duration, manifest};
 pub use berth_terminal::*;
 
-/// Prints data, ending in one line break. A reader that has left, as `head` does, is no error.
+/// Prints data, ending in one line break. A closed pipe, as after `| head`, is not an error.
 pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {
     stream(format!("{}\n", text.as_ref().trim_end_matches('\n'))).map(drop)
 }
 
-/// Prints data as it is, and returns whether anyone still reads.
+/// Prints data as it is, and returns false once the pipe is closed, so that a watch can end.
 pub fn stream(text: impl AsRef<str>) -> anyhow::Result<bool> {
     match std::io::stdout().write_all(text.as_ref().as_bytes()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(false),
@@ -45,12 +45,12 @@ impl Grid {
     }
 }
 
-/// Lines up columns.
+/// Lines up the columns of a whole table, without a final line break.
 pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     Grid::default().lines(rows.iter().map(|row| row.to_vec()).collect()).trim_end_matches('\n').into()
 }
 
-/// A file itself, or the manifests in a folder, by name.
+/// The files that `-f PATH` names: that file, or the manifests in that folder, sorted by name.
 pub fn manifest_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     let is_manifest = |file: &PathBuf| {
         file.extension()
@@ -65,7 +65,7 @@ pub fn manifest_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Reads a file or, for `-`, stdin. It stops at a size that no manifest may have.
+/// Reads a file or, for `-`, stdin. Input above the size limit for manifests is refused without being read whole.
 pub fn read_input(path: &Path) -> anyhow::Result<Vec<u8>> {
     let about = || format!("cannot read {}", path.display());
     let source: Box<dyn Read> = if path == Path::new("-") {

@@ -95,6 +95,8 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
 }
 
 impl Views {
+    /// Serves one connection. This uses hyper directly: the client's certificate is checked for each connection, before
+    /// any HTTP, and every request goes to one handler, which authenticates it before it looks at the path.
     async fn serve(self, stream: TcpStream) {
         let stream = match self.front_proxy.accept(stream).await {
             Ok(stream) => stream,

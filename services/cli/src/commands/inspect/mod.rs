@@ -1,27 +1,20 @@
 //! The commands that read, explain, preview and change many objects at once.
-//!
-//! All of them read the `state` stream into a [`fleet::Fleet`], so they see what the services see, in every plane.
 
+mod args;
 mod bulk;
 mod dashboard;
 mod diff;
 mod events;
 mod explain;
-mod fleet;
 mod get;
-mod roll;
-mod select;
-mod shown;
-mod source;
-mod standing;
-mod table;
 mod tree;
 
+use berth_inspect::bulk::Field;
+use berth_install::Home;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::ui;
-use berth_install::Home;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -34,10 +27,10 @@ pub enum Command {
     #[command(after_help = "Examples:
   berth label clusters -l region=eu stage=prod
   berth label clusterrequest/mine team-")]
-    Label(bulk::Mark),
+    Label(bulk::EditMetadata),
     /// Set or remove annotations on many objects, after a preview
     #[command(after_help = "Example:\n  berth annotate clusterrequests -l team=ci berth.dev/ttl=1h --overwrite --yes")]
-    Annotate(bulk::Mark),
+    Annotate(bulk::EditMetadata),
     Delete(bulk::Delete),
     Dashboard(dashboard::Dashboard),
     /// Print a shell's completion script
@@ -56,8 +49,8 @@ impl Command {
             Self::Tree(command) => command.run(home).await,
             Self::Explain(command) => command.run(home).await,
             Self::Diff(command) => command.run(home).await,
-            Self::Label(command) => command.run(home, bulk::Field::Labels).await,
-            Self::Annotate(command) => command.run(home, bulk::Field::Annotations).await,
+            Self::Label(command) => command.run(home, Field::Labels).await,
+            Self::Annotate(command) => command.run(home, Field::Annotations).await,
             Self::Delete(command) => command.run(home).await,
             Self::Dashboard(command) => command.run(home).await,
             Self::Completion { shell } => {

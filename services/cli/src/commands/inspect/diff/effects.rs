@@ -2,6 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use berth_inspect::{
+    Health, ObjectStatus, is_listed,
+    names::{ObjectRef, title},
+};
 use berth_model::{Any, Key, Kind, Spec, brake::BRAKED, kinds::*, well_known};
 use serde::Serialize;
 use serde_json::Value;
@@ -9,10 +13,6 @@ use serde_json::Value;
 use super::{
     proposal::Proposal,
     world::{Objects, World},
-};
-use crate::commands::inspect::{
-    fleet::{identify, is_listed, title},
-    standing::{Health, Standing},
 };
 
 /// In the order in which they are listed for each cluster.
@@ -73,7 +73,7 @@ impl Comparison<'_> {
         let (key, world, is_proposed) = (last.key(), self.world, self.proposed.contains(last.key()));
         let cause = world.causes.get(key).cloned().unwrap_or_default();
         let cluster = self.cluster_of(last).or_else(|| self.cluster_of(old?));
-        let (was, is) = (old.map(Standing::of).unwrap_or_default(), new.map(Standing::of).unwrap_or_default());
+        let (was, is) = (old.map(ObjectStatus::of).unwrap_or_default(), new.map(ObjectStatus::of).unwrap_or_default());
         let mut effects: Vec<(&'static str, Key, String)> = Vec::new();
         let mut add = |verb, detail: &str| effects.push((verb, key.clone(), detail.into()));
         match (last, old, new) {
@@ -127,7 +127,7 @@ impl Comparison<'_> {
             effects.push((verb, key.clone(), self.obstacle(last, &is)));
         }
         for (verb, key, detail) in effects {
-            let (mut object, name) = (identify(&key), self.name(&key));
+            let (mut object, name) = (serde_json::json!(ObjectRef::from(&key)), self.name(&key));
             let title = title(&key).replace(&format!("/{}", key.name()), &format!("/{name}"));
             object["name"] = name.into();
             let detail = detail.trim_end_matches([';', ' ']).into();
@@ -190,18 +190,18 @@ impl Comparison<'_> {
     }
 
     /// The stand-in for the workers writes no status about what it leaves alone.
-    fn obstacle(&self, object: &Any, standing: &Standing) -> String {
+    fn obstacle(&self, object: &Any, status: &ObjectStatus) -> String {
         let meta = object.meta();
         match object {
             Any::Cluster(_) if meta.is_deleting() && meta.flag(well_known::PROTECTED) => "it is protected".into(),
-            Any::Cluster(_) if meta.is_deleting() && standing.reason != BRAKED => {
+            Any::Cluster(_) if meta.is_deleting() && status.reason != BRAKED => {
                 format!("its deletion waits for {}", meta.finalizers.join(", "))
             }
             Any::Cluster(cluster) if self.world.follow::<ClusterProfileSpec>(cluster.spec.profile_key()).is_none() => {
                 format!("its profile {} is not on offer", cluster.spec.profile)
             }
-            _ if standing.message.is_empty() => "no service would take it up".into(),
-            _ => standing.message.clone(),
+            _ if status.message.is_empty() => "no service would take it up".into(),
+            _ => status.message.clone(),
         }
     }
 }

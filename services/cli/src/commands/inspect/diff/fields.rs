@@ -2,13 +2,11 @@
 
 use std::{collections::BTreeSet, fmt};
 
+use berth_inspect::redact::{HIDDEN, each_secret_entry, strip_bookkeeping};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::{
-    commands::inspect::shown::{HIDDEN, each_secret_entry, strip},
-    ui,
-};
+use crate::ui;
 
 /// Stands before a Secret's entry while two objects are compared, so that it can be told from any other text.
 const SECRET: &str = "\0secret\0";
@@ -34,7 +32,7 @@ impl fmt::Display for Field {
 /// The part of an object that its author decides.
 pub fn authored(object: &Value) -> Value {
     let mut object = object.clone();
-    strip(&mut object);
+    strip_bookkeeping(&mut object);
     let Some(fields) = object.as_object_mut() else { return json!({}) };
     fields.remove("status");
     if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {

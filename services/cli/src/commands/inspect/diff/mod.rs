@@ -13,6 +13,7 @@ mod world;
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
+use berth_inspect::SyncWarnings;
 use berth_model::{DnsLabel, manifest};
 use chrono::Utc;
 use effects::Effect;
@@ -21,7 +22,7 @@ use serde_json::json;
 use services::Services;
 use world::World;
 
-use super::source::{Caveats, SourceArgs};
+use super::args::SourceArgs;
 use crate::ui::{self, Grid, Output};
 use berth_install::Home;
 
@@ -66,7 +67,7 @@ impl Diff {
                 bail!("plane {plane} is not synced, so nothing can be predicted: {cause}");
             }
         }
-        Caveats::default().say(&fleet, None);
+        SyncWarnings::default().report(&fleet, None);
         let mut proposals = Vec::new();
         for manifest in manifests {
             proposals.push(plane.propose(manifest, self.delete).await?);

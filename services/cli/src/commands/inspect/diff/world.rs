@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use berth_inspect::{Fleet, redact};
 use berth_model::{Any, Change, Key, Kind, Meta, Object, Op, Spec, Time, Write, names};
 use serde_json::{Value, json};
 
 use super::fields;
-use crate::commands::inspect::{fleet::Fleet, shown};
 
 pub type Objects = BTreeMap<Key, Any>;
 
@@ -72,7 +72,7 @@ impl<'a> World<'a> {
     fn json(&self, key: &Key) -> Option<Value> {
         self.get(key)?;
         let mut object = self.written.get(key).cloned().or_else(|| self.fleet.stored(key))?;
-        shown::strip(&mut object);
+        redact::strip_bookkeeping(&mut object);
         Some(object)
     }
 

@@ -1,11 +1,12 @@
-//! Root causes in words: from an object's own status, or from a reference that dangles.
+//! Takes the root cause from an object's own `Ready` condition.
 
 use berth_model::{Key, Kind, kinds::*};
 
-use super::{Finding, root};
-use crate::commands::inspect::{
-    fleet::{Fleet, address, flags, title},
-    standing::{Health, Standing},
+use super::finding::{Finding, root};
+use crate::{
+    fleet::Fleet,
+    names::{arguments, scope_flags, title},
+    status::{Health, ObjectStatus},
 };
 
 /// How the services' messages start their remedies.
@@ -36,8 +37,8 @@ const ADVICE: &[&str] = &[
 ];
 
 /// The status' message, as a cause and a remedy.
-pub fn own_words(fleet: &Fleet, key: &Key) -> Finding {
-    let Standing { health, reason, message, .. } = fleet.standing(key);
+pub(super) fn examine(fleet: &Fleet, key: &Key) -> Finding {
+    let ObjectStatus { health, reason, message, .. } = fleet.status(key);
     if health == Health::Fine {
         return Finding::Fine;
     }
@@ -62,7 +63,7 @@ pub fn own_words(fleet: &Fleet, key: &Key) -> Finding {
 
 /// For the reasons whose messages give none.
 fn remedy(fleet: &Fleet, key: &Key, reason: &str) -> Option<String> {
-    let again = || format!("delete it with `berth delete {}` and ask again", address(key));
+    let again = || format!("delete it with `berth delete {}` and ask again", arguments(key));
     Some(match (key.kind(), reason) {
         (Kind::Cluster, "DriverFailed") => {
             let profile = fleet.get::<ClusterProfileSpec>(&fleet.get::<ClusterSpec>(key)?.spec.profile_key()?)?;
@@ -72,11 +73,11 @@ fn remedy(fleet: &Fleet, key: &Key, reason: &str) -> Option<String> {
         (Kind::Cluster, "Unreachable" | "Unusable") => format!(
             "Bring the cluster or the way to it back. If it is gone for good, run `berth force-delete cluster/{}{}`",
             key.name(),
-            flags(key)
+            scope_flags(key)
         ),
         (Kind::Cluster, "UnsupportedVersion") => "Set spec.kubernetes.version to one that its profile offers".into(),
         (Kind::ClusterRequest, "UnsupportedVersion" | "NoMatchingCluster") => {
-            format!("Change what its annotations ask for with `berth annotate {} --overwrite`", address(key))
+            format!("Change what its annotations ask for with `berth annotate {} --overwrite`", arguments(key))
         }
         (Kind::AccessRequest, "DeniedByApprover") => format!("A denial stands: {}", again()),
         (Kind::SchedulerConfig, "InvalidConfiguration") => "Correct that field, and publish the SchedulerConfig again".into(),
@@ -84,34 +85,13 @@ fn remedy(fleet: &Fleet, key: &Key, reason: &str) -> Option<String> {
             "Remove what the platform plane objects to, such as a quota or an admission policy. Berth tries again by itself"
                 .into()
         }
-        (Kind::Access, _) if fleet.standing(key).health == Health::Stuck => {
+        (Kind::Access, _) if fleet.status(key).health == Health::Stuck => {
             "Make what is missing in the cluster, or ask for other rights. The worker tries again by itself".into()
         }
-        (Kind::Delivery, _) if fleet.standing(key).health == Health::Stuck => {
+        (Kind::Delivery, _) if fleet.status(key).health == Health::Stuck => {
             let source = fleet.get::<DeliverySpec>(key)?.source_key()?;
             format!("Correct {}, or clear the obstacle in the cluster. The worker tries again by itself", title(&source))
         }
         _ => return None,
     })
-}
-
-/// An object needs another that does not exist.
-pub fn missing(key: &Key, field: &str, other: &Key) -> Finding {
-    let remedy = match other.kind() {
-        Kind::SchedulerConfig => "Publish a SchedulerConfig named default that has this purpose".into(),
-        Kind::Cluster => format!("Restore that Cluster, or run `berth delete {}` and ask again", address(key)),
-        _ => format!("Publish {}, or run `berth delete {}`", title(other), address(key)),
-    };
-    root(format!("{} does not exist, and {} needs it ({field})", title(other), title(key)), remedy)
-}
-
-pub fn missing_profile(fleet: &Fleet, cluster: &Cluster) -> Finding {
-    let known: Vec<&str> = fleet.all::<ClusterProfileSpec>().map(|profile| profile.key.name()).take(10).collect();
-    root(
-        format!("no ProviderConfig offers the profile {}, so no worker takes {}", cluster.spec.profile, cluster.key),
-        format!(
-            "Publish a ProviderConfig with that profile, or ask again once the purpose names one that exists ({})",
-            if known.is_empty() { "there is none".into() } else { known.join(", ") }
-        ),
-    )
 }

@@ -1,4 +1,4 @@
-//! What a deletion waits for.
+//! Finds what the deletion of an object waits for.
 
 use berth_model::{
     Any, Key, Kind,
@@ -7,11 +7,18 @@ use berth_model::{
     well_known,
 };
 
-use super::{Finding, Root, causes, orphaned, outage, root, said};
-use crate::commands::inspect::fleet::{Fleet, address, flags, title};
+use super::{
+    conditions,
+    finding::{Finding, RootCause, orphaned, outage, paused, root, service_down},
+    unready::worker_problem,
+};
+use crate::{
+    fleet::Fleet,
+    names::{arguments, scope_flags, title},
+};
 
-/// One line for each finalizer.
-pub fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
+/// One line for each finalizer, which says who will remove it and when.
+pub(super) fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
     let line = |finalizer: &String| {
         let holder = match &**finalizer {
             well_known::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
@@ -38,10 +45,10 @@ fn tenant(object: &Any, finalizer: &str) -> Option<Target> {
     cluster.tenants().find(|tenant| tenant.finalizer() == finalizer).map(Target::Tenant)
 }
 
-pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
+pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
     let (key, meta) = (object.key(), object.meta());
     if meta.is_ignored() {
-        return causes::paused(key);
+        return paused(key);
     }
     let foreign = meta.finalizers.iter().find(|finalizer| !well_known::is_own_finalizer(finalizer)).map(|finalizer| {
         root(
@@ -49,67 +56,69 @@ pub fn examine(fleet: &Fleet, object: &Any) -> Finding {
             "Let the controller that owns it finish. If that is gone for good, take the finalizer out with `kubectl edit`",
         )
     });
-    let below = |kinds: &[Kind]| {
+    let child = |kinds: &[Kind]| {
         let found = fleet.graph.referrers(key).into_iter().filter(|other| kinds.contains(&other.key().kind()));
-        found.min_by_key(|other| !other.meta().is_deleting()).map(|other| Finding::See(other.key().clone()))
+        found.min_by_key(|other| !other.meta().is_deleting()).map(|other| Finding::WaitsFor(other.key().clone()))
     };
-    let own = match object {
+    let kind_specific = match object {
         _ if foreign.is_some() && !meta.finalizers.iter().any(|finalizer| well_known::is_own_finalizer(finalizer)) => {
             None
         }
-        // A worker waits for every other finalizer.
-        Any::Cluster(cluster) => return held(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster)),
-        Any::ClusterRequest(request) => causes::service_down(fleet, key.kind()).or_else(|| {
+        // A worker destroys a cluster only once all other finalizers are gone, so look at those first.
+        Any::Cluster(cluster) => {
+            return still_needed(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster));
+        }
+        Any::ClusterRequest(request) => service_down(fleet, key.kind()).or_else(|| {
             let cluster = fleet.get::<ClusterSpec>(&request.committed()?)?;
-            (cluster.meta.is_deleting() || cluster.meta.is_ignored()).then(|| Finding::See(cluster.key.clone()))
+            (cluster.meta.is_deleting() || cluster.meta.is_ignored()).then(|| Finding::WaitsFor(cluster.key.clone()))
         }),
         Any::Access(access) => access.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
         Any::Delivery(delivery) => delivery.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
-        Any::ProviderConfig(config) => in_use(fleet, config),
-        _ => causes::service_down(fleet, key.kind()).or_else(|| below(&[Kind::Access, Kind::Delivery])),
+        Any::ProviderConfig(config) => profile_in_use(fleet, config),
+        _ => service_down(fleet, key.kind()).or_else(|| child(&[Kind::Access, Kind::Delivery])),
     };
-    own.or(foreign).unwrap_or_else(|| match meta.finalizers.is_empty() && key.kind() == Kind::Namespace {
-        true => below(&[Kind::TemplateInstance]).unwrap_or_else(|| {
+    kind_specific.or(foreign).unwrap_or_else(|| match meta.finalizers.is_empty() && key.kind() == Kind::Namespace {
+        true => child(&[Kind::TemplateInstance]).unwrap_or_else(|| {
             root(
                 "the platform plane is emptying its namespace",
                 "Wait. `kubectl describe namespace` lists what is left",
             )
         }),
-        false => said::own_words(fleet, key),
+        false => conditions::examine(fleet, key),
     })
 }
 
-/// What keeps a deleted cluster running.
-fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
+/// What keeps a deleted cluster running: its protection, a request that is bound to it, or its spaces.
+fn still_needed(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     let (key, meta) = (&cluster.key, &cluster.meta);
     if meta.flag(well_known::PROTECTED) {
         let verb = if meta.label(well_known::PROTECTED).is_some() { "label" } else { "annotate" };
-        let remedy = format!("If it is meant to go, run `berth {verb} {} {}-`", address(key), well_known::PROTECTED);
+        let remedy = format!("If it is meant to go, run `berth {verb} {} {}-`", arguments(key), well_known::PROTECTED);
         return Some(root(format!("{key} is protected"), remedy));
     }
     for tenant in cluster.tenants() {
         match fleet.graph.resolve(&Target::Tenant(tenant.clone())) {
             Resolved::Found(request) if !request.meta().is_deleting() => {
                 let request = request.key();
-                let remedy = format!("Release it with `berth release {}{}`", request.name(), flags(request));
+                let remedy = format!("Release it with `berth release {}{}`", request.name(), scope_flags(request));
                 return Some(root(format!("{} still holds {key}", title(request)), remedy));
             }
-            Resolved::Found(request) if request.meta().is_ignored() => return Some(causes::paused(request.key())),
+            Resolved::Found(request) if request.meta().is_ignored() => return Some(paused(request.key())),
             Resolved::Found(_) => {}
             Resolved::Missing => return Some(orphaned(key, &fleet.graph.orphan(fleet.graph.get(key)?)?.cause)),
             Resolved::Unknown => return outage(fleet, &tenant.plane),
         }
     }
     if !meta.has_finalizer(well_known::SPACES_FINALIZER) {
-        return cluster.tenants().next().and_then(|_| causes::service_down(fleet, Kind::ClusterRequest));
+        return cluster.tenants().next().and_then(|_| service_down(fleet, Kind::ClusterRequest));
     }
     let spaces: Vec<&Any> =
         fleet.graph.referrers(key).into_iter().filter(|it| it.key().kind() == Kind::Namespace).collect();
     let staying: Vec<&str> = spaces.iter().filter(|it| !it.meta().is_deleting()).map(|it| it.key().name()).collect();
     Some(match (&staying[..], spaces.first()) {
-        ([], Some(leaving)) => Finding::See(leaving.key().clone()),
+        ([], Some(leaving)) => Finding::WaitsFor(leaving.key().clone()),
         ([], None) => root(format!("{key} holds the namespace of a space that is missing"), "See `berth get orphans`"),
-        _ if cluster.is_broken() => dead_target(cluster),
+        _ if cluster.is_broken() => failed_cluster(cluster),
         (staying, _) => root(
             format!("{key} still has {} of its spaces", staying.len()),
             format!("Save their data, and run `berth delete spaces {}`", staying[..staying.len().min(10)].join(" ")),
@@ -117,44 +126,50 @@ fn held(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     })
 }
 
+/// Why a cluster that nothing needs any more has not been destroyed.
 fn teardown(fleet: &Fleet, cluster: &Cluster) -> Finding {
-    match causes::unattended(fleet, cluster) {
-        Some(Finding::Root(Root { cause, remedy })) => root(cause, format!("{remedy}. {}", give_up(&cluster.key))),
-        _ if cluster.status.reason() == "DriverFailed" || cluster.is_broken() => dead_target(cluster),
-        _ => said::own_words(fleet, &cluster.key),
+    match worker_problem(fleet, cluster) {
+        Some(Finding::Root(RootCause { cause, remedy })) => {
+            root(cause, format!("{remedy}. {}", force_delete_hint(&cluster.key)))
+        }
+        _ if cluster.status.reason() == "DriverFailed" || cluster.is_broken() => failed_cluster(cluster),
+        _ => conditions::examine(fleet, &cluster.key),
     }
 }
 
-/// Why a cluster does not confirm that something was taken out of it.
+/// Why no worker has confirmed that a grant or a Delivery's objects were removed from this cluster.
 fn unconfirmed(fleet: &Fleet, key: &Key) -> Option<Finding> {
     let cluster = fleet.get::<ClusterSpec>(key)?;
-    match causes::unattended(fleet, cluster) {
-        Some(Finding::Root(Root { cause, remedy })) => Some(root(cause, format!("{remedy}. {}", give_up(key)))),
-        _ if cluster.meta.is_ignored() => Some(causes::paused(key)),
-        _ => (!cluster.status.is_ready() && cluster.status.is_stalled()).then(|| dead_target(cluster)),
+    match worker_problem(fleet, cluster) {
+        Some(Finding::Root(RootCause { cause, remedy })) => {
+            Some(root(cause, format!("{remedy}. {}", force_delete_hint(key))))
+        }
+        _ if cluster.meta.is_ignored() => Some(paused(key)),
+        _ => (!cluster.status.is_ready() && cluster.status.is_stalled()).then(|| failed_cluster(cluster)),
     }
 }
 
-fn dead_target(cluster: &Cluster) -> Finding {
+fn failed_cluster(cluster: &Cluster) -> Finding {
     root(
         format!("the deletion waits for {}, which has failed: {}", cluster.key, cluster.status.message()),
-        format!("Mend the cluster or its driver, and the deletion goes on. {}", give_up(&cluster.key)),
+        format!("Mend the cluster or its driver, and the deletion goes on. {}", force_delete_hint(&cluster.key)),
     )
 }
 
-fn give_up(cluster: &Key) -> String {
-    format!("If it is gone for good, run `berth force-delete {}`", address(cluster))
+fn force_delete_hint(cluster: &Key) -> String {
+    format!("If it is gone for good, run `berth force-delete {}`", arguments(cluster))
 }
 
-fn in_use(fleet: &Fleet, config: &ProviderConfig) -> Option<Finding> {
+/// A ProviderConfig is kept while a Cluster uses one of its profiles.
+fn profile_in_use(fleet: &Fleet, config: &ProviderConfig) -> Option<Finding> {
     let profiles = fleet.graph.referrers(&config.key).into_iter();
     let mut users = profiles.flat_map(|profile| fleet.graph.referrers(profile.key()));
     let cluster = users.find(|user| user.key().kind() == Kind::Cluster)?;
     Some(match cluster.meta().is_deleting() {
-        true => Finding::See(cluster.key().clone()),
+        true => Finding::WaitsFor(cluster.key().clone()),
         false => root(
             format!("{} uses one of its profiles, and only its driver can remove that", cluster.key()),
-            format!("Delete its clusters. `berth tree {}` lists them", address(&config.key)),
+            format!("Delete its clusters. `berth tree {}` lists them", arguments(&config.key)),
         ),
     })
 }

@@ -1,0 +1,42 @@
+//! The flags that these commands share.
+
+use std::path::PathBuf;
+
+use berth_inspect::{Fleet, Source, select::Scope};
+use berth_install::Home;
+use berth_model::{DnsLabel, Kind};
+
+#[derive(clap::Args)]
+pub struct SourceArgs {
+    /// The admin's bus context [default: bus.json in the state folder]
+    #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
+    bus: Option<PathBuf>,
+}
+
+impl SourceArgs {
+    /// Reads some kinds or, for `None`, all.
+    pub async fn open(&self, home: &Home, kinds: Option<Vec<Kind>>) -> anyhow::Result<(Source, Fleet)> {
+        Source::open(home, self.bus.as_deref(), kinds).await
+    }
+}
+
+#[derive(clap::Args)]
+pub struct ScopeArgs {
+    /// Only this namespace [default: all]
+    #[arg(short, long)]
+    namespace: Option<DnsLabel>,
+    /// Every namespace, as without --namespace
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// Only this plane [default: all]
+    #[arg(long)]
+    pub plane: Option<DnsLabel>,
+    #[command(flatten)]
+    pub source: SourceArgs,
+}
+
+impl ScopeArgs {
+    pub fn to_scope(&self) -> Scope {
+        Scope { namespace: self.namespace.clone(), plane: self.plane.clone() }
+    }
+}

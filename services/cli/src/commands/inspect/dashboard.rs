@@ -1,0 +1,28 @@
+//! `berth dashboard`.
+
+use berth_install::Home;
+
+use super::args::SourceArgs;
+use crate::ui;
+
+/// Serve a live page about the fleet on this host, and print its one-time address
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  berth dashboard\n  berth dashboard --port 8484")]
+pub struct Dashboard {
+    /// The port on 127.0.0.1 [default: a free one]
+    #[arg(long)]
+    port: Option<u16>,
+    #[command(flatten)]
+    source: SourceArgs,
+}
+
+impl Dashboard {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let dashboard = berth_dashboard::Dashboard::bind(self.port.unwrap_or(0)).await?;
+        let (mut source, mut fleet) = self.source.open(home, None).await?;
+        source.track_heartbeats(home, &mut fleet).await;
+        ui::done("the dashboard is served until you press Ctrl-C. Its address lets one browser in, once");
+        ui::data(dashboard.url())?;
+        dashboard.serve(source, fleet).await
+    }
+}

@@ -1,0 +1,41 @@
+//! `berth explain`.
+
+use berth_inspect::{Health, explain::Explanation, select::ResourceArg};
+use berth_install::Home;
+use berth_model::Kind;
+
+use super::args::ScopeArgs;
+use crate::ui::{self, Output};
+
+/// Say why an object is as it is: the root cause, and the remedy
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  berth explain clusterrequest/mine\n  berth explain cluster/prod-eu -o json")]
+pub struct Explain {
+    /// The object
+    #[arg(required = true, num_args = 1..=2, value_name = "KIND/NAME")]
+    words: Vec<String>,
+    /// The form of the explanation
+    #[arg(short, long, default_value = "text")]
+    output: Output,
+    #[command(flatten)]
+    scope: ScopeArgs,
+}
+
+impl Explain {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let (arg, scope) = (ResourceArg::parse(&self.words.join("/"))?, self.scope.to_scope());
+        let (mut source, mut fleet) = self.scope.source.open(home, None).await?;
+        // Waiting for heartbeats takes a second, so skip it for a healthy object. A Cluster needs them even then,
+        // because it stays Ready when its worker dies.
+        let key = scope.find_one(&fleet, &arg);
+        if !key.is_ok_and(|key| fleet.status(&key).health == Health::Fine && key.kind() != Kind::Cluster) {
+            source.track_heartbeats(home, &mut fleet).await;
+        }
+        // Look again, since a worker with no clusters is known only by its heartbeats.
+        let explanation = Explanation::of(&fleet, &scope.find_one(&fleet, &arg)?);
+        ui::data(match self.output {
+            Output::Json => format!("{:#}", serde_json::to_value(explanation)?),
+            Output::Text => explanation.to_string(),
+        })
+    }
+}
