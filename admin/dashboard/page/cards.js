@@ -1,87 +1,100 @@
 // @ts-check
-// How each card, and an object's detail, is drawn. overview.rs gives the rows their fields.
+// Draws the rows of each card, and the dialog about one object.
 
-import { badge, bar, clock, count, el, nameOf, opener } from "./parts.js";
+import { badge, bar, clock, count, el, nameOf, objectButton } from "./parts.js";
 
-/** @typedef {import("./parts.js").Key} Key */
-/** @typedef {import("./parts.js").State} State */
-/** @typedef {{object: Key, state: State} & Record<string, any>} Row */
-/** @typedef {{cluster: string, used: string, share: number}} Part */
-/** @typedef {{object: Key | null, title: string, state: State, children: TreeNode[]}} TreeNode */
+/** @typedef {import("./parts.js").ObjectRef} ObjectRef */
+/** @typedef {import("./parts.js").Status} Status */
+
+// These types mirror those of the same names in card.rs and overview.rs, and in berth-inspect.
+/** @typedef {{object: ObjectRef, state: Status}} Row */
+/** @typedef {Row & {since: string, cause: string | null}} ProblemRow */
+/** @typedef {Row & {requests: number}} PlaneRow */
+/** @typedef {Row & {group: string, count: number, targets: {object: ObjectRef, health: string}[]}} WorkerRow */
+/** @typedef {Row & {purposes: string[], profile: string, isWarm: boolean, tenants: number, capacity: number | null,
+ *   spaces: number}} ClusterRow */
+/** @typedef {Row & {purpose: string, warm: number, ready: number, starting: number, clusters: number,
+ *   most: number | null}} PoolRow */
+/** @typedef {Row & {request: ObjectRef, user: string | null, cluster: string, roles: string[], start: string,
+ *   end: string | null}} GrantRow */
+/** @typedef {{cluster: string, used: string, share: number}} QuotaPart */
+/** @typedef {{resource: string, used: string, hard: string, parts: QuotaPart[]}} QuotaBar */
+/** @typedef {Row & {account: string, bars: QuotaBar[]}} QuotaRow */
+/** @typedef {{object: ObjectRef | null, title: string, state: Status, children: Tree[]}} Tree */
+/** @typedef {{chain: (Row & {title: string})[], cause: string | null, remedy: string | null, passedOver: string[],
+ *   blockers: string[], dangling: string[]}} Explanation */
 
 /** @param {string} name @param {...(string | false | null)} more */
 const label = (name, ...more) =>
   el("span", "label", el("strong", "", name), el("span", "quiet", more.filter(Boolean).join(" · ")));
 
-/** @param {Key} key */
-const elsewhere = (key) => key.plane !== "platform" && `plane ${key.plane}`;
+/** @param {ObjectRef} object */
+const tenantPlane = (object) => object.plane !== "platform" && `plane ${object.plane}`;
 
-/** @param {Row} row */
-const trouble = ({ object, state, cause, since }) =>
-  opener(
+/** @param {ProblemRow} row */
+const problem = ({ object, state, cause, since }) =>
+  objectButton(
     object,
-    "row trouble",
-    label(nameOf(object), object.kind, elsewhere(object)),
+    "row problem",
+    label(nameOf(object), object.kind, tenantPlane(object)),
     badge(state),
     el("span", "why", cause ?? state.message),
     clock(since),
   );
 
-/** @param {Row} row */
+/** @param {ClusterRow} row */
 function cluster({ object, state, purposes, profile, isWarm, tenants, capacity, spaces }) {
-  const held = isWarm ? "warm" : capacity ? `${tenants} of ${capacity}` : count(tenants, "tenant");
+  const occupancy = isWarm ? "warm" : capacity ? `${tenants} of ${capacity}` : count(tenants, "tenant");
   const share = tenants / (capacity ?? Infinity);
-  return opener(
+  return objectButton(
     object,
     "row three",
     label(nameOf(object), purposes.join(", "), `profile ${profile}`, spaces > 0 && count(spaces, "space")),
     badge(state),
-    el("span", "meter", bar(`occupancy: ${held}`, [{ share, tone: "c0" }]), el("span", "", held)),
+    el("span", "meter", bar(`occupancy: ${occupancy}`, [{ share, tone: "c0" }]), el("span", "", occupancy)),
   );
 }
 
-/** @param {Row} row */
+/** @param {GrantRow} row */
 const grant = ({ request, state, user, cluster, roles, start, end }) =>
-  opener(
+  objectButton(
     request,
     "row three",
-    label(nameOf(request), elsewhere(request), `${roles.join(", ") || "no role"} on ${cluster}`, user),
+    label(nameOf(request), tenantPlane(request), `${roles.join(", ") || "no role"} on ${cluster}`, user),
     badge(state),
     end ? clock(start, end) : el("span", "quiet end", "no time limit"),
   );
 
-/** @param {Row} row */
+/** @param {PlaneRow} row */
 const plane = ({ object, state, requests }) =>
-  opener(object, "row", label(object.name, state.message || count(requests, "request")), badge(state));
+  objectButton(object, "row", label(object.name, state.message || count(requests, "request")), badge(state));
 
-/** @param {Row} row */
+/** @param {WorkerRow} row */
 function worker({ object, state, group, count: all, targets }) {
   const squares = el("div", "targets");
   for (const target of targets) {
-    const square = opener(target.object, `target ${target.health}`);
+    const square = objectButton(target.object, `target ${target.health}`);
     square.title = `${nameOf(target.object)}: ${target.health}`;
-    // The worker's own tree lists them for the keyboard.
+    // Tabbing through dozens of squares would be slow. The worker's dialog lists the same clusters.
     square.tabIndex = -1;
     squares.append(square);
   }
   if (all > targets.length) squares.append(el("span", "quiet", `+${all - targets.length}`));
   const name = label(object.name, `group ${group}`, count(all, "target"));
-  return el("div", "", opener(object, "row", name, state.phase && badge(state)), all > 0 && squares);
+  return el("div", "", objectButton(object, "row", name, state.phase && badge(state)), all > 0 && squares);
 }
 
-/** @param {Row} row */
+/** @param {PoolRow} row */
 function pool({ object, purpose, warm, ready, starting, clusters, most }) {
   const text = warm ? `${ready} of ${warm} warm` : "no pool";
   const parts = [{ share: ready / warm, tone: "fine" }, { share: starting / warm, tone: "waiting" }];
   const size = most === null ? count(clusters, "cluster") : `${clusters} of ${count(most, "cluster")}`;
   const meter = warm ? el("span", "meter", bar(text, parts), el("span", "", text)) : el("span", "quiet", text);
-  return opener(object, "row", label(purpose, size), meter);
+  return objectButton(object, "row", label(purpose, size), meter);
 }
 
-/** @param {Row} row */
-function quota({ object, state, account, ...rest }) {
-  /** @type {{resource: string, used: string, hard: string, parts: Part[]}[]} */
-  const bars = rest.bars;
+/** @param {QuotaRow} row */
+function quota({ object, state, account, bars }) {
   const clusters = (bars[0]?.parts ?? []).map((part) => part.cluster);
   const charts = el("span", "charts");
   for (const { resource, used, hard, parts } of bars) {
@@ -92,14 +105,16 @@ function quota({ object, state, account, ...rest }) {
   }
   const keys = clusters.slice(0, 4).map((name, at) => el("span", "", el("i", `c${at}`), name));
   const legend = el("span", "legend quiet", ...keys, clusters.length > 4 && `+${clusters.length - 4}`);
-  return opener(object, "row", label(object.name, `account ${account}`), badge(state), charts, legend);
+  return objectButton(object, "row", label(object.name, `account ${account}`), badge(state), charts, legend);
 }
 
-/** Each card's title, what it says when it is empty (or nothing, to hide it), and its rows.
- * @type {Record<string, [string, string, (row: Row) => HTMLElement]>} */
+/**
+ * For each card: its title, its text when it has no rows ("" hides the card), and the function that draws a row.
+ * @type {Record<string, [string, string, (row: any) => HTMLElement]>}
+ */
 export const CARDS = {
-  waiting: ["Waiting requests", "Nobody waits.", trouble],
-  attention: ["Needs attention", "", trouble],
+  waiting: ["Waiting requests", "Nobody waits.", problem],
+  attention: ["Needs attention", "", problem],
   clusters: ["Clusters", "There is no cluster yet.", cluster],
   grants: ["Grants", "Nobody has access.", grant],
   planes: ["Planes", "No plane has reported.", plane],
@@ -108,22 +123,22 @@ export const CARDS = {
   quotas: ["Quotas", "There is no AccountQuota.", quota],
 };
 
-/** @param {TreeNode} node @returns {HTMLElement} */
+/** @param {Tree} node @returns {HTMLElement} */
 function branch({ object, title, state, children }) {
   const parts = [el("span", "", title), state.phase && badge(state)];
-  const line = object ? opener(object, "node", ...parts) : el("span", "node", ...parts);
+  const line = object ? objectButton(object, "node", ...parts) : el("span", "node", ...parts);
   return el("li", "", line, children.length > 0 && el("ul", "", ...children.map(branch)));
 }
 
-/** @param {{explanation: Record<string, any>, tree: TreeNode}} detail */
+/** @param {{explanation: Explanation, tree: Tree}} detail */
 export function detail({ explanation, tree }) {
   const { cause, remedy, chain, passedOver, blockers, dangling } = explanation;
-  // Commands stand between backticks.
+  // A remedy has its commands between backticks, so every second piece is code.
   const advice = `${remedy}`.split("`").map((text, at) => (at % 2 ? el("code", "", text) : text));
   const verdict = cause
     ? el("div", "verdict", el("h3", "", "Cause"), el("p", "", cause), el("h3", "", "Remedy"), el("p", "", ...advice))
     : el("div", "verdict well", el("p", "", "Nothing holds it up."));
-  const steps = chain.map((/** @type {TreeNode} */ { title, state }) =>
+  const steps = chain.map(({ title, state }) =>
     el("li", "", el("span", "node", el("strong", "", title), badge(state)), el("p", "quiet", state.message)),
   );
   /** @param {string} heading @param {string[]} lines */

@@ -1,8 +1,8 @@
 // @ts-check
-// Keeps the page up to date, and answers the mouse and the keyboard.
+// Keeps the page up to date, and handles the mouse and the keyboard.
 
 import { CARDS, detail } from "./cards.js";
-import { el, tick } from "./parts.js";
+import { el, updateClocks } from "./parts.js";
 
 /** @typedef {import("./cards.js").Row} Row */
 /** @typedef {{total: number, fine: number, matching: number, isFull: boolean, rows: Row[]}} Card */
@@ -12,18 +12,20 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 const dialog = /** @type {HTMLDialogElement} */ (byId("detail"));
 
-/** The filter, and the number of rows of each card that was asked for more. */
+/** The parameters of /overview: the filter, and the number of rows of each card on which "Show more" was pressed. */
 const query = new URLSearchParams();
 /** What each part of the page was last drawn from. @type {Map<string, string>} */
 const drawn = new Map();
-let call = new AbortController();
-/** The object in the dialog, as a query. */
+/** Aborted when the query changes, since the server would otherwise hold the call until the fleet does. */
+let pendingPoll = new AbortController();
+/** The object in the dialog, as the query string of /object. */
 let opened = "";
-/** How far the server's clock is ahead. */
-let skew = 0;
+/** How many milliseconds the server's clock is ahead of the browser's. */
+let clockSkew = 0;
 
 /**
- * Draws a part again if its data has changed, and leaves the focus where it was.
+ * Redraws a part of the page if its data has changed. That replaces its buttons, so the keyboard's focus is moved to
+ * the new button for the same object, or else to the one in the same place.
  * @param {string} id
  * @param {unknown} data
  * @param {() => (Node | string | false)[]} children
@@ -41,7 +43,7 @@ function draw(id, data, children) {
 }
 
 /** @param {Record<string, Card>} cards @param {[string, string][]} outages */
-function show(cards, outages) {
+function drawOverview(cards, outages) {
   for (const [id, [title, empty, row]] of Object.entries(CARDS)) {
     const { total, matching, isFull, rows } = cards[id];
     byId(id).hidden = total === 0 && !empty;
@@ -50,7 +52,7 @@ function show(cards, outages) {
       const more = isFull
         ? el("p", "quiet", `Filter to find the other ${rest}.`)
         : el("button", "more", `Show more (${rest})`);
-      more.onclick = () => ask(id, String(rows.length + 50));
+      more.onclick = () => setQuery(id, String(rows.length + 50));
       const size = (matching < total ? `${matching.toLocaleString("en")} of ` : "") + total.toLocaleString("en");
       const nothing = rows.length === 0 && el("p", "quiet", total ? "Nothing matches." : empty);
       const heading = el("h2", "", title, el("span", "quiet", size));
@@ -75,46 +77,50 @@ function show(cards, outages) {
   draw("outages", outages, () =>
     outages.map(([plane, cause]) => el("p", "", `Plane ${plane} is not synced, so its objects may be old: ${cause}`)),
   );
-  tick(Date.now() + skew);
+  updateClocks(Date.now() + clockSkew);
 }
 
 /**
- * Changes the query, and asks at once.
+ * Changes one parameter, and restarts the poll with it.
  * @param {string} name
  * @param {string} value
  */
-function ask(name, value) {
+function setQuery(name, value) {
   query.set(name, value);
-  call.abort();
+  pendingPoll.abort();
 }
 
 /** @param {string} health @param {string} text */
-const link = (health, text) => Object.assign(byId("link"), { className: `state ${health}`, textContent: text });
+const showConnection = (health, text) =>
+  Object.assign(byId("link"), { className: `state ${health}`, textContent: text });
 
-/** The server answers when it has something newer than `after`. */
-async function follow() {
+/** Long-polls for ever. The server answers once its version differs from `after`, so at once for 0. */
+async function poll() {
   for (let after = 0; ; ) {
-    call = new AbortController();
+    pendingPoll = new AbortController();
     let pause = 250;
     try {
-      const response = await fetch(`/overview?after=${after}&${query}`, { signal: call.signal });
-      if (response.status === 401) return link("stuck", "Signed out: open the new address");
+      const response = await fetch(`/overview?after=${after}&${query}`, { signal: pendingPoll.signal });
+      if (response.status === 401) return showConnection("stuck", "Signed out: open the new address");
       const { version, now, cards, outages } = await response.json();
-      [after, skew] = [version, Date.parse(now) - Date.now()];
-      show(cards, outages);
-      link("fine", "Live");
+      [after, clockSkew] = [version, Date.parse(now) - Date.now()];
+      drawOverview(cards, outages);
+      showConnection("fine", "Live");
       if (dialog.open) await explain(opened);
     } catch {
-      if (!call.signal.aborted) link("stuck", "Not connected");
-      pause = call.signal.aborted ? 50 : 1000;
+      if (!pendingPoll.signal.aborted) showConnection("stuck", "Not connected");
+      pause = pendingPoll.signal.aborted ? 50 : 1000;
       after = 0;
     }
     await new Promise((resume) => setTimeout(resume, pause));
-    if (call.signal.aborted) after = 0;
+    if (pendingPoll.signal.aborted) after = 0;
   }
 }
 
-/** @param {string} object */
+/**
+ * Fills the dialog. A late answer is dropped if another object has been opened meanwhile.
+ * @param {string} object
+ */
 async function explain(object) {
   opened = object;
   const response = await fetch(`/object?${object}`);
@@ -124,24 +130,24 @@ async function explain(object) {
   draw("detail-body", data, () => (data ? detail(data) : [el("p", "quiet", "It is gone.")]));
 }
 
-/** Where the focus returns to. Its button may have been drawn again meanwhile. */
-let origin = "";
+/** The object whose button opened the dialog. The browser cannot give the focus back to it if it has been redrawn. */
+let openedFrom = "";
 
 document.addEventListener("click", async ({ target }) => {
   if (target === dialog || target === byId("close")) return dialog.close();
   const button = target instanceof Element && target.closest("[data-object]");
   if (!(button instanceof HTMLElement) || !button.dataset.object) return;
-  if (!dialog.open) origin = button.dataset.object;
+  if (!dialog.open) openedFrom = button.dataset.object;
   await explain(button.dataset.object);
   if (!dialog.open) dialog.showModal();
 });
 
-// This event comes up to a frame late, and by then a key may have moved the focus.
+// This event comes up to a frame late. If a key has moved the focus by then, leave it there.
 dialog.addEventListener("close", () => {
   const focus = document.activeElement;
   if (dialog.open || (focus !== document.body && !dialog.contains(focus))) return;
   const buttons = [...document.querySelectorAll("button")].filter((button) => button.closest("main"));
-  buttons.find((button) => button.dataset.object === origin)?.focus();
+  buttons.find((button) => button.dataset.object === openedFrom)?.focus();
 });
 
 document.addEventListener("keydown", (event) => {
@@ -157,7 +163,7 @@ document.addEventListener("keydown", (event) => {
   (stops[stops.findIndex((stop) => stop === document.activeElement) + step] ?? (step < 0 ? filter : null))?.focus();
 });
 
-filter.addEventListener("input", () => ask("q", filter.value));
+filter.addEventListener("input", () => setQuery("q", filter.value));
 
 const root = document.documentElement;
 root.dataset.theme = localStorage.getItem("theme") ?? "";
@@ -166,5 +172,5 @@ byId("theme").onclick = () => {
   localStorage.setItem("theme", root.dataset.theme);
 };
 
-setInterval(() => tick(Date.now() + skew), 1000);
-follow();
+setInterval(() => updateClocks(Date.now() + clockSkew), 1000);
+poll();

@@ -1,11 +1,12 @@
 // @ts-check
-// The pieces that cards are made of. Text enters the page only as text nodes.
+// The elements that cards are made of. Text enters the page only as text nodes, so it is never parsed as HTML.
 
-/** @typedef {{plane: string, kind: string, namespace: string, name: string}} Key */
-/** @typedef {{health: "stuck" | "waiting" | "unknown" | "fine", phase: string, message: string}} State */
+/** @typedef {{plane: string, kind: string, namespace: string, name: string}} ObjectRef */
+/** @typedef {{health: "stuck" | "waiting" | "unknown" | "fine", phase: string, message: string}} Status */
 /** @typedef {Node | string | null | false | undefined} Child */
 
 /**
+ * Creates an element. Falsy children are skipped, so `condition && child` may be passed.
  * @param {string} tag
  * @param {string} classes
  * @param {...Child} children
@@ -17,31 +18,32 @@ export function el(tag, classes, ...children) {
   return element;
 }
 
-/** @param {Key} key */
-export const nameOf = (key) => (key.namespace ? `${key.namespace}/${key.name}` : key.name);
+/** @param {ObjectRef} object */
+export const nameOf = (object) => (object.namespace ? `${object.namespace}/${object.name}` : object.name);
 
 /** @param {number} number @param {string} noun */
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
 /**
  * A button that opens an object's explanation.
- * @param {Key} key
+ * @param {ObjectRef} object
  * @param {string} classes
  * @param {...Child} children
  */
-export function opener(key, classes, ...children) {
+export function objectButton(object, classes, ...children) {
   const button = el("button", classes, ...children);
-  button.dataset.object = new URLSearchParams(key).toString();
+  button.dataset.object = new URLSearchParams(object).toString();
   return button;
 }
 
-/** @param {State} state */
+/** @param {Status} state */
 export const badge = (state) =>
   el("span", `state ${state.health}`, state.phase || (state.health === "waiting" ? "Pending" : ""));
 
 /**
- * @param {string} label What it shows, for those who do not see it.
- * @param {{share: number, tone: string}[]} parts
+ * A stacked bar.
+ * @param {string} label For screen readers, and as a tooltip.
+ * @param {{share: number, tone: string}[]} parts Each has a fraction of the width, and a CSS class for its colour.
  */
 export function bar(label, parts) {
   const whole = el("span", "bar");
@@ -57,7 +59,7 @@ export function bar(label, parts) {
 }
 
 /**
- * The time since `start` or, with an `end`, the time that is left. {@link tick} fills it in.
+ * The time since `start` or, with an `end`, the time that is left. {@link updateClocks} fills it in.
  * @param {string} start
  * @param {string} [end]
  */
@@ -68,18 +70,21 @@ export function clock(start, end) {
   return whole;
 }
 
-/** @param {number} now */
-export function tick(now) {
+/**
+ * Updates every {@link clock} in place, so that times advance without a call to the server.
+ * @param {number} now
+ */
+export function updateClocks(now) {
   for (const clock of /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll(".clock"))) {
     const [start, end] = [Date.parse(clock.dataset.start ?? ""), Date.parse(clock.dataset.end ?? "")];
     const [time, part] = [clock.querySelector("time"), clock.querySelector(".bar span")];
-    if (time) time.textContent = end ? `${span(end - now)} left` : span(now - start);
+    if (time) time.textContent = end ? `${formatDuration(end - now)} left` : formatDuration(now - start);
     if (part instanceof HTMLElement) part.style.width = `${Math.max(0, (end - now) / (end - start)) * 100}%`;
   }
 }
 
 /** @param {number} milliseconds */
-function span(milliseconds) {
+function formatDuration(milliseconds) {
   const seconds = Math.max(0, Math.floor(milliseconds / 1000));
   const [minutes, hours, days] = [60, 3600, 86400].map((unit) => Math.floor(seconds / unit));
   if (days) return `${days}d ${hours % 24}h`;
