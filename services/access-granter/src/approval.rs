@@ -1,6 +1,6 @@
 //! AccessApprovals, by which another user approves, denies or revokes a request.
 
-use berth_model::{Key, Known, Op, Plan, Readiness, Write, kinds::*, well_known};
+use berth_model::{Explanation, Key, Known, Op, Plan, Readiness, Reason, Write, kinds::*, well_known};
 
 use crate::index::{Term, View};
 
@@ -55,7 +55,7 @@ pub(crate) fn count_approvals(
     let mut approvers: Vec<String> = Vec::new();
     for approval in approvals_of(view, &requester).filter(is_valid) {
         if approval.decision != Ruling::Approve {
-            return Err(Readiness::stalled(phase::DENIED, "DeniedByApprover", describe(approval)));
+            return Err(Readiness::stalled(phase::DENIED, Reason::DeniedByApprover, describe(approval)));
         }
         if !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &approval.approver)) {
             approvers.push(approval.approver.clone());
@@ -66,16 +66,12 @@ pub(crate) fn count_approvals(
     }
     let Requester { plane, namespace, name, .. } = requester;
     let command = format!("berth access approve {name} --namespace {namespace} --plane {plane} --digest {digest}");
-    let message = format!(
-        "it has {} of the {needed} approvals that {} asks for. Another user can run: {command}",
-        approvers.len(),
-        policy.key
+    let message = Explanation::new(
+        format!("it has {} of the {needed} approvals that {} asks for", approvers.len(), policy.key),
+        format!("Another user can run: {command}"),
     );
-    Err(Readiness::reconciling(phase::PENDING, AWAITING_APPROVAL, message))
+    Err(Readiness::reconciling(phase::PENDING, Reason::AwaitingApproval, message))
 }
-
-/// The reason on a request that a policy allows once it is approved.
-pub(crate) const AWAITING_APPROVAL: &str = "AwaitingApproval";
 
 /// Records an approval in the audit log, and deletes it once its request and the request's Access are both gone.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
@@ -83,7 +79,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::idle());
     };
     let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
-    if let Some(write) = approval.set_conditions(&Readiness::ready("Recorded", "Recorded", describe(spec)), view.now) {
+    if let Some(write) =
+        approval.set_conditions(&Readiness::ready("Recorded", Reason::Recorded, describe(spec)), view.now)
+    {
         let cluster = request.and_then(|key| view.last_seen::<AccessRequestSpec>(&key)?.spec.cluster_ref.clone());
         return Ok(Plan::of([write.audited(action(spec.decision), describe(spec)).concerning(cluster)]));
     }

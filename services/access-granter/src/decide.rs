@@ -1,10 +1,11 @@
 //! Decides whether an AccessRequest is allowed, and with which rights.
 
-use berth_model::{Key, Kind, Known, Readiness, Time, Unknown, duration, kinds::*, node_access, well_known};
+use berth_model::{
+    Explanation, Key, Kind, Known, Readiness, Reason, Time, Unknown, duration, kinds::*, node_access, well_known,
+};
 
 use crate::{
     access,
-    approval::AWAITING_APPROVAL,
     index::{Term, View},
     policy, shared_cluster, space, tenant_namespace,
 };
@@ -38,7 +39,7 @@ impl Withheld<'_> {
     /// Whether the request lacks only approvals. An approver has to see which cluster is meant, so such a request gets
     /// its clusterRef before it is granted.
     pub fn awaits_approval(&self) -> bool {
-        self.status.reason() == AWAITING_APPROVAL
+        self.status.reason() == Reason::AwaitingApproval
     }
 }
 
@@ -59,7 +60,8 @@ pub(crate) struct Decision<'a> {
 /// When a request's time to live ends.
 pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Readiness> {
     let ttl = request.spec.ttl.as_deref().map(duration::parse).transpose();
-    let ttl = ttl.map_err(|error| Readiness::stalled(phase::PENDING, "InvalidTTL", format!("spec.ttl: {error}")))?;
+    let ttl =
+        ttl.map_err(|error| Readiness::stalled(phase::PENDING, Reason::InvalidTTL, format!("spec.ttl: {error}")))?;
     Ok(ttl.and_then(|ttl| request.meta.creation_timestamp.checked_add_signed(ttl)))
 }
 
@@ -72,7 +74,7 @@ pub(crate) fn decide<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Resu
     }
 }
 
-fn invalid(reason: &str, message: String) -> Readiness {
+fn invalid(reason: Reason, message: impl Into<Explanation>) -> Readiness {
     Readiness::stalled(phase::PENDING, reason, message)
 }
 
@@ -118,7 +120,7 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         Err(refusal) => {
             let withheld = |status| NotGranted::Withheld(Box::new(Withheld { status, cluster: Some(cluster) }));
             let policy::Allowed { policy, expires_at, approvers } =
-                policy::evaluate(view, request, cluster, &refusal).map_err(withheld)?;
+                policy::evaluate(view, request, cluster, refusal).map_err(withheld)?;
             let approved =
                 if approvers.is_empty() { String::new() } else { format!(", approved by {}", approvers.join(", ")) };
             let cause = format!("the AccessPolicy {policy} allows it{approved}");
@@ -128,10 +130,10 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
     };
     let profile = profile.ok_or_else(|| {
         invalid(
-            "ProfileNotFound",
-            format!(
-                "{} has the profile {:?}, which does not exist. Publish a ProviderConfig that offers it",
-                cluster.key, cluster.spec.profile
+            Reason::ProfileNotFound,
+            Explanation::new(
+                format!("{} has the profile {:?}, which does not exist", cluster.key, cluster.spec.profile),
+                "Publish a ProviderConfig that offers it",
             ),
         )
     })?;
@@ -155,9 +157,9 @@ fn default_policy<'a>(
     cluster: &Cluster,
     space: Option<&'a Space>,
     is_foreign: bool,
-) -> Known<Result<Basis<'a>, String>> {
+) -> Known<Result<Basis<'a>, Explanation>> {
     if let Some(policy) = policy::replacement(view, request, cluster) {
-        return Ok(Err(format!("{policy} replaces the default policy here")));
+        return Ok(Err(format!("{policy} replaces the default policy here").into()));
     }
     if let Some(space) = space.filter(|_| !is_foreign) {
         return Ok(space::allow(view, space, request)?.map(|(rights, removals)| Basis::Space(space, rights, removals)));
@@ -167,7 +169,8 @@ fn default_policy<'a>(
         return Ok(Err(format!(
             "no ClusterRequest in the namespace {namespace} of plane {plane} holds {}",
             cluster.key
-        )));
+        )
+        .into()));
     };
     // The tenants are counted too, so that a Cluster which says Exclusive but is bound to several gives none of them
     // all rights.
@@ -179,8 +182,9 @@ fn default_policy<'a>(
         _ if is_foreign => Err(format!(
             "{} is Shared, and its provider cannot confine a request to a namespace of its own",
             cluster.key
-        )),
-        None => Err(format!("{} is Shared, and an issuer would be trusted by all of it", cluster.key)),
+        )
+        .into()),
+        None => Err(format!("{} is Shared, and an issuer would be trusted by all of it", cluster.key).into()),
         Some(_) if request.meta.flag(well_known::PAIRED) => Ok(shared_cluster::admin_rights(&own_namespace)),
         Some(asked) => shared_cluster::confine(asked, &own_namespace),
     };
@@ -192,14 +196,17 @@ fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterP
     for (label, value) in routing_labels(profile) {
         if let Some(preset) = request.meta.label(label).filter(|preset| *preset != value) {
             return Err(invalid(
-                "WrongLabel",
-                format!("the label {label} is {preset:?}, but the cluster's is {value:?}. Remove the label"),
+                Reason::WrongLabel,
+                Explanation::new(
+                    format!("the label {label} is {preset:?}, but the cluster's is {value:?}"),
+                    "Remove the label",
+                ),
             ));
         }
     }
     if !profile.is_ours() && !request.key.plane().is_platform() {
         return Err(invalid(
-            "Unsupported",
+            Reason::Unsupported,
             format!("the provider of {} serves requests in the platform plane only", cluster.key),
         ));
     }
@@ -207,16 +214,16 @@ fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterP
         match (role.kind, role.namespace.as_deref().unwrap_or_default()) {
             (RoleKind::Role, "") => {
                 return Err(invalid(
-                    "InvalidReference",
+                    Reason::InvalidReference,
                     format!("the Role {} in roleRefs needs a namespace", role.name),
                 ));
             }
             (RoleKind::ClusterRole, namespace) if !namespace.is_empty() && !profile.is_ours() => {
-                let message = format!(
-                    "the provider of {} would bind the ClusterRole {} everywhere, not only in {namespace}. Ask for permissions there",
+                let cause = format!(
+                    "the provider of {} would bind the ClusterRole {} everywhere, not only in {namespace}",
                     cluster.key, role.name
                 );
-                return Err(invalid("Unsupported", message));
+                return Err(invalid(Reason::Unsupported, Explanation::new(cause, "Ask for permissions there")));
             }
             _ => {}
         }
@@ -241,32 +248,35 @@ fn find_cluster<'a>(
     request: &AccessRequest,
     space_cluster: Option<Ref>,
 ) -> Result<&'a Cluster, NotGranted<'a>> {
-    let waiting = |reason, message: String| Readiness::reconciling(phase::PENDING, reason, message);
+    let waiting = |reason: Reason, message: Explanation| Readiness::reconciling(phase::PENDING, reason, message);
     let reference = match (&request.spec.cluster_ref, &request.spec.request_ref) {
         (Some(cluster), _) => cluster,
         (None, Some(Ref { name, namespace })) => {
             let named = view.follow::<ClusterRequestSpec>(named_request(request))?;
             let named = named.ok_or_else(|| {
-                waiting("RequestNotFound", format!("the ClusterRequest {namespace}/{name} does not exist"))
+                waiting(Reason::RequestNotFound, format!("the ClusterRequest {namespace}/{name} does not exist").into())
             })?;
             named.status.detail.cluster.as_ref().ok_or_else(|| {
+                let unassigned = format!("{} has no cluster yet", named.key);
                 // The status of a ClusterRequest in another namespace is not this requester's to read.
-                match if namespace == request.key.namespace() { named.status.message() } else { "" } {
-                    "" => waiting("WaitingForAssignment", format!("{} has no cluster yet", named.key)),
-                    cause => waiting("WaitingForAssignment", format!("{} has no cluster yet: {cause}", named.key)),
+                if namespace == request.key.namespace() && !named.status.message().is_empty() {
+                    waiting(Reason::WaitingForAssignment, named.status.explanation().about(unassigned))
+                } else {
+                    waiting(Reason::WaitingForAssignment, unassigned.into())
                 }
             })?
         }
         (None, None) => space_cluster
             .as_ref()
-            .ok_or_else(|| invalid("InvalidReference", "set spec.requestRef or spec.clusterRef".into()))?,
+            .ok_or_else(|| invalid(Reason::InvalidReference, "set spec.requestRef or spec.clusterRef"))?,
     };
     let missing = || {
         let Ref { name, namespace } = reference;
         waiting(
-            "ClusterNotFound",
-            format!(
-                "the Cluster {namespace}/{name} does not exist. If it was released, delete this request: clusterRef cannot change"
+            Reason::ClusterNotFound,
+            Explanation::new(
+                format!("the Cluster {namespace}/{name} does not exist"),
+                "If it was released, delete this request: clusterRef cannot change",
             ),
         )
     };

@@ -1,6 +1,6 @@
 //! AccessPolicies: whether one of them allows a request.
 
-use berth_model::{Key, Known, Plan, Readiness, Time, coverage, duration, kinds::*, well_known};
+use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, Time, coverage, duration, kinds::*, well_known};
 use serde::Serialize;
 
 use crate::{
@@ -114,7 +114,7 @@ pub(crate) fn evaluate(
     view: &View,
     request: &AccessRequest,
     cluster: &Cluster,
-    refusal: &str,
+    refusal: Explanation,
 ) -> Result<Allowed, Readiness> {
     let (mut allowing, mut pending, mut violations) = (Vec::new(), None, Vec::new());
     for policy in applicable(view, &request.key, cluster) {
@@ -132,12 +132,11 @@ pub(crate) fn evaluate(
     }
     allowing.into_iter().max_by_key(|allowed| (allowed.expires_at.is_none(), allowed.expires_at)).ok_or_else(|| {
         pending.unwrap_or_else(|| {
-            let violations: String = violations.iter().take(3).map(|violation| format!(" {violation}.")).collect();
-            let message = format!(
-                "{refusal}.{violations} An AccessPolicy with this spec would allow it, given a selector in clusters: {}",
+            let message = violations.iter().take(3).fold(refusal, Explanation::and).with_remedy(format!(
+                "An AccessPolicy with this spec would allow it, given a selector in clusters: {}",
                 minimal_policy(request)
-            );
-            Readiness::stalled(phase::DENIED, "NotAllowed", message)
+            ));
+            Readiness::stalled(phase::DENIED, Reason::NotAllowed, message)
         })
     })
 }
@@ -174,10 +173,11 @@ fn minimal_policy(request: &AccessRequest) -> serde_json::Value {
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(view.get::<AccessPolicySpec>(key)?.and_then(|policy| {
         let (status, cause) = match policy.spec.check() {
-            Ok(()) => (Readiness::ready("Active", "InForce", "this policy is in force"), "is in force"),
-            Err(error) => {
-                (Readiness::stalled("Invalid", "InvalidPolicy", format!("{error}. It allows nothing")), "is invalid")
-            }
+            Ok(()) => (Readiness::ready("Active", Reason::InForce, "this policy is in force"), "is in force"),
+            Err(error) => (
+                Readiness::stalled("Invalid", Reason::InvalidPolicy, format!("{error}. It allows nothing")),
+                "is invalid",
+            ),
         };
         Some(
             policy

@@ -1,6 +1,6 @@
 //! Reconciles one AccessRequest: creates its Access if it is allowed, and reports how far the grant has come.
 
-use berth_model::{Key, Known, Op, Plan, Readiness, Write, kinds::*, well_known};
+use berth_model::{Condition, Key, Known, Op, Plan, Readiness, Reason, Write, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -125,7 +125,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     if let Some(access) =
         current.filter(|access| access.status.is_ready() && cluster.status.is_ready() && !awaits_endpoints)
     {
-        let reason = if cluster.simulation_notice().is_some() { SIMULATED_NODES } else { "Granted" };
+        let reason = if cluster.simulation_notice().is_some() { Reason::SimulatedNodes } else { Reason::Granted };
         let issued = &access.status.detail;
         let delivered = AccessRequestStatus {
             secret_ref: issued.secret_name.clone().map(|name| LocalRef { name }),
@@ -140,31 +140,32 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     let status = match (view.refusal(&request.key), current) {
         (Some(refusal), _) => Readiness::stalled(
             phase::PENDING,
-            "AccessRefused",
+            Reason::AccessRefused,
             format!("the platform plane refuses its Access: {refusal}"),
         ),
         _ if cluster.is_broken() => Readiness::stalled(
             phase::PENDING,
-            "ClusterNotReady",
-            format!("{}: {}", cluster.key, cluster.status.message()),
+            Reason::ClusterNotReady,
+            cluster.status.explanation().about(&cluster.key),
         ),
         _ if !cluster.status.is_ready() => {
-            let progress = Some(cluster.status.message())
-                .filter(|progress| !progress.is_empty())
-                .unwrap_or("waiting for a free worker of its provider group");
-            Readiness::reconciling(phase::PENDING, "ClusterNotReady", format!("{}: {progress}", cluster.key))
+            let progress = match cluster.status.message() {
+                "" => "waiting for a free worker of its provider group".into(),
+                _ => cluster.status.explanation(),
+            };
+            Readiness::reconciling(phase::PENDING, Reason::ClusterNotReady, progress.about(&cluster.key))
         }
         (_, Some(access)) if access.status.is_stalled() => {
-            Readiness::stalled(phase::PENDING, access.status.reason(), access.status.message())
+            Readiness::stalled(phase::PENDING, access.status.reason(), access.status.explanation())
         }
         _ if awaits_endpoints => Readiness::reconciling(
             phase::PENDING,
-            "WaitingForEndpoints",
+            Reason::WaitingForEndpoints,
             "the scheduler is copying the cluster's published ports to the ClusterRequest",
         ),
         _ => Readiness::reconciling(
             phase::PENDING,
-            "Issuing",
+            Reason::Issuing,
             "the cluster's worker is making the account, roles and token",
         ),
     };
@@ -207,14 +208,9 @@ fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
 /// Sets the phase on which a foreign provider acts. Berth's own conditions are removed, since nobody would update them
 /// from here on.
 fn status_for_provider(request: &AccessRequest) -> Write {
-    let conditions: Vec<_> = request
-        .status
-        .conditions
-        .iter()
-        .filter(|condition| condition.status != "False" || condition.aspect != "Ready")
-        .collect();
-    let conditions: Vec<_> =
-        conditions.into_iter().filter(|condition| !["Reconciling", "Stalled"].contains(&&*condition.aspect)).collect();
+    let is_ours =
+        |condition: &Condition| condition.is_transient() || condition.aspect == "Ready" && condition.status == "False";
+    let conditions: Vec<_> = request.status.conditions.iter().filter(|condition| !is_ours(condition)).collect();
     let patch =
         json!({"phase": phase::PENDING, "observedGeneration": request.meta.generation, "conditions": conditions});
     Write::new(&request.key, Op::Status(request.meta.version(), patch))
@@ -238,8 +234,8 @@ fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
     if is_revoking {
         status = revoking(&format!("The cause: {}", status.message()));
     } else if !is_ours && request.status.detail.secret_ref.is_some() {
-        let message = format!("{}. What its provider has issued works until this request is deleted", status.message());
-        status = Readiness::stalled(status.phase(), "NotRevoked", message);
+        let message = status.explanation().and("What its provider has issued works until this request is deleted");
+        status = Readiness::stalled(status.phase(), Reason::NotRevoked, message);
     }
     // Never report Pending where a foreign provider could see it: the requester could add the labels and the
     // clusterRef, and be served without being allowed. To everyone else an empty phase means the same.
@@ -293,7 +289,7 @@ fn finalize(view: &View, request: &AccessRequest) -> Plan {
 fn revoking(more: &str) -> Readiness {
     Readiness::reconciling(
         phase::PENDING,
-        "Revoking",
+        Reason::Revoking,
         format!("revoking; the token may work until the cluster has confirmed it. {more}"),
     )
 }

@@ -81,7 +81,7 @@ fn policy_violation(view: &View, access: &Access, request: &AccessRequest, clust
     if access.spec.policy.is_none() && policy::replacement(view, request, cluster).is_none() {
         return None;
     }
-    match policy::evaluate(view, request, cluster, "its policy has changed") {
+    match policy::evaluate(view, request, cluster, "its policy has changed".into()) {
         Ok(allowed) => allowed
             .expires_at
             .filter(|end| access.spec.expires_at.is_none_or(|own| *end < own))

@@ -1,6 +1,6 @@
 //! What the default policy gives a request in a space: its account's role there, or less.
 
-use berth_model::{DnsLabel, Known, Readiness, kinds::*, well_known};
+use berth_model::{DnsLabel, Explanation, Known, Readiness, Reason, kinds::*, well_known};
 
 use crate::index::View;
 
@@ -15,8 +15,8 @@ pub(crate) fn of<'a>(view: &View<'a>, request: &AccessRequest) -> Known<Option<&
 
 /// The status of a request whose space has not opened yet; `None` if the space is open.
 pub(crate) fn not_open(space: &Space) -> Option<Readiness> {
-    let message = format!("the space {} is not open yet: {}", space.key.name(), space.status.message());
-    (!space.status.detail.is_open).then(|| Readiness::reconciling(phase::PENDING, "SpaceNotOpen", message))
+    let message = space.status.explanation().about(format!("the space {} is not open yet", space.key.name()));
+    (!space.status.detail.is_open).then(|| Readiness::reconciling(phase::PENDING, Reason::SpaceNotOpen, message))
 }
 
 /// The rights that a request in a space gets, or why it gets none.
@@ -28,32 +28,35 @@ pub(crate) fn allow(
     view: &View,
     space: &Space,
     request: &AccessRequest,
-) -> Known<Result<(Rights, Option<u32>), String>> {
+) -> Known<Result<(Rights, Option<u32>), Explanation>> {
     let name = space.key.name();
     let account =
         view.follow::<AccountSpec>(AccountSpec::key(space.account()))?.filter(|account| space.belongs_to(account));
     let (role, removals) = match (account, request.user()) {
-        _ if space.meta.is_deleting() => return Ok(Err(format!("the space {name} is being deleted"))),
+        _ if space.meta.is_deleting() => return Ok(Err(format!("the space {name} is being deleted").into())),
         (None, _) if space.account().is_empty() => (Some("admin"), None),
-        (None, _) => return Ok(Err(format!("the space {name} has lost its Account"))),
+        (None, _) => return Ok(Err(format!("the space {name} has lost its Account").into())),
         (Some(account), Some(user)) if account.spec.has_member(user, &[]) => (account.spec.role(), None),
         (Some(account), Some(user))
             if !well_known::is_same_user(user, well_known::ADMIN_USER)
                 && !account.spec.subjects.iter().any(Member::is_group) =>
         {
-            return Ok(Err(format!("{user} is not among the subjects of {}", account.key)));
+            return Ok(Err(format!("{user} is not among the subjects of {}", account.key).into()));
         }
         (Some(account), _) => (account.spec.role(), Some(account.status.detail.removals)),
     };
-    let Some(role) = role else { return Ok(Err(format!("the account of the space {name} gives no role there"))) };
+    let Some(role) = role else {
+        return Ok(Err(format!("the account of the space {name} gives no role there").into()));
+    };
     Ok(confine(request, name, role).map(|rights| (rights, removals)))
 }
 
 /// The roles that a request asks for, bound in its space, if the account's `role` includes them all.
-fn confine(request: &AccessRequest, space: &str, role: &str) -> Result<Rights, String> {
+fn confine(request: &AccessRequest, space: &str, role: &str) -> Result<Rights, Explanation> {
     let refuse = |what: String| {
-        Err(format!(
-            "in the space {space} a request may have the ClusterRole {role} there, and not {what}. Ask for token: {{}}"
+        Err(Explanation::new(
+            format!("in the space {space} a request may have the ClusterRole {role} there, and not {what}"),
+            "Ask for token: {}",
         ))
     };
     let Some(asked) = &request.spec.token else { return refuse("trust in an issuer".into()) };

@@ -20,7 +20,11 @@ use k8s_openapi::{api::core::v1::Node, apimachinery::pkg::apis::meta::v1::Status
 use sha2::{Digest, Sha256};
 use tokio::net::TcpListener;
 
-use crate::{disk, images::Imports, programs::HEALTH_CHECKS};
+use crate::{disk, images::Imports};
+
+/// The port and path on which each of the node's programs says whether it is ready.
+const HEALTH_CHECKS: [(&str, u16, &str); 3] =
+    [("kubelet", 10248, "/healthz"), ("kube-proxy", 10256, "/healthz"), ("coredns", 8181, "/ready")];
 
 /// What the node's other tasks have found that keeps a pod from starting.
 pub(crate) struct Readiness(Mutex<Obstacles>);

@@ -21,10 +21,6 @@ const LOGS: &str = "/var/log/berth";
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 const KUBELET: &str = "kubelet";
 
-/// Where each program says whether it is ready.
-pub(crate) const HEALTH_CHECKS: [(&str, u16, &str); 3] =
-    [(KUBELET, 10248, "/healthz"), ("kube-proxy", 10256, "/healthz"), ("coredns", 8181, "/ready")];
-
 struct Program {
     daemon: Daemon,
     arguments: Vec<String>,

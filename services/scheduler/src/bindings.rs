@@ -2,7 +2,11 @@
 
 use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, well_known};
 
-use crate::{Term, View, build::Draft, config, desired};
+use crate::{
+    config, desired,
+    draft::Draft,
+    index::{Term, View, takes_tenants},
+};
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
@@ -17,7 +21,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             Ok(Fate::Live(request)) if desired::is_handled(request, &settings, view.now) => {
                 let is_committed_here = request.committed().as_ref() == Some(key);
                 if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
-                    draft.copy_marks(request);
+                    draft.copy_passed_metadata(request);
                 }
                 request.meta.is_deleting()
                     || !is_committed_here && (request.status.detail.cluster.is_some() || cluster.meta.is_deleting())
@@ -58,13 +62,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         && lost.is_empty()
         && draft.cluster.tenants().next().is_none()
     {
-        // Before the bindings go, so that a crash between the two writes cannot leave a cluster that nobody wants.
+        // Delete the Cluster before removing its last binding. In the other order, a crash between the two writes would
+        // leave a cluster that nothing ever deletes.
         return Ok(Plan::of([cluster.delete().audited("retired", "its last request was released")]));
     }
     Ok(Plan::of(draft.write()).recheck_at(recheck))
 }
 
-/// The requests that were granted this cluster and have no binding on it. They keep their places.
+/// The requests whose status names this cluster, but whose binding is missing, as after a restore. They still count as
+/// its tenants.
 pub(crate) fn lost_bindings<'a>(
     view: &View<'a>,
     cluster: &Cluster,
@@ -110,7 +116,7 @@ pub(crate) fn may_restore(
         Tenancy::Shared => {
             tenant.plane.is_platform()
                 || cluster.spec.purposes.contains(&request.spec.purpose)
-                    && crate::takes_tenants(cluster)
+                    && takes_tenants(cluster)
                     && desired::DesiredCluster::of(request, settings)
                         .is_ok_and(|desired| desired.purpose.is_shared() && desired.accepts(cluster))
         }

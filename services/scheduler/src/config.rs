@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use berth_model::{
-    Known, Plan, Readiness,
+    Known, Plan, Readiness, Reason,
     kinds::{SchedulerConfig, SchedulerConfigSpec, SchedulerConfigStatus},
 };
 
-use crate::View;
+use crate::index::View;
 
 /// The spec if it is valid, or else the last one that was.
 pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
@@ -23,18 +23,20 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     let Some(config) = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? else { return Ok(Plan::idle()) };
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
-            let books = SchedulerConfigStatus {
+            let status = SchedulerConfigStatus {
                 accepted: serde_json::json!(config.spec).to_string(),
                 ..config.status.detail.clone()
             };
             let readiness = match view.refusal(&config.key) {
-                None => Readiness::ready("Active", "InForce", "this configuration is in force"),
-                Some(refusal) => {
-                    Readiness::stalled("Active", "PoolRefused", format!("the plane refuses a warm cluster: {refusal}"))
-                        .still_ready()
-                }
+                None => Readiness::ready("Active", Reason::InForce, "this configuration is in force"),
+                Some(refusal) => Readiness::stalled(
+                    "Active",
+                    Reason::PoolRefused,
+                    format!("the plane refuses a warm cluster: {refusal}"),
+                )
+                .still_ready(),
             };
-            config.update_status(&readiness, books, view.now)
+            config.update_status(&readiness, status, view.now)
         }
         Err(error) => {
             let fallback = if config.status.detail.accepted.is_empty() {
@@ -43,7 +45,7 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
                 "The last valid configuration stays"
             };
             config.set_conditions(
-                &Readiness::stalled("Invalid", "InvalidConfiguration", format!("{error}. {fallback} in force")),
+                &Readiness::stalled("Invalid", Reason::InvalidConfiguration, format!("{error}. {fallback} in force")),
                 view.now,
             )
         }

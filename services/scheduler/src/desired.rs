@@ -1,13 +1,13 @@
 //! What a request asks for, checked against its purpose.
 
 use berth_model::{
-    Known, Readiness, Selector, Time, duration,
+    Explanation, Known, Readiness, Reason, Selector, Time, duration,
     kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, SchedulerConfigSpec, Scope, phase::PENDING},
     names, node_access, version, well_known,
 };
 use chrono::TimeDelta;
 
-use crate::View;
+use crate::index::View;
 
 /// A request that may be placed.
 pub(crate) struct DesiredCluster<'a> {
@@ -27,7 +27,8 @@ pub(crate) struct Lifetime {
     pub limit: Option<TimeDelta>,
 }
 
-/// Whether the scheduler handles a request at all. `ignore` is the requester's to set, so it ends at the `maxTTL`.
+/// Whether the scheduler handles a request at all. A requester can set the annotation `ignore`, so it stops counting at
+/// the purpose's `maxTTL`; otherwise it would keep a cluster for ever.
 pub(crate) fn is_handled(request: &ClusterRequest, settings: &SchedulerConfigSpec, now: Time) -> bool {
     let is_ignored = request.meta.is_ignored() && latest_end(request, settings).is_none_or(|end| now < end);
     !is_ignored && settings.selectors.requests.matches(&request.meta.labels)
@@ -66,29 +67,34 @@ impl<'a> DesiredCluster<'a> {
                 .map(|(name, _)| &**name)
                 .collect();
             let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            let message = format!(
-                "unknown purpose {name:?}; known purposes: {known}. Ask for one of those, or add it to the SchedulerConfig \"default\""
+            let message = Explanation::new(
+                format!("unknown purpose {name:?}; known purposes: {known}"),
+                "Ask for one of those, or add it to the SchedulerConfig \"default\"",
             );
-            return Err(Readiness::stalled(PENDING, "UnknownPurpose", message));
+            return Err(Readiness::stalled(PENDING, Reason::UnknownPurpose, message));
         };
         if !purpose.admits(plane) {
-            let message = format!(
-                "the purpose {name:?} is not open to plane {plane}. Add the plane to the purpose's planes in the SchedulerConfig"
+            let message = Explanation::new(
+                format!("the purpose {name:?} is not open to plane {plane}"),
+                "Add the plane to the purpose's planes in the SchedulerConfig",
             );
-            return Err(Readiness::stalled(PENDING, "PlaneNotAllowed", message));
+            return Err(Readiness::stalled(PENDING, Reason::PlaneNotAllowed, message));
         }
-        let invalid = |message: String| Readiness::stalled(PENDING, "InvalidAnnotation", message);
-        asked_ttl(request).map_err(invalid)?;
+        let invalid = |message: Explanation| Readiness::stalled(PENDING, Reason::InvalidAnnotation, message);
+        asked_ttl(request).map_err(|error| invalid(error.into()))?;
         let labels = request.meta.annotation(well_known::WANTED_LABELS).unwrap_or_default().parse();
         let labels = labels.map_err(|error| {
-            invalid(format!("the annotation {}: {error}. Write it like region=eu,gpu", well_known::WANTED_LABELS))
+            invalid(Explanation::new(
+                format!("the annotation {}: {error}", well_known::WANTED_LABELS),
+                "Write it like region=eu,gpu",
+            ))
         })?;
         let version = request.meta.annotation(well_known::WANTED_VERSION);
         if let Some(version) = version.filter(|version| version::numbers(version).is_none()) {
-            return Err(invalid(format!(
-                "the annotation {}: {version:?} is not a version such as 1.34",
-                well_known::WANTED_VERSION
-            )));
+            return Err(invalid(
+                format!("the annotation {}: {version:?} is not a version such as 1.34", well_known::WANTED_VERSION)
+                    .into(),
+            ));
         }
         Ok(Self {
             request,
@@ -101,7 +107,7 @@ impl<'a> DesiredCluster<'a> {
     }
 
     /// Why the request may not have a new cluster from the template; `None` if it may.
-    pub fn node_refusal(&self, view: &View) -> Known<Option<String>> {
+    pub fn node_refusal(&self, view: &View) -> Known<Option<Explanation>> {
         if !node_access::would_give_root(view, &self.purpose.template.spec)? {
             return Ok(None);
         }
@@ -152,7 +158,7 @@ impl<'a> DesiredCluster<'a> {
                 "no cluster with room has the labels in {}, and this purpose's new clusters would not either",
                 well_known::WANTED_LABELS
             );
-            return Err(Readiness::stalled(PENDING, "NoMatchingCluster", message));
+            return Err(Readiness::stalled(PENDING, Reason::NoMatchingCluster, message));
         }
         let Some(wanted) = self.version else { return Ok(()) };
         let profile = view.follow::<ClusterProfileSpec>(template.spec.profile_key()).ok().flatten();
@@ -164,7 +170,7 @@ impl<'a> DesiredCluster<'a> {
         let offered = if offered.is_empty() { "no version".into() } else { offered.join(", ") };
         Err(Readiness::stalled(
             PENDING,
-            "UnsupportedVersion",
+            Reason::UnsupportedVersion,
             format!("Kubernetes {wanted} was asked for, and the profile {} offers {offered}", template.spec.profile),
         ))
     }

@@ -5,7 +5,7 @@ use berth_model::{
     well_known,
 };
 
-use crate::{config, desired::DesiredCluster, takes_tenants};
+use crate::{config, desired::DesiredCluster, index::takes_tenants};
 
 /// What keeps a request off a cluster; `None` if the cluster is of another purpose, or nothing does.
 pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: &Cluster) -> Option<String> {

@@ -1,28 +1,30 @@
-//! One purpose: bind its waiting requests, first come first served, with one write for each cluster.
+//! Places one purpose's waiting requests on clusters, first come first served. A request goes to a Shared cluster with
+//! room, or else to a warm cluster, or else to a new one. All the bindings on one cluster are one write.
 
 use std::collections::HashSet;
 
 use berth_model::{Known, Plan, Write, kinds::*, names};
 
 use crate::{
-    Term, View,
     bindings::lost_bindings,
-    build::{self, Draft},
     config,
     desired::{self, DesiredCluster},
-    ledger::OpenLedger,
+    draft::{self, Draft},
+    index::{Term, View},
     pool::Pool,
+    reservations::Reservations,
 };
 
 /// How many requests one plan binds.
 const BATCH: usize = 512;
-/// How many clusters one plan makes under a limit. They are made one after another, behind their reservation.
+/// How many clusters one plan creates under `maxClusters`. They are created one after another in the call that reserves
+/// them, which must end before the watcher's timeout.
 pub(crate) const RESERVED_BATCH: usize = 16;
 /// Up to this tenancyCount, one index look-up for each number of tenants is cheaper than a look at every cluster.
 const INDEXED_CAPACITY: usize = 256;
 
 /// A cluster that requests may be bound to.
-struct Offer<'a> {
+struct Candidate<'a> {
     draft: Draft<'a>,
     tenants: usize,
 }
@@ -30,11 +32,11 @@ struct Offer<'a> {
 pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
     let settings = config::settings(view)?;
     let purpose = settings.purpose_mappings.get(name);
-    let (mut ledger, mut pool) = (OpenLedger::open(view, name, purpose)?, Pool::read(view, name, purpose));
-    let (mut offers, mut blocked) = (Vec::new(), 0);
+    let (mut reservations, mut pool) = (Reservations::read(view, name, purpose)?, Pool::read(view, name, purpose));
+    let (mut candidates, mut blocked) = (Vec::new(), 0);
 
     if let Some(purpose) = purpose.filter(|_| view.count(Term::Waiting(name.into())) > 0) {
-        offers = open_clusters(view, name, purpose, &settings);
+        candidates = open_clusters(view, name, purpose, &settings);
         let unbound = |refused: bool| {
             let settings = &settings;
             view.find::<ClusterRequestSpec>(Term::Waiting(name.into())).filter(move |request| {
@@ -49,30 +51,30 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
         let waiting =
             unbound(false).chain(unbound(true)).filter_map(|request| DesiredCluster::of(request, &settings).ok());
         for desired in waiting.filter(|desired| desired.is_allowed(view)) {
-            if ledger.is_limited()
+            if reservations.is_limited()
                 && view.refusal(&desired.request.key).is_some()
-                && (made.len() + blocked > 0 || pool.is_short() && ledger.has_room())
+                && (made.len() + blocked > 0 || pool.is_short() && reservations.has_room())
             {
                 break;
             }
-            if let Some(offer) = pick(&mut offers, &desired, settings.strategy) {
-                offer.draft.bind(desired.request);
-                offer.tenants += 1;
+            if let Some(candidate) = pick(&mut candidates, &desired, settings.strategy) {
+                candidate.draft.bind(desired.request);
+                candidate.tenants += 1;
             } else if let Some(warm) = pool.claim(&desired) {
                 let mut draft = Draft::of(warm);
                 draft.bind(desired.request);
-                offers.push(Offer { draft, tenants: 1 });
+                candidates.push(Candidate { draft, tenants: 1 });
             } else if desired.check_template(view).is_err() {
                 continue;
             } else {
                 let is_free =
                     |key: &_| view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()) && !made.contains(key);
-                let Some(key) = build::names(&desired).into_iter().find(is_free) else { continue };
-                if ledger.is_limited() && made.len() == RESERVED_BATCH {
+                let Some(key) = draft::names(&desired).into_iter().find(is_free) else { continue };
+                if reservations.is_limited() && made.len() == RESERVED_BATCH {
                     break;
-                } else if ledger.reserve(&key) {
+                } else if reservations.reserve(&key) {
                     made.insert(key.clone());
-                    offers.push(Offer { draft: Draft::for_request(key, &desired), tenants: 1 });
+                    candidates.push(Candidate { draft: Draft::for_request(key, &desired), tenants: 1 });
                 } else {
                     blocked += 1;
                 }
@@ -85,63 +87,71 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
     }
 
     let (mut plan, mut creations) = (Plan::idle(), Vec::<Write>::new());
-    for Offer { draft, .. } in &offers {
+    for Candidate { draft, .. } in &candidates {
         if draft.is_new() {
             creations.extend(draft.write());
         } else {
             plan = plan.and(draft.write());
         }
     }
-    let upkeep = pool.upkeep(&mut ledger, blocked);
-    creations.extend(upkeep.creations);
-    plan = upkeep
+    let changes = pool.changes(&mut reservations, blocked);
+    creations.extend(changes.creations);
+    plan = changes
         .deletions
         .into_iter()
         .fold(plan, |plan, deletion| plan.and([deletion]))
-        .recheck_at(upkeep.recheck)
-        .recheck_at(ledger.recheck);
-    Ok(if ledger.is_limited() {
-        plan.and(ledger.close(upkeep.replacements.into_iter().chain(creations)))
+        .recheck_at(changes.recheck)
+        .recheck_at(reservations.recheck);
+    Ok(if reservations.is_limited() {
+        plan.and(reservations.into_writes(changes.replacements.into_iter().chain(creations)))
     } else {
-        creations.into_iter().fold(plan, |plan, creation| plan.and([creation])).and(ledger.close(upkeep.replacements))
+        creations
+            .into_iter()
+            .fold(plan, |plan, creation| plan.and([creation]))
+            .and(reservations.into_writes(changes.replacements))
     })
 }
 
 /// The Shared clusters with room. A granted request whose binding is lost still takes its place.
-fn open_clusters<'a>(view: &View<'a>, name: &str, purpose: &Purpose, settings: &SchedulerConfigSpec) -> Vec<Offer<'a>> {
+fn open_clusters<'a>(
+    view: &View<'a>,
+    name: &str,
+    purpose: &Purpose,
+    settings: &SchedulerConfigSpec,
+) -> Vec<Candidate<'a>> {
     let terms = match purpose.capacity() {
         _ if !purpose.is_shared() => vec![],
         capacity @ ..=INDEXED_CAPACITY => (0..capacity).map(|tenants| Term::OpenWith(name.into(), tenants)).collect(),
         _ => vec![Term::Open(name.into())],
     };
-    let offer = |cluster: &'a Cluster| Offer {
+    let candidate = |cluster: &'a Cluster| Candidate {
         draft: Draft::of(cluster),
         tenants: cluster.tenants().count() + lost_bindings(view, cluster, settings).len(),
     };
-    terms.into_iter().flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| offer(cluster)).collect()
+    terms.into_iter().flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| candidate(cluster)).collect()
 }
 
 fn pick<'o, 'a>(
-    offers: &'o mut [Offer<'a>],
+    candidates: &'o mut [Candidate<'a>],
     desired: &DesiredCluster,
     strategy: Strategy,
-) -> Option<&'o mut Offer<'a>> {
+) -> Option<&'o mut Candidate<'a>> {
     let (capacity, finalizer) = (desired.purpose.capacity(), desired.request.tenant().finalizer());
     // Two planes could report one uid, and a cluster can hold its finalizer only once.
-    let fitting = offers.iter_mut().filter(|offer| {
-        offer.tenants < capacity
-            && desired.accepts(&offer.draft.cluster)
-            && !offer.draft.cluster.meta.has_finalizer(&finalizer)
+    let fitting = candidates.iter_mut().filter(|candidate| {
+        candidate.tenants < capacity
+            && desired.accepts(&candidate.draft.cluster)
+            && !candidate.draft.cluster.meta.has_finalizer(&finalizer)
     });
     match strategy {
-        Strategy::Balanced => fitting.min_by_key(|offer| (offer.tenants, offer.draft.cluster.key.clone())),
-        Strategy::Simple => fitting.min_by_key(|offer| offer.draft.cluster.key.clone()),
-        // The uid is the chance, so that planning twice gives one answer.
-        Strategy::Random => fitting.min_by_key(|offer| {
+        Strategy::Balanced => fitting.min_by_key(|candidate| (candidate.tenants, candidate.draft.cluster.key.clone())),
+        Strategy::Simple => fitting.min_by_key(|candidate| candidate.draft.cluster.key.clone()),
+        // Hashing the uid stands in for randomness, so that planning twice gives the same answer.
+        Strategy::Random => fitting.min_by_key(|candidate| {
             names::hash(&[
                 &desired.request.meta.uid,
-                offer.draft.cluster.key.namespace(),
-                offer.draft.cluster.key.name(),
+                candidate.draft.cluster.key.namespace(),
+                candidate.draft.cluster.key.name(),
             ])
         }),
     }

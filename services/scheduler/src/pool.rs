@@ -4,19 +4,18 @@ use berth_model::{Key, Kind, Time, Write, kinds::*, names, node_access, well_kno
 use chrono::TimeDelta;
 
 use crate::{
-    Term, View,
-    build::{self, Draft},
     desired::DesiredCluster,
-    ledger::OpenLedger,
+    draft::{self, Draft},
+    index::{Term, View, takes_tenants},
     placement::RESERVED_BATCH,
-    takes_tenants,
+    reservations::Reservations,
 };
 
 /// Where warm clusters go if the template names no namespace. There is no request to take one from.
 const NAMESPACE: &str = "berth-pool";
 /// How long a broken cluster may take to recover. It doubles with each replacement that did not help.
 const GRACE: TimeDelta = TimeDelta::seconds(5);
-const MOST_DOUBLINGS: u32 = 6;
+const MAX_DOUBLINGS: u32 = 6;
 
 pub(crate) struct Pool<'v, 'a> {
     view: &'v View<'a>,
@@ -30,21 +29,22 @@ pub(crate) struct Pool<'v, 'a> {
 
 /// The writes that keep a pool at its size.
 #[derive(Default)]
-pub(crate) struct Upkeep {
+pub(crate) struct PoolChanges {
     pub creations: Vec<Write>,
     pub deletions: Vec<Write>,
-    /// Deletions of broken clusters, which the ledger counts first.
+    /// Deletions of broken clusters. They are counted in the SchedulerConfig's status first, for the back-off.
     pub replacements: Vec<Write>,
     pub recheck: Option<Time>,
 }
 
-/// It keeps its place in the pool, so that a restore orders no cluster.
-fn may_be_used(cluster: &Cluster) -> bool {
+/// Whether a restore has marked the cluster as possibly used since the backup. It is not handed out until its worker
+/// has checked, but it counts as a member, so that a restore does not create new clusters.
+fn may_have_been_used(cluster: &Cluster) -> bool {
     cluster.meta.annotations.contains_key(well_known::USED)
 }
 
 fn is_disposable(cluster: &Cluster) -> bool {
-    !cluster.meta.flag(well_known::PROTECTED) && !may_be_used(cluster)
+    !cluster.meta.flag(well_known::PROTECTED) && !may_have_been_used(cluster)
 }
 
 impl<'v, 'a> Pool<'v, 'a> {
@@ -52,7 +52,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         let template = purpose
             .map(|purpose| names::long_hash(&[&serde_json::json!(purpose.template).to_string()]))
             .unwrap_or_default();
-        // These are someone's concern, or hold someone's work: they are neither handed out, counted nor deleted.
+        // These were set aside by an admin, or hold someone's data. They are neither handed out, counted nor deleted.
         let is_set_aside = |cluster: &Cluster| {
             cluster.meta.is_ignored()
                 || cluster.meta.flag(well_known::CORDONED)
@@ -82,7 +82,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             |cluster| matches!(node_access::cluster_refusal(self.view, desired.request, cluster), Ok(None));
         let fitting = self.members.iter().enumerate().filter(|(_, cluster)| {
             self.is_current(cluster)
-                && !may_be_used(cluster)
+                && !may_have_been_used(cluster)
                 && takes_tenants(cluster)
                 && desired.accepts(cluster)
                 && is_allowed(cluster)
@@ -91,9 +91,10 @@ impl<'v, 'a> Pool<'v, 'a> {
         Some(self.members.remove(index))
     }
 
-    /// `blocked` requests wait for room under maxClusters and can use none of the pool, so the pool gives way.
-    pub fn upkeep(&self, ledger: &mut OpenLedger, blocked: usize) -> Upkeep {
-        let mut upkeep = Upkeep::default();
+    /// What to create and delete. `blocked` is the number of requests that wait for room under `maxClusters` and can
+    /// use no warm cluster. The pool shrinks to make room for them.
+    pub fn changes(&self, reservations: &mut Reservations, blocked: usize) -> PoolChanges {
+        let mut changes = PoolChanges::default();
         let (mut current, outdated): (Vec<&Cluster>, Vec<&Cluster>) =
             self.members.iter().partition(|cluster| self.is_current(cluster));
         let mut size = self.purpose.map_or(0, |purpose| purpose.warm as usize);
@@ -111,37 +112,38 @@ impl<'v, 'a> Pool<'v, 'a> {
             [(outdated, "its pool's template has changed"), (surplus, "its pool has no place for it")]
         {
             let disposable = clusters.into_iter().filter(|cluster| is_disposable(cluster));
-            upkeep.deletions.extend(disposable.map(|cluster| cluster.delete().audited("retired", cause)));
+            changes.deletions.extend(disposable.map(|cluster| cluster.delete().audited("retired", cause)));
         }
 
-        let grace = GRACE * (1 << ledger.entry.replacements.min(MOST_DOUBLINGS));
+        let grace = GRACE * (1 << reservations.entry.replacements.min(MAX_DOUBLINGS));
         for cluster in current.iter().filter(|cluster| cluster.is_broken() && is_disposable(cluster)) {
             let due =
                 cluster.status.readiness().map_or(cluster.meta.creation_timestamp, |ready| ready.last_transition_time)
                     + grace;
             if due <= self.view.now {
-                upkeep.replacements.push(
+                changes.replacements.push(
                     cluster.delete().audited("retired", format!("it is warm and broken: {}", cluster.status.message())),
                 );
             } else {
-                upkeep.recheck = upkeep.recheck.into_iter().chain([due]).min();
+                changes.recheck = changes.recheck.into_iter().chain([due]).min();
             }
         }
-        if !upkeep.replacements.is_empty() {
-            ledger.entry.replacements += 1;
+        if !changes.replacements.is_empty() {
+            reservations.entry.replacements += 1;
         } else if current.len() == size && current.iter().all(|cluster| cluster.is_ready()) {
-            ledger.entry.replacements = 0;
+            reservations.entry.replacements = 0;
         }
 
         let missing = (current.len()..size).take(RESERVED_BATCH).map_while(|slot| self.draft(slot));
-        upkeep.creations = missing
-            .take_while(|draft| ledger.reserve(&draft.cluster.key))
+        changes.creations = missing
+            .take_while(|draft| reservations.reserve(&draft.cluster.key))
             .filter_map(|draft| Some(draft.write()?.on_behalf_of([SchedulerConfigSpec::key()])))
             .collect();
-        upkeep
+        changes
     }
 
-    /// A name serves once: it covers the time, to the second, and passes over those in use.
+    /// A new warm cluster. Its name is a hash that includes the current second, so that the name of a deleted cluster
+    /// is not used again, and names that are taken are skipped.
     fn draft(&self, slot: usize) -> Option<Draft<'a>> {
         let purpose = self.purpose?;
         let namespace =
@@ -150,7 +152,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         let time = if self.view.refusal(&SchedulerConfigSpec::key()).is_some() { 0 } else { self.view.now.timestamp() };
         let key = |attempt: u32| {
             let suffix = names::hash(&[self.name, &format!("{} {time} {slot} {attempt}", self.template)]);
-            Key::platform(Kind::Cluster, namespace, &format!("{}{suffix}", build::prefix(self.name, purpose))).ok()
+            Key::platform(Kind::Cluster, namespace, &format!("{}{suffix}", draft::prefix(self.name, purpose))).ok()
         };
         let key = (0..1000)
             .map_while(key)

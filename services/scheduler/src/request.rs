@@ -1,24 +1,22 @@
 //! One request: its finalizer, its time to live, its status and its release.
 
-use berth_model::{
-    Key, Known, Plan, Readiness, Time, Write, duration, kinds::*, node_access::TEAM_NOT_ALLOWED, well_known,
-};
+use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, Time, Write, duration, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
 use crate::{
-    Term, View,
     bindings::may_restore,
-    build::{self, Draft},
     config,
     desired::{self, DesiredCluster, Lifetime},
-    ledger::OpenLedger,
+    draft::{self, Draft},
+    index::{Term, View},
+    reservations::Reservations,
 };
 
 /// A wait is reported only once it has lasted, since most end at once and each report is a write.
-const PATIENCE: TimeDelta = TimeDelta::seconds(2);
-/// Every move of a queue rewrites each numbered request, so only the first are numbered.
-const NUMBERED: usize = 50;
+const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
+/// How many waiting requests are told their position. Each of their statuses is rewritten whenever the queue moves.
+const NUMBERED_POSITIONS: usize = 50;
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
@@ -56,18 +54,18 @@ fn bound<'a>(view: &View<'a>, request: &ClusterRequest) -> impl Iterator<Item = 
 }
 
 fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: Option<Lifetime>) -> Option<Write> {
-    let (mut reason, mut message) = ("Assigned", format!("assigned to {}", cluster.key));
+    let (mut reason, mut message) = (Reason::Assigned, format!("assigned to {}", cluster.key));
     if let Some(notice) = cluster.simulation_notice() {
         message += &format!(", {notice}");
     }
     if let Some(limit) = lifetime.as_ref().and_then(|lifetime| lifetime.limit) {
-        reason = LIMITED_BY_MAX_TTL;
+        reason = Reason::LimitedByMaxTTL;
         message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
     }
     let readiness = match desired::asked_ttl(request) {
         Ok(_) => Readiness::ready(phase::GRANTED, reason, message),
         Err(error) => {
-            Readiness::stalled(phase::GRANTED, "InvalidAnnotation", format!("{message}; {error}")).still_ready()
+            Readiness::stalled(phase::GRANTED, Reason::InvalidAnnotation, format!("{message}; {error}")).still_ready()
         }
     };
     let assignment = ClusterRequestStatus {
@@ -79,24 +77,29 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
     request.update_status(&readiness, assignment, view.now)
 }
 
-/// A request with a cluster never gets another.
+/// Keeps the status of a request that has a cluster. It never gets another one: a Cluster that is lost is made again
+/// under the same name.
 fn keep(
     view: &View,
     request: &ClusterRequest,
     settings: &SchedulerConfigSpec,
     lifetime: Option<Lifetime>,
 ) -> Known<Plan> {
-    let lost = |message: &str| {
-        Ok(Plan::of(request.set_conditions(&Readiness::stalled(phase::GRANTED, "ClusterLost", message), view.now)))
+    let lost = |message: Explanation| {
+        Ok(Plan::of(
+            request.set_conditions(&Readiness::stalled(phase::GRANTED, Reason::ClusterLost, message), view.now),
+        ))
     };
+    let lost_for_good = |cause| lost(Explanation::new(cause, "Delete the request and make a new one"));
     let Some(key) = request.committed() else {
-        return lost("status.cluster is not a valid name. Delete the request and make a new one");
+        return lost_for_good("status.cluster is not a valid name");
     };
-    // While the binding stands, the other tenants' comings and goings are no reason to plan again.
+    // Read only the Cluster's spec. Its finalizers change with every other tenant, and reading them would plan this
+    // request again each time.
     if view.keys(Term::Binding(request.tenant())).any(|bound| *bound == key) {
         let mut cluster = view.spec_of::<ClusterSpec>(&key)?;
-        // Counting plans the request again when its cluster first has something to show. From then on, an Exclusive
-        // cluster is read whole, since its ports may change.
+        // Reading this index plans the request again when its cluster first has ports or simulated nodes to show. From
+        // then on, an Exclusive cluster is read whole, since its ports may change.
         let has_node_details = view.count(Term::NodeDetails(key.clone())) > 0;
         if has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
             cluster = view.get(&key)?;
@@ -105,26 +108,33 @@ fn keep(
     }
     match (view.get::<ClusterSpec>(&key)?, DesiredCluster::of(request, settings)) {
         (Some(cluster), _) if cluster.meta.is_deleting() => {
-            lost("its cluster is being deleted, and will be made again once it is gone")
+            lost("its cluster is being deleted, and will be made again once it is gone".into())
         }
         (Some(cluster), _) if may_restore(view, cluster, request, settings) => Ok(Plan::idle()),
-        (Some(_), _) => lost("the cluster in its status does not belong to it. Delete the request and make a new one"),
+        (Some(_), _) => lost_for_good("the cluster in its status does not belong to it"),
         // A tenant plane could name any cluster, so it gets back only one that it could have been given.
-        (None, Ok(desired)) if request.key.plane().is_platform() || build::names(&desired).contains(&key) => {
+        (None, Ok(desired)) if request.key.plane().is_platform() || draft::names(&desired).contains(&key) => {
             if let Some(refusal) = desired.node_refusal(view)? {
-                return lost(&format!("its cluster is gone and is not made again: {refusal}"));
+                return lost(refusal.about("its cluster is gone and is not made again"));
             }
-            let mut ledger = OpenLedger::open(view, &request.spec.purpose, Some(desired.purpose))?;
-            if !ledger.reserve(&key) {
-                return Ok(lost("its cluster is gone, and will be made again when the purpose is below maxClusters")?
-                    .recheck_at(ledger.recheck));
+            let mut reservations = Reservations::read(view, &request.spec.purpose, Some(desired.purpose))?;
+            if !reservations.reserve(&key) {
+                return Ok(lost(
+                    "its cluster is gone, and will be made again when the purpose is below maxClusters".into(),
+                )?
+                .recheck_at(reservations.recheck));
             }
-            Ok(Plan::of([request.confirm()].into_iter().chain(ledger.close(Draft::for_request(key, &desired).write()))))
+            Ok(Plan::of(
+                [request.confirm()]
+                    .into_iter()
+                    .chain(reservations.into_writes(Draft::for_request(key, &desired).write())),
+            ))
         }
-        (None, _) => lost("its cluster is gone and cannot be made again. Delete the request and make a new one"),
+        (None, _) => lost_for_good("its cluster is gone and cannot be made again"),
     }
 }
 
+/// Reports why a request has no cluster yet.
 fn wait(
     view: &View,
     request: &ClusterRequest,
@@ -143,21 +153,21 @@ fn wait(
         Err(readiness) => return Ok(report(&readiness, None)),
     };
     if let Some(refusal) = desired.node_refusal(view)? {
-        return Ok(report(&Readiness::stalled(phase::PENDING, TEAM_NOT_ALLOWED, refusal), None));
+        return Ok(report(&Readiness::stalled(phase::PENDING, Reason::TeamNotAllowed, refusal), None));
     }
     if let Some(refusal) = view.refusal(&request.key) {
         return Ok(report(
             &Readiness::stalled(
                 phase::PENDING,
-                "ClusterRefused",
+                Reason::ClusterRefused,
                 format!("the platform plane refuses its cluster: {refusal}"),
             ),
             None,
         ));
     }
-    let patient_until = request.meta.creation_timestamp + PATIENCE;
-    if view.now < patient_until {
-        return Ok(Plan::idle().recheck_at(patient_until));
+    let report_at = request.meta.creation_timestamp + REPORT_DELAY;
+    if view.now < report_at {
+        return Ok(Plan::idle().recheck_at(report_at));
     }
     if let Err(readiness) = desired.check_template(view) {
         return Ok(report(&readiness, None));
@@ -176,18 +186,23 @@ fn wait(
     let queue = view
         .find::<ClusterRequestSpec>(Term::Waiting(name.clone()))
         .filter(|other| bound(view, other).next().is_none() && placeable(other));
-    let position = queue.take(NUMBERED).position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1);
-    let place =
-        position.map_or(format!("behind at least {NUMBERED} others"), |position| format!("at position {position}"));
-    let message = format!(
-        "waiting {place} in the queue: the purpose {name:?} has reached maxClusters ({most}). Release a cluster or raise the limit"
+    let position =
+        queue.take(NUMBERED_POSITIONS).position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1);
+    let place = position
+        .map_or(format!("behind at least {NUMBERED_POSITIONS} others"), |position| format!("at position {position}"));
+    let message = Explanation::new(
+        format!("waiting {place} in the queue: the purpose {name:?} has reached maxClusters ({most})"),
+        "Release a cluster or raise the limit",
     );
-    Ok(report(&Readiness::reconciling(phase::PENDING, "Queued", message), position))
+    Ok(report(&Readiness::reconciling(phase::PENDING, Reason::Queued, message), position))
 }
 
-/// The cluster's own task removes the binding, for many requests in one write. This one lets the request go afterwards.
+/// Removes a deleted request's finalizer once its binding is gone. `bindings.rs` removes the binding, for many requests
+/// in one write.
 fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> {
-    let Some(let_go) = request.remove_finalizer(well_known::REQUEST_FINALIZER) else { return Ok(Plan::idle()) };
+    let Some(remove_finalizer) = request.remove_finalizer(well_known::REQUEST_FINALIZER) else {
+        return Ok(Plan::idle());
+    };
     if view.count(Term::Binding(request.tenant())) > 0 {
         return Ok(Plan::idle());
     }
@@ -200,12 +215,12 @@ fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> 
             && cluster.meta.annotation(well_known::HOLDER).is_none_or(|own| own == holder)
     });
     Ok(match awaited {
-        None => Plan::of([let_go.audited("released", "the request was deleted")]),
-        Some(_) if view.now < deleted + PATIENCE => Plan::idle().recheck_at(deleted + PATIENCE),
+        None => Plan::of([remove_finalizer.audited("released", "the request was deleted")]),
+        Some(_) if view.now < deleted + REPORT_DELAY => Plan::idle().recheck_at(deleted + REPORT_DELAY),
         Some(cluster) => {
             let message = format!("waiting until {} is gone; its status says how that goes", cluster.key);
             Plan::of(request.set_conditions(
-                &Readiness::reconciling(phase::GRANTED, "WaitingForClusterDeletion", message),
+                &Readiness::reconciling(phase::GRANTED, Reason::WaitingForClusterDeletion, message),
                 view.now,
             ))
         }

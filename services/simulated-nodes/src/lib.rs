@@ -26,14 +26,11 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-use crate::{address::PodAddresses, node::SimulatedNode};
+use crate::{address::PodAddresses, node::SimulatedNode, watch::RETRY};
 
-/// What the simulated objects say of themselves.
-const NOTICE: &str = "simulated: nothing really runs";
 const JSON: &str = "application/json";
 /// As often as a kubelet renews its Lease.
 const HEARTBEAT: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_secs(1);
 
 /// Simulates `count` nodes, whose kubelets claim to be of this Kubernetes version. It fails only at its start.
 pub async fn run(api: &Api, count: u8, version: &str) -> anyhow::Result<Infallible> {

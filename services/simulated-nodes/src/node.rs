@@ -14,7 +14,10 @@ use k8s_openapi::{
     },
 };
 
-use crate::{NOTICE, address};
+use crate::address;
+
+/// What the simulated objects say of themselves.
+pub(crate) const NOTICE: &str = "simulated: nothing really runs";
 
 /// Roomy, so that ordinary charts' requests fit on one node.
 const CAPACITY: [(&str, &str); 4] = [("cpu", "64"), ("memory", "256Gi"), ("ephemeral-storage", "1Ti"), ("pods", "110")];

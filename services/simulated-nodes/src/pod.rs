@@ -11,7 +11,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::Time,
 };
 
-use crate::{NOTICE, address::PodAddresses, node::SimulatedNode};
+use crate::{
+    address::PodAddresses,
+    node::{NOTICE, SimulatedNode},
+};
 
 const ALWAYS: &str = "Always";
 /// The exit code of a process that SIGTERM has ended.

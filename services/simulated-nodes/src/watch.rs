@@ -1,12 +1,13 @@
 //! Calls a reconciler for each change to the objects of one kind.
 
-use std::{collections::HashMap, convert::Infallible, pin::pin};
+use std::{collections::HashMap, convert::Infallible, pin::pin, time::Duration};
 
 use berth_kube::{Api, Error, Resource, Typed, Watched};
 use futures::StreamExt;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
-use crate::RETRY;
+/// How soon a call that has failed is tried again.
+pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
 /// Reconciles every object, and each again when it changes or has failed. It outlasts the API server's restarts.
 pub(crate) async fn reconcile_all<K: Typed>(

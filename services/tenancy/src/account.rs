@@ -1,7 +1,7 @@
 //! Reconciles one Account: which spaces count against its limits, and whether its members' rights are in force in all
 //! of them.
 
-use berth_model::{Key, Known, Op, Plan, Readiness, Time, Write, kinds::*};
+use berth_model::{Key, Known, Op, Plan, Readiness, Reason, Time, Write, kinds::*};
 use chrono::TimeDelta;
 
 use crate::{
@@ -63,7 +63,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         let template = entry.spec.template_key().map(|key| view.spec_of::<TemplateSpec>(&key)).transpose()?.flatten();
         let message =
             format!("its mandatory Template {:?} does not exist, so it gets no new space", entry.spec.template);
-        blockers.extend(template.is_none().then(|| Blocker::stalled("TemplateNotFound", message)));
+        blockers.extend(template.is_none().then(|| Blocker::stalled(Reason::TemplateNotFound, message)));
     }
     for space in spaces.iter().filter(|space| space.status.detail.is_open && !space.meta.is_deleting()) {
         are_bindings_current &= space::reconcile_member_binding(view, space, Some(account))?.is_none();
@@ -86,12 +86,18 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         count => format!(" ({} more are pending)", count - 1),
     };
     let status = match (account.spec.check(), Blocker::worst(blockers)) {
-        (Err(error), _) => Readiness::stalled("Invalid", "InvalidAccount", format!("{error}. It gets no new space")),
-        (_, Some(blocker)) => Blocker { message: blocker.message.clone() + &others, ..blocker }.in_phase("Pending"),
-        _ if !are_bindings_current => {
-            Readiness::reconciling("Pending", "Binding", "its members' rights in the platform plane are being changed")
+        (Err(error), _) => {
+            Readiness::stalled("Invalid", Reason::InvalidAccount, format!("{error}. It gets no new space"))
         }
-        _ => Readiness::ready("Active", "InForce", "its settings are in force in all its spaces"),
+        (_, Some(blocker)) => {
+            Blocker { message: format!("{}{others}", blocker.message).into(), ..blocker }.in_phase("Pending")
+        }
+        _ if !are_bindings_current => Readiness::reconciling(
+            "Pending",
+            Reason::Binding,
+            "its members' rights in the platform plane are being changed",
+        ),
+        _ => Readiness::ready("Active", Reason::InForce, "its settings are in force in all its spaces"),
     };
     let report = account.update_status(&status, detail, view.now);
     Ok(Plan::of(report.into_iter().flat_map(|report| confirmations.clone().into_iter().chain([report])))

@@ -1,6 +1,6 @@
 //! Why an object is not Ready yet.
 
-use berth_model::{Key, Readiness, kinds::*};
+use berth_model::{Explanation, Key, Readiness, Reason, kinds::*};
 
 use crate::index::View;
 
@@ -9,23 +9,26 @@ use crate::index::View;
 pub(crate) struct Blocker {
     /// Whether someone has to act. Otherwise it ends by itself.
     pub is_stalled: bool,
-    pub reason: String,
-    pub message: String,
+    pub reason: Reason,
+    pub message: Explanation,
 }
 
 impl Blocker {
-    pub fn reconciling(reason: &str, message: impl Into<String>) -> Self {
-        Self { is_stalled: false, reason: reason.into(), message: message.into() }
+    pub fn reconciling(reason: Reason, message: impl Into<Explanation>) -> Self {
+        Self { is_stalled: false, reason, message: message.into() }
     }
 
-    pub fn stalled(reason: &str, message: impl Into<String>) -> Self {
+    pub fn stalled(reason: Reason, message: impl Into<Explanation>) -> Self {
         Self { is_stalled: true, ..Self::reconciling(reason, message) }
     }
 
     /// The cluster cannot take objects at the moment.
     pub fn unreachable(cluster: &Cluster) -> Self {
-        let cause = Some(cluster.status.message()).filter(|cause| !cause.is_empty()).unwrap_or("it has no worker yet");
-        Self::reconciling("ClusterNotReady", format!("pending until {} is ready: {cause}", cluster.key))
+        let cause = match cluster.status.message() {
+            "" => "it has no worker yet".into(),
+            _ => cluster.status.explanation(),
+        };
+        Self::reconciling(Reason::ClusterNotReady, cause.about(format!("pending until {} is ready", cluster.key)))
     }
 
     /// Why the cluster does not hold a Delivery's present spec; `None` if it does.
@@ -35,13 +38,14 @@ impl Blocker {
             _ if delivery.is_applied() => None,
             _ if !cluster.takes_deliveries() => Some(Self::unreachable(cluster)),
             _ if delivery.is_refused() => {
-                Some(Self::stalled(status.reason(), format!("{}: {}", cluster.key, status.message())))
+                Some(Self::stalled(status.reason().into(), status.explanation().about(&cluster.key)))
             }
-            _ if delivery.meta.is_deleting() => {
-                Some(Self::reconciling("Removing", format!("waiting until {} has removed its objects", cluster.key)))
-            }
-            _ if delivery.is_observed() && status.reason() == DELIVERY_WAITING => {
-                Some(Self::reconciling(DELIVERY_WAITING, format!("{}: {}", cluster.key, status.message())))
+            _ if delivery.meta.is_deleting() => Some(Self::reconciling(
+                Reason::Removing,
+                format!("waiting until {} has removed its objects", cluster.key),
+            )),
+            _ if delivery.is_observed() && status.reason() == Reason::Waiting => {
+                Some(Self::reconciling(Reason::Waiting, status.explanation().about(&cluster.key)))
             }
             _ => Some(Self::in_progress(cluster)),
         }
@@ -50,7 +54,7 @@ impl Blocker {
     /// A change has not been applied in the cluster yet.
     pub fn in_progress(cluster: &Cluster) -> Self {
         if cluster.takes_deliveries() {
-            Self::reconciling("Delivering", format!("on its way to {}", cluster.key))
+            Self::reconciling(Reason::Delivering, format!("on its way to {}", cluster.key))
         } else {
             Self::unreachable(cluster)
         }
@@ -59,7 +63,7 @@ impl Blocker {
     /// Why the platform plane refused the last write made on this object's behalf, if it did.
     pub fn write_refused(view: &View, source: &Key) -> Option<Self> {
         let refusal = view.refusal(source)?;
-        Some(Self::stalled("WriteRefused", format!("the platform plane refuses a write for it: {refusal}")))
+        Some(Self::stalled(Reason::WriteRefused, format!("the platform plane refuses a write for it: {refusal}")))
     }
 
     /// The one to report among several: the first that is stalled, or else the first.
@@ -69,15 +73,15 @@ impl Blocker {
 
     /// Starts the message with what it is about, for use in another object's status.
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
-        Self { message: format!("{subject}: {}", self.message), ..self }
+        Self { message: self.message.about(subject), ..self }
     }
 
     /// The status to report, under this phase.
     pub fn in_phase(&self, phase: &'static str) -> Readiness {
         if self.is_stalled {
-            Readiness::stalled(phase, &self.reason, &self.message)
+            Readiness::stalled(phase, self.reason.clone(), self.message.clone())
         } else {
-            Readiness::reconciling(phase, &self.reason, &self.message)
+            Readiness::reconciling(phase, self.reason.clone(), self.message.clone())
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Reconciles Bundles. Each cluster that a Bundle selects gets one Delivery of its manifests.
 
-use berth_model::{Key, Kind, Known, Plan, Readiness, Write, kinds::*, well_known::TENANCY_FINALIZER};
+use berth_model::{Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known::TENANCY_FINALIZER};
 
 use crate::{
     blocker::Blocker,
@@ -50,7 +50,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     }
     if let Err(error) = bundle.spec.check() {
         let message = format!("{error}. The clusters keep what they have");
-        return Ok(Plan::of(bundle.set_conditions(&Readiness::stalled("Invalid", "InvalidBundle", message), view.now)));
+        return Ok(Plan::of(
+            bundle.set_conditions(&Readiness::stalled("Invalid", Reason::InvalidBundle, message), view.now),
+        ));
     }
     let (mut counts, mut blockers) = (BundleStatus::default(), Vec::new());
     for cluster in view.find::<ClusterSpec>(Term::All(Kind::Cluster)).filter(|cluster| bundle.selects(cluster)) {
@@ -66,9 +68,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     let status = match Blocker::worst(blockers) {
         Some(blocker) => blocker.in_phase("Pending"),
         None if counts.clusters == 0 => {
-            Readiness::ready("Applied", "NoCluster", "no Cluster has the labels in spec.clusters")
+            Readiness::ready("Applied", Reason::NoCluster, "no Cluster has the labels in spec.clusters")
         }
-        None => Readiness::ready("Applied", "Applied", "every cluster that it selects holds it"),
+        None => Readiness::ready("Applied", Reason::Applied, "every cluster that it selects holds it"),
     };
     Ok(Plan::of(bundle.update_status(&status, counts, view.now)))
 }

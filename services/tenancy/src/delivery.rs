@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_model::{
-    Key, Known, Object, Op, Plan, Spec, Write,
+    Key, Known, Object, Op, Plan, Reason, Spec, Write,
     kinds::*,
     names,
     well_known::{self, TENANCY_FINALIZER},
@@ -125,7 +125,8 @@ pub(crate) fn finalize<'a, S: Spec>(
         plan = plan.and(delete(delivery));
         let blocker =
             view.follow::<ClusterSpec>(delivery.cluster_key())?.and_then(|cluster| Blocker::of(cluster, delivery));
-        blockers.push(blocker.unwrap_or(Blocker::reconciling("Removing", format!("waiting until {key} is gone"))));
+        blockers
+            .push(blocker.unwrap_or(Blocker::reconciling(Reason::Removing, format!("waiting until {key} is gone"))));
     }
     Ok(match Blocker::worst(blockers) {
         _ if !plan.is_idle() => plan,

@@ -12,7 +12,7 @@ use std::{
 
 use anyhow::{Context as _, anyhow, ensure};
 use berth_host::{files, find_program};
-use berth_model::{Failure, Key, Op, Write, kinds::*, manifest};
+use berth_model::{Failure, Key, Op, Planner, Reason, Write, kinds::*, manifest};
 use berth_runtime::{Backoff, Controller};
 use chrono::Utc;
 use serde::Serialize;
@@ -22,9 +22,9 @@ use tokio::{io::AsyncReadExt, process::Command, sync::Semaphore};
 use crate::{
     blocker::Blocker,
     delivery::{self, to_json},
+    index::Term,
     instance,
     job::ChartJob,
-    planner::Tenancy,
     render,
 };
 
@@ -68,7 +68,11 @@ impl ChartRenderer {
 
     /// Renders the chart and writes its Delivery. After a failure it reports the error on the instance, and returns how
     /// long to wait before the next attempt.
-    pub async fn perform(&self, controller: &Controller<Tenancy>, job: Box<ChartJob>) -> Option<Duration> {
+    pub async fn perform(
+        &self,
+        controller: &Controller<impl Planner<Term = Term>>,
+        job: Box<ChartJob>,
+    ) -> Option<Duration> {
         let (key, revision) = (&job.instance.key, &job.spec.revision);
         let earlier = self.failures().remove(key).filter(|(failed, ..)| failed == revision);
         let (cause, backoff) = match earlier {
@@ -82,14 +86,14 @@ impl ChartRenderer {
             }
         };
         let delay = backoff.remaining().unwrap_or_default();
-        let report = instance::report(&job.instance, Err(Blocker::stalled("ErrorHelm", &cause)), Utc::now());
+        let report = instance::report(&job.instance, Err(Blocker::stalled(Reason::ErrorHelm, &cause)), Utc::now());
         self.failures().retain(|key, _| controller.read(|view| view.last_seen::<TemplateInstanceSpec>(key).is_some()));
         self.failures().insert(key.clone(), (revision.clone(), cause, backoff));
         let _ = controller.write(report).await;
         Some(delay)
     }
 
-    async fn deliver(&self, controller: &Controller<Tenancy>, job: &ChartJob) -> anyhow::Result<()> {
+    async fn deliver(&self, controller: &Controller<impl Planner<Term = Term>>, job: &ChartJob) -> anyhow::Result<()> {
         let repository = &job.chart.chart.repository;
         let mut entry =
             RepositoryEntry { name: REPOSITORY, url: repository.repo_url.clone(), username: None, password: None };

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use berth_model::{
-    Key, Known, Plan, Readiness, Time, Unknown, Write,
+    Explanation, Key, Known, Plan, Readiness, Reason, Time, Unknown, Write,
     kinds::*,
     names,
     well_known::{self, TENANCY_FINALIZER},
@@ -37,12 +37,12 @@ pub(crate) fn report(
             let since = old.observed_at.filter(|_| old.template_resource_version == version);
             (detail.status, detail.template_resource_version) = ("Deployed".into(), version);
             detail.observed_at = since.or(Some(now.trunc_subsecs(0)));
-            Readiness::ready("Deployed", "Deployed", "its objects are in the space")
+            Readiness::ready("Deployed", Reason::Deployed, "its objects are in the space")
         }
         Err(blocker) if blocker.is_stalled => {
             let status = blocker.in_phase("Failed");
             (detail.status, detail.reason, detail.message) =
-                ("Failed".into(), Some(blocker.reason), Some(status.message().into()));
+                ("Failed".into(), Some(blocker.reason.to_string()), Some(status.message().into()));
             status
         }
         Err(blocker) => blocker.in_phase("Pending"),
@@ -58,11 +58,12 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     };
     let Some(space) = view.follow::<SpaceSpec>(SpaceSpec::key(key.namespace()))?.filter(|space| space.is_space())
     else {
-        let message = format!("the namespace {} is not a space. Create the instance in one", key.namespace());
-        return blocked(Blocker::stalled("NotInASpace", message));
+        let message =
+            Explanation::new(format!("the namespace {} is not a space", key.namespace()), "Create the instance in one");
+        return blocked(Blocker::stalled(Reason::NotInASpace, message));
     };
     if space.meta.is_deleting() {
-        return blocked(Blocker::reconciling("Terminating", "its space is being deleted"));
+        return blocked(Blocker::reconciling(Reason::Terminating, "its space is being deleted"));
     }
     let (account, cluster) = match (space::account_of(view, space)?, space::cluster_of(view, space)?) {
         (Ok(account), Ok(cluster)) => (account, cluster),
@@ -82,7 +83,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
             return Ok(Plan::of(account.map(Account::confirm).into_iter().chain([instance.delete()])));
         }
         (false, None) if !space.status.detail.is_open => {
-            return blocked(Blocker::reconciling("Opening", "its space is not open yet"));
+            return blocked(Blocker::reconciling(Reason::Opening, "its space is not open yet"));
         }
         _ => {}
     }
@@ -127,7 +128,7 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
     } else {
         let Some(template) = view.follow::<TemplateSpec>(desired.template_key())? else {
             return failed(Blocker::stalled(
-                "TemplateNotFound",
+                Reason::TemplateNotFound,
                 format!("there is no Template named {:?}", desired.template),
             ));
         };

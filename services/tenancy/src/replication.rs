@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, well_known};
+use berth_model::{Key, Kind, Known, Reason, Write, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use crate::{
@@ -37,7 +37,7 @@ pub(crate) fn blockers(view: &View, account: &Account) -> Known<Vec<Blocker>> {
             Some(delivered) => Blocker::of(cluster, delivered).or_else(|| {
                 let message =
                     format!("it may no longer use {}, and still has spaces there. It gets no new one", cluster.key);
-                (!should_host(cluster, account)).then(|| Blocker::reconciling("Leaving", message))
+                (!should_host(cluster, account)).then(|| Blocker::reconciling(Reason::Leaving, message))
             }),
             None => Some(Blocker::in_progress(cluster)),
         });

@@ -75,6 +75,21 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
     }
 }
 
+/// The RBAC verbs that the watcher needs on a kind's objects for the writes that [`permits`] allows. It can always read
+/// them, and write their status.
+pub(crate) fn verbs(kind: Kind) -> &'static [&'static str] {
+    use Kind::*;
+    match kind {
+        Cluster | ClusterProfile | Access | Delivery | TemplateInstance | Namespace | RoleBinding => {
+            &["create", "patch", "delete"]
+        }
+        ClusterRequest | AccessRequest => &["patch", "delete"],
+        ProviderConfig | AccountQuota | Bundle => &["patch"],
+        AccessApproval => &["delete"],
+        SchedulerConfig | AccessPolicy | Account | Template | Plane | Worker => &[],
+    }
+}
+
 /// Whether a merge patch sets only these fields, each given as `<top-level field>.<field>`.
 fn patches_only(patch: &Value, allowed: &[&str]) -> bool {
     let is_allowed = |(part, fields): (&String, &Value)| {

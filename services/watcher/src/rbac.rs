@@ -12,6 +12,8 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
+use crate::permit;
+
 /// The ClusterRole with the watcher's own rights.
 pub const WATCHER_ROLE: &str = "berth:watcher";
 
@@ -28,20 +30,7 @@ fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
 pub fn rules(plane: &DnsLabel) -> Vec<PolicyRule> {
     let mut rules = Vec::new();
     for &kind in Kind::stored_in(plane) {
-        let writes: &[&str] = match kind {
-            Kind::Cluster
-            | Kind::ClusterProfile
-            | Kind::Access
-            | Kind::Delivery
-            | Kind::TemplateInstance
-            | Kind::Namespace
-            | Kind::RoleBinding => &["create", "patch", "delete"],
-            Kind::ClusterRequest | Kind::AccessRequest => &["patch", "delete"],
-            Kind::ProviderConfig | Kind::AccountQuota | Kind::Bundle => &["patch"],
-            Kind::AccessApproval => &["delete"],
-            _ => &[],
-        };
-        rules.push(rule(kind.group(), kind.plural(), &[&["get", "list", "watch"], writes].concat()));
+        rules.push(rule(kind.group(), kind.plural(), &[&["get", "list", "watch"], permit::verbs(kind)].concat()));
         if ![Kind::ClusterProfile, Kind::Template, Kind::Namespace, Kind::RoleBinding].contains(&kind) {
             rules.push(rule(kind.group(), &format!("{}/status", kind.plural()), &["get", "patch"]));
         }

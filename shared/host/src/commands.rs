@@ -4,7 +4,7 @@ use std::{net::IpAddr, path::Path};
 
 use tokio::process::Command;
 
-use crate::{ControlPlane, Flavour, Kubernetes, authentication, control_plane::AUTHENTICATION, files, find_program};
+use crate::{Kubernetes, files, find_program};
 
 /// A socket file of this name in the private folder, so no other user can reach etcd. Being relative, it cannot
 /// exceed the limit on a socket's path.
@@ -17,101 +17,117 @@ const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset
 
 /// The name under which the API server calls aggregated APIs.
 pub(crate) const PROXY: &str = "front-proxy-client";
+pub(crate) const AUTHENTICATION: &str = "authentication.json";
+pub(crate) const ACCOUNTS_KEY: &str = "accounts.key";
 
-impl ControlPlane {
-    fn command(&self, program: &Path) -> Command {
-        let mut command = Command::new(program);
-        // Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
-        command.current_dir(&self.folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
-            ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
-        }));
-        command
-    }
+/// An API server's structured authentication configuration, with these JWT authenticators.
+pub fn authentication(authenticators: Vec<serde_json::Value>) -> String {
+    serde_json::json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": authenticators}).to_string()
+}
 
-    pub(crate) fn etcd_command(&self) -> anyhow::Result<Command> {
-        let mut command = self.command(&find_program("etcd")?);
-        command.args([
-            "--data-dir=etcd",
-            "--log-level=error",
-            "--heartbeat-interval=10",
-            "--election-timeout=100",
-            "--enable-grpc-gateway=false",
-        ]);
-        command.args(["--listen-client-urls", ETCD, "--advertise-client-urls", ETCD, "--listen-peer-urls", ETCD_PEER]);
-        command
-            .args(["--initial-advertise-peer-urls", ETCD_PEER])
-            .arg(format!("--initial-cluster=default={ETCD_PEER}"));
-        Ok(command)
-    }
+/// What a control plane is for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flavour {
+    /// Holds Berth's objects.
+    Plane,
+    /// Is handed to users, and also runs the workload controllers.
+    Cluster,
+}
 
-    pub(crate) fn api_server_command(
-        &self,
-        release: &Kubernetes,
-        address: IpAddr,
-        port: u16,
-    ) -> anyhow::Result<Command> {
-        let accounts =
-            files::read_or_create(
-                &self.folder.join(Self::ACCOUNTS_KEY),
-                || Ok(crate::pki::new_key()?.serialize_pem()),
-            )?;
-        files::write(&self.folder.join("accounts.pub"), rcgen::KeyPair::from_pem(&accounts)?.public_key_pem())?;
-        files::read_or_create(&self.folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
-        let mut command = self.command(&release.api_server);
-        command.arg(format!("--authentication-config={AUTHENTICATION}"));
-        command
-            .args(["--etcd-servers", ETCD])
-            .arg(format!("--bind-address={address}"))
-            .arg(format!("--secure-port={port}"));
-        command.args([
-            "--tls-cert-file=server.crt",
-            "--tls-private-key-file=server.key",
-            "--client-ca-file=ca.crt",
-            "--authorization-mode=RBAC",
-        ]);
-        command.args(["--service-account-key-file=accounts.pub", "--service-account-signing-key-file=accounts.key"]);
-        command.args([
-            "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-cluster-ip-range=10.96.0.0/16",
-        ]);
-        command.arg(format!("--requestheader-allowed-names={PROXY}")).args([
-            "--proxy-client-cert-file=proxy.crt",
-            "--proxy-client-key-file=proxy.key",
-            "--requestheader-client-ca-file=proxy-ca.crt",
-            "--requestheader-username-headers=X-Remote-User",
-            "--requestheader-group-headers=X-Remote-Group",
-            "--requestheader-extra-headers-prefix=X-Remote-Extra-",
-        ]);
-        command.args([
-            "--endpoint-reconciler-type=none",
-            "--advertise-address=127.0.0.1",
-            "--allow-privileged",
-            "--profiling=false",
-        ]);
-        command.args(&self.flags.api_server);
-        Ok(command)
-    }
+/// Flags after Berth's own. A flag with one value replaces Berth's, and one with a list adds to it.
+#[derive(Clone, Default)]
+pub struct Flags {
+    /// For the API server.
+    pub api_server: Vec<String>,
+    /// For the controller manager.
+    pub controllers: Vec<String>,
+}
 
-    pub(crate) fn controllers_command(&self, release: &Kubernetes, flavour: Flavour) -> Command {
-        let controllers = match flavour {
-            Flavour::Plane => PLANE_CONTROLLERS.into(),
-            Flavour::Cluster => format!("{PLANE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
-        };
-        let mut command = self.command(&release.controllers);
-        command.args([
-            "--kubeconfig=controllers.kubeconfig",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--root-ca-file=ca.crt",
-        ]);
-        command.args(["--service-account-private-key-file=accounts.key", "--kube-api-qps=200", "--kube-api-burst=400"]);
-        command.arg(format!("--controllers={controllers}")).args(&self.flags.controllers);
-        command
-    }
+fn in_folder(folder: &Path, program: &Path) -> Command {
+    let mut command = Command::new(program);
+    // Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
+    command.current_dir(folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
+        ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
+    }));
+    command
+}
 
-    pub(crate) fn scheduler_command(&self, release: &Kubernetes) -> anyhow::Result<Command> {
-        let mut command = self.command(&release.scheduler()?);
-        command.args(["--kubeconfig=scheduler.kubeconfig", "--secure-port=0", "--leader-elect=false"]);
-        Ok(command)
-    }
+pub(crate) fn etcd(folder: &Path) -> anyhow::Result<Command> {
+    let mut command = in_folder(folder, &find_program("etcd")?);
+    command.args([
+        "--data-dir=etcd",
+        "--log-level=error",
+        "--heartbeat-interval=10",
+        "--election-timeout=100",
+        "--enable-grpc-gateway=false",
+    ]);
+    command.args(["--listen-client-urls", ETCD, "--advertise-client-urls", ETCD, "--listen-peer-urls", ETCD_PEER]);
+    command.args(["--initial-advertise-peer-urls", ETCD_PEER]).arg(format!("--initial-cluster=default={ETCD_PEER}"));
+    Ok(command)
+}
+
+pub(crate) fn api_server(
+    folder: &Path,
+    flags: &Flags,
+    release: &Kubernetes,
+    address: IpAddr,
+    port: u16,
+) -> anyhow::Result<Command> {
+    let accounts = files::read_or_create(&folder.join(ACCOUNTS_KEY), || Ok(crate::pki::new_key()?.serialize_pem()))?;
+    files::write(&folder.join("accounts.pub"), rcgen::KeyPair::from_pem(&accounts)?.public_key_pem())?;
+    files::read_or_create(&folder.join(AUTHENTICATION), || Ok(authentication(vec![])))?;
+    let mut command = in_folder(folder, &release.api_server);
+    command.arg(format!("--authentication-config={AUTHENTICATION}"));
+    command
+        .args(["--etcd-servers", ETCD])
+        .arg(format!("--bind-address={address}"))
+        .arg(format!("--secure-port={port}"));
+    command.args([
+        "--tls-cert-file=server.crt",
+        "--tls-private-key-file=server.key",
+        "--client-ca-file=ca.crt",
+        "--authorization-mode=RBAC",
+    ]);
+    command.args(["--service-account-key-file=accounts.pub", "--service-account-signing-key-file=accounts.key"]);
+    command
+        .args(["--service-account-issuer=https://kubernetes.default.svc", "--service-cluster-ip-range=10.96.0.0/16"]);
+    command.arg(format!("--requestheader-allowed-names={PROXY}")).args([
+        "--proxy-client-cert-file=proxy.crt",
+        "--proxy-client-key-file=proxy.key",
+        "--requestheader-client-ca-file=proxy-ca.crt",
+        "--requestheader-username-headers=X-Remote-User",
+        "--requestheader-group-headers=X-Remote-Group",
+        "--requestheader-extra-headers-prefix=X-Remote-Extra-",
+    ]);
+    command.args([
+        "--endpoint-reconciler-type=none",
+        "--advertise-address=127.0.0.1",
+        "--allow-privileged",
+        "--profiling=false",
+    ]);
+    command.args(&flags.api_server);
+    Ok(command)
+}
+
+pub(crate) fn controller_manager(folder: &Path, flags: &Flags, release: &Kubernetes, flavour: Flavour) -> Command {
+    let controllers = match flavour {
+        Flavour::Plane => PLANE_CONTROLLERS.into(),
+        Flavour::Cluster => format!("{PLANE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
+    };
+    let mut command = in_folder(folder, &release.controllers);
+    command.args([
+        "--kubeconfig=controllers.kubeconfig",
+        "--secure-port=0",
+        "--leader-elect=false",
+        "--root-ca-file=ca.crt",
+    ]);
+    command.args(["--service-account-private-key-file=accounts.key", "--kube-api-qps=200", "--kube-api-burst=400"]);
+    command.arg(format!("--controllers={controllers}")).args(&flags.controllers);
+    command
+}
+
+pub(crate) fn scheduler(folder: &Path, release: &Kubernetes) -> anyhow::Result<Command> {
+    let mut command = in_folder(folder, &release.scheduler()?);
+    command.args(["--kubeconfig=scheduler.kubeconfig", "--secure-port=0", "--leader-elect=false"]);
+    Ok(command)
 }

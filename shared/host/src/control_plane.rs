@@ -10,43 +10,29 @@ use std::{
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
 use berth_model::well_known;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::{
     Authority, Daemon, Kubernetes, Listen, Pair, check_free,
-    commands::{ETCD, PROXY},
+    commands::{self, AUTHENTICATION, ETCD, Flags, Flavour, PROXY},
     files, free_port,
 };
 
 const START: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(25);
 const MASTERS: Option<&str> = Some("system:masters");
-pub(crate) const AUTHENTICATION: &str = "authentication.json";
 pub(crate) const AUTHORITY: &str = "ca.json";
 pub(crate) const PROXY_AUTHORITY: &str = "proxy-ca.json";
 pub(crate) const RECORD: &str = "control-plane.json";
-
-/// An API server's structured authentication configuration, with these JWT authenticators.
-pub fn authentication(authenticators: Vec<serde_json::Value>) -> String {
-    serde_json::json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": authenticators}).to_string()
-}
-
-/// What a control plane is for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Flavour {
-    /// Holds Berth's objects.
-    Plane,
-    /// Is handed to users, and also runs the workload controllers.
-    Cluster,
-}
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Record {
     port: u16,
     listen: Listen,
     version: String,
-    /// From then on kubeconfigs hold the port, so it must not change.
+    /// Whether it has ever been ready. From then on kubeconfigs hold its port, which must not change.
     has_served: bool,
     /// Whether the API server was started with the flags that an aggregated API needs.
     #[serde(default)]
@@ -67,17 +53,8 @@ pub struct ControlPlane {
     pub scheduler: Daemon,
     /// What stands in for the kubelets, in a cluster with simulated nodes.
     pub simulator: Daemon,
-    pub(crate) flags: Flags,
+    flags: Flags,
     names: Vec<String>,
-}
-
-/// Flags after Berth's own. A flag with one value replaces Berth's, and one with a list adds to it.
-#[derive(Clone, Default)]
-pub struct Flags {
-    /// For the API server.
-    pub api_server: Vec<String>,
-    /// For the controller manager.
-    pub controllers: Vec<String>,
 }
 
 impl ControlPlane {
@@ -213,13 +190,15 @@ impl ControlPlane {
             self.save(&record)?;
         }
         self.renew()?;
-        self.etcd.start(&mut self.etcd_command()?).await?;
+        self.etcd.start(&mut commands::etcd(&self.folder)?).await?;
         if self.api_server.pid().is_none() {
             self.api_server.stop(Duration::ZERO).await?;
             check_free(listen.address, record.port)?;
             // Without etcd's socket, the API server's client would back off for a second.
             self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
-            self.api_server.start(&mut self.api_server_command(release, listen.address, record.port)?).await?;
+            self.api_server
+                .start(&mut commands::api_server(&self.folder, &self.flags, release, listen.address, record.port)?)
+                .await?;
         }
         let api = Api::new(&self.admin()?).await?;
         self.wait(&[&self.etcd, &self.api_server], "the API server", || async { Ok(api.probe().await?) }).await?;
@@ -227,32 +206,31 @@ impl ControlPlane {
         Ok(api)
     }
 
-    /// Goes through the open folder, whose own path may be too long for a socket.
+    /// Connects to etcd's socket. The folder's path may be longer than a socket's path may be, so it goes through
+    /// `/proc/self/fd`.
     pub(crate) fn reach_etcd(&self) -> anyhow::Result<UnixStream> {
         let (folder, socket) = (std::fs::File::open(&self.folder)?, ETCD.trim_start_matches("unix://"));
         Ok(UnixStream::connect(format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()))?)
     }
 
-    /// Starts the controller manager unless it runs, and waits for its first work, which RBAC and pods depend on.
+    /// Starts the controller manager unless it runs. It waits for the default service account and the aggregated roles,
+    /// without which pods are refused and `admin` grants nothing.
     pub async fn start_controllers(&self, api: &Api, release: &Kubernetes, flavour: Flavour) -> anyhow::Result<()> {
         if self.controllers.pid().is_none() {
             let login = self.lasting_login(well_known::ADMIN_USER, MASTERS)?;
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
-            self.controllers.start(&mut self.controllers_command(release, flavour)).await?;
+            self.controllers
+                .start(&mut commands::controller_manager(&self.folder, &self.flags, release, flavour))
+                .await?;
         }
         let worked = || async {
             api.get(&Resource::ACCOUNTS.object("default", "default"))
                 .await?
                 .context("the default service account is missing")?;
-            // `admin` gathers `edit`, which gathers `view`, and only `view` has this rule.
-            let admin = api.get(&Resource::CLUSTER_ROLES.object("", "admin")).await?.unwrap_or_default();
-            let mut resources = admin["rules"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .filter_map(|rule| rule["resources"].as_array())
-                .flatten();
-            resources.find(|resource| *resource == "pods/log").map(drop).context("the role admin is not aggregated")
+            // `admin` aggregates `edit`, which aggregates `view`, and only `view` has this rule. So it arrives last.
+            let admin = api.get_as::<ClusterRole>("", "admin").await?.and_then(|role| role.rules);
+            let mut resources = admin.into_iter().flatten().filter_map(|rule| rule.resources).flatten();
+            resources.find(|resource| resource == "pods/log").map(drop).context("the role admin is not aggregated")
         };
         self.wait(&[&self.controllers], "the controller manager", worked).await
     }
@@ -262,7 +240,7 @@ impl ControlPlane {
         if self.scheduler.pid().is_none() {
             let login = self.lasting_login("system:kube-scheduler", None)?;
             files::write(&self.folder.join("scheduler.kubeconfig"), login.to_yaml("cluster", "scheduler"))?;
-            self.scheduler.start(&mut self.scheduler_command(release)?).await?;
+            self.scheduler.start(&mut commands::scheduler(&self.folder, release)?).await?;
         }
         Ok(())
     }
@@ -284,7 +262,8 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// They hold no data, and a graceful API server would wait a minute for its watches.
+    /// Kills every server but etcd. They hold no data, and a graceful API server would wait a minute for its watches to
+    /// end.
     async fn stop_stateless(&self) -> anyhow::Result<()> {
         self.simulator.stop(Duration::ZERO).await?;
         self.scheduler.stop(Duration::ZERO).await?;

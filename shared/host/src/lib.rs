@@ -17,7 +17,8 @@ mod supervise;
 mod tools;
 
 pub use archive::{Archive, SavedPlane};
-pub use control_plane::{ControlPlane, Flags, Flavour, authentication};
+pub use commands::{Flags, Flavour, authentication};
+pub use control_plane::ControlPlane;
 pub use daemon::Daemon;
 pub use etcd::Entry;
 pub use health::ask_health;

@@ -11,7 +11,7 @@ pub(crate) const AUTHORITY: TimeDelta = TimeDelta::days(3650);
 /// How long before it is made a certificate starts, for clients whose clock is behind.
 pub(crate) const BACKDATING: TimeDelta = TimeDelta::days(1);
 const USUAL: TimeDelta = TimeDelta::days(365);
-/// A worker looks at its clusters every three seconds.
+/// The shortest lifetime that may be set. A worker checks its clusters' certificates only every three seconds.
 const SHORTEST: TimeDelta = TimeDelta::seconds(20);
 
 /// How long a new certificate lasts.

@@ -44,7 +44,8 @@ fn claims(pem: &str) -> Option<Vec<Vec<u8>>> {
     Some(extensions.map(|extension| extension.value).chain([certificate.subject().as_raw()]).map(Vec::from).collect())
 }
 
-/// An API server checks a signature in every call, and one of P-256 costs a tenth of the library's default, P-384.
+/// A P-256 key. An API server checks a signature in every call, which costs a tenth as much as with the library's
+/// default, P-384.
 pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -73,7 +74,7 @@ impl Authority {
         })?;
         let mut own: Pair = serde_json::from_str(&stored)?;
         let key = KeyPair::from_pem(&own.key)?;
-        // The name and the key stay, so the old and the new certificate vouch for the same.
+        // The name and the key stay the same, so whatever the old certificate has signed is valid under the new one.
         if lifetime::is_due_after(&own.certificate, lifetime::AUTHORITY) {
             own.certificate = params.self_signed(&key)?.pem();
             files::write(file, serde_json::to_string(&own)?)?;

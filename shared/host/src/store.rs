@@ -7,13 +7,15 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::{
     ControlPlane, Entry,
-    control_plane::{AUTHENTICATION, AUTHORITY, PROXY_AUTHORITY, RECORD},
+    commands::{self, AUTHENTICATION},
+    control_plane::{AUTHORITY, PROXY_AUTHORITY, RECORD},
     etcd::Client,
     files,
 };
 
 /// All that Kubernetes stores is under this.
 const REGISTRY: &str = "/registry/";
+/// The resources whose built-in objects are the same in every new cluster of a release.
 const DEFAULTS: [&str; 7] = [
     "clusterroles",
     "clusterrolebindings",
@@ -24,17 +26,17 @@ const DEFAULTS: [&str; 7] = [
     "priorityclasses",
 ];
 const STOPPING: Duration = Duration::from_secs(30);
-/// etcd's note, in its database, of its last compaction. It never starts below that revision.
+/// The key under which etcd's database records the revision of its last compaction. etcd never starts below that.
 const COMPACTED: &[u8] = b"finishedCompactRev";
 
 impl ControlPlane {
-    /// The files, in its folder, by which it stays the same server to its clients.
+    /// The files that clients know it by: its authorities, its token key, its trusted issuers and its port.
     pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, RECORD];
     /// The key that signs its tokens, which never changes.
-    pub const ACCOUNTS_KEY: &str = "accounts.key";
+    pub const ACCOUNTS_KEY: &str = commands::ACCOUNTS_KEY;
 
     async fn open_store(&self, flags: &[&str]) -> anyhow::Result<Client> {
-        self.etcd.start(self.etcd_command()?.args(flags)).await?;
+        self.etcd.start(commands::etcd(&self.folder)?.args(flags)).await?;
         self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
         Client::new(self.reach_etcd()?).await
     }
@@ -51,12 +53,12 @@ impl ControlPlane {
         entries?
     }
 
-    /// What every new cluster of one release writes for itself, and that ties it to no other. Namespaces are left out,
-    /// since tools know a cluster by the uid of `kube-system`.
+    /// The built-in objects that every new cluster of one release creates for itself. Namespaces are left out, since
+    /// tools tell clusters apart by the uid of `kube-system`.
     pub async fn read_defaults(&self) -> anyhow::Result<Vec<Entry>> {
         let mut entries = self.read_store().await?;
         let is_default =
-            |key: &[u8]| DEFAULTS.iter().any(|sort| key.starts_with(format!("{REGISTRY}{sort}/").as_bytes()));
+            |key: &[u8]| DEFAULTS.iter().any(|resource| key.starts_with(format!("{REGISTRY}{resource}/").as_bytes()));
         entries.retain(|entry| is_default(&entry.key));
         Ok(entries)
     }
@@ -106,7 +108,9 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// etcd has no call that sets its revision. The database is new and tiny, and its pages carry no checksum.
+    /// Makes the stopped, new etcd continue from revision `to`, by editing its record of the last compaction. etcd's
+    /// API has no call that sets the revision, and `etcdutl snapshot restore --bump-revision` would be one more program
+    /// to install. The database is tiny and its pages carry no checksum, and the caller checks the result.
     fn move_compaction(&self, from: i64, to: i64) -> anyhow::Result<()> {
         let file = self.folder.join("etcd/member/snap/db");
         let (mut database, note) = (fs::read(&file)?, [COMPACTED, &from.to_be_bytes()].concat());

@@ -71,7 +71,7 @@ impl Kubernetes {
     }
 }
 
-/// Asking takes a tenth of a second, so the answer is kept for as long as the file stays the same.
+/// A program's version. Running it to ask takes a tenth of a second, so the answer is cached until the file changes.
 fn version_of(program: &Path) -> anyhow::Result<String> {
     static KNOWN: Mutex<BTreeMap<(u64, u64, i64, i64), String>> = Mutex::new(BTreeMap::new());
     let about = || format!("cannot run {}", program.display());

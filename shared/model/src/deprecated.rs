@@ -34,8 +34,32 @@ pub mod seating {
     pub use crate::placement::*;
 }
 
+/// [`Reason::Braked`](crate::Reason::Braked), as it is stored. It is exported from [`crate::brake`].
+#[deprecated(note = "use `Reason::Braked`")]
+pub const BRAKED: &str = "Braked";
+
 /// The old names in [`crate::kinds`].
 pub(crate) mod kinds {
+    /// [`Reason::LimitedByMaxTTL`](crate::Reason::LimitedByMaxTTL), as it is stored.
+    #[deprecated(note = "use `Reason::LimitedByMaxTTL`")]
+    pub const LIMITED_BY_MAX_TTL: &str = "LimitedByMaxTTL";
+
+    /// [`Reason::AlreadyUsed`](crate::Reason::AlreadyUsed), as it is stored.
+    #[deprecated(note = "use `Reason::AlreadyUsed`")]
+    pub const ALREADY_USED: &str = "AlreadyUsed";
+
+    /// [`Reason::WaitingForBundles`](crate::Reason::WaitingForBundles), as it is stored.
+    #[deprecated(note = "use `Reason::WaitingForBundles`")]
+    pub const WAITING_FOR_BUNDLES: &str = "WaitingForBundles";
+
+    /// [`Reason::NamespaceTaken`](crate::Reason::NamespaceTaken), as it is stored.
+    #[deprecated(note = "use `Reason::NamespaceTaken`")]
+    pub const NAMESPACE_TAKEN: &str = "NamespaceTaken";
+
+    /// [`Reason::Waiting`](crate::Reason::Waiting), as it is stored.
+    #[deprecated(note = "use `Reason::Waiting`")]
+    pub const DELIVERY_WAITING: &str = "Waiting";
+
     /// The old name of [`SpaceReservation`](crate::kinds::SpaceReservation).
     #[deprecated(note = "renamed to `SpaceReservation`")]
     pub type Seat = crate::kinds::SpaceReservation;

@@ -15,6 +15,7 @@
 //! | `telemetry` | Audit entries and trace context |
 
 mod deprecated;
+#[macro_use]
 pub mod kinds;
 pub mod manifest;
 mod meta;
@@ -45,6 +46,8 @@ pub use planner::{
 pub use policy::{brake, coverage, node_access, placement};
 pub use status::{
     conditions::{Condition, Status},
+    explanation::Explanation,
     readiness::Readiness,
+    reason::Reason,
 };
 pub use telemetry::{audit, trace};

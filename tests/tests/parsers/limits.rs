@@ -137,7 +137,7 @@ fn template(parameters: Value, arguments: Value, data: Value) -> Result<(), Stri
     let template = stored(json!({"parameters": parameters, "resources": {"manifests": [object]}}));
     let (space, instance) = (stored(json!({})), serde_json::from_value(json!({"parameters": arguments})).unwrap());
     let context = Context { space: &space, account: None, instance: &instance, is_mandatory: false };
-    render(&template, &context).map(drop).map_err(|error| error.message)
+    render(&template, &context).map(drop).map_err(|error| error.message.to_string())
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use berth_kube::Login;
-use berth_model::kinds::SIMULATED_NODES;
+use berth_model::Reason;
 use serde_json::json;
 
 use super::lease::{Lease, LeaseArgs};
@@ -33,7 +33,7 @@ impl Kubeconfig {
             _ => Lease::open(home, &self.lease, &self.name).await?,
         };
         let (request, kubeconfig) = lease.await_grant().await?;
-        if request.status.reason() == SIMULATED_NODES {
+        if request.status.reason() == Reason::SimulatedNodes {
             ui::done(format!("granted {}", request.status.message()));
         }
         if !self.exec || request.spec.oidc.is_some() {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, ObjectExt};
-use berth_model::{Failure, Op, Readiness, Secret, Write, kinds::*, well_known};
+use berth_model::{Failure, Op, Readiness, Reason, Secret, Write, kinds::*, well_known};
 use chrono::Utc;
 use futures::future::try_join_all;
 use objects::ACCESS_UID_LABEL;
@@ -25,7 +25,7 @@ use serde_json::json;
 pub(crate) use used_marker::first_use;
 
 use crate::{
-    plan::{EXPIRED, revocation_pending},
+    plan::revocation_pending,
     target::{Connection, Target},
     worker::Worker,
 };
@@ -34,7 +34,7 @@ impl Worker {
     /// Issues or renews an Access. After a failure, returns how long to wait before the next attempt.
     pub(crate) async fn grant(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let status_on_error = |error: &anyhow::Error| {
-            let status = Readiness::stalled(phase::PENDING, "GrantFailed", format!("{error:#}"));
+            let status = Readiness::stalled(phase::PENDING, Reason::GrantFailed, format!("{error:#}"));
             // If only a renewal has failed, the old token still works, and the Access stays Ready.
             let still_works = access.is_observed()
                 && access.status.is_ready()
@@ -58,7 +58,7 @@ impl Worker {
                     .remove_finalizer(well_known::ACCESS_FINALIZER)
                     .map(|write| write.audited("withdrawn", "the cluster has confirmed the revocation")),
                 false => access.set_conditions(
-                    &Readiness::stalled(EXPIRED, EXPIRED, "its time to live has passed, and it is revoked"),
+                    &Readiness::stalled("Expired", Reason::Expired, "its time to live has passed, and it is revoked"),
                     Utc::now(),
                 ),
             })
@@ -170,8 +170,10 @@ impl Worker {
                 )
             }
             (None, None) => {
-                return Ok(access
-                    .set_conditions(&Readiness::ready(phase::GRANTED, "Made", "the namespace exists"), Utc::now()));
+                return Ok(access.set_conditions(
+                    &Readiness::ready(phase::GRANTED, Reason::Made, "the namespace exists"),
+                    Utc::now(),
+                ));
             }
         };
         drop(permit);
@@ -187,8 +189,11 @@ impl Worker {
             access.spec.namespace().map(|namespace| format!("the namespace {namespace} of ")).unwrap_or_default();
         let remark =
             cluster.meta.annotation(well_known::PROVIDER_INFO).map(|remark| format!(", {remark}")).unwrap_or_default();
-        let status =
-            Readiness::ready(phase::GRANTED, "Issued", format!("access to {scope}{}{remark}{warning}", cluster.key));
+        let status = Readiness::ready(
+            phase::GRANTED,
+            Reason::Issued,
+            format!("access to {scope}{}{remark}{warning}", cluster.key),
+        );
         Ok(access.update_status(&status, issued, Utc::now()).map(|write| write.audited("issued", credential)))
     }
 

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use berth_model::{Op, Readiness, Write, kinds::*};
+use berth_model::{Op, Readiness, Reason, Write, kinds::*};
 use chrono::Utc;
 use tokio::time::{sleep, timeout};
 
@@ -47,7 +47,7 @@ impl Worker {
                     Ok(Ok(found)) if found.name.is_none() => {
                         let status = Readiness::reconciling(
                             phase::PENDING,
-                            "Repairing",
+                            Reason::Repairing,
                             "its Secret was deleted, and is being made again",
                         );
                         let _ = self.controller.write(access.set_conditions(&status, Utc::now())).await;

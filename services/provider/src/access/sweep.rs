@@ -7,7 +7,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{Key, Kind, Op, Readiness, Write, kinds::*};
+use berth_model::{Key, Kind, Op, Readiness, Reason, Write, kinds::*};
 use chrono::Utc;
 use serde_json::Value;
 use tokio::time::Instant;
@@ -65,7 +65,7 @@ impl Worker {
             {
                 let status = Readiness::reconciling(
                     phase::PENDING,
-                    "Repairing",
+                    Reason::Repairing,
                     "its objects were removed from the cluster, and are being made again",
                 );
                 if self.controller.write(access.set_conditions(&status, Utc::now())).await.is_err() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_kube::{ObjectExt, Resource};
-use berth_model::{Kind, Readiness, kinds::*, manifest::Manifest};
+use berth_model::{Kind, Readiness, Reason, kinds::*, manifest::Manifest};
 use futures::{StreamExt, stream};
 use serde_json::Value;
 
@@ -36,7 +36,7 @@ impl Pass<'_> {
         if inventory.len() > count {
             receipt.objects = inventory.values().cloned().collect();
             self.report(
-                &Readiness::reconciling("Applying", "Applying", "its objects are being applied"),
+                &Readiness::reconciling("Applying", Reason::Applying, "its objects are being applied"),
                 receipt.clone(),
             )
             .await?;
@@ -115,7 +115,7 @@ impl Pass<'_> {
             self.delivery.spec.objects.iter().map(|object| Manifest::new(object.clone().into())).collect();
         let mut items = Vec::new();
         for manifest in &manifests {
-            manifest.check().map_err(|error| PassError::Refused("ErrorConvertingManifest", error))?;
+            manifest.check().map_err(|error| PassError::Refused(Reason::ErrorConvertingManifest, error))?;
             let resource = match item::defined_by(&manifests, manifest) {
                 Some(resource) => resource,
                 None => self
@@ -125,7 +125,7 @@ impl Pass<'_> {
                     .await
                     .map_err(|error| match error.code() {
                         Some(400 | 404) => {
-                            PassError::Refused("FindObjectMapping", format!("{error}. Nothing was applied"))
+                            PassError::Refused(Reason::FindObjectMapping, format!("{error}. Nothing was applied"))
                         }
                         _ => error.into(),
                     })?,
@@ -155,7 +155,7 @@ impl Pass<'_> {
                 describe(&item.placed),
                 berth_model::well_known::CLUSTER_SCOPED
             );
-            return Err(PassError::Refused("OutsideTheSpace", message));
+            return Err(PassError::Refused(Reason::OutsideTheSpace, message));
         }
         if self.delivery.is_applied() {
             return Ok(());

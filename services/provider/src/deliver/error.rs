@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_model::{Failure, kinds::Placed};
+use berth_model::{Failure, Reason, kinds::Placed};
 
 use super::item;
 
@@ -17,7 +17,7 @@ pub(super) enum PassError {
     /// The cluster is still deleting an object.
     Terminating(String),
     /// Someone has to act. This holds the condition's reason and message.
-    Refused(&'static str, String),
+    Refused(Reason, String),
 }
 
 impl From<berth_kube::Error> for PassError {
@@ -25,9 +25,9 @@ impl From<berth_kube::Error> for PassError {
         match error.code() {
             Some(409) => Self::RetryAfter(RETRY_DELAY),
             // Server-side apply answers a wrong field with 500, which would otherwise be taken for an outage.
-            Some(500) => Self::Refused("ApplyManifests", error.to_string()),
+            Some(500) => Self::Refused(Reason::ApplyManifests, error.to_string()),
             _ if error.is_outage() => Self::Waiting(error.to_string()),
-            _ => Self::Refused("ApplyManifests", error.to_string()),
+            _ => Self::Refused(Reason::ApplyManifests, error.to_string()),
         }
     }
 }
@@ -42,7 +42,7 @@ impl PassError {
     /// Names the object in an API server's refusal, whose own message may not.
     pub fn about(self, placed: &Placed) -> Self {
         match self {
-            Self::Refused(reason @ "ApplyManifests", cause) => {
+            Self::Refused(reason @ Reason::ApplyManifests, cause) => {
                 Self::Refused(reason, format!("{}: {cause}", item::describe(placed)))
             }
             other => other,

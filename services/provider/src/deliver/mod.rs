@@ -15,7 +15,7 @@ mod quota;
 use std::{sync::Arc, time::Duration};
 
 use berth_kube::Api;
-use berth_model::{Readiness, kinds::*, well_known};
+use berth_model::{Readiness, Reason, kinds::*, well_known};
 use error::{PassError, RETRY_DELAY};
 use pass::{Pass, ready_since};
 use tokio::time::Instant;
@@ -123,10 +123,10 @@ impl Pass<'_> {
             }
             Err(PassError::Refused(reason, cause)) => (Readiness::stalled("Failed", reason, cause), Duration::MAX),
             Err(PassError::Waiting(cause)) => {
-                (Readiness::reconciling("Applying", DELIVERY_WAITING, cause), 2 * REPORT_DELAY)
+                (Readiness::reconciling("Applying", Reason::Waiting, cause), 2 * REPORT_DELAY)
             }
             Err(PassError::Terminating(cause)) => {
-                (Readiness::reconciling("Terminating", "Removing", cause), REPORT_DELAY / 2)
+                (Readiness::reconciling("Terminating", Reason::Removing, cause), REPORT_DELAY / 2)
             }
         };
         let (waited, delay) = self.with_state(|state| {
@@ -146,7 +146,8 @@ impl Pass<'_> {
 
     async fn apply_and_report(&self, receipt: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
         self.apply(receipt).await?;
-        self.report(&Readiness::ready("Applied", "Applied", "the cluster holds its objects"), receipt.clone()).await?;
+        self.report(&Readiness::ready("Applied", Reason::Applied, "the cluster holds its objects"), receipt.clone())
+            .await?;
         // Nothing tells us when a refused controller no longer needs quota, so poll while one does.
         let needs_more_quota = receipt.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {

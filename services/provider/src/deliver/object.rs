@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{Failure, kinds::*, well_known};
+use berth_model::{Failure, Reason, kinds::*, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -64,10 +64,13 @@ impl Pass<'_> {
         }
         let name = describe(&item.placed);
         Err(if self.delivery.spec.reach == Reach::Frame {
-            PassError::Refused(NAMESPACE_TAKEN, format!("{name} exists, and is not this space's. Choose another name"))
+            PassError::Refused(
+                Reason::NamespaceTaken,
+                format!("{name} exists, and is not this space's. Choose another name"),
+            )
         } else {
             let message = format!("{name} exists, and was not made for this. Delete it, or choose another name");
-            PassError::Refused("ObjectTaken", message)
+            PassError::Refused(Reason::ObjectTaken, message)
         })
     }
 

@@ -14,15 +14,16 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Driver, Made, Operation, Order, Progress};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned};
 use crate::options::Options;
 
 /// `EX_TEMPFAIL`.
 const ASK_AGAIN: i32 = 75;
 const KEPT_OUTPUT: usize = 1 << 20;
 const KEPT_ERRORS: usize = 1500;
-/// A program may leave a server behind that keeps its output open.
-const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long to keep reading after the program has ended. It may have left a server behind that holds its output open,
+/// so the end of the output may never come.
+const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 
 pub(super) struct Exec<'a> {
     pub config: &'a ExecConfig,
@@ -81,29 +82,29 @@ async fn keep_tail(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>, lim
 
 impl Exec<'_> {
     /// Returns what the program printed.
-    async fn run(&self, verb: &str, order: &Order<'_>) -> anyhow::Result<Progress<Vec<u8>>> {
+    async fn run(&self, verb: &str, input: &DriverInput<'_>) -> anyhow::Result<Progress<Vec<u8>>> {
         let name = &self.config.program;
         if name.contains('/') || name.starts_with('.') {
             bail!("{name:?} is not the name of a file in the drivers folder");
         }
-        let (key, meta) = (&order.cluster.key, &order.cluster.meta);
+        let (key, meta) = (&input.cluster.key, &input.cluster.meta);
         let metadata = json!({
             "name": key.name(), "namespace": key.namespace(), "uid": meta.uid, "generation": meta.generation,
             "creationTimestamp": meta.creation_timestamp, "labels": meta.labels, "annotations": meta.annotations,
         });
-        let mut cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": order.cluster.spec});
-        if let Some(version) = order.version {
+        let mut cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": input.cluster.spec});
+        if let Some(version) = input.version {
             cluster["spec"]["kubernetes"] = json!({"version": version});
         }
-        let input = json!({"cluster": cluster, "parameters": order.parameters}).to_string() + "\n";
+        let request = json!({"cluster": cluster, "parameters": input.parameters}).to_string() + "\n";
 
         let mut run =
-            Run::after_predecessor(self.options.folder.join("run").join(format!("driver-{}", order.identity))).await;
+            Run::after_predecessor(self.options.folder.join("run").join(format!("driver-{}", input.identity))).await;
         let program = self.options.folder.join("drivers").join(name);
         let mut command = Command::new(&program);
         command
             .arg(verb)
-            .env("BERTH_CLUSTER", order.identity)
+            .env("BERTH_CLUSTER", input.identity)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
@@ -116,12 +117,12 @@ impl Exec<'_> {
         let feed = async {
             if let Some(mut stdin) = stdin {
                 // A program need not read its input.
-                let _ = stdin.write_all(input.as_bytes()).await;
+                let _ = stdin.write_all(request.as_bytes()).await;
             }
         };
         let ended = async {
             let _ = child.wait().await;
-            sleep(LAST_WORDS).await;
+            sleep(OUTPUT_GRACE).await;
         };
         tokio::select! {
             _ = async { tokio::join!(feed, keep_tail(stdout, &mut output, KEPT_OUTPUT), keep_tail(stderr, &mut errors, KEPT_ERRORS)) } => {}
@@ -142,29 +143,29 @@ impl Exec<'_> {
 }
 
 impl Driver for Exec<'_> {
-    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
         Box::pin(async {
-            Ok(match self.run("ensure", order).await? {
+            Ok(match self.run("ensure", input).await? {
                 Progress::Waiting(cause) => Progress::Waiting(cause),
                 Progress::Done(output) => {
                     let login = Login::parse(&output)
                         .with_context(|| format!("{} ensure must print an admin kubeconfig", self.config.program))?;
-                    Progress::Done(Made::new(login, None))
+                    Progress::Done(Provisioned::new(login, None))
                 }
             })
         })
     }
 
-    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
         Box::pin(async {
-            Ok(match self.run("delete", order).await? {
+            Ok(match self.run("delete", input).await? {
                 Progress::Waiting(cause) => Progress::Waiting(cause),
                 Progress::Done(_) => Progress::Done(()),
             })
         })
     }
 
-    fn remark(&self) -> &'static str {
+    fn description(&self) -> &'static str {
         "made by a driver program"
     }
 }

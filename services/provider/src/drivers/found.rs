@@ -1,4 +1,5 @@
-//! The real clusters that the drivers have made, whatever the planes say.
+//! Lists the real clusters that the drivers have made, without asking a plane. It finds those that a restored plane has
+//! forgotten.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -19,7 +20,8 @@ pub(super) const INSTALLATION: &str = "dev.berth.installation";
 const OBJECT: &str = "dev.berth.object";
 const PROFILE: &str = "dev.berth.profile";
 
-/// What a real cluster keeps of its Cluster, so that it can be adopted when the plane has lost that.
+/// The name and profile of a Cluster. They are stored with the real cluster, so that it can be adopted if the plane
+/// loses the Cluster.
 pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
     let object = format!("{}/{}", cluster.key.namespace(), cluster.key.name());
     HashMap::from([(OBJECT.into(), object), (PROFILE.into(), cluster.spec.profile.clone())])
@@ -28,7 +30,8 @@ pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
 /// The folder, in the state folder, with one file for each cluster of a driver that cannot list its own.
 const RECORDS: &str = "made";
 
-/// Notes that such a cluster may exist or, for `None`, that it is gone. A worker that cannot write keeps no record.
+/// Records that a cluster of such a driver may exist or, for `None`, that it is gone. A worker whose folder is read-
+/// only keeps no records.
 pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     let file = folder.join(RECORDS).join(identity);
     let sorted = |cluster| origin(cluster).into_iter().collect::<BTreeMap<_, _>>();
@@ -42,7 +45,7 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
         error.root_cause().downcast_ref().map(std::io::Error::kind) == Some(std::io::ErrorKind::ReadOnlyFilesystem)
     };
     if let Some(error) = result.err().filter(|error| !is_read_only(error)) {
-        tracing::warn!("{identity} will not be found if it strays: {error:#}");
+        tracing::warn!("cannot record {identity}, so it will not be found if the plane loses its Cluster: {error:#}");
     }
 }
 
@@ -111,7 +114,7 @@ impl Found {
     /// The clusters in Docker that a state folder's workers made or, under Compose, those of the project's network.
     pub async fn containers(folder: &Path, network: Option<&str>) -> anyhow::Result<Vec<Self>> {
         let (engine, host) = (docker::connect().await?, host_id(folder));
-        let read = |mut labels: HashMap<String, String>, sort: &str| {
+        let read = |mut labels: HashMap<String, String>, object_type: &str| {
             let is_own = match network {
                 Some(network) => labels.get(docker::WORKERS_NETWORK_LABEL)? == network,
                 None => labels.get(INSTALLATION)? == host.as_ref()?,
@@ -119,7 +122,7 @@ impl Found {
             let identity = labels.remove(docker::CLUSTER_LABEL).filter(|_| is_own)?;
             Some(Self {
                 driver: "docker",
-                place: format!("the {sort} {}", docker::name_of(&identity)),
+                place: format!("the {object_type} {}", docker::name_of(&identity)),
                 object: labels.remove(OBJECT),
                 profile: labels.remove(PROFILE),
                 created: None,

@@ -9,7 +9,7 @@ use berth_model::{
     kinds::{Cluster, ImportConfig, ProviderConfig},
 };
 
-use super::{Driver, Made, Operation, Order, Progress};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned};
 use crate::options::Options;
 
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -38,20 +38,22 @@ impl Import<'_> {
 }
 
 impl Driver for Import<'_> {
-    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
         Box::pin(async {
-            Ok(Progress::Done(match order.cluster.spec.cluster_configs.first() {
-                Some(secret) if !self.config.own_credentials => Made::new(order.source_login(&secret.name)?, None),
-                _ => Made::new(self.own_login()?, self.options.own_server.clone()),
+            Ok(Progress::Done(match input.cluster.spec.cluster_configs.first() {
+                Some(secret) if !self.config.own_credentials => {
+                    Provisioned::new(input.source_login(&secret.name)?, None)
+                }
+                _ => Provisioned::new(self.own_login()?, self.options.own_server.clone()),
             }))
         })
     }
 
-    fn delete<'a>(&'a self, _: &'a Order) -> Operation<'a, ()> {
+    fn delete<'a>(&'a self, _: &'a DriverInput) -> Operation<'a, ()> {
         Box::pin(async { Ok(Progress::Done(())) })
     }
 
-    fn remark(&self) -> &'static str {
+    fn description(&self) -> &'static str {
         "an imported cluster"
     }
 
@@ -64,7 +66,7 @@ impl Driver for Import<'_> {
         Ok((!is_own).then_some(&cluster.key))
     }
 
-    fn borrows(&self) -> bool {
+    fn is_imported(&self) -> bool {
         true
     }
 }

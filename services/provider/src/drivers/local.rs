@@ -8,13 +8,13 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime};
-use berth_kube::{Login, Resource};
+use berth_kube::Login;
 use berth_model::version;
 use futures::future::LocalBoxFuture;
-use serde_json::json;
+use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, Made, Operation, Order, Progress, found,
+    Driver, DriverInput, Operation, Progress, Provisioned, found,
     simulated::{self, Simulation},
 };
 use crate::{options::Options, plan::versions};
@@ -33,17 +33,18 @@ impl Local<'_> {
     }
 }
 
-/// For each release, the defaults of this worker's first cluster, read before anyone had access to it.
+/// For each Kubernetes release, the built-in objects (roles, priority levels) of this worker's first cluster, read
+/// before anyone had access to it. Later clusters start with a copy, which saves their API server creating them.
 fn defaults() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
     static DEFAULTS: Mutex<BTreeMap<String, Arc<[Entry]>>> = Mutex::new(BTreeMap::new());
     DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The wanted release or, if that is refused or none is wanted, the one that the cluster has.
-fn release(order: &Order, has: Option<&str>) -> anyhow::Result<Kubernetes> {
-    let wanted = order.version;
+fn release(input: &DriverInput, has: Option<&str>) -> anyhow::Result<Kubernetes> {
+    let wanted = input.version;
     let is_change = |wanted: &&str| {
-        versions::refusal(Some(wanted), has, order.offered).is_none()
+        versions::refusal(Some(wanted), has, input.offered).is_none()
             && !has.is_some_and(|has| version::satisfies(has, wanted))
     };
     let Some(wanted) = wanted.filter(is_change).or(has) else { return Kubernetes::standard() };
@@ -60,8 +61,8 @@ fn release(order: &Order, has: Option<&str>) -> anyhow::Result<Kubernetes> {
 }
 
 /// How many simulated nodes a new cluster gets. It fails before any server has been started in vain.
-fn simulated_count(order: &Order, release: &Kubernetes) -> anyhow::Result<u8> {
-    let count = simulated::wanted(&order.parameters)?;
+fn simulated_count(input: &DriverInput, release: &Kubernetes) -> anyhow::Result<u8> {
+    let count = simulated::wanted(&input.parameters)?;
     if count > 0 {
         release.scheduler().context("simulated nodes need a scheduler on this worker's host")?;
     }
@@ -69,14 +70,15 @@ fn simulated_count(order: &Order, release: &Kubernetes) -> anyhow::Result<u8> {
 }
 
 impl Driver for Local<'_> {
-    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
         Box::pin(async {
-            let (mut plane, folder) = (self.control_plane(order.identity), self.folder(order.identity));
+            let (mut plane, folder) = (self.control_plane(input.identity), self.folder(input.identity));
             let (has, is_new) = (plane.version()?, !folder.exists());
-            let release = release(order, has.as_deref())?;
-            // The profile counts only until the API server has first been started.
-            let count = plane.address()?.is_none().then(|| simulated_count(order, &release)).transpose()?;
-            files::write_json(&folder.join(found::ORIGIN_FILE), &found::origin(order.cluster))?;
+            let release = release(input, has.as_deref())?;
+            // The number of nodes is read from the profile only before the first start. A later edit does not change
+            // it.
+            let count = plane.address()?.is_none().then(|| simulated_count(input, &release)).transpose()?;
+            files::write_json(&folder.join(found::ORIGIN_FILE), &found::origin(input.cluster))?;
             if let Some(count) = count {
                 Simulation::prepare(&folder, count)?;
             }
@@ -90,9 +92,11 @@ impl Driver for Local<'_> {
             }
             let api = plane.start_api(&release, &self.options.listen, None).await?;
             if known.is_some() {
-                // All that is left of the controller manager's first work, so nobody waits for that to start.
-                let account = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}});
-                let _ = api.create(&Resource::ACCOUNTS.within("default"), &account).await;
+                // With the built-in objects copied, this is the only thing that the worker would still wait for the
+                // controller manager to create. If it fails, the controller manager creates it.
+                let mut account = ServiceAccount::default();
+                (account.metadata.namespace, account.metadata.name) = (Some("default".into()), Some("default".into()));
+                let _ = api.create_as(&account).await;
             }
             if let Some(simulation) = &simulation {
                 simulation.start(&plane, &release).await?;
@@ -106,12 +110,12 @@ impl Driver for Local<'_> {
                 simulation.await_first_pod(&plane, &api).await?;
             }
             let nodes = simulation.as_ref().map(Simulation::nodes);
-            Ok(Progress::Done(Made { nodes, ..Made::new(plane.admin()?, Some(plane.public_url()?)) }))
+            Ok(Progress::Done(Provisioned { nodes, ..Provisioned::new(plane.admin()?, Some(plane.public_url()?)) }))
         })
     }
 
-    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
-        Box::pin(async { self.control_plane(order.identity).destroy().await.map(Progress::Done) })
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
+        Box::pin(async { self.control_plane(input.identity).destroy().await.map(Progress::Done) })
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
@@ -129,7 +133,7 @@ impl Driver for Local<'_> {
         })
     }
 
-    fn remark(&self) -> &'static str {
+    fn description(&self) -> &'static str {
         "a control plane with no nodes: pods are accepted but never run"
     }
 

@@ -10,54 +10,54 @@ use berth_model::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Driver, FOOTPRINT, Made, Operation, Order, Progress, template::Filler};
+use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, template::Filler};
 
 /// Label: the identity of the cluster that an object was made for.
-const OWNER_MARK: &str = "berth.dev/makes-cluster";
+const OWNER_LABEL: &str = "berth.dev/makes-cluster";
 
 pub(super) struct Management<'a> {
     pub config: &'a ManifestConfig,
 }
 
-fn values(order: &Order) -> Map<String, Value> {
+fn values(input: &DriverInput) -> Map<String, Value> {
     // A cluster that asks for no version keeps its own when the profile's first one changes.
-    let running = order.cluster.meta.label(well_known::RUNNING_VERSION);
-    let stays = running.filter(|running| order.version.is_none_or(|wanted| version::satisfies(running, wanted)));
-    let wanted = stays.or(order.version);
-    let offered = order
+    let running = input.cluster.meta.label(well_known::RUNNING_VERSION);
+    let stays = running.filter(|running| input.version.is_none_or(|wanted| version::satisfies(running, wanted)));
+    let wanted = stays.or(input.version);
+    let offered = input
         .offered
         .iter()
         .map(|offer| &*offer.version)
         .find(|offer| wanted.is_none_or(|wanted| version::satisfies(offer, wanted)));
-    let mut values = order.parameters.clone();
-    values.insert("NAME".into(), order.identity.into());
+    let mut values = input.parameters.clone();
+    values.insert("NAME".into(), input.identity.into());
     values.extend(offered.or(wanted).map(|version| ("VERSION".into(), version.trim_start_matches('v').into())));
     values
 }
 
-fn is_own(object: &Value, order: &Order) -> bool {
-    object["metadata"]["labels"][OWNER_MARK] == order.identity
+fn is_own(object: &Value, input: &DriverInput) -> bool {
+    object["metadata"]["labels"][OWNER_LABEL] == input.identity
 }
 
 /// The names of all that was ever applied for a cluster, oldest first. The template may have changed since.
-fn applied(order: &Order) -> Vec<Value> {
-    serde_json::from_str(order.cluster.meta.annotation(FOOTPRINT).unwrap_or_default()).unwrap_or_default()
+fn applied(input: &DriverInput) -> Vec<Value> {
+    serde_json::from_str(input.cluster.meta.annotation(FOOTPRINT).unwrap_or_default()).unwrap_or_default()
 }
 
 impl Management<'_> {
-    async fn connect(&self, order: &Order<'_>) -> anyhow::Result<Api> {
+    async fn connect(&self, input: &DriverInput<'_>) -> anyhow::Result<Api> {
         let secret = &self.config.management_secret_ref;
-        Api::new(&order.source_login(&format!("{}/{}", secret.namespace, secret.name))?).await
+        Api::new(&input.source_login(&format!("{}/{}", secret.namespace, secret.name))?).await
     }
 
-    fn render(&self, order: &Order) -> anyhow::Result<Vec<Manifest>> {
-        let mut filler = Filler::new(values(order));
+    fn render(&self, input: &DriverInput) -> anyhow::Result<Vec<Manifest>> {
+        let mut filler = Filler::new(values(input));
         let mut render = |object: &Map<String, Value>| {
             let mut manifest = Manifest::new(filler.fill(&Value::Object(object.clone()))?);
             ensure!(!manifest.name().is_empty(), "metadata.name is missing");
             let labels = &mut manifest.object["metadata"]["labels"];
             ensure!(labels.is_null() || labels.is_object(), "metadata.labels is not a map");
-            labels[OWNER_MARK] = order.identity.into();
+            labels[OWNER_LABEL] = input.identity.into();
             Ok(manifest)
         };
         self.config
@@ -70,14 +70,14 @@ impl Management<'_> {
 }
 
 impl Driver for Management<'_> {
-    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
         Box::pin(async {
-            let (api, discovery) = (self.connect(order).await?, Discovery::default());
-            for manifest in self.render(order)? {
+            let (api, discovery) = (self.connect(input).await?, Discovery::default());
+            for manifest in self.render(input)? {
                 let name = format!("{} {}", manifest.kind(), manifest.name());
                 let (path, _) = &discovery.locate(&api, &manifest).await.with_context(|| name.clone())?;
                 ensure!(
-                    api.get(path).await?.is_none_or(|old| is_own(&old, order)),
+                    api.get(path).await?.is_none_or(|old| is_own(&old, input)),
                     "{name} exists in the management cluster and is not this cluster's. Put ${{NAME}} in its name"
                 );
                 api.apply(path, &manifest.object)
@@ -85,54 +85,58 @@ impl Driver for Management<'_> {
                     .with_context(|| format!("the management cluster refuses {name}"))?;
             }
             let SecretKey { namespace, name, key } = &self.config.kubeconfig_secret;
-            let mut filler = Filler::new(values(order));
+            let mut filler = Filler::new(values(input));
             let (namespace, name) = (filler.fill_text(namespace)?, filler.fill_text(name)?);
             let secret = api.get(&Resource::SECRETS.object(&namespace, &name)).await?;
             let Some(kubeconfig) = secret.and_then(|secret| secret_entries(&secret).0.remove(key)) else {
-                return Ok(Progress::Waiting(format!(
-                    "waiting for the key {key} of the Secret {namespace}/{name} in the management cluster"
-                )));
+                return Ok(Progress::Waiting(
+                    format!("waiting for the key {key} of the Secret {namespace}/{name} in the management cluster")
+                        .into(),
+                ));
             };
             let login =
                 Login::parse(kubeconfig.as_bytes()).with_context(|| format!("the Secret {namespace}/{name}"))?;
             // The Secret often appears before the API server does.
             Ok(match Api::new(&login).await?.probe().await {
-                Ok(()) => Progress::Done(Made::new(login, None)),
-                Err(error) => Progress::Waiting(format!("waiting for the new cluster: {error}")),
+                Ok(()) => Progress::Done(Provisioned::new(login, None)),
+                Err(error) => Progress::Waiting(format!("waiting for the new cluster: {error}").into()),
             })
         })
     }
 
     /// Last to first, each only when the one after it is gone: a controller may need the earlier ones to clean up.
-    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
         Box::pin(async {
             let discovery = Discovery::default();
-            for manifest in applied(order).into_iter().rev().map(Manifest::new) {
-                let api = self.connect(order).await?;
+            for manifest in applied(input).into_iter().rev().map(Manifest::new) {
+                let api = self.connect(input).await?;
                 let (path, _) = &match discovery.locate(&api, &manifest).await {
                     // A kind that is not served has no objects.
                     Err(error) if matches!(error.code(), Some(400 | 404)) => continue,
                     located => located?,
                 };
-                let Some(old) = api.get(path).await?.filter(|old| is_own(old, order)) else { continue };
+                let Some(old) = api.get(path).await?.filter(|old| is_own(old, input)) else { continue };
                 if old["metadata"]["deletionTimestamp"].is_null() {
                     api.delete(path, json!({"uid": old["metadata"]["uid"]})).await?;
                 }
                 if api.get(path).await?.is_some() {
-                    return Ok(Progress::Waiting(format!(
-                        "waiting until {} {} has left the management cluster",
-                        manifest.kind(),
-                        manifest.name()
-                    )));
+                    return Ok(Progress::Waiting(
+                        format!(
+                            "waiting until {} {} has left the management cluster",
+                            manifest.kind(),
+                            manifest.name()
+                        )
+                        .into(),
+                    ));
                 }
             }
             Ok(Progress::Done(()))
         })
     }
 
-    fn footprint(&self, order: &Order) -> anyhow::Result<Option<String>> {
-        let mut names = applied(order);
-        for manifest in self.render(order)? {
+    fn footprint(&self, input: &DriverInput) -> anyhow::Result<Option<String>> {
+        let mut names = applied(input);
+        for manifest in self.render(input)? {
             let name = json!({"apiVersion": manifest.api_version(), "kind": manifest.kind(), "metadata": {"name": manifest.name(), "namespace": manifest.namespace()}});
             if !names.contains(&name) {
                 names.push(name);
@@ -141,7 +145,7 @@ impl Driver for Management<'_> {
         Ok(Some(json!(names).to_string()))
     }
 
-    fn remark(&self) -> &'static str {
+    fn description(&self) -> &'static str {
         "made through a management cluster"
     }
 

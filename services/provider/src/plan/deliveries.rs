@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_model::{Key, Known, Plan, kinds::*, well_known};
+use berth_model::{Key, Known, Plan, Reason, kinds::*, well_known};
 
 use super::{Job, Provider, Term, View, is_doomed};
 
@@ -41,7 +41,8 @@ impl Provider {
 
 /// Why a cluster from a pool does not count as ready. One that was claimed too early goes on waiting.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
-    let is_starting = ["", super::PROVISIONING, WAITING_FOR_BUNDLES].contains(&cluster.status.reason());
+    let is_starting = cluster.status.reason().is_empty()
+        || matches!(cluster.status.reason().into(), Reason::Provisioning | Reason::WaitingForBundles);
     if !(cluster.is_warm() || is_starting && cluster.meta.label(well_known::WARM).is_some()) {
         return Ok(None);
     }

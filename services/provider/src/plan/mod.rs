@@ -9,18 +9,11 @@ pub(crate) mod versions;
 
 use std::sync::Arc;
 
-use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, Readiness, Time, brake, kinds::*, well_known};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, Readiness, Reason, Time, kinds::*, well_known};
 pub(crate) use claims::identity;
 pub(crate) use deliveries::Shipment;
 
 pub(crate) type View<'a> = berth_model::View<'a, Term>;
-
-/// The reason on a Cluster whose first driver operation is under way.
-pub(crate) const PROVISIONING: &str = "Provisioning";
-/// The reason on an Access that the worker has revoked because its time was up.
-pub(crate) const EXPIRED: &str = "Expired";
-
-const REVOCATION_PENDING: &str = "RevocationPending";
 
 /// One worker, as far as its decisions depend on it.
 #[derive(Clone)]
@@ -125,13 +118,14 @@ impl Planner for Provider {
             Any::Cluster(cluster) => match self.owner(cluster) {
                 Some(owner) => {
                     let is_own = owner == &*self.id;
-                    let is_starting =
-                        ["", PROVISIONING].contains(&cluster.status.reason()) && !cluster.meta.is_ignored();
+                    let is_starting = (cluster.status.reason().is_empty()
+                        || cluster.status.reason() == Reason::Provisioning)
+                        && !cluster.meta.is_ignored();
                     [Term::Owned(owner.into()), Term::Using(cluster.spec.profile.clone())]
                         .into_iter()
                         .chain(is_starting.then(|| Term::Starting(owner.into())))
                         .chain((is_own && cluster.is_broken()).then_some(Term::Broken))
-                        .chain((is_own && cluster.status.reason() == brake::BRAKED).then_some(Term::Braked))
+                        .chain((is_own && cluster.status.reason() == Reason::Braked).then_some(Term::Braked))
                         .collect()
                 }
                 None if cluster.meta.is_ignored()
@@ -239,13 +233,13 @@ impl Provider {
             return Ok(Plan::idle());
         }
         // A cluster that is not ready may answer all the same, so it is tried once the status has said so.
-        let is_worth_trying = cluster.status.is_ready() || access.status.reason() == REVOCATION_PENDING;
+        let is_worth_trying = cluster.status.is_ready() || access.status.reason() == Reason::RevocationPending;
         let has_expired = access.spec.expires_at.is_some_and(|expiry| expiry <= view.now);
         if access.meta.is_deleting() || has_expired {
             let is_done = if access.meta.is_deleting() {
                 !access.meta.has_finalizer(well_known::ACCESS_FINALIZER)
             } else {
-                access.status.reason() == EXPIRED
+                access.status.reason() == Reason::Expired
             };
             return Ok(match (is_done, is_worth_trying) {
                 (true, _) => Plan::idle(),
@@ -286,7 +280,11 @@ pub(crate) fn is_doomed(cluster: &Cluster) -> bool {
 }
 
 pub(crate) fn revocation_pending(cause: &str) -> Readiness {
-    Readiness::stalled("Revoking", REVOCATION_PENDING, format!("not revoked yet, so the token may still work: {cause}"))
+    Readiness::stalled(
+        "Revoking",
+        Reason::RevocationPending,
+        format!("not revoked yet, so the token may still work: {cause}"),
+    )
 }
 
 /// At four fifths of the lifetime that the cluster really gave, unless the token outlasts the grant.

@@ -2,7 +2,7 @@
 //!
 //! Neither goes while a cluster uses it, since only its driver can remove that cluster.
 
-use berth_model::{Key, Kind, Known, Plan, Readiness, Write, kinds::*, well_known};
+use berth_model::{Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known};
 use serde_json::json;
 
 use super::{Job, Provider, Term, View};
@@ -15,9 +15,9 @@ fn offered(config: &ProviderConfig) -> Readiness {
         Some((name, error)) => {
             let message =
                 format!("the profile {name} can make no cluster until its parameters are corrected: {error:#}");
-            Readiness::stalled("Ready", "InvalidParameters", message).still_ready()
+            Readiness::stalled("Ready", Reason::InvalidParameters, message).still_ready()
         }
-        None => Readiness::ready("Ready", "Offered", "its profiles are on offer"),
+        None => Readiness::ready("Ready", Reason::Offered, "its profiles are on offer"),
     }
 }
 
@@ -52,7 +52,7 @@ impl Provider {
         }
         let last = match (errors.is_empty(), is_deleting) {
             (false, _) => {
-                config.set_conditions(&Readiness::stalled("Stalled", "ProfileInUse", errors.join("; ")), view.now)
+                config.set_conditions(&Readiness::stalled("Stalled", Reason::ProfileInUse, errors.join("; ")), view.now)
             }
             _ if !plan.is_idle() => None,
             (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),

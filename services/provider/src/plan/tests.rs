@@ -97,7 +97,7 @@ fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
     assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 4);
 
     let metadata = json!({"uid": "a", "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
-    let making = json!({"type": "Ready", "status": "False", "reason": PROVISIONING, "message": "", "lastTransitionTime": at(50)});
+    let making = json!({"type": "Ready", "status": "False", "reason": "Provisioning", "message": "", "lastTransitionTime": at(50)});
     let spec = json!({"profile": "p", "tenancy": "Shared"});
     let status = json!({"observedGeneration": 0, "phase": "Progressing", "conditions": [making]});
     state.put(Kind::Cluster, "a", json!({"metadata": metadata, "spec": spec, "status": status}));

@@ -1,10 +1,11 @@
-//! The worker's part in the brake: it marks the clusters that count, and holds their teardown.
+//! The worker's part in the deletion brake, which stops a mass deletion of long-lived clusters until an admin confirms
+//! it. The rule itself is in `berth_model::brake`.
 
 use std::time::Duration;
 
 use berth_model::{
-    Failure, Readiness,
-    brake::{self, BRAKED, LONG_LIVED, Ruling},
+    Explanation, Failure, Readiness, Reason,
+    brake::{self, LONG_LIVED, Ruling},
     duration,
     kinds::{Cluster, ClusterSpec, cluster_phase::TERMINATING},
     well_known,
@@ -24,8 +25,8 @@ fn fleet<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
 }
 
 impl Reconcile<'_> {
-    /// Whether the cluster should get the mark [`LONG_LIVED`] now.
-    pub(super) async fn has_come_to_count(&self, connection: &Connection) -> bool {
+    /// Whether the cluster should now get the annotation [`LONG_LIVED`], which puts it under the brake.
+    pub(super) async fn has_become_long_lived(&self, connection: &Connection) -> bool {
         let (cluster, meta) = (self.cluster, &self.cluster.meta);
         if meta.annotation(LONG_LIVED).or(meta.label(LONG_LIVED)).is_some() {
             return false;
@@ -47,12 +48,13 @@ impl Reconcile<'_> {
     /// `None` if the teardown may go ahead, or else when to look again.
     pub(super) async fn brake(&self) -> Result<Option<Duration>, Failure> {
         let (cluster, now) = (self.cluster, Utc::now());
-        let (meta, is_held) = (&cluster.meta, cluster.status.reason() == BRAKED);
+        let (meta, is_held) = (&cluster.meta, cluster.status.reason() == Reason::Braked);
         // Once the driver has begun, nothing is left to save.
         if brake::is_confirmed(meta) || super::teardown::has_begun(cluster) {
             return Ok(None);
         }
-        // The status keeps it held, for any worker and however old its deletion gets.
+        // The reason in the status keeps it held, also for another worker and after the other deletions are too old to
+        // count.
         if is_held {
             return Ok(Some(PROBE_EVERY));
         }
@@ -71,12 +73,15 @@ impl Reconcile<'_> {
             Ruling::Destroy => return Ok(None),
         };
         let name = format!("cluster/{}/{}", cluster.key.namespace(), cluster.key.name());
-        let message = format!(
-            "the brake keeps it running: {cause}. Run `berth confirm {name}` to destroy it, \
-             or `berth force-delete {name}` to keep the real cluster"
+        let message = Explanation::new(
+            format!("the brake keeps it running: {cause}"),
+            format!(
+                "Run `berth confirm {name}` to destroy it, or `berth force-delete {name}` to keep the real cluster"
+            ),
         );
         // Still ready, so that its grants are revoked meanwhile.
-        let write = self.latest()?.set_conditions(&Readiness::stalled(TERMINATING, BRAKED, message).still_ready(), now);
+        let write =
+            self.latest()?.set_conditions(&Readiness::stalled(TERMINATING, Reason::Braked, message).still_ready(), now);
         self.worker.controller.write(write.map(|write| write.audited("braked", cause))).await?;
         Ok(Some(PROBE_EVERY))
     }

@@ -1,4 +1,4 @@
-//! Running a cluster's driver: in a slot, under a timeout, and not while it is backing off.
+//! Runs a cluster's driver: within the worker's concurrency limit (its *slots*), under a timeout, and with back-off.
 
 use std::{
     pin::pin,
@@ -13,14 +13,15 @@ use tokio::sync::SemaphorePermit;
 
 use super::Reconcile;
 use crate::{
-    drivers::{self, FOOTPRINT, Made, Order, Progress},
+    drivers::{self, DriverInput, FOOTPRINT, Progress, Provisioned},
     plan::is_doomed,
     target::Connection,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// Less than half of what it takes another worker to inherit a cluster.
-const FENCE_LIFE: Duration = Duration::from_secs(4);
+/// How old a fence may be when a driver starts. It is less than half of the time after which another worker may take
+/// over a silent worker's clusters.
+const FENCE_VALIDITY: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(200);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -42,9 +43,9 @@ impl Reconcile<'_> {
     }
 
     pub(super) async fn ensure(&self) -> anyhow::Result<Progress<()>> {
-        let order = self.order().await?;
+        let input = self.driver_input().await?;
         if let Some(footprint) =
-            self.driver.footprint(&order)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
+            self.driver.footprint(&input)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
         {
             self.worker
                 .controller
@@ -52,9 +53,9 @@ impl Reconcile<'_> {
                 .await?;
         }
         if self.config.spec.exec.is_some() || self.config.spec.manifest.is_some() {
-            drivers::record(&self.worker.options.folder, order.identity, Some(self.cluster));
+            drivers::record(&self.worker.options.folder, input.identity, Some(self.cluster));
         }
-        let made = match self.operate(self.driver.ensure(&order)).await? {
+        let made = match self.operate(self.driver.ensure(&input)).await? {
             Progress::Done(made) => made,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
         };
@@ -63,7 +64,7 @@ impl Reconcile<'_> {
             old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
         }) {
             self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
-            self.target.memory().is_unsaved = !self.driver.borrows();
+            self.target.memory().is_unsaved = !self.driver.is_imported();
         }
         let mut memory = self.target.memory();
         (memory.ensured, memory.identified) = (Some(self.revision.clone()), None);
@@ -76,7 +77,7 @@ impl Reconcile<'_> {
         let Some(old) = self.target.connection() else { return };
         let renew = async {
             if let Some(login) = self.driver.renew(&self.target.identity, &old.login).await? {
-                let connection = Connection::open(Made::new(login, Some(old.public_url.clone()))).await?;
+                let connection = Connection::open(Provisioned::new(login, Some(old.public_url.clone()))).await?;
                 self.worker.connect(&self.cluster.key, &self.target, connection);
                 self.target.memory().is_unsaved = true;
             }
@@ -87,7 +88,7 @@ impl Reconcile<'_> {
         }
     }
 
-    pub(super) async fn order(&self) -> anyhow::Result<Order<'_>> {
+    pub(super) async fn driver_input(&self) -> anyhow::Result<DriverInput<'_>> {
         let mut source = None;
         if let Some(key) = self.driver.source(self.cluster, self.config)? {
             source = self.worker.controller.write([Write::new(key, Op::ReadSource)]).await?.secret;
@@ -95,7 +96,7 @@ impl Reconcile<'_> {
         let profile = &self.offer.profile;
         let parameters = serde_json::from_str(profile.meta.annotation(well_known::PARAMETERS).unwrap_or_default())
             .unwrap_or_default();
-        Ok(Order {
+        Ok(DriverInput {
             cluster: self.cluster,
             version: if self.refusal().is_some() { self.running_version() } else { self.cluster.spec.version() },
             identity: &self.target.identity,
@@ -105,23 +106,26 @@ impl Reconcile<'_> {
         })
     }
 
-    /// A new cluster that has to wait is offered to other workers meanwhile.
+    /// Waits for a free slot. While a new cluster waits, it is handed to any other worker that has one, and this fails.
     async fn await_slot(&self) -> anyhow::Result<SemaphorePermit<'_>> {
-        // A status is written before any driver runs.
+        // A status is written before any driver runs, so a Cluster without one has nothing on this host yet and can
+        // move.
         if !self.cluster.status.phase.is_empty() || is_doomed(self.cluster) {
             return Ok(self.worker.slots.acquire().await?);
         }
         let mut slot = pin!(self.worker.slots.acquire());
         loop {
-            // No sooner, so that a hand-over that seems to have failed is followed by a new fence.
-            if let Ok(slot) = tokio::time::timeout(FENCE_LIFE, &mut slot).await {
+            // Wait until the fence has expired. Then a hand-over that only seemed to fail is noticed by the new fence
+            // that must follow it.
+            if let Ok(slot) = tokio::time::timeout(FENCE_VALIDITY, &mut slot).await {
                 return Ok(slot?);
             }
             let (_turn, latest) = (self.worker.passing.lock().await, self.latest()?);
             let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
                 continue;
             };
-            // One with no answer may still land, until the cluster's version has changed. So no driver may start.
+            // A write that got no answer may still be applied, until the Cluster's resourceVersion changes. No driver
+            // may start before that is settled, so repeat it until it succeeds or conflicts.
             let mut may_land = false;
             loop {
                 match self.worker.controller.write([write.clone()]).await {
@@ -137,10 +141,11 @@ impl Reconcile<'_> {
         }
     }
 
-    /// Returns once a fence that was sent moments ago has passed. After an older one, the cache may have fallen behind.
+    /// Fences again if the last fence has expired, as after a long wait for a slot or a pause of this process. The
+    /// cache may have fallen behind meanwhile.
     async fn refresh_fence(&self) -> anyhow::Result<()> {
         let mut fenced = self.began;
-        while fenced.elapsed() > FENCE_LIFE {
+        while fenced.elapsed() > FENCE_VALIDITY {
             let sent = Instant::now();
             match self.worker.controller.write([self.latest()?.confirm()]).await {
                 Ok(_) => fenced = sent,
@@ -162,7 +167,7 @@ impl Reconcile<'_> {
             .unwrap_or(DEFAULT_TIMEOUT);
         let run = async {
             let mut slots = Vec::new();
-            if !self.driver.borrows() {
+            if !self.driver.is_imported() {
                 let has_hung = self.target.memory().has_hung;
                 if has_hung {
                     slots.push(self.worker.retry_slots.acquire().await?);
@@ -195,7 +200,8 @@ impl Reconcile<'_> {
             () = overtaken => Err(anyhow!("the operation was overtaken")),
             result = run => result,
         };
-        // A driver's own words stay in the plane, where RBAC guards them.
+        // A driver's output may hold secrets. It goes only into the Cluster's status, which RBAC guards, and not into
+        // traces.
         result.inspect_err(|_| span.fail("the Cluster's status says why"))
     }
 }

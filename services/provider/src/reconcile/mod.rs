@@ -13,18 +13,19 @@ use std::{
 use anyhow::Context as _;
 use berth_kube::Path;
 use berth_model::{
-    Failure, Op, Readiness, Write,
+    Explanation, Failure, Op, Readiness, Reason, Write,
     kinds::{cluster_phase::*, *},
     names, version, well_known,
 };
 use chrono::Utc;
-use readiness::{readiness_while_serving, unreachable, updating, with_blocker};
+use k8s_openapi::apimachinery::pkg::version::Info;
+use readiness::{readiness_while_serving, unreachable, updating, with_deletion_advice};
 use serde_json::json;
 
 use crate::{
     Worker,
     drivers::{self, Driver, Progress},
-    plan::{Offer, PROVISIONING, is_doomed, versions},
+    plan::{Offer, is_doomed, versions},
     target::{Connection, Target},
 };
 
@@ -32,8 +33,6 @@ use crate::{
 const PROBE_EVERY: Duration = Duration::from_secs(3);
 /// How often the probe of a cluster that keeps answering also reads its version and tries its login.
 const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
-const WAITING_FOR_DRIVER: &str = "WaitingForDriver";
-const DRIVER_FAILED: &str = "DriverFailed";
 
 struct Reconcile<'a> {
     worker: &'a Worker,
@@ -44,7 +43,8 @@ struct Reconcile<'a> {
     driver: Box<dyn Driver + 'a>,
     /// A digest of all that the driver is given.
     revision: String,
-    /// Before its fence was sent, whose answer may be seconds old when it comes.
+    /// When this reconcile began. Its fence (see [`Reconcile::fence`]) was sent after that, so this bounds the fence's
+    /// age even if its answer was slow to come.
     began: Instant,
 }
 
@@ -53,9 +53,11 @@ impl Worker {
         let Some((config, driver)) =
             offer.config.as_ref().and_then(|config| Some((config, drivers::select(&config.spec, &self.options)?)))
         else {
-            let message =
-                format!("the ProviderConfig {} is gone. Publish it again", offer.profile.spec.provider_config_ref.name);
-            let write = cluster.set_conditions(&Readiness::stalled(ERROR, "ConfigNotFound", message), Utc::now());
+            let message = Explanation::new(
+                format!("the ProviderConfig {} is gone", offer.profile.spec.provider_config_ref.name),
+                "Publish it again",
+            );
+            let write = cluster.set_conditions(&Readiness::stalled(ERROR, Reason::ConfigNotFound, message), Utc::now());
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
         let inputs = json!([cluster.spec, offer.profile.meta.annotation(well_known::PARAMETERS), config.spec.manifest]);
@@ -69,7 +71,7 @@ impl Worker {
             revision: names::long_hash(&[&inputs.to_string()]),
             began: Instant::now(),
         };
-        let result = if is_doomed(cluster) { reconcile.tear_down().await } else { reconcile.keep_up().await };
+        let result = if is_doomed(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
@@ -82,11 +84,13 @@ impl Worker {
 }
 
 impl Reconcile<'_> {
-    async fn keep_up(&self) -> Result<Duration, Failure> {
+    /// Probes the cluster, and runs the driver's `ensure` if it is new, unhealthy or out of date. Returns when to look
+    /// again.
+    async fn keep_running(&self) -> Result<Duration, Failure> {
         self.load_credential().await?;
         let mut health = self.probe().await;
-        if health.is_err() && self.driver.borrows() {
-            // Reading a borrowed credential again costs nothing, and it may have been replaced.
+        if health.is_err() && self.driver.is_imported() {
+            // An imported cluster's Secret may have been replaced, and reading it again is cheap.
             health = match self.ensure().await {
                 Ok(_) => self.probe().await,
                 Err(error) => Err(error),
@@ -97,9 +101,11 @@ impl Reconcile<'_> {
         let error = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
             (_, Some(refusal)) if !self.has_served() => {
-                return self.report(Readiness::stalled(ERROR, "UnsupportedVersion", refusal)).await;
+                return self.report(Readiness::stalled(ERROR, Reason::UnsupportedVersion, refusal)).await;
             }
-            (Err(error), _) if self.driver.borrows() => return self.report(unreachable(self.cluster, &error)).await,
+            (Err(error), _) if self.driver.is_imported() => {
+                return self.report(unreachable(self.cluster, &error)).await;
+            }
             (health, _) => health.err(),
         };
 
@@ -108,7 +114,7 @@ impl Reconcile<'_> {
             _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
             None => Some(updating()),
             Some(_) if self.has_served() => None,
-            Some(_) => Some(Readiness::reconciling(PROGRESSING, PROVISIONING, "its driver is making it")),
+            Some(_) => Some(Readiness::reconciling(PROGRESSING, Reason::Provisioning, "its driver is making it")),
         };
         if let Some(delay) = self.delay(&self.revision) {
             self.worker
@@ -131,18 +137,20 @@ impl Reconcile<'_> {
                 let delay = self.target.memory().waits.fail();
                 let readiness = Readiness::reconciling(
                     if self.has_served() && error.is_some() { NOT_READY } else { PROGRESSING },
-                    WAITING_FOR_DRIVER,
+                    Reason::WaitingForDriver,
                     cause,
                 );
                 self.report(if error.is_none() { readiness.still_ready() } else { readiness }).await?;
                 return Ok(delay);
             }
             Err(failure) if error.is_none() => {
-                Readiness::stalled(READY, DRIVER_FAILED, format!("{failure:#}")).still_ready()
+                Readiness::stalled(READY, Reason::DriverFailed, format!("{failure:#}")).still_ready()
             }
-            Err(failure) => {
-                Readiness::stalled(ERROR, DRIVER_FAILED, with_blocker(self.cluster, format!("{failure:#}")))
-            }
+            Err(failure) => Readiness::stalled(
+                ERROR,
+                Reason::DriverFailed,
+                with_deletion_advice(self.cluster, format!("{failure:#}")),
+            ),
         };
         let delay = self.target.memory().failures.fail();
         self.report(readiness).await.map(|_| delay)
@@ -164,6 +172,7 @@ impl Reconcile<'_> {
         self.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| self.has_served())
     }
 
+    /// Why the wanted Kubernetes version cannot be provided, if it cannot.
     fn refusal(&self) -> Option<String> {
         versions::refusal(
             self.cluster.spec.version(),
@@ -176,7 +185,9 @@ impl Reconcile<'_> {
         self.cluster.has_served()
     }
 
-    /// Proves, with a status write or a live read, that the cluster is still this worker's and as it was planned.
+    /// Fences off other workers before a driver runs. A conditional status write, or else a live read, proves that the
+    /// Cluster is unchanged and so is still claimed by this worker. Without it, a worker with a stale cache could run a
+    /// driver beside the new owner's.
     async fn fence(&self, notice: Option<Readiness>) -> Result<(), Failure> {
         let write = notice
             .and_then(|notice| self.cluster.set_conditions(&notice, Utc::now()))
@@ -185,7 +196,7 @@ impl Reconcile<'_> {
     }
 
     async fn load_credential(&self) -> Result<(), Failure> {
-        if self.target.connection().is_none() && self.has_served() && !self.driver.borrows() {
+        if self.target.connection().is_none() && self.has_served() && !self.driver.is_imported() {
             let stored = self.call(Op::ReadCredential(self.cluster.meta.uid.clone())).await?.secret;
             if let Ok(connection) = Connection::from_secret(stored.unwrap_or_default()).await {
                 self.worker.connect(&self.cluster.key, &self.target, connection);
@@ -211,13 +222,14 @@ impl Reconcile<'_> {
         self.driver.check_nodes(&connection.api, nodes).await
     }
 
+    /// Reads the cluster's Kubernetes version, and checks that the credential works.
     async fn identify(&self, connection: &Connection) -> anyhow::Result<()> {
-        // Any path refuses a bad credential. This one also refuses a caller who counts as anonymous.
+        // `/version` is open to anonymous callers. `/api` is not, so it shows whether the credential still works.
         let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
         let (about, _, ()) =
             futures::try_join!(connection.api.get(&about), connection.api.get(&login), connection.api.probe())?;
         let numbers = about
-            .and_then(|about| version::numbers(about["gitVersion"].as_str()?))
+            .and_then(|about| version::numbers(&serde_json::from_value::<Info>(about).ok()?.git_version))
             .context("the server is not a Kubernetes API server")?;
         self.target.memory().version = Some(numbers.iter().take(3).map(u32::to_string).collect::<Vec<_>>().join("."));
         Ok(())
@@ -257,26 +269,30 @@ impl Reconcile<'_> {
             Ok(was_used) => was_used,
             Err(error) => {
                 return self
-                    .report(Readiness::stalled(NOT_READY, "Unusable", format!("the cluster answers, but: {error:#}")))
+                    .report(Readiness::stalled(
+                        NOT_READY,
+                        Reason::Unusable,
+                        format!("the cluster answers, but: {error:#}"),
+                    ))
                     .await;
             }
         };
 
-        let counts = self.has_come_to_count(&connection).await;
-        let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.remark().into(), Nodes::remark));
-        // Only the reconcile of a cluster that was warm says anything about its use.
+        let is_long_lived = self.has_become_long_lived(&connection).await;
+        let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.description().into(), Nodes::remark));
+        // The cluster is checked for earlier use only while it is warm. Otherwise the annotation is left as it is.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
-        if counts
+        if is_long_lived
             || cluster.meta.annotation(well_known::USED) != used
             || cluster.meta.label(well_known::RUNNING_VERSION) != version.as_deref()
             || cluster.meta.annotation(well_known::PROVIDER_INFO) != Some(&remark)
         {
-            let mut marks = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: remark, well_known::USED: used}});
-            if counts {
-                marks["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
+            let mut metadata = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: remark, well_known::USED: used}});
+            if is_long_lived {
+                metadata["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
             }
-            self.worker.controller.write([cluster.patch(json!({"metadata": marks}))]).await?;
+            self.worker.controller.write([cluster.patch(json!({"metadata": metadata}))]).await?;
         }
         let cluster = self.latest()?;
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };

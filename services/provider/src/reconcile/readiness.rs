@@ -1,15 +1,15 @@
 //! What a Cluster's status says.
 
 use berth_model::{
-    Readiness,
+    Explanation, Readiness, Reason,
     kinds::{cluster_phase::*, *},
     well_known,
 };
 
 /// Adds to a deleted cluster's error what its deletion waits for, and the way out.
-pub(super) fn with_blocker(cluster: &Cluster, error: String) -> String {
+pub(super) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanation {
     if !cluster.meta.is_deleting() {
-        return error;
+        return error.into();
     }
     let holders = [
         (cluster.meta.has_finalizer(well_known::SPACES_FINALIZER), "its spaces"),
@@ -17,21 +17,21 @@ pub(super) fn with_blocker(cluster: &Cluster, error: String) -> String {
     ];
     let holders: String =
         holders.iter().filter(|(holds, _)| *holds).map(|(_, who)| format!(" and for {who}")).collect();
-    format!(
-        "{error}. Its deletion waits for that{holders}. If it will not come back, run `berth force-delete cluster/{}`",
-        Ref::from(&cluster.key)
+    Explanation::new(
+        format!("{error}. Its deletion waits for that{holders}"),
+        format!("If it will not come back, run `berth force-delete cluster/{}`", Ref::from(&cluster.key)),
     )
 }
 
 pub(super) fn updating() -> Readiness {
-    Readiness::reconciling(PROGRESSING, "Updating", "its driver is at work on it").still_ready()
+    Readiness::reconciling(PROGRESSING, Reason::Updating, "its driver is at work on it").still_ready()
 }
 
 pub(super) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness {
     Readiness::stalled(
         NOT_READY,
-        "Unreachable",
-        with_blocker(cluster, format!("the cluster cannot be used: {error:#}")),
+        Reason::Unreachable,
+        with_deletion_advice(cluster, format!("the cluster cannot be used: {error:#}")),
     )
 }
 
@@ -52,33 +52,38 @@ pub(super) fn readiness_while_serving(
     match refusal {
         _ if cluster.meta.is_deleting() && cluster.meta.flag(well_known::PROTECTED) => Readiness::stalled(
             TERMINATING,
-            "Protected",
-            format!("it is protected, and keeps running. Remove {} to destroy it", well_known::PROTECTED),
+            Reason::Protected,
+            Explanation::new(
+                "it is protected, and keeps running",
+                format!("Remove {} to destroy it", well_known::PROTECTED),
+            ),
         )
         .still_ready(),
         _ if cluster.meta.is_deleting() && cluster.meta.has_finalizer(well_known::SPACES_FINALIZER) => {
             Readiness::stalled(
                 TERMINATING,
-                "HasSpaces",
+                Reason::HasSpaces,
                 "it keeps running until its spaces are deleted. `kubectl get spaces` shows each one's cluster",
             )
             .still_ready()
         }
         _ if cluster.meta.is_deleting() => Readiness::reconciling(
             TERMINATING,
-            "WaitingForFinalizers",
+            Reason::WaitingForFinalizers,
             format!("it keeps running until these are gone: {}", others.join(", ")),
         )
         .still_ready(),
         _ if was_used && cluster.is_warm() => Readiness::stalled(
             NOT_READY,
-            ALREADY_USED,
+            Reason::AlreadyUsed,
             "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
         ),
-        Some(refusal) => Readiness::stalled(READY, "UnsupportedVersion", refusal).still_ready(),
+        Some(refusal) => Readiness::stalled(READY, Reason::UnsupportedVersion, refusal).still_ready(),
         None => match awaited {
-            Some(cause) => Readiness::reconciling(PROGRESSING, WAITING_FOR_BUNDLES, cause),
-            None => Readiness::ready(READY, "Serving", nodes.map_or("the API server is ready".into(), Nodes::remark)),
+            Some(cause) => Readiness::reconciling(PROGRESSING, Reason::WaitingForBundles, cause),
+            None => {
+                Readiness::ready(READY, Reason::Serving, nodes.map_or("the API server is ready".into(), Nodes::remark))
+            }
         },
     }
 }

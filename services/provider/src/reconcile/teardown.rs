@@ -4,20 +4,19 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use berth_model::{
-    Failure, Op, Readiness, Write,
+    Failure, Op, Readiness, Reason, Write,
     kinds::{Cluster, cluster_phase::TERMINATING},
     well_known,
 };
 
-use super::{DRIVER_FAILED, PROBE_EVERY, Reconcile, WAITING_FOR_DRIVER, readiness::with_blocker};
+use super::{PROBE_EVERY, Reconcile, readiness::with_deletion_advice};
 use crate::drivers::Progress;
-
-const DELETING: &str = "Deleting";
 
 /// Whether a cluster's status is one that its teardown wrote.
 pub(super) fn has_begun(cluster: &Cluster) -> bool {
     let status = &cluster.status;
-    status.phase == TERMINATING && [DELETING, WAITING_FOR_DRIVER, DRIVER_FAILED].contains(&status.reason())
+    status.phase == TERMINATING
+        && [Reason::Deleting, Reason::WaitingForDriver, Reason::DriverFailed].contains(&status.reason().into())
 }
 
 impl Reconcile<'_> {
@@ -28,29 +27,40 @@ impl Reconcile<'_> {
             return Ok(delay);
         }
         self.fence(
-            (!self.is_retry()).then(|| Readiness::reconciling(TERMINATING, DELETING, "its driver is removing it")),
+            (!self.is_retry())
+                .then(|| Readiness::reconciling(TERMINATING, Reason::Deleting, "its driver is removing it")),
         )
         .await?;
         let (readiness, delay) = match self.remove().await {
             Ok(Progress::Done(())) => {
                 crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
-                let cause = if self.driver.borrows() {
+                let cause = if self.driver.is_imported() {
                     "its Cluster was deleted; only Berth's own objects were taken out"
                 } else {
                     "its Cluster was deleted"
                 };
-                let let_go = self
+                let remove_finalizer = self
                     .latest()?
                     .remove_finalizer(well_known::PROVIDER_FINALIZER)
                     .map(|write| write.audited("destroyed", cause));
                 let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
-                return self.worker.controller.write([credential].into_iter().chain(let_go)).await.map(|_| PROBE_EVERY);
+                return self
+                    .worker
+                    .controller
+                    .write([credential].into_iter().chain(remove_finalizer))
+                    .await
+                    .map(|_| PROBE_EVERY);
             }
-            Ok(Progress::Waiting(cause)) => {
-                (Readiness::reconciling(TERMINATING, WAITING_FOR_DRIVER, cause), self.target.memory().waits.fail())
-            }
+            Ok(Progress::Waiting(cause)) => (
+                Readiness::reconciling(TERMINATING, Reason::WaitingForDriver, cause),
+                self.target.memory().waits.fail(),
+            ),
             Err(error) => (
-                Readiness::stalled(TERMINATING, DRIVER_FAILED, with_blocker(self.cluster, format!("{error:#}"))),
+                Readiness::stalled(
+                    TERMINATING,
+                    Reason::DriverFailed,
+                    with_deletion_advice(self.cluster, format!("{error:#}")),
+                ),
                 self.target.memory().failures.fail(),
             ),
         };
@@ -58,8 +68,8 @@ impl Reconcile<'_> {
     }
 
     async fn remove(&self) -> anyhow::Result<Progress<()>> {
-        if !self.driver.borrows() {
-            return self.operate(self.driver.delete(&self.order().await?)).await;
+        if !self.driver.is_imported() {
+            return self.operate(self.driver.delete(&self.driver_input().await?)).await;
         }
         if self.has_served() {
             if self.probe().await.is_err() {

@@ -25,7 +25,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use crate::{drivers::Made, plan};
+use crate::{drivers::Provisioned, plan};
 
 /// How many grants and revocations run at once on one target. The limit is per target, so that calls which hang on a
 /// dead one do not hold up the others.
@@ -41,7 +41,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub async fn open(made: Made) -> anyhow::Result<Self> {
+    pub async fn open(made: Provisioned) -> anyhow::Result<Self> {
         let api = Api::new(&made.login).await?.with_timeout(CALL_TIMEOUT);
         Ok(Self { api, public_url: made.public_url.unwrap_or_else(|| made.login.server.clone()), login: made.login })
     }
@@ -55,7 +55,7 @@ impl Connection {
 
     pub async fn from_secret(mut secret: Secret) -> anyhow::Result<Self> {
         let login = Login::parse(secret.0.get("kubeconfig").context("it has no kubeconfig")?.as_bytes())?;
-        Self::open(Made::new(login, secret.0.remove("server"))).await
+        Self::open(Provisioned::new(login, secret.0.remove("server"))).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! Who gets an Exclusive cluster with nodes.
 
-use berth_model::{Change, DnsLabel, Key, Kind, kinds::*, node_access::TEAM_NOT_ALLOWED, well_known};
+use berth_model::{Change, DnsLabel, Key, Kind, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use super::{Bench, purpose};
@@ -76,7 +76,7 @@ fn a_request_is_refused_until_everyone_in_its_namespace_is_listed_and_the_refusa
         bench.open_to(json!(teams));
         let request = bench.ask(plane, "ns", "r");
         for entry in entries {
-            assert_eq!((bench.status(&request).reason(), bench.holders()), (TEAM_NOT_ALLOWED, 0), "{subjects}");
+            assert_eq!((bench.status(&request).reason(), bench.holders()), ("TeamNotAllowed", 0), "{subjects}");
             let message = bench.status(&request).message();
             assert!(message.contains(&format!("adding {entry} to spec.purposeMappings.p.teams")), "{message}");
             teams.push(entry);
@@ -157,7 +157,7 @@ fn removing_a_team_does_not_grant_what_it_was_refused() {
     let left_behind = bench.ask("platform", "ns", "old");
     bench.world.delete(&binding);
     let admins = bench.ask("platform", "ns", "new");
-    assert_eq!(bench.status(&left_behind).reason(), TEAM_NOT_ALLOWED);
+    assert_eq!(bench.status(&left_behind).reason(), "TeamNotAllowed");
     assert!(bench.cluster_of(&left_behind).is_none() && bench.cluster_of(&admins).is_some());
 }
 

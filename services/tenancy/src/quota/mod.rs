@@ -17,7 +17,7 @@ mod split;
 use std::collections::BTreeMap;
 
 use berth_model::{
-    Amounts, Key, Known, Plan, Readiness, Unknown, Write,
+    Amounts, Key, Known, Plan, Readiness, Reason, Unknown, Write,
     kinds::*,
     parse_amounts,
     well_known::{self, TENANCY_FINALIZER},
@@ -66,13 +66,13 @@ pub(crate) fn blocker(view: &View, account: &str, cluster: &Cluster, space: &str
             .iter()
             .find(|share| share.namespace == space && share.cluster == cluster_ref);
         let blocker = match (check(&quota.spec), share.map(|share| share.state).filter(|_| quota.is_observed())) {
-            (Err(error), _) => Blocker::stalled("QuotaFailed", error),
+            (Err(error), _) => Blocker::stalled(Reason::QuotaFailed, error),
             _ if !quota.spec.clusters.matches(&cluster.meta.labels) => continue,
             (_, Some(ShareState::Confirmed)) => continue,
             (_, Some(ShareState::Unreachable)) if quota.status.is_stalled() => {
-                Blocker::stalled("QuotaFailed", quota.status.message())
+                Blocker::stalled(Reason::QuotaFailed, quota.status.message())
             }
-            _ => Blocker::reconciling("WaitingForQuota", "its share is not in force yet"),
+            _ => Blocker::reconciling(Reason::WaitingForQuota, "its share is not in force yet"),
         };
         blockers.push(blocker.about(key));
     }
@@ -181,12 +181,12 @@ impl ShareDelivery<'_> {
                 well_known::RELEASE_SHARES,
                 Ref::from(&cluster.key)
             );
-            return Some(Blocker { message: format!("{}. {remedy}", blocker.message), ..blocker });
+            return Some(Blocker { message: blocker.message.with_remedy(remedy), ..blocker });
         }
         if let Some(space) = space
             && let Some(Err(error)) = space.meta.annotation(well_known::QUOTA_WANTED).map(parse_amounts)
         {
-            return Some(Blocker::reconciling("InvalidAnnotation", error).about(format!(
+            return Some(Blocker::reconciling(Reason::InvalidAnnotation, error).about(format!(
                 "space {}: {}",
                 space.key.name(),
                 well_known::QUOTA_WANTED
@@ -212,7 +212,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         Ok(hard) => hard,
         Err(error) => {
             let message = format!("{error}. The shares stay as they are, and the account gets no new space");
-            return Ok(Plan::of(quota.set_conditions(&Readiness::stalled(INVALID, "InvalidQuota", message), view.now)));
+            return Ok(Plan::of(
+                quota.set_conditions(&Readiness::stalled(INVALID, Reason::InvalidQuota, message), view.now),
+            ));
         }
     };
     let release = quota.meta.annotation(well_known::RELEASE_SHARES);
@@ -237,15 +239,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
             let message = format!(
                 "{used} of {resource} is used, and the limit is {limit}. Nothing is evicted, and nothing can grow"
             );
-            Readiness::ready("Exceeded", "Exceeded", message)
+            Readiness::ready("Exceeded", Reason::Exceeded, message)
         }
         _ if account.is_none() && holders.is_empty() => {
-            Readiness::reconciling("Pending", "NoAccount", format!("there is no Account {}", quota.spec.account))
+            Readiness::reconciling("Pending", Reason::NoAccount, format!("there is no Account {}", quota.spec.account))
         }
         _ if is_edited && !holders.is_empty() || quota.status.phase == "Pending" && is_moving(&next) => {
-            Readiness::reconciling("Pending", "Splitting", "the clusters are confirming their shares")
+            Readiness::reconciling("Pending", Reason::Splitting, "the clusters are confirming their shares")
         }
-        _ => Readiness::ready("Enforced", "Enforced", "each cluster enforces its shares"),
+        _ => Readiness::ready("Enforced", Reason::Enforced, "each cluster enforces its shares"),
     };
     let turn_ends_at = next.turn_ends_at;
     // Remove the annotation `berth.dev/release` once the status reflects it. If it stayed, it would also give up the

@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::{BTreeMap, HashSet};
 
-use berth_model::{kinds::*, manifest, names, well_known};
+use berth_model::{Explanation, Reason, kinds::*, manifest, names, well_known};
 use regex_lite::RegexBuilder;
 use serde_json::Value;
 use substitute::{Filler, Meaning};
@@ -41,26 +41,32 @@ pub struct Rendered {
 #[derive(Debug)]
 pub struct RenderError {
     /// The reason, for programs.
-    pub reason: &'static str,
+    pub reason: Reason,
     /// The path of the field and the cause, for people.
-    pub message: String,
+    pub message: Explanation,
 }
 
-fn with_reason(reason: &'static str) -> impl Fn(String) -> RenderError {
-    move |message| RenderError { reason, message: names::abridge(&message) }
+fn with_reason(reason: Reason) -> impl FnOnce(String) -> RenderError {
+    move |message| RenderError { reason, message: names::abridge(&message).into() }
 }
 
 /// Checks the parameters, and fills them in. A chart is left for Helm to render.
 pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, RenderError> {
     let TemplateSpec { parameters, resources } = &template.spec;
     if let Some(author) = template.meta.annotation(well_known::AUTHOR).filter(|_| context.is_mandatory) {
-        let message = format!(
-            "{author} can change it, so it cannot be mandatory. Check it, and remove its annotation {}",
-            well_known::AUTHOR
+        let message = Explanation::new(
+            format!("{author} can change it, so it cannot be mandatory"),
+            format!("Check it, and remove its annotation {}", well_known::AUTHOR),
         );
-        return Err(RenderError { reason: "TemplateNotTrusted", message });
+        return Err(RenderError { reason: Reason::TemplateNotTrusted, message });
     }
-    validate(parameters, &context.instance.parameters).map_err(with_reason("ErrorValidatingParameters"))?;
+    validate(parameters, &context.instance.parameters).map_err(with_reason(Reason::ErrorValidatingParameters))?;
+    let is_given = |parameter: &Parameter| context.instance.parameters.iter().any(|given| given.name == parameter.name);
+    if let Some(missing) = parameters.iter().find(|parameter| parameter.required && !is_given(parameter)) {
+        let cause = names::abridge(&format!("the parameter {} is required", missing.name));
+        let message = Explanation::new(cause, "Add it to the instance's spec.parameters");
+        return Err(RenderError { reason: Reason::ErrorValidatingParameters, message });
+    }
     let metadata = [context.space.markings(context.account), context.space.members_markings()];
     let mut filler = Filler::new(|name: &str| context.look_up(name, parameters, &metadata));
     let mut objects = Vec::new();
@@ -68,16 +74,17 @@ pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, 
         let path = format!("resources.manifests[{index}]");
         objects.push((
             path.clone(),
-            filler.fill(object.clone().into(), &path).map_err(with_reason("ErrorReplaceParameters"))?,
+            filler.fill(object.clone().into(), &path).map_err(with_reason(Reason::ErrorReplaceParameters))?,
         ));
     }
     let objects = confine(objects, context.space.key.name(), context.is_mandatory);
-    let objects = objects.map_err(with_reason("ErrorConvertingManifest"))?;
+    let objects = objects.map_err(with_reason(Reason::ErrorConvertingManifest))?;
     let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
 
-    let values = check_chart(&chart).map_err(|error| with_reason("ErrorHelm")(format!("resources.helm.{error}")))?;
+    let values =
+        check_chart(&chart).map_err(|error| with_reason(Reason::ErrorHelm)(format!("resources.helm.{error}")))?;
     chart.values =
-        filler.fill(values, "resources.helm.values").map_err(with_reason("ErrorReplaceParameters"))?.to_string();
+        filler.fill(values, "resources.helm.values").map_err(with_reason(Reason::ErrorReplaceParameters))?.to_string();
     if chart.release_name.is_empty() {
         chart.release_name = template.key.name().into();
     }
@@ -124,13 +131,7 @@ fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), Stri
             return Err(at(format!("{:?} for {name} does not match {validation}", format!("{value:.80}"))));
         }
     }
-    let is_given = |parameter: &Parameter| arguments.iter().any(|argument| argument.name == parameter.name);
-    match parameters.iter().find(|parameter| parameter.required && !is_given(parameter)) {
-        Some(missing) => {
-            Err(format!("the parameter {} is required. Add it to the instance's spec.parameters", missing.name))
-        }
-        None => Ok(()),
-    }
+    Ok(())
 }
 
 impl Context<'_> {

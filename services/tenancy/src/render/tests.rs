@@ -28,7 +28,7 @@ fn filled(text: &str, given: &str) -> Result<Value, String> {
     let arguments = json!([{"name": "GIVEN", "value": given}, {"name": "GIVEN", "value": "second"}]);
     rendered(template, arguments, false)
         .map(|rendered| rendered.objects[0]["data"]["${N}"].clone())
-        .map_err(|error| error.message)
+        .map_err(|error| error.message.to_string())
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn a_given_value_stays_a_value() {
 #[test]
 fn parameters_are_validated() {
     let template = json!({"parameters": [{"name": "A", "value": "x", "required": true, "validation": "^[0-9]*$"}]});
-    let error = |arguments| rendered(template.clone(), arguments, false).err().map(|error| error.message);
+    let error = |arguments| rendered(template.clone(), arguments, false).err().map(|error| error.message.to_string());
     assert_eq!(error(json!([{"name": "A", "value": ""}])), None);
     assert!(error(json!([])).unwrap().contains("A is required"));
     assert!(error(json!([{"name": "A", "value": "1\n"}])).unwrap().contains("spec.parameters[0]"));
@@ -85,7 +85,7 @@ fn objects_are_confined_to_the_space() {
         (json!([{"apiVersion": "v1", "kind": "Pod", "metadata": "x"}]), "metadata.name is missing"),
     ];
     for (objects, words) in errors {
-        let error = with(objects, false).err().unwrap().message;
+        let error = with(objects, false).err().unwrap().message.to_string();
         assert!(error.contains(words), "{error}");
     }
 }
@@ -94,7 +94,7 @@ fn objects_are_confined_to_the_space() {
 fn what_would_hold_up_the_service_is_refused() {
     let error = |validation: &str, value: &str| {
         let template = json!({"parameters": [{"name": "A", "validation": validation}]});
-        rendered(template, json!([{"name": "A", "value": value}]), false).err().map(|error| error.message)
+        rendered(template, json!([{"name": "A", "value": value}]), false).err().map(|error| error.message.to_string())
     };
     assert_eq!([error("^[a-z0-9]([-a-z0-9]{0,251}[a-z0-9])?$", "a"), error("", &"a".repeat(100_000))], [None, None]);
     assert!(error("(a{1000}){100}b", "a").unwrap().contains("the validation of A"));

@@ -1,6 +1,6 @@
 //! The TemplateInstances that an Account gives each of its spaces.
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, names, well_known};
+use berth_model::{Key, Kind, Known, Reason, Write, kinds::*, names, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
@@ -29,7 +29,7 @@ pub(super) fn reconcile(view: &View, space: &Space, account: &Account) -> Known<
         let key = match Key::platform(Kind::TemplateInstance, space.key.name(), &name) {
             Ok(key) => key,
             Err(error) => {
-                blockers.push(Blocker::stalled("TemplateFailed", error.to_string()).about(about));
+                blockers.push(Blocker::stalled(Reason::TemplateFailed, error.to_string()).about(about));
                 continue;
             }
         };
@@ -54,11 +54,11 @@ pub(super) fn reconcile(view: &View, space: &Space, account: &Account) -> Known<
         let blocker = match instance.filter(|instance| write.is_none() && instance.is_observed()) {
             Some(instance) if instance.status.is_ready() => None,
             Some(instance) if instance.status.is_stalled() => {
-                Some(Blocker::stalled("TemplateFailed", instance.status.message()))
+                Some(Blocker::stalled(Reason::TemplateFailed, instance.status.explanation()))
             }
             _ => Some(
                 Blocker::write_refused(view, &space.key)
-                    .unwrap_or(Blocker::reconciling("Deploying", "it is being deployed")),
+                    .unwrap_or(Blocker::reconciling(Reason::Deploying, "it is being deployed")),
             ),
         };
         blockers.extend(blocker.map(|blocker| blocker.about(about)));

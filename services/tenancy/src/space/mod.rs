@@ -7,7 +7,7 @@ pub(crate) mod mandatory;
 mod scaffold;
 
 use berth_model::{
-    Key, Kind, Known, Plan, Readiness, Unknown, Write,
+    Explanation, Key, Kind, Known, Plan, Readiness, Reason, Unknown, Write,
     kinds::{space_phase::*, *},
     well_known::{self, TENANCY_FINALIZER},
 };
@@ -34,13 +34,16 @@ pub(crate) fn account_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<Opt
     }
     let account = view.follow::<AccountSpec>(AccountSpec::key(space.account()))?;
     Ok(account.filter(|account| space.belongs_to(account)).map(|account| Some(&**account)).ok_or_else(|| {
-        let message = format!(
-            "it does not belong to the present Account {}, or there is none. It is kept, and nobody has access. Delete it, or give it to an account: set the label {} and remove the annotation {}",
-            space.account(),
+        let cause = format!(
+            "it does not belong to the present Account {}, or there is none. It is kept, and nobody has access",
+            space.account()
+        );
+        let remedy = format!(
+            "Delete it, or give it to an account: set the label {} and remove the annotation {}",
             well_known::ACCOUNT,
             well_known::ACCOUNT_UID
         );
-        Blocker::stalled("AccountNotFound", message)
+        Blocker::stalled(Reason::AccountNotFound, Explanation::new(cause, remedy))
     }))
 }
 
@@ -49,10 +52,10 @@ pub(crate) fn cluster_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<&'a
     Ok(view.follow::<ClusterSpec>(space.cluster_key())?.map(|cluster| &**cluster).ok_or_else(|| {
         match space.cluster() {
             Some(cluster) => Blocker::stalled(
-                "ClusterNotFound",
-                format!("its Cluster {cluster} does not exist. Restore that, or delete the space"),
+                Reason::ClusterNotFound,
+                Explanation::new(format!("its Cluster {cluster} does not exist"), "Restore that, or delete the space"),
             ),
-            None => Blocker::reconciling("Placing", "the space has no cluster yet"),
+            None => Blocker::reconciling(Reason::Placing, "the space has no cluster yet"),
         }
     }))
 }
@@ -113,7 +116,7 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPla
     let is_initializing = space.meta.annotations.contains_key(well_known::INITIALIZING);
     let write = match blocker {
         None if !is_open => {
-            let status = Readiness::reconciling(OPENING, "Binding", "its members are being let in");
+            let status = Readiness::reconciling(OPENING, Reason::Binding, "its members are being let in");
             let cause = format!("for the account {:?}", space.account());
             let write = space.update_status(&status, SpaceStatus { is_open: true }, view.now);
             write.map(|write| write.audited("opened", cause).concerning(space.cluster()))
@@ -125,13 +128,13 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPla
             let notice = cluster_of(view, space).ok().and_then(Result::ok).and_then(Cluster::simulation_notice);
             let notice = notice.map(|notice| format!(". It is {notice}")).unwrap_or_default();
             space.set_conditions(
-                &Readiness::ready(READY, "Ready", format!("its cluster holds all that it should{notice}")),
+                &Readiness::ready(READY, Reason::Ready, format!("its cluster holds all that it should{notice}")),
                 view.now,
             )
         }
         Some(blocker) if blocker.is_stalled && is_initializing && !is_open => {
             if view.now >= deadline {
-                return Plan::of([space.delete().audited("undone", blocker.message)]);
+                return Plan::of([space.delete().audited("undone", blocker.message.to_string())]);
             }
             return plan.and(space.set_conditions(&blocker.in_phase(OPENING), view.now)).recheck_at(deadline);
         }
@@ -143,7 +146,7 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPla
 
 /// The patch that records a space's cluster, id and account on it, and adds the finalizer; `None` if that is done.
 fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Blocker> {
-    let not_placed = |refusal: berth_model::placement::Refusal| Blocker::stalled("NoSeat", refusal.to_string());
+    let not_placed = |refusal: berth_model::placement::Refusal| Blocker::stalled(Reason::NoSeat, refusal.to_string());
     let cluster = match (account, space.cluster()) {
         (None, Some(cluster)) => cluster,
         (None, None) => placement::choose_cluster(view, &AccountSpec::default(), &[], space).map_err(not_placed)?,
@@ -152,7 +155,7 @@ fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Re
             None => {
                 placement::choose_cluster(view, &account.spec, &account.status.detail.namespaces, space)
                     .map_err(not_placed)?;
-                return Err(Blocker::reconciling("Placing", "its account is choosing a cluster for it"));
+                return Err(Blocker::reconciling(Reason::Placing, "its account is choosing a cluster for it"));
             }
         },
     };
@@ -170,7 +173,7 @@ fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Re
 /// The writes for everything that a placed space should have, and the worst reason why it is not Ready.
 fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Vec<Write>, Option<Blocker>)> {
     let mut writes: Vec<Write> = reconcile_member_binding(view, space, account)?.into_iter().collect();
-    let binding = Blocker::reconciling("Binding", "its members' rights in the platform plane are being changed");
+    let binding = Blocker::reconciling(Reason::Binding, "its members' rights in the platform plane are being changed");
     let binding = (!writes.is_empty()).then(|| Blocker::write_refused(view, &space.key).unwrap_or(binding));
     let is_open = space.status.detail.is_open;
     let cluster = match cluster_of(view, space)? {
@@ -179,7 +182,7 @@ fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Ve
         Ok(cluster) if cluster.meta.is_deleting() => {
             return Ok((
                 writes,
-                Some(Blocker::stalled("ClusterNotFound", format!("{} is being deleted", cluster.key))),
+                Some(Blocker::stalled(Reason::ClusterNotFound, format!("{} is being deleted", cluster.key))),
             ));
         }
         Ok(cluster) => return Ok((writes, Some(Blocker::in_progress(cluster)))),

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_kube::{ObjectExt, Path, Resource};
-use berth_model::{DnsLabel, Kind, kinds::*, placement, well_known};
+use berth_model::{DnsLabel, Kind, Reason, kinds::*, placement, well_known};
 use chrono::{SubsecRound, Utc};
 use k8s_openapi::{
     api::core::v1::Namespace,
@@ -220,7 +220,7 @@ impl Views {
                 return Ok(space_view(&space, &stored));
             }
             stalled_since = status.is_stalled().then(|| stalled_since.unwrap_or_else(Instant::now));
-            let has_failed = status.reason() == NAMESPACE_TAKEN
+            let has_failed = status.reason() == Reason::NamespaceTaken
                 || stalled_since.is_some_and(|since| since.elapsed() > STALL_TIMEOUT);
             if (has_failed || is_late) && !status.detail.is_open && self.roll_back(&space).await? {
                 let cause = Some(status.message())

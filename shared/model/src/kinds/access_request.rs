@@ -165,9 +165,6 @@ pub struct AccessRequestStatus {
     pub token_expires_at: Option<Time>,
 }
 
-/// The reason on a granted request whose cluster only reports that its pods run.
-pub const SIMULATED_NODES: &str = "SimulatedNodes";
-
 impl AccessRequest {
     /// The user who asks, as the plane has confirmed.
     pub fn user(&self) -> Option<&str> {

@@ -4,8 +4,8 @@ use std::{fmt::Debug, sync::Arc};
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{table::with_all_kinds, *};
-use crate::{Key, Meta, Object};
+use super::*;
+use crate::{Key, Meta, Object, Status};
 
 /// Implemented by each kind's spec type, which identifies the kind in generic code, as in `Object<ClusterSpec>`.
 pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
@@ -29,7 +29,7 @@ macro_rules! alias {
 }
 
 macro_rules! define_objects {
-    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) { $($rest:tt)* })*) => {
         /// An object of any kind.
         #[derive(Clone, Debug, PartialEq)]
         pub enum Any {
@@ -63,6 +63,11 @@ macro_rules! define_objects {
             /// Its metadata.
             pub fn meta(&self) -> &Meta {
                 match self { $(Self::$kind(object) => &object.meta,)* }
+            }
+
+            /// The part of its status that all kinds share. It is empty for a kind that has no status.
+            pub fn status(&self) -> Status<()> {
+                match self { $(Self::$kind(object) => object.status.without_detail(),)* }
             }
         }
     };

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Cluster, ClusterProfile, LocalRef};
-use crate::{DnsLabel, Key, Kind, well_known};
+use crate::{DnsLabel, Key, Kind, Reason, well_known};
 
 /// A Kubernetes cluster that a provider makes or has imported.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -145,12 +145,6 @@ pub mod cluster_phase {
     pub const TERMINATING: &str = "Terminating";
 }
 
-/// The reason on a warm Cluster whose target shows that it has served before.
-pub const ALREADY_USED: &str = "AlreadyUsed";
-
-/// The reason on a warm Cluster that answers, and does not hold its Bundles yet.
-pub const WAITING_FOR_BUNDLES: &str = "WaitingForBundles";
-
 impl Cluster {
     /// Whether it has ever been ready.
     pub fn has_served(&self) -> bool {
@@ -199,7 +193,7 @@ impl Cluster {
 
     /// Whether its plane says that it is warm, and its worker has found that it has served a request.
     pub fn is_already_used(&self) -> bool {
-        self.is_warm() && (self.meta.flag(well_known::USED) || self.status.reason() == ALREADY_USED)
+        self.is_warm() && (self.meta.flag(well_known::USED) || self.status.reason() == Reason::AlreadyUsed)
     }
 
     /// Whether it is another Berth's platform plane, or runs kiosk, and gets accounts in place of spaces.
@@ -214,7 +208,7 @@ impl Cluster {
 
     /// Whether its worker can put objects into it.
     pub fn takes_deliveries(&self) -> bool {
-        self.status.is_ready() || self.status.reason() == WAITING_FOR_BUNDLES
+        self.status.is_ready() || self.status.reason() == Reason::WaitingForBundles
     }
 
     /// Whether its provider says that it serves.

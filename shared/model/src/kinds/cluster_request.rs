@@ -39,9 +39,6 @@ impl ClusterRequestStatus {
     }
 }
 
-/// The reason on a granted request whose end is set by its purpose's `maxTTL`.
-pub const LIMITED_BY_MAX_TTL: &str = "LimitedByMaxTTL";
-
 impl ClusterRequest {
     /// The request's plane and uid, by which a Cluster's finalizer binds it.
     pub fn tenant(&self) -> Tenant {

@@ -193,11 +193,6 @@ pub struct QuotaReport {
     pub status: Usage,
 }
 
-/// The reason on a space's Delivery whose namespace exists in the cluster and is someone else's.
-pub const NAMESPACE_TAKEN: &str = "NamespaceTaken";
-/// The reason on a Delivery that waits for something in its cluster, which the message names.
-pub const DELIVERY_WAITING: &str = "Waiting";
-
 impl DeliverySpec {
     /// `<cluster>.<sort>-<hash>`, so that one subject filter selects one cluster's Deliveries.
     pub fn key(cluster: &Key, sort: &str, parts: &[&str]) -> Option<Key> {

@@ -1,8 +1,8 @@
 //! Each kind's name, API group and scope.
 
-use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
 
-use super::table::with_all_kinds;
+use serde::{Deserialize, Serialize};
 
 const OPENMCP: &str = "clusters.openmcp.cloud";
 const BERTH: &str = "berth.dev";
@@ -17,8 +17,21 @@ pub const VERSION: &str = "v1alpha1";
 /// The name and label of the RoleBinding for a space's members.
 pub(super) const MEMBER_BINDING: &str = "berth-space-members";
 
+/// Which planes store a kind's objects.
+#[derive(PartialEq)]
+enum StoredIn {
+    /// The platform plane and each tenant plane.
+    EveryPlane,
+    Platform,
+    /// Its objects exist only on the bus and in caches.
+    NoPlane,
+}
+
 macro_rules! define_kind {
-    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) = $group:expr, $plural:literal, namespaced: $namespaced:literal;)*) => {
+    ($($kind:ident $(as $alias:ident)? ($spec:ty, $detail:ty) {
+        group: $group:expr, plural: $plural:literal, namespaced: $namespaced:literal, stored_in: $stored_in:ident,
+        $($rest:tt)*
+    })*) => {
         /// A kind of object.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum Kind {
@@ -48,6 +61,10 @@ macro_rules! define_kind {
             pub fn is_namespaced(self) -> bool {
                 match self { $(Self::$kind => $namespaced,)* }
             }
+
+            fn storage(self) -> StoredIn {
+                match self { $(Self::$kind => StoredIn::$stored_in,)* }
+            }
         }
     };
 }
@@ -57,30 +74,12 @@ with_all_kinds!(define_kind);
 impl Kind {
     /// The kinds that a plane stores.
     pub fn stored_in(plane: &crate::DnsLabel) -> &'static [Self] {
-        use Kind::*;
-        if plane.is_platform() {
-            &[
-                ClusterRequest,
-                AccessRequest,
-                Cluster,
-                ClusterProfile,
-                SchedulerConfig,
-                ProviderConfig,
-                Access,
-                AccessPolicy,
-                AccessApproval,
-                Account,
-                AccountQuota,
-                Template,
-                TemplateInstance,
-                Bundle,
-                Delivery,
-                Namespace,
-                RoleBinding,
-            ]
-        } else {
-            &[ClusterRequest, AccessRequest]
+        fn kinds(places: &[StoredIn]) -> Vec<Kind> {
+            Kind::ALL.iter().copied().filter(|kind| places.contains(&kind.storage())).collect()
         }
+        static IN_PLATFORM: LazyLock<Vec<Kind>> = LazyLock::new(|| kinds(&[StoredIn::EveryPlane, StoredIn::Platform]));
+        static IN_TENANT_PLANE: LazyLock<Vec<Kind>> = LazyLock::new(|| kinds(&[StoredIn::EveryPlane]));
+        if plane.is_platform() { &IN_PLATFORM } else { &IN_TENANT_PLANE }
     }
 
     /// The `apiVersion` of its manifests.

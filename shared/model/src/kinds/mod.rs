@@ -1,7 +1,98 @@
-//! The kinds that watchers publish and services cache. `table.rs` lists them, and each has a file with its spec and
-//! status.
+//! The kinds that watchers publish and services cache. Each is declared once, in the table below, and has a file with
+//! its spec and status.
 //!
 //! The doc comments on those types become the descriptions in the CRDs: run `make generate` after changing one.
+
+/// Passes the table of all kinds to a macro. From it, `kind.rs` generates [`Kind`], `any.rs` the typed objects, `crd.rs`
+/// the list of CRDs, and `references/declared.rs` the function that finds any object's references.
+///
+/// A row starts with `Kind [as RustAlias](spec type, type of the kind's own status fields)`. `crd` is an expression in
+/// `crd.rs`, and `references` names a function in `references/declared.rs`.
+macro_rules! with_all_kinds {
+    ($generate:ident) => {
+        $generate! {
+            ClusterRequest(ClusterRequestSpec, ClusterRequestStatus) {
+                group: OPENMCP, plural: "clusterrequests", namespaced: true, stored_in: EveryPlane,
+                crd: Some(cluster_request()), references: cluster_request,
+            }
+            AccessRequest(AccessRequestSpec, AccessRequestStatus) {
+                group: OPENMCP, plural: "accessrequests", namespaced: true, stored_in: EveryPlane,
+                crd: Some(access_request()), references: access_request,
+            }
+            Cluster(ClusterSpec, Endpoints) {
+                group: OPENMCP, plural: "clusters", namespaced: true, stored_in: Platform,
+                crd: Some(cluster()), references: cluster,
+            }
+            ClusterProfile(ClusterProfileSpec, Nothing) {
+                group: OPENMCP, plural: "clusterprofiles", namespaced: false, stored_in: Platform,
+                crd: Some(cluster_profile()), references: cluster_profile,
+            }
+            SchedulerConfig(SchedulerConfigSpec, SchedulerConfigStatus) {
+                group: BERTH, plural: "schedulerconfigs", namespaced: false, stored_in: Platform,
+                crd: Some(Definition::of::<SchedulerConfigSpec>(&[PHASE])),
+                references: scheduler_config,
+            }
+            ProviderConfig(ProviderConfigSpec, Nothing) {
+                group: BERTH, plural: "providerconfigs", namespaced: false, stored_in: Platform,
+                crd: Some(Definition::of::<ProviderConfigSpec>(&[("Provider", ".spec.provider"), PHASE]).needs_spec()),
+                references: none,
+            }
+            Access(AccessSpec, AccessStatus) {
+                group: BERTH, plural: "accesses", namespaced: true, stored_in: Platform,
+                crd: Some(access()), references: access,
+            }
+            AccessPolicy(AccessPolicySpec, Nothing) {
+                group: BERTH, plural: "accesspolicies", namespaced: false, stored_in: Platform,
+                crd: Some(Definition::of::<AccessPolicySpec>(&[("Namespaces", ".spec.namespaces"), PHASE])),
+                references: none,
+            }
+            AccessApproval(AccessApprovalSpec, Nothing) {
+                group: BERTH, plural: "accessapprovals", namespaced: false, stored_in: Platform,
+                crd: Some(access_approval()), references: access_approval,
+            }
+            Account(AccountSpec, AccountStatus) {
+                group: KIOSK, plural: "accounts", namespaced: false, stored_in: Platform,
+                crd: Some(account()), references: account,
+            }
+            AccountQuota(AccountQuotaSpec, AccountQuotaStatus) {
+                group: KIOSK, plural: "accountquotas", namespaced: false, stored_in: Platform,
+                crd: Some(account_quota()), references: account_quota,
+            }
+            Template as ObjectTemplate(TemplateSpec, Nothing) {
+                group: KIOSK, plural: "templates", namespaced: false, stored_in: Platform,
+                crd: Some(template()), references: none,
+            }
+            TemplateInstance(TemplateInstanceSpec, Deployment) {
+                group: KIOSK, plural: "templateinstances", namespaced: true, stored_in: Platform,
+                crd: Some(template_instance()), references: template_instance,
+            }
+            Bundle(BundleSpec, BundleStatus) {
+                group: BERTH, plural: "bundles", namespaced: false, stored_in: Platform,
+                crd: Some(bundle()), references: none,
+            }
+            Delivery(DeliverySpec, DeliveryStatus) {
+                group: BERTH, plural: "deliveries", namespaced: true, stored_in: Platform,
+                crd: Some(delivery()), references: delivery,
+            }
+            Namespace as Space(SpaceSpec, SpaceStatus) {
+                group: "", plural: "namespaces", namespaced: false, stored_in: Platform,
+                crd: None, references: space,
+            }
+            RoleBinding as MemberBinding(MemberBindingSpec, Nothing) {
+                group: RBAC, plural: "rolebindings", namespaced: true, stored_in: Platform,
+                crd: None, references: none,
+            }
+            Plane(PlaneSpec, Nothing) {
+                group: BERTH, plural: "planes", namespaced: false, stored_in: NoPlane,
+                crd: None, references: none,
+            }
+            Worker(WorkerSpec, Nothing) {
+                group: BERTH, plural: "workers", namespaced: false, stored_in: NoPlane,
+                crd: None, references: none,
+            }
+        }
+    };
+}
 
 mod access;
 mod access_policy;
@@ -12,6 +103,7 @@ mod any;
 mod cluster;
 mod cluster_request;
 pub mod crd;
+mod definition;
 mod delivery;
 pub(crate) mod key;
 mod kind;
@@ -22,7 +114,6 @@ mod refs;
 mod requester;
 mod scheduler_config;
 mod space;
-mod table;
 mod template;
 
 pub use access::*;

@@ -6,6 +6,8 @@
 
 use chrono::TimeDelta;
 
+#[allow(deprecated)]
+pub use crate::deprecated::BRAKED;
 use crate::{Meta, Time, well_known};
 
 /// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long, so that taking
@@ -18,8 +20,6 @@ pub const LONG_LIVED_AFTER: &str = "berth.dev/long-lived-after";
 pub const CONFIRMED: &str = "berth.dev/confirmed";
 /// Annotation on a restored Cluster: its request's time ran out after the backup, unless it was extended since.
 pub const OVERDUE: &str = "berth.dev/overdue";
-/// The reason on a Cluster that the brake holds.
-pub const BRAKED: &str = "Braked";
 
 /// The default for [`LONG_LIVED_AFTER`].
 pub const LONG_LIFE: TimeDelta = TimeDelta::hours(24);

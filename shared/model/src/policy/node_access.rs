@@ -11,10 +11,7 @@ use k8s_openapi::api::rbac::v1::Subject;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::{Any, Key, Known, View, kinds::*, well_known};
-
-/// The reason on a ClusterRequest that this rule refuses.
-pub const TEAM_NOT_ALLOWED: &str = "TeamNotAllowed";
+use crate::{Any, Explanation, Key, Known, Reason, View, kinds::*, well_known};
 
 /// An index entry that the rule needs. A planner that applies it adds [`terms`] to its own, and reads ClusterProfiles,
 /// ProviderConfigs and RoleBindings.
@@ -73,7 +70,7 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     view: &View<T>,
     request: &ClusterRequest,
     cluster: &Cluster,
-) -> Known<Option<String>> {
+) -> Known<Option<Explanation>> {
     if !gives_root(view, cluster)? {
         return Ok(None);
     }
@@ -91,19 +88,23 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
     request: &ClusterRequest,
     purpose: &str,
     teams: &[String],
-) -> Known<Option<String>> {
+) -> Known<Option<Explanation>> {
     let (plane, namespace) = (request.key.plane(), request.key.namespace());
     let whole_namespace = format!("{plane}/{namespace}");
     if teams.contains(&whole_namespace) {
         return Ok(None);
     }
     let refuse = |whom: String, entry: &str, or_else: &str| {
-        Ok(Some(format!(
+        let cause = format!(
             "the purpose {purpose:?} gives admin on a cluster with nodes, and so root on its Docker host. It is not open \
-             to {whom}. Ask for a Shared purpose, or for one without nodes. Or an admin can open this one, with \
+             to {whom}"
+        );
+        let remedy = format!(
+            "Ask for a Shared purpose, or for one without nodes. Or an admin can open this one, with \
              `kubectl edit schedulerconfig default` in the platform plane, by adding {entry} to \
              spec.purposeMappings.{purpose}.teams. The admin can also {or_else}"
-        )))
+        );
+        Ok(Some(Explanation::new(cause, remedy)))
     };
     if !plane.is_platform() {
         // A tenant plane's own admin can act as anyone there, so neither its RBAC nor its user names prove anything.
@@ -122,7 +123,7 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
             elsewhere,
         ),
         // Otherwise removing a team would grant what it had been refused.
-        None if users.is_empty() && request.status.reason() == TEAM_NOT_ALLOWED => {
+        None if users.is_empty() && request.status.reason() == Reason::TeamNotAllowed => {
             let whom = format!("those who had rights in the namespace {namespace} when the request was first refused");
             refuse(whom, &whole_namespace, "delete the request and make a new one")
         }

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::declared::{Reference, Target, Tie, references};
+use super::{
+    declared::references,
+    reference::{Reference, Target, Tie},
+};
 use crate::{Any, Change, DnsLabel, Key, Kind, Spec, kinds::*};
 
 /// What is at the end of a reference.

@@ -3,8 +3,10 @@
 
 mod declared;
 mod graph;
+mod reference;
 #[cfg(test)]
 mod tests;
 
-pub use declared::{Reference, Target, Tie, references};
+pub use declared::references;
 pub use graph::{Graph, Orphan, Resolved};
+pub use reference::{Reference, Target, Tie};

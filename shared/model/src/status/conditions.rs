@@ -4,7 +4,10 @@ use chrono::SubsecRound;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::readiness::{READY, RECONCILING, Readiness, STALLED};
+use super::{
+    explanation::Explanation,
+    readiness::{ACTION_REQUIRED, READY, RECONCILING, Readiness, STALLED},
+};
 use crate::Time;
 
 /// What Berth has observed of an object.
@@ -15,7 +18,7 @@ pub struct Status<Detail> {
     pub observed_generation: i64,
     /// The state in a word.
     pub phase: String,
-    /// Ready is always present; Reconciling and Stalled only while they are true.
+    /// Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -47,6 +50,13 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
+impl Condition {
+    /// Whether it is one of those that Berth sets only while they are true.
+    pub fn is_transient(&self) -> bool {
+        [RECONCILING, STALLED, ACTION_REQUIRED].contains(&&*self.aspect)
+    }
+}
+
 impl<Detail> Status<Detail> {
     /// The `Ready` condition, whether true or not.
     pub fn readiness(&self) -> Option<&Condition> {
@@ -63,7 +73,13 @@ impl<Detail> Status<Detail> {
         self.holds(STALLED)
     }
 
-    /// The reason of the `Ready` condition.
+    /// Whether `Reconciling` is true.
+    pub fn is_reconciling(&self) -> bool {
+        self.holds(RECONCILING)
+    }
+
+    /// The reason of the `Ready` condition, as it is stored. It can be compared with a [`Reason`](crate::Reason), or
+    /// turned into one.
     pub fn reason(&self) -> &str {
         self.readiness().map_or("", |condition| &condition.reason)
     }
@@ -73,6 +89,17 @@ impl<Detail> Status<Detail> {
         self.readiness().map_or("", |condition| &condition.message)
     }
 
+    /// The message of the `Ready` condition, as its cause and its remedy.
+    pub fn explanation(&self) -> Explanation {
+        let action = self.conditions.iter().find(|condition| condition.aspect == ACTION_REQUIRED);
+        Explanation::from_stored(self.message(), action.map(|action| &*action.message))
+    }
+
+    pub(crate) fn without_detail(&self) -> Status<()> {
+        let (phase, conditions) = (self.phase.clone(), self.conditions.clone());
+        Status { observed_generation: self.observed_generation, phase, conditions, detail: () }
+    }
+
     fn holds(&self, aspect: &str) -> bool {
         self.conditions.iter().any(|condition| condition.aspect == aspect && condition.status == "True")
     }
@@ -80,17 +107,17 @@ impl<Detail> Status<Detail> {
     /// The status after a reconcile. Other controllers' conditions are kept. A condition whose status is unchanged
     /// keeps its `lastTransitionTime`, so that repeating a reconcile writes nothing.
     pub(crate) fn after(&self, readiness: &Readiness, detail: Detail, generation: i64, now: Time) -> Self {
+        let mut wanted = vec![(READY, readiness.ready, &readiness.message)];
+        wanted.extend(readiness.abnormal.map(|aspect| (aspect, true, &readiness.message)));
+        wanted.extend(readiness.remedy.as_ref().map(|remedy| (ACTION_REQUIRED, true, remedy)));
         let mut conditions = self.conditions.clone();
-        conditions
-            .retain(|old| ![RECONCILING, STALLED].contains(&&*old.aspect) || readiness.abnormal == Some(&old.aspect));
-        for (aspect, holds) in
-            [(READY, readiness.ready)].into_iter().chain(readiness.abnormal.map(|aspect| (aspect, true)))
-        {
+        conditions.retain(|old| !old.is_transient() || wanted.iter().any(|(aspect, ..)| *aspect == old.aspect));
+        for (aspect, holds, message) in wanted {
             let mut new = Condition {
                 aspect: aspect.into(),
                 status: if holds { "True" } else { "False" }.into(),
-                reason: readiness.reason.clone(),
-                message: readiness.message.clone(),
+                reason: readiness.reason.to_string(),
+                message: message.clone(),
                 last_transition_time: now.trunc_subsecs(0),
                 observed_generation: Some(generation),
             };
@@ -124,5 +151,24 @@ mod tests {
         let second = first.after(&Readiness::ready("Granted", "Done", ""), (), 1, at(3));
         let seen: Vec<_> = second.conditions.iter().map(|c| (&*c.aspect, c.last_transition_time)).collect();
         assert_eq!(seen, [("Ready", at(3)), ("Theirs", at(1))]);
+    }
+
+    #[test]
+    fn a_remedy_is_stored_apart_from_its_cause_and_goes_with_it() {
+        let stall = |before: &Status<()>, explanation: &Explanation| {
+            before.after(&Readiness::stalled("Pending", "Why", explanation.clone()), (), 1, Time::default())
+        };
+        // A driver's output may itself look like advice.
+        let with_remedy = Explanation::new("the driver says: no room. Run away", "Add a disk. Then wait");
+        let first = stall(&Status::default(), &with_remedy);
+        assert_eq!(first.message(), "the driver says: no room. Run away. Add a disk. Then wait");
+        assert_eq!(first.explanation(), with_remedy);
+
+        let without = Explanation::from("the driver says: no room. Run away");
+        let second = stall(&first, &without);
+        assert_eq!((second.explanation(), second.conditions.len()), (without, 2));
+
+        let too_long = stall(&second, &Explanation::new("x".repeat(5000), "Add a disk"));
+        assert_eq!(too_long.explanation().remedy(), Some("Add a disk"));
     }
 }

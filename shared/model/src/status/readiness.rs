@@ -1,8 +1,12 @@
 //! The outcome of a reconcile, before it is merged into an object's conditions.
 
+use super::{explanation::Explanation, reason::Reason};
+
 pub(super) const READY: &str = "Ready";
 pub(super) const RECONCILING: &str = "Reconciling";
 pub(super) const STALLED: &str = "Stalled";
+/// The condition whose message is the remedy alone. It exists only while there is one.
+pub(super) const ACTION_REQUIRED: &str = "ActionRequired";
 /// Messages may quote a driver or a server, whose output has no bound.
 const LONGEST_MESSAGE: usize = 2000;
 
@@ -13,29 +17,32 @@ pub struct Readiness {
     pub(super) ready: bool,
     /// `Reconciling` or `Stalled`, while one is true.
     pub(super) abnormal: Option<&'static str>,
-    pub(super) reason: String,
+    pub(super) reason: Reason,
+    /// The cause, followed by the remedy.
     pub(super) message: String,
+    pub(super) remedy: Option<String>,
 }
 
 impl Readiness {
-    fn new(phase: &'static str, abnormal: Option<&'static str>, reason: &str, message: String) -> Self {
-        let message = message.chars().take(LONGEST_MESSAGE).collect();
-        Self { phase, ready: abnormal.is_none(), abnormal, reason: reason.into(), message }
+    fn new(phase: &'static str, abnormal: Option<&'static str>, reason: Reason, explanation: Explanation) -> Self {
+        let cut = |text: &str| text.chars().take(LONGEST_MESSAGE).collect();
+        let (message, remedy) = (cut(&explanation.to_string()), explanation.remedy().map(cut));
+        Self { phase, ready: abnormal.is_none(), abnormal, reason, message, remedy }
     }
 
     /// Sets `Ready`: the object is as its spec asks.
-    pub fn ready(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, None, reason, message.into())
+    pub fn ready(phase: &'static str, reason: impl Into<Reason>, message: impl Into<Explanation>) -> Self {
+        Self::new(phase, None, reason.into(), message.into())
     }
 
     /// Sets `Reconciling`: work is under way, and needs no help.
-    pub fn reconciling(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, Some(RECONCILING), reason, message.into())
+    pub fn reconciling(phase: &'static str, reason: impl Into<Reason>, message: impl Into<Explanation>) -> Self {
+        Self::new(phase, Some(RECONCILING), reason.into(), message.into())
     }
 
     /// Sets `Stalled`: someone has to act, and the message says how.
-    pub fn stalled(phase: &'static str, reason: &str, message: impl Into<String>) -> Self {
-        Self::new(phase, Some(STALLED), reason, message.into())
+    pub fn stalled(phase: &'static str, reason: impl Into<Reason>, message: impl Into<Explanation>) -> Self {
+        Self::new(phase, Some(STALLED), reason.into(), message.into())
     }
 
     /// Keeps `Ready` true, for an object that still works although its latest change is not in force.
@@ -55,7 +62,7 @@ impl Readiness {
 
     /// The cause, for programs.
     pub fn reason(&self) -> &str {
-        &self.reason
+        self.reason.as_str()
     }
 
     /// Whether work is under way that needs no help.
@@ -66,5 +73,10 @@ impl Readiness {
     /// The cause and the remedy.
     pub fn message(&self) -> &str {
         &self.message
+    }
+
+    /// The message, as its cause and its remedy.
+    pub fn explanation(&self) -> Explanation {
+        Explanation::from_stored(&self.message, self.remedy.as_deref())
     }
 }

@@ -22,7 +22,7 @@ use berth_kube::{Api, Login};
 use berth_model::kinds::{DockerConfig, Nodes};
 use futures::future::LocalBoxFuture;
 
-use super::{Driver, Made, Operation, Order, Progress};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned};
 use crate::options::Options;
 
 pub(super) struct Containers<'a> {
@@ -31,12 +31,12 @@ pub(super) struct Containers<'a> {
 }
 
 impl Driver for Containers<'_> {
-    fn ensure<'a>(&'a self, order: &'a Order) -> Operation<'a, Made> {
-        Box::pin(async { startup::ensure(self, order).await.map_err(errors::with_remedy) })
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
+        Box::pin(async { startup::ensure(self.config, self.options, input).await.map_err(errors::with_remedy) })
     }
 
-    fn delete<'a>(&'a self, order: &'a Order) -> Operation<'a, ()> {
-        Box::pin(async { engine::destroy(order.identity).await.map(Progress::Done) })
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
+        Box::pin(async { engine::destroy(input.identity).await.map(Progress::Done) })
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
@@ -55,7 +55,7 @@ impl Driver for Containers<'_> {
         })
     }
 
-    fn remark(&self) -> &'static str {
+    fn description(&self) -> &'static str {
         "a control plane in a container, with no nodes: pods are accepted but never run"
     }
 

@@ -14,12 +14,12 @@ use futures::{TryStreamExt, future::try_join_all};
 use k8s_openapi::api::core::v1::Node;
 
 use super::{containers::HostPorts, engine, startup::Startup};
-use crate::drivers::{Made, Progress};
+use crate::drivers::{Progress, Provisioned};
 
 /// A container that is down after so many restarts is not waited for.
 const RESTARTS: i64 = 3;
 /// How long one step of a slow start may keep the driver's slot. Then the status says what it waits for.
-const PATIENCE: Duration = Duration::from_secs(60);
+const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 /// How often the containers are inspected meanwhile.
 const INSPECTION: Duration = Duration::from_secs(1);
@@ -44,7 +44,7 @@ pub(super) async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
 
 impl Startup<'_> {
     /// Waits for the API server and the nodes, and gives a new cluster its profile's images.
-    pub async fn await_ready(&self, ports: &HostPorts) -> anyhow::Result<Progress<Made>> {
+    pub async fn await_ready(&self, ports: &HostPorts) -> anyhow::Result<Progress<Provisioned>> {
         let (parameters, listen) = (&self.blueprint.parameters, self.blueprint.listen);
         let on_host = |port: &u16| {
             ports.get(port).copied().with_context(|| format!("the container does not publish its port {port}"))
@@ -56,7 +56,7 @@ impl Startup<'_> {
             anyhow::Ok(login)
         };
         let login = match ready.await {
-            Err(error) if error.is::<Slow>() => return Ok(Progress::Waiting(format!("{error:#}"))),
+            Err(error) if error.is::<Slow>() => return Ok(Progress::Waiting(format!("{error:#}").into())),
             login => login?,
         };
         let endpoint = |(name, port): (&DnsLabel, &u16)| {
@@ -66,10 +66,10 @@ impl Startup<'_> {
                 url: format!("{scheme}://{}", listen.public(on_host(port)?)),
             })
         };
-        Ok(Progress::Done(Made {
+        Ok(Progress::Done(Provisioned {
             nodes: (parameters.nodes > 0).then_some(Nodes { count: parameters.nodes, simulated: false }),
             ports: parameters.ports.iter().map(endpoint).collect::<Result<_, _>>()?,
-            ..Made::new(login, Some(format!("https://{}", listen.public(api_port))))
+            ..Provisioned::new(login, Some(format!("https://{}", listen.public(api_port))))
         }))
     }
 
@@ -88,7 +88,7 @@ impl Startup<'_> {
         })
         .await?;
         self.wait(async || {
-            let login = engine::download_login(&self.docker, self.order.identity).await;
+            let login = engine::download_login(&self.docker, self.input.identity).await;
             let login = login.context("the control plane has no admin yet")?;
             let login = Login { server: server.clone(), server_name: server_name.clone(), ..login };
             let api = Api::new(&login).await?;
@@ -101,7 +101,7 @@ impl Startup<'_> {
     /// Copies the profile's images into a new cluster. Later, they would replace those that its user has loaded.
     async fn preload(&self, api: &Api) -> anyhow::Result<()> {
         let images: Vec<&str> = self.blueprint.parameters.images.iter().map(String::as_str).collect();
-        if images.is_empty() || self.order.cluster.has_served() {
+        if images.is_empty() || self.input.cluster.has_served() {
             return Ok(());
         }
         // A node's agent can be reached once its Node has an address, which is before it is ready.
@@ -127,7 +127,7 @@ impl Startup<'_> {
             let is_disk_full = error.downcast_ref().and_then(berth_kube::Error::code) == Some(507);
             if is_disk_full {
                 return Err(error);
-            } else if started.elapsed() > PATIENCE {
+            } else if started.elapsed() > STEP_TIMEOUT {
                 return Err(error.context(Slow));
             } else if inspected.elapsed() > INSPECTION {
                 try_join_all(self.blueprint.numbers().map(|number| self.check_running(number))).await?;

@@ -4,7 +4,7 @@
 //! installation it belongs to, and nothing has to be given back when a cluster goes.
 
 use anyhow::{Context as _, ensure};
-use berth_model::Quantity;
+use berth_model::{Explanation, Quantity};
 use bollard::Docker;
 
 use super::{
@@ -21,7 +21,7 @@ pub(super) async fn shortage(
     identity: &str,
     wanted: u64,
     budget: Option<Quantity>,
-) -> anyhow::Result<Option<String>> {
+) -> anyhow::Result<Option<Explanation>> {
     let budget = match budget {
         Some(budget) => bytes(budget),
         None => docker.info().await?.mem_total.context("Docker does not say how much memory it has")?.try_into()?,
@@ -29,10 +29,10 @@ pub(super) async fn shortage(
     let labels = engine::containers(docker, MEMORY_LABEL).await?.into_iter().filter_map(|container| container.labels);
     let others = labels.filter(|labels| labels.get(CLUSTER_LABEL).is_some_and(|owner| owner != identity));
     let reserved: Vec<u64> = others.filter_map(|labels| labels.get(MEMORY_LABEL)?.parse().ok()).collect();
-    judge(wanted, &reserved, budget)
+    check_budget(wanted, &reserved, budget)
 }
 
-fn judge(wanted: u64, reserved: &[u64], budget: u64) -> anyhow::Result<Option<String>> {
+fn check_budget(wanted: u64, reserved: &[u64], budget: u64) -> anyhow::Result<Option<Explanation>> {
     let gib = |bytes: u64| format!("{:.1} GiB", bytes as f64 / f64::from(1 << 30));
     let (taken, count) = (reserved.iter().sum::<u64>(), reserved.len());
     ensure!(
@@ -43,12 +43,15 @@ fn judge(wanted: u64, reserved: &[u64], budget: u64) -> anyhow::Result<Option<St
         gib(budget)
     );
     Ok((taken + wanted > budget).then(|| {
-        format!(
-            "waiting for memory on the Docker host: the cluster needs {}, and others ({count}) hold {} of {}. Release \
-             one, lower the profile's parameter memory, or raise the workers' BERTH_DOCKER_MEMORY",
+        let cause = format!(
+            "waiting for memory on the Docker host: the cluster needs {}, and others ({count}) hold {} of {}",
             gib(wanted),
             gib(taken),
             gib(budget)
+        );
+        Explanation::new(
+            cause,
+            "Release one, lower the profile's parameter memory, or raise the workers' BERTH_DOCKER_MEMORY",
         )
     }))
 }
@@ -60,9 +63,9 @@ mod tests {
     #[test]
     fn a_cluster_waits_only_for_room_that_can_come() {
         const GIB: u64 = 1 << 30;
-        assert_eq!(judge(3 * GIB, &[3 * GIB, 2 * GIB], 8 * GIB).unwrap(), None);
-        let cause = judge(3 * GIB, &[3 * GIB, 3 * GIB], 8 * GIB).unwrap().unwrap();
+        assert_eq!(check_budget(3 * GIB, &[3 * GIB, 2 * GIB], 8 * GIB).unwrap(), None);
+        let cause = check_budget(3 * GIB, &[3 * GIB, 3 * GIB], 8 * GIB).unwrap().unwrap().to_string();
         assert!(cause.contains("needs 3.0 GiB, and others (2) hold 6.0 GiB of 8.0 GiB"), "{cause}");
-        assert!(judge(9 * GIB, &[], 8 * GIB).is_err());
+        assert!(check_budget(9 * GIB, &[], 8 * GIB).is_err());
     }
 }

@@ -4,12 +4,14 @@
 
 use anyhow::{Context as _, ensure};
 use berth_host::container::API_PORT;
-use berth_model::{Quantity, kinds::Tenancy};
+use berth_model::{
+    Explanation, Quantity,
+    kinds::{DockerConfig, Tenancy},
+};
 use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
 use futures::future::join_all;
 
 use super::{
-    Containers,
     containers::{Blueprint, HostPorts, host_ports},
     engine::{self, CLUSTER_LABEL, WORKERS_NETWORK_LABEL, unless_missing},
     errors,
@@ -17,9 +19,10 @@ use super::{
     room,
 };
 use crate::drivers::{
-    Made, Order, Progress,
+    DriverInput, Progress, Provisioned,
     found::{INSTALLATION, host_id, origin},
 };
+use crate::options::Options;
 
 /// Label on the control plane's volume: the parameters that the cluster was made with, as JSON.
 const PARAMETERS_LABEL: &str = "dev.berth.parameters";
@@ -30,34 +33,38 @@ const START_ATTEMPTS: usize = 5;
 
 pub(super) struct Startup<'a> {
     pub docker: Docker,
-    pub order: &'a Order<'a>,
+    pub input: &'a DriverInput<'a>,
     pub blueprint: Blueprint<'a>,
 }
 
-pub(super) async fn ensure(driver: &Containers<'_>, order: &Order<'_>) -> anyhow::Result<Progress<Made>> {
-    let (docker, options, identity) = (engine::connect().await?, driver.options, order.identity);
-    let mut labels = origin(order.cluster);
+pub(super) async fn ensure(
+    config: &DockerConfig,
+    options: &Options,
+    input: &DriverInput<'_>,
+) -> anyhow::Result<Progress<Provisioned>> {
+    let (docker, identity) = (engine::connect().await?, input.identity);
+    let mut labels = origin(input.cluster);
     labels.insert(CLUSTER_LABEL.into(), identity.into());
     labels.extend(host_id(&options.folder).map(|host| (INSTALLATION.into(), host)));
     labels.extend(options.docker_network.clone().map(|network| (WORKERS_NETWORK_LABEL.into(), network)));
     let stored = stored_parameters(&docker, identity).await?;
-    let is_new = stored.is_none() && !order.cluster.has_served();
+    let is_new = stored.is_none() && !input.cluster.has_served();
     let parameters = match stored {
         Some(stored) => stored,
         // Its holder was given a cluster without nodes, and may not be allowed one with.
-        None if order.cluster.has_served() && order.cluster.nodes().is_none() => Parameters::default(),
-        None => Parameters::parse(&order.parameters)?,
+        None if input.cluster.has_served() && input.cluster.nodes().is_none() => Parameters::default(),
+        None => Parameters::parse(&input.parameters)?,
     };
     let blueprint = Blueprint {
         identity,
-        image: driver.config.image.as_ref().or(options.docker_image.as_ref()),
+        image: config.image.as_ref().or(options.docker_image.as_ref()),
         parameters,
-        is_shared: order.cluster.spec.tenancy == Tenancy::Shared,
+        is_shared: input.cluster.spec.tenancy == Tenancy::Shared,
         labels,
         listen: &options.listen,
         workers_network: options.docker_network.as_ref(),
     };
-    let startup = Startup { docker, order, blueprint };
+    let startup = Startup { docker, input, blueprint };
     let is_missing = startup.inspect(1).await?.is_none();
     if is_missing {
         startup.check_images().await?;
@@ -101,13 +108,13 @@ async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Op
 
 impl Startup<'_> {
     pub async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
-        engine::inspect(&self.docker, self.order.identity, &self.blueprint.name(number)).await
+        engine::inspect(&self.docker, self.input.identity, &self.blueprint.name(number)).await
     }
 
     /// Why a new cluster has to wait for room. One that is in use is repaired whatever the host has.
-    async fn shortage(&self, budget: Option<Quantity>) -> anyhow::Result<Option<String>> {
+    async fn shortage(&self, budget: Option<Quantity>) -> anyhow::Result<Option<Explanation>> {
         let Blueprint { identity, parameters, .. } = &self.blueprint;
-        if parameters.nodes == 0 || self.order.cluster.has_served() {
+        if parameters.nodes == 0 || self.input.cluster.has_served() {
             return Ok(None);
         }
         room::shortage(&self.docker, identity, parameters.memory(), budget).await
@@ -115,7 +122,7 @@ impl Startup<'_> {
 
     /// Makes the first container, which reserves the cluster's memory. Another worker may have taken the same room
     /// meanwhile: of the two, at least the later one sees the other, and says why it has to wait.
-    async fn reserve(&self, budget: Option<Quantity>) -> anyhow::Result<Option<String>> {
+    async fn reserve(&self, budget: Option<Quantity>) -> anyhow::Result<Option<Explanation>> {
         let mut labels = self.blueprint.labels.clone();
         labels.insert(PARAMETERS_LABEL.into(), serde_json::to_string(&self.blueprint.parameters)?);
         let volume =
@@ -144,7 +151,7 @@ impl Startup<'_> {
             runs_nodes || parameters.nodes == 0,
             "the image {image} has no kubelet. Build it again with `docker compose build` or `berth up --nodes`"
         );
-        for image in parameters.images.iter().filter(|_| !self.order.cluster.has_served()) {
+        for image in parameters.images.iter().filter(|_| !self.input.cluster.has_served()) {
             unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
                 format!("Docker has no image {image} to preload. Build or pull it on the worker's host, or take it out of the profile's images")
             })?;
@@ -157,7 +164,7 @@ impl Startup<'_> {
         if self.blueprint.parameters.nodes == 0 {
             return Ok(None);
         }
-        let find = async || anyhow::Ok(engine::networks(&self.docker, self.order.identity).await?.into_iter().next());
+        let find = async || anyhow::Ok(engine::networks(&self.docker, self.input.identity).await?.into_iter().next());
         if let Some(network) = find().await? {
             return Ok(Some(network));
         }
@@ -170,7 +177,7 @@ impl Startup<'_> {
 
     /// The first container's ports on the host: those that users were told, or else new ones.
     fn choose_ports(&self) -> HostPorts {
-        let endpoints = &self.order.cluster.status.detail.endpoints;
+        let endpoints = &self.input.cluster.status.detail.endpoints;
         let named = self.blueprint.parameters.ports.iter().map(|(name, port)| (&**name, *port));
         let choose = |(name, port)| {
             let known = endpoints.iter().find(|endpoint| endpoint.name == name);

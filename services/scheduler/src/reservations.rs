@@ -1,4 +1,5 @@
-//! `maxClusters` spans many objects, so each cluster is first reserved on one: the SchedulerConfig's status.
+//! Enforces `maxClusters`. A conditional write guards only one object, and this limit spans many. So each new cluster
+//! is first reserved in the SchedulerConfig's status, where two schedulers' writes conflict.
 
 use std::collections::HashSet;
 
@@ -6,57 +7,60 @@ use berth_model::{Key, Known, Op, Time, Write, kinds::*};
 use chrono::{SubsecRound, TimeDelta};
 use serde_json::json;
 
-use crate::{Term, View};
+use crate::index::{Term, View};
 
-/// A reservation is made in the same call as its cluster, and a watcher gives a call ten seconds.
+/// How long a reservation holds a place for a Cluster that does not exist yet. Both are written in one call to the
+/// watcher, which gives up after ten seconds, so after this long the Cluster can no longer appear.
 const RESERVATION_LIFE: TimeDelta = TimeDelta::seconds(15);
 
-/// One purpose's entry, as one plan changes it.
-pub(crate) struct OpenLedger<'a> {
+/// One purpose's entry in the SchedulerConfig's status, as one plan changes it.
+pub(crate) struct Reservations<'a> {
     config: Option<&'a SchedulerConfig>,
     limit: Option<usize>,
     now: Time,
     pub entry: PurposeStatus,
-    /// Live reads that must show the dropped reservations' clusters gone.
-    proofs: Vec<Write>,
+    /// Live reads that go before the write. They confirm that the clusters whose reservations it drops really do not
+    /// exist, since the cache may be behind.
+    absence_checks: Vec<Write>,
     /// When a reservation runs out.
     pub recheck: Option<Time>,
 }
 
-impl<'a> OpenLedger<'a> {
-    /// Reads the entry and squares it with the clusters that exist.
-    pub fn open(view: &View<'a>, name: &str, purpose: Option<&Purpose>) -> Known<Self> {
+impl<'a> Reservations<'a> {
+    /// Reads the entry and brings it up to date: it lists every Cluster that exists, and drops reservations that have
+    /// run out.
+    pub fn read(view: &View<'a>, name: &str, purpose: Option<&Purpose>) -> Known<Self> {
         let config = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?.map(|config| &**config);
         let stored =
-            config.and_then(|config| config.status.detail.purposes.iter().find(|ledger| ledger.purpose == name));
+            config.and_then(|config| config.status.detail.purposes.iter().find(|status| status.purpose == name));
         let entry =
             stored.cloned().unwrap_or_else(|| PurposeStatus { purpose: name.into(), ..PurposeStatus::default() });
         let limit = purpose.and_then(|purpose| purpose.max_clusters).map(|most| most as usize);
-        let mut ledger = Self { config, limit, now: view.now, entry, proofs: vec![], recheck: None };
-        let reserved = std::mem::take(&mut ledger.entry.reserved);
+        let mut reservations = Self { config, limit, now: view.now, entry, absence_checks: vec![], recheck: None };
+        let reserved = std::mem::take(&mut reservations.entry.reserved);
         if limit.is_none() {
-            return Ok(ledger);
+            return Ok(reservations);
         }
-        let mut unlisted: HashSet<&Key> = view.keys(Term::Serving(name.into())).collect();
+        let mut unreserved: HashSet<&Key> = view.keys(Term::Serving(name.into())).collect();
         for Reservation { cluster, pending_since } in reserved {
             let Some(key) = cluster.cluster() else { continue };
             let runs_out = pending_since.map(|since| since + RESERVATION_LIFE).filter(|end| *end > view.now);
-            if unlisted.remove(&key) {
-                ledger.entry.reserved.push(Reservation { cluster, pending_since: None });
+            if unreserved.remove(&key) {
+                reservations.entry.reserved.push(Reservation { cluster, pending_since: None });
             } else if runs_out.is_some() {
-                ledger.recheck = ledger.recheck.into_iter().chain(runs_out).min();
-                ledger.entry.reserved.push(Reservation { cluster, pending_since });
+                reservations.recheck = reservations.recheck.into_iter().chain(runs_out).min();
+                reservations.entry.reserved.push(Reservation { cluster, pending_since });
             } else if view.get::<ClusterSpec>(&key)?.is_none() {
-                ledger.proofs.push(Write::new(&key, Op::ConfirmGone(None)));
+                reservations.absence_checks.push(Write::new(&key, Op::ConfirmGone(None)));
             }
         }
-        let mut unlisted: Vec<&Key> = unlisted.into_iter().collect();
-        unlisted.sort();
-        ledger
+        let mut unreserved: Vec<&Key> = unreserved.into_iter().collect();
+        unreserved.sort();
+        reservations
             .entry
             .reserved
-            .extend(unlisted.into_iter().map(|key| Reservation { cluster: key.into(), pending_since: None }));
-        Ok(ledger)
+            .extend(unreserved.into_iter().map(|key| Reservation { cluster: key.into(), pending_since: None }));
+        Ok(reservations)
     }
 
     pub fn is_limited(&self) -> bool {
@@ -81,12 +85,12 @@ impl<'a> OpenLedger<'a> {
         has_room
     }
 
-    /// One chain: the changed entry, then the writes that depend on it.
-    pub fn close(self, dependent: impl IntoIterator<Item = Write>) -> Vec<Write> {
+    /// The write of the changed entry, followed by the `dependent` writes, which are made only if it succeeds.
+    pub fn into_writes(self, dependent: impl IntoIterator<Item = Write>) -> Vec<Write> {
         let dependent: Vec<Write> = dependent.into_iter().collect();
         let entry = self.config.and_then(|config| {
             let stored = &config.status.detail.purposes;
-            let mut purposes: Vec<PurposeStatus> = stored.iter().filter(|ledger| ledger.purpose != self.entry.purpose).cloned().collect();
+            let mut purposes: Vec<PurposeStatus> = stored.iter().filter(|status| status.purpose != self.entry.purpose).cloned().collect();
             if !self.entry.reserved.is_empty() || self.entry.replacements > 0 {
                 purposes.push(self.entry);
             }
@@ -98,7 +102,7 @@ impl<'a> OpenLedger<'a> {
                 Some(Write::new(&config.key, Op::Status(config.meta.version(), status)))
             }
         });
-        let proofs = if entry.is_some() { self.proofs } else { vec![] };
-        proofs.into_iter().chain(entry).chain(dependent).collect()
+        let absence_checks = if entry.is_some() { self.absence_checks } else { vec![] };
+        absence_checks.into_iter().chain(entry).chain(dependent).collect()
     }
 }

@@ -7,6 +7,7 @@ use berth_model::{
     kinds::{Cluster, ClusterRequest, Kubernetes, Purpose, Tenancy, Tenant},
     names, well_known,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
 use crate::desired::DesiredCluster;
@@ -20,8 +21,9 @@ pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
     }
 }
 
-/// The names for a request's new cluster, best first. They do not depend on chance, so a repeated write conflicts.
-/// The last covers the request's uid, for when an earlier request's cluster still has the usual name.
+/// The names for a request's new cluster, best first. They are not random, so a write that is repeated after a crash
+/// conflicts instead of making a second cluster. The last is a hash of the request's uid, for when the cluster of an
+/// earlier request of the same name is still there.
 pub(crate) fn names(desired: &DesiredCluster) -> Vec<Key> {
     let (request, meta) = (desired.request, &desired.purpose.template.metadata);
     let (key, prefix) = (&request.key, prefix(&request.spec.purpose, desired.purpose));
@@ -45,7 +47,7 @@ fn is_randomized(request: &ClusterRequest) -> bool {
     request.meta.label(well_known::RANDOMIZE_NAME) == Some("true")
 }
 
-/// A cluster as it is meant to become: one that does not exist yet, or one whose marks change.
+/// A Cluster as it should become: a new one, or an existing one whose finalizers, labels or annotations change.
 pub(crate) struct Draft<'a> {
     pub cluster: Cluster,
     original: Option<&'a Cluster>,
@@ -90,6 +92,7 @@ impl<'a> Draft<'a> {
         self.original.is_none()
     }
 
+    /// Binds a request: adds its finalizer and, to an Exclusive cluster, records it as the holder.
     pub fn bind(&mut self, request: &ClusterRequest) {
         let (tenant, meta) = (request.tenant(), &mut self.cluster.meta);
         meta.finalizers.push(tenant.finalizer());
@@ -101,7 +104,7 @@ impl<'a> Draft<'a> {
         }
         if self.cluster.spec.tenancy == Tenancy::Exclusive {
             meta.annotations.insert(well_known::HOLDER.into(), tenant.to_string());
-            self.copy_marks(request);
+            self.copy_passed_metadata(request);
         }
         self.bound.push(request.key.clone());
     }
@@ -113,15 +116,15 @@ impl<'a> Draft<'a> {
     }
 
     /// Copies the labels and annotations that a request passes on. They are updated, never removed.
-    pub fn copy_marks(&mut self, request: &ClusterRequest) {
-        let passed = |marks: &BTreeMap<String, String>| {
-            marks.clone().into_iter().filter(|(key, _)| key.starts_with(well_known::COPIED_PREFIX))
+    pub fn copy_passed_metadata(&mut self, request: &ClusterRequest) {
+        let passed = |entries: &BTreeMap<String, String>| {
+            entries.clone().into_iter().filter(|(key, _)| key.starts_with(well_known::COPIED_PREFIX))
         };
         self.cluster.meta.labels.extend(passed(&request.meta.labels));
         self.cluster.meta.annotations.extend(passed(&request.meta.annotations));
     }
 
-    /// The one write that makes it so; `None` if it is so.
+    /// The write that creates or patches the Cluster; `None` if nothing differs.
     pub fn write(&self) -> Option<Write> {
         let Object { key, meta, spec, .. } = &self.cluster;
         let write = match self.original {
@@ -132,7 +135,13 @@ impl<'a> Draft<'a> {
                 "annotations": difference(&original.meta.annotations, &meta.annotations),
             }})),
             None => {
-                let metadata = json!({"generateName": self.generate_name, "labels": meta.labels, "annotations": meta.annotations, "finalizers": meta.finalizers});
+                let metadata = ObjectMeta {
+                    generate_name: self.generate_name.clone(),
+                    labels: Some(meta.labels.clone()),
+                    annotations: Some(meta.annotations.clone()),
+                    finalizers: Some(meta.finalizers.clone()),
+                    ..ObjectMeta::default()
+                };
                 let cause = self.bound.first().map_or("to fill a warm pool".into(), |request| {
                     format!("for {request} in plane {}", request.plane())
                 });
@@ -143,6 +152,7 @@ impl<'a> Draft<'a> {
     }
 }
 
+/// A merge patch that turns one map into the other.
 fn difference(old: &BTreeMap<String, String>, new: &BTreeMap<String, String>) -> Map<String, Value> {
     let changed = old.keys().chain(new.keys()).filter(|key| old.get(*key) != new.get(*key));
     changed.map(|key| (key.clone(), json!(new.get(key)))).collect()

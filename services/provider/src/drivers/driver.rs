@@ -1,0 +1,124 @@
+//! The interface that every driver implements.
+
+use anyhow::Context as _;
+use berth_kube::{Api, Login};
+use berth_model::{
+    Explanation, Key, Secret,
+    kinds::{Cluster, Endpoint, Nodes, ProviderConfig, SupportedVersion},
+};
+use futures::future::LocalBoxFuture;
+use serde_json::{Map, Value};
+
+/// Annotation on a Cluster: see [`Driver::footprint`].
+pub(crate) const FOOTPRINT: &str = "berth.dev/footprint";
+
+/// What a driver is asked to make or remove.
+pub(crate) struct DriverInput<'a> {
+    pub cluster: &'a Cluster,
+    /// The real cluster's name. It is the same in every attempt, on every worker.
+    pub identity: &'a str,
+    /// The Kubernetes version to give it: the wanted one or, while that is refused, the one that it runs.
+    pub version: Option<&'a str>,
+    pub parameters: Map<String, Value>,
+    pub offered: &'a [SupportedVersion],
+    /// The Secret that [`Driver::source`] asked for, if it exists.
+    pub source: Option<Secret>,
+}
+
+impl DriverInput<'_> {
+    /// The login in the source Secret, which messages call `name`.
+    pub(super) fn source_login(&self, name: &str) -> anyhow::Result<Login> {
+        let secret = self.source.as_ref().with_context(|| format!("the Secret {name} does not exist"))?;
+        let kubeconfig = secret
+            .0
+            .get("kubeconfig")
+            .with_context(|| format!("the Secret {name} has no text under the key kubeconfig"))?;
+        Login::parse(kubeconfig.as_bytes()).with_context(|| format!("the Secret {name}"))
+    }
+}
+
+/// A cluster that exists.
+pub(crate) struct Provisioned {
+    /// An admin's login, as the worker reaches the cluster.
+    pub login: Login,
+    /// The URL for users, if it differs.
+    pub public_url: Option<String>,
+    /// Its nodes, if the driver made any itself.
+    pub nodes: Option<Nodes>,
+    /// Where its nodes' published ports are reached.
+    pub ports: Vec<Endpoint>,
+}
+
+impl Provisioned {
+    /// A cluster of which the driver knows only the API server.
+    pub fn new(login: Login, public_url: Option<String>) -> Self {
+        Self { login, public_url, nodes: None, ports: vec![] }
+    }
+}
+
+/// The result of a driver's operation that has not failed.
+pub(crate) enum Progress<T> {
+    Done(T),
+    /// Not finished. The worker reports this and calls the driver again later.
+    Waiting(Explanation),
+}
+
+pub(crate) type Operation<'a, T> = LocalBoxFuture<'a, anyhow::Result<Progress<T>>>;
+
+/// Both operations are safe to repeat, and to drop at any point.
+pub(crate) trait Driver {
+    /// Makes the cluster, or adopts and repairs what an earlier attempt left.
+    fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned>;
+
+    /// Removes the cluster. One that does not exist is done.
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()>;
+
+    /// Describes what this `ensure` is about to create, for a later `delete`, by which time the configuration may have
+    /// changed. The worker stores it on the Cluster, as [`FOOTPRINT`], before it calls `ensure`.
+    fn footprint(&self, _input: &DriverInput) -> anyhow::Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Replaces the API server's structured authentication configuration.
+    fn authenticate<'a>(
+        &'a self,
+        _identity: &'a str,
+        _configuration: &'a str,
+    ) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async {
+            anyhow::bail!(
+                "this cluster's driver cannot make it trust an OIDC issuer; only local and docker can. Ask for spec.token"
+            )
+        })
+    }
+
+    /// Renews the cluster's certificates that are due, while it serves. Returns a new login if this one is due.
+    fn renew<'a>(&'a self, _identity: &'a str, _login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// What users should know about this driver's clusters. One with [`Provisioned::nodes`] is described by those
+    /// instead.
+    fn description(&self) -> &'static str;
+
+    /// A quick local check, made in every probe, for a failure that the API server's `/readyz` cannot show.
+    fn check(&self, _identity: &str) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    /// Fails unless a pod could start on the [`Provisioned::nodes`]. It is part of every probe.
+    fn check_nodes<'a>(&'a self, _api: &'a Api, _nodes: Nodes) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// The object whose spec names a Secret that the driver needs.
+    fn source<'a>(&self, _cluster: &'a Cluster, _config: &'a ProviderConfig) -> anyhow::Result<Option<&'a Key>> {
+        Ok(None)
+    }
+
+    /// Whether the cluster existed before Berth and is someone else's. Its credential is then not copied, and deleting
+    /// its Cluster only removes Berth's objects from it.
+    fn is_imported(&self) -> bool {
+        false
+    }
+}

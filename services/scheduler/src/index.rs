@@ -1,0 +1,86 @@
+//! The indexes of the cache, which let a plan find related objects without scanning the fleet.
+
+use berth_model::{
+    Any, Key,
+    kinds::{Cluster, ClusterRequestStatus, Tenancy, Tenant},
+    node_access, well_known,
+};
+
+/// The cache as a plan reads it.
+pub(crate) type View<'a> = berth_model::View<'a, Term>;
+
+/// An index key: it names a set of cached objects.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Term {
+    /// Requests for this purpose that have the finalizer and no cluster.
+    Waiting(String),
+    /// Requests whose status names this cluster.
+    Committed(Key),
+    /// Clusters that bind this request.
+    Binding(Tenant),
+    /// Clusters that list this purpose, terminating ones included.
+    Serving(String),
+    /// Shared clusters of this purpose that are open to new tenants.
+    Open(String),
+    /// The same, with exactly this many tenants. With it, placement does not have to read the full ones.
+    OpenWith(String, usize),
+    /// Unclaimed clusters in this purpose's pool.
+    Pool(String),
+    /// This cluster, if its requests show something of its nodes: published ports, or that they are simulated.
+    NodeDetails(Key),
+    /// What decides who may hold a cluster with nodes.
+    NodeAccess(node_access::Term),
+}
+
+impl From<node_access::Term> for Term {
+    fn from(term: node_access::Term) -> Self {
+        Self::NodeAccess(term)
+    }
+}
+
+/// The index keys under which an object is found.
+pub(crate) fn terms(object: &Any) -> Vec<Term> {
+    match object {
+        Any::ClusterRequest(request) if request.meta.is_deleting() => vec![],
+        Any::ClusterRequest(request) if request.status.detail.cluster.is_some() => {
+            request.committed().map(Term::Committed).into_iter().collect()
+        }
+        Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::REQUEST_FINALIZER) => {
+            vec![Term::Waiting(request.spec.purpose.clone())]
+        }
+        Any::Cluster(cluster) => {
+            let mut terms: Vec<Term> = cluster.tenants().map(Term::Binding).collect();
+            let (tenants, open) =
+                (terms.len(), cluster.spec.tenancy == Tenancy::Shared && !cluster.is_warm() && takes_tenants(cluster));
+            for purpose in &cluster.spec.purposes {
+                terms.push(Term::Serving(purpose.clone()));
+                if open {
+                    terms.extend([Term::Open(purpose.clone()), Term::OpenWith(purpose.clone(), tenants)]);
+                }
+            }
+            terms.extend(pool_of(cluster).map(Term::Pool));
+            if cluster.simulation_notice().is_some() || ClusterRequestStatus::endpoints_of(cluster).is_some() {
+                terms.push(Term::NodeDetails(cluster.key.clone()));
+            }
+            terms
+        }
+        _ => node_access::terms(object),
+    }
+}
+
+/// The purpose in whose warm pool the cluster waits, if it does.
+pub(crate) fn pool_of(cluster: &Cluster) -> Option<String> {
+    cluster
+        .meta
+        .annotation(well_known::POOL)
+        .filter(|_| cluster.is_warm() && !cluster.meta.is_deleting())
+        .map(Into::into)
+}
+
+/// Whether new requests may be bound to the cluster.
+pub(crate) fn takes_tenants(cluster: &Cluster) -> bool {
+    !(cluster.meta.is_deleting()
+        || cluster.meta.is_ignored()
+        || cluster.meta.flag(well_known::CORDONED)
+        || cluster.is_broken())
+}

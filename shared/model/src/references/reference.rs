@@ -1,0 +1,56 @@
+//! A reference from one object to another.
+
+use crate::{DnsLabel, Key, kinds::Tenant};
+
+/// How an object depends on the one that it refers to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tie {
+    /// The other is its owner. If that is missing, it is kept and reported as an orphan.
+    Owner,
+    /// It does not work without the other.
+    Needs,
+    /// It keeps working without the other.
+    Mentions,
+}
+
+/// What a reference points to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Target {
+    /// Whichever object has this name.
+    Named(Key),
+    /// The object with this name and uid, and no later one.
+    Exactly(Key, String),
+    /// A ClusterRequest, as a binding names it.
+    Tenant(Tenant),
+}
+
+/// A reference from one object to another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reference {
+    /// The field, label or annotation that holds it.
+    pub field: &'static str,
+    /// How much it depends on it.
+    pub tie: Tie,
+    /// What it points to.
+    pub target: Target,
+}
+
+impl Target {
+    /// The plane that would hold it.
+    pub fn plane(&self) -> &DnsLabel {
+        match self {
+            Self::Named(key) | Self::Exactly(key, _) => key.plane(),
+            Self::Tenant(tenant) => &tenant.plane,
+        }
+    }
+}
+
+impl std::fmt::Display for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Named(key) | Self::Exactly(key, _) => write!(f, "{key}")?,
+            Self::Tenant(tenant) => write!(f, "ClusterRequest with uid {}", tenant.uid)?,
+        }
+        if self.plane().is_platform() { Ok(()) } else { write!(f, " in plane {}", self.plane()) }
+    }
+}
