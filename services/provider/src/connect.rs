@@ -51,7 +51,7 @@ async fn watch_service_accounts(controller: Arc<Controller<Provider>>, cluster: 
                     !access.meta.is_deleting() && access.status.detail.account_uid.as_deref() == event.object.uid()
                 };
                 if event.change == "DELETED"
-                    && controller.read(|view| view.find::<AccessSpec>(Term::On(uid.clone())).any(is_in_use))
+                    && controller.read(|view| view.find::<AccessSpec>(Term::AccessesTo(uid.clone())).any(is_in_use))
                 {
                     target.upgrade().inspect(|target| target.memory().swept = None);
                     requeue();

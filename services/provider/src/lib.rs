@@ -9,7 +9,7 @@ mod connect;
 mod deliver;
 pub mod drivers;
 mod options;
-mod plan;
+pub mod plan;
 mod reconcile;
 mod target;
 mod worker;
@@ -66,7 +66,7 @@ impl Worker {
                 None
             }
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
-            Job::Ship(shipment) => self.reconcile_delivery(&shipment).await,
+            Job::Deliver(job) => self.reconcile_delivery(&job).await,
             Job::Revoke(access, cluster) => self.revoke(&access, &cluster).await,
         }
     }

@@ -42,6 +42,7 @@ use kind::ViewKind;
 pub use options::Options;
 use request::{ApiRequest, Route};
 use response::Response;
+pub use spaces::preview;
 use tokio::{
     net::{TcpListener, TcpStream},
     sync::watch,

@@ -1,16 +1,18 @@
 //! 100,000 requests and 10,000 clusters. NATS and the deciding services are real; the planes and their watchers are
-//! SIMULATED: maps in this process that take conditional writes and publish their state.
+//! SIMULATED: stores in this process that take conditional writes and publish their state.
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     process::Stdio,
     time::{Duration, Instant},
 };
 
 use berth_bus::{Bus, Context, calls::Outcome, state::Fact};
-use berth_model::{DnsLabel, Failure, Key, Op, Version, Written};
+use berth_memory_plane::{Event, Store};
+use berth_model::{DnsLabel, Failure, Key, Op, Written, kinds::phase::GRANTED};
 use berth_tests::*;
+use chrono::Utc;
 use futures::{StreamExt, future::join_all};
 use tokio::sync::Notify;
 
@@ -18,17 +20,16 @@ use crate::{footprint::megabytes, report, seconds};
 
 const TENANT_PLANES: usize = 10;
 const REQUESTS: usize = 100_000;
-const SEATS: usize = 10;
+const TENANTS_PER_CLUSTER: usize = 10;
 /// How many requests wait at most.
 const WINDOW: usize = 1000;
 const SERVICES: [&str; 4] = ["scheduler", "access-granter", "tenancy", "provider"];
 
+/// A plane with its watcher.
 struct Simulated<'a> {
     name: DnsLabel,
     bus: Bus,
-    objects: RefCell<HashMap<Key, Value>>,
-    revision: Cell<u64>,
-    unpublished: RefCell<HashSet<Key>>,
+    store: RefCell<Store>,
     changed: Notify,
     granted: &'a Cell<usize>,
 }
@@ -37,52 +38,25 @@ impl<'a> Simulated<'a> {
     async fn new(berth: &Berth, name: &str, granted: &'a Cell<usize>) -> Self {
         let context = Context::read(&berth.folder.join(format!("services/watcher-{name}/bus.json"))).unwrap();
         let bus = eventually("NATS answers", async || Bus::connect(&context).await).await;
-        let (objects, revision, unpublished, changed) = Default::default();
-        let plane = Self { name: name.parse().unwrap(), bus, objects, revision, unpublished, changed, granted };
+        let (store, changed) = (Store::with_uids(random_uid).into(), Notify::new());
+        let plane = Self { name: name.parse().unwrap(), bus, store, changed, granted };
         plane.create(Key::marker(&plane.name), json!({"metadata": {"name": name}, "spec": {"synced": true}}));
         plane
     }
 
-    fn create(&self, key: Key, mut object: Value) -> Written {
-        let uid = format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48));
-        let meta = json!({"uid": uid, "generation": 1, "creationTimestamp": chrono::Utc::now()});
-        json_patch::merge(&mut object, &json!({"metadata": meta}));
-        let mut whole = json!({});
-        // As an API server drops nulls.
-        json_patch::merge(&mut whole, &object);
-        self.store(key, whole)
-    }
-
-    fn store(&self, key: Key, mut object: Value) -> Written {
-        self.revision.update(|revision| revision + 1);
-        let version =
-            Version { uid: text(&object["metadata"]["uid"]).into(), resource_version: self.revision.get().to_string() };
-        object["metadata"]["resourceVersion"] = version.resource_version.clone().into();
-        self.objects.borrow_mut().insert(key.clone(), object);
-        self.unpublished.borrow_mut().insert(key);
+    fn create(&self, key: Key, object: Value) {
+        self.store.borrow_mut().create(&key, &object, Utc::now());
         self.changed.notify_one();
-        Written { version: Some(version), ..Written::default() }
     }
 
     fn perform(&self, key: Key, op: Op) -> Result<Written, Failure> {
-        let old = self.objects.borrow().get(&key).filter(|object| !is_gone(object)).cloned();
-        let (mut object, version, patch) = match (op, old) {
-            (Op::Create(object), None) => return Ok(self.create(key, object)),
-            (Op::Patch(version, patch), Some(old)) => (old, version, patch),
-            (Op::Status(version, status), Some(old)) => (old, version, json!({"status": status})),
-            (Op::Delete(version), Some(old)) => {
-                (old, version, json!({"metadata": {"deletionTimestamp": chrono::Utc::now()}}))
-            }
-            (op, _) if op.changes_object() => return Err(Failure::Conflict),
-            (op, _) => return Err(Failure::Refused(format!("a simulated plane cannot {}", op.verb()))),
-        };
-        if object["metadata"]["resourceVersion"] != version.resource_version {
-            return Err(Failure::Conflict);
-        }
-        let is_news = patch["status"]["phase"] == "Granted" && object["status"]["phase"] != "Granted";
-        self.granted.update(|granted| granted + usize::from(is_news));
-        json_patch::merge(&mut object, &patch);
-        Ok(self.store(key, object))
+        let mut store = self.store.borrow_mut();
+        let is_new_grant = matches!(&op, Op::Status(_, status) if status["phase"] == GRANTED)
+            && store.get(&key).is_some_and(|old| old["status"]["phase"] != GRANTED);
+        let written = store.write(&key, &op, Utc::now())?;
+        self.granted.update(|granted| granted + usize::from(is_new_grant));
+        self.changed.notify_one();
+        Ok(written)
     }
 
     async fn serve(&self) {
@@ -102,9 +76,18 @@ impl<'a> Simulated<'a> {
         loop {
             self.changed.notified().await;
             let mut sent = Vec::new();
-            for key in self.unpublished.take() {
-                let (payload, deleted) =
-                    (self.objects.borrow()[&key].to_string().into(), is_gone(&self.objects.borrow()[&key]));
+            // Like a watcher, it publishes only the latest state of an object that has changed several times.
+            let events = self.store.borrow_mut().take_events().into_iter().map(|event| match event {
+                Event::Written(key) => (key, None),
+                Event::Removed(key, last) => (key, Some(last)),
+            });
+            for (key, removed) in events.collect::<HashMap<_, _>>() {
+                let payload = match (&removed, self.store.borrow().get(&key)) {
+                    (Some(object), _) | (None, Some(object)) => object.to_string().into(),
+                    // It was removed during this loop, which the next events will say.
+                    (None, None) => continue,
+                };
+                let deleted = removed.is_some();
                 let fact = Fact { key: key.clone(), id: fastrand::u64(..).to_string(), deleted, payload, trace: None };
                 let stored = self.bus.publish_state(fact, sequences.get(&key).copied().unwrap_or(0)).await.unwrap();
                 sent.push(async { (key, stored.await.unwrap()) });
@@ -119,8 +102,9 @@ impl<'a> Simulated<'a> {
     }
 }
 
-fn is_gone(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null() && object["metadata"]["finalizers"][0].is_null()
+/// As long as a real uid, since it is repeated in finalizers and annotations, and so affects the size of the state.
+fn random_uid(_: &Key, _: u64) -> String {
+    format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48))
 }
 
 pub async fn measure() -> bool {
@@ -137,7 +121,8 @@ pub async fn measure() -> bool {
     let nats = server.args(["-c", "bus/nats.conf"]).current_dir(&berth.folder).stderr(Stdio::null()).spawn().unwrap();
     let planes = join_all(names.iter().map(|name| Simulated::new(&berth, name, &granted))).await;
     planes[0].bus.ensure_shared_streams(1).await.unwrap();
-    let mappings = json!({"purposeMappings": {"shared": purpose("none", "Shared", json!({"tenancyCount": SEATS}))}});
+    let mappings =
+        json!({"purposeMappings": {"shared": purpose("none", "Shared", json!({"tenancyCount": TENANTS_PER_CLUSTER}))}});
     let config = Key::platform(Kind::SchedulerConfig, "", "default").unwrap();
     planes[0].create(config, object(Kind::SchedulerConfig, "default", mappings));
 
@@ -159,7 +144,7 @@ pub async fn measure() -> bool {
         for tenth in 1..=10 {
             tenths.push(grant(REQUESTS * tenth / 10).await);
         }
-        let clusters = planes[0].objects.borrow().keys().filter(|key| key.kind() == Kind::Cluster).count();
+        let clusters = planes[0].store.borrow().iter().filter(|(key, _)| key.kind() == Kind::Cluster).count();
         let show = |what: &str, figure: String| report(&format!("simulated planes: {what}"), figure, "", true);
         show(&format!("{REQUESTS} requests, {clusters} clusters made"), seconds(tenths.iter().sum()));
         show("the first tenth", seconds(tenths[0]));
@@ -177,12 +162,12 @@ pub async fn measure() -> bool {
         () = work => {}
         _ = join_all(planes.iter().map(async |plane| tokio::join!(plane.serve(), plane.publish()))) => unreachable!(),
     }
-    let objects = planes[0].objects.borrow();
-    let fullest = objects.values().map(|cluster| tenants(cluster).len()).max().unwrap();
+    let platform = planes[0].store.borrow();
+    let fullest = platform.iter().map(|(_, cluster)| tenants(cluster).len()).max().unwrap();
     report(
         "simulated planes: tenants of the fullest cluster",
         fullest.to_string(),
-        &format!("at most {SEATS}"),
-        fullest <= SEATS,
+        &format!("at most {TENANTS_PER_CLUSTER}"),
+        fullest <= TENANTS_PER_CLUSTER,
     )
 }

@@ -25,7 +25,7 @@ use serde_json::json;
 pub(crate) use used_marker::first_use;
 
 use crate::{
-    plan::revocation_pending,
+    plan::status::{revocation_pending, revoked},
     target::{Connection, Target},
     worker::Worker,
 };
@@ -53,15 +53,7 @@ impl Worker {
             delete_objects(&connection.api, access, &target.identity).await?;
             drop(permit);
             self.distrust(access, cluster, &target).await?;
-            Ok(match access.meta.is_deleting() {
-                true => access
-                    .remove_finalizer(well_known::ACCESS_FINALIZER)
-                    .map(|write| write.audited("withdrawn", "the cluster has confirmed the revocation")),
-                false => access.set_conditions(
-                    &Readiness::stalled("Expired", Reason::Expired, "its time to live has passed, and it is revoked"),
-                    Utc::now(),
-                ),
-            })
+            Ok(revoked(access, Utc::now()))
         };
         self.attempt(access, &target, work, |error| revocation_pending(&format!("{error:#}"))).await
     }

@@ -155,8 +155,9 @@ impl Worker {
                     && !other.meta.is_deleting()
                     && (trusted.contains(&other.meta.uid) || other.status.detail.is_trusted && other.status.is_ready())
             };
-            let others =
-                view.keys(Term::On(cluster.meta.uid.clone())).filter_map(|key| view.last_seen::<AccessSpec>(key));
+            let others = view
+                .keys(Term::AccessesTo(cluster.meta.uid.clone()))
+                .filter_map(|key| view.last_seen::<AccessSpec>(key));
             others.filter(is_in_force).filter_map(|other| authenticator(other)).collect()
         })
     }

@@ -20,7 +20,8 @@ impl Worker {
             sleep(BETWEEN_ROUNDS).await;
             let delivered: Vec<Arc<Access>> = self.controller.read(|view| {
                 let clusters = view.find::<ClusterSpec>(Term::Owned(self.me.id.to_string()));
-                let accesses = clusters.flat_map(|cluster| view.find::<AccessSpec>(Term::On(cluster.meta.uid.clone())));
+                let accesses =
+                    clusters.flat_map(|cluster| view.find::<AccessSpec>(Term::AccessesTo(cluster.meta.uid.clone())));
                 accesses
                     .filter(|access| {
                         access.status.is_ready()

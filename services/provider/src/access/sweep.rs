@@ -42,7 +42,7 @@ impl Worker {
         // Read the Accesses before the target. In the other order, one that was issued in between would seem to have
         // lost its objects.
         let accesses: Vec<Arc<Access>> =
-            self.controller.read(|view| view.find(Term::On(cluster.meta.uid.clone())).cloned().collect());
+            self.controller.read(|view| view.find(Term::AccessesTo(cluster.meta.uid.clone())).cloned().collect());
         let found = owned::find(api, &REVOCATION_ORDER.concat(), CLUSTER_LABEL, &target.identity).await?;
         for (object_ref, object) in &found {
             let (uid, name) = (object.label(ACCESS_UID_LABEL), object.annotation(ACCESS_NAME_ANNOTATION));

@@ -21,7 +21,7 @@ use pass::{Pass, ready_since};
 use tokio::time::Instant;
 
 use crate::{
-    plan::{Shipment, Term},
+    plan::{DeliveryJob, Term, status::applied},
     target::{Target, apply_cache::DeliveryState},
     worker::Worker,
 };
@@ -35,7 +35,7 @@ impl Worker {
     /// long to wait before the next, if one is needed.
     pub(crate) async fn reconcile_delivery(
         &self,
-        Shipment { delivery, cluster, siblings }: &Shipment,
+        DeliveryJob { delivery, cluster, siblings }: &DeliveryJob,
     ) -> Option<Duration> {
         let target = &self.target(cluster);
         let version = |delivery: &Arc<Delivery>| (delivery.meta.uid.clone(), delivery.meta.generation);
@@ -146,8 +146,7 @@ impl Pass<'_> {
 
     async fn apply_and_report(&self, receipt: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
         self.apply(receipt).await?;
-        self.report(&Readiness::ready("Applied", Reason::Applied, "the cluster holds its objects"), receipt.clone())
-            .await?;
+        self.report(&applied(), receipt.clone()).await?;
         // Nothing tells us when a refused controller no longer needs quota, so poll while one does.
         let needs_more_quota = receipt.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {

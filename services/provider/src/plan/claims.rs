@@ -1,25 +1,37 @@
-//! Each cluster has one worker, which claims it by a conditional write before touching it.
+//! Spreads a group's clusters over its workers.
+//!
+//! Each cluster has one worker, which claims it by a conditional write before touching it. A claim moves when its
+//! worker dies, or when another has much less to do.
 
 use berth_model::{DnsLabel, Key, Kind, Known, Plan, Write, kinds::*, names, well_known};
 use serde_json::json;
 
-use super::{Job, Provider, Term, View};
+use super::{
+    index::{Term, View},
+    job::Job,
+    provider::Provider,
+};
 
-/// How many of the oldest unclaimed clusters a worker chooses from, at least. Each prefers other ones, so claims seldom collide.
+/// A worker chooses from at least this many of the oldest unclaimed clusters. Each worker prefers different ones among
+/// them, so that claims seldom conflict.
 const CHOICE: usize = 32;
 /// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
 const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
-/// Behind a cluster that has taken this long, a claim ahead would gain little and might wait for a timeout.
+/// While one of a worker's clusters has been starting for this long, it claims none beyond its slots. Such a claim
+/// might have to wait until a hanging driver times out.
 const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
-/// Counted from a creation timestamp, which is cut to the second.
+/// How old a warm cluster must be before it is claimed. It is ordered when a request takes another one from the pool,
+/// and starting it at once would slow that request's first grant. Creation timestamps have only whole seconds, so the
+/// real delay can be a second shorter.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
-/// Likewise for a cluster with nodes, whose user goes on to start pods on the same host.
+/// The same for a cluster with nodes. It is longer, because that request's user goes on to start pods on the same host.
 const NODES_REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::seconds(4);
 
 /// The real cluster's name: a DNS label of at most 32 characters, which is k3d's limit.
 ///
-/// A stored one is kept, so that a Cluster that is restored with a new uid adopts its real cluster. It counts only
-/// if it was made for this namespace and name, so that a copied manifest cannot reach another Cluster's.
+/// The name in the Cluster's annotation is kept, so that a Cluster that is restored with a new uid finds its real
+/// cluster again. But it must have been made for this namespace and name, or a copied manifest could take over the real
+/// cluster of another Cluster.
 pub(crate) fn identity(cluster: &Cluster) -> String {
     let key = &cluster.key;
     let prefix = format!("{}-{}-", names::slug(key.name(), 14), names::hash(&[key.namespace(), key.name()]));
@@ -29,9 +41,14 @@ pub(crate) fn identity(cluster: &Cluster) -> String {
     stored.map_or_else(|| format!("{prefix}{}", names::hash(&[&cluster.meta.uid])), Into::into)
 }
 
-/// Ranks a cluster for a worker, the same way on every worker.
+/// Rendezvous hashing: the worker with the lowest value is preferred for a cluster, and all workers agree on that.
 fn affinity(worker: &str, cluster: &Cluster) -> String {
     names::hash(&[worker, &cluster.meta.uid])
+}
+
+/// How many of the group's clusters no worker has claimed.
+fn unclaimed(view: &View) -> usize {
+    view.keys(Term::Profiles).map(|profile| view.count(Term::Unclaimed(profile.name().into()))).sum()
 }
 
 fn starting(view: &View, worker: &str) -> usize {
@@ -47,13 +64,13 @@ fn assign(cluster: &Cluster, worker: &str) -> Write {
 }
 
 impl Provider {
-    /// Claims a cluster for each free driver slot. While the group has two for each of its slots, it claims one more
-    /// for each, so that none stands idle during the writes between two clusters.
-    pub(super) fn plan_intake(&self, view: &View) -> Known<Plan<Job>> {
+    /// Claims one cluster for each free slot. While at least twice as many clusters are waiting as the group has slots,
+    /// it claims a second one for each, so that no slot is idle during the writes between one cluster and the next.
+    pub(super) fn plan_claims(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
         let slots = self.concurrency * workers.len().max(1);
-        let unfinished = self.waiting(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
+        let unfinished = unclaimed(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
         let own = starting(view, &self.id);
         let ahead = if unfinished >= 2 * slots && !self.is_slow(view) { self.concurrency } else { 0 };
         let free = (self.concurrency + ahead).saturating_sub(own);
@@ -70,12 +87,11 @@ impl Provider {
                     .annotation(well_known::HOST)
                     .is_none_or(|host| host == self.host || !cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
             };
-            let unclaimed =
+            let candidates =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
-            // A warm cluster is ordered when another is claimed. Starting it at once would slow that one's first grant.
             let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
             let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
-            for cluster in unclaimed.take(CHOICE.max(2 * slots)) {
+            for cluster in candidates.take(CHOICE.max(2 * slots)) {
                 let due = cluster.meta.creation_timestamp + if has_nodes { NODES_REFILL_DELAY } else { REFILL_DELAY };
                 if cluster.is_warm() && due > view.now {
                     postponed.push(due);
@@ -84,7 +100,8 @@ impl Provider {
                 }
             }
         }
-        // Someone waits for a cluster that has a tenant; nobody waits for a warm one.
+        // Warm clusters go last, since no user is waiting for them. Then the oldest first, and among equally old ones
+        // those for which this worker is preferred.
         waiting.sort_by_cached_key(|(cluster, _)| {
             let own = affinity(&self.id, cluster);
             let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
@@ -97,8 +114,8 @@ impl Provider {
                 "annotations": {well_known::WORKER: self.id, well_known::IDENTITY: identity(cluster), well_known::HOST: is_local.then_some(&self.host)},
             }}))
         };
-        // A warm cluster that waited for a slot would hold up a later one that has a tenant.
-        // A local one would be tied to this host while another may have room.
+        // Two sorts of cluster are claimed only for a slot that is free now. A warm one would otherwise delay a later
+        // one that a user waits for, and a local one would be tied to this host while another may have room.
         let chosen = (own..)
             .zip(waiting)
             .take(free)
@@ -113,27 +130,29 @@ impl Provider {
             .any(|cluster| cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time > SLOW))
     }
 
-    /// How many of the group's clusters wait for a slot, claimed or not. Other workers are taken to have as many slots.
-    pub(super) fn backlog(&self, view: &View) -> usize {
+    /// For metrics: how many of the group's clusters wait for a slot, claimed or not, and how many clusters this worker
+    /// has. It assumes that all workers have as many slots as this one.
+    pub(crate) fn load(&self, view: &View) -> (usize, usize) {
         let queued =
             view.keys(Term::Workers).map(|worker| starting(view, worker.name()).saturating_sub(self.concurrency));
-        self.waiting(view) + queued.sum::<usize>()
+        (unclaimed(view) + queued.sum::<usize>(), view.count(Term::Owned(self.id.to_string())))
     }
 
-    /// Hands a cluster whose driver has never run to a worker with a slot that no unclaimed cluster could fill.
-    pub fn pass_on(&self, view: &View, cluster: &Cluster) -> Option<Write> {
-        let is_idle =
-            |worker: &str| worker != &*self.id && starting(view, worker) + self.waiting(view) < self.concurrency;
+    /// Hands over a cluster whose driver has not run yet, if another worker would have a free slot even after claiming
+    /// all the unclaimed clusters.
+    pub(crate) fn pass_on(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+        let is_idle = |worker: &str| worker != &*self.id && starting(view, worker) + unclaimed(view) < self.concurrency;
         let idle = view
             .find::<WorkerSpec>(Term::Workers)
             .find(|worker| is_idle(worker.key.name()) && can_host(&worker.spec, cluster))?;
         Some(assign(cluster, idle.key.name()))
     }
 
-    /// Takes a dead worker's cluster if, of the live ones that can have it, this worker ranks first.
+    /// Takes over a dead worker's cluster, if this worker is the preferred one among those that can host it.
     pub(super) fn inherit(&self, view: &View, cluster: &Cluster) -> Option<Write> {
         let worker = |id: &str| view.last_seen::<WorkerSpec>(&Key::platform(Kind::Worker, "", id).ok()?);
         let owner = self.owner(cluster)?;
+        // An owner that was never heard from counts as dead only once this worker has listened for a whole timeout.
         if !worker(owner).map_or(worker(&self.id)?.spec.settled, |owner| owner.spec.gone) {
             return None;
         }
@@ -144,14 +163,14 @@ impl Provider {
         })
     }
 
-    /// Hands one cluster to a worker that would have at least two fewer even with all the unclaimed ones.
+    /// Hands one cluster to a worker that would have at least two fewer even after claiming all the unclaimed ones.
     ///
-    /// Only a Ready one moves: a driver operation is always preceded by a write or check that names the cluster's
-    /// version, so none can be running or start afterwards.
+    /// Only a Ready cluster moves, so that two workers never run its driver at once. Before each driver operation the
+    /// owner changes the status or confirms the resourceVersion, and either conflicts with a hand-over.
     pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
         let load = |id: &str| view.count(Term::Owned(id.into()));
-        let own = load(&self.id).saturating_sub(self.waiting(view));
+        let own = load(&self.id).saturating_sub(unclaimed(view));
         let mut lighter: Vec<_> =
             view.find::<WorkerSpec>(Term::Workers).filter(|worker| load(worker.key.name()) + 2 <= own).collect();
         lighter.sort_by_key(|worker| load(worker.key.name()));

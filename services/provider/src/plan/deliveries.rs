@@ -4,28 +4,27 @@ use std::sync::Arc;
 
 use berth_model::{Key, Known, Plan, Reason, kinds::*, well_known};
 
-use super::{Job, Provider, Term, View, is_doomed};
-
-/// A Delivery to carry out.
-pub(crate) struct Shipment {
-    pub delivery: Arc<Delivery>,
-    pub cluster: Arc<Cluster>,
-    /// The cluster's other live Deliveries with the same owner.
-    pub siblings: Vec<Arc<Delivery>>,
-}
+use super::{
+    index::{Term, View},
+    job::{DeliveryJob, Job},
+    provider::Provider,
+    teardown::can_tear_down,
+};
 
 impl Provider {
-    /// Reads what was last seen, so that a removed limit comes back even while the plane or the bus is away.
+    /// It reads the last known state, so that drift, such as a deleted ResourceQuota, is repaired even while the plane
+    /// or the bus is down.
     pub(super) fn plan_delivery(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
         let Some(delivery) = view.last_seen::<DeliverySpec>(key) else { return Ok(Plan::idle()) };
         let cluster = delivery.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
         let is_own = |cluster: &&Arc<Cluster>| {
             cluster.meta.uid == delivery.spec.cluster_uid && self.owns(cluster) && !cluster.meta.is_ignored()
         };
-        let Some(cluster) = cluster.filter(is_own).filter(|cluster| !is_doomed(cluster)) else {
+        let Some(cluster) = cluster.filter(is_own).filter(|cluster| !can_tear_down(cluster)) else {
             return Ok(Plan::idle());
         };
-        // Each object is entered in the status before it is made.
+        // Each object is listed in the status before it is created, so an empty list means that there is nothing to
+        // remove.
         if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() {
             return Ok(Plan::of(delivery.remove_finalizer(well_known::DELIVERY_FINALIZER)));
         }
@@ -35,11 +34,12 @@ impl Provider {
         let siblings = view.keys(Term::Owner(cluster.meta.uid.clone(), delivery.spec.owner.clone()));
         let siblings = siblings.filter(|other| *other != key).filter_map(|key| view.last_seen::<DeliverySpec>(key));
         let siblings = siblings.filter(|other| !other.meta.is_deleting()).cloned().collect();
-        Ok(Plan::job(Job::Ship(Shipment { delivery: delivery.clone(), cluster: cluster.clone(), siblings })))
+        Ok(Plan::job(Job::Deliver(DeliveryJob { delivery: delivery.clone(), cluster: cluster.clone(), siblings })))
     }
 }
 
-/// Why a cluster from a pool does not count as ready. One that was claimed too early goes on waiting.
+/// The Bundle that keeps a warm cluster from being Ready, as a message. A cluster that a request took from the pool
+/// before it was Ready goes on waiting too.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
     let is_starting = cluster.status.reason().is_empty()
         || matches!(cluster.status.reason().into(), Reason::Provisioning | Reason::WaitingForBundles);
@@ -49,6 +49,7 @@ pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<Str
     for key in view.keys(Term::Bundles) {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)?.filter(|bundle| bundle.selects(cluster)) else { continue };
         let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
+        // An invalid edit is never delivered, so the Bundle's last valid revision has to do.
         match sent.filter(|sent| sent.spec.revision == bundle.revision() || bundle.spec.check().is_err()) {
             Some(sent) if sent.is_applied() && sent.spec.cluster_uid == cluster.meta.uid => {}
             Some(sent) if sent.is_refused() => return Ok(Some(format!("it refuses {key}: {}", sent.status.message()))),

@@ -1,14 +1,20 @@
-//! A ProviderConfig makes one ClusterProfile for each of its profiles.
+//! Keeps one ClusterProfile for each profile of a ProviderConfig.
 //!
-//! Neither goes while a cluster uses it, since only its driver can remove that cluster.
+//! Neither object is deleted while a cluster uses it, because only its driver can remove that cluster.
 
 use berth_model::{Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known};
-use serde_json::json;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
 
-use super::{Job, Provider, Term, View};
+use super::{
+    index::{Term, View},
+    job::Job,
+    provider::Provider,
+};
 use crate::drivers::docker::parameters::Parameters;
 
-/// Names a profile's bad parameters now, and not only when someone asks for its cluster. The others still serve.
+/// The status of a ProviderConfig whose ClusterProfiles all exist. It reports invalid parameters now, and not only when
+/// someone asks for a cluster. It stays Ready then, since its other profiles still work.
 fn offered(config: &ProviderConfig) -> Readiness {
     let mut profiles = config.spec.profiles.iter().filter(|_| config.spec.docker.is_some());
     match profiles.find_map(|profile| Some((&profile.name, Parameters::read(&profile.parameters).err()?))) {
@@ -26,7 +32,8 @@ impl Provider {
         let Some(config) = view.get::<ProviderConfigSpec>(key)?.filter(|config| !config.meta.is_ignored()) else {
             return Ok(Plan::idle());
         };
-        // One worker writes, because hosts may differ in the versions that they have.
+        // Only the group's first worker writes. Hosts may have different releases installed, and their workers would
+        // keep overwriting each other's list.
         if view.keys(Term::Workers).next().is_none_or(|first| first.name() != &*self.id) {
             return Ok(Plan::idle());
         }
@@ -61,6 +68,7 @@ impl Provider {
         Ok(plan.and(last))
     }
 
+    /// The write that creates or updates one ClusterProfile, if one is needed. The error says why it cannot exist.
     fn offer(&self, view: &View, config: &ProviderConfig, profile: &Profile) -> Known<Result<Option<Write>, String>> {
         let key = match Key::platform(Kind::ClusterProfile, "", &profile.name) {
             Ok(key) => key,
@@ -77,10 +85,13 @@ impl Provider {
                 .map(|version| SupportedVersion { version: version.clone(), deprecated: false })
                 .collect(),
         };
-        let parameters = json!(profile.parameters).to_string();
-        let metadata = json!({"annotations": {well_known::PARAMETERS: parameters}});
+        let parameters = Value::from(profile.parameters.clone()).to_string();
+        let metadata = ObjectMeta {
+            annotations: Some([(well_known::PARAMETERS.into(), parameters.clone())].into()),
+            ..ObjectMeta::default()
+        };
         Ok(match view.get::<ClusterProfileSpec>(&key)? {
-            None => Ok(Some(Write::create(&key, json!({"metadata": metadata, "spec": spec})))),
+            None => Ok(Some(Write::create_with_spec(&key, metadata, &spec))),
             Some(old) if !self.serves(old) || old.spec.provider_config_ref != spec.provider_config_ref => {
                 let ClusterProfileSpec { provider_ref, provider_config_ref, .. } = &old.spec;
                 Err(format!(

@@ -1,6 +1,6 @@
 //! The worker's decisions alone.
 
-use berth_model::{Change, Engine, Object, Op};
+use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Object, Op, Plan, Time, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use super::*;
@@ -74,7 +74,7 @@ fn a_worker_claims_as_many_as_it_has_slots_and_stores_their_identity_first() {
     for name in ["a", "b", "c", "d"] {
         state.put(Kind::Cluster, name, json!({"metadata": {"uid": name}, "spec": {"profile": if name == "a" { "foreign" } else { "p" }, "tenancy": "Shared"}}));
     }
-    let claims = state.plan(&Task::Intake, 0).chains.concat();
+    let claims = state.plan(&Task::Claim, 0).chains.concat();
     assert_eq!(claims.len(), 2);
     assert!(claims.iter().all(|claim| claim.key.name() != "a"
         && matches!(&claim.op, Op::Patch(_, patch) if patch["metadata"]["annotations"][well_known::IDENTITY].is_string())));
@@ -91,19 +91,19 @@ fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
         );
     }
     state.worker("second", WorkerSpec::default());
-    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 2, "a claim would tie a local cluster to this host");
+    assert_eq!(state.plan(&Task::Claim, 60).chains.len(), 2, "a claim would tie a local cluster to this host");
     let remote = json!({"metadata": {"uid": "config"}, "spec": {"provider": "g", "docker": {}}});
     state.put(Kind::ProviderConfig, "p", remote);
-    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 4);
+    assert_eq!(state.plan(&Task::Claim, 60).chains.len(), 4);
 
     let metadata = json!({"uid": "a", "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
     let making = json!({"type": "Ready", "status": "False", "reason": "Provisioning", "message": "", "lastTransitionTime": at(50)});
     let spec = json!({"profile": "p", "tenancy": "Shared"});
     let status = json!({"observedGeneration": 0, "phase": "Progressing", "conditions": [making]});
     state.put(Kind::Cluster, "a", json!({"metadata": metadata, "spec": spec, "status": status}));
-    assert_eq!([60, 70].map(|now| state.plan(&Task::Intake, now).chains.len()), [3, 1], "none behind a slow driver");
+    assert_eq!([60, 70].map(|now| state.plan(&Task::Claim, now).chains.len()), [3, 1], "none behind a slow driver");
     state.worker("third", WorkerSpec::default());
-    assert_eq!(state.plan(&Task::Intake, 60).chains.len(), 1, "the others will have slots for the rest");
+    assert_eq!(state.plan(&Task::Claim, 60).chains.len(), 1, "the others will have slots for the rest");
 }
 
 #[test]

@@ -2,8 +2,9 @@
 
 use berth_model::{kinds::SupportedVersion, version};
 
-/// Why a cluster that runs one version (or none yet) cannot be given the wanted one.
-/// A profile that lists no versions leaves the question of support to its driver.
+/// Why a cluster cannot have the `wanted` version; `None` if it can. `running` is `None` for a new cluster.
+///
+/// If the profile offers no versions, any counts as supported, and its driver decides.
 pub(crate) fn refusal(wanted: Option<&str>, running: Option<&str>, offered: &[SupportedVersion]) -> Option<String> {
     let wanted = wanted.filter(|wanted| !running.is_some_and(|running| version::satisfies(running, wanted)))?;
     let Some(to) = version::numbers(wanted) else {

@@ -4,25 +4,17 @@
 use std::time::Duration;
 
 use berth_model::{
-    Explanation, Failure, Readiness, Reason,
-    brake::{self, LONG_LIVED, Ruling},
-    duration,
-    kinds::{Cluster, ClusterSpec, cluster_phase::TERMINATING},
-    well_known,
+    Failure,
+    brake::{self, LONG_LIVED},
+    duration, well_known,
 };
 use chrono::Utc;
 
 use super::{PROBE_EVERY, Reconcile};
 use crate::{
-    plan::{Term, View},
+    plan::teardown::{self, Teardown},
     target::Connection,
 };
-
-/// The clusters that this group's workers have claimed, as last seen.
-fn fleet<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
-    let keys = view.keys(Term::Profiles).flat_map(|profile| view.keys(Term::Using(profile.name().into())));
-    keys.filter_map(|key| view.last_seen::<ClusterSpec>(key)).map(|cluster| &**cluster)
-}
 
 impl Reconcile<'_> {
     /// Whether the cluster should now get the annotation [`LONG_LIVED`], which puts it under the brake.
@@ -47,42 +39,14 @@ impl Reconcile<'_> {
 
     /// `None` if the teardown may go ahead, or else when to look again.
     pub(super) async fn brake(&self) -> Result<Option<Duration>, Failure> {
-        let (cluster, now) = (self.cluster, Utc::now());
-        let (meta, is_held) = (&cluster.meta, cluster.status.reason() == Reason::Braked);
-        // Once the driver has begun, nothing is left to save.
-        if brake::is_confirmed(meta) || super::teardown::has_begun(cluster) {
-            return Ok(None);
-        }
-        // The reason in the status keeps it held, also for another worker and after the other deletions are too old to
-        // count.
-        if is_held {
-            return Ok(Some(PROBE_EVERY));
-        }
-        let ruling = self
-            .worker
-            .controller
-            .read(|view| brake::rule(meta, || fleet(view).map(|cluster| &cluster.meta).chain(view.destroyed()), now));
-        let cause = match ruling {
-            Ruling::Wait(until) => return Ok(Some((until - now).to_std().unwrap_or_default())),
-            Ruling::Hold { deleted, of } => {
-                format!("{deleted} of {of} protected or long-lived clusters were deleted at once")
+        match self.worker.controller.read(|view| teardown::decide(view, self.cluster)) {
+            Teardown::Proceed => Ok(None),
+            Teardown::Wait(until) => Ok(Some((until - Utc::now()).to_std().unwrap_or_default())),
+            Teardown::Hold(cause) => {
+                let write = teardown::hold(&*self.latest()?, &cause, Utc::now());
+                self.worker.controller.write(write).await.map(|_| Some(PROBE_EVERY))
             }
-            Ruling::Destroy if meta.flag(brake::OVERDUE) && self.has_served() => {
-                "its request had run out in a restored backup, and may have been extended since".into()
-            }
-            Ruling::Destroy => return Ok(None),
-        };
-        let name = format!("cluster/{}/{}", cluster.key.namespace(), cluster.key.name());
-        let message = Explanation::new(
-            format!("the brake keeps it running: {cause}"),
-            format!(
-                "Run `berth confirm {name}` to destroy it, or `berth force-delete {name}` to keep the real cluster"
-            ),
-        );
-        // Still ready, so that its grants are revoked meanwhile.
-        let write =
-            self.latest()?.set_conditions(&Readiness::stalled(TERMINATING, Reason::Braked, message).still_ready(), now);
-        self.worker.controller.write(write.map(|write| write.audited("braked", cause))).await?;
-        Ok(Some(PROBE_EVERY))
+            Teardown::AlreadyHeld => Ok(Some(PROBE_EVERY)),
+        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::SemaphorePermit;
 use super::Reconcile;
 use crate::{
     drivers::{self, DriverInput, FOOTPRINT, Progress, Provisioned},
-    plan::is_doomed,
+    plan::can_tear_down,
     target::Connection,
 };
 
@@ -110,7 +110,7 @@ impl Reconcile<'_> {
     async fn await_slot(&self) -> anyhow::Result<SemaphorePermit<'_>> {
         // A status is written before any driver runs, so a Cluster without one has nothing on this host yet and can
         // move.
-        if !self.cluster.status.phase.is_empty() || is_doomed(self.cluster) {
+        if !self.cluster.status.phase.is_empty() || can_tear_down(self.cluster) {
             return Ok(self.worker.slots.acquire().await?);
         }
         let mut slot = pin!(self.worker.slots.acquire());
@@ -189,11 +189,11 @@ impl Reconcile<'_> {
                 |latest| {
                     latest.meta.uid != self.cluster.meta.uid
                         || !self.worker.me.owns(latest)
-                        || is_doomed(latest) != is_doomed(self.cluster)
+                        || can_tear_down(latest) != can_tear_down(self.cluster)
                 },
             )
         });
-        let action = if is_doomed(self.cluster) { "driver-delete" } else { "driver-ensure" };
+        let action = if can_tear_down(self.cluster) { "driver-delete" } else { "driver-ensure" };
         let mut span = self.worker.controller.span(action, &self.cluster.key);
         let result = tokio::select! {
             biased;

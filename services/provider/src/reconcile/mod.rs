@@ -2,7 +2,6 @@
 
 mod brake;
 mod driving;
-mod readiness;
 mod teardown;
 
 use std::{
@@ -13,19 +12,21 @@ use std::{
 use anyhow::Context as _;
 use berth_kube::Path;
 use berth_model::{
-    Explanation, Failure, Op, Readiness, Reason, Write,
+    Failure, Op, Readiness, Reason, Write,
     kinds::{cluster_phase::*, *},
     names, version, well_known,
 };
 use chrono::Utc;
 use k8s_openapi::apimachinery::pkg::version::Info;
-use readiness::{readiness_while_serving, unreachable, updating, with_deletion_advice};
 use serde_json::json;
 
 use crate::{
     Worker,
     drivers::{self, Driver, Progress},
-    plan::{Offer, is_doomed, versions},
+    plan::{
+        Offer, can_tear_down,
+        status::{self, readiness_while_serving, unreachable, updating, with_deletion_advice},
+    },
     target::{Connection, Target},
 };
 
@@ -53,11 +54,7 @@ impl Worker {
         let Some((config, driver)) =
             offer.config.as_ref().and_then(|config| Some((config, drivers::select(&config.spec, &self.options)?)))
         else {
-            let message = Explanation::new(
-                format!("the ProviderConfig {} is gone", offer.profile.spec.provider_config_ref.name),
-                "Publish it again",
-            );
-            let write = cluster.set_conditions(&Readiness::stalled(ERROR, Reason::ConfigNotFound, message), Utc::now());
+            let write = cluster.set_conditions(&status::config_not_found(&offer.profile), Utc::now());
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
         let inputs = json!([cluster.spec, offer.profile.meta.annotation(well_known::PARAMETERS), config.spec.manifest]);
@@ -71,7 +68,7 @@ impl Worker {
             revision: names::long_hash(&[&inputs.to_string()]),
             began: Instant::now(),
         };
-        let result = if is_doomed(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
+        let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
@@ -101,7 +98,7 @@ impl Reconcile<'_> {
         let error = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
             (_, Some(refusal)) if !self.has_served() => {
-                return self.report(Readiness::stalled(ERROR, Reason::UnsupportedVersion, refusal)).await;
+                return self.report(status::never_started(refusal)).await;
             }
             (Err(error), _) if self.driver.is_imported() => {
                 return self.report(unreachable(self.cluster, &error)).await;
@@ -174,11 +171,7 @@ impl Reconcile<'_> {
 
     /// Why the wanted Kubernetes version cannot be provided, if it cannot.
     fn refusal(&self) -> Option<String> {
-        versions::refusal(
-            self.cluster.spec.version(),
-            self.running_version(),
-            &self.offer.profile.spec.supported_versions,
-        )
+        self.offer.version_refusal(self.cluster)
     }
 
     fn has_served(&self) -> bool {
@@ -242,7 +235,7 @@ impl Reconcile<'_> {
             latest.meta.uid == self.cluster.meta.uid
                 && latest.spec == self.cluster.spec
                 && self.worker.me.owns(latest)
-                && is_doomed(latest) == is_doomed(self.cluster)
+                && can_tear_down(latest) == can_tear_down(self.cluster)
         };
         latest.filter(applies).ok_or(Failure::Conflict)
     }

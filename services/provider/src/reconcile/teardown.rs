@@ -3,21 +3,10 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use berth_model::{
-    Failure, Op, Readiness, Reason, Write,
-    kinds::{Cluster, cluster_phase::TERMINATING},
-    well_known,
-};
+use berth_model::{Failure, Op, Readiness, Reason, Write, kinds::cluster_phase::TERMINATING, well_known};
 
-use super::{PROBE_EVERY, Reconcile, readiness::with_deletion_advice};
-use crate::drivers::Progress;
-
-/// Whether a cluster's status is one that its teardown wrote.
-pub(super) fn has_begun(cluster: &Cluster) -> bool {
-    let status = &cluster.status;
-    status.phase == TERMINATING
-        && [Reason::Deleting, Reason::WaitingForDriver, Reason::DriverFailed].contains(&status.reason().into())
-}
+use super::{PROBE_EVERY, Reconcile};
+use crate::{drivers::Progress, plan::status::with_deletion_advice};
 
 impl Reconcile<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {

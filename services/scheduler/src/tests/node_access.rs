@@ -1,6 +1,6 @@
 //! Who gets an Exclusive cluster with nodes.
 
-use berth_model::{Change, DnsLabel, Key, Kind, kinds::*, well_known};
+use berth_model::{DnsLabel, Key, Kind, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use super::{Bench, purpose};
@@ -21,34 +21,34 @@ impl Bench {
     /// The purpose `p`, whose profile has a node. No worker has written the ClusterProfile.
     fn with_nodes(purpose: Value) -> Self {
         let mut bench = Self::new(json!({"purposeMappings": {"p": purpose}}));
-        bench.engine.apply(Change::synced(&DnsLabel::fixed("east")));
-        bench.world.create(
+        bench.planes.mark_synced(&DnsLabel::fixed("east"));
+        bench.planes.create(
             &config_key(),
-            json!({"spec": {"docker": {}, "profiles": [{"name": "p", "parameters": {"nodes": 1}}]}}),
+            &json!({"spec": {"docker": {}, "profiles": [{"name": "p", "parameters": {"nodes": 1}}]}}),
         );
         bench
     }
 
     fn bind(&mut self, namespace: &str, subjects: Value) -> Key {
         let key = MemberBindingSpec::key(namespace, "any:name").unwrap();
-        self.world.create(&key, json!({"subjects": subjects}));
+        self.planes.create(&key, &json!({"subjects": subjects}));
         key
     }
 
     fn ask(&mut self, plane: &'static str, namespace: &str, name: &str) -> Key {
         let key = Key::new(&DnsLabel::fixed(plane), Kind::ClusterRequest, namespace, name).unwrap();
-        self.world.create(&key, json!({"spec": {"purpose": "p"}}));
+        self.planes.create(&key, &json!({"spec": {"purpose": "p"}}));
         self.settle();
         key
     }
 
     fn open_to(&mut self, teams: Value) {
-        self.world.patch(&SchedulerConfigSpec::key(), &json!({"spec": {"purposeMappings": {"p": {"teams": teams}}}}));
+        self.planes.patch(&SchedulerConfigSpec::key(), &json!({"spec": {"purposeMappings": {"p": {"teams": teams}}}}));
         self.settle();
     }
 
     fn status(&self, request: &Key) -> &berth_model::Status<ClusterRequestStatus> {
-        &self.world.get::<ClusterRequestSpec>(request).unwrap().status
+        &self.planes.get::<ClusterRequestSpec>(request).unwrap().status
     }
 
     fn holders(&self) -> usize {
@@ -101,13 +101,13 @@ fn only_an_exclusive_docker_profile_with_nodes_is_restricted() {
     ] {
         let mut bench = Bench::with_nodes(purpose(tenancy, json!({})));
         config["profiles"] = json!([{"name": "p", "parameters": listed}]);
-        bench.world.patch(&config_key(), &json!({"spec": config}));
+        bench.planes.patch(&config_key(), &json!({"spec": config}));
         if let Some(written) = &written {
             let spec =
                 json!({"providerRef": {"name": "g"}, "providerConfigRef": {"name": "c"}, "supportedVersions": []});
             let profile =
                 json!({"metadata": {"annotations": {well_known::PARAMETERS: written.to_string()}}, "spec": spec});
-            bench.world.create(&Key::platform(Kind::ClusterProfile, "", "p").unwrap(), profile);
+            bench.planes.create(&Key::platform(Kind::ClusterProfile, "", "p").unwrap(), &profile);
         }
         bench.bind("ns", json!([team("payments")]));
         let request = bench.ask("platform", "ns", "r");
@@ -121,8 +121,8 @@ fn a_warm_cluster_that_kept_its_nodes_is_not_given_to_a_team() {
     bench.bind("ns", json!([team("payments")]));
     bench.settle();
     let (warm, nodes) = (bench.clusters()[0].key.clone(), json!({"nodes": {"count": 1, "simulated": false}}));
-    bench.world.patch(&warm, &json!({"metadata": {"annotations": {well_known::WORKER: "w"}}, "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": nodes}}));
-    bench.world.patch(&config_key(), &json!({"spec": {"profiles": [{"name": "p"}]}}));
+    bench.planes.patch(&warm, &json!({"metadata": {"annotations": {well_known::WORKER: "w"}}, "status": {"observedGeneration": 1, "phase": "Ready", "providerStatus": nodes}}));
+    bench.planes.patch(&config_key(), &json!({"spec": {"profiles": [{"name": "p"}]}}));
     let (teams, admins) = (bench.ask("platform", "ns", "r"), bench.ask("platform", "default", "r"));
     assert_ne!(bench.cluster_of(&teams).unwrap(), warm);
     assert_eq!(bench.cluster_of(&admins).unwrap(), warm);
@@ -143,7 +143,7 @@ fn a_forged_status_neither_binds_nor_makes_a_cluster_with_nodes() {
         ("east", "c", own, "adding east/ns"),
     ] {
         let request = bench.ask(plane, "ns", name);
-        bench.world.patch(&request, &json!({"status": {"phase": "Granted", "cluster": cluster}}));
+        bench.planes.patch(&request, &json!({"status": {"phase": "Granted", "cluster": cluster}}));
         bench.settle();
         assert!(bench.status(&request).message().contains(says), "{:?}", bench.status(&request));
         assert_eq!(bench.holders(), 0);
@@ -155,7 +155,7 @@ fn removing_a_team_does_not_grant_what_it_was_refused() {
     let mut bench = Bench::with_nodes(purpose("Exclusive", json!({})));
     let binding = bench.bind("ns", json!([team("payments")]));
     let left_behind = bench.ask("platform", "ns", "old");
-    bench.world.delete(&binding);
+    bench.planes.delete(&binding);
     let admins = bench.ask("platform", "ns", "new");
     assert_eq!(bench.status(&left_behind).reason(), "TeamNotAllowed");
     assert!(bench.cluster_of(&left_behind).is_none() && bench.cluster_of(&admins).is_some());
@@ -177,7 +177,7 @@ fn teams_that_could_have_no_effect_make_the_configuration_invalid() {
     {
         let mut bench = Bench::with_nodes(purpose(tenancy, json!({"teams": [entry]})));
         bench.settle();
-        let status = &bench.world.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key()).unwrap().status;
+        let status = &bench.planes.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key()).unwrap().status;
         assert!(status.message().starts_with("purposeMappings.p.teams: "), "{entry}: {}", status.message());
     }
 }

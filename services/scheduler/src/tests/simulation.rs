@@ -1,13 +1,15 @@
-//! Two leaders with stale caches, whose writes are delayed, lost and repeated, against users and a provider.
+//! A seeded simulation with fault injection. Two schedulers both believe that they lead. Their caches are stale, and
+//! their writes are delayed, lost and repeated, while users and a provider that sometimes fails change the planes.
 
 use std::collections::{BTreeMap, HashMap};
 
+use berth_memory_plane::{Planes, key_of};
 use berth_model::{Change, DnsLabel, Engine, Key, Kind, Op, Time, Write, kinds::*, well_known};
 use chrono::TimeDelta;
 use fastrand::Rng;
 use serde_json::json;
 
-use super::{purpose, world::World};
+use super::{planes_with_config, purpose};
 use crate::{Scheduler, Task};
 
 const SEEDS: u64 = 60;
@@ -21,9 +23,10 @@ const PURPOSES: [(&str, usize, Option<usize>, usize); 5] = [
     ("all", usize::MAX, None, 0),
 ];
 
+/// It takes the place of a `Runner`, so that the simulation chooses when it reads, plans and writes.
 struct Leader {
     engine: Engine<Scheduler>,
-    /// How much of the log its cache has passed.
+    /// How many of the planes' changes its cache has seen or skipped.
     read: usize,
     /// Sorted, so that a seed always gives one history.
     dirty: BTreeMap<String, Task>,
@@ -32,11 +35,11 @@ struct Leader {
 
 struct Simulation {
     rng: Rng,
-    world: World,
+    planes: Planes,
     leaders: [Leader; 2],
     /// Chains that are on their way, with the leader and task that made them.
     sent: Vec<(usize, Task, Vec<Write>)>,
-    /// Whether an admin deletes clusters under the scheduler's feet.
+    /// Whether an admin deletes clusters while the scheduler is using them.
     has_admin: bool,
     /// The only request that each Exclusive cluster has ever had, by uid.
     holders: HashMap<String, Tenant>,
@@ -45,7 +48,6 @@ struct Simulation {
 
 impl Simulation {
     fn new(seed: u64) -> Self {
-        let mut world = World::default();
         let mappings = PURPOSES.map(|(name, tenants, most, warm)| {
             let count = if [1, usize::MAX].contains(&tenants) { 0 } else { tenants };
             (
@@ -57,7 +59,7 @@ impl Simulation {
             )
         });
         let strategy = ["Balanced", "Simple", "Random"][seed as usize % 3];
-        world.configure(json!({"strategy": strategy, "purposeMappings": BTreeMap::from(mappings)}));
+        let planes = planes_with_config(json!({"strategy": strategy, "purposeMappings": BTreeMap::from(mappings)}));
         let leaders = [(); 2].map(|()| {
             let mut engine = Engine::new(Scheduler);
             ["platform", "tenant"].into_iter().for_each(|plane| engine.apply(Change::synced(&DnsLabel::fixed(plane))));
@@ -65,7 +67,7 @@ impl Simulation {
         });
         Self {
             rng: Rng::with_seed(seed),
-            world,
+            planes,
             leaders,
             sent: vec![],
             has_admin: seed % 2 == 1,
@@ -74,12 +76,12 @@ impl Simulation {
         }
     }
 
-    /// Like the stream, it passes over a state that has been superseded.
+    /// Gives a leader its next changes. Like the `state` stream, it may skip one that has been superseded.
     fn feed(&mut self, index: usize, count: usize) {
-        let (leader, log) = (&mut self.leaders[index], &self.world.log);
+        let (leader, log) = (&mut self.leaders[index], self.planes.changes());
         for at in leader.read..log.len().min(leader.read.saturating_add(count)) {
-            if self.rng.bool() || !log[at + 1..].iter().any(|(key, _)| *key == log[at].0) {
-                leader.engine.apply(log[at].1.clone());
+            if self.rng.bool() || !log[at + 1..].iter().any(|later| key_of(later) == key_of(&log[at])) {
+                leader.engine.apply(log[at].clone());
             }
             leader.read = at + 1;
         }
@@ -87,7 +89,7 @@ impl Simulation {
 
     /// Plans one dirty task. Returns whether there was one.
     fn plan(&mut self, index: usize) -> bool {
-        let (leader, now) = (&mut self.leaders[index], self.world.now);
+        let (leader, now) = (&mut self.leaders[index], self.planes.now);
         leader.timers.extract_if(|_, due| *due <= now).for_each(|(task, _)| leader.engine.mark(task));
         leader.dirty.extend(std::iter::from_fn(|| leader.engine.next_dirty()).map(|task| (format!("{task:?}"), task)));
         let Some(name) = self.rng.choice(leader.dirty.keys()).cloned() else { return false };
@@ -110,11 +112,11 @@ impl Simulation {
         }
         let rest = chain.split_off(chain.iter().take_while(|write| write.key.plane() == chain[0].key.plane()).count());
         for write in &chain {
-            if !self.world.admits(write) {
+            if !self.planes.admits(write) {
                 return;
             }
             self.check_write(write);
-            self.world.perform(write);
+            self.planes.write(write).unwrap();
             self.check_limits();
         }
         self.sent.extend((!rest.is_empty()).then_some((index, task, rest)));
@@ -123,7 +125,7 @@ impl Simulation {
     fn check_write(&mut self, write: &Write) {
         match (write.key.kind(), &write.op) {
             (Kind::ClusterRequest, Op::Status(_, status)) => {
-                let request = self.world.get::<ClusterRequestSpec>(&write.key).unwrap();
+                let request = self.planes.get::<ClusterRequestSpec>(&write.key).unwrap();
                 let granted = serde_json::from_value::<Option<Ref>>(status["cluster"].clone())
                     .unwrap()
                     .and_then(|cluster| cluster.cluster());
@@ -135,7 +137,7 @@ impl Simulation {
                 let Some(key) = granted.filter(|_| request.committed().is_none()) else { return };
                 self.grants += 1;
                 // An admin's deletion can slip in between binding and grant. The scheduler's own cannot.
-                let cluster = self.world.get::<ClusterSpec>(&key);
+                let cluster = self.planes.get::<ClusterSpec>(&key);
                 assert!(
                     self.has_admin
                         || cluster
@@ -144,7 +146,7 @@ impl Simulation {
                 );
             }
             (Kind::Cluster, Op::Patch(_, patch)) => {
-                let cluster = self.world.get::<ClusterSpec>(&write.key).unwrap();
+                let cluster = self.planes.get::<ClusterSpec>(&write.key).unwrap();
                 let grows = patch["metadata"]["finalizers"]
                     .as_array()
                     .unwrap()
@@ -153,25 +155,26 @@ impl Simulation {
                 assert!(!(grows && cluster.meta.is_deleting()), "{} gets a tenant while it is dying", cluster.key);
             }
             (Kind::Cluster, Op::Delete(_)) => {
-                let cluster = self.world.get::<ClusterSpec>(&write.key).unwrap();
+                let cluster = self.planes.get::<ClusterSpec>(&write.key).unwrap();
                 assert!(
                     !self.holders_of(cluster).any(|request| cluster.binds(&request.tenant())),
                     "{} is deleted under its tenant",
                     write.key
                 );
             }
-            _ => {}
+            (_, Op::Confirm(_) | Op::ConfirmGone(None)) => {}
+            (_, op) => assert!(op.changes_object(), "the scheduler may not ask for {op:?}"),
         }
     }
 
     fn holders_of<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a ClusterRequest> {
-        self.world
+        self.planes
             .all::<ClusterRequestSpec>()
             .filter(|request| !request.meta.is_deleting() && request.committed().as_ref() == Some(&cluster.key))
     }
 
     fn clusters(&self, purpose: &str) -> Vec<&Cluster> {
-        self.world.all::<ClusterSpec>().filter(|cluster| cluster.spec.purposes == [purpose]).collect()
+        self.planes.all::<ClusterSpec>().filter(|cluster| cluster.spec.purposes == [purpose]).collect()
     }
 
     fn check_limits(&mut self) {
@@ -184,7 +187,7 @@ impl Simulation {
                 "{name} is granted too often"
             );
         }
-        for cluster in self.world.all::<ClusterSpec>().filter(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
+        for cluster in self.planes.all::<ClusterSpec>().filter(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
             for tenant in cluster.tenants() {
                 assert_eq!(
                     *self.holders.entry(cluster.meta.uid.clone()).or_insert(tenant.clone()),
@@ -197,20 +200,21 @@ impl Simulation {
     }
 
     fn act_as_user(&mut self) {
-        let requests: Vec<Key> = self.world.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
+        let requests: Vec<Key> = self.planes.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
         let clusters: Vec<Key> = [self.clusters("own"), self.clusters("three")]
             .concat()
             .into_iter()
             .map(|cluster| cluster.key.clone())
             .collect();
         match self.rng.u8(..10) {
-            0..=2 => self.rng.choice(requests).into_iter().for_each(|key| self.world.delete(&key)),
-            3 if self.has_admin => self.rng.choice(clusters).into_iter().for_each(|key| self.world.delete(&key)),
+            0..=2 => self.rng.choice(requests).into_iter().for_each(|key| self.planes.delete(&key)),
+            3 if self.has_admin => self.rng.choice(clusters).into_iter().for_each(|key| self.planes.delete(&key)),
             _ => {
                 let plane = DnsLabel::fixed(if self.rng.bool() { "platform" } else { "tenant" });
                 let key =
-                    Key::new(&plane, Kind::ClusterRequest, "default", &format!("r{}", self.world.log.len())).unwrap();
-                self.world.create(&key, json!({"spec": {"purpose": self.rng.choice(PURPOSES).unwrap().0}}));
+                    Key::new(&plane, Kind::ClusterRequest, "default", &format!("r{}", self.planes.changes().len()))
+                        .unwrap();
+                self.planes.create(&key, &json!({"spec": {"purpose": self.rng.choice(PURPOSES).unwrap().0}}));
             }
         }
     }
@@ -232,17 +236,17 @@ impl Simulation {
             _ => None,
         };
         let steps: Vec<_> =
-            self.world.all().filter_map(|cluster| Some((cluster.key.clone(), step(cluster)?))).collect();
-        self.rng.choice(steps).map(|(key, patch)| self.world.patch(&key, &patch)).is_some()
+            self.planes.all().filter_map(|cluster| Some((cluster.key.clone(), step(cluster)?))).collect();
+        self.rng.choice(steps).map(|(key, patch)| self.planes.patch(&key, &patch)).is_some()
     }
 
-    fn suffer(&mut self) {
+    fn run_with_faults(&mut self) {
         for _ in 0..STEPS {
             let leader = self.rng.usize(..2);
             match self.rng.u8(..100) {
                 0..=3 => self.act_as_user(),
                 4..=9 => _ = self.act_as_provider(true),
-                10..=11 => self.world.now += TimeDelta::seconds(self.rng.i64(0..8)),
+                10..=11 => self.planes.now += TimeDelta::seconds(self.rng.i64(0..8)),
                 // The second leader reads less, so its cache is often far behind.
                 12..=29 => self.feed(leader, [8, 2][leader]),
                 30..=74 => _ = self.plan(leader),
@@ -259,18 +263,18 @@ impl Simulation {
                 self.deliver(false);
             } else if !(self.plan(0) || self.plan(1) || self.act_as_provider(false)) {
                 let Some(due) = self.leaders.iter().flat_map(|leader| leader.timers.values()).min() else { return };
-                self.world.now = *due;
+                self.planes.now = *due;
             }
         }
         panic!("it does not converge");
     }
 
-    fn check_rest(&mut self) {
+    fn check_settled(&mut self) {
         for (name, tenants, most, warm) in PURPOSES {
             let clusters = self.clusters(name);
             let is_full =
                 most == Some(clusters.len()) && clusters.iter().all(|cluster| cluster.tenants().count() == tenants);
-            for request in self.world.all::<ClusterRequestSpec>().filter(|request| request.spec.purpose == name) {
+            for request in self.planes.all::<ClusterRequestSpec>().filter(|request| request.spec.purpose == name) {
                 let bound: Vec<Key> = clusters
                     .iter()
                     .filter(|cluster| cluster.binds(&request.tenant()))
@@ -294,11 +298,12 @@ impl Simulation {
                 assert_eq!(
                     self.holders_of(cluster).filter(|request| cluster.binds(&request.tenant())).count(),
                     cluster.tenants().count().max(1),
-                    "stray: {cluster:?}"
+                    "unused: {cluster:?}"
                 );
             }
         }
-        // Every task again, woken or not.
+        assert_eq!(self.planes.garbled().next(), None);
+        // Plan every task again. A write now would mean that a change had failed to mark a task as dirty.
         self.leaders[0].engine.apply(Change::synced(&DnsLabel::platform()));
         while self.plan(0) {}
         assert!(self.sent.is_empty(), "it still plans {:?}", self.sent);
@@ -311,17 +316,17 @@ fn it_never_overbooks_converges_and_then_plans_nothing() {
     for seed in 0..std::env::var("BERTH_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap()) {
         println!("seed {seed}");
         let mut simulation = Simulation::new(seed);
-        simulation.suffer();
+        simulation.run_with_faults();
         grants += simulation.grants;
         simulation.settle();
-        simulation.check_rest();
+        simulation.check_settled();
 
         let requests: Vec<Key> =
-            simulation.world.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
-        requests.iter().for_each(|key| simulation.world.delete(key));
+            simulation.planes.all::<ClusterRequestSpec>().map(|request| request.key.clone()).collect();
+        requests.iter().for_each(|key| simulation.planes.delete(key));
         simulation.settle();
-        simulation.check_rest();
-        assert!(simulation.world.all::<ClusterSpec>().all(Cluster::is_warm));
+        simulation.check_settled();
+        assert!(simulation.planes.all::<ClusterSpec>().all(Cluster::is_warm));
     }
     assert!(grants > 5 * SEEDS as usize, "only {grants} grants were made under faults");
 }

@@ -19,12 +19,12 @@ fn a_reservation_is_dropped_only_when_it_has_expired_and_a_live_read_finds_no_sp
     let mut plane = Plane::new();
     plane.converge();
     let reservation =
-        json!({"name": "shop", "cluster": {"name": "one", "namespace": "clusters"}, "pendingSince": plane.now});
+        json!({"name": "shop", "cluster": {"name": "one", "namespace": "clusters"}, "pendingSince": plane.now()});
     let account = plane.put(Kind::Account, "web", json!({"status": {"namespaces": [reservation]}}));
     let plan = plane.plan(&account);
     assert!(plan.is_idle());
-    assert_eq!(plan.recheck, Some(plane.now + TimeDelta::seconds(20)));
-    plane.now += TimeDelta::seconds(20);
+    assert_eq!(plan.recheck, Some(plane.now() + TimeDelta::seconds(20)));
+    plane.pass(TimeDelta::seconds(20));
     assert_eq!(plane.writes(&account), [("confirm", Kind::Namespace), ("report", Kind::Account)]);
 }
 

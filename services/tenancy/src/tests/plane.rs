@@ -1,17 +1,16 @@
 //! A platform plane in memory, with the tenancy planner on it.
 
-use std::collections::BTreeMap;
-
-use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Plan, Planner, Time, Write, well_known};
+use berth_memory_plane::{NamespaceController, Planes, Runner, Store, settle};
+use berth_model::{Any, DnsLabel, Key, Kind, Plan, Planner, Time, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use crate::{ChartJob, Tenancy};
 
+/// No worker runs here, so that a test can look at the state between a Delivery's creation and its confirmation.
 pub struct Plane {
-    engine: Engine<Tenancy>,
-    objects: BTreeMap<Key, Value>,
-    pub now: Time,
+    planes: Planes,
+    tenancy: Runner<Tenancy>,
 }
 
 /// The key of an object. Clusters are in the namespace `clusters`, and other namespaced objects in the space `shop`.
@@ -19,7 +18,12 @@ pub fn key(kind: Kind, name: &str) -> Key {
     Key::platform(kind, if kind == Kind::Cluster { "clusters" } else { "shop" }, name).unwrap()
 }
 
-fn status(generation: &Value, phase: &str, is_ready: bool) -> Value {
+/// Uids go into the digests that `stored_forms.rs` checks, so they must not depend on the order of writes.
+fn uid_from_name(key: &Key, _: u64) -> String {
+    format!("{}-{}", key.kind().name().to_ascii_lowercase(), key.name().replace('.', "-"))
+}
+
+fn status(generation: i64, phase: &str, is_ready: bool) -> Value {
     let ready = json!({"type": "Ready", "status": if is_ready { "True" } else { "False" }, "reason": "Test", "message": "", "lastTransitionTime": Time::UNIX_EPOCH});
     json!({"observedGeneration": generation, "phase": phase, "conditions": [ready]})
 }
@@ -27,9 +31,9 @@ fn status(generation: &Value, phase: &str, is_ready: bool) -> Value {
 impl Plane {
     /// A plane with the ready Cluster `one` and the Account `web`, whose only member is `ann`.
     pub fn new() -> Self {
-        let mut plane =
-            Self { engine: Engine::new(Tenancy), objects: BTreeMap::new(), now: Time::UNIX_EPOCH + TimeDelta::days(1) };
-        plane.engine.apply(Change::synced(&DnsLabel::platform()));
+        let mut planes = Planes::new(Store::with_uids(uid_from_name), Time::UNIX_EPOCH + TimeDelta::days(1));
+        planes.mark_synced(&DnsLabel::platform());
+        let mut plane = Self { planes, tenancy: Runner::new(Tenancy) };
         plane.add_cluster("one", json!({well_known::SPACES: "true"}));
         plane.put(Kind::Account, "web", json!({"spec": {"subjects": [{"kind": "User", "name": "ann"}]}}));
         plane
@@ -46,16 +50,12 @@ impl Plane {
     pub fn add_cluster(&mut self, name: &str, labels: Value) -> Key {
         let metadata = json!({"labels": labels, "annotations": {well_known::WORKER: "worker"}});
         let spec = json!({"profile": "p", "tenancy": "Shared"});
-        self.put(
-            Kind::Cluster,
-            name,
-            json!({"metadata": metadata, "spec": spec, "status": status(&json!(1), "Ready", true)}),
-        )
+        self.put(Kind::Cluster, name, json!({"metadata": metadata, "spec": spec, "status": status(1, "Ready", true)}))
     }
 
     pub fn set_cluster_ready(&mut self, name: &str, is_ready: bool) {
         let phase = if is_ready { "Ready" } else { "Not Ready" };
-        self.put(Kind::Cluster, name, json!({"status": status(&json!(1), phase, is_ready)}));
+        self.put(Kind::Cluster, name, json!({"status": status(1, phase, is_ready)}));
     }
 
     pub fn add_space(&mut self, name: &str) -> Key {
@@ -69,40 +69,41 @@ impl Plane {
     }
 
     pub fn merge(&mut self, key: &Key, patch: &Value) {
-        let uid = format!("{}-{}", key.kind().name().to_ascii_lowercase(), key.name().replace('.', "-"));
-        let new =
-            json!({"metadata": {"uid": uid, "resourceVersion": "1", "generation": 0, "creationTimestamp": self.now}});
-        let old = self.objects.get(key).cloned();
-        let mut object = old.clone().unwrap_or(new);
-        json_patch::merge(&mut object, patch);
-        let spec = |object: &Value| {
-            [&object["spec"], &object["resources"], &object["metadata"]["deletionTimestamp"]].map(Value::clone)
-        };
-        if old.is_none_or(|old| spec(&old) != spec(&object)) {
-            object["metadata"]["generation"] = json!(object["metadata"]["generation"].as_i64().unwrap() + 1);
+        match self.planes.json(key) {
+            Some(_) => self.planes.patch(key, patch),
+            None => self.planes.create(key, patch),
         }
-        let parsed = Any::parse(key.clone(), object.to_string().as_bytes()).unwrap();
-        if parsed.meta().is_deleting() && parsed.meta().finalizers.is_empty() {
-            return self.lose(key);
-        }
-        self.engine.apply(Change::Present(parsed));
-        self.objects.insert(key.clone(), object);
+    }
+
+    /// Gives an object this resourceVersion, in place of the one that its last write got.
+    pub fn set_resource_version(&mut self, key: &Key, resource_version: &str) {
+        let mut object = self.get(key).clone();
+        object["metadata"]["resourceVersion"] = resource_version.into();
+        let json = object.to_string().into_bytes();
+        self.planes.load(Any::parse(key.clone(), &json).unwrap(), json);
     }
 
     /// Deletes an object as a user would. It stays until its finalizers are removed.
     pub fn delete(&mut self, key: &Key) {
-        self.merge(key, &json!({"metadata": {"deletionTimestamp": self.now}}));
+        self.planes.delete(key);
     }
 
     /// Removes an object without a deletion, as restoring an older backup does.
     pub fn lose(&mut self, key: &Key) {
-        self.objects.remove(key);
-        self.engine.apply(Change::Deleted(key.clone(), Default::default()));
+        self.planes.remove(key);
+    }
+
+    pub fn now(&self) -> Time {
+        self.planes.now
+    }
+
+    pub fn pass(&mut self, time: TimeDelta) {
+        self.planes.now += time;
     }
 
     /// An object; `null` if there is none.
     pub fn get(&self, key: &Key) -> &Value {
-        self.objects.get(key).unwrap_or(&Value::Null)
+        self.planes.json(key).unwrap_or(&Value::Null)
     }
 
     /// The reason of an object's Ready condition.
@@ -116,11 +117,8 @@ impl Plane {
 
     /// The Deliveries whose source is of this kind.
     pub fn deliveries(&self, source: Kind) -> Vec<Key> {
-        self.objects
-            .iter()
-            .filter(|(_, object)| object["spec"]["source"]["kind"] == source.name())
-            .map(|(key, _)| key.clone())
-            .collect()
+        let deliveries = self.planes.all::<DeliverySpec>();
+        deliveries.filter(|it| it.spec.source.kind == source.name()).map(|delivery| delivery.key.clone()).collect()
     }
 
     /// The objects in those Deliveries.
@@ -133,8 +131,9 @@ impl Plane {
 
     /// What the planner would do for an object now.
     pub fn plan(&mut self, key: &Key) -> Plan<Box<ChartJob>> {
-        let task = self.engine.object(key).and_then(|object| Tenancy.tasks(object).pop());
-        task.map_or_else(Plan::idle, |task| self.engine.plan(&task, self.now))
+        self.tenancy.catch_up(&self.planes);
+        let task = self.planes.objects().get(key).and_then(|object| Tenancy.tasks(object).pop());
+        task.map_or_else(Plan::idle, |task| self.tenancy.engine.plan(&task, self.planes.now))
     }
 
     /// The verb and the kind of each write in that plan.
@@ -142,53 +141,38 @@ impl Plane {
         self.plan(key).chains.concat().iter().map(|write| (write.op.verb(), write.key.kind())).collect()
     }
 
-    /// Plans every object and makes the writes, until planning changes nothing. No worker answers meanwhile.
+    /// Runs the planner until it writes nothing more. The clock stands still, and no worker answers meanwhile.
     pub fn reconcile(&mut self) {
-        for _ in 0..50 {
-            let before = self.objects.clone();
-            for object in before.keys() {
-                for Write { key, op, .. } in self.plan(object).chains.concat() {
-                    match op {
-                        Op::Create(patch) | Op::Patch(_, patch) => self.merge(&key, &patch),
-                        Op::Status(_, status) => self.merge(&key, &json!({"status": status})),
-                        Op::Delete(_) => self.delete(&key),
-                        _ => {}
-                    }
-                }
-            }
-            if self.objects == before {
-                return;
-            }
-        }
-        panic!("the planners keep writing: {:#?}", self.objects);
+        settle(&mut self.planes, &mut [&mut self.tenancy, &mut NamespaceController], TimeDelta::zero()).unwrap();
+        assert!(self.planes.garbled().next().is_none(), "an object does not parse");
     }
 
     /// Answers as a worker does when it has applied, or removed, the Deliveries whose source is of this kind.
     pub fn confirm(&mut self, source: Kind) {
         for key in self.deliveries(source) {
-            let delivery = self.get(&key);
-            let mut patch = json!({"status": status(&delivery["metadata"]["generation"], "Applied", true)});
-            if let Some((serial, hard)) = berth_model::kinds::share_in(&delivery["spec"]["objects"][0]) {
+            let delivery = self.planes.get::<DeliverySpec>(&key).unwrap();
+            let mut patch = json!({"status": status(delivery.meta.generation, "Applied", true)});
+            if let Some((serial, hard)) = share_in(&self.get(&key)["spec"]["objects"][0]) {
                 patch["status"]["quota"] = json!({"serial": serial, "status": {"hard": hard}});
             }
-            if !delivery["metadata"]["deletionTimestamp"].is_null() {
+            if delivery.meta.is_deleting() {
                 patch["metadata"] = json!({"finalizers": []});
             }
-            self.merge(&key, &patch);
+            self.planes.patch(&key, &patch);
         }
     }
 
     /// Reconciles, with workers that confirm every Delivery, until nothing changes.
     pub fn converge(&mut self) {
         for _ in 0..50 {
-            let before = self.objects.clone();
             self.reconcile();
+            let changes = self.planes.changes().len();
             Kind::ALL.iter().for_each(|&source| self.confirm(source));
-            if self.objects == before {
+            if self.planes.changes().len() == changes {
                 return;
             }
         }
-        panic!("the planners do not converge: {:#?}", self.objects);
+        panic!("the planners do not converge: {:#?}", self.planes.objects());
     }
 }
 

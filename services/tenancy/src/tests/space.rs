@@ -72,6 +72,6 @@ fn a_creation_that_views_has_abandoned_is_undone_after_a_minute() {
     plane.merge(&space, &json!({"metadata": {"annotations": {well_known::INITIALIZING: "true"}}}));
     plane.converge();
     assert_eq!(plane.reason(&space), "TemplateFailed");
-    plane.now += TimeDelta::seconds(60);
+    plane.pass(TimeDelta::seconds(60));
     assert_eq!(plane.writes(&space), [("delete", Kind::Namespace)]);
 }

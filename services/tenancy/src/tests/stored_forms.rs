@@ -11,11 +11,13 @@ fn deliveries_are_the_same_as_those_that_the_first_release_stored() {
     let mut plane = Plane::new();
     plane.add_cluster("child", json!({well_known::SPACES: "true", well_known::CHILD_PLANE: "true"}));
     plane.put(Kind::Template, "base", template("${NAMESPACE}"));
-    plane.put(
+    let base = plane.put(
         Kind::Template,
         "base",
         json!({"metadata": {"annotations": {well_known::CLUSTER_SCOPED: "true", "a": "b"}}}),
     );
+    // A Delivery records its Template's resourceVersion.
+    plane.set_resource_version(&base, "1");
     plane.put(Kind::Bundle, "addons", json!({"spec": {"manifests": [config_map("a")]}}));
     let subjects =
         json!([{"kind": "Group", "name": "devs"}, {"kind": "ServiceAccount", "name": "ci", "namespace": "tools"}]);

@@ -38,7 +38,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 /// Refuses names that Berth or Kubernetes will use for a namespace. Members can read the Secrets in their space's
 /// namespace, and would get those that are later put there.
-fn check_name(name: &str) -> Result<(), ApiError> {
+pub(super) fn check_name(name: &str) -> Result<(), ApiError> {
     name.parse::<DnsLabel>().map_err(|error| ApiError::invalid(name, "metadata.name", error))?;
     if ["clusters", "accessrequests"].contains(&name) || ["kube-", "berth-"].iter().any(|start| name.starts_with(start))
     {
@@ -53,7 +53,7 @@ fn check_name(name: &str) -> Result<(), ApiError> {
 
 /// The account for a new space: the one that is named, or else the caller's only one. Only someone who may create
 /// namespaces can create a space without an account.
-fn choose_account<'a>(
+pub(super) fn choose_account<'a>(
     visibility: &'a Visibility,
     named: &str,
     is_admin: bool,
@@ -79,13 +79,32 @@ fn choose_account<'a>(
     }
 }
 
-fn name_taken(name: &str) -> ApiError {
+/// The cluster for a new space. `placements` are the account's other spaces.
+pub(super) fn choose_cluster<'a>(
+    visibility: &Visibility,
+    account: Option<&Account>,
+    placements: &[SpaceReservation],
+    clusters: impl IntoIterator<Item = &'a Cluster>,
+    desired: &DesiredSpace,
+) -> Result<Ref, ApiError> {
+    let all_placements = || visibility.accounts.values().flat_map(|account| &account.status.detail.namespaces);
+    let load = |cluster: &Ref| all_placements().filter(|placed| placed.cluster == *cluster).count();
+    let no_account = AccountSpec::default();
+    let account = account.map_or(("", &no_account), |account| (account.key.name(), &account.spec));
+    match placement::choose(account, placements, clusters, desired.cluster.as_ref(), load) {
+        Ok(cluster) => Ok(Ref::from(&cluster.key)),
+        Err(placement::Refusal::Forbidden(cause)) => Err(ApiError::forbidden(cause)),
+        Err(placement::Refusal::Unavailable(cause)) => Err(ApiError::new(409, cause)),
+    }
+}
+
+pub(super) fn name_taken(name: &str) -> ApiError {
     ApiError::exists(format!("a space or namespace named {name:?} already exists. Choose another name"))
 }
 
 /// The namespace that stands for a new space. `callers_metadata` is a merge patch with the caller's labels and
 /// annotations.
-fn new_namespace(
+pub(super) fn new_namespace(
     name: &str,
     callers_metadata: &Value,
     account: Option<&Account>,
@@ -163,14 +182,7 @@ impl Views {
         }
         let clusters: Vec<Cluster> =
             clusters.iter().filter_map(|cluster| Cluster::from_platform(cluster).ok()).collect();
-        let all_placements = || visibility.accounts.values().flat_map(|account| &account.status.detail.namespaces);
-        let load = |cluster: &Ref| all_placements().filter(|placed| placed.cluster == *cluster).count();
-        let name = account.map_or("", |account| account.key.name());
-        let cluster = match placement::choose((name, &spec), &placements, &clusters, desired.cluster.as_ref(), load) {
-            Ok(cluster) => Ref::from(&cluster.key),
-            Err(placement::Refusal::Forbidden(cause)) => return Err(ApiError::forbidden(cause)),
-            Err(placement::Refusal::Unavailable(cause)) => return Err(ApiError::new(409, cause)),
-        };
+        let cluster = choose_cluster(&visibility, account, &placements, &clusters, desired)?;
         if let Some(account) = account.filter(|_| !request.is_dry_run()) {
             placements.push(SpaceReservation {
                 name: desired.name.clone(),

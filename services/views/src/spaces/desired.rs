@@ -79,6 +79,26 @@ impl DesiredSpace {
         Ok(Self { account, cluster: (!cluster.name.is_empty()).then_some(cluster), metadata, name })
     }
 
+    /// Refuses to give an existing space another name, account or cluster.
+    pub fn check_immutable_fields(&self, space: &Space) -> Result<(), ApiError> {
+        let moves = self.cluster.as_ref().is_some_and(|requested| {
+            space
+                .cluster()
+                .is_none_or(|own| own.name != requested.name || !["", &own.namespace].contains(&&*requested.namespace))
+        });
+        let changes = [
+            ("metadata.name", self.name != space.key.name()),
+            ("spec.account", !["", space.account()].contains(&&*self.account)),
+            ("spec.cluster", moves),
+        ];
+        match changes.iter().find(|(_, has_changed)| *has_changed) {
+            Some((field, _)) => {
+                Err(ApiError::invalid(space.key.name(), field, "it cannot change. Create another space"))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// The change from the labels and annotations `old` to those of this Space. `members_metadata` are those that
     /// members have set so far.
     ///

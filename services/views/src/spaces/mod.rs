@@ -2,6 +2,7 @@
 
 mod create;
 mod desired;
+pub mod preview;
 
 use berth_kube::{ObjectExt, Path};
 use berth_model::{kinds::*, well_known};
@@ -77,19 +78,7 @@ impl Views {
         let (space, old, new) =
             (Space::from_platform(&stored)?, DesiredSpace::parse(&visible)?, requested(request, visible)?);
         let (desired, name) = (DesiredSpace::parse(&new)?, space.key.name());
-        let moves = desired.cluster.as_ref().is_some_and(|requested| {
-            space
-                .cluster()
-                .is_none_or(|own| own.name != requested.name || !["", &own.namespace].contains(&&*requested.namespace))
-        });
-        let changes = [
-            ("metadata.name", desired.name != name),
-            ("spec.account", !["", space.account()].contains(&&*desired.account)),
-            ("spec.cluster", moves),
-        ];
-        if let Some((field, _)) = changes.iter().find(|(_, has_changed)| *has_changed) {
-            return Err(ApiError::invalid(name, field, "it cannot change. Create another space"));
-        }
+        desired.check_immutable_fields(&space)?;
         if new.resource_version().is_some_and(|given| !["", &space.meta.resource_version].contains(&given)) {
             return Err(ApiError::new(409, format!("the space {name} has changed; read it again")));
         }

@@ -1,13 +1,13 @@
-//! What a Cluster's status says.
+//! The statuses that a worker reports, given what its driver or its target has answered.
 
 use berth_model::{
-    Explanation, Readiness, Reason,
+    Explanation, Readiness, Reason, Time, Write,
     kinds::{cluster_phase::*, *},
     well_known,
 };
 
 /// Adds to a deleted cluster's error what its deletion waits for, and the way out.
-pub(super) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanation {
+pub(crate) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanation {
     if !cluster.meta.is_deleting() {
         return error.into();
     }
@@ -23,11 +23,22 @@ pub(super) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanat
     )
 }
 
-pub(super) fn updating() -> Readiness {
+/// A Cluster whose profile's ProviderConfig was deleted by force, so that it has no driver.
+pub fn config_not_found(profile: &ClusterProfile) -> Readiness {
+    let cause = format!("the ProviderConfig {} is gone", profile.spec.provider_config_ref.name);
+    Readiness::stalled(ERROR, Reason::ConfigNotFound, Explanation::new(cause, "Publish it again"))
+}
+
+/// A Cluster that is not created, because its Kubernetes version is refused.
+pub fn never_started(version_refusal: &str) -> Readiness {
+    Readiness::stalled(ERROR, Reason::UnsupportedVersion, version_refusal)
+}
+
+pub(crate) fn updating() -> Readiness {
     Readiness::reconciling(PROGRESSING, Reason::Updating, "its driver is at work on it").still_ready()
 }
 
-pub(super) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness {
+pub(crate) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness {
     Readiness::stalled(
         NOT_READY,
         Reason::Unreachable,
@@ -35,7 +46,11 @@ pub(super) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness
     )
 }
 
-pub(super) fn readiness_while_serving(
+/// A Cluster whose API server answers.
+///
+/// `refusal` is why it cannot have the version in its spec, `was_used` whether it has served a request before, and
+/// `awaited` the Bundle that it still lacks.
+pub fn readiness_while_serving(
     cluster: &Cluster,
     nodes: Option<Nodes>,
     refusal: Option<String>,
@@ -86,4 +101,28 @@ pub(super) fn readiness_while_serving(
             }
         },
     }
+}
+
+/// An Access that should be revoked, and whose cluster has not confirmed that.
+pub(crate) fn revocation_pending(cause: &str) -> Readiness {
+    Readiness::stalled(
+        "Revoking",
+        Reason::RevocationPending,
+        format!("not revoked yet, so the token may still work: {cause}"),
+    )
+}
+
+/// The write that completes a revocation, once the cluster has confirmed it.
+pub fn revoked(access: &Access, now: Time) -> Option<Write> {
+    if access.meta.is_deleting() {
+        let write = access.remove_finalizer(well_known::ACCESS_FINALIZER);
+        return write.map(|write| write.audited("withdrawn", "the cluster has confirmed the revocation"));
+    }
+    let expired = Readiness::stalled("Expired", Reason::Expired, "its time to live has passed, and it is revoked");
+    access.set_conditions(&expired, now)
+}
+
+/// A Delivery whose objects are all in its cluster.
+pub fn applied() -> Readiness {
+    Readiness::ready("Applied", Reason::Applied, "the cluster holds its objects")
 }

@@ -1,0 +1,76 @@
+//! Decides when an Access is issued, renewed and revoked.
+
+use std::sync::Arc;
+
+use berth_model::{Key, Known, Plan, Reason, Time, kinds::*, well_known};
+
+use super::{
+    index::{Term, View},
+    job::Job,
+    provider::Provider,
+    status::revocation_pending,
+    teardown::can_tear_down,
+};
+
+impl Provider {
+    /// It reads the last known state, so that a grant is revoked on time even while the plane or the bus is down.
+    pub(super) fn plan_access(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
+        let Some(access) = view.last_seen::<AccessSpec>(key) else { return Ok(Plan::idle()) };
+        let cluster = access.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
+        let Some(cluster) = cluster.filter(|cluster| cluster.meta.uid == access.spec.cluster_uid && self.owns(cluster))
+        else {
+            return Ok(Plan::idle());
+        };
+        // Grants are revoked even in a cluster that is marked to be ignored. But a tenant's namespace holds data, so it
+        // is kept when such a cluster is deleted.
+        if access.spec.is_home() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
+            return Ok(Plan::idle());
+        }
+        if access.meta.is_deleting() || access.spec.expires_at.is_some_and(|expiry| expiry <= view.now) {
+            return Ok(plan_revocation(access, cluster, view.now));
+        }
+        let renewal = renewal_time(access);
+        let is_due =
+            !(access.is_observed() && access.status.is_ready()) || renewal.is_some_and(|renewal| renewal <= view.now);
+        let can_grant = is_due
+            && cluster.status.is_ready()
+            && !can_tear_down(cluster)
+            && view.synced(key.plane()).is_ok()
+            && has_its_namespace(view, access);
+        let plan = if can_grant { Plan::job(Job::Grant(access.clone(), cluster.clone())) } else { Plan::idle() };
+        Ok(plan.recheck_at(access.spec.expires_at).recheck_at(renewal.filter(|renewal| *renewal > view.now)))
+    }
+}
+
+fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> Plan<Job> {
+    let is_revoked = match access.meta.is_deleting() {
+        true => !access.meta.has_finalizer(well_known::ACCESS_FINALIZER),
+        false => access.status.reason() == Reason::Expired,
+    };
+    if is_revoked {
+        Plan::idle()
+    } else if cluster.status.is_ready() || access.status.reason() == Reason::RevocationPending {
+        // A cluster that is not Ready may still answer. It is tried once the status has warned of the delay.
+        Plan::job(Job::Revoke(access.clone(), cluster.clone()))
+    } else if !cluster.has_served() {
+        // Nothing can have been granted in a cluster that has never answered.
+        Plan::of(access.remove_finalizer(well_known::ACCESS_FINALIZER).filter(|_| access.meta.is_deleting()))
+    } else {
+        Plan::of(access.set_conditions(&revocation_pending(&format!("{} is not ready", cluster.key)), now))
+    }
+}
+
+/// A token for a tenant's namespace on a Shared cluster has to wait until another Access has created that namespace.
+fn has_its_namespace(view: &View, access: &Access) -> bool {
+    access.spec.home_namespace.clone().filter(|_| access.spec.token.is_some()).is_none_or(|namespace| {
+        let mut creators = view.find::<AccessSpec>(Term::TenantNamespace(access.spec.cluster_uid.clone(), namespace));
+        creators.any(|creator| creator.status.is_ready())
+    })
+}
+
+/// A token is renewed after four fifths of the lifetime that the cluster gave it, which may be less than was asked for.
+/// One that outlasts its grant is not renewed.
+fn renewal_time(access: &Access) -> Option<Time> {
+    let (issued, ends) = (access.status.detail.issued_at?, access.status.detail.token_expires_at?);
+    access.spec.expires_at.is_none_or(|expiry| expiry > ends).then(|| issued + (ends - issued) * 4 / 5)
+}

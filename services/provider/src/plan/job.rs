@@ -1,0 +1,49 @@
+//! The work that a plan hands to the worker, because it needs a driver or a target.
+
+use std::sync::Arc;
+
+use berth_model::{Key, kinds::*, well_known};
+
+use super::versions;
+
+/// One piece of work on a real cluster.
+pub enum Job {
+    /// Probe the cluster, run its driver if need be, and report its status.
+    Reconcile(Arc<Cluster>, Offer),
+    /// Drop what is remembered about a cluster that is gone, or is another worker's.
+    Forget(Key),
+    /// Issue or renew a grant.
+    Grant(Arc<Access>, Arc<Cluster>),
+    /// Revoke a grant that is deleted or has expired.
+    Revoke(Arc<Access>, Arc<Cluster>),
+    /// Apply a Delivery's objects, or remove them if it is deleted.
+    Deliver(DeliveryJob),
+}
+
+/// What a cluster is made from.
+pub struct Offer {
+    /// Its profile.
+    pub profile: Arc<ClusterProfile>,
+    /// The profile's ProviderConfig; `None` if that was deleted by force.
+    pub config: Option<Arc<ProviderConfig>>,
+    /// For a warm cluster that does not hold its Bundles yet: which one it waits for.
+    pub awaited: Option<String>,
+}
+
+impl Offer {
+    /// Why the cluster cannot have the Kubernetes version in its spec, if it cannot.
+    pub fn version_refusal(&self, cluster: &Cluster) -> Option<String> {
+        let running = cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| cluster.has_served());
+        versions::refusal(cluster.spec.version(), running, &self.profile.spec.supported_versions)
+    }
+}
+
+/// A Delivery to carry out.
+pub struct DeliveryJob {
+    /// The Delivery.
+    pub delivery: Arc<Delivery>,
+    /// Its cluster.
+    pub cluster: Arc<Cluster>,
+    /// The cluster's other Deliveries that have the same owner and are not deleted. They may list the same objects.
+    pub siblings: Vec<Arc<Delivery>>,
+}

@@ -1,0 +1,38 @@
+//! Who a worker is, and which objects are its own.
+
+use berth_model::{DnsLabel, kinds::*, well_known};
+
+/// The planner of one provider worker.
+#[derive(Clone)]
+pub struct Provider {
+    /// The name under which it claims clusters.
+    pub id: DnsLabel,
+    /// Its provider group. It serves the ProviderConfigs that name this group.
+    pub group: DnsLabel,
+    /// Its host. A `local` cluster can move only between workers with the same one.
+    pub host: String,
+    /// How many driver operations it runs at once: its *slots*.
+    pub concurrency: usize,
+    /// The Kubernetes releases that are installed on its host.
+    pub versions: Vec<String>,
+}
+
+impl Provider {
+    /// Whether a profile belongs to this worker's group.
+    pub(super) fn serves(&self, profile: &ClusterProfile) -> bool {
+        profile.is_ours() && profile.spec.provider_ref.name == *self.group
+    }
+
+    /// The worker of this group that has claimed a cluster.
+    pub(super) fn owner<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
+        let meta = &cluster.meta;
+        meta.annotation(well_known::WORKER).filter(|_| {
+            meta.has_finalizer(well_known::PROVIDER_FINALIZER) && meta.label(well_known::PROVIDER) == Some(&self.group)
+        })
+    }
+
+    /// Whether this worker has claimed a cluster.
+    pub(crate) fn owns(&self, cluster: &Cluster) -> bool {
+        self.owner(cluster) == Some(&self.id)
+    }
+}

@@ -1,0 +1,79 @@
+//! Decides whether a deleted cluster may be destroyed now.
+
+use berth_model::{
+    Explanation, Readiness, Reason, Time, Write,
+    brake::{self, Ruling},
+    kinds::{Cluster, ClusterSpec, cluster_phase::TERMINATING},
+    well_known,
+};
+
+use super::index::{Term, View};
+
+/// Whether a cluster is deleted, is not protected, and has no finalizer left but the provider's.
+pub fn can_tear_down(cluster: &Cluster) -> bool {
+    cluster.meta.is_deleting()
+        && cluster.meta.finalizers == [well_known::PROVIDER_FINALIZER]
+        && !cluster.meta.flag(well_known::PROTECTED)
+}
+
+/// What the brake, which guards against mass deletion, says about a cluster that could be torn down.
+pub enum Teardown {
+    /// Its driver may remove it.
+    Proceed,
+    /// Decide again at this time, when other deletions will have arrived.
+    Wait(Time),
+    /// Keep it until a person confirms, for this cause. Record that with [`hold`].
+    Hold(String),
+    /// Its status says that it is held, and nobody has confirmed yet.
+    AlreadyHeld,
+}
+
+/// Applies the brake to a cluster for which [`can_tear_down`] holds.
+pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
+    let meta = &cluster.meta;
+    // Once the driver has begun to remove the cluster, holding it would save nothing.
+    if brake::is_confirmed(meta) || has_begun(cluster) {
+        return Teardown::Proceed;
+    }
+    // Trust the status and do not count again. The other deletions are forgotten in time, and another worker may never
+    // have seen them, so a second count could release the cluster.
+    if cluster.status.reason() == Reason::Braked {
+        return Teardown::AlreadyHeld;
+    }
+    let fleet = || claimed_clusters(view).map(|cluster| &cluster.meta).chain(view.destroyed());
+    match brake::rule(meta, fleet, view.now) {
+        Ruling::Wait(until) => Teardown::Wait(until),
+        Ruling::Hold { deleted, of } => {
+            Teardown::Hold(format!("{deleted} of {of} protected or long-lived clusters were deleted at once"))
+        }
+        Ruling::Destroy if meta.flag(brake::OVERDUE) && cluster.has_served() => {
+            Teardown::Hold("its request had run out in a restored backup, and may have been extended since".into())
+        }
+        Ruling::Destroy => Teardown::Proceed,
+    }
+}
+
+/// Records in a cluster's status that the brake holds it.
+pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
+    let name = format!("cluster/{}/{}", cluster.key.namespace(), cluster.key.name());
+    let message = Explanation::new(
+        format!("the brake keeps it running: {cause}"),
+        format!("Run `berth confirm {name}` to destroy it, or `berth force-delete {name}` to keep the real cluster"),
+    );
+    // It stays Ready, so that its grants are revoked meanwhile.
+    let readiness = Readiness::stalled(TERMINATING, Reason::Braked, message).still_ready();
+    cluster.set_conditions(&readiness, now).map(|write| write.audited("braked", cause))
+}
+
+/// Whether a cluster's status is one that its teardown wrote.
+fn has_begun(cluster: &Cluster) -> bool {
+    let status = &cluster.status;
+    status.phase == TERMINATING
+        && matches!(status.reason().into(), Reason::Deleting | Reason::WaitingForDriver | Reason::DriverFailed)
+}
+
+/// The clusters that this group's workers have claimed, as last seen.
+fn claimed_clusters<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
+    let keys = view.keys(Term::Profiles).flat_map(|profile| view.keys(Term::Using(profile.name().into())));
+    keys.filter_map(|key| view.last_seen::<ClusterSpec>(key)).map(|cluster| &**cluster)
+}

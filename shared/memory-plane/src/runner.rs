@@ -1,0 +1,163 @@
+//! Runs one planner on the planes, as `berth-runtime` does on the bus.
+
+use std::{collections::HashMap, iter::Sum};
+
+use berth_model::{Engine, Failure, Key, Kind, Plan, Planner, Time, View, Write};
+use chrono::TimeDelta;
+
+use crate::{
+    controller::Controller,
+    planes::{Planes, key_of},
+};
+
+/// How much work a planner has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    /// Calls of the planner.
+    pub plans: usize,
+    /// Operations that the planes carried out, including those that only check a precondition.
+    pub writes: usize,
+    /// Simulated jobs that led to a write.
+    pub simulated_jobs: usize,
+    /// Jobs that were planned, and that the runner has no simulation for.
+    pub skipped_jobs: usize,
+}
+
+impl Sum for Counts {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |total, counts| Self {
+            plans: total.plans + counts.plans,
+            writes: total.writes + counts.writes,
+            simulated_jobs: total.simulated_jobs + counts.simulated_jobs,
+            skipped_jobs: total.skipped_jobs + counts.skipped_jobs,
+        })
+    }
+}
+
+/// Returns the writes with which a job would end.
+type SimulateJob<P> = fn(&View<<P as Planner>::Term>, <P as Planner>::Job) -> Plan;
+
+/// A planner whose cache is never behind, and whose writes are never lost.
+pub struct Runner<P: Planner> {
+    /// Its cache and work queue. A test can tell it of a change that the planes have not made.
+    pub engine: Engine<P>,
+    /// Its work so far.
+    pub counts: Counts,
+    /// The cause that the audit log would give for its last audited write to each object.
+    pub causes: HashMap<Key, String>,
+    /// How many of the planes' changes are in the cache.
+    seen: usize,
+    timers: HashMap<P::Task, Time>,
+    simulate_job: Option<SimulateJob<P>>,
+    clock_offset: TimeDelta,
+}
+
+impl<P: Planner> Runner<P> {
+    /// A runner that makes its plans' writes, and skips their jobs.
+    pub fn new(planner: P) -> Self {
+        Self {
+            engine: Engine::new(planner),
+            counts: Counts::default(),
+            causes: HashMap::new(),
+            seen: 0,
+            timers: HashMap::new(),
+            simulate_job: None,
+            clock_offset: TimeDelta::zero(),
+        }
+    }
+
+    /// Simulates each job with a function that returns the writes with which the real job would end.
+    pub fn with_jobs(self, simulate_job: SimulateJob<P>) -> Self {
+        Self { simulate_job: Some(simulate_job), ..self }
+    }
+
+    /// Sets this planner's clock ahead of the planes', so that it skips any shorter delay.
+    pub fn with_clock_ahead(self, clock_offset: TimeDelta) -> Self {
+        Self { clock_offset, ..self }
+    }
+
+    /// Forgets the counts and causes so far, so that later ones belong to the next change alone.
+    pub fn reset_records(&mut self) {
+        self.counts = Counts::default();
+        self.causes.clear();
+    }
+
+    /// Brings the cache up to date, with the kinds that the planner reads.
+    pub fn catch_up(&mut self, planes: &Planes) {
+        for change in &planes.changes()[self.seen..] {
+            let kind = key_of(change).kind();
+            if kind == Kind::Plane || P::READS.contains(&kind) {
+                self.engine.apply(change.clone());
+            }
+        }
+        self.seen = planes.changes().len();
+    }
+
+    /// Takes the tasks that are dirty or due out of the queue.
+    pub fn take_pending(&mut self, planes: &Planes) -> Vec<P::Task> {
+        self.catch_up(planes);
+        self.timers.extract_if(|_, due| *due <= planes.now).for_each(|(task, _)| self.engine.mark(task));
+        let mut tasks: Vec<P::Task> = std::iter::from_fn(|| self.engine.next_dirty()).collect();
+        // The engine's order comes from hash maps. Without sorting, the same input could give another history each
+        // time.
+        tasks.sort_by_cached_key(|task| format!("{task:?}"));
+        tasks
+    }
+
+    /// Plans one task, makes its writes and simulates its job.
+    pub fn reconcile(&mut self, planes: &mut Planes, task: P::Task) {
+        self.catch_up(planes);
+        let now = planes.now + self.clock_offset;
+        let Plan { chains, job, mut recheck } = self.engine.plan(&task, now);
+        self.counts.plans += 1;
+        chains.iter().for_each(|chain| self.write(planes, chain));
+        match (job, self.simulate_job) {
+            (Some(job), Some(simulate_job)) => {
+                let outcome = simulate_job(&self.engine.view(now), job).recheck_at(recheck);
+                self.counts.simulated_jobs += usize::from(!outcome.is_idle());
+                outcome.chains.iter().for_each(|chain| self.write(planes, chain));
+                recheck = outcome.recheck;
+            }
+            (Some(_), None) => self.counts.skipped_jobs += 1,
+            (None, _) => {}
+        }
+        match recheck.filter(|due| *due > now) {
+            Some(due) => self.timers.insert(task.clone(), due - self.clock_offset),
+            None => self.timers.remove(&task),
+        };
+        // The runtime plans a task again after its writes, even if it did not read the objects that it wrote.
+        if self.seen < planes.changes().len() {
+            self.engine.mark(task);
+        }
+    }
+
+    /// Makes a chain's writes in order, and stops at the first failure.
+    fn write(&mut self, planes: &mut Planes, chain: &[Write]) {
+        for write in chain {
+            let refusal = match planes.write(write) {
+                Ok(()) => None,
+                Err(Failure::Refused(refusal)) => Some(refusal),
+                Err(_) => return,
+            };
+            write.on_behalf_of.iter().for_each(|key| self.engine.set_refusal(key, refusal.as_deref()));
+            if refusal.is_some() {
+                return;
+            }
+            self.counts.writes += 1;
+            self.causes.extend(write.audit.as_ref().map(|audit| (write.key.clone(), audit.cause.clone())));
+        }
+    }
+}
+
+impl<P: Planner> Controller for Runner<P> {
+    fn step(&mut self, planes: &mut Planes) -> bool {
+        let tasks = self.take_pending(planes);
+        let has_work = !tasks.is_empty();
+        tasks.into_iter().for_each(|task| self.reconcile(planes, task));
+        has_work
+    }
+
+    fn next_timer(&self) -> Option<Time> {
+        self.timers.values().min().copied()
+    }
+}
