@@ -108,7 +108,12 @@ impl Fleet {
 
     /// An object as its plane holds it. It may embed Secrets, so print [`Self::printable`] instead.
     pub fn stored(&self, key: &Key) -> Option<Value> {
-        serde_json::from_slice(self.json.get(key)?).ok()
+        serde_json::from_slice(self.stored_json(key)?).ok()
+    }
+
+    /// The same, not parsed.
+    pub fn stored_json(&self, key: &Key) -> Option<&[u8]> {
+        self.json.get(key).map(Vec::as_slice)
     }
 
     /// Whether a service is known to have no live replica.

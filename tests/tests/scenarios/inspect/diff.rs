@@ -270,6 +270,29 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     }
 }
 
+#[tokio::test]
+async fn a_downgrade_is_previewed_as_the_real_worker_refuses_it() {
+    let (berth, plane) = Berth::up("").await;
+    let _driver = StandIn::install(&berth, &plane, "quick").await;
+    let mut cluster = object(Kind::Cluster, "clusters/kept", json!({"profile": "quick", "tenancy": "Shared"}));
+    berth.file("cluster.json", cluster.to_string());
+    berth.ok("publish -f cluster.json").await;
+    // The preview starts from the bus, which may be behind the plane.
+    until("the bus shows the cluster as Ready", async || {
+        let listed = json_of(&berth, "get clusters").await;
+        items(&listed["items"]).iter().any(|it| it["metadata"]["name"] == "kept" && it["status"]["phase"] == "Ready")
+    })
+    .await;
+
+    cluster["spec"]["kubernetes"] = json!({"version": "1.20"});
+    berth.file("cluster.json", cluster.to_string());
+    let preview = json_of(&berth, "diff -f cluster.json").await;
+    berth.ok("publish -f cluster.json").await;
+    let refused = plane.says(Kind::Cluster, "clusters/kept", "a downgrade to 1.20 is not possible").await;
+    let effects = items(&preview["effects"]).iter().map(|effect| (text(&effect["verb"]), text(&effect["detail"])));
+    assert_eq!(effects.collect::<Vec<_>>(), [("stuck", message(&refused))]);
+}
+
 async fn refusals_and_secrets(berth: &Berth) {
     let mut misspelt = request("b", "dev");
     misspelt["spec"]["purpse"] = json!("dev");

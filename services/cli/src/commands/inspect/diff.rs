@@ -1,26 +1,13 @@
-//! `berth diff`: what publishing would do, from the real planners on a copy of the state.
-//!
-//! The copy is first run until nothing moves, so that work which is already under way is not put down to the file.
-
-mod effects;
-mod fields;
-mod proposal;
-mod services;
-mod spaces;
-mod workers;
-mod world;
+//! `berth diff`: prints the preview that `berth-diff` makes.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
+use berth_diff::{Action, DryRun, Effect, FieldChange, Preview, Proposal};
 use berth_inspect::SyncWarnings;
 use berth_model::{DnsLabel, manifest};
 use chrono::Utc;
-use effects::Effect;
-use proposal::{Action, Plane, Proposal};
-use serde_json::json;
-use services::Services;
-use world::World;
+use serde_json::Value;
 
 use super::args::SourceArgs;
 use crate::ui::{self, Grid, Output};
@@ -61,7 +48,7 @@ impl Diff {
             }
         }
         let (_, fleet) = self.source.open(home, None).await?;
-        let mut plane = Plane::new(self.plane.clone(), home.admin(&self.plane, self.kubeconfig.as_deref()).await?);
+        let mut dry_run = DryRun::new(self.plane.clone(), home.admin(&self.plane, self.kubeconfig.as_deref()).await?);
         for plane in [&DnsLabel::platform(), &self.plane] {
             if let Some(cause) = fleet.outage(plane) {
                 bail!("plane {plane} is not synced, so nothing can be predicted: {cause}");
@@ -70,31 +57,22 @@ impl Diff {
         SyncWarnings::default().report(&fleet, None);
         let mut proposals = Vec::new();
         for manifest in manifests {
-            proposals.push(plane.propose(manifest, self.delete).await?);
+            proposals.push(dry_run.propose(manifest, self.delete).await?);
         }
-
-        let (mut world, mut services) = (World::of(&fleet, Utc::now()), Services::new());
-        services.settle(&mut world)?;
-        let before = world.checkpoint();
-        for proposal in &mut proposals {
-            proposal.enact(&mut world, &mut services)?;
-        }
-        services.settle(&mut world)?;
-        let effects = effects::between(&before, &world, &proposals);
-        let notes: Vec<&String> = world.notes.iter().collect();
+        let preview = Preview::simulate(&fleet, proposals, Utc::now())?;
         ui::data(match self.output {
-            Output::Json => format!("{:#}", json!({"changes": proposals, "effects": effects, "notes": notes})),
-            Output::Text => text(&proposals, &effects, &notes),
+            Output::Json => format!("{:#}", serde_json::to_value(&preview)?),
+            Output::Text => text(&preview),
         })?;
-        let refused = proposals.iter().filter(|proposal| proposal.action == Action::Refused).count();
-        ensure!(refused == 0, "{refused} of {} objects would be refused", proposals.len());
+        let refused = preview.refused();
+        ensure!(refused == 0, "{refused} of {} objects would be refused", preview.changes.len());
         Ok(())
     }
 }
 
-fn text(proposals: &[Proposal], effects: &[Effect], notes: &[&String]) -> String {
+fn text(Preview { changes, effects, notes }: &Preview) -> String {
     let mut text = String::new();
-    for proposal in proposals {
+    for proposal in changes {
         let (sign, outcome) = match proposal.action {
             Action::Create => ('+', ""),
             Action::Change => ('~', ""),
@@ -105,7 +83,7 @@ fn text(proposals: &[Proposal], effects: &[Effect], notes: &[&String]) -> String
         let Proposal { kind, namespace, name, message, .. } = proposal;
         let slash = if namespace.is_empty() { "" } else { "/" };
         text += &(ui::cell(format!("{sign} {kind} {namespace}{slash}{name}{outcome}{message}")) + "\n");
-        text.extend(proposal.fields.iter().map(|field| format!("    {}\n", ui::cell(field))));
+        text.extend(proposal.fields.iter().map(|field| format!("    {}\n", ui::cell(field_line(field)))));
     }
     if effects.is_empty() {
         text += "\nNothing would be created, placed, granted, denied, revoked or destroyed.\n";
@@ -118,4 +96,13 @@ fn text(proposals: &[Proposal], effects: &[Effect], notes: &[&String]) -> String
     }
     text.extend(notes.iter().map(|note| format!("\nNote: {}", ui::cell(note))));
     text
+}
+
+fn field_line(FieldChange { path, old, new }: &FieldChange) -> String {
+    let show = |value: &Value| ui::cut(&value.to_string(), 160);
+    match (old, new) {
+        (Value::Null, _) => format!("+ {path}: {}", show(new)),
+        (_, Value::Null) => format!("- {path}: {}", show(old)),
+        _ => format!("~ {path}: {} → {}", show(old), show(new)),
+    }
 }

@@ -1,0 +1,156 @@
+//! Asks a plane what it would store for a manifest.
+//!
+//! The manifest is applied with `dryRun=All` under the field manager of `berth publish`. So the preview shows the
+//! plane's own defaults and validation, and the fields that the apply would drop.
+
+use std::collections::BTreeSet;
+
+use berth_bus::accounts::ADMIN;
+use berth_kube::{Api, Discovery, Error, ObjectExt, Path};
+use berth_model::{
+    DnsLabel, Key, Kind,
+    kinds::{MemberBindingSpec, Space, VERSION, VIEWS},
+    manifest::Manifest,
+};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::proposal::{Action, Proposal};
+
+/// Tries the manifests of one publication, in their order.
+pub struct DryRun {
+    plane: DnsLabel,
+    admin: Api,
+    discovery: Discovery,
+    /// The namespaces that earlier manifests would create. A dry run does not, so later ones would fail without this.
+    new_namespaces: BTreeSet<String>,
+    /// Likewise, the groups and kinds that earlier CustomResourceDefinitions would add.
+    new_kinds: BTreeSet<(String, String)>,
+}
+
+impl DryRun {
+    /// `admin` is an admin's client for the plane.
+    pub fn new(plane: DnsLabel, admin: Api) -> Self {
+        let (new_namespaces, new_kinds) = Default::default();
+        Self { plane, admin, discovery: Discovery::default(), new_namespaces, new_kinds }
+    }
+
+    /// Tries to apply a manifest, or to delete its object. A refusal is part of the proposal: this fails only if the
+    /// plane does not answer.
+    pub async fn propose(&mut self, mut manifest: Manifest, delete: bool) -> anyhow::Result<Proposal> {
+        let mut proposal = Proposal::unchanged(&manifest);
+        // The service views stores these two under other kinds, which are the ones that the planners read.
+        if manifest.api_version() == format!("{VIEWS}/{VERSION}") && self.plane.is_platform() {
+            match manifest.kind() {
+                "Account" => manifest.object["apiVersion"] = Kind::Account.api_version().into(),
+                "Space" => {
+                    self.try_space(&manifest, delete, &mut proposal).await?;
+                    return Ok(proposal);
+                }
+                _ => {}
+            }
+        }
+        match self.try_object(&manifest, delete, &mut proposal).await {
+            Err(error) if error.code().is_none() => return Err(error.into()),
+            // Any status counts as a refusal, because the API server reports a field that is not in the schema as 500.
+            Err(error) => proposal.refuse(error),
+            Ok(()) => {}
+        }
+        Ok(proposal)
+    }
+
+    async fn try_object(&mut self, manifest: &Manifest, delete: bool, proposal: &mut Proposal) -> Result<(), Error> {
+        let located = self.discovery.locate(&self.admin, manifest).await;
+        if located.is_err() && self.new_kinds.contains(&(manifest.group().into(), manifest.kind().into())) {
+            proposal.compare(None, &manifest.object);
+            return Ok(());
+        }
+        let (path, namespace) = located?;
+        proposal.key = self.key_of(manifest, &namespace);
+        proposal.namespace = namespace;
+        let live = self.admin.get(&path).await?;
+        if delete {
+            proposal.action = deletion(manifest, live.as_ref());
+            return Ok(());
+        }
+        let stored = match self.apply(path, manifest).await {
+            // Its namespace does not exist yet, so it is tried in one that does, under a name that is free there.
+            Err(error) if error.lacks_namespace() && self.new_namespaces.contains(&proposal.namespace) => {
+                let mut moved = Manifest::new(manifest.object.clone());
+                moved.object["metadata"]["namespace"] = "default".into();
+                moved.object["metadata"]["name"] = format!("dry-run-{}", uuid::Uuid::new_v4().simple()).into();
+                let (path, _) = self.discovery.locate(&self.admin, &moved).await?;
+                self.apply(path, &moved).await?
+            }
+            applied => applied?,
+        };
+        if manifest.kind() == Kind::Namespace.name() {
+            self.new_namespaces.insert(manifest.name().into());
+        } else if let Ok(CustomResourceDefinition { spec, .. }) = CustomResourceDefinition::deserialize(&stored) {
+            self.new_kinds.insert((spec.group, spec.names.kind));
+        }
+        proposal.compare(live.as_ref(), &stored);
+        Ok(())
+    }
+
+    async fn try_space(&mut self, manifest: &Manifest, delete: bool, proposal: &mut Proposal) -> Result<(), Error> {
+        let key = match manifest.name().parse::<DnsLabel>() {
+            Ok(name) => Key::local(&self.plane, Kind::Namespace, &name),
+            Err(error) => {
+                proposal.refuse(error);
+                return Ok(());
+            }
+        };
+        let namespace = self.admin.get(&Path::from(&key)).await?;
+        (proposal.key, proposal.namespace) = (Some(key), String::new());
+        match namespace {
+            namespace if delete => {
+                let is_space = |namespace: &Value| Space::from_platform(namespace).is_ok_and(|it| it.is_space());
+                proposal.action = deletion(manifest, namespace.filter(is_space).as_ref());
+            }
+            None => {
+                let (path, _) = self.discovery.locate(&self.admin, manifest).await?;
+                match self.apply(path, manifest).await {
+                    Err(invalid) if matches!(invalid.code(), Some(400 | 422)) => proposal.refuse(invalid),
+                    // Any other refusal depends on accounts and clusters, which earlier manifests may be about to
+                    // change. The simulation decides those.
+                    _ => {
+                        self.new_namespaces.insert(manifest.name().into());
+                        proposal.compare(None, &manifest.object);
+                    }
+                }
+            }
+            Some(namespace) => match berth_views::preview::edit(&namespace, &manifest.object) {
+                Ok(edit) => {
+                    let [old, new] = [edit.old_metadata, edit.new_metadata].map(|it| json!({"metadata": it}));
+                    proposal.compare(Some(&old), &new);
+                    proposal.body = edit.patch;
+                }
+                Err(refusal) => proposal.refuse(refusal),
+            },
+        }
+        Ok(())
+    }
+
+    /// Returns what the plane would store.
+    async fn apply(&self, path: Path, manifest: &Manifest) -> Result<Value, Error> {
+        let publisher = self.admin.as_bus_user(&DnsLabel::fixed(ADMIN));
+        Ok(publisher.apply(&path.with("dryRun", "All"), &manifest.object).await?.1)
+    }
+
+    /// The key of a manifest's object, if the services read its kind in this plane.
+    fn key_of(&self, manifest: &Manifest, namespace: &str) -> Option<Key> {
+        let is_its_kind = |kind: &&Kind| kind.name() == manifest.kind() && kind.api_version() == manifest.api_version();
+        match Kind::stored_in(&self.plane).iter().find(is_its_kind)? {
+            Kind::RoleBinding => MemberBindingSpec::key(namespace, manifest.name()).ok(),
+            kind => Key::new(&self.plane, *kind, namespace, manifest.name()).ok(),
+        }
+    }
+}
+
+/// A manifest that was exported with a uid deletes only that object, and not a later one of the same name.
+fn deletion(manifest: &Manifest, live: Option<&Value>) -> Action {
+    let is_meant = |live: &Value| manifest.uid.as_deref().is_none_or(|uid| live.uid() == Some(uid));
+    if live.is_some_and(is_meant) { Action::Delete } else { Action::Unchanged }
+}
