@@ -135,9 +135,11 @@ export function detail({ explanation, tree }) {
   const { cause, remedy, chain, passedOver, blockers, dangling } = explanation;
   // A remedy has its commands between backticks, so every second piece is code.
   const advice = `${remedy}`.split("`").map((text, at) => (at % 2 ? el("code", "", text) : text));
-  const verdict = cause
-    ? el("div", "verdict", el("h3", "", "Cause"), el("p", "", cause), el("h3", "", "Remedy"), el("p", "", ...advice))
-    : el("div", "verdict well", el("p", "", "Nothing holds it up."));
+  /** @param {string} heading @param {...(string | Node)} text */
+  const section = (heading, ...text) => [el("h3", "", heading), el("p", "", ...text)];
+  const diagnosis = cause
+    ? el("div", "diagnosis", ...section("Cause", cause), ...section("Remedy", ...advice))
+    : el("div", "diagnosis healthy", el("p", "", "Nothing holds it up."));
   const steps = chain.map(({ title, state }) =>
     el("li", "", el("span", "node", el("strong", "", title), badge(state)), el("p", "quiet", state.message)),
   );
@@ -145,7 +147,7 @@ export function detail({ explanation, tree }) {
   const list = (heading, lines) =>
     lines.length ? [el("h3", "", heading), el("ul", "lines", ...lines.map((line) => el("li", "", line)))] : [];
   return [
-    verdict,
+    diagnosis,
     el("h3", "", "Status"),
     el("ol", "steps", ...steps),
     ...list("Passed over", passedOver),

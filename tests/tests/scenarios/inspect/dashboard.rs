@@ -75,7 +75,7 @@ async fn the_page_follows_the_fleet_and_keeps_text_as_text() {
     }
     browser.shows("#waiting [data-object*=marked]", MARKUP).await;
     browser.click("#waiting [data-object*=marked]").await;
-    browser.shows("dialog[open] .verdict", MARKUP).await;
+    browser.shows("dialog[open] .diagnosis", MARKUP).await;
     assert_eq!(
         browser.evaluate("[window.ran, document.querySelectorAll('#injected, [src=x]').length]").await,
         json!([null, 0])
@@ -148,7 +148,7 @@ async fn keyboard(browser: &mut Browser) {
     browser.shows("#waiting h2", "1 of 2").await;
     browser.press("ArrowDown").await;
     browser.press("Enter").await;
-    browser.shows("dialog[open] .verdict", "Mend the driver").await;
+    browser.shows("dialog[open] .diagnosis", "Mend the driver").await;
     browser.shows("dialog[open] .tree", "ProviderConfig gpu").await;
     browser.screenshot("detail").await;
     browser.press("Escape").await;
