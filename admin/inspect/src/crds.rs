@@ -1,10 +1,10 @@
-//! Reads short names and table columns from Berth's CRDs, so that `berth get` agrees with `kubectl get`.
+//! Reads facts about each kind from its CRD, so that `berth get` agrees with `kubectl get` and knows every new kind.
 
 use std::sync::LazyLock;
 
 use berth_model::{DnsLabel, Kind, crd};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinitionNames,
+    CustomResourceColumnDefinition, CustomResourceDefinitionNames, CustomResourceSubresources,
 };
 use serde::Deserialize;
 
@@ -25,6 +25,8 @@ struct CrdSpec {
 struct CrdVersion {
     #[serde(default)]
     additional_printer_columns: Vec<CustomResourceColumnDefinition>,
+    #[serde(default)]
+    subresources: CustomResourceSubresources,
 }
 
 fn spec(kind: Kind) -> Option<&'static CrdSpec> {
@@ -37,6 +39,11 @@ fn spec(kind: Kind) -> Option<&'static CrdSpec> {
 /// A kind's short names, such as `cr`.
 pub(crate) fn short_names(kind: Kind) -> &'static [String] {
     spec(kind).and_then(|spec| spec.names.short_names.as_deref()).unwrap_or_default()
+}
+
+/// Whether a kind has a CRD without a status, as Template has.
+pub(crate) fn lacks_status(kind: Kind) -> bool {
+    spec(kind).and_then(|spec| spec.versions.first()).is_some_and(|version| version.subresources.status.is_none())
 }
 
 /// A kind's `additionalPrinterColumns`.

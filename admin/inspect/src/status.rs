@@ -1,9 +1,12 @@
 //! Reduces the status of an object of any kind to one form, in the manner of kstatus.
 
-use berth_model::{Any, Key, Kind, Object, Spec, Time, kinds::*, well_known};
+use berth_model::{Any, Key, Kind, Reason, Time, kinds::*, well_known};
 use serde::Serialize;
 
-use crate::fleet::Fleet;
+use crate::{
+    crds,
+    fleet::{Fleet, is_listed},
+};
 
 /// Whether an object needs attention. The worst sorts first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -45,29 +48,25 @@ impl ObjectStatus {
     /// The status of an object of any kind.
     pub fn of(object: &Any) -> Self {
         let mut status = match object {
-            Any::ClusterRequest(object) => from_conditions(object),
-            Any::AccessRequest(object) => from_conditions(object),
-            Any::Cluster(object) => from_conditions(object),
-            Any::ProviderConfig(object) => from_conditions(object),
-            Any::Access(object) => from_conditions(object),
-            Any::AccessPolicy(object) => from_conditions(object),
-            Any::AccessApproval(object) => from_conditions(object),
-            Any::Account(object) => from_conditions(object),
-            Any::AccountQuota(object) => from_conditions(object),
-            Any::TemplateInstance(object) => from_conditions(object),
-            Any::Bundle(object) => from_conditions(object),
-            Any::Delivery(object) => from_conditions(object),
-            Any::Namespace(object) if object.is_space() => from_conditions(object),
-            Any::SchedulerConfig(object) if object.key == SchedulerConfigSpec::key() => from_conditions(object),
-            Any::SchedulerConfig(_) => Self::new(Health::Stuck, "Unused", "only the one named default counts"),
             Any::Plane(plane) if plane.spec.synced => Self::new(Health::Fine, "Synced", ""),
             Any::Plane(plane) => Self::new(Health::Stuck, "Not synced", &*plane.spec.message),
-            _ => Self::default(),
+            Any::SchedulerConfig(config) if config.key != SchedulerConfigSpec::key() => {
+                Self::new(Health::Stuck, "Unused", "only the one named default counts")
+            }
+            // No controller reports on these, so they must not look as if they were waiting for one.
+            Any::Worker(_) => Self::default(),
+            _ if !is_listed(object) || crds::lacks_status(object.key().kind()) => Self::default(),
+            _ => from_conditions(object),
         };
         if object.meta().is_deleting() {
             (status.health, status.phase) = (status.health.min(Health::Waiting), "Terminating".into());
         }
         status
+    }
+
+    /// Whether its `Ready` condition gives this reason.
+    pub fn has_reason(&self, reason: Reason) -> bool {
+        self.reason == reason.as_str()
     }
 
     /// The phase and the message in one line.
@@ -80,15 +79,15 @@ impl ObjectStatus {
     }
 }
 
-fn from_conditions<S: Spec>(object: &Object<S>) -> ObjectStatus {
-    let status = &object.status;
+fn from_conditions(object: &Any) -> ObjectStatus {
+    let status = object.status();
     // A provider that is not Berth's may set a phase and no conditions.
     let is_ready = status.is_ready()
         || status.readiness().is_none() && [phase::GRANTED, cluster_phase::READY].contains(&&*status.phase);
-    let is_reconciling = status.conditions.iter().any(|condition| condition.aspect == "Reconciling");
+    let is_up_to_date = status.observed_generation == object.meta().generation;
     let health = if status.is_stalled() {
         Health::Stuck
-    } else if is_ready && !is_reconciling && object.is_observed() {
+    } else if is_ready && is_up_to_date && !status.is_reconciling() {
         Health::Fine
     } else {
         Health::Waiting
@@ -156,6 +155,14 @@ mod tests {
         assert_eq!(status_of(json!({"generation": 2}), &ready).health, Health::Waiting);
         let deleted = status_of(json!({"deletionTimestamp": "2026-01-01T00:00:00Z"}), &ready);
         assert_eq!((deleted.health, &*deleted.summary()), (Health::Waiting, "Terminating: assigned"));
+    }
+
+    #[test]
+    fn only_a_kind_with_a_status_waits_for_one() {
+        for (kind, health) in [(Kind::Bundle, Health::Waiting), (Kind::ClusterProfile, Health::Fine)] {
+            let key = key("platform", kind, "a");
+            assert_eq!(fleet([(key.clone(), json!({}))]).status(&key).health, health, "{kind:?}");
+        }
     }
 
     #[test]

@@ -71,7 +71,7 @@ impl Columns {
         }
         if resource_type == ResourceType::Orphans {
             cells.push(("Message", Cell::Annotation(ORPHANED)));
-        } else if !matches!(kind, Some(Kind::ClusterProfile | Kind::Template)) {
+        } else if !kind.is_some_and(crds::lacks_status) {
             cells.extend([("Ready", Cell::ReadyStatus), ("Message", Cell::ReadyMessage)]);
         }
         Self { cells, is_wide }

@@ -1,7 +1,7 @@
 //! Finds what the deletion of an object waits for.
 
 use berth_model::{
-    Any, Key, Kind,
+    Any, Key, Kind, Reason,
     kinds::*,
     references::{Resolved, Target},
     well_known,
@@ -132,7 +132,7 @@ fn teardown(fleet: &Fleet, cluster: &Cluster) -> Finding {
         Some(Finding::Root(RootCause { cause, remedy })) => {
             root(cause, format!("{remedy}. {}", force_delete_hint(&cluster.key)))
         }
-        _ if cluster.status.reason() == "DriverFailed" || cluster.is_broken() => failed_cluster(cluster),
+        _ if cluster.status.reason() == Reason::DriverFailed || cluster.is_broken() => failed_cluster(cluster),
         _ => conditions::examine(fleet, &cluster.key),
     }
 }

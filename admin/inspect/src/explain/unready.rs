@@ -2,7 +2,7 @@
 
 use berth_bus::Role;
 use berth_model::{
-    Any, Key, Kind,
+    Any, Key, Kind, Reason,
     kinds::*,
     references::{Resolved, Target, Tie, references},
     well_known,
@@ -26,7 +26,7 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
     let kind_specific = match object {
         _ if status.health != Health::Fine && object.meta().is_ignored() => Some(paused(key)),
         Any::ClusterRequest(request) => cluster_request(fleet, request, &status),
-        Any::AccessRequest(_) if status.phase == phase::DENIED || status.reason == "AwaitingApproval" => {
+        Any::AccessRequest(_) if status.phase == phase::DENIED || status.has_reason(Reason::AwaitingApproval) => {
             Some(conditions::examine(fleet, key))
         }
         Any::AccessRequest(request) if status.health != Health::Fine => access_request(fleet, request),
@@ -88,7 +88,7 @@ fn blocking_object(fleet: &Fleet, object: &Any, status: &ObjectStatus) -> Option
         (Kind::AccessRequest, Any::Access(_)) | (Kind::Account, Any::Namespace(_)) => true,
         (Kind::Namespace, Any::TemplateInstance(_)) => true,
         (_, Any::Delivery(delivery)) => {
-            key.kind() != Kind::Cluster || status.reason == WAITING_FOR_BUNDLES && delivery.spec.space.is_none()
+            key.kind() != Kind::Cluster || status.has_reason(Reason::WaitingForBundles) && delivery.spec.space.is_none()
         }
         _ => false,
     };
@@ -134,7 +134,7 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
     if is_outdated {
         return Some(Finding::WaitsFor(config.key.clone()));
     }
-    let most = settings.purpose_mappings.get(purpose)?.max_clusters.filter(|_| status.reason == "Queued")?;
+    let most = settings.purpose_mappings.get(purpose)?.max_clusters.filter(|_| status.has_reason(Reason::Queued))?;
     Some(service_down(fleet, Kind::ClusterRequest).unwrap_or_else(|| {
         root(
             format!(
