@@ -141,7 +141,7 @@ async fn unmanaged_clusters(home: &Home, selection: &Selection) -> Vec<Item> {
     if !list::includes_unmanaged(selection) {
         return vec![];
     }
-    let clusters = crate::commands::recover::strays(home).await.unwrap_or_else(|error| {
+    let clusters = berth_recover::unmanaged::list(home).await.unwrap_or_else(|error| {
         ui::waiting(format!("real clusters that no Cluster names are not listed: {error:#}"));
         vec![]
     });

@@ -1,17 +1,15 @@
-//! `berth backup`.
+//! `berth backup` and `berth restore`.
 
 use std::{
     io::{IsTerminal, Read, Write},
     path::{Path, PathBuf},
-    process::Stdio,
 };
 
 use anyhow::{Context as _, ensure};
-use berth_host::{Archive, ControlPlane, Entry, SavedPlane, files};
-use berth_model::DnsLabel;
+use berth_install::Home;
+use berth_recover::{backup, restore};
 
 use crate::ui;
-use berth_install::{Home, Hosting, Settings, compose::Project};
 
 /// Save the planes that Berth runs itself, while it serves or is stopped
 ///
@@ -23,81 +21,62 @@ pub struct Backup {
     file: PathBuf,
 }
 
-/// The files that cannot be made again, by their paths in the state folder.
-pub fn kept_files(settings: &Settings) -> Vec<PathBuf> {
-    let home = Home { folder: PathBuf::new() };
-    let mut paths = ["settings.json", "host-id", "bus/ca.json"].map(PathBuf::from).to_vec();
-    for (plane, hosting) in &settings.planes {
-        match hosting {
-            Hosting::Own => paths.extend(ControlPlane::IDENTITY.map(|name| server_file(plane, name))),
-            Hosting::External => paths.push(home.watcher_kubeconfig(plane)),
-        }
-    }
-    paths.extend(settings.users.keys().map(|user| home.user_folder(user).join("kubeconfig")));
-    paths
-}
-
-/// The path, in the state folder, of a file of a plane's servers.
-pub fn server_file(plane: &DnsLabel, name: &str) -> PathBuf {
-    Home { folder: PathBuf::new() }.plane_folder(plane).join("server").join(name)
-}
-
 impl Backup {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let (is_stdout, name) = (self.file == Path::new("-"), self.file.display());
         ensure!(!is_stdout || !std::io::stdout().is_terminal(), "a backup holds credentials. Send it to a file");
-        ensure!(is_stdout || is_replaceable(&self.file), "{name} exists and is not a backup. Choose another name");
-        let bytes = match Project::of(home).await? {
-            Some(project) => {
-                let mut command = project.berth();
-                let output = command.args(["backup", "-"]).stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-                let output = output.wait_with_output().await?;
-                ensure!(output.status.success(), "the backup failed in the plane's container");
-                Archive::from_bytes(&output.stdout).context("what the plane's container sent cannot be used")?;
-                output.stdout
-            }
-            None => take(home).await?.to_bytes(),
-        };
+        ensure!(
+            is_stdout || backup::may_overwrite(&self.file),
+            "{name} exists and is not a backup. Choose another name"
+        );
+        let bytes = backup::create(home).await?;
         if is_stdout {
             let mut stdout = std::io::stdout();
             return stdout.write_all(&bytes).and_then(|()| stdout.flush()).context("cannot write to stdout");
         }
-        files::write(&self.file, &bytes)?;
+        berth_host::files::write(&self.file, &bytes)?;
         ui::done(format!("wrote {name}, {} kB. It holds every credential: keep it safe", bytes.len().div_ceil(1000)));
         Ok(())
     }
 }
 
-/// A slip of the hand must not overwrite anything but an older backup.
-fn is_replaceable(file: &Path) -> bool {
-    let mut start = Vec::new();
-    let mut read = || std::fs::File::open(file).and_then(|file| file.take(64).read_to_end(&mut start));
-    !file.exists() || file.is_file() && read().is_ok() && (start.is_empty() || Archive::is_recognized(&start))
+/// Put the planes back as a backup has them, and start Berth
+///
+/// Clusters keep running. What was made after the backup is kept, and `berth get orphans` lists it. Without --yes,
+/// the file is only checked.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  berth restore berth.backup --yes\n  gpg -d berth.backup.gpg | berth restore - --yes"
+)]
+pub struct Restore {
+    /// A file of `berth backup`, or - for stdin
+    file: PathBuf,
+    /// Do it
+    #[arg(short, long)]
+    yes: bool,
+    /// Discard the events that wait on the bus, in place of applying them to the restored planes
+    #[arg(long)]
+    drop_events: bool,
+    /// Go on even if the backup is another installation's, and this one has clusters
+    #[arg(long)]
+    replace: bool,
 }
 
-async fn take(home: &Home) -> anyhow::Result<Archive> {
-    let (_lock, settings) = home.open()?;
-    let mut archive = Archive { time: chrono::Utc::now().timestamp(), ..Archive::default() };
-    let mut planes: Vec<_> = settings.planes.iter().collect();
-    // The platform plane last, so that it has the cluster of every request that a tenant plane shows as granted.
-    planes.sort_by_key(|(plane, _)| plane.is_platform());
-    for (plane, hosting) in planes {
-        if *hosting == Hosting::External {
-            ui::waiting(format!("plane {plane} is not run by Berth, and needs a backup of its own"));
-            continue;
+impl Restore {
+    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+        let (name, mut bytes) = (self.file.display().to_string(), Vec::new());
+        match self.file == Path::new("-") {
+            true => std::io::stdin().read_to_end(&mut bytes),
+            false => std::fs::File::open(&self.file).and_then(|mut file| file.read_to_end(&mut bytes)),
         }
-        let (servers, about) = (home.control_plane(plane), || format!("cannot save plane {plane}"));
-        let kubernetes = servers.version()?.context("it has never served").with_context(about)?;
-        let entries = servers.read_store().await.with_context(about)?;
-        ensure!(!entries.is_empty(), "{}: its store is empty", about());
-        ui::acting(format!("saving {} objects of plane {plane}", entries.len()));
-        archive.planes.push(SavedPlane { name: plane.to_string(), kubernetes, entries });
+        .with_context(|| format!("cannot read {name}"))?;
+        let backup = restore::Backup::parse(&name, &bytes)?;
+        let (planes, time) = (backup.plane_names(), backup.time());
+        ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
+        let options = restore::Options { drop_events: self.drop_events, replace: self.replace };
+        if restore::run(home, backup, options, crate::commands::up::Up::default().run(home)).await? {
+            ui::done(format!("restored as of {time}. `berth get orphans` lists what was made since"));
+        }
+        Ok(())
     }
-    ensure!(!archive.planes.is_empty(), "Berth runs no plane itself, so there is nothing to save");
-    for path in kept_files(&settings).into_iter().filter(|path| home.folder.join(path).exists()) {
-        let value =
-            std::fs::read(home.folder.join(&path)).with_context(|| format!("cannot read {}", path.display()))?;
-        archive.files.push(Entry { key: path.into_os_string().into_encoded_bytes(), value });
-    }
-    Ok(archive)
 }

@@ -1,33 +1,21 @@
-//! The commands that check, save and mend an installation.
+//! The commands that diagnose, back up and repair an installation. `berth_recover` does their work.
 
-mod adopt;
 mod backup;
-mod confirm;
-mod destroy;
-mod doctor;
-mod force;
-mod logs;
-mod operator;
-mod orphan;
-mod restore;
-mod rewind;
-mod saved;
-mod strays;
-
-pub use strays::strays;
+mod diagnose;
+mod repair;
 
 use berth_install::Home;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Doctor(doctor::Doctor),
-    Logs(logs::Logs),
+    Doctor(diagnose::Doctor),
+    Logs(diagnose::Logs),
     Backup(backup::Backup),
-    Restore(restore::Restore),
-    Confirm(confirm::Confirm),
-    Adopt(adopt::Adopt),
-    Destroy(destroy::Destroy),
-    ForceDelete(force::ForceDelete),
+    Restore(backup::Restore),
+    Confirm(repair::Confirm),
+    Adopt(repair::Adopt),
+    Destroy(repair::Destroy),
+    ForceDelete(repair::ForceDelete),
 }
 
 impl Command {

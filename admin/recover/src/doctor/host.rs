@@ -1,4 +1,4 @@
-//! What this host shows: programs, processes, ports and files.
+//! Checks this host: programs, processes, ports and credential files.
 
 use std::{
     net::Ipv4Addr,
@@ -9,24 +9,18 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{Daemon, check_free, find_program, lifetime};
-use berth_model::{DnsLabel, version};
+use berth_install::{Home, Settings, bus, processes, renewal};
+use berth_model::DnsLabel;
 use chrono::Utc;
 
-use super::Findings;
-use berth_install::{Home, Settings, bus, processes, renewal};
+use super::{report::Report, version::at_least};
 
-const WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
+/// A certificate is reported once it has less than this left, or less than a twelfth of its lifetime if that is shorter.
+/// It should have been renewed well before.
+const EXPIRY_WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
 
-/// Fails if the first version number in a text is below the least that Berth works with.
-pub fn at_least(text: &str, least: [u32; 2]) -> anyhow::Result<String> {
-    let numbers = text.split_whitespace().filter(|word| word.contains('.')).find_map(version::numbers);
-    let numbers = numbers.context("it does not say its version")?;
-    let found = numbers.iter().map(u32::to_string).collect::<Vec<_>>().join(".");
-    ensure!(numbers[..] >= least[..], "{found} is too old: Berth needs {}.{}", least[0], least[1]);
-    Ok(found)
-}
-
-pub fn programs(findings: &mut Findings, settings: Option<&Settings>) {
+/// Checks that the servers' programs are installed and new enough. Without settings, all of them are needed.
+pub fn programs(report: &mut Report, settings: Option<&Settings>) {
     let runs_bus = settings.is_none_or(|settings| settings.external_bus.is_none());
     let runs_planes = settings.is_none_or(|settings| settings.own_planes().next().is_some());
     let needed = [
@@ -35,22 +29,19 @@ pub fn programs(findings: &mut Findings, settings: Option<&Settings>) {
         ("kube-apiserver", [1, 33], runs_planes),
         ("kube-controller-manager", [1, 33], runs_planes),
     ];
-    for (name, least, _) in needed.into_iter().filter(|(_, _, is_needed)| *is_needed) {
+    for (name, oldest, _) in needed.into_iter().filter(|(_, _, is_needed)| *is_needed) {
         let check = || {
             let program = find_program(name).ok().context("it is neither in BERTH_TOOLS nor on PATH")?;
             let output = Command::new(&program).arg("--version").output().context("it cannot be run")?;
-            let found = at_least(&String::from_utf8_lossy(&output.stdout), least);
+            let found = at_least(&String::from_utf8_lossy(&output.stdout), oldest);
             Ok(format!("{}, at {}", found.with_context(|| program.display().to_string())?, program.display()))
         };
-        findings.note(
-            format!("program {name}"),
-            check(),
-            "Run `berth install-tools`, or put a newer one in BERTH_TOOLS",
-        );
+        report.add(format!("program {name}"), check(), "Run `berth install-tools`, or put a newer one in BERTH_TOOLS");
     }
 }
 
-pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings) {
+/// Checks that each server runs and has its port, and that each service is ready.
+pub async fn processes(report: &mut Report, home: &Home, settings: &Settings) {
     let mut servers: Vec<(Daemon, _)> = Vec::new();
     if settings.external_bus.is_none() {
         let address = settings.ports.get(bus::SERVER).map(|port| (settings.listen.address, *port));
@@ -61,10 +52,10 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
         let address = own.address().ok().flatten();
         servers.extend([(own.etcd, None), (own.api_server, address), (own.controllers, None)]);
     }
-    let remedy = |daemon: &Daemon| format!("Run `berth up`. `berth logs {}` has its last words", daemon.name);
+    let remedy = |daemon: &Daemon| format!("Run `berth up`. `berth logs {}` shows why it stopped", daemon.name);
     let runs = |daemon: &Daemon| daemon.pid().map(|pid| format!("runs as {pid}")).context("it is not running");
     for (daemon, address) in servers {
-        let is_running = findings.note(format!("process {}", daemon.name), runs(&daemon), &remedy(&daemon));
+        let is_running = report.add(format!("process {}", daemon.name), runs(&daemon), &remedy(&daemon));
         let Some((address, port)) = address else { continue };
         let state = match (is_running, check_free(address, port).is_ok()) {
             (true, false) => Ok(format!("{} listens", daemon.name)),
@@ -73,7 +64,7 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
             (false, false) => Err(anyhow::anyhow!("another program has taken it from {}", daemon.name)),
         };
         let remedy = format!("Stop what `ss -ltnp 'sport = :{port}'` shows, if anything, and run `berth up`");
-        findings.note(format!("port {port}"), state, &remedy);
+        report.add(format!("port {port}"), state, &remedy);
     }
     for process in processes::wanted(home, settings) {
         let daemon = &process.daemon;
@@ -82,25 +73,26 @@ pub async fn processes(findings: &mut Findings, home: &Home, settings: &Settings
             processes::ask_ready((Ipv4Addr::LOCALHOST, *port).into()).await.context("it is not ready")?;
             Ok(format!("{runs}, and is ready"))
         };
-        findings.note(format!("process {}", daemon.name), check.await, &remedy(daemon));
+        report.add(format!("process {}", daemon.name), check.await, &remedy(daemon));
     }
 }
 
-pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Settings>) {
+/// Checks that no certificate is about to expire, and that other users cannot read the credentials.
+pub fn credentials(report: &mut Report, home: &Home, settings: Option<&Settings>) {
     let mut all =
         settings.map_or(vec![home.kubeconfig(&DnsLabel::platform())], |settings| renewal::files(home, settings));
     let name = |file: &Path| file.strip_prefix(&home.folder).unwrap_or(file).display().to_string();
 
-    let (mut ends, start) = (Vec::new(), findings.start);
+    let (mut ends, start) = (Vec::new(), report.start_remedy);
     for file in &all {
-        match end_of(file) {
+        match expiry_of(file) {
             Ok(end) => ends.extend(end.map(|end| (end, name(file)))),
-            Err(error) => _ = findings.note(format!("credential {}", name(file)), Err(error), start),
+            Err(error) => _ = report.add(format!("credential {}", name(file)), Err(error), start),
         }
     }
     if let Some((end, first)) = ends.iter().min() {
         let message = format!("{} are in date; the first to end is {first}, at {}", ends.len(), end.format("%FT%TZ"));
-        findings.note("certificates", Ok(message), start);
+        report.add("certificates", Ok(message), start);
     }
 
     all.extend([home.bus_context(), home.folder.join("settings.json")]);
@@ -110,15 +102,18 @@ pub fn credentials(findings: &mut Findings, home: &Home, settings: Option<&Setti
         true => Ok("only their owner can read the credentials".into()),
         false => Err(anyhow::anyhow!("others may read {}", open.join(", "))),
     };
-    findings.note("file modes", private, &format!("Run `chmod -R go= '{}'`", home.folder.display()));
+    report.add("file modes", private, &format!("Run `chmod -R go= '{}'`", home.folder.display()));
 }
 
-/// When a file's certificate ends; `None` if it has none. It fails if its renewal is long overdue.
-fn end_of(file: &Path) -> anyhow::Result<Option<berth_model::Time>> {
+/// When the certificate in a file expires; `None` if there is none. Fails if it has expired, or soon will.
+fn expiry_of(file: &Path) -> anyhow::Result<Option<berth_model::Time>> {
     let Some(pem) = renewal::certificate_in(file)? else { return Ok(None) };
-    let (made, end) = lifetime::span(&pem).context("it holds no certificate")?;
+    let (issued, end) = lifetime::span(&pem).context("it holds no certificate")?;
     let (left, when) = (end - Utc::now(), end.format("%FT%TZ"));
     ensure!(left > chrono::TimeDelta::zero(), "its certificate ended at {when}");
-    ensure!(left > ((end - made) / 12).min(WARNING), "its certificate ends at {when}, and has not been renewed");
+    ensure!(
+        left > ((end - issued) / 12).min(EXPIRY_WARNING),
+        "its certificate ends at {when}, and has not been renewed"
+    );
     Ok(Some(end))
 }
