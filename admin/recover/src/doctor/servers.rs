@@ -7,7 +7,7 @@ use berth_bus::{Bus, subjects};
 use berth_install::{Home, Hosting, Settings, compose::bus::read_context, processes};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
-    DnsLabel, Kind, brake, duration,
+    DnsLabel, Kind, Reason, brake, duration,
     kinds::{ClusterSpec, ProviderConfigSpec, VERSION, VIEWS},
 };
 use k8s_openapi::{apimachinery::pkg::version::Info, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
@@ -104,7 +104,7 @@ async fn views(api: &Api) -> anyhow::Result<String> {
 /// Checks that the brake, which guards against mass deletion, holds no cluster.
 async fn brake_is_off(api: &Api) -> anyhow::Result<String> {
     let clusters = objects::list_valid::<ClusterSpec>(api).await?;
-    let held = clusters.iter().filter(|cluster| cluster.status.reason() == brake::BRAKED).count();
+    let held = clusters.iter().filter(|cluster| cluster.status.reason() == Reason::Braked).count();
     ensure!(held == 0, "it holds {held} deleted clusters until someone confirms");
     Ok("it holds no cluster".into())
 }

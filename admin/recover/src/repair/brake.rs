@@ -1,7 +1,7 @@
 //! Releases the brake, which holds deleted clusters back from destruction when unusually many are deleted at once.
 
 use anyhow::ensure;
-use berth_model::{brake, kinds::Cluster};
+use berth_model::{Reason, brake, kinds::Cluster};
 use serde_json::json;
 
 use super::{admin::Admin, object_name::ObjectName};
@@ -9,7 +9,7 @@ use super::{admin::Admin, object_name::ObjectName};
 /// The clusters that the brake holds.
 pub async fn held_clusters(admin: &Admin<'_>) -> anyhow::Result<Vec<Cluster>> {
     let mut clusters: Vec<Cluster> = admin.list(admin.namespace()).await?;
-    clusters.retain(|cluster| cluster.status.reason() == brake::BRAKED);
+    clusters.retain(|cluster| cluster.status.reason() == Reason::Braked);
     Ok(clusters)
 }
 

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, bail, ensure};
-use berth_bus::events::Action;
-use berth_kube::{Api, Resource};
-use berth_model::{DnsLabel, Kind, kinds::*, manifest, names, well_known};
-use serde_json::json;
-use tokio::time::{Instant, sleep};
-
-use super::lease::{Lease, LeaseArgs};
-use crate::ui::{self, Output};
+use anyhow::ensure;
+use berth_client::{GrantFilter, Platform, Review};
 use berth_install::Home;
+use berth_model::{
+    DnsLabel,
+    kinds::{Access, AccessSpec, Oidc, phase},
+};
+use serde::Serialize;
+
+use crate::{
+    client::{RequestArgs, connect_platform},
+    ui::{self, Output},
+};
 
 /// See, approve, deny and revoke access
 #[derive(clap::Subcommand)]
@@ -27,12 +30,12 @@ pub enum AccessCommand {
     },
     /// Approve an AccessRequest as it now stands
     #[command(after_help = "Example:\n  berth access approve debug --namespace payments --reason \"incident 42\"")]
-    Approve(Judge),
+    Approve(Decision),
     /// Deny an AccessRequest that waits for approval
     #[command(
         after_help = "Example:\n  berth access deny debug --namespace payments --reason \"ask for view instead\""
     )]
-    Deny(Judge),
+    Deny(Decision),
     /// End grants and delete their AccessRequests, by request, cluster or namespace
     #[command(
         after_help = "Examples:\n  berth access revoke debug --namespace payments\n  berth access revoke --cluster prod-eu --reason \"a laptop was lost\""
@@ -68,7 +71,7 @@ pub struct Filter {
 }
 
 #[derive(clap::Args)]
-pub struct Judge {
+pub struct Decision {
     /// The AccessRequest's name
     name: String,
     /// Fail unless the request still has this digest, which its status shows
@@ -78,218 +81,118 @@ pub struct Judge {
     #[arg(long, default_value = "")]
     reason: String,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
 impl AccessCommand {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::List { filter, output } => list(&filter.grants(&filter.connect(home).await?).await?, output),
-            Self::Approve(judge) => judge.run(home, Ruling::Approve).await,
-            Self::Deny(judge) => judge.run(home, Ruling::Deny).await,
-            Self::Revoke { name, filter, reason, timeout } => revoke(home, name, filter, reason, timeout).await,
+            Self::List { filter, output } => {
+                let (platform, filter) = filter.connect(home).await?;
+                print_grants(&platform.grants(&filter).await?, output)
+            }
+            Self::Approve(decision) => decision.run(home, true).await,
+            Self::Deny(decision) => decision.run(home, false).await,
+            Self::Revoke { name, filter, reason, timeout } => {
+                ensure!(
+                    name.is_some() || filter.cluster.is_some() || filter.namespace.is_some(),
+                    "say what to revoke: a request's name, --cluster or --namespace"
+                );
+                let (platform, mut filter) = filter.connect(home).await?;
+                // A name means one request, and must not match others of that name in other namespaces or planes.
+                if name.is_some() {
+                    filter.namespace.get_or_insert(DnsLabel::fixed("default"));
+                    filter.plane.get_or_insert(DnsLabel::platform());
+                }
+                filter.name = name;
+                let count = platform.with_timeout(timeout).revoke(&filter, &reason).await?;
+                ui::done(format!("grants revoked: {count}"));
+                Ok(())
+            }
         }
     }
 }
 
 impl Filter {
-    async fn connect(&self, home: &Home) -> anyhow::Result<Api> {
-        home.admin(&DnsLabel::platform(), self.kubeconfig.as_deref()).await
-    }
-
-    async fn grants(&self, api: &Api) -> anyhow::Result<Vec<Access>> {
-        let mut grants = Vec::new();
-        for object in api.list(&Resource::from(Kind::Access).within("")).await? {
-            grants.push(Access::from_platform(&object)?);
-        }
-        grants.retain(|access| {
-            let is = |wanted: &Option<DnsLabel>, name: &str| wanted.as_deref().is_none_or(|wanted| wanted == name);
-            !access.spec.is_home()
-                && self
-                    .cluster
-                    .as_ref()
-                    .is_none_or(|wanted| access.cluster_key().is_some_and(|key| Ref::from(&key).is_called(wanted)))
-                && is(&self.namespace, &access.spec.request.namespace)
-                && is(&self.plane, &access.spec.request.plane)
-        });
-        Ok(grants)
+    async fn connect(self, home: &Home) -> anyhow::Result<(Platform, GrantFilter)> {
+        let mut filter = GrantFilter::default();
+        (filter.cluster, filter.namespace, filter.plane) = (self.cluster, self.namespace, self.plane);
+        Ok((connect_platform(home, self.kubeconfig.as_deref()).await?, filter))
     }
 }
 
-fn list(grants: &[Access], output: Output) -> anyhow::Result<()> {
-    let state = |access: &Access| {
-        if access.meta.is_deleting() {
-            "Revoking".into()
-        } else if access.status.phase.is_empty() {
-            phase::PENDING.into()
-        } else {
-            access.status.phase.clone()
-        }
-    };
-    if output == Output::Json {
-        let items: Vec<_> = grants.iter().map(|access| json!({"namespace": access.key.namespace(), "name": access.key.name(), "state": state(access), "spec": access.spec})).collect();
-        return ui::data(format!("{:#}", json!({"items": items})));
-    }
-    let mut rows = vec![["CLUSTER", "PLANE", "REQUEST", "USER", "RIGHTS", "POLICY", "ENDS", "STATE"].map(String::from)];
-    for access in grants {
-        let AccessSpec { cluster, request, token, oidc, policy, expires_at, .. } = &access.spec;
-        let rights = token.clone().or_else(|| oidc.as_ref().map(Oidc::rights)).unwrap_or_default();
-        let at = |what: &str, namespace: &Option<String>| {
-            namespace.as_ref().map_or(what.into(), |namespace| format!("{what}@{namespace}"))
-        };
-        let rights: Vec<String> = rights
-            .role_refs
-            .iter()
-            .map(|role| at(&role.name, &role.namespace))
-            .chain(rights.permissions.iter().map(|own| at("(rules)", &own.namespace)))
-            .collect();
-        let subjects = oidc.iter().flat_map(|oidc| {
-            oidc.role_bindings.iter().flat_map(|binding| &binding.subjects).map(|subject| oidc.bound_name(subject))
-        });
-        let users: Vec<String> = request.user.iter().cloned().chain(subjects).collect();
-        let ends = expires_at.map(|end| end.format("%FT%TZ").to_string()).unwrap_or_default();
-        let row = [
-            format!("{}/{cluster}", access.key.namespace()),
-            request.plane.clone(),
-            format!("{}/{}", request.namespace, request.name),
-            users.join(","),
-            rights.join(","),
-            policy.clone().unwrap_or("(default)".into()),
-            ends,
-            state(access),
-        ];
-        rows.push(row.map(|cell| if cell.is_empty() { "-".into() } else { ui::cell(cell) }));
-    }
-    ui::data(ui::table(&rows))
-}
-
-/// One user has one approval for each request and digest, so a second word replaces their first.
-fn approval(spec: &AccessApprovalSpec) -> serde_json::Value {
-    let name = format!(
-        "{}-{}",
-        names::slug(&spec.request.name, 40),
-        names::long_hash(&[&spec.request.plane, &spec.request.uid, &spec.digest, &spec.approver])
-    );
-    let mut spec = json!(spec);
-    // Server-side apply refuses a null.
-    spec["request"].as_object_mut().into_iter().for_each(|request| request.retain(|_, value| !value.is_null()));
-    json!({"apiVersion": Kind::AccessApproval.api_version(), "kind": Kind::AccessApproval.name(), "metadata": {"name": name}, "spec": spec})
-}
-
-impl Judge {
-    async fn run(self, home: &Home, decision: Ruling) -> anyhow::Result<()> {
-        let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
-        let (request, fetched) = lease
-            .read::<AccessRequestSpec>()
-            .await?
-            .with_context(|| format!("there is no AccessRequest named {name}"))?;
-        let cluster = request
-            .spec
-            .cluster_ref
-            .as_ref()
-            .with_context(|| format!("{name} does not wait for approval: {}", request.status.message()))?;
-        let (digest, approver) = (request.digest(cluster), lease.client.user().await?);
-        ensure!(
-            self.digest.is_none_or(|expected| expected == digest),
-            "{name} has changed since that digest was taken. Look at it again"
-        );
-        let user = request
-            .user()
-            .with_context(|| format!("{name} has no annotation {}, so no approval can count", well_known::REQUESTER))?;
-        ensure!(!well_known::is_same_user(user, &approver), "{name} is your own request. Another user has to judge it");
-        if decision == Ruling::Deny && request.status.phase == phase::GRANTED {
-            ui::waiting(format!(
-                "{name} is granted, and a denial ends that only if it needed approval. `berth access revoke` always does"
-            ));
-        }
-        ui::acting(format!(
-            "{user} asks for:\n{}",
-            manifest::to_yaml(&fetched.object.unwrap_or_default()["spec"]).trim_end()
-        ));
-        let spec = AccessApprovalSpec {
-            request: Requester { plane: lease.client.turn_to_platform().to_string(), ..request.requester() },
-            digest,
-            approver,
-            decision,
-            reason: self.reason,
-        };
-        lease.submit(Action::Apply, &[approval(&spec)]).await?;
-        ui::done(format!(
-            "{} {name} as {}",
-            if decision == Ruling::Approve { "approved" } else { "denied" },
-            spec.approver
-        ));
+impl Decision {
+    async fn run(self, home: &Home, approves: bool) -> anyhow::Result<()> {
+        let (name, client) = (&self.name, self.client.connect(home).await?);
+        let mut review = Review::default();
+        (review.digest, review.reason) = (self.digest, self.reason);
+        let stored = if approves { client.approve(name, &review).await? } else { client.deny(name, &review).await? };
+        ui::done(format!("{} {name} as {}", if approves { "approved" } else { "denied" }, stored.approver));
         Ok(())
     }
 }
 
-async fn revoke(
-    home: &Home,
-    name: Option<String>,
-    mut filter: Filter,
-    reason: String,
-    timeout: Duration,
-) -> anyhow::Result<()> {
-    ensure!(
-        name.is_some() || filter.cluster.is_some() || filter.namespace.is_some(),
-        "say what to revoke: a request's name, --cluster or --namespace"
-    );
-    if name.is_some() {
-        filter.namespace.get_or_insert(DnsLabel::fixed("default"));
-        filter.plane.get_or_insert(DnsLabel::platform());
+fn print_grants(grants: &[Access], output: Output) -> anyhow::Result<()> {
+    #[derive(Serialize)]
+    struct List<'a> {
+        items: Vec<Item<'a>>,
     }
-    let api = filter.connect(home).await?;
-    let mut grants = filter.grants(&api).await?;
-    grants.retain(|access| name.as_ref().is_none_or(|name| *name == access.spec.request.name));
-    if let (Some(name), true) = (&name, grants.is_empty()) {
-        bail!(
-            "no grant of Berth's is for a request named {name}; see `berth access list`. A foreign provider's ends when its request is deleted"
-        );
+    #[derive(Serialize)]
+    struct Item<'a> {
+        name: &'a str,
+        namespace: &'a str,
+        spec: &'a AccessSpec,
+        state: &'a str,
     }
-    if let (Some(wanted), true) = (&filter.cluster, grants.is_empty()) {
-        let clusters = api.list(&Resource::from(Kind::Cluster).within("")).await?;
-        let is_meant = |cluster: &&serde_json::Value| {
-            serde_json::from_value::<Ref>(cluster["metadata"].clone()).is_ok_and(|own| own.is_called(wanted))
-        };
-        let is_served = clusters
-            .iter()
-            .filter(is_meant)
-            .any(|cluster| cluster["metadata"]["annotations"][well_known::WORKER].is_string());
-        ensure!(
-            is_served,
-            "Berth's workers serve no Cluster named {wanted}. A foreign provider's grants end when their requests are deleted"
-        );
+    if output == Output::Json {
+        let items = grants.iter().map(|access| Item {
+            name: access.key.name(),
+            namespace: access.key.namespace(),
+            spec: &access.spec,
+            state: state(access),
+        });
+        return ui::data(serde_json::to_string_pretty(&List { items: items.collect() })?);
     }
-    let (approver, discovery) = (api.user().await?, berth_kube::Discovery::default());
-    for access in &grants {
-        let spec = AccessApprovalSpec {
-            request: access.spec.request.clone(),
-            digest: String::new(),
-            approver: approver.clone(),
-            decision: Ruling::Revoke,
-            reason: reason.clone(),
-        };
-        discovery.apply(&api, approval(&spec)).await?;
+    let mut rows = vec![["CLUSTER", "PLANE", "REQUEST", "USER", "RIGHTS", "POLICY", "ENDS", "STATE"].map(String::from)];
+    for access in grants {
+        rows.push(row(access).map(|cell| if cell.is_empty() { "-".into() } else { ui::cell(cell) }));
     }
-    let (count, deadline) = (grants.len(), Instant::now() + timeout);
-    while let Some(first) = grants.first() {
-        let pending = || {
-            format!(
-                "{} of {count} revocations are pending, and their tokens may still work. First {}: {}",
-                grants.len(),
-                first.key,
-                first.status.message()
-            )
-        };
-        ensure!(Instant::now() < deadline, "{}", pending());
-        sleep(Duration::from_millis(50)).await;
-        grants = filter
-            .grants(&api)
-            .await?
-            .into_iter()
-            .filter(|left| grants.iter().any(|old| old.meta.uid == left.meta.uid))
-            .collect();
+    ui::data(ui::table(&rows))
+}
+
+fn state(access: &Access) -> &str {
+    match &*access.status.phase {
+        _ if access.meta.is_deleting() => "Revoking",
+        "" => phase::PENDING,
+        phase => phase,
     }
-    ui::done(format!("grants revoked: {count}"));
-    Ok(())
+}
+
+fn row(access: &Access) -> [String; 8] {
+    let AccessSpec { cluster, request, token, oidc, policy, expires_at, .. } = &access.spec;
+    let rights = token.clone().or_else(|| oidc.as_ref().map(Oidc::rights)).unwrap_or_default();
+    let at = |what: &str, namespace: &Option<String>| {
+        namespace.as_ref().map_or(what.into(), |namespace| format!("{what}@{namespace}"))
+    };
+    let rights: Vec<String> = rights
+        .role_refs
+        .iter()
+        .map(|role| at(&role.name, &role.namespace))
+        .chain(rights.permissions.iter().map(|own| at("(rules)", &own.namespace)))
+        .collect();
+    let subjects = oidc.iter().flat_map(|oidc| {
+        oidc.role_bindings.iter().flat_map(|binding| &binding.subjects).map(|subject| oidc.bound_name(subject))
+    });
+    let users: Vec<String> = request.user.iter().cloned().chain(subjects).collect();
+    let ends = expires_at.map(|end| end.format("%FT%TZ").to_string()).unwrap_or_default();
+    [
+        format!("{}/{cluster}", access.key.namespace()),
+        request.plane.clone(),
+        format!("{}/{}", request.namespace, request.name),
+        users.join(","),
+        rights.join(","),
+        policy.clone().unwrap_or("(default)".into()),
+        ends,
+        state(access).into(),
+    ]
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use berth_bus::Bus;
+use berth_install::{Home, compose::bus::read_context};
 use berth_model::{DnsLabel, Time, audit::Entry, duration};
 
 use crate::ui::{self, Output};
-use berth_install::{Home, compose::bus::read_context};
 
 /// Show what was decided and done, by whom and why
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ fn parse_time(text: &str) -> Result<Time, String> {
 }
 
 impl Audit {
-    fn wants(&self, entry: &Entry) -> bool {
+    fn matches(&self, entry: &Entry) -> bool {
         let namespace = entry.request.as_ref().map_or(&entry.namespace, |request| &request.namespace);
         self.cluster
             .as_ref()
@@ -53,13 +53,13 @@ impl Audit {
 
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| home.bus_context()))?).await?;
-        let entries = bus.read_audit(self.since, |entry| self.wants(entry)).await?;
+        let entries = bus.read_audit(self.since, |entry| self.matches(entry)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));
         }
         let mut rows = vec![["TIME", "ACTOR", "ACTION", "KIND", "NAME", "USER", "CAUSE"].map(String::from)];
         for Entry { time, actor, action, kind, namespace, name, cause, request, .. } in entries {
-            // An Access or an approval is better known by its request.
+            // An Access or an approval has a generated name, so its request's name is shown.
             let (namespace, name, user) =
                 request.map_or((namespace, name, None), |request| (request.namespace, request.name, request.user));
             let name = if namespace.is_empty() { name } else { format!("{namespace}/{name}") };

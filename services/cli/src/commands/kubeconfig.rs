@@ -1,15 +1,46 @@
 //! `berth kubeconfig` and `berth credential`.
 
 use anyhow::Context as _;
-use berth_kube::Login;
-use berth_model::Reason;
-use serde_json::json;
-
-use super::lease::{Lease, LeaseArgs};
-use crate::ui;
+use berth_client::Grant;
 use berth_install::Home;
+use berth_kube::Login;
+use berth_model::{Reason, Time};
+use serde::Serialize;
+
+use crate::{client::RequestArgs, ui};
 
 const EXEC_API: &str = "client.authentication.k8s.io/v1";
+
+/// A kubeconfig's `user` that gets its token from a program.
+#[derive(Serialize)]
+struct ExecUser {
+    exec: ExecConfig,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecConfig {
+    api_version: &'static str,
+    command: std::path::PathBuf,
+    args: Vec<String>,
+    interactive_mode: &'static str,
+}
+
+/// What kubectl expects that program to print.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecCredential {
+    api_version: &'static str,
+    kind: &'static str,
+    status: ExecCredentialStatus,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecCredentialStatus {
+    token: String,
+    expiration_timestamp: Option<Time>,
+}
 
 /// Print an AccessRequest's kubeconfig once it is granted, or get one for a space
 #[derive(clap::Args)]
@@ -23,30 +54,32 @@ pub struct Kubeconfig {
     #[arg(long)]
     exec: bool,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
 impl Kubeconfig {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let mut lease = match self.name.split_once('/') {
-            Some(("space" | "spaces", space)) => Lease::enter(home, &self.lease, space).await?,
-            _ => Lease::open(home, &self.lease, &self.name).await?,
+        let client = self.client.connect(home).await?;
+        let Grant { request, kubeconfig, .. } = match self.name.split_once('/') {
+            Some(("space" | "spaces", space)) => client.request_space_access(space).await?,
+            _ => client.wait_for_access(&self.name).await?,
         };
-        let (request, kubeconfig) = lease.await_grant().await?;
         if request.status.reason() == Reason::SimulatedNodes {
             ui::done(format!("granted {}", request.status.message()));
         }
         if !self.exec || request.spec.oidc.is_some() {
             return ui::data(kubeconfig);
         }
-        let own = [
+        let mut args = vec![
             "credential".into(),
             request.key.name().into(),
             format!("--namespace={}", request.key.namespace()),
             "--timeout=15s".into(),
         ];
-        let arguments: Vec<String> = own.into_iter().chain(lease.client.flags.clone()).collect();
-        let user = json!({"exec": {"apiVersion": EXEC_API, "command": std::env::current_exe()?, "args": arguments, "interactiveMode": "Never"}});
+        args.extend(self.client.to_flags(home, &client)?);
+        let exec =
+            ExecConfig { api_version: EXEC_API, command: std::env::current_exe()?, args, interactive_mode: "Never" };
+        let user = serde_json::to_value(ExecUser { exec })?;
         ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (request.key.name(), user)))
     }
 }
@@ -58,13 +91,14 @@ pub struct Credential {
     /// The AccessRequest's name
     name: String,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
 impl Credential {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (request, kubeconfig) = Lease::open(home, &self.lease, &self.name).await?.await_grant().await?;
+        let Grant { request, kubeconfig, .. } = self.client.connect(home).await?.wait_for_access(&self.name).await?;
         let token = Login::parse(kubeconfig.as_bytes())?.token.context("the request's kubeconfig has no token")?;
-        ui::data(json!({"apiVersion": EXEC_API, "kind": "ExecCredential", "status": {"token": token, "expirationTimestamp": request.status.detail.token_expires_at}}).to_string())
+        let status = ExecCredentialStatus { token, expiration_timestamp: request.status.detail.token_expires_at };
+        ui::data(serde_json::to_string(&ExecCredential { api_version: EXEC_API, kind: "ExecCredential", status })?)
     }
 }

@@ -3,14 +3,13 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, bail, ensure};
+use berth_install::Home;
 use berth_kube::{Api, Login, node_agent};
 use berth_model::kinds::ClusterRequestSpec;
 use k8s_openapi::api::core::v1::Node;
 use tokio::{io::AsyncReadExt, process::Command};
 
-use super::lease::{Lease, LeaseArgs};
-use crate::ui;
-use berth_install::Home;
+use crate::{client::RequestArgs, ui};
 
 /// Copy images from your Docker into each node of your cluster
 ///
@@ -25,10 +24,10 @@ pub struct Load {
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<String>,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
-/// An image's name with its tag. `docker save` would take a name alone for all of its tags.
+/// Adds `:latest` to a name without a tag. Otherwise `docker save` would save every tag of that name.
 fn with_tag(image: &str) -> String {
     let has_tag = image.rsplit('/').next().is_some_and(|name| name.contains([':', '@']));
     if has_tag { image.into() } else { format!("{image}:latest") }
@@ -37,27 +36,27 @@ fn with_tag(image: &str) -> String {
 impl Load {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         ensure!(!self.request.contains([':', '/']), "the request's name comes first, as in `berth load mine shop:dev`");
-        let (name, mut lease) = (&self.request, Lease::open(home, &self.lease, &self.request).await?);
+        let (name, client) = (&self.request, self.client.connect(home).await?);
         let images: Vec<String> = self.images.iter().map(|image| with_tag(image)).collect();
         if let Some(image) = images.iter().find(|image| image.contains('@') || image.starts_with("sha256:")) {
             bail!(
                 "an image that is saved by its digest has no name for a pod to use. Run `docker tag {image} NAME:TAG`"
             );
         }
-        let request = lease.read::<ClusterRequestSpec>().await?;
-        request.with_context(|| format!("there is no ClusterRequest {}/{name}", lease.namespace()))?;
-        let api = Api::new(&Login::parse(lease.await_grant().await?.1.as_bytes())?).await?;
+        let request = client.get::<ClusterRequestSpec>(name).await?;
+        request.with_context(|| format!("there is no ClusterRequest {}/{name}", client.namespace()))?;
+        let api = Api::new(&Login::parse(client.wait_for_access(name).await?.kubeconfig.as_bytes())?).await?;
         let nodes = nodes(&api, name).await?;
 
-        // `docker save` does not say which one it lacks.
+        // Each image is checked first, because the error of `docker save` does not say which one is missing.
         for image in &images {
             let found = Command::new("docker").args(["image", "inspect", "--", image]).output().await;
             let found = found.context("cannot run docker, which holds the images")?;
-            let said = String::from_utf8_lossy(&found.stderr);
+            let stderr = String::from_utf8_lossy(&found.stderr);
             ensure!(
                 found.status.success(),
                 "cannot load {image}. Check its name, and build or pull it first: {}",
-                said.trim()
+                stderr.trim()
             );
         }
         ui::acting(format!("loading {} into {}", images.join(", "), nodes.join(", ")));
@@ -70,8 +69,8 @@ impl Load {
                 return Ok(Some((bytes, save)));
             }
             let output = save.wait_with_output().await?;
-            let said = String::from_utf8_lossy(&output.stderr);
-            ensure!(output.status.success(), "`docker save` failed: {}", said.trim());
+            let stderr = String::from_utf8_lossy(&output.stderr);
+            ensure!(output.status.success(), "`docker save` failed: {}", stderr.trim());
             Ok(None)
         });
         node_agent::load_images(&api, &nodes, &berth_host::random_secret(), archive).await?;
@@ -83,7 +82,7 @@ impl Load {
     }
 }
 
-/// The names of the nodes that take images.
+/// The names of the nodes that run Berth's node agent, which receives the images.
 async fn nodes(api: &Api, request: &str) -> anyhow::Result<Vec<String>> {
     let all = match api.list_as::<Node>("").await {
         Err(error) if error.code() == Some(403) => bail!(

@@ -14,7 +14,6 @@ mod import;
 mod inspect;
 mod install_tools;
 mod kubeconfig;
-mod lease;
 mod load;
 mod plane;
 mod publish;

@@ -2,13 +2,13 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use berth_bus::events::{Action, Report};
+use berth_client::{Action, Report};
+use berth_install::Home;
 
 use crate::{
-    client::{Client, ClientArgs},
+    client::ClientArgs,
     ui::{self, Output},
 };
-use berth_install::Home;
 
 /// Publish desired state, and print each object's result
 #[derive(clap::Args)]
@@ -41,11 +41,11 @@ impl Publish {
                 events.push((ui::read_input(&file)?, file));
             }
         }
-        let (client, action) =
-            (Client::open(home, &self.client).await?, if self.delete { Action::Delete } else { Action::Apply });
+        let client = self.client.connect(home).await?.with_timeout(self.timeout);
+        let action = if self.delete { Action::Delete } else { Action::Apply };
         let mut code = ExitCode::SUCCESS;
         for (bytes, file) in events {
-            let report = client.publish(action, bytes, self.timeout).await?;
+            let report = client.publish(action, bytes).await?;
             self.print(&report)?;
             if !report.ok {
                 ui::failed(format!("{}: {}", file.display(), report.message));

@@ -1,8 +1,48 @@
 //! `berth request` and `berth release`.
 
-use super::lease::{Lease, LeaseArgs, RequestArgs};
-use crate::ui;
+use std::time::Duration;
+
+use berth_client::{Client, ClusterOptions};
 use berth_install::Home;
+use berth_model::{Kind, kinds::Endpoint};
+
+use crate::{client::RequestArgs, ui};
+
+/// What sort of cluster is wanted.
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The purpose, such as dev or shared
+    #[arg(long)]
+    purpose: String,
+    /// Release it this long after its creation, such as 30m or 8h
+    #[arg(long, value_parser = ui::parse_duration)]
+    pub ttl: Option<Duration>,
+    /// The Kubernetes version, such as 1.34
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<String>,
+    /// Labels that the cluster must have, such as region=eu,gpu
+    #[arg(long, value_name = "SELECTOR")]
+    cluster_labels: Option<String>,
+}
+
+impl ClusterArgs {
+    /// Requests the cluster, says what was granted, and returns its kubeconfig.
+    pub async fn request(&self, client: &Client, name: &str) -> anyhow::Result<String> {
+        let mut options = ClusterOptions::new(&self.purpose);
+        options.ttl = self.ttl;
+        options.kubernetes_version = self.kubernetes_version.clone();
+        options.cluster_labels = self.cluster_labels.clone();
+        let cluster = client.request_cluster(name, &options).await?;
+        ui::done(format!("granted {}", cluster.description));
+        for Endpoint { name, url } in &cluster.endpoints {
+            ui::done(format!("its port {name} is published at {url}"));
+        }
+        if let Some(time) = cluster.expires_at {
+            ui::done(format!("this kubeconfig works until {}", time.format("%F %H:%M UTC")));
+        }
+        Ok(cluster.kubeconfig)
+    }
+}
 
 /// Request a cluster and admin access, wait, and print a kubeconfig
 ///
@@ -17,22 +57,22 @@ pub struct Request {
     /// A name for the request
     name: String,
     #[command(flatten)]
-    desired: RequestArgs,
+    cluster: ClusterArgs,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
 impl Request {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
-        let acquired = tokio::select! {
-            acquired = lease.acquire(&self.desired) => acquired,
+        let (name, client) = (&self.name, self.client.connect(home).await?);
+        let kubeconfig = tokio::select! {
+            kubeconfig = self.cluster.request(&client, name) => kubeconfig,
             _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
         };
-        if acquired.is_err() && lease.exists().await {
+        if kubeconfig.is_err() && client.fetch(Kind::ClusterRequest, client.namespace(), name).await.ok {
             ui::waiting(format!("{name} stays: ask again to go on, or give it back with `berth release {name}`"));
         }
-        ui::data(acquired?)
+        ui::data(kubeconfig?)
     }
 }
 
@@ -46,15 +86,16 @@ pub struct Release {
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
 }
 
 impl Release {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (name, mut lease) = (&self.name, Lease::open(home, &self.lease, &self.name).await?);
-        match lease.release(!self.no_wait).await? {
+        let (name, client) = (&self.name, self.client.connect(home).await?);
+        let existed = if self.no_wait { client.start_release(name).await? } else { client.release(name).await? };
+        match existed {
             false => {
-                ui::waiting(format!("nothing to release: there is no ClusterRequest {}/{name}", lease.namespace()))
+                ui::waiting(format!("nothing to release: there is no ClusterRequest {}/{name}", client.namespace()))
             }
             true if self.no_wait => ui::done(format!("{name} is being released")),
             true => ui::done(format!("released {name}")),

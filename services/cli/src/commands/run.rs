@@ -10,19 +10,21 @@ use std::{
 
 use anyhow::Context as _;
 use berth_host::files;
+use berth_install::Home;
 use berth_model::names;
 use berth_runtime::stop_signal;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{process::Command, time::timeout};
 
-use super::lease::{Lease, LeaseArgs, RequestArgs};
-use crate::ui;
-use berth_install::Home;
+use super::request::ClusterArgs;
+use crate::{client::RequestArgs, ui};
 
-/// In case this program is killed and cannot release.
+/// Ends the request if this program is killed before it can release it.
 const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
-/// A terminal's Ctrl-C reaches the command too, and a second signal would cut its clean-up short.
-const OWN_SIGNAL: Duration = Duration::from_millis(500);
+/// How long to wait before passing a signal on. A terminal sends Ctrl-C to the command as well, and a second signal
+/// would cut its clean-up short.
+const FORWARD_DELAY: Duration = Duration::from_millis(500);
+/// How long the command then has to exit, before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// Run a command against a fresh cluster, and release the cluster afterwards
@@ -35,9 +37,9 @@ const GRACE: Duration = Duration::from_secs(10);
   berth run --purpose ci --ttl 30m -- make e2e")]
 pub struct Run {
     #[command(flatten)]
-    desired: RequestArgs,
+    cluster: ClusterArgs,
     #[command(flatten)]
-    lease: LeaseArgs,
+    client: RequestArgs,
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -45,12 +47,12 @@ pub struct Run {
 
 impl Run {
     pub async fn run(mut self, home: &Home) -> anyhow::Result<ExitCode> {
-        self.desired.ttl.get_or_insert(DEFAULT_TTL);
+        self.cluster.ttl.get_or_insert(DEFAULT_TTL);
         let name = format!("run-{}", names::long_hash(&[&berth_host::random_secret()]));
-        let mut lease = Lease::open(home, &self.lease, &name).await?;
+        let client = self.client.connect(home).await?;
         let mut stop = pin!(stop_signal()?);
         let acquired = tokio::select! {
-            kubeconfig = lease.acquire(&self.desired) => Ok(kubeconfig),
+            kubeconfig = self.cluster.request(&client, &name) => Ok(kubeconfig),
             signal = &mut stop => Err(signal),
         };
         let code = match acquired {
@@ -60,7 +62,7 @@ impl Run {
         };
         ui::acting(format!("releasing {name}"));
         tokio::select! {
-            released = lease.abandon() => match released {
+            released = client.cancel_request(&name) => match released {
                 Ok(()) => ui::done(format!("released {name}")),
                 Err(error) => ui::failed(format!("{name} is not released yet, and ends with its time to live: {error:#}")),
             },
@@ -90,7 +92,7 @@ impl Run {
             status = child.wait() => return Ok(status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?),
             signal = stop => signal,
         };
-        if timeout(OWN_SIGNAL, child.wait()).await.is_err() {
+        if timeout(FORWARD_DELAY, child.wait()).await.is_err() {
             if let Some((pid, signal)) =
                 child.id().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)).zip(Signal::from_named_raw(signal))
             {

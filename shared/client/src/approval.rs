@@ -1,0 +1,70 @@
+//! Approving or denying another user's AccessRequest.
+
+use anyhow::{Context as _, ensure};
+use berth_bus::events::Action;
+use berth_model::{
+    kinds::{AccessApprovalSpec, AccessRequestSpec, Ruling, phase},
+    manifest, well_known,
+};
+
+use crate::{
+    client::Client,
+    manifests,
+    operation::{Operation, Stored},
+    progress::Progress,
+};
+
+/// What goes with an approval or a denial.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Review {
+    /// The request's digest when it was reviewed, which its status shows. The call fails if the request has changed
+    /// since. Without it, the decision is on the request as it is now.
+    pub digest: Option<String>,
+    /// Why, for the audit log.
+    pub reason: String,
+}
+
+impl Client {
+    /// Approves an AccessRequest, and returns the stored approval. That stops counting if the request changes.
+    pub async fn approve(&self, name: &str, review: &Review) -> anyhow::Result<AccessApprovalSpec> {
+        self.decide(name, review, Ruling::Approve).await
+    }
+
+    /// Denies an AccessRequest that needs approval, and returns the stored denial. It outweighs any approvals.
+    pub async fn deny(&self, name: &str, review: &Review) -> anyhow::Result<AccessApprovalSpec> {
+        self.decide(name, review, Ruling::Deny).await
+    }
+
+    async fn decide(&self, name: &str, review: &Review, decision: Ruling) -> anyhow::Result<AccessApprovalSpec> {
+        let stored = Operation::start(self).read::<AccessRequestSpec>(name).await?;
+        let Stored { object: request, json, .. } =
+            stored.with_context(|| format!("there is no AccessRequest named {name}"))?;
+        let cluster = request.spec.cluster_ref.as_ref();
+        let cluster =
+            cluster.with_context(|| format!("{name} does not wait for approval: {}", request.status.message()))?;
+        let (digest, approver) = (request.digest(cluster), self.user().await?);
+        ensure!(
+            review.digest.as_ref().is_none_or(|reviewed| *reviewed == digest),
+            "{name} has changed since that digest was taken. Look at it again"
+        );
+        let user = request
+            .user()
+            .with_context(|| format!("{name} has no annotation {}, so no approval can count", well_known::REQUESTER))?;
+        ensure!(!well_known::is_same_user(user, &approver), "{name} is your own request. Another user has to judge it");
+        if decision == Ruling::Deny && request.status.phase == phase::GRANTED {
+            self.report(Progress::Warning(format!(
+                "{name} is granted, and a denial ends that only if it needed approval. `berth access revoke` always does"
+            )));
+        }
+        // The spec is shown as its author wrote it, without the defaults that the typed form would add.
+        self.report(Progress::Step(format!("{user} asks for:\n{}", manifest::to_yaml(&json["spec"]).trim_end())));
+
+        let reason = review.reason.clone();
+        let spec = AccessApprovalSpec { request: request.requester(), digest, approver, decision, reason };
+        // Approvals are stored in the platform plane, whichever plane the request is in.
+        let (platform, (_, approval)) = (self.in_platform(), manifests::approval(&spec)?);
+        Operation::start(&platform).submit(Action::Apply, &[approval]).await?;
+        Ok(spec)
+    }
+}

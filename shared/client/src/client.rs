@@ -1,0 +1,182 @@
+//! Connecting, and the two calls that all others are made of: publish and fetch.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context as _, ensure};
+use berth_bus::{
+    Bus, Context,
+    events::{Action, ObjectReport, Report},
+    fetch::{Fetch, Fetched, Miss},
+};
+use berth_kube::{Api, Discovery, Resource};
+use berth_model::{DnsLabel, Key, Kind, manifest, well_known};
+
+use crate::progress::{Callback, Progress};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+
+#[derive(Clone)]
+enum Transport {
+    /// Through the plane's watcher, which impersonates this bus user.
+    Bus { bus: Arc<Bus>, user: DnsLabel },
+    /// Straight to the plane's API server.
+    Direct(Api),
+}
+
+/// One user's connection to one plane. Clones share the connection.
+#[derive(Clone)]
+pub struct Client {
+    transport: Transport,
+    plane: DnsLabel,
+    namespace: String,
+    pub(crate) timeout: Duration,
+    progress: Callback,
+}
+
+impl Client {
+    /// Connects through the bus, so that what is published during a plane's outage is applied afterwards.
+    ///
+    /// `plane` defaults to the context's, or else `platform`. A team's context works for its own plane only.
+    pub async fn connect_bus(context: &Context, plane: Option<DnsLabel>) -> anyhow::Result<Self> {
+        let or = |text: &str, default: &str| if text.is_empty() { default.to_owned() } else { text.to_owned() };
+        let plane: DnsLabel = plane.map_or_else(|| or(&context.plane, "platform").parse(), Ok)?;
+        ensure!(
+            context.plane.is_empty() || context.plane == *plane,
+            "{} belongs to plane {}, not to {plane}",
+            context.user,
+            context.plane
+        );
+        let user = context.user.parse().context("the context's user is not a bus user")?;
+        let bus = Bus::connect(context).await.context("is Berth running? `berth up` starts it")?;
+        Ok(Self::new(Transport::Bus { bus: bus.into(), user }, plane, or(&context.namespace, "default")))
+    }
+
+    /// Connects to a plane's API server, without the bus. The kubeconfig is trusted: it may name files and programs.
+    pub async fn connect_plane(kubeconfig: &Path) -> anyhow::Result<Self> {
+        let (api, kind) = (Api::trusting(Some(kubeconfig)).await?, Kind::ClusterRequest);
+        let served = Discovery::default().resource(&api, &kind.api_version(), kind.name()).await;
+        served.with_context(|| format!("{} does not lead to a running plane of Berth", kubeconfig.display()))?;
+        let namespace = api.namespace().into();
+        Ok(Self::new(Transport::Direct(api), DnsLabel::platform(), namespace))
+    }
+
+    fn new(transport: Transport, plane: DnsLabel, namespace: String) -> Self {
+        Self { transport, plane, namespace, timeout: DEFAULT_TIMEOUT, progress: Arc::new(|_| {}) }
+    }
+
+    /// Sets the namespace of the requests that are called by name. It starts as the context's, or `default`.
+    pub fn with_namespace(self, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..self }
+    }
+
+    /// Sets how long each call may wait. It starts as ten minutes.
+    pub fn with_timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Sets a function that is told how the calls are going.
+    pub fn with_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { progress: Arc::new(callback), ..self }
+    }
+
+    /// The namespace of the requests that are called by name.
+    pub fn namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The plane. A kubeconfig does not say which plane it leads to, so `platform` is assumed for one.
+    pub fn plane(&self) -> &DnsLabel {
+        &self.plane
+    }
+
+    /// The name under which the plane knows this user.
+    pub async fn user(&self) -> anyhow::Result<String> {
+        Ok(match &self.transport {
+            Transport::Bus { user, .. } => format!("{}{user}", well_known::BUS_USER_PREFIX),
+            Transport::Direct(api) => api.user().await?,
+        })
+    }
+
+    /// Applies or deletes the objects in a YAML or JSON text. A refusal is not an error: the report has each object's
+    /// result. After a timeout on the bus, the event stays queued.
+    pub async fn publish(&self, action: Action, manifests: Vec<u8>) -> anyhow::Result<Report> {
+        self.publish_within(action, manifests, self.timeout).await
+    }
+
+    pub(crate) async fn publish_within(
+        &self,
+        action: Action,
+        manifests: Vec<u8>,
+        timeout: Duration,
+    ) -> anyhow::Result<Report> {
+        match &self.transport {
+            Transport::Bus { bus, user } => bus.publish(&self.plane, user, action, manifests, timeout).await,
+            Transport::Direct(api) => Ok(publish_directly(api, action, &manifests).await),
+        }
+    }
+
+    /// Reads one object as JSON, without retrying. [`Self::get`] is typed, and waits out an outage.
+    pub async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Fetched {
+        self.fetch_with(kind, namespace, name, false).await
+    }
+
+    /// With `kubeconfig`, it also reads an AccessRequest's kubeconfig, if that is granted.
+    pub(crate) async fn fetch_with(&self, kind: Kind, namespace: &str, name: &str, kubeconfig: bool) -> Fetched {
+        match &self.transport {
+            Transport::Bus { bus, user } => {
+                let (kind, namespace) = (kind.name().into(), Some(namespace.into()));
+                let fetch = Fetch { api_version: None, kind, namespace, name: name.into(), kubeconfig };
+                bus.fetch(&self.plane, user, &fetch).await
+            }
+            Transport::Direct(api) => {
+                let fetched = fetch_directly(api, &Resource::from(kind).object(namespace, name), kubeconfig).await;
+                fetched.unwrap_or_else(|error| {
+                    Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string())
+                })
+            }
+        }
+    }
+
+    /// The key of an object in this client's plane and namespace.
+    pub(crate) fn key(&self, kind: Kind, name: &str) -> anyhow::Result<Key> {
+        Ok(Key::new(&self.plane, kind, &self.namespace, name)?)
+    }
+
+    /// The same user in the platform plane.
+    pub(crate) fn in_platform(&self) -> Self {
+        Self { plane: DnsLabel::platform(), ..self.clone() }
+    }
+
+    pub(crate) fn report(&self, progress: Progress) {
+        (self.progress)(progress);
+    }
+}
+
+/// Does what the plane's watcher does with an event.
+async fn publish_directly(api: &Api, action: Action, text: &[u8]) -> Report {
+    let manifests = match manifest::parse(text) {
+        Ok(manifests) => manifests,
+        Err(refusal) => return Report::refused(refusal),
+    };
+    let (discovery, mut reports) = (Discovery::default(), Vec::new());
+    for manifest in manifests {
+        let mut namespace = String::new();
+        let result = discovery.submit(api, api, &manifest, action == Action::Delete, &mut namespace).await;
+        let (ok, message) = (result.is_ok(), result.map_or_else(|error| error.to_string(), String::from));
+        reports.push(ObjectReport {
+            kind: manifest.kind().into(),
+            name: manifest.name().into(),
+            namespace,
+            ok,
+            message,
+        });
+    }
+    Report::of(reports)
+}
+
+/// Does what the plane's watcher does with a fetch.
+async fn fetch_directly(api: &Api, path: &berth_kube::Path, kubeconfig: bool) -> Result<Fetched, berth_kube::Error> {
+    let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(Miss::NotFound, "")) };
+    let kubeconfig = if kubeconfig { api.granted_kubeconfig(&object).await? } else { None };
+    Ok(Fetched { ok: true, kubeconfig, object: Some(object), ..Fetched::default() })
+}

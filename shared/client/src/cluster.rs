@@ -1,0 +1,287 @@
+//! Requesting a cluster and giving it back. Both handle two objects of the same name as one: a ClusterRequest, and an
+//! AccessRequest for admin rights on its cluster.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use berth_bus::events::Action;
+use berth_model::{Key, Kind, Spec, Time, kinds::*, well_known};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    access::{Grant, wait_for_grant},
+    client::Client,
+    manifests::{annotated, manifest, name_only},
+    operation::{Operation, format_duration},
+    progress::Progress,
+};
+
+/// How long a request may be `Stalled` before it counts as refused. It can be so for a moment, for example when its
+/// purpose was published just before it.
+const STALL_GRACE: Duration = Duration::from_secs(1);
+
+/// What sort of cluster is wanted.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ClusterOptions {
+    /// One of the purposes in the SchedulerConfig, such as `dev`.
+    pub purpose: String,
+    /// How long after its creation the request is released.
+    pub ttl: Option<Duration>,
+    /// The Kubernetes version, such as `1.34`.
+    pub kubernetes_version: Option<String>,
+    /// A label selector that the cluster must match, such as `region=eu,gpu`.
+    pub cluster_labels: Option<String>,
+}
+
+impl ClusterOptions {
+    /// Any cluster of this purpose.
+    pub fn new(purpose: impl Into<String>) -> Self {
+        Self { purpose: purpose.into(), ttl: None, kubernetes_version: None, cluster_labels: None }
+    }
+
+    /// The annotations that constrain which cluster is assigned, with their values where they are set.
+    fn constraints(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let all =
+            [(well_known::WANTED_VERSION, &self.kubernetes_version), (well_known::WANTED_LABELS, &self.cluster_labels)];
+        all.into_iter().filter_map(|(annotation, value)| Some((annotation, value.as_deref()?)))
+    }
+
+    /// Fails if an existing request cannot be turned into this one.
+    fn check_against(&self, existing: &ClusterRequest) -> anyhow::Result<()> {
+        let name = existing.key.name();
+        ensure!(
+            existing.spec.purpose == self.purpose,
+            "{name} exists with the purpose {:?}. Release it, or choose another name",
+            existing.spec.purpose
+        );
+        for (annotation, value) in self.constraints() {
+            ensure!(
+                existing.meta.annotation(annotation) == Some(value) || existing.status.detail.cluster.is_none(),
+                "{name} has its cluster, which was not chosen by this {annotation}. Release it, or choose another name"
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether the `ttl` would make an existing request expire sooner. A request without an expiry lives for ever.
+    fn would_shorten(&self, existing: &ClusterRequest) -> bool {
+        let (created, expiry) = (existing.meta.creation_timestamp, existing.status.detail.expires_at);
+        self.ttl.is_some_and(|ttl| expiry.is_none_or(|expiry| created + ttl < expiry))
+    }
+}
+
+/// A cluster that is ready to use. It has no `Debug`, so that its credential cannot end up in a log.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct GrantedCluster {
+    /// The text of an admin's kubeconfig. On a Shared cluster, its rights are limited to a namespace of its own.
+    pub kubeconfig: String,
+    /// What was granted, in words.
+    pub description: String,
+    /// Where the cluster's published ports are reached.
+    pub endpoints: Vec<Endpoint>,
+    /// When the kubeconfig stops working, because either its token or the request expires.
+    pub expires_at: Option<Time>,
+}
+
+impl Client {
+    /// Requests a cluster with admin access, and waits until its kubeconfig works.
+    ///
+    /// Calling it again with the same name gives the same cluster and a fresh kubeconfig, and never shortens the
+    /// request's life. A new request that the scheduler refuses is deleted. After any other error the request stays.
+    pub async fn request_cluster(&self, name: &str, options: &ClusterOptions) -> anyhow::Result<GrantedCluster> {
+        let operation = &mut Operation::start(self);
+        let is_new = submit_requests(operation, name, options).await?;
+        if let Err(refusal) = wait_for_assignment(operation, name).await? {
+            if is_new {
+                delete_and_wait(operation, name).await?;
+            }
+            bail!("{refusal}");
+        }
+        let Grant { request: access, kubeconfig } = wait_for_grant(operation, name).await?;
+        // The request's status lists the published ports by the time access is granted, and maybe not before.
+        let request = operation.read::<ClusterRequestSpec>(name).await?;
+        let status = request.map(|request| request.object.status.detail).unwrap_or_default();
+        Ok(GrantedCluster {
+            kubeconfig,
+            description: access.status.message().into(),
+            endpoints: status.endpoints.unwrap_or_default(),
+            expires_at: access.status.detail.token_expires_at.into_iter().chain(status.expires_at).min(),
+        })
+    }
+
+    /// Gives a cluster back, and waits until its access is revoked and the request is gone. Returns whether there was
+    /// anything to release.
+    pub async fn release(&self, name: &str) -> anyhow::Result<bool> {
+        delete_and_wait(&mut Operation::start(self), name).await
+    }
+
+    /// Like [`Self::release`], but returns as soon as the deletion is stored.
+    pub async fn start_release(&self, name: &str) -> anyhow::Result<bool> {
+        delete(&mut Operation::start(self), name).await
+    }
+
+    /// Cleans up after a [`Self::request_cluster`] that may have been interrupted. Its event may still be queued on the
+    /// bus, where [`Self::release`] would find nothing to delete. This queues the deletion behind it.
+    ///
+    /// It deletes whichever ClusterRequest and AccessRequest have this name, so use it for unique names only.
+    pub async fn cancel_request(&self, name: &str) -> anyhow::Result<()> {
+        let operation = &mut Operation::start(self);
+        let (access, request) = (self.key(Kind::AccessRequest, name)?, self.key(Kind::ClusterRequest, name)?);
+        operation.submit(Action::Delete, &[name_only(&access)?, name_only(&request)?]).await?;
+        wait_for_deletion(operation, name).await
+    }
+}
+
+/// Creates both requests, or updates those that exist. Returns whether the ClusterRequest is new.
+async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &ClusterOptions) -> anyhow::Result<bool> {
+    let client = operation.client;
+    let key = client.key(Kind::ClusterRequest, name)?;
+    let existing = operation.read::<ClusterRequestSpec>(name).await?.filter(|stored| !stored.object.meta.is_deleting());
+    let existing_access = operation.read::<AccessRequestSpec>(name).await?;
+    ensure!(
+        existing_access.as_ref().is_none_or(|access| is_access_to(&access.object, &key)),
+        "an AccessRequest named {name} exists for another cluster. Choose another name"
+    );
+
+    let (is_new, mut ttl) = (existing.is_none(), options.ttl);
+    let mut request = match existing {
+        Some(existing) => {
+            options.check_against(&existing.object)?;
+            // Users ask again just to get a fresh kubeconfig, and must not lose their cluster sooner for that.
+            if options.would_shorten(&existing.object) {
+                ttl = None;
+                let warning =
+                    format!("{name} exists, and keeps its longer time to live; `berth extend --ttl` changes that");
+                client.report(Progress::Warning(warning));
+            }
+            existing.json
+        }
+        None => {
+            // An earlier pair of this name may still be terminating, and would block the new one.
+            delete_and_wait(operation, name).await?;
+            let spec = ClusterRequestSpec { purpose: options.purpose.clone(), ..ClusterRequestSpec::default() };
+            manifest(&key, ObjectMeta::default(), spec)?
+        }
+    };
+    let ttl = ttl.map(format_duration);
+    for (annotation, value) in options.constraints().chain(ttl.as_deref().map(|ttl| (well_known::TTL, ttl))) {
+        request["metadata"]["annotations"][annotation] = value.into();
+    }
+
+    let mut objects = vec![request];
+    // An AccessRequest that exists is left alone, since its author may have chosen narrower rights.
+    if is_new || existing_access.is_none() {
+        objects.push(admin_access(client, &key).await?);
+    }
+    client.report(Progress::Step(format!("requesting {name} for the purpose {}", options.purpose)));
+    operation.submit(Action::Apply, &objects).await?;
+    Ok(is_new)
+}
+
+/// The manifest of the AccessRequest that goes with a ClusterRequest.
+async fn admin_access(client: &Client, request: &Key) -> anyhow::Result<Value> {
+    let user = client.user().await?;
+    let admin = RoleRef { kind: RoleKind::ClusterRole, name: "cluster-admin".into(), namespace: None };
+    let spec = AccessRequestSpec {
+        request_ref: Some(request.into()),
+        token: Some(Rights { role_refs: vec![admin], ..Rights::default() }),
+        ..AccessRequestSpec::default()
+    };
+    let metadata = annotated([(well_known::PAIRED, "true"), (well_known::REQUESTER, user.as_str())]);
+    manifest(&client.key(Kind::AccessRequest, request.name())?, metadata, spec)
+}
+
+fn is_access_to(access: &AccessRequest, request: &Key) -> bool {
+    access.spec.request_ref == Some(request.into())
+}
+
+/// Waits until the request has a cluster. The inner error is the scheduler's reason for refusing it.
+async fn wait_for_assignment(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<Result<(), String>> {
+    let mut stalled_since = None;
+    loop {
+        let request = operation.read::<ClusterRequestSpec>(name).await?;
+        let status = request.context("the request was deleted while it waited")?.object.status;
+        if status.detail.cluster.is_some() {
+            return Ok(Ok(()));
+        }
+        stalled_since = status.is_stalled().then(|| stalled_since.unwrap_or_else(Instant::now));
+        match stalled_since {
+            Some(since) if since.elapsed() > STALL_GRACE => return Ok(Err(status.message().into())),
+            Some(_) => operation.pause("").await?,
+            None => operation.pause(status.message()).await?,
+        }
+    }
+}
+
+/// Returns whether either request existed.
+async fn delete(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<bool> {
+    let key = operation.client.key(Kind::ClusterRequest, name)?;
+    let access = operation.read::<AccessRequestSpec>(name).await?.filter(|access| is_access_to(&access.object, &key));
+    let request = operation.read::<ClusterRequestSpec>(name).await?;
+    // These manifests have uids, so an event that is applied late cannot delete newer requests of the same name.
+    let objects: Vec<Value> = access.map(|own| own.json).into_iter().chain(request.map(|own| own.json)).collect();
+    if !objects.is_empty() {
+        operation.submit(Action::Delete, &objects).await?;
+    }
+    Ok(!objects.is_empty())
+}
+
+async fn delete_and_wait(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<bool> {
+    let existed = delete(operation, name).await?;
+    if existed {
+        wait_for_deletion(operation, name).await?;
+    }
+    Ok(existed)
+}
+
+async fn wait_for_deletion(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<()> {
+    wait_while_terminating::<AccessRequestSpec>(operation, name).await?;
+    wait_while_terminating::<ClusterRequestSpec>(operation, name).await
+}
+
+async fn wait_while_terminating<S: Spec>(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<()> {
+    loop {
+        let object = operation.read::<S>(name).await?.map(|stored| stored.object);
+        let Some(object) = object.filter(|object| object.meta.is_deleting()) else { return Ok(()) };
+        operation.pause(if object.is_observed() { object.status.message() } else { "" }).await?;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn existing() -> ClusterRequest {
+        let spec = ClusterRequestSpec { purpose: "dev".into(), ..ClusterRequestSpec::default() };
+        ClusterRequest::local(Key::platform(Kind::ClusterRequest, "default", "mine").unwrap(), spec)
+    }
+
+    #[test]
+    fn asking_again_never_brings_the_expiry_forward() {
+        let hours = |hours: u64| Duration::from_secs(hours * 3600);
+        let with_ttl = |ttl: Option<u64>| ClusterOptions { ttl: ttl.map(hours), ..ClusterOptions::new("dev") };
+        let mut request = existing();
+        assert!(with_ttl(Some(100)).would_shorten(&request), "without an expiry, it lives for ever");
+        request.status.detail.expires_at = Some(request.meta.creation_timestamp + hours(2));
+        let shortens = [None, Some(1), Some(2), Some(3)].map(|ttl| with_ttl(ttl).would_shorten(&request));
+        assert_eq!(shortens, [false, true, false, false]);
+    }
+
+    #[test]
+    fn the_purpose_never_changes_and_a_constraint_only_before_assignment() {
+        let versioned = ClusterOptions { kubernetes_version: Some("1.34".into()), ..ClusterOptions::new("dev") };
+        let mut request = existing();
+        assert!(ClusterOptions::new("ci").check_against(&request).is_err());
+        assert!(versioned.check_against(&request).is_ok());
+
+        request.status.detail.cluster = Some(Ref::default());
+        assert!(versioned.check_against(&request).is_err());
+        request.meta.annotations.insert(well_known::WANTED_VERSION.into(), "1.34".into());
+        assert!(versioned.check_against(&request).is_ok());
+        assert!(ClusterOptions::new("dev").check_against(&request).is_ok());
+    }
+}

@@ -1,0 +1,100 @@
+//! A call of several steps that share one deadline: typed reads, writes, and the pauses between polls.
+
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use berth_bus::{events::Action, fetch::Miss};
+use berth_model::{Object, Spec, duration};
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use crate::{client::Client, progress::Progress};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+
+/// An object as a plane has it.
+pub struct Stored<S: Spec> {
+    pub object: Object<S>,
+    /// To change the object, publish this. The typed form lacks the fields that the model does not know, and applying
+    /// it would remove them.
+    pub json: Value,
+    /// An AccessRequest's kubeconfig, if that was asked for and is granted.
+    pub kubeconfig: Option<String>,
+}
+
+pub struct Operation<'a> {
+    pub client: &'a Client,
+    started: Instant,
+    /// What it last said that it is waiting for.
+    waiting_for: String,
+}
+
+impl<'a> Operation<'a> {
+    pub fn start(client: &'a Client) -> Self {
+        Self { client, started: Instant::now(), waiting_for: String::new() }
+    }
+
+    fn time_left(&self) -> Duration {
+        self.client.timeout.saturating_sub(self.started.elapsed())
+    }
+
+    /// Publishes objects as one event, and fails if any is refused.
+    pub async fn submit(&self, action: Action, objects: &[Value]) -> anyhow::Result<()> {
+        let report = self.client.publish_within(action, serde_json::to_vec(objects)?, self.time_left()).await?;
+        ensure!(report.ok, "{}", report.message);
+        Ok(())
+    }
+
+    /// Sleeps until the next poll, or fails if the time is up. `cause` says what is awaited, and may be empty.
+    pub async fn pause(&mut self, cause: &str) -> anyhow::Result<()> {
+        if !cause.is_empty() && cause != self.waiting_for {
+            self.waiting_for = cause.into();
+            self.client.report(Progress::Waiting(cause.into()));
+        }
+        ensure!(
+            !self.time_left().is_zero(),
+            "gave up after {}: {}",
+            format_duration(self.client.timeout),
+            if self.waiting_for.is_empty() { "no service has answered; see `berth status`" } else { &self.waiting_for }
+        );
+        // The first polls are quick, because a cluster from a warm pool is granted in a fraction of a second.
+        sleep((self.started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        Ok(())
+    }
+
+    /// Reads an object in the client's namespace, and retries while the plane is unavailable.
+    pub async fn read<S: Spec>(&mut self, name: &str) -> anyhow::Result<Option<Stored<S>>> {
+        self.read_with(name, false).await
+    }
+
+    /// With `kubeconfig`, it also reads an AccessRequest's kubeconfig.
+    pub async fn read_with<S: Spec>(&mut self, name: &str, kubeconfig: bool) -> anyhow::Result<Option<Stored<S>>> {
+        let key = self.client.key(S::KIND, name)?;
+        loop {
+            let fetched = self.client.fetch_with(S::KIND, key.namespace(), name, kubeconfig).await;
+            match (fetched.object, fetched.reason) {
+                (_, Some(Miss::Unavailable)) => self.pause(&fetched.message).await?,
+                (_, Some(Miss::NotFound)) => return Ok(None),
+                (Some(json), _) => {
+                    let object = Object::parse(key, &serde_json::to_vec(&json)?)?;
+                    return Ok(Some(Stored { object, json, kubeconfig: fetched.kubeconfig }));
+                }
+                (None, _) => bail!("{}", fetched.message),
+            }
+        }
+    }
+}
+
+impl Client {
+    /// Reads an object in the client's namespace, as in `get::<ClusterRequestSpec>("mine")`; `None` if there is none.
+    /// It retries while the plane is unavailable.
+    pub async fn get<S: Spec>(&self, name: &str) -> anyhow::Result<Option<Object<S>>> {
+        Ok(Operation::start(self).read(name).await?.map(|stored| stored.object))
+    }
+}
+
+/// Writes a duration as Kubernetes does, such as `1h30m`. It rounds up to seconds, so that a short one is not zero.
+pub fn format_duration(duration: Duration) -> String {
+    duration::format(chrono::TimeDelta::seconds(duration.as_secs_f64().ceil() as i64))
+}

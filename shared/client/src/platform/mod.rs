@@ -1,0 +1,11 @@
+//! What only an admin of the platform plane may do. These calls go straight to its API server: the bus would store an
+//! imported cluster's credential, and would make a revocation wait behind other events.
+
+mod connection;
+mod cordon;
+mod grants;
+mod import;
+
+pub use connection::Platform;
+pub use grants::GrantFilter;
+pub use import::ImportOptions;

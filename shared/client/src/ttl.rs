@@ -1,0 +1,75 @@
+//! Changing when a ClusterRequest expires.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use berth_bus::events::Action;
+use berth_model::{Reason, Time, kinds::ClusterRequestSpec, well_known};
+
+use crate::{
+    client::Client,
+    operation::{Operation, Stored, format_duration},
+};
+
+/// How to move a request's expiry.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Extension {
+    /// Adds this to its current expiry, which it must have.
+    By(Duration),
+    /// Sets its time to live, counted from its creation. This may also shorten it.
+    Ttl(Duration),
+}
+
+/// When a request expires.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Expiry {
+    /// When it will be deleted.
+    pub time: Time,
+    /// Whether its purpose's `maxTTL` has set that time.
+    pub is_limited: bool,
+}
+
+impl Client {
+    /// Moves a ClusterRequest's expiry, and waits until the scheduler confirms that.
+    ///
+    /// The purpose's `maxTTL` may allow less than was asked for. If it allows no more time at all, the call fails.
+    pub async fn extend(&self, name: &str, extension: Extension) -> anyhow::Result<Expiry> {
+        let mut operation = Operation::start(self);
+        let missing = || format!("there is no request named {name}");
+        let stored = operation.read::<ClusterRequestSpec>(name).await?;
+        let Stored { object: request, mut json, .. } =
+            stored.filter(|stored| !stored.object.meta.is_deleting()).with_context(missing)?;
+        let (created, old) = (request.meta.creation_timestamp, request.status.detail.expires_at);
+        let wanted = match extension {
+            Extension::Ttl(ttl) => created + ttl,
+            Extension::By(by) => {
+                old.with_context(|| format!("{name} has no end to move. Give it one with --ttl"))? + by
+            }
+        };
+        ensure!(
+            wanted > chrono::Utc::now(),
+            "{name} is older than that, and would end at once. Use --by, or `berth release`"
+        );
+        json["metadata"]["annotations"][well_known::TTL] = format_duration((wanted - created).to_std()?).into();
+        operation.submit(Action::Apply, &[json]).await?;
+
+        // An annotation does not change the generation, so only the new expiry shows that the scheduler has seen it.
+        loop {
+            let status = operation.read::<ClusterRequestSpec>(name).await?.with_context(missing)?.object.status;
+            let (time, is_limited) =
+                (status.detail.expires_at.unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
+            let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
+            if (time - wanted).num_seconds() == 0 || has_moved_to_limit {
+                return Ok(Expiry { time, is_limited });
+            }
+            ensure!(
+                !is_limited || time > wanted,
+                "{name} ends at {}, which is its purpose's maxTTL",
+                time.format("%F %T UTC")
+            );
+            operation.pause("").await?;
+        }
+    }
+}
