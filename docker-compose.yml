@@ -1,4 +1,4 @@
-# Berth in containers. `docker compose up` writes kubeconfig and bus.json to BERTH_DIR; docs/deployment.md has the rest.
+# Berth in containers. `docker compose up` writes kubeconfig and bus.json to BERTH_DIR; docs/guides/compose.md has the rest.
 name: berth
 
 x-image: &image

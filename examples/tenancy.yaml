@@ -1,4 +1,4 @@
-# An account with a quota and a mandatory template. docs/tenancy.md goes on from here to its first space.
+# An account with a quota and a mandatory template. docs/guides/spaces.md goes on from here to its first space.
 apiVersion: config.kiosk.sh/v1alpha1
 kind: Template
 metadata: {name: default-limits}

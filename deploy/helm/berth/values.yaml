@@ -1,4 +1,4 @@
-# Each role mounts the Secret <release>-<role>, made from services/<role>/ in the state folder. See docs/helm.md.
+# Each role mounts the Secret <release>-<role>, made from services/<role>/ in the state folder. See docs/guides/helm.md.
 
 # None is published: build it from deploy/Dockerfile.
 image: berth:local

@@ -14,3 +14,4 @@ mod planes;
 mod recover;
 mod requests;
 mod tenancy;
+mod tutorial;
