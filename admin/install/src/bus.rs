@@ -1,31 +1,31 @@
-//! The bus' configuration, and a context for each role and user.
+//! Writes the NATS server's configuration, and a bus context for each service and user.
 
 use std::net::IpAddr;
 
 use berth_bus::{Context, Role, accounts};
 use berth_host::{Authority, files, free_port};
-use serde_json::json;
 
-use super::{Home, Settings};
+use crate::state::{Home, Settings};
 
-/// The configuration's path within the state folder, in which the server runs.
+/// The configuration's path, relative to the state folder, which is the server's working directory.
 pub const CONFIG: &str = "bus/nats.conf";
 /// The name of the server's process.
 pub const SERVER: &str = "nats";
 
 /// Where the bus listens and how it is reached.
 pub struct Addresses {
+    /// The address and port that the server binds.
     pub bind: (IpAddr, u16),
-    /// For the services beside it.
+    /// The URL for the services on the same host, or on the same Compose network.
     pub inside: String,
-    /// For the state folder's own `bus.json`.
+    /// The URL in the admin's `bus.json`.
     pub admin: String,
-    /// For teams, and for workers elsewhere.
+    /// The URL for teams, and for worker groups on other hosts.
     pub outside: String,
 }
 
 impl Addresses {
-    /// Those of an installation on this host. The port is chosen once.
+    /// The addresses of an installation on this host. A free port is chosen the first time, and kept in the settings.
     pub fn of(settings: &mut Settings) -> anyhow::Result<Self> {
         let address = settings.listen.address;
         let port = settings.ports.get(SERVER).map_or_else(|| free_port(address), |port| Ok(*port))?;
@@ -43,40 +43,31 @@ pub fn has_certificate(settings: &Settings) -> bool {
     settings.uses_tls() && settings.external_bus.is_none()
 }
 
-/// Writes the server's certificate if it is missing, due or for other names. Returns whether it did.
+/// Writes the server's certificate if it is missing, due for renewal, or for other host names. Returns whether it did.
 pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<bool> {
     let folder = home.folder.join("bus");
     Authority::open(&folder.join("ca.json"))?.renewed_server(&settings.listen.names())?.keep(&folder.join("server"))
 }
 
-/// Saves the settings, and writes all that follows from them for the bus. Returns whether the server's files changed.
+/// Saves the settings, and writes the server's files and all bus contexts. Returns whether the server's files have
+/// changed, in which case it needs a restart.
 pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
     configure_roles(home, settings, addresses, |_| true)
 }
 
-/// Like [`configure`], but only the chosen roles' contexts are written.
+/// Like [`configure`], but writes the contexts of only the chosen services.
 pub fn configure_roles(
     home: &Home,
     settings: &mut Settings,
     addresses: &Addresses,
     is_chosen: impl Fn(&Role) -> bool,
 ) -> anyhow::Result<bool> {
-    let (roles, folder) = (settings.roles(), home.folder.join("bus"));
+    let (roles, folder) = (settings.assign_passwords(), home.folder.join("bus"));
     home.save(settings)?;
-    let mut config = format!(
-        "host: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n}}\ninclude accounts.conf\n",
-        json!(addresses.bind.0),
-        addresses.bind.1,
-        accounts::MAX_PAYLOAD,
-    );
     let mut ca_pem = settings.external_bus.as_ref().and_then(|bus| bus.ca.clone()).unwrap_or_default();
     let is_renewed = has_certificate(settings) && renew(home, settings)?;
     if has_certificate(settings) {
-        let (authority, names) = (Authority::open(&folder.join("ca.json"))?, settings.listen.names());
-        // The names are in the configuration so that a change to them restarts the server.
-        config +=
-            &format!("# for {}\ntls {{\n  cert_file: bus/server.crt\n  key_file: bus/server.key\n}}\n", json!(names));
-        ca_pem = authority.certificate;
+        ca_pem = Authority::open(&folder.join("ca.json"))?.certificate;
     }
     let mut common = Context { ca_pem, ..Context::default() };
     if !common.ca_pem.is_empty() {
@@ -85,6 +76,7 @@ pub fn configure_roles(
     }
 
     for (role, password) in roles.iter().filter(|(role, _)| is_chosen(role)) {
+        // Only the default group's workers are known to run beside the bus.
         let is_elsewhere = matches!(role, Role::Provider(group) if &**group != "default");
         let url = if is_elsewhere { &addresses.outside } else { &addresses.inside };
         let context = Context {
@@ -118,7 +110,75 @@ pub fn configure_roles(
     }
     let users = settings.users.iter().map(|(name, user)| (name.clone(), user.password.clone())).collect();
     let accounts = format!("accounts: {:#}\n", accounts::accounts(&roles, &users));
+    // `|` and not `||`, so that both files are always written.
     Ok(is_renewed
         | files::write(&folder.join("accounts.conf"), accounts)?
-        | files::write(&home.folder.join(CONFIG), config)?)
+        | files::write(&home.folder.join(CONFIG), server_config(settings, addresses)?)?)
+}
+
+/// The text of `nats.conf`. Strings are quoted as JSON, which NATS' format accepts.
+fn server_config(settings: &Settings, addresses: &Addresses) -> anyhow::Result<String> {
+    let mut config = format!(
+        "host: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n}}\ninclude accounts.conf\n",
+        serde_json::to_string(&addresses.bind.0)?,
+        addresses.bind.1,
+        accounts::MAX_PAYLOAD,
+    );
+    if has_certificate(settings) {
+        // The certificate's names go into a comment, so that a change to them changes the file and restarts the server.
+        let names = serde_json::to_string(&settings.listen.names())?;
+        config += &format!("# for {names}\ntls {{\n  cert_file: bus/server.crt\n  key_file: bus/server.key\n}}\n");
+    }
+    Ok(config)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use berth_host::Listen;
+    use berth_model::DnsLabel;
+
+    use super::*;
+    use crate::state::User;
+
+    /// Settings whose port is chosen already, so that no test binds one.
+    fn settings() -> Settings {
+        let mut settings = Settings::default();
+        settings.ports.insert(SERVER.into(), 4222);
+        settings
+    }
+
+    fn write(home: &Home, settings: &mut Settings) -> bool {
+        let addresses = Addresses::of(settings).unwrap();
+        configure(home, settings, &addresses).unwrap()
+    }
+
+    #[test]
+    fn the_server_needs_a_restart_only_when_its_accounts_change() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, mut settings) = (Home { folder: folder.path().into() }, settings());
+        assert!(write(&home, &mut settings));
+        settings.workers += 1;
+        assert!(!write(&home, &mut settings));
+        settings.groups.insert(DnsLabel::fixed("edge"));
+        assert!(write(&home, &mut settings));
+    }
+
+    #[test]
+    fn a_team_on_another_host_gets_the_advertised_name_and_tls() {
+        let folder = tempfile::tempdir().unwrap();
+        let (home, mut settings, team) = (Home { folder: folder.path().into() }, settings(), DnsLabel::fixed("shop"));
+        settings.listen = Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some("berth.test".into()) };
+        let user = User { password: "secret".into(), seat: Some((DnsLabel::platform(), team.clone())) };
+        settings.users.insert(team.clone(), user);
+        write(&home, &mut settings);
+
+        let context = Context::read(&home.user_folder(&team).join("bus.json")).unwrap();
+        assert_eq!([&context.url, &context.plane, &context.namespace], ["tls://berth.test:4222", "platform", "shop"]);
+        assert!(context.ca_pem.contains("BEGIN CERTIFICATE"));
+        assert_eq!(Context::read(&home.bus_context()).unwrap().url, "tls://127.0.0.1:4222");
+        let config = std::fs::read_to_string(home.folder.join(CONFIG)).unwrap();
+        assert!(config.starts_with("host: \"0.0.0.0\"\nport: 4222\n") && config.contains("\ntls {"), "{config}");
+    }
 }

@@ -1,4 +1,4 @@
-//! What the program can show without servers. This test also makes `cargo test` build it for the scenarios.
+//! Tests of the program that need no servers. Having them also makes `cargo test` build it for the scenarios.
 
 use std::{path::Path, process::Command};
 
@@ -11,7 +11,7 @@ fn generated_files_are_up_to_date() {
     let (fresh, checkout) = (tempfile::tempdir().unwrap(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     let arguments = ["generate", "deploy", "--docs", "docs"];
     assert!(Command::new(PROGRAM).args(arguments).current_dir(fresh.path()).status().unwrap().success());
-    for folder in ["deploy/crds", "deploy/helm/berth/files", "docs/kinds"] {
+    for folder in ["deploy/crds", "deploy/policies/generated", "deploy/helm/berth/files", "docs/kinds"] {
         let contents = |root: &Path| {
             files::entries(&root.join(folder))
                 .iter()
@@ -26,7 +26,7 @@ fn help(path: &[&str]) -> String {
     String::from_utf8(Command::new(PROGRAM).args(path).arg("--help").output().unwrap().stdout).unwrap()
 }
 
-/// The commands under each heading that has that word.
+/// The commands that a help text lists, under any heading that starts with "Commands".
 fn listed_commands(help: &str) -> Vec<&str> {
     let groups = help.split("\n\n").filter(|group| group.starts_with("Commands"));
     let names = groups.flat_map(|group| group.lines().skip(1).filter_map(|line| line.split_whitespace().next()));

@@ -1,4 +1,4 @@
-//! The container `nats`, and how the container `plane` changes its accounts.
+//! Runs the bus in the container `nats`, and lets commands in the container `plane` change its accounts.
 
 use std::{
     net::Ipv4Addr,
@@ -13,27 +13,29 @@ use berth_runtime::stop_signal;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{net::TcpStream, process::Command, time::sleep};
 
-use super::{POLL, wait};
+use super::wait::{POLL, wait};
 use crate::{
-    Home, Settings,
     bus::{self, Addresses},
+    state::{Home, Settings, location::is_plane_container},
 };
 
-/// The server on Compose's network.
+/// The server's address on Compose's network.
 const SERVER: (&str, u16) = ("nats", 4222);
-/// Set in the container `plane`: the bus' port on the host.
+/// The environment variable that tells the container `plane` the bus' port on the host.
 const HOST_PORT: &str = "BERTH_COMPOSE_BUS_PORT";
 
 fn url() -> String {
     format!("nats://{}:{}", SERVER.0, SERVER.1)
 }
 
+/// The bus' addresses, given the port on which Compose publishes it on the host.
 pub fn addresses(host_port: u16) -> Addresses {
     let outside = format!("nats://127.0.0.1:{host_port}");
     Addresses { bind: (Ipv4Addr::UNSPECIFIED.into(), SERVER.1), inside: url(), admin: outside.clone(), outside }
 }
 
-/// Whether a role runs in a container of its own. Its folder is then a volume that the container `plane` does not mount.
+/// Whether a service runs in a container of its own. Its credentials are then in a volume that the container `plane`
+/// does not mount, and so cannot rewrite.
 pub fn has_own_container(role: &Role) -> bool {
     match role {
         Role::Watcher(plane) => plane.is_platform(),
@@ -42,10 +44,11 @@ pub fn has_own_container(role: &Role) -> bool {
     }
 }
 
-/// Reads a user's bus context. It names the host's port, which the container `plane` cannot reach.
+/// Reads a user's bus context. Inside the container `plane` this replaces the URL, because the file names a port of the
+/// host, which a container cannot reach.
 pub fn read_context(file: &Path) -> anyhow::Result<Context> {
     let context = Context::read(file)?;
-    Ok(if super::is_plane_container() { Context { url: url(), ..context } } else { context })
+    Ok(if is_plane_container() { Context { url: url(), ..context } } else { context })
 }
 
 /// Connects as a plane's watcher, from the container `plane`.
@@ -61,13 +64,13 @@ fn revision(home: &Home) -> std::io::Result<String> {
     Ok(names::long_hash(&[&read(bus::CONFIG)?, &read("bus/accounts.conf")?]))
 }
 
-/// Holds the revision that the server was last started with.
+/// The file with the revision that the server was last started with. Commands wait for it to change.
 fn loaded_file(home: &Home) -> PathBuf {
     home.folder.join("bus/loaded")
 }
 
-/// Runs the server, and restarts it for each new configuration: NATS does not connect the imports of an account that a
-/// reload adds.
+/// Runs the server, and restarts it whenever its configuration changes. A reload is not enough: NATS would add a new
+/// user's account, but not connect that account's imports.
 pub async fn run(home: &Home) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
     loop {
@@ -96,7 +99,8 @@ pub async fn run(home: &Home) -> anyhow::Result<()> {
     }
 }
 
-/// Saves the settings, and waits until the server has their accounts. A stopped one reads them when it starts.
+/// Saves the settings, and waits until the server has restarted with their accounts. If it is stopped, there is nothing
+/// to wait for, since it reads them when it starts.
 pub async fn reconfigure(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
     let port = std::env::var(HOST_PORT).ok().and_then(|port| port.parse().ok());
     let addresses = addresses(port.with_context(|| format!("{HOST_PORT} must be a port"))?);

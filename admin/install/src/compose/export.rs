@@ -1,4 +1,7 @@
-//! Copies the files that people need from the state volume to the host's BERTH_DIR. Only root can give them away.
+//! Copies the admin's and the teams' credentials from the state volume to the host's BERTH_DIR.
+//!
+//! The copies must belong to the host's user, and only root can change a file's owner. So the containers `setup` and
+//! `renewer`, which run as root, do the copying, and the container `plane` asks for it through a file in the volume.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,35 +17,40 @@ use berth_kube::Login;
 use berth_model::{DnsLabel, well_known};
 use tokio::time::sleep;
 
-use super::{POLL, bus::has_own_container, router, wait};
-use crate::{Home, Hosting, Settings};
+use super::{
+    bus::has_own_container,
+    ownership::{SERVICE_USER, chown_all},
+    router,
+    wait::{POLL, wait},
+};
+use crate::state::{Home, Hosting, Settings};
 
-/// In BERTH_DIR: the paths of the copies. Nothing else is ever removed, since the folder may hold the user's own files.
+/// The file in BERTH_DIR that lists the copies. Only those are ever removed, since the user may keep other files there.
 pub const INDEX: &str = "exported.json";
-/// In BERTH_DIR: the workers' records of the clusters that other drivers have made.
+/// The folder in BERTH_DIR in which workers record the clusters of drivers that cannot list their own.
 const RECORDS: &str = "made";
-/// In the state folder: a command's request for an export.
+/// The file in the state folder by which a command asks for an export. It holds a random id.
 const REQUEST: &str = "export-request";
-/// In the state folder: the request that was last carried out, and its error if it failed.
+/// The file in the state folder that holds the [`Response`] to the last request.
 const RESPONSE: &str = "export-response.json";
 
+/// A request's id, and the error if the export failed.
 type Response = (String, Option<String>);
 
-#[derive(clap::Args)]
+/// Where the copies go, and for whom.
 pub struct Export {
-    /// The host's BERTH_DIR
-    #[arg(long = "export")]
+    /// The host's BERTH_DIR, as it is mounted in this container.
     pub folder: PathBuf,
-    /// A file of whoever ran Compose, for when Docker has made that folder as root
-    #[arg(long)]
-    owner_of: PathBuf,
-    /// The planes' port on the host
-    #[arg(long)]
+    /// A file of the user who ran Compose. Its owner gets the copies if BERTH_DIR is root's, as it is when Docker has
+    /// created it.
+    pub owner_of: PathBuf,
+    /// The port on which Compose publishes the planes on the host.
     pub api_port: u16,
 }
 
 impl Export {
-    /// The copies, by their paths in either folder.
+    /// The contents of each copy, by its path relative to the folder. A kubeconfig for a plane that Berth runs is
+    /// rewritten to go through the router's published port.
     fn wanted(&self, home: &Home, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
         let relative = Home { folder: PathBuf::new() };
         let mut verbatim = vec![relative.kubeconfig(&DnsLabel::platform()), relative.bus_context()];
@@ -60,7 +68,7 @@ impl Export {
             }
         }
 
-        // A command that was cut off leaves a team or a plane without its file.
+        // Skip a missing file: an interrupted command can leave a team or a plane in the settings without one.
         let read = |path: &Path| {
             let file = home.folder.join(path);
             let contents = file.exists().then(|| std::fs::read(&file)).transpose();
@@ -75,7 +83,7 @@ impl Export {
             let login = Login {
                 server: format!("https://127.0.0.1:{}", self.api_port),
                 server_name: (!plane.is_platform()).then(|| router::server_name(plane)),
-                // A restore brings back a team's token, and keeps the platform plane's present authority.
+                // A kubeconfig that was restored from a backup may name an older certificate authority.
                 ca: Some(home.control_plane(plane).authority()?.certificate),
                 ..Login::parse(&contents)?
             };
@@ -92,9 +100,10 @@ impl Export {
         };
         let own = Some(owner_of(&self.folder)?).filter(|(uid, _)| *uid != 0);
         let (uid, gid) = own.map_or_else(|| owner_of(&self.owner_of), Ok)?;
-        let give = |path: &Path| {
+        let hand_over = |path: &Path| {
             for path in path.ancestors().map(|path| self.folder.join(path)) {
-                // A virtual machine's shared folder maps the owner by itself, and may refuse any chown.
+                // Call chown only when needed. A folder that is shared with Docker's virtual machine maps the owner by
+                // itself, and may refuse any chown.
                 if path.symlink_metadata()?.uid() != uid {
                     lchown(&path, Some(uid), Some(gid)).context(
                         "cannot give the files in BERTH_DIR to its owner. Choose a folder whose file system allows chown",
@@ -106,7 +115,7 @@ impl Export {
         let put = |path: &Path, contents: &[u8]| {
             let written = files::write(&self.folder.join(path), contents);
             written.context("cannot write in BERTH_DIR. Choose a folder that Docker can mount for writing")?;
-            give(path)
+            hand_over(path)
         };
 
         let copies = self.wanted(home, &home.read_settings()?.context("the set-up has not run")?)?;
@@ -117,12 +126,12 @@ impl Export {
         put(Path::new(INDEX), &serde_json::to_vec_pretty(&copies.keys().collect::<Vec<_>>())?)?;
         for folder in ["drivers", RECORDS] {
             files::private_dir(&self.folder.join(folder))?;
-            give(Path::new(folder))?;
+            hand_over(Path::new(folder))?;
         }
         copies.iter().try_for_each(|(path, contents)| put(path, contents))
     }
 
-    /// Writes whenever [`refresh`] asks for it.
+    /// Brings BERTH_DIR up to date whenever [`refresh`] asks for it.
     pub async fn serve(&self, home: &Home) -> Infallible {
         let mut served = None;
         loop {
@@ -132,15 +141,15 @@ impl Export {
             served = Some(request.clone());
             let response: Response = (request, self.write(home).err().map(|error| format!("{error:#}")));
             let file = home.folder.join(RESPONSE);
-            if let Err(error) = files::write_json(&file, &response).and_then(|_| super::setup::give_to_services(&file))
-            {
+            if let Err(error) = files::write_json(&file, &response).and_then(|_| chown_all(&file, SERVICE_USER)) {
                 tracing::error!("{error:#}");
             }
         }
     }
 }
 
-/// From the container `plane`: has BERTH_DIR brought up to date, and waits for that.
+/// Asks the container `renewer` to bring BERTH_DIR up to date, and waits until it has. It runs in the container
+/// `plane`.
 pub async fn refresh(home: &Home) -> anyhow::Result<()> {
     // The lock keeps another command's request from replacing this one.
     let (_lock, request) = (home.lock()?, random_secret());
@@ -155,6 +164,7 @@ pub async fn refresh(home: &Home) -> anyhow::Result<()> {
     result.context("the change is made, but BERTH_DIR is out of date until the next `docker compose up --wait`")
 }
 
+/// The copies that exist. The user can edit the list, so paths that would lead out of the folder are ignored.
 fn index(folder: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
     let mut paths: BTreeSet<PathBuf> = files::read_json(&folder.join(INDEX))?.unwrap_or_default();
     paths.retain(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
@@ -182,7 +192,7 @@ pub fn remove_all(folder: &Path) -> anyhow::Result<()> {
         files::remove(&folder.join(RECORDS).join(record.identity))?;
     }
     for own in ["drivers", RECORDS] {
-        // This fails, rightly, if anything of the operator's is left in it.
+        // This fails if the folder still holds files that are not Berth's, and then it should stay.
         let _ = std::fs::remove_dir(folder.join(own));
     }
     files::remove(&folder.join(INDEX))

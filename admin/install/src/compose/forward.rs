@@ -1,14 +1,32 @@
-//! Passes a command from the host on to the container `plane`.
+//! Forwards a command from the host to the container `plane`, which has the state folder.
 
 use std::{fs::File, os::unix::process::CommandExt, process::Stdio};
 
 use anyhow::Context as _;
 
-use super::{HOST_FOLDER, Project, Services};
-use crate::Home;
+use super::{
+    export,
+    project::{Project, Services},
+};
+use crate::state::{
+    Home,
+    location::{HOST_FOLDER, is_plane_container},
+};
+
+/// Runs a command that changes the state folder, in the place where that folder is.
+///
+/// On a host whose installation Compose runs, `command` is never polled. The program's own arguments are run in the
+/// container instead, where this function runs `command` and then updates the copies on the host.
+pub async fn administer(home: &Home, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    if Project::is_exported_to(home) {
+        return exec_in_container(home).await;
+    }
+    command.await?;
+    if is_plane_container() { export::refresh(home).await } else { Ok(()) }
+}
 
 /// Replaces this process with the same command in the container, so that its output and exit status are the user's.
-pub async fn this_command(home: &Home) -> anyhow::Result<()> {
+async fn exec_in_container(home: &Home) -> anyhow::Result<()> {
     let project = Project::of(home).await?.context("the state folder is no longer Compose's")?;
     anyhow::ensure!(
         Services::exporting_to(home).await?.is_some_and(|services| services.project == project.name),
@@ -25,8 +43,9 @@ pub async fn this_command(home: &Home) -> anyhow::Result<()> {
         let text = argument.to_string_lossy();
         let (flag, value) = text.split_once('=').map_or((&*text, None), |(flag, value)| (flag, Some(value.into())));
         match flag {
+            // The host's path means nothing in the container, which has its own BERTH_DIR.
             "--dir" => drop(value.or_else(|| arguments.next())),
-            // The container cannot see the host's files, and a credential must stay off the command line.
+            // Pass the file on stdin: the container cannot see the host's files, and anyone can read a command line.
             "--kubeconfig" => {
                 let path = value.or_else(|| arguments.next()).unwrap_or_default();
                 let file = File::open(&path).with_context(|| format!("cannot read {}", path.display()))?;

@@ -1,4 +1,4 @@
-//! Finds the Compose project that a state folder leads to.
+//! Finds, from the host, the Compose project that exports its credentials to a given BERTH_DIR.
 
 use std::{path::Path, process::Stdio};
 
@@ -7,10 +7,12 @@ use berth_kube::Login;
 use berth_model::DnsLabel;
 use tokio::process::Command;
 
-use super::{PLANE_HOST, export};
-use crate::Home;
+use super::{export, network::PLANE_HOST};
+use crate::state::Home;
 
+/// Compose's label on a container, volume or network: its project.
 pub(super) const PROJECT: &str = "com.docker.compose.project";
+/// Compose's label on a container: its service.
 pub(super) const SERVICE: &str = "com.docker.compose.service";
 /// Label on the container `plane`: BERTH_DIR, which may be relative to the project's folder.
 const FOLDER: &str = "dev.berth.dir";
@@ -18,12 +20,14 @@ const FOLDER: &str = "dev.berth.dir";
 /// A running Compose project.
 #[derive(Default)]
 pub struct Project {
+    /// The project's name.
     pub name: String,
-    /// The platform plane's container.
+    /// The id of the container `plane`.
     pub(super) plane: String,
 }
 
-/// What a command of `docker` prints. Unlike a client library, that follows the user's Docker context.
+/// Runs `docker`, and returns its output. A client library would ignore the user's Docker context, and so might reach
+/// another engine than Compose did.
 async fn docker(arguments: &[&str]) -> anyhow::Result<String> {
     let output = Command::new("docker").args(arguments).stdin(Stdio::null()).output().await;
     let output = output.context("the state folder is Compose's, and docker cannot be run")?;
@@ -50,7 +54,8 @@ pub(super) fn clusters_network(project: &str) -> String {
 /// The plane's port on this host, if the folder is Compose's BERTH_DIR.
 fn exported_port(home: &Home) -> Option<u16> {
     let has = |name| home.folder.join(name).exists();
-    // The workers of a further group may keep their clusters beside Compose's files.
+    // Rule out a folder of `berth up`. `clusters` and `host-id` are signs of one only without Compose's index, because
+    // a worker that runs on the host may keep them in Compose's BERTH_DIR.
     if has("settings.json") || has("planes/platform") || !has(export::INDEX) && (has("clusters") || has("host-id")) {
         return None;
     }
@@ -59,11 +64,12 @@ fn exported_port(home: &Home) -> Option<u16> {
 }
 
 impl Project {
+    /// Whether the folder is a Compose project's BERTH_DIR. This reads only files, and does not ask Docker.
     pub fn is_exported_to(home: &Home) -> bool {
         exported_port(home).is_some()
     }
 
-    /// `None` unless the folder is Compose's. The plane's published port tells the projects apart.
+    /// The running project that publishes the port in the folder's kubeconfig. `None` if the folder is not Compose's.
     pub async fn of(home: &Home) -> anyhow::Result<Option<Self>> {
         let Some(port) = exported_port(home) else { return Ok(None) };
         let format = format!("{{{{.ID}}}} {{{{.Label \"{PROJECT}\"}}}} {{{{.Ports}}}}");
@@ -84,33 +90,36 @@ impl Project {
         clusters_network(&self.name)
     }
 
-    /// `berth` in the plane's container.
+    /// A command that runs `berth` in the container `plane`.
     pub fn berth(&self) -> Command {
         let mut command = Command::new("docker");
         command.args(["exec", "--interactive", &self.plane, "berth"]);
         command
     }
 
-    /// Fails if a container that should run is stopped or unhealthy.
+    /// Says how many containers run. It fails if one that should run is stopped or unhealthy.
     pub async fn check(&self) -> anyhow::Result<String> {
         let format = format!("{{{{.Label \"{SERVICE}\"}}}} is {{{{.Status}}}}");
         let mut all = containers(&format!("{PROJECT}={}", self.name), &format).await?;
         all.retain(|line| !line.starts_with("setup "));
-        let is_well = |line: &&str| line.contains(" is Up ") && !line.contains("unhealthy") && !line.contains("Paused");
-        let ill: Vec<&str> = all.iter().map(String::as_str).filter(|line| !is_well(line)).collect();
-        ensure!(ill.is_empty(), "{}", ill.join(", "));
+        let is_healthy =
+            |line: &&str| line.contains(" is Up ") && !line.contains("unhealthy") && !line.contains("Paused");
+        let unhealthy: Vec<&str> = all.iter().map(String::as_str).filter(|line| !is_healthy(line)).collect();
+        ensure!(unhealthy.is_empty(), "{}", unhealthy.join(", "));
         Ok(format!("{} of the project {} run", all.len(), self.name))
     }
 }
 
 /// The containers, running or not, of the project whose BERTH_DIR is a given folder.
 ///
-/// A port would not do here: a folder that is left from a removed project has the same one as today's project.
+/// They are found by a label, not by a port as in [`Project::of`]. A folder that is left from a removed project can
+/// name the same port as another project, and `berth down --purge` there must not remove that one.
 pub struct Services {
     pub(super) project: String,
 }
 
 impl Services {
+    /// `None` if no container has this folder as its BERTH_DIR.
     pub async fn exporting_to(home: &Home) -> anyhow::Result<Option<Self>> {
         let labels = [PROJECT, "com.docker.compose.project.working_dir", FOLDER];
         let format = labels.map(|label| format!("{{{{.Label \"{label}\"}}}}")).join("\t");
@@ -121,18 +130,20 @@ impl Services {
         }))
     }
 
+    /// Stops the containers. Their volumes, and the clusters, stay.
     pub async fn stop(&self) -> anyhow::Result<()> {
         docker(&["compose", "--project-name", &self.project, "stop"]).await.map(drop)
     }
 
-    /// Runs the purge in a process of its own, whose client library is told the engine of the user's Docker context.
+    /// Removes the project and its clusters. That runs in a child process, so that `DOCKER_HOST` can point its client
+    /// library at the engine of the user's Docker context.
     pub async fn purge(&self, home: &Home) -> anyhow::Result<()> {
         let engine = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await?;
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["container", "purge", "--yes", "--project", &self.project, "--export"]).arg(&home.folder);
         let status = command.env("DOCKER_HOST", engine.trim()).status().await?;
         ensure!(status.success(), "the purge is not complete. `docker compose run --rm purge --yes` goes on with it");
-        // This fails, rightly, if anything of the operator's is left in it.
+        // This fails if the folder still holds files that are not Berth's, and then it should stay.
         let _ = std::fs::remove_dir(&home.folder);
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Removes a project with its volumes and its clusters, which Compose does not know.
+//! Removes a Compose project, its volumes and its clusters. `docker compose down` would leave the clusters' containers
+//! running, because the workers created those and Compose does not know them.
 
 use std::{collections::HashMap, path::PathBuf};
 
@@ -12,17 +13,14 @@ use super::{
     project::{PROJECT, SERVICE, clusters_network},
 };
 
-#[derive(clap::Args)]
+/// What to remove.
 pub struct Purge {
-    /// The Compose project
-    #[arg(long)]
-    project: String,
-    /// The host's BERTH_DIR
-    #[arg(long)]
-    export: PathBuf,
-    /// Do it
-    #[arg(short, long)]
-    yes: bool,
+    /// The Compose project's name.
+    pub project: String,
+    /// The host's BERTH_DIR.
+    pub export: PathBuf,
+    /// Whether the user has confirmed. If not, the purge only says what it would remove.
+    pub is_confirmed: bool,
 }
 
 impl Purge {
@@ -41,25 +39,28 @@ impl Purge {
         try_join_all(removals).await.map(drop).context("cannot remove the project's containers")
     }
 
+    /// Removes it all. After a failure, it is safe to run again.
     pub async fn run(self) -> anyhow::Result<()> {
         let about = "cannot reach Docker. Set BERTH_DOCKER_SOCKET or, outside a container, DOCKER_HOST";
         let docker = Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)?;
         let (project, network) = (&self.project, clusters_network(&self.project));
         let clusters = async || Found::containers(&self.export, Some(&network)).await;
-        // A flag, because `docker compose --profile '*' up` starts this service too.
+        // Without a confirmation, `docker compose --profile '*' up`, which starts this service too, would delete it
+        // all.
         ensure!(
-            self.yes,
+            self.is_confirmed,
             "this would remove the project {project}, its data and its {} clusters. Add --yes to go on",
             clusters().await?.len()
         );
-        // The workers first, or they would make their clusters again.
+        // Remove the workers first, or they would create their clusters again.
         self.remove_containers(&docker, |service| service == "provider").await?;
         for cluster in clusters().await? {
             berth_terminal::acting(format!("removing {}", cluster.place));
             cluster.destroy(&self.export).await?;
         }
         berth_terminal::acting(format!("removing the project {project}"));
-        // This may be running in the service `purge`, which uses none of the project's volumes and networks.
+        // Spare the container `purge`, in which this may be running. It holds none of the project's volumes or
+        // networks.
         self.remove_containers(&docker, |service| service != "purge").await?;
         let volumes = docker.list_volumes(Some(ListVolumesOptions { filters: self.filters() })).await?.volumes;
         for name in volumes.into_iter().flatten().map(|volume| volume.name) {

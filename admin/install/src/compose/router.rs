@@ -15,25 +15,27 @@ use tokio::{
 };
 use tokio_rustls::rustls::server::Acceptor;
 
-use super::POLL;
-use crate::Home;
+use super::wait::POLL;
+use crate::state::Home;
 
-/// What docker-compose.yml publishes as BERTH_API_PORT.
+/// The container's port that docker-compose.yml publishes as BERTH_API_PORT.
 const PORT: u16 = 6444;
 const SUFFIX: &str = ".planes.berth.internal";
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A tenant plane's `tls-server-name`. Nobody has to resolve it.
+/// The `tls-server-name` in a tenant plane's kubeconfigs. It is only sent in the TLS handshake, and needs no DNS
+/// record.
 pub fn server_name(plane: &DnsLabel) -> String {
     format!("{plane}{SUFFIX}")
 }
 
+/// Accepts connections, and proxies each to its plane. It returns only if it cannot listen.
 pub async fn serve(home: &Home) -> anyhow::Result<Infallible> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await.context("cannot listen for the host")?;
     loop {
         match listener.accept().await {
-            // A connection that fails is closed, which is all that its client can be told.
-            Ok((client, _)) => drop(tokio::spawn(route(Home { folder: home.folder.clone() }, client))),
+            // An error just closes the connection. The router cannot send a message, since it does not terminate TLS.
+            Ok((client, _)) => drop(tokio::spawn(route(home.clone(), client))),
             Err(_) => sleep(POLL).await,
         }
     }
@@ -54,7 +56,8 @@ async fn route(home: Home, mut client: TcpStream) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Reads the ClientHello into `read`. What is not one has no name, and gets the platform plane's own refusal.
+/// Reads the TLS ClientHello into `read`, and returns its server name. Anything else, such as plain HTTP, gives `None`,
+/// and so goes to the platform plane, which answers with its own error.
 async fn read_server_name(client: &mut TcpStream, read: &mut Vec<u8>) -> anyhow::Result<Option<String>> {
     let mut acceptor = Acceptor::default();
     loop {

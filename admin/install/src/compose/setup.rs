@@ -1,45 +1,41 @@
-//! The containers `setup` and `renewer`, which generate the credentials and hand each container its own.
+//! The containers `setup` and `renewer`, which generate the credentials and write each container's into its volume.
 
-use std::{os::unix::fs::lchown, path::Path};
-
-use anyhow::Context as _;
 use berth_bus::Role;
-use berth_host::files;
 use berth_model::DnsLabel;
 use berth_provider::drivers::CONTAINER_PORT;
 use berth_runtime::stop_signal;
 
-use super::{PLANE_HOST, export::Export, planes};
-use crate::{Home, bus, plane, renewal, views};
+use super::{
+    export::Export,
+    network::{PLANE_HOST, views_address},
+    ownership::{ROOT, SERVICE_USER, chown_all},
+    tenant_planes,
+};
+use crate::{
+    bus,
+    host::renewal,
+    plane::{self, views},
+    state::Home,
+};
 
-/// The image's own user.
-const SERVICE_USER: u32 = 65532;
-
-#[derive(clap::Args)]
+/// What the credentials for the host depend on.
 pub struct Setup {
-    #[command(flatten)]
-    export: Export,
-    /// The bus' port on the host
-    #[arg(long)]
-    bus_port: u16,
-    /// Stay, do that whenever a certificate is due, and keep BERTH_DIR up to date
-    #[arg(long, env = "BERTH_RENEW")]
-    renew: bool,
-}
-
-/// On Compose's network.
-pub fn views_address() -> views::Address {
-    views::Address { host: views::NAME.into(), port: views::PORT }
+    /// Where their copies go.
+    pub export: Export,
+    /// The port on which Compose publishes the bus on the host.
+    pub bus_port: u16,
 }
 
 impl Setup {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        if !self.renew {
-            // It saves the settings, which a command in the running container `plane` may be changing.
-            let _lock = home.lock()?;
-            return self.generate(home);
-        }
-        tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+    /// Generates the credentials that are missing or due for renewal, once.
+    pub fn run_once(&self, home: &Home) -> anyhow::Result<()> {
+        // This saves the settings, which a command in a running container `plane` may be changing at the same time.
+        let _lock = home.lock()?;
+        self.generate(home)
+    }
+
+    /// Renews certificates and serves requests for an export, until the process is told to stop.
+    pub async fn keep_renewing(&self, home: &Home) -> anyhow::Result<()> {
         tokio::select! {
             never = renewal::keep_renewing(home, |_| self.generate(home)) => match never {},
             never = self.export.serve(home) => match never {},
@@ -60,30 +56,14 @@ impl Setup {
         views::write_credentials(home, &views_address(), &login)?;
         for name in settings.own_planes().filter(|name| !name.is_platform()) {
             if home.control_plane(name).version()?.is_some() {
-                planes::write_kubeconfigs(home, name)?;
+                tenant_planes::write_kubeconfigs(home, name)?;
             }
         }
-        give_to_services(&home.folder)?;
-        // The workers run as root, for Docker's socket.
-        give(&home.role_folder(&Role::Provider(DnsLabel::fixed("default"))), 0)?;
+        chown_all(&home.folder, SERVICE_USER)?;
+        // The workers run as root, in order to use Docker's socket.
+        chown_all(&home.role_folder(&Role::Provider(DnsLabel::fixed("default"))), ROOT)?;
         self.export.write(home)?;
         berth_terminal::done("wrote kubeconfig and bus.json to BERTH_DIR");
         Ok(())
-    }
-}
-
-pub(super) fn give_to_services(path: &Path) -> anyhow::Result<()> {
-    give(path, SERVICE_USER)
-}
-
-/// Gives a file, or a folder with all in it, to a user and the group of the same number.
-fn give(path: &Path, id: u32) -> anyhow::Result<()> {
-    match lchown(path, Some(id), Some(id)) {
-        // A running server may remove its files at any time.
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-            Err(error).with_context(|| format!("cannot change the owner of {}", path.display()))
-        }
-        _ if path.is_symlink() => Ok(()),
-        _ => files::entries(path).iter().try_for_each(|entry| give(entry, id)),
     }
 }

@@ -1,32 +1,52 @@
 //! The entry points of Berth's image that are not services.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+};
 
-use berth_host::{Kubernetes, Listen, container::NodeConfig};
-use berth_model::DnsLabel;
-use berth_provider::drivers::CONTAINER_PORT;
-use berth_runtime::{Health, stop_signal};
-
+use berth_host::container::NodeConfig;
 use berth_install::{
     Home,
-    compose::{
-        self, PLANE_HOST, planes,
-        purge::Purge,
-        router,
-        setup::{Setup, views_address},
-    },
-    defaults::{self, Driver},
-    plane, processes, views,
+    compose::{self, export::Export, purge::Purge, setup::Setup},
+    processes,
 };
+use berth_runtime::stop_signal;
 
 #[derive(clap::Subcommand)]
 pub enum Container {
     /// Generate the credentials, and hand each container and the host their own
-    Setup(Setup),
+    Setup {
+        /// The host's BERTH_DIR
+        #[arg(long = "export")]
+        folder: PathBuf,
+        /// A file of whoever ran Compose, for when Docker has made that folder as root
+        #[arg(long)]
+        owner_of: PathBuf,
+        /// The planes' port on the host
+        #[arg(long)]
+        api_port: u16,
+        /// The bus' port on the host
+        #[arg(long)]
+        bus_port: u16,
+        /// Keep running, renew each certificate when it is due, and keep BERTH_DIR up to date
+        #[arg(long, env = "BERTH_RENEW")]
+        renew: bool,
+    },
     /// Run the bus
     Bus,
     /// Remove a Compose project, its volumes and its clusters
-    Purge(Purge),
+    Purge {
+        /// The Compose project
+        #[arg(long)]
+        project: String,
+        /// The host's BERTH_DIR
+        #[arg(long)]
+        export: PathBuf,
+        /// Remove them. Without this, it only says what it would remove
+        #[arg(short, long)]
+        yes: bool,
+    },
     /// Run the planes, and the tenant planes' watchers
     Plane {
         #[arg(long, env = "BERTH_HEALTH")]
@@ -47,47 +67,22 @@ pub enum Container {
     },
 }
 
-fn listen(advertise: &str) -> Listen {
-    Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some(advertise.into()) }
-}
-
 impl Container {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
         match self {
-            Self::Setup(setup) => setup.run(home).await,
+            Self::Setup { folder, owner_of, api_port, bus_port, renew } => {
+                let setup = Setup { export: Export { folder, owner_of, api_port }, bus_port };
+                if !renew {
+                    return setup.run_once(home);
+                }
+                tracing_subscriber::fmt().with_writer(std::io::stderr).init();
+                setup.keep_renewing(home).await
+            }
             Self::Bus => compose::bus::run(home).await,
-            Self::Purge(purge) => purge.run().await,
-            Self::Plane { health } => run_plane(home, health).await,
+            Self::Purge { project, export, yes } => Purge { project, export, is_confirmed: yes }.run().await,
+            Self::Plane { health } => compose::plane_container::run(home, health).await,
             Self::Cluster { advertise, node } => berth_node::run(&advertise, node, stop_signal()?).await,
             Self::Ready { health } => processes::ask_ready((Ipv4Addr::LOCALHOST, health.port()).into()).await,
         }
     }
-}
-
-async fn run_plane(home: &Home, address: SocketAddr) -> anyhow::Result<()> {
-    let (health, platform, release) = (Health::default(), DnsLabel::platform(), Kubernetes::standard()?);
-    health.serve(address).await?;
-    let start = async || {
-        health.set_ready(Health::STATE, Err("the servers are starting".into()));
-        let (_lock, mut settings) = planes::open(home).await?;
-        let api = plane::start(home, &platform, &settings, &release, &listen(PLANE_HOST), Some(CONTAINER_PORT)).await?;
-        views::register(home, &api, &views_address()).await?;
-        if !settings.has_defaults {
-            defaults::install(&api, Driver::Docker, true).await?;
-            settings.has_defaults = true;
-            home.save(&settings)?;
-        }
-        // A tenant plane that fails is tried again, and does not keep the platform plane from serving.
-        planes::start_all(home, &mut settings).await;
-        health.set_ready(Health::STATE, Ok(()));
-        Ok(())
-    };
-    let servers = home.control_plane(&platform);
-    tokio::select! {
-        result = servers.supervise(start, || Ok(())) => result?,
-        result = router::serve(home) => match result? {},
-        never = planes::supervise(home) => match never {},
-        _ = stop_signal()? => servers.stop().await?,
-    }
-    planes::stop_all(home).await
 }

@@ -1,12 +1,9 @@
 //! `berth group add` and `berth group remove`.
 
-use anyhow::ensure;
-use berth_bus::Role;
-use berth_host::files;
+use berth_install::{Home, operations};
 use berth_model::DnsLabel;
 
 use crate::ui;
-use berth_install::{Home, compose, processes};
 
 /// Add or remove a group of provider workers
 #[derive(clap::Subcommand)]
@@ -27,26 +24,18 @@ pub enum Group {
 
 impl Group {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (_lock, mut settings) = home.open()?;
         match self {
             Self::Add { name } => {
-                settings.groups.insert(name.clone());
-                processes::reconfigure_bus(home, &mut settings).await?;
+                let context = operations::add_group(home, &name).await?;
                 ui::done(format!(
                     "start its workers with `berth provider --group {name}`; on another host, add --bus and this file:"
                 ));
-                let context = home.role_folder(&Role::Provider(name)).join("bus.json");
-                ui::data(compose::path_on_host(home, &context).to_string_lossy())
+                ui::data(context.to_string_lossy())
             }
             Self::Remove { name } => {
-                ensure!(
-                    &*name != "default",
-                    "the group default is the installation's own. `berth scale provider=0` stops its workers"
-                );
-                ensure!(settings.groups.remove(&name), "there is no group named {name}");
-                processes::reconfigure_bus(home, &mut settings).await?;
+                operations::remove_group(home, &name).await?;
                 ui::done(format!("removed the group {name}"));
-                files::remove(&home.role_folder(&Role::Provider(name)))
+                Ok(())
             }
         }
     }

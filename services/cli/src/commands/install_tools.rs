@@ -1,11 +1,5 @@
 //! `berth install-tools`.
 
-use std::process::Command;
-
-use anyhow::{Context as _, ensure};
-
-const SCRIPT: &str = include_str!("../../../../deploy/install-tools.sh");
-
 /// Install NATS, etcd, Kubernetes' servers and kubectl into BERTH_TOOLS or a cache folder, without root
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth install-tools\n  berth install-tools kubernetes-1.33")]
@@ -16,12 +10,6 @@ pub struct InstallTools {
 
 impl InstallTools {
     pub fn run(self) -> anyhow::Result<()> {
-        let status = Command::new("bash")
-            .args(["-c", SCRIPT, "install-tools"])
-            .args(self.programs)
-            .status()
-            .context("cannot run bash")?;
-        ensure!(status.success(), "not everything is installed");
-        Ok(())
+        berth_install::host::tools::install(&self.programs)
     }
 }

@@ -1,19 +1,18 @@
-//! The services, each in the foreground.
+//! The commands that run one service in the foreground.
 
 use std::{
-    convert::Infallible,
     net::{IpAddr, SocketAddr},
     num::NonZeroUsize,
-    path::{Path, PathBuf},
+    path::PathBuf,
 };
 
 use anyhow::Context as _;
 use berth_bus::{Context, Role};
-use berth_host::{Listen, lifetime};
+use berth_host::Listen;
 use berth_kube::Api;
 use berth_model::{DnsLabel, names};
 use berth_provider::Options;
-use berth_runtime::{Gauge, Health, Service, stop_signal};
+use berth_runtime::{Health, Service, stop_signal};
 use tokio::sync::watch;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
@@ -29,7 +28,7 @@ pub struct Common {
     reporting: Reporting,
 }
 
-/// How a service tells of itself.
+/// The flags for a service's log, health checks and metrics.
 #[derive(clap::Args)]
 struct Reporting {
     /// Where to serve /healthz, /readyz and /metrics
@@ -45,7 +44,7 @@ struct Reporting {
 
 impl Reporting {
     fn start_log(&self) {
-        // Berth's own crates only: the clients' logs can quote what they send.
+        // Log only from Berth's own crates. The client libraries can log what they send, which includes credentials.
         let (own, layer) = (
             Targets::new().with_target("berth", self.log_level),
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr),
@@ -109,26 +108,10 @@ impl Watcher {
         let renewals = renewal::keep_renewing(home, |settings| renewal::renew(home, settings));
         tokio::select! {
             biased;
-            never = follow(kubeconfig.as_deref(), &connect, expiry) => match never {},
+            never = renewal::follow_kubeconfig(kubeconfig.as_deref(), &connect, expiry) => match never {},
             never = renewals, if self.renew_certificates => match never {},
             result = berth_watcher::run_renewing(service, self.plane, api, self.stream_replicas.get()) => result,
         }
-    }
-}
-
-/// Connects anew whenever the kubeconfig's certificate has been replaced.
-async fn follow(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry: Gauge) -> Infallible {
-    let mut used = None;
-    loop {
-        let certificate = kubeconfig.and_then(|file| renewal::certificate_in(file).ok().flatten());
-        if certificate.is_some() && certificate != used {
-            match Api::trusting(kubeconfig).await {
-                Ok(api) => (_, used) = (connect.send_replace(api), certificate),
-                Err(error) => tracing::warn!("{error:#}"),
-            }
-            expiry.set(used.as_deref().and_then(lifetime::expiry).map_or(0, |end| end.timestamp()));
-        }
-        tokio::time::sleep(lifetime::check_interval()).await;
     }
 }
 
@@ -232,7 +215,7 @@ impl Provider {
             own_server,
             common,
         } = self;
-        let fresh = || {
+        let random_id = || {
             let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
             format!("{}-{}", names::slug(&host, 50), names::hash(&[&berth_host::random_secret()]))
                 .parse()
@@ -253,6 +236,6 @@ impl Provider {
         if options.docker_network.is_some() {
             berth_install::compose::check_docker_socket();
         }
-        berth_provider::run(service, group, id.map_or_else(fresh, Ok)?, options).await
+        berth_provider::run(service, group, id.map_or_else(random_id, Ok)?, options).await
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps the state folder's certificates in date.
+//! Renews the state folder's certificates before they expire.
 
 use std::{
     convert::Infallible,
@@ -7,9 +7,16 @@ use std::{
 
 use anyhow::Context as _;
 use berth_host::lifetime;
-use berth_kube::Login;
+use berth_kube::{Api, Login};
+use berth_runtime::Gauge;
+use tokio::sync::watch;
 
-use super::{Home, Settings, bus, plane, processes, views};
+use super::daemons::daemon;
+use crate::{
+    bus,
+    plane::{self, views},
+    state::{Home, Settings},
+};
 
 /// The certificates that are renewed, and the kubeconfigs that hold one.
 pub fn files(home: &Home, settings: &Settings) -> Vec<PathBuf> {
@@ -44,11 +51,12 @@ fn is_due(file: &Path) -> bool {
     certificate_in(file).is_ok_and(|certificate| certificate.is_some_and(|pem| lifetime::is_due(&pem)))
 }
 
-/// Calls `renew`, under the folder's lock, whenever something is due. A failure is tried again.
+/// Calls `renew`, holding the folder's lock, whenever a certificate is due for renewal. After a failure, the next check
+/// tries again.
 pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Result<()>) -> Infallible {
-    let look = || {
+    let check = || {
         let is_any_due = |settings: Settings| files(home, &settings).iter().any(|file| is_due(file));
-        // Whoever holds the lock is starting or stopping Berth, and a start renews too.
+        // Skip this round if a command holds the lock. It may be stopping Berth, and `berth up` renews by itself.
         let Some(_lock) = home.read_settings()?.is_some_and(is_any_due).then(|| home.try_lock()).flatten() else {
             return Ok(());
         };
@@ -56,13 +64,13 @@ pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Res
     };
     loop {
         tokio::time::sleep(lifetime::check_interval()).await;
-        if let Err(error) = look() {
+        if let Err(error) = check() {
             tracing::error!("cannot renew the certificates: {error:#}");
         }
     }
 }
 
-/// Replaces what is due in an installation of `berth up`. Nothing restarts.
+/// Replaces the certificates that are due in an installation of `berth up`. The processes load them without a restart.
 pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<()> {
     for name in settings.own_planes() {
         let servers = home.control_plane(name);
@@ -75,8 +83,25 @@ pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<()> {
         }
     }
     if bus::has_certificate(settings) && bus::renew(home, settings)? {
-        processes::daemon(home, bus::SERVER).reload();
+        daemon(home, bus::SERVER).reload();
     }
     tracing::info!("renewed the certificates that were due");
     Ok(())
+}
+
+/// Sends a new connection whenever a kubeconfig's client certificate has been replaced, so that a long-running service
+/// never goes on with an expired one. `expiry` is set to the time at which the certificate in use ends.
+pub async fn follow_kubeconfig(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry: Gauge) -> Infallible {
+    let mut used = None;
+    loop {
+        let certificate = kubeconfig.and_then(|file| certificate_in(file).ok().flatten());
+        if certificate.is_some() && certificate != used {
+            match Api::trusting(kubeconfig).await {
+                Ok(api) => (_, used) = (connect.send_replace(api), certificate),
+                Err(error) => tracing::warn!("{error:#}"),
+            }
+            expiry.set(used.as_deref().and_then(lifetime::expiry).map_or(0, |end| end.timestamp()));
+        }
+        tokio::time::sleep(lifetime::check_interval()).await;
+    }
 }

@@ -1,4 +1,4 @@
-//! The image for `berth up --nodes`, built from the running program, so that it needs no checkout and no compiler.
+//! Builds the image for `berth up --nodes`. It copies in the running program, so it needs no checkout and no compiler.
 
 use std::{
     collections::BTreeSet,
@@ -11,17 +11,17 @@ use anyhow::{Context as _, ensure};
 use berth_model::names;
 use tokio::process::Command;
 
-use super::NodeSettings;
+use super::tools;
+use crate::state::NodeSettings;
 
-const DOCKERFILE: &str = include_str!("../../../deploy/Dockerfile");
-const INSTALL_TOOLS: &str = include_str!("../../../deploy/install-tools.sh");
-/// The stages before this line have everything but Berth.
+const DOCKERFILE: &str = include_str!("../../../../deploy/Dockerfile");
+/// A line in the Dockerfile. The stages above it install everything except Berth, and are the ones used here.
 const FROM_SOURCE: &str = "# Berth from source.";
 
-/// Finds Docker, builds the image if that lacks it, and returns what the workers need to know.
+/// Finds Docker, builds the image if it is missing, and returns what the workers need to know.
 pub async fn prepare() -> anyhow::Result<NodeSettings> {
     let image = name()?;
-    provide(&image).await?;
+    build_if_missing(&image).await?;
     Ok(NodeSettings { image, docker_host: docker_host().await? })
 }
 
@@ -48,7 +48,7 @@ async fn docker_host() -> anyhow::Result<String> {
 }
 
 /// Builds the image unless Docker has it.
-async fn provide(image: &str) -> anyhow::Result<()> {
+async fn build_if_missing(image: &str) -> anyhow::Result<()> {
     let listed = docker(&["image", "ls", "--quiet", "--", image]).await?;
     ensure!(listed.status.success(), "nodes need Docker: {}", String::from_utf8_lossy(&listed.stderr).trim());
     if !listed.stdout.is_empty() {
@@ -65,10 +65,11 @@ async fn provide(image: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The program brings its own loader and libraries, because this host's C library may be newer than the image's.
+/// Writes the build context. It includes this host's dynamic loader and shared libraries, because the program may need
+/// a newer C library than the image has.
 fn write_context(context: &Path) -> anyhow::Result<()> {
     let program = context.join("program");
-    berth_host::files::write(&context.join("deploy/install-tools.sh"), INSTALL_TOOLS)?;
+    berth_host::files::write(&context.join("deploy/install-tools.sh"), tools::SCRIPT)?;
     std::fs::create_dir(&program)?;
     std::fs::copy("/proc/self/exe", program.join("berth"))?;
     let mut entrypoint = vec!["/opt/berth/berth".to_owned()];
@@ -83,7 +84,7 @@ fn write_context(context: &Path) -> anyhow::Result<()> {
     let dockerfile = format!(
         "{base}FROM debian:trixie-slim AS program\nCOPY program /opt/berth\nRUN chmod -R a+rx /opt/berth\n\n\
          FROM base\nCOPY --from=program /opt/berth /opt/berth\nENTRYPOINT {}\n",
-        serde_json::json!(entrypoint)
+        serde_json::to_string(&entrypoint)?
     );
     Ok(std::fs::write(context.join("Dockerfile"), dockerfile)?)
 }

@@ -1,8 +1,8 @@
-//! Tenant planes' servers and watchers. They run in the container `plane`, since the Compose file cannot list them.
+//! Runs the tenant planes' servers and watchers as processes in the container `plane`. They cannot have containers of
+//! their own, because planes are added at run time and the Compose file is fixed.
 
 use std::{
     convert::Infallible,
-    fs::File,
     net::{Ipv4Addr, SocketAddr},
     time::Duration,
 };
@@ -14,13 +14,17 @@ use berth_model::DnsLabel;
 use futures::future::try_join_all;
 use tokio::{process::Command, time::sleep};
 
-use super::{router, wait};
-use crate::{Home, Hosting, Settings, plane, processes};
+use super::{router, wait::wait};
+use crate::{
+    host::daemons::{ask_ready, daemon},
+    plane,
+    state::{Home, Hosting, Settings},
+};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-/// Long enough that commands get the state folder's lock while a plane keeps failing.
+/// The pause after a failed start. Without it, a plane that keeps failing would hog the state folder's lock.
 const RETRY_INTERVAL: Duration = Duration::from_secs(10);
-/// Docker kills a container that takes ten seconds to stop.
+/// How long a watcher has to exit. It is short, because Docker kills the whole container after ten seconds.
 const GRACE: Duration = Duration::from_secs(3);
 
 fn tenant_planes(settings: &Settings) -> impl Iterator<Item = &DnsLabel> {
@@ -32,22 +36,16 @@ fn is_own(settings: &Settings, name: &DnsLabel) -> bool {
 }
 
 fn watcher(home: &Home, name: &DnsLabel) -> Daemon {
-    processes::daemon(home, &Role::Watcher(name.clone()).to_string())
+    daemon(home, &Role::Watcher(name.clone()).to_string())
 }
 
-/// [`Home::open`] on another thread. This one routes the host's connections, and may itself hold the lock.
-pub async fn open(home: &Home) -> anyhow::Result<(File, Settings)> {
-    let home = Home { folder: home.folder.clone() };
-    tokio::task::spawn_blocking(move || home.open()).await?
-}
-
-/// Writes an own tenant plane's kubeconfigs, for use inside the container.
+/// Writes the kubeconfigs of a tenant plane that Berth runs, with the URL that works inside the container.
 pub fn write_kubeconfigs(home: &Home, name: &DnsLabel) -> anyhow::Result<()> {
     let url = home.control_plane(name).admin()?.server;
     plane::write_kubeconfigs(home, name, &url, &url)
 }
 
-/// Starts what does not run of a tenant plane, and returns its watcher's health address. The caller holds the lock.
+/// Starts a tenant plane's stopped processes, and returns its watcher's health address. The caller holds the lock.
 async fn start(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<SocketAddr> {
     let (loopback, watcher) = (Ipv4Addr::LOCALHOST.into(), watcher(home, name));
     if is_own(settings, name) {
@@ -64,16 +62,16 @@ async fn start(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow:
     Ok(health)
 }
 
-/// Starts a tenant plane, and waits until it is served. The caller holds the lock.
+/// Starts a tenant plane, and waits until its watcher is ready. The caller holds the lock.
 pub async fn serve(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<()> {
     let health = start(home, settings, name).await?;
-    wait(async || processes::ask_ready(health).await).await.with_context(|| {
+    wait(async || ask_ready(health).await).await.with_context(|| {
         format!("the watcher of plane {name} is not ready. See `docker compose exec plane berth logs watcher-{name}`")
     })
 }
 
-/// The tenant planes with a process that does not run, or a certificate that is due.
-fn out_of_order(home: &Home, settings: &Settings) -> Vec<DnsLabel> {
+/// The tenant planes with a stopped process, or a certificate that is due for renewal.
+fn needing_start(home: &Home, settings: &Settings) -> Vec<DnsLabel> {
     let needs_start = |name: &&DnsLabel| {
         let servers = home.control_plane(name);
         watcher(home, name).pid().is_none() || is_own(settings, name) && (!servers.is_running() || servers.is_due())
@@ -81,10 +79,10 @@ fn out_of_order(home: &Home, settings: &Settings) -> Vec<DnsLabel> {
     tenant_planes(settings).filter(needs_start).cloned().collect()
 }
 
-/// Starts each of those, and returns whether all have started. The caller holds the lock.
+/// Starts every tenant plane that needs it, and returns whether all have started. The caller holds the lock.
 pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
     let mut have_started = true;
-    for name in out_of_order(home, settings) {
+    for name in needing_start(home, settings) {
         if let Err(error) = start(home, settings, &name).await {
             berth_terminal::failed(format!("cannot start plane {name}: {error:#}"));
             have_started = false;
@@ -93,13 +91,13 @@ pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
     have_started
 }
 
-/// Restarts what stops, and renews the servers' certificates.
+/// Restarts the processes that stop, and renews the servers' certificates.
 pub async fn supervise(home: &Home) -> Infallible {
     loop {
         sleep(CHECK_INTERVAL).await;
-        // Settings that cannot be read now are being replaced by the set-up.
-        let has_work = home.read_settings().ok().flatten().is_some_and(|own| !out_of_order(home, &own).is_empty());
-        // Whoever holds the lock may have stopped a plane on purpose, so the settings are read again under it.
+        // Ignore settings that cannot be read. The container `setup` rewrites them as root, and hands them back after.
+        let has_work = home.read_settings().ok().flatten().is_some_and(|own| !needing_start(home, &own).is_empty());
+        // Read the settings again under the lock. A command may have stopped the plane because it is removing it.
         if has_work
             && let Some(lock) = home.try_lock()
             && let Ok(Some(mut settings)) = home.read_settings()
@@ -111,6 +109,7 @@ pub async fn supervise(home: &Home) -> Infallible {
     }
 }
 
+/// Stops every tenant plane's watcher and servers.
 pub async fn stop_all(home: &Home) -> anyhow::Result<()> {
     let Some(settings) = home.read_settings()? else { return Ok(()) };
     let stop = async |name| {

@@ -1,0 +1,50 @@
+//! The main process of the container `plane`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use berth_host::{Kubernetes, Listen};
+use berth_model::DnsLabel;
+use berth_provider::drivers::CONTAINER_PORT;
+use berth_runtime::{Health, stop_signal};
+
+use super::{
+    network::{PLANE_HOST, views_address},
+    router, tenant_planes,
+};
+use crate::{
+    plane::{self, defaults::Defaults, views},
+    state::Home,
+};
+
+/// Runs the platform plane and the tenant planes, and restarts what stops, until the process is told to stop.
+pub async fn run(home: &Home, health_address: SocketAddr) -> anyhow::Result<()> {
+    let (health, platform, release) = (Health::default(), DnsLabel::platform(), Kubernetes::standard()?);
+    let listen = Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some(PLANE_HOST.into()) };
+    health.serve(health_address).await?;
+    let start = async || {
+        health.set_ready(Health::STATE, Err("the servers are starting".into()));
+        // Wait for the state folder's lock on another thread. Blocking this one would stop the router, and would
+        // deadlock if `tenant_planes::supervise`, which runs on it too, holds the lock.
+        let folder = home.clone();
+        let (_lock, mut settings) = tokio::task::spawn_blocking(move || folder.open()).await??;
+        let api = plane::start(home, &platform, &settings, &release, &listen, Some(CONTAINER_PORT)).await?;
+        views::register(home, &api, &views_address()).await?;
+        if !settings.has_defaults {
+            Defaults::Compose.install(&api).await?;
+            settings.has_defaults = true;
+            home.save(&settings)?;
+        }
+        // A tenant plane that fails is tried again, and does not keep the platform plane from serving.
+        tenant_planes::start_all(home, &mut settings).await;
+        health.set_ready(Health::STATE, Ok(()));
+        Ok(())
+    };
+    let servers = home.control_plane(&platform);
+    tokio::select! {
+        result = servers.supervise(start, || Ok(())) => result?,
+        result = router::serve(home) => match result? {},
+        never = tenant_planes::supervise(home) => match never {},
+        _ = stop_signal()? => servers.stop().await?,
+    }
+    tenant_planes::stop_all(home).await
+}

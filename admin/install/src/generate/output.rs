@@ -1,0 +1,15 @@
+//! Writes one generated file.
+
+use std::{fs, path::Path};
+
+use anyhow::Context as _;
+
+/// The comment at the top of every generated file.
+pub const NOTICE: &str = "Written by `berth generate`. Change the Rust source instead.";
+
+/// Writes a file and its folder, with the usual permissions. The state folder's helper would make them private.
+pub fn write(file: &Path, text: String) -> anyhow::Result<()> {
+    fs::create_dir_all(file.with_file_name(""))
+        .and_then(|()| fs::write(file, text))
+        .with_context(|| format!("cannot write {}", file.display()))
+}

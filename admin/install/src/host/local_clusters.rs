@@ -1,0 +1,64 @@
+//! The `local` driver's clusters, whose servers run on this host and stop with the installation.
+
+use std::{path::PathBuf, time::Duration};
+
+use berth_host::{ControlPlane, files};
+use berth_kube::{Api, Resource};
+use berth_model::{
+    Kind,
+    kinds::{ALREADY_USED, Cluster, cluster_phase},
+    well_known,
+};
+use futures::future::join_all;
+use tokio::time::{sleep, timeout};
+
+use crate::state::Home;
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const POLL: Duration = Duration::from_millis(100);
+
+/// Their folders, each named for its cluster's identity annotation.
+pub fn folders(home: &Home) -> Vec<PathBuf> {
+    files::entries(&berth_provider::Options::clusters_folder(&home.folder))
+}
+
+/// Waits until the workers have restarted them, so that users' kubeconfigs work as soon as `berth up` returns. A
+/// cluster that takes too long is reported, and is no error.
+pub async fn await_restart(home: &Home, platform: &Api) -> anyhow::Result<()> {
+    let folders = folders(home);
+    let listed = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
+    let clusters = listed.iter().filter_map(|cluster| Cluster::from_platform(cluster).ok());
+    let waits = clusters.filter(|cluster| cluster.meta.deletion_timestamp.is_none()).filter_map(|cluster| {
+        let identity = cluster.meta.annotation(well_known::IDENTITY)?;
+        let servers = ControlPlane::self_contained(folders.iter().find(|folder| folder.ends_with(identity))?);
+        // Servers without a recorded version have never started, so nobody has a kubeconfig for them.
+        servers.version().ok()??;
+        Some(async move {
+            let restarted = async {
+                while !is_settled(platform, &cluster, &servers).await.unwrap_or_default() {
+                    sleep(POLL).await;
+                }
+            };
+            if timeout(START_TIMEOUT, restarted).await.is_err() {
+                let name = cluster.key.name();
+                berth_terminal::failed(format!("the cluster {name:?} is not ready; its status says why"));
+            }
+        })
+    });
+    join_all(waits).await;
+    Ok(())
+}
+
+/// Whether there is nothing more to wait for: the cluster is back and its status says so, or it has failed or gone.
+async fn is_settled(platform: &Api, cluster: &Cluster, servers: &ControlPlane) -> anyhow::Result<bool> {
+    let path = Resource::from(Kind::Cluster).object(cluster.key.namespace(), cluster.key.name());
+    let Some(current) = platform.get(&path).await? else { return Ok(true) };
+    let status = Cluster::from_platform(&current)?.status;
+    if status.phase == cluster_phase::ERROR {
+        return Ok(true);
+    }
+    let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
+    // A warm cluster that was used before stays Not Ready for good, even though its servers run.
+    let is_status_current = status.phase != cluster_phase::NOT_READY || status.reason() == ALREADY_USED;
+    Ok(answers && servers.is_running() && is_status_current)
+}

@@ -1,0 +1,138 @@
+//! Starts and stops the services' processes, so that those that run are those that the settings call for.
+
+use std::net::{Ipv4Addr, SocketAddr};
+
+use berth_bus::Role;
+use berth_host::{Daemon, check_free, files, free_port};
+use berth_kube::Api;
+use berth_model::DnsLabel;
+use futures::future::try_join_all;
+use tokio::process::Command;
+
+use super::daemons::{STOP_GRACE, ask_ready, await_ready, daemon};
+use crate::{
+    bus,
+    plane::views,
+    state::{Home, Settings},
+};
+
+/// One process of one service.
+pub struct Process {
+    /// Its name, pid file and log.
+    pub daemon: Daemon,
+    /// The subcommand of `berth` that it runs.
+    pub service: &'static str,
+    /// The plane, for a watcher.
+    pub plane: Option<DnsLabel>,
+    arguments: Vec<String>,
+}
+
+/// The services' processes that the settings call for.
+pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
+    let mut processes = Vec::new();
+    let mut add = |name: String, service, plane, arguments| {
+        processes.push(Process { daemon: daemon(home, &name), service, plane, arguments })
+    };
+    for replica in 1..=settings.replicas {
+        let name = |role: Role| if replica == 1 { role.to_string() } else { format!("{role}.{replica}") };
+        for plane in settings.planes.keys() {
+            let mut arguments =
+                vec![format!("--plane={plane}"), format!("--stream-replicas={}", settings.stream_replicas)];
+            arguments.extend(plane.is_platform().then(|| "--renew-certificates".into()));
+            add(name(Role::Watcher(plane.clone())), "watcher", Some(plane.clone()), arguments);
+        }
+        add(name(Role::Scheduler), "scheduler", None, vec![]);
+        add(name(Role::Granter), "access-granter", None, vec![]);
+        add(name(Role::Tenancy), "tenancy", None, vec![]);
+    }
+    // Views gets no replicas here, because its APIService names a single port on this host.
+    if let Some(port) = settings.ports.get(views::PORT_NAME) {
+        add(views::NAME.into(), views::NAME, None, vec![format!("--listen=127.0.0.1:{port}"), "--await-plane".into()]);
+    }
+    for worker in 1..=settings.workers {
+        let (name, listen) = (format!("provider-{worker}"), &settings.listen);
+        let mut arguments = vec![
+            format!("--id={name}"),
+            format!("--concurrency={}", settings.concurrency),
+            format!("--listen={}", listen.address),
+        ];
+        arguments.extend(listen.advertise.iter().map(|host| format!("--advertise={host}")));
+        arguments.extend(settings.nodes.iter().map(|nodes| format!("--docker-image={}", nodes.image)));
+        add(name, "provider", None, arguments);
+    }
+    processes
+}
+
+/// Stops the services' processes that are not among `kept`.
+pub async fn stop_others(home: &Home, kept: &[Process]) -> anyhow::Result<()> {
+    let files = files::entries(&home.folder.join("run"));
+    let names = files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".pid"));
+    let others: Vec<Daemon> = names
+        .filter(|name| *name != bus::SERVER && kept.iter().all(|kept| kept.daemon.name != *name))
+        .map(|name| daemon(home, name))
+        .collect();
+    try_join_all(others.iter().map(|other| other.stop(STOP_GRACE))).await.map(drop)
+}
+
+/// Gives views a port on this host and its credentials, and registers it in a platform plane that Berth runs.
+pub async fn prepare_views(home: &Home, settings: &mut Settings, platform: &Api) -> anyhow::Result<()> {
+    let (loopback, is_running) = (Ipv4Addr::LOCALHOST.into(), daemon(home, views::NAME).pid().is_some());
+    let usable =
+        settings.ports.get(views::PORT_NAME).copied().filter(|port| is_running || check_free(loopback, *port).is_ok());
+    let address = views::Address { host: loopback.to_string(), port: usable.map_or_else(|| free_port(loopback), Ok)? };
+    settings.ports.insert(views::PORT_NAME.into(), address.port);
+    home.save(settings)?;
+    if !is_running {
+        views::write_credentials(home, &address, &home.control_plane(&DnsLabel::platform()).login(views::ROLE, None)?)?;
+    }
+    views::register(home, platform, &address).await
+}
+
+/// Stops the services that the settings no longer call for. Then starts those that `should_start` selects, or replaces
+/// them if they run another build of Berth, and waits until they are ready.
+pub async fn reconcile(
+    home: &Home,
+    settings: &mut Settings,
+    should_start: impl Fn(&Process) -> bool,
+) -> anyhow::Result<()> {
+    let mut processes = wanted(home, settings);
+    stop_others(home, &processes).await?;
+    processes.retain(should_start);
+    let (mut started, program) = (Vec::new(), std::env::current_exe()?);
+    // Start the stopped processes before replacing any. A replaced one may not become ready while those are down.
+    processes.sort_by_cached_key(|process| process.daemon.pid().is_some());
+    for Process { daemon, service, arguments, .. } in &processes {
+        let loopback = Ipv4Addr::LOCALHOST.into();
+        // Keep the health port, unless another program has taken it while the service was down.
+        let usable = settings
+            .ports
+            .get(&daemon.name)
+            .copied()
+            .filter(|port| daemon.pid().is_some() || check_free(loopback, *port).is_ok());
+        let port = usable.map_or_else(|| free_port(loopback), Ok)?;
+        if settings.ports.insert(daemon.name.clone(), port) != Some(port) {
+            home.save(settings)?;
+        }
+        let address = SocketAddr::new(loopback, port);
+        let mut command = Command::new(&program);
+        command
+            .arg(service)
+            .arg("--dir")
+            .arg(&home.folder)
+            .args(arguments)
+            .arg(format!("--health={address}"))
+            .env_remove("BERTH_BUS");
+        let ready = async move { await_ready(daemon, async move || ask_ready(address).await).await };
+        if daemon.runs_other_than(&program) {
+            // Replace one process at a time. A standby can then take over, and a broken build stops at the first one.
+            berth_terminal::acting(format!("upgrading {}", daemon.name));
+            daemon.stop(STOP_GRACE).await?;
+            daemon.start(&mut command).await?;
+            ready.await?;
+        } else {
+            daemon.start(&mut command).await?;
+            started.push(ready);
+        }
+    }
+    try_join_all(started).await.map(drop)
+}

@@ -1,0 +1,18 @@
+//! What an admin can do to an installation, as one function for each command.
+//!
+//! A function that changes the state folder takes its lock, so the caller must not hold it. Under Compose, wrap those
+//! that add or remove something in [`compose::administer`](crate::compose::administer).
+
+mod down;
+mod groups;
+mod planes;
+mod status;
+mod teams;
+mod up;
+
+pub use down::down;
+pub use groups::{add_group, remove_group};
+pub use planes::{add_external_plane, add_own_plane, remove_plane};
+pub use status::{ProcessStatus, Status, status};
+pub use teams::{TeamFiles, add_team, remove_team};
+pub use up::{BusOptions, UpOptions, init, scale, up};

@@ -1,0 +1,149 @@
+//! Adds and removes teams. A team has a namespace in one plane, a service account there, and a bus user.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_bus::accounts::ADMIN;
+use berth_host::{files, random_secret};
+use berth_kube::{Api, Login, Resource};
+use berth_model::{DnsLabel, well_known};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
+
+use crate::{
+    plane::{self, rbac, service_accounts, setup},
+    processes,
+    state::{Home, Hosting, Settings, User},
+};
+
+/// A team's credentials. Either file is enough to request clusters.
+pub struct TeamFiles {
+    /// For going straight to the plane.
+    pub kubeconfig: PathBuf,
+    /// For going through the bus.
+    pub bus_context: PathBuf,
+}
+
+/// Lets a team request clusters in one namespace of one plane. An external plane needs an admin's kubeconfig.
+pub async fn add_team(
+    home: &Home,
+    name: &DnsLabel,
+    plane: &DnsLabel,
+    namespace: &DnsLabel,
+    kubeconfig: Option<&Path>,
+) -> anyhow::Result<TeamFiles> {
+    let (_lock, mut settings) = home.open()?;
+    let hosting = add_to_settings(&mut settings, name, plane, namespace)?;
+    let api = home.admin(plane, kubeconfig).await?;
+    setup::claim(&api, plane).await?;
+    plane::refuse_space(&api, namespace).await?;
+    processes::reconfigure_bus(home, &mut settings).await?;
+    plane::ensure_namespace(&api, namespace).await?;
+    api.apply_as(&rbac::team_binding(name, namespace)).await?;
+    update_bus_users(&api, &settings, plane).await?;
+
+    let login = service_accounts::login(&api, &rbac::team_account(name)).await?;
+    let mut login = Login { namespace: Some(namespace.to_string()), ..login };
+    if hosting == Hosting::Own {
+        // The admin's connection may use loopback, and the team may be on another host.
+        login.server = home.control_plane(plane).public_url()?;
+    }
+    let folder = home.user_folder(name);
+    files::write(&folder.join("kubeconfig"), login.to_yaml(&format!("berth-{plane}"), name))?;
+    if processes::is_up(home, &settings) && settings.external_bus.is_none() {
+        await_queue(home, plane, name).await?;
+    }
+    let folder = home.path_on_host(&folder);
+    Ok(TeamFiles { kubeconfig: folder.join("kubeconfig"), bus_context: folder.join("bus.json") })
+}
+
+/// Checks a team and gives it a password, unless it has one. Returns who runs its plane.
+fn add_to_settings(
+    settings: &mut Settings,
+    name: &DnsLabel,
+    plane: &DnsLabel,
+    namespace: &DnsLabel,
+) -> anyhow::Result<Hosting> {
+    ensure!(&**name != ADMIN, "{ADMIN} is the installation's own user. Choose another name");
+    let holds_credentials =
+        [well_known::SYSTEM_NAMESPACE, "clusters"].contains(&&**namespace) || namespace.starts_with("kube-");
+    ensure!(
+        !holds_credentials,
+        "a team can read its namespace's Secrets, and {namespace} holds admin credentials. Choose another namespace"
+    );
+    let hosting = *settings.planes.get(plane).with_context(|| format!("there is no plane named {plane}"))?;
+    let wanted = (plane.clone(), namespace.clone());
+    let new_user = || User { password: random_secret(), seat: Some(wanted.clone()) };
+    let user = settings.users.entry(name.clone()).or_insert_with(new_user);
+    if let Some((plane, namespace)) = user.seat.as_ref().filter(|old| **old != wanted) {
+        bail!("{name} exists, in the namespace {namespace} of plane {plane}. Remove it first");
+    }
+    Ok(hosting)
+}
+
+/// Rewrites the ClusterRole that tells the plane's watcher whose queues to serve, and lets it impersonate those users.
+async fn update_bus_users(api: &Api, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<()> {
+    Ok(api.apply_as(&berth_watcher::rbac::bus_users(settings.users_of(plane))).await.map(drop)?)
+}
+
+/// Waits until the watcher has created a user's queue. An event sent before that with a plain `nats pub`, which does
+/// not wait for an acknowledgement, would be lost.
+async fn await_queue(home: &Home, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
+    let bus = processes::as_watcher(home, plane).await?;
+    for _ in 0..300 {
+        if bus.has_queue(plane, user).await {
+            return Ok(());
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+    bail!("{user} is added, but the watcher of plane {plane} has made no queue for it. See `berth status`")
+}
+
+/// Revokes a team's kubeconfig and bus context. Returns its namespace, which stays, as do its requests and clusters.
+pub async fn remove_team(home: &Home, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<DnsLabel> {
+    let (_lock, mut settings) = home.open()?;
+    let user = settings.users.remove(name).with_context(|| format!("there is no user named {name}"))?;
+    let (plane, namespace) = user.seat.context("the installation's own user cannot be removed")?;
+    if settings.planes.contains_key(&plane) {
+        let (api, account) = (home.admin(&plane, kubeconfig).await?, rbac::team_account(name));
+        // Delete the binding first. That takes effect at once, while a deleted account's token works for ten seconds.
+        api.delete_if(&Resource::ROLE_BINDINGS.object(&namespace, &account), Preconditions::default()).await?;
+        service_accounts::remove(&api, &account).await?;
+        update_bus_users(&api, &settings, &plane).await?;
+        if let Err(error) = async { processes::as_watcher(home, &plane).await?.drop_queue(&plane, name).await }.await {
+            berth_terminal::waiting(format!("its queue of events stays: {error:#}"));
+        }
+    }
+    processes::reconfigure_bus(home, &mut settings).await?;
+    files::remove(&home.user_folder(name))?;
+    Ok(namespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(settings: &mut Settings, name: &str, namespace: &str) -> anyhow::Result<Hosting> {
+        add_to_settings(settings, &name.parse()?, &DnsLabel::platform(), &namespace.parse()?)
+    }
+
+    #[test]
+    fn no_team_gets_a_namespace_with_admin_credentials() {
+        for namespace in ["berth-system", "clusters", "kube-system"] {
+            let error = add(&mut Settings::default(), "payments", namespace).unwrap_err();
+            assert!(error.to_string().contains("holds admin credentials"), "{error}");
+        }
+    }
+
+    #[test]
+    fn adding_a_team_again_keeps_its_password_and_cannot_move_it() {
+        let mut settings = Settings::default();
+        add(&mut settings, "payments", "payments").unwrap();
+        let first = settings.clone();
+        add(&mut settings, "payments", "payments").unwrap();
+        assert!(add(&mut settings, "payments", "shop").is_err());
+        assert!(settings == first);
+    }
+}

@@ -1,0 +1,213 @@
+//! Starts an installation on this host, scales it, or only writes its credentials.
+
+use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
+
+use anyhow::{Context as _, ensure};
+use berth_host::{Kubernetes, find_program};
+use berth_model::DnsLabel;
+use futures::future::try_join_all;
+
+use crate::{
+    host::{local_clusters, node_image, services},
+    plane::{
+        self,
+        defaults::{self, Defaults},
+    },
+    processes,
+    state::{ExternalBus, Home, Hosting, Settings},
+};
+
+/// Which NATS servers to use. The default leaves the saved settings as they are.
+#[derive(Default)]
+pub struct BusOptions {
+    /// An external NATS cluster, to use instead of starting a server.
+    pub url: Option<String>,
+    /// The file with that cluster's certificate authority.
+    pub ca: Option<PathBuf>,
+    /// How many of its servers keep each stream.
+    pub stream_replicas: Option<NonZeroUsize>,
+}
+
+impl BusOptions {
+    fn apply_to(self, settings: &mut Settings) -> anyhow::Result<()> {
+        if let Some(url) = self.url {
+            let ca = self
+                .ca
+                .map(|file| std::fs::read_to_string(&file).with_context(|| format!("cannot read {}", file.display())))
+                .transpose()?;
+            settings.external_bus = Some(ExternalBus { url, ca });
+        }
+        settings.stream_replicas = self.stream_replicas.map_or(settings.stream_replicas, NonZeroUsize::get);
+        Ok(())
+    }
+}
+
+/// The changes that [`up`] makes to the saved settings. The default changes nothing.
+#[derive(Default)]
+pub struct UpOptions {
+    /// Whether to give the purposes `dev` and `shared` a node in Docker.
+    pub nodes: bool,
+    /// How many provider workers to run.
+    pub workers: Option<usize>,
+    /// How many driver operations each worker runs at once.
+    pub concurrency: Option<NonZeroUsize>,
+    /// How many replicas of each service with leader election to run.
+    pub replicas: Option<usize>,
+    /// Tenant planes to add, whose servers Berth runs.
+    pub planes: Vec<DnsLabel>,
+    /// The address that the bus, the planes and the clusters bind.
+    pub listen: Option<IpAddr>,
+    /// The name or address under which other hosts reach this one.
+    pub advertise: Option<String>,
+    /// Whether to turn on TLS for the bus even on loopback.
+    pub tls: bool,
+    /// Which NATS servers to use.
+    pub bus: BusOptions,
+}
+
+impl UpOptions {
+    fn apply_to(self, settings: &mut Settings) -> anyhow::Result<()> {
+        settings.workers = self.workers.unwrap_or(settings.workers);
+        settings.concurrency = self.concurrency.map_or(settings.concurrency, NonZeroUsize::get);
+        settings.replicas = self.replicas.unwrap_or(settings.replicas);
+        settings.tls |= self.tls;
+        if let Some(address) = self.listen.filter(|address| *address != settings.listen.address) {
+            // Fail before the address is saved if this host cannot bind it.
+            berth_host::free_port(address)?;
+            (settings.listen.address, settings.listen.advertise) = (address, None);
+        }
+        settings.listen.advertise = self.advertise.or(settings.listen.advertise.take());
+        ensure!(
+            !settings.listen.address.is_unspecified() || settings.listen.advertise.is_some(),
+            "--listen {} needs --advertise, the name that other hosts use",
+            settings.listen.address
+        );
+        for plane in self.planes {
+            settings.planes.entry(plane).or_insert(Hosting::Own);
+        }
+        self.bus.apply_to(settings)
+    }
+}
+
+/// Starts whatever is not running, and returns when all of it is ready. It is safe to repeat.
+pub async fn up(home: &Home, options: UpOptions) -> anyhow::Result<()> {
+    // Report an invalid certificate lifetime in the environment before anything is written.
+    berth_host::lifetime::configured()?;
+    let _lock = home.lock()?;
+    let before = home.settings_or_new()?;
+    let (mut settings, adds_nodes) = (before.clone(), options.nodes);
+    options.apply_to(&mut settings)?;
+    if adds_nodes || settings.nodes.is_some() {
+        match node_image::prepare().await {
+            Ok(nodes) => settings.nodes = Some(nodes),
+            // Docker being down must not keep the rest from starting: only clusters with nodes need it.
+            Err(error) if !adds_nodes => berth_terminal::failed(format!("{error:#}")),
+            Err(error) => return Err(error),
+        }
+    }
+    if settings.external_bus.is_none() {
+        find_program("nats-server")?;
+    }
+    let own: Vec<DnsLabel> = settings.own_planes().cloned().collect();
+    let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
+
+    berth_terminal::acting(format!("starting Berth in {}", home.folder.display()));
+    if needs_restart(&before, &settings) {
+        processes::stop_others(home, &[]).await?;
+    }
+    processes::reconfigure_bus(home, &mut settings).await?;
+    let planes = own.iter().filter_map(|plane| Some(start_plane(home, plane, &settings, release.as_ref()?)));
+    futures::try_join!(processes::start_bus(home, &settings), try_join_all(planes))?;
+
+    let runs_platform = own.contains(&DnsLabel::platform());
+    let platform = if runs_platform { Some(home.admin(&DnsLabel::platform(), None).await?) } else { None };
+    if let Some(api) = &platform {
+        if !settings.has_defaults {
+            let defaults = if settings.nodes.is_some() { Defaults::HostWithNodes } else { Defaults::Host };
+            defaults.install(api).await?;
+            settings.has_defaults = true;
+            home.save(&settings)?;
+        } else if adds_nodes {
+            defaults::add_nodes(api).await?;
+        }
+        services::prepare_views(home, &mut settings, api).await?;
+    }
+    services::reconcile(home, &mut settings, |_| true).await?;
+    if let Some(api) = platform.filter(|_| settings.workers > 0) {
+        local_clusters::await_restart(home, &api).await?;
+    }
+    berth_terminal::done(if runs_platform {
+        let kubeconfig = home.kubeconfig(&DnsLabel::platform());
+        format!("Berth is ready. The platform plane's kubeconfig is {}", kubeconfig.display())
+    } else {
+        "Berth is ready".into()
+    });
+    Ok(())
+}
+
+/// Whether a setting has changed that the services read only when they start.
+fn needs_restart(old: &Settings, new: &Settings) -> bool {
+    old.listen != new.listen
+        || old.tls != new.tls
+        || old.external_bus != new.external_bus
+        || old.concurrency != new.concurrency
+        || old.stream_replicas != new.stream_replicas
+        || old.nodes != new.nodes
+}
+
+async fn start_plane(home: &Home, name: &DnsLabel, settings: &Settings, release: &Kubernetes) -> anyhow::Result<()> {
+    let url = plane::start(home, name, settings, release, &settings.listen, None).await?.endpoint().server.clone();
+    plane::write_kubeconfigs(home, name, &url, &url)
+}
+
+/// Changes the number of provider workers in a running installation.
+pub async fn scale(home: &Home, workers: usize) -> anyhow::Result<()> {
+    let (_lock, mut settings) = home.open()?;
+    ensure!(processes::is_up(home, &settings), "Berth is not running. Use `berth up --workers {workers}`");
+    settings.workers = workers;
+    home.save(&settings)?;
+    services::reconcile(home, &mut settings, |process| process.service == "provider").await
+}
+
+/// Writes the bus' accounts and each service's credentials, for services that something else will run.
+pub async fn init(home: &Home, bus: BusOptions) -> anyhow::Result<()> {
+    let _lock = home.lock()?;
+    let mut settings = home.settings_or_new()?;
+    bus.apply_to(&mut settings)?;
+    processes::reconfigure_bus(home, &mut settings).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    #[test]
+    fn a_plain_up_keeps_the_options_of_an_earlier_one() {
+        let mut settings = Settings::default();
+        let first = UpOptions { workers: Some(3), tls: true, advertise: Some("a.test".into()), ..UpOptions::default() };
+        first.apply_to(&mut settings).unwrap();
+        let saved = settings.clone();
+        UpOptions::default().apply_to(&mut settings).unwrap();
+        assert!(settings == saved && settings.workers == 3 && settings.tls);
+    }
+
+    #[test]
+    fn listening_on_every_address_needs_a_name_to_advertise() {
+        let mut settings = Settings::default();
+        settings.listen.address = Ipv4Addr::UNSPECIFIED.into();
+        let error = UpOptions::default().apply_to(&mut settings).unwrap_err();
+        assert!(error.to_string().contains("needs --advertise"), "{error}");
+    }
+
+    #[test]
+    fn adding_a_worker_restarts_nothing_but_turning_on_tls_does() {
+        let old = Settings::default();
+        let mut new = old.clone();
+        new.workers += 1;
+        assert!(!needs_restart(&old, &new));
+        new.tls = true;
+        assert!(needs_restart(&old, &new));
+    }
+}

@@ -1,0 +1,34 @@
+//! Creates namespaces in a plane, and checks that one is fit to hold credentials.
+
+use anyhow::ensure;
+use berth_kube::Api;
+use berth_model::well_known;
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+
+pub(super) fn named(name: &str) -> Namespace {
+    Namespace { metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }, ..Namespace::default() }
+}
+
+/// A Namespace's manifest, for a caller that applies it along with objects of other kinds.
+pub fn namespace(name: &str) -> serde_json::Value {
+    serde_json::to_value(named(name)).expect("a Namespace has a JSON form")
+}
+
+/// Creates a namespace unless it exists.
+pub async fn ensure_namespace(api: &Api, name: &str) -> anyhow::Result<()> {
+    Ok(api.apply_as(&named(name)).await.map(drop)?)
+}
+
+/// The value of a namespace's label; `None` if the label or the namespace does not exist.
+pub(super) async fn label(api: &Api, namespace: &str, key: &str) -> anyhow::Result<Option<String>> {
+    Ok(api.get_as::<Namespace>("", namespace).await?.and_then(|found| found.metadata.labels?.remove(key)))
+}
+
+/// Fails if a namespace is a space, whose members can read its Secrets.
+pub async fn refuse_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
+    ensure!(
+        label(api, namespace, well_known::ACCOUNT).await?.is_none(),
+        "the namespace {namespace} is a space, whose members can read its Secrets. Choose another"
+    );
+    Ok(())
+}

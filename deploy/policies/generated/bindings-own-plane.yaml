@@ -1,0 +1,53 @@
+# Written by `berth generate`. Change the Rust source instead.
+# The bindings in a plane that Berth runs. Only the platform plane has the one for views.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth:watcher
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:watcher
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:watcher
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth:bus-users
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:bus-users
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:watcher
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth:views
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:views
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:views
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: berth:bus:admin
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: cluster-admin
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:bus:admin
