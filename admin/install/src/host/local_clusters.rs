@@ -5,8 +5,8 @@ use std::{path::PathBuf, time::Duration};
 use berth_host::{ControlPlane, files};
 use berth_kube::{Api, Resource};
 use berth_model::{
-    Kind,
-    kinds::{ALREADY_USED, Cluster, cluster_phase},
+    Kind, Reason,
+    kinds::{Cluster, cluster_phase},
     well_known,
 };
 use futures::future::join_all;
@@ -59,6 +59,6 @@ async fn is_settled(platform: &Api, cluster: &Cluster, servers: &ControlPlane) -
     }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
     // A warm cluster that was used before stays Not Ready for good, even though its servers run.
-    let is_status_current = status.phase != cluster_phase::NOT_READY || status.reason() == ALREADY_USED;
+    let is_status_current = status.phase != cluster_phase::NOT_READY || status.reason() == Reason::AlreadyUsed;
     Ok(answers && servers.is_running() && is_status_current)
 }

@@ -9,11 +9,6 @@ pub(super) fn named(name: &str) -> Namespace {
     Namespace { metadata: ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }, ..Namespace::default() }
 }
 
-/// A Namespace's manifest, for a caller that applies it along with objects of other kinds.
-pub fn namespace(name: &str) -> serde_json::Value {
-    serde_json::to_value(named(name)).expect("a Namespace has a JSON form")
-}
-
 /// Creates a namespace unless it exists.
 pub async fn ensure_namespace(api: &Api, name: &str) -> anyhow::Result<()> {
     Ok(api.apply_as(&named(name)).await.map(drop)?)

@@ -12,7 +12,7 @@ use crate::ui;
 
 const MAX_WORKERS: usize = 256;
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 struct BusArgs {
     /// Use this NATS cluster instead of starting a server; several URLs go with commas
     #[arg(long, value_name = "URL")]
@@ -35,7 +35,7 @@ impl From<BusArgs> for BusOptions {
 ///
 /// Ports and options are remembered. There is no supervisor: a killed service stays down until the next `berth up`.
 /// Services that run another program than this one are replaced, one at a time.
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth up
   berth up --nodes
