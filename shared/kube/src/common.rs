@@ -1,11 +1,12 @@
-//! Reads that both the watcher and the command line make.
+//! Questions to an API server that the watcher and the client both ask.
 
 use std::time::Duration;
 
 use berth_model::kinds::phase;
+use k8s_openapi::{api::authentication::v1::SelfSubjectReview, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, apimachinery::pkg::apis::meta::v1::APIResource};
 use serde_json::Value;
 
-use crate::{Api, Error, Path, Resource, secret_entries};
+use crate::{Api, Error, Path, Resource, secret_entries, typed::parse};
 
 impl Api {
     /// An AccessRequest's kubeconfig, if its current generation is granted.
@@ -23,29 +24,27 @@ impl Api {
 
     /// The name under which the server knows this user.
     pub async fn user(&self) -> Result<String, Error> {
-        let review = serde_json::json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let answer = self.create(&Path::fixed("/apis/authentication.k8s.io/v1/selfsubjectreviews"), &review).await?;
-        Ok(answer["status"]["userInfo"]["username"].as_str().unwrap_or_default().into())
+        let review = self.create_as(&SelfSubjectReview::default()).await?;
+        Ok(review.status.and_then(|status| status.user_info?.username).unwrap_or_default())
+    }
+
+    /// The resources of one API version; none if it is not served.
+    pub(crate) async fn served(&self, api_version: &str) -> Result<Vec<APIResource>, Error> {
+        let Some(mut list) = self.get(&Path::group(api_version)).await? else { return Ok(vec![]) };
+        // Some aggregated APIs give their list another `apiVersion` or `kind`, which `APIResourceList` would refuse.
+        serde_json::from_value::<Option<_>>(list["resources"].take())
+            .map(Option::unwrap_or_default)
+            .map_err(|error| Error::Transport(format!("the discovery of {api_version} does not parse: {error}")))
     }
 
     /// Waits until a CustomResourceDefinition's kind is served and can be discovered.
     pub async fn established(&self, definition: &Path) -> Result<(), Error> {
         for _ in 0..400 {
-            let crd = self.get(definition).await?.unwrap_or_default();
-            let spec = &crd["spec"];
-            let version = spec["versions"].as_array().into_iter().flatten().find(|version| version["served"] == true);
-            let Some((group, version)) =
-                spec["group"].as_str().zip(version.and_then(|version| version["name"].as_str()))
-            else {
-                break;
-            };
-            let served = self.get(&Path::group(&format!("{group}/{version}"))).await?.unwrap_or_default();
-            if served["resources"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|resource| resource["name"] == spec["names"]["plural"])
-            {
+            let Some(crd) = self.get(definition).await? else { break };
+            let spec = parse::<CustomResourceDefinition>(crd)?.spec;
+            let Some(version) = spec.versions.iter().find(|version| version.served) else { break };
+            let served = self.served(&format!("{}/{}", spec.group, version.name)).await?;
+            if served.iter().any(|resource| resource.name == spec.names.plural) {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(25)).await;

@@ -20,20 +20,16 @@ impl Discovery {
         if let Some(resource) = known().get(&(api_version.into(), kind.into())) {
             return Ok(resource.clone());
         }
-        let list = api.get(&Path::group(api_version)).await?.unwrap_or_default();
         let mut kinds = Vec::new();
-        for entry in list["resources"].as_array().into_iter().flatten() {
-            if let (Some(plural), Some(kind)) =
-                (entry["name"].as_str().filter(|name| !name.contains('/')), entry["kind"].as_str())
-            {
-                let resource = Resource {
-                    api_version: api_version.to_owned().into(),
-                    plural: plural.to_owned().into(),
-                    namespaced: entry["namespaced"] == true,
-                };
-                known().insert((api_version.into(), kind.into()), resource);
-                kinds.push(kind);
-            }
+        // A name with a slash is a subresource, such as `pods/log`.
+        for served in api.served(api_version).await?.into_iter().filter(|served| !served.name.contains('/')) {
+            let resource = Resource {
+                api_version: api_version.to_owned().into(),
+                plural: served.name.into(),
+                namespaced: served.namespaced,
+            };
+            known().insert((api_version.into(), served.kind.clone()), resource);
+            kinds.push(served.kind);
         }
         known().get(&(api_version.into(), kind.into())).cloned().ok_or_else(|| {
             let offer =

@@ -49,7 +49,8 @@ impl Path {
     }
 }
 
-fn parse<K: Typed>(object: Value) -> Result<K, Error> {
+/// Reads an API server's answer as its type.
+pub(crate) fn parse<K: k8s_openapi::Resource + DeserializeOwned>(object: Value) -> Result<K, Error> {
     serde_json::from_value(object)
         .map_err(|error| Error::Transport(format!("the API server's answer is not a {}: {error}", K::KIND)))
 }
