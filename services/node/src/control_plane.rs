@@ -82,17 +82,19 @@ impl<'a> ClusterControlPlane<'a> {
 
     async fn start(&self, release: &Kubernetes) -> anyhow::Result<()> {
         let servers = &self.servers;
-        if self.node.is_some() {
+        // Issued first, so that the kubelets can register while the API server is still getting ready.
+        let node = self.node.map(|config| anyhow::Ok((config, credentials::issue(servers, config)?))).transpose()?;
+        if node.is_some() {
             let client = servers.authority()?.lasting_client("berth:apiserver", Some("system:masters"))?;
             client.keep(&Path::new(container::FOLDER).join("kubelet-client"))?;
         }
         let api = servers.start_api(release, &self.listen, Some(container::API_PORT)).await?;
-        let Some(config) = self.node else {
+        let Some((config, token)) = node else {
             servers.start_controllers(&api, release, Flavour::Cluster).await?;
             return self.offer_login();
         };
         let serve_nodes = async {
-            match install(&api, config, credentials::issue(servers, config)?).await {
+            match install(&api, config, token).await {
                 // The cluster's own webhook may be in the way, and its pod cannot start unless this goes on.
                 Err(error) if login_file().exists() => eprintln!("◎ cannot restore the nodes' objects: {error:#}"),
                 installed => installed?,

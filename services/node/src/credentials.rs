@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use berth_host::{
-    ControlPlane,
+    ControlPlane, Pair,
     container::{API_PORT, CREDENTIALS, NodeConfig},
     files,
 };
@@ -11,6 +11,7 @@ use berth_kube::{Api, Login, node_agent::node_name};
 
 /// Written last, so a node that finds it finds the rest.
 const TOKEN: &str = "token";
+const POLL: Duration = Duration::from_millis(50);
 
 /// A file in the volume.
 pub(crate) fn file(name: &str) -> PathBuf {
@@ -24,7 +25,9 @@ pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Resu
         files::read_or_create(&file(&format!("{name}.kubeconfig")), || {
             // Docker resolves the container's name, whose address may change when it restarts.
             let server = format!("https://{}:{API_PORT}", config.control_plane);
-            Ok(Login { server, ..servers.lasting_login(user, group)? }.to_yaml("cluster", name))
+            let Pair { certificate, key } = authority.lasting_client(user, group)?;
+            let (ca, certificate) = (Some(authority.certificate.clone()), Some((certificate, key)));
+            Ok(Login { server, ca, certificate, ..Login::default() }.to_yaml("cluster", name))
         })
     };
     for node in (1..=config.count).map(node_name) {
@@ -38,17 +41,22 @@ pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Resu
     files::read_or_create(&file(TOKEN), || Ok(berth_host::random_secret()))
 }
 
-/// Waits until the API server gives the nodes their rights. Returns the agent's client, and the token.
-///
-/// A program that is started sooner is refused, and then backs off for longer than this takes.
+/// Waits until the API server answers, ready or not. Returns the agent's client, and the token.
 pub(crate) async fn await_api_server() -> anyhow::Result<(Api, String)> {
-    const POLL: Duration = Duration::from_millis(50);
     while !file(TOKEN).exists() {
         tokio::time::sleep(POLL).await;
     }
     let api = Api::trusting(Some(&file("agent.kubeconfig"))).await?;
-    while api.list_as::<k8s_openapi::api::core::v1::Node>("").await.is_err() {
+    while api.probe().await.is_err_and(|error| error.code().is_none()) {
         tokio::time::sleep(POLL).await;
     }
     Ok((api, std::fs::read_to_string(file(TOKEN))?))
+}
+
+/// Waits until the nodes' RBAC bindings exist. A program that needs them and is started sooner is refused, and then
+/// backs off for longer than this takes.
+pub(crate) async fn await_bindings(api: &Api) {
+    while api.list_as::<k8s_openapi::api::core::v1::Node>("").await.is_err() {
+        tokio::time::sleep(POLL).await;
+    }
 }

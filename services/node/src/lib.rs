@@ -80,9 +80,14 @@ async fn run_node(
     let programs = programs::Programs::new(config, network)?;
     let start_runtime = async {
         programs.start_containerd().await?;
-        images::import_pause().await
+        images::import_pause().await?;
+        programs::read_ahead(config.number == 1);
+        Ok(())
     };
     let ((), (api, token)) = futures::try_join!(start_runtime, credentials::await_api_server())?;
+    // The Node authorizer gives the kubelet its rights without RBAC, whose defaults take the API server seconds to write.
+    programs.start_kubelet().await?;
+    credentials::await_bindings(&api).await;
     tokio::select! {
         failure = programs.keep_running(readiness) => failure,
         failure = agent::serve(readiness.clone(), token) => failure,

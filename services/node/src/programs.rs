@@ -1,6 +1,6 @@
 //! containerd, the kubelet, kube-proxy and CoreDNS: their configuration, and keeping them running.
 
-use std::{path::Path, time::Duration};
+use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::Context as _;
 use berth_host::{Daemon, container::NodeConfig, files};
@@ -42,6 +42,19 @@ pub(crate) struct Programs {
     kubelet: Program,
     proxy: Program,
     dns: Program,
+}
+
+/// Reads the programs that start after the API server into the page cache, while that is starting. They are hundreds of
+/// megabytes, and would otherwise all be loaded at once, page by page, when the cluster is waiting for nothing else.
+pub(crate) fn read_ahead(has_control_plane: bool) {
+    let control_plane = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(move |_| has_control_plane);
+    let programs =
+        [KUBELET].into_iter().chain(control_plane).chain(["kube-proxy", "coredns", "containerd-shim-runc-v2", "runc"]);
+    std::thread::spawn(move || {
+        for mut file in programs.filter_map(|name| File::open(berth_host::find_program(name).ok()?).ok()) {
+            let _ = std::io::copy(&mut file, &mut std::io::sink());
+        }
+    });
 }
 
 /// Writes a configuration file, and returns its path.
@@ -113,6 +126,10 @@ impl Programs {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
+    }
+
+    pub async fn start_kubelet(&self) -> anyhow::Result<()> {
+        self.kubelet.start().await
     }
 
     /// Starts each program that does not run, now and whenever one stops.

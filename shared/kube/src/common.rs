@@ -3,7 +3,11 @@
 use std::time::Duration;
 
 use berth_model::kinds::phase;
-use k8s_openapi::{api::authentication::v1::SelfSubjectReview, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition, apimachinery::pkg::apis::meta::v1::APIResource};
+use k8s_openapi::{
+    api::authentication::v1::SelfSubjectReview,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    apimachinery::pkg::apis::meta::v1::APIResource,
+};
 use serde_json::Value;
 
 use crate::{Api, Error, Path, Resource, secret_entries, typed::parse};

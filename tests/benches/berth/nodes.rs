@@ -18,8 +18,9 @@ const SETTLING: Duration = Duration::from_secs(20);
 async fn deploy(cluster: &Plane) {
     let mut service = core("Service", "web");
     service["spec"] = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
-    let serve = "echo answered >/tmp/index.html; httpd -h /tmp; \
-                 until timeout 1 wget -qO- http://web 2>/dev/null; do usleep 50000; done; sleep 1d";
+    // Each attempt runs beside the earlier ones. One whose packet was dropped would hold up the next for a second.
+    let serve = "echo answered >/tmp/index.html; httpd -h /tmp; until [ -f /tmp/done ]; do \
+                 (wget -qO- http://web 2>/dev/null && touch /tmp/done) & usleep 100000; done; sleep 1d";
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": busybox_pod("web", serve)["spec"]});
     let spec = json!({"selector": {"matchLabels": {"app": "web"}}, "template": template});
     cluster.apply(service).await;

@@ -65,6 +65,9 @@ fn admin_remedy(fleet: &Fleet, key: &Key, reason: &Reason, is_stuck: bool) -> Op
             "Remove what the platform plane objects to, such as a quota or an admission policy. Berth tries again by itself"
                 .into()
         }
+        (_, Reason::NoSeat) => {
+            "Raise the account's limits, or add a cluster that it may use. The space is then placed by itself".into()
+        }
         (Kind::Access, _) if is_stuck => {
             "Make what is missing in the cluster, or ask for other rights. The worker tries again by itself".into()
         }
