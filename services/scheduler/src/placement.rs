@@ -12,14 +12,11 @@ use crate::{
     draft::{self, Draft},
     index::{Term, View},
     pool::Pool,
-    reservations::Reservations,
+    reservations::{RESERVED_BATCH, Reservations},
 };
 
 /// How many requests one plan binds.
 const BATCH: usize = 512;
-/// How many clusters one plan creates under `maxClusters`. They are created one after another in the call that reserves
-/// them, which must end before the watcher's timeout.
-pub(crate) const RESERVED_BATCH: usize = 16;
 /// Up to this tenancyCount, one index look-up for each number of tenants is cheaper than a look at every cluster.
 const INDEXED_CAPACITY: usize = 256;
 

@@ -7,8 +7,7 @@ use crate::{
     desired::DesiredCluster,
     draft::{self, Draft},
     index::{Term, View, takes_tenants},
-    placement::RESERVED_BATCH,
-    reservations::Reservations,
+    reservations::{RESERVED_BATCH, Reservations},
 };
 
 /// Where warm clusters go if the template names no namespace. There is no request to take one from.

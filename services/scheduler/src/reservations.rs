@@ -9,6 +9,9 @@ use serde_json::json;
 
 use crate::index::{Term, View};
 
+/// How many clusters one plan creates under `maxClusters`. They are created one after another in the call that reserves
+/// them, which must end before the watcher's timeout.
+pub(crate) const RESERVED_BATCH: usize = 16;
 /// How long a reservation holds a place for a Cluster that does not exist yet. Both are written in one call to the
 /// watcher, which gives up after ten seconds, so after this long the Cluster can no longer appear.
 const RESERVATION_LIFE: TimeDelta = TimeDelta::seconds(15);

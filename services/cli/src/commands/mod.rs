@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod completion;
 mod config;
 mod container;
 mod cordon;
@@ -69,6 +70,7 @@ enum Command {
     #[command(subcommand)]
     Access(access::AccessCommand),
     Audit(audit::Audit),
+    Completion(completion::Completion),
     #[command(flatten)]
     Inspect(inspect::Command),
     #[command(flatten)]
@@ -144,6 +146,7 @@ impl Cli {
             Command::Import(command) => command.run(home).await,
             Command::Cordon(command) => command.run(home, true).await,
             Command::Uncordon(command) => command.run(home, false).await,
+            Command::Completion(command) => command.run(Self::command()),
             Command::Config(command) => command.run(),
             Command::Plane(command) => compose::administer(home, command.run(home)).await,
             Command::User(command) => compose::administer(home, command.run(home)).await,

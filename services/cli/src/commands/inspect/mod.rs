@@ -11,10 +11,6 @@ mod tree;
 
 use berth_inspect::bulk::Field;
 use berth_install::Home;
-use clap::CommandFactory;
-use clap_complete::Shell;
-
-use crate::ui;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -33,12 +29,6 @@ pub enum Command {
     Annotate(bulk::EditMetadata),
     Delete(bulk::Delete),
     Dashboard(dashboard::Dashboard),
-    /// Print a shell's completion script
-    #[command(after_help = "Examples:\n  source <(berth completion bash)\n  berth completion fish | source")]
-    Completion {
-        /// The shell
-        shell: Shell,
-    },
 }
 
 impl Command {
@@ -53,11 +43,6 @@ impl Command {
             Self::Annotate(command) => command.run(home, Field::Annotations).await,
             Self::Delete(command) => command.run(home).await,
             Self::Dashboard(command) => command.run(home).await,
-            Self::Completion { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut super::Cli::command(), "berth", &mut script);
-                ui::data(String::from_utf8_lossy(&script))
-            }
         }
     }
 }
