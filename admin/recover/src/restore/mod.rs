@@ -17,6 +17,7 @@ use berth_host::{Daemon, files};
 use berth_install::{
     Home, Settings,
     compose::{Project, export, is_plane_container},
+    operations::{UpOptions, up},
     processes,
 };
 use berth_model::{DnsLabel, Kind};
@@ -24,12 +25,7 @@ pub use options::Options;
 
 /// Restores a backup. Returns `false` if that was left to `berth restore` in Compose's container, which has then
 /// reported the outcome itself.
-pub async fn run(
-    home: &Home,
-    backup: Backup,
-    options: Options,
-    up: impl Future<Output = anyhow::Result<()>>,
-) -> anyhow::Result<bool> {
+pub async fn run(home: &Home, backup: Backup, options: Options) -> anyhow::Result<bool> {
     if let Some(project) = Project::of(home).await? {
         compose::delegate(&project, &backup.archive.to_bytes(), options).await?;
         return Ok(false);
@@ -50,7 +46,7 @@ pub async fn run(
     if restore.in_container {
         restore.start_in_container(lock).await?;
     } else {
-        restore.start_on_host(lock, up).await?;
+        restore.start_on_host(lock).await?;
     }
     Ok(true)
 }
@@ -167,14 +163,14 @@ impl Restore<'_> {
         Ok(())
     }
 
-    async fn start_on_host(self, lock: File, up: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    async fn start_on_host(self, lock: File) -> anyhow::Result<()> {
         let home = self.home;
         if self.current.is_some() && !self.is_same_installation {
             files::remove(&home.folder.join("nats"))?;
         }
         state_files::restore_on_host(&self.backup, home, self.current.as_ref().filter(|_| self.is_same_installation))?;
         drop(lock);
-        let started = up.await;
+        let started = up(home, UpOptions::default()).await;
         started.context("the planes are restored, and Berth has not started. Run `berth up`")
     }
 

@@ -6,10 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use berth_install::{
-    Home,
-    operations::{self, UpOptions},
-};
+use berth_install::Home;
 use berth_recover::{backup, restore};
 
 use crate::ui;
@@ -77,7 +74,7 @@ impl Restore {
         let (planes, time) = (backup.plane_names(), backup.time());
         ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
         let options = restore::Options { drop_events: self.drop_events, replace: self.replace };
-        if restore::run(home, backup, options, operations::up(home, UpOptions::default())).await? {
+        if restore::run(home, backup, options).await? {
             ui::done(format!("restored as of {time}. `berth get orphans` lists what was made since"));
         }
         Ok(())
