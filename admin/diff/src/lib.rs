@@ -11,6 +11,8 @@ mod effect;
 mod fields;
 mod preview;
 mod proposal;
+#[cfg(test)]
+mod tests;
 
 pub use dry_run::DryRun;
 pub use effect::{Effect, ObjectRef, Verb};
