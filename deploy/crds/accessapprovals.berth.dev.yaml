@@ -98,7 +98,7 @@ spec:
             description: What Berth has observed of an object.
             properties:
               conditions:
-                description: Ready is always present; Reconciling and Stalled only while they are true.
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -349,7 +349,7 @@ spec:
                 description: The uid of the service account that the token belongs to.
                 type: string
               conditions:
-                description: Ready is always present; Reconciling and Stalled only while they are true.
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
                 items:
                   description: One aspect of an object's state.
                   properties:

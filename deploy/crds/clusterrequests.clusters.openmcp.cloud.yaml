@@ -83,7 +83,7 @@ spec:
                 - message: cluster is immutable
                   rule: self == oldSelf
               conditions:
-                description: Ready is always present; Reconciling and Stalled only while they are true.
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -110,7 +110,7 @@ spec:
                 description: The API server's URL. Prefer endpoints.
                 type: string
               conditions:
-                description: Ready is always present; Reconciling and Stalled only while they are true.
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -268,7 +268,7 @@ spec:
                 description: The last valid spec, as JSON. It stays in force while the spec is invalid.
                 type: string
               conditions:
-                description: Ready is always present; Reconciling and Stalled only while they are true.
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
                 items:
                   description: One aspect of an object's state.
                   properties:
