@@ -33,7 +33,7 @@ lint:
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
-		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh
+		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh tests/fixtures/*.sh
 	tools="$$(deploy/install-tools.sh actionlint)" && "$$tools/actionlint" -shellcheck "$$tools/shellcheck" .github/workflows/*.yaml
 	tsc -p admin/dashboard
 

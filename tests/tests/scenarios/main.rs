@@ -11,6 +11,7 @@ mod inspect;
 mod nodes;
 mod opencontrolplane;
 mod planes;
+mod previous_releases;
 mod recover;
 mod requests;
 mod tenancy;
