@@ -49,7 +49,7 @@ impl AdoptOptions {
 /// Adopts an orphan, and returns a sentence that says what has become of it.
 pub async fn adopt(admin: &Admin<'_>, name: &ObjectName, options: &AdoptOptions) -> anyhow::Result<String> {
     options.check(name.kind)?;
-    match Orphan::find(admin, name).await? {
+    match Orphan::find_adoptable(admin, name).await? {
         Orphan::Unmanaged(found) => {
             let request = NewRequest::check(admin, options, None).await?;
             let cluster = create_cluster(admin, &found, options).await?;

@@ -1,7 +1,12 @@
 //! Confirms that something has lost its owner, by reading the planes and not a cache.
 
 use anyhow::{bail, ensure};
-use berth_model::{Kind, kinds::*};
+use berth_kube::ObjectExt;
+use berth_model::{
+    Any, Key, Kind,
+    kinds::*,
+    references::{Reference, Target, Tie, references},
+};
 use berth_provider::drivers::Found;
 use serde_json::{Value, json};
 
@@ -24,52 +29,89 @@ pub enum Orphan {
 }
 
 impl Orphan {
+    /// Like [`Self::find`], and also accepts a space that was made without an account, since it can be given one.
+    pub async fn find_adoptable(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Self> {
+        if name.kind == Some(Kind::Namespace) {
+            let space: Space = admin.find(name).await?;
+            if space.is_space() && space.account().is_empty() {
+                return Ok(Self::Space(space.into()));
+            }
+        }
+        Self::find(admin, name).await
+    }
+
     /// Fails if the object does not exist, or has its owner.
     pub async fn find(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Self> {
         Ok(match name.kind {
             None => Self::Unmanaged(unmanaged::get(admin.home, &admin.platform, &name.name).await?),
             Some(Kind::Cluster) => {
-                let (cluster, mut missing): (Cluster, _) = (admin.find(name).await?, Vec::new());
-                for tenant in cluster.tenants() {
-                    if admin.request_of(&tenant).await?.is_none() {
-                        missing.push(tenant);
-                    }
-                }
+                let cluster: Cluster = admin.find(name).await?;
+                let missing = Owners::read(admin, Any::Cluster(cluster.clone().into())).await?.missing;
                 ensure!(
                     cluster.is_already_used() || !missing.is_empty(),
                     "{} is no orphan: none of its requests is missing",
                     cluster.key
                 );
-                Self::Cluster(cluster.into(), missing)
+                let tenants =
+                    cluster.tenants().filter(|tenant| missing.contains(&Target::Tenant(tenant.clone()))).collect();
+                Self::Cluster(cluster.into(), tenants)
             }
             Some(Kind::Access) => {
                 let access: Access = admin.find(name).await?;
                 ensure!(access.spec.is_home(), "{} is a grant, which ends by itself with its request", access.key);
-                let Requester { plane, uid, name, .. } = &access.spec.request;
-                let request = admin.request_of(&Tenant { plane: plane.parse()?, uid: uid.clone() }).await?;
-                ensure!(request.is_none(), "{} is no orphan: its request {name} exists", access.key);
+                ensure_orphaned(admin, Any::Access(access.clone().into())).await?;
                 Self::TenantNamespace(access.into())
             }
             Some(Kind::Delivery) => {
                 let delivery: Delivery = admin.find(name).await?;
-                if let Some(source) = delivery.source_key()
-                    && admin.platform.get(&(&source).into()).await?.is_some()
-                {
-                    bail!("{} is no orphan: {source} exists", delivery.key);
-                }
+                ensure_orphaned(admin, Any::Delivery(delivery.clone().into())).await?;
                 Self::Delivery(delivery.into())
             }
             // A space is the only other kind that an `ObjectName` can have.
             Some(_) => {
                 let space: Space = admin.find(name).await?;
                 ensure!(space.is_space(), "{} is not a space", space.key);
-                if admin.list::<AccountSpec>("").await?.iter().any(|account| space.belongs_to(account)) {
-                    bail!("the space {} is no orphan: its Account {} exists", name.name, space.account());
-                }
+                ensure_orphaned(admin, Any::Namespace(space.clone().into())).await?;
                 Self::Space(space.into())
             }
         })
     }
+}
+
+/// The owners that an object names. They come from [`references`], as for `berth get orphans`, so the two agree on what
+/// an orphan is.
+#[derive(Default)]
+struct Owners {
+    present: Vec<Target>,
+    missing: Vec<Target>,
+}
+
+impl Owners {
+    async fn read(admin: &Admin<'_>, object: Any) -> anyhow::Result<Self> {
+        let mut owners = Self::default();
+        for Reference { target, .. } in references(&object).into_iter().filter(|to| to.tie == Tie::Owner) {
+            let read = async |key: &Key| anyhow::Ok(admin.plane(key.plane()).await?.get(&key.into()).await?);
+            let exists = match &target {
+                Target::Tenant(tenant) => admin.request_of(tenant).await?.is_some(),
+                Target::Named(key) => read(key).await?.is_some(),
+                Target::Exactly(key, uid) => read(key).await?.is_some_and(|owner| owner.uid() == Some(uid.as_str())),
+            };
+            if exists { &mut owners.present } else { &mut owners.missing }.push(target);
+        }
+        Ok(owners)
+    }
+}
+
+/// Fails unless the object names an owner that is missing. One that names none, such as a space that was made without
+/// an account, has lost nothing.
+async fn ensure_orphaned(admin: &Admin<'_>, object: Any) -> anyhow::Result<()> {
+    let key = object.key().clone();
+    let Owners { present, missing } = Owners::read(admin, object).await?;
+    if let Some(owner) = present.first() {
+        bail!("{key} is no orphan: its {owner} exists");
+    }
+    ensure!(!missing.is_empty(), "{key} is no orphan: it has never had an owner");
+    Ok(())
 }
 
 /// The merge patch that removes these tenants' bindings from a Cluster.

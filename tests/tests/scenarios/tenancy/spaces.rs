@@ -30,6 +30,11 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
     plane.as_user("ana").insist_on_pod("own", "").await;
     refusal(403, plane.as_user("ana").create_pod("own", "").await);
     misspelt_names(&berth, &plane).await;
+    // A space that was made without an account has lost no owner.
+    plane.create_space("free", "", "").await.unwrap();
+    assert_says(berth.refuses("destroy space/free --yes").await, "is no orphan");
+    assert!(plane.space("free").await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+    plane.delete_space("free").await.unwrap();
     plane.delete_space("own").await.unwrap();
     plane.gone(Kind::Namespace, "own").await;
     plane.wait_all(Kind::Delivery, <[Value]>::is_empty).await;
