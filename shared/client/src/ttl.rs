@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, anyhow, ensure};
 use berth_bus::events::Action;
 use berth_model::{Reason, Time, kinds::ClusterRequestSpec, well_known};
 
@@ -34,7 +34,8 @@ pub struct Expiry {
 impl Client {
     /// Moves a ClusterRequest's expiry, and waits until the scheduler confirms that.
     ///
-    /// The purpose's `maxTTL` may allow less than was asked for. If it allows no more time at all, the call fails.
+    /// The purpose's `maxTTL` may allow less than was asked for. If it allows no more time at all, the call fails
+    /// and leaves the request as it was.
     pub async fn extend(&self, name: &str, extension: Extension) -> anyhow::Result<Expiry> {
         let mut operation = Operation::start(self);
         let missing = || format!("there is no request named {name}");
@@ -52,23 +53,32 @@ impl Client {
             wanted > chrono::Utc::now(),
             "{name} is older than that, and would end at once. Use --by, or `berth release`"
         );
+        let at_limit =
+            |time: Time| anyhow!("{name} ends at {}, which is its purpose's maxTTL", time.format("%F %T UTC"));
+        if let Some(old) = old.filter(|old| request.status.reason() == Reason::LimitedByMaxTTL && wanted > *old) {
+            return Err(at_limit(old));
+        }
         json["metadata"]["annotations"][well_known::TTL] = format_duration((wanted - created).to_std()?).into();
         operation.submit(Action::Apply, &[json]).await?;
 
         // An annotation does not change the generation, so only the new expiry shows that the scheduler has seen it.
         loop {
-            let status = operation.read::<ClusterRequestSpec>(name).await?.with_context(missing)?.object.status;
+            let Stored { object, mut json, .. } =
+                operation.read::<ClusterRequestSpec>(name).await?.with_context(missing)?;
+            let status = object.status;
             let (time, is_limited) =
                 (status.detail.expires_at.unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
             let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
             if (time - wanted).num_seconds() == 0 || has_moved_to_limit {
                 return Ok(Expiry { time, is_limited });
             }
-            ensure!(
-                !is_limited || time > wanted,
-                "{name} ends at {}, which is its purpose's maxTTL",
-                time.format("%F %T UTC")
-            );
+            if is_limited && time <= wanted {
+                // It had asked for exactly the maxTTL, which its status did not show. Left in place, the longer time to
+                // live would take effect whenever the maxTTL is raised.
+                json["metadata"]["annotations"][well_known::TTL] = request.meta.annotation(well_known::TTL).into();
+                operation.submit(Action::Apply, &[json]).await?;
+                return Err(at_limit(time));
+            }
             operation.pause("").await?;
         }
     }

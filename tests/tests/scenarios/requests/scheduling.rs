@@ -152,7 +152,17 @@ async fn time_to_live_is_enforced_limited_and_extended() {
     assert_eq!(lifetime("hour").await, 90);
     berth.ok("extend hour --ttl 9h").await;
     assert_eq!(lifetime("hour").await, 180);
-    assert_says(berth.refuses("extend hour --by 1h").await, "maxTTL");
+    plane.apply(timed("exact", "3h")).await;
+    assert_eq!(lifetime("exact").await, 180);
+    // A refused extension leaves nothing behind that a later, higher maxTTL would put into effect.
+    for name in ["hour", "exact", "endless"] {
+        let asked = async || {
+            plane.get(Kind::ClusterRequest, name).await.unwrap()["metadata"]["annotations"]["berth.dev/ttl"].clone()
+        };
+        let before = asked().await;
+        assert_says(berth.refuses(&format!("extend {name} --by 1h")).await, "maxTTL");
+        assert_eq!(asked().await, before, "{name}");
+    }
     assert_says(berth.refuses("extend nothing --by 1h").await, "no request named nothing");
 }
 
