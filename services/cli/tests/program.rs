@@ -63,3 +63,19 @@ fn each_shell_gets_completions_for_commands_and_flags() {
     let complete = r#"source <("$0" completion bash); COMP_WORDS=(berth dash); COMP_CWORD=1; _berth berth dash berth; echo "${COMPREPLY[@]}""#;
     assert_eq!(Command::new("bash").args(["-c", complete, PROGRAM]).output().unwrap().stdout, b"dashboard\n");
 }
+
+#[test]
+fn an_endless_backup_or_bus_context_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    for (arguments, cause) in [
+        (&["restore", "-", "--yes"][..], "it is not a file of `berth backup`"),
+        (&["restore", "/dev/zero", "--yes"], "it is not a file of `berth backup`"),
+        (&["release", "mine", "--bus", "/dev/zero"], "the bus context /dev/zero: it has more than"),
+    ] {
+        let zeros = std::fs::File::open("/dev/zero").unwrap();
+        let output =
+            Command::new(PROGRAM).args(arguments).env("BERTH_DIR", folder.path()).stdin(zeros).output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && printed.contains(cause), "{arguments:?}: {printed}");
+    }
+}

@@ -1,6 +1,10 @@
 //! How to reach the bus, in the form of a NATS CLI context.
 
-use std::path::{Path, PathBuf};
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, ensure};
 use async_nats::{
@@ -10,6 +14,7 @@ use async_nats::{
         pki_types::{CertificateDer, pem::PemObject},
     },
 };
+use berth_model::manifest;
 use serde::{Deserialize, Serialize};
 
 /// The contents of a file such as `bus.json`. Empty means unset, as in the NATS CLI's own files.
@@ -52,8 +57,11 @@ impl Context {
     /// Reads a context. Relative paths in it count from its folder.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let about = || format!("cannot read the bus context {}", path.display());
-        let bytes = std::fs::read(path).with_context(about)?;
-        let document = berth_model::manifest::documents(&bytes).map_err(anyhow::Error::msg).with_context(about)?.pop();
+        // The path may be a pipe or a device that never ends.
+        let (limit, mut bytes) = (manifest::MAX_BYTES, Vec::new());
+        File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).with_context(about)?;
+        ensure!(bytes.len() <= limit, "{}: it has more than {limit} bytes", about());
+        let document = manifest::documents(&bytes).map_err(anyhow::Error::msg).with_context(about)?.pop();
         let mut context: Self = serde_json::from_value(document.unwrap_or_default()).with_context(about)?;
         ensure!(!context.url.is_empty(), "{}: it has no url", about());
         for file in [&mut context.creds, &mut context.ca, &mut context.cert, &mut context.key] {

@@ -1,6 +1,6 @@
 //! A parsed backup, and the checks that come before a restore changes anything.
 
-use std::path::Path;
+use std::{io::Read, path::Path};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
@@ -15,6 +15,9 @@ use crate::backup::server_file;
 /// The file of a plane's servers that holds their port.
 pub(super) const PORT_FILE: &str = "control-plane.json";
 
+/// The most that is read from a pipe: twice what etcd lets one plane store.
+const PIPE_LIMIT: u64 = 4 << 30;
+
 /// A backup that is complete, and that this version of Berth understands.
 pub struct Backup {
     /// The name of its file, for messages.
@@ -25,9 +28,26 @@ pub struct Backup {
     pub(super) planes: Vec<DnsLabel>,
 }
 
+/// Reads a backup's bytes. An input that does not start like one is not read on, and neither is one above the limit.
+fn read_bounded(mut input: impl Read, limit: u64) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.by_ref().take(64).read_to_end(&mut bytes)?;
+    if Archive::is_recognized(&bytes) {
+        input.take(limit).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= limit, "it has more than {limit} bytes. Give a larger backup as a file");
+    }
+    Ok(bytes)
+}
+
 impl Backup {
+    /// Reads and parses a backup. `file_size` is `None` for a pipe, which might never end and so has a limit.
+    pub fn read(name: &str, input: impl Read, file_size: Option<u64>) -> anyhow::Result<Self> {
+        let bytes = read_bounded(input, file_size.unwrap_or_default().max(PIPE_LIMIT));
+        Self::parse(name, &bytes.with_context(|| format!("cannot read {name}"))?)
+    }
+
     /// Parses the contents of a backup file. Messages call the file by `name`.
-    pub fn parse(name: &str, bytes: &[u8]) -> anyhow::Result<Self> {
+    fn parse(name: &str, bytes: &[u8]) -> anyhow::Result<Self> {
         let parse = || {
             let archive = Archive::from_bytes(bytes)?;
             let settings = archive.file(Path::new("settings.json")).unwrap_or_default();
@@ -102,5 +122,18 @@ impl Backup {
 
     fn platform_file<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
         serde_json::from_slice(self.archive.file(&server_file(&DnsLabel::platform(), name))?).ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endless_input_is_not_read_to_its_end() {
+        let backup = Archive::default().to_bytes();
+        assert_eq!(read_bounded(&backup[..], backup.len() as u64).unwrap(), backup);
+        let error = read_bounded(backup.chain(std::io::repeat(0)), 1000).unwrap_err().to_string();
+        assert!(error.contains("more than 1000 bytes"), "{error}");
     }
 }

@@ -1,7 +1,7 @@
 //! `berth backup` and `berth restore`.
 
 use std::{
-    io::{IsTerminal, Read, Write},
+    io::{IsTerminal, Write},
     path::{Path, PathBuf},
 };
 
@@ -64,13 +64,13 @@ pub struct Restore {
 
 impl Restore {
     pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (name, mut bytes) = (self.file.display().to_string(), Vec::new());
-        match self.file == Path::new("-") {
-            true => std::io::stdin().read_to_end(&mut bytes),
-            false => std::fs::File::open(&self.file).and_then(|mut file| file.read_to_end(&mut bytes)),
-        }
-        .with_context(|| format!("cannot read {name}"))?;
-        let backup = restore::Backup::parse(&name, &bytes)?;
+        let name = self.file.display().to_string();
+        let backup = if self.file == Path::new("-") {
+            restore::Backup::read(&name, std::io::stdin(), None)?
+        } else {
+            let file = std::fs::File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
+            restore::Backup::read(&name, &file, Some(file.metadata()?.len()))?
+        };
         let (planes, time) = (backup.plane_names(), backup.time());
         ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
         let options = restore::Options { drop_events: self.drop_events, replace: self.replace };
