@@ -21,11 +21,11 @@ pub(crate) struct Entry<T> {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Card<Fields> {
     total: usize,
-    /// How many are neither stuck nor waiting.
+    /// How many entries are healthy: neither stuck nor waiting.
     fine: usize,
     /// How many match the filter.
     matching: usize,
-    /// Whether it has reached [`MOST_ROWS`], so that asking for more is of no use.
+    /// Whether the card already has [`MOST_ROWS`] rows, so that the page cannot get more by asking.
     is_full: bool,
     rows: Vec<Row<Fields>>,
 }
@@ -39,7 +39,8 @@ struct Row<Fields> {
     fields: Fields,
 }
 
-/// What the page asks for. The parameter `q` is the filter, and one with a card's name is that card's number of rows.
+/// The query parameters of the page's request. `q` is the filter. A parameter named after a card sets how many rows
+/// that card shows.
 pub(crate) struct CardQuery<'a> {
     parameters: &'a HashMap<String, String>,
     filter: String,

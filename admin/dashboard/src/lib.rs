@@ -22,7 +22,7 @@ use routes::LiveFleet;
 use security::Session;
 use tokio::net::TcpListener;
 
-/// A dashboard that has its port, and does not answer yet.
+/// A dashboard that has bound its port, but is not serving yet.
 pub struct Dashboard {
     listener: TcpListener,
     session: Session,
@@ -36,7 +36,7 @@ impl Dashboard {
         Ok(Self { session: Session::new(listener.local_addr()?.port()), listener })
     }
 
-    /// The address to open. Its token lets one browser in, once.
+    /// The URL to open. It holds a one-time login token, so it works for only one browser.
     pub fn url(&self) -> String {
         self.session.login_url()
     }

@@ -298,7 +298,8 @@ fn quotas(fleet: &Fleet, query: &CardQuery) -> Card<QuotaRow> {
         let AccountQuotaStatus { total, clusters, .. } = &quota.status.detail;
         let bar = |(resource, hard): (&String, &Quantity)| {
             let used = |usage: &Usage| usage.used.get(resource).copied().unwrap_or_default();
-            // Use can be above a limit that was lowered, and must still fit in the bar.
+            // Usage can exceed a limit that was lowered. The bar is scaled to the larger of the two, or it would
+            // overflow.
             let width = hard.0.max(used(total).0).max(1) as f64;
             let part = |ClusterUsage { cluster, status }: &ClusterUsage| QuotaPart {
                 cluster: cluster.name.clone(),

@@ -35,7 +35,8 @@ const FILES: [(&str, &str, &str); 6] = [
 /// The fleet, shared between the handlers and the loop that updates it.
 pub(crate) struct LiveFleet {
     fleet: Mutex<Fleet>,
-    /// Rises with each change, while the fleet is locked. It starts at 1, since a new page asks for what is after 0.
+    /// A counter that rises with each change, while the fleet is locked. It starts at 1, so that a newly opened page,
+    /// which asks for changes after version 0, gets an answer at once.
     version: watch::Sender<u64>,
 }
 

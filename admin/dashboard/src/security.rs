@@ -1,6 +1,6 @@
-//! Keeps the page from this host's other users, and from other sites in the admin's browser.
+//! Protects the dashboard from other users of this host, and from other sites in the admin's browser.
 //!
-//! The printed address holds a token. The first request that brings it gets a session cookie, and the token then stops
+//! The printed URL holds a token. The first request that presents it gets a session cookie, and the token then stops
 //! working, so a copy in the browser's history or a process list is of no use.
 
 use std::sync::{
@@ -31,6 +31,7 @@ const SECURITY_HEADERS: [(&str, &str); 5] = [
     ("referrer-policy", "no-referrer"),
     ("cache-control", "no-store"),
     // A page on another port of 127.0.0.1 counts as the same site, so the browser sends the cookie with its requests.
+    // Without this header, such a page could load the dashboard's responses.
     ("cross-origin-resource-policy", "same-origin"),
 ];
 
@@ -70,7 +71,7 @@ impl Session {
     }
 }
 
-/// Compares digests, so that the time taken says nothing about the secret.
+/// Compares hashes and not the strings themselves, so that a timing attack learns nothing about the secret.
 fn is_same_secret(given: &str, secret: &str) -> bool {
     names::digest(given) == names::digest(secret)
 }

@@ -106,9 +106,11 @@ impl Comparison<'_> {
         }
     }
 
-    /// What would keep the object from becoming ready, unless that is the case already.
+    /// Why the object would be stuck or waiting after the change; `None` if it would be healthy, or has this problem
+    /// already.
     fn obstacle(&self, Difference { last, old_status: old, new_status: new, .. }: &Difference) -> Option<Effect> {
-        // The obstacle of an Access or a Delivery shows in the object that it was made for. A denial is an outcome.
+        // Avoid reporting a problem twice. An Access's or a Delivery's problem shows in the status of the object that
+        // it was made for, and `outcome` reports a denial.
         let is_shown_elsewhere =
             [Kind::Access, Kind::Delivery].contains(&last.key().kind()) || new.phase == phase::DENIED;
         if new.health == Health::Fine
@@ -118,7 +120,7 @@ impl Comparison<'_> {
             return None;
         }
         let detail = match last {
-            // No worker has reported on these two, so their status does not say why.
+            // In the next two cases no worker has updated the Cluster's status, so the explanation is worked out here.
             Any::Cluster(cluster)
                 if cluster.meta.is_deleting() && cluster.status.phase != cluster_phase::TERMINATING =>
             {

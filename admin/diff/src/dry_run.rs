@@ -40,7 +40,8 @@ impl DryRun {
     /// plane does not answer.
     pub async fn propose(&mut self, mut manifest: Manifest, delete: bool) -> anyhow::Result<Proposal> {
         let mut proposal = Proposal::unchanged(&manifest);
-        // The service views stores these two under other kinds, which are the ones that the planners read.
+        // Accounts and Spaces of the aggregated API are only views. They are stored as `config.kiosk.sh` Accounts and
+        // as Namespaces, and the planners read those.
         if manifest.api_version() == format!("{VIEWS}/{VERSION}") && self.plane.is_platform() {
             match manifest.kind() {
                 "Account" => manifest.object["apiVersion"] = Kind::Account.api_version().into(),
@@ -53,7 +54,8 @@ impl DryRun {
         }
         match self.try_object(&manifest, delete, &mut proposal).await {
             Err(error) if error.code().is_none() => return Err(error.into()),
-            // Any status counts as a refusal, because the API server reports a field that is not in the schema as 500.
+            // Any HTTP error counts as a refusal, even 500, because the API server answers 500 for a field that is not
+            // in the schema.
             Err(error) => proposal.refuse(error),
             Ok(()) => {}
         }

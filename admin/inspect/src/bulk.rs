@@ -112,7 +112,8 @@ impl Edit {
             };
             let checked = match field {
                 Field::Labels => Selector::check_label(key, value.unwrap_or_default()),
-                // Kubernetes checks an annotation's key as a label's, but in lower case, and allows any value.
+                // Kubernetes validates an annotation's key like a label's key, after lowercasing it, and allows any
+                // value.
                 Field::Annotations => Selector::check_label(&key.to_ascii_lowercase(), ""),
             };
             checked.map_err(anyhow::Error::msg)?;

@@ -131,7 +131,7 @@ impl Timeline {
             let old = self.statuses.insert(key.clone(), status.clone());
             let has_changed = old.is_none_or(|old| old.phase != status.phase || old.message != status.message);
             let is_stuck = status.health == Health::Stuck;
-            // What the first read finds has happened earlier, at the time in its condition.
+            // On the first read, the status is not new. Date the event by its condition's `lastTransitionTime`.
             let time = if self.is_first_read { status.since.or(is_stuck.then_some(now)) } else { Some(now) };
             if let Some(time) = time.filter(|_| has_changed && !status.phase.is_empty()) {
                 let ObjectStatus { phase, reason, message, .. } = status;

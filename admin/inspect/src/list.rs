@@ -93,7 +93,7 @@ pub struct Watch {
 
 struct Seen {
     resource_version: Option<String>,
-    /// A plane has no resourceVersion, so its changes show only here.
+    /// A Plane object has no resourceVersion, so a change to one is detected by comparing this status.
     status: ObjectStatus,
     item: Item,
 }

@@ -32,7 +32,7 @@ pub fn each_secret_entry(value: &mut Value, change: &impl Fn(&mut Value)) {
         for field in ["data", "stringData"] {
             match value.get_mut(field) {
                 Some(Value::Object(entries)) => entries.values_mut().for_each(change),
-                // A template may give the whole field as one string, and that is just as secret.
+                // In a template, the whole field may be one string in place of a map. That is secret too.
                 other => other.into_iter().for_each(change),
             }
         }

@@ -192,7 +192,8 @@ impl Scope {
     }
 }
 
-/// Without `--plane` all planes are searched, so even the platform plane must be named if another has a namesake.
+/// The arguments that select exactly this object. Without `--plane` all planes are searched, so even the platform plane
+/// must be named if another plane has an object of the same name.
 fn unambiguous_arguments(key: &Key, namesakes: &BTreeSet<Key>) -> String {
     let needs_plane = key.plane().is_platform() && namesakes.iter().any(|other| !other.plane().is_platform());
     arguments(key) + if needs_plane { " --plane platform" } else { "" }

@@ -34,8 +34,8 @@ pub struct Tree {
 /// An object whose children are still to be found.
 struct Visit {
     key: Key,
-    /// Whether it belongs to the root alone. Only then are the objects that refer to it shown too. Doing that for a
-    /// shared object, such as a profile or a cluster with other tenants, would pull in the whole fleet.
+    /// Whether the object belongs only to the tree's root. Only then are the objects that refer to it shown too. Doing
+    /// that for a shared object, such as a profile or a cluster with other tenants, would pull in the whole fleet.
     is_owned: bool,
 }
 
@@ -64,7 +64,8 @@ impl Tree {
             }
             nodes.extend(unresolved.into_iter().map(|leaf| (parent, leaf)));
         }
-        // A node comes after its parent, so the last one already has all of its children, in reverse.
+        // Attach nodes to their parents, from the end of the list. A node is listed after its parent, so the last one
+        // has already received all of its children, in reverse order.
         loop {
             let (parent, mut node) = nodes.remove(nodes.len() - 1);
             node.children.reverse();

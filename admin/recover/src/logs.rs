@@ -102,7 +102,7 @@ fn start_of_last_lines(file: &mut (impl Read + Seek), mut lines: usize) -> io::R
     if lines == 0 {
         return Ok(length);
     }
-    // The line break at the end of the file starts no line.
+    // Skip the file's final line break, or it would be counted as the start of an empty last line.
     let mut end = length.saturating_sub(1);
     while end > 0 {
         let start = file.seek(SeekFrom::Start(end.saturating_sub(BLOCK)))?;

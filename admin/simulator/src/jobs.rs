@@ -85,7 +85,8 @@ fn destroy(view: &View, cluster: &Cluster, config: &ProviderConfig) -> Plan {
 }
 
 fn grant(access: &Access, now: Time) -> Option<Write> {
-    // What is left is a grant that has failed, or the renewal of a token. Neither would change the status.
+    // Skip an Access that already has a result. Its job is a retry after a failure or the renewal of a token, and in a
+    // simulation neither changes the status.
     if access.is_observed() && (access.status.is_ready() || access.status.is_stalled()) {
         return None;
     }

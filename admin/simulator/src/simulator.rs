@@ -12,8 +12,8 @@ use chrono::TimeDelta;
 
 use crate::workers;
 
-/// How far the clock may advance while the services settle. They report that something waits only after two seconds.
-/// What lies further ahead, such as an expiry, is not simulated.
+/// How far the clock may advance while the services settle. It must exceed two seconds, because the services report
+/// that something is waiting only after that long. Anything later, such as an expiry, is not simulated.
 const HORIZON: TimeDelta = TimeDelta::seconds(3);
 
 /// One installation of Berth, in memory.

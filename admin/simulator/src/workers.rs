@@ -11,8 +11,8 @@ use crate::jobs;
 
 /// A simulated driver takes no time, so a limit on its operations would only cost more rounds.
 const CONCURRENCY: usize = 1024;
-/// A worker waits a few seconds before it starts a warm cluster, or destroys a long-lived one. With its clock this far
-/// ahead it does not, and the other services' clock need not run on into unrelated expiries.
+/// A worker waits a few seconds before it starts a warm cluster, or destroys a long-lived one. Setting the workers'
+/// clocks this far ahead skips those waits. Advancing every service's clock would instead trigger unrelated expiries.
 const CLOCK_AHEAD: TimeDelta = TimeDelta::seconds(6);
 
 /// The workers that have claimed a cluster, and one for each group whose workers have claimed none.

@@ -2,7 +2,8 @@
 
 use std::{fmt::Display, io::Write};
 
-/// Messages quote users and servers, whose text must not steer the terminal.
+/// Replaces control characters other than line breaks. Messages quote users and servers, whose text could otherwise
+/// inject escape sequences into the terminal.
 pub fn printable(text: impl Display) -> String {
     text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
 }
@@ -31,12 +32,12 @@ pub fn failed(text: impl Display) {
     say('✗', text);
 }
 
-/// Text that stays on one line.
+/// Like [`printable`], and also replaces line breaks with spaces, so that the text fits in a table cell.
 pub fn cell(text: impl Display) -> String {
     printable(text).replace('\n', " ")
 }
 
-/// At most so many characters, with a mark where the rest was.
+/// Truncates text to at most `most` characters. Truncated text ends in `…`.
 pub fn cut(text: &str, most: usize) -> String {
     if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
 }

@@ -143,8 +143,8 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
 
 /// Why the default policy allows a request.
 enum Basis<'a> {
-    /// A ClusterRequest in the same namespace holds the cluster. If others share it, these are the rights that the
-    /// request gets instead of those that it asks for.
+    /// A ClusterRequest in the same namespace holds the cluster. On a Shared cluster, the second field has the
+    /// restricted rights that the request gets instead of those that it asks for.
     Holder(&'a ClusterRequest, Option<Rights>),
     /// The request is in a space on the cluster. The other fields are those that [`space::allow`] returns.
     Space(&'a Space, Rights, Option<u32>),
@@ -172,8 +172,8 @@ fn default_policy<'a>(
         )
         .into()));
     };
-    // The tenants are counted too, so that a Cluster which says Exclusive but is bound to several gives none of them
-    // all rights.
+    // Check the number of tenants as well as the spec. If a Cluster is marked Exclusive but is bound to several
+    // requests, none of them may get full rights.
     if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {
         return Ok(node_access::cluster_refusal(view, holder, cluster)?.map_or(Ok(Basis::Holder(holder, None)), Err));
     }
@@ -231,7 +231,7 @@ fn check_servable(request: &AccessRequest, cluster: &Cluster, profile: &ClusterP
     Ok(())
 }
 
-/// The labels by which a provider knows its requests.
+/// The labels by which a provider selects the AccessRequests that it should serve.
 pub(crate) fn routing_labels(profile: &ClusterProfile) -> [(&'static str, &str); 2] {
     [(well_known::PROVIDER, &profile.spec.provider_ref.name), (well_known::PROFILE, profile.key.name())]
 }
@@ -258,7 +258,8 @@ fn find_cluster<'a>(
             })?;
             named.status.detail.cluster.as_ref().ok_or_else(|| {
                 let unassigned = format!("{} has no cluster yet", named.key);
-                // The status of a ClusterRequest in another namespace is not this requester's to read.
+                // Pass on a ClusterRequest's status only within its own namespace. This requester may have no right to
+                // read one in another namespace.
                 if namespace == request.key.namespace() && !named.status.message().is_empty() {
                     waiting(Reason::WaitingForAssignment, named.status.explanation().about(unassigned))
                 } else {

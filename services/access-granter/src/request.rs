@@ -35,8 +35,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             request.delete().audited("expired", "its ClusterRequest is gone"),
         ]));
     }
-    // The requester can set the annotation `openmcp.cloud/operation: ignore`. So it stops what would grant a request,
-    // and nothing that would end one.
+    // The annotation `openmcp.cloud/operation: ignore` stops a request from being granted, but not from expiring or
+    // being revoked. The requester can set it, and could otherwise keep their access for ever.
     let plan = match decide::decide(view, request)? {
         Ok(decision) if decision.expires_at.is_some_and(|end| end <= view.now) => expire(),
         // A foreign provider revokes a grant only when the request is deleted, so delete one that it has been given and
@@ -74,7 +74,8 @@ fn missing_cluster_request(view: &View, request: &AccessRequest) -> Known<Option
 fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     let labels = decide::routing_labels(decision.profile);
     let needs_finalizer = decision.access.is_some() && !request.meta.has_finalizer(well_known::ACCESS_FINALIZER);
-    // A request that a foreign provider was already serving was not handed over by Berth, and is not annotated as such.
+    // If a foreign provider was already serving the request, do not add the annotation: Berth did not hand it over, and
+    // the annotation would let Berth delete it.
     let needs_annotation =
         decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(well_known::HANDED_OVER);
     if !needs_finalizer && !needs_annotation && is_routed(request) {

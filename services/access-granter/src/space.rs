@@ -21,9 +21,9 @@ pub(crate) fn not_open(space: &Space) -> Option<Readiness> {
 
 /// The rights that a request in a space gets, or why it gets none.
 ///
-/// The plane's RBAC has already let someone create the request. If that was not a member listed by name, but for
-/// example one of a group, Berth cannot tell when that person leaves. So the account's count of removed members is
-/// returned too, and the token is replaced whenever that count rises.
+/// The plane's RBAC has already allowed someone to create the request. If that user is not listed by name in the
+/// Account, but is for example in a member group, Berth cannot tell when they lose their membership. So the account's
+/// count of removed members is returned too, and the token is replaced whenever that count rises.
 pub(crate) fn allow(
     view: &View,
     space: &Space,

@@ -26,7 +26,7 @@ use crate::{disk, images::Imports};
 const HEALTH_CHECKS: [(&str, u16, &str); 3] =
     [("kubelet", 10248, "/healthz"), ("kube-proxy", 10256, "/healthz"), ("coredns", 8181, "/ready")];
 
-/// What the node's other tasks have found that keeps a pod from starting.
+/// The problems that the node's other tasks have reported, each of which would keep a pod from starting.
 pub(crate) struct Readiness(Mutex<Obstacles>);
 
 #[derive(Default)]
@@ -92,7 +92,8 @@ impl Readiness {
     }
 }
 
-/// Why the scheduler would pass a Node over. A cordon or a taint of the cluster's admin is their own affair.
+/// Why kube-scheduler would not place pods on a Node. A cordon or a taint that the cluster's admin has set is
+/// deliberate, and is ignored.
 fn obstacle_on(node: &Node) -> Option<String> {
     let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     match conditions.into_iter().find(|condition| condition.type_ == "Ready") {
@@ -119,7 +120,8 @@ fn failure(code: StatusCode, error: anyhow::Error) -> Response {
     (code, Json(status)).into_response()
 }
 
-/// Answers 507 if the disk is full, whatever else has failed, because that is the cause to mend.
+/// Turns a result into a response. After any failure it answers 507 if the disk is full, because that is then the cause
+/// that must be fixed first.
 fn respond(result: anyhow::Result<()>, code: StatusCode) -> Response {
     match (result, disk::check()) {
         (Ok(()), _) => "ok".into_response(),
@@ -128,7 +130,8 @@ fn respond(result: anyhow::Result<()>, code: StatusCode) -> Response {
     }
 }
 
-/// A Node's status outlasts a restart, so the programs are asked as well.
+/// Also asks the node's programs for their health, because after a restart the Node's status may still say Ready before
+/// they run.
 async fn readyz(State(readiness): State<Arc<Readiness>>) -> Response {
     let check = async {
         disk::check()?;
@@ -150,10 +153,11 @@ async fn load(
     respond(imports.add_part(upload, number, &part).await, StatusCode::BAD_REQUEST)
 }
 
-/// Other containers on the cluster's network can reach this port, and a replaced image would run in everyone's pods.
+/// Refuses calls without the token. Other containers on the cluster's network can reach this port, and could otherwise
+/// replace an image that everyone's pods run.
 async fn require_token(State(token): State<Arc<str>>, request: Request, next: Next) -> Response {
     let given = request.headers().get(node_agent::TOKEN_HEADER).map(|value| value.as_bytes()).unwrap_or_default();
-    // Digests are compared, so that the time of a refusal says nothing of the token.
+    // Compare hashes and not the tokens themselves, so that a timing attack learns nothing about the token.
     if Sha256::digest(given) == Sha256::digest(&*token) {
         return next.run(request).await;
     }

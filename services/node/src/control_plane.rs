@@ -25,7 +25,7 @@ use crate::{
 pub(crate) struct ClusterControlPlane<'a> {
     servers: ControlPlane,
     listen: Listen,
-    /// That of the first node, unless the cluster has none.
+    /// The first node's configuration; `None` for a cluster without nodes.
     node: Option<&'a NodeConfig>,
 }
 
@@ -33,7 +33,8 @@ pub(crate) struct ClusterControlPlane<'a> {
 fn flags(config: &NodeConfig, network: &Network) -> Flags {
     let mut api_server = vec![
         format!("--advertise-address={}", network.address),
-        // The default, `lease`, would go on listing the address from before a restart for 15 seconds.
+        // With the default, `lease`, the Service `kubernetes` would keep the API server's old address for 15 seconds
+        // after a restart.
         "--endpoint-reconciler-type=master-count".into(),
         "--authorization-mode=Node".into(),
         "--enable-admission-plugins=NodeRestriction".into(),
@@ -42,7 +43,7 @@ fn flags(config: &NodeConfig, network: &Network) -> Flags {
         "--kubelet-preferred-address-types=InternalIP".into(),
     ];
     if config.shared {
-        // With an external IP, one tenant's Service could take over the others' traffic to any address.
+        // Forbid external IPs. With one, a tenant's Service could intercept other tenants' traffic to any address.
         api_server.push("--enable-admission-plugins=DenyServiceExternalIPs".into());
     }
     Flags { api_server, controllers: vec!["--controllers=*".into()] }
@@ -61,7 +62,8 @@ impl<'a> ClusterControlPlane<'a> {
         Self { servers, listen, node: node.map(|(config, _)| config) }
     }
 
-    /// Keeps the servers running, and says whenever they have all started or one is down. Returns only on failure.
+    /// Keeps the servers running. Calls `report` with `true` when all have started, and with `false` when one is down.
+    /// Returns only on failure.
     pub async fn run(&self, report: impl Fn(bool)) -> anyhow::Result<()> {
         let release = Kubernetes::standard()?;
         let start = async || {
@@ -82,7 +84,8 @@ impl<'a> ClusterControlPlane<'a> {
 
     async fn start(&self, release: &Kubernetes) -> anyhow::Result<()> {
         let servers = &self.servers;
-        // Issued first, so that the kubelets can register while the API server is still getting ready.
+        // Issue the nodes' credentials first, so that the kubelets can register while the API server is still getting
+        // ready.
         let node = self.node.map(|config| anyhow::Ok((config, credentials::issue(servers, config)?))).transpose()?;
         if node.is_some() {
             let client = servers.authority()?.lasting_client("berth:apiserver", Some("system:masters"))?;
@@ -95,18 +98,20 @@ impl<'a> ClusterControlPlane<'a> {
         };
         let serve_nodes = async {
             match install(&api, config, token).await {
-                // The cluster's own webhook may be in the way, and its pod cannot start unless this goes on.
+                // After a restart, this error is not fatal. A user's admission webhook may be rejecting the writes
+                // because its pod is not running yet, and that pod cannot start unless start-up continues.
                 Err(error) if login_file().exists() => eprintln!("◎ cannot restore the nodes' objects: {error:#}"),
                 installed => installed?,
             }
-            // The worker can load images while the rest starts. The agent tells it when the cluster is ready.
+            // Write the kubeconfig now, so that the worker can load images while the rest starts. The worker learns
+            // that the cluster is ready from the node's agent, not from this file.
             self.offer_login()?;
             servers.start_scheduler(release).await
         };
         futures::try_join!(servers.start_controllers(&api, release, Flavour::Cluster), serve_nodes).map(drop)
     }
 
-    /// The worker takes its credential from this file, and again when that is due.
+    /// Writes the admin's kubeconfig, if it is missing or due for renewal. The worker downloads it from the container.
     fn offer_login(&self) -> anyhow::Result<()> {
         let file = login_file();
         let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
@@ -129,12 +134,14 @@ impl<'a> ClusterControlPlane<'a> {
     }
 }
 
-/// It exists from the end of the first start.
+/// The admin's kubeconfig. It is written near the end of the first start, so if it exists at start-up, this is a
+/// restart.
 fn login_file() -> PathBuf {
     Path::new(container::FOLDER).join("kubeconfig")
 }
 
-/// Makes the objects that the nodes need. One that the cluster's admin has changed, such as the StorageClass, stays.
+/// Creates the objects that the nodes need. One that the cluster's admin has changed, such as the StorageClass, is not
+/// overwritten.
 async fn install(api: &Api, config: &NodeConfig, token: String) -> anyhow::Result<()> {
     let parse = |file| manifest::parse(file).map_err(anyhow::Error::msg);
     let mut objects = parse(include_bytes!("../files/objects.yaml"))?;

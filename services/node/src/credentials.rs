@@ -9,7 +9,7 @@ use berth_host::{
 };
 use berth_kube::{Api, Login, node_agent::node_name};
 
-/// Written last, so a node that finds it finds the rest.
+/// The file with the token for loading images. It is written last, so once it exists, the other credentials do too.
 const TOKEN: &str = "token";
 const POLL: Duration = Duration::from_millis(50);
 
@@ -23,7 +23,7 @@ pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Resu
     let authority = servers.authority()?;
     let kubeconfig = |name: &str, user: &str, group| {
         files::read_or_create(&file(&format!("{name}.kubeconfig")), || {
-            // Docker resolves the container's name, whose address may change when it restarts.
+            // Use the container's name, which Docker's DNS resolves. Its IP address may change when it restarts.
             let server = format!("https://{}:{API_PORT}", config.control_plane);
             let Pair { certificate, key } = authority.lasting_client(user, group)?;
             let (ca, certificate) = (Some(authority.certificate.clone()), Some((certificate, key)));
@@ -53,8 +53,8 @@ pub(crate) async fn await_api_server() -> anyhow::Result<(Api, String)> {
     Ok((api, std::fs::read_to_string(file(TOKEN))?))
 }
 
-/// Waits until the nodes' RBAC bindings exist. A program that needs them and is started sooner is refused, and then
-/// backs off for longer than this takes.
+/// Waits until the nodes' RBAC bindings exist. A program that started before then would get Forbidden, and its back-off
+/// would take longer than this wait.
 pub(crate) async fn await_bindings(api: &Api) {
     while api.list_as::<k8s_openapi::api::core::v1::Node>("").await.is_err() {
         tokio::time::sleep(POLL).await;

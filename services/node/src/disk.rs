@@ -2,7 +2,8 @@
 
 use berth_host::container::DISK_FULL;
 
-/// With less, a pod's sandbox or etcd's next log file, which takes 64 MB, would not fit.
+/// The least free space, in bytes. With less, a pod's sandbox or etcd's next log file, which takes 64 MB, would not
+/// fit.
 const LEAST_FREE: u64 = 100 << 20;
 
 /// Fails if the node's volume has too little room for a pod to start.

@@ -17,15 +17,16 @@ use tokio::{
 
 use crate::shell;
 
-/// As `sandbox_image` in containerd.toml.
+/// Must match `sandbox_image` in containerd.toml.
 const PAUSE_IMAGE: &str = "berth.local/pause:1";
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-/// How long an import waits for its next part. Its sender may have been killed.
+/// How long an import waits for the next part of its archive before it is given up. Its sender may have been killed.
 const ABANDONED: Duration = Duration::from_secs(900);
 
 fn import_command() -> Command {
     let mut command = Command::new("ctr");
-    // Docker's containerd store saves the index of every platform, and the layers of only its own.
+    // Import only this platform. With Docker's containerd image store, `docker save` lists every platform in the index,
+    // but includes the layers of only the host's.
     command.args(["--namespace=k8s.io", "images", "import", &format!("--platform=linux/{ARCHITECTURE}"), "-"]);
     command
 }
@@ -43,7 +44,7 @@ fn archive(files: &[(&str, &[u8])]) -> std::io::Result<Vec<u8>> {
     archive.into_inner()
 }
 
-/// Makes and imports the image of the container that holds each pod's namespaces.
+/// Builds and imports the pause image, whose container holds each pod's Linux namespaces.
 pub(crate) async fn import_pause() -> anyhow::Result<()> {
     let layer = archive(&[("pause", &std::fs::read("/usr/bin/catatonit").context("cannot read catatonit")?)])?;
     let config = json!({

@@ -41,9 +41,10 @@ pub async fn run(advertise: &str, node: Option<NodeConfig>, stop: impl Future) -
             _ = stop => control_plane.stop().await,
         };
     };
-    // containerd and the kubelet inherit the mask. With Berth's own, only root could enter a pod's file system.
+    // Reset the umask, which containerd and the kubelet inherit. With Berth's usual 077, only root could enter a pod's
+    // file system.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    // Pods inherit this too, and newer engines start a container with only 1,024.
+    // Raise the limit on open files, which pods inherit too. Newer Docker engines start a container with only 1,024.
     let most = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most })?;
     disk::check()?;
@@ -85,7 +86,8 @@ async fn run_node(
         Ok(())
     };
     let ((), (api, token)) = futures::try_join!(start_runtime, credentials::await_api_server())?;
-    // The Node authorizer gives the kubelet its rights without RBAC, whose defaults take the API server seconds to write.
+    // Start the kubelet without waiting for RBAC. It gets its rights from the Node authorizer, and the API server takes
+    // seconds to create the default roles and bindings.
     programs.start_kubelet().await?;
     credentials::await_bindings(&api).await;
     tokio::select! {

@@ -30,7 +30,7 @@ const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub(crate) const API_SERVICE_ADDRESS: &str = "10.96.0.1";
 pub(crate) const DNS_ADDRESS: &str = "10.96.0.10";
 const RETRY: Duration = Duration::from_millis(500);
-/// A host that is offline must not keep its clusters from starting.
+/// Limits DNS look-ups, or on a host that is offline they would delay the cluster's start.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The IPv4 addresses of a name; none if it has none.
@@ -44,7 +44,7 @@ fn pod_range(node_number: u32) -> String {
     format!("10.244.{node_number}.0/24")
 }
 
-/// A node's place on the cluster's own Docker network.
+/// A node's interface and address on the cluster's own Docker network.
 pub(crate) struct Network {
     pub address: Ipv4Addr,
     interface: String,
@@ -56,7 +56,7 @@ async fn ip(arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
 }
 
 impl Network {
-    /// Docker may give the container another address and interface each time that it starts.
+    /// Finds the container's interface and address. Docker may assign different ones each time that it starts.
     pub async fn find(config: &NodeConfig) -> anyhow::Result<Self> {
         let routes: Value =
             serde_json::from_slice(&ip(&["-json", "route", "get", &config.gateway.to_string()]).await?)?;
@@ -64,9 +64,10 @@ impl Network {
         Ok(Self { address: field("prefsrc")?.parse()?, interface: field("dev")?.into(), node_count: config.count })
     }
 
-    /// Sets up the firewall, and then what lets pods start.
+    /// Sets up the firewall, and then the CNI configuration. Pods cannot start without that, so none runs unprotected.
     pub async fn configure(&self, config: &NodeConfig, advertise: &str) -> anyhow::Result<()> {
-        // The bus may listen on these addresses of the host, which need not be in a private range.
+        // Collect the Docker host's addresses, for the firewall to block. The bus may listen on them, and they need not
+        // be in the private ranges that it blocks anyway.
         let (advertised, desktop) = tokio::join!(resolve(advertise), resolve("host.docker.internal"));
         let host = [advertised, desktop, vec![config.gateway.to_string()]].concat();
         let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
@@ -77,7 +78,7 @@ impl Network {
             ("pod_range", POD_RANGE.into()),
             ("service_range", SERVICE_RANGE.into()),
             ("host", set(host)),
-            // A set may not be empty.
+            // nftables rejects an empty set, so the pod range is always included.
             ("allowed", set(config.allow_egress.iter().cloned().chain([POD_RANGE.into()]).collect())),
             ("published_ports", set(config.ports.iter().chain([&API_PORT]).map(u16::to_string).collect())),
         ];
@@ -85,13 +86,15 @@ impl Network {
         let rules = definitions + include_str!("../files/firewall.nft");
         let about = "cannot set up the node's firewall. The Docker host's kernel needs nftables";
         shell::run(Command::new("nft").args(["--file", "-"]), rules.as_bytes()).await.context(about)?;
-        // Without it, a packet for a pod that is gone would follow the default route, out of the cluster.
+        // Without this route, a packet for a pod that no longer exists would follow the default route, out of the
+        // cluster.
         ip(&["route", "replace", "unreachable", POD_RANGE]).await?;
 
         let mtu: u32 = std::fs::read_to_string(format!("/sys/class/net/{}/mtu", self.interface))?.trim().parse()?;
         let addresses = json!({
             "type": "host-local",
-            // No pod outlives the container, so neither should the record of its address.
+            // Keep the IP allocations on a tmpfs. No pod survives a restart of the container, so allocations that did
+            // would leak.
             "dataDir": "/run/berth/addresses",
             "ranges": [[{"subnet": pod_range(config.number)}]],
             "routes": [{"dst": "0.0.0.0/0"}],
@@ -105,7 +108,8 @@ impl Network {
         files::write_json(Path::new("/etc/cni/net.d/10-berth.conflist"), &network).map(drop)
     }
 
-    /// Keeps a route to each other node's pods, and tells `readiness` of this node's own Node.
+    /// Maintains a route to each other node's pod range, and passes the state of this node's own Node object to
+    /// `readiness`.
     pub async fn follow_nodes(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
         loop {
             if let Err(error) = self.watch_nodes(api, own_name, readiness).await {
@@ -115,8 +119,9 @@ impl Network {
         }
     }
 
-    /// Points the Service `kube-dns` at this node's address. It runs beside the routes, since a webhook in a pod on
-    /// another node may have to allow it.
+    /// Adds this node's CoreDNS to the endpoints of the Service `kube-dns`. This runs concurrently with
+    /// [`Self::follow_nodes`], because the write may have to pass an admission webhook on another node, which cannot be
+    /// reached until the routes exist.
     pub async fn offer_dns(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
         while let Err(error) = api.apply_as(&self.dns_endpoints(own_name)).await {
             readiness.set_dns(Err(anyhow::Error::new(error).context("its DNS server cannot be registered")));
@@ -132,17 +137,19 @@ impl Network {
         while let Some(event) = events.try_next().await? {
             let (Watched::Applied(node) | Watched::Deleted(node)) = &event;
             let name = node.metadata.name.as_deref().unwrap_or_default();
-            // The cluster's admin may have made Nodes of their own.
+            // Skip Nodes that are not Berth's. The cluster's admin may have created others.
             let Some(number) = (1..=self.node_count).find(|number| node_name(*number) == name) else { continue };
             let address = internal_address(node);
             if name == own_name {
                 match &event {
-                    // After a restart, a Node with another address is one that the kubelet has not updated yet.
+                    // After a restart, the Node has the old address until the kubelet updates it. Its status is stale
+                    // until then, so ignore it.
                     Watched::Applied(node) => readiness.set_node(Some(node).filter(|_| address == Some(self.address))),
                     Watched::Deleted(_) => readiness.note_node_deletion(),
                 }
             } else if let Some(address) = address.filter(|address| routes.insert(number, *address) != Some(*address)) {
-                // For a moment after a restart, another node's old address may be this one's, which is no gateway.
+                // Just after a restart, another Node may still list an address that Docker has since given to this one.
+                // A route through it would lead back here, so wait for the update.
                 if address == self.address {
                     routes.remove(&number);
                 } else {

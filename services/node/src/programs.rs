@@ -15,7 +15,7 @@ use crate::{
     network::{DNS_ADDRESS, Network, POD_RANGE},
 };
 
-/// A tmpfs, so the configuration is written anew at each start.
+/// The folder for the programs' configuration. It is a tmpfs, so the files are written again at each start.
 const RUN: &str = "/run/berth";
 const LOGS: &str = "/var/log/berth";
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
@@ -44,8 +44,8 @@ pub(crate) struct Programs {
     dns: Program,
 }
 
-/// Reads the programs that start after the API server into the page cache, while that is starting. They are hundreds of
-/// megabytes, and would otherwise all be loaded at once, page by page, when the cluster is waiting for nothing else.
+/// Preloads into the page cache the programs that start after the API server, while that is still starting. They are
+/// hundreds of megabytes, and would otherwise be paged in all at once later, which delays the cluster's start.
 pub(crate) fn read_ahead(has_control_plane: bool) {
     let control_plane = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(move |_| has_control_plane);
     let programs =
@@ -70,10 +70,12 @@ fn kubelet_configuration(config: &NodeConfig, name: &str) -> anyhow::Result<Stri
     kubelet["tlsPrivateKeyFile"] = json!(credentials::file(&format!("{name}.key")));
     kubelet["authentication"] = json!({"x509": {"clientCAFile": credentials::file("ca.crt")}});
     kubelet["clusterDNS"] = json!([DNS_ADDRESS]);
-    // The container's own resolver is on its loopback, which pods do not share.
+    // Give pods their own resolv.conf. The container's file points to Docker's resolver on its loopback, which pods
+    // cannot reach.
     kubelet["resolvConf"] = json!(configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?);
-    // The kubelet sees the whole host's memory. What it leaves to pods is both what the scheduler counts on and the
-    // limit of their cgroup, so a greedy pod is killed before the kubelet or the API server is.
+    // The kubelet sees the whole host's memory, so reserve all but the pods' part. The node's allocatable memory is
+    // both what kube-scheduler plans with and the limit of the pods' cgroup, so a pod that uses too much is killed
+    // before the kubelet or the API server is.
     let host = rustix::system::sysinfo();
     let reserved = (host.totalram * u64::from(host.mem_unit)).saturating_sub(config.pod_memory);
     kubelet["systemReserved"] = json!({"memory": reserved.to_string()});
@@ -102,12 +104,14 @@ impl Programs {
             &format!("--hostname-override={name}"),
             &format!("--cluster-cidr={POD_RANGE}"),
             "--healthz-bind-address=127.0.0.1",
-            // A new Service's first call would otherwise wait for up to a second.
+            // Sync the rules at once. Otherwise a new Service would be unreachable for up to a second.
             "--iptables-min-sync-period=0",
-            // The size of the connection table is the host's, and a container may not lower its OOM score.
+            // Keep kube-proxy from changing two settings that a container may not change: the size of the host's
+            // conntrack table, and its own OOM score.
             "--conntrack-max-per-core=0",
             "--oom-score-adj=0",
-            // It would let a pod reach what listens on the node's loopback.
+            // NodePorts on localhost need `route_localnet`, which would let a pod reach what listens on the node's
+            // loopback.
             "--iptables-localhost-nodeports=false",
         ];
         Ok(Self {
@@ -136,7 +140,7 @@ impl Programs {
     pub async fn keep_running(&self, readiness: &Readiness) -> anyhow::Result<()> {
         let all = [&self.containerd, &self.kubelet, &self.proxy, &self.dns];
         loop {
-            // A kubelet registers its Node only when it starts.
+            // A kubelet registers its Node only when it starts, so restart it if the Node was deleted.
             if readiness.take_node_deletion() {
                 self.kubelet.daemon.stop(Duration::from_secs(5)).await?;
             }

@@ -11,7 +11,8 @@ pub(crate) async fn run(command: &mut Command, input: &[u8]) -> anyhow::Result<V
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot run {program}"))?;
     if let Some(mut stdin) = child.stdin.take() {
-        // A command that stops reading has failed, and its own words say more than a broken pipe.
+        // Ignore a broken pipe. It means that the command has failed, and the command's own error message is more
+        // useful.
         let _ = stdin.write_all(input).await;
     }
     let output = child.wait_with_output().await?;

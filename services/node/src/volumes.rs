@@ -19,7 +19,7 @@ use k8s_openapi::{
 };
 use serde_json::json;
 
-/// As in the StorageClass of objects.yaml.
+/// Must match the provisioner of the StorageClass in objects.yaml.
 const PROVISIONER: &str = "berth.dev/node-folder";
 const FOLDER: &str = "/var/lib/volumes";
 /// Annotations on a claim, by which the controller manager and the scheduler ask for a volume.
@@ -81,7 +81,7 @@ fn volume_for(claim: &PersistentVolumeClaim, node: &str) -> Option<Result<Persis
     Some(Ok(PersistentVolume { metadata, spec: Some(spec), status: None }))
 }
 
-/// Whether a volume is this node's, and has lost its claim with no order to keep it.
+/// Whether a volume is on this node, its claim is gone, and its reclaim policy says to delete it.
 fn is_released(volume: &PersistentVolume, node: &str) -> bool {
     annotation(&volume.metadata, PROVISIONED_BY) == Some(PROVISIONER)
         && annotation(&volume.metadata, SELECTED_NODE) == Some(node)
@@ -98,7 +98,8 @@ pub(crate) async fn provision(api: &Api, node: &str) -> Infallible {
     });
     let delete = follow(api, async |volume: PersistentVolume| {
         let Some(folder) = folder_of(&volume).filter(|_| is_released(&volume, node)) else { return Ok(()) };
-        // The folder first: while the object remains, an interrupted deletion is taken up again.
+        // Delete the folder before the PersistentVolume. If this is interrupted, the object still exists and the
+        // deletion is retried. In the other order the folder would leak.
         tokio::task::spawn_blocking(move || berth_host::files::remove(&folder)).await??;
         Ok(api.delete(&berth_kube::Path::of(&volume), json!({"uid": volume.metadata.uid})).await.map(drop)?)
     });
@@ -113,7 +114,8 @@ async fn follow<K: Typed>(api: &Api, reconcile: impl AsyncFn(K) -> anyhow::Resul
     loop {
         let watch = async {
             let (mut events, mut has_failed) = (pin!(api.watch_as::<K>(&Resource::of::<K>().within("")).await?), false);
-            // The objects behind one that fails still get their turn, until the watch has been quiet for a while.
+            // After a failure, keep handling the other objects, so that one bad object does not block them. List again,
+            // which retries it, once the watch has been quiet for five seconds.
             let patience = |has_failed| if has_failed { Duration::from_secs(5) } else { Duration::MAX };
             while let Ok(event) = tokio::time::timeout(patience(has_failed), events.try_next()).await {
                 let Some(Watched::Applied(object)) = event? else { continue };
@@ -132,7 +134,8 @@ async fn follow<K: Typed>(api: &Api, reconcile: impl AsyncFn(K) -> anyhow::Resul
 async fn create(api: &Api, volume: &PersistentVolume) -> anyhow::Result<()> {
     if let Some(folder) = folder_of(volume) {
         berth_host::files::private_dir(&folder)?;
-        // The kubelet does not apply a pod's fsGroup to a hostPath volume, and the pod may run as any user.
+        // Make the folder writable for everyone. The pod may run as any user, and the kubelet does not apply its
+        // fsGroup to a hostPath volume.
         std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777))?;
     }
     unless_exists(api.create_as(volume).await)

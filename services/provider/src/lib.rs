@@ -1,8 +1,8 @@
-//! A worker: the only service that reaches targets.
+//! A provider worker: the only service that reaches *targets*, the real clusters that Berth manages.
 //!
 //! The module `plan` decides, without I/O, which clusters are this worker's and what each needs. Its jobs then run
-//! side by side: `reconcile` drives and probes a cluster, `access` grants and revokes in it, and `deliver` keeps
-//! objects in it.
+//! concurrently: `reconcile` runs a cluster's driver and probes the cluster, `access` issues and revokes grants in it,
+//! and `deliver` applies Deliveries to it.
 
 mod access;
 mod connect;
@@ -24,7 +24,7 @@ use plan::{Job, Provider, Term};
 use tokio::sync::{Semaphore, watch};
 use worker::Worker;
 
-/// How many heartbeats a worker may miss before its clusters move.
+/// How many heartbeats a worker may miss before other workers take over its clusters.
 const PATIENCE: u32 = 10;
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
@@ -71,7 +71,7 @@ impl Worker {
         }
     }
 
-    /// Shows the group's workers to the planner as objects.
+    /// Copies the group's membership into the cache as Worker objects, so that the planner can read it.
     async fn follow_peers(&self, mut membership: watch::Receiver<Membership>) -> anyhow::Result<()> {
         let mut shown: Vec<Key> = Vec::new();
         loop {

@@ -18,9 +18,11 @@ pub(crate) struct Worker {
     pub targets: Mutex<HashMap<Key, Arc<Target>>>,
     /// Limits how many driver operations run at once.
     pub slots: Semaphore,
-    /// Retries after a timeout may take half of the slots, so that drivers that keep hanging leave room for others.
+    /// A retry after a timeout needs one of these too. There are half as many as `slots`, so that drivers that keep
+    /// hanging cannot take every slot.
     pub retry_slots: Semaphore,
-    /// Held while a waiting cluster is passed on, so that two do not go to one free slot.
+    /// Held while a waiting cluster is handed to another worker, so that two clusters are not sent to the same free
+    /// slot.
     pub passing: tokio::sync::Mutex<()>,
 }
 
@@ -38,8 +40,8 @@ impl Worker {
     /// Drops what the worker remembers of a cluster.
     pub fn forget(&self, cluster: &Key) {
         let old = self.targets.lock().unwrap_or_else(PoisonError::into_inner).remove(cluster);
-        // That ends its drift watches, and only reconciling a Delivery opens them. So requeue its Deliveries, or drift
-        // would go unnoticed if the cluster comes back to this worker.
+        // Dropping the target ends its drift watches, and only reconciling a Delivery opens them. So requeue its
+        // Deliveries, or drift would go unnoticed if the cluster comes back to this worker.
         old.inspect(|target| target.apply_cache.requeue_all(&self.controller));
     }
 }

@@ -1,4 +1,5 @@
-//! One cluster: release the bindings that have ended, restore those that were lost, and delete it with its last request.
+//! Reconciles one Cluster's bindings: releases those whose requests have ended, restores those that were lost, and
+//! deletes the Cluster with its last request.
 
 use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, well_known};
 
@@ -34,7 +35,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                     .min();
                 false
             }
-            // A request that is merely missing keeps its cluster: its plane may have been restored.
+            // Keep the binding of a request that is missing but was never seen to be deleted. Its plane may have been
+            // restored from a backup, and releasing the cluster could destroy data.
             Ok(Fate::Missing) | Err(_) => false,
         };
         if has_ended {
@@ -43,13 +45,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         }
     }
 
-    // Releases go first, because the live read below may have to wait for a plane that is away.
+    // Restore a lost binding only if there is nothing to release. Restoring needs a live read, which would delay the
+    // releases if the request's plane is unreachable.
     let lost = lost_bindings(view, cluster, &settings);
     if let Some(request) =
         lost.iter().find(|request| !released && view.synced(request.key.plane()).is_ok() && !request.meta.is_ignored())
     {
         draft.bind(request);
-        // The cache may be behind: the binding may be gone because the request is.
+        // Confirm with a live read that the request still exists. If the cache is behind, the binding may be missing
+        // because the request was deleted.
         return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
     }
 
@@ -112,7 +116,8 @@ pub(crate) fn may_restore(
                 }
         }
         Tenancy::Shared if purpose.is_some_and(|purpose| tenants >= purpose.capacity()) => false,
-        // A tenant plane can write any status, so it gets only what it could have asked for.
+        // A tenant plane can write any cluster into a request's status. So restore the binding only if the scheduler
+        // could have placed the request on this cluster.
         Tenancy::Shared => {
             tenant.plane.is_platform()
                 || cluster.spec.purposes.contains(&request.spec.purpose)

@@ -15,7 +15,7 @@ pub(crate) struct DesiredCluster<'a> {
     pub purpose: &'a Purpose,
     pub version: Option<&'a str>,
     labels: Selector,
-    /// The configuration's own selectors.
+    /// The SchedulerConfig's own label selectors, which a cluster must match too.
     visible: Selector,
     scope: Scope,
 }
@@ -27,8 +27,9 @@ pub(crate) struct Lifetime {
     pub limit: Option<TimeDelta>,
 }
 
-/// Whether the scheduler handles a request at all. A requester can set the annotation `ignore`, so it stops counting at
-/// the purpose's `maxTTL`; otherwise it would keep a cluster for ever.
+/// Whether the scheduler handles a request at all. It skips one with the annotation `openmcp.cloud/operation: ignore`,
+/// but only until the purpose's `maxTTL`. A requester can set that annotation, and could otherwise keep a cluster for
+/// ever.
 pub(crate) fn is_handled(request: &ClusterRequest, settings: &SchedulerConfigSpec, now: Time) -> bool {
     let is_ignored = request.meta.is_ignored() && latest_end(request, settings).is_none_or(|end| now < end);
     !is_ignored && settings.selectors.requests.matches(&request.meta.labels)
@@ -114,7 +115,7 @@ impl<'a> DesiredCluster<'a> {
         node_access::refusal(view, self.request, &self.request.spec.purpose, &self.purpose.teams)
     }
 
-    /// Whether it is known that [`Self::node_refusal`] has nothing against the request.
+    /// Whether [`Self::node_refusal`] allows the request. It is false while the answer is unknown.
     pub fn is_allowed(&self, view: &View) -> bool {
         matches!(self.node_refusal(view), Ok(None))
     }
@@ -128,12 +129,12 @@ impl<'a> DesiredCluster<'a> {
         }
     }
 
-    /// Whether a cluster that exists would do.
+    /// Whether an existing cluster satisfies the request.
     pub fn accepts(&self, cluster: &Cluster) -> bool {
         self.objection(cluster).is_none()
     }
 
-    /// Why a cluster that exists would not do.
+    /// Why an existing cluster does not satisfy the request; `None` if it does.
     pub fn objection(&self, cluster: &Cluster) -> Option<&'static str> {
         let runs = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
         if !self.visible.matches(&cluster.meta.labels) {
@@ -150,7 +151,7 @@ impl<'a> DesiredCluster<'a> {
         }
     }
 
-    /// Says why a new cluster from the template would not do.
+    /// Fails, with the cause, if a new cluster from the purpose's template would not satisfy the request.
     pub fn check_template(&self, view: &View) -> Result<(), Readiness> {
         let template = &self.purpose.template;
         if !self.labels.matches(&template.metadata.labels) {

@@ -1,4 +1,4 @@
-//! Why each cluster of a purpose did not get a waiting request, for `berth explain`.
+//! Explains why the scheduler did not place a waiting request on each cluster of its purpose, for `berth explain`.
 
 use berth_model::{
     kinds::{Cluster, ClusterRequest, SchedulerConfig, Tenancy},

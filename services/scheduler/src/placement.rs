@@ -17,7 +17,8 @@ use crate::{
 
 /// How many requests one plan binds.
 const BATCH: usize = 512;
-/// Up to this tenancyCount, one index look-up for each number of tenants is cheaper than a look at every cluster.
+/// Up to this `tenancyCount`, clusters with room are found by one index look-up for each possible number of tenants.
+/// Above it, scanning the purpose's clusters is cheaper.
 const INDEXED_CAPACITY: usize = 256;
 
 /// A cluster that requests may be bound to.
@@ -44,7 +45,7 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
             })
         };
         let (mut tried, mut made) = (0, HashSet::new());
-        // Requests whose cluster the plane has refused come last, so that they hold up no other.
+        // Requests whose Cluster the plane has refused to store come last, so that they do not block the others.
         let waiting =
             unbound(false).chain(unbound(true)).filter_map(|request| DesiredCluster::of(request, &settings).ok());
         for desired in waiting.filter(|desired| desired.is_allowed(view)) {
@@ -109,7 +110,7 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
     })
 }
 
-/// The Shared clusters with room. A granted request whose binding is lost still takes its place.
+/// The Shared clusters with room for another tenant. A granted request whose binding was lost still counts as a tenant.
 fn open_clusters<'a>(
     view: &View<'a>,
     name: &str,
@@ -134,7 +135,8 @@ fn pick<'o, 'a>(
     strategy: Strategy,
 ) -> Option<&'o mut Candidate<'a>> {
     let (capacity, finalizer) = (desired.purpose.capacity(), desired.request.tenant().finalizer());
-    // Two planes could report one uid, and a cluster can hold its finalizer only once.
+    // Skip a cluster that already has this request's finalizer. Two planes could report the same uid, and one finalizer
+    // cannot bind both requests.
     let fitting = candidates.iter_mut().filter(|candidate| {
         candidate.tenants < capacity
             && desired.accepts(&candidate.draft.cluster)

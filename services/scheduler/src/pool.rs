@@ -12,7 +12,8 @@ use crate::{
 
 /// Where warm clusters go if the template names no namespace. There is no request to take one from.
 const NAMESPACE: &str = "berth-pool";
-/// How long a broken cluster may take to recover. It doubles with each replacement that did not help.
+/// How long a broken warm cluster may take to recover before it is replaced. It doubles with each replacement that did
+/// not help.
 const GRACE: TimeDelta = TimeDelta::seconds(5);
 const MAX_DOUBLINGS: u32 = 6;
 
@@ -76,7 +77,8 @@ impl<'v, 'a> Pool<'v, 'a> {
 
     /// Takes a ready cluster out of the pool or, failing that, one that is still starting.
     pub fn claim(&mut self, desired: &DesiredCluster) -> Option<&'a Cluster> {
-        // A warm cluster keeps its nodes when its profile loses them.
+        // Check the cluster itself and not only its profile. A warm cluster keeps its nodes even if they have since
+        // been removed from the profile.
         let is_allowed =
             |cluster| matches!(node_access::cluster_refusal(self.view, desired.request, cluster), Ok(None));
         let fitting = self.members.iter().enumerate().filter(|(_, cluster)| {
@@ -147,7 +149,8 @@ impl<'v, 'a> Pool<'v, 'a> {
         let purpose = self.purpose?;
         let namespace =
             Some(&*purpose.template.metadata.namespace).filter(|namespace| !namespace.is_empty()).unwrap_or(NAMESPACE);
-        // Back-off is by name, so the name stays while the plane refuses it.
+        // While the plane refuses warm Clusters, leave the time out of the name. Back-off is tracked by name, so a new
+        // name every second would bypass it.
         let time = if self.view.refusal(&SchedulerConfigSpec::key()).is_some() { 0 } else { self.view.now.timestamp() };
         let key = |attempt: u32| {
             let suffix = names::hash(&[self.name, &format!("{} {time} {slot} {attempt}", self.template)]);

@@ -13,7 +13,7 @@ use crate::{
     reservations::Reservations,
 };
 
-/// A wait is reported only once it has lasted, since most end at once and each report is a write.
+/// How long a request waits before its status says so. Most waits end sooner, and each report costs a write.
 const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
 /// How many waiting requests are told their position. Each of their statuses is rewritten whenever the queue moves.
 const NUMBERED_POSITIONS: usize = 50;
@@ -77,8 +77,8 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
     request.update_status(&readiness, assignment, view.now)
 }
 
-/// Keeps the status of a request that has a cluster. It never gets another one: a Cluster that is lost is made again
-/// under the same name.
+/// Maintains the status of a request that has a cluster. It never gets another one: a Cluster that is lost is created
+/// again under the same name.
 fn keep(
     view: &View,
     request: &ClusterRequest,
@@ -112,7 +112,8 @@ fn keep(
         }
         (Some(cluster), _) if may_restore(view, cluster, request, settings) => Ok(Plan::idle()),
         (Some(_), _) => lost_for_good("the cluster in its status does not belong to it"),
-        // A tenant plane could name any cluster, so it gets back only one that it could have been given.
+        // A tenant plane could write any cluster's name into the status. So recreate the Cluster only under a name that
+        // the scheduler could have chosen for this request.
         (None, Ok(desired)) if request.key.plane().is_platform() || draft::names(&desired).contains(&key) => {
             if let Some(refusal) = desired.node_refusal(view)? {
                 return lost(refusal.about("its cluster is gone and is not made again"));

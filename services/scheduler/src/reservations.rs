@@ -25,7 +25,7 @@ pub(crate) struct Reservations<'a> {
     /// Live reads that go before the write. They confirm that the clusters whose reservations it drops really do not
     /// exist, since the cache may be behind.
     absence_checks: Vec<Write>,
-    /// When a reservation runs out.
+    /// When the next reservation expires, and the purpose must be planned again.
     pub recheck: Option<Time>,
 }
 

@@ -1,4 +1,4 @@
-//! The addresses of simulated things.
+//! The IP addresses of simulated nodes, pods and load balancers.
 //!
 //! All are in the reserved block 240.0.0.0/4. The usual private ranges could name a real host on the user's network,
 //! and Kubernetes refuses loopback addresses in Endpoints.
@@ -14,7 +14,8 @@ pub(crate) fn of_node(number: u8) -> Ipv4Addr {
     Ipv4Addr::new(240, 0, 0, number)
 }
 
-/// Cluster IPs differ in their last two bytes, so no two Services get the same address.
+/// A load balancer's address, derived from its Service's cluster IP. Cluster IPs differ in their last two bytes, so no
+/// two Services get the same address.
 pub(crate) fn of_load_balancer(cluster_ip: Ipv4Addr) -> Ipv4Addr {
     let [.., third, fourth] = cluster_ip.octets();
     Ipv4Addr::new(240, 1, third, fourth)
@@ -26,7 +27,7 @@ pub(crate) struct PodAddresses {
 }
 
 impl PodAddresses {
-    /// Goes on after the addresses that these pods have.
+    /// Continues after the addresses that these existing pods have.
     pub fn after(pods: &[Pod]) -> Self {
         let used = pods.iter().filter_map(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse::<Ipv4Addr>().ok());
         Self { last: used.filter(|address| address.octets()[0] == PODS).map(u32::from).max().unwrap_or(0) }

@@ -55,7 +55,8 @@ async fn send_heartbeats(api: &Api, nodes: &[SimulatedNode], version: &str) -> I
         for node in nodes {
             if let Err(error) = heartbeat(api, node, version).await {
                 tracing::warn!("cannot report the node {}: {error}", node.name);
-                // A refusal, such as a user's admission policy, is not likely to end within a second.
+                // Retry soon only after a transient error. A refusal, as by a user's admission policy, is not likely to
+                // end within a second.
                 if error.is_outage() || matches!(error.code(), Some(404 | 409)) {
                     pause = RETRY;
                 }

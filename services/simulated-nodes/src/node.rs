@@ -16,14 +16,14 @@ use k8s_openapi::{
 
 use crate::address;
 
-/// What the simulated objects say of themselves.
+/// The notice by which simulated objects tell users that they are not real.
 pub(crate) const NOTICE: &str = "simulated: nothing really runs";
 
-/// Roomy, so that ordinary charts' requests fit on one node.
+/// Each node's capacity. It is large, so that ordinary charts' resource requests fit on one node.
 const CAPACITY: [(&str, &str); 4] = [("cpu", "64"), ("memory", "256Gi"), ("ephemeral-storage", "1Ti"), ("pods", "110")];
 const HEALTHY: [(&str, &str); 4] =
     [("MemoryPressure", "False"), ("DiskPressure", "False"), ("PIDPressure", "False"), ("Ready", "True")];
-/// Pods that must spread over zones stay Pending on nodes that have none.
+/// The zones in the nodes' labels. Without them, pods with a topology spread constraint on zones would stay Pending.
 const ZONES: [&str; 3] = ["simulated-a", "simulated-b", "simulated-c"];
 const OS: &str = "linux";
 /// The same on every host, so that a chart's node selectors give the same result everywhere.
@@ -42,7 +42,7 @@ impl SimulatedNode {
         Self { name: format!("simulated-{number}"), address: address::of_node(number), zone }
     }
 
-    /// The Node to create. After that, its labels and taints are the user's.
+    /// The Node object to create. Its labels and taints are set only then, so that users' changes to them stay.
     pub fn registration(&self, version: &str, now: &Time) -> Node {
         let labels = [
             ("kubernetes.io/hostname", &*self.name),

@@ -40,11 +40,12 @@ pub(crate) fn plan(pod: &Pod, nodes: &[SimulatedNode], addresses: &mut PodAddres
     let is_deleting = pod.metadata.deletion_timestamp.is_some();
     let is_meant_to_end = spec.restart_policy.as_deref().unwrap_or(ALWAYS) != ALWAYS;
     let state = match old.phase.as_deref() {
-        // With no grace period left, only finalizers hold the pod.
+        // Remove a finished pod that is being deleted. If its grace period is already zero, that was done, and only
+        // finalizers still hold it.
         Some("Succeeded" | "Failed") => {
             return (is_deleting && pod.metadata.deletion_grace_period_seconds != Some(0)).then_some(Step::Remove);
         }
-        // A Job must not count an interrupted pod as a completion.
+        // A deleted pod that was meant to finish exits with an error, or a Job would count it as a completion.
         _ if is_deleting => State::Exited(if is_meant_to_end { TERMINATED } else { 0 }),
         Some("Running") if is_meant_to_end => State::Exited(0),
         _ => State::Running,
@@ -126,7 +127,8 @@ fn container_status(name: &str, image: &str, id: String, state: State, started: 
     }
 }
 
-/// The kubelet's conditions among the others. One that has not changed keeps its time, which `minReadySeconds` reads.
+/// Merges the conditions that a kubelet sets into the pod's others. One that has not changed keeps its
+/// `lastTransitionTime`, which `minReadySeconds` depends on.
 fn conditions(spec: &PodSpec, mut conditions: Vec<PodCondition>, state: State, now: &Time) -> Vec<PodCondition> {
     let holds = |type_: &str| conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True");
     let is_gated = spec.readiness_gates.iter().flatten().any(|gate| !holds(&gate.condition_type));
@@ -135,7 +137,7 @@ fn conditions(spec: &PodSpec, mut conditions: Vec<PodCondition>, state: State, n
         State::Exited(0) => Some("PodCompleted"),
         State::Exited(_) => Some("PodFailed"),
     };
-    // Each with the reason why it is false, if it is.
+    // The kubelet's conditions, each with a reason if it is false.
     let own = [
         ("PodScheduled", None),
         ("PodReadyToStartContainers", ended),

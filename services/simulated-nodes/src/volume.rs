@@ -28,7 +28,8 @@ fn named(name: String, annotation: &str, value: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name), annotations, ..ObjectMeta::default() }
 }
 
-/// It binds at once, since `helm install --wait` also waits for claims that no pod uses.
+/// The default StorageClass. It binds volumes immediately, because `helm install --wait` also waits for claims that no
+/// pod uses.
 pub(crate) fn default_class() -> StorageClass {
     StorageClass {
         metadata: named("standard".into(), "storageclass.kubernetes.io/is-default-class", "true"),

@@ -24,13 +24,14 @@ pub(crate) async fn reconcile_all<K: Typed>(
 
 async fn watch<K: Typed>(api: &Api, reconcile: &mut impl AsyncFnMut(&K) -> Result<(), Error>) -> Result<(), Error> {
     let mut events = pin!(api.watch_as::<K>(&Resource::of::<K>().within("")).await?);
-    // By uid. They wait here, so that an object whose writes are refused holds up no other.
+    // The objects to retry, by uid. They are set aside here, so that one whose writes are refused does not block the
+    // others.
     let mut failed = HashMap::new();
     let mut retries = interval(RETRY);
     retries.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let (due, is_retry): (Vec<K>, _) = tokio::select! {
-            // Events first, or slow retries would starve them.
+            // Handle watch events before retries, or slow retries would starve them.
             biased;
             event = events.next() => match event.transpose()? {
                 Some(Watched::Applied(object)) => (vec![object], false),
@@ -45,7 +46,7 @@ async fn watch<K: Typed>(api: &Api, reconcile: &mut impl AsyncFnMut(&K) -> Resul
         for object in due {
             let uid = object.metadata().uid.clone();
             failed.remove(&uid);
-            // After a conflict, or with the object gone, the watch is about to bring what has changed.
+            // A conflict or a missing object needs no retry, because the watch is about to deliver the change.
             let Some(error) = reconcile(&object).await.err().filter(|error| !matches!(error.code(), Some(404 | 409)))
             else {
                 continue;

@@ -30,7 +30,8 @@ impl Views {
         (group, resource): (&str, &str),
         name: &str,
     ) -> Result<bool, ApiError> {
-        // A RoleBinding in a namespace can give rights on that namespace itself, but is found only if it is named here.
+        // A RoleBinding in a namespace can give rights on that Namespace object itself, but the authorizer considers it
+        // only if the review names the namespace.
         let namespace = if resource == "namespaces" { name } else { "" };
         let spec = SubjectAccessReviewSpec {
             user: Some(caller.user.clone()),

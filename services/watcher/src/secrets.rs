@@ -81,7 +81,8 @@ impl Watcher {
             let path = Path::of(&secret);
             let unchanged = Preconditions { resource_version: secret.metadata.resource_version, uid: None };
             self.api().delete_if(&path, unchanged).await?;
-            // If it is still there, someone's finalizer holds it, and this loop would never end.
+            // If the Secret still exists, someone's finalizer holds it. Stop, or this loop would find it again for
+            // ever.
             if self.api().get(&path).await?.is_some() {
                 break;
             }
@@ -134,7 +135,8 @@ impl Watcher {
             let secret = self.api().get(&Resource::SECRETS.object(&namespace, &name)).await?;
             let value = secret_value(&secret.ok_or_else(|| refused("does not exist"))?, &key)
                 .ok_or_else(|| refused(&format!("has no text under the key {key}")))?;
-            // Helm reads the login from a YAML file, so other bytes could not reach the repository unchanged.
+            // Refuse a value that is not UTF-8. Helm reads the login from a YAML file, which cannot carry such bytes
+            // unchanged.
             let value = String::from_utf8(value)
                 .map_err(|_| refused(&format!("is not UTF-8 under the key {key}. Store the value as UTF-8")))?;
             login.0.insert(field.into(), value);

@@ -22,7 +22,7 @@ pub(crate) struct Watcher {
     pub groups: Mutex<Option<ProviderGroups>>,
     pub traces: Mutex<Traces>,
     pub batching: Batching,
-    /// Counts the states and tombstones published.
+    /// Counts the object states and tombstones that were published to the `state` stream.
     pub facts: Counter,
     /// Counts the users' events handled.
     pub events: Counter,

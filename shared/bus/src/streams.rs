@@ -23,7 +23,8 @@ impl Bus {
             num_replicas: replicas,
             ..Config::default()
         };
-        // No limit of age or size: it would evict the state of a live object.
+        // The state stream has no limit on age or size, because a limit would evict the state of an object that still
+        // exists.
         let state =
             Config { max_messages_per_subject: 1, ..stream(subjects::STATE_STREAM, subjects::ALL_STATE.into()) };
         let results =

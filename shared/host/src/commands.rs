@@ -6,8 +6,8 @@ use tokio::process::Command;
 
 use crate::{Kubernetes, files, find_program};
 
-/// A socket file of this name in the private folder, so no other user can reach etcd. Being relative, it cannot
-/// exceed the limit on a socket's path.
+/// etcd's address: a Unix socket file of this name in the control plane's private folder, so that no other user can
+/// reach etcd. The path is relative, so it cannot exceed the length limit for socket paths.
 pub(crate) const ETCD: &str = "unix://etcd:2379";
 const ETCD_PEER: &str = "unix://etcd:2380";
 const PLANE_CONTROLLERS: &str =
@@ -34,7 +34,8 @@ pub enum Flavour {
     Cluster,
 }
 
-/// Flags after Berth's own. A flag with one value replaces Berth's, and one with a list adds to it.
+/// Extra flags, which are passed after Berth's own. A flag with one value replaces Berth's, and one with a list adds to
+/// it.
 #[derive(Clone, Default)]
 pub struct Flags {
     /// For the API server.
@@ -45,7 +46,7 @@ pub struct Flags {
 
 fn in_folder(folder: &Path, program: &Path) -> Command {
     let mut command = Command::new(program);
-    // Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
+    // Clear the environment. Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
     command.current_dir(folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
         ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
     }));

@@ -1,4 +1,4 @@
-//! What a worker and a container of its `docker` driver agree on.
+//! The paths, ports and configuration that a worker shares with the containers of its `docker` driver.
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
@@ -13,7 +13,7 @@ pub const API_PORT: u16 = 6443;
 /// A volume that the control plane writes and every node reads. It holds the nodes' credentials, so that the other
 /// nodes need neither the authority's key nor etcd's socket.
 pub const CREDENTIALS: &str = "/etc/berth/credentials";
-/// The cause and the remedy, whether the worker or a node finds it.
+/// The message for a full disk, with its remedy. The worker and the nodes both use it.
 pub const DISK_FULL: &str =
     "the Docker host's disk is full. Make room, as with `docker system prune` or by releasing clusters";
 

@@ -43,7 +43,7 @@ struct Record {
 #[derive(Clone)]
 pub struct ControlPlane {
     pub(crate) folder: PathBuf,
-    /// The store.
+    /// The etcd server.
     pub etcd: Daemon,
     /// The API server.
     pub api_server: Daemon,
@@ -149,7 +149,8 @@ impl ControlPlane {
     /// Makes the certificates that are missing or due. A running API server reads them again by itself.
     pub fn renew(&self) -> anyhow::Result<()> {
         let (names, authority) = ([self.started()?.listen.names(), self.names.clone()].concat(), self.authority()?);
-        // An authority of its own, since whoever it signs for may speak for any user.
+        // The front proxy has a separate certificate authority, because any certificate that it signs can impersonate
+        // any user.
         let proxies = Authority::named(&self.folder.join(PROXY_AUTHORITY), "berth-proxy-ca")?;
         authority.renewed_server(&names)?.keep(&self.folder.join("server"))?;
         proxies.client(PROXY, None)?.keep(&self.folder.join("proxy"))?;
@@ -194,7 +195,8 @@ impl ControlPlane {
         if self.api_server.pid().is_none() {
             self.api_server.stop(Duration::ZERO).await?;
             check_free(listen.address, record.port)?;
-            // Without etcd's socket, the API server's client would back off for a second.
+            // Wait for etcd's socket. If the API server started before it exists, its etcd client would back off for a
+            // second.
             self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
             self.api_server
                 .start(&mut commands::api_server(&self.folder, &self.flags, release, listen.address, record.port)?)

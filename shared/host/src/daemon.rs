@@ -21,7 +21,7 @@ use tokio::{
 use crate::files;
 
 const POLL: Duration = Duration::from_millis(20);
-/// How long a killed process may take to go.
+/// How long to wait for a killed process to exit.
 const DYING: Duration = Duration::from_secs(20);
 
 /// One named process, running or not.
@@ -81,9 +81,9 @@ impl Daemon {
         }
         lock.set_len(0)?;
         let log = open(&self.log)?;
-        // Its own process group keeps a terminal's Ctrl-C away from it.
+        // Start it in its own process group, so that Ctrl-C in the terminal does not reach it.
         let spawned = command.stdin(lock.try_clone()?).stdout(log.try_clone()?).stderr(log).process_group(0).spawn();
-        // The command would otherwise keep the lock alive in this process.
+        // Close this process's copy of the locked file. Otherwise the lock would stay held after the daemon exits.
         command.stdin(std::process::Stdio::null());
         let mut child = spawned.with_context(|| format!("cannot start {}", self.name))?;
         writeln!(lock, "{}", child.id().unwrap_or_default())?;
@@ -128,7 +128,7 @@ impl Daemon {
         for process in files::entries(Path::new("/proc")).into_iter().filter(is_lost) {
             let pid = process.file_name().and_then(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
             let (started, _) = (Instant::now(), pid.map(|pid| kill_process(pid, Signal::KILL)));
-            // Its ports are free once its last thread has gone.
+            // Wait until its last thread has exited, because its ports are not free before then.
             while (is_lost(&process) || files::entries(&process.join("task")).len() > 1) && started.elapsed() < DYING {
                 sleep(POLL).await;
             }

@@ -98,7 +98,7 @@ impl Client {
             body.flow_control().release_capacity(chunk.len())?;
             frame.extend_from_slice(&chunk);
         }
-        // A call that fails at once has its status among the headers.
+        // The gRPC status is in the trailers or, if the call failed at once, in the headers.
         let status = body.trailers().await?.unwrap_or(head.headers);
         let text = |name| status.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
         ensure!(text("grpc-status") == "0", "etcd refuses {method}: {}", text("grpc-message"));

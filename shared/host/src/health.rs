@@ -1,4 +1,4 @@
-//! Asks a process on this host whether it is well.
+//! Calls the health endpoint of a process on this host.
 
 use std::{net::SocketAddr, time::Duration};
 

@@ -27,7 +27,7 @@ pub use pki::{Authority, Pair};
 pub use ports::{check_free, free_port, random_port};
 pub use tools::{Kubernetes, find_program};
 
-/// A random secret of 122 bits. The letter keeps a configuration parser from reading it as a number.
+/// A random secret of 122 bits. It starts with a letter, so that a configuration parser cannot read it as a number.
 pub fn random_secret() -> String {
     format!("s{}", uuid::Uuid::new_v4().simple())
 }

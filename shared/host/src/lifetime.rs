@@ -8,7 +8,7 @@ use chrono::{TimeDelta, Utc};
 pub const VARIABLE: &str = "BERTH_CERTIFICATE_LIFETIME";
 /// How long an authority's own certificate lasts.
 pub(crate) const AUTHORITY: TimeDelta = TimeDelta::days(3650);
-/// How long before it is made a certificate starts, for clients whose clock is behind.
+/// How far a certificate's `notBefore` is set into the past, so that clients whose clock is behind accept it.
 pub(crate) const BACKDATING: TimeDelta = TimeDelta::days(1);
 const USUAL: TimeDelta = TimeDelta::days(365);
 /// The shortest lifetime that may be set. A worker checks its clusters' certificates only every three seconds.
@@ -27,7 +27,7 @@ pub fn check_interval() -> std::time::Duration {
     (configured().unwrap_or(USUAL) / 20).min(TimeDelta::minutes(1)).to_std().unwrap_or_default()
 }
 
-/// When the first certificate in a PEM text was made, and when it ends.
+/// When the first certificate in a PEM text was issued, and when it expires.
 pub fn span(pem: &str) -> Option<(Time, Time)> {
     let (_, pem) = x509_parser::pem::parse_x509_pem(pem.as_bytes()).ok()?;
     let validity = pem.parse_x509().ok()?.validity().clone();
@@ -35,12 +35,12 @@ pub fn span(pem: &str) -> Option<(Time, Time)> {
     Some((made, Time::from_timestamp_secs(validity.not_after.timestamp())?))
 }
 
-/// When it ends.
+/// When the first certificate in a PEM text expires.
 pub fn expiry(pem: &str) -> Option<Time> {
     span(pem).map(|(_, end)| end)
 }
 
-/// Whether a certificate has less than half of a new one's lifetime left, or cannot be read.
+/// Whether a certificate is due for renewal: it has less than half of a new one's lifetime left, or cannot be read.
 pub fn is_due(pem: &str) -> bool {
     is_due_after(pem, configured().unwrap_or(USUAL))
 }

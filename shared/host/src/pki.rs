@@ -22,14 +22,16 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// Writes `<stem>.crt` and `<stem>.key`, unless they say the same and are not due. Returns whether it did.
+    /// Writes `<stem>.crt` and `<stem>.key`, unless the existing certificate has the same subject, names and authority,
+    /// and is not due for renewal. Returns whether it wrote them.
     pub fn keep(&self, stem: &Path) -> anyhow::Result<bool> {
         let (certificate, key) = (stem.with_extension("crt"), stem.with_extension("key"));
         let old = std::fs::read_to_string(&certificate).unwrap_or_default();
         if key.exists() && !lifetime::is_due(&old) && claims(&old) == claims(&self.certificate) {
             return Ok(false);
         }
-        // The certificate last, so that a crash between the two leaves one that is still due.
+        // Write the certificate last. After a crash between the two writes, the old certificate still needs replacing,
+        // so the mismatched pair is written again.
         files::write(&key, &self.key)?;
         files::write(&certificate, &self.certificate)
     }
@@ -63,7 +65,8 @@ impl Authority {
         Self::named(file, "berth-ca")
     }
 
-    /// Like [`Self::open`], for one that a server must tell from the usual one.
+    /// Like [`Self::open`], with another common name, for an authority that a server must distinguish from the main
+    /// one.
     pub fn named(file: &Path, name: &str) -> anyhow::Result<Self> {
         let mut params = params(name, None, lifetime::AUTHORITY);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));

@@ -8,12 +8,12 @@ use std::{
 
 use anyhow::Context as _;
 
-/// A port below Linux's ephemeral range, where no outgoing connection can take it while its server is down.
+/// A random port below Linux's ephemeral range, so that no outgoing connection can take it while its server is down.
 pub fn random_port() -> u16 {
     fastrand::u16(15_000..30_000)
 }
 
-/// Such a port that nothing listens on now, and that no Berth process has just chosen.
+/// A port below the ephemeral range that nothing listens on now, and that no Berth process has just chosen.
 pub fn free_port(address: IpAddr) -> anyhow::Result<u16> {
     TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on {address}"))?;
     let is_ours = |port: &u16| check_free(address, *port).is_ok() && reserve(*port);

@@ -30,7 +30,8 @@ const STOPPING: Duration = Duration::from_secs(30);
 const COMPACTED: &[u8] = b"finishedCompactRev";
 
 impl ControlPlane {
-    /// The files that clients know it by: its authorities, its token key, its trusted issuers and its port.
+    /// The files that must be restored for existing clients to keep working: the certificate authorities, the token
+    /// signing key, the trusted issuers and the port.
     pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, RECORD];
     /// The key that signs its tokens, which never changes.
     pub const ACCOUNTS_KEY: &str = commands::ACCOUNTS_KEY;
@@ -129,7 +130,8 @@ impl ControlPlane {
         let new = staging.folder.join("etcd");
         if data.exists() {
             files::remove(&old)?;
-            // With no store in place, the next start would make an empty one. Not every file system can exchange.
+            // Exchange the two folders atomically if the file system can. A crash between two renames would leave no
+            // store, and the next start would create an empty one.
             if renameat_with(CWD, &new, CWD, &data, RenameFlags::EXCHANGE).is_ok() {
                 fs::rename(&new, &old)?;
                 return staging.destroy().await;

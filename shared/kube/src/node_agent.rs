@@ -38,7 +38,8 @@ pub async fn probe(api: &Api, node: &str) -> Result<(), Error> {
     api.text(&agent(node).join("readyz")).await.map(drop)
 }
 
-/// Imports an archive of images, as `docker save` writes it, on each of the nodes. `upload` tells it from others.
+/// Imports an archive of images, as `docker save` writes it, on each of the nodes. `upload` is a unique id, which keeps
+/// the parts of concurrent uploads apart.
 pub async fn load_images<Bytes: AsRef<[u8]>>(
     api: &Api,
     nodes: &[String],

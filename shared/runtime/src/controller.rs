@@ -156,8 +156,8 @@ impl<P: Planner> Controller<P> {
     fn apply_updates(&self, updates: impl Iterator<Item = Update>) {
         let mut engine = self.cache.engine();
         for update in updates {
-            // A replay or a plane's marker means that an outage has ended. Without this, writes that failed during it
-            // would wait out their back-off, for up to 30 seconds.
+            // A replay, or an update of a Plane object, may mean that an outage has ended. Reset the back-offs, or
+            // writes that failed during it would wait for up to 30 seconds more.
             if matches!(&update, Update::Reset(_))
                 || matches!(&update, Update::Change(Change::Present(object)) if object.key().kind() == Kind::Plane)
             {

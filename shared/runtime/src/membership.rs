@@ -75,7 +75,8 @@ impl Election {
     }
 
     fn next_beat(&mut self) {
-        // The last heartbeat never came back, so we were cut off and may have missed the peers' too. Count afresh.
+        // Our last heartbeat never came back, so we were disconnected and may have missed the peers' heartbeats too.
+        // Reset the counts, or live peers could be taken for dead.
         if self.awaiting_echo {
             (self.echoes, self.membership.settled) = (0, false);
             self.missed.values_mut().for_each(|count| *count = 0);

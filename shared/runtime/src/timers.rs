@@ -14,7 +14,7 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 pub(crate) struct Timers<Task> {
     by_time: BTreeMap<(Time, u64), Task>,
     by_task: HashMap<Task, (Time, u64)>,
-    /// Keeps two timers with the same time apart in `by_time`.
+    /// A serial number that makes the keys in `by_time` unique when two timers have the same time.
     count: u64,
 }
 

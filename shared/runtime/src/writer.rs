@@ -14,8 +14,8 @@ use crate::{Backoff, Counter, Service, Span, cache::Cache};
 
 /// The most calls in flight to one plane. The limit is per plane, so a frozen plane delays no other.
 const IN_FLIGHT: usize = 64;
-/// How long a task waits for the cache to show its write, if new state may not come at all. Planning earlier would
-/// repeat the write.
+/// How long a task waits for the cache to show its write, when the write may not have changed the object, so that no
+/// update may arrive. Planning earlier would repeat the write.
 const SHORT_CACHE_WAIT: Duration = Duration::from_secs(2);
 /// The wait when the plane has answered with a new resourceVersion, so that new state is sure to come. A plan made
 /// without that state could create a second cluster for one request.

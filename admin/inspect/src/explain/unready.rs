@@ -47,7 +47,8 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
     })
 }
 
-/// Something that the object needs and that does not exist. The object may still be Ready, from before it went.
+/// A dependency of the object that does not exist. The object may still be Ready, if its status was written before the
+/// dependency was deleted.
 fn missing_dependency(fleet: &Fleet, object: &Any) -> Option<Finding> {
     fleet.graph.dangling(object).into_iter().find_map(|reference| match &reference.target {
         Target::Named(other) | Target::Exactly(other, _) if reference.tie == Tie::Needs => {

@@ -54,8 +54,8 @@ pub(super) fn clusters_network(project: &str) -> String {
 /// The plane's port on this host, if the folder is Compose's BERTH_DIR.
 fn exported_port(home: &Home) -> Option<u16> {
     let has = |name| home.folder.join(name).exists();
-    // Rule out a folder of `berth up`. `clusters` and `host-id` are signs of one only without Compose's index, because
-    // a worker that runs on the host may keep them in Compose's BERTH_DIR.
+    // Make sure that the folder does not belong to `berth up`. `clusters` and `host-id` indicate that only if Compose's
+    // `exported.json` is missing, because a worker that runs on the host may keep them in Compose's BERTH_DIR.
     if has("settings.json") || has("planes/platform") || !has(export::INDEX) && (has("clusters") || has("host-id")) {
         return None;
     }

@@ -95,7 +95,8 @@ pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
 pub async fn supervise(home: &Home) -> Infallible {
     loop {
         sleep(CHECK_INTERVAL).await;
-        // Ignore settings that cannot be read. The container `setup` rewrites them as root, and hands them back after.
+        // Ignore settings that cannot be read. The container `setup` rewrites them as root, and they are unreadable
+        // until it has changed their owner back.
         let has_work = home.read_settings().ok().flatten().is_some_and(|own| !needing_start(home, &own).is_empty());
         // Read the settings again under the lock. A command may have stopped the plane because it is removing it.
         if has_work

@@ -58,7 +58,8 @@ async fn is_settled(platform: &Api, cluster: &Cluster, servers: &ControlPlane) -
         return Ok(true);
     }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
-    // A warm cluster that was used before stays Not Ready for good, even though its servers run.
+    // A warm cluster that turns out to have been used stays Not Ready permanently, even though its servers run. Waiting
+    // for it to become Ready would always time out.
     let is_status_current = status.phase != cluster_phase::NOT_READY || status.reason() == Reason::AlreadyUsed;
     Ok(answers && servers.is_running() && is_status_current)
 }

@@ -18,7 +18,7 @@ pub async fn down(home: &Home, purge: bool) -> anyhow::Result<()> {
     if Project::is_exported_to(home) {
         return down_under_compose(home, purge).await;
     }
-    // Settings that cannot be read must not keep anyone from stopping the processes, so only their absence ends here.
+    // Return early only if there is no settings file. A corrupt one must not prevent stopping the processes.
     if home.read_settings().is_ok_and(|settings| settings.is_none()) {
         done(format!("{} holds no installation of `berth up`; nothing to stop", home.folder.display()));
         return Ok(());

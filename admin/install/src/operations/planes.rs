@@ -80,7 +80,8 @@ pub async fn add_external_plane(
     if is_plane_container() {
         tenant_planes::serve(home, &mut settings, name).await?;
     } else if was_up && settings.external_bus.is_none() {
-        // An external bus has yet to load the new watcher's account. In that case, the next `berth up` starts it.
+        // Start the watcher now only if Berth runs the bus. An external bus has not loaded the new watcher's account
+        // yet, so in that case the next `berth up` starts it.
         services::reconcile(home, &mut settings, |process| process.plane.as_ref() == Some(name)).await?;
     }
     Ok(())

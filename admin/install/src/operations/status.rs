@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::{bus, compose::Project, processes, state::Home};
 
-/// What a state folder leads to.
+/// What kind of installation a state folder holds.
 pub enum Status {
     /// An installation of `berth up`, with every process that its settings call for.
     Host(Vec<ProcessStatus>),

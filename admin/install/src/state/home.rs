@@ -16,7 +16,7 @@ use super::{location, settings::Settings};
 /// The state folder's `.gitignore`, which keeps its credentials out of a repository that it may be in.
 const IGNORE_ALL: &str = "*\n";
 
-/// The state folder.
+/// The state folder (`BERTH_DIR`), with the paths of the files in it. It is unrelated to the user's home directory.
 #[derive(Clone)]
 pub struct Home {
     /// Its path.
@@ -151,8 +151,8 @@ impl Home {
                 self.folder.display()
             )
         };
-        // Check before locking, which would create the folder. Read again after it, since the last holder may have
-        // saved.
+        // Check before locking, because locking would create the folder. Read again once the lock is held, because the
+        // previous holder may have changed the settings.
         self.read_settings()?.with_context(missing)?;
         let lock = self.lock()?;
         Ok((lock, self.read_settings()?.with_context(missing)?))

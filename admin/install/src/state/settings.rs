@@ -81,7 +81,8 @@ pub enum Hosting {
 pub struct User {
     /// The password for the bus.
     pub password: String,
-    /// A team's plane and namespace. `admin` has none, and is a user of every plane.
+    /// A team's plane and namespace. `admin` has none, and is a user of every plane. The field's name is a key in
+    /// `settings.json`, so it must not change.
     pub seat: Option<(DnsLabel, DnsLabel)>,
 }
 

@@ -125,7 +125,8 @@ async fn create_cluster(admin: &Admin<'_>, found: &Found, options: &AdoptOptions
     }
     let metadata = ObjectMeta {
         annotations: Some(annotations),
-        // Without it, deleting the Cluster before a worker has claimed it would leave the real cluster running.
+        // Without the finalizer, deleting the Cluster before a worker has claimed it would leave the real cluster
+        // running.
         finalizers: Some(vec![well_known::PROVIDER_FINALIZER.into()]),
         ..ObjectMeta::default()
     };

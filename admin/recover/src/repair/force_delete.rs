@@ -15,7 +15,8 @@ use super::{
 pub struct ForcedDeletion {
     /// The Cluster.
     pub cluster: Cluster,
-    /// With their uids. They are deleted too, or the scheduler would give them a new, empty cluster of the old name.
+    /// The ClusterRequests that are bound to the Cluster, with their uids. They are deleted too, or the scheduler would
+    /// give them a new, empty cluster of the old name.
     requests: Vec<(Key, String)>,
     /// The tenants whose plane cannot be reached.
     unreachable: Vec<Tenant>,
@@ -48,7 +49,7 @@ impl ForcedDeletion {
         Ok(Self { cluster, requests, unreachable, spaces, accesses, deliveries })
     }
 
-    /// What is removed from the planes together with the Cluster, in words.
+    /// Describes each thing that is removed from the planes together with the Cluster.
     pub fn removed(&self) -> Vec<String> {
         let requests = self.requests.iter().map(|(key, _)| format!("{key} in plane {}", key.plane()));
         let spaces = self.spaces.iter().map(|space| format!("the space {}", space.key.name()));
@@ -56,7 +57,7 @@ impl ForcedDeletion {
         requests.chain(spaces).chain([rest]).collect()
     }
 
-    /// What Berth will not have cleaned up, in words.
+    /// Describes each thing that Berth will not clean up.
     pub fn left_behind(&self) -> Vec<String> {
         let cluster = &self.cluster;
         let server = cluster.status.detail.api_server.as_ref().map(|url| format!(" at {url}")).unwrap_or_default();
@@ -91,7 +92,8 @@ impl ForcedDeletion {
         let cause =
             format!("an admin ends its deletion by force. Left behind: {:.60000}", self.left_behind().join("; "));
         admin.audit("forced", key, &cause).await?;
-        // This comes first. Otherwise a worker that can still reach the cluster would carry out the deletions below.
+        // Suspend the Cluster first. Otherwise a worker that can still reach the real cluster would carry out the
+        // deletions below, and destroy data in it.
         admin.patch(cluster, |_| json!({"metadata": {"annotations": {well_known::OPERATION: "ignore"}}})).await?;
         for (request, uid) in &self.requests {
             admin.plane(request.plane()).await?.delete_if(&request.into(), has_uid(uid)).await?;
@@ -102,8 +104,8 @@ impl ForcedDeletion {
         let credential =
             Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &berth_watcher::credential_name(key, uid));
         admin.platform.delete_if(&credential, Preconditions::default()).await?;
-        // This comes last, so that a second attempt still finds the Cluster. Once it is gone, the services remove its
-        // Accesses and Deliveries.
+        // Remove the finalizers last, so that a second attempt after an interruption still finds the Cluster. Once it
+        // is gone, the services remove its Accesses and Deliveries.
         admin.remove_finalizers(cluster).await?;
         if let Some(held) = admin.get::<ClusterSpec>(key).await?.filter(|held| held.meta.uid == *uid) {
             bail!(

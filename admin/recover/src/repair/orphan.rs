@@ -17,8 +17,8 @@ use crate::unmanaged;
 pub enum Orphan {
     /// A real cluster without a Cluster object.
     Unmanaged(Found),
-    /// A Cluster, with the tenants whose requests are missing. There are none if it is in a warm pool although it has
-    /// been used.
+    /// A Cluster, with the tenants whose requests are missing. That list is empty for a cluster that is an orphan
+    /// because it is in a warm pool although it has been used.
     Cluster(Box<Cluster>, Vec<Tenant>),
     /// The Access that stands for a tenant's namespace on a Shared cluster, without its ClusterRequest.
     TenantNamespace(Box<Access>),

@@ -73,12 +73,13 @@ impl Restore<'_> {
             "Compose runs the platform plane itself, and this has only {}",
             backup.plane_names()
         );
-        // Berth has never used this folder. This call fails if it holds files with names that Berth would overwrite.
+        // Berth has never used this folder. `settings_or_new` is called only as a check: it fails if the folder holds
+        // files with names that Berth would overwrite.
         if self.current.is_none() && !home.was_saved() && !options.replace {
             home.settings_or_new()?;
         }
         if self.current.is_some() && !self.is_same_installation && !options.replace {
-            // Data that cannot be read may well hold Clusters, so that is refused too.
+            // If the store cannot be read, it might hold Clusters, so the restore is refused in that case too.
             let entries = home.control_plane(&DnsLabel::platform()).read_store().await;
             ensure!(
                 entries.is_ok_and(|entries| !entries.iter().any(|entry| stale::has_kind(entry, Kind::Cluster))),
@@ -130,8 +131,8 @@ impl Restore<'_> {
         processes::stop_bus(home).await?;
         let runs_own_bus = !self.in_container && current.as_ref().unwrap_or(&backup.settings).external_bus.is_none();
         match handled {
-            // The queues could not be purged one by one, so all of the bus' data goes. The watchers rebuild it, except
-            // for the events' results and the audit log.
+            // The queues could not be purged one by one, so delete all of the bus' data. The watchers rebuild it,
+            // except for the events' results and the audit log.
             _ if options.drop_events && runs_own_bus && (handled.is_err() || current.is_none()) => {
                 files::remove(&home.folder.join("nats"))?
             }

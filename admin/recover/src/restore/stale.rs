@@ -1,4 +1,5 @@
-//! Corrects, before any service sees it, what a backup says that may no longer be true and would do harm if believed.
+//! Corrects stale state in a backup before any service sees it: state that may have changed since the backup, and that
+//! would do harm if the services acted on it.
 //!
 //! Objects are read as the model's types. They are changed as JSON, so that fields unknown to the model survive.
 
@@ -41,7 +42,8 @@ pub fn correct(archive: &mut Archive, now: Time) {
 fn annotate_cluster(entry: &Entry, expired_bindings: &[String]) -> Option<Value> {
     let (cluster, mut stored) = parse::<ClusterSpec>(entry)?;
     let (annotation, value) = if cluster.is_warm() && !cluster.meta.is_deleting() {
-        // It may have been handed out since the backup. It must not get a second tenant before its worker has checked.
+        // This warm cluster may have been handed out since the backup. The annotation keeps it from a second tenant
+        // until its worker has checked whether it was used.
         (well_known::USED, cluster.meta.annotation(well_known::USED).unwrap_or("unknown"))
     } else if expired_bindings.iter().any(|binding| cluster.meta.has_finalizer(binding)) {
         // Its request will expire at once, although it may have been extended since the backup. This makes the brake
@@ -68,7 +70,8 @@ fn reset_quota_shares(entry: &Entry) -> Option<Value> {
     Some(stored)
 }
 
-/// Does the same to the Delivery that carries a share to its cluster, and drops the cluster's old report.
+/// Sets the limits to zero in the Delivery that carries a quota share to its cluster, as [`reset_quota_shares`] does in
+/// the AccountQuota, and drops the cluster's old usage report.
 fn reset_delivered_share(entry: &Entry) -> Option<Value> {
     let (delivery, mut stored) = parse::<DeliverySpec>(entry)?;
     let quota = stored.pointer_mut("/spec/objects/0").filter(|object| share_in(object).is_some())?;
@@ -80,7 +83,8 @@ fn reset_delivered_share(entry: &Entry) -> Option<Value> {
     if let Some(status) = stored.get_mut("status").and_then(Value::as_object_mut) {
         status.remove("quota");
     }
-    // The API server would do this for a change to the spec. Without it, the old status would seem current.
+    // Raise the generation, as the API server would for a change to the spec. Otherwise the old status would seem
+    // current.
     stored["metadata"]["generation"] = (delivery.meta.generation + 1).into();
     Some(stored)
 }

@@ -119,7 +119,8 @@ impl Cli {
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
         let home = &Home { folder: std::path::absolute(self.dir)? };
-        // The servers inherit this, so that what they store is private too. A user's own command does not.
+        // Make new files private. The servers that Berth starts inherit the umask, so their files are private too. The
+        // commands below keep the user's umask, because their files belong to the user's own work.
         if !matches!(self.command, Command::Run(_) | Command::InstallTools(_) | Command::Generate(_)) {
             rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         }

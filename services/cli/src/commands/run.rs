@@ -19,7 +19,7 @@ use tokio::{process::Command, time::timeout};
 use super::request::ClusterArgs;
 use crate::{client::RequestArgs, ui};
 
-/// Ends the request if this program is killed before it can release it.
+/// The request's default time to live. It releases the cluster if this program is killed before it can do so.
 const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
 /// How long to wait before passing a signal on. A terminal sends Ctrl-C to the command as well, and a second signal
 /// would cut its clean-up short.

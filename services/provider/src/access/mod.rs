@@ -111,8 +111,8 @@ impl Worker {
             owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |object_ref, _| !object_ref.is_binding()).await?;
         }
         let (created, is_first) = prepared?;
-        // For an issuer, give the permit back now. One that does not answer takes half a minute to fail, and would keep
-        // other grants and revocations waiting.
+        // For an OIDC grant, release the concurrency permit now. An issuer that does not answer takes half a minute to
+        // fail, and would keep other grants and revocations waiting.
         let permit = access.spec.oidc.is_none().then_some(permit);
         if !is_first {
             // Protect the cluster, or releasing this request would destroy it with the earlier user's data.

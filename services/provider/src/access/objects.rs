@@ -121,7 +121,8 @@ pub(super) fn render(access: &Access, identity: &str) -> BTreeMap<ObjectRef, Des
             objects.add_binding(&role.name, &role, &subjects, !permission.disable_automatic_namespace_creation);
         }
         for (index, role) in rights.role_refs.iter().enumerate() {
-            // A space's or a tenant's namespace is created with its owner's labels elsewhere, and never here.
+            // Do not create the namespace for a grant that is confined to a space or to a tenant's namespace. Those are
+            // created separately, with their owner's labels.
             objects.add_binding(&format!("openmcp:roleref:{id}:{index}"), role, &subjects, spec.namespace().is_none());
         }
     } else if let Some(oidc) = &spec.oidc {

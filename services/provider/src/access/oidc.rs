@@ -134,7 +134,7 @@ impl Worker {
         Ok(())
     }
 
-    /// Ends the trust in this Access's issuer, unless another needs it.
+    /// Removes this Access's issuer from the API server's configuration, unless another Access still uses it.
     pub(super) async fn distrust(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<()> {
         // Do nothing for an Access whose issuer was never configured. Its cluster's driver may not support issuers, and
         // the error would block the revocation for ever.

@@ -19,7 +19,8 @@ use tokio::time::{Instant, sleep};
 use super::objects::{self, Desired, ObjectRef, RbacFields};
 
 const STANDARD_LIFE: TimeDelta = TimeDelta::hours(1);
-/// Kubernetes issues no token for less than this. A shorter time to live relies on the grant being revoked.
+/// Kubernetes issues no token with a shorter lifetime. An Access with a shorter time to live is ended by revoking its
+/// grant.
 const SHORTEST_LIFE: TimeDelta = TimeDelta::minutes(10);
 const LONGEST_LIFE: TimeDelta = TimeDelta::hours(24);
 /// How long the API server's RBAC cache may take to learn of a new binding.
@@ -82,7 +83,8 @@ fn sample(rule: &PolicyRule, namespace: &str) -> Option<SelfSubjectAccessReviewS
     let first = |list: &Option<Vec<String>>| list.as_ref()?.first().cloned();
     let verb = Some(rule.verbs.first()?.clone());
     let Some(resource) = first(&rule.resources) else {
-        // A RoleBinding does not give the paths in its role.
+        // A rule for `nonResourceURLs` takes effect only through a ClusterRoleBinding, so there is nothing to check in
+        // a namespace.
         let path = Some(first(&rule.non_resource_urls).filter(|_| namespace.is_empty())?);
         let non_resource_attributes = Some(NonResourceAttributes { verb, path });
         return Some(SelfSubjectAccessReviewSpec { non_resource_attributes, resource_attributes: None });

@@ -109,7 +109,8 @@ impl Pass<'_> {
         Err(PassError::Waiting(format!("the cluster does not have the space's namespace {}", space.name)))
     }
 
-    /// Finds each object's resource. Objects that a sibling of higher rank also lists are left to that one.
+    /// Finds each object's API resource. Objects that a sibling Delivery of higher rank also lists are left for that
+    /// one to apply.
     async fn resolve_items(&self) -> Result<Vec<Item>, PassError> {
         let manifests: Vec<Manifest> =
             self.delivery.spec.objects.iter().map(|object| Manifest::new(object.clone().into())).collect();
@@ -135,7 +136,7 @@ impl Pass<'_> {
         let rank = |delivery: &Delivery| (delivery.spec.rank, delivery.key.clone());
         let higher_ranked: Vec<_> =
             self.siblings.iter().filter(|sibling| rank(sibling) > rank(self.delivery)).collect();
-        // A sibling that is refused does not count. It may never apply the object, which would then be missing.
+        // Ignore a sibling that the cluster has refused. It may never apply the object, which would then be missing.
         let has = |sibling: &Delivery, id: &ObjectId| item::lists(sibling, id) && !sibling.is_refused();
         items.retain(|item| !higher_ranked.iter().any(|sibling| has(sibling, &id_of(&item.placed))));
         Ok(items)

@@ -98,7 +98,7 @@ impl DriftWatch {
             _ if item::is_if_missing(object) && change == "DELETED" => {
                 cache.requeue(&self.controller, |_, state| state.resources.contains(resource))
             }
-            // The echo of our own write, or a change to a status that we do not report.
+            // Not drift: the event comes from our own write, or only a status that we do not report has changed.
             Some(applied)
                 if change != "DELETED" && applied == item::fingerprint(object) && !item::is_status_reported(object) => {
             }
@@ -119,7 +119,8 @@ impl DriftWatch {
     }
 }
 
-/// The objects to watch: those that were delivered to this target or, for Events, those that may be a quota's refusal.
+/// The path to watch. It selects the objects that were delivered to this target or, for Events, those that may report
+/// an exceeded quota.
 fn path(resource: &Resource, target: &Target) -> Path {
     if *resource == Resource::EVENTS {
         return resource.within("").with("fieldSelector", "reason=FailedCreate");

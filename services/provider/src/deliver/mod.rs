@@ -147,7 +147,7 @@ impl Pass<'_> {
     async fn apply_and_report(&self, receipt: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
         self.apply(receipt).await?;
         self.report(&applied(), receipt.clone()).await?;
-        // Nothing tells us when a refused controller no longer needs quota, so poll while one does.
+        // No event says when a controller that exceeded the quota no longer needs more, so poll while one does.
         let needs_more_quota = receipt.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);

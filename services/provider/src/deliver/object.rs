@@ -25,8 +25,8 @@ const MIN_REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
         let is_listed = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
-        // If another owner's labels are on the object now, a mandatory template has reclaimed it. A member's template
-        // gives way, or the two would take it from each other for ever.
+        // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
+        // must then stop treating it as its own, or the two would overwrite each other for ever.
         let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
         item::has_owner_labels(live, &self.target.identity, &self.delivery.spec.owner)
             || !yields && self.delivery.status.detail.objects.iter().any(is_listed)

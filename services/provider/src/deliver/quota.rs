@@ -43,8 +43,8 @@ impl Pass<'_> {
         let [in_spec, enforced, used] =
             [spec.and_then(|spec| spec.hard), status.hard, status.used].map(|map| amounts(map.as_ref()));
         let closed = enforced.iter().map(|(name, hard)| (name.clone(), *hard.min(used.get(name).unwrap_or(hard))));
-        // If the limits are as desired after all, admission may still be closed from a change that was called off. Open
-        // it again.
+        // If the spec already has the desired limits, `status.hard` may still be lowered from a change that was
+        // cancelled. Restore it, or the quota would go on refusing objects.
         let next: Amounts =
             if desired == in_spec && enforced.keys().eq(in_spec.keys()) { in_spec.clone() } else { closed.collect() };
         if next != enforced {
@@ -58,9 +58,9 @@ impl Pass<'_> {
         }
     }
 
-    /// The limits that the cluster enforces and their use, for the Delivery's status; `None` if the object is not a
-    /// share. It waits until the object's status has caught up with its spec, since the tenancy service hands out quota
-    /// on the strength of this report.
+    /// The limits that the cluster enforces and their usage, for the Delivery's status; `None` if the object is not a
+    /// quota share. It waits until the object's status has caught up with its spec, because the tenancy service relies
+    /// on this report when it gives quota to other spaces.
     pub(super) async fn quota_report(&self, item: &Item, live: &Value) -> Result<Option<QuotaReport>, PassError> {
         let is_share = self.delivery.spec.source.kind == berth_model::Kind::AccountQuota.name();
         let Some((serial, hard)) = share_in(live).filter(|_| is_share) else { return Ok(None) };
@@ -80,7 +80,7 @@ impl Pass<'_> {
         Ok(Some(QuotaReport { serial, status: usage }))
     }
 
-    /// For each resource, the most that a controller which was refused still needs.
+    /// For each resource, the largest amount that a controller was refused for lack of quota, and still needs.
     async fn room_needed(&self, quota: &ResourceQuota) -> Amounts {
         let refusals = {
             let mut state = self.apply_cache().state();

@@ -97,8 +97,8 @@ pub(crate) trait Driver {
         Box::pin(async { Ok(None) })
     }
 
-    /// What users should know about this driver's clusters. One with [`Provisioned::nodes`] is described by those
-    /// instead.
+    /// A description of this driver's clusters, for their users. It is not used for a cluster with
+    /// [`Provisioned::nodes`], which is described by its nodes.
     fn description(&self) -> &'static str;
 
     /// A quick local check, made in every probe, for a failure that the API server's `/readyz` cannot show.

@@ -17,7 +17,7 @@ use tokio::{
 use super::{Driver, DriverInput, Operation, Progress, Provisioned};
 use crate::options::Options;
 
-/// `EX_TEMPFAIL`.
+/// The exit code `EX_TEMPFAIL`, by which the program says that it has not finished and must be called again.
 const ASK_AGAIN: i32 = 75;
 const KEPT_OUTPUT: usize = 1 << 20;
 const KEPT_ERRORS: usize = 1500;
@@ -30,15 +30,15 @@ pub(super) struct Exec<'a> {
     pub options: &'a Options,
 }
 
-/// A running program, on record so that the next worker on this host does not start a second beside it.
-/// Dropping it before the program has ended kills the program and its children.
+/// A running driver program. It is recorded in a file, so that if this worker is killed, the next one on this host does
+/// not start a second copy. Dropping this before the program has ended kills the program and its children.
 struct Run {
     record: PathBuf,
     pid: Option<i32>,
 }
 
 impl Run {
-    /// A process's pid and start time, which together never recur. `None` once it has ended.
+    /// A process's pid and start time, which identify it even if the pid is reused. `None` once it has ended.
     fn fingerprint(pid: i32) -> Option<String> {
         let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
         let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
@@ -59,7 +59,8 @@ impl Run {
 
     fn started(&mut self, pid: Option<u32>) {
         self.pid = pid.and_then(|pid| pid.try_into().ok());
-        // A worker with no folder to write to is in a container, whose programs end with it.
+        // Ignore a failure to write the record. A worker without a writable folder runs in a container, where the
+        // program dies with the worker anyway.
         let _ = self.pid.and_then(Self::fingerprint).map(|fingerprint| files::write(&self.record, fingerprint));
     }
 }

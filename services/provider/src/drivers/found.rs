@@ -30,8 +30,8 @@ pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
 /// The folder, in the state folder, with one file for each cluster of a driver that cannot list its own.
 const RECORDS: &str = "made";
 
-/// Records that a cluster of such a driver may exist or, for `None`, that it is gone. A worker whose folder is read-
-/// only keeps no records.
+/// Records that a cluster of such a driver may exist or, for `None`, that it is gone. A worker with a read-only folder
+/// keeps no records.
 pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     let file = folder.join(RECORDS).join(identity);
     let sorted = |cluster| origin(cluster).into_iter().collect::<BTreeMap<_, _>>();
@@ -49,7 +49,7 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     }
 }
 
-/// The name under which the workers of a state folder know their host, once one has run.
+/// The host id that the workers of a state folder share; `None` until one of them has run.
 pub fn host_id(folder: &Path) -> Option<String> {
     std::fs::read_to_string(folder.join("host-id")).ok()
 }
@@ -63,9 +63,9 @@ pub struct Found {
     pub driver: &'static str,
     /// Its folder or its container, for people.
     pub place: String,
-    /// The Cluster that it was made for, as `NAMESPACE/NAME`, if it has kept that.
+    /// The Cluster that it was created for, as `NAMESPACE/NAME`, if that was recorded with it.
     pub object: Option<String>,
-    /// That Cluster's profile, if it has kept that.
+    /// That Cluster's profile, if it was recorded too.
     pub profile: Option<String>,
     /// When it was made.
     pub created: Option<Time>,
@@ -136,7 +136,7 @@ impl Found {
         let containers =
             docker::containers(&engine, docker::CLUSTER_LABEL).await?.into_iter().filter_map(|container| {
                 let mut labels = container.labels?;
-                // A container of format 1 lacks this label, and has no network but the workers'.
+                // Containers from earlier releases lack this label. Their only network is the workers', so use that.
                 labels.entry(docker::WORKERS_NETWORK_LABEL.into()).or_insert(container.host_config?.network_mode?);
                 Some(Self {
                     created: container.created.and_then(Time::from_timestamp_secs),

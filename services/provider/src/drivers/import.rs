@@ -1,4 +1,4 @@
-//! A cluster that exists already.
+//! The `import` driver, for a cluster that exists already.
 
 use std::{fs, path::Path};
 

@@ -40,7 +40,8 @@ fn defaults() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
     DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The wanted release or, if that is refused or none is wanted, the one that the cluster has.
+/// The Kubernetes release to run: the wanted one or, if that is refused or none is wanted, the cluster's current one,
+/// `has`.
 fn release(input: &DriverInput, has: Option<&str>) -> anyhow::Result<Kubernetes> {
     let wanted = input.version;
     let is_change = |wanted: &&str| {
@@ -49,7 +50,8 @@ fn release(input: &DriverInput, has: Option<&str>) -> anyhow::Result<Kubernetes>
     };
     let Some(wanted) = wanted.filter(is_change).or(has) else { return Kubernetes::standard() };
     let installed = Kubernetes::all();
-    // A patch release may have replaced the one that the cluster had.
+    // If the cluster's exact version is no longer installed, fall back to another patch release of the same minor
+    // version.
     let minor = has.filter(|has| *has == wanted).and_then(|has| has.rsplit_once('.')).map(|(minor, _)| minor);
     let find = |wanted: &str| installed.iter().find(|release| version::satisfies(&release.version, wanted)).cloned();
     find(wanted).or_else(|| find(minor?)).with_context(|| {
@@ -60,7 +62,8 @@ fn release(input: &DriverInput, has: Option<&str>) -> anyhow::Result<Kubernetes>
     })
 }
 
-/// How many simulated nodes a new cluster gets. It fails before any server has been started in vain.
+/// How many simulated nodes a new cluster gets. Call it before starting any server, so that invalid parameters fail
+/// early.
 fn simulated_count(input: &DriverInput, release: &Kubernetes) -> anyhow::Result<u8> {
     let count = simulated::wanted(&input.parameters)?;
     if count > 0 {
@@ -92,8 +95,8 @@ impl Driver for Local<'_> {
             }
             let api = plane.start_api(&release, &self.options.listen, None).await?;
             if known.is_some() {
-                // With the built-in objects copied, this is the only thing that the worker would still wait for the
-                // controller manager to create. If it fails, the controller manager creates it.
+                // Create the default service account now. With the built-in objects copied, it is the only thing that
+                // the worker would still have to wait for. If this fails, the controller manager creates it.
                 let mut account = ServiceAccount::default();
                 (account.metadata.namespace, account.metadata.name) = (Some("default".into()), Some("default".into()));
                 let _ = api.create_as(&account).await;

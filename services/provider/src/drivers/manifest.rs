@@ -1,4 +1,5 @@
-//! Objects in a management cluster, such as Cluster API's or Kamaji's, and the kubeconfig Secret that follows them.
+//! The `manifest` driver. It applies objects, such as Cluster API's or Kamaji's, in a management cluster, and waits for
+//! the kubeconfig Secret that their controller writes.
 
 use anyhow::{Context as _, ensure};
 use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
@@ -20,7 +21,8 @@ pub(super) struct Management<'a> {
 }
 
 fn values(input: &DriverInput) -> Map<String, Value> {
-    // A cluster that asks for no version keeps its own when the profile's first one changes.
+    // Prefer the version that the cluster already runs. Otherwise a cluster that asks for no version would be upgraded
+    // whenever the first version in its profile changes.
     let running = input.cluster.meta.label(well_known::RUNNING_VERSION);
     let stays = running.filter(|running| input.version.is_none_or(|wanted| version::satisfies(running, wanted)));
     let wanted = stays.or(input.version);
@@ -104,7 +106,8 @@ impl Driver for Management<'_> {
         })
     }
 
-    /// Last to first, each only when the one after it is gone: a controller may need the earlier ones to clean up.
+    /// Delete the objects in reverse order, and each only once the previous one is gone. A controller may need the
+    /// earlier objects to clean up the later ones.
     fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
         Box::pin(async {
             let discovery = Discovery::default();

@@ -21,13 +21,14 @@ use tokio::{
 };
 
 const PARAMETER: &str = "simulatedNodes";
-/// Each node writes its Lease every ten seconds, for as long as the cluster lives.
+/// The most simulated nodes in one cluster. Each adds permanent load, since it writes its Lease every ten seconds.
 const MOST: u8 = 100;
 const RECORD: &str = "simulated-nodes.json";
 const KUBECONFIG: &str = "simulated-nodes.kubeconfig";
 const EGRESS_FILE: &str = "egress.yaml";
-/// Sends all that the API server would ask of a node, pod or Service to a socket that does not exist. Otherwise it
-/// would dial a Service's cluster IP, which may be a real host's. The caller gets the socket's name in the error.
+/// An egress selector configuration that sends the API server's calls to nodes, pods and Services to a socket that does
+/// not exist. Otherwise it would dial a Service's cluster IP, which may be a real host's. The caller gets the socket's
+/// name in the error.
 const EGRESS: &str = "\
 apiVersion: apiserver.k8s.io/v1beta1
 kind: EgressSelectorConfiguration
@@ -70,7 +71,7 @@ pub(super) struct Simulation {
 }
 
 impl Simulation {
-    /// That of the cluster in this folder, if it has one.
+    /// The simulation of the cluster in this folder; `None` if it has no simulated nodes.
     pub fn open(folder: &Path) -> anyhow::Result<Option<Self>> {
         Ok(files::read_json(&folder.join(RECORD))?.map(|record| Self { folder: folder.into(), record }))
     }
@@ -91,7 +92,7 @@ impl Simulation {
     pub fn flags(&self) -> Flags {
         Flags {
             api_server: vec![format!("--egress-selector-config-file={EGRESS_FILE}")],
-            // The first takes the not-ready taint off a new node.
+            // `nodelifecycle` is needed to remove the not-ready taint from a new node.
             controllers: vec!["--controllers=nodelifecycle,taint-eviction-controller,ephemeral-volume".into()],
         }
     }
@@ -102,7 +103,8 @@ impl Simulation {
         if plane.simulator.pid().is_none() {
             let login = plane.lasting_login("berth:simulated-nodes", Some("system:masters"))?;
             files::write(&self.folder.join(KUBECONFIG), login.to_yaml("cluster", "simulated-nodes"))?;
-            // Unlike this program's path, the link still works after an upgrade has replaced the file.
+            // Use `/proc/self/exe` and not this program's path, because the link still works after an upgrade has
+            // replaced the file.
             let mut command = Command::new("/proc/self/exe");
             command.arg0("berth").current_dir(&self.folder).args(["simulated-nodes", "--kubeconfig", KUBECONFIG]);
             command.args(["--count", &self.record.count.to_string(), "--kubernetes-version", &release.version]);
@@ -153,7 +155,7 @@ fn probe_pod() -> Pod {
         },
         spec: Some(PodSpec {
             containers: vec![Container { name: "probe".into(), image: Some("none".into()), ..Container::default() }],
-            // So that it is gone as soon as it is deleted.
+            // No grace period, so that the probe pod disappears as soon as it is deleted.
             termination_grace_period_seconds: Some(0),
             ..PodSpec::default()
         }),

@@ -13,7 +13,8 @@ use super::{
 };
 
 impl Provider {
-    /// It reads the last known state, so that a grant is revoked on time even while the plane or the bus is down.
+    /// Plans one Access. It reads the last known state, so that a grant is revoked on time even while the plane or the
+    /// bus is down.
     pub(super) fn plan_access(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
         let Some(access) = view.last_seen::<AccessSpec>(key) else { return Ok(Plan::idle()) };
         let cluster = access.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
@@ -50,7 +51,8 @@ fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> P
     if is_revoked {
         Plan::idle()
     } else if cluster.status.is_ready() || access.status.reason() == Reason::RevocationPending {
-        // A cluster that is not Ready may still answer. It is tried once the status has warned of the delay.
+        // A cluster that is not Ready may still answer, so try it too, but only once the Access's status warns that the
+        // revocation is pending.
         Plan::job(Job::Revoke(access.clone(), cluster.clone()))
     } else if !cluster.has_served() {
         // Nothing can have been granted in a cluster that has never answered.

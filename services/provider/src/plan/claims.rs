@@ -17,12 +17,12 @@ use super::{
 const CHOICE: usize = 32;
 /// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
 const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
-/// While one of a worker's clusters has been starting for this long, it claims none beyond its slots. Such a claim
-/// might have to wait until a hanging driver times out.
+/// If one of a worker's clusters has been starting for this long, the worker claims no more clusters than it has free
+/// slots. An extra one might have to wait until a hanging driver times out.
 const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
-/// How old a warm cluster must be before it is claimed. It is ordered when a request takes another one from the pool,
-/// and starting it at once would slow that request's first grant. Creation timestamps have only whole seconds, so the
-/// real delay can be a second shorter.
+/// How old a warm cluster must be before a worker claims it. The scheduler creates it when a request takes another one
+/// from the pool, and starting it at once would slow that request's first grant. Creation timestamps have only whole
+/// seconds, so the real delay can be a second shorter.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
 /// The same for a cluster with nodes. It is longer, because that request's user goes on to start pods on the same host.
 const NODES_REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::seconds(4);

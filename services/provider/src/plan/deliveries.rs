@@ -12,8 +12,8 @@ use super::{
 };
 
 impl Provider {
-    /// It reads the last known state, so that drift, such as a deleted ResourceQuota, is repaired even while the plane
-    /// or the bus is down.
+    /// Plans one Delivery. It reads the last known state, so that drift, such as a deleted ResourceQuota, is repaired
+    /// even while the plane or the bus is down.
     pub(super) fn plan_delivery(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
         let Some(delivery) = view.last_seen::<DeliverySpec>(key) else { return Ok(Plan::idle()) };
         let cluster = delivery.cluster_key().and_then(|key| view.last_seen::<ClusterSpec>(&key));
@@ -49,7 +49,8 @@ pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<Str
     for key in view.keys(Term::Bundles) {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)?.filter(|bundle| bundle.selects(cluster)) else { continue };
         let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
-        // An invalid edit is never delivered, so the Bundle's last valid revision has to do.
+        // An invalid edit of the Bundle is never delivered, so accept its last valid revision. Otherwise the cluster
+        // would wait until someone fixes the Bundle.
         match sent.filter(|sent| sent.spec.revision == bundle.revision() || bundle.spec.check().is_err()) {
             Some(sent) if sent.is_applied() && sent.spec.cluster_uid == cluster.meta.uid => {}
             Some(sent) if sent.is_refused() => return Ok(Some(format!("it refuses {key}: {}", sent.status.message()))),

@@ -20,7 +20,7 @@ pub enum Job {
     Deliver(DeliveryJob),
 }
 
-/// What a cluster is made from.
+/// The profile and the ProviderConfig from which a cluster is created.
 pub struct Offer {
     /// Its profile.
     pub profile: Arc<ClusterProfile>,

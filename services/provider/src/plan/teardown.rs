@@ -60,7 +60,7 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
         format!("the brake keeps it running: {cause}"),
         format!("Run `berth confirm {name}` to destroy it, or `berth force-delete {name}` to keep the real cluster"),
     );
-    // It stays Ready, so that its grants are revoked meanwhile.
+    // Keep the Ready condition true, so that the cluster's grants can still be revoked while the brake holds it.
     let readiness = Readiness::stalled(TERMINATING, Reason::Braked, message).still_ready();
     cluster.set_conditions(&readiness, now).map(|write| write.audited("braked", cause))
 }

@@ -32,7 +32,8 @@ impl Reconcile<'_> {
         } else if meta.label(well_known::WARM).is_none() {
             true
         } else {
-            // It may have waited in its pool for days, to serve one job for minutes.
+            // Count a warm cluster's age from its first use. It may have waited in its pool for days, and then served
+            // one job for a few minutes.
             crate::access::first_use(&connection.api, &self.target.identity).await.is_some_and(|used| used <= long_ago)
         }
     }

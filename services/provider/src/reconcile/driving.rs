@@ -19,14 +19,15 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// How old a fence may be when a driver starts. It is less than half of the time after which another worker may take
-/// over a silent worker's clusters.
+/// How long the result of [`Reconcile::fence`], the check that this worker still owns the Cluster, stays valid for
+/// starting a driver. It is less than half of the time after which another worker may take over a silent worker's
+/// clusters.
 const FENCE_VALIDITY: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(200);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reconcile<'_> {
-    /// How long the driver must be left alone. A new revision starts afresh.
+    /// The back-off that remains before the driver may be called again. A new revision resets it.
     pub(super) fn delay(&self, revision: &str) -> Option<Duration> {
         let mut memory = self.target.memory();
         if memory.attempted != revision {
@@ -72,7 +73,8 @@ impl Reconcile<'_> {
         Ok(Progress::Done(()))
     }
 
-    /// Renews what is due of a cluster that answers. It takes no slot, and a failure is tried again at the next reconcile.
+    /// Renews the certificates that are due in a running cluster. It needs no slot, and a failure is retried at the
+    /// next reconcile.
     pub(super) async fn renew(&self) {
         let Some(old) = self.target.connection() else { return };
         let renew = async {
@@ -106,7 +108,8 @@ impl Reconcile<'_> {
         })
     }
 
-    /// Waits for a free slot. While a new cluster waits, it is handed to any other worker that has one, and this fails.
+    /// Waits for a free slot. If another worker has one first, a new cluster is handed over to it, and this returns an
+    /// error.
     async fn await_slot(&self) -> anyhow::Result<SemaphorePermit<'_>> {
         // A status is written before any driver runs, so a Cluster without one has nothing on this host yet and can
         // move.
@@ -115,8 +118,8 @@ impl Reconcile<'_> {
         }
         let mut slot = pin!(self.worker.slots.acquire());
         loop {
-            // Wait until the fence has expired. Then a hand-over that only seemed to fail is noticed by the new fence
-            // that must follow it.
+            // Try a hand-over only after the fence has expired. The driver then needs a new fence, which detects a
+            // hand-over that seemed to fail but was applied.
             if let Ok(slot) = tokio::time::timeout(FENCE_VALIDITY, &mut slot).await {
                 return Ok(slot?);
             }
@@ -155,8 +158,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// Runs a driver operation in a slot and under the timeout. It is dropped if the cluster moves to another
-    /// worker, or comes up for teardown meanwhile.
+    /// Runs a driver operation in a slot and under the timeout. The operation is cancelled if the cluster moves to
+    /// another worker, or becomes ready for teardown meanwhile.
     pub(super) async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let limit = self
             .config
@@ -183,7 +186,8 @@ impl Reconcile<'_> {
         };
         let overtaken = self.worker.controller.until(|engine| {
             let view = engine.view(Utc::now());
-            // While the bus is being filled again, a missing cluster says nothing.
+            // A Cluster that is missing from the cache counts as deleted only if the plane is synced. Otherwise a
+            // resync would cancel every running driver.
             view.last_seen::<ClusterSpec>(&self.cluster.key).map_or(
                 view.synced(&DnsLabel::platform()).is_ok(),
                 |latest| {

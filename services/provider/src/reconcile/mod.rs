@@ -153,7 +153,8 @@ impl Reconcile<'_> {
         self.report(readiness).await.map(|_| delay)
     }
 
-    /// A driver may take minutes, or wait for a slot. Meanwhile the status must still follow the cluster.
+    /// Keeps probing the cluster, so that its status stays current while a driver runs or waits for a slot, which may
+    /// take minutes.
     async fn keep_probing(&self) -> std::convert::Infallible {
         loop {
             tokio::time::sleep(PROBE_EVERY).await;
@@ -244,7 +245,8 @@ impl Reconcile<'_> {
         self.worker.controller.write(self.latest()?.set_conditions(&readiness, Utc::now())).await.map(|_| PROBE_EVERY)
     }
 
-    /// The cluster answers: keep its credential, look after its grants, and say where it is.
+    /// Finishes the reconcile of a cluster whose API server answers: stores its credential, sweeps its grants, and
+    /// reports its status.
     async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
         self.renew().await;
         let connection = self.target.connection().ok_or(Failure::Conflict)?;

@@ -1,4 +1,4 @@
-//! Removing a cluster that nothing holds any more.
+//! Destroys a deleted cluster once nothing needs it any more.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use crate::{drivers::Progress, plan::status::with_deletion_advice};
 
 impl Reconcile<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
-        // Grants must still end while a driver fails to remove the cluster.
+        // Connect to the cluster first, so that its grants can still be revoked if the driver keeps failing to remove
+        // it.
         self.load_credential().await?;
         if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
             return Ok(delay);

@@ -39,8 +39,8 @@ pub(crate) struct CacheState {
 
 /// What is remembered of one Delivery.
 pub(crate) struct DeliveryState {
-    /// The inputs of the last pass. A drift watch clears this, so while it is set, another pass with the same inputs
-    /// would do nothing.
+    /// The inputs of the last pass. A drift watch clears this when it sees a change. While it is set, a pass with the
+    /// same inputs is skipped.
     pub settled: Option<String>,
     /// The inputs for which `backoff` and `waiting_since` are counting. They are reset when these change.
     pub attempted: String,
@@ -93,12 +93,12 @@ impl ApplyCache {
         change(self.state().deliveries.entry(delivery.clone()).or_default())
     }
 
-    /// Has every Delivery reconciled again.
+    /// Requeues every Delivery.
     pub fn requeue_all(&self, controller: &Controller<Provider>) {
         self.requeue(controller, |_, _| true);
     }
 
-    /// Has some Deliveries reconciled again, even if their specs have not changed.
+    /// Requeues some Deliveries, even if their specs have not changed.
     pub fn requeue(&self, controller: &Controller<Provider>, is_affected: impl Fn(&Key, &DeliveryState) -> bool) {
         let mut keys = Vec::new();
         for (key, state) in &mut self.state().deliveries {

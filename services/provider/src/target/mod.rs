@@ -82,15 +82,16 @@ pub(crate) struct Memory {
     pub waits: Backoff,
     /// Whether the last driver operation ran into its timeout.
     pub has_hung: bool,
-    /// Whether the platform plane lacks the present credential.
+    /// Whether the current credential has yet to be stored in the platform plane.
     pub is_unsaved: bool,
-    /// What the driver last said of the cluster's nodes and published ports.
+    /// The cluster's nodes and published ports, as the driver last reported them.
     pub nodes: Option<Nodes>,
     pub ports: Vec<Endpoint>,
     pub version: Option<String>,
     /// When `version` was read; `None` after anything that may have changed it.
     pub identified: Option<std::time::Instant>,
-    /// When the target's grants were last compared with the plane's; `None` asks for it now.
+    /// When the target's grants were last compared with the plane's. Set it to `None` to force a comparison at the next
+    /// reconcile.
     pub swept: Option<Instant>,
     /// The uids of the Accesses whose issuers this worker has configured. Their status may not say so yet, and without
     /// this the next change to the configuration would drop them.

@@ -8,7 +8,7 @@ pub(super) struct Claim {
     /// The most that it may be using. This is above `share` until its cluster has confirmed a cut.
     pub held: i128,
     pub used: i128,
-    /// The room that its next object probably needs.
+    /// The room that its next object, such as a pod, probably needs.
     pub step: i128,
     /// The room needed by an object that the cluster has refused for lack of quota.
     pub refused: i128,
@@ -55,7 +55,7 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         (fits, needs[i])
     };
     // Claims that already have room for their refused object go first. A controller may take minutes to retry, and if
-    // the room moved on to another claim meanwhile, it would be refused again.
+    // the room were given to another claim meanwhile, the object would be refused again.
     let (served, unserved): (Vec<usize>, Vec<usize>) =
         reachable.iter().partition(|i| claims[**i].room() >= claims[**i].refused);
     for i in served.into_iter().chain(unserved) {

@@ -117,7 +117,8 @@ fn share_deliveries<'a>(view: &View<'a>, quota: &AccountQuota) -> Known<BTreeMap
 }
 
 impl ShareDelivery<'_> {
-    /// What the splitter needs to know of this share. `released` are the clusters whose shares an admin gives up.
+    /// The inputs that `split` needs for this share. `released` are the clusters whose shares an admin has released,
+    /// with the annotation `berth.dev/release`.
     fn holder(&self, released: &[&str]) -> Option<Holder> {
         let (cluster, namespace) = match (&self.destination, self.delivered) {
             (Some(Destination { cluster, space }), _) => ((&cluster.key).into(), space.map(|space| space.key.name())),

@@ -27,12 +27,12 @@ pub(super) struct Holder {
     pub cluster: Ref,
     /// The serial and the share in its Delivery.
     pub delivered: Option<(i64, Amounts)>,
-    /// What its cluster last said that it enforces and uses.
+    /// The limits and the usage that its cluster last reported.
     pub report: Option<QuotaReport>,
     /// The share that it asks for by annotation.
     pub asked: Amounts,
     pub is_reachable: bool,
-    /// Whether an admin gives its share up now.
+    /// Whether an admin has released its share, so that other holders may have it without this cluster's confirmation.
     pub is_released: bool,
 }
 
@@ -105,8 +105,9 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Ent
     let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
     for &Limit { resource, granularity, .. } in limits {
         let own = if is_released { 0 } else { amount(&before.hard, resource) };
-        // What was held before no longer counts once the cluster has confirmed this share. Nor does it if the cluster
-        // reports a later serial, as after a restore of the plane: the worker never applies an earlier share over that.
+        // Drop the previous `held` amount once the cluster has confirmed this share. Also drop it if the cluster
+        // reports a later serial, as after a restore of the plane, because the worker never applies an earlier share
+        // over a later one.
         let earlier = if is_confirmed || is_released || report.serial > share.serial {
             0
         } else {

@@ -12,8 +12,8 @@ use serde_json::Value;
 use substitute::{Filler, Meaning};
 
 const MAX_PARAMETERS: usize = 256;
-/// Matching takes time in proportion to a value's length times its pattern's size. Without a limit on both, one
-/// instance could hold up the whole service.
+/// The longest value that is validated. Matching takes time in proportion to a value's length times its pattern's size.
+/// Without a limit on both, one instance could block the whole service.
 const MAX_VALIDATED_BYTES: usize = 16 << 10;
 const MAX_PATTERN_BYTES: usize = 32 << 10;
 

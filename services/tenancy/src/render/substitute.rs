@@ -6,7 +6,7 @@
 use berth_model::manifest::{self, MAX_ADDED};
 use serde_json::Value;
 
-/// What a name stands for.
+/// The value of a parameter, and where it came from.
 pub enum Meaning {
     /// Text that someone other than the Template's author may have chosen.
     Given(String),

@@ -25,7 +25,8 @@ pub(super) struct MetadataEdit {
     pub needs_admin: bool,
 }
 
-/// Whether a key is in one of Kubernetes' own domains. It acts on those, as on `pod-security.kubernetes.io/enforce`.
+/// Whether a label or annotation key is in one of Kubernetes' own domains. Kubernetes changes its behaviour for such
+/// keys, as for `pod-security.kubernetes.io/enforce`.
 fn is_kubernetes_own(key: &str) -> bool {
     let domain = key.split_once('/').map_or("", |(domain, _)| domain);
     ["kubernetes.io", "k8s.io"].iter().any(|own| domain == *own || domain.ends_with(&format!(".{own}")))

@@ -62,7 +62,8 @@ impl Bus {
         let config = pull::Config {
             durable_name: Some(subjects::APPLY_CONSUMER.into()),
             ack_wait: ACK_WAIT,
-            // With more in flight, a redelivered event would overtake a later one.
+            // Deliver one event at a time. Otherwise a redelivered event could be applied after a later one, and undo
+            // it.
             max_ack_pending: 1,
             ..pull::Config::default()
         };

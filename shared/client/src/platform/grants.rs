@@ -92,7 +92,8 @@ impl Platform {
         Ok(count)
     }
 
-    /// Finding no grant is not a success if a name is mistyped, or if another provider has issued the credentials.
+    /// Called when no grant matches. Fails if a name may be mistyped, or if another provider has issued the
+    /// credentials, so that the admin does not believe that access was revoked.
     async fn check_nothing_is_missed(&self, filter: &GrantFilter) -> anyhow::Result<()> {
         if let Some(name) = &filter.name {
             bail!(

@@ -149,8 +149,8 @@ impl Platform {
     }
 }
 
-/// Keeps credentials that work from being replaced with ones that do not. A cluster that cannot be reached from here
-/// passes, because the workers may still reach it.
+/// Fails if the cluster answers 401 to this login, so that working credentials are not replaced with broken ones. A
+/// cluster that cannot be reached from here passes, because the workers may still reach it.
 async fn check_not_refused(login: &Login) -> anyhow::Result<()> {
     let answer = Api::new(login).await?.with_timeout(Duration::from_secs(3)).get(&Path::fixed("/api")).await;
     let is_refused = answer.is_err_and(|error| error.code() == Some(401));

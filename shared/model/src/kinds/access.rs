@@ -42,7 +42,7 @@ impl AccessSpec {
         self.home_namespace.as_deref().or(self.space.as_deref())
     }
 
-    /// Whether it only creates a tenant's namespace, and grants nothing.
+    /// Whether this Access only creates a tenant's namespace on a Shared cluster, and grants nothing.
     pub fn is_home(&self) -> bool {
         self.token.is_none() && self.oidc.is_none()
     }

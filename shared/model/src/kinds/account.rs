@@ -151,7 +151,7 @@ impl Member {
         self.kind == "Group"
     }
 
-    /// It as a binding's subject, in the form that an API server stores.
+    /// This member as an RBAC subject, in the form that an API server stores.
     pub fn subject(&self) -> Value {
         json!(rbac::Subject::from(self))
     }

@@ -93,7 +93,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// What whoever gets such a cluster should know.
+    /// A description of a cluster with these nodes and its limits, for its users.
     pub fn remark(self) -> String {
         let (count, nodes) = (self.count, if self.count == 1 { "node" } else { "nodes" });
         if self.simulated {
@@ -151,7 +151,7 @@ impl Cluster {
         !self.status.detail.endpoints.is_empty()
     }
 
-    /// Its nodes, if one of Berth's own drivers gave it any. They show once the cluster has been ready.
+    /// Its nodes, if one of Berth's own drivers gave it any. It is `None` until the cluster has been ready once.
     pub fn nodes(&self) -> Option<Nodes> {
         let status = self.status.detail.provider_status.as_ref().filter(|_| self.has_worker())?;
         Nodes::deserialize(status.get("nodes")?).ok()
@@ -216,7 +216,7 @@ impl Cluster {
         self.status.phase == cluster_phase::READY
     }
 
-    /// Whether its provider says that it has failed. A cluster with no news is not broken.
+    /// Whether its provider reports that it has failed. A cluster with no status yet is not broken.
     pub fn is_broken(&self) -> bool {
         [cluster_phase::NOT_READY, cluster_phase::ERROR, "Failed"].contains(&&*self.status.phase)
     }

@@ -32,7 +32,8 @@ pub struct ClusterRequestStatus {
 }
 
 impl ClusterRequestStatus {
-    /// The endpoints that a request for this cluster shows. A Shared cluster's ports are no single tenant's.
+    /// The endpoints to show in the status of a request for this cluster. There are none for a Shared cluster, whose
+    /// ports belong to no single tenant.
     pub fn endpoints_of(cluster: &Cluster) -> Option<Vec<Endpoint>> {
         let ports: Vec<Endpoint> = cluster.published_ports().cloned().collect();
         (cluster.spec.tenancy == Tenancy::Exclusive && !ports.is_empty()).then_some(ports)

@@ -66,7 +66,7 @@ impl Definition {
         self
     }
 
-    /// Adds the column that kubectl shows by itself only for a kind without columns.
+    /// Adds the Age column. kubectl shows that by itself only for a kind that declares no printer columns.
     pub fn with_age(mut self) -> Self {
         let age = column("Age", ".metadata.creationTimestamp");
         self.columns.push(CustomResourceColumnDefinition { type_: "date".into(), ..age });
@@ -151,7 +151,8 @@ fn restrict(schema: &mut Schema) {
         schema.insert("format".into(), json!("int32"));
         schema.insert("maximum".into(), json!(i32::MAX));
     }
-    // The API server writes defaults into users' objects, so keep only the non-empty strings.
+    // Keep a default only if it is a non-empty string. The API server writes every default into users' objects, and the
+    // others would clutter them.
     if schema.get("default").is_some_and(|default| default.as_str().is_none_or(str::is_empty)) {
         schema.remove("default");
     }

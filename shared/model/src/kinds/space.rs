@@ -92,7 +92,8 @@ impl Space {
         SpaceRef { name: self.key.name().into(), id: id.into() }
     }
 
-    /// The labels and annotations that a member has given it. They never become a namespace's.
+    /// The labels and annotations that a member has set on the Space. They are never set on a real namespace, where
+    /// policies could select by them.
     pub fn members_markings(&self) -> Markings {
         serde_json::from_str(self.meta.annotation(well_known::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
     }

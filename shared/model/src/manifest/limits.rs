@@ -18,7 +18,8 @@ const MAX_TEXT: usize = 4 * MAX_BYTES;
 /// The most anchors in one event, and the most aliases.
 const MAX_ANCHORS: usize = 50_000;
 const MAX_MERGES: usize = 10_000;
-/// The parser keeps a copy of each anchored node, once for every anchor around it.
+/// The most nodes that the parser may copy for anchors. It copies a node once for every anchor that encloses it, so
+/// nested anchors multiply its memory.
 const MAX_COPIES: usize = 2 * MAX_NODES;
 
 /// Fails if an event of this size is above [`MAX_BYTES`].

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::limits;
 use crate::{deprecated, names::abridge};
 
-/// What a node takes in JSON besides its text: two quotes or brackets, and a comma or colon.
+/// The bytes that a YAML node takes in JSON besides its text: two quotes or brackets, and a comma or colon.
 const NODE_BYTES: usize = 3;
 
 /// Decodes a file in UTF-8 or UTF-16, and makes every line end in `\n`. Not for passwords, which it would change.
@@ -52,8 +52,8 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), 
     Ok((documents, weight.get()))
 }
 
-/// Names the first line with a leftover from copy and paste. The parser's own error points elsewhere, or at a character
-/// that cannot be seen.
+/// Names the first line with a no-break space or a Markdown fence, as copy and paste leaves them. The parser's own
+/// error points elsewhere, or at a character that cannot be seen.
 fn hint(text: &str) -> String {
     let leftover = |line: &str| {
         [(line.contains('\u{a0}'), "a no-break space"), (line.starts_with("```"), "a Markdown fence")]
@@ -69,12 +69,13 @@ pub fn to_yaml(document: &Value) -> String {
     let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
     // The serializer refuses a few documents. Those are written as JSON, which is valid YAML.
     let text = serde_saphyr::to_string_with_options(document, options).unwrap_or_else(|_| format!("{document}\n"));
-    // A first key that starts with a slash could be read as a comment in JSON.
+    // If the text starts with a slash, add a document marker. Otherwise our own parser could take the line for a
+    // comment in JSON.
     if text.starts_with('/') { format!("---\n{text}") } else { text }
 }
 
-/// Writes JSON that a YAML parser reads alike, as Helm's and server-side apply's must. Left as they are, some
-/// characters would be refused (DEL), and others taken for line breaks and changed (U+0085, U+2028).
+/// Writes JSON that also parses unchanged as YAML, which is how Helm and server-side apply read it. It escapes the
+/// characters that a YAML parser would refuse (DEL), or take for line breaks and change (U+0085, U+2028).
 pub fn to_json(document: &Value) -> String {
     let plain = document.to_string();
     let mut json = String::with_capacity(plain.len());

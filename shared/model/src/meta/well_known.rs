@@ -25,7 +25,8 @@ pub const TENANT_FINALIZER: &str = "request.clusters.openmcp.cloud/";
 pub const PROVIDER_FINALIZER: &str = "berth.dev/provider";
 /// The finalizer that holds an AccessRequest or an Access until the target has confirmed revocation.
 pub const ACCESS_FINALIZER: &str = "berth.dev/access";
-/// The finalizer that holds a ClusterRequest until its namespace on a Shared cluster is given up.
+/// The finalizer that holds a ClusterRequest until the deletion of its namespace on a Shared cluster has been
+/// requested.
 pub const HOME_FINALIZER: &str = "berth.dev/namespace";
 
 /// The finalizer that holds a space, a Bundle, an AccountQuota or a TemplateInstance until its Deliveries are gone.

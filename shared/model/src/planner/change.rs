@@ -1,4 +1,4 @@
-//! What the cache is told, and what it may not know.
+//! The changes that update the cache, and the error for a read that the cache cannot answer.
 
 use std::sync::Arc;
 

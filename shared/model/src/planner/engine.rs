@@ -40,7 +40,7 @@ impl<P: Planner> Engine<P> {
         }
     }
 
-    /// Replaces the cache with a fresh replay, and marks every task. Workers stay, because they come from heartbeats
+    /// Replaces the cache with a fresh replay, and requeues every task. Workers stay, because they come from heartbeats
     /// and not from the stream.
     pub fn reset(&mut self, replay: Vec<Change>) {
         let stale: Vec<Key> = self.store.objects.keys().filter(|key| key.kind() != Kind::Worker).cloned().collect();
@@ -186,7 +186,7 @@ impl<P: Planner> Engine<P> {
         self.forget_if_unowned(&task);
     }
 
-    /// Marks every task, if any was deferred.
+    /// Requeues every task, if any was deferred.
     pub fn resume(&mut self) {
         if std::mem::take(&mut self.deferred) {
             self.mark_all();

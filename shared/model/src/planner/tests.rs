@@ -1,4 +1,4 @@
-//! What the engine marks for planning again, and what a planner sees through the view.
+//! Which tasks the engine requeues, and what a planner sees through the view.
 
 use chrono::TimeDelta;
 use serde_json::{Value, json};

@@ -10,23 +10,25 @@ use chrono::TimeDelta;
 pub use crate::deprecated::BRAKED;
 use crate::{Meta, Time, well_known};
 
-/// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long, so that taking
-/// the protection off does not take the brake off too. `"false"` keeps an unprotected one out of the brake.
+/// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long. The annotation
+/// stays, so the brake still applies if the protection is later removed. `"false"` exempts an unprotected cluster from
+/// the brake.
 pub const LONG_LIVED: &str = "berth.dev/long-lived";
 /// Annotation on a ProviderConfig: after how much use its clusters are long-lived.
 pub const LONG_LIVED_AFTER: &str = "berth.dev/long-lived-after";
 /// Annotation on a Cluster that confirms its destruction. The value must be its uid, so that a manifest copied from
 /// another cluster confirms nothing.
 pub const CONFIRMED: &str = "berth.dev/confirmed";
-/// Annotation on a restored Cluster: its request's time ran out after the backup, unless it was extended since.
+/// Annotation on a restored Cluster whose request has expired according to the backup. The request may have been
+/// extended after the backup, so the brake holds the cluster until an admin confirms its destruction.
 pub const OVERDUE: &str = "berth.dev/overdue";
 
 /// The default for [`LONG_LIVED_AFTER`].
 pub const LONG_LIFE: TimeDelta = TimeDelta::hours(24);
 /// Deletions within this time of each other count as one mass deletion.
 pub const WINDOW: TimeDelta = TimeDelta::minutes(10);
-/// How long a deleted cluster waits for others. A mass deletion arrives one object at a time, and its first clusters
-/// would otherwise be destroyed before it is noticed.
+/// How long to wait before destroying a deleted cluster, in case more deletions follow. A mass deletion arrives one
+/// object at a time, and its first clusters would otherwise be destroyed before it is noticed.
 const SETTLING: TimeDelta = TimeDelta::seconds(5);
 /// Up to this many deletions never engage the brake.
 const FEW: usize = 2;
@@ -42,9 +44,9 @@ pub enum Ruling {
     Wait(Time),
     /// Keep it until that is confirmed.
     Hold {
-        /// How many of the clusters that count were deleted with it, itself included.
+        /// How many protected or long-lived clusters were deleted at about the same time, including this one.
         deleted: usize,
-        /// How many clusters count.
+        /// How many protected or long-lived clusters there are in total, including those.
         of: usize,
     },
 }
@@ -54,7 +56,7 @@ pub fn counts(cluster: &Meta) -> bool {
     cluster.flag(well_known::PROTECTED) || cluster.flag(LONG_LIVED)
 }
 
-/// Whether someone has said that this cluster may be destroyed.
+/// Whether an admin has confirmed that this cluster may be destroyed.
 pub fn is_confirmed(cluster: &Meta) -> bool {
     cluster.annotation(CONFIRMED) == Some(&cluster.uid)
 }
@@ -90,7 +92,7 @@ mod tests {
 
     const NOW: Time = Time::UNIX_EPOCH;
 
-    /// A cluster with one mark, deleted so many seconds ago.
+    /// A cluster with one annotation set to `"true"`, deleted `ago` seconds ago.
     fn cluster(mark: &str, ago: Option<i64>) -> Meta {
         let deletion_timestamp = ago.map(|ago| NOW - TimeDelta::seconds(ago));
         let annotations = [(mark.into(), "true".into())].into();
@@ -134,7 +136,8 @@ mod tests {
     }
 
     proptest! {
-        /// Each is asked about as soon as it may go, with only the deletions up to then in sight.
+        /// Each cluster is checked at the earliest time at which it could be destroyed, when later deletions are not
+        /// known yet.
         #[test]
         fn a_sweep_through_the_fleet_destroys_at_most_the_usual_share(gaps in prop::collection::vec(0..15_i64, 3..40)) {
             let times: Vec<i64> = gaps.iter().scan(0, |time, gap| { *time += gap; Some(*time) }).collect();

@@ -1,9 +1,9 @@
-//! Whether some RBAC rules allow all that others do, with Kubernetes' meaning of wildcards.
+//! Checks whether one set of RBAC rules covers another, with Kubernetes' meaning of wildcards.
 
 use crate::kinds::Rule;
 
-/// A rule stands for every combination of its lists' entries. Without a bound, one request could keep the
-/// access-granter from all other work.
+/// The most combinations of verb, group, resource and name that are checked. A rule expands to every combination of its
+/// lists' entries, so without a bound one request could block the access-granter.
 const MOST_COMBINATIONS: usize = 20_000;
 
 /// Describes one thing that `asked` allows and `allowed` does not; `None` if there is no such thing.
@@ -38,7 +38,8 @@ fn uncovered_object(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
         if rule.resource_names.is_empty() { vec![None] } else { rule.resource_names.iter().map(Some).collect() };
     let pairs = rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |resource| (group, resource)));
     pairs.flat_map(|pair| names.iter().map(move |name| (pair, *name))).find_map(|((group, resource), name)| {
-        // `*/scale` is that subresource of everything. No other partial wildcard exists, and none for names.
+        // `*/scale` matches the subresource `scale` of every resource. RBAC has no other partial wildcard, and no
+        // wildcard in `resourceNames`.
         let any_parent = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
         let covers = |owner: &&Rule| {
             lists(&owner.api_groups, group)

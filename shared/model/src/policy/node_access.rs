@@ -35,7 +35,8 @@ pub fn terms<T: From<Term>>(object: &Any) -> Vec<T> {
     }
 }
 
-/// A value that is not a count counts too, so that the rule does not depend on what the driver makes of it.
+/// Whether a profile's parameters ask for nodes. A malformed `nodes` value counts as yes, so that the check is safe
+/// however the driver reads it.
 fn asks_for_nodes(parameters: &Map<String, Value>) -> bool {
     parameters.get("nodes").is_some_and(|nodes| !nodes.is_null() && nodes.as_u64() != Some(0))
 }
@@ -45,7 +46,8 @@ pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: 
     if spec.tenancy == Tenancy::Shared {
         return Ok(false);
     }
-    // A ProviderConfig is ahead of its ClusterProfiles until a worker has written them, so both are read.
+    // Read the ProviderConfig as well as the ClusterProfile. After an edit, the ClusterProfile is out of date until a
+    // worker has rewritten it.
     let mut listing = view.keys(Term::ProfileWithNodes(spec.profile.clone()).into());
     let Some(profile) = view.follow::<ClusterProfileSpec>(spec.profile_key())? else {
         return Ok(listing.next().is_some());
@@ -76,7 +78,8 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     }
     let config = view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
     let settings = config.map(|config| config.in_force()).unwrap_or_default();
-    // Being listed in one purpose must not open another's clusters. An adopted cluster has no purposes of its own.
+    // Check the teams of the cluster's own purpose, or a team that one purpose lists could get another purpose's
+    // clusters. An adopted cluster has no purposes, so the request's is used for it.
     let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
     let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
     refusal(view, request, name, settings.purpose_mappings.get(name).map_or(&[], |purpose| &purpose.teams))
@@ -122,7 +125,8 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
             &whole_namespace,
             elsewhere,
         ),
-        // Otherwise removing a team would grant what it had been refused.
+        // Keep refusing a request whose namespace no longer has any users. Otherwise removing a team would cause the
+        // request that it was refused to be granted.
         None if users.is_empty() && request.status.reason() == Reason::TeamNotAllowed => {
             let whom = format!("those who had rights in the namespace {namespace} when the request was first refused");
             refuse(whom, &whole_namespace, "delete the request and make a new one")

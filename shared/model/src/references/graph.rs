@@ -22,8 +22,8 @@ pub enum Resolved<'a> {
 /// Why an object is an orphan.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Orphan {
-    /// The owners that their planes do not have. A Shared cluster may have others that they do.
-    /// Empty for a warm cluster that has served a request which its plane has forgotten.
+    /// The owners that no longer exist in their planes. A Shared cluster may have other owners that still do. The list
+    /// is empty for a warm cluster that has served a request which its plane has forgotten.
     pub missing: Vec<Target>,
     /// The same in words.
     pub cause: String,

@@ -37,7 +37,7 @@ impl Explanation {
         Self { cause: format!("{subject}: {}", self.cause), ..self }
     }
 
-    /// Adds a sentence at the end: to the remedy if there is one, and otherwise to the cause.
+    /// Appends a sentence: to the remedy if there is one, and otherwise to the cause.
     pub fn and(mut self, sentence: impl fmt::Display) -> Self {
         *self.remedy.as_mut().unwrap_or(&mut self.cause) += &format!(". {sentence}");
         self

@@ -7,7 +7,7 @@ pub(super) const RECONCILING: &str = "Reconciling";
 pub(super) const STALLED: &str = "Stalled";
 /// The condition whose message is the remedy alone. It exists only while there is one.
 pub(super) const ACTION_REQUIRED: &str = "ActionRequired";
-/// Messages may quote a driver or a server, whose output has no bound.
+/// Longer messages are truncated. They may quote a driver or a server, whose output has no bound.
 const LONGEST_MESSAGE: usize = 2000;
 
 /// The outcome of one reconcile: a phase, and the reason and message for its conditions.

@@ -180,7 +180,7 @@ reasons! {
     AccountNotFound,
     /// The space has no cluster yet.
     Placing,
-    /// No cluster can take the space.
+    /// No cluster can take the space. The name is stored in conditions, so it must not change.
     NoSeat,
     /// The members' RoleBindings are being changed.
     Binding,
@@ -192,7 +192,7 @@ reasons! {
     WaitingForQuota,
     /// A quota that covers the space cannot be enforced.
     QuotaFailed,
-    /// The Account is being removed from a child plane.
+    /// The Account's copy is being removed from a child plane.
     Leaving,
     /// The space's cluster holds all that it should.
     Ready,

@@ -1,4 +1,4 @@
-//! What a cluster's containers are to be like. Pure.
+//! Builds the Docker configuration of a cluster's containers. It does no I/O.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -12,7 +12,7 @@ use bollard::models::*;
 
 use super::{engine::name_of, parameters::Parameters, room::MEMORY_LABEL};
 
-/// All that the containers of one cluster are made from.
+/// The inputs from which one cluster's containers are configured.
 pub(super) struct Blueprint<'a> {
     pub identity: &'a str,
     pub image: Option<&'a String>,
@@ -20,7 +20,7 @@ pub(super) struct Blueprint<'a> {
     pub is_shared: bool,
     pub labels: HashMap<String, String>,
     pub listen: &'a Listen,
-    /// The network of workers that run in containers.
+    /// The Docker network that the workers are on, if they run in containers.
     pub workers_network: Option<&'a String>,
 }
 
@@ -37,7 +37,8 @@ pub(super) fn host_ports(container: &ContainerInspectResponse) -> HostPorts {
 }
 
 impl Blueprint<'_> {
-    /// The containers' numbers. The first exists even without nodes.
+    /// The numbers of the cluster's containers, from 1. The first runs the control plane, so it exists even without
+    /// nodes.
     pub fn numbers(&self) -> std::ops::RangeInclusive<u32> {
         1..=self.parameters.nodes.max(1)
     }
@@ -52,14 +53,15 @@ impl Blueprint<'_> {
         )
     }
 
-    /// Docker makes the volume if it is missing, with the labels by which it is removed later.
+    /// A mount of a named volume. Docker creates the volume if it is missing, with the labels by which it is later
+    /// found and removed.
     fn volume(&self, name: String, target: &str) -> Mount {
         let is_var = target == "/var";
         Mount {
             typ: Some(MountType::VOLUME),
             source: Some(name),
             target: Some(target.into()),
-            // The image's own /var is of no use to a node, and copying it takes time.
+            // Docker would copy the image's /var into the new volume. A node does not need that, and it takes time.
             volume_options: Some(MountVolumeOptions {
                 no_copy: Some(is_var),
                 labels: Some(self.labels.clone()),
@@ -69,7 +71,7 @@ impl Blueprint<'_> {
         }
     }
 
-    /// A container. `network` is the cluster's own, which it has if it has nodes.
+    /// One container's configuration. `network` is the cluster's own Docker network, which exists only if it has nodes.
     pub fn container(
         &self,
         number: u32,
@@ -96,7 +98,8 @@ impl Blueprint<'_> {
             },
             Some(network) => {
                 command.push(format!("--node={}", serde_json::to_string(&self.node_config(number, network)?)?));
-                // containerd's overlay mounts do not work on top of the container's own overlay.
+                // Put /var on a volume, because containerd's overlay mounts do not work on top of the container's own
+                // overlay file system.
                 mounts.push(self.volume(format!("{}-node-{number}", self.name(1)), "/var"));
                 let credentials = self.volume(format!("{}-credentials", self.name(1)), container::CREDENTIALS);
                 mounts.push(Mount { read_only: Some(number > 1), ..credentials });
@@ -124,7 +127,8 @@ impl Blueprint<'_> {
         })
     }
 
-    /// Less than `--privileged`: a node gets none of the host's devices, and /proc/sys and /sys stay read-only.
+    /// The privileges of a node's container. They are less than `--privileged`: a node gets none of the host's devices,
+    /// and /proc/sys and /sys stay read-only.
     fn node_rights(&self, number: u32, network: &Network) -> anyhow::Result<HostConfig> {
         let memory = Some(self.parameters.container_memory(number).try_into()?);
         Ok(HostConfig {
@@ -132,12 +136,13 @@ impl Blueprint<'_> {
             cap_add: Some(self.parameters.capabilities()),
             // Docker's default profiles forbid mount, pivot_root and keyctl, without which runc starts no container.
             security_opt: Some(["seccomp=unconfined", "apparmor=unconfined", "label=disable"].map(String::from).into()),
-            // So the only cgroups that the node can name are its own.
+            // With a private cgroup namespace, the node sees only its own cgroups, and not the host's.
             cgroupns_mode: Some(HostConfigCgroupnsModeEnum::PRIVATE),
             // The node's runc allows each pod /dev/net/tun, and fails if the node itself may not use that.
             device_cgroup_rules: Some(vec!["c 10:200 rwm".into()]),
             tmpfs: Some(HashMap::from([("/run".into(), "exec,mode=755".into())])),
-            // containerd's shims leave their parent, and someone has to reap them.
+            // Run an init process to reap containerd's shims. They detach from their parent, and would otherwise remain
+            // as zombies.
             init: Some(true),
             memory,
             memory_swap: memory,

@@ -20,7 +20,7 @@ pub(crate) fn name_of(identity: &str) -> String {
 
 static HOST: OnceLock<String> = OnceLock::new();
 
-/// Has this process use the Docker at this address, unless `DOCKER_HOST` names another.
+/// Makes this process use the Docker engine at this address, unless `DOCKER_HOST` is set.
 pub fn use_docker_at(host: String) {
     HOST.get_or_init(|| host);
 }
@@ -61,7 +61,8 @@ pub(crate) async fn volumes(docker: &Docker, label: &str) -> Result<Vec<Volume>,
     Ok(docker.list_volumes(Some(ListVolumesOptions { filters: labelled(label) })).await?.volumes.unwrap_or_default())
 }
 
-/// The cluster's network. Older engines can make two of one name, if a killed worker's call is still under way.
+/// The cluster's networks, oldest first. There is normally one, but older engines can create two of the same name if a
+/// killed worker's call is still in progress.
 pub(super) async fn networks(docker: &Docker, identity: &str) -> Result<Vec<Network>, Error> {
     let mut networks =
         docker.list_networks(Some(ListNetworksOptions { filters: labelled(&of_cluster(identity)) })).await?;
@@ -114,13 +115,15 @@ pub(super) async fn upload(docker: &Docker, identity: &str, file: &str, text: &s
     Ok(docker.upload_to_container(&name_of(identity), Some(options), body).await?)
 }
 
-/// Removes all that a cluster has in Docker. It goes by the label, so it finishes what an earlier attempt began.
+/// Removes all of a cluster's containers, volumes and networks. It finds them by label, so it also finishes a removal
+/// that was interrupted.
 pub(crate) async fn destroy(identity: &str) -> anyhow::Result<()> {
     let (docker, label) = (&connect().await?, &of_cluster(identity));
     let ids: Vec<String> = containers(docker, label).await?.into_iter().filter_map(|container| container.id).collect();
     try_join_all(ids.iter().map(|id| remove_container(docker, id))).await?;
     for id in networks(docker, identity).await?.into_iter().filter_map(|network| network.id) {
-        // Someone may have put a container of their own on it, such as a registry. That goes on running.
+        // Disconnect other containers first, or Docker would refuse to remove the network. A user may have attached
+        // one, such as a registry. It keeps running.
         let network = unless_missing(docker.inspect_network(&id, None).await)?;
         for container in network.and_then(|network| network.containers).unwrap_or_default().into_keys() {
             unless_missing(

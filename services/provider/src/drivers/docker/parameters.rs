@@ -11,12 +11,12 @@ use serde_json::{Map, Value};
 
 const MOST_NODES: u32 = 8;
 const MIB: u64 = 1 << 20;
-/// What the first node gets beyond its share, for etcd, the API server, the controller manager and the scheduler.
+/// The extra memory that the first node gets for etcd, the API server, the controller manager and the scheduler.
 const CONTROL_PLANE_MEMORY: u64 = 1024 * MIB;
-/// What each node keeps from its pods, for containerd, the kubelet, kube-proxy and CoreDNS.
+/// The memory that each node reserves for containerd, the kubelet, kube-proxy and CoreDNS.
 const NODE_MEMORY: u64 = 256 * MIB;
 
-/// Checked parameters. The default is a control plane alone.
+/// Validated parameters. The default is a control plane without nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub(crate) struct Parameters {
@@ -29,7 +29,7 @@ pub(crate) struct Parameters {
     pub ports: BTreeMap<DnsLabel, u16>,
     pub mirrors: BTreeMap<String, String>,
     pub allow_egress: Vec<String>,
-    /// For pods that add one which Docker does not give by default.
+    /// Extra Linux capabilities for the nodes, for pods that need one which Docker does not give by default.
     capabilities: Vec<String>,
 }
 
@@ -48,11 +48,12 @@ impl Parameters {
         Self::read(given).context("the profile's parameters are invalid. Correct them in its ProviderConfig")
     }
 
-    /// Like [`Self::parse`], with the cause alone.
+    /// Like [`Self::parse`], but the error has only the cause.
     pub fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
         ensure!(!given.contains_key("simulatedNodes"), "simulatedNodes is for the local driver; this one has nodes");
         if given.get("nodes").is_none_or(|nodes| nodes == 0) {
-            // Any other parameter is passed over, as it always has been for a control plane alone.
+            // Without nodes, refuse only the parameters that need them. Unknown ones are ignored, so that existing
+            // profiles which have some keep working.
             let needs_nodes =
                 ["images", "ports", "mirrors", "allowEgress"].into_iter().find(|name| given.contains_key(*name));
             return needs_nodes.map_or(Ok(Self::default()), |name| bail!("{name} needs nodes: 1, or more"));
@@ -61,7 +62,8 @@ impl Parameters {
         parameters.check().map(|()| parameters)
     }
 
-    /// These values enter file names, a firewall's rules and containerd's configuration.
+    /// Validates the values strictly, because they are put into file names, firewall rules and containerd's
+    /// configuration.
     fn check(&self) -> anyhow::Result<()> {
         ensure!(self.nodes <= MOST_NODES, "nodes: a cluster has at most {MOST_NODES}, not {}", self.nodes);
         let least = CONTROL_PLANE_MEMORY + u64::from(self.nodes) * 2 * NODE_MEMORY;
@@ -110,7 +112,8 @@ impl Parameters {
 
     /// The capabilities that a node has beyond Docker's default ones.
     pub fn capabilities(&self) -> Vec<String> {
-        // To mount and make namespaces, to route, and to enter a container that runs as another user.
+        // SYS_ADMIN to mount and create namespaces, NET_ADMIN to set routes, and SYS_PTRACE to enter a container that
+        // runs as another user.
         let needed = ["SYS_ADMIN", "NET_ADMIN", "SYS_PTRACE"].map(String::from);
         if self.nodes == 0 { vec![] } else { [&needed, &self.capabilities[..]].concat() }
     }

@@ -16,15 +16,16 @@ use k8s_openapi::api::core::v1::Node;
 use super::{containers::HostPorts, engine, startup::Startup};
 use crate::drivers::{Progress, Provisioned};
 
-/// A container that is down after so many restarts is not waited for.
+/// Stop waiting for a container that is still down after this many restarts.
 const RESTARTS: i64 = 3;
-/// How long one step of a slow start may keep the driver's slot. Then the status says what it waits for.
+/// How long one step of start-up may hold one of the worker's concurrency slots. After that the driver returns, and the
+/// Cluster's status says what it is waiting for.
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 /// How often the containers are inspected meanwhile.
 const INSPECTION: Duration = Duration::from_secs(1);
 
-/// Marks an error that only says what is still awaited.
+/// The error context for a cluster that is still starting, as opposed to one that has failed.
 #[derive(Debug)]
 struct Slow;
 
@@ -79,8 +80,9 @@ impl Startup<'_> {
             Some(_) => (format!("https://{}:{API_PORT}", self.blueprint.name(1)), Some("localhost".into())),
             None => (format!("https://{}", self.blueprint.listen.local(api_port)), None),
         };
-        // Each read of the container's file has Docker mount its volumes, which would slow the start. So the server
-        // is asked first. That call carries no credential, and its answer is not trusted with anything.
+        // Wait for the API server before downloading the kubeconfig. Each download makes Docker mount the container's
+        // volumes, so polling that way would slow the start. The probe skips TLS verification, which is safe because it
+        // sends no credential and only decides when to go on.
         let anonymous = Api::new(&Login { server: server.clone(), insecure: true, ..Login::default() }).await?;
         self.wait(async || match anonymous.probe().await {
             Err(error) if error.code().is_none_or(|code| code >= 500) => bail!("the API server is not ready"),
@@ -98,7 +100,8 @@ impl Startup<'_> {
         .await
     }
 
-    /// Copies the profile's images into a new cluster. Later, they would replace those that its user has loaded.
+    /// Copies the profile's images into a new cluster. It skips a cluster that has been ready before, where they would
+    /// overwrite images that its user has loaded.
     async fn preload(&self, api: &Api) -> anyhow::Result<()> {
         let images: Vec<&str> = self.blueprint.parameters.images.iter().map(String::as_str).collect();
         if images.is_empty() || self.input.cluster.has_served() {
@@ -116,7 +119,7 @@ impl Startup<'_> {
         loaded.context("cannot preload the profile's images")
     }
 
-    /// Repeats a check until it passes. It gives up at once on what only someone else can mend.
+    /// Repeats a check until it passes. It fails at once on a problem that waiting cannot fix, such as a full disk.
     async fn wait<T>(&self, check: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
         let (started, mut inspected) = (Instant::now(), Instant::now());
         loop {

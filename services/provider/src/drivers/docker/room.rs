@@ -1,7 +1,7 @@
-//! Whether the Docker host has the memory for another cluster.
+//! Checks whether the Docker host has enough memory for another cluster.
 //!
-//! A cluster's first container is its reservation. So every worker on the host counts the same, whichever
-//! installation it belongs to, and nothing has to be given back when a cluster goes.
+//! A cluster's memory is reserved by a label on its first container. So all workers on the host compute the same total,
+//! whichever installation they belong to, and removing the container frees the reservation.
 
 use anyhow::{Context as _, ensure};
 use berth_model::{Explanation, Quantity};

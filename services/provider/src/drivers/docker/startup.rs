@@ -28,7 +28,8 @@ use crate::options::Options;
 const PARAMETERS_LABEL: &str = "dev.berth.parameters";
 /// Label on an image that has a node's programs.
 const RUNS_NODES_LABEL: &str = "dev.berth.runs-nodes";
-/// The worker cannot see which of the host's ports are taken, so it tries a few.
+/// How often starting a container is tried. The worker cannot see which of the host's ports are taken, so an attempt
+/// can fail on a port conflict.
 const START_ATTEMPTS: usize = 5;
 
 pub(super) struct Startup<'a> {
@@ -51,7 +52,8 @@ pub(super) async fn ensure(
     let is_new = stored.is_none() && !input.cluster.has_served();
     let parameters = match stored {
         Some(stored) => stored,
-        // Its holder was given a cluster without nodes, and may not be allowed one with.
+        // The volume is lost, and the cluster had no nodes. Recreate it without any, even if its profile has some now,
+        // because its user may not be allowed a cluster with nodes.
         None if input.cluster.has_served() && input.cluster.nodes().is_none() => Parameters::default(),
         None => Parameters::parse(&input.parameters)?,
     };
@@ -77,7 +79,8 @@ pub(super) async fn ensure(
             return Ok(Progress::Waiting(shortage));
         }
         let network = startup.network().await?;
-        // Each is waited for, so that none is still being made when the others are removed.
+        // Wait for every start, even after one has failed. Otherwise the clean-up below could miss a container that is
+        // still being created.
         let starts = join_all(startup.blueprint.numbers().map(|number| startup.start(number, network.as_ref()))).await;
         anyhow::Ok(Progress::Done(starts.into_iter().collect::<Result<Vec<_>, _>>()?.remove(0)))
     };
@@ -86,15 +89,16 @@ pub(super) async fn ensure(
         Ok(Progress::Waiting(cause)) => Ok(Progress::Waiting(cause)),
         Err(error) => Err(error),
     };
-    // What this very call made holds nobody's data. Its volume would keep a corrected profile from counting.
+    // Remove a new cluster that did not start. It holds no user data yet, and its volume records the parameters, so
+    // keeping it would make a corrected profile have no effect.
     if is_new && let Err(error) = engine::destroy(identity).await {
         tracing::warn!("cannot remove the parts of {identity}, which did not start: {error:#}");
     }
     failure
 }
 
-/// The parameters that the cluster was made with; `None` if it has no volume. A change to a profile must not give a
-/// cluster nodes, or take its data away, under its users' feet.
+/// The parameters that the cluster was created with; `None` if it has no volume. They override the profile's, so that
+/// editing a profile cannot add nodes to a cluster that is in use, or lose its data.
 async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Option<Parameters>> {
     let name = engine::name_of(identity);
     let Some(volume) = unless_missing(docker.inspect_volume(&name).await)? else { return Ok(None) };
@@ -111,7 +115,8 @@ impl Startup<'_> {
         engine::inspect(&self.docker, self.input.identity, &self.blueprint.name(number)).await
     }
 
-    /// Why a new cluster has to wait for room. One that is in use is repaired whatever the host has.
+    /// Why a new cluster has to wait for memory; `None` if it need not. A cluster that has been ready before is always
+    /// repaired, however little memory is left.
     async fn shortage(&self, budget: Option<Quantity>) -> anyhow::Result<Option<Explanation>> {
         let Blueprint { identity, parameters, .. } = &self.blueprint;
         if parameters.nodes == 0 || self.input.cluster.has_served() {
@@ -120,8 +125,9 @@ impl Startup<'_> {
         room::shortage(&self.docker, identity, parameters.memory(), budget).await
     }
 
-    /// Makes the first container, which reserves the cluster's memory. Another worker may have taken the same room
-    /// meanwhile: of the two, at least the later one sees the other, and says why it has to wait.
+    /// Creates the first container, which reserves the cluster's memory, and then checks the total again. If two
+    /// workers reserve the same memory at once, at least the later one sees the other's container. It removes its own,
+    /// and returns why it has to wait.
     async fn reserve(&self, budget: Option<Quantity>) -> anyhow::Result<Option<Explanation>> {
         let mut labels = self.blueprint.labels.clone();
         labels.insert(PARAMETERS_LABEL.into(), serde_json::to_string(&self.blueprint.parameters)?);
@@ -136,7 +142,7 @@ impl Startup<'_> {
         Ok(shortage)
     }
 
-    /// Workers never pull: a registry's login is the operator's.
+    /// Checks that Docker already has the images. Workers never pull, because they have no registry credentials.
     async fn check_images(&self) -> anyhow::Result<()> {
         let (image, parameters) = (self.blueprint.image()?, &self.blueprint.parameters);
         let found = unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
@@ -175,7 +181,7 @@ impl Startup<'_> {
         find().await?.context("the cluster's network was removed as soon as it was made").map(Some)
     }
 
-    /// The first container's ports on the host: those that users were told, or else new ones.
+    /// The host ports to publish for the first container: those that users already know, or else new ones.
     fn choose_ports(&self) -> HostPorts {
         let endpoints = &self.input.cluster.status.detail.endpoints;
         let named = self.blueprint.parameters.ports.iter().map(|(name, port)| (&**name, *port));
@@ -203,7 +209,8 @@ impl Startup<'_> {
                 self.create(number, network).await?;
                 continue;
             };
-            // Older engines give a new container only one network.
+            // Connect the first container to the workers' network separately. Older engines attach only one network
+            // when they create a container.
             let joined = container.network_settings.as_ref().and_then(|settings| settings.networks.as_ref());
             let is_missing = |workers: &&String| {
                 number == 1 && network.is_some() && !joined.is_some_and(|joined| joined.contains_key(*workers))
@@ -214,7 +221,8 @@ impl Startup<'_> {
                     .await?;
             }
             let Err(error) = self.docker.start_container(&name, None).await else { return Ok(host_ports(&container)) };
-            // The data is in the volumes. A new container also gets over a network that was made anew.
+            // Recreate a container that does not start. Nothing is lost, since its data is in volumes, and this also
+            // repairs a container whose network was deleted and created again.
             engine::remove_container(&self.docker, &name).await?;
             attempts += 1;
             if attempts == START_ATTEMPTS {
