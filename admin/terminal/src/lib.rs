@@ -8,8 +8,8 @@ pub fn printable(text: impl Display) -> String {
     text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
 }
 
-fn say(mark: char, text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{mark} {}", printable(text));
+fn say(symbol: char, text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{symbol} {}", printable(text));
 }
 
 /// Says that a step has begun.

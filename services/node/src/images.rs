@@ -21,7 +21,7 @@ use crate::shell;
 const PAUSE_IMAGE: &str = "berth.local/pause:1";
 const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// How long an import waits for the next part of its archive before it is given up. Its sender may have been killed.
-const ABANDONED: Duration = Duration::from_secs(900);
+const PART_TIMEOUT: Duration = Duration::from_secs(900);
 
 fn import_command() -> Command {
     let mut command = Command::new("ctr");
@@ -95,7 +95,7 @@ impl Imports {
         let next = (upload, number + 1);
         self.waiting().insert(next.clone(), import);
         tokio::spawn(async move {
-            tokio::time::sleep(ABANDONED).await;
+            tokio::time::sleep(PART_TIMEOUT).await;
             self.waiting().remove(&next);
         });
         Ok(())

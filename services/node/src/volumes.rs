@@ -116,8 +116,8 @@ async fn follow<K: Typed>(api: &Api, reconcile: impl AsyncFn(K) -> anyhow::Resul
             let (mut events, mut has_failed) = (pin!(api.watch_as::<K>(&Resource::of::<K>().within("")).await?), false);
             // After a failure, keep handling the other objects, so that one bad object does not block them. List again,
             // which retries it, once the watch has been quiet for five seconds.
-            let patience = |has_failed| if has_failed { Duration::from_secs(5) } else { Duration::MAX };
-            while let Ok(event) = tokio::time::timeout(patience(has_failed), events.try_next()).await {
+            let idle_timeout = |has_failed| if has_failed { Duration::from_secs(5) } else { Duration::MAX };
+            while let Ok(event) = tokio::time::timeout(idle_timeout(has_failed), events.try_next()).await {
                 let Some(Watched::Applied(object)) = event? else { continue };
                 if let Err(error) = reconcile(object).await {
                     eprintln!("◎ cannot reconcile a {}: {error:#}", K::KIND);

@@ -25,7 +25,7 @@ use tokio::sync::{Semaphore, watch};
 use worker::Worker;
 
 /// How many heartbeats a worker may miss before other workers take over its clusters.
-const PATIENCE: u32 = 10;
+const MAX_MISSED_HEARTBEATS: u32 = 10;
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
 pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Options) -> anyhow::Result<()> {
@@ -34,7 +34,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
         .unwrap_or_else(|_| id.to_string());
     let versions = Kubernetes::all().into_iter().map(|release| release.version).collect();
     let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
-    let member = Member::join(&service, id, host, PATIENCE).await?;
+    let member = Member::join(&service, id, host, MAX_MISSED_HEARTBEATS).await?;
     let worker = Worker {
         controller: Controller::new(&service, me.clone()),
         me,

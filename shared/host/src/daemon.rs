@@ -22,7 +22,7 @@ use crate::files;
 
 const POLL: Duration = Duration::from_millis(20);
 /// How long to wait for a killed process to exit.
-const DYING: Duration = Duration::from_secs(20);
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One named process, running or not.
 #[derive(Clone, Debug)]
@@ -69,7 +69,7 @@ impl Daemon {
     /// Starts the command unless the process runs. Returns whether it did.
     pub async fn start(&self, command: &mut Command) -> anyhow::Result<bool> {
         let mut lock = open(&self.pid_file)?;
-        let deadline = Instant::now() + DYING;
+        let deadline = Instant::now() + KILL_TIMEOUT;
         loop {
             match lock.try_lock() {
                 Ok(()) => break,
@@ -129,7 +129,9 @@ impl Daemon {
             let pid = process.file_name().and_then(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
             let (started, _) = (Instant::now(), pid.map(|pid| kill_process(pid, Signal::KILL)));
             // Wait until its last thread has exited, because its ports are not free before then.
-            while (is_lost(&process) || files::entries(&process.join("task")).len() > 1) && started.elapsed() < DYING {
+            while (is_lost(&process) || files::entries(&process.join("task")).len() > 1)
+                && started.elapsed() < KILL_TIMEOUT
+            {
                 sleep(POLL).await;
             }
         }
@@ -157,7 +159,7 @@ impl Daemon {
             if started.elapsed() >= grace {
                 self.signal(Signal::KILL);
             }
-            if started.elapsed() > grace + DYING {
+            if started.elapsed() > grace + KILL_TIMEOUT {
                 bail!("{} does not end, or belongs to another user", self.name);
             }
             sleep(POLL).await;

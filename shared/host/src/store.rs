@@ -92,8 +92,8 @@ impl ControlPlane {
     }
 
     async fn fill(&self, entries: &[Entry], start: i64) -> anyhow::Result<()> {
-        let (store, mark) = (self.open_store(&[]).await?, Entry { key: b"/restored".into(), value: vec![] });
-        let first = store.put(&mark).await?;
+        let (store, marker) = (self.open_store(&[]).await?, Entry { key: b"/restored".into(), value: vec![] });
+        let first = store.put(&marker).await?;
         store.compact(first).await?;
         drop(store);
         self.etcd.stop(STOPPING).await?;
@@ -101,7 +101,7 @@ impl ControlPlane {
 
         let store = &self.open_store(&["--max-request-bytes=8388608"]).await?;
         ensure!(
-            store.put(&mark).await? > start,
+            store.put(&marker).await? > start,
             "this version of etcd keeps its revision in a way that Berth does not know"
         );
         store.put_all(entries).await?;

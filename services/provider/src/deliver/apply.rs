@@ -20,12 +20,12 @@ const IN_FLIGHT: usize = 8;
 type Inventory = BTreeMap<ObjectId, Placed>;
 
 impl Pass<'_> {
-    /// Applies the Delivery. Even after an error, `receipt` lists every object that may be in the cluster.
-    pub(super) async fn apply(&self, receipt: &mut DeliveryStatus) -> Result<(), PassError> {
+    /// Applies the Delivery. Even after an error, `detail` lists every object that may be in the cluster.
+    pub(super) async fn apply(&self, detail: &mut DeliveryStatus) -> Result<(), PassError> {
         self.check_space().await?;
         let items = self.resolve_items().await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
-        let mut inventory: Inventory = receipt.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
+        let mut inventory: Inventory = detail.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
         self.check_confinement(&items).await?;
         let count = inventory.len();
         for item in items.iter().filter(|item| !item.is_if_missing()) {
@@ -34,21 +34,21 @@ impl Pass<'_> {
         // Record new objects in the status before creating them. If the worker crashed in between, they would otherwise
         // never be pruned.
         if inventory.len() > count {
-            receipt.objects = inventory.values().cloned().collect();
+            detail.objects = inventory.values().cloned().collect();
             self.report(
                 &Readiness::reconciling("Applying", Reason::Applying, "its objects are being applied"),
-                receipt.clone(),
+                detail.clone(),
             )
             .await?;
         }
-        let mut result = self.apply_all(&items, &mut inventory, receipt).await;
+        let mut result = self.apply_all(&items, &mut inventory, detail).await;
         // Prune only if everything was applied, so that after a failure the last good objects stay.
         if result.is_ok() {
             let obsolete = inventory.values().filter(|old| items.iter().all(|item| id_of(&item.placed) != id_of(old)));
             let obsolete: Vec<Placed> = obsolete.cloned().collect();
             result = self.remove_all(&obsolete).await.map(|_| inventory.retain(|_, old| !obsolete.contains(old)));
         }
-        receipt.objects = inventory.into_values().collect();
+        detail.objects = inventory.into_values().collect();
         result?;
         self.check_roles(&items).await
     }
@@ -176,7 +176,7 @@ impl Pass<'_> {
         &self,
         items: &[Item],
         inventory: &mut Inventory,
-        receipt: &mut DeliveryStatus,
+        detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let mut errors = Vec::new();
         for current_stage in 0..4 {
@@ -186,7 +186,7 @@ impl Pass<'_> {
                 .map(async |item| (item, self.apply_item(item).await));
             for (item, result) in stream::iter(applies).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
                 let recorded = match result {
-                    Ok(Some(live)) => self.record(item, &live, inventory, receipt).await,
+                    Ok(Some(live)) => self.record(item, &live, inventory, detail).await,
                     other => other.map(drop),
                 };
                 errors.extend(recorded.err().map(|error| error.about(&item.placed)));
@@ -206,13 +206,13 @@ impl Pass<'_> {
         item: &Item,
         live: &Value,
         inventory: &mut Inventory,
-        receipt: &mut DeliveryStatus,
+        detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let uid = live.uid().map(Into::into);
         inventory.insert(id_of(&item.placed), Placed { uid, ..item.placed.clone() });
-        receipt.has_spaces =
+        detail.has_spaces =
             self.delivery.spec.source.kind == Kind::Account.name() && live["status"]["namespaces"][0].is_object();
-        receipt.quota = self.quota_report(item, live).await?;
+        detail.quota = self.quota_report(item, live).await?;
         Ok(())
     }
 }

@@ -109,11 +109,11 @@ impl Worker {
 
 impl Pass<'_> {
     async fn run(&self) -> Option<Duration> {
-        let mut receipt = self.delivery.status.detail.clone();
+        let mut detail = self.delivery.status.detail.clone();
         let result = if self.delivery.meta.is_deleting() {
             self.finalize().await
         } else {
-            self.apply_and_report(&mut receipt).await
+            self.apply_and_report(&mut detail).await
         };
         let (status, max_delay) = match result {
             Ok(delay) => return delay,
@@ -139,16 +139,16 @@ impl Pass<'_> {
             (state.waiting_since.get_or_insert(self.started).elapsed(), state.backoff.remaining())
         });
         if !status.is_reconciling() || waited > REPORT_DELAY {
-            let _ = self.report(&status, receipt).await;
+            let _ = self.report(&status, detail).await;
         }
         delay.or(Some(RETRY_DELAY))
     }
 
-    async fn apply_and_report(&self, receipt: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
-        self.apply(receipt).await?;
-        self.report(&applied(), receipt.clone()).await?;
+    async fn apply_and_report(&self, detail: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
+        self.apply(detail).await?;
+        self.report(&applied(), detail.clone()).await?;
         // No event says when a controller that exceeded the quota no longer needs more, so poll while one does.
-        let needs_more_quota = receipt.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
+        let needs_more_quota = detail.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);
             state.settled.take_if(|_| needs_more_quota);

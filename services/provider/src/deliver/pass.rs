@@ -51,8 +51,8 @@ impl Pass<'_> {
     }
 
     /// Writes the Delivery's status.
-    pub async fn report(&self, status: &Readiness, receipt: DeliveryStatus) -> Result<(), Failure> {
-        self.worker.controller.write(self.latest()?.update_status(status, receipt, Utc::now())).await.map(drop)
+    pub async fn report(&self, status: &Readiness, detail: DeliveryStatus) -> Result<(), Failure> {
+        self.worker.controller.write(self.latest()?.update_status(status, detail, Utc::now())).await.map(drop)
     }
 
     /// Sets the resources that are watched for drift on this Delivery's behalf.

@@ -22,7 +22,7 @@ use tokio::{
 
 const PARAMETER: &str = "simulatedNodes";
 /// The most simulated nodes in one cluster. Each adds permanent load, since it writes its Lease every ten seconds.
-const MOST: u8 = 100;
+const MAX_NODES: u8 = 100;
 const RECORD: &str = "simulated-nodes.json";
 const KUBECONFIG: &str = "simulated-nodes.kubeconfig";
 const EGRESS_FILE: &str = "egress.yaml";
@@ -50,9 +50,10 @@ pub(super) fn wanted(parameters: &Map<String, Value>) -> anyhow::Result<u8> {
         "the profile has the parameter nodes, but the local driver cannot run pods. Use the docker driver, or replace it with {PARAMETER}, on which nothing really runs"
     );
     let Some(count) = parameters.get(PARAMETER).filter(|count| !count.is_null()) else { return Ok(0) };
-    u8::deserialize(count).ok().filter(|count| *count <= MOST).with_context(|| {
+    u8::deserialize(count).ok().filter(|count| *count <= MAX_NODES).with_context(|| {
         format!(
-            "the profile's parameter {PARAMETER} is {:.40}. Set it to a whole number from 1 to {MOST}, without quotes, or remove it",
+            "the profile's parameter {PARAMETER} is {:.40}. Set it to a whole number from 1 to {MAX_NODES}, \
+             without quotes, or remove it",
             count.to_string()
         )
     })

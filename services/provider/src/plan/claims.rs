@@ -14,12 +14,12 @@ use super::{
 
 /// A worker chooses from at least this many of the oldest unclaimed clusters. Each worker prefers different ones among
 /// them, so that claims seldom conflict.
-const CHOICE: usize = 32;
+const MIN_CANDIDATES: usize = 32;
 /// Clusters younger than this count as equally old. Otherwise all workers would race for the first few of a burst.
-const YOUNG: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
+const SAME_AGE_WINDOW: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
 /// If one of a worker's clusters has been starting for this long, the worker claims no more clusters than it has free
 /// slots. An extra one might have to wait until a hanging driver times out.
-const SLOW: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
+const SLOW_START: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
 /// How old a warm cluster must be before a worker claims it. The scheduler creates it when a request takes another one
 /// from the pool, and starting it at once would slow that request's first grant. Creation timestamps have only whole
 /// seconds, so the real delay can be a second shorter.
@@ -91,7 +91,7 @@ impl Provider {
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
             let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
             let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
-            for cluster in candidates.take(CHOICE.max(2 * slots)) {
+            for cluster in candidates.take(MIN_CANDIDATES.max(2 * slots)) {
                 let due = cluster.meta.creation_timestamp + if has_nodes { NODES_REFILL_DELAY } else { REFILL_DELAY };
                 if cluster.is_warm() && due > view.now {
                     postponed.push(due);
@@ -105,7 +105,7 @@ impl Provider {
         waiting.sort_by_cached_key(|(cluster, _)| {
             let own = affinity(&self.id, cluster);
             let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
-            (cluster.is_warm(), cluster.meta.creation_timestamp.min(view.now - YOUNG), rivals, own)
+            (cluster.is_warm(), cluster.meta.creation_timestamp.min(view.now - SAME_AGE_WINDOW), rivals, own)
         });
         let claim = |(cluster, is_local): (&Cluster, bool)| {
             cluster.patch(json!({"metadata": {
@@ -126,8 +126,9 @@ impl Provider {
     }
 
     fn is_slow(&self, view: &View) -> bool {
-        view.find::<ClusterSpec>(Term::Starting(self.id.to_string()))
-            .any(|cluster| cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time > SLOW))
+        view.find::<ClusterSpec>(Term::Starting(self.id.to_string())).any(|cluster| {
+            cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time > SLOW_START)
+        })
     }
 
     /// For metrics: how many of the group's clusters wait for a slot, claimed or not, and how many clusters this worker

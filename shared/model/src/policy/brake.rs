@@ -29,11 +29,11 @@ pub const LONG_LIFE: TimeDelta = TimeDelta::hours(24);
 pub const WINDOW: TimeDelta = TimeDelta::minutes(10);
 /// How long to wait before destroying a deleted cluster, in case more deletions follow. A mass deletion arrives one
 /// object at a time, and its first clusters would otherwise be destroyed before it is noticed.
-const SETTLING: TimeDelta = TimeDelta::seconds(5);
+const DESTROY_DELAY: TimeDelta = TimeDelta::seconds(5);
 /// Up to this many deletions never engage the brake.
-const FEW: usize = 2;
+const ALWAYS_ALLOWED: usize = 2;
 /// The largest share of the clusters, in percent, that may be deleted without confirmation.
-const USUAL_SHARE: usize = 25;
+const MAX_PERCENT: usize = 25;
 
 /// What to do with a deleted cluster that has no tenants or other reason to stay.
 #[derive(Debug, PartialEq)]
@@ -75,10 +75,10 @@ pub fn rule<'a, Fleet: Iterator<Item = &'a Meta>>(cluster: &Meta, fleet: impl Fn
             Some(_) => {}
         }
     }
-    if deleted > FEW && deleted * 100 > of * USUAL_SHARE {
+    if deleted > ALWAYS_ALLOWED && deleted * 100 > of * MAX_PERCENT {
         Ruling::Hold { deleted, of }
-    } else if of > FEW && now < own + SETTLING {
-        Ruling::Wait(own + SETTLING)
+    } else if of > ALWAYS_ALLOWED && now < own + DESTROY_DELAY {
+        Ruling::Wait(own + DESTROY_DELAY)
     } else {
         Ruling::Destroy
     }
@@ -93,9 +93,9 @@ mod tests {
     const NOW: Time = Time::UNIX_EPOCH;
 
     /// A cluster with one annotation set to `"true"`, deleted `ago` seconds ago.
-    fn cluster(mark: &str, ago: Option<i64>) -> Meta {
+    fn cluster(annotation: &str, ago: Option<i64>) -> Meta {
         let deletion_timestamp = ago.map(|ago| NOW - TimeDelta::seconds(ago));
-        let annotations = [(mark.into(), "true".into())].into();
+        let annotations = [(annotation.into(), "true".into())].into();
         Meta { uid: "u".into(), deletion_timestamp, annotations, ..Meta::default() }
     }
 
@@ -142,12 +142,13 @@ mod tests {
         fn a_sweep_through_the_fleet_destroys_at_most_the_usual_share(gaps in prop::collection::vec(0..15_i64, 3..40)) {
             let times: Vec<i64> = gaps.iter().scan(0, |time, gap| { *time += gap; Some(*time) }).collect();
             let is_destroyed = |own: &&i64| {
-                let now = **own + SETTLING.num_seconds();
+                let now = **own + DESTROY_DELAY.num_seconds();
                 let seen = |time: &i64| cluster(LONG_LIVED, (*time <= now).then_some(now - time));
                 let fleet: Vec<Meta> = times.iter().map(seen).collect();
                 rule(&seen(own), || fleet.iter(), NOW) == Ruling::Destroy
             };
-            prop_assert!(times.iter().filter(is_destroyed).count() <= FEW.max(times.len() * USUAL_SHARE / 100));
+            let allowed = ALWAYS_ALLOWED.max(times.len() * MAX_PERCENT / 100);
+            prop_assert!(times.iter().filter(is_destroyed).count() <= allowed);
         }
     }
 }

@@ -21,7 +21,7 @@ pub fn uncovered<'a>(asked: impl IntoIterator<Item = &'a Rule>, allowed: &[&Rule
             ));
         }
         rule.verbs.iter().find_map(|verb| {
-            let allowed: Vec<&Rule> = allowed.iter().copied().filter(|owner| lists(&owner.verbs, verb)).collect();
+            let allowed: Vec<&Rule> = allowed.iter().copied().filter(|granted| lists(&granted.verbs, verb)).collect();
             uncovered_object(rule, &allowed)
                 .or_else(|| uncovered_path(rule, &allowed))
                 .map(|what| format!("the verb {verb} on {what}"))
@@ -41,11 +41,11 @@ fn uncovered_object(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
         // `*/scale` matches the subresource `scale` of every resource. RBAC has no other partial wildcard, and no
         // wildcard in `resourceNames`.
         let any_parent = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
-        let covers = |owner: &&Rule| {
-            lists(&owner.api_groups, group)
-                && (lists(&owner.resources, resource)
-                    || any_parent.as_ref().is_some_and(|any| owner.resources.contains(any)))
-                && (owner.resource_names.is_empty() || name.is_some_and(|name| owner.resource_names.contains(name)))
+        let covers = |granted: &&Rule| {
+            lists(&granted.api_groups, group)
+                && (lists(&granted.resources, resource)
+                    || any_parent.as_ref().is_some_and(|any| granted.resources.contains(any)))
+                && (granted.resource_names.is_empty() || name.is_some_and(|name| granted.resource_names.contains(name)))
         };
         let named = || name.map(|name| format!(" named {name:?}")).unwrap_or_default();
         (!allowed.iter().any(covers)).then(|| format!("{resource}{} in the API group {group:?}", named()))
@@ -53,11 +53,13 @@ fn uncovered_object(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
 }
 
 fn uncovered_path(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
-    let covers = |owner: &String, path: &String| {
-        owner == path || owner.ends_with('*') && path.starts_with(owner.trim_end_matches('*'))
+    let covers = |granted: &String, path: &String| {
+        granted == path || granted.ends_with('*') && path.starts_with(granted.trim_end_matches('*'))
     };
     rule.non_resource_urls
         .iter()
-        .find(|path| !allowed.iter().flat_map(|owner| &owner.non_resource_urls).any(|owner| covers(owner, path)))
+        .find(|path| {
+            !allowed.iter().flat_map(|granted| &granted.non_resource_urls).any(|granted| covers(granted, path))
+        })
         .cloned()
 }

@@ -17,19 +17,19 @@ use super::{containers::HostPorts, engine, startup::Startup};
 use crate::drivers::{Progress, Provisioned};
 
 /// Stop waiting for a container that is still down after this many restarts.
-const RESTARTS: i64 = 3;
+const MAX_RESTARTS: i64 = 3;
 /// How long one step of start-up may hold one of the worker's concurrency slots. After that the driver returns, and the
 /// Cluster's status says what it is waiting for.
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
 /// How often the containers are inspected meanwhile.
-const INSPECTION: Duration = Duration::from_secs(1);
+const INSPECT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The error context for a cluster that is still starting, as opposed to one that has failed.
 #[derive(Debug)]
-struct Slow;
+struct StillStarting;
 
-impl std::fmt::Display for Slow {
+impl std::fmt::Display for StillStarting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("its containers run, and it is still starting")
     }
@@ -57,7 +57,7 @@ impl Startup<'_> {
             anyhow::Ok(login)
         };
         let login = match ready.await {
-            Err(error) if error.is::<Slow>() => return Ok(Progress::Waiting(format!("{error:#}").into())),
+            Err(error) if error.is::<StillStarting>() => return Ok(Progress::Waiting(format!("{error:#}").into())),
             login => login?,
         };
         let endpoint = |(name, port): (&DnsLabel, &u16)| {
@@ -131,8 +131,8 @@ impl Startup<'_> {
             if is_disk_full {
                 return Err(error);
             } else if started.elapsed() > STEP_TIMEOUT {
-                return Err(error.context(Slow));
-            } else if inspected.elapsed() > INSPECTION {
+                return Err(error.context(StillStarting));
+            } else if inspected.elapsed() > INSPECT_INTERVAL {
                 try_join_all(self.blueprint.numbers().map(|number| self.check_running(number))).await?;
                 inspected = Instant::now();
             }
@@ -145,7 +145,7 @@ impl Startup<'_> {
         let name = self.blueprint.name(number);
         let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;
         let is_up = container.state.and_then(|state| state.status) == Some(ContainerStateStatusEnum::RUNNING);
-        if is_up || container.restart_count < Some(RESTARTS) {
+        if is_up || container.restart_count < Some(MAX_RESTARTS) {
             return Ok(());
         }
         let log = engine::log_tail(&self.docker, &name).await?;
