@@ -15,7 +15,7 @@ pub(crate) struct DesiredCluster<'a> {
     pub purpose: &'a Purpose,
     pub version: Option<&'a str>,
     labels: Selector,
-    /// The SchedulerConfig's own label selectors, which a cluster must match too.
+    /// The purpose's selector and the SchedulerConfig's selector for clusters, which a cluster must match too.
     visible: Selector,
     scope: Scope,
 }

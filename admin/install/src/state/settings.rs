@@ -82,7 +82,7 @@ pub struct User {
     /// The password for the bus.
     pub password: String,
     /// A team's plane and namespace. `admin` has none, and is a user of every plane. The field's name is a key in
-    /// `settings.json`, so it must not change.
+    /// `settings.json`, so renaming it would break existing installations.
     pub seat: Option<(DnsLabel, DnsLabel)>,
 }
 

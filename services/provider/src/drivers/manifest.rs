@@ -106,7 +106,7 @@ impl Driver for Management<'_> {
         })
     }
 
-    /// Delete the objects in reverse order, and each only once the previous one is gone. A controller may need the
+    /// Deletes the objects in reverse order, and each only once the previous one is gone. A controller may need the
     /// earlier objects to clean up the later ones.
     fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
         Box::pin(async {
