@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context as _, bail, ensure};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_kube::{Api, ObjectExt};
 use berth_model::{Any, DnsLabel, Key, Kind, Selector};
 use futures::StreamExt;
@@ -179,10 +179,10 @@ pub struct Batch {
 
 impl Batch {
     /// Connects to all planes before anything is written, so that one that is down does not leave the work half done.
-    pub async fn connect(home: &Home, kubeconfig: Option<&Path>, steps: Vec<Step>) -> anyhow::Result<Self> {
+    pub async fn connect(state: &StateFolder, kubeconfig: Option<&Path>, steps: Vec<Step>) -> anyhow::Result<Self> {
         let mut planes = BTreeMap::new();
         for plane in steps.iter().map(|step| step.key.plane()).collect::<BTreeSet<_>>() {
-            planes.insert(plane.clone(), home.admin(plane, kubeconfig).await.context("nothing was changed")?);
+            planes.insert(plane.clone(), state.admin(plane, kubeconfig).await.context("nothing was changed")?);
         }
         Ok(Self { steps, planes })
     }

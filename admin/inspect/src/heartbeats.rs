@@ -13,7 +13,7 @@ use std::{
 
 use berth_bus::{Bus, Role};
 use berth_host::files;
-use berth_install::{Home, compose::bus::read_context};
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::DnsLabel;
 use futures::StreamExt;
 
@@ -36,9 +36,9 @@ type Replicas = BTreeMap<DnsLabel, LastHeartbeat>;
 pub(crate) struct Heartbeats(Arc<Mutex<BTreeMap<Role, Replicas>>>);
 
 impl Heartbeats {
-    pub async fn start(home: &Home) -> Self {
+    pub async fn start(state: &StateFolder) -> Self {
         let heartbeats = Self::default();
-        for folder in files::entries(&home.folder.join("services")) {
+        for folder in files::entries(&state.path.join("services")) {
             let role = folder.file_name().and_then(|name| Role::parse(name.to_str()?));
             if let Some(role) = role.filter(|role| !matches!(role, Role::Watcher(_))) {
                 // On an error the service stays out of the membership, and so counts as unknown rather than as down.

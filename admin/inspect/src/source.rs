@@ -13,7 +13,7 @@ use berth_bus::{
     fetch::{Fetch, Miss},
     tail::{Stored, Tail},
 };
-use berth_install::{Home, compose::bus::read_context};
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{DnsLabel, Kind};
 use futures::future::join_all;
 
@@ -54,13 +54,17 @@ pub struct Update {
 
 impl Source {
     /// Connects with the given bus context, or else the state folder's, and reads some kinds or, for `None`, all.
-    pub async fn open(home: &Home, context: Option<&Path>, kinds: Option<Vec<Kind>>) -> anyhow::Result<(Self, Fleet)> {
+    pub async fn open(
+        state: &StateFolder,
+        context: Option<&Path>,
+        kinds: Option<Vec<Kind>>,
+    ) -> anyhow::Result<(Self, Fleet)> {
         let is_local = context.is_none();
-        let file = context.map_or_else(|| home.bus_context(), Path::to_owned);
+        let file = context.map_or_else(|| state.bus_context(), Path::to_owned);
         ensure!(
             !is_local || file.exists(),
             "{} holds no bus.json. Run `berth up`, set BERTH_DIR, or pass --bus",
-            home.folder.display()
+            state.path.display()
         );
         let context = read_context(&file)?;
         ensure!(
@@ -70,7 +74,7 @@ impl Source {
             context.user
         );
         let bus = Bus::connect(&context).await.context("is Berth running? `berth up` starts it")?;
-        let settings = if is_local { home.read_settings()? } else { None };
+        let settings = if is_local { state.read_settings()? } else { None };
         let planes = settings.into_iter().flat_map(|settings| settings.planes.into_keys());
         let mut source = Self {
             bus,
@@ -88,9 +92,9 @@ impl Source {
 
     /// Also tracks which services and workers are alive. This takes from one to four seconds. Without it, or without
     /// the services' credentials in the state folder, they all count as unknown.
-    pub async fn track_heartbeats(&mut self, home: &Home, fleet: &mut Fleet) {
+    pub async fn track_heartbeats(&mut self, state: &StateFolder, fleet: &mut Fleet) {
         if self.is_local {
-            self.heartbeats = Heartbeats::start(home).await;
+            self.heartbeats = Heartbeats::start(state).await;
             self.heartbeats.wait_for_all(fleet).await;
         }
     }

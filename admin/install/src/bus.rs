@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use berth_bus::{Context, Role, accounts};
 use berth_host::{Authority, files, free_port};
 
-use crate::state::{Home, Settings};
+use crate::state::{Settings, StateFolder};
 
 /// The configuration's path, relative to the state folder, which is the server's working directory.
 pub const CONFIG: &str = "bus/nats.conf";
@@ -44,28 +44,28 @@ pub fn has_certificate(settings: &Settings) -> bool {
 }
 
 /// Writes the server's certificate if it is missing, due for renewal, or for other host names. Returns whether it did.
-pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<bool> {
-    let folder = home.folder.join("bus");
+pub fn renew(state: &StateFolder, settings: &Settings) -> anyhow::Result<bool> {
+    let folder = state.path.join("bus");
     Authority::open(&folder.join("ca.json"))?.renewed_server(&settings.listen.names())?.keep(&folder.join("server"))
 }
 
 /// Saves the settings, and writes the server's files and all bus contexts. Returns whether the server's files have
 /// changed, in which case it needs a restart.
-pub fn configure(home: &Home, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
-    configure_roles(home, settings, addresses, |_| true)
+pub fn configure(state: &StateFolder, settings: &mut Settings, addresses: &Addresses) -> anyhow::Result<bool> {
+    configure_roles(state, settings, addresses, |_| true)
 }
 
 /// Like [`configure`], but writes the contexts of only the chosen services.
 pub fn configure_roles(
-    home: &Home,
+    state: &StateFolder,
     settings: &mut Settings,
     addresses: &Addresses,
     is_chosen: impl Fn(&Role) -> bool,
 ) -> anyhow::Result<bool> {
-    let (roles, folder) = (settings.assign_passwords(), home.folder.join("bus"));
-    home.save(settings)?;
+    let (roles, folder) = (settings.assign_passwords(), state.path.join("bus"));
+    state.save(settings)?;
     let mut ca_pem = settings.external_bus.as_ref().and_then(|bus| bus.ca.clone()).unwrap_or_default();
-    let is_renewed = has_certificate(settings) && renew(home, settings)?;
+    let is_renewed = has_certificate(settings) && renew(state, settings)?;
     if has_certificate(settings) {
         ca_pem = Authority::open(&folder.join("ca.json"))?.certificate;
     }
@@ -86,7 +86,7 @@ pub fn configure_roles(
             inbox_prefix: role.inbox_prefix(),
             ..common.clone()
         };
-        files::write_json(&home.role_folder(role).join("bus.json"), &context)?;
+        files::write_json(&state.role_folder(role).join("bus.json"), &context)?;
     }
     for (name, user) in &settings.users {
         let context = Context {
@@ -95,8 +95,8 @@ pub fn configure_roles(
             password: user.password.clone(),
             ..common.clone()
         };
-        match &user.seat {
-            None => files::write_json(&home.bus_context(), &context)?,
+        match &user.scope {
+            None => files::write_json(&state.bus_context(), &context)?,
             Some((plane, namespace)) => {
                 let context = Context {
                     url: addresses.outside.clone(),
@@ -104,7 +104,7 @@ pub fn configure_roles(
                     namespace: namespace.to_string(),
                     ..context
                 };
-                files::write_json(&home.user_folder(name).join("bus.json"), &context)?
+                files::write_json(&state.user_folder(name).join("bus.json"), &context)?
             }
         };
     }
@@ -113,7 +113,7 @@ pub fn configure_roles(
     // `|` and not `||`, so that both files are always written.
     Ok(is_renewed
         | files::write(&folder.join("accounts.conf"), accounts)?
-        | files::write(&home.folder.join(CONFIG), server_config(settings, addresses)?)?)
+        | files::write(&state.path.join(CONFIG), server_config(settings, addresses)?)?)
 }
 
 /// The text of `nats.conf`. Strings are quoted as JSON, which NATS' format accepts.
@@ -149,36 +149,37 @@ mod tests {
         settings
     }
 
-    fn write(home: &Home, settings: &mut Settings) -> bool {
+    fn write(state: &StateFolder, settings: &mut Settings) -> bool {
         let addresses = Addresses::of(settings).unwrap();
-        configure(home, settings, &addresses).unwrap()
+        configure(state, settings, &addresses).unwrap()
     }
 
     #[test]
     fn the_server_needs_a_restart_only_when_its_accounts_change() {
         let folder = tempfile::tempdir().unwrap();
-        let (home, mut settings) = (Home { folder: folder.path().into() }, settings());
-        assert!(write(&home, &mut settings));
+        let (state, mut settings) = (StateFolder { path: folder.path().into() }, settings());
+        assert!(write(&state, &mut settings));
         settings.workers += 1;
-        assert!(!write(&home, &mut settings));
+        assert!(!write(&state, &mut settings));
         settings.groups.insert(DnsLabel::fixed("edge"));
-        assert!(write(&home, &mut settings));
+        assert!(write(&state, &mut settings));
     }
 
     #[test]
     fn a_team_on_another_host_gets_the_advertised_name_and_tls() {
         let folder = tempfile::tempdir().unwrap();
-        let (home, mut settings, team) = (Home { folder: folder.path().into() }, settings(), DnsLabel::fixed("shop"));
+        let (state, mut settings, team) =
+            (StateFolder { path: folder.path().into() }, settings(), DnsLabel::fixed("shop"));
         settings.listen = Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some("berth.test".into()) };
-        let user = User { password: "secret".into(), seat: Some((DnsLabel::platform(), team.clone())) };
+        let user = User { password: "secret".into(), scope: Some((DnsLabel::platform(), team.clone())) };
         settings.users.insert(team.clone(), user);
-        write(&home, &mut settings);
+        write(&state, &mut settings);
 
-        let context = Context::read(&home.user_folder(&team).join("bus.json")).unwrap();
+        let context = Context::read(&state.user_folder(&team).join("bus.json")).unwrap();
         assert_eq!([&context.url, &context.plane, &context.namespace], ["tls://berth.test:4222", "platform", "shop"]);
         assert!(context.ca_pem.contains("BEGIN CERTIFICATE"));
-        assert_eq!(Context::read(&home.bus_context()).unwrap().url, "tls://127.0.0.1:4222");
-        let config = std::fs::read_to_string(home.folder.join(CONFIG)).unwrap();
+        assert_eq!(Context::read(&state.bus_context()).unwrap().url, "tls://127.0.0.1:4222");
+        let config = std::fs::read_to_string(state.path.join(CONFIG)).unwrap();
         assert!(config.starts_with("host: \"0.0.0.0\"\nport: 4222\n") && config.contains("\ntls {"), "{config}");
     }
 }

@@ -27,4 +27,4 @@ pub mod state;
 
 pub use host::renewal;
 pub use plane::views;
-pub use state::{ExternalBus, Home, Hosting, NodeSettings, Settings, User};
+pub use state::{ExternalBus, Hosting, NodeSettings, Settings, StateFolder, User};

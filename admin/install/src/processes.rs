@@ -11,27 +11,27 @@ pub use crate::host::{
 };
 use crate::{
     compose, host,
-    state::{Home, Settings, location::is_plane_container},
+    state::{Settings, StateFolder, location::is_plane_container},
 };
 
 /// Saves the settings, rewrites the bus' files from them, and restarts a running server if those have changed.
-pub async fn reconfigure_bus(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+pub async fn reconfigure_bus(state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
     if is_plane_container() {
-        compose::bus::reconfigure(home, settings).await
+        compose::bus::reconfigure(state, settings).await
     } else {
-        host::nats::reconfigure(home, settings).await
+        host::nats::reconfigure(state, settings).await
     }
 }
 
 /// Connects to the bus with the credentials of a plane's watcher, which may manage that plane's queues.
-pub async fn as_watcher(home: &Home, plane: &DnsLabel) -> anyhow::Result<Bus> {
+pub async fn as_watcher(state: &StateFolder, plane: &DnsLabel) -> anyhow::Result<Bus> {
     if is_plane_container() {
-        return compose::bus::as_watcher(&home.read_settings()?.context("the set-up has not run")?, plane).await;
+        return compose::bus::as_watcher(&state.read_settings()?.context("the set-up has not run")?, plane).await;
     }
-    Bus::connect(&Context::read(&home.role_folder(&Role::Watcher(plane.clone())).join("bus.json"))?).await
+    Bus::connect(&Context::read(&state.role_folder(&Role::Watcher(plane.clone())).join("bus.json"))?).await
 }
 
 /// Whether any service runs, as opposed to an installation that is down or was only initialized.
-pub fn is_up(home: &Home, settings: &Settings) -> bool {
-    is_plane_container() || wanted(home, settings).iter().any(|process| process.daemon.pid().is_some())
+pub fn is_up(state: &StateFolder, settings: &Settings) -> bool {
+    is_plane_container() || wanted(state, settings).iter().any(|process| process.daemon.pid().is_some())
 }

@@ -8,14 +8,14 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{Archive, ControlPlane, Entry, SavedPlane};
-use berth_install::{Home, Hosting, Settings, compose::Project};
+use berth_install::{Hosting, Settings, StateFolder, compose::Project};
 use berth_model::DnsLabel;
 
 /// Returns the contents of a backup file, which holds every credential. Berth may be running or stopped.
-pub async fn create(home: &Home) -> anyhow::Result<Vec<u8>> {
-    match Project::of(home).await? {
+pub async fn create(state: &StateFolder) -> anyhow::Result<Vec<u8>> {
+    match Project::of(state).await? {
         Some(project) => create_in_container(&project).await,
-        None => Ok(read_state(home).await?.to_bytes()),
+        None => Ok(read_state(state).await?.to_bytes()),
     }
 }
 
@@ -29,21 +29,21 @@ pub fn may_overwrite(file: &Path) -> bool {
 
 /// The files that a backup includes, relative to the state folder.
 pub(crate) fn included_files(settings: &Settings) -> Vec<PathBuf> {
-    let home = Home { folder: PathBuf::new() };
+    let state = StateFolder { path: PathBuf::new() };
     let mut paths = ["settings.json", "host-id", "bus/ca.json"].map(PathBuf::from).to_vec();
     for (plane, hosting) in &settings.planes {
         match hosting {
             Hosting::Own => paths.extend(ControlPlane::IDENTITY.map(|name| server_file(plane, name))),
-            Hosting::External => paths.push(home.watcher_kubeconfig(plane)),
+            Hosting::External => paths.push(state.watcher_kubeconfig(plane)),
         }
     }
-    paths.extend(settings.users.keys().map(|user| home.user_folder(user).join("kubeconfig")));
+    paths.extend(settings.users.keys().map(|user| state.user_folder(user).join("kubeconfig")));
     paths
 }
 
 /// A file of a plane's servers, relative to the state folder.
 pub(crate) fn server_file(plane: &DnsLabel, name: &str) -> PathBuf {
-    Home { folder: PathBuf::new() }.plane_folder(plane).join("server").join(name)
+    StateFolder { path: PathBuf::new() }.plane_folder(plane).join("server").join(name)
 }
 
 /// Under Compose the state is in volumes, so `berth backup` has to run in the container that mounts them.
@@ -56,8 +56,8 @@ async fn create_in_container(project: &Project) -> anyhow::Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-async fn read_state(home: &Home) -> anyhow::Result<Archive> {
-    let (_lock, settings) = home.open()?;
+async fn read_state(state: &StateFolder) -> anyhow::Result<Archive> {
+    let (_lock, settings) = state.open()?;
     let mut archive = Archive { time: chrono::Utc::now().timestamp(), ..Archive::default() };
     let mut planes: Vec<_> = settings.planes.iter().collect();
     // The platform plane is read last. Otherwise a tenant plane could show a request as granted on a Cluster that the
@@ -68,7 +68,7 @@ async fn read_state(home: &Home) -> anyhow::Result<Archive> {
             berth_terminal::waiting(format!("plane {plane} is not run by Berth, and needs a backup of its own"));
             continue;
         }
-        let (servers, about) = (home.control_plane(plane), || format!("cannot save plane {plane}"));
+        let (servers, about) = (state.control_plane(plane), || format!("cannot save plane {plane}"));
         let kubernetes = servers.version()?.context("it has never served").with_context(about)?;
         let entries = servers.read_store().await.with_context(about)?;
         ensure!(!entries.is_empty(), "{}: its store is empty", about());
@@ -76,9 +76,8 @@ async fn read_state(home: &Home) -> anyhow::Result<Archive> {
         archive.planes.push(SavedPlane { name: plane.to_string(), kubernetes, entries });
     }
     ensure!(!archive.planes.is_empty(), "Berth runs no plane itself, so there is nothing to save");
-    for path in included_files(&settings).into_iter().filter(|path| home.folder.join(path).exists()) {
-        let value =
-            std::fs::read(home.folder.join(&path)).with_context(|| format!("cannot read {}", path.display()))?;
+    for path in included_files(&settings).into_iter().filter(|path| state.path.join(path).exists()) {
+        let value = std::fs::read(state.path.join(&path)).with_context(|| format!("cannot read {}", path.display()))?;
         archive.files.push(Entry { key: path.into_os_string().into_encoded_bytes(), value });
     }
     Ok(archive)

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::ensure;
 use berth_host::files;
-use berth_install::Home;
+use berth_install::StateFolder;
 
 const BLOCK: u64 = 1 << 16;
 /// The Kubernetes servers log a lot, so they are left out unless they are asked for by name.
@@ -27,10 +27,10 @@ pub struct LogReader {
 impl LogReader {
     /// Selects one process or role or, for `None`, the services and the bus. `tail` skips all but the last so many
     /// lines of each log. Fails if no log matches.
-    pub fn open(home: &Home, wanted: Option<String>, tail: Option<usize>) -> anyhow::Result<Self> {
-        let reader = Self { folder: home.logs(), wanted, tail, offsets: BTreeMap::new() };
+    pub fn open(state: &StateFolder, wanted: Option<String>, tail: Option<usize>) -> anyhow::Result<Self> {
+        let reader = Self { folder: state.logs(), wanted, tail, offsets: BTreeMap::new() };
         let all: Vec<String> = logs_in(&reader.folder).into_keys().collect();
-        ensure!(!all.is_empty(), "{} holds no logs. Run `berth up`, or set BERTH_DIR", home.folder.display());
+        ensure!(!all.is_empty(), "{} holds no logs. Run `berth up`, or set BERTH_DIR", state.path.display());
         ensure!(
             reader.count() > 0,
             "there is no log of {}, only of {}",

@@ -4,7 +4,7 @@
 //! On the command line one is `stray/NAME`, and `berth get orphans` lists it with the kind `StrayCluster`.
 
 use anyhow::Context as _;
-use berth_install::{Home, compose::Project};
+use berth_install::{StateFolder, compose::Project};
 use berth_kube::{Api, ObjectExt, Resource};
 use berth_model::{DnsLabel, Kind, kinds::ProviderConfigSpec, well_known};
 use berth_provider::drivers::Found;
@@ -14,19 +14,19 @@ use serde_json::Value;
 use crate::objects;
 
 /// The unmanaged clusters, in the shape of Kubernetes objects, so that they can be printed beside real ones.
-pub async fn list(home: &Home) -> anyhow::Result<Vec<Value>> {
-    let platform = home.admin(&DnsLabel::platform(), None).await?;
-    find(home, &platform).await?.iter().map(|cluster| Ok(serde_json::to_value(Item::of(cluster))?)).collect()
+pub async fn list(state: &StateFolder) -> anyhow::Result<Vec<Value>> {
+    let platform = state.admin(&DnsLabel::platform(), None).await?;
+    find(state, &platform).await?.iter().map(|cluster| Ok(serde_json::to_value(Item::of(cluster))?)).collect()
 }
 
 /// The unmanaged cluster with this identity.
-pub(crate) async fn get(home: &Home, platform: &Api, identity: &str) -> anyhow::Result<Found> {
-    let found = find(home, platform).await?.into_iter().find(|cluster| cluster.identity == identity);
+pub(crate) async fn get(state: &StateFolder, platform: &Api, identity: &str) -> anyhow::Result<Found> {
+    let found = find(state, platform).await?.into_iter().find(|cluster| cluster.identity == identity);
     found.with_context(|| format!("there is no stray cluster named {identity}. `berth get orphans` lists them"))
 }
 
-async fn find(home: &Home, platform: &Api) -> anyhow::Result<Vec<Found>> {
-    let mut found = real_clusters(home, platform).await?;
+async fn find(state: &StateFolder, platform: &Api) -> anyhow::Result<Vec<Found>> {
+    let mut found = real_clusters(state, platform).await?;
     // Only the metadata is read, so that a Cluster whose spec does not parse still counts as its cluster's owner.
     let objects = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
     let is_managed = |identity: &str| objects.iter().any(|own| own.annotation(well_known::IDENTITY) == Some(identity));
@@ -34,18 +34,18 @@ async fn find(home: &Home, platform: &Api) -> anyhow::Result<Vec<Found>> {
     if !found.is_empty() {
         // A cluster that was deleted normally between the two reads above would look unmanaged. Its Cluster object
         // goes only after the real cluster, so looking at the real ones again rules that out.
-        let later = real_clusters(home, platform).await?;
+        let later = real_clusters(state, platform).await?;
         found.retain(|cluster| later.iter().any(|later| later.identity == cluster.identity));
     }
     Ok(found)
 }
 
 /// Every cluster that this installation's workers have made and not removed.
-async fn real_clusters(home: &Home, platform: &Api) -> anyhow::Result<Vec<Found>> {
-    let mut found = [Found::local(&home.folder), Found::recorded(&home.folder)].concat();
+async fn real_clusters(state: &StateFolder, platform: &Api) -> anyhow::Result<Vec<Found>> {
+    let mut found = [Found::local(&state.path), Found::recorded(&state.path)].concat();
     let containers = async {
-        let network = Project::of(home).await?.map(|project| project.clusters_network());
-        Found::containers(&home.folder, network.as_deref()).await
+        let network = Project::of(state).await?.map(|project| project.clusters_network());
+        Found::containers(&state.path, network.as_deref()).await
     };
     match containers.await {
         Ok(containers) => found.extend(containers),

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_client::{Client, Platform, Progress};
-use berth_install::{Home, compose::bus::read_context};
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::DnsLabel;
 
 use crate::ui;
@@ -32,8 +32,8 @@ enum Credentials {
 }
 
 impl ClientArgs {
-    pub async fn connect(&self, home: &Home) -> anyhow::Result<Client> {
-        let client = match self.credentials(home)? {
+    pub async fn connect(&self, state: &StateFolder) -> anyhow::Result<Client> {
+        let client = match self.credentials(state)? {
             Credentials::BusContext(file) => Client::connect_bus(&read_context(&file)?, self.plane.clone()).await?,
             Credentials::Kubeconfig(file) => Client::connect_plane(&file).await?,
         };
@@ -41,8 +41,8 @@ impl ClientArgs {
     }
 
     /// Takes the first of: a flag, the state folder's bus context, its kubeconfig, and KUBECONFIG.
-    fn credentials(&self, home: &Home) -> anyhow::Result<Credentials> {
-        if let (Some(plane), None, Some(settings)) = (&self.plane, &self.bus, home.read_settings()?) {
+    fn credentials(&self, state: &StateFolder) -> anyhow::Result<Credentials> {
+        if let (Some(plane), None, Some(settings)) = (&self.plane, &self.bus, state.read_settings()?) {
             let known: Vec<&str> = settings.planes.keys().map(|plane| &**plane).collect();
             ensure!(known.contains(&&**plane), "there is no plane named {plane}, only {}", known.join(", "));
         }
@@ -50,15 +50,15 @@ impl ClientArgs {
             return Ok(Credentials::Kubeconfig(file.clone()));
         }
         let existing = |file: PathBuf| file.exists().then_some(file);
-        if let Some(file) = self.bus.clone().or_else(|| existing(home.bus_context())) {
+        if let Some(file) = self.bus.clone().or_else(|| existing(state.bus_context())) {
             return Ok(Credentials::BusContext(file));
         }
-        let own = existing(home.kubeconfig(&self.plane.clone().unwrap_or_else(DnsLabel::platform)));
+        let own = existing(state.kubeconfig(&self.plane.clone().unwrap_or_else(DnsLabel::platform)));
         let from_environment = || existing(std::env::var_os("KUBECONFIG")?.into()).filter(|_| self.plane.is_none());
         own.or_else(from_environment).map(Credentials::Kubeconfig).with_context(|| {
             format!(
                 "{} holds neither bus.json nor a kubeconfig. Run `berth up`, set BERTH_DIR, or pass --bus or --kubeconfig",
-                home.folder.display()
+                state.path.display()
             )
         })
     }
@@ -78,8 +78,8 @@ pub struct RequestArgs {
 }
 
 impl RequestArgs {
-    pub async fn connect(&self, home: &Home) -> anyhow::Result<Client> {
-        let client = self.client.connect(home).await?.with_timeout(self.timeout);
+    pub async fn connect(&self, state: &StateFolder) -> anyhow::Result<Client> {
+        let client = self.client.connect(state).await?.with_timeout(self.timeout);
         Ok(match &self.namespace {
             Some(namespace) => client.with_namespace(namespace),
             None => client,
@@ -87,9 +87,9 @@ impl RequestArgs {
     }
 
     /// The flags with which a later command, run in any folder, connects as this client did.
-    pub fn to_flags(&self, home: &Home, client: &Client) -> anyhow::Result<Vec<String>> {
+    pub fn to_flags(&self, state: &StateFolder, client: &Client) -> anyhow::Result<Vec<String>> {
         let absolute = |file: PathBuf| std::path::absolute(file).map(|file| file.display().to_string());
-        Ok(match self.client.credentials(home)? {
+        Ok(match self.client.credentials(state)? {
             Credentials::BusContext(file) => {
                 vec![format!("--bus={}", absolute(file)?), format!("--plane={}", client.plane())]
             }
@@ -99,8 +99,8 @@ impl RequestArgs {
 }
 
 /// Connects as the platform plane's admin, with this kubeconfig or else the state folder's.
-pub async fn connect_platform(home: &Home, kubeconfig: Option<&Path>) -> anyhow::Result<Platform> {
-    Ok(Platform::new(home.admin(&DnsLabel::platform(), kubeconfig).await?).with_progress(print_progress))
+pub async fn connect_platform(state: &StateFolder, kubeconfig: Option<&Path>) -> anyhow::Result<Platform> {
+    Ok(Platform::new(state.admin(&DnsLabel::platform(), kubeconfig).await?).with_progress(print_progress))
 }
 
 fn print_progress(progress: Progress) {

@@ -16,7 +16,7 @@ use tokio::{net::TcpStream, process::Command, time::sleep};
 use super::wait::{POLL, wait};
 use crate::{
     bus::{self, Addresses},
-    state::{Home, Settings, location::is_plane_container},
+    state::{Settings, StateFolder, location::is_plane_container},
 };
 
 /// The server's address on Compose's network.
@@ -59,28 +59,28 @@ pub async fn as_watcher(settings: &Settings, plane: &DnsLabel) -> anyhow::Result
 }
 
 /// A hash of the server's configuration, as it is on disk.
-fn revision(home: &Home) -> std::io::Result<String> {
-    let read = |name| std::fs::read_to_string(home.folder.join(name));
+fn revision(state: &StateFolder) -> std::io::Result<String> {
+    let read = |name| std::fs::read_to_string(state.path.join(name));
     Ok(names::long_hash(&[&read(bus::CONFIG)?, &read("bus/accounts.conf")?]))
 }
 
 /// The file with the revision that the server was last started with. Commands wait for it to change.
-fn loaded_file(home: &Home) -> PathBuf {
-    home.folder.join("bus/loaded")
+fn loaded_file(state: &StateFolder) -> PathBuf {
+    state.path.join("bus/loaded")
 }
 
 /// Runs the server, and restarts it whenever its configuration changes. A reload is not enough: NATS would add a new
 /// user's account, but not connect that account's imports.
-pub async fn run(home: &Home) -> anyhow::Result<()> {
+pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
     let mut stop = std::pin::pin!(stop_signal()?);
     loop {
-        let loaded = revision(home).context("cannot read the bus' configuration. See `docker compose logs setup`")?;
-        files::write(&loaded_file(home), &loaded)?;
+        let loaded = revision(state).context("cannot read the bus' configuration. See `docker compose logs setup`")?;
+        files::write(&loaded_file(state), &loaded)?;
         let mut command = Command::new(find_program("nats-server")?);
-        command.args(["--config", bus::CONFIG]).current_dir(&home.folder);
+        command.args(["--config", bus::CONFIG]).current_dir(&state.path);
         let mut server = command.spawn().context("cannot start nats-server")?;
         let changed = async {
-            while !revision(home).is_ok_and(|wanted| wanted != loaded) {
+            while !revision(state).is_ok_and(|wanted| wanted != loaded) {
                 sleep(POLL).await;
             }
         };
@@ -101,16 +101,16 @@ pub async fn run(home: &Home) -> anyhow::Result<()> {
 
 /// Saves the settings, and waits until the server has restarted with their accounts. If it is stopped, there is nothing
 /// to wait for, since it reads them when it starts.
-pub async fn reconfigure(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+pub async fn reconfigure(state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
     let port = std::env::var(HOST_PORT).ok().and_then(|port| port.parse().ok());
     let addresses = addresses(port.with_context(|| format!("{HOST_PORT} must be a port"))?);
     let was_running = TcpStream::connect(SERVER).await.is_ok();
-    bus::configure_roles(home, settings, &addresses, |role| !has_own_container(role))?;
+    bus::configure_roles(state, settings, &addresses, |role| !has_own_container(role))?;
     if !was_running {
         return Ok(());
     }
     let has_restarted = async || {
-        ensure!(std::fs::read_to_string(loaded_file(home))? == revision(home)?, "it still has the old ones");
+        ensure!(std::fs::read_to_string(loaded_file(state))? == revision(state)?, "it still has the old ones");
         as_watcher(settings, &DnsLabel::platform()).await.map(drop)
     };
     wait(has_restarted).await.context("the bus has not loaded its new accounts. See `docker compose logs nats`")

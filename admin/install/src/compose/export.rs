@@ -23,7 +23,7 @@ use super::{
     router,
     wait::{POLL, wait},
 };
-use crate::state::{Home, Hosting, Settings};
+use crate::state::{Hosting, Settings, StateFolder};
 
 /// The file in BERTH_DIR that lists the copies. Only those are ever removed, since the user may keep other files there.
 pub const INDEX: &str = "exported.json";
@@ -51,15 +51,15 @@ pub struct Export {
 impl Export {
     /// The contents of each copy, by its path relative to the folder. A kubeconfig for a plane that Berth runs is
     /// rewritten to go through the router's published port.
-    fn wanted(&self, home: &Home, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
-        let relative = Home { folder: PathBuf::new() };
+    fn wanted(&self, state: &StateFolder, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
+        let relative = StateFolder { path: PathBuf::new() };
         let mut verbatim = vec![relative.kubeconfig(&DnsLabel::platform()), relative.bus_context()];
         let groups = settings.groups.iter().cloned().map(Role::Provider).filter(|role| !has_own_container(role));
         verbatim.extend(groups.map(|role| relative.role_folder(&role).join("bus.json")));
         let tenant_planes = settings.own_planes().filter(|plane| !plane.is_platform());
         let mut routed: Vec<_> =
             tenant_planes.map(|plane| (relative.kubeconfig(plane), plane, well_known::ADMIN_USER)).collect();
-        for (team, (plane, _)) in settings.users.iter().filter_map(|(team, user)| Some((team, user.seat.as_ref()?))) {
+        for (team, (plane, _)) in settings.users.iter().filter_map(|(team, user)| Some((team, user.scope.as_ref()?))) {
             let folder = relative.user_folder(team);
             verbatim.push(folder.join("bus.json"));
             match settings.planes.get(plane) {
@@ -70,7 +70,7 @@ impl Export {
 
         // Skip a missing file: an interrupted command can leave a team or a plane in the settings without one.
         let read = |path: &Path| {
-            let file = home.folder.join(path);
+            let file = state.path.join(path);
             let contents = file.exists().then(|| std::fs::read(&file)).transpose();
             contents.with_context(|| format!("cannot read {}", file.display()))
         };
@@ -84,7 +84,7 @@ impl Export {
                 server: format!("https://127.0.0.1:{}", self.api_port),
                 server_name: (!plane.is_platform()).then(|| router::server_name(plane)),
                 // A kubeconfig that was restored from a backup may name an older certificate authority.
-                ca: Some(home.control_plane(plane).authority()?.certificate),
+                ca: Some(state.control_plane(plane).authority()?.certificate),
                 ..Login::parse(&contents)?
             };
             copies.insert(path, login.to_yaml(&format!("berth-{plane}"), user).into());
@@ -93,7 +93,7 @@ impl Export {
     }
 
     /// Brings BERTH_DIR up to date.
-    pub fn write(&self, home: &Home) -> anyhow::Result<()> {
+    pub fn write(&self, state: &StateFolder) -> anyhow::Result<()> {
         let owner_of = |path: &Path| {
             let meta = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
             anyhow::Ok((meta.uid(), meta.gid()))
@@ -118,7 +118,7 @@ impl Export {
             hand_over(path)
         };
 
-        let copies = self.wanted(home, &home.read_settings()?.context("the set-up has not run")?)?;
+        let copies = self.wanted(state, &state.read_settings()?.context("the set-up has not run")?)?;
         index(&self.folder)?
             .iter()
             .filter(|old| !copies.contains_key(*old))
@@ -132,15 +132,15 @@ impl Export {
     }
 
     /// Brings BERTH_DIR up to date whenever [`refresh`] asks for it.
-    pub async fn serve(&self, home: &Home) -> Infallible {
+    pub async fn serve(&self, state: &StateFolder) -> Infallible {
         let mut served = None;
         loop {
             sleep(POLL).await;
-            let request = std::fs::read_to_string(home.folder.join(REQUEST)).ok();
+            let request = std::fs::read_to_string(state.path.join(REQUEST)).ok();
             let Some(request) = request.filter(|request| Some(request) != served.as_ref()) else { continue };
             served = Some(request.clone());
-            let response: Response = (request, self.write(home).err().map(|error| format!("{error:#}")));
-            let file = home.folder.join(RESPONSE);
+            let response: Response = (request, self.write(state).err().map(|error| format!("{error:#}")));
+            let file = state.path.join(RESPONSE);
             if let Err(error) = files::write_json(&file, &response).and_then(|_| chown_all(&file, SERVICE_USER)) {
                 tracing::error!("{error:#}");
             }
@@ -150,11 +150,11 @@ impl Export {
 
 /// Asks the container `renewer` to bring BERTH_DIR up to date, and waits until it has. It runs in the container
 /// `plane`.
-pub async fn refresh(home: &Home) -> anyhow::Result<()> {
+pub async fn refresh(state: &StateFolder) -> anyhow::Result<()> {
     // The lock keeps another command's request from replacing this one.
-    let (_lock, request) = (home.lock()?, random_secret());
-    files::write(&home.folder.join(REQUEST), &request)?;
-    let response = || files::read_json::<Response>(&home.folder.join(RESPONSE)).map(Option::unwrap_or_default);
+    let (_lock, request) = (state.lock()?, random_secret());
+    files::write(&state.path.join(REQUEST), &request)?;
+    let response = || files::read_json::<Response>(&state.path.join(RESPONSE)).map(Option::unwrap_or_default);
     let is_answered = async || {
         ensure!(response()?.0 == request, "the container renewer does not answer");
         Ok(())

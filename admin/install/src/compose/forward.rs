@@ -9,7 +9,7 @@ use super::{
     project::{Project, Services},
 };
 use crate::state::{
-    Home,
+    StateFolder,
     location::{HOST_FOLDER, is_plane_container},
 };
 
@@ -17,26 +17,26 @@ use crate::state::{
 ///
 /// On a host whose installation Compose runs, `command` is never polled. The program's own arguments are run in the
 /// container instead, where this function runs `command` and then updates the copies on the host.
-pub async fn administer(home: &Home, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    if Project::is_exported_to(home) {
-        return exec_in_container(home).await;
+pub async fn administer(state: &StateFolder, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    if Project::is_exported_to(state) {
+        return exec_in_container(state).await;
     }
     command.await?;
-    if is_plane_container() { export::refresh(home).await } else { Ok(()) }
+    if is_plane_container() { export::refresh(state).await } else { Ok(()) }
 }
 
 /// Replaces this process with the same command in the container, so that its output and exit status are the user's.
-async fn exec_in_container(home: &Home) -> anyhow::Result<()> {
-    let project = Project::of(home).await?.context("the state folder is no longer Compose's")?;
+async fn exec_in_container(state: &StateFolder) -> anyhow::Result<()> {
+    let project = Project::of(state).await?.context("the state folder is no longer Compose's")?;
     anyhow::ensure!(
-        Services::exporting_to(home).await?.is_some_and(|services| services.project == project.name),
+        Services::exporting_to(state).await?.is_some_and(|services| services.project == project.name),
         "{} is not the BERTH_DIR of the project {}, or that runs an older Berth. \
          Set BERTH_DIR, or run `docker compose up --build --wait`",
-        home.folder.display(),
+        state.path.display(),
         project.name
     );
     let mut command = std::process::Command::new("docker");
-    command.args(["exec", "--interactive", &format!("--env={HOST_FOLDER}={}", home.folder.display())]);
+    command.args(["exec", "--interactive", &format!("--env={HOST_FOLDER}={}", state.path.display())]);
     command.args([&project.plane, "berth"]).stdin(Stdio::null());
     let mut arguments = std::env::args_os().skip(1);
     while let Some(argument) = arguments.next() {

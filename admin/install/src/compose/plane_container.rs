@@ -13,11 +13,11 @@ use super::{
 };
 use crate::{
     plane::{self, defaults::Defaults, views},
-    state::Home,
+    state::StateFolder,
 };
 
 /// Runs the platform plane and the tenant planes, and restarts what stops, until the process is told to stop.
-pub async fn run(home: &Home, health_address: SocketAddr) -> anyhow::Result<()> {
+pub async fn run(state: &StateFolder, health_address: SocketAddr) -> anyhow::Result<()> {
     let (health, platform, release) = (Health::default(), DnsLabel::platform(), Kubernetes::standard()?);
     let listen = Listen { address: Ipv4Addr::UNSPECIFIED.into(), advertise: Some(PLANE_HOST.into()) };
     health.serve(health_address).await?;
@@ -25,26 +25,26 @@ pub async fn run(home: &Home, health_address: SocketAddr) -> anyhow::Result<()> 
         health.set_ready(Health::STATE, Err("the servers are starting".into()));
         // Wait for the state folder's lock on another thread. Blocking this one would stop the router, and would
         // deadlock if `tenant_planes::supervise`, which runs on it too, holds the lock.
-        let folder = home.clone();
+        let folder = state.clone();
         let (_lock, mut settings) = tokio::task::spawn_blocking(move || folder.open()).await??;
-        let api = plane::start(home, &platform, &settings, &release, &listen, Some(CONTAINER_PORT)).await?;
-        views::register(home, &api, &views_address()).await?;
+        let api = plane::start(state, &platform, &settings, &release, &listen, Some(CONTAINER_PORT)).await?;
+        views::register(state, &api, &views_address()).await?;
         if !settings.has_defaults {
             Defaults::Compose.install(&api).await?;
             settings.has_defaults = true;
-            home.save(&settings)?;
+            state.save(&settings)?;
         }
         // A tenant plane that fails is tried again, and does not keep the platform plane from serving.
-        tenant_planes::start_all(home, &mut settings).await;
+        tenant_planes::start_all(state, &mut settings).await;
         health.set_ready(Health::STATE, Ok(()));
         Ok(())
     };
-    let servers = home.control_plane(&platform);
+    let servers = state.control_plane(&platform);
     tokio::select! {
         result = servers.supervise(start, || Ok(())) => result?,
-        result = router::serve(home) => match result? {},
-        never = tenant_planes::supervise(home) => match never {},
+        result = router::serve(state) => match result? {},
+        never = tenant_planes::supervise(state) => match never {},
         _ = stop_signal()? => servers.stop().await?,
     }
-    tenant_planes::stop_all(home).await
+    tenant_planes::stop_all(state).await
 }

@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use tokio::process::Command;
 
 use super::{export, network::PLANE_HOST};
-use crate::state::Home;
+use crate::state::StateFolder;
 
 /// Compose's label on a container, volume or network: its project.
 pub(super) const PROJECT: &str = "com.docker.compose.project";
@@ -52,26 +52,26 @@ pub(super) fn clusters_network(project: &str) -> String {
 }
 
 /// The plane's port on this host, if the folder is Compose's BERTH_DIR.
-fn exported_port(home: &Home) -> Option<u16> {
-    let has = |name| home.folder.join(name).exists();
+fn exported_port(state: &StateFolder) -> Option<u16> {
+    let has = |name| state.path.join(name).exists();
     // Make sure that the folder does not belong to `berth up`. `clusters` and `host-id` indicate that only if Compose's
     // `exported.json` is missing, because a worker that runs on the host may keep them in Compose's BERTH_DIR.
     if has("settings.json") || has("planes/platform") || !has(export::INDEX) && (has("clusters") || has("host-id")) {
         return None;
     }
-    let login = Login::parse(&std::fs::read(home.kubeconfig(&DnsLabel::platform())).ok()?).ok()?;
+    let login = Login::parse(&std::fs::read(state.kubeconfig(&DnsLabel::platform())).ok()?).ok()?;
     login.server.strip_prefix("https://127.0.0.1:")?.parse().ok()
 }
 
 impl Project {
     /// Whether the folder is a Compose project's BERTH_DIR. This reads only files, and does not ask Docker.
-    pub fn is_exported_to(home: &Home) -> bool {
-        exported_port(home).is_some()
+    pub fn is_exported_to(state: &StateFolder) -> bool {
+        exported_port(state).is_some()
     }
 
     /// The running project that publishes the port in the folder's kubeconfig. `None` if the folder is not Compose's.
-    pub async fn of(home: &Home) -> anyhow::Result<Option<Self>> {
-        let Some(port) = exported_port(home) else { return Ok(None) };
+    pub async fn of(state: &StateFolder) -> anyhow::Result<Option<Self>> {
+        let Some(port) = exported_port(state) else { return Ok(None) };
         let format = format!("{{{{.ID}}}} {{{{.Label \"{PROJECT}\"}}}} {{{{.Ports}}}}");
         let project = containers(&format!("{SERVICE}={PLANE_HOST}"), &format).await?.iter().find_map(|line| {
             let mut words = line.contains(&format!(":{port}->")).then(|| line.split(' '))?;
@@ -80,7 +80,7 @@ impl Project {
         project.map(Some).with_context(|| {
             format!(
                 "{} is Compose's, and no plane's container runs on port {port}. Run `docker compose up --wait`",
-                home.folder.display()
+                state.path.display()
             )
         })
     }
@@ -120,10 +120,10 @@ pub struct Services {
 
 impl Services {
     /// `None` if no container has this folder as its BERTH_DIR.
-    pub async fn exporting_to(home: &Home) -> anyhow::Result<Option<Self>> {
+    pub async fn exporting_to(state: &StateFolder) -> anyhow::Result<Option<Self>> {
         let labels = [PROJECT, "com.docker.compose.project.working_dir", FOLDER];
         let format = labels.map(|label| format!("{{{{.Label \"{label}\"}}}}")).join("\t");
-        let folder = home.folder.canonicalize()?;
+        let folder = state.path.canonicalize()?;
         Ok(containers(FOLDER, &format).await?.iter().find_map(|line| {
             let [project, base, own] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
             (Path::new(base).join(own).canonicalize().ok()? == folder).then(|| Self { project: project.into() })
@@ -137,14 +137,14 @@ impl Services {
 
     /// Removes the project and its clusters. That runs in a child process, so that `DOCKER_HOST` can point its client
     /// library at the engine of the user's Docker context.
-    pub async fn purge(&self, home: &Home) -> anyhow::Result<()> {
+    pub async fn purge(&self, state: &StateFolder) -> anyhow::Result<()> {
         let engine = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["container", "purge", "--yes", "--project", &self.project, "--export"]).arg(&home.folder);
+        command.args(["container", "purge", "--yes", "--project", &self.project, "--export"]).arg(&state.path);
         let status = command.env("DOCKER_HOST", engine.trim()).status().await?;
         ensure!(status.success(), "the purge is not complete. `docker compose run --rm purge --yes` goes on with it");
         // This fails if the folder still holds files that are not Berth's, and then it should stay.
-        let _ = std::fs::remove_dir(&home.folder);
+        let _ = std::fs::remove_dir(&state.path);
         Ok(())
     }
 }

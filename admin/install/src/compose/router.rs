@@ -16,7 +16,7 @@ use tokio::{
 use tokio_rustls::rustls::server::Acceptor;
 
 use super::wait::POLL;
-use crate::state::Home;
+use crate::state::StateFolder;
 
 /// The container's port that docker-compose.yml publishes as BERTH_API_PORT.
 const PORT: u16 = 6444;
@@ -30,22 +30,22 @@ pub fn server_name(plane: &DnsLabel) -> String {
 }
 
 /// Accepts connections, and proxies each to its plane. It returns only if it cannot listen.
-pub async fn serve(home: &Home) -> anyhow::Result<Infallible> {
+pub async fn serve(state: &StateFolder) -> anyhow::Result<Infallible> {
     let listener = TcpListener::bind((Ipv4Addr::UNSPECIFIED, PORT)).await.context("cannot listen for the host")?;
     loop {
         match listener.accept().await {
             // An error just closes the connection. The router cannot send a message, since it does not terminate TLS.
-            Ok((client, _)) => drop(tokio::spawn(route(home.clone(), client))),
+            Ok((client, _)) => drop(tokio::spawn(route(state.clone(), client))),
             Err(_) => sleep(POLL).await,
         }
     }
 }
 
-async fn route(home: Home, mut client: TcpStream) -> anyhow::Result<()> {
+async fn route(state: StateFolder, mut client: TcpStream) -> anyhow::Result<()> {
     let mut hello = Vec::new();
     let name = timeout(HELLO_TIMEOUT, read_server_name(&mut client, &mut hello)).await??;
     let port = match name.and_then(|name| name.strip_suffix(SUFFIX)?.parse().ok()) {
-        Some(plane) => home.control_plane(&plane).address()?.context("there is no such plane")?.1,
+        Some(plane) => state.control_plane(&plane).address()?.context("there is no such plane")?.1,
         None => CONTAINER_PORT,
     };
     let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;

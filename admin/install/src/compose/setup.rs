@@ -15,7 +15,7 @@ use crate::{
     bus,
     host::renewal,
     plane::{self, views},
-    state::Home,
+    state::StateFolder,
 };
 
 /// What the credentials for the host depend on.
@@ -28,41 +28,41 @@ pub struct Setup {
 
 impl Setup {
     /// Generates the credentials that are missing or due for renewal, once.
-    pub fn run_once(&self, home: &Home) -> anyhow::Result<()> {
+    pub fn run_once(&self, state: &StateFolder) -> anyhow::Result<()> {
         // This saves the settings, which a command in a running container `plane` may be changing at the same time.
-        let _lock = home.lock()?;
-        self.generate(home)
+        let _lock = state.lock()?;
+        self.generate(state)
     }
 
     /// Renews certificates and serves requests for an export, until the process is told to stop.
-    pub async fn keep_renewing(&self, home: &Home) -> anyhow::Result<()> {
+    pub async fn keep_renewing(&self, state: &StateFolder) -> anyhow::Result<()> {
         tokio::select! {
-            never = renewal::keep_renewing(home, |_| self.generate(home)) => match never {},
-            never = self.export.serve(home) => match never {},
+            never = renewal::keep_renewing(state, |_| self.generate(state)) => match never {},
+            never = self.export.serve(state) => match never {},
             _ = stop_signal()? => Ok(()),
         }
     }
 
-    fn generate(&self, home: &Home) -> anyhow::Result<()> {
+    fn generate(&self, state: &StateFolder) -> anyhow::Result<()> {
         anyhow::ensure!(
             !self.export.folder.join("settings.json").exists(),
             "BERTH_DIR holds an installation of `berth up`. Set BERTH_DIR to another folder, or run `berth down --purge`"
         );
-        let (mut settings, platform) = (home.read_settings()?.unwrap_or_default(), DnsLabel::platform());
-        bus::configure(home, &mut settings, &super::bus::addresses(self.bus_port))?;
+        let (mut settings, platform) = (state.read_settings()?.unwrap_or_default(), DnsLabel::platform());
+        bus::configure(state, &mut settings, &super::bus::addresses(self.bus_port))?;
         let inside = format!("https://{PLANE_HOST}:{CONTAINER_PORT}");
-        plane::write_kubeconfigs(home, &platform, &format!("https://127.0.0.1:{}", self.export.api_port), &inside)?;
-        let login = home.control_plane(&platform).login_at(inside, views::ROLE, None)?;
-        views::write_credentials(home, &views_address(), &login)?;
+        plane::write_kubeconfigs(state, &platform, &format!("https://127.0.0.1:{}", self.export.api_port), &inside)?;
+        let login = state.control_plane(&platform).login_at(inside, views::ROLE, None)?;
+        views::write_credentials(state, &views_address(), &login)?;
         for name in settings.own_planes().filter(|name| !name.is_platform()) {
-            if home.control_plane(name).version()?.is_some() {
-                tenant_planes::write_kubeconfigs(home, name)?;
+            if state.control_plane(name).version()?.is_some() {
+                tenant_planes::write_kubeconfigs(state, name)?;
             }
         }
-        chown_all(&home.folder, SERVICE_USER)?;
+        chown_all(&state.path, SERVICE_USER)?;
         // The workers run as root, in order to use Docker's socket.
-        chown_all(&home.role_folder(&Role::Provider(DnsLabel::fixed("default"))), ROOT)?;
-        self.export.write(home)?;
+        chown_all(&state.role_folder(&Role::Provider(DnsLabel::fixed("default"))), ROOT)?;
+        self.export.write(state)?;
         berth_terminal::done("wrote kubeconfig and bus.json to BERTH_DIR");
         Ok(())
     }

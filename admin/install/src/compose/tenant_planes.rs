@@ -18,7 +18,7 @@ use super::{router, wait::wait};
 use crate::{
     host::daemons::{ask_ready, daemon},
     plane,
-    state::{Home, Hosting, Settings},
+    state::{Hosting, Settings, StateFolder},
 };
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -35,27 +35,27 @@ fn is_own(settings: &Settings, name: &DnsLabel) -> bool {
     settings.planes.get(name) == Some(&Hosting::Own)
 }
 
-fn watcher(home: &Home, name: &DnsLabel) -> Daemon {
-    daemon(home, &Role::Watcher(name.clone()).to_string())
+fn watcher(state: &StateFolder, name: &DnsLabel) -> Daemon {
+    daemon(state, &Role::Watcher(name.clone()).to_string())
 }
 
 /// Writes the kubeconfigs of a tenant plane that Berth runs, with the URL that works inside the container.
-pub fn write_kubeconfigs(home: &Home, name: &DnsLabel) -> anyhow::Result<()> {
-    let url = home.control_plane(name).admin()?.server;
-    plane::write_kubeconfigs(home, name, &url, &url)
+pub fn write_kubeconfigs(state: &StateFolder, name: &DnsLabel) -> anyhow::Result<()> {
+    let url = state.control_plane(name).admin()?.server;
+    plane::write_kubeconfigs(state, name, &url, &url)
 }
 
 /// Starts a tenant plane's stopped processes, and returns its watcher's health address. The caller holds the lock.
-async fn start(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<SocketAddr> {
-    let (loopback, watcher) = (Ipv4Addr::LOCALHOST.into(), watcher(home, name));
+async fn start(state: &StateFolder, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<SocketAddr> {
+    let (loopback, watcher) = (Ipv4Addr::LOCALHOST.into(), watcher(state, name));
     if is_own(settings, name) {
         let listen = Listen { address: loopback, advertise: Some(router::server_name(name)) };
-        plane::start(home, name, settings, &Kubernetes::standard()?, &listen, None).await?;
-        write_kubeconfigs(home, name)?;
+        plane::start(state, name, settings, &Kubernetes::standard()?, &listen, None).await?;
+        write_kubeconfigs(state, name)?;
     }
     let port = settings.ports.get(&watcher.name).map_or_else(|| free_port(loopback), |port| Ok(*port))?;
     settings.ports.insert(watcher.name.clone(), port);
-    home.save(settings)?;
+    state.save(settings)?;
     let (health, mut command) = (SocketAddr::new(loopback, port), Command::new(std::env::current_exe()?));
     command.args(["watcher", &format!("--plane={name}"), &format!("--health={health}")]);
     watcher.start(&mut command).await?;
@@ -63,27 +63,27 @@ async fn start(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow:
 }
 
 /// Starts a tenant plane, and waits until its watcher is ready. The caller holds the lock.
-pub async fn serve(home: &Home, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<()> {
-    let health = start(home, settings, name).await?;
+pub async fn serve(state: &StateFolder, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<()> {
+    let health = start(state, settings, name).await?;
     wait(async || ask_ready(health).await).await.with_context(|| {
         format!("the watcher of plane {name} is not ready. See `docker compose exec plane berth logs watcher-{name}`")
     })
 }
 
 /// The tenant planes with a stopped process, or a certificate that is due for renewal.
-fn needing_start(home: &Home, settings: &Settings) -> Vec<DnsLabel> {
+fn needing_start(state: &StateFolder, settings: &Settings) -> Vec<DnsLabel> {
     let needs_start = |name: &&DnsLabel| {
-        let servers = home.control_plane(name);
-        watcher(home, name).pid().is_none() || is_own(settings, name) && (!servers.is_running() || servers.is_due())
+        let servers = state.control_plane(name);
+        watcher(state, name).pid().is_none() || is_own(settings, name) && (!servers.is_running() || servers.is_due())
     };
     tenant_planes(settings).filter(needs_start).cloned().collect()
 }
 
 /// Starts every tenant plane that needs it, and returns whether all have started. The caller holds the lock.
-pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
+pub async fn start_all(state: &StateFolder, settings: &mut Settings) -> bool {
     let mut have_started = true;
-    for name in needing_start(home, settings) {
-        if let Err(error) = start(home, settings, &name).await {
+    for name in needing_start(state, settings) {
+        if let Err(error) = start(state, settings, &name).await {
             berth_terminal::failed(format!("cannot start plane {name}: {error:#}"));
             have_started = false;
         }
@@ -92,17 +92,17 @@ pub async fn start_all(home: &Home, settings: &mut Settings) -> bool {
 }
 
 /// Restarts the processes that stop, and renews the servers' certificates.
-pub async fn supervise(home: &Home) -> Infallible {
+pub async fn supervise(state: &StateFolder) -> Infallible {
     loop {
         sleep(CHECK_INTERVAL).await;
         // Ignore settings that cannot be read. The container `setup` rewrites them as root, and they are unreadable
         // until it has changed their owner back.
-        let has_work = home.read_settings().ok().flatten().is_some_and(|own| !needing_start(home, &own).is_empty());
+        let has_work = state.read_settings().ok().flatten().is_some_and(|own| !needing_start(state, &own).is_empty());
         // Read the settings again under the lock. A command may have stopped the plane because it is removing it.
         if has_work
-            && let Some(lock) = home.try_lock()
-            && let Ok(Some(mut settings)) = home.read_settings()
-            && !start_all(home, &mut settings).await
+            && let Some(lock) = state.try_lock()
+            && let Ok(Some(mut settings)) = state.read_settings()
+            && !start_all(state, &mut settings).await
         {
             drop(lock);
             sleep(RETRY_INTERVAL).await;
@@ -111,11 +111,11 @@ pub async fn supervise(home: &Home) -> Infallible {
 }
 
 /// Stops every tenant plane's watcher and servers.
-pub async fn stop_all(home: &Home) -> anyhow::Result<()> {
-    let Some(settings) = home.read_settings()? else { return Ok(()) };
+pub async fn stop_all(state: &StateFolder) -> anyhow::Result<()> {
+    let Some(settings) = state.read_settings()? else { return Ok(()) };
     let stop = async |name| {
-        watcher(home, name).stop(GRACE).await?;
-        home.control_plane(name).stop().await
+        watcher(state, name).stop(GRACE).await?;
+        state.control_plane(name).stop().await
     };
     try_join_all(tenant_planes(&settings).map(stop)).await.map(drop)
 }

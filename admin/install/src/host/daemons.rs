@@ -6,7 +6,7 @@ use anyhow::bail;
 use berth_host::Daemon;
 use tokio::time::{Instant, sleep};
 
-use crate::state::Home;
+use crate::state::StateFolder;
 
 /// How long a process has to exit before it is killed.
 pub(super) const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -14,8 +14,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(25);
 
 /// The process of this name, running or not. Its pid file and its log are in the state folder.
-pub fn daemon(home: &Home, name: &str) -> Daemon {
-    Daemon::new(name, &home.folder.join("run"), &home.logs())
+pub fn daemon(state: &StateFolder, name: &str) -> Daemon {
+    Daemon::new(name, &state.path.join("run"), &state.logs())
 }
 
 /// Repeats a check until it passes. It fails at once if the process exits.

@@ -12,20 +12,20 @@ use berth_model::{
 use futures::future::join_all;
 use tokio::time::{sleep, timeout};
 
-use crate::state::Home;
+use crate::state::StateFolder;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
 /// Their folders, each named for its cluster's identity annotation.
-pub fn folders(home: &Home) -> Vec<PathBuf> {
-    files::entries(&berth_provider::Options::clusters_folder(&home.folder))
+pub fn folders(state: &StateFolder) -> Vec<PathBuf> {
+    files::entries(&berth_provider::Options::clusters_folder(&state.path))
 }
 
 /// Waits until the workers have restarted them, so that users' kubeconfigs work as soon as `berth up` returns. A
 /// cluster that takes too long is reported, and is no error.
-pub async fn await_restart(home: &Home, platform: &Api) -> anyhow::Result<()> {
-    let folders = folders(home);
+pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Result<()> {
+    let folders = folders(state);
     let listed = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
     let clusters = listed.iter().filter_map(|cluster| Cluster::from_platform(cluster).ok());
     let waits = clusters.filter(|cluster| cluster.meta.deletion_timestamp.is_none()).filter_map(|cluster| {

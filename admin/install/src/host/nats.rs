@@ -9,49 +9,49 @@ use tokio::process::Command;
 use super::daemons::{STOP_GRACE, await_ready, daemon};
 use crate::{
     bus::{self, Addresses},
-    state::{Home, Settings},
+    state::{Settings, StateFolder},
 };
 
 /// Starts the bus unless it runs or is external, and waits until it accepts connections.
-pub async fn start(home: &Home, settings: &Settings) -> anyhow::Result<()> {
-    let context = Context::read(&home.bus_context())?;
+pub async fn start(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {
+    let context = Context::read(&state.bus_context())?;
     if settings.external_bus.is_some() {
         return Bus::connect(&context).await.map(drop);
     }
-    let server = daemon(home, bus::SERVER);
+    let server = daemon(state, bus::SERVER);
     if server.pid().is_none() {
         // A server that was just killed may still hold its port. Stopping it waits until it is gone.
         server.stop(Duration::ZERO).await?;
         check_free(settings.listen.address, settings.ports.get(bus::SERVER).copied().unwrap_or_default())?;
     }
     server
-        .start(Command::new(find_program("nats-server")?).args(["--config", bus::CONFIG]).current_dir(&home.folder))
+        .start(Command::new(find_program("nats-server")?).args(["--config", bus::CONFIG]).current_dir(&state.path))
         .await?;
     await_ready(&server, async || Bus::connect(&context).await.map(drop)).await
 }
 
 /// Stops the bus, if it runs on this host.
-pub async fn stop(home: &Home) -> anyhow::Result<()> {
-    daemon(home, bus::SERVER).stop(STOP_GRACE).await
+pub async fn stop(state: &StateFolder) -> anyhow::Result<()> {
+    daemon(state, bus::SERVER).stop(STOP_GRACE).await
 }
 
 /// Saves the settings, rewrites the bus' files from them, and restarts a running server if those have changed.
-pub async fn reconfigure(home: &Home, settings: &mut Settings) -> anyhow::Result<()> {
+pub async fn reconfigure(state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
     let addresses = Addresses::of(settings)?;
-    let has_changed = bus::configure(home, settings, &addresses)?;
+    let has_changed = bus::configure(state, settings, &addresses)?;
     // A reload is not enough: NATS would add a new user's account, but not connect that account's imports.
     if settings.external_bus.is_some() {
-        stop(home).await?;
+        stop(state).await?;
         if has_changed {
-            let accounts = home.folder.join("bus/accounts.conf");
+            let accounts = state.path.join("bus/accounts.conf");
             berth_terminal::waiting(format!(
                 "have your NATS servers include {}, and restart them one by one",
                 accounts.display()
             ));
         }
-    } else if has_changed && daemon(home, bus::SERVER).pid().is_some() {
-        stop(home).await?;
-        start(home, settings).await?;
+    } else if has_changed && daemon(state, bus::SERVER).pid().is_some() {
+        stop(state).await?;
+        start(state, settings).await?;
     }
     Ok(())
 }

@@ -15,26 +15,26 @@ use super::daemons::daemon;
 use crate::{
     bus,
     plane::{self, views},
-    state::{Home, Settings},
+    state::{Settings, StateFolder},
 };
 
 /// The certificates that are renewed, and the kubeconfigs that hold one.
-pub fn files(home: &Home, settings: &Settings) -> Vec<PathBuf> {
+pub fn files(state: &StateFolder, settings: &Settings) -> Vec<PathBuf> {
     let mut files = Vec::new();
     for plane in settings.own_planes() {
         files.extend(
-            ["kubeconfig", "server/server.crt", "server/proxy.crt"].map(|name| home.plane_folder(plane).join(name)),
+            ["kubeconfig", "server/server.crt", "server/proxy.crt"].map(|name| state.plane_folder(plane).join(name)),
         );
-        files.push(home.watcher_kubeconfig(plane));
+        files.push(state.watcher_kubeconfig(plane));
         if plane.is_platform() {
             files.extend([
-                home.kubeconfig(plane),
-                views::folder(home).join("kubeconfig"),
-                views::folder(home).join("tls.crt"),
+                state.kubeconfig(plane),
+                views::folder(state).join("kubeconfig"),
+                views::folder(state).join("tls.crt"),
             ]);
         }
     }
-    files.extend(bus::has_certificate(settings).then(|| home.folder.join("bus/server.crt")));
+    files.extend(bus::has_certificate(settings).then(|| state.path.join("bus/server.crt")));
     files
 }
 
@@ -53,14 +53,14 @@ fn is_due(file: &Path) -> bool {
 
 /// Calls `renew`, holding the folder's lock, whenever a certificate is due for renewal. After a failure, the next check
 /// tries again.
-pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Result<()>) -> Infallible {
+pub async fn keep_renewing(state: &StateFolder, renew: impl Fn(&Settings) -> anyhow::Result<()>) -> Infallible {
     let check = || {
-        let is_any_due = |settings: Settings| files(home, &settings).iter().any(|file| is_due(file));
+        let is_any_due = |settings: Settings| files(state, &settings).iter().any(|file| is_due(file));
         // Skip this round if a command holds the lock. It may be stopping Berth, and `berth up` renews by itself.
-        let Some(_lock) = home.read_settings()?.is_some_and(is_any_due).then(|| home.try_lock()).flatten() else {
+        let Some(_lock) = state.read_settings()?.is_some_and(is_any_due).then(|| state.try_lock()).flatten() else {
             return Ok(());
         };
-        home.read_settings()?.map_or(Ok(()), |settings| renew(&settings))
+        state.read_settings()?.map_or(Ok(()), |settings| renew(&settings))
     };
     loop {
         tokio::time::sleep(lifetime::check_interval()).await;
@@ -71,19 +71,19 @@ pub async fn keep_renewing(home: &Home, renew: impl Fn(&Settings) -> anyhow::Res
 }
 
 /// Replaces the certificates that are due in an installation of `berth up`. The processes load them without a restart.
-pub fn renew(home: &Home, settings: &Settings) -> anyhow::Result<()> {
+pub fn renew(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {
     for name in settings.own_planes() {
-        let servers = home.control_plane(name);
+        let servers = state.control_plane(name);
         servers.renew()?;
         let login = servers.login(views::ROLE, None)?;
-        plane::write_kubeconfigs(home, name, &login.server, &login.server)?;
-        let is_views_due = ["kubeconfig", "tls.crt"].iter().any(|file| is_due(&views::folder(home).join(file)));
+        plane::write_kubeconfigs(state, name, &login.server, &login.server)?;
+        let is_views_due = ["kubeconfig", "tls.crt"].iter().any(|file| is_due(&views::folder(state).join(file)));
         if let Some(port) = settings.ports.get(views::PORT_NAME).filter(|_| name.is_platform() && is_views_due) {
-            views::write_credentials(home, &views::Address { host: "127.0.0.1".into(), port: *port }, &login)?;
+            views::write_credentials(state, &views::Address { host: "127.0.0.1".into(), port: *port }, &login)?;
         }
     }
-    if bus::has_certificate(settings) && bus::renew(home, settings)? {
-        daemon(home, bus::SERVER).reload();
+    if bus::has_certificate(settings) && bus::renew(state, settings)? {
+        daemon(state, bus::SERVER).reload();
     }
     tracing::info!("renewed the certificates that were due");
     Ok(())

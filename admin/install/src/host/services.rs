@@ -13,7 +13,7 @@ use super::daemons::{STOP_GRACE, ask_ready, await_ready, daemon};
 use crate::{
     bus,
     plane::views,
-    state::{Home, Settings},
+    state::{Settings, StateFolder},
 };
 
 /// One process of one service.
@@ -28,10 +28,10 @@ pub struct Process {
 }
 
 /// The services' processes that the settings call for.
-pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
+pub fn wanted(state: &StateFolder, settings: &Settings) -> Vec<Process> {
     let mut processes = Vec::new();
     let mut add = |name: String, service, plane, arguments| {
-        processes.push(Process { daemon: daemon(home, &name), service, plane, arguments })
+        processes.push(Process { daemon: daemon(state, &name), service, plane, arguments })
     };
     for replica in 1..=settings.replicas {
         let name = |role: Role| if replica == 1 { role.to_string() } else { format!("{role}.{replica}") };
@@ -64,39 +64,43 @@ pub fn wanted(home: &Home, settings: &Settings) -> Vec<Process> {
 }
 
 /// Stops the services' processes that are not among `kept`.
-pub async fn stop_others(home: &Home, kept: &[Process]) -> anyhow::Result<()> {
-    let files = files::entries(&home.folder.join("run"));
+pub async fn stop_others(state: &StateFolder, kept: &[Process]) -> anyhow::Result<()> {
+    let files = files::entries(&state.path.join("run"));
     let names = files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".pid"));
     let others: Vec<Daemon> = names
         .filter(|name| *name != bus::SERVER && kept.iter().all(|kept| kept.daemon.name != *name))
-        .map(|name| daemon(home, name))
+        .map(|name| daemon(state, name))
         .collect();
     try_join_all(others.iter().map(|other| other.stop(STOP_GRACE))).await.map(drop)
 }
 
 /// Gives views a port on this host and its credentials, and registers it in a platform plane that Berth runs.
-pub async fn prepare_views(home: &Home, settings: &mut Settings, platform: &Api) -> anyhow::Result<()> {
-    let (loopback, is_running) = (Ipv4Addr::LOCALHOST.into(), daemon(home, views::NAME).pid().is_some());
+pub async fn prepare_views(state: &StateFolder, settings: &mut Settings, platform: &Api) -> anyhow::Result<()> {
+    let (loopback, is_running) = (Ipv4Addr::LOCALHOST.into(), daemon(state, views::NAME).pid().is_some());
     let usable =
         settings.ports.get(views::PORT_NAME).copied().filter(|port| is_running || check_free(loopback, *port).is_ok());
     let address = views::Address { host: loopback.to_string(), port: usable.map_or_else(|| free_port(loopback), Ok)? };
     settings.ports.insert(views::PORT_NAME.into(), address.port);
-    home.save(settings)?;
+    state.save(settings)?;
     if !is_running {
-        views::write_credentials(home, &address, &home.control_plane(&DnsLabel::platform()).login(views::ROLE, None)?)?;
+        views::write_credentials(
+            state,
+            &address,
+            &state.control_plane(&DnsLabel::platform()).login(views::ROLE, None)?,
+        )?;
     }
-    views::register(home, platform, &address).await
+    views::register(state, platform, &address).await
 }
 
 /// Stops the services that the settings no longer call for. Then starts those that `should_start` selects, or replaces
 /// them if they run another build of Berth, and waits until they are ready.
 pub async fn reconcile(
-    home: &Home,
+    state: &StateFolder,
     settings: &mut Settings,
     should_start: impl Fn(&Process) -> bool,
 ) -> anyhow::Result<()> {
-    let mut processes = wanted(home, settings);
-    stop_others(home, &processes).await?;
+    let mut processes = wanted(state, settings);
+    stop_others(state, &processes).await?;
     processes.retain(should_start);
     let (mut started, program) = (Vec::new(), std::env::current_exe()?);
     // Start the stopped processes before replacing any. A replaced one may not become ready while those are down.
@@ -111,14 +115,14 @@ pub async fn reconcile(
             .filter(|port| daemon.pid().is_some() || check_free(loopback, *port).is_ok());
         let port = usable.map_or_else(|| free_port(loopback), Ok)?;
         if settings.ports.insert(daemon.name.clone(), port) != Some(port) {
-            home.save(settings)?;
+            state.save(settings)?;
         }
         let address = SocketAddr::new(loopback, port);
         let mut command = Command::new(&program);
         command
             .arg(service)
             .arg("--dir")
-            .arg(&home.folder)
+            .arg(&state.path)
             .args(arguments)
             .arg(format!("--health={address}"))
             .env_remove("BERTH_BUS");

@@ -6,7 +6,7 @@ use berth_host::Daemon;
 use berth_model::DnsLabel;
 use serde::{Serialize, Serializer};
 
-use crate::{bus, compose::Project, processes, state::Home};
+use crate::{bus, compose::Project, processes, state::StateFolder};
 
 /// What kind of installation a state folder holds.
 pub enum Status {
@@ -52,21 +52,21 @@ impl ProcessStatus {
 }
 
 /// Finds out which processes run. It reads only the state folder, and takes no lock.
-pub fn status(home: &Home) -> anyhow::Result<Status> {
-    let Some(settings) = home.read_settings()? else {
-        return Ok(if Project::is_exported_to(home) { Status::Compose } else { Status::Absent });
+pub fn status(state: &StateFolder) -> anyhow::Result<Status> {
+    let Some(settings) = state.read_settings()? else {
+        return Ok(if Project::is_exported_to(state) { Status::Compose } else { Status::Absent });
     };
     let mut all = Vec::new();
     if settings.external_bus.is_none() {
-        all.push(ProcessStatus::of(processes::daemon(home, bus::SERVER), "nats", None));
+        all.push(ProcessStatus::of(processes::daemon(state, bus::SERVER), "nats", None));
     }
     for plane in settings.own_planes() {
-        let servers = home.control_plane(plane);
+        let servers = state.control_plane(plane);
         let servers =
             [(servers.etcd, "etcd"), (servers.api_server, "apiserver"), (servers.controllers, "controller-manager")];
         all.extend(servers.map(|(daemon, role)| ProcessStatus::of(daemon, role, Some(plane.clone()))));
     }
-    for process in processes::wanted(home, &settings) {
+    for process in processes::wanted(state, &settings) {
         let health = settings.ports.get(&process.daemon.name).map(|port| (Ipv4Addr::LOCALHOST, *port).into());
         all.push(ProcessStatus { health, ..ProcessStatus::of(process.daemon, process.service, process.plane) });
     }

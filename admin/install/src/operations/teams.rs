@@ -15,7 +15,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use crate::{
     plane::{self, rbac, service_accounts, setup},
     processes,
-    state::{Home, Hosting, Settings, User},
+    state::{Hosting, Settings, StateFolder, User},
 };
 
 /// A team's credentials. Either file is enough to request clusters.
@@ -28,18 +28,18 @@ pub struct TeamFiles {
 
 /// Lets a team request clusters in one namespace of one plane. An external plane needs an admin's kubeconfig.
 pub async fn add_team(
-    home: &Home,
+    state: &StateFolder,
     name: &DnsLabel,
     plane: &DnsLabel,
     namespace: &DnsLabel,
     kubeconfig: Option<&Path>,
 ) -> anyhow::Result<TeamFiles> {
-    let (_lock, mut settings) = home.open()?;
+    let (_lock, mut settings) = state.open()?;
     let hosting = add_to_settings(&mut settings, name, plane, namespace)?;
-    let api = home.admin(plane, kubeconfig).await?;
+    let api = state.admin(plane, kubeconfig).await?;
     setup::claim(&api, plane).await?;
     plane::refuse_space(&api, namespace).await?;
-    processes::reconfigure_bus(home, &mut settings).await?;
+    processes::reconfigure_bus(state, &mut settings).await?;
     plane::ensure_namespace(&api, namespace).await?;
     api.apply_as(&rbac::team_binding(name, namespace)).await?;
     update_bus_users(&api, &settings, plane).await?;
@@ -48,14 +48,14 @@ pub async fn add_team(
     let mut login = Login { namespace: Some(namespace.to_string()), ..login };
     if hosting == Hosting::Own {
         // The admin's connection may use loopback, and the team may be on another host.
-        login.server = home.control_plane(plane).public_url()?;
+        login.server = state.control_plane(plane).public_url()?;
     }
-    let folder = home.user_folder(name);
+    let folder = state.user_folder(name);
     files::write(&folder.join("kubeconfig"), login.to_yaml(&format!("berth-{plane}"), name))?;
-    if processes::is_up(home, &settings) && settings.external_bus.is_none() {
-        await_queue(home, plane, name).await?;
+    if processes::is_up(state, &settings) && settings.external_bus.is_none() {
+        await_queue(state, plane, name).await?;
     }
-    let folder = home.path_on_host(&folder);
+    let folder = state.path_on_host(&folder);
     Ok(TeamFiles { kubeconfig: folder.join("kubeconfig"), bus_context: folder.join("bus.json") })
 }
 
@@ -75,9 +75,9 @@ fn add_to_settings(
     );
     let hosting = *settings.planes.get(plane).with_context(|| format!("there is no plane named {plane}"))?;
     let wanted = (plane.clone(), namespace.clone());
-    let new_user = || User { password: random_secret(), seat: Some(wanted.clone()) };
+    let new_user = || User { password: random_secret(), scope: Some(wanted.clone()) };
     let user = settings.users.entry(name.clone()).or_insert_with(new_user);
-    if let Some((plane, namespace)) = user.seat.as_ref().filter(|old| **old != wanted) {
+    if let Some((plane, namespace)) = user.scope.as_ref().filter(|old| **old != wanted) {
         bail!("{name} exists, in the namespace {namespace} of plane {plane}. Remove it first");
     }
     Ok(hosting)
@@ -90,8 +90,8 @@ async fn update_bus_users(api: &Api, settings: &Settings, plane: &DnsLabel) -> a
 
 /// Waits until the watcher has created a user's queue. An event sent before that with a plain `nats pub`, which does
 /// not wait for an acknowledgement, would be lost.
-async fn await_queue(home: &Home, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
-    let bus = processes::as_watcher(home, plane).await?;
+async fn await_queue(state: &StateFolder, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
+    let bus = processes::as_watcher(state, plane).await?;
     for _ in 0..300 {
         if bus.has_queue(plane, user).await {
             return Ok(());
@@ -102,22 +102,22 @@ async fn await_queue(home: &Home, plane: &DnsLabel, user: &DnsLabel) -> anyhow::
 }
 
 /// Revokes a team's kubeconfig and bus context. Returns its namespace, which stays, as do its requests and clusters.
-pub async fn remove_team(home: &Home, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<DnsLabel> {
-    let (_lock, mut settings) = home.open()?;
+pub async fn remove_team(state: &StateFolder, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<DnsLabel> {
+    let (_lock, mut settings) = state.open()?;
     let user = settings.users.remove(name).with_context(|| format!("there is no user named {name}"))?;
-    let (plane, namespace) = user.seat.context("the installation's own user cannot be removed")?;
+    let (plane, namespace) = user.scope.context("the installation's own user cannot be removed")?;
     if settings.planes.contains_key(&plane) {
-        let (api, account) = (home.admin(&plane, kubeconfig).await?, rbac::team_account(name));
+        let (api, account) = (state.admin(&plane, kubeconfig).await?, rbac::team_account(name));
         // Delete the binding first. That takes effect at once, while a deleted account's token works for ten seconds.
         api.delete_if(&Resource::ROLE_BINDINGS.object(&namespace, &account), Preconditions::default()).await?;
         service_accounts::remove(&api, &account).await?;
         update_bus_users(&api, &settings, &plane).await?;
-        if let Err(error) = async { processes::as_watcher(home, &plane).await?.drop_queue(&plane, name).await }.await {
+        if let Err(error) = async { processes::as_watcher(state, &plane).await?.drop_queue(&plane, name).await }.await {
             berth_terminal::waiting(format!("its queue of events stays: {error:#}"));
         }
     }
-    processes::reconfigure_bus(home, &mut settings).await?;
-    files::remove(&home.user_folder(name))?;
+    processes::reconfigure_bus(state, &mut settings).await?;
+    files::remove(&state.user_folder(name))?;
     Ok(namespace)
 }
 

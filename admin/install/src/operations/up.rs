@@ -14,7 +14,7 @@ use crate::{
         defaults::{self, Defaults},
     },
     processes,
-    state::{ExternalBus, Home, Hosting, Settings},
+    state::{ExternalBus, Hosting, Settings, StateFolder},
 };
 
 /// Which NATS servers to use. The default leaves the saved settings as they are.
@@ -90,11 +90,11 @@ impl UpOptions {
 }
 
 /// Starts whatever is not running, and returns when all of it is ready. It is safe to repeat.
-pub async fn up(home: &Home, options: UpOptions) -> anyhow::Result<()> {
+pub async fn up(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
     // Report an invalid certificate lifetime in the environment before anything is written.
     berth_host::lifetime::configured()?;
-    let _lock = home.lock()?;
-    let before = home.settings_or_new()?;
+    let _lock = state.lock()?;
+    let before = state.settings_or_new()?;
     let (mut settings, adds_nodes) = (before.clone(), options.nodes);
     options.apply_to(&mut settings)?;
     if adds_nodes || settings.nodes.is_some() {
@@ -111,33 +111,33 @@ pub async fn up(home: &Home, options: UpOptions) -> anyhow::Result<()> {
     let own: Vec<DnsLabel> = settings.own_planes().cloned().collect();
     let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
 
-    berth_terminal::acting(format!("starting Berth in {}", home.folder.display()));
+    berth_terminal::acting(format!("starting Berth in {}", state.path.display()));
     if needs_restart(&before, &settings) {
-        processes::stop_others(home, &[]).await?;
+        processes::stop_others(state, &[]).await?;
     }
-    processes::reconfigure_bus(home, &mut settings).await?;
-    let planes = own.iter().filter_map(|plane| Some(start_plane(home, plane, &settings, release.as_ref()?)));
-    futures::try_join!(processes::start_bus(home, &settings), try_join_all(planes))?;
+    processes::reconfigure_bus(state, &mut settings).await?;
+    let planes = own.iter().filter_map(|plane| Some(start_plane(state, plane, &settings, release.as_ref()?)));
+    futures::try_join!(processes::start_bus(state, &settings), try_join_all(planes))?;
 
     let runs_platform = own.contains(&DnsLabel::platform());
-    let platform = if runs_platform { Some(home.admin(&DnsLabel::platform(), None).await?) } else { None };
+    let platform = if runs_platform { Some(state.admin(&DnsLabel::platform(), None).await?) } else { None };
     if let Some(api) = &platform {
         if !settings.has_defaults {
             let defaults = if settings.nodes.is_some() { Defaults::HostWithNodes } else { Defaults::Host };
             defaults.install(api).await?;
             settings.has_defaults = true;
-            home.save(&settings)?;
+            state.save(&settings)?;
         } else if adds_nodes {
             defaults::add_nodes(api).await?;
         }
-        services::prepare_views(home, &mut settings, api).await?;
+        services::prepare_views(state, &mut settings, api).await?;
     }
-    services::reconcile(home, &mut settings, |_| true).await?;
+    services::reconcile(state, &mut settings, |_| true).await?;
     if let Some(api) = platform.filter(|_| settings.workers > 0) {
-        local_clusters::await_restart(home, &api).await?;
+        local_clusters::await_restart(state, &api).await?;
     }
     berth_terminal::done(if runs_platform {
-        let kubeconfig = home.kubeconfig(&DnsLabel::platform());
+        let kubeconfig = state.kubeconfig(&DnsLabel::platform());
         format!("Berth is ready. The platform plane's kubeconfig is {}", kubeconfig.display())
     } else {
         "Berth is ready".into()
@@ -155,26 +155,31 @@ fn needs_restart(old: &Settings, new: &Settings) -> bool {
         || old.nodes != new.nodes
 }
 
-async fn start_plane(home: &Home, name: &DnsLabel, settings: &Settings, release: &Kubernetes) -> anyhow::Result<()> {
-    let url = plane::start(home, name, settings, release, &settings.listen, None).await?.endpoint().server.clone();
-    plane::write_kubeconfigs(home, name, &url, &url)
+async fn start_plane(
+    state: &StateFolder,
+    name: &DnsLabel,
+    settings: &Settings,
+    release: &Kubernetes,
+) -> anyhow::Result<()> {
+    let url = plane::start(state, name, settings, release, &settings.listen, None).await?.endpoint().server.clone();
+    plane::write_kubeconfigs(state, name, &url, &url)
 }
 
 /// Changes the number of provider workers in a running installation.
-pub async fn scale(home: &Home, workers: usize) -> anyhow::Result<()> {
-    let (_lock, mut settings) = home.open()?;
-    ensure!(processes::is_up(home, &settings), "Berth is not running. Use `berth up --workers {workers}`");
+pub async fn scale(state: &StateFolder, workers: usize) -> anyhow::Result<()> {
+    let (_lock, mut settings) = state.open()?;
+    ensure!(processes::is_up(state, &settings), "Berth is not running. Use `berth up --workers {workers}`");
     settings.workers = workers;
-    home.save(&settings)?;
-    services::reconcile(home, &mut settings, |process| process.service == "provider").await
+    state.save(&settings)?;
+    services::reconcile(state, &mut settings, |process| process.service == "provider").await
 }
 
 /// Writes the bus' accounts and each service's credentials, for services that something else will run.
-pub async fn init(home: &Home, bus: BusOptions) -> anyhow::Result<()> {
-    let _lock = home.lock()?;
-    let mut settings = home.settings_or_new()?;
+pub async fn init(state: &StateFolder, bus: BusOptions) -> anyhow::Result<()> {
+    let _lock = state.lock()?;
+    let mut settings = state.settings_or_new()?;
     bus.apply_to(&mut settings)?;
-    processes::reconfigure_bus(home, &mut settings).await
+    processes::reconfigure_bus(state, &mut settings).await
 }
 
 #[cfg(test)]

@@ -7,18 +7,18 @@ use berth_model::{DnsLabel, well_known};
 use berth_watcher::rbac::WATCHER_ROLE;
 
 use super::setup;
-use crate::state::{Home, Settings};
+use crate::state::{Settings, StateFolder};
 
 /// Starts the servers unless they run, installs the CRDs and policies, and returns an admin's connection.
 pub async fn start(
-    home: &Home,
+    state: &StateFolder,
     plane: &DnsLabel,
     settings: &Settings,
     release: &Kubernetes,
     listen: &Listen,
     port: Option<u16>,
 ) -> anyhow::Result<Api> {
-    let servers = home.control_plane(plane);
+    let servers = state.control_plane(plane);
     let api = servers.start_api(release, listen, port).await.with_context(|| format!("plane {plane}"))?;
     // Install the CRDs before the controller manager starts. Its garbage collector would otherwise ignore Berth's kinds
     // until it next runs discovery.
@@ -29,13 +29,18 @@ pub async fn start(
 
 /// Writes the admin's and the watcher's kubeconfigs. A file is kept if it has the right URL and certificate authority,
 /// and its certificate is not due for renewal.
-pub fn write_kubeconfigs(home: &Home, plane: &DnsLabel, admin_url: &str, watcher_url: &str) -> anyhow::Result<()> {
-    let servers = home.control_plane(plane);
+pub fn write_kubeconfigs(
+    state: &StateFolder,
+    plane: &DnsLabel,
+    admin_url: &str,
+    watcher_url: &str,
+) -> anyhow::Result<()> {
+    let servers = state.control_plane(plane);
     let admin = (well_known::ADMIN_USER, Some("system:masters"), admin_url);
     let files = [
-        (home.kubeconfig(plane), admin),
-        (home.plane_folder(plane).join("kubeconfig"), admin),
-        (home.watcher_kubeconfig(plane), (WATCHER_ROLE, None, watcher_url)),
+        (state.kubeconfig(plane), admin),
+        (state.plane_folder(plane).join("kubeconfig"), admin),
+        (state.watcher_kubeconfig(plane), (WATCHER_ROLE, None, watcher_url)),
     ];
     for (file, (user, group, url)) in files {
         let login = servers.login_at(url.into(), user, group)?;

@@ -12,7 +12,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use crate::state::Home;
+use crate::state::StateFolder;
 
 /// The name of the service, of its folder, and of its service account in an external plane.
 pub const NAME: &str = "views";
@@ -57,19 +57,19 @@ impl Address {
 }
 
 /// The folder with its serving certificate and its kubeconfig.
-pub fn folder(home: &Home) -> PathBuf {
-    home.folder.join("services").join(NAME)
+pub fn folder(state: &StateFolder) -> PathBuf {
+    state.path.join("services").join(NAME)
 }
 
-fn authority(home: &Home) -> anyhow::Result<Authority> {
-    Authority::named(&home.plane_folder(&DnsLabel::platform()).join("views-ca.json"), "berth-views-ca")
+fn authority(state: &StateFolder) -> anyhow::Result<Authority> {
+    Authority::named(&state.plane_folder(&DnsLabel::platform()).join("views-ca.json"), "berth-views-ca")
 }
 
 /// Writes its kubeconfig, and a new serving certificate. The API server checks that against the Service's name, even
 /// when the Service is an alias for another host.
-pub fn write_credentials(home: &Home, address: &Address, login: &Login) -> anyhow::Result<()> {
-    let (Ref { name, namespace }, folder) = (address.service(), folder(home));
-    let serving = authority(home)?.server(&[format!("{name}.{namespace}.svc")])?;
+pub fn write_credentials(state: &StateFolder, address: &Address, login: &Login) -> anyhow::Result<()> {
+    let (Ref { name, namespace }, folder) = (address.service(), folder(state));
+    let serving = authority(state)?.server(&[format!("{name}.{namespace}.svc")])?;
     files::write(&folder.join("tls.key"), serving.key)?;
     files::write(&folder.join("tls.crt"), serving.certificate)?;
     files::write(&folder.join("kubeconfig"), login.to_yaml("berth-platform", NAME)).map(drop)
@@ -77,9 +77,9 @@ pub fn write_credentials(home: &Home, address: &Address, login: &Login) -> anyho
 
 /// Creates the APIService by which the plane proxies `tenancy.kiosk.sh` to views. From then on, deleting a namespace
 /// stalls while views is down, because the namespace controller must reach every API group.
-pub async fn register(home: &Home, api: &Api, address: &Address) -> anyhow::Result<()> {
+pub async fn register(state: &StateFolder, api: &Api, address: &Address) -> anyhow::Result<()> {
     let (service, failed) = (address.service(), "cannot register views in the platform plane");
-    let api_service = registration::api_service(&service, address.port, &authority(home)?.certificate);
+    let api_service = registration::api_service(&service, address.port, &authority(state)?.certificate);
     if address.own_service().is_none() {
         let metadata =
             ObjectMeta { name: Some(service.name), namespace: Some(service.namespace), ..ObjectMeta::default() };

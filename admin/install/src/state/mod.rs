@@ -11,9 +11,9 @@
 //! run/, logs/            the processes' pid files and logs
 //! ```
 
-mod home;
+mod folder;
 pub(crate) mod location;
 mod settings;
 
-pub use home::Home;
+pub use folder::StateFolder;
 pub use settings::{ExternalBus, Hosting, NodeSettings, Settings, User};

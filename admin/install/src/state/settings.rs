@@ -81,9 +81,9 @@ pub enum Hosting {
 pub struct User {
     /// The password for the bus.
     pub password: String,
-    /// A team's plane and namespace. `admin` has none, and is a user of every plane. The field's name is a key in
-    /// `settings.json`, so renaming it would break existing installations.
-    pub seat: Option<(DnsLabel, DnsLabel)>,
+    /// A team's plane and namespace. `admin` has none, and is a user of every plane.
+    #[serde(rename = "seat")]
+    pub scope: Option<(DnsLabel, DnsLabel)>,
 }
 
 impl Default for Settings {
@@ -99,7 +99,7 @@ impl Default for Settings {
             stream_replicas: 1,
             planes: [(DnsLabel::platform(), Hosting::Own)].into(),
             groups: [DnsLabel::fixed("default")].into(),
-            users: [(DnsLabel::fixed(ADMIN), User { password: random_secret(), seat: None })].into(),
+            users: [(DnsLabel::fixed(ADMIN), User { password: random_secret(), scope: None })].into(),
             passwords: BTreeMap::new(),
             ports: BTreeMap::new(),
             has_defaults: false,
@@ -159,7 +159,7 @@ impl Settings {
     pub fn users_of(&self, plane: &DnsLabel) -> impl Iterator<Item = &DnsLabel> {
         self.users
             .iter()
-            .filter(move |(_, user)| user.seat.as_ref().is_none_or(|(own, _)| own == plane))
+            .filter(move |(_, user)| user.scope.as_ref().is_none_or(|(own, _)| own == plane))
             .map(|(name, _)| name)
     }
 }
@@ -169,7 +169,7 @@ mod tests {
     use super::*;
 
     fn team(plane: &'static str) -> User {
-        User { password: "secret".into(), seat: Some((DnsLabel::fixed(plane), DnsLabel::fixed("shop"))) }
+        User { password: "secret".into(), scope: Some((DnsLabel::fixed(plane), DnsLabel::fixed("shop"))) }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_host::{Daemon, check_free, find_program, lifetime};
-use berth_install::{Home, Settings, bus, processes, renewal};
+use berth_install::{Settings, StateFolder, bus, processes, renewal};
 use berth_model::DnsLabel;
 use chrono::Utc;
 
@@ -41,14 +41,14 @@ pub fn programs(report: &mut Report, settings: Option<&Settings>) {
 }
 
 /// Checks that each server runs and has its port, and that each service is ready.
-pub async fn processes(report: &mut Report, home: &Home, settings: &Settings) {
+pub async fn processes(report: &mut Report, state: &StateFolder, settings: &Settings) {
     let mut servers: Vec<(Daemon, _)> = Vec::new();
     if settings.external_bus.is_none() {
         let address = settings.ports.get(bus::SERVER).map(|port| (settings.listen.address, *port));
-        servers.push((processes::daemon(home, bus::SERVER), address));
+        servers.push((processes::daemon(state, bus::SERVER), address));
     }
     for plane in settings.own_planes() {
-        let own = home.control_plane(plane);
+        let own = state.control_plane(plane);
         let address = own.address().ok().flatten();
         servers.extend([(own.etcd, None), (own.api_server, address), (own.controllers, None)]);
     }
@@ -66,7 +66,7 @@ pub async fn processes(report: &mut Report, home: &Home, settings: &Settings) {
         let remedy = format!("Stop what `ss -ltnp 'sport = :{port}'` shows, if anything, and run `berth up`");
         report.add(format!("port {port}"), state, &remedy);
     }
-    for process in processes::wanted(home, settings) {
+    for process in processes::wanted(state, settings) {
         let daemon = &process.daemon;
         let check = async {
             let (runs, port) = (runs(daemon)?, settings.ports.get(&daemon.name).context("it has no port")?);
@@ -78,10 +78,10 @@ pub async fn processes(report: &mut Report, home: &Home, settings: &Settings) {
 }
 
 /// Checks that no certificate is about to expire, and that other users cannot read the credentials.
-pub fn credentials(report: &mut Report, home: &Home, settings: Option<&Settings>) {
+pub fn credentials(report: &mut Report, state: &StateFolder, settings: Option<&Settings>) {
     let mut all =
-        settings.map_or(vec![home.kubeconfig(&DnsLabel::platform())], |settings| renewal::files(home, settings));
-    let name = |file: &Path| file.strip_prefix(&home.folder).unwrap_or(file).display().to_string();
+        settings.map_or(vec![state.kubeconfig(&DnsLabel::platform())], |settings| renewal::files(state, settings));
+    let name = |file: &Path| file.strip_prefix(&state.path).unwrap_or(file).display().to_string();
 
     let (mut ends, start) = (Vec::new(), report.start_remedy);
     for file in &all {
@@ -95,14 +95,14 @@ pub fn credentials(report: &mut Report, home: &Home, settings: Option<&Settings>
         report.add("certificates", Ok(message), start);
     }
 
-    all.extend([home.bus_context(), home.folder.join("settings.json")]);
+    all.extend([state.bus_context(), state.path.join("settings.json")]);
     let is_open = |file: &&PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o077 != 0);
     let open: Vec<String> = all.iter().filter(is_open).map(|file| name(file)).collect();
     let private = match open.is_empty() {
         true => Ok("only their owner can read the credentials".into()),
         false => Err(anyhow::anyhow!("others may read {}", open.join(", "))),
     };
-    report.add("file modes", private, &format!("Run `chmod -R go= '{}'`", home.folder.display()));
+    report.add("file modes", private, &format!("Run `chmod -R go= '{}'`", state.path.display()));
 }
 
 /// When the certificate in a file expires; `None` if there is none. Fails if it has expired, or soon will.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, ensure};
 use berth_bus::{Bus, subjects};
-use berth_install::{Home, Hosting, Settings, compose::bus::read_context, processes};
+use berth_install::{Hosting, Settings, StateFolder, compose::bus::read_context, processes};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
     DnsLabel, Kind, Reason, brake, duration,
@@ -19,17 +19,17 @@ use crate::objects;
 const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs the checks. Under Compose there are no settings on the host, and the queues are not checked.
-pub async fn check(report: &mut Report, home: &Home, settings: Option<&Settings>) {
+pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&Settings>) {
     // Compose exports a kubeconfig for each plane that it runs.
-    let folders = berth_host::files::entries(&home.folder.join("planes"));
+    let folders = berth_host::files::entries(&state.path.join("planes"));
     let tenant_planes = folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());
     let exported = tenant_planes.chain([DnsLabel::platform()]).map(|plane| (plane, Hosting::Own)).collect();
     let planes = settings.map_or(&exported, |settings| &settings.planes);
     for (plane, hosting) in planes {
         let (kubeconfig, remedy) = match hosting {
-            Hosting::Own => (home.kubeconfig(plane), report.start_remedy.into()),
+            Hosting::Own => (state.kubeconfig(plane), report.start_remedy.into()),
             Hosting::External => {
-                (home.watcher_kubeconfig(plane), format!("Run `berth plane add {plane} --kubeconfig FILE` again"))
+                (state.watcher_kubeconfig(plane), format!("Run `berth plane add {plane} --kubeconfig FILE` again"))
             }
         };
         let api = Api::trusting(Some(&kubeconfig)).await.map(|api| api.with_timeout(TIMEOUT));
@@ -45,7 +45,7 @@ pub async fn check(report: &mut Report, home: &Home, settings: Option<&Settings>
         }
     }
 
-    let connect = async { Bus::connect(&read_context(&home.bus_context())?).await };
+    let connect = async { Bus::connect(&read_context(&state.bus_context())?).await };
     let bus = match with_timeout(connect).await {
         Ok(bus) => bus,
         Err(error) => {
@@ -68,7 +68,7 @@ pub async fn check(report: &mut Report, home: &Home, settings: Option<&Settings>
         };
         report.add(format!("state of plane {plane}"), with_timeout(synced).await, &remedy);
         if let Some(settings) = settings {
-            report.add(format!("queues of plane {plane}"), with_timeout(queues(home, settings, plane)).await, &remedy);
+            report.add(format!("queues of plane {plane}"), with_timeout(queues(state, settings, plane)).await, &remedy);
         }
     }
 }
@@ -120,8 +120,8 @@ async fn brake_settings(api: &Api) -> anyhow::Result<String> {
 }
 
 /// Checks that each bus user has a queue for events to this plane.
-async fn queues(home: &Home, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<String> {
-    let (bus, mut waiting) = (processes::as_watcher(home, plane).await?, 0);
+async fn queues(state: &StateFolder, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<String> {
+    let (bus, mut waiting) = (processes::as_watcher(state, plane).await?, 0);
     for user in settings.users_of(plane) {
         waiting += bus.queued(plane, user).await.with_context(|| format!("{user} has none"))?;
     }

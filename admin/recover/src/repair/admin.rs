@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::Bus;
-use berth_install::{Home, compose::bus::read_context};
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_kube::{Api, ObjectExt, Path, Resource};
 use berth_model::{
     Audit, DnsLabel, Key, Kind, Object, Spec,
@@ -36,15 +36,15 @@ pub struct AdminOptions {
 
 /// An admin's connection to an installation.
 pub struct Admin<'a> {
-    pub(super) home: &'a Home,
+    pub(super) state: &'a StateFolder,
     pub(super) platform: Api,
     options: AdminOptions,
 }
 
 impl<'a> Admin<'a> {
     /// Connects to the platform plane.
-    pub async fn connect(home: &'a Home, options: AdminOptions) -> anyhow::Result<Self> {
-        Ok(Self { platform: home.admin(&DnsLabel::platform(), options.kubeconfig.as_deref()).await?, home, options })
+    pub async fn connect(state: &'a StateFolder, options: AdminOptions) -> anyhow::Result<Self> {
+        Ok(Self { platform: state.admin(&DnsLabel::platform(), options.kubeconfig.as_deref()).await?, state, options })
     }
 
     /// The namespace that was asked for; empty for all.
@@ -54,7 +54,7 @@ impl<'a> Admin<'a> {
 
     /// A connection to any plane.
     pub(super) async fn plane(&self, plane: &DnsLabel) -> anyhow::Result<Api> {
-        if plane.is_platform() { Ok(self.platform.clone()) } else { self.home.admin(plane, None).await }
+        if plane.is_platform() { Ok(self.platform.clone()) } else { self.state.admin(plane, None).await }
     }
 
     pub(super) async fn list<S: Spec>(&self, namespace: &str) -> anyhow::Result<Vec<Object<S>>> {
@@ -94,7 +94,7 @@ impl<'a> Admin<'a> {
         let cluster = (key.kind() == Kind::Cluster).then(|| Ref::from(key));
         let audit = Audit { action, cause: format!("{cause}{reason}"), cluster };
         let entry = Entry::new(chrono::Utc::now(), self.platform.user().await?, key, &audit, None);
-        let context = self.options.bus.clone().unwrap_or_else(|| self.home.bus_context());
+        let context = self.options.bus.clone().unwrap_or_else(|| self.state.bus_context());
         let record = async { Bus::connect(&read_context(&context)?).await?.audit_as_admin(&entry).await };
         record.await.context("nothing was changed, because the audit log cannot be written. `berth doctor` says why")
     }

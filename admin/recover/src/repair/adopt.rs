@@ -120,7 +120,7 @@ async fn create_cluster(admin: &Admin<'_>, found: &Found, options: &AdoptOptions
     }
     let mut annotations = BTreeMap::from([(well_known::IDENTITY.to_owned(), found.identity.clone())]);
     // A local cluster's data is on this host, so no worker elsewhere may claim it.
-    if let Some(host) = host_id(&admin.home.folder).filter(|_| found.driver == "local") {
+    if let Some(host) = host_id(&admin.state.path).filter(|_| found.driver == "local") {
         annotations.insert(well_known::HOST.into(), host);
     }
     let metadata = ObjectMeta {

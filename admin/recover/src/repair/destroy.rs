@@ -58,7 +58,7 @@ impl Destruction {
         admin.audit("discarded", &self.key, &format!("an admin removes {}", self.description)).await?;
         berth_terminal::acting(format!("removing {}", self.description));
         match &self.orphan {
-            Orphan::Unmanaged(cluster) => cluster.destroy(&admin.home.folder).await?,
+            Orphan::Unmanaged(cluster) => cluster.destroy(&admin.state.path).await?,
             Orphan::Cluster(cluster, missing) => {
                 if !is_still_needed(cluster, missing) {
                     admin.delete(cluster).await?;

@@ -43,7 +43,7 @@ impl Orphan {
     /// Fails if the object does not exist, or has its owner.
     pub async fn find(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Self> {
         Ok(match name.kind {
-            None => Self::Unmanaged(unmanaged::get(admin.home, &admin.platform, &name.name).await?),
+            None => Self::Unmanaged(unmanaged::get(admin.state, &admin.platform, &name.name).await?),
             Some(Kind::Cluster) => {
                 let cluster: Cluster = admin.find(name).await?;
                 let missing = Owners::read(admin, Any::Cluster(cluster.clone().into())).await?.missing;

@@ -5,7 +5,7 @@ use std::{io::Read, path::Path};
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{Archive, ControlPlane, Kubernetes, find_program};
-use berth_install::{Home, Settings};
+use berth_install::{Settings, StateFolder};
 use berth_kube::{Api, Login};
 use berth_model::{DnsLabel, Time, version};
 use serde::{Deserialize, de::DeserializeOwned};
@@ -81,15 +81,16 @@ impl Backup {
 
     /// Whether it was made from the installation in this state folder. Installations have no id, so this compares
     /// secrets that are generated once: the bus admin's password and the planes' token signing keys.
-    pub(super) fn was_made_from(&self, home: &Home, current: &Settings) -> bool {
+    pub(super) fn was_made_from(&self, state: &StateFolder, current: &Settings) -> bool {
         let password = |settings: &Settings| Some(settings.users.get(&DnsLabel::fixed(ADMIN))?.password.clone());
-        password(current) == password(&self.settings) || self.planes.iter().any(|plane| self.has_same_keys(home, plane))
+        password(current) == password(&self.settings)
+            || self.planes.iter().any(|plane| self.has_same_keys(state, plane))
     }
 
     /// Whether a plane in the state folder signs its tokens with the key that the backup has.
-    pub(super) fn has_same_keys(&self, home: &Home, plane: &DnsLabel) -> bool {
+    pub(super) fn has_same_keys(&self, state: &StateFolder, plane: &DnsLabel) -> bool {
         let path = server_file(plane, ControlPlane::ACCOUNTS_KEY);
-        std::fs::read(home.folder.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
+        std::fs::read(state.path.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
     }
 
     /// Fails if the installation that it was made from still runs on this host. The restored copy would take over the

@@ -3,7 +3,7 @@
 use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use berth_install::{Home, compose::Project};
+use berth_install::{StateFolder, compose::Project};
 use berth_kube::Api;
 use berth_model::DnsLabel;
 use tokio::{
@@ -39,8 +39,8 @@ pub async fn delegate(project: &Project, backup: &[u8], options: Options) -> any
 }
 
 /// In the container: waits until its main process has started a plane's servers again.
-pub async fn wait_for_plane(home: &Home, plane: &DnsLabel) -> anyhow::Result<()> {
-    let servers = home.control_plane(plane);
+pub async fn wait_for_plane(state: &StateFolder, plane: &DnsLabel) -> anyhow::Result<()> {
+    let servers = state.control_plane(plane);
     let probe = async || anyhow::Ok(Api::new(&servers.admin()?).await?.probe().await?);
     let answers = async {
         while !servers.is_running() || probe().await.is_err() {

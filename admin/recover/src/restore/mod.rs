@@ -15,7 +15,7 @@ use anyhow::{Context as _, ensure};
 pub use backup_file::Backup;
 use berth_host::{Daemon, files};
 use berth_install::{
-    Home, Settings,
+    Settings, StateFolder,
     compose::{Project, export, is_plane_container},
     operations::{UpOptions, up},
     processes,
@@ -25,23 +25,23 @@ pub use options::Options;
 
 /// Restores a backup. Returns `false` if that was left to `berth restore` in Compose's container, which has then
 /// reported the outcome itself.
-pub async fn run(home: &Home, backup: Backup, options: Options) -> anyhow::Result<bool> {
-    if let Some(project) = Project::of(home).await? {
+pub async fn run(state: &StateFolder, backup: Backup, options: Options) -> anyhow::Result<bool> {
+    if let Some(project) = Project::of(state).await? {
         compose::delegate(&project, &backup.archive.to_bytes(), options).await?;
         return Ok(false);
     }
     backup.check_programs()?;
-    let lock = home.lock()?;
-    let current = home.read_settings()?;
-    let is_same_installation = current.as_ref().is_some_and(|current| backup.was_made_from(home, current));
+    let lock = state.lock()?;
+    let current = state.read_settings()?;
+    let is_same_installation = current.as_ref().is_some_and(|current| backup.was_made_from(state, current));
     let mut restore =
-        Restore { home, backup, options, current, is_same_installation, in_container: is_plane_container() };
+        Restore { state, backup, options, current, is_same_installation, in_container: is_plane_container() };
 
     restore.check().await?;
     restore.stage().await?;
     restore.stop().await?;
     for plane in &restore.backup.planes {
-        home.control_plane(plane).swap_store().await?;
+        state.control_plane(plane).swap_store().await?;
     }
     if restore.in_container {
         restore.start_in_container(lock).await?;
@@ -52,7 +52,7 @@ pub async fn run(home: &Home, backup: Backup, options: Options) -> anyhow::Resul
 }
 
 struct Restore<'a> {
-    home: &'a Home,
+    state: &'a StateFolder,
     backup: Backup,
     options: Options,
     /// The settings in the state folder; `None` if it is new, or they were lost.
@@ -66,7 +66,7 @@ struct Restore<'a> {
 impl Restore<'_> {
     /// Fails if the restore would damage another installation, or someone's files.
     async fn check(&self) -> anyhow::Result<()> {
-        let Self { home, backup, options, .. } = self;
+        let Self { state, backup, options, .. } = self;
         let name = &backup.name;
         ensure!(
             !self.in_container || backup.planes.contains(&DnsLabel::platform()),
@@ -75,12 +75,12 @@ impl Restore<'_> {
         );
         // Berth has never used this folder. `settings_or_new` is called only as a check: it fails if the folder holds
         // files with names that Berth would overwrite.
-        if self.current.is_none() && !home.was_saved() && !options.replace {
-            home.settings_or_new()?;
+        if self.current.is_none() && !state.was_saved() && !options.replace {
+            state.settings_or_new()?;
         }
         if self.current.is_some() && !self.is_same_installation && !options.replace {
             // If the store cannot be read, it might hold Clusters, so the restore is refused in that case too.
-            let entries = home.control_plane(&DnsLabel::platform()).read_store().await;
+            let entries = state.control_plane(&DnsLabel::platform()).read_store().await;
             ensure!(
                 entries.is_ok_and(|entries| !entries.iter().any(|entry| stale::has_kind(entry, Kind::Cluster))),
                 "nothing was changed: {name} is another installation's, and this one has clusters or cannot be read. \
@@ -89,7 +89,7 @@ impl Restore<'_> {
         }
         if !self.in_container && !self.is_same_installation {
             // If this folder was deleted, its servers may still run, and would be taken for another installation's.
-            Daemon::kill_lost(&home.folder.join("planes")).await;
+            Daemon::kill_lost(&state.path.join("planes")).await;
             let stopped = backup.check_original_is_stopped().await;
             stopped.with_context(|| format!("nothing was changed: {name} cannot be used"))?;
         }
@@ -106,7 +106,7 @@ impl Restore<'_> {
         berth_terminal::acting(format!("restoring {} as of {}", backup.plane_names(), backup.time()));
         stale::correct(&mut backup.archive, chrono::Utc::now());
         for (plane, data) in backup.planes.iter().zip(&backup.archive.planes) {
-            let staged = self.home.control_plane(plane).stage_store(&data.entries).await;
+            let staged = self.state.control_plane(plane).stage_store(&data.entries).await;
             staged.with_context(|| format!("nothing was changed: cannot rebuild plane {plane}"))?;
         }
         Ok(())
@@ -115,26 +115,26 @@ impl Restore<'_> {
     /// Stops the services, the planes and the bus, since each caches state that is newer than the backup. Compose's
     /// services run in other containers, and list everything again when they reconnect.
     async fn stop(&self) -> anyhow::Result<()> {
-        let Self { home, backup, options, current, .. } = self;
-        processes::stop_others(home, &[]).await?;
+        let Self { state, backup, options, current, .. } = self;
+        processes::stop_others(state, &[]).await?;
         for folder in ["run", "planes"] {
-            Daemon::kill_lost(&home.folder.join(folder)).await;
+            Daemon::kill_lost(&state.path.join(folder)).await;
         }
         let replaced = current.iter().filter(|_| !self.is_same_installation).flat_map(|own| own.planes.keys());
         for plane in backup.planes.iter().chain(replaced) {
-            home.control_plane(plane).stop().await?;
+            state.control_plane(plane).stop().await?;
         }
         let handled = match current {
             Some(current) => self.handle_queued_events(current).await,
             None => Ok(()),
         };
-        processes::stop_bus(home).await?;
+        processes::stop_bus(state).await?;
         let runs_own_bus = !self.in_container && current.as_ref().unwrap_or(&backup.settings).external_bus.is_none();
         match handled {
             // The queues could not be purged one by one, so delete all of the bus' data. The watchers rebuild it,
             // except for the events' results and the audit log.
             _ if options.drop_events && runs_own_bus && (handled.is_err() || current.is_none()) => {
-                files::remove(&home.folder.join("nats"))?
+                files::remove(&state.path.join("nats"))?
             }
             Err(error) if options.drop_events => {
                 return Err(error).context("nothing was restored: cannot drop the queued events");
@@ -148,10 +148,10 @@ impl Restore<'_> {
     /// Reports the events that users have published and no plane has applied yet, and purges them if asked to.
     async fn handle_queued_events(&self, current: &Settings) -> anyhow::Result<()> {
         if !self.in_container {
-            processes::start_bus(self.home, current).await?;
+            processes::start_bus(self.state, current).await?;
         }
         for plane in self.backup.planes.iter().filter(|plane| current.planes.contains_key(plane)) {
-            let bus = processes::as_watcher(self.home, plane).await?;
+            let bus = processes::as_watcher(self.state, plane).await?;
             for user in current.users_of(plane) {
                 let Ok(count @ 1..) = bus.queued(plane, user).await else { continue };
                 if self.options.drop_events {
@@ -165,31 +165,31 @@ impl Restore<'_> {
     }
 
     async fn start_on_host(self, lock: File) -> anyhow::Result<()> {
-        let home = self.home;
+        let state = self.state;
         if self.current.is_some() && !self.is_same_installation {
-            files::remove(&home.folder.join("nats"))?;
+            files::remove(&state.path.join("nats"))?;
         }
-        state_files::restore_on_host(&self.backup, home, self.current.as_ref().filter(|_| self.is_same_installation))?;
+        state_files::restore_on_host(&self.backup, state, self.current.as_ref().filter(|_| self.is_same_installation))?;
         drop(lock);
-        let started = up(home, UpOptions::default()).await;
+        let started = up(state, UpOptions::default()).await;
         started.context("the planes are restored, and Berth has not started. Run `berth up`")
     }
 
     async fn start_in_container(self, lock: File) -> anyhow::Result<()> {
-        let home = self.home;
+        let state = self.state;
         // The current settings stay, because the other containers log in to the bus with the passwords in them.
         let mut settings = self.current.context("the set-up has not run")?;
         if !self.is_same_installation {
             settings.take_tenants_from(&self.backup.settings);
         }
-        state_files::restore_in_container(&self.backup, home, &settings, self.is_same_installation)?;
-        processes::reconfigure_bus(home, &mut settings).await?;
+        state_files::restore_in_container(&self.backup, state, &settings, self.is_same_installation)?;
+        processes::reconfigure_bus(state, &mut settings).await?;
         // The container's main process starts the servers once the lock is free.
         drop(lock);
         for plane in settings.own_planes() {
-            compose::wait_for_plane(home, plane).await?;
+            compose::wait_for_plane(state, plane).await?;
         }
-        export::refresh(home).await?;
+        export::refresh(state).await?;
         Ok(())
     }
 }
@@ -197,7 +197,7 @@ impl Restore<'_> {
 /// A team that was added after the backup keeps its bus user, but the restored plane lacks its service account.
 fn warn_of_newer_teams(backup: &Backup, current: &Settings) {
     for (team, user) in current.users.iter().filter(|(team, user)| backup.settings.users.get(team) != Some(user)) {
-        if let Some((plane, namespace)) = user.seat.as_ref().filter(|(plane, _)| backup.planes.contains(plane)) {
+        if let Some((plane, namespace)) = user.scope.as_ref().filter(|(plane, _)| backup.planes.contains(plane)) {
             berth_terminal::waiting(format!(
                 "{team} is newer than the backup. Run `berth user add {team} --namespace {namespace} --plane {plane}` again"
             ));

@@ -1,7 +1,7 @@
 //! Corrects stale state in a backup before any service sees it: state that may have changed since the backup, and that
 //! would do harm if the services acted on it.
 //!
-//! Objects are read as the model's types. They are changed as JSON, so that fields unknown to the model survive.
+//! Objects are read as the model's types. They are changed as JSON, since the model leaves out most of their metadata.
 
 use berth_host::{Archive, Entry};
 use berth_install::{Settings, plane::team_account};
@@ -93,7 +93,7 @@ fn reset_delivered_share(entry: &Entry) -> Option<Value> {
 /// a restore does not make a revoked credential work again.
 pub fn drop_removed_teams(archive: &mut Archive, backed_up: &Settings, current: &Settings) {
     for (team, user) in backed_up.users.iter().filter(|(team, user)| current.users.get(team) != Some(user)) {
-        let Some((plane, namespace)) = &user.seat else { continue };
+        let Some((plane, namespace)) = &user.scope else { continue };
         let resources = [
             ("serviceaccounts", well_known::SYSTEM_NAMESPACE),
             ("secrets", well_known::SYSTEM_NAMESPACE),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use berth_host::{ControlPlane, check_free, files};
-use berth_install::{Home, Settings};
+use berth_install::{Settings, StateFolder};
 use berth_model::DnsLabel;
 
 use super::backup_file::{Backup, PORT_FILE};
@@ -11,8 +11,8 @@ use crate::backup::{included_files, server_file};
 
 /// For `berth up`: restores the files that are lost or differ, so that the kubeconfigs and bus contexts that users
 /// hold still work. `current` is given only if the backup is of the installation in this folder.
-pub fn restore_on_host(backup: &Backup, home: &Home, current: Option<&Settings>) -> anyhow::Result<()> {
-    let intact = backup.planes.iter().filter(|plane| backup.has_same_keys(home, plane));
+pub fn restore_on_host(backup: &Backup, state: &StateFolder, current: Option<&Settings>) -> anyhow::Result<()> {
+    let intact = backup.planes.iter().filter(|plane| backup.has_same_keys(state, plane));
     let intact: Vec<PathBuf> = intact.map(|plane| server_file(plane, "")).collect();
     let still_needed = current.map(included_files);
     for path in included_files(&backup.settings) {
@@ -21,26 +21,26 @@ pub fn restore_on_host(backup: &Backup, home: &Home, current: Option<&Settings>)
             Some(_) if path.starts_with("planes") && !intact.iter().any(|plane| path.starts_with(plane)) => true,
             // The restored `local` Clusters name this id, and a worker with another one would not claim them.
             Some(_) if path == Path::new("host-id") => true,
-            Some(needed) => needed.contains(&path) && !home.folder.join(&path).exists(),
+            Some(needed) => needed.contains(&path) && !state.path.join(&path).exists(),
         };
         if is_restored {
-            restore_file(backup, home, &path)?;
+            restore_file(backup, state, &path)?;
         }
     }
     for plane in &backup.planes {
-        if let Some((address, port)) = home.control_plane(plane).address()?
+        if let Some((address, port)) = state.control_plane(plane).address()?
             && check_free(address, port).is_err()
         {
             berth_terminal::waiting(format!(
                 "port {port} is taken, so plane {plane} gets another, and new kubeconfigs"
             ));
-            files::remove(&home.folder.join(server_file(plane, PORT_FILE)))?;
+            files::remove(&state.path.join(server_file(plane, PORT_FILE)))?;
         }
     }
     if current.is_none() {
         let mut settings = backup.settings.clone();
         settings.ports.retain(|_, port| check_free(backup.settings.listen.address, *port).is_ok());
-        home.save(&settings)?;
+        state.save(&settings)?;
     }
     Ok(())
 }
@@ -49,21 +49,21 @@ pub fn restore_on_host(backup: &Backup, home: &Home, current: Option<&Settings>)
 /// The platform plane keeps its certificate authority, which has signed the other containers' credentials.
 pub fn restore_in_container(
     backup: &Backup,
-    home: &Home,
+    state: &StateFolder,
     settings: &Settings,
     is_same_installation: bool,
 ) -> anyhow::Result<()> {
     let platform = DnsLabel::platform();
-    restore_file(backup, home, &server_file(&platform, ControlPlane::ACCOUNTS_KEY))?;
+    restore_file(backup, state, &server_file(&platform, ControlPlane::ACCOUNTS_KEY))?;
     let kept: [PathBuf; 4] = ["settings.json".into(), "host-id".into(), "bus".into(), server_file(&platform, "")];
     for path in included_files(settings).iter().filter(|path| !kept.iter().any(|kept| path.starts_with(kept))) {
-        if !is_same_installation || !home.folder.join(path).exists() {
-            restore_file(backup, home, path)?;
+        if !is_same_installation || !state.path.join(path).exists() {
+            restore_file(backup, state, path)?;
         }
     }
     Ok(())
 }
 
-fn restore_file(backup: &Backup, home: &Home, path: &Path) -> anyhow::Result<()> {
-    backup.archive.file(path).map_or(Ok(()), |contents| files::write(&home.folder.join(path), contents).map(drop))
+fn restore_file(backup: &Backup, state: &StateFolder, path: &Path) -> anyhow::Result<()> {
+    backup.archive.file(path).map_or(Ok(()), |contents| files::write(&state.path.join(path), contents).map(drop))
 }

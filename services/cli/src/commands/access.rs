@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use berth_client::{GrantFilter, Platform, Review};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{
     DnsLabel,
     kinds::{Access, AccessSpec, Oidc, phase},
@@ -85,20 +85,20 @@ pub struct Decision {
 }
 
 impl AccessCommand {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
             Self::List { filter, output } => {
-                let (platform, filter) = filter.connect(home).await?;
+                let (platform, filter) = filter.connect(state).await?;
                 print_grants(&platform.grants(&filter).await?, output)
             }
-            Self::Approve(decision) => decision.run(home, true).await,
-            Self::Deny(decision) => decision.run(home, false).await,
+            Self::Approve(decision) => decision.run(state, true).await,
+            Self::Deny(decision) => decision.run(state, false).await,
             Self::Revoke { name, filter, reason, timeout } => {
                 ensure!(
                     name.is_some() || filter.cluster.is_some() || filter.namespace.is_some(),
                     "say what to revoke: a request's name, --cluster or --namespace"
                 );
-                let (platform, mut filter) = filter.connect(home).await?;
+                let (platform, mut filter) = filter.connect(state).await?;
                 // A name means one request, and must not match others of that name in other namespaces or planes.
                 if name.is_some() {
                     filter.namespace.get_or_insert(DnsLabel::fixed("default"));
@@ -114,16 +114,16 @@ impl AccessCommand {
 }
 
 impl Filter {
-    async fn connect(self, home: &Home) -> anyhow::Result<(Platform, GrantFilter)> {
+    async fn connect(self, state: &StateFolder) -> anyhow::Result<(Platform, GrantFilter)> {
         let mut filter = GrantFilter::default();
         (filter.cluster, filter.namespace, filter.plane) = (self.cluster, self.namespace, self.plane);
-        Ok((connect_platform(home, self.kubeconfig.as_deref()).await?, filter))
+        Ok((connect_platform(state, self.kubeconfig.as_deref()).await?, filter))
     }
 }
 
 impl Decision {
-    async fn run(self, home: &Home, approves: bool) -> anyhow::Result<()> {
-        let (name, client) = (&self.name, self.client.connect(home).await?);
+    async fn run(self, state: &StateFolder, approves: bool) -> anyhow::Result<()> {
+        let (name, client) = (&self.name, self.client.connect(state).await?);
         let mut review = Review::default();
         (review.digest, review.reason) = (self.digest, self.reason);
         let stored = if approves { client.approve(name, &review).await? } else { client.deny(name, &review).await? };
@@ -149,7 +149,7 @@ fn print_grants(grants: &[Access], output: Output) -> anyhow::Result<()> {
             name: access.key.name(),
             namespace: access.key.namespace(),
             spec: &access.spec,
-            state: state(access),
+            state: describe_state(access),
         });
         return ui::data(serde_json::to_string_pretty(&List { items: items.collect() })?);
     }
@@ -160,7 +160,7 @@ fn print_grants(grants: &[Access], output: Output) -> anyhow::Result<()> {
     ui::data(ui::table(&rows))
 }
 
-fn state(access: &Access) -> &str {
+fn describe_state(access: &Access) -> &str {
     match &*access.status.phase {
         _ if access.meta.is_deleting() => "Revoking",
         "" => phase::PENDING,
@@ -193,6 +193,6 @@ fn row(access: &Access) -> [String; 8] {
         rights.join(","),
         policy.clone().unwrap_or("(default)".into()),
         ends,
-        state(access).into(),
+        describe_state(access).into(),
     ]
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use berth_bus::Bus;
-use berth_install::{Home, compose::bus::read_context};
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{DnsLabel, Time, audit::Entry, duration};
 
 use crate::ui::{self, Output};
@@ -51,8 +51,8 @@ impl Audit {
             && self.until.is_none_or(|until| entry.time <= until)
     }
 
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| home.bus_context()))?).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| state.bus_context()))?).await?;
         let entries = bus.read_audit(self.since, |entry| self.matches(entry)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));

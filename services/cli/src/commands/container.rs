@@ -7,7 +7,7 @@ use std::{
 
 use berth_host::container::NodeConfig;
 use berth_install::{
-    Home,
+    StateFolder,
     compose::{self, export::Export, purge::Purge, setup::Setup},
     processes,
 };
@@ -68,19 +68,19 @@ pub enum Container {
 }
 
 impl Container {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
             Self::Setup { folder, owner_of, api_port, bus_port, renew } => {
                 let setup = Setup { export: Export { folder, owner_of, api_port }, bus_port };
                 if !renew {
-                    return setup.run_once(home);
+                    return setup.run_once(state);
                 }
                 tracing_subscriber::fmt().with_writer(std::io::stderr).init();
-                setup.keep_renewing(home).await
+                setup.keep_renewing(state).await
             }
-            Self::Bus => compose::bus::run(home).await,
+            Self::Bus => compose::bus::run(state).await,
             Self::Purge { project, export, yes } => Purge { project, export, is_confirmed: yes }.run().await,
-            Self::Plane { health } => compose::plane_container::run(home, health).await,
+            Self::Plane { health } => compose::plane_container::run(state, health).await,
             Self::Cluster { advertise, node } => berth_node::run(&advertise, node, stop_signal()?).await,
             Self::Ready { health } => processes::ask_ready((Ipv4Addr::LOCALHOST, health.port()).into()).await,
         }

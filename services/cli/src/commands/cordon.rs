@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::DnsLabel;
 
 use crate::{client::connect_platform, ui};
@@ -20,12 +20,12 @@ pub struct Cordon {
 }
 
 impl Cordon {
-    pub async fn run(self, home: &Home, cordoned: bool) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder, cordoned: bool) -> anyhow::Result<()> {
         let cluster = match &self.namespace {
             Some(namespace) if !self.cluster.contains('/') => format!("{namespace}/{}", self.cluster),
             _ => self.cluster,
         };
-        let key = connect_platform(home, self.kubeconfig.as_deref()).await?.set_cordoned(&cluster, cordoned).await?;
+        let key = connect_platform(state, self.kubeconfig.as_deref()).await?.set_cordoned(&cluster, cordoned).await?;
         ui::done(format!(
             "{key} {}",
             if cordoned { "gets no new tenants; those that it has stay" } else { "is open to new tenants" }

@@ -1,6 +1,6 @@
 //! `berth down`.
 
-use berth_install::{Home, operations};
+use berth_install::{StateFolder, operations};
 
 /// Stop it all, local clusters too
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct Down {
 }
 
 impl Down {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        operations::down(home, self.purge).await
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        operations::down(state, self.purge).await
     }
 }

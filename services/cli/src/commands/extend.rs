@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_client::Extension;
-use berth_install::Home;
+use berth_install::StateFolder;
 
 use crate::{client::RequestArgs, ui};
 
@@ -24,9 +24,9 @@ pub struct Extend {
 }
 
 impl Extend {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let extension = self.ttl.map_or(Extension::By(self.by.unwrap_or_default()), Extension::Ttl);
-        let expiry = self.client.connect(home).await?.extend(&self.name, extension).await?;
+        let expiry = self.client.connect(state).await?.extend(&self.name, extension).await?;
         let limit = if expiry.is_limited { ", which is its purpose's maxTTL" } else { "" };
         ui::done(format!("{} ends at {}{limit}", self.name, expiry.time.format("%F %T UTC")));
         Ok(())

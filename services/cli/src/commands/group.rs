@@ -1,6 +1,6 @@
 //! `berth group add` and `berth group remove`.
 
-use berth_install::{Home, operations};
+use berth_install::{StateFolder, operations};
 use berth_model::DnsLabel;
 
 use crate::ui;
@@ -23,17 +23,17 @@ pub enum Group {
 }
 
 impl Group {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
             Self::Add { name } => {
-                let context = operations::add_group(home, &name).await?;
+                let context = operations::add_group(state, &name).await?;
                 ui::done(format!(
                     "start its workers with `berth provider --group {name}`; on another host, add --bus and this file:"
                 ));
                 ui::data(context.to_string_lossy())
             }
             Self::Remove { name } => {
-                operations::remove_group(home, &name).await?;
+                operations::remove_group(state, &name).await?;
                 ui::done(format!("removed the group {name}"));
                 Ok(())
             }

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::Context as _;
 use berth_client::ImportOptions;
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_kube::Login;
 use berth_model::DnsLabel;
 
@@ -46,10 +46,10 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
 }
 
 impl Import {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let login =
             Login::parse(&ui::read_input(&self.kubeconfig)?).with_context(|| self.kubeconfig.display().to_string())?;
-        let platform = connect_platform(home, self.platform_kubeconfig.as_deref()).await?.with_timeout(self.timeout);
+        let platform = connect_platform(state, self.platform_kubeconfig.as_deref()).await?.with_timeout(self.timeout);
         let mut options = ImportOptions::default();
         options.purposes = self.purposes;
         options.labels.extend(self.labels);

@@ -2,7 +2,7 @@
 
 use anyhow::Context as _;
 use berth_client::Grant;
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_kube::Login;
 use berth_model::{Reason, Time};
 use serde::Serialize;
@@ -58,8 +58,8 @@ pub struct Kubeconfig {
 }
 
 impl Kubeconfig {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let client = self.client.connect(home).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let client = self.client.connect(state).await?;
         let Grant { request, kubeconfig, .. } = match self.name.split_once('/') {
             Some(("space" | "spaces", space)) => client.request_space_access(space).await?,
             _ => client.wait_for_access(&self.name).await?,
@@ -76,7 +76,7 @@ impl Kubeconfig {
             format!("--namespace={}", request.key.namespace()),
             "--timeout=15s".into(),
         ];
-        args.extend(self.client.to_flags(home, &client)?);
+        args.extend(self.client.to_flags(state, &client)?);
         let exec =
             ExecConfig { api_version: EXEC_API, command: std::env::current_exe()?, args, interactive_mode: "Never" };
         let user = serde_json::to_value(ExecUser { exec })?;
@@ -95,8 +95,8 @@ pub struct Credential {
 }
 
 impl Credential {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let Grant { request, kubeconfig, .. } = self.client.connect(home).await?.wait_for_access(&self.name).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let Grant { request, kubeconfig, .. } = self.client.connect(state).await?.wait_for_access(&self.name).await?;
         let token = Login::parse(kubeconfig.as_bytes())?.token.context("the request's kubeconfig has no token")?;
         let status = ExecCredentialStatus { token, expiration_timestamp: request.status.detail.token_expires_at };
         ui::data(serde_json::to_string(&ExecCredential { api_version: EXEC_API, kind: "ExecCredential", status })?)

@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, bail, ensure};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_kube::{Api, Login, node_agent};
 use berth_model::kinds::ClusterRequestSpec;
 use k8s_openapi::api::core::v1::Node;
@@ -34,9 +34,9 @@ fn with_tag(image: &str) -> String {
 }
 
 impl Load {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         ensure!(!self.request.contains([':', '/']), "the request's name comes first, as in `berth load mine shop:dev`");
-        let (name, client) = (&self.request, self.client.connect(home).await?);
+        let (name, client) = (&self.request, self.client.connect(state).await?);
         let images: Vec<String> = self.images.iter().map(|image| with_tag(image)).collect();
         if let Some(image) = images.iter().find(|image| image.contains('@') || image.starts_with("sha256:")) {
             bail!(

@@ -31,7 +31,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use berth_install::{Home, compose};
+use berth_install::{StateFolder, compose};
 
 /// Hands out Kubernetes clusters, and short-lived access to them.
 #[derive(Parser)]
@@ -118,54 +118,54 @@ impl Cli {
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let home = &Home { folder: std::path::absolute(self.dir)? };
+        let state = &StateFolder { path: std::path::absolute(self.dir)? };
         // Make new files private. The servers that Berth starts inherit the umask, so their files are private too. The
         // commands below keep the user's umask, because their files belong to the user's own work.
         if !matches!(self.command, Command::Run(_) | Command::InstallTools(_) | Command::Generate(_)) {
             rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
         }
-        if let Some(nodes) = home.read_settings().ok().flatten().and_then(|settings| settings.nodes) {
+        if let Some(nodes) = state.read_settings().ok().flatten().and_then(|settings| settings.nodes) {
             berth_provider::drivers::use_docker_at(nodes.docker_host);
         }
         match self.command {
-            Command::Run(command) => return command.run(home).await,
-            Command::Publish(command) => return command.run(home).await,
-            Command::Inspect(command) => command.run(home).await,
-            Command::Recover(command) => command.run(home).await,
-            Command::Up(command) => command.run(home).await,
-            Command::Down(command) => command.run(home).await,
-            Command::Status(command) => command.run(home).await,
-            Command::Scale(command) => command.run(home).await,
-            Command::Request(command) => command.run(home).await,
-            Command::Release(command) => command.run(home).await,
-            Command::Extend(command) => command.run(home).await,
-            Command::Load(command) => command.run(home).await,
-            Command::Kubeconfig(command) => command.run(home).await,
-            Command::Credential(command) => command.run(home).await,
-            Command::Access(command) => command.run(home).await,
-            Command::Audit(command) => command.run(home).await,
-            Command::Import(command) => command.run(home).await,
-            Command::Cordon(command) => command.run(home, true).await,
-            Command::Uncordon(command) => command.run(home, false).await,
+            Command::Run(command) => return command.run(state).await,
+            Command::Publish(command) => return command.run(state).await,
+            Command::Inspect(command) => command.run(state).await,
+            Command::Recover(command) => command.run(state).await,
+            Command::Up(command) => command.run(state).await,
+            Command::Down(command) => command.run(state).await,
+            Command::Status(command) => command.run(state).await,
+            Command::Scale(command) => command.run(state).await,
+            Command::Request(command) => command.run(state).await,
+            Command::Release(command) => command.run(state).await,
+            Command::Extend(command) => command.run(state).await,
+            Command::Load(command) => command.run(state).await,
+            Command::Kubeconfig(command) => command.run(state).await,
+            Command::Credential(command) => command.run(state).await,
+            Command::Access(command) => command.run(state).await,
+            Command::Audit(command) => command.run(state).await,
+            Command::Import(command) => command.run(state).await,
+            Command::Cordon(command) => command.run(state, true).await,
+            Command::Uncordon(command) => command.run(state, false).await,
             Command::Completion(command) => command.run(Self::command()),
             Command::Config(command) => command.run(),
-            Command::Plane(command) => compose::administer(home, command.run(home)).await,
-            Command::User(command) => compose::administer(home, command.run(home)).await,
-            Command::Group(command) => compose::administer(home, command.run(home)).await,
-            Command::Init(command) => command.run(home).await,
+            Command::Plane(command) => compose::administer(state, command.run(state)).await,
+            Command::User(command) => compose::administer(state, command.run(state)).await,
+            Command::Group(command) => compose::administer(state, command.run(state)).await,
+            Command::Init(command) => command.run(state).await,
             Command::InstallTools(command) => command.run(),
             Command::Generate(command) => command.run(),
-            Command::Watcher(command) => command.run(home).await,
+            Command::Watcher(command) => command.run(state).await,
             Command::Scheduler(common) => {
-                common.start(home, berth_bus::Role::Scheduler).await?.lead(berth_scheduler::Scheduler).await
+                common.start(state, berth_bus::Role::Scheduler).await?.lead(berth_scheduler::Scheduler).await
             }
             Command::AccessGranter(common) => {
-                common.start(home, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await
+                common.start(state, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await
             }
-            Command::Tenancy(common) => berth_tenancy::run(common.start(home, berth_bus::Role::Tenancy).await?).await,
-            Command::Views(command) => command.run(home).await,
-            Command::Provider(command) => command.run(home).await,
-            Command::Container(command) => command.run(home).await,
+            Command::Tenancy(common) => berth_tenancy::run(common.start(state, berth_bus::Role::Tenancy).await?).await,
+            Command::Views(command) => command.run(state).await,
+            Command::Provider(command) => command.run(state).await,
+            Command::Container(command) => command.run(state).await,
             Command::SimulatedNodes(command) => command.run().await,
         }
         .map(|()| ExitCode::SUCCESS)

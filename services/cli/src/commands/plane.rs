@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_install::{Home, operations, views};
+use berth_install::{StateFolder, operations, views};
 use berth_model::DnsLabel;
 
 use crate::ui;
@@ -41,19 +41,19 @@ pub enum Plane {
 }
 
 impl Plane {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
             Self::Add { name, kubeconfig: Some(file), views, .. } => {
-                operations::add_external_plane(home, &name, &file, views).await?;
+                operations::add_external_plane(state, &name, &file, views).await?;
                 ui::done(format!("added plane {name}"));
             }
             Self::Add { name, .. } => {
-                let kubeconfig = operations::add_own_plane(home, &name).await?;
+                let kubeconfig = operations::add_own_plane(state, &name).await?;
                 ui::done(format!("added plane {name}. Its admin's kubeconfig is:"));
                 ui::data(kubeconfig.to_string_lossy())?;
             }
             Self::Remove { name, kubeconfig } => {
-                operations::remove_plane(home, &name, kubeconfig.as_deref()).await?;
+                operations::remove_plane(state, &name, kubeconfig.as_deref()).await?;
                 ui::done(format!(
                     "removed plane {name}. Its clusters keep running, and adding it again under this name goes on from here"
                 ));

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
 use berth_client::{Action, Report};
-use berth_install::Home;
+use berth_install::StateFolder;
 
 use crate::{
     client::ClientArgs,
@@ -34,14 +34,14 @@ pub struct Publish {
 }
 
 impl Publish {
-    pub async fn run(self, home: &Home) -> anyhow::Result<ExitCode> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<ExitCode> {
         let mut events = Vec::new();
         for path in &self.files {
             for file in ui::manifest_files(path)? {
                 events.push((ui::read_input(&file)?, file));
             }
         }
-        let client = self.client.connect(home).await?.with_timeout(self.timeout);
+        let client = self.client.connect(state).await?.with_timeout(self.timeout);
         let action = if self.delete { Action::Delete } else { Action::Apply };
         let mut code = ExitCode::SUCCESS;
         for (bytes, file) in events {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_client::{Client, ClusterOptions};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{Kind, kinds::Endpoint};
 
 use crate::{client::RequestArgs, ui};
@@ -63,8 +63,8 @@ pub struct Request {
 }
 
 impl Request {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (name, client) = (&self.name, self.client.connect(home).await?);
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let (name, client) = (&self.name, self.client.connect(state).await?);
         let kubeconfig = tokio::select! {
             kubeconfig = self.cluster.request(&client, name) => kubeconfig,
             _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
@@ -90,8 +90,8 @@ pub struct Release {
 }
 
 impl Release {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let (name, client) = (&self.name, self.client.connect(home).await?);
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let (name, client) = (&self.name, self.client.connect(state).await?);
         let existed = if self.no_wait { client.start_release(name).await? } else { client.release(name).await? };
         match existed {
             false => {

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context as _;
 use berth_host::files;
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::names;
 use berth_runtime::stop_signal;
 use rustix::process::{Pid, Signal, kill_process};
@@ -46,10 +46,10 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(mut self, home: &Home) -> anyhow::Result<ExitCode> {
+    pub async fn run(mut self, state: &StateFolder) -> anyhow::Result<ExitCode> {
         self.cluster.ttl.get_or_insert(DEFAULT_TTL);
         let name = format!("run-{}", names::long_hash(&[&berth_host::random_secret()]));
-        let client = self.client.connect(home).await?;
+        let client = self.client.connect(state).await?;
         let mut stop = pin!(stop_signal()?);
         let acquired = tokio::select! {
             kubeconfig = self.cluster.request(&client, &name) => Ok(kubeconfig),

@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
 use crate::ui::Output;
-use berth_install::{Home, renewal, views};
+use berth_install::{StateFolder, renewal, views};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -59,9 +59,9 @@ impl Reporting {
 }
 
 impl Common {
-    pub async fn start(&self, home: &Home, role: Role) -> anyhow::Result<Service> {
+    pub async fn start(&self, state: &StateFolder, role: Role) -> anyhow::Result<Service> {
         self.reporting.start_log();
-        let context = Context::read(&self.bus.clone().unwrap_or_else(|| home.role_folder(&role).join("bus.json")))?;
+        let context = Context::read(&self.bus.clone().unwrap_or_else(|| state.role_folder(&role).join("bus.json")))?;
         anyhow::ensure!(
             !context.creds.is_empty() || context.user == role.user(),
             "the bus context is that of {}, and this service is {}",
@@ -97,15 +97,15 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let kubeconfig =
-            self.kubeconfig.or_else(|| Some(home.watcher_kubeconfig(&self.plane)).filter(|file| file.exists()));
+            self.kubeconfig.or_else(|| Some(state.watcher_kubeconfig(&self.plane)).filter(|file| file.exists()));
         let api = Api::trusting(kubeconfig.as_deref()).await?;
-        let service = self.common.start(home, Role::Watcher(self.plane.clone())).await?;
+        let service = self.common.start(state, Role::Watcher(self.plane.clone())).await?;
         let (connect, api) = watch::channel(api);
         let expiry =
             service.health.metric("certificate_expiry_timestamp_seconds", "When its certificate ends; 0 for a token");
-        let renewals = renewal::keep_renewing(home, |settings| renewal::renew(home, settings));
+        let renewals = renewal::keep_renewing(state, |settings| renewal::renew(state, settings));
         tokio::select! {
             biased;
             never = renewal::follow_kubeconfig(kubeconfig.as_deref(), &connect, expiry) => match never {},
@@ -133,9 +133,9 @@ pub struct Views {
 }
 
 impl Views {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         self.reporting.start_log();
-        let (folder, health) = (self.credentials.unwrap_or_else(|| views::folder(home)), Health::default());
+        let (folder, health) = (self.credentials.unwrap_or_else(|| views::folder(state)), Health::default());
         let certificate = folder.join("tls.crt");
         anyhow::ensure!(
             certificate.exists(),
@@ -201,7 +201,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let Self {
             group,
             id,
@@ -223,7 +223,7 @@ impl Provider {
         };
         let listen = Listen { address: listen, advertise };
         let options = Options {
-            folder: home.folder.clone(),
+            folder: state.path.clone(),
             concurrency: concurrency.get(),
             listen,
             docker_image,
@@ -232,7 +232,7 @@ impl Provider {
             own_kubeconfig,
             own_server,
         };
-        let service = common.start(home, Role::Provider(group.clone())).await?;
+        let service = common.start(state, Role::Provider(group.clone())).await?;
         if options.docker_network.is_some() {
             berth_install::compose::check_docker_socket();
         }

@@ -1,7 +1,7 @@
 //! `berth status`.
 
 use berth_install::{
-    Home,
+    StateFolder,
     operations::{self, ProcessStatus},
 };
 use serde::Serialize;
@@ -25,15 +25,15 @@ struct Report {
 }
 
 impl Status {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let all = match operations::status(home)? {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let all = match operations::status(state)? {
             operations::Status::Host(all) => all,
             operations::Status::Compose => {
                 ui::waiting("Compose runs this installation. See `docker compose ps`, or `berth doctor`");
                 vec![]
             }
             operations::Status::Absent => {
-                ui::waiting(format!("{} holds no installation of `berth up`", home.folder.display()));
+                ui::waiting(format!("{} holds no installation of `berth up`", state.path.display()));
                 vec![]
             }
         };
@@ -43,7 +43,7 @@ impl Status {
         }
         let mut rows = vec![["NAME", "ROLE", "PLANE", "PID", "STATE"].map(String::from)];
         for process in all {
-            let state = state(&process).await;
+            let state = describe_state(&process).await;
             let pid = process.pid.map_or("-".into(), |pid| pid.to_string());
             rows.push([process.name, process.role.into(), process.plane.as_deref().unwrap_or("-").into(), pid, state]);
         }
@@ -51,7 +51,7 @@ impl Status {
     }
 }
 
-async fn state(process: &ProcessStatus) -> String {
+async fn describe_state(process: &ProcessStatus) -> String {
     if process.pid.is_none() {
         return "stopped".into();
     }

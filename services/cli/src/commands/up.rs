@@ -3,7 +3,7 @@
 use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
 use berth_install::{
-    Home,
+    StateFolder,
     operations::{self, BusOptions, UpOptions},
 };
 use berth_model::DnsLabel;
@@ -84,11 +84,11 @@ fn parse_host(text: &str) -> Result<String, String> {
 }
 
 impl Up {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let Self { nodes, workers, concurrency, replicas, planes, listen, advertise, tls, bus } = self;
         let (replicas, bus) = (replicas.map(usize::from), bus.into());
         let options = UpOptions { nodes, workers, concurrency, replicas, planes, listen, advertise, tls, bus };
-        operations::up(home, options).await
+        operations::up(state, options).await
     }
 }
 
@@ -101,8 +101,8 @@ pub struct Scale {
 }
 
 impl Scale {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        operations::scale(home, self.workers).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        operations::scale(state, self.workers).await?;
         ui::done(format!("provider workers: {}", self.workers));
         Ok(())
     }
@@ -117,9 +117,9 @@ pub struct Init {
 }
 
 impl Init {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        operations::init(home, self.bus.into()).await?;
-        ui::done(format!("wrote bus/accounts.conf, bus.json and services/ in {}", home.folder.display()));
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        operations::init(state, self.bus.into()).await?;
+        ui::done(format!("wrote bus/accounts.conf, bus.json and services/ in {}", state.path.display()));
         Ok(())
     }
 }

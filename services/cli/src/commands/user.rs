@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_install::{Home, operations};
+use berth_install::{StateFolder, operations};
 use berth_model::DnsLabel;
 
 use crate::ui;
@@ -39,16 +39,16 @@ pub enum UserCommand {
 }
 
 impl UserCommand {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
             Self::Add { name, namespace, plane, kubeconfig } => {
                 let namespace = namespace.unwrap_or_else(|| name.clone());
-                let files = operations::add_team(home, &name, &plane, &namespace, kubeconfig.as_deref()).await?;
+                let files = operations::add_team(state, &name, &plane, &namespace, kubeconfig.as_deref()).await?;
                 ui::done(format!("{name} can request clusters in the namespace {namespace}. Hand over either file:"));
                 ui::data(format!("{}\n{}", files.kubeconfig.display(), files.bus_context.display()))
             }
             Self::Remove { name, kubeconfig } => {
-                let namespace = operations::remove_team(home, &name, kubeconfig.as_deref()).await?;
+                let namespace = operations::remove_team(state, &name, kubeconfig.as_deref()).await?;
                 ui::done(format!(
                     "removed {name}. Access that it was granted to clusters lasts until its requests in the namespace {namespace} are deleted"
                 ));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use berth_inspect::{Fleet, Source, select::Scope};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{DnsLabel, Kind};
 
 #[derive(clap::Args)]
@@ -15,8 +15,8 @@ pub struct SourceArgs {
 
 impl SourceArgs {
     /// Reads some kinds or, for `None`, all.
-    pub async fn open(&self, home: &Home, kinds: Option<Vec<Kind>>) -> anyhow::Result<(Source, Fleet)> {
-        Source::open(home, self.bus.as_deref(), kinds).await
+    pub async fn open(&self, state: &StateFolder, kinds: Option<Vec<Kind>>) -> anyhow::Result<(Source, Fleet)> {
+        Source::open(state, self.bus.as_deref(), kinds).await
     }
 }
 

@@ -12,7 +12,7 @@ use berth_inspect::{
     names::kind_name,
     select::{ResourceArg, Selection},
 };
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{Any, Selector};
 
 use super::args::ScopeArgs;
@@ -65,17 +65,17 @@ pub struct Delete {
 }
 
 impl EditMetadata {
-    pub async fn run(self, home: &Home, field: Field) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder, field: Field) -> anyhow::Result<()> {
         let (edit, words) = Edit::parse(field, &self.words)?;
-        let steps = self.bulk.plan(home, &words, |objects| edit.steps(objects, self.overwrite)).await?;
-        self.bulk.confirm_and_run(home, steps, ["change", "changed"]).await
+        let steps = self.bulk.plan(state, &words, |objects| edit.steps(objects, self.overwrite)).await?;
+        self.bulk.confirm_and_run(state, steps, ["change", "changed"]).await
     }
 }
 
 impl Delete {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let steps = self.bulk.plan(home, &self.words, |objects| Ok(bulk::deletions(objects))).await?;
-        self.bulk.confirm_and_run(home, steps, ["delete", "deleted"]).await
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let steps = self.bulk.plan(state, &self.words, |objects| Ok(bulk::deletions(objects))).await?;
+        self.bulk.confirm_and_run(state, steps, ["delete", "deleted"]).await
     }
 }
 
@@ -83,20 +83,25 @@ impl BulkArgs {
     /// Finds the objects that the command line names, and makes steps for them.
     async fn plan(
         &self,
-        home: &Home,
+        state: &StateFolder,
         words: &[String],
         steps: impl FnOnce(&[&Any]) -> anyhow::Result<Vec<Step>>,
     ) -> anyhow::Result<Vec<Step>> {
         let args = ResourceArg::parse_all(words)?;
         let selection = Selection { args, scope: self.scope.to_scope(), selector: self.selector.clone() };
         bulk::check(&selection, self.all)?;
-        let (_, fleet) = self.scope.source.open(home, selection.kinds_to_read()).await?;
+        let (_, fleet) = self.scope.source.open(state, selection.kinds_to_read()).await?;
         selection.scope.check(&fleet)?;
         SyncWarnings::default().report(&fleet, self.scope.plane.as_ref());
         steps(&bulk::objects(&fleet, &selection)?)
     }
 
-    async fn confirm_and_run(&self, home: &Home, steps: Vec<Step>, [verb, done]: [&str; 2]) -> anyhow::Result<()> {
+    async fn confirm_and_run(
+        &self,
+        state: &StateFolder,
+        steps: Vec<Step>,
+        [verb, done]: [&str; 2],
+    ) -> anyhow::Result<()> {
         if steps.is_empty() {
             ui::done(format!("there is nothing to {verb}"));
             return Ok(());
@@ -111,7 +116,7 @@ impl BulkArgs {
             ui::done(format!("{count} would be {done}"));
             return Ok(());
         }
-        let batch = Batch::connect(home, self.kubeconfig.as_deref(), steps).await?;
+        let batch = Batch::connect(state, self.kubeconfig.as_deref(), steps).await?;
         if !self.yes {
             confirm(&format!("{verb} {count}?"))?;
         }

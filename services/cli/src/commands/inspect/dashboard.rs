@@ -1,6 +1,6 @@
 //! `berth dashboard`.
 
-use berth_install::Home;
+use berth_install::StateFolder;
 
 use super::args::SourceArgs;
 use crate::ui;
@@ -17,10 +17,10 @@ pub struct Dashboard {
 }
 
 impl Dashboard {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let dashboard = berth_dashboard::Dashboard::bind(self.port.unwrap_or(0)).await?;
-        let (mut source, mut fleet) = self.source.open(home, None).await?;
-        source.track_heartbeats(home, &mut fleet).await;
+        let (mut source, mut fleet) = self.source.open(state, None).await?;
+        source.track_heartbeats(state, &mut fleet).await;
         ui::done("the dashboard is served until you press Ctrl-C. Its address lets one browser in, once");
         ui::data(dashboard.url())?;
         dashboard.serve(source, fleet).await

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::args::SourceArgs;
 use crate::ui::{self, Grid, Output};
-use berth_install::Home;
+use berth_install::StateFolder;
 
 /// Show what publishing a file would do, and change nothing
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub struct Diff {
 }
 
 impl Diff {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let mut manifests = Vec::new();
         for path in &self.files {
             for file in ui::manifest_files(path)? {
@@ -47,8 +47,8 @@ impl Diff {
                 manifests.extend(parsed.with_context(|| file.display().to_string())?);
             }
         }
-        let (_, fleet) = self.source.open(home, None).await?;
-        let mut dry_run = DryRun::new(self.plane.clone(), home.admin(&self.plane, self.kubeconfig.as_deref()).await?);
+        let (_, fleet) = self.source.open(state, None).await?;
+        let mut dry_run = DryRun::new(self.plane.clone(), state.admin(&self.plane, self.kubeconfig.as_deref()).await?);
         for plane in [&DnsLabel::platform(), &self.plane] {
             if let Some(cause) = fleet.outage(plane) {
                 bail!("plane {plane} is not synced, so nothing can be predicted: {cause}");

@@ -9,7 +9,7 @@ use berth_inspect::{
     select::ResourceArg,
     table::age,
 };
-use berth_install::Home;
+use berth_install::StateFolder;
 use chrono::Utc;
 
 use super::args::ScopeArgs;
@@ -48,7 +48,7 @@ enum Type {
 }
 
 impl Events {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let object = self.object.as_deref().map(ResourceArg::parse).transpose()?;
         let kinds = object.as_ref().and_then(ResourceArg::kind_to_read).map(|kind| vec![kind]);
         let types = self.types.iter().map(|given| match given {
@@ -56,7 +56,7 @@ impl Events {
             Type::Warning => EventType::Warning,
         });
         let filter = Filter { types: types.collect(), scope: self.scope.to_scope(), object };
-        let (mut source, mut fleet) = self.scope.source.open(home, kinds).await?;
+        let (mut source, mut fleet) = self.scope.source.open(state, kinds).await?;
         filter.scope.check(&fleet)?;
         let (mut warnings, mut grid) = (SyncWarnings::default(), Grid::default());
         let (mut timeline, mut with_header) = (Timeline::since(Utc::now() - self.since), true);

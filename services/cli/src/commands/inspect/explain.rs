@@ -1,7 +1,7 @@
 //! `berth explain`.
 
 use berth_inspect::{Health, explain::Explanation, select::ResourceArg};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::Kind;
 
 use super::args::ScopeArgs;
@@ -22,14 +22,14 @@ pub struct Explain {
 }
 
 impl Explain {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (arg, scope) = (ResourceArg::parse(&self.words.join("/"))?, self.scope.to_scope());
-        let (mut source, mut fleet) = self.scope.source.open(home, None).await?;
+        let (mut source, mut fleet) = self.scope.source.open(state, None).await?;
         // Waiting for heartbeats takes a second, so skip it for a healthy object. A Cluster needs them even then,
         // because it stays Ready when its worker dies.
         let key = scope.find_one(&fleet, &arg);
         if !key.is_ok_and(|key| fleet.status(&key).health == Health::Fine && key.kind() != Kind::Cluster) {
-            source.track_heartbeats(home, &mut fleet).await;
+            source.track_heartbeats(state, &mut fleet).await;
         }
         // Look again, since a worker with no clusters is known only by its heartbeats.
         let explanation = Explanation::of(&fleet, &scope.find_one(&fleet, &arg)?);

@@ -8,7 +8,7 @@ use berth_inspect::{
     select::{ResourceArg, ResourceType, Selection},
     table::Columns,
 };
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{Kind, Selector, manifest};
 use chrono::Utc;
 use serde_json::to_value;
@@ -57,17 +57,17 @@ enum Format {
 }
 
 impl Get {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let args = ResourceArg::parse_all(&self.words)?;
         let selection = Selection { args, scope: self.scope.to_scope(), selector: self.selector.clone() };
-        let (mut source, mut fleet) = self.scope.source.open(home, selection.kinds_to_read()).await?;
+        let (mut source, mut fleet) = self.scope.source.open(state, selection.kinds_to_read()).await?;
         selection.scope.check(&fleet)?;
         if selection.includes(ResourceType::Kind(Kind::Worker)) {
-            source.track_heartbeats(home, &mut fleet).await;
+            source.track_heartbeats(state, &mut fleet).await;
         }
         let mut warnings = SyncWarnings::default();
         warnings.report(&fleet, self.scope.plane.as_ref());
-        let unmanaged = unmanaged_clusters(home, &selection).await;
+        let unmanaged = unmanaged_clusters(state, &selection).await;
         if !self.watch {
             return self.print_list(List::of(&fleet, &selection, unmanaged), selection.has_several_types());
         }
@@ -137,11 +137,11 @@ fn name_line(item: &Item) -> String {
 }
 
 /// The real clusters that no Cluster names. They are not on the bus, so they are looked for on this host.
-async fn unmanaged_clusters(home: &Home, selection: &Selection) -> Vec<Item> {
+async fn unmanaged_clusters(state: &StateFolder, selection: &Selection) -> Vec<Item> {
     if !list::includes_unmanaged(selection) {
         return vec![];
     }
-    let clusters = berth_recover::unmanaged::list(home).await.unwrap_or_else(|error| {
+    let clusters = berth_recover::unmanaged::list(state).await.unwrap_or_else(|error| {
         ui::waiting(format!("real clusters that no Cluster names are not listed: {error:#}"));
         vec![]
     });

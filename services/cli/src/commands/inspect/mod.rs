@@ -10,7 +10,7 @@ mod get;
 mod tree;
 
 use berth_inspect::bulk::Field;
-use berth_install::Home;
+use berth_install::StateFolder;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,17 +32,17 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
-            Self::Get(command) => command.run(home).await,
-            Self::Events(command) => command.run(home).await,
-            Self::Tree(command) => command.run(home).await,
-            Self::Explain(command) => command.run(home).await,
-            Self::Diff(command) => command.run(home).await,
-            Self::Label(command) => command.run(home, Field::Labels).await,
-            Self::Annotate(command) => command.run(home, Field::Annotations).await,
-            Self::Delete(command) => command.run(home).await,
-            Self::Dashboard(command) => command.run(home).await,
+            Self::Get(command) => command.run(state).await,
+            Self::Events(command) => command.run(state).await,
+            Self::Tree(command) => command.run(state).await,
+            Self::Explain(command) => command.run(state).await,
+            Self::Diff(command) => command.run(state).await,
+            Self::Label(command) => command.run(state, Field::Labels).await,
+            Self::Annotate(command) => command.run(state, Field::Annotations).await,
+            Self::Delete(command) => command.run(state).await,
+            Self::Dashboard(command) => command.run(state).await,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! `berth tree`.
 
 use berth_inspect::{SyncWarnings, select::ResourceArg, tree};
-use berth_install::Home;
+use berth_install::StateFolder;
 
 use super::args::ScopeArgs;
 use crate::ui::{self, Output};
@@ -24,10 +24,10 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let arg = ResourceArg::parse(&self.words.join("/"))?;
-        let (mut source, mut fleet) = self.scope.source.open(home, None).await?;
-        source.track_heartbeats(home, &mut fleet).await;
+        let (mut source, mut fleet) = self.scope.source.open(state, None).await?;
+        source.track_heartbeats(state, &mut fleet).await;
         SyncWarnings::default().report(&fleet, None);
         let root = self.scope.to_scope().find_one(&fleet, &arg)?;
         let tree = tree::Tree::of(&fleet, &root, if self.all { usize::MAX } else { tree::MOST_CHILDREN });

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_recover::{backup, restore};
 
 use crate::ui;
@@ -22,14 +22,14 @@ pub struct Backup {
 }
 
 impl Backup {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (is_stdout, name) = (self.file == Path::new("-"), self.file.display());
         ensure!(!is_stdout || !std::io::stdout().is_terminal(), "a backup holds credentials. Send it to a file");
         ensure!(
             is_stdout || backup::may_overwrite(&self.file),
             "{name} exists and is not a backup. Choose another name"
         );
-        let bytes = backup::create(home).await?;
+        let bytes = backup::create(state).await?;
         if is_stdout {
             let mut stdout = std::io::stdout();
             return stdout.write_all(&bytes).and_then(|()| stdout.flush()).context("cannot write to stdout");
@@ -63,7 +63,7 @@ pub struct Restore {
 }
 
 impl Restore {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let name = self.file.display().to_string();
         let backup = if self.file == Path::new("-") {
             restore::Backup::read(&name, std::io::stdin(), None)?
@@ -74,7 +74,7 @@ impl Restore {
         let (planes, time) = (backup.plane_names(), backup.time());
         ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
         let options = restore::Options { drop_events: self.drop_events, replace: self.replace };
-        if restore::run(home, backup, options).await? {
+        if restore::run(state, backup, options).await? {
             ui::done(format!("restored as of {time}. `berth get orphans` lists what was made since"));
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use berth_install::{Home, compose::Project};
+use berth_install::{StateFolder, compose::Project};
 use berth_recover::{
     doctor::{self, Finding},
     logs::LogReader,
@@ -29,8 +29,8 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let report = doctor::run(home).await;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let report = doctor::run(state).await;
         let line = |Finding { check, ok, message, remedy }: &Finding| {
             let remedy = remedy.as_ref().map(|remedy| format!("\n    {remedy}")).unwrap_or_default();
             format!("{} {check}: {}{remedy}", if *ok { '✔' } else { '✗' }, message.replace('\n', " "))
@@ -60,15 +60,15 @@ pub struct Logs {
 }
 
 impl Logs {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let tail = usize::try_from(self.tail).ok();
-        if let Some(project) = Project::of(home).await? {
+        if let Some(project) = Project::of(state).await? {
             let mut command = std::process::Command::new("docker");
             command.args(["compose", "--project-name", &project.name, "logs"]).args(self.follow.then_some("--follow"));
             command.args(tail.map(|lines| format!("--tail={lines}"))).arg("--").args(&self.name);
             return Err(command.exec()).context("cannot run docker");
         }
-        match print_logs(LogReader::open(home, self.name, tail)?, self.follow).await {
+        match print_logs(LogReader::open(state, self.name, tail)?, self.follow).await {
             Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error).context("cannot print the logs"),
             _ => Ok(()),
         }

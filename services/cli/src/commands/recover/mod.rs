@@ -4,7 +4,7 @@ mod backup;
 mod diagnose;
 mod repair;
 
-use berth_install::Home;
+use berth_install::StateFolder;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -19,16 +19,16 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
-            Self::Doctor(command) => command.run(home).await,
-            Self::Logs(command) => command.run(home).await,
-            Self::Backup(command) => command.run(home).await,
-            Self::Restore(command) => command.run(home).await,
-            Self::Confirm(command) => command.run(home).await,
-            Self::Adopt(command) => command.run(home).await,
-            Self::Destroy(command) => command.run(home).await,
-            Self::ForceDelete(command) => command.run(home).await,
+            Self::Doctor(command) => command.run(state).await,
+            Self::Logs(command) => command.run(state).await,
+            Self::Backup(command) => command.run(state).await,
+            Self::Restore(command) => command.run(state).await,
+            Self::Confirm(command) => command.run(state).await,
+            Self::Adopt(command) => command.run(state).await,
+            Self::Destroy(command) => command.run(state).await,
+            Self::ForceDelete(command) => command.run(state).await,
         }
     }
 }

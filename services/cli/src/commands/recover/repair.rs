@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use berth_install::Home;
+use berth_install::StateFolder;
 use berth_model::{DnsLabel, kinds::Cluster};
 use berth_recover::repair::{self, Admin, AdminOptions, AdoptOptions, Destruction, ForcedDeletion, ObjectName, brake};
 
@@ -26,9 +26,9 @@ struct AdminArgs {
 }
 
 impl AdminArgs {
-    async fn connect(self, home: &Home) -> anyhow::Result<Admin<'_>> {
+    async fn connect(self, state: &StateFolder) -> anyhow::Result<Admin<'_>> {
         let Self { namespace, reason, kubeconfig, bus } = self;
-        Admin::connect(home, AdminOptions { namespace, reason, kubeconfig, bus }).await
+        Admin::connect(state, AdminOptions { namespace, reason, kubeconfig, bus }).await
     }
 }
 
@@ -68,10 +68,10 @@ pub struct Adopt {
 }
 
 impl Adopt {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let Self { orphan, request, plane, purpose, account, cluster, profile, admin } = self;
         let options = AdoptOptions { request, plane, purpose, account, cluster, profile };
-        ui::done(repair::adopt(&admin.connect(home).await?, &orphan, &options).await?);
+        ui::done(repair::adopt(&admin.connect(state).await?, &orphan, &options).await?);
         Ok(())
     }
 }
@@ -94,8 +94,8 @@ pub struct Destroy {
 }
 
 impl Destroy {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let admin = self.admin.connect(home).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let admin = self.admin.connect(state).await?;
         let destruction = Destruction::plan(&admin, &self.orphan).await?;
         ensure!(self.yes, "this would remove {}. Nothing was changed; add --yes to go on", destruction.description);
         let is_gone = destruction.execute(&admin).await?;
@@ -125,8 +125,8 @@ pub struct ForceDelete {
 }
 
 impl ForceDelete {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let admin = self.admin.connect(home).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let admin = self.admin.connect(state).await?;
         let deletion = ForcedDeletion::plan(&admin, &self.cluster).await?;
         let Cluster { key, status, .. } = &deletion.cluster;
         ui::waiting(format!("{key} says: {}", status.message()));
@@ -158,8 +158,8 @@ pub struct Confirm {
 }
 
 impl Confirm {
-    pub async fn run(self, home: &Home) -> anyhow::Result<()> {
-        let admin = self.admin.connect(home).await?;
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let admin = self.admin.connect(state).await?;
         let mut clusters = Vec::new();
         for name in &self.clusters {
             clusters.push(brake::deleted_cluster(&admin, name).await?);

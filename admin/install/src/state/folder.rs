@@ -16,14 +16,14 @@ use super::{location, settings::Settings};
 /// The state folder's `.gitignore`, which keeps its credentials out of a repository that it may be in.
 const IGNORE_ALL: &str = "*\n";
 
-/// The state folder (`BERTH_DIR`), with the paths of the files in it. It is unrelated to the user's home directory.
+/// The state folder (`BERTH_DIR`), with the paths of the files in it.
 #[derive(Clone)]
-pub struct Home {
+pub struct StateFolder {
     /// Its path.
-    pub folder: PathBuf,
+    pub path: PathBuf,
 }
 
-impl Home {
+impl StateFolder {
     /// Every name that Berth writes in the folder, and that a purge deletes. `drivers/` is not among them, since it
     /// holds the admin's own programs.
     pub const OWN: [&str; 15] = [
@@ -46,17 +46,17 @@ impl Home {
 
     /// The admin's bus context.
     pub fn bus_context(&self) -> PathBuf {
-        self.folder.join("bus.json")
+        self.path.join("bus.json")
     }
 
     /// A plane's admin kubeconfig.
     pub fn kubeconfig(&self, plane: &DnsLabel) -> PathBuf {
-        if plane.is_platform() { self.folder.join("kubeconfig") } else { self.plane_folder(plane).join("kubeconfig") }
+        if plane.is_platform() { self.path.join("kubeconfig") } else { self.plane_folder(plane).join("kubeconfig") }
     }
 
     /// The folder of a plane that Berth runs.
     pub fn plane_folder(&self, plane: &DnsLabel) -> PathBuf {
-        self.folder.join("planes").join(&**plane)
+        self.path.join("planes").join(&**plane)
     }
 
     /// The servers of a plane that Berth runs, whether or not they exist yet.
@@ -66,7 +66,7 @@ impl Home {
 
     /// The folder with one service's credentials and nothing else, so that its container can mount only that.
     pub fn role_folder(&self, role: &Role) -> PathBuf {
-        self.folder.join("services").join(role.to_string())
+        self.path.join("services").join(role.to_string())
     }
 
     /// The kubeconfig of a plane's watcher.
@@ -76,28 +76,28 @@ impl Home {
 
     /// The folder with a team's credentials.
     pub fn user_folder(&self, user: &DnsLabel) -> PathBuf {
-        self.folder.join("users").join(&**user)
+        self.path.join("users").join(&**user)
     }
 
     /// The folder with the processes' logs.
     pub fn logs(&self) -> PathBuf {
-        self.folder.join("logs")
+        self.path.join("logs")
     }
 
     /// The path to show the user for a file in this folder. Under Compose, that is the path of its copy on the host.
     pub fn path_on_host(&self, path: &Path) -> PathBuf {
-        location::path_on_host(&self.folder, path)
+        location::path_on_host(&self.path, path)
     }
 
     fn settings_file(&self) -> PathBuf {
-        self.folder.join("settings.json")
+        self.path.join("settings.json")
     }
 
     /// Creates the folder if it is missing, and locks it against other commands until the returned file is dropped.
     pub fn lock(&self) -> anyhow::Result<File> {
-        files::private_dir(&self.folder)?;
-        let lock = File::create(self.folder.join(".lock"))
-            .with_context(|| format!("cannot write in {}", self.folder.display()))?;
+        files::private_dir(&self.path)?;
+        let lock = File::create(self.path.join(".lock"))
+            .with_context(|| format!("cannot write in {}", self.path.display()))?;
         if lock.try_lock().is_err() {
             berth_terminal::waiting("another berth command is using the state folder");
             lock.lock()?;
@@ -107,7 +107,7 @@ impl Home {
 
     /// Like [`Self::lock`], for a folder that exists, and without waiting.
     pub fn try_lock(&self) -> Option<File> {
-        File::open(self.folder.join(".lock")).ok().filter(|lock| lock.try_lock().is_ok())
+        File::open(self.path.join(".lock")).ok().filter(|lock| lock.try_lock().is_ok())
     }
 
     /// The settings; `None` before the first start.
@@ -129,15 +129,15 @@ impl Home {
         }
         let is_taken = |name: &&&str| {
             **name != ".lock"
-                && (self.folder.join(name).is_file()
-                    || !files::entries(&self.folder.join(name))
+                && (self.path.join(name).is_file()
+                    || !files::entries(&self.path.join(name))
                         .iter()
                         .all(|entry| entry.is_dir() && files::entries(entry).is_empty()))
         };
         if let Some(name) = Self::OWN.iter().find(is_taken) {
             anyhow::bail!(
                 "{} already holds {name}, from Compose or something else. Set BERTH_DIR to a folder of Berth's own",
-                self.folder.display()
+                self.path.display()
             );
         }
         Ok(Settings::default())
@@ -148,7 +148,7 @@ impl Home {
         let missing = || {
             format!(
                 "{} holds no installation of `berth up` or `berth init`. Start one, or set BERTH_DIR",
-                self.folder.display()
+                self.path.display()
             )
         };
         // Check before locking, because locking would create the folder. Read again once the lock is held, because the
@@ -161,12 +161,12 @@ impl Home {
     /// Writes the settings. The caller holds the lock.
     pub fn save(&self, settings: &Settings) -> anyhow::Result<()> {
         files::write_json(&self.settings_file(), settings)?;
-        files::write(&self.folder.join(".gitignore"), IGNORE_ALL).map(drop)
+        files::write(&self.path.join(".gitignore"), IGNORE_ALL).map(drop)
     }
 
     /// Whether [`Self::save`] has ever written here. The `.gitignore` shows that even if the settings have been lost.
     pub fn was_saved(&self) -> bool {
-        std::fs::read_to_string(self.folder.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL)
+        std::fs::read_to_string(self.path.join(".gitignore")).is_ok_and(|text| text == IGNORE_ALL)
     }
 
     /// Connects to a plane as its admin, with the given kubeconfig or else the one in the state folder.
@@ -179,7 +179,7 @@ impl Home {
         ensure!(
             given.is_some() || own.exists(),
             "{} has no kubeconfig for plane {plane}. Run `berth up`, or pass an admin's",
-            self.folder.display()
+            self.path.display()
         );
         let api = Api::trusting(Some(given.unwrap_or(&own))).await?;
         api.probe()
