@@ -70,11 +70,16 @@ fn a_downgrade_is_previewed_as_stuck() {
 }
 
 #[test]
-fn a_request_for_a_shared_cluster_is_placed_and_gets_a_namespace() {
-    let spec = json!({"spec": {"purpose": "shared"}});
-    let request = proposal(Action::Create, "ClusterRequest", key(Kind::ClusterRequest, "mine"), spec);
-    let preview = preview(&fleet(&[]), vec![request]);
-    assert_eq!(effects(&preview), [(Verb::Created, "Namespace mine-*"), (Verb::Placed, "ClusterRequest default/mine")]);
+fn a_request_for_a_shared_cluster_is_placed_and_gets_a_namespace_once_it_asks_for_access() {
+    let mine = |kind: Kind, spec| proposal(Action::Create, kind.name(), key(kind, "mine"), json!({"spec": spec}));
+    let request = || mine(Kind::ClusterRequest, json!({"purpose": "shared"}));
+    assert_eq!(effects(&preview(&fleet(&[]), vec![request()])), [(Verb::Placed, "ClusterRequest default/mine")]);
+
+    let token = json!({"roleRefs": [{"kind": "ClusterRole", "name": "admin"}]});
+    let access =
+        mine(Kind::AccessRequest, json!({"requestRef": {"namespace": "default", "name": "mine"}, "token": token}));
+    let preview = preview(&fleet(&[]), vec![request(), access]);
+    assert!(effects(&preview).contains(&(Verb::Created, "Namespace mine-*")), "{:?}", effects(&preview));
 }
 
 #[test]
