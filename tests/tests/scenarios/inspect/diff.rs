@@ -274,7 +274,7 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
 async fn a_downgrade_is_previewed_as_the_real_worker_refuses_it() {
     let (berth, plane) = Berth::up("").await;
     let _driver = StandIn::install(&berth, &plane, "quick").await;
-    let mut cluster = object(Kind::Cluster, "clusters/kept", json!({"profile": "quick", "tenancy": "Shared"}));
+    let mut cluster = object(Kind::Cluster, "default/kept", json!({"profile": "quick", "tenancy": "Shared"}));
     berth.file("cluster.json", cluster.to_string());
     berth.ok("publish -f cluster.json").await;
     // The preview starts from the bus, which may be behind the plane.
@@ -288,7 +288,7 @@ async fn a_downgrade_is_previewed_as_the_real_worker_refuses_it() {
     berth.file("cluster.json", cluster.to_string());
     let preview = json_of(&berth, "diff -f cluster.json").await;
     berth.ok("publish -f cluster.json").await;
-    let refused = plane.says(Kind::Cluster, "clusters/kept", "a downgrade to 1.20 is not possible").await;
+    let refused = plane.says(Kind::Cluster, "default/kept", "a downgrade to 1.20 is not possible").await;
     let effects = items(&preview["effects"]).iter().map(|effect| (text(&effect["verb"]), text(&effect["detail"])));
     assert_eq!(effects.collect::<Vec<_>>(), [("stuck", message(&refused))]);
 }
