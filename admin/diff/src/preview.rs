@@ -89,7 +89,10 @@ fn create_space(simulator: &mut Simulator, key: &Key, space: &Value) -> Result<O
     // The choice of its cluster depends on what the earlier manifests lead to.
     simulator.settle()?;
     let (planes, admin) = (&simulator.planes, format!("{}{ADMIN}", well_known::BUS_USER_PREFIX));
-    match berth_views::preview::create(space, &admin, planes.all(), planes.all()) {
+    // A proposal holds only what the manifest sets. Its name is in the key.
+    let mut space = space.clone();
+    space["metadata"]["name"] = key.name().into();
+    match berth_views::preview::create(&space, &admin, planes.all(), planes.all()) {
         Ok(namespace) => simulator.planes.create(key, &namespace),
         Err(refusal) => return Ok(Some(refusal)),
     }

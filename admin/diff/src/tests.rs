@@ -48,9 +48,9 @@ fn fleet(more: &[(Key, Value)]) -> Fleet {
 }
 
 /// What a dry run would answer.
-fn proposal(action: Action, kind: &str, key: Key, mut body: Value) -> Proposal {
-    (body["kind"], body["metadata"]["name"]) = (kind.into(), key.name().into());
-    Proposal { action, key: Some(key), body: body.clone(), ..Proposal::unchanged(&Manifest::new(body)) }
+fn proposal(action: Action, kind: &str, key: Key, body: Value) -> Proposal {
+    let manifest = Manifest::new(json!({"kind": kind, "metadata": {"name": key.name()}}));
+    Proposal { action, key: Some(key), body, ..Proposal::unchanged(&manifest) }
 }
 
 fn preview(fleet: &Fleet, proposals: Vec<Proposal>) -> Preview {
