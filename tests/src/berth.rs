@@ -1,12 +1,14 @@
 //! One installation, removed with its processes when it is dropped.
 
 use std::{
+    net::{Ipv4Addr, UdpSocket},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
     process::Stdio,
+    sync::Mutex,
 };
 
-use berth_host::files;
+use berth_host::{ControlPlane, files};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
@@ -33,13 +35,27 @@ pub struct Berth {
     pub scratch: TempDir,
     /// The state folder. To catch wrong assumptions, its name has a space and is too long for a socket's path.
     pub folder: PathBuf,
+    reserved_ports: Mutex<Vec<UdpSocket>>,
 }
 
 impl Berth {
     /// Makes the scratch folder, and starts nothing.
     pub fn unstarted() -> Self {
         let scratch = tempfile::tempdir().unwrap();
-        Self { folder: scratch.path().join(format!("state folder {}", "x".repeat(90))), scratch }
+        let folder = scratch.path().join(format!("state folder {}", "x".repeat(90)));
+        Self { folder, scratch, reserved_ports: Mutex::default() }
+    }
+
+    /// Keeps other scenarios off the ports of its bus and its API servers, which look free while a scenario has those
+    /// stopped. `berth_host::free_port` passes over a port whose UDP twin is bound.
+    fn reserve_ports(&self) {
+        let planes = files::entries(&self.folder.join("planes")).into_iter().map(|plane| plane.join("server"));
+        let api_port = |folder: PathBuf| Some(ControlPlane::self_contained(&folder).address().ok()??.1);
+        let settings: Option<Value> = files::read_json(&self.folder.join("settings.json")).ok().flatten();
+        let bus_port = settings.and_then(|settings| settings["ports"]["nats"].as_u64()?.try_into().ok());
+        let ports = planes.chain(self.local_clusters()).filter_map(api_port).chain(bus_port);
+        let sockets = ports.filter_map(|port| UdpSocket::bind((Ipv4Addr::LOCALHOST, port)).ok());
+        self.reserved_ports.lock().unwrap().extend(sockets);
     }
 
     /// Runs `berth up` with these flags, and returns the installation with its platform plane.
@@ -52,6 +68,8 @@ impl Berth {
 
     /// `berth` with arguments that are split at spaces. It runs in the scratch folder.
     pub fn command(&self, arguments: &str) -> Command {
+        // Whatever stops a server comes through here first, if only to ask for its pid.
+        self.reserve_ports();
         let mut command = Command::new(program());
         command
             .args(arguments.split_whitespace())
@@ -118,7 +136,7 @@ impl Berth {
 
     /// A login to the platform plane for a user with no group.
     pub fn login(&self, user: &str) -> Login {
-        berth_host::ControlPlane::self_contained(&self.folder.join("planes/platform/server")).login(user, None).unwrap()
+        ControlPlane::self_contained(&self.folder.join("planes/platform/server")).login(user, None).unwrap()
     }
 
     /// `berth request`, and the cluster as its kubeconfig reaches it.
@@ -173,10 +191,8 @@ impl Berth {
     }
 
     /// A local cluster's servers.
-    pub fn servers(&self, cluster: &Value) -> berth_host::ControlPlane {
-        berth_host::ControlPlane::self_contained(
-            &self.folder.join("clusters").join(annotation(cluster, "berth.dev/identity")),
-        )
+    pub fn servers(&self, cluster: &Value) -> ControlPlane {
+        ControlPlane::self_contained(&self.folder.join("clusters").join(annotation(cluster, "berth.dev/identity")))
     }
 }
 

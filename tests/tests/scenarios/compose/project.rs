@@ -1,6 +1,10 @@
 //! One Compose project for one scenario.
 
-use std::{os::unix::fs::MetadataExt, process::Command};
+use std::{
+    os::unix::fs::MetadataExt,
+    process::Command,
+    sync::atomic::{AtomicU16, Ordering},
+};
 
 use berth_tests::*;
 
@@ -14,7 +18,11 @@ pub struct Project {
 impl Project {
     /// Nothing runs yet.
     pub fn new() -> Self {
-        let ports = [(); 2].map(|()| berth_host::free_port([127, 0, 0, 1].into()).unwrap());
+        // Below the range that Berth chooses from, since the docker driver cannot see which of those are reserved.
+        static NEXT_PORT: AtomicU16 = AtomicU16::new(12_000);
+        let mut candidates = std::iter::repeat_with(|| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
+        let is_free = |port: &u16| berth_host::check_free([127, 0, 0, 1].into(), *port).is_ok();
+        let ports = [(); 2].map(|()| candidates.find(is_free).unwrap());
         let project = Self { berth: Berth::unstarted(), leftovers: Leftovers::default(), ports };
         std::fs::create_dir(&project.berth.folder).unwrap();
         project
