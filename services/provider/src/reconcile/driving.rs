@@ -6,12 +6,15 @@ use std::{
 };
 
 use anyhow::anyhow;
-use berth_model::{DnsLabel, Failure, Op, Write, duration, kinds::ClusterSpec, well_known};
+use berth_model::{DnsLabel, Op, Write, duration, kinds::ClusterSpec, well_known};
 use chrono::Utc;
 use serde_json::json;
 use tokio::sync::SemaphorePermit;
 
-use super::Reconcile;
+use super::{
+    Reconcile,
+    fence::{FENCE_VALIDITY, hand_over, renew_fence},
+};
 use crate::{
     drivers::{self, DriverInput, FOOTPRINT, Progress, Provisioned},
     plan::can_tear_down,
@@ -19,11 +22,6 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// How long the result of [`Reconcile::fence`], the check that this worker still owns the Cluster, stays valid for
-/// starting a driver. It is less than half of the time after which another worker may take over a silent worker's
-/// clusters.
-const FENCE_VALIDITY: Duration = Duration::from_secs(4);
-const RETRY: Duration = Duration::from_millis(200);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reconcile<'_> {
@@ -127,35 +125,16 @@ impl Reconcile<'_> {
             let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
                 continue;
             };
-            // A write that got no answer may still be applied, until the Cluster's resourceVersion changes. No driver
-            // may start before that is settled, so repeat it until it succeeds or conflicts.
-            let mut may_land = false;
-            loop {
-                match self.worker.controller.write([write.clone()]).await {
-                    Ok(_) => anyhow::bail!("another worker has a free slot"),
-                    Err(Failure::Conflict) => break,
-                    Err(failure) => may_land |= matches!(failure, Failure::Away(_)),
-                }
-                if !may_land {
-                    break;
-                }
-                tokio::time::sleep(RETRY).await;
+            if hand_over(async || self.worker.controller.write([write.clone()]).await.map(drop)).await {
+                anyhow::bail!("another worker has a free slot");
             }
         }
     }
 
-    /// Fences again if the last fence has expired, as after a long wait for a slot or a pause of this process. The
-    /// cache may have fallen behind meanwhile.
+    /// Fences again if the last fence has expired.
     async fn refresh_fence(&self) -> anyhow::Result<()> {
-        let mut fenced = self.began;
-        while fenced.elapsed() > FENCE_VALIDITY {
-            let sent = Instant::now();
-            match self.worker.controller.write([self.latest()?.confirm()]).await {
-                Ok(_) => fenced = sent,
-                Err(_) => tokio::time::sleep(RETRY).await,
-            }
-        }
-        Ok(())
+        let fence = async || Ok(self.worker.controller.write([self.latest()?.confirm()]).await.is_ok());
+        Ok(renew_fence(self.began, Instant::now, fence).await?)
     }
 
     /// Runs a driver operation in a slot and under the timeout. The operation is cancelled if the cluster moves to

@@ -2,6 +2,7 @@
 
 mod brake;
 mod driving;
+mod fence;
 mod teardown;
 
 use std::{
