@@ -27,6 +27,7 @@ mod approval;
 mod decide;
 mod index;
 mod policy;
+mod priority;
 mod request;
 mod revoke;
 mod shared_cluster;
@@ -37,7 +38,7 @@ mod tests;
 
 use std::convert::Infallible;
 
-use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, well_known};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, Priority, well_known};
 pub use index::Term;
 
 use crate::index::View;
@@ -107,5 +108,9 @@ impl Planner for Granter {
             Task::Approval(key) => approval::plan(view, key),
             Task::TenantNamespace(key) => tenant_namespace::plan(view, key),
         }
+    }
+
+    fn priority(&self, view: &View, task: &Task, plan: &Plan) -> Priority {
+        priority::of(view, task, plan)
     }
 }

@@ -68,11 +68,33 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             Some(revoke("a member was removed from the space's account, and may have its token"))
         }
         Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
-            Some(access.patch(json!({"spec": spec})).audited("changed", "its request or its policy was edited"))
+            Some(update(access, &spec).audited("changed", "its request or its policy was edited"))
         }
         Ok(_) => Some(revoke("its request is no longer served here")),
     };
     Ok(Plan::of(write).recheck_at(access.spec.expires_at))
+}
+
+/// The patch that gives an Access a new spec. One that takes something away says so, because the worker does not see
+/// the old spec.
+fn update(access: &Access, spec: &AccessSpec) -> Write {
+    let mut patch = json!({"spec": spec});
+    if narrows(&access.spec, spec) {
+        patch["metadata"]["annotations"][well_known::NARROWED] = (access.meta.generation + 1).to_string().into();
+    }
+    access.patch(patch)
+}
+
+/// Whether the new spec may allow less than the old, or end sooner. Any edit of a permission or an issuer counts.
+fn narrows(old: &AccessSpec, new: &AccessSpec) -> bool {
+    let keeps_rights = old.token.as_ref().is_none_or(|old| {
+        new.token.as_ref().is_some_and(|new| {
+            old.role_refs.iter().all(|role| new.role_refs.contains(role))
+                && old.permissions.iter().all(|permission| new.permissions.contains(permission))
+        })
+    });
+    let ends_sooner = new.expires_at.is_some_and(|new| old.expires_at.is_none_or(|old| new < old));
+    !keeps_rights || old.oidc != new.oidc || ends_sooner
 }
 
 /// Why the AccessPolicies no longer allow a grant, judged by the last known state of its request. This is for when the

@@ -1,6 +1,6 @@
 //! The planner alone. The scenarios cover what a real plane and target add.
 
-use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Time, Write, well_known};
+use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Priority, Time, Write, well_known};
 use serde_json::{Value, json};
 
 use crate::{Granter, Task};
@@ -52,6 +52,12 @@ impl State {
 
     fn plan(&mut self, task: Task) -> Vec<Write> {
         self.0.plan(&task, Time::from_timestamp(60, 0).unwrap()).chains.concat()
+    }
+
+    fn priority(&mut self, task: &Task) -> Priority {
+        let now = Time::from_timestamp(60, 0).unwrap();
+        let plan = self.0.plan(task, now);
+        self.0.priority(task, &plan, now)
     }
 
     fn phase(&mut self, request: Key) -> Value {
@@ -193,4 +199,40 @@ fn access_is_not_reported_before_the_cluster_request_shows_its_published_ports()
     let status = json!({"observedGeneration": 1, "phase": "Granted", "cluster": {"name": "c", "namespace": "ns"}, "endpoints": ports});
     state.put("platform", Kind::ClusterRequest, "holder", json!({"metadata": {"uid": "held"}, "status": status}));
     assert_eq!(state.phase(request), "Granted");
+}
+
+#[test]
+fn whatever_takes_access_away_is_urgent_and_whatever_gives_it_queues() {
+    let roles =
+        |names: &[&str]| -> Value { names.iter().map(|name| json!({"kind": "ClusterRole", "name": name})).collect() };
+    let request = |names: &[&str], ttl: &str| {
+        let holder = json!({"name": "holder", "namespace": "ns"});
+        json!({"metadata": {"uid": "r"}, "spec": {"requestRef": holder, "ttl": ttl, "token": {"roleRefs": roles(names)}}})
+    };
+    let deleted = |mut object: Value| {
+        object["metadata"]["deletionTimestamp"] = json!(Time::UNIX_EPOCH);
+        object
+    };
+    let policy = json!({"metadata": {"uid": "p"}, "spec": {"replacesDefault": true}});
+    for (kind, name, change, is_urgent) in [
+        (Kind::AccessRequest, "r", deleted(request(&["edit"], "1h")), true),
+        (Kind::ClusterRequest, "holder", deleted(json!({"metadata": {"uid": "held"}})), true),
+        (Kind::AccessPolicy, "p", policy, true),
+        (Kind::AccessRequest, "r", request(&["edit"], "1s"), true),
+        (Kind::AccessRequest, "r", request(&["edit"], "30m"), true),
+        (Kind::AccessRequest, "r", request(&["view"], "1h"), true),
+        (Kind::AccessRequest, "r", request(&["edit"], "2h"), false),
+        (Kind::AccessRequest, "r", request(&["edit", "admin"], "1h"), false),
+    ] {
+        let mut state = State::new();
+        let key = state.put("platform", Kind::AccessRequest, "r", request(&["edit"], "1h"));
+        assert!(matches!(state.priority(&Task::Request(key.clone())), Priority::Queued(_)));
+        let grant = state.grant(&key);
+        state.put("platform", kind, name, change.clone());
+        match state.priority(&grant) {
+            Priority::Urgent => assert!(is_urgent, "{change}"),
+            Priority::Queued(_) => assert!(!is_urgent, "{change}"),
+            Priority::Normal => panic!("nothing was planned for {change}"),
+        }
+    }
 }

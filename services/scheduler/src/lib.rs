@@ -23,7 +23,7 @@ mod tests;
 
 use std::convert::Infallible;
 
-use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, kinds::SchedulerConfigSpec};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Op, Plan, Planner, Priority, kinds::SchedulerConfigSpec};
 pub use config::in_force;
 pub use index::Term;
 pub use passed_over::passed_over;
@@ -87,6 +87,16 @@ impl Planner for Scheduler {
             Task::Purpose(purpose) => placement::plan(view, purpose),
             Task::Cluster(key) => bindings::plan(view, key),
             Task::Config => config::plan(view),
+        }
+    }
+
+    /// Deleting an expired request ends the access to its cluster, so that goes first.
+    fn priority(&self, _: &View, _: &Task, plan: &Plan) -> Priority {
+        let mut deletions = plan.chains.iter().flatten().filter(|write| matches!(write.op, Op::Delete(_)));
+        if deletions.any(|write| write.key.kind() == Kind::ClusterRequest) {
+            Priority::Urgent
+        } else {
+            Priority::Normal
         }
     }
 }

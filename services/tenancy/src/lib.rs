@@ -31,6 +31,7 @@ mod index;
 mod instance;
 mod job;
 mod placement;
+mod priority;
 mod quota;
 pub mod render;
 mod replication;
@@ -38,7 +39,7 @@ mod space;
 #[cfg(test)]
 mod tests;
 
-use berth_model::{Any, DnsLabel, Key, Kind, Known, Planner};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Planner, Priority};
 use berth_runtime::{Controller, Service};
 pub use index::Term;
 pub use job::ChartJob;
@@ -113,6 +114,10 @@ impl Planner for Tenancy {
             Task::Cluster(key) => cluster::plan(view, key),
             Task::Delivery(key) => delivery::plan(view, key),
         }
+    }
+
+    fn priority(&self, view: &View, _: &Task, plan: &TenancyPlan) -> Priority {
+        priority::of(view, plan)
     }
 }
 

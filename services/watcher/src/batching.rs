@@ -1,13 +1,16 @@
 //! Batches outgoing states and replies while the plane is under load.
 //!
 //! Each message that is sent alone wakes the bus and every service that follows it, which costs more than the work
-//! itself. Under load a call takes longer than the batching interval anyway, so the wait adds little.
+//! itself. Under load a call takes longer than the batching interval anyway, so the wait adds little. What
+//! may take access away is sent at once.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
+use berth_kube::{ObjectExt, WatchEvent};
+use berth_model::{Kind, kinds::phase};
 use tokio::time::{Instant, sleep_until};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -51,11 +54,47 @@ impl Batching {
     }
 }
 
+/// Whether a change may take access away, so that its batch is sent at once.
+///
+/// A ClusterRequest's deletion is not among them. Those come in bursts, which need the batching, and each is held for
+/// one interval at most, however much work is queued.
+pub(crate) fn is_urgent(kind: Kind, WatchEvent { change, object }: &WatchEvent) -> bool {
+    let status = &object["status"];
+    let is_changed = status["observedGeneration"] != object["metadata"]["generation"];
+    match kind {
+        _ if change == "BOOKMARK" => false,
+        Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed,
+        Kind::AccessRequest | Kind::Access => {
+            change != "DELETED" && is_changed && (object.is_deleting() || status["phase"] == phase::GRANTED)
+        }
+        _ => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures::{FutureExt, future::pending};
+    use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_deletion_or_an_edit_is_sent_at_once_and_the_steps_of_a_grant_are_batched() {
+        for (kind, metadata, phase, expected) in [
+            (Kind::AccessRequest, json!({"generation": 2, "deletionTimestamp": "now"}), "Pending", true),
+            (Kind::Access, json!({"generation": 2}), "Granted", true),
+            (Kind::AccessPolicy, json!({"generation": 2}), "Active", true),
+            (Kind::AccessRequest, json!({"generation": 2}), "Pending", false),
+            (Kind::Access, json!({"generation": 1}), "Granted", false),
+        ] {
+            let object = json!({"metadata": metadata, "status": {"observedGeneration": 1, "phase": phase}});
+            assert_eq!(
+                is_urgent(kind, &WatchEvent { change: "MODIFIED".into(), object }),
+                expected,
+                "{kind:?} {metadata}"
+            );
+        }
+    }
 
     #[tokio::test]
     async fn only_a_loaded_plane_holds_answers_and_a_dropped_call_is_no_load() {

@@ -13,23 +13,34 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
 };
 use serde_json::{Value, json};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout_at},
+};
 
 use crate::{permit::permits, watcher::Watcher};
 
+/// How many calls are worked on at once. Urgent calls have as many places again.
 const CONCURRENCY: usize = 256;
 
 impl Watcher {
     pub(crate) async fn serve_calls(&self) -> anyhow::Result<()> {
         let calls = self.bus.calls(&self.plane).await?;
+        let (normal, urgent) = (&Semaphore::new(CONCURRENCY), &Semaphore::new(CONCURRENCY));
         let serve = |(role, call, responder): (Role, serde_json::Result<Call>, berth_bus::Responder<Outcome>)| async move {
-            let mut done = Vec::new();
-            let work = tokio::time::timeout(DEADLINE, self.perform_all(&role, call, &responder.traces, &mut done));
-            let result = self.batching.call(work).await;
+            let (deadline, mut done) = (Instant::now() + DEADLINE, Vec::new());
+            let limit = if responder.is_urgent { urgent } else { normal };
+            let work = timeout_at(deadline, async {
+                let _permit = limit.acquire().await;
+                self.perform_all(&role, call, &responder.traces, &mut done).await
+            });
+            let result = if responder.is_urgent { work.await } else { self.batching.call(work).await };
             let failure =
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
             responder.send(Outcome { done, failure }).await;
         };
-        calls.for_each_concurrent(CONCURRENCY, serve).await;
+        // Each call is read at once, or an urgent one would wait in the subscription. The deadline bounds how many wait.
+        calls.for_each_concurrent(None, serve).await;
         anyhow::bail!("the subscription to calls has ended")
     }
 

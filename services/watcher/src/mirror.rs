@@ -27,7 +27,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
-use crate::{groups::ProviderGroups, watcher::Watcher};
+use crate::{batching, groups::ProviderGroups, watcher::Watcher};
 
 const IN_FLIGHT: usize = 256;
 const ROLLED_BACK: &str = "the state stream was rolled back";
@@ -118,10 +118,14 @@ impl Watcher {
         loop {
             tokio::select! {
                 Some(mut batch) = events.next() => {
-                    if let Some(flush) = self.batching.next_flush() {
+                    if let Some(flush) = self.batching.next_flush().filter(|_| !has_urgent(&batch)) {
                         let mut more = pin!(events.by_ref().take_until(sleep_until(flush)));
                         while let Some(more) = more.next().await {
+                            let is_urgent = has_urgent(&more);
                             batch.extend(more);
+                            if is_urgent {
+                                break;
+                            }
                         }
                     }
                     session.publish_events(batch).await?;
@@ -284,6 +288,10 @@ fn stamp_raced_deletion(request: &mut Value) {
     if !request.is_deleting() && request.has_finalizers() && request["status"]["cluster"].is_null() {
         request["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now());
     }
+}
+
+fn has_urgent(events: &[(Kind, Result<WatchEvent, berth_kube::Error>)]) -> bool {
+    events.iter().any(|(kind, event)| event.as_ref().is_ok_and(|event| batching::is_urgent(*kind, event)))
 }
 
 fn collection(kind: Kind) -> Path {

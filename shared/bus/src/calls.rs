@@ -6,7 +6,7 @@ use berth_model::{DnsLabel, Failure, Key, Op, Written, trace::TraceContext};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Responder, Role, subjects, trace::call_headers};
+use crate::{Bus, Responder, Role, request::URGENT_HEADER, subjects, trace::call_headers};
 
 /// How long a watcher works on one call.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -38,8 +38,23 @@ impl Bus {
         call: &Call,
         traces: &[Option<TraceContext>],
     ) -> Outcome {
-        let subject = subjects::call(plane, &caller.to_string());
-        let outcome = self.ask_watcher(subject, call_headers(traces), call, DEADLINE + Duration::from_secs(1)).await;
+        self.send_call(caller, plane, call, traces, false).await
+    }
+
+    /// Like [`Self::call_traced`]. An urgent call takes access away, and waits behind no other sort in the watcher.
+    pub async fn send_call(
+        &self,
+        caller: &Role,
+        plane: &DnsLabel,
+        call: &Call,
+        traces: &[Option<TraceContext>],
+        is_urgent: bool,
+    ) -> Outcome {
+        let (subject, mut headers) = (subjects::call(plane, &caller.to_string()), call_headers(traces));
+        if is_urgent {
+            headers.insert(URGENT_HEADER, "true");
+        }
+        let outcome = self.ask_watcher(subject, headers, call, DEADLINE + Duration::from_secs(1)).await;
         outcome.unwrap_or_else(|error| Outcome {
             done: vec![],
             failure: Some(Failure::Away(format!("plane {plane}: {error:#}"))),

@@ -8,7 +8,9 @@ use berth_model::trace::TraceContext;
 use futures::{Stream, StreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Bus, trace::call_contexts};
+use crate::{Bus, headers::header, trace::call_contexts};
+
+pub(crate) const URGENT_HEADER: &str = "Berth-Urgent";
 
 /// Sends the reply to one request.
 pub struct Responder<Reply> {
@@ -16,6 +18,8 @@ pub struct Responder<Reply> {
     pub(crate) subject: Subject,
     /// For a call: the trace context of each operation, as far as the caller gave one.
     pub traces: Vec<Option<TraceContext>>,
+    /// For a call: whether it takes access away.
+    pub is_urgent: bool,
     reply: PhantomData<fn(Reply)>,
 }
 
@@ -67,6 +71,7 @@ impl Bus {
                 client: client.clone(),
                 subject,
                 traces: call_contexts(&message),
+                is_urgent: header(&message, URGENT_HEADER).is_some(),
                 reply: PhantomData,
             });
             let caller = message.subject.rsplit('.').next().unwrap_or_default().to_owned();

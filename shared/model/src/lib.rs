@@ -40,6 +40,7 @@ pub use planner::{
     change::{Change, Known, Unknown},
     engine::Engine,
     plan::{Plan, Planner},
+    priority::{Lane, Priority},
     view::{Fate, View},
     write::{Audit, Failure, Op, Secret, Write, Written},
 };

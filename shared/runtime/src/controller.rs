@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use berth_bus::feed::Update;
-use berth_model::{Change, DnsLabel, Engine, Failure, Key, Kind, Planner, View, Write, Written};
+use berth_model::{Change, DnsLabel, Engine, Failure, Key, Kind, Planner, Priority, View, Write, Written};
 use chrono::Utc;
 use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
 use tokio::{
@@ -12,7 +12,13 @@ use tokio::{
     time::Instant,
 };
 
-use crate::{Counter, Gauge, Health, Membership, Service, Span, cache::Cache, timers::Timers, writer::Writer};
+use crate::{
+    Counter, Gauge, Health, Membership, Service, Span,
+    cache::Cache,
+    lanes::{IS_URGENT, Lanes},
+    timers::Timers,
+    writer::Writer,
+};
 
 /// How many tasks are planned before the loop reads the feed again. Without a bound, a long backlog would be planned
 /// from ever older state.
@@ -20,7 +26,7 @@ const BATCH: usize = 256;
 /// How often old deletions and back-offs are forgotten.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Runs a [`Planner`]. A task never runs twice at once, and a slow task delays no other.
+/// Runs a [`Planner`]. A task never runs twice at once, and a slow task delays none outside its lane.
 pub struct Controller<P: Planner> {
     service: Service,
     cache: Arc<Cache<P>>,
@@ -39,7 +45,7 @@ impl<P: Planner> Controller<P> {
             writer: Writer::new(service, cache.clone()),
             cache,
             plans: health.metric("plans", "Plans made"),
-            backlog: health.metric("tasks", "Tasks that are dirty or running"),
+            backlog: health.metric("tasks", "Tasks that are dirty, waiting or running"),
             cached: health.metric("cached_objects", "Objects in the cache"),
         })
     }
@@ -62,7 +68,7 @@ impl<P: Planner> Controller<P> {
     /// Makes writes in order, stopping at the first failure, and returns the last one's answer.
     ///
     /// It then waits a bounded time until the cache shows each result, or the newer state that caused a conflict. So
-    /// the caller's next read normally sees its own write.
+    /// the caller's next read normally sees its own write. In a job, the writes are as urgent as the job's plan.
     pub async fn write(&self, chain: impl IntoIterator<Item = Write>) -> Result<Written, Failure> {
         self.writer.execute(&chain.into_iter().collect::<Vec<_>>()).await.1
     }
@@ -86,6 +92,7 @@ impl<P: Planner> Controller<P> {
         let mut running = FuturesUnordered::new();
         // The running tasks, and whether each has become dirty meanwhile.
         let mut busy: HashMap<P::Task, bool> = HashMap::new();
+        let mut lanes = Lanes::default();
         let (mut timers, mut received, mut last_cleanup) = (Timers::default(), Vec::new(), Instant::now());
         loop {
             tokio::select! {
@@ -94,6 +101,9 @@ impl<P: Planner> Controller<P> {
                     self.apply_updates(received.drain(..));
                 }
                 Some((task, recheck)) = running.next() => {
+                    if let Some(next) = lanes.assign(&task, None) {
+                        self.cache.engine().mark(next);
+                    }
                     if busy.remove(&task) == Some(true) {
                         self.cache.engine().mark(task);
                     } else {
@@ -112,24 +122,33 @@ impl<P: Planner> Controller<P> {
                 if let Some(dirty) = busy.get_mut(&task) {
                     *dirty = true;
                 } else if !active {
+                    lanes.assign(&task, None).into_iter().for_each(|next| engine.mark(next));
                     engine.defer(task);
                 } else {
                     self.plans.inc();
                     let plan = engine.plan(&task, now);
+                    let priority = engine.priority(&task, &plan, now);
+                    let lane = if let Priority::Queued(lane) = &priority { Some(lane) } else { None };
+                    lanes.assign(&task, lane).into_iter().for_each(|next| engine.mark(next));
                     if plan.is_idle() {
                         timers.set(task, plan.recheck);
                         continue;
                     }
+                    if lanes.is_waiting(&task) {
+                        // Its timer still runs, since it may be for an expiry. One that is due would only spin.
+                        timers.set(task, plan.recheck.filter(|recheck| *recheck > now));
+                        continue;
+                    }
                     busy.insert(task.clone(), false);
                     let job = plan.job.map(&perform);
-                    running.push(async move {
+                    running.push(IS_URGENT.scope(priority == Priority::Urgent, async move {
                         let mut delays =
                             join_all(plan.chains.into_iter().map(|chain| self.writer.attempt(chain))).await;
                         if let Some(job) = job {
                             delays.extend(Box::pin(job).await);
                         }
                         (task, delays.into_iter().map(|delay| Utc::now() + delay).chain(plan.recheck).min())
-                    });
+                    }));
                 }
             }
             // A standby drops its dirty tasks, so a new leader must plan them all.
@@ -144,7 +163,7 @@ impl<P: Planner> Controller<P> {
                 engine.tidy(now);
                 self.writer.drop_idle_backoffs();
             }
-            self.backlog.set((engine.backlog() + busy.len()) as i64);
+            self.backlog.set((engine.backlog() + lanes.waiting() + busy.len()) as i64);
             self.cached.set(engine.size() as i64);
             let synced =
                 engine.view(now).synced(&DnsLabel::platform()).map_err(|_| "waiting for the platform plane's state");

@@ -7,6 +7,7 @@ mod cache;
 mod controller;
 mod deprecated;
 mod health;
+mod lanes;
 mod leader;
 mod listen;
 mod membership;

@@ -10,7 +10,7 @@ use berth_model::{Any, DnsLabel, Failure, Key, Op, Planner, Write, Written, audi
 use chrono::Utc;
 use tokio::sync::Semaphore;
 
-use crate::{Backoff, Counter, Service, Span, cache::Cache};
+use crate::{Backoff, Counter, Service, Span, cache::Cache, lanes::is_urgent};
 
 /// The most calls in flight to one plane. The limit is per plane, so a frozen plane delays no other.
 const IN_FLIGHT: usize = 64;
@@ -26,7 +26,9 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 pub(crate) struct Writer<P: Planner> {
     service: Service,
     cache: Arc<Cache<P>>,
-    state: Mutex<State>,
+    normal: Mutex<State>,
+    /// Urgent writes have their own state, so that they wait neither in the others' queue nor for their back-offs.
+    urgent: Mutex<State>,
     writes: Counter,
     conflicts: Counter,
     failures: Counter,
@@ -46,7 +48,8 @@ impl<P: Planner> Writer<P> {
         Self {
             service: service.clone(),
             cache,
-            state: Mutex::default(),
+            normal: Mutex::default(),
+            urgent: Mutex::default(),
             writes: health.metric("operations", "Operations that a plane carried out"),
             conflicts: health.metric("conflicts", "Operations that were based on outdated state"),
             failures: health.metric("failures", "Operations that were refused or not answered"),
@@ -54,16 +57,23 @@ impl<P: Planner> Writer<P> {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let state = if is_urgent() { &self.urgent } else { &self.normal };
+        state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn retain_backoffs(&self, keep: impl Fn(&Backoff) -> bool) {
+        for state in [&self.normal, &self.urgent] {
+            state.lock().unwrap_or_else(PoisonError::into_inner).backoffs.retain(|_, backoff| keep(backoff));
+        }
     }
 
     pub fn reset_backoffs(&self) {
-        self.state().backoffs.clear();
+        self.retain_backoffs(|_| false);
     }
 
     /// Frees the back-offs of objects that nobody is trying to write any more.
     pub fn drop_idle_backoffs(&self) {
-        self.state().backoffs.retain(|_, backoff| !backoff.is_idle());
+        self.retain_backoffs(|backoff| !backoff.is_idle());
     }
 
     /// Makes a chain's writes, unless one of its objects is backing off. Returns the delay before its task is planned
@@ -139,7 +149,7 @@ impl<P: Planner> Writer<P> {
             let traces: Vec<_> = spans.iter().map(Span::context).collect();
             let permit = limit.acquire().await;
             let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
-            let mut outcome = self.service.bus.call_traced(&self.service.role, plane, &call, &traces).await;
+            let mut outcome = self.service.bus.send_call(&self.service.role, plane, &call, &traces, is_urgent()).await;
             drop(permit);
             if let Some(failure) = &outcome.failure {
                 spans.iter_mut().skip(outcome.done.len()).for_each(|span| span.fail(failure));

@@ -4,14 +4,107 @@ use std::time::{Duration, Instant, SystemTime};
 
 use berth_tests::*;
 
-use crate::{report, seconds};
+use crate::{median, report, seconds};
 
 const ROUNDS: usize = 5;
+/// How many grants are queued ahead of a deletion.
+const BACKLOG: usize = 500;
+/// Grants go on while they are counted, so this many more are queued.
+const SPARE: usize = 50;
 
+/// It reads one object, because a list that is allowed can wait 100 ms for the API server's cache.
 async fn refused(user: &Plane) {
-    while user.may_list(Resource::CONFIG_MAPS, "default").await {
-        tokio::time::sleep(Duration::from_millis(5)).await;
+    loop {
+        match user.api.get(&Resource::CONFIG_MAPS.object("default", "absent")).await {
+            Ok(_) => tokio::time::sleep(Duration::from_millis(5)).await,
+            Err(error) if matches!(error.code(), Some(401 | 403)) => return,
+            Err(error) => panic!("neither allowed nor refused: {error}"),
+        }
     }
+}
+
+fn viewer(name: &str, cluster: &str) -> Value {
+    let token = json!({"roleRefs": [{"kind": "ClusterRole", "name": "view"}]});
+    object(Kind::AccessRequest, name, json!({"clusterRef": {"name": cluster, "namespace": "default"}, "token": token}))
+}
+
+/// Deletes a request, and returns how long its token went on working.
+async fn time_to_stop(plane: &Plane, name: &str, user: &Plane) -> Duration {
+    assert!(user.may_list(Resource::CONFIG_MAPS, "default").await);
+    let started = Instant::now();
+    plane.delete(Kind::AccessRequest, name).await;
+    refused(user).await;
+    started.elapsed()
+}
+
+/// New requests for the cluster `prod`.
+struct Burst<'a> {
+    plane: &'a Plane,
+    created: usize,
+}
+
+impl Burst<'_> {
+    /// How many of them have no token yet.
+    async fn queued(&self) -> usize {
+        let is_issued = |access: &&Value| {
+            text(&access["spec"]["request"]["name"]).starts_with("burst-") && access["status"]["phase"] == "Granted"
+        };
+        self.created - self.plane.list(Kind::Access).await.iter().filter(is_issued).count()
+    }
+
+    /// Creates requests until [`BACKLOG`] are queued.
+    async fn top_up(&mut self) {
+        loop {
+            let queued = self.queued().await;
+            if queued >= BACKLOG + SPARE {
+                return;
+            }
+            let end = self.created + BACKLOG + 2 * SPARE - queued;
+            assert!(end <= 20 * BACKLOG, "grants are issued as fast as they are asked for");
+            self.plane.apply_all((self.created..end).map(|n| viewer(&format!("burst-{n}"), "prod"))).await;
+            self.created = end;
+        }
+    }
+}
+
+async fn behind_grants(plane: &Plane) -> bool {
+    plane.apply(object(Kind::Cluster, "other", json!({"profile": "local", "tenancy": "Shared"}))).await;
+    plane.phase(Kind::Cluster, "other", "Ready").await;
+    plane
+        .apply(object(Kind::AccessPolicy, "open", json!({"roleRefs": [{"kind": "ClusterRole", "name": "view"}]})))
+        .await;
+    let clusters = ["prod", "other"];
+    let (mut idle, mut loaded, mut later) = ([vec![], vec![]], [vec![], vec![]], Vec::new());
+    for round in 0..ROUNDS {
+        for (index, cluster) in clusters.into_iter().enumerate() {
+            let name = format!("{cluster}-{round}");
+            plane.apply_all([viewer("idle", cluster), viewer(&name, cluster)]).await;
+            let (first, second) = (plane.granted("idle").await, plane.granted(&name).await);
+            idle[index].push(time_to_stop(plane, "idle", &first).await);
+            plane.gone(Kind::AccessRequest, "idle").await;
+            later.push((index, name, second));
+        }
+    }
+    let (mut burst, mut fewest) = (Burst { plane, created: 0 }, usize::MAX);
+    for (index, name, user) in later {
+        burst.top_up().await;
+        loaded[index].push(time_to_stop(plane, &name, &user).await);
+        fewest = fewest.min(burst.queued().await);
+    }
+    let mut met = true;
+    for ((place, idle), loaded) in ["the same", "another"].into_iter().zip(idle).zip(loaded) {
+        let (idle, loaded) = (median(idle), median(loaded));
+        let limit = (3 * idle).max(Duration::from_millis(500));
+        let what = format!("token refused behind {BACKLOG} grants, on {place} cluster");
+        met &= report(&what, seconds(loaded), &format!("at most {}", seconds(limit)), loaded <= limit);
+        report("  on the idle installation", seconds(idle), "", true);
+    }
+    met & report(
+        "  grants still queued afterwards, fewest",
+        fewest.to_string(),
+        &format!("at least {BACKLOG}"),
+        fewest >= BACKLOG,
+    )
 }
 
 pub async fn measure() -> bool {
@@ -57,5 +150,5 @@ pub async fn measure() -> bool {
             slowest <= Duration::from_secs(2),
         );
     }
-    met
+    met & behind_grants(&plane).await
 }

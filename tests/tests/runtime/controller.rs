@@ -74,3 +74,23 @@ async fn a_plan_and_a_job_are_both_repeated_at_their_time_without_any_change() {
     running.next_job().await;
     assert!(finished.elapsed() >= DELAY);
 }
+
+#[tokio::test]
+async fn a_task_that_waits_in_a_lane_keeps_its_place_acts_on_new_state_and_leaves_when_it_is_urgent() {
+    let mut running = Running::start(|_, cluster| {
+        let (name, version) = (cluster.key.name(), &*cluster.meta.resource_version);
+        Plan::job(format!("{} {name}@{version}", if version == "9" { "urgent" } else { "queued" }))
+    })
+    .await;
+    running.replay("a", 1).await;
+    let (_, first) = running.next_job().await;
+    for (name, version) in [("b", 1), ("c", 1), ("d", 1), ("b", 2), ("c", 9)] {
+        running.change(name, version).await;
+    }
+    let (job, _unfinished) = running.next_job().await;
+    assert_eq!(job, "urgent c@9");
+    drop(first);
+    for expected in ["queued b@2", "queued d@1"] {
+        assert_eq!(running.next_job().await.0, expected, "urgent work must take no room in the lane");
+    }
+}

@@ -3,7 +3,7 @@
 use std::{net::Ipv4Addr, process::Stdio, sync::Arc, time::Duration};
 
 use berth_bus::{Bus, Context, Role, feed::Update};
-use berth_model::{Any, Change, DnsLabel, Key, Known, Plan, Planner, View, kinds::Cluster};
+use berth_model::{Any, Change, DnsLabel, Key, Known, Lane, Plan, Planner, Priority, View, kinds::Cluster};
 use berth_runtime::{Controller, Health, Membership, Service};
 use berth_tests::*;
 use tokio::{
@@ -68,7 +68,7 @@ pub fn cluster(name: &str, version: u32) -> Change {
     Change::Present(Any::parse(key("platform", name), payload(version).to_string().as_bytes()).unwrap())
 }
 
-/// A planner with one task for each Cluster, whose jobs are descriptions.
+/// A planner with one task for each Cluster, whose jobs are descriptions. A job's first word can give its priority.
 pub struct EachCluster(Box<PlanCluster>);
 
 type PlanCluster = dyn Fn(&View<()>, &Cluster) -> Plan<String> + Send + Sync;
@@ -90,6 +90,14 @@ impl Planner for EachCluster {
 
     fn plan(&self, view: &View<()>, key: &Key) -> Known<Plan<String>> {
         Ok(view.get(key)?.map_or_else(Plan::idle, |cluster| (self.0)(view, cluster)))
+    }
+
+    fn priority(&self, _: &View<()>, _: &Key, plan: &Plan<String>) -> Priority {
+        match plan.job.as_ref().and_then(|job| job.split(' ').next()) {
+            Some("urgent") => Priority::Urgent,
+            Some("queued") => Priority::Queued(Lane { name: "only".into(), width: 1 }),
+            _ => Priority::Normal,
+        }
     }
 }
 

@@ -130,3 +130,25 @@ async fn a_refused_write_backs_off_and_its_planner_hears_why() {
     assert!(started.elapsed() >= Duration::from_millis(525), "{:?}", started.elapsed());
     assert_eq!(running.next_job().await.0, "over quota");
 }
+
+#[tokio::test]
+async fn an_urgent_write_passes_those_that_wait_for_its_plane() {
+    let running = Running::start(|_, cluster| match cluster.key.name() {
+        "last" => Plan::job("urgent".into()).and([cluster.confirm()]),
+        // More than may be in flight to one plane.
+        _ => (0..200).fold(Plan::idle(), |plan, _| plan.and([cluster.confirm()])),
+    })
+    .await;
+    let mut calls = Calls::of(&running, "platform").await;
+    running.replay("first", 1).await;
+    assert!(!in_time(calls.0.next()).await.unwrap().1.is_urgent);
+    running.change("last", 1).await;
+    for _ in 1..200 {
+        let (call, responder) = in_time(calls.0.next()).await.unwrap();
+        assert_eq!(responder.is_urgent, call[0].0.name() == "last");
+        if responder.is_urgent {
+            return;
+        }
+    }
+    panic!("it waited until the others had timed out");
+}

@@ -18,14 +18,17 @@ use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, ObjectExt};
 use berth_model::{Failure, Op, Readiness, Reason, Secret, Write, kinds::*, well_known};
 use chrono::Utc;
-use futures::future::try_join_all;
+use futures::future::{try_join, try_join_all};
 use objects::ACCESS_UID_LABEL;
 pub(crate) use owned::remove_all_grants;
 use serde_json::json;
 pub(crate) use used_marker::first_use;
 
 use crate::{
-    plan::status::{revocation_pending, revoked},
+    plan::{
+        is_narrowed,
+        status::{revocation_pending, revoked},
+    },
     target::{Connection, Target},
     worker::Worker,
 };
@@ -49,7 +52,7 @@ impl Worker {
     pub(crate) async fn revoke(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let target = self.target(cluster);
         let work = async {
-            let (connection, permit) = (target.await_connection().await?, target.concurrency.acquire().await?);
+            let (connection, permit) = (target.await_connection().await?, target.revoking.acquire().await?);
             delete_objects(&connection.api, access, &target.identity).await?;
             drop(permit);
             self.distrust(access, cluster, &target).await?;
@@ -86,7 +89,8 @@ impl Worker {
     }
 
     async fn issue(&self, access: &Access, cluster: &Cluster, target: &Target) -> anyhow::Result<Option<Write>> {
-        let (connection, permit) = (target.await_connection().await?, target.concurrency.acquire().await?);
+        let limit = if is_narrowed(access) { &target.revoking } else { &target.granting };
+        let (connection, permit) = (target.await_connection().await?, limit.acquire().await?);
         let (api, desired) = (&connection.api, objects::render(access, &target.identity));
         if access.meta.generation > 1 {
             // The Access was edited. Remove the rights that it has lost before adding new ones, so that the token never
@@ -176,7 +180,16 @@ impl Worker {
             self.write_secret(access, Secret(entries)).await.context("cannot write the Secret beside the request")
         };
         let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
-        (issued.secret_name, _) = futures::try_join!(delivered, checked)?;
+        // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot be
+        // acted on before this job ends. Nothing is on its way to the target here that could land after a revocation.
+        let overtaken = self.controller.until(|engine| {
+            engine.object(&access.key).is_none_or(|latest| latest.meta().generation != access.meta.generation)
+        });
+        (issued.secret_name, _) = tokio::select! {
+            biased;
+            () = overtaken => return Ok(None),
+            done = try_join(delivered, checked) => done?,
+        };
         let scope =
             access.spec.namespace().map(|namespace| format!("the namespace {namespace} of ")).unwrap_or_default();
         let remark =
@@ -222,13 +235,19 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
 }
 
 async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {
-    if !access.spec.is_home() {
-        return Ok(owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |_, _| false).await?);
-    }
-    for (object_ref, desired) in objects::render(access, identity) {
-        if let Some(namespace) = api.get(&object_ref.path()).await?.filter(|namespace| desired.owns(namespace)) {
-            owned::remove(api, &object_ref, &namespace).await?;
+    // The bindings that the spec names are removed by name first. A list waits up to 100 ms for the API server's cache,
+    // and takes longer with each grant in the cluster.
+    let desired = objects::render(access, identity);
+    let named = desired.iter().filter(|(object_ref, _)| access.spec.is_home() || object_ref.is_binding());
+    try_join_all(named.map(|(object_ref, desired)| async move {
+        match api.get(&object_ref.path()).await?.filter(|object| desired.owns(object)) {
+            Some(object) => owned::remove(api, object_ref, &object).await,
+            None => Ok(()),
         }
+    }))
+    .await?;
+    if !access.spec.is_home() {
+        owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |_, _| false).await?;
     }
     Ok(())
 }

@@ -35,7 +35,7 @@ impl Worker {
     /// long to wait before the next, if one is needed.
     pub(crate) async fn reconcile_delivery(
         &self,
-        DeliveryJob { delivery, cluster, siblings }: &DeliveryJob,
+        job @ DeliveryJob { delivery, cluster, siblings }: &DeliveryJob,
     ) -> Option<Duration> {
         let target = &self.target(cluster);
         let version = |delivery: &Arc<Delivery>| (delivery.meta.uid.clone(), delivery.meta.generation);
@@ -60,9 +60,8 @@ impl Worker {
         if let Err(delay) = is_due {
             return delay;
         }
-        let (Ok(connection), Ok(_permit)) =
-            (target.await_connection().await, target.apply_cache.concurrency.acquire().await)
-        else {
+        let limit = if job.may_take_away() { &target.apply_cache.rebinding } else { &target.apply_cache.concurrency };
+        let (Ok(connection), Ok(_permit)) = (target.await_connection().await, limit.acquire().await) else {
             return Some(REPORT_DELAY);
         };
         target.apply_cache.with_state(&delivery.key, |state| {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_model::{Key, Known, Plan, Reason, Time, kinds::*, well_known};
+use berth_model::{Key, Known, Lane, Plan, Reason, Time, kinds::*, well_known};
 
 use super::{
     index::{Term, View},
@@ -11,6 +11,9 @@ use super::{
     status::revocation_pending,
     teardown::can_tear_down,
 };
+
+/// How many of one plane's tokens are issued at once on one cluster.
+const LANE_WIDTH: usize = 8;
 
 impl Provider {
     /// Plans one Access. It reads the last known state, so that a grant is revoked on time even while the plane or the
@@ -41,6 +44,22 @@ impl Provider {
         let plan = if can_grant { Plan::job(Job::Grant(access.clone(), cluster.clone())) } else { Plan::idle() };
         Ok(plan.recheck_at(access.spec.expires_at).recheck_at(renewal.filter(|renewal| *renewal > view.now)))
     }
+}
+
+/// The lane in which a grant waits. A grant ends with a write to its request's plane, so each plane has its own on each
+/// cluster. So have the grants for issuers, which can take half a minute to fail and are configured one at a time.
+pub(super) fn lane(access: &Access) -> Lane {
+    let (sort, width) = if access.spec.oidc.is_some() { ("issuers", 1) } else { ("tokens", LANE_WIDTH) };
+    Lane { name: format!("{}/{}/{sort}", access.spec.cluster_uid, access.spec.request.plane), width }
+}
+
+/// Whether a credential that was issued may have rights which an edit has taken away since.
+pub(crate) fn is_narrowed(access: &Access) -> bool {
+    let narrowed = access.meta.annotation(well_known::NARROWED).and_then(|generation| generation.parse::<i64>().ok());
+    let status = &access.status;
+    // A failed attempt raises `observedGeneration` too.
+    let applied = status.observed_generation - i64::from(status.is_stalled());
+    status.detail.secret_name.is_some() && narrowed.is_some_and(|narrowed| narrowed > applied)
 }
 
 fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> Plan<Job> {

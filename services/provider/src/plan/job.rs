@@ -47,3 +47,10 @@ pub struct DeliveryJob {
     /// The cluster's other Deliveries that have the same owner and are not deleted. They may list the same objects.
     pub siblings: Vec<Arc<Delivery>>,
 }
+
+impl DeliveryJob {
+    /// Whether it changes or removes the RoleBindings that a space's members have.
+    pub(crate) fn may_take_away(&self) -> bool {
+        self.delivery.has_bound_members() && !self.delivery.is_observed()
+    }
+}

@@ -18,6 +18,7 @@ pub mod teardown;
 mod tests;
 pub(crate) mod versions;
 
+pub(crate) use accesses::is_narrowed;
 pub(crate) use claims::identity;
 pub use index::{Term, View};
 pub use job::{DeliveryJob, Job, Offer};

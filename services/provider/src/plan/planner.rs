@@ -1,8 +1,9 @@
 //! Hands each task to the function that plans it.
 
-use berth_model::{Any, Key, Kind, Known, Plan, Planner};
+use berth_model::{Any, Key, Kind, Known, Plan, Planner, Priority};
 
 use super::{
+    accesses,
     index::{Term, View},
     job::Job,
     provider::Provider,
@@ -57,6 +58,18 @@ impl Planner for Provider {
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
             Task::Delivery(key) => self.plan_delivery(view, key),
+        }
+    }
+
+    fn priority(&self, _: &View, task: &Task, plan: &Plan<Job>) -> Priority {
+        match (task, &plan.job) {
+            (_, Some(Job::Grant(access, _))) if !accesses::is_narrowed(access) => {
+                Priority::Queued(accesses::lane(access))
+            }
+            // All else that is done for an Access takes something away.
+            (Task::Access(_), _) => Priority::Urgent,
+            (_, Some(Job::Deliver(job))) if job.may_take_away() => Priority::Urgent,
+            _ => Priority::Normal,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The worker's decisions alone.
 
-use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Object, Op, Plan, Time, kinds::*, well_known};
+use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Object, Op, Plan, Priority, Time, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use super::*;
@@ -175,6 +175,35 @@ fn revocation_is_reported_as_pending_and_then_tried_on_a_cluster_that_is_not_rea
     let Op::Status(_, pending) = state.plan(&task, 1).chains.concat().remove(0).op else { panic!() };
     state.put(Kind::Access, "c.a", json!({"metadata": {"uid": "a"}, "spec": spec, "status": pending}));
     assert!(matches!(state.plan(&task, 1).job, Some(Job::Revoke(..))));
+}
+
+#[test]
+fn a_renewal_or_a_wider_grant_queues_and_a_narrower_or_ended_one_is_urgent() {
+    let narrowed = |generation: &str| json!({well_known::NARROWED: generation});
+    for (mut metadata, now, is_urgent) in [
+        (json!({}), 800, false),
+        (json!({"generation": 1}), 1, false),
+        (json!({"generation": 1, "annotations": narrowed("0")}), 1, false),
+        (json!({"generation": 1, "annotations": narrowed("1")}), 1, true),
+        (json!({"generation": 2, "annotations": narrowed("1")}), 1, true),
+        (json!({"deletionTimestamp": at(1), "finalizers": [well_known::ACCESS_FINALIZER]}), 1, true),
+        (json!({}), 5000, true),
+    ] {
+        let mut state = State::new();
+        state.claimed("me", "here");
+        metadata["uid"] = json!("a");
+        let request = json!({"plane": "platform", "namespace": "ns", "name": "r", "uid": "r"});
+        let spec = json!({"cluster": "c", "clusterUid": "c", "request": request, "token": {}, "expiresAt": at(5000)});
+        let status = ready(json!({"secretName": "s", "issuedAt": at(0), "tokenExpiresAt": at(1000)}));
+        let access = json!({"metadata": metadata, "spec": spec, "status": status});
+        let task = Task::Access(state.put(Kind::Access, "c.a", access));
+        let plan = state.plan(&task, now);
+        match state.0.priority(&task, &plan, at(now)) {
+            Priority::Urgent => assert!(is_urgent, "{metadata} at {now}"),
+            Priority::Queued(_) => assert!(!is_urgent, "{metadata} at {now}"),
+            Priority::Normal => panic!("nothing was planned for {metadata} at {now}"),
+        }
+    }
 }
 
 /// A day is asked for, and the cluster gives an hour at a time.

@@ -23,6 +23,8 @@ pub(crate) type ObjectId = [String; 4];
 pub(crate) struct ApplyCache {
     pub discovery: Discovery,
     pub concurrency: Semaphore,
+    /// The limit for changes to the bindings of a space's members, which so wait for no other Delivery.
+    pub rebinding: Semaphore,
     state: Mutex<CacheState>,
 }
 
@@ -73,7 +75,12 @@ impl Default for DeliveryState {
 
 impl Default for ApplyCache {
     fn default() -> Self {
-        Self { discovery: Discovery::default(), concurrency: Semaphore::new(CONCURRENCY), state: Mutex::default() }
+        Self {
+            discovery: Discovery::default(),
+            concurrency: Semaphore::new(CONCURRENCY),
+            rebinding: Semaphore::new(CONCURRENCY),
+            state: Mutex::default(),
+        }
     }
 }
 

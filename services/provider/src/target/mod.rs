@@ -27,8 +27,8 @@ use tokio::{
 
 use crate::{drivers::Provisioned, plan};
 
-/// How many grants and revocations run at once on one target. The limit is per target, so that calls which hang on a
-/// dead one do not hold up the others.
+/// How many grants, and how many revocations, run at once on one target. The limits are per target, so that calls which
+/// hang on a dead one do not hold up the others.
 const CONCURRENCY: usize = 8;
 const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
@@ -63,8 +63,10 @@ pub(crate) struct Target {
     pub uid: String,
     /// The real cluster's name. It labels all that the worker creates there.
     pub identity: String,
-    /// Limits grants and revocations. Deliveries have a limit of their own, so that a revocation never waits for them.
-    pub concurrency: Semaphore,
+    /// Limits the grants of all planes together.
+    pub granting: Semaphore,
+    /// Limits the work that takes rights away, which so waits for no grant or Delivery.
+    pub revoking: Semaphore,
     pub apply_cache: ApplyCache,
     /// Held while the API server's authentication configuration is rewritten. It is one file for all issuers, so
     /// concurrent changes would lose one another.
@@ -96,10 +98,18 @@ pub(crate) struct Memory {
     /// The uids of the Accesses whose issuers this worker has configured. Their status may not say so yet, and without
     /// this the next change to the configuration would drop them.
     pub trusted: HashSet<String>,
-    /// For each Access that has failed, by uid: the generation that failed, and when to try again.
-    grants: HashMap<String, (i64, Backoff)>,
+    /// For each Access that has failed, by uid: the stage that failed, and when to try again.
+    grants: HashMap<String, (Stage, Backoff)>,
     /// The task that watches the grants' service accounts.
     account_watch: Option<AbortHandle>,
+}
+
+/// An Access's generation, and whether it has expired. A back-off ends when either changes, so that a failed grant does
+/// not delay its revocation.
+type Stage = (i64, bool);
+
+fn stage(access: &Access) -> Stage {
+    (access.meta.generation, access.spec.expires_at.is_some_and(|expiry| expiry <= chrono::Utc::now()))
 }
 
 impl Drop for Memory {
@@ -130,7 +140,8 @@ impl Target {
         Self {
             uid: cluster.meta.uid.clone(),
             identity: plan::identity(cluster),
-            concurrency: Semaphore::new(CONCURRENCY),
+            granting: Semaphore::new(CONCURRENCY),
+            revoking: Semaphore::new(CONCURRENCY),
             apply_cache: ApplyCache::default(),
             authentication: Default::default(),
             connection: watch::Sender::new(None),
@@ -159,22 +170,17 @@ impl Target {
         self.connection.send_replace(Some(connection.into()));
     }
 
-    /// How long an Access has to wait after a failure; `None` if it need not, or its spec has changed since.
+    /// How long an Access has to wait after a failure; `None` if it need not, or has changed or expired since.
     pub fn grant_delay(&self, access: &Access) -> Option<Duration> {
-        self.memory()
-            .grants
-            .get(&access.meta.uid)
-            .filter(|(generation, _)| *generation == access.meta.generation)?
-            .1
-            .remaining()
+        self.memory().grants.get(&access.meta.uid).filter(|(failed, _)| *failed == stage(access))?.1.remaining()
     }
 
     /// Counts a failure, and returns how long to wait.
     pub fn grant_failed(&self, access: &Access) -> Duration {
         let mut memory = self.memory();
-        let fresh = || (0, Backoff::new(Duration::from_millis(200), Duration::from_secs(10)));
-        let (generation, backoff) = memory.grants.entry(access.meta.uid.clone()).or_insert_with(fresh);
-        *generation = access.meta.generation;
+        let fresh = || (stage(access), Backoff::new(Duration::from_millis(200), Duration::from_secs(10)));
+        let (failed, backoff) = memory.grants.entry(access.meta.uid.clone()).or_insert_with(fresh);
+        *failed = stage(access);
         backoff.fail()
     }
 

@@ -38,3 +38,18 @@ fn tokens_are_not_replaced_while_a_removed_member_can_still_read_them() {
     assert_eq!(plane.get(&key(Kind::RoleBinding, "berth-space-members"))["subjects"][0]["name"], "bob");
     assert_eq!(plane.get(&account)["status"]["removals"], 1);
 }
+
+#[test]
+fn each_step_of_a_members_removal_is_urgent_and_a_new_space_is_not() {
+    let mut plane = Plane::with_open_space();
+    let account = plane.put(Kind::Account, "web", json!({"spec": {"subjects": [{"kind": "User", "name": "bob"}]}}));
+    assert!(plane.is_urgent(&key(Kind::Namespace, "shop")) && !plane.is_urgent(&account));
+    let bob = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": "bob"});
+    plane.put(Kind::RoleBinding, "berth-space-members", json!({"subjects": [bob]}));
+    let delivery = plane.deliveries(Kind::Namespace).remove(0);
+    plane.merge(&delivery, &json!({"status": {"objects": [{"kind": "RoleBinding"}]}}));
+    assert!(plane.is_urgent(&key(Kind::Namespace, "shop")) && plane.is_urgent(&account));
+    plane.converge();
+    let second = plane.add_space("second");
+    assert!(!plane.is_urgent(&account) && !plane.is_urgent(&second));
+}

@@ -1,7 +1,7 @@
 //! A platform plane in memory, with the tenancy planner on it.
 
 use berth_memory_plane::{NamespaceController, Planes, Runner, Store, settle};
-use berth_model::{Any, DnsLabel, Key, Kind, Plan, Planner, Time, kinds::*, well_known};
+use berth_model::{Any, DnsLabel, Key, Kind, Plan, Planner, Priority, Time, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
@@ -134,6 +134,12 @@ impl Plane {
         self.tenancy.catch_up(&self.planes);
         let task = self.planes.objects().get(key).and_then(|object| Tenancy.tasks(object).pop());
         task.map_or_else(Plan::idle, |task| self.tenancy.engine.plan(&task, self.planes.now))
+    }
+
+    /// Whether that plan goes first.
+    pub fn is_urgent(&mut self, key: &Key) -> bool {
+        let (plan, task) = (self.plan(key), Tenancy.tasks(&self.planes.objects()[key]).remove(0));
+        self.tenancy.engine.priority(&task, &plan, self.planes.now) == Priority::Urgent
     }
 
     /// The verb and the kind of each write in that plan.

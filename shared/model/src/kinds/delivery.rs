@@ -217,6 +217,12 @@ impl Delivery {
         self.is_observed() && self.status.is_ready() && !self.meta.is_deleting()
     }
 
+    /// Whether it has given a space's members their RoleBindings, so that a change to it may take access away.
+    pub fn has_bound_members(&self) -> bool {
+        self.spec.reach == Reach::Frame
+            && self.status.detail.objects.iter().any(|placed| placed.kind == Kind::RoleBinding.name())
+    }
+
     /// Whether its cluster has refused its current generation.
     pub fn is_refused(&self) -> bool {
         self.is_observed() && self.status.is_stalled()

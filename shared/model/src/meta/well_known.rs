@@ -55,6 +55,8 @@ pub const REQUESTER: &str = "berth.dev/requester";
 pub const ISSUER_CA: &str = "berth.dev/oidc-ca";
 /// Annotation on an AccessRequest: Berth has handed it to a foreign provider, and deletes it once it is not allowed.
 pub const HANDED_OVER: &str = "berth.dev/handed-over";
+/// Annotation on an Access: the last generation that took rights or time away. The worker applies that one urgently.
+pub const NARROWED: &str = "berth.dev/narrowed";
 
 /// Prefix of the annotation, ending in a request's uid, that names a tenant's plane. Absent for `platform`.
 pub const TENANT_PLANE: &str = "tenant.berth.dev/";

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use chrono::TimeDelta;
 
 use super::store::{Entry, Read, Store};
-use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Time, View, brake};
+use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Priority, Time, View, brake};
 
 /// How long a deletion is remembered. A write that was in flight can still bind a deleted request, and that binding is
 /// released only if the request is known to have been deleted.
@@ -228,6 +228,11 @@ impl<P: Planner> Engine<P> {
         }
         self.reads.insert(task.clone(), reads);
         plan
+    }
+
+    /// When a task's plan may start.
+    pub fn priority(&self, task: &P::Task, plan: &Plan<P::Job>, now: Time) -> Priority {
+        if plan.is_idle() { Priority::Normal } else { self.planner.priority(&self.view(now), task, plan) }
     }
 
     /// A view whose reads are not recorded for any task.

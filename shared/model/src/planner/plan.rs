@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, fmt::Debug, hash::Hash};
 
-use crate::{Any, Kind, Known, Time, View, Write};
+use crate::{Any, Kind, Known, Priority, Time, View, Write};
 
 /// One service's reconcile logic. It does no I/O and reads no clock: it maps the cached state to writes.
 pub trait Planner: Send + Sync + 'static {
@@ -25,6 +25,11 @@ pub trait Planner: Send + Sync + 'static {
     /// Decides what to do for a task. It is called again whenever something that it read through `view` has changed, so
     /// it must return no writes once nothing differs.
     fn plan(&self, view: &View<Self::Term>, task: &Self::Task) -> Known<Plan<Self::Job>>;
+
+    /// When a plan that has something to do may start. What this reads through the view is not recorded.
+    fn priority(&self, _view: &View<Self::Term>, _task: &Self::Task, _plan: &Plan<Self::Job>) -> Priority {
+        Priority::Normal
+    }
 }
 
 /// What to do for one task.

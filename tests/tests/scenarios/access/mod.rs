@@ -4,5 +4,6 @@ mod default_policy;
 mod nodes;
 mod oidc;
 mod policies;
+mod revocation_first;
 mod rule_coverage;
 mod tokens;
