@@ -20,7 +20,7 @@ bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
 	cargo build --locked --release --package berth --package berth-tests
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 
-## 200 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or newest) narrow it.
+## 200 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or oldest) narrow it.
 chaos:
 	@deploy/chaos.sh
 
@@ -46,4 +46,4 @@ base-images:
 	@deploy/base-images.sh
 
 tools:
-	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq kubernetes-1.33 >/dev/null
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq kubernetes-1.33 nats-oldest >/dev/null

@@ -1,5 +1,5 @@
 # One image for every service, the bus, the planes, and the docker driver's clusters with their nodes.
-FROM nats:2.10.27 AS nats
+FROM nats:2.15.1 AS nats
 FROM registry.k8s.io/etcd:3.5.21-0 AS etcd
 FROM registry.k8s.io/kube-apiserver:v1.34.3 AS apiserver
 FROM registry.k8s.io/kube-controller-manager:v1.34.3 AS controllers

@@ -3,7 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-tools=$(deploy/install-tools.sh nats-server nats-newest etcd kube-apiserver kube-controller-manager)
+tools=$(deploy/install-tools.sh nats-server nats-oldest etcd kube-apiserver kube-controller-manager)
 cargo build --locked --release --package berth --package berth-tests
 cargo test --locked --workspace --test scenarios --no-run
 
@@ -14,11 +14,11 @@ export BERTH_CHAOS_SEEDS=${SEEDS:-1,2,3,4,5} BERTH_CHAOS_FAULTS=${FAULTS:-40}
 isolated=(unshare --mount)
 ((EUID == 0)) || isolated+=(--map-root-user)
 
-for nats in ${NATS:-standard newest}; do
+for nats in ${NATS:-standard oldest}; do
   case $nats in
-    standard) export BERTH_CHAOS_NATS=$tools/nats-server ;;
-    newest) export BERTH_CHAOS_NATS=$tools/nats-newest/nats-server ;;
-    *) echo "✗ NATS must be standard or newest, not $nats" >&2 && exit 64 ;;
+    standard | newest) export BERTH_CHAOS_NATS=$tools/nats-server ;;
+    oldest) export BERTH_CHAOS_NATS=$tools/nats-oldest/nats-server ;;
+    *) echo "✗ NATS must be standard or oldest, not $nats" >&2 && exit 64 ;;
   esac
   "${isolated[@]}" cargo test --locked --workspace --test scenarios -- chaos:: --nocapture
 done

@@ -3,16 +3,18 @@
 #
 #   deploy/install-tools.sh [PROGRAM]...
 #
-# The name kubernetes-1.NN stands for a further release's servers, and nats-newest
-# for a second NATS server, in the subfolder of that name.
-# A suitable program on PATH is used as it is. A missing one comes from a
+# The name kubernetes-1.NN stands for a further release's servers, and nats-oldest
+# and nats-newest for a second NATS server, in the subfolder of that name.
+# A suitable program on PATH is used as it is. A missing or outdated one comes from a
 # package manager (apt, micromamba) or, failing that, from its makers' release,
 # checked against their published checksum. Prints the folder on stdout.
 set -euo pipefail
 
-readonly NEWEST_NATS=2.15.1 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
-readonly HELM_VERSION=3.19.0 COMPOSE_VERSION=2.40.3 ACTIONLINT_VERSION=1.7.7
-kubernetes_version=1.34.3 nats_version=2.10.27 suite=trixie
+readonly OLDEST_NATS=2.10.27 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
+readonly HELM_VERSION=4.3.0 COMPOSE_VERSION=2.40.3 ACTIONLINT_VERSION=1.7.7
+kubernetes_version=1.34.3 nats_version=2.15.1 nats_suite=unstable
+# The oldest releases that their makers still fix. Berth also works with older ones, which `provide` falls back to.
+least_nats=2.14 least_helm=4.0
 tools=$(realpath -m "${BERTH_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/berth/tools}")
 
 say() { printf '%s\n' "$*" >&2; }
@@ -29,7 +31,7 @@ architecture() {
 suitable() {
   local least=0.0 flags=(--version) found
   case $1 in
-    nats-server) least=2.10 ;;
+    nats-server) least=$least_nats ;;
     etcd) least=3.5 ;;
     kube-* | kubelet) least=1.33 ;;
     kubeadm) least=1.33 flags=(version --output=short) ;;
@@ -38,7 +40,7 @@ suitable() {
     # It goes into an image that has no libraries.
     busybox) "$2" true 2>/dev/null && ! ldd "$2" &>/dev/null && return || return 1 ;;
     kubectl) least=1.32 flags=(version --client) ;;
-    helm) least=3.0 flags=(version --short) ;;
+    helm) least=$least_helm flags=(version --short) ;;
     # Some builds print no version number, so it must know a flag that version 1 lacks.
     docker-compose) [[ $("$2" up --help 2>/dev/null) == *--wait-timeout* ]] && return || return 1 ;;
   esac
@@ -46,12 +48,13 @@ suitable() {
   [[ $(printf '%s\n' "$least" "$found" | sort -V | sed -n 1p) == "$least" ]]
 }
 
-# Debian 12's own NATS and etcd are too old. Debian 13's run on it, so they are
+# Debian 12's own NATS and etcd are too old. Later suites' run on it, so they are
 # read from a private source list and unpacked, which changes nothing outside.
 from_apt() {
-  local package mirror suite=$suite keyring=/usr/share/keyrings/debian-archive-keyring.gpg
+  local package mirror suite=trixie keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   case $1 in
-    nats-server | shellcheck) package=$1 ;;
+    nats-server) package=$1 suite=$nats_suite ;;
+    shellcheck) package=$1 ;;
     etcd) package=etcd-server ;;
     busybox) package=busybox-static ;;
     docker-buildx) package=$1 suite=unstable ;;
@@ -72,7 +75,7 @@ from_apt() {
   fi
   (cd "$apt" && apt-get "${options[@]}" download "$package" >&2) &&
     dpkg-deb -x "$apt/${package}_"*.deb "$apt/files" &&
-    install "$(find "$apt/files/usr" -type f \( -path "*bin/$1" -o -path "*cli-plugins/$1" \))" "$tools/$1"
+    install "$(find "$apt/files/usr" -type f \( -path "*bin/$1" -o -path "*cli-plugins/$1" \))" "$staging/$1"
 }
 
 # conda-forge's etcd is 3.4, which lacks watch progress requests, so it is not used.
@@ -81,7 +84,7 @@ from_conda() {
   case $1 in
     kube-* | kubelet | kubeadm) package=kubernetes-server=${kubernetes_version%.*} ;;
     kubectl) package=kubernetes-client=${kubernetes_version%.*} ;;
-    helm) package=kubernetes-helm ;;
+    helm) package=kubernetes-helm=${HELM_VERSION%%.*} ;;
     docker-compose | coredns | shellcheck | actionlint | jq) package=$1 ;;
     *) return 1 ;;
   esac
@@ -90,7 +93,7 @@ from_conda() {
   [[ -d $prefix/conda-meta ]] ||
     MAMBA_ROOT_PREFIX=$scratch/mamba micromamba create -qy --always-copy -p "$prefix" \
       --override-channels -c conda-forge "$package" >&2 || return 1
-  ln -sf "$(find "$prefix" -name "$1" \( -type f -o -type l \) -executable | sed -n 1p)" "$tools/$1"
+  ln -sf "$(find "$prefix" -name "$1" \( -type f -o -type l \) -executable | sed -n 1p)" "$staging/$1"
 }
 
 # download URL CHECKSUMS-URL: fetches into the scratch folder and prints the file's path.
@@ -138,22 +141,29 @@ from_makers() {
     mkdir -p "$scratch/$1" && tar --no-same-owner -xzf "$file" -C "$scratch/$1" --strip-components="$strip" || return 1
     file=$scratch/$1/$1
   fi
-  install "$file" "$tools/$1"
+  install "$file" "$staging/$1"
+}
+
+# Whether a suitable program is in the tools folder, or on PATH and now linked from there.
+is_present() {
+  local on_path
+  suitable "$1" "$tools/$1" && return
+  [[ -z ${exact:-} ]] && on_path=$(command -v "$1") && suitable "$1" "$on_path" && ln -sf "$on_path" "$tools/$1"
 }
 
 provide() {
-  local source on_path
-  suitable "$1" "$tools/$1" && return
-  rm -f "$tools/$1"
-  if [[ -z ${exact:-} ]] && on_path=$(command -v "$1") && suitable "$1" "$on_path"; then
-    ln -s "$on_path" "$tools/$1"
+  local source
+  is_present "$1" && return
+  say "► installing $1 into $tools"
+  mkdir -p "$staging"
+  for source in from_apt from_conda from_makers; do
+    "$source" "$1" && suitable "$1" "$staging/$1" && mv -f "$staging/$1" "$tools/$1" && return
+    rm -f "$staging/$1"
+  done
+  if [[ -z ${exact:-} ]] && least_nats=${OLDEST_NATS%.*} least_helm=3.0 is_present "$1"; then
+    say "◎ could not install a newer $1. The one in $tools works, but its makers do not fix it any more."
     return
   fi
-  say "► installing $1 into $tools"
-  for source in from_apt from_conda from_makers; do
-    "$source" "$1" && suitable "$1" "$tools/$1" && return
-    rm -f "$tools/$1"
-  done
   say "✗ could not install $1. Put it on PATH or in $tools, then try again."
   return 1
 }
@@ -168,7 +178,13 @@ provide_release() {
 }
 
 provide_newest_nats() {
-  local exact=1 tools=$tools/nats-newest suite=unstable nats_version=$NEWEST_NATS
+  local exact=1 tools=$tools/nats-newest
+  mkdir -p "$tools"
+  provide nats-server
+}
+
+provide_oldest_nats() {
+  local exact=1 tools=$tools/nats-oldest nats_suite=trixie nats_version=$OLDEST_NATS least_nats=${OLDEST_NATS%.*}
   mkdir -p "$tools"
   provide nats-server
 }
@@ -179,12 +195,15 @@ if [[ $(uname -s) != Linux ]]; then
 fi
 mkdir -p "$tools"
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+# On the tools' file system, so that a program is replaced in one step, even while it runs.
+staging=$tools/.staging.$$
+trap 'rm -rf "$scratch" "$staging"' EXIT
 (($#)) || set -- nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl
 for program; do
   case $program in
     kubernetes-1.[0-9][0-9]) provide_release "${program#*-}" ;;
     nats-newest) provide_newest_nats ;;
+    nats-oldest) provide_oldest_nats ;;
     nats-server | etcd | kube-apiserver | kube-controller-manager | kube-scheduler | kubectl | helm | jq | docker-compose | shellcheck | actionlint) provide "$program" ;;
     # For the image, its stand-ins, the tests and the benchmark.
     kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;

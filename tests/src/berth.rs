@@ -84,6 +84,15 @@ impl Berth {
         command
     }
 
+    /// Gives this installation a tools folder of its own, with this NATS server. Call it before `berth up`.
+    pub fn use_nats(&self, server: &Path) {
+        files::private_dir(&self.own_tools()).unwrap();
+        symlink(server, self.own_tools().join("nats-server")).unwrap();
+        for name in ["etcd", "kube-apiserver", "kube-controller-manager"] {
+            symlink(berth_host::find_program(name).unwrap(), self.own_tools().join(name)).unwrap();
+        }
+    }
+
     fn own_tools(&self) -> PathBuf {
         self.scratch.path().join("tools")
     }

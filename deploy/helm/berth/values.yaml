@@ -78,7 +78,7 @@ provider:
 nats:
   enabled: true
   # With its registry, because CRI-O refuses a short name that several registries could have.
-  image: docker.io/library/nats:2.10.27
+  image: docker.io/library/nats:2.15.1
   replicas: 3
   # A Secret with tls.crt, tls.key and ca.crt. It turns TLS on for clients and routes.
   tlsSecret: ""

@@ -66,13 +66,24 @@ fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
     shared
 }
 
+/// The subjects on which a stream's messages are acknowledged. With the feature `js_ack_fc_v2`, NATS puts the domain
+/// and a hash of the account before the stream's name.
+///
+/// That pattern requires the longer form's eleven tokens. A shorter one would also match any other stream's
+/// acknowledgements of the first form, which has nine.
+fn acknowledgements(stream: &str) -> [String; 2] {
+    [format!("$JS.ACK.{stream}.>"), format!("$JS.ACK.*.*.{stream}.*.*.*.*.*.>")]
+}
+
+/// The subjects on which a consumer answers flow control, in the same two forms.
+fn flow_control(stream: &str) -> [String; 2] {
+    [format!("$JS.FC.{stream}.>"), format!("$JS.FC.*.*.{stream}.*.>")]
+}
+
 /// The subjects on which a role may publish and subscribe. Everything else is denied.
 fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
-    let mut publish = vec![
-        subjects::presence(role),
-        format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*"),
-        format!("$JS.FC.{STATE_STREAM}.>"),
-    ];
+    let mut publish = vec![subjects::presence(role), format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*")];
+    publish.extend(flow_control(STATE_STREAM));
     let mut subscribe = vec![subjects::presence(role), format!("{}.>", role.inbox_prefix())];
     let Role::Watcher(plane) = role else {
         publish.extend([subjects::call("*", &role.to_string()), subjects::audit(role, "*")]);
@@ -90,7 +101,8 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
         publish.extend(
             ["CREATE", "INFO", "MSG.NEXT"].map(|call| format!("$JS.API.CONSUMER.{call}.{stream}.{APPLY_CONSUMER}")),
         );
-        publish.extend([format!("$JS.ACK.{stream}.>"), format!("$JS.API.STREAM.DELETE.{stream}")]);
+        publish.extend(acknowledgements(stream));
+        publish.push(format!("$JS.API.STREAM.DELETE.{stream}"));
     }
     if plane.is_platform() {
         own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM].map(String::from));

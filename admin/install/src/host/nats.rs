@@ -1,9 +1,11 @@
 //! Starts, stops and reconfigures the NATS server on this host.
 
-use std::time::Duration;
+use std::{path::Path, process::Stdio, time::Duration};
 
+use anyhow::Context as _;
 use berth_bus::{Bus, Context};
 use berth_host::{check_free, find_program};
+use berth_model::version;
 use tokio::process::Command;
 
 use super::daemons::{STOP_GRACE, await_ready, daemon};
@@ -11,6 +13,33 @@ use crate::{
     bus::{self, Addresses},
     state::{Settings, StateFolder},
 };
+
+/// The oldest release that its makers still fix, as in `deploy/install-tools.sh`.
+const MAINTAINED: [u32; 2] = [2, 14];
+
+/// Stops a running server whose release is not the installed one, so that [`start`] opens its data with that.
+pub async fn stop_if_replaced(state: &StateFolder) -> anyhow::Result<()> {
+    let program = find_program("nats-server")?;
+    let installed = release_of(&program).await?;
+    if installed[..] < MAINTAINED[..] {
+        berth_terminal::waiting("this release of NATS gets no fixes. `berth install-tools` installs one that does");
+    }
+    if let Some(pid) = daemon(state, bus::SERVER).pid()
+        && release_of(Path::new(&format!("/proc/{pid}/exe"))).await.is_ok_and(|running| running != installed)
+    {
+        berth_terminal::acting(format!("upgrading {}", bus::SERVER));
+        stop(state).await?;
+    }
+    Ok(())
+}
+
+async fn release_of(program: &Path) -> anyhow::Result<Vec<u32>> {
+    let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await;
+    let printed = output.with_context(|| format!("cannot run {}", program.display()))?.stdout;
+    let printed = String::from_utf8_lossy(&printed);
+    let numbers = printed.split_whitespace().find_map(|word| version::numbers(word.split('-').next()?));
+    numbers.with_context(|| format!("{} does not print its version", program.display()))
+}
 
 /// Starts the bus unless it runs or is external, and waits until it accepts connections.
 pub async fn start(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {

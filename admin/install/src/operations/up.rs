@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use futures::future::try_join_all;
 
 use crate::{
-    host::{local_clusters, node_image, services},
+    host::{local_clusters, nats, node_image, services},
     plane::{
         self,
         defaults::{self, Defaults},
@@ -114,6 +114,9 @@ pub async fn up(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
     berth_terminal::acting(format!("starting Berth in {}", state.path.display()));
     if needs_restart(&before, &settings) {
         processes::stop_others(state, &[]).await?;
+    }
+    if settings.external_bus.is_none() {
+        nats::stop_if_replaced(state).await?;
     }
     processes::reconfigure_bus(state, &mut settings).await?;
     let planes = own.iter().filter_map(|plane| Some(start_plane(state, plane, &settings, release.as_ref()?)));

@@ -2,3 +2,4 @@
 
 mod events;
 mod permissions;
+mod releases;

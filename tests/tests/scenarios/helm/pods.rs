@@ -7,7 +7,7 @@ use berth_kube::Path;
 use berth_tests::*;
 use tokio::process::Command;
 
-const NATS_IMAGE: &str = "nats:2.10.27";
+const NATS_IMAGE: &str = "nats:2.15.1";
 
 struct Release {
     /// The state folder with the release's credentials. No process runs from it.
