@@ -1,6 +1,6 @@
 //! The command lines of a control plane's programs.
 
-use std::{net::IpAddr, path::Path};
+use std::{ffi::OsStr, net::IpAddr, path::Path};
 
 use tokio::process::Command;
 
@@ -14,6 +14,10 @@ const PLANE_CONTROLLERS: &str =
     "namespace,garbagecollector,serviceaccount,serviceaccount-token,clusterrole-aggregation,resourcequota";
 const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset,replicationcontroller,statefulset,\
     daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
+
+/// The only variables that the servers inherit. Others, such as ETCD_NAME or HTTPS_PROXY, would change what they do.
+/// The last two trade a Go program's memory for its processor time.
+const KEPT_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMEMLIMIT"];
 
 /// The name under which the API server calls aggregated APIs.
 pub(crate) const PROXY: &str = "front-proxy-client";
@@ -46,10 +50,8 @@ pub struct Flags {
 
 fn in_folder(folder: &Path, program: &Path) -> Command {
     let mut command = Command::new(program);
-    // Clear the environment. Variables such as ETCD_NAME or HTTPS_PROXY would change what the servers do.
-    command.current_dir(folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| {
-        ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR"].iter().any(|kept| name == kept)
-    }));
+    let is_kept = |name: &OsStr| KEPT_VARIABLES.iter().any(|kept| name == *kept);
+    command.current_dir(folder).env_clear().envs(std::env::vars_os().filter(|(name, _)| is_kept(name)));
     command
 }
 
