@@ -1,6 +1,7 @@
 //! One installation, removed with its processes when it is dropped.
 
 use std::{
+    collections::BTreeMap,
     net::{Ipv4Addr, UdpSocket},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
@@ -35,6 +36,7 @@ pub struct Berth {
     pub scratch: TempDir,
     /// The state folder. To catch wrong assumptions, its name has a space and is too long for a socket's path.
     pub folder: PathBuf,
+    is_supervised: bool,
     reserved_ports: Mutex<Vec<UdpSocket>>,
 }
 
@@ -43,7 +45,13 @@ impl Berth {
     pub fn unstarted() -> Self {
         let scratch = tempfile::tempdir().unwrap();
         let folder = scratch.path().join(format!("state folder {}", "x".repeat(90)));
-        Self { folder, scratch, reserved_ports: Mutex::default() }
+        Self { folder, scratch, is_supervised: false, reserved_ports: Mutex::default() }
+    }
+
+    /// Has `berth up` start its supervisor. Without this, a process that a scenario kills or pauses stays so.
+    pub fn with_supervisor(mut self) -> Self {
+        self.is_supervised = true;
+        self
     }
 
     /// Keeps other scenarios off the ports of its bus and its API servers, which look free while a scenario has those
@@ -60,10 +68,18 @@ impl Berth {
 
     /// Runs `berth up` with these flags, and returns the installation with its platform plane.
     pub async fn up(flags: &str) -> (Self, Plane) {
-        let berth = Self::unstarted();
-        berth.ok(&format!("up {flags}")).await;
-        let plane = berth.plane("platform").await;
-        (berth, plane)
+        Self::unstarted().start(flags).await
+    }
+
+    /// Like [`Self::up`], with the supervisor that users have.
+    pub async fn supervised(flags: &str) -> (Self, Plane) {
+        Self::unstarted().with_supervisor().start(flags).await
+    }
+
+    async fn start(self, flags: &str) -> (Self, Plane) {
+        self.ok(&format!("up {flags}")).await;
+        let plane = self.plane("platform").await;
+        (self, plane)
     }
 
     /// `berth` with arguments that are split at spaces. It runs in the scratch folder.
@@ -76,7 +92,9 @@ impl Berth {
             .env("BERTH_DIR", &self.folder)
             .env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY)
             .env_remove("KUBECONFIG")
-            .env_remove("BERTH_BUS");
+            .env_remove("BERTH_BUS")
+            .env_remove("BERTH_SUPERVISE")
+            .envs((!self.is_supervised).then_some(("BERTH_SUPERVISE", "0")));
         if self.own_tools().exists() {
             command.env("BERTH_TOOLS", self.own_tools());
         }
@@ -166,8 +184,16 @@ impl Berth {
 
     /// SIGKILL, and waits until the process is gone.
     pub async fn kill(&self, name: &str) {
-        signal(self.pid(name).await, Signal::KILL);
-        until("it is gone", async || self.process(name).await.is_none()).await;
+        let pid = self.pid(name).await;
+        signal(pid, Signal::KILL);
+        until("it is gone", async || self.process(name).await.is_none_or(|process| process["pid"] != pid)).await;
+    }
+
+    /// The pid of each running process in `berth status`, by its name.
+    pub async fn pids(&self) -> BTreeMap<String, i32> {
+        let status: Value = serde_json::from_str(&self.ok("status -o json").await).unwrap();
+        let entry = |process: &Value| (text(&process["name"]).into(), process["pid"].as_i64().unwrap() as i32);
+        status["processes"].as_array().unwrap().iter().map(entry).collect()
     }
 
     /// The `host:port` of a service's health endpoints.

@@ -251,6 +251,13 @@ impl Plane {
         }
     }
 
+    /// Waits until the server turns this login away. A server that is down has not done so.
+    pub async fn await_refusal(&self) {
+        let list = async || self.api.list(&Resource::CONFIG_MAPS.within("default")).await;
+        until("the token stops", async || list().await.is_err_and(|error| matches!(error.code(), Some(401 | 403))))
+            .await;
+    }
+
     /// Whether `default` has this ConfigMap.
     pub async fn has_config_map(&self, name: &str) -> bool {
         self.api.get(&Resource::CONFIG_MAPS.object("default", name)).await.unwrap().is_some()

@@ -37,9 +37,10 @@ pub struct Shared {
 impl Berth {
     /// Like [`Berth::up`], but the installation may have served another scenario, and may serve the next.
     ///
-    /// The scenario must not signal the installation's processes, change its settings, teams or planes, or make
-    /// spaces. It must not depend on the logs, the metrics, the audit log or the list of namespaces, which are not
-    /// reset.
+    /// The scenario must not signal the installation's processes, pause a local cluster's, change its settings, teams
+    /// or planes, or make spaces. The installation has a supervisor.
+    ///
+    /// It must not depend on the logs, the metrics, the audit log or the list of namespaces, which are not reset.
     pub async fn shared(flags: &'static str) -> (Shared, Plane) {
         let idle = IDLE.lock().unwrap().remove(flags);
         let installation = match idle {
@@ -98,7 +99,7 @@ struct Installation {
 
 impl Installation {
     async fn start(flags: &str) -> Self {
-        let berth = Berth::unstarted();
+        let berth = Berth::unstarted().with_supervisor();
         let remover = Remover::start(&berth);
         berth.ok(&format!("up {flags}")).await;
         let (plane, mut initial_objects) = (berth.plane("platform").await, BTreeSet::new());

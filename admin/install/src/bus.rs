@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use berth_bus::{Context, Role, accounts};
-use berth_host::{Authority, files, free_port};
+use berth_bus::{Bus, Context, Role, accounts, server_health};
+use berth_host::{Authority, files, free_port, random_secret};
 
 use crate::state::{Settings, StateFolder};
 
@@ -11,6 +11,8 @@ use crate::state::{Settings, StateFolder};
 pub const CONFIG: &str = "bus/nats.conf";
 /// The name of the server's process.
 pub const SERVER: &str = "nats";
+/// The context of the user that asks the server about its health.
+const HEALTH_CONTEXT: &str = "bus/health.json";
 
 /// Where the bus listens and how it is reached.
 pub struct Addresses {
@@ -109,17 +111,34 @@ pub fn configure_roles(
         };
     }
     let users = settings.users.iter().map(|(name, user)| (name.clone(), user.password.clone())).collect();
-    let accounts = format!("accounts: {:#}\n", accounts::accounts(&roles, &users));
+    let mut accounts = accounts::accounts(&roles, &users);
+    // An external bus has a system account of its own, and its own admin to restart it.
+    if settings.external_bus.is_none() {
+        let file = state.path.join(HEALTH_CONTEXT);
+        let password = Context::read(&file).map_or_else(|_| random_secret(), |old| old.password);
+        accounts[server_health::ACCOUNT] = server_health::account(&password);
+        let (url, user) = (addresses.inside.clone(), server_health::USER.into());
+        files::write_json(&file, &Context { url, user, password, ..common })?;
+    }
+    let accounts = format!("accounts: {accounts:#}\n");
     // `|` and not `||`, so that both files are always written.
     Ok(is_renewed
         | files::write(&folder.join("accounts.conf"), accounts)?
         | files::write(&state.path.join(CONFIG), server_config(settings, addresses)?)?)
 }
 
+/// Connects to a server that Berth runs, as the user that may call [`Bus::store_fault`].
+pub async fn as_health_user(state: &StateFolder) -> anyhow::Result<Bus> {
+    Bus::connect(&Context::read(&state.path.join(HEALTH_CONTEXT))?).await
+}
+
 /// The text of `nats.conf`. Strings are quoted as JSON, which NATS' format accepts.
+///
+/// Without `max_file_store`, NATS limits itself to a share of the room that the disk has when it starts. After a start
+/// on a nearly full disk, it would refuse the streams until its next restart.
 fn server_config(settings: &Settings, addresses: &Addresses) -> anyhow::Result<String> {
     let mut config = format!(
-        "host: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n}}\ninclude accounts.conf\n",
+        "host: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n  max_file_store: 1T\n}}\ninclude accounts.conf\n",
         serde_json::to_string(&addresses.bind.0)?,
         addresses.bind.1,
         accounts::MAX_PAYLOAD,

@@ -8,9 +8,11 @@ pub use crate::host::{
     daemons::{ask_ready, daemon},
     nats::{start as start_bus, stop as stop_bus},
     services::{Process, stop_others, wanted},
+    supervisor::control::{pause as pause_supervisor, stop as stop_supervisor},
 };
 use crate::{
-    compose, host,
+    compose,
+    host::{self, supervisor::control},
     state::{Settings, StateFolder, location::is_plane_container},
 };
 
@@ -33,5 +35,6 @@ pub async fn as_watcher(state: &StateFolder, plane: &DnsLabel) -> anyhow::Result
 
 /// Whether any service runs, as opposed to an installation that is down or was only initialized.
 pub fn is_up(state: &StateFolder, settings: &Settings) -> bool {
-    is_plane_container() || wanted(state, settings).iter().any(|process| process.daemon.pid().is_some())
+    let mut daemons = wanted(state, settings).into_iter().map(|process| process.daemon).chain(control::daemons(state));
+    is_plane_container() || daemons.any(|daemon| daemon.pid().is_some())
 }

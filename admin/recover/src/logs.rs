@@ -5,10 +5,11 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::ensure;
-use berth_host::files;
+use berth_host::{files, logs};
 use berth_install::StateFolder;
 
 const BLOCK: u64 = 1 << 16;
@@ -20,8 +21,8 @@ pub struct LogReader {
     folder: PathBuf,
     wanted: Option<String>,
     tail: Option<usize>,
-    /// Where the next read starts, by process.
-    offsets: BTreeMap<String, u64>,
+    /// By process: where the next read starts, and when the log had last been rotated by then.
+    offsets: BTreeMap<String, (u64, Option<SystemTime>)>,
 }
 
 impl LogReader {
@@ -55,19 +56,29 @@ impl LogReader {
         // Only the first read skips lines. A log that appears later is read from its start.
         let tail = self.tail.take();
         for (name, path) in self.selected() {
-            let Ok(mut file) = File::open(path) else { continue };
-            let start = match self.offsets.get(&name) {
-                // A file that has become shorter was rotated, and is read from its start.
-                Some(end) => Some(*end).filter(|end| file.metadata().is_ok_and(|meta| meta.len() >= *end)),
-                None => tail.map(|lines| start_of_last_lines(&mut file, lines)).transpose()?,
+            let Ok(mut file) = File::open(&path) else { continue };
+            let mut older = File::open(logs::rotated(&path)).ok();
+            let (length, rotation) =
+                (file.metadata()?.len(), older.as_ref().and_then(|older| older.metadata().ok()?.modified().ok()));
+            // Where to start in the rotated file, if at all, and in the current one.
+            let (older_start, start) = match (self.offsets.get(&name), tail) {
+                (Some((end, known)), _) if *known != rotation => (Some(*end), 0),
+                // A file that has become shorter was emptied by another program, and is read from its start.
+                (Some((end, _)), _) => (None, if length >= *end { *end } else { 0 }),
+                (None, None) => (Some(0), 0),
+                (None, Some(lines)) => match (start_of_last_lines(&mut file, lines)?, &mut older) {
+                    (0, Some(older)) => {
+                        let own = read_lines(&mut file, 0, false, |_| Ok(()))?.1;
+                        (Some(start_of_last_lines(older, lines.saturating_sub(own))?), 0)
+                    }
+                    (start, _) => (None, start),
+                },
             };
-            let mut end = file.seek(SeekFrom::Start(start.unwrap_or(0)))?;
-            let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-            while reader.read_until(b'\n', &mut line)? > 0 && (line.ends_with(b"\n") || !will_read_again) {
-                each(&name, &String::from_utf8_lossy(line.trim_ascii_end()))?;
-                end += std::mem::take(&mut line).len() as u64;
+            if let Some((older, start)) = older.as_mut().zip(older_start) {
+                read_lines(older, start, false, |line| each(&name, line))?;
             }
-            self.offsets.insert(name, end);
+            let (end, _) = read_lines(&mut file, start, will_read_again, |line| each(&name, line))?;
+            self.offsets.insert(name, (end, rotation));
         }
         Ok(())
     }
@@ -77,6 +88,22 @@ impl LogReader {
         logs.retain(|name, _| is_selected(name, self.wanted.as_deref()));
         logs
     }
+}
+
+/// Calls `each` with the lines from an offset on. Returns the offset after them, and their number.
+fn read_lines(
+    file: &mut File,
+    start: u64,
+    only_whole: bool,
+    mut each: impl FnMut(&str) -> io::Result<()>,
+) -> io::Result<(u64, usize)> {
+    let (mut end, mut count) = (file.seek(SeekFrom::Start(start))?, 0);
+    let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+    while reader.read_until(b'\n', &mut line)? > 0 && (line.ends_with(b"\n") || !only_whole) {
+        each(&String::from_utf8_lossy(line.trim_ascii_end()))?;
+        (end, count) = (end + std::mem::take(&mut line).len() as u64, count + 1);
+    }
+    Ok((end, count))
 }
 
 /// The log files, by process.
@@ -132,6 +159,31 @@ mod tests {
         assert_eq!(selected(Some("provider-1")), ["provider-1"]);
         assert_eq!(selected(Some("etcd")), ["team-etcd"]);
         assert!(selected(Some("platform")).is_empty());
+    }
+
+    #[test]
+    fn a_rotation_neither_loses_nor_repeats_a_line() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = StateFolder { path: folder.path().into() };
+        let write = |name, text| files::write(&state.logs().join(name), text).unwrap();
+        let read = |reader: &mut LogReader| {
+            let mut all = String::new();
+            let add = |_: &str, line: &str| {
+                all += line;
+                Ok(())
+            };
+            reader.read(true, add).unwrap();
+            all
+        };
+        let open = |tail| LogReader::open(&state, None, tail).unwrap();
+        write("nats.log", "a\n");
+        let mut follower = open(None);
+        assert_eq!(read(&mut follower), "a");
+        write("nats.log.1", "a\nb\n");
+        write("nats.log", "c\nd\n");
+        assert_eq!([read(&mut follower), read(&mut follower)], ["bcd", ""]);
+        let tails = [None, Some(0), Some(1), Some(2), Some(3), Some(9)].map(|tail| read(&mut open(tail)));
+        assert_eq!(tails, ["abcd", "", "d", "cd", "bcd", "abcd"]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use berth_host::Listen;
+use berth_host::{Listen, PortRange};
 
 /// How a worker is set up.
 #[derive(Clone, Default)]
@@ -13,6 +13,8 @@ pub struct Options {
     pub concurrency: usize,
     /// Where the `local` and `docker` drivers' clusters listen.
     pub listen: Listen,
+    /// The ports that those clusters get; without it, any.
+    pub cluster_ports: Option<PortRange>,
     /// The image for the `docker` driver, unless a ProviderConfig names one.
     pub docker_image: Option<String>,
     /// The Docker network on which this worker reaches its clusters; without one, it uses their published ports.

@@ -28,6 +28,8 @@ impl Bus {
             .event_callback(move |event| {
                 match event {
                     Event::Connected => connected.send_replace(()),
+                    // Only dropping the connection closes it.
+                    Event::Closed => {}
                     event => tracing::warn!(%event, "bus"),
                 }
                 async {}

@@ -17,6 +17,7 @@ mod headers;
 pub mod presence;
 mod request;
 mod role;
+pub mod server_health;
 pub mod state;
 mod streams;
 pub mod subjects;

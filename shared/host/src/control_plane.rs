@@ -28,10 +28,10 @@ pub(crate) const PROXY_AUTHORITY: &str = "proxy-ca.json";
 pub(crate) const RECORD: &str = "control-plane.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Record {
-    port: u16,
-    listen: Listen,
-    version: String,
+pub(crate) struct Record {
+    pub port: u16,
+    pub listen: Listen,
+    pub version: String,
     /// Whether it has ever been ready. From then on kubeconfigs hold its port, which must not change.
     has_served: bool,
     /// Whether the API server was started with the flags that an aggregated API needs.
@@ -53,7 +53,7 @@ pub struct ControlPlane {
     pub scheduler: Daemon,
     /// What stands in for the kubelets, in a cluster with simulated nodes.
     pub simulator: Daemon,
-    flags: Flags,
+    pub(crate) flags: Flags,
     names: Vec<String>,
 }
 
@@ -96,7 +96,7 @@ impl ControlPlane {
         files::write_json(&self.folder.join(RECORD), record).map(drop)
     }
 
-    fn started(&self) -> anyhow::Result<Record> {
+    pub(crate) fn started(&self) -> anyhow::Result<Record> {
         self.record()?.with_context(|| format!("{} holds no control plane", self.folder.display()))
     }
 

@@ -86,7 +86,8 @@ impl Daemon {
         // Close this process's copy of the locked file. Otherwise the lock would stay held after the daemon exits.
         command.stdin(std::process::Stdio::null());
         let mut child = spawned.with_context(|| format!("cannot start {}", self.name))?;
-        writeln!(lock, "{}", child.id().unwrap_or_default())?;
+        // This fails on a full disk, where the process runs all the same and is found by its lock.
+        let _ = lock.write_all(format!("{}\n", child.id().unwrap_or_default()).as_bytes());
         tokio::spawn(async move { child.wait().await });
         Ok(true)
     }
@@ -115,6 +116,25 @@ impl Daemon {
         if let Some(pid) = self.pid().and_then(Pid::from_raw) {
             let _ = kill_process(pid, signal);
         }
+    }
+
+    /// Sends SIGKILL, and does not wait.
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
+
+    /// Waits until a process that has died has released its ports. It returns at once if the process runs.
+    pub async fn await_exit(&self) {
+        let deadline = Instant::now() + KILL_TIMEOUT;
+        let is_locked = || File::open(&self.pid_file).is_ok_and(|lock| lock.try_lock().is_err());
+        while self.pid().is_none() && is_locked() && Instant::now() < deadline {
+            sleep(POLL).await;
+        }
+    }
+
+    /// Rotates its log, and the others in that folder.
+    pub(crate) fn rotate_logs(&self) {
+        self.log.parent().into_iter().for_each(crate::logs::rotate_in);
     }
 
     /// Kills the processes whose pid files were below a folder and have been deleted. They would keep their ports.

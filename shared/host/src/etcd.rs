@@ -1,4 +1,4 @@
-//! The few calls of etcd's gRPC API that a backup and a restore need.
+//! The few calls of etcd's gRPC API that a backup, a restore and a supervisor need.
 
 use anyhow::{Context as _, ensure};
 use bytes::Bytes;
@@ -71,8 +71,35 @@ struct Response {
 
 #[derive(Message)]
 struct Header {
+    #[prost(uint64, tag = "2")]
+    member_id: u64,
     #[prost(int64, tag = "3")]
     revision: i64,
+}
+
+#[derive(Message)]
+pub(crate) struct Status {
+    #[prost(message, required, tag = "1")]
+    header: Header,
+    /// Each active alarm, as text.
+    #[prost(string, repeated, tag = "8")]
+    errors: Vec<String>,
+}
+
+impl Status {
+    pub fn has_space_alarm(&self) -> bool {
+        self.errors.iter().any(|error| error.contains("NOSPACE"))
+    }
+}
+
+#[derive(Message)]
+struct AlarmRequest {
+    #[prost(int32, tag = "1")]
+    action: i32,
+    #[prost(uint64, tag = "2")]
+    member_id: u64,
+    #[prost(int32, tag = "3")]
+    alarm: i32,
 }
 
 pub(crate) struct Client(SendRequest<Bytes>);
@@ -86,7 +113,16 @@ impl Client {
     }
 
     async fn call<Reply: Message + Default>(&self, method: &str, request: &impl Message) -> anyhow::Result<Reply> {
-        let head = http::Request::post(format!("http://etcd/etcdserverpb.KV/{method}"))
+        self.call_service("KV", method, request).await
+    }
+
+    async fn call_service<Reply: Message + Default>(
+        &self,
+        service: &str,
+        method: &str,
+        request: &impl Message,
+    ) -> anyhow::Result<Reply> {
+        let head = http::Request::post(format!("http://etcd/etcdserverpb.{service}/{method}"))
             .header("content-type", "application/grpc")
             .header("te", "trailers");
         let (response, mut body) = self.0.clone().ready().await?.send_request(head.body(())?, false)?;
@@ -131,6 +167,22 @@ impl Client {
     pub async fn put_all(&self, entries: &[Entry]) -> anyhow::Result<()> {
         let puts = futures::stream::iter(entries).map(|entry| self.put(entry)).buffer_unordered(IN_FLIGHT);
         puts.try_for_each(async |_| Ok(())).await
+    }
+
+    /// Asks this member alone, and writes nothing.
+    pub async fn status(&self) -> anyhow::Result<Status> {
+        self.call_service("Maintenance", "Status", &()).await
+    }
+
+    /// Drops the history, gives its space back, and disarms the alarm NOSPACE.
+    pub async fn clear_space_alarm(&self) -> anyhow::Result<()> {
+        const DEACTIVATE: i32 = 2;
+        const NOSPACE: i32 = 1;
+        let Header { member_id, revision } = self.status().await?.header;
+        // This fails if nothing was written since the last compaction.
+        let _ = self.compact(revision).await;
+        self.call_service::<()>("Maintenance", "Defragment", &()).await?;
+        self.call_service("Maintenance", "Alarm", &AlarmRequest { action: DEACTIVATE, member_id, alarm: NOSPACE }).await
     }
 
     pub async fn compact(&self, revision: i64) -> anyhow::Result<()> {

@@ -74,6 +74,15 @@ pub fn remove(path: &Path) -> anyhow::Result<()> {
     }
 }
 
+/// Whether this user can write another mebibyte to a path's file system. A path that does not exist counts as having
+/// room, so that whoever uses it reports the real error.
+pub fn has_room(path: &Path) -> bool {
+    let Ok(disk) = rustix::fs::statvfs(path) else { return true };
+    let blocks = if rustix::process::geteuid().is_root() { disk.f_bfree } else { disk.f_bavail };
+    // A file system without a limit reports no blocks at all.
+    disk.f_blocks == 0 || blocks.saturating_mul(disk.f_frsize) >= 1 << 20
+}
+
 /// The entries of a folder, sorted; none if there is no such folder.
 pub fn entries(folder: &Path) -> Vec<std::path::PathBuf> {
     let mut entries: Vec<_> = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();

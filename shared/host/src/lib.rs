@@ -10,6 +10,8 @@ pub mod files;
 mod health;
 pub mod lifetime;
 mod listen;
+mod liveness;
+pub mod logs;
 mod pki;
 mod ports;
 mod store;
@@ -24,7 +26,7 @@ pub use etcd::Entry;
 pub use health::ask_health;
 pub use listen::Listen;
 pub use pki::{Authority, Pair};
-pub use ports::{check_free, free_port, random_port};
+pub use ports::{PortRange, check_free, free_port, random_port};
 pub use tools::{Kubernetes, find_program};
 
 /// A random secret of 122 bits. It starts with a letter, so that a configuration parser cannot read it as a number.

@@ -2,11 +2,45 @@
 
 use std::{
     collections::VecDeque,
+    fmt,
     net::{IpAddr, Ipv4Addr, TcpListener, UdpSocket},
+    ops::RangeInclusive,
+    str::FromStr,
     sync::{Mutex, PoisonError},
 };
 
 use anyhow::Context as _;
+use serde::{Deserialize, Serialize};
+
+/// The ports from one to another, both included. Its text is `FIRST-LAST`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PortRange {
+    first: u16,
+    last: u16,
+}
+
+impl PortRange {
+    /// Each of them.
+    pub fn ports(self) -> RangeInclusive<u16> {
+        self.first..=self.last
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let read = |(first, last): (&str, &str)| Some(Self { first: first.parse().ok()?, last: last.parse().ok()? });
+        let range = text.split_once('-').and_then(read).filter(|range| (1..=range.last).contains(&range.first));
+        range.ok_or_else(|| "expected FIRST-LAST, two ports from 1 to 65535 with the lower one first".into())
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{}-{}", self.first, self.last)
+    }
+}
 
 /// A random port below Linux's ephemeral range, so that no outgoing connection can take it while its server is down.
 pub fn random_port() -> u16 {
@@ -42,6 +76,14 @@ pub fn check_free(address: IpAddr, port: u16) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_range_has_two_ports_in_order() {
+        assert_eq!("7000-7000".parse::<PortRange>().map(PortRange::ports), Ok(7000..=7000));
+        for wrong in ["", "7000", "0-10", "7001-7000", "1-65536", "1-2-3", "-5"] {
+            assert!(wrong.parse::<PortRange>().is_err(), "{wrong}");
+        }
+    }
 
     #[test]
     fn a_chosen_port_is_left_for_its_server_and_is_not_chosen_again() {

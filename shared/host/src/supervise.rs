@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use crate::{ControlPlane, lifetime};
 
 impl ControlPlane {
-    /// Calls `start` whenever one of the servers is down, and keeps the certificates in date. `renew_more` renews
-    /// those of the caller. It returns only if `start` fails.
+    /// Calls `start` whenever one of the servers is down, rotates their logs, and keeps the certificates in date.
+    /// `renew_more` renews those of the caller. It returns only if `start` fails.
     pub async fn supervise(
         &self,
         start: impl AsyncFn() -> anyhow::Result<()>,
@@ -23,6 +23,7 @@ impl ControlPlane {
                         eprintln!("✗ cannot renew the certificates: {error:#}");
                     }
                 }
+                self.etcd.rotate_logs();
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
             eprintln!("✗ a server has stopped; starting it again");

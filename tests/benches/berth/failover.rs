@@ -48,3 +48,26 @@ pub async fn measure() -> bool {
     )
     .await
 }
+
+/// Kills each process of a supervised installation, and deletes an AccessRequest as soon as the plane takes that.
+pub async fn measure_supervision() -> bool {
+    let (berth, plane) = Berth::supervised("").await;
+    let (cluster, mut met) = (plane.place(request("a", "dev")).await, true);
+    let servers = berth.servers(&plane.phase(Kind::Cluster, &cluster, "Ready").await);
+    let all = berth.pids().await;
+    let of_cluster = [&servers.etcd, &servers.api_server, &servers.controllers];
+    let of_cluster = of_cluster.map(|daemon| (format!("cluster-{}", daemon.name), daemon.pid().unwrap()));
+    for (name, pid) in all.clone().into_iter().chain(of_cluster) {
+        plane.apply(access(&name, "a", "view")).await;
+        let holder = plane.granted(&name).await;
+        signal(pid, Signal::KILL);
+        let revoked = async {
+            let path = Plane::path(Kind::AccessRequest, &name);
+            eventually("the request is deleted", async || plane.api.delete(&path, json!({})).await).await;
+            holder.await_refusal().await;
+        };
+        met &= within(15, &format!("SIGKILL of {name} until a token stops"), revoked).await;
+        until("all run again", async || berth.pids().await.len() == all.len() && servers.is_running()).await;
+    }
+    met
+}

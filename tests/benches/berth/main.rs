@@ -50,6 +50,7 @@ async fn main() -> ExitCode {
         !is_wanted("revocation") || revocation::measure().await,
         !is_wanted("tenancy") || tenancy::measure().await,
         !is_wanted("failover") || failover::measure().await,
+        !is_wanted("supervision") || failover::measure_supervision().await,
         !is_wanted("simulated") || simulated::measure().await,
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

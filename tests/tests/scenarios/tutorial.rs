@@ -91,6 +91,7 @@ async fn the_tutorials_commands_print_what_it_shows() {
             .env("KUBECACHEDIR", berth.scratch.path().join("cache"))
             .env_remove("BERTH_DIR")
             .env_remove("BERTH_BUS")
+            .env_remove("BERTH_SUPERVISE")
             .env_remove("KUBECONFIG")
             .stdin(Stdio::null())
             .kill_on_drop(true);

@@ -88,6 +88,7 @@ pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
             status = server.wait() => bail!("nats-server has ended ({})", status?),
             _ = &mut stop => true,
             () = changed => false,
+            () = await_store_fault(state) => false,
         };
         if let Some(pid) = server.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             kill_process(pid, Signal::TERM)?;
@@ -95,6 +96,19 @@ pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
         server.wait().await?;
         if is_stopping {
             return Ok(());
+        }
+    }
+}
+
+/// Returns once the server has stopped storing messages, as it does on a full disk, and the disk has room again.
+async fn await_store_fault(state: &StateFolder) {
+    loop {
+        sleep(std::time::Duration::from_secs(10)).await;
+        if let Ok(bus) = bus::as_health_user(state).await
+            && let Ok(Some(fault)) = bus.store_fault().await
+            && files::has_room(&state.path.join("nats"))
+        {
+            return berth_terminal::failed(format!("NATS refuses writes, and is restarted: {fault}"));
         }
     }
 }

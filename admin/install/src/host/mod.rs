@@ -6,4 +6,5 @@ pub(crate) mod nats;
 pub(crate) mod node_image;
 pub mod renewal;
 pub(crate) mod services;
+pub mod supervisor;
 pub mod tools;

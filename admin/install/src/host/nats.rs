@@ -8,7 +8,10 @@ use berth_host::{check_free, find_program};
 use berth_model::version;
 use tokio::process::Command;
 
-use super::daemons::{STOP_GRACE, await_ready, daemon};
+use super::{
+    daemons::{STOP_GRACE, await_ready, daemon},
+    supervisor::control,
+};
 use crate::{
     bus::{self, Addresses},
     state::{Settings, StateFolder},
@@ -37,7 +40,7 @@ async fn release_of(program: &Path) -> anyhow::Result<Vec<u32>> {
     let output = Command::new(program).arg("--version").stdin(Stdio::null()).output().await;
     let printed = output.with_context(|| format!("cannot run {}", program.display()))?.stdout;
     let printed = String::from_utf8_lossy(&printed);
-    let numbers = printed.split_whitespace().find_map(|word| version::numbers(word.split('-').next()?));
+    let numbers = printed.split_whitespace().find_map(version::numbers);
     numbers.with_context(|| format!("{} does not print its version", program.display()))
 }
 
@@ -53,10 +56,14 @@ pub async fn start(state: &StateFolder, settings: &Settings) -> anyhow::Result<(
         server.stop(Duration::ZERO).await?;
         check_free(settings.listen.address, settings.ports.get(bus::SERVER).copied().unwrap_or_default())?;
     }
-    server
-        .start(Command::new(find_program("nats-server")?).args(["--config", bus::CONFIG]).current_dir(&state.path))
-        .await?;
+    spawn(state).await?;
     await_ready(&server, async || Bus::connect(&context).await.map(drop)).await
+}
+
+/// Starts the server unless it runs, and does not wait for it.
+pub(super) async fn spawn(state: &StateFolder) -> anyhow::Result<()> {
+    let mut command = Command::new(find_program("nats-server")?);
+    daemon(state, bus::SERVER).start(command.args(["--config", bus::CONFIG]).current_dir(&state.path)).await.map(drop)
 }
 
 /// Stops the bus, if it runs on this host.
@@ -66,6 +73,7 @@ pub async fn stop(state: &StateFolder) -> anyhow::Result<()> {
 
 /// Saves the settings, rewrites the bus' files from them, and restarts a running server if those have changed.
 pub async fn reconfigure(state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
+    let _paused = control::is_on(state).then(|| control::pause(state)).transpose()?;
     let addresses = Addresses::of(settings)?;
     let has_changed = bus::configure(state, settings, &addresses)?;
     // A reload is not enough: NATS would add a new user's account, but not connect that account's imports.

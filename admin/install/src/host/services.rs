@@ -1,7 +1,11 @@
 //! Starts and stops the services' processes, so that those that run are those that the settings call for.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::Path,
+};
 
+use anyhow::Context as _;
 use berth_bus::Role;
 use berth_host::{Daemon, check_free, files, free_port};
 use berth_kube::Api;
@@ -9,7 +13,10 @@ use berth_model::DnsLabel;
 use futures::future::try_join_all;
 use tokio::process::Command;
 
-use super::daemons::{STOP_GRACE, ask_ready, await_ready, daemon};
+use super::{
+    daemons::{STOP_GRACE, ask_ready, await_ready, daemon},
+    supervisor::control::{GUARD, SUPERVISOR},
+};
 use crate::{
     bus,
     plane::views,
@@ -25,6 +32,15 @@ pub struct Process {
     /// The plane, for a watcher.
     pub plane: Option<DnsLabel>,
     arguments: Vec<String>,
+}
+
+impl Process {
+    fn command(&self, state: &StateFolder, program: &Path, health: SocketAddr) -> Command {
+        let mut command = Command::new(program);
+        command.arg(self.service).arg("--dir").arg(&state.path).args(&self.arguments);
+        command.arg(format!("--health={health}")).env_remove("BERTH_BUS");
+        command
+    }
 }
 
 /// The services' processes that the settings call for.
@@ -58,6 +74,7 @@ pub fn wanted(state: &StateFolder, settings: &Settings) -> Vec<Process> {
         ];
         arguments.extend(listen.advertise.iter().map(|host| format!("--advertise={host}")));
         arguments.extend(settings.nodes.iter().map(|nodes| format!("--docker-image={}", nodes.image)));
+        arguments.extend(settings.cluster_ports.map(|range| format!("--cluster-ports={range}")));
         add(name, "provider", None, arguments);
     }
     processes
@@ -68,7 +85,9 @@ pub async fn stop_others(state: &StateFolder, kept: &[Process]) -> anyhow::Resul
     let files = files::entries(&state.path.join("run"));
     let names = files.iter().filter_map(|file| file.file_name()?.to_str()?.strip_suffix(".pid"));
     let others: Vec<Daemon> = names
-        .filter(|name| *name != bus::SERVER && kept.iter().all(|kept| kept.daemon.name != *name))
+        .filter(|name| {
+            ![bus::SERVER, SUPERVISOR, GUARD].contains(name) && kept.iter().all(|kept| kept.daemon.name != *name)
+        })
         .map(|name| daemon(state, name))
         .collect();
     try_join_all(others.iter().map(|other| other.stop(STOP_GRACE))).await.map(drop)
@@ -92,6 +111,25 @@ pub async fn prepare_views(state: &StateFolder, settings: &mut Settings, platfor
     views::register(state, platform, &address).await
 }
 
+/// Starts a service that has stopped, and does not wait for it. It gets another health port if its own has been taken.
+pub(super) async fn respawn(
+    state: &StateFolder,
+    process: &Process,
+    mut port: u16,
+    program: &Path,
+) -> anyhow::Result<()> {
+    let loopback = Ipv4Addr::LOCALHOST.into();
+    process.daemon.await_exit().await;
+    if let Err(taken) = check_free(loopback, port) {
+        let _lock = state.try_lock().ok_or(taken)?;
+        let mut settings = state.read_settings()?.context("the settings are missing")?;
+        port = free_port(loopback)?;
+        settings.ports.insert(process.daemon.name.clone(), port);
+        state.save(&settings)?;
+    }
+    process.daemon.start(&mut process.command(state, program, SocketAddr::new(loopback, port))).await.map(drop)
+}
+
 /// Stops the services that the settings no longer call for. Then starts those that `should_start` selects, or replaces
 /// them if they run another build of Berth, and waits until they are ready.
 pub async fn reconcile(
@@ -105,8 +143,8 @@ pub async fn reconcile(
     let (mut started, program) = (Vec::new(), std::env::current_exe()?);
     // Start the stopped processes before replacing any. A replaced one may not become ready while those are down.
     processes.sort_by_cached_key(|process| process.daemon.pid().is_some());
-    for Process { daemon, service, arguments, .. } in &processes {
-        let loopback = Ipv4Addr::LOCALHOST.into();
+    for process in &processes {
+        let (daemon, loopback) = (&process.daemon, Ipv4Addr::LOCALHOST.into());
         // Keep the health port, unless another program has taken it while the service was down.
         let usable = settings
             .ports
@@ -118,14 +156,7 @@ pub async fn reconcile(
             state.save(settings)?;
         }
         let address = SocketAddr::new(loopback, port);
-        let mut command = Command::new(&program);
-        command
-            .arg(service)
-            .arg("--dir")
-            .arg(&state.path)
-            .args(arguments)
-            .arg(format!("--health={address}"))
-            .env_remove("BERTH_BUS");
+        let mut command = process.command(state, &program, address);
         let ready = async move { await_ready(daemon, async move || ask_ready(address).await).await };
         if daemon.runs_other_than(&program) {
             // Replace one process at a time. A standby can then take over, and a broken build stops at the first one.

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use crate::{
     compose::{Project, Services},
-    host::local_clusters,
+    host::{local_clusters, supervisor::control},
     processes,
     state::StateFolder,
 };
@@ -47,7 +47,9 @@ pub async fn down(state: &StateFolder, purge: bool) -> anyhow::Result<()> {
 }
 
 async fn stop_processes(state: &StateFolder) -> anyhow::Result<()> {
-    // Stop the services first, or the workers would restart their clusters.
+    // Stop the supervisor first, or it would restart the services, whose workers would restart their clusters.
+    control::stop(state).await?;
+    control::forget(state)?;
     processes::stop_others(state, &[]).await?;
     let plane_folders = files::entries(&state.path.join("planes"));
     let planes = plane_folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());

@@ -32,6 +32,7 @@ pub async fn add_own_plane(state: &StateFolder, name: &DnsLabel) -> anyhow::Resu
         processes::reconfigure_bus(state, &mut settings).await?;
         tenant_planes::serve(state, &mut settings, name).await?;
     } else {
+        let _paused = processes::pause_supervisor(state)?;
         state.save(&settings)?;
         drop(lock);
         up(state, UpOptions::default()).await?;
@@ -70,6 +71,7 @@ pub async fn add_external_plane(
     }
     let login = service_accounts::login(&api, WATCHER_ACCOUNT).await?;
     let has_changed = files::write(&state.watcher_kubeconfig(name), login.to_yaml(name, WATCHER_ACCOUNT))?;
+    let _paused = processes::pause_supervisor(state)?;
     if has_changed {
         // A running watcher would go on using its old token, so stop it. It is started again below.
         let mut kept = processes::wanted(state, &settings);
@@ -102,6 +104,7 @@ pub async fn remove_plane(state: &StateFolder, name: &DnsLabel, kubeconfig: Opti
     } else if hosting == Hosting::External {
         waiting("the watcher's account stays in the plane, since no --kubeconfig was given");
     }
+    let _paused = processes::pause_supervisor(state)?;
     processes::stop_others(state, &processes::wanted(state, &settings)).await?;
     if let Err(error) = async { berth_watcher::retire(&processes::as_watcher(state, name).await?, name).await }.await {
         waiting(format!("cannot tell the services, which will see the plane as away: {error:#}"));

@@ -6,7 +6,7 @@ use berth_host::Daemon;
 use berth_model::DnsLabel;
 use serde::{Serialize, Serializer};
 
-use crate::{bus, compose::Project, processes, state::StateFolder};
+use crate::{bus, compose::Project, host::supervisor::control, processes, state::StateFolder};
 
 /// What kind of installation a state folder holds.
 pub enum Status {
@@ -69,6 +69,9 @@ pub fn status(state: &StateFolder) -> anyhow::Result<Status> {
     for process in processes::wanted(state, &settings) {
         let health = settings.ports.get(&process.daemon.name).map(|port| (Ipv4Addr::LOCALHOST, *port).into());
         all.push(ProcessStatus { health, ..ProcessStatus::of(process.daemon, process.service, process.plane) });
+    }
+    if control::is_on(state) {
+        all.extend(control::daemons(state).map(|daemon| ProcessStatus::of(daemon, control::SUPERVISOR, None)));
     }
     Ok(Status::Host(all))
 }

@@ -7,8 +7,12 @@ use berth_host::{Kubernetes, find_program};
 use berth_model::DnsLabel;
 use futures::future::try_join_all;
 
+use super::ports::{self, PortOptions};
 use crate::{
-    host::{local_clusters, nats, node_image, services},
+    host::{
+        local_clusters, nats, node_image, services,
+        supervisor::{self, control},
+    },
     plane::{
         self,
         defaults::{self, Defaults},
@@ -63,6 +67,10 @@ pub struct UpOptions {
     pub tls: bool,
     /// Which NATS servers to use.
     pub bus: BusOptions,
+    /// Which ports to fix.
+    pub ports: PortOptions,
+    /// Whether to start a supervisor even if the running installation has none. `BERTH_SUPERVISE` overrides it.
+    pub supervise: bool,
 }
 
 impl UpOptions {
@@ -90,13 +98,17 @@ impl UpOptions {
 }
 
 /// Starts whatever is not running, and returns when all of it is ready. It is safe to repeat.
-pub async fn up(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
+pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<()> {
     // Report an invalid certificate lifetime in the environment before anything is written.
     berth_host::lifetime::configured()?;
+    let requested = control::requested()?;
     let _lock = state.lock()?;
+    let is_supervised = requested.unwrap_or(options.supervise || !control::is_off(state));
     let before = state.settings_or_new()?;
     let (mut settings, adds_nodes) = (before.clone(), options.nodes);
+    let ports = std::mem::take(&mut options.ports);
     options.apply_to(&mut settings)?;
+    ports.apply_to(state, &mut settings)?;
     if adds_nodes || settings.nodes.is_some() {
         match node_image::prepare().await {
             Ok(nodes) => settings.nodes = Some(nodes),
@@ -112,6 +124,12 @@ pub async fn up(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
     let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
 
     berth_terminal::acting(format!("starting Berth in {}", state.path.display()));
+    if is_supervised {
+        supervisor::end_stopped(state, &before).await;
+    } else {
+        control::stop(state).await?;
+    }
+    let paused = control::pause(state)?;
     if needs_restart(&before, &settings) {
         processes::stop_others(state, &[]).await?;
     }
@@ -136,6 +154,12 @@ pub async fn up(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
         services::prepare_views(state, &mut settings, api).await?;
     }
     services::reconcile(state, &mut settings, |_| true).await?;
+    drop(paused);
+    if is_supervised {
+        control::start(state).await?;
+    } else {
+        control::mark_off(state)?;
+    }
     if let Some(api) = platform.filter(|_| settings.workers > 0) {
         local_clusters::await_restart(state, &api).await?;
     }
@@ -156,6 +180,7 @@ fn needs_restart(old: &Settings, new: &Settings) -> bool {
         || old.concurrency != new.concurrency
         || old.stream_replicas != new.stream_replicas
         || old.nodes != new.nodes
+        || ports::differ(old, new)
 }
 
 async fn start_plane(
@@ -164,7 +189,8 @@ async fn start_plane(
     settings: &Settings,
     release: &Kubernetes,
 ) -> anyhow::Result<()> {
-    let url = plane::start(state, name, settings, release, &settings.listen, None).await?.endpoint().server.clone();
+    let port = ports::fixed_for(name, settings);
+    let url = plane::start(state, name, settings, release, &settings.listen, port).await?.endpoint().server.clone();
     plane::write_kubeconfigs(state, name, &url, &url)
 }
 
@@ -172,6 +198,7 @@ async fn start_plane(
 pub async fn scale(state: &StateFolder, workers: usize) -> anyhow::Result<()> {
     let (_lock, mut settings) = state.open()?;
     ensure!(processes::is_up(state, &settings), "Berth is not running. Use `berth up --workers {workers}`");
+    let _paused = control::pause(state)?;
     settings.workers = workers;
     state.save(&settings)?;
     services::reconcile(state, &mut settings, |process| process.service == "provider").await

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_bus::{Role, accounts::ADMIN};
-use berth_host::{Listen, random_secret};
+use berth_host::{Listen, PortRange, random_secret};
 use berth_model::DnsLabel;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,9 @@ pub struct Settings {
     passwords: BTreeMap<String, String>,
     /// The port that was chosen for each process, by its name, so that it stays the same across restarts.
     pub ports: BTreeMap<String, u16>,
+    /// The ports that new `local` and `docker` clusters get. Without it, they get any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_ports: Option<PortRange>,
     /// Whether the first ProviderConfigs and purposes have been installed. That happens only once, so that those that
     /// the admin deletes do not come back.
     pub has_defaults: bool,
@@ -102,6 +105,7 @@ impl Default for Settings {
             users: [(DnsLabel::fixed(ADMIN), User { password: random_secret(), scope: None })].into(),
             passwords: BTreeMap::new(),
             ports: BTreeMap::new(),
+            cluster_ports: None,
             has_defaults: false,
             nodes: None,
         }

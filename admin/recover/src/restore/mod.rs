@@ -116,6 +116,7 @@ impl Restore<'_> {
     /// services run in other containers, and list everything again when they reconnect.
     async fn stop(&self) -> anyhow::Result<()> {
         let Self { state, backup, options, current, .. } = self;
+        processes::stop_supervisor(state).await?;
         processes::stop_others(state, &[]).await?;
         for folder in ["run", "planes"] {
             Daemon::kill_lost(&state.path.join(folder)).await;

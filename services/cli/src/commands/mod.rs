@@ -109,6 +109,8 @@ enum Command {
     Container(container::Container),
     #[command(hide = true)]
     SimulatedNodes(simulated_nodes::SimulatedNodes),
+    #[command(hide = true)]
+    Supervise(serve::Supervise),
 }
 
 impl Cli {
@@ -166,6 +168,7 @@ impl Cli {
             Command::Views(command) => command.run(state).await,
             Command::Provider(command) => command.run(state).await,
             Command::Container(command) => command.run(state).await,
+            Command::Supervise(command) => command.run(state).await,
             Command::SimulatedNodes(command) => command.run().await,
         }
         .map(|()| ExitCode::SUCCESS)

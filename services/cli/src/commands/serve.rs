@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context as _;
 use berth_bus::{Context, Role};
-use berth_host::Listen;
+use berth_host::{Listen, PortRange};
 use berth_kube::Api;
 use berth_model::{DnsLabel, names};
 use berth_provider::Options;
@@ -71,6 +71,23 @@ impl Common {
         tracing::info!("{role} {} is starting", env!("CARGO_PKG_VERSION"));
         Service::start(role.clone(), &Context { inbox_prefix: role.inbox_prefix(), ..context }, self.reporting.health)
             .await
+    }
+}
+
+/// Restart the processes of `berth up` that die or hang. `berth up` starts it
+#[derive(clap::Args)]
+pub struct Supervise {
+    /// Look after the supervisor alone
+    #[arg(long)]
+    guard: bool,
+    #[command(flatten)]
+    reporting: Reporting,
+}
+
+impl Supervise {
+    pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        self.reporting.start_log();
+        berth_install::host::supervisor::run(state, self.guard).await
     }
 }
 
@@ -181,6 +198,9 @@ pub struct Provider {
     /// The name under which users reach that address
     #[arg(long, value_name = "HOST")]
     advertise: Option<String>,
+    /// The ports that local and docker clusters get [default: any]
+    #[arg(long, env = "BERTH_CLUSTER_PORTS", value_name = "FIRST-LAST")]
+    cluster_ports: Option<PortRange>,
     /// Berth's image, for the docker driver
     #[arg(long, env = "BERTH_DOCKER_IMAGE", value_name = "IMAGE")]
     docker_image: Option<String>,
@@ -208,6 +228,7 @@ impl Provider {
             concurrency,
             listen,
             advertise,
+            cluster_ports,
             docker_image,
             docker_network,
             docker_memory,
@@ -226,6 +247,7 @@ impl Provider {
             folder: state.path.clone(),
             concurrency: concurrency.get(),
             listen,
+            cluster_ports,
             docker_image,
             docker_network,
             docker_memory,

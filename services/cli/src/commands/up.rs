@@ -2,9 +2,10 @@
 
 use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
+use berth_host::PortRange;
 use berth_install::{
     StateFolder,
-    operations::{self, BusOptions, UpOptions},
+    operations::{self, BusOptions, PortOptions, UpOptions},
 };
 use berth_model::DnsLabel;
 
@@ -31,16 +32,36 @@ impl From<BusArgs> for BusOptions {
     }
 }
 
+#[derive(clap::Args)]
+struct PortArgs {
+    /// The port of the platform plane's API server [at first: a free one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    api_port: Option<u16>,
+    /// The port of the bus [at first: a free one]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    bus_port: Option<u16>,
+    /// The ports that new local and docker clusters get [at first: any]
+    #[arg(long, value_name = "FIRST-LAST")]
+    cluster_ports: Option<PortRange>,
+}
+
+impl From<PortArgs> for PortOptions {
+    fn from(args: PortArgs) -> Self {
+        Self { api: args.api_port, bus: args.bus_port, clusters: args.cluster_ports }
+    }
+}
+
 /// Start whatever is not running, and return when all is ready
 ///
-/// Ports and options are remembered. There is no supervisor: a killed service stays down until the next `berth up`.
+/// Ports and options are remembered. A supervisor restarts whatever dies or hangs, unless BERTH_SUPERVISE is 0.
 /// Services that run another program than this one are replaced, one at a time.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth up
   berth up --nodes
   berth up --workers 4 --plane team-a --plane team-b
-  berth up --listen 0.0.0.0 --advertise berth.example.com")]
+  berth up --listen 0.0.0.0 --advertise berth.example.com
+  berth up --foreground --api-port 6443 --bus-port 4222 --cluster-ports 7000-7099")]
 pub struct Up {
     /// Give the purposes dev and shared a node in Docker, so that pods run, and add the purpose api without one
     #[arg(long)]
@@ -66,6 +87,11 @@ pub struct Up {
     /// Use TLS for the bus even on loopback
     #[arg(long)]
     tls: bool,
+    /// Do not return, and stop Berth at SIGTERM or Ctrl-C, as a service manager expects
+    #[arg(long)]
+    foreground: bool,
+    #[command(flatten)]
+    ports: PortArgs,
     #[command(flatten)]
     bus: BusArgs,
 }
@@ -85,10 +111,27 @@ fn parse_host(text: &str) -> Result<String, String> {
 
 impl Up {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
-        let Self { nodes, workers, concurrency, replicas, planes, listen, advertise, tls, bus } = self;
-        let (replicas, bus) = (replicas.map(usize::from), bus.into());
-        let options = UpOptions { nodes, workers, concurrency, replicas, planes, listen, advertise, tls, bus };
-        operations::up(state, options).await
+        let Self { nodes, workers, concurrency, replicas, planes, listen, advertise, tls, foreground, ports, bus } =
+            self;
+        let (replicas, bus, ports) = (replicas.map(usize::from), bus.into(), ports.into());
+        let options = UpOptions {
+            nodes,
+            workers,
+            concurrency,
+            replicas,
+            planes,
+            listen,
+            advertise,
+            tls,
+            bus,
+            ports,
+            supervise: true,
+        };
+        if foreground {
+            operations::up_in_foreground(state, options).await
+        } else {
+            operations::up(state, options).await
+        }
     }
 }
 

@@ -7,14 +7,14 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime};
+use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime, logs};
 use berth_kube::Login;
 use berth_model::version;
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, DriverInput, Operation, Progress, Provisioned, found,
+    Driver, DriverInput, Operation, Progress, Provisioned, docker, found, ports,
     simulated::{self, Simulation},
 };
 use crate::{options::Options, plan::versions};
@@ -30,6 +30,18 @@ impl Local<'_> {
 
     fn control_plane(&self, identity: &str) -> ControlPlane {
         ControlPlane::self_contained(&self.folder(identity))
+    }
+
+    /// A port of `--cluster-ports` for a cluster whose API server has never served. `None` leaves the choice to it.
+    async fn new_port(&self, identity: &str) -> anyhow::Result<Option<u16>> {
+        let plane = self.control_plane(identity);
+        let is_new = plane.version()?.is_none() && plane.api_server.pid().is_none();
+        let Some(range) = self.options.cluster_ports.filter(|_| is_new) else { return Ok(None) };
+        // Docker being down must not hold up a cluster that does not need it.
+        let in_docker = async { docker::published_ports(&docker::engine::connect().await?).await };
+        let in_docker = tokio::time::timeout(std::time::Duration::from_secs(2), in_docker);
+        let taken = if self.options.docker_image.is_some() { in_docker.await.ok().and_then(Result::ok) } else { None };
+        ports::claim(range, taken.unwrap_or_default(), self.options, &self.folder(identity)).map(Some)
     }
 }
 
@@ -89,11 +101,12 @@ impl Driver for Local<'_> {
             if let Some(simulation) = &simulation {
                 plane = plane.with_flags(simulation.flags());
             }
+            let port = self.new_port(input.identity).await?;
             let known = defaults().get(&release.version).cloned().filter(|_| is_new);
             if let Some(known) = &known {
                 plane.prepare_store(known).await?;
             }
-            let api = plane.start_api(&release, &self.options.listen, None).await?;
+            let api = plane.start_api(&release, &self.options.listen, port).await?;
             if known.is_some() {
                 // Create the default service account now. With the built-in objects copied, it is the only thing that
                 // the worker would still have to wait for. If this fails, the controller manager creates it.
@@ -128,6 +141,8 @@ impl Driver for Local<'_> {
     fn renew<'a>(&'a self, identity: &'a str, login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
         Box::pin(async {
             let plane = self.control_plane(identity);
+            // A worker on another host has no supervisor to do this.
+            logs::rotate_in(&self.folder(identity));
             if !lifetime::is_login_due(login) && !plane.is_due() {
                 return Ok(None);
             }

@@ -7,6 +7,7 @@ mod found;
 mod import;
 mod local;
 mod manifest;
+mod ports;
 mod simulated;
 mod template;
 

@@ -2,4 +2,5 @@
 
 mod crashes;
 mod replicas;
+mod supervision;
 mod targets;

@@ -55,7 +55,7 @@ async fn everything_serves_on_after_its_first_certificate_has_expired() {
 
 #[tokio::test]
 async fn up_from_a_new_program_replaces_the_services_while_they_serve() {
-    let (berth, plane) = Berth::up("--replicas 2").await;
+    let (berth, plane) = Berth::supervised("--replicas 2").await;
     let driver = StandIn::install(&berth, &plane, "ci").await;
     let (early, before) = (berth.request("early --purpose ci").await, pids(&berth).await);
     let new = berth.scratch.path().join("new-berth");

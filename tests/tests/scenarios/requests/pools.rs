@@ -90,7 +90,7 @@ async fn half_made_bindings_heal_and_the_limit_holds() {
 /// Guards against a broken cluster at the head of the pool, which would be offered to every request.
 #[tokio::test]
 async fn a_broken_warm_cluster_is_passed_over_and_replaced() {
-    let (berth, plane) = Berth::shared("").await;
+    let (berth, plane) = Berth::up("").await;
     plane.purposes(json!({"ci": purpose("local", "Exclusive", json!({"warm": 1}))})).await;
     let oldest = pool(&plane, 1, 1).await.remove(0);
     plane.purposes(json!({"ci": {"warm": 2}})).await;

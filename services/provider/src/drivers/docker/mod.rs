@@ -22,6 +22,8 @@ use berth_kube::{Api, Login};
 use berth_model::kinds::{DockerConfig, Nodes};
 use futures::future::LocalBoxFuture;
 
+pub(super) use startup::published_ports;
+
 use super::{Driver, DriverInput, Operation, Progress, Provisioned};
 use crate::options::Options;
 

@@ -2,6 +2,8 @@
 //!
 //! Each step first looks at what exists, so a worker that is killed at any point leaves work that the next one finishes.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context as _, ensure};
 use berth_host::container::API_PORT;
 use berth_model::{
@@ -21,6 +23,7 @@ use super::{
 use crate::drivers::{
     DriverInput, Progress, Provisioned,
     found::{INSTALLATION, host_id, origin},
+    ports,
 };
 use crate::options::Options;
 
@@ -36,6 +39,7 @@ pub(super) struct Startup<'a> {
     pub docker: Docker,
     pub input: &'a DriverInput<'a>,
     pub blueprint: Blueprint<'a>,
+    options: &'a Options,
 }
 
 pub(super) async fn ensure(
@@ -66,7 +70,7 @@ pub(super) async fn ensure(
         listen: &options.listen,
         workers_network: options.docker_network.as_ref(),
     };
-    let startup = Startup { docker, input, blueprint };
+    let startup = Startup { docker, input, blueprint, options };
     let is_missing = startup.inspect(1).await?.is_none();
     if is_missing {
         startup.check_images().await?;
@@ -108,6 +112,16 @@ async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Op
     );
     let stored = volume.labels.get(PARAMETERS_LABEL).map(|stored| serde_json::from_str(stored)).transpose();
     Ok(Some(stored.context("the cluster was made by a newer Berth. Upgrade this worker")?.unwrap_or_default()))
+}
+
+/// The host's ports that clusters' containers have, stopped ones too.
+pub(crate) async fn published_ports(docker: &Docker) -> anyhow::Result<BTreeSet<u16>> {
+    let mut ports = BTreeSet::new();
+    for id in engine::containers(docker, CLUSTER_LABEL).await?.into_iter().filter_map(|container| container.id) {
+        let container = unless_missing(docker.inspect_container(&id, None).await)?;
+        ports.extend(container.iter().flat_map(|container| host_ports(container).into_values()));
+    }
+    Ok(ports)
 }
 
 impl Startup<'_> {
@@ -182,19 +196,31 @@ impl Startup<'_> {
     }
 
     /// The host ports to publish for the first container: those that users already know, or else new ones.
-    fn choose_ports(&self) -> HostPorts {
+    async fn choose_ports(&self) -> anyhow::Result<HostPorts> {
+        let (range, mut free) = (self.options.cluster_ports, Vec::new());
+        if let Some(range) = range {
+            let mut taken = published_ports(&self.docker).await?;
+            taken.extend(ports::of_local_clusters(self.options, None));
+            free.extend(ports::free_in(range, &taken, self.options));
+        }
+        // Choose at random, so that after a conflict the next attempt is likely to have another port.
+        let mut new_port = || match range {
+            None => Ok(berth_host::random_port()),
+            Some(range) if free.is_empty() => Err(anyhow::Error::msg(ports::exhausted(range))),
+            Some(_) => Ok(free.swap_remove(fastrand::usize(..free.len()))),
+        };
         let endpoints = &self.input.cluster.status.detail.endpoints;
         let named = self.blueprint.parameters.ports.iter().map(|(name, port)| (&**name, *port));
         let choose = |(name, port)| {
             let known = endpoints.iter().find(|endpoint| endpoint.name == name);
             let promised = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
-            (port, promised.unwrap_or_else(berth_host::random_port))
+            promised.map_or_else(&mut new_port, Ok).map(|on_host| (port, on_host))
         };
         named.chain([("apiserver-external", API_PORT)]).map(choose).collect()
     }
 
     async fn create(&self, number: u32, network: Option<&Network>) -> anyhow::Result<()> {
-        let ports = if number == 1 { self.choose_ports() } else { HostPorts::new() };
+        let ports = if number == 1 { self.choose_ports().await? } else { HostPorts::new() };
         let options = CreateContainerOptions { name: Some(self.blueprint.name(number)), ..Default::default() };
         let created =
             self.docker.create_container(Some(options), self.blueprint.container(number, &ports, network)?).await;

@@ -1,0 +1,148 @@
+//! Starts, pauses and stops the supervisor and its guard.
+
+use std::{
+    fs::File,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_host::{Daemon, files};
+use tokio::process::Command;
+
+use crate::{
+    host::daemons::{await_ready, daemon},
+    state::StateFolder,
+};
+
+pub const SUPERVISOR: &str = "supervisor";
+pub const GUARD: &str = "supervisor-guard";
+const VARIABLE: &str = "BERTH_SUPERVISE";
+/// From the end of `berth up` until `berth down`, one of these two empty files is in `run/`.
+const SUPERVISED: &str = "supervised";
+const UNSUPERVISED: &str = "unsupervised";
+
+fn run_folder(state: &StateFolder) -> PathBuf {
+    state.path.join("run")
+}
+
+/// The supervisor and its guard, running or not.
+pub fn daemons(state: &StateFolder) -> [Daemon; 2] {
+    [SUPERVISOR, GUARD].map(|name| daemon(state, name))
+}
+
+/// Whether the installation's processes are to be restarted.
+pub fn is_on(state: &StateFolder) -> bool {
+    run_folder(state).join(SUPERVISED).exists()
+}
+
+/// Whether the installation was started with `BERTH_SUPERVISE=0`.
+pub fn is_off(state: &StateFolder) -> bool {
+    run_folder(state).join(UNSUPERVISED).exists()
+}
+
+/// What `BERTH_SUPERVISE` asks for, if it is set.
+pub fn requested() -> anyhow::Result<Option<bool>> {
+    match &*std::env::var_os(VARIABLE).unwrap_or_default().to_string_lossy() {
+        "" => Ok(None),
+        "0" => Ok(Some(false)),
+        "1" => Ok(Some(true)),
+        other => bail!("{VARIABLE} must be 0 or 1, not {other:?}"),
+    }
+}
+
+/// Keeps the supervisor from starting anything until the returned file is dropped. A command holds it from before it
+/// stops a process until the settings say what should run. It may be held more than once.
+///
+/// This is not the state folder's lock, because a backup or the build of an image holds that for minutes.
+pub fn pause(state: &StateFolder) -> anyhow::Result<File> {
+    let folder = run_folder(state);
+    files::private_dir(&folder)?;
+    let lock = File::open(&folder).and_then(|lock| lock.lock_shared().map(|()| lock));
+    lock.with_context(|| format!("cannot lock {}", folder.display()))
+}
+
+/// The right to start processes, unless a command has paused the supervisor.
+pub fn unless_paused(state: &StateFolder) -> Option<File> {
+    File::open(run_folder(state)).ok().filter(|lock| lock.try_lock().is_ok())
+}
+
+/// Starts the two unless they run this program, and waits for their first round.
+pub async fn start(state: &StateFolder) -> anyhow::Result<()> {
+    let _paused = pause(state)?;
+    files::write(&run_folder(state).join(SUPERVISED), "")?;
+    files::remove(&run_folder(state).join(UNSUPERVISED))?;
+    let (program, mut started) = (own_program(), Vec::new());
+    for daemon in daemons(state) {
+        if daemon.runs_other_than(&program) {
+            daemon.stop(Duration::ZERO).await?;
+        }
+        if daemon.start(&mut command(state, &daemon.name)).await? {
+            started.push((last_round(state, &daemon.name), daemon));
+        }
+    }
+    for (before, daemon) in started {
+        await_ready(&daemon, async || {
+            ensure!(last_round(state, &daemon.name) != before, "it has made no round");
+            Ok(())
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+/// Stops the two. Nothing is restarted from then on, even if the calling command is interrupted.
+pub async fn stop(state: &StateFolder) -> anyhow::Result<()> {
+    if !run_folder(state).exists() {
+        return Ok(());
+    }
+    files::remove(&run_folder(state).join(SUPERVISED))?;
+    // Kill them before waiting for the lock, which a hung one may hold. One may just have started the other, so they
+    // are stopped again once no round is in progress.
+    daemons(state).iter().for_each(Daemon::kill);
+    let _paused = pause(state)?;
+    for daemon in daemons(state) {
+        daemon.stop(Duration::ZERO).await?;
+    }
+    Ok(())
+}
+
+/// Records that the installation runs without a supervisor, so that `berth restore` and `berth plane add` start none.
+pub fn mark_off(state: &StateFolder) -> anyhow::Result<()> {
+    files::write(&run_folder(state).join(UNSUPERVISED), "").map(drop)
+}
+
+/// Undoes [`mark_off`].
+pub fn forget(state: &StateFolder) -> anyhow::Result<()> {
+    files::remove(&run_folder(state).join(UNSUPERVISED))
+}
+
+/// The command line of one of the two.
+pub fn command(state: &StateFolder, name: &str) -> Command {
+    let mut command = Command::new(own_program());
+    command.args(["supervise", "--dir"]).arg(&state.path).args((name == GUARD).then_some("--guard"));
+    command
+}
+
+/// The program that this process runs, even if its file has been replaced. A newer build must not run before
+/// `berth up` has upgraded the CRDs for it.
+pub fn own_program() -> PathBuf {
+    let running = Path::new("/proc/self/exe");
+    let identity = |file: &Path| file.metadata().map(|file| (file.dev(), file.ino())).ok();
+    std::env::current_exe().ok().filter(|file| identity(file) == identity(running)).unwrap_or_else(|| running.into())
+}
+
+fn pid_file(state: &StateFolder, name: &str) -> PathBuf {
+    run_folder(state).join(format!("{name}.pid"))
+}
+
+/// Shows that one of the two is alive, by the time of its pid file. That needs no room on the disk.
+pub fn mark_round(state: &StateFolder, name: &str) {
+    let _ = File::open(pid_file(state, name)).and_then(|file| file.set_modified(SystemTime::now()));
+}
+
+/// When [`mark_round`] was last called.
+pub fn last_round(state: &StateFolder, name: &str) -> Option<SystemTime> {
+    pid_file(state, name).metadata().and_then(|file| file.modified()).ok()
+}

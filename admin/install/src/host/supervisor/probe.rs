@@ -1,0 +1,80 @@
+//! Liveness probes. None asks about another process, so a dependency that is down fails no probe.
+//!
+//! They wait long for their answer, since a late one still shows that a process is alive.
+
+use std::{net::Ipv4Addr, time::Duration};
+
+use futures::{FutureExt, future::LocalBoxFuture};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::TcpStream,
+    time::sleep,
+};
+
+use super::{
+    control,
+    inventory::{Entry, Part},
+};
+use crate::{bus, state::StateFolder};
+
+/// An error if the process gave no answer. Otherwise, why it refuses writes, if it does.
+pub type Probe = LocalBoxFuture<'static, anyhow::Result<Option<String>>>;
+
+/// `None` for a process that serves nothing to ask.
+pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
+    Some(match &entry.part {
+        Part::Bus(address) => ask_bus(state.clone(), address.clone()).boxed_local(),
+        Part::Etcd(servers) => {
+            let servers = servers.clone();
+            async move { Ok(servers.has_space_alarm().await?.then(|| "it has raised the alarm NOSPACE".into())) }
+                .boxed_local()
+        }
+        Part::ApiServer(servers) => {
+            let servers = servers.clone();
+            async move { servers.ask_live().await.map(|()| None) }.boxed_local()
+        }
+        Part::Service(_, port) => ask_service(*port).boxed_local(),
+        Part::Peer => await_round(state.clone(), entry.name.clone()).boxed_local(),
+        Part::Controllers(_) | Part::Other => return None,
+    })
+}
+
+async fn ask_bus(state: StateFolder, address: String) -> anyhow::Result<Option<String>> {
+    if let Ok(bus) = bus::as_health_user(&state).await {
+        return bus.store_fault().await;
+    }
+    // A restart does not mend a lost password or an expired certificate. A server that greets its clients is alive.
+    TcpStream::connect(address).await?.read_u8().await?;
+    Ok(None)
+}
+
+async fn ask_service(port: u16) -> anyhow::Result<Option<String>> {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+    stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
+    // A service runs on one thread, so any answer shows that its loop is not stuck.
+    stream.read_u8().await?;
+    Ok(None)
+}
+
+async fn await_round(state: StateFolder, name: String) -> anyhow::Result<Option<String>> {
+    let before = control::last_round(&state, &name);
+    while control::last_round(&state, &name) == before {
+        sleep(Duration::from_millis(250)).await;
+    }
+    Ok(None)
+}
+
+/// Makes a server store data again, now that its disk has room. NATS needs a restart for that, and etcd needs its alarm
+/// disarmed. The result is that of the next probe.
+pub fn mend(entry: &Entry) -> Option<Probe> {
+    let Part::Etcd(servers) = &entry.part else {
+        entry.daemon.kill();
+        return None;
+    };
+    let (servers, name) = (servers.clone(), entry.name.clone());
+    let clear = async move {
+        servers.clear_space_alarm().await.inspect_err(|error| tracing::error!("cannot mend {name}: {error:#}"))?;
+        Ok(None)
+    };
+    Some(clear.boxed_local())
+}

@@ -1,0 +1,187 @@
+//! The loop of the supervisor and of its guard.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use anyhow::{Context as _, ensure};
+use berth_host::{files, logs};
+use futures::future::join_all;
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+
+use super::{
+    activity,
+    control::{self, GUARD, SUPERVISOR},
+    inventory::{self, Entry},
+    policy::{Action, Finding, History},
+    probe::{self, Probe},
+};
+use crate::{
+    host::{
+        daemons::{STOP_GRACE, daemon},
+        local_clusters,
+    },
+    state::{Settings, StateFolder},
+};
+
+const ROUND: Duration = Duration::from_millis(500);
+/// The time between the probes of a healthy process.
+const PROBE_INTERVAL: Duration = Duration::from_secs(3);
+const ROTATION_INTERVAL: Duration = Duration::from_secs(2);
+
+/// What is known of one process.
+#[derive(Default)]
+struct Watch {
+    pid: Option<i32>,
+    history: History,
+    /// The probe in progress, which may outlast many rounds.
+    probe: Option<Probe>,
+    /// When the process last answered, and why it refuses writes, if it does.
+    answer: Option<(Instant, Option<String>)>,
+    /// Whether it owes an answer.
+    is_silent: bool,
+    /// Its processor time in the last round.
+    computed: Duration,
+    /// Whether the log already says that it waits for room.
+    lacks_room: bool,
+}
+
+impl Watch {
+    fn follow(&mut self, pid: Option<i32>) {
+        if pid != self.pid {
+            self.history.replace_process();
+            *self = Self { pid, history: std::mem::take(&mut self.history), ..Self::default() };
+        }
+    }
+
+    /// Whether processes that depend on this one can be expected to work.
+    fn serves(&self) -> bool {
+        self.answer.is_some() && !self.is_silent && self.pid.is_some_and(|pid| !activity::is_stopped(pid))
+    }
+
+    fn refusal(&self) -> Option<&str> {
+        self.answer.as_ref()?.1.as_deref()
+    }
+
+    fn find(&mut self, entry: &Entry, has_dependency: bool, may_start: bool) -> Finding {
+        let needs_room = self.pid.is_none() || self.refusal().is_some();
+        let lacks_room = needs_room && entry.data.as_deref().is_some_and(|data| !files::has_room(data));
+        if lacks_room && !self.lacks_room {
+            tracing::error!("{} waits for room on its disk, which is full", entry.name);
+        }
+        self.lacks_room = lacks_room;
+        let Some(pid) = self.pid else {
+            return if may_start && has_dependency && !lacks_room { Finding::Down } else { Finding::Excused };
+        };
+        let before = std::mem::replace(&mut self.computed, activity::computed(pid));
+        if activity::is_stopped(pid) {
+            Finding::Stopped
+        } else if lacks_room || (self.is_silent && !has_dependency) {
+            Finding::Excused
+        } else if self.is_silent && activity::is_asleep(pid) {
+            Finding::SilentAsleep
+        } else if self.is_silent {
+            Finding::SilentBusy(self.computed.saturating_sub(before))
+        } else if self.refusal().is_some() {
+            Finding::Refusing
+        } else {
+            Finding::Healthy
+        }
+    }
+
+    async fn act(&mut self, state: &StateFolder, entry: &Entry, action: Action) {
+        let name = &entry.name;
+        match action {
+            Action::Start => {
+                tracing::warn!("{name} has stopped, and is started again");
+                // A killed process that is stuck in the kernel keeps its pid file locked, and must not delay the others.
+                let started = timeout(ROUND, entry.start(state)).await.context("the old process has not gone yet");
+                if let Err(error) = started.flatten() {
+                    tracing::error!("cannot start {name}: {error:#}");
+                }
+            }
+            Action::Kill(cause) => {
+                tracing::warn!("{name} hangs, and is killed: {cause}");
+                entry.daemon.kill();
+            }
+            Action::Mend => {
+                tracing::warn!("{name} refuses writes, and is mended: {}", self.refusal().unwrap_or_default());
+                (self.probe, self.is_silent) = (probe::mend(entry), true);
+            }
+        }
+    }
+
+    fn probe_if_due(&mut self, state: &StateFolder, entry: &Entry) {
+        let is_fresh = matches!(self.answer, Some((at, None)) if at.elapsed() < PROBE_INTERVAL);
+        if self.pid.is_some() && self.probe.is_none() && !is_fresh {
+            self.probe = probe::of(state, entry);
+            self.is_silent = self.probe.is_some();
+        }
+    }
+
+    /// Waits for the probe in progress. If this is dropped, the probe goes on in the next round.
+    async fn listen(&mut self) {
+        let Some(probe) = &mut self.probe else { return };
+        if let Ok(refusal) = probe.await {
+            (self.answer, self.is_silent) = (Some((Instant::now(), refusal)), false);
+        }
+        self.probe = None;
+    }
+}
+
+/// Works as the supervisor, or as its guard, until the installation is stopped or its folder is deleted.
+pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
+    let own = daemon(state, if is_guard { GUARD } else { SUPERVISOR });
+    let is_wanted = || control::is_on(state) && own.pid() == i32::try_from(std::process::id()).ok();
+    ensure!(is_wanted(), "only `berth up` starts the supervisor");
+    let mut settings = state.read_settings()?.context("the settings are missing")?;
+    let mut watches: BTreeMap<String, Watch> = BTreeMap::new();
+    let (mut began, mut rotated) = (Instant::now(), Instant::now());
+    tracing::info!("{} {} is starting", own.name, env!("CARGO_PKG_VERSION"));
+    loop {
+        let elapsed = std::mem::replace(&mut began, Instant::now()).elapsed();
+        // Take the lock before reading anything, so that no command changes what should run until the round is over.
+        let lock = control::unless_paused(state);
+        if !is_wanted() {
+            return Ok(());
+        }
+        control::mark_round(state, &own.name);
+        // Settings that cannot be read are no reason to stop restarting what ran before.
+        settings = state.read_settings().ok().flatten().unwrap_or(settings);
+        let entries = if is_guard { inventory::of_guard(state) } else { inventory::of_supervisor(state, &settings) };
+        let mut old = std::mem::take(&mut watches);
+        for entry in &entries {
+            let mut watch = old.remove(&entry.name).unwrap_or_default();
+            watch.follow(entry.daemon.pid());
+            let has_dependency = entry.needs.as_ref().is_none_or(|name| watches.get(name).is_some_and(Watch::serves));
+            let finding = watch.find(entry, has_dependency, lock.is_some() && !entry.is_started_by_worker);
+            if let Some(action) = watch.history.decide(elapsed, finding) {
+                watch.act(state, entry, action).await;
+            }
+            watches.insert(entry.name.clone(), watch);
+        }
+        drop(lock);
+
+        if !is_guard && rotated.elapsed() >= ROTATION_INTERVAL {
+            rotated = Instant::now();
+            local_clusters::folders(state).iter().chain([&state.logs()]).for_each(|folder| logs::rotate_in(folder));
+        }
+        for entry in &entries {
+            watches.entry(entry.name.clone()).or_default().probe_if_due(state, entry);
+        }
+        let end = Instant::now() + ROUND;
+        let _ = timeout_at(end, join_all(watches.values_mut().map(Watch::listen))).await;
+        sleep_until(end).await;
+    }
+}
+
+/// Kills the processes that a signal has stopped. `berth up` would otherwise wait for them to become ready.
+pub async fn end_stopped(state: &StateFolder, settings: &Settings) {
+    for entry in inventory::of_guard(state).into_iter().chain(inventory::of_supervisor(state, settings)) {
+        let Some(pid) = entry.daemon.pid().filter(|pid| activity::is_stopped(*pid)) else { continue };
+        berth_terminal::acting(format!("replacing {}, which a signal has stopped", entry.name));
+        entry.daemon.kill();
+        let deadline = Instant::now() + STOP_GRACE;
+        while entry.daemon.pid() == Some(pid) && Instant::now() < deadline {
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Asks a NATS server that Berth runs whether it still stores messages.
+//!
+//! After a failed write, as on a full disk, NATS freezes the stream or turns JetStream off until it is restarted. It
+//! goes on taking connections, so only its own health check shows that.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Bus;
+
+const HEALTH: &str = "$SYS.REQ.SERVER.PING.HEALTHZ";
+/// The NATS user that may ask, and may do nothing else. No team can have this name.
+pub const USER: &str = "berth.health";
+/// The name of the server's system account.
+pub const ACCOUNT: &str = "$SYS";
+
+/// That account's block in the server's configuration.
+pub fn account(password: &str) -> Value {
+    let permissions = json!({"publish": {"allow": [HEALTH]}, "subscribe": {"allow": ["_INBOX.>"]}});
+    json!({"users": [{"user": USER, "password": password, "permissions": permissions}]})
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    data: Report,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Report {
+    error: String,
+    errors: Vec<Report>,
+}
+
+impl Report {
+    /// The first error that a restart cures. A stream folder that does not open, such as one whose creation failed,
+    /// would not open afterwards either.
+    fn fault(self) -> Option<String> {
+        let mut errors = self.errors.into_iter().map(|detail| detail.error).chain([self.error]);
+        errors.find(|error| !error.is_empty() && !error.contains("could not be recovered"))
+    }
+}
+
+impl Bus {
+    /// Why the server needs a restart, if it does. Only [`USER`] may ask.
+    pub async fn store_fault(&self) -> anyhow::Result<Option<String>> {
+        let reply = self.client.request(HEALTH, r#"{"details": true}"#.into()).await?;
+        Ok(serde_json::from_slice::<Reply>(&reply.payload)?.data.fault())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_that_does_not_open_neither_asks_for_a_restart_nor_hides_one_that_is_frozen() {
+        let fault = |report| serde_json::from_value::<Report>(report).unwrap().fault();
+        let [lost, frozen] = ["stream 'A' could not be recovered", "stream 'B' write error"];
+        assert_eq!(fault(json!({"status": "ok"})), None);
+        assert_eq!(fault(json!({"errors": [{"error": lost}]})), None);
+        assert_eq!(fault(json!({"errors": [{"error": lost}, {"error": frozen}]})).as_deref(), Some(frozen));
+        assert!(fault(json!({"error": "JetStream not enabled"})).is_some());
+    }
+}
