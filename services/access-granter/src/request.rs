@@ -123,9 +123,13 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     let current = access.filter(|access| !access.meta.is_deleting() && access.spec == *spec && access.is_observed());
     let cluster = decision.cluster;
     let awaits_endpoints = awaits_endpoints(view, request, cluster)?;
-    if let Some(access) =
-        current.filter(|access| access.status.is_ready() && cluster.status.is_ready() && !awaits_endpoints)
-    {
+    // A credential that was issued works on while its cluster has no worker, until it would have needed renewing.
+    let token_ends = current.and_then(|access| access.status.detail.token_expires_at);
+    let outlasts_worker =
+        cluster.is_unattended() && !cluster.is_broken() && token_ends.is_none_or(|end| end > view.now);
+    plan = plan.recheck_at(token_ends.filter(|_| outlasts_worker));
+    let is_usable = cluster.status.is_ready() || outlasts_worker;
+    if let Some(access) = current.filter(|access| access.status.is_ready() && is_usable && !awaits_endpoints) {
         let reason = if cluster.simulation_notice().is_some() { Reason::SimulatedNodes } else { Reason::Granted };
         let issued = &access.status.detail;
         let delivered = AccessRequestStatus {
@@ -144,7 +148,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
             Reason::AccessRefused,
             format!("the platform plane refuses its Access: {refusal}"),
         ),
-        _ if cluster.is_broken() => Readiness::stalled(
+        _ if cluster.is_broken() || cluster.is_unattended() => Readiness::stalled(
             phase::PENDING,
             Reason::ClusterNotReady,
             cluster.status.explanation().about(&cluster.key),

@@ -11,6 +11,7 @@ pub mod drivers;
 mod options;
 pub mod plan;
 mod reconcile;
+mod slots;
 mod target;
 mod worker;
 
@@ -21,7 +22,8 @@ use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, Planner, kinds::Work
 use berth_runtime::{Controller, Gauge, Member, Membership, Service};
 pub use options::Options;
 use plan::{Job, Provider, Term};
-use tokio::sync::{Semaphore, watch};
+use slots::Slots;
+use tokio::sync::watch;
 use worker::Worker;
 
 /// How many heartbeats a worker may miss before other workers take over its clusters.
@@ -39,8 +41,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
         controller: Controller::new(&service, me.clone()),
         me,
         targets: Mutex::default(),
-        slots: Semaphore::new(options.concurrency),
-        retry_slots: Semaphore::new(options.concurrency.div_ceil(2)),
+        slots: Slots::new(options.concurrency),
         passing: Default::default(),
         options,
     };
@@ -111,7 +112,7 @@ impl Worker {
             let (waiting, own) = self.controller.read(|view| self.me.load(view));
             backlog.set(waiting as i64);
             owned.set(own as i64);
-            busy.set((self.options.concurrency - self.slots.available_permits()) as i64);
+            busy.set(self.slots.running() as i64);
             tokio::time::sleep(Duration::from_millis(500)).await;
         }
     }

@@ -9,7 +9,7 @@ use berth_host::{Listen, PortRange};
 pub struct Options {
     /// The state folder, for `clusters/` and `drivers/`.
     pub folder: PathBuf,
-    /// How many driver operations run at once.
+    /// How many driver operations of each kind run at once.
     pub concurrency: usize,
     /// Where the `local` and `docker` drivers' clusters listen.
     pub listen: Listen,

@@ -7,9 +7,8 @@ use std::{
 
 use berth_model::{Key, kinds::Cluster};
 use berth_runtime::Controller;
-use tokio::sync::Semaphore;
 
-use crate::{options::Options, plan::Provider, target::Target};
+use crate::{options::Options, plan::Provider, slots::Slots, target::Target};
 
 pub(crate) struct Worker {
     pub controller: Arc<Controller<Provider>>,
@@ -17,10 +16,7 @@ pub(crate) struct Worker {
     pub options: Options,
     pub targets: Mutex<HashMap<Key, Arc<Target>>>,
     /// Limits how many driver operations run at once.
-    pub slots: Semaphore,
-    /// A retry after a timeout needs one of these too. There are half as many as `slots`, so that drivers that keep
-    /// hanging cannot take every slot.
-    pub retry_slots: Semaphore,
+    pub slots: Slots,
     /// Held while a waiting cluster is handed to another worker, so that two clusters are not sent to the same free
     /// slot.
     pub passing: tokio::sync::Mutex<()>,

@@ -6,6 +6,8 @@ use berth_model::{
     node_access, well_known,
 };
 
+use crate::heartbeats;
+
 /// The cache as a plan reads it.
 pub(crate) type View<'a> = berth_model::View<'a, Term>;
 
@@ -28,6 +30,10 @@ pub enum Term {
     Pool(String),
     /// This cluster, if its requests show something of its nodes: published ports, or that they are simulated.
     NodeDetails(Key),
+    /// The live workers of this provider group.
+    Workers(String),
+    /// The ProviderConfigs that list this profile.
+    Offering(String),
     /// What decides who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -63,6 +69,13 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
                 terms.push(Term::NodeDetails(cluster.key.clone()));
             }
             terms
+        }
+        Any::Worker(worker) => {
+            heartbeats::group_of(&worker.key).map(|group| Term::Workers(group.into())).into_iter().collect()
+        }
+        Any::ProviderConfig(config) => {
+            let offered = config.spec.profiles.iter().map(|profile| Term::Offering(profile.name.clone()));
+            offered.chain(node_access::terms::<Term>(object)).collect()
         }
         _ => node_access::terms(object),
     }

@@ -1,4 +1,4 @@
-//! Assigns clusters to requests. Pure: state and time in, conditional writes out.
+//! Assigns clusters to requests. Its planner is pure: state and time in, conditional writes out.
 //!
 //! A request goes through three writes. It gets the scheduler's finalizer; a Cluster gets a finalizer with the
 //! request's uid, which is the *binding*; and the request's write-once `status.cluster` *commits* that binding.
@@ -6,11 +6,14 @@
 //! cluster or grant twice.
 //!
 //! `placement.rs` chooses the cluster, `request.rs` commits the choice, and `bindings.rs` releases it again.
+//! `attendance.rs` reports the clusters that no worker looks after, from the heartbeats that `heartbeats.rs` counts.
 
+mod attendance;
 mod bindings;
 mod config;
 mod desired;
 mod draft;
+mod heartbeats;
 pub mod import;
 mod index;
 mod passed_over;
@@ -24,11 +27,27 @@ mod tests;
 use std::convert::Infallible;
 
 use berth_model::{Any, DnsLabel, Key, Kind, Known, Op, Plan, Planner, Priority, kinds::SchedulerConfigSpec};
+use berth_runtime::{Controller, Service};
 pub use config::in_force;
 pub use index::Term;
 pub use passed_over::passed_over;
 
 use crate::index::View;
+
+/// Runs the scheduler until SIGTERM or SIGINT. A standby follows the state and the workers' heartbeats too, so that it
+/// can take over at once.
+pub async fn run(service: Service) -> anyhow::Result<()> {
+    let (member, controller) = (service.stand_for_leader().await?, Controller::new(&service, Scheduler));
+    let (updates, membership) = (service.bus.follow(None, Scheduler::READS), member.membership());
+    let (own, beats) = (member.id().clone(), service.bus.all_beats().await?);
+    let work = async {
+        tokio::select! {
+            result = controller.run(updates, membership, |membership| membership.leading, |job| async move { match job {} }) => result,
+            never = heartbeats::follow(own, beats, |change| controller.update(|engine| engine.apply(change))) => match never {},
+        }
+    };
+    member.until_stopped(work).await
+}
 
 /// The scheduler's decisions.
 pub struct Scheduler;
@@ -42,6 +61,8 @@ pub enum Task {
     Purpose(String),
     /// One cluster's bindings, and its deletion.
     Cluster(Key),
+    /// Whether a worker looks after one cluster.
+    Attendance(Key),
     /// The configuration's status.
     Config,
 }
@@ -63,7 +84,7 @@ impl Planner for Scheduler {
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let own = match object {
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
-            Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone())],
+            Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
             Any::SchedulerConfig(config) if config.key == SchedulerConfigSpec::key() => {
                 let (settings, reported) = (config::in_force(config), &config.status.detail.purposes);
                 let purposes = settings.purpose_mappings.keys().chain(reported.iter().map(|status| &status.purpose));
@@ -86,6 +107,7 @@ impl Planner for Scheduler {
             Task::Request(key) => request::plan(view, key),
             Task::Purpose(purpose) => placement::plan(view, purpose),
             Task::Cluster(key) => bindings::plan(view, key),
+            Task::Attendance(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
         }
     }

@@ -142,16 +142,17 @@ fn pick<'o, 'a>(
             && desired.accepts(&candidate.draft.cluster)
             && !candidate.draft.cluster.meta.has_finalizer(&finalizer)
     });
+    // A cluster without a worker comes last, since nobody can be given access to it until one returns.
+    let is_last = |candidate: &Candidate| candidate.draft.cluster.is_unattended();
     match strategy {
-        Strategy::Balanced => fitting.min_by_key(|candidate| (candidate.tenants, candidate.draft.cluster.key.clone())),
-        Strategy::Simple => fitting.min_by_key(|candidate| candidate.draft.cluster.key.clone()),
+        Strategy::Balanced => {
+            fitting.min_by_key(|candidate| (is_last(candidate), candidate.tenants, candidate.draft.cluster.key.clone()))
+        }
+        Strategy::Simple => fitting.min_by_key(|candidate| (is_last(candidate), candidate.draft.cluster.key.clone())),
         // Hashing the uid stands in for randomness, so that planning twice gives the same answer.
         Strategy::Random => fitting.min_by_key(|candidate| {
-            names::hash(&[
-                &desired.request.meta.uid,
-                candidate.draft.cluster.key.namespace(),
-                candidate.draft.cluster.key.name(),
-            ])
+            let key = &candidate.draft.cluster.key;
+            (is_last(candidate), names::hash(&[&desired.request.meta.uid, key.namespace(), key.name()]))
         }),
     }
 }

@@ -27,7 +27,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
             (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS_AND_ANNOTATIONS),
             (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
             (ClusterRequest, Op::Status(..) | Op::Delete(_))
-            | (Cluster, Op::Create(_) | Op::Delete(_))
+            | (Cluster, Op::Create(_) | Op::Status(..) | Op::Delete(_))
             | (SchedulerConfig, Op::Status(..)) => true,
             _ => false,
         },

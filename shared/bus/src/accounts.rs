@@ -57,6 +57,7 @@ fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
     if &**user == ADMIN {
         shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
         shared.push(("service", subjects::admin_audit("*")));
+        shared.push(("stream", subjects::ALL_PRESENCE.into()));
         // `admin` may not create consumers: a consumer can deliver to any subject, which would let it write to a
         // stream.
         for stream in [STATE_STREAM, AUDIT_STREAM] {
@@ -85,6 +86,8 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     let mut publish = vec![subjects::presence(role), format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*")];
     publish.extend(flow_control(STATE_STREAM));
     let mut subscribe = vec![subjects::presence(role), format!("{}.>", role.inbox_prefix())];
+    // The scheduler reports the clusters whose workers have fallen silent.
+    subscribe.extend((*role == Role::Scheduler).then(|| subjects::ALL_PRESENCE.into()));
     let Role::Watcher(plane) = role else {
         publish.extend([subjects::call("*", &role.to_string()), subjects::audit(role, "*")]);
         return json!({"publish": {"allow": publish}, "subscribe": {"allow": subscribe}});

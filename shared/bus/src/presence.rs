@@ -35,4 +35,14 @@ impl Bus {
         let messages = self.client.subscribe(subjects::presence(role)).await?;
         Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }
+
+    /// Every role's heartbeats. The scheduler and the bus user `admin` may hear them. Anyone else hears nothing, and so
+    /// do those two on a server that still has an earlier release's accounts.
+    pub async fn all_beats(&self) -> anyhow::Result<impl Stream<Item = (Role, Beat)> + use<>> {
+        let read = |message: async_nats::Message| {
+            Some((Role::parse(message.subject.rsplit('.').next()?)?, serde_json::from_slice(&message.payload).ok()?))
+        };
+        let messages = self.client.subscribe(subjects::ALL_PRESENCE).await?;
+        Ok(messages.filter_map(move |message| std::future::ready(read(message))))
+    }
 }

@@ -14,6 +14,8 @@ pub const AUDIT_STREAM: &str = "BERTH_AUDIT";
 pub const ALL_STATE: &str = "berth.state.>";
 /// All of the audit log.
 pub const ALL_AUDIT: &str = "berth.audit.>";
+/// Every role's heartbeats.
+pub const ALL_PRESENCE: &str = "berth.presence.*";
 /// The one consumer of each user's stream.
 pub const APPLY_CONSUMER: &str = "watcher";
 

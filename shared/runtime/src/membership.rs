@@ -132,6 +132,7 @@ impl Election {
 
 /// This process as one of its role's replicas.
 pub struct Member {
+    id: DnsLabel,
     membership: watch::Receiver<Membership>,
     leave: oneshot::Sender<()>,
     heartbeats: JoinHandle<()>,
@@ -145,8 +146,10 @@ impl Member {
         let leader: Gauge = health.metric("leader", "Whether this replica leads its role");
         let (publisher, membership) = watch::channel(Membership::default());
         let (leave, mut left) = oneshot::channel();
+        let own = id.clone();
         let heartbeats = tokio::spawn(async move {
-            let (mut election, mut beats, mut due) = (Election::new(id, host, max_missed), pin!(beats), Instant::now());
+            let (mut election, mut beats, mut due) =
+                (Election::new(own, host, max_missed), pin!(beats), Instant::now());
             loop {
                 let should_send = tokio::select! {
                     biased;
@@ -170,7 +173,12 @@ impl Member {
             // Wait for the echo, or the process could exit before the last heartbeat has been sent.
             while beats.next().await.is_some_and(|beat| !(beat.leaving && beat.id == election.own.id)) {}
         });
-        Ok(Self { membership, leave, heartbeats })
+        Ok(Self { id, membership, leave, heartbeats })
+    }
+
+    /// The id in its heartbeats.
+    pub fn id(&self) -> &DnsLabel {
+        &self.id
     }
 
     /// Follows changes to the membership and to who leads.

@@ -21,12 +21,13 @@ async fn by_hand(release: &Kubernetes) -> Duration {
     took
 }
 
-/// From creating a request until its Cluster is Ready.
-async fn by_berth(plane: &Plane) -> Duration {
+/// From creating a request for the purpose `cold` until its Cluster is Ready.
+pub async fn by_berth(plane: &Plane) -> Duration {
     let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap());
     let started = Instant::now();
     plane.apply(request("cold", "cold")).await;
-    while in_time(events.next()).await.unwrap().unwrap().object["status"]["phase"] != "Ready" {}
+    let is_done = |cluster: Value| cluster["spec"]["purposes"][0] == "cold" && cluster["status"]["phase"] == "Ready";
+    while !is_done(in_time(events.next()).await.unwrap().unwrap().object) {}
     let took = started.elapsed();
     plane.delete(Kind::ClusterRequest, "cold").await;
     plane.gone(Kind::ClusterRequest, "cold").await;

@@ -3,6 +3,7 @@
 mod cold;
 mod failover;
 mod footprint;
+mod hung;
 mod nodes;
 mod profile;
 mod revocation;
@@ -45,6 +46,7 @@ async fn main() -> ExitCode {
         !is_wanted("scheduling") || scheduling::measure().await,
         !is_wanted("warm") || warm::measure().await,
         !is_wanted("cold") || cold::measure().await,
+        !is_wanted("hung") || hung::measure().await,
         !is_wanted("nodes") || nodes::measure().await,
         !is_wanted("workers") || workers::measure().await,
         !is_wanted("revocation") || revocation::measure().await,

@@ -166,7 +166,7 @@ fn no_worker(group: &str) -> Finding {
     )
 }
 
-/// Why no worker reconciles a cluster, if none does. The cluster's status cannot say so, since workers write it.
+/// Why no worker reconciles a cluster, if none does. The heartbeats show that sooner than the cluster's status.
 pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     let (key, meta) = (&cluster.key, &cluster.meta);
     let Some(profile) = cluster.spec.profile_key().and_then(|key| fleet.get::<ClusterProfileSpec>(&key)) else {
@@ -185,7 +185,7 @@ pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding
         return Some(no_worker(group));
     }
     match meta.annotation(well_known::WORKER) {
-        None => Some(root(
+        None if !cluster.is_unattended() => Some(root(
             format!("no worker of the provider group {group} has claimed {key} yet"),
             "Wait for a free worker, or add one with `berth scale provider=N`",
         )),
@@ -196,7 +196,7 @@ pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding
                 None => "Wait a few seconds, until another worker takes it over".into(),
             },
         )),
-        Some(_) => None,
+        _ => cluster.is_unattended().then(|| conditions::examine(fleet, key)),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use berth_host::{ControlPlane, files};
+use berth_host::{ControlPlane, Listen, files};
 use berth_kube::{Api, Resource};
 use berth_model::{
     Kind, Reason,
@@ -25,7 +25,7 @@ pub fn folders(state: &StateFolder) -> Vec<PathBuf> {
 /// Waits until the workers have restarted them, so that users' kubeconfigs work as soon as `berth up` returns. A
 /// cluster that takes too long is reported, and is no error.
 pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Result<()> {
-    let folders = folders(state);
+    let (folders, listen) = (folders(state), &state.settings_or_new()?.listen);
     let listed = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
     let clusters = listed.iter().filter_map(|cluster| Cluster::from_platform(cluster).ok());
     let waits = clusters.filter(|cluster| cluster.meta.deletion_timestamp.is_none()).filter_map(|cluster| {
@@ -35,7 +35,7 @@ pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Resul
         servers.version().ok()??;
         Some(async move {
             let restarted = async {
-                while !is_settled(platform, &cluster, &servers).await.unwrap_or_default() {
+                while !is_settled(platform, &cluster, &servers, listen).await.unwrap_or_default() {
                     sleep(POLL).await;
                 }
             };
@@ -50,12 +50,24 @@ pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Resul
 }
 
 /// Whether there is nothing more to wait for: the cluster is back and its status says so, or it has failed or gone.
-async fn is_settled(platform: &Api, cluster: &Cluster, servers: &ControlPlane) -> anyhow::Result<bool> {
+async fn is_settled(
+    platform: &Api,
+    cluster: &Cluster,
+    servers: &ControlPlane,
+    listen: &Listen,
+) -> anyhow::Result<bool> {
     let path = Resource::from(Kind::Cluster).object(cluster.key.namespace(), cluster.key.name());
     let Some(current) = platform.get(&path).await? else { return Ok(true) };
-    let status = Cluster::from_platform(&current)?.status;
+    let current = Cluster::from_platform(&current)?;
+    let status = &current.status;
     if status.phase == cluster_phase::ERROR {
         return Ok(true);
+    }
+    // The installation's own workers have yet to report on the cluster, or to move it to a new address.
+    let is_ours = current.meta.label(well_known::PROVIDER) == Some("default") && !current.meta.is_ignored();
+    let url = servers.address()?.map(|(_, port)| format!("https://{}", listen.public(port)));
+    if is_ours && (current.is_unattended() || !status.is_stalled() && status.detail.api_server != url) {
+        return Ok(false);
     }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
     // A warm cluster that turns out to have been used stays Not Ready permanently, even though its servers run. Waiting

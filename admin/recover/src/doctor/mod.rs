@@ -4,6 +4,7 @@ mod host;
 mod report;
 mod servers;
 mod version;
+mod workers;
 
 use berth_install::{StateFolder, compose::Project};
 pub use report::{Finding, Report};

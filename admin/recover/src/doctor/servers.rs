@@ -12,7 +12,7 @@ use berth_model::{
 };
 use k8s_openapi::{apimachinery::pkg::version::Info, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 
-use super::{report::Report, version::at_least};
+use super::{report::Report, version::at_least, workers};
 use crate::objects;
 
 /// How long each check waits for its answer.
@@ -25,6 +25,7 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
     let tenant_planes = folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok());
     let exported = tenant_planes.chain([DnsLabel::platform()]).map(|plane| (plane, Hosting::Own)).collect();
     let planes = settings.map_or(&exported, |settings| &settings.planes);
+    let mut platform = None;
     for (plane, hosting) in planes {
         let (kubeconfig, remedy) = match hosting {
             Hosting::Own => (state.kubeconfig(plane), report.start_remedy.into()),
@@ -34,9 +35,10 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
         };
         let api = Api::trusting(Some(&kubeconfig)).await.map(|api| api.with_timeout(TIMEOUT));
         let serves = async { serves(api.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?, plane).await };
-        if report.add(format!("plane {plane}"), serves.await, &remedy)
-            && let (Ok(api), true, Hosting::Own) = (&api, plane.is_platform(), hosting)
-        {
+        if report.add(format!("plane {plane}"), serves.await, &remedy) && plane.is_platform() {
+            platform = api.ok();
+        }
+        if let (Some(api), true, Hosting::Own) = (&platform, plane.is_platform(), hosting) {
             let remedy =
                 format!("{}. Until it is available, no namespace of the plane can be deleted", report.start_remedy);
             report.add(format!("APIService {VERSION}.{VIEWS}"), views(api).await, &remedy);
@@ -54,6 +56,9 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
         }
     };
     report.add("bus", at_least(&bus.server_version(), [2, 10]).map(|own| format!("NATS {own}")), "Upgrade NATS");
+    if let Some(platform) = &platform {
+        workers::check(report, platform, &bus).await;
+    }
     let remedy =
         format!("{}. The plane's watcher makes the streams; `berth logs watcher` says why not", report.start_remedy);
     for stream in [subjects::STATE_STREAM, subjects::AUDIT_STREAM] {

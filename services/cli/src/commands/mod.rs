@@ -159,7 +159,7 @@ impl Cli {
             Command::Generate(command) => command.run(),
             Command::Watcher(command) => command.run(state).await,
             Command::Scheduler(common) => {
-                common.start(state, berth_bus::Role::Scheduler).await?.lead(berth_scheduler::Scheduler).await
+                berth_scheduler::run(common.start(state, berth_bus::Role::Scheduler).await?).await
             }
             Command::AccessGranter(common) => {
                 common.start(state, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await

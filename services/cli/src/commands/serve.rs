@@ -189,7 +189,7 @@ pub struct Provider {
     /// Its name within the group. With a fixed one, it keeps its clusters across a restart [default: a new one]
     #[arg(long, env = "BERTH_WORKER_ID")]
     id: Option<DnsLabel>,
-    /// How many driver operations run at once
+    /// How many driver operations of each kind run at once
     #[arg(long, env = "BERTH_CONCURRENCY", default_value = "4", value_name = "N")]
     concurrency: NonZeroUsize,
     /// The address on which local and docker clusters listen

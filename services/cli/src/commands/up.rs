@@ -69,7 +69,7 @@ pub struct Up {
     /// How many provider workers to run [at first: 1]
     #[arg(long, value_name = "N", value_parser = parse_workers)]
     workers: Option<usize>,
-    /// How many driver operations each runs at once [at first: 4]
+    /// How many driver operations of each kind a worker runs at once [at first: 4]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
     /// How many replicas of each watcher, the scheduler, the access-granter and the tenancy service to run [at first: 1]

@@ -14,7 +14,7 @@ use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, DriverInput, Operation, Progress, Provisioned, docker, found, ports,
+    Driver, DriverInput, Operation, Progress, Provisioned, docker, found, hung, ports,
     simulated::{self, Simulation},
 };
 use crate::{options::Options, plan::versions};
@@ -106,6 +106,7 @@ impl Driver for Local<'_> {
             if let Some(known) = &known {
                 plane.prepare_store(known).await?;
             }
+            hung::stop_if_hung(&plane).await?;
             let api = plane.start_api(&release, &self.options.listen, port).await?;
             if known.is_some() {
                 // Create the default service account now. With the built-in objects copied, it is the only thing that
@@ -162,6 +163,6 @@ impl Driver for Local<'_> {
             plane.is_running() && (Simulation::open(&self.folder(identity))?.is_none() || runs_pods()),
             "one of its processes has stopped, and is being restarted"
         );
-        Ok(())
+        hung::check(&plane)
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod docker;
 mod driver;
 mod exec;
 mod found;
+mod hung;
 mod import;
 mod local;
 mod manifest;

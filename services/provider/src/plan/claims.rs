@@ -3,12 +3,15 @@
 //! Each cluster has one worker, which claims it by a conditional write before touching it. A claim moves when its
 //! worker dies, or when another has much less to do.
 
+use std::collections::HashMap;
+
 use berth_model::{DnsLabel, Key, Kind, Known, Plan, Write, kinds::*, names, well_known};
 use serde_json::json;
 
 use super::{
     index::{Term, View},
     job::Job,
+    progress::OPERATIONS_PER_SLOT,
     provider::Provider,
 };
 
@@ -55,6 +58,14 @@ fn starting(view: &View, worker: &str) -> usize {
     view.count(Term::Starting(worker.into()))
 }
 
+/// An unclaimed cluster that this worker could take.
+struct Candidate<'a> {
+    cluster: &'a Cluster,
+    is_local: bool,
+    /// Whether this worker has clusters of the same ProviderConfig whose driver seems to hang.
+    may_hang: bool,
+}
+
 fn can_host(worker: &WorkerSpec, cluster: &Cluster) -> bool {
     cluster.meta.annotation(well_known::HOST).is_none_or(|host| host == worker.host)
 }
@@ -77,7 +88,8 @@ impl Provider {
         if free == 0 {
             return Ok(Plan::idle());
         }
-        let (mut waiting, mut postponed) = (Vec::<(&Cluster, bool)>::new(), Vec::new());
+        let (mut waiting, mut postponed) = (Vec::new(), Vec::new());
+        let mut room = HashMap::new();
         for profile in view.find::<ClusterProfileSpec>(Term::Profiles) {
             let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
@@ -91,23 +103,33 @@ impl Provider {
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
             let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
             let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
-            for cluster in candidates.take(MIN_CANDIDATES.max(2 * slots)) {
+            // Claim no more than the ProviderConfig's limit lets run. The rest would wait, and count against the slots
+            // that other ProviderConfigs could use.
+            let slow: usize = config.spec.profiles.iter().map(|own| view.count(Term::Slow(own.name.clone()))).sum();
+            let most = if slow == 0 {
+                usize::MAX
+            } else {
+                (OPERATIONS_PER_SLOT * self.concurrency).saturating_sub(slow + own)
+            };
+            let room = room.entry(&config.key).or_insert(most);
+            for cluster in candidates.take(MIN_CANDIDATES.max(2 * slots).min(*room)) {
                 let due = cluster.meta.creation_timestamp + if has_nodes { NODES_REFILL_DELAY } else { REFILL_DELAY };
                 if cluster.is_warm() && due > view.now {
                     postponed.push(due);
                 } else {
-                    waiting.push((cluster, config.spec.local.is_some()));
+                    *room -= 1;
+                    waiting.push(Candidate { cluster, is_local: config.spec.local.is_some(), may_hang: slow > 0 });
                 }
             }
         }
-        // Warm clusters go last, since no user is waiting for them. Then the oldest first, and among equally old ones
-        // those for which this worker is preferred.
-        waiting.sort_by_cached_key(|(cluster, _)| {
+        // Warm clusters go last, since no user is waiting for them, and before those the ones that may hang. Then the
+        // oldest first, and among equally old ones those for which this worker is preferred.
+        waiting.sort_by_cached_key(|Candidate { cluster, may_hang, .. }| {
             let own = affinity(&self.id, cluster);
             let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
-            (cluster.is_warm(), cluster.meta.creation_timestamp.min(view.now - SAME_AGE_WINDOW), rivals, own)
+            (cluster.is_warm(), *may_hang, cluster.meta.creation_timestamp.min(view.now - SAME_AGE_WINDOW), rivals, own)
         });
-        let claim = |(cluster, is_local): (&Cluster, bool)| {
+        let claim = |Candidate { cluster, is_local, .. }: Candidate| {
             cluster.patch(json!({"metadata": {
                 "finalizers": cluster.finalizers_with(well_known::PROVIDER_FINALIZER),
                 "labels": {well_known::PROVIDER: self.group},
@@ -119,7 +141,7 @@ impl Provider {
         let chosen = (own..)
             .zip(waiting)
             .take(free)
-            .filter(|(place, (cluster, is_local))| *place < self.concurrency || !(cluster.is_warm() || *is_local));
+            .filter(|(place, next)| *place < self.concurrency || !(next.cluster.is_warm() || next.is_local));
         Ok(chosen.fold(Plan::idle().recheck_at(postponed.into_iter().min()), |plan, (_, cluster)| {
             plan.and([claim(cluster)])
         }))
@@ -127,7 +149,9 @@ impl Provider {
 
     fn is_slow(&self, view: &View) -> bool {
         view.find::<ClusterSpec>(Term::Starting(self.id.to_string())).any(|cluster| {
-            cluster.status.readiness().is_some_and(|ready| view.now - ready.last_transition_time > SLOW_START)
+            // `Ready` is `Unknown` until a worker reports. The time before that says nothing about the driver.
+            let ready = cluster.status.readiness().filter(|ready| ready.status == "False");
+            ready.is_some_and(|ready| view.now - ready.last_transition_time > SLOW_START)
         })
     }
 

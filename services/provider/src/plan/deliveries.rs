@@ -7,6 +7,7 @@ use berth_model::{Key, Known, Plan, Reason, kinds::*, well_known};
 use super::{
     index::{Term, View},
     job::{DeliveryJob, Job},
+    progress::is_first_operation,
     provider::Provider,
     teardown::can_tear_down,
 };
@@ -41,8 +42,7 @@ impl Provider {
 /// The Bundle that keeps a warm cluster from being Ready, as a message. A cluster that a request took from the pool
 /// before it was Ready goes on waiting too.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
-    let is_starting = cluster.status.reason().is_empty()
-        || matches!(cluster.status.reason().into(), Reason::Provisioning | Reason::WaitingForBundles);
+    let is_starting = is_first_operation(cluster) || cluster.status.reason() == Reason::WaitingForBundles;
     if !(cluster.is_warm() || is_starting && cluster.meta.label(well_known::WARM).is_some()) {
         return Ok(None);
     }

@@ -2,7 +2,7 @@
 
 use berth_model::{Any, Kind, Reason, kinds::Cluster, well_known};
 
-use super::provider::Provider;
+use super::{progress::is_first_operation, provider::Provider};
 
 /// The cached state, as a worker's plans read it.
 pub type View<'a> = berth_model::View<'a, Term>;
@@ -22,8 +22,10 @@ pub enum Term {
     Using(String),
     /// The Clusters that the worker with this id has claimed.
     Owned(String),
-    /// Those among them whose first driver operation is running, or is waiting for a slot.
+    /// Those among them whose first driver operation has a slot, or is waiting for one.
     Starting(String),
+    /// The planning worker's own Clusters of this profile whose first driver operation has given up its slot.
+    Slow(String),
     /// The planning worker's own Clusters that do not answer, or whose driver fails.
     Broken,
     /// The planning worker's own Clusters that the brake holds.
@@ -74,10 +76,11 @@ impl Provider {
             return if needs_no_worker { vec![] } else { vec![Term::Unclaimed(cluster.spec.profile.clone())] };
         };
         let is_own = owner == &*self.id;
-        let is_starting = (reason.is_empty() || reason == Reason::Provisioning) && !meta.is_ignored();
+        let (is_new, is_slow) = (is_first_operation(cluster) && !meta.is_ignored(), reason == Reason::DriverSlow);
         [Term::Owned(owner.into()), Term::Using(cluster.spec.profile.clone())]
             .into_iter()
-            .chain(is_starting.then(|| Term::Starting(owner.into())))
+            .chain((is_new && !is_slow).then(|| Term::Starting(owner.into())))
+            .chain((is_new && is_slow && is_own).then(|| Term::Slow(cluster.spec.profile.clone())))
             .chain((is_own && cluster.is_broken()).then_some(Term::Broken))
             .chain((is_own && reason == Reason::Braked).then_some(Term::Braked))
             .collect()

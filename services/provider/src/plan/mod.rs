@@ -1,7 +1,7 @@
 //! A worker's decisions. They are pure, so that `berth-simulator` can run them with simulated drivers and clusters.
 //!
-//! Start at `planner.rs`, which hands each task to its own file. What needs I/O is returned as a [`Job`]. [`status`]
-//! and [`teardown`] have the decisions that are taken while a job runs.
+//! Start at `planner.rs`, which hands each task to its own file. What needs I/O is returned as a [`Job`]. [`status`],
+//! `progress` and [`teardown`] have the decisions that are taken while a job runs.
 
 mod accesses;
 mod claims;
@@ -11,6 +11,7 @@ mod index;
 mod job;
 mod planner;
 mod profiles;
+pub(crate) mod progress;
 mod provider;
 pub mod status;
 pub mod teardown;

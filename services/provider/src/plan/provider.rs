@@ -11,7 +11,7 @@ pub struct Provider {
     pub group: DnsLabel,
     /// Its host. A `local` cluster can move only between workers with the same one.
     pub host: String,
-    /// How many driver operations it runs at once: its *slots*.
+    /// How many driver operations of each kind it runs at once: its *slots*.
     pub concurrency: usize,
     /// The Kubernetes releases that are installed on its host.
     pub versions: Vec<String>,

@@ -32,7 +32,7 @@ pub enum Teardown {
 pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     let meta = &cluster.meta;
     // Once the driver has begun to remove the cluster, holding it would save nothing.
-    if brake::is_confirmed(meta) || has_begun(cluster) {
+    if brake::is_confirmed(meta) || cluster.is_being_removed() {
         return Teardown::Proceed;
     }
     // Trust the status and do not count again. The other deletions are forgotten in time, and another worker may never
@@ -63,13 +63,6 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
     // Keep the Ready condition true, so that the cluster's grants can still be revoked while the brake holds it.
     let readiness = Readiness::stalled(TERMINATING, Reason::Braked, message).still_ready();
     cluster.set_conditions(&readiness, now).map(|write| write.audited("braked", cause))
-}
-
-/// Whether a cluster's status is one that its teardown wrote.
-fn has_begun(cluster: &Cluster) -> bool {
-    let status = &cluster.status;
-    status.phase == TERMINATING
-        && matches!(status.reason().into(), Reason::Deleting | Reason::WaitingForDriver | Reason::DriverFailed)
 }
 
 /// The clusters that this group's workers have claimed, as last seen.

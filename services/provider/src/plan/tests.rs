@@ -107,6 +107,73 @@ fn a_worker_claims_ahead_only_while_the_group_has_two_clusters_for_each_slot() {
 }
 
 #[test]
+fn creations_that_hang_leave_their_slots_to_other_provider_configs_first() {
+    let mut state = State::new();
+    for name in ["p", "sound"] {
+        state.put(
+            Kind::ProviderConfig,
+            name,
+            json!({"spec": {"provider": "g", "local": {}, "profiles": [{"name": name}]}}),
+        );
+        let spec = json!({"providerRef": {"name": "g"}, "providerConfigRef": {"name": name}, "supportedVersions": []});
+        state.put(
+            Kind::ClusterProfile,
+            name,
+            json!({"metadata": {"annotations": {well_known::PARAMETERS: "{}"}}, "spec": spec}),
+        );
+    }
+    for (name, profile, created) in [("old", "p", 0), ("older", "p", 0), ("new", "sound", 30)] {
+        let metadata = json!({"uid": name, "creationTimestamp": at(created)});
+        state.put(
+            Kind::Cluster,
+            name,
+            json!({"metadata": metadata, "spec": {"profile": profile, "tenancy": "Shared"}}),
+        );
+    }
+    let mut claims_beside = |hung: usize| {
+        let metadata = json!({"finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
+        let cluster = json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}, "status": unready("DriverSlow")});
+        (0..hung).for_each(|n| drop(state.put(Kind::Cluster, &format!("hung-{n}"), cluster.clone())));
+        let claims = state.plan(&Task::Claim, 60).chains.concat();
+        claims.iter().map(|claim| claim.key.name() == "new").collect::<Vec<_>>()
+    };
+    assert_eq!(claims_beside(0), [false, false]);
+    assert_eq!(claims_beside(2), [true, false]);
+    assert_eq!(claims_beside(2 * progress::OPERATIONS_PER_SLOT), [true]);
+}
+
+fn unready(reason: &str) -> Value {
+    let condition =
+        json!({"type": "Ready", "status": "False", "reason": reason, "message": "", "lastTransitionTime": at(0)});
+    json!({"observedGeneration": 0, "phase": "Progressing", "conditions": [condition]})
+}
+
+#[test]
+fn a_status_follows_its_operations_stage_and_keeps_the_cause_of_a_failure() {
+    use progress::{Stage::*, Work::*};
+    let error = anyhow::anyhow!("no answer");
+    for (stored, work, stage, wanted) in [
+        ("Provisioning", Create, Running, None),
+        ("Provisioning", Create, Queued, Some("WaitingForSlot")),
+        ("WaitingForSlot", Create, Queued, None),
+        ("WaitingForSlot", Create, Running, Some("Provisioning")),
+        ("Provisioning", Create, Slow, Some("DriverSlow")),
+        ("DriverFailed", Create, Queued, None),
+        ("WaitingForDriver", Create, Running, None),
+        ("Unreachable", Repair, Queued, Some("WaitingForSlot")),
+        ("Unreachable", Repair, Slow, None),
+        ("NoWorker", Repair, Running, Some("Unreachable")),
+        ("NoWorker", Remove, Running, Some("Deleting")),
+        ("Deleting", Remove, Queued, Some("WaitingForSlot")),
+    ] {
+        let object = json!({"metadata": {}, "status": unready(stored)}).to_string();
+        let cluster = Cluster::parse(Key::platform(Kind::Cluster, "ns", "c").unwrap(), object.as_bytes()).unwrap();
+        let correction = progress::correction(&cluster, work, stage, Some(&error));
+        assert_eq!(correction.as_ref().map(|status| status.reason()), wanted, "{stored} {work:?} {stage:?}");
+    }
+}
+
+#[test]
 fn no_cluster_moves_while_claims_could_even_the_load_out() {
     let mut state = State::new();
     state.worker("other", WorkerSpec::default());

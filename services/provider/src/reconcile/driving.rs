@@ -1,6 +1,7 @@
 //! Runs a cluster's driver: within the worker's concurrency limit (its *slots*), under a timeout, and with back-off.
 
 use std::{
+    convert::Infallible,
     pin::pin,
     time::{Duration, Instant},
 };
@@ -9,7 +10,6 @@ use anyhow::anyhow;
 use berth_model::{DnsLabel, Op, Write, duration, kinds::ClusterSpec, well_known};
 use chrono::Utc;
 use serde_json::json;
-use tokio::sync::SemaphorePermit;
 
 use super::{
     Reconcile,
@@ -17,11 +17,19 @@ use super::{
 };
 use crate::{
     drivers::{self, DriverInput, FOOTPRINT, Progress, Provisioned},
-    plan::can_tear_down,
+    plan::{
+        can_tear_down,
+        progress::{self, Stage, Work},
+    },
+    slots::{Queue, Slot},
     target::Connection,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// An operation gives up its slot after this fraction of its timeout, so a driver that is known to be slow keeps it for
+/// longer.
+const SLOT_FRACTION: u32 = 20;
+const SHORTEST_SLOT: Duration = Duration::from_secs(10);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reconcile<'_> {
@@ -41,7 +49,7 @@ impl Reconcile<'_> {
         memory.failures.has_failed() || memory.waits.has_failed()
     }
 
-    pub(super) async fn ensure(&self) -> anyhow::Result<Progress<()>> {
+    pub(super) async fn ensure(&self, work: Work) -> anyhow::Result<Progress<()>> {
         let input = self.driver_input().await?;
         if let Some(footprint) =
             self.driver.footprint(&input)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
@@ -54,7 +62,7 @@ impl Reconcile<'_> {
         if self.config.spec.exec.is_some() || self.config.spec.manifest.is_some() {
             drivers::record(&self.worker.options.folder, input.identity, Some(self.cluster));
         }
-        let made = match self.operate(self.driver.ensure(&input)).await? {
+        let made = match self.operate(work, self.driver.ensure(&input)).await? {
             Progress::Done(made) => made,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
         };
@@ -108,18 +116,21 @@ impl Reconcile<'_> {
 
     /// Waits for a free slot. If another worker has one first, a new cluster is handed over to it, and this returns an
     /// error.
-    async fn await_slot(&self) -> anyhow::Result<SemaphorePermit<'_>> {
-        // A status is written before any driver runs, so a Cluster without one has nothing on this host yet and can
-        // move.
-        if !self.cluster.status.phase.is_empty() || can_tear_down(self.cluster) {
-            return Ok(self.worker.slots.acquire().await?);
-        }
-        let mut slot = pin!(self.worker.slots.acquire());
+    async fn await_slot(&self, work: Work) -> anyhow::Result<Slot> {
+        let queue = Queue { work, has_hung: self.target.memory().has_hung };
+        // A status is written before any driver runs, so a Cluster that had none from a worker has nothing on this host
+        // yet and can move.
+        let may_move = work == Work::Create && progress::is_untouched(self.cluster);
+        let mut slot = pin!(self.worker.slots.acquire(queue, self.config.key.name()));
         loop {
             // Try a hand-over only after the fence has expired. The driver then needs a new fence, which detects a
             // hand-over that seemed to fail but was applied.
             if let Ok(slot) = tokio::time::timeout(FENCE_VALIDITY, &mut slot).await {
                 return Ok(slot?);
+            }
+            self.enter(Stage::Queued);
+            if !may_move {
+                continue;
             }
             let (_turn, latest) = (self.worker.passing.lock().await, self.latest()?);
             let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
@@ -139,7 +150,11 @@ impl Reconcile<'_> {
 
     /// Runs a driver operation in a slot and under the timeout. The operation is cancelled if the cluster moves to
     /// another worker, or becomes ready for teardown meanwhile.
-    pub(super) async fn operate<T>(&self, operation: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    pub(super) async fn operate<T>(
+        &self,
+        work: Work,
+        operation: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
         let limit = self
             .config
             .spec
@@ -148,18 +163,24 @@ impl Reconcile<'_> {
             .and_then(|limit| duration::parse(limit).ok()?.to_std().ok())
             .unwrap_or(DEFAULT_TIMEOUT);
         let run = async {
-            let mut slots = Vec::new();
+            let mut slot = None;
             if !self.driver.is_imported() {
-                let has_hung = self.target.memory().has_hung;
-                if has_hung {
-                    slots.push(self.worker.retry_slots.acquire().await?);
-                }
-                slots.push(self.await_slot().await?);
+                slot = Some(self.await_slot(work).await?);
+                self.enter(Stage::Running);
                 self.refresh_fence().await?;
             }
             let timed_out =
                 |_| anyhow!("the driver timed out: it did not finish within {}s, and was stopped", limit.as_secs());
-            let result = tokio::time::timeout(limit, operation).await;
+            let give_up_slot = async {
+                tokio::time::sleep((limit / SLOT_FRACTION).max(SHORTEST_SLOT)).await;
+                slot.iter_mut().for_each(Slot::give_up);
+                self.enter(Stage::Slow);
+                std::future::pending::<Infallible>().await
+            };
+            let result = tokio::select! {
+                result = tokio::time::timeout(limit, operation) => result,
+                never = give_up_slot => match never {},
+            };
             self.target.memory().has_hung = result.is_err();
             result.map_err(timed_out)?
         };
@@ -176,7 +197,7 @@ impl Reconcile<'_> {
                 },
             )
         });
-        let action = if can_tear_down(self.cluster) { "driver-delete" } else { "driver-ensure" };
+        let action = if work == Work::Remove { "driver-delete" } else { "driver-ensure" };
         let mut span = self.worker.controller.span(action, &self.cluster.key);
         let result = tokio::select! {
             biased;

@@ -1,8 +1,10 @@
 //! One reconcile of one cluster: probe it, run its driver if need be, and say how it is.
 
+mod address;
 mod brake;
 mod driving;
 mod fence;
+mod progress;
 mod teardown;
 
 use std::{
@@ -11,6 +13,7 @@ use std::{
 };
 
 use anyhow::Context as _;
+use berth_host::Listen;
 use berth_kube::Path;
 use berth_model::{
     Failure, Op, Readiness, Reason, Write,
@@ -20,13 +23,15 @@ use berth_model::{
 use chrono::Utc;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use serde_json::json;
+use tokio::sync::watch;
 
 use crate::{
     Worker,
     drivers::{self, Driver, Progress},
     plan::{
         Offer, can_tear_down,
-        status::{self, readiness_while_serving, unreachable, updating, with_deletion_advice},
+        progress::{Stage, Work, describe},
+        status::{self, readiness_while_serving, unreachable, with_deletion_advice},
     },
     target::{Connection, Target},
 };
@@ -48,6 +53,7 @@ struct Reconcile<'a> {
     /// When this reconcile began. Its fence (see [`Reconcile::fence`]) was sent after that, so this bounds the fence's
     /// age even if its answer was slow to come.
     began: Instant,
+    stage: watch::Sender<Stage>,
 }
 
 impl Worker {
@@ -58,7 +64,14 @@ impl Worker {
             let write = cluster.set_conditions(&status::config_not_found(&offer.profile), Utc::now());
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
-        let inputs = json!([cluster.spec, offer.profile.meta.annotation(well_known::PARAMETERS), config.spec.manifest]);
+        let mut inputs = vec![
+            json!(cluster.spec),
+            json!(offer.profile.meta.annotation(well_known::PARAMETERS)),
+            json!(config.spec.manifest),
+        ];
+        // The default address is left out, so that the revisions that earlier releases stored for it stay current.
+        let listens_here = config.spec.local.is_some() || config.spec.docker.is_some();
+        inputs.extend((listens_here && self.options.listen != Listen::default()).then(|| json!(self.options.listen)));
         let reconcile = Reconcile {
             worker: self,
             cluster,
@@ -66,9 +79,15 @@ impl Worker {
             config,
             target: self.target(cluster),
             driver,
-            revision: names::long_hash(&[&inputs.to_string()]),
+            revision: names::long_hash(&[&json!(inputs).to_string()]),
             began: Instant::now(),
+            stage: watch::Sender::new(Stage::Running),
         };
+        if cluster.is_unattended() {
+            // This worker was paused or cut off, and the report on that has replaced the cause of any failure. End the
+            // back-off, so that the status is soon true again.
+            reconcile.target.memory().attempted.clear();
+        }
         let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
             Ok(delay) => delay.min(PROBE_EVERY),
@@ -89,7 +108,7 @@ impl Reconcile<'_> {
         let mut health = self.probe().await;
         if health.is_err() && self.driver.is_imported() {
             // An imported cluster's Secret may have been replaced, and reading it again is cheap.
-            health = match self.ensure().await {
+            health = match self.ensure(Work::Repair).await {
                 Ok(_) => self.probe().await,
                 Err(error) => Err(error),
             };
@@ -107,13 +126,17 @@ impl Reconcile<'_> {
             (health, _) => health.err(),
         };
 
-        let notice = match &error {
-            Some(error) if self.cluster.status.is_ready() => Some(unreachable(self.cluster, error)),
-            _ if self.delay(&self.revision).is_some() || self.is_retry() => None,
-            None => Some(updating()),
-            Some(_) if self.has_served() => None,
-            Some(_) => Some(Readiness::reconciling(PROGRESSING, Reason::Provisioning, "its driver is making it")),
+        let work = match &error {
+            _ if !self.has_served() => Work::Create,
+            Some(_) => Work::Repair,
+            None => Work::Update,
         };
+        let is_retry = self.delay(&self.revision).is_some() || self.is_retry();
+        let is_news = match work {
+            Work::Repair => self.cluster.status.is_ready() || self.cluster.is_unattended(),
+            _ => !is_retry,
+        };
+        let notice = is_news.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
         if let Some(delay) = self.delay(&self.revision) {
             self.worker
                 .controller
@@ -122,11 +145,7 @@ impl Reconcile<'_> {
             return Ok(delay);
         }
         self.fence(notice).await?;
-        let ensured = tokio::select! {
-            ensured = self.ensure() => ensured,
-            never = self.keep_probing() => match never {},
-        };
-        let readiness = match ensured {
+        let readiness = match self.reporting(work, self.ensure(work)).await {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.serving(refusal).await,
                 Err(error) => unreachable(self.cluster, &error),
@@ -152,19 +171,6 @@ impl Reconcile<'_> {
         };
         let delay = self.target.memory().failures.fail();
         self.report(readiness).await.map(|_| delay)
-    }
-
-    /// Keeps probing the cluster, so that its status stays current while a driver runs or waits for a slot, which may
-    /// take minutes.
-    async fn keep_probing(&self) -> std::convert::Infallible {
-        loop {
-            tokio::time::sleep(PROBE_EVERY).await;
-            let health = self.probe().await;
-            if self.has_served() && self.latest().is_ok_and(|latest| latest.status.is_ready() != health.is_ok()) {
-                let _ =
-                    self.report(health.map_or_else(|error| unreachable(self.cluster, &error), |()| updating())).await;
-            }
-        }
     }
 
     fn running_version(&self) -> Option<&str> {
@@ -290,6 +296,7 @@ impl Reconcile<'_> {
             }
             self.worker.controller.write([cluster.patch(json!({"metadata": metadata}))]).await?;
         }
+        self.readdress_grants(&connection.public_url).await?;
         let cluster = self.latest()?;
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
         let mut provider_status = json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()});

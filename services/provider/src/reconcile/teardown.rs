@@ -6,7 +6,13 @@ use anyhow::Context as _;
 use berth_model::{Failure, Op, Readiness, Reason, Write, kinds::cluster_phase::TERMINATING, well_known};
 
 use super::{PROBE_EVERY, Reconcile};
-use crate::{drivers::Progress, plan::status::with_deletion_advice};
+use crate::{
+    drivers::Progress,
+    plan::{
+        progress::{Stage, Work, describe},
+        status::with_deletion_advice,
+    },
+};
 
 impl Reconcile<'_> {
     pub(super) async fn tear_down(&self) -> Result<Duration, Failure> {
@@ -16,12 +22,8 @@ impl Reconcile<'_> {
         if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
             return Ok(delay);
         }
-        self.fence(
-            (!self.is_retry())
-                .then(|| Readiness::reconciling(TERMINATING, Reason::Deleting, "its driver is removing it")),
-        )
-        .await?;
-        let (readiness, delay) = match self.remove().await {
+        self.fence((!self.is_retry()).then(|| describe(self.cluster, Work::Remove, Stage::Running, None))).await?;
+        let (readiness, delay) = match self.reporting(Work::Remove, self.remove()).await {
             Ok(Progress::Done(())) => {
                 crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
                 let cause = if self.driver.is_imported() {
@@ -59,11 +61,11 @@ impl Reconcile<'_> {
 
     async fn remove(&self) -> anyhow::Result<Progress<()>> {
         if !self.driver.is_imported() {
-            return self.operate(self.driver.delete(&self.driver_input().await?)).await;
+            return self.operate(Work::Remove, self.driver.delete(&self.driver_input().await?)).await;
         }
         if self.has_served() {
             if self.probe().await.is_err() {
-                self.ensure().await?;
+                self.ensure(Work::Repair).await?;
             }
             let connection = self.target.await_connection().await?;
             let about = "cannot take Berth's objects out of the cluster";

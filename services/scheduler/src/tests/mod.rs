@@ -1,5 +1,6 @@
 //! The planner alone, against planes in memory.
 
+mod attendance;
 mod node_access;
 mod simulation;
 

@@ -143,6 +143,8 @@ pub mod cluster_phase {
     pub const ERROR: &str = "Error";
     /// Being deleted.
     pub const TERMINATING: &str = "Terminating";
+    /// No worker probes it.
+    pub const UNKNOWN: &str = "Unknown";
 }
 
 impl Cluster {
@@ -204,6 +206,22 @@ impl Cluster {
     /// Whether one of Berth's workers has claimed it. Nothing can be delivered to a foreign provider's cluster.
     pub fn has_worker(&self) -> bool {
         self.meta.annotations.contains_key(well_known::WORKER)
+    }
+
+    /// Whether the scheduler has found that no worker looks after it. It may well be running, so that alone does not
+    /// make it broken.
+    pub fn is_unattended(&self) -> bool {
+        self.status.reason() == Reason::NoWorker
+    }
+
+    /// Whether its driver has begun to remove it, or is about to.
+    pub fn is_being_removed(&self) -> bool {
+        use Reason::*;
+        self.status.phase == cluster_phase::TERMINATING
+            && matches!(
+                self.status.reason().into(),
+                Deleting | WaitingForSlot | DriverSlow | WaitingForDriver | DriverFailed | NoWorker
+            )
     }
 
     /// Whether its worker can put objects into it.

@@ -108,14 +108,14 @@ impl<Detail> Status<Detail> {
     /// keeps its `lastTransitionTime`, so that repeating a reconcile writes nothing.
     pub(crate) fn after(&self, readiness: &Readiness, detail: Detail, generation: i64, now: Time) -> Self {
         let mut wanted = vec![(READY, readiness.ready, &readiness.message)];
-        wanted.extend(readiness.abnormal.map(|aspect| (aspect, true, &readiness.message)));
-        wanted.extend(readiness.remedy.as_ref().map(|remedy| (ACTION_REQUIRED, true, remedy)));
+        wanted.extend(readiness.abnormal.map(|aspect| (aspect, Some(true), &readiness.message)));
+        wanted.extend(readiness.remedy.as_ref().map(|remedy| (ACTION_REQUIRED, Some(true), remedy)));
         let mut conditions = self.conditions.clone();
         conditions.retain(|old| !old.is_transient() || wanted.iter().any(|(aspect, ..)| *aspect == old.aspect));
         for (aspect, holds, message) in wanted {
             let mut new = Condition {
                 aspect: aspect.into(),
-                status: if holds { "True" } else { "False" }.into(),
+                status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
                 reason: readiness.reason.to_string(),
                 message: message.clone(),
                 last_transition_time: now.trunc_subsecs(0),

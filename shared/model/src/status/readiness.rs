@@ -14,7 +14,8 @@ const LONGEST_MESSAGE: usize = 2000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Readiness {
     pub(super) phase: &'static str,
-    pub(super) ready: bool,
+    /// `None` if nobody knows.
+    pub(super) ready: Option<bool>,
     /// `Reconciling` or `Stalled`, while one is true.
     pub(super) abnormal: Option<&'static str>,
     pub(super) reason: Reason,
@@ -27,7 +28,7 @@ impl Readiness {
     fn new(phase: &'static str, abnormal: Option<&'static str>, reason: Reason, explanation: Explanation) -> Self {
         let cut = |text: &str| text.chars().take(LONGEST_MESSAGE).collect();
         let (message, remedy) = (cut(&explanation.to_string()), explanation.remedy().map(cut));
-        Self { phase, ready: abnormal.is_none(), abnormal, reason, message, remedy }
+        Self { phase, ready: Some(abnormal.is_none()), abnormal, reason, message, remedy }
     }
 
     /// Sets `Ready`: the object is as its spec asks.
@@ -47,7 +48,12 @@ impl Readiness {
 
     /// Keeps `Ready` true, for an object that still works although its latest change is not in force.
     pub fn still_ready(self) -> Self {
-        Self { ready: true, ..self }
+        Self { ready: Some(true), ..self }
+    }
+
+    /// Sets `Ready` to `Unknown`, for an object that nobody is looking at.
+    pub fn unknown(self) -> Self {
+        Self { ready: None, ..self }
     }
 
     /// The same conditions under another phase.

@@ -86,8 +86,16 @@ reasons! {
     ProfileInUse,
 
     // Cluster
+    /// No worker has claimed it, because none has a free slot.
+    WaitingForWorker,
+    /// No worker that could look after it sends heartbeats, so nobody knows whether it works.
+    NoWorker,
+    /// Its worker has no free slot for its driver.
+    WaitingForSlot,
     /// Its driver is creating it.
     Provisioning,
+    /// Its driver is taking so long that it has given up its slot. It goes on until its timeout.
+    DriverSlow,
     /// Its driver is applying a change.
     Updating,
     /// Its driver has asked to be called again.

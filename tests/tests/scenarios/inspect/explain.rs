@@ -95,6 +95,7 @@ async fn each_way_of_being_stuck_has_its_cause_and_remedy() {
         (Kind::Cluster, &protected, "protected"),
         (Kind::Cluster, &held, "keeps running"),
         (Kind::Cluster, "forgotten", "is ready"),
+        (Kind::Cluster, &plane.assigned("edge").await, "no worker"),
         (Kind::Bundle, "addons", "Gadget"),
         (Kind::AccountQuota, "stray", "no Account"),
     ] {

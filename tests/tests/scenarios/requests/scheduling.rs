@@ -38,7 +38,7 @@ async fn two_schedulers_that_both_lead_never_overbook() {
     // NATS ends a subscription that a reload forbids. Each scheduler loses its subscription to the other's heartbeats
     // while it leads, so both go on leading.
     let (accounts, first) = (berth.read("bus/accounts.conf"), berth.pid("scheduler").await);
-    let no_heartbeats = accounts.replace("berth.presence.scheduler", "nothing");
+    let no_heartbeats = accounts.replace("berth.presence.scheduler", "nothing").replace("berth.presence.*", "nobody");
     berth.reload_accounts(&no_heartbeats).await;
     signal(first, Signal::STOP);
     berth.reload_accounts(&accounts).await;

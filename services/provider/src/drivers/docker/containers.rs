@@ -53,6 +53,20 @@ impl Blueprint<'_> {
         )
     }
 
+    fn advertise_flag(&self) -> String {
+        format!("--advertise={}", self.listen.advertise.clone().unwrap_or_else(|| self.listen.address.to_string()))
+    }
+
+    /// Whether a container was created for another address or advertised name. Docker cannot change either in place.
+    pub fn has_other_address(&self, container: &ContainerInspectResponse) -> bool {
+        let (flag, address) = (self.advertise_flag(), self.listen.address.to_string());
+        let mut arguments = container.config.iter().flat_map(|config| config.cmd.iter().flatten());
+        let ports = container.host_config.iter().flat_map(|config| config.port_bindings.iter().flatten());
+        let mut bindings = ports.flat_map(|(_, bindings)| bindings.iter().flatten());
+        arguments.any(|argument| argument.starts_with("--advertise=") && *argument != flag)
+            || bindings.any(|binding| binding.host_ip.as_ref().is_some_and(|own| *own != address))
+    }
+
     /// A mount of a named volume. Docker creates the volume if it is missing, with the labels by which it is later
     /// found and removed.
     fn volume(&self, name: String, target: &str) -> Mount {
@@ -84,8 +98,7 @@ impl Blueprint<'_> {
         };
         let bindings: PortMap =
             ports.iter().map(|(port, on_host)| (format!("{port}/tcp"), Some(vec![binding(on_host)]))).collect();
-        let advertise = self.listen.advertise.clone().unwrap_or_else(|| self.listen.address.to_string());
-        let mut command = vec!["container".into(), "cluster".into(), format!("--advertise={advertise}")];
+        let mut command = vec!["container".into(), "cluster".into(), self.advertise_flag()];
         let mut mounts = Vec::from_iter((number == 1).then(|| self.volume(self.name(1), container::FOLDER)));
         let mut labels = self.labels.clone();
 
@@ -166,5 +179,38 @@ impl Blueprint<'_> {
             allow_egress: self.parameters.allow_egress.clone(),
             mirrors: self.parameters.mirrors.clone(),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_is_outdated_by_another_address_or_advertised_name_alone() {
+        let image = "berth".to_owned();
+        let listens = [
+            Listen::default(),
+            Listen { advertise: Some("berth.test".into()), ..Listen::default() },
+            Listen { advertise: Some("berth.test".into()), address: [127, 0, 0, 2].into() },
+        ];
+        let blueprints = listens.each_ref().map(|listen| Blueprint {
+            identity: "a",
+            image: Some(&image),
+            parameters: Parameters::default(),
+            is_shared: false,
+            labels: HashMap::new(),
+            listen,
+            workers_network: None,
+        });
+        for old in &blueprints {
+            let ContainerCreateBody { cmd, host_config, .. } =
+                old.container(1, &[(6443, 20_000)].into(), None).unwrap();
+            let config = Some(ContainerConfig { cmd, ..Default::default() });
+            let container = ContainerInspectResponse { config, host_config, ..Default::default() };
+            for new in &blueprints {
+                assert_eq!(new.has_other_address(&container), new.listen != old.listen);
+            }
+        }
     }
 }

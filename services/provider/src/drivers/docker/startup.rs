@@ -71,6 +71,7 @@ pub(super) async fn ensure(
         workers_network: options.docker_network.as_ref(),
     };
     let startup = Startup { docker, input, blueprint, options };
+    startup.remove_misaddressed().await?;
     let is_missing = startup.inspect(1).await?.is_none();
     if is_missing {
         startup.check_images().await?;
@@ -127,6 +128,19 @@ pub(crate) async fn published_ports(docker: &Docker) -> anyhow::Result<BTreeSet<
 impl Startup<'_> {
     pub async fn inspect(&self, number: u32) -> anyhow::Result<Option<ContainerInspectResponse>> {
         engine::inspect(&self.docker, self.input.identity, &self.blueprint.name(number)).await
+    }
+
+    /// Removes the containers that were created for another address, so that they are created again from their volumes.
+    /// The new ones publish the same ports, and the first issues its certificate for the new name.
+    async fn remove_misaddressed(&self) -> anyhow::Result<()> {
+        for number in self.blueprint.numbers() {
+            if self.inspect(number).await?.is_some_and(|container| self.blueprint.has_other_address(&container)) {
+                // Without the image, a cluster that works would be removed and could not be started again.
+                self.check_images().await?;
+                engine::remove_container(&self.docker, &self.blueprint.name(number)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Why a new cluster has to wait for memory; `None` if it need not. A cluster that has been ready before is always

@@ -1,0 +1,64 @@
+//! Checks that each provider group has a worker, and that every cluster is looked after.
+
+use std::{collections::BTreeSet, pin::pin, time::Duration};
+
+use anyhow::ensure;
+use berth_bus::{Bus, Role};
+use berth_kube::Api;
+use berth_model::kinds::{ClusterSpec, ProviderConfigSpec};
+use futures::StreamExt;
+
+use super::report::Report;
+use crate::objects;
+
+/// How long to listen for a group. Its workers send a heartbeat every second.
+const TIMEOUT: Duration = Duration::from_secs(4);
+
+pub async fn check(report: &mut Report, platform: &Api, bus: &Bus) {
+    let start_remedy = report.start_remedy;
+    match provider_groups(platform, bus).await {
+        Ok(groups) => {
+            for (group, is_heard) in groups {
+                let remedy = match &*group {
+                    "default" => format!("{start_remedy}, with at least one worker: see `berth scale`"),
+                    _ => format!("Start one with `berth provider --group {group}`, or delete its ProviderConfigs"),
+                };
+                let found =
+                    if is_heard { Ok("a worker runs".into()) } else { Err(anyhow::anyhow!("no worker is running")) };
+                report.add(format!("provider group {group}"), found, &remedy);
+            }
+        }
+        Err(error) => {
+            let remedy = format!("{start_remedy}. NATS servers of your own need the current bus/accounts.conf");
+            report.add("provider groups", Err(error), &remedy);
+        }
+    }
+    let remedy = "Start a worker on their host. `berth get clusters` shows which they are";
+    report.add("clusters' workers", all_are_attended(platform).await, remedy);
+}
+
+/// The groups that a ProviderConfig names, each with whether a worker of it was heard.
+async fn provider_groups(platform: &Api, bus: &Bus) -> anyhow::Result<Vec<(String, bool)>> {
+    let configs = objects::list_valid::<ProviderConfigSpec>(platform).await?;
+    let groups: BTreeSet<String> = configs.into_iter().map(|config| config.spec.provider).collect();
+    let (mut silent, mut hears_any) = (groups.clone(), false);
+    let mut beats = pin!(bus.all_beats().await?.take_until(tokio::time::sleep(TIMEOUT)));
+    while !silent.is_empty()
+        && let Some((role, beat)) = beats.next().await
+    {
+        hears_any = true;
+        if let (Role::Provider(group), false) = (role, beat.leaving) {
+            silent.remove(&*group);
+        }
+    }
+    ensure!(hears_any || groups.is_empty(), "no service's heartbeats can be heard");
+    Ok(groups.iter().map(|group| (group.clone(), !silent.contains(group))).collect())
+}
+
+/// A group may have workers and still none on the host that a `local` cluster cannot leave.
+async fn all_are_attended(platform: &Api) -> anyhow::Result<String> {
+    let clusters = objects::list_valid::<ClusterSpec>(platform).await?;
+    let count = clusters.iter().filter(|cluster| cluster.is_unattended() && !cluster.meta.is_ignored()).count();
+    ensure!(count == 0, "no worker looks after {count} of the clusters");
+    Ok("no cluster is reported to have none".into())
+}

@@ -1,0 +1,44 @@
+//! Finds the servers of a `local` cluster that run and do not work, and ends them so that they are started again.
+
+use std::time::Duration;
+
+use anyhow::bail;
+use berth_host::{ControlPlane, Daemon};
+use berth_kube::Api;
+
+/// How long servers that have failed a probe get to recover. On a busy host they may only be slow, and a restart would
+/// add to the load.
+const GRACE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(500);
+
+/// Fails if a server is suspended, as by SIGSTOP, that the API server's `/readyz` does not cover.
+pub(super) fn check(plane: &ControlPlane) -> anyhow::Result<()> {
+    let is_suspended = |daemon: &&Daemon| {
+        let stat = daemon.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).ok());
+        stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('T')))
+    };
+    if let Some(daemon) = [&plane.controllers, &plane.scheduler, &plane.simulator].into_iter().find(is_suspended) {
+        bail!("its {} is suspended, and will be restarted", daemon.name);
+    }
+    Ok(())
+}
+
+/// Stops a control plane that has served and does not recover within [`GRACE`]. Its data stays.
+pub(super) async fn stop_if_hung(plane: &ControlPlane) -> anyhow::Result<()> {
+    if plane.version()?.is_none() {
+        return Ok(());
+    }
+    let api = Api::new(&plane.admin()?).await?;
+    let recovered = async {
+        // A server that has died is simply started again. If the other one hangs too, the next attempt finds that.
+        let both_run = || plane.etcd.pid().is_some() && plane.api_server.pid().is_some();
+        while both_run() && (check(plane).is_err() || api.probe().await.is_err()) {
+            tokio::time::sleep(POLL).await;
+        }
+    };
+    if tokio::time::timeout(GRACE, recovered).await.is_err() {
+        tracing::warn!("the servers at {} hang, and are restarted", api.endpoint().server);
+        plane.stop().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,102 @@
+//! Turns the provider workers' heartbeats into Worker objects in the scheduler's cache.
+//!
+//! Time is measured in this replica's own heartbeats, as they come back on the subscription that carries the workers'.
+//! So a scheduler that is paused, cut off, or not allowed to listen does not conclude that the workers have died.
+
+use std::{collections::BTreeMap, convert::Infallible, pin::pin};
+
+use berth_bus::{Role, presence::Beat};
+use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, kinds::WorkerSpec};
+use futures::{Stream, StreamExt};
+
+/// How many heartbeats a worker may miss. It is more than the ten after which another worker takes its clusters over,
+/// so that a take-over or a restart changes no status.
+pub(crate) const MAX_MISSED: u32 = 15;
+
+/// The key of a worker's entry, which exists while it is alive. Ids are unique only within a group.
+pub(crate) fn worker_key(group: &str, id: &str) -> Option<Key> {
+    Key::platform(Kind::Worker, "", &format!("{group}.{id}")).ok()
+}
+
+/// The provider group in a [`worker_key`].
+pub(crate) fn group_of(worker: &Key) -> Option<&str> {
+    worker.name().split_once('.').map(|(group, _)| group)
+}
+
+/// The key of the scheduler's own entry. Once that is `settled`, a worker without an entry is dead.
+pub(crate) fn own_key() -> Key {
+    Key::local(&DnsLabel::platform(), Kind::Worker, &DnsLabel::fixed("scheduler"))
+}
+
+/// Passes each change among the live workers to `apply`, for ever. `own` is this replica's id.
+pub(crate) async fn follow(
+    own: DnsLabel,
+    beats: impl Stream<Item = (Role, Beat)>,
+    apply: impl Fn(Change),
+) -> Infallible {
+    let (mut count, mut beats) = (Count::new(own), pin!(beats));
+    while let Some((role, beat)) = beats.next().await {
+        count.hear(&role, beat).into_iter().for_each(&apply);
+    }
+    // Scheduling goes on without the heartbeats. Only the reports on workers stop.
+    apply(entry(own_key(), WorkerSpec::default()));
+    std::future::pending().await
+}
+
+fn entry(key: Key, spec: WorkerSpec) -> Change {
+    Change::Present(Any::Worker(Object::local(key, spec).into()))
+}
+
+/// Counts missed heartbeats. It does no I/O.
+pub(crate) struct Count {
+    own: DnsLabel,
+    /// The number of this replica's last heartbeat that came back.
+    last: u64,
+    /// How many have come back in a row.
+    echoes: u32,
+    /// Each live worker's host, and how many of this replica's heartbeats have come back since its last one.
+    workers: BTreeMap<Key, (String, u32)>,
+}
+
+impl Count {
+    pub fn new(own: DnsLabel) -> Self {
+        Self { own, last: 0, echoes: 0, workers: BTreeMap::new() }
+    }
+
+    /// Takes in one heartbeat, and returns what that changes in the cache.
+    pub fn hear(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
+        match role {
+            Role::Scheduler if beat.id == self.own && beat.number > self.last => self.count_echo(beat.number),
+            // A worker that says that it is leaving is given the same time as any other, since it may be restarting.
+            Role::Provider(group) => {
+                let Some(key) = worker_key(group, &beat.id) else { return vec![] };
+                let old = self.workers.insert(key.clone(), (beat.host.clone(), 0));
+                let is_news = old.is_none_or(|(host, _)| host != beat.host);
+                Vec::from_iter(is_news.then(|| entry(key, WorkerSpec { host: beat.host, ..WorkerSpec::default() })))
+            }
+            _ => vec![],
+        }
+    }
+
+    fn count_echo(&mut self, number: u64) -> Vec<Change> {
+        let was_settled = self.echoes > MAX_MISSED;
+        // One of our own heartbeats was lost, so the workers' may have been lost too.
+        if std::mem::replace(&mut self.last, number) + 1 != number {
+            self.echoes = 0;
+            self.workers.values_mut().for_each(|(_, missed)| *missed = 0);
+        }
+        self.echoes = self.echoes.saturating_add(1);
+        self.workers.values_mut().for_each(|(_, missed)| *missed += 1);
+
+        let mut changes = Vec::new();
+        self.workers.retain(|key, (_, missed)| {
+            changes.extend((*missed > MAX_MISSED).then(|| Change::Deleted(key.clone(), Default::default())));
+            *missed <= MAX_MISSED
+        });
+        let settled = self.echoes > MAX_MISSED;
+        changes.extend(
+            (settled != was_settled).then(|| entry(own_key(), WorkerSpec { settled, ..WorkerSpec::default() })),
+        );
+        changes
+    }
+}
