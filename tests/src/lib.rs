@@ -3,6 +3,7 @@
 mod berth;
 mod charts;
 mod docker;
+mod events;
 mod fleet;
 mod issuer;
 mod nats;
@@ -12,6 +13,7 @@ mod proxy;
 mod shared;
 mod stand_in;
 mod tls;
+mod webhook;
 
 use std::{
     fmt::Debug,
@@ -26,6 +28,7 @@ pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
 pub use charts::Charts;
 pub use docker::*;
+pub use events::{BusUser, large_event};
 pub use fleet::*;
 pub use issuer::Issuer;
 pub use nats::{connect, last_state};
@@ -40,6 +43,7 @@ use tokio::{
     process::Command,
     time::{Instant, sleep},
 };
+pub use webhook::Webhook;
 
 /// How long any wait may take. It is far longer than a slow machine needs, and only keeps a broken test from hanging.
 pub const PATIENCE: Duration = Duration::from_secs(180);

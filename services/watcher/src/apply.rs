@@ -1,108 +1,155 @@
 //! Applies or deletes the manifests in a user's event, impersonating that user.
 
-use std::{cell::LazyCell, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use berth_bus::events::{Action, Event, ObjectReport, Report};
-use berth_kube::{Api, Error};
+use berth_kube::{Api, Error, Path, Submission};
 use berth_model::{
     DnsLabel,
     manifest::{self, Manifest},
 };
 use berth_runtime::Backoff;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
-use serde::Deserialize;
+use tokio::time::{Instant, sleep};
 
-use crate::watcher::Watcher;
+use crate::{
+    parsers::Parser,
+    refusal::{Refusal, SCHEMA_ERROR},
+    retries::{Cause, EVENT_LIMIT, Retries},
+    watcher::Watcher,
+};
 
-/// How often an error is retried although the plane reports that it is ready. After that the object or a webhook is the
-/// likely cause, and more retries would block the user's later events.
-const SERVER_ERROR_RETRIES: u32 = 3;
-/// The start of server-side apply's message about a wrong field. It comes with status 500, and would otherwise be
-/// retried as an outage.
-const SCHEMA_ERROR: &str = "failed to create typed patch object";
+/// The longest `Retry-After` that is obeyed, because a webhook can ask for any.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const CRASHES: &str = "given up: the watcher has ended each time that it parsed this event, most likely for lack of \
+    memory. Split the event into several, or give the watcher more memory";
+const PANIC: &str = "the watcher's parser has failed on this event. The watcher's log has the details";
+
+/// One object of an event, with its [place](Manifest::place) there.
+type Object = (Submission, (usize, String));
+
+/// The fields that may be at fault in one refused object.
+struct Suspects {
+    /// The object's index among the event's.
+    object: usize,
+    document: usize,
+    /// The fields' paths within that document.
+    paths: Vec<String>,
+}
 
 impl Watcher {
     pub(crate) async fn apply(&self, user: &DnsLabel, event: &Event) -> Report {
-        let (action, manifests) =
-            match event.action().and_then(|action| Ok((action, manifest::parse(event.payload())?))) {
-                Ok(parsed) => parsed,
-                Err(refusal) => return Report::refused(refusal),
+        self.try_apply(user, event).await.map_or_else(Report::refused, Report::of)
+    }
+
+    async fn try_apply(&self, user: &DnsLabel, event: &Event) -> Result<Vec<ObjectReport>, String> {
+        let (action, payload) = (event.action()?, Arc::<[u8]>::from(event.payload()));
+        let small = self.parsers.for_small(&payload).await;
+        let parser = small.unwrap_or(self.parsers.for_large());
+        let (turn, copy) = (parser.turn().await, payload.clone());
+        let parsing = turn.run(move || parse(&copy, action));
+        // Count crashes only for the one large event that has its turn, or a crash would count against bystanders.
+        let parsed =
+            if small.is_some() { parsing.await } else { event.unless_it_crashes(parsing).await.ok_or(CRASHES)? };
+        let (mut reports, suspects) = self.submit_all(user, parsed.ok_or(PANIC)??).await;
+        // Finding the lines takes a second parse. If that crashed the last watcher, the result does without them.
+        if !suspects.is_empty() && (small.is_some() || !event.is_redelivered()) {
+            add_positions(parser, payload, suspects, &mut reports).await;
+        }
+        Ok(reports)
+    }
+
+    async fn submit_all(&self, user: &DnsLabel, objects: Vec<Object>) -> (Vec<ObjectReport>, Vec<Suspects>) {
+        let (mut reports, mut suspects, mut retries) = (Vec::new(), Vec::new(), Retries::default());
+        for (object, (document, path)) in objects {
+            let mut namespace = object.namespace().unwrap_or_default().to_owned();
+            let (ok, message) = match self.submit_with_retries(user, &object, &mut namespace, &mut retries).await {
+                Ok(done) => (true, done.into()),
+                Err(Refusal { message, fields }) => {
+                    let paths: Vec<String> = fields.iter().map(|field| format!("{path}{field}")).collect();
+                    suspects.extend((!paths.is_empty()).then_some(Suspects { object: reports.len(), document, paths }));
+                    (false, message)
+                }
             };
-        let (api, positions) = (self.api().as_bus_user(user), LazyCell::new(|| manifest::locate(event.payload())));
-        let mut reports = Vec::new();
-        for manifest in manifests {
-            let mut namespace = manifest.namespace().unwrap_or_default().to_owned();
-            let result = self.submit_with_retries(&api, action, &manifest, &mut namespace).await;
-            let (ok, (document, path)) = (result.is_ok(), &manifest.place);
-            let message = result.map(String::from).unwrap_or_else(|error| {
-                describe_error(&error, |field| positions(*document, &format!("{path}{field}")))
-            });
             reports.push(ObjectReport {
-                kind: format!("{:.253}", manifest.kind()),
-                name: format!("{:.300}", manifest.name()),
-                namespace,
+                kind: format!("{:.253}", object.kind()),
+                name: format!("{:.300}", object.name()),
+                namespace: format!("{namespace:.300}"),
                 ok,
                 message,
             });
         }
-        Report::of(reports)
+        (reports, suspects)
     }
 
-    /// Submits one object, and retries for as long as the plane is not ready.
+    /// Submits one object until it is done, or `retries` gives it up.
     async fn submit_with_retries(
         &self,
-        api: &Api,
-        action: Action,
-        manifest: &Manifest,
+        user: &DnsLabel,
+        object: &Submission,
         namespace: &mut String,
-    ) -> Result<&'static str, Error> {
-        let (mut backoff, mut retries) = (Backoff::new(Duration::from_millis(100), Duration::from_secs(2)), 0);
+        retries: &mut Retries,
+    ) -> Result<&'static str, Refusal> {
+        if !retries.begin_object() {
+            let message = format!("not tried: the objects before it kept failing for {}s", EVENT_LIMIT.as_secs());
+            return Err(Refusal { message, fields: vec![] });
+        }
+        let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
+        let (mut since, mut attempts) = (Instant::now(), 0_u64);
         loop {
-            let error =
-                match self.discovery.submit(&self.api(), api, manifest, action == Action::Delete, namespace).await {
-                    Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,
-                    result => return result,
-                };
-            // A plane that is starting can refuse anything, because its RBAC and CRDs are not loaded yet. So an error
-            // is final only if the plane is ready.
-            if self.api().probe().await.is_err() {
-                retries = 0;
-            } else if !error.is_outage() && !backoff.has_failed() || retries == SERVER_ERROR_RETRIES {
-                return Err(error);
-            } else if error.code() != Some(429) {
-                retries += 1;
+            // Take the connection anew for each attempt, since its credential may be renewed during a long outage.
+            let (own, api) = (self.api(), self.api().as_bus_user(user));
+            let error = match self.discovery.send(&own, &api, object, namespace).await {
+                Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,
+                result => return result.map_err(|error| Refusal::from(&error)),
+            };
+            let elapsed = since.elapsed();
+            let cause = cause(&own, &api, &error).await;
+            (since, attempts) = (Instant::now(), attempts + 1);
+            if !retries.allow_after(cause, elapsed) {
+                let mut refusal = Refusal::from(&error);
+                if cause != Cause::Refused {
+                    refusal.message += &format!(" (given up after {attempts} attempts, although the plane is ready)");
+                }
+                return Err(refusal);
             }
-            tokio::time::sleep(backoff.fail()).await;
+            sleep(backoff.fail().max(error.retry_after().unwrap_or_default().min(LONGEST_PAUSE))).await;
         }
     }
 }
 
-/// The server's message on one line, after the line and column of the field in the user's file.
-fn describe_error(error: &Error, position: impl Fn(&str) -> Option<(u64, u64)>) -> String {
-    let message = error.to_string();
-    let message = message
-        .split_once(SCHEMA_ERROR)
-        .and_then(|(_, rest)| rest.split_once("): "))
-        .map_or(&*message, |(_, cause)| cause);
-    let named = message
-        .split_whitespace()
-        .filter(|word| word.starts_with('.'))
-        .map(|word| word.trim_end_matches(':').to_owned());
-    let cause = if let Error::Status { details, .. } = error {
-        let causes = StatusDetails::deserialize(details).ok().and_then(|details| details.causes);
-        causes.and_then(|causes| Some(format!(".{}", causes.first()?.field.as_ref()?)))
-    } else {
-        None
+/// Asks the plane whether an error is about the object, or about the plane itself.
+async fn cause(own: &Api, user: &Api, error: &Error) -> Cause {
+    // A plane that is starting can refuse anything, because its RBAC and CRDs are not loaded yet.
+    if own.probe().await.is_err() {
+        return Cause::PlaneAway;
+    }
+    if error.code() != Some(429) {
+        return if error.is_outage() { Cause::ServerError } else { Cause::Refused };
+    }
+    // An overloaded plane still says that it is ready, because probes are exempt from throttling. So try an ordinary
+    // call, with too little time for a retry.
+    match user.with_timeout(Duration::from_secs(1)).text(&Path::fixed("/version")).await {
+        Err(error) if error.is_outage() => Cause::PlaneAway,
+        _ => Cause::Throttled,
+    }
+}
+
+/// Parses and encodes an event's objects. Only the encoded form is kept while they are sent, as it is far smaller.
+fn parse(payload: &[u8], action: Action) -> Result<Vec<Object>, String> {
+    let encode = |manifest: Manifest| (Submission::new(&manifest, action == Action::Delete), manifest.place);
+    Ok(manifest::parse(payload)?.into_iter().map(encode).collect())
+}
+
+/// Starts the messages about fields with each field's line and column in the user's file.
+async fn add_positions(parser: &Parser, payload: Arc<[u8]>, suspects: Vec<Suspects>, reports: &mut [ObjectReport]) {
+    let locate = move || -> Vec<_> {
+        let position = manifest::locate(&payload);
+        let find = |Suspects { object, document, paths }| {
+            Some((object, paths.iter().find_map(|path| position(document, path))?))
+        };
+        suspects.into_iter().filter_map(find).collect()
     };
-    let message = message
-        .replace("field not declared in schema", "unknown field")
-        .replace("\n  .", "; .")
-        .replace(":; ", ": ")
-        .split_whitespace()
-        .collect::<Vec<_>>()
-        .join(" ");
-    match cause.into_iter().chain(named).find_map(|field| position(&field)) {
-        Some((line, column)) => format!("line {line}, column {column}: {message:.1000}"),
-        None => format!("{message:.1000}"),
+    for (object, (line, column)) in parser.turn().await.run(locate).await.unwrap_or_default() {
+        reports[object].message.insert_str(0, &format!("line {line}, column {column}: "));
     }
 }

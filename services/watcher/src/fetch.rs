@@ -1,34 +1,58 @@
 //! Answers users' reads over the bus, impersonating each user.
 
+use std::{collections::HashMap, sync::Arc};
+
 use berth_bus::fetch::{Fetch, Fetched, Miss};
 use berth_kube::{Api, Error};
-use berth_model::Kind;
+use berth_model::{DnsLabel, Kind};
 use futures::StreamExt;
+use tokio::sync::Semaphore;
 
 use crate::watcher::Watcher;
 
-const CONCURRENCY: usize = 64;
+/// How many of one user's fetches are sent to the plane at once.
+const CONCURRENCY: usize = 32;
+/// How many of one user's fetches may be unanswered.
+const BACKLOG: usize = 1024;
+
+/// One user's limits. Each has their own, so that one user's slow fetches delay nobody else's.
+struct Limits {
+    running: Semaphore,
+    unanswered: Semaphore,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { running: Semaphore::new(CONCURRENCY), unanswered: Semaphore::new(BACKLOG) }
+    }
+}
 
 impl Watcher {
     pub(crate) async fn serve_fetches(&self) -> anyhow::Result<()> {
-        let fetches = self.bus.fetches(&self.plane).await?;
+        let (fetches, mut users) = (self.bus.fetches(&self.plane).await?, HashMap::<DnsLabel, Arc<Limits>>::new());
         fetches
-            .for_each_concurrent(CONCURRENCY, |(user, fetch, responder)| async move {
-                let fetched = match fetch {
-                    Err(error) => {
-                        Fetched::miss(Miss::Refused, format!(r#"expected {{"kind", "namespace", "name"}}: {error}"#))
-                    }
-                    Ok(fetch) => self.fetch(&self.api().as_bus_user(&user), &fetch).await.unwrap_or_else(|error| {
-                        Fetched::miss(
-                            if error.is_outage() { Miss::Unavailable } else { Miss::Refused },
-                            error.to_string(),
-                        )
-                    }),
-                };
-                responder.send(fetched).await;
+            .for_each_concurrent(None, |(user, fetch, responder)| {
+                let limits = users.entry(user.clone()).or_default().clone();
+                async move { responder.send(self.answer_fetch(&user, fetch, &limits).await).await }
             })
             .await;
         anyhow::bail!("the subscription to fetches has ended")
+    }
+
+    async fn answer_fetch(&self, user: &DnsLabel, fetch: Result<Fetch, String>, limits: &Limits) -> Fetched {
+        let fetch = match fetch {
+            Ok(fetch) => fetch,
+            Err(error) => {
+                return Fetched::miss(Miss::Refused, format!(r#"expected {{"kind", "namespace", "name"}}: {error}"#));
+            }
+        };
+        let Ok(_unanswered) = limits.unanswered.try_acquire() else {
+            return Fetched::miss(Miss::Unavailable, format!("{BACKLOG} of this user's fetches are waiting already"));
+        };
+        let _running = limits.running.acquire().await;
+        self.fetch(&self.api().as_bus_user(user), &fetch).await.unwrap_or_else(|error| {
+            Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string())
+        })
     }
 
     async fn fetch(&self, api: &Api, fetch: &Fetch) -> Result<Fetched, Error> {

@@ -7,6 +7,8 @@
 //!            └◄─ user's RBAC ─ fetch.rs ◄─ reads ────────────── users
 //! ```
 //!
+//! Events are parsed on the threads of `parsers.rs`, and `retries.rs` decides when a failing one is given up.
+//!
 //! `rbac.rs` lists what the watcher itself may do in its plane. `permit.rs` narrows that for each service that calls
 //! it. For a bus user it impersonates that user, so the plane's own RBAC decides.
 
@@ -16,8 +18,11 @@ mod calls;
 mod fetch;
 mod groups;
 mod mirror;
+mod parsers;
 mod permit;
 pub mod rbac;
+mod refusal;
+mod retries;
 mod secrets;
 mod traces;
 mod users;
@@ -29,6 +34,7 @@ use batching::Batching;
 use berth_kube::{Api, Discovery};
 use berth_model::DnsLabel;
 use berth_runtime::{Health, Service};
+use parsers::Parsers;
 use tokio::sync::watch;
 use watcher::Watcher;
 
@@ -54,6 +60,7 @@ pub async fn run_renewing(
         facts: health.metric("facts", "States and tombstones published"),
         events: health.metric("events", "Users' events handled"),
         discovery: Discovery::default(),
+        parsers: Parsers::start()?,
         groups: Mutex::default(),
         traces: Mutex::default(),
         batching: Batching::new(),

@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use berth_runtime::{Counter, Health};
 use tokio::sync::watch;
 
-use crate::{batching::Batching, groups::ProviderGroups, traces::Traces};
+use crate::{batching::Batching, groups::ProviderGroups, parsers::Parsers, traces::Traces};
 
 pub(crate) struct Watcher {
     pub plane: DnsLabel,
@@ -18,6 +18,7 @@ pub(crate) struct Watcher {
     pub health: Health,
     pub stream_replicas: usize,
     pub discovery: Discovery,
+    pub parsers: Parsers,
     /// `None` while the plane is not synced. No call is served then, since its permission could not be checked.
     pub groups: Mutex<Option<ProviderGroups>>,
     pub traces: Mutex<Traces>,

@@ -102,7 +102,8 @@ impl Bus {
     pub async fn state_headers(&self, plane: &DnsLabel) -> anyhow::Result<Vec<Header>> {
         let mut reader = Reader::open(self, subjects::plane_state(plane), true).await?;
         let read = |message: &Message, sequence| {
-            let id = header(message, state::ID_HEADER).unwrap_or_default().into();
+            let id =
+                header(message, state::FACT_HEADER).or(header(message, state::ID_HEADER)).unwrap_or_default().into();
             let deleted = header(message, state::TYPE_HEADER) == Some(state::DELETED);
             Some(Header { key: subjects::parse_state(&message.subject)?, sequence, id, deleted })
         };

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use berth_model::DnsLabel;
+use berth_model::{DnsLabel, manifest};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Bus, Responder, subjects};
+
+/// Far more than a fetch's fields can hold, and so little that parsing it delays nobody.
+const MAX_BYTES: usize = 8 << 10;
 
 /// Asks for one object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,10 +81,25 @@ impl Bus {
         plane: &DnsLabel,
     ) -> anyhow::Result<impl Stream<Item = (DnsLabel, Result<Fetch, String>, Responder<Fetched>)> + use<>> {
         Ok(self.requests(subjects::fetch(plane, "*")).await?.filter_map(|(user, message, responder)| {
-            let fetch = berth_model::manifest::documents(&message.payload).and_then(|mut documents| {
-                serde_json::from_value(documents.pop().unwrap_or_default()).map_err(|error| error.to_string())
-            });
+            let fetch = parse(&message.payload);
             std::future::ready(user.parse().ok().map(|user| (user, fetch, responder)))
         }))
+    }
+}
+
+fn parse(payload: &[u8]) -> Result<Fetch, String> {
+    if !manifest::is_as_small_as(payload, MAX_BYTES) {
+        return Err(format!("the request is too large: the limit is {MAX_BYTES} bytes, with aliases expanded"));
+    }
+    serde_json::from_value(manifest::documents(payload)?.pop().unwrap_or_default()).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_large_fetch_is_refused_unread() {
+        let fetch = |padding: usize| super::parse(format!("kind: A\nname: a\n#{}", "x".repeat(padding)).as_bytes());
+        assert_eq!(fetch(100).unwrap().name, "a");
+        assert!(fetch(super::MAX_BYTES).unwrap_err().contains("too large"));
     }
 }

@@ -7,7 +7,10 @@ use berth_model::{Any, Change, Key, Meta, trace::TraceContext};
 use crate::{Bus, subjects, trace::PARENT_HEADER};
 
 pub(crate) const TYPE_HEADER: &str = "ce-type";
+/// Unique for each message, as CloudEvents requires. A [`Fact`]'s id is not: an object can return to an earlier state.
 pub(crate) const ID_HEADER: &str = "ce-id";
+/// Holds the [`Fact`]'s id. A stored message without this header has that id in `ce-id`.
+pub(crate) const FACT_HEADER: &str = "Berth-Fact";
 pub(crate) const CHANGED: &str = "dev.berth.object.changed";
 pub(crate) const DELETED: &str = "dev.berth.object.deleted";
 
@@ -57,10 +60,12 @@ impl Bus {
             .expected_last_subject_sequence(expected)
             .header("ce-specversion", "1.0")
             .header(TYPE_HEADER, if fact.deleted { DELETED } else { CHANGED })
-            .header(ID_HEADER, fact.id)
+            .header(FACT_HEADER, fact.id)
+            .header(ID_HEADER, uuid::Uuid::new_v4().to_string())
             .header("ce-source", format!("/berth/planes/{}", fact.key.plane()))
             .header("ce-subject", subject.as_str())
             .header("ce-time", chrono::Utc::now().to_rfc3339())
+            .header("ce-datacontenttype", "application/json")
             .header("content-type", "application/json");
         if let Some(context) = fact.trace {
             message = message.header(PARENT_HEADER, context.to_string());

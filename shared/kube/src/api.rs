@@ -4,10 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
 use berth_model::{DnsLabel, Failure, manifest, well_known};
-use futures::{AsyncBufReadExt, Stream, StreamExt};
 use http::{
-    Method, Request,
-    header::{ACCEPT, CONTENT_TYPE},
+    Method, Request, Response, StatusCode,
+    header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
@@ -15,11 +14,11 @@ use hyper_util::{
 };
 use kube::{
     Client, Config,
-    client::ConfigExt,
+    client::{Body, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig},
 };
-use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::{Login, Path};
@@ -27,8 +26,8 @@ use crate::{Login, Path};
 pub(crate) const JSON: &str = "application/json";
 /// The field manager of Berth's own writes.
 const MANAGER: &str = "berth";
-/// A healthy watch gets a bookmark every minute, so one that is silent for this long has a dead connection.
-const WATCH_SILENCE: Duration = Duration::from_secs(150);
+/// How often a call that the server has throttled is repeated. It is client-go's default.
+const THROTTLED_RETRIES: u32 = 10;
 
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -60,6 +59,12 @@ impl Error {
         matches!(self.code(), None | Some(401 | 408 | 429 | 500..))
     }
 
+    /// How long the server has asked the caller to wait before it tries again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let Self::Status { details, .. } = self else { return None };
+        details["retryAfterSeconds"].as_u64().map(Duration::from_secs)
+    }
+
     /// Whether a creation failed because its namespace is missing.
     pub fn lacks_namespace(&self) -> bool {
         matches!(self, Self::Status { code: 404, details, .. } if details["kind"] == "namespaces")
@@ -69,16 +74,20 @@ impl Error {
         Self::Status { code: 400, message, details: Value::Null }
     }
 
-    fn from_body(code: u16, body: &[u8]) -> Self {
+    fn from_body(code: u16, body: &[u8], retry_after: Option<u32>) -> Self {
         let mut status: Value = serde_json::from_slice(body).unwrap_or_default();
         let message = match status["message"].as_str() {
             Some(message) => message.into(),
             None => format!("HTTP {code}: {:.200}", String::from_utf8_lossy(body).trim()),
         };
-        Self::Status { code, message, details: status.get_mut("details").map(Value::take).unwrap_or_default() }
+        let mut details = status.get_mut("details").map(Value::take).filter(Value::is_object).unwrap_or_default();
+        if let Some(seconds) = retry_after {
+            details["retryAfterSeconds"] = seconds.into();
+        }
+        Self::Status { code, message, details }
     }
 
-    fn transport(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+    pub(crate) fn transport(error: impl std::error::Error + Send + Sync + 'static) -> Self {
         Self::Transport(format!("cannot reach the API server: {}", anyhow::Error::new(error).root_cause()))
     }
 }
@@ -89,26 +98,6 @@ impl From<Error> for Failure {
             Some(409) => Self::Conflict,
             _ if error.is_outage() => Self::Away(error.to_string()),
             _ => Self::Refused(error.to_string()),
-        }
-    }
-}
-
-/// One line of a watch.
-#[derive(Debug, Deserialize)]
-pub struct WatchEvent {
-    /// `ADDED`, `MODIFIED`, `DELETED` or `BOOKMARK`.
-    #[serde(rename = "type")]
-    pub change: String,
-    /// The object.
-    pub object: Value,
-}
-
-impl WatchEvent {
-    fn parse(line: &str) -> Result<Self, Error> {
-        let event: Self = crate::json::parse(line.as_bytes()).map_err(Error::transport)?;
-        match &*event.change {
-            "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
-            _ => Ok(event),
         }
     }
 }
@@ -249,17 +238,52 @@ impl Api {
     }
 
     pub(crate) async fn execute(&self, request: Request<Vec<u8>>) -> Result<(u16, Vec<u8>), Error> {
-        let exchange = async {
-            let response = self.client.send(request.map(Into::into)).await?;
-            Ok::<_, kube::Error>((response.status(), response.into_body().collect_bytes().await?))
-        };
-        let silence = |_| Error::Transport(format!("the API server did not answer within {}s", self.timeout.as_secs()));
-        let (status, body) =
-            tokio::time::timeout(self.timeout, exchange).await.map_err(silence)?.map_err(Error::transport)?;
-        if !status.is_success() {
-            return Err(Error::from_body(status.as_u16(), &body));
+        let deadline = self.deadline();
+        let response = self.open(request, deadline).await?;
+        Ok((response.status().as_u16(), self.until(deadline, response.into_body().collect_bytes()).await?.into()))
+    }
+
+    /// When a call that starts now times out.
+    pub(crate) fn deadline(&self) -> Instant {
+        // A caller may give a timeout that is too long to add to the clock.
+        Instant::now() + self.timeout.min(Duration::from_secs(u32::MAX.into()))
+    }
+
+    /// Sends a request, and returns a successful response with its body unread.
+    ///
+    /// A server under load answers 429 without having run the request, so any request can then be sent again. That is
+    /// done after the time in `Retry-After`, as far as the deadline allows. kube's own retry layer knows no deadline,
+    /// and also repeats a write that has timed out in the server and may have been stored.
+    pub(crate) async fn open(&self, request: Request<Vec<u8>>, deadline: Instant) -> Result<Response<Body>, Error> {
+        let ((head, body), mut retries) = (request.map(Body::from).into_parts(), 0);
+        loop {
+            let request = Request::from_parts(head.clone(), body.try_clone().expect("the body is in memory"));
+            let response = self.until(deadline, self.client.send(request)).await?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+            let answer = self.until(deadline, response.into_body().collect_bytes()).await?;
+            let error = Error::from_body(status.as_u16(), &answer, seconds);
+            let Some(seconds) =
+                seconds.filter(|_| status == StatusCode::TOO_MANY_REQUESTS && retries < THROTTLED_RETRIES)
+            else {
+                return Err(error);
+            };
+            // Wait even if no time is left for a retry, or the caller's own retry would come at once.
+            let retry_at = Instant::now() + Duration::from_secs(seconds.into());
+            sleep_until(retry_at.min(deadline)).await;
+            if Instant::now() >= deadline {
+                return Err(error);
+            }
+            retries += 1;
         }
-        Ok((status.as_u16(), body.into()))
+    }
+
+    async fn until<T>(&self, deadline: Instant, step: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
+        let silence = |_| Error::Transport(format!("the API server did not answer within {}s", self.timeout.as_secs()));
+        timeout_at(deadline, step).await.map_err(silence)?.map_err(Error::transport)
     }
 
     /// Succeeds if the server says that it is ready.
@@ -290,10 +314,14 @@ impl Api {
 
     /// Server-side apply, forcing conflicts. Returns whether the object was created, and the object as stored.
     pub async fn apply(&self, path: &Path, object: &Value) -> Result<(bool, Value), Error> {
+        let (code, stored) = self.apply_json(path, manifest::to_json(object).into()).await?;
+        Ok((code == 201, crate::json::parse(&stored).unwrap_or_default()))
+    }
+
+    pub(crate) async fn apply_json(&self, path: &Path, object: Vec<u8>) -> Result<(u16, Vec<u8>), Error> {
         let manager = self.manager.as_deref().unwrap_or(MANAGER);
         let path = path.clone().with("fieldManager", manager).with("force", "true").with("fieldValidation", "Strict");
-        let (code, object) = self.send(Method::PATCH, &path, "application/apply-patch+yaml", Some(object)).await?;
-        Ok((code == 201, object))
+        self.execute(self.request(Method::PATCH, &path, "application/apply-patch+yaml", object)?).await
     }
 
     /// Deletes an object if it meets the preconditions (`uid`, `resourceVersion`). Returns whether there was one.
@@ -304,29 +332,34 @@ impl Api {
             result => result.map(|_| true),
         }
     }
+}
 
-    /// Watches a collection from a resourceVersion. From `""`, it starts with the objects that exist. The stream's last
-    /// item is always an error, after which the caller must list again.
-    pub async fn watch(
-        &self,
-        collection: &Path,
-        from: &str,
-    ) -> Result<impl Stream<Item = Result<WatchEvent, Error>> + use<>, Error> {
-        let path =
-            collection.clone().with("watch", "true").with("resourceVersion", from).with("allowWatchBookmarks", "true");
-        let request = self.request(Method::GET, &path.with("timeoutSeconds", "86400"), JSON, vec![])?;
-        let opened =
-            tokio::time::timeout(self.timeout, self.client.request_stream(request)).await.map_err(Error::transport)?;
-        let lines = Box::pin(opened.map_err(Error::transport)?.lines());
-        Ok(futures::stream::unfold(Some(lines), async |lines| {
-            let mut lines = lines?;
-            let event = match tokio::time::timeout(WATCH_SILENCE, lines.next()).await {
-                Ok(Some(line)) => line.map_err(Error::transport).and_then(|line| WatchEvent::parse(&line)),
-                Ok(None) => Err(Error::Transport("the API server closed the watch".into())),
-                Err(_) => Err(Error::Transport("a watch has gone silent".into())),
-            };
-            let rest = event.is_ok().then_some(lines);
-            Some((event, rest))
-        }))
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::mock::{self, response};
+
+    fn throttled(seconds: u32) -> String {
+        response(&format!("429 Too Many Requests\r\nRetry-After: {seconds}"), "slow down")
+    }
+
+    #[tokio::test]
+    async fn a_throttled_call_is_sent_again_but_not_before_the_server_asks() {
+        let (api, requests) = mock::serve(vec![throttled(1), throttled(0), response("201 Created", "{}")]).await;
+        let started = Instant::now();
+        api.create(&Path::fixed("/things"), &json!({"a": 1})).await.unwrap();
+        assert!(started.elapsed() >= Duration::from_secs(1));
+        let requests: Vec<String> = requests.try_iter().collect();
+        assert!(requests.len() == 3 && requests.iter().all(|request| request.ends_with(r#"{"a":1}"#)), "{requests:?}");
+    }
+
+    #[tokio::test]
+    async fn throttling_that_does_not_end_is_reported_as_throttling() {
+        let (api, _requests) = mock::serve(vec![throttled(0); THROTTLED_RETRIES as usize + 1]).await;
+        assert_eq!(api.probe().await.unwrap_err().to_string(), "HTTP 429: slow down");
+
+        let (api, _requests) = mock::serve(vec![throttled(3600)]).await;
+        let error = api.with_timeout(Duration::from_secs(3)).probe().await.unwrap_err();
+        assert_eq!((error.code(), error.retry_after()), (Some(429), Some(Duration::from_secs(3600))));
     }
 }

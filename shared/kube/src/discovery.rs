@@ -6,8 +6,26 @@ use std::{
 };
 
 use berth_model::manifest::Manifest;
+use serde::{Deserialize, de::IgnoredAny};
 
-use crate::{Api, Error, Path, Resource};
+use crate::{
+    Api, Error, Path, Resource, Submission,
+    submission::{self, Operation},
+};
+
+/// The little that is read of an applied object. The parser skips the rest, however large that is.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    kind: String,
+    metadata: StoredMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredMeta {
+    deletion_timestamp: Option<IgnoredAny>,
+}
 
 /// A cache of the kinds that one API server serves. A miss asks the server again, so new CRDs are found.
 #[derive(Clone, Default)]
@@ -44,21 +62,9 @@ impl Discovery {
 
     /// Finds a manifest's URL, and its namespace: `default` unless it gives one, and empty if it can have none.
     pub async fn locate(&self, api: &Api, manifest: &Manifest) -> Result<(Path, String), Error> {
-        match (manifest.kind(), &manifest.object) {
-            ("Config", object) if object.get("clusters").is_some() => {
-                return Err(Error::invalid("this is a kubeconfig; see `berth import`".into()));
-            }
-            ("", object) if object.get("scheduler").is_some() => {
-                return Err(Error::invalid(
-                    "this is OpenControlPlane's configuration; see `berth config import`".into(),
-                ));
-            }
-            _ => {}
-        }
-        manifest.check().map_err(Error::invalid)?;
+        submission::check(manifest)?;
         let resource = self.resource(api, manifest.api_version(), manifest.kind()).await?;
-        let namespace = if resource.namespaced { manifest.namespace().unwrap_or("default") } else { "" };
-        Ok((resource.object(namespace, manifest.name()), namespace.into()))
+        Ok(place(&resource, manifest.namespace(), manifest.name()))
     }
 
     /// Applies or deletes a user's manifest through `user`, and returns what was done, in words. `own` is Berth's
@@ -72,23 +78,41 @@ impl Discovery {
         delete: bool,
         namespace: &mut String,
     ) -> Result<&'static str, Error> {
+        self.send(own, user, &Submission::new(manifest, delete), namespace).await
+    }
+
+    /// Like [`Self::submit`], for a manifest that has been encoded beforehand.
+    pub async fn send(
+        &self,
+        own: &Api,
+        user: &Api,
+        object: &Submission,
+        namespace: &mut String,
+    ) -> Result<&'static str, Error> {
+        let operation = object.operation.as_ref().map_err(Error::clone)?;
+        let resource = self.resource(own, &object.api_version, &object.kind).await?;
         let path;
-        (path, *namespace) = self.locate(own, manifest).await?;
-        if delete {
-            return match user.delete(&path, serde_json::json!({"uid": manifest.uid})).await {
-                Err(error) if error.code() == Some(409) && manifest.uid.is_some() => {
-                    Ok("already gone; a newer object has its name")
-                }
-                deleted => Ok(if deleted? { "deleted" } else { "already gone" }),
-            };
-        }
-        let (created, stored) = user.apply(&path, &manifest.object).await?;
-        if stored["kind"] == "CustomResourceDefinition" {
+        (path, *namespace) = place(&resource, object.namespace(), object.name());
+        let (code, answer) = match operation {
+            Operation::Apply { json } => user.apply_json(&path, json.to_vec()).await?,
+            Operation::Delete { uid } => {
+                return match user.delete(&path, serde_json::json!({"uid": uid})).await {
+                    Err(error) if error.code() == Some(409) && uid.is_some() => {
+                        Ok("already gone; a newer object has its name")
+                    }
+                    deleted => Ok(if deleted? { "deleted" } else { "already gone" }),
+                };
+            }
+        };
+        // A proxy may answer 200 with an HTML page, although nothing was stored.
+        let stored: Stored = serde_json::from_slice(&answer)
+            .map_err(|_| Error::Transport("the API server's answer is not an object".into()))?;
+        if stored.kind == "CustomResourceDefinition" {
             // Wait until the new kind is served, because the file's next object may be of that kind. If it never is,
             // that object's own result says so.
             let _ = user.established(&path).await;
         }
-        Ok(match (created, stored["metadata"]["deletionTimestamp"].is_null()) {
+        Ok(match (code == 201, stored.metadata.deletion_timestamp.is_none()) {
             (true, _) => "created",
             (false, true) => "applied",
             (false, false) => "applied, but it is being deleted",
@@ -101,4 +125,9 @@ impl Discovery {
         let (path, _) = self.locate(api, &manifest).await?;
         Ok(api.apply(&path, &manifest.object).await?.1)
     }
+}
+
+fn place(resource: &Resource, namespace: Option<&str>, name: &str) -> (Path, String) {
+    let namespace = if resource.namespaced { namespace.unwrap_or("default") } else { "" };
+    (resource.object(namespace, name), namespace.into())
 }

@@ -11,17 +11,23 @@ mod discovery;
 mod json;
 mod list;
 mod login;
+#[cfg(test)]
+mod mock;
 pub mod node_agent;
 mod path;
 mod secret;
+mod submission;
 mod tls;
 mod typed;
+mod watch;
 
 pub use any_kind::ObjectExt;
-pub use api::{Api, Error, WatchEvent};
+pub use api::{Api, Error};
 pub use discovery::Discovery;
 pub use list::{Page, Pages};
 pub use login::Login;
 pub use path::{Path, Resource};
 pub use secret::{secret_entries, secret_object, secret_value};
+pub use submission::Submission;
 pub use typed::{Scope, Typed, Watched};
+pub use watch::WatchEvent;

@@ -1,6 +1,7 @@
 //! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
 
 mod cold;
+mod events;
 mod failover;
 mod footprint;
 mod hung;
@@ -50,6 +51,7 @@ async fn main() -> ExitCode {
         !is_wanted("nodes") || nodes::measure().await,
         !is_wanted("workers") || workers::measure().await,
         !is_wanted("revocation") || revocation::measure().await,
+        !is_wanted("events") || events::measure().await,
         !is_wanted("tenancy") || tenancy::measure().await,
         !is_wanted("failover") || failover::measure().await,
         !is_wanted("supervision") || failover::measure_supervision().await,

@@ -130,3 +130,18 @@ async fn the_feed_reports_a_killed_server_and_goes_on() {
     assert_eq!(cache.once_it_has("b", "1").await, json!({"a": "1", "b": "1"}));
     assert!(cache.losses > losses);
 }
+
+/// Otherwise a new watcher would publish every object again.
+#[tokio::test]
+async fn a_facts_id_is_read_back_from_its_own_header_or_from_ce_id() {
+    let nats = Nats::start().await;
+    let bus = nats.connect(&Role::Scheduler).await;
+    publish(&bus, &key("platform", "a"), payload(1), false).await;
+    let mut headers = async_nats::HeaderMap::new();
+    headers.insert("ce-id", "stored");
+    let jetstream = async_nats::jetstream::new(nats.bare_client().await);
+    let sent = jetstream.publish_with_headers("berth.state.platform.cluster.ns.b", headers, "{}".into()).await;
+    sent.unwrap().await.unwrap();
+    let stored = bus.state_headers(&DnsLabel::platform()).await.unwrap();
+    assert_eq!(stored.iter().map(|header| &header.id).collect::<Vec<_>>(), ["id", "stored"]);
+}

@@ -65,8 +65,9 @@ pub async fn add_external_plane(
     acting(format!("installing Berth's kinds and roles in {}", api.endpoint().server));
     setup::install(&api, name, &settings).await?;
     if let Some(address) = views {
+        let route = views::route(&api, &address).await?;
         views::write_credentials(state, &address, &service_accounts::login(&api, views::NAME).await?)?;
-        views::register(state, &api, &address).await?;
+        views::register_by(state, &api, &address, route).await?;
         waiting("until views runs with the files in services/views, no namespace can be deleted in the plane");
     }
     let login = service_accounts::login(&api, WATCHER_ACCOUNT).await?;

@@ -9,6 +9,7 @@ mod namespaces;
 mod own;
 pub(crate) mod policies;
 pub(crate) mod rbac;
+mod routing;
 pub(crate) mod service_accounts;
 pub(crate) mod setup;
 pub mod views;

@@ -1,19 +1,28 @@
 //! Writes the credentials of views, the aggregated API server, and registers it in the platform plane.
 
-use std::{path::PathBuf, str::FromStr};
+use std::{net::Ipv4Addr, path::PathBuf, str::FromStr};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, bail};
 use berth_host::{Authority, files};
-use berth_kube::{Api, Login};
+use berth_kube::{Api, Login, Resource};
 use berth_model::{DnsLabel, kinds::Ref, well_known};
 use berth_views::registration;
 use k8s_openapi::{
-    api::core::v1::{Service, ServiceSpec},
+    api::{
+        core::v1::{self, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec},
+        discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
+    },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
+use serde_json::json;
 
+use super::routing;
 use crate::state::StateFolder;
 
+/// The Service that stands for a host outside the plane's cluster.
+const OUTSIDE: &str = "berth-views";
+const CANNOT_REGISTER: &str = "cannot register views in the platform plane";
 /// The name of the service, of its folder, and of its service account in an external plane.
 pub const NAME: &str = "views";
 /// Its ClusterRole, and its user in a plane that Berth runs.
@@ -50,10 +59,59 @@ impl Address {
         Some(Ref { name: name.into(), namespace: namespace.into() })
     }
 
-    /// The Service for the APIService. That cannot name a host, so any other host gets a Service of type ExternalName.
+    /// The Service for the APIService. That cannot name a host, so any other host gets a Service that stands for it.
     fn service(&self) -> Ref {
-        self.own_service().unwrap_or(Ref { name: "berth-views".into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
+        self.own_service().unwrap_or(Ref { name: OUTSIDE.into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
     }
+
+    /// The host as an endpoint of a Service, if Kubernetes accepts it as one.
+    fn endpoint(&self) -> Option<Ipv4Addr> {
+        let is_reserved =
+            |ip: &Ipv4Addr| ip.is_loopback() || ip.is_link_local() || ip.is_multicast() || ip.is_unspecified();
+        self.host.parse().ok().filter(|ip| !is_reserved(ip))
+    }
+}
+
+/// How a plane's API server gets to views.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    /// By the host's name: that of one of its own Services, or the one in a Service of type ExternalName.
+    Name,
+    /// By a Service without a selector, whose one endpoint is this address.
+    Endpoint(Ipv4Addr),
+}
+
+/// Finds the route for an API server whose flags Berth does not know, and fails if there is none.
+pub(crate) async fn route(api: &Api, address: &Address) -> anyhow::Result<Route> {
+    let follows_aliases = |error| {
+        berth_terminal::waiting(format!("cannot check that the plane will be able to reach views: {error:#}"));
+        true
+    };
+    if address.own_service().is_some()
+        || routing::follows_aliases(api, &address.host, address.port).await.unwrap_or_else(follows_aliases)
+    {
+        return Ok(Route::Name);
+    }
+    if let Some(ip) = address.endpoint() {
+        return Ok(Route::Endpoint(ip));
+    }
+    unregister_alias(api).await?;
+    bail!(
+        "the plane's API server has --enable-aggregator-routing, as k3s has, so it cannot reach views at {}. Give \
+         --views an IPv4 address that is not loopback or link-local, or a Service of the plane as NAME.NAMESPACE.svc",
+        address.host
+    )
+}
+
+/// Deletes an APIService that goes through an alias. In a plane that follows none, it only blocks namespace deletion.
+async fn unregister_alias(api: &Api) -> anyhow::Result<()> {
+    let registered = api.get_as::<APIService>("", registration::API_SERVICE).await?;
+    let Some(reference) = registered.and_then(|registered| registered.spec?.service) else { return Ok(()) };
+    let (namespace, name) = (reference.namespace.unwrap_or_default(), reference.name.unwrap_or_default());
+    if api.get_as::<Service>(&namespace, &name).await?.and_then(|service| service.spec?.external_name).is_some() {
+        api.delete(&Resource::API_SERVICES.object("", registration::API_SERVICE), json!({})).await?;
+    }
+    Ok(())
 }
 
 /// The folder with its serving certificate and its kubeconfig.
@@ -78,19 +136,46 @@ pub fn write_credentials(state: &StateFolder, address: &Address, login: &Login) 
 /// Creates the APIService by which the plane proxies `tenancy.kiosk.sh` to views. From then on, deleting a namespace
 /// stalls while views is down, because the namespace controller must reach every API group.
 pub async fn register(state: &StateFolder, api: &Api, address: &Address) -> anyhow::Result<()> {
-    let (service, failed) = (address.service(), "cannot register views in the platform plane");
-    let api_service = registration::api_service(&service, address.port, &authority(state)?.certificate);
-    if address.own_service().is_none() {
-        let metadata =
-            ObjectMeta { name: Some(service.name), namespace: Some(service.namespace), ..ObjectMeta::default() };
-        let spec = ServiceSpec {
-            type_: Some("ExternalName".into()),
-            external_name: Some(address.host.clone()),
-            ..ServiceSpec::default()
-        };
-        api.apply_as(&Service { metadata, spec: Some(spec), status: None }).await.context(failed)?;
+    register_by(state, api, address, Route::Name).await
+}
+
+/// Like [`register`], for a plane that may need another route.
+pub(crate) async fn register_by(state: &StateFolder, api: &Api, address: &Address, route: Route) -> anyhow::Result<()> {
+    let api_service = registration::api_service(&address.service(), address.port, &authority(state)?.certificate);
+    match route {
+        Route::Name if address.own_service().is_some() => {}
+        Route::Name => drop(api.apply_as(&routing::alias(OUTSIDE, &address.host)).await.context(CANNOT_REGISTER)?),
+        Route::Endpoint(ip) => apply_endpoint(api, ip, address.port.into()).await.context(CANNOT_REGISTER)?,
     }
-    api.apply_as(&api_service).await.map(drop).context(failed)
+    api.apply_as(&api_service).await.map(drop).context(CANNOT_REGISTER)
+}
+
+/// Writes a Service and its one endpoint. Older API servers read that from Endpoints, and newer from EndpointSlices.
+async fn apply_endpoint(api: &Api, ip: Ipv4Addr, port: i32) -> anyhow::Result<()> {
+    let labelled = |key: &str, value: &str| ObjectMeta {
+        labels: Some([(key.into(), value.into())].into()),
+        ..routing::metadata(OUTSIDE)
+    };
+    let spec = ServiceSpec {
+        type_: Some("ClusterIP".into()),
+        ports: Some(vec![ServicePort { port, ..ServicePort::default() }]),
+        ..ServiceSpec::default()
+    };
+    api.apply_as(&Service { metadata: routing::metadata(OUTSIDE), spec: Some(spec), status: None }).await?;
+    let subset = EndpointSubset {
+        addresses: Some(vec![EndpointAddress { ip: ip.to_string(), ..EndpointAddress::default() }]),
+        ports: Some(vec![v1::EndpointPort { port, ..v1::EndpointPort::default() }]),
+        not_ready_addresses: None,
+    };
+    let metadata = labelled("endpointslice.kubernetes.io/skip-mirror", "true");
+    api.apply_as(&Endpoints { metadata, subsets: Some(vec![subset]) }).await?;
+    let slice = EndpointSlice {
+        metadata: labelled("kubernetes.io/service-name", OUTSIDE),
+        address_type: "IPv4".into(),
+        endpoints: vec![Endpoint { addresses: vec![ip.to_string()], ..Endpoint::default() }],
+        ports: Some(vec![EndpointPort { port: Some(port), ..EndpointPort::default() }]),
+    };
+    Ok(api.apply_as(&slice).await.map(drop)?)
 }
 
 #[cfg(test)]

@@ -1,5 +1,7 @@
 //! Events: manifests that users publish for a watcher to apply to its plane, and the results that they get back.
 
+mod consumer;
+mod crashes;
 mod messages;
 mod publish;
 mod queue;

@@ -5,19 +5,21 @@ use std::time::Duration;
 use anyhow::bail;
 use async_nats::jetstream::{
     self, AckKind,
-    consumer::{PullConsumer, pull},
+    consumer::PullConsumer,
     message::PublishMessage,
-    stream::LastRawMessageErrorKind,
+    stream::{LastRawMessageErrorKind, Stream},
 };
 use berth_model::DnsLabel;
 use futures::StreamExt;
 use tokio::time::Instant;
 
-use super::messages::{ACTION_HEADER, Action, Report};
+use super::{
+    consumer::{self, ACK_WAIT},
+    crashes,
+    messages::{ACTION_HEADER, Action, Report},
+};
 use crate::{Bus, subjects};
 
-/// How long NATS waits for a progress report before it redelivers the event to another watcher.
-const ACK_WAIT: Duration = Duration::from_secs(5);
 const PROGRESS: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_secs(5);
 /// The header on a result that identifies the stored event that it answers.
@@ -26,18 +28,29 @@ const EVENT_HEADER: &str = "Berth-Event";
 /// One user's events for one plane.
 pub struct Queue {
     bus: Bus,
+    stream: Stream<()>,
     consumer: PullConsumer,
     results: String,
 }
 
 /// An event that has been delivered and not yet acknowledged.
-pub struct Event(jetstream::Message);
+pub struct Event {
+    message: jetstream::Message,
+    stream: Stream<()>,
+    /// Tells it from every other event, even one of a stream that has been recreated.
+    identity: String,
+    is_redelivered: bool,
+}
 
 impl Event {
     fn header(&self, name: &str) -> Option<&str> {
         // NATS keeps the case of header names, and clients differ in what they send.
-        let (_, values) =
-            self.0.headers.as_ref()?.iter().find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?;
+        let (_, values) = self
+            .message
+            .headers
+            .as_ref()?
+            .iter()
+            .find(|(key, _)| AsRef::<str>::as_ref(key).eq_ignore_ascii_case(name))?;
         Some(values.first()?.as_str())
     }
 
@@ -52,23 +65,28 @@ impl Event {
 
     /// The manifests.
     pub fn payload(&self) -> &[u8] {
-        &self.0.payload
+        &self.message.payload
+    }
+
+    /// Whether it has been delivered before, to this watcher or another.
+    pub fn is_redelivered(&self) -> bool {
+        self.is_redelivered
+    }
+
+    /// Runs the one step of the work on this event that could crash the process. Returns `None` instead if several
+    /// processes in a row have ended in that step, so that the event does not crash watchers for ever.
+    pub async fn unless_it_crashes<T>(&self, step: impl Future<Output = T>) -> Option<T> {
+        // Counting takes two writes to the bus' disk, which a first delivery is spared.
+        if self.is_redelivered { crashes::guard(&self.stream, &self.identity, step).await } else { Some(step.await) }
     }
 }
 
 impl Bus {
     /// Opens a user's queue, making it if need be.
     pub async fn queue(&self, plane: &DnsLabel, user: &DnsLabel, replicas: usize) -> anyhow::Result<Queue> {
-        let config = pull::Config {
-            durable_name: Some(subjects::APPLY_CONSUMER.into()),
-            ack_wait: ACK_WAIT,
-            // Deliver one event at a time. Otherwise a redelivered event could be applied after a later one, and undo
-            // it.
-            max_ack_pending: 1,
-            ..pull::Config::default()
-        };
-        let consumer = self.ensure_apply_stream(plane, user, replicas).await?.create_consumer(config).await?;
-        Ok(Queue { bus: self.clone(), consumer, results: subjects::result(plane, user) })
+        let stream = self.ensure_apply_stream(plane, user, replicas).await?;
+        let consumer = consumer::put(&stream, consumer::note(&stream).await).await?;
+        Ok(Queue { bus: self.clone(), stream, consumer, results: subjects::result(plane, user) })
     }
 }
 
@@ -80,30 +98,35 @@ impl Queue {
             event = self.next() => event?,
             () = self.bus.reconnected() => bail!("the bus has reconnected"),
         };
-        let info = event.0.info().map_err(anyhow::Error::from_boxed)?;
-        let identity = format!("{}.{}", info.stream_sequence, info.published.unix_timestamp_nanos());
         // Skip a redelivered event that already has a result: only its acknowledgement was lost. Applying it again
         // could recreate an object that has been deleted since.
-        if info.delivered == 1 || !self.was_answered(&identity).await? {
+        if !event.is_redelivered || !self.was_answered(&event.identity).await? {
             let report = tokio::select! {
                 biased;
                 error = keep_in_progress(&event) => return Err(error),
                 report = handle(&event) => report,
             };
-            self.answer(Report { id: event.header("Nats-Msg-Id").map(Into::into), ..report }, identity).await?;
+            self.answer(Report { id: event.header("Nats-Msg-Id").map(Into::into), ..report }, &event.identity).await?;
         }
-        event.0.double_ack().await.map_err(anyhow::Error::from_boxed)
+        event.message.double_ack().await.map_err(anyhow::Error::from_boxed)
     }
 
     async fn next(&self) -> anyhow::Result<Event> {
         loop {
             let mut batch = self.consumer.batch().max_messages(1).expires(POLL).messages().await?;
             match batch.next().await {
-                Some(message) => return Ok(Event(message.map_err(anyhow::Error::from_boxed)?)),
+                Some(message) => return self.event(message.map_err(anyhow::Error::from_boxed)?),
                 // A pull from a deleted consumer ends just like one that found nothing. This call fails if it is gone.
                 None => drop(self.consumer.get_info().await?),
             }
         }
+    }
+
+    fn event(&self, message: jetstream::Message) -> anyhow::Result<Event> {
+        let info = message.info().map_err(anyhow::Error::from_boxed)?;
+        let identity = format!("{}.{}", info.stream_sequence, info.published.unix_timestamp_nanos());
+        let is_redelivered = info.delivered > 1;
+        Ok(Event { message, stream: self.stream.clone(), identity, is_redelivered })
     }
 
     async fn was_answered(&self, identity: &str) -> anyhow::Result<bool> {
@@ -114,7 +137,7 @@ impl Queue {
         }
     }
 
-    async fn answer(&self, report: Report, identity: String) -> anyhow::Result<()> {
+    async fn answer(&self, report: Report, identity: &str) -> anyhow::Result<()> {
         let mut payload = serde_json::to_vec(&report)?;
         // Shorten a result that is too large to publish. Otherwise its event would be redelivered for ever, and block
         // the queue.
@@ -138,7 +161,7 @@ async fn keep_in_progress(event: &Event) -> anyhow::Error {
         if since.elapsed() > ACK_WAIT - PROGRESS {
             return anyhow::anyhow!("paused for too long to keep the event");
         }
-        if let Err(error) = event.0.double_ack_with(AckKind::Progress).await {
+        if let Err(error) = event.message.double_ack_with(AckKind::Progress).await {
             return anyhow::Error::from_boxed(error);
         }
     }

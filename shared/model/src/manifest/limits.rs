@@ -32,20 +32,21 @@ pub fn check_size(bytes: usize) -> Result<(), String> {
     Ok(())
 }
 
-/// The limits in the form that the YAML parser enforces while it reads.
-pub(super) fn budget() -> Option<Budget> {
+/// The limits in the form that the YAML parser enforces while it reads. Those that decide its time and memory are
+/// divided by `divisor`.
+pub(super) fn budget(divisor: usize) -> Option<Budget> {
     serde_saphyr::budget! {
         max_depth: MAX_DEPTH,
         // The parser also counts empty documents, which are not objects.
         max_documents: 2 * MAX_OBJECTS,
-        max_nodes: MAX_NODES,
+        max_nodes: MAX_NODES / divisor,
         max_events: 4 * MAX_NODES,
-        max_total_scalar_bytes: MAX_TEXT,
+        max_total_scalar_bytes: MAX_TEXT / divisor,
         max_anchors: MAX_ANCHORS,
         max_aliases: MAX_ANCHORS,
         max_merge_keys: MAX_MERGES,
-        max_recorded_anchor_events: MAX_COPIES,
-        max_recorded_anchor_bytes: MAX_TEXT,
+        max_recorded_anchor_events: MAX_COPIES / divisor,
+        max_recorded_anchor_bytes: MAX_TEXT / divisor,
         enforce_alias_anchor_ratio: false,
     }
 }

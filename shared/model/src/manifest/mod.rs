@@ -129,6 +129,15 @@ pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     Ok((documents.into_iter().filter(|document| !document.is_null()).collect(), weight))
 }
 
+/// Whether a file has at most `bytes` bytes, and its aliases do not make it much more costly to parse than a file of
+/// that size. Finding out costs no more than parsing such a file.
+pub fn is_as_small_as(file: &[u8], bytes: usize) -> bool {
+    let stays_small =
+        |text| text::stays_within(&deprecated::json_as_yaml(text).text, (MAX_BYTES / bytes.max(1)).max(1));
+    // An alias needs an anchor, which starts with `&`.
+    file.len() <= bytes && (!file.contains(&b'&') || text::decode(file).ok().is_none_or(stays_small))
+}
+
 /// Reads every object of a YAML or JSON file, looking inside lists.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     let mut manifests = Vec::new();

@@ -97,3 +97,14 @@ fn fields_are_found_by_path() {
     let (document, path) = parse(text.as_bytes()).unwrap()[1].place.clone();
     assert_eq!(locate(text.as_bytes())(document, &format!("{path}.spec.typo")), Some((8, 5)));
 }
+
+#[test]
+fn a_short_file_is_not_small_if_its_aliases_make_it_large() {
+    let aliases = |levels: usize| -> String {
+        let level = |n| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9));
+        format!("a0: &a0 x\n{}", (0..levels).map(level).collect::<String>())
+    };
+    let is_small = |file: &str| is_as_small_as(file.as_bytes(), 16 << 10);
+    assert!(is_small(CLEAN) && is_small(&aliases(2)) && is_small("a: &a [not closed"));
+    assert!(!is_small(&aliases(4)) && !is_small(&CLEAN.repeat(1000)));
+}

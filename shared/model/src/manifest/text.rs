@@ -29,13 +29,8 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 /// Reads YAML documents the way kubectl does: `yes` is true and `0644` is octal. Also returns roughly how many bytes
 /// they would take as JSON.
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), String> {
-    let options = serde_saphyr::options! {
-        legacy_octal_numbers: true,
-        with_snippet: false,
-        budget: limits::budget(),
-    };
     let weight = Rc::new(Cell::new(0));
-    let options = options.with_budget_report({
+    let options = options(1).with_budget_report({
         let weight = weight.clone();
         move |read| weight.set(read.total_scalar_bytes + NODE_BYTES * read.nodes)
     });
@@ -50,6 +45,20 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), 
         }
     })?;
     Ok((documents, weight.get()))
+}
+
+/// Whether the parser gets to the end of the text, or to a syntax error, within the limits divided by `divisor`.
+pub(super) fn stays_within(text: &str, divisor: usize) -> bool {
+    let parsed: Result<Vec<Value>, _> = serde_saphyr::from_multiple_with_options(text, options(divisor));
+    parsed.err().is_none_or(|error| limits::exceeded(&error).is_none())
+}
+
+fn options(divisor: usize) -> serde_saphyr::Options {
+    serde_saphyr::options! {
+        legacy_octal_numbers: true,
+        with_snippet: false,
+        budget: limits::budget(divisor),
+    }
 }
 
 /// Names the first line with a no-break space or a Markdown fence, as copy and paste leaves them. The parser's own

@@ -1,43 +1,13 @@
 //! Users' events: bad ones, repeated ones and late ones.
 
-use async_nats::{Client, HeaderMap, Subscriber, jetstream};
+use async_nats::jetstream;
 use berth_tests::*;
 use futures::StreamExt;
-
-struct User {
-    client: Client,
-    results: Subscriber,
-}
-
-impl User {
-    async fn admin(berth: &Berth) -> Self {
-        let (client, _) = connect(&berth.folder.join("bus.json")).await;
-        Self { results: client.subscribe("berth.result.platform.admin").await.unwrap(), client }
-    }
-
-    /// Returns whether the bus took it for a duplicate.
-    async fn send(&self, id: &str, action: &str, payload: impl Into<Vec<u8>>) -> bool {
-        let mut headers = HeaderMap::new();
-        headers.insert("Nats-Msg-Id", id);
-        headers.insert("Berth-Action", action);
-        let sent = jetstream::new(self.client.clone())
-            .publish_with_headers("berth.apply.platform.admin", headers, payload.into().into())
-            .await;
-        sent.unwrap().await.unwrap().duplicate
-    }
-
-    async fn result(&mut self, id: &str) -> Value {
-        let message = tokio::time::timeout(PATIENCE, self.results.next()).await.unwrap().unwrap();
-        let result: Value = serde_json::from_slice(&message.payload).unwrap();
-        assert_eq!(result["id"], id, "{result}");
-        result
-    }
-}
 
 #[tokio::test]
 async fn bad_events_get_a_result_that_names_the_cause_and_block_nothing() {
     let (berth, plane) = Berth::shared("--workers 0").await;
-    let mut user = User::admin(&berth).await;
+    let mut user = BusUser::admin(&berth).await;
     let head = "apiVersion: clusters.openmcp.cloud/v1alpha1\nkind: ClusterRequest\nmetadata:\n";
     let cases = [
         ("apply", format!("{head}  name: [a\nspec: 1\n"), "line"),
@@ -100,7 +70,7 @@ async fn bad_events_get_a_result_that_names_the_cause_and_block_nothing() {
 #[tokio::test]
 async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_object() {
     let (berth, plane) = Berth::up("--workers 0").await;
-    let mut user = User::admin(&berth).await;
+    let mut user = BusUser::admin(&berth).await;
 
     // Someone else pulls the create and never acknowledges it. The delete behind it must not overtake it.
     berth.kill("watcher-platform").await;
@@ -154,7 +124,11 @@ async fn a_redelivered_event_revives_nothing_and_an_old_uid_touches_no_new_objec
 #[tokio::test]
 async fn an_event_waits_for_a_plane_that_is_away_and_outlasts_a_lost_stream_of_results() {
     let (berth, plane) = Berth::up("--workers 0").await;
-    let mut user = User::admin(&berth).await;
+    let mut user = BusUser::admin(&berth).await;
+    let state =
+        jetstream::with_prefix(user.client.clone(), "berth.js").get_stream_no_info("BERTH_STATE").await.unwrap();
+    let marker = async || state.get_last_raw_message_by_subject("berth.state.platform.plane._.platform").await.unwrap();
+    let before = marker().await;
     berth.kill("platform-apiserver").await;
     user.send("patient", "apply", request("a", "dev").to_string()).await;
     until("the watcher has noticed", async || berth.endpoint("watcher-platform", "/readyz").await.contains(" 503 "))
@@ -162,6 +136,14 @@ async fn an_event_waits_for_a_plane_that_is_away_and_outlasts_a_lost_stream_of_r
     berth.ok("up").await;
     assert_eq!(user.result("patient").await["ok"], true);
     plane.assigned("a").await;
+
+    // The plane is back in an earlier state. In CloudEvents' terms, that is another event.
+    let after = marker().await;
+    assert_eq!(before.payload, after.payload);
+    assert_ne!(before.headers.get("ce-id"), after.headers.get("ce-id"));
+    for header in ["ce-datacontenttype", "content-type"] {
+        assert_eq!(after.headers.get(header).unwrap().as_str(), "application/json");
+    }
 
     let accounts = berth.read("bus/accounts.conf");
     berth.reload_accounts(&accounts.replace("STREAM.PURGE.BERTH_STATE", "STREAM.DELETE.BERTH_RESULTS")).await;

@@ -3,3 +3,4 @@
 mod events;
 mod permissions;
 mod releases;
+mod starvation;

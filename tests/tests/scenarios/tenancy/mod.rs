@@ -5,6 +5,7 @@ mod hierarchy;
 mod kiosk;
 mod outage;
 mod quota;
+mod routing;
 mod spaces;
 mod steady_state;
 mod templates;

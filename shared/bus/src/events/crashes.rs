@@ -1,0 +1,63 @@
+//! Counts the processes that have ended while they worked on one step of an event.
+//!
+//! NATS' own count of deliveries cannot tell an event that kills its watcher from one that has waited through outages.
+//! So a process notes on the consumer that it begins the step, and removes the note afterwards.
+
+use std::sync::LazyLock;
+
+use async_nats::jetstream::stream::Stream;
+use serde::{Deserialize, Serialize};
+
+use super::consumer;
+
+/// How many processes in a row may end in the step.
+const LIMIT: u32 = 3;
+
+static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_string());
+
+/// Says that a process has begun the step and not finished it.
+#[derive(Serialize, Deserialize)]
+struct Begun {
+    event: String,
+    process: String,
+    /// How many processes had ended in the step before this one began it.
+    crashes: u32,
+}
+
+impl Begun {
+    fn after(last: Option<Self>, event: &str, process: &str) -> Self {
+        // A process that finds its own note has not crashed. It dropped the step, as it does when the bus is away.
+        let crashes = |last: Self| last.crashes + u32::from(last.process != process);
+        let crashes = last.filter(|last| last.event == event).map_or(0, crashes);
+        Self { event: event.into(), process: process.into(), crashes }
+    }
+}
+
+/// Runs the step, unless too many processes have ended in it. A note that cannot be written only delays that verdict.
+pub(super) async fn guard<T>(stream: &Stream<()>, event: &str, step: impl Future<Output = T>) -> Option<T> {
+    let last = consumer::note(stream).await.and_then(|note| serde_json::from_str(&note).ok());
+    let begun = Begun::after(last, event, &PROCESS);
+    if begun.crashes >= LIMIT {
+        return None;
+    }
+    let _ = consumer::put(stream, serde_json::to_string(&begun).ok()).await;
+    let output = step.await;
+    let _ = consumer::put(stream, None).await;
+    Some(output)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_another_process_that_left_the_same_event_unfinished_counts() {
+        let crashes = |attempts: &[(&str, &str)]| {
+            let last = attempts.iter().fold(None, |last, (event, process)| Some(Begun::after(last, event, process)));
+            last.unwrap().crashes
+        };
+        assert_eq!(crashes(&[("1", "a"), ("1", "b"), ("1", "c")]), 2);
+        assert_eq!(crashes(&[("1", "a"), ("1", "a"), ("1", "a")]), 0);
+        assert_eq!(crashes(&[("1", "a"), ("1", "b"), ("2", "c")]), 0);
+    }
+}
