@@ -158,10 +158,14 @@ fn resources() -> Vec<Resource> {
     first.into_iter().chain(others).map(Resource::from).chain(built_in).collect()
 }
 
-/// Each object's resource and `namespace/name`. `kube-system` is left out, since Kubernetes fills it in its own time.
+/// Each object's resource and `namespace/name`. `kube-system` is left out, since Kubernetes fills it in its own time,
+/// and so is the audit log's archive.
 async fn objects(plane: &Plane, resource: &Resource) -> anyhow::Result<Vec<(Resource, String)>> {
     let all = plane.api.list(&resource.within("")).await?;
-    let names = all.iter().map(|object| name_of(&object["metadata"])).filter(|name| !name.starts_with("kube-system/"));
+    let names = all
+        .iter()
+        .map(|object| name_of(&object["metadata"]))
+        .filter(|name| !["kube-system/", "berth-system/audit-log"].iter().any(|start| name.starts_with(start)));
     Ok(names.map(|name| (resource.clone(), name)).collect())
 }
 

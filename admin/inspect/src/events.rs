@@ -76,7 +76,7 @@ pub struct Timeline {
     since: Time,
     is_first_read: bool,
     statuses: HashMap<Key, ObjectStatus>,
-    /// The audit entries that the next read will return again, by their JSON, since they have no id.
+    /// The audit entries that the next read will return again, by their JSON.
     reported: HashMap<String, Time>,
 }
 

@@ -58,6 +58,7 @@ async fn create_in_container(project: &Project) -> anyhow::Result<Vec<u8>> {
 
 async fn read_state(state: &StateFolder) -> anyhow::Result<Archive> {
     let (_lock, settings) = state.open()?;
+    crate::audit_archive::await_current(state).await;
     let mut archive = Archive { time: chrono::Utc::now().timestamp(), ..Archive::default() };
     let mut planes: Vec<_> = settings.planes.iter().collect();
     // The platform plane is read last. Otherwise a tenant plane could show a request as granted on a Cluster that the

@@ -8,6 +8,7 @@
 //! | [`unmanaged`] | The real clusters that `berth get orphans` lists |
 //! | [`repair`] | `berth adopt`, `berth destroy`, `berth force-delete`, `berth confirm` |
 
+mod audit_archive;
 pub mod backup;
 pub mod doctor;
 pub mod logs;

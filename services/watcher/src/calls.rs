@@ -5,7 +5,7 @@ use berth_bus::{
     calls::{Call, DEADLINE, Outcome},
 };
 use berth_kube::{ObjectExt, Path, Resource};
-use berth_model::{Failure, Key, Kind, Op, Version, Written, trace::TraceContext};
+use berth_model::{Failure, Key, Kind, Op, Version, Written, audit::Record, trace::TraceContext};
 use berth_runtime::Span;
 use futures::StreamExt;
 use k8s_openapi::{
@@ -32,12 +32,12 @@ impl Watcher {
             let limit = if responder.is_urgent { urgent } else { normal };
             let work = timeout_at(deadline, async {
                 let _permit = limit.acquire().await;
-                self.perform_all(&role, call, &responder.traces, &mut done).await
+                self.perform_all(&role, call, &responder.traces, &responder.records, &mut done).await
             });
             let result = if responder.is_urgent { work.await } else { self.batching.call(work).await };
             let failure =
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
-            responder.send(Outcome { done, failure }).await;
+            responder.send_recorded(Outcome { done, failure }).await;
         };
         // Each call is read at once, or an urgent one would wait in the subscription. The deadline bounds how many wait.
         calls.for_each_concurrent(None, serve).await;
@@ -49,6 +49,7 @@ impl Watcher {
         role: &Role,
         call: serde_json::Result<Call>,
         traces: &[Option<TraceContext>],
+        records: &[Option<Record>],
         done: &mut Vec<Written>,
     ) -> Result<(), Failure> {
         for (key, op) in call.map_err(|_| Failure::Refused("the call does not parse".into()))? {
@@ -62,7 +63,8 @@ impl Watcher {
             if let Some(context) = span.context().filter(|_| op.changes_object()) {
                 self.traces().write(&key, context);
             }
-            done.push(self.perform(&key, op).await.inspect_err(|failure| {
+            let record = records.get(done.len()).and_then(Option::as_ref);
+            done.push(self.perform_audited(role, &key, op, record).await.inspect_err(|failure| {
                 span.fail(failure);
                 self.traces().failed(&key);
             })?);
@@ -70,7 +72,7 @@ impl Watcher {
         Ok(())
     }
 
-    async fn perform(&self, key: &Key, op: Op) -> Result<Written, Failure> {
+    pub(crate) async fn perform(&self, key: &Key, op: Op) -> Result<Written, Failure> {
         let path = Path::from(key);
         match op {
             Op::Create(object) => self.create(key, &object).await,

@@ -10,9 +10,11 @@
 //! Events are parsed on the threads of `parsers.rs`, and `retries.rs` decides when a failing one is given up.
 //!
 //! `rbac.rs` lists what the watcher itself may do in its plane. `permit.rs` narrows that for each service that calls
-//! it. For a bus user it impersonates that user, so the plane's own RBAC decides.
+//! it. For a bus user it impersonates that user, so the plane's own RBAC decides. `audit/` records the
+//! services' writes in the audit log.
 
 mod apply;
+mod audit;
 mod batching;
 mod calls;
 mod fetch;
@@ -41,6 +43,9 @@ use watcher::Watcher;
 pub use mirror::retire;
 pub use secrets::credential_name;
 
+/// How long a watcher that is told to stop works on the audit log. What is left then falls to the next one.
+const LONGEST_FINISH: Duration = Duration::from_secs(3);
+
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
 pub async fn run(service: Service, plane: DnsLabel, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
     run_renewing(service, plane, watch::channel(api).1, stream_replicas).await
@@ -64,12 +69,14 @@ pub async fn run_renewing(
         groups: Mutex::default(),
         traces: Mutex::default(),
         batching: Batching::new(),
+        ledger: audit::Ledger::default(),
         plane,
         api,
         bus,
         health,
         stream_replicas,
     };
+    let mut archivist = watcher.plane.is_platform().then(|| audit::Archivist::new(&watcher));
     let work = async {
         loop {
             if !replica.wait_for(|replica| replica.informed).await?.leading {
@@ -77,17 +84,34 @@ pub async fn run_renewing(
                 replica.wait_for(|replica| replica.leading).await?;
             }
             tokio::select! {
-                result = watcher.lead() => result?,
+                result = watcher.lead(archivist.as_mut()) => result?,
                 result = replica.wait_for(|replica| !replica.leading) => drop(result?),
             }
+            watcher.ledger.change(audit::Book::end_term);
         }
     };
-    member.until_stopped(work).await
+    let result = tokio::select! {
+        result = member.until_stopped(work) => result,
+        never = watcher.store_entries() => match never {},
+    };
+    if watcher.ledger.read(|book| book.is_loaded) {
+        let finish = async {
+            watcher.close_journal().await;
+            if let Some(archivist) = &mut archivist {
+                archivist.finish().await;
+            }
+        };
+        let _ = tokio::time::timeout(LONGEST_FINISH, finish).await;
+    }
+    result
 }
 
 impl Watcher {
-    async fn lead(&self) -> anyhow::Result<()> {
+    async fn lead(&self, archivist: Option<&mut audit::Archivist<'_>>) -> anyhow::Result<()> {
         tokio::select! {
+            never = self.keep_journal() => match never {},
+            never = self.resolve_doubts() => match never {},
+            Some(never) = async { Some(archivist?.run().await) } => match never {},
             () = self.mirror() => Ok(()),
             () = self.ensure_streams(), if self.plane.is_platform() => Ok(()),
             () = self.serve_users() => Ok(()),

@@ -167,6 +167,7 @@ impl Session<'_> {
                 let Some(key) = self.key(kind, &object) else { continue };
                 gone.remove(&key);
                 groups.observe(&key, Some(&object));
+                self.watcher.ledger.listed(&key, &object);
                 let trace = self.watcher.traces().state(&key, &object, false, false);
                 facts.push(Fact { trace, ..fact(key, &object, false) });
             }
@@ -176,6 +177,7 @@ impl Session<'_> {
             }
         };
         gone.iter().for_each(|key| self.watcher.traces().forget(key));
+        gone.iter().for_each(|key| self.watcher.ledger.observe(key, None));
         // These objects are missing, but nobody was seen to delete them: the plane may have been restored. So their tombstones
         // carry no deletion timestamp, which keeps the services from destroying what they owned.
         let bare = |key: &Key| {
@@ -208,6 +210,7 @@ impl Session<'_> {
             if let Some(groups) = &mut *self.watcher.groups() {
                 groups.observe(&key, Some(&object).filter(|_| !deleted));
             }
+            self.watcher.ledger.observe(&key, Some(&object).filter(|_| !deleted));
             states.push((key, object, deleted));
         }
         // Publish in the original order, so that a request's trace is known before that of an object which refers to

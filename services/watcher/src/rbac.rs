@@ -16,6 +16,9 @@ use crate::permit;
 
 /// The ClusterRole with the watcher's own rights.
 pub const WATCHER_ROLE: &str = "berth:watcher";
+/// The ClusterRole that the platform plane's watcher holds in the system namespace alone, where it archives the audit
+/// log.
+pub const ARCHIVE_ROLE: &str = "berth:audit-archive";
 
 fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
@@ -47,6 +50,11 @@ pub fn rules(plane: &DnsLabel) -> Vec<PolicyRule> {
     users.resource_names = Some(vec![well_known::BUS_USERS_ROLE.into()]);
     rules.push(users);
     rules
+}
+
+/// The ClusterRole named [`ARCHIVE_ROLE`].
+pub fn archive_role() -> ClusterRole {
+    cluster_role(ARCHIVE_ROLE, vec![rule("", "configmaps", &["get", "create", "patch", "delete"])])
 }
 
 /// A ClusterRole with these rules.

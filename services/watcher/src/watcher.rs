@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use berth_runtime::{Counter, Health};
 use tokio::sync::watch;
 
-use crate::{batching::Batching, groups::ProviderGroups, parsers::Parsers, traces::Traces};
+use crate::{audit::Ledger, batching::Batching, groups::ProviderGroups, parsers::Parsers, traces::Traces};
 
 pub(crate) struct Watcher {
     pub plane: DnsLabel,
@@ -23,6 +23,7 @@ pub(crate) struct Watcher {
     pub groups: Mutex<Option<ProviderGroups>>,
     pub traces: Mutex<Traces>,
     pub batching: Batching,
+    pub ledger: Ledger,
     /// Counts the object states and tombstones that were published to the `state` stream.
     pub facts: Counter,
     /// Counts the users' events handled.

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Role,
-    subjects::{self, APPLY_CONSUMER, AUDIT_STREAM, RESULT_STREAM, STATE_STREAM},
+    subjects::{self, APPLY_CONSUMER, AUDIT_STREAM, JOURNAL_STREAM, RESULT_STREAM, STATE_STREAM},
 };
 
 /// The server's `max_payload`. It is above the limit for an event, so that an oversized event gets a result that says
@@ -60,7 +60,7 @@ fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
         shared.push(("stream", subjects::ALL_PRESENCE.into()));
         // `admin` may not create consumers: a consumer can deliver to any subject, which would let it write to a
         // stream.
-        for stream in [STATE_STREAM, AUDIT_STREAM] {
+        for stream in [STATE_STREAM, AUDIT_STREAM, JOURNAL_STREAM] {
             shared.extend(["INFO", "MSG.GET"].map(|call| ("service", format!("$JS.API.STREAM.{call}.{stream}"))));
         }
     }
@@ -96,9 +96,12 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     publish.extend([
         subjects::plane_state(plane),
         subjects::result(plane, "*"),
+        subjects::journal(plane),
+        subjects::ALL_AUDIT.into(),
         format!("$JS.API.STREAM.PURGE.{STATE_STREAM}"),
     ]);
-    publish.extend([STATE_STREAM, RESULT_STREAM].map(|stream| format!("$JS.API.STREAM.MSG.GET.{stream}")));
+    publish
+        .extend([STATE_STREAM, RESULT_STREAM, JOURNAL_STREAM].map(|stream| format!("$JS.API.STREAM.MSG.GET.{stream}")));
     let mut own_streams: Vec<String> = users.iter().map(|user| subjects::apply_stream(plane, user)).collect();
     for stream in &own_streams {
         publish.extend(
@@ -107,13 +110,19 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
         publish.extend(acknowledgements(stream));
         publish.push(format!("$JS.API.STREAM.DELETE.{stream}"));
     }
+    // Only the watcher that puts a lost audit log back may publish an operator's entries.
+    let mut denied = Vec::new();
     if plane.is_platform() {
-        own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM].map(String::from));
+        own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM, JOURNAL_STREAM].map(String::from));
+        publish.extend(["INFO", "MSG.GET"].map(|call| format!("$JS.API.STREAM.{call}.{AUDIT_STREAM}")));
+        publish.push(subjects::ARCHIVED.into());
+    } else {
+        denied.push(subjects::admin_audit("*"));
     }
     publish.extend(
         own_streams
             .iter()
             .flat_map(|stream| ["CREATE", "UPDATE"].map(|call| format!("$JS.API.STREAM.{call}.{stream}"))),
     );
-    json!({"publish": {"allow": publish}, "subscribe": {"allow": subscribe}, "allow_responses": true})
+    json!({"publish": {"allow": publish, "deny": denied}, "subscribe": {"allow": subscribe}, "allow_responses": true})
 }

@@ -1,46 +1,116 @@
-//! Writing and reading the audit log.
+//! The audit log's stream. A record may be stored in it more than once, and readers count each id once.
 
 use std::time::Duration;
 
 use anyhow::Context as _;
-use async_nats::jetstream::{message::PublishMessage, stream::RawMessageErrorKind};
-use berth_model::{Time, audit::Entry};
-use futures::StreamExt;
+use async_nats::jetstream::{
+    self,
+    message::{PublishMessage, StreamMessage},
+    stream::{RawMessageError, RawMessageErrorKind, Stream},
+};
+use berth_model::{
+    DnsLabel, Time,
+    audit::{self, Entry, Record},
+};
+use futures::{StreamExt, TryStreamExt};
+use serde::{Deserialize, Serialize};
 
 use crate::{Bus, Role, subjects};
 
+/// How long the stream keeps a record.
+pub const LONGEST_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
+/// The size above which it drops its oldest records.
+pub const MOST_BYTES: u64 = 256 << 20;
+
 const IN_FLIGHT: usize = 64;
-/// With `PAUSE`, long enough for a replicated stream to elect a new leader.
-const ATTEMPTS: u32 = 8;
 const PAUSE: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(100);
+
+/// A place in the stream. It names the message there, so that a stream that was deleted or rolled back is recognized
+/// even after it has grown past that place again. The default is the place before the first message.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    /// The message's sequence.
+    pub sequence: u64,
+    /// When the server stored it, to the second.
+    pub stored: Time,
+    /// Its record's id.
+    pub id: String,
+}
+
+/// One message of the stream.
+pub struct Stored {
+    /// Where it is.
+    pub position: Position,
+    /// Its subject.
+    pub subject: String,
+    /// `None` if it does not parse.
+    pub record: Option<Record>,
+}
+
+/// Which messages the stream holds.
+pub struct Extent {
+    /// The sequence of the oldest, or of the next if there is none.
+    pub first: u64,
+    /// The sequence of the newest that it has ever held.
+    pub last: u64,
+    bytes: u64,
+}
+
+/// Reads the stream.
+pub struct AuditLog {
+    stream: Stream<()>,
+    journal: Stream<()>,
+}
 
 impl Bus {
-    /// Records what a service did. Returns before the entry is stored, and retries in the background. If that fails,
-    /// the entry is only in the service's own log.
+    /// Records something that no watcher has recorded with a write. Returns before the entry is stored, and retries in
+    /// the background for as long as the process lives.
     pub async fn audit(&self, actor: &Role, entry: &Entry) {
-        let Entry { action, plane, kind, namespace, name, cause, .. } = entry;
-        tracing::info!(plane, "{action} {kind} {namespace}/{name}: {cause}");
-        let (jetstream, subject) = (self.jetstream.clone(), subjects::audit(actor, action));
-        let payload = serde_json::to_vec(entry).unwrap_or_default();
-        let message = PublishMessage::build().payload(payload.into()).message_id(uuid::Uuid::new_v4().to_string());
+        tracing::info!(plane = entry.plane, "{entry}");
+        let (jetstream, subject) = (self.jetstream.clone(), subjects::audit(actor, &entry.action));
+        let message = message(&with_new_id(entry));
         let mut sent = jetstream.send_publish(subject.clone(), message.clone()).await;
         tokio::spawn(async move {
-            for attempt in 1.. {
-                let Err(error) = async { sent?.await }.await else { return };
-                if attempt == ATTEMPTS {
-                    return tracing::warn!("cannot write the audit log: {error}");
-                }
+            while let Err(error) = async { sent?.await }.await {
+                tracing::warn!("cannot write the audit log: {error}");
                 tokio::time::sleep(PAUSE).await;
                 sent = jetstream.send_publish(subject.clone(), message.clone()).await;
             }
         });
     }
 
-    /// Records what an operator is about to do, and returns once that is stored. Only `admin` may.
+    /// Records what an operator has done, and returns once that is stored. Only `admin` may.
     pub async fn audit_as_admin(&self, entry: &Entry) -> anyhow::Result<()> {
-        let subject = subjects::admin_audit(&entry.action);
-        self.jetstream.publish(subject, serde_json::to_vec(entry)?.into()).await?.await?;
+        self.store_record(subjects::admin_audit(&entry.action), &with_new_id(entry)).await
+    }
+
+    /// Stores a record. The server drops it if it has stored the same one in the last two minutes.
+    pub async fn store_record(&self, subject: String, record: &Record) -> anyhow::Result<()> {
+        self.jetstream.send_publish(subject, message(record)).await?.await?;
         Ok(())
+    }
+
+    /// Stores a record that the stream has lost, even if the server remembers that it once had it.
+    pub async fn put_record_back(&self, subject: String, record: &Record) -> anyhow::Result<()> {
+        self.jetstream.publish(subject, serde_json::to_vec(record)?.into()).await?.await?;
+        Ok(())
+    }
+
+    /// Notes up to where the stream is archived. That also says that the stream holds all that the archive does.
+    pub async fn note_archived(&self, position: &Position) -> anyhow::Result<()> {
+        self.jetstream.publish(subjects::ARCHIVED, serde_json::to_vec(position)?.into()).await?.await?;
+        Ok(())
+    }
+
+    /// The log, for the platform plane's watcher.
+    pub async fn audit_log(&self) -> anyhow::Result<AuditLog> {
+        AuditLog::open(&self.jetstream).await
+    }
+
+    /// The log, for `admin`.
+    pub async fn audit_log_as_admin(&self) -> anyhow::Result<AuditLog> {
+        AuditLog::open(&self.read_api()).await
     }
 
     /// The wanted entries since some time, oldest first. Only `admin` may read them.
@@ -49,29 +119,120 @@ impl Bus {
         since: Option<Time>,
         is_wanted: impl Fn(&Entry) -> bool,
     ) -> anyhow::Result<Vec<Entry>> {
-        let api = self.read_api();
-        let stream = api
-            .get_stream(subjects::AUDIT_STREAM)
-            .await
-            .context("cannot read the audit log; only the bus user admin may")?;
-        let state = &stream.cached_info().state;
-        let newest_first = futures::stream::iter((state.first_sequence.max(1)..=state.last_sequence).rev());
-        let mut messages = newest_first.map(|sequence| stream.get_raw_message(sequence)).buffered(IN_FLIGHT);
-        let mut entries = Vec::new();
-        while let Some(message) = messages.next().await {
-            let message = match message {
-                Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => continue,
-                message => message?,
-            };
+        let records = self.audit_log_as_admin().await?.read(since, |record| is_wanted(&record.entry)).await?;
+        Ok(records.into_iter().map(|record| record.entry).collect())
+    }
+}
+
+/// The subject of the entries that mark gaps.
+pub fn gap_subject() -> String {
+    subjects::audit(&Role::Watcher(DnsLabel::platform()), audit::GAP)
+}
+
+/// The record of an entry that is about a fact of its own.
+pub fn with_new_id(entry: &Entry) -> Record {
+    Record::new(uuid::Uuid::new_v4().to_string(), entry.clone())
+}
+
+fn message(record: &Record) -> PublishMessage {
+    PublishMessage::build().payload(serde_json::to_vec(record).unwrap_or_default().into()).message_id(record.identity())
+}
+
+pub(crate) fn found(answer: Result<StreamMessage, RawMessageError>) -> anyhow::Result<Option<StreamMessage>> {
+    match answer {
+        Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
+impl AuditLog {
+    async fn open(api: &jetstream::Context) -> anyhow::Result<Self> {
+        let stream = api.get_stream_no_info(subjects::AUDIT_STREAM).await?;
+        Ok(Self { stream, journal: api.get_stream_no_info(subjects::JOURNAL_STREAM).await? })
+    }
+
+    /// Which messages it holds now.
+    pub async fn extent(&self) -> anyhow::Result<Extent> {
+        let state = self.stream.get_info().await?.state;
+        Ok(Extent { first: state.first_sequence.max(1), last: state.last_sequence, bytes: state.bytes })
+    }
+
+    /// The messages with these sequences, in that order, as far as it holds them.
+    pub fn messages(
+        &self,
+        sequences: impl Iterator<Item = u64>,
+    ) -> impl futures::Stream<Item = anyhow::Result<Stored>> {
+        let messages = futures::stream::iter(sequences).map(|sequence| self.get(sequence)).buffered(IN_FLIGHT);
+        messages.try_filter_map(|stored| std::future::ready(Ok(stored)))
+    }
+
+    /// One message; `None` if it does not hold that.
+    pub async fn get(&self, sequence: u64) -> anyhow::Result<Option<Stored>> {
+        Ok(found(self.stream.get_raw_message(sequence).await)?.map(|message| {
+            let record = Record::parse(&message.payload);
+            let id = record.as_ref().map(|record| record.id.clone()).unwrap_or_default();
+            let stored = Time::from_timestamp_secs(message.time.unix_timestamp()).unwrap_or_default();
+            Stored { position: Position { sequence, stored, id }, subject: message.subject.to_string(), record }
+        }))
+    }
+
+    /// Whether this is still the stream that had a position: it holds that message, or has dropped it by its limits.
+    pub async fn continues(&self, position: &Position, extent: &Extent) -> anyhow::Result<bool> {
+        if position.sequence < extent.first {
+            let is_old = position.stored + LONGEST_KEPT <= chrono::Utc::now() + Duration::from_secs(3600);
+            return Ok(position.sequence == 0 || is_old || extent.bytes > MOST_BYTES / 2);
+        }
+        Ok(self.get(position.sequence).await?.is_some_and(|stored| stored.position.id == position.id))
+    }
+
+    /// What [`Bus::note_archived`] has last noted.
+    pub async fn noted(&self) -> anyhow::Result<Option<Position>> {
+        let note = found(self.journal.get_last_raw_message_by_subject(subjects::ARCHIVED).await)?;
+        Ok(note.and_then(|note| serde_json::from_slice(&note.payload).ok()))
+    }
+
+    /// Up to where the stream is archived; `None` as long as the archive may have entries that the stream lacks.
+    pub async fn archived(&self) -> anyhow::Result<Option<Position>> {
+        let Some(position) = self.noted().await? else { return Ok(None) };
+        Ok(self.continues(&position, &self.extent().await?).await?.then_some(position))
+    }
+
+    /// Waits while lost entries may still have to be put back, and returns `false` if that takes too long. A bus that
+    /// cannot be asked is not waited for, and left to [`Self::read`] to report.
+    pub async fn await_whole(&self, patience: Duration) -> bool {
+        let whole = async {
+            while let Ok(None) = self.archived().await {
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        tokio::time::timeout(patience, whole).await.is_ok()
+    }
+
+    /// The entries that mark gaps, oldest first.
+    pub async fn gaps(&self) -> anyhow::Result<Vec<Record>> {
+        let (subject, mut next, mut gaps) = (gap_subject(), 1, Vec::new());
+        while let Some(message) = found(self.stream.get_first_raw_message_by_subject(&subject, next).await)? {
+            next = message.sequence + 1;
+            gaps.extend(Record::parse(&message.payload));
+        }
+        Ok(audit::distinct(gaps))
+    }
+
+    /// The wanted records since some time, each once and oldest first.
+    pub async fn read(&self, since: Option<Time>, is_wanted: impl Fn(&Record) -> bool) -> anyhow::Result<Vec<Record>> {
+        let extent = self.extent().await.context("cannot read the audit log; only the bus user admin may")?;
+        let mut newest_first = std::pin::pin!(self.messages((extent.first..=extent.last).rev()));
+        let mut records = Vec::new();
+        while let Some(Stored { position, record, .. }) = newest_first.try_next().await? {
             // Stop by the server's timestamps, which rise with the sequence. The entries' own times come from several
-            // clocks, and may be out of order.
-            if since.is_some_and(|since| message.time.unix_timestamp() < since.timestamp()) {
+            // clocks, and are older if an entry was stored late or put back.
+            if since.is_some_and(|since| position.stored.timestamp() < since.timestamp()) {
                 break;
             }
-            let entry = serde_json::from_slice::<Entry>(&message.payload).ok();
-            entries.extend(entry.filter(|entry| since.is_none_or(|since| entry.time >= since) && is_wanted(entry)));
+            let is_recent = |record: &Record| since.is_none_or(|since| record.entry.time >= since);
+            records.extend(record.filter(|record| is_recent(record) && is_wanted(record)));
         }
-        entries.reverse();
-        Ok(entries)
+        records.reverse();
+        Ok(audit::distinct(records))
     }
 }

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use berth_model::{DnsLabel, Failure, Key, Op, Written, trace::TraceContext};
+use berth_model::{DnsLabel, Failure, Key, Op, Written, audit::Record, trace::TraceContext};
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Responder, Role, request::URGENT_HEADER, subjects, trace::call_headers};
+use crate::{
+    Bus, Responder, Role,
+    request::{AUDIT_HEADER, URGENT_HEADER},
+    subjects,
+    trace::call_headers,
+};
 
 /// How long a watcher works on one call.
 pub const DEADLINE: Duration = Duration::from_secs(10);
@@ -21,6 +26,25 @@ pub struct Outcome {
     pub done: Vec<Written>,
     /// Why the operation after those failed; `None` if all succeeded.
     pub failure: Option<Failure>,
+}
+
+/// An outcome as it travels.
+#[derive(Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// What became of the operations.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// Whether the watcher sees to their audit records. During an upgrade, an older one leaves that to the caller.
+    #[serde(default)]
+    pub is_recorded: bool,
+}
+
+impl Responder<Outcome> {
+    /// Replies, and says that the caller's audit records are seen to.
+    pub async fn send_recorded(self, outcome: Outcome) {
+        self.send_json(Answer { outcome, is_recorded: true }).await;
+    }
 }
 
 impl Bus {
@@ -38,26 +62,31 @@ impl Bus {
         call: &Call,
         traces: &[Option<TraceContext>],
     ) -> Outcome {
-        self.send_call(caller, plane, call, traces, false).await
+        self.send_call(caller, plane, call, traces, &[], false).await.outcome
     }
 
     /// Like [`Self::call_traced`]. An urgent call takes access away, and waits behind no other sort in the watcher.
+    /// `records` has the audit record of each operation that has one, which the watcher stores if that succeeds.
     pub async fn send_call(
         &self,
         caller: &Role,
         plane: &DnsLabel,
         call: &Call,
         traces: &[Option<TraceContext>],
+        records: &[Option<Record>],
         is_urgent: bool,
-    ) -> Outcome {
+    ) -> Answer {
         let (subject, mut headers) = (subjects::call(plane, &caller.to_string()), call_headers(traces));
         if is_urgent {
             headers.insert(URGENT_HEADER, "true");
         }
-        let outcome = self.ask_watcher(subject, headers, call, DEADLINE + Duration::from_secs(1)).await;
-        outcome.unwrap_or_else(|error| Outcome {
-            done: vec![],
-            failure: Some(Failure::Away(format!("plane {plane}: {error:#}"))),
+        if records.iter().any(Option::is_some) {
+            headers.insert(AUDIT_HEADER, serde_json::to_string(records).unwrap_or_default());
+        }
+        let answer = self.ask_watcher(subject, headers, call, DEADLINE + Duration::from_secs(1)).await;
+        answer.unwrap_or_else(|error| {
+            let failure = Some(Failure::Away(format!("plane {plane}: {error:#}")));
+            Answer { outcome: Outcome { done: vec![], failure }, is_recorded: false }
         })
     }
 

@@ -6,7 +6,7 @@
 //! which of the [`subjects`].
 
 pub mod accounts;
-mod audit;
+pub mod audit;
 pub mod calls;
 mod connection;
 mod context;
@@ -14,6 +14,7 @@ pub mod events;
 pub mod feed;
 pub mod fetch;
 mod headers;
+mod journal;
 pub mod presence;
 mod request;
 mod role;

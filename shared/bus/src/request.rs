@@ -4,13 +4,14 @@ use std::{marker::PhantomData, time::Duration};
 
 use anyhow::{anyhow, bail, ensure};
 use async_nats::{Client, HeaderMap, Message, Request, RequestErrorKind, Subject};
-use berth_model::trace::TraceContext;
+use berth_model::{audit::Record, trace::TraceContext};
 use futures::{Stream, StreamExt};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{Bus, headers::header, trace::call_contexts};
 
 pub(crate) const URGENT_HEADER: &str = "Berth-Urgent";
+pub(crate) const AUDIT_HEADER: &str = "Berth-Audit";
 
 /// Sends the reply to one request.
 pub struct Responder<Reply> {
@@ -20,12 +21,18 @@ pub struct Responder<Reply> {
     pub traces: Vec<Option<TraceContext>>,
     /// For a call: whether it takes access away.
     pub is_urgent: bool,
+    /// For a call: the audit record of each operation, as far as the caller gave one.
+    pub records: Vec<Option<Record>>,
     reply: PhantomData<fn(Reply)>,
 }
 
 impl<Reply: Serialize> Responder<Reply> {
     /// Sends the reply. If it is lost, the caller times out and asks again.
     pub async fn send(self, reply: Reply) {
+        self.send_json(reply).await;
+    }
+
+    pub(crate) async fn send_json(self, reply: impl Serialize) {
         let payload = serde_json::to_vec(&reply).unwrap_or_default();
         if let Err(error) = self.client.publish(self.subject, payload.into()).await {
             tracing::warn!("cannot reply: {error}");
@@ -72,6 +79,9 @@ impl Bus {
                 subject,
                 traces: call_contexts(&message),
                 is_urgent: header(&message, URGENT_HEADER).is_some(),
+                records: header(&message, AUDIT_HEADER)
+                    .and_then(|records| serde_json::from_str(records).ok())
+                    .unwrap_or_default(),
                 reply: PhantomData,
             });
             let caller = message.subject.rsplit('.').next().unwrap_or_default().to_owned();

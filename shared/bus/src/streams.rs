@@ -9,7 +9,7 @@ use berth_model::{
     kinds::{Plane, PlaneSpec},
 };
 
-use crate::{Bus, subjects};
+use crate::{Bus, audit, subjects};
 
 const MIB: i64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -30,11 +30,13 @@ impl Bus {
         let results =
             Config { max_age: DAY, max_bytes: 64 * MIB, ..stream(subjects::RESULT_STREAM, subjects::result("*", "*")) };
         let audit = Config {
-            max_age: 90 * DAY,
-            max_bytes: 256 * MIB,
+            max_age: audit::LONGEST_KEPT,
+            max_bytes: audit::MOST_BYTES as i64,
             ..stream(subjects::AUDIT_STREAM, subjects::ALL_AUDIT.into())
         };
-        for config in [results, audit, state] {
+        let journal =
+            Config { max_messages_per_subject: 1, ..stream(subjects::JOURNAL_STREAM, subjects::journal("*")) };
+        for config in [results, journal, audit, state] {
             self.ensure_stream(config).await?;
         }
         Ok(())

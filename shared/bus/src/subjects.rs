@@ -10,6 +10,10 @@ pub const STATE_STREAM: &str = "BERTH_STATE";
 pub const RESULT_STREAM: &str = "BERTH_RESULTS";
 /// The stream of the audit log.
 pub const AUDIT_STREAM: &str = "BERTH_AUDIT";
+/// The stream in which each watcher notes the audited writes that it has under way.
+pub const JOURNAL_STREAM: &str = "BERTH_JOURNAL";
+/// Where the platform plane's watcher notes how much of the audit log it has archived. No plane has this name.
+pub const ARCHIVED: &str = "berth.journal._archived";
 /// All state.
 pub const ALL_STATE: &str = "berth.state.>";
 /// All of the audit log.
@@ -51,12 +55,22 @@ pub fn presence(role: &Role) -> String {
 
 /// Where a role logs what it did.
 pub fn audit(role: &Role, action: &str) -> String {
+    audit_by(&role.to_string(), action)
+}
+
+/// The same, for a role's name.
+pub fn audit_by(role: &str, action: &str) -> String {
     format!("berth.audit.{role}.{action}")
 }
 
 /// Where the bus user `admin` logs what an operator did. No role has that name.
 pub fn admin_audit(action: &str) -> String {
     format!("berth.audit.admin.{action}")
+}
+
+/// A watcher's journal.
+pub fn journal(plane: &str) -> String {
+    format!("berth.journal.{plane}")
 }
 
 /// All of one plane's state.

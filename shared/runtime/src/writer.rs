@@ -6,7 +6,12 @@ use std::{
     time::Duration,
 };
 
-use berth_model::{Any, DnsLabel, Failure, Key, Op, Planner, Write, Written, audit::Entry, trace::TraceContext};
+use berth_bus::calls::Answer;
+use berth_model::{
+    Any, DnsLabel, Failure, Key, Op, Planner, Write, Written,
+    audit::{Entry, Record},
+    trace::TraceContext,
+};
 use chrono::Utc;
 use tokio::sync::Semaphore;
 
@@ -107,8 +112,8 @@ impl<P: Planner> Writer<P> {
         }
     }
 
-    /// Call this before the write: after a deletion, the object is no longer in the cache to describe.
-    fn audit_entry(&self, write: &Write) -> Option<Entry> {
+    /// The record that goes to the watcher with a write. The watcher gives it its id.
+    fn audit_record(&self, write: &Write) -> Option<Record> {
         let (audit, key) = (write.audit.as_ref()?, &write.key);
         let object = match &write.op {
             Op::Create(object) => {
@@ -118,7 +123,8 @@ impl<P: Planner> Writer<P> {
             }
             _ => self.cache.engine().object(key).cloned(),
         };
-        Some(Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref()))
+        let entry = Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref());
+        Some(Record::new(String::new(), entry))
     }
 
     /// A write that creates an object for a request, or binds it to one, belongs to that request's trace. Any other
@@ -144,12 +150,13 @@ impl<P: Planner> Writer<P> {
             let plane = writes[0].key.plane();
             let limit =
                 self.state().limits.entry(plane.clone()).or_insert_with(|| Arc::new(Semaphore::new(IN_FLIGHT))).clone();
-            let entries: Vec<Option<Entry>> = writes.iter().map(|write| self.audit_entry(write)).collect();
+            let records: Vec<Option<Record>> = writes.iter().map(|write| self.audit_record(write)).collect();
             let mut spans: Vec<Span> = writes.iter().map(|write| self.span_of(write)).collect();
             let traces: Vec<_> = spans.iter().map(Span::context).collect();
             let permit = limit.acquire().await;
             let call = writes.iter().map(|write| (write.key.clone(), write.op.clone())).collect();
-            let mut outcome = self.service.bus.send_call(&self.service.role, plane, &call, &traces, is_urgent()).await;
+            let Answer { mut outcome, is_recorded, .. } =
+                self.service.bus.send_call(&self.service.role, plane, &call, &traces, &records, is_urgent()).await;
             drop(permit);
             if let Some(failure) = &outcome.failure {
                 spans.iter_mut().skip(outcome.done.len()).for_each(|span| span.fail(failure));
@@ -158,15 +165,17 @@ impl<P: Planner> Writer<P> {
 
             done += outcome.done.len();
             self.writes.inc_by(outcome.done.len() as u64);
-            for ((write, entry), written) in writes.iter().zip(entries).zip(&outcome.done) {
+            for ((write, record), written) in writes.iter().zip(records).zip(&outcome.done) {
                 let (old, new) = (superseded(write, true), written.version.as_ref());
                 // A write that changed nothing, or whose answer has no version, may never be followed by new state.
                 if old.is_some_and(|(_, old)| new.is_none_or(|new| old == Some(&new.resource_version))) {
                     cache_wait = SHORT_CACHE_WAIT;
                 }
                 outdated.extend(old);
-                if let Some(entry) = entry {
-                    self.service.bus.audit(&self.service.role, &Entry { time: Utc::now(), ..entry }).await;
+                match record.map(|record| record.entry) {
+                    Some(entry) if is_recorded => tracing::info!(plane = entry.plane, "{entry}"),
+                    Some(entry) => self.service.bus.audit(&self.service.role, &entry).await,
+                    None => {}
                 }
             }
             match outcome.failure {

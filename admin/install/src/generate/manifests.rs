@@ -36,7 +36,7 @@ pub fn write_manifests(folder: &Path) -> anyhow::Result<()> {
         (
             "watcher-platform",
             "What the platform plane's watcher may do.",
-            vec![Policy::ClusterRole(rbac::watcher_role(&platform))],
+            [rbac::watcher_role(&platform), berth_watcher::rbac::archive_role()].map(Policy::ClusterRole).into(),
         ),
         (
             "watcher-tenant",
@@ -46,12 +46,12 @@ pub fn write_manifests(folder: &Path) -> anyhow::Result<()> {
         ("views", "What views may do in the platform plane.", vec![Policy::ClusterRole(rbac::views_role())]),
         (
             "bindings-own-plane",
-            "The bindings in a plane that Berth runs. Only the platform plane has the one for views.",
+            "The bindings in a plane that Berth runs. Only the platform plane has those for views and the audit log.",
             rbac::bindings(&platform, Hosting::Own),
         ),
         (
             "bindings-external-plane",
-            "The bindings in a plane that Berth does not run. Only the platform plane has the one for views.",
+            "The bindings in a plane that Berth does not run. Only the platform plane has those for views and the audit log.",
             rbac::bindings(&platform, Hosting::External),
         ),
         (

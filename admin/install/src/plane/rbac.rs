@@ -4,7 +4,7 @@
 use berth_bus::accounts::ADMIN;
 use berth_kube::{Api, Resource};
 use berth_model::{DnsLabel, kinds::RBAC, well_known};
-use berth_watcher::rbac::{self as watcher, WATCHER_ROLE};
+use berth_watcher::rbac::{self as watcher, ARCHIVE_ROLE, WATCHER_ROLE};
 use k8s_openapi::{
     api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding, RoleRef, Subject},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
@@ -29,6 +29,7 @@ pub fn for_plane(plane: &DnsLabel, settings: &Settings) -> Vec<Policy> {
     let hosting = settings.planes.get(plane).copied().unwrap_or(Hosting::External);
     let mut roles = vec![watcher_role(plane), watcher::bus_users(settings.users_of(plane))];
     roles.extend(plane.is_platform().then(views_role));
+    roles.extend(plane.is_platform().then(watcher::archive_role));
     roles.into_iter().map(Policy::ClusterRole).chain(bindings(plane, hosting)).collect()
 }
 
@@ -51,6 +52,9 @@ pub fn bindings(plane: &DnsLabel, hosting: Hosting) -> Vec<Policy> {
     };
     let mut bindings = Vec::from(WATCHER_ROLES.map(|role| cluster_binding(role, role, watcher.clone())));
     bindings.extend(plane.is_platform().then(|| cluster_binding(views::ROLE, views::ROLE, views)));
+    bindings.extend(plane.is_platform().then(|| {
+        Policy::RoleBinding(binding(ARCHIVE_ROLE, ARCHIVE_ROLE, well_known::SYSTEM_NAMESPACE, vec![watcher]))
+    }));
     // An external plane belongs to someone else, so Berth's admin must not become its cluster-admin.
     bindings.push(match hosting {
         Hosting::Own => cluster_binding(ADMIN_BINDING, "cluster-admin", bus_user(ADMIN)),
@@ -82,8 +86,12 @@ pub fn team_binding(team: &DnsLabel, namespace: &DnsLabel) -> RoleBinding {
 }
 
 fn requester_binding(name: &str, namespace: &str, subjects: Vec<Subject>) -> RoleBinding {
+    binding(name, REQUESTER_ROLE, namespace, subjects)
+}
+
+fn binding(name: &str, role: &str, namespace: &str, subjects: Vec<Subject>) -> RoleBinding {
     let metadata = ObjectMeta { name: Some(name.into()), namespace: Some(namespace.into()), ..ObjectMeta::default() };
-    RoleBinding { metadata, role_ref: role_ref(REQUESTER_ROLE), subjects: Some(subjects) }
+    RoleBinding { metadata, role_ref: role_ref(role), subjects: Some(subjects) }
 }
 
 fn cluster_binding(name: &str, role: &str, subject: Subject) -> Policy {

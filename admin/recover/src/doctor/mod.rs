@@ -1,5 +1,6 @@
 //! Checks an installation, and names a remedy for each problem. It changes nothing.
 
+mod audit;
 mod host;
 mod report;
 mod servers;

@@ -12,7 +12,7 @@ use berth_model::{
 };
 use k8s_openapi::{apimachinery::pkg::version::Info, kube_aggregator::pkg::apis::apiregistration::v1::APIService};
 
-use super::{report::Report, version::at_least, workers};
+use super::{audit, report::Report, version::at_least, workers};
 use crate::objects;
 
 /// How long each check waits for its answer.
@@ -65,6 +65,7 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
         let size = with_timeout(bus.stream_size(stream)).await.map(|size| format!("{size} messages"));
         report.add(format!("stream {stream}"), size, &remedy);
     }
+    report.add("audit log", audit::check(&bus).await, audit::REMEDY);
     for plane in planes.keys() {
         let synced = async {
             let marker = bus.plane_marker(plane).await.context("the stream holds nothing of it")?;

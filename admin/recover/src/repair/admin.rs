@@ -3,17 +3,18 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, bail, ensure};
-use berth_bus::Bus;
+use berth_bus::{Bus, audit::with_new_id, subjects};
 use berth_install::{StateFolder, compose::bus::read_context};
 use berth_kube::{Api, ObjectExt, Path, Resource};
 use berth_model::{
     Audit, DnsLabel, Key, Kind, Object, Spec,
-    audit::Entry,
+    audit::{Entry, Record},
     kinds::{Ref, Tenant},
     well_known,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 
 use super::object_name::ObjectName;
 use crate::objects;
@@ -39,12 +40,15 @@ pub struct Admin<'a> {
     pub(super) state: &'a StateFolder,
     pub(super) platform: Api,
     options: AdminOptions,
+    /// What the audit log has as attempted, and not yet as done.
+    attempts: Mutex<Vec<Record>>,
 }
 
 impl<'a> Admin<'a> {
     /// Connects to the platform plane.
     pub async fn connect(state: &'a StateFolder, options: AdminOptions) -> anyhow::Result<Self> {
-        Ok(Self { platform: state.admin(&DnsLabel::platform(), options.kubeconfig.as_deref()).await?, state, options })
+        let platform = state.admin(&DnsLabel::platform(), options.kubeconfig.as_deref()).await?;
+        Ok(Self { platform, state, options, attempts: Mutex::default() })
     }
 
     /// The namespace that was asked for; empty for all.
@@ -88,15 +92,34 @@ impl<'a> Admin<'a> {
         Ok(key.transpose()?)
     }
 
-    /// Writes to the audit log. Call it before the change, so that no change goes unrecorded.
+    /// Logs a change as attempted. Call it before the change, so that none goes unrecorded, and [`Self::audit_done`]
+    /// after it.
     pub(super) async fn audit(&self, action: &'static str, key: &Key, cause: &str) -> anyhow::Result<()> {
         let reason = self.options.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         let cluster = (key.kind() == Kind::Cluster).then(|| Ref::from(key));
         let audit = Audit { action, cause: format!("{cause}{reason}"), cluster };
         let entry = Entry::new(chrono::Utc::now(), self.platform.user().await?, key, &audit, None);
+        let record = with_new_id(&entry);
+        let stored = self.store(&record.as_attempt()).await;
+        stored.context("nothing was changed, because the audit log cannot be written. `berth doctor` says why")?;
+        self.attempts.lock().await.push(record);
+        Ok(())
+    }
+
+    /// Logs the attempted changes as done. The log then shows these entries in the attempts' place.
+    pub(super) async fn audit_done(&self) -> anyhow::Result<()> {
+        for record in self.attempts.lock().await.drain(..) {
+            let stored = self.store(&record).await;
+            stored
+                .context("the change is made, but the audit log has it only as attempted. `berth doctor` says why")?;
+        }
+        Ok(())
+    }
+
+    async fn store(&self, record: &Record) -> anyhow::Result<()> {
         let context = self.options.bus.clone().unwrap_or_else(|| self.state.bus_context());
-        let record = async { Bus::connect(&read_context(&context)?).await?.audit_as_admin(&entry).await };
-        record.await.context("nothing was changed, because the audit log cannot be written. `berth doctor` says why")
+        let bus = Bus::connect(&read_context(&context)?).await?;
+        bus.store_record(subjects::admin_audit(&record.entry.action), record).await
     }
 
     /// Applies a merge patch that is computed from the object's latest version, and retries on a conflict. Does nothing

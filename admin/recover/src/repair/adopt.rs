@@ -49,6 +49,12 @@ impl AdoptOptions {
 /// Adopts an orphan, and returns a sentence that says what has become of it.
 pub async fn adopt(admin: &Admin<'_>, name: &ObjectName, options: &AdoptOptions) -> anyhow::Result<String> {
     options.check(name.kind)?;
+    let outcome = keep(admin, name, options).await?;
+    admin.audit_done().await?;
+    Ok(outcome)
+}
+
+async fn keep(admin: &Admin<'_>, name: &ObjectName, options: &AdoptOptions) -> anyhow::Result<String> {
     match Orphan::find_adoptable(admin, name).await? {
         Orphan::Unmanaged(found) => {
             let request = NewRequest::check(admin, options, None).await?;

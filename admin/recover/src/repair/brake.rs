@@ -23,5 +23,6 @@ pub async fn deleted_cluster(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Re
 /// Lets a deleted cluster's worker destroy it.
 pub async fn confirm(admin: &Admin<'_>, cluster: &Cluster) -> anyhow::Result<()> {
     admin.audit("confirmed", &cluster.key, "an admin lets its destruction go ahead").await?;
-    admin.patch(cluster, |_| json!({"metadata": {"annotations": {brake::CONFIRMED: cluster.meta.uid}}})).await
+    admin.patch(cluster, |_| json!({"metadata": {"annotations": {brake::CONFIRMED: cluster.meta.uid}}})).await?;
+    admin.audit_done().await
 }

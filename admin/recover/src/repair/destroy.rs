@@ -69,6 +69,7 @@ impl Destruction {
             Orphan::Delivery(delivery) => admin.delete(delivery).await?,
             Orphan::Space(space) => admin.delete(space).await?,
         }
+        admin.audit_done().await?;
         Ok(matches!(self.orphan, Orphan::Unmanaged(_)))
     }
 }

@@ -107,6 +107,7 @@ impl ForcedDeletion {
         // Remove the finalizers last, so that a second attempt after an interruption still finds the Cluster. Once it
         // is gone, the services remove its Accesses and Deliveries.
         admin.remove_finalizers(cluster).await?;
+        admin.audit_done().await?;
         if let Some(held) = admin.get::<ClusterSpec>(key).await?.filter(|held| held.meta.uid == *uid) {
             bail!(
                 "Berth has let go of {key}, and others' finalizers still hold it: {}",

@@ -2,7 +2,7 @@
 //!
 //! An orphan is something whose owner is missing, as after a restore. It can be kept with [`adopt()`] or removed with
 //! [`Destruction`]. A deletion that does not finish is either held by the [`brake`], or needs a [`ForcedDeletion`].
-//! Each repair is written to the audit log before it is made.
+//! Each repair is written to the audit log as attempted before it is made, and as done after that.
 
 mod admin;
 mod adopt;

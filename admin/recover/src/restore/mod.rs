@@ -133,7 +133,7 @@ impl Restore<'_> {
         let runs_own_bus = !self.in_container && current.as_ref().unwrap_or(&backup.settings).external_bus.is_none();
         match handled {
             // The queues could not be purged one by one, so delete all of the bus' data. The watchers rebuild it,
-            // except for the events' results and the audit log.
+            // except for the events' results.
             _ if options.drop_events && runs_own_bus && (handled.is_err() || current.is_none()) => {
                 files::remove(&state.path.join("nats"))?
             }

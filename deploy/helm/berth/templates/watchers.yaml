@@ -21,6 +21,23 @@ metadata:
 rules: {{- ternary $rules.platform $rules.tenant (eq $plane "platform") | toYaml | nindent 2 }}
 {{- include "berth.binding" (merge (dict "clusterRole" (include "berth.clusterName" $self) "suffix" "") $self) }}
 {{- include "berth.binding" (merge (dict "clusterRole" "berth:bus-users" "suffix" ":bus-users") $self) }}
+{{- if eq $plane "platform" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ include "berth.clusterName" $self }}:audit-archive
+  namespace: berth-system
+  labels: {{- include "berth.labels" $self | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:audit-archive
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "berth.name" $self }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -1,17 +1,26 @@
 //! `berth audit`.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use berth_bus::Bus;
 use berth_install::{StateFolder, compose::bus::read_context};
-use berth_model::{DnsLabel, Time, audit::Entry, duration};
+use berth_model::{
+    DnsLabel, Time,
+    audit::{Entry, Record},
+    duration,
+};
 
 use crate::ui::{self, Output};
 
+/// How long the command waits for a log that is being put back on the bus.
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// Show what was decided and done, by whom and why
+///
+/// Where lost storage may have taken entries, the log has one with the action `gap`, which no filter hides.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  berth audit --since 2h\n  berth audit --cluster prod-eu --namespace payments -o json"
+    after_help = "Examples:\n  berth audit --since 2h\n  berth audit --cluster prod-eu --namespace payments -o json\n  berth audit -o json > audit.jsonl"
 )]
 pub struct Audit {
     /// Only this Cluster, as NAME or NAMESPACE/NAME
@@ -42,7 +51,10 @@ fn parse_time(text: &str) -> Result<Time, String> {
 }
 
 impl Audit {
-    fn matches(&self, entry: &Entry) -> bool {
+    fn matches(&self, Record { entry, from, .. }: &Record) -> bool {
+        if let Some(from) = from {
+            return self.until.is_none_or(|until| *from <= until);
+        }
         let namespace = entry.request.as_ref().map_or(&entry.namespace, |request| &request.namespace);
         self.cluster
             .as_ref()
@@ -53,12 +65,20 @@ impl Audit {
 
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| state.bus_context()))?).await?;
-        let entries = bus.read_audit(self.since, |entry| self.matches(entry)).await?;
+        let log = bus.audit_log_as_admin().await?;
+        if !log.await_whole(PATIENCE).await {
+            ui::waiting(
+                "older entries may be missing: the bus has not been checked against the archive. See `berth doctor`",
+            );
+        }
+        let entries = log.read(self.since, |record| self.matches(record)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));
         }
         let mut rows = vec![["TIME", "ACTOR", "ACTION", "KIND", "NAME", "USER", "CAUSE"].map(String::from)];
-        for Entry { time, actor, action, kind, namespace, name, cause, request, .. } in entries {
+        for Entry { time, actor, action, kind, namespace, name, cause, request, .. } in
+            entries.into_iter().map(|record| record.entry)
+        {
             // An Access or an approval has a generated name, so its request's name is shown.
             let (namespace, name, user) =
                 request.map_or((namespace, name, None), |request| (request.namespace, request.name, request.user));

@@ -1,11 +1,20 @@
 //! Entries of the audit log.
 
+use std::{collections::HashSet, fmt};
+
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{
     Any, Key, Time,
     kinds::{Ref, Requester},
+    names,
 };
+
+/// The action of an entry about something that was started, and is not known to have been finished.
+pub const ATTEMPTED: &str = "attempted";
+/// The action of an entry which says that others may be missing, because storage was lost.
+pub const GAP: &str = "gap";
 
 /// Who did what, when and why.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -58,5 +67,100 @@ impl Entry {
             cluster: audit.cluster.clone().or(cluster),
             request,
         }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { action, kind, namespace, name, cause, .. } = self;
+        write!(f, "{action} {kind} {namespace}/{name}: {cause}")
+    }
+}
+
+/// An entry as the log stores it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// What happened.
+    #[serde(flatten)]
+    pub entry: Entry,
+    /// Names the fact. A record may be stored more than once, and those with one id count as one.
+    #[serde(default)]
+    pub id: String,
+    /// For a gap: when it begins. It ends at the entry's time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<Time>,
+    /// The fields that this release does not know, so that copying a record loses none.
+    #[serde(flatten)]
+    others: Map<String, Value>,
+}
+
+impl Record {
+    /// The record of an entry.
+    pub fn new(id: String, entry: Entry) -> Self {
+        Self { id, entry, ..Self::default() }
+    }
+
+    /// Reads a stored record. One that has no id gets a hash of its fields, whose time tells it from any other.
+    pub fn parse(json: &[u8]) -> Option<Self> {
+        let mut record: Self = serde_json::from_slice(json).ok()?;
+        if record.id.is_empty() {
+            let Entry { time, actor, action, plane, kind, namespace, name, .. } = &record.entry;
+            record.id = names::long_hash(&[&time.to_rfc3339(), actor, action, plane, kind, namespace, name]);
+        }
+        Some(record)
+    }
+
+    /// The same record, claiming only that its action was started.
+    pub fn as_attempt(&self) -> Self {
+        let (mut attempt, Entry { action, cause, .. }) = (self.clone(), &self.entry);
+        attempt.entry.cause = format!("not known to have been {action}: {cause}");
+        attempt.entry.action = ATTEMPTED.into();
+        attempt
+    }
+
+    /// What copies of one record have in common. It differs between an attempt and its completion.
+    pub fn identity(&self) -> String {
+        if self.entry.action == ATTEMPTED { format!("{}?", self.id) } else { self.id.clone() }
+    }
+}
+
+/// The log that stored records make: one for each id, oldest first. An attempt gives way to its completion.
+pub fn distinct(mut records: Vec<Record>) -> Vec<Record> {
+    let mut ids = HashSet::new();
+    records.sort_by_key(|record| record.entry.action == ATTEMPTED);
+    records.retain(|record| ids.insert(record.id.clone()));
+    records.sort_by_key(|record| record.entry.time);
+    records
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(value: Value) -> Record {
+        Record::parse(value.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn copies_count_once_and_an_attempt_shows_only_without_its_completion() {
+        let at = |id: &str, second: u8| {
+            parse(json!({"id": id, "action": "forced", "time": format!("2026-01-01T00:00:0{second}Z")}))
+        };
+        let stored = [at("b", 2).as_attempt(), at("b", 2), at("c", 3).as_attempt(), at("", 1), at("", 1), at("b", 4)];
+        let log = distinct(stored.into());
+        let seen: Vec<_> =
+            log.iter().map(|record| (&*record.entry.action, record.entry.time.timestamp() % 60)).collect();
+        assert_eq!(seen, [("forced", 1), ("forced", 2), (ATTEMPTED, 3)]);
+    }
+
+    #[test]
+    fn a_copy_keeps_its_derived_id_and_a_later_releases_fields() {
+        let record = parse(json!({"action": "granted", "rights": ["view"]}));
+        let copy = parse(json!(record));
+        assert_eq!((&copy.id, copy.id.len()), (&record.id, 16));
+        assert_eq!(Value::Object(copy.others), json!({"rights": ["view"]}));
     }
 }

@@ -16,6 +16,8 @@ use super::machine::{Disk, Process};
 
 const QUEUE: &str = "BERTH_APPLY_platform_admin";
 const RESULTS: &str = "BERTH_RESULTS";
+const AUDIT: &str = "BERTH_AUDIT";
+const JOURNAL: &str = "BERTH_JOURNAL";
 
 pub struct Node {
     pub server: Process,
@@ -117,14 +119,14 @@ impl Bus {
     }
 
     pub async fn delete_streams(&self) {
-        for name in ["BERTH_STATE", QUEUE, RESULTS, "BERTH_AUDIT"] {
+        for name in ["BERTH_STATE", QUEUE, RESULTS, AUDIT, JOURNAL] {
             let _ = self.inside.delete_stream(name).await;
         }
     }
 
     /// Waits until every server has caught up with the events. With fewer copies, losing a disk would lose the bus.
     pub async fn await_copies(&self) {
-        for name in [QUEUE, RESULTS] {
+        for name in [QUEUE, RESULTS, AUDIT, JOURNAL] {
             until("each server has a copy", async || {
                 let cluster = self.inside.get_stream(name).await.ok().and_then(|own| own.cached_info().cluster.clone());
                 cluster.is_some_and(|cluster| cluster.replicas.iter().filter(|replica| replica.current).count() == 2)

@@ -1,6 +1,7 @@
 //! A seeded workload under faults, and a checker for its history. `make chaos` runs it for long.
 
 mod aftermath;
+mod audit;
 mod bus;
 mod check;
 mod etcd;
@@ -118,6 +119,7 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
     rig.berth.read("drivers/own.changes").lines().for_each(|line| log.push(Seen::Driver(line.into())));
     let history = log.steps();
     found.extend(check::violations(&history));
+    found.extend(audit::check(rig, log).await);
     for file in berth_host::files::entries(&rig.berth.folder.join("logs")) {
         found.extend(rig.berth.read(&file).lines().filter(|line| line.contains("panicked at")).map(String::from));
     }

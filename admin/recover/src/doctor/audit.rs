@@ -1,0 +1,35 @@
+//! Checks that the audit log is whole and has its copy outside the bus, and names its gaps.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, ensure};
+use berth_bus::{Bus, audit::AuditLog};
+
+pub const REMEDY: &str = "The platform plane's watcher archives it; `berth logs watcher` says why not";
+/// How long a watcher that has just started gets to compare the bus with the archive.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// An entry that has waited this long for the archive is stuck.
+const LONGEST_LAG: Duration = Duration::from_secs(60);
+
+/// A gap does not fail the check, since nothing can mend it.
+pub async fn check(bus: &Bus) -> anyhow::Result<String> {
+    let log = bus.audit_log_as_admin().await?;
+    log.await_whole(PATIENCE).await;
+    tokio::time::timeout(PATIENCE, describe(&log)).await.context("there is no answer")?
+}
+
+async fn describe(log: &AuditLog) -> anyhow::Result<String> {
+    let archived = log.archived().await?.context("the bus may lack entries that the archive has yet to put back")?;
+    if let Some(next) = log.get(log.extent().await?.first.max(archived.sequence + 1)).await? {
+        let since = next.position.stored;
+        let is_recent = since + LONGEST_LAG > chrono::Utc::now();
+        ensure!(is_recent, "the entries since {} are only on the bus", since.format("%FT%TZ"));
+    }
+    let gaps = log.gaps().await?;
+    let spans = gaps.iter().map(|gap| [gap.from.unwrap_or_default(), gap.entry.time].map(|time| time.format("%FT%TZ")));
+    let spans: Vec<String> = spans.map(|[from, to]| format!("a gap from {from} to {to}")).collect();
+    Ok(match spans.join(", ") {
+        none if none.is_empty() => "it is whole, and archived in the platform plane".into(),
+        gaps => format!("it is archived in the platform plane, and lost storage has left {gaps}"),
+    })
+}

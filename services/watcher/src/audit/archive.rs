@@ -1,0 +1,177 @@
+//! The audit log's copy in the platform plane, as compressed ConfigMaps in the system namespace.
+//!
+//! `audit-log` holds the newest entries and the index, so one conditional write adds entries and says how far the
+//! stream is copied. Once it is full, its entries move to `audit-log-<number>`, which never changes.
+
+use anyhow::{Context as _, anyhow};
+use berth_bus::audit::{LONGEST_KEPT, MOST_BYTES, Position};
+use berth_kube::{Api, Path, Resource};
+use berth_model::{Time, audit::Record, well_known::SYSTEM_NAMESPACE};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::ConfigMap,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
+};
+use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib_with_limit};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+const HEAD: &str = "audit-log";
+const INDEX: &str = "index.json";
+const ENTRIES: &str = "entries.zlib";
+/// From this many bytes of entries, a ConfigMap is full. With one more entry it stays below Kubernetes' 1 MiB.
+const FULL: usize = 256 << 10;
+const LARGEST_ENTRY: usize = 512 << 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Index {
+    /// The numbers of the oldest full ConfigMap, and of the next.
+    first: u64,
+    next: u64,
+    /// The last message of the stream that is copied.
+    pub position: Position,
+    /// When the stream had no message after that.
+    pub complete_at: Time,
+}
+
+/// One ConfigMap.
+#[derive(Clone, Default)]
+pub(super) struct Archive {
+    pub index: Index,
+    /// One line for each entry: its subject, a space, and its record.
+    lines: String,
+    /// `None` until it is stored.
+    pub version: Option<String>,
+}
+
+/// An entry as the archive stores it.
+pub(super) fn line(subject: &str, record: &Record) -> String {
+    let line = format!("{subject} {}\n", json!(record));
+    if line.len() <= LARGEST_ENTRY {
+        return line;
+    }
+    let mut short = Record::new(record.id.clone(), Default::default());
+    let (old, new) = (&record.entry, &mut short.entry);
+    (new.time, new.actor, new.action) = (old.time, format!("{:.300}", old.actor), format!("{:.300}", old.action));
+    new.cause = format!("too large for the archive: {:.10000}", old.to_string());
+    short.id.truncate(short.id.floor_char_boundary(300));
+    format!("{subject} {}\n", json!(short))
+}
+
+fn numbered(number: u64) -> String {
+    format!("{HEAD}-{number}")
+}
+
+impl Archive {
+    /// The newest ConfigMap, or an empty one.
+    pub async fn open(api: &Api) -> anyhow::Result<Self> {
+        Ok(Self::read(api, HEAD).await?.unwrap_or_default())
+    }
+
+    async fn read(api: &Api, name: &str) -> anyhow::Result<Option<Self>> {
+        let stored = api.get_as::<ConfigMap>(SYSTEM_NAMESPACE, name).await?;
+        let parsed = stored.map(Self::parse).transpose();
+        parsed.with_context(|| format!("the ConfigMap {SYSTEM_NAMESPACE}/{name} is damaged, and has to be deleted"))
+    }
+
+    fn parse(stored: ConfigMap) -> anyhow::Result<Self> {
+        let index = stored.data.and_then(|mut data| data.remove(INDEX)).context("it has no index")?;
+        let entries = stored.binary_data.and_then(|mut data| data.remove(ENTRIES)).context("it has no entries")?;
+        let lines = decompress_to_vec_zlib_with_limit(&entries.0, 1 << 20).map_err(|error| anyhow!("{error}"))?;
+        let version = stored.metadata.resource_version;
+        Ok(Self { index: serde_json::from_str(&index)?, lines: String::from_utf8(lines)?, version })
+    }
+
+    fn config_map(&self, name: &str) -> ConfigMap {
+        let (name, namespace) = (Some(name.into()), Some(SYSTEM_NAMESPACE.into()));
+        ConfigMap {
+            metadata: ObjectMeta { name, namespace, resource_version: self.version.clone(), ..ObjectMeta::default() },
+            data: Some([(INDEX.into(), json!(self.index).to_string())].into()),
+            binary_data: Some([(ENTRIES.into(), ByteString(compress_to_vec_zlib(self.lines.as_bytes(), 4)))].into()),
+            immutable: None,
+        }
+    }
+
+    /// The numbers of all ConfigMaps, oldest first and ending with this one's.
+    pub fn numbers(&self) -> std::ops::RangeInclusive<u64> {
+        self.index.first..=self.index.next
+    }
+
+    /// The subjects and records in one ConfigMap.
+    pub async fn entries(&self, api: &Api, number: u64) -> anyhow::Result<Vec<(String, Record)>> {
+        if number == self.index.next {
+            return Ok(self.own_entries());
+        }
+        Ok(Self::read(api, &numbered(number)).await?.unwrap_or_default().own_entries())
+    }
+
+    fn own_entries(&self) -> Vec<(String, Record)> {
+        let parts = self.lines.lines().filter_map(|line| line.split_once(' '));
+        parts.filter_map(|(subject, json)| Some((subject.into(), Record::parse(json.as_bytes())?))).collect()
+    }
+
+    /// Stores as many of these messages as fit, and returns how many that were. It fails if another watcher has written
+    /// to the archive.
+    pub async fn append(&mut self, api: &Api, messages: &[(Position, String)], read_at: Time) -> anyhow::Result<usize> {
+        let (mut new, mut count) = (self.clone(), 0);
+        if new.lines.len() >= FULL {
+            new.set_aside(api).await?;
+        }
+        while let Some((position, line)) = messages.get(count).filter(|_| new.lines.len() < FULL) {
+            new.lines += line;
+            (new.index.position, count) = (position.clone(), count + 1);
+        }
+        new.index.complete_at = if count == messages.len() { read_at } else { new.index.position.stored };
+        let config_map = new.config_map(HEAD);
+        let stored: ConfigMap = match new.version {
+            None => api.create_as(&config_map).await?,
+            Some(_) => serde_json::from_value(api.merge(&Path::of(&config_map), &json!(config_map)).await?)?,
+        };
+        *self = Self { version: stored.metadata.resource_version, ..new };
+        Ok(count)
+    }
+
+    /// Moves the entries to a ConfigMap of their own, and deletes the ConfigMaps that are beyond the log's limits.
+    async fn set_aside(&mut self, api: &Api) -> anyhow::Result<()> {
+        loop {
+            let name = numbered(self.index.next);
+            self.index.next += 1;
+            // An earlier try may have made it. One with other entries is kept too.
+            match Self::read(api, &name).await? {
+                Some(other) if other.lines != self.lines => continue,
+                Some(_) => {}
+                None => drop(api.create_as(&Self { version: None, ..self.clone() }.config_map(&name)).await?),
+            }
+            break;
+        }
+        self.lines.clear();
+        while self.index.first < self.index.next {
+            let name = numbered(self.index.first);
+            let is_young = |oldest: Self| oldest.index.complete_at + LONGEST_KEPT > chrono::Utc::now();
+            let fits = self.index.next - self.index.first <= MOST_BYTES / FULL as u64;
+            if fits && Self::read(api, &name).await?.is_some_and(is_young) {
+                break;
+            }
+            api.delete_if(&Resource::CONFIG_MAPS.object(SYSTEM_NAMESPACE, &name), Preconditions::default()).await?;
+            self.index.first += 1;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::audit::Entry;
+
+    use super::*;
+
+    #[test]
+    fn any_entry_fits_and_comes_back() {
+        let record = |cause: String| Record::new("id".into(), Entry { cause, ..Entry::default() });
+        let lines = ["two\nlines ö".into(), "x".repeat(2 << 20)].map(|cause| line("berth.audit.a.b", &record(cause)));
+        let archive = Archive { lines: lines.concat(), ..Archive::default() };
+        let entries = Archive::parse(archive.config_map(HEAD)).unwrap().own_entries();
+        assert_eq!((&*entries[0].0, &*entries[0].1.entry.cause), ("berth.audit.a.b", "two\nlines ö"));
+        assert!(entries[1].1.entry.cause.starts_with("too large") && entries[1].1.id == "id");
+    }
+}

@@ -1,0 +1,272 @@
+//! What a watcher knows of its audited writes: the open intents, and the entries that wait to be stored.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use berth_bus::audit::LONGEST_KEPT;
+use berth_kube::ObjectExt;
+use berth_model::{Key, Kind, audit::Record, well_known};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
+
+use super::intent::{Intent, NOTE};
+
+/// Well below the bus' limit for a message. Intents beyond it wait for a later one.
+const LARGEST_JOURNAL: usize = 4 << 20;
+/// For how long, and how many, stored entries are remembered. The archive has them long before.
+const RECENT: (Duration, usize) = (Duration::from_secs(30), 5000);
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    book: Mutex<Book>,
+    changed: watch::Sender<()>,
+    objects: Mutex<HashMap<Key, Seen>>,
+    /// Asks for the intents in doubt to be examined now.
+    pub(super) doubted: Notify,
+}
+
+/// What the mirror has last seen of an object.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Seen {
+    pub version: u64,
+    pub has_note: bool,
+    pub is_handed_over: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Book {
+    pub(super) open: Vec<Open>,
+    /// The entries that wait to be stored, oldest first, each with the object that waits for it.
+    pub(super) unstored: VecDeque<(Key, Record)>,
+    /// The entries stored lately, to store them again if the bus loses them before they are archived.
+    recent: VecDeque<(Instant, Key, Record)>,
+    /// Whether this watcher leads, and has taken over the journal.
+    pub is_loaded: bool,
+    /// Names this watcher's present term as leader in the journal.
+    pub(super) term: String,
+    pub(super) sequence: u64,
+    /// Whether the journal may list an intent that is closed.
+    pub(super) is_outdated: bool,
+    /// Why the log could not be written at the last try.
+    pub(super) error: String,
+}
+
+pub(super) struct Open {
+    pub intent: Intent,
+    pub stage: Stage,
+    pub is_saved: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Stage {
+    Running,
+    /// Nobody has heard how the write ended. It had not been made when a read began at this time.
+    InDoubt(Option<Instant>),
+    /// The entry with this identity waits to be stored.
+    Recording(String),
+}
+
+/// The journal's message.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Journal<I> {
+    pub term: String,
+    pub intents: Vec<I>,
+}
+
+impl Ledger {
+    fn book(&self) -> MutexGuard<'_, Book> {
+        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn objects(&self) -> MutexGuard<'_, HashMap<Key, Seen>> {
+        self.objects.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Book) -> T) -> T {
+        read(&self.book())
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut Book) -> T) -> T {
+        let result = change(&mut self.book());
+        self.changed.send_replace(());
+        result
+    }
+
+    pub(super) async fn until(&self, holds: impl Fn(&Book) -> bool) {
+        let mut changed = self.changed.subscribe();
+        while !self.read(&holds) {
+            let _ = changed.changed().await;
+        }
+    }
+
+    pub(super) fn seen(&self, key: &Key) -> Option<Seen> {
+        self.objects().get(key).copied()
+    }
+
+    /// Takes in an object's new state, before any service can see that.
+    pub fn observe(&self, key: &Key, object: Option<&Value>) {
+        let Some(object) = object else {
+            self.objects().remove(key);
+            return;
+        };
+        let seen = Seen {
+            version: object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default(),
+            has_note: key.kind() == Kind::Access && object.annotation(NOTE).is_some(),
+            is_handed_over: object.annotation(well_known::HANDED_OVER).is_some(),
+        };
+        self.objects().insert(key.clone(), seen);
+    }
+
+    /// Like [`Self::observe`], for a list. A note may be all that an earlier watcher has left of a revocation. Notes
+    /// count only on an Access, which users cannot write.
+    pub fn listed(&self, key: &Key, object: &Value) {
+        self.observe(key, Some(object));
+        let is_kept = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
+        if key.kind() == Kind::Access
+            && let Some(intent) = Intent::noted_on(object).filter(is_kept)
+        {
+            self.change(|book| book.record(&intent, intent.record.clone()));
+        }
+    }
+}
+
+impl Book {
+    /// Leaves the intents in doubt to the next leader, whose writes would mislead this watcher's judgement.
+    pub fn end_term(&mut self) {
+        self.is_loaded = false;
+        self.open.retain(|open| matches!(open.stage, Stage::Recording(_)));
+    }
+
+    pub(super) fn find(&mut self, serial: &str) -> Option<&mut Open> {
+        self.open.iter_mut().find(|open| open.intent.serial == serial)
+    }
+
+    /// Whether a write that has waited since this time may change an object, without hiding how an earlier one ended.
+    pub(super) fn is_settled(&self, key: &Key, since: Instant) -> bool {
+        let is_examined = |open: &Open| matches!(open.stage, Stage::InDoubt(Some(read)) if read >= since);
+        self.is_loaded
+            && self.open.iter().filter(|open| open.intent.key == *key).all(is_examined)
+            && self.unstored.iter().all(|(own, _)| own != key)
+    }
+
+    /// Drops the intent of a write that was not made.
+    pub(super) fn close(&mut self, serial: &str) {
+        self.open.retain(|open| open.intent.serial != serial);
+        self.is_outdated = true;
+    }
+
+    /// Has the entry for a write stored. Its intent stays in the journal until then.
+    pub(super) fn record(&mut self, intent: &Intent, record: Record) {
+        if let Some(open) = self.find(&intent.serial) {
+            open.stage = Stage::Recording(record.identity());
+        }
+        self.open.retain(|open| !(matches!(open.stage, Stage::InDoubt(_)) && intent.rules_out(&open.intent)));
+        self.is_outdated = true;
+        self.unstored.push_back((intent.key.clone(), record));
+    }
+
+    /// Notes that the oldest so many waiting entries are stored.
+    pub(super) fn stored(&mut self, count: usize) {
+        for (key, record) in self.unstored.drain(..count) {
+            let stage = Stage::Recording(record.identity());
+            self.open.retain(|open| open.stage != stage);
+            self.recent.push_back((Instant::now(), key, record));
+        }
+        self.is_outdated = true;
+        self.recent.drain(..self.recent.len().saturating_sub(RECENT.1));
+    }
+
+    /// Takes in the journal as the bus has it.
+    pub(super) fn load(&mut self, sequence: u64, journal: Journal<Intent>) {
+        if self.is_loaded && sequence < self.sequence {
+            // The bus was deleted or rolled back, and this watcher knows better than the journal.
+            self.unstored.extend(self.recent.drain(..).map(|(_, key, record)| (key, record)));
+        } else if !self.is_loaded || journal.term != self.term {
+            let is_listed = |open: &Open| journal.intents.iter().any(|listed| listed.serial == open.intent.serial);
+            self.open.retain(|open| !matches!(open.stage, Stage::InDoubt(_)) || !open.is_saved || is_listed(open));
+            for intent in journal.intents {
+                if self.find(&intent.serial).is_none() {
+                    self.open.push(Open { intent, stage: Stage::InDoubt(None), is_saved: true });
+                }
+            }
+        } else if sequence == self.sequence {
+            self.recent.retain(|(stored, ..)| stored.elapsed() < RECENT.0);
+            return;
+        }
+        (self.sequence, self.is_outdated, self.is_loaded) = (sequence, true, true);
+    }
+
+    /// The journal's next message, and the serials of the intents in it.
+    pub(super) fn journal(&self) -> serde_json::Result<(Vec<u8>, Vec<String>)> {
+        let (mut intents, mut serials, mut size) = (Vec::new(), Vec::new(), 0);
+        for Open { intent, .. } in &self.open {
+            let json = serde_json::value::to_raw_value(intent)?;
+            size += json.get().len();
+            if size > LARGEST_JOURNAL {
+                break;
+            }
+            intents.push(json);
+            serials.push(intent.serial.clone());
+        }
+        Ok((serde_json::to_vec(&Journal { term: self.term.clone(), intents })?, serials))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::Op;
+
+    use super::{
+        super::intent::tests::{intent, version},
+        *,
+    };
+
+    fn successor_of(book: &Book) -> Book {
+        let mut successor = Book { term: "next".into(), ..Book::default() };
+        successor.load(1, serde_json::from_slice(&book.journal().unwrap().0).unwrap());
+        successor
+    }
+
+    #[test]
+    fn an_intent_stays_in_the_journal_and_holds_its_object_until_its_entry_is_stored() {
+        let (mut book, intent) = (Book::default(), intent(Op::Delete(version(1))));
+        let (key, before) = (&intent.key, Instant::now());
+        assert!(!book.is_settled(key, before));
+        book.load(0, Journal { term: String::new(), intents: vec![] });
+        book.open.push(Open { intent: intent.clone(), stage: Stage::Running, is_saved: true });
+        book.record(&intent, intent.made("uid"));
+        let mut successor = successor_of(&book);
+        assert!(!book.is_settled(key, before) && !successor.is_settled(key, before));
+
+        successor.open[0].stage = Stage::InDoubt(Some(before));
+        assert!(successor.is_settled(key, before) && !successor.is_settled(key, before + Duration::from_secs(1)));
+        book.stored(1);
+        assert!(book.is_settled(key, before) && successor_of(&book).open.is_empty());
+    }
+
+    #[test]
+    fn a_deletion_that_succeeds_closes_the_earlier_one_in_doubt() {
+        let (first, second) = (intent(Op::Delete(version(1))), intent(Op::Delete(version(2))));
+        let mut book = Book::default();
+        book.load(1, Journal { term: "earlier".into(), intents: vec![first] });
+        book.record(&second, second.made("uid"));
+        assert_eq!((book.open.len(), book.unstored.len()), (0, 1));
+    }
+
+    #[test]
+    fn a_bus_that_goes_back_gets_the_recent_entries_again_and_revives_no_intent() {
+        let (mut book, intent) = (Book::default(), intent(Op::Delete(version(1))));
+        book.load(9, Journal { term: String::new(), intents: vec![] });
+        book.record(&intent, intent.made("uid"));
+        book.stored(1);
+        book.load(3, Journal { term: String::new(), intents: vec![intent] });
+        assert_eq!((book.open.len(), book.unstored.len(), book.sequence), (0, 1, 3));
+    }
+}

@@ -1,0 +1,23 @@
+//! Each plane's journal: one message, in which its watcher lists the audited writes that it has under way.
+
+use async_nats::jetstream::message::PublishMessage;
+use berth_model::DnsLabel;
+use bytes::Bytes;
+
+use crate::{Bus, audit::found, subjects};
+
+impl Bus {
+    /// The journal's sequence and its contents; 0 and nothing if there is none.
+    pub async fn read_journal(&self, plane: &DnsLabel) -> anyhow::Result<(u64, Bytes)> {
+        let stream = self.stream(subjects::JOURNAL_STREAM).await?;
+        let message = found(stream.get_last_raw_message_by_subject(&subjects::journal(plane)).await)?;
+        Ok(message.map(|message| (message.sequence, message.payload)).unwrap_or_default())
+    }
+
+    /// Replaces the journal, and returns its new sequence. It fails unless the old one is `expected`, so a watcher that
+    /// has been replaced cannot overwrite its successor's.
+    pub async fn write_journal(&self, plane: &DnsLabel, contents: Vec<u8>, expected: u64) -> anyhow::Result<u64> {
+        let message = PublishMessage::build().payload(contents.into()).expected_last_subject_sequence(expected);
+        Ok(self.jetstream.send_publish(subjects::journal(plane), message).await?.await?.sequence)
+    }
+}

@@ -1,0 +1,204 @@
+//! Checks that the audit log matches what happened, by the plane's history and the driver's log. It uses no code of
+//! Berth's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, TimeDelta, Utc};
+use serde_json::Value;
+
+use super::{Log, check::Seen, etcd::Record, rig::Rig};
+
+type Time = DateTime<Utc>;
+
+/// The actions whose facts a run's history shows.
+const ACTIONS: [&str; 10] =
+    ["ordered", "assigned", "released", "retired", "created", "destroyed", "granted", "issued", "revoked", "withdrawn"];
+/// How long after a write the history may show it, which is longer than etcd is ever paused.
+const DELAY: TimeDelta = TimeDelta::seconds(20);
+
+/// Reads the log as an admin would, and compares it with the history.
+pub async fn check(rig: &Rig, log: &Log) -> BTreeSet<String> {
+    let exported = rig.berth.ok("audit -o json").await;
+    std::fs::write(rig.berth.folder.join("logs/audit"), &exported).unwrap();
+    let entries: Vec<Value> = exported.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let started = Utc::now() - log.started.elapsed();
+    let history: Vec<_> = log.history.borrow().iter().map(|(time, seen)| (started + *time, seen.clone())).collect();
+    let (facts, gaps) = (facts(&history), entries.iter().filter(|entry| entry["action"] == "gap").count());
+    println!("checked {} audit entries with {gaps} gaps against {} facts", entries.len(), facts.len());
+    let mut found = violations(&history, &entries);
+    found.extend(facts.is_empty().then(|| "the run proves nothing: no audited facts".into()));
+    found
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn is_deleting(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null()
+}
+
+fn reports(object: &Value, field: &str) -> bool {
+    let value = &object["status"][field];
+    !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
+}
+
+fn holds(object: &Value, finalizer: &str) -> bool {
+    object["metadata"]["finalizers"].as_array().is_some_and(|all| all.iter().any(|own| own == finalizer))
+}
+
+/// Something that happened to an object.
+struct Fact {
+    time: Time,
+    action: &'static str,
+    uid: String,
+    /// False where the history cannot tell whether one of Berth's decisions lies behind it.
+    needs_entry: bool,
+    /// The name of the real cluster, for one that the logging driver serves.
+    real: Option<String>,
+}
+
+fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
+    let (mut objects, mut known, mut facts) = (BTreeMap::<&str, &Value>::new(), BTreeSet::new(), Vec::new());
+    for (time, seen) in history {
+        let (old, new) = match seen {
+            Seen::Plane(Record::Put(key, new)) => (objects.insert(key, new).unwrap_or(&Value::Null), new),
+            Seen::Plane(Record::Removed(key)) => (objects.remove(&**key).unwrap_or(&Value::Null), &Value::Null),
+            Seen::Plane(Record::Restored) => {
+                objects.clear();
+                continue;
+            }
+            _ => continue,
+        };
+        let object = if new.is_null() { old } else { new };
+        let uid = text(&object["metadata"]["uid"]);
+        // An object that a restore brings back is not news.
+        if !known.insert(uid) && old.is_null() {
+            continue;
+        }
+        let is_driven = ["own", "few"].contains(&text(&object["spec"]["purposes"][0]));
+        let real = object["metadata"]["annotations"]["berth.dev/identity"].as_str().filter(|_| is_driven);
+        let has_served = |cluster: &&Value| {
+            cluster["metadata"]["uid"] == object["spec"]["clusterUid"] && reports(cluster, "endpoints")
+        };
+        for action in actions(old, new) {
+            let needs_entry = match action {
+                // The run imports and adopts the other clusters itself, and deletes the adopted ones.
+                "ordered" | "retired" => is_driven,
+                // Nothing has to be withdrawn from a cluster that is gone, or has never served.
+                "withdrawn" => objects.values().any(has_served),
+                _ => true,
+            };
+            facts.push(Fact { time: *time, action, uid: uid.into(), needs_entry, real: real.map(Into::into) });
+        }
+    }
+    facts
+}
+
+/// What one write means. An object that is not there is `null`.
+fn actions(old: &Value, new: &Value) -> Vec<&'static str> {
+    let gains = |field: &str| !reports(old, field) && reports(new, field);
+    let loses = |finalizer: &str| is_deleting(old) && holds(old, finalizer) && !holds(new, finalizer);
+    let is_deleted = !is_deleting(old) && (is_deleting(new) || new.is_null());
+    let conditions = new["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
+    let is_issued = old["status"] != new["status"] && conditions.iter().any(|own| own["reason"] == "Issued");
+    let candidates = match text(&(if new.is_null() { old } else { new })["kind"]) {
+        "ClusterRequest" => vec![("assigned", gains("cluster")), ("released", loses("clusters.openmcp.cloud/request"))],
+        "Cluster" => vec![
+            ("ordered", old.is_null()),
+            ("created", gains("endpoints")),
+            ("retired", is_deleted),
+            ("destroyed", loses("berth.dev/provider")),
+        ],
+        "Access" => vec![
+            ("granted", old.is_null() && !new["spec"]["token"].is_null()),
+            ("issued", is_issued),
+            ("revoked", is_deleted),
+            ("withdrawn", loses("berth.dev/access")),
+        ],
+        _ => vec![],
+    };
+    candidates.into_iter().filter_map(|(action, happens)| happens.then_some(action)).collect()
+}
+
+fn violations(history: &[(Time, Seen)], entries: &[Value]) -> BTreeSet<String> {
+    let (mut found, facts) = (BTreeSet::new(), facts(history));
+    let time = |value: &Value| text(value).parse::<Time>().unwrap();
+    let gaps = entries.iter().filter(|entry| entry["action"] == "gap");
+    let gaps: Vec<(Time, Time)> = gaps.map(|gap| (time(&gap["from"]), time(&gap["time"]))).collect();
+    let losses = history.iter().filter(|(_, seen)| matches!(seen, Seen::BusLost));
+    for (from, to) in &gaps {
+        if !losses.clone().any(|(lost, _)| from <= lost && *lost <= *to + DELAY) {
+            found.insert(format!("the audit log has a gap without a loss: {from} to {to}"));
+        }
+    }
+
+    // For each action and object: its entries, and how many it must and may have. An id begins with the object's uid.
+    let mut counts = BTreeMap::<(&str, &str), [usize; 3]>::new();
+    for entry in entries.iter().filter(|entry| ACTIONS.contains(&text(&entry["action"]))) {
+        let uid = text(&entry["id"]).split('.').next().unwrap_or_default();
+        counts.entry((text(&entry["action"]), uid)).or_default()[0] += 1;
+    }
+    for fact in &facts {
+        let is_excused = gaps.iter().any(|(from, to)| (*from..=*to + DELAY).contains(&fact.time));
+        let count = counts.entry((fact.action, &fact.uid)).or_default();
+        count[1] += usize::from(fact.needs_entry && !is_excused);
+        count[2] += 1;
+    }
+    for ((action, uid), [logged, least, most]) in &counts {
+        if logged < least {
+            found.insert(format!("a fact has no audit entry: {uid} was {action} {least} times, and has {logged}"));
+        } else if logged > most {
+            found.insert(format!("an audit entry has no fact: {uid} was {action} {most} times, and has {logged}"));
+        }
+    }
+
+    let deeds = |deed: &str, real: &str| {
+        history
+            .iter()
+            .filter(|(_, seen)| matches!(seen, Seen::Driver(line) if *line == format!("{deed} {real}")))
+            .count()
+    };
+    for Fact { action, real, .. } in facts.iter().filter(|fact| counts[&(fact.action, &*fact.uid)][0] > 0) {
+        let Some(real) = real else { continue };
+        let (made, destroyed) = (deeds("made", real), deeds("destroyed", real));
+        if *action == "created" && made == 0 || *action == "destroyed" && made > 0 && destroyed == 0 {
+            found.insert(format!("the audit log says what the driver did not do: {action} {real}"));
+        }
+    }
+    found
+}
+
+#[test]
+fn each_rule_can_fail() {
+    use serde_json::json;
+    let at = |minute: i64| Time::default() + TimeDelta::minutes(minute);
+    let cluster = |status: Value| {
+        let metadata = json!({"uid": "c", "annotations": {"berth.dev/identity": "real"}});
+        let object = json!({"kind": "Cluster", "metadata": metadata, "spec": {"purposes": ["own"]}, "status": status});
+        Seen::Plane(Record::Put("c".into(), object))
+    };
+    let serving = || cluster(json!({"endpoints": [{}]}));
+    let history = [
+        (at(0), Seen::Driver("made real".into())),
+        (at(1), cluster(Value::Null)),
+        (at(5), serving()),
+        (at(6), Seen::BusLost),
+        (at(8), Seen::Plane(Record::Restored)),
+        (at(8), serving()),
+    ];
+    let entry = |action: &str| json!({"action": action, "id": "c.1"});
+    let gap = |from, to| json!({"action": "gap", "from": at(from), "time": at(to)});
+    assert_eq!(violations(&history, &[entry("ordered"), entry("created")]), BTreeSet::new());
+    assert_eq!(violations(&history, &[entry("ordered"), gap(4, 7)]), BTreeSet::new());
+    for (words, history, entries) in [
+        ("no audit entry", &history[..], vec![entry("created"), gap(4, 7)]),
+        ("no fact", &history[..], vec![entry("ordered"), entry("created"), entry("created"), gap(4, 7)]),
+        ("no fact", &history[..], vec![entry("ordered"), entry("created"), entry("destroyed")]),
+        ("without a loss", &history[..], vec![entry("created"), gap(0, 2)]),
+        ("did not do", &history[1..], vec![entry("ordered"), entry("created")]),
+    ] {
+        let found = violations(history, &entries);
+        assert!(found.len() == 1 && found.iter().all(|found| found.contains(words)), "{words}: {found:?}");
+    }
+}
