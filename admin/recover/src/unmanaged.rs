@@ -1,22 +1,54 @@
-//! Finds unmanaged clusters: real clusters that no Cluster object refers to. A restore leaves one for each cluster
-//! that was made after the backup.
+//! Finds what runs although no plane knows of it. A restore leaves that for whatever was made after the backup.
 //!
-//! On the command line one is `stray/NAME`, and `berth get orphans` lists it with the kind `StrayCluster`.
+//! | What | On the command line | Its kind in `berth get orphans` |
+//! |---|---|---|
+//! | A real cluster that no Cluster refers to | `stray/NAME` | `StrayCluster` |
+//! | A space's or a request's namespace in a cluster | `namespace/CLUSTER/NAME` | `StrayNamespace` |
 
 use anyhow::Context as _;
+use berth_host::Archive;
 use berth_install::{StateFolder, compose::Project};
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{DnsLabel, Kind, kinds::ProviderConfigSpec, well_known};
+use berth_model::{DnsLabel, Kind, Time, kinds::*, well_known};
 use berth_provider::drivers::Found;
-use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::objects;
+use crate::{objects, stored};
 
-/// The unmanaged clusters, in the shape of Kubernetes objects, so that they can be printed beside real ones.
+/// All of it, in the shape of Kubernetes objects, so that it can be printed beside real ones.
 pub async fn list(state: &StateFolder) -> anyhow::Result<Vec<Value>> {
     let platform = state.admin(&DnsLabel::platform(), None).await?;
-    find(state, &platform).await?.iter().map(|cluster| Ok(serde_json::to_value(Item::of(cluster))?)).collect()
+    let (clusters, namespaces) = (find(state, &platform).await?, namespaces(&platform).await?);
+    let namespaces = namespaces.iter().map(|(cluster, namespace)| namespace_item(cluster, namespace));
+    Ok(clusters.iter().map(cluster_item).chain(namespaces).collect())
+}
+
+/// The stray namespaces that the workers have reported, each with its Cluster.
+pub(crate) async fn namespaces(platform: &Api) -> anyhow::Result<Vec<(Cluster, StrayNamespace)>> {
+    let mut strays = Vec::new();
+    for cluster in objects::list_valid::<ClusterSpec>(platform).await? {
+        for stray in cluster.stray_namespaces() {
+            // A report can be a minute old, and the space may be back.
+            let space = match SpaceSpec::key(&stray.name) {
+                Some(key) => objects::get::<SpaceSpec>(platform, &key).await?,
+                None => None,
+            };
+            let owners = space.map(|space| space.reference().owner()).zip(stray.space.as_ref());
+            if owners.is_none_or(|(owner, forgotten)| owner != forgotten.owner) {
+                strays.push((cluster.clone(), stray));
+            }
+        }
+    }
+    Ok(strays)
+}
+
+/// The `local` and `docker` clusters that no Cluster in a backup refers to.
+pub(crate) async fn not_in(state: &StateFolder, archive: &Archive) -> Vec<Found> {
+    let clusters = stored::all::<ClusterSpec>(archive);
+    let is_managed =
+        |found: &Found| clusters.iter().any(|own| own.meta.annotation(well_known::IDENTITY) == Some(&found.identity));
+    let found = Found::local(&state.path).into_iter().chain(containers(state).await.unwrap_or_default());
+    found.filter(|found| !is_managed(found)).collect()
 }
 
 /// The unmanaged cluster with this identity.
@@ -43,11 +75,7 @@ async fn find(state: &StateFolder, platform: &Api) -> anyhow::Result<Vec<Found>>
 /// Every cluster that this installation's workers have made and not removed.
 async fn real_clusters(state: &StateFolder, platform: &Api) -> anyhow::Result<Vec<Found>> {
     let mut found = [Found::local(&state.path), Found::recorded(&state.path)].concat();
-    let containers = async {
-        let network = Project::of(state).await?.map(|project| project.clusters_network());
-        Found::containers(&state.path, network.as_deref()).await
-    };
-    match containers.await {
+    match containers(state).await {
         Ok(containers) => found.extend(containers),
         // Most hosts that do not use the docker driver have no Docker either, and need no warning about it.
         Err(error) => {
@@ -60,69 +88,48 @@ async fn real_clusters(state: &StateFolder, platform: &Api) -> anyhow::Result<Ve
     Ok(found)
 }
 
-/// A `StrayCluster`. No plane stores that kind.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Item<'a> {
-    api_version: String,
-    kind: &'static str,
-    metadata: ItemMeta<'a>,
-    spec: ItemSpec<'a>,
-    status: ItemStatus,
+async fn containers(state: &StateFolder) -> anyhow::Result<Vec<Found>> {
+    let network = Project::of(state).await?.map(|project| project.clusters_network());
+    Found::containers(&state.path, network.as_deref()).await
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ItemMeta<'a> {
-    name: &'a str,
-    creation_timestamp: Option<String>,
+/// An object of a kind that no plane stores.
+fn item(kind: &str, name: &str, created: Option<Time>, spec: Value, phase: &str, message: String) -> Value {
+    let ready = json!({"type": "Ready", "status": "False", "reason": "Stray", "message": message});
+    json!({
+        "apiVersion": Kind::Access.api_version(),
+        "kind": kind,
+        "metadata": {"name": name, "creationTimestamp": created.map(|time| time.format("%FT%TZ").to_string())},
+        "spec": spec,
+        "status": {"phase": phase, "conditions": [ready]},
+    })
 }
 
-#[derive(Serialize)]
-struct ItemSpec<'a> {
-    driver: &'static str,
-    cluster: Option<&'a str>,
-    profile: Option<&'a str>,
+fn cluster_item(cluster: &Found) -> Value {
+    let Found { identity, driver, place, object, profile, created, is_running } = cluster;
+    let made_for = object.as_ref().map(|object| format!(", made for Cluster {object},")).unwrap_or_default();
+    let message = format!(
+        "{place}{made_for} holds a cluster that no Cluster names. \
+         Run `berth adopt stray/{identity}` or `berth destroy stray/{identity}`"
+    );
+    let phase = match (*driver, is_running) {
+        // It is known only from a worker's record, which does not say whether it runs.
+        ("other", _) => "Unknown",
+        (_, true) => "Running",
+        (_, false) => "Stopped",
+    };
+    let spec = json!({"driver": driver, "cluster": object, "profile": profile});
+    item("StrayCluster", identity, *created, spec, phase, message)
 }
 
-#[derive(Serialize)]
-struct ItemStatus {
-    phase: &'static str,
-    conditions: [ItemCondition; 1],
-}
-
-#[derive(Serialize)]
-struct ItemCondition {
-    r#type: &'static str,
-    status: &'static str,
-    reason: &'static str,
-    message: String,
-}
-
-impl<'a> Item<'a> {
-    fn of(cluster: &'a Found) -> Self {
-        let Found { identity, driver, place, object, profile, created, is_running } = cluster;
-        let made_for = object.as_ref().map(|object| format!(", made for Cluster {object},")).unwrap_or_default();
-        let message = format!(
-            "{place}{made_for} holds a cluster that no Cluster names. \
-             Run `berth adopt stray/{identity}` or `berth destroy stray/{identity}`"
-        );
-        let phase = match (*driver, is_running) {
-            // It is known only from a worker's record, which does not say whether it runs.
-            ("other", _) => "Unknown",
-            (_, true) => "Running",
-            (_, false) => "Stopped",
-        };
-        let creation_timestamp = created.map(|time| time.format("%FT%TZ").to_string());
-        Self {
-            api_version: Kind::Access.api_version(),
-            kind: "StrayCluster",
-            metadata: ItemMeta { name: identity, creation_timestamp },
-            spec: ItemSpec { driver, cluster: object.as_deref(), profile: profile.as_deref() },
-            status: ItemStatus {
-                phase,
-                conditions: [ItemCondition { r#type: "Ready", status: "False", reason: "Stray", message }],
-            },
-        }
-    }
+fn namespace_item(cluster: &Cluster, stray: &StrayNamespace) -> Value {
+    let (kind, owner) = if stray.space.is_some() { ("space", "space") } else { ("namespace", "ClusterRequest") };
+    let object = format!("{kind}/{}/{}", cluster.key.name(), stray.name);
+    let message = format!(
+        "{} holds this namespace of a {owner} that is missing. Run `berth adopt {object}` or `berth destroy {object}`",
+        cluster.key
+    );
+    let account = stray.space.as_ref().map(|space| &space.account);
+    let spec = json!({"cluster": Ref::from(&cluster.key).to_string(), "account": account});
+    item("StrayNamespace", &stray.name, stray.created, spec, "Active", message)
 }

@@ -14,7 +14,7 @@ use crate::{
 /// The namespace's name. It includes a hash of the plane and the uid, so that a later request of the same name cannot
 /// get an earlier tenant's data.
 pub(crate) fn name(holder: &ClusterRequest) -> String {
-    format!("{}-{}", names::slug(holder.key.name(), 30), names::long_hash(&[holder.key.plane(), &holder.meta.uid]))
+    format!("{}-{}", names::slug(holder.key.name(), 30), holder.tenant().namespace_suffix())
 }
 
 /// The writes that create the Access for the holder's namespace; none if that exists.

@@ -12,6 +12,7 @@ mod options;
 pub mod plan;
 mod reconcile;
 mod slots;
+mod stray_namespaces;
 mod target;
 mod worker;
 

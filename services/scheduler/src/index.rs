@@ -1,7 +1,7 @@
 //! The indexes of the cache, which let a plan find related objects without scanning the fleet.
 
 use berth_model::{
-    Any, Key,
+    Any, Key, Time,
     kinds::{Cluster, ClusterRequestStatus, Tenancy, Tenant},
     node_access, well_known,
 };
@@ -34,6 +34,8 @@ pub enum Term {
     Workers(String),
     /// The ProviderConfigs that list this profile.
     Offering(String),
+    /// This cluster, if its data was lost or put back.
+    DataNotice(Key),
     /// What decides who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -68,6 +70,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
             if cluster.simulation_notice().is_some() || ClusterRequestStatus::endpoints_of(cluster).is_some() {
                 terms.push(Term::NodeDetails(cluster.key.clone()));
             }
+            terms.extend(cluster.data_notice(Time::default()).map(|_| Term::DataNotice(cluster.key.clone())));
             terms
         }
         Any::Worker(worker) => {

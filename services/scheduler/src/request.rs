@@ -62,6 +62,12 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
         reason = Reason::LimitedByMaxTTL;
         message += &format!("; the purpose's maxTTL limits it to {}", duration::format(limit));
     }
+    let mut message = Explanation::from(message);
+    if let Some((event, notice)) = cluster.data_notice(request.meta.creation_timestamp) {
+        message = notice.about(message);
+        // `berth extend` goes by the reason LimitedByMaxTTL, so that one stays.
+        reason = if reason == Reason::Assigned { event } else { reason };
+    }
     let readiness = match desired::asked_ttl(request) {
         Ok(_) => Readiness::ready(phase::GRANTED, reason, message),
         Err(error) => {
@@ -99,9 +105,12 @@ fn keep(
     if view.keys(Term::Binding(request.tenant())).any(|bound| *bound == key) {
         let mut cluster = view.spec_of::<ClusterSpec>(&key)?;
         // Reading this index plans the request again when its cluster first has ports or simulated nodes to show. From
-        // then on, an Exclusive cluster is read whole, since its ports may change.
+        // then on, an Exclusive cluster is read whole, since its ports may change. So is any cluster with a notice
+        // about its data.
         let has_node_details = view.count(Term::NodeDetails(key.clone())) > 0;
-        if has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive) {
+        if view.count(Term::DataNotice(key.clone())) > 0
+            || has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive)
+        {
             cluster = view.get(&key)?;
         }
         return Ok(Plan::of(cluster.and_then(|cluster| granted(view, request, cluster, lifetime))));

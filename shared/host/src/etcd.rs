@@ -143,18 +143,29 @@ impl Client {
 
     /// The keys under a prefix that ends in `/`, all as of one revision. Those that expire, as Events do, are left out.
     pub async fn read(&self, prefix: &str) -> anyhow::Result<Vec<Entry>> {
+        let mut all = Vec::new();
+        self.visit(prefix, |entry| {
+            all.push(entry);
+            Ok(())
+        })
+        .await?;
+        Ok(all)
+    }
+
+    /// Like [`Self::read`], with only one page of keys in memory.
+    pub async fn visit(&self, prefix: &str, mut take: impl FnMut(Entry) -> anyhow::Result<()>) -> anyhow::Result<()> {
         let range_end = format!("{}0", prefix.trim_end_matches('/')).into();
-        let (mut request, mut all) = (RangeRequest { key: prefix.into(), range_end, limit: PAGE, revision: 0 }, vec![]);
+        let mut request = RangeRequest { key: prefix.into(), range_end, limit: PAGE, revision: 0 };
         loop {
             let page: RangeResponse = self.call("Range", &request).await?;
             if request.revision == 0 {
                 request.revision = page.header.revision;
             }
             request.key = page.kvs.last().map(|last| [&last.key[..], &[0]].concat()).unwrap_or_default();
-            let lasting = page.kvs.into_iter().filter(|own| own.lease == 0);
-            all.extend(lasting.map(|KeyValue { key, value, .. }| Entry { key, value }));
+            let mut lasting = page.kvs.into_iter().filter(|own| own.lease == 0);
+            lasting.try_for_each(|KeyValue { key, value, .. }| take(Entry { key, value }))?;
             if !page.more {
-                return Ok(all);
+                return Ok(());
             }
         }
     }

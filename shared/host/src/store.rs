@@ -1,8 +1,13 @@
 //! A control plane's data: read while it serves, and replaced in one step.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    io::{BufRead, Read, Write},
+    time::Duration,
+};
 
 use anyhow::{Context as _, ensure};
+use prost::Message;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::{
@@ -25,6 +30,8 @@ const DEFAULTS: [&str; 7] = [
     "prioritylevelconfigurations",
     "priorityclasses",
 ];
+/// How many entries of a saved store are in memory at once.
+const BATCH: usize = 128;
 const STOPPING: Duration = Duration::from_secs(30);
 /// The key under which etcd's database records the revision of its last compaction. etcd never starts below that.
 const COMPACTED: &[u8] = b"finishedCompactRev";
@@ -42,16 +49,35 @@ impl ControlPlane {
         Client::new(self.reach_etcd()?).await
     }
 
+    /// Whether its folder holds etcd's data.
+    pub fn has_store(&self) -> bool {
+        self.folder.join("etcd/member").exists()
+    }
+
     /// Every object as of one moment. If the control plane is stopped, etcd runs just for this.
     pub async fn read_store(&self) -> anyhow::Result<Vec<Entry>> {
+        self.while_open(async { self.open_store(&[]).await?.read(REGISTRY).await }).await
+    }
+
+    /// Writes what [`Self::read_store`] would return as it arrives, each entry after its length.
+    pub async fn save_store(&self, mut output: impl Write) -> anyhow::Result<()> {
+        let write = |entry: Entry| {
+            output.write_all(&u32::try_from(entry.encoded_len())?.to_be_bytes())?;
+            anyhow::Ok(output.write_all(&entry.encode_to_vec())?)
+        };
+        self.while_open(async { self.open_store(&[]).await?.visit(REGISTRY, write).await }).await?;
+        Ok(output.flush()?)
+    }
+
+    /// Runs a read that opens the store, and stops etcd again if it did not run before.
+    async fn while_open<T>(&self, read: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let was_running = self.etcd.pid().is_some();
-        ensure!(was_running || self.folder.join("etcd/member").exists(), "{} holds no data", self.folder.display());
-        let read = async { self.open_store(&[]).await?.read(REGISTRY).await };
-        let entries = tokio::time::timeout(Duration::from_secs(240), read).await.context("etcd does not answer");
+        ensure!(was_running || self.has_store(), "{} holds no data", self.folder.display());
+        let result = tokio::time::timeout(Duration::from_secs(240), read).await.context("etcd does not answer");
         if !was_running {
             self.etcd.stop(STOPPING).await?;
         }
-        entries?
+        result?
     }
 
     /// The built-in objects that every new cluster of one release creates for itself. Namespaces are left out, since
@@ -81,9 +107,37 @@ impl ControlPlane {
     /// Their resourceVersions start at the present time in microseconds, far above any that a client has seen.
     /// So no old version matches a restored object, and a watch from one is told to list again.
     pub async fn stage_store(&self, entries: &[Entry]) -> anyhow::Result<()> {
+        self.stage(async {
+            let store = self.staging().open_empty().await?;
+            store.put_all(entries).await?;
+            ensure!(store.read(REGISTRY).await? == entries, "the new store does not hold what was put into it");
+            Ok(())
+        })
+        .await
+    }
+
+    /// Like [`Self::stage_store`], with what [`Self::save_store`] wrote. It is read a little at a time.
+    pub async fn stage_saved_store(&self, mut input: impl BufRead) -> anyhow::Result<()> {
+        self.stage(async {
+            let (store, mut batch) = (self.staging().open_empty().await?, Vec::new());
+            while !input.fill_buf()?.is_empty() {
+                let (mut length, mut bytes) = ([0; 4], Vec::new());
+                input.read_exact(&mut length)?;
+                input.by_ref().take(u32::from_be_bytes(length).into()).read_to_end(&mut bytes)?;
+                batch.push(Entry::decode(&bytes[..])?);
+                if batch.len() == BATCH {
+                    store.put_all(&std::mem::take(&mut batch)).await?;
+                }
+            }
+            store.put_all(&batch).await
+        })
+        .await
+    }
+
+    async fn stage(&self, fill: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         let staging = self.staging();
         staging.destroy().await?;
-        let filled = staging.fill(entries, chrono::Utc::now().timestamp_micros()).await;
+        let filled = fill.await;
         staging.etcd.stop(STOPPING).await?;
         if filled.is_err() {
             staging.destroy().await?;
@@ -91,7 +145,9 @@ impl ControlPlane {
         filled
     }
 
-    async fn fill(&self, entries: &[Entry], start: i64) -> anyhow::Result<()> {
+    /// Starts a new store whose revisions begin at the present time.
+    async fn open_empty(&self) -> anyhow::Result<Client> {
+        let start = chrono::Utc::now().timestamp_micros();
         let (store, marker) = (self.open_store(&[]).await?, Entry { key: b"/restored".into(), value: vec![] });
         let first = store.put(&marker).await?;
         store.compact(first).await?;
@@ -99,14 +155,12 @@ impl ControlPlane {
         self.etcd.stop(STOPPING).await?;
         self.move_compaction(first, start)?;
 
-        let store = &self.open_store(&["--max-request-bytes=8388608"]).await?;
+        let store = self.open_store(&["--max-request-bytes=8388608"]).await?;
         ensure!(
             store.put(&marker).await? > start,
             "this version of etcd keeps its revision in a way that Berth does not know"
         );
-        store.put_all(entries).await?;
-        ensure!(store.read(REGISTRY).await? == entries, "the new store does not hold what was put into it");
-        Ok(())
+        Ok(store)
     }
 
     /// Makes the stopped, new etcd continue from revision `to`, by editing its record of the last compaction. etcd's

@@ -41,7 +41,8 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
     };
     kind_specific.unwrap_or_else(|| match status.health {
         Health::Fine => {
-            missing_dependency(fleet, object).or_else(|| failed_instance(fleet, key)).unwrap_or(Finding::Fine)
+            let finding = missing_dependency(fleet, object).or_else(|| failed_instance(fleet, key));
+            finding.or_else(|| required_action(object)).unwrap_or(Finding::Fine)
         }
         _ => blocking_object(fleet, object, &status).unwrap_or_else(|| conditions::examine(fleet, key)),
     })
@@ -56,6 +57,12 @@ fn missing_dependency(fleet: &Fleet, object: &Any) -> Option<Finding> {
         }
         _ => None,
     })
+}
+
+/// What an object that works still asks of its owner, as after its cluster has lost its data.
+fn required_action(object: &Any) -> Option<Finding> {
+    let recorded = object.status().explanation();
+    Some(root(recorded.cause(), recorded.remedy()?))
 }
 
 /// A space stays Ready when a TemplateInstance that its members created has failed, so its status does not show this.

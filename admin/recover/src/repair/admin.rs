@@ -9,7 +9,7 @@ use berth_kube::{Api, ObjectExt, Path, Resource};
 use berth_model::{
     Audit, DnsLabel, Key, Kind, Object, Spec,
     audit::{Entry, Record},
-    kinds::{Ref, Tenant},
+    kinds::{ClusterSpec, Ref, StrayNamespace, Tenant},
     well_known,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
@@ -80,6 +80,14 @@ impl<'a> Admin<'a> {
             bail!("a {kind} named {name} is in each of {}. Choose one with --namespace", namespaces.join(", "));
         }
         all.pop().with_context(|| format!("there is no {kind} named {name}"))
+    }
+
+    /// Leaves a decision about a namespace on its Cluster, for the worker to carry out.
+    pub(super) async fn decide(&self, cluster: Option<Key>, namespace: &str, decision: &str) -> anyhow::Result<()> {
+        let Some(key) = cluster else { return Ok(()) };
+        let Some(cluster) = self.get::<ClusterSpec>(&key).await? else { return Ok(()) };
+        let annotation = format!("{}{namespace}", StrayNamespace::DECISION);
+        self.patch(&cluster, |_| json!({"metadata": {"annotations": {&annotation: decision}}})).await
     }
 
     /// A tenant's ClusterRequest; `None` if it does not exist. Fails if its plane cannot be reached, so that an outage

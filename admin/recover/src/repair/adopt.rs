@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context as _, ensure};
 use berth_kube::Path;
 use berth_model::{DnsLabel, Key, Kind, kinds::*, names, well_known};
-use berth_provider::drivers::{Found, host_id};
+use berth_provider::drivers::{self, Found, host_id};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
@@ -68,34 +68,92 @@ async fn keep(admin: &Admin<'_>, name: &ObjectName, options: &AdoptOptions) -> a
             keep_cluster(admin, &cluster, &missing, request).await
         }
         Orphan::TenantNamespace(access) => {
-            ensure!(!access.meta.is_deleting(), "{} is being deleted, which cannot be undone", access.key);
             admin.audit("adopted", &access.key, "an admin keeps its namespace").await?;
             // With the finalizer in place, the worker would see the deletion and delete the namespace.
             admin.remove_finalizers(&access).await?;
             admin.delete(&access).await?;
             let namespace = access.spec.home_namespace.as_deref().unwrap_or_default();
+            admin.decide(access.cluster_key(), namespace, StrayNamespace::KEEP).await?;
             Ok(format!("the namespace {namespace} stays in {}, and is yours now", access.spec.cluster))
         }
         Orphan::Delivery(delivery) => {
             admin.audit("adopted", &delivery.key, "an admin keeps its objects").await?;
             admin.patch(&delivery, |_| json!({"spec": {"keep": true}})).await?;
             admin.delete(&delivery).await?;
+            for namespace in delivery.status.detail.objects.iter().filter(|placed| placed.kind == "Namespace") {
+                admin.decide(delivery.cluster_key(), &namespace.name, StrayNamespace::KEEP).await?;
+            }
             Ok(format!("its objects stay in {}, and are yours now", delivery.spec.cluster))
         }
         Orphan::Space(space) => {
             let account = options.account.as_deref().unwrap_or(space.account());
-            let accounts = admin.list::<AccountSpec>("").await?;
-            ensure!(
-                accounts.iter().any(|own| own.key.name() == account),
-                "there is no Account named {account:?}. Name one with --account"
-            );
+            check_account(admin, account).await?;
             admin.audit("adopted", &space.key, &format!("an admin gives it to Account {account}")).await?;
             let metadata =
                 json!({"labels": {well_known::ACCOUNT: account}, "annotations": {well_known::ACCOUNT_UID: null}});
             admin.patch(&space, |_| json!({"metadata": metadata})).await?;
             Ok(format!("the space {} belongs to Account {account}", name.name))
         }
+        Orphan::StrayNamespace(cluster, stray) => keep_namespace(admin, &cluster, stray, options).await,
     }
+}
+
+async fn check_account(admin: &Admin<'_>, account: &str) -> anyhow::Result<()> {
+    let exists = admin.list::<AccountSpec>("").await?.iter().any(|own| own.key.name() == account);
+    ensure!(exists, "there is no Account named {account:?}. Name one with --account");
+    Ok(())
+}
+
+/// Creates a forgotten space again, with the id under which it owns its namespace. Any other namespace is let go.
+async fn keep_namespace(
+    admin: &Admin<'_>,
+    cluster: &Cluster,
+    stray: StrayNamespace,
+    options: &AdoptOptions,
+) -> anyhow::Result<String> {
+    let (name, place) = (&stray.name, &cluster.key);
+    let Some(ForgottenSpace { account, id: Some(id), .. }) = stray.space else {
+        ensure!(options.account.is_none(), "the namespace {name} has no space's id, so it cannot become a space");
+        admin.audit("adopted", place, &format!("an admin keeps the namespace {name}")).await?;
+        admin.decide(Some(place.clone()), name, StrayNamespace::KEEP).await?;
+        return Ok(format!("the namespace {name} stays in {place}, and is yours now"));
+    };
+    let (account, key) = (options.account.clone().unwrap_or(account), Key::platform(Kind::Namespace, "", name)?);
+    check_account(admin, &account).await?;
+    ensure!(
+        admin.get::<SpaceSpec>(&key).await?.is_none(),
+        "the platform plane has another namespace named {name}. Delete that first"
+    );
+    admin.audit("adopted", &key, &format!("an admin makes it for its namespace in {place}")).await?;
+    let annotations = [(well_known::SPACE_ID, id), (well_known::SPACE_CLUSTER, Ref::from(place).to_string())];
+    let metadata = ObjectMeta {
+        name: Some(name.clone()),
+        labels: Some([(well_known::ACCOUNT.into(), account.clone())].into()),
+        annotations: Some(annotations.map(|(key, value)| (key.into(), value)).into()),
+        ..ObjectMeta::default()
+    };
+    admin.platform.create_as(&Namespace { metadata, ..Namespace::default() }).await?;
+    Ok(format!("the space {name} is back, and belongs to Account {account}"))
+}
+
+/// Fails unless a profile's driver can be the one that made a cluster. Another would not find it, and so would leave it
+/// running when its Cluster is deleted.
+async fn check_profile(admin: &Admin<'_>, name: &str, found: &Found) -> anyhow::Result<()> {
+    let profiles = admin.list::<ClusterProfileSpec>("").await?;
+    let profile = profiles.iter().find(|own| own.key.name() == name).with_context(|| {
+        format!("there is no ClusterProfile named {name}. Publish its ProviderConfig, or name another with --profile")
+    })?;
+    let config = match profile.config_key().filter(|_| profile.is_ours()) {
+        Some(key) => admin.get::<ProviderConfigSpec>(&key).await?,
+        None => None,
+    };
+    let driver = config.map_or("unknown", |config| drivers::name(&config.spec));
+    ensure!(
+        driver == found.driver || found.driver == "other" && ["exec", "manifest"].contains(&driver),
+        "the profile {name} has the driver {driver}, which did not make {}. Name another with --profile",
+        found.identity
+    );
+    Ok(())
 }
 
 /// Creates a Cluster with an unmanaged cluster's identity, so that a worker takes that over and makes no new one.
@@ -114,10 +172,7 @@ async fn create_cluster(admin: &Admin<'_>, found: &Found, options: &AdoptOptions
         "{key} exists, with another real cluster. Release or delete that first"
     );
     let profile = options.profile.as_deref().or(found.profile.as_deref()).unwrap_or(found.driver);
-    ensure!(
-        admin.list::<ClusterProfileSpec>("").await?.iter().any(|own| own.key.name() == profile),
-        "there is no ClusterProfile named {profile}. Publish its ProviderConfig, or name another with --profile"
-    );
+    check_profile(admin, profile, found).await?;
     admin.audit("adopted", &key, &format!("an admin makes it for {}", found.place)).await?;
 
     if admin.platform.get_as::<Namespace>("", namespace).await?.is_none() {
@@ -125,6 +180,8 @@ async fn create_cluster(admin: &Admin<'_>, found: &Found, options: &AdoptOptions
         admin.platform.apply_as(&Namespace { metadata, ..Namespace::default() }).await?;
     }
     let mut annotations = BTreeMap::from([(well_known::IDENTITY.to_owned(), found.identity.clone())]);
+    let footprint = drivers::recorded_footprint(&admin.state.path, &found.identity);
+    annotations.extend(footprint.map(|footprint| (drivers::FOOTPRINT.into(), footprint)));
     // A local cluster's data is on this host, so no worker elsewhere may claim it.
     if let Some(host) = host_id(&admin.state.path).filter(|_| found.driver == "local") {
         annotations.insert(well_known::HOST.into(), host);

@@ -28,6 +28,12 @@ impl Destruction {
         let orphan = Orphan::find(admin, name).await?;
         let (key, description) = match &orphan {
             Orphan::Unmanaged(cluster) => {
+                ensure!(
+                    cluster.driver != "other",
+                    "only a worker can run {}. Run `berth adopt stray/{}`, and delete its Cluster",
+                    cluster.place,
+                    cluster.identity
+                );
                 let object = cluster.object.as_deref().and_then(|object| object.split_once('/'));
                 let (namespace, name) = object.unwrap_or(("clusters", &cluster.identity));
                 (Key::platform(Kind::Cluster, namespace, name)?, format!("the unmanaged cluster in {}", cluster.place))
@@ -49,6 +55,9 @@ impl Destruction {
                 (delivery.key.clone(), format!("the objects of {} in {}", delivery.key, delivery.spec.cluster))
             }
             Orphan::Space(space) => (space.key.clone(), format!("the space {} with its workloads", space.key.name())),
+            Orphan::StrayNamespace(cluster, stray) => {
+                (cluster.key.clone(), format!("the namespace {} in {}, with its workloads", stray.name, cluster.key))
+            }
         };
         Ok(Self { description, key, orphan })
     }
@@ -57,6 +66,15 @@ impl Destruction {
     pub async fn execute(self, admin: &Admin<'_>) -> anyhow::Result<bool> {
         admin.audit("discarded", &self.key, &format!("an admin removes {}", self.description)).await?;
         berth_terminal::acting(format!("removing {}", self.description));
+        if let Err(error) = self.remove(admin).await {
+            // The entry above must not stand as if it had happened.
+            let _ = admin.audit("failed", &self.key, &format!("{} was not removed", self.description)).await;
+            return Err(error);
+        }
+        Ok(matches!(self.orphan, Orphan::Unmanaged(_)))
+    }
+
+    async fn remove(&self, admin: &Admin<'_>) -> anyhow::Result<()> {
         match &self.orphan {
             Orphan::Unmanaged(cluster) => cluster.destroy(&admin.state.path).await?,
             Orphan::Cluster(cluster, missing) => {
@@ -68,9 +86,11 @@ impl Destruction {
             Orphan::TenantNamespace(access) => admin.delete(access).await?,
             Orphan::Delivery(delivery) => admin.delete(delivery).await?,
             Orphan::Space(space) => admin.delete(space).await?,
+            Orphan::StrayNamespace(cluster, stray) => {
+                admin.decide(Some(cluster.key.clone()), &stray.name, &stray.destruction()).await?
+            }
         }
-        admin.audit_done().await?;
-        Ok(matches!(self.orphan, Orphan::Unmanaged(_)))
+        admin.audit_done().await
     }
 }
 

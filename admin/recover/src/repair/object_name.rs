@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use berth_model::Kind;
 
-/// `KIND/NAME` or `KIND/NAMESPACE/NAME`.
+/// `KIND/NAME` or `KIND/NAMESPACE/NAME`. For a stray namespace, the middle part is its Cluster's name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ObjectName {
     /// `None` for an unmanaged cluster (`stray/NAME`), which has no object in any plane.

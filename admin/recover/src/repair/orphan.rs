@@ -1,11 +1,11 @@
 //! Confirms that something has lost its owner, by reading the planes and not a cache.
 
-use anyhow::{bail, ensure};
+use anyhow::{Context as _, ensure};
 use berth_kube::ObjectExt;
 use berth_model::{
     Any, Key, Kind,
     kinds::*,
-    references::{Reference, Target, Tie, references},
+    references::{self, Target},
 };
 use berth_provider::drivers::Found;
 use serde_json::{Value, json};
@@ -26,16 +26,15 @@ pub enum Orphan {
     Delivery(Box<Delivery>),
     /// A space without its Account.
     Space(Box<Space>),
+    /// A namespace in a cluster, of whose space or request the planes have nothing left.
+    StrayNamespace(Box<Cluster>, StrayNamespace),
 }
 
 impl Orphan {
     /// Like [`Self::find`], and also accepts a space that was made without an account, since it can be given one.
     pub async fn find_adoptable(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Self> {
-        if name.kind == Some(Kind::Namespace) {
-            let space: Space = admin.find(name).await?;
-            if space.is_space() && space.account().is_empty() {
-                return Ok(Self::Space(space.into()));
-            }
+        if let Some(space) = space_named(admin, name).await?.filter(|space| space.account().is_empty()) {
+            return Ok(Self::Space(space.into()));
         }
         Self::find(admin, name).await
     }
@@ -46,12 +45,7 @@ impl Orphan {
             None => Self::Unmanaged(unmanaged::get(admin.state, &admin.platform, &name.name).await?),
             Some(Kind::Cluster) => {
                 let cluster: Cluster = admin.find(name).await?;
-                let missing = Owners::read(admin, Any::Cluster(cluster.clone().into())).await?.missing;
-                ensure!(
-                    cluster.is_already_used() || !missing.is_empty(),
-                    "{} is no orphan: none of its requests is missing",
-                    cluster.key
-                );
+                let missing = missing_owners(admin, Any::Cluster(cluster.clone().into())).await?;
                 let tenants =
                     cluster.tenants().filter(|tenant| missing.contains(&Target::Tenant(tenant.clone()))).collect();
                 Self::Cluster(cluster.into(), tenants)
@@ -59,59 +53,68 @@ impl Orphan {
             Some(Kind::Access) => {
                 let access: Access = admin.find(name).await?;
                 ensure!(access.spec.is_home(), "{} is a grant, which ends by itself with its request", access.key);
-                ensure_orphaned(admin, Any::Access(access.clone().into())).await?;
+                missing_owners(admin, Any::Access(access.clone().into())).await?;
                 Self::TenantNamespace(access.into())
             }
             Some(Kind::Delivery) => {
                 let delivery: Delivery = admin.find(name).await?;
-                ensure_orphaned(admin, Any::Delivery(delivery.clone().into())).await?;
+                missing_owners(admin, Any::Delivery(delivery.clone().into())).await?;
                 Self::Delivery(delivery.into())
             }
             // A space is the only other kind that an `ObjectName` can have.
-            Some(_) => {
-                let space: Space = admin.find(name).await?;
-                ensure!(space.is_space(), "{} is not a space", space.key);
-                ensure_orphaned(admin, Any::Namespace(space.clone().into())).await?;
-                Self::Space(space.into())
-            }
+            Some(_) => match space_named(admin, name).await? {
+                Some(space) => {
+                    missing_owners(admin, Any::Namespace(space.clone().into())).await?;
+                    Self::Space(space.into())
+                }
+                None => stray_namespace(admin, name).await?,
+            },
         })
     }
 }
 
-/// The owners that an object names. They come from [`references`], as for `berth get orphans`, so the two agree on what
-/// an orphan is.
-#[derive(Default)]
-struct Owners {
-    present: Vec<Target>,
-    missing: Vec<Target>,
+/// The space in the platform plane that a name stands for. A name that includes a cluster stands for none.
+async fn space_named(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Option<Space>> {
+    let key = SpaceSpec::key(&name.name).filter(|_| name.kind == Some(Kind::Namespace) && name.namespace.is_none());
+    let Some(key) = key else { return Ok(None) };
+    Ok(admin.get::<SpaceSpec>(&key).await?.filter(Space::is_space))
 }
 
-impl Owners {
-    async fn read(admin: &Admin<'_>, object: Any) -> anyhow::Result<Self> {
-        let mut owners = Self::default();
-        for Reference { target, .. } in references(&object).into_iter().filter(|to| to.tie == Tie::Owner) {
-            let read = async |key: &Key| anyhow::Ok(admin.plane(key.plane()).await?.get(&key.into()).await?);
-            let exists = match &target {
-                Target::Tenant(tenant) => admin.request_of(tenant).await?.is_some(),
-                Target::Named(key) => read(key).await?.is_some(),
-                Target::Exactly(key, uid) => read(key).await?.is_some_and(|owner| owner.uid() == Some(uid.as_str())),
-            };
-            if exists { &mut owners.present } else { &mut owners.missing }.push(target);
-        }
-        Ok(owners)
-    }
+async fn stray_namespace(admin: &Admin<'_>, wanted: &ObjectName) -> anyhow::Result<Orphan> {
+    let (name, mut strays) = (&wanted.name, unmanaged::namespaces(&admin.platform).await?);
+    strays.retain(|(cluster, stray)| {
+        stray.name == *name
+            && wanted.namespace.as_ref().is_none_or(|own| own == cluster.key.name())
+            && ["", cluster.key.namespace()].contains(&admin.namespace())
+    });
+    let clusters: Vec<String> = strays.iter().map(|(cluster, _)| cluster.key.to_string()).collect();
+    ensure!(
+        clusters.len() < 2,
+        "a stray namespace named {name} is in each of {}. Name one as namespace/CLUSTER/{name}, or with --namespace",
+        clusters.join(", ")
+    );
+    let missing = || format!("{name} is not a space, nor a stray namespace. `berth get orphans` lists those");
+    strays.pop().map(|(cluster, stray)| Orphan::StrayNamespace(cluster.into(), stray)).with_context(missing)
 }
 
-/// Fails unless the object names an owner that is missing. One that names none, such as a space that was made without
-/// an account, has lost nothing.
-async fn ensure_orphaned(admin: &Admin<'_>, object: Any) -> anyhow::Result<()> {
-    let key = object.key().clone();
-    let Owners { present, missing } = Owners::read(admin, object).await?;
-    if let Some(owner) = present.first() {
-        bail!("{key} is no orphan: its {owner} exists");
+/// The owners that an object has lost. Fails, saying why, unless [`references::Orphan`] calls it an orphan.
+async fn missing_owners(admin: &Admin<'_>, object: Any) -> anyhow::Result<Vec<Target>> {
+    let (key, mut present) = (object.key(), Vec::new());
+    for owner in references::Orphan::owners(&object) {
+        let read = async |key: &Key| anyhow::Ok(admin.plane(key.plane()).await?.get(&key.into()).await?);
+        let exists = match &owner {
+            Target::Tenant(tenant) => admin.request_of(tenant).await?.is_some(),
+            Target::Named(key) => read(key).await?.is_some(),
+            Target::Exactly(key, uid) => read(key).await?.is_some_and(|owner| owner.uid() == Some(uid.as_str())),
+        };
+        present.extend(exists.then_some(owner));
     }
-    ensure!(!missing.is_empty(), "{key} is no orphan: it has never had an owner");
-    Ok(())
+    let orphan = references::Orphan::of(&object, |owner| !present.contains(owner));
+    orphan.map(|orphan| orphan.missing).with_context(|| match present.first() {
+        Some(owner) => format!("{key} is no orphan: its {owner} exists"),
+        None if object.meta().is_deleting() => format!("{key} is no orphan: it is being deleted"),
+        None => format!("{key} is no orphan: it has lost no owner"),
+    })
 }
 
 /// The merge patch that removes these tenants' bindings from a Cluster.

@@ -1,6 +1,11 @@
 //! A parsed backup, and the checks that come before a restore changes anything.
 
-use std::{io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{self, Read, Write},
+    os::unix::fs::FileExt,
+    path::Path,
+};
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
@@ -10,7 +15,7 @@ use berth_kube::{Api, Login};
 use berth_model::{DnsLabel, Time, version};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::backup::server_file;
+use crate::{backup::server_file, cluster_data::file};
 
 /// The file of a plane's servers that holds their port.
 pub(super) const PORT_FILE: &str = "control-plane.json";
@@ -26,37 +31,83 @@ pub struct Backup {
     pub(super) settings: Settings,
     /// In the archive's order.
     pub(super) planes: Vec<DnsLabel>,
+    pub(super) clusters: file::Contents,
 }
 
-/// Reads a backup's bytes. An input that does not start like one is not read on, and neither is one above the limit.
-fn read_bounded(mut input: impl Read, limit: u64) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    input.by_ref().take(64).read_to_end(&mut bytes)?;
-    if Archive::is_recognized(&bytes) {
-        input.take(limit).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= limit, "it has more than {limit} bytes. Give a larger backup as a file");
+/// Copies an input that may never end, and fails if it has more than the limit.
+fn copy_bounded(input: impl Read, output: &mut impl Write, limit: u64) -> anyhow::Result<()> {
+    let length = io::copy(&mut input.take(limit + 1), output)?;
+    ensure!(length <= limit, "it has more than {limit} bytes. Give a larger backup as a file");
+    Ok(())
+}
+
+/// The contents of a file that has yet to be checked.
+enum Unchecked {
+    Planes(Vec<u8>),
+    WithClusters(File),
+}
+
+/// Reads an input as far as it has to be. One that does not start like a backup is not read on.
+fn read_bounded(mut input: impl Read, limit: u64) -> anyhow::Result<Unchecked> {
+    let (mut start, mut bytes) = (Vec::new(), Vec::new());
+    input.by_ref().take(64).read_to_end(&mut start)?;
+    if start.starts_with(file::HEADER) {
+        // The clusters' data is too large for memory, and must be checked before any of it is used.
+        let mut copy = tempfile::tempfile().context("cannot make a temporary file. Set TMPDIR")?;
+        copy_bounded(start.chain(input), &mut copy, limit)?;
+        return Ok(Unchecked::WithClusters(copy));
+    } else if !Archive::is_recognized(&start) {
+        return Ok(Unchecked::Planes(start));
     }
-    Ok(bytes)
+    copy_bounded(start.chain(input), &mut bytes, limit).map(|()| Unchecked::Planes(bytes))
 }
 
 impl Backup {
-    /// Reads and parses a backup. `file_size` is `None` for a pipe, which might never end and so has a limit.
-    pub fn read(name: &str, input: impl Read, file_size: Option<u64>) -> anyhow::Result<Self> {
-        let bytes = read_bounded(input, file_size.unwrap_or_default().max(PIPE_LIMIT));
-        Self::parse(name, &bytes.with_context(|| format!("cannot read {name}"))?)
+    /// Reads and checks a backup from a pipe, which might never end and so has a limit. Messages call it by `name`.
+    pub fn read(name: &str, input: impl Read) -> anyhow::Result<Self> {
+        Self::parse(name, read_bounded(input, PIPE_LIMIT).with_context(|| format!("cannot read {name}"))?)
     }
 
-    /// Parses the contents of a backup file. Messages call the file by `name`.
-    fn parse(name: &str, bytes: &[u8]) -> anyhow::Result<Self> {
+    /// Reads and checks a backup from a file of any size.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let name = &path.display().to_string();
+        let read = || {
+            let (input, mut start) = (File::open(path)?, [0; file::HEADER.len()]);
+            if input.read_exact_at(&mut start, 0).is_ok() && start == file::HEADER {
+                return Ok(Unchecked::WithClusters(input));
+            }
+            read_bounded(&input, input.metadata()?.len().max(PIPE_LIMIT))
+        };
+        Self::parse(name, read().with_context(|| format!("cannot read {name}"))?)
+    }
+
+    fn parse(name: &str, contents: Unchecked) -> anyhow::Result<Self> {
         let parse = || {
-            let archive = Archive::from_bytes(bytes)?;
+            let (bytes, clusters) = match contents {
+                Unchecked::Planes(bytes) => (bytes, file::Contents::default()),
+                Unchecked::WithClusters(input) => file::open(input)?,
+            };
+            let archive = Archive::from_bytes(&bytes)?;
             let settings = archive.file(Path::new("settings.json")).unwrap_or_default();
             let settings: Settings = serde_json::from_slice(settings).context("its settings do not parse")?;
             ensure!(settings.is_understood(), "it was made by a newer Berth");
             let planes = archive.planes.iter().map(|plane| plane.name.parse()).collect::<Result<_, _>>()?;
-            Ok(Self { name: name.into(), archive, settings, planes })
+            Ok(Self { name: name.into(), archive, settings, planes, clusters })
         };
         parse().with_context(|| format!("nothing was changed: {name} cannot be used"))
+    }
+
+    /// What it holds, in words.
+    pub fn description(&self) -> String {
+        match self.clusters.clusters.len() {
+            0 => self.plane_names(),
+            count => format!("{}, with the data of {count} of its clusters,", self.plane_names()),
+        }
+    }
+
+    /// What `berth backup --clusters` could not include, each with the reason.
+    pub fn left_out(&self) -> &[String] {
+        &self.clusters.left_out
     }
 
     /// When it was made, in RFC 3339.
@@ -133,8 +184,12 @@ mod tests {
     #[test]
     fn an_endless_input_is_not_read_to_its_end() {
         let backup = Archive::default().to_bytes();
-        assert_eq!(read_bounded(&backup[..], backup.len() as u64).unwrap(), backup);
-        let error = read_bounded(backup.chain(std::io::repeat(0)), 1000).unwrap_err().to_string();
-        assert!(error.contains("more than 1000 bytes"), "{error}");
+        assert!(
+            matches!(read_bounded(&backup[..], backup.len() as u64), Ok(Unchecked::Planes(read)) if read == backup)
+        );
+        for start in [&backup[..], file::HEADER] {
+            let error = read_bounded(start.chain(io::repeat(0)), 1000).err().unwrap().to_string();
+            assert!(error.contains("more than 1000 bytes"), "{error}");
+        }
     }
 }

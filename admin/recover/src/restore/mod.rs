@@ -1,4 +1,4 @@
-//! Puts the planes back as a backup has them, and starts Berth. Real clusters are not touched.
+//! Puts the planes back as a backup has them, and starts Berth. A real cluster that has its data is not touched.
 //!
 //! Everything is checked, and the new etcd data is built beside the old, before any server stops. So a restore that is
 //! refused changes nothing.
@@ -23,12 +23,21 @@ use berth_install::{
 use berth_model::{DnsLabel, Kind};
 pub use options::Options;
 
+use crate::{cluster_data::PutBack, stored};
+
 /// Restores a backup. Returns `false` if that was left to `berth restore` in Compose's container, which has then
 /// reported the outcome itself.
-pub async fn run(state: &StateFolder, backup: Backup, options: Options) -> anyhow::Result<bool> {
+pub async fn run(state: &StateFolder, mut backup: Backup, options: Options) -> anyhow::Result<bool> {
     if let Some(project) = Project::of(state).await? {
-        compose::delegate(&project, &backup.archive.to_bytes(), options).await?;
-        return Ok(false);
+        // The plane's container cannot reach Docker, so the clusters' data is dealt with here.
+        let clusters = stage_clusters(state, &mut backup, options).await;
+        if let Err(error) = compose::delegate(&project, &backup.archive.to_bytes(), options).await {
+            clusters.abandon().await;
+            return Err(error);
+        }
+        let outcome = clusters.commit().await;
+        outcome.report();
+        return outcome.finish(state).await.map(|()| false);
     }
     backup.check_programs()?;
     let lock = state.lock()?;
@@ -38,8 +47,20 @@ pub async fn run(state: &StateFolder, backup: Backup, options: Options) -> anyho
         Restore { state, backup, options, current, is_same_installation, in_container: is_plane_container() };
 
     restore.check().await?;
-    restore.stage().await?;
-    restore.stop().await?;
+    let clusters = match restore.in_container {
+        true => PutBack::default(),
+        false => stage_clusters(state, &mut restore.backup, options).await,
+    };
+    let stopped = async {
+        restore.stage().await?;
+        restore.stop().await
+    };
+    if let Err(error) = stopped.await {
+        clusters.abandon().await;
+        return Err(error);
+    }
+    let outcome = clusters.commit().await;
+    outcome.report();
     for plane in &restore.backup.planes {
         state.control_plane(plane).swap_store().await?;
     }
@@ -48,7 +69,12 @@ pub async fn run(state: &StateFolder, backup: Backup, options: Options) -> anyho
     } else {
         restore.start_on_host(lock).await?;
     }
-    Ok(true)
+    outcome.finish(state).await.map(|()| true)
+}
+
+async fn stage_clusters(state: &StateFolder, backup: &mut Backup, options: Options) -> PutBack {
+    let saved = std::mem::take(&mut backup.clusters);
+    PutBack::stage(state, &mut backup.archive, saved, options.replace_clusters).await
 }
 
 struct Restore<'a> {
@@ -82,7 +108,7 @@ impl Restore<'_> {
             // If the store cannot be read, it might hold Clusters, so the restore is refused in that case too.
             let entries = state.control_plane(&DnsLabel::platform()).read_store().await;
             ensure!(
-                entries.is_ok_and(|entries| !entries.iter().any(|entry| stale::has_kind(entry, Kind::Cluster))),
+                entries.is_ok_and(|entries| !entries.iter().any(|entry| stored::has_kind(entry, Kind::Cluster))),
                 "nothing was changed: {name} is another installation's, and this one has clusters or cannot be read. \
                  Use another BERTH_DIR, or add --replace"
             );
@@ -118,7 +144,7 @@ impl Restore<'_> {
         let Self { state, backup, options, current, .. } = self;
         processes::stop_supervisor(state).await?;
         processes::stop_others(state, &[]).await?;
-        for folder in ["run", "planes"] {
+        for folder in ["run", "planes", "clusters"] {
             Daemon::kill_lost(&state.path.join(folder)).await;
         }
         let replaced = current.iter().filter(|_| !self.is_same_installation).flat_map(|own| own.planes.keys());

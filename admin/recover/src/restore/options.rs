@@ -7,4 +7,6 @@ pub struct Options {
     pub drop_events: bool,
     /// Goes on even if the backup is another installation's, and this one has clusters.
     pub replace: bool,
+    /// Puts back the saved data of clusters that still have their own, which loses what was written to them since.
+    pub replace_clusters: bool,
 }

@@ -6,22 +6,13 @@
 use berth_host::{Archive, Entry};
 use berth_install::{Settings, plane::team_account};
 use berth_model::{
-    Kind, Object, Quantity, Spec, Time, brake,
+    Quantity, Time, brake,
     kinds::{AccountQuotaSpec, ClusterRequestSpec, ClusterSpec, DeliverySpec, ShareState, share_in},
     well_known,
 };
 use serde_json::{Value, json};
 
-/// Whether an etcd entry holds an object of this kind.
-pub fn has_kind(entry: &Entry, kind: Kind) -> bool {
-    entry.key.starts_with(format!("/registry/{}/{}/", kind.group(), kind.plural()).as_bytes())
-}
-
-/// The object in an etcd entry, typed and as JSON, if it is of this kind.
-fn parse<S: Spec>(entry: &Entry) -> Option<(Object<S>, Value)> {
-    let stored = has_kind(entry, S::KIND).then(|| serde_json::from_slice(&entry.value).ok())??;
-    Some((Object::from_platform(&stored).ok()?, stored))
-}
+use crate::stored::parse;
 
 /// Corrects the Clusters and the quotas.
 pub fn correct(archive: &mut Archive, now: Time) {
@@ -110,6 +101,7 @@ pub fn drop_removed_teams(archive: &mut Archive, backed_up: &Settings, current: 
 #[cfg(test)]
 mod tests {
     use berth_host::SavedPlane;
+    use berth_model::Kind;
 
     use super::*;
 

@@ -22,7 +22,7 @@ pub(crate) const ACCOUNTS_NAMESPACE: &str = "accessrequests";
 /// The identity of the Cluster that an object was created for. Several Clusters may share one API server.
 pub(crate) const CLUSTER_LABEL: &str = "berth.dev/cluster";
 /// The uid of the Access that an object was created for.
-pub(super) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
+pub(crate) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
 /// That Access's name.
 pub(super) const ACCESS_NAME_ANNOTATION: &str = "berth.dev/access";
 

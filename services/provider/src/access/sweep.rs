@@ -35,6 +35,12 @@ impl Worker {
             }
             self.sweep(cluster, target, api).await.inspect_err(|_| target.memory().swept = None)?;
         }
+        if is_due && cluster.has_served() || cluster.namespace_decisions().next().is_some() {
+            // A failure here leaves the cluster usable.
+            if let Err(error) = self.report_stray_namespaces(cluster, target, api).await {
+                tracing::warn!("cannot deal with the stray namespaces of {}: {error:#}", cluster.key);
+            }
+        }
         Ok(cluster.is_warm() && used_marker::read(api, &target.identity).await?.is_some())
     }
 

@@ -3,7 +3,7 @@
 use berth_kube::{ObjectExt, Path, Resource};
 use berth_model::{
     Kind,
-    kinds::{Delivery, Placed, RBAC, share_in},
+    kinds::{Delivery, Placed, RBAC, SpaceRef, share_in},
     manifest::Manifest,
     names, well_known,
 };
@@ -12,9 +12,9 @@ use serde_json::Value;
 use crate::target::apply_cache::ObjectId;
 
 /// The identity of the Cluster that an object was delivered to. Several Clusters may share one API server.
-pub(super) const DELIVERED_TO_LABEL: &str = "berth.dev/delivered-to";
+pub(crate) const DELIVERED_TO_LABEL: &str = "berth.dev/delivered-to";
 /// Its Delivery's `spec.owner`.
-const OWNER_LABEL: &str = "berth.dev/owner";
+pub(crate) const OWNER_LABEL: &str = "berth.dev/owner";
 /// Its Delivery's name.
 pub(super) const DELIVERY_ANNOTATION: &str = "berth.dev/delivery";
 
@@ -115,6 +115,11 @@ impl Item {
         (meta["labels"][DELIVERED_TO_LABEL], meta["labels"][OWNER_LABEL]) =
             (identity.into(), delivery.spec.owner.clone().into());
         meta["annotations"][DELIVERY_ANNOTATION] = delivery.key.name().into();
+        // With its id, a space that the plane has forgotten can be made again, and own all that it had.
+        let is_its_namespace = |space: &&SpaceRef| placed.kind == "Namespace" && placed.name == space.name;
+        if let Some(space) = delivery.spec.space.as_ref().filter(is_its_namespace) {
+            meta["annotations"][well_known::SPACE_ID] = space.id.clone().into();
+        }
         meta.as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
         Self { placed, resource, body }
     }

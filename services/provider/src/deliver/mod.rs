@@ -17,6 +17,7 @@ use std::{sync::Arc, time::Duration};
 use berth_kube::Api;
 use berth_model::{Readiness, Reason, kinds::*, well_known};
 use error::{PassError, RETRY_DELAY};
+pub(crate) use item::{DELIVERED_TO_LABEL, OWNER_LABEL};
 use pass::{Pass, ready_since};
 use tokio::time::Instant;
 

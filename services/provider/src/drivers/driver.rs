@@ -9,8 +9,8 @@ use berth_model::{
 use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 
-/// Annotation on a Cluster: see [`Driver::footprint`].
-pub(crate) const FOOTPRINT: &str = "berth.dev/footprint";
+/// Annotation on a Cluster: what its driver has created for it, in that driver's own form.
+pub const FOOTPRINT: &str = "berth.dev/footprint";
 
 /// What a driver is asked to make or remove.
 pub(crate) struct DriverInput<'a> {
@@ -63,6 +63,20 @@ pub(crate) enum Progress<T> {
     Waiting(Explanation),
 }
 
+/// What a finished [`Driver::delete`] has done.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Removal {
+    Removed,
+    /// Nothing of the cluster was where the driver looked. It may be gone already, or run somewhere else.
+    NothingFound,
+}
+
+impl Removal {
+    pub fn of(was_found: bool) -> Self {
+        if was_found { Self::Removed } else { Self::NothingFound }
+    }
+}
+
 pub(crate) type Operation<'a, T> = LocalBoxFuture<'a, anyhow::Result<Progress<T>>>;
 
 /// Both operations are safe to repeat, and to drop at any point.
@@ -71,7 +85,12 @@ pub(crate) trait Driver {
     fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned>;
 
     /// Removes the cluster. One that does not exist is done.
-    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()>;
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal>;
+
+    /// For a cluster that has served: which of its data is gone, so that `ensure` would make it again without that.
+    fn missing_data<'a>(&'a self, _input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<Option<String>>> {
+        Box::pin(async { Ok(None) })
+    }
 
     /// Describes what this `ensure` is about to create, for a later `delete`, by which time the configuration may have
     /// changed. The worker stores it on the Cluster, as [`FOOTPRINT`], before it calls `ensure`.

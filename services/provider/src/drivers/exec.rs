@@ -14,7 +14,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{Driver, DriverInput, Operation, Progress, Provisioned};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned, Removal};
 use crate::options::Options;
 
 /// The exit code `EX_TEMPFAIL`, by which the program says that it has not finished and must be called again.
@@ -157,11 +157,11 @@ impl Driver for Exec<'_> {
         })
     }
 
-    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal> {
         Box::pin(async {
             Ok(match self.run("delete", input).await? {
                 Progress::Waiting(cause) => Progress::Waiting(cause),
-                Progress::Done(_) => Progress::Done(()),
+                Progress::Done(_) => Progress::Done(Removal::Removed),
             })
         })
     }

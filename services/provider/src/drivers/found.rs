@@ -19,6 +19,7 @@ pub(super) const ORIGIN_FILE: &str = "origin.json";
 pub(super) const INSTALLATION: &str = "dev.berth.installation";
 const OBJECT: &str = "dev.berth.object";
 const PROFILE: &str = "dev.berth.profile";
+const FOOTPRINT: &str = "dev.berth.footprint";
 
 /// The name and profile of a Cluster. They are stored with the real cluster, so that it can be adopted if the plane
 /// loses the Cluster.
@@ -30,13 +31,13 @@ pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
 /// The folder, in the state folder, with one file for each cluster of a driver that cannot list its own.
 const RECORDS: &str = "made";
 
-/// Records that a cluster of such a driver may exist or, for `None`, that it is gone. A worker with a read-only folder
-/// keeps no records.
-pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
+/// Records that a cluster of such a driver may exist, with its driver's footprint, or, for `None`, that it is gone. A
+/// worker with a read-only folder keeps no records.
+pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<(&Cluster, Option<String>)>) {
     let file = folder.join(RECORDS).join(identity);
-    let sorted = |cluster| origin(cluster).into_iter().collect::<BTreeMap<_, _>>();
-    let write = |cluster| {
-        files::write_json(&file, &sorted(cluster))?;
+    let write = |(cluster, footprint): (&Cluster, Option<String>)| {
+        let footprint = footprint.map(|footprint| (FOOTPRINT.to_owned(), footprint));
+        files::write_json(&file, &origin(cluster).into_iter().chain(footprint).collect::<BTreeMap<_, _>>())?;
         // Under Compose the worker is root, and the folder's owner must read this. It holds no secret.
         Ok(std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644))?)
     };
@@ -47,6 +48,11 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<&Cluster>) {
     if let Some(error) = result.err().filter(|error| !is_read_only(error)) {
         tracing::warn!("cannot record {identity}, so it will not be found if the plane loses its Cluster: {error:#}");
     }
+}
+
+/// The footprint in a cluster's record: what its driver has created, and has to remove.
+pub fn recorded_footprint(folder: &Path, identity: &str) -> Option<String> {
+    files::read_json::<HashMap<String, String>>(&folder.join(RECORDS).join(identity)).ok()??.remove(FOOTPRINT)
 }
 
 /// The host id that the workers of a state folder share; `None` until one of them has run.
@@ -155,7 +161,7 @@ impl Found {
             "local" => {
                 ControlPlane::self_contained(&Options::clusters_folder(folder).join(&self.identity)).destroy().await
             }
-            "docker" => docker::destroy(&self.identity).await,
+            "docker" => docker::destroy(&self.identity).await.map(drop),
             _ => Err(anyhow::anyhow!("only a worker can run that. Adopt the cluster, and delete its Cluster")),
         }
         .with_context(|| format!("cannot remove {} from {}", self.identity, self.place))

@@ -9,7 +9,7 @@ use berth_model::{
     kinds::{Cluster, ImportConfig, ProviderConfig},
 };
 
-use super::{Driver, DriverInput, Operation, Progress, Provisioned};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned, Removal};
 use crate::options::Options;
 
 const POD_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -49,8 +49,8 @@ impl Driver for Import<'_> {
         })
     }
 
-    fn delete<'a>(&'a self, _: &'a DriverInput) -> Operation<'a, ()> {
-        Box::pin(async { Ok(Progress::Done(())) })
+    fn delete<'a>(&'a self, _: &'a DriverInput) -> Operation<'a, Removal> {
+        Box::pin(async { Ok(Progress::Done(Removal::NothingFound)) })
     }
 
     fn description(&self) -> &'static str {

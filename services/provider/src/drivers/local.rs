@@ -14,7 +14,7 @@ use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, DriverInput, Operation, Progress, Provisioned, docker, found, hung, ports,
+    Driver, DriverInput, Operation, Progress, Provisioned, Removal, docker, found, hung, local_data, ports,
     simulated::{self, Simulation},
 };
 use crate::{options::Options, plan::versions};
@@ -90,6 +90,7 @@ impl Driver for Local<'_> {
             let (mut plane, folder) = (self.control_plane(input.identity), self.folder(input.identity));
             let (has, is_new) = (plane.version()?, !folder.exists());
             let release = release(input, has.as_deref())?;
+            local_data::prepare(&folder).await?;
             // The number of nodes is read from the profile only before the first start. A later edit does not change
             // it.
             let count = plane.address()?.is_none().then(|| simulated_count(input, &release)).transpose()?;
@@ -131,8 +132,12 @@ impl Driver for Local<'_> {
         })
     }
 
-    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
-        Box::pin(async { self.control_plane(input.identity).destroy().await.map(Progress::Done) })
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal> {
+        Box::pin(async { Ok(Progress::Done(Removal::of(local_data::destroy(&self.folder(input.identity)).await?))) })
+    }
+
+    fn missing_data<'a>(&'a self, input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<Option<String>>> {
+        Box::pin(async { Ok(local_data::missing(&self.folder(input.identity))) })
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
@@ -158,6 +163,7 @@ impl Driver for Local<'_> {
 
     fn check(&self, identity: &str) -> anyhow::Result<()> {
         let plane = self.control_plane(identity);
+        ensure!(plane.has_store(), "its data is gone");
         let runs_pods = || plane.scheduler.pid().is_some() && plane.simulator.pid().is_some();
         ensure!(
             plane.is_running() && (Simulation::open(&self.folder(identity))?.is_none() || runs_pods()),

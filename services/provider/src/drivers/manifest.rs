@@ -11,13 +11,15 @@ use berth_model::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, template::Filler};
+use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, Removal, found, template::Filler};
+use crate::options::Options;
 
 /// Label: the identity of the cluster that an object was made for.
 const OWNER_LABEL: &str = "berth.dev/makes-cluster";
 
 pub(super) struct Management<'a> {
     pub config: &'a ManifestConfig,
+    pub options: &'a Options,
 }
 
 fn values(input: &DriverInput) -> Map<String, Value> {
@@ -41,12 +43,34 @@ fn is_own(object: &Value, input: &DriverInput) -> bool {
     object["metadata"]["labels"][OWNER_LABEL] == input.identity
 }
 
-/// The names of all that was ever applied for a cluster, oldest first. The template may have changed since.
-fn applied(input: &DriverInput) -> Vec<Value> {
-    serde_json::from_str(input.cluster.meta.annotation(FOOTPRINT).unwrap_or_default()).unwrap_or_default()
+/// Adds the names that a list lacks.
+fn add_new(names: &mut Vec<Value>, more: Vec<Value>) {
+    for name in more {
+        if !names.contains(&name) {
+            names.push(name);
+        }
+    }
 }
 
 impl Management<'_> {
+    /// The names of all that was ever applied for a cluster, oldest first. The template may have changed since. A
+    /// restored Cluster lacks the latest names, so the worker's own record counts too.
+    fn applied(&self, input: &DriverInput) -> Vec<Value> {
+        let parse = |footprint: Option<&str>| serde_json::from_str(footprint.unwrap_or_default()).unwrap_or_default();
+        let mut names: Vec<Value> = parse(input.cluster.meta.annotation(FOOTPRINT));
+        add_new(&mut names, parse(found::recorded_footprint(&self.options.folder, input.identity).as_deref()));
+        names
+    }
+
+    /// The names of the objects in the present template.
+    fn wanted(&self, input: &DriverInput) -> anyhow::Result<Vec<Value>> {
+        let name = |manifest: &Manifest| {
+            let metadata = json!({"name": manifest.name(), "namespace": manifest.namespace()});
+            json!({"apiVersion": manifest.api_version(), "kind": manifest.kind(), "metadata": metadata})
+        };
+        Ok(self.render(input)?.iter().map(name).collect())
+    }
+
     async fn connect(&self, input: &DriverInput<'_>) -> anyhow::Result<Api> {
         let secret = &self.config.management_secret_ref;
         Api::new(&input.source_login(&format!("{}/{}", secret.namespace, secret.name))?).await
@@ -108,10 +132,16 @@ impl Driver for Management<'_> {
 
     /// Deletes the objects in reverse order, and each only once the previous one is gone. A controller may need the
     /// earlier objects to clean up the later ones.
-    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal> {
         Box::pin(async {
-            let discovery = Discovery::default();
-            for manifest in applied(input).into_iter().rev().map(Manifest::new) {
+            let (discovery, mut names, mut removal) =
+                (Discovery::default(), self.applied(input), Removal::NothingFound);
+            // A Cluster that was made for a cluster which existed already may have no footprint yet. A template that
+            // does not render has made nothing.
+            if names.is_empty() {
+                names = self.wanted(input).unwrap_or_default();
+            }
+            for manifest in names.into_iter().rev().map(Manifest::new) {
                 let api = self.connect(input).await?;
                 let (path, _) = &match discovery.locate(&api, &manifest).await {
                     // A kind that is not served has no objects.
@@ -119,6 +149,7 @@ impl Driver for Management<'_> {
                     located => located?,
                 };
                 let Some(old) = api.get(path).await?.filter(|old| is_own(old, input)) else { continue };
+                removal = Removal::Removed;
                 if old["metadata"]["deletionTimestamp"].is_null() {
                     api.delete(path, json!({"uid": old["metadata"]["uid"]})).await?;
                 }
@@ -133,18 +164,13 @@ impl Driver for Management<'_> {
                     ));
                 }
             }
-            Ok(Progress::Done(()))
+            Ok(Progress::Done(removal))
         })
     }
 
     fn footprint(&self, input: &DriverInput) -> anyhow::Result<Option<String>> {
-        let mut names = applied(input);
-        for manifest in self.render(input)? {
-            let name = json!({"apiVersion": manifest.api_version(), "kind": manifest.kind(), "metadata": {"name": manifest.name(), "namespace": manifest.namespace()}});
-            if !names.contains(&name) {
-                names.push(name);
-            }
-        }
+        let mut names = self.applied(input);
+        add_new(&mut names, self.wanted(input)?);
         Ok(Some(json!(names).to_string()))
     }
 

@@ -7,19 +7,34 @@ mod found;
 mod hung;
 mod import;
 mod local;
+mod local_data;
 mod manifest;
 mod ports;
+pub mod saved;
 mod simulated;
 mod template;
 
 pub use berth_host::container::API_PORT as CONTAINER_PORT;
 use berth_model::kinds::ProviderConfigSpec;
 pub use docker::engine::use_docker_at;
-pub(crate) use driver::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned};
+pub use driver::FOOTPRINT;
+pub(crate) use driver::{Driver, DriverInput, Operation, Progress, Provisioned, Removal};
 pub(crate) use found::record;
-pub use found::{Found, host_id};
+pub use found::{Found, host_id, recorded_footprint};
 
 use crate::options::Options;
+
+/// The name of the driver that a ProviderConfig configures.
+pub fn name(config: &ProviderConfigSpec) -> &'static str {
+    match config {
+        ProviderConfigSpec { local: Some(_), .. } => "local",
+        ProviderConfigSpec { docker: Some(_), .. } => "docker",
+        ProviderConfigSpec { import: Some(_), .. } => "import",
+        ProviderConfigSpec { exec: Some(_), .. } => "exec",
+        ProviderConfigSpec { manifest: Some(_), .. } => "manifest",
+        _ => "unknown",
+    }
+}
 
 /// The driver that a ProviderConfig configures.
 pub(crate) fn select<'a>(config: &'a ProviderConfigSpec, options: &'a Options) -> Option<Box<dyn Driver + 'a>> {
@@ -28,7 +43,7 @@ pub(crate) fn select<'a>(config: &'a ProviderConfigSpec, options: &'a Options) -
         ProviderConfigSpec { docker: Some(config), .. } => Box::new(docker::Containers { config, options }),
         ProviderConfigSpec { import: Some(config), .. } => Box::new(import::Import { config, options }),
         ProviderConfigSpec { exec: Some(config), .. } => Box::new(exec::Exec { config, options }),
-        ProviderConfigSpec { manifest: Some(config), .. } => Box::new(manifest::Management { config }),
+        ProviderConfigSpec { manifest: Some(config), .. } => Box::new(manifest::Management { config, options }),
         _ => return None,
     })
 }

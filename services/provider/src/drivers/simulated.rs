@@ -23,9 +23,9 @@ use tokio::{
 const PARAMETER: &str = "simulatedNodes";
 /// The most simulated nodes in one cluster. Each adds permanent load, since it writes its Lease every ten seconds.
 const MAX_NODES: u8 = 100;
-const RECORD: &str = "simulated-nodes.json";
+pub(super) const RECORD: &str = "simulated-nodes.json";
 const KUBECONFIG: &str = "simulated-nodes.kubeconfig";
-const EGRESS_FILE: &str = "egress.yaml";
+pub(super) const EGRESS_FILE: &str = "egress.yaml";
 /// An egress selector configuration that sends the API server's calls to nodes, pods and Services to a socket that does
 /// not exist. Otherwise it would dial a Service's cluster IP, which may be a real host's. The caller gets the socket's
 /// name in the error.

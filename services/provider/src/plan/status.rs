@@ -94,9 +94,10 @@ pub fn readiness_while_serving(
             "the plane says that it is warm, but it has served a request. It is kept for its data; delete it when that is not needed",
         ),
         Some(refusal) => Readiness::stalled(READY, Reason::UnsupportedVersion, refusal).still_ready(),
-        None => match awaited {
-            Some(cause) => Readiness::reconciling(PROGRESSING, Reason::WaitingForBundles, cause),
-            None => {
+        None => match (awaited, cluster.data_notice(Time::default())) {
+            (Some(cause), _) => Readiness::reconciling(PROGRESSING, Reason::WaitingForBundles, cause),
+            (None, Some((reason, notice))) => Readiness::ready(READY, reason, notice),
+            (None, None) => {
                 Readiness::ready(READY, Reason::Serving, nodes.map_or("the API server is ready".into(), Nodes::remark))
             }
         },

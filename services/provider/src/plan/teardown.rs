@@ -65,6 +65,11 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
     cluster.set_conditions(&readiness, now).map(|write| write.audited("braked", cause))
 }
 
+/// Whether an earlier attempt may have removed the cluster, and had no time to say so.
+pub(crate) fn was_under_way(cluster: &Cluster) -> bool {
+    cluster.is_being_removed() && cluster.status.reason() != Reason::DriverFailed
+}
+
 /// The clusters that this group's workers have claimed, as last seen.
 fn claimed_clusters<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
     let keys = view.keys(Term::Profiles).flat_map(|profile| view.keys(Term::Using(profile.name().into())));

@@ -51,18 +51,21 @@ impl Reconcile<'_> {
 
     pub(super) async fn ensure(&self, work: Work) -> anyhow::Result<Progress<()>> {
         let input = self.driver_input().await?;
-        if let Some(footprint) =
-            self.driver.footprint(&input)?.filter(|new| self.cluster.meta.annotation(FOOTPRINT) != Some(new))
-        {
+        let footprint = self.driver.footprint(&input)?;
+        if footprint.is_some() && self.cluster.meta.annotation(FOOTPRINT) != footprint.as_deref() {
             self.worker
                 .controller
                 .write([self.latest()?.patch(json!({"metadata": {"annotations": {FOOTPRINT: footprint}}}))])
                 .await?;
         }
         if self.config.spec.exec.is_some() || self.config.spec.manifest.is_some() {
-            drivers::record(&self.worker.options.folder, input.identity, Some(self.cluster));
+            drivers::record(&self.worker.options.folder, input.identity, Some((self.cluster, footprint)));
         }
-        let made = match self.operate(work, self.driver.ensure(&input)).await? {
+        let ensure = async {
+            self.record_missing_data(&input).await?;
+            self.driver.ensure(&input).await
+        };
+        let made = match self.operate(work, ensure).await? {
             Progress::Done(made) => made,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
         };

@@ -2,6 +2,7 @@
 
 mod address;
 mod brake;
+mod data;
 mod driving;
 mod fence;
 mod progress;
@@ -227,8 +228,9 @@ impl Reconcile<'_> {
     async fn identify(&self, connection: &Connection) -> anyhow::Result<()> {
         // `/version` is open to anonymous callers. `/api` is not, so it shows whether the credential still works.
         let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
-        let (about, _, ()) =
-            futures::try_join!(connection.api.get(&about), connection.api.get(&login), connection.api.probe())?;
+        let (api, data_id) = (&connection.api, async { Ok(data::read_id(&connection.api).await) });
+        let (about, _, (), data_id) = futures::try_join!(api.get(&about), api.get(&login), api.probe(), data_id)?;
+        self.target.memory().data_id = data_id;
         let numbers = about
             .and_then(|about| version::numbers(&serde_json::from_value::<Info>(about).ok()?.git_version))
             .context("the server is not a Kubernetes API server")?;
@@ -267,6 +269,7 @@ impl Reconcile<'_> {
             self.call(Op::StoreCredential(self.cluster.meta.uid.clone(), connection.to_secret())).await?;
             self.target.memory().is_unsaved = false;
         }
+        self.record_replaced_data().await?;
         let was_used = match self.worker.sweep_if_due(self.cluster, &self.target, &connection.api).await {
             Ok(was_used) => was_used,
             Err(error) => {
@@ -285,12 +288,18 @@ impl Reconcile<'_> {
         // The cluster is checked for earlier use only while it is warm. Otherwise the annotation is left as it is.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
+        let first_data_id = self.target.memory().data_id.clone();
+        let first_data_id = first_data_id.filter(|_| cluster.meta.annotation(cluster_data::ID).is_none());
         if is_long_lived
+            || first_data_id.is_some()
             || cluster.meta.annotation(well_known::USED) != used
             || cluster.meta.label(well_known::RUNNING_VERSION) != version.as_deref()
             || cluster.meta.annotation(well_known::PROVIDER_INFO) != Some(&remark)
         {
             let mut metadata = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: remark, well_known::USED: used}});
+            if let Some(id) = first_data_id {
+                metadata["annotations"][cluster_data::ID] = id.into();
+            }
             if is_long_lived {
                 metadata["annotations"][berth_model::brake::LONG_LIVED] = "true".into();
             }

@@ -7,7 +7,7 @@ use berth_model::{Failure, Op, Readiness, Reason, Write, kinds::cluster_phase::T
 
 use super::{PROBE_EVERY, Reconcile};
 use crate::{
-    drivers::Progress,
+    drivers::{Progress, Removal},
     plan::{
         progress::{Stage, Work, describe},
         status::with_deletion_advice,
@@ -26,15 +26,15 @@ impl Reconcile<'_> {
         let (readiness, delay) = match self.reporting(Work::Remove, self.remove()).await {
             Ok(Progress::Done(())) => {
                 crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
-                let cause = if self.driver.is_imported() {
-                    "its Cluster was deleted; only Berth's own objects were taken out"
-                } else {
-                    "its Cluster was deleted"
+                let (action, cause) = match (self.driver.is_imported(), self.target.memory().was_found) {
+                    (true, _) => ("detached", "its Cluster was deleted; only Berth's own objects were taken out"),
+                    (_, true) => ("destroyed", "its Cluster was deleted"),
+                    _ => ("forgotten", "its Cluster was deleted, and its driver found nothing of it to remove"),
                 };
                 let remove_finalizer = self
                     .latest()?
                     .remove_finalizer(well_known::PROVIDER_FINALIZER)
-                    .map(|write| write.audited("destroyed", cause));
+                    .map(|write| write.audited(action, cause));
                 let credential = Write::new(&self.cluster.key, Op::DropCredential(self.cluster.meta.uid.clone()));
                 return self
                     .worker
@@ -61,7 +61,12 @@ impl Reconcile<'_> {
 
     async fn remove(&self) -> anyhow::Result<Progress<()>> {
         if !self.driver.is_imported() {
-            return self.operate(Work::Remove, self.driver.delete(&self.driver_input().await?)).await;
+            let progress = self.operate(Work::Remove, self.driver.delete(&self.driver_input().await?)).await?;
+            self.target.memory().was_found |= !matches!(progress, Progress::Done(Removal::NothingFound));
+            return Ok(match progress {
+                Progress::Done(_) => Progress::Done(()),
+                Progress::Waiting(cause) => Progress::Waiting(cause),
+            });
         }
         if self.has_served() {
             if self.probe().await.is_err() {

@@ -90,6 +90,10 @@ pub(crate) struct Memory {
     pub nodes: Option<Nodes>,
     pub ports: Vec<Endpoint>,
     pub version: Option<String>,
+    /// The uid of its namespace `kube-system`, which is read with `version`.
+    pub data_id: Option<String>,
+    /// Whether a teardown has found something to remove. A later attempt finds nothing, and must not say so.
+    pub was_found: bool,
     /// When `version` was read; `None` after anything that may have changed it.
     pub identified: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's. Set it to `None` to force a comparison at the next
@@ -131,6 +135,8 @@ impl Target {
             nodes: cluster.nodes(),
             ports: cluster.published_ports().cloned().collect(),
             version: None,
+            data_id: None,
+            was_found: plan::teardown::was_under_way(cluster),
             identified: None,
             swept: None,
             trusted: HashSet::new(),

@@ -125,12 +125,14 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPla
             Some(space.patch(json!({"metadata": {"annotations": {well_known::INITIALIZING: null}}})))
         }
         None => {
-            let notice = cluster_of(view, space).ok().and_then(Result::ok).and_then(Cluster::simulation_notice);
+            let cluster = cluster_of(view, space).ok().and_then(Result::ok);
+            let notice = cluster.and_then(Cluster::simulation_notice);
             let notice = notice.map(|notice| format!(". It is {notice}")).unwrap_or_default();
-            space.set_conditions(
-                &Readiness::ready(READY, Reason::Ready, format!("its cluster holds all that it should{notice}")),
-                view.now,
-            )
+            let status = match cluster.and_then(|cluster| cluster.data_notice(space.meta.creation_timestamp)) {
+                Some((reason, event)) => Readiness::ready(READY, reason, event.about("its cluster")),
+                None => Readiness::ready(READY, Reason::Ready, format!("its cluster holds all that it should{notice}")),
+            };
+            space.set_conditions(&status, view.now)
         }
         Some(blocker) if blocker.is_stalled && is_initializing && !is_open => {
             if view.now >= deadline {

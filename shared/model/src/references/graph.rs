@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::{
     declared::references,
-    reference::{Reference, Target, Tie},
+    orphan::Orphan,
+    reference::{Reference, Target},
 };
 use crate::{Any, Change, DnsLabel, Key, Kind, Spec, kinds::*};
 
@@ -17,16 +18,6 @@ pub enum Resolved<'a> {
     Missing,
     /// Its plane is not synced, its state does not parse, or no plane stores its kind.
     Unknown,
-}
-
-/// Why an object is an orphan.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Orphan {
-    /// The owners that no longer exist in their planes. A Shared cluster may have other owners that still do. The list
-    /// is empty for a warm cluster that has served a request which its plane has forgotten.
-    pub missing: Vec<Target>,
-    /// The same in words.
-    pub cause: String,
 }
 
 /// The objects of all planes, with their references in both directions.
@@ -138,22 +129,7 @@ impl Graph {
 
     /// Whether an object has lost its owner, and why. An owner in a plane that is not synced is unknown, not lost.
     pub fn orphan(&self, object: &Any) -> Option<Orphan> {
-        // An object that is being deleted is not an orphan, except for a Cluster: the finalizer of a request that no
-        // longer exists would block its deletion for ever.
-        if !self.is_synced(object.key().plane()) || object.meta().is_deleting() && object.key().kind() != Kind::Cluster
-        {
-            return None;
-        }
-        let lost = self.dangling(object).into_iter().filter(|reference| reference.tie == Tie::Owner);
-        let missing: Vec<Target> = lost.map(|reference| reference.target).collect();
-        let cause = match (object, &missing[..]) {
-            (Any::Cluster(cluster), []) if cluster.is_already_used() && !cluster.meta.is_deleting() => {
-                "it has served a request that its plane no longer knows of".into()
-            }
-            (_, []) => return None,
-            (_, [owner]) => format!("its owner, the {owner}, is missing"),
-            (_, [owner, others @ ..]) => format!("its owner, the {owner}, and {} more are missing", others.len()),
-        };
-        Some(Orphan { missing, cause })
+        let is_missing = |owner: &Target| self.resolve(owner) == Resolved::Missing;
+        self.is_synced(object.key().plane()).then(|| Orphan::of(object, is_missing))?
     }
 }

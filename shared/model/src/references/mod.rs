@@ -3,10 +3,12 @@
 
 mod declared;
 mod graph;
+mod orphan;
 mod reference;
 #[cfg(test)]
 mod tests;
 
 pub use declared::references;
-pub use graph::{Graph, Orphan, Resolved};
+pub use graph::{Graph, Resolved};
+pub use orphan::Orphan;
 pub use reference::{Reference, Target, Tie};

@@ -114,6 +114,10 @@ reasons! {
     Unusable,
     /// It is listed as warm but has served a request, as can happen after a restore.
     AlreadyUsed,
+    /// It serves without the data that it had. Its requests and spaces give this reason too.
+    DataLost,
+    /// Its data was put back from a backup. Its requests and spaces give this reason too.
+    DataRestored,
     /// It is deleted, and its label `berth.dev/protected` keeps it running.
     Protected,
     /// It is deleted, and keeps running until its spaces are gone.

@@ -83,6 +83,17 @@ async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volum
     let container = format!("berth-{}", annotation(&stray, "berth.dev/identity"));
     project.add_and_remove_external_plane(&berth.request("second --purpose dev").await, &container).await;
 
+    // The clusters' data goes through a backup too, although the plane's container cannot reach Docker.
+    berth.ok("backup saved --clusters").await;
+    first.apply(core("ConfigMap", "too-late")).await;
+    berth.ok("restore saved --yes --replace-clusters").await;
+    let restored = eventually("access is granted again", async || {
+        let cluster = plane.granted("quickstart").await;
+        cluster.api.list(&Resource::CONFIG_MAPS.within("default")).await.map(|_| cluster)
+    })
+    .await;
+    assert!(restored.has_config_map("data").await && !restored.has_config_map("too-late").await);
+
     berth.ok("release second").await;
     assert_eq!((leftovers.containers().len(), leftovers.volumes().len()), (1, 1));
     assert_says(fails(&mut project.command("run --rm purge").into()).await, "its 1 clusters. Add --yes");

@@ -131,4 +131,25 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let Some(image) = image().await else { return };
     let (leftovers, berth, plane) = with_docker_driver(image).await;
     conforms(&berth, &plane, "docker", async || leftovers.containers().len().max(leftovers.volumes().len())).await;
+
+    // Its owner is told when its volume is deleted under the running installation, and a backup brings the data back.
+    let first = berth.request("b --purpose docker").await;
+    first.apply(core("ConfigMap", "data")).await;
+    berth.ok("backup saved --clusters").await;
+    assert!(first.has_config_map("data").await);
+    let worker = berth.pid("provider-1").await;
+    signal(worker, Signal::STOP);
+    run_docker(&format!("rm --force {}", leftovers.containers().join(" "))).await;
+    run_docker(&format!("volume rm {}", leftovers.volumes().join(" "))).await;
+    signal(worker, Signal::CONT);
+    plane.says(Kind::ClusterRequest, "b", "Docker had no volume").await;
+    plane.says(Kind::Cluster, &plane.assigned("b").await, "its data was lost").await;
+    berth.ok("restore saved --yes").await;
+    assert!(!first.may_list(Resource::CONFIG_MAPS, "default").await);
+    until("its data is back", async || {
+        let found = plane.granted("b").await.api.get(&Resource::CONFIG_MAPS.object("default", "data")).await;
+        found.is_ok_and(|data| data.is_some())
+    })
+    .await;
+    assert_eq!((leftovers.containers().len(), leftovers.volumes().len()), (1, 1));
 }

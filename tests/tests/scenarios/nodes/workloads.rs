@@ -202,6 +202,22 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     traffic_passes_between_nodes(cluster).await;
     assert_eq!(with_claim(cluster, "reader", "cat /data/file").await, "kept\n");
 
+    // A backup has the claim's data and the nodes' images, which no registry could give back.
+    berth.ok("backup saved --clusters").await;
+    berth.ok("down").await;
+    let [containers, _, volumes] = docker_objects(&identity).await;
+    let containers: Vec<String> = containers.into_iter().filter(|name| *name != registry.0).collect();
+    run_docker(&format!("rm --force {}", containers.join(" "))).await;
+    run_docker(&format!("volume rm {}", volumes.join(" "))).await;
+    berth.ok("restore saved --yes").await;
+    let cluster = &eventually("access is granted again", async || {
+        let cluster = plane.granted("app").await;
+        cluster.try_kubectl(&["get", "nodes"]).await.map(|_| cluster)
+    })
+    .await;
+    await_page(&url, "Hello from").await;
+    assert_eq!(with_claim(cluster, "restored", "cat /data/file").await, "kept\n");
+
     // The claim's data goes with it, and a Node that was deleted registers again.
     let node = cluster
         .kubectl(r"get pv --output=jsonpath={.items[0].metadata.annotations.volume\.kubernetes\.io/selected-node}")

@@ -135,6 +135,10 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert!(plane.get(Kind::ClusterRequest, "dropped").await.is_none());
     // Its driver cannot list clusters, and the worker's record names it.
     assert_says(berth.ok("get orphans").await, annotation(&third, "berth.dev/identity"));
+    let stray = format!("stray/{}", annotation(&third, "berth.dev/identity"));
+    assert_says(berth.refuses(&format!("destroy {stray} --yes")).await, "only a worker can run");
+    assert_says(berth.refuses(&format!("adopt {stray} --profile local")).await, "which did not make");
+    assert!(super::audited(&berth, "discarded").await.is_empty());
     let drill = Berth::unstarted();
     assert_says(fails(drill.command("restore --yes").arg(berth.scratch.path().join("saved"))).await, "would take over");
 

@@ -2,7 +2,9 @@
 
 mod backup;
 mod brake;
+mod cluster_data;
 mod force;
+mod forgotten;
 mod observing;
 mod orphans;
 mod renewal;

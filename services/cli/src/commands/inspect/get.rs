@@ -136,13 +136,14 @@ fn name_line(item: &Item) -> String {
     ui::cell(item.object.kind_and_name()) + "\n"
 }
 
-/// The real clusters that no Cluster names. They are not on the bus, so they are looked for on this host.
+/// The real clusters and the namespaces that no plane knows of. They are not on the bus, so they are looked for from
+/// this host.
 async fn unmanaged_clusters(state: &StateFolder, selection: &Selection) -> Vec<Item> {
     if !list::includes_unmanaged(selection) {
         return vec![];
     }
     let clusters = berth_recover::unmanaged::list(state).await.unwrap_or_else(|error| {
-        ui::waiting(format!("real clusters that no Cluster names are not listed: {error:#}"));
+        ui::waiting(format!("unmanaged clusters and stray namespaces are not listed: {error:#}"));
         vec![]
     });
     list::unmanaged_items(selection, clusters)

@@ -7,18 +7,24 @@ use std::{
 
 use anyhow::{Context as _, ensure};
 use berth_install::StateFolder;
-use berth_recover::{backup, restore};
+use berth_recover::{backup, cluster_data, restore};
 
 use crate::ui;
 
 /// Save the planes that Berth runs itself, while it serves or is stopped
 ///
-/// The file holds every credential of the installation, and only its owner can read it. It holds no cluster's own data.
+/// The file holds every credential of the installation, and only its owner can read it. Without --clusters, it holds
+/// no cluster's own data.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth backup berth.backup\n  berth backup - | gpg --symmetric > berth.backup.gpg")]
+#[command(
+    after_help = "Examples:\n  berth backup berth.backup\n  berth backup berth.backup --clusters\n  berth backup - | gpg --symmetric > berth.backup.gpg"
+)]
 pub struct Backup {
     /// The file to write, or - for stdout
     file: PathBuf,
+    /// Include the data of the local and docker drivers' clusters. One in Docker is paused while it is read
+    #[arg(long)]
+    clusters: bool,
 }
 
 impl Backup {
@@ -30,6 +36,18 @@ impl Backup {
             "{name} exists and is not a backup. Choose another name"
         );
         let bytes = backup::create(state).await?;
+        if self.clusters {
+            let cluster_data::Summary { size, clusters, failed } = match is_stdout {
+                true => cluster_data::save(state, &bytes, std::io::stdout()).await?,
+                false => cluster_data::save_as(state, &bytes, &self.file).await?,
+            };
+            ensure!(failed.is_empty(), "the backup is written, and lacks data of {}", failed.join(", "));
+            let size = size.div_ceil(1000);
+            ui::done(format!(
+                "wrote {name}, {size} kB, with {clusters} clusters. It holds every credential: keep it safe"
+            ));
+            return Ok(());
+        }
         if is_stdout {
             let mut stdout = std::io::stdout();
             return stdout.write_all(&bytes).and_then(|()| stdout.flush()).context("cannot write to stdout");
@@ -42,8 +60,8 @@ impl Backup {
 
 /// Put the planes back as a backup has them, and start Berth
 ///
-/// Clusters keep running. What was made after the backup is kept, and `berth get orphans` lists it. Without --yes,
-/// the file is only checked.
+/// Clusters keep running. One whose data is gone gets it back, if the backup was made with --clusters. What was made
+/// after the backup is kept, and `berth get orphans` lists it. Without --yes, the file is only checked.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth restore berth.backup --yes\n  gpg -d berth.backup.gpg | berth restore - --yes"
@@ -60,20 +78,24 @@ pub struct Restore {
     /// Go on even if the backup is another installation's, and this one has clusters
     #[arg(long)]
     replace: bool,
+    /// Put back the saved data of clusters that still have their own. What was written to them since is lost
+    #[arg(long)]
+    replace_clusters: bool,
 }
 
 impl Restore {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let name = self.file.display().to_string();
         let backup = if self.file == Path::new("-") {
-            restore::Backup::read(&name, std::io::stdin(), None)?
+            restore::Backup::read(&name, std::io::stdin())?
         } else {
-            let file = std::fs::File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
-            restore::Backup::read(&name, &file, Some(file.metadata()?.len()))?
+            restore::Backup::open(&self.file)?
         };
-        let (planes, time) = (backup.plane_names(), backup.time());
+        let (planes, time) = (backup.description(), backup.time());
+        backup.left_out().iter().for_each(|what| ui::waiting(format!("not in the backup: {what}")));
         ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
-        let options = restore::Options { drop_events: self.drop_events, replace: self.replace };
+        let Self { drop_events, replace, replace_clusters, .. } = self;
+        let options = restore::Options { drop_events, replace, replace_clusters };
         if restore::run(state, backup, options).await? {
             ui::done(format!("restored as of {time}. `berth get orphans` lists what was made since"));
         }

@@ -35,8 +35,8 @@ impl AdminArgs {
 /// Keep something that `berth get orphans` lists
 ///
 /// A stray, which is a real cluster that no Cluster manages, gets its Cluster back. A Cluster forgets its missing
-/// requests and stays until it is deleted, or goes to a new request. A space goes to an Account. A tenant's namespace
-/// or a Delivery's objects stay in their cluster, and Berth forgets them.
+/// requests and stays until it is deleted, or goes to a new request. A space goes to an Account, and one that the plane
+/// has forgotten is made again. A tenant's namespace or a Delivery's objects stay in their cluster, and Berth forgets them.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth adopt stray/dev-x1y2-4fq7zkna-m2c8wd5e --request mine --purpose dev

@@ -10,7 +10,7 @@ use berth_host::{
 };
 use bollard::models::*;
 
-use super::{engine::name_of, parameters::Parameters, room::MEMORY_LABEL};
+use super::{engine::name_of, parameters::Parameters, room::MEMORY_LABEL, volumes};
 
 /// The inputs from which one cluster's containers are configured.
 pub(super) struct Blueprint<'a> {
@@ -113,8 +113,8 @@ impl Blueprint<'_> {
                 command.push(format!("--node={}", serde_json::to_string(&self.node_config(number, network)?)?));
                 // Put /var on a volume, because containerd's overlay mounts do not work on top of the container's own
                 // overlay file system.
-                mounts.push(self.volume(format!("{}-node-{number}", self.name(1)), "/var"));
-                let credentials = self.volume(format!("{}-credentials", self.name(1)), container::CREDENTIALS);
+                mounts.push(self.volume(volumes::of_node(self.identity, number), "/var"));
+                let credentials = self.volume(volumes::of_credentials(self.identity), container::CREDENTIALS);
                 mounts.push(Mount { read_only: Some(number > 1), ..credentials });
                 labels.extend((number == 1).then(|| (MEMORY_LABEL.into(), self.parameters.memory().to_string())));
                 self.node_rights(number, network)?

@@ -45,7 +45,8 @@ fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
     Some(HashMap::from([("label".into(), vec![label.into()])]))
 }
 
-fn of_cluster(identity: &str) -> String {
+/// The filter for what belongs to one cluster.
+pub(super) fn of_cluster(identity: &str) -> String {
     format!("{CLUSTER_LABEL}={identity}")
 }
 
@@ -115,12 +116,22 @@ pub(super) async fn upload(docker: &Docker, identity: &str, file: &str, text: &s
     Ok(docker.upload_to_container(&name_of(identity), Some(options), body).await?)
 }
 
-/// Removes all of a cluster's containers, volumes and networks. It finds them by label, so it also finishes a removal
-/// that was interrupted.
-pub(crate) async fn destroy(identity: &str) -> anyhow::Result<()> {
-    let (docker, label) = (&connect().await?, &of_cluster(identity));
-    let ids: Vec<String> = containers(docker, label).await?.into_iter().filter_map(|container| container.id).collect();
-    try_join_all(ids.iter().map(|id| remove_container(docker, id))).await?;
+/// Removes a cluster's containers, and returns whether it had any.
+pub(super) async fn remove_containers(docker: &Docker, identity: &str) -> Result<bool, Error> {
+    let containers = containers(docker, &of_cluster(identity)).await?;
+    let ids: Vec<String> = containers.into_iter().filter_map(|container| container.id).collect();
+    try_join_all(ids.iter().map(|id| remove_container(docker, id))).await.map(|_| !ids.is_empty())
+}
+
+pub(super) async fn remove_volume(docker: &Docker, name: &str) -> Result<(), Error> {
+    unless_missing(docker.remove_volume(name, None::<RemoveVolumeOptions>).await).map(drop)
+}
+
+/// Removes all of a cluster's containers, volumes and networks, and returns whether it had any. It finds them by label,
+/// so it also finishes a removal that was interrupted.
+pub(crate) async fn destroy(identity: &str) -> anyhow::Result<bool> {
+    let docker = &connect().await?;
+    let mut was_found = remove_containers(docker, identity).await?;
     for id in networks(docker, identity).await?.into_iter().filter_map(|network| network.id) {
         // Disconnect other containers first, or Docker would refuse to remove the network. A user may have attached
         // one, such as a registry. It keeps running.
@@ -130,10 +141,11 @@ pub(crate) async fn destroy(identity: &str) -> anyhow::Result<()> {
                 docker.disconnect_network(&id, NetworkDisconnectRequest { container, force: Some(true) }).await,
             )?;
         }
-        unless_missing(docker.remove_network(&id).await)?;
+        was_found |= unless_missing(docker.remove_network(&id).await)?.is_some();
     }
-    for volume in volumes(docker, label).await? {
-        unless_missing(docker.remove_volume(&volume.name, None::<RemoveVolumeOptions>).await)?;
+    for volume in volumes(docker, &of_cluster(identity)).await? {
+        remove_volume(docker, &volume.name).await?;
+        was_found = true;
     }
-    Ok(())
+    Ok(was_found)
 }

@@ -12,10 +12,15 @@
 mod containers;
 pub(super) mod engine;
 mod errors;
+mod hold;
+mod images;
 pub(crate) mod parameters;
 mod readiness;
 mod room;
+pub(super) mod saved;
 mod startup;
+mod transfer;
+pub(super) mod volumes;
 
 use berth_host::{container, lifetime};
 use berth_kube::{Api, Login};
@@ -24,7 +29,7 @@ use futures::future::LocalBoxFuture;
 
 pub(super) use startup::published_ports;
 
-use super::{Driver, DriverInput, Operation, Progress, Provisioned};
+use super::{Driver, DriverInput, Operation, Progress, Provisioned, Removal};
 use crate::options::Options;
 
 pub(super) struct Containers<'a> {
@@ -37,8 +42,12 @@ impl Driver for Containers<'_> {
         Box::pin(async { startup::ensure(self.config, self.options, input).await.map_err(errors::with_remedy) })
     }
 
-    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, ()> {
-        Box::pin(async { engine::destroy(input.identity).await.map(Progress::Done) })
+    fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal> {
+        Box::pin(async { Ok(Progress::Done(Removal::of(engine::destroy(input.identity).await?))) })
+    }
+
+    fn missing_data<'a>(&'a self, input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<Option<String>>> {
+        Box::pin(volumes::missing(input.identity, input.cluster))
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {

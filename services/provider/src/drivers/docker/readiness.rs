@@ -7,13 +7,13 @@ use berth_host::container::API_PORT;
 use berth_kube::{Api, Login, node_agent};
 use berth_model::{
     DnsLabel,
-    kinds::{Endpoint, Nodes},
+    kinds::{Endpoint, Nodes, cluster_data},
 };
 use bollard::models::ContainerStateStatusEnum;
 use futures::{TryStreamExt, future::try_join_all};
 use k8s_openapi::api::core::v1::Node;
 
-use super::{containers::HostPorts, engine, startup::Startup};
+use super::{containers::HostPorts, engine, images, startup::Startup};
 use crate::drivers::{Progress, Provisioned};
 
 /// Stop waiting for a container that is still down after this many restarts.
@@ -54,6 +54,11 @@ impl Startup<'_> {
         let ready = async {
             let (login, api) = self.connect(api_port).await?;
             futures::try_join!(self.wait(async || probe_nodes(&api, parameters.nodes).await), self.preload(&api))?;
+            if self.input.cluster.meta.annotation(cluster_data::ID) == Some(cluster_data::AWAITS_RESTORED) {
+                for number in 1..=parameters.nodes {
+                    images::import(&self.docker, &self.blueprint.name(number)).await?;
+                }
+            }
             anyhow::Ok(login)
         };
         let login = match ready.await {

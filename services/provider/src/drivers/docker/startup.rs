@@ -16,9 +16,9 @@ use futures::future::join_all;
 use super::{
     containers::{Blueprint, HostPorts, host_ports},
     engine::{self, CLUSTER_LABEL, WORKERS_NETWORK_LABEL, unless_missing},
-    errors,
+    errors, hold,
     parameters::Parameters,
-    room,
+    room, volumes,
 };
 use crate::drivers::{
     DriverInput, Progress, Provisioned,
@@ -52,7 +52,17 @@ pub(super) async fn ensure(
     labels.insert(CLUSTER_LABEL.into(), identity.into());
     labels.extend(host_id(&options.folder).map(|host| (INSTALLATION.into(), host)));
     labels.extend(options.docker_network.clone().map(|network| (WORKERS_NETWORK_LABEL.into(), network)));
+    labels.insert(volumes::ID_LABEL.into(), berth_host::random_secret());
+    if let Some(cause) = hold::cause(&docker, identity).await? {
+        return Ok(Progress::Waiting(cause));
+    }
     let stored = stored_parameters(&docker, identity).await?;
+    if stored.is_none() && input.cluster.has_served() {
+        // The new control plane gets a new certificate authority, which accepts none of the old nodes' credentials.
+        // The nodes' own volumes stay, since their files may still be of use.
+        engine::remove_containers(&docker, identity).await?;
+        engine::remove_volume(&docker, &volumes::of_credentials(identity)).await?;
+    }
     let is_new = stored.is_none() && !input.cluster.has_served();
     let parameters = match stored {
         Some(stored) => stored,

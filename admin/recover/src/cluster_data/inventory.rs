@@ -1,0 +1,38 @@
+//! The Clusters in a backup, and where each one's data is.
+
+use std::path::Path;
+
+use berth_host::Archive;
+use berth_install::StateFolder;
+use berth_model::{kinds::*, well_known};
+use berth_provider::drivers::{self, saved::OwnCluster};
+
+use crate::stored;
+
+/// Every Cluster, with its data if that is on this installation's host, and else with the reason why it has none here.
+pub fn clusters(state: &StateFolder, archive: &Archive) -> Vec<(Cluster, Result<OwnCluster, String>)> {
+    let (profiles, configs) = (stored::all::<ClusterProfileSpec>(archive), stored::all::<ProviderConfigSpec>(archive));
+    let own_host = archive.file(Path::new("host-id")).map(|id| String::from_utf8_lossy(id).into_owned());
+    // Under Compose, a worker on the host keeps its id outside the backup.
+    let own_host = own_host.or_else(|| drivers::host_id(&state.path));
+    let locate = |cluster: &Cluster| {
+        let profile = profiles.iter().find(|profile| profile.key.name() == cluster.spec.profile && profile.is_ours());
+        let config =
+            profile.and_then(|own| configs.iter().find(|config| Some(&config.key) == own.config_key().as_ref()));
+        let driver = drivers::name(&config.ok_or("none of Berth's drivers runs it")?.spec);
+        let identity = cluster.meta.annotation(well_known::IDENTITY).and_then(|identity| identity.parse().ok());
+        let identity = identity.filter(|_| cluster.has_served()).ok_or("it has not been ready yet")?;
+        let own = OwnCluster::new(&state.path, driver, identity)
+            .ok_or_else(|| format!("its driver is {driver}, so it needs a backup of its own"))?;
+        match cluster.meta.annotation(well_known::HOST) {
+            Some(host) if Some(host) != own_host.as_deref() => Err(format!("its data is on another host, {host}")),
+            _ if !cluster.may_hold_data() => Err("it waits unused in a warm pool".to_owned()),
+            _ => Ok(own),
+        }
+    };
+    let with_data = |cluster: Cluster| {
+        let data = locate(&cluster);
+        (cluster, data)
+    };
+    stored::all(archive).into_iter().map(with_data).collect()
+}

@@ -1,0 +1,153 @@
+//! Decides what a restore does about each cluster's data, and does it.
+//!
+//! | The cluster's data | In the backup | Not in it |
+//! |---|---|---|
+//! | is still there | It stays, since it is newer. | It stays. |
+//! | is gone | It is put back. | It is lost, and the cluster is made again empty. |
+//! | was lost, and the cluster made again | It is put back. | Its worker reports the loss. |
+
+use berth_host::Archive;
+use berth_install::StateFolder;
+use berth_model::{
+    Op, Readiness, Reason, Time, Write,
+    kinds::{cluster_data::*, *},
+    well_known,
+};
+use berth_provider::drivers::saved::{OwnCluster, Staged};
+use berth_terminal::{acting, waiting};
+use serde_json::{Value, json};
+
+use super::{
+    file::{Contents, Part, SavedCluster},
+    inventory,
+    outcome::Outcome,
+};
+use crate::stored;
+
+/// The clusters' part of a restore, prepared. Nothing has been destroyed yet.
+#[derive(Default)]
+pub struct PutBack {
+    staged: Vec<(Cluster, Staged<Part>)>,
+    outcome: Outcome,
+}
+
+impl PutBack {
+    /// Prepares the data, and edits the archive's Clusters and Accesses to match. With `replace`, saved data also
+    /// replaces data that is still there. A cluster that fails does not keep the rest from being restored.
+    pub async fn stage(state: &StateFolder, archive: &mut Archive, mut saved: Contents, replace: bool) -> Self {
+        let mut put_back = Self::default();
+        for (cluster, own) in inventory::clusters(state, archive) {
+            let Ok(own) = own else { continue };
+            let data = saved.clusters.extract_if(.., |(saved, _)| saved.uid == cluster.meta.uid).next();
+            match data {
+                Some(data) => put_back.stage_cluster(cluster, &own, data, replace).await,
+                None => put_back.check_cluster(cluster, &own).await,
+            }
+        }
+        let time = Time::from_timestamp_secs(archive.time).unwrap_or_default();
+        let is_staged = |uid: &str| put_back.staged.iter().any(|(cluster, _)| cluster.meta.uid == uid);
+        stored::edit(archive, |cluster: &Cluster, stored| {
+            let is_lost = put_back.outcome.lost.iter().any(|(lost, _)| lost.key == cluster.key);
+            if is_staged(&cluster.meta.uid) {
+                mark_restored(cluster, stored, time);
+            } else if is_lost {
+                set_status(
+                    cluster,
+                    stored,
+                    Reason::DataLost,
+                    "its data is lost, and it is being made again without it",
+                );
+            }
+            is_lost || is_staged(&cluster.meta.uid)
+        });
+        // A cluster that is put back signs with a new key and trusts no issuer, so each grant is issued again.
+        stored::edit(archive, |access: &Access, stored| {
+            let is_stale = is_staged(&access.spec.cluster_uid) && !access.spec.is_home() && access.status.is_ready();
+            let status = Readiness::reconciling(phase::PENDING, Reason::Repairing, "its cluster's data was put back");
+            is_stale && apply_status(access.set_conditions(&status, chrono::Utc::now()), stored)
+        });
+        put_back
+    }
+
+    async fn stage_cluster(
+        &mut self,
+        cluster: Cluster,
+        own: &OwnCluster,
+        (saved, parts): (SavedCluster, Vec<Part>),
+        replace: bool,
+    ) {
+        let key = &cluster.key;
+        let stage = async {
+            if !replace && own.is_intact(&saved.data).await? {
+                waiting(format!("{key} keeps its present data. --replace-clusters would put the backup's back"));
+                return Ok(None);
+            }
+            acting(format!("restoring the data of {key}"));
+            own.stage(saved.data, parts).await.map(Some)
+        };
+        match stage.await {
+            Ok(staged) => self.staged.extend(staged.map(|staged| (cluster, staged))),
+            Err(error) => self.outcome.failed.push(format!("{key}: {error:#}")),
+        }
+    }
+
+    async fn check_cluster(&mut self, cluster: Cluster, own: &OwnCluster) {
+        match own.missing_data(&cluster).await {
+            Ok(cause) => {
+                let cause = cause.filter(|_| !cluster.meta.is_deleting());
+                self.outcome.lost.extend(cause.map(|cause| (cluster, cause)));
+            }
+            Err(error) => waiting(format!("cannot tell whether {} still has its data: {error:#}", cluster.key)),
+        }
+    }
+
+    /// Puts the data in place.
+    pub async fn commit(self) -> Outcome {
+        let mut outcome = self.outcome;
+        for (cluster, staged) in self.staged {
+            match staged.commit().await {
+                Ok(()) => outcome.restored.push(cluster),
+                Err(error) => outcome.failed.push(format!("{}: {error:#}", cluster.key)),
+            }
+        }
+        outcome
+    }
+
+    /// Leaves every cluster as it was.
+    pub async fn abandon(self) {
+        for (cluster, staged) in self.staged {
+            if let Err(error) = staged.abandon().await {
+                berth_terminal::failed(format!("cannot undo what was prepared for {}: {error:#}", cluster.key));
+            }
+        }
+    }
+}
+
+fn mark_restored(cluster: &Cluster, stored: &mut Value, time: Time) {
+    set_status(cluster, stored, Reason::DataRestored, "its data was put back, and it is being started");
+    // Without a revision, its worker runs the driver to the end, even if the API server answers sooner.
+    stored["status"]["providerStatus"]["revision"] = json!("");
+    let annotations = &mut stored["metadata"]["annotations"];
+    (annotations[ID], annotations[RESTORED]) = (json!(AWAITS_RESTORED), json!(time.format("%FT%TZ").to_string()));
+    // Under Compose its worker is not restarted, and has to forget what it knows of the cluster.
+    if !cluster.meta.is_ignored() {
+        annotations[well_known::OPERATION] = json!("reconcile");
+    }
+}
+
+/// Replaces the backup's `Ready`, which is untrue until a worker has started the cluster. The brake's hold stays.
+fn set_status(cluster: &Cluster, stored: &mut Value, reason: Reason, message: &str) {
+    if !cluster.meta.is_deleting() {
+        let status = Readiness::reconciling(cluster_phase::NOT_READY, reason, message);
+        apply_status(cluster.set_conditions(&status, chrono::Utc::now()), stored);
+    }
+}
+
+/// Takes the phase and the conditions from a status write. Returns whether there was one.
+fn apply_status(write: Option<Write>, stored: &mut Value) -> bool {
+    let Some(Op::Status(_, status)) = write.map(|write| write.op) else { return false };
+    for field in ["phase", "conditions"] {
+        stored["status"][field] = status[field].clone();
+    }
+    true
+}

@@ -1,0 +1,42 @@
+//! Takes a node's images through a backup. They travel as containerd's export, because its unpacked layers depend on
+//! extended attributes that Docker's copying drops.
+
+use anyhow::{Context as _, ensure};
+use bollard::{Docker, exec::StartExecResults, models::ExecConfig};
+use futures::TryStreamExt;
+
+/// Where [`export`] writes, within the node's `/var`. Put back at the top of `/var`, the file is what [`import`] reads.
+pub(super) const EXPORTED: &str = "tmp/saved-images.tar";
+const RESTORED: &str = "/var/saved-images.tar";
+const CTR: &str = "ctr --namespace=k8s.io images";
+
+async fn run(docker: &Docker, container: &str, script: String) -> anyhow::Result<()> {
+    let command = ExecConfig {
+        cmd: Some(vec!["bash".into(), "-ec".into(), script]),
+        attach_stderr: Some(true),
+        ..Default::default()
+    };
+    let id = docker.create_exec(container, command).await?.id;
+    let mut errors = String::new();
+    if let StartExecResults::Attached { output, .. } = docker.start_exec(&id, None).await? {
+        errors = output.map_ok(|line| line.to_string()).try_collect().await?;
+    }
+    ensure!(docker.inspect_exec(&id).await?.exit_code == Some(0), "{:.500}", errors.trim());
+    Ok(())
+}
+
+/// Writes all of a running node's images to [`EXPORTED`].
+pub(super) async fn export(docker: &Docker, container: &str) -> anyhow::Result<()> {
+    run(docker, container, format!("{CTR} export /var/{EXPORTED} $({CTR} list --quiet)")).await
+}
+
+/// Removes what [`export`] has written.
+pub(super) async fn discard(docker: &Docker, container: &str) -> anyhow::Result<()> {
+    run(docker, container, format!("rm -f /var/{EXPORTED}")).await
+}
+
+/// Loads the images that a restore has left in a node, if it has left any.
+pub(super) async fn import(docker: &Docker, container: &str) -> anyhow::Result<()> {
+    let script = format!("if [[ -e {RESTORED} ]]; then {CTR} import {RESTORED}; rm {RESTORED}; fi");
+    run(docker, container, script).await.with_context(|| format!("cannot load the backup's images into {container}"))
+}

@@ -1,0 +1,204 @@
+//! Saves a cluster's volumes for a backup, and puts them back.
+//!
+//! | Volume | What is saved |
+//! |---|---|
+//! | The control plane's | etcd's data and the certificates |
+//! | The credentials' | All of it |
+//! | A node's | Its PersistentVolumes and its images. Pods start anew, as on a node that was replaced. |
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{Read, Seek},
+    path::Path,
+};
+
+use anyhow::{Context as _, ensure};
+use berth_host::{ControlPlane, container};
+use bollard::{Docker, models::VolumeCreateRequest};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    engine,
+    hold::{self, Holder},
+    images,
+    transfer::Transfer,
+    volumes::{self, ID_LABEL},
+};
+
+/// Where a node keeps its PersistentVolumes, within its `/var`.
+const PERSISTENT_VOLUMES: (&str, &str) = ("lib", "volumes");
+
+/// What a backup holds of a `docker` cluster, beside its tar archives.
+#[derive(Serialize, Deserialize)]
+pub struct SavedVolumes {
+    /// Each volume's name and labels.
+    volumes: Vec<(String, HashMap<String, String>)>,
+    /// For each archive, the folder of a [`Transfer`] in which it is unpacked.
+    folders: Vec<String>,
+}
+
+/// The containers of the cluster's nodes, each with its volume.
+fn nodes(identity: &str, volumes: &[String]) -> Vec<(String, String)> {
+    let node = |number| match number {
+        1 => (engine::name_of(identity), volumes::of_node(identity, 1)),
+        _ => (format!("{}-{number}", engine::name_of(identity)), volumes::of_node(identity, number)),
+    };
+    (1..).take(volumes.len()).map(node).filter(|(_, volume)| volumes.contains(volume)).collect()
+}
+
+/// Whether a file of the control plane is saved. The key that signs tokens and the trusted issuers are not, so that no
+/// credential which was revoked after the backup works again.
+fn is_saved(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    ![ControlPlane::ACCOUNTS_KEY, "authentication.json", container::AUTHENTICATION].contains(&&*name)
+        && ![".log", ".pid", ".tmp"].iter().any(|ending| name.ends_with(ending))
+}
+
+/// Copies a tar archive of the control plane's volume without the files that are not saved.
+fn filter(mut all: File, kept: &File) -> anyhow::Result<()> {
+    all.rewind()?;
+    let mut kept = tar::Builder::new(kept);
+    for entry in tar::Archive::new(all).entries()? {
+        let entry = entry?;
+        let (mut header, path) = (entry.header().clone(), entry.path()?.into_owned());
+        if is_saved(&path) {
+            kept.append_data(&mut header, path, entry)?;
+        }
+    }
+    Ok(kept.finish()?)
+}
+
+/// Reads the volumes, all as of one moment, into unnamed files in `scratch`. The cluster is paused meanwhile, and stays
+/// so until [`resume`]. What had to be left out is added to `omitted`.
+pub(crate) async fn save(
+    identity: &str,
+    scratch: &Path,
+    omitted: &mut Vec<String>,
+) -> anyhow::Result<(SavedVolumes, Vec<File>)> {
+    let docker = &engine::connect().await?;
+    ensure!(hold::holder(docker, identity).await? != Some(Holder::Restore), "a restore of it has not finished");
+    let found = volumes::list(docker, identity).await?;
+    let names: Vec<String> = found.iter().map(|volume| volume.name.clone()).collect();
+    ensure!(names.first() == Some(&engine::name_of(identity)), "this host's Docker does not have its volume");
+    let nodes = nodes(identity, &names);
+
+    let whole = names.iter().filter(|name| nodes.iter().all(|(_, volume)| volume != *name));
+    let mut wanted: Vec<(String, String)> = whole.map(|name| (name.clone(), String::new())).collect();
+    // A backup that was killed may have left the nodes paused.
+    hold::release(docker, identity).await?;
+    for (container, volume) in &nodes {
+        let (parent, name) = PERSISTENT_VOLUMES;
+        wanted.push((format!("{volume}/{parent}/{name}"), format!("{volume}/{parent}")));
+        match images::export(docker, container).await {
+            Ok(()) => wanted.push((format!("{volume}/{}", images::EXPORTED), volume.clone())),
+            Err(error) => omitted.push(format!("the images in {container}: {error:#}")),
+        }
+    }
+    let transfer = Transfer::of(docker, identity);
+    transfer.open(identity, names.iter()).await?;
+    hold::take(docker, identity, Holder::Backup).await?;
+    let (mut folders, mut archives) = (Vec::new(), Vec::new());
+    for (path, folder) in wanted {
+        let archive = tempfile::tempfile_in(scratch)?;
+        if transfer.download(&path, &archive).await.with_context(|| format!("cannot read {path}"))? {
+            folders.push(folder);
+            archives.push(archive);
+        } else {
+            // A node has its folder of PersistentVolumes only from its first one on.
+            ensure!(path.ends_with(PERSISTENT_VOLUMES.1), "{path} has gone");
+        }
+    }
+    let minutes = hold::LONGEST_BACKUP.num_minutes();
+    ensure!(hold::is_still(docker, identity).await?, "it did not stay paused, or took over {minutes} minutes to read");
+    hold::release(docker, identity).await?;
+
+    let kept = tempfile::tempfile_in(scratch)?;
+    filter(archives.remove(0), &kept)?;
+    archives.insert(0, kept);
+    let volumes = found.into_iter().map(|volume| (volume.name, volume.labels)).collect();
+    Ok((SavedVolumes { volumes, folders }, archives))
+}
+
+/// Undoes all that [`save`] has done to a cluster, however far it came.
+pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
+    let docker = &engine::connect().await?;
+    if hold::holder(docker, identity).await? == Some(Holder::Backup) {
+        hold::release(docker, identity).await?;
+    }
+    let names: Vec<String> = volumes::list(docker, identity).await?.into_iter().map(|volume| volume.name).collect();
+    for (container, _) in nodes(identity, &names) {
+        // This fails for a node that does not run, which has exported nothing either.
+        let _ = images::discard(docker, &container).await;
+    }
+    Transfer::of(docker, identity).close().await
+}
+
+impl SavedVolumes {
+    /// Whether Docker still has the very volumes that were saved, with whatever was written to them since.
+    pub(crate) async fn is_intact(&self, identity: &str) -> anyhow::Result<bool> {
+        let docker = &engine::connect().await?;
+        let present = volumes::list(docker, identity).await?;
+        let is_there = |(name, labels): &(String, HashMap<String, String>)| {
+            *name == volumes::of_credentials(identity)
+                || present.iter().any(|own| own.name == *name && own.labels.get(ID_LABEL) == labels.get(ID_LABEL))
+        };
+        Ok(self.volumes.iter().all(is_there) && hold::holder(docker, identity).await? != Some(Holder::Restore))
+    }
+
+    /// Replaces the cluster's containers and volumes with the saved volumes. Call [`begin_restore`] first.
+    pub(crate) async fn fill(&self, identity: &str, archives: Vec<impl Read + Send + 'static>) -> anyhow::Result<()> {
+        let docker = &engine::connect().await?;
+        ensure!(archives.len() == self.folders.len(), "the backup lacks a part of it");
+        engine::remove_containers(docker, identity).await?;
+        for volume in volumes::list(docker, identity).await? {
+            engine::remove_volume(docker, &volume.name).await?;
+        }
+        let transfer = Transfer::of(docker, identity);
+        let filled = self.unpack(docker, &transfer, identity, archives).await;
+        filled.and(transfer.close().await)
+    }
+
+    async fn unpack(
+        &self,
+        docker: &Docker,
+        transfer: &Transfer,
+        identity: &str,
+        archives: Vec<impl Read + Send + 'static>,
+    ) -> anyhow::Result<()> {
+        for (name, labels) in &self.volumes {
+            ensure!(name.starts_with(&engine::name_of(identity)), "the volume {name} is not this cluster's");
+            let request =
+                VolumeCreateRequest { name: Some(name.clone()), labels: Some(labels.clone()), ..Default::default() };
+            // Docker answers with an existing volume of that name, and all of the cluster's own have been removed.
+            let made = docker.create_volume(request).await?;
+            ensure!(made.labels == *labels, "a volume named {name} exists and is not Berth's");
+        }
+        transfer.open(identity, self.volumes.iter().map(|(name, _)| name)).await?;
+        for (folder, archive) in self.folders.iter().zip(archives) {
+            if folder.contains('/') {
+                transfer.make_folder(folder).await?;
+            }
+            transfer.upload(folder, archive).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Keeps the workers away from a cluster until [`end_restore`]. Returns whether it has volumes that would be replaced.
+pub(crate) async fn begin_restore(identity: &str) -> anyhow::Result<bool> {
+    let docker = &engine::connect().await?;
+    // What an unfinished restore has left is nobody's data, and must not be resumed if this one is given up.
+    let is_unfinished = hold::holder(docker, identity).await? == Some(Holder::Restore);
+    let has_data = !is_unfinished && !volumes::list(docker, identity).await?.is_empty();
+    let taken = hold::take(docker, identity, Holder::Restore).await;
+    if taken.is_err() && has_data {
+        hold::release(docker, identity).await?;
+    }
+    taken.map(|()| has_data)
+}
+
+/// Lets a worker start the cluster.
+pub(crate) async fn end_restore(identity: &str) -> anyhow::Result<()> {
+    hold::release(&engine::connect().await?, identity).await
+}

@@ -1,0 +1,42 @@
+//! The volumes that hold a cluster's data.
+
+use berth_model::kinds::Cluster;
+use bollard::{Docker, models::Volume};
+
+use super::{engine, hold};
+
+/// Label on a volume: a random text, which tells it from an empty one that was made later under its name.
+pub(super) const ID_LABEL: &str = "dev.berth.volume-id";
+
+/// The name of the volume with a node's `/var`.
+pub(super) fn of_node(identity: &str, number: u32) -> String {
+    format!("{}-node-{number}", engine::name_of(identity))
+}
+
+/// The name of the volume with the nodes' credentials.
+pub(super) fn of_credentials(identity: &str) -> String {
+    format!("{}-credentials", engine::name_of(identity))
+}
+
+/// The cluster's volumes, by name, so the control plane's is first.
+pub(super) async fn list(docker: &Docker, identity: &str) -> anyhow::Result<Vec<Volume>> {
+    let mut volumes = engine::volumes(docker, &engine::of_cluster(identity)).await?;
+    volumes.retain(|volume| volume.name != hold::name(identity));
+    volumes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(volumes)
+}
+
+/// Says which of the volumes that a cluster has had are gone. Its containers hold no data, and neither does the volume
+/// of credentials.
+pub(crate) async fn missing(identity: &str, cluster: &Cluster) -> anyhow::Result<Option<String>> {
+    let docker = engine::connect().await?;
+    let present = list(&docker, identity).await?;
+    let nodes = (1..=cluster.nodes().map_or(0, |nodes| nodes.count)).map(|number| of_node(identity, number));
+    let mut gone: Vec<String> = [engine::name_of(identity)].into_iter().chain(nodes).collect();
+    gone.retain(|name| present.iter().all(|volume| volume.name != *name));
+    // A restore removes the volumes before it makes them again.
+    if gone.is_empty() || hold::cause(&docker, identity).await?.is_some() {
+        return Ok(None);
+    }
+    Ok(Some(format!("Docker had no volume {}", gone.join(" or "))))
+}
