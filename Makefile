@@ -24,8 +24,8 @@ bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
 	cargo build --locked --release --package berth --package berth-tests
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 
-## 200 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or oldest) narrow it.
-chaos:
+## 500 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or oldest) narrow it.
+chaos: base-images
 	@deploy/chaos.sh
 
 ## Ten minutes of each fuzz target. SECONDS=60 is shorter, and ONLY=events, subjects or templates picks one.

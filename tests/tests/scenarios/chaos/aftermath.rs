@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     Log,
     check::{self, Seen},
+    nodes,
     rig::{Rig, SITES},
     workload::{SPACES, Workload},
 };
@@ -90,7 +91,9 @@ pub async fn try_tokens(workload: &Workload<'_>) -> (usize, usize) {
 /// Releases all that the users hold, and empties the pool.
 pub async fn release(rig: &Rig) {
     for kind in [Kind::AccessRequest, Kind::ClusterRequest] {
-        rig.plane.api.delete(&Resource::from(kind).within("default"), json!({})).await.unwrap();
+        for namespace in ["default", nodes::PURPOSE] {
+            rig.plane.api.delete(&Resource::from(kind).within(namespace), json!({})).await.unwrap();
+        }
     }
     for space in SPACES {
         rig.plane.delete_space(space).await.unwrap();
@@ -145,5 +148,8 @@ pub async fn leftovers(rig: &Rig) -> Findings {
         );
     }
     left.extend((rig.driver.made() > 0).then(|| format!("{} of the driver's clusters", rig.driver.made())));
+    if let Some(nodes) = &rig.nodes {
+        left.extend(nodes.leftovers().await);
+    }
     Ok(left)
 }

@@ -84,7 +84,7 @@ fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
         for action in actions(old, new) {
             let needs_entry = match action {
                 // The run imports and adopts the other clusters itself, and deletes the adopted ones.
-                "ordered" | "retired" => is_driven,
+                "ordered" | "retired" => is_driven || object["spec"]["purposes"][0] == "pods",
                 // Nothing has to be withdrawn from a cluster that is gone, or has never served.
                 "withdrawn" => objects.values().any(has_served),
                 _ => true,
@@ -135,9 +135,12 @@ fn violations(history: &[(Time, Seen)], entries: &[Value]) -> BTreeSet<String> {
 
     // For each action and object: its entries, and how many it must and may have. An id begins with the object's uid.
     let mut counts = BTreeMap::<(&str, &str), [usize; 3]>::new();
-    for entry in entries.iter().filter(|entry| ACTIONS.contains(&text(&entry["action"]))) {
-        let uid = text(&entry["id"]).split('.').next().unwrap_or_default();
-        counts.entry((text(&entry["action"]), uid)).or_default()[0] += 1;
+    for entry in entries {
+        // A worker lets go of a Cluster in the same way if its driver finds nothing to destroy.
+        let action = if entry["action"] == "forgotten" { "destroyed" } else { text(&entry["action"]) };
+        if ACTIONS.contains(&action) {
+            counts.entry((action, text(&entry["id"]).split('.').next().unwrap_or_default())).or_default()[0] += 1;
+        }
     }
     for fact in &facts {
         let is_excused = gaps.iter().any(|(from, to)| (*from..=*to + DELAY).contains(&fact.time));

@@ -30,6 +30,8 @@ pub enum Seen {
     Restore,
     /// So many of the account's pods were there at once.
     Pods(usize),
+    /// A command has run in a pod on a real node.
+    PodRan,
     /// After the faults, whether a token of the AccessRequest with this uid works.
     Token(String, bool),
 }
@@ -79,6 +81,8 @@ struct Plane {
     named: BTreeMap<String, BTreeSet<usize>>,
     /// The real clusters whose Cluster was deleted, or lost in a restore.
     given_up: BTreeSet<String>,
+    /// Those among them whose Cluster was deleted.
+    deleted: BTreeSet<String>,
     /// The uids of the AccessRequests that are gone.
     revoked: BTreeSet<String>,
     forgotten: BTreeSet<String>,
@@ -158,9 +162,15 @@ impl Plane {
             if old.is_some_and(|old| self.frees_too_early(old, new)) {
                 self.found.insert(format!("a write to a cluster undid another: {own}"));
             }
+            // A restore may bring back the Cluster of one that was destroyed, which then says that it is empty.
+            let has_lost_data = !new["metadata"]["annotations"]["berth.dev/data-lost"].is_null();
+            if has_lost_data && !self.deleted.contains(identity(new)) {
+                self.found.insert(format!("a cluster has lost its data: {own}"));
+            }
             self.named.entry(identity(new).into()).or_default().insert(self.restores);
             if is_deleting(new) {
                 self.given_up.insert(identity(new).into());
+                self.deleted.insert(identity(new).into());
                 if old.is_some_and(|old| !is_deleting(old)) && self.tenants(new).next().is_some() {
                     self.found.insert(format!("a cluster was deleted under a live request: {own}"));
                 }
@@ -188,7 +198,7 @@ impl Plane {
         let mut found = Vec::new();
         for cluster in self.all("Cluster") {
             let capacity = match text(&cluster["spec"]["purposes"][0]) {
-                "own" => 1,
+                "own" | "pods" => 1,
                 "few" => TENANCY_COUNT,
                 _ => continue,
             };
@@ -265,7 +275,9 @@ fn each_rule_can_fail() {
 
     let bound =
         json!({"metadata": {"annotations": {"berth.dev/identity": "real"}, "finalizers": [format!("{BINDING}r")]}});
+    let emptied = json!({"metadata": {"annotations": {"berth.dev/identity": "real", "berth.dev/data-lost": "now"}}});
     for (words, harm) in [
+        ("lost its data", vec![put("Cluster", "c", emptied)]),
         ("more tenants", vec![request("second", "c")]),
         ("maxClusters", (0..MOST_CLUSTERS).map(|n| cluster(&n.to_string(), "", Value::Null)).collect()),
         ("quota exceeded", vec![Seen::Pods(PODS + 1)]),

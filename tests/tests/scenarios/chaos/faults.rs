@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use berth_host::files;
 use berth_tests::*;
 use fastrand::Rng;
 use futures::future::join_all;
-use tokio::time::sleep;
+use tokio::{process::Command, time::sleep};
 
-use super::{Log, check::Seen, machine::Process, rig::Rig};
+use super::{
+    Log,
+    check::Seen,
+    machine::Process,
+    rig::{Rig, SITES},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -15,6 +21,13 @@ pub enum Fault {
     Pause,
     CutLink,
     SilentLink,
+    /// An imported cluster's servers stop, for longer than a probe waits.
+    HangTarget,
+    /// Every call of the driver hangs.
+    HangDriver,
+    /// The container of a cluster with a node.
+    KillContainer,
+    PauseContainer,
     /// One NATS server comes back with an empty disk.
     LoseNode,
     FillDisk,
@@ -27,14 +40,29 @@ pub enum Fault {
 use Fault::*;
 
 /// One of each, and then more of those that have many victims to choose from.
-const EACH: [Fault; 10] =
-    [Kill, Pause, CutLink, SilentLink, LoseNode, FillDisk, RestartPlane, RestorePlane, DeleteBus, RollBackBus];
-const MORE: [Fault; 10] = [Kill, Kill, Kill, Kill, Kill, Pause, Pause, Pause, Pause, SilentLink];
+pub const EACH: [Fault; 14] = [
+    Kill,
+    Pause,
+    CutLink,
+    SilentLink,
+    HangTarget,
+    HangDriver,
+    KillContainer,
+    PauseContainer,
+    LoseNode,
+    FillDisk,
+    RestartPlane,
+    RestorePlane,
+    DeleteBus,
+    RollBackBus,
+];
+const MORE: [Fault; 12] =
+    [Kill, Kill, Kill, Kill, Kill, Pause, Pause, Pause, Pause, SilentLink, HangTarget, KillContainer];
 
 impl Fault {
     /// Whether it may overlap with another fault.
     fn is_local(self) -> bool {
-        matches!(self, Kill | Pause | CutLink | SilentLink)
+        matches!(self, Kill | Pause | CutLink | SilentLink | HangTarget | HangDriver | KillContainer | PauseContainer)
     }
 }
 
@@ -103,6 +131,35 @@ impl Injection<'_> {
                 links.iter().for_each(|link| if fault == CutLink { link.cut() } else { link.fall_silent() });
                 self.hold(2000..12_000).await;
                 links.iter().for_each(|link| link.pass());
+            }
+            HangTarget => {
+                let site = SITES[self.rng.usize(..SITES.len())];
+                say(site);
+                let servers = processes.iter().filter(|process| process.name.starts_with(&format!("{site}-")));
+                servers.clone().for_each(|server| server.signal(Signal::STOP));
+                self.hold(12_000..18_000).await;
+                servers.for_each(|server| server.signal(Signal::CONT));
+            }
+            HangDriver => {
+                say("");
+                let mark = rig.berth.folder.join("drivers/own.hung");
+                files::write(&mark, "").unwrap();
+                self.hold(8000..18_000).await;
+                files::remove(&mark).unwrap();
+            }
+            KillContainer | PauseContainer => {
+                let Some(clusters) = &rig.nodes else { return };
+                // Between a release and the next request there is none.
+                let find = async || clusters.containers().pop().ok_or("there is none");
+                let container = eventually("a cluster with a node exists", find).await;
+                say(&container);
+                // These fail if the cluster is removed meanwhile, or another fault has hit it.
+                let docker = async |verb: &str| drop(Command::new("docker").args([verb, &container]).output().await);
+                docker(if fault == KillContainer { "kill" } else { "pause" }).await;
+                if fault == PauseContainer {
+                    self.hold(12_000..18_000).await;
+                    docker("unpause").await;
+                }
             }
             LoseNode => {
                 say(&node.server.name);

@@ -53,6 +53,7 @@ impl Process {
     pub async fn start(&self) {
         let mut command = Command::new(&self.arguments[0]);
         command.args(&self.arguments[1..]).current_dir(&self.folder).env_remove("BERTH_BUS");
+        command.env("BERTH_DOCKER_MEMORY", DOCKER_MEMORY);
         self.daemon.start(&mut command).await.unwrap();
     }
 

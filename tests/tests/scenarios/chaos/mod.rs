@@ -7,6 +7,7 @@ mod check;
 mod etcd;
 mod faults;
 mod machine;
+mod nodes;
 mod rig;
 mod workload;
 
@@ -76,7 +77,7 @@ fn setting(name: &str) -> Option<Vec<u64>> {
 
 #[tokio::test]
 async fn nothing_is_lost_or_doubled_under_faults() {
-    let faults = setting("BERTH_CHAOS_FAULTS").map_or(10, |faults| faults[0] as usize);
+    let faults = setting("BERTH_CHAOS_FAULTS").map_or(faults::EACH.len(), |faults| faults[0] as usize);
     // Among other tests a time would say little, so only `make chaos` sets a limit.
     let limit = setting("BERTH_CHAOS_QUIET").map_or(PATIENCE, |seconds| Duration::from_secs(seconds[0]));
     for seed in setting("BERTH_CHAOS_SEEDS").unwrap_or(vec![1]) {
@@ -108,6 +109,11 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
         Err(problems) => found.extend(problems.into_iter().map(|problem| format!("not quiet: {problem}"))),
         Ok(took) => {
             println!("quiet {took:.1?} after the last fault");
+            if let Some(nodes) = &rig.nodes
+                && tokio::time::timeout(PATIENCE, nodes.run_pod(rig, log)).await.is_err()
+            {
+                found.insert("no pod runs on the cluster with a node".into());
+            }
             tokens = aftermath::try_tokens(&workload).await;
             aftermath::release(rig).await;
             aftermath::destroy_unmanaged(rig, log).await;
@@ -132,6 +138,7 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
         (count(|seen| matches!(seen, Seen::Pods(_))), "pods"),
         (tokens.0 + tokens.1, "tokens"),
     ];
+    println!("a pod was seen to run on a real node {} times", count(|seen| matches!(seen, Seen::PodRan)));
     println!(
         "checked {}; {} tokens are refused",
         work.map(|(count, what)| format!("{count} {what}")).join(", "),

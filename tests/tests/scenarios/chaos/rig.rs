@@ -1,20 +1,24 @@
-//! The installation under test: two replicas of each service, a plane, two real clusters and a driver for many more.
+//! The installation under test: two replicas of each service, a plane, two real clusters, a driver for many more, and
+//! Docker for clusters with nodes.
 
 use std::{cell::RefCell, path::PathBuf, rc::Rc, time::Duration};
 
 use berth_tests::*;
-use futures::future::join_all;
+use futures::future::{OptionFuture, join_all};
 use tokio::sync::RwLock;
 
 use super::{
     bus::Bus,
     check::{MOST_CLUSTERS, PODS, TENANCY_COUNT},
     machine::{Disk, Process},
+    nodes::Nodes,
 };
 
 pub const SITES: [&str; 2] = ["a", "b"];
-/// Logs what the driver really makes and destroys, and takes long enough to be interrupted.
+/// Logs what the driver really makes and destroys, and takes long enough to be interrupted. It hangs for as long as
+/// the file `own.hung` exists.
 const HOOK: &str = r#"mkdir -p "$0.made"; sleep 0.3
+while [[ -f $0.hung ]]; do sleep 0.2; done
 case $1 in
   ensure) if mkdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "made $BERTH_CLUSTER" >>"$0.changes"; fi ;;
   delete) if rmdir "$0.made/$BERTH_CLUSTER" 2>/dev/null; then echo "destroyed $BERTH_CLUSTER" >>"$0.changes"; fi ;;
@@ -34,11 +38,13 @@ pub struct Rig {
     /// keep such a space as an orphan, and the run would report it as left over.
     pub rewinding: RwLock<()>,
     pub berth: Berth,
+    /// `None` if the tests may not use Docker. It comes last, so that no worker is left to restart what it removes.
+    pub nodes: Option<Nodes>,
 }
 
 impl Rig {
     pub async fn start() -> Self {
-        let berth = Berth::unstarted();
+        let (image, berth) = (image().await, Berth::unstarted());
         let bus = Bus::start(&berth).await;
         let disk = Disk::mount(&berth.folder.join("planes/platform")).await;
         berth.ok("up --replicas 2 --workers 2").await;
@@ -55,12 +61,13 @@ impl Rig {
                 "hosted": purpose("import", "Shared", json!({"maxClusters": SITES.len()})),
             }))
             .await;
+        let nodes = OptionFuture::from(image.map(|image| Nodes::install(&plane, image))).await;
         plane.let_everyone("kiosk-edit").await;
         plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": PODS}))]).await;
         plane.phase(Kind::AccountQuota, "team", "Enforced").await;
         let (link, processes, rewinding) =
             (Proxy::to(&plane.login.server).await, RefCell::default(), RwLock::default());
-        let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth };
+        let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth, nodes };
         rig.take_over().await;
         rig
     }

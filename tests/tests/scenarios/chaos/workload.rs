@@ -5,6 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 use async_nats::jetstream::{self, message::PublishMessage};
 use berth_tests::*;
 use fastrand::Rng;
+use futures::future::OptionFuture;
 use tokio::time::{sleep, timeout};
 
 use super::{
@@ -21,7 +22,7 @@ const GRANTS: usize = 6;
 pub const SPACES: [&str; 4] = ["s0", "s1", "s2", "s3"];
 const PURPOSES: [&str; 5] = ["few", "few", "few", "own", "hosted"];
 /// After this a user gives a call up, whatever became of it.
-const CALL: Duration = Duration::from_secs(5);
+pub const CALL: Duration = Duration::from_secs(5);
 
 pub struct Workload<'a> {
     pub rig: &'a Rig,
@@ -33,7 +34,9 @@ pub struct Workload<'a> {
 impl Workload<'_> {
     /// Runs until it is dropped.
     pub async fn run(&self, mut rng: Rng) {
+        let (rig, for_nodes) = (self.rig, rng.fork());
         tokio::join!(
+            OptionFuture::from(rig.nodes.as_ref().map(|nodes| nodes.use_clusters(rig, self.log, for_nodes))),
             self.publish(rng.fork()),
             self.ask_for_access(rng.fork()),
             self.keep_spaces(rng.fork()),
