@@ -1,5 +1,6 @@
 //! Servers as processes on one Linux host. Planes and `local` clusters are both made of these.
 
+pub mod activity;
 mod archive;
 mod commands;
 pub mod container;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::bail;
-use berth_host::{ControlPlane, Daemon};
+use berth_host::{ControlPlane, Daemon, activity};
 use berth_kube::Api;
 
 /// How long servers that have failed a probe get to recover. On a busy host they may only be slow, and a restart would
@@ -13,10 +13,7 @@ const POLL: Duration = Duration::from_millis(500);
 
 /// Fails if a server is suspended, as by SIGSTOP, that the API server's `/readyz` does not cover.
 pub(super) fn check(plane: &ControlPlane) -> anyhow::Result<()> {
-    let is_suspended = |daemon: &&Daemon| {
-        let stat = daemon.pid().and_then(|pid| std::fs::read_to_string(format!("/proc/{pid}/stat")).ok());
-        stat.is_some_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('T')))
-    };
+    let is_suspended = |daemon: &&Daemon| daemon.pid().is_some_and(activity::is_stopped);
     if let Some(daemon) = [&plane.controllers, &plane.scheduler, &plane.simulator].into_iter().find(is_suspended) {
         bail!("its {} is suspended, and will be restarted", daemon.name);
     }

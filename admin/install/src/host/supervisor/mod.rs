@@ -9,11 +9,9 @@
 //! | `rounds.rs` | The loop |
 //! | `inventory.rs` | Lists the processes, and starts one |
 //! | `probe.rs` | Asks a process whether it is alive |
-//! | `activity.rs` | Reads from the kernel whether a process is stopped, asleep or waiting for its turn |
 //! | `policy.rs` | Decides, without I/O |
 //! | `control.rs` | Lets commands start, pause and stop the two |
 
-mod activity;
 pub(crate) mod control;
 mod inventory;
 mod policy;

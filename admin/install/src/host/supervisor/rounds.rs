@@ -3,12 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context as _, ensure};
-use berth_host::{files, logs};
+use berth_host::{activity, files, logs};
 use futures::future::join_all;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
-    activity,
     control::{self, GUARD, SUPERVISOR},
     inventory::{self, Entry},
     policy::{Action, Finding, History},

@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use berth_host::files;
+use crate::files;
 
 /// The unit of the times in `/proc`, on every architecture that Berth runs on.
 const CLOCK_TICK: Duration = Duration::from_millis(10);
