@@ -1,5 +1,5 @@
 # Written by `berth generate`. Change the Rust source instead.
-# The bindings in a plane that Berth does not run. Only the platform plane has the one for views.
+# The bindings in a plane that Berth does not run. Only the platform plane has those for views and the audit log.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -37,6 +37,20 @@ roleRef:
 subjects:
 - kind: ServiceAccount
   name: views
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth:audit-archive
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:audit-archive
+subjects:
+- kind: ServiceAccount
+  name: watcher
   namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1

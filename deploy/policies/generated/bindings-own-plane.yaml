@@ -1,5 +1,5 @@
 # Written by `berth generate`. Change the Rust source instead.
-# The bindings in a plane that Berth runs. Only the platform plane has the one for views.
+# The bindings in a plane that Berth runs. Only the platform plane has those for views and the audit log.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
@@ -38,6 +38,20 @@ subjects:
 - apiGroup: rbac.authorization.k8s.io
   kind: User
   name: berth:views
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth:audit-archive
+  namespace: berth-system
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:audit-archive
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:watcher
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -82,7 +82,13 @@ async fn no_kill_loses_or_doubles_an_entry_and_no_revocation_waits_for_the_log()
     berth.reload_accounts(&format!("accounts: {refusing:#}\n")).await;
     plane.delete(Kind::AccessRequest, last).await;
     until("the token stops", async || !holder.may_list(Resource::CONFIG_MAPS, "default").await).await;
+    // The same goes for an edit that makes a grant end sooner.
+    let edited = &all[all.len() - 2..all.len() - 1];
+    plane.patch(Kind::AccessRequest, &edited[0], json!({"spec": {"ttl": "30m"}})).await;
+    let is_narrowed = |access: &Value| !annotation(access, "berth.dev/narrowed").is_empty();
+    plane.wait_all(Kind::Access, |accesses| accesses.iter().any(is_narrowed)).await;
     interrupt(&berth, berth.pid("watcher-platform").await, Signal::KILL).await;
+    assert_logged_once(&berth, edited, &["changed"]).await;
     assert_logged_once(&berth, std::slice::from_ref(last), &["revoked", "withdrawn"]).await;
     assert_eq!(gaps(&log(&berth, "").await), 0);
     assert_says(berth.ok("doctor").await, "it is whole");

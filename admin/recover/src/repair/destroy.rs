@@ -66,15 +66,6 @@ impl Destruction {
     pub async fn execute(self, admin: &Admin<'_>) -> anyhow::Result<bool> {
         admin.audit("discarded", &self.key, &format!("an admin removes {}", self.description)).await?;
         berth_terminal::acting(format!("removing {}", self.description));
-        if let Err(error) = self.remove(admin).await {
-            // The entry above must not stand as if it had happened.
-            let _ = admin.audit("failed", &self.key, &format!("{} was not removed", self.description)).await;
-            return Err(error);
-        }
-        Ok(matches!(self.orphan, Orphan::Unmanaged(_)))
-    }
-
-    async fn remove(&self, admin: &Admin<'_>) -> anyhow::Result<()> {
         match &self.orphan {
             Orphan::Unmanaged(cluster) => cluster.destroy(&admin.state.path).await?,
             Orphan::Cluster(cluster, missing) => {
@@ -90,7 +81,8 @@ impl Destruction {
                 admin.decide(Some(cluster.key.clone()), &stray.name, &stray.destruction()).await?
             }
         }
-        admin.audit_done().await
+        admin.audit_done().await?;
+        Ok(matches!(self.orphan, Orphan::Unmanaged(_)))
     }
 }
 

@@ -69,23 +69,26 @@ impl<'a> Archivist<'a> {
                 sleep(POLL).await;
             }
             let error = result.err().map(|error| format!("{error:#}")).unwrap_or_default();
+            if !error.is_empty() && self.replace_missing_streams().await {
+                continue;
+            }
             if !error.is_empty() && error != last_error {
                 tracing::warn!("cannot archive the audit log: {error}");
-            } else if !error.is_empty() && self.lacks_streams().await {
-                let _ = self.watcher.bus.ensure_shared_streams(self.watcher.stream_replicas).await;
             }
             last_error = error;
         }
     }
 
-    /// Audited writes wait while a stream is missing, so it is made again at once.
-    async fn lacks_streams(&self) -> bool {
+    /// Audited writes wait while a stream is missing, so it is made at once. Returns whether one was.
+    async fn replace_missing_streams(&self) -> bool {
         let bus = &self.watcher.bus;
         let ask = async {
             let log = bus.audit_log().await?;
             log.extent().await.and(log.noted().await)
         };
-        bus.is_connected() && ask.await.is_err()
+        bus.is_connected()
+            && ask.await.is_err()
+            && bus.ensure_shared_streams(self.watcher.stream_replicas).await.is_ok()
     }
 
     /// For a watcher that stops: archives what the stream has, since the bus may be deleted before the next start.

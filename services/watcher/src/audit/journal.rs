@@ -62,7 +62,8 @@ impl Watcher {
         };
         let error = result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
         if self.ledger.read(|book| book.error != error) {
-            if result.is_err() {
+            // A new installation has no streams for a moment, and nothing to write yet either.
+            if result.is_err() && self.ledger.read(|book| book.is_loaded) {
                 tracing::warn!("cannot write the audit log: {error}");
             }
             self.ledger.change(|book| book.error = error);

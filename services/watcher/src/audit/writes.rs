@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use berth_bus::Role;
-use berth_model::{Failure, Key, Kind, Op, Written, audit::Record, names};
-use serde_json::json;
+use berth_model::{Failure, Key, Kind, Op, Reason, Written, audit::Record, names};
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -47,14 +47,8 @@ impl Watcher {
         op: Op,
         record: Option<&Record>,
     ) -> Result<Written, Failure> {
-        let is_revocation = match (key.kind(), &op) {
-            (Kind::Access, Op::Delete(_)) => true,
-            // An edit may take rights away.
-            (Kind::Access, Op::Patch(_, patch)) => patch["spec"].is_object(),
-            // A foreign provider revokes a grant when its request is deleted.
-            (Kind::AccessRequest, Op::Delete(_)) => self.ledger.seen(key).is_some_and(|seen| seen.is_handed_over),
-            _ => false,
-        };
+        let is_handed_over = self.ledger.seen(key).is_some_and(|seen| seen.is_handed_over);
+        let is_revocation = is_revocation(key.kind(), &op, is_handed_over);
         if op.changes_object() && !is_revocation {
             self.await_earlier_writes(key).await?;
         }
@@ -123,8 +117,12 @@ impl Watcher {
     async fn with_note(&self, intent: &Intent, op: Op) -> Result<Op, Failure> {
         let note = json!(json!(intent).to_string());
         match op {
-            Op::Patch(version, mut patch) if patch.get("metadata").is_none() => {
-                patch["metadata"] = json!({"annotations": {NOTE: note}});
+            Op::Patch(version, mut patch) => {
+                // Indexing panics on anything but an object or null, and the patch is the caller's.
+                let is_map = |value: &Value| value.is_object() || value.is_null();
+                if is_map(&patch["metadata"]) && is_map(&patch["metadata"]["annotations"]) {
+                    patch["metadata"]["annotations"][NOTE] = note;
+                }
                 Ok(Op::Patch(version, patch))
             }
             Op::Delete(version) => {
@@ -146,6 +144,23 @@ impl Watcher {
     }
 }
 
+/// Whether access may stay open until this write is made, so that it must not wait for the log.
+fn is_revocation(kind: Kind, op: &Op, is_handed_over: bool) -> bool {
+    match (kind, op) {
+        (Kind::Access, Op::Delete(_)) => true,
+        // An edit may take rights away.
+        (Kind::Access, Op::Patch(_, patch)) => patch["spec"].is_object(),
+        // A worker tries a cluster that is not Ready only once this status is stored.
+        (Kind::Access, Op::Status(_, status)) => {
+            let mut conditions = status["conditions"].as_array().into_iter().flatten();
+            conditions.any(|condition| condition["reason"] == Reason::RevocationPending.as_str())
+        }
+        // A foreign provider revokes a grant when its request is deleted.
+        (Kind::AccessRequest, Op::Delete(_)) => is_handed_over,
+        _ => false,
+    }
+}
+
 /// A caller's record, with the time and with what the watcher has checked: who asks, and for which object.
 fn attributed(record: &Record, role: &Role, key: &Key) -> Result<Record, Failure> {
     let mut record = record.clone();
@@ -157,4 +172,16 @@ fn attributed(record: &Record, role: &Role, key: &Key) -> Result<Record, Failure
     (entry.kind, entry.namespace, entry.name) = (key.kind().name().into(), key.namespace().into(), key.name().into());
     record.from = None;
     Ok(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::intent::tests::version, *};
+
+    #[test]
+    fn each_write_on_the_way_to_a_revocation_passes_the_log_and_no_grant_does() {
+        let status = |reason: &str| Op::Status(version(1), json!({"conditions": [{"reason": reason}]}));
+        let ops = [Op::Delete(version(1)), status("RevocationPending"), status("Issued"), Op::Create(json!({}))];
+        assert_eq!(ops.map(|op| is_revocation(Kind::Access, &op, false)), [true, true, false, false]);
+    }
 }
