@@ -11,7 +11,7 @@ use prost::Message;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use crate::{
-    ControlPlane, Entry,
+    ControlPlane, Daemon, Entry,
     commands::{self, AUTHENTICATION},
     control_plane::{AUTHORITY, PROXY_AUTHORITY, RECORD},
     etcd::Client,
@@ -35,6 +35,14 @@ const BATCH: usize = 128;
 const STOPPING: Duration = Duration::from_secs(30);
 /// The key under which etcd's database records the revision of its last compaction. etcd never starts below that.
 const COMPACTED: &[u8] = b"finishedCompactRev";
+
+struct KillOnDrop<'a>(&'a Daemon);
+
+impl Drop for KillOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.kill();
+    }
+}
 
 impl ControlPlane {
     /// The files that must be restored for existing clients to keep working: the certificate authorities, the token
@@ -73,6 +81,8 @@ impl ControlPlane {
     async fn while_open<T>(&self, read: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let was_running = self.etcd.pid().is_some();
         ensure!(was_running || self.has_store(), "{} holds no data", self.folder.display());
+        // This covers a caller that drops the read, as at Ctrl-C.
+        let _guard = (!was_running).then(|| KillOnDrop(&self.etcd));
         let result = tokio::time::timeout(Duration::from_secs(240), read).await.context("etcd does not answer");
         if !was_running {
             self.etcd.stop(STOPPING).await?;

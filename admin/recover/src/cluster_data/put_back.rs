@@ -80,7 +80,7 @@ impl PutBack {
         let stage = async {
             if !replace && own.is_intact(&saved.data).await? {
                 waiting(format!("{key} keeps its present data. --replace-clusters would put the backup's back"));
-                return Ok(None);
+                return own.resume().await.map(|()| None);
             }
             acting(format!("restoring the data of {key}"));
             own.stage(saved.data, parts).await.map(Some)

@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime, logs};
 use berth_kube::Login;
-use berth_model::version;
+use berth_model::{version, well_known};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, DriverInput, Operation, Progress, Provisioned, Removal, docker, found, hung, local_data, ports,
+    Driver, DriverInput, Operation, Progress, Provisioned, Removal, docker, found, hung, local_data, ports, saved,
     simulated::{self, Simulation},
 };
 use crate::{options::Options, plan::versions};
@@ -88,12 +88,17 @@ impl Driver for Local<'_> {
     fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned> {
         Box::pin(async {
             let (mut plane, folder) = (self.control_plane(input.identity), self.folder(input.identity));
-            let (has, is_new) = (plane.version()?, !folder.exists());
+            if local_data::awaits_restore(&folder) {
+                return Ok(Progress::Waiting(saved::being_restored()));
+            }
+            // Restored servers that need a new port count as never started, and their data still has its version.
+            let restored = input.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| plane.has_store());
+            let (has, is_new) = (plane.version()?.or(restored.map(Into::into)), !folder.exists());
             let release = release(input, has.as_deref())?;
-            local_data::prepare(&folder).await?;
             // The number of nodes is read from the profile only before the first start. A later edit does not change
             // it.
             let count = plane.address()?.is_none().then(|| simulated_count(input, &release)).transpose()?;
+            local_data::prepare(&folder).await?;
             files::write_json(&folder.join(found::ORIGIN_FILE), &found::origin(input.cluster))?;
             if let Some(count) = count {
                 Simulation::prepare(&folder, count)?;
@@ -133,11 +138,16 @@ impl Driver for Local<'_> {
     }
 
     fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal> {
-        Box::pin(async { Ok(Progress::Done(Removal::of(local_data::destroy(&self.folder(input.identity)).await?))) })
+        Box::pin(async {
+            let folder = self.folder(input.identity);
+            local_data::destroy(&local_data::staging(&folder)).await?;
+            Ok(Progress::Done(Removal::of(local_data::destroy(&folder).await?)))
+        })
     }
 
     fn missing_data<'a>(&'a self, input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<Option<String>>> {
-        Box::pin(async { Ok(local_data::missing(&self.folder(input.identity))) })
+        let folder = self.folder(input.identity);
+        Box::pin(async move { Ok(local_data::missing(&folder).filter(|_| !local_data::awaits_restore(&folder))) })
     }
 
     fn authenticate<'a>(&'a self, identity: &'a str, configuration: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {

@@ -12,7 +12,7 @@ use berth_host::{ControlPlane, Daemon, check_free, files};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{found::ORIGIN_FILE, simulated};
+use super::{found::ORIGIN_FILE, ports, simulated};
 
 /// The file with a random text that is new for each store. It tells a cluster from one that was made again empty.
 const STORE_ID: &str = "store-id";
@@ -27,6 +27,11 @@ const SAVED_FILES: [&str; 7] =
 pub(super) fn missing(folder: &Path) -> Option<String> {
     let has_store = ControlPlane::self_contained(folder).has_store();
     (!has_store).then(|| "its etcd data was gone from its worker's state folder".into())
+}
+
+/// Whether it has no data, and a restore has built some that it has yet to put in place.
+pub(super) fn awaits_restore(folder: &Path) -> bool {
+    missing(folder).is_some() && staging(folder).exists()
 }
 
 /// Kills the servers whose folder was deleted under them. No pid file leads to them, and they would run for ever.
@@ -104,7 +109,8 @@ pub(super) async fn commit(folder: &Path) -> anyhow::Result<()> {
     destroy(folder).await?;
     fs::rename(staging(folder), folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let address = ControlPlane::self_contained(folder).address()?;
-    if address.is_some_and(|(address, port)| check_free(address, port).is_err())
+    let taken = ports::of_local_clusters(folder.parent().unwrap_or(folder), Some(folder));
+    if address.is_some_and(|(address, port)| taken.contains(&port) || check_free(address, port).is_err())
         && let Some(mut record) = files::read_json::<Value>(&folder.join(RECORD))?
     {
         // Servers that have never served get a new port. Every kubeconfig for them is issued again anyway.

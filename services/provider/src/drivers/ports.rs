@@ -13,9 +13,9 @@ use crate::options::Options;
 /// The file in a `local` cluster's folder that holds its port until its API server has started.
 const CLAIM: &str = "port";
 
-/// The ports of the `local` clusters, except the one in the folder `own`.
-pub(super) fn of_local_clusters(options: &Options, own: Option<&Path>) -> BTreeSet<u16> {
-    let folders = files::entries(&Options::clusters_folder(&options.folder));
+/// The ports of the `local` clusters in a folder, except the one in its subfolder `own`.
+pub(super) fn of_local_clusters(clusters: &Path, own: Option<&Path>) -> BTreeSet<u16> {
+    let folders = files::entries(clusters);
     let ports = folders.iter().filter(|folder| Some(folder.as_path()) != own).flat_map(|folder| {
         let started = ControlPlane::self_contained(folder).address().ok().flatten().map(|(_, port)| port);
         [started, files::read_json(&folder.join(CLAIM)).ok().flatten()]
@@ -25,7 +25,8 @@ pub(super) fn of_local_clusters(options: &Options, own: Option<&Path>) -> BTreeS
 
 /// The range's free ports. A worker in a container cannot see what listens on the Docker host.
 pub(super) fn free_in(range: PortRange, taken: &BTreeSet<u16>, options: &Options) -> impl Iterator<Item = u16> {
-    let is_unused = move |port: u16| options.docker_network.is_some() || check_free(options.listen.address, port).is_ok();
+    let is_unused =
+        move |port: u16| options.docker_network.is_some() || check_free(options.listen.address, port).is_ok();
     range.ports().filter(move |port| !taken.contains(port) && is_unused(*port))
 }
 
@@ -36,9 +37,10 @@ pub(super) fn exhausted(range: PortRange) -> String {
 
 /// Claims a port for the `local` cluster in a folder. Workers take turns at this, by a lock on the clusters' folder.
 pub(super) fn claim(range: PortRange, mut taken: BTreeSet<u16>, options: &Options, own: &Path) -> anyhow::Result<u16> {
-    let lock = File::open(Options::clusters_folder(&options.folder))?;
+    let clusters = Options::clusters_folder(&options.folder);
+    let lock = File::open(&clusters)?;
     lock.lock()?;
-    taken.extend(of_local_clusters(options, Some(own)));
+    taken.extend(of_local_clusters(&clusters, Some(own)));
     let port = free_in(range, &taken, options).next().with_context(|| exhausted(range))?;
     files::write_json(&own.join(CLAIM), &port)?;
     Ok(port)

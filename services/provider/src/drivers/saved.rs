@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use berth_model::{DnsLabel, kinds::Cluster};
+use berth_model::{DnsLabel, Explanation, kinds::Cluster};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -42,6 +42,11 @@ pub struct Saved {
     pub parts: Vec<File>,
     /// What should be in them and is not, and why.
     pub omitted: Vec<String>,
+}
+
+/// Why a worker waits with a cluster whose data is half put back.
+pub(super) fn being_restored() -> Explanation {
+    Explanation::new("`berth restore` is putting its data back", "If that has ended, run it again")
 }
 
 impl OwnCluster {
@@ -79,7 +84,7 @@ impl OwnCluster {
         Ok(Saved { data, parts, omitted })
     }
 
-    /// Leaves the cluster as it was before [`Self::save`].
+    /// Leaves the cluster as it was before [`Self::save`], or before a restore that was interrupted in time.
     pub async fn resume(&self) -> anyhow::Result<()> {
         if self.is_local { Ok(()) } else { docker::saved::resume(&self.identity).await }
     }

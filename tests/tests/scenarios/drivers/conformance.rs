@@ -137,6 +137,19 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     first.apply(core("ConfigMap", "data")).await;
     berth.ok("backup saved --clusters").await;
     assert!(first.has_config_map("data").await);
+
+    // A restore that is killed before it has replaced anything leaves the newer data to the next one. This lock stops
+    // it there.
+    first.apply(core("ConfigMap", "later")).await;
+    let lock = std::fs::File::open(berth.folder.join("run")).unwrap();
+    lock.lock().unwrap();
+    let mut restore = berth.spawn("restore saved --yes --replace-clusters");
+    until("the cluster is held", async || leftovers.volumes().len() == 2).await;
+    restore.kill().await.unwrap();
+    drop(lock);
+    berth.ok("restore saved --yes").await;
+    assert!(first.has_config_map("later").await);
+
     let worker = berth.pid("provider-1").await;
     signal(worker, Signal::STOP);
     run_docker(&format!("rm --force {}", leftovers.containers().join(" "))).await;

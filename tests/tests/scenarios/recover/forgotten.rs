@@ -16,7 +16,7 @@ async fn orphans(berth: &Berth, kind: &str) -> Vec<String> {
 #[tokio::test]
 async fn a_space_made_after_a_backup_is_an_orphan_that_can_be_adopted_or_destroyed() {
     let (berth, plane) = Berth::up("").await;
-    let target = Target::import_with(&berth, "site", "--purpose shared").await.admin;
+    let Target { admin: target, proxy: _proxy } = Target::import_with(&berth, "site", "--purpose shared").await;
     plane.apply(account("shop", &["ann"], json!({}))).await;
     plane.create_space("known", "shop", "").await.unwrap();
     berth.ok("backup saved").await;
@@ -52,7 +52,7 @@ async fn a_space_made_after_a_backup_is_an_orphan_that_can_be_adopted_or_destroy
 #[tokio::test]
 async fn an_adopted_cluster_that_is_deleted_at_once_is_removed_and_only_that_is_called_destroyed() {
     let (berth, plane) = Berth::up("").await;
-    let management = Target::import(&berth, "site").await.admin;
+    let Target { admin: management, proxy: _proxy } = Target::import(&berth, "site").await;
     plane.apply(kubeconfig_secret("management", "kubeconfig", &management.kubeconfig())).await;
     let order = |name: &str| json!([{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}]);
     let manifest = json!({

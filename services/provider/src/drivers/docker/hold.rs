@@ -11,20 +11,25 @@ use chrono::{TimeDelta, Utc};
 
 use super::engine::{self, CLUSTER_LABEL, unless_missing};
 
-/// Label on a backup's mark: when it lapses, in seconds since 1970. So a backup that is killed leaves no cluster paused
-/// for ever. A restore's mark has none, because half-written volumes must never be started.
+/// Label on the mark of a [`Hold::Pause`]: when it lapses, in seconds since 1970.
 const UNTIL_LABEL: &str = "dev.berth.held-until";
-pub(super) const LONGEST_BACKUP: TimeDelta = TimeDelta::minutes(15);
+pub(super) const LONGEST_PAUSE: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Holder {
-    Backup,
-    Restore,
+pub(super) enum Hold {
+    /// The cluster's data is whole. This lapses, so that a command that is killed leaves no cluster paused for ever.
+    Pause,
+    /// A restore is replacing the data. This does not lapse, because half-written volumes must never be started.
+    Refill,
 }
 
-/// The name of the volume that is the mark.
-pub(super) fn name(identity: &str) -> String {
-    format!("{}-hold", engine::name_of(identity))
+impl Hold {
+    pub const ALL: [Self; 2] = [Self::Pause, Self::Refill];
+
+    /// The name of the volume that is its mark.
+    pub fn mark(self, identity: &str) -> String {
+        format!("{}-{}", engine::name_of(identity), if self == Self::Pause { "pause" } else { "refill" })
+    }
 }
 
 /// The ids of the cluster's containers that are in this state.
@@ -34,14 +39,15 @@ async fn containers(docker: &Docker, identity: &str, state: &str) -> anyhow::Res
     Ok(all.into_iter().filter_map(|container| container.id).collect())
 }
 
-/// Marks the cluster, in place of any earlier mark, and pauses its containers.
-pub(super) async fn take(docker: &Docker, identity: &str, holder: Holder) -> anyhow::Result<()> {
+/// Marks the cluster, and pauses its containers.
+pub(super) async fn take(docker: &Docker, identity: &str, hold: Hold) -> anyhow::Result<()> {
     let mut labels = HashMap::from([(CLUSTER_LABEL.to_owned(), identity.to_owned())]);
-    if holder == Holder::Backup {
-        labels.insert(UNTIL_LABEL.into(), (Utc::now() + LONGEST_BACKUP).timestamp().to_string());
+    if hold == Hold::Pause {
+        labels.insert(UNTIL_LABEL.into(), (Utc::now() + LONGEST_PAUSE).timestamp().to_string());
+        // Docker cannot change the labels of an earlier mark.
+        engine::remove_volume(docker, &hold.mark(identity)).await?;
     }
-    engine::remove_volume(docker, &name(identity)).await?;
-    let mark = VolumeCreateRequest { name: Some(name(identity)), labels: Some(labels), ..Default::default() };
+    let mark = VolumeCreateRequest { name: Some(hold.mark(identity)), labels: Some(labels), ..Default::default() };
     docker.create_volume(mark).await?;
     for id in containers(docker, identity, "running").await? {
         docker.pause_container(&id).await?;
@@ -54,34 +60,38 @@ pub(super) async fn release(docker: &Docker, identity: &str) -> anyhow::Result<(
     for id in containers(docker, identity, "paused").await? {
         docker.unpause_container(&id).await?;
     }
-    Ok(engine::remove_volume(docker, &name(identity)).await?)
+    for hold in Hold::ALL {
+        engine::remove_volume(docker, &hold.mark(identity)).await?;
+    }
+    Ok(())
 }
 
-/// Who holds the cluster. A mark that has lapsed is released.
-pub(super) async fn holder(docker: &Docker, identity: &str) -> anyhow::Result<Option<Holder>> {
-    let Some(mark) = unless_missing(docker.inspect_volume(&name(identity)).await)? else { return Ok(None) };
-    match mark.labels.get(UNTIL_LABEL).map(|until| until.parse::<i64>().unwrap_or_default()) {
-        None => Ok(Some(Holder::Restore)),
-        Some(until) if Utc::now().timestamp() < until => Ok(Some(Holder::Backup)),
-        Some(_) => release(docker, identity).await.map(|()| None),
+/// What holds the cluster. A pause that has lapsed is released.
+pub(super) async fn current(docker: &Docker, identity: &str) -> anyhow::Result<Option<Hold>> {
+    let find = async |hold: Hold| unless_missing(docker.inspect_volume(&hold.mark(identity)).await);
+    if find(Hold::Refill).await?.is_some() {
+        return Ok(Some(Hold::Refill));
+    }
+    let Some(mark) = find(Hold::Pause).await? else { return Ok(None) };
+    match mark.labels.get(UNTIL_LABEL).and_then(|until| until.parse::<i64>().ok()) {
+        Some(until) if Utc::now().timestamp() < until => Ok(Some(Hold::Pause)),
+        _ => release(docker, identity).await.map(|()| None),
     }
 }
 
-/// Whether a backup has held the cluster still until now.
+/// Whether a pause has held the cluster still until now.
 pub(super) async fn is_still(docker: &Docker, identity: &str) -> anyhow::Result<bool> {
-    let is_marked = holder(docker, identity).await? == Some(Holder::Backup);
+    let is_marked = current(docker, identity).await? == Some(Hold::Pause);
     Ok(is_marked && containers(docker, identity, "running").await?.is_empty())
 }
 
 /// Why a worker must leave the cluster alone; `None` if it need not.
 pub(super) async fn cause(docker: &Docker, identity: &str) -> anyhow::Result<Option<Explanation>> {
-    Ok(holder(docker, identity).await?.map(|holder| match holder {
-        Holder::Backup => {
-            format!("it is paused while `berth backup` reads it, for {} minutes at most", LONGEST_BACKUP.num_minutes())
+    Ok(current(docker, identity).await?.map(|hold| match hold {
+        Hold::Pause => {
+            format!("it is paused for a backup or a restore, for {} minutes at most", LONGEST_PAUSE.num_minutes())
                 .into()
         }
-        Holder::Restore => {
-            Explanation::new("`berth restore` is putting its data back", "If that has ended, run it again")
-        }
+        Hold::Refill => crate::drivers::saved::being_restored(),
     }))
 }

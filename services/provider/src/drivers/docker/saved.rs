@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     engine,
-    hold::{self, Holder},
+    hold::{self, Hold},
     images,
     transfer::Transfer,
     volumes::{self, ID_LABEL},
@@ -77,7 +77,7 @@ pub(crate) async fn save(
     omitted: &mut Vec<String>,
 ) -> anyhow::Result<(SavedVolumes, Vec<File>)> {
     let docker = &engine::connect().await?;
-    ensure!(hold::holder(docker, identity).await? != Some(Holder::Restore), "a restore of it has not finished");
+    ensure!(hold::current(docker, identity).await? != Some(Hold::Refill), "a restore of it has not finished");
     let found = volumes::list(docker, identity).await?;
     let names: Vec<String> = found.iter().map(|volume| volume.name.clone()).collect();
     ensure!(names.first() == Some(&engine::name_of(identity)), "this host's Docker does not have its volume");
@@ -97,7 +97,7 @@ pub(crate) async fn save(
     }
     let transfer = Transfer::of(docker, identity);
     transfer.open(identity, names.iter()).await?;
-    hold::take(docker, identity, Holder::Backup).await?;
+    hold::take(docker, identity, Hold::Pause).await?;
     let (mut folders, mut archives) = (Vec::new(), Vec::new());
     for (path, folder) in wanted {
         let archive = tempfile::tempfile_in(scratch)?;
@@ -109,7 +109,7 @@ pub(crate) async fn save(
             ensure!(path.ends_with(PERSISTENT_VOLUMES.1), "{path} has gone");
         }
     }
-    let minutes = hold::LONGEST_BACKUP.num_minutes();
+    let minutes = hold::LONGEST_PAUSE.num_minutes();
     ensure!(hold::is_still(docker, identity).await?, "it did not stay paused, or took over {minutes} minutes to read");
     hold::release(docker, identity).await?;
 
@@ -123,7 +123,7 @@ pub(crate) async fn save(
 /// Undoes all that [`save`] has done to a cluster, however far it came.
 pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
     let docker = &engine::connect().await?;
-    if hold::holder(docker, identity).await? == Some(Holder::Backup) {
+    if hold::current(docker, identity).await? == Some(Hold::Pause) {
         hold::release(docker, identity).await?;
     }
     let names: Vec<String> = volumes::list(docker, identity).await?.into_iter().map(|volume| volume.name).collect();
@@ -143,13 +143,14 @@ impl SavedVolumes {
             *name == volumes::of_credentials(identity)
                 || present.iter().any(|own| own.name == *name && own.labels.get(ID_LABEL) == labels.get(ID_LABEL))
         };
-        Ok(self.volumes.iter().all(is_there) && hold::holder(docker, identity).await? != Some(Holder::Restore))
+        Ok(self.volumes.iter().all(is_there) && hold::current(docker, identity).await? != Some(Hold::Refill))
     }
 
     /// Replaces the cluster's containers and volumes with the saved volumes. Call [`begin_restore`] first.
     pub(crate) async fn fill(&self, identity: &str, archives: Vec<impl Read + Send + 'static>) -> anyhow::Result<()> {
         let docker = &engine::connect().await?;
         ensure!(archives.len() == self.folders.len(), "the backup lacks a part of it");
+        hold::take(docker, identity, Hold::Refill).await?;
         engine::remove_containers(docker, identity).await?;
         for volume in volumes::list(docker, identity).await? {
             engine::remove_volume(docker, &volume.name).await?;
@@ -189,9 +190,9 @@ impl SavedVolumes {
 pub(crate) async fn begin_restore(identity: &str) -> anyhow::Result<bool> {
     let docker = &engine::connect().await?;
     // What an unfinished restore has left is nobody's data, and must not be resumed if this one is given up.
-    let is_unfinished = hold::holder(docker, identity).await? == Some(Holder::Restore);
+    let is_unfinished = hold::current(docker, identity).await? == Some(Hold::Refill);
     let has_data = !is_unfinished && !volumes::list(docker, identity).await?.is_empty();
-    let taken = hold::take(docker, identity, Holder::Restore).await;
+    let taken = hold::take(docker, identity, if has_data { Hold::Pause } else { Hold::Refill }).await;
     if taken.is_err() && has_data {
         hold::release(docker, identity).await?;
     }

@@ -221,10 +221,10 @@ impl Startup<'_> {
 
     /// The host ports to publish for the first container: those that users already know, or else new ones.
     async fn choose_ports(&self) -> anyhow::Result<HostPorts> {
-        let (range, mut free) = (self.options.cluster_ports, Vec::new());
+        let (range, mut taken, mut free) = (self.options.cluster_ports, BTreeSet::new(), Vec::new());
         if let Some(range) = range {
-            let mut taken = published_ports(&self.docker).await?;
-            taken.extend(ports::of_local_clusters(self.options, None));
+            taken.extend(published_ports(&self.docker).await?);
+            taken.extend(ports::of_local_clusters(&Options::clusters_folder(&self.options.folder), None));
             free.extend(ports::free_in(range, &taken, self.options));
         }
         // Choose at random, so that after a conflict the next attempt is likely to have another port.
@@ -238,6 +238,8 @@ impl Startup<'_> {
         let choose = |(name, port)| {
             let known = endpoints.iter().find(|endpoint| endpoint.name == name);
             let promised = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
+            // A restore can bring back a released cluster, whose port has since gone to another.
+            let promised = promised.filter(|port| !taken.contains(port));
             promised.map_or_else(&mut new_port, Ok).map(|on_host| (port, on_host))
         };
         named.chain([("apiserver-external", API_PORT)]).map(choose).collect()

@@ -3,7 +3,10 @@
 use berth_model::kinds::Cluster;
 use bollard::{Docker, models::Volume};
 
-use super::{engine, hold};
+use super::{
+    engine,
+    hold::{self, Hold},
+};
 
 /// Label on a volume: a random text, which tells it from an empty one that was made later under its name.
 pub(super) const ID_LABEL: &str = "dev.berth.volume-id";
@@ -21,7 +24,7 @@ pub(super) fn of_credentials(identity: &str) -> String {
 /// The cluster's volumes, by name, so the control plane's is first.
 pub(super) async fn list(docker: &Docker, identity: &str) -> anyhow::Result<Vec<Volume>> {
     let mut volumes = engine::volumes(docker, &engine::of_cluster(identity)).await?;
-    volumes.retain(|volume| volume.name != hold::name(identity));
+    volumes.retain(|volume| Hold::ALL.iter().all(|hold| volume.name != hold.mark(identity)));
     volumes.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(volumes)
 }
@@ -35,7 +38,7 @@ pub(crate) async fn missing(identity: &str, cluster: &Cluster) -> anyhow::Result
     let mut gone: Vec<String> = [engine::name_of(identity)].into_iter().chain(nodes).collect();
     gone.retain(|name| present.iter().all(|volume| volume.name != *name));
     // A restore removes the volumes before it makes them again.
-    if gone.is_empty() || hold::cause(&docker, identity).await?.is_some() {
+    if gone.is_empty() || hold::current(&docker, identity).await? == Some(Hold::Refill) {
         return Ok(None);
     }
     Ok(Some(format!("Docker had no volume {}", gone.join(" or "))))
