@@ -113,13 +113,13 @@ fn creations_that_hang_leave_their_slots_to_other_provider_configs_first() {
         state.put(
             Kind::ProviderConfig,
             name,
-            json!({"spec": {"provider": "g", "local": {}, "profiles": [{"name": name}]}}),
+            json!({"metadata": {"uid": name}, "spec": {"provider": "g", "local": {}, "profiles": [{"name": name}]}}),
         );
         let spec = json!({"providerRef": {"name": "g"}, "providerConfigRef": {"name": name}, "supportedVersions": []});
         state.put(
             Kind::ClusterProfile,
             name,
-            json!({"metadata": {"annotations": {well_known::PARAMETERS: "{}"}}, "spec": spec}),
+            json!({"metadata": {"uid": name, "annotations": {well_known::PARAMETERS: "{}"}}, "spec": spec}),
         );
     }
     for (name, profile, created) in [("old", "p", 0), ("older", "p", 0), ("new", "sound", 30)] {
@@ -131,8 +131,14 @@ fn creations_that_hang_leave_their_slots_to_other_provider_configs_first() {
         );
     }
     let mut claims_beside = |hung: usize| {
-        let metadata = json!({"finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: "me"}});
-        let cluster = json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}, "status": unready("DriverSlow")});
+        let metadata = json!({
+            "uid": "hung",
+            "finalizers": [well_known::PROVIDER_FINALIZER],
+            "labels": {well_known::PROVIDER: "g"},
+            "annotations": {well_known::WORKER: "me"},
+        });
+        let spec = json!({"profile": "p", "tenancy": "Shared"});
+        let cluster = json!({"metadata": metadata, "spec": spec, "status": unready("DriverSlow")});
         (0..hung).for_each(|n| drop(state.put(Kind::Cluster, &format!("hung-{n}"), cluster.clone())));
         let claims = state.plan(&Task::Claim, 60).chains.concat();
         claims.iter().map(|claim| claim.key.name() == "new").collect::<Vec<_>>()
@@ -166,7 +172,7 @@ fn a_status_follows_its_operations_stage_and_keeps_the_cause_of_a_failure() {
         ("NoWorker", Remove, Running, Some("Deleting")),
         ("Deleting", Remove, Queued, Some("WaitingForSlot")),
     ] {
-        let object = json!({"metadata": {}, "status": unready(stored)}).to_string();
+        let object = json!({"metadata": {"uid": "c"}, "status": unready(stored)}).to_string();
         let cluster = Cluster::parse(Key::platform(Kind::Cluster, "ns", "c").unwrap(), object.as_bytes()).unwrap();
         let correction = progress::correction(&cluster, work, stage, Some(&error));
         assert_eq!(correction.as_ref().map(|status| status.reason()), wanted, "{stored} {work:?} {stage:?}");

@@ -22,6 +22,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
     }
     plane.patch(Kind::ProviderConfig, "hanging", json!({"spec": {"timeout": "1s"}})).await;
     plane.phase(Kind::ProviderConfig, "hanging", "Ready").await;
+    let started = std::time::Instant::now();
     for (name, _, cause) in cases {
         plane.apply(access(name, name, "view")).await;
         plane.says(Kind::Cluster, &plane.place(request(name, name)).await, cause).await;
@@ -64,8 +65,9 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
 
     let _good = StandIn::install(&berth, &plane, "good").await;
     berth.request("good --purpose good").await;
-    // Delays double from a second, so even a very slow machine gets nowhere near this.
-    assert!(drivers[0].calls("ensure") < 12, "the retries are not bounded");
+    // Delays double from a second to a minute, so a slower machine gets more calls.
+    let (calls, took) = (drivers[0].calls("ensure"), started.elapsed());
+    assert!(calls as u64 <= 8 + took.as_secs() / 30, "the retries are not bounded: {calls} in {took:?}");
     drivers[0].hook("");
     plane.granted("failing").await;
     for (name, ..) in cases {

@@ -60,7 +60,7 @@ async fn hung_repairs_teardowns_and_creations_hold_up_no_new_cluster() {
 
 #[tokio::test]
 async fn a_local_cluster_whose_api_server_hangs_is_restarted_with_its_data() {
-    let (berth, plane) = Berth::shared("").await;
+    let (berth, plane) = Berth::up("").await;
     let user = berth.request("a --purpose dev").await;
     user.apply(core("ConfigMap", "kept")).await;
     let name = plane.assigned("a").await;

@@ -2,16 +2,16 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 
-use berth_host::{ControlPlane, Flags, Kubernetes, Listen};
+use berth_host::{ControlPlane, Flags, Flavour, Kubernetes, Listen};
 use berth_kube::Path;
 use berth_tests::*;
 
-/// An API server and its etcd, which are killed when this is dropped.
+/// A control plane whose processes are killed when this is dropped.
 struct Servers(ControlPlane);
 
 impl Drop for Servers {
     fn drop(&mut self) {
-        [&self.0.api_server, &self.0.etcd]
+        [&self.0.controllers, &self.0.api_server, &self.0.etcd]
             .iter()
             .filter_map(|server| server.pid())
             .for_each(|pid| signal(pid, Signal::KILL));
@@ -34,7 +34,9 @@ async fn views_works_or_is_refused_under_aggregator_routing() {
         let flags = Flags { api_server: vec![flag.into()], ..Flags::default() };
         servers.0.api_server.stop(std::time::Duration::ZERO).await.unwrap();
         let (servers, release) = (servers.0.clone().with_flags(flags), Kubernetes::standard().unwrap());
-        servers.start_api(&release, &Listen::default(), None).await.unwrap()
+        let api = servers.start_api(&release, &Listen::default(), None).await.unwrap();
+        servers.start_controllers(&api, &release, Flavour::Plane).await.unwrap();
+        api
     };
     let api = start("--enable-aggregator-routing=false").await;
     berth.file("admin.kubeconfig", servers.0.admin().unwrap().to_yaml("external", "admin"));
