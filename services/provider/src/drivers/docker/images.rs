@@ -25,9 +25,10 @@ async fn run(docker: &Docker, container: &str, script: String) -> anyhow::Result
     Ok(())
 }
 
-/// Writes all of a running node's images to [`EXPORTED`].
+/// Writes a running node's images to [`EXPORTED`], except those that it does not hold whole. When containerd pulls an
+/// image, it skips the layers that it has unpacked for another, and that image can be pulled again.
 pub(super) async fn export(docker: &Docker, container: &str) -> anyhow::Result<()> {
-    run(docker, container, format!("{CTR} export /var/{EXPORTED} $({CTR} list --quiet)")).await
+    run(docker, container, format!("{CTR} export /var/{EXPORTED} $({CTR} check --quiet)")).await
 }
 
 /// Removes what [`export`] has written.
