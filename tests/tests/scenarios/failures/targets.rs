@@ -38,7 +38,8 @@ async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other
         plane.list(Kind::Access).await.iter().filter(|access| readiness(access)["reason"] == "GrantFailed").count();
     assert!(failed < 200, "{failed} had to fail first");
 
-    assert_says(message(&plane.phase(Kind::Cluster, "clusters/a-silent", "Not Ready").await), "did not answer");
+    let silent = plane.says(Kind::Cluster, "clusters/a-silent", "did not answer").await;
+    assert_eq!(silent["status"]["phase"], "Not Ready");
     assert_eq!(plane.place(request("later", "lent")).await, "clusters/b-healthy");
     plane.delete(Kind::AccessRequest, "stuck").await;
     plane.says(Kind::AccessRequest, "stuck", "revoking").await;

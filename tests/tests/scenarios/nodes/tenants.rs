@@ -85,7 +85,11 @@ async fn one_quota_holds_over_running_pods(plane: &Plane, clusters: [(&str, &Pla
     };
     // The cluster that may lose pods is read last, so that a pod that moves between the reads is not counted twice.
     let await_running = async |wanted: fn([usize; 2]) -> bool| {
+        let started = std::time::Instant::now();
         eventually("the pods run", async || {
+            // A ReplicaSet whose pods were refused waits ever longer, up to 17 minutes. A change makes it try again.
+            let nudge = json!({"metadata": {"annotations": {"tries": (started.elapsed().as_secs() / 10).to_string()}}});
+            let _ = clusters[1].1.api.merge(&resource("apps/v1", "deployments").object("s1", "load"), &nudge).await;
             let second = clusters[1].1.all(resource("v1", "pods"), "s1").await;
             let mut first = clusters[0].1.all(resource("v1", "pods"), "s0").await;
             first.retain(|pod| pod["metadata"]["deletionTimestamp"].is_null());
