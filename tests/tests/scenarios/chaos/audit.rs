@@ -6,7 +6,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use serde_json::Value;
 
-use super::{Log, check::Seen, etcd::Record, rig::Rig};
+use super::{
+    Log,
+    check::{Seen, finalizers, is_deleting, text},
+    etcd::Record,
+    rig::Rig,
+};
 
 type Time = DateTime<Utc>;
 
@@ -30,21 +35,13 @@ pub async fn check(rig: &Rig, log: &Log) -> BTreeSet<String> {
     found
 }
 
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn is_deleting(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
 fn reports(object: &Value, field: &str) -> bool {
     let value = &object["status"][field];
     !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
 }
 
 fn holds(object: &Value, finalizer: &str) -> bool {
-    object["metadata"]["finalizers"].as_array().is_some_and(|all| all.iter().any(|own| own == finalizer))
+    finalizers(object).any(|own| own == finalizer)
 }
 
 /// Something that happened to an object.

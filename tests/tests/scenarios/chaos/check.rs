@@ -52,11 +52,11 @@ pub fn forgotten_namespaces(history: &[Seen]) -> BTreeSet<String> {
     Plane::after(history).forgotten
 }
 
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-fn is_deleting(object: &Value) -> bool {
+pub fn is_deleting(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null()
 }
 
@@ -64,7 +64,7 @@ fn name(reference: &Value) -> String {
     format!("{}/{}", text(&reference["namespace"]), text(&reference["name"]))
 }
 
-fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
+pub fn finalizers(object: &Value) -> impl Iterator<Item = &str> {
     object["metadata"]["finalizers"].as_array().into_iter().flatten().map(text)
 }
 

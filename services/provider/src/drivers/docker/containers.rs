@@ -10,7 +10,7 @@ use berth_host::{
 };
 use bollard::models::*;
 
-use super::{engine::name_of, parameters::Parameters, room::MEMORY_LABEL, volumes};
+use super::{engine::container_name, parameters::Parameters, room::MEMORY_LABEL, volumes};
 
 /// The inputs from which one cluster's containers are configured.
 pub(super) struct Blueprint<'a> {
@@ -44,7 +44,7 @@ impl Blueprint<'_> {
     }
 
     pub fn name(&self, number: u32) -> String {
-        if number == 1 { name_of(self.identity) } else { format!("{}-{number}", name_of(self.identity)) }
+        container_name(self.identity, number)
     }
 
     pub fn image(&self) -> anyhow::Result<&String> {

@@ -18,6 +18,11 @@ pub(crate) fn name_of(identity: &str) -> String {
     format!("berth-{identity}")
 }
 
+/// The name of a cluster's container with this number. The first also runs the control plane.
+pub(super) fn container_name(identity: &str, number: u32) -> String {
+    if number == 1 { name_of(identity) } else { format!("{}-{number}", name_of(identity)) }
+}
+
 static HOST: OnceLock<String> = OnceLock::new();
 
 /// Makes this process use the Docker engine at this address, unless `DOCKER_HOST` is set.

@@ -40,10 +40,7 @@ pub struct SavedVolumes {
 
 /// The containers of the cluster's nodes, each with its volume.
 fn nodes(identity: &str, volumes: &[String]) -> Vec<(String, String)> {
-    let node = |number| match number {
-        1 => (engine::name_of(identity), volumes::of_node(identity, 1)),
-        _ => (format!("{}-{number}", engine::name_of(identity)), volumes::of_node(identity, number)),
-    };
+    let node = |number| (engine::container_name(identity, number), volumes::of_node(identity, number));
     (1..).take(volumes.len()).map(node).filter(|(_, volume)| volumes.contains(volume)).collect()
 }
 
