@@ -2,6 +2,9 @@
 
 .PHONY: demo test test-all bench chaos fuzz lint generate base-images tools
 
+# An issuer, a NATS client and an operator framework that others wrote, for the tests, and Python's linters.
+PYTHON := target/python/installed
+
 ## Start Berth, request a cluster and use it.
 demo:
 	@deploy/demo.sh
@@ -11,7 +14,7 @@ demo:
 # starting API servers, which takes a third less with fewer garbage collections.
 test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 test: export GOGC ?= 400
-test: tools
+test: tools $(PYTHON)
 	cargo test --locked --workspace --no-fail-fast
 
 ## Every test.
@@ -32,14 +35,18 @@ chaos: base-images
 fuzz:
 	@deploy/fuzz.sh $(or $(SECONDS),600) $(ONLY)
 
-lint:
+lint: $(PYTHON)
 	cargo fmt --all --check
 	cargo fmt --manifest-path tests/fuzz/Cargo.toml --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	"$$(deploy/install-tools.sh shellcheck)/shellcheck" .ci/run deploy/*.sh deploy/drivers/* tests/drivers/* \
 		services/node/files/*.sh tests/benches/berth/kubeadm/*.sh tests/tests/scenarios/nodes/*.sh tests/fixtures/*.sh
-	tools="$$(deploy/install-tools.sh actionlint)" && "$$tools/actionlint" -shellcheck "$$tools/shellcheck" .github/workflows/*.yaml
+	tools="$$(deploy/install-tools.sh actionlint)" && "$$tools/actionlint" -shellcheck "$$tools/shellcheck" .github/workflows/*.yaml \
+		examples/ci/github-*.yaml
 	tsc -p admin/dashboard
+	target/python/bin/ruff check --no-cache --line-length 120 examples tests
+	target/python/bin/ruff format --no-cache --line-length 120 --check examples/*/*.py
+	target/python/bin/mypy --strict --cache-dir target/python/cache examples/*/*.py
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.
 generate:
@@ -51,3 +58,8 @@ base-images:
 
 tools:
 	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq kubernetes-1.33 nats-oldest >/dev/null
+
+$(PYTHON): tests/requirements.txt
+	python3 -m venv target/python
+	target/python/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@

@@ -141,6 +141,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              decidedAt:
+                description: When the present decision was recorded. A grant's time counts from the approval that completes it.
+                format: date-time
+                type: string
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64

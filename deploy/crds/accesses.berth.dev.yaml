@@ -64,6 +64,9 @@ spec:
               homeNamespace:
                 description: The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
                 type: string
+              isPrivate:
+                description: Whether only the user who asked may read the kubeconfig, so that it is not stored beside the request.
+                type: boolean
               issuerCa:
                 description: That issuer's certificate authority, as PEM.
                 type: string
@@ -407,7 +410,7 @@ spec:
                 description: The state in a word.
                 type: string
               secretName:
-                description: The Secret beside the request.
+                description: The Secret beside the request or, for a private grant, in the namespace berth-credentials.
                 type: string
               tokenExpiresAt:
                 description: When the token ends, as the cluster decided.

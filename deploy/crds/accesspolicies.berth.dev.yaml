@@ -48,8 +48,13 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              approverGroups:
+                description: The groups whose members' decisions count, beside approvers.
+                items:
+                  type: string
+                type: array
               approvers:
-                description: The users whose decisions count; anyone who may write an AccessApproval if absent.
+                description: The users whose decisions count; anyone who may write an AccessApproval if this and approverGroups are absent.
                 items:
                   type: string
                 type: array
@@ -84,6 +89,11 @@ spec:
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
+              groups:
+                description: The groups whose members' requests it applies to, beside users, by the annotation berth.dev/groups.
+                items:
+                  type: string
+                type: array
               issuers:
                 description: The URLs of the OpenID Connect issuers that may be trusted.
                 items:
@@ -91,7 +101,7 @@ spec:
                 type: array
               maxTTL:
                 description: The longest that such a request lives, such as 8h.
-                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
               namespaces:
                 description: The namespaces whose requests it applies to; all if absent.
@@ -176,7 +186,7 @@ spec:
                   type: object
                 type: array
               users:
-                description: The users whose requests it applies to, by the annotation berth.dev/requester; anyone if absent.
+                description: The users whose requests it applies to, by the annotation berth.dev/requester; anyone if this and groups are absent.
                 items:
                   type: string
                 type: array

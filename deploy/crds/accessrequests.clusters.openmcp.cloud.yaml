@@ -23,6 +23,9 @@ spec:
     - jsonPath: .status.phase
       name: Phase
       type: string
+    - jsonPath: .metadata.annotations.berth\.dev/requester
+      name: Owner
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 10
@@ -305,7 +308,7 @@ spec:
                     type: array
                 type: object
               ttl:
-                description: How long after its creation the request is deleted, such as 1h30m.
+                description: How long after its creation, or its approval if it needs one, the request is deleted, such as 1h30m.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -369,6 +372,19 @@ spec:
               phase:
                 description: The state in a word.
                 type: string
+              privateSecretRef:
+                description: "In place of secretRef: the Secret of a grant that is one person's. Only its requester can read it."
+                properties:
+                  name:
+                    description: The object's name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
               secretRef:
                 description: The Secret, beside the request, with the key kubeconfig.
                 properties:

@@ -87,6 +87,12 @@ spec:
                       type: integer
                   type: object
                 type: array
+              requestLimit:
+                description: The most ClusterRequests that may be made for it at once; no limit if absent. Further ones wait.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               space:
                 description: What its spaces are like.
                 properties:
@@ -310,6 +316,11 @@ spec:
                 maximum: 2147483647
                 minimum: 0
                 type: integer
+              requests:
+                description: "The uids of the ClusterRequests that count against requestLimit. The scheduler lists each here before it assigns a\ncluster, so that two made at once cannot pass the limit."
+                items:
+                  type: string
+                type: array
             required:
             - observedGeneration
             - phase

@@ -32,6 +32,12 @@ spec:
     - jsonPath: .status.cluster.namespace
       name: Cluster-NS
       type: string
+    - jsonPath: .metadata.annotations.berth\.dev/requester
+      name: Owner
+      type: string
+    - jsonPath: .status.expiresAt
+      name: Expires
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 10

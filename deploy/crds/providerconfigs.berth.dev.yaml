@@ -153,7 +153,7 @@ spec:
                   rule: self == oldSelf
               timeout:
                 description: How long one driver operation may take; 10m if absent.
-                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$
+                pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
             type: object
             x-kubernetes-validations:

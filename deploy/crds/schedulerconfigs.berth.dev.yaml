@@ -57,6 +57,9 @@ spec:
                       items:
                         type: string
                       type: array
+                    requireAccount:
+                      description: Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+                      type: boolean
                     selector:
                       description: Other clusters get no tenants of this purpose.
                       properties:
@@ -359,6 +362,11 @@ spec:
                         type: object
                       type: array
                   type: object
+                type: array
+              restricted:
+                description: The purposes whose Exclusive clusters have nodes, and which are open only to the admin and their teams.
+                items:
+                  type: string
                 type: array
             required:
             - observedGeneration

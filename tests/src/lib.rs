@@ -100,6 +100,17 @@ pub fn tool(name: &str) -> Command {
     command
 }
 
+/// The Python that has the packages of `tests/requirements.txt`. Without it, the calling test is reported as skipped.
+pub fn python() -> Option<Command> {
+    if !root().join("target/python/installed").exists() {
+        skip("`make test` has not installed the Python packages");
+        return None;
+    }
+    let mut command = Command::new(root().join("target/python/bin/python"));
+    command.kill_on_drop(true).env("PYTHONDONTWRITEBYTECODE", "1");
+    Some(command)
+}
+
 /// Runs a command that must succeed, and returns its stdout.
 pub async fn succeeds(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.output().await.unwrap();

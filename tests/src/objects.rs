@@ -1,6 +1,6 @@
 //! Objects to publish, and an API server to look at them in.
 
-use berth_kube::{Discovery, Error, Path, secret_entries, secret_object};
+use berth_kube::{Discovery, Error, Path, secret_object};
 use berth_model::Secret;
 use futures::{StreamExt, stream};
 
@@ -115,7 +115,7 @@ pub struct Plane {
 impl Plane {
     /// Connects with the text of a kubeconfig.
     pub async fn of(kubeconfig: &str) -> Self {
-        let login = Login::parse(kubeconfig.as_bytes()).unwrap();
+        let login = Login::parse_with_proxy(kubeconfig.as_bytes()).unwrap();
         Self { api: Api::new(&login).await.unwrap().with_timeout(PATIENCE), login, discovery: Discovery::default() }
     }
 
@@ -233,13 +233,14 @@ impl Plane {
 
     /// Waits until an AccessRequest is granted, and returns the cluster as its kubeconfig reaches it.
     pub async fn granted(&self, name: &str) -> Self {
-        let request = self.phase(Kind::AccessRequest, name, "Granted").await;
-        let secret = self
-            .api
-            .get(&Resource::SECRETS.object(split(name).0, text(&request["status"]["secretRef"]["name"])))
-            .await
-            .unwrap();
-        Self::of(&secret_entries(&secret.unwrap()).0["kubeconfig"]).await
+        let read = async || {
+            self.api
+                .granted_kubeconfig(&self.phase(Kind::AccessRequest, name, "Granted").await)
+                .await
+                .unwrap()
+                .ok_or("it has no Secret")
+        };
+        Self::of(&eventually("its kubeconfig can be read", read).await).await
     }
 
     /// Whether this user may list a resource in a namespace, or everywhere for `""`.

@@ -1,5 +1,6 @@
 //! A snapshot of all planes' objects, and of which services are alive. It does no I/O.
 
+use berth_kube::ObjectExt;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -45,6 +46,21 @@ pub struct Worker<'a> {
 }
 
 impl Fleet {
+    /// The objects that one user has listed in a plane.
+    pub fn of_plane(plane: &DnsLabel, objects: Vec<(Kind, Value)>) -> anyhow::Result<Self> {
+        let (mut fleet, synced) = (Self::default(), PlaneSpec { synced: true, message: String::new() });
+        fleet.graph.apply(Change::Present(Any::Plane(Arc::new(Object::local(Key::marker(plane), synced)))));
+        for (kind, object) in objects {
+            let (key, json) = (Key::new(plane, kind, object.namespace(), object.name())?, object.to_string());
+            fleet.apply(Stored {
+                change: Change::Present(Any::parse(key.clone(), json.as_bytes())?),
+                key,
+                json: json.into(),
+            });
+        }
+        Ok(fleet)
+    }
+
     /// Applies one message of the `state` stream.
     pub fn apply(&mut self, Stored { key, change, json }: Stored) {
         match change {

@@ -69,7 +69,7 @@ impl Source {
         let context = read_context(&file)?;
         ensure!(
             context.user == ADMIN,
-            "only the bus user {ADMIN} may read all planes, and {} is for {}. Use `berth publish` (with --delete to delete), or kubectl with your own kubeconfig",
+            "only the bus user {ADMIN} may read all planes, and {} is for {}. Use `berth get`, `berth explain`, `berth publish`, or kubectl with your own kubeconfig",
             file.display(),
             context.user
         );

@@ -1,7 +1,7 @@
 //! Turns objects into table rows, with the columns that their CRDs give kubectl.
 
 use berth_kube::ObjectExt;
-use berth_model::{Kind, Time};
+use berth_model::{Kind, Time, well_known};
 use chrono::TimeDelta;
 use serde_json::Value;
 
@@ -24,6 +24,8 @@ enum Cell {
     Field(String),
     /// The length of the list at this JSON pointer.
     Count(String),
+    /// The one name of the person who owns a request.
+    Owner,
     Age,
     ReadyStatus,
     ReadyMessage,
@@ -92,6 +94,7 @@ impl Columns {
             Cell::Annotation(key) => json.annotation(key).unwrap_or_default().into(),
             Cell::Field(pointer) => json.pointer(pointer).map(text).unwrap_or_default(),
             Cell::Count(pointer) => json.pointer(pointer).and_then(Value::as_array).map_or(0, Vec::len).to_string(),
+            Cell::Owner => json.annotation(well_known::REQUESTER).map(well_known::person).unwrap_or_default().into(),
             Cell::Age => object.created().map(|created| age(now - created)).unwrap_or_default(),
             Cell::ReadyStatus => ready.status.clone(),
             Cell::ReadyMessage if self.is_wide => ready.message.clone(),
@@ -122,6 +125,7 @@ fn kind_specific(kind: Option<Kind>, is_wide: bool) -> Vec<(&'static str, Cell)>
             .filter_map(|column| match &*column.name {
                 // Every table already ends in these.
                 "Age" | "Message" => None,
+                "Owner" => Some(("Owner", Cell::Owner)),
                 // An Access names its request's plane, which must not be mistaken for the first column.
                 "Plane" => Some(("Request-Plane", Cell::field(&column.json_path))),
                 name => Some((name, Cell::field(&column.json_path))),
@@ -130,7 +134,8 @@ fn kind_specific(kind: Option<Kind>, is_wide: bool) -> Vec<(&'static str, Cell)>
     }
 }
 
-fn text(value: &Value) -> String {
+/// A field as a table's cell shows it.
+pub fn text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -30,7 +30,7 @@ pub fn may_overwrite(file: &Path) -> bool {
 /// The files that a backup includes, relative to the state folder.
 pub(crate) fn included_files(settings: &Settings) -> Vec<PathBuf> {
     let state = StateFolder { path: PathBuf::new() };
-    let mut paths = ["settings.json", "host-id", "bus/ca.json"].map(PathBuf::from).to_vec();
+    let mut paths = ["settings.json", "host-id", "bus/ca.json", "authentication.yaml"].map(PathBuf::from).to_vec();
     for (plane, hosting) in &settings.planes {
         match hosting {
             Hosting::Own => paths.extend(ControlPlane::IDENTITY.map(|name| server_file(plane, name))),

@@ -27,6 +27,20 @@ subjects:
   namespace: berth-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth:private-credentials
+  namespace: berth-credentials
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:private-credentials
+subjects:
+- kind: ServiceAccount
+  name: watcher
+  namespace: berth-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth:views

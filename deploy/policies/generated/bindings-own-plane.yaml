@@ -27,6 +27,20 @@ subjects:
   name: berth:watcher
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: berth:private-credentials
+  namespace: berth-credentials
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: berth:private-credentials
+subjects:
+- apiGroup: rbac.authorization.k8s.io
+  kind: User
+  name: berth:watcher
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: berth:views

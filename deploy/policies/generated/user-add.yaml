@@ -21,6 +21,8 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  annotations:
+    berth.dev/namespaces: "{\"admin\":null,\"payments\":\"payments\"}"
   name: berth:bus-users
 rules:
 - apiGroups:

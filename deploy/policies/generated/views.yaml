@@ -42,6 +42,22 @@ rules:
   - list
   - watch
 - apiGroups:
+  - config.kiosk.sh
+  resources:
+  - accountquotas
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - schedulerconfigs
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - authorization.k8s.io
   resources:
   - subjectaccessreviews

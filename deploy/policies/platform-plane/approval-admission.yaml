@@ -22,6 +22,15 @@ spec:
     messageExpression: >-
       'spec.approver must be your own user name, which is ' + request.userInfo.username
     reason: Forbidden
+  # A policy may name groups of approvers, which the access-granter reads from this annotation.
+  - expression: >-
+      oldObject != null && object.spec == oldObject.spec
+      && object.metadata.?annotations[?'berth.dev/groups'] == oldObject.metadata.?annotations[?'berth.dev/groups']
+      || object.spec.approver == request.userInfo.username
+      && object.metadata.?annotations[?'berth.dev/groups'].orValue('').split('\n')
+      .all(group, group == '' || group in request.userInfo.groups)
+    message: the annotation berth.dev/groups may list only the approver's own groups, one on each line
+    reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

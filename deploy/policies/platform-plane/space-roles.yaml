@@ -86,7 +86,7 @@ metadata:
   name: berth:views-reader
 rules:
 - apiGroups: [tenancy.kiosk.sh]
-  resources: [spaces, accounts, clusterviews]
+  resources: [spaces, accounts, clusterviews, quotaviews, purposeviews]
   verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,12 +1,16 @@
 //! AccessApprovals, by which another user approves, denies or revokes a request.
 
-use berth_model::{Explanation, Key, Known, Op, Plan, Readiness, Reason, Write, kinds::*, well_known};
+use berth_model::{Explanation, Key, Known, Op, Plan, Readiness, Reason, Time, Write, kinds::*, well_known};
+use chrono::SubsecRound;
 
-use crate::index::{Term, View};
+use crate::{
+    index::{Term, View},
+    policy,
+};
 
-fn approvals_of<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApprovalSpec> {
+fn approvals_of<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApproval> {
     view.find::<AccessApprovalSpec>(Term::ApprovalsFor(request.plane.clone(), request.uid.clone()))
-        .map(|approval| &approval.spec)
+        .map(|approval| &**approval)
 }
 
 fn describe(approval: &AccessApprovalSpec) -> String {
@@ -29,40 +33,80 @@ fn action(ruling: Ruling) -> &'static str {
 /// Who has revoked a request, and why; `None` if nobody has. Approvals are in the platform plane, so revoking works
 /// even while the request's own plane is unreachable.
 pub(crate) fn revocation(view: &View, request: &Requester) -> Option<String> {
-    approvals_of(view, request).find(|approval| approval.decision == Ruling::Revoke).map(describe)
+    approvals_of(view, request)
+        .map(|approval| &approval.spec)
+        .find(|approval| approval.decision == Ruling::Revoke)
+        .map(describe)
 }
 
-/// The approvers, if there are as many as the policy asks for. Otherwise the status to report.
+/// Whether a user is one of those listed, or in a listed group. Without either list, anyone is.
+pub(crate) fn is_listed(
+    user: &str,
+    own_groups: &[String],
+    users: &Option<Vec<String>>,
+    groups: &Option<Vec<String>>,
+) -> bool {
+    users.is_none() && groups.is_none()
+        || users.iter().flatten().any(|listed| well_known::is_same_user(listed, user))
+        || groups.iter().flatten().any(|listed| own_groups.contains(listed))
+}
+
+/// Why an approval or a denial does not count under a policy; `None` if it does.
+fn objection(
+    approval: &AccessApproval,
+    request: &AccessRequest,
+    cluster: &Cluster,
+    policy: &AccessPolicy,
+) -> Option<String> {
+    let (approver, AccessPolicySpec { approvers, approver_groups, .. }) = (&approval.spec.approver, &policy.spec);
+    if approval.spec.digest != request.digest(&(&cluster.key).into()) {
+        Some("the request is not as it was when it was judged".into())
+    } else if request.user().is_some_and(|user| well_known::is_same_user(user, approver)) {
+        Some("nobody can judge their own request".into())
+    } else {
+        (!is_listed(approver, &approval.meta.groups(), approvers, approver_groups))
+            .then(|| format!("{} is not among the approvers of {}", well_known::person(approver), policy.key))
+    }
+}
+
+/// The approvals that allow a request.
+#[derive(Default)]
+pub(crate) struct Approved {
+    pub approvers: Vec<String>,
+    /// When the last one that was needed came; `None` if none is.
+    pub at: Option<Time>,
+}
+
+/// The approvals, if there are as many as the policy asks for. Otherwise the status to report.
 pub(crate) fn count_approvals(
     view: &View,
     request: &AccessRequest,
     cluster: &Cluster,
     policy: &AccessPolicy,
-) -> Result<Vec<String>, Readiness> {
+) -> Result<Approved, Readiness> {
     let needed = policy.spec.approvals as usize;
     if needed == 0 {
-        return Ok(vec![]);
+        return Ok(Approved::default());
     }
     let (digest, requester) = (request.digest(&(&cluster.key).into()), request.requester());
-    // An approval counts only for the request as it was when approved, so editing the request voids it. Nobody can
-    // approve their own request.
-    let is_valid = |approval: &&AccessApprovalSpec| {
-        let is_approver = |user: &str| well_known::is_same_user(user, &approval.approver);
-        approval.digest == digest
-            && !request.user().is_some_and(is_approver)
-            && policy.spec.approvers.as_ref().is_none_or(|listed| listed.iter().any(|user| is_approver(user)))
-    };
-    let mut approvers: Vec<String> = Vec::new();
-    for approval in approvals_of(view, &requester).filter(is_valid) {
-        if approval.decision != Ruling::Approve {
-            return Err(Readiness::stalled(phase::DENIED, Reason::DeniedByApprover, describe(approval)));
+    let (mut approvers, mut times) = (Vec::<String>::new(), Vec::new());
+    for approval in
+        approvals_of(view, &requester).filter(|approval| objection(approval, request, cluster, policy).is_none())
+    {
+        let spec = &approval.spec;
+        if spec.decision != Ruling::Approve {
+            return Err(Readiness::stalled(phase::DENIED, Reason::DeniedByApprover, describe(spec)));
         }
-        if !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &approval.approver)) {
-            approvers.push(approval.approver.clone());
+        // An approval counts once it is recorded with its time.
+        if approval.is_observed() && !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &spec.approver))
+        {
+            approvers.push(spec.approver.clone());
+            times.push(approval.status.detail.decided_at.unwrap_or(approval.meta.creation_timestamp));
         }
     }
     if approvers.len() >= needed {
-        return Ok(approvers);
+        times.sort();
+        return Ok(Approved { approvers, at: Some(times[needed - 1]) });
     }
     let Requester { plane, namespace, name, .. } = requester;
     let command = format!("berth access approve {name} --namespace {namespace} --plane {plane} --digest {digest}");
@@ -73,17 +117,44 @@ pub(crate) fn count_approvals(
     Err(Readiness::reconciling(phase::PENDING, Reason::AwaitingApproval, message))
 }
 
+/// Why an approval counts under no policy; `None` if it counts under one.
+fn why_void(view: &View, approval: &AccessApproval, request: &AccessRequest) -> Option<String> {
+    let cluster = view.last_seen::<ClusterSpec>(&request.spec.cluster_ref.as_ref()?.cluster()?)?;
+    let policies = policy::applicable(view, &request.key, cluster)
+        .filter(|policy| policy.spec.approvals > 0 && policy::violation(&policy.spec, request).is_none());
+    let objections: Vec<String> =
+        policies.map(|policy| objection(approval, request, cluster, policy)).collect::<Option<_>>()?;
+    Some(objections.into_iter().next().unwrap_or("no policy asks for an approval of this request".into()))
+}
+
 /// Records an approval in the audit log, and deletes it once its request and the request's Access are both gone.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(approval) = view.get::<AccessApprovalSpec>(key)?.filter(|approval| !approval.meta.is_deleting()) else {
         return Ok(Plan::idle());
     };
     let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
-    if let Some(write) =
-        approval.set_conditions(&Readiness::ready("Recorded", Reason::Recorded, describe(spec)), view.now)
+    let judged = request
+        .as_ref()
+        .and_then(|key| view.last_seen::<AccessRequestSpec>(key))
+        .filter(|judged| judged.meta.uid == spec.request.uid);
+    let void = judged.filter(|_| spec.decision != Ruling::Revoke).and_then(|judged| why_void(view, approval, judged));
+    let status = match &void {
+        None => Readiness::ready("Recorded", Reason::Recorded, describe(spec)),
+        Some(cause) => Readiness::stalled("NotCounted", Reason::NotCounted, format!("it does not count: {cause}")),
+    };
+    let is_new = !approval.is_observed();
+    let decided_at = if is_new { Some(view.now.trunc_subsecs(0)) } else { approval.status.detail.decided_at };
+    if let Some(write) = approval
+        .update_status(&status, AccessApprovalStatus { decided_at }, view.now)
+        .filter(|_| is_new || judged.is_some())
     {
-        let cluster = request.and_then(|key| view.last_seen::<AccessRequestSpec>(&key)?.spec.cluster_ref.clone());
-        return Ok(Plan::of([write.audited(action(spec.decision), describe(spec)).concerning(cluster)]));
+        let cause = describe(spec) + &void.map(|cause| format!(". It does not count: {cause}")).unwrap_or_default();
+        let cluster = judged.and_then(|judged| judged.spec.cluster_ref.clone());
+        return Ok(Plan::of([if is_new {
+            write.audited(action(spec.decision), cause).concerning(cluster)
+        } else {
+            write
+        }]));
     }
     let is_live =
         view.follow::<AccessRequestSpec>(request.clone())?.is_some_and(|live| live.meta.uid == spec.request.uid);

@@ -6,8 +6,9 @@ use berth_model::{
 
 use crate::{
     access,
+    approval::Approved,
     index::{Term, View},
-    policy, shared_cluster, space, tenant_namespace,
+    owner, policy, shared_cluster, space, tenant_namespace,
 };
 
 /// Why a request is not granted. It lets `authorize` use `?` both for state that is unknown and for a refusal.
@@ -112,22 +113,27 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
                 (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
             if confined.is_some() {
-                (spec.token, spec.home_namespace, tenant) =
-                    (confined, Some(tenant_namespace::name(holder)), Some(holder));
+                let namespace = if holder.account().is_some() { &mut spec.space } else { &mut spec.home_namespace };
+                *namespace = Some(tenant_namespace::name(holder));
+                (spec.token, tenant) = (confined, Some(holder));
             }
             format!("{} in plane {} holds {}", holder.key, request.key.plane(), cluster.key)
         }
         Err(refusal) => {
             let withheld = |status| NotGranted::Withheld(Box::new(Withheld { status, cluster: Some(cluster) }));
-            let policy::Allowed { policy, expires_at, approvers } =
+            let policy::Allowed { policy, expires_at, approved: Approved { approvers, at } } =
                 policy::evaluate(view, request, cluster, refusal).map_err(withheld)?;
             let approved =
                 if approvers.is_empty() { String::new() } else { format!(", approved by {}", approvers.join(", ")) };
             let cause = format!("the AccessPolicy {policy} allows it{approved}");
+            // The time that was spent waiting for approval is not taken from the grant.
+            let waited = at.map(|at| at - request.meta.creation_timestamp).unwrap_or_default();
+            let ttl_end = ttl_end.and_then(|end| end.checked_add_signed(waited));
             (spec.expires_at, spec.policy) = (ttl_end.into_iter().chain(expires_at).min(), Some(policy));
             cause
         }
     };
+    spec.is_private = owner::is_private(view, request, spec.policy.is_some())?;
     let profile = profile.ok_or_else(|| {
         invalid(
             Reason::ProfileNotFound,
@@ -172,6 +178,9 @@ fn default_policy<'a>(
         )
         .into()));
     };
+    if let Some(refusal) = owner::refusal(view, holder, request)? {
+        return Ok(Err(refusal));
+    }
     // Check the number of tenants as well as the spec. If a Cluster is marked Exclusive but is bound to several
     // requests, none of them may get full rights.
     if cluster.spec.tenancy == Tenancy::Exclusive && cluster.tenants().nth(1).is_none() {

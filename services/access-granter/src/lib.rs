@@ -26,6 +26,7 @@ mod access;
 mod approval;
 mod decide;
 mod index;
+mod owner;
 mod policy;
 mod priority;
 mod request;

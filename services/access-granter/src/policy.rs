@@ -13,7 +13,7 @@ pub(crate) struct Allowed {
     pub policy: String,
     /// When its `maxTTL` ends the request.
     pub expires_at: Option<Time>,
-    pub approvers: Vec<String>,
+    pub approved: approval::Approved,
 }
 
 fn non_empty(namespace: &Option<String>) -> Option<&str> {
@@ -28,7 +28,11 @@ fn applies(policy: &AccessPolicySpec, request: &Key, cluster: &Cluster) -> bool 
         && policy.clusters.matches(&cluster.meta.labels)
 }
 
-fn applicable<'a>(view: &View<'a>, request: &Key, cluster: &Cluster) -> impl Iterator<Item = &'a AccessPolicy> {
+pub(crate) fn applicable<'a>(
+    view: &View<'a>,
+    request: &Key,
+    cluster: &Cluster,
+) -> impl Iterator<Item = &'a AccessPolicy> {
     // If a policy no longer parses, its last good copy still counts. It may replace the default policy, and ignoring it
     // would give rights back.
     view.keys(Term::Policies)
@@ -55,15 +59,15 @@ fn reaches_beyond_its_issuer(oidc: &Oidc) -> bool {
 }
 
 /// The first thing that a request asks for and a policy does not allow.
-fn violation(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
+pub(crate) fn violation(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
     if let Err(error) = policy.check() {
         return Some(format!("anything, since it is invalid ({error})"));
     }
-    match (request.user(), &policy.users) {
-        (None, users) if users.is_some() || policy.approvals > 0 => {
+    match request.user() {
+        None if policy.users.is_some() || policy.groups.is_some() || policy.approvals > 0 => {
             return Some(format!("a request without the annotation {}, set to your user name", well_known::REQUESTER));
         }
-        (Some(user), Some(users)) if !users.iter().any(|listed| well_known::is_same_user(listed, user)) => {
+        Some(user) if !approval::is_listed(user, &request.meta.groups(), &policy.users, &policy.groups) => {
             return Some(format!("the user {user}"));
         }
         _ => {}
@@ -123,9 +127,12 @@ pub(crate) fn evaluate(
             continue;
         }
         let limit = policy.spec.max_ttl.as_deref().and_then(|limit| duration::parse(limit).ok());
-        let expires_at = limit.and_then(|limit| request.meta.creation_timestamp.checked_add_signed(limit));
         match approval::count_approvals(view, request, cluster, policy) {
-            Ok(approvers) => allowing.push(Allowed { policy: policy.key.name().into(), expires_at, approvers }),
+            Ok(approved) => {
+                let start = approved.at.unwrap_or(request.meta.creation_timestamp);
+                let expires_at = limit.and_then(|limit| start.checked_add_signed(limit));
+                allowing.push(Allowed { policy: policy.key.name().into(), expires_at, approved });
+            }
             Err(status) if status.phase() == phase::DENIED => return Err(status),
             Err(status) => pending = pending.or(Some(status)),
         }

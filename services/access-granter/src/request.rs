@@ -1,6 +1,6 @@
 //! Reconciles one AccessRequest: creates its Access if it is allowed, and reports how far the grant has come.
 
-use berth_model::{Condition, Key, Known, Op, Plan, Readiness, Reason, Write, kinds::*, well_known};
+use berth_model::{Condition, Key, Known, Op, Plan, Readiness, Reason, Write, audit, kinds::*, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
@@ -14,6 +14,8 @@ use crate::{
 /// How long a request may wait before its status says so. Most waits end sooner, and each status write would delay the
 /// grant.
 const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
+/// How long a request with a shorter time to live waits for an approver, or shows that one has denied it.
+const LONGEST_WAIT: TimeDelta = TimeDelta::hours(24);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(request) = view.get::<AccessRequestSpec>(key)? else { return Ok(Plan::idle()) };
@@ -26,8 +28,22 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let (expiry, expire) = (decide::expiry(request).ok().flatten(), || {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
     });
+    let decided = decide::decide(view, request)?;
+    let expiry = match &decided {
+        Ok(decision) => decision.expires_at,
+        Err(withheld) if withheld.awaits_approval() || withheld.status.reason() == Reason::DeniedByApprover => {
+            expiry.max(expiry.and(Some(request.meta.creation_timestamp + LONGEST_WAIT)))
+        }
+        Err(_) => expiry,
+    };
     if expiry.is_some_and(|expiry| expiry <= view.now) {
         return Ok(expire());
+    }
+    if let Some(user) = request.meta.annotation(well_known::FETCHED_BY) {
+        let patch = request.patch(json!({"metadata": {"annotations": {well_known::FETCHED_BY: null}}}));
+        return Ok(Plan::of([
+            patch.audited(audit::FETCHED, format!("{} has read its kubeconfig", well_known::person(user)))
+        ]));
     }
     if let Some(cluster_request) = missing_cluster_request(view, request)? {
         return Ok(Plan::of([
@@ -37,8 +53,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     }
     // The annotation `openmcp.cloud/operation: ignore` stops a request from being granted, but not from expiring or
     // being revoked. The requester can set it, and could otherwise keep their access for ever.
-    let plan = match decide::decide(view, request)? {
-        Ok(decision) if decision.expires_at.is_some_and(|end| end <= view.now) => expire(),
+    let plan = match decided {
         // A foreign provider revokes a grant only when the request is deleted, so delete one that it has been given and
         // that is no longer allowed.
         Err(withheld)
@@ -49,13 +64,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         {
             Plan::of([request.delete().audited("revoked", withheld.status.message())])
         }
-        decided if request.meta.is_ignored() => {
-            Plan::idle().recheck_at(decided.ok().and_then(|decision| decision.expires_at))
-        }
+        _ if request.meta.is_ignored() => Plan::idle(),
         Err(withheld) => withhold(view, request, withheld),
         Ok(decision) => match &decision.access {
-            Some(spec) => serve(view, request, &decision, spec)?.recheck_at(decision.expires_at),
-            None => hand_over(request, &decision).recheck_at(decision.expires_at),
+            Some(spec) => serve(view, request, &decision, spec)?,
+            None => hand_over(request, &decision),
         },
     };
     Ok(plan.recheck_at(expiry))
@@ -109,6 +122,9 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
         (Plan::idle(), set_routing(request, decision).or_else(|| request.answer_reconcile()));
     if let Some(tenant) = decision.tenant {
         plan = plan.and(tenant_namespace::ensure(view, decision.cluster, tenant)?);
+        if let Some(status) = tenant_namespace::not_open(view, tenant)?.filter(|_| access.is_none()) {
+            return Ok(report_pending(view, request, &status, request.status.detail.clone(), plan));
+        }
     }
     // The Access is created only after a conditional write to the request, or a live read of it. Otherwise a replica
     // with a stale cache could create the Access again after it was revoked.
@@ -132,8 +148,11 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     if let Some(access) = current.filter(|access| access.status.is_ready() && is_usable && !awaits_endpoints) {
         let reason = if cluster.simulation_notice().is_some() { Reason::SimulatedNodes } else { Reason::Granted };
         let issued = &access.status.detail;
+        let secret = |is_private| issued.secret_name.clone().filter(|_| spec.is_private == is_private);
         let delivered = AccessRequestStatus {
-            secret_ref: issued.secret_name.clone().map(|name| LocalRef { name }),
+            secret_ref: secret(false).map(|name| LocalRef { name }),
+            private_secret_ref: secret(true)
+                .map(|name| Ref { name, namespace: well_known::CREDENTIALS_NAMESPACE.into() }),
             token_expires_at: issued.token_expires_at,
         };
         return Ok(plan.and(request.update_status(

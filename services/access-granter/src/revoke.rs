@@ -94,7 +94,7 @@ fn narrows(old: &AccessSpec, new: &AccessSpec) -> bool {
         })
     });
     let ends_sooner = new.expires_at.is_some_and(|new| old.expires_at.is_none_or(|old| new < old));
-    !keeps_rights || old.oidc != new.oidc || ends_sooner
+    !keeps_rights || new.is_private && !old.is_private || old.oidc != new.oidc || ends_sooner
 }
 
 /// Why the AccessPolicies no longer allow a grant, judged by the last known state of its request. This is for when the

@@ -3,12 +3,18 @@
 //! The namespace belongs to the ClusterRequest and not to an AccessRequest, so that the tenant's data outlives any one
 //! token. An Access with no token stands for it. The ClusterRequest gets a finalizer, or it could be deleted while this
 //! service is down, and its namespace would stay for ever.
+//!
+//! The namespace of a request that is made for an Account is a space of that account, and so gets its quota and its
+//! mandatory templates from the tenancy service.
 
-use berth_model::{Key, Known, Plan, Write, kinds::*, names, well_known};
+use berth_model::{Key, Known, Plan, Readiness, Reason, Unknown, Write, kinds::*, names, well_known};
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde_json::json;
 
 use crate::{
     access,
     index::{Term, View},
+    space,
 };
 
 /// The namespace's name. It includes a hash of the plane and the uid, so that a later request of the same name cannot
@@ -19,6 +25,9 @@ pub(crate) fn name(holder: &ClusterRequest) -> String {
 
 /// The writes that create the Access for the holder's namespace; none if that exists.
 pub(crate) fn ensure(view: &View, cluster: &Cluster, holder: &ClusterRequest) -> Known<Vec<Write>> {
+    if let Some(account) = holder.account() {
+        return ensure_space(view, cluster, holder, account);
+    }
     let spec = AccessSpec { home_namespace: Some(name(holder)), ..access::empty_spec(cluster, holder) };
     let key = access::key(cluster, &spec)?;
     if view.get::<AccessSpec>(&key)?.is_some() {
@@ -30,16 +39,50 @@ pub(crate) fn ensure(view: &View, cluster: &Cluster, holder: &ClusterRequest) ->
     ])
 }
 
-/// Finalizes a deleted ClusterRequest, by deleting the Access for its namespace.
+fn space_key(holder: &ClusterRequest) -> Option<Key> {
+    SpaceSpec::key(&name(holder)).filter(|_| holder.account().is_some())
+}
+
+/// The writes that create the space of a request that is made for an account; none if that exists.
+fn ensure_space(view: &View, cluster: &Cluster, holder: &ClusterRequest, account: &str) -> Known<Vec<Write>> {
+    let key = space_key(holder).ok_or(Unknown)?;
+    if view.get::<SpaceSpec>(&key)?.is_some() {
+        return Ok(vec![]);
+    }
+    let annotations = [
+        (well_known::FOR_REQUEST.into(), format!("{}/{}", Ref::from(&holder.key), holder.meta.uid)),
+        (well_known::SPACE_CLUSTER.into(), Ref::from(&cluster.key).to_string()),
+    ];
+    let metadata = ObjectMeta {
+        labels: Some([(well_known::ACCOUNT.into(), account.into())].into()),
+        annotations: Some(annotations.into()),
+        ..ObjectMeta::default()
+    };
+    Ok(vec![
+        holder.add_finalizer(well_known::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
+        Write::create(&key, json!(Namespace { metadata, ..Namespace::default() })),
+    ])
+}
+
+/// The status of a grant that waits until its account's quota and templates are in force in the holder's namespace.
+pub(crate) fn not_open(view: &View, holder: &ClusterRequest) -> Known<Option<Readiness>> {
+    let Some(key) = space_key(holder) else { return Ok(None) };
+    let missing = || Some(Readiness::reconciling(phase::PENDING, Reason::SpaceNotOpen, "its namespace is being made"));
+    Ok(view.get::<SpaceSpec>(&key)?.map_or_else(missing, |own| space::not_open(own)))
+}
+
+/// Finalizes a deleted ClusterRequest, by deleting the Access or the space for its namespace.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(holder) = view.get::<ClusterRequestSpec>(key)?.filter(|holder| holder.meta.is_deleting()) else {
         return Ok(Plan::idle());
     };
     let accesses =
         view.find::<AccessSpec>(Term::accesses_for(key, &holder.meta.uid)).filter(|access| !access.meta.is_deleting());
+    let space = view.follow::<SpaceSpec>(space_key(holder))?.filter(|space| !space.meta.is_deleting());
     Ok(Plan::of(
         accesses
             .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"))
+            .chain(space.map(|space| space.delete()))
             .chain(holder.remove_finalizer(well_known::HOME_FINALIZER)),
     ))
 }

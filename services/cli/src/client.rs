@@ -40,7 +40,22 @@ impl ClientArgs {
         Ok(client.with_progress(print_progress))
     }
 
-    /// Takes the first of: a flag, the state folder's bus context, its kubeconfig, and KUBECONFIG.
+    /// A client for a command that an admin runs on the whole fleet. `None` for the bus user `admin`, who reads that from
+    /// the bus, and if there are no credentials at all.
+    pub async fn connect_user(
+        state: &StateFolder,
+        bus: Option<PathBuf>,
+        kubeconfig: Option<PathBuf>,
+    ) -> anyhow::Result<Option<Client>> {
+        let args = Self { bus, kubeconfig, plane: None };
+        match args.credentials(state) {
+            Ok(Credentials::BusContext(file)) if read_context(&file)?.user == berth_bus::accounts::ADMIN => Ok(None),
+            Err(_) => Ok(None),
+            Ok(_) => args.connect(state).await.map(Some),
+        }
+    }
+
+    /// Takes the first of: a flag, a login, the state folder's bus context, its kubeconfig, and KUBECONFIG.
     fn credentials(&self, state: &StateFolder) -> anyhow::Result<Credentials> {
         if let (Some(plane), None, Some(settings)) = (&self.plane, &self.bus, state.read_settings()?) {
             let known: Vec<&str> = settings.planes.keys().map(|plane| &**plane).collect();
@@ -50,14 +65,22 @@ impl ClientArgs {
             return Ok(Credentials::Kubeconfig(file.clone()));
         }
         let existing = |file: PathBuf| file.exists().then_some(file);
+        let login = existing(berth_login::Folder::within(&state.path).kubeconfig());
+        if let Some(file) = login.filter(|_| self.bus.is_none() && self.plane.is_none()) {
+            return Ok(Credentials::Kubeconfig(file));
+        }
         if let Some(file) = self.bus.clone().or_else(|| existing(state.bus_context())) {
             return Ok(Credentials::BusContext(file));
         }
         let own = existing(state.kubeconfig(&self.plane.clone().unwrap_or_else(DnsLabel::platform)));
-        let from_environment = || existing(std::env::var_os("KUBECONFIG")?.into()).filter(|_| self.plane.is_none());
+        let from_environment = || {
+            let listed = std::env::var_os("KUBECONFIG").filter(|_| self.plane.is_none())?;
+            let files = std::env::split_paths(&listed).filter_map(|file| std::path::absolute(existing(file)?).ok());
+            std::env::join_paths(files).ok().filter(|files| !files.is_empty()).map(PathBuf::from)
+        };
         own.or_else(from_environment).map(Credentials::Kubeconfig).with_context(|| {
             format!(
-                "{} holds neither bus.json nor a kubeconfig. Run `berth up`, set BERTH_DIR, or pass --bus or --kubeconfig",
+                "{} holds neither bus.json nor a kubeconfig. Run `berth up` or `berth login`, set BERTH_DIR, or pass --bus or --kubeconfig",
                 state.path.display()
             )
         })

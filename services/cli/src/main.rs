@@ -2,6 +2,8 @@
 
 mod client;
 mod commands;
+mod exec_plugin;
+mod merge;
 mod ui;
 
 use std::process::ExitCode;

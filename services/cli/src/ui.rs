@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use berth_model::{duration, manifest};
+use berth_model::{Time, duration, manifest};
 pub use berth_terminal::*;
 
 /// Prints data, ending in one line break. A closed pipe, as after `| head`, is not an error.
@@ -43,6 +43,11 @@ impl Grid {
         };
         rows.iter().map(line).collect()
     }
+}
+
+/// A table's cell, which shows that it is empty.
+pub fn cell_or_dash(text: String) -> String {
+    if text.is_empty() { "-".into() } else { cell(text) }
 }
 
 /// Lines up the columns of a whole table, without a final line break.
@@ -91,6 +96,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         .ok()
         .filter(|duration| !duration.is_zero())
         .ok_or_else(|| "it must be longer than zero".into())
+}
+
+/// Reads a flag that gives a time: a duration ago, a date, which starts at midnight UTC, or RFC 3339.
+pub fn parse_time(text: &str) -> Result<Time, String> {
+    let date = || Some(text.parse::<chrono::NaiveDate>().ok()?.and_time(chrono::NaiveTime::MIN).and_utc());
+    let ago = || Some(chrono::Utc::now() - duration::parse(text).ok()?);
+    text.parse().ok().or_else(date).or_else(ago).ok_or_else(|| {
+        "expected a duration such as 2h or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T08:00:00Z".into()
+    })
 }
 
 /// How a command prints its data.

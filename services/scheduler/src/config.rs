@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use berth_model::{
     Known, Plan, Readiness, Reason,
     kinds::{SchedulerConfig, SchedulerConfigSpec, SchedulerConfigStatus},
+    node_access,
 };
 
 use crate::index::View;
@@ -23,7 +24,12 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     let Some(config) = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? else { return Ok(Plan::idle()) };
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
+            let mut restricted = Vec::new();
+            for (name, purpose) in &config.spec.purpose_mappings {
+                restricted.extend(node_access::would_give_root(view, &purpose.template.spec)?.then(|| name.clone()));
+            }
             let status = SchedulerConfigStatus {
+                restricted,
                 accepted: serde_json::json!(config.spec).to_string(),
                 ..config.status.detail.clone()
             };

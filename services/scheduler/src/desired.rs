@@ -7,7 +7,7 @@ use berth_model::{
 };
 use chrono::TimeDelta;
 
-use crate::index::View;
+use crate::{accounts, index::View};
 
 /// A request that may be placed.
 pub(crate) struct DesiredCluster<'a> {
@@ -115,9 +115,17 @@ impl<'a> DesiredCluster<'a> {
         node_access::refusal(view, self.request, &self.request.spec.purpose, &self.purpose.teams)
     }
 
-    /// Whether [`Self::node_refusal`] allows the request. It is false while the answer is unknown.
+    /// Why the request may have no cluster of its purpose now, as its status; `None` if it may.
+    pub fn refusal(&self, view: &View) -> Known<Option<Readiness>> {
+        match self.node_refusal(view)? {
+            Some(refusal) => Ok(Some(Readiness::stalled(PENDING, Reason::TeamNotAllowed, refusal))),
+            None => accounts::refusal(view, self.request, self.purpose),
+        }
+    }
+
+    /// Whether [`Self::refusal`] allows the request. It is false while the answer is unknown.
     pub fn is_allowed(&self, view: &View) -> bool {
-        matches!(self.node_refusal(view), Ok(None))
+        matches!(self.refusal(view), Ok(None))
     }
 
     /// Where a new cluster for this request goes.

@@ -18,6 +18,8 @@ pub enum Term {
     Waiting(String),
     /// Requests whose status names this cluster.
     Committed(Key),
+    /// Requests in the platform plane that are made for this account, and are not deleted.
+    ForAccount(String),
     /// Clusters that bind this request.
     Binding(Tenant),
     /// Clusters that list this purpose, terminating ones included.
@@ -50,11 +52,16 @@ impl From<node_access::Term> for Term {
 pub(crate) fn terms(object: &Any) -> Vec<Term> {
     match object {
         Any::ClusterRequest(request) if request.meta.is_deleting() => vec![],
-        Any::ClusterRequest(request) if request.status.detail.cluster.is_some() => {
-            request.committed().map(Term::Committed).into_iter().collect()
-        }
-        Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::REQUEST_FINALIZER) => {
-            vec![Term::Waiting(request.spec.purpose.clone())]
+        Any::ClusterRequest(request) => {
+            let is_waiting =
+                request.status.detail.cluster.is_none() && request.meta.has_finalizer(well_known::REQUEST_FINALIZER);
+            let account = request.account().filter(|_| request.key.plane().is_platform());
+            let terms = [
+                request.committed().map(Term::Committed),
+                is_waiting.then(|| Term::Waiting(request.spec.purpose.clone())),
+                account.map(|account| Term::ForAccount(account.into())),
+            ];
+            terms.into_iter().flatten().collect()
         }
         Any::Cluster(cluster) => {
             let mut terms: Vec<Term> = cluster.tenants().map(Term::Binding).collect();

@@ -8,6 +8,7 @@
 //! `placement.rs` chooses the cluster, `request.rs` commits the choice, and `bindings.rs` releases it again.
 //! `attendance.rs` reports the clusters that no worker looks after, from the heartbeats that `heartbeats.rs` counts.
 
+mod accounts;
 mod attendance;
 mod bindings;
 mod config;
@@ -63,6 +64,8 @@ pub enum Task {
     Cluster(Key),
     /// Whether a worker looks after one cluster.
     Attendance(Key),
+    /// The requests that count against one Account's limit.
+    Account(Key),
     /// The configuration's status.
     Config,
 }
@@ -79,12 +82,14 @@ impl Planner for Scheduler {
         Kind::SchedulerConfig,
         Kind::ProviderConfig,
         Kind::RoleBinding,
+        Kind::Account,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let own = match object {
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
             Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
+            Any::Account(account) => vec![Task::Account(account.key.clone())],
             Any::SchedulerConfig(config) if config.key == SchedulerConfigSpec::key() => {
                 let (settings, reported) = (config::in_force(config), &config.status.detail.purposes);
                 let purposes = settings.purpose_mappings.keys().chain(reported.iter().map(|status| &status.purpose));
@@ -109,6 +114,7 @@ impl Planner for Scheduler {
             Task::Cluster(key) => bindings::plan(view, key),
             Task::Attendance(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
+            Task::Account(key) => accounts::plan(view, key),
         }
     }
 

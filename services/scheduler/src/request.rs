@@ -162,8 +162,8 @@ fn wait(
         Ok(desired) => desired,
         Err(readiness) => return Ok(report(&readiness, None)),
     };
-    if let Some(refusal) = desired.node_refusal(view)? {
-        return Ok(report(&Readiness::stalled(phase::PENDING, Reason::TeamNotAllowed, refusal), None));
+    if let Some(refusal) = desired.refusal(view)? {
+        return Ok(report(&refusal, None));
     }
     if let Some(refusal) = view.refusal(&request.key) {
         return Ok(report(

@@ -41,9 +41,10 @@ fn reconcile_placements(
             (None, None) => confirmations.push(Write::new(&key, Op::ConfirmGone(None))),
         }
     }
-    for space in
-        spaces.iter().filter(|space| account.reservation(space.key.name()).is_none() && !space.meta.is_deleting())
-    {
+    let needs_place = |space: &&&Space| {
+        account.reservation(space.key.name()).is_none() && !space.meta.is_deleting() && space.request().is_none()
+    };
+    for space in spaces.iter().filter(needs_place) {
         if let Ok(cluster) = placement::choose_cluster(view, &account.spec, &placements, space) {
             confirmations.push(space.confirm());
             placements.push(SpaceReservation { name: space.key.name().into(), cluster, pending_since: None });
@@ -99,7 +100,17 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         ),
         _ => Readiness::ready("Active", Reason::InForce, "its settings are in force in all its spaces"),
     };
-    let report = account.update_status(&status, detail, view.now);
+    let change = membership_change(&account.status.detail.members, &detail.members);
+    let report = account
+        .update_status(&status, detail, view.now)
+        .map(|write| if change.is_empty() { write } else { write.audited("membership", change) });
     Ok(Plan::of(report.into_iter().flat_map(|report| confirmations.clone().into_iter().chain([report])))
         .recheck_at(recheck))
+}
+
+/// Who has joined and who has left, for the audit log.
+fn membership_change(old: &[String], new: &[String]) -> String {
+    let joined = new.iter().filter(|member| !old.contains(member)).map(|member| format!("{member} has joined"));
+    let left = old.iter().filter(|member| !new.contains(member)).map(|member| format!("{member} has left"));
+    joined.chain(left).collect::<Vec<_>>().join("; ")
 }

@@ -15,10 +15,20 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
     // Deliveries count as well as spaces. After a restore of the plane, a space may be missing while its Delivery still
     // stands for a namespace with someone's data. And an Account that was copied to a child plane may have spaces
     // there.
-    let deliveries = [Kind::Namespace, Kind::Account].map(|kind| view.count(Term::DeliveriesTo(key.clone(), kind)));
-    let finalizer = match view.count(Term::SpacesOn(key.clone())) + deliveries[0] + deliveries[1] {
-        0 => cluster.remove_finalizer(well_known::SPACES_FINALIZER),
-        _ => cluster.add_finalizer(well_known::SPACES_FINALIZER).filter(|_| !cluster.meta.is_deleting()),
+    //
+    // A request's own space does not count. It ends with its request, and must not keep the cluster from doing so too.
+    let is_lasting = |delivery: &Key| {
+        let space = view
+            .last_seen::<DeliverySpec>(delivery)
+            .and_then(|delivery| view.last_seen::<SpaceSpec>(&delivery.source_key()?));
+        space.is_none_or(|space| space.request().is_none())
+    };
+    let is_used = view.count(Term::SpacesOn(key.clone())) + view.count(Term::DeliveriesTo(key.clone(), Kind::Account))
+        > 0
+        || view.keys(Term::DeliveriesTo(key.clone(), Kind::Namespace)).any(is_lasting);
+    let finalizer = match is_used {
+        false => cluster.remove_finalizer(well_known::SPACES_FINALIZER),
+        true => cluster.add_finalizer(well_known::SPACES_FINALIZER).filter(|_| !cluster.meta.is_deleting()),
     };
     let writes =
         bundle::reconcile_cluster(view, cluster)?.into_iter().chain(replication::reconcile_cluster(view, cluster)?);

@@ -1,6 +1,6 @@
 //! The indexes of the cache, which let a plan find related objects without scanning the fleet.
 
-use berth_model::{Any, Key, Kind};
+use berth_model::{Any, Key, Kind, well_known};
 
 /// The cache as a plan reads it.
 pub(crate) type View<'a> = berth_model::View<'a, Term>;
@@ -14,8 +14,10 @@ pub enum Term {
     ChildPlanes,
     /// The spaces that are labelled with this account.
     SpacesOf(String),
-    /// The spaces on this Cluster.
+    /// The spaces on this Cluster, except requests' own.
     SpacesOn(Key),
+    /// The RoleBinding that `berth user add` has made for the team of this name.
+    Team(String),
     /// The AccountQuotas of this account.
     QuotasOf(String),
     /// The Deliveries whose source is this object.
@@ -34,7 +36,13 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
         Any::Cluster(cluster) => vec![all, cluster.is_child_plane().then_some(Term::ChildPlanes)],
         Any::AccountQuota(quota) => vec![Some(Term::QuotasOf(quota.spec.account.clone()))],
         Any::Namespace(space) if space.is_space() => {
-            vec![Some(Term::SpacesOf(space.account().into())), space.cluster_key().map(Term::SpacesOn)]
+            vec![
+                Some(Term::SpacesOf(space.account().into())),
+                space.cluster_key().filter(|_| space.request().is_none()).map(Term::SpacesOn),
+            ]
+        }
+        Any::RoleBinding(binding) => {
+            vec![binding.key.name().strip_prefix(well_known::TEAM_ACCOUNT_PREFIX).map(|team| Term::Team(team.into()))]
         }
         Any::Delivery(delivery) => {
             let (source, space) = (delivery.source_key(), delivery.spec.space.as_ref());

@@ -24,7 +24,7 @@ pub(crate) fn document(path: &str) -> Option<Value> {
 
 fn resource(kind: ViewKind) -> APIResource {
     let verbs: &[&str] = match kind {
-        ViewKind::Clusters => &["get", "list", "watch"],
+        ViewKind::Clusters | ViewKind::Quotas | ViewKind::Purposes => &["get", "list", "watch"],
         ViewKind::Spaces | ViewKind::Accounts => &["get", "list", "watch", "create", "update", "patch", "delete"],
     };
     APIResource {

@@ -1,4 +1,4 @@
-//! The three kinds that this API serves.
+//! The kinds that this API serves.
 
 use berth_kube::Resource;
 use berth_model::{
@@ -6,7 +6,7 @@ use berth_model::{
     kinds::{VERSION, VIEWS},
 };
 
-/// The `apiVersion` of all three.
+/// The `apiVersion` of all of them.
 pub(crate) fn api_version() -> String {
     format!("{VIEWS}/{VERSION}")
 }
@@ -16,10 +16,12 @@ pub(crate) enum ViewKind {
     Spaces,
     Accounts,
     Clusters,
+    Quotas,
+    Purposes,
 }
 
 impl ViewKind {
-    pub const ALL: [Self; 3] = [Self::Spaces, Self::Accounts, Self::Clusters];
+    pub const ALL: [Self; 5] = [Self::Spaces, Self::Accounts, Self::Clusters, Self::Quotas, Self::Purposes];
 
     /// The name, as in a manifest.
     pub fn name(self) -> &'static str {
@@ -27,6 +29,8 @@ impl ViewKind {
             Self::Spaces => "Space",
             Self::Accounts => "Account",
             Self::Clusters => "ClusterView",
+            Self::Quotas => "QuotaView",
+            Self::Purposes => "PurposeView",
         }
     }
 
@@ -36,6 +40,8 @@ impl ViewKind {
             Self::Spaces => "spaces",
             Self::Accounts => "accounts",
             Self::Clusters => "clusterviews",
+            Self::Quotas => "quotaviews",
+            Self::Purposes => "purposeviews",
         }
     }
 
@@ -45,6 +51,8 @@ impl ViewKind {
             Self::Spaces => Kind::Namespace,
             Self::Accounts => Kind::Account,
             Self::Clusters => Kind::Cluster,
+            Self::Quotas => Kind::AccountQuota,
+            Self::Purposes => Kind::SchedulerConfig,
         }
     }
 

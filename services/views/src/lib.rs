@@ -5,6 +5,8 @@
 //!             authenticates the user, and             Space        is a view of  Namespace
 //!             checks RBAC on the view                 Account      is a view of  Account (config.kiosk.sh)
 //!                                                     ClusterView  is a view of  Cluster
+//!                                                     QuotaView    is a view of  AccountQuota
+//!                                                     PurposeView  is a view of  SchedulerConfig
 //! ```
 //!
 //! RBAC cannot filter a list by membership, which is why this service exists. It also enforces an account's limits when

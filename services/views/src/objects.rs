@@ -4,7 +4,7 @@ use berth_kube::ObjectExt;
 use berth_model::{Condition, Kind, kinds::*, placement, well_known};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::kind::{ViewKind, api_version};
 
@@ -142,28 +142,82 @@ pub(crate) fn cluster_view(cluster: &Cluster, stored: &Value, accounts: &[&str])
     })
 }
 
+/// The QuotaView for an AccountQuota: its limits and their use, without the clusters and spaces that have shares.
+pub(crate) fn quota_view(quota: &AccountQuota, stored: &Value) -> Value {
+    let total = &quota.status.detail.total;
+    to_json(View {
+        api_version: api_version(),
+        kind: ViewKind::Quotas.name(),
+        metadata: public_metadata(stored.object_meta()),
+        spec: json!({"account": quota.spec.account}),
+        status: json!({"hard": total.hard, "used": total.used, "phase": quota.status.phase}),
+    })
+}
+
+/// The one PurposeView, which lists the purposes that are open to the caller and what they need to know of each.
+pub(crate) fn purpose_view(
+    config: &SchedulerConfig,
+    stored: &Value,
+    is_open: impl Fn(&str, &Purpose) -> bool,
+) -> Value {
+    let describe = |(name, purpose): (&String, &Purpose)| {
+        // A purpose with nodes may be open to some namespaces only.
+        let namespaces: Vec<&str> = purpose.teams.iter().filter_map(|team| team.strip_prefix("platform/")).collect();
+        json!({"name": name, "tenancy": purpose.template.spec.tenancy, "maxTTL": purpose.max_ttl, "requireAccount": purpose.require_account, "namespaces": namespaces})
+    };
+    let purposes: Value = config
+        .in_force()
+        .purpose_mappings
+        .iter()
+        .filter(|(name, purpose)| is_open(name, purpose))
+        .map(describe)
+        .collect();
+    to_json(View {
+        api_version: api_version(),
+        kind: ViewKind::Purposes.name(),
+        metadata: public_metadata(stored.object_meta()),
+        spec: json!({"purposes": purposes}),
+        status: json!({}),
+    })
+}
+
 /// An object's row in `kubectl get`, each cell with its column's name. As in a CRD's printer columns, a cell is a path
 /// into the object, and is empty if that is absent, as it is in a bookmark.
 pub(crate) fn cells(kind: ViewKind, object: &Value) -> Vec<(&'static str, Value)> {
     let at = |path| object.pointer(path).cloned().unwrap_or_default();
     let list = |path| object.pointer(path).and_then(Value::as_array).into_iter().flatten();
+    let amounts = |path| {
+        let all = object.pointer(path).and_then(Value::as_object).into_iter().flatten();
+        Value::from(
+            all.map(|(resource, amount)| format!("{resource}={}", amount.as_str().unwrap_or_default()))
+                .collect::<Vec<_>>()
+                .join(","),
+        )
+    };
     let own = match kind {
         ViewKind::Spaces => {
-            [("Owner", at("/spec/account")), ("Cluster", at("/spec/cluster/name")), ("State", at("/status/state"))]
+            vec![("Owner", at("/spec/account")), ("Cluster", at("/spec/cluster/name")), ("State", at("/status/state"))]
         }
-        ViewKind::Accounts => [
+        ViewKind::Accounts => vec![
             ("Spaces", list("/status/namespaces").count().into()),
             ("Limit", at("/spec/space/limit")),
             ("State", at("/status/phase")),
         ],
         ViewKind::Clusters => {
             let accounts: Vec<&str> = list("/spec/accounts").filter_map(Value::as_str).collect();
-            [
+            vec![
                 ("Accounts", accounts.join(",").into()),
                 ("Version", at("/status/version")),
                 ("State", at("/status/phase")),
             ]
         }
+        ViewKind::Quotas => {
+            vec![("Account", at("/spec/account")), ("Used", amounts("/status/used")), ("Hard", amounts("/status/hard"))]
+        }
+        ViewKind::Purposes => vec![(
+            "Purposes",
+            list("/spec/purposes").filter_map(|purpose| purpose["name"].as_str()).collect::<Vec<_>>().join(",").into(),
+        )],
     };
     let ready = list("/status/conditions").find(|condition| condition["type"] == "Ready");
     let last = [

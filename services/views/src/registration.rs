@@ -57,6 +57,8 @@ pub fn rules() -> Vec<PolicyRule> {
         rule(KIOSK, "accounts", &all),
         rule(KIOSK, "accounts/status", &["patch"]),
         rule(Kind::Cluster.group(), Kind::Cluster.plural(), &["list", "watch"]),
+        rule(KIOSK, Kind::AccountQuota.plural(), &["get", "list", "watch"]),
+        rule(Kind::SchedulerConfig.group(), Kind::SchedulerConfig.plural(), &["get", "list", "watch"]),
         rule("authorization.k8s.io", "subjectaccessreviews", &["create"]),
         named(rule("", "configmaps", &["get"]), PROXY_SETTINGS),
         named(rule("apiregistration.k8s.io", "apiservices", &["patch"]), API_SERVICE),

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::kinds::*;
+use berth_model::{DnsLabel, kinds::*, well_known};
 use serde_json::Value;
 
 use crate::{
     front_proxy::Caller,
     kind::ViewKind,
-    objects::{account_view, cluster_view, space_view},
+    objects::{account_view, cluster_view, purpose_view, quota_view, space_view},
 };
 
 /// What is needed to decide what one user sees.
@@ -35,6 +35,23 @@ impl Visibility {
                 let account = self.accounts.get(space.account()).filter(|account| space.belongs_to(account));
                 (self.sees_all || account.is_some_and(|account| self.is_member(account)))
                     .then(|| space_view(&space, stored))
+            }
+            ViewKind::Quotas => {
+                let quota = AccountQuota::from_platform(stored).ok()?;
+                (self.sees_all || self.is_member(self.accounts.get(&quota.spec.account)?))
+                    .then(|| quota_view(&quota, stored))
+            }
+            ViewKind::Purposes => {
+                let config = SchedulerConfig::from_platform(stored)
+                    .ok()
+                    .filter(|config| config.key == SchedulerConfigSpec::key())?;
+                let person = well_known::person(&self.caller.user);
+                let is_listed = |team: &String| team == person || team.starts_with("platform/");
+                Some(purpose_view(&config, stored, |name, purpose| {
+                    let is_open = !config.status.detail.restricted.iter().any(|restricted| restricted == name)
+                        || purpose.teams.iter().any(is_listed);
+                    self.sees_all || is_open && purpose.admits(&DnsLabel::platform())
+                }))
             }
             ViewKind::Clusters => {
                 let cluster = Cluster::from_platform(stored).ok()?;

@@ -98,7 +98,7 @@ impl Watcher {
         loop {
             // Take the connection anew for each attempt, since its credential may be renewed during a long outage.
             let (own, api) = (self.api(), self.api().as_bus_user(user));
-            let error = match self.discovery.send(&own, &api, object, namespace).await {
+            let error = match self.discovery.send_from_home(&own, (&api, &self.home(user)), object, namespace).await {
                 Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,
                 result => return result.map_err(|error| Refusal::from(&error)),
             };

@@ -89,6 +89,7 @@ impl Watcher {
                 self.api().get(&path).await?.is_none_or(|live| uid.is_some_and(|uid| live.uid() != Some(&uid))),
             ),
             Op::Deliver(uid, secret) => self.write_kubeconfig(key, &uid, &secret).await,
+            Op::DeliverPrivately(uid, user, secret) => self.write_private_kubeconfig(key, &uid, &user, &secret).await,
             Op::FindDelivered(uid) => self.find_kubeconfig(key, &uid).await,
             Op::Withdraw(uid) => self.delete_kubeconfig(key, &uid).await,
             Op::ReadSource => self.read_source(key).await,

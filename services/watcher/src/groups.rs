@@ -18,7 +18,9 @@ enum Link {
     /// It belongs to the same group as this other object.
     Through(Key),
     /// It is a space. Those belong to no group.
-    Space,
+    Space {
+        is_for_request: bool,
+    },
 }
 
 #[derive(Default)]
@@ -37,8 +39,13 @@ impl ProviderGroups {
         match self.0.get(key)? {
             Link::Group(group) => Some(group),
             Link::Through(other) => self.of(other),
-            Link::Space => None,
+            Link::Space { .. } => None,
         }
+    }
+
+    /// Whether a namespace is the space of a ClusterRequest that was made for an account.
+    pub fn is_request_space(&self, key: &Key) -> bool {
+        matches!(self.0.get(key), Some(Link::Space { is_for_request: true }))
     }
 
     pub fn is_space(&self, namespace: &str) -> bool {
@@ -76,7 +83,9 @@ fn link(key: &Key, object: &Value) -> Option<Link> {
         // A tenant can edit this label. That is harmless: it only lets another group's worker write the Secret of the
         // tenant's own request.
         Kind::AccessRequest => Some(Link::Group(object.label(well_known::PROVIDER)?.into())),
-        Kind::Namespace if Space::from_platform(object).is_ok_and(|space| space.is_space()) => Some(Link::Space),
+        Kind::Namespace if Space::from_platform(object).is_ok_and(|space| space.is_space()) => {
+            Some(Link::Space { is_for_request: object.annotation(well_known::FOR_REQUEST).is_some() })
+        }
         _ => None,
     }
 }

@@ -9,6 +9,8 @@
 //!
 //! Events are parsed on the threads of `parsers.rs`, and `retries.rs` decides when a failing one is given up.
 //!
+//! `changes.rs` tells each user of the changes to their own requests.
+//!
 //! `rbac.rs` lists what the watcher itself may do in its plane. `permit.rs` narrows that for each service that calls
 //! it. For a bus user it impersonates that user, so the plane's own RBAC decides. `audit/` records the
 //! services' writes in the audit log.
@@ -17,11 +19,13 @@ mod apply;
 mod audit;
 mod batching;
 mod calls;
+mod changes;
 mod fetch;
 mod groups;
 mod mirror;
 mod parsers;
 mod permit;
+mod private;
 pub mod rbac;
 mod refusal;
 mod retries;
@@ -67,6 +71,7 @@ pub async fn run_renewing(
         discovery: Discovery::default(),
         parsers: Parsers::start()?,
         groups: Mutex::default(),
+        homes: watch::Sender::default(),
         traces: Mutex::default(),
         batching: Batching::new(),
         ledger: audit::Ledger::default(),

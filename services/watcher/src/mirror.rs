@@ -239,6 +239,8 @@ impl Session<'_> {
             let mut sent = Vec::new();
             for fact in facts.by_ref().take(IN_FLIGHT) {
                 let (key, id, deleted_at) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
+                // Users are told first. If the watcher ends between the two, its successor then tells them again.
+                self.watcher.tell_users(&fact).await?;
                 let acknowledged =
                     self.watcher.bus.publish_state(fact, self.stored.get(&key).map_or(0, |old| old.sequence)).await?;
                 sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, deleted_at })) });

@@ -1,7 +1,8 @@
 //! What each service may ask a watcher to do. Anything that is not listed here is refused.
 
 use berth_bus::Role;
-use berth_model::{Key, Kind, Op};
+use berth_kube::ObjectExt;
+use berth_model::{Key, Kind, Op, well_known};
 use serde_json::Value;
 
 use crate::groups::{self, ProviderGroups};
@@ -28,12 +29,14 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
             (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
             (ClusterRequest, Op::Status(..) | Op::Delete(_))
             | (Cluster, Op::Create(_) | Op::Status(..) | Op::Delete(_))
-            | (SchedulerConfig, Op::Status(..)) => true,
+            | (SchedulerConfig | Account, Op::Status(..)) => true,
             _ => false,
         },
         Role::Granter => match (key.kind(), op) {
             (AccessRequest, Op::Patch(_, patch)) => patches_only(patch, HAND_OVER),
             (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
+            (Namespace, Op::Create(space)) => space.annotation(well_known::FOR_REQUEST).is_some(),
+            (Namespace, Op::Delete(_)) => groups.is_request_space(key),
             (AccessRequest, Op::Status(..) | Op::Delete(_) | Op::Withdraw(_))
             | (Access, Op::Create(_) | Op::Patch(..) | Op::Delete(_))
             | (AccessPolicy | AccessApproval, Op::Status(..))
@@ -68,7 +71,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
                     | (Cluster | ProviderConfig, Op::ReadSource)
                     | (Cluster | Access | Delivery | ProviderConfig, Op::Status(..))
                     | (ClusterProfile, Op::Delete(_))
-                    | (AccessRequest, Op::Deliver(..) | Op::FindDelivered(_)) => true,
+                    | (AccessRequest, Op::Deliver(..) | Op::DeliverPrivately(..) | Op::FindDelivered(_)) => true,
                     _ => false,
                 }
         }

@@ -1,6 +1,6 @@
 //! The rights that a watcher needs in its plane, and no more.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use berth_model::{
     DnsLabel, Kind,
@@ -19,6 +19,15 @@ pub const WATCHER_ROLE: &str = "berth:watcher";
 /// The ClusterRole that the platform plane's watcher holds in the system namespace alone, where it archives the audit
 /// log.
 pub const ARCHIVE_ROLE: &str = "berth:audit-archive";
+
+/// The ClusterRole that a watcher holds in the namespace of private credentials alone, where it lets each person read
+/// their own.
+pub const CREDENTIALS_ROLE: &str = "berth:private-credentials";
+/// Annotation on the ClusterRole of the bus users: their [`Homes`], as JSON.
+const HOMES: &str = "berth.dev/namespaces";
+
+/// Each bus user's own namespace, if they have one.
+pub type Homes = BTreeMap<DnsLabel, Option<DnsLabel>>;
 
 fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
@@ -57,6 +66,14 @@ pub fn archive_role() -> ClusterRole {
     cluster_role(ARCHIVE_ROLE, vec![rule("", "configmaps", &["get", "create", "patch", "delete"])])
 }
 
+/// The ClusterRole named [`CREDENTIALS_ROLE`].
+pub fn credentials_role() -> ClusterRole {
+    cluster_role(
+        CREDENTIALS_ROLE,
+        ["roles", "rolebindings"].map(|resource| rule(RBAC, resource, &["get", "create", "patch"])).into(),
+    )
+}
+
 /// A ClusterRole with these rules.
 pub fn cluster_role(name: &str, rules: Vec<PolicyRule>) -> ClusterRole {
     let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
@@ -64,16 +81,21 @@ pub fn cluster_role(name: &str, rules: Vec<PolicyRule>) -> ClusterRole {
 }
 
 /// The ClusterRole that lists the bus users. It lets the watcher impersonate them, and tells it whose queues to serve.
-pub fn bus_users<'a>(users: impl IntoIterator<Item = &'a DnsLabel>) -> ClusterRole {
-    let names: Vec<String> = users.into_iter().map(|user| format!("{}{user}", well_known::BUS_USER_PREFIX)).collect();
+pub fn bus_users(users: &Homes) -> ClusterRole {
+    let names: Vec<String> = users.keys().map(|user| format!("{}{user}", well_known::BUS_USER_PREFIX)).collect();
     // A rule with an empty `resourceNames` would let the watcher impersonate every user.
     let impersonate =
         (!names.is_empty()).then(|| PolicyRule { resource_names: Some(names), ..rule("", "users", &["impersonate"]) });
-    cluster_role(well_known::BUS_USERS_ROLE, impersonate.into_iter().collect())
+    let mut role = cluster_role(well_known::BUS_USERS_ROLE, impersonate.into_iter().collect());
+    role.metadata.annotations = Some([(HOMES.into(), serde_json::json!(users).to_string())].into());
+    role
 }
 
 /// The users in the ClusterRole that [`bus_users`] builds.
-pub(crate) fn listed_users(role: &ClusterRole) -> BTreeSet<DnsLabel> {
+pub(crate) fn listed_users(role: &ClusterRole) -> Homes {
+    let noted = role.metadata.annotations.as_ref().and_then(|annotations| annotations.get(HOMES));
+    let homes: Homes = noted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let names = role.rules.iter().flatten().flat_map(|rule| &rule.resource_names).flatten();
-    names.filter_map(|name| name.strip_prefix(well_known::BUS_USER_PREFIX)?.parse().ok()).collect()
+    let users = names.filter_map(|name| name.strip_prefix(well_known::BUS_USER_PREFIX)?.parse::<DnsLabel>().ok());
+    users.map(|user| (user.clone(), homes.get(&user).cloned().flatten())).collect()
 }

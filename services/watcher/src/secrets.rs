@@ -13,7 +13,7 @@ use k8s_openapi::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::watcher::Watcher;
+use crate::{private, watcher::Watcher};
 
 impl Watcher {
     /// Writes a kubeconfig into a Secret beside its AccessRequest. If someone else's Secret has the usual name, that is
@@ -72,11 +72,19 @@ impl Watcher {
 
     /// Answers with the name of a request's Secret, and never with its contents.
     pub(crate) async fn find_kubeconfig(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
-        let name = self.kubeconfig_secret(request, uid).await?.and_then(|secret| secret.metadata.name);
+        let name = match self.kubeconfig_secret(request, uid).await? {
+            Some(secret) => secret.metadata.name,
+            None => self.api().get(&private::secret_path(request, uid)).await?.map(|secret| secret.name().into()),
+        };
         Ok(Written { name, ..Written::default() })
     }
 
     pub(crate) async fn delete_kubeconfig(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
+        self.api().delete_if(&private::secret_path(request, uid), Preconditions::default()).await?;
+        self.delete_shared_kubeconfig(request, uid).await
+    }
+
+    pub(crate) async fn delete_shared_kubeconfig(&self, request: &Key, uid: &str) -> Result<Written, Failure> {
         while let Some(secret) = self.kubeconfig_secret(request, uid).await? {
             let path = Path::of(&secret);
             let unchanged = Preconditions { resource_version: secret.metadata.resource_version, uid: None };
@@ -129,7 +137,9 @@ impl Watcher {
                 continue;
             };
             let refused = |error: &str| Failure::Refused(format!("{field}: the Secret {namespace}/{name} {error}"));
-            if namespace == well_known::SYSTEM_NAMESPACE || key == "kubeconfig" {
+            if [well_known::SYSTEM_NAMESPACE, well_known::CREDENTIALS_NAMESPACE].contains(&&*namespace)
+                || key == "kubeconfig"
+            {
                 return Err(refused("is where clusters' credentials are kept. Use another namespace and key"));
             }
             let secret = self.api().get(&Resource::SECRETS.object(&namespace, &name)).await?;
@@ -178,7 +188,7 @@ impl Watcher {
     }
 
     /// Reads an object from the plane. It is a conflict if that is gone, or has another uid than the one given.
-    async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
+    pub(crate) async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
         let live = self.api().get(&key.into()).await?;
         live.filter(|live| uid.is_none_or(|uid| live.uid() == Some(uid))).ok_or(Failure::Conflict)
     }
@@ -197,7 +207,7 @@ pub fn credential_name(cluster: &Key, uid: &str) -> String {
     )
 }
 
-fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Secret {
+pub(crate) fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Secret {
     core::Secret {
         metadata: ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() },
         type_: Some("Opaque".into()),

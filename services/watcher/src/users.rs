@@ -12,7 +12,7 @@ use futures::{
     future::{AbortHandle, abortable},
     stream::FuturesUnordered,
 };
-use tokio::{sync::watch, time::sleep};
+use tokio::time::sleep;
 
 use crate::{rbac, watcher::Watcher};
 
@@ -53,16 +53,16 @@ impl Drop for Component<'_> {
 
 impl Watcher {
     pub(crate) async fn serve_users(&self) {
-        let (listed, mut changes) = watch::channel(BTreeSet::new());
+        let mut changes = self.homes.subscribe();
         let component = Component::new(&self.health, "the list of bus users".into());
-        let mut listing = pin!(component.retry_forever(|| self.follow_users(&listed)));
+        let mut listing = pin!(component.retry_forever(|| self.follow_users()));
         let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(DnsLabel, AbortHandle)>::new());
         loop {
             tokio::select! {
                 () = &mut listing => {}
                 Some(_) = queues.next() => {}
                 _ = changes.changed() => {
-                    let mut users = changes.borrow_and_update().clone();
+                    let mut users = changes.borrow_and_update().keys().cloned().collect::<BTreeSet<_>>();
                     served.extract_if(.., |(user, _)| !users.remove(user)).for_each(|(_, queue)| queue.abort());
                     for user in users {
                         let (queue, handle) = abortable(self.serve_user(user.clone(), Component::new(&self.health, format!("the queue of {user}"))));
@@ -75,15 +75,15 @@ impl Watcher {
         }
     }
 
-    async fn follow_users(&self, listed: &watch::Sender<BTreeSet<DnsLabel>>) -> anyhow::Result<Infallible> {
+    async fn follow_users(&self) -> anyhow::Result<Infallible> {
         let role = Resource::CLUSTER_ROLES
             .within("")
             .with("fieldSelector", &format!("metadata.name={}", berth_model::well_known::BUS_USERS_ROLE));
         let mut events = pin!(self.api().watch_as(&role).await?);
         loop {
-            listed.send_replace(match events.next().await.context("the watch has ended")?? {
+            self.homes.send_replace(match events.next().await.context("the watch has ended")?? {
                 Watched::Applied(role) => rbac::listed_users(&role),
-                Watched::Deleted(_) => BTreeSet::new(),
+                Watched::Deleted(_) => rbac::Homes::new(),
             });
         }
     }

@@ -8,7 +8,7 @@ use berth_model::DnsLabel;
 use berth_runtime::{Counter, Health};
 use tokio::sync::watch;
 
-use crate::{audit::Ledger, batching::Batching, groups::ProviderGroups, parsers::Parsers, traces::Traces};
+use crate::{audit::Ledger, batching::Batching, groups::ProviderGroups, parsers::Parsers, rbac::Homes, traces::Traces};
 
 pub(crate) struct Watcher {
     pub plane: DnsLabel,
@@ -21,6 +21,8 @@ pub(crate) struct Watcher {
     pub parsers: Parsers,
     /// `None` while the plane is not synced. No call is served then, since its permission could not be checked.
     pub groups: Mutex<Option<ProviderGroups>>,
+    /// The bus users whom the plane lists, each with their own namespace.
+    pub homes: watch::Sender<Homes>,
     pub traces: Mutex<Traces>,
     pub batching: Batching,
     pub ledger: Ledger,
@@ -33,6 +35,11 @@ pub(crate) struct Watcher {
 impl Watcher {
     pub fn api(&self) -> Api {
         self.api.borrow().clone()
+    }
+
+    /// A bus user's own namespace.
+    pub fn home(&self, user: &DnsLabel) -> String {
+        self.homes.borrow().get(user).cloned().flatten().map_or("default".into(), |home| home.to_string())
     }
 
     pub fn traces(&self) -> MutexGuard<'_, Traces> {

@@ -53,6 +53,7 @@ fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
         ("service", subjects::apply("*", user)),
         ("service", subjects::fetch("*", user)),
         ("stream", subjects::result("*", user)),
+        ("stream", subjects::change("*", user)),
     ];
     if &**user == ADMIN {
         shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
@@ -96,6 +97,7 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     publish.extend([
         subjects::plane_state(plane),
         subjects::result(plane, "*"),
+        subjects::change(plane, "*"),
         subjects::journal(plane),
         subjects::ALL_AUDIT.into(),
         format!("$JS.API.STREAM.PURGE.{STATE_STREAM}"),

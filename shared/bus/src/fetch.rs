@@ -1,5 +1,6 @@
 //! Fetches: a bus user reads an object through the plane's watcher, under that user's own RBAC.
 
+use crate::audit::found;
 use std::time::Duration;
 
 use berth_model::{DnsLabel, manifest};
@@ -7,7 +8,7 @@ use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Bus, Responder, subjects};
+use crate::{Bus, Responder, events::Report, subjects};
 
 /// Far more than a fetch's fields can hold, and so little that parsing it delays nobody.
 const MAX_BYTES: usize = 8 << 10;
@@ -20,7 +21,7 @@ pub struct Fetch {
     pub api_version: Option<String>,
     /// The object's kind.
     pub kind: String,
-    /// Its namespace; `default` if absent.
+    /// Its namespace; the user's default one if absent. A list takes `*` for all.
     pub namespace: Option<String>,
     /// Its name.
     pub name: String,
@@ -45,6 +46,39 @@ pub struct Fetched {
     /// The kubeconfig's text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubeconfig: Option<String>,
+}
+
+/// Any request on a user's fetch subject.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Query {
+    /// One object.
+    Object(Fetch),
+    /// The objects of a kind, or both kinds of request if it names none. Its name is empty.
+    List(Fetch),
+    /// The result of the event with this `Nats-Msg-Id`.
+    Result(String),
+}
+
+/// The reply to a [`Query`].
+#[derive(Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// Whether it has succeeded, and the object.
+    #[serde(flatten)]
+    pub fetched: Fetched,
+    /// For a list.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub items: Option<Vec<Value>>,
+    /// For an event's result.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Report>,
+}
+
+impl From<Fetched> for Answer {
+    fn from(fetched: Fetched) -> Self {
+        Self { fetched, ..Self::default() }
+    }
 }
 
 /// Why a [`Fetch`] failed.
@@ -75,7 +109,48 @@ impl Bus {
         fetched.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")))
     }
 
+    /// Lists objects as `user`. The fetch's name is empty.
+    pub async fn list(&self, plane: &DnsLabel, user: &DnsLabel, fetch: &Fetch) -> Answer {
+        let answer =
+            self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(15)).await;
+        answer.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")).into())
+    }
+
+    /// The latest stored result of a user's events with this id. Only the plane's watcher may ask.
+    pub async fn find_result(&self, plane: &DnsLabel, user: &DnsLabel, id: &str) -> anyhow::Result<Option<Report>> {
+        let (stream, subject) = (self.stream(subjects::RESULT_STREAM).await?, subjects::result(plane, user));
+        let wanted = |payload: &[u8]| {
+            serde_json::from_slice(payload).ok().filter(|report: &Report| report.id.as_deref() == Some(id))
+        };
+        // It is nearly always the last one.
+        if let Some(report) =
+            found(stream.get_last_raw_message_by_subject(&subject).await)?.and_then(|last| wanted(&last.payload))
+        {
+            return Ok(Some(report));
+        }
+        let (mut next, mut latest) = (1, None);
+        while let Some(message) = found(stream.get_first_raw_message_by_subject(&subject, next).await)? {
+            (next, latest) = (message.sequence + 1, wanted(&message.payload).or(latest));
+        }
+        Ok(latest)
+    }
+
     /// Users' reads of one plane, each with its user.
+    pub async fn queries(
+        &self,
+        plane: &DnsLabel,
+    ) -> anyhow::Result<impl Stream<Item = (DnsLabel, Result<Query, String>, Responder<Answer>)> + use<>> {
+        Ok(self.requests(subjects::fetch(plane, "*")).await?.filter_map(|(user, message, responder)| {
+            std::future::ready(user.parse().ok().map(|user| (user, parse_query(&message.payload), responder)))
+        }))
+    }
+
+    /// The most bytes that one message may have.
+    pub fn max_payload(&self) -> usize {
+        self.client.max_payload()
+    }
+
+    /// Like [`Self::queries`], but takes only reads of one object.
     pub async fn fetches(
         &self,
         plane: &DnsLabel,
@@ -87,7 +162,23 @@ impl Bus {
     }
 }
 
-fn parse(payload: &[u8]) -> Result<Fetch, String> {
+fn parse_query(payload: &[u8]) -> Result<Query, String> {
+    let Value::Object(mut fields) = parse(payload)? else { return Err("it is not an object".into()) };
+    if let Some(id) = fields.remove("result") {
+        return id
+            .as_str()
+            .filter(|_| fields.is_empty())
+            .map(|id| Query::Result(id.into()))
+            .ok_or_else(|| "result takes an event's id as text, and no other field".into());
+    }
+    if *fields.entry("name").or_insert("".into()) == "" {
+        fields.entry("kind").or_insert("".into());
+    }
+    let fetch: Fetch = serde_json::from_value(fields.into()).map_err(|error| error.to_string())?;
+    Ok(if fetch.name.is_empty() && !fetch.kubeconfig { Query::List(fetch) } else { Query::Object(fetch) })
+}
+
+fn parse<T: serde::de::DeserializeOwned>(payload: &[u8]) -> Result<T, String> {
     if !manifest::is_as_small_as(payload, MAX_BYTES) {
         return Err(format!("the request is too large: the limit is {MAX_BYTES} bytes, with aliases expanded"));
     }
@@ -98,7 +189,9 @@ fn parse(payload: &[u8]) -> Result<Fetch, String> {
 mod tests {
     #[test]
     fn a_large_fetch_is_refused_unread() {
-        let fetch = |padding: usize| super::parse(format!("kind: A\nname: a\n#{}", "x".repeat(padding)).as_bytes());
+        let fetch = |padding: usize| {
+            super::parse::<super::Fetch>(format!("kind: A\nname: a\n#{}", "x".repeat(padding)).as_bytes())
+        };
         assert_eq!(fetch(100).unwrap().name, "a");
         assert!(fetch(super::MAX_BYTES).unwrap_err().contains("too large"));
     }

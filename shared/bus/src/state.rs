@@ -1,7 +1,7 @@
 //! The messages of the `state` stream, which only a plane's watcher writes.
 
 use anyhow::Context as _;
-use async_nats::jetstream::message::PublishMessage;
+use async_nats::{HeaderMap, jetstream::message::PublishMessage};
 use berth_model::{Any, Change, Key, Meta, trace::TraceContext};
 
 use crate::{Bus, subjects, trace::PARENT_HEADER};
@@ -26,6 +26,26 @@ pub struct Fact {
     pub payload: Vec<u8>,
     /// The span of the write that caused this state.
     pub trace: Option<TraceContext>,
+}
+
+impl Fact {
+    /// Its CloudEvents attributes.
+    fn headers(&self) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        headers.insert("ce-specversion", "1.0");
+        headers.insert(TYPE_HEADER, if self.deleted { DELETED } else { CHANGED });
+        headers.insert(FACT_HEADER, self.id.as_str());
+        headers.insert(ID_HEADER, uuid::Uuid::new_v4().to_string());
+        headers.insert("ce-source", format!("/berth/planes/{}", self.key.plane()));
+        headers.insert("ce-subject", subjects::state(&self.key));
+        headers.insert("ce-time", chrono::Utc::now().to_rfc3339());
+        headers.insert("ce-datacontenttype", "application/json");
+        headers.insert("content-type", "application/json");
+        if let Some(context) = self.trace {
+            headers.insert(PARENT_HEADER, context.to_string());
+        }
+        headers
+    }
 }
 
 /// Parses a stored message into a change to its object.
@@ -55,23 +75,18 @@ impl Bus {
         expected: u64,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
         let subject = subjects::state(&fact.key);
-        let mut message = PublishMessage::build()
+        let message = PublishMessage::build()
+            .headers(fact.headers())
             .payload(fact.payload.into())
-            .expected_last_subject_sequence(expected)
-            .header("ce-specversion", "1.0")
-            .header(TYPE_HEADER, if fact.deleted { DELETED } else { CHANGED })
-            .header(FACT_HEADER, fact.id)
-            .header(ID_HEADER, uuid::Uuid::new_v4().to_string())
-            .header("ce-source", format!("/berth/planes/{}", fact.key.plane()))
-            .header("ce-subject", subject.as_str())
-            .header("ce-time", chrono::Utc::now().to_rfc3339())
-            .header("ce-datacontenttype", "application/json")
-            .header("content-type", "application/json");
-        if let Some(context) = fact.trace {
-            message = message.header(PARENT_HEADER, context.to_string());
-        }
+            .expected_last_subject_sequence(expected);
         let acknowledged = self.jetstream.send_publish(subject.clone(), message).await?;
         Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
+    }
+
+    /// Sends a user the same message about a request of theirs. It is not stored: one who was away lists instead.
+    pub async fn publish_change(&self, user: &str, fact: &Fact) -> anyhow::Result<()> {
+        let subject = subjects::change(fact.key.plane(), user);
+        Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)
     }
 
     /// The sequence of an object's stored state, read from the stream's leader.

@@ -38,6 +38,11 @@ pub fn result(plane: &str, user: &str) -> String {
     format!("berth.result.{plane}.{user}")
 }
 
+/// Where a user gets each change to their requests.
+pub fn change(plane: &str, user: &str) -> String {
+    format!("berth.change.{plane}.{user}")
+}
+
 /// Where a user reads objects.
 pub fn fetch(plane: &str, user: &str) -> String {
     format!("berth.fetch.{plane}.{user}")

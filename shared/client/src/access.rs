@@ -11,7 +11,7 @@ use berth_model::{
 
 use crate::{
     client::Client,
-    manifests::{annotated, manifest},
+    manifests::manifest,
     operation::{Operation, Stored},
 };
 
@@ -48,7 +48,7 @@ impl Client {
 
         // A request in a space that names no rights gets those that the Account gives its members.
         let spec = AccessRequestSpec { token: Some(Rights::default()), ..AccessRequestSpec::default() };
-        let request = manifest(&key, annotated([(well_known::REQUESTER, user.as_str())]), spec)?;
+        let request = manifest(&key, self.own_metadata().await?, spec)?;
         operation.submit(Action::Apply, &[request]).await?;
         wait_for_grant(&mut operation, key.name()).await
     }

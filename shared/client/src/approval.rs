@@ -3,6 +3,7 @@
 use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
 use berth_model::{
+    Reason,
     kinds::{AccessApprovalSpec, AccessRequestSpec, Ruling, phase},
     manifest, well_known,
 };
@@ -26,7 +27,8 @@ pub struct Review {
 }
 
 impl Client {
-    /// Approves an AccessRequest, and returns the stored approval. That stops counting if the request changes.
+    /// Approves an AccessRequest, and returns the stored approval. It fails if that does not count, and
+    /// it stops counting if the request changes.
     pub async fn approve(&self, name: &str, review: &Review) -> anyhow::Result<AccessApprovalSpec> {
         self.decide(name, review, Ruling::Approve).await
     }
@@ -63,8 +65,22 @@ impl Client {
         let reason = review.reason.clone();
         let spec = AccessApprovalSpec { request: request.requester(), digest, approver, decision, reason };
         // Approvals are stored in the platform plane, whichever plane the request is in.
-        let (platform, (_, approval)) = (self.in_platform(), manifests::approval(&spec)?);
-        Operation::start(&platform).submit(Action::Apply, &[approval]).await?;
+        let (platform, (key, approval)) =
+            (self.in_platform(), manifests::approval(&spec, self.with_groups(Default::default()).await?)?);
+        let mut operation = Operation::start(&platform);
+        operation.submit(Action::Apply, &[approval]).await?;
+        // An approval goes with its request, which a denial may have ended by now.
+        while let Some(Stored { object: stored, .. }) = operation.read::<AccessApprovalSpec>(key.name()).await? {
+            if stored.is_observed() {
+                ensure!(
+                    stored.status.reason() != Reason::NotCounted,
+                    "your decision is recorded, but {}",
+                    stored.status.message()
+                );
+                break;
+            }
+            operation.pause("").await?;
+        }
         Ok(spec)
     }
 }

@@ -2,21 +2,22 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, ensure};
+use anyhow::{Context as _, bail, ensure};
 use berth_bus::{
     Bus, Context,
     events::{Action, ObjectReport, Report},
     fetch::{Fetch, Fetched, Miss},
 };
-use berth_kube::{Api, Discovery, Resource};
-use berth_model::{DnsLabel, Key, Kind, manifest, well_known};
+use berth_kube::{Api, Discovery, Login, Resource, Submission};
+use berth_model::{DnsLabel, Key, Kind, manifest};
+use serde_json::Value;
 
 use crate::progress::{Callback, Progress};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone)]
-enum Transport {
+pub(crate) enum Transport {
     /// Through the plane's watcher, which impersonates this bus user.
     Bus { bus: Arc<Bus>, user: DnsLabel },
     /// Straight to the plane's API server.
@@ -26,11 +27,13 @@ enum Transport {
 /// One user's connection to one plane. Clones share the connection.
 #[derive(Clone)]
 pub struct Client {
-    transport: Transport,
+    pub(crate) transport: Transport,
     plane: DnsLabel,
     namespace: String,
     pub(crate) timeout: Duration,
     progress: Callback,
+    /// Who the plane says that this user is, once it was asked.
+    pub(crate) identity: Arc<tokio::sync::OnceCell<berth_kube::User>>,
 }
 
 impl Client {
@@ -55,13 +58,26 @@ impl Client {
     pub async fn connect_plane(kubeconfig: &Path) -> anyhow::Result<Self> {
         let (api, kind) = (Api::trusting(Some(kubeconfig)).await?, Kind::ClusterRequest);
         let served = Discovery::default().resource(&api, &kind.api_version(), kind.name()).await;
+        if served.as_ref().is_err_and(|error| error.code() == Some(401)) {
+            let login =
+                std::fs::read(kubeconfig).ok().and_then(|text| Login::parse_with_proxy(&text).ok()).unwrap_or_default();
+            let cause = login.why_refused().await.unwrap_or("it is unknown there, or has ended".into());
+            bail!("the plane refuses the credential in {}: {cause}", kubeconfig.display());
+        }
         served.with_context(|| format!("{} does not lead to a running plane of Berth", kubeconfig.display()))?;
         let namespace = api.namespace().into();
         Ok(Self::new(Transport::Direct(api), DnsLabel::platform(), namespace))
     }
 
     fn new(transport: Transport, plane: DnsLabel, namespace: String) -> Self {
-        Self { transport, plane, namespace, timeout: DEFAULT_TIMEOUT, progress: Arc::new(|_| {}) }
+        Self {
+            transport,
+            plane,
+            namespace,
+            timeout: DEFAULT_TIMEOUT,
+            progress: Arc::new(|_| {}),
+            identity: Arc::default(),
+        }
     }
 
     /// Sets the namespace of the requests that are called by name. It starts as the context's, or `default`.
@@ -89,12 +105,43 @@ impl Client {
         &self.plane
     }
 
-    /// The name under which the plane knows this user.
-    pub async fn user(&self) -> anyhow::Result<String> {
-        Ok(match &self.transport {
-            Transport::Bus { user, .. } => format!("{}{user}", well_known::BUS_USER_PREFIX),
-            Transport::Direct(api) => api.user().await?,
-        })
+    /// Lists what this user may see of a kind, in one namespace or, for `""`, in all. `None` if RBAC forbids that.
+    pub async fn list(&self, api_version: &str, kind: &str, namespace: &str) -> anyhow::Result<Option<Vec<Value>>> {
+        match &self.transport {
+            Transport::Bus { bus, user } => {
+                let namespace = Some(if namespace.is_empty() { "*" } else { namespace }.into());
+                let answer = bus
+                    .list(
+                        &self.plane,
+                        user,
+                        &Fetch {
+                            api_version: Some(api_version.into()),
+                            kind: kind.into(),
+                            namespace,
+                            ..Fetch::default()
+                        },
+                    )
+                    .await;
+                ensure!(answer.fetched.reason != Some(Miss::Unavailable), "{}", answer.fetched.message);
+                Ok(answer.items)
+            }
+            Transport::Direct(api) => match async {
+                api.list(&Discovery::default().resource(api, api_version, kind).await?.within(namespace)).await
+            }
+            .await
+            {
+                Err(error) if !error.is_outage() => Ok(None),
+                items => Ok(Some(items?)),
+            },
+        }
+    }
+
+    /// Lists a kind in every namespace or, for a user who may not, in this client's.
+    pub async fn list_visible(&self, kind: Kind) -> anyhow::Result<Option<Vec<Value>>> {
+        match self.list(&kind.api_version(), kind.name(), "").await? {
+            None if kind.is_namespaced() => self.list(&kind.api_version(), kind.name(), &self.namespace).await,
+            all => Ok(all),
+        }
     }
 
     /// Applies or deletes the objects in a YAML or JSON text. A refusal is not an error: the report has each object's
@@ -129,7 +176,7 @@ impl Client {
                 bus.fetch(&self.plane, user, &fetch).await
             }
             Transport::Direct(api) => {
-                let fetched = fetch_directly(api, &Resource::from(kind).object(namespace, name), kubeconfig).await;
+                let fetched = self.fetch_directly(api, &Resource::from(kind).object(namespace, name), kubeconfig).await;
                 fetched.unwrap_or_else(|error| {
                     Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string())
                 })
@@ -161,7 +208,14 @@ async fn publish_directly(api: &Api, action: Action, text: &[u8]) -> Report {
     let (discovery, mut reports) = (Discovery::default(), Vec::new());
     for manifest in manifests {
         let mut namespace = String::new();
-        let result = discovery.submit(api, api, &manifest, action == Action::Delete, &mut namespace).await;
+        let result = discovery
+            .send_from_home(
+                api,
+                (api, api.namespace()),
+                &Submission::new(&manifest, action == Action::Delete),
+                &mut namespace,
+            )
+            .await;
         let (ok, message) = (result.is_ok(), result.map_or_else(|error| error.to_string(), String::from));
         reports.push(ObjectReport {
             kind: manifest.kind().into(),
@@ -172,11 +226,4 @@ async fn publish_directly(api: &Api, action: Action, text: &[u8]) -> Report {
         });
     }
     Report::of(reports)
-}
-
-/// Does what the plane's watcher does with a fetch.
-async fn fetch_directly(api: &Api, path: &berth_kube::Path, kubeconfig: bool) -> Result<Fetched, berth_kube::Error> {
-    let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(Miss::NotFound, "")) };
-    let kubeconfig = if kubeconfig { api.granted_kubeconfig(&object).await? } else { None };
-    Ok(Fetched { ok: true, kubeconfig, object: Some(object), ..Fetched::default() })
 }

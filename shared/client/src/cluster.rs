@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::events::Action;
-use berth_model::{Key, Kind, Spec, Time, kinds::*, well_known};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use berth_model::{Key, Kind, Meta, Spec, Time, kinds::*, well_known};
+
 use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
     access::{Grant, wait_for_grant},
     client::Client,
-    manifests::{annotated, manifest, name_only},
+    manifests::{manifest, name_only},
     operation::{Operation, format_duration},
     progress::Progress,
 };
@@ -34,12 +34,23 @@ pub struct ClusterOptions {
     pub kubernetes_version: Option<String>,
     /// A label selector that the cluster must match, such as `region=eu,gpu`.
     pub cluster_labels: Option<String>,
+    /// The Account that it is made for, whose quota, templates and limit on requests then apply.
+    pub account: Option<String>,
+    /// The users who may ask for access to the cluster besides its owner. If absent, those of an existing request stay.
+    pub shared_with: Option<Vec<String>>,
 }
 
 impl ClusterOptions {
     /// Any cluster of this purpose.
     pub fn new(purpose: impl Into<String>) -> Self {
-        Self { purpose: purpose.into(), ttl: None, kubernetes_version: None, cluster_labels: None }
+        Self {
+            purpose: purpose.into(),
+            ttl: None,
+            kubernetes_version: None,
+            cluster_labels: None,
+            account: None,
+            shared_with: None,
+        }
     }
 
     /// The annotations that constrain which cluster is assigned, with their values where they are set.
@@ -56,6 +67,10 @@ impl ClusterOptions {
             existing.spec.purpose == self.purpose,
             "{name} exists with the purpose {:?}. Release it, or choose another name",
             existing.spec.purpose
+        );
+        ensure!(
+            self.account.is_none() || self.account.as_deref() == existing.account(),
+            "{name} exists, and was not made for that account. Release it, or choose another name"
         );
         for (annotation, value) in self.constraints() {
             ensure!(
@@ -124,6 +139,16 @@ impl Client {
         delete(&mut Operation::start(self), name).await
     }
 
+    /// Lets the next [`Self::release`] end a request that is someone else's. The audit log names this user for it.
+    pub async fn claim_release(&self, name: &str) -> anyhow::Result<()> {
+        let (operation, user) = (&mut Operation::start(self), self.user().await?);
+        let mut objects: Vec<Value> = releasable(operation, name).await?.into_iter().map(|(_, json)| json).collect();
+        objects
+            .iter_mut()
+            .for_each(|object| object["metadata"]["annotations"][well_known::FORCED_BY] = user.clone().into());
+        if objects.is_empty() { Ok(()) } else { operation.submit(Action::Apply, &objects).await }
+    }
+
     /// Cleans up after a [`Self::request_cluster`] that may have been interrupted. Its event may still be queued on the
     /// bus, where [`Self::release`] would find nothing to delete. This queues the deletion behind it.
     ///
@@ -142,6 +167,10 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
     let key = client.key(Kind::ClusterRequest, name)?;
     let existing = operation.read::<ClusterRequestSpec>(name).await?.filter(|stored| !stored.object.meta.is_deleting());
     let existing_access = operation.read::<AccessRequestSpec>(name).await?;
+    let holders = existing.iter().map(|own| &own.object.meta).chain(existing_access.iter().map(|own| &own.object.meta));
+    for holder in holders {
+        client.check_owner(name, holder, "Choose another name").await?;
+    }
     ensure!(
         existing_access.as_ref().is_none_or(|access| is_access_to(&access.object, &key)),
         "an AccessRequest named {name} exists for another cluster. Choose another name"
@@ -164,11 +193,15 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
             // An earlier pair of this name may still be terminating, and would block the new one.
             delete_and_wait(operation, name).await?;
             let spec = ClusterRequestSpec { purpose: options.purpose.clone(), ..ClusterRequestSpec::default() };
-            manifest(&key, ObjectMeta::default(), spec)?
+            manifest(&key, client.own_metadata().await?, spec)?
         }
     };
-    let ttl = ttl.map(format_duration);
-    for (annotation, value) in options.constraints().chain(ttl.as_deref().map(|ttl| (well_known::TTL, ttl))) {
+    let (ttl, shared_with) = (ttl.map(format_duration), options.shared_with.as_ref().map(|users| users.join(",")));
+    let settings =
+        [(well_known::TTL, &ttl), (well_known::FOR_ACCOUNT, &options.account), (well_known::SHARED_WITH, &shared_with)];
+    for (annotation, value) in
+        options.constraints().chain(settings.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?))))
+    {
         request["metadata"]["annotations"][annotation] = value.into();
     }
 
@@ -184,14 +217,14 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
 
 /// The manifest of the AccessRequest that goes with a ClusterRequest.
 async fn admin_access(client: &Client, request: &Key) -> anyhow::Result<Value> {
-    let user = client.user().await?;
     let admin = RoleRef { kind: RoleKind::ClusterRole, name: "cluster-admin".into(), namespace: None };
     let spec = AccessRequestSpec {
         request_ref: Some(request.into()),
         token: Some(Rights { role_refs: vec![admin], ..Rights::default() }),
         ..AccessRequestSpec::default()
     };
-    let metadata = annotated([(well_known::PAIRED, "true"), (well_known::REQUESTER, user.as_str())]);
+    let mut metadata = client.own_metadata().await?;
+    metadata.annotations.get_or_insert_default().insert(well_known::PAIRED.into(), "true".into());
     manifest(&client.key(Kind::AccessRequest, request.name())?, metadata, spec)
 }
 
@@ -217,13 +250,33 @@ async fn wait_for_assignment(operation: &mut Operation<'_>, name: &str) -> anyho
     }
 }
 
+/// The requests that releasing a name deletes: a pair, or an AccessRequest that a user has made for a Cluster.
+async fn releasable(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<Vec<(Meta, Value)>> {
+    let key = operation.client.key(Kind::ClusterRequest, name)?;
+    let (access, request) =
+        (operation.read::<AccessRequestSpec>(name).await?, operation.read::<ClusterRequestSpec>(name).await?);
+    let stands_alone =
+        |access: &AccessRequest| request.is_none() && access.spec.request_ref.is_none() && access.user().is_some();
+    let access = access.filter(|access| is_access_to(&access.object, &key) || stands_alone(&access.object));
+    Ok(access
+        .map(|own| (own.object.meta, own.json))
+        .into_iter()
+        .chain(request.map(|own| (own.object.meta, own.json)))
+        .collect())
+}
+
 /// Returns whether either request existed.
 async fn delete(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<bool> {
-    let key = operation.client.key(Kind::ClusterRequest, name)?;
-    let access = operation.read::<AccessRequestSpec>(name).await?.filter(|access| is_access_to(&access.object, &key));
-    let request = operation.read::<ClusterRequestSpec>(name).await?;
-    // These manifests have uids, so an event that is applied late cannot delete newer requests of the same name.
-    let objects: Vec<Value> = access.map(|own| own.json).into_iter().chain(request.map(|own| own.json)).collect();
+    let (client, mut objects) = (operation.client, Vec::new());
+    for (meta, json) in releasable(operation, name).await? {
+        let user = client.user().await?;
+        let is_forced = meta.annotation(well_known::FORCED_BY).is_some_and(|by| well_known::is_same_user(by, &user));
+        if !is_forced && !meta.is_deleting() {
+            client.check_owner(name, &meta, "To end it all the same, add --force").await?;
+        }
+        // These manifests have uids, so an event that is applied late cannot delete newer requests of the same name.
+        objects.push(json);
+    }
     if !objects.is_empty() {
         operation.submit(Action::Delete, &objects).await?;
     }

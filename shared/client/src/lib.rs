@@ -13,8 +13,10 @@
 
 mod access;
 mod approval;
+mod break_glass;
 mod client;
 mod cluster;
+mod identity;
 mod manifests;
 mod operation;
 mod platform;
@@ -28,8 +30,9 @@ pub use berth_bus::{
     events::{Action, ObjectReport, Report},
     fetch::{Fetched, Miss},
 };
+pub use break_glass::AccessOptions;
 pub use client::Client;
 pub use cluster::{ClusterOptions, GrantedCluster};
-pub use platform::{GrantFilter, ImportOptions, Platform};
+pub use platform::{GrantFilter, ImportOptions, Offboarded, Platform};
 pub use progress::Progress;
 pub use ttl::{Expiry, Extension};

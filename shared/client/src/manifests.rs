@@ -39,10 +39,10 @@ pub fn annotated<const N: usize>(annotations: [(&str, &str); N]) -> ObjectMeta {
 
 /// The key and manifest of an AccessApproval. Its name is derived from the approver, the request and the digest, so
 /// that a user's second decision replaces their first, and is not counted beside it.
-pub fn approval(spec: &AccessApprovalSpec) -> anyhow::Result<(Key, Value)> {
+pub fn approval(spec: &AccessApprovalSpec, metadata: ObjectMeta) -> anyhow::Result<(Key, Value)> {
     let hash = names::long_hash(&[&spec.request.plane, &spec.request.uid, &spec.digest, &spec.approver]);
     let key = Key::platform(Kind::AccessApproval, "", &format!("{}-{hash}", names::slug(&spec.request.name, 40)))?;
-    let manifest = manifest(&key, ObjectMeta::default(), spec)?;
+    let manifest = manifest(&key, metadata, spec)?;
     Ok((key, manifest))
 }
 
@@ -83,7 +83,7 @@ mod tests {
         let key = |approver: &str, decision| {
             let request = Requester { name: "debug".into(), uid: "1".into(), ..Requester::default() };
             let spec = AccessApprovalSpec { request, approver: approver.into(), decision, ..Default::default() };
-            approval(&spec).unwrap().0
+            approval(&spec, ObjectMeta::default()).unwrap().0
         };
         assert_eq!(key("ann", Ruling::Approve), key("ann", Ruling::Deny));
         assert_ne!(key("ann", Ruling::Approve), key("bob", Ruling::Approve));

@@ -140,6 +140,11 @@ impl ControlPlane {
         self.login(well_known::ADMIN_USER, MASTERS)
     }
 
+    /// The file with the API server's [`authentication`](crate::authentication).
+    pub fn authentication_file(&self) -> PathBuf {
+        self.folder.join(AUTHENTICATION)
+    }
+
     /// Replaces the API server's [`authentication`], which it reads again by itself.
     pub fn authenticate(&self, configuration: &str) -> anyhow::Result<()> {
         self.started()?;

@@ -8,10 +8,7 @@ use http::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
+
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
@@ -21,7 +18,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::{Login, Path};
+use crate::{Login, Path, connector, own_kubeconfig};
 
 pub(crate) const JSON: &str = "application/json";
 /// The field manager of Berth's own writes.
@@ -122,30 +119,30 @@ impl Api {
             "the token holds a line break, a space or another character that no token has"
         );
         let kubeconfig = login.kubeconfig("cluster", "user");
-        Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+        Self::from_kubeconfig(kubeconfig, login.proxy.clone()).await
+    }
+
+    pub(crate) async fn from_kubeconfig(kubeconfig: Kubeconfig, proxy: Option<String>) -> anyhow::Result<Self> {
+        Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?, proxy)
     }
 
     /// Connects with the operator's own kubeconfig, which may name files and programs; or, for `None`, as this pod.
+    /// The path may be a list, as in KUBECONFIG.
     pub async fn trusting(kubeconfig: Option<&std::path::Path>) -> anyhow::Result<Self> {
         let Some(path) = kubeconfig else {
-            return Self::from_config(Config::incluster().context("no kubeconfig was given, and this is not a pod")?);
+            return Self::from_config(
+                Config::incluster().context("no kubeconfig was given, and this is not a pod")?,
+                None,
+            );
         };
         let about = || format!("cannot use the kubeconfig {}", path.display());
-        let kubeconfig = Kubeconfig::read_from(path).with_context(about)?;
-        Self::from_config(
-            Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await.with_context(about)?,
-        )
+        let kubeconfig = own_kubeconfig::read(path).with_context(about)?;
+        let proxy = own_kubeconfig::proxy(&kubeconfig);
+        Self::from_kubeconfig(kubeconfig, proxy).await.with_context(about)
     }
 
-    fn from_config(config: Config) -> anyhow::Result<Self> {
-        let about = "the kubeconfig's certificates or key cannot be used";
-        crate::tls::prefer_x25519();
-        // kube's own connector leaves Nagle's algorithm on, which can add 40 ms to a call on a new connection.
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        let tls = config.rustls_https_connector_with_connector(tcp).context(about)?;
-        let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(tls);
+    fn from_config(config: Config, proxy: Option<String>) -> anyhow::Result<Self> {
+        let http = connector::client(&config, proxy.as_deref())?;
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
             .option_layer(config.auth_layer()?)
@@ -156,7 +153,7 @@ impl Api {
             timeout: Duration::from_secs(15),
             acting_as: None,
             manager: None,
-            endpoint: Login::endpoint_of(&config).into(),
+            endpoint: Login { proxy, ..Login::endpoint_of(&config) }.into(),
         })
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use berth_model::kinds::phase;
 use k8s_openapi::{
-    api::authentication::v1::SelfSubjectReview,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::APIResource,
 };
@@ -13,23 +12,25 @@ use serde_json::Value;
 use crate::{Api, Error, Path, Resource, secret_entries, typed::parse};
 
 impl Api {
-    /// An AccessRequest's kubeconfig, if its current generation is granted.
+    /// An AccessRequest's kubeconfig, if its current generation is granted and this user may read it.
     pub async fn granted_kubeconfig(&self, request: &Value) -> Result<Option<String>, Error> {
         let (meta, status) = (&request["metadata"], &request["status"]);
         let is_granted = status["phase"] == phase::GRANTED && status["observedGeneration"] == meta["generation"];
-        let (true, Some(namespace), Some(name)) =
-            (is_granted, meta["namespace"].as_str(), status["secretRef"]["name"].as_str())
-        else {
+        let private = &status["privateSecretRef"];
+        let (namespace, name) = if private.is_object() {
+            (&private["namespace"], &private["name"])
+        } else {
+            (&meta["namespace"], &status["secretRef"]["name"])
+        };
+        let (true, Some(namespace), Some(name)) = (is_granted, namespace.as_str(), name.as_str()) else {
             return Ok(None);
         };
-        let secret = self.get(&Resource::SECRETS.object(namespace, name)).await?;
+        let secret = match self.get(&Resource::SECRETS.object(namespace, name)).await {
+            // The authorizer learns of the requester's RoleBinding a moment after it is made.
+            Err(error) if error.code() == Some(403) && private.is_object() => None,
+            secret => secret?,
+        };
         Ok(secret.and_then(|secret| secret_entries(&secret).0.remove("kubeconfig")))
-    }
-
-    /// The name under which the server knows this user.
-    pub async fn user(&self) -> Result<String, Error> {
-        let review = self.create_as(&SelfSubjectReview::default()).await?;
-        Ok(review.status.and_then(|status| status.user_info?.username).unwrap_or_default())
     }
 
     /// The resources of one API version; none if it is not served.

@@ -89,10 +89,25 @@ impl Discovery {
         object: &Submission,
         namespace: &mut String,
     ) -> Result<&'static str, Error> {
+        self.send_from_home(own, (user, "default"), object, namespace).await
+    }
+
+    /// Like [`Self::send`], for a user with a namespace of their own; see [`Api::default_namespace`].
+    pub async fn send_from_home(
+        &self,
+        own: &Api,
+        (user, home): (&Api, &str),
+        object: &Submission,
+        namespace: &mut String,
+    ) -> Result<&'static str, Error> {
         let operation = object.operation.as_ref().map_err(Error::clone)?;
         let resource = self.resource(own, &object.api_version, &object.kind).await?;
+        let wanted = match object.namespace() {
+            Some(named) => named,
+            None => user.default_namespace(&resource, home).await?,
+        };
         let path;
-        (path, *namespace) = place(&resource, object.namespace(), object.name());
+        (path, *namespace) = place(&resource, Some(wanted), object.name());
         let (code, answer) = match operation {
             Operation::Apply { json } => user.apply_json(&path, json.to_vec()).await?,
             Operation::Delete { uid } => {

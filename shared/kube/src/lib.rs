@@ -6,26 +6,32 @@
 mod any_kind;
 mod api;
 mod common;
+mod connector;
 mod deprecated;
 mod discovery;
+mod identity;
 mod json;
 mod list;
 mod login;
 #[cfg(test)]
 mod mock;
 pub mod node_agent;
+mod own_kubeconfig;
 mod path;
 mod secret;
 mod submission;
 mod tls;
 mod typed;
 mod watch;
+pub mod web;
 
 pub use any_kind::ObjectExt;
 pub use api::{Api, Error};
 pub use discovery::Discovery;
+pub use identity::User;
 pub use list::{Page, Pages};
 pub use login::Login;
+pub use own_kubeconfig::Resolved;
 pub use path::{Path, Resource};
 pub use secret::{secret_entries, secret_object, secret_value};
 pub use submission::Submission;

@@ -27,16 +27,49 @@ pub struct Login {
     pub token: Option<String>,
     /// The context's namespace.
     pub namespace: Option<String>,
+    /// The URL of an HTTP proxy through which the server is reached.
+    pub proxy: Option<String>,
 }
 
 impl Login {
     /// Reads the current context of an untrusted kubeconfig, or its only context if it names no current one.
     pub fn parse(bytes: &[u8]) -> anyhow::Result<Self> {
+        let login = Self::parse_with_proxy(bytes)?;
+        ensure!(
+            login.proxy.is_none(),
+            "the kubeconfig's cluster has proxy-url, which only a cluster that an admin imports may have"
+        );
+        Ok(login)
+    }
+
+    /// Like [`Self::parse`], for a kubeconfig that an admin has written. It may name a proxy.
+    pub fn parse_with_proxy(bytes: &[u8]) -> anyhow::Result<Self> {
         let (context, cluster, user) = current_context(deserialize(bytes)?)?;
         check_inline(&cluster, &user)?;
+        let login = Self::of(context, cluster, &user)?;
+        ensure!(
+            login.certificate.is_some() || login.token.is_some(),
+            "the kubeconfig's user has neither a token nor a certificate with its key"
+        );
+        Ok(login)
+    }
+
+    /// Reads only where a kubeconfig leads, whatever its user is.
+    pub fn parse_server(bytes: &[u8]) -> anyhow::Result<Self> {
+        let (context, cluster, _) = current_context(deserialize(bytes)?)?;
+        Self::of(context, cluster, &AuthInfo::default())
+    }
+
+    /// The proxy that this process's HTTPS_PROXY and NO_PROXY give for the server.
+    pub fn proxy_from_environment(&self) -> Option<String> {
+        crate::connector::proxy_from_environment(&self.server)
+    }
+
+    pub(crate) fn of(context: Context, cluster: Cluster, user: &AuthInfo) -> anyhow::Result<Self> {
         let key = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
         let token = user.token.as_ref().map(ExposeSecret::expose_secret);
-        let login = Self {
+        Ok(Self {
+            proxy: cluster.proxy_url.filter(|url| !url.is_empty()),
             server: cluster
                 .server
                 .filter(|url| url.starts_with("https://"))
@@ -48,12 +81,7 @@ impl Login {
                 .zip(pem("client-key-data", key)?),
             token: token.filter(|token| !token.is_empty()).map(|token| token.trim().into()),
             namespace: context.namespace.filter(|namespace| !namespace.is_empty()),
-        };
-        ensure!(
-            login.certificate.is_some() || login.token.is_some(),
-            "the kubeconfig's user has neither a token nor a certificate with its key"
-        );
-        Ok(login)
+        })
     }
 
     /// The server and certificate authority of a client's configuration, without its credentials.
@@ -94,6 +122,7 @@ impl Login {
             server: Some(self.server.clone()),
             certificate_authority_data: self.ca.as_deref().map(encode),
             tls_server_name: self.server_name.clone(),
+            proxy_url: self.proxy.clone(),
             insecure_skip_tls_verify: self.insecure.then_some(true),
             ..Cluster::default()
         };
@@ -133,7 +162,7 @@ fn to_yaml(config: &Kubeconfig) -> String {
 
 /// `Kubeconfig::from_yaml` would do this without the limits on input, and its errors could quote a credential. These
 /// give only a line or a field.
-fn deserialize(bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
+pub(crate) fn deserialize(bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
     let mut documents = manifest::documents(bytes)
         .map_err(|error| anyhow!("the kubeconfig is not valid YAML or JSON{}", line_in(&error)))?;
     let document = documents
@@ -154,7 +183,7 @@ fn line_in(error: &str) -> String {
     number.map(|number| format!(", at line {number}")).unwrap_or_default()
 }
 
-fn current_context(config: Kubeconfig) -> anyhow::Result<(Context, Cluster, AuthInfo)> {
+pub(crate) fn current_context(config: Kubeconfig) -> anyhow::Result<(Context, Cluster, AuthInfo)> {
     let missing = |what: &str, name: &str| format!("the kubeconfig has no {what} named {name:?}");
     let name = match (config.current_context.filter(|name| !name.is_empty()), &config.contexts[..]) {
         (Some(name), _) => name,
@@ -184,7 +213,7 @@ fn check_inline(cluster: &Cluster, user: &AuthInfo) -> anyhow::Result<()> {
     ] {
         ensure!(!is_used, "the kubeconfig's {field}. {FLATTEN}");
     }
-    ensure!(!is_set(&cluster.proxy_url), "the kubeconfig's cluster has proxy-url, which Berth does not support");
+
     ensure!(!is_set(&user.impersonate), "the kubeconfig's user impersonates another, which Berth does not support");
     Ok(())
 }

@@ -51,4 +51,4 @@ pub use status::{
     readiness::Readiness,
     reason::Reason,
 };
-pub use telemetry::{audit, trace};
+pub use telemetry::{audit, history, trace};

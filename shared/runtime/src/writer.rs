@@ -124,7 +124,10 @@ impl<P: Planner> Writer<P> {
             _ => self.cache.engine().object(key).cloned(),
         };
         let entry = Entry::new(Utc::now(), self.service.role.to_string(), key, audit, object.as_ref());
-        Some(Record::new(String::new(), entry))
+        let mut record = Record::new(String::new(), entry);
+        record.details =
+            object.map(|object| berth_model::audit::Details::of(audit.action, &object)).unwrap_or_default();
+        Some(record)
     }
 
     /// A write that creates an object for a request, or binds it to one, belongs to that request's trace. Any other

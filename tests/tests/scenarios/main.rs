@@ -11,6 +11,7 @@ mod helm;
 mod inspect;
 mod nodes;
 mod opencontrolplane;
+mod people;
 mod planes;
 mod previous_releases;
 mod recover;

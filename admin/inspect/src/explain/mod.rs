@@ -12,7 +12,7 @@ use std::fmt;
 
 use berth_model::{
     Any, DnsLabel, Key, Kind,
-    kinds::{ClusterSpec, phase},
+    kinds::{AccessRequestSpec, ClusterSpec, phase},
 };
 pub use finding::RootCause;
 use finding::{Finding, outage, root};
@@ -53,6 +53,30 @@ struct Link {
 }
 
 impl Explanation {
+    /// Explains a request to a user, whose fleet holds nothing but requests. The services' own messages must do.
+    pub fn of_own(fleet: &Fleet, key: &Key) -> Self {
+        let holder = fleet.get::<AccessRequestSpec>(key).and_then(|access| access.spec.request_ref.as_ref());
+        let holder =
+            holder.and_then(|holder| Key::new(key.plane(), Kind::ClusterRequest, &holder.namespace, &holder.name).ok());
+        let is_awaited =
+            |holder: &Key| fleet.graph.get(holder).is_some() && fleet.status(holder).health != Health::Fine;
+        let chain: Vec<Key> = [key.clone()].into_iter().chain(holder.filter(is_awaited)).collect();
+        let (cause, remedy) = match conditions::examine(fleet, &chain[chain.len() - 1]) {
+            Finding::Root(root) => Some((root.cause, root.remedy)),
+            _ => None,
+        }
+        .unzip();
+        let link = |key: &Key| Link { object: key.into(), title: title(key), status: fleet.status(key) };
+        Self {
+            chain: chain.iter().map(link).collect(),
+            cause,
+            remedy,
+            passed_over: vec![],
+            blockers: vec![],
+            dangling: vec![],
+        }
+    }
+
     /// Explains an object, a plane or a worker.
     pub fn of(fleet: &Fleet, key: &Key) -> Self {
         let (chain, root) = trace(fleet, key);

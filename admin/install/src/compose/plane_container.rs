@@ -1,6 +1,8 @@
 //! The main process of the container `plane`.
 
+use crate::plane::issuers::Issuers;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::{convert::Infallible, time::Duration};
 
 use berth_host::{Kubernetes, Listen};
 use berth_model::DnsLabel;
@@ -44,7 +46,24 @@ pub async fn run(state: &StateFolder, health_address: SocketAddr) -> anyhow::Res
         result = servers.supervise(start, || Ok(())) => result?,
         result = router::serve(state) => match result? {},
         never = tenant_planes::supervise(state) => match never {},
+        never = follow_issuers(state) => match never {},
         _ = stop_signal()? => servers.stop().await?,
     }
     tenant_planes::stop_all(state).await
+}
+
+/// Stops each API server whose issuers are no longer those that `setup` has copied from the host. It is then started
+/// again with the new ones, like any server that has stopped.
+async fn follow_issuers(state: &StateFolder) -> Infallible {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let (Ok(issuers), Ok(Some(settings))) = (Issuers::read(&state.path), state.read_settings()) else { continue };
+        for servers in settings
+            .own_planes()
+            .map(|plane| state.control_plane(plane))
+            .filter(|servers| servers.is_running() && issuers.differ_from(servers))
+        {
+            servers.api_server.kill();
+        }
+    }
 }

@@ -59,6 +59,7 @@ impl Setup {
                 tenant_planes::write_kubeconfigs(state, name)?;
             }
         }
+        plane::issuers::copy_from(&self.export.folder, &state.path)?;
         chown_all(&state.path, SERVICE_USER)?;
         // The workers run as root, in order to use Docker's socket.
         chown_all(&state.role_folder(&Role::Provider(DnsLabel::fixed("default"))), ROOT)?;

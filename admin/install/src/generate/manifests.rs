@@ -36,12 +36,18 @@ pub fn write_manifests(folder: &Path) -> anyhow::Result<()> {
         (
             "watcher-platform",
             "What the platform plane's watcher may do.",
-            [rbac::watcher_role(&platform), berth_watcher::rbac::archive_role()].map(Policy::ClusterRole).into(),
+            [
+                rbac::watcher_role(&platform),
+                berth_watcher::rbac::credentials_role(),
+                berth_watcher::rbac::archive_role(),
+            ]
+            .map(Policy::ClusterRole)
+            .into(),
         ),
         (
             "watcher-tenant",
             "What a tenant plane's watcher may do.",
-            vec![Policy::ClusterRole(rbac::watcher_role(&tenant))],
+            [rbac::watcher_role(&tenant), berth_watcher::rbac::credentials_role()].map(Policy::ClusterRole).into(),
         ),
         ("views", "What views may do in the platform plane.", vec![Policy::ClusterRole(rbac::views_role())]),
         (
@@ -60,7 +66,9 @@ pub fn write_manifests(folder: &Path) -> anyhow::Result<()> {
              may impersonate the team's bus user, in order to apply its events with the team's rights and no more.",
             vec![
                 Policy::RoleBinding(rbac::team_binding(&team, &team)),
-                Policy::ClusterRole(berth_watcher::rbac::bus_users([&admin, &team])),
+                Policy::ClusterRole(berth_watcher::rbac::bus_users(
+                    &[(admin, None), (team.clone(), Some(team.clone()))].into(),
+                )),
             ],
         ),
     ];

@@ -18,5 +18,5 @@ pub use groups::{add_group, remove_group};
 pub use planes::{add_external_plane, add_own_plane, remove_plane};
 pub use ports::PortOptions;
 pub use status::{ProcessStatus, Status, status};
-pub use teams::{TeamFiles, add_team, remove_team};
+pub use teams::{TeamFiles, add_team, audit_user, remove_team};
 pub use up::{BusOptions, UpOptions, init, scale, up};

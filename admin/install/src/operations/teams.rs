@@ -8,8 +8,8 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{files, random_secret};
-use berth_kube::{Api, Login, Resource};
-use berth_model::{DnsLabel, well_known};
+use berth_kube::{Login, Resource};
+use berth_model::{DnsLabel, audit::Entry, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 
 use crate::{
@@ -42,7 +42,7 @@ pub async fn add_team(
     processes::reconfigure_bus(state, &mut settings).await?;
     plane::ensure_namespace(&api, namespace).await?;
     api.apply_as(&rbac::team_binding(name, namespace)).await?;
-    update_bus_users(&api, &settings, plane).await?;
+    api.apply_as(&rbac::bus_users(&settings, plane)).await?;
 
     let login = service_accounts::login(&api, &rbac::team_account(name)).await?;
     let mut login = Login { namespace: Some(namespace.to_string()), ..login };
@@ -55,6 +55,7 @@ pub async fn add_team(
     if processes::is_up(state, &settings) && settings.external_bus.is_none() {
         await_queue(state, plane, name).await?;
     }
+    audit_user(state, "added", name, format!("as a team in the namespace {namespace} of plane {plane}")).await;
     let folder = state.path_on_host(&folder);
     Ok(TeamFiles { kubeconfig: folder.join("kubeconfig"), bus_context: folder.join("bus.json") })
 }
@@ -67,8 +68,9 @@ fn add_to_settings(
     namespace: &DnsLabel,
 ) -> anyhow::Result<Hosting> {
     ensure!(&**name != ADMIN, "{ADMIN} is the installation's own user. Choose another name");
-    let holds_credentials =
-        [well_known::SYSTEM_NAMESPACE, "clusters"].contains(&&**namespace) || namespace.starts_with("kube-");
+    let holds_credentials = [well_known::SYSTEM_NAMESPACE, well_known::CREDENTIALS_NAMESPACE, "clusters"]
+        .contains(&&**namespace)
+        || namespace.starts_with("kube-");
     ensure!(
         !holds_credentials,
         "a team can read its namespace's Secrets, and {namespace} holds admin credentials. Choose another namespace"
@@ -83,9 +85,23 @@ fn add_to_settings(
     Ok(hosting)
 }
 
-/// Rewrites the ClusterRole that tells the plane's watcher whose queues to serve, and lets it impersonate those users.
-async fn update_bus_users(api: &Api, settings: &Settings, plane: &DnsLabel) -> anyhow::Result<()> {
-    Ok(api.apply_as(&berth_watcher::rbac::bus_users(settings.users_of(plane))).await.map(drop)?)
+/// Has the audit log record that a team or a person was added or removed. A Berth that is down cannot, and says so.
+pub async fn audit_user(state: &StateFolder, action: &str, user: &str, cause: String) {
+    let entry = Entry {
+        time: chrono::Utc::now(),
+        actor: well_known::ADMIN_USER.into(),
+        action: action.into(),
+        plane: DnsLabel::platform().to_string(),
+        kind: "User".into(),
+        name: user.into(),
+        cause,
+        ..Entry::default()
+    };
+    if let Err(error) =
+        async { processes::as_watcher(state, &DnsLabel::platform()).await?.audit_as_admin(&entry).await }.await
+    {
+        berth_terminal::waiting(format!("this is not in the audit log: {error:#}"));
+    }
 }
 
 /// Waits until the watcher has created a user's queue. An event sent before that with a plain `nats pub`, which does
@@ -111,11 +127,12 @@ pub async fn remove_team(state: &StateFolder, name: &DnsLabel, kubeconfig: Optio
         // Delete the binding first. That takes effect at once, while a deleted account's token works for ten seconds.
         api.delete_if(&Resource::ROLE_BINDINGS.object(&namespace, &account), Preconditions::default()).await?;
         service_accounts::remove(&api, &account).await?;
-        update_bus_users(&api, &settings, &plane).await?;
+        api.apply_as(&rbac::bus_users(&settings, &plane)).await?;
         if let Err(error) = async { processes::as_watcher(state, &plane).await?.drop_queue(&plane, name).await }.await {
             berth_terminal::waiting(format!("its queue of events stays: {error:#}"));
         }
     }
+    audit_user(state, "removed", name, format!("it was a team in the namespace {namespace} of plane {plane}")).await;
     processes::reconfigure_bus(state, &mut settings).await?;
     files::remove(&state.user_folder(name))?;
     Ok(namespace)

@@ -5,6 +5,7 @@
 //! `policies.rs` embeds. `rbac.rs` builds the roles and bindings that depend on the installation.
 
 pub mod defaults;
+pub(crate) mod issuers;
 mod namespaces;
 mod own;
 pub(crate) mod policies;

@@ -6,7 +6,7 @@ use berth_kube::{Api, Login};
 use berth_model::{DnsLabel, well_known};
 use berth_watcher::rbac::WATCHER_ROLE;
 
-use super::setup;
+use super::{issuers::Issuers, setup};
 use crate::state::{Settings, StateFolder};
 
 /// Starts the servers unless they run, installs the CRDs and policies, and returns an admin's connection.
@@ -19,10 +19,13 @@ pub async fn start(
     port: Option<u16>,
 ) -> anyhow::Result<Api> {
     let servers = state.control_plane(plane);
+    let issuers = Issuers::read(&state.path)?;
+    issuers.configure(&servers).await?;
     let api = servers.start_api(release, listen, port).await.with_context(|| format!("plane {plane}"))?;
     // Install the CRDs before the controller manager starts. Its garbage collector would otherwise ignore Berth's kinds
     // until it next runs discovery.
     setup::install(&api, plane, settings).await?;
+    issuers.publish(&api).await?;
     servers.start_controllers(&api, release, Flavour::Plane).await.with_context(|| format!("plane {plane}"))?;
     Ok(api)
 }

@@ -4,7 +4,7 @@
 use berth_bus::accounts::ADMIN;
 use berth_kube::{Api, Resource};
 use berth_model::{DnsLabel, kinds::RBAC, well_known};
-use berth_watcher::rbac::{self as watcher, ARCHIVE_ROLE, WATCHER_ROLE};
+use berth_watcher::rbac::{self as watcher, ARCHIVE_ROLE, CREDENTIALS_ROLE, WATCHER_ROLE};
 use k8s_openapi::{
     api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding, RoleRef, Subject},
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
@@ -27,10 +27,16 @@ const ADMIN_NAMESPACE: &str = "default";
 /// The roles and bindings that a plane needs besides the embedded ones, with each role before its bindings.
 pub fn for_plane(plane: &DnsLabel, settings: &Settings) -> Vec<Policy> {
     let hosting = settings.planes.get(plane).copied().unwrap_or(Hosting::External);
-    let mut roles = vec![watcher_role(plane), watcher::bus_users(settings.users_of(plane))];
+    let mut roles = vec![watcher_role(plane), watcher::credentials_role(), bus_users(settings, plane)];
     roles.extend(plane.is_platform().then(views_role));
     roles.extend(plane.is_platform().then(watcher::archive_role));
     roles.into_iter().map(Policy::ClusterRole).chain(bindings(plane, hosting)).collect()
+}
+
+/// The ClusterRole that tells a plane's watcher whose queues to serve, and lets it impersonate those users.
+pub fn bus_users(settings: &Settings, plane: &DnsLabel) -> ClusterRole {
+    let home = |user: &DnsLabel| settings.users[user].scope.clone().map(|(_, namespace)| namespace);
+    watcher::bus_users(&settings.users_of(plane).map(|user| (user.clone(), home(user))).collect())
 }
 
 /// What the watcher may do in a plane.
@@ -51,6 +57,12 @@ pub fn bindings(plane: &DnsLabel, hosting: Hosting) -> Vec<Policy> {
         Hosting::External => (service_account(WATCHER_ACCOUNT), service_account(views::NAME)),
     };
     let mut bindings = Vec::from(WATCHER_ROLES.map(|role| cluster_binding(role, role, watcher.clone())));
+    bindings.push(Policy::RoleBinding(binding(
+        CREDENTIALS_ROLE,
+        CREDENTIALS_ROLE,
+        well_known::CREDENTIALS_NAMESPACE,
+        vec![watcher.clone()],
+    )));
     bindings.extend(plane.is_platform().then(|| cluster_binding(views::ROLE, views::ROLE, views)));
     bindings.extend(plane.is_platform().then(|| {
         Policy::RoleBinding(binding(ARCHIVE_ROLE, ARCHIVE_ROLE, well_known::SYSTEM_NAMESPACE, vec![watcher]))
@@ -68,7 +80,11 @@ pub fn bindings(plane: &DnsLabel, hosting: Hosting) -> Vec<Policy> {
 /// Deletes the bindings of the watcher and of the bus user `admin` from an external tenant plane.
 pub async fn delete_bindings(api: &Api) -> anyhow::Result<()> {
     let watcher = WATCHER_ROLES.map(|name| Resource::CLUSTER_ROLE_BINDINGS.object("", name));
-    for path in watcher.into_iter().chain([Resource::ROLE_BINDINGS.object(ADMIN_NAMESPACE, ADMIN_BINDING)]) {
+    let in_namespaces = [(ADMIN_NAMESPACE, ADMIN_BINDING), (well_known::CREDENTIALS_NAMESPACE, CREDENTIALS_ROLE)];
+    for path in watcher
+        .into_iter()
+        .chain(in_namespaces.map(|(namespace, name)| Resource::ROLE_BINDINGS.object(namespace, name)))
+    {
         api.delete_if(&path, Preconditions::default()).await?;
     }
     Ok(())

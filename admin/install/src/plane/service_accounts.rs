@@ -1,8 +1,5 @@
 //! Service accounts with long-lived tokens: for teams, and for Berth's services in an external plane.
 
-use std::time::Duration;
-
-use anyhow::bail;
 use berth_kube::{Api, Login, Resource};
 use berth_model::well_known::SYSTEM_NAMESPACE;
 use k8s_openapi::{
@@ -17,14 +14,7 @@ pub async fn login(api: &Api, name: &str) -> anyhow::Result<Login> {
     api.apply_as(&ServiceAccount { metadata: metadata.clone(), ..ServiceAccount::default() }).await?;
     metadata.annotations = Some([("kubernetes.io/service-account.name".into(), name.into())].into());
     let secret = Secret { metadata, type_: Some("kubernetes.io/service-account-token".into()), ..Secret::default() };
-    // The plane's controller manager fills in the token a moment after the Secret is created.
-    for _ in 0..300 {
-        if let Some(token) = api.apply_as(&secret).await?.data.and_then(|mut data| data.remove("token")) {
-            return Ok(api.endpoint().with_token(String::from_utf8(token.0)?));
-        }
-        tokio::time::sleep(Duration::from_millis(50)).await;
-    }
-    bail!("the plane gave the service account {name} no token. Does its controller manager run?")
+    Ok(api.endpoint().with_token(api.await_token(&secret).await?))
 }
 
 /// Deletes a service account and its token.

@@ -21,18 +21,22 @@ metadata:
 rules: {{- ternary $rules.platform $rules.tenant (eq $plane "platform") | toYaml | nindent 2 }}
 {{- include "berth.binding" (merge (dict "clusterRole" (include "berth.clusterName" $self) "suffix" "") $self) }}
 {{- include "berth.binding" (merge (dict "clusterRole" "berth:bus-users" "suffix" ":bus-users") $self) }}
+{{- $namespaces := dict "private-credentials" "berth-credentials" }}
 {{- if eq $plane "platform" }}
+{{- $_ := set $namespaces "audit-archive" "berth-system" }}
+{{- end }}
+{{- range $role, $namespace := $namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ include "berth.clusterName" $self }}:audit-archive
-  namespace: berth-system
+  name: {{ include "berth.clusterName" $self }}:{{ $role }}
+  namespace: {{ $namespace }}
   labels: {{- include "berth.labels" $self | nindent 4 }}
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: berth:audit-archive
+  name: berth:{{ $role }}
 subjects:
   - kind: ServiceAccount
     name: {{ include "berth.name" $self }}

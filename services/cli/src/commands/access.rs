@@ -3,27 +3,56 @@
 use std::time::Duration;
 
 use anyhow::ensure;
-use berth_client::{GrantFilter, Platform, Review};
+use berth_client::{AccessOptions, GrantFilter, Review};
 use berth_install::StateFolder;
 use berth_model::{
-    DnsLabel,
-    kinds::{Access, AccessSpec, Oidc, phase},
+    DnsLabel, Time, history,
+    kinds::{Ref, RoleKind, RoleRef},
 };
-use serde::Serialize;
+
+use super::{audit::read_history, grants};
 
 use crate::{
-    client::{RequestArgs, connect_platform},
+    client::{ClientArgs, RequestArgs, connect_platform},
     ui::{self, Output},
 };
 
-/// See, approve, deny and revoke access
+/// Ask for, see, approve, deny and revoke access
 #[derive(clap::Subcommand)]
 pub enum AccessCommand {
-    /// Show who can reach which cluster now
-    #[command(after_help = "Examples:\n  berth access list\n  berth access list --cluster clusters/prod-eu -o json")]
+    /// Ask for access to a Cluster, which an AccessPolicy must allow. `berth kubeconfig` waits for it, and `berth release` ends it
+    #[command(after_help = "Example:\n  berth access request debug --cluster prod-eu --role cluster-admin --ttl 1h")]
+    Request {
+        /// A name for the request
+        name: String,
+        /// The Cluster, as NAMESPACE/NAME, or a NAME in the namespace clusters
+        #[arg(long)]
+        cluster: String,
+        /// A ClusterRole, or ROLE@NAMESPACE to have it in one namespace only
+        #[arg(long = "role", required = true, value_name = "ROLE")]
+        roles: Vec<String>,
+        /// How long it lasts, counted from its approval if it needs one
+        #[arg(long, value_parser = ui::parse_duration)]
+        ttl: Option<Duration>,
+        #[command(flatten)]
+        client: RequestArgs,
+    },
+    /// Show who can reach which cluster. A user sees the requests that they may list
+    #[command(
+        after_help = "Examples:\n  berth access list\n  berth access list --pending\n  berth access list --cluster clusters/prod-eu --at 2026-01-27T14:00:00Z -o json"
+    )]
     List {
         #[command(flatten)]
         filter: Filter,
+        /// As it was this long ago, or at this date or time, by the audit log
+        #[arg(long, value_name = "TIME", value_parser = ui::parse_time, conflicts_with_all = ["pending", "kubeconfig"])]
+        at: Option<Time>,
+        /// Show the requests that wait for an approver
+        #[arg(long)]
+        pending: bool,
+        /// A bus context [default: bus.json in the state folder]
+        #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
+        bus: Option<std::path::PathBuf>,
         /// The form of the list
         #[arg(short, long, default_value = "text")]
         output: Output,
@@ -36,7 +65,7 @@ pub enum AccessCommand {
         after_help = "Example:\n  berth access deny debug --namespace payments --reason \"ask for view instead\""
     )]
     Deny(Decision),
-    /// End grants and delete their AccessRequests, by request, cluster or namespace
+    /// End grants and delete their AccessRequests, by request, user, cluster or namespace
     #[command(
         after_help = "Examples:\n  berth access revoke debug --namespace payments\n  berth access revoke --cluster prod-eu --reason \"a laptop was lost\""
     )]
@@ -62,10 +91,13 @@ pub struct Filter {
     /// Only requests in this namespace
     #[arg(short, long)]
     namespace: Option<DnsLabel>,
+    /// Only this person's
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
     /// Only requests in this plane
     #[arg(long)]
     plane: Option<DnsLabel>,
-    /// The platform plane's admin kubeconfig [default: the one in the state folder]
+    /// A plane's kubeconfig. Revoking needs the platform plane's admin [default: the one in the state folder]
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<std::path::PathBuf>,
 }
@@ -87,18 +119,60 @@ pub struct Decision {
 impl AccessCommand {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         match self {
-            Self::List { filter, output } => {
-                let (platform, filter) = filter.connect(state).await?;
-                print_grants(&platform.grants(&filter).await?, output)
+            Self::Request { name, cluster, roles, ttl, client } => {
+                let (namespace, cluster) = cluster.split_once('/').unwrap_or(("clusters", &cluster));
+                let role = |text: &String| {
+                    let (name, namespace) = text
+                        .split_once('@')
+                        .map_or((&**text, None), |(name, namespace)| (name, Some(namespace.into())));
+                    RoleRef { kind: RoleKind::ClusterRole, name: name.into(), namespace }
+                };
+                let mut options = AccessOptions::new(
+                    Ref { namespace: namespace.into(), name: cluster.into() },
+                    roles.iter().map(role).collect(),
+                );
+                options.ttl = ttl;
+                client.connect(state).await?.request_access(&name, &options).await?;
+                ui::done(format!("{name} is stored. `berth kubeconfig {name}` waits until it is granted"));
+                Ok(())
+            }
+            Self::List { filter, at: Some(time), bus, output, .. } => {
+                ensure!(time <= chrono::Utc::now(), "--at must be in the past");
+                grants::print_past(
+                    &history::grants_at(&read_history(state, bus, time).await?, time),
+                    &filter.grants(),
+                    output,
+                )
+            }
+            Self::List { filter, pending, bus, output, .. } => {
+                match ClientArgs::connect_user(state, bus.clone(), filter.kubeconfig.clone()).await? {
+                    Some(client) => grants::print_visible(&client, &filter.grants(), pending, output).await,
+                    None if pending => {
+                        let context =
+                            berth_install::compose::bus::read_context(&bus.unwrap_or_else(|| state.bus_context()))?;
+                        grants::print_visible(
+                            &berth_client::Client::connect_bus(&context, filter.plane.clone()).await?,
+                            &filter.grants(),
+                            true,
+                            output,
+                        )
+                        .await
+                    }
+                    None => grants::print_current(
+                        &connect_platform(state, None).await?.grants(&filter.grants()).await?,
+                        output,
+                    ),
+                }
             }
             Self::Approve(decision) => decision.run(state, true).await,
             Self::Deny(decision) => decision.run(state, false).await,
             Self::Revoke { name, filter, reason, timeout } => {
                 ensure!(
-                    name.is_some() || filter.cluster.is_some() || filter.namespace.is_some(),
-                    "say what to revoke: a request's name, --cluster or --namespace"
+                    name.is_some() || filter.cluster.is_some() || filter.namespace.is_some() || filter.user.is_some(),
+                    "say what to revoke: a request's name, --user, --cluster or --namespace"
                 );
-                let (platform, mut filter) = filter.connect(state).await?;
+                let (platform, mut filter) =
+                    (connect_platform(state, filter.kubeconfig.as_deref()).await?, filter.grants());
                 // A name means one request, and must not match others of that name in other namespaces or planes.
                 if name.is_some() {
                     filter.namespace.get_or_insert(DnsLabel::fixed("default"));
@@ -114,10 +188,11 @@ impl AccessCommand {
 }
 
 impl Filter {
-    async fn connect(self, state: &StateFolder) -> anyhow::Result<(Platform, GrantFilter)> {
+    fn grants(&self) -> GrantFilter {
         let mut filter = GrantFilter::default();
-        (filter.cluster, filter.namespace, filter.plane) = (self.cluster, self.namespace, self.plane);
-        Ok((connect_platform(state, self.kubeconfig.as_deref()).await?, filter))
+        (filter.cluster, filter.namespace) = (self.cluster.clone(), self.namespace.clone());
+        (filter.plane, filter.user) = (self.plane.clone(), self.user.clone());
+        filter
     }
 }
 
@@ -130,69 +205,4 @@ impl Decision {
         ui::done(format!("{} {name} as {}", if approves { "approved" } else { "denied" }, stored.approver));
         Ok(())
     }
-}
-
-fn print_grants(grants: &[Access], output: Output) -> anyhow::Result<()> {
-    #[derive(Serialize)]
-    struct List<'a> {
-        items: Vec<Item<'a>>,
-    }
-    #[derive(Serialize)]
-    struct Item<'a> {
-        name: &'a str,
-        namespace: &'a str,
-        spec: &'a AccessSpec,
-        state: &'a str,
-    }
-    if output == Output::Json {
-        let items = grants.iter().map(|access| Item {
-            name: access.key.name(),
-            namespace: access.key.namespace(),
-            spec: &access.spec,
-            state: describe_state(access),
-        });
-        return ui::data(serde_json::to_string_pretty(&List { items: items.collect() })?);
-    }
-    let mut rows = vec![["CLUSTER", "PLANE", "REQUEST", "USER", "RIGHTS", "POLICY", "ENDS", "STATE"].map(String::from)];
-    for access in grants {
-        rows.push(row(access).map(|cell| if cell.is_empty() { "-".into() } else { ui::cell(cell) }));
-    }
-    ui::data(ui::table(&rows))
-}
-
-fn describe_state(access: &Access) -> &str {
-    match &*access.status.phase {
-        _ if access.meta.is_deleting() => "Revoking",
-        "" => phase::PENDING,
-        phase => phase,
-    }
-}
-
-fn row(access: &Access) -> [String; 8] {
-    let AccessSpec { cluster, request, token, oidc, policy, expires_at, .. } = &access.spec;
-    let rights = token.clone().or_else(|| oidc.as_ref().map(Oidc::rights)).unwrap_or_default();
-    let at = |what: &str, namespace: &Option<String>| {
-        namespace.as_ref().map_or(what.into(), |namespace| format!("{what}@{namespace}"))
-    };
-    let rights: Vec<String> = rights
-        .role_refs
-        .iter()
-        .map(|role| at(&role.name, &role.namespace))
-        .chain(rights.permissions.iter().map(|own| at("(rules)", &own.namespace)))
-        .collect();
-    let subjects = oidc.iter().flat_map(|oidc| {
-        oidc.role_bindings.iter().flat_map(|binding| &binding.subjects).map(|subject| oidc.bound_name(subject))
-    });
-    let users: Vec<String> = request.user.iter().cloned().chain(subjects).collect();
-    let ends = expires_at.map(|end| end.format("%FT%TZ").to_string()).unwrap_or_default();
-    [
-        format!("{}/{cluster}", access.key.namespace()),
-        request.plane.clone(),
-        format!("{}/{}", request.namespace, request.name),
-        users.join(","),
-        rights.join(","),
-        policy.clone().unwrap_or("(default)".into()),
-        ends,
-        describe_state(access).into(),
-    ]
 }

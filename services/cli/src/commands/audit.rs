@@ -7,7 +7,6 @@ use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{
     DnsLabel, Time,
     audit::{Entry, Record},
-    duration,
 };
 
 use crate::ui::{self, Output};
@@ -29,11 +28,14 @@ pub struct Audit {
     /// Only requests, or else objects, in this namespace
     #[arg(short, long)]
     namespace: Option<DnsLabel>,
-    /// From this long ago, or from a time such as 2026-01-31T08:00:00Z
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    /// Only what this person has done, or what concerns their requests
+    #[arg(long, value_name = "NAME")]
+    user: Option<String>,
+    /// From this long ago, such as 7d, or from a date or time such as 2026-01-31 or 2026-01-31T08:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = ui::parse_time)]
     since: Option<Time>,
     /// Up to this long ago, or up to a time
-    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    #[arg(long, value_name = "TIME", value_parser = ui::parse_time)]
     until: Option<Time>,
     /// The form of the log. JSON is one line for each entry
     #[arg(short, long, default_value = "text")]
@@ -43,15 +45,38 @@ pub struct Audit {
     bus: Option<PathBuf>,
 }
 
-fn parse_time(text: &str) -> Result<Time, String> {
-    let ago = || duration::parse(text).map(|ago| chrono::Utc::now() - ago);
-    text.parse()
-        .or_else(|_| ago())
-        .map_err(|_| "expected a duration such as 2h, or a time such as 2026-01-31T08:00:00Z".into())
+/// The wanted entries since some time, read with the admin's bus context.
+pub async fn read_log(
+    state: &StateFolder,
+    bus: Option<PathBuf>,
+    since: Option<Time>,
+    is_wanted: impl Fn(&Record) -> bool,
+) -> anyhow::Result<Vec<Record>> {
+    let bus = Bus::connect(&read_context(&bus.unwrap_or_else(|| state.bus_context()))?).await?;
+    let log = bus.audit_log_as_admin().await?;
+    if !log.await_whole(PATIENCE).await {
+        ui::waiting(
+            "older entries may be missing: the bus has not been checked against the archive. See `berth doctor`",
+        );
+    }
+    log.read(since, is_wanted).await
+}
+
+/// The whole log, for an answer about the time from `since`. It warns if the log cannot vouch for that answer.
+pub async fn read_history(state: &StateFolder, bus: Option<PathBuf>, since: Time) -> anyhow::Result<Vec<Record>> {
+    let log = read_log(state, bus, None, |_| true).await?;
+    if since + berth_bus::audit::LONGEST_KEPT < chrono::Utc::now() {
+        ui::waiting("the audit log keeps 90 days, so what is older is missing");
+    }
+    for gap in log.iter().filter(|record| record.from.is_some()) {
+        ui::waiting(format!("the audit log has a gap: {}", gap.entry.cause));
+    }
+    Ok(log)
 }
 
 impl Audit {
-    fn matches(&self, Record { entry, from, .. }: &Record) -> bool {
+    fn matches(&self, record: &Record) -> bool {
+        let Record { entry, from, .. } = record;
         if let Some(from) = from {
             return self.until.is_none_or(|until| *from <= until);
         }
@@ -61,29 +86,22 @@ impl Audit {
             .is_none_or(|wanted| entry.cluster.as_ref().is_some_and(|cluster| cluster.is_called(wanted)))
             && self.namespace.as_deref().is_none_or(|wanted| wanted == namespace)
             && self.until.is_none_or(|until| entry.time <= until)
+            && self.user.as_deref().is_none_or(|user| record.involves(user))
     }
 
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
-        let bus = Bus::connect(&read_context(&self.bus.clone().unwrap_or_else(|| state.bus_context()))?).await?;
-        let log = bus.audit_log_as_admin().await?;
-        if !log.await_whole(PATIENCE).await {
-            ui::waiting(
-                "older entries may be missing: the bus has not been checked against the archive. See `berth doctor`",
-            );
-        }
-        let entries = log.read(self.since, |record| self.matches(record)).await?;
+        let entries = read_log(state, self.bus.clone(), self.since, |record| self.matches(record)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));
         }
         let mut rows = vec![["TIME", "ACTOR", "ACTION", "KIND", "NAME", "USER", "CAUSE"].map(String::from)];
-        for Entry { time, actor, action, kind, namespace, name, cause, request, .. } in
-            entries.into_iter().map(|record| record.entry)
-        {
+        for record in entries {
+            let (user, by) = (record.user().unwrap_or("-").to_owned(), record.details.by);
+            let Entry { time, actor, action, kind, namespace, name, cause, request, .. } = record.entry;
             // An Access or an approval has a generated name, so its request's name is shown.
-            let (namespace, name, user) =
-                request.map_or((namespace, name, None), |request| (request.namespace, request.name, request.user));
+            let (namespace, name) = request.map_or((namespace, name), |request| (request.namespace, request.name));
             let name = if namespace.is_empty() { name } else { format!("{namespace}/{name}") };
-            let row = [time.format("%FT%TZ").to_string(), actor, action, kind, name, user.unwrap_or("-".into()), cause];
+            let row = [time.format("%FT%TZ").to_string(), by.unwrap_or(actor), action, kind, name, user, cause];
             rows.push(row.map(ui::cell));
         }
         ui::data(ui::table(&rows))

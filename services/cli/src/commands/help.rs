@@ -3,8 +3,11 @@
 use clap::Command;
 
 const GROUPS: [(&str, &str); 6] = [
-    ("for users of clusters", "request run load extend release kubeconfig credential publish completion"),
-    ("for looking at the fleet", "get explain tree events diff audit dashboard"),
+    (
+        "for users of clusters",
+        "request run load extend release kubeconfig credential publish login logout whoami completion",
+    ),
+    ("for looking at the fleet", "get explain tree events diff audit usage dashboard"),
     ("for the platform's admin", "access user plane group import cordon uncordon label annotate delete config"),
     ("for whoever installs Berth", "install-tools up down status scale logs doctor init generate"),
     ("for recovery", "backup restore confirm adopt destroy force-delete"),

@@ -5,14 +5,15 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::Context as _;
 use berth_client::ImportOptions;
 use berth_install::StateFolder;
-use berth_kube::Login;
+use berth_kube::Resolved;
 use berth_model::DnsLabel;
 
 use crate::{client::connect_platform, ui};
 
 /// Add an existing cluster, or replace its credentials
 ///
-/// It becomes a Shared cluster. Deleting its Cluster takes out only what Berth put in.
+/// It becomes a Shared cluster. Deleting its Cluster takes out only what Berth put in. If the kubeconfig's
+/// credential expires, or comes from a plugin, Berth makes an account of its own in the cluster.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth import prod-eu --kubeconfig prod-eu.kubeconfig --purpose shared
@@ -20,9 +21,12 @@ use crate::{client::connect_platform, ui};
 pub struct Import {
     /// A name for the Cluster
     name: String,
-    /// The cluster's admin kubeconfig, with inline credentials, or - for stdin
+    /// The cluster's admin kubeconfig, or - for stdin. Its files are read and its plugin is run here, once
     #[arg(long, value_name = "FILE")]
     kubeconfig: PathBuf,
+    /// Its context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
     /// A purpose whose requests may be placed on it
     #[arg(long = "purpose", value_name = "PURPOSE")]
     purposes: Vec<String>,
@@ -47,9 +51,18 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
 
 impl Import {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
-        let login =
-            Login::parse(&ui::read_input(&self.kubeconfig)?).with_context(|| self.kubeconfig.display().to_string())?;
+        let folder = std::path::absolute(&self.kubeconfig)?.with_file_name("");
+        let resolved = Resolved::read(&ui::read_input(&self.kubeconfig)?, &folder, self.context.as_deref())
+            .await
+            .with_context(|| self.kubeconfig.display().to_string())?;
         let platform = connect_platform(state, self.platform_kubeconfig.as_deref()).await?.with_timeout(self.timeout);
+        let login = match resolved {
+            Resolved::Lasting(login) => login,
+            Resolved::Fleeting(target) => {
+                ui::acting("this credential does not last, so Berth gets a service account of its own in kube-system");
+                platform.make_own_account(&target, &format!("{}/{}", self.namespace, self.name)).await?
+            }
+        };
         let mut options = ImportOptions::default();
         options.purposes = self.purposes;
         options.labels.extend(self.labels);

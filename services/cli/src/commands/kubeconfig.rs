@@ -4,43 +4,9 @@ use anyhow::Context as _;
 use berth_client::Grant;
 use berth_install::StateFolder;
 use berth_kube::Login;
-use berth_model::{Reason, Time};
-use serde::Serialize;
+use berth_model::{Reason, names};
 
-use crate::{client::RequestArgs, ui};
-
-const EXEC_API: &str = "client.authentication.k8s.io/v1";
-
-/// A kubeconfig's `user` that gets its token from a program.
-#[derive(Serialize)]
-struct ExecUser {
-    exec: ExecConfig,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ExecConfig {
-    api_version: &'static str,
-    command: std::path::PathBuf,
-    args: Vec<String>,
-    interactive_mode: &'static str,
-}
-
-/// What kubectl expects that program to print.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ExecCredential {
-    api_version: &'static str,
-    kind: &'static str,
-    status: ExecCredentialStatus,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ExecCredentialStatus {
-    token: String,
-    expiration_timestamp: Option<Time>,
-}
+use crate::{client::RequestArgs, exec_plugin, merge, ui};
 
 /// Print an AccessRequest's kubeconfig once it is granted, or get one for a space
 #[derive(clap::Args)]
@@ -53,6 +19,9 @@ pub struct Kubeconfig {
     /// Get the token through `berth credential`, so that the file follows renewals and holds no secret
     #[arg(long)]
     exec: bool,
+    /// Add its context to your own kubeconfig, in place of printing it
+    #[arg(long)]
+    merge: bool,
     #[command(flatten)]
     client: RequestArgs,
 }
@@ -67,8 +36,11 @@ impl Kubeconfig {
         if request.status.reason() == Reason::SimulatedNodes {
             ui::done(format!("granted {}", request.status.message()));
         }
+        let (name, client) = (request.key.name(), client.with_namespace(request.key.namespace()));
+        let deliver =
+            |kubeconfig: String| if self.merge { merge::add(&client, name, &kubeconfig) } else { ui::data(kubeconfig) };
         if !self.exec || request.spec.oidc.is_some() {
-            return ui::data(kubeconfig);
+            return deliver(kubeconfig);
         }
         let mut args = vec![
             "credential".into(),
@@ -77,10 +49,12 @@ impl Kubeconfig {
             "--timeout=15s".into(),
         ];
         args.extend(self.client.to_flags(state, &client)?);
-        let exec =
-            ExecConfig { api_version: EXEC_API, command: std::env::current_exe()?, args, interactive_mode: "Never" };
-        let user = serde_json::to_value(ExecUser { exec })?;
-        ui::data(Login::parse(kubeconfig.as_bytes())?.to_yaml_as("cluster", "cluster", (request.key.name(), user)))
+        let context = names::context(client.plane(), client.namespace(), name);
+        deliver(Login::parse_with_proxy(kubeconfig.as_bytes())?.to_yaml_as(
+            &context,
+            &context,
+            (&context, exec_plugin::user(&args)?),
+        ))
     }
 }
 
@@ -97,8 +71,8 @@ pub struct Credential {
 impl Credential {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let Grant { request, kubeconfig, .. } = self.client.connect(state).await?.wait_for_access(&self.name).await?;
-        let token = Login::parse(kubeconfig.as_bytes())?.token.context("the request's kubeconfig has no token")?;
-        let status = ExecCredentialStatus { token, expiration_timestamp: request.status.detail.token_expires_at };
-        ui::data(serde_json::to_string(&ExecCredential { api_version: EXEC_API, kind: "ExecCredential", status })?)
+        let token =
+            Login::parse_with_proxy(kubeconfig.as_bytes())?.token.context("the request's kubeconfig has no token")?;
+        exec_plugin::print_token(&token, request.status.detail.token_expires_at)
     }
 }

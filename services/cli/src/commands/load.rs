@@ -45,7 +45,8 @@ impl Load {
         }
         let request = client.get::<ClusterRequestSpec>(name).await?;
         request.with_context(|| format!("there is no ClusterRequest {}/{name}", client.namespace()))?;
-        let api = Api::new(&Login::parse(client.wait_for_access(name).await?.kubeconfig.as_bytes())?).await?;
+        let api =
+            Api::new(&Login::parse_with_proxy(client.wait_for_access(name).await?.kubeconfig.as_bytes())?).await?;
         let nodes = nodes(&api, name).await?;
 
         // Each image is checked first, because the error of `docker save` does not say which one is missing.

@@ -9,6 +9,7 @@ mod cordon;
 mod down;
 mod extend;
 mod generate;
+mod grants;
 mod group;
 mod help;
 mod import;
@@ -16,6 +17,7 @@ mod inspect;
 mod install_tools;
 mod kubeconfig;
 mod load;
+mod login;
 mod plane;
 mod publish;
 mod recover;
@@ -25,6 +27,7 @@ mod serve;
 mod simulated_nodes;
 mod status;
 mod up;
+mod usage;
 mod user;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -70,6 +73,14 @@ enum Command {
     #[command(subcommand)]
     Access(access::AccessCommand),
     Audit(audit::Audit),
+    Usage(usage::Usage),
+    Login(login::Login),
+    /// Forget the login
+    #[command(after_help = "Example:\n  berth logout")]
+    Logout,
+    Whoami(login::Whoami),
+    #[command(hide = true)]
+    LoginToken,
     Completion(completion::Completion),
     #[command(flatten)]
     Inspect(inspect::Command),
@@ -146,6 +157,11 @@ impl Cli {
             Command::Credential(command) => command.run(state).await,
             Command::Access(command) => command.run(state).await,
             Command::Audit(command) => command.run(state).await,
+            Command::Usage(command) => command.run(state).await,
+            Command::Login(command) => command.run(state).await,
+            Command::Logout => login::logout(state),
+            Command::LoginToken => login::print_token(state).await,
+            Command::Whoami(command) => command.run(state).await,
             Command::Import(command) => command.run(state).await,
             Command::Cordon(command) => command.run(state, true).await,
             Command::Uncordon(command) => command.run(state, false).await,

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use berth_client::{Client, ClusterOptions};
 use berth_install::StateFolder;
-use berth_model::{Kind, kinds::Endpoint};
+use berth_kube::ObjectExt;
+use berth_model::{Kind, kinds::Endpoint, well_known};
 
-use crate::{client::RequestArgs, ui};
+use crate::{client::RequestArgs, merge, ui};
 
 /// What sort of cluster is wanted.
 #[derive(clap::Args)]
@@ -23,6 +24,12 @@ pub struct ClusterArgs {
     /// Labels that the cluster must have, such as region=eu,gpu
     #[arg(long, value_name = "SELECTOR")]
     cluster_labels: Option<String>,
+    /// The Account to make it for, whose quota and templates then apply
+    #[arg(long, value_name = "NAME")]
+    account: Option<String>,
+    /// Let these users ask for access to the cluster too. An empty value names nobody
+    #[arg(long, value_name = "USER", value_delimiter = ',')]
+    share: Option<Vec<String>>,
 }
 
 impl ClusterArgs {
@@ -30,6 +37,7 @@ impl ClusterArgs {
     pub async fn request(&self, client: &Client, name: &str) -> anyhow::Result<String> {
         let mut options = ClusterOptions::new(&self.purpose);
         options.ttl = self.ttl;
+        (options.account, options.shared_with) = (self.account.clone(), self.share.clone());
         options.kubernetes_version = self.kubernetes_version.clone();
         options.cluster_labels = self.cluster_labels.clone();
         let cluster = client.request_cluster(name, &options).await?;
@@ -58,6 +66,9 @@ pub struct Request {
     name: String,
     #[command(flatten)]
     cluster: ClusterArgs,
+    /// Add its context to your own kubeconfig, in place of printing it. `berth release` takes it out
+    #[arg(long)]
+    merge: bool,
     #[command(flatten)]
     client: RequestArgs,
 }
@@ -69,14 +80,25 @@ impl Request {
             kubeconfig = self.cluster.request(&client, name) => kubeconfig,
             _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
         };
-        if kubeconfig.is_err() && client.fetch(Kind::ClusterRequest, client.namespace(), name).await.ok {
+        if kubeconfig.is_err() && is_own(&client, name).await {
             ui::waiting(format!("{name} stays: ask again to go on, or give it back with `berth release {name}`"));
         }
-        ui::data(kubeconfig?)
+        if self.merge { merge::add(&client, name, &kubeconfig?) } else { ui::data(kubeconfig?) }
     }
 }
 
-/// Give a cluster and its access back
+/// Whether there is a ClusterRequest of this name, and it is not someone else's.
+async fn is_own(client: &Client, name: &str) -> bool {
+    let (request, user) = (
+        client.fetch(Kind::ClusterRequest, client.namespace(), name).await.object,
+        client.user().await.unwrap_or_default(),
+    );
+    request.is_some_and(|request| {
+        request.annotation(well_known::REQUESTER).is_none_or(|owner| well_known::is_same_user(owner, &user))
+    })
+}
+
+/// Give a cluster and its access back, or end access that you have asked for
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth release mine")]
 pub struct Release {
@@ -85,6 +107,9 @@ pub struct Release {
     /// Return before the access is revoked and the cluster is gone
     #[arg(long)]
     no_wait: bool,
+    /// Release it even if it is someone else's. The audit log names you
+    #[arg(long)]
+    force: bool,
     #[command(flatten)]
     client: RequestArgs,
 }
@@ -92,6 +117,9 @@ pub struct Release {
 impl Release {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (name, client) = (&self.name, self.client.connect(state).await?);
+        if self.force {
+            client.claim_release(name).await?;
+        }
         let existed = if self.no_wait { client.start_release(name).await? } else { client.release(name).await? };
         match existed {
             false => {
@@ -100,6 +128,6 @@ impl Release {
             true if self.no_wait => ui::done(format!("{name} is being released")),
             true => ui::done(format!("released {name}")),
         }
-        Ok(())
+        merge::remove(&client, name)
     }
 }

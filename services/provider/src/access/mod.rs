@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, ObjectExt};
-use berth_model::{Failure, Op, Readiness, Reason, Secret, Write, kinds::*, well_known};
+use berth_model::{Failure, Op, Readiness, Reason, Secret, Write, kinds::*, names, well_known};
 use chrono::Utc;
 use futures::future::{try_join, try_join_all};
 use objects::ACCESS_UID_LABEL;
@@ -160,8 +160,10 @@ impl Worker {
                     [("creationTimestamp", token.issued), ("expirationTimestamp", token.expires)]
                         .map(|(key, time)| (key.into(), time.timestamp().to_string())),
                 );
+                let Requester { plane, namespace, name, .. } = &access.spec.request;
+                let context = names::context(plane, namespace, name);
                 (
-                    for_users(&connection, access).with_token(token.text).to_yaml("cluster", &self.me.group),
+                    for_users(&connection, access).with_token(token.text).to_yaml(&context, &context),
                     format!("a token that ends at {}", token.expires),
                 )
             }
@@ -176,9 +178,8 @@ impl Worker {
 
         entries.insert("kubeconfig".into(), kubeconfig);
         // Write the Secret while the rights are being checked. That is safe, since clients wait for the status.
-        let delivered = async {
-            self.write_secret(access, Secret(entries)).await.context("cannot write the Secret beside the request")
-        };
+        let delivered =
+            async { self.write_secret(access, Secret(entries)).await.context("cannot write the request's Secret") };
         let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
         // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot be
         // acted on before this job ends. Nothing is on its way to the target here that could land after a revocation.
@@ -206,10 +207,12 @@ impl Worker {
     /// label on the request. That label is set before the Access is created, but reaches the watcher through another
     /// watch, and may be late.
     async fn write_secret(&self, access: &Access, secret: Secret) -> anyhow::Result<Option<String>> {
-        let write = Write::new(
-            &access.request_key().context("the Access names no valid request")?,
-            Op::Deliver(access.spec.request.uid.clone(), secret),
-        );
+        let Requester { uid, user, .. } = access.spec.request.clone();
+        let op = match user.filter(|_| access.spec.is_private) {
+            Some(user) => Op::DeliverPrivately(uid, user, secret),
+            None => Op::Deliver(uid, secret),
+        };
+        let write = Write::new(&access.request_key().context("the Access names no valid request")?, op);
         for pause in [10, 50, 250, 1000] {
             match self.controller.write([write.clone()]).await {
                 Err(Failure::Refused(_) | Failure::Conflict) => tokio::time::sleep(Duration::from_millis(pause)).await,
@@ -222,13 +225,16 @@ impl Worker {
 
 /// The cluster as its users reach it, with no credential.
 fn for_users(connection: &Connection, access: &Access) -> Login {
-    let Login { server, ca, server_name, insecure, .. } = connection.login.clone();
+    let Login { server, ca, server_name, insecure, proxy, .. } = connection.login.clone();
     let server_name = server_name.filter(|_| server == connection.public_url);
     Login {
         server: connection.public_url.clone(),
         ca,
         server_name,
         insecure,
+        // Neither a password in the proxy's URL nor the worker's own proxy is the user's.
+        proxy: proxy
+            .filter(|url| !url.contains('@') && connection.login.proxy_from_environment().as_ref() != Some(url)),
         namespace: access.spec.namespace().map(Into::into),
         ..Login::default()
     }

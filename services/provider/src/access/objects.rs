@@ -3,10 +3,7 @@
 use std::collections::BTreeMap;
 
 use berth_kube::{ObjectExt, Path, Resource, Typed};
-use berth_model::{
-    kinds::{Access, Oidc, Permission, RBAC, RoleKind, RoleRef, Rule, Subject},
-    names,
-};
+use berth_model::kinds::{Access, Oidc, Permission, RBAC, RoleKind, RoleRef, Rule, Subject};
 use k8s_openapi::{
     api::{
         core::v1::{Namespace, ServiceAccount},
@@ -17,8 +14,7 @@ use k8s_openapi::{
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The namespace of the grants' service accounts, as in OpenControlPlane.
-pub(crate) const ACCOUNTS_NAMESPACE: &str = "accessrequests";
+pub(crate) use berth_model::kinds::ACCOUNTS_NAMESPACE;
 /// The identity of the Cluster that an object was created for. Several Clusters may share one API server.
 pub(crate) const CLUSTER_LABEL: &str = "berth.dev/cluster";
 /// The uid of the Access that an object was created for.
@@ -95,12 +91,9 @@ impl Desired {
     }
 }
 
-/// A grant's service account. Its name is derived from the Access's uid too, so a later grant for the same request
-/// binds another account, and cannot give a revoked token its rights back.
+/// A grant's service account.
 pub(super) fn service_account(access: &Access) -> ObjectRef {
-    let request = &access.spec.request;
-    let name = names::long_hash(&[&request.plane, &request.uid, &access.meta.uid]);
-    ObjectRef::new(Resource::ACCOUNTS, ACCOUNTS_NAMESPACE, &name)
+    ObjectRef::new(Resource::ACCOUNTS, ACCOUNTS_NAMESPACE, &access.service_account())
 }
 
 /// Everything that the target must hold for an Access.

@@ -91,12 +91,7 @@ fn prefixes_overlap(a: &ClaimMappings, b: &ClaimMappings) -> bool {
 pub(super) fn kubelogin(oidc: &Oidc) -> Value {
     let mut arguments = ["oidc-login", "get-token", "--grant-type=auto"].map(String::from).to_vec();
     arguments.extend([format!("--oidc-issuer-url={}", oidc.issuer), format!("--oidc-client-id={}", oidc.client_id)]);
-    arguments.extend(
-        oidc.extra_scopes
-            .iter()
-            .map(|scope| format!("--oidc-extra-scope={scope}"))
-            .chain(["--oidc-pkce-method=auto".into()]),
-    );
+    arguments.extend(oidc.extra_scopes.iter().map(|scope| format!("--oidc-extra-scope={scope}")));
     json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "kubectl", "args": arguments}})
 }
 

@@ -26,14 +26,15 @@ pub(crate) struct DriverInput<'a> {
 }
 
 impl DriverInput<'_> {
-    /// The login in the source Secret, which messages call `name`.
+    /// The login in the source Secret, which messages call `name`. An admin has written it, so it may name a proxy.
     pub(super) fn source_login(&self, name: &str) -> anyhow::Result<Login> {
         let secret = self.source.as_ref().with_context(|| format!("the Secret {name} does not exist"))?;
         let kubeconfig = secret
             .0
             .get("kubeconfig")
             .with_context(|| format!("the Secret {name} has no text under the key kubeconfig"))?;
-        Login::parse(kubeconfig.as_bytes()).with_context(|| format!("the Secret {name}"))
+        let login = Login::parse_with_proxy(kubeconfig.as_bytes()).with_context(|| format!("the Secret {name}"))?;
+        Ok(Login { proxy: login.proxy.clone().or_else(|| login.proxy_from_environment()), ..login })
     }
 }
 

@@ -22,7 +22,9 @@ pub(super) struct Import<'a> {
 impl Import<'_> {
     fn own_login(&self) -> anyhow::Result<Login> {
         if let Some(file) = &self.options.own_kubeconfig {
-            return Login::parse(&fs::read(file).with_context(|| format!("cannot read {}", file.display()))?);
+            return Login::parse_with_proxy(
+                &fs::read(file).with_context(|| format!("cannot read {}", file.display()))?,
+            );
         }
         let read = |name| {
             fs::read_to_string(Path::new(POD_ACCOUNT).join(name))

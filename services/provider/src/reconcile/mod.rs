@@ -122,6 +122,9 @@ impl Reconcile<'_> {
                 return self.report(status::never_started(refusal)).await;
             }
             (Err(error), _) if self.driver.is_imported() => {
+                let has_ended = error.downcast_ref().and_then(berth_kube::Error::code) == Some(401);
+                let error =
+                    if has_ended { error.context("its credential has ended, so import it again") } else { error };
                 return self.report(unreachable(self.cluster, &error)).await;
             }
             (health, _) => health.err(),

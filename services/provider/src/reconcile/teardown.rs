@@ -1,5 +1,6 @@
 //! Destroys a deleted cluster once nothing needs it any more.
 
+use berth_kube::{Api, Resource};
 use std::time::Duration;
 
 use anyhow::Context as _;
@@ -76,7 +77,21 @@ impl Reconcile<'_> {
             let about = "cannot take Berth's objects out of the cluster";
             crate::access::remove_all_grants(&connection.api, &self.target.identity).await.context(about)?;
             self.worker.remove_bundles(self.cluster, &self.target, &connection.api).await.context(about)?;
+            remove_own_account(&connection.api).await.context(about)?;
         }
         Ok(Progress::Done(()))
     }
+}
+
+/// Deletes the binding that `berth import` has made, if it made one. That ends this login's rights, so it comes last.
+/// The binding owns the service account, which the cluster's garbage collector then deletes.
+async fn remove_own_account(api: &Api) -> anyhow::Result<()> {
+    let user = api.user().await.unwrap_or_default();
+    if let Some(name) = user
+        .strip_prefix("system:serviceaccount:kube-system:")
+        .filter(|name| name.starts_with(well_known::IMPORT_ACCOUNT_PREFIX))
+    {
+        api.delete_if(&Resource::CLUSTER_ROLE_BINDINGS.object("", name), Default::default()).await?;
+    }
+    Ok(())
 }

@@ -54,7 +54,7 @@ impl Connection {
     }
 
     pub async fn from_secret(mut secret: Secret) -> anyhow::Result<Self> {
-        let login = Login::parse(secret.0.get("kubeconfig").context("it has no kubeconfig")?.as_bytes())?;
+        let login = Login::parse_with_proxy(secret.0.get("kubeconfig").context("it has no kubeconfig")?.as_bytes())?;
         Self::open(Provisioned::new(login, secret.0.remove("server"))).await
     }
 }

@@ -150,8 +150,8 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPla
 fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Blocker> {
     let not_placed = |refusal: berth_model::placement::Refusal| Blocker::stalled(Reason::NoSeat, refusal.to_string());
     let cluster = match (account, space.cluster()) {
-        (None, Some(cluster)) => cluster,
-        (None, None) => placement::choose_cluster(view, &AccountSpec::default(), &[], space).map_err(not_placed)?,
+        (_, Some(cluster)) if account.is_none() || space.request().is_some() => cluster,
+        (None, _) => placement::choose_cluster(view, &AccountSpec::default(), &[], space).map_err(not_placed)?,
         (Some(account), cluster) => match account.reservation(space.key.name()) {
             Some(placed) => cluster.unwrap_or(placed.cluster.clone()),
             None => {
@@ -180,7 +180,11 @@ fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Ve
     let is_open = space.status.detail.is_open;
     let cluster = match cluster_of(view, space)? {
         // Wait for the Cluster's finalizer, or the cluster could be destroyed just after the space is created in it.
-        Ok(cluster) if is_open || cluster.meta.has_finalizer(well_known::SPACES_FINALIZER) => cluster,
+        Ok(cluster)
+            if is_open || space.request().is_some() || cluster.meta.has_finalizer(well_known::SPACES_FINALIZER) =>
+        {
+            cluster
+        }
         Ok(cluster) if cluster.meta.is_deleting() => {
             return Ok((
                 writes,

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     delivery::{self, to_json},
-    index::View,
+    index::{Term, View},
 };
 
 const MEMBERS_BINDING: &str = "berth-members";
@@ -39,6 +39,18 @@ fn binding(name: &str, space: &Space, role: &str, subjects: Vec<rbac::Subject>) 
 
 fn subjects(account: &Account) -> Vec<rbac::Subject> {
     account.spec.subjects.iter().map(Into::into).collect()
+}
+
+/// The members as the platform plane knows them. A team that is listed under one of its names gets its others too.
+fn plane_subjects(view: &View, account: &Account) -> Vec<rbac::Subject> {
+    let mut all = subjects(account);
+    let members: Vec<String> =
+        account.spec.subjects.iter().filter(|member| !member.is_group()).map(Member::principal).collect();
+    let teams = members.iter().filter(|member| view.count(Term::Team(well_known::person(member).into())) > 0);
+    for name in teams.flat_map(|team| well_known::user_names(team)).filter(|name| !members.contains(name)) {
+        all.push(rbac::Subject { api_group: Some(RBAC.into()), kind: "User".into(), name, namespace: None });
+    }
+    all
 }
 
 /// The ClusterRole `kiosk-space-admin`, created only if the cluster lacks it. Unlike kiosk's, it cannot delete the
@@ -77,7 +89,8 @@ pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluste
             namespace: None,
         };
         objects.push(to_json(binding(TEMPLATES_BINDING, space, role.unwrap_or("admin"), vec![templates_user])));
-        let members = role.zip(account.map(subjects)).filter(|(_, subjects)| !subjects.is_empty());
+        let members =
+            role.zip(account.map(subjects)).filter(|(_, subjects)| !subjects.is_empty() && space.request().is_none());
         objects.extend(members.map(|(role, subjects)| to_json(binding(MEMBERS_BINDING, space, role, subjects))));
     }
     delivery_spec(space, cluster, objects)
@@ -94,10 +107,12 @@ pub(super) fn without_bindings(space: &Space, cluster: &Cluster, delivered: &Del
 /// them run anything in the plane.
 pub(crate) fn reconcile_member_binding(view: &View, space: &Space, account: Option<&Account>) -> Known<Option<Write>> {
     let Ok(key) = Key::platform(Kind::RoleBinding, space.key.name(), MemberBindingSpec::NAME) else { return Ok(None) };
-    let desired = account.filter(|account| space.status.detail.is_open && !account.spec.subjects.is_empty());
+    let desired = account.filter(|account| {
+        space.status.detail.is_open && !account.spec.subjects.is_empty() && space.request().is_none()
+    });
     let desired = desired.and_then(|account| {
         let may_delete = [SPACE_ADMIN, "cluster-admin"].contains(&account.spec.role()?);
-        Some((MemberBindingSpec::ROLES[usize::from(may_delete)], subjects(account)))
+        Some((MemberBindingSpec::ROLES[usize::from(may_delete)], plane_subjects(view, account)))
     });
     let write = match (view.get::<MemberBindingSpec>(&key)?, desired) {
         (None, None) => None,

@@ -6,7 +6,7 @@ use anyhow::{bail, ensure};
 use berth_kube::ObjectExt;
 use berth_model::{
     DnsLabel, Kind,
-    kinds::{Access, AccessApprovalSpec, Ref, Ruling},
+    kinds::{Access, AccessApprovalSpec, Ref, Requester, Ruling},
     well_known,
 };
 use tokio::time::{Instant, sleep};
@@ -28,19 +28,28 @@ pub struct GrantFilter {
     pub namespace: Option<DnsLabel>,
     /// The AccessRequest's name.
     pub name: Option<String>,
+    /// The user who has asked, under any of their names.
+    pub user: Option<String>,
 }
 
 impl GrantFilter {
-    fn matches(&self, access: &Access) -> bool {
-        let is = |wanted: Option<&str>, actual: &str| wanted.is_none_or(|wanted| wanted == actual);
-        let is_on = |wanted: &str| access.cluster_key().is_some_and(|key| Ref::from(&key).is_called(wanted));
-        let request = &access.spec.request;
-        // An Access that only makes a tenant's namespace grants nothing.
+    /// Whether it selects a grant. An Access that only makes a tenant's namespace grants nothing.
+    pub fn matches(&self, access: &Access) -> bool {
         !access.spec.is_home()
-            && self.cluster.as_deref().is_none_or(is_on)
+            && self.selects(access.cluster_key().as_ref().map(Ref::from).as_ref(), &access.spec.request)
+    }
+
+    /// Whether it selects a request's grant on a cluster.
+    pub fn selects(&self, cluster: Option<&Ref>, request: &Requester) -> bool {
+        let is = |wanted: Option<&str>, actual: &str| wanted.is_none_or(|wanted| wanted == actual);
+        self.cluster.as_deref().is_none_or(|wanted| cluster.is_some_and(|cluster| cluster.is_called(wanted)))
             && is(self.plane.as_deref(), &request.plane)
             && is(self.namespace.as_deref(), &request.namespace)
             && is(self.name.as_deref(), &request.name)
+            && self
+                .user
+                .as_deref()
+                .is_none_or(|wanted| request.user.as_deref().is_some_and(|user| well_known::is_same_user(user, wanted)))
     }
 }
 
@@ -59,22 +68,30 @@ impl Platform {
     /// An empty filter is refused.
     pub async fn revoke(&self, filter: &GrantFilter, reason: &str) -> anyhow::Result<usize> {
         ensure!(*filter != GrantFilter::default(), "an empty filter would revoke every grant. Set one of its fields");
-        let mut pending = self.grants(filter).await?;
+        let pending = self.grants(filter).await?;
         if pending.is_empty() {
             self.check_nothing_is_missed(filter).await?;
         }
         let approver = self.api.user().await?;
         for access in &pending {
-            let (key, revocation) = manifests::approval(&AccessApprovalSpec {
-                request: access.spec.request.clone(),
-                digest: String::new(),
-                approver: approver.clone(),
-                decision: Ruling::Revoke,
-                reason: reason.into(),
-            })?;
+            let (key, revocation) = manifests::approval(
+                &AccessApprovalSpec {
+                    request: access.spec.request.clone(),
+                    digest: String::new(),
+                    approver: approver.clone(),
+                    decision: Ruling::Revoke,
+                    reason: reason.into(),
+                },
+                Default::default(),
+            )?;
             self.api.apply(&(&key).into(), &revocation).await?;
         }
-        // A finalizer keeps each Access until its cluster has confirmed the revocation.
+        self.await_removal(pending).await
+    }
+
+    /// Waits until these Accesses are gone, and returns how many they were. A finalizer keeps each until its cluster has
+    /// confirmed the revocation.
+    pub(super) async fn await_removal(&self, mut pending: Vec<Access>) -> anyhow::Result<usize> {
         let (count, started) = (pending.len(), Instant::now());
         while let Some(first) = pending.first() {
             ensure!(
@@ -85,7 +102,7 @@ impl Platform {
                 first.status.message()
             );
             sleep(POLL).await;
-            let mut left = self.grants(filter).await?;
+            let mut left = self.grants(&GrantFilter::default()).await?;
             left.retain(|left| pending.iter().any(|revoked| revoked.meta.uid == left.meta.uid));
             pending = left;
         }

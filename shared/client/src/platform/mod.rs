@@ -5,7 +5,10 @@ mod connection;
 mod cordon;
 mod grants;
 mod import;
+mod offboard;
+mod own_account;
 
 pub use connection::Platform;
 pub use grants::GrantFilter;
 pub use import::ImportOptions;
+pub use offboard::Offboarded;

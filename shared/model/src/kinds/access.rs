@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, Oidc, Requester, Rights};
-use crate::{Key, Kind, Time};
+use crate::{Key, Kind, Time, names};
 
 /// A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,11 +32,22 @@ pub struct AccessSpec {
     /// For a grant in a space that names no member: the Account's status.removals when it was granted. When that count
     /// changes, the token is replaced, since a removed member may hold it.
     pub removals: Option<u32>,
+    /// Whether only the user who asked may read the kubeconfig, so that it is not stored beside the request.
+    #[serde(default)]
+    pub is_private: bool,
     /// When the worker revokes the grant, even if the plane or the bus is down.
     pub expires_at: Option<Time>,
 }
 
+/// The namespace, in a cluster, of the grants' service accounts, as in OpenControlPlane.
+pub const ACCOUNTS_NAMESPACE: &str = "accessrequests";
+
 impl AccessSpec {
+    /// The roles that are made and bound for it.
+    pub fn rights(&self) -> Rights {
+        self.token.clone().or_else(|| self.oidc.as_ref().map(Oidc::rights)).unwrap_or_default()
+    }
+
     /// The namespace that the grant is confined to, if it is.
     pub fn namespace(&self) -> Option<&str> {
         self.home_namespace.as_deref().or(self.space.as_deref())
@@ -52,7 +63,7 @@ impl AccessSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessStatus {
-    /// The Secret beside the request.
+    /// The Secret beside the request or, for a private grant, in the namespace berth-credentials.
     pub secret_name: Option<String>,
     /// The uid of the service account that the token belongs to.
     pub account_uid: Option<String>,
@@ -66,6 +77,12 @@ pub struct AccessStatus {
 }
 
 impl Access {
+    /// The name of the grant's service account in its cluster. It is derived from the Access's uid too, so a later grant
+    /// for the same request binds another account, and cannot give a revoked token its rights back.
+    pub fn service_account(&self) -> String {
+        names::long_hash(&[&self.spec.request.plane, &self.spec.request.uid, &self.meta.uid])
+    }
+
     /// The key of the Cluster.
     pub fn cluster_key(&self) -> Option<Key> {
         Key::platform(Kind::Cluster, self.key.namespace(), &self.spec.cluster).ok()

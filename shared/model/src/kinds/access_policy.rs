@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Requester, RoleRef, Rule};
-use crate::{Selector, duration};
+use crate::{Selector, Time, duration};
 
 /// Allows access beyond the default policy. One policy must allow all that a request asks for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -12,8 +12,10 @@ pub struct AccessPolicySpec {
     pub planes: Option<Vec<String>>,
     /// The namespaces whose requests it applies to; all if absent.
     pub namespaces: Option<Vec<String>>,
-    /// The users whose requests it applies to, by the annotation berth.dev/requester; anyone if absent.
+    /// The users whose requests it applies to, by the annotation berth.dev/requester; anyone if this and groups are absent.
     pub users: Option<Vec<String>>,
+    /// The groups whose members' requests it applies to, beside users, by the annotation berth.dev/groups.
+    pub groups: Option<Vec<String>>,
     /// The Clusters that it applies to; all if absent.
     pub clusters: Selector,
     /// The roles that may be bound. The name "*" is any. Without a namespace, anywhere.
@@ -24,12 +26,14 @@ pub struct AccessPolicySpec {
     pub issuers: Vec<String>,
     /// The longest that such a request lives, such as 8h.
     #[serde(rename = "maxTTL")]
-    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
+    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"))]
     pub max_ttl: Option<String>,
     /// How many users other than the requester must approve.
     pub approvals: u32,
-    /// The users whose decisions count; anyone who may write an AccessApproval if absent.
+    /// The users whose decisions count; anyone who may write an AccessApproval if this and approverGroups are absent.
     pub approvers: Option<Vec<String>>,
+    /// The groups whose members' decisions count, beside approvers.
+    pub approver_groups: Option<Vec<String>>,
     /// Takes the default policy away from the requests and clusters that this one applies to, whoever the user is.
     pub replaces_default: bool,
 }
@@ -67,6 +71,14 @@ pub struct AccessApprovalSpec {
     #[serde(default)]
     #[schemars(length(max = 1000))]
     pub reason: String,
+}
+
+/// What the access-granter has recorded of an approval.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AccessApprovalStatus {
+    /// When the present decision was recorded. A grant's time counts from the approval that completes it.
+    pub decided_at: Option<Time>,
 }
 
 /// An approver's decision.

@@ -23,7 +23,7 @@ pub struct AccessRequestSpec {
     pub token: Option<Rights>,
     /// Asks for access through an OpenID Connect issuer.
     pub oidc: Option<Oidc>,
-    /// How long after its creation the request is deleted, such as 1h30m.
+    /// How long after its creation, or its approval if it needs one, the request is deleted, such as 1h30m.
     pub ttl: Option<String>,
 }
 
@@ -161,6 +161,8 @@ pub struct Subject {
 pub struct AccessRequestStatus {
     /// The Secret, beside the request, with the key kubeconfig.
     pub secret_ref: Option<LocalRef>,
+    /// In place of secretRef: the Secret of a grant that is one person's. Only its requester can read it.
+    pub private_secret_ref: Option<Ref>,
     /// When the token in the Secret ends. The Secret gets a new one before then.
     pub token_expires_at: Option<Time>,
 }
@@ -168,7 +170,19 @@ pub struct AccessRequestStatus {
 impl AccessRequest {
     /// The user who asks, as the plane has confirmed.
     pub fn user(&self) -> Option<&str> {
-        self.meta.annotation(well_known::REQUESTER).filter(|user| !user.is_empty())
+        self.meta.requester()
+    }
+
+    /// Why a user may not have its kubeconfig; `None` if they may, or if only the plane's RBAC decides.
+    pub fn refusal_to(&self, user: &str) -> Option<String> {
+        let recipient = self.user().filter(|_| self.status.detail.private_secret_ref.is_some())?;
+        (!well_known::is_same_user(recipient, user)).then(|| {
+            format!(
+                "the credential of {} is for {} alone. Ask for one of your own",
+                self.key,
+                well_known::person(recipient)
+            )
+        })
     }
 
     /// Names this request and its user.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Account, Cluster, Ref, TemplateInstanceSpec, Tenancy};
-use crate::{Key, Kind, Selector, Time, well_known};
+use crate::{Key, Kind, Meta, Selector, Time, well_known};
 
 /// The role that also lets an account's members delete their spaces.
 pub const SPACE_ADMIN: &str = "kiosk-space-admin";
@@ -22,6 +22,8 @@ pub struct AccountSpec {
     pub space: SpaceSettings,
     /// The clusters that it may use; every Cluster labelled berth.dev/spaces: "true" if absent.
     pub clusters: Option<Vec<ClusterAllowance>>,
+    /// The most ClusterRequests that may be made for it at once; no limit if absent. Further ones wait.
+    pub request_limit: Option<u32>,
 }
 
 /// A user, group or service account of the platform plane.
@@ -121,6 +123,9 @@ pub struct AccountStatus {
     pub members: Vec<String>,
     /// How many times members were removed. Each time, the grants that name no member get new tokens.
     pub removals: u32,
+    /// The uids of the ClusterRequests that count against requestLimit. The scheduler lists each here before it assigns a
+    /// cluster, so that two made at once cannot pass the limit.
+    pub requests: Vec<String>,
 }
 
 /// The reservation for one space.
@@ -228,6 +233,13 @@ impl AccountSpec {
 }
 
 impl Account {
+    /// Whether a request's user may act for this account.
+    pub fn admits(&self, request: &Meta) -> bool {
+        request
+            .requester()
+            .is_some_and(|user| request.owner().is_none() || self.spec.has_member(user, &request.groups()))
+    }
+
     /// The reservation for a space.
     pub fn reservation(&self, space: &str) -> Option<&SpaceReservation> {
         self.status.detail.namespaces.iter().find(|reservation| reservation.name == space)

@@ -2,7 +2,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, ClusterRequest, Endpoint, Ref, Tenancy, Tenant};
-use crate::{Key, Time};
+use crate::{Key, Time, well_known};
 
 /// Asks for a cluster by purpose.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -41,6 +41,17 @@ impl ClusterRequestStatus {
 }
 
 impl ClusterRequest {
+    /// The name of the Account that it is made for.
+    pub fn account(&self) -> Option<&str> {
+        self.meta.annotation(well_known::FOR_ACCOUNT).filter(|account| !account.is_empty())
+    }
+
+    /// Whether its owner has named this user as one who may ask for access to its cluster.
+    pub fn is_shared_with(&self, user: &str) -> bool {
+        let mut named = self.meta.annotation(well_known::SHARED_WITH).into_iter().flat_map(|users| users.split(','));
+        named.any(|named| well_known::is_same_user(named.trim(), user))
+    }
+
     /// The request's plane and uid, by which a Cluster's finalizer binds it.
     pub fn tenant(&self) -> Tenant {
         Tenant { plane: self.key.plane().clone(), uid: self.meta.uid.clone() }

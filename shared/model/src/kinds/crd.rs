@@ -29,6 +29,7 @@ pub fn account_schema() -> Value {
 }
 
 const PHASE: (&str, &str) = ("Phase", ".status.phase");
+const OWNER: (&str, &str) = ("Owner", r".metadata.annotations.berth\.dev/requester");
 
 /// A value for `x-kubernetes-validations`: one CEL rule.
 fn rule(rule: &str, message: &str) -> Value {
@@ -41,6 +42,8 @@ fn cluster_request() -> Definition {
         PHASE,
         ("Cluster", ".status.cluster.name"),
         ("Cluster-NS", ".status.cluster.namespace"),
+        OWNER,
+        ("Expires", ".status.expiresAt"),
     ];
     let mut crd = Definition::of::<ClusterRequestSpec>(&columns)
         .short(&["cr", "creq"])
@@ -51,7 +54,7 @@ fn cluster_request() -> Definition {
 }
 
 fn access_request() -> Definition {
-    Definition::of::<AccessRequestSpec>(&[PHASE]).short(&["ar", "areq"]).selectable(&[".status.phase"])
+    Definition::of::<AccessRequestSpec>(&[PHASE, OWNER]).short(&["ar", "areq"]).selectable(&[".status.phase"])
 }
 
 fn cluster() -> Definition {

@@ -46,7 +46,7 @@ macro_rules! with_all_kinds {
                 crd: Some(Definition::of::<AccessPolicySpec>(&[("Namespaces", ".spec.namespaces"), PHASE])),
                 references: none,
             }
-            AccessApproval(AccessApprovalSpec, Nothing) {
+            AccessApproval(AccessApprovalSpec, AccessApprovalStatus) {
                 group: BERTH, plural: "accessapprovals", namespaced: false, stored_in: Platform,
                 crd: Some(access_approval()), references: access_approval,
             }

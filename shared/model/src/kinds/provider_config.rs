@@ -34,7 +34,7 @@ pub struct ProviderConfigSpec {
     /// Applies objects to a management cluster.
     pub manifest: Option<ManifestConfig>,
     /// How long one driver operation may take; 10m if absent.
-    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h))+$"))]
+    #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"))]
     pub timeout: Option<String>,
     /// The profiles to offer.
     #[serde(default)]

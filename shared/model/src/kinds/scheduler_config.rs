@@ -77,6 +77,9 @@ pub struct Purpose {
     /// Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub teams: Vec<String>,
+    /// Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub require_account: bool,
 }
 
 /// The Cluster to make.
@@ -113,6 +116,8 @@ pub struct SchedulerConfigStatus {
     pub accepted: String,
     /// One entry for each purpose with a limit or a failing pool.
     pub purposes: Vec<PurposeStatus>,
+    /// The purposes whose Exclusive clusters have nodes, and which are open only to the admin and their teams.
+    pub restricted: Vec<String>,
 }
 
 /// The scheduler's record of one purpose.

@@ -63,6 +63,13 @@ impl Space {
         self.meta.labels.contains_key(well_known::ACCOUNT) || self.meta.has_finalizer(well_known::TENANCY_FINALIZER)
     }
 
+    /// The key and uid of the ClusterRequest whose namespace it is. Such a space has its account's quota and mandatory
+    /// templates, but neither its members nor a place under its limit on spaces.
+    pub fn request(&self) -> Option<(Key, &str)> {
+        let mut parts = self.meta.annotation(well_known::FOR_REQUEST)?.splitn(3, '/');
+        Some((Key::platform(Kind::ClusterRequest, parts.next()?, parts.next()?).ok()?, parts.next()?))
+    }
+
     /// The name of its Account; empty if it has none.
     pub fn account(&self) -> &str {
         self.meta.label(well_known::ACCOUNT).unwrap_or_default()

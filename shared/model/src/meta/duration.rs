@@ -5,13 +5,21 @@ use chrono::TimeDelta;
 /// About Go's limit. It also keeps a date plus a duration from overflowing.
 const LONGEST: TimeDelta = TimeDelta::days(290 * 365);
 
-/// Parses a duration such as `90s` or `1h30m`.
+/// Parses a duration such as `90s`, `1h30m` or `7d`. A day is 24 hours.
 pub fn parse(text: &str) -> Result<TimeDelta, String> {
-    let parsed = text.parse::<kube::core::Duration>().ok().filter(|parsed| !text.is_empty() && !parsed.is_negative());
-    parsed
-        .and_then(|parsed| TimeDelta::from_std(parsed.into()).ok())
+    let as_in_go = |text: &str| {
+        let parsed =
+            text.parse::<kube::core::Duration>().ok().filter(|parsed| !text.is_empty() && !parsed.is_negative());
+        TimeDelta::from_std(parsed?.into()).ok()
+    };
+    let with_days = |(days, rest): (&str, &str)| {
+        let days = as_in_go(&format!("{days}h")).filter(|_| days.parse::<f64>().is_ok())?.checked_mul(24)?;
+        if rest.is_empty() { Some(days) } else { days.checked_add(&as_in_go(rest)?) }
+    };
+    text.split_once('d')
+        .map_or_else(|| as_in_go(text), with_days)
         .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 30m or 1h30m (the largest unit is h)"))
+        .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 1h30m or 7d"))
 }
 
 /// Prints whole seconds in the form that [`parse`] reads.
@@ -31,7 +39,9 @@ mod tests {
         for text in ["0s", "45s", "1h30m", "100h1s"] {
             assert_eq!(format(parse(text).unwrap()), text);
         }
-        for bad in ["", "5", "1d", "-1h", "h", "1e99h", "9999999999999999999999h", "99999999h", "NaNs", "1é"] {
+        for bad in
+            ["", "5", "d", "1d5", "-1d", "-1h", "h", "1e99h", "9999999999999999999999h", "99999999h", "NaNs", "1é"]
+        {
             assert!(parse(bad).is_err(), "{bad}");
         }
     }

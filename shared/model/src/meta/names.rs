@@ -59,6 +59,17 @@ pub fn kubeconfig_secrets(request: &str, uid: &str) -> [String; 2] {
     [usual, fallback]
 }
 
+/// The name of a private grant's Secret, and of the Role and the RoleBinding that let its user read it.
+pub fn private_secret(namespace: &str, request: &str, uid: &str) -> String {
+    format!("{}-{}", slug(request, 40), long_hash(&[namespace, request, uid]))
+}
+
+/// The name of the cluster, the user and the context in an AccessRequest's kubeconfig. No two requests share one, so
+/// their kubeconfigs can be merged.
+pub fn context(plane: &str, namespace: &str, request: &str) -> String {
+    format!("{request}.{namespace}.{plane}")
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

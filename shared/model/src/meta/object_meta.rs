@@ -57,6 +57,21 @@ impl Meta {
         self.label(key) == Some("true") || self.annotation(key) == Some("true")
     }
 
+    /// The user who has asked for a request, as the plane has confirmed.
+    pub fn requester(&self) -> Option<&str> {
+        self.annotation(well_known::REQUESTER).filter(|user| !user.is_empty())
+    }
+
+    /// The person who owns a request. What the admin asks for is nobody's own: it belongs to its namespace.
+    pub fn owner(&self) -> Option<&str> {
+        self.requester().map(well_known::person).filter(|owner| *owner != well_known::ADMIN_USER)
+    }
+
+    /// The groups of the user who has written a request or an approval, as the plane has confirmed.
+    pub fn groups(&self) -> Vec<String> {
+        self.annotation(well_known::GROUPS).unwrap_or_default().split_terminator('\n').map(Into::into).collect()
+    }
+
     /// Whether the object carries a finalizer.
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|own| own == finalizer)

@@ -49,8 +49,21 @@ pub const ARRIVAL: &str = "berth.dev/arrival";
 /// cluster it gets `admin` in its own namespace, whatever it asks for.
 pub const PAIRED: &str = "berth.dev/paired";
 
-/// Annotation on an AccessRequest: the name of the user who asks. The plane refuses any other.
+/// Annotation on a request: the name of the user who asks, and so owns it. The plane refuses any other.
 pub const REQUESTER: &str = "berth.dev/requester";
+/// Annotation on a request or an AccessApproval: its writer's groups, one on each line. The plane refuses any other.
+pub const GROUPS: &str = "berth.dev/groups";
+/// Annotation on a ClusterRequest: the users, with commas between, whom its owner lets ask for access to its cluster.
+pub const SHARED_WITH: &str = "berth.dev/shared-with";
+/// Annotation on a request: a user other than its owner, who takes it on themselves to delete it.
+pub const FORCED_BY: &str = "berth.dev/forced-by";
+/// Annotation on an AccessRequest: a user who has read its kubeconfig straight from the plane. The access-granter moves
+/// it into the audit log.
+pub const FETCHED_BY: &str = "berth.dev/fetched-by";
+/// Annotation on a ClusterRequest: the Account that it is made for. It cannot change.
+pub const FOR_ACCOUNT: &str = "berth.dev/account";
+/// Annotation on a space: the ClusterRequest, as `<namespace>/<name>/<uid>`, whose namespace on a Shared cluster it is.
+pub const FOR_REQUEST: &str = "berth.dev/request";
 /// Annotation on an AccessRequest: the certificate authority of its OpenID Connect issuer, as PEM.
 pub const ISSUER_CA: &str = "berth.dev/oidc-ca";
 /// Annotation on an AccessRequest: Berth has handed it to a foreign provider, and deletes it once it is not allowed.
@@ -125,6 +138,12 @@ pub const IF_MISSING: &str = "berth.dev/if-missing";
 
 /// The namespace, in a plane, for Berth's own objects.
 pub const SYSTEM_NAMESPACE: &str = "berth-system";
+/// The namespace, in a plane, for the kubeconfigs that only one person may read.
+pub const CREDENTIALS_NAMESPACE: &str = "berth-credentials";
+/// The ConfigMap, in the system namespace, that tells `berth login` which issuers a plane trusts.
+pub const ISSUERS: &str = "berth-issuers";
+/// Prefix of the name of the service account, and of its binding, that `berth import` leaves in a cluster.
+pub const IMPORT_ACCOUNT_PREFIX: &str = "berth-import-";
 /// The ClusterRole, in a plane, that lists the bus users whom the watcher may act as.
 pub const BUS_USERS_ROLE: &str = "berth:bus-users";
 /// Prefix of the Kubernetes user name of a bus user.
@@ -153,7 +172,44 @@ pub fn bus_user(name: &str) -> Option<&str> {
     name.strip_prefix(BUS_USER_PREFIX).or_else(team).or((name == ADMIN_USER).then_some("admin"))
 }
 
+/// A person's one name. For a team, that is its name in `berth user add`, whichever of its files it has come in with.
+///
+/// The admin's is [`ADMIN_USER`] and not `admin`, which an issuer could give to anyone.
+pub fn person(user: &str) -> &str {
+    match bus_user(user) {
+        Some("admin") => ADMIN_USER,
+        team => team.unwrap_or(user),
+    }
+}
+
+/// Every name under which a plane may know a person.
+pub fn user_names(user: &str) -> Vec<String> {
+    match person(user) {
+        ADMIN_USER => vec![ADMIN_USER.into(), format!("{BUS_USER_PREFIX}admin")],
+        name if name != "admin" && name.parse::<crate::DnsLabel>().is_ok() => vec![
+            name.into(),
+            format!("{BUS_USER_PREFIX}{name}"),
+            format!("system:serviceaccount:{SYSTEM_NAMESPACE}:{TEAM_ACCOUNT_PREFIX}{name}"),
+        ],
+        name => vec![name.into()],
+    }
+}
+
 /// Whether two user names are one person's.
 pub fn is_same_user(a: &str, b: &str) -> bool {
-    a == b || bus_user(a).is_some_and(|a| bus_user(b) == Some(a))
+    person(a) == person(b)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_of_a_persons_names_lead_to_one_and_nobody_passes_for_the_admin() {
+        for name in ["alice", "alice@example.com", "admin", ADMIN_USER] {
+            assert!(user_names(name).iter().all(|other| person(other) == name), "{name}");
+        }
+        assert_eq!(user_names("berth:bus:alice").len(), 3);
+        assert!(!is_same_user("admin", "berth:bus:admin"));
+    }
 }

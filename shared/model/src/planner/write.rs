@@ -35,6 +35,8 @@ pub enum Op {
     ConfirmGone(Option<String>),
     /// Puts a Secret beside the AccessRequest with this uid.
     Deliver(String, Secret),
+    /// Like `Deliver`, into a Secret that only the user in the second field can read.
+    DeliverPrivately(String, String, Secret),
     /// Looks for the Secret of the AccessRequest with this uid, without reading it out.
     FindDelivered(String),
     /// Removes the Secret of the AccessRequest with this uid.
@@ -58,7 +60,7 @@ impl Op {
             Self::Status(..) => "report",
             Self::Delete(_) => "delete",
             Self::Confirm(_) | Self::ConfirmGone(_) => "confirm",
-            Self::Deliver(..) => "deliver",
+            Self::Deliver(..) | Self::DeliverPrivately(..) => "deliver",
             Self::FindDelivered(_) => "find-secret",
             Self::Withdraw(_) => "withdraw",
             Self::ReadSource | Self::ReadCredential(_) => "read-credential",

@@ -135,6 +135,11 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
     }
 }
 
+/// Whether a team is alone in a request's namespace, so that what is stored there reaches no teammate.
+pub fn is_sole_team<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key, team: &str) -> Known<bool> {
+    Ok(request.plane().is_platform() && users_of(view, request)?.into_iter().eq([User::Team(team.into())]))
+}
+
 /// Someone other than the platform's admin.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum User {

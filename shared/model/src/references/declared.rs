@@ -47,6 +47,7 @@ fn cluster_scoped(kind: Kind, name: &str) -> Option<Target> {
 fn none<S: Spec>(_: &Object<S>, _: &mut References) {}
 
 fn cluster_request(request: &ClusterRequest, all: &mut References) {
+    all.add(well_known::FOR_ACCOUNT, Mentions, named(request.account().and_then(AccountSpec::key)));
     match request.committed() {
         Some(cluster) => all.add("status.cluster", Needs, named(Some(cluster))),
         None => all.add("spec.purpose", Needs, named(Some(SchedulerConfigSpec::key()))),
@@ -130,5 +131,6 @@ fn space(space: &Space, all: &mut References) {
         let uid = space.meta.annotation(well_known::ACCOUNT_UID);
         all.add(well_known::ACCOUNT, Owner, uid.map_or(named(account.clone()), |uid| with_uid(account, uid)));
         all.add(well_known::SPACE_CLUSTER, Needs, named(space.cluster_key()));
+        all.add(well_known::FOR_REQUEST, Owner, space.request().and_then(|(key, uid)| with_uid(Some(key), uid)));
     }
 }

@@ -62,6 +62,12 @@ reasons! {
     PlaneNotAllowed,
     /// Its purpose gives clusters with nodes, and is not open to those who could use the request.
     TeamNotAllowed,
+    /// Its purpose serves only requests that are made for an Account.
+    AccountRequired,
+    /// Its Account does not exist, or its user is not a member.
+    AccountNotAllowed,
+    /// Its Account holds as many requests as it may.
+    AccountFull,
     /// No cluster has, or would have, the labels that it asks for.
     NoMatchingCluster,
     /// The platform plane refuses to store its Cluster.
@@ -184,6 +190,8 @@ reasons! {
     InvalidPolicy,
     /// The approval is in the audit log.
     Recorded,
+    /// The approval is in the audit log, and has no effect.
+    NotCounted,
 
     // Account and space
     /// The Account's spec is invalid.

@@ -7,14 +7,16 @@ use serde_json::{Map, Value};
 
 use crate::{
     Any, Key, Time,
-    kinds::{Ref, Requester},
-    names,
+    kinds::{ACCOUNTS_NAMESPACE, Ref, Requester, Rights},
+    names, well_known,
 };
 
 /// The action of an entry about something that was started, and is not known to have been finished.
 pub const ATTEMPTED: &str = "attempted";
 /// The action of an entry which says that others may be missing, because storage was lost.
 pub const GAP: &str = "gap";
+/// The action of an entry which says that someone has read a credential through Berth.
+pub const FETCHED: &str = "fetched";
 
 /// Who did what, when and why.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -47,7 +49,10 @@ impl Entry {
     pub fn new(time: Time, actor: String, key: &Key, audit: &crate::Audit, object: Option<&Any>) -> Self {
         let (cluster, request) = match object {
             Some(Any::Cluster(cluster)) => (Some((&cluster.key).into()), None),
-            Some(Any::ClusterRequest(request)) => (request.status.detail.cluster.clone(), Some(Requester::of(request))),
+            Some(Any::ClusterRequest(request)) => {
+                let user = request.meta.requester().map(Into::into);
+                (request.status.detail.cluster.clone(), Some(Requester { user, ..Requester::of(request) }))
+            }
             Some(Any::AccessRequest(request)) => (request.spec.cluster_ref.clone(), Some(request.requester())),
             Some(Any::Access(access)) => {
                 (access.cluster_key().as_ref().map(Ref::from), Some(access.spec.request.clone()))
@@ -77,6 +82,75 @@ impl fmt::Display for Entry {
     }
 }
 
+/// What some entries say beyond an [`Entry`].
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct Details {
+    /// The person whose act it is, where a service has only carried that out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// What a grant allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rights: Option<Rights>,
+    /// The user name under which a grant's token appears in its cluster, and in that cluster's own audit log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub service_account: Option<String>,
+    /// The AccessPolicy that allows a grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policy: Option<String>,
+    /// When a grant ends by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
+    /// The Account that a ClusterRequest is made for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
+    /// A ClusterRequest's purpose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purpose: Option<String>,
+}
+
+impl Details {
+    /// What an object, as it was before a write, adds to that write's entry.
+    pub fn of(action: &str, object: &Any) -> Self {
+        let person = |user: Option<&str>| user.map(|user| well_known::person(user).to_owned());
+        match object {
+            Any::Access(access) if !access.spec.is_home() => Self {
+                by: person(access.spec.request.user.as_deref().filter(|_| action == "granted")),
+                rights: Some(access.spec.rights()),
+                // An Access that is about to be created has no uid yet, from which this name is derived.
+                service_account: (access.spec.token.is_some() && action != "granted")
+                    .then(|| format!("system:serviceaccount:{ACCOUNTS_NAMESPACE}:{}", access.service_account())),
+                policy: access.spec.policy.clone(),
+                expires_at: access.spec.expires_at,
+                ..Self::default()
+            },
+            Any::ClusterRequest(request) => {
+                let (meta, owner) = (&request.meta, request.meta.owner());
+                let has_expired =
+                    request.status.detail.expires_at.is_some_and(|end| meta.deletion_timestamp >= Some(end));
+                let by = match action {
+                    "assigned" => meta.requester(),
+                    "released" if !has_expired => meta.annotation(well_known::FORCED_BY).or(owner),
+                    _ => None,
+                };
+                Self {
+                    by: person(by),
+                    account: request.account().map(Into::into),
+                    purpose: Some(request.spec.purpose.clone()),
+                    ..Self::default()
+                }
+            }
+            Any::AccessRequest(request) => Self {
+                by: person(request.meta.annotation(well_known::FETCHED_BY).filter(|_| action == FETCHED)),
+                ..Self::default()
+            },
+            Any::AccessApproval(approval) => Self { by: person(Some(&approval.spec.approver)), ..Self::default() },
+            _ => Self::default(),
+        }
+    }
+}
+
 /// An entry as the log stores it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -90,6 +164,9 @@ pub struct Record {
     /// For a gap: when it begins. It ends at the entry's time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Time>,
+    /// What it says beyond its entry.
+    #[serde(flatten)]
+    pub details: Details,
     /// The fields that this release does not know, so that copying a record loses none.
     #[serde(flatten)]
     others: Map<String, Value>,
@@ -109,6 +186,20 @@ impl Record {
             record.id = names::long_hash(&[&time.to_rfc3339(), actor, action, plane, kind, namespace, name]);
         }
         Some(record)
+    }
+
+    /// The user whose request it concerns.
+    pub fn user(&self) -> Option<&str> {
+        self.entry.request.as_ref()?.user.as_deref().map(well_known::person)
+    }
+
+    /// Whether a person has done it, or it concerns them or a request of theirs.
+    pub fn involves(&self, user: &str) -> bool {
+        let subject = (self.entry.kind == "User").then_some(&*self.entry.name);
+        [self.user(), self.details.by.as_deref(), subject]
+            .into_iter()
+            .flatten()
+            .any(|own| well_known::is_same_user(own, user))
     }
 
     /// The same record, claiming only that its action was started.
@@ -158,9 +249,9 @@ mod tests {
 
     #[test]
     fn a_copy_keeps_its_derived_id_and_a_later_releases_fields() {
-        let record = parse(json!({"action": "granted", "rights": ["view"]}));
+        let record = parse(json!({"action": "granted", "later": ["view"]}));
         let copy = parse(json!(record));
         assert_eq!((&copy.id, copy.id.len()), (&record.id, 16));
-        assert_eq!(Value::Object(copy.others), json!({"rights": ["view"]}));
+        assert_eq!(Value::Object(copy.others), json!({"later": ["view"]}));
     }
 }

@@ -1,4 +1,5 @@
 //! What Berth records about its own work.
 
 pub mod audit;
+pub mod history;
 pub mod trace;

@@ -111,7 +111,7 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     let (uid, digest) = (&waiting["metadata"]["uid"], message(&waiting).rsplit(' ').next().unwrap());
     let eve = Plane::of(&berth.read("users/eve/kubeconfig")).await;
     let widened = eve.api.merge(&Plane::path(Kind::AccessRequest, "team/debug"), &json!({"spec": {"ttl": "9h"}})).await;
-    assert_says(widened.unwrap_err().to_string(), "your own user name");
+    assert_says(widened.unwrap_err().to_string(), "it belongs to berth:bus:ada");
 
     // None of these counts: her own approval under either of her identities, one in another's name, one by a user who
     // is not an approver, and a second one by the same approver.
@@ -132,14 +132,15 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
         fails(&mut publish("eve", approval("forged", "berth:bus:bob"))).await,
         "spec.approver must be your own",
     );
-    succeeds(&mut by("eve", "access approve debug")).await;
+    assert_says(fails(&mut by("eve", "access approve debug")).await, "eve is not among the approvers");
     succeeds(&mut by("bob", &format!("access approve debug --digest {digest}"))).await;
     succeeds(&mut publish("bob", approval("again", "berth:bus:bob"))).await;
-    plane.all_in(Kind::AccessApproval, 4, "Recorded").await;
+    let count = |all: &[Value], phase: &str| all.iter().filter(|approval| approval["status"]["phase"] == phase).count();
+    plane.wait_all(Kind::AccessApproval, |all| count(all, "Recorded") == 2 && count(all, "NotCounted") == 2).await;
     plane.says(Kind::AccessRequest, "team/debug", "1 of the 2 approvals").await;
     berth.ok("access approve debug --namespace team").await;
     let granted = plane.granted("team/debug").await;
-    assert_says(berth.ok("access list --cluster prod").await, "berth:bus:ada");
+    assert_says(berth.ok("access list --cluster prod").await, " ada ");
 
     succeeds(&mut publish("ada", as_ada(json!({"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}))))
         .await;
@@ -162,7 +163,7 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
         "a token that ends",
         "the cluster has confirmed the revocation",
         "too-much",
-        "berth:bus:ada",
+        " ada ",
     ] {
         assert_says(&log, words);
     }

@@ -59,8 +59,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
             .await;
         plane.says(Kind::Cluster, name, cause).await;
     }
-    berth.file("running.json", running.to_string());
-    assert_says(berth.refuses("import x --kubeconfig running.json").await, "has exec");
+
     assert!(!trap.exists());
 
     let _good = StandIn::install(&berth, &plane, "good").await;

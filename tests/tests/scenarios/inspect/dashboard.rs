@@ -70,7 +70,10 @@ async fn the_page_follows_the_fleet_and_keeps_text_as_text() {
     gpu.hook(&format!(r#"[[ $1 == delete ]] || {{ echo "{MARKUP}" >&2; exit 1; }}"#));
     plane.purposes(json!({MARKUP: purpose("gpu", "Exclusive", json!({}))})).await;
     plane.apply(request("marked", MARKUP)).await;
-    for card in ["#pools", "#clusters", "#waiting"] {
+    plane.let_everyone("berth:requester").await;
+    let theirs = annotated(access("theirs", "nightly", "view"), "berth.dev/requester", MARKUP);
+    eventually("the binding is in force", async || plane.as_user(MARKUP).try_apply(theirs.clone()).await).await;
+    for card in ["#pools", "#clusters", "#waiting", "#grants"] {
         browser.shows(card, MARKUP).await;
     }
     browser.shows("#waiting [data-object*=marked]", MARKUP).await;

@@ -15,7 +15,7 @@ async fn pids(berth: &Berth) -> Vec<(String, i64)> {
 #[tokio::test]
 async fn everything_serves_on_after_its_first_certificate_has_expired() {
     let berth = Berth::unstarted();
-    assert_says(fails(berth.command("up").env(lifetime::VARIABLE, "1d")).await, lifetime::VARIABLE);
+    assert_says(fails(berth.command("up").env(lifetime::VARIABLE, "1y")).await, lifetime::VARIABLE);
     succeeds(berth.command("up --tls").env(lifetime::VARIABLE, "60s")).await;
     let first = berth.plane("platform").await;
     let cluster = berth.request("a --purpose dev").await;

@@ -8,9 +8,9 @@ use berth_model::{DnsLabel, Kind};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
-    /// The admin's bus context [default: bus.json in the state folder]
+    /// A bus context. Only `get` and `explain` take a team's [default: bus.json in the state folder]
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
-    bus: Option<PathBuf>,
+    pub bus: Option<PathBuf>,
 }
 
 impl SourceArgs {
@@ -24,7 +24,7 @@ impl SourceArgs {
 pub struct ScopeArgs {
     /// Only this namespace [default: all]
     #[arg(short, long)]
-    namespace: Option<DnsLabel>,
+    pub namespace: Option<DnsLabel>,
     /// Every namespace, as without --namespace
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,

@@ -4,7 +4,10 @@ use berth_inspect::{Health, explain::Explanation, select::ResourceArg};
 use berth_install::StateFolder;
 use berth_model::Kind;
 
-use super::args::ScopeArgs;
+use super::{
+    args::ScopeArgs,
+    own::{self, OwnArgs},
+};
 use crate::ui::{self, Output};
 
 /// Say why an object is as it is: the root cause, and the remedy
@@ -19,11 +22,19 @@ pub struct Explain {
     output: Output,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    own: OwnArgs,
 }
 
 impl Explain {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (arg, scope) = (ResourceArg::parse(&self.words.join("/"))?, self.scope.to_scope());
+        if let Some(client) = self.own.connect(state, &self.scope).await? {
+            let is_request = |kind: &Kind| matches!(kind, Kind::ClusterRequest | Kind::AccessRequest);
+            let fleet =
+                own::fleet(&client, arg.kind_to_read().filter(|kind| !is_request(kind)).map(|kind| vec![kind])).await?;
+            return self.print(Explanation::of_own(&fleet, &scope.find_one(&fleet, &arg)?));
+        }
         let (mut source, mut fleet) = self.scope.source.open(state, None).await?;
         // Waiting for heartbeats takes a second, so skip it for a healthy object. A Cluster needs them even then,
         // because it stays Ready when its worker dies.
@@ -32,7 +43,10 @@ impl Explain {
             source.track_heartbeats(state, &mut fleet).await;
         }
         // Look again, since a worker with no clusters is known only by its heartbeats.
-        let explanation = Explanation::of(&fleet, &scope.find_one(&fleet, &arg)?);
+        self.print(Explanation::of(&fleet, &scope.find_one(&fleet, &arg)?))
+    }
+
+    fn print(&self, explanation: Explanation) -> anyhow::Result<()> {
         ui::data(match self.output {
             Output::Json => format!("{:#}", serde_json::to_value(explanation)?),
             Output::Text => explanation.to_string(),

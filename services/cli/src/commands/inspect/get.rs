@@ -1,5 +1,7 @@
 //! `berth get`.
 
+use anyhow::ensure;
+use berth_client::Client;
 use std::collections::BTreeMap;
 
 use berth_inspect::{
@@ -8,15 +10,18 @@ use berth_inspect::{
     select::{ResourceArg, ResourceType, Selection},
     table::Columns,
 };
-use berth_install::StateFolder;
+use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{Kind, Selector, manifest};
 use chrono::Utc;
 use serde_json::to_value;
 
-use super::args::ScopeArgs;
+use super::{
+    args::ScopeArgs,
+    own::{self, OwnArgs, View},
+};
 use crate::ui::{self, Grid};
 
-/// List objects across all planes
+/// List objects: the admin those of all planes, and a user their own
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth get clusters
@@ -25,7 +30,7 @@ use crate::ui::{self, Grid};
   berth get spaces --watch
   berth get orphans")]
 pub struct Get {
-    /// KIND[,KIND…] [NAME…], or KIND/NAME…. Also spaces, planes, workers, orphans and all
+    /// KIND[,KIND…] [NAME…], or KIND/NAME…. Also spaces, purposes, planes, workers, orphans and all
     #[arg(required = true, value_name = "KIND")]
     words: Vec<String>,
     /// Only objects with these labels, such as a=b,c!=d,e in (f,g)
@@ -45,6 +50,8 @@ pub struct Get {
     show_labels: bool,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    own: OwnArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -58,8 +65,25 @@ enum Format {
 
 impl Get {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        let client = self.own.connect(state, &self.scope).await?;
+        ensure!(
+            client.is_none() || !self.watch,
+            "only the admin can watch here. Use `kubectl get --watch`, or subscribe to berth.change.<plane>.<user>"
+        );
+        match (View::named(&self.words[0]), &client) {
+            (Some(view), Some(client)) => return self.print_view(view, client).await,
+            (Some(view @ View::Purposes), None) => {
+                let context = read_context(&self.scope.source.bus.clone().unwrap_or_else(|| state.bus_context()))?;
+                return self.print_view(view, &Client::connect_bus(&context, None).await?).await;
+            }
+            _ => {}
+        }
         let args = ResourceArg::parse_all(&self.words)?;
         let selection = Selection { args, scope: self.scope.to_scope(), selector: self.selector.clone() };
+        if let Some(client) = client {
+            let fleet = own::fleet(&client, selection.kinds_to_read()).await?;
+            return self.print_list(List::of(&fleet, &selection, vec![]), selection.has_several_types());
+        }
         let (mut source, mut fleet) = self.scope.source.open(state, selection.kinds_to_read()).await?;
         selection.scope.check(&fleet)?;
         if selection.includes(ResourceType::Kind(Kind::Worker)) {
@@ -77,6 +101,17 @@ impl Get {
             warnings.report(&fleet, self.scope.plane.as_ref());
         }
         Ok(())
+    }
+
+    async fn print_view(&self, view: View, client: &Client) -> anyhow::Result<()> {
+        let items = view.list(client, &self.words[1..]).await?;
+        let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items});
+        ui::data(match self.output {
+            Format::Json => format!("{list:#}"),
+            Format::Yaml => manifest::to_yaml(&list),
+            Format::Name => view.table(&items)[1..].iter().map(|row| format!("{}\n", row[0])).collect(),
+            Format::Text | Format::Wide => Grid::default().lines(view.table(&items).split_off(self.no_headers.into())),
+        })
     }
 
     fn print_list(&self, list: List, has_several_types: bool) -> anyhow::Result<()> {

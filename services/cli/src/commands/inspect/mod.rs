@@ -7,6 +7,7 @@ mod diff;
 mod events;
 mod explain;
 mod get;
+mod own;
 mod tree;
 
 use berth_inspect::bulk::Field;

@@ -1,0 +1,29 @@
+//! Receives the browser when the issuer sends it back with an authorization code.
+
+use std::collections::HashMap;
+
+use anyhow::{Context as _, bail};
+use axum::{Router, extract::Query, routing::get};
+use tokio::{net::TcpListener, sync::mpsc};
+
+/// Serves until a browser comes with this `state`, and returns its code. Any other caller is ignored.
+pub(crate) async fn await_code(listener: TcpListener, state: String) -> anyhow::Result<String> {
+    let (sender, mut received) = mpsc::unbounded_channel();
+    let handle = async move |Query(query): Query<HashMap<String, String>>| {
+        if query.get("state") != Some(&state) {
+            return "This is not the login that Berth waits for.";
+        }
+        let _ = sender.send(query);
+        "You can close this page, and go back to the terminal."
+    };
+    // In a task of its own, so that the browser still gets its answer after this has returned.
+    tokio::spawn(axum::serve(listener, Router::new().route("/callback", get(handle))).into_future());
+    let mut query = received.recv().await.context("cannot serve the browser")?;
+    match query.remove("code") {
+        Some(code) => Ok(code),
+        None => bail!(
+            "the issuer refuses the login: {}",
+            query.get("error_description").or(query.get("error")).map_or("", String::as_str)
+        ),
+    }
+}

@@ -1,0 +1,83 @@
+//! Tells each bus user of the changes to their own requests, so that they need not poll.
+
+use berth_bus::state::Fact;
+use berth_model::{DnsLabel, Kind, Meta, well_known};
+use serde::Deserialize;
+
+use crate::{rbac::Homes, watcher::Watcher};
+
+/// The little of a request that says whose it is.
+#[derive(Default, Deserialize)]
+struct Request {
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    annotations: std::collections::BTreeMap<String, String>,
+    managed_fields: Vec<Writer>,
+}
+
+#[derive(Deserialize)]
+struct Writer {
+    #[serde(default)]
+    manager: String,
+}
+
+/// A request's owner and whoever has published it. One without an owner also belongs to the teams in its namespace.
+fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> Vec<DnsLabel> {
+    let meta = Meta { annotations: metadata.annotations, ..Meta::default() };
+    let is_recipient = |(user, home): &(&DnsLabel, &Option<DnsLabel>)| {
+        let is_them = |name: &str| name.strip_prefix(well_known::BUS_USER_PREFIX) == Some(&***user);
+        let is_owner = match meta.owner() {
+            Some(owner) => home.is_some() && owner == &***user,
+            None => home.as_deref() == Some(namespace),
+        };
+        // A field manager's name is its writer's choice, so it opens nothing beyond the team's own namespace.
+        is_owner
+            || home.as_deref().is_none_or(|home| home == namespace)
+                && metadata.managed_fields.iter().any(|writer| is_them(&writer.manager))
+    };
+    homes.iter().filter(is_recipient).map(|(user, _)| user.clone()).collect()
+}
+
+impl Watcher {
+    pub(crate) async fn tell_users(&self, fact: &Fact) -> anyhow::Result<()> {
+        if !matches!(fact.key.kind(), Kind::ClusterRequest | Kind::AccessRequest) {
+            return Ok(());
+        }
+        let users = recipients(
+            &self.homes.borrow(),
+            fact.key.namespace(),
+            serde_json::from_slice(&fact.payload).unwrap_or_default(),
+        );
+        for user in users {
+            self.bus.publish_change(&user, fact).await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_request_with_an_owner_is_not_sent_to_the_rest_of_its_namespace() {
+        let homes: Homes =
+            serde_json::from_value(json!({"admin": null, "ann": "shop", "bob": "shop", "eve": "other"})).unwrap();
+        let told = |owner: &str, manager: &str| {
+            let request = json!({"metadata": {"annotations": {well_known::REQUESTER: owner}, "managedFields": [{"manager": manager}]}});
+            recipients(&homes, "shop", serde_json::from_value(request).unwrap())
+                .iter()
+                .map(|user| user.to_string())
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(told("system:serviceaccount:berth-system:berth-user-ann", "kubectl"), ["ann"]);
+        assert_eq!(told("", "berth:bus:admin"), ["admin", "ann", "bob"]);
+        assert_eq!(told("berth:bus:bob", "berth:bus:eve"), ["bob"]);
+    }
+}

@@ -1,0 +1,67 @@
+//! Stores a kubeconfig that is for one person alone.
+//!
+//! Everyone who may ask for access in a namespace can read its Secrets. So this one goes into a namespace in which
+//! nobody has rights, with a Role that names it and a RoleBinding for its user.
+
+use berth_kube::{Path, Resource};
+use berth_model::{
+    Failure, Key, Secret, Written,
+    kinds::{RBAC, Ref},
+    names,
+    well_known::{self, CREDENTIALS_NAMESPACE},
+};
+use k8s_openapi::{
+    api::rbac::v1::{PolicyRule, Role, RoleBinding, RoleRef, Subject},
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
+};
+
+use crate::{secrets::opaque_secret, watcher::Watcher};
+
+pub(crate) fn secret_name(request: &Key, uid: &str) -> String {
+    names::private_secret(request.namespace(), request.name(), uid)
+}
+
+pub(crate) fn secret_path(request: &Key, uid: &str) -> Path {
+    Resource::SECRETS.object(CREDENTIALS_NAMESPACE, &secret_name(request, uid))
+}
+
+impl Watcher {
+    pub(crate) async fn write_private_kubeconfig(
+        &self,
+        request: &Key,
+        uid: &str,
+        user: &str,
+        entries: &Secret,
+    ) -> Result<Written, Failure> {
+        // No garbage collector removes this Secret, so it must not be written for a request that is gone.
+        self.live(request, Some(uid)).await?;
+        self.delete_shared_kubeconfig(request, uid).await?;
+        let (api, name) = (self.api(), secret_name(request, uid));
+        let mut secret = opaque_secret(CREDENTIALS_NAMESPACE, &name, entries);
+        secret.metadata.annotations =
+            Some([(well_known::FOR_REQUEST.into(), format!("{}/{uid}", Ref::from(request)))].into());
+        let secret_uid = api.apply_as(&secret).await?.metadata.uid.unwrap_or_default();
+
+        let owner = OwnerReference {
+            api_version: "v1".into(),
+            kind: "Secret".into(),
+            name: name.clone(),
+            uid: secret_uid,
+            ..Default::default()
+        };
+        let metadata = ObjectMeta { owner_references: Some(vec![owner]), ..secret.metadata };
+        let rule = PolicyRule {
+            api_groups: Some(vec![String::new()]),
+            resources: Some(vec!["secrets".into()]),
+            resource_names: Some(vec![name.clone()]),
+            verbs: vec!["get".into()],
+            non_resource_urls: None,
+        };
+        api.apply_as(&Role { metadata: metadata.clone(), rules: Some(vec![rule]) }).await?;
+        let subject = |name| Subject { api_group: Some(RBAC.into()), kind: "User".into(), name, namespace: None };
+        let role_ref = RoleRef { api_group: RBAC.into(), kind: "Role".into(), name: name.clone() };
+        let subjects = Some(well_known::user_names(user).into_iter().map(subject).collect());
+        api.apply_as(&RoleBinding { metadata, role_ref, subjects }).await?;
+        Ok(Written { name: Some(name), ..Written::default() })
+    }
+}

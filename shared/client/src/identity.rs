@@ -1,0 +1,78 @@
+//! Who the client's user is, and what follows for the requests that they write and the credentials that they read.
+
+use anyhow::ensure;
+use berth_bus::fetch::{Fetched, Miss};
+use berth_kube::{Api, Error, Path};
+use berth_model::{Meta, kinds::AccessRequest, well_known};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
+
+use crate::{
+    client::{Client, Transport},
+    manifests::annotated,
+    progress::Progress,
+};
+
+impl Client {
+    /// The name under which the plane knows this user.
+    pub async fn user(&self) -> anyhow::Result<String> {
+        Ok(match &self.transport {
+            Transport::Bus { user, .. } => format!("{}{user}", well_known::BUS_USER_PREFIX),
+            Transport::Direct(api) => self.whoami(api).await?.name.clone(),
+        })
+    }
+
+    /// This user's groups. A bus user has none.
+    pub async fn groups(&self) -> anyhow::Result<Vec<String>> {
+        Ok(match &self.transport {
+            Transport::Bus { .. } => vec![],
+            Transport::Direct(api) => self.whoami(api).await?.groups.clone(),
+        })
+    }
+
+    async fn whoami(&self, api: &Api) -> Result<&berth_kube::User, Error> {
+        self.identity.get_or_try_init(|| api.whoami()).await
+    }
+
+    /// Metadata that names this user's groups, which the services could not otherwise know.
+    pub(crate) async fn with_groups(&self, mut metadata: ObjectMeta) -> anyhow::Result<ObjectMeta> {
+        let groups: Vec<String> = self.groups().await?.into_iter().filter(|group| !group.contains('\n')).collect();
+        if !groups.is_empty() {
+            metadata.annotations.get_or_insert_default().insert(well_known::GROUPS.into(), groups.join("\n"));
+        }
+        Ok(metadata)
+    }
+
+    /// The metadata of a request that this user owns.
+    pub(crate) async fn own_metadata(&self) -> anyhow::Result<ObjectMeta> {
+        self.with_groups(annotated([(well_known::REQUESTER, &self.user().await?)])).await
+    }
+
+    /// Fails if a request is someone else's.
+    pub(crate) async fn check_owner(&self, name: &str, request: &Meta, remedy: &str) -> anyhow::Result<()> {
+        let Some(owner) = request.owner() else { return Ok(()) };
+        ensure!(well_known::is_same_user(owner, &self.user().await?), "{name} belongs to {owner}. {remedy}");
+        Ok(())
+    }
+
+    /// Does what the plane's watcher does with a fetch.
+    pub(crate) async fn fetch_directly(&self, api: &Api, path: &Path, kubeconfig: bool) -> Result<Fetched, Error> {
+        let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(Miss::NotFound, "")) };
+        if !kubeconfig {
+            return Ok(Fetched { ok: true, object: Some(object), ..Fetched::default() });
+        }
+        let user = &self.whoami(api).await?.name;
+        if let Some(refusal) = AccessRequest::from_platform(&object).ok().and_then(|request| request.refusal_to(user)) {
+            return Ok(Fetched::miss(Miss::Refused, refusal));
+        }
+        let kubeconfig = api.granted_kubeconfig(&object).await?;
+        // The access-granter moves this note into the audit log.
+        let note = json!({"metadata": {"annotations": {well_known::FETCHED_BY: user}}});
+        if kubeconfig.is_some()
+            && let Err(error) = api.merge(path, &note).await
+        {
+            self.report(Progress::Warning(format!("this read is not in the audit log: {error}")));
+        }
+        Ok(Fetched { ok: true, kubeconfig, object: Some(object), ..Fetched::default() })
+    }
+}

@@ -1,0 +1,102 @@
+//! Ending all of one person's access.
+
+use std::collections::BTreeSet;
+
+use berth_kube::{Api, ObjectExt, Path, Resource};
+use berth_model::{DnsLabel, Kind, kinds::Account, well_known};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
+use serde_json::{Value, json};
+
+use super::{connection::Platform, grants::GrantFilter};
+
+/// What off-boarding has done, and what it has left.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Offboarded {
+    /// How many of the person's grants were revoked.
+    pub revoked: usize,
+    /// How many grants have got a new token, because the person could read the old one.
+    pub rotated: usize,
+    /// The Accounts that they were taken out of.
+    pub accounts: Vec<String>,
+    /// The ClusterRequests that they still own, each as its plane, its namespace and its name.
+    pub still_owned: Vec<(DnsLabel, String, String)>,
+}
+
+impl Platform {
+    /// Ends a person's grants and waiting AccessRequests, takes them out of every Account, and replaces the tokens that
+    /// they could read. It returns once the clusters have confirmed that.
+    ///
+    /// `planes` has an admin's connection to each plane in which to look for their requests. `home` is the plane and
+    /// the namespace of a team.
+    pub async fn offboard(
+        &self,
+        user: &str,
+        planes: &[(DnsLabel, Api)],
+        home: Option<(DnsLabel, DnsLabel)>,
+    ) -> anyhow::Result<Offboarded> {
+        let (mut done, filter) =
+            (Offboarded::default(), GrantFilter { user: Some(user.into()), ..GrantFilter::default() });
+        let is_theirs = |request: &Value| {
+            request.annotation(well_known::REQUESTER).is_some_and(|owner| well_known::is_same_user(owner, user))
+        };
+        let mut namespaces: BTreeSet<(String, String)> =
+            home.iter().map(|(plane, namespace)| (plane.to_string(), namespace.to_string())).collect();
+        let mut doomed = self.grants(&filter).await?;
+        done.revoked = doomed.len();
+
+        for account in self.list(Kind::Account, "").await? {
+            let Account { key, meta, mut spec, status } = Account::from_platform(&account)?;
+            let before = spec.subjects.len();
+            spec.subjects.retain(|member| member.is_group() || !well_known::is_same_user(&member.principal(), user));
+            if spec.subjects.len() < before {
+                // A JSON patch can require the members alone to be unchanged. The rest of an Account changes often.
+                let patch = json!([
+                    {"op": "test", "path": "/metadata/generation", "value": meta.generation},
+                    {"op": "replace", "path": "/spec/subjects", "value": spec.subjects.iter().map(|member| member.subject()).collect::<Value>()},
+                ]);
+                self.api.send("PATCH".parse()?, &Path::from(&key), "application/json-patch+json", Some(&patch)).await?;
+                namespaces.extend(
+                    status.detail.namespaces.into_iter().map(|space| (DnsLabel::platform().to_string(), space.name)),
+                );
+                done.accounts.push(key.name().into());
+            }
+        }
+        let mut access_requests = Vec::new();
+        for (plane, api) in planes {
+            for kind in [Kind::AccessRequest, Kind::ClusterRequest] {
+                for request in api.list(&Resource::from(kind).within("")).await?.into_iter().filter(is_theirs) {
+                    namespaces.insert((plane.to_string(), request.namespace().into()));
+                    match kind {
+                        Kind::AccessRequest => access_requests
+                            .push((api, Resource::from(kind).object(request.namespace(), request.name()))),
+                        _ => done.still_owned.push((plane.clone(), request.namespace().into(), request.name().into())),
+                    }
+                }
+            }
+        }
+        // The access-granter makes a deleted Access anew, with another service account.
+        for access in self.grants(&GrantFilter::default()).await? {
+            let request = &access.spec.request;
+            let could_read = access.spec.token.is_some()
+                && !access.spec.is_private
+                && namespaces.contains(&(request.plane.clone(), request.namespace.clone()));
+            if could_read && !filter.matches(&access) {
+                let same = Preconditions { uid: Some(access.meta.uid.clone()), resource_version: None };
+                match self.api.delete_if(&Path::from(&access.key), same).await {
+                    Err(error) if error.code() != Some(409) => return Err(error.into()),
+                    _ => doomed.push(access),
+                }
+                done.rotated += 1;
+            }
+        }
+        // This reaches their grants even in a plane that is away. The deletions after it end what is not granted yet.
+        let revoked = self.revoke(&filter, &format!("{} was off-boarded", well_known::person(user))).await;
+        for (api, request) in access_requests {
+            api.delete_if(&request, Preconditions::default()).await?;
+        }
+        revoked?;
+        self.await_removal(doomed).await?;
+        Ok(done)
+    }
+}
