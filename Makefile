@@ -22,8 +22,9 @@ test-all: base-images
 	BERTH_TEST_DOCKER=1 $(MAKE) test
 
 ## The figures of docs/performance.md. ONLY=scheduling, or another of its parts, picks one.
+bench: export BERTH_OUTSIDE ?= $(abspath ../shared/outside)
 bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
-	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kubeadm >/dev/null
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl kubeadm >/dev/null
 	cargo build --locked --release --package berth --package berth-tests
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 

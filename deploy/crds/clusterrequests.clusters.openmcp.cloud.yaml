@@ -163,6 +163,10 @@ spec:
                 description: Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
                 format: int64
                 type: integer
+              ttlEndsAt:
+                description: "While a lease makes expiresAt earlier: when its time to live ends."
+                format: date-time
+                type: string
             required:
             - observedGeneration
             - phase

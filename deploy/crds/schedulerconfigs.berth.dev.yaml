@@ -91,6 +91,22 @@ spec:
                           description: Labels that must have exactly these values.
                           type: object
                       type: object
+                    sleepAfter:
+                      description: For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+                      type: string
+                    snapshot:
+                      description: The ClusterSnapshot from which its clusters start, those of its warm pool too.
+                      properties:
+                        name:
+                          description: The object's name.
+                          type: string
+                        namespace:
+                          description: Its namespace.
+                          type: string
+                      required:
+                      - name
+                      - namespace
+                      type: object
                     teams:
                       description: "Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there."
                       items:

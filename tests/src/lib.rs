@@ -1,5 +1,6 @@
 //! The test harness: runs a real Berth in a scratch folder, waits on its objects, and injects faults.
 
+mod addons;
 mod berth;
 mod charts;
 mod docker;
@@ -11,6 +12,7 @@ mod nodes;
 mod objects;
 mod proxy;
 mod shared;
+mod sleep;
 mod stand_in;
 mod tls;
 mod webhook;
@@ -23,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+pub use addons::*;
 pub use berth::{Berth, metric, program};
 pub use berth_kube::{Api, Login, Resource};
 pub use berth_model::Kind;
@@ -38,6 +41,7 @@ pub use proxy::Proxy;
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use shared::Shared;
+pub use sleep::condition;
 pub use stand_in::StandIn;
 use tokio::{
     process::Command,

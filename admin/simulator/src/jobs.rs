@@ -24,6 +24,10 @@ pub(crate) fn simulate(view: &View, job: Job) -> Plan {
         Job::Grant(access, _) => Plan::of(grant(&access, view.now)),
         Job::Revoke(access, cluster) if cluster.status.is_ready() => Plan::of(status::revoked(&access, view.now)),
         Job::Deliver(job) => Plan::of(deliver(&job.delivery, view.now)),
+        Job::Save(snapshot, _) => Plan::of(
+            snapshot.set_conditions(&Readiness::ready(snapshot_phase::READY, Reason::Saved, "it is saved"), view.now),
+        ),
+        Job::Discard(snapshot) => Plan::of(snapshot.remove_finalizer(well_known::PROVIDER_FINALIZER)),
         Job::Revoke(..) | Job::Forget(_) => Plan::idle(),
     }
 }

@@ -12,6 +12,10 @@ spec:
       apiVersions: [v1alpha1]
       resources: [accessrequests, clusterrequests]
       operations: [CREATE, UPDATE, DELETE]
+    - apiGroups: [berth.dev]
+      apiVersions: [v1alpha1]
+      resources: [clustersnapshots]
+      operations: [CREATE, UPDATE, DELETE]
   variables:
   # A team is one person under three names: its own, its bus user's and its service account's.
   - name: person
@@ -28,7 +32,7 @@ spec:
   # Berth, another provider and the plane's admin are recognized by their right to write a request's status.
   - name: isOperator
     expression: >-
-      ['patch', 'update'].exists(verb, authorizer.group('clusters.openmcp.cloud').resource(request.resource.resource)
+      ['patch', 'update'].exists(verb, authorizer.group(request.resource.group).resource(request.resource.resource)
       .subresource('status').namespace(request.namespace).check(verb).allowed())
   - name: old
     expression: "oldObject == null ? {} : oldObject.metadata.?annotations.orValue({})"
@@ -46,7 +50,7 @@ spec:
       && variables.requester == variables.oldRequester
       && object.?spec.?token == oldObject.?spec.?token
       && object.?spec.?oidc == oldObject.?spec.?oidc
-      && object.?spec.?ttl == oldObject.?spec.?ttl
+      && (object.?spec.?ttl == oldObject.?spec.?ttl || request.resource.resource == 'clustersnapshots')
       && object.?spec.?requestRef == oldObject.?spec.?requestRef
       && variables.new[?'berth.dev/oidc-ca'] == variables.old[?'berth.dev/oidc-ca']
       && (object.?spec.?clusterRef == oldObject.?spec.?clusterRef || variables.isOperator)

@@ -9,6 +9,9 @@ rules:
 - apiGroups: [clusters.openmcp.cloud]
   resources: [clusterrequests, accessrequests]
   verbs: [get, list, watch, create, update, patch, delete]
+- apiGroups: [berth.dev]
+  resources: [clustersnapshots]
+  verbs: [get, list, watch, create, update, patch, delete]
 # A granted kubeconfig is a Secret beside its AccessRequest, unless it is one person's. This rule reads any Secret of the
 # namespace by name, so never bind the role for the whole plane, or in a namespace that holds admin credentials.
 - apiGroups: [""]

@@ -262,6 +262,23 @@ rules:
   - patch
   - delete
 - apiGroups:
+  - berth.dev
+  resources:
+  - clustersnapshots
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - clustersnapshots/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets

@@ -109,7 +109,7 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
             format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
         }
         Ok(Basis::Holder(holder, confined)) => {
-            if let Some(end) = holder.status.detail.expires_at.filter(|_| request.meta.flag(well_known::PAIRED)) {
+            if let Some(end) = holder.status.detail.latest_end().filter(|_| request.meta.flag(well_known::PAIRED)) {
                 (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
             if confined.is_some() {

@@ -1,5 +1,6 @@
 //! The control plane of a cluster in a container.
 
+use anyhow::Context as _;
 use std::{
     convert::Infallible,
     net::Ipv4Addr,
@@ -8,9 +9,9 @@ use std::{
 };
 
 use berth_host::{
-    ControlPlane, Flags, Flavour, Kubernetes, Listen,
+    ControlPlane, Flags, Flavour, Kubernetes, Listen, ServerOptions,
     container::{self, NodeConfig},
-    files, lifetime,
+    files, lifetime, snapshot,
 };
 use berth_kube::{Api, Discovery, Login, node_agent};
 use berth_model::manifest::{self, Manifest};
@@ -50,8 +51,8 @@ fn flags(config: &NodeConfig, network: &Network) -> Flags {
 }
 
 impl<'a> ClusterControlPlane<'a> {
-    pub fn new(advertise: &str, node: Option<(&'a NodeConfig, &Network)>) -> Self {
-        let mut servers = ControlPlane::self_contained(Path::new(container::FOLDER));
+    pub fn new(advertise: &str, node: Option<(&'a NodeConfig, &Network)>, options: ServerOptions) -> Self {
+        let mut servers = ControlPlane::self_contained(Path::new(container::FOLDER)).with_options(options);
         if let Some((config, network)) = node {
             let service = ["", ".default", ".default.svc", ".default.svc.cluster.local"];
             let names = service.map(|suffix| format!("kubernetes{suffix}")).into_iter();
@@ -66,6 +67,13 @@ impl<'a> ClusterControlPlane<'a> {
     /// Returns only on failure.
     pub async fn run(&self, report: impl Fn(bool)) -> anyhow::Result<()> {
         let release = Kubernetes::standard()?;
+        let objects = Path::new(container::FOLDER).join(container::FORK_OBJECTS);
+        if objects.exists() && !self.servers.is_fork() {
+            self.servers
+                .fork(snapshot::Objects::read(&objects, &release).context("the snapshot cannot be used")?)
+                .await?;
+        }
+        files::remove(&objects)?;
         let start = async || {
             report(false);
             self.start(&release).await?;
@@ -98,9 +106,11 @@ impl<'a> ClusterControlPlane<'a> {
         };
         let serve_nodes = async {
             match install(&api, config, token).await {
-                // After a restart, this error is not fatal. A user's admission webhook may be rejecting the writes
+                // After a restart, or in a fork, this error is not fatal. A user's admission webhook may be rejecting the writes
                 // because its pod is not running yet, and that pod cannot start unless start-up continues.
-                Err(error) if login_file().exists() => eprintln!("◎ cannot restore the nodes' objects: {error:#}"),
+                Err(error) if login_file().exists() || servers.is_fork() => {
+                    eprintln!("◎ cannot restore the nodes' objects: {error:#}")
+                }
                 installed => installed?,
             }
             // Write the kubeconfig now, so that the worker can load images while the rest starts. The worker learns

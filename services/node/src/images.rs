@@ -60,6 +60,15 @@ pub(crate) async fn import_pause() -> anyhow::Result<()> {
     shell::run(&mut import_command(), &image).await.map(drop)
 }
 
+/// Imports the images that a fork has from its snapshot. That comes before the kubelet, which would try to pull them.
+pub(crate) async fn import_for_fork() -> anyhow::Result<()> {
+    let file = std::path::Path::new("/var").join(berth_host::container::FORK_IMAGES);
+    if file.exists() {
+        shell::run(Command::new("ctr").args(["--namespace=k8s.io", "images", "import"]).arg(&file), b"").await?;
+    }
+    berth_host::files::remove(&file)
+}
+
 /// The imports that wait for a part, by the upload's name and that part's number.
 #[derive(Default)]
 pub(crate) struct Imports(Mutex<HashMap<(String, u64), Child>>);

@@ -19,28 +19,64 @@ mod images;
 mod network;
 mod programs;
 mod shell;
+mod sleep;
 mod volumes;
 
 use std::sync::Arc;
 
 use agent::Readiness;
 use anyhow::Context as _;
-use berth_host::container::NodeConfig;
+use berth_host::container::{NodeConfig, Settings};
 use berth_kube::node_agent::node_name;
 use control_plane::ClusterControlPlane;
+use futures::future::OptionFuture;
 use network::Network;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use sleep::Sleep;
 use tokio::process::Command;
 
 /// Runs a container until `stop` resolves. `advertise` is the name under which users reach its host.
-pub async fn run(advertise: &str, node: Option<NodeConfig>, stop: impl Future) -> anyhow::Result<()> {
-    let Some(config) = node else {
-        let control_plane = ClusterControlPlane::new(advertise, None);
-        return tokio::select! {
-            failure = control_plane.run(|_| ()) => failure,
-            _ = stop => control_plane.stop().await,
-        };
+pub async fn run(
+    advertise: &str,
+    node: Option<NodeConfig>,
+    settings: Settings,
+    stop: impl Future,
+) -> anyhow::Result<()> {
+    let network = OptionFuture::from(node.as_ref().map(prepare_node)).await.transpose()?;
+    let node = node.as_ref().zip(network.as_ref());
+    let is_first = node.is_none_or(|(config, _)| config.number == 1);
+    let control_plane = is_first.then(|| ClusterControlPlane::new(advertise, node, settings.servers.clone()));
+    let stop_control_plane =
+        async || OptionFuture::from(control_plane.as_ref().map(|servers| servers.stop())).await.transpose().map(drop);
+    let sleep = if settings.sleeps { Sleep::start(node).await? } else { Sleep::Never };
+    let run_while_awake = async {
+        loop {
+            sleep.until(false).await;
+            let readiness = Arc::new(Readiness::new(is_first));
+            let servers = control_plane
+                .as_ref()
+                .map(|servers| servers.run(|has_started| readiness.set_control_plane(has_started)));
+            let programs = node.map(|(config, network)| run_node(config, &settings, network, advertise, &readiness));
+            tokio::select! {
+            Some(failure) = OptionFuture::from(servers) => return failure,
+            Some(failure) = OptionFuture::from(programs) => return failure,
+            () = sleep.until(true) => {}
+            }
+            stop_control_plane().await?;
+            if node.is_some() {
+                sleep::kill_pods()?;
+            }
+            eprintln!("✔ the cluster sleeps");
+        }
     };
+    tokio::select! {
+    failure = run_while_awake => failure,
+    _ = stop => stop_control_plane().await,
+    }
+}
+
+/// Makes the container fit to be a node, and finds its address.
+async fn prepare_node(config: &NodeConfig) -> anyhow::Result<Network> {
     // Reset the umask, which containerd and the kubelet inherit. With Berth's usual 077, only root could enter a pod's
     // file system.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -51,37 +87,24 @@ pub async fn run(advertise: &str, node: Option<NodeConfig>, stop: impl Future) -
     let about = "Docker does not give the container the rights that a node needs. \
                  Use a Docker that runs as root, without userns-remap";
     shell::run(Command::new("bash").args(["-c", include_str!("../files/prepare.sh")]), b"").await.context(about)?;
-    let network = Network::find(&config).await?;
-
-    let readiness = Arc::new(Readiness::new(config.number == 1));
-    let control_plane = (config.number == 1).then(|| ClusterControlPlane::new(advertise, Some((&config, &network))));
-    let run_control_plane = async {
-        let Some(control_plane) = &control_plane else { return std::future::pending().await };
-        control_plane.run(|has_started| readiness.set_control_plane(has_started)).await
-    };
-    tokio::select! {
-        failure = run_control_plane => failure,
-        failure = run_node(&config, &network, advertise, &readiness) => failure,
-        _ = stop => match &control_plane {
-            Some(control_plane) => control_plane.stop().await,
-            None => Ok(()),
-        },
-    }
+    Network::find(config).await
 }
 
 /// Returns only if the node cannot be started.
 async fn run_node(
     config: &NodeConfig,
+    settings: &Settings,
     network: &Network,
     advertise: &str,
     readiness: &Arc<Readiness>,
 ) -> anyhow::Result<()> {
     let name = &node_name(config.number);
     network.configure(config, advertise).await?;
-    let programs = programs::Programs::new(config, network)?;
+    let programs = programs::Programs::new(config, &settings.servers, network)?;
     let start_runtime = async {
         programs.start_containerd().await?;
         images::import_pause().await?;
+        images::import_for_fork().await?;
         programs::read_ahead(config.number == 1);
         Ok(())
     };

@@ -4,7 +4,7 @@ use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, path::Path, 
 
 use anyhow::Context as _;
 use berth_host::{
-    container::{API_PORT, NodeConfig},
+    container::{API_PORT, NodeConfig, PROXY_PORT},
     files,
 };
 use berth_kube::{
@@ -71,6 +71,7 @@ impl Network {
         let (advertised, desktop) = tokio::join!(resolve(advertise), resolve("host.docker.internal"));
         let host = [advertised, desktop, vec![config.gateway.to_string()]].concat();
         let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
+        let proxy_ports = format!("{PROXY_PORT}-{}", usize::from(PROXY_PORT) + config.ports.len() + 1);
         let variables = [
             ("own_interface", json!(self.interface).to_string()),
             ("agent_port", node_agent::PORT.to_string()),
@@ -80,7 +81,10 @@ impl Network {
             ("host", set(host)),
             // nftables rejects an empty set, so the pod range is always included.
             ("allowed", set(config.allow_egress.iter().cloned().chain([POD_RANGE.into()]).collect())),
-            ("published_ports", set(config.ports.iter().chain([&API_PORT]).map(u16::to_string).collect())),
+            (
+                "published_ports",
+                set(config.ports.iter().chain([&API_PORT]).map(u16::to_string).chain([proxy_ports]).collect()),
+            ),
         ];
         let definitions: String = variables.iter().map(|(name, value)| format!("define {name} = {value}\n")).collect();
         let rules = definitions + include_str!("../files/firewall.nft");

@@ -3,7 +3,11 @@
 use std::{fs::File, path::Path, time::Duration};
 
 use anyhow::Context as _;
-use berth_host::{Daemon, container::NodeConfig, files};
+use berth_host::{
+    Daemon, ServerOptions,
+    container::{NODE_LOGS, NodeConfig},
+    files,
+};
 use berth_kube::node_agent::{self, node_name};
 use berth_model::manifest;
 use serde_json::json;
@@ -17,7 +21,7 @@ use crate::{
 
 /// The folder for the programs' configuration. It is a tmpfs, so the files are written again at each start.
 const RUN: &str = "/run/berth";
-const LOGS: &str = "/var/log/berth";
+
 const CONTAINERD_SOCKET: &str = "/run/containerd/containerd.sock";
 const KUBELET: &str = "kubelet";
 
@@ -28,7 +32,7 @@ struct Program {
 
 impl Program {
     fn new(name: &str, arguments: &[&str]) -> Self {
-        let daemon = Daemon::new(name, Path::new(RUN), Path::new(LOGS));
+        let daemon = Daemon::new(name, Path::new(RUN), Path::new(NODE_LOGS));
         Self { daemon, arguments: arguments.iter().map(|argument| argument.to_string()).collect() }
     }
 
@@ -63,12 +67,13 @@ fn configuration(name: &str, contents: &str) -> anyhow::Result<String> {
     files::write(Path::new(&path), contents).map(|_| path)
 }
 
-fn kubelet_configuration(config: &NodeConfig, name: &str) -> anyhow::Result<String> {
+fn kubelet_configuration(config: &NodeConfig, options: &ServerOptions, name: &str) -> anyhow::Result<String> {
     let mut kubelet =
         manifest::documents(include_bytes!("../files/kubelet.yaml")).map_err(anyhow::Error::msg)?.remove(0);
     kubelet["tlsCertFile"] = json!(credentials::file(&format!("{name}.crt")));
     kubelet["tlsPrivateKeyFile"] = json!(credentials::file(&format!("{name}.key")));
     kubelet["authentication"] = json!({"x509": {"clientCAFile": credentials::file("ca.crt")}});
+    options.feature_gates.iter().for_each(|(gate, is_on)| kubelet["featureGates"][gate] = json!(is_on));
     kubelet["clusterDNS"] = json!([DNS_ADDRESS]);
     // Give pods their own resolv.conf. The container's file points to Docker's resolver on its loopback, which pods
     // cannot reach.
@@ -84,7 +89,7 @@ fn kubelet_configuration(config: &NodeConfig, name: &str) -> anyhow::Result<Stri
 
 impl Programs {
     /// Writes their configuration.
-    pub fn new(config: &NodeConfig, network: &Network) -> anyhow::Result<Self> {
+    pub fn new(config: &NodeConfig, options: &ServerOptions, network: &Network) -> anyhow::Result<Self> {
         for (registry, mirror) in &config.mirrors {
             let hosts = format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n", json!(mirror));
             files::write(&Path::new("/etc/containerd/certs.d").join(registry).join("hosts.toml"), hosts)?;
@@ -93,7 +98,7 @@ impl Programs {
         let kubeconfig = |name| format!("--kubeconfig={}.kubeconfig", credentials::file(name).display());
         let containerd = configuration("containerd.toml", include_str!("../files/containerd.toml"))?;
         let kubelet = [
-            &format!("--config={}", kubelet_configuration(config, name)?),
+            &format!("--config={}", kubelet_configuration(config, options, name)?),
             &*kubeconfig(name),
             &format!("--hostname-override={name}"),
             &format!("--node-ip={}", network.address),

@@ -10,7 +10,6 @@ use berth_kube::{Api, ObjectExt, Resource};
 use berth_model::{Key, kinds::*};
 use berth_runtime::Controller;
 use futures::StreamExt;
-use tokio::time::sleep;
 
 use crate::{
     access::objects::{ACCOUNTS_NAMESPACE, CLUSTER_LABEL},
@@ -60,6 +59,6 @@ async fn watch_service_accounts(controller: Arc<Controller<Provider>>, cluster: 
             target.upgrade().inspect(|target| target.memory().identified = None);
             requeue();
         }
-        sleep(Duration::from_secs(1)).await;
+        Target::pause_watch(&target, Duration::from_secs(1)).await;
     }
 }

@@ -12,6 +12,7 @@ mod options;
 pub mod plan;
 mod reconcile;
 mod slots;
+mod snapshot;
 mod stray_namespaces;
 mod target;
 mod worker;
@@ -68,6 +69,8 @@ impl Worker {
                 None
             }
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
+            Job::Save(snapshot, cluster) => self.save(&snapshot, &cluster).await,
+            Job::Discard(snapshot) => self.discard(&snapshot).await,
             Job::Deliver(job) => self.reconcile_delivery(&job).await,
             Job::Revoke(access, cluster) => self.revoke(&access, &cluster).await,
         }

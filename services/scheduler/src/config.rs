@@ -8,7 +8,7 @@ use berth_model::{
     node_access,
 };
 
-use crate::index::View;
+use crate::{fork, index::View};
 
 /// The spec if it is valid, or else the last one that was.
 pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
@@ -24,8 +24,13 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     let Some(config) = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? else { return Ok(Plan::idle()) };
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
-            let mut restricted = Vec::new();
+            let (mut restricted, mut blocked) = (Vec::new(), None);
             for (name, purpose) in &config.spec.purpose_mappings {
+                if let Err(status) = fork::for_purpose(view, purpose, None)?
+                    && !status.is_reconciling()
+                {
+                    blocked = Some(status.explanation().about(format!("the purpose {name} can make no cluster")));
+                }
                 restricted.extend(node_access::would_give_root(view, &purpose.template.spec)?.then(|| name.clone()));
             }
             let status = SchedulerConfigStatus {
@@ -34,7 +39,10 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
                 ..config.status.detail.clone()
             };
             let readiness = match view.refusal(&config.key) {
-                None => Readiness::ready("Active", Reason::InForce, "this configuration is in force"),
+                None => match blocked {
+                    Some(cause) => Readiness::stalled("Active", Reason::SnapshotUnusable, cause).still_ready(),
+                    None => Readiness::ready("Active", Reason::InForce, "this configuration is in force"),
+                },
                 Some(refusal) => Readiness::stalled(
                     "Active",
                     Reason::PoolRefused,

@@ -2,12 +2,12 @@
 
 use berth_model::{
     Explanation, Known, Readiness, Reason, Selector, Time, duration,
-    kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, SchedulerConfigSpec, Scope, phase::PENDING},
+    kinds::{Cluster, ClusterProfileSpec, ClusterRequest, Purpose, Ref, SchedulerConfigSpec, Scope, phase::PENDING},
     names, node_access, version, well_known,
 };
 use chrono::TimeDelta;
 
-use crate::{accounts, index::View};
+use crate::{accounts, fork, index::View};
 
 /// A request that may be placed.
 pub(crate) struct DesiredCluster<'a> {
@@ -119,7 +119,7 @@ impl<'a> DesiredCluster<'a> {
     pub fn refusal(&self, view: &View) -> Known<Option<Readiness>> {
         match self.node_refusal(view)? {
             Some(refusal) => Ok(Some(Readiness::stalled(PENDING, Reason::TeamNotAllowed, refusal))),
-            None => accounts::refusal(view, self.request, self.purpose),
+            None => Ok(fork::for_request(view, self)?.err().or(accounts::refusal(view, self.request, self.purpose)?)),
         }
     }
 
@@ -151,6 +151,13 @@ impl<'a> DesiredCluster<'a> {
             Some("it lacks the labels that the request asks for")
         } else if self.version.is_some_and(|wanted| !runs.is_some_and(|runs| version::satisfies(runs, wanted))) {
             Some("it does not run the Kubernetes version that the request asks for")
+        } else if self
+            .request
+            .snapshot_key()
+            .flatten()
+            .is_some_and(|key| cluster.meta.annotation(well_known::SNAPSHOT) != Some(&Ref::from(&key).to_string()))
+        {
+            Some("it was not started from the request's snapshot")
         } else {
             let is_in_scope = self.scope == Scope::Cluster
                 || cluster.key.namespace() == self.namespace()

@@ -10,7 +10,7 @@ use berth_model::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
-use crate::desired::DesiredCluster;
+use crate::{desired::DesiredCluster, fork, index::View};
 
 /// The start of a generated name.
 pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
@@ -68,6 +68,7 @@ impl<'a> Draft<'a> {
         }
         let mut meta = Meta { labels: meta.labels.clone(), annotations: meta.annotations.clone(), ..Meta::default() };
         meta.labels.entry(well_known::DELETE_WITHOUT_REQUESTS.into()).or_insert_with(|| "true".into());
+        meta.annotations.extend(purpose.sleep_after.clone().map(|after| (well_known::SLEEP_AFTER.into(), after)));
         Self {
             cluster: Object { meta, ..Object::local(key, spec) },
             original: None,
@@ -77,10 +78,13 @@ impl<'a> Draft<'a> {
     }
 
     /// A new cluster with one request bound to it.
-    pub fn for_request(key: Key, desired: &DesiredCluster) -> Self {
+    pub fn for_request(view: &View, key: Key, desired: &DesiredCluster) -> Self {
         let mut draft = Self::from_template(key, &desired.request.spec.purpose, desired.purpose);
         if let Some(version) = desired.version {
             draft.cluster.spec.kubernetes = Some(Kubernetes { version: Some(version.into()) });
+        }
+        if let Ok(Ok(Some(fork))) = fork::for_request(view, desired) {
+            fork.apply_to(&mut draft.cluster);
         }
         draft.generate_name =
             is_randomized(desired.request).then(|| prefix(&desired.request.spec.purpose, desired.purpose));
@@ -118,7 +122,10 @@ impl<'a> Draft<'a> {
     /// Copies the labels and annotations that a request passes on. They are updated, never removed.
     pub fn copy_passed_metadata(&mut self, request: &ClusterRequest) {
         let passed = |entries: &BTreeMap<String, String>| {
-            entries.clone().into_iter().filter(|(key, _)| key.starts_with(well_known::COPIED_PREFIX))
+            entries
+                .clone()
+                .into_iter()
+                .filter(|(key, _)| key.starts_with(well_known::COPIED_PREFIX) || key == well_known::LOGS_WANTED)
         };
         self.cluster.meta.labels.extend(passed(&request.meta.labels));
         self.cluster.meta.annotations.extend(passed(&request.meta.annotations));

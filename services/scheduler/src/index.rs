@@ -38,6 +38,8 @@ pub enum Term {
     Offering(String),
     /// This cluster, if its data was lost or put back.
     DataNotice(Key),
+    /// This cluster, if its worker has refused to make it.
+    Refused(Key),
     /// What decides who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -74,6 +76,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
                 }
             }
             terms.extend(pool_of(cluster).map(Term::Pool));
+            terms.extend(cluster.is_refused().then(|| Term::Refused(cluster.key.clone())));
             if cluster.simulation_notice().is_some() || ClusterRequestStatus::endpoints_of(cluster).is_some() {
                 terms.push(Term::NodeDetails(cluster.key.clone()));
             }

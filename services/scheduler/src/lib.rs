@@ -14,14 +14,17 @@ mod bindings;
 mod config;
 mod desired;
 mod draft;
+mod fork;
 mod heartbeats;
 pub mod import;
 mod index;
+mod lease;
 mod passed_over;
 mod placement;
 mod pool;
 mod request;
 mod reservations;
+mod snapshot;
 #[cfg(test)]
 mod tests;
 
@@ -66,6 +69,8 @@ pub enum Task {
     Attendance(Key),
     /// The requests that count against one Account's limit.
     Account(Key),
+    /// Whether one ClusterSnapshot may be made, and its time to live.
+    Snapshot(Key),
     /// The configuration's status.
     Config,
 }
@@ -83,12 +88,14 @@ impl Planner for Scheduler {
         Kind::ProviderConfig,
         Kind::RoleBinding,
         Kind::Account,
+        Kind::ClusterSnapshot,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let own = match object {
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
             Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
+            Any::ClusterSnapshot(snapshot) => vec![Task::Snapshot(snapshot.key.clone())],
             Any::Account(account) => vec![Task::Account(account.key.clone())],
             Any::SchedulerConfig(config) if config.key == SchedulerConfigSpec::key() => {
                 let (settings, reported) = (config::in_force(config), &config.status.detail.purposes);
@@ -114,6 +121,7 @@ impl Planner for Scheduler {
             Task::Cluster(key) => bindings::plan(view, key),
             Task::Attendance(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
+            Task::Snapshot(key) => snapshot::plan(view, key),
             Task::Account(key) => accounts::plan(view, key),
         }
     }

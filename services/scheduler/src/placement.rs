@@ -72,7 +72,7 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                     break;
                 } else if reservations.reserve(&key) {
                     made.insert(key.clone());
-                    candidates.push(Candidate { draft: Draft::for_request(key, &desired), tenants: 1 });
+                    candidates.push(Candidate { draft: Draft::for_request(view, key, &desired), tenants: 1 });
                 } else {
                     blocked += 1;
                 }

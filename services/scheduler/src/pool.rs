@@ -6,6 +6,7 @@ use chrono::TimeDelta;
 use crate::{
     desired::DesiredCluster,
     draft::{self, Draft},
+    fork::{self, Start},
     index::{Term, View, takes_tenants},
     reservations::{RESERVED_BATCH, Reservations},
 };
@@ -23,6 +24,7 @@ pub(crate) struct Pool<'v, 'a> {
     purpose: Option<&'v Purpose>,
     /// A digest of the template.
     template: String,
+    start: Option<Start<'a>>,
     /// Oldest first.
     members: Vec<&'a Cluster>,
 }
@@ -49,9 +51,15 @@ fn is_disposable(cluster: &Cluster) -> bool {
 
 impl<'v, 'a> Pool<'v, 'a> {
     pub fn read(view: &'v View<'a>, name: &'v str, purpose: Option<&'v Purpose>) -> Self {
-        let template = purpose
-            .map(|purpose| names::long_hash(&[&serde_json::json!(purpose.template).to_string()]))
-            .unwrap_or_default();
+        let start = purpose.and_then(|purpose| fork::for_purpose(view, purpose, None).ok());
+        let fork = start.iter().flatten().flatten().next();
+        let digest = |purpose: &Purpose| {
+            let template = serde_json::json!(purpose.template).to_string();
+            // What is unset is left out, so that the digests of earlier releases stay current.
+            let parts = [Some(&*template), purpose.sleep_after.as_deref(), fork.map(|fork| &*fork.snapshot.meta.uid)];
+            names::long_hash(&parts.into_iter().flatten().collect::<Vec<_>>())
+        };
+        let template = purpose.map(digest).unwrap_or_default();
         // These were set aside by an admin, or hold someone's data. They are neither handed out, counted nor deleted.
         let is_set_aside = |cluster: &Cluster| {
             cluster.meta.is_ignored()
@@ -64,7 +72,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             .map(|cluster| &**cluster)
             .filter(|cluster| !is_set_aside(cluster))
             .collect();
-        Self { view, name, purpose, template, members }
+        Self { view, name, purpose, template, start, members }
     }
 
     fn is_current(&self, cluster: &Cluster) -> bool {
@@ -146,7 +154,7 @@ impl<'v, 'a> Pool<'v, 'a> {
     /// A new warm cluster. Its name is a hash that includes the current second, so that the name of a deleted cluster
     /// is not used again, and names that are taken are skipped.
     fn draft(&self, slot: usize) -> Option<Draft<'a>> {
-        let purpose = self.purpose?;
+        let (purpose, fork) = (self.purpose?, self.start.as_ref()?.as_ref().ok()?);
         let namespace =
             Some(&*purpose.template.metadata.namespace).filter(|namespace| !namespace.is_empty()).unwrap_or(NAMESPACE);
         // While the plane refuses warm Clusters, leave the time out of the name. Back-off is tracked by name, so a new
@@ -160,6 +168,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             .map_while(key)
             .find(|key| self.view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()))?;
         let mut draft = Draft::from_template(key, self.name, purpose);
+        fork.iter().for_each(|fork| fork.apply_to(&mut draft.cluster));
         let meta = &mut draft.cluster.meta;
         meta.labels.insert(well_known::WARM.into(), "true".into());
         meta.annotations.extend([

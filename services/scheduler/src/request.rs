@@ -9,7 +9,9 @@ use crate::{
     config,
     desired::{self, DesiredCluster, Lifetime},
     draft::{self, Draft},
+    fork,
     index::{Term, View},
+    lease,
     reservations::Reservations,
 };
 
@@ -29,6 +31,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     }
     let lifetime = desired::lifetime(request, &settings);
     let ends = lifetime.as_ref().map(|lifetime| lifetime.ends);
+    let lease = lease::plan(request, view.now);
+    if !lease.is_idle() {
+        return Ok(lease);
+    }
     let plan = if ends.is_some_and(|ends| ends <= view.now) {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
     } else if !request.meta.has_finalizer(well_known::REQUEST_FINALIZER) {
@@ -46,11 +52,17 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     } else {
         wait(view, request, &settings, ends)?
     };
-    Ok(plan.recheck_at(ends.filter(|ends| *ends > view.now)))
+    Ok(plan.recheck_at(ends.filter(|ends| *ends > view.now)).recheck_at(lease.recheck))
 }
 
 fn bound<'a>(view: &View<'a>, request: &ClusterRequest) -> impl Iterator<Item = &'a std::sync::Arc<Cluster>> {
     view.find(Term::Binding(request.tenant()))
+}
+
+/// A status that says only when the request ends. `ends` is the end of its time to live.
+fn expiry(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
+    let lease = lease::end(request).filter(|lease| ends.is_none_or(|ends| *lease < ends));
+    ClusterRequestStatus { expires_at: lease.or(ends), ttl_ends_at: lease.and(ends), ..ClusterRequestStatus::default() }
 }
 
 fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: Option<Lifetime>) -> Option<Write> {
@@ -69,6 +81,11 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
         reason = if reason == Reason::Assigned { event } else { reason };
     }
     let readiness = match desired::asked_ttl(request) {
+        _ if cluster.is_refused() => Readiness::stalled(
+            phase::GRANTED,
+            Reason::ClusterRefused,
+            cluster.status.explanation().about("its cluster cannot be made"),
+        ),
         Ok(_) => Readiness::ready(phase::GRANTED, reason, message),
         Err(error) => {
             Readiness::stalled(phase::GRANTED, Reason::InvalidAnnotation, format!("{message}; {error}")).still_ready()
@@ -76,9 +93,8 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
     };
     let assignment = ClusterRequestStatus {
         cluster: Some((&cluster.key).into()),
-        expires_at: lifetime.map(|lifetime| lifetime.ends),
-        queue_position: None,
         endpoints: ClusterRequestStatus::endpoints_of(cluster),
+        ..expiry(request, lifetime.map(|lifetime| lifetime.ends))
     };
     request.update_status(&readiness, assignment, view.now)
 }
@@ -108,7 +124,7 @@ fn keep(
         // then on, an Exclusive cluster is read whole, since its ports may change. So is any cluster with a notice
         // about its data.
         let has_node_details = view.count(Term::NodeDetails(key.clone())) > 0;
-        if view.count(Term::DataNotice(key.clone())) > 0
+        if view.count(Term::DataNotice(key.clone())) + view.count(Term::Refused(key.clone())) > 0
             || has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive)
         {
             cluster = view.get(&key)?;
@@ -124,7 +140,10 @@ fn keep(
         // A tenant plane could write any cluster's name into the status. So recreate the Cluster only under a name that
         // the scheduler could have chosen for this request.
         (None, Ok(desired)) if request.key.plane().is_platform() || draft::names(&desired).contains(&key) => {
-            if let Some(refusal) = desired.node_refusal(view)? {
+            if let Some(refusal) = desired
+                .node_refusal(view)?
+                .or(fork::for_request(view, &desired)?.err().map(|status| status.explanation()))
+            {
                 return lost(refusal.about("its cluster is gone and is not made again"));
             }
             let mut reservations = Reservations::read(view, &request.spec.purpose, Some(desired.purpose))?;
@@ -137,7 +156,7 @@ fn keep(
             Ok(Plan::of(
                 [request.confirm()]
                     .into_iter()
-                    .chain(reservations.into_writes(Draft::for_request(key, &desired).write())),
+                    .chain(reservations.into_writes(Draft::for_request(view, key, &desired).write())),
             ))
         }
         (None, _) => lost_for_good("its cluster is gone and cannot be made again"),
@@ -154,7 +173,7 @@ fn wait(
     let report = |readiness: &Readiness, queue_position| {
         Plan::of(request.update_status(
             readiness,
-            ClusterRequestStatus { expires_at, queue_position, ..ClusterRequestStatus::default() },
+            ClusterRequestStatus { queue_position, ..expiry(request, expires_at) },
             view.now,
         ))
     };

@@ -80,6 +80,7 @@ fn link(key: &Key, object: &Value) -> Option<Link> {
         Kind::ClusterProfile => of_profile(object).map(Link::Group),
         Kind::Cluster => through(Kind::ClusterProfile, references(object)?.profile?),
         Kind::Access | Kind::Delivery => through(Kind::Cluster, references(object)?.cluster?),
+        Kind::ClusterSnapshot => Some(Link::Group(object.pointer("/status/source/provider")?.as_str()?.into())),
         // A tenant can edit this label. That is harmless: it only lets another group's worker write the Secret of the
         // tenant's own request.
         Kind::AccessRequest => Some(Link::Group(object.label(well_known::PROVIDER)?.into())),

@@ -27,7 +27,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
         Role::Scheduler => match (key.kind(), op) {
             (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS_AND_ANNOTATIONS),
             (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
-            (ClusterRequest, Op::Status(..) | Op::Delete(_))
+            (ClusterRequest | ClusterSnapshot, Op::Status(..) | Op::Delete(_))
             | (Cluster, Op::Create(_) | Op::Status(..) | Op::Delete(_))
             | (SchedulerConfig | Account, Op::Status(..)) => true,
             _ => false,
@@ -63,13 +63,14 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
             groups.of(key) == Some(group)
                 && match (key.kind(), op) {
                     (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
+                    (ClusterSnapshot, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS_AND_ANNOTATIONS),
                     (Access | Delivery | ProviderConfig, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
                     (ClusterProfile, Op::Patch(_, patch)) => {
                         patches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
                     }
                     (Cluster, Op::ReadCredential(_) | Op::StoreCredential(..) | Op::DropCredential(_))
                     | (Cluster | ProviderConfig, Op::ReadSource)
-                    | (Cluster | Access | Delivery | ProviderConfig, Op::Status(..))
+                    | (Cluster | Access | Delivery | ProviderConfig | ClusterSnapshot, Op::Status(..))
                     | (ClusterProfile, Op::Delete(_))
                     | (AccessRequest, Op::Deliver(..) | Op::DeliverPrivately(..) | Op::FindDelivered(_)) => true,
                     _ => false,
@@ -86,7 +87,7 @@ pub(crate) fn verbs(kind: Kind) -> &'static [&'static str] {
         Cluster | ClusterProfile | Access | Delivery | TemplateInstance | Namespace | RoleBinding => {
             &["create", "patch", "delete"]
         }
-        ClusterRequest | AccessRequest => &["patch", "delete"],
+        ClusterRequest | AccessRequest | ClusterSnapshot => &["patch", "delete"],
         ProviderConfig | AccountQuota | Bundle => &["patch"],
         AccessApproval => &["delete"],
         SchedulerConfig | AccessPolicy | Account | Template | Plane | Worker => &[],

@@ -1,11 +1,11 @@
 //! Requesting a cluster and giving it back. Both handle two objects of the same name as one: a ClusterRequest, and an
 //! AccessRequest for admin rights on its cluster.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use anyhow::{Context as _, bail, ensure};
+use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
-use berth_model::{Key, Kind, Meta, Spec, Time, kinds::*, well_known};
+use berth_model::{Key, Kind, Meta, Reason, Spec, Time, kinds::*, well_known};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -38,6 +38,12 @@ pub struct ClusterOptions {
     pub account: Option<String>,
     /// The users who may ask for access to the cluster besides its owner. If absent, those of an existing request stay.
     pub shared_with: Option<Vec<String>>,
+    /// The ClusterSnapshot, in the same namespace, that the cluster starts from.
+    pub snapshot: Option<String>,
+    /// Labels for the ClusterRequest.
+    pub labels: BTreeMap<String, String>,
+    /// Ends the request after this long, unless [`Client::renew_lease`] is called before.
+    pub lease: Option<Duration>,
 }
 
 impl ClusterOptions {
@@ -50,13 +56,19 @@ impl ClusterOptions {
             cluster_labels: None,
             account: None,
             shared_with: None,
+            snapshot: None,
+            labels: BTreeMap::new(),
+            lease: None,
         }
     }
 
     /// The annotations that constrain which cluster is assigned, with their values where they are set.
     fn constraints(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        let all =
-            [(well_known::WANTED_VERSION, &self.kubernetes_version), (well_known::WANTED_LABELS, &self.cluster_labels)];
+        let all = [
+            (well_known::WANTED_VERSION, &self.kubernetes_version),
+            (well_known::WANTED_LABELS, &self.cluster_labels),
+            (well_known::SNAPSHOT, &self.snapshot),
+        ];
         all.into_iter().filter_map(|(annotation, value)| Some((annotation, value.as_deref()?)))
     }
 
@@ -83,7 +95,7 @@ impl ClusterOptions {
 
     /// Whether the `ttl` would make an existing request expire sooner. A request without an expiry lives for ever.
     fn would_shorten(&self, existing: &ClusterRequest) -> bool {
-        let (created, expiry) = (existing.meta.creation_timestamp, existing.status.detail.expires_at);
+        let (created, expiry) = (existing.meta.creation_timestamp, existing.status.detail.latest_end());
         self.ttl.is_some_and(|ttl| expiry.is_none_or(|expiry| created + ttl < expiry))
     }
 }
@@ -106,25 +118,30 @@ impl Client {
     /// Requests a cluster with admin access, and waits until its kubeconfig works.
     ///
     /// Calling it again with the same name gives the same cluster and a fresh kubeconfig, and never shortens the
-    /// request's life. A new request that the scheduler refuses is deleted. After any other error the request stays.
+    /// request's life. A new request that is refused for good is deleted. After any other error the request stays.
     pub async fn request_cluster(&self, name: &str, options: &ClusterOptions) -> anyhow::Result<GrantedCluster> {
         let operation = &mut Operation::start(self);
         let is_new = submit_requests(operation, name, options).await?;
-        if let Err(refusal) = wait_for_assignment(operation, name).await? {
-            if is_new {
-                delete_and_wait(operation, name).await?;
-            }
-            bail!("{refusal}");
+        let granted = match wait_for_assignment(operation, name).await? {
+            Ok(()) => tokio::select! {
+            grant = wait_for_grant(operation, name) => Ok(grant?),
+            refusal = wait_for_refusal(self, name) => Err(refusal),
+            },
+            Err(refusal) => Err(refusal),
+        };
+        if granted.is_err() && is_new {
+            delete_and_wait(operation, name).await?;
         }
-        let Grant { request: access, kubeconfig } = wait_for_grant(operation, name).await?;
+        let Grant { request: access, kubeconfig } = granted.map_err(anyhow::Error::msg)?;
         // The request's status lists the published ports by the time access is granted, and maybe not before.
         let request = operation.read::<ClusterRequestSpec>(name).await?;
         let status = request.map(|request| request.object.status.detail).unwrap_or_default();
+        let ends = status.latest_end();
         Ok(GrantedCluster {
             kubeconfig,
             description: access.status.message().into(),
             endpoints: status.endpoints.unwrap_or_default(),
-            expires_at: access.status.detail.token_expires_at.into_iter().chain(status.expires_at).min(),
+            expires_at: access.status.detail.token_expires_at.into_iter().chain(ends).min(),
         })
     }
 
@@ -205,6 +222,10 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
         request["metadata"]["annotations"][annotation] = value.into();
     }
 
+    if let Some(lease) = options.lease {
+        request["metadata"]["annotations"][well_known::LEASE] = format_duration(lease).into();
+    }
+    options.labels.iter().for_each(|(key, value)| request["metadata"]["labels"][key] = value.as_str().into());
     let mut objects = vec![request];
     // An AccessRequest that exists is left alone, since its author may have chosen narrower rights.
     if is_new || existing_access.is_none() {
@@ -246,6 +267,18 @@ async fn wait_for_assignment(operation: &mut Operation<'_>, name: &str) -> anyho
             Some(since) if since.elapsed() > STALL_GRACE => return Ok(Err(status.message().into())),
             Some(_) => operation.pause("").await?,
             None => operation.pause(status.message()).await?,
+        }
+    }
+}
+
+/// Resolves if the worker refuses to make the request's cluster, with the cause.
+async fn wait_for_refusal(client: &Client, name: &str) -> String {
+    loop {
+        tokio::time::sleep(STALL_GRACE).await;
+        if let Ok(Some(request)) = client.get::<ClusterRequestSpec>(name).await
+            && request.status.reason() == Reason::ClusterRefused
+        {
+            return request.status.message().into();
         }
     }
 }

@@ -17,10 +17,12 @@ mod break_glass;
 mod client;
 mod cluster;
 mod identity;
+mod logs;
 mod manifests;
 mod operation;
 mod platform;
 mod progress;
+mod snapshot;
 mod ttl;
 
 pub use access::Grant;

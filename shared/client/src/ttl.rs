@@ -32,6 +32,20 @@ pub struct Expiry {
 }
 
 impl Client {
+    /// Sets a ClusterRequest's lease, counted from its creation. `None` takes it away, which leaves the time to live.
+    pub async fn renew_lease(&self, name: &str, lease: Option<Duration>) -> anyhow::Result<()> {
+        self.annotate_request(name, well_known::LEASE, &lease.map(format_duration).unwrap_or_default()).await
+    }
+
+    pub(crate) async fn annotate_request(&self, name: &str, annotation: &str, value: &str) -> anyhow::Result<()> {
+        let mut operation = Operation::start(self);
+        let stored =
+            operation.read::<ClusterRequestSpec>(name).await?.filter(|stored| !stored.object.meta.is_deleting());
+        let mut json = stored.with_context(|| format!("there is no request named {name}"))?.json;
+        json["metadata"]["annotations"][annotation] = value.into();
+        operation.submit(Action::Apply, &[json]).await
+    }
+
     /// Moves a ClusterRequest's expiry, and waits until the scheduler confirms that.
     ///
     /// The purpose's `maxTTL` may allow less than was asked for. If it allows no more time at all, the call fails
@@ -42,7 +56,7 @@ impl Client {
         let stored = operation.read::<ClusterRequestSpec>(name).await?;
         let Stored { object: request, mut json, .. } =
             stored.filter(|stored| !stored.object.meta.is_deleting()).with_context(missing)?;
-        let (created, old) = (request.meta.creation_timestamp, request.status.detail.expires_at);
+        let (created, old) = (request.meta.creation_timestamp, request.status.detail.latest_end());
         let wanted = match extension {
             Extension::Ttl(ttl) => created + ttl,
             Extension::By(by) => {
@@ -67,7 +81,7 @@ impl Client {
                 operation.read::<ClusterRequestSpec>(name).await?.with_context(missing)?;
             let status = object.status;
             let (time, is_limited) =
-                (status.detail.expires_at.unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
+                (status.detail.latest_end().unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
             let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
             if (time - wanted).num_seconds() == 0 || has_moved_to_limit {
                 return Ok(Expiry { time, is_limited });

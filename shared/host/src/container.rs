@@ -17,6 +17,38 @@ pub const CREDENTIALS: &str = "/etc/berth/credentials";
 pub const DISK_FULL: &str =
     "the Docker host's disk is full. Make room, as with `docker system prune` or by releasing clusters";
 
+/// The wake proxy's port for the API server. Its ports for [`NodeConfig::ports`] follow. They are above Linux's
+/// ephemeral range and Kubernetes' NodePorts.
+pub const PROXY_PORT: u16 = 61000;
+/// The file in [`FOLDER`] with the wake proxy's key.
+pub const PROXY_KEY: &str = "proxy.secret";
+/// The file in [`FOLDER`] to which `berth container save-objects` writes.
+pub const SAVED_OBJECTS: &str = "saved.objects";
+/// The file in [`FOLDER`] with the objects that a fork starts from.
+pub const FORK_OBJECTS: &str = "fork.objects";
+/// The file in a node's `/var` with the images that a fork starts with.
+pub const FORK_IMAGES: &str = "fork-images.tar";
+/// Where a node's programs write their logs.
+pub const NODE_LOGS: &str = "/var/log/berth";
+
+/// What applies to a cluster with or without nodes. It is an argument of each container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The profile's options for the servers.
+    pub servers: crate::ServerOptions,
+    /// Whether it can sleep, so that its published ports lead to a wake proxy.
+    pub sleeps: bool,
+}
+
+impl Settings {
+    /// Whether nothing is set. They are then not passed on, since an older image would not know them.
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
 /// How one node is set up. It is an argument of the container, so it holds no credential.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Authority, Daemon, Kubernetes, Listen, Pair, check_free,
+    Authority, Daemon, Kubernetes, Listen, Pair, ServerOptions, check_free,
     commands::{self, AUTHENTICATION, ETCD, Flags, Flavour, PROXY},
     files, free_port,
 };
@@ -37,6 +37,16 @@ pub(crate) struct Record {
     /// Whether the API server was started with the flags that an aggregated API needs.
     #[serde(default)]
     aggregates: bool,
+    /// The API server's own port on loopback, if a wake proxy has `port`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inner_port: Option<u16>,
+}
+
+impl Record {
+    /// Where the API server itself listens.
+    pub(crate) fn bound(&self) -> (Listen, u16) {
+        self.inner_port.map_or((self.listen.clone(), self.port), |port| (Listen::default(), port))
+    }
 }
 
 /// One control plane, running or not.
@@ -53,7 +63,10 @@ pub struct ControlPlane {
     pub scheduler: Daemon,
     /// What stands in for the kubelets, in a cluster with simulated nodes.
     pub simulator: Daemon,
+    /// What holds its port, in a `local` cluster that can sleep.
+    pub wake_proxy: Daemon,
     pub(crate) flags: Flags,
+    options: ServerOptions,
     names: Vec<String>,
 }
 
@@ -68,7 +81,9 @@ impl ControlPlane {
             controllers: daemon("controller-manager"),
             scheduler: daemon("scheduler"),
             simulator: daemon("simulated-nodes"),
+            wake_proxy: daemon("wake-proxy"),
             flags: Flags::default(),
+            options: ServerOptions::default(),
             names: vec![],
         }
     }
@@ -76,6 +91,11 @@ impl ControlPlane {
     /// The same control plane, whose servers get further flags when they next start.
     pub fn with_flags(self, flags: Flags) -> Self {
         Self { flags, ..self }
+    }
+
+    /// The same control plane, whose servers get a profile's options when they next start.
+    pub fn with_options(self, options: ServerOptions) -> Self {
+        Self { options, ..self }
     }
 
     /// The same control plane, whose API server's certificate also has these names and addresses.
@@ -117,8 +137,8 @@ impl ControlPlane {
 
     /// A new login for a user on this host.
     pub fn login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
-        let record = self.started()?;
-        self.login_at(format!("https://{}", record.listen.local(record.port)), user, group)
+        let (listen, port) = self.started()?.bound();
+        self.login_at(format!("https://{}", listen.local(port)), user, group)
     }
 
     /// A new login for a user who reaches the API server at this URL.
@@ -190,27 +210,41 @@ impl ControlPlane {
             version: release.version.clone(),
             has_served: kept.is_some_and(|old| old.has_served),
             aggregates: true,
+            inner_port: self.has_wake_proxy().then(|| self.inner_port(old.as_ref())).transpose()?,
         };
+        if old.as_ref().is_some_and(|old| (&old.listen, old.port) != (listen, record.port)) {
+            self.wake_proxy.stop(Duration::ZERO).await?;
+        }
         if old.as_ref() != Some(&record) {
             self.stop_stateless().await?;
             self.save(&record)?;
         }
         self.renew()?;
+        if self.has_wake_proxy() {
+            self.start_wake_proxy().await?;
+        }
         self.etcd.start(&mut commands::etcd(&self.folder)?).await?;
         if self.api_server.pid().is_none() {
             self.api_server.stop(Duration::ZERO).await?;
-            check_free(listen.address, record.port)?;
+            let (Listen { address, .. }, port) = record.bound();
+            check_free(address, port)?;
             // Wait for etcd's socket. If the API server started before it exists, its etcd client would back off for a
             // second.
             self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
-            self.api_server
-                .start(&mut commands::api_server(&self.folder, &self.flags, release, listen.address, record.port)?)
-                .await?;
+            let mut command = commands::api_server(&self.folder, &self.flags, release, address, port)?;
+            self.api_server.start(command.args(self.options.api_server_flags())).await?;
         }
         let api = Api::new(&self.admin()?).await?;
         self.wait(&[&self.etcd, &self.api_server], "the API server", || async { Ok(api.probe().await?) }).await?;
         self.save(&Record { has_served: true, ..record })?;
         Ok(api)
+    }
+
+    /// The port that it has had behind its wake proxy, unless another program took that while it slept.
+    fn inner_port(&self, old: Option<&Record>) -> anyhow::Result<u16> {
+        let loopback = Listen::default().address;
+        let is_usable = |port: &u16| self.api_server.pid().is_some() || check_free(loopback, *port).is_ok();
+        old.and_then(|old| old.inner_port).filter(is_usable).map_or_else(|| free_port(loopback), Ok)
     }
 
     /// Connects to etcd's socket. The folder's path may be longer than a socket's path may be, so it goes through
@@ -226,9 +260,8 @@ impl ControlPlane {
         if self.controllers.pid().is_none() {
             let login = self.lasting_login(well_known::ADMIN_USER, MASTERS)?;
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
-            self.controllers
-                .start(&mut commands::controller_manager(&self.folder, &self.flags, release, flavour))
-                .await?;
+            let mut command = commands::controller_manager(&self.folder, &self.flags, release, flavour);
+            self.controllers.start(command.args(self.options.gates_flag())).await?;
         }
         let worked = || async {
             api.get(&Resource::ACCOUNTS.object("default", "default"))
@@ -247,7 +280,7 @@ impl ControlPlane {
         if self.scheduler.pid().is_none() {
             let login = self.lasting_login("system:kube-scheduler", None)?;
             files::write(&self.folder.join("scheduler.kubeconfig"), login.to_yaml("cluster", "scheduler"))?;
-            self.scheduler.start(&mut commands::scheduler(&self.folder, release)?).await?;
+            self.scheduler.start(commands::scheduler(&self.folder, release)?.args(self.options.gates_flag())).await?;
         }
         Ok(())
     }
@@ -280,12 +313,19 @@ impl ControlPlane {
 
     /// Stops the processes and keeps the data.
     pub async fn stop(&self) -> anyhow::Result<()> {
+        self.wake_proxy.stop(Duration::ZERO).await?;
+        self.stop_servers().await
+    }
+
+    /// Like [`Self::stop`], but leaves the wake proxy.
+    pub async fn stop_servers(&self) -> anyhow::Result<()> {
         self.stop_stateless().await?;
         self.etcd.stop(Duration::from_secs(10)).await
     }
 
     /// Leaves no process and no file.
     pub async fn destroy(&self) -> anyhow::Result<()> {
+        self.wake_proxy.stop(Duration::ZERO).await?;
         self.stop_stateless().await?;
         self.etcd.stop(Duration::ZERO).await?;
         files::remove(&self.folder)

@@ -15,9 +15,13 @@ mod liveness;
 pub mod logs;
 mod pki;
 mod ports;
+mod server_options;
+mod sleep;
+pub mod snapshot;
 mod store;
 mod supervise;
 mod tools;
+pub mod wake_proxy;
 
 pub use archive::{Archive, SavedPlane};
 pub use commands::{Flags, Flavour, authentication};
@@ -28,6 +32,7 @@ pub use health::ask_health;
 pub use listen::Listen;
 pub use pki::{Authority, Pair};
 pub use ports::{PortRange, check_free, free_port, random_port};
+pub use server_options::ServerOptions;
 pub use tools::{Kubernetes, find_program};
 
 /// A random secret of 122 bits. It starts with a letter, so that a configuration parser cannot read it as a number.

@@ -51,7 +51,7 @@ impl ControlPlane {
     /// The key that signs its tokens, which never changes.
     pub const ACCOUNTS_KEY: &str = commands::ACCOUNTS_KEY;
 
-    async fn open_store(&self, flags: &[&str]) -> anyhow::Result<Client> {
+    pub(crate) async fn open_store(&self, flags: &[&str]) -> anyhow::Result<Client> {
         self.etcd.start(commands::etcd(&self.folder)?.args(flags)).await?;
         self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
         Client::new(self.reach_etcd()?).await

@@ -10,6 +10,7 @@ mod profile;
 mod revocation;
 mod scheduling;
 mod simulated;
+mod snapshots;
 mod tenancy;
 mod warm;
 mod workers;
@@ -47,6 +48,8 @@ async fn main() -> ExitCode {
         !is_wanted("scheduling") || scheduling::measure().await,
         !is_wanted("warm") || warm::measure().await,
         !is_wanted("cold") || cold::measure().await,
+        !is_wanted("snapshots") || snapshots::measure_forks().await,
+        !is_wanted("sleep") || snapshots::measure_sleep().await,
         !is_wanted("hung") || hung::measure().await,
         !is_wanted("nodes") || nodes::measure().await,
         !is_wanted("workers") || workers::measure().await,

@@ -16,5 +16,6 @@ mod planes;
 mod previous_releases;
 mod recover;
 mod requests;
+mod snapshots;
 mod tenancy;
 mod tutorial;

@@ -4,7 +4,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use anyhow::{Context as _, ensure};
-use berth_provider::drivers::Found;
+use berth_provider::drivers::{Found, snapshots};
 use bollard::{Docker, query_parameters::*};
 use futures::future::try_join_all;
 
@@ -58,6 +58,7 @@ impl Purge {
             berth_terminal::acting(format!("removing {}", cluster.place));
             cluster.destroy(&self.export).await?;
         }
+        snapshots::remove_all_from_docker(&self.export, Some(&network)).await?;
         berth_terminal::acting(format!("removing the project {project}"));
         // Spare the container `purge`, in which this may be running. It holds none of the project's volumes or
         // networks.

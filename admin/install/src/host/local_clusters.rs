@@ -69,6 +69,9 @@ async fn is_settled(
     if is_ours && (current.is_unattended() || !status.is_stalled() && status.detail.api_server != url) {
         return Ok(false);
     }
+    if current.is_asleep() && servers.wake_proxy.pid().is_some() {
+        return Ok(true);
+    }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
     // A warm cluster that turns out to have been used stays Not Ready permanently, even though its servers run. Waiting
     // for it to become Ready would always time out.

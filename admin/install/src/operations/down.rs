@@ -1,7 +1,7 @@
 //! Stops an installation, and deletes its data if asked to.
 
 use berth_host::{ControlPlane, files};
-use berth_provider::drivers::Found;
+use berth_provider::drivers::{Found, snapshots};
 use berth_terminal::{acting, done};
 use futures::future::try_join_all;
 
@@ -38,6 +38,7 @@ pub async fn down(state: &StateFolder, purge: bool) -> anyhow::Result<()> {
             acting(format!("removing {}", cluster.place));
             cluster.destroy(&state.path).await?;
         }
+        snapshots::remove_all_from_docker(&state.path, None).await?;
     }
     StateFolder::OWN.iter().try_for_each(|name| files::remove(&state.path.join(name)))?;
     // This fails if the folder still holds files that are not Berth's, and then it should stay.

@@ -26,8 +26,9 @@ pub struct StateFolder {
 impl StateFolder {
     /// Every name that Berth writes in the folder, and that a purge deletes. `drivers/` is not among them, since it
     /// holds the admin's own programs.
-    pub const OWN: [&str; 15] = [
+    pub const OWN: [&str; 16] = [
         "clusters",
+        "snapshots",
         "made",
         "planes",
         "nats",

@@ -257,6 +257,23 @@ platform:
   - patch
   - delete
 - apiGroups:
+  - berth.dev
+  resources:
+  - clustersnapshots
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+  - delete
+- apiGroups:
+  - berth.dev
+  resources:
+  - clustersnapshots/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets

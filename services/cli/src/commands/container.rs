@@ -5,7 +5,10 @@ use std::{
     path::PathBuf,
 };
 
-use berth_host::container::NodeConfig;
+use berth_host::{
+    ControlPlane,
+    container::{FOLDER, NodeConfig, SAVED_OBJECTS, Settings},
+};
 use berth_install::{
     StateFolder,
     compose::{self, export::Export, purge::Purge, setup::Setup},
@@ -59,7 +62,12 @@ pub enum Container {
         /// How the container's node is set up, as JSON, if it is one
         #[arg(long, value_parser = |text: &str| serde_json::from_str::<NodeConfig>(text))]
         node: Option<NodeConfig>,
+        /// What applies to the whole cluster, as JSON
+        #[arg(long, default_value = "{}", value_parser = |text: &str| serde_json::from_str::<Box<Settings>>(text))]
+        settings: Box<Settings>,
     },
+    /// Write the objects of this container's cluster to a file, for a snapshot
+    SaveObjects { identity: String, nodes: u32 },
     /// Succeed if this container's service is ready
     Ready {
         #[arg(long, env = "BERTH_HEALTH")]
@@ -81,7 +89,16 @@ impl Container {
             Self::Bus => compose::bus::run(state).await,
             Self::Purge { project, export, yes } => Purge { project, export, is_confirmed: yes }.run().await,
             Self::Plane { health } => compose::plane_container::run(state, health).await,
-            Self::Cluster { advertise, node } => berth_node::run(&advertise, node, stop_signal()?).await,
+            Self::Cluster { advertise, node, settings } => {
+                berth_node::run(&advertise, node, *settings, stop_signal()?).await
+            }
+            Self::SaveObjects { identity, nodes } => {
+                let folder = PathBuf::from(FOLDER);
+                ControlPlane::self_contained(&folder)
+                    .save_snapshot(&folder.join(SAVED_OBJECTS), &identity, nodes > 0)
+                    .await
+                    .map(drop)
+            }
             Self::Ready { health } => processes::ask_ready((Ipv4Addr::LOCALHOST, health.port()).into()).await,
         }
     }

@@ -5,7 +5,7 @@ use clap::Command;
 const GROUPS: [(&str, &str); 6] = [
     (
         "for users of clusters",
-        "request run load extend release kubeconfig credential publish login logout whoami completion",
+        "request run load snapshot extend release kubeconfig credential publish login logout whoami completion",
     ),
     ("for looking at the fleet", "get explain tree events diff audit usage dashboard"),
     ("for the platform's admin", "access user plane group import cordon uncordon label annotate delete config"),

@@ -25,6 +25,7 @@ mod request;
 mod run;
 mod serve;
 mod simulated_nodes;
+mod snapshot;
 mod status;
 mod up;
 mod usage;
@@ -68,6 +69,7 @@ enum Command {
     Extend(extend::Extend),
     Run(run::Run),
     Load(load::Load),
+    Snapshot(snapshot::Snapshot),
     Kubeconfig(kubeconfig::Kubeconfig),
     Credential(kubeconfig::Credential),
     #[command(subcommand)]
@@ -121,6 +123,8 @@ enum Command {
     #[command(hide = true)]
     SimulatedNodes(simulated_nodes::SimulatedNodes),
     #[command(hide = true)]
+    WakeProxy,
+    #[command(hide = true)]
     Supervise(serve::Supervise),
 }
 
@@ -141,7 +145,7 @@ impl Cli {
             berth_provider::drivers::use_docker_at(nodes.docker_host);
         }
         match self.command {
-            Command::Run(command) => return command.run(state).await,
+            Command::Run(command) => return Ok(command.run(state).await),
             Command::Publish(command) => return command.run(state).await,
             Command::Inspect(command) => command.run(state).await,
             Command::Recover(command) => command.run(state).await,
@@ -152,6 +156,10 @@ impl Cli {
             Command::Request(command) => command.run(state).await,
             Command::Release(command) => command.run(state).await,
             Command::Extend(command) => command.run(state).await,
+            Command::Snapshot(command) => command.run(state).await,
+            Command::WakeProxy => {
+                match berth_host::ControlPlane::self_contained(&std::env::current_dir()?).serve_wake_proxy().await? {}
+            }
             Command::Load(command) => command.run(state).await,
             Command::Kubeconfig(command) => command.run(state).await,
             Command::Credential(command) => command.run(state).await,

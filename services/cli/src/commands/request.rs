@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_client::{Client, ClusterOptions};
+use berth_client::{Client, ClusterOptions, GrantedCluster};
 use berth_install::StateFolder;
 use berth_kube::ObjectExt;
 use berth_model::{Kind, kinds::Endpoint, well_known};
@@ -30,13 +30,27 @@ pub struct ClusterArgs {
     /// Let these users ask for access to the cluster too. An empty value names nobody
     #[arg(long, value_name = "USER", value_delimiter = ',')]
     share: Option<Vec<String>>,
+    /// Start the cluster from this snapshot of the same namespace
+    #[arg(long, value_name = "NAME")]
+    snapshot: Option<String>,
+    /// A label for the request. Repeat it for more
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = parse_label)]
+    labels: Vec<(String, String)>,
+    #[arg(skip)]
+    pub lease: Option<Duration>,
+}
+
+fn parse_label(text: &str) -> Result<(String, String), String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    berth_model::Selector::check_label(key, value).map(|()| (key.into(), value.into()))
 }
 
 impl ClusterArgs {
-    /// Requests the cluster, says what was granted, and returns its kubeconfig.
-    pub async fn request(&self, client: &Client, name: &str) -> anyhow::Result<String> {
+    /// Requests the cluster, and says what was granted.
+    pub async fn request(&self, client: &Client, name: &str) -> anyhow::Result<GrantedCluster> {
         let mut options = ClusterOptions::new(&self.purpose);
-        options.ttl = self.ttl;
+        (options.ttl, options.lease) = (self.ttl, self.lease);
+        (options.snapshot, options.labels) = (self.snapshot.clone(), self.labels.iter().cloned().collect());
         (options.account, options.shared_with) = (self.account.clone(), self.share.clone());
         options.kubernetes_version = self.kubernetes_version.clone();
         options.cluster_labels = self.cluster_labels.clone();
@@ -48,7 +62,7 @@ impl ClusterArgs {
         if let Some(time) = cluster.expires_at {
             ui::done(format!("this kubeconfig works until {}", time.format("%F %H:%M UTC")));
         }
-        Ok(cluster.kubeconfig)
+        Ok(cluster)
     }
 }
 
@@ -77,7 +91,7 @@ impl Request {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (name, client) = (&self.name, self.client.connect(state).await?);
         let kubeconfig = tokio::select! {
-            kubeconfig = self.cluster.request(&client, name) => kubeconfig,
+            cluster = self.cluster.request(&client, name) => cluster.map(|cluster| cluster.kubeconfig),
             _ = berth_runtime::stop_signal()? => Err(anyhow::anyhow!("interrupted")),
         };
         if kubeconfig.is_err() && is_own(&client, name).await {

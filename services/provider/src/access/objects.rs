@@ -16,7 +16,7 @@ use serde_json::Value;
 
 pub(crate) use berth_model::kinds::ACCOUNTS_NAMESPACE;
 /// The identity of the Cluster that an object was created for. Several Clusters may share one API server.
-pub(crate) const CLUSTER_LABEL: &str = "berth.dev/cluster";
+pub(crate) const CLUSTER_LABEL: &str = berth_model::well_known::GRANTED_IN;
 /// The uid of the Access that an object was created for.
 pub(crate) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
 /// That Access's name.

@@ -13,7 +13,6 @@ use berth_runtime::{Backoff, Controller};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, ResourceQuota};
 use serde::Deserialize;
-use tokio::time::sleep;
 
 use super::item::{self, DELIVERED_TO_LABEL, DELIVERY_ANNOTATION};
 use crate::{
@@ -68,7 +67,7 @@ impl DriftWatch {
                     self.target.upgrade().inspect(|target| self.on_event(&target.apply_cache, &resource, &event));
                 }
             }
-            sleep(backoff.fail()).await;
+            Target::pause_watch(&self.target, backoff.fail()).await;
         }
     }
 

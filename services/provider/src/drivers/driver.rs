@@ -1,13 +1,16 @@
 //! The interface that every driver implements.
 
 use anyhow::Context as _;
+use berth_host::wake_proxy::Remote;
 use berth_kube::{Api, Login};
 use berth_model::{
-    Explanation, Key, Secret,
+    DnsLabel, Explanation, Key, Reason, Secret,
     kinds::{Cluster, Endpoint, Nodes, ProviderConfig, SupportedVersion},
+    well_known,
 };
 use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
+use std::collections::BTreeMap;
 
 /// Annotation on a Cluster: what its driver has created for it, in that driver's own form.
 pub const FOOTPRINT: &str = "berth.dev/footprint";
@@ -26,6 +29,17 @@ pub(crate) struct DriverInput<'a> {
 }
 
 impl DriverInput<'_> {
+    /// The uid of the snapshot to start from. A cluster that has served has data of its own.
+    pub(super) fn snapshot(&self) -> anyhow::Result<Option<DnsLabel>> {
+        let uid = self.cluster.meta.annotation(well_known::SNAPSHOT_UID).filter(|_| !self.cluster.has_served());
+        Ok(uid.map(str::parse).transpose()?)
+    }
+
+    /// Whether a new cluster should be able to sleep.
+    pub(super) fn sleeps(&self) -> bool {
+        self.cluster.meta.annotation(well_known::SLEEP_AFTER).is_some()
+    }
+
     /// The login in the source Secret, which messages call `name`. An admin has written it, so it may name a proxy.
     pub(super) fn source_login(&self, name: &str) -> anyhow::Result<Login> {
         let secret = self.source.as_ref().with_context(|| format!("the Secret {name} does not exist"))?;
@@ -37,6 +51,36 @@ impl DriverInput<'_> {
         Ok(Login { proxy: login.proxy.clone().or_else(|| login.proxy_from_environment()), ..login })
     }
 }
+
+/// The context of an error that waiting does not mend. Whoever has asked for the cluster is told at once.
+#[derive(Debug)]
+pub(crate) enum Refusal {
+    Snapshot,
+    Parameters,
+}
+
+impl Refusal {
+    /// The reason for the status of a Cluster whose driver has failed with this error.
+    pub fn reason(error: &anyhow::Error) -> Reason {
+        match error.downcast_ref() {
+            Some(Self::Snapshot) => Reason::SnapshotUnusable,
+            Some(Self::Parameters) => Reason::InvalidParameters,
+            None => Reason::DriverFailed,
+        }
+    }
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Snapshot => "its snapshot cannot be used",
+            Self::Parameters => "the profile's parameters are invalid. Correct them in its ProviderConfig",
+        })
+    }
+}
+
+/// How many bytes of logs a cluster's owner gets. They travel in a Secret, which holds a mebibyte.
+pub(super) const LOG_BYTES: usize = 900_000;
 
 /// A cluster that exists.
 pub(crate) struct Provisioned {
@@ -115,6 +159,26 @@ pub(crate) trait Driver {
     /// Renews the cluster's certificates that are due, while it serves. Returns a new login if this one is due.
     fn renew<'a>(&'a self, _identity: &'a str, _login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
         Box::pin(async { Ok(None) })
+    }
+
+    /// The way to the wake proxy of a cluster that has served; `None` if it cannot sleep.
+    fn wake_proxy<'a>(&'a self, _identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<Option<Remote>>> {
+        Box::pin(async { Ok(None) })
+    }
+
+    /// Whether a cluster follows its wake proxy by itself. If not, it needs [`Self::sleep`], and `ensure` wakes it.
+    fn follows_wake_proxy(&self) -> bool {
+        false
+    }
+
+    /// Stops the programs of a cluster whose wake proxy keeps its callers waiting.
+    fn sleep<'a>(&'a self, _identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// The ends of its programs' logs, by their names: [`LOG_BYTES`] in all, at most.
+    fn logs<'a>(&'a self, _input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<BTreeMap<String, Vec<u8>>>> {
+        Box::pin(async { anyhow::bail!("its driver cannot read a cluster's logs; only local and docker can") })
     }
 
     /// A description of this driver's clusters, for their users. It is not used for a cluster with

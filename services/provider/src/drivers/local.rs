@@ -7,17 +7,25 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use berth_host::{ControlPlane, Entry, Flavour, Kubernetes, files, lifetime, logs};
+use berth_host::{
+    ControlPlane, Entry, Flavour, Kubernetes, ServerOptions, files, lifetime, logs, snapshot, wake_proxy::Remote,
+};
 use berth_kube::Login;
 use berth_model::{version, well_known};
 use futures::future::LocalBoxFuture;
 use k8s_openapi::api::core::v1::ServiceAccount;
 
 use super::{
-    Driver, DriverInput, Operation, Progress, Provisioned, Removal, docker, found, hung, local_data, ports, saved,
+    Driver, DriverInput, Operation, Progress, Provisioned, Refusal, Removal, docker,
+    driver::LOG_BYTES,
+    found, hung, local_data, ports, saved,
     simulated::{self, Simulation},
+    snapshots,
 };
 use crate::{options::Options, plan::versions};
+
+/// The file in a cluster's folder with its [`ServerOptions`], so that a later edit of its profile does not change it.
+pub(super) const OPTIONS_FILE: &str = "options.json";
 
 pub(super) struct Local<'a> {
     pub options: &'a Options,
@@ -30,6 +38,22 @@ impl Local<'_> {
 
     fn control_plane(&self, identity: &str) -> ControlPlane {
         ControlPlane::self_contained(&self.folder(identity))
+    }
+
+    /// The objects to start from, for a fork that does not have them yet.
+    async fn snapshot(
+        &self,
+        input: &DriverInput<'_>,
+        release: &Kubernetes,
+    ) -> anyhow::Result<Option<snapshot::Objects>> {
+        let Some(uid) = input.snapshot()?.filter(|_| !self.control_plane(input.identity).is_fork()) else {
+            return Ok(None);
+        };
+        let (file, release) = (snapshots::objects_file(&self.options.folder, &uid), release.clone());
+        tokio::task::spawn_blocking(move || snapshot::Objects::read(&file, &release))
+            .await?
+            .context(Refusal::Snapshot)
+            .map(Some)
     }
 
     /// A port of `--cluster-ports` for a cluster whose API server has never served. `None` leaves the choice to it.
@@ -98,17 +122,35 @@ impl Driver for Local<'_> {
             // The number of nodes is read from the profile only before the first start. A later edit does not change
             // it.
             let count = plane.address()?.is_none().then(|| simulated_count(input, &release)).transpose()?;
+            let options = has
+                .is_none()
+                .then(|| ServerOptions::read(&input.parameters).context(Refusal::Parameters))
+                .transpose()?;
+            let objects = self.snapshot(input, &release).await?;
             local_data::prepare(&folder).await?;
             files::write_json(&folder.join(found::ORIGIN_FILE), &found::origin(input.cluster))?;
             if let Some(count) = count {
-                Simulation::prepare(&folder, count)?;
+                Simulation::prepare(&folder, count, objects.is_some())?;
+                if input.sleeps() {
+                    plane.add_wake_proxy()?;
+                }
+            }
+            if let Some(options) = options {
+                files::write_json(&folder.join(OPTIONS_FILE), &options)?;
+            }
+            let options: ServerOptions = files::read_json(&folder.join(OPTIONS_FILE))?.unwrap_or_default();
+            // Other options or a snapshot would give other built-in objects.
+            let is_plain = is_new && objects.is_none() && options == ServerOptions::default();
+            plane = plane.with_options(options);
+            if let Some(objects) = objects {
+                plane.fork(objects).await?;
             }
             let simulation = Simulation::open(&folder)?;
             if let Some(simulation) = &simulation {
                 plane = plane.with_flags(simulation.flags());
             }
             let port = self.new_port(input.identity).await?;
-            let known = defaults().get(&release.version).cloned().filter(|_| is_new);
+            let known = defaults().get(&release.version).cloned().filter(|_| is_plain);
             if let Some(known) = &known {
                 plane.prepare_store(known).await?;
             }
@@ -125,7 +167,7 @@ impl Driver for Local<'_> {
                 simulation.start(&plane, &release).await?;
             }
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
-            if is_new && known.is_none() {
+            if is_plain && known.is_none() {
                 let read = plane.read_defaults().await?;
                 defaults().insert(release.version, read.into());
             }
@@ -167,6 +209,28 @@ impl Driver for Local<'_> {
         })
     }
 
+    fn wake_proxy<'a>(&'a self, identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<Option<Remote>>> {
+        Box::pin(async {
+            let plane = self.control_plane(identity);
+            if plane.has_wake_proxy() { plane.start_wake_proxy().await.map(Some) } else { Ok(None) }
+        })
+    }
+
+    fn sleep<'a>(&'a self, identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async { self.control_plane(identity).stop_servers().await })
+    }
+
+    fn logs<'a>(&'a self, input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<BTreeMap<String, Vec<u8>>>> {
+        Box::pin(async {
+            let names = ["etcd", "apiserver", "controller-manager", "scheduler", "simulated-nodes"];
+            let read = |name: &str| {
+                let log = std::fs::read(self.folder(input.identity).join(format!("{name}.log"))).ok()?;
+                Some((name.to_owned(), log[log.len().saturating_sub(LOG_BYTES / names.len())..].to_vec()))
+            };
+            Ok(names.into_iter().filter_map(read).collect())
+        })
+    }
+
     fn description(&self) -> &'static str {
         "a control plane with no nodes: pods are accepted but never run"
     }
@@ -179,6 +243,9 @@ impl Driver for Local<'_> {
             plane.is_running() && (Simulation::open(&self.folder(identity))?.is_none() || runs_pods()),
             "one of its processes has stopped, and is being restarted"
         );
+        if plane.has_wake_proxy() {
+            plane.wake_proxy.check_running()?;
+        }
         hung::check(&plane)
     }
 }

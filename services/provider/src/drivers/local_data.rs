@@ -20,8 +20,17 @@ const STORE_ID: &str = "store-id";
 const RECORD: &str = "control-plane.json";
 /// The files that are saved beside the store. The key that signs tokens and the trusted issuers are not among them, so
 /// that no credential which was revoked after the backup works again.
-const SAVED_FILES: [&str; 7] =
-    ["ca.json", "proxy-ca.json", RECORD, STORE_ID, ORIGIN_FILE, simulated::RECORD, simulated::EGRESS_FILE];
+const SAVED_FILES: [&str; 9] = [
+    "ca.json",
+    "proxy-ca.json",
+    RECORD,
+    STORE_ID,
+    ORIGIN_FILE,
+    simulated::RECORD,
+    simulated::EGRESS_FILE,
+    super::local::OPTIONS_FILE,
+    ControlPlane::WAKE_PROXY_KEY,
+];
 
 /// Says so if the cluster in this folder has no data.
 pub(super) fn missing(folder: &Path) -> Option<String> {

@@ -12,13 +12,14 @@ mod manifest;
 mod ports;
 pub mod saved;
 mod simulated;
+pub mod snapshots;
 mod template;
 
 pub use berth_host::container::API_PORT as CONTAINER_PORT;
 use berth_model::kinds::ProviderConfigSpec;
 pub use docker::engine::use_docker_at;
 pub use driver::FOOTPRINT;
-pub(crate) use driver::{Driver, DriverInput, Operation, Progress, Provisioned, Removal};
+pub(crate) use driver::{Driver, DriverInput, Operation, Progress, Provisioned, Refusal, Removal};
 pub(crate) use found::record;
 pub use found::{Found, host_id, recorded_footprint};
 
@@ -26,14 +27,7 @@ use crate::options::Options;
 
 /// The name of the driver that a ProviderConfig configures.
 pub fn name(config: &ProviderConfigSpec) -> &'static str {
-    match config {
-        ProviderConfigSpec { local: Some(_), .. } => "local",
-        ProviderConfigSpec { docker: Some(_), .. } => "docker",
-        ProviderConfigSpec { import: Some(_), .. } => "import",
-        ProviderConfigSpec { exec: Some(_), .. } => "exec",
-        ProviderConfigSpec { manifest: Some(_), .. } => "manifest",
-        _ => "unknown",
-    }
+    config.driver()
 }
 
 /// The driver that a ProviderConfig configures.

@@ -78,12 +78,13 @@ impl Simulation {
     }
 
     /// Records how many nodes a cluster will have, before its API server first starts.
-    pub fn prepare(folder: &Path, count: u8) -> anyhow::Result<()> {
+    /// A fork need not run a first pod: it has its users' admission policies, which could refuse that.
+    pub fn prepare(folder: &Path, count: u8, is_fork: bool) -> anyhow::Result<()> {
         if count == 0 {
             return files::remove(&folder.join(RECORD));
         }
         files::write(&folder.join(EGRESS_FILE), EGRESS)?;
-        files::write_json(&folder.join(RECORD), &Record { count, has_run_pod: false }).map(drop)
+        files::write_json(&folder.join(RECORD), &Record { count, has_run_pod: is_fork }).map(drop)
     }
 
     pub fn nodes(&self) -> Nodes {

@@ -30,13 +30,15 @@ impl Provider {
         if access.spec.is_home() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
             return Ok(Plan::idle());
         }
-        if access.meta.is_deleting() || access.spec.expires_at.is_some_and(|expiry| expiry <= view.now) {
+        // Its Cluster's task wakes it if this has work to do.
+        if cluster.is_asleep() {
+            return Ok(Plan::idle());
+        }
+        if has_ended(access, view.now) {
             return Ok(plan_revocation(access, cluster, view.now));
         }
         let renewal = renewal_time(access);
-        let is_due =
-            !(access.is_observed() && access.status.is_ready()) || renewal.is_some_and(|renewal| renewal <= view.now);
-        let can_grant = is_due
+        let can_grant = is_due(access, view.now)
             && cluster.status.is_ready()
             && !can_tear_down(cluster)
             && view.synced(key.plane()).is_ok()
@@ -62,12 +64,25 @@ pub(crate) fn is_narrowed(access: &Access) -> bool {
     status.detail.secret_name.is_some() && narrowed.is_some_and(|narrowed| narrowed > applied)
 }
 
-fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> Plan<Job> {
-    let is_revoked = match access.meta.is_deleting() {
+pub(super) fn has_ended(access: &Access, now: Time) -> bool {
+    access.meta.is_deleting() || access.spec.expires_at.is_some_and(|expiry| expiry <= now)
+}
+
+/// Whether an Access that has not ended must be issued or renewed.
+pub(super) fn is_due(access: &Access, now: Time) -> bool {
+    !(access.is_observed() && access.status.is_ready()) || renewal_time(access).is_some_and(|renewal| renewal <= now)
+}
+
+/// Whether the cluster has confirmed that an Access which has ended is gone.
+pub(super) fn is_revoked(access: &Access) -> bool {
+    match access.meta.is_deleting() {
         true => !access.meta.has_finalizer(well_known::ACCESS_FINALIZER),
         false => access.status.reason() == Reason::Expired,
-    };
-    if is_revoked {
+    }
+}
+
+fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> Plan<Job> {
+    if is_revoked(access) {
         Plan::idle()
     } else if cluster.status.is_ready() || access.status.reason() == Reason::RevocationPending {
         // A cluster that is not Ready may still answer, so try it too, but only once the Access's status warns that the

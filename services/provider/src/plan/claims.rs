@@ -94,10 +94,11 @@ impl Provider {
             let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
             let is_here = |cluster: &Cluster| {
-                cluster
-                    .meta
-                    .annotation(well_known::HOST)
-                    .is_none_or(|host| host == self.host || !cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
+                // A fork must start where its snapshot's data is.
+                let is_fork = cluster.meta.annotations.contains_key(well_known::SNAPSHOT_UID);
+                cluster.meta.annotation(well_known::HOST).is_none_or(|host| {
+                    host == self.host || !(is_fork || cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
+                })
             };
             let candidates =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));

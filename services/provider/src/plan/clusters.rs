@@ -7,6 +7,7 @@ use super::{
     index::View,
     job::{Job, Offer},
     provider::Provider,
+    sleep,
 };
 
 impl Provider {
@@ -33,7 +34,12 @@ impl Provider {
                 let awaited = deliveries::awaited_bundle(view, cluster)?;
                 Plan::job(Job::Reconcile(
                     cluster.clone(),
-                    Offer { profile: profile.clone(), config: config.cloned(), awaited },
+                    Offer {
+                        profile: profile.clone(),
+                        config: config.cloned(),
+                        awaited,
+                        demand: sleep::demand(view, cluster),
+                    },
                 ))
             }
         })

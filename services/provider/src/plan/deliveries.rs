@@ -29,7 +29,7 @@ impl Provider {
         if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() {
             return Ok(Plan::of(delivery.remove_finalizer(well_known::DELIVERY_FINALIZER)));
         }
-        if !cluster.takes_deliveries() {
+        if !cluster.takes_deliveries() || cluster.is_asleep() {
             return Ok(Plan::idle());
         }
         let siblings = view.keys(Term::Owner(cluster.meta.uid.clone(), delivery.spec.owner.clone()));

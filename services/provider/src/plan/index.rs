@@ -34,6 +34,10 @@ pub enum Term {
     AccessesTo(String),
     /// For a Cluster's uid and a tenant's namespace in it: the Access that creates that namespace.
     TenantNamespace(String, String),
+    /// The Deliveries to the Cluster with this uid.
+    DeliveriesTo(String),
+    /// The ClusterSnapshots that have yet to be saved of the Cluster with this uid.
+    Saving(String),
     /// Every Bundle.
     Bundles,
     /// The Deliveries of Bundles to the Cluster with this uid.
@@ -52,10 +56,16 @@ impl Provider {
             }
             Any::Cluster(cluster) => self.cluster_terms(cluster),
             Any::Bundle(_) => vec![Term::Bundles],
+            Any::ClusterSnapshot(snapshot) if snapshot.is_being_saved() => Vec::from_iter(
+                snapshot.status.detail.source.as_ref().map(|source| Term::Saving(source.cluster_uid.clone())),
+            ),
             Any::Delivery(delivery) => {
                 let (spec, cluster) = (&delivery.spec, delivery.spec.cluster_uid.clone());
                 let bundle = (spec.source.kind == Kind::Bundle.name()).then(|| Term::BundlesOn(cluster.clone()));
-                bundle.into_iter().chain([Term::Owner(cluster, spec.owner.clone())]).collect()
+                bundle
+                    .into_iter()
+                    .chain([Term::DeliveriesTo(cluster.clone()), Term::Owner(cluster, spec.owner.clone())])
+                    .collect()
             }
             Any::Access(access) => {
                 let (spec, cluster) = (&access.spec, access.spec.cluster_uid.clone());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_model::{Key, kinds::*, well_known};
 
-use super::versions;
+use super::{sleep::Demand, versions};
 
 /// One piece of work on a real cluster.
 pub enum Job {
@@ -18,6 +18,10 @@ pub enum Job {
     Revoke(Arc<Access>, Arc<Cluster>),
     /// Apply a Delivery's objects, or remove them if it is deleted.
     Deliver(DeliveryJob),
+    /// Save a snapshot's cluster.
+    Save(Arc<ClusterSnapshot>, Arc<Cluster>),
+    /// Remove the data of a snapshot that is deleted.
+    Discard(Arc<ClusterSnapshot>),
 }
 
 /// The profile and the ProviderConfig from which a cluster is created.
@@ -28,6 +32,8 @@ pub struct Offer {
     pub config: Option<Arc<ProviderConfig>>,
     /// For a warm cluster that does not hold its Bundles yet: which one it waits for.
     pub awaited: Option<String>,
+    /// What Berth itself needs the cluster for, if it is one that can sleep.
+    pub(crate) demand: Demand,
 }
 
 impl Offer {

@@ -13,6 +13,8 @@ mod planner;
 mod profiles;
 pub(crate) mod progress;
 mod provider;
+pub(crate) mod sleep;
+mod snapshots;
 pub mod status;
 pub mod teardown;
 #[cfg(test)]

@@ -22,6 +22,8 @@ pub enum Task {
     Cluster(Key),
     /// One Access.
     Access(Key),
+    /// One ClusterSnapshot.
+    Snapshot(Key),
     /// One Delivery.
     Delivery(Key),
 }
@@ -31,8 +33,15 @@ impl Planner for Provider {
     type Term = Term;
     type Job = Job;
 
-    const READS: &[Kind] =
-        &[Kind::ProviderConfig, Kind::ClusterProfile, Kind::Cluster, Kind::Access, Kind::Bundle, Kind::Delivery];
+    const READS: &[Kind] = &[
+        Kind::ProviderConfig,
+        Kind::ClusterProfile,
+        Kind::Cluster,
+        Kind::Access,
+        Kind::Bundle,
+        Kind::Delivery,
+        Kind::ClusterSnapshot,
+    ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let key = object.key().clone();
@@ -41,6 +50,7 @@ impl Planner for Provider {
             Any::ProviderConfig(config) if config.spec.provider == *self.group => vec![Task::Config(key)],
             Any::Cluster(cluster) if self.owner(cluster).is_some() => vec![Task::Cluster(key)],
             Any::Access(_) => vec![Task::Access(key)],
+            Any::ClusterSnapshot(_) => vec![Task::Snapshot(key)],
             Any::Delivery(_) => vec![Task::Delivery(key)],
             _ => vec![],
         }
@@ -58,6 +68,7 @@ impl Planner for Provider {
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
             Task::Delivery(key) => self.plan_delivery(view, key),
+            Task::Snapshot(key) => self.plan_snapshot(view, key),
         }
     }
 

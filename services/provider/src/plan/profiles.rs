@@ -2,6 +2,7 @@
 //!
 //! Neither object is deleted while a cluster uses it, because only its driver can remove that cluster.
 
+use berth_host::ServerOptions;
 use berth_model::{Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -16,8 +17,12 @@ use crate::drivers::docker::parameters::Parameters;
 /// The status of a ProviderConfig whose ClusterProfiles all exist. It reports invalid parameters now, and not only when
 /// someone asks for a cluster. It stays Ready then, since its other profiles still work.
 fn offered(config: &ProviderConfig) -> Readiness {
-    let mut profiles = config.spec.profiles.iter().filter(|_| config.spec.docker.is_some());
-    match profiles.find_map(|profile| Some((&profile.name, Parameters::read(&profile.parameters).err()?))) {
+    let error = |profile: &Profile| match config.spec.driver() {
+        "docker" => Parameters::read(&profile.parameters).err(),
+        "local" => ServerOptions::read(&profile.parameters).err(),
+        _ => None,
+    };
+    match config.spec.profiles.iter().find_map(|profile| Some((&profile.name, error(profile)?))) {
         Some((name, error)) => {
             let message =
                 format!("the profile {name} can make no cluster until its parameters are corrected: {error:#}");

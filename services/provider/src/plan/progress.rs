@@ -92,7 +92,7 @@ pub(crate) fn correction(
     let has_flipped = matches!(work, Work::Update | Work::Repair) && cluster.status.is_ready() != error.is_none();
     let is_outdated = match reason {
         Reason::NoWorker | Reason::WaitingForSlot => true,
-        Reason::DriverFailed => false,
+        Reason::DriverFailed | Reason::SnapshotUnusable | Reason::InvalidParameters => false,
         Reason::Unreachable if work == Work::Create => false,
         _ => stage != Stage::Running,
     };

@@ -5,7 +5,9 @@ mod brake;
 mod data;
 mod driving;
 mod fence;
+mod logs;
 mod progress;
+mod sleep;
 mod teardown;
 
 use std::{
@@ -28,7 +30,7 @@ use tokio::sync::watch;
 
 use crate::{
     Worker,
-    drivers::{self, Driver, Progress},
+    drivers::{self, Driver, Progress, Refusal},
     plan::{
         Offer, can_tear_down,
         progress::{Stage, Work, describe},
@@ -106,6 +108,9 @@ impl Reconcile<'_> {
     /// again.
     async fn keep_running(&self) -> Result<Duration, Failure> {
         self.load_credential().await?;
+        if self.follow_sleep().await? {
+            return Ok(PROBE_EVERY);
+        }
         let mut health = self.probe().await;
         if health.is_err() && self.driver.is_imported() {
             // An imported cluster's Secret may have been replaced, and reading it again is cheap.
@@ -169,7 +174,7 @@ impl Reconcile<'_> {
             }
             Err(failure) => Readiness::stalled(
                 ERROR,
-                Reason::DriverFailed,
+                Refusal::reason(&failure),
                 with_deletion_advice(self.cluster, format!("{failure:#}")),
             ),
         };
@@ -309,6 +314,8 @@ impl Reconcile<'_> {
             self.worker.controller.write([cluster.patch(json!({"metadata": metadata}))]).await?;
         }
         self.readdress_grants(&connection.public_url).await?;
+        self.send_logs(&connection.api).await;
+        let can_sleep = self.can_sleep().await;
         let cluster = self.latest()?;
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
         let mut provider_status = json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()});
@@ -324,11 +331,8 @@ impl Reconcile<'_> {
             provider_status: Some(provider_status),
         };
         endpoints.endpoints.extend(ports);
-        let write = cluster.update_status(
-            &readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref()),
-            endpoints,
-            Utc::now(),
-        );
+        let readiness = readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref());
+        let write = cluster.update_status(&sleep::while_awake(readiness, can_sleep), endpoints, Utc::now());
         let write = if self.has_served() {
             write
         } else {

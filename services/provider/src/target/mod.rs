@@ -5,9 +5,10 @@
 pub(crate) mod apply_cache;
 pub(crate) mod quota_usage;
 
+use berth_host::wake_proxy::Remote;
 use std::{
     collections::{HashMap, HashSet},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -71,6 +72,10 @@ pub(crate) struct Target {
     /// Held while the API server's authentication configuration is rewritten. It is one file for all issuers, so
     /// concurrent changes would lose one another.
     pub authentication: tokio::sync::Mutex<()>,
+    /// Held while a snapshot is saved.
+    pub saving: tokio::sync::Mutex<()>,
+    /// Whether the cluster sleeps. Its watches wait meanwhile, and do not keep trying to connect.
+    pub is_asleep: watch::Sender<bool>,
     connection: watch::Sender<Option<Arc<Connection>>>,
     memory: Mutex<Memory>,
 }
@@ -102,6 +107,14 @@ pub(crate) struct Memory {
     /// The uids of the Accesses whose issuers this worker has configured. Their status may not say so yet, and without
     /// this the next change to the configuration would drop them.
     pub trusted: HashSet<String>,
+    /// The way to its wake proxy, once that has been found.
+    pub wake_proxy: Option<Remote>,
+    /// The task that waits for someone to call the cluster while it sleeps.
+    pub call_watch: Option<AbortHandle>,
+    /// When it was last in a warm pool, or got a new user. Its idle time counts from no earlier.
+    pub needed: Option<Instant>,
+    /// The last request for its logs that was answered.
+    pub logs_sent: String,
     /// For each Access that has failed, by uid: the stage that failed, and when to try again.
     grants: HashMap<String, (Stage, Backoff)>,
     /// The task that watches the grants' service accounts.
@@ -118,7 +131,7 @@ fn stage(access: &Access) -> Stage {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.account_watch.iter().for_each(AbortHandle::abort);
+        self.account_watch.iter().chain(&self.call_watch).for_each(AbortHandle::abort);
     }
 }
 
@@ -140,6 +153,10 @@ impl Target {
             identified: None,
             swept: None,
             trusted: HashSet::new(),
+            wake_proxy: None,
+            call_watch: None,
+            needed: None,
+            logs_sent: String::new(),
             grants: HashMap::new(),
             account_watch: None,
         };
@@ -150,6 +167,8 @@ impl Target {
             revoking: Semaphore::new(CONCURRENCY),
             apply_cache: ApplyCache::default(),
             authentication: Default::default(),
+            saving: Default::default(),
+            is_asleep: watch::Sender::new(cluster.is_asleep()),
             connection: watch::Sender::new(None),
             memory: Mutex::new(memory),
         }
@@ -168,6 +187,15 @@ impl Target {
     pub async fn await_connection(&self) -> anyhow::Result<Arc<Connection>> {
         let _ = timeout(CALL_TIMEOUT, self.connection.subscribe().wait_for(Option::is_some)).await;
         self.connection().context("the worker has no connection to the cluster yet")
+    }
+
+    /// Waits before a watch is opened again: for as long as the cluster sleeps, or else for `delay`.
+    pub async fn pause_watch(target: &Weak<Self>, delay: Duration) {
+        let Some(mut is_asleep) = target.upgrade().map(|target| target.is_asleep.subscribe()) else { return };
+        if !*is_asleep.borrow() {
+            tokio::time::sleep(delay).await;
+        }
+        let _ = is_asleep.wait_for(|is_asleep| !is_asleep).await;
     }
 
     /// Replaces the connection, and the task that watches through it.

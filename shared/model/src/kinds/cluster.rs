@@ -148,6 +148,21 @@ pub mod cluster_phase {
 }
 
 impl Cluster {
+    /// The type of the condition that says whether a cluster sleeps.
+    pub const ASLEEP: &str = "Asleep";
+
+    /// Whether its programs are stopped until someone calls it. It is Ready all the same.
+    pub fn is_asleep(&self) -> bool {
+        self.status.holds(Self::ASLEEP)
+    }
+
+    /// Whether its worker has refused to make it, for a cause that waiting does not mend.
+    pub fn is_refused(&self) -> bool {
+        use Reason::*;
+        !self.has_served()
+            && matches!(self.status.reason().into(), SnapshotUnusable | UnsupportedVersion | InvalidParameters)
+    }
+
     /// Whether it has ever been ready.
     pub fn has_served(&self) -> bool {
         !self.status.detail.endpoints.is_empty()

@@ -25,6 +25,8 @@ pub struct ClusterRequestStatus {
     pub cluster: Option<Ref>,
     /// When the request will be deleted.
     pub expires_at: Option<Time>,
+    /// While a lease makes expiresAt earlier: when its time to live ends.
+    pub ttl_ends_at: Option<Time>,
     /// Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
     pub queue_position: Option<i64>,
     /// Where the published ports of its Exclusive cluster are reached. They are here before access is granted.
@@ -32,6 +34,11 @@ pub struct ClusterRequestStatus {
 }
 
 impl ClusterRequestStatus {
+    /// When it ends if its lease, should it have one, is always renewed.
+    pub fn latest_end(&self) -> Option<Time> {
+        self.ttl_ends_at.or(self.expires_at)
+    }
+
     /// The endpoints to show in the status of a request for this cluster. There are none for a Shared cluster, whose
     /// ports belong to no single tenant.
     pub fn endpoints_of(cluster: &Cluster) -> Option<Vec<Endpoint>> {

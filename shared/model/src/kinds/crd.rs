@@ -150,3 +150,15 @@ fn delivery() -> Definition {
     let columns = [("Cluster", ".spec.cluster"), ("For", ".spec.source.kind"), ("Source", ".spec.source.name"), PHASE];
     Definition::of::<DeliverySpec>(&columns)
 }
+
+fn cluster_snapshot() -> Definition {
+    let columns = [
+        ("Request", ".spec.request"),
+        PHASE,
+        OWNER,
+        ("Bytes", ".status.size"),
+        ("Version", ".status.source.kubernetesVersion"),
+        ("Expires", ".status.expiresAt"),
+    ];
+    Definition::of::<ClusterSnapshotSpec>(&columns).needs_spec().short(&["snapshot", "snapshots"])
+}

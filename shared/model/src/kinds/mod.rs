@@ -90,6 +90,10 @@ macro_rules! with_all_kinds {
                 group: BERTH, plural: "workers", namespaced: false, stored_in: NoPlane,
                 crd: None, references: none,
             }
+            ClusterSnapshot(ClusterSnapshotSpec, ClusterSnapshotStatus) {
+                group: BERTH, plural: "clustersnapshots", namespaced: true, stored_in: Platform,
+                crd: Some(cluster_snapshot()), references: cluster_snapshot,
+            }
         }
     };
 }
@@ -102,6 +106,7 @@ mod account_quota;
 mod any;
 mod cluster;
 mod cluster_request;
+mod cluster_snapshot;
 pub mod crd;
 mod data_notice;
 mod definition;
@@ -126,6 +131,7 @@ pub use account_quota::*;
 pub use any::*;
 pub use cluster::*;
 pub use cluster_request::*;
+pub use cluster_snapshot::*;
 pub use data_notice::*;
 pub use delivery::*;
 pub use kind::*;

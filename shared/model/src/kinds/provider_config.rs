@@ -42,6 +42,20 @@ pub struct ProviderConfigSpec {
     pub profiles: Vec<Profile>,
 }
 
+impl ProviderConfigSpec {
+    /// The name of the driver that it configures.
+    pub fn driver(&self) -> &'static str {
+        match self {
+            Self { local: Some(_), .. } => "local",
+            Self { docker: Some(_), .. } => "docker",
+            Self { import: Some(_), .. } => "import",
+            Self { exec: Some(_), .. } => "exec",
+            Self { manifest: Some(_), .. } => "manifest",
+            _ => "unknown",
+        }
+    }
+}
+
 fn default_group() -> String {
     "default".into()
 }

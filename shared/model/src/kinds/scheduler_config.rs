@@ -80,6 +80,12 @@ pub struct Purpose {
     /// Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_account: bool,
+    /// The ClusterSnapshot from which its clusters start, those of its warm pool too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Ref>,
+    /// For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sleep_after: Option<String>,
 }
 
 /// The Cluster to make.
@@ -203,6 +209,13 @@ impl Purpose {
         }
         self.max_ttl.as_deref().map(duration::parse).transpose().map_err(at("maxTTL"))?;
         self.selector.check().map_err(at("selector"))?;
+        let sleep_after = self.sleep_after.as_deref().map(duration::parse).transpose().map_err(at("sleepAfter"))?;
+        if sleep_after.is_some_and(|after| after.num_seconds() < 1) {
+            return Err("sleepAfter: must be a second or more".into());
+        }
+        if let Some(Ref { namespace, name }) = &self.snapshot {
+            Key::platform(Kind::ClusterSnapshot, namespace, name).map_err(|error| format!("snapshot: {error}"))?;
+        }
         for plane in self.planes.iter().flatten() {
             plane.parse::<DnsLabel>().map_err(|error| format!("planes: {error}"))?;
         }

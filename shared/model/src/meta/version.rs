@@ -6,6 +6,12 @@ pub fn numbers(version: &str) -> Option<Vec<u32>> {
     plain.split('.').map(|number| number.parse().ok()).collect()
 }
 
+/// Whether `version` is of an earlier minor release than `other`. It may not understand what that one has stored.
+pub fn is_older_minor(version: &str, other: &str) -> bool {
+    let minor = |version| numbers(version)?.first_chunk::<2>().copied();
+    minor(version).zip(minor(other)).is_some_and(|(own, other)| own < other)
+}
+
 /// Whether `actual` is the version `wanted`, or one of its patch releases.
 pub fn satisfies(actual: &str, wanted: &str) -> bool {
     numbers(actual).zip(numbers(wanted)).is_some_and(|(actual, wanted)| actual.starts_with(&wanted))

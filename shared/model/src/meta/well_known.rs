@@ -38,6 +38,27 @@ pub const SPACES_FINALIZER: &str = "berth.dev/spaces";
 
 /// Annotation on a ClusterRequest: its time to live, counted from creation.
 pub const TTL: &str = "berth.dev/ttl";
+/// Annotation on a ClusterRequest: how long after its creation it ends, unless its holder raises this first. An empty
+/// value is no lease.
+pub const LEASE: &str = "berth.dev/lease";
+/// Annotation on a ClusterRequest: the lease that the scheduler has found to have run out, a space, and when.
+pub const LEASE_LAPSED: &str = "berth.dev/lease-lapsed";
+/// Annotation on a ClusterRequest: the ClusterSnapshot, in its namespace, that its cluster starts from. On a Cluster it
+/// is `<namespace>/<name>`.
+pub const SNAPSHOT: &str = "berth.dev/snapshot";
+/// Annotation on a Cluster: the uid of its [`SNAPSHOT`], by which the worker finds the data.
+pub const SNAPSHOT_UID: &str = "berth.dev/snapshot-uid";
+/// Annotation on a Cluster: for how long nobody must have called it before it sleeps.
+pub const SLEEP_AFTER: &str = "berth.dev/sleep-after";
+/// Annotation on a ClusterRequest, and from there on its Exclusive Cluster: a new value asks the worker to put the
+/// servers' logs into the cluster's Secret [`LOGS_SECRET`], which then has the same annotation.
+pub const LOGS_WANTED: &str = "berth.dev/logs-wanted";
+/// The Secret, in a cluster's `kube-system`, that answers [`LOGS_WANTED`].
+pub const LOGS_SECRET: &str = "berth-logs";
+/// Annotation on that Secret: why it holds no logs.
+pub const LOGS_ERROR: &str = "berth.dev/error";
+/// Label on an object that a worker has made in a cluster for a grant: the cluster's [`IDENTITY`].
+pub const GRANTED_IN: &str = "berth.dev/cluster";
 /// Annotation on a ClusterRequest: a label selector that its cluster must match.
 pub const WANTED_LABELS: &str = "berth.dev/cluster-labels";
 /// Annotation on a ClusterRequest: the Kubernetes version that its cluster must run.

@@ -48,6 +48,9 @@ fn none<S: Spec>(_: &Object<S>, _: &mut References) {}
 
 fn cluster_request(request: &ClusterRequest, all: &mut References) {
     all.add(well_known::FOR_ACCOUNT, Mentions, named(request.account().and_then(AccountSpec::key)));
+    if request.committed().is_none() {
+        all.add(well_known::SNAPSHOT, Needs, named(request.snapshot_key().flatten()));
+    }
     match request.committed() {
         Some(cluster) => all.add("status.cluster", Needs, named(Some(cluster))),
         None => all.add("spec.purpose", Needs, named(Some(SchedulerConfigSpec::key()))),
@@ -132,5 +135,16 @@ fn space(space: &Space, all: &mut References) {
         all.add(well_known::ACCOUNT, Owner, uid.map_or(named(account.clone()), |uid| with_uid(account, uid)));
         all.add(well_known::SPACE_CLUSTER, Needs, named(space.cluster_key()));
         all.add(well_known::FOR_REQUEST, Owner, space.request().and_then(|(key, uid)| with_uid(Some(key), uid)));
+    }
+}
+
+fn cluster_snapshot(snapshot: &ClusterSnapshot, all: &mut References) {
+    // A snapshot that is saved needs neither its request nor its cluster.
+    match &snapshot.status.detail.source {
+        None => all.add("spec.request", Needs, named(snapshot.request_key())),
+        Some(source) if snapshot.is_being_saved() => {
+            all.add("status.source", Needs, with_uid(source.cluster.cluster(), &source.cluster_uid))
+        }
+        Some(_) => {}
     }
 }

@@ -100,7 +100,13 @@ impl<Detail> Status<Detail> {
         Status { observed_generation: self.observed_generation, phase, conditions, detail: () }
     }
 
-    fn holds(&self, aspect: &str) -> bool {
+    /// The condition of this type, whether true or not.
+    pub fn condition(&self, aspect: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.aspect == aspect)
+    }
+
+    /// Whether the condition of this type is true.
+    pub fn holds(&self, aspect: &str) -> bool {
         self.conditions.iter().any(|condition| condition.aspect == aspect && condition.status == "True")
     }
 
@@ -112,11 +118,14 @@ impl<Detail> Status<Detail> {
         wanted.extend(readiness.remedy.as_ref().map(|remedy| (ACTION_REQUIRED, Some(true), remedy)));
         let mut conditions = self.conditions.clone();
         conditions.retain(|old| !old.is_transient() || wanted.iter().any(|(aspect, ..)| *aspect == old.aspect));
-        for (aspect, holds, message) in wanted {
+        let own = wanted.into_iter().map(|(aspect, holds, message)| (aspect, holds, &readiness.reason, message));
+        let others =
+            readiness.other.as_deref().map(|(aspect, holds, reason, message)| (*aspect, Some(*holds), reason, message));
+        for (aspect, holds, reason, message) in own.chain(others) {
             let mut new = Condition {
                 aspect: aspect.into(),
                 status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
-                reason: readiness.reason.to_string(),
+                reason: reason.to_string(),
                 message: message.clone(),
                 last_transition_time: now.trunc_subsecs(0),
                 observed_generation: Some(generation),

@@ -22,13 +22,15 @@ pub struct Readiness {
     /// The cause, followed by the remedy.
     pub(super) message: String,
     pub(super) remedy: Option<String>,
+    /// One further condition: its type, whether it holds, its reason and its message.
+    pub(super) other: Option<Box<(&'static str, bool, Reason, String)>>,
 }
 
 impl Readiness {
     fn new(phase: &'static str, abnormal: Option<&'static str>, reason: Reason, explanation: Explanation) -> Self {
         let cut = |text: &str| text.chars().take(LONGEST_MESSAGE).collect();
         let (message, remedy) = (cut(&explanation.to_string()), explanation.remedy().map(cut));
-        Self { phase, ready: Some(abnormal.is_none()), abnormal, reason, message, remedy }
+        Self { phase, ready: Some(abnormal.is_none()), abnormal, reason, message, remedy, other: None }
     }
 
     /// Sets `Ready`: the object is as its spec asks.
@@ -54,6 +56,12 @@ impl Readiness {
     /// Sets `Ready` to `Unknown`, for an object that nobody is looking at.
     pub fn unknown(self) -> Self {
         Self { ready: None, ..self }
+    }
+
+    /// Also sets one condition of another type. It stays in the status until it is set again.
+    pub fn with_condition(mut self, aspect: &'static str, holds: bool, reason: Reason, message: &str) -> Self {
+        self.other = Some((aspect, holds, reason, message.chars().take(LONGEST_MESSAGE).collect()).into());
+        self
     }
 
     /// The same conditions under another phase.

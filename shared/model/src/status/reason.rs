@@ -134,6 +134,22 @@ reasons! {
     Braked,
     /// Its driver is removing it.
     Deleting,
+    /// Nobody has called the cluster for a while, so it sleeps.
+    Idle,
+    /// The cluster can sleep, and does not now.
+    Awake,
+    /// The snapshot to start from does not exist.
+    SnapshotNotFound,
+    /// The snapshot to start from is not saved yet.
+    SnapshotNotReady,
+    /// No cluster of this sort can start from the snapshot, or its data is damaged or gone.
+    SnapshotUnusable,
+    /// A worker is saving the cluster.
+    Saving,
+    /// The snapshot is saved, and clusters can start from it.
+    Saved,
+    /// The cluster could not be saved.
+    SaveFailed,
 
     // AccessRequest and Access
     /// Its kubeconfig works.

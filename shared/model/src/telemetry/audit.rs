@@ -145,6 +145,9 @@ impl Details {
                 by: person(request.meta.annotation(well_known::FETCHED_BY).filter(|_| action == FETCHED)),
                 ..Self::default()
             },
+            Any::ClusterSnapshot(snapshot) => {
+                Self { by: person(snapshot.meta.requester().filter(|_| action == "saved")), ..Self::default() }
+            }
             Any::AccessApproval(approval) => Self { by: person(Some(&approval.spec.approver)), ..Self::default() },
             _ => Self::default(),
         }

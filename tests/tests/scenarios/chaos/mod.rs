@@ -6,9 +6,10 @@ mod bus;
 mod check;
 mod etcd;
 mod faults;
-mod machine;
+pub mod machine;
 mod nodes;
 mod rig;
+mod snapshots;
 mod workload;
 
 use std::{cell::RefCell, collections::BTreeSet, fmt::Write as _, time::Duration};

@@ -1,6 +1,7 @@
 //! `berth doctor` and `berth logs`.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Write},
     os::unix::process::CommandExt,
     time::Duration,
@@ -13,7 +14,10 @@ use berth_recover::{
     logs::LogReader,
 };
 
-use crate::ui::{self, Output};
+use crate::{
+    client::RequestArgs,
+    ui::{self, Output},
+};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -45,9 +49,11 @@ impl Doctor {
     }
 }
 
-/// Print the logs of the services and the bus, or of one process
+/// Print the logs of the services and the bus, of one process, or of your own cluster
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  berth logs --tail 20\n  berth logs provider -f\n  berth logs platform-apiserver")]
+#[command(
+    after_help = "Examples:\n  berth logs --tail 20\n  berth logs provider -f\n  berth logs platform-apiserver\n  berth logs --request mine apiserver"
+)]
 pub struct Logs {
     /// A name or a role that `berth status` lists or, under Compose, a service
     name: Option<String>,
@@ -57,11 +63,19 @@ pub struct Logs {
     /// Start with the last N lines of each; -1 for all
     #[arg(long, value_name = "N", default_value = "-1", allow_negative_numbers = true)]
     tail: i64,
+    /// Print the last logs of this request's cluster. A name then picks one of its programs
+    #[arg(long, value_name = "NAME", conflicts_with = "follow")]
+    request: Option<String>,
+    #[command(flatten)]
+    client: RequestArgs,
 }
 
 impl Logs {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let tail = usize::try_from(self.tail).ok();
+        if let Some(request) = &self.request {
+            return print_cluster_logs(self.client.connect(state).await?.cluster_logs(request).await?, self.name, tail);
+        }
         if let Some(project) = Project::of(state).await? {
             let mut command = std::process::Command::new("docker");
             command.args(["compose", "--project-name", &project.name, "logs"]).args(self.follow.then_some("--follow"));
@@ -73,6 +87,24 @@ impl Logs {
             _ => Ok(()),
         }
     }
+}
+
+fn print_cluster_logs(
+    mut logs: BTreeMap<String, Vec<u8>>,
+    wanted: Option<String>,
+    tail: Option<usize>,
+) -> anyhow::Result<()> {
+    let all = logs.keys().cloned().collect::<Vec<_>>().join(", ");
+    logs.retain(|name, _| wanted.as_ref().is_none_or(|wanted| name.starts_with(wanted)));
+    anyhow::ensure!(!logs.is_empty(), "there is no log of {}, only of {all}", wanted.unwrap_or_default());
+    for (name, log) in logs {
+        let log = String::from_utf8_lossy(&log);
+        let lines = log.lines().skip(tail.map_or(0, |tail| log.lines().count().saturating_sub(tail)));
+        ui::stream(
+            lines.map(|line| format!("{name} | {}\n", ui::printable(line.replace('\t', "    ")))).collect::<String>(),
+        )?;
+    }
+    Ok(())
 }
 
 async fn print_logs(mut logs: LogReader, follow: bool) -> io::Result<()> {

@@ -53,18 +53,25 @@ impl Blueprint<'_> {
         )
     }
 
+    /// The host's address on which a port, such as `80/tcp`, is published. Only workers may go past a wake proxy.
+    fn address_for(&self, port: &str) -> String {
+        let is_for_workers = self.parameters.settings.sleeps && port == format!("{}/tcp", container::API_PORT);
+        if is_for_workers { Listen::default().address } else { self.listen.address }.to_string()
+    }
+
     fn advertise_flag(&self) -> String {
         format!("--advertise={}", self.listen.advertise.clone().unwrap_or_else(|| self.listen.address.to_string()))
     }
 
     /// Whether a container was created for another address or advertised name. Docker cannot change either in place.
     pub fn has_other_address(&self, container: &ContainerInspectResponse) -> bool {
-        let (flag, address) = (self.advertise_flag(), self.listen.address.to_string());
+        let flag = self.advertise_flag();
         let mut arguments = container.config.iter().flat_map(|config| config.cmd.iter().flatten());
         let ports = container.host_config.iter().flat_map(|config| config.port_bindings.iter().flatten());
-        let mut bindings = ports.flat_map(|(_, bindings)| bindings.iter().flatten());
+        let mut bindings = ports
+            .flat_map(|(port, bindings)| bindings.iter().flatten().map(|binding| (self.address_for(port), binding)));
         arguments.any(|argument| argument.starts_with("--advertise=") && *argument != flag)
-            || bindings.any(|binding| binding.host_ip.as_ref().is_some_and(|own| *own != address))
+            || bindings.any(|(address, binding)| binding.host_ip.as_ref().is_some_and(|own| *own != address))
     }
 
     /// A mount of a named volume. Docker creates the volume if it is missing, with the labels by which it is later
@@ -92,13 +99,16 @@ impl Blueprint<'_> {
         ports: &HostPorts,
         network: Option<&Network>,
     ) -> anyhow::Result<ContainerCreateBody> {
-        let binding = |port: &u16| PortBinding {
-            host_ip: Some(self.listen.address.to_string()),
-            host_port: Some(port.to_string()),
+        let binding = |(port, on_host): (&u16, &u16)| {
+            let port = format!("{port}/tcp");
+            let binding = PortBinding { host_ip: Some(self.address_for(&port)), host_port: Some(on_host.to_string()) };
+            (port, Some(vec![binding]))
         };
-        let bindings: PortMap =
-            ports.iter().map(|(port, on_host)| (format!("{port}/tcp"), Some(vec![binding(on_host)]))).collect();
+        let bindings: PortMap = ports.iter().map(binding).collect();
         let mut command = vec!["container".into(), "cluster".into(), self.advertise_flag()];
+        if !self.parameters.settings.is_default() {
+            command.push(format!("--settings={}", serde_json::to_string(&self.parameters.settings)?));
+        }
         let mut mounts = Vec::from_iter((number == 1).then(|| self.volume(self.name(1), container::FOLDER)));
         let mut labels = self.labels.clone();
 

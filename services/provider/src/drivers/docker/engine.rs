@@ -5,7 +5,7 @@ use std::{collections::HashMap, io::Read, sync::OnceLock};
 use anyhow::{Context as _, ensure};
 use berth_host::container;
 use berth_kube::Login;
-use bollard::{Docker, errors::Error, models::*, query_parameters::*};
+use bollard::{Docker, errors::Error, exec::StartExecResults, models::*, query_parameters::*};
 use futures::{TryStreamExt, future::try_join_all};
 
 /// Label on a container, a volume or a network: the identity of its cluster.
@@ -102,12 +102,29 @@ pub(super) async fn log_tail(docker: &Docker, name: &str) -> Result<String, Erro
 
 /// The admin login that the first container writes once its control plane has started, and keeps renewed.
 pub(super) async fn download_login(docker: &Docker, identity: &str) -> anyhow::Result<Login> {
-    let options = DownloadFromContainerOptions { path: format!("{}/kubeconfig", container::FOLDER) };
+    Login::parse(&download(docker, identity, "kubeconfig").await?)
+}
+
+/// Reads a file of the control plane's folder.
+pub(super) async fn download(docker: &Docker, identity: &str, file: &str) -> anyhow::Result<Vec<u8>> {
+    let options = DownloadFromContainerOptions { path: format!("{}/{file}", container::FOLDER) };
     let archive: Vec<u8> =
         docker.download_from_container(&name_of(identity), Some(options)).map_ok(Vec::from).try_concat().await?;
-    let mut kubeconfig = Vec::new();
-    tar::Archive::new(&archive[..]).entries()?.next().context("the archive is empty")??.read_to_end(&mut kubeconfig)?;
-    Login::parse(&kubeconfig)
+    let mut contents = Vec::new();
+    tar::Archive::new(&archive[..]).entries()?.next().context("the archive is empty")??.read_to_end(&mut contents)?;
+    Ok(contents)
+}
+
+/// Runs a command in a container, and returns its output. If it fails, that is the error.
+pub(super) async fn exec(docker: &Docker, container: &str, command: &[&str]) -> anyhow::Result<Vec<u8>> {
+    let cmd = Some(command.iter().map(|word| word.to_string()).collect());
+    let config = ExecConfig { cmd, attach_stdout: Some(true), attach_stderr: Some(true), ..Default::default() };
+    let (id, mut printed) = (docker.create_exec(container, config).await?.id, Vec::new());
+    if let StartExecResults::Attached { output, .. } = docker.start_exec(&id, None).await? {
+        printed = output.map_ok(|part| Vec::from(part.into_bytes())).try_concat().await?;
+    }
+    ensure!(docker.inspect_exec(&id).await?.exit_code == Some(0), "{:.500}", String::from_utf8_lossy(&printed).trim());
+    Ok(printed)
 }
 
 /// Writes a file into the control plane's folder.

@@ -1,9 +1,8 @@
 //! Takes a node's images through a backup. They travel as containerd's export, because its unpacked layers depend on
 //! extended attributes that Docker's copying drops.
 
-use anyhow::{Context as _, ensure};
-use bollard::{Docker, exec::StartExecResults, models::ExecConfig};
-use futures::TryStreamExt;
+use anyhow::Context as _;
+use bollard::Docker;
 
 /// Where [`export`] writes, within the node's `/var`. Put back at the top of `/var`, the file is what [`import`] reads.
 pub(super) const EXPORTED: &str = "tmp/saved-images.tar";
@@ -11,18 +10,7 @@ const RESTORED: &str = "/var/saved-images.tar";
 const CTR: &str = "ctr --namespace=k8s.io images";
 
 async fn run(docker: &Docker, container: &str, script: String) -> anyhow::Result<()> {
-    let command = ExecConfig {
-        cmd: Some(vec!["bash".into(), "-ec".into(), script]),
-        attach_stderr: Some(true),
-        ..Default::default()
-    };
-    let id = docker.create_exec(container, command).await?.id;
-    let mut errors = String::new();
-    if let StartExecResults::Attached { output, .. } = docker.start_exec(&id, None).await? {
-        errors = output.map_ok(|line| line.to_string()).try_collect().await?;
-    }
-    ensure!(docker.inspect_exec(&id).await?.exit_code == Some(0), "{:.500}", errors.trim());
-    Ok(())
+    super::engine::exec(docker, container, &["bash", "-ec", &script]).await.map(drop)
 }
 
 /// Writes a running node's images to [`EXPORTED`], except those that it does not hold whole. When containerd pulls an

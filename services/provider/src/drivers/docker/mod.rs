@@ -14,15 +14,20 @@ pub(super) mod engine;
 mod errors;
 mod hold;
 mod images;
+mod logs;
 pub(crate) mod parameters;
 mod readiness;
 mod room;
 pub(super) mod saved;
+mod sleep;
+pub(super) mod snapshot;
 mod startup;
 mod transfer;
 pub(super) mod volumes;
 
-use berth_host::{container, lifetime};
+use std::collections::BTreeMap;
+
+use berth_host::{container, lifetime, wake_proxy::Remote};
 use berth_kube::{Api, Login};
 use berth_model::kinds::{DockerConfig, Nodes};
 use futures::future::LocalBoxFuture;
@@ -64,6 +69,21 @@ impl Driver for Containers<'_> {
             let Login { ca, certificate, .. } = engine::download_login(&engine::connect().await?, identity).await?;
             Ok(Some(Login { ca, certificate, ..login.clone() }).filter(|new| new != login))
         })
+    }
+
+    fn wake_proxy<'a>(&'a self, identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<Option<Remote>>> {
+        let Options { listen, docker_network, .. } = self.options;
+        Box::pin(async {
+            sleep::wake_proxy(&engine::connect().await?, identity, listen, docker_network.is_some()).await
+        })
+    }
+
+    fn follows_wake_proxy(&self) -> bool {
+        true
+    }
+
+    fn logs<'a>(&'a self, input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<BTreeMap<String, Vec<u8>>>> {
+        Box::pin(logs::read(input.identity, input.cluster.nodes().map_or(0, |nodes| nodes.count)))
     }
 
     fn description(&self) -> &'static str {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_host::container::API_PORT;
+use berth_host::{
+    ServerOptions,
+    container::{API_PORT, PROXY_PORT, Settings},
+};
 use berth_kube::node_agent;
 use berth_model::{DnsLabel, Quantity, kinds::Endpoint};
 use serde::{Deserialize, Serialize};
@@ -31,6 +34,8 @@ pub(crate) struct Parameters {
     pub allow_egress: Vec<String>,
     /// Extra Linux capabilities for the nodes, for pods that need one which Docker does not give by default.
     capabilities: Vec<String>,
+    #[serde(skip_serializing_if = "Settings::is_default")]
+    pub settings: Settings,
 }
 
 fn is_made_of(text: &str, punctuation: &str) -> bool {
@@ -45,20 +50,25 @@ fn is_address_range(text: &str) -> bool {
 
 impl Parameters {
     pub fn parse(given: &Map<String, Value>) -> anyhow::Result<Self> {
-        Self::read(given).context("the profile's parameters are invalid. Correct them in its ProviderConfig")
+        Self::read(given).context(crate::drivers::Refusal::Parameters)
     }
 
     /// Like [`Self::parse`], but the error has only the cause.
     pub fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
         ensure!(!given.contains_key("simulatedNodes"), "simulatedNodes is for the local driver; this one has nodes");
+        let mut settings = Settings::default();
+        settings.servers = ServerOptions::read(given)?;
         if given.get("nodes").is_none_or(|nodes| nodes == 0) {
             // Without nodes, refuse only the parameters that need them. Unknown ones are ignored, so that existing
             // profiles which have some keep working.
             let needs_nodes =
                 ["images", "ports", "mirrors", "allowEgress"].into_iter().find(|name| given.contains_key(*name));
-            return needs_nodes.map_or(Ok(Self::default()), |name| bail!("{name} needs nodes: 1, or more"));
+            return needs_nodes
+                .map_or(Ok(Self { settings, ..Self::default() }), |name| bail!("{name} needs nodes: 1, or more"));
         }
-        let parameters: Self = serde_path_to_error::deserialize(Value::Object(given.clone()))?;
+        let mut own = given.clone();
+        own.retain(|name, _| !ServerOptions::PARAMETERS.contains(&&**name));
+        let parameters = Self { settings, ..serde_path_to_error::deserialize(Value::Object(own))? };
         parameters.check().map(|()| parameters)
     }
 
@@ -88,6 +98,18 @@ impl Parameters {
             ensure!(is_address_range(range), "allowEgress: {range:?} is not an IPv4 range, such as 10.1.0.0/16");
         }
         Ok(())
+    }
+
+    /// The first container's port for users' calls to the API server.
+    pub fn api_port(&self) -> u16 {
+        if self.settings.sleeps { PROXY_PORT } else { API_PORT }
+    }
+
+    /// The same for each of the named ports.
+    pub fn published_ports(&self) -> impl Iterator<Item = (&str, u16)> {
+        (PROXY_PORT + 1..)
+            .zip(&self.ports)
+            .map(|(of_proxy, (name, port))| (&**name, if self.settings.sleeps { of_proxy } else { *port }))
     }
 
     /// The bytes that the whole cluster may use.

@@ -3,17 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
-use berth_host::container::API_PORT;
+use berth_host::{Listen, container::API_PORT, wake_proxy::Command};
 use berth_kube::{Api, Login, node_agent};
-use berth_model::{
-    DnsLabel,
-    kinds::{Endpoint, Nodes, cluster_data},
-};
+use berth_model::kinds::{Endpoint, Nodes, cluster_data};
 use bollard::models::ContainerStateStatusEnum;
 use futures::{TryStreamExt, future::try_join_all};
 use k8s_openapi::api::core::v1::Node;
 
-use super::{containers::HostPorts, engine, images, startup::Startup};
+use super::{containers::HostPorts, engine, images, sleep, startup::Startup};
 use crate::drivers::{Progress, Provisioned};
 
 /// Stop waiting for a container that is still down after this many restarts.
@@ -50,9 +47,25 @@ impl Startup<'_> {
         let on_host = |port: &u16| {
             ports.get(port).copied().with_context(|| format!("the container does not publish its port {port}"))
         };
-        let api_port = on_host(&API_PORT)?;
+        let api_port = on_host(&parameters.api_port())?;
         let ready = async {
-            let (login, api) = self.connect(api_port).await?;
+            if parameters.settings.sleeps {
+                // A container that was restarted in its sleep starts no server until it is told to.
+                self.wait(async || {
+                    sleep::wake_proxy(
+                        &self.docker,
+                        self.input.identity,
+                        listen,
+                        self.blueprint.workers_network.is_some(),
+                    )
+                    .await?
+                    .context("it has no wake proxy")?
+                    .send(Command::Wake)
+                    .await
+                })
+                .await?;
+            }
+            let (login, api) = self.connect(ports.get(&API_PORT).copied().unwrap_or(api_port)).await?;
             futures::try_join!(self.wait(async || probe_nodes(&api, parameters.nodes).await), self.preload(&api))?;
             if self.input.cluster.meta.annotation(cluster_data::ID) == Some(cluster_data::AWAITS_RESTORED) {
                 for number in 1..=parameters.nodes {
@@ -65,16 +78,16 @@ impl Startup<'_> {
             Err(error) if error.is::<StillStarting>() => return Ok(Progress::Waiting(format!("{error:#}").into())),
             login => login?,
         };
-        let endpoint = |(name, port): (&DnsLabel, &u16)| {
+        let endpoint = |(name, port): (&str, u16)| {
             let scheme = ["https", "http"].into_iter().find(|scheme| name.starts_with(scheme)).unwrap_or("tcp");
             anyhow::Ok(Endpoint {
                 name: name.to_string(),
-                url: format!("{scheme}://{}", listen.public(on_host(port)?)),
+                url: format!("{scheme}://{}", listen.public(on_host(&port)?)),
             })
         };
         Ok(Progress::Done(Provisioned {
             nodes: (parameters.nodes > 0).then_some(Nodes { count: parameters.nodes, simulated: false }),
-            ports: parameters.ports.iter().map(endpoint).collect::<Result<_, _>>()?,
+            ports: parameters.published_ports().map(endpoint).collect::<Result<_, _>>()?,
             ..Provisioned::new(login, Some(format!("https://{}", listen.public(api_port))))
         }))
     }
@@ -83,6 +96,9 @@ impl Startup<'_> {
     async fn connect(&self, api_port: u16) -> anyhow::Result<(Login, Api)> {
         let (server, server_name) = match self.blueprint.workers_network {
             Some(_) => (format!("https://{}:{API_PORT}", self.blueprint.name(1)), Some("localhost".into())),
+            None if self.blueprint.parameters.settings.sleeps => {
+                (format!("https://{}", Listen::default().local(api_port)), None)
+            }
             None => (format!("https://{}", self.blueprint.listen.local(api_port)), None),
         };
         // Wait for the API server before downloading the kubeconfig. Each download makes Docker mount the container's

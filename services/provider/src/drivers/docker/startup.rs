@@ -18,7 +18,7 @@ use super::{
     engine::{self, CLUSTER_LABEL, WORKERS_NETWORK_LABEL, unless_missing},
     errors, hold,
     parameters::Parameters,
-    room, volumes,
+    room, snapshot, volumes,
 };
 use crate::drivers::{
     DriverInput, Progress, Provisioned,
@@ -64,13 +64,15 @@ pub(super) async fn ensure(
         engine::remove_volume(&docker, &volumes::of_credentials(identity)).await?;
     }
     let is_new = stored.is_none() && !input.cluster.has_served();
-    let parameters = match stored {
+    let is_stored = stored.is_some();
+    let mut parameters = match stored {
         Some(stored) => stored,
         // The volume is lost, and the cluster had no nodes. Recreate it without any, even if its profile has some now,
         // because its user may not be allowed a cluster with nodes.
         None if input.cluster.has_served() && input.cluster.nodes().is_none() => Parameters::default(),
         None => Parameters::parse(&input.parameters)?,
     };
+    parameters.settings.sleeps |= !is_stored && input.sleeps();
     let blueprint = Blueprint {
         identity,
         image: config.image.as_ref().or(options.docker_image.as_ref()),
@@ -94,6 +96,7 @@ pub(super) async fn ensure(
             return Ok(Progress::Waiting(shortage));
         }
         let network = startup.network().await?;
+        startup.fork(network.as_ref()).await?;
         // Wait for every start, even after one has failed. Otherwise the clean-up below could miss a container that is
         // still being created.
         let starts = join_all(startup.blueprint.numbers().map(|number| startup.start(number, network.as_ref()))).await;
@@ -234,7 +237,9 @@ impl Startup<'_> {
             Some(_) => Ok(free.swap_remove(fastrand::usize(..free.len()))),
         };
         let endpoints = &self.input.cluster.status.detail.endpoints;
-        let named = self.blueprint.parameters.ports.iter().map(|(name, port)| (&**name, *port));
+        let Blueprint { parameters, workers_network, .. } = &self.blueprint;
+        let internal =
+            (parameters.settings.sleeps && workers_network.is_none()).then_some(("apiserver-internal", API_PORT));
         let choose = |(name, port)| {
             let known = endpoints.iter().find(|endpoint| endpoint.name == name);
             let promised = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
@@ -242,7 +247,12 @@ impl Startup<'_> {
             let promised = promised.filter(|port| !taken.contains(port));
             promised.map_or_else(&mut new_port, Ok).map(|on_host| (port, on_host))
         };
-        named.chain([("apiserver-external", API_PORT)]).map(choose).collect()
+        parameters
+            .published_ports()
+            .chain([("apiserver-external", parameters.api_port())])
+            .chain(internal)
+            .map(choose)
+            .collect()
     }
 
     async fn create(&self, number: u32, network: Option<&Network>) -> anyhow::Result<()> {
@@ -251,6 +261,22 @@ impl Startup<'_> {
         let created =
             self.docker.create_container(Some(options), self.blueprint.container(number, &ports, network)?).await;
         created.map(drop).map_err(|error| errors::of_container(error, &self.blueprint.parameters.capabilities()))
+    }
+
+    /// Fills the volumes of a fork that has never started.
+    async fn fork(&self, network: Option<&Network>) -> anyhow::Result<()> {
+        let Some(uid) = self.input.snapshot()? else { return Ok(()) };
+        let state = self.inspect(1).await?.and_then(|container| container.state?.status);
+        if state.is_some_and(|state| state != ContainerStateStatusEnum::CREATED) {
+            return Ok(());
+        }
+        // Creating a container creates its volumes.
+        for number in self.blueprint.numbers() {
+            if self.inspect(number).await?.is_none() {
+                self.create(number, network).await?;
+            }
+        }
+        snapshot::fill(&self.docker, &uid, &self.blueprint).await
     }
 
     /// Makes a container run, and returns its ports on the host.

@@ -1,0 +1,25 @@
+//! Finds the wake proxy of a cluster that can sleep. Its containers stop and start their programs by themselves.
+
+use anyhow::Context as _;
+use berth_host::{
+    Listen,
+    container::{PROXY_KEY, PROXY_PORT},
+    wake_proxy::Remote,
+};
+use bollard::Docker;
+
+use super::{containers::host_ports, engine};
+
+/// `None` if the cluster was made without one. `shares_network` says that this worker is on a network with it.
+pub(super) async fn wake_proxy(
+    docker: &Docker,
+    identity: &str,
+    listen: &Listen,
+    shares_network: bool,
+) -> anyhow::Result<Option<Remote>> {
+    let name = engine::name_of(identity);
+    let container = engine::inspect(docker, identity, &name).await?.context("its container is gone")?;
+    let Some(&on_host) = host_ports(&container).get(&PROXY_PORT) else { return Ok(None) };
+    let address = if shares_network { format!("{name}:{PROXY_PORT}") } else { listen.local(on_host) };
+    Ok(Some(Remote { address, key: String::from_utf8(engine::download(docker, identity, PROXY_KEY).await?)? }))
+}

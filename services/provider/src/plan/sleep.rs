@@ -1,0 +1,54 @@
+//! What Berth itself has to do in a cluster that can sleep.
+
+use berth_model::{Kind, kinds::*, well_known};
+
+use super::{
+    accesses::{has_ended, is_due, is_narrowed, is_revoked},
+    index::{Term, View},
+};
+
+/// The most pressing work that waits for a cluster. Each level includes what the ones before it imply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Demand {
+    None,
+    /// A Bundle has changed. That keeps it awake, and does not wake it, or one change would wake the whole fleet.
+    CatchUp,
+    /// It is woken for this, and may sleep again at once.
+    Work,
+    /// Someone is being given access, and is about to call it.
+    NewUser,
+    /// Access has ended, and no caller is let in before it is revoked.
+    Revocation,
+}
+
+/// Whether it is meant to sleep, or once was.
+pub(crate) fn may_sleep(cluster: &Cluster) -> bool {
+    cluster.meta.annotations.contains_key(well_known::SLEEP_AFTER)
+        || cluster.status.condition(Cluster::ASLEEP).is_some()
+}
+
+pub(crate) fn demand(view: &View, cluster: &Cluster) -> Demand {
+    if !may_sleep(cluster) {
+        return Demand::None;
+    }
+    let uid = || cluster.meta.uid.clone();
+    let accesses = view.find::<AccessSpec>(Term::AccessesTo(uid())).map(|access| match has_ended(access, view.now) {
+        true if is_revoked(access) => Demand::None,
+        // A tenant's namespace gives no access, and may take long to delete.
+        true if access.spec.is_home() => Demand::Work,
+        true => Demand::Revocation,
+        false if is_narrowed(access) => Demand::Revocation,
+        false if access.status.phase.is_empty() => Demand::NewUser,
+        false if is_due(access, view.now) => Demand::Work,
+        false => Demand::None,
+    });
+    let deliveries = view.find::<DeliverySpec>(Term::DeliveriesTo(uid())).map(|delivery| match () {
+        () if delivery.meta.is_deleting() => Demand::Work,
+        () if delivery.is_applied() || delivery.is_refused() => Demand::None,
+        () if delivery.has_bound_members() && !delivery.is_observed() => Demand::Revocation,
+        () if delivery.spec.source.kind == Kind::Bundle.name() => Demand::CatchUp,
+        () => Demand::Work,
+    });
+    let snapshots = view.keys(Term::Saving(uid())).map(|_| Demand::Work);
+    accesses.chain(deliveries).chain(snapshots).max().unwrap_or(Demand::None)
+}

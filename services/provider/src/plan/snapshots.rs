@@ -1,0 +1,42 @@
+//! Decides which worker saves a ClusterSnapshot, and which removes its data.
+
+use berth_model::{Key, Known, Plan, kinds::*, well_known};
+use serde_json::json;
+
+use super::{
+    index::{Term, View},
+    job::Job,
+    provider::Provider,
+};
+
+impl Provider {
+    pub(super) fn plan_snapshot(&self, view: &View, key: &Key) -> Known<Plan<Job>> {
+        let Some(snapshot) = view.get::<ClusterSnapshotSpec>(key)? else { return Ok(Plan::idle()) };
+        let Some(source) = snapshot.status.detail.source.as_ref().filter(|source| source.provider == *self.group)
+        else {
+            return Ok(Plan::idle());
+        };
+        let (meta, is_held) = (&snapshot.meta, snapshot.meta.has_finalizer(well_known::PROVIDER_FINALIZER));
+        let saver = meta.annotation(well_known::WORKER);
+        if is_held && (meta.is_deleting() || snapshot.status.phase == snapshot_phase::FAILED) {
+            // The worker that saves it goes first, so that nothing is written after the removal.
+            let able = view
+                .find::<WorkerSpec>(Term::Workers)
+                .filter(|worker| source.host.as_ref().is_none_or(|host| *host == worker.spec.host));
+            let is_own = able
+                .min_by_key(|worker| Some(worker.key.name()) != saver)
+                .is_some_and(|worker| worker.key.name() == &*self.id);
+            return Ok(if is_own { Plan::job(Job::Discard(snapshot.clone())) } else { Plan::idle() });
+        }
+        if !snapshot.is_being_saved() {
+            return Ok(Plan::idle());
+        }
+        let cluster = view.follow::<ClusterSpec>(source.cluster.cluster())?;
+        Ok(match cluster.filter(|cluster| cluster.meta.uid == source.cluster_uid && self.owns(cluster) && !cluster.is_asleep()) {
+// An attempt that was cut short may have left the cluster paused, so the next does not wait for it to be Ready.
+Some(cluster) if is_held && saver == Some(&self.id) => Plan::job(Job::Save(snapshot.clone(), cluster.clone())),
+Some(cluster) if is_held || cluster.status.is_ready() => Plan::of([snapshot.patch(json!({"metadata": {
+"finalizers": snapshot.finalizers_with(well_known::PROVIDER_FINALIZER), "annotations": {well_known::WORKER: self.id}}}))]),
+_ => Plan::idle(), })
+    }
+}

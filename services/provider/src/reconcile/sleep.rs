@@ -1,0 +1,173 @@
+//! Puts an idle cluster to sleep, and wakes it for a caller or for Berth's own work.
+//!
+//! The state is the wake proxy's, so a worker that is killed at any step leaves one that the next goes on from.
+
+use std::time::Duration;
+
+use anyhow::Context as _;
+use berth_host::wake_proxy::{Command, Remote, Report, State};
+use berth_model::{Failure, Readiness, Reason, duration, kinds::Cluster, well_known};
+use chrono::Utc;
+use tokio::time::Instant;
+
+use super::Reconcile;
+use crate::plan::{
+    Task,
+    progress::Work,
+    sleep::{self, Demand},
+    status::readiness_while_serving,
+};
+
+/// How long one step of waking may take before the cluster is reported as not ready, and repaired.
+const STEP_TIMEOUT: Duration = Duration::from_secs(90);
+const POLL: Duration = Duration::from_millis(20);
+
+/// Adds the condition `Asleep` for a cluster that answers. `can_sleep` is what [`Reconcile::can_sleep`] gives.
+pub(super) fn while_awake(readiness: Readiness, can_sleep: Option<bool>) -> Readiness {
+    let cannot =
+        "it cannot sleep: only a cluster of the local or docker driver can, and only if it was made with sleepAfter";
+    match can_sleep {
+        None => readiness,
+        Some(true) => readiness.with_condition(Cluster::ASLEEP, false, Reason::Awake, "its programs run"),
+        Some(false) => readiness.with_condition(Cluster::ASLEEP, false, Reason::Unsupported, cannot),
+    }
+}
+
+impl Reconcile<'_> {
+    /// `None` for a cluster that is not meant to sleep.
+    pub(super) async fn can_sleep(&self) -> Option<bool> {
+        if !sleep::may_sleep(self.cluster) {
+            return None;
+        }
+        self.target.is_asleep.send_replace(false);
+        Some(!matches!(self.wake_proxy().await, Ok(None)))
+    }
+
+    async fn wake_proxy(&self) -> anyhow::Result<Option<Remote>> {
+        let known = self.target.memory().wake_proxy.clone();
+        let proxy = match known {
+            None => self.driver.wake_proxy(&self.target.identity).await?,
+            known => known,
+        };
+        self.target.memory().wake_proxy.clone_from(&proxy);
+        Ok(proxy)
+    }
+
+    /// Sends a command, and looks for the proxy afresh if that fails, since it may have to be started again.
+    async fn command(&self, command: Command) -> anyhow::Result<Report> {
+        let send = async || self.wake_proxy().await?.context("it has no wake proxy")?.send(command).await;
+        if let Ok(report) = send().await {
+            return Ok(report);
+        }
+        self.target.memory().wake_proxy = None;
+        send().await
+    }
+
+    /// Takes the cluster to the state that it should be in, and returns whether it sleeps. If anything fails, the
+    /// reconcile goes on to probe and repair it as any other.
+    pub(super) async fn follow_sleep(&self) -> Result<bool, Failure> {
+        if !sleep::may_sleep(self.cluster) || !self.has_served() {
+            return Ok(false);
+        }
+        let (cluster, demand) = (self.cluster, self.offer.demand);
+        let after = cluster
+            .meta
+            .annotation(well_known::SLEEP_AFTER)
+            .and_then(|after| duration::parse(after).ok()?.to_std().ok());
+        let (is_wanted, is_idle, is_watched) = {
+            let mut memory = self.target.memory();
+            if cluster.is_warm() || demand == Demand::NewUser {
+                memory.needed = Some(Instant::now());
+            }
+            let is_wanted =
+                demand >= Demand::Work || after.is_none() || memory.ensured.as_ref() != Some(&self.revision);
+            let is_idle = !cluster.is_warm() && memory.needed.is_none_or(|needed| Some(needed.elapsed()) >= after);
+            (is_wanted, is_idle, memory.call_watch.as_ref().is_some_and(|watch| !watch.is_finished()))
+        };
+        if cluster.is_asleep() && cluster.status.is_ready() && is_watched && !is_wanted {
+            return Ok(true);
+        }
+        let may_fall_asleep = is_idle && !is_wanted && demand == Demand::None && cluster.status.is_ready();
+        let Ok(report) = self.command(after.filter(|_| may_fall_asleep).map_or(Command::Report, Command::Sleep)).await
+        else {
+            return Ok(false);
+        };
+        let result = match report.state {
+            State::Awake => return Ok(false),
+            State::Asleep if !report.is_called && !is_wanted => self.fall_asleep().await.map(|()| true),
+            State::Asleep | State::Waking => self.wake().await.map(|()| false),
+        };
+        result.or_else(|error| match error.downcast::<Failure>() {
+            Ok(failure) => Err(failure),
+            Err(error) => {
+                tracing::warn!("{} cannot sleep or wake: {error:#}", cluster.key);
+                Ok(false)
+            }
+        })
+    }
+
+    fn serving_status(&self) -> Readiness {
+        readiness_while_serving(self.cluster, self.cluster.nodes(), self.refusal(), false, None)
+    }
+
+    async fn fall_asleep(&self) -> anyhow::Result<()> {
+        self.target.is_asleep.send_replace(true);
+        self.driver.sleep(&self.target.identity).await?;
+        let message = "nobody has called it for a while, so its programs are stopped. The next call wakes it";
+        self.report(self.serving_status().with_condition(Cluster::ASLEEP, true, Reason::Idle, message)).await?;
+        let proxy = self.wake_proxy().await?.context("it has no wake proxy")?;
+        let (controller, task) = (self.worker.controller.clone(), Task::Cluster(self.cluster.key.clone()));
+        let watch = tokio::spawn(async move {
+            let _ = proxy.send(Command::AwaitCall).await;
+            controller.update(|engine| engine.mark(task));
+        });
+        self.target.memory().call_watch.replace(watch.abort_handle()).inspect(|old| old.abort());
+        Ok(())
+    }
+
+    async fn wake(&self) -> anyhow::Result<()> {
+        self.command(Command::Wake).await?;
+        self.target.memory().call_watch.take().inspect(|watch| watch.abort());
+        let answers = async || anyhow::Ok(self.target.connection().context("it has no credential")?.api.probe().await?);
+        if !self.cluster.status.is_ready() {
+            // A repair starts it, with back-off, and a later reconcile goes on from here.
+            answers().await?;
+        } else if self.driver.follows_wake_proxy() {
+            self.wait(answers).await?;
+        } else {
+            self.fence(None).await?;
+            self.ensure(Work::Repair).await?;
+        }
+        // From this write on, its Accesses and Deliveries are worked on again.
+        self.target.is_asleep.send_replace(false);
+        let awake = self.latest()?.set_conditions(&while_awake(self.serving_status(), Some(true)), Utc::now());
+        let connection = self.target.connection().context("it has no credential")?;
+        self.target.memory().swept = None;
+        let (written, swept) = tokio::join!(
+            self.worker.controller.write(awake),
+            self.worker.sweep_if_due(self.cluster, &self.target, &connection.api)
+        );
+        swept.and(written.map_err(Into::into))?;
+        self.wait(async || {
+            let demand = self.worker.controller.read(|view| sleep::demand(view, self.cluster));
+            anyhow::ensure!(demand != Demand::Revocation, "access that has ended is not revoked yet");
+            Ok(())
+        })
+        .await?;
+        self.command(Command::Open).await?;
+        // Its nodes need some seconds more, which are no outage.
+        self.wait(async || self.probe().await).await
+    }
+
+    async fn wait(&self, check: impl AsyncFn() -> anyhow::Result<()>) -> anyhow::Result<()> {
+        let started = Instant::now();
+        while let Err(error) = check().await {
+            self.latest()?;
+            if started.elapsed() > STEP_TIMEOUT {
+                return Err(error);
+            }
+            tokio::time::sleep(POLL.max(started.elapsed() / 50)).await;
+        }
+        Ok(())
+    }
+}

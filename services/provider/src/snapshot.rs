@@ -1,0 +1,69 @@
+//! Saves a ClusterSnapshot's cluster, and removes the data again.
+
+use std::time::Duration;
+
+use berth_model::{
+    Explanation, Readiness, Reason,
+    kinds::{snapshot_phase::*, *},
+    well_known,
+};
+use chrono::Utc;
+
+use crate::{drivers::snapshots, plan::identity, worker::Worker};
+
+const RETRY: Duration = Duration::from_secs(2);
+
+impl Worker {
+    pub(crate) async fn save(&self, snapshot: &ClusterSnapshot, cluster: &Cluster) -> Option<Duration> {
+        let source = SnapshotSource { identity: identity(cluster), ..snapshot.status.detail.source.clone()? };
+        let target = self.target(cluster);
+        let _alone = target.saving.lock().await;
+        // A stale cache must not make this overwrite a snapshot that is finished.
+        if self.controller.write([snapshot.confirm()]).await.is_err() {
+            return Some(RETRY);
+        }
+        let saved = snapshots::save(&self.options, &snapshot.meta.uid, &source).await;
+        // Its time to live may have been changed meanwhile.
+        let latest = self.controller.read(|view| view.last_seen::<ClusterSnapshotSpec>(&snapshot.key).cloned());
+        let latest = latest.filter(|latest| latest.meta.uid == snapshot.meta.uid)?;
+        let write = match saved {
+            Ok(size) => {
+                let status = ClusterSnapshotStatus { size: size.try_into().ok(), ..latest.status.detail.clone() };
+                let write = latest.update_status(
+                    &Readiness::ready(READY, Reason::Saved, "clusters can start from it"),
+                    status,
+                    Utc::now(),
+                );
+                write.map(|write| {
+                    write
+                        .audited("saved", format!("{size} bytes, from the request {}", snapshot.spec.request))
+                        .concerning(source.cluster)
+                })
+            }
+            Err(error) => {
+                let message = Explanation::new(
+                    format!("the cluster was not saved: {error:#}"),
+                    "Mend that, and make the snapshot again",
+                );
+                latest.set_conditions(&Readiness::stalled(FAILED, Reason::SaveFailed, message), Utc::now())
+            }
+        };
+        self.controller.write(write).await.is_err().then_some(RETRY)
+    }
+
+    pub(crate) async fn discard(&self, snapshot: &ClusterSnapshot) -> Option<Duration> {
+        let (source, is_unfinished) = (snapshot.status.detail.source.as_ref()?, snapshot.status.phase == SAVING);
+        let remove = async {
+            snapshots::remove(&self.options, &snapshot.meta.uid, source, is_unfinished).await?;
+            let write = snapshot.remove_finalizer(well_known::PROVIDER_FINALIZER);
+            anyhow::Ok(
+                self.controller.write(write.map(|write| write.audited("discarded", "its data is removed"))).await?,
+            )
+        };
+        remove
+            .await
+            .inspect_err(|error| tracing::warn!("cannot remove the data of {}: {error:#}", snapshot.key))
+            .is_err()
+            .then_some(RETRY)
+    }
+}

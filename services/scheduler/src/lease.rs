@@ -1,0 +1,77 @@
+//! Ends a request whose holder has stopped renewing its lease, as a `berth run` does that was killed.
+//!
+//! A holder cannot renew while Berth is down, so a lease that has run out does not end its request at once. The
+//! scheduler first notes that on the request, which proves that the plane takes writes, and then waits for a renewal.
+
+use berth_model::{Plan, Time, duration, kinds::ClusterRequest, well_known};
+use chrono::TimeDelta;
+use serde_json::json;
+
+const GRACE: TimeDelta = TimeDelta::seconds(20);
+/// A scheduler that comes to a note later than this after its grace has been away itself, and starts again.
+const PUNCTUAL: TimeDelta = TimeDelta::seconds(10);
+
+fn lease(request: &ClusterRequest) -> Option<(&str, Time)> {
+    let text = request.meta.annotation(well_known::LEASE)?;
+    Some((text, request.meta.creation_timestamp.checked_add_signed(duration::parse(text).ok()?)?))
+}
+
+/// When the request is deleted unless its lease is renewed; `None` if it has none.
+pub(crate) fn end(request: &ClusterRequest) -> Option<Time> {
+    lease(request).map(|(_, end)| end + GRACE)
+}
+
+/// The next write for a lease that has run out, or else when to look again.
+pub(crate) fn plan(request: &ClusterRequest, now: Time) -> Plan {
+    let Some((text, end)) = lease(request) else { return Plan::idle() };
+    let note = request.meta.annotation(well_known::LEASE_LAPSED).and_then(|note| note.split_once(' '));
+    let noted = note.filter(|(lapsed, _)| *lapsed == text).and_then(|(_, time)| time.parse::<Time>().ok());
+    match noted.and_then(|noted| noted.checked_add_signed(GRACE)) {
+        _ if now < end => Plan::idle().recheck_at(end),
+        Some(due) if now < due => Plan::idle().recheck_at(due),
+        Some(due) if now - due < PUNCTUAL => {
+            Plan::of([request.delete().audited("expired", "its lease was not renewed")])
+        }
+        _ => Plan::of([request.patch(
+            json!({"metadata": {"annotations": {well_known::LEASE_LAPSED: format!("{text} {}", now.to_rfc3339())}}}),
+        )]),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_model::{Key, Kind, Object, Op};
+
+    use super::*;
+
+    #[test]
+    fn a_holder_gets_its_grace_after_every_outage() {
+        let mut request: ClusterRequest =
+            Object::local(Key::platform(Kind::ClusterRequest, "a", "b").unwrap(), Default::default());
+        let step = |request: &mut ClusterRequest, second: i64| match plan(
+            request,
+            Time::default() + TimeDelta::seconds(second),
+        )
+        .chains
+        .concat()
+        .pop()
+        .map(|write| write.op)
+        {
+            Some(Op::Patch(_, patch)) => {
+                let note = patch["metadata"]["annotations"][well_known::LEASE_LAPSED].as_str().unwrap();
+                request.meta.annotations.insert(well_known::LEASE_LAPSED.into(), note.into());
+                "notes"
+            }
+            Some(_) => "deletes",
+            None => "waits",
+        };
+        request.meta.annotations.insert(well_known::LEASE.into(), "100s".into());
+        assert_eq!(
+            [99, 100, 119, 5000, 5019].map(|second| step(&mut request, second)),
+            ["waits", "notes", "waits", "notes", "waits"]
+        );
+        assert_eq!(step(&mut request, 5020), "deletes");
+        request.meta.annotations.insert(well_known::LEASE.into(), "5021s".into());
+        assert_eq!([5020, 5021].map(|second| step(&mut request, second)), ["waits", "notes"]);
+    }
+}

@@ -1,0 +1,58 @@
+//! The wake proxy of a `local` cluster, which is a process beside its servers. In a container, the main process is it.
+
+use std::{convert::Infallible, net::SocketAddr};
+
+use tokio::{net::TcpListener, process::Command};
+
+use crate::{
+    ControlPlane, check_free, files,
+    wake_proxy::{self, Remote, WakeProxy},
+};
+
+impl ControlPlane {
+    /// The file with the key of its wake proxy. It has a proxy if it has this file.
+    pub const WAKE_PROXY_KEY: &str = "wake-proxy.key";
+
+    /// Gives a control plane that has never started a wake proxy.
+    pub fn add_wake_proxy(&self) -> anyhow::Result<()> {
+        self.wake_proxy_key().map(drop)
+    }
+
+    /// Whether it can sleep.
+    pub fn has_wake_proxy(&self) -> bool {
+        self.folder.join(Self::WAKE_PROXY_KEY).exists()
+    }
+
+    fn wake_proxy_key(&self) -> anyhow::Result<String> {
+        files::read_or_create(&self.folder.join(Self::WAKE_PROXY_KEY), || Ok(crate::random_secret()))
+    }
+
+    /// Starts the proxy unless it runs, and waits until it answers.
+    pub async fn start_wake_proxy(&self) -> anyhow::Result<Remote> {
+        let record = self.started()?;
+        let remote = Remote { address: record.listen.local(record.port), key: self.wake_proxy_key()? };
+        if self.wake_proxy.pid().is_none() {
+            self.wake_proxy.await_exit().await;
+            check_free(record.listen.address, record.port)?;
+            // This link still works after an upgrade has replaced the program's file.
+            self.wake_proxy
+                .start(Command::new("/proc/self/exe").arg0("berth").arg("wake-proxy").current_dir(&self.folder))
+                .await?;
+            self.wait(&[&self.wake_proxy], "the wake proxy", || async {
+                remote.send(wake_proxy::Command::Report).await.map(drop)
+            })
+            .await?;
+        }
+        Ok(remote)
+    }
+
+    /// Is the proxy: what `berth wake-proxy` runs.
+    pub async fn serve_wake_proxy(self) -> anyhow::Result<Infallible> {
+        let (record, proxy) = (self.started()?, WakeProxy::new(&self.folder, self.wake_proxy_key()?));
+        let listener = TcpListener::bind((record.listen.address, record.port)).await?;
+        let backend = move || {
+            self.started().map(|record| record.bound()).map(|(listen, port)| SocketAddr::new(listen.address, port))
+        };
+        Ok(proxy.serve(listener, true, backend).await)
+    }
+}

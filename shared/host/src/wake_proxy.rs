@@ -1,0 +1,265 @@
+//! The TCP proxy that holds the ports of a cluster that can sleep.
+//!
+//! Users call the cluster through it, and workers go past it, so it knows when the cluster was last used. While the
+//! cluster sleeps, it keeps callers waiting. It decides nothing: the worker tells it when to [`Command::Sleep`], and
+//! to [`Command::Open`] only once access that has ended meanwhile is revoked.
+
+use std::{
+    convert::Infallible,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context as _, ensure};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    time::{sleep, timeout},
+};
+
+use crate::files;
+
+/// How long a caller is kept waiting for the cluster to wake.
+const LONGEST_WAIT: Duration = Duration::from_secs(180);
+/// For how long after waking a port that refuses is tried again, since its pod may still be starting.
+const WARM_UP: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Whether the cluster's programs should run, and whether callers are let through.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum State {
+    /// They run, and callers are let through.
+    Awake,
+    /// They are stopped.
+    Asleep,
+    /// They run, and callers wait.
+    Waking,
+}
+
+impl State {
+    /// The state that is stored in a folder. It is the name of an empty file, so that waking needs no room on the disk.
+    pub fn stored_in(folder: &Path) -> Self {
+        [Self::Asleep, Self::Waking].into_iter().find(|state| state.file(folder).exists()).unwrap_or(Self::Awake)
+    }
+
+    fn file(self, folder: &Path) -> PathBuf {
+        folder.join(format!("{self:?}").to_lowercase())
+    }
+}
+
+/// What a worker asks of the proxy.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Command {
+    /// Changes nothing.
+    Report,
+    /// Goes to [`State::Asleep`], unless there was a call within this time.
+    Sleep(Duration),
+    /// Answers when a caller waits, or the cluster is no longer asleep.
+    AwaitCall,
+    /// Goes from [`State::Asleep`] to [`State::Waking`].
+    Wake,
+    /// Goes from [`State::Waking`] to [`State::Awake`].
+    Open,
+}
+
+/// The answer to a command.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Report {
+    /// The state after it.
+    pub state: State,
+    /// Whether someone has called since the cluster fell asleep.
+    pub is_called: bool,
+}
+
+/// A worker's way to a proxy. Commands go to the API's own port, where JSON is told from TLS by its first byte.
+#[derive(Clone)]
+pub struct Remote {
+    /// The host and port.
+    pub address: String,
+    /// The secret that commands must carry.
+    pub key: String,
+}
+
+impl Remote {
+    /// Sends one command.
+    pub async fn send(&self, command: Command) -> anyhow::Result<Report> {
+        let exchange = async {
+            let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, Vec::new());
+            stream.write_all(format!("{}\n", serde_json::json!([self.key, command])).as_bytes()).await?;
+            stream.read_to_end(&mut answer).await?;
+            serde_json::from_slice::<Result<Report, String>>(&answer)?.map_err(anyhow::Error::msg)
+        };
+        let limit = if matches!(command, Command::AwaitCall) { 60 * TIMEOUT } else { TIMEOUT };
+        timeout(limit, exchange).await.map_err(Into::into).flatten().context("the cluster's wake proxy fails")
+    }
+}
+
+/// The proxy for all of one cluster's ports.
+pub struct WakeProxy {
+    folder: PathBuf,
+    key: String,
+    report: watch::Sender<Report>,
+    times: Mutex<Times>,
+}
+
+struct Times {
+    last_call: Instant,
+    opened: Option<Instant>,
+}
+
+impl WakeProxy {
+    /// A proxy that keeps its state in this folder, and goes on from it.
+    pub fn new(folder: &Path, key: String) -> Arc<Self> {
+        let report = watch::Sender::new(Report { state: State::stored_in(folder), is_called: false });
+        Arc::new(Self {
+            folder: folder.into(),
+            key,
+            report,
+            times: Mutex::new(Times { last_call: Instant::now(), opened: None }),
+        })
+    }
+
+    /// Resolves once the state meets a condition.
+    pub async fn until(&self, holds: impl Fn(State) -> bool) {
+        let _ = self.report.subscribe().wait_for(|report| holds(report.state)).await;
+    }
+
+    /// Serves one port. `backend` says where a call goes, and `is_api` whether it is the API server's.
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        is_api: bool,
+        backend: impl Fn() -> anyhow::Result<SocketAddr> + Clone + Send + Sync + 'static,
+    ) -> Infallible {
+        loop {
+            let Ok((caller, _)) = listener.accept().await else {
+                sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let (proxy, backend) = (self.clone(), backend.clone());
+            tokio::spawn(async move {
+                let mut first = [0];
+                // A port scan that sends nothing is no call to the API. On other ports, the server may speak first.
+                if is_api && timeout(TIMEOUT, caller.peek(&mut first)).await?? == 0 {
+                    return Ok(());
+                }
+                if first == *b"[" { proxy.obey(caller).await } else { proxy.forward(caller, backend).await }
+            });
+        }
+    }
+
+    fn times(&self) -> MutexGuard<'_, Times> {
+        self.times.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn obey(&self, mut worker: TcpStream) -> anyhow::Result<()> {
+        let mut line = String::new();
+        timeout(TIMEOUT, BufReader::new(&mut worker).take(1024).read_line(&mut line)).await??;
+        let (key, command): (String, Command) = serde_json::from_str(&line)?;
+        ensure!(Sha256::digest(key) == Sha256::digest(&self.key), "the key is wrong");
+        if matches!(command, Command::AwaitCall) {
+            let (mut reports, mut nothing) = (self.report.subscribe(), [0]);
+            tokio::select! {
+            _ = reports.wait_for(|report| report.is_called || report.state != State::Asleep) => {}
+            _ = worker.read(&mut nothing) => {}
+            }
+        }
+        let answer = self.change(command).map_err(|error| format!("{error:#}"));
+        Ok(worker.write_all(&serde_json::to_vec(&answer)?).await?)
+    }
+
+    /// Stores the new state before it takes effect, so that a restart never lets a caller through too early.
+    fn change(&self, command: Command) -> anyhow::Result<Report> {
+        let (mut times, mut report) = (self.times(), *self.report.borrow());
+        let file = |state: State| state.file(&self.folder);
+        match (command, report.state) {
+            (Command::Sleep(after), State::Awake) if times.last_call.elapsed() >= after => {
+                files::write(&file(State::Asleep), "")?;
+                report.state = State::Asleep;
+            }
+            (Command::Wake, State::Asleep) => {
+                fs::rename(file(State::Asleep), file(State::Waking))?;
+                report.state = State::Waking;
+            }
+            (Command::Open, State::Waking) => {
+                files::remove(&file(State::Waking))?;
+                times.opened = Some(Instant::now());
+                if report.is_called {
+                    times.last_call = Instant::now();
+                }
+                report = Report { state: State::Awake, is_called: false };
+            }
+            _ => return Ok(report),
+        }
+        self.report.send_replace(report);
+        Ok(report)
+    }
+
+    async fn forward(
+        &self,
+        mut caller: TcpStream,
+        backend: impl Fn() -> anyhow::Result<SocketAddr>,
+    ) -> anyhow::Result<()> {
+        self.times().last_call = Instant::now();
+        self.report
+            .send_if_modified(|report| report.state != State::Awake && !std::mem::replace(&mut report.is_called, true));
+        timeout(LONGEST_WAIT, self.until(|state| state == State::Awake)).await?;
+        let mut server = loop {
+            self.times().last_call = Instant::now();
+            match timeout(Duration::from_secs(1), TcpStream::connect(backend()?)).await {
+                Ok(Ok(server)) => break server,
+                _ => ensure!(self.times().opened.is_some_and(|opened| opened.elapsed() < WARM_UP), "nothing listens"),
+            }
+            sleep(Duration::from_millis(100)).await;
+        };
+        caller.set_nodelay(true).and(server.set_nodelay(true))?;
+        let ((from_caller, to_caller), (from_server, to_server)) = (caller.split(), server.split());
+        tokio::select! {
+        copied = futures::future::try_join(self.copy(from_caller, to_server), self.copy(from_server, to_caller)) => copied.map(drop),
+        () = self.until(|state| state != State::Awake) => Ok(()),
+        }
+    }
+
+    /// Bytes count as use, and an open connection does not. Clients keep idle ones for a long time.
+    async fn copy(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> anyhow::Result<()> {
+        let mut bytes = vec![0; 1 << 14];
+        while let length @ 1.. = from.read(&mut bytes).await? {
+            self.times().last_call = Instant::now();
+            to.write_all(&bytes[..length]).await?;
+        }
+        Ok(to.shutdown().await?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_caller_waits_until_the_worker_opens_and_only_the_key_commands() {
+        let (folder, bind) = (tempfile::tempdir().unwrap(), async || TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (front, back) = (bind().await, bind().await);
+        let (remote, backend) = (
+            Remote { address: front.local_addr().unwrap().to_string(), key: "key".into() },
+            back.local_addr().unwrap(),
+        );
+        tokio::spawn(WakeProxy::new(folder.path(), "key".into()).serve(front, true, move || Ok(backend)));
+        assert_eq!(remote.send(Command::Sleep(Duration::MAX)).await.unwrap().state, State::Awake);
+        assert_eq!(remote.send(Command::Sleep(Duration::ZERO)).await.unwrap().state, State::Asleep);
+        let mut caller = TcpStream::connect(&remote.address).await.unwrap();
+        caller.write_all(b"x").await.unwrap();
+        assert!(remote.send(Command::AwaitCall).await.unwrap().is_called);
+        remote.send(Command::Wake).await.unwrap();
+        assert!(Remote { key: "other".into(), ..remote.clone() }.send(Command::Open).await.is_err());
+        assert_eq!(State::stored_in(folder.path()), State::Waking);
+        assert!(futures::FutureExt::now_or_never(back.accept()).is_none());
+        remote.send(Command::Open).await.unwrap();
+        assert_eq!(back.accept().await.unwrap().0.read_u8().await.unwrap(), b'x');
+    }
+}
