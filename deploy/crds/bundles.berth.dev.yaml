@@ -27,6 +27,12 @@ spec:
     - jsonPath: .status.applied
       name: Applied
       type: string
+    - jsonPath: .status.healthy
+      name: Healthy
+      type: string
+    - jsonPath: .status.stage
+      name: Stage
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 10
@@ -76,12 +82,135 @@ spec:
                     description: Labels that must have exactly these values.
                     type: object
                 type: object
+              content:
+                description: Further objects, which berth bundle has stored.
+                properties:
+                  digest:
+                    description: A digest of what is stored.
+                    type: string
+                  objects:
+                    description: How many objects it has.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  parts:
+                    description: How many Secrets hold it.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                required:
+                - digest
+                - parts
+                - objects
+                type: object
+              dependsOn:
+                description: The Bundles that must be healthy on a cluster before that gets this one, or a change to it.
+                items:
+                  type: string
+                type: array
+              helm:
+                description: A chart, whose objects follow those.
+                properties:
+                  chart:
+                    description: The chart.
+                    properties:
+                      repository:
+                        description: A chart repository.
+                        properties:
+                          name:
+                            description: The chart's name.
+                            type: string
+                          password:
+                            description: The one that holds the password.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: The Secret's namespace.
+                                type: string
+                            required:
+                            - namespace
+                            - name
+                            - key
+                            type: object
+                          plainHTTP:
+                            description: Reaches an oci repository without TLS.
+                            type: boolean
+                          repoUrl:
+                            description: The repository's http, https or oci URL.
+                            type: string
+                          username:
+                            description: The entry of a Secret in the platform plane that holds the user's name.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: The Secret's namespace.
+                                type: string
+                            required:
+                            - namespace
+                            - name
+                            - key
+                            type: object
+                          version:
+                            description: The chart's version; the newest if absent.
+                            type: string
+                        type: object
+                    type: object
+                  releaseName:
+                    description: The release's name; the Template's or the Bundle's if absent.
+                    type: string
+                  setValues:
+                    description: Further values, as for --set.
+                    items:
+                      description: One value, as for --set.
+                      properties:
+                        forceString:
+                          description: Uses --set-string.
+                          type: boolean
+                        name:
+                          description: Its path.
+                          type: string
+                        value:
+                          description: The value.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    type: array
+                  values:
+                    description: The values as YAML, whose strings may hold parameters.
+                    type: string
+                type: object
               manifests:
-                description: The objects. One that needs a namespace and names none goes into default.
+                description: The objects, or Lists of them.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              namespace:
+                description: The namespace of the chart's release, and of objects that need one and name none; default if absent. It is made if it is missing.
+                type: string
+              rollout:
+                description: Sends a change to a few clusters at a time. If absent, all get it at once.
+                properties:
+                  batch:
+                    description: "The clusters in each stage: a number, or a percentage such as 25%, which is rounded up."
+                    x-kubernetes-int-or-string: true
+                required:
+                - batch
+                type: object
             required:
             - clusters
             type: object
@@ -90,6 +219,12 @@ spec:
             properties:
               applied:
                 description: How many of them hold it as it is now.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              asleep:
+                description: How many of the others sleep, and get it when they wake.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -144,12 +279,21 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              healthy:
+                description: On how many of those its objects are healthy.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
               observedGeneration:
                 description: The generation that this status describes.
                 format: int64
                 type: integer
               phase:
                 description: The state in a word.
+                type: string
+              stage:
+                description: "While a roll-out is under way: its stage, such as 2 of 3."
                 type: string
             required:
             - observedGeneration

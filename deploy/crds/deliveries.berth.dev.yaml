@@ -54,12 +54,121 @@ spec:
               clusterUid:
                 description: The Cluster's uid.
                 type: string
+              content:
+                description: Further objects, which the worker reads from the platform plane.
+                properties:
+                  digest:
+                    description: A digest of what is stored.
+                    type: string
+                  objects:
+                    description: How many objects it has.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                  parts:
+                    description: How many Secrets hold it.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: 0
+                    type: integer
+                required:
+                - digest
+                - parts
+                - objects
+                type: object
+              helm:
+                description: A chart, which the worker renders for its cluster.
+                properties:
+                  chart:
+                    description: The chart.
+                    properties:
+                      repository:
+                        description: A chart repository.
+                        properties:
+                          name:
+                            description: The chart's name.
+                            type: string
+                          password:
+                            description: The one that holds the password.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: The Secret's namespace.
+                                type: string
+                            required:
+                            - namespace
+                            - name
+                            - key
+                            type: object
+                          plainHTTP:
+                            description: Reaches an oci repository without TLS.
+                            type: boolean
+                          repoUrl:
+                            description: The repository's http, https or oci URL.
+                            type: string
+                          username:
+                            description: The entry of a Secret in the platform plane that holds the user's name.
+                            properties:
+                              key:
+                                description: The entry's key.
+                                type: string
+                              name:
+                                description: Its name.
+                                type: string
+                              namespace:
+                                description: The Secret's namespace.
+                                type: string
+                            required:
+                            - namespace
+                            - name
+                            - key
+                            type: object
+                          version:
+                            description: The chart's version; the newest if absent.
+                            type: string
+                        type: object
+                    type: object
+                  releaseName:
+                    description: The release's name; the Template's or the Bundle's if absent.
+                    type: string
+                  setValues:
+                    description: Further values, as for --set.
+                    items:
+                      description: One value, as for --set.
+                      properties:
+                        forceString:
+                          description: Uses --set-string.
+                          type: boolean
+                        name:
+                          description: Its path.
+                          type: string
+                        value:
+                          description: The value.
+                          type: string
+                      required:
+                      - name
+                      - value
+                      type: object
+                    type: array
+                  values:
+                    description: The values as YAML, whose strings may hold parameters.
+                    type: string
+                type: object
               instance:
                 description: "For a template: a digest of the instance that it was rendered for."
                 type: string
               keep:
                 description: Leaves the objects where they are when the Delivery is deleted.
                 type: boolean
+              namespace:
+                description: "For a Bundle: the namespace of its chart's release, and of objects that name none."
+                type: string
               objects:
                 description: The objects.
                 items:
@@ -108,6 +217,9 @@ spec:
                     description: Its name.
                     type: string
                 type: object
+              template:
+                description: "For a Template's chart: the Template's name."
+                type: string
               templateVersion:
                 description: "For a template: the Template's resourceVersion."
                 type: string
@@ -162,6 +274,9 @@ spec:
               hasSpaces:
                 description: "For an Account in a child plane: whether it has spaces there."
                 type: boolean
+              manifests:
+                description: "For a Template's chart: all objects, as the instance's status.templateManifests shows them."
+                type: string
               objects:
                 description: "The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned\nafter a crash."
                 items:
@@ -178,6 +293,9 @@ spec:
                       type: string
                     namespace:
                       description: Its namespace, if it has one.
+                      type: string
+                    ran:
+                      description: "For a Job: a digest of the manifest that it was made from. It is not made again while that stays the same."
                       type: string
                     uid:
                       description: Its uid, once it is known to be this Delivery's.

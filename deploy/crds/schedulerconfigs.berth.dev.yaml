@@ -43,6 +43,9 @@ spec:
                 additionalProperties:
                   description: How one purpose is served.
                   properties:
+                    awaitHealthyBundles:
+                      description: Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+                      type: boolean
                     maxClusters:
                       description: The most clusters, warm and terminating ones included. Further requests wait.
                       format: int32
@@ -337,6 +340,22 @@ spec:
               phase:
                 description: The state in a word.
                 type: string
+              published:
+                description: The ClusterPurposes that are in force, each with its last valid spec.
+                items:
+                  description: A ClusterPurpose that is in force.
+                  properties:
+                    accepted:
+                      description: Its last valid spec, as JSON.
+                      type: string
+                    name:
+                      description: Its name.
+                      type: string
+                  required:
+                  - name
+                  - accepted
+                  type: object
+                type: array
               purposes:
                 description: One entry for each purpose with a limit or a failing pool.
                 items:

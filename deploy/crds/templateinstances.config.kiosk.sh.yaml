@@ -134,6 +134,9 @@ spec:
               status:
                 description: Deployed or Failed; empty while it is pending.
                 type: string
+              templateManifests:
+                description: "The objects that were last applied, without Secrets' values: YAML, compressed with gzip, in base64."
+                type: string
               templateResourceVersion:
                 description: The resourceVersion of the Template that was rendered.
                 type: string

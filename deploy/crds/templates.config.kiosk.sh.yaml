@@ -80,8 +80,11 @@ spec:
                             - name
                             - key
                             type: object
+                          plainHTTP:
+                            description: Reaches an oci repository without TLS.
+                            type: boolean
                           repoUrl:
-                            description: The repository's http or https URL.
+                            description: The repository's http, https or oci URL.
                             type: string
                           username:
                             description: The entry of a Secret in the platform plane that holds the user's name.
@@ -106,7 +109,7 @@ spec:
                         type: object
                     type: object
                   releaseName:
-                    description: The release's name; the Template's if absent.
+                    description: The release's name; the Template's or the Bundle's if absent.
                     type: string
                   setValues:
                     description: Further values, as for --set.

@@ -17,3 +17,12 @@ pub async fn kube_prometheus(berth: &Berth, addons: &Path) -> PathBuf {
     .await;
     berth.scratch.path().join("kube-prometheus/manifests")
 }
+
+impl Plane {
+    /// Adds a profile of the local driver with a simulated node, and an Exclusive purpose of the same name.
+    pub async fn simulated_purpose(&self, name: &str) {
+        let spec = json!({"local": {}, "profiles": [{"name": name, "parameters": {"simulatedNodes": 1}}]});
+        self.apply(object(Kind::ProviderConfig, name, spec)).await;
+        self.purposes(json!({name: purpose(name, "Exclusive", json!({}))})).await;
+    }
+}

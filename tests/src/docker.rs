@@ -95,3 +95,12 @@ impl Drop for Leftovers {
         self.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));
     }
 }
+
+/// Builds `berth-test-registry`, an image of Debian's `docker-registry` that serves on port 5000.
+pub async fn build_registry() {
+    let dockerfile = "FROM debian:trixie-slim\n\
+            RUN apt-get update && apt-get install --yes --no-install-recommends docker-registry \
+             && printf 'version: 0.1\\nstorage: {filesystem: {rootdirectory: /tmp}}\\nhttp: {addr: \":5000\"}\\n' >/registry.yml\n\
+            CMD [\"docker-registry\", \"serve\", \"/registry.yml\"]";
+    docker_with(&["build", "--tag=berth-test-registry", "-"], dockerfile).await;
+}

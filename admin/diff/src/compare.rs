@@ -95,7 +95,11 @@ impl Comparison<'_> {
                     }
                     Some(_) => return None,
                 };
-                Some(self.effect(verb, &delivery.source_key()?, &contents(delivery)))
+                Some(self.effect(
+                    verb,
+                    &delivery.source_key()?,
+                    &(self.stage_of(delivery).unwrap_or_default() + &contents(delivery)),
+                ))
             }
             (Any::Namespace(space), None, _) => own(Verb::Created, &format!("for the account {:?}", space.account())),
             (Any::Namespace(_), _, None) => own(Verb::Destroyed, "with all that is in it"),
@@ -209,6 +213,16 @@ impl Comparison<'_> {
         }
     }
 
+    /// For a Bundle with a roll-out: in which stage a Delivery's cluster gets the change.
+    fn stage_of(&self, delivery: &Delivery) -> Option<String> {
+        let (planes, cluster) = (&self.after.planes, delivery.cluster_key()?);
+        let bundle =
+            planes.follow::<BundleSpec>(delivery.source_key()).filter(|bundle| bundle.spec.rollout.is_some())?;
+        let stages = bundle.stages(planes.all::<ClusterSpec>().map(|cluster| -> &Cluster { cluster }));
+        let index = stages.iter().position(|stage| stage.iter().any(|own| own.key == cluster))?;
+        Some(format!("stage {} of {}: ", index + 1, stages.len()))
+    }
+
     /// Reads the earlier state, since the manifests may delete the ProviderConfig too.
     fn is_imported(&self, cluster: &Cluster) -> bool {
         let profile = cluster.spec.profile_key().and_then(|key| ClusterProfileSpec::of(self.before.get(&key)?));
@@ -224,11 +238,14 @@ impl Comparison<'_> {
 
 /// The first few of a Delivery's objects.
 fn contents(delivery: &Delivery) -> String {
-    let objects = &delivery.spec.objects;
-    let manifests = objects.iter().take(NAMED_OBJECTS).map(|object| Manifest::new(object.clone().into()));
+    let (spec, objects) = (&delivery.spec, Vec::from_iter(delivery.spec.inline_objects()));
+    let stored = spec.content.as_ref().map(|content| format!("{} stored objects", content.objects));
+    let chart =
+        spec.helm.as_ref().map(|helm| format!("the chart {}, which is not rendered here", helm.chart.repository.name));
+    let manifests = objects.iter().take(NAMED_OBJECTS).map(|object| Manifest::new((*object).clone().into()));
     let more = (objects.len() > NAMED_OBJECTS).then(|| format!("and {} more", objects.len() - NAMED_OBJECTS));
     let names = manifests.map(|manifest| format!("{} {}", manifest.kind(), manifest.name()));
-    names.chain(more).collect::<Vec<_>>().join(", ")
+    names.chain(more).chain(stored).chain(chart).collect::<Vec<_>>().join(", ")
 }
 
 /// The creation or deletion of a tenant's namespace on a Shared cluster, which an Access stands for.

@@ -110,9 +110,7 @@ fn notes(fleet: &Fleet, simulator: &Simulator, changes: &[Change]) -> BTreeSet<S
     if counts.workers.simulated_jobs > 0 {
         notes.insert("drivers and clusters are assumed to do as they are told".into());
     }
-    if counts.tenancy.skipped_jobs > 0 {
-        notes.insert("Helm charts are not rendered here, so what waits for one is shown as waiting".into());
-    }
+
     for config in simulator.planes.all::<ProviderConfigSpec>().filter(|it| fleet.graph.get(&it.key).is_none()) {
         let group = &config.spec.provider;
         if !simulator.has_worker(group) {

@@ -106,7 +106,11 @@ fn deliver(delivery: &Delivery, now: Time) -> Option<Write> {
     if delivery.is_refused() || delivery.is_applied() && serial(&quota) == serial(&delivery.status.detail.quota) {
         return None;
     }
-    delivery.update_status(&status::applied(), DeliveryStatus { quota, ..delivery.status.detail.clone() }, now)
+    let mut status = status::applied();
+    if delivery.is_of_bundle() {
+        status = status.with_condition(Delivery::HEALTHY, true, Reason::Healthy, "its objects work");
+    }
+    delivery.update_status(&status, DeliveryStatus { quota, ..delivery.status.detail.clone() }, now)
 }
 
 /// For a share of an AccountQuota: the cluster enforces the limits that it was sent, and its use stays as it is.

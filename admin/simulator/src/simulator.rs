@@ -34,7 +34,7 @@ pub struct ServiceCounts {
     pub scheduler: Counts,
     /// The access-granter's.
     pub access_granter: Counts,
-    /// The tenancy service's. Its skipped jobs are the Helm charts that it would render.
+    /// The tenancy service's.
     pub tenancy: Counts,
     /// All workers' together.
     pub workers: Counts,

@@ -279,6 +279,21 @@ rules:
   - get
   - patch
 - apiGroups:
+  - berth.dev
+  resources:
+  - clusterpurposes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - clusterpurposes/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets

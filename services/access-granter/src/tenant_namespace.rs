@@ -7,7 +7,7 @@
 //! The namespace of a request that is made for an Account is a space of that account, and so gets its quota and its
 //! mandatory templates from the tenancy service.
 
-use berth_model::{Key, Known, Plan, Readiness, Reason, Unknown, Write, kinds::*, names, well_known};
+use berth_model::{Key, Known, Op, Plan, Readiness, Reason, Unknown, Write, kinds::*, names, well_known};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::json;
 
@@ -71,18 +71,42 @@ pub(crate) fn not_open(view: &View, holder: &ClusterRequest) -> Known<Option<Rea
     Ok(view.get::<SpaceSpec>(&key)?.map_or_else(missing, |own| space::not_open(own)))
 }
 
-/// Finalizes a deleted ClusterRequest, by deleting the Access or the space for its namespace.
+/// Finalizes a deleted ClusterRequest: deletes the Access or the space for its namespace, and waits until that is gone.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(holder) = view.get::<ClusterRequestSpec>(key)?.filter(|holder| holder.meta.is_deleting()) else {
         return Ok(Plan::idle());
     };
-    let accesses =
-        view.find::<AccessSpec>(Term::accesses_for(key, &holder.meta.uid)).filter(|access| !access.meta.is_deleting());
-    let space = view.follow::<SpaceSpec>(space_key(holder))?.filter(|space| !space.meta.is_deleting());
-    Ok(Plan::of(
-        accesses
-            .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"))
-            .chain(space.map(|space| space.delete()))
-            .chain(holder.remove_finalizer(well_known::HOME_FINALIZER)),
-    ))
+    let accesses: Vec<_> = view.find::<AccessSpec>(Term::accesses_for(key, &holder.meta.uid)).collect();
+    let space = view.follow::<SpaceSpec>(space_key(holder))?;
+    let revocations = accesses
+        .iter()
+        .filter(|access| !access.meta.is_deleting())
+        .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"));
+    let deletions =
+        Plan::of(revocations.chain(space.filter(|space| !space.meta.is_deleting()).map(|space| space.delete())));
+    let Some(finish) = holder.remove_finalizer(well_known::HOME_FINALIZER).filter(|_| deletions.is_idle()) else {
+        return Ok(deletions);
+    };
+    let of_space = space
+        .filter(|space| space.meta.has_finalizer(well_known::TENANCY_FINALIZER))
+        .map(|space| space.status.readiness());
+    let Some(namespace) = accesses.first().map(|access| access.status.readiness()).or(of_space) else {
+        return Ok(Plan::of([finish]));
+    };
+    // A cluster that is away or is being destroyed holds no request up. The deletion is then seen through without it.
+    let cluster = view.follow::<ClusterSpec>(holder.committed())?;
+    if !cluster.is_some_and(|cluster| cluster.is_ready() && !cluster.meta.is_deleting() && !cluster.meta.is_ignored()) {
+        return Ok(Plan::of([finish]));
+    }
+    // Until the scheduler has let go of the request, the status is its own.
+    let blocked = namespace.filter(|ready| {
+        *ready.reason == *Reason::DeletionBlocked.as_str() && !holder.meta.has_finalizer(well_known::REQUEST_FINALIZER)
+    });
+    let mut write = blocked.and_then(|ready| {
+        holder.set_conditions(&Readiness::stalled(phase::GRANTED, Reason::DeletionBlocked, &ready.message), view.now)
+    });
+    if let Some(Write { op: Op::Status(_, status), .. }) = &mut write {
+        *status = json!({"conditions": status["conditions"]});
+    }
+    Ok(Plan::of(write))
 }

@@ -55,14 +55,16 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     Grid::default().lines(rows.iter().map(|row| row.to_vec()).collect()).trim_end_matches('\n').into()
 }
 
+/// Whether a file's name says that it is YAML or JSON.
+pub fn is_manifest(file: &Path) -> bool {
+    file.extension()
+        .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
+}
+
 /// The files that `-f PATH` names: that file, or the manifests in that folder, sorted by name.
 pub fn manifest_files(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    let is_manifest = |file: &PathBuf| {
-        file.extension()
-            .is_some_and(|extension| ["yaml", "yml", "json"].iter().any(|known| extension.eq_ignore_ascii_case(known)))
-    };
     let files: Vec<PathBuf> = if path.is_dir() {
-        berth_host::files::entries(path).into_iter().filter(is_manifest).collect()
+        berth_host::files::entries(path).into_iter().filter(|file| is_manifest(file)).collect()
     } else {
         vec![path.into()]
     };

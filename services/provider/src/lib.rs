@@ -45,6 +45,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
         targets: Mutex::default(),
         slots: Slots::new(options.concurrency),
         passing: Default::default(),
+        contents: Default::default(),
         options,
     };
     let (updates, membership) = (service.bus.follow(Some(&DnsLabel::platform()), Provider::READS), member.membership());

@@ -14,6 +14,7 @@ pub(crate) struct Worker {
     pub controller: Arc<Controller<Provider>>,
     pub me: Provider,
     pub options: Options,
+    pub contents: crate::deliver::ContentCache,
     pub targets: Mutex<HashMap<Key, Arc<Target>>>,
     /// Limits how many driver operations run at once.
     pub slots: Slots,

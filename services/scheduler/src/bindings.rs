@@ -1,7 +1,7 @@
 //! Reconciles one Cluster's bindings: releases those whose requests have ended, restores those that were lost, and
 //! deletes the Cluster with its last request.
 
-use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, well_known};
+use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, version, well_known};
 
 use crate::{
     config, desired,
@@ -57,10 +57,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::of([request.confirm()].into_iter().chain(draft.write())));
     }
 
-    let is_disposable = cluster.meta.label(well_known::DELETE_WITHOUT_REQUESTS) == Some("true")
+    let is_draining = cluster.meta.flag(well_known::DRAINING);
+    let is_disposable = (is_draining || cluster.meta.label(well_known::DELETE_WITHOUT_REQUESTS) == Some("true"))
         && !cluster.meta.flag(well_known::PROTECTED)
         && !cluster.meta.has_finalizer(well_known::SPACES_FINALIZER);
-    if released
+    if (released || is_draining)
         && is_disposable
         && !cluster.meta.is_deleting()
         && lost.is_empty()
@@ -68,9 +69,37 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     {
         // Delete the Cluster before removing its last binding. In the other order, a crash between the two writes would
         // leave a cluster that nothing ever deletes.
-        return Ok(Plan::of([cluster.delete().audited("retired", "its last request was released")]));
+        return Ok(Plan::of([cluster
+            .delete()
+            .audited("retired", if is_draining { "it is drained" } else { "its last request was released" })]));
     }
+    let annotations = &mut draft.cluster.meta.annotations;
+    match difference_from_template(cluster, &settings) {
+        Some(difference) => annotations.insert(well_known::OUTDATED.into(), difference),
+        None => annotations.remove(well_known::OUTDATED),
+    };
     Ok(Plan::of(draft.write()).recheck_at(recheck))
+}
+
+/// How a Shared cluster that was made for a purpose differs from what that would make now.
+fn difference_from_template(cluster: &Cluster, settings: &SchedulerConfigSpec) -> Option<String> {
+    let is_from_template = cluster.spec.tenancy == Tenancy::Shared
+        && !cluster.is_warm()
+        && cluster.meta.labels.contains_key(well_known::DELETE_WITHOUT_REQUESTS);
+    let name = cluster.spec.purposes.last().filter(|_| is_from_template)?;
+    let Template { metadata, spec } = &settings.purpose_mappings.get(name)?.template;
+    let runs = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
+    let difference = match spec.version() {
+        _ if spec.tenancy != Tenancy::Shared => "Exclusive clusters".into(),
+        _ if spec.profile != cluster.spec.profile => format!("the profile {}", spec.profile),
+        Some(wanted) if !runs.is_some_and(|runs| version::satisfies(runs, wanted)) => format!("Kubernetes {wanted}"),
+        _ => metadata
+            .labels
+            .iter()
+            .find(|(key, value)| cluster.meta.label(key) != Some(value))
+            .map(|(key, value)| format!("the label {key}={value}"))?,
+    };
+    Some(format!("the purpose {name} now asks for {difference}"))
 }
 
 /// The requests whose status names this cluster, but whose binding is missing, as after a restore. They still count as

@@ -8,16 +8,23 @@ use berth_model::{
     node_access,
 };
 
-use crate::{fork, index::View};
+use crate::{fork, index::View, published};
 
-/// The spec if it is valid, or else the last one that was.
+/// The last valid spec, with the ClusterPurposes that its status lists.
 pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
     config.in_force()
 }
 
 /// The configuration in force; an empty one if there is none.
 pub(crate) fn settings<'a>(view: &View<'a>) -> Known<Cow<'a, SchedulerConfigSpec>> {
-    Ok(view.spec_of(&SchedulerConfigSpec::key())?.map(|config| in_force(config)).unwrap_or_default())
+    let Some(config) = view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? else {
+        return Ok(Cow::default());
+    };
+    let mut settings = config.accepted();
+    for (name, purpose) in published::in_force(view, config, &settings)? {
+        settings.to_mut().purpose_mappings.insert(name, purpose);
+    }
+    Ok(settings)
 }
 
 pub(crate) fn plan(view: &View) -> Known<Plan> {
@@ -25,7 +32,7 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
     Ok(Plan::of(match config.spec.check() {
         Ok(()) => {
             let (mut restricted, mut blocked) = (Vec::new(), None);
-            for (name, purpose) in &config.spec.purpose_mappings {
+            for (name, purpose) in &settings(view)?.purpose_mappings {
                 if let Err(status) = fork::for_purpose(view, purpose, None)?
                     && !status.is_reconciling()
                 {
@@ -35,6 +42,7 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
             }
             let status = SchedulerConfigStatus {
                 restricted,
+                published: published::for_status(view, config)?,
                 accepted: serde_json::json!(config.spec).to_string(),
                 ..config.status.detail.clone()
             };

@@ -40,6 +40,8 @@ pub enum Term {
     DataNotice(Key),
     /// This cluster, if its worker has refused to make it.
     Refused(Key),
+    /// Every ClusterPurpose.
+    Published,
     /// What decides who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -83,6 +85,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
             terms.extend(cluster.data_notice(Time::default()).map(|_| Term::DataNotice(cluster.key.clone())));
             terms
         }
+        Any::ClusterPurpose(_) => vec![Term::Published],
         Any::Worker(worker) => {
             heartbeats::group_of(&worker.key).map(|group| Term::Workers(group.into())).into_iter().collect()
         }

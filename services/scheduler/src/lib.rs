@@ -22,6 +22,7 @@ mod lease;
 mod passed_over;
 mod placement;
 mod pool;
+mod published;
 mod request;
 mod reservations;
 mod snapshot;
@@ -71,6 +72,8 @@ pub enum Task {
     Account(Key),
     /// Whether one ClusterSnapshot may be made, and its time to live.
     Snapshot(Key),
+    /// One ClusterPurpose's status.
+    Published(Key),
     /// The configuration's status.
     Config,
 }
@@ -89,6 +92,7 @@ impl Planner for Scheduler {
         Kind::RoleBinding,
         Kind::Account,
         Kind::ClusterSnapshot,
+        Kind::ClusterPurpose,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
@@ -96,6 +100,9 @@ impl Planner for Scheduler {
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
             Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
             Any::ClusterSnapshot(snapshot) => vec![Task::Snapshot(snapshot.key.clone())],
+            Any::ClusterPurpose(purpose) => {
+                vec![Task::Published(purpose.key.clone()), Task::Purpose(purpose.key.name().into())]
+            }
             Any::Account(account) => vec![Task::Account(account.key.clone())],
             Any::SchedulerConfig(config) if config.key == SchedulerConfigSpec::key() => {
                 let (settings, reported) = (config::in_force(config), &config.status.detail.purposes);
@@ -121,6 +128,7 @@ impl Planner for Scheduler {
             Task::Cluster(key) => bindings::plan(view, key),
             Task::Attendance(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
+            Task::Published(key) => published::plan(view, key),
             Task::Snapshot(key) => snapshot::plan(view, key),
             Task::Account(key) => accounts::plan(view, key),
         }

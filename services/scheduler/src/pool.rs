@@ -56,7 +56,12 @@ impl<'v, 'a> Pool<'v, 'a> {
         let digest = |purpose: &Purpose| {
             let template = serde_json::json!(purpose.template).to_string();
             // What is unset is left out, so that the digests of earlier releases stay current.
-            let parts = [Some(&*template), purpose.sleep_after.as_deref(), fork.map(|fork| &*fork.snapshot.meta.uid)];
+            let parts = [
+                Some(&*template),
+                purpose.sleep_after.as_deref(),
+                purpose.await_healthy_bundles.then_some("healthy"),
+                fork.map(|fork| &*fork.snapshot.meta.uid),
+            ];
             names::long_hash(&parts.into_iter().flatten().collect::<Vec<_>>())
         };
         let template = purpose.map(digest).unwrap_or_default();
@@ -171,6 +176,8 @@ impl<'v, 'a> Pool<'v, 'a> {
         fork.iter().for_each(|fork| fork.apply_to(&mut draft.cluster));
         let meta = &mut draft.cluster.meta;
         meta.labels.insert(well_known::WARM.into(), "true".into());
+        meta.annotations
+            .extend(purpose.await_healthy_bundles.then(|| (well_known::AWAITS_HEALTH.into(), "true".into())));
         meta.annotations.extend([
             (well_known::POOL.into(), self.name.into()),
             (well_known::TEMPLATE.into(), self.template.clone()),

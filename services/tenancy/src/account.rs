@@ -7,7 +7,6 @@ use chrono::TimeDelta;
 use crate::{
     blocker::Blocker,
     index::{Term, View},
-    job::TenancyPlan,
     placement, replication, space,
 };
 
@@ -53,7 +52,7 @@ fn reconcile_placements(
     Ok((placements, confirmations, expiries.into_iter().min()))
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(account) = view.get::<AccountSpec>(key)? else { return Ok(Plan::idle()) };
     let spaces = view.find::<SpaceSpec>(Term::SpacesOf(key.name().into())).map(|space| &**space);
     let spaces: Vec<&Space> = spaces.filter(|space| space.belongs_to(account)).collect();

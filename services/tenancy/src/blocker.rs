@@ -37,12 +37,19 @@ impl Blocker {
         match delivery {
             _ if delivery.is_applied() => None,
             _ if !cluster.takes_deliveries() => Some(Self::unreachable(cluster)),
+            // The message must begin with the field.
+            _ if delivery.is_refused() && status.reason() == Reason::Immutable => {
+                Some(Self::stalled(Reason::Immutable, format!("{} ({})", status.message(), cluster.key)))
+            }
             _ if delivery.is_refused() => {
                 Some(Self::stalled(status.reason().into(), status.explanation().about(&cluster.key)))
             }
             _ if delivery.meta.is_deleting() => Some(Self::reconciling(
                 Reason::Removing,
-                format!("waiting until {} has removed its objects", cluster.key),
+                match delivery.is_observed() {
+                    true => format!("waiting until {} has removed its objects: {}", cluster.key, status.message()),
+                    false => format!("waiting until {} has removed its objects", cluster.key),
+                },
             )),
             _ if delivery.is_observed() && status.reason() == Reason::Waiting => {
                 Some(Self::reconciling(Reason::Waiting, status.explanation().about(&cluster.key)))

@@ -6,11 +6,10 @@ use berth_model::{Key, Kind, Known, Plan, kinds::*, well_known};
 use crate::{
     bundle,
     index::{Term, View},
-    job::TenancyPlan,
     replication,
 };
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(cluster) = view.get::<ClusterSpec>(key)? else { return Ok(Plan::idle()) };
     // Deliveries count as well as spaces. After a restore of the plane, a space may be missing while its Delivery still
     // stands for a namespace with someone's data. And an Account that was copied to a child plane may have spaces

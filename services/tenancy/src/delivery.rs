@@ -10,12 +10,11 @@ use berth_model::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::{
     blocker::Blocker,
     index::{Term, View},
-    job::TenancyPlan,
 };
 
 /// Turns a typed object into the JSON in which a Delivery holds objects of any kind.
@@ -80,7 +79,7 @@ pub(crate) fn create_or_update(key: &Key, old: Option<&Delivery>, spec: &Deliver
         }
         Some(old) if old.meta.is_deleting() || old.spec.cluster_uid != spec.cluster_uid => return None,
         Some(old) if without_objects(&old.spec) == without_objects(spec) => return None,
-        Some(old) => old.patch(json!({"spec": spec})),
+        Some(old) => old.replace_spec(spec),
     };
     Some(write.on_behalf_of(spec.source.key()))
 }
@@ -118,7 +117,7 @@ pub(crate) fn finalize<'a, S: Spec>(
     view: &View<'a>,
     object: &Object<S>,
     deliveries: impl IntoIterator<Item = &'a Key>,
-) -> Known<TenancyPlan> {
+) -> Known<Plan> {
     let (mut plan, mut blockers) = (Plan::idle(), Vec::new());
     for key in deliveries {
         let Some(delivery) = view.get::<DeliverySpec>(key)? else { continue };
@@ -136,14 +135,14 @@ pub(crate) fn finalize<'a, S: Spec>(
 }
 
 /// Like [`finalize`], for all the Deliveries whose source is this object.
-pub(crate) fn finalize_all<S: Spec>(view: &View, object: &Object<S>) -> Known<TenancyPlan> {
+pub(crate) fn finalize_all<S: Spec>(view: &View, object: &Object<S>) -> Known<Plan> {
     finalize(view, object, view.keys(Term::DeliveriesFor(object.key.clone())))
 }
 
 /// Removes a Delivery whose Cluster is gone. No worker would ever take its finalizer off.
 ///
 /// The cache may be behind, so a live read must confirm that the Cluster is gone before the write is made.
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(delivery) = view.get::<DeliverySpec>(key)? else { return Ok(Plan::idle()) };
     let (cluster, uid) = (delivery.cluster_key(), &delivery.spec.cluster_uid);
     let cached = cluster.as_ref().map(|cluster| view.spec_of::<ClusterSpec>(cluster)).transpose()?.flatten();

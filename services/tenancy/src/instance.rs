@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_model::{
     Explanation, Key, Known, Plan, Readiness, Reason, Time, Unknown, Write,
     kinds::*,
-    names,
+    manifest, names,
     well_known::{self, TENANCY_FINALIZER},
 };
 use chrono::SubsecRound;
@@ -17,23 +17,26 @@ use crate::{
     blocker::Blocker,
     delivery,
     index::{Term, View},
-    job::{ChartJob, TenancyPlan},
     render::{self, Context},
     space::{self, mandatory},
 };
 
 /// Writes an instance's status, both as conditions and in kiosk's own fields. `Ok` holds the resourceVersion of the
-/// Template that is applied.
+/// Template that is applied, and its `templateManifests`.
 pub(crate) fn report(
     instance: &TemplateInstance,
-    outcome: Result<Option<String>, Blocker>,
+    outcome: Result<(Option<String>, Option<String>), Blocker>,
     now: Time,
 ) -> Option<Write> {
     let old = &instance.status.detail;
-    let mut detail =
-        Deployment { template_resource_version: old.template_resource_version.clone(), ..Deployment::default() };
+    let mut detail = Deployment {
+        template_resource_version: old.template_resource_version.clone(),
+        template_manifests: old.template_manifests.clone(),
+        ..Deployment::default()
+    };
     let status = match outcome {
-        Ok(version) => {
+        Ok((version, manifests)) => {
+            detail.template_manifests = manifests;
             let since = old.observed_at.filter(|_| old.template_resource_version == version);
             (detail.status, detail.template_resource_version) = ("Deployed".into(), version);
             detail.observed_at = since.or(Some(now.trunc_subsecs(0)));
@@ -50,7 +53,7 @@ pub(crate) fn report(
     instance.update_status(&status, detail, now)
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(instance) = view.get::<TemplateInstanceSpec>(key)? else { return Ok(Plan::idle()) };
     let blocked = |blocker| match instance.meta.is_deleting() {
         true => finalize(view, instance),
@@ -101,7 +104,7 @@ fn keeps_objects(instance: &TemplateInstance) -> bool {
 
 /// Finalizes a deleted instance. Its annotation `no-owner` is copied to the Delivery before that is deleted, because
 /// the worker decides by the Delivery alone whether to leave the objects in the cluster.
-fn finalize(view: &View, instance: &TemplateInstance) -> Known<TenancyPlan> {
+fn finalize(view: &View, instance: &TemplateInstance) -> Known<Plan> {
     let keep = keeps_objects(instance);
     match view
         .find::<DeliverySpec>(Term::DeliveriesFor(instance.key.clone()))
@@ -112,7 +115,7 @@ fn finalize(view: &View, instance: &TemplateInstance) -> Known<TenancyPlan> {
     }
 }
 
-fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, context: &Context) -> Known<TenancyPlan> {
+fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, context: &Context) -> Known<Plan> {
     let failed = |blocker| Ok(Plan::of(report(instance, Err(blocker), view.now)));
     let (space, desired) = (context.space.reference(), context.instance);
     let key = DeliverySpec::key(&cluster.key, "template", &[&space.id, instance.key.name()]).ok_or(Unknown)?;
@@ -155,20 +158,25 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
             space: Some(space),
             ..base
         };
-        match (rendered.chart, old.filter(|old| old.spec.revision == spec.revision && old.spec.reach == spec.reach)) {
-            (None, _) => {}
-            // The chart and its values are unchanged, so Helm need not run again.
-            (Some(_), Some(old)) => spec.objects = old.spec.objects.clone(),
-            (Some(_), None) if old.is_some_and(|old| old.meta.is_deleting()) => {
-                return failed(Blocker::in_progress(cluster));
-            }
-            (Some(chart), None) => {
-                let (instance, template, old) = (instance.clone(), template.key.clone(), old.cloned());
-                return Ok(Plan::job(ChartJob { instance, template, chart, key, old, spec }.into()));
+        match old
+            .filter(|old| old.spec.revision == spec.revision && old.spec.reach == spec.reach && old.spec.helm.is_none())
+        {
+            // An earlier release has rendered this chart into the Delivery. Rendering it again would run its hooks.
+            Some(old) if rendered.chart.is_some() => spec.objects = old.spec.objects.clone(),
+            _ => {
+                let template = rendered.chart.as_ref().map(|_| desired.template.clone());
+                spec = DeliverySpec { helm: rendered.chart, template, ..spec }.with_placeholder();
             }
         }
         spec
     };
     let (write, blocker) = delivery::reconcile(view, cluster, &key, &spec)?;
-    Ok(Plan::of(write).and(report(instance, blocker.map_or(Ok(spec.template_version), Err), view.now)))
+    let applied = || {
+        let manifests = match spec.helm {
+            Some(_) => old.and_then(|old| old.status.detail.manifests.clone()),
+            None => manifest::for_status(spec.objects.iter().map(delivery::to_json)),
+        };
+        Ok((spec.template_version.clone(), manifests))
+    };
+    Ok(Plan::of(write).and(report(instance, blocker.map_or_else(applied, Err), view.now)))
 }

@@ -18,7 +18,7 @@
 //! - A *child plane* is a cluster that is itself a Berth platform plane, or runs kiosk. It gets accounts, not spaces.
 //!
 //! [`Tenancy`] hands each kind to its own `plan` function. Those are pure: cached objects in,
-//! conditional writes out. The only I/O besides these writes is running `helm template`.
+//! conditional writes out.
 
 mod account;
 mod blocker;
@@ -26,10 +26,10 @@ mod bundle;
 mod child_planes;
 mod cluster;
 mod delivery;
-mod helm;
+
 mod index;
 mod instance;
-mod job;
+
 mod placement;
 mod priority;
 mod quota;
@@ -39,12 +39,11 @@ mod space;
 #[cfg(test)]
 mod tests;
 
-use berth_model::{Any, DnsLabel, Key, Kind, Known, Planner, Priority};
-use berth_runtime::{Controller, Service};
+use berth_model::{Any, DnsLabel, Key, Kind, Known, Plan, Planner, Priority};
+use berth_runtime::Service;
 pub use index::Term;
-pub use job::ChartJob;
 
-use crate::{index::View, job::TenancyPlan};
+use crate::index::View;
 
 /// The tenancy service's planner.
 pub struct Tenancy;
@@ -60,7 +59,7 @@ pub enum Task {
     Quota(Key),
     /// A TemplateInstance: its rendered objects.
     Instance(Key),
-    /// A Bundle: its finalizer and its status. Its Deliveries are written by each Cluster's task.
+    /// A Bundle: its finalizer and its status. Without a roll-out, each Cluster's task writes its Delivery.
     Bundle(Key),
     /// A Cluster: its finalizer, its Bundles and, for a child plane, its accounts.
     Cluster(Key),
@@ -71,7 +70,7 @@ pub enum Task {
 impl Planner for Tenancy {
     type Task = Task;
     type Term = Term;
-    type Job = Box<ChartJob>;
+    type Job = std::convert::Infallible;
 
     const READS: &[Kind] = &[
         Kind::Account,
@@ -103,7 +102,7 @@ impl Planner for Tenancy {
         index::terms(object)
     }
 
-    fn plan(&self, view: &View, task: &Task) -> Known<TenancyPlan> {
+    fn plan(&self, view: &View, task: &Task) -> Known<Plan> {
         view.synced(&DnsLabel::platform())?;
         match task {
             Task::Account(key) => account::plan(view, key),
@@ -116,17 +115,12 @@ impl Planner for Tenancy {
         }
     }
 
-    fn priority(&self, view: &View, _: &Task, plan: &TenancyPlan) -> Priority {
+    fn priority(&self, view: &View, _: &Task, plan: &Plan) -> Priority {
         priority::of(view, plan)
     }
 }
 
 /// Plans until the process is told to stop. Of several replicas, one leads and the others stand by.
 pub async fn run(service: Service) -> anyhow::Result<()> {
-    let member = service.stand_for_leader().await?;
-    let (controller, charts) = (Controller::new(&service, Tenancy), helm::ChartRenderer::default());
-    let updates = service.bus.follow(Some(&DnsLabel::platform()), Tenancy::READS);
-    let work =
-        controller.run(updates, member.membership(), |replica| replica.leading, |job| charts.perform(&controller, job));
-    member.until_stopped(work).await
+    service.lead(Tenancy).await
 }

@@ -1,14 +1,15 @@
 //! Tells the plans that may take a member's access away, which go first, from the others.
 
+use berth_model::Plan;
 use berth_model::{Kind, Lane, Op, Priority, Write, kinds::*};
 
-use crate::{index::View, job::TenancyPlan};
+use crate::index::View;
 
 /// How many tasks write at once. It is the runtime's limit on calls to one plane, so tasks wait in the lane, where a
 /// removal can overtake them, and not in the writer.
 const LANE_WIDTH: usize = 64;
 
-pub(crate) fn of(view: &View, plan: &TenancyPlan) -> Priority {
+pub(crate) fn of(view: &View, plan: &Plan) -> Priority {
     if plan.chains.iter().flatten().any(|write| may_take_away(view, write)) {
         Priority::Urgent
     } else if plan.job.is_some() {

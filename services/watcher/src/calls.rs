@@ -92,6 +92,7 @@ impl Watcher {
             Op::DeliverPrivately(uid, user, secret) => self.write_private_kubeconfig(key, &uid, &user, &secret).await,
             Op::FindDelivered(uid) => self.find_kubeconfig(key, &uid).await,
             Op::Withdraw(uid) => self.delete_kubeconfig(key, &uid).await,
+            Op::ReadContent(part) => self.read_content(key, part).await,
             Op::ReadSource => self.read_source(key).await,
             Op::ReadCredential(uid) => self.read_credential(key, &uid).await,
             Op::StoreCredential(uid, secret) => self.store_credential(key, &uid, &secret).await,

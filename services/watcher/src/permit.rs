@@ -29,12 +29,16 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
             (Cluster, Op::Patch(_, patch)) => patches_only(patch, METADATA),
             (ClusterRequest | ClusterSnapshot, Op::Status(..) | Op::Delete(_))
             | (Cluster, Op::Create(_) | Op::Status(..) | Op::Delete(_))
-            | (SchedulerConfig | Account, Op::Status(..)) => true,
+            | (SchedulerConfig | ClusterPurpose | Account, Op::Status(..)) => true,
             _ => false,
         },
         Role::Granter => match (key.kind(), op) {
             (AccessRequest, Op::Patch(_, patch)) => patches_only(patch, HAND_OVER),
             (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
+            // Only conditions. `cluster` would decide whose access a request gets.
+            (ClusterRequest, Op::Status(_, status)) => {
+                status.as_object().is_some_and(|status| status.keys().all(|field| field == "conditions"))
+            }
             (Namespace, Op::Create(space)) => space.annotation(well_known::FOR_REQUEST).is_some(),
             (Namespace, Op::Delete(_)) => groups.is_request_space(key),
             (AccessRequest, Op::Status(..) | Op::Delete(_) | Op::Withdraw(_))
@@ -52,8 +56,7 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
             (RoleBinding, Op::Patch(..) | Op::Delete(_)) => groups.is_space(key.namespace()),
             (Account | AccountQuota | TemplateInstance | Bundle, Op::Status(..))
             | (TemplateInstance, Op::Patch(..) | Op::Delete(_))
-            | (Delivery, Op::Create(_) | Op::Patch(..) | Op::Delete(_))
-            | (Template, Op::ReadSource) => true,
+            | (Delivery, Op::Create(_) | Op::Patch(..) | Op::Delete(_)) => true,
             _ => false,
         },
         Role::Provider(group) => {
@@ -69,7 +72,8 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
                         patches_only(patch, &["metadata.annotations", "spec.supportedVersions"])
                     }
                     (Cluster, Op::ReadCredential(_) | Op::StoreCredential(..) | Op::DropCredential(_))
-                    | (Cluster | ProviderConfig, Op::ReadSource)
+                    | (Cluster | ProviderConfig | Delivery, Op::ReadSource)
+                    | (Delivery, Op::ReadContent(_))
                     | (Cluster | Access | Delivery | ProviderConfig | ClusterSnapshot, Op::Status(..))
                     | (ClusterProfile, Op::Delete(_))
                     | (AccessRequest, Op::Deliver(..) | Op::DeliverPrivately(..) | Op::FindDelivered(_)) => true,
@@ -90,7 +94,7 @@ pub(crate) fn verbs(kind: Kind) -> &'static [&'static str] {
         ClusterRequest | AccessRequest | ClusterSnapshot => &["patch", "delete"],
         ProviderConfig | AccountQuota | Bundle => &["patch"],
         AccessApproval => &["delete"],
-        SchedulerConfig | AccessPolicy | Account | Template | Plane | Worker => &[],
+        SchedulerConfig | ClusterPurpose | AccessPolicy | Account | Template | Plane | Worker => &[],
     }
 }
 

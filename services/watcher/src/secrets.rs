@@ -99,10 +99,10 @@ impl Watcher {
     }
 
     /// Reads the kubeconfig that an imported Cluster, or a ProviderConfig of the manifest driver, refers to. For a
-    /// Template, it reads the login for its chart repository.
+    /// Delivery, it reads the login for its chart repository.
     pub(crate) async fn read_source(&self, key: &Key) -> Result<Written, Failure> {
         let Ref { namespace, name } = match key.kind() {
-            Kind::Template => return self.read_repository_login(key).await,
+            Kind::Delivery => return self.read_repository_login(key).await,
             Kind::ProviderConfig => {
                 let config: ProviderConfigSpec = spec_of(self.live(key, None).await?)?;
                 config.manifest.map(|manifest| manifest.management_secret_ref).unwrap_or_default()
@@ -129,9 +129,27 @@ impl Watcher {
         Ok(Ref { namespace: key.namespace().into(), name })
     }
 
-    async fn read_repository_login(&self, template: &Key) -> Result<Written, Failure> {
-        let (template, mut login) = (self.live(template, None).await?, Secret::default());
-        let repository = parse::<TemplateSpec>(template)?.resources.helm.unwrap_or_default().chart.repository;
+    pub(crate) async fn read_content(&self, delivery: &Key, part: u32) -> Result<Written, Failure> {
+        let spec: DeliverySpec = spec_of(self.live(delivery, None).await?)?;
+        let name = spec.content.ok_or(Failure::Conflict)?.secret_name(&spec.source.name, part);
+        self.read(&Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &name)).await
+    }
+
+    /// The login for a Delivery's chart. The Secret is the one that its Bundle or Template names for that repository. A
+    /// service writes the Delivery, so a name in that would let the service have any Secret sent to a host of its choice.
+    async fn read_repository_login(&self, delivery: &Key) -> Result<Written, Failure> {
+        let (spec, mut login) = (spec_of::<DeliverySpec>(self.live(delivery, None).await?)?, Secret::default());
+        let missing = || Failure::Refused("the chart's Bundle or Template is gone".into());
+        let helm = match spec.template.as_deref().and_then(|name| Key::platform(Kind::Template, "", name).ok()) {
+            Some(template) => {
+                parse::<TemplateSpec>(self.api().get(&(&template).into()).await?.ok_or_else(missing)?)?.resources.helm
+            }
+            None => {
+                spec_of::<BundleSpec>(self.live(&Bundle::named(&spec.source.name).ok_or_else(missing)?, None).await?)?
+                    .helm
+            }
+        };
+        let repository = helm.unwrap_or_default().chart.repository;
         for (field, reference) in [("username", repository.username), ("password", repository.password)] {
             let Some(SecretKey { namespace, name, key }) = reference else {
                 continue;
@@ -151,7 +169,7 @@ impl Watcher {
                 .map_err(|_| refused(&format!("is not UTF-8 under the key {key}. Store the value as UTF-8")))?;
             login.0.insert(field.into(), value);
         }
-        // The caller compares this URL with its own copy of the Template. If the Template has changed meanwhile, it
+        // The caller compares this URL with its Delivery's. If the source has changed meanwhile, it
         // would otherwise send this password to the old repository.
         login.0.insert("url".into(), repository.repo_url);
         Ok(Written { secret: Some(login), ..Written::default() })

@@ -35,6 +35,6 @@ pub use berth_bus::{
 pub use break_glass::AccessOptions;
 pub use client::Client;
 pub use cluster::{ClusterOptions, GrantedCluster};
-pub use platform::{GrantFilter, ImportOptions, Offboarded, Platform};
+pub use platform::{BundleChange, GrantFilter, ImportOptions, Offboarded, Platform};
 pub use progress::Progress;
 pub use ttl::{Expiry, Extension};

@@ -34,7 +34,7 @@ impl Api {
     }
 
     /// The resources of one API version; none if it is not served.
-    pub(crate) async fn served(&self, api_version: &str) -> Result<Vec<APIResource>, Error> {
+    pub async fn served(&self, api_version: &str) -> Result<Vec<APIResource>, Error> {
         let Some(mut list) = self.get(&Path::group(api_version)).await? else { return Ok(vec![]) };
         // Some aggregated APIs give their list another `apiVersion` or `kind`, which `APIResourceList` would refuse.
         serde_json::from_value::<Option<_>>(list["resources"].take())

@@ -4,6 +4,9 @@ use berth_model::manifest::{self, Manifest};
 
 use crate::Error;
 
+/// etcd stores 1.5 MiB under one key, and a Bundle needs some of that for its status and its managed fields.
+const LARGEST_BUNDLE: usize = 1_500_000;
+
 /// One object to apply or delete, checked and encoded. It takes far less memory than its [`Manifest`], and sending it
 /// takes next to no processor time.
 pub struct Submission {
@@ -60,6 +63,11 @@ pub(crate) fn check(manifest: &Manifest) -> Result<(), Error> {
         }
         ("", object) if object.get("scheduler").is_some() => {
             Err("this is OpenControlPlane's configuration; see `berth config import`".into())
+        }
+        ("Bundle", object) if manifest.group() == "berth.dev" && object.to_string().len() > LARGEST_BUNDLE => {
+            Err(format!(
+                "a Bundle may hold {LARGEST_BUNDLE} bytes of manifests. Give the files to `berth bundle`, which takes 32 MB"
+            ))
         }
         _ => manifest.check(),
     };

@@ -1,5 +1,6 @@
 //! The figures of `docs/performance.md`, each beside its baseline from the same run. `make bench` runs it.
 
+mod addons;
 mod cold;
 mod events;
 mod failover;
@@ -50,6 +51,7 @@ async fn main() -> ExitCode {
         !is_wanted("cold") || cold::measure().await,
         !is_wanted("snapshots") || snapshots::measure_forks().await,
         !is_wanted("sleep") || snapshots::measure_sleep().await,
+        !is_wanted("addons") || addons::measure().await,
         !is_wanted("hung") || hung::measure().await,
         !is_wanted("nodes") || nodes::measure().await,
         !is_wanted("workers") || workers::measure().await,

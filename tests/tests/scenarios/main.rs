@@ -1,6 +1,7 @@
 //! Berth against real servers, by subject. All scenarios are in one test program, because linking is slow.
 
 mod access;
+mod addons;
 mod audit;
 mod bus;
 mod chaos;

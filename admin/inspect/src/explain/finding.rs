@@ -55,7 +55,7 @@ pub(super) fn paused(key: &Key) -> Finding {
 /// The finding for a kind whose controller is known not to run; `None` if it runs, or may.
 pub(super) fn service_down(fleet: &Fleet, kind: Kind) -> Option<Finding> {
     let role = match kind {
-        Kind::ClusterRequest | Kind::SchedulerConfig | Kind::ClusterSnapshot => Role::Scheduler,
+        Kind::ClusterRequest | Kind::SchedulerConfig | Kind::ClusterSnapshot | Kind::ClusterPurpose => Role::Scheduler,
         Kind::AccessRequest | Kind::AccessPolicy | Kind::AccessApproval => Role::Granter,
         Kind::Account | Kind::AccountQuota | Kind::TemplateInstance | Kind::Bundle | Kind::Namespace => Role::Tenancy,
         _ => return None,

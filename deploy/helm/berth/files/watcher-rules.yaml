@@ -274,6 +274,21 @@ platform:
   - get
   - patch
 - apiGroups:
+  - berth.dev
+  resources:
+  - clusterpurposes
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - berth.dev
+  resources:
+  - clusterpurposes/status
+  verbs:
+  - get
+  - patch
+- apiGroups:
   - ""
   resources:
   - secrets

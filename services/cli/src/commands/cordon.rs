@@ -1,4 +1,4 @@
-//! `berth cordon` and `berth uncordon`.
+//! `berth cordon`, `berth drain` and `berth uncordon`.
 
 use std::path::PathBuf;
 
@@ -20,11 +20,25 @@ pub struct Cordon {
 }
 
 impl Cordon {
-    pub async fn run(self, state: &StateFolder, cordoned: bool) -> anyhow::Result<()> {
-        let cluster = match &self.namespace {
+    fn name(&self) -> String {
+        match &self.namespace {
             Some(namespace) if !self.cluster.contains('/') => format!("{namespace}/{}", self.cluster),
-            _ => self.cluster,
-        };
+            _ => self.cluster.clone(),
+        }
+    }
+
+    pub async fn drain(self, state: &StateFolder) -> anyhow::Result<()> {
+        let (key, left) = connect_platform(state, self.kubeconfig.as_deref()).await?.drain(&self.name()).await?;
+        if left.is_empty() {
+            ui::done(format!("{key} is empty, and is being removed"));
+            return Ok(());
+        }
+        ui::done(format!("{key} gets no new tenants, and is removed when these are gone:"));
+        ui::data(ui::printable(left.join("\n")))
+    }
+
+    pub async fn run(self, state: &StateFolder, cordoned: bool) -> anyhow::Result<()> {
+        let cluster = self.name();
         let key = connect_platform(state, self.kubeconfig.as_deref()).await?.set_cordoned(&cluster, cordoned).await?;
         ui::done(format!(
             "{key} {}",

@@ -8,7 +8,10 @@ const GROUPS: [(&str, &str); 6] = [
         "request run load snapshot extend release kubeconfig credential publish login logout whoami completion",
     ),
     ("for looking at the fleet", "get explain tree events diff audit usage dashboard"),
-    ("for the platform's admin", "access user plane group import cordon uncordon label annotate delete config"),
+    (
+        "for the platform's admin",
+        "access user plane group import bundle cordon drain uncordon label annotate delete config",
+    ),
     ("for whoever installs Berth", "install-tools up down status scale logs doctor init generate"),
     ("for recovery", "backup restore confirm adopt destroy force-delete"),
     ("that run one service", "watcher scheduler access-granter tenancy views provider"),

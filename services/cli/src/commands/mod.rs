@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod bundle;
 mod completion;
 mod config;
 mod container;
@@ -89,10 +90,14 @@ enum Command {
     #[command(flatten)]
     Recover(recover::Command),
     Import(import::Import),
+    Bundle(bundle::Bundle),
+    /// Close a cluster to new tenants, list those that are left, and remove it once it is empty
+    #[command(after_help = "Example:\n  berth drain clusters/shared-urf5rng2")]
+    Drain(cordon::Cordon),
     /// Keep new tenants away from a cluster
     #[command(after_help = "Example:\n  berth cordon clusters/shared-urf5rng2")]
     Cordon(cordon::Cordon),
-    /// Open a cordoned cluster again
+    /// Open a cordoned or draining cluster again
     #[command(after_help = "Example:\n  berth uncordon clusters/shared-urf5rng2")]
     Uncordon(cordon::Cordon),
     #[command(subcommand)]
@@ -170,6 +175,8 @@ impl Cli {
             Command::Logout => login::logout(state),
             Command::LoginToken => login::print_token(state).await,
             Command::Whoami(command) => command.run(state).await,
+            Command::Bundle(command) => command.run(state).await,
+            Command::Drain(command) => command.drain(state).await,
             Command::Import(command) => command.run(state).await,
             Command::Cordon(command) => command.run(state, true).await,
             Command::Uncordon(command) => command.run(state, false).await,

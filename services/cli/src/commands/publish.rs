@@ -33,6 +33,17 @@ pub struct Publish {
     client: ClientArgs,
 }
 
+/// The kind of the first object in a file that would run pods.
+fn first_workload(file: &[u8]) -> Option<String> {
+    // Most files have no containers, and need not be parsed here as well as by the watcher.
+    let manifests =
+        file.windows(10).any(|word| word == b"containers").then(|| berth_model::manifest::parse(file).ok())??;
+    let mut kinds = manifests.iter().map(|manifest| manifest.kind());
+    kinds
+        .find(|kind| ["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "Pod"].contains(kind))
+        .map(Into::into)
+}
+
 impl Publish {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<ExitCode> {
         let mut events = Vec::new();
@@ -45,6 +56,12 @@ impl Publish {
         let action = if self.delete { Action::Delete } else { Action::Apply };
         let mut code = ExitCode::SUCCESS;
         for (bytes, file) in events {
+            if let Some(workload) = first_workload(&bytes).filter(|_| !self.delete && client.plane().is_platform()) {
+                ui::waiting(format!(
+                    "{} has a {workload}, which goes into the platform plane and runs nowhere. To put it on clusters, use `berth bundle`",
+                    file.display()
+                ));
+            }
             let report = client.publish(action, bytes).await?;
             self.print(&report)?;
             if !report.ok {

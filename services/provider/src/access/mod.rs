@@ -15,7 +15,7 @@ mod used_marker;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail};
-use berth_kube::{Api, Login, ObjectExt};
+use berth_kube::{Api, Login, ObjectExt, Resource};
 use berth_model::{Failure, Op, Readiness, Reason, Secret, Write, kinds::*, names, well_known};
 use chrono::Utc;
 use futures::future::{try_join, try_join_all};
@@ -25,6 +25,7 @@ use serde_json::json;
 pub(crate) use used_marker::first_use;
 
 use crate::{
+    deliver::termination,
     plan::{
         is_narrowed,
         status::{revocation_pending, revoked},
@@ -51,14 +52,25 @@ impl Worker {
     /// Revokes an Access that is deleted or has expired. After a failure, returns how long to wait.
     pub(crate) async fn revoke(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let target = self.target(cluster);
+        let is_terminating = std::cell::Cell::new(false);
         let work = async {
             let (connection, permit) = (target.await_connection().await?, target.revoking.acquire().await?);
             delete_objects(&connection.api, access, &target.identity).await?;
             drop(permit);
+            if let Some(name) = access.spec.home_namespace.as_ref().filter(|_| access.spec.is_home())
+                && let Some(namespace) =
+                    connection.api.get(&Resource::NAMESPACES.object("", name)).await?.filter(ObjectExt::is_deleting)
+            {
+                is_terminating.set(true);
+                let blocked = termination::obstacle(&namespace)
+                    .map(|cause| Readiness::stalled("Revoking", Reason::DeletionBlocked, cause));
+                return Ok(blocked.and_then(|status| access.set_conditions(&status, Utc::now())));
+            }
             self.distrust(access, cluster, &target).await?;
             Ok(revoked(access, Utc::now()))
         };
-        self.attempt(access, &target, work, |error| revocation_pending(&format!("{error:#}"))).await
+        let retry = self.attempt(access, &target, work, |error| revocation_pending(&format!("{error:#}"))).await;
+        retry.or(is_terminating.get().then_some(Duration::from_secs(1)))
     }
 
     /// Runs `work`, unless the Access is backing off from a failure, and writes the resulting status.

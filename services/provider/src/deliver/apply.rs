@@ -3,18 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_kube::{ObjectExt, Resource};
-use berth_model::{Kind, Readiness, Reason, kinds::*, manifest::Manifest};
-use futures::{StreamExt, stream};
+use berth_model::{Kind, Readiness, Reason, kinds::*, manifest};
+use futures::{StreamExt, future::OptionFuture, stream};
 use serde_json::Value;
 
 use super::{
     error::PassError,
-    item::{self, Item, describe, id_of, stage},
+    health,
+    hooks::is_hook,
+    item::{self, Item, id_of, stage},
     pass::Pass,
+    release::Release,
 };
 use crate::target::apply_cache::ObjectId;
 
-const IN_FLIGHT: usize = 8;
+pub(super) const IN_FLIGHT: usize = 8;
 
 /// The objects that the Delivery's status lists.
 type Inventory = BTreeMap<ObjectId, Placed>;
@@ -23,7 +26,9 @@ impl Pass<'_> {
     /// Applies the Delivery. Even after an error, `detail` lists every object that may be in the cluster.
     pub(super) async fn apply(&self, detail: &mut DeliveryStatus) -> Result<(), PassError> {
         self.check_space().await?;
-        let items = self.resolve_items().await?;
+        let chart = OptionFuture::from(self.delivery.spec.helm.as_ref().map(|chart| self.current_release(chart)));
+        let mut release = chart.await.transpose()?;
+        let (items, plain) = self.resolve_items(release.as_ref()).await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
         let mut inventory: Inventory = detail.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
         self.check_confinement(&items).await?;
@@ -41,16 +46,55 @@ impl Pass<'_> {
             )
             .await?;
         }
-        let mut result = self.apply_all(&items, &mut inventory, detail).await;
-        // Prune only if everything was applied, so that after a failure the last good objects stay.
-        if result.is_ok() {
-            let obsolete = inventory.values().filter(|old| items.iter().all(|item| id_of(&item.placed) != id_of(old)));
-            let obsolete: Vec<Placed> = obsolete.cloned().collect();
-            result = self.remove_all(&obsolete).await.map(|_| inventory.retain(|_, old| !obsolete.contains(old)));
-        }
+        let result = self.apply_and_prune(&items, plain, release.as_mut(), &mut inventory, detail).await;
         detail.objects = inventory.into_values().collect();
         result?;
+        if let Some(release) = release.filter(|_| self.delivery.spec.template.is_some()) {
+            let inline = self.delivery.spec.inline_objects().map(|object| object.clone().into());
+            detail.manifests = manifest::for_status(
+                inline.chain(release.crds).chain(release.objects.into_iter().filter(|object| !is_hook(object))),
+            );
+        }
         self.check_roles(&items).await
+    }
+
+    /// The first `plain` items are applied in stages. The others are the chart's, and come between its hooks.
+    async fn apply_and_prune(
+        &self,
+        items: &[Item],
+        plain: usize,
+        mut release: Option<&mut Release>,
+        inventory: &mut Inventory,
+        detail: &mut DeliveryStatus,
+    ) -> Result<(), PassError> {
+        let stages = (0..4).map(|number| items[..plain].iter().filter(|item| stage(&item.placed) == number).collect());
+        self.apply_all(stages, inventory, detail).await?;
+        let event = if release.as_ref().is_some_and(|release| release.is_upgrade) { "upgrade" } else { "install" };
+        if let Some(release) = &mut release {
+            self.run_hooks(release, &format!("pre-{event}")).await?;
+            let kinds =
+                items[plain..].chunk_by(|a, b| a.placed.kind == b.placed.kind).map(|kind| kind.iter().collect());
+            self.apply_all(kinds, inventory, detail).await?;
+            if !std::mem::replace(&mut release.is_installed, true) {
+                self.save_release(release).await?;
+            }
+            // An earlier release of Berth applied hooks like other objects, and one of those may just have run again.
+            let hooks: Vec<&Value> = release.objects.iter().filter(|object| is_hook(object)).collect();
+            inventory.retain(|id, old| {
+                !hooks.iter().any(|hook| (hook.kind(), hook.name()) == (&old.kind, &old.name))
+                    || items.iter().any(|item| id_of(&item.placed) == *id)
+            });
+        }
+        // Prune only if everything was applied, so that after a failure the last good objects stay.
+        let wanted: BTreeSet<ObjectId> = items.iter().map(|item| id_of(&item.placed)).collect();
+        let obsolete: Vec<Placed> =
+            inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
+        self.remove_all(&obsolete).await?;
+        inventory.retain(|id, _| wanted.contains(id));
+        match release {
+            Some(release) => self.run_hooks(release, &format!("post-{event}")).await,
+            None => Ok(()),
+        }
     }
 
     /// Checks that the roles in a space's bindings exist. Kubernetes accepts a binding to a missing role, so the space
@@ -66,31 +110,6 @@ impl Pass<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Removes the Delivery's objects, and succeeds only once they are gone from the cluster.
-    pub(super) async fn remove_objects(&self) -> Result<(), PassError> {
-        let objects = if self.delivery.spec.keep { &[] } else { &self.delivery.status.detail.objects[..] };
-        match self.remove_all(objects).await?.first() {
-            Some(placed) => Err(PassError::Terminating(format!("waiting until {} is gone", describe(placed)))),
-            None => Ok(()),
-        }
-    }
-
-    /// Removes these objects, and returns those that are still terminating.
-    pub(super) async fn remove_all<'p>(&self, objects: &'p [Placed]) -> Result<Vec<&'p Placed>, PassError> {
-        let mut terminating = Vec::new();
-        for current_stage in (0..4).rev() {
-            let removals = objects.iter().filter(|placed| stage(placed) == current_stage).map(async |placed| {
-                self.remove(placed)
-                    .await
-                    .map(|is_there| is_there.then_some(placed))
-                    .map_err(|error| error.about(placed))
-            });
-            let results: Vec<_> = stream::iter(removals).buffered(IN_FLIGHT).collect().await;
-            terminating.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
-        }
-        Ok(terminating)
     }
 
     /// Checks that the cluster's namespace is this space's. Someone else's may have the same name, and must not get the
@@ -109,81 +128,16 @@ impl Pass<'_> {
         Err(PassError::Waiting(format!("the cluster does not have the space's namespace {}", space.name)))
     }
 
-    /// Finds each object's API resource. Objects that a sibling Delivery of higher rank also lists are left for that
-    /// one to apply.
-    async fn resolve_items(&self) -> Result<Vec<Item>, PassError> {
-        let manifests: Vec<Manifest> =
-            self.delivery.spec.objects.iter().map(|object| Manifest::new(object.clone().into())).collect();
-        let mut items = Vec::new();
-        for manifest in &manifests {
-            manifest.check().map_err(|error| PassError::Refused(Reason::ErrorConvertingManifest, error))?;
-            let resource = match item::defined_by(&manifests, manifest) {
-                Some(resource) => resource,
-                None => self
-                    .apply_cache()
-                    .discovery
-                    .resource(&self.api, manifest.api_version(), manifest.kind())
-                    .await
-                    .map_err(|error| match error.code() {
-                        Some(400 | 404) => {
-                            PassError::Refused(Reason::FindObjectMapping, format!("{error}. Nothing was applied"))
-                        }
-                        _ => error.into(),
-                    })?,
-            };
-            items.push(Item::new(manifest, resource, self.delivery, &self.target.identity));
-        }
-        let rank = |delivery: &Delivery| (delivery.spec.rank, delivery.key.clone());
-        let higher_ranked: Vec<_> =
-            self.siblings.iter().filter(|sibling| rank(sibling) > rank(self.delivery)).collect();
-        // Ignore a sibling that the cluster has refused. It may never apply the object, which would then be missing.
-        let has = |sibling: &Delivery, id: &ObjectId| item::lists(sibling, id) && !sibling.is_refused();
-        items.retain(|item| !higher_ranked.iter().any(|sibling| has(sibling, &id_of(&item.placed))));
-        Ok(items)
-    }
-
-    /// Checks a template before any of it is applied. It is refused if an object would be outside its space, belongs to
-    /// someone else, or is a role or binding that gives more rights than its members have.
-    async fn check_confinement(&self, items: &[Item]) -> Result<(), PassError> {
-        let spec = &self.delivery.spec;
-        if ![Reach::Space, Reach::Member].contains(&spec.reach) {
-            return Ok(());
-        }
-        let space = spec.space.as_ref().map(|space| &space.name);
-        if let Some(item) = items.iter().find(|item| Some(&item.placed.namespace) != space) {
-            let message = format!(
-                "{} would be outside the space, so nothing was applied. Use a Bundle, or a mandatory Template with the annotation {}",
-                describe(&item.placed),
-                berth_model::well_known::CLUSTER_SCOPED
-            );
-            return Err(PassError::Refused(Reason::OutsideTheSpace, message));
-        }
-        if self.delivery.is_applied() {
-            return Ok(());
-        }
-        for item in items {
-            if let Some(live) = self.api.get(&item.path()).await? {
-                self.check_owner(item, &live)?;
-            } else if item.placed.kind == "Role" || item.body["roleRef"]["kind"] == "ClusterRole" {
-                let tried = self.api_for(item).apply(&item.path().with("dryRun", "All"), &item.body).await;
-                tried.map_err(|error| PassError::from(error).about(&item.placed))?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn apply_all(
+    /// Applies one batch after another, and the items of each together.
+    async fn apply_all<'i>(
         &self,
-        items: &[Item],
+        batches: impl Iterator<Item = Vec<&'i Item>>,
         inventory: &mut Inventory,
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let mut errors = Vec::new();
-        for current_stage in 0..4 {
-            let applies = items
-                .iter()
-                .filter(|item| stage(&item.placed) == current_stage)
-                .map(async |item| (item, self.apply_item(item).await));
+        for batch in batches {
+            let applies = batch.iter().map(async |item| (item, self.apply_item(item).await));
             for (item, result) in stream::iter(applies).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
                 let recorded = match result {
                     Ok(Some(live)) => self.record(item, &live, inventory, detail).await,
@@ -193,7 +147,7 @@ impl Pass<'_> {
             }
             // Stop if a Namespace or a CRD has failed. The other objects would go into someone else's namespace, or be
             // of an unknown kind.
-            if current_stage == 0 && !errors.is_empty() {
+            if batch.first().is_some_and(|item| stage(&item.placed) == 0) && !errors.is_empty() {
                 break;
             }
         }
@@ -209,7 +163,10 @@ impl Pass<'_> {
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let uid = live.uid().map(Into::into);
-        inventory.insert(id_of(&item.placed), Placed { uid, ..item.placed.clone() });
+        inventory.insert(id_of(&item.placed), Placed { uid, ran: item.job_version(), ..item.placed.clone() });
+        if self.delivery.is_of_bundle() {
+            self.with_state(|state| state.observe_health(id_of(&item.placed), live, health::check(live).err()));
+        }
         detail.has_spaces =
             self.delivery.spec.source.kind == Kind::Account.name() && live["status"]["namespaces"][0].is_object();
         detail.quota = self.quota_report(item, live).await?;

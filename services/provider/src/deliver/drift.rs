@@ -14,7 +14,10 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, ResourceQuota};
 use serde::Deserialize;
 
-use super::item::{self, DELIVERED_TO_LABEL, DELIVERY_ANNOTATION};
+use super::{
+    Problem, health,
+    item::{self, DELIVERED_TO_LABEL, DELIVERY_ANNOTATION},
+};
 use crate::{
     plan::{Provider, Task},
     target::{
@@ -39,6 +42,14 @@ impl DriftWatch {
         let had_outage = std::mem::replace(&mut state.ready_since, ready_since) != ready_since;
         let needed: HashSet<Resource> =
             state.deliveries.values().flat_map(|delivery| &delivery.resources).cloned().collect();
+        // A cluster that was made again counts its resourceVersions from the start.
+        if had_outage {
+            state
+                .deliveries
+                .values_mut()
+                .flat_map(|delivery| delivery.health.values_mut())
+                .for_each(|known| known.0 = 0);
+        }
         state
             .watches
             .extract_if(|resource, _| had_outage || !needed.contains(resource))
@@ -90,6 +101,21 @@ impl DriftWatch {
             .and_then(|name| Key::platform(Kind::Delivery, self.cluster.namespace(), name).ok());
         let group = resource.api_version.split_once('/').map_or("", |(group, _)| group);
         let id = [group, object.kind(), object.namespace(), object.name()].map(String::from);
+        if let Some(key) = &delivery {
+            // A Job that has failed and was deleted after its time to live stays failed.
+            let problem = health::check(object).err().filter(|_| change != "DELETED" && !object.is_deleting());
+            let is_last_word = object.kind() == "Job" && (change == "DELETED" || object.is_deleting());
+            let observe = |state: &mut DeliveryState| {
+                let has_failed = matches!(state.health.get(&id), Some((_, Some(Problem::Failed(_)))));
+                state.follows_health
+                    && !(is_last_word && has_failed)
+                    && state.observe_health(id.clone(), object, problem)
+            };
+            let has_changed = cache.state().deliveries.get_mut(key).is_some_and(observe);
+            if has_changed {
+                self.controller.update(|engine| engine.mark(Task::Delivery(key.clone())));
+            }
+        }
         let applied =
             delivery.as_ref().and_then(|key| Some(cache.state().deliveries.get(key)?.applied.get(&id)?.1.clone()));
         match applied {

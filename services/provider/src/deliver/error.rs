@@ -16,6 +16,8 @@ pub(super) enum PassError {
     Waiting(String),
     /// The cluster is still deleting an object.
     Terminating(String),
+    /// The cluster cannot finish deleting a namespace.
+    Blocked(berth_model::Explanation),
     /// Someone has to act. This holds the condition's reason and message.
     Refused(Reason, String),
 }

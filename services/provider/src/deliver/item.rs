@@ -8,6 +8,10 @@ use berth_model::{
     names, well_known,
 };
 use serde_json::Value;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
 
 use crate::target::apply_cache::ObjectId;
 
@@ -44,13 +48,31 @@ pub(super) fn is_binding(placed: &Placed) -> bool {
     stage(placed) == 2
 }
 
-/// Whether a Delivery lists this object.
-pub(super) fn lists(delivery: &Delivery, [group, kind, namespace, name]: &ObjectId) -> bool {
-    delivery.spec.objects.iter().filter(|object| object.get("kind").is_some_and(|own| own == kind)).any(|object| {
-        let manifest = Manifest::new(object.clone().into());
-        (manifest.group(), manifest.name()) == (group, name)
-            && (namespace.is_empty() || manifest.namespace().unwrap_or("default") == namespace)
-    })
+/// The order in which Helm removes a chart's objects. Other kinds come last.
+const HELM_REMOVAL: &str = "ValidatingWebhookConfiguration MutatingWebhookConfiguration APIService Ingress IngressClass Service CronJob Job \
+    StatefulSet HorizontalPodAutoscaler Deployment ReplicaSet ReplicationController Pod DaemonSet RoleBinding Role \
+    ClusterRoleBinding ClusterRole CustomResourceDefinition PersistentVolumeClaim PersistentVolume StorageClass ConfigMap \
+    Secret ServiceAccount PodDisruptionBudget LimitRange ResourceQuota NetworkPolicy Namespace PriorityClass";
+
+/// Objects with a lower number are removed first.
+pub(super) fn removal_rank(placed: &Placed, is_of_chart: bool) -> usize {
+    if is_of_chart {
+        HELM_REMOVAL.split(' ').position(|kind| kind == placed.kind).unwrap_or(usize::MAX)
+    } else {
+        (3 - stage(placed)).into()
+    }
+}
+
+/// Whether a Delivery lists this object. A chart's objects are known only from its status.
+pub(super) fn lists(delivery: &Delivery, id @ [group, kind, namespace, name]: &ObjectId) -> bool {
+    delivery.spec.helm.is_some() && delivery.status.detail.objects.iter().any(|placed| id_of(placed) == *id)
+        || delivery.spec.objects.iter().filter(|object| object.get("kind").is_some_and(|own| own == kind)).any(
+            |object| {
+                let manifest = Manifest::new(object.clone().into());
+                (manifest.group(), manifest.name()) == (group, name)
+                    && (namespace.is_empty() || manifest.namespace().unwrap_or("default") == namespace)
+            },
+        )
 }
 
 /// Whether an object in the cluster was delivered to this Cluster for this owner.
@@ -70,12 +92,18 @@ pub(super) fn is_status_reported(live: &Value) -> bool {
 
 /// A hash of an object without its status, for detecting drift. A controller's status updates do not change it.
 pub(super) fn fingerprint(live: &Value) -> String {
-    let mut live = live.clone();
-    live["status"] = Value::Null;
-    for field in ["resourceVersion", "managedFields"] {
-        live["metadata"][field] = Value::Null;
+    fn without<'a>(fields: &'a Value, left_out: &[&str]) -> Vec<(&'a String, &'a Value)> {
+        fields.as_object().into_iter().flatten().filter(|(name, _)| !left_out.contains(&name.as_str())).collect()
     }
-    names::long_hash(&[&live.to_string()])
+    let parts =
+        (without(live, &["status", "metadata"]), without(&live["metadata"], &["resourceVersion", "managedFields"]));
+    quick_hash(&serde_json::to_vec(&parts).unwrap_or_default())
+}
+
+/// For comparisons within this process. Its key is random, so nobody can craft a change that it misses.
+fn quick_hash(bytes: &[u8]) -> String {
+    static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+    KEY.hash_one(bytes).to_string()
 }
 
 /// The resource for a manifest whose CustomResourceDefinition is in the same Delivery, so that discovery may not know
@@ -100,16 +128,18 @@ pub(super) struct Item {
 }
 
 impl Item {
-    pub fn new(manifest: &Manifest, resource: Resource, delivery: &Delivery, identity: &str) -> Self {
-        let namespace = resource.namespaced.then(|| manifest.namespace().unwrap_or("default"));
+    pub fn new(manifest: Manifest, resource: Resource, delivery: &Delivery, identity: &str) -> Self {
+        let namespace = manifest.namespace().or(delivery.spec.namespace.as_deref()).unwrap_or("default");
+        let namespace = resource.namespaced.then(|| namespace.to_owned());
         let placed = Placed {
             api_version: manifest.api_version().into(),
             kind: manifest.kind().into(),
-            namespace: namespace.unwrap_or_default().into(),
+            namespace: namespace.clone().unwrap_or_default(),
             name: manifest.name().into(),
             uid: None,
+            ran: None,
         };
-        let mut body = manifest.object.clone();
+        let mut body = manifest.object;
         let meta = &mut body["metadata"];
         meta["namespace"] = namespace.into();
         (meta["labels"][DELIVERED_TO_LABEL], meta["labels"][OWNER_LABEL]) =
@@ -128,8 +158,18 @@ impl Item {
         self.resource.object(&self.placed.namespace, &self.placed.name)
     }
 
+    /// A digest of the body, for this process alone.
     pub fn digest(&self) -> String {
-        names::long_hash(&[&self.body.to_string()])
+        quick_hash(&serde_json::to_vec(&self.body).unwrap_or_default())
+    }
+
+    /// For a Job, a digest of its spec that can be stored.
+    pub fn job_version(&self) -> Option<String> {
+        self.is_job().then(|| names::long_hash(&[&self.body["spec"].to_string()]))
+    }
+
+    pub fn is_job(&self) -> bool {
+        self.placed.api_version == "batch/v1" && self.placed.kind == "Job"
     }
 
     pub fn is_if_missing(&self) -> bool {

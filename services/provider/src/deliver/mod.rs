@@ -2,21 +2,34 @@
 //!
 //! This file decides when a pass is needed, and reports its result. `apply` goes through the Delivery's objects, and
 //! `object` applies or removes one of them. `drift` watches them afterwards. `quota` has the extra steps for a
-//! ResourceQuota that is a share of an AccountQuota.
+//! ResourceQuota that is a share of an AccountQuota. `release`, `helm` and `hooks` are for charts.
 
 mod apply;
+mod content;
 mod drift;
 mod error;
+mod fights;
+mod health;
+mod helm;
+mod hooks;
 mod item;
 mod object;
 mod pass;
 mod quota;
+mod release;
+mod remove;
+mod replace;
+mod resolve;
+pub(crate) mod termination;
 
 use std::{sync::Arc, time::Duration};
 
 use berth_kube::Api;
 use berth_model::{Readiness, Reason, kinds::*, well_known};
+pub(crate) use content::ContentCache;
 use error::{PassError, RETRY_DELAY};
+pub(crate) use fights::Fight;
+pub(crate) use health::Problem;
 pub(crate) use item::{DELIVERED_TO_LABEL, OWNER_LABEL};
 use pass::{Pass, ready_since};
 use tokio::time::Instant;
@@ -40,7 +53,16 @@ impl Worker {
     ) -> Option<Duration> {
         let target = &self.target(cluster);
         let version = |delivery: &Arc<Delivery>| (delivery.meta.uid.clone(), delivery.meta.generation);
-        let others: Vec<_> = siblings.iter().map(|sibling| (version(sibling), sibling.is_refused())).collect();
+        let others: Vec<_> = siblings
+            .iter()
+            .map(|sibling| {
+                (
+                    version(sibling),
+                    sibling.is_refused(),
+                    sibling.spec.helm.as_ref().map(|_| sibling.status.detail.objects.len()),
+                )
+            })
+            .collect();
         let inputs = format!("{:?}", (version(delivery), others, ready_since(cluster)));
         let is_due = target.apply_cache.with_state(&delivery.key, |state| {
             if state.attempted != inputs {
@@ -58,8 +80,15 @@ impl Worker {
                 _ => Ok(()),
             }
         });
-        if let Err(delay) = is_due {
-            return delay;
+        match is_due {
+            // Only its objects' health may have changed, which the watches have told.
+            Err(None) if delivery.is_of_bundle() => {
+                let write = delivery
+                    .set_conditions(&applied_status(target, delivery, &delivery.status.detail), chrono::Utc::now());
+                return self.controller.write(write).await.is_err().then_some(REPORT_DELAY);
+            }
+            Err(delay) => return delay,
+            Ok(()) => {}
         }
         let limit = if job.may_take_away() { &target.apply_cache.rebinding } else { &target.apply_cache.concurrency };
         let (Ok(connection), Ok(_permit)) = (target.await_connection().await, limit.acquire().await) else {
@@ -68,9 +97,18 @@ impl Worker {
         target.apply_cache.with_state(&delivery.key, |state| {
             (state.settled, state.space) = (Some(inputs), delivery.spec.space.as_ref().map(|space| space.name.clone()))
         });
-        Pass { worker: self, target, api: connection.api.clone(), cluster, delivery, siblings, started: Instant::now() }
-            .run()
-            .await
+        Pass {
+            worker: self,
+            target,
+            api: connection.api.clone(),
+            cluster,
+            delivery,
+            siblings,
+            started: Instant::now(),
+            confirmed: None.into(),
+        }
+        .run()
+        .await
     }
 
     /// Removes the Bundles' objects from an imported cluster, which outlives its Cluster. Namespaces, CRDs and volumes
@@ -92,6 +130,7 @@ impl Worker {
                 delivery,
                 siblings: &[],
                 started: Instant::now(),
+                confirmed: None.into(),
             };
             let mut objects = delivery.status.detail.objects.clone();
             objects.retain(|placed| item::stage(placed) > 0 && !placed.kind.starts_with("PersistentVolume"));
@@ -100,11 +139,45 @@ impl Worker {
                     anyhow::bail!(cause)
                 }
                 Err(PassError::RetryAfter(_)) => anyhow::bail!("an object of {} has just changed", delivery.key),
+                Err(PassError::Blocked(cause)) => anyhow::bail!("{cause}"),
                 Ok(_) => {}
+            }
+            if delivery.spec.helm.is_some() && pass.delete_release().await.is_err() {
+                anyhow::bail!("cannot delete the Secret {}", pass.release_name());
             }
         }
         Ok(())
     }
+}
+
+/// The status of a Delivery whose objects are all in its cluster. A Bundle's says how they are doing there.
+fn applied_status(target: &Target, delivery: &Delivery, detail: &DeliveryStatus) -> Readiness {
+    if !delivery.is_of_bundle() {
+        return applied();
+    }
+    target.apply_cache.with_state(&delivery.key, |state| {
+        let objects = || detail.objects.iter().map(|placed| (item::describe(placed), item::id_of(placed)));
+        let fight = objects().find_map(|(name, id)| Some((name, state.fights.get(&id).filter(|fight| fight.is_on())?)));
+        let status = fight.map_or_else(applied, |(name, fight)| {
+            let cause = format!(
+                "{} keeps changing {name}, so it is repaired only every {}s",
+                fight.rival,
+                fights::PAUSE.as_secs()
+            );
+            Readiness::ready(
+                "Applied",
+                Reason::Contested,
+                berth_model::Explanation::new(cause, "Take that field out of the manifest, or stop the other writer"),
+            )
+        });
+        let problems = objects().filter_map(|(name, id)| Some((name, state.health.get(&id)?.1.as_ref()?)));
+        let (reason, message) = match problems.min_by_key(|(_, problem)| matches!(problem, Problem::InProgress(_))) {
+            None => (Reason::Healthy, "its objects work".into()),
+            Some((name, Problem::InProgress(cause))) => (Reason::Progressing, format!("{name}: {cause}")),
+            Some((name, Problem::Failed(cause))) => (Reason::Unhealthy, format!("{name}: {cause}")),
+        };
+        status.with_condition(Delivery::HEALTHY, reason == Reason::Healthy, reason, &message)
+    })
 }
 
 impl Pass<'_> {
@@ -124,6 +197,9 @@ impl Pass<'_> {
             Err(PassError::Refused(reason, cause)) => (Readiness::stalled("Failed", reason, cause), Duration::MAX),
             Err(PassError::Waiting(cause)) => {
                 (Readiness::reconciling("Applying", Reason::Waiting, cause), 2 * REPORT_DELAY)
+            }
+            Err(PassError::Blocked(cause)) => {
+                (Readiness::stalled("Terminating", Reason::DeletionBlocked, cause), REPORT_DELAY)
             }
             Err(PassError::Terminating(cause)) => {
                 (Readiness::reconciling("Terminating", Reason::Removing, cause), REPORT_DELAY / 2)
@@ -146,14 +222,16 @@ impl Pass<'_> {
 
     async fn apply_and_report(&self, detail: &mut DeliveryStatus) -> Result<Option<Duration>, PassError> {
         self.apply(detail).await?;
-        self.report(&applied(), detail.clone()).await?;
+        let status = applied_status(self.target, self.delivery, detail);
+        self.worker.controller.write(self.latest()?.update_status(&status, detail.clone(), chrono::Utc::now())).await?;
+        let is_contested = status.reason() == Reason::Contested;
         // No event says when a controller that exceeded the quota no longer needs more, so poll while one does.
         let needs_more_quota = detail.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);
-            state.settled.take_if(|_| needs_more_quota);
+            state.settled.take_if(|_| needs_more_quota || is_contested);
         });
-        Ok(needs_more_quota.then_some(quota::RECHECK_INTERVAL))
+        Ok(needs_more_quota.then_some(quota::RECHECK_INTERVAL).or(is_contested.then_some(fights::PAUSE / 3)))
     }
 
     async fn finalize(&self) -> Result<Option<Duration>, PassError> {

@@ -13,6 +13,7 @@ use tokio::time::Instant;
 
 use super::{
     error::PassError,
+    fights::{self, Fight},
     item::{self, Item, describe, id_of},
     pass::Pass,
     quota,
@@ -22,13 +23,21 @@ use super::{
 /// would otherwise write as fast as they can.
 const MIN_REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 
+/// For how long one live read of the Delivery covers a pass's writes. A worker is replaced only after ten seconds.
+const CONFIRMATION_LIFE: Duration = Duration::from_millis(500);
+
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
         let is_listed = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
         // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
         // must then stop treating it as its own, or the two would overwrite each other for ever.
         let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
-        item::has_owner_labels(live, &self.target.identity, &self.delivery.spec.owner)
+        // A fork has the objects that a Bundle has delivered to its original.
+        let is_inherited = self.delivery.is_of_bundle()
+            && self.cluster.meta.annotations.contains_key(well_known::SNAPSHOT_UID)
+            && live.label(item::OWNER_LABEL) == Some(&self.delivery.spec.owner);
+        is_inherited
+            || item::has_owner_labels(live, &self.target.identity, &self.delivery.spec.owner)
             || !yields && self.delivery.status.detail.objects.iter().any(is_listed)
     }
 
@@ -77,7 +86,7 @@ impl Pass<'_> {
     /// Applies an object, and returns it as it is in the cluster. Returns `None` for one that the Delivery does not
     /// own, and must never prune.
     pub(super) async fn apply_item(&self, item: &Item) -> Result<Option<Value>, PassError> {
-        let (id, digest, mut body) = (id_of(&item.placed), item.digest(), item.body.clone());
+        let (id, digest) = (id_of(&item.placed), item.digest());
         let cached = self.with_state(|state| state.applied.get(&id).filter(|(applied, _)| *applied == digest).cloned());
         let mut live = self.api.get(&item.path()).await?;
         if let Some(old) = &live {
@@ -91,9 +100,17 @@ impl Pass<'_> {
                 return Ok(live);
             }
         }
+        if live.is_none() && self.has_run(item) {
+            return Ok(None);
+        }
         if cached.is_some() {
+            if live.is_some() && self.with_state(|state| state.fights.get(&id).is_some_and(Fight::must_wait)) {
+                return Ok(live);
+            }
             self.rate_limit_repair()?;
         }
+        let mut body = item.body.clone();
+        fights::leave_to_controllers(&mut body, live.as_ref());
         match self.confirm_delivery().await {
             // Restore a deleted limit even while the plane is unreachable, or the space would have none until it is
             // back.
@@ -124,8 +141,21 @@ impl Pass<'_> {
             Some(old) => ("uid", old.uid()),
         };
         body["metadata"][field] = value.into();
-        let (_, applied_object) = self.api_for(item).apply(&item.path(), &body).await?;
-        self.with_state(|state| state.applied.insert(id, (digest, item::fingerprint(&applied_object))));
+        let applied_object = match (self.api_for(item).apply(&item.path(), &body).await, &live) {
+            (Err(error), Some(old)) => return Err(self.replace_or_refuse(item, old, error).await),
+            (applied, _) => applied?.1,
+        };
+        let fingerprint = item::fingerprint(&applied_object);
+        // What confines a space is always repaired at once, or a member could get rid of it by starting a fight.
+        let may_yield = self.delivery.is_of_bundle() && cached.is_some();
+        let repaired = live.filter(|old| may_yield && item::fingerprint(old) != fingerprint);
+        self.with_state(|state| {
+            if let Some(changed) = repaired {
+                let fight = Fight::after(state.fights.remove(&id), &changed);
+                state.fights.insert(id.clone(), fight);
+            }
+            state.applied.insert(id, (digest, fingerprint))
+        });
         if item.resource == Resource::CRDS {
             self.api.established(&item.path()).await?;
         }
@@ -135,10 +165,25 @@ impl Pass<'_> {
         Ok(Some(applied_object).filter(|_| !item.is_if_missing()))
     }
 
+    /// Whether this version of a Job was made before. It may have finished and been deleted since.
+    fn has_run(&self, item: &Item) -> bool {
+        let (id, Some(version)) = (id_of(&item.placed), item.job_version()) else { return false };
+        let mut made =
+            self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some() && id_of(placed) == id);
+        // An earlier release recorded no version. What is applied is then the present one.
+        made.any(|placed| placed.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
+            || self.with_state(|state| state.applied.get(&id).is_some_and(|(applied, _)| *applied == item.digest()))
+    }
+
     /// Confirms with a live read that the Delivery has not changed. A worker that was paused or cut off has an old one,
     /// and would undo its successor's changes as drift.
-    async fn confirm_delivery(&self) -> Result<(), Failure> {
-        self.worker.controller.write([self.latest()?.confirm()]).await.map(drop)
+    pub(super) async fn confirm_delivery(&self) -> Result<(), Failure> {
+        let (latest, asked) = (self.latest()?, Instant::now());
+        if self.confirmed.get().is_none_or(|confirmed| confirmed.elapsed() > CONFIRMATION_LIFE) {
+            self.worker.controller.write([latest.confirm()]).await?;
+            self.confirmed.set(Some(asked));
+        }
+        Ok(())
     }
 
     fn rate_limit_repair(&self) -> Result<(), PassError> {
@@ -179,7 +224,7 @@ impl Pass<'_> {
         Ok(self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == live.uid()))
     }
 
-    async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), PassError> {
+    pub(super) async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), PassError> {
         let path = resource.object(&placed.namespace, &placed.name);
         // RBAC honours a binding until it is really gone. Without this, a member could keep their rights by putting a
         // finalizer on it.

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use berth_kube::{Api, Resource};
-use berth_model::{Failure, Key, Kind, Readiness, Time, kinds::*};
+use berth_model::{Failure, Key, Kind, Readiness, Reason, Time, kinds::*};
 use chrono::Utc;
 use tokio::time::Instant;
 
@@ -25,6 +25,8 @@ pub(super) struct Pass<'a> {
     /// The other Deliveries to this cluster with the same `spec.owner`. They may list the same objects.
     pub siblings: &'a [Arc<Delivery>],
     pub started: Instant,
+    /// When the last live read that found the Delivery unchanged was sent.
+    pub confirmed: std::cell::Cell<Option<Instant>>,
 }
 
 /// When the cluster's Ready condition last changed.
@@ -50,9 +52,19 @@ impl Pass<'_> {
         latest.filter(|latest| version(latest) == version(self.delivery)).ok_or(Failure::Conflict)
     }
 
-    /// Writes the Delivery's status.
+    /// The namespace of its chart's release.
+    pub fn namespace(&self) -> &str {
+        let spec = &self.delivery.spec;
+        spec.space.as_ref().map(|space| &space.name).or(spec.namespace.as_ref()).map_or("default", String::as_str)
+    }
+
+    /// Writes the status of a Delivery that is not applied.
     pub async fn report(&self, status: &Readiness, detail: DeliveryStatus) -> Result<(), Failure> {
-        self.worker.controller.write(self.latest()?.update_status(status, detail, Utc::now())).await.map(drop)
+        let mut status = status.clone();
+        if self.delivery.is_of_bundle() {
+            status = status.with_condition(Delivery::HEALTHY, false, Reason::Progressing, "it is not applied");
+        }
+        self.worker.controller.write(self.latest()?.update_status(&status, detail, Utc::now())).await.map(drop)
     }
 
     /// Sets the resources that are watched for drift on this Delivery's behalf.
@@ -61,7 +73,7 @@ impl Pass<'_> {
         if resources.contains(&Resource::QUOTAS) && self.delivery.spec.source.kind == Kind::AccountQuota.name() {
             resources.insert(Resource::EVENTS);
         }
-        self.with_state(|state| state.resources = resources);
+        self.with_state(|state| (state.resources, state.follows_health) = (resources, self.delivery.is_of_bundle()));
         let (controller, cluster) = (self.worker.controller.clone(), self.cluster.key.clone());
         DriftWatch { controller, target: Arc::downgrade(self.target), cluster }
             .update_watches(self.apply_cache(), ready_since(self.cluster));

@@ -26,7 +26,7 @@ impl Provider {
         };
         // Each object is listed in the status before it is created, so an empty list means that there is nothing to
         // remove.
-        if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() {
+        if delivery.meta.is_deleting() && delivery.status.detail.objects.is_empty() && delivery.spec.helm.is_none() {
             return Ok(Plan::of(delivery.remove_finalizer(well_known::DELIVERY_FINALIZER)));
         }
         if !cluster.takes_deliveries() || cluster.is_asleep() {
@@ -51,7 +51,14 @@ pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<Str
         let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
         // An invalid edit of the Bundle is never delivered, so accept its last valid revision. Otherwise the cluster
         // would wait until someone fixes the Bundle.
-        match sent.filter(|sent| sent.spec.revision == bundle.revision() || bundle.spec.check().is_err()) {
+        // A roll-out may not have come to this cluster yet.
+        let is_enough = |sent: &&Arc<Delivery>| {
+            sent.spec.revision == bundle.revision() || bundle.spec.rollout.is_some() || bundle.spec.check().is_err()
+        };
+        match sent.filter(is_enough) {
+            Some(sent) if sent.is_applied() && !sent.is_healthy() && cluster.meta.flag(well_known::AWAITS_HEALTH) => {
+                return Ok(Some(format!("it waits until {key} is healthy, whose status says how that goes")));
+            }
             Some(sent) if sent.is_applied() && sent.spec.cluster_uid == cluster.meta.uid => {}
             Some(sent) if sent.is_refused() => return Ok(Some(format!("it refuses {key}: {}", sent.status.message()))),
             _ => return Ok(Some(format!("it answers, and waits for {key}, whose status says how that goes"))),

@@ -97,6 +97,14 @@ pub fn readiness_while_serving(
         None => match (awaited, cluster.data_notice(Time::default())) {
             (Some(cause), _) => Readiness::reconciling(PROGRESSING, Reason::WaitingForBundles, cause),
             (None, Some((reason, notice))) => Readiness::ready(READY, reason, notice),
+            (None, None) if cluster.meta.annotations.contains_key(well_known::OUTDATED) => {
+                let cause = format!("it serves, but is outdated: {}", cluster.meta.annotations[well_known::OUTDATED]);
+                Readiness::ready(
+                    READY,
+                    Reason::Outdated,
+                    Explanation::new(cause, format!("To replace it, run `berth drain {}`", Ref::from(&cluster.key))),
+                )
+            }
             (None, None) => {
                 Readiness::ready(READY, Reason::Serving, nodes.map_or("the API server is ready".into(), Nodes::remark))
             }

@@ -6,13 +6,16 @@ use std::{
     time::Duration,
 };
 
-use berth_kube::{Discovery, Resource};
+use berth_kube::{Discovery, ObjectExt, Resource};
 use berth_model::{Key, Time};
 use berth_runtime::{Backoff, Controller};
 use tokio::{sync::Semaphore, task::AbortHandle, time::Instant};
 
 use super::quota_usage::QuotaUsages;
-use crate::plan::{Provider, Task};
+use crate::{
+    deliver::{Fight, Problem},
+    plan::{Provider, Task},
+};
 
 /// How many Deliveries are reconciled at once on one target.
 const CONCURRENCY: usize = 8;
@@ -52,10 +55,26 @@ pub(crate) struct DeliveryState {
     pub repaired: Option<Instant>,
     /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
     pub applied: HashMap<ObjectId, (String, String)>,
+    /// Whether `health` is kept, which it is for a Bundle.
+    pub follows_health: bool,
+    /// For each object: the resourceVersion that was last seen, and why the object did not work then.
+    pub health: HashMap<ObjectId, (u64, Option<Problem>)>,
+    /// The objects that were repaired lately.
+    pub fights: HashMap<ObjectId, Fight>,
     /// The resources that must be watched for it.
     pub resources: HashSet<Resource>,
     /// The name of its space, if it is for one.
     pub space: Option<String>,
+}
+
+impl DeliveryState {
+    /// Records an object's health, and returns whether that has changed. A watch may overtake the answer to an apply, so
+    /// an older state does not replace a newer one.
+    pub fn observe_health(&mut self, id: ObjectId, live: &serde_json::Value, problem: Option<Problem>) -> bool {
+        let version = live.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
+        let known = self.health.entry(id).or_default();
+        version >= known.0 && std::mem::replace(known, (version, problem.clone())).1 != problem
+    }
 }
 
 impl Default for DeliveryState {
@@ -67,6 +86,9 @@ impl Default for DeliveryState {
             waiting_since: None,
             repaired: None,
             applied: HashMap::new(),
+            follows_health: false,
+            health: HashMap::new(),
+            fights: HashMap::new(),
             resources: HashSet::new(),
             space: None,
         }

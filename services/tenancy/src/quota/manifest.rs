@@ -11,9 +11,6 @@ use serde::Serialize;
 
 use crate::delivery::{self, WithSpec, manifest_of, to_json};
 
-/// The prefix of the names of Berth's ResourceQuotas. Templates may not use it.
-pub(crate) const NAME_PREFIX: &str = "berth-";
-
 /// The Delivery of a share: a ResourceQuota in a space or, without a space, an AccountQuota in a child plane.
 pub(super) fn delivery_spec(
     quota: &AccountQuota,
@@ -52,7 +49,7 @@ struct ChildQuotaSpec<'a> {
 /// A ResourceQuota's scopes are immutable. So the name includes their hash, and other scopes make a new ResourceQuota.
 fn resource_quota_name(quota: &AccountQuota) -> String {
     let Limits { scopes, scope_selector, .. } = &quota.spec.quota;
-    let name = format!("{NAME_PREFIX}{}", names::shorten(quota.key.name(), 200));
+    let name = format!("{}{}", well_known::QUOTA_PREFIX, names::shorten(quota.key.name(), 200));
     if scopes.is_empty() && scope_selector.is_none() {
         return name;
     }

@@ -22,7 +22,7 @@ use berth_model::{
     parse_amounts,
     well_known::{self, TENANCY_FINALIZER},
 };
-pub(crate) use manifest::NAME_PREFIX;
+
 use serde_json::json;
 use split::{Holder, split};
 
@@ -31,7 +31,6 @@ use crate::{
     child_planes,
     delivery::{self, to_json},
     index::{Term, View},
-    job::TenancyPlan,
 };
 
 /// The phase of a quota whose spec cannot be used.
@@ -201,7 +200,7 @@ impl ShareDelivery<'_> {
     }
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(quota) = view.get::<AccountQuotaSpec>(key)? else { return Ok(Plan::idle()) };
     if quota.meta.is_deleting() {
         return delivery::finalize_all(view, quota);
@@ -228,6 +227,16 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
         let is_released = |share: &Share| holder.has(share) && share.state == ShareState::Released;
         blockers.extend(share_delivery.blocker().filter(|_| !quota.status.detail.namespaces.iter().any(is_released)));
         holders.push(holder);
+    }
+    if let Some((key, meant)) = quota.spec.quota.ignored_key() {
+        let cause = format!("Kubernetes ignores spec.quota.hard.{key}, so that limit is not enforced");
+        blockers.insert(
+            0,
+            Blocker::stalled(
+                Reason::InvalidQuota,
+                berth_model::Explanation::new(cause, format!("Write it as {meant}")),
+            ),
+        );
     }
     let next = split(&hard, &quota.status.detail, &holders, is_edited, view.now);
     let exceeded = hard.iter().find_map(|(resource, limit)| {

@@ -4,7 +4,7 @@ pub mod substitute;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use berth_model::{Explanation, Reason, kinds::*, manifest, names, well_known};
 use regex_lite::RegexBuilder;
@@ -77,34 +77,17 @@ pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, 
             filler.fill(object.clone().into(), &path).map_err(with_reason(Reason::ErrorReplaceParameters))?,
         ));
     }
-    let objects = confine(objects, context.space.key.name(), context.is_mandatory);
+    let objects = manifest::confine(objects, context.space.key.name(), context.is_mandatory);
     let objects = objects.map_err(with_reason(Reason::ErrorConvertingManifest))?;
     let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
 
-    let values =
-        check_chart(&chart).map_err(|error| with_reason(Reason::ErrorHelm)(format!("resources.helm.{error}")))?;
+    let values = chart.check().map_err(|error| with_reason(Reason::ErrorHelm)(format!("resources.helm.{error}")))?;
     chart.values =
         filler.fill(values, "resources.helm.values").map_err(with_reason(Reason::ErrorReplaceParameters))?.to_string();
     if chart.release_name.is_empty() {
         chart.release_name = template.key.name().into();
     }
     Ok(Rendered { objects, chart: Some(chart) })
-}
-
-/// Checks a chart's fields, and returns its parsed values.
-fn check_chart(helm: &Helm) -> Result<Value, String> {
-    let Repository { name, repo_url, .. } = &helm.chart.repository;
-    if name.is_empty() || name.contains('/') {
-        return Err("chart.repository.name: the chart's name is needed, without a slash".into());
-    }
-    if !repo_url.starts_with("https://") && !repo_url.starts_with("http://") {
-        return Err("chart.repository.repoUrl: an http or https URL is needed".into());
-    }
-    match &mut manifest::documents(helm.values.as_bytes()).map_err(|error| format!("values: {error}"))?[..] {
-        [] => Ok(Value::Object(Default::default())),
-        [values @ Value::Object(_)] => Ok(values.take()),
-        _ => Err("values: must be one map".into()),
-    }
 }
 
 fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), String> {
@@ -173,38 +156,4 @@ impl Context<'_> {
         };
         value.map(Some).ok_or_else(|| format!("${{{name}}} has no value: the {owner}'s {field} lack {key}"))
     }
-}
-
-/// Checks objects and sets their namespace to the space. Each comes with its path in the Template, for error messages.
-///
-/// Cluster-scoped objects get the namespace too. Only the worker, which has the cluster's discovery, can tell them
-/// apart.
-pub(crate) fn confine(
-    objects: impl IntoIterator<Item = (String, Value)>,
-    space: &str,
-    is_mandatory: bool,
-) -> Result<Vec<Value>, String> {
-    let (mut confined, mut seen) = (Vec::new(), HashSet::new());
-    for (path, object) in objects {
-        for manifest in manifest::flatten(object).map_err(|error| format!("{path}: {error}"))? {
-            let (kind, name) = (manifest.kind(), manifest.name());
-            manifest.check().map_err(|error| format!("{path}: {error}"))?;
-            if let Some(other) = manifest.namespace().filter(|other| *other != space && !is_mandatory) {
-                return Err(format!("{path}: {kind} {name} names the namespace {other:?}, and may only be in {space}"));
-            }
-            if kind == "ResourceQuota" && name.starts_with(crate::quota::NAME_PREFIX) {
-                return Err(format!(
-                    "{path}: names that start with {} are kept for an account's quotas",
-                    crate::quota::NAME_PREFIX
-                ));
-            }
-            if !seen.insert((manifest.group().to_owned(), kind.to_owned(), name.to_owned())) {
-                return Err(format!("{path}: {kind} {name} is there twice"));
-            }
-            let mut object = manifest.object;
-            object["metadata"]["namespace"] = space.into();
-            confined.push(object);
-        }
-    }
-    Ok(confined)
 }

@@ -19,7 +19,6 @@ use crate::{
     blocker::Blocker,
     delivery,
     index::{Term, View},
-    job::TenancyPlan,
     placement, quota,
 };
 
@@ -79,7 +78,7 @@ fn reconcile_scaffold(
     delivery::reconcile(view, cluster, &scaffold::delivery_key(space, &cluster.key).ok_or(Unknown)?, spec)
 }
 
-pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(space) = view.get::<SpaceSpec>(key)?.filter(|space| space.is_space()) else { return Ok(Plan::idle()) };
     if space.meta.is_deleting() {
         // Leave the Deliveries of quota shares alone, so that the limits hold until the namespace is gone. Each
@@ -111,7 +110,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<TenancyPlan> {
 
 /// Adds the next step in the space's status to a plan. With nothing in the way, a space is first marked as open, which
 /// makes the next plan add the RoleBindings, and is Ready once those are applied.
-fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: TenancyPlan) -> TenancyPlan {
+fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: Plan) -> Plan {
     let (is_open, deadline) = (space.status.detail.is_open, space.meta.creation_timestamp + CREATION_TIMEOUT);
     let is_initializing = space.meta.annotations.contains_key(well_known::INITIALIZING);
     let write = match blocker {
@@ -211,7 +210,7 @@ fn provision(view: &View, space: &Space, account: Option<&Account>) -> Known<(Ve
 
 /// Handles a space whose Account is missing. The plane may have been restored from a backup, so the space and its data
 /// are kept, and only the members' rights are removed.
-fn orphan(view: &View, space: &Space, blocker: &Blocker) -> Known<TenancyPlan> {
+fn orphan(view: &View, space: &Space, blocker: &Blocker) -> Known<Plan> {
     let mut plan = Plan::of(reconcile_member_binding(view, space, None)?);
     if let Ok(cluster) = cluster_of(view, space)?
         && let Some(delivered) = view.follow::<DeliverySpec>(scaffold::delivery_key(space, &cluster.key))?

@@ -39,3 +39,36 @@ fn a_deleted_bundle_stays_until_its_objects_are_removed() {
     plane.converge();
     assert!(plane.get(&bundle).is_null());
 }
+
+#[test]
+fn a_roll_out_and_a_dependent_bundle_wait_for_health() {
+    let mut plane = Plane::new();
+    ["two", "three"].iter().for_each(|name| drop(plane.add_cluster(name, json!({}))));
+    let heal = |plane: &mut Plane| {
+        for key in plane.deliveries(Kind::Bundle) {
+            let mut conditions = plane.get(&key)["status"]["conditions"].clone();
+            let mut healthy = conditions[0].clone();
+            healthy["type"] = "Healthy".into();
+            conditions.as_array_mut().unwrap().push(healthy);
+            plane.merge(&key, &json!({"status": {"conditions": conditions}}));
+        }
+    };
+    let count = |plane: &Plane, value: &str| {
+        plane.delivered(Kind::Bundle).iter().filter(|object| **object == config_map(value)).count()
+    };
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [config_map("a")]});
+    let base = plane.put(Kind::Bundle, "base", json!({"spec": {"manifests": [list], "rollout": {"batch": "34%"}}}));
+    let app =
+        plane.put(Kind::Bundle, "app", json!({"spec": {"manifests": [config_map("app")], "dependsOn": ["base"]}}));
+    plane.converge();
+    assert_eq!(
+        (count(&plane, "a"), count(&plane, "app"), &plane.get(&base)["status"]["stage"]),
+        (2, 0, &json!("1 of 2"))
+    );
+    heal(&mut plane);
+    plane.reconcile();
+    assert_eq!((count(&plane, "a"), count(&plane, "app")), (3, 2));
+    plane.put(Kind::Bundle, "base", json!({"spec": {"dependsOn": ["app"]}}));
+    plane.converge();
+    assert_eq!(plane.reason(&app), "InvalidBundle");
+}

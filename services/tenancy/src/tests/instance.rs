@@ -1,7 +1,7 @@
 use berth_model::{Key, Kind, well_known};
 use serde_json::{Value, json};
 
-use super::plane::{Plane, template};
+use super::plane::{Plane, config_map, template};
 
 /// An open space with a deployed instance of the Template `base`.
 fn deployed(sync: bool) -> (Plane, Key) {
@@ -62,7 +62,7 @@ fn a_member_cannot_change_or_remove_a_mandatory_instances_objects() {
 }
 
 #[test]
-fn nothing_is_delivered_before_helm_has_rendered_the_chart() {
+fn a_chart_goes_to_the_worker_unless_an_earlier_release_has_rendered_it() {
     let mut plane = Plane::with_open_space();
     let chart = json!({"repository": {"name": "app", "repoUrl": "https://charts.example"}});
     plane.put(
@@ -72,6 +72,10 @@ fn nothing_is_delivered_before_helm_has_rendered_the_chart() {
     );
     let instance = plane.put(Kind::TemplateInstance, "app", json!({"spec": {"template": "base"}}));
     plane.converge();
-    assert_eq!(plane.plan(&instance).job.unwrap().chart.values, r#"{"space":"shop"}"#);
-    assert_eq!(plane.deliveries(Kind::TemplateInstance), []);
+    let delivery = plane.deliveries(Kind::TemplateInstance).remove(0);
+    assert_eq!(plane.get(&delivery)["spec"]["helm"]["values"], r#"{"space":"shop"}"#);
+    plane.merge(&delivery, &json!({"spec": {"helm": null, "template": null, "objects": [config_map("rendered")]}}));
+    plane.merge(&instance, &json!({"spec": {"sync": true}}));
+    plane.converge();
+    assert_eq!((&plane.get(&delivery)["spec"]["helm"], value(&plane)), (&Value::Null, json!("rendered")));
 }

@@ -5,7 +5,7 @@ use berth_model::{Any, DnsLabel, Key, Kind, Plan, Planner, Priority, Time, kinds
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use crate::{ChartJob, Tenancy};
+use crate::Tenancy;
 
 /// No worker runs here, so that a test can look at the state between a Delivery's creation and its confirmation.
 pub struct Plane {
@@ -130,7 +130,7 @@ impl Plane {
     }
 
     /// What the planner would do for an object now.
-    pub fn plan(&mut self, key: &Key) -> Plan<Box<ChartJob>> {
+    pub fn plan(&mut self, key: &Key) -> Plan {
         self.tenancy.catch_up(&self.planes);
         let task = self.planes.objects().get(key).and_then(|object| Tenancy.tasks(object).pop());
         task.map_or_else(Plan::idle, |task| self.tenancy.engine.plan(&task, self.planes.now))

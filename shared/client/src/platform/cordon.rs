@@ -26,7 +26,7 @@ impl Platform {
         // An annotation cordons a cluster too, so one that was set by hand is removed.
         let patch = json!({"metadata": {
             "labels": {well_known::CORDONED: is_cordoned.then_some("true")},
-            "annotations": {well_known::CORDONED: null},
+            "annotations": {well_known::CORDONED: null, well_known::DRAINING: null},
         }});
         self.api.merge(&(&key).into(), &patch).await?;
         Ok(key)

@@ -65,6 +65,19 @@ impl Limits {
     pub const MEASURED: &str =
         r"^((requests|limits)\.)?(cpu|memory|ephemeral-storage|hugepages-.+)$|(^|/)requests\.storage$";
 
+    /// A key that a ResourceQuota accepts and never enforces, and the key that was probably meant.
+    pub fn ignored_key(&self) -> Option<(&str, String)> {
+        self.hard.keys().find_map(|key| {
+            let is_class = [".storageclass.storage.k8s.io/", ".deviceclass.resource.k8s.io/"]
+                .iter()
+                .any(|infix| key.contains(infix));
+            let is_extended =
+                key.contains('/') && !is_class && !["count/", "requests."].iter().any(|prefix| key.starts_with(prefix));
+            (is_extended || key.starts_with("limits.hugepages-"))
+                .then(|| (&**key, format!("requests.{}", key.trim_start_matches("limits."))))
+        })
+    }
+
     /// The limits as exact amounts.
     pub fn amounts(&self) -> Result<Amounts, String> {
         let amount = |(resource, value): (&String, &Value)| {

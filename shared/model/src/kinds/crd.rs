@@ -138,9 +138,14 @@ fn template_instance() -> Definition {
 }
 
 fn bundle() -> Definition {
-    let mut crd =
-        Definition::of::<BundleSpec>(&[PHASE, ("Clusters", ".status.clusters"), ("Applied", ".status.applied")])
-            .needs_spec();
+    let mut crd = Definition::of::<BundleSpec>(&[
+        PHASE,
+        ("Clusters", ".status.clusters"),
+        ("Applied", ".status.applied"),
+        ("Healthy", ".status.healthy"),
+        ("Stage", ".status.stage"),
+    ])
+    .needs_spec();
     // An empty selector matches every cluster, so it must be written out and not just forgotten.
     crd.schema["properties"]["spec"]["required"] = json!(["clusters"]);
     crd

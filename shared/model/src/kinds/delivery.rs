@@ -1,65 +1,9 @@
-use std::collections::HashSet;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Bundle, Cluster, Delivery, Usage};
-use crate::{Key, Kind, Selector, manifest::Manifest, names};
-
-/// Puts objects on every cluster that has some labels.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct BundleSpec {
-    /// The Clusters; all if empty.
-    pub clusters: Selector,
-    /// The objects. One that needs a namespace and names none goes into default.
-    pub manifests: Vec<Map<String, Value>>,
-}
-
-/// A Bundle's progress across its clusters.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct BundleStatus {
-    /// How many clusters it selects.
-    pub clusters: u32,
-    /// How many of them hold it as it is now.
-    pub applied: u32,
-}
-
-impl BundleSpec {
-    /// Validates what the CRD's schema cannot. An invalid Bundle is not delivered.
-    pub fn check(&self) -> Result<(), String> {
-        self.clusters.check().map_err(|error| format!("spec.clusters: {error}"))?;
-        let mut seen = HashSet::new();
-        self.manifests.iter().enumerate().try_for_each(|(index, object)| {
-            let manifest = Manifest::new(object.clone().into());
-            let identity =
-                [manifest.group(), manifest.kind(), manifest.namespace().unwrap_or("default"), manifest.name()];
-            let twice = || format!("{} {} is there twice", manifest.kind(), manifest.name());
-            let checked =
-                manifest.check().and_then(|()| seen.insert(identity.map(String::from)).then_some(()).ok_or_else(twice));
-            checked.map_err(|error| format!("spec.manifests[{index}]: {error}"))
-        })
-    }
-}
-
-impl Bundle {
-    /// Whether a cluster should hold it.
-    pub fn selects(&self, cluster: &Cluster) -> bool {
-        !self.meta.is_deleting() && cluster.has_worker() && self.spec.clusters.matches(&cluster.meta.labels)
-    }
-
-    /// The key of its Delivery to a cluster.
-    pub fn delivery_key(&self, cluster: &Key) -> Option<Key> {
-        DeliverySpec::key(cluster, "bundle", &[self.key.name()])
-    }
-
-    /// What its Deliveries' revision is when they are up to date.
-    pub fn revision(&self) -> String {
-        format!("{}/{}", self.meta.uid, self.meta.generation)
-    }
-}
+use super::{Content, Delivery, Helm, Usage};
+use crate::{Key, Kind, names};
 
 /// Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,6 +34,18 @@ pub struct DeliverySpec {
     pub template_version: Option<String>,
     /// The objects.
     pub objects: Vec<Map<String, Value>>,
+    /// Further objects, which the worker reads from the platform plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
+    /// A chart, which the worker renders for its cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Helm>,
+    /// For a Template's chart: the Template's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// For a Bundle: the namespace of its chart's release, and of objects that name none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 /// An object in the platform plane.
@@ -165,6 +121,9 @@ pub struct DeliveryStatus {
     pub quota: Option<QuotaReport>,
     /// For an Account in a child plane: whether it has spaces there.
     pub has_spaces: bool,
+    /// For a Template's chart: all objects, as the instance's status.templateManifests shows them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manifests: Option<String>,
 }
 
 /// An object in a cluster.
@@ -181,6 +140,9 @@ pub struct Placed {
     pub name: String,
     /// Its uid, once it is known to be this Delivery's.
     pub uid: Option<String>,
+    /// For a Job: a digest of the manifest that it was made from. It is not made again while that stays the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ran: Option<String>,
 }
 
 /// What a cluster says of one share of a quota.
@@ -194,6 +156,24 @@ pub struct QuotaReport {
 }
 
 impl DeliverySpec {
+    /// The kind of an entry in `objects` that stands for `content` and `helm`. A worker that knows neither field refuses
+    /// it, where it would otherwise prune all their objects.
+    const PLACEHOLDER: &str = "ObjectsForANewerWorker";
+
+    /// Adds that entry, if it is needed.
+    pub fn with_placeholder(mut self) -> Self {
+        if self.content.is_some() || self.helm.is_some() {
+            let entry = serde_json::json!({"apiVersion": Kind::Delivery.api_version(), "kind": Self::PLACEHOLDER, "metadata": {"name": "upgrade"}});
+            self.objects.extend(entry.as_object().cloned());
+        }
+        self
+    }
+
+    /// The objects that are written out in it.
+    pub fn inline_objects(&self) -> impl Iterator<Item = &Map<String, Value>> {
+        self.objects.iter().filter(|object| object.get("kind").is_none_or(|kind| kind != Self::PLACEHOLDER))
+    }
+
     /// `<cluster>.<sort>-<hash>`, so that one subject filter selects one cluster's Deliveries.
     pub fn key(cluster: &Key, sort: &str, parts: &[&str]) -> Option<Key> {
         let name = format!("{}.{sort}-{}", names::shorten(cluster.name(), 220), names::long_hash(parts));
@@ -202,6 +182,19 @@ impl DeliverySpec {
 }
 
 impl Delivery {
+    /// The type of the condition, on a Bundle and its Deliveries, that says whether the objects work.
+    pub const HEALTHY: &str = "Healthy";
+
+    /// Whether its current generation is applied, and its objects work.
+    pub fn is_healthy(&self) -> bool {
+        self.is_applied() && self.status.holds(Self::HEALTHY)
+    }
+
+    /// Whether it was made for a Bundle.
+    pub fn is_of_bundle(&self) -> bool {
+        self.spec.source.kind == Kind::Bundle.name()
+    }
+
     /// The key of the Cluster.
     pub fn cluster_key(&self) -> Option<Key> {
         Key::platform(Kind::Cluster, self.key.namespace(), &self.spec.cluster).ok()

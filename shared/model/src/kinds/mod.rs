@@ -94,6 +94,11 @@ macro_rules! with_all_kinds {
                 group: BERTH, plural: "clustersnapshots", namespaced: true, stored_in: Platform,
                 crd: Some(cluster_snapshot()), references: cluster_snapshot,
             }
+            ClusterPurpose(Purpose, Nothing) {
+                group: BERTH, plural: "clusterpurposes", namespaced: false, stored_in: Platform,
+                crd: Some(Definition::of::<Purpose>(&[("Profile", ".spec.template.spec.profile"), PHASE]).needs_spec()),
+                references: none,
+            }
         }
     };
 }
@@ -104,6 +109,7 @@ mod access_request;
 mod account;
 mod account_quota;
 mod any;
+mod bundle;
 mod cluster;
 mod cluster_request;
 mod cluster_snapshot;
@@ -129,6 +135,7 @@ pub use access_request::*;
 pub use account::*;
 pub use account_quota::*;
 pub use any::*;
+pub use bundle::*;
 pub use cluster::*;
 pub use cluster_request::*;
 pub use cluster_snapshot::*;

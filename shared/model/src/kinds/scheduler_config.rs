@@ -86,6 +86,9 @@ pub struct Purpose {
     /// For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sleep_after: Option<String>,
+    /// Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub await_healthy_bundles: bool,
 }
 
 /// The Cluster to make.
@@ -124,6 +127,24 @@ pub struct SchedulerConfigStatus {
     pub purposes: Vec<PurposeStatus>,
     /// The purposes whose Exclusive clusters have nodes, and which are open only to the admin and their teams.
     pub restricted: Vec<String>,
+    /// The ClusterPurposes that are in force, each with its last valid spec.
+    pub published: Vec<PublishedPurpose>,
+}
+
+/// A ClusterPurpose that is in force.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PublishedPurpose {
+    /// Its name.
+    pub name: String,
+    /// Its last valid spec, as JSON.
+    pub accepted: String,
+}
+
+impl PublishedPurpose {
+    /// That spec.
+    pub fn purpose(&self) -> Option<Purpose> {
+        serde_json::from_str(&self.accepted).ok()
+    }
 }
 
 /// The scheduler's record of one purpose.
@@ -150,8 +171,19 @@ pub struct Reservation {
 }
 
 impl SchedulerConfig {
-    /// The spec if it is valid, or else the last one that was.
+    /// [`Self::accepted`], together with the ClusterPurposes that are in force.
     pub fn in_force(&self) -> Cow<'_, SchedulerConfigSpec> {
+        let mut settings = self.accepted();
+        for published in &self.status.detail.published {
+            if let Some(purpose) = published.purpose() {
+                settings.to_mut().purpose_mappings.entry(published.name.clone()).or_insert(purpose);
+            }
+        }
+        settings
+    }
+
+    /// The spec if it is valid, or else the last one that was.
+    pub fn accepted(&self) -> Cow<'_, SchedulerConfigSpec> {
         match self.spec.check() {
             Ok(()) => Cow::Borrowed(&self.spec),
             Err(_) => Cow::Owned(serde_json::from_str(&self.status.detail.accepted).unwrap_or_default()),
@@ -198,7 +230,8 @@ impl Purpose {
         self.planes.as_ref().is_none_or(|planes| planes.iter().any(|listed| **listed == **plane))
     }
 
-    fn check(&self, global: &Selector) -> Result<(), String> {
+    /// Validates what the CRD's schema cannot. `global` is the SchedulerConfig's selector for clusters.
+    pub fn check(&self, global: &Selector) -> Result<(), String> {
         let at = |field: &'static str| move |error: String| format!("{field}: {error}");
         let meta = &self.template.metadata;
         if !self.is_shared() && self.tenancy_count != 0 {

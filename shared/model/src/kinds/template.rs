@@ -44,7 +44,7 @@ pub struct Resources {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Helm {
-    /// The release's name; the Template's if absent.
+    /// The release's name; the Template's or the Bundle's if absent.
     pub release_name: String,
     /// The values as YAML, whose strings may hold parameters.
     pub values: String,
@@ -52,6 +52,24 @@ pub struct Helm {
     pub set_values: Vec<SetValue>,
     /// The chart.
     pub chart: Chart,
+}
+
+impl Helm {
+    /// Checks its fields, and returns its parsed values.
+    pub fn check(&self) -> Result<Value, String> {
+        let Repository { name, repo_url, .. } = &self.chart.repository;
+        if name.is_empty() || name.contains('/') {
+            return Err("chart.repository.name: the chart's name is needed, without a slash".into());
+        }
+        if !["https://", "http://", "oci://"].iter().any(|scheme| repo_url.starts_with(scheme)) {
+            return Err("chart.repository.repoUrl: an http, https or oci URL is needed".into());
+        }
+        match &mut crate::manifest::documents(self.values.as_bytes()).map_err(|error| format!("values: {error}"))?[..] {
+            [] => Ok(Value::Object(Default::default())),
+            [values @ Value::Object(_)] => Ok(values.take()),
+            _ => Err("values: must be one map".into()),
+        }
+    }
 }
 
 /// One value, as for --set.
@@ -81,8 +99,11 @@ pub struct Chart {
 pub struct Repository {
     /// The chart's name.
     pub name: String,
-    /// The repository's http or https URL.
+    /// The repository's http, https or oci URL.
     pub repo_url: String,
+    /// Reaches an oci repository without TLS.
+    #[serde(rename = "plainHTTP", skip_serializing_if = "std::ops::Not::not")]
+    pub plain_http: bool,
     /// The chart's version; the newest if absent.
     pub version: String,
     /// The entry of a Secret in the platform plane that holds the user's name.
@@ -136,4 +157,6 @@ pub struct Deployment {
     pub template_resource_version: Option<String>,
     /// When its objects were found applied.
     pub observed_at: Option<Time>,
+    /// The objects that were last applied, without Secrets' values: YAML, compressed with gzip, in base64.
+    pub template_manifests: Option<String>,
 }

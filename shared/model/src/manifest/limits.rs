@@ -4,6 +4,8 @@ use serde_saphyr::{Budget, Error, ExternalMessageSource, budget::BudgetBreach, g
 
 /// The most bytes in one event.
 pub const MAX_BYTES: usize = 4 << 20;
+/// The most bytes in the files of one Bundle, and in what one chart renders.
+pub const MAX_BUNDLE_BYTES: usize = 32 << 20;
 /// The most objects in one event.
 pub const MAX_OBJECTS: usize = 10_000;
 /// The deepest nesting of maps and lists.
@@ -49,6 +51,15 @@ pub(super) fn budget(divisor: usize) -> Option<Budget> {
         max_recorded_anchor_bytes: MAX_TEXT / divisor,
         enforce_alias_anchor_ratio: false,
     }
+}
+
+/// The budget for [`MAX_BUNDLE_BYTES`] of text. Anchors get no more room than in an event.
+pub(super) fn large_budget() -> Option<Budget> {
+    let mut budget = budget(1)?;
+    let times = MAX_BUNDLE_BYTES / MAX_BYTES;
+    (budget.max_nodes, budget.max_events, budget.max_total_scalar_bytes) =
+        (times * MAX_NODES, times * budget.max_events, 2 * MAX_BUNDLE_BYTES);
+    Some(budget)
 }
 
 /// Says which limit the parser stopped at, if that is why it stopped.

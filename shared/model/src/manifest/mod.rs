@@ -1,11 +1,16 @@
 //! Reads users' manifests: YAML or JSON, typed by hand or exported from a cluster.
 
+mod confine;
 mod limits;
 mod locate;
+pub mod packed;
+mod secrets;
 mod text;
 
-pub use limits::{MAX_ADDED, MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS, check_size};
+pub use confine::confine;
+pub use limits::{MAX_ADDED, MAX_BUNDLE_BYTES, MAX_BYTES, MAX_DEPTH, MAX_NODES, MAX_OBJECTS, check_size};
 pub use locate::locate;
+pub use secrets::for_status;
 use serde_json::Value;
 pub use text::{decode, to_json, to_yaml};
 
@@ -151,6 +156,17 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
         }
         _ => Ok(manifests),
     }
+}
+
+/// Like [`parse`], for an admin's file of up to [`MAX_BUNDLE_BYTES`], which may be empty.
+pub fn parse_large(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
+    let (yaml, mut manifests) = (deprecated::json_as_yaml(text::decode(bytes)?), Vec::new());
+    for (number, document) in
+        text::parse_large(&yaml.text)?.into_iter().filter(|document| !document.is_null()).enumerate()
+    {
+        collect(document, (number, String::new()), &mut manifests)?;
+    }
+    Ok(manifests)
 }
 
 /// An object itself or, for a list, its items.

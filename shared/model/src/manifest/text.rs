@@ -29,8 +29,19 @@ pub fn decode(bytes: &[u8]) -> Result<String, String> {
 /// Reads YAML documents the way kubectl does: `yes` is true and `0644` is octal. Also returns roughly how many bytes
 /// they would take as JSON.
 pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), String> {
+    parse_with(text, options(1))
+}
+
+/// Like [`parse`], with room for a Bundle's files.
+pub(super) fn parse_large(text: &str) -> Result<Vec<Value>, String> {
+    let mut options = options(1);
+    options.budget = limits::large_budget();
+    parse_with(text, options).map(|(documents, _)| documents)
+}
+
+fn parse_with<T: DeserializeOwned>(text: &str, options: serde_saphyr::Options) -> Result<(Vec<T>, usize), String> {
     let weight = Rc::new(Cell::new(0));
-    let options = options(1).with_budget_report({
+    let options = options.with_budget_report({
         let weight = weight.clone();
         move |read| weight.set(read.total_scalar_bytes + NODE_BYTES * read.nodes)
     });

@@ -107,6 +107,16 @@ pub const TEMPLATE: &str = "berth.dev/template";
 pub const USED: &str = "berth.dev/used";
 /// Label or annotation on a Cluster: `"true"` keeps new tenants away.
 pub const CORDONED: &str = "berth.dev/cordoned";
+/// Annotation on a Cluster: `"true"` deletes it once it has no tenant and no space.
+pub const DRAINING: &str = "berth.dev/draining";
+/// Annotation on a Shared Cluster: how it differs from its purpose's template. The scheduler sets it.
+pub const OUTDATED: &str = "berth.dev/outdated";
+/// Annotation on a warm Cluster: `"true"` makes it Ready only once its Bundles are healthy.
+pub const AWAITS_HEALTH: &str = "berth.dev/awaits-health";
+/// Annotation on a Bundle: what it held before `berth bundle` last changed it, and what after, as JSON.
+pub const PREVIOUS: &str = "berth.dev/previous";
+/// The prefix of the names of Berth's ResourceQuotas. Templates may not use it.
+pub const QUOTA_PREFIX: &str = "berth-";
 /// Label or annotation on a Cluster: `"true"` keeps it from being destroyed.
 pub const PROTECTED: &str = "berth.dev/protected";
 /// Annotation on a Cluster: the worker that has claimed it.

@@ -11,6 +11,16 @@ impl<S: Spec> Object<S> {
         Write::new(&self.key, Op::Patch(self.meta.version(), patch))
     }
 
+    /// A patch that makes the spec this one. Unlike a plain merge, it removes the fields that are left out.
+    pub fn replace_spec(&self, spec: &S) -> Write
+    where
+        S: serde::Serialize,
+    {
+        let mut spec = json!(spec);
+        unset_dropped(&mut spec, &json!(self.spec));
+        self.patch(json!({"spec": spec}))
+    }
+
     /// Deletes the object if it is still as it was read.
     pub fn delete(&self) -> Write {
         Write::new(&self.key, Op::Delete(self.meta.version()))

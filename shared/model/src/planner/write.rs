@@ -41,8 +41,10 @@ pub enum Op {
     FindDelivered(String),
     /// Removes the Secret of the AccessRequest with this uid.
     Withdraw(String),
-    /// Reads the Secret that a Cluster or ProviderConfig names in its spec.
+    /// Reads the Secret that a Cluster or ProviderConfig names in its spec, or the login for a chart.
     ReadSource,
+    /// Reads one part of a Delivery's `spec.content`.
+    ReadContent(u32),
     /// Reads the admin credential kept for the Cluster with this uid.
     ReadCredential(String),
     /// Keeps the admin credential for the Cluster with this uid.
@@ -64,6 +66,7 @@ impl Op {
             Self::FindDelivered(_) => "find-secret",
             Self::Withdraw(_) => "withdraw",
             Self::ReadSource | Self::ReadCredential(_) => "read-credential",
+            Self::ReadContent(_) => "read-content",
             Self::StoreCredential(..) => "store-credential",
             Self::DropCredential(_) => "drop-credential",
         }

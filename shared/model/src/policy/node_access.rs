@@ -82,6 +82,10 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     // clusters. An adopted cluster has no purposes, so the request's is used for it.
     let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
     let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
+    if config.is_some_and(|config| !config.spec.purpose_mappings.contains_key(name)) {
+        // It is a ClusterPurpose, whose changes show in the status.
+        view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
+    }
     refusal(view, request, name, settings.purpose_mappings.get(name).map_or(&[], |purpose| &purpose.teams))
 }
 

@@ -292,6 +292,26 @@ reasons! {
     NamespaceTaken,
     /// The cluster already has an object of that name, which Berth did not create for this.
     ObjectTaken,
+    /// An object cannot be changed in place, and replacing it could lose something.
+    Immutable,
+    /// Another writer keeps changing an object back.
+    Contested,
+    /// One of a chart's hooks has failed.
+    HookFailed,
+    /// Kubernetes cannot finish deleting a namespace.
+    DeletionBlocked,
+    /// Every object is as its spec asks.
+    Healthy,
+    /// An object is not yet as its spec asks.
+    Progressing,
+    /// An object has failed.
+    Unhealthy,
+    /// A Bundle that it depends on is not healthy.
+    WaitingForDependency,
+    /// An earlier stage of the roll-out is not healthy yet.
+    RollingOut,
+    /// The cluster no longer matches its purpose's template.
+    Outdated,
 }
 
 impl fmt::Display for Reason {

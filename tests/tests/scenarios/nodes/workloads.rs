@@ -86,11 +86,7 @@ struct Registry(String);
 
 impl Registry {
     async fn start(identity: &str) -> Self {
-        let dockerfile = "FROM debian:trixie-slim\n\
-            RUN apt-get update && apt-get install --yes --no-install-recommends docker-registry \
-             && printf 'version: 0.1\\nstorage: {filesystem: {rootdirectory: /tmp}}\\nhttp: {addr: \":5000\"}\\n' >/registry.yml\n\
-            CMD [\"docker-registry\", \"serve\", \"/registry.yml\"]";
-        docker_with(&["build", "--tag=berth-test-registry", "-"], dockerfile).await;
+        build_registry().await;
         let flags = format!("--network=berth-{identity} --network-alias=registry --publish=127.0.0.1::5000");
         Self(run_docker(&format!("run --detach {flags} berth-test-registry")).await)
     }

@@ -284,6 +284,12 @@ async fn helm_charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
         cluster.find(Resource::CONFIG_MAPS, "own", "chart").await.unwrap()["data"]["v"],
         r#"{"n":1,"s":"1","space":"own"}"#
     );
+    let shown = plane.get(Kind::TemplateInstance, "own/chart").await.unwrap();
+    berth.file("manifests", text(&shown["status"]["templateManifests"]));
+    assert_says(
+        succeeds(tool("sh").args(["-c", "base64 -d manifests | gunzip"]).current_dir(berth.scratch.path())).await,
+        "kind: ConfigMap",
+    );
     let stored = walk(&berth.folder.join("nats")).into_iter().chain(walk(&berth.folder.join("logs")));
     assert!(
         stored

@@ -1,0 +1,266 @@
+# Written by `berth generate`. Change the Rust source instead.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    openmcp.cloud/cluster: platform
+  name: clusterpurposes.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: ClusterPurpose
+    listKind: ClusterPurposeList
+    plural: clusterpurposes
+    shortNames: []
+    singular: clusterpurpose
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.profile
+      name: Profile
+      type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 10
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: How one purpose is served.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: How one purpose is served.
+            properties:
+              awaitHealthyBundles:
+                description: Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+                type: boolean
+              maxClusters:
+                description: The most clusters, warm and terminating ones included. Further requests wait.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              maxTTL:
+                description: The longest that a request may live, such as 8h.
+                type: string
+              planes:
+                description: The planes that may ask; all if absent.
+                items:
+                  type: string
+                type: array
+              requireAccount:
+                description: Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+                type: boolean
+              selector:
+                description: Other clusters get no tenants of this purpose.
+                properties:
+                  matchExpressions:
+                    description: Further requirements, all of which must hold.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                        operator:
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    type: object
+                type: object
+              sleepAfter:
+                description: For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+                type: string
+              snapshot:
+                description: The ClusterSnapshot from which its clusters start, those of its warm pool too.
+                properties:
+                  name:
+                    description: The object's name.
+                    type: string
+                  namespace:
+                    description: Its namespace.
+                    type: string
+                required:
+                - name
+                - namespace
+                type: object
+              teams:
+                description: "Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there."
+                items:
+                  type: string
+                type: array
+              template:
+                description: The Cluster to make when none has room.
+                properties:
+                  metadata:
+                    description: Its metadata.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Its annotations.
+                        type: object
+                      generateName:
+                        description: The start of the cluster's name.
+                        type: string
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Its labels.
+                        type: object
+                      name:
+                        description: The name of a Shared cluster with no tenancyCount.
+                        type: string
+                      namespace:
+                        description: Its namespace; the request's if absent.
+                        type: string
+                    type: object
+                  spec:
+                    description: Its spec.
+                    properties:
+                      clusterConfigs:
+                        description: Objects that configure the provider. For an imported cluster, the first names its kubeconfig Secret.
+                        items:
+                          description: Names an object in the same namespace, or a cluster-scoped one.
+                          properties:
+                            name:
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        type: array
+                      kubernetes:
+                        description: The wanted Kubernetes.
+                        properties:
+                          version:
+                            description: A whole or partial version, such as "1.34".
+                            type: string
+                        type: object
+                      profile:
+                        description: The ClusterProfile, which selects the provider.
+                        type: string
+                      purposes:
+                        description: The purposes that the cluster serves.
+                        items:
+                          type: string
+                        minItems: 1
+                        type: array
+                      tenancy:
+                        description: Whether one request holds the cluster, or several.
+                        enum:
+                        - Exclusive
+                        - Shared
+                        type: string
+                    required:
+                    - profile
+                    - tenancy
+                    type: object
+                required:
+                - spec
+                type: object
+              tenancyCount:
+                description: The most tenants on one Shared cluster; 0 for no limit.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+              warm:
+                description: How many ready clusters to keep unclaimed.
+                format: int32
+                maximum: 2147483647
+                minimum: 0
+                type: integer
+            required:
+            - template
+            type: object
+          status:
+            description: What Berth has observed of an object.
+            properties:
+              conditions:
+                description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and the remedy, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: The cause, for programs.
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect.
+                      maxLength: 316
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              observedGeneration:
+                description: The generation that this status describes.
+                format: int64
+                type: integer
+              phase:
+                description: The state in a word.
+                type: string
+            required:
+            - observedGeneration
+            - phase
+            type: object
+        required:
+        - spec
+        type: object
+    selectableFields: []
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,73 @@
+//! Avoids fights with a cluster's other controllers over a field, and slows those that remain.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+/// How many repairs of one object, each soon after the last, make a fight.
+const REPAIRS: u32 = 5;
+/// The time between repairs during a fight. It is over when none was needed for twice as long.
+pub(super) const PAUSE: Duration = Duration::from_secs(30);
+
+/// The recent repairs of one object.
+pub(crate) struct Fight {
+    repairs: u32,
+    last: Instant,
+    /// The field manager that changed it last, before a repair.
+    pub rival: String,
+}
+
+impl Fight {
+    /// Counts one more repair of `changed`.
+    pub fn after(earlier: Option<Self>, changed: &Value) -> Self {
+        let others = managers(changed).filter(|entry| entry["manager"] != "berth" && entry["subresource"] != "status");
+        let rival = others.max_by_key(|entry| entry["time"].as_str()).and_then(|entry| entry["manager"].as_str());
+        let repairs = earlier.filter(|fight| fight.last.elapsed() < 2 * PAUSE).map_or(0, |fight| fight.repairs);
+        Self { repairs: repairs + 1, last: Instant::now(), rival: rival.unwrap_or("another writer").into() }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.repairs >= REPAIRS && self.last.elapsed() < 2 * PAUSE
+    }
+
+    pub fn must_wait(&self) -> bool {
+        self.is_on() && self.last.elapsed() < PAUSE
+    }
+}
+
+fn managers(live: &Value) -> impl Iterator<Item = &Value> {
+    live["metadata"]["managedFields"].as_array().into_iter().flatten()
+}
+
+fn remove(fields: Option<&mut Value>, name: &str, is_placeholder: impl Fn(&Value) -> bool) {
+    if let Some(Value::Object(fields)) = fields
+        && fields.get(name).is_some_and(is_placeholder)
+    {
+        fields.remove(name);
+    }
+}
+
+/// Takes the fields that a controller fills in out of a manifest. Not every empty field is one: an empty `ingress` or
+/// `rules` means something, and has to be repaired.
+pub(super) fn leave_to_controllers(body: &mut Value, live: Option<&Value>) {
+    if body["kind"] == "ClusterRole" && body["aggregationRule"].is_object() {
+        remove(Some(body), "rules", |_| true);
+    }
+    // Kubebuilder's placeholder is a line break in base64.
+    let is_empty = |bundle: &Value| bundle.as_str().is_none_or(|text| ["", "Cg=="].contains(&text));
+    for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
+        remove(webhook.get_mut("clientConfig"), "caBundle", is_empty);
+    }
+    for parent in ["/spec", "/spec/conversion/webhook/clientConfig"] {
+        remove(body.pointer_mut(parent), "caBundle", is_empty);
+    }
+    // A HorizontalPodAutoscaler has taken the field over.
+    if live
+        .into_iter()
+        .flat_map(managers)
+        .any(|entry| entry["manager"] == "kube-controller-manager" && entry["subresource"] == "scale")
+    {
+        remove(body.get_mut("spec"), "replicas", |_| true);
+    }
+}

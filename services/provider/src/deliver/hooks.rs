@@ -1,0 +1,133 @@
+//! Runs a chart's hooks when Helm would: one at a time, by weight, each until it has finished.
+
+use berth_kube::{ObjectExt, Resource};
+use berth_model::Reason;
+use serde_json::Value;
+
+use super::{
+    error::PassError,
+    health::condition,
+    item::{Item, describe},
+    pass::Pass,
+    release::Release,
+};
+
+const HOOK: &str = "helm.sh/hook";
+/// Annotation on a hook's object: the release's run, and the event.
+const RUN: &str = "berth.dev/hook-run";
+
+pub(super) fn is_hook(object: &Value) -> bool {
+    object.annotation(HOOK).is_some()
+}
+
+fn lists(object: &Value, annotation: &str, word: &str) -> bool {
+    object.annotation(annotation).is_some_and(|words| words.split(',').any(|own| own.trim().eq_ignore_ascii_case(word)))
+}
+
+/// Whether a hook has succeeded; `None` while it runs. An object of any other kind is done once it exists.
+fn outcome(live: &Value) -> Option<bool> {
+    let (succeeded, failed) = match live.kind() {
+        "Job" => (condition(live, "Complete")["status"] == "True", condition(live, "Failed")["status"] == "True"),
+        "Pod" => (live["status"]["phase"] == "Succeeded", live["status"]["phase"] == "Failed"),
+        _ => (true, false),
+    };
+    (succeeded || failed).then_some(succeeded)
+}
+
+impl Pass<'_> {
+    /// Takes the hooks of an event, such as `pre-install`, as far as they can go now. It succeeds once all have.
+    pub(super) async fn run_hooks(&self, release: &mut Release, event: &str) -> Result<(), PassError> {
+        if let Some((_, message)) = release.failure.as_ref().filter(|(failed, _)| failed == event) {
+            return Err(PassError::Refused(Reason::HookFailed, message.clone()));
+        }
+        let own: Vec<Value> = release
+            .objects
+            .iter()
+            .filter(|object| lists(object, HOOK, event) && !release.done.contains(event))
+            .cloned()
+            .collect();
+        let mut hooks = self.resolve(own).await?;
+        self.check_within_space(&hooks)?;
+        hooks.sort_by_cached_key(|hook| {
+            (
+                hook.body
+                    .annotation("helm.sh/hook-weight")
+                    .and_then(|weight| weight.parse::<i64>().ok())
+                    .unwrap_or_default(),
+                hook.placed.name.clone(),
+            )
+        });
+        for hook in &hooks {
+            let step = format!("{event} hook {}", describe(&hook.placed));
+            if release.done.contains(&step) {
+                continue;
+            }
+            if !self.run_hook(hook, &format!("{} {event}", release.run), &step).await? {
+                let skip = format!(
+                    "To go on without the chart's hooks, delete the Secret kube-system/{} in the cluster",
+                    self.release_name()
+                );
+                let message = format!(
+                    "the {step} has failed. {}",
+                    if event.ends_with("delete") { &skip } else { "Change the chart or its values" }
+                );
+                if lists(&hook.body, "helm.sh/hook-delete-policy", "hook-failed") {
+                    release.failure = Some((event.into(), message.clone()));
+                    self.save_release(release).await?;
+                    self.delete_hook(hook).await?;
+                }
+                return Err(PassError::Refused(Reason::HookFailed, message));
+            }
+            release.done.insert(step);
+            self.save_release(release).await?;
+        }
+        for hook in hooks.iter().rev().filter(|hook| lists(&hook.body, "helm.sh/hook-delete-policy", "hook-succeeded"))
+        {
+            self.delete_hook(hook).await?;
+        }
+        if !hooks.is_empty() {
+            release.done.insert(event.into());
+            self.save_release(release).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether it has succeeded.
+    async fn run_hook(&self, hook: &Item, run: &str, step: &str) -> Result<bool, PassError> {
+        let waiting = || PassError::Waiting(format!("waiting for the {step}"));
+        let live = match self.api.get(&hook.path()).await? {
+            Some(live) if live.annotation(RUN) == Some(run) => live,
+            old => {
+                if let Some(old) = old {
+                    self.check_owner(hook, &old)?;
+                    self.delete_hook(hook).await?;
+                    if hook.resource != Resource::CRDS && self.api.get(&hook.path()).await?.is_some() {
+                        return Err(waiting());
+                    }
+                }
+                let mut body = hook.body.clone();
+                body["metadata"]["annotations"][RUN] = run.into();
+                // Kubernetes could delete the Job before its end is seen, and it would be run again.
+                if let Some(ttl) = body.pointer_mut("/spec/ttlSecondsAfterFinished") {
+                    *ttl = ttl.as_u64().map(|seconds| seconds.max(300)).into();
+                }
+                self.confirm_delivery().await?;
+                self.api_for(hook)
+                    .apply(&hook.path(), &body)
+                    .await
+                    .map_err(|error| PassError::from(error).about(&hook.placed))?
+                    .1
+            }
+        };
+        outcome(&live).ok_or_else(waiting)
+    }
+
+    async fn delete_hook(&self, hook: &Item) -> Result<(), PassError> {
+        // Helm never deletes a CRD, whose objects would go with it.
+        let live =
+            self.api.get(&hook.path()).await?.filter(|live| self.is_own(live) && hook.resource != Resource::CRDS);
+        let Some(live) = live else { return Ok(()) };
+        self.confirm_delivery().await?;
+        self.delete(&hook.resource, &hook.placed, &live).await
+    }
+}

@@ -1,0 +1,150 @@
+//! A chart as it was rendered for one cluster, and how far its hooks have come.
+//!
+//! Like Helm's own record, it is a Secret in that cluster. So a chart's random passwords stay the same when the worker
+//! changes, they pass through no plane and no stream, and a fork of the cluster runs no hook again.
+
+use std::collections::BTreeSet;
+
+use anyhow::ensure;
+use berth_kube::{Path, Resource, secret_object, secret_value};
+use berth_model::{
+    Op, Reason, Secret, Write,
+    kinds::{Helm, Reach},
+    manifest::{self, packed},
+    names, well_known,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{error::PassError, helm, pass::Pass};
+
+const NAMESPACE: &str = "kube-system";
+const KEY: &str = "release";
+/// A Secret holds a mebibyte.
+const LARGEST: usize = 1_000_000;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Release {
+    /// A digest of the chart's settings. It is rendered once for each.
+    version: String,
+    /// A random text, which tells this version's hook objects from earlier ones of the same name.
+    pub run: String,
+    pub is_upgrade: bool,
+    /// Whether the objects of this version, or of an earlier one, have been applied.
+    pub is_installed: bool,
+    pub crds: Vec<Value>,
+    /// The other objects, hooks too, in Helm's order.
+    pub objects: Vec<Value>,
+    /// The events, and the single hooks within an event, that are done.
+    pub done: BTreeSet<String>,
+    /// The event and the message of a hook that has failed and was deleted, as its policy asks.
+    pub failure: Option<(String, String)>,
+}
+
+fn refused(error: impl Into<anyhow::Error>) -> PassError {
+    PassError::Refused(Reason::ErrorHelm, format!("{:#}", error.into()))
+}
+
+impl Pass<'_> {
+    /// The Secret's name. It does not depend on the cluster's, which a fork does not share.
+    pub(super) fn release_name(&self) -> String {
+        let spec = &self.delivery.spec;
+        format!("berth-release-{}", names::long_hash(&[&spec.owner, &spec.source.namespace, &spec.source.name]))
+    }
+
+    fn release_path(&self) -> Path {
+        Resource::SECRETS.object(NAMESPACE, &self.release_name())
+    }
+
+    /// The release that the cluster has, of whatever version.
+    pub(super) async fn read_release(&self) -> Result<Option<Release>, PassError> {
+        let stored = self.api.get(&self.release_path()).await?.and_then(|secret| secret_value(&secret, KEY));
+        let damaged = |error| {
+            refused(
+                anyhow::Error::new(error)
+                    .context(format!("the Secret {NAMESPACE}/{} is damaged. Delete it", self.release_name())),
+            )
+        };
+        stored.map(|text| packed::unpack(&text)).transpose().map_err(damaged)
+    }
+
+    pub(super) async fn save_release(&self, release: &Release) -> Result<(), PassError> {
+        let text = packed::pack(release).map_err(refused)?;
+        if text.len() > LARGEST {
+            return Err(refused(anyhow::anyhow!(
+                "the chart's objects take over {LARGEST} bytes when compressed. Give its output to `berth bundle`"
+            )));
+        }
+        self.confirm_delivery().await?;
+        let secret = secret_object(
+            json!({"namespace": NAMESPACE, "name": self.release_name()}),
+            &Secret([(KEY.into(), text)].into()),
+        );
+        Ok(self.api.apply(&self.release_path(), &secret).await.map(drop)?)
+    }
+
+    pub(super) async fn delete_release(&self) -> Result<(), PassError> {
+        Ok(self.api.delete(&self.release_path(), json!({})).await.map(drop)?)
+    }
+
+    /// The release for the Delivery's chart, which is rendered if the cluster has none of this version.
+    pub(super) async fn current_release(&self, chart: &Helm) -> Result<Release, PassError> {
+        let (version, old) = (names::digest(&json!([chart, self.namespace()]).to_string()), self.read_release().await?);
+        let has_objects = || self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some());
+        let is_upgrade = match old {
+            Some(old) if old.version == version => return Ok(old),
+            Some(old) => old.is_installed,
+            None => has_objects(),
+        };
+        let mut flags =
+            helm::capabilities(&self.api).await.map_err(|error| PassError::Waiting(format!("{error:#}")))?;
+        flags.extend(
+            [format!("--namespace={}", self.namespace())].into_iter().chain(is_upgrade.then(|| "--is-upgrade".into())),
+        );
+        let helm::Rendered { mut crds, objects } = self.render(chart, flags).await.map_err(refused)?;
+        // Helm creates these, and never changes or removes them.
+        crds.iter_mut().for_each(|crd| crd["metadata"]["annotations"][well_known::IF_MISSING] = "true".into());
+        let release = Release {
+            version,
+            run: berth_host::random_secret(),
+            is_upgrade,
+            is_installed: is_upgrade,
+            crds,
+            objects,
+            ..Release::default()
+        };
+        self.save_release(&release).await.map(|()| release)
+    }
+
+    async fn render(&self, chart: &Helm, flags: Vec<String>) -> anyhow::Result<helm::Rendered> {
+        let (repository, mut login) = (&chart.chart.repository, Secret::default());
+        if repository.username.is_some() || repository.password.is_some() {
+            login = self
+                .worker
+                .controller
+                .write([Write::new(&self.delivery.key, Op::ReadSource)])
+                .await?
+                .secret
+                .unwrap_or_default();
+            // The watcher has read the login that the Bundle or Template names now, which may be for another repository.
+            ensure!(login.0.get("url") == Some(&repository.repo_url), "the chart's repository has changed");
+        }
+        let helm::Rendered { crds, objects } = helm::render(chart, login, flags).await?;
+        let check = |objects: Vec<Value>| {
+            let named =
+                objects.into_iter().zip(1..).map(|(object, number)| (format!("the chart's object {number}"), object));
+            // One at a time, since hooks for different events may have one name.
+            let each = named.map(|(path, object)| match &self.delivery.spec.space {
+                Some(space) => {
+                    manifest::confine([(path, object)], &space.name, self.delivery.spec.reach != Reach::Member)
+                }
+                None => manifest::Manifest::new(object.clone())
+                    .check()
+                    .map(|()| vec![object])
+                    .map_err(|error| format!("{path}: {error}")),
+            });
+            each.collect::<Result<Vec<_>, _>>().map(|all| all.concat()).map_err(anyhow::Error::msg)
+        };
+        Ok(helm::Rendered { crds: check(crds)?, objects: check(objects)? })
+    }
+}

@@ -1,0 +1,74 @@
+//! Removes a Delivery's objects, between its chart's hooks.
+
+use std::collections::BTreeSet;
+
+use berth_kube::{ObjectExt, Resource};
+use berth_model::kinds::Placed;
+use futures::{StreamExt, stream};
+
+use super::{
+    apply::IN_FLIGHT,
+    error::PassError,
+    item::{self, describe},
+    pass::Pass,
+    release::Release,
+    termination,
+};
+
+impl Pass<'_> {
+    /// Removes the Delivery's objects, and succeeds only once they are gone from the cluster.
+    pub(super) async fn remove_objects(&self) -> Result<(), PassError> {
+        let spec = &self.delivery.spec;
+        if spec.keep {
+            return Ok(());
+        }
+        // A Delivery that no longer has its chart may still have the record of it.
+        let may_have_release = spec.helm.is_some() || self.delivery.is_of_bundle() || spec.instance.is_some();
+        let mut release = if may_have_release { self.read_release().await? } else { None };
+        self.run_delete_hooks(release.as_mut(), "pre-delete").await?;
+        if let Some(placed) = self.remove_all(&self.delivery.status.detail.objects).await?.first() {
+            let namespace = if placed.kind == "Namespace" {
+                self.api.get(&Resource::NAMESPACES.object("", &placed.name)).await?
+            } else {
+                None
+            };
+            return Err(match namespace.as_ref().and_then(termination::obstacle) {
+                Some(obstacle) => PassError::Blocked(obstacle),
+                None => PassError::Terminating(format!("waiting until {} is gone", describe(placed))),
+            });
+        }
+        self.run_delete_hooks(release.as_mut(), "post-delete").await?;
+        if release.is_some() {
+            self.delete_release().await?;
+        }
+        Ok(())
+    }
+
+    /// Hooks cannot run in a namespace that is going too, and nothing is left there for them to clean up.
+    async fn run_delete_hooks(&self, release: Option<&mut Release>, event: &str) -> Result<(), PassError> {
+        let Some(release) = release.filter(|release| release.is_installed && self.delivery.spec.helm.is_some()) else {
+            return Ok(());
+        };
+        match self.api.get(&Resource::NAMESPACES.object("", self.namespace())).await? {
+            Some(namespace) if !namespace.is_deleting() => self.run_hooks(release, event).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes these objects, and returns those that are still terminating.
+    pub(super) async fn remove_all<'p>(&self, objects: &'p [Placed]) -> Result<Vec<&'p Placed>, PassError> {
+        let mut terminating = Vec::new();
+        let rank = |placed: &Placed| item::removal_rank(placed, self.delivery.spec.helm.is_some());
+        for current in objects.iter().map(rank).collect::<BTreeSet<_>>() {
+            let removals = objects.iter().filter(|placed| rank(placed) == current).map(async |placed| {
+                self.remove(placed)
+                    .await
+                    .map(|is_there| is_there.then_some(placed))
+                    .map_err(|error| error.about(placed))
+            });
+            let results: Vec<_> = stream::iter(removals).buffered(IN_FLIGHT).collect().await;
+            terminating.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());
+        }
+        Ok(terminating)
+    }
+}

@@ -1,0 +1,71 @@
+//! Deals with an object that the cluster refuses to change in place.
+
+use berth_kube::Error;
+use berth_model::{Reason, names};
+use serde_json::Value;
+
+use super::{
+    error::{PassError, RETRY_DELAY},
+    item::{Item, describe, id_of},
+    pass::Pass,
+};
+
+/// The groups and kinds whose objects hold nothing but their manifest. A Service would lose its addresses, and a
+/// StatefulSet or a claim could lose volumes.
+const REPLACEABLE: [(&str, &[&str]); 7] = [
+    ("", &["ConfigMap", "Secret", "Pod"]),
+    ("batch", &["Job"]),
+    ("apps", &["Deployment", "DaemonSet", "ReplicaSet"]),
+    ("storage.k8s.io", &["StorageClass", "CSIDriver"]),
+    ("scheduling.k8s.io", &["PriorityClass"]),
+    ("networking.k8s.io", &["IngressClass"]),
+    ("node.k8s.io", &["RuntimeClass"]),
+];
+
+impl Pass<'_> {
+    /// Deletes `live` so that the next pass makes it anew, or else says why the apply has failed.
+    pub(super) async fn replace_or_refuse(&self, item: &Item, live: &Value, error: Error) -> PassError {
+        let Error::Status { code: 422, details, .. } = &error else { return error.into() };
+        // The API has no code for an immutable field. But if the same manifest is valid as a new object, only the change is
+        // at fault. This also keeps a working object from being deleted for a broken one.
+        let (name, mut copy) = (format!("berth-{}", names::hash(&[&item.digest()])), item.body.clone());
+        copy["metadata"]["name"] = name.as_str().into();
+        let is_valid = self
+            .api_for(item)
+            .apply(&item.resource.object(&item.placed.namespace, &name).with("dryRun", "All"), &copy)
+            .await
+            .is_ok();
+        let causes = || details["causes"].as_array().into_iter().flatten();
+        let named = causes().find(|cause| {
+            cause["message"].as_str().is_some_and(|text| text.contains("immutable") || text.contains("may not change"))
+        });
+        let Some(field) = named.or(causes().next().filter(|_| is_valid)).and_then(|cause| cause["field"].as_str())
+        else {
+            return error.into();
+        };
+        let [group, kind, ..] = &id_of(&item.placed);
+        // Others may have written keys into a ConfigMap or a Secret.
+        let keys = |object: &'_ Value| {
+            ["data", "stringData", "binaryData"]
+                .iter()
+                .filter_map(|field| object[field].as_object())
+                .flat_map(|map| map.keys().cloned())
+                .collect::<Vec<_>>()
+        };
+        let loses_keys = live["immutable"] != true && keys(live).iter().any(|key| !keys(&item.body).contains(key));
+        if is_valid && !loses_keys && REPLACEABLE.iter().any(|(own, kinds)| own == group && kinds.contains(&&**kind)) {
+            return self
+                .delete(&item.resource, &item.placed, live)
+                .await
+                .err()
+                .unwrap_or(PassError::RetryAfter(RETRY_DELAY));
+        }
+        let name = describe(&item.placed);
+        PassError::Refused(
+            Reason::Immutable,
+            format!(
+                "{field} is immutable, so {name} stays as it is. Set the field back, or delete the object in the cluster"
+            ),
+        )
+    }
+}

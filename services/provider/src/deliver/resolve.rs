@@ -1,0 +1,107 @@
+//! Turns a Delivery's objects into items to apply, and checks a template's before any is.
+
+use berth_kube::ObjectExt;
+use berth_model::{Reason, kinds::*, manifest::Manifest};
+use serde_json::{Value, json};
+
+use super::{
+    error::PassError,
+    hooks::is_hook,
+    item::{self, Item, describe, id_of},
+    pass::Pass,
+    release::Release,
+};
+
+impl Pass<'_> {
+    /// Finds each object's API resource.
+    pub(super) async fn resolve(&self, objects: Vec<Value>) -> Result<Vec<Item>, PassError> {
+        let (manifests, mut resources): (Vec<Manifest>, _) =
+            (objects.into_iter().map(Manifest::new).collect(), Vec::new());
+        for manifest in &manifests {
+            manifest.check().map_err(|error| PassError::Refused(Reason::ErrorConvertingManifest, error))?;
+            let resource = match item::defined_by(&manifests, manifest) {
+                Some(resource) => resource,
+                None => self
+                    .apply_cache()
+                    .discovery
+                    .resource(&self.api, manifest.api_version(), manifest.kind())
+                    .await
+                    .map_err(|error| match error.code() {
+                        Some(400 | 404) => {
+                            PassError::Refused(Reason::FindObjectMapping, format!("{error}. Nothing was applied"))
+                        }
+                        _ => error.into(),
+                    })?,
+            };
+            resources.push(resource);
+        }
+        let item = |(manifest, resource)| Item::new(manifest, resource, self.delivery, &self.target.identity);
+        Ok(manifests.into_iter().zip(resources).map(item).collect())
+    }
+
+    /// All that the Delivery applies, and how many of those come before its chart's hooks. Objects that a sibling Delivery
+    /// of higher rank also lists are left for that one to apply.
+    pub(super) async fn resolve_items(&self, release: Option<&Release>) -> Result<(Vec<Item>, usize), PassError> {
+        let (spec, stored) = (&self.delivery.spec, self.stored_objects().await?);
+        let mut objects: Vec<Value> =
+            spec.inline_objects().map(|object| object.clone().into()).chain(stored.iter().cloned()).collect();
+        objects.extend(release.iter().flat_map(|release| release.crds.iter().cloned()));
+        let of_chart: Vec<Value> =
+            release.iter().flat_map(|release| &release.objects).filter(|object| !is_hook(object)).cloned().collect();
+        let is_listed = |name: &&String| {
+            objects.iter().chain(&of_chart).any(|object| (object.kind(), object.name()) == ("Namespace", name))
+        };
+        if let Some(name) = spec.namespace.as_ref().filter(|name| !is_listed(name)) {
+            objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": {berth_model::well_known::IF_MISSING: "true"}}}));
+        }
+        let plain = objects.len();
+        objects.extend(of_chart);
+        let mut items = self.resolve(objects).await?;
+        let rank = |delivery: &Delivery| (delivery.spec.rank, delivery.key.clone());
+        // Ignore a sibling that the cluster has refused. It may never apply the object, which would then be missing.
+        let higher_ranked: Vec<_> = self
+            .siblings
+            .iter()
+            .filter(|sibling| rank(sibling) > rank(self.delivery) && !sibling.is_refused())
+            .collect();
+        let is_own = |item: &Item| !higher_ranked.iter().any(|sibling| item::lists(sibling, &id_of(&item.placed)));
+        let plain = items[..plain].iter().filter(|item| is_own(item)).count();
+        items.retain(is_own);
+        Ok((items, plain))
+    }
+
+    fn is_confined(&self) -> bool {
+        [Reach::Space, Reach::Member].contains(&self.delivery.spec.reach)
+    }
+
+    pub(super) fn check_within_space(&self, items: &[Item]) -> Result<(), PassError> {
+        let space = self.delivery.spec.space.as_ref().map(|space| &space.name);
+        let Some(item) = items.iter().find(|item| self.is_confined() && Some(&item.placed.namespace) != space) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{} would be outside the space, so nothing was applied. Use a Bundle, or a mandatory Template with the annotation {}",
+            describe(&item.placed),
+            berth_model::well_known::CLUSTER_SCOPED
+        );
+        Err(PassError::Refused(Reason::OutsideTheSpace, message))
+    }
+
+    /// Checks a template before any of it is applied. It is refused if an object would be outside its space, belongs to
+    /// someone else, or is a role or binding that gives more rights than its members have.
+    pub(super) async fn check_confinement(&self, items: &[Item]) -> Result<(), PassError> {
+        self.check_within_space(items)?;
+        if !self.is_confined() || self.delivery.is_applied() {
+            return Ok(());
+        }
+        for item in items {
+            if let Some(live) = self.api.get(&item.path()).await? {
+                self.check_owner(item, &live)?;
+            } else if item.placed.kind == "Role" || item.body["roleRef"]["kind"] == "ClusterRole" {
+                let tried = self.api_for(item).apply(&item.path().with("dryRun", "All"), &item.body).await;
+                tried.map_err(|error| PassError::from(error).about(&item.placed))?;
+            }
+        }
+        Ok(())
+    }
+}

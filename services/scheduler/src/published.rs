@@ -1,0 +1,51 @@
+//! ClusterPurposes: purposes that are objects of their own, so that one team's file cannot remove another's.
+
+use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, kinds::*};
+
+use crate::index::{Term, View};
+
+/// Each one's spec or, while that is invalid, its last valid one. A purpose in the SchedulerConfig itself goes first.
+pub(crate) fn in_force(
+    view: &View,
+    config: &SchedulerConfig,
+    own: &SchedulerConfigSpec,
+) -> Known<Vec<(String, Purpose)>> {
+    let mut all = Vec::new();
+    for key in view.keys(Term::Published).filter(|key| !own.purpose_mappings.contains_key(key.name())) {
+        let Some(object) = view.spec_of::<Purpose>(key)? else { continue };
+        let last = || config.status.detail.published.iter().find(|last| last.name == key.name())?.purpose();
+        let purpose =
+            if object.spec.check(&own.selectors.clusters).is_ok() { Some(object.spec.clone()) } else { last() };
+        all.extend(purpose.map(|purpose| (key.name().to_owned(), purpose)));
+    }
+    Ok(all)
+}
+
+/// The same, for the SchedulerConfig's status, from which the other services read them.
+pub(crate) fn for_status(view: &View, config: &SchedulerConfig) -> Known<Vec<PublishedPurpose>> {
+    let all = in_force(view, config, &config.accepted())?.into_iter();
+    Ok(all.map(|(name, purpose)| PublishedPurpose { name, accepted: serde_json::json!(purpose).to_string() }).collect())
+}
+
+pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
+    let Some(object) = view.get::<Purpose>(key)? else { return Ok(Plan::idle()) };
+    let invalid = |cause: String, remedy: &str| {
+        Readiness::stalled("Invalid", Reason::InvalidConfiguration, Explanation::new(cause, remedy))
+    };
+    let readiness =
+        match view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?.map(|config| config.accepted()) {
+            None => invalid("there is no SchedulerConfig named default".into(), "Publish one, which may be empty"),
+            Some(own) if own.purpose_mappings.contains_key(key.name()) => invalid(
+                "the SchedulerConfig has a purpose of this name, which is in force instead".into(),
+                "Remove one of the two",
+            ),
+            Some(own) => match object.spec.check(&own.selectors.clusters) {
+                Ok(()) => Readiness::ready("Active", Reason::InForce, "this purpose is in force"),
+                Err(error) => invalid(
+                    format!("spec.{error}. Its last valid spec, if it had one, stays in force"),
+                    "Correct that field",
+                ),
+            },
+        };
+    Ok(Plan::of(object.set_conditions(&readiness, view.now)))
+}

@@ -1,0 +1,52 @@
+//! How one cluster stands with a Bundle's present version.
+
+use berth_model::{Known, Reason, kinds::*};
+
+use super::dependencies;
+use crate::{blocker::Blocker, index::View};
+
+pub(super) struct Standing<'a> {
+    pub cluster: &'a Cluster,
+    /// Of this version or an earlier one.
+    pub delivery: Option<&'a Delivery>,
+    /// Why the cluster does not hold it.
+    pub unapplied: Option<Blocker>,
+    /// Why the cluster does not hold it, or its objects do not work there.
+    pub unhealthy: Option<Blocker>,
+}
+
+impl<'a> Standing<'a> {
+    pub fn of(view: &View<'a>, bundle: &Bundle, cluster: &'a Cluster) -> Known<Self> {
+        let delivery = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?.map(|delivery| &**delivery);
+        let unapplied = match delivery.filter(|delivery| delivery.spec.revision == bundle.revision()) {
+            Some(delivery) => Blocker::of(cluster, delivery),
+            None => dependencies::blocker(view, bundle, cluster)?
+                .or(Blocker::write_refused(view, &bundle.key))
+                .or(Some(Blocker::in_progress(cluster))),
+        };
+        let asleep =
+            || Blocker::reconciling(Reason::Idle, format!("{} sleeps, and gets it when it wakes", cluster.key));
+        let unapplied =
+            unapplied.map(|blocker| if cluster.is_asleep() && !blocker.is_stalled { asleep() } else { blocker });
+        let unhealthy = unapplied.clone().or_else(|| match delivery?.status.condition(Delivery::HEALTHY) {
+            _ if !cluster.takes_deliveries() => Some(Blocker::unreachable(cluster)),
+            Some(health) if health.status == "True" => None,
+            Some(health) if *health.reason == *Reason::Unhealthy.as_str() => {
+                Some(Blocker::stalled(Reason::Unhealthy, &health.message).about(&cluster.key))
+            }
+            health => Some(
+                Blocker::reconciling(
+                    Reason::Progressing,
+                    health.map_or("its worker has not reported on its health", |health| &health.message),
+                )
+                .about(&cluster.key),
+            ),
+        });
+        Ok(Self { cluster, delivery, unapplied, unhealthy })
+    }
+
+    /// Whether it keeps the later stages of a roll-out waiting. One that sleeps can show nothing, and is passed over.
+    pub fn holds_up(&self) -> Option<Blocker> {
+        self.unhealthy.clone().filter(|_| !self.cluster.is_asleep())
+    }
+}

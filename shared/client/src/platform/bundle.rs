@@ -1,0 +1,260 @@
+//! Makes a Bundle from files of any size, and takes it back to what it held before.
+//!
+//! The objects go straight into Secrets of the platform plane, which no watcher publishes.
+
+use std::{collections::HashSet, time::Duration};
+
+use anyhow::{Context as _, bail, ensure};
+use berth_kube::{ObjectExt, Resource, secret_object};
+use berth_model::{
+    Key, Kind, Secret, Selector,
+    kinds::*,
+    manifest::{Manifest, packed},
+    names,
+    well_known::{PREVIOUS, SYSTEM_NAMESPACE},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use super::connection::Platform;
+use crate::progress::Progress;
+
+/// Label on a Secret with a part of a Bundle's content: a hash of the Bundle's name.
+const LABEL: &str = "berth.dev/bundle";
+/// A Secret holds a mebibyte.
+const PART: usize = 1_000_000;
+/// Each object is listed in its Delivery's status, which has to fit into etcd.
+const MOST_OBJECTS: usize = 4000;
+/// What etcd stores under one key, less some room for what the cluster adds.
+const LARGEST_OBJECT: usize = 1_500_000;
+/// A part that nothing names is left for this long, since another command may be about to name it.
+const UNUSED_FOR: chrono::TimeDelta = chrono::TimeDelta::minutes(10);
+/// A cluster may refuse an object for a moment, as while an add-on's own webhook is starting.
+const STALL_GRACE: Duration = Duration::from_secs(10);
+
+/// What to give a Bundle. What is absent stays as the Bundle has it.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct BundleChange {
+    /// Its objects, each with where it is from, for messages.
+    pub objects: Vec<(String, Manifest)>,
+    /// The clusters. A new Bundle needs them.
+    pub clusters: Option<Selector>,
+    /// The namespace for objects that name none.
+    pub namespace: Option<String>,
+    /// The clusters in each stage of a roll-out: a number or a percentage.
+    pub batch: Option<String>,
+    /// The Bundles that must be healthy first.
+    pub depends_on: Option<Vec<String>>,
+}
+
+/// What a Bundle gives its clusters, small enough for an annotation.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Version {
+    content: Option<Content>,
+    helm: Option<Helm>,
+    namespace: Option<String>,
+}
+
+impl Platform {
+    /// Makes or changes a Bundle, whose objects then are these and no others. Its chart, if it has one, stays.
+    pub async fn put_bundle(&self, name: &str, change: BundleChange) -> anyhow::Result<()> {
+        let (key, old) = self.read_bundle(name).await?;
+        let mut spec = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
+        ensure!(
+            old.is_some() || change.clusters.is_some(),
+            "a new Bundle needs --clusters. An empty value selects every cluster"
+        );
+        spec.clusters = change.clusters.unwrap_or(spec.clusters);
+        spec.depends_on = change.depends_on.unwrap_or(spec.depends_on);
+        spec.namespace = change.namespace.or(spec.namespace);
+        spec.rollout = change
+            .batch
+            .map(|batch| Rollout { batch: batch.parse::<u32>().map_or(json!(batch), Value::from) })
+            .or(spec.rollout);
+        spec.manifests.clear();
+        spec.check().map_err(anyhow::Error::msg)?;
+        ensure!(!change.objects.is_empty(), "the files hold no object");
+        ensure!(
+            change.objects.len() <= MOST_OBJECTS,
+            "a Bundle may have {MOST_OBJECTS} objects, and these are {}. Split it",
+            change.objects.len()
+        );
+        let mut seen = HashSet::new();
+        for (origin, manifest) in &change.objects {
+            spec.check_object(manifest, &mut seen).map_err(anyhow::Error::msg).with_context(|| origin.clone())?;
+            ensure!(
+                serde_json::to_vec(&manifest.object)?.len() <= LARGEST_OBJECT,
+                "{origin}: no cluster can store the {} {}, which has over {LARGEST_OBJECT} bytes",
+                manifest.kind(),
+                manifest.name()
+            );
+        }
+        spec.content =
+            self.store(name, change.objects.into_iter().map(|(_, manifest)| manifest.object).collect()).await?;
+        self.write_bundle(&key, old, spec).await
+    }
+
+    /// Takes a Bundle back to the objects that its clusters had before its last change.
+    pub async fn undo_bundle(&self, name: &str) -> anyhow::Result<()> {
+        let (key, old) = self.read_bundle(name).await?;
+        let old = old.with_context(|| format!("there is no Bundle {name}"))?;
+        // The clusters that a roll-out has not reached still have it, whoever has made the change.
+        let (payload, deliveries) = (old.payload(), self.deliveries_of(&key).await?);
+        let behind =
+            deliveries.iter().filter(|delivery| !delivery.spec.has_payload_of(&payload)).max_by_key(|delivery| {
+                (
+                    delivery.is_healthy(),
+                    delivery.spec.revision.rsplit('/').next().and_then(|generation| generation.parse::<i64>().ok()),
+                )
+            });
+        let (manifests, Version { content, helm, namespace }) = match (
+            behind.map(|delivery| &delivery.spec),
+            history(&old),
+        ) {
+            (Some(spec), _) if old.spec.rollout.is_some() => (
+                spec.inline_objects().cloned().collect(),
+                Version { content: spec.content.clone(), helm: spec.helm.clone(), namespace: spec.namespace.clone() },
+            ),
+            (_, Some([before, after])) if after == version_of(&old.spec) && old.spec.manifests.is_empty() => {
+                (vec![], before)
+            }
+            _ => bail!(
+                "no earlier version of {name} is known: `berth bundle` has not changed it last, and every cluster has the change. Publish the old one"
+            ),
+        };
+        let spec = BundleSpec { manifests, content, helm, namespace, ..old.spec.clone() };
+        self.write_bundle(&key, Some(old), spec).await
+    }
+
+    /// Waits until every cluster that a Bundle selects holds it or sleeps, and returns its status.
+    pub async fn wait_for_bundle(&self, name: &str) -> anyhow::Result<BundleStatus> {
+        let (started, mut stalled_since, mut said) = (Instant::now(), None, String::new());
+        loop {
+            let bundle = self.read_bundle(name).await?.1.context("the Bundle was deleted")?;
+            let (status, counts) = (&bundle.status, &bundle.status.detail);
+            if bundle.is_observed() && !status.is_stalled() && counts.applied + counts.asleep == counts.clusters {
+                return Ok(counts.clone());
+            }
+            let message = if bundle.is_observed() { status.message() } else { "the tenancy service has not seen it" };
+            stalled_since =
+                (bundle.is_observed() && status.is_stalled()).then(|| stalled_since.unwrap_or_else(Instant::now));
+            ensure!(stalled_since.is_none_or(|since| since.elapsed() < STALL_GRACE), "{message}");
+            ensure!(started.elapsed() < self.timeout, "gave up waiting, and the Bundle stays: {message}");
+            if bundle.is_observed() && message != said {
+                said = message.into();
+                self.report(Progress::Waiting(said.clone()));
+            }
+            sleep((started.elapsed() / 40).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
+        }
+    }
+
+    async fn read_bundle(&self, name: &str) -> anyhow::Result<(Key, Option<Bundle>)> {
+        let key = Key::platform(Kind::Bundle, "", name)?;
+        let bundle = self.api.get(&(&key).into()).await?.as_ref().map(Bundle::from_platform).transpose()?;
+        ensure!(
+            bundle.as_ref().is_none_or(|bundle| !bundle.meta.is_deleting()),
+            "the Bundle {name} is being deleted. Wait until it is gone"
+        );
+        Ok((key, bundle))
+    }
+
+    async fn deliveries_of(&self, bundle: &Key) -> anyhow::Result<Vec<Delivery>> {
+        let all = self.list(Kind::Delivery, "").await?;
+        Ok(all
+            .iter()
+            .filter_map(|delivery| Delivery::from_platform(delivery).ok())
+            .filter(|delivery| delivery.source_key().as_ref() == Some(bundle))
+            .collect())
+    }
+
+    async fn store(&self, bundle: &str, objects: Vec<Value>) -> anyhow::Result<Option<Content>> {
+        let text = packed::pack(&objects)?;
+        let content = Content {
+            digest: names::digest(&text),
+            parts: text.len().div_ceil(PART) as u32,
+            objects: objects.len() as u32,
+        };
+        for (part, bytes) in (0..).zip(text.as_bytes().chunks(PART)) {
+            let name = content.secret_name(bundle, part);
+            let metadata =
+                json!({"namespace": SYSTEM_NAMESPACE, "name": name, "labels": {LABEL: names::long_hash(&[bundle])}});
+            let secret =
+                secret_object(metadata, &Secret([(Content::KEY.into(), str::from_utf8(bytes)?.into())].into()));
+            self.api.apply(&Resource::SECRETS.object(SYSTEM_NAMESPACE, &name), &secret).await?;
+        }
+        Ok(Some(content).filter(|_| !objects.is_empty()))
+    }
+
+    async fn write_bundle(&self, key: &Key, old: Option<Bundle>, spec: BundleSpec) -> anyhow::Result<()> {
+        let mut history = old.as_ref().and_then(history);
+        if let Some(old) = old
+            .as_ref()
+            .filter(|old| version_of(&old.spec) != version_of(&spec) || old.spec.manifests != spec.manifests)
+        {
+            let mut before = version_of(&old.spec);
+            if before.content.is_none() && !old.spec.manifests.is_empty() {
+                before.content = self.store(key.name(), old.spec.objects().collect()).await?;
+            }
+            history = Some([before, version_of(&spec)]);
+        }
+        let annotations = json!({PREVIOUS: history.as_ref().map(|history| json!(history).to_string())});
+        let written = match &old {
+            None => {
+                self.api
+                    .create(
+                        &Resource::from(Kind::Bundle).within(""),
+                        &crate::manifests::manifest(key, Default::default(), &spec)?,
+                    )
+                    .await?
+            }
+            Some(old) => {
+                let berth_model::Op::Patch(_, mut patch) = old.replace_spec(&spec).op else {
+                    bail!("the spec cannot be replaced")
+                };
+                patch["metadata"] = json!({"uid": old.meta.uid, "annotations": annotations});
+                self.api.merge(&key.into(), &patch).await?
+            }
+        };
+        let deliveries = self.deliveries_of(key).await?;
+        let in_use = history
+            .iter()
+            .flatten()
+            .map(|version| &version.content)
+            .chain(deliveries.iter().map(|delivery| &delivery.spec.content))
+            .chain([&spec.content]);
+        let names =
+            in_use.flatten().flat_map(|content| (0..content.parts).map(|part| content.secret_name(key.name(), part)));
+        self.tidy(key, &written, names.collect()).await
+    }
+
+    /// Makes the Bundle the owner of its parts, so that they are deleted with it, and deletes those that nothing names.
+    async fn tidy(&self, key: &Key, bundle: &Value, in_use: HashSet<String>) -> anyhow::Result<()> {
+        let parts = Resource::SECRETS
+            .within(SYSTEM_NAMESPACE)
+            .with("labelSelector", &format!("{LABEL}={}", names::long_hash(&[key.name()])));
+        let owner = json!([{"apiVersion": Kind::Bundle.api_version(), "kind": "Bundle", "name": key.name(), "uid": bundle.uid()}]);
+        for part in self.api.list(&parts).await? {
+            let (path, made) = (
+                Resource::SECRETS.object(SYSTEM_NAMESPACE, part.name()),
+                berth_model::Time::deserialize(&part["metadata"]["creationTimestamp"])?,
+            );
+            if !in_use.contains(part.name()) && chrono::Utc::now() - made > UNUSED_FOR {
+                self.api.delete(&path, json!({})).await?;
+            } else if part["metadata"]["ownerReferences"] != owner {
+                self.api.merge(&path, &json!({"metadata": {"ownerReferences": owner}})).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn version_of(spec: &BundleSpec) -> Version {
+    Version { content: spec.content.clone(), helm: spec.helm.clone(), namespace: spec.namespace.clone() }
+}
+
+/// What it held before `berth bundle` last changed it, and after.
+fn history(bundle: &Bundle) -> Option<[Version; 2]> {
+    serde_json::from_str(bundle.meta.annotation(PREVIOUS)?).ok()
+}

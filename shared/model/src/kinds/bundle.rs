@@ -1,0 +1,198 @@
+use std::collections::HashSet;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Bundle, Cluster, DeliverySpec, Helm};
+use crate::{
+    DnsLabel, Key, Kind, Selector,
+    manifest::{self, Manifest},
+    names,
+};
+
+/// Puts objects on every cluster that has some labels.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct BundleSpec {
+    /// The Clusters; all if empty.
+    pub clusters: Selector,
+    /// The objects, or Lists of them.
+    pub manifests: Vec<Map<String, Value>>,
+    /// Further objects, which berth bundle has stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub content: Option<Content>,
+    /// A chart, whose objects follow those.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helm: Option<Helm>,
+    /// The namespace of the chart's release, and of objects that need one and name none; default if absent. It is made if it is missing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The Bundles that must be healthy on a cluster before that gets this one, or a change to it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// Sends a change to a few clusters at a time. If absent, all get it at once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Rollout>,
+}
+
+/// Objects that are stored once, compressed, in Secrets of the platform plane. Workers ask for them, so they are in no stream.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Content {
+    /// A digest of what is stored.
+    pub digest: String,
+    /// How many Secrets hold it.
+    pub parts: u32,
+    /// How many objects it has.
+    pub objects: u32,
+}
+
+impl Content {
+    /// The key, in each of its Secrets, of that part.
+    pub const KEY: &str = "part";
+
+    /// The name of the Secret, in the system namespace, with one part of a Bundle's content.
+    pub fn secret_name(&self, bundle: &str, part: u32) -> String {
+        format!("bundle-{}-{part}", names::long_hash(&[bundle, &self.digest]))
+    }
+}
+
+/// How a change goes to the clusters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rollout {
+    /// The clusters in each stage: a number, or a percentage such as 25%, which is rounded up.
+    #[schemars(schema_with = "int_or_string")]
+    pub batch: Value,
+}
+
+fn int_or_string(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-int-or-string": true})
+}
+
+impl Rollout {
+    /// How many of so many clusters are in each stage.
+    pub fn size(&self, clusters: usize) -> Result<usize, String> {
+        let text = self.batch.as_str().map_or_else(|| self.batch.to_string(), String::from);
+        let size = match text.strip_suffix('%') {
+            Some(percent) => percent
+                .parse()
+                .ok()
+                .filter(|percent| (1..=100).contains(percent))
+                .map(|percent: usize| (clusters * percent).div_ceil(100).max(1)),
+            None => text.parse().ok().filter(|count| *count > 0),
+        };
+        size.ok_or_else(|| format!("{text:?} is neither a number from 1 on, nor a percentage from 1% to 100%"))
+    }
+}
+
+/// A Bundle's progress across its clusters.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct BundleStatus {
+    /// How many clusters it selects.
+    pub clusters: u32,
+    /// How many of them hold it as it is now.
+    pub applied: u32,
+    /// On how many of those its objects are healthy.
+    pub healthy: u32,
+    /// How many of the others sleep, and get it when they wake.
+    pub asleep: u32,
+    /// While a roll-out is under way: its stage, such as 2 of 3.
+    pub stage: Option<String>,
+}
+
+impl BundleSpec {
+    /// Its manifests, with each List's items in the List's place.
+    pub fn objects(&self) -> impl Iterator<Item = Value> {
+        self.manifests
+            .iter()
+            .flat_map(|entry| manifest::flatten(entry.clone().into()).unwrap_or_default())
+            .map(|manifest| manifest.object)
+    }
+
+    /// Validates what the CRD's schema cannot. An invalid Bundle is not delivered.
+    pub fn check(&self) -> Result<(), String> {
+        self.clusters.check().map_err(|error| format!("spec.clusters: {error}"))?;
+        self.helm.as_ref().map(Helm::check).transpose().map_err(|error| format!("spec.helm.{error}"))?;
+        self.namespace
+            .as_deref()
+            .map(str::parse::<DnsLabel>)
+            .transpose()
+            .map_err(|error| format!("spec.namespace: {error}"))?;
+        self.rollout
+            .as_ref()
+            .map(|rollout| rollout.size(1))
+            .transpose()
+            .map_err(|error| format!("spec.rollout.batch: {error}"))?;
+        let mut seen = HashSet::new();
+        self.manifests.iter().enumerate().try_for_each(|(index, entry)| {
+            let checked = manifest::flatten(entry.clone().into())
+                .and_then(|all| all.iter().try_for_each(|manifest| self.check_object(manifest, &mut seen)));
+            checked.map_err(|error| format!("spec.manifests[{index}]: {error}"))
+        })
+    }
+
+    /// Checks one of its objects, and that it is not among those `seen` before.
+    pub fn check_object(&self, manifest: &Manifest, seen: &mut HashSet<[String; 4]>) -> Result<(), String> {
+        manifest.check()?;
+        let namespace = manifest.namespace().or(self.namespace.as_deref()).unwrap_or("default");
+        let is_new = seen.insert([manifest.group(), manifest.kind(), namespace, manifest.name()].map(String::from));
+        is_new.then_some(()).ok_or_else(|| format!("{} {} is there twice", manifest.kind(), manifest.name()))
+    }
+}
+
+impl Bundle {
+    /// The key of the Bundle with this name; `None` if no object can have it.
+    pub fn named(name: &str) -> Option<Key> {
+        Key::platform(Kind::Bundle, "", name).ok()
+    }
+
+    /// Whether a cluster should hold it.
+    pub fn selects(&self, cluster: &Cluster) -> bool {
+        !self.meta.is_deleting() && cluster.has_worker() && self.spec.clusters.matches(&cluster.meta.labels)
+    }
+
+    /// The clusters that it selects, in the order and the stages in which they get a change. That depends on nothing but
+    /// their names, so every replica, before and after a restart, finds the same.
+    pub fn stages<'a>(&self, clusters: impl Iterator<Item = &'a Cluster>) -> Vec<Vec<&'a Cluster>> {
+        let mut clusters: Vec<&Cluster> = clusters.filter(|cluster| self.selects(cluster)).collect();
+        clusters.sort_by_key(|cluster| &cluster.key);
+        let size = self.spec.rollout.as_ref().and_then(|rollout| rollout.size(clusters.len()).ok());
+        clusters.chunks(size.unwrap_or(usize::MAX)).map(<[_]>::to_vec).collect()
+    }
+
+    /// The key of its Delivery to a cluster.
+    pub fn delivery_key(&self, cluster: &Key) -> Option<Key> {
+        DeliverySpec::key(cluster, "bundle", &[self.key.name()])
+    }
+
+    /// What its Deliveries' revision is when they are up to date.
+    pub fn revision(&self) -> String {
+        format!("{}/{}", self.meta.uid, self.meta.generation)
+    }
+
+    /// The fields of its Deliveries that say what a cluster gets. The others have their defaults.
+    pub fn payload(&self) -> DeliverySpec {
+        let mut helm = self.spec.helm.clone();
+        helm.iter_mut()
+            .filter(|helm| helm.release_name.is_empty())
+            .for_each(|helm| helm.release_name = self.key.name().into());
+        let objects = self.spec.objects().filter_map(|object| serde_json::from_value(object).ok()).collect();
+        DeliverySpec {
+            objects,
+            helm,
+            content: self.spec.content.clone(),
+            namespace: self.spec.namespace.clone(),
+            ..DeliverySpec::default()
+        }
+        .with_placeholder()
+    }
+}
+
+impl DeliverySpec {
+    /// Whether two give a cluster the same objects.
+    pub fn has_payload_of(&self, other: &Self) -> bool {
+        (&self.content, &self.helm, &self.namespace, &self.objects)
+            == (&other.content, &other.helm, &other.namespace, &other.objects)
+    }
+}

@@ -1,0 +1,37 @@
+//! Objects as kiosk's `status.templateManifests` shows them, but without the values of Secrets.
+
+use data_encoding::BASE64;
+use serde_json::Value;
+
+use super::{packed, to_yaml};
+
+/// A status is written and published often, so it holds no more than this of them.
+const LONGEST: usize = 128 << 10;
+
+/// YAML documents, compressed with gzip, in base64; `None` if that is too long.
+pub fn for_status(objects: impl IntoIterator<Item = Value>) -> Option<String> {
+    let document = |mut object: Value| {
+        if object["kind"] == "Secret" {
+            object
+                .as_object_mut()
+                .into_iter()
+                .for_each(|fields| fields.retain(|name, _| !["data", "stringData"].contains(&&**name)));
+        }
+        to_yaml(&object)
+    };
+    let yaml = objects.into_iter().map(document).collect::<Vec<_>>().join("---\n");
+    Some(BASE64.encode(&packed::gzip(yaml.as_bytes()))).filter(|text| text.len() <= LONGEST)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn the_values_of_a_secret_do_not_show() {
+        let secret = |value: &str| {
+            super::for_status([json!({"kind": "Secret", "data": {"a": value}, "stringData": {"b": value}})])
+        };
+        assert!(secret("one").is_some() && secret("one") == secret("two"));
+    }
+}

@@ -1,0 +1,61 @@
+//! Real add-ons, from their makers' files.
+
+use std::time::Duration;
+
+use berth_tests::*;
+
+use super::{await_healthy, simulated};
+
+/// Waits for a period in which the worker applies nothing and Berth writes nothing. `BERTH_REST` sets its seconds.
+async fn await_rest(berth: &Berth, cluster: &Plane) {
+    let rest = Duration::from_secs(std::env::var("BERTH_REST").map_or(3, |seconds| seconds.parse().unwrap()));
+    let count = async || {
+        let metrics = cluster.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap();
+        let applies = metrics
+            .lines()
+            .filter(|line| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#));
+        (applies.map(String::from).collect::<Vec<_>>(), berth.metric("watcher-platform", "facts_total").await)
+    };
+    until("Berth rests", async || {
+        let before = count().await;
+        tokio::time::sleep(rest).await;
+        count().await == before
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn each_add_on_installs_with_one_command_rests_and_is_removed() {
+    let Some(addons) = addons() else { return };
+    let (berth, plane, cluster) = simulated().await;
+    let install = async |name: &str, file: &str| {
+        succeeds(berth.command(&format!("bundle {name} --clusters= --wait -f")).arg(addons.join(file))).await;
+        await_healthy(&plane, name).await;
+        await_rest(&berth, &cluster).await;
+    };
+    let image = async || cluster.kubectl("get deployments -n ingress-nginx -o jsonpath={..image}").await;
+    install("storage", "local-path-storage.yaml").await;
+    install("metrics", "metrics-server.yaml").await;
+    // kube-prometheus registers the same API.
+    plane.delete(Kind::Bundle, "metrics").await;
+    plane.gone(Kind::Bundle, "metrics").await;
+    install("ingress", "ingress-nginx-1.12.1.yaml").await;
+    install("ingress", "ingress-nginx-1.12.2.yaml").await;
+    assert_says(image().await, "v1.12.2");
+    berth.ok("bundle ingress --undo --wait").await;
+    assert_says(image().await, "v1.12.1");
+    await_rest(&berth, &cluster).await;
+    install("monitoring", "kube-prometheus.tar.gz").await;
+    assert!(plane.list(Kind::Delivery).await.iter().all(|delivery| delivery["spec"].to_string().len() < 1000));
+
+    for name in ["storage", "ingress", "monitoring"] {
+        plane.delete(Kind::Bundle, name).await;
+    }
+    plane.wait_all(Kind::Bundle, <[Value]>::is_empty).await;
+    let kinds = "namespaces,crds,apiservices,clusterroles,clusterrolebindings,roles,rolebindings,storageclasses,validatingwebhookconfigurations,ingressclasses,all";
+    assert_says(cluster.kubectl(&format!("get {kinds} -A -l berth.dev/owner")).await, "No resources found");
+    until("the stored objects are gone", async || {
+        names(&plane.all(Resource::SECRETS, "berth-system").await).iter().all(|name| !name.starts_with("bundle-"))
+    })
+    .await;
+}
