@@ -102,13 +102,14 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
         lasting_token: ttl_end.is_some(),
         ..access::empty_spec(cluster, request)
     };
-    let mut tenant = None;
+    let (mut tenant, mut held_by) = (None, None);
     let cause = match default_policy(view, request, cluster, space, is_foreign)? {
         Ok(Basis::Space(space, rights, removals)) => {
             (spec.token, spec.space, spec.removals) = (Some(rights), Some(space.key.name().into()), removals);
             format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
         }
         Ok(Basis::Holder(holder, confined)) => {
+            held_by = Some(holder);
             if let Some(end) = holder.status.detail.latest_end().filter(|_| request.meta.flag(well_known::PAIRED)) {
                 (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
@@ -133,7 +134,7 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
             cause
         }
     };
-    spec.is_private = owner::is_private(view, request, spec.policy.is_some())?;
+    spec.is_private = owner::is_private(view, request, held_by, spec.policy.is_some())?;
     let profile = profile.ok_or_else(|| {
         invalid(
             Reason::ProfileNotFound,

@@ -1,6 +1,6 @@
 //! What follows from a request having an owner: who may use its cluster, and who may read its credential.
 
-use berth_model::{Explanation, Known, kinds::*, node_access, well_known};
+use berth_model::{Explanation, Key, Known, Meta, kinds::*, node_access, well_known};
 
 use crate::index::View;
 
@@ -17,7 +17,7 @@ pub(crate) fn refusal(view: &View, holder: &ClusterRequest, request: &AccessRequ
     let is_allowed = match request.user().map(well_known::person) {
         Some(user) => [owner, well_known::ADMIN_USER].contains(&user) || holder.is_shared_with(user),
         // Nobody else can have written a request that names no user.
-        None => node_access::is_sole_team(view, &request.key, owner)?,
+        None => is_alone(view, &holder.key, &holder.meta)?,
     };
     let remedy = format!(
         "Its owner can name you with `berth request {} --share USER`. Your own request must name you in the annotation {}",
@@ -27,13 +27,28 @@ pub(crate) fn refusal(view: &View, holder: &ClusterRequest, request: &AccessRequ
     Ok((!is_allowed).then(|| Explanation::new(format!("{} belongs to {owner}", holder.key), remedy)))
 }
 
-/// Whether a request's credential must be kept from the others who can read its namespace's Secrets.
-pub(crate) fn is_private(view: &View, request: &AccessRequest, is_by_policy: bool) -> Known<bool> {
-    Ok(match request.meta.owner() {
-        // A kubeconfig for an issuer holds no credential.
-        _ if request.spec.token.is_none() => false,
-        _ if is_by_policy => request.user().is_some(),
-        Some(owner) => !node_access::is_sole_team(view, &request.key, owner)?,
-        None => false,
-    })
+/// Whether a request's credential must be kept from the others who can read its namespace's Secrets. `holder` is the
+/// ClusterRequest on which the grant rests, if any.
+pub(crate) fn is_private(
+    view: &View,
+    request: &AccessRequest,
+    holder: Option<&ClusterRequest>,
+    is_by_policy: bool,
+) -> Known<bool> {
+    // A kubeconfig for an issuer holds no credential.
+    if request.spec.token.is_none() || request.user().is_none() {
+        return Ok(false);
+    }
+    // Anyone in the namespace may use a cluster that has no owner, so its credentials need no hiding.
+    Ok(is_by_policy || !is_alone(view, &request.key, holder.map_or(&request.meta, |holder| &holder.meta))?)
+}
+
+/// Whether an object's owner, if it has one, has nobody to keep things from in its namespace.
+fn is_alone(view: &View, key: &Key, meta: &Meta) -> Known<bool> {
+    match meta.owner() {
+        None => Ok(true),
+        Some(owner) if key.plane().is_platform() => node_access::is_sole_team(view, key, owner),
+        // A tenant plane's RoleBindings are not published. A team, whose user names have a prefix, counts as alone there.
+        Some(owner) => Ok(meta.requester() != Some(owner)),
+    }
 }

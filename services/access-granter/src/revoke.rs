@@ -67,12 +67,19 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         Ok(Some(spec)) if spec.removals != access.spec.removals => {
             Some(revoke("a member was removed from the space's account, and may have its token"))
         }
+        Ok(Some(spec)) if spec.is_private && person(&spec) != person(&access.spec) => {
+            Some(revoke("its request has another owner, and the last one has its token"))
+        }
         Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
             Some(update(access, &spec).audited("changed", "its request or its policy was edited"))
         }
         Ok(_) => Some(revoke("its request is no longer served here")),
     };
     Ok(Plan::of(write).recheck_at(access.spec.expires_at))
+}
+
+fn person(access: &AccessSpec) -> Option<&str> {
+    access.request.user.as_deref().map(well_known::person)
 }
 
 /// The patch that gives an Access a new spec. One that takes something away says so, because the worker does not see

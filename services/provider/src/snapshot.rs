@@ -18,8 +18,8 @@ impl Worker {
         let source = SnapshotSource { identity: identity(cluster), ..snapshot.status.detail.source.clone()? };
         let target = self.target(cluster);
         let _alone = target.saving.lock().await;
-        // A stale cache must not make this overwrite a snapshot that is finished.
-        if self.controller.write([snapshot.confirm()]).await.is_err() {
+        // A stale cache must not make this overwrite a snapshot that is finished, or read a cluster that is falling asleep.
+        if self.controller.write([snapshot.confirm()]).await.is_err() || *target.is_asleep.borrow() {
             return Some(RETRY);
         }
         let saved = snapshots::save(&self.options, &snapshot.meta.uid, &source).await;

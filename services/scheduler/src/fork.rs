@@ -104,6 +104,10 @@ fn from<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<
         .follow::<ClusterProfileSpec>(template.profile_key())?
         .into_iter()
         .flat_map(|profile| &profile.spec.supported_versions);
+    let mut all = offered.clone().peekable();
+    if all.peek().is_some() && all.all(|offer| version::is_older_minor(&offer.version, saved)) {
+        return unusable(format!("is of Kubernetes {saved}, which is newer than all that the profile {name} offers"));
+    }
     let minor = saved.rsplit_once('.').map(|(minor, _)| minor);
     let version = minor
         .filter(|minor| offered.into_iter().any(|offer| version::satisfies(&offer.version, minor)))

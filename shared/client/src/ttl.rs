@@ -73,6 +73,10 @@ impl Client {
             return Err(at_limit(old));
         }
         json["metadata"]["annotations"][well_known::TTL] = format_duration((wanted - created).to_std()?).into();
+        // The lease of a `berth run` that was killed would still end it.
+        if request.meta.annotation(well_known::LEASE).is_some() {
+            json["metadata"]["annotations"][well_known::LEASE] = "".into();
+        }
         operation.submit(Action::Apply, &[json]).await?;
 
         // An annotation does not change the generation, so only the new expiry shows that the scheduler has seen it.

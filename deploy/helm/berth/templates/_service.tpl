@@ -1,6 +1,6 @@
 {{/*
 One role's service account, Deployment and disruption budget. Takes root, role, settings and args, and optionally
-token (mount the service account's), kubeconfig (mount the Secret's), worker, scratch (mount /tmp) and serves (views,
+token (mount the service account's), kubeconfig (mount the Secret's), worker and serves (views,
 which has a certificate in place of a bus context).
 */}}
 {{- define "berth.service" }}
@@ -91,7 +91,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: credentials, mountPath: /etc/berth, readOnly: true}
-            {{- if or .worker .scratch }}
+            {{- if .worker }}
             - {name: tmp, mountPath: /tmp}
             {{- end }}
             {{- if $settings.driversConfigMap }}
@@ -112,7 +112,7 @@ spec:
               {{- if or .kubeconfig (and .serves (not .token)) }}
               - {key: kubeconfig, path: kubeconfig}
               {{- end }}
-        {{- if or .worker .scratch }}
+        {{- if .worker }}
         - name: tmp
           emptyDir: {}
         {{- end }}

@@ -111,11 +111,13 @@ async fn offboard(state: &StateFolder, name: &str, kubeconfig: Option<&Path>) ->
     let platform =
         connect_platform(state, kubeconfig.filter(|_| home.as_ref().is_none_or(|(plane, _)| plane.is_platform())))
             .await?;
-    // The team's own credentials go first, or it could ask again.
-    if let Some((team, _)) = team {
-        operations::remove_team(state, team, kubeconfig).await?;
-    }
+    // The team's own credentials go first, or it could ask again. Its grants must end even if that fails.
+    let removed = match team {
+        Some((team, _)) => operations::remove_team(state, team, kubeconfig).await.map(drop),
+        None => Ok(()),
+    };
     let done = platform.offboard(name, &planes, home).await?;
+    removed.context("its grants are revoked, but its own credentials still work")?;
     ensure!(
         team.is_some() || done.revoked + done.rotated + done.accounts.len() + done.still_owned.len() > 0,
         "{name} is no team, and has no grant, account or cluster. `berth user list` shows the names"

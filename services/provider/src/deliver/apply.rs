@@ -90,6 +90,10 @@ impl Pass<'_> {
         let obsolete: Vec<Placed> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
+        // If those were a chart's, the next chart is an install again.
+        if release.is_none() && !obsolete.is_empty() && self.may_have_release() {
+            self.delete_release().await?;
+        }
         inventory.retain(|id, _| wanted.contains(id));
         match release {
             Some(release) => self.run_hooks(release, &format!("post-{event}")).await,

@@ -1,7 +1,7 @@
 //! Runs a chart's hooks when Helm would: one at a time, by weight, each until it has finished.
 
 use berth_kube::{ObjectExt, Resource};
-use berth_model::Reason;
+use berth_model::{Reason, kinds::Reach};
 use serde_json::Value;
 
 use super::{
@@ -62,15 +62,9 @@ impl Pass<'_> {
             if release.done.contains(&step) {
                 continue;
             }
-            if !self.run_hook(hook, &format!("{} {event}", release.run), &step).await? {
-                let skip = format!(
-                    "To go on without the chart's hooks, delete the Secret kube-system/{} in the cluster",
-                    self.release_name()
-                );
-                let message = format!(
-                    "the {step} has failed. {}",
-                    if event.ends_with("delete") { &skip } else { "Change the chart or its values" }
-                );
+            if !self.run_hook(hook, release, event, &step).await? {
+                let remedy = if event.ends_with("delete") { "" } else { ". Change the chart or its values" };
+                let message = format!("the {step} has failed{remedy}");
                 if lists(&hook.body, "helm.sh/hook-delete-policy", "hook-failed") {
                     release.failure = Some((event.into(), message.clone()));
                     self.save_release(release).await?;
@@ -93,14 +87,25 @@ impl Pass<'_> {
     }
 
     /// Returns whether it has succeeded.
-    async fn run_hook(&self, hook: &Item, run: &str, step: &str) -> Result<bool, PassError> {
+    async fn run_hook(&self, hook: &Item, release: &Release, event: &str, step: &str) -> Result<bool, PassError> {
+        let (spec, run) = (&self.delivery.spec, &*format!("{} {event}", release.run));
         let waiting = || PassError::Waiting(format!("waiting for the {step}"));
         let live = match self.api.get(&hook.path()).await? {
             Some(live) if live.annotation(RUN) == Some(run) => live,
             old => {
                 if let Some(old) = old {
-                    self.check_owner(hook, &old)?;
-                    self.delete_hook(hook).await?;
+                    // A member must not be able to stop a mandatory chart's upgrades by taking a hook's name.
+                    if release.is_installed
+                        && spec.space.is_some()
+                        && spec.reach != Reach::Member
+                        && hook.resource.namespaced
+                    {
+                        self.confirm_delivery().await?;
+                        self.delete(&hook.resource, &hook.placed, &old).await?;
+                    } else {
+                        self.check_owner(hook, &old)?;
+                        self.delete_hook(hook).await?;
+                    }
                     if hook.resource != Resource::CRDS && self.api.get(&hook.path()).await?.is_some() {
                         return Err(waiting());
                     }

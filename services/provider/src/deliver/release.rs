@@ -16,7 +16,7 @@ use berth_model::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{error::PassError, helm, pass::Pass};
+use super::{error::PassError, helm, item::id_of, pass::Pass};
 
 const NAMESPACE: &str = "kube-system";
 const KEY: &str = "release";
@@ -56,6 +56,21 @@ impl Pass<'_> {
         Resource::SECRETS.object(NAMESPACE, &self.release_name())
     }
 
+    /// A Delivery that no longer has its chart may still have the record of it.
+    pub(super) fn may_have_release(&self) -> bool {
+        self.delivery.spec.helm.is_some() || self.delivery.is_of_bundle() || self.delivery.spec.instance.is_some()
+    }
+
+    /// Whether a chart's objects were applied without a record, as they were when the tenancy service rendered charts.
+    async fn has_unrecorded_chart(&self) -> Result<bool, PassError> {
+        let mut applied = self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some()).peekable();
+        if applied.peek().is_none() {
+            return Ok(false);
+        }
+        let plain: BTreeSet<_> = self.resolve_items(None).await?.0.iter().map(|item| id_of(&item.placed)).collect();
+        Ok(applied.any(|placed| !plain.contains(&id_of(placed))))
+    }
+
     /// The release that the cluster has, of whatever version.
     pub(super) async fn read_release(&self) -> Result<Option<Release>, PassError> {
         let stored = self.api.get(&self.release_path()).await?.and_then(|secret| secret_value(&secret, KEY));
@@ -90,11 +105,11 @@ impl Pass<'_> {
     /// The release for the Delivery's chart, which is rendered if the cluster has none of this version.
     pub(super) async fn current_release(&self, chart: &Helm) -> Result<Release, PassError> {
         let (version, old) = (names::digest(&json!([chart, self.namespace()]).to_string()), self.read_release().await?);
-        let has_objects = || self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some());
+
         let is_upgrade = match old {
             Some(old) if old.version == version => return Ok(old),
             Some(old) => old.is_installed,
-            None => has_objects(),
+            None => self.has_unrecorded_chart().await?,
         };
         let mut flags =
             helm::capabilities(&self.api).await.map_err(|error| PassError::Waiting(format!("{error:#}")))?;

@@ -22,9 +22,7 @@ impl Pass<'_> {
         if spec.keep {
             return Ok(());
         }
-        // A Delivery that no longer has its chart may still have the record of it.
-        let may_have_release = spec.helm.is_some() || self.delivery.is_of_bundle() || spec.instance.is_some();
-        let mut release = if may_have_release { self.read_release().await? } else { None };
+        let mut release = if self.may_have_release() { self.read_release().await? } else { None };
         self.run_delete_hooks(release.as_mut(), "pre-delete").await?;
         if let Some(placed) = self.remove_all(&self.delivery.status.detail.objects).await?.first() {
             let namespace = if placed.kind == "Namespace" {
@@ -49,10 +47,19 @@ impl Pass<'_> {
         let Some(release) = release.filter(|release| release.is_installed && self.delivery.spec.helm.is_some()) else {
             return Ok(());
         };
-        match self.api.get(&Resource::NAMESPACES.object("", self.namespace())).await? {
-            Some(namespace) if !namespace.is_deleting() => self.run_hooks(release, event).await,
-            _ => Ok(()),
+        if self.api.get(&Resource::NAMESPACES.object("", self.namespace())).await?.is_none_or(|live| live.is_deleting())
+        {
+            return Ok(());
         }
+        let name = self.release_name();
+        let with_remedy = |cause| {
+            format!("{cause}. To go on without the chart's hooks, delete the Secret kube-system/{name} in the cluster")
+        };
+        self.run_hooks(release, event).await.map_err(|error| match error {
+            PassError::Waiting(cause) => PassError::Waiting(with_remedy(cause)),
+            PassError::Refused(reason, cause) => PassError::Refused(reason, with_remedy(cause)),
+            other => other,
+        })
     }
 
     /// Removes these objects, and returns those that are still terminating.

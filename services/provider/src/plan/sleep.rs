@@ -37,6 +37,14 @@ pub(crate) fn demand(view: &View, cluster: &Cluster) -> Demand {
         // A tenant's namespace gives no access, and may take long to delete.
         true if access.spec.is_home() => Demand::Work,
         true => Demand::Revocation,
+        // One that the cluster refuses must neither shut its callers out, nor keep it awake for a new grant.
+        false if access.is_observed() && access.status.is_stalled() => {
+            if is_narrowed(access) {
+                Demand::Work
+            } else {
+                Demand::None
+            }
+        }
         false if is_narrowed(access) => Demand::Revocation,
         false if access.status.phase.is_empty() => Demand::NewUser,
         false if is_due(access, view.now) => Demand::Work,

@@ -45,8 +45,8 @@ impl<'a> Standing<'a> {
         Ok(Self { cluster, delivery, unapplied, unhealthy })
     }
 
-    /// Whether it keeps the later stages of a roll-out waiting. One that sleeps can show nothing, and is passed over.
+    /// Whether it keeps the later stages of a roll-out waiting. One that sleeps is passed over, unless it has failed.
     pub fn holds_up(&self) -> Option<Blocker> {
-        self.unhealthy.clone().filter(|_| !self.cluster.is_asleep())
+        self.unhealthy.clone().filter(|blocker| blocker.is_stalled || !self.cluster.is_asleep())
     }
 }

@@ -44,6 +44,9 @@ impl Platform {
             home.iter().map(|(plane, namespace)| (plane.to_string(), namespace.to_string())).collect();
         let mut doomed = self.grants(&filter).await?;
         done.revoked = doomed.len();
+        namespaces.extend(
+            doomed.iter().map(|access| (access.spec.request.plane.clone(), access.spec.request.namespace.clone())),
+        );
 
         for account in self.list(Kind::Account, "").await? {
             let Account { key, meta, mut spec, status } = Account::from_platform(&account)?;

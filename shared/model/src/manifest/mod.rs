@@ -87,6 +87,12 @@ impl Manifest {
         if depth(&self.object) > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
         }
+        // The API server's own error would quote the value.
+        let secrets = ["data", "stringData"].iter().filter(|_| self.kind() == "Secret" && self.api_version() == "v1");
+        let mut values = secrets.filter_map(|field| self.object[field].as_object()).flatten();
+        if let Some((key, _)) = values.find(|(_, value)| !value.is_string() && !value.is_null()) {
+            return Err(format!("the Secret's value for {key} is not text (put a number, yes or no in quotes)"));
+        }
         let meta = &self.object["metadata"];
         if meta.get("namespace").is_some_and(|namespace| !namespace.is_string()) {
             return Err("metadata.namespace is not text (put a number, yes or no in quotes)".into());

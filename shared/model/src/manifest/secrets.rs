@@ -34,4 +34,12 @@ mod tests {
         };
         assert!(secret("one").is_some() && secret("one") == secret("two"));
     }
+
+    #[test]
+    fn a_value_that_is_not_text_is_refused_without_being_quoted() {
+        let secret =
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "stringData": {"pin": 4711}});
+        let error = crate::manifest::Manifest::new(secret).check().unwrap_err();
+        assert!(error.contains("pin") && !error.contains("4711"), "{error}");
+    }
 }

@@ -142,7 +142,12 @@ impl Details {
                 }
             }
             Any::AccessRequest(request) => Self {
-                by: person(request.meta.annotation(well_known::FETCHED_BY).filter(|_| action == FETCHED)),
+                by: person(
+                    request
+                        .meta
+                        .annotation(if action == FETCHED { well_known::FETCHED_BY } else { well_known::FORCED_BY })
+                        .filter(|_| action == FETCHED || request.meta.is_deleting()),
+                ),
                 ..Self::default()
             },
             Any::ClusterSnapshot(snapshot) => {

@@ -17,7 +17,7 @@ use berth_install::StateFolder;
 use berth_kube::{Api, Discovery, Login, Submission};
 use berth_model::{
     Time,
-    kinds::ClusterRequestSpec,
+    kinds::{AccessRequestSpec, ClusterRequestSpec},
     manifest::{self, Manifest},
     names,
 };
@@ -83,7 +83,8 @@ impl Run {
         let name = match &self.name {
             None => format!("run-{}", names::long_hash(&[&berth_host::random_secret()])),
             Some(name) => {
-                let is_free = client.get::<ClusterRequestSpec>(name).await?.is_none_or(|old| old.meta.is_deleting());
+                let is_free = client.get::<ClusterRequestSpec>(name).await?.is_none_or(|old| old.meta.is_deleting())
+                    && client.get::<AccessRequestSpec>(name).await?.is_none_or(|old| old.meta.is_deleting());
                 ensure!(is_free, "a request named {name} exists. Release it, or choose another name");
                 name.clone()
             }
