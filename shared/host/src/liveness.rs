@@ -46,9 +46,10 @@ impl ControlPlane {
 
     /// Succeeds if the API server is alive, whether or not etcd is. It writes nothing, and needs no credential.
     pub async fn ask_live(&self) -> anyhow::Result<()> {
-        let record = self.started()?;
+        // Past the wake proxy, which would count this as use.
+        let (listen, port) = self.started()?.bound();
         let ca = std::fs::read_to_string(self.folder.join("ca.crt")).context("cannot read ca.crt")?;
-        let server = format!("https://{}", record.listen.local(record.port));
+        let server = format!("https://{}", listen.local(port));
         let api = Api::new(&Login { server, ca: Some(ca), ..Login::default() }).await?.with_timeout(PROBE_TIMEOUT);
         match api.text(&Path::fixed("/livez").with("exclude", "etcd")).await {
             // A server that refuses anonymous callers has answered too.

@@ -56,7 +56,7 @@ pub async fn measure_forks() -> bool {
 }
 
 pub async fn measure_sleep() -> bool {
-    let (berth, plane) = Berth::up("").await;
+    let (berth, plane) = Berth::supervised("").await;
     plane.purposes(json!({"preview": purpose("local", "Exclusive", json!({"sleepAfter": "1s"}))})).await;
     let (mut cold, mut clusters, mut waking) = (vec![], vec![], vec![]);
     for number in 0..SLEEPERS {

@@ -136,7 +136,17 @@ enum Command {
 impl Cli {
     /// Parses the program's arguments. It exits if they are wrong, or ask for help.
     pub fn from_arguments() -> Self {
-        Self::from_arg_matches(&help::in_groups(Self::command()).get_matches()).unwrap_or_else(|error| error.exit())
+        let parsed =
+            help::in_groups(Self::command()).try_get_matches().and_then(|matches| Self::from_arg_matches(&matches));
+        parsed.unwrap_or_else(|error| {
+            // The usual code, 2, would look like the failure of the command that `berth run` runs.
+            let is_run = Self::command()
+                .ignore_errors(true)
+                .try_get_matches()
+                .is_ok_and(|matches| matches.subcommand_name() == Some("run"));
+            let _ = error.print();
+            std::process::exit(if is_run && error.use_stderr() { run::OWN_FAILURE.into() } else { error.exit_code() })
+        })
     }
 
     pub async fn run(self) -> anyhow::Result<ExitCode> {

@@ -121,7 +121,7 @@ impl Platform {
                 (vec![], before)
             }
             _ => bail!(
-                "no earlier version of {name} is known: `berth bundle` has not changed it last, and every cluster has the change. Publish the old one"
+                "no earlier version of {name} is known: it is new, or was last changed without `berth bundle`, and no cluster has an older one. Publish the one that you want"
             ),
         };
         let spec = BundleSpec { manifests, content, helm, namespace, ..old.spec.clone() };

@@ -126,12 +126,14 @@ async fn a_chart_gives_the_objects_that_helm_gives_in_the_same_order() {
         [installed, upgraded]
     };
     let by_berth = async {
-        let mut all = Vec::new();
+        // A Bundle's first chart is an install, even if it has had other objects before.
+        let (mut all, mut spec) =
+            (Vec::new(), json!({"clusters": {}, "namespace": "berth", "manifests": [core("ConfigMap", "plain")]}));
+        plane.apply(object(Kind::Bundle, "demo", spec.clone())).await;
+        plane.phase(Kind::Bundle, "demo", "Applied").await;
         for note in ["one", "two"] {
-            let chart = json!({"chart": {"repository": {"name": "demo", "repoUrl": url, "plainHTTP": true}}, "values": format!("note: {note}")});
-            plane
-                .apply(object(Kind::Bundle, "demo", json!({"clusters": {}, "namespace": "berth", "helm": chart})))
-                .await;
+            spec["helm"] = json!({"chart": {"repository": {"name": "demo", "repoUrl": url, "plainHTTP": true}}, "values": format!("note: {note}")});
+            plane.apply(object(Kind::Bundle, "demo", spec.clone())).await;
             plane.phase(Kind::Bundle, "demo", "Applied").await;
             all.push(seen("berth").await);
             berth.kill("provider-1").await;

@@ -54,7 +54,8 @@ async fn a_killed_worker_loses_and_leaks_no_snapshot_fork_or_sleeper() {
                 .patch(Kind::Cluster, &cluster, json!({"metadata": {"annotations": {"berth.dev/sleep-after": after}}}))
                 .await
         };
-        sleep_after("1s").await;
+        // Longer than the time between the supervisor's probes, which must not count as calls.
+        sleep_after("8s").await;
         kill_when("stops the servers", &|| fork_has("asleep")).await;
         assert!(berth.servers(&plane.asleep("fork").await).etcd.pid().is_none());
         sleep_after("1h").await;

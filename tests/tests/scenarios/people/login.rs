@@ -199,6 +199,15 @@ async fn owners_are_kept_apart(berth: &Berth, plane: &Plane) -> Plane {
     succeeds(&mut by(berth, "alice", "request mine --purpose quick --share bob")).await;
     plane.phase(Kind::AccessRequest, "team/too", "Granted").await;
     succeeds(by(berth, "bob", "kubeconfig too").arg(&bus)).await;
+
+    // The admin's credential for her cluster is private too, and ends if someone takes its request over.
+    plane.apply(annotated(access("team/admins", "team/mine", "view"), "berth.dev/requester", "berth:admin")).await;
+    let admins = plane.granted("team/admins").await;
+    assert!(plane.all(Resource::SECRETS, "team").await.is_empty());
+    bob.merge(&Plane::path(Kind::AccessRequest, "team/admins"), &take_over).await.unwrap();
+    admins.await_refusal().await;
+    plane.delete(Kind::AccessRequest, "team/admins").await;
+    plane.gone(Kind::AccessRequest, "team/admins").await;
     alices
 }
 

@@ -77,7 +77,13 @@ async fn a_cancelled_run_gives_its_cluster_back_and_leaves_no_kubeconfig() {
     let printed = String::from_utf8_lossy(&late.stderr);
     // On a busy machine, the time can be up before the command starts.
     assert!(printed.contains("outlived its time to live") || late.status.code() == Some(125), "{printed}");
-    assert_eq!(berth.command("run --purpose nope -- true").output().await.unwrap().status.code(), Some(125));
+    for (flags, code) in [("--purpose nope", 125), ("--purpose quick --ttl soon", 125), ("--help", 0)] {
+        assert_eq!(
+            berth.command(&format!("run {flags} -- true")).output().await.unwrap().status.code(),
+            Some(code),
+            "{flags}"
+        );
+    }
     plane.gone(Kind::ClusterRequest, "killed").await;
     until("the live run renews its lease", async || lease("live").await != "4m").await;
     // A worker revokes on time even while the planes are down, so a grant must not end with the lease.

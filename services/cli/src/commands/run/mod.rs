@@ -29,7 +29,7 @@ use super::request::ClusterArgs;
 use crate::{client::RequestArgs, ui};
 
 /// The exit code for Berth's own failure, as with `docker run`, `env` and `timeout`.
-const OWN_FAILURE: u8 = 125;
+pub(super) const OWN_FAILURE: u8 = 125;
 const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
 /// How long a request without `--ttl` outlives this program, if that is killed.
 const LEASE: Duration = Duration::from_secs(4 * 60);
@@ -55,7 +55,7 @@ pub struct Run {
     /// Apply this file, or the files in this folder, before the command starts. Repeat it for more
     #[arg(long, value_name = "FILE")]
     apply: Vec<PathBuf>,
-    /// If the command fails, keep the cluster for this long
+    /// If the command fails, keep the cluster for an hour, or for the time after an equals sign
     #[arg(long, value_name = "TTL", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = ui::parse_duration)]
     keep_on_failure: Option<Duration>,
     #[command(flatten)]
