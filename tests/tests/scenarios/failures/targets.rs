@@ -61,12 +61,15 @@ async fn a_replaced_credential_is_picked_up_without_a_restart() {
             json!({"kind": "ServiceAccount", "namespace": "default", "name": name}),
         );
         target.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": [subject]})).await;
-        let issued = target
-            .api
-            .create(&Resource::ACCOUNTS.object("default", name).join("token"), &json!({"spec": {}}))
-            .await
-            .unwrap();
-        target.login.with_token(text(&issued["status"]["token"]).into())
+        // This token does not expire. For one that does, `berth import` would make an account of its own.
+        let mut secret = annotated(core("Secret", name), "kubernetes.io/service-account.name", name);
+        secret["type"] = "kubernetes.io/service-account-token".into();
+        target.apply(secret).await;
+        let read = async || {
+            berth_kube::secret_value(&target.find(Resource::SECRETS, "default", name).await.unwrap(), "token")
+                .ok_or("not yet")
+        };
+        target.login.with_token(String::from_utf8(eventually("its token is issued", read).await).unwrap())
     };
     plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
     import(&berth, "lent", &account("old").await).await;

@@ -210,9 +210,12 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     plane.all_in(Kind::ProviderConfig, 3, "Ready").await;
     let mut bench = Bench { state: snapshot(&plane).await, berth, plane, waiting: vec![] };
     bench.catch_up().await;
-    // Applications go to a cluster, not to a plane.
-    let (mut examples, applications) = (Vec::new(), root().join("examples/apps"));
-    for file in walk(&root().join("examples")).iter().filter(|file| file.is_file() && !file.starts_with(&applications))
+    // These are for a cluster, a pipeline or a program, and not for a plane.
+    let (mut examples, others) =
+        (Vec::new(), ["apps", "ci", "login", "operator", "python"].map(|folder| root().join("examples").join(folder)));
+    for file in walk(&root().join("examples"))
+        .iter()
+        .filter(|file| file.is_file() && !others.iter().any(|folder| file.starts_with(folder)))
     {
         let name = file.strip_prefix(root()).unwrap().to_str().unwrap().to_owned();
         bench.berth.file(&name, std::fs::read(file).unwrap());
