@@ -13,7 +13,9 @@ async fn await_rest(berth: &Berth, cluster: &Plane) {
         let metrics = cluster.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap();
         let applies = metrics
             .lines()
-            .filter(|line| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#));
+            .filter(|line| line.starts_with("apiserver_request_total{") && line.contains(r#"verb="APPLY""#))
+            // The simulated node renews its Lease, as a kubelet does.
+            .filter(|line| !line.contains(r#"resource="leases""#));
         (applies.map(String::from).collect::<Vec<_>>(), berth.metric("watcher-platform", "facts_total").await)
     };
     until("Berth rests", async || {
