@@ -29,6 +29,7 @@ bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
 	cargo bench --locked --package berth --package berth-tests --bench berth -- $(ONLY)
 
 ## 500 faults on each of two NATS releases. SEEDS, FAULTS (for each seed) and NATS (standard or oldest) narrow it.
+## JOBS=2 runs two seeds at a time. Each needs about one processor.
 chaos: base-images
 	@deploy/chaos.sh
 

@@ -142,7 +142,9 @@ impl Pass<'_> {
         let mut errors = Vec::new();
         for batch in batches {
             let applies = batch.iter().map(async |item| (item, self.apply_item(item).await));
-            for (item, result) in stream::iter(applies).buffered(IN_FLIGHT).collect::<Vec<_>>().await {
+            // More CRDs at once would keep the API server from answering its probes.
+            let at_once = if batch.iter().any(|item| item.resource == Resource::CRDS) { 2 } else { IN_FLIGHT };
+            for (item, result) in stream::iter(applies).buffered(at_once).collect::<Vec<_>>().await {
                 let recorded = match result {
                     Ok(Some(live)) => self.record(item, &live, inventory, detail).await,
                     other => other.map(drop),

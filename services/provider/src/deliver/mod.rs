@@ -43,6 +43,9 @@ use crate::{
 /// How long a pass may wait for the cluster before the status says so. Most waits end sooner, and each report is a
 /// write.
 const REPORT_DELAY: Duration = Duration::from_secs(2);
+/// For a Bundle's stored objects. A large CRD costs its API server a second, and far longer on a busy host, where giving
+/// up and trying again would only add to the load.
+const LARGE_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Worker {
     /// Runs a pass over a Delivery, unless nothing has changed since the last one or it is backing off. Returns how
@@ -100,7 +103,10 @@ impl Worker {
         Pass {
             worker: self,
             target,
-            api: connection.api.clone(),
+            api: match delivery.spec.content {
+                Some(_) => connection.api.clone().with_timeout(LARGE_CALL_TIMEOUT),
+                None => connection.api.clone(),
+            },
             cluster,
             delivery,
             siblings,

@@ -10,7 +10,7 @@ use std::{
 use async_nats::{ConnectOptions, jetstream};
 use berth_host::{files, find_program, free_port};
 use berth_tests::*;
-use futures::future::join_all;
+use futures::{TryFutureExt, future::join_all};
 
 use super::machine::{Disk, Process};
 
@@ -125,11 +125,21 @@ impl Bus {
     }
 
     /// Waits until every server has caught up with the events. With fewer copies, losing a disk would lose the bus.
+    ///
+    /// On NATS 2.10 a copy sometimes stays behind after its server was cut off, until that server is restarted.
     pub async fn await_copies(&self) {
         for name in [QUEUE, RESULTS, AUDIT, JOURNAL] {
-            until("each server has a copy", async || {
-                let cluster = self.inside.get_stream(name).await.ok().and_then(|own| own.cached_info().cluster.clone());
-                cluster.is_some_and(|cluster| cluster.replicas.iter().filter(|replica| replica.current).count() == 2)
+            let mut since = Instant::now();
+            eventually("each server has a copy", async || {
+                let cluster = self.inside.get_stream(name).await?.cached_info().cluster.clone().unwrap_or_default();
+                anyhow::ensure!(cluster.replicas.len() == 2, "{name} has no leader");
+                let Some(behind) = cluster.replicas.iter().find(|replica| !replica.current) else { return Ok(()) };
+                if since.elapsed() > Duration::from_secs(30) {
+                    println!("          NATS keeps a copy of {name} behind, so {} is restarted", behind.name);
+                    self.nodes.iter().find(|node| node.server.name == behind.name).unwrap().server.kill().await;
+                    since = Instant::now();
+                }
+                anyhow::bail!("{} is behind in {name}", behind.name)
             })
             .await;
         }
@@ -145,7 +155,9 @@ impl Bus {
     pub async fn results(&self) -> anyhow::Result<BTreeSet<String>> {
         let (stream, mut ids) = (self.inside.get_stream(RESULTS).await?, BTreeSet::new());
         for sequence in 1..=stream.cached_info().state.last_sequence {
-            let result: Value = serde_json::from_slice(&stream.get_raw_message(sequence).await?.payload)?;
+            // One call that times out must not start a long read all over again.
+            let message = stream.get_raw_message(sequence).or_else(|_| stream.get_raw_message(sequence)).await?;
+            let result: Value = serde_json::from_slice(&message.payload)?;
             ids.insert(text(&result["id"]).into());
         }
         Ok(ids)
