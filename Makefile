@@ -1,6 +1,6 @@
 # The scripts install what is missing into BERTH_TOOLS, or else ~/.cache/berth/tools.
 
-.PHONY: demo test test-all bench chaos fuzz lint generate base-images tools
+.PHONY: demo test test-all bench chaos chaos-containers fuzz lint generate base-images tools
 
 # An issuer, a NATS client and an operator framework that others wrote, for the tests, and Python's linters.
 PYTHON := target/python/installed
@@ -33,6 +33,10 @@ bench: $(if $(filter-out nodes,$(ONLY)),,base-images)
 chaos: base-images
 	@deploy/chaos.sh
 
+## 45 cuts between three NATS servers, two replicas of each service and eight workers, each in a container.
+chaos-containers: base-images
+	@BERTH_CHAOS_CONTAINERS=1 SEEDS=$(or $(SEEDS),1) FAULTS=$(or $(FAULTS),45) NATS=$(or $(NATS),standard) deploy/chaos.sh
+
 ## Ten minutes of each fuzz target. SECONDS=60 is shorter, and ONLY=events, subjects or templates picks one.
 fuzz:
 	@deploy/fuzz.sh $(or $(SECONDS),600) $(ONLY)
@@ -59,7 +63,8 @@ base-images:
 	@deploy/base-images.sh
 
 tools:
-	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq kubernetes-1.33 nats-oldest >/dev/null
+	@deploy/install-tools.sh nats-server etcd kube-apiserver kube-controller-manager kube-scheduler kubectl helm jq \
+		prometheus promtool kubernetes-1.33 nats-oldest >/dev/null
 
 $(PYTHON): tests/requirements.txt
 	python3 -m venv target/python

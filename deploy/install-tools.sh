@@ -10,7 +10,7 @@
 # checked against their published checksum. Prints the folder on stdout.
 set -euo pipefail
 
-readonly OLDEST_NATS=2.10.27 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1
+readonly OLDEST_NATS=2.10.27 ETCD_VERSION=3.5.21 JQ_VERSION=1.7.1 PROMETHEUS_VERSION=2.53.3
 readonly HELM_VERSION=4.3.0 COMPOSE_VERSION=2.40.3 ACTIONLINT_VERSION=1.7.7
 kubernetes_version=1.34.3 nats_version=2.15.1 nats_suite=unstable
 # The oldest releases that their makers still fix. Berth also works with older ones, which `provide` falls back to.
@@ -54,7 +54,7 @@ from_apt() {
   local package mirror suite=trixie keyring=/usr/share/keyrings/debian-archive-keyring.gpg
   case $1 in
     nats-server) package=$1 suite=$nats_suite ;;
-    shellcheck) package=$1 ;;
+    shellcheck | prometheus | promtool) package=$1 ;;
     etcd) package=etcd-server ;;
     busybox) package=busybox-static ;;
     docker-buildx) package=$1 suite=unstable ;;
@@ -122,6 +122,10 @@ from_makers() {
       ;;
     kube*) url=https://dl.k8s.io/release/v$kubernetes_version/bin/linux/$arch/$1 sums=$url.sha256 ;;
     helm) url=https://get.helm.sh/helm-v$HELM_VERSION-linux-$arch.tar.gz sums=$url.sha256sum ;;
+    prometheus | promtool)
+      base=https://github.com/prometheus/prometheus/releases/download/v$PROMETHEUS_VERSION
+      url=$base/prometheus-$PROMETHEUS_VERSION.linux-$arch.tar.gz sums=$base/sha256sums.txt
+      ;;
     jq)
       base=https://github.com/jqlang/jq/releases/download/jq-$JQ_VERSION
       url=$base/jq-linux-$arch sums=$base/sha256sum.txt
@@ -206,7 +210,7 @@ for program; do
     nats-oldest) provide_oldest_nats ;;
     nats-server | etcd | kube-apiserver | kube-controller-manager | kube-scheduler | kubectl | helm | jq | docker-compose | shellcheck | actionlint) provide "$program" ;;
     # For the image, its stand-ins, the tests and the benchmark.
-    kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox) provide "$program" ;;
+    kube-proxy | kubelet | kubeadm | coredns | docker-buildx | busybox | prometheus | promtool) provide "$program" ;;
     *) say "✗ unknown program: $program" && exit 64 ;;
   esac
 done

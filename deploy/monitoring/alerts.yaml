@@ -50,6 +50,19 @@ groups:
     annotations:
       summary: "{{ $value }} clusters wait for a worker with a free slot."
       remedy: Add workers, or raise their concurrency.
+  - alert: BerthRequestsWait
+    expr: max by (purpose) (berth_purpose_longest_wait_seconds) > 900
+    labels: {severity: warning}
+    annotations:
+      summary: A request for the purpose {{ $labels.purpose }} has waited for over 15 minutes.
+      remedy: Its status says why. If the purpose has reached maxClusters, raise that or release clusters.
+  - alert: BerthWarmPoolEmpty
+    expr: max by (purpose) (berth_purpose_warm_ready) == 0 and max by (purpose) (berth_purpose_warm_wanted) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations:
+      summary: The purpose {{ $labels.purpose }} has had no ready warm cluster for 15 minutes.
+      remedy: Run `berth get clusters`. If they are taken as fast as they are made, raise the purpose's `warm`.
   - alert: BerthPlannerBehind
     expr: berth_tasks > 1000
     for: 10m

@@ -1,5 +1,7 @@
 //! For the tenancy scenarios: imported clusters that a test can cut off, and accounts, spaces and pods.
 
+use std::net::Ipv4Addr;
+
 use berth_host::{ControlPlane, Flavour, Kubernetes, Listen};
 use berth_kube::Error;
 
@@ -18,13 +20,13 @@ pub struct Target {
 
 impl Target {
     /// Its folder is among the local clusters', so that it ends with the installation.
-    async fn start(berth: &Berth, name: &str) -> Self {
+    async fn start(berth: &Berth, name: &str, ip: Ipv4Addr) -> Self {
         let (servers, release) =
             (ControlPlane::self_contained(&berth.folder.join("clusters").join(name)), Kubernetes::standard().unwrap());
         let api = servers.start_api(&release, &Listen::default(), None).await.unwrap();
         servers.start_controllers(&api, &release, Flavour::Cluster).await.unwrap();
         let admin = Plane::of(&servers.admin().unwrap().to_yaml("cluster", "admin")).await;
-        Self { proxy: Proxy::to(&admin.login.server).await, admin }
+        Self { proxy: Proxy::at(ip, &admin.login.server).await, admin }
     }
 
     /// Starts one, and imports it as `clusters/<name>` with the labels `berth.dev/spaces=true` and `site=<name>`.
@@ -34,8 +36,13 @@ impl Target {
 
     /// The same, with further flags for `berth import`.
     pub async fn import_with(berth: &Berth, name: &str, flags: &str) -> Self {
-        let target = Self::start(berth, name).await;
-        let login = Login { server: format!("https://{}", target.proxy.address), ..target.admin.login.clone() };
+        Self::import_at(berth, name, flags, Ipv4Addr::LOCALHOST).await
+    }
+
+    /// The same, with its proxy at this address of the host.
+    pub async fn import_at(berth: &Berth, name: &str, flags: &str, ip: Ipv4Addr) -> Self {
+        let target = Self::start(berth, name, ip).await;
+        let login = target.proxy.route(&target.admin.login);
         berth.file(name, login.to_yaml("cluster", "admin"));
         berth
             .ok(&format!(

@@ -1,7 +1,8 @@
 //! A TCP proxy on loopback that can fall silent or answer in a server's place.
 
-use std::sync::Arc;
+use std::{net::Ipv4Addr, sync::Arc};
 
+use berth_kube::Login;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional},
     net::{TcpListener, TcpStream},
@@ -30,8 +31,13 @@ pub struct Proxy {
 impl Proxy {
     /// Passes everything on to a URL's host and port.
     pub async fn to(url: &str) -> Self {
+        Self::at(Ipv4Addr::LOCALHOST, url).await
+    }
+
+    /// The same, at another address of this host, such as the gateway of a test's Docker network.
+    pub async fn at(ip: Ipv4Addr, url: &str) -> Self {
         let upstream = url.rsplit('/').next().unwrap().to_owned();
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = TcpListener::bind((ip, 0)).await.unwrap();
         let (address, (mode, modes)) = (listener.local_addr().unwrap().to_string(), watch::channel(Mode::Pass));
         let accepting = tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
@@ -39,6 +45,13 @@ impl Proxy {
             }
         });
         Self { address, mode, accepting }
+    }
+
+    /// A login to its server that goes through it.
+    pub fn route(&self, login: &Login) -> Login {
+        // The server's certificate is for loopback.
+        let server_name = (!self.address.starts_with("127.")).then(|| "localhost".into());
+        Login { server: format!("https://{}", self.address), server_name, ..login.clone() }
     }
 
     /// Passes everything on again.

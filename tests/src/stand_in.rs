@@ -13,14 +13,20 @@ impl StandIn {
     /// Installs it with a ProviderConfig, a profile and an Exclusive purpose, all of this name.
     /// The platform plane's API server answers for its clusters.
     pub async fn install(berth: &Berth, plane: &Plane, name: &str) -> Self {
-        let driver = Self(berth.folder.join("drivers").join(name));
-        driver.prints(&plane.kubeconfig());
-        std::os::unix::fs::symlink(root().join("tests/drivers/stand-in"), &driver.0).unwrap();
+        let driver = Self::link(berth, plane, name);
         plane
             .apply(object(Kind::ProviderConfig, name, json!({"exec": {"program": name}, "profiles": [{"name": name}]})))
             .await;
         plane.phase(Kind::ProviderConfig, name, "Ready").await;
         plane.purposes(json!({name: purpose(name, "Exclusive", json!({}))})).await;
+        driver
+    }
+
+    /// Only puts the program in the drivers' folder. `target` answers for its clusters.
+    pub fn link(berth: &Berth, target: &Plane, name: &str) -> Self {
+        let driver = Self(berth.folder.join("drivers").join(name));
+        driver.prints(&target.kubeconfig());
+        std::os::unix::fs::symlink(root().join("tests/drivers/stand-in"), &driver.0).unwrap();
         driver
     }
 

@@ -36,7 +36,7 @@ impl ResourceType {
     pub fn parse(typed: &str) -> anyhow::Result<Self> {
         let word = typed.split('.').next().unwrap_or_default().to_ascii_lowercase();
         let singular = word.strip_suffix('s').unwrap_or(&word);
-        let kinds = || Kind::ALL.iter().copied().filter(|kind| *kind != Kind::RoleBinding);
+        let kinds = || Kind::ALL.iter().copied().filter(|kind| !matches!(kind, Kind::RoleBinding | Kind::WorkerLoad));
         let plural = |kind| Self::Kind(kind).plural();
         let kind = kinds()
             .find(|kind| kind_name(*kind).eq_ignore_ascii_case(&word) || plural(*kind) == word)

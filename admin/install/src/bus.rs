@@ -138,7 +138,8 @@ pub async fn as_health_user(state: &StateFolder) -> anyhow::Result<Bus> {
 /// on a nearly full disk, it would refuse the streams until its next restart.
 fn server_config(settings: &Settings, addresses: &Addresses) -> anyhow::Result<String> {
     let mut config = format!(
-        "host: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n  max_file_store: 1T\n}}\ninclude accounts.conf\n",
+        "server_name: {}\nhost: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n  max_file_store: 1T\n}}\ninclude accounts.conf\n",
+        accounts::OWN_SERVER,
         serde_json::to_string(&addresses.bind.0)?,
         addresses.bind.1,
         accounts::MAX_PAYLOAD,
@@ -199,6 +200,6 @@ mod tests {
         assert!(context.ca_pem.contains("BEGIN CERTIFICATE"));
         assert_eq!(Context::read(&state.bus_context()).unwrap().url, "tls://127.0.0.1:4222");
         let config = std::fs::read_to_string(state.path.join(CONFIG)).unwrap();
-        assert!(config.starts_with("host: \"0.0.0.0\"\nport: 4222\n") && config.contains("\ntls {"), "{config}");
+        assert!(config.contains("\nhost: \"0.0.0.0\"\nport: 4222\n") && config.contains("\ntls {"), "{config}");
     }
 }

@@ -28,7 +28,7 @@ pub(crate) fn simulate(view: &View, job: Job) -> Plan {
             snapshot.set_conditions(&Readiness::ready(snapshot_phase::READY, Reason::Saved, "it is saved"), view.now),
         ),
         Job::Discard(snapshot) => Plan::of(snapshot.remove_finalizer(well_known::PROVIDER_FINALIZER)),
-        Job::Revoke(..) | Job::Forget(_) => Plan::idle(),
+        Job::Revoke(..) | Job::Forget(_) | Job::Inherit(_) => Plan::idle(),
     }
 }
 

@@ -6,6 +6,7 @@
 //!
 //! The planes themselves are in `berth-memory-plane`, where one service's tests can use them without the others.
 
+pub mod growth;
 mod jobs;
 mod simulator;
 #[cfg(test)]

@@ -88,6 +88,15 @@ impl Simulator {
         }
     }
 
+    /// How many objects and index keys all plans have read so far.
+    pub fn total_reads(&self) -> usize {
+        let workers: usize = self.workers.iter().map(|worker| worker.engine.total_reads()).sum();
+        workers
+            + self.scheduler.engine.total_reads()
+            + self.granter.engine.total_reads()
+            + self.tenancy.engine.total_reads()
+    }
+
     /// Forgets the counts and causes so far, so that later ones belong to the next change alone.
     pub fn reset_records(&mut self) {
         self.scheduler.reset_records();

@@ -69,7 +69,8 @@ fn installed_versions(planes: &Planes, group: &str) -> Vec<String> {
 
 /// Runs one worker's real planner with simulated jobs. It takes every worker of its group to be alive.
 pub(crate) fn start(worker: &Provider, all: &[Provider]) -> Runner<Provider> {
-    let mut runner = Runner::new(worker.clone()).with_jobs(jobs::simulate).with_clock_ahead(CLOCK_AHEAD);
+    let mut runner =
+        Runner::new(worker.clone()).with_inbox(worker.inbox()).with_jobs(jobs::simulate).with_clock_ahead(CLOCK_AHEAD);
     for peer in all.iter().filter(|peer| peer.group == worker.group) {
         let key = Key::local(&DnsLabel::platform(), Kind::Worker, &peer.id);
         let spec = WorkerSpec { host: peer.host.clone(), ..WorkerSpec::default() };

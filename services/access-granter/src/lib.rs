@@ -63,6 +63,18 @@ pub enum Task {
     Approval(Key),
 }
 
+impl Task {
+    /// The plane whose replica has this task. An Access is in the platform plane, whichever plane it was asked for in.
+    pub fn plane(&self) -> DnsLabel {
+        let (Self::Request(key)
+        | Self::Grant(key)
+        | Self::TenantNamespace(key)
+        | Self::Policy(key)
+        | Self::Approval(key)) = self;
+        key.plane().clone()
+    }
+}
+
 impl Planner for Granter {
     type Task = Task;
     type Term = Term;

@@ -8,6 +8,7 @@ mod access;
 mod connect;
 mod deliver;
 pub mod drivers;
+mod inherit;
 mod options;
 pub mod plan;
 mod reconcile;
@@ -40,6 +41,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
     let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
     let member = Member::join(&service, id, host, MAX_MISSED_HEARTBEATS).await?;
     let worker = Worker {
+        bus: service.bus.clone(),
         controller: Controller::new(&service, me.clone()),
         me,
         targets: Mutex::default(),
@@ -48,7 +50,7 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
         contents: Default::default(),
         options,
     };
-    let (updates, membership) = (service.bus.follow(Some(&DnsLabel::platform()), Provider::READS), member.membership());
+    let (updates, membership) = (service.bus.follow_inbox(&worker.me.inbox(), Provider::READS), member.membership());
     let work = async {
         tokio::select! {
             biased;
@@ -69,6 +71,7 @@ impl Worker {
                 self.forget(&key);
                 None
             }
+            Job::Inherit(dead) => self.inherit_from(dead).await,
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
             Job::Save(snapshot, cluster) => self.save(&snapshot, &cluster).await,
             Job::Discard(snapshot) => self.discard(&snapshot).await,

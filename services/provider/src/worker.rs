@@ -5,12 +5,14 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use berth_bus::Bus;
 use berth_model::{Key, kinds::Cluster};
 use berth_runtime::Controller;
 
 use crate::{options::Options, plan::Provider, slots::Slots, target::Target};
 
 pub(crate) struct Worker {
+    pub bus: Bus,
     pub controller: Arc<Controller<Provider>>,
     pub me: Provider,
     pub options: Options,

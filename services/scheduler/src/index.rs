@@ -2,7 +2,7 @@
 
 use berth_model::{
     Any, Key, Time,
-    kinds::{Cluster, ClusterRequestStatus, Tenancy, Tenant},
+    kinds::{Cluster, ClusterRequest, ClusterRequestStatus, Tenancy, Tenant},
     node_access, well_known,
 };
 
@@ -16,6 +16,8 @@ pub(crate) type View<'a> = berth_model::View<'a, Term>;
 pub enum Term {
     /// Requests for this purpose that have the finalizer and no cluster.
     Waiting(String),
+    /// Those among them whose status has a position in the queue.
+    Numbered(String),
     /// Requests whose status names this cluster.
     Committed(Key),
     /// Requests in the platform plane that are made for this account, and are not deleted.
@@ -57,12 +59,12 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
     match object {
         Any::ClusterRequest(request) if request.meta.is_deleting() => vec![],
         Any::ClusterRequest(request) => {
-            let is_waiting =
-                request.status.detail.cluster.is_none() && request.meta.has_finalizer(well_known::REQUEST_FINALIZER);
             let account = request.account().filter(|_| request.key.plane().is_platform());
             let terms = [
                 request.committed().map(Term::Committed),
-                is_waiting.then(|| Term::Waiting(request.spec.purpose.clone())),
+                is_waiting(request).then(|| Term::Waiting(request.spec.purpose.clone())),
+                (is_waiting(request) && request.status.detail.queue_position.is_some())
+                    .then(|| Term::Numbered(request.spec.purpose.clone())),
                 account.map(|account| Term::ForAccount(account.into())),
             ];
             terms.into_iter().flatten().collect()
@@ -95,6 +97,13 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
         }
         _ => node_access::terms(object),
     }
+}
+
+/// Whether a request has the finalizer and no cluster.
+pub(crate) fn is_waiting(request: &ClusterRequest) -> bool {
+    !request.meta.is_deleting()
+        && request.status.detail.cluster.is_none()
+        && request.meta.has_finalizer(well_known::REQUEST_FINALIZER)
 }
 
 /// The purpose in whose warm pool the cluster waits, if it does.

@@ -6,6 +6,7 @@
 //! cluster or grant twice.
 //!
 //! `placement.rs` chooses the cluster, `request.rs` commits the choice, and `bindings.rs` releases it again.
+//! `queue.rs` tells a request why it waits.
 //! `attendance.rs` reports the clusters that no worker looks after, from the heartbeats that `heartbeats.rs` counts.
 
 mod accounts;
@@ -19,10 +20,12 @@ mod heartbeats;
 pub mod import;
 mod index;
 mod lease;
+mod metrics;
 mod passed_over;
 mod placement;
 mod pool;
 mod published;
+mod queue;
 mod request;
 mod reservations;
 mod snapshot;
@@ -32,23 +35,28 @@ mod tests;
 use std::convert::Infallible;
 
 use berth_model::{Any, DnsLabel, Key, Kind, Known, Op, Plan, Planner, Priority, kinds::SchedulerConfigSpec};
-use berth_runtime::{Controller, Service};
+use berth_runtime::{Controller, Membership, Service};
 pub use config::in_force;
 pub use index::Term;
 pub use passed_over::passed_over;
 
 use crate::index::View;
 
-/// Runs the scheduler until SIGTERM or SIGINT. A standby follows the state and the workers' heartbeats too, so that it
-/// can take over at once.
+/// Runs the scheduler until SIGTERM or SIGINT. The leader places all requests, and the other replicas look after the
+/// tenant planes' requests. Each follows all state and the workers' heartbeats, so that it can take over at once.
 pub async fn run(service: Service) -> anyhow::Result<()> {
     let (member, controller) = (service.stand_for_leader().await?, Controller::new(&service, Scheduler));
     let (updates, membership) = (service.bus.follow(None, Scheduler::READS), member.membership());
     let (own, beats) = (member.id().clone(), service.bus.all_beats().await?);
+    let is_own = |membership: &Membership, task: &Task| match task {
+        Task::Request(key) => membership.has_plane(&own, key.plane()),
+        _ => membership.leading,
+    };
     let work = async {
         tokio::select! {
-            result = controller.run(updates, membership, |membership| membership.leading, |job| async move { match job {} }) => result,
-            never = heartbeats::follow(own, beats, |change| controller.update(|engine| engine.apply(change))) => match never {},
+            result = controller.run_share(updates, membership, is_own, |job| async move { match job {} }) => result,
+            never = heartbeats::follow(own.clone(), beats, |change| controller.update(|engine| engine.apply(change))) => match never {},
+            never = metrics::measure(&controller, &service.health) => match never {},
         }
     };
     member.until_stopped(work).await
@@ -62,6 +70,10 @@ pub struct Scheduler;
 pub enum Task {
     /// One request's finalizer, status and time to live.
     Request(Key),
+    /// The status of one request that has no cluster yet. Only the replica that places it knows why.
+    Waiting(Key),
+    /// The positions of the first requests that wait for one purpose.
+    Queue(String),
     /// The waiting requests and the warm pool of one purpose.
     Purpose(String),
     /// One cluster's bindings, and its deletion.
@@ -97,6 +109,13 @@ impl Planner for Scheduler {
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
         let own = match object {
+            Any::ClusterRequest(request) if index::is_waiting(request) => {
+                let queue = queue::is_queued(request).then(|| Task::Queue(request.spec.purpose.clone()));
+                [Task::Request(request.key.clone()), Task::Waiting(request.key.clone())]
+                    .into_iter()
+                    .chain(queue)
+                    .collect()
+            }
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
             Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
             Any::ClusterSnapshot(snapshot) => vec![Task::Snapshot(snapshot.key.clone())],
@@ -124,6 +143,8 @@ impl Planner for Scheduler {
         view.synced(&DnsLabel::platform())?;
         match task {
             Task::Request(key) => request::plan(view, key),
+            Task::Waiting(key) => queue::plan_request(view, key),
+            Task::Queue(purpose) => queue::plan_positions(view, purpose),
             Task::Purpose(purpose) => placement::plan(view, purpose),
             Task::Cluster(key) => bindings::plan(view, key),
             Task::Attendance(key) => attendance::plan(view, key),

@@ -75,6 +75,10 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                     candidates.push(Candidate { draft: Draft::for_request(view, key, &desired), tenants: 1 });
                 } else {
                     blocked += 1;
+                    // No later request can be placed either, so the rest of the queue need not be read.
+                    if pool.is_empty() && candidates.iter().all(|candidate| candidate.tenants >= purpose.capacity()) {
+                        break;
+                    }
                 }
             }
             tried += 1;

@@ -84,6 +84,18 @@ impl<'v, 'a> Pool<'v, 'a> {
         cluster.meta.annotation(well_known::TEMPLATE) == Some(&self.template)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// How many clusters could be handed out now.
+    pub fn ready(&self) -> usize {
+        self.members
+            .iter()
+            .filter(|cluster| self.is_current(cluster) && !may_have_been_used(cluster) && cluster.is_ready())
+            .count()
+    }
+
     pub fn is_short(&self) -> bool {
         self.purpose.is_some_and(|purpose| self.members.len() < purpose.warm as usize)
     }

@@ -16,9 +16,7 @@ use crate::{
 };
 
 /// How long a request waits before its status says so. Most waits end sooner, and each report costs a write.
-const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
-/// How many waiting requests are told their position. Each of their statuses is rewritten whenever the queue moves.
-const NUMBERED_POSITIONS: usize = 50;
+pub(crate) const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let settings = config::settings(view)?;
@@ -50,17 +48,20 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                 .map(|write| write.audited("assigned", cluster.key.to_string()).concerning(Ref::from(&cluster.key))),
         )
     } else {
-        wait(view, request, &settings, ends)?
+        Plan::idle()
     };
     Ok(plan.recheck_at(ends.filter(|ends| *ends > view.now)).recheck_at(lease.recheck))
 }
 
-fn bound<'a>(view: &View<'a>, request: &ClusterRequest) -> impl Iterator<Item = &'a std::sync::Arc<Cluster>> {
+pub(crate) fn bound<'a>(
+    view: &View<'a>,
+    request: &ClusterRequest,
+) -> impl Iterator<Item = &'a std::sync::Arc<Cluster>> {
     view.find(Term::Binding(request.tenant()))
 }
 
 /// A status that says only when the request ends. `ends` is the end of its time to live.
-fn expiry(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
+pub(crate) fn expiry(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
     let lease = lease::end(request).filter(|lease| ends.is_none_or(|ends| *lease < ends));
     ClusterRequestStatus { expires_at: lease.or(ends), ttl_ends_at: lease.and(ends), ..ClusterRequestStatus::default() }
 }
@@ -161,69 +162,6 @@ fn keep(
         }
         (None, _) => lost_for_good("its cluster is gone and cannot be made again"),
     }
-}
-
-/// Reports why a request has no cluster yet.
-fn wait(
-    view: &View,
-    request: &ClusterRequest,
-    settings: &SchedulerConfigSpec,
-    expires_at: Option<Time>,
-) -> Known<Plan> {
-    let report = |readiness: &Readiness, queue_position| {
-        Plan::of(request.update_status(
-            readiness,
-            ClusterRequestStatus { queue_position, ..expiry(request, expires_at) },
-            view.now,
-        ))
-    };
-    let desired = match DesiredCluster::of(request, settings) {
-        Ok(desired) => desired,
-        Err(readiness) => return Ok(report(&readiness, None)),
-    };
-    if let Some(refusal) = desired.refusal(view)? {
-        return Ok(report(&refusal, None));
-    }
-    if let Some(refusal) = view.refusal(&request.key) {
-        return Ok(report(
-            &Readiness::stalled(
-                phase::PENDING,
-                Reason::ClusterRefused,
-                format!("the platform plane refuses its cluster: {refusal}"),
-            ),
-            None,
-        ));
-    }
-    let report_at = request.meta.creation_timestamp + REPORT_DELAY;
-    if view.now < report_at {
-        return Ok(Plan::idle().recheck_at(report_at));
-    }
-    if let Err(readiness) = desired.check_template(view) {
-        return Ok(report(&readiness, None));
-    }
-    let name = &request.spec.purpose;
-    let Some(most) =
-        desired.purpose.max_clusters.filter(|most| view.count(Term::Serving(name.clone())) >= *most as usize)
-    else {
-        return Ok(Plan::idle());
-    };
-    let placeable = |other: &ClusterRequest| {
-        desired::is_handled(other, settings, view.now)
-            && DesiredCluster::of(other, settings)
-                .is_ok_and(|desired| desired.is_allowed(view) && desired.check_template(view).is_ok())
-    };
-    let queue = view
-        .find::<ClusterRequestSpec>(Term::Waiting(name.clone()))
-        .filter(|other| bound(view, other).next().is_none() && placeable(other));
-    let position =
-        queue.take(NUMBERED_POSITIONS).position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1);
-    let place = position
-        .map_or(format!("behind at least {NUMBERED_POSITIONS} others"), |position| format!("at position {position}"));
-    let message = Explanation::new(
-        format!("waiting {place} in the queue: the purpose {name:?} has reached maxClusters ({most})"),
-        "Release a cluster or raise the limit",
-    );
-    Ok(report(&Readiness::reconciling(phase::PENDING, Reason::Queued, message), position))
 }
 
 /// Removes a deleted request's finalizer once its binding is gone. `bindings.rs` removes the binding, for many requests

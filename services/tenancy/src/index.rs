@@ -8,8 +8,12 @@ pub(crate) type View<'a> = berth_model::View<'a, Term>;
 /// An index key: it names a set of cached objects.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Term {
-    /// Every Account, every Bundle or every Cluster. The other kinds are not indexed this way.
+    /// Every Account or every Cluster. The other kinds are not indexed this way.
     All(Kind),
+    /// The Clusters with this label.
+    Labelled(String, String),
+    /// The Bundles that may select a Cluster with this label or, for `None`, any Cluster.
+    Selecting(Option<(String, String)>),
     /// The Clusters that are child planes.
     ChildPlanes,
     /// The spaces that are labelled with this account.
@@ -32,8 +36,18 @@ pub enum Term {
 pub(crate) fn terms(object: &Any) -> Vec<Term> {
     let all = Some(Term::All(object.key().kind()));
     let terms = match object {
-        Any::Account(_) | Any::Bundle(_) => vec![all],
-        Any::Cluster(cluster) => vec![all, cluster.is_child_plane().then_some(Term::ChildPlanes)],
+        Any::Account(_) => vec![all],
+        Any::Bundle(bundle) => match &bundle.spec.clusters.anchors()[..] {
+            [] => vec![Some(Term::Selecting(None))],
+            anchors => {
+                anchors.iter().map(|&(key, value)| Some(Term::Selecting(Some((key.into(), value.into()))))).collect()
+            }
+        },
+        Any::Cluster(cluster) => {
+            let labels =
+                cluster.meta.labels.iter().map(|(key, value)| Some(Term::Labelled(key.clone(), value.clone())));
+            labels.chain([all, cluster.is_child_plane().then_some(Term::ChildPlanes)]).collect()
+        }
         Any::AccountQuota(quota) => vec![Some(Term::QuotasOf(quota.spec.account.clone()))],
         Any::Namespace(space) if space.is_space() => {
             vec![

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! RBAC cannot filter a list by membership, which is why this service exists. It also enforces an account's limits when
-//! a space is created. It keeps no state and never uses the bus.
+//! a space is created. It stores nothing and never uses the bus.
 //!
 //! A request passes through `front_proxy.rs` (who is calling), `request.rs` (parsing), the routes below, and
 //! `response.rs`. `visibility.rs` decides what a user may see.
@@ -20,6 +20,7 @@ mod discovery;
 mod error;
 mod front_proxy;
 mod kind;
+mod memberships;
 mod objects;
 mod options;
 mod read;
@@ -59,7 +60,8 @@ const RELOAD: Duration = Duration::from_secs(60);
 pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     let listener =
         TcpListener::bind(options.listen).await.with_context(|| format!("cannot listen on {}", options.listen))?;
-    let (placement_lock, calls) =
+    let memberships = Arc::<memberships::Memberships>::default();
+    let (placement_locks, calls) =
         (Arc::default(), health.metric::<Counter>("views_calls", "Calls that views has answered"));
     let (current, views) = watch::channel(None::<Views>);
     let reload = async {
@@ -70,7 +72,8 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
                 anyhow::Ok(Views {
                     api,
                     front_proxy,
-                    placement_lock: Arc::clone(&placement_lock),
+                    placement_locks: Arc::clone(&placement_locks),
+                    memberships: memberships.clone(),
                     calls: calls.clone(),
                 })
             };
@@ -93,6 +96,7 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     tokio::select! {
         never = reload => never,
         never = accept => never,
+        never = memberships.follow(api) => match never {},
         never = registration::keep_available(api, options.awaits_plane.then_some(&health)) => match never {},
     }
 }

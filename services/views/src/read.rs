@@ -1,10 +1,14 @@
 //! Get, list and watch, each filtered for its caller. A view's resourceVersion is that of the stored object.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    pin::pin,
+    time::Duration,
+};
 
 use berth_kube::{ObjectExt, Path, WatchEvent};
 use berth_model::{Selector, kinds::*};
-use futures::StreamExt;
+use futures::{StreamExt, future::try_join_all};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
@@ -59,20 +63,44 @@ impl Views {
         Ok(self.api.list_with_version(collection).await?)
     }
 
-    /// What the caller may see, and the resourceVersion at which the accounts were listed for that.
-    pub(crate) async fn visibility(&self, caller: &Caller, kind: ViewKind) -> Result<(Visibility, String), ApiError> {
-        let (stored, accounts) = (kind.stored(), ViewKind::Accounts.resource().within(""));
-        let (mut sees_all, (accounts, version)) = futures::try_join!(
-            self.is_allowed(caller, "list", (stored.group(), stored.plural()), ""),
-            self.list_stored(&accounts)
-        )?;
-        if kind == ViewKind::Accounts && !sees_all {
-            sees_all = self.is_allowed(caller, "update", (VIEWS, kind.plural()), "").await?;
+    async fn sees_all(&self, caller: &Caller, kind: ViewKind) -> Result<bool, ApiError> {
+        let stored = kind.stored();
+        Ok(self.is_allowed(caller, "list", (stored.group(), stored.plural()), "").await?
+            || kind == ViewKind::Accounts && self.is_allowed(caller, "update", (VIEWS, kind.plural()), "").await?)
+    }
+
+    /// The Accounts with these names or, for `None`, all.
+    async fn accounts(&self, names: Option<BTreeSet<String>>) -> Result<Vec<Value>, ApiError> {
+        let resource = ViewKind::Accounts.resource();
+        let Some(names) = names else { return Ok(self.list_stored(&resource.within("")).await?.0) };
+        let valid = names.iter().filter_map(|name| AccountSpec::key(name));
+        let found = try_join_all(valid.map(async |key| self.api.get(&Path::from(&key)).await)).await?;
+        Ok(found.into_iter().flatten().collect())
+    }
+
+    /// What the caller may see through these Accounts or, for `None`, through all.
+    pub(crate) async fn visibility_through(
+        &self,
+        caller: &Caller,
+        kind: ViewKind,
+        accounts: Option<BTreeSet<String>>,
+    ) -> Result<Visibility, ApiError> {
+        let (sees_all, accounts) = futures::try_join!(self.sees_all(caller, kind), self.accounts(accounts))?;
+        Ok(Visibility::new(caller, sees_all, &accounts))
+    }
+
+    /// What the caller may see of a kind.
+    async fn visibility(&self, caller: &Caller, kind: ViewKind) -> Result<Visibility, ApiError> {
+        let own = match kind {
+            ViewKind::Accounts | ViewKind::Purposes => Some(BTreeSet::new()),
+            _ => self.memberships.of(caller),
+        };
+        let visibility = self.visibility_through(caller, kind, own).await?;
+        if visibility.sees_all && kind == ViewKind::Clusters {
+            // A ClusterView lists the accounts that may use it.
+            return Ok(Visibility::new(caller, true, &self.accounts(None).await?));
         }
-        let accounts = accounts
-            .iter()
-            .filter_map(|account| Some((account.name().to_owned(), Account::from_platform(account).ok()?)));
-        Ok((Visibility { caller: caller.clone(), sees_all, accounts: accounts.collect() }, version))
+        Ok(visibility)
     }
 
     /// What the caller sees of a collection, by name, and its resourceVersion.
@@ -82,7 +110,11 @@ impl Views {
         kind: ViewKind,
         filter: &Filter,
     ) -> Result<(BTreeMap<String, Value>, String), ApiError> {
-        let (stored, version) = self.list_stored(&kind.resource().within("")).await?;
+        let mut collection = kind.resource().within("");
+        if kind == ViewKind::Spaces && !visibility.sees_all {
+            collection = collection.with("labelSelector", &visibility.space_selector());
+        }
+        let (stored, version) = self.list_stored(&collection).await?;
         let visible = stored
             .iter()
             .filter_map(|stored| visibility.view_of(kind, stored))
@@ -93,7 +125,7 @@ impl Views {
     /// One object as it is stored, and its view. One that the caller may not see is NotFound and not Forbidden, so that
     /// they cannot learn which names exist.
     pub(crate) async fn get(&self, caller: &Caller, kind: ViewKind, name: &str) -> Result<(Value, Value), ApiError> {
-        let (visibility, _) = self.visibility(caller, kind).await?;
+        let visibility = self.visibility(caller, kind).await?;
         let candidates = match kind {
             ViewKind::Clusters => self.list_stored(&kind.resource().within("")).await?.0,
             _ => self.api.get(&kind.resource().object("", name)).await?.into_iter().collect(),
@@ -116,7 +148,7 @@ impl Views {
     }
 
     pub(crate) async fn list(&self, request: &ApiRequest, kind: ViewKind) -> Result<Response, ApiError> {
-        let (filter, (visibility, _)) = (Filter::of(request, None)?, self.visibility(&request.caller, kind).await?);
+        let (filter, visibility) = (Filter::of(request, None)?, self.visibility(&request.caller, kind).await?);
         let (visible, version) = self.list_visible(&visibility, kind, &filter).await?;
         Ok(response::json(200, &request.format.many(kind, visible.into_values().collect(), &version)))
     }
@@ -130,8 +162,11 @@ impl Views {
         if request.flag("sendInitialEvents") {
             return Err(ApiError::new(422, "sendInitialEvents is not supported; list first"));
         }
-        let (filter, (visibility, accounts_from)) =
-            (Filter::of(request, name)?, self.visibility(&request.caller, kind).await?);
+        // A watch follows all Accounts itself, so it starts from a list of them.
+        let (filter, all) = (Filter::of(request, name)?, ViewKind::Accounts.resource().within(""));
+        let (sees_all, (accounts, accounts_from)) =
+            futures::try_join!(self.sees_all(&request.caller, kind), self.list_stored(&all))?;
+        let visibility = Visibility::new(&request.caller, sees_all, &accounts);
         let (visible, version) = self.list_visible(&visibility, kind, &filter).await?;
         let given = Some(request.parameter("resourceVersion")).filter(|given| !["", "0"].contains(given));
         let (from, initial) = match given {

@@ -1,6 +1,9 @@
 //! What the request handlers share, and how they ask the plane's RBAC about a caller.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, PoisonError, Weak},
+};
 
 use berth_kube::Api;
 use berth_runtime::Counter;
@@ -9,19 +12,30 @@ use k8s_openapi::api::authorization::v1::{ResourceAttributes, SubjectAccessRevie
 use crate::{
     error::ApiError,
     front_proxy::{Caller, FrontProxy},
+    memberships::Memberships,
 };
 
 #[derive(Clone)]
 pub(crate) struct Views {
     pub api: Api,
     pub front_proxy: Arc<FrontProxy>,
-    /// Held while a new space is reserved on its Account. The conditional write is what keeps the limit. This only
-    /// saves one replica's requests from conflicting with one another, and retrying.
-    pub placement_lock: Arc<tokio::sync::Mutex<()>>,
+    pub memberships: Arc<Memberships>,
+    /// See [`Self::placement_lock`].
+    pub placement_locks: Arc<Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>>,
     pub calls: Counter,
 }
 
 impl Views {
+    /// The lock that is held while a new space is reserved on an Account. The conditional write is what keeps the limit.
+    /// This only saves one replica's requests from conflicting with one another, and retrying.
+    pub fn placement_lock(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
+        let mut locks = self.placement_locks.lock().unwrap_or_else(PoisonError::into_inner);
+        locks.retain(|_, lock| lock.strong_count() > 0);
+        let lock = locks.get(account).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(account.into(), Arc::downgrade(&lock));
+        lock
+    }
+
     /// Asks the plane whether the caller may do something to one object or, if `name` is empty, to all.
     pub async fn is_allowed(
         &self,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{DnsLabel, kinds::*, well_known};
+use berth_model::{DnsLabel, Selector, kinds::*, well_known};
 use serde_json::Value;
 
 use crate::{
@@ -16,11 +16,31 @@ pub(crate) struct Visibility {
     pub caller: Caller,
     /// Whether RBAC lets the user list the stored objects themselves. Filtering would then hide nothing from them.
     pub sees_all: bool,
-    /// Every Account, by name.
+    /// The Accounts that matter for the call, by name. The user need not be a member of them all.
     pub accounts: BTreeMap<String, Account>,
 }
 
 impl Visibility {
+    pub fn new(caller: &Caller, sees_all: bool, accounts: &[Value]) -> Self {
+        let accounts = accounts.iter().filter_map(|account| Account::from_platform(account).ok());
+        Self {
+            caller: caller.clone(),
+            sees_all,
+            accounts: accounts.map(|account| (account.key.name().into(), account)).collect(),
+        }
+    }
+
+    /// The label selector for the spaces of the user's accounts.
+    pub fn space_selector(&self) -> String {
+        let (label, own) = (well_known::ACCOUNT, self.accounts.values().filter(|account| self.is_member(account)));
+        let names = own.map(|account| account.key.name()).filter(|name| Selector::check_label(label, name).is_ok());
+        match names.collect::<Vec<_>>().join(",") {
+            // This matches nothing. The list is made all the same, for its resourceVersion.
+            none if none.is_empty() => format!("{label},!{label}"),
+            names => format!("{label} in ({names})"),
+        }
+    }
+
     pub fn is_member(&self, account: &Account) -> bool {
         account.spec.has_member(&self.caller.user, &self.caller.groups)
     }

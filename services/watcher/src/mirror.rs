@@ -2,6 +2,8 @@
 //!
 //! A *session* lists every kind, publishes what differs from the stream, marks the plane as synced, and then watches.
 //!
+//! For the platform plane it also fills the workers' inboxes, after each batch of state.
+//!
 //! It reads the stream's sequence numbers before it reads the plane, and each publish is conditional on the sequence
 //! that it replaces. So a watcher that was paused, and replaced by another, fails instead of publishing old state.
 //!
@@ -9,7 +11,7 @@
 //! was restored, its resourceVersions have gone backwards, and a resumed watch would stay silent.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     convert::Infallible,
     hash::{DefaultHasher, Hash, Hasher},
     pin::pin,
@@ -17,7 +19,11 @@ use std::{
 };
 
 use anyhow::{Context as _, bail, ensure};
-use berth_bus::{Bus, state::Fact};
+use berth_bus::{
+    Bus,
+    inboxes::Inboxes,
+    state::{Fact, TOMBSTONE_LIFE},
+};
 use berth_kube::{ObjectExt, Pages, Path, Resource, WatchEvent};
 use berth_model::{DnsLabel, Key, Kind, kinds::PlaneSpec};
 use berth_runtime::{Backoff, Health};
@@ -32,9 +38,6 @@ use crate::{batching, groups::ProviderGroups, watcher::Watcher};
 const IN_FLIGHT: usize = 256;
 const ROLLED_BACK: &str = "the state stream was rolled back";
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a tombstone stays in the stream. A cache that missed one would keep a deleted object for ever, so this is
-/// far longer than a cache can lag without being rebuilt.
-const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
 
 /// What the stream holds for one object.
 struct Stored {
@@ -51,6 +54,10 @@ struct Session<'a> {
     /// The last object that this session has published, and its sequence. If the stream no longer has that, the bus was
     /// restored from older data.
     newest: Option<(Key, u64)>,
+    /// Only the platform plane has any.
+    inboxes: Option<Inboxes>,
+    /// Those of its Plane object.
+    annotations: BTreeMap<String, String>,
 }
 
 impl Watcher {
@@ -81,6 +88,7 @@ impl Watcher {
         if self.plane.is_platform() {
             self.bus.ensure_shared_streams(self.stream_replicas).await?;
         }
+        let annotations = self.bus.marker_annotations();
         let headers = self.bus.state_headers(&self.plane).await.context("cannot read the state stream")?;
         let stored = headers.into_iter().map(|header| {
             (
@@ -88,7 +96,11 @@ impl Watcher {
                 Stored { sequence: header.sequence, id: header.id, deleted_at: header.deleted.then(Instant::now) },
             )
         });
-        let mut session = Session { watcher: self, stored: stored.collect(), newest: None };
+        let inboxes = match self.plane.is_platform() {
+            true => Some(Inboxes::read(&self.bus).await.context("cannot read the workers' inboxes")?),
+            false => None,
+        };
+        let mut session = Session { watcher: self, stored: stored.collect(), newest: None, inboxes, annotations };
         session.publish_sync_state(PlaneSpec { synced: false, message: cause.into() }).await?;
 
         let (mut groups, mut watches) = (ProviderGroups::default(), Vec::new());
@@ -107,6 +119,7 @@ impl Watcher {
                 watches.push(Box::pin(events.map(move |event| (kind, event))));
             }
         }
+        session.fill_inboxes().await?;
         *self.groups() = Some(groups);
         session.publish_sync_state(PlaneSpec { synced: true, message: String::new() }).await?;
         self.health.set_ready(Health::STATE, Ok(()));
@@ -149,7 +162,12 @@ impl Watcher {
 
 impl Session<'_> {
     async fn publish_sync_state(&mut self, spec: PlaneSpec) -> anyhow::Result<()> {
-        self.publish(vec![marker(&self.watcher.plane, &spec)]).await
+        self.publish(vec![marker(&self.watcher.plane, &spec, self.annotations.clone())]).await
+    }
+
+    async fn fill_inboxes(&mut self) -> anyhow::Result<()> {
+        let Some(inboxes) = &mut self.inboxes else { return Ok(()) };
+        inboxes.send().await.context("cannot fill the workers' inboxes")
     }
 
     /// Publishes what differs for one kind, and returns the resourceVersion to watch from.
@@ -219,7 +237,8 @@ impl Session<'_> {
             let trace = self.watcher.traces().state(&key, &object, deleted, true);
             Fact { trace, ..fact(key, &object, deleted) }
         });
-        self.publish(facts.collect()).await
+        self.publish(facts.collect()).await?;
+        self.fill_inboxes().await
     }
 
     fn key(&self, kind: Kind, object: &Value) -> Option<Key> {
@@ -233,6 +252,7 @@ impl Session<'_> {
     /// Publishes states and tombstones, except those that the stream has already. Each object may occur only once,
     /// since a publish is conditional on the sequence of the one before it.
     async fn publish(&mut self, mut facts: Vec<Fact>) -> anyhow::Result<()> {
+        self.inboxes.iter_mut().for_each(|inboxes| facts.iter().for_each(|fact| inboxes.observe(fact)));
         facts.retain(|fact| self.stored.get(&fact.key).is_none_or(|old| old.id != fact.id));
         let mut facts = facts.into_iter().peekable();
         while facts.peek().is_some() {
@@ -270,17 +290,21 @@ impl Session<'_> {
         let old: Vec<(Key, u64)> = old.map(|(key, old)| (key.clone(), old.sequence)).take(IN_FLIGHT).collect();
         try_join_all(old.iter().map(|(key, sequence)| bus.purge_tombstone(key, *sequence))).await?;
         old.iter().for_each(|(key, _)| drop(self.stored.remove(key)));
-        Ok(())
+        let Some(inboxes) = &mut self.inboxes else { return Ok(()) };
+        inboxes.check().await
     }
 }
 
 /// Marks a plane whose watchers have been stopped for good. Its objects then count as unknown, never as deleted.
 pub async fn retire(bus: &Bus, plane: &DnsLabel) -> anyhow::Result<()> {
     let last = bus.state_sequence(&Key::marker(plane)).await?;
-    bus.publish_state(marker(plane, &PlaneSpec { synced: false, message: "the plane was removed".into() }), last)
-        .await?
-        .await
-        .map(drop)
+    bus.publish_state(
+        marker(plane, &PlaneSpec { synced: false, message: "the plane was removed".into() }, BTreeMap::new()),
+        last,
+    )
+    .await?
+    .await
+    .map(drop)
 }
 
 /// Adds the deletion timestamp that a ClusterRequest lacks after a race.
@@ -319,9 +343,9 @@ fn synthetic_object(kind: Kind, metadata: ObjectMeta, spec: Option<&PlaneSpec>) 
 }
 
 /// The Plane object, which tells the services whether this plane's state in the stream is complete.
-fn marker(plane: &DnsLabel, spec: &PlaneSpec) -> Fact {
+fn marker(plane: &DnsLabel, spec: &PlaneSpec, annotations: BTreeMap<String, String>) -> Fact {
     let name = Some(plane.to_string());
-    let metadata = ObjectMeta { uid: name.clone(), name, ..ObjectMeta::default() };
+    let metadata = ObjectMeta { uid: name.clone(), name, annotations: Some(annotations), ..ObjectMeta::default() };
     fact(Key::marker(plane), &synthetic_object(Kind::Plane, metadata, Some(spec)), false)
 }
 

@@ -94,7 +94,7 @@ pub(crate) fn verbs(kind: Kind) -> &'static [&'static str] {
         ClusterRequest | AccessRequest | ClusterSnapshot => &["patch", "delete"],
         ProviderConfig | AccountQuota | Bundle => &["patch"],
         AccessApproval => &["delete"],
-        SchedulerConfig | ClusterPurpose | AccessPolicy | Account | Template | Plane | Worker => &[],
+        SchedulerConfig | ClusterPurpose | AccessPolicy | Account | Template | Plane | Worker | WorkerLoad => &[],
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{
 /// The server's `max_payload`. It is above the limit for an event, so that an oversized event gets a result that says
 /// so. Above `max_payload`, NATS just closes the connection.
 pub const MAX_PAYLOAD: usize = 8 << 20;
+/// The `server_name` of a NATS server that Berth runs itself. It stands alone, so every client is connected to it.
+pub const OWN_SERVER: &str = "berth-standalone";
 /// The bus user who may also read the state stream and the audit log, and add an operator's actions to that log.
 pub const ADMIN: &str = "admin";
 /// Where `admin` finds the part of the JetStream API that reads stored messages.
@@ -117,7 +119,9 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     if plane.is_platform() {
         own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM, JOURNAL_STREAM].map(String::from));
         publish.extend(["INFO", "MSG.GET"].map(|call| format!("$JS.API.STREAM.{call}.{AUDIT_STREAM}")));
-        publish.push(subjects::ARCHIVED.into());
+        publish.extend([subjects::ARCHIVED, subjects::ALL_INBOXES].map(String::from));
+        // To make the state stream anew, for a setting that cannot be changed in place.
+        publish.extend(["INFO", "DELETE"].map(|call| format!("$JS.API.STREAM.{call}.{STATE_STREAM}")));
     } else {
         denied.push(subjects::admin_audit("*"));
     }

@@ -1,7 +1,8 @@
 //! Berth's protocol on NATS: its subjects, streams, calls and accounts. No other crate of the product imports
 //! `async-nats`.
 //!
-//! A plane's watcher publishes each object to the state stream ([`state`]), and services cache it ([`feed`]). They
+//! A plane's watcher publishes each object to the state stream ([`state`]), and services cache it ([`feed`]). Workers
+//! get their part through [`inboxes`]. Services
 //! write through [`calls`] to the watcher. Users send [`events`] and read with [`fetch`]. [`accounts`] says who may use
 //! which of the [`subjects`].
 
@@ -14,8 +15,11 @@ pub mod events;
 pub mod feed;
 pub mod fetch;
 mod headers;
+pub mod inboxes;
 mod journal;
+mod marker;
 pub mod presence;
+mod reader;
 mod request;
 mod role;
 pub mod server_health;

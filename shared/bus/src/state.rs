@@ -1,10 +1,14 @@
 //! The messages of the `state` stream, which only a plane's watcher writes.
 
+use std::time::Duration;
+
 use anyhow::Context as _;
 use async_nats::{HeaderMap, jetstream::message::PublishMessage};
 use berth_model::{Any, Change, Key, Meta, trace::TraceContext};
 
-use crate::{Bus, subjects, trace::PARENT_HEADER};
+use futures::{Stream, StreamExt, future::ready};
+
+use crate::{Bus, headers::header, subjects, trace::PARENT_HEADER};
 
 pub(crate) const TYPE_HEADER: &str = "ce-type";
 /// Unique for each message, as CloudEvents requires. A [`Fact`]'s id is not: an object can return to an earlier state.
@@ -14,7 +18,12 @@ pub(crate) const FACT_HEADER: &str = "Berth-Fact";
 pub(crate) const CHANGED: &str = "dev.berth.object.changed";
 pub(crate) const DELETED: &str = "dev.berth.object.deleted";
 
+/// How long a tombstone stays in the stream. A cache that missed one would keep a deleted object for ever, so this is
+/// far longer than a cache can lag without being rebuilt.
+pub const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
+
 /// One object's state, ready to publish.
+#[derive(Clone)]
 pub struct Fact {
     /// The object.
     pub key: Key,
@@ -30,7 +39,7 @@ pub struct Fact {
 
 impl Fact {
     /// Its CloudEvents attributes.
-    fn headers(&self) -> HeaderMap {
+    pub(crate) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
         headers.insert("ce-specversion", "1.0");
         headers.insert(TYPE_HEADER, if self.deleted { DELETED } else { CHANGED });
@@ -74,11 +83,18 @@ impl Bus {
         fact: Fact,
         expected: u64,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
-        let subject = subjects::state(&fact.key);
-        let message = PublishMessage::build()
-            .headers(fact.headers())
-            .payload(fact.payload.into())
-            .expected_last_subject_sequence(expected);
+        self.publish_at(subjects::state(&fact.key), fact.headers(), fact.payload, expected).await
+    }
+
+    pub(crate) async fn publish_at(
+        &self,
+        subject: String,
+        headers: HeaderMap,
+        payload: Vec<u8>,
+        expected: u64,
+    ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
+        let message =
+            PublishMessage::build().headers(headers).payload(payload.into()).expected_last_subject_sequence(expected);
         let acknowledged = self.jetstream.send_publish(subject.clone(), message).await?;
         Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
     }
@@ -89,6 +105,12 @@ impl Bus {
         Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)
     }
 
+    /// The objects that [`Self::publish_change`] tells a user of, from now on.
+    pub async fn changes(&self, plane: &str, user: &str) -> anyhow::Result<impl Stream<Item = Key> + use<>> {
+        let messages = self.client.subscribe(subjects::change(plane, user)).await?;
+        Ok(messages.filter_map(|message| ready(header(&message, "ce-subject").and_then(subjects::parse_state))))
+    }
+
     /// The sequence of an object's stored state, read from the stream's leader.
     pub async fn state_sequence(&self, key: &Key) -> anyhow::Result<u64> {
         let stream = self.stream(subjects::STATE_STREAM).await?;
@@ -97,8 +119,12 @@ impl Bus {
 
     /// Removes the tombstone at this sequence. A newer message on the subject survives.
     pub async fn purge_tombstone(&self, key: &Key, sequence: u64) -> anyhow::Result<()> {
+        self.purge_at(subjects::state(key), sequence).await
+    }
+
+    pub(crate) async fn purge_at(&self, subject: String, sequence: u64) -> anyhow::Result<()> {
         let stream = self.stream(subjects::STATE_STREAM).await?;
-        stream.purge().filter(subjects::state(key)).sequence(sequence + 1).await?;
+        stream.purge().filter(subject).sequence(sequence + 1).await?;
         Ok(())
     }
 }

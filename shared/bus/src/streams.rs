@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use async_nats::jetstream::stream::{Config, DiscardPolicy, RetentionPolicy, Stream};
+use async_nats::jetstream::stream::{Config, DiscardPolicy, PersistenceMode, RetentionPolicy, Stream};
 use berth_model::{
     DnsLabel, Key,
     kinds::{Plane, PlaneSpec},
 };
 
-use crate::{Bus, audit, subjects};
+use crate::{Bus, accounts::OWN_SERVER, audit, subjects};
 
 const MIB: i64 = 1 << 20;
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -25,8 +25,9 @@ impl Bus {
         };
         // The state stream has no limit on age or size, because a limit would evict the state of an object that still
         // exists.
-        let state =
+        let mut state =
             Config { max_messages_per_subject: 1, ..stream(subjects::STATE_STREAM, subjects::ALL_STATE.into()) };
+        state.subjects.push(subjects::ALL_INBOXES.into());
         let results =
             Config { max_age: DAY, max_bytes: 64 * MIB, ..stream(subjects::RESULT_STREAM, subjects::result("*", "*")) };
         let audit = Config {
@@ -36,10 +37,25 @@ impl Bus {
         };
         let journal =
             Config { max_messages_per_subject: 1, ..stream(subjects::JOURNAL_STREAM, subjects::journal("*")) };
-        for config in [results, journal, audit, state] {
+        for config in [results, journal, audit] {
             self.ensure_stream(config).await?;
         }
-        Ok(())
+        if self.can_skip_syncing() && replicas == 1 {
+            state.persist_mode = Some(PersistenceMode::Async);
+            // NATS cannot change this in place. The watchers fill the new stream from their planes.
+            if let Ok(old) = self.jetstream.get_stream(&state.name).await
+                && old.cached_info().config.persist_mode != state.persist_mode
+            {
+                self.jetstream.delete_stream(&state.name).await?;
+            }
+        }
+        self.ensure_stream(state).await.map(drop)
+    }
+
+    /// Whether the state stream may be left out of `sync_interval: always`, which NATS allows from 2.12. State can be
+    /// rebuilt from the planes, so it is enough to notice that its tail may be lost: see `marker.rs`.
+    pub(crate) fn can_skip_syncing(&self) -> bool {
+        self.client.server_info().server_name == OWN_SERVER && self.client.is_server_compatible(2, 12, 0)
     }
 
     /// Makes a user's queue of events. A full queue refuses new events and keeps the old.
@@ -88,7 +104,8 @@ impl Bus {
         let api = self.read_api();
         let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
         let marker = stream.get_last_raw_message_by_subject(&subjects::state(&key)).await?;
-        Ok(Plane::parse(key, &marker.payload)?.spec)
+        let marker = Plane::parse(key, &marker.payload)?;
+        Ok(self.distrust(&marker, false).unwrap_or(marker.spec))
     }
 
     /// The version of the server that this connection is to.

@@ -1,6 +1,6 @@
 //! Every subject and stream name. A `plane` or `user` is a DNS label, or `*` in a filter.
 
-use berth_model::{Key, Kind};
+use berth_model::{Key, Kind, routing::Inbox};
 
 use crate::Role;
 
@@ -16,6 +16,8 @@ pub const JOURNAL_STREAM: &str = "BERTH_JOURNAL";
 pub const ARCHIVED: &str = "berth.journal._archived";
 /// All state.
 pub const ALL_STATE: &str = "berth.state.>";
+/// All workers' inboxes. They are in the state stream.
+pub const ALL_INBOXES: &str = "berth.work.>";
 /// All of the audit log.
 pub const ALL_AUDIT: &str = "berth.audit.>";
 /// Every role's heartbeats.
@@ -90,8 +92,30 @@ pub fn kind_state(plane: &str, kind: Kind) -> String {
 
 /// One object's state.
 pub fn state(key: &Key) -> String {
+    format!("berth.state.{}.{}", key.plane(), within_plane(key))
+}
+
+fn within_plane(key: &Key) -> String {
     let namespace = if key.kind().is_namespaced() { key.namespace() } else { "_" };
-    format!("berth.state.{}.{}.{namespace}.{}", key.plane(), key.kind().name().to_ascii_lowercase(), key.name())
+    format!("{}.{namespace}.{}", key.kind().name().to_ascii_lowercase(), key.name())
+}
+
+/// What the subjects in an inbox start with, up to the dot before the kind.
+pub fn inbox(Inbox { group, worker }: &Inbox) -> String {
+    format!("berth.work.{group}.{}", worker.as_deref().unwrap_or("_"))
+}
+
+/// The copy of an object's state in an inbox.
+pub fn in_inbox(to: &Inbox, key: &Key) -> String {
+    format!("{}.{}", inbox(to), within_plane(key))
+}
+
+/// The inbox and the object of a subject that [`in_inbox`] makes.
+pub fn parse_in_inbox(subject: &str) -> Option<(Inbox, Key)> {
+    let mut tokens = subject.strip_prefix("berth.work.")?.splitn(3, '.');
+    let group = tokens.next()?.parse().ok()?;
+    let worker = Some(tokens.next()?).filter(|worker| *worker != "_").map(str::parse).transpose().ok()?;
+    Some((Inbox { group, worker }, parse_state(&format!("berth.state.platform.{}", tokens.next()?))?))
 }
 
 /// The object whose state a subject carries; `None` for any subject that [`state`] does not make.
@@ -114,6 +138,10 @@ mod tests {
         ] {
             let key = Key::platform(kind, "ns", "a.b.c").unwrap();
             assert_eq!(state(&key), subject);
+            for worker in [None, "w".parse().ok()] {
+                let inbox = Inbox { group: "g".parse().unwrap(), worker };
+                assert_eq!(parse_in_inbox(&in_inbox(&inbox, &key)), Some((inbox, key.clone())));
+            }
             assert_eq!(parse_state(subject), Some(key));
         }
         for alias in [

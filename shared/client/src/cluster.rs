@@ -121,6 +121,7 @@ impl Client {
     /// request's life. A new request that is refused for good is deleted. After any other error the request stays.
     pub async fn request_cluster(&self, name: &str, options: &ClusterOptions) -> anyhow::Result<GrantedCluster> {
         let operation = &mut Operation::start(self);
+        operation.follow(name).await;
         let is_new = submit_requests(operation, name, options).await?;
         let granted = match wait_for_assignment(operation, name).await? {
             Ok(()) => tokio::select! {

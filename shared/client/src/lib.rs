@@ -14,6 +14,7 @@
 mod access;
 mod approval;
 mod break_glass;
+mod changes;
 mod client;
 mod cluster;
 mod identity;

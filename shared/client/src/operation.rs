@@ -1,17 +1,26 @@
-//! A call of several steps that share one deadline: typed reads, writes, and the pauses between polls.
+//! A call of several steps that share one deadline: typed reads, writes, and the waits between them.
 
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use berth_bus::{events::Action, fetch::Miss};
 use berth_model::{Object, Spec, duration};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
 
 use crate::{client::Client, progress::Progress};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
+/// Changes are not stored, so one is lost if the connection breaks.
+const SAFETY_POLL: Duration = Duration::from_secs(1);
 
 /// An object as a plane has it.
 pub struct Stored<S: Spec> {
@@ -28,11 +37,26 @@ pub struct Operation<'a> {
     started: Instant,
     /// What it last said that it is waiting for.
     waiting_for: String,
+    /// Ends a pause when what it waits for has changed. It is in a mutex only to keep the operation `Sync`.
+    changes: Mutex<BoxStream<'static, ()>>,
+    /// Whether a change has come through, so that polling is only a safety net.
+    is_told: bool,
 }
 
 impl<'a> Operation<'a> {
     pub fn start(client: &'a Client) -> Self {
-        Self { client, started: Instant::now(), waiting_for: String::new() }
+        Self {
+            client,
+            started: Instant::now(),
+            waiting_for: String::new(),
+            changes: Mutex::new(stream::empty().boxed()),
+            is_told: false,
+        }
+    }
+
+    /// From now on, a pause ends as soon as one of the two requests of this name changes.
+    pub async fn follow(&mut self, name: &str) {
+        self.changes = Mutex::new(self.client.changes(name).await.ready_chunks(64).map(drop).fuse().boxed());
     }
 
     fn time_left(&self) -> Duration {
@@ -46,7 +70,7 @@ impl<'a> Operation<'a> {
         Ok(())
     }
 
-    /// Sleeps until the next poll, or fails if the time is up. `cause` says what is awaited, and may be empty.
+    /// Sleeps until a change or the next poll, or fails if the time is up. `cause` says what is awaited, and may be empty.
     pub async fn pause(&mut self, cause: &str) -> anyhow::Result<()> {
         if !cause.is_empty() && cause != self.waiting_for {
             self.waiting_for = cause.into();
@@ -59,7 +83,12 @@ impl<'a> Operation<'a> {
             if self.waiting_for.is_empty() { "no service has answered; see `berth status`" } else { &self.waiting_for }
         );
         // The first polls are quick, because a cluster from a warm pool is granted in a fraction of a second.
-        sleep((self.started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        let pause =
+            if self.is_told { SAFETY_POLL } else { (self.started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) };
+        tokio::select! {
+            Some(()) = self.changes.get_mut().next() => self.is_told = true,
+            () = sleep(pause) => {}
+        }
         Ok(())
     }
 

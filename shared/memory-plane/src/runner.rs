@@ -2,7 +2,10 @@
 
 use std::{collections::HashMap, iter::Sum};
 
-use berth_model::{Engine, Failure, Key, Kind, Plan, Planner, Time, View, Write};
+use berth_model::{
+    Any, Change, Engine, Failure, Key, Kind, Meta, Object, Plan, Planner, Time, View, Write,
+    routing::{Inbox, Router},
+};
 use chrono::TimeDelta;
 
 use crate::{
@@ -50,6 +53,8 @@ pub struct Runner<P: Planner> {
     timers: HashMap<P::Task, Time>,
     simulate_job: Option<SimulateJob<P>>,
     clock_offset: TimeDelta,
+    /// For a worker: its inbox, and what a watcher would keep to fill it.
+    inbox: Option<(Inbox, Router)>,
 }
 
 impl<P: Planner> Runner<P> {
@@ -63,6 +68,7 @@ impl<P: Planner> Runner<P> {
             timers: HashMap::new(),
             simulate_job: None,
             clock_offset: TimeDelta::zero(),
+            inbox: None,
         }
     }
 
@@ -76,6 +82,11 @@ impl<P: Planner> Runner<P> {
         Self { clock_offset, ..self }
     }
 
+    /// Gives a worker only the Clusters, Accesses and Deliveries that a watcher would send to it.
+    pub fn with_inbox(self, inbox: Inbox) -> Self {
+        Self { inbox: Some((inbox, Router::default())), ..self }
+    }
+
     /// Forgets the counts and causes so far, so that later ones belong to the next change alone.
     pub fn reset_records(&mut self) {
         self.counts = Counts::default();
@@ -86,11 +97,27 @@ impl<P: Planner> Runner<P> {
     pub fn catch_up(&mut self, planes: &Planes) {
         for change in &planes.changes()[self.seen..] {
             let kind = key_of(change).kind();
-            if kind == Kind::Plane || P::READS.contains(&kind) {
+            let mut is_read = kind == Kind::Plane || P::READS.contains(&kind);
+            if let Some((_, router)) = &mut self.inbox {
+                router.observe(change);
+                is_read &= !Router::ROUTED.contains(&kind)
+                    || !matches!(change, Change::Present(_)) && self.engine.object(key_of(change)).is_some();
+            }
+            if is_read {
                 self.engine.apply(change.clone());
             }
         }
         self.seen = planes.changes().len();
+        let Some((own, router)) = &mut self.inbox else { return };
+        for key in router.take_changed() {
+            let load = router.load(&key).map(|spec| Any::WorkerLoad(Object::local(key.clone(), spec).into()));
+            let object = load.or_else(|| planes.objects().get(&key).cloned());
+            match object.filter(|_| router.inbox(&key).is_some_and(|inbox| own.follows(&inbox))) {
+                object if object.as_ref() == self.engine.object(&key) => {}
+                Some(object) => self.engine.apply(Change::Present(object)),
+                None => self.engine.apply(Change::Deleted(key, Meta::default())),
+            }
+        }
     }
 
     /// Takes the tasks that are dirty or due out of the queue.

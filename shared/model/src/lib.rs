@@ -44,7 +44,7 @@ pub use planner::{
     view::{Fate, View},
     write::{Audit, Failure, Op, Secret, Write, Written},
 };
-pub use policy::{brake, coverage, node_access, placement};
+pub use policy::{brake, coverage, node_access, placement, routing};
 pub use status::{
     conditions::{Condition, Status},
     explanation::Explanation,

@@ -1,6 +1,10 @@
 //! The reconcile loop: it feeds state into the cache, plans the dirty tasks, and runs their writes and jobs.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context as _;
 use berth_bus::feed::Update;
@@ -84,44 +88,67 @@ impl<P: Planner> Controller<P> {
     /// future cancels every write and job.
     pub async fn run<Job: Future<Output = Option<Duration>>>(
         &self,
+        updates: mpsc::Receiver<Update>,
+        membership: watch::Receiver<Membership>,
+        is_active: impl Fn(&Membership) -> bool,
+        perform: impl Fn(P::Job) -> Job,
+    ) -> anyhow::Result<()> {
+        self.run_share(updates, membership, |membership, _| is_active(membership), perform).await
+    }
+
+    /// Like [`Self::run`], for replicas that share the work. This one plans the tasks for which `is_own` holds.
+    pub async fn run_share<Job: Future<Output = Option<Duration>>>(
+        &self,
         mut updates: mpsc::Receiver<Update>,
         mut membership: watch::Receiver<Membership>,
-        is_active: impl Fn(&Membership) -> bool,
+        is_own: impl Fn(&Membership, &P::Task) -> bool,
         perform: impl Fn(P::Job) -> Job,
     ) -> anyhow::Result<()> {
         let mut running = FuturesUnordered::new();
         // The running tasks, and whether each has become dirty meanwhile.
         let mut busy: HashMap<P::Task, bool> = HashMap::new();
         let mut lanes = Lanes::default();
+        // The tasks that wait to repeat a failed write.
+        let mut failed: HashSet<P::Task> = HashSet::new();
+        let mut members = membership.borrow_and_update().clone();
         let (mut timers, mut received, mut last_cleanup) = (Timers::default(), Vec::new(), Instant::now());
         loop {
             tokio::select! {
-                count = updates.recv_many(&mut received, 4 * BATCH) => {
-                    anyhow::ensure!(count > 0, "the state feed has ended");
-                    self.apply_updates(received.drain(..));
-                }
-                Some((task, recheck)) = running.next() => {
-                    if let Some(next) = lanes.assign(&task, None) {
-                        self.cache.engine().mark(next);
-                    }
-                    if busy.remove(&task) == Some(true) {
-                        self.cache.engine().mark(task);
-                    } else {
-                        timers.set(task, recheck);
-                    }
-                }
-                changed = membership.changed() => changed.context("the heartbeats have ended")?,
-                () = self.cache.wake.notified() => {}
-                () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
-            }
+                            count = updates.recv_many(&mut received, 4 * BATCH) => {
+                                anyhow::ensure!(count > 0, "the state feed has ended");
+                                if self.apply_updates(received.drain(..)) {
+                                    failed.drain().for_each(|task| self.cache.engine().mark(task));
+                                }
+                            }
+                            Some((task, recheck, has_failed)) = running.next() => {
+                                failed.extend(bool::then(has_failed, || P::Task::clone(&task)));
+            if let Some(next) = lanes.assign(&task, None) {
+                                    self.cache.engine().mark(next);
+                                }
+                                if busy.remove(&task) == Some(true) {
+                                    self.cache.engine().mark(task);
+                                } else {
+                                    timers.set(task, recheck);
+                                }
+                            }
+                            changed = membership.changed() => {
+                                changed.context("the heartbeats have ended")?;
+                                members = membership.borrow_and_update().clone();
+                                // A replica drops the others' dirty tasks, and some of those may be its own now.
+                                self.cache.engine().resume();
+                            }
+                            () = self.cache.wake.notified() => {}
+                            () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
+                        }
             let (now, mut engine) = (Utc::now(), self.cache.engine());
             timers.due(now).into_iter().for_each(|task| engine.mark(task));
-            let active = is_active(&membership.borrow());
+
             for _ in 0..BATCH {
                 let Some(task) = engine.next_dirty() else { break };
+                failed.remove(&task);
                 if let Some(dirty) = busy.get_mut(&task) {
                     *dirty = true;
-                } else if !active {
+                } else if !is_own(&members, &task) {
                     lanes.assign(&task, None).into_iter().for_each(|next| engine.mark(next));
                     engine.defer(task);
                 } else {
@@ -144,16 +171,13 @@ impl<P: Planner> Controller<P> {
                     running.push(IS_URGENT.scope(priority == Priority::Urgent, async move {
                         let mut delays =
                             join_all(plan.chains.into_iter().map(|chain| self.writer.attempt(chain))).await;
+                        let has_failed = delays.iter().any(|delay| !delay.is_zero());
                         if let Some(job) = job {
                             delays.extend(Box::pin(job).await);
                         }
-                        (task, delays.into_iter().map(|delay| Utc::now() + delay).chain(plan.recheck).min())
+                        (task, delays.into_iter().map(|delay| Utc::now() + delay).chain(plan.recheck).min(), has_failed)
                     }));
                 }
-            }
-            // A standby drops its dirty tasks, so a new leader must plan them all.
-            if active {
-                engine.resume();
             }
             if engine.backlog() > 0 {
                 self.cache.wake.notify_one();
@@ -167,13 +191,14 @@ impl<P: Planner> Controller<P> {
             self.cached.set(engine.size() as i64);
             let synced =
                 engine.view(now).synced(&DnsLabel::platform()).map_err(|_| "waiting for the platform plane's state");
-            let informed = membership.borrow().informed.then_some(()).ok_or("listening for other replicas");
+            let informed = members.informed.then_some(()).ok_or("listening for other replicas");
             self.service.health.set_ready(Health::STATE, synced.and(informed).map_err(String::from));
         }
     }
 
-    fn apply_updates(&self, updates: impl Iterator<Item = Update>) {
-        let mut engine = self.cache.engine();
+    /// Returns whether an outage may have ended.
+    fn apply_updates(&self, updates: impl Iterator<Item = Update>) -> bool {
+        let (mut engine, mut may_be_back) = (self.cache.engine(), false);
         for update in updates {
             // A replay, or an update of a Plane object, may mean that an outage has ended. Reset the back-offs, or
             // writes that failed during it would wait for up to 30 seconds more.
@@ -181,6 +206,7 @@ impl<P: Planner> Controller<P> {
                 || matches!(&update, Update::Change(Change::Present(object)) if object.key().kind() == Kind::Plane)
             {
                 self.writer.reset_backoffs();
+                may_be_back = true;
             }
             match update {
                 Update::Reset(replay) => engine.reset(replay),
@@ -189,5 +215,6 @@ impl<P: Planner> Controller<P> {
             }
         }
         self.cache.changed.send_replace(());
+        may_be_back
     }
 }

@@ -16,6 +16,9 @@ pub use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::{Metric, Registry};
 use tokio::net::TcpListener;
 
+/// One [`Gauge`] for each set of labels.
+pub type Gauges = prometheus_client::metrics::family::Family<Vec<(&'static str, String)>, Gauge>;
+
 /// `axum::serve` has no such limit, so clients that connect and stay silent could use up the file descriptors.
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 

@@ -1,10 +1,10 @@
-//! Runs a planner on whichever replica of a service is the leader.
+//! Runs a planner on a service's replicas: on the leader alone, or on each for some of the planes.
 
 use std::convert::Infallible;
 
 use berth_model::{DnsLabel, Planner};
 
-use crate::{Controller, Member, Service};
+use crate::{Controller, Member, Membership, Service};
 
 /// How many heartbeats a leader may miss before a standby takes over.
 const MAX_MISSED_HEARTBEATS: u32 = 5;
@@ -28,6 +28,19 @@ impl Service {
             |membership| membership.leading,
             |job| async move { match job {} },
         );
+        member.until_stopped(work).await
+    }
+
+    /// Like [`Self::lead`], but the replicas share the planes. `plane_of` says which plane a task counts to.
+    pub async fn share<P: Planner<Job = Infallible>>(
+        &self,
+        planner: P,
+        plane_of: fn(&P::Task) -> DnsLabel,
+    ) -> anyhow::Result<()> {
+        let (member, controller) = (self.stand_for_leader().await?, Controller::new(self, planner));
+        let (own, updates) = (member.id().clone(), self.bus.follow(None, P::READS));
+        let is_own = |membership: &Membership, task: &P::Task| membership.has_plane(&own, &plane_of(task));
+        let work = controller.run_share(updates, member.membership(), is_own, |job| async move { match job {} });
         member.until_stopped(work).await
     }
 }

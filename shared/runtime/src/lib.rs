@@ -22,7 +22,7 @@ pub use backoff::Backoff;
 pub use controller::Controller;
 #[allow(deprecated)]
 pub use deprecated::Standing;
-pub use health::{Counter, Gauge, Health};
+pub use health::{Counter, Gauge, Gauges, Health};
 pub use listen::accept;
 pub use membership::{Member, Membership, Peer};
 pub use service::Service;

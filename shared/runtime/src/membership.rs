@@ -9,7 +9,7 @@
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use berth_bus::presence::Beat;
-use berth_model::DnsLabel;
+use berth_model::{DnsLabel, names};
 use futures::StreamExt;
 use tokio::{
     sync::{oneshot, watch},
@@ -47,6 +47,23 @@ pub struct Membership {
     pub leading: bool,
     /// The other replicas.
     pub peers: BTreeMap<DnsLabel, Peer>,
+}
+
+impl Membership {
+    /// Whether the replica `own`, whose view this is, works for a plane. The leader has the platform plane, which is the
+    /// most work. The other replicas share the tenant planes by rendezvous hashing, so that few move when one comes or
+    /// goes. A leader that is alone has all.
+    pub fn has_plane(&self, own: &DnsLabel, plane: &DnsLabel) -> bool {
+        let mut standbys = self.peers.iter().filter(|(_, peer)| !peer.gone && !peer.leading).map(|(id, _)| id);
+        match (plane.is_platform(), self.leading) {
+            (true, leading) => leading,
+            (false, true) => standbys.next().is_none(),
+            (false, false) => {
+                let rank = |id: &DnsLabel| (names::hash(&[id, plane]), id.clone());
+                self.informed && standbys.all(|id| rank(own) < rank(id))
+            }
+        }
+    }
 }
 
 /// The election's state machine, which does no I/O.
@@ -209,6 +226,21 @@ mod tests {
             replicas[sender].next_beat();
             let beat = replicas[sender].own.clone();
             replicas.iter_mut().for_each(|election| _ = election.receive(beat.clone()));
+        }
+    }
+
+    #[test]
+    fn each_plane_has_one_replica_and_no_replica_is_idle() {
+        let planes: Vec<DnsLabel> =
+            (0..20).map(|n| format!("team-{n}").parse().unwrap()).chain([DnsLabel::platform()]).collect();
+        let mut all = ["a", "b", "c", "d"].map(|id| Election::new(DnsLabel::fixed(id), String::new(), 5));
+        for alive in (1..=all.len()).rev() {
+            // The leader is the one that dies each time.
+            let mut replicas: Vec<&mut Election> = all.iter_mut().rev().take(alive).collect();
+            (0..10).for_each(|_| second(&mut replicas));
+            let has = |replica: &Election, plane| replica.membership.has_plane(&replica.own.id, plane);
+            assert!(planes.iter().all(|plane| replicas.iter().filter(|replica| has(replica, plane)).count() == 1));
+            assert!(replicas.iter().all(|replica| planes.iter().any(|plane| has(replica, plane))), "of {alive}");
         }
     }
 

@@ -4,13 +4,16 @@ mod addons;
 mod cold;
 mod events;
 mod failover;
+mod fleet;
 mod footprint;
+mod growth;
 mod hung;
 mod nodes;
 mod profile;
 mod revocation;
 mod scheduling;
 mod simulated;
+mod simulated_plane;
 mod snapshots;
 mod tenancy;
 mod warm;
@@ -60,6 +63,8 @@ async fn main() -> ExitCode {
         !is_wanted("tenancy") || tenancy::measure().await,
         !is_wanted("failover") || failover::measure().await,
         !is_wanted("supervision") || failover::measure_supervision().await,
+        !is_wanted("growth") || growth::measure().await,
+        !is_wanted("fleet") || fleet::measure().await,
         !is_wanted("simulated") || simulated::measure().await,
     ];
     if met.contains(&false) { ExitCode::FAILURE } else { ExitCode::SUCCESS }

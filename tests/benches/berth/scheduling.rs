@@ -225,13 +225,13 @@ pub async fn measure() -> bool {
         release.add(measured, own.release_all(BURST), floor.release_all(BURST)).await;
     }
     let thousand = median(shared.rounds.iter().map(|round| round.own).collect());
-    met &= shared.report("1,000 Shared requests", 1.25) & release.report("releasing them", 1.5);
+    met &= shared.report("1,000 Shared requests", 1.15) & release.report("releasing them", 1.5);
     for _ in 0..ROUNDS {
         let (own, floor) = sides().await;
         exclusive.add(measured, own.burst(BURST, EXCLUSIVE), floor.burst(BURST, EXCLUSIVE)).await;
         own.release_all(BURST).await;
     }
-    met &= exclusive.report("1,000 Exclusive requests", 1.25);
+    met &= exclusive.report("1,000 Exclusive requests", 1.15);
     // So that the last figures are with 1,000 clusters.
     Side::new(&plane, false).await.burst(500, EXCLUSIVE).await;
     let own = Side::new(&plane, false).await;

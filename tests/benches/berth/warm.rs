@@ -70,5 +70,5 @@ pub async fn measure() -> bool {
     report(&format!("warm claim to first call, median of {CLAIMS}"), seconds(claim), "", true);
     report("  the slowest", seconds(slowest), "", true);
     let ratio = start.div_duration_f64(claim);
-    report("  times as fast", format!("{ratio:.1}"), "at least 30", ratio >= 30.0)
+    report("  times as fast", format!("{ratio:.1}"), "at least 45", ratio >= 45.0)
 }

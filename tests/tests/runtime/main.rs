@@ -6,6 +6,7 @@
 mod controller;
 mod feed;
 mod health;
+mod inboxes;
 mod old_names;
 mod support;
 mod writer;

@@ -2,7 +2,7 @@
 
 use std::{net::Ipv4Addr, process::Stdio, sync::Arc, time::Duration};
 
-use berth_bus::{Bus, Context, Role, feed::Update};
+use berth_bus::{Bus, Context, Role, accounts::OWN_SERVER, feed::Update};
 use berth_model::{Any, Change, DnsLabel, Key, Known, Lane, Plan, Planner, Priority, View, kinds::Cluster};
 use berth_runtime::{Controller, Health, Membership, Service};
 use berth_tests::*;
@@ -30,12 +30,20 @@ impl Nats {
 
     fn spawn(port: u16, folder: &tempfile::TempDir) -> Child {
         let mut command = tool("nats-server");
-        command.args(["--jetstream", "--addr=127.0.0.1", &format!("--port={port}"), "--store_dir"]).arg(folder.path());
+        command
+            .args(["--jetstream", "--addr=127.0.0.1", "--name", OWN_SERVER, &format!("--port={port}"), "--store_dir"])
+            .arg(folder.path());
         command.stderr(Stdio::null()).spawn().unwrap()
     }
 
     pub async fn kill_and_restart(&mut self) {
         self.server.kill().await.unwrap();
+        self.server = Self::spawn(self.port, &self.folder);
+    }
+
+    pub async fn stop_and_restart(&mut self) {
+        signal(self.server.id().unwrap() as i32, Signal::INT);
+        self.server.wait().await.unwrap();
         self.server = Self::spawn(self.port, &self.folder);
     }
 

@@ -10,6 +10,7 @@ mod drivers;
 mod failures;
 mod helm;
 mod inspect;
+mod monitoring;
 mod nodes;
 mod opencontrolplane;
 mod people;

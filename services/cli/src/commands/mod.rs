@@ -112,10 +112,10 @@ enum Command {
     InstallTools(install_tools::InstallTools),
     Generate(generate::Generate),
     Watcher(serve::Watcher),
-    /// Run the scheduler, or a standby for it
+    /// Run the scheduler, or a further replica of it
     #[command(after_help = "Example:\n  berth scheduler --bus scheduler.json --health 127.0.0.1:8080")]
     Scheduler(serve::Common),
-    /// Run the access-granter, or a standby for it
+    /// Run the access-granter, or a further replica of it
     #[command(after_help = "Example:\n  berth access-granter --bus access-granter.json")]
     AccessGranter(serve::Common),
     /// Run the tenancy service, or a standby for it
@@ -203,7 +203,11 @@ impl Cli {
                 berth_scheduler::run(common.start(state, berth_bus::Role::Scheduler).await?).await
             }
             Command::AccessGranter(common) => {
-                common.start(state, berth_bus::Role::Granter).await?.lead(berth_access_granter::Granter).await
+                common
+                    .start(state, berth_bus::Role::Granter)
+                    .await?
+                    .share(berth_access_granter::Granter, berth_access_granter::Task::plane)
+                    .await
             }
             Command::Tenancy(common) => berth_tenancy::run(common.start(state, berth_bus::Role::Tenancy).await?).await,
             Command::Views(command) => command.run(state).await,

@@ -22,6 +22,7 @@ use futures::future::{try_join, try_join_all};
 use objects::ACCESS_UID_LABEL;
 pub(crate) use owned::remove_all_grants;
 use serde_json::json;
+use token::Check;
 pub(crate) use used_marker::first_use;
 
 use crate::{
@@ -165,7 +166,13 @@ impl Worker {
                     .iter()
                     .map(|role| format!(". The role {role} does not exist there, and gives no rights until it does"))
                     .collect();
-                check = Some((connection.login.with_token(token.text.clone()), samples));
+                let how = match cluster.meta.label(well_known::WARM) {
+                    Some(_) => {
+                        Check::About(format!("system:serviceaccount:{}:{}", account.namespace(), account.name()), api)
+                    }
+                    None => Check::AsUser(connection.login.with_token(token.text.clone()).into()),
+                };
+                check = Some((how, samples));
                 issued.account_uid = account.uid().map(Into::into);
                 (issued.issued_at, issued.token_expires_at) = (Some(token.issued), Some(token.expires));
                 entries.extend(
@@ -192,7 +199,7 @@ impl Worker {
         // Write the Secret while the rights are being checked. That is safe, since clients wait for the status.
         let delivered =
             async { self.write_secret(access, Secret(entries)).await.context("cannot write the request's Secret") };
-        let checked = try_join_all(check.iter().map(|(login, samples)| token::await_rights(login, samples)));
+        let checked = try_join_all(check.iter().map(|(how, samples)| token::await_rights(how, samples)));
         // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot be
         // acted on before this job ends. Nothing is on its way to the target here that could land after a revocation.
         let overtaken = self.controller.until(|engine| {

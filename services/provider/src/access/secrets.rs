@@ -19,7 +19,7 @@ impl Worker {
         loop {
             sleep(BETWEEN_ROUNDS).await;
             let delivered: Vec<Arc<Access>> = self.controller.read(|view| {
-                let clusters = view.find::<ClusterSpec>(Term::Owned(self.me.id.to_string()));
+                let clusters = view.find::<ClusterSpec>(Term::Owned);
                 let accesses =
                     clusters.flat_map(|cluster| view.find::<AccessSpec>(Term::AccessesTo(cluster.meta.uid.clone())));
                 accesses

@@ -11,6 +11,7 @@ use k8s_openapi::api::{
     authentication::v1::{TokenRequest, TokenRequestSpec},
     authorization::v1::{
         NonResourceAttributes, ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec,
+        SubjectAccessReview, SubjectAccessReviewSpec,
     },
     rbac::v1::PolicyRule,
 };
@@ -102,20 +103,46 @@ fn sample(rule: &PolicyRule, namespace: &str) -> Option<SelfSubjectAccessReviewS
     Some(SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None })
 }
 
-/// Waits until the cluster accepts the login and allows each sample. The authorizer works from a cache, so without this
-/// a user's first command could be refused just after their request says Granted.
-pub(super) async fn await_rights(login: &Login, samples: &[SelfSubjectAccessReviewSpec]) -> anyhow::Result<()> {
-    let (api, deadline) = (Api::new(login).await?, Instant::now() + AUTHORIZER_LAG);
+/// How a new token's rights are checked.
+pub(super) enum Check<'a> {
+    /// With the token itself, which also shows that it gets through whatever stands before the API server.
+    AsUser(Box<Login>),
+    /// By asking about this user on the worker's open connection, which saves a warm cluster's claim a TLS handshake.
+    About(String, &'a Api),
+}
+
+/// Waits until the cluster allows each sample. The authorizer works from a cache, so without this a user's first command
+/// could be refused just after their request says Granted.
+pub(super) async fn await_rights(check: &Check<'_>, samples: &[SelfSubjectAccessReviewSpec]) -> anyhow::Result<()> {
+    let (api, deadline) = match check {
+        Check::AsUser(login) => (&Api::new(login).await?, Instant::now() + AUTHORIZER_LAG),
+        Check::About(_, api) => (*api, Instant::now() + AUTHORIZER_LAG),
+    };
     if samples.is_empty() {
         api.get(&Path::fixed("/api")).await?;
     }
+    let is_allowed = async |spec: SelfSubjectAccessReviewSpec| {
+        let status = match check {
+            Check::AsUser(_) => api.create_as(&SelfSubjectAccessReview { spec, ..Default::default() }).await?.status,
+            Check::About(user, _) => {
+                let SelfSubjectAccessReviewSpec { resource_attributes, non_resource_attributes } = spec;
+                let spec = SubjectAccessReviewSpec {
+                    user: Some(user.clone()),
+                    resource_attributes,
+                    non_resource_attributes,
+                    ..Default::default()
+                };
+                api.create_as(&SubjectAccessReview { spec, ..Default::default() }).await?.status
+            }
+        };
+        anyhow::Ok(status.is_some_and(|status| status.allowed))
+    };
     for sample in samples {
-        let review = SelfSubjectAccessReview { spec: sample.clone(), ..SelfSubjectAccessReview::default() };
-        while !api.create_as(&review).await?.status.is_some_and(|status| status.allowed) {
+        while !is_allowed(sample.clone()).await? {
             if Instant::now() > deadline {
                 bail!("the roles are bound, but the cluster does not allow {}", serde_json::to_value(sample)?);
             }
-            sleep(Duration::from_millis(5)).await;
+            sleep(Duration::from_millis(2)).await;
         }
     }
     Ok(())

@@ -54,10 +54,6 @@ fn unclaimed(view: &View) -> usize {
     view.keys(Term::Profiles).map(|profile| view.count(Term::Unclaimed(profile.name().into()))).sum()
 }
 
-fn starting(view: &View, worker: &str) -> usize {
-    view.count(Term::Starting(worker.into()))
-}
-
 /// An unclaimed cluster that this worker could take.
 struct Candidate<'a> {
     cluster: &'a Cluster,
@@ -75,14 +71,27 @@ fn assign(cluster: &Cluster, worker: &str) -> Write {
 }
 
 impl Provider {
+    /// What the watcher has counted for a worker; `None` if it has no cluster.
+    fn load_of<'a>(&self, view: &View<'a>, worker: &str) -> Option<&'a WorkerLoadSpec> {
+        Some(&view.last_seen::<WorkerLoadSpec>(&Key::platform(Kind::WorkerLoad, &self.group, worker).ok()?)?.spec)
+    }
+
+    fn starting(&self, view: &View, worker: &str) -> usize {
+        if worker == &*self.id {
+            view.count(Term::Starting)
+        } else {
+            self.load_of(view, worker).map_or(0, |load| load.starting)
+        }
+    }
+
     /// Claims one cluster for each free slot. While at least twice as many clusters are waiting as the group has slots,
     /// it claims a second one for each, so that no slot is idle during the writes between one cluster and the next.
     pub(super) fn plan_claims(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
         let slots = self.concurrency * workers.len().max(1);
-        let unfinished = unclaimed(view) + workers.iter().map(|worker| starting(view, worker)).sum::<usize>();
-        let own = starting(view, &self.id);
+        let unfinished = unclaimed(view) + workers.iter().map(|worker| self.starting(view, worker)).sum::<usize>();
+        let own = view.count(Term::Starting);
         let ahead = if unfinished >= 2 * slots && !self.is_slow(view) { self.concurrency } else { 0 };
         let free = (self.concurrency + ahead).saturating_sub(own);
         if free == 0 {
@@ -149,7 +158,7 @@ impl Provider {
     }
 
     fn is_slow(&self, view: &View) -> bool {
-        view.find::<ClusterSpec>(Term::Starting(self.id.to_string())).any(|cluster| {
+        view.find::<ClusterSpec>(Term::Starting).any(|cluster| {
             // `Ready` is `Unknown` until a worker reports. The time before that says nothing about the driver.
             let ready = cluster.status.readiness().filter(|ready| ready.status == "False");
             ready.is_some_and(|ready| view.now - ready.last_transition_time > SLOW_START)
@@ -160,28 +169,40 @@ impl Provider {
     /// has. It assumes that all workers have as many slots as this one.
     pub(crate) fn load(&self, view: &View) -> (usize, usize) {
         let queued =
-            view.keys(Term::Workers).map(|worker| starting(view, worker.name()).saturating_sub(self.concurrency));
-        (unclaimed(view) + queued.sum::<usize>(), view.count(Term::Owned(self.id.to_string())))
+            view.keys(Term::Workers).map(|worker| self.starting(view, worker.name()).saturating_sub(self.concurrency));
+        (unclaimed(view) + queued.sum::<usize>(), view.count(Term::Owned))
     }
 
     /// Hands over a cluster whose driver has not run yet, if another worker would have a free slot even after claiming
     /// all the unclaimed clusters.
     pub(crate) fn pass_on(&self, view: &View, cluster: &Cluster) -> Option<Write> {
-        let is_idle = |worker: &str| worker != &*self.id && starting(view, worker) + unclaimed(view) < self.concurrency;
+        let is_idle =
+            |worker: &str| worker != &*self.id && self.starting(view, worker) + unclaimed(view) < self.concurrency;
         let idle = view
             .find::<WorkerSpec>(Term::Workers)
             .find(|worker| is_idle(worker.key.name()) && can_host(&worker.spec, cluster))?;
         Some(assign(cluster, idle.key.name()))
     }
 
-    /// Takes over a dead worker's cluster, if this worker is the preferred one among those that can host it.
-    pub(super) fn inherit(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+    /// A worker that was never heard from counts as dead only once this one has listened for a whole timeout.
+    fn is_dead(&self, view: &View, id: &str) -> bool {
         let worker = |id: &str| view.last_seen::<WorkerSpec>(&Key::platform(Kind::Worker, "", id).ok()?);
-        let owner = self.owner(cluster)?;
-        // An owner that was never heard from counts as dead only once this worker has listened for a whole timeout.
-        if !worker(owner).map_or(worker(&self.id)?.spec.settled, |owner| owner.spec.gone) {
-            return None;
+        worker(id).map_or_else(|| worker(&self.id).is_some_and(|own| own.spec.settled), |worker| worker.spec.gone)
+    }
+
+    /// Has a dead worker's inbox read, for as long as it has clusters.
+    pub(super) fn plan_estate(&self, view: &View, load: &Key) -> Known<Plan<Job>> {
+        if !self.is_dead(view, load.name()) || view.get::<WorkerLoadSpec>(load)?.is_none() {
+            return Ok(Plan::idle());
         }
+        // The heirs change with the membership, so this plan must depend on it.
+        view.count(Term::Workers);
+        Ok(load.name().parse().map_or(Plan::idle(), |id| Plan::job(Job::Inherit(id))))
+    }
+
+    /// Takes over a dead worker's cluster, if this worker is the preferred one among those that can host it.
+    pub(crate) fn inherit(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+        let owner = self.owner(cluster).filter(|owner| self.is_dead(view, owner))?;
         let heirs = view.find::<WorkerSpec>(Term::Workers).filter(|heir| can_host(&heir.spec, cluster));
         let heir = heirs.min_by_key(|heir| affinity(heir.key.name(), cluster))?;
         (heir.key.name() == &*self.id).then(|| {
@@ -195,10 +216,12 @@ impl Provider {
     /// owner changes the status or confirms the resourceVersion, and either conflicts with a hand-over.
     pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
-        let load = |id: &str| view.count(Term::Owned(id.into()));
-        let own = load(&self.id).saturating_sub(unclaimed(view));
-        let mut lighter: Vec<_> =
-            view.find::<WorkerSpec>(Term::Workers).filter(|worker| load(worker.key.name()) + 2 <= own).collect();
+        let load = |id: &str| self.load_of(view, id).map_or(0, |load| load.clusters);
+        let own = view.count(Term::Owned).saturating_sub(unclaimed(view));
+        let mut lighter: Vec<_> = view
+            .find::<WorkerSpec>(Term::Workers)
+            .filter(|worker| worker.key.name() != &*self.id && load(worker.key.name()) + 2 <= own)
+            .collect();
         lighter.sort_by_key(|worker| load(worker.key.name()));
         let hand_over = lighter.into_iter().find_map(|worker| {
             let is_at_rest = |cluster: &Cluster| {
@@ -208,7 +231,7 @@ impl Provider {
                     && !cluster.meta.is_ignored()
             };
             let cluster = view
-                .find::<ClusterSpec>(Term::Owned(self.id.to_string()))
+                .find::<ClusterSpec>(Term::Owned)
                 .find(|cluster| is_at_rest(cluster) && can_host(&worker.spec, cluster))?;
             Some(
                 assign(cluster, worker.key.name())

@@ -7,7 +7,6 @@ use berth_model::{Key, Known, Plan, Reason, kinds::*, well_known};
 use super::{
     index::{Term, View},
     job::{DeliveryJob, Job},
-    progress::is_first_operation,
     provider::Provider,
     teardown::can_tear_down,
 };
@@ -32,7 +31,7 @@ impl Provider {
         if !cluster.takes_deliveries() || cluster.is_asleep() {
             return Ok(Plan::idle());
         }
-        let siblings = view.keys(Term::Owner(cluster.meta.uid.clone(), delivery.spec.owner.clone()));
+        let siblings = view.keys(Term::siblings_of(delivery));
         let siblings = siblings.filter(|other| *other != key).filter_map(|key| view.last_seen::<DeliverySpec>(key));
         let siblings = siblings.filter(|other| !other.meta.is_deleting()).cloned().collect();
         Ok(Plan::job(Job::Deliver(DeliveryJob { delivery: delivery.clone(), cluster: cluster.clone(), siblings })))
@@ -42,7 +41,7 @@ impl Provider {
 /// The Bundle that keeps a warm cluster from being Ready, as a message. A cluster that a request took from the pool
 /// before it was Ready goes on waiting too.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
-    let is_starting = is_first_operation(cluster) || cluster.status.reason() == Reason::WaitingForBundles;
+    let is_starting = cluster.is_first_operation() || cluster.status.reason() == Reason::WaitingForBundles;
     if !(cluster.is_warm() || is_starting && cluster.meta.label(well_known::WARM).is_some()) {
         return Ok(None);
     }

@@ -1,8 +1,12 @@
 //! The index in which a worker's plans look objects up, so that they need not scan the fleet.
 
-use berth_model::{Any, Kind, Reason, kinds::Cluster, well_known};
+use berth_model::{
+    Any, Kind, Reason, brake,
+    kinds::{Cluster, Delivery},
+    well_known,
+};
 
-use super::{progress::is_first_operation, provider::Provider};
+use super::provider::Provider;
 
 /// The cached state, as a worker's plans read it.
 pub type View<'a> = berth_model::View<'a, Term>;
@@ -18,12 +22,16 @@ pub enum Term {
     ProfilesOf(String),
     /// The Clusters of this profile that no worker has claimed.
     Unclaimed(String),
-    /// The Clusters of this profile that a worker of the group has claimed.
+    /// The WorkerLoads of the group's workers, dead ones included.
+    Loads,
+    /// Those that have a Cluster of this profile.
     Using(String),
-    /// The Clusters that the worker with this id has claimed.
-    Owned(String),
+    /// The planning worker's own Clusters.
+    Owned,
     /// Those among them whose first driver operation has a slot, or is waiting for one.
-    Starting(String),
+    Starting,
+    /// The group's deleted Clusters that the brake counts, and the planning worker's own that it would count.
+    LongLived,
     /// The planning worker's own Clusters of this profile whose first driver operation has given up its slot.
     Slow(String),
     /// The planning worker's own Clusters that do not answer, or whose driver fails.
@@ -42,8 +50,17 @@ pub enum Term {
     Bundles,
     /// The Deliveries of Bundles to the Cluster with this uid.
     BundlesOn(String),
-    /// For a Cluster's uid and a `spec.owner`: the Deliveries that have both.
+    /// For a Cluster's uid and a `spec.owner`: the Deliveries that have both. See [`Term::siblings_of`].
     Owner(String, String),
+}
+
+impl Term {
+    /// The Deliveries that may list the same objects as this one. A quota's shares all have one owner, but those in
+    /// different spaces have nothing in common, and an account may have many.
+    pub(super) fn siblings_of(Delivery { spec, .. }: &Delivery) -> Self {
+        let space = spec.space.as_ref().filter(|_| spec.source.kind == Kind::AccountQuota.name());
+        Self::Owner(spec.cluster_uid.clone(), spec.owner.clone() + space.map_or("", |space| &space.name))
+    }
 }
 
 impl Provider {
@@ -56,16 +73,14 @@ impl Provider {
             }
             Any::Cluster(cluster) => self.cluster_terms(cluster),
             Any::Bundle(_) => vec![Term::Bundles],
+            Any::WorkerLoad(load) => load.spec.profiles.iter().cloned().map(Term::Using).chain([Term::Loads]).collect(),
             Any::ClusterSnapshot(snapshot) if snapshot.is_being_saved() => Vec::from_iter(
                 snapshot.status.detail.source.as_ref().map(|source| Term::Saving(source.cluster_uid.clone())),
             ),
             Any::Delivery(delivery) => {
                 let (spec, cluster) = (&delivery.spec, delivery.spec.cluster_uid.clone());
                 let bundle = (spec.source.kind == Kind::Bundle.name()).then(|| Term::BundlesOn(cluster.clone()));
-                bundle
-                    .into_iter()
-                    .chain([Term::DeliveriesTo(cluster.clone()), Term::Owner(cluster, spec.owner.clone())])
-                    .collect()
+                bundle.into_iter().chain([Term::DeliveriesTo(cluster), Term::siblings_of(delivery)]).collect()
             }
             Any::Access(access) => {
                 let (spec, cluster) = (&access.spec, access.spec.cluster_uid.clone());
@@ -86,13 +101,15 @@ impl Provider {
             return if needs_no_worker { vec![] } else { vec![Term::Unclaimed(cluster.spec.profile.clone())] };
         };
         let is_own = owner == &*self.id;
-        let (is_new, is_slow) = (is_first_operation(cluster) && !meta.is_ignored(), reason == Reason::DriverSlow);
-        [Term::Owned(owner.into()), Term::Using(cluster.spec.profile.clone())]
-            .into_iter()
-            .chain((is_new && !is_slow).then(|| Term::Starting(owner.into())))
-            .chain((is_new && is_slow && is_own).then(|| Term::Slow(cluster.spec.profile.clone())))
-            .chain((is_own && cluster.is_broken()).then_some(Term::Broken))
-            .chain((is_own && reason == Reason::Braked).then_some(Term::Braked))
-            .collect()
+        let is_slow = cluster.is_first_operation() && !meta.is_ignored() && reason == Reason::DriverSlow;
+        let own = [
+            Some(Term::Owned),
+            cluster.needs_first_slot().then_some(Term::Starting),
+            is_slow.then(|| Term::Slow(cluster.spec.profile.clone())),
+            cluster.is_broken().then_some(Term::Broken),
+            (reason == Reason::Braked).then_some(Term::Braked),
+        ];
+        let long_lived = (brake::counts(meta) && (is_own || meta.is_deleting())).then_some(Term::LongLived);
+        own.into_iter().flatten().filter(|_| is_own).chain(long_lived).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use berth_model::{Key, kinds::*, well_known};
+use berth_model::{DnsLabel, Key, kinds::*, well_known};
 
 use super::{sleep::Demand, versions};
 
@@ -12,6 +12,8 @@ pub enum Job {
     Reconcile(Arc<Cluster>, Offer),
     /// Drop what is remembered about a cluster that is gone, or is another worker's.
     Forget(Key),
+    /// Read this dead worker's clusters from its inbox, and claim those that fall to this worker.
+    Inherit(DnsLabel),
     /// Issue or renew a grant.
     Grant(Arc<Access>, Arc<Cluster>),
     /// Revoke a grant that is deleted or has expired.

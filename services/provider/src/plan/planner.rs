@@ -18,6 +18,8 @@ pub enum Task {
     Claim,
     /// Handing clusters to a worker that has fewer.
     Balance,
+    /// The clusters of the worker with this WorkerLoad, should it die.
+    Estate(Key),
     /// One claimed Cluster.
     Cluster(Key),
     /// One Access.
@@ -41,6 +43,7 @@ impl Planner for Provider {
         Kind::Bundle,
         Kind::Delivery,
         Kind::ClusterSnapshot,
+        Kind::WorkerLoad,
     ];
 
     fn tasks(&self, object: &Any) -> Vec<Task> {
@@ -49,6 +52,7 @@ impl Planner for Provider {
             Any::Worker(_) => vec![Task::Claim, Task::Balance],
             Any::ProviderConfig(config) if config.spec.provider == *self.group => vec![Task::Config(key)],
             Any::Cluster(cluster) if self.owner(cluster).is_some() => vec![Task::Cluster(key)],
+            Any::WorkerLoad(_) if key.name() != &*self.id => vec![Task::Estate(key)],
             Any::Access(_) => vec![Task::Access(key)],
             Any::ClusterSnapshot(_) => vec![Task::Snapshot(key)],
             Any::Delivery(_) => vec![Task::Delivery(key)],
@@ -65,6 +69,7 @@ impl Planner for Provider {
             Task::Config(key) => self.plan_profiles(view, key),
             Task::Claim => self.plan_claims(view),
             Task::Balance => self.plan_balance(view),
+            Task::Estate(key) => self.plan_estate(view, key),
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
             Task::Delivery(key) => self.plan_delivery(view, key),

@@ -40,18 +40,6 @@ pub(crate) fn is_untouched(cluster: &Cluster) -> bool {
     cluster.status.phase.is_empty() || cluster.status.reason() == Reason::WaitingForWorker
 }
 
-/// Whether a cluster's first driver operation has yet to end.
-pub(crate) fn is_first_operation(cluster: &Cluster) -> bool {
-    use Reason::*;
-    match cluster.status.reason().into() {
-        Provisioning => true,
-        WaitingForWorker | NoWorker | WaitingForSlot | DriverSlow => {
-            !cluster.has_served() && !cluster.is_being_removed()
-        }
-        _ => cluster.status.reason().is_empty(),
-    }
-}
-
 /// The status of a cluster at a stage of its operation. `error` is why it has failed its probe.
 pub(crate) fn describe(cluster: &Cluster, work: Work, stage: Stage, error: Option<&anyhow::Error>) -> Readiness {
     let in_progress = |phase, running: Reason, verb: &str| match stage {

@@ -1,6 +1,6 @@
 //! Who a worker is, and which objects are its own.
 
-use berth_model::{DnsLabel, kinds::*, well_known};
+use berth_model::{DnsLabel, kinds::*, routing::Inbox};
 
 /// The planner of one provider worker.
 #[derive(Clone)]
@@ -18,6 +18,11 @@ pub struct Provider {
 }
 
 impl Provider {
+    /// Where it finds its own Clusters, Accesses and Deliveries.
+    pub fn inbox(&self) -> Inbox {
+        Inbox { group: self.group.clone(), worker: Some(self.id.clone()) }
+    }
+
     /// Whether a profile belongs to this worker's group.
     pub(super) fn serves(&self, profile: &ClusterProfile) -> bool {
         profile.is_ours() && profile.spec.provider_ref.name == *self.group
@@ -25,10 +30,7 @@ impl Provider {
 
     /// The worker of this group that has claimed a cluster.
     pub(super) fn owner<'a>(&self, cluster: &'a Cluster) -> Option<&'a str> {
-        let meta = &cluster.meta;
-        meta.annotation(well_known::WORKER).filter(|_| {
-            meta.has_finalizer(well_known::PROVIDER_FINALIZER) && meta.label(well_known::PROVIDER) == Some(&self.group)
-        })
+        cluster.claim().filter(|(group, _)| *group == &*self.group).map(|(_, worker)| worker)
     }
 
     /// Whether this worker has claimed a cluster.

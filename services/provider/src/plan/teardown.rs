@@ -3,7 +3,7 @@
 use berth_model::{
     Explanation, Readiness, Reason, Time, Write,
     brake::{self, Ruling},
-    kinds::{Cluster, ClusterSpec, cluster_phase::TERMINATING},
+    kinds::{Cluster, ClusterSpec, WorkerLoadSpec, cluster_phase::TERMINATING},
     well_known,
 };
 
@@ -40,8 +40,15 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     if cluster.status.reason() == Reason::Braked {
         return Teardown::AlreadyHeld;
     }
-    let fleet = || claimed_clusters(view).map(|cluster| &cluster.meta).chain(view.destroyed());
-    match brake::rule(meta, fleet, view.now) {
+    let fleet = || {
+        let known = view.keys(Term::LongLived).filter_map(|key| view.last_seen::<ClusterSpec>(key));
+        let loads =
+            view.keys(Term::Loads).filter(|load| Some(load.name()) != cluster.claim().map(|(_, worker)| worker));
+        let others =
+            loads.filter_map(|key| view.last_seen::<WorkerLoadSpec>(key)).map(|load| load.spec.long_lived).sum();
+        (known.map(|cluster| &cluster.meta).chain(view.destroyed()), others)
+    };
+    match brake::rule_among(meta, fleet, view.now) {
         Ruling::Wait(until) => Teardown::Wait(until),
         Ruling::Hold { deleted, of } => {
             Teardown::Hold(format!("{deleted} of {of} protected or long-lived clusters were deleted at once"))
@@ -68,10 +75,4 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
 /// Whether an earlier attempt may have removed the cluster, and had no time to say so.
 pub(crate) fn was_under_way(cluster: &Cluster) -> bool {
     cluster.is_being_removed() && cluster.status.reason() != Reason::DriverFailed
-}
-
-/// The clusters that this group's workers have claimed, as last seen.
-fn claimed_clusters<'a>(view: &View<'a>) -> impl Iterator<Item = &'a Cluster> {
-    let keys = view.keys(Term::Profiles).flat_map(|profile| view.keys(Term::Using(profile.name().into())));
-    keys.filter_map(|key| view.last_seen::<ClusterSpec>(key)).map(|cluster| &**cluster)
 }

@@ -205,6 +205,19 @@ fn an_unheard_workers_cluster_moves_only_after_a_full_timeout_and_never_off_its_
 }
 
 #[test]
+fn a_dead_workers_inbox_is_read_and_a_live_ones_load_is_respected() {
+    let mut state = State::new();
+    let key = Key::platform(Kind::WorkerLoad, "g", "other").unwrap();
+    let load = json!({"metadata": {"uid": "other"}, "spec": {"clusters": 1, "profiles": ["old"]}}).to_string();
+    state.0.apply(Change::Present(Any::parse(key.clone(), load.as_bytes()).unwrap()));
+    assert_eq!(state.0.view(at(0)).count(Term::Using("old".into())), 1);
+    for gone in [false, true] {
+        state.worker("other", WorkerSpec { gone, ..WorkerSpec::default() });
+        assert_eq!(matches!(state.plan(&Task::Estate(key.clone()), 0).job, Some(Job::Inherit(_))), gone);
+    }
+}
+
+#[test]
 fn a_copied_or_forged_identity_is_replaced_and_a_restored_one_is_kept() {
     let identity_of = |name: &str, uid: &str, stored: &str| {
         let object = json!({"metadata": {"uid": uid, "annotations": {well_known::IDENTITY: stored}}});

@@ -41,8 +41,14 @@ use crate::{
 
 /// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
-/// How often the probe of a cluster that keeps answering also reads its version and tries its login.
+/// A cluster that has answered every probe for this long is *quiet*.
+const QUIET_AFTER: Duration = Duration::from_secs(30);
+/// The longest interval at which a silent target still shows as not ready within fifteen seconds. One that crashes breaks
+/// the worker's watch, and is probed at once.
+const QUIET_PROBE_EVERY: Duration = Duration::from_secs(6);
+/// How often a probe also reads the cluster's version and tries its login. A broken watch has that done at once.
 const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
+const QUIET_IDENTIFY_EVERY: Duration = Duration::from_secs(600);
 
 struct Reconcile<'a> {
     worker: &'a Worker,
@@ -93,6 +99,7 @@ impl Worker {
         }
         let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
+            Ok(PROBE_EVERY) if reconcile.is_quiet() => QUIET_PROBE_EVERY,
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
             Err(failure) => {
@@ -219,9 +226,26 @@ impl Reconcile<'_> {
         self.worker.controller.write([Write::new(&self.cluster.key, op)]).await
     }
 
+    /// An imported cluster's credential can end without notice, so its login is tried as often when it is quiet.
     async fn probe(&self) -> anyhow::Result<()> {
+        let identify_every =
+            if self.is_quiet() && !self.driver.is_imported() { QUIET_IDENTIFY_EVERY } else { IDENTIFY_EVERY };
+        let since = self.target.memory().answers_since.take();
+        self.probe_once(identify_every).await?;
+        self.target.memory().answers_since = since.or(Some(Instant::now()));
+        Ok(())
+    }
+
+    /// A cluster that can sleep is never quiet, since its idle time is measured at each reconcile.
+    fn is_quiet(&self) -> bool {
+        let is_at_rest =
+            self.cluster.is_ready() && !self.cluster.meta.is_deleting() && !crate::plan::sleep::may_sleep(self.cluster);
+        is_at_rest && self.target.memory().answers_since.is_some_and(|since| since.elapsed() > QUIET_AFTER)
+    }
+
+    async fn probe_once(&self, identify_every: Duration) -> anyhow::Result<()> {
         let connection = self.target.connection().context("it has no credential yet")?;
-        let identified = self.target.memory().identified.take().filter(|since| since.elapsed() < IDENTIFY_EVERY);
+        let identified = self.target.memory().identified.take().filter(|since| since.elapsed() < identify_every);
         self.driver.check(&self.target.identity)?;
         match identified {
             Some(_) => connection.api.probe().await?,

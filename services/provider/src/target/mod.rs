@@ -101,6 +101,8 @@ pub(crate) struct Memory {
     pub was_found: bool,
     /// When `version` was read; `None` after anything that may have changed it.
     pub identified: Option<std::time::Instant>,
+    /// Since when it has answered every probe.
+    pub answers_since: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's. Set it to `None` to force a comparison at the next
     /// reconcile.
     pub swept: Option<Instant>,
@@ -151,6 +153,7 @@ impl Target {
             data_id: None,
             was_found: plan::teardown::was_under_way(cluster),
             identified: None,
+            answers_since: None,
             swept: None,
             trusted: HashSet::new(),
             wake_proxy: None,

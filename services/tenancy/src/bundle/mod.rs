@@ -6,6 +6,8 @@
 mod dependencies;
 mod standing;
 
+use std::collections::BTreeSet;
+
 use berth_model::{
     Explanation, Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known::TENANCY_FINALIZER,
 };
@@ -21,7 +23,7 @@ use crate::{
 /// the cluster keeps its last valid objects.
 pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
     let mut writes = Vec::new();
-    for key in view.keys(Term::All(Kind::Bundle)) {
+    for key in &bundles_near(view, cluster)? {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)? else { continue };
         let Some(key) = bundle.delivery_key(&cluster.key) else { continue };
         let old = view.spec_of::<DeliverySpec>(&key)?;
@@ -43,6 +45,24 @@ pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Wri
         }
     }
     Ok(writes)
+}
+
+/// The Bundles that may select a cluster, and those that it has a Delivery of.
+fn bundles_near(view: &View, cluster: &Cluster) -> Known<BTreeSet<Key>> {
+    let labels = cluster.meta.labels.clone().into_iter().map(Some).chain([None]);
+    let mut bundles: BTreeSet<Key> = labels.flat_map(|label| view.keys(Term::Selecting(label))).cloned().collect();
+    for key in view.keys(Term::DeliveriesTo(cluster.key.clone(), Kind::Bundle)) {
+        bundles.extend(view.spec_of::<DeliverySpec>(key)?.and_then(|delivery| delivery.source_key()));
+    }
+    Ok(bundles)
+}
+
+/// The clusters that a Bundle may select.
+fn clusters_near<'a>(view: &View<'a>, bundle: &Bundle) -> Vec<&'a Cluster> {
+    let anchors: BTreeSet<_> = bundle.spec.clusters.anchors().into_iter().collect();
+    let any = anchors.is_empty().then_some(Term::All(Kind::Cluster));
+    let terms = anchors.into_iter().map(|(key, value)| Term::Labelled(key.into(), value.into())).chain(any);
+    terms.flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| &**cluster).collect()
 }
 
 /// The write that gives a cluster the Bundle's present version, once what that depends on is healthy there.
@@ -89,7 +109,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             view.now,
         )));
     }
-    let stages = bundle.stages(view.find::<ClusterSpec>(Term::All(Kind::Cluster)).map(|cluster| &**cluster));
+    let stages = bundle.stages(clusters_near(view, bundle).into_iter());
     let standings = |stage: Vec<_>| stage.into_iter().map(|cluster| Standing::of(view, bundle, cluster)).collect();
     let stages: Vec<Vec<Standing>> = stages.into_iter().map(standings).collect::<Known<_>>()?;
     let present = stages.iter().position(|stage| stage.iter().any(|standing| standing.holds_up().is_some()));

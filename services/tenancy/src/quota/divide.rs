@@ -35,6 +35,28 @@ pub(super) struct Division {
     pub is_scarce: bool,
 }
 
+/// How many spaces give up idle quota at a time, unless that is too little. Each cut is a write to a cluster, so taking
+/// a little from every space would make a new space cost more with each one that exists.
+const DONORS: usize = 3;
+
+/// The claims among which idle quota is divided again when some lack room: those, and a few that hold the most to spare.
+/// A cut counts as held until it is confirmed, so the same few are chosen until then.
+fn circle(claims: &[Claim], needs: &[i128], reachable: &[usize], free: i128) -> Vec<usize> {
+    let spare = |i: &usize| claims[*i].held - claims[*i].used - needs[*i];
+    let (mut circle, mut others): (Vec<usize>, Vec<usize>) =
+        reachable.iter().partition(|i| claims[**i].room() < needs[**i]);
+    others.sort_by_key(|i| -spare(i));
+    let mut idle = free + circle.iter().map(spare).sum::<i128>();
+    for (rank, i) in others.into_iter().enumerate() {
+        if rank < DONORS || idle < 0 {
+            idle += spare(&i);
+            circle.push(i);
+        }
+    }
+    circle.sort_unstable();
+    circle
+}
+
 /// Works out the next shares. If there is not enough for all, earlier `claims` are served first. What is spread evenly
 /// is handed out in multiples of `unit`.
 pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
@@ -71,12 +93,19 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         is_scarce |= !grant(i, claims[i].step, &mut idle).0;
     }
 
-    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder to all
-    // evenly.
+    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder evenly to all in
+    // the circle. Those outside it keep what they have.
+    let mut free = quota - claims.iter().map(|claim| claim.held).sum::<i128>();
+    let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && claims[*i].room() < needs[*i]);
+    let circle = if must_cut && free >= 0 { circle(claims, &needs, &reachable, free) } else { reachable.clone() };
     let mut ideal: Vec<i128> =
         claims.iter().zip(&needs).map(|(claim, need)| (claim.used + need - excess).max(0)).collect();
+    for &i in reachable.iter().filter(|i| circle.binary_search(i).is_err()) {
+        idle -= claims[i].share - ideal[i];
+        ideal[i] = claims[i].share;
+    }
     let full: Vec<usize> =
-        reachable.iter().copied().filter(|i| claims[*i].used > 0 && claims[*i].room() < needs[*i]).collect();
+        circle.iter().copied().filter(|i| claims[*i].used > 0 && claims[*i].room() < needs[*i]).collect();
     let mut spread = |amount: i128, among: &[usize]| {
         let (units, count) = (amount.max(0) / unit, among.len().max(1) as i128);
         let parts =
@@ -84,15 +113,13 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         parts.map(|(i, part)| (ideal[i] += part, part).1).sum::<i128>()
     };
     idle -= spread(idle / 2, &full);
-    idle -= spread(idle, &reachable);
-    if let Some(first) = reachable.first() {
+    idle -= spread(idle, &circle);
+    if let Some(first) = circle.first() {
         ideal[*first] += idle.max(0);
     }
 
     // Step 3: cut shares down to the ideal, but only if some claim lacks room or the quota is overcommitted. Otherwise
     // every small change in use would rewrite every ResourceQuota.
-    let mut free = quota - claims.iter().map(|claim| claim.held).sum::<i128>();
-    let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && claims[*i].room() < needs[*i]);
     let mut left = quota;
     let cut = |(claim, ideal): (&Claim, &i128)| match (claim.is_reachable, must_cut) {
         (true, true) => claim.share.min(*ideal),
@@ -108,8 +135,11 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
     // Step 4: grow shares towards the ideal, only out of quota that no cluster holds. What step 3 has cut stays held
     // until its cluster confirms the cut, or two clusters could use the same quota at once.
     let mut held: Vec<i128> = claims.iter().map(|claim| claim.held).collect();
-    for needs_only in [true, false] {
-        for &i in &reachable {
+    // What is left after the needs goes to the largest shortfalls first, so that it changes few shares.
+    let mut poorest = reachable.clone();
+    poorest.sort_by_key(|i| shares[*i] - ideal[*i]);
+    for (needs_only, order) in [(true, &reachable), (false, &poorest)] {
+        for &i in order {
             let goal = if needs_only { ideal[i].min(claims[i].used + needs[i]) } else { ideal[i] };
             shares[i] = shares[i].max(goal.min(held[i] + free.max(0)));
             free -= (shares[i] - held[i]).max(0);

@@ -31,7 +31,9 @@ pub(crate) fn account_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<Opt
     if space.account().is_empty() {
         return Ok(Ok(None));
     }
-    let account = view.follow::<AccountSpec>(AccountSpec::key(space.account()))?;
+    // Its status lists every space, so reading that would plan them all whenever one is added.
+    let account =
+        AccountSpec::key(space.account()).map(|key| view.without_status::<AccountSpec>(&key)).transpose()?.flatten();
     Ok(account.filter(|account| space.belongs_to(account)).map(|account| Some(&**account)).ok_or_else(|| {
         let cause = format!(
             "it does not belong to the present Account {}, or there is none. It is kept, and nobody has access",
@@ -154,6 +156,8 @@ fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Re
         (Some(account), cluster) => match account.reservation(space.key.name()) {
             Some(placed) => cluster.unwrap_or(placed.cluster.clone()),
             None => {
+                // This read has the space planned again when the account's status changes.
+                view.last_seen::<AccountSpec>(&account.key);
                 placement::choose_cluster(view, &account.spec, &account.status.detail.namespaces, space)
                     .map_err(not_placed)?;
                 return Err(Blocker::reconciling(Reason::Placing, "its account is choosing a cluster for it"));

@@ -130,7 +130,9 @@ impl Views {
         check_name(&desired.name)?;
         let is_admin = self.is_allowed(&request.caller, "create", NAMESPACES, "").await?;
         let edit = desired.edit(&Markings::default(), Markings::default(), is_admin)?;
-        let guard = self.placement_lock.lock().await;
+        let own = || self.memberships.of(&request.caller)?.pop_first();
+        let account = Some(desired.account.clone()).filter(|named| !named.is_empty()).or_else(own);
+        let guard = self.placement_lock(&account.unwrap_or_default()).lock_owned().await;
         let (account, cluster) = loop {
             match self.reserve(request, &desired, is_admin).await? {
                 Some(placed) => break placed,
@@ -163,8 +165,11 @@ impl Views {
     ) -> Result<Option<(Option<Account>, Ref)>, ApiError> {
         let (own, clusters) =
             (Resource::NAMESPACES.object("", &desired.name), ViewKind::Clusters.resource().within(""));
-        let ((visibility, _), (clusters, _)) =
-            futures::try_join!(self.visibility(&request.caller, ViewKind::Spaces), self.list_stored(&clusters))?;
+        // The emptiest cluster is chosen by all accounts' spaces.
+        let (visibility, (clusters, _)) = futures::try_join!(
+            self.visibility_through(&request.caller, ViewKind::Spaces, None),
+            self.list_stored(&clusters)
+        )?;
         let account = choose_account(&visibility, &desired.account, is_admin)?;
         if self.api.get(&own).await?.is_some() {
             return Err(name_taken(&desired.name));

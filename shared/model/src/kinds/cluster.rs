@@ -223,6 +223,27 @@ impl Cluster {
         self.meta.annotations.contains_key(well_known::WORKER)
     }
 
+    /// The provider group and the id of the worker that has claimed it.
+    pub fn claim(&self) -> Option<(&str, &str)> {
+        let claim = self.meta.label(well_known::PROVIDER).zip(self.meta.annotation(well_known::WORKER));
+        claim.filter(|_| self.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
+    }
+
+    /// Whether its first driver operation has yet to end.
+    pub fn is_first_operation(&self) -> bool {
+        use Reason::*;
+        match self.status.reason().into() {
+            Provisioning => true,
+            WaitingForWorker | NoWorker | WaitingForSlot | DriverSlow => !self.has_served() && !self.is_being_removed(),
+            _ => self.status.reason().is_empty(),
+        }
+    }
+
+    /// Whether its first driver operation has one of its worker's slots, or waits for one. A slow one has given it up.
+    pub fn needs_first_slot(&self) -> bool {
+        self.is_first_operation() && !self.meta.is_ignored() && self.status.reason() != Reason::DriverSlow
+    }
+
     /// Whether the scheduler has found that no worker looks after it. It may well be running, so that alone does not
     /// make it broken.
     pub fn is_unattended(&self) -> bool {

@@ -99,6 +99,10 @@ macro_rules! with_all_kinds {
                 crd: Some(Definition::of::<Purpose>(&[("Profile", ".spec.template.spec.profile"), PHASE]).needs_spec()),
                 references: none,
             }
+            WorkerLoad(WorkerLoadSpec, Nothing) {
+                group: BERTH, plural: "workerloads", namespaced: true, stored_in: NoPlane,
+                crd: None, references: none,
+            }
         }
     };
 }

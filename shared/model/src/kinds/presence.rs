@@ -1,4 +1,7 @@
-//! Two kinds that no plane stores. They tell a planner which planes are synced and which workers are alive.
+//! The kinds that no plane stores. They tell a planner which planes are synced, which workers are alive, and what those
+//! hold.
+
+use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,4 +25,20 @@ pub struct WorkerSpec {
     /// Set only on a worker's entry for itself: it has listened for a whole timeout, so any worker that it has not
     /// heard from is dead.
     pub settled: bool,
+}
+
+/// What one worker has claimed, as the platform plane's watcher counts it. A worker caches only its own Clusters, and
+/// knows the others' from this. Its namespace is the provider group, and its name the worker's id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+#[non_exhaustive]
+pub struct WorkerLoadSpec {
+    /// How many Clusters.
+    pub clusters: usize,
+    /// How many of them take a slot, or wait for one, for their first driver operation.
+    pub starting: usize,
+    /// How many of them are under the brake, and not deleted.
+    pub long_lived: usize,
+    /// Their profiles.
+    pub profiles: BTreeSet<String>,
 }

@@ -20,7 +20,7 @@ pub struct Version {
 }
 
 /// The part of Kubernetes' metadata that Berth reads.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {
     /// Tells the object from an earlier one of the same name.
@@ -32,10 +32,13 @@ pub struct Meta {
     /// When the object was created, to the second.
     pub creation_timestamp: Time,
     /// When its deletion was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_timestamp: Option<Time>,
     /// Its labels.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
     /// Its annotations.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
     /// Its finalizers.
     pub finalizers: Vec<String>,

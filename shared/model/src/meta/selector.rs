@@ -49,6 +49,16 @@ impl Selector {
             })
     }
 
+    /// Labels of which each selected object has at least one, for a look-up in an index. It is empty if the selector
+    /// requires no particular value.
+    pub fn anchors(&self) -> Vec<(&str, &str)> {
+        if let Some((key, value)) = self.match_labels.first_key_value() {
+            return vec![(key, value)];
+        }
+        let listed = self.match_expressions.iter().find(|requirement| requirement.operator == Operator::In);
+        listed.iter().flat_map(|listed| listed.values.iter().map(|value| (&*listed.key, &**value))).collect()
+    }
+
     /// Requires both selectors. Where both name a label in `matchLabels`, `other` wins.
     pub fn and(&self, other: &Self) -> Self {
         let mut both = self.clone();

@@ -4,22 +4,34 @@ use std::collections::{HashMap, HashSet, VecDeque};
 
 use chrono::TimeDelta;
 
-use super::store::{Entry, Read, Store};
+use super::{
+    sets::Sets,
+    store::{Entry, Read, ReadId, Store},
+};
 use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Priority, Time, View, brake};
 
 /// How long a deletion is remembered. A write that was in flight can still bind a deleted request, and that binding is
 /// released only if the request is known to have been deleted.
 const DELETION_MEMORY: TimeDelta = TimeDelta::hours(1);
 
+/// What is remembered of a task.
+#[derive(Default)]
+struct Tracked {
+    /// How many cached objects give rise to it. At zero it is planned once more, and forgotten.
+    owners: usize,
+    /// What its last plan read.
+    reads: Box<[ReadId]>,
+}
+
 /// A planner with its cache and its queue of dirty tasks.
 pub struct Engine<P: Planner> {
     planner: P,
     store: Store<P::Term>,
-    /// For each task, how many cached objects give rise to it. At zero it is planned once more, and forgotten.
-    owners: HashMap<P::Task, usize>,
-    /// What each task read in its last plan. `readers` is the reverse index.
-    reads: HashMap<P::Task, Vec<Read<P::Term>>>,
-    readers: HashMap<Read<P::Term>, HashSet<P::Task>>,
+    tasks: HashMap<P::Task, Tracked>,
+    /// The tasks whose last plan made each read.
+    readers: Sets<ReadId, P::Task, HashSet<P::Task>>,
+    /// How many objects and index keys all plans have read.
+    total_reads: usize,
     queue: VecDeque<P::Task>,
     queued: HashSet<P::Task>,
     deferred: bool,
@@ -31,9 +43,9 @@ impl<P: Planner> Engine<P> {
         Self {
             planner,
             store: Store::default(),
-            owners: HashMap::new(),
-            reads: HashMap::new(),
-            readers: HashMap::new(),
+            tasks: HashMap::new(),
+            readers: Sets::default(),
+            total_reads: 0,
             queue: VecDeque::new(),
             queued: HashSet::new(),
             deferred: false,
@@ -79,12 +91,17 @@ impl<P: Planner> Engine<P> {
         if key.kind() == Kind::Plane {
             if matches!(&object, Some(Any::Plane(plane)) if plane.spec.synced) {
                 self.store.synced.insert(key.plane().clone());
-                self.mark_all();
+                // Every plan depends on the platform plane. Of a tenant plane, only those that waited for it are redone.
+                self.mark_readers(Read::Unsynced(key.plane()));
+                if key.plane().is_platform() {
+                    self.mark_all();
+                }
             } else {
                 self.store.synced.remove(key.plane());
             }
         }
         self.replace(&key, object);
+        self.store.objects.trim();
     }
 
     fn record_deletion(&mut self, key: &Key, last: &Meta) {
@@ -92,26 +109,28 @@ impl<P: Planner> Engine<P> {
         if key.kind() == Kind::ClusterRequest {
             let uid = (key.plane().clone(), last.uid.clone());
             self.store.departed.insert(uid.clone(), deleted);
-            self.mark_readers(&Read::Uid(uid));
+            self.mark_readers(Read::Uid(&uid));
         } else if key.kind() == Kind::Cluster && brake::counts(last) {
             self.store.destroyed.insert(last.uid.clone(), last.clone());
         }
     }
 
     fn replace(&mut self, key: &Key, new: Option<Any>) {
-        let old = match &new {
-            Some(new) => self.store.objects.insert(key.clone(), new.clone()),
-            None => self.store.objects.remove(key),
-        };
+        let old = self.store.objects.replace(key, new.clone());
         let identity = |object: &Any| (object.meta().uid.clone(), object.meta().generation);
         // `old == new` is an object that has become garbled or readable again, which readers of its spec must see too.
         if old.as_ref().map(identity) != new.as_ref().map(identity) || old == new {
-            self.mark_readers(&Read::Spec(key.clone()));
+            self.mark_readers(Read::Spec(key));
             self.set_refusal(key, None);
         }
-        self.mark_readers(&Read::Object(key.clone()));
+        if let (Some(old), Some(new)) = (old.as_ref().map(Any::meta), new.as_ref().map(Any::meta))
+            && (&old.labels, &old.annotations) != (&new.labels, &new.annotations)
+        {
+            self.mark_readers(Read::Markings(key));
+        }
+        self.mark_readers(Read::Object(key));
         for term in self.store.reindex(self.entries(old.as_ref()), self.entries(new.as_ref())) {
-            self.mark_readers(&Read::Members(term));
+            self.mark_readers(Read::Members(&term));
         }
         if let Some(old) = &old {
             self.store.by_uid.remove(&(key.plane().clone(), old.meta().uid.clone()));
@@ -119,7 +138,7 @@ impl<P: Planner> Engine<P> {
                 self.record_deletion(key, old.meta());
             }
             for task in self.planner.tasks(old) {
-                self.owners.entry(task.clone()).and_modify(|owners| *owners -= 1);
+                self.tasks.entry(task.clone()).and_modify(|tracked| tracked.owners -= 1);
                 self.mark(task);
             }
         }
@@ -130,9 +149,9 @@ impl<P: Planner> Engine<P> {
             }
             self.store.destroyed.remove(&new.meta().uid);
             self.store.by_uid.insert(uid.clone(), key.clone());
-            self.mark_readers(&Read::Uid(uid));
+            self.mark_readers(Read::Uid(&uid));
             for task in self.planner.tasks(new) {
-                *self.owners.entry(task.clone()).or_default() += 1;
+                self.tasks.entry(task.clone()).or_default().owners += 1;
                 self.mark(task);
             }
         }
@@ -146,12 +165,12 @@ impl<P: Planner> Engine<P> {
 
     /// Records why a write on an object's behalf was refused, or that one has succeeded.
     pub fn set_refusal(&mut self, key: &Key, refusal: Option<&str>) {
-        let old = match refusal.filter(|_| self.store.objects.contains_key(key)) {
+        let old = match refusal.filter(|_| self.store.objects.contains(key)) {
             Some(refusal) => self.store.refusals.insert(key.clone(), refusal.into()),
             None => self.store.refusals.remove(key),
         };
         if old.as_deref() != refusal {
-            self.mark_readers(&Read::Refusal(key.clone()));
+            self.mark_readers(Read::Refusal(key));
         }
     }
 
@@ -163,13 +182,13 @@ impl<P: Planner> Engine<P> {
     }
 
     fn mark_all(&mut self) {
-        let tasks: Vec<P::Task> = self.owners.keys().cloned().collect();
+        let tasks: Vec<P::Task> = self.tasks.keys().cloned().collect();
         tasks.into_iter().for_each(|task| self.mark(task));
     }
 
-    fn mark_readers(&mut self, read: &Read<P::Term>) {
+    fn mark_readers(&mut self, read: Read<P::Term>) {
         // The readers can be dropped here, because each records its reads again when it is planned.
-        self.readers.remove(read).into_iter().flatten().for_each(|task| self.mark(task));
+        self.readers.take(&self.store.id(read)).into_iter().for_each(|task| self.mark(task));
     }
 
     /// Takes the task that has been dirty for longest.
@@ -194,17 +213,14 @@ impl<P: Planner> Engine<P> {
     }
 
     fn forget_reads(&mut self, task: &P::Task) {
-        for read in self.reads.remove(task).into_iter().flatten() {
-            if self.readers.get_mut(&read).is_some_and(|readers| readers.remove(task) && readers.is_empty()) {
-                self.readers.remove(&read);
-            }
-        }
+        let reads = self.tasks.get_mut(task).map(|tracked| std::mem::take(&mut tracked.reads));
+        reads.iter().flatten().for_each(|read| self.readers.remove(read, task));
     }
 
     fn forget_if_unowned(&mut self, task: &P::Task) -> bool {
-        let unowned = self.owners.get(task).is_none_or(|owners| *owners == 0);
+        let unowned = self.tasks.get(task).is_none_or(|tracked| tracked.owners == 0);
         if unowned {
-            self.owners.remove(task);
+            self.tasks.remove(task);
         }
         unowned
     }
@@ -219,15 +235,26 @@ impl<P: Planner> Engine<P> {
         self.forget_reads(task);
         let view = self.view(now);
         let plan = self.planner.plan(&view, task).unwrap_or_default();
-        let reads: Vec<Read<P::Term>> = view.reads.into_inner().into_iter().collect();
-        if self.forget_if_unowned(task) {
-            return plan;
+        let mut reads = view.reads.into_inner();
+        reads.sort_unstable();
+        reads.dedup();
+        self.total_reads += reads.len();
+        self.store.objects.trim();
+        if !self.forget_if_unowned(task) {
+            reads.iter().for_each(|read| self.readers.insert(*read, task.clone()));
+            self.tasks.entry(task.clone()).or_default().reads = reads.as_slice().into();
         }
-        for read in &reads {
-            self.readers.entry(read.clone()).or_default().insert(task.clone());
-        }
-        self.reads.insert(task.clone(), reads);
         plan
+    }
+
+    /// How many objects and index keys the plans have read so far. A scan shows here even if it takes only one plan.
+    pub fn total_reads(&self) -> usize {
+        self.total_reads
+    }
+
+    #[cfg(test)]
+    pub(super) fn parsed(&self) -> usize {
+        self.store.objects.parsed()
     }
 
     /// When a task's plan may start.
@@ -252,7 +279,7 @@ impl<P: Planner> Engine<P> {
 
     /// How many objects are cached.
     pub fn size(&self) -> usize {
-        self.store.objects.len()
+        self.store.objects.keys().len()
     }
 
     /// Forgets old deletions.

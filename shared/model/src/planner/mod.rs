@@ -6,8 +6,10 @@
 pub(crate) mod change;
 pub(crate) mod engine;
 mod object_writes;
+mod objects;
 pub(crate) mod plan;
 pub(crate) mod priority;
+mod sets;
 mod store;
 #[cfg(test)]
 mod tests;

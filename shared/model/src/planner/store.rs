@@ -2,10 +2,11 @@
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    hash::Hash,
+    hash::{BuildHasher, Hash, RandomState},
 };
 
-use crate::{Any, DnsLabel, Key, Meta, Time};
+use super::{objects::Objects, sets::Sets};
+use crate::{DnsLabel, Key, Meta, Time};
 
 /// An index entry, which sorts oldest first.
 pub(super) type Entry = ((i64, i64), Key);
@@ -13,22 +14,30 @@ pub(super) type Entry = ((i64, i64), Key);
 pub(super) type Uid = (DnsLabel, String);
 
 /// Something that a plan has read.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Read<Term> {
-    Object(Key),
+#[derive(Hash)]
+pub(super) enum Read<'a, Term> {
+    Object(&'a Key),
     /// The object's uid and generation, but not its status or labels.
-    Spec(Key),
+    Spec(&'a Key),
+    /// The object's labels and annotations.
+    Markings(&'a Key),
     /// Which objects are under an index key.
-    Members(Term),
-    Uid(Uid),
-    Refusal(Key),
+    Members(&'a Term),
+    Uid(&'a Uid),
+    Refusal(&'a Key),
+    /// That a plane is not synced.
+    Unsynced(&'a DnsLabel),
 }
 
+/// A [`Read`] as it is remembered: its hash. Two reads with one hash would only cost a needless plan.
+pub(super) type ReadId = u64;
+
 pub(super) struct Store<Term> {
-    pub objects: HashMap<Key, Any>,
+    hasher: RandomState,
+    pub objects: Objects,
     pub garbled: HashSet<Key>,
     pub synced: HashSet<DnsLabel>,
-    pub index: HashMap<Term, BTreeSet<Entry>>,
+    pub index: Sets<Term, Entry, BTreeSet<Entry>>,
     pub by_uid: HashMap<Uid, Key>,
     /// ClusterRequests that were removed after getting a deletion timestamp, and that timestamp.
     pub departed: HashMap<Uid, Time>,
@@ -40,10 +49,11 @@ pub(super) struct Store<Term> {
 impl<Term> Default for Store<Term> {
     fn default() -> Self {
         Self {
-            objects: HashMap::new(),
+            hasher: RandomState::new(),
+            objects: Objects::default(),
             garbled: HashSet::new(),
             synced: HashSet::new(),
-            index: HashMap::new(),
+            index: Sets::default(),
             by_uid: HashMap::new(),
             departed: HashMap::new(),
             destroyed: HashMap::new(),
@@ -53,16 +63,14 @@ impl<Term> Default for Store<Term> {
 }
 
 impl<Term: Clone + Eq + Hash> Store<Term> {
+    pub fn id(&self, read: Read<Term>) -> ReadId {
+        self.hasher.hash_one(read)
+    }
+
     /// Replaces an object's index entries, and returns the index keys whose members changed.
     pub fn reindex(&mut self, old: HashSet<(Term, Entry)>, new: HashSet<(Term, Entry)>) -> Vec<Term> {
-        for (term, entry) in old.difference(&new) {
-            if self.index.get_mut(term).is_some_and(|members| members.remove(entry) && members.is_empty()) {
-                self.index.remove(term);
-            }
-        }
-        for (term, entry) in new.difference(&old) {
-            self.index.entry(term.clone()).or_default().insert(entry.clone());
-        }
+        old.difference(&new).for_each(|(term, entry)| self.index.remove(term, entry));
+        new.difference(&old).for_each(|(term, entry)| self.index.insert(term.clone(), entry.clone()));
         old.symmetric_difference(&new).map(|(term, _)| term.clone()).collect()
     }
 }

@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
+use super::objects::MOST_PARSED;
 use crate::{
     Any, Change, DnsLabel, Engine, Fate, Key, Kind, Known, Meta, Plan, Planner, Time, Unknown, View,
     kinds::{ClusterRequestSpec, ClusterSpec},
@@ -35,6 +36,7 @@ impl Planner for Readers {
             "object" => _ = view.get::<ClusterSpec>(&cluster)?,
             "spec" => _ = view.spec_of::<ClusterSpec>(&cluster)?,
             "index" => _ = view.count("warm".into()),
+            "tenant" => view.synced(&DnsLabel::fixed("team"))?,
             "refusal" => _ = view.refusal(&cluster),
             "early" if view.now == NOW => _ = view.get::<ClusterSpec>(&cluster)?,
             _ => {}
@@ -196,4 +198,29 @@ fn tasks_are_queued_once_in_order_and_a_standby_makes_up_for_those_it_skipped() 
         engine.resume();
         assert_eq!(plan_dirty(&mut engine, NOW).len(), expected);
     }
+}
+
+#[test]
+fn a_tenant_planes_return_marks_only_the_tasks_that_waited_for_it() {
+    let mut engine = engine(&["object", "tenant"]);
+    engine.apply(Change::synced(&DnsLabel::fixed("other")));
+    assert_eq!(engine.backlog(), 0);
+    engine.apply(Change::synced(&DnsLabel::fixed("team")));
+    assert_eq!(plan_dirty(&mut engine, NOW), ["tenant"]);
+}
+
+#[test]
+fn a_large_fleet_is_packed_and_reads_the_same() {
+    let (mut engine, count) = (engine(&["object"]), 2 * MOST_PARSED);
+    let before = engine.object(&key(Kind::Cluster, "c")).cloned();
+    for n in 0..count {
+        engine.apply(present(Kind::Cluster, &format!("c{n}"), json!({"labels": {"pool": "warm"}})));
+    }
+    assert_eq!(engine.parsed(), MOST_PARSED + 1, "the Plane is of a kind that is never packed");
+    assert_eq!(engine.object(&key(Kind::Cluster, "c")).cloned(), before);
+    assert_eq!(engine.view(NOW).find::<ClusterSpec>("warm".into()).count(), count);
+
+    engine.apply(cluster(json!({"generation": 2})));
+    assert_eq!(plan_dirty(&mut engine, NOW), ["object"]);
+    assert!(engine.parsed() <= MOST_PARSED + 1, "what a read has unpacked must be packed again");
 }

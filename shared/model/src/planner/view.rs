@@ -1,8 +1,8 @@
 //! What a planner sees.
 
-use std::{cell::RefCell, collections::HashSet, hash::Hash, sync::Arc};
+use std::{cell::RefCell, hash::Hash, sync::Arc};
 
-use super::store::{Read, Store};
+use super::store::{Read, ReadId, Store};
 use crate::{DnsLabel, Key, Known, Meta, Object, Spec, Time, Unknown};
 
 /// What has become of the object with some uid.
@@ -21,17 +21,21 @@ pub struct View<'a, Term> {
     /// The time of this plan.
     pub now: Time,
     pub(super) store: &'a Store<Term>,
-    pub(super) reads: RefCell<HashSet<Read<Term>>>,
+    pub(super) reads: RefCell<Vec<ReadId>>,
 }
 
 impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     fn record(&self, read: Read<Term>) {
-        self.reads.borrow_mut().insert(read);
+        self.reads.borrow_mut().push(self.store.id(read));
     }
 
     /// Succeeds if the plane's state is complete.
     pub fn synced(&self, plane: &DnsLabel) -> Known<()> {
-        self.store.synced.contains(plane).then_some(()).ok_or(Unknown)
+        if self.store.synced.contains(plane) {
+            return Ok(());
+        }
+        self.record(Read::Unsynced(plane));
+        Err(Unknown)
     }
 
     fn look_up<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
@@ -44,7 +48,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
 
     /// One object; `None` if it is known to be absent.
     pub fn get<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
-        self.record(Read::Object(key.clone()));
+        self.record(Read::Object(key));
         self.look_up(key)
     }
 
@@ -56,21 +60,27 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     /// Like [`Self::get`], but the task is planned again only for a new generation or uid. Read only the spec from the
     /// result, and do not write from it: its status and resourceVersion can change unnoticed.
     pub fn spec_of<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
-        self.record(Read::Spec(key.clone()));
+        self.record(Read::Spec(key));
         self.look_up(key)
+    }
+
+    /// Like [`Self::spec_of`], but the labels and annotations may be read too.
+    pub fn without_status<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
+        self.record(Read::Markings(key));
+        self.spec_of(key)
     }
 
     /// An object's last known state, even if its plane is not synced. Only for work that must go on during an outage,
     /// such as revoking access.
     pub fn last_seen<S: Spec>(&self, key: &Key) -> Option<&'a Arc<Object<S>>> {
-        self.record(Read::Object(key.clone()));
+        self.record(Read::Object(key));
         self.store.objects.get(key).and_then(S::of)
     }
 
     /// Looks an object up by its uid.
     pub fn fate<S: Spec>(&self, plane: &DnsLabel, uid: &str) -> Known<Fate<'a, S>> {
         let uid = (plane.clone(), uid.to_owned());
-        self.record(Read::Uid(uid.clone()));
+        self.record(Read::Uid(&uid));
         self.synced(plane)?;
         Ok(match self.follow(self.store.by_uid.get(&uid).cloned())? {
             Some(object) => Fate::Live(object),
@@ -82,16 +92,14 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     /// The objects under an index key, oldest first. The task is planned again when one joins or leaves, but not when
     /// one changes. An empty answer proves nothing about a plane that is not [`Self::synced`].
     pub fn keys(&self, term: Term) -> impl Iterator<Item = &'a Key> + use<'a, Term> {
-        let members = self.store.index.get(&term);
-        self.record(Read::Members(term));
-        members.into_iter().flatten().map(|(_, key)| key)
+        self.record(Read::Members(&term));
+        self.store.index.members(&term).map(|(_, key)| key)
     }
 
     /// How many objects are under an index key.
     pub fn count(&self, term: Term) -> usize {
-        let count = self.store.index.get(&term).map_or(0, |members| members.len());
-        self.record(Read::Members(term));
-        count
+        self.record(Read::Members(&term));
+        self.store.index.count(&term)
     }
 
     /// The objects under an index key, oldest first, leaving out unknown ones. Each counts as read only when the
@@ -107,7 +115,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
 
     /// Why the plane refused the last write made on this object's behalf.
     pub fn refusal(&self, key: &Key) -> Option<&'a str> {
-        self.record(Read::Refusal(key.clone()));
+        self.record(Read::Refusal(key));
         self.store.refusals.get(key).map(String::as_str)
     }
 }

@@ -64,11 +64,20 @@ pub fn is_confirmed(cluster: &Meta) -> bool {
 /// Decides about one deleted cluster. `fleet` gives every cluster, including this one and those recently destroyed. It
 /// is called only if the brake applies, so that short-lived clusters cost no scan.
 pub fn rule<'a, Fleet: Iterator<Item = &'a Meta>>(cluster: &Meta, fleet: impl FnOnce() -> Fleet, now: Time) -> Ruling {
+    rule_among(cluster, || (fleet(), 0), now)
+}
+
+/// Like [`rule`], where `fleet` also gives the number of further clusters that are under the brake and not deleted.
+pub fn rule_among<'a, Fleet: Iterator<Item = &'a Meta>>(
+    cluster: &Meta,
+    fleet: impl FnOnce() -> (Fleet, usize),
+    now: Time,
+) -> Ruling {
     let Some(own) = cluster.deletion_timestamp.filter(|_| counts(cluster) && !is_confirmed(cluster)) else {
         return Ruling::Destroy;
     };
-    let (mut deleted, mut of) = (0, 0);
-    for other in fleet().filter(|other| counts(other)) {
+    let ((fleet, mut of), mut deleted) = (fleet(), 0);
+    for other in fleet.filter(|other| counts(other)) {
         match other.deletion_timestamp {
             None => of += 1,
             Some(time) if (time - own).abs() <= WINDOW && !is_confirmed(other) => (deleted, of) = (deleted + 1, of + 1),

@@ -4,3 +4,4 @@ pub mod brake;
 pub mod coverage;
 pub mod node_access;
 pub mod placement;
+pub mod routing;

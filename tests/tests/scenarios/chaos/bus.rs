@@ -12,7 +12,10 @@ use berth_host::{files, find_program, free_port};
 use berth_tests::*;
 use futures::{TryFutureExt, future::join_all};
 
-use super::machine::{Disk, Process};
+use super::{
+    machine::{Disk, Process},
+    network::Network,
+};
 
 const QUEUE: &str = "BERTH_APPLY_platform_admin";
 const RESULTS: &str = "BERTH_RESULTS";
@@ -24,7 +27,8 @@ pub struct Node {
     pub link: Proxy,
     pub disk: Option<Disk>,
     folder: PathBuf,
-    port: u16,
+    /// Where it is reached past its link.
+    address: String,
 }
 
 impl Node {
@@ -55,32 +59,41 @@ pub struct Bus {
 
 impl Bus {
     /// Starts the servers, and initializes the installation for them. `BERTH_CHAOS_NATS` names another program.
-    pub async fn start(berth: &Berth) -> Self {
+    pub async fn start(berth: &Berth, network: Option<&Network>) -> Self {
         let program = std::env::var("BERTH_CHAOS_NATS")
             .unwrap_or_else(|_| find_program("nats-server").unwrap().to_string_lossy().into());
         let port = || free_port(Ipv4Addr::LOCALHOST.into()).unwrap();
-        let (routes, mut nodes) = ([port(), port(), port()], Vec::new());
+        let address = |n| {
+            format!(
+                "{}:{}",
+                network.map_or(Ipv4Addr::LOCALHOST, |network| network.address(&format!("nats-{n}"))),
+                port()
+            )
+        };
+        let (routes, mut nodes) = ([0, 1, 2].map(address), Vec::new());
         for (n, route) in routes.iter().enumerate() {
-            let (name, port) = (format!("nats-{n}"), port());
-            let cluster = json!({"name": "berth", "listen": format!("127.0.0.1:{route}"), "no_advertise": true, "routes": routes.map(|route| format!("nats://127.0.0.1:{route}"))});
+            let (name, address) = (format!("nats-{n}"), address(n));
+            let cluster = json!({"name": "berth", "listen": route, "no_advertise": true, "routes": routes.each_ref().map(|route| format!("nats://{route}"))});
             let config = berth.file(
                 &format!("{name}.conf"),
                 format!(
-                    "server_name: {name}\nlisten: 127.0.0.1:{port}\nmax_payload: 8388608\ncluster: {cluster:#}\n\
+                    "server_name: {name}\nlisten: {address}\nmax_payload: 8388608\ncluster: {cluster:#}\n\
                      jetstream {{ store_dir: store, sync_interval: always, max_file_store: 512MB }}\ninclude accounts.conf\n"
                 ),
             );
             let (folder, arguments) = (berth.scratch.path().join(&name), [&program, "-c", config.to_str().unwrap()]);
             files::private_dir(&folder).unwrap();
-            nodes.push(Node {
-                server: Process::new(&name, &folder, &berth.folder.join("logs"), arguments.map(Into::into).into()),
-                link: Proxy::to(&format!("127.0.0.1:{port}")).await,
-                disk: Disk::mount(&folder).await,
-                folder,
-                port,
-            });
+            let server = Process::new(&name, &folder, &berth.folder.join("logs"), arguments.map(Into::into).into());
+            let (server, disk) = match network {
+                Some(network) => (server.inside(network, berth.scratch.path()), None),
+                None => (server, Disk::mount(&folder).await),
+            };
+            nodes.push(Node { server, link: Proxy::to(&address).await, disk, folder, address });
         }
-        let urls: Vec<String> = nodes.iter().map(|node| format!("nats://{}", node.link.address)).collect();
+        let urls: Vec<String> = nodes
+            .iter()
+            .map(|node| format!("nats://{}", if network.is_some() { &node.address } else { &node.link.address }))
+            .collect();
         berth.ok(&format!("init --nats-url {} --stream-replicas 3", urls.join(","))).await;
         let mut accounts: Value =
             serde_json::from_str(berth.read("bus/accounts.conf").trim_start_matches("accounts:")).unwrap();
@@ -89,7 +102,7 @@ impl Bus {
         berth.file("accounts.conf", format!("accounts: {accounts:#}\n"));
         join_all(nodes.iter().map(|node| node.server.start())).await;
 
-        let direct: Vec<String> = nodes.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
+        let direct: Vec<String> = nodes.iter().map(|node| node.address.clone()).collect();
         let login = || ConnectOptions::with_user_and_password("checker".into(), password.clone());
         let client = eventually("NATS answers", async || login().connect(direct.clone()).await).await;
         let (version, mut inside) = (client.server_info().version, jetstream::new(client));

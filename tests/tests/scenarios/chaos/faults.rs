@@ -35,6 +35,8 @@ pub enum Fault {
     RestorePlane,
     DeleteBus,
     RollBackBus,
+    /// A container loses its network. Only a run across containers has this, and no other fault.
+    Unplug,
 }
 
 use Fault::*;
@@ -62,13 +64,19 @@ const MORE: [Fault; 12] =
 impl Fault {
     /// Whether it may overlap with another fault.
     fn is_local(self) -> bool {
-        matches!(self, Kill | Pause | CutLink | SilentLink | HangTarget | HangDriver | KillContainer | PauseContainer)
+        matches!(
+            self,
+            Unplug | Kill | Pause | CutLink | SilentLink | HangTarget | HangDriver | KillContainer | PauseContainer
+        )
     }
 }
 
 /// Injects so many faults, the local ones up to three at a time, and ends each.
 pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
     let mut faults: Vec<Fault> = EACH.into_iter().chain(MORE.repeat(3)).cycle().take(count).collect();
+    if rig.network.is_some() {
+        faults.fill(Unplug);
+    }
     rng.shuffle(&mut faults);
     while let Some(fault) = faults.pop() {
         let others: Vec<Fault> = faults.extract_if(.., |other| fault.is_local() && other.is_local()).take(2).collect();
@@ -131,6 +139,20 @@ impl Injection<'_> {
                 links.iter().for_each(|link| if fault == CutLink { link.cut() } else { link.fall_silent() });
                 self.hold(2000..12_000).await;
                 links.iter().for_each(|link| link.pass());
+            }
+            Unplug => {
+                let network = rig.network.as_ref().unwrap();
+                // Each place in a round has its own victims: the NATS servers, the workers, and the other services.
+                let place = |member: &str| {
+                    usize::from(!member.starts_with("nats")) + usize::from(member.starts_with("provider"))
+                };
+                let members: Vec<String> =
+                    network.members().into_iter().filter(|member| place(member) == self.position).collect();
+                let victim = &members[self.rng.usize(..members.len())];
+                say(victim);
+                network.unplug(victim).await;
+                self.hold(2000..16_000).await;
+                network.plug_in(victim).await;
             }
             HangTarget => {
                 let site = SITES[self.rng.usize(..SITES.len())];

@@ -11,6 +11,8 @@ use berth_host::{Daemon, files};
 use berth_tests::*;
 use tokio::process::Command;
 
+use super::network::Network;
+
 pub struct Process {
     pub name: String,
     daemon: Daemon,
@@ -44,6 +46,11 @@ impl Process {
             })
         };
         files::entries(folder).iter().filter_map(read).collect()
+    }
+
+    /// The same process, to be run in a container.
+    pub fn inside(self, network: &Network, scratch: &Path) -> Self {
+        Self { arguments: network.wrap(&self.name, (scratch, &self.folder), &self.arguments), ..self }
     }
 
     pub fn is_running(&self) -> bool {

@@ -7,6 +7,7 @@ mod check;
 mod etcd;
 mod faults;
 pub mod machine;
+mod network;
 mod nodes;
 mod rig;
 mod snapshots;
@@ -139,6 +140,9 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
         (count(|seen| matches!(seen, Seen::Pods(_))), "pods"),
         (tokens.0 + tokens.1, "tokens"),
     ];
+    if let Some(network) = &rig.network {
+        println!("across {} containers", network.members().len());
+    }
     println!("a pod was seen to run on a real node {} times", count(|seen| matches!(seen, Seen::PodRan)));
     println!(
         "checked {}; {} tokens are refused",

@@ -1,7 +1,7 @@
 //! The installation under test: two replicas of each service, a plane, two real clusters, a driver for many more, and
 //! Docker for clusters with nodes.
 
-use std::{cell::RefCell, path::PathBuf, rc::Rc, time::Duration};
+use std::{cell::RefCell, net::Ipv4Addr, path::PathBuf, rc::Rc, time::Duration};
 
 use berth_tests::*;
 use futures::future::{OptionFuture, join_all};
@@ -11,6 +11,7 @@ use super::{
     bus::Bus,
     check::{MOST_CLUSTERS, PODS, TENANCY_COUNT},
     machine::{Disk, Process},
+    network::Network,
     nodes::Nodes,
 };
 
@@ -40,16 +41,20 @@ pub struct Rig {
     pub berth: Berth,
     /// `None` if the tests may not use Docker. It comes last, so that no worker is left to restart what it removes.
     pub nodes: Option<Nodes>,
+    /// Set if the NATS servers and the services run in containers.
+    pub network: Option<Network>,
 }
 
 impl Rig {
     pub async fn start() -> Self {
-        let (image, berth) = (image().await, Berth::unstarted());
-        let bus = Bus::start(&berth).await;
+        let network = std::env::var_os("BERTH_CHAOS_CONTAINERS").map(|_| Network::create());
+        let (image, berth) = (if network.is_some() { None } else { image().await }, Berth::unstarted());
+        let (host, workers) = network.as_ref().map_or((Ipv4Addr::LOCALHOST, 2), |network| (network.gateway, 8));
+        let bus = Bus::start(&berth, network.as_ref()).await;
         let disk = Disk::mount(&berth.folder.join("planes/platform")).await;
-        berth.ok("up --replicas 2 --workers 2").await;
+        berth.ok(&format!("up --replicas 2 --workers {workers}")).await;
         let plane = berth.plane("platform").await;
-        let import = |site| Target::import_with(&berth, site, "--purpose hosted");
+        let import = |site| Target::import_at(&berth, site, "--purpose hosted", host);
         let (a, b) = tokio::join!(import(SITES[0]), import(SITES[1]));
         let driver = StandIn::install(&berth, &plane, "own").await;
         driver.prints(&berth.read(berth.scratch.path().join(SITES[0])));
@@ -66,8 +71,8 @@ impl Rig {
         plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": PODS}))]).await;
         plane.phase(Kind::AccountQuota, "team", "Enforced").await;
         let (link, processes, rewinding) =
-            (Proxy::to(&plane.login.server).await, RefCell::default(), RwLock::default());
-        let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth, nodes };
+            (Proxy::at(host, &plane.login.server).await, RefCell::default(), RwLock::default());
+        let rig = Self { plane, targets: [a, b], driver, bus, link, disk, processes, rewinding, berth, nodes, network };
         rig.take_over().await;
         rig
     }
@@ -81,7 +86,19 @@ impl Rig {
     pub async fn take_over(&self) {
         let places = [self.berth.folder.join("run")].into_iter().chain(self.stores()).zip(["", "", "a-", "b-"]);
         let running = places.flat_map(|(folder, prefix)| Process::running_in(&folder, prefix));
-        let mut processes: Vec<Rc<Process>> = running.map(Rc::new).collect();
+        let mut processes: Vec<Rc<Process>> = Vec::new();
+        for process in running {
+            let is_service = ["watcher", "scheduler", "access-granter", "tenancy", "provider"]
+                .iter()
+                .any(|name| process.name.starts_with(name));
+            processes.push(Rc::new(match self.network.as_ref().filter(|_| is_service) {
+                Some(network) => {
+                    process.kill().await;
+                    process.inside(network, self.berth.scratch.path())
+                }
+                None => process,
+            }));
+        }
         let is_new = |old: &Rc<Process>| processes.iter().all(|new| new.name != old.name);
         let stopped: Vec<_> = self.processes().into_iter().filter(is_new).collect();
         processes.extend(stopped);
@@ -89,7 +106,7 @@ impl Rig {
 
         let file = self.berth.folder.join("services/watcher-platform/kubeconfig");
         let routed =
-            self.berth.read(&file).replace(&self.plane.login.server, &format!("https://{}", self.link.address));
+            self.link.route(&Login::parse(self.berth.read(&file).as_bytes()).unwrap()).to_yaml("platform", "watcher");
         assert_says(&routed, &self.link.address);
         berth_host::files::write(&file, routed).unwrap();
         for watcher in processes.iter().filter(|process| process.name.starts_with("watcher")) {

@@ -74,6 +74,29 @@ async fn standbys_take_over_and_every_service_reports_on_itself() {
 }
 
 #[tokio::test]
+async fn replicas_share_the_planes_and_each_can_do_without_the_other() {
+    let (berth, plane) = Berth::up("--replicas 2 --plane edge").await;
+    let edge = berth.plane("edge").await;
+    StandIn::install(&berth, &plane, "quick").await;
+    let grant = async |name: &str| {
+        edge.apply_all([request(name, "quick"), access(name, name, "view")]).await;
+        edge.phase(Kind::AccessRequest, name, "Granted").await;
+    };
+    grant("shared").await;
+    for service in ["scheduler", "access-granter"] {
+        let mut standbys = Vec::new();
+        for replica in [service.to_owned(), format!("{service}.2")] {
+            if berth.metric(&replica, "leader").await == 0 {
+                standbys.push((berth.metric(&replica, "operations_total").await, replica));
+            }
+        }
+        assert!(matches!(standbys[..], [(1.., _)]), "the replica that does not lead has not written: {standbys:?}");
+        berth.kill(&standbys[0].1).await;
+    }
+    grant("alone").await;
+}
+
+#[tokio::test]
 async fn a_worker_with_its_own_credentials_leaves_none_in_the_plane() {
     let (berth, plane) = Berth::up("--plane edge").await;
     let edge = berth.plane("edge").await;

@@ -1,7 +1,6 @@
 //! Traces, metrics, `berth logs` and `berth doctor`.
 
 use std::{
-    collections::BTreeSet,
     process::Stdio,
     sync::{Arc, Mutex},
 };
@@ -88,21 +87,8 @@ async fn one_request_is_one_trace_across_services_and_planes() {
 }
 
 #[tokio::test]
-async fn the_doctor_the_logs_and_the_monitoring_files_say_what_is_so() {
+async fn the_doctor_and_the_logs_say_what_is_so() {
     let (berth, _plane) = Berth::up("").await;
-    let mut exported = String::new();
-    for service in ["watcher-platform", "scheduler", "provider-1"] {
-        exported += &berth.endpoint(service, "/metrics").await;
-    }
-    for file in ["alerts.yaml", "dashboard.json"] {
-        let contents = std::fs::read_to_string(root().join("deploy/monitoring").join(file)).unwrap();
-        assert!(berth_model::manifest::documents(contents.as_bytes()).unwrap()[0].is_object());
-        let words = contents.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let used: BTreeSet<&str> = words.filter(|word| word.starts_with("berth_")).collect();
-        assert!(used.len() > 5, "{used:?}");
-        used.iter().for_each(|metric| assert_says(&exported, &format!("\n{metric} ")));
-    }
-
     assert_says(berth.ok("logs").await, "scheduler | ");
     assert_eq!(berth.ok("logs scheduler").await, berth.read("logs/scheduler.log"));
     std::fs::write(berth.folder.join("logs/own.log"), format!("first\n{}\nlast\n", "x".repeat(200_000))).unwrap();

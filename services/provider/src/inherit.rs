@@ -1,0 +1,34 @@
+//! Takes over a dead worker's clusters. A worker does not cache the others' clusters, so it reads them for this.
+
+use std::time::Duration;
+
+use berth_model::{DnsLabel, Write, routing::Inbox};
+use futures::{StreamExt, stream};
+
+use crate::worker::Worker;
+
+const IN_FLIGHT: usize = 16;
+const RETRY: Duration = Duration::from_millis(500);
+/// When to look again at the clusters that no live worker can host. An admin may have edited them.
+const RECHECK: Duration = Duration::from_secs(30);
+
+impl Worker {
+    /// Returns when to look again.
+    pub(crate) async fn inherit_from(&self, dead: DnsLabel) -> Option<Duration> {
+        let inbox = Inbox { group: self.me.group.clone(), worker: Some(dead.clone()) };
+        let clusters = match self.bus.clusters_in(&inbox).await {
+            Ok(clusters) => clusters,
+            Err(error) => {
+                tracing::warn!("cannot read the clusters of worker {dead}: {error:#}");
+                return Some(RETRY);
+            }
+        };
+        // Each claim is decided just before it is written, in case the worker has returned meanwhile.
+        let claims = stream::iter(clusters).map(async |cluster| {
+            let claim: Option<Write> = self.controller.read(|view| self.me.inherit(view, &cluster));
+            self.controller.write(claim).await.is_ok()
+        });
+        let outcomes: Vec<bool> = claims.buffer_unordered(IN_FLIGHT).collect().await;
+        Some(if outcomes.contains(&false) { RETRY } else { RECHECK })
+    }
+}

@@ -1,0 +1,253 @@
+//! Copies the state of Clusters, Accesses and Deliveries to the inboxes of the workers that need it.
+//! `berth_model::routing` says which those are.
+//!
+//! The copies are in the state stream, so a worker reads them in order with the rest of its state. Like that, each is
+//! published on condition of the sequence that it replaces.
+
+use std::{
+    collections::{HashMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
+
+use anyhow::{Context as _, ensure};
+use berth_model::{
+    Any, Change, Key, Kind,
+    kinds::Cluster,
+    names,
+    routing::{Inbox, Router},
+};
+use futures::future::try_join_all;
+use serde_json::json;
+
+use crate::{
+    Bus,
+    feed::Header,
+    headers::header,
+    reader::Reader,
+    state::{self, Fact},
+    subjects,
+};
+
+/// On a tombstone in an inbox: the subject that has the object now. A worker that follows both ignores the tombstone.
+pub(crate) const MOVED_HEADER: &str = "Berth-Moved";
+const IN_FLIGHT: usize = 256;
+
+/// The last message about an object in one inbox.
+struct Copy {
+    inbox: Inbox,
+    sequence: u64,
+    /// The [`Fact`]'s id; `None` for a tombstone.
+    id: Option<String>,
+}
+
+/// A message to publish.
+struct Post {
+    inbox: Inbox,
+    fact: Fact,
+    moved_to: Option<Inbox>,
+}
+
+/// Keeps the inboxes equal to the platform plane's state. After any error it must be dropped, and read anew.
+pub struct Inboxes {
+    bus: Bus,
+    router: Router,
+    /// The id of each routed object's present state.
+    ids: HashMap<Key, String>,
+    copies: HashMap<Key, Vec<Copy>>,
+    /// The states that were observed since the last [`Self::send`]. It is `None` before the first, since the payloads
+    /// of a whole list would take too much memory.
+    recent: Option<HashMap<Key, Fact>>,
+    /// Oldest first, with each one's sequence.
+    tombstones: VecDeque<(Instant, Key, u64)>,
+    /// The subject and the sequence of the last message.
+    newest: Option<(String, u64)>,
+}
+
+impl Inboxes {
+    /// Reads what the inboxes hold. Observe every object of the plane before the first [`Self::send`].
+    pub async fn read(bus: &Bus) -> anyhow::Result<Self> {
+        let mut reader = Reader::open(bus, vec![subjects::ALL_INBOXES.into()], true).await?;
+        let stored = reader.replay(|message, sequence| {
+            subjects::parse_in_inbox(&message.subject).map(|(inbox, key)| (inbox, Header::of(key, message, sequence)))
+        });
+        let mut inboxes = Self {
+            bus: bus.clone(),
+            router: Router::default(),
+            ids: HashMap::new(),
+            copies: HashMap::new(),
+            recent: None,
+            tombstones: VecDeque::new(),
+            newest: None,
+        };
+        for (inbox, Header { key, sequence, id, deleted }) in stored.await? {
+            inboxes.record(key, Copy { inbox, sequence, id: (!deleted).then_some(id) });
+        }
+        Ok(inboxes)
+    }
+
+    fn record(&mut self, key: Key, copy: Copy) {
+        self.tombstones.extend(copy.id.is_none().then(|| (Instant::now(), key.clone(), copy.sequence)));
+        let copies = self.copies.entry(key).or_insert_with(|| Vec::with_capacity(1));
+        copies.retain(|old| old.inbox != copy.inbox);
+        copies.push(copy);
+    }
+
+    /// Takes note of an object's state. That must be in the state stream by the next [`Self::send`].
+    pub fn observe(&mut self, fact: &Fact) {
+        let key = &fact.key;
+        if !Router::reads(key.kind()) {
+            return;
+        }
+        if fact.deleted {
+            self.router.observe(&Change::Deleted(key.clone(), Default::default()));
+            self.ids.remove(key);
+        } else {
+            self.router
+                .observe(&Any::parse(key.clone(), &fact.payload).map_or(Change::Garbled(key.clone()), Change::Present));
+            self.ids.insert(key.clone(), fact.id.clone());
+        }
+        if let Some(recent) = &mut self.recent {
+            recent.insert(key.clone(), fact.clone());
+        }
+    }
+
+    /// Publishes what has changed. An object reaches its new inbox before it leaves the old one, so that a watcher
+    /// which ends in between leaves a copy too many, which the next one finds.
+    pub async fn send(&mut self) -> anyhow::Result<()> {
+        let mut keys = self.router.take_changed();
+        if self.recent.is_none() {
+            let known: HashSet<&Key> = keys.iter().collect();
+            let unknown: Vec<Key> = self.copies.keys().filter(|key| !known.contains(key)).cloned().collect();
+            keys.extend(unknown);
+        }
+        let mut departures = Vec::new();
+        for keys in keys.chunks(IN_FLIGHT) {
+            let mut arrivals = Vec::new();
+            for (arrival, stale) in try_join_all(keys.iter().map(|key| self.posts(key))).await? {
+                arrivals.extend(arrival);
+                departures.extend(stale);
+            }
+            self.publish(arrivals).await?;
+        }
+        // A worker must lose a cluster before it loses that cluster's grants, and its peers must see its load fall before.
+        departures
+            .sort_by_key(|post| (post.fact.key.kind() != Kind::WorkerLoad, post.fact.key.kind() != Kind::Cluster));
+        while !departures.is_empty() {
+            self.publish(departures.drain(..departures.len().min(IN_FLIGHT)).collect()).await?;
+        }
+        self.recent = Some(HashMap::new());
+        Ok(())
+    }
+
+    /// The copy that an object lacks, and the tombstones for those that it should not have.
+    async fn posts(&self, key: &Key) -> anyhow::Result<(Option<Post>, Vec<Post>)> {
+        let (wanted, load) = (self.router.inbox(key), self.load(key));
+        let live = self.copies.get(key).into_iter().flatten().filter(|copy| copy.id.is_some());
+        let (current, stale): (Vec<&Copy>, Vec<&Copy>) = live.partition(|copy| Some(&copy.inbox) == wanted.as_ref());
+        let id = load.as_ref().map(|load| &load.id).or(self.ids.get(key));
+        let is_current = stale.is_empty() && current.iter().any(|copy| copy.id.as_ref() == id);
+        let arrival = match (wanted.clone().filter(|_| !is_current), load) {
+            (None, _) => None,
+            (Some(inbox), Some(fact)) => Some(Post { inbox, fact, moved_to: None }),
+            (Some(inbox), None) => Some(Post { inbox, fact: self.state(key).await?, moved_to: None }),
+        };
+        // Only a real tombstone has a deletion timestamp, which the brake counts.
+        let deletion = self.recent(key).filter(|fact| fact.deleted);
+        let bare = || Fact {
+            key: key.clone(),
+            id: String::new(),
+            deleted: true,
+            payload: br#"{"metadata":{}}"#.into(),
+            trace: None,
+        };
+        let departure = |copy: &Copy| Post {
+            inbox: copy.inbox.clone(),
+            fact: deletion.cloned().unwrap_or_else(bare),
+            moved_to: wanted.clone(),
+        };
+        Ok((arrival, stale.into_iter().map(departure).collect()))
+    }
+
+    fn load(&self, key: &Key) -> Option<Fact> {
+        let object = json!({"metadata": {"uid": key.name()}, "spec": self.router.load(key)?}).to_string();
+        Some(Fact {
+            key: key.clone(),
+            id: names::long_hash(&[&object]),
+            deleted: false,
+            payload: object.into(),
+            trace: None,
+        })
+    }
+
+    fn recent(&self, key: &Key) -> Option<&Fact> {
+        self.recent.as_ref()?.get(key)
+    }
+
+    /// An object's present state. One that moves without having changed is read back from the stream.
+    async fn state(&self, key: &Key) -> anyhow::Result<Fact> {
+        if let Some(fact) = self.recent(key) {
+            return Ok(fact.clone());
+        }
+        let stream = self.bus.stream(subjects::STATE_STREAM).await?;
+        let stored = stream.get_last_raw_message_by_subject(&subjects::state(key)).await?;
+        let text = |name| stored.headers.get(name).map(|value| value.as_str());
+        let id = self.ids.get(key).filter(|id| text(state::FACT_HEADER).or(text(state::ID_HEADER)) == Some(id));
+        let id = id.context("the state stream was changed by someone else")?.clone();
+        let trace = text(crate::trace::PARENT_HEADER).and_then(|context| context.parse().ok());
+        Ok(Fact { key: key.clone(), id, deleted: false, payload: stored.payload.into(), trace })
+    }
+
+    async fn publish(&mut self, posts: Vec<Post>) -> anyhow::Result<()> {
+        let mut sent = Vec::new();
+        for Post { inbox, fact, moved_to } in posts {
+            let (subject, mut headers) = (subjects::in_inbox(&inbox, &fact.key), fact.headers());
+            moved_to.inspect(|to| headers.insert(MOVED_HEADER, subjects::in_inbox(to, &fact.key)));
+            let old = self.copies.get(&fact.key).into_iter().flatten().find(|copy| copy.inbox == inbox);
+            let stored = self.bus.publish_at(subject, headers, fact.payload, old.map_or(0, |old| old.sequence)).await?;
+            let id = (!fact.deleted).then_some(fact.id);
+            sent.push(async move { anyhow::Ok((fact.key, Copy { inbox, sequence: stored.await?, id })) });
+        }
+        for (key, copy) in try_join_all(sent).await? {
+            self.newest = Some((subjects::in_inbox(&copy.inbox, &key), copy.sequence));
+            self.record(key, copy);
+        }
+        Ok(())
+    }
+
+    /// Fails if the stream has lost the last copy that was sent. Also purges old tombstones.
+    pub async fn check(&mut self) -> anyhow::Result<()> {
+        if let Some((subject, sequence)) = &self.newest {
+            let stream = self.bus.stream(subjects::STATE_STREAM).await?;
+            let stored = stream.get_last_raw_message_by_subject(subject).await?.sequence;
+            ensure!(stored == *sequence, "the workers' inboxes were rolled back");
+        }
+        let old = self.tombstones.partition_point(|(since, ..)| since.elapsed() > state::TOMBSTONE_LIFE);
+        let mut purges = Vec::new();
+        for (_, key, sequence) in self.tombstones.drain(..old.min(IN_FLIGHT)) {
+            let Some(copies) = self.copies.get_mut(&key) else { continue };
+            let purged = copies.extract_if(.., |copy| copy.sequence == sequence);
+            purges.extend(purged.map(|copy| self.bus.purge_at(subjects::in_inbox(&copy.inbox, &key), sequence)));
+            self.newest.take_if(|(_, newest)| *newest == sequence);
+            if copies.is_empty() {
+                self.copies.remove(&key);
+            }
+        }
+        try_join_all(purges).await.map(drop)
+    }
+}
+
+impl Bus {
+    /// The Clusters that an inbox holds now.
+    pub async fn clusters_in(&self, inbox: &Inbox) -> anyhow::Result<Vec<Arc<Cluster>>> {
+        let mut reader = Reader::open(self, vec![format!("{}.cluster.>", subjects::inbox(inbox))], false).await?;
+        let read = |message: &async_nats::Message, _| {
+            let (_, key) = subjects::parse_in_inbox(&message.subject)?;
+            match state::decode(&key, header(message, state::TYPE_HEADER), &message.payload) {
+                Ok(Change::Present(Any::Cluster(cluster))) => Some(cluster),
+                _ => None,
+            }
+        };
+        reader.replay(read).await
+    }
+}

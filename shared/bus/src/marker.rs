@@ -1,0 +1,40 @@
+//! When to believe a watcher's word that its plane is synced.
+//!
+//! A state stream that is not synced to disk may lose its last messages when its server stops. Its Plane objects would
+//! then vouch for old state, in which a revoked grant still exists. So each names the run of the server that it was
+//! published to, and counts for that run alone.
+
+use std::collections::BTreeMap;
+
+use berth_model::kinds::{Plane, PlaneSpec};
+
+use crate::Bus;
+
+/// Annotation on a Plane: the `server_id`, which NATS draws anew at each start.
+const SERVER: &str = "berth.dev/bus-server";
+/// Annotation on a Plane: its watcher fills the workers' inboxes. One of an earlier release lets them go stale.
+const INBOXES: &str = "berth.dev/inboxes";
+
+impl Bus {
+    /// The annotations for the Plane object of a watcher that starts to list its plane now.
+    pub fn marker_annotations(&self) -> BTreeMap<String, String> {
+        let server = self.can_skip_syncing().then(|| (SERVER.into(), self.client.server_info().server_id));
+        server.into_iter().chain([(INBOXES.into(), "true".into())]).collect()
+    }
+
+    /// Whether the server has restarted since a Plane object was published, and may have lost state.
+    fn has_restarted_since(&self, marker: &Plane) -> bool {
+        marker.meta.annotation(SERVER).is_some_and(|id| id != self.client.server_info().server_id)
+    }
+
+    /// What to take a Plane object's spec for, if it says that its plane is synced and is not to be believed.
+    pub(crate) fn distrust(&self, marker: &Plane, needs_inboxes: bool) -> Option<PlaneSpec> {
+        let cause = match () {
+            () if !marker.spec.synced => return None,
+            () if self.has_restarted_since(marker) => "the bus has restarted, and its watcher has not listed it since",
+            () if needs_inboxes && !marker.meta.flag(INBOXES) => "its watcher is of an earlier release. Upgrade it",
+            () => return None,
+        };
+        Some(PlaneSpec { synced: false, message: cause.into() })
+    }
+}

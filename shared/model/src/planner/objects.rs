@@ -1,0 +1,94 @@
+//! The cached objects. In a large fleet most are at rest, and those are kept as JSON, which takes a fifth of the memory.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Mutex, OnceLock, PoisonError},
+};
+
+use serde::Serialize;
+
+use crate::{Any, Key, Meta, Object, Spec, Status};
+
+/// An object is packed once so many others have been changed or unpacked after it. A small fleet has none packed.
+pub(super) const MOST_PARSED: usize = 8192;
+
+/// An object in at least one of its two forms.
+struct Cached {
+    parsed: OnceLock<Any>,
+    packed: Option<Box<[u8]>>,
+}
+
+#[derive(Default)]
+pub(super) struct Objects {
+    all: HashMap<Key, Cached>,
+    /// The objects that may be parsed, in the order in which they became so.
+    recent: Mutex<VecDeque<Key>>,
+}
+
+impl Objects {
+    pub fn get(&self, key: &Key) -> Option<&Any> {
+        let (key, cached) = self.all.get_key_value(key)?;
+        Some(cached.parsed.get_or_init(|| {
+            self.recent.lock().unwrap_or_else(PoisonError::into_inner).push_back(key.clone());
+            Any::parse(key.clone(), cached.packed.as_deref().unwrap_or_default()).expect("`pack` has parsed it before")
+        }))
+    }
+
+    /// Stores or removes an object, and returns the one that was there.
+    pub fn replace(&mut self, key: &Key, new: Option<Any>) -> Option<Any> {
+        let old = self.get(key).cloned();
+        // The entry is not updated in place, since the map would then keep the old object's copy of the key.
+        self.all.remove(key);
+        if let Some(new) = new {
+            self.recent.get_mut().unwrap_or_else(PoisonError::into_inner).push_back(key.clone());
+            self.all.insert(key.clone(), Cached { parsed: new.into(), packed: None });
+        }
+        old
+    }
+
+    /// Packs the objects that have not been used for longest.
+    pub fn trim(&mut self) {
+        let recent = self.recent.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for key in recent.drain(..recent.len().saturating_sub(MOST_PARSED)) {
+            let Some(cached) = self.all.get_mut(&key) else { continue };
+            cached.packed = cached.packed.take().or_else(|| pack(cached.parsed.get()?));
+            if cached.packed.is_some() {
+                cached.parsed.take();
+            }
+        }
+    }
+
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &Key> {
+        self.all.keys()
+    }
+
+    pub fn contains(&self, key: &Key) -> bool {
+        self.all.contains_key(key)
+    }
+
+    #[cfg(test)]
+    pub fn parsed(&self) -> usize {
+        self.all.values().filter(|cached| cached.parsed.get().is_some()).count()
+    }
+}
+
+/// The JSON of an object of one of the numerous kinds, if that reads back as the very same object.
+fn pack(object: &Any) -> Option<Box<[u8]>> {
+    fn json<S: Spec + Serialize>(object: &Object<S>) -> Option<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Packed<'a, S, Detail> {
+            metadata: &'a Meta,
+            spec: &'a S,
+            status: &'a Status<Detail>,
+        }
+        serde_json::to_vec(&Packed { metadata: &object.meta, spec: &object.spec, status: &object.status }).ok()
+    }
+    let packed = match object {
+        Any::ClusterRequest(request) => json(request),
+        Any::AccessRequest(request) => json(request),
+        Any::Cluster(cluster) => json(cluster),
+        Any::Access(access) => json(access),
+        _ => None,
+    }?;
+    (Any::parse(object.key().clone(), &packed).ok()? == *object).then(|| packed.as_slice().into())
+}

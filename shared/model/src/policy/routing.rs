@@ -1,0 +1,289 @@
+//! Decides which provider workers are told of each Cluster, Access and Delivery.
+//!
+//! Each goes to one *inbox*. A worker follows two: its own, and the one that its group shares. So what it holds in
+//! memory does not grow with the rest of the fleet.
+//!
+//! | Inbox | Holds |
+//! |---|---|
+//! | A worker's | The Clusters that it has claimed, and their Accesses and Deliveries |
+//! | A group's | Unclaimed Clusters, deleted ones that the brake counts, and each worker's `WorkerLoad` |
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use crate::{Any, Change, DnsLabel, Key, Kind, brake, kinds::*};
+
+/// Where workers find objects.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Inbox {
+    /// The provider group.
+    pub group: DnsLabel,
+    /// The worker; `None` for the inbox that the group shares.
+    pub worker: Option<DnsLabel>,
+}
+
+impl Inbox {
+    /// Whether the worker that has this inbox follows `other`.
+    pub fn follows(&self, other: &Self) -> bool {
+        self.group == other.group && (other.worker.is_none() || other.worker == self.worker)
+    }
+}
+
+/// What matters of a Cluster.
+#[derive(PartialEq)]
+struct Routed {
+    profile: String,
+    /// The group that has claimed it, and the worker unless its id is malformed.
+    claim: Option<Inbox>,
+    is_starting: bool,
+    is_long_lived: bool,
+    is_deleting: bool,
+}
+
+#[derive(Default)]
+struct Load {
+    starting: usize,
+    long_lived: usize,
+    clusters_by_profile: BTreeMap<String, usize>,
+}
+
+/// Follows the platform plane's changes, and says where each object belongs.
+#[derive(Default)]
+pub struct Router {
+    /// The group of each of Berth's own profiles.
+    groups: HashMap<String, DnsLabel>,
+    clusters: HashMap<Key, Routed>,
+    /// The Cluster of each Access and Delivery. `dependents` is the reverse.
+    cluster_of: HashMap<Key, Key>,
+    dependents: HashMap<Key, HashSet<Key>>,
+    loads: HashMap<Key, Load>,
+    changed: BTreeSet<Key>,
+}
+
+impl Router {
+    /// The kinds that go to inboxes, besides `WorkerLoad`.
+    pub const ROUTED: &[Kind] = &[Kind::Cluster, Kind::Access, Kind::Delivery];
+
+    /// Whether [`Self::observe`] needs the changes of this kind.
+    pub fn reads(kind: Kind) -> bool {
+        kind == Kind::ClusterProfile || Self::ROUTED.contains(&kind)
+    }
+
+    /// Takes note of a change. An object that no longer parses stays where it is.
+    pub fn observe(&mut self, change: &Change) {
+        let (key, object) = match change {
+            Change::Present(object) => (object.key(), Some(object)),
+            Change::Deleted(key, _) => (key, None),
+            Change::Garbled(key) => {
+                return self.changed.extend(Self::ROUTED.contains(&key.kind()).then(|| key.clone()));
+            }
+        };
+        match (key.kind(), object) {
+            (Kind::ClusterProfile, _) => self.set_profile(key.name(), object.and_then(ClusterProfileSpec::of)),
+            (Kind::Cluster, _) => self.set_cluster(key, object.and_then(ClusterSpec::of)),
+            (_, Some(Any::Access(access))) => self.set_dependent(key, access.cluster_key()),
+            (_, Some(Any::Delivery(delivery))) => self.set_dependent(key, delivery.cluster_key()),
+            (Kind::Access | Kind::Delivery, _) => self.set_dependent(key, None),
+            _ => {}
+        }
+    }
+
+    fn set_profile(&mut self, name: &str, profile: Option<&std::sync::Arc<ClusterProfile>>) {
+        let group = profile.filter(|profile| profile.is_ours()).and_then(|own| own.spec.provider_ref.name.parse().ok());
+        let old = match group.clone() {
+            Some(group) => self.groups.insert(name.into(), group),
+            None => self.groups.remove(name),
+        };
+        if old != group {
+            // This scan is for a profile that comes or goes, and not for its edits.
+            for (key, _) in self.clusters.iter().filter(|(_, cluster)| cluster.profile == name) {
+                self.changed.extend(self.dependents.get(key).into_iter().flatten().chain([key]).cloned());
+            }
+        }
+    }
+
+    fn set_cluster(&mut self, key: &Key, cluster: Option<&std::sync::Arc<Cluster>>) {
+        let new = cluster.map(|cluster| Routed {
+            profile: cluster.spec.profile.clone(),
+            claim: cluster
+                .claim()
+                .and_then(|(group, worker)| Some(Inbox { group: group.parse().ok()?, worker: worker.parse().ok() })),
+            is_starting: cluster.needs_first_slot(),
+            is_long_lived: brake::counts(&cluster.meta),
+            is_deleting: cluster.meta.is_deleting(),
+        });
+        self.changed.insert(key.clone());
+        if self.clusters.get(key) == new.as_ref() {
+            return;
+        }
+        let owner = self.owner(key);
+        self.clusters.remove(key).inspect(|old| self.count(old, -1));
+        if let Some(new) = new {
+            self.count(&new, 1);
+            self.clusters.insert(key.clone(), new);
+        }
+        if self.owner(key) != owner {
+            self.changed.extend(self.dependents.get(key).into_iter().flatten().cloned());
+        }
+    }
+
+    /// Adds a cluster to its worker's load, or takes it away.
+    fn count(&mut self, cluster: &Routed, sign: isize) {
+        let Some(Inbox { group, worker: Some(worker) }) = &cluster.claim else { return };
+        let Ok(key) = Key::platform(Kind::WorkerLoad, group, worker) else { return };
+        let load = self.loads.entry(key.clone()).or_default();
+        let add = |count: &mut usize, is_counted| *count = count.saturating_add_signed(sign * isize::from(is_counted));
+        add(&mut load.starting, cluster.is_starting);
+        add(&mut load.long_lived, cluster.is_long_lived && !cluster.is_deleting);
+        add(load.clusters_by_profile.entry(cluster.profile.clone()).or_default(), true);
+        load.clusters_by_profile.retain(|_, count| *count > 0);
+        if load.clusters_by_profile.is_empty() {
+            self.loads.remove(&key);
+        }
+        self.changed.insert(key);
+    }
+
+    fn set_dependent(&mut self, key: &Key, cluster: Option<Key>) {
+        if let Some(old) = self.cluster_of.remove(key)
+            && self.dependents.get_mut(&old).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.dependents.remove(&old);
+        }
+        if let Some(cluster) = cluster {
+            self.dependents.entry(cluster.clone()).or_default().insert(key.clone());
+            self.cluster_of.insert(key.clone(), cluster);
+        }
+        self.changed.insert(key.clone());
+    }
+
+    /// The group that a Cluster is for, with the worker of that group that has claimed it.
+    fn owner(&self, cluster: &Key) -> Option<Inbox> {
+        let Routed { profile, claim, .. } = self.clusters.get(cluster)?;
+        match self.groups.get(profile) {
+            Some(group) if claim.as_ref().is_none_or(|claim| claim.group != *group) => {
+                Some(Inbox { group: group.clone(), worker: None })
+            }
+            _ => claim.clone(),
+        }
+    }
+
+    /// Where an object belongs; `None` if it is gone, or concerns no worker.
+    pub fn inbox(&self, key: &Key) -> Option<Inbox> {
+        match key.kind() {
+            Kind::WorkerLoad if self.loads.contains_key(key) => {
+                Some(Inbox { group: key.namespace().parse().ok()?, worker: None })
+            }
+            Kind::Cluster => {
+                // Each worker must see a mass deletion, whichever workers' clusters it hits.
+                let is_shared = self.clusters.get(key).is_some_and(|own| own.is_long_lived && own.is_deleting);
+                self.owner(key).map(|owner| Inbox { worker: owner.worker.filter(|_| !is_shared), ..owner })
+            }
+            _ => self.owner(self.cluster_of.get(key)?).filter(|owner| owner.worker.is_some()),
+        }
+    }
+
+    /// The spec of a `WorkerLoad`; `None` if that worker has no cluster.
+    pub fn load(&self, key: &Key) -> Option<WorkerLoadSpec> {
+        self.loads.get(key).map(|Load { starting, long_lived, clusters_by_profile }| WorkerLoadSpec {
+            clusters: clusters_by_profile.values().sum(),
+            starting: *starting,
+            long_lived: *long_lived,
+            profiles: clusters_by_profile.keys().cloned().collect(),
+        })
+    }
+
+    /// The objects whose state or inbox may have changed since the last call, in the order in which to send them.
+    ///
+    /// Loads come first, so that a worker which has handed a cluster over never takes the receiver for lighter than it
+    /// is. Clusters come last, so that a worker has all of a cluster's grants before it starts to look after it.
+    pub fn take_changed(&mut self) -> Vec<Key> {
+        let mut keys = Vec::from_iter(std::mem::take(&mut self.changed));
+        keys.sort_by_key(|key| (key.kind() != Kind::WorkerLoad, key.kind() == Kind::Cluster));
+        keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::{Meta, well_known};
+
+    fn key(kind: Kind, name: &str) -> Key {
+        Key::platform(kind, "ns", name).unwrap()
+    }
+
+    fn present(kind: Kind, name: &str, mut object: Value) -> Change {
+        object["metadata"]["uid"] = name.into();
+        Change::Present(Any::parse(key(kind, name), object.to_string().as_bytes()).unwrap())
+    }
+
+    /// A change to one of a few objects, from few enough values that they often meet.
+    fn random_change(rng: &mut fastrand::Rng) -> (Key, Change) {
+        let mut pick = |values: &[&'static str]| values[rng.usize(..values.len())];
+        let (group, profile, cluster) = (pick(&["g", "h"]), pick(&["p", "q"]), pick(&["a", "b", "c"]));
+        let (kind, name, object) = match pick(&["profile", "cluster", "cluster", "access"]) {
+            "profile" => {
+                let spec = json!({"providerRef": {"name": group}, "providerConfigRef": {"name": "x"}, "supportedVersions": []});
+                (
+                    Kind::ClusterProfile,
+                    profile,
+                    json!({"metadata": {"annotations": {well_known::PARAMETERS: "{}"}}, "spec": spec}),
+                )
+            }
+            "cluster" => {
+                let metadata = json!({
+                    "finalizers": [pick(&[well_known::PROVIDER_FINALIZER, well_known::PROVIDER_FINALIZER, "other"])],
+                    "labels": {well_known::PROVIDER: group},
+                    "annotations": {well_known::WORKER: pick(&["w1", "w2", "no id"]), brake::LONG_LIVED: pick(&["true", "false"])},
+                    "deletionTimestamp": (pick(&["live", "deleted"]) == "deleted").then_some("2026-01-01T00:00:00Z"),
+                });
+                (
+                    Kind::Cluster,
+                    cluster,
+                    json!({"metadata": metadata, "spec": {"profile": profile, "tenancy": "Shared"}}),
+                )
+            }
+            _ => {
+                let spec = AccessSpec { cluster: cluster.into(), ..AccessSpec::default() };
+                (Kind::Access, pick(&["x", "y", "z"]), json!({"spec": spec}))
+            }
+        };
+        let key = key(kind, name);
+        let is_deleted = rng.u8(..5) == 0;
+        (key.clone(), if is_deleted { Change::Deleted(key, Meta::default()) } else { present(kind, name, object) })
+    }
+
+    /// Brings a record of what was sent where up to date, as the watcher does.
+    fn send(router: &mut Router, sent: &mut BTreeMap<Key, (Inbox, Option<WorkerLoadSpec>)>) {
+        for key in router.take_changed() {
+            match router.inbox(&key) {
+                Some(inbox) => sent.insert(key.clone(), (inbox, router.load(&key))),
+                None => sent.remove(&key),
+            };
+        }
+    }
+
+    #[test]
+    fn sending_each_change_gives_the_inboxes_that_a_fresh_list_would() {
+        let mut kinds = HashSet::new();
+        for seed in 0..50 {
+            let (mut rng, mut router) = (fastrand::Rng::with_seed(seed), Router::default());
+            let (mut plane, mut sent) = (BTreeMap::new(), BTreeMap::new());
+            for _ in 0..60 {
+                let (key, change) = random_change(&mut rng);
+                router.observe(&change);
+                plane.insert(key, change);
+                send(&mut router, &mut sent);
+
+                let (mut fresh, mut listed) = (Router::default(), BTreeMap::new());
+                plane.values().for_each(|change| fresh.observe(change));
+                send(&mut fresh, &mut listed);
+                assert_eq!(sent, listed, "seed {seed}");
+                kinds.extend(sent.iter().map(|(key, (inbox, _))| (key.kind(), inbox.worker.is_some())));
+            }
+        }
+        let expected = [(Kind::Cluster, true), (Kind::Cluster, false), (Kind::Access, true), (Kind::WorkerLoad, false)];
+        assert_eq!(kinds, expected.into());
+    }
+}
