@@ -9,8 +9,9 @@ use crate::worker::Worker;
 
 const IN_FLIGHT: usize = 16;
 const RETRY: Duration = Duration::from_millis(500);
-/// When to look again at the clusters that no live worker can host. An admin may have edited them.
-const RECHECK: Duration = Duration::from_secs(30);
+/// When to look again at what is left. A cluster may have been handed to the worker just before it died, or no live worker
+/// can host it until an admin edits it.
+const RECHECK: Duration = Duration::from_secs(5);
 
 impl Worker {
     /// Returns when to look again.

@@ -22,7 +22,7 @@ use std::{sync::Mutex, time::Duration};
 
 use berth_host::{Kubernetes, files};
 use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, Planner, kinds::WorkerSpec};
-use berth_runtime::{Controller, Gauge, Member, Membership, Service};
+use berth_runtime::{Controller, Gauge, Health, Member, Membership, Service};
 pub use options::Options;
 use plan::{Job, Provider, Term};
 use slots::Slots;
@@ -39,6 +39,11 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
         .unwrap_or_else(|_| id.to_string());
     let versions = Kubernetes::all().into_iter().map(|release| release.version).collect();
     let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
+    // The group's older workers would hand it clusters as soon as they hear its heartbeat, and it could not see those.
+    while service.bus.lacks_inboxes().await {
+        service.health.set_ready(Health::STATE, Err("waiting until the platform plane's watcher is upgraded".into()));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
     let member = Member::join(&service, id, host, MAX_MISSED_HEARTBEATS).await?;
     let worker = Worker {
         bus: service.bus.clone(),

@@ -68,9 +68,9 @@ impl Bus {
     fn start_feed(&self, scope: Scope, kinds: &[Kind]) -> mpsc::Receiver<Update> {
         let (bus, kinds, (sender, receiver)) = (self.clone(), [kinds, &[Kind::Plane]].concat(), mpsc::channel(1024));
         tokio::spawn(async move {
-            let mut last_error = String::new();
+            let (mut last_error, mut last_server) = (String::new(), String::new());
             loop {
-                let Err(error) = bus.forward(&scope, &kinds, &sender).await;
+                let Err(error) = bus.forward(&scope, &kinds, &sender, &mut last_server).await;
                 if sender.send(Update::Lost).await.is_err() {
                     return;
                 }
@@ -84,20 +84,24 @@ impl Bus {
         receiver
     }
 
-    /// Sends one replay and then changes, until something goes wrong.
+    /// Sends one replay and then changes, until something goes wrong. `last_server` is the `server_id` under which the last
+    /// replay was sent.
     async fn forward(
         &self,
         scope: &Scope,
         kinds: &[Kind],
         sender: &mpsc::Sender<Update>,
+        last_server: &mut String,
     ) -> anyhow::Result<Infallible> {
+        let server = self.client.server_info().server_id;
         let change = |message: &Message| {
             self.change(scope, kinds, message).inspect(|change| self.traces.record(change, message))
         };
         let (mut reader, replay) = match scope {
             Scope::Planes(plane) => self.replay_planes(plane.as_deref().unwrap_or("*"), change).await?,
-            Scope::Worker(inbox) => self.replay_inboxes(inbox, kinds, change).await?,
+            Scope::Worker(inbox) => self.replay_inboxes(inbox, kinds, change, server != *last_server).await?,
         };
+        *last_server = server;
         let send = async |update| sender.send(update).await.is_ok();
         ensure!(send(Update::Reset(replay)).await, "the feed's receiver was dropped");
         if let Scope::Planes(plane) = scope {
@@ -133,6 +137,7 @@ impl Bus {
         own: &Inbox,
         kinds: &[Kind],
         change: impl Fn(&Message) -> Option<Change>,
+        may_have_restarted: bool,
     ) -> anyhow::Result<(Reader, Vec<Change>)> {
         let whole = kinds.iter().filter(|kind| **kind != Kind::WorkerLoad && !Router::ROUTED.contains(kind));
         let inboxes =
@@ -141,7 +146,7 @@ impl Bus {
         let mut reader = Reader::open(self, filters.collect(), false).await?;
         let mut replay = reader.replay(|message, _| change(message)).await?;
         let is_synced = |change: &Change| matches!(change, Change::Present(Any::Plane(marker)) if marker.spec.synced);
-        let mut may_be_old = self.can_skip_syncing() && !replay.iter().any(is_synced);
+        let mut may_be_old = may_have_restarted && self.has_async_state() && !replay.iter().any(is_synced);
         while may_be_old {
             let next = reader.next().await?.and_then(|(message, _)| change(&message));
             may_be_old = !next.as_ref().is_some_and(is_synced);

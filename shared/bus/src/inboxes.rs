@@ -103,8 +103,12 @@ impl Inboxes {
             self.router.observe(&Change::Deleted(key.clone(), Default::default()));
             self.ids.remove(key);
         } else {
-            self.router
-                .observe(&Any::parse(key.clone(), &fact.payload).map_or(Change::Garbled(key.clone()), Change::Present));
+            self.router.observe(
+                &Any::parse(key.clone(), &fact.payload)
+                    .ok()
+                    .or_else(|| outline(fact))
+                    .map_or(Change::Garbled(key.clone()), Change::Present),
+            );
             self.ids.insert(key.clone(), fact.id.clone());
         }
         if let Some(recent) = &mut self.recent {
@@ -235,6 +239,15 @@ impl Inboxes {
         }
         try_join_all(purges).await.map(drop)
     }
+}
+
+/// Enough of a Cluster that does not parse to route it. Its worker would otherwise take it for deleted, and stop revoking
+/// its grants.
+fn outline(fact: &Fact) -> Option<Any> {
+    let whole: serde_json::Value =
+        serde_json::from_slice(&fact.payload).ok().filter(|_| fact.key.kind() == Kind::Cluster)?;
+    let spec = json!({"profile": whole["spec"]["profile"], "tenancy": "Shared"});
+    Any::parse(fact.key.clone(), json!({"metadata": whole["metadata"], "spec": spec}).to_string().as_bytes()).ok()
 }
 
 impl Bus {

@@ -1,14 +1,17 @@
 //! When to believe a watcher's word that its plane is synced.
 //!
-//! A state stream that is not synced to disk may lose its last messages when its server stops. Its Plane objects would
+//! A state stream that is not flushed to disk may lose its last messages when its server stops. Its Plane objects would
 //! then vouch for old state, in which a revoked grant still exists. So each names the run of the server that it was
 //! published to, and counts for that run alone.
 
 use std::collections::BTreeMap;
 
-use berth_model::kinds::{Plane, PlaneSpec};
+use berth_model::{
+    DnsLabel, Key,
+    kinds::{Plane, PlaneSpec},
+};
 
-use crate::Bus;
+use crate::{Bus, reader::Reader, subjects};
 
 /// Annotation on a Plane: the `server_id`, which NATS draws anew at each start.
 const SERVER: &str = "berth.dev/bus-server";
@@ -18,8 +21,18 @@ const INBOXES: &str = "berth.dev/inboxes";
 impl Bus {
     /// The annotations for the Plane object of a watcher that starts to list its plane now.
     pub fn marker_annotations(&self) -> BTreeMap<String, String> {
-        let server = self.can_skip_syncing().then(|| (SERVER.into(), self.client.server_info().server_id));
+        let server = self.has_async_state().then(|| (SERVER.into(), self.client.server_info().server_id));
         server.into_iter().chain([(INBOXES.into(), "true".into())]).collect()
+    }
+
+    /// Whether the platform plane's watcher is known to be of a release that fills no inboxes.
+    pub async fn lacks_inboxes(&self) -> bool {
+        let key = Key::marker(&DnsLabel::platform());
+        let markers = async {
+            let mut reader = Reader::open(self, vec![subjects::state(&key)], false).await?;
+            reader.replay(|message, _| Plane::parse(key.clone(), &message.payload).ok()).await
+        };
+        markers.await.is_ok_and(|markers| markers.last().is_some_and(|marker| !marker.meta.flag(INBOXES)))
     }
 
     /// Whether the server has restarted since a Plane object was published, and may have lost state.

@@ -20,18 +20,40 @@ pub struct Beat {
     pub leaving: bool,
 }
 
+/// A heartbeat with what only a role's own replicas need to know.
+#[derive(Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct PeerBeat {
+    /// The heartbeat.
+    #[serde(flatten)]
+    pub beat: Beat,
+    /// Whether the replica is ready, and so may be left a share of the work.
+    #[serde(default)]
+    pub ready: bool,
+}
+
 impl Bus {
     /// Sends a heartbeat, unless disconnected. The client would buffer it, and a late heartbeat does not show that its
     /// sender is still alive.
     pub async fn beat(&self, role: &Role, beat: &Beat) {
+        self.beat_to_peers(role, beat, false).await;
+    }
+
+    /// Like [`Self::beat`], and says whether this replica is ready.
+    pub async fn beat_to_peers(&self, role: &Role, beat: &Beat, ready: bool) {
         if self.is_connected() {
-            let payload = serde_json::to_vec(beat).unwrap_or_default();
+            let payload = serde_json::to_vec(&PeerBeat { beat: beat.clone(), ready }).unwrap_or_default();
             let _ = self.client.publish(subjects::presence(role), payload.into()).await;
         }
     }
 
     /// A role's heartbeats, the listener's own included.
     pub async fn beats(&self, role: &Role) -> anyhow::Result<impl Stream<Item = Beat> + use<>> {
+        Ok(self.peer_beats(role).await?.map(|peer| peer.beat))
+    }
+
+    /// Like [`Self::beats`], with whether each replica is ready.
+    pub async fn peer_beats(&self, role: &Role) -> anyhow::Result<impl Stream<Item = PeerBeat> + use<>> {
         let messages = self.client.subscribe(subjects::presence(role)).await?;
         Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }

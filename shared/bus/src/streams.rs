@@ -40,7 +40,7 @@ impl Bus {
         for config in [results, journal, audit] {
             self.ensure_stream(config).await?;
         }
-        if self.can_skip_syncing() && replicas == 1 {
+        if self.has_async_state() && replicas == 1 {
             state.persist_mode = Some(PersistenceMode::Async);
             // NATS cannot change this in place. The watchers fill the new stream from their planes.
             if let Ok(old) = self.jetstream.get_stream(&state.name).await
@@ -54,7 +54,7 @@ impl Bus {
 
     /// Whether the state stream may be left out of `sync_interval: always`, which NATS allows from 2.12. State can be
     /// rebuilt from the planes, so it is enough to notice that its tail may be lost: see `marker.rs`.
-    pub(crate) fn can_skip_syncing(&self) -> bool {
+    pub(crate) fn has_async_state(&self) -> bool {
         self.client.server_info().server_name == OWN_SERVER && self.client.is_server_compatible(2, 12, 0)
     }
 

@@ -58,6 +58,11 @@ impl Health {
         };
     }
 
+    /// Whether `/readyz` succeeds.
+    pub fn is_ready(&self) -> bool {
+        self.lock().unready.is_empty()
+    }
+
     /// Registers a [`Counter`] or a [`Gauge`] as `berth_<name>`.
     pub fn metric<M: Metric + Clone + Default>(&self, name: &str, help: &str) -> M {
         let metric = M::default();

@@ -34,6 +34,7 @@ pub struct Peer {
     /// Whether it has shut down, or missed too many heartbeats.
     pub gone: bool,
     leading: bool,
+    ready: bool,
 }
 
 /// One replica's view of its role's membership.
@@ -51,10 +52,11 @@ pub struct Membership {
 
 impl Membership {
     /// Whether the replica `own`, whose view this is, works for a plane. The leader has the platform plane, which is the
-    /// most work. The other replicas share the tenant planes by rendezvous hashing, so that few move when one comes or
-    /// goes. A leader that is alone has all.
+    /// most work. The other ready replicas share the tenant planes by rendezvous hashing, so that few move when one comes
+    /// or goes. A leader that is alone has all.
     pub fn has_plane(&self, own: &DnsLabel, plane: &DnsLabel) -> bool {
-        let mut standbys = self.peers.iter().filter(|(_, peer)| !peer.gone && !peer.leading).map(|(id, _)| id);
+        let mut standbys =
+            self.peers.iter().filter(|(_, peer)| peer.ready && !peer.gone && !peer.leading).map(|(id, _)| id);
         match (plane.is_platform(), self.leading) {
             (true, leading) => leading,
             (false, true) => standbys.next().is_none(),
@@ -104,7 +106,7 @@ impl Election {
 
     /// Handles a heartbeat. Returns whether to resend ours at once, for a newcomer or because our leadership has
     /// changed.
-    fn receive(&mut self, beat: Beat) -> bool {
+    fn receive(&mut self, beat: Beat, ready: bool) -> bool {
         let mut is_newcomer = false;
         if beat.id != self.own.id {
             // A restarted worker keeps its id, and needs an answer like any newcomer. Its heartbeats count from 1
@@ -113,7 +115,9 @@ impl Election {
             is_newcomer =
                 !beat.leaving && (restarted || self.membership.peers.get(&beat.id).is_none_or(|peer| peer.gone));
             self.missed.insert(beat.id.clone(), 0);
-            self.membership.peers.insert(beat.id, Peer { host: beat.host, gone: beat.leaving, leading: beat.leading });
+            self.membership
+                .peers
+                .insert(beat.id, Peer { host: beat.host, gone: beat.leaving, leading: beat.leading, ready });
         } else if self.awaiting_echo && beat.number == self.own.number {
             self.count_echo();
         }
@@ -159,7 +163,7 @@ impl Member {
     /// Starts sending a heartbeat every second. A peer counts as gone once it has missed more than `max_missed`.
     pub async fn join(service: &Service, id: DnsLabel, host: String, max_missed: u32) -> anyhow::Result<Self> {
         let Service { bus, role, health } = service.clone();
-        let beats = bus.beats(&role).await?;
+        let beats = bus.peer_beats(&role).await?;
         let leader: Gauge = health.metric("leader", "Whether this replica leads its role");
         let (publisher, membership) = watch::channel(Membership::default());
         let (leave, mut left) = oneshot::channel();
@@ -171,7 +175,7 @@ impl Member {
                 let should_send = tokio::select! {
                     biased;
                     _ = &mut left => break,
-                    Some(beat) = beats.next() => election.receive(beat),
+                    Some(peer) = beats.next() => election.receive(peer.beat, peer.ready),
                     () = sleep_until(due) => {
                         due = Instant::now() + if election.own.number == 0 { FIRST_INTERVAL } else { INTERVAL };
                         election.next_beat();
@@ -179,7 +183,7 @@ impl Member {
                     }
                 };
                 if should_send {
-                    bus.beat(&role, &election.own).await;
+                    bus.beat_to_peers(&role, &election.own, health.is_ready()).await;
                 }
                 if *publisher.borrow() != election.membership {
                     leader.set(election.membership.leading.into());
@@ -188,7 +192,7 @@ impl Member {
             }
             bus.beat(&role, &Beat { leaving: true, ..election.own.clone() }).await;
             // Wait for the echo, or the process could exit before the last heartbeat has been sent.
-            while beats.next().await.is_some_and(|beat| !(beat.leaving && beat.id == election.own.id)) {}
+            while beats.next().await.is_some_and(|peer| !(peer.beat.leaving && peer.beat.id == election.own.id)) {}
         });
         Ok(Self { id, membership, leave, heartbeats })
     }
@@ -225,7 +229,7 @@ mod tests {
         for sender in 0..replicas.len() {
             replicas[sender].next_beat();
             let beat = replicas[sender].own.clone();
-            replicas.iter_mut().for_each(|election| _ = election.receive(beat.clone()));
+            replicas.iter_mut().for_each(|election| _ = election.receive(beat.clone(), true));
         }
     }
 
@@ -245,6 +249,17 @@ mod tests {
     }
 
     #[test]
+    fn a_leader_keeps_the_tenant_planes_until_another_replica_is_ready() {
+        let [mut a, mut b] = ["a", "b"].map(|id| Election::new(DnsLabel::fixed(id), String::new(), 5));
+        (0..3).for_each(|_| second(&mut [&mut a]));
+        b.next_beat();
+        for ready in [false, true] {
+            a.receive(b.own.clone(), ready);
+            assert_eq!(a.membership.has_plane(&a.own.id, &DnsLabel::fixed("team")), !ready);
+        }
+    }
+
+    #[test]
     fn a_standby_takes_over_after_a_full_timeout_of_its_own_listening() {
         let [mut a, mut b] = ["a", "b"].map(|id| Election::new(DnsLabel::fixed(id), String::new(), 5));
         (0..3).for_each(|_| second(&mut [&mut a, &mut b]));
@@ -259,7 +274,7 @@ mod tests {
 
         second(&mut [&mut a, &mut b]);
         assert!(a.membership.leading && !b.membership.leading, "of two leaders, one steps down");
-        b.receive(Beat { leaving: true, ..a.own.clone() });
+        b.receive(Beat { leaving: true, ..a.own.clone() }, true);
         assert!(b.membership.leading, "a leader that shuts down is replaced at once");
     }
 }

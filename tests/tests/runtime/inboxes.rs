@@ -85,7 +85,7 @@ impl Worker {
 
 #[tokio::test]
 async fn a_cluster_moves_with_its_grants_and_is_never_held_without_them() {
-    let nats = Nats::start().await;
+    let nats = Nats::start_own().await;
     let bus = nats.connect(&Role::Scheduler).await;
     let mut watcher = Watcher::list(&bus, &[cluster("a", "w1"), cluster("b", "w2"), grant("to-a", "a")]).await;
     let (mut first, mut second) = (Worker::follow(&bus, "w1"), Worker::follow(&bus, "w2"));
@@ -104,7 +104,7 @@ async fn a_cluster_moves_with_its_grants_and_is_never_held_without_them() {
 
 #[tokio::test]
 async fn after_a_restart_of_the_bus_nothing_counts_until_the_plane_is_listed_again() {
-    let mut nats = Nats::start().await;
+    let mut nats = Nats::start_own().await;
     let bus = nats.connect(&Role::Scheduler).await;
     Watcher::list(&bus, &[cluster("a", "w1"), grant("revoked", "a")]).await;
     // An orderly stop keeps all that. It stands for a power cut that has lost the grant's deletion.
@@ -126,7 +126,7 @@ async fn after_a_restart_of_the_bus_nothing_counts_until_the_plane_is_listed_aga
 
 #[tokio::test]
 async fn an_upgrade_makes_the_state_stream_anew_and_no_other() {
-    let nats = Nats::start().await;
+    let nats = Nats::start_own().await;
     let (bus, jetstream) = (nats.connect(&Role::Scheduler).await, async_nats::jetstream::new(nats.bare_client().await));
     let info =
         async |name: &str| jetstream.request::<_, _, Value>(format!("STREAM.INFO.{name}"), &json!({})).await.unwrap();

@@ -13,6 +13,7 @@ use tokio::{
 
 pub struct Nats {
     server: Child,
+    name: &'static str,
     port: u16,
     folder: tempfile::TempDir,
 }
@@ -20,31 +21,40 @@ pub struct Nats {
 impl Nats {
     /// Returns once the server has Berth's streams.
     pub async fn start() -> Self {
+        Self::start_named("other").await
+    }
+
+    /// One that Berth takes for its own, so that the state stream is not flushed to disk.
+    pub async fn start_own() -> Self {
+        Self::start_named(OWN_SERVER).await
+    }
+
+    async fn start_named(name: &'static str) -> Self {
         let port = berth_host::free_port(Ipv4Addr::LOCALHOST.into()).unwrap();
         let folder = tempfile::tempdir().unwrap();
-        let nats = Self { server: Self::spawn(port, &folder), port, folder };
+        let nats = Self { server: Self::spawn(name, port, &folder), name, port, folder };
         let bus = nats.connect(&Role::Scheduler).await;
         eventually("the streams exist", async || bus.ensure_shared_streams(1).await).await;
         nats
     }
 
-    fn spawn(port: u16, folder: &tempfile::TempDir) -> Child {
+    fn spawn(name: &str, port: u16, folder: &tempfile::TempDir) -> Child {
         let mut command = tool("nats-server");
         command
-            .args(["--jetstream", "--addr=127.0.0.1", "--name", OWN_SERVER, &format!("--port={port}"), "--store_dir"])
+            .args(["--jetstream", "--addr=127.0.0.1", "--name", name, &format!("--port={port}"), "--store_dir"])
             .arg(folder.path());
         command.stderr(Stdio::null()).spawn().unwrap()
     }
 
     pub async fn kill_and_restart(&mut self) {
         self.server.kill().await.unwrap();
-        self.server = Self::spawn(self.port, &self.folder);
+        self.server = Self::spawn(self.name, self.port, &self.folder);
     }
 
     pub async fn stop_and_restart(&mut self) {
         signal(self.server.id().unwrap() as i32, Signal::INT);
         self.server.wait().await.unwrap();
-        self.server = Self::spawn(self.port, &self.folder);
+        self.server = Self::spawn(self.name, self.port, &self.folder);
     }
 
     fn url(&self) -> String {

@@ -24,7 +24,7 @@ pub enum Term {
     Unclaimed(String),
     /// The WorkerLoads of the group's workers, dead ones included.
     Loads,
-    /// Those that have a Cluster of this profile.
+    /// The group's own WorkerLoad, if it has claimed a Cluster of this profile.
     Using(String),
     /// The planning worker's own Clusters.
     Owned,

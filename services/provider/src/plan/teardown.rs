@@ -41,12 +41,11 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
         return Teardown::AlreadyHeld;
     }
     let fleet = || {
-        let known = view.keys(Term::LongLived).filter_map(|key| view.last_seen::<ClusterSpec>(key));
-        let loads =
-            view.keys(Term::Loads).filter(|load| Some(load.name()) != cluster.claim().map(|(_, worker)| worker));
-        let others =
-            loads.filter_map(|key| view.last_seen::<WorkerLoadSpec>(key)).map(|load| load.spec.long_lived).sum();
-        (known.map(|cluster| &cluster.meta).chain(view.destroyed()), others)
+        let known = Vec::from_iter(view.keys(Term::LongLived).filter_map(|key| view.last_seen::<ClusterSpec>(key)));
+        // A deleted cluster stays in its worker's count, so the total is right whichever of the two arrives first.
+        let loads = view.keys(Term::Loads).filter_map(|key| view.last_seen::<WorkerLoadSpec>(key));
+        let unseen = loads.map(|load| load.spec.long_lived).sum::<usize>().saturating_sub(known.len());
+        (known.into_iter().map(|cluster| &cluster.meta).chain(view.destroyed()), unseen)
     };
     match brake::rule_among(meta, fleet, view.now) {
         Ruling::Wait(until) => Teardown::Wait(until),

@@ -205,16 +205,35 @@ fn an_unheard_workers_cluster_moves_only_after_a_full_timeout_and_never_off_its_
 }
 
 #[test]
-fn a_dead_workers_inbox_is_read_and_a_live_ones_load_is_respected() {
+fn a_workers_inbox_is_read_only_once_it_is_dead() {
     let mut state = State::new();
     let key = Key::platform(Kind::WorkerLoad, "g", "other").unwrap();
-    let load = json!({"metadata": {"uid": "other"}, "spec": {"clusters": 1, "profiles": ["old"]}}).to_string();
+    let load = json!({"metadata": {"uid": "other"}, "spec": {"clusters": 1}}).to_string();
     state.0.apply(Change::Present(Any::parse(key.clone(), load.as_bytes()).unwrap()));
-    assert_eq!(state.0.view(at(0)).count(Term::Using("old".into())), 1);
+
     for gone in [false, true] {
         state.worker("other", WorkerSpec { gone, ..WorkerSpec::default() });
         assert_eq!(matches!(state.plan(&Task::Estate(key.clone()), 0).job, Some(Job::Inherit(_))), gone);
     }
+}
+
+#[test]
+fn the_brake_waits_for_other_workers_deletions_and_counts_them() {
+    let (mut state, workers) = (State::new(), ["me", "second", "third"]);
+    for worker in workers {
+        let load = json!({"metadata": {"uid": worker}, "spec": {"clusters": 1, "longLived": 1}}).to_string();
+        let key = Key::platform(Kind::WorkerLoad, "g", worker).unwrap();
+        state.0.apply(Change::Present(Any::parse(key, load.as_bytes()).unwrap()));
+    }
+    let decisions = workers.map(|worker| {
+        let annotations = json!({well_known::WORKER: worker, berth_model::brake::LONG_LIVED: "true"});
+        let metadata = json!({"uid": worker, "deletionTimestamp": at(0), "finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": annotations});
+        state.put(Kind::Cluster, worker, json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}}));
+        let view = state.0.view(at(0));
+        teardown::decide(&view, view.last_seen(&Key::platform(Kind::Cluster, "ns", "me").unwrap()).unwrap())
+    });
+    use teardown::Teardown::*;
+    assert!(matches!(decisions, [Wait(_), Wait(_), Hold(cause)] if cause.starts_with("3 of 3")));
 }
 
 #[test]

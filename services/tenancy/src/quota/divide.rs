@@ -15,6 +15,8 @@ pub(super) struct Claim {
     /// The share that it asks for by annotation.
     pub asked: i128,
     pub is_reachable: bool,
+    /// Whether its cluster should have confirmed its share by now.
+    pub is_late: bool,
 }
 
 impl Claim {
@@ -40,12 +42,12 @@ pub(super) struct Division {
 const DONORS: usize = 3;
 
 /// The claims among which idle quota is divided again when some lack room: those, and a few that hold the most to spare.
-/// A cut counts as held until it is confirmed, so the same few are chosen until then.
+/// A cut counts as held until it is confirmed, so the same few are chosen until then, unless they are late.
 fn circle(claims: &[Claim], needs: &[i128], reachable: &[usize], free: i128) -> Vec<usize> {
     let spare = |i: &usize| claims[*i].held - claims[*i].used - needs[*i];
     let (mut circle, mut others): (Vec<usize>, Vec<usize>) =
         reachable.iter().partition(|i| claims[**i].room() < needs[**i]);
-    others.sort_by_key(|i| -spare(i));
+    others.sort_by_key(|i| (claims[*i].is_late, -spare(i)));
     let mut idle = free + circle.iter().map(spare).sum::<i128>();
     for (rank, i) in others.into_iter().enumerate() {
         if rank < DONORS || idle < 0 {

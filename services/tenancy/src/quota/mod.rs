@@ -259,7 +259,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         }
         _ => Readiness::ready("Enforced", Reason::Enforced, "each cluster enforces its shares"),
     };
-    let turn_ends_at = next.turn_ends_at;
+    let late = next.namespaces.iter().filter_map(split::late_from).filter(|late| *late > view.now);
+    let recheck = late.chain(next.turn_ends_at).min();
     // Remove the annotation `berth.dev/release` once the status reflects it. If it stayed, it would also give up the
     // cluster's shares in a later outage, which nobody has asked for.
     let remove_annotation = release.map(|clusters| {
@@ -274,7 +275,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             some => remove_annotation.audited("released", format!("an admin gave up the unreachable shares on {some}")),
         }
     });
-    Ok(plan.and(quota.update_status(&status, next, view.now).or(remove_annotation)).recheck_at(turn_ends_at))
+    Ok(plan.and(quota.update_status(&status, next, view.now).or(remove_annotation)).recheck_at(recheck))
 }
 
 fn is_moving(split: &AccountQuotaStatus) -> bool {

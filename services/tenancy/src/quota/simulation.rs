@@ -217,6 +217,15 @@ fn a_large_refused_pod_gets_its_room_and_keeps_it() {
 }
 
 #[test]
+fn a_new_space_gets_a_share_although_the_first_donors_never_confirm() {
+    let mut world = World::new(0, amounts(600, 60_000), 6);
+    world.run(TimeDelta::seconds(1));
+    world.spaces[..3].iter_mut().for_each(|space| space.is_partitioned = true);
+    world.add_space();
+    world.within(TimeDelta::seconds(4), "it can make a pod", |world| world.spaces[6].create(1));
+}
+
+#[test]
 fn an_unreachable_share_stays_counted_until_it_is_released() {
     let mut world = World::new(0, amounts(10, 40_000), 2);
     world.run(TimeDelta::seconds(1));

@@ -20,6 +20,16 @@ const TURN: TimeDelta = TimeDelta::milliseconds(1500);
 /// The turns stop when use has not changed for this long, so that an idle quota causes no writes.
 pub(super) const TURNS_LAST: TimeDelta = TimeDelta::seconds(30);
 
+/// If a cluster has not confirmed a cut within this time, other spaces are asked to give up idle quota.
+const CONFIRMED_WITHIN: TimeDelta = TimeDelta::seconds(2);
+
+/// From when a share that its cluster has not confirmed counts as late. Its serial is the time of its last change.
+pub(super) fn late_from(share: &Share) -> Option<Time> {
+    Time::from_timestamp_millis(share.serial)
+        .filter(|_| share.state == ShareState::Moving)?
+        .checked_add_signed(CONFIRMED_WITHIN)
+}
+
 /// A space or child plane that has a share, or should.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Holder {
@@ -47,6 +57,7 @@ struct Entry<'a> {
     holder: &'a Holder,
     share: Share,
     has_grown: bool,
+    is_late: bool,
 }
 
 fn amount(amounts: &Amounts, resource: &str) -> i128 {
@@ -82,7 +93,7 @@ impl<'a> Limit<'a> {
 }
 
 /// Updates a holder's stored share with what its cluster has reported.
-fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Entry<'a> {
+fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder, now: Time) -> Entry<'a> {
     let blank = Share { namespace: holder.namespace.clone(), cluster: holder.cluster.clone(), ..Share::default() };
     let mut share = old.cloned().unwrap_or(blank);
     // If the status was lost or restored from a backup, the Delivery has the newer share. Go on from that one.
@@ -127,7 +138,12 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder) -> Ent
         }
     }
     share.step.retain(|resource, _| limits.iter().any(|limit| limit.resource == resource));
-    Entry { holder, has_grown: limits.iter().any(|limit| rise(limit.resource) > 0), share }
+    Entry {
+        holder,
+        is_late: late_from(&share).is_some_and(|late| late <= now),
+        has_grown: limits.iter().any(|limit| rise(limit.resource) > 0),
+        share,
+    }
 }
 
 fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, Division)> {
@@ -135,7 +151,8 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
         let unit = limit.granularity.unwrap_or(Quantity::ONE.0);
         let usual =
             entries.iter().filter_map(|entry| entry.share.step.get(*resource)).min().map_or(unit, |step| step.0);
-        let claim = |Entry { holder, share, .. }: &Entry| Claim {
+        let claim = |Entry { holder, share, is_late, .. }: &Entry| Claim {
+            is_late: *is_late,
             share: amount(&share.status.hard, resource),
             held: amount(&share.status.held, resource),
             used: amount(&share.status.used, resource),
@@ -174,7 +191,7 @@ pub(super) fn split(
         old.namespaces.iter().enumerate().map(|(i, share)| ((&*share.namespace, &share.cluster), (i, share))).collect();
     let stored = |holder: &Holder| stored.get(&(&*holder.namespace, &holder.cluster)).copied();
     let mut entries: Vec<Entry> =
-        holders.iter().map(|holder| observe(limits, stored(holder).map(|(_, share)| share), holder)).collect();
+        holders.iter().map(|holder| observe(limits, stored(holder).map(|(_, share)| share), holder, now)).collect();
     entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(position, _)| position));
 
     let (now, mut turn_ends_at, mut rests_at) = (now.trunc_subsecs(3), old.turn_ends_at, old.rests_at);

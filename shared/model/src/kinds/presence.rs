@@ -37,8 +37,14 @@ pub struct WorkerLoadSpec {
     pub clusters: usize,
     /// How many of them take a slot, or wait for one, for their first driver operation.
     pub starting: usize,
-    /// How many of them are under the brake, and not deleted.
+    /// How many of them are under the brake.
     pub long_lived: usize,
-    /// Their profiles.
+    /// Only in the one named [`Self::GROUP`]: the profiles of all clusters that the group has claimed.
     pub profiles: BTreeSet<String>,
+}
+
+impl WorkerLoadSpec {
+    /// The name of the one that is for a whole group, which no worker can have. If each worker's listed its own profiles,
+    /// a profile could seem unused while its last cluster is handed over.
+    pub const GROUP: &str = "all.workers";
 }

@@ -8,7 +8,7 @@
 //! | A worker's | The Clusters that it has claimed, and their Accesses and Deliveries |
 //! | A group's | Unclaimed Clusters, deleted ones that the brake counts, and each worker's `WorkerLoad` |
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::{Any, Change, DnsLabel, Key, Kind, brake, kinds::*};
 
@@ -39,13 +39,6 @@ struct Routed {
     is_deleting: bool,
 }
 
-#[derive(Default)]
-struct Load {
-    starting: usize,
-    long_lived: usize,
-    clusters_by_profile: BTreeMap<String, usize>,
-}
-
 /// Follows the platform plane's changes, and says where each object belongs.
 #[derive(Default)]
 pub struct Router {
@@ -55,7 +48,9 @@ pub struct Router {
     /// The Cluster of each Access and Delivery. `dependents` is the reverse.
     cluster_of: HashMap<Key, Key>,
     dependents: HashMap<Key, HashSet<Key>>,
-    loads: HashMap<Key, Load>,
+    loads: HashMap<Key, WorkerLoadSpec>,
+    /// For the key of each group's WorkerLoad, and a profile: how many clusters of it the group has claimed.
+    claimed: HashMap<(Key, String), usize>,
     changed: BTreeSet<Key>,
 }
 
@@ -68,7 +63,7 @@ impl Router {
         kind == Kind::ClusterProfile || Self::ROUTED.contains(&kind)
     }
 
-    /// Takes note of a change. An object that no longer parses stays where it is.
+    /// Takes note of a change. An object that no longer parses stays where it was last seen to belong.
     pub fn observe(&mut self, change: &Change) {
         let (key, object) = match change {
             Change::Present(object) => (object.key(), Some(object)),
@@ -128,18 +123,29 @@ impl Router {
 
     /// Adds a cluster to its worker's load, or takes it away.
     fn count(&mut self, cluster: &Routed, sign: isize) {
-        let Some(Inbox { group, worker: Some(worker) }) = &cluster.claim else { return };
-        let Ok(key) = Key::platform(Kind::WorkerLoad, group, worker) else { return };
-        let load = self.loads.entry(key.clone()).or_default();
+        let Some(Inbox { group, worker }) = &cluster.claim else { return };
         let add = |count: &mut usize, is_counted| *count = count.saturating_add_signed(sign * isize::from(is_counted));
-        add(&mut load.starting, cluster.is_starting);
-        add(&mut load.long_lived, cluster.is_long_lived && !cluster.is_deleting);
-        add(load.clusters_by_profile.entry(cluster.profile.clone()).or_default(), true);
-        load.clusters_by_profile.retain(|_, count| *count > 0);
-        if load.clusters_by_profile.is_empty() {
-            self.loads.remove(&key);
+        let key =
+            |name| Key::platform(Kind::WorkerLoad, group, name).expect("a group and a worker's id are DNS labels");
+        let mut change = |key: Key, change: &dyn Fn(&mut WorkerLoadSpec)| {
+            let mut load = self.loads.remove(&key).unwrap_or_default();
+            change(&mut load);
+            self.loads.extend((load != WorkerLoadSpec::default()).then(|| (key.clone(), load)));
+            self.changed.insert(key);
+        };
+        if let Some(worker) = worker {
+            change(key(worker), &|load| {
+                add(&mut load.clusters, true);
+                add(&mut load.starting, cluster.is_starting);
+                add(&mut load.long_lived, cluster.is_long_lived);
+            });
         }
-        self.changed.insert(key);
+        let claimed = self.claimed.entry((key(WorkerLoadSpec::GROUP), cluster.profile.clone())).or_default();
+        add(claimed, true);
+        change(key(WorkerLoadSpec::GROUP), &|load| match *claimed {
+            0 => _ = load.profiles.remove(&cluster.profile),
+            _ => _ = load.profiles.insert(cluster.profile.clone()),
+        });
     }
 
     fn set_dependent(&mut self, key: &Key, cluster: Option<Key>) {
@@ -183,12 +189,7 @@ impl Router {
 
     /// The spec of a `WorkerLoad`; `None` if that worker has no cluster.
     pub fn load(&self, key: &Key) -> Option<WorkerLoadSpec> {
-        self.loads.get(key).map(|Load { starting, long_lived, clusters_by_profile }| WorkerLoadSpec {
-            clusters: clusters_by_profile.values().sum(),
-            starting: *starting,
-            long_lived: *long_lived,
-            profiles: clusters_by_profile.keys().cloned().collect(),
-        })
+        self.loads.get(key).cloned()
     }
 
     /// The objects whose state or inbox may have changed since the last call, in the order in which to send them.
@@ -204,6 +205,8 @@ impl Router {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use serde_json::{Value, json};
 
     use super::*;

@@ -82,16 +82,22 @@ async fn replicas_share_the_planes_and_each_can_do_without_the_other() {
         edge.apply_all([request(name, "quick"), access(name, name, "view")]).await;
         edge.phase(Kind::AccessRequest, name, "Granted").await;
     };
-    grant("shared").await;
-    for service in ["scheduler", "access-granter"] {
-        let mut standbys = Vec::new();
-        for replica in [service.to_owned(), format!("{service}.2")] {
-            if berth.metric(&replica, "leader").await == 0 {
-                standbys.push((berth.metric(&replica, "operations_total").await, replica));
+    let (services, mut granted) = (["scheduler", "access-granter"], 0);
+    // The leaders keep the plane until a heartbeat has told them that the others are ready.
+    let standbys = eventually("the replicas that do not lead write too", async || {
+        granted += 1;
+        grant(&format!("r{granted}")).await;
+        let mut busy = Vec::new();
+        for replica in services.into_iter().flat_map(|service| [service.to_owned(), format!("{service}.2")]) {
+            if berth.metric(&replica, "leader").await == 0 && berth.metric(&replica, "operations_total").await > 0 {
+                busy.push(replica);
             }
         }
-        assert!(matches!(standbys[..], [(1.., _)]), "the replica that does not lead has not written: {standbys:?}");
-        berth.kill(&standbys[0].1).await;
+        if busy.len() == services.len() { Ok(busy) } else { Err(busy) }
+    })
+    .await;
+    for standby in standbys {
+        berth.kill(&standby).await;
     }
     grant("alone").await;
 }

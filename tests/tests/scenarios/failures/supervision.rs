@@ -50,8 +50,9 @@ async fn a_dead_or_hung_process_does_not_leave_access_open() {
     let (berth, plane) = Berth::supervised("").await;
     let servers = berth.servers(&plane.phase(Kind::Cluster, &plane.place(request("a", "dev")).await, "Ready").await);
     let mut names: Vec<String> = berth.pids().await.into_keys().collect();
-    // A controller manager exits by itself if its plane is away while it starts, so it comes last.
-    names.sort_by_key(|name| name.ends_with("controller-manager"));
+    // A controller manager exits by itself if its plane is away while it starts, so it comes after that. The supervisor
+    // comes last, so that the one that hangs below has no children: the kernel would wake those when it is killed.
+    names.sort_by_key(|name| (name == "supervisor", name.ends_with("controller-manager")));
     for name in &names {
         let mut before = berth.pids().await;
         assert_revoked_after(&plane, name, || signal(before[name], Signal::KILL)).await;
