@@ -24,7 +24,7 @@ run() {
   local name=$RESULTS/$nats-$seed
   if BERTH_CHAOS_NATS=$server BERTH_CHAOS_SEEDS=$seed BERTH_CHAOS_KEEP=$name \
     "${isolated[@]}" cargo test --locked --workspace --test scenarios -- chaos:: --nocapture >"$name.log" 2>&1; then
-    echo "✔ seed $seed on the $nats NATS: $(grep '^checked' "$name.log")"
+    echo "✔ seed $seed on the $nats NATS: $(grep '^checked.*writes' "$name.log")"
   else
     echo "✗ seed $seed on the $nats NATS: see $name.log" >&2
     return 1
