@@ -58,9 +58,9 @@ pub async fn run(
                 .map(|servers| servers.run(|has_started| readiness.set_control_plane(has_started)));
             let programs = node.map(|(config, network)| run_node(config, &settings, network, advertise, &readiness));
             tokio::select! {
-            Some(failure) = OptionFuture::from(servers) => return failure,
-            Some(failure) = OptionFuture::from(programs) => return failure,
-            () = sleep.until(true) => {}
+                Some(failure) = OptionFuture::from(servers) => return failure,
+                Some(failure) = OptionFuture::from(programs) => return failure,
+                () = sleep.until(true) => {}
             }
             stop_control_plane().await?;
             if node.is_some() {
@@ -70,8 +70,8 @@ pub async fn run(
         }
     };
     tokio::select! {
-    failure = run_while_awake => failure,
-    _ = stop => stop_control_plane().await,
+        failure = run_while_awake => failure,
+        _ = stop => stop_control_plane().await,
     }
 }
 

@@ -40,7 +40,9 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
     let versions = Kubernetes::all().into_iter().map(|release| release.version).collect();
     let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
     // The group's older workers would hand it clusters as soon as they hear its heartbeat, and it could not see those.
-    while service.bus.lacks_inboxes().await {
+    let mut has_waited = false;
+    while service.bus.lacks_inboxes().await.unwrap_or(has_waited) {
+        has_waited = true;
         service.health.set_ready(Health::STATE, Err("waiting until the platform plane's watcher is upgraded".into()));
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

@@ -93,15 +93,13 @@ impl Bus {
         sender: &mpsc::Sender<Update>,
         last_server: &mut String,
     ) -> anyhow::Result<Infallible> {
-        let server = self.client.server_info().server_id;
         let change = |message: &Message| {
             self.change(scope, kinds, message).inspect(|change| self.traces.record(change, message))
         };
         let (mut reader, replay) = match scope {
             Scope::Planes(plane) => self.replay_planes(plane.as_deref().unwrap_or("*"), change).await?,
-            Scope::Worker(inbox) => self.replay_inboxes(inbox, kinds, change, server != *last_server).await?,
+            Scope::Worker(inbox) => self.replay_inboxes(inbox, kinds, change, last_server).await?,
         };
-        *last_server = server;
         let send = async |update| sender.send(update).await.is_ok();
         ensure!(send(Update::Reset(replay)).await, "the feed's receiver was dropped");
         if let Scope::Planes(plane) = scope {
@@ -137,7 +135,7 @@ impl Bus {
         own: &Inbox,
         kinds: &[Kind],
         change: impl Fn(&Message) -> Option<Change>,
-        may_have_restarted: bool,
+        last_server: &mut String,
     ) -> anyhow::Result<(Reader, Vec<Change>)> {
         let whole = kinds.iter().filter(|kind| **kind != Kind::WorkerLoad && !Router::ROUTED.contains(kind));
         let inboxes =
@@ -146,12 +144,14 @@ impl Bus {
         let mut reader = Reader::open(self, filters.collect(), false).await?;
         let mut replay = reader.replay(|message, _| change(message)).await?;
         let is_synced = |change: &Change| matches!(change, Change::Present(Any::Plane(marker)) if marker.spec.synced);
-        let mut may_be_old = may_have_restarted && self.has_async_state() && !replay.iter().any(is_synced);
+        let server = self.client.server_info().server_id;
+        let mut may_be_old = server != *last_server && self.has_async_state() && !replay.iter().any(is_synced);
         while may_be_old {
             let next = reader.next().await?.and_then(|(message, _)| change(&message));
             may_be_old = !next.as_ref().is_some_and(is_synced);
             replay.extend(next);
         }
+        *last_server = server;
         Ok((reader, replay))
     }
 

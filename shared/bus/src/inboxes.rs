@@ -174,7 +174,7 @@ impl Inboxes {
     }
 
     fn load(&self, key: &Key) -> Option<Fact> {
-        let object = json!({"metadata": {"uid": key.name()}, "spec": self.router.load(key)?}).to_string();
+        let object = json!({"metadata": {"uid": "load"}, "spec": self.router.load(key)?}).to_string();
         Some(Fact {
             key: key.clone(),
             id: names::long_hash(&[&object]),

@@ -25,14 +25,12 @@ impl Bus {
         server.into_iter().chain([(INBOXES.into(), "true".into())]).collect()
     }
 
-    /// Whether the platform plane's watcher is known to be of a release that fills no inboxes.
-    pub async fn lacks_inboxes(&self) -> bool {
+    /// Whether the platform plane's watcher is of a release that fills no inboxes.
+    pub async fn lacks_inboxes(&self) -> anyhow::Result<bool> {
         let key = Key::marker(&DnsLabel::platform());
-        let markers = async {
-            let mut reader = Reader::open(self, vec![subjects::state(&key)], false).await?;
-            reader.replay(|message, _| Plane::parse(key.clone(), &message.payload).ok()).await
-        };
-        markers.await.is_ok_and(|markers| markers.last().is_some_and(|marker| !marker.meta.flag(INBOXES)))
+        let mut reader = Reader::open(self, vec![subjects::state(&key)], false).await?;
+        let markers = reader.replay(|message, _| Plane::parse(key.clone(), &message.payload).ok()).await?;
+        Ok(markers.last().is_some_and(|marker| !marker.meta.flag(INBOXES)))
     }
 
     /// Whether the server has restarted since a Plane object was published, and may have lost state.

@@ -90,8 +90,11 @@ impl Reader {
     /// The next message with its stream sequence, or `None` after a heartbeat or a flow-control message.
     pub async fn next(&mut self) -> anyhow::Result<Option<(Message, u64)>> {
         let message = tokio::select! {
-            message = tokio::time::timeout(SILENCE, self.messages.next()) => message.ok().flatten().context("the stream has gone silent")?,
+            biased;
             () = &mut self.reconnected => bail!("the bus has reconnected"),
+            message = tokio::time::timeout(SILENCE, self.messages.next()) => {
+                message.ok().flatten().context("the stream has gone silent")?
+            }
         };
         if message.status.is_some() {
             return self.control(&message).await.map(|()| None);

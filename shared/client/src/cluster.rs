@@ -125,8 +125,8 @@ impl Client {
         let is_new = submit_requests(operation, name, options).await?;
         let granted = match wait_for_assignment(operation, name).await? {
             Ok(()) => tokio::select! {
-            grant = wait_for_grant(operation, name) => Ok(grant?),
-            refusal = wait_for_refusal(self, name) => Err(refusal),
+                grant = wait_for_grant(operation, name) => Ok(grant?),
+                refusal = wait_for_refusal(self, name) => Err(refusal),
             },
             Err(refusal) => Err(refusal),
         };

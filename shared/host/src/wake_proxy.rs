@@ -166,8 +166,8 @@ impl WakeProxy {
         if matches!(command, Command::AwaitCall) {
             let (mut reports, mut nothing) = (self.report.subscribe(), [0]);
             tokio::select! {
-            _ = reports.wait_for(|report| report.is_called || report.state != State::Asleep) => {}
-            _ = worker.read(&mut nothing) => {}
+                _ = reports.wait_for(|report| report.is_called || report.state != State::Asleep) => {}
+                _ = worker.read(&mut nothing) => {}
             }
         }
         let answer = self.change(command).map_err(|error| format!("{error:#}"));
@@ -221,8 +221,8 @@ impl WakeProxy {
         caller.set_nodelay(true).and(server.set_nodelay(true))?;
         let ((from_caller, to_caller), (from_server, to_server)) = (caller.split(), server.split());
         tokio::select! {
-        copied = futures::future::try_join(self.copy(from_caller, to_server), self.copy(from_server, to_caller)) => copied.map(drop),
-        () = self.until(|state| state != State::Awake) => Ok(()),
+            copied = futures::future::try_join(self.copy(from_caller, to_server), self.copy(from_server, to_caller)) => copied.map(drop),
+            () = self.until(|state| state != State::Awake) => Ok(()),
         }
     }
 

@@ -114,32 +114,34 @@ impl<P: Planner> Controller<P> {
         let (mut timers, mut received, mut last_cleanup) = (Timers::default(), Vec::new(), Instant::now());
         loop {
             tokio::select! {
-                            count = updates.recv_many(&mut received, 4 * BATCH) => {
-                                anyhow::ensure!(count > 0, "the state feed has ended");
-                                if self.apply_updates(received.drain(..)) {
-                                    failed.drain().for_each(|task| self.cache.engine().mark(task));
-                                }
-                            }
-                            Some((task, recheck, has_failed)) = running.next() => {
-                                failed.extend(bool::then(has_failed, || P::Task::clone(&task)));
-            if let Some(next) = lanes.assign(&task, None) {
-                                    self.cache.engine().mark(next);
-                                }
-                                if busy.remove(&task) == Some(true) {
-                                    self.cache.engine().mark(task);
-                                } else {
-                                    timers.set(task, recheck);
-                                }
-                            }
-                            changed = membership.changed() => {
-                                changed.context("the heartbeats have ended")?;
-                                members = membership.borrow_and_update().clone();
-                                // A replica drops the others' dirty tasks, and some of those may be its own now.
-                                self.cache.engine().resume();
-                            }
-                            () = self.cache.wake.notified() => {}
-                            () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
-                        }
+                count = updates.recv_many(&mut received, 4 * BATCH) => {
+                    anyhow::ensure!(count > 0, "the state feed has ended");
+                    if self.apply_updates(received.drain(..)) {
+                        failed.drain().for_each(|task| self.cache.engine().mark(task));
+                    }
+                }
+                Some((task, recheck, has_failed)) = running.next() => {
+                    if let Some(next) = lanes.assign(&task, None) {
+                        self.cache.engine().mark(next);
+                    }
+                    if has_failed {
+                        failed.insert(task.clone());
+                    }
+                    if busy.remove(&task) == Some(true) {
+                        self.cache.engine().mark(task);
+                    } else {
+                        timers.set(task, recheck);
+                    }
+                }
+                changed = membership.changed() => {
+                    changed.context("the heartbeats have ended")?;
+                    members = membership.borrow_and_update().clone();
+                    // A replica drops the others' dirty tasks, and some of those may be its own now.
+                    self.cache.engine().resume();
+                }
+                () = self.cache.wake.notified() => {}
+                () = tokio::time::sleep(timers.sleep(Utc::now())) => {}
+            }
             let (now, mut engine) = (Utc::now(), self.cache.engine());
             timers.due(now).into_iter().for_each(|task| engine.mark(task));
 

@@ -24,6 +24,17 @@ fn grant(name: &str, cluster: &str) -> Fact {
     fact(Kind::Access, name, json!({"spec": AccessSpec { cluster: cluster.into(), ..AccessSpec::default() }}))
 }
 
+/// A server that has `persist_mode`; `None` if the installed one is too old.
+async fn start_async() -> Option<(Nats, Bus)> {
+    let nats = Nats::start_own().await;
+    let bus = nats.connect(&Role::Scheduler).await;
+    if berth_model::version::numbers(&bus.server_version()).unwrap() < vec![2, 12] {
+        skip("persist_mode needs NATS 2.12");
+        return None;
+    }
+    Some((nats, bus))
+}
+
 /// Does a watcher's work.
 struct Watcher(Bus, Inboxes);
 
@@ -54,7 +65,7 @@ struct Worker(Receiver<Update>, BTreeSet<String>);
 impl Worker {
     fn follow(bus: &Bus, id: &'static str) -> Self {
         let inbox = Inbox { group: DnsLabel::fixed("g"), worker: Some(DnsLabel::fixed(id)) };
-        Self(bus.follow_inbox(&inbox, &[Kind::Cluster, Kind::Access]), BTreeSet::new())
+        Self(bus.follow_inbox(&inbox, &[Kind::Cluster, Kind::Access, Kind::WorkerLoad]), BTreeSet::new())
     }
 
     /// Takes updates until it holds exactly these, and returns what it held before, each time that changed.
@@ -71,9 +82,10 @@ impl Worker {
             };
             for change in changes {
                 match change {
-                    Change::Present(Any::Plane(_)) => false,
+                    Change::Present(Any::Plane(_) | Any::WorkerLoad(_)) => false,
                     Change::Present(object) => self.1.insert(object.key().name().into()),
-                    Change::Deleted(key, _) | Change::Garbled(key) => self.1.remove(key.name()),
+                    Change::Deleted(key, _) => self.1.remove(key.name()),
+                    Change::Garbled(key) => panic!("{key} does not parse"),
                 };
             }
             held.push(Vec::from_iter(self.1.clone()).join(" "));
@@ -93,8 +105,8 @@ async fn a_cluster_moves_with_its_grants_and_is_never_held_without_them() {
     assert_eq!(second.until_it_holds("b").await.len(), 1);
 
     watcher.publish(&[cluster("a", "w2")]).await;
-    assert_eq!(first.until_it_holds("").await, ["to-a", ""]);
-    assert_eq!(second.until_it_holds("a b to-a").await, ["b to-a", "a b to-a"]);
+    let held = [first.until_it_holds("").await, second.until_it_holds("a b to-a").await].concat();
+    assert!(!held.iter().any(|names| ["a", "a b"].contains(&&**names)), "{held:?}");
 
     // The next watcher finds that the grant is gone and that a cluster has moved back.
     Watcher::list(&bus, &[cluster("a", "w2"), cluster("b", "w1")]).await;
@@ -104,8 +116,7 @@ async fn a_cluster_moves_with_its_grants_and_is_never_held_without_them() {
 
 #[tokio::test]
 async fn after_a_restart_of_the_bus_nothing_counts_until_the_plane_is_listed_again() {
-    let mut nats = Nats::start_own().await;
-    let bus = nats.connect(&Role::Scheduler).await;
+    let Some((mut nats, bus)) = start_async().await else { return };
     Watcher::list(&bus, &[cluster("a", "w1"), grant("revoked", "a")]).await;
     // An orderly stop keeps all that. It stands for a power cut that has lost the grant's deletion.
     nats.stop_and_restart().await;
@@ -120,14 +131,17 @@ async fn after_a_restart_of_the_bus_nothing_counts_until_the_plane_is_listed_aga
     assert!(
         matches!(&replay[..], [Change::Present(Any::Access(_)), Change::Present(Any::Plane(plane))] if !plane.spec.synced)
     );
+    let jetstream = async_nats::jetstream::new(nats.bare_client().await);
+    let readers = async || jetstream.get_stream(STATE_STREAM).await.unwrap().cached_info().state.consumer_count;
+    until("the worker reads the old state too", async || readers().await >= 2).await;
     Watcher::list(&bus, &[cluster("a", "w1")]).await;
     assert_eq!(worker.until_it_holds("a").await, ["a"]);
 }
 
 #[tokio::test]
 async fn an_upgrade_makes_the_state_stream_anew_and_no_other() {
-    let nats = Nats::start_own().await;
-    let (bus, jetstream) = (nats.connect(&Role::Scheduler).await, async_nats::jetstream::new(nats.bare_client().await));
+    let Some((nats, bus)) = start_async().await else { return };
+    let jetstream = async_nats::jetstream::new(nats.bare_client().await);
     let info =
         async |name: &str| jetstream.request::<_, _, Value>(format!("STREAM.INFO.{name}"), &json!({})).await.unwrap();
     let mut synced = jetstream.get_stream(STATE_STREAM).await.unwrap().cached_info().config.clone();

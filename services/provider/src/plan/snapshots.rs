@@ -32,11 +32,16 @@ impl Provider {
             return Ok(Plan::idle());
         }
         let cluster = view.follow::<ClusterSpec>(source.cluster.cluster())?;
-        Ok(match cluster.filter(|cluster| cluster.meta.uid == source.cluster_uid && self.owns(cluster) && !cluster.is_asleep()) {
-// An attempt that was cut short may have left the cluster paused, so the next does not wait for it to be Ready.
-Some(cluster) if is_held && saver == Some(&self.id) => Plan::job(Job::Save(snapshot.clone(), cluster.clone())),
-Some(cluster) if is_held || cluster.status.is_ready() => Plan::of([snapshot.patch(json!({"metadata": {
-"finalizers": snapshot.finalizers_with(well_known::PROVIDER_FINALIZER), "annotations": {well_known::WORKER: self.id}}}))]),
-_ => Plan::idle(), })
+        let is_source = |cluster: &Cluster| cluster.meta.uid == source.cluster_uid && self.owns(cluster);
+        let Some(cluster) = cluster.filter(|cluster| is_source(cluster) && !cluster.is_asleep()) else {
+            return Ok(Plan::idle());
+        };
+        // An attempt that was cut short may have left the cluster paused, so the next does not wait for it to be Ready.
+        if is_held && saver == Some(&self.id) {
+            return Ok(Plan::job(Job::Save(snapshot.clone(), cluster.clone())));
+        }
+        let finalizers = snapshot.finalizers_with(well_known::PROVIDER_FINALIZER);
+        let claim = json!({"metadata": {"finalizers": finalizers, "annotations": {well_known::WORKER: self.id}}});
+        Ok(Plan::of((is_held || cluster.status.is_ready()).then(|| snapshot.patch(claim))))
     }
 }

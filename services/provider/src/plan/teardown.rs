@@ -42,7 +42,8 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     }
     let fleet = || {
         let known = Vec::from_iter(view.keys(Term::LongLived).filter_map(|key| view.last_seen::<ClusterSpec>(key)));
-        // A deleted cluster stays in its worker's count, so the total is right whichever of the two arrives first.
+        // A deleted cluster stays in its worker's count, so no deletion lowers the total. It is one short only for a
+        // moment when a cluster is finally removed, which can at worst hold a deletion that was just within the limit.
         let loads = view.keys(Term::Loads).filter_map(|key| view.last_seen::<WorkerLoadSpec>(key));
         let unseen = loads.map(|load| load.spec.long_lived).sum::<usize>().saturating_sub(known.len());
         (known.into_iter().map(|cluster| &cluster.meta).chain(view.destroyed()), unseen)

@@ -16,7 +16,7 @@ use std::{
 };
 
 use anyhow::Context as _;
-use berth_host::Listen;
+use berth_host::{Listen, lifetime};
 use berth_kube::Path;
 use berth_model::{
     Failure, Op, Readiness, Reason, Write,
@@ -99,7 +99,8 @@ impl Worker {
         }
         let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
-            Ok(PROBE_EVERY) if reconcile.is_quiet() => QUIET_PROBE_EVERY,
+            // Certificates are renewed at a reconcile too, so short-lived ones keep the short interval.
+            Ok(PROBE_EVERY) if reconcile.is_quiet() => lifetime::check_interval().clamp(PROBE_EVERY, QUIET_PROBE_EVERY),
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
             Err(failure) => {

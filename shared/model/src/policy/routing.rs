@@ -6,7 +6,7 @@
 //! | Inbox | Holds |
 //! |---|---|
 //! | A worker's | The Clusters that it has claimed, and their Accesses and Deliveries |
-//! | A group's | Unclaimed Clusters, deleted ones that the brake counts, and each worker's `WorkerLoad` |
+//! | A group's | Unclaimed Clusters, deleted ones that the brake counts, and the `WorkerLoad`s of the group and of each worker |
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 

@@ -93,7 +93,11 @@ async fn replicas_share_the_planes_and_each_can_do_without_the_other() {
                 busy.push(replica);
             }
         }
-        if busy.len() == services.len() { Ok(busy) } else { Err(busy) }
+        if matches!(&busy[..], [first, second] if first.starts_with(services[0]) && second.starts_with(services[1])) {
+            Ok(busy)
+        } else {
+            Err(busy)
+        }
     })
     .await;
     for standby in standbys {

@@ -27,8 +27,8 @@ pub fn cancellation() -> std::io::Result<impl Future<Output = i32>> {
     let stop = berth_runtime::stop_signal()?;
     Ok(async move {
         tokio::select! {
-        signal = stop => signal,
-        Some(()) = async { hang_up.as_mut()?.recv().await } => SignalKind::hangup().as_raw_value(),
+            signal = stop => signal,
+            Some(()) = async { hang_up.as_mut()?.recv().await } => SignalKind::hangup().as_raw_value(),
         }
     })
 }
@@ -69,12 +69,12 @@ pub async fn execute(
         }
     };
     let signal = tokio::select! {
-    signal = &mut stop => signal,
-    status = child.wait() => {
-    let code = status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?;
-    // A signal to the whole process group may end the command before it is noticed here.
-    let signal = if code > 128 { timeout(FORWARD_DELAY, stop).await.ok() } else { None };
-    return Ok(signal.map_or(End::Exited(code), End::Cancelled)); }
+        signal = &mut stop => signal,
+        status = child.wait() => {
+        let code = status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?;
+        // A signal to the whole process group may end the command before it is noticed here.
+        let signal = if code > 128 { timeout(FORWARD_DELAY, stop).await.ok() } else { None };
+        return Ok(signal.map_or(End::Exited(code), End::Cancelled)); }
     };
     if timeout(FORWARD_DELAY, child.wait()).await.is_err() {
         if let Some((pid, signal)) =

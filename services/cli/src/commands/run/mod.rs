@@ -91,8 +91,8 @@ impl Run {
         };
         let (started, stop) = (Utc::now(), pin!(child::cancellation()?));
         let end = tokio::select! {
-        end = self.use_cluster(&client, &name, &manifests, stop) => end,
-        never = renew_lease(&client, &name, started), if self.cluster.lease.is_some() => match never {},
+            end = self.use_cluster(&client, &name, &manifests, stop) => end,
+            never = renew_lease(&client, &name, started), if self.cluster.lease.is_some() => match never {},
         };
         let keep_for = self.keep_on_failure.filter(|_| matches!(end, Ok(End::Exited(1..))));
         let finish = async {
@@ -102,8 +102,8 @@ impl Run {
             }
         };
         tokio::select! {
-        finished = finish => finished.unwrap_or_else(|error| ui::failed(format!("{name} {error:#}"))),
-        _ = berth_runtime::stop_signal()? => ui::failed(format!("not waiting; {name} ends with its time to live at the latest")),
+            finished = finish => finished.unwrap_or_else(|error| ui::failed(format!("{name} {error:#}"))),
+            _ = berth_runtime::stop_signal()? => ui::failed(format!("not waiting; {name} ends with its time to live at the latest")),
         }
         Ok(match end? {
             End::Exited(code) => code,
@@ -138,12 +138,12 @@ impl Run {
             apply(&cluster.kubeconfig, manifests).await.map(|()| cluster)
         };
         let cluster = tokio::select! {
-        cluster = prepare => cluster?,
-        signal = &mut stop => return Ok(End::Cancelled(signal)),
+            cluster = prepare => cluster?,
+            signal = &mut stop => return Ok(End::Cancelled(signal)),
         };
         tokio::select! {
-        end = child::execute(&self.command, name, &cluster.kubeconfig, stop) => end,
-        never = announce_end(cluster.expires_at) => match never {},
+            end = child::execute(&self.command, name, &cluster.kubeconfig, stop) => end,
+            never = announce_end(cluster.expires_at) => match never {},
         }
     }
 }
