@@ -93,6 +93,7 @@ pub async fn run_renewing(
                 result = replica.wait_for(|replica| !replica.leading) => drop(result?),
             }
             watcher.ledger.change(audit::Book::end_term);
+            watcher.health.set_ready(audit::Archivist::CHECK, Ok(()));
         }
     };
     let result = tokio::select! {

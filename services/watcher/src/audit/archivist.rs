@@ -47,6 +47,9 @@ pub(crate) struct Archivist<'a> {
 }
 
 impl<'a> Archivist<'a> {
+    /// The readiness check that fails from the start of a term until the first step has ended, well or not.
+    pub const CHECK: &'static str = "the audit log";
+
     pub fn new(watcher: &'a Watcher) -> Self {
         Self {
             watcher,
@@ -63,8 +66,11 @@ impl<'a> Archivist<'a> {
     pub async fn run(&mut self) -> Infallible {
         let mut last_error = String::new();
         self.opened = None;
+        // A bus that was rolled back looks whole to its readers until the first step has put the missing entries back.
+        self.watcher.health.set_ready(Self::CHECK, Err("comparing it with its archive".into()));
         loop {
             let result = self.step(GATHERING).await;
+            self.watcher.health.set_ready(Self::CHECK, Ok(()));
             if !matches!(result, Ok(true)) {
                 sleep(POLL).await;
             }
