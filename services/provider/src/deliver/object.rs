@@ -16,7 +16,7 @@ use super::{
     fights::{self, Fight},
     item::{self, Item, describe, id_of},
     pass::Pass,
-    quota,
+    quota, termination,
 };
 
 /// The least time between two repairs of one Delivery. If another controller keeps changing an object back, the two
@@ -221,6 +221,10 @@ impl Pass<'_> {
         let Some(live) = live.filter(|live| self.is_own(live) && !is_kept(live)) else { return Ok(false) };
         self.confirm_delivery().await?;
         self.delete(&resource, placed, &live).await?;
+        if let Some(patch) = termination::nudge(&live).filter(|_| resource == Resource::CRDS) {
+            // It may be gone by now, and the next pass tries again if it is not.
+            let _ = self.api.merge(&path, &patch).await;
+        }
         Ok(self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == live.uid()))
     }
 

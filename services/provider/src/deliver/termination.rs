@@ -1,10 +1,10 @@
-//! What a namespace that is being deleted waits for, from its own conditions.
+//! Deletions that do not end: what a namespace waits for, and how to get a CRD going again.
 
 use berth_kube::ObjectExt;
 use berth_model::Explanation;
 use k8s_openapi::api::core::v1::Namespace;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// How long finalizers may hold a namespace before that counts as blocked. Those of pods and volumes take a while.
 const PATIENCE: chrono::TimeDelta = chrono::TimeDelta::seconds(60);
@@ -29,4 +29,14 @@ pub(crate) fn obstacle(live: &Value) -> Option<Explanation> {
         format!("the namespace {} cannot finish deleting: {}", live.name(), condition.message?),
         remedy,
     ))
+}
+
+/// For a CRD that is being deleted: a patch that changes it once in every ten seconds. If the API server's clean-up of a
+/// CRD meets a conflict, it tries again only at the next change to that CRD, or after five minutes.
+pub(super) fn nudge(live: &Value) -> Option<Value> {
+    const ANNOTATION: &str = "berth.dev/deletion-nudges";
+    let deleted = live.object_meta().deletion_timestamp?.0.as_second();
+    let count = Some((chrono::Utc::now().timestamp() - deleted) / 10).filter(|count| *count > 0)?.to_string();
+    (live.annotation(ANNOTATION) != Some(&count))
+        .then(|| json!({"metadata": {"uid": live.uid(), "annotations": {ANNOTATION: count}}}))
 }

@@ -61,3 +61,24 @@ async fn each_add_on_installs_with_one_command_rests_and_is_removed() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_crd_whose_deletion_stalls_is_changed_so_that_its_clean_up_runs_again() {
+    let (berth, plane) = Berth::shared("").await;
+    let cluster = berth.request("a --purpose dev").await;
+    let version =
+        json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = json!({"group": "example.com", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"}, "versions": [version]});
+    let name = "things.example.com";
+    let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec});
+    plane.apply(object(Kind::Bundle, "things", json!({"clusters": {}, "manifests": [crd]}))).await;
+    await_healthy(&plane, "things").await;
+    let path = Resource::CRDS.object("", name);
+    cluster.api.merge(&path, &json!({"metadata": {"finalizers": ["example.com/held"]}})).await.unwrap();
+
+    plane.delete(Kind::Bundle, "things").await;
+    let is_nudged = |crd: Value| crd["metadata"]["annotations"]["berth.dev/deletion-nudges"].is_string();
+    until("it is nudged", async || cluster.find(Resource::CRDS, "", name).await.is_some_and(is_nudged)).await;
+    cluster.api.merge(&path, &json!({"metadata": {"finalizers": null}})).await.unwrap();
+    plane.gone(Kind::Bundle, "things").await;
+}
