@@ -24,8 +24,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(group) = provider_group(view, cluster)? else { return Ok(Plan::idle()) };
     let meta = &cluster.meta;
     let is_held = meta.has_finalizer(well_known::PROVIDER_FINALIZER);
-    let owner =
-        meta.annotation(well_known::WORKER).filter(|_| is_held && meta.label(well_known::PROVIDER) == Some(group));
+    let owner = cluster.claim().filter(|(claimed_by, _)| *claimed_by == group).map(|(_, worker)| worker);
     if owner.and_then(|id| view.last_seen::<WorkerSpec>(&worker_key(group, id)?)).is_some() {
         return Ok(Plan::idle());
     }

@@ -222,9 +222,7 @@ impl Inboxes {
     /// Fails if the stream has lost the last copy that was sent. Also purges old tombstones.
     pub async fn check(&mut self) -> anyhow::Result<()> {
         if let Some((subject, sequence)) = &self.newest {
-            let stream = self.bus.stream(subjects::STATE_STREAM).await?;
-            let stored = stream.get_last_raw_message_by_subject(subject).await?.sequence;
-            ensure!(stored == *sequence, "the workers' inboxes were rolled back");
+            ensure!(self.bus.sequence_at(subject).await? == *sequence, "the workers' inboxes were rolled back");
         }
         let old = self.tombstones.partition_point(|(since, ..)| since.elapsed() > state::TOMBSTONE_LIFE);
         let mut purges = Vec::new();

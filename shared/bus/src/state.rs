@@ -113,8 +113,12 @@ impl Bus {
 
     /// The sequence of an object's stored state, read from the stream's leader.
     pub async fn state_sequence(&self, key: &Key) -> anyhow::Result<u64> {
+        self.sequence_at(&subjects::state(key)).await
+    }
+
+    pub(crate) async fn sequence_at(&self, subject: &str) -> anyhow::Result<u64> {
         let stream = self.stream(subjects::STATE_STREAM).await?;
-        Ok(stream.get_last_raw_message_by_subject(&subjects::state(key)).await?.sequence)
+        Ok(stream.get_last_raw_message_by_subject(subject).await?.sequence)
     }
 
     /// Removes the tombstone at this sequence. A newer message on the subject survives.

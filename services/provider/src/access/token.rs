@@ -114,10 +114,11 @@ pub(super) enum Check<'a> {
 /// Waits until the cluster allows each sample. The authorizer works from a cache, so without this a user's first command
 /// could be refused just after their request says Granted.
 pub(super) async fn await_rights(check: &Check<'_>, samples: &[SelfSubjectAccessReviewSpec]) -> anyhow::Result<()> {
-    let (api, deadline) = match check {
-        Check::AsUser(login) => (&Api::new(login).await?, Instant::now() + AUTHORIZER_LAG),
-        Check::About(_, api) => (*api, Instant::now() + AUTHORIZER_LAG),
+    let api = match check {
+        Check::AsUser(login) => &Api::new(login).await?,
+        Check::About(_, api) => *api,
     };
+    let deadline = Instant::now() + AUTHORIZER_LAG;
     if samples.is_empty() {
         api.get(&Path::fixed("/api")).await?;
     }

@@ -1,4 +1,4 @@
-//! The cached objects. In a large fleet most are at rest, and those are kept as JSON, which takes a fifth of the memory.
+//! The cached objects. In a large fleet most are at rest, and those are kept as JSON, which takes about half the memory.
 
 use std::{
     collections::{HashMap, VecDeque},
