@@ -43,7 +43,7 @@ impl Printable {
     }
 
     pub(crate) fn created(&self) -> Option<Time> {
-        self.0["metadata"]["creationTimestamp"].as_str()?.parse().ok()
+        self.0.created()
     }
 
     pub(crate) fn ready_condition(&self) -> Option<Condition> {

@@ -3,7 +3,7 @@
 
 use anyhow::Context as _;
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{DnsLabel, Time, kinds::*, well_known};
+use berth_model::{DnsLabel, kinds::*, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Map, Value, json};
 
@@ -27,7 +27,7 @@ async fn marked(api: &Api, identity: &str) -> anyhow::Result<Vec<StrayNamespace>
     let describe = |namespace: &Value| StrayNamespace {
         name: namespace.name().into(),
         uid: namespace.uid().unwrap_or_default().into(),
-        created: namespace["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse::<Time>().ok()),
+        created: namespace.created(),
         space: namespace.label(OWNER_LABEL).map(|owner| ForgottenSpace {
             account: namespace.label(well_known::ACCOUNT).unwrap_or_default().into(),
             owner: owner.into(),

@@ -152,7 +152,7 @@ impl<'a> Draft<'a> {
                 let cause = self.bound.first().map_or("to fill a warm pool".into(), |request| {
                     format!("for {request} in plane {}", request.plane())
                 });
-                Write::create(key, json!({"metadata": metadata, "spec": spec})).audited("ordered", cause)
+                Write::create_with_spec(key, metadata, spec).audited("ordered", cause)
             }
         };
         Some(write.on_behalf_of(self.bound.clone()))

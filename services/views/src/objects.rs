@@ -1,10 +1,10 @@
 //! The objects that this API serves, each built from a stored one. Pure.
 
 use berth_kube::ObjectExt;
-use berth_model::{Condition, Kind, kinds::*, placement, well_known};
+use berth_model::{Amounts, Condition, Kind, kinds::*, placement, well_known};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value};
 
 use crate::kind::{ViewKind, api_version};
 
@@ -62,6 +62,35 @@ struct ClusterViewCondition {
     r#type: &'static str,
     status: &'static str,
     message: String,
+}
+
+#[derive(Serialize)]
+struct QuotaViewSpec<'a> {
+    account: &'a str,
+}
+
+#[derive(Serialize)]
+struct QuotaViewStatus<'a> {
+    hard: &'a Amounts,
+    used: &'a Amounts,
+    phase: &'a str,
+}
+
+#[derive(Serialize)]
+struct PurposeViewSpec<'a> {
+    purposes: Vec<OpenPurpose<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct OpenPurpose<'a> {
+    name: &'a str,
+    tenancy: Tenancy,
+    #[serde(rename = "maxTTL")]
+    max_ttl: Option<&'a str>,
+    require_account: bool,
+    /// A purpose with nodes may be open to some namespaces only.
+    namespaces: Vec<&'a str>,
 }
 
 /// The part of a stored object's metadata that any viewer may see: which object it is, and when it was made.
@@ -149,8 +178,8 @@ pub(crate) fn quota_view(quota: &AccountQuota, stored: &Value) -> Value {
         api_version: api_version(),
         kind: ViewKind::Quotas.name(),
         metadata: public_metadata(stored.object_meta()),
-        spec: json!({"account": quota.spec.account}),
-        status: json!({"hard": total.hard, "used": total.used, "phase": quota.status.phase}),
+        spec: QuotaViewSpec { account: &quota.spec.account },
+        status: QuotaViewStatus { hard: &total.hard, used: &total.used, phase: &quota.status.phase },
     })
 }
 
@@ -160,24 +189,21 @@ pub(crate) fn purpose_view(
     stored: &Value,
     is_open: impl Fn(&str, &Purpose) -> bool,
 ) -> Value {
-    let describe = |(name, purpose): (&String, &Purpose)| {
-        // A purpose with nodes may be open to some namespaces only.
-        let namespaces: Vec<&str> = purpose.teams.iter().filter_map(|team| team.strip_prefix("platform/")).collect();
-        json!({"name": name, "tenancy": purpose.template.spec.tenancy, "maxTTL": purpose.max_ttl, "requireAccount": purpose.require_account, "namespaces": namespaces})
-    };
-    let purposes: Value = config
-        .in_force()
-        .purpose_mappings
-        .iter()
-        .filter(|(name, purpose)| is_open(name, purpose))
-        .map(describe)
-        .collect();
+    let config = config.in_force();
+    let open = config.purpose_mappings.iter().filter(|(name, purpose)| is_open(name, purpose));
+    let purposes = open.map(|(name, purpose)| OpenPurpose {
+        name,
+        tenancy: purpose.template.spec.tenancy,
+        max_ttl: purpose.max_ttl.as_deref(),
+        require_account: purpose.require_account,
+        namespaces: purpose.teams.iter().filter_map(|team| team.strip_prefix("platform/")).collect(),
+    });
     to_json(View {
         api_version: api_version(),
         kind: ViewKind::Purposes.name(),
         metadata: public_metadata(stored.object_meta()),
-        spec: json!({"purposes": purposes}),
-        status: json!({}),
+        spec: PurposeViewSpec { purposes: purposes.collect() },
+        status: Map::new(),
     })
 }
 

@@ -25,7 +25,6 @@ const POLL: Duration = Duration::from_millis(25);
 const MASTERS: Option<&str> = Some("system:masters");
 pub(crate) const AUTHORITY: &str = "ca.json";
 pub(crate) const PROXY_AUTHORITY: &str = "proxy-ca.json";
-pub(crate) const RECORD: &str = "control-plane.json";
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
@@ -71,6 +70,9 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
+    /// The file in its folder that has the API server's port and version.
+    pub const RECORD: &str = "control-plane.json";
+
     /// The control plane in a folder, whose logs go to another with `prefix` before their names.
     pub fn new(folder: &Path, logs: &Path, prefix: &str) -> Self {
         let daemon = |name| Daemon::new(&format!("{prefix}{name}"), folder, logs);
@@ -109,11 +111,11 @@ impl ControlPlane {
     }
 
     fn record(&self) -> anyhow::Result<Option<Record>> {
-        files::read_json(&self.folder.join(RECORD))
+        files::read_json(&self.folder.join(Self::RECORD))
     }
 
     fn save(&self, record: &Record) -> anyhow::Result<()> {
-        files::write_json(&self.folder.join(RECORD), record).map(drop)
+        files::write_json(&self.folder.join(Self::RECORD), record).map(drop)
     }
 
     pub(crate) fn started(&self) -> anyhow::Result<Record> {
@@ -192,6 +194,11 @@ impl ControlPlane {
     /// The address and port that its clients know, if it has ever been started.
     pub fn address(&self) -> anyhow::Result<Option<(IpAddr, u16)>> {
         Ok(self.record()?.map(|record| (record.listen.address, record.port)))
+    }
+
+    /// Has a stopped API server choose a new port when it next starts, as one does that has never served.
+    pub fn give_up_port(&self) -> anyhow::Result<()> {
+        self.save(&Record { has_served: false, ..self.started()? })
     }
 
     /// Whether all three processes run.

@@ -13,7 +13,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use crate::{
     ControlPlane, Daemon, Entry,
     commands::{self, AUTHENTICATION},
-    control_plane::{AUTHORITY, PROXY_AUTHORITY, RECORD},
+    control_plane::{AUTHORITY, PROXY_AUTHORITY},
     etcd::Client,
     files,
 };
@@ -47,7 +47,7 @@ impl Drop for KillOnDrop<'_> {
 impl ControlPlane {
     /// The files that must be restored for existing clients to keep working: the certificate authorities, the token
     /// signing key, the trusted issuers and the port.
-    pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, RECORD];
+    pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, Self::RECORD];
     /// The key that signs its tokens, which never changes.
     pub const ACCOUNTS_KEY: &str = commands::ACCOUNTS_KEY;
 

@@ -1,5 +1,6 @@
 //! For code that handles objects of any kind, such as users' manifests, and so has them as JSON.
 
+use berth_model::Time;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -29,6 +30,10 @@ pub trait ObjectExt {
     fn has_finalizers(&self) -> bool;
     /// A copy of all its metadata.
     fn object_meta(&self) -> ObjectMeta;
+    /// When it was created.
+    fn created(&self) -> Option<Time> {
+        Time::from_timestamp(self.object_meta().creation_timestamp?.0.as_second(), 0)
+    }
 }
 
 impl ObjectExt for Value {

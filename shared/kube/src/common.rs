@@ -2,32 +2,36 @@
 
 use std::time::Duration;
 
-use berth_model::kinds::phase;
+use berth_model::{
+    Status,
+    kinds::{AccessRequestStatus, phase},
+};
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     apimachinery::pkg::apis::meta::v1::APIResource,
 };
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Api, Error, Path, Resource, secret_entries, typed::parse};
+use crate::{Api, Error, ObjectExt, Path, Resource, secret_entries, typed::parse};
 
 impl Api {
     /// An AccessRequest's kubeconfig, if its current generation is granted and this user may read it.
     pub async fn granted_kubeconfig(&self, request: &Value) -> Result<Option<String>, Error> {
-        let (meta, status) = (&request["metadata"], &request["status"]);
-        let is_granted = status["phase"] == phase::GRANTED && status["observedGeneration"] == meta["generation"];
-        let private = &status["privateSecretRef"];
-        let (namespace, name) = if private.is_object() {
-            (&private["namespace"], &private["name"])
-        } else {
-            (&meta["namespace"], &status["secretRef"]["name"])
-        };
-        let (true, Some(namespace), Some(name)) = (is_granted, namespace.as_str(), name.as_str()) else {
+        let meta = request.object_meta();
+        let status = Status::<AccessRequestStatus>::deserialize(&request["status"]).unwrap_or_default();
+        if status.phase != phase::GRANTED || Some(status.observed_generation) != meta.generation {
             return Ok(None);
+        }
+        let AccessRequestStatus { secret_ref, private_secret_ref: private, .. } = &status.detail;
+        let (namespace, name) = match (private, secret_ref) {
+            (Some(private), _) => (&*private.namespace, &private.name),
+            (None, Some(beside)) => (request.namespace(), &beside.name),
+            (None, None) => return Ok(None),
         };
         let secret = match self.get(&Resource::SECRETS.object(namespace, name)).await {
             // The authorizer learns of the requester's RoleBinding a moment after it is made.
-            Err(error) if error.code() == Some(403) && private.is_object() => None,
+            Err(error) if error.code() == Some(403) && private.is_some() => None,
             secret => secret?,
         };
         Ok(secret.and_then(|secret| secret_entries(&secret).0.remove("kubeconfig")))

@@ -1,6 +1,7 @@
 //! Reads collections, page by page.
 
 use http::Method;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use tokio::sync::mpsc;
@@ -13,7 +14,7 @@ const PAGE: &str = "500";
 #[derive(Deserialize)]
 pub struct Page {
     items: Vec<Box<RawValue>>,
-    metadata: Value,
+    metadata: ListMeta,
 }
 
 impl Page {
@@ -24,7 +25,7 @@ impl Page {
 
     /// The collection's resourceVersion.
     pub fn version(&self) -> &str {
-        self.metadata["resourceVersion"].as_str().unwrap_or_default()
+        self.metadata.resource_version.as_deref().unwrap_or_default()
     }
 
     /// Whether the collection ends here.
@@ -33,7 +34,7 @@ impl Page {
     }
 
     fn next(&self) -> &str {
-        self.metadata["continue"].as_str().unwrap_or_default()
+        self.metadata.continue_.as_deref().unwrap_or_default()
     }
 
     /// Fails on anything but a list. If a proxy's error page were read as an empty list, every object would seem

@@ -18,7 +18,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use crate::{backup::server_file, cluster_data::file};
 
 /// The file of a plane's servers that holds their port.
-pub(super) const PORT_FILE: &str = "control-plane.json";
+pub(super) const PORT_FILE: &str = berth_host::ControlPlane::RECORD;
 
 /// The most that is read from a pipe: twice what etcd lets one plane store.
 const PIPE_LIMIT: u64 = 4 << 30;

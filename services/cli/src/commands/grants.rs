@@ -3,6 +3,7 @@
 use anyhow::Context as _;
 use berth_client::{Client, GrantFilter};
 use berth_model::{Kind, Reason, Time, audit::Record, kinds::*, well_known};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::ui::{self, Output};
@@ -21,6 +22,26 @@ struct Grant {
     state: String,
     /// What JSON shows as its `spec`.
     spec: Value,
+}
+
+/// The `spec` of a grant in the past: as much of an Access's as the audit log has.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct PastSpec<'a> {
+    cluster: Option<&'a String>,
+    request: &'a Requester,
+    token: &'a Option<Rights>,
+    policy: &'a Option<String>,
+    expires_at: Option<Time>,
+}
+
+/// The `spec` of a request, with what an approval of it must name.
+#[derive(Serialize)]
+struct RequestedSpec<'a> {
+    #[serde(flatten)]
+    spec: &'a AccessRequestSpec,
+    request: &'a Requester,
+    digest: Option<String>,
 }
 
 impl Grant {
@@ -54,8 +75,15 @@ impl Grant {
 
 fn print(grants: impl Iterator<Item = Grant>, output: Output) -> anyhow::Result<()> {
     if output == Output::Json {
-        let item = |grant: Grant| json!({"name": grant.object.name, "namespace": grant.object.namespace, "spec": grant.spec, "state": grant.state});
-        return ui::data(format!("{:#}", json!({"items": grants.map(item).collect::<Value>()})));
+        #[derive(Serialize)]
+        struct Item {
+            name: String,
+            namespace: String,
+            spec: Value,
+            state: String,
+        }
+        let item = |Grant { object: Ref { name, namespace }, spec, state, .. }| Item { name, namespace, spec, state };
+        return ui::data(format!("{:#}", json!({"items": grants.map(item).collect::<Vec<_>>()})));
     }
     let header = ["CLUSTER", "PLANE", "REQUEST", "USER", "RIGHTS", "POLICY", "ENDS", "STATE"].map(String::from);
     ui::data(ui::table(
@@ -100,7 +128,13 @@ pub fn print_past(issued: &[&Record], filter: &GrantFilter, output: Output) -> a
         let (request, cluster) = (entry.request.clone()?, entry.cluster.as_ref().map(|cluster| &cluster.name));
         filter.selects(entry.cluster.as_ref(), &request).then(|| Grant {
             object: Ref { namespace: entry.namespace.clone(), name: entry.name.clone() },
-            spec: json!({"cluster": cluster, "request": request, "token": details.rights, "policy": details.policy, "expiresAt": details.expires_at}),
+            spec: json!(PastSpec {
+                cluster,
+                request: &request,
+                token: &details.rights,
+                policy: &details.policy,
+                expires_at: details.expires_at
+            }),
             cluster: entry.cluster.clone(),
             request,
             subjects: vec![],
@@ -137,9 +171,8 @@ pub async fn print_visible(
             Requester { plane: client.plane().to_string(), ..request.requester() },
         );
         let cluster = request.spec.cluster_ref.clone();
-        let mut spec = json!(request.spec);
-        (spec["request"], spec["digest"]) =
-            (json!(requester), json!(cluster.as_ref().map(|cluster| request.digest(cluster))));
+        let digest = cluster.as_ref().map(|cluster| request.digest(cluster));
+        let spec = json!(RequestedSpec { spec: &request.spec, request: &requester, digest });
         ((is_pending || !only_pending) && filter.selects(cluster.as_ref(), &requester)).then(|| Grant {
             object: Ref::from(&request.key),
             cluster,

@@ -13,6 +13,7 @@ use berth_model::{
     manifest::{self, packed},
     names, well_known,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -91,10 +92,9 @@ impl Pass<'_> {
             )));
         }
         self.confirm_delivery().await?;
-        let secret = secret_object(
-            json!({"namespace": NAMESPACE, "name": self.release_name()}),
-            &Secret([(KEY.into(), text)].into()),
-        );
+        let metadata =
+            ObjectMeta { namespace: Some(NAMESPACE.into()), name: Some(self.release_name()), ..ObjectMeta::default() };
+        let secret = secret_object(json!(metadata), &Secret([(KEY.into(), text)].into()));
         Ok(self.api.apply(&self.release_path(), &secret).await.map(drop)?)
     }
 

@@ -1,7 +1,8 @@
 //! Turns a Delivery's objects into items to apply, and checks a template's before any is.
 
 use berth_kube::ObjectExt;
-use berth_model::{Reason, kinds::*, manifest::Manifest};
+use berth_model::{Reason, kinds::*, manifest::Manifest, well_known};
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
 use super::{
@@ -52,7 +53,9 @@ impl Pass<'_> {
             objects.iter().chain(&of_chart).any(|object| (object.kind(), object.name()) == ("Namespace", name))
         };
         if let Some(name) = spec.namespace.as_ref().filter(|name| !is_listed(name)) {
-            objects.push(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "annotations": {berth_model::well_known::IF_MISSING: "true"}}}));
+            let annotations = Some([(well_known::IF_MISSING.into(), "true".into())].into());
+            let metadata = ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() };
+            objects.push(json!(Namespace { metadata, ..Namespace::default() }));
         }
         let plain = objects.len();
         objects.extend(of_chart);

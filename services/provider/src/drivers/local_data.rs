@@ -10,20 +10,17 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_host::{ControlPlane, Daemon, check_free, files};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{found::ORIGIN_FILE, ports, simulated};
 
 /// The file with a random text that is new for each store. It tells a cluster from one that was made again empty.
 const STORE_ID: &str = "store-id";
-/// The file with the API server's port and version.
-const RECORD: &str = "control-plane.json";
 /// The files that are saved beside the store. The key that signs tokens and the trusted issuers are not among them, so
 /// that no credential which was revoked after the backup works again.
 const SAVED_FILES: [&str; 9] = [
     "ca.json",
     "proxy-ca.json",
-    RECORD,
+    ControlPlane::RECORD,
     STORE_ID,
     ORIGIN_FILE,
     simulated::RECORD,
@@ -119,12 +116,9 @@ pub(super) async fn commit(folder: &Path) -> anyhow::Result<()> {
     fs::rename(staging(folder), folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let address = ControlPlane::self_contained(folder).address()?;
     let taken = ports::of_local_clusters(folder.parent().unwrap_or(folder), Some(folder));
-    if address.is_some_and(|(address, port)| taken.contains(&port) || check_free(address, port).is_err())
-        && let Some(mut record) = files::read_json::<Value>(&folder.join(RECORD))?
-    {
-        // Servers that have never served get a new port. Every kubeconfig for them is issued again anyway.
-        record["has_served"] = false.into();
-        files::write_json(&folder.join(RECORD), &record)?;
+    if address.is_some_and(|(address, port)| taken.contains(&port) || check_free(address, port).is_err()) {
+        // Every kubeconfig for it is issued again anyway.
+        ControlPlane::self_contained(folder).give_up_port()?;
     }
     Ok(())
 }

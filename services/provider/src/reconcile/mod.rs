@@ -343,17 +343,15 @@ impl Reconcile<'_> {
         let can_sleep = self.can_sleep().await;
         let cluster = self.latest()?;
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
-        let mut provider_status = json!({"identity": self.target.identity, "revision": revision.unwrap_or_default()});
-        if let Some(nodes) = nodes {
-            provider_status["nodes"] = json!(nodes);
-        }
+        let record =
+            WorkerRecord { identity: self.target.identity.clone(), revision: revision.unwrap_or_default(), nodes };
         let mut endpoints = Endpoints {
             api_server: Some(connection.public_url.clone()),
             endpoints: vec![
                 endpoint("apiserver-external", &connection.public_url),
                 endpoint("apiserver-internal", &connection.login.server),
             ],
-            provider_status: Some(provider_status),
+            provider_status: Some(json!(record)),
         };
         endpoints.endpoints.extend(ports);
         let readiness = readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref());

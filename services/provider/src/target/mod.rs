@@ -139,9 +139,8 @@ impl Drop for Memory {
 
 impl Target {
     pub fn new(cluster: &Cluster) -> Self {
-        let stored = cluster.status.detail.provider_status.as_ref().and_then(|status| status["revision"].as_str());
         let memory = Memory {
-            ensured: stored.map(Into::into),
+            ensured: cluster.worker_record().map(|record| record.revision),
             attempted: String::new(),
             failures: Backoff::new(Duration::from_secs(1), Duration::from_secs(60)),
             waits: Backoff::new(Duration::from_millis(500), Duration::from_secs(10)),

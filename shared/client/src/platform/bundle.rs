@@ -13,6 +13,7 @@ use berth_model::{
     names,
     well_known::{PREVIOUS, SYSTEM_NAMESPACE},
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -178,10 +179,14 @@ impl Platform {
         };
         for (part, bytes) in (0..).zip(text.as_bytes().chunks(PART)) {
             let name = content.secret_name(bundle, part);
-            let metadata =
-                json!({"namespace": SYSTEM_NAMESPACE, "name": name, "labels": {LABEL: names::long_hash(&[bundle])}});
+            let metadata = ObjectMeta {
+                namespace: Some(SYSTEM_NAMESPACE.into()),
+                name: Some(name.clone()),
+                labels: Some([(LABEL.into(), names::long_hash(&[bundle]))].into()),
+                ..ObjectMeta::default()
+            };
             let secret =
-                secret_object(metadata, &Secret([(Content::KEY.into(), str::from_utf8(bytes)?.into())].into()));
+                secret_object(json!(metadata), &Secret([(Content::KEY.into(), str::from_utf8(bytes)?.into())].into()));
             self.api.apply(&Resource::SECRETS.object(SYSTEM_NAMESPACE, &name), &secret).await?;
         }
         Ok(Some(content).filter(|_| !objects.is_empty()))
@@ -234,16 +239,21 @@ impl Platform {
         let parts = Resource::SECRETS
             .within(SYSTEM_NAMESPACE)
             .with("labelSelector", &format!("{LABEL}={}", names::long_hash(&[key.name()])));
-        let owner = json!([{"apiVersion": Kind::Bundle.api_version(), "kind": "Bundle", "name": key.name(), "uid": bundle.uid()}]);
+        let owners = Some(vec![OwnerReference {
+            api_version: Kind::Bundle.api_version(),
+            kind: Kind::Bundle.name().into(),
+            name: key.name().into(),
+            uid: bundle.uid().unwrap_or_default().into(),
+            ..OwnerReference::default()
+        }]);
         for part in self.api.list(&parts).await? {
-            let (path, made) = (
-                Resource::SECRETS.object(SYSTEM_NAMESPACE, part.name()),
-                berth_model::Time::deserialize(&part["metadata"]["creationTimestamp"])?,
-            );
-            if !in_use.contains(part.name()) && chrono::Utc::now() - made > UNUSED_FOR {
+            let path = Resource::SECRETS.object(SYSTEM_NAMESPACE, part.name());
+            if !in_use.contains(part.name())
+                && part.created().is_some_and(|made| chrono::Utc::now() - made > UNUSED_FOR)
+            {
                 self.api.delete(&path, json!({})).await?;
-            } else if part["metadata"]["ownerReferences"] != owner {
-                self.api.merge(&path, &json!({"metadata": {"ownerReferences": owner}})).await?;
+            } else if part.object_meta().owner_references != owners {
+                self.api.merge(&path, &json!({"metadata": {"ownerReferences": owners}})).await?;
             }
         }
         Ok(())

@@ -83,6 +83,19 @@ impl Endpoint {
     pub const API_SERVER: &str = "apiserver-";
 }
 
+/// What Berth's own workers keep in `status.providerStatus`. A foreign provider may keep anything there.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerRecord {
+    /// The name of the real cluster.
+    pub identity: String,
+    /// A hash of the driver's input when it last succeeded. The driver runs again when its input differs.
+    pub revision: String,
+    /// Its nodes, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<Nodes>,
+}
+
 /// The nodes that one of Berth's own drivers gave a cluster. It is kept as `status.providerStatus.nodes`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Nodes {
@@ -172,6 +185,11 @@ impl Cluster {
     pub fn nodes(&self) -> Option<Nodes> {
         let status = self.status.detail.provider_status.as_ref().filter(|_| self.has_worker())?;
         Nodes::deserialize(status.get("nodes")?).ok()
+    }
+
+    /// What a worker has recorded in its status. It is `None` until the cluster has been ready once.
+    pub fn worker_record(&self) -> Option<WorkerRecord> {
+        WorkerRecord::deserialize(self.status.detail.provider_status.as_ref()?).ok()
     }
 
     /// What to add to a message that hands the cluster out: a warning if its nodes are simulated, or else nothing.

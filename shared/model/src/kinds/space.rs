@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::{
+    api::rbac::v1::{AggregationRule, ClusterRole},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Account, LocalRef, Markings, RBAC, Ref, SPACE_ADMIN, Space, SpaceRef};
+use super::{Account, LocalRef, Markings, Ref, SPACE_ADMIN, Space, SpaceRef};
 use crate::{InvalidName, Key, Kind, names, well_known};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
@@ -46,8 +50,15 @@ impl SpaceSpec {
     /// The ClusterRole [`SPACE_ADMIN`]: `admin`, and whatever has the label [`Self::ADMIN_LABEL`].
     pub fn admin_role() -> Value {
         let selectors = ["rbac.authorization.k8s.io/aggregate-to-admin", Self::ADMIN_LABEL];
-        let selectors = selectors.map(|label| json!({"matchLabels": {label: "true"}}));
-        json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": SPACE_ADMIN}, "aggregationRule": {"clusterRoleSelectors": selectors}})
+        let selectors = selectors.map(|label| LabelSelector {
+            match_labels: Some([(label.into(), "true".into())].into()),
+            match_expressions: None,
+        });
+        json!(ClusterRole {
+            metadata: ObjectMeta { name: Some(SPACE_ADMIN.into()), ..ObjectMeta::default() },
+            aggregation_rule: Some(AggregationRule { cluster_role_selectors: Some(selectors.into()) }),
+            rules: None,
+        })
     }
 
     /// Whether a label or annotation is Berth's or Kubernetes' own, and so is not copied to the space's namespace in
