@@ -1,4 +1,5 @@
-//! Turns the differences between two states of the fleet into effects.
+//! Compares the simulated fleet before and after the manifests are applied, and lists each change as an [`Effect`] for
+//! `berth diff` to show.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,7 +23,8 @@ pub(crate) struct Comparison<'a> {
     /// The simulated state before the manifests were applied.
     pub before: &'a BTreeMap<Key, Any>,
     pub after: &'a Simulator,
-    /// The manifests' own objects. Their creation and deletion are shown as proposals already.
+    /// The objects that the manifests themselves name. The preview lists those separately, so their plain creation or
+    /// deletion is not repeated as an effect.
     pub proposed: BTreeSet<&'a Key>,
 }
 

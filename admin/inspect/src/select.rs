@@ -20,7 +20,7 @@ const ALIASES: [(&str, Kind); 5] = [
     ("quota", Kind::AccountQuota),
 ];
 
-/// What may stand after `berth get`.
+/// The resource type argument of a command such as `berth get`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ResourceType {
     /// The objects of one kind.

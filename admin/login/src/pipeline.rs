@@ -1,4 +1,4 @@
-//! The token that a CI system gives each job. It is read anew whenever one is needed, and never stored.
+//! The token that a CI system gives each job. It is read again whenever one is needed, and never stored.
 
 use std::path::PathBuf;
 

@@ -32,7 +32,7 @@ enum Source {
     Pipeline(PipelineToken),
 }
 
-/// When an ID token ends. Its signature is not checked, which is the plane's job.
+/// When an ID token expires. Its signature is not checked, which is the plane's job.
 pub fn expiry(token: &str) -> Option<Time> {
     let claims = data_encoding::BASE64URL_NOPAD.decode(token.split('.').nth(1)?.as_bytes()).ok()?;
     Time::from_timestamp_secs(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?)
@@ -112,7 +112,7 @@ impl Folder {
         files::write(&self.kubeconfig(), kubeconfig).map(drop)
     }
 
-    /// A token that is in date, refreshed if need be.
+    /// Returns a token that has not expired, and refreshes it first if necessary.
     pub async fn token(&self) -> anyhow::Result<String> {
         // Many issuers take each refresh token once, so two commands must not refresh at the same time.
         let lock = File::open(&self.0).context("nobody is logged in. Run `berth login`")?;

@@ -33,7 +33,7 @@ pub struct Cost {
 }
 
 impl Event {
-    /// Builds a fleet, lets the event happen in it, and counts the work until all is at rest again.
+    /// Builds a fleet, lets the event happen in it, and counts the work until the fleet has converged again.
     pub fn cost(&self, size: usize) -> Cost {
         let mut simulator = installation();
         (self.prepare)(&mut simulator, size);

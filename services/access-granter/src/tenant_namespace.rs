@@ -93,7 +93,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(namespace) = accesses.first().map(|access| access.status.readiness()).or(of_space) else {
         return Ok(Plan::of([finish]));
     };
-    // A cluster that is away or is being destroyed holds no request up. The deletion is then seen through without it.
+    // If the cluster is not ready or is being deleted, remove the request's finalizer without waiting for the namespace
+    // to go. The namespace's deletion has been requested already, and continues without the request.
     let cluster = view.follow::<ClusterSpec>(holder.committed())?;
     if !cluster.is_some_and(|cluster| cluster.is_ready() && !cluster.meta.is_deleting() && !cluster.meta.is_ignored()) {
         return Ok(Plan::of([finish]));

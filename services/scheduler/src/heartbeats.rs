@@ -63,7 +63,7 @@ impl Count {
         Self { own, last: 0, echoes: 0, workers: BTreeMap::new() }
     }
 
-    /// Takes in one heartbeat, and returns what that changes in the cache.
+    /// Records one heartbeat, and returns what that changes in the cache.
     pub fn hear(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
         match role {
             Role::Scheduler if beat.id == self.own && beat.number > self.last => self.count_echo(beat.number),

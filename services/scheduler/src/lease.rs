@@ -1,14 +1,16 @@
 //! Ends a request whose holder has stopped renewing its lease, as a `berth run` does that was killed.
 //!
 //! A holder cannot renew while Berth is down, so a lease that has run out does not end its request at once. The
-//! scheduler first notes that on the request, which proves that the plane takes writes, and then waits for a renewal.
+//! scheduler first records the lapse in an annotation on the request, which proves that the plane takes writes, and
+//! then waits for a renewal.
 
 use berth_model::{Plan, Time, duration, kinds::ClusterRequest, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
 const GRACE: TimeDelta = TimeDelta::seconds(20);
-/// A scheduler that comes to a note later than this after its grace has been away itself, and starts again.
+/// If the scheduler gets to a lapsed lease more than this long after the grace period has ended, Berth was probably
+/// down, and the holder could not renew. The grace period then starts again.
 const PUNCTUAL: TimeDelta = TimeDelta::seconds(10);
 
 fn lease(request: &ClusterRequest) -> Option<(&str, Time)> {

@@ -1,4 +1,4 @@
-//! Registers views with the platform plane: its APIService, and the rights that it needs there.
+//! Registers the views service with the platform plane: its APIService, and the rights that it needs there.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -42,7 +42,7 @@ pub fn api_service(service: &Ref, port: u16, authority: &str) -> APIService {
     APIService { metadata, spec: Some(spec), status: None }
 }
 
-/// The rights that views needs in the platform plane, and no more.
+/// The rights that the views service needs in the platform plane, and no more.
 pub fn rules() -> Vec<PolicyRule> {
     let rule = |group: &str, resource: &str, verbs: &[&str]| PolicyRule {
         api_groups: Some(vec![group.into()]),

@@ -96,7 +96,7 @@ impl Watcher {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let (mut since, mut attempts) = (Instant::now(), 0_u64);
         loop {
-            // Take the connection anew for each attempt, since its credential may be renewed during a long outage.
+            // Get the current connection for each attempt, since its credential may be renewed during a long outage.
             let (own, api) = (self.api(), self.api().as_bus_user(user));
             let error = match self.discovery.send_from_home(&own, (&api, &self.home(user)), object, namespace).await {
                 Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,

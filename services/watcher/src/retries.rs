@@ -33,7 +33,7 @@ pub(crate) struct Retries {
     object: ObjectFailures,
 }
 
-/// One object's failures since the plane was last away.
+/// One object's failures since the plane was last unavailable.
 #[derive(Default)]
 struct ObjectFailures {
     last: Option<Cause>,

@@ -120,7 +120,7 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
         own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM, JOURNAL_STREAM].map(String::from));
         publish.extend(["INFO", "MSG.GET"].map(|call| format!("$JS.API.STREAM.{call}.{AUDIT_STREAM}")));
         publish.extend([subjects::ARCHIVED, subjects::ALL_INBOXES].map(String::from));
-        // To make the state stream anew, for a setting that cannot be changed in place.
+        // To recreate the state stream, for a setting that cannot be changed in place.
         publish.extend(["INFO", "DELETE"].map(|call| format!("$JS.API.STREAM.{call}.{STATE_STREAM}")));
     } else {
         denied.push(subjects::admin_audit("*"));

@@ -54,7 +54,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// Reads a context. Relative paths in it count from its folder.
+    /// Reads a context. Relative paths in it are resolved against the file's folder.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let about = || format!("cannot read the bus context {}", path.display());
         // The path may be a pipe or a device that never ends.

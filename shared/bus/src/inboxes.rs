@@ -1,8 +1,9 @@
 //! Copies the state of Clusters, Accesses and Deliveries to the inboxes of the workers that need it.
 //! `berth_model::routing` says which those are.
 //!
-//! The copies are in the state stream, so a worker reads them in order with the rest of its state. Like that, each is
-//! published on condition of the sequence that it replaces.
+//! The copies are in the state stream, so a worker reads them in order with the rest of its state. Like every message
+//! in that stream, a copy is published with compare-and-swap: the publish fails unless the last message on its subject
+//! has the expected sequence number.
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
@@ -29,7 +30,9 @@ use crate::{
     subjects,
 };
 
-/// On a tombstone in an inbox: the subject that has the object now. A worker that follows both ignores the tombstone.
+/// The header on the tombstone (deletion marker) that is left in an inbox when an object moves to another inbox. It
+/// names the object's new subject. A worker that follows both inboxes ignores the tombstone, since the object still
+/// exists.
 pub(crate) const MOVED_HEADER: &str = "Berth-Moved";
 const IN_FLIGHT: usize = 256;
 
@@ -48,17 +51,19 @@ struct Post {
     moved_to: Option<Inbox>,
 }
 
-/// Keeps the inboxes equal to the platform plane's state. After any error it must be dropped, and read anew.
+/// Keeps the inboxes equal to the platform plane's state. After any error it may no longer match the stream, so drop it
+/// and call [`Self::read`] again.
 pub struct Inboxes {
     bus: Bus,
     router: Router,
-    /// The id of each routed object's present state.
+    /// For each object, the [`Fact`] id of its current state. A copy with another id is out of date.
     ids: HashMap<Key, String>,
     copies: HashMap<Key, Vec<Copy>>,
-    /// The states that were observed since the last [`Self::send`]. It is `None` before the first, since the payloads
-    /// of a whole list would take too much memory.
+    /// The states that were observed since the last [`Self::send`]. It is `None` until the first `send`, because
+    /// keeping every payload of the initial list would take too much memory.
     recent: Option<HashMap<Key, Fact>>,
-    /// Oldest first, with each one's sequence.
+    /// The tombstones that are still to be purged, oldest first: when each was recorded, its object and its sequence
+    /// number.
     tombstones: VecDeque<(Instant, Key, u64)>,
     /// The subject and the sequence of the last message.
     newest: Option<(String, u64)>,
@@ -93,7 +98,8 @@ impl Inboxes {
         copies.push(copy);
     }
 
-    /// Takes note of an object's state. That must be in the state stream by the next [`Self::send`].
+    /// Records an object's new state. The caller must publish that state to the state stream before the next
+    /// [`Self::send`], which may read it back from there.
     pub fn observe(&mut self, fact: &Fact) {
         let key = &fact.key;
         if !Router::reads(key.kind()) {
@@ -116,8 +122,9 @@ impl Inboxes {
         }
     }
 
-    /// Publishes what has changed. An object reaches its new inbox before it leaves the old one, so that a watcher
-    /// which ends in between leaves a copy too many, which the next one finds.
+    /// Publishes what has changed. An object is added to its new inbox before it is removed from the old one. If the
+    /// watcher crashes in between, the object is in both inboxes rather than in neither, and the next watcher removes
+    /// the extra copy.
     pub async fn send(&mut self) -> anyhow::Result<()> {
         let mut keys = self.router.take_changed();
         if self.recent.is_none() {
@@ -134,7 +141,9 @@ impl Inboxes {
             }
             self.publish(arrivals).await?;
         }
-        // A worker must lose a cluster before it loses that cluster's grants, and its peers must see its load fall before.
+        // Remove WorkerLoads first, so that the other workers see a worker's load drop before its clusters leave.
+        // Remove Clusters next, so that a worker never manages a cluster whose Accesses are already gone from its
+        // cache.
         departures
             .sort_by_key(|post| (post.fact.key.kind() != Kind::WorkerLoad, post.fact.key.kind() != Kind::Cluster));
         while !departures.is_empty() {
@@ -144,7 +153,8 @@ impl Inboxes {
         Ok(())
     }
 
-    /// The copy that an object lacks, and the tombstones for those that it should not have.
+    /// The messages to publish for one object: a copy for the inbox where it belongs, unless that is up to date, and a
+    /// tombstone for each other inbox that still holds it.
     async fn posts(&self, key: &Key) -> anyhow::Result<(Option<Post>, Vec<Post>)> {
         let (wanted, load) = (self.router.inbox(key), self.load(key));
         let live = self.copies.get(key).into_iter().flatten().filter(|copy| copy.id.is_some());
@@ -156,7 +166,8 @@ impl Inboxes {
             (Some(inbox), Some(fact)) => Some(Post { inbox, fact, moved_to: None }),
             (Some(inbox), None) => Some(Post { inbox, fact: self.state(key).await?, moved_to: None }),
         };
-        // Only a real tombstone has a deletion timestamp, which the brake counts.
+        // If the object was deleted, forward its own tombstone: the mass-deletion brake needs the deletion timestamp in
+        // it. An object that has only moved gets an empty tombstone, so that the move is not counted as a deletion.
         let deletion = self.recent(key).filter(|fact| fact.deleted);
         let bare = || Fact {
             key: key.clone(),
@@ -239,8 +250,8 @@ impl Inboxes {
     }
 }
 
-/// Enough of a Cluster that does not parse to route it. Its worker would otherwise take it for deleted, and stop revoking
-/// its grants.
+/// For a Cluster that does not parse, builds a minimal one from its metadata and profile, which is enough to route it.
+/// Its worker would otherwise treat it as deleted, and stop revoking its grants.
 fn outline(fact: &Fact) -> Option<Any> {
     let whole: serde_json::Value =
         serde_json::from_slice(&fact.payload).ok().filter(|_| fact.key.kind() == Kind::Cluster)?;

@@ -13,7 +13,7 @@ use berth_model::{
 
 use crate::{Bus, reader::Reader, subjects};
 
-/// Annotation on a Plane: the `server_id`, which NATS draws anew at each start.
+/// Annotation on a Plane: the `server_id`, which NATS generates randomly at each start.
 const SERVER: &str = "berth.dev/bus-server";
 /// Annotation on a Plane: its watcher fills the workers' inboxes. One of an earlier release lets them go stale.
 const INBOXES: &str = "berth.dev/inboxes";

@@ -99,7 +99,8 @@ impl Bus {
         Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
     }
 
-    /// Sends a user the same message about a request of theirs. It is not stored: one who was away lists instead.
+    /// Sends a user the same message about a request of theirs. It is not stored, so a client that was disconnected
+    /// must list its requests again.
     pub async fn publish_change(&self, user: &str, fact: &Fact) -> anyhow::Result<()> {
         let subject = subjects::change(fact.key.plane(), user);
         Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)

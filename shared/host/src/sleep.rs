@@ -1,4 +1,5 @@
-//! The wake proxy of a `local` cluster, which is a process beside its servers. In a container, the main process is it.
+//! The wake proxy of a `local` cluster, which runs as a separate process next to its servers. In a container, the main
+//! process acts as the proxy.
 
 use std::{convert::Infallible, net::SocketAddr};
 

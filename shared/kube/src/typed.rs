@@ -42,7 +42,7 @@ impl Resource {
 }
 
 impl Path {
-    /// The place that an object's metadata names.
+    /// An object's API path, from the namespace and name in its metadata.
     pub fn of<K: Typed>(object: &K) -> Self {
         let ObjectMeta { namespace, name, .. } = object.metadata();
         Resource::of::<K>().object(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
@@ -72,12 +72,12 @@ impl Api {
         parse(self.create(&collection, &json!(object)).await?)
     }
 
-    /// Applies an object on the server's side, taking its fields over.
+    /// Applies an object with server-side apply, and forces ownership of conflicting fields.
     pub async fn apply_as<K: Typed>(&self, object: &K) -> Result<K, Error> {
         parse(self.apply(&Path::of(object), &json!(object)).await?.1)
     }
 
-    /// Follows a collection, starting with what exists. It only ends in an error.
+    /// Watches a collection, starting with an event for each existing object. The stream ends only with an error.
     pub async fn watch_as<K: Typed>(
         &self,
         collection: &Path,

@@ -61,7 +61,7 @@ pub fn wanted(state: &StateFolder, settings: &Settings) -> Vec<Process> {
         add(name(Role::Granter), "access-granter", None, vec![]);
         add(name(Role::Tenancy), "tenancy", None, vec![]);
     }
-    // Views gets no replicas here, because its APIService names a single port on this host.
+    // The views service gets no replicas here, because its APIService names a single port on this host.
     if let Some(port) = settings.ports.get(views::PORT_NAME) {
         add(views::NAME.into(), views::NAME, None, vec![format!("--listen=127.0.0.1:{port}"), "--await-plane".into()]);
     }
@@ -93,7 +93,8 @@ pub async fn stop_others(state: &StateFolder, kept: &[Process]) -> anyhow::Resul
     try_join_all(others.iter().map(|other| other.stop(STOP_GRACE))).await.map(drop)
 }
 
-/// Gives views a port on this host and its credentials, and registers it in a platform plane that Berth runs.
+/// Gives the views service a port on this host and its credentials, and registers it in a platform plane that Berth
+/// runs.
 pub async fn prepare_views(state: &StateFolder, settings: &mut Settings, platform: &Api) -> anyhow::Result<()> {
     let (loopback, is_running) = (Ipv4Addr::LOCALHOST.into(), daemon(state, views::NAME).pid().is_some());
     let usable =

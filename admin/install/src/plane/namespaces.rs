@@ -1,4 +1,4 @@
-//! Creates namespaces in a plane, and checks that one is fit to hold credentials.
+//! Creates namespaces in a plane, and checks that one which is to hold credentials is not a space.
 
 use anyhow::ensure;
 use berth_kube::Api;

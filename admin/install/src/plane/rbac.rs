@@ -44,7 +44,7 @@ pub fn watcher_role(plane: &DnsLabel) -> ClusterRole {
     watcher::cluster_role(WATCHER_ROLE, watcher::rules(plane))
 }
 
-/// What views may do in the platform plane.
+/// What the views service may do in the platform plane.
 pub fn views_role() -> ClusterRole {
     watcher::cluster_role(views::ROLE, berth_views::registration::rules())
 }

@@ -32,7 +32,7 @@ pub const PORT: u16 = 8443;
 /// The key of its port in the settings, on a host.
 pub const PORT_NAME: &str = "views-api";
 
-/// Where the plane's API server reaches views.
+/// Where the plane's API server reaches the views service.
 #[derive(Clone)]
 pub struct Address {
     /// A host name or an IPv4 address.
@@ -72,7 +72,7 @@ impl Address {
     }
 }
 
-/// How a plane's API server gets to views.
+/// How a plane's API server connects to the views service.
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
     /// By the host's name: that of one of its own Services, or the one in a Service of type ExternalName.

@@ -200,8 +200,9 @@ impl Worker {
         let delivered =
             async { self.write_secret(access, Secret(entries)).await.context("cannot write the request's Secret") };
         let checked = try_join_all(check.iter().map(|(how, samples)| token::await_rights(how, samples)));
-        // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot be
-        // acted on before this job ends. Nothing is on its way to the target here that could land after a revocation.
+        // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot
+        // be acted on before this job ends. Cancelling here is safe, because no write to the target is in flight that
+        // could be applied after a revocation.
         let overtaken = self.controller.until(|engine| {
             engine.object(&access.key).is_none_or(|latest| latest.meta().generation != access.meta.generation)
         });
@@ -251,7 +252,7 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
         ca,
         server_name,
         insecure,
-        // Neither a password in the proxy's URL nor the worker's own proxy is the user's.
+        // Leave the proxy out if its URL holds a password, or if it comes from the worker's own environment.
         proxy: proxy
             .filter(|url| !url.contains('@') && connection.login.proxy_from_environment().as_ref() != Some(url)),
         namespace: access.spec.namespace().map(Into::into),

@@ -23,7 +23,7 @@ const REPLACEABLE: [(&str, &[&str]); 7] = [
 ];
 
 impl Pass<'_> {
-    /// Deletes `live` so that the next pass makes it anew, or else says why the apply has failed.
+    /// Deletes `live` so that the next pass recreates it, or else says why the apply has failed.
     pub(super) async fn replace_or_refuse(&self, item: &Item, live: &Value, error: Error) -> PassError {
         let Error::Status { code: 422, details, .. } = &error else { return error.into() };
         // The API has no code for an immutable field. But if the same manifest is valid as a new object, only the change is

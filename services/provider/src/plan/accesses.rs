@@ -48,8 +48,9 @@ impl Provider {
     }
 }
 
-/// The lane in which a grant waits. A grant ends with a write to its request's plane, so each plane has its own on each
-/// cluster. So have the grants for issuers, which can take half a minute to fail and are configured one at a time.
+/// The work queue (lane) for issuing an Access. The last step of issuing writes to the request's plane, so there is one
+/// queue per cluster and plane, and a slow plane delays no other. OIDC grants have separate queues, because they can
+/// take half a minute to fail and are configured one at a time.
 pub(super) fn lane(access: &Access) -> Lane {
     let (sort, width) = if access.spec.oidc.is_some() { ("issuers", 1) } else { ("tokens", LANE_WIDTH) };
     Lane { name: format!("{}/{}/{sort}", access.spec.cluster_uid, access.spec.request.plane), width }

@@ -8,7 +8,7 @@ use super::{sleep::Demand, versions};
 
 /// One piece of work on a real cluster.
 pub enum Job {
-    /// Probe the cluster, run its driver if need be, and report its status.
+    /// Probe the cluster, run its driver if necessary, and report its status.
     Reconcile(Arc<Cluster>, Offer),
     /// Drop what is remembered about a cluster that is gone, or is another worker's.
     Forget(Key),

@@ -1,6 +1,6 @@
-//! The two waits that keep a worker from starting a driver for a cluster that has become another worker's.
+//! Two retry loops that keep a worker from starting a driver for a cluster that another worker now owns.
 //!
-//! Both take their write as a function, so that a test can answer in the plane's place.
+//! Both take the call to the plane as a closure, so that tests can supply its results.
 
 use std::time::{Duration, Instant};
 
@@ -11,17 +11,19 @@ use berth_model::Failure;
 pub(super) const FENCE_VALIDITY: Duration = Duration::from_secs(4);
 const RETRY: Duration = Duration::from_millis(200);
 
-/// Fences again until a fence that was sent within [`FENCE_VALIDITY`] has passed. After an older one, as after a long
-/// wait for a slot or a pause of this process, the cache may have fallen behind.
+/// Repeats the ownership check until one that was sent within the last [`FENCE_VALIDITY`] has succeeded. An older check
+/// proves nothing: during a long wait for a driver slot, or a pause of this process, another worker may have taken the
+/// cluster over without this worker's cache showing it.
 ///
-/// `fenced` is when the last fence was sent. `fence` says whether another has passed, and fails if the cluster is lost.
+/// `fenced` is when the last check was sent. `fence` makes a new check, and returns whether it succeeded. It returns an
+/// error if the cluster has changed so that this reconcile must stop.
 pub(super) async fn renew_fence(
     mut fenced: Instant,
     now: impl Fn() -> Instant,
     mut fence: impl AsyncFnMut() -> Result<bool, Failure>,
 ) -> Result<(), Failure> {
     while now() - fenced > FENCE_VALIDITY {
-        // The age counts from the sending, because the answer may be seconds old when it comes.
+        // The age is measured from when the check was sent, because the answer may be seconds old when it comes.
         let sent = now();
         if fence().await? {
             fenced = sent;

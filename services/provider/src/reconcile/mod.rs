@@ -1,4 +1,4 @@
-//! One reconcile of one cluster: probe it, run its driver if need be, and say how it is.
+//! One reconcile of one cluster: probe it, run its driver if necessary, and write its status.
 
 mod address;
 mod brake;
@@ -39,14 +39,17 @@ use crate::{
     target::{Connection, Target},
 };
 
-/// With the probe's own timeout, a silent target shows as not ready within twelve seconds.
+/// How often a cluster is probed. Including the probe's timeout, a cluster that stops answering is reported as not
+/// ready within twelve seconds.
 const PROBE_EVERY: Duration = Duration::from_secs(3);
-/// A cluster that has answered every probe for this long is *quiet*.
+/// A cluster that has answered every probe for this long is called *quiet*, and is probed less often.
 const QUIET_AFTER: Duration = Duration::from_secs(30);
-/// The longest interval at which a silent target still shows as not ready within fifteen seconds. One that crashes breaks
-/// the worker's watch, and is probed at once.
+/// How often a quiet cluster is probed. This is the longest interval at which one that stops answering is still
+/// reported as not ready within fifteen seconds. A crash is noticed sooner: it breaks the worker's watch, which
+/// triggers a probe.
 const QUIET_PROBE_EVERY: Duration = Duration::from_secs(6);
-/// How often a probe also reads the cluster's version and tries its login. A broken watch has that done at once.
+/// How often a probe also reads the cluster's version and checks that the credential still works. After a watch has
+/// broken, the next probe does so at once.
 const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
 const QUIET_IDENTIFY_EVERY: Duration = Duration::from_secs(600);
 
@@ -57,10 +60,10 @@ struct Reconcile<'a> {
     config: &'a ProviderConfig,
     target: Arc<Target>,
     driver: Box<dyn Driver + 'a>,
-    /// A digest of all that the driver is given.
+    /// A hash of the driver's inputs. When it changes, the driver's `ensure` must run again.
     revision: String,
-    /// When this reconcile began. Its fence (see [`Reconcile::fence`]) was sent after that, so this bounds the fence's
-    /// age even if its answer was slow to come.
+    /// When this reconcile began. The ownership check (see [`Reconcile::fence`]) is sent later, so measuring its age
+    /// from here never underestimates that age, even if the answer was slow.
     began: Instant,
     stage: watch::Sender<Stage>,
 }
@@ -93,13 +96,14 @@ impl Worker {
             stage: watch::Sender::new(Stage::Running),
         };
         if cluster.is_unattended() {
-            // This worker was paused or cut off, and the report on that has replaced the cause of any failure. End the
-            // back-off, so that the status is soon true again.
+            // This worker was paused or disconnected, and the scheduler has overwritten the Cluster's status with
+            // `NoWorker`, which hides any earlier error. Reset the back-off, so that the next attempt soon writes the
+            // real status.
             reconcile.target.memory().attempted.clear();
         }
         let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
-            // Certificates are renewed at a reconcile too, so short-lived ones keep the short interval.
+            // Certificates are renewed at a reconcile too, so the interval stays short if their lifetime is short.
             Ok(PROBE_EVERY) if reconcile.is_quiet() => lifetime::check_interval().clamp(PROBE_EVERY, QUIET_PROBE_EVERY),
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
@@ -227,7 +231,8 @@ impl Reconcile<'_> {
         self.worker.controller.write([Write::new(&self.cluster.key, op)]).await
     }
 
-    /// An imported cluster's credential can end without notice, so its login is tried as often when it is quiet.
+    /// Checks the cluster's health. A quiet cluster's version and credential are checked less often, unless it is
+    /// imported: an imported cluster's credential can expire or be revoked at any time.
     async fn probe(&self) -> anyhow::Result<()> {
         let identify_every =
             if self.is_quiet() && !self.driver.is_imported() { QUIET_IDENTIFY_EVERY } else { IDENTIFY_EVERY };
@@ -287,8 +292,8 @@ impl Reconcile<'_> {
         self.worker.controller.write(self.latest()?.set_conditions(&readiness, Utc::now())).await.map(|_| PROBE_EVERY)
     }
 
-    /// Finishes the reconcile of a cluster whose API server answers: stores its credential, sweeps its grants, and
-    /// reports its status.
+    /// Finishes the reconcile of a cluster whose API server answers: stores its credential, cleans up orphaned grants,
+    /// and reports its status.
     async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
         self.renew().await;
         let connection = self.target.connection().ok_or(Failure::Conflict)?;

@@ -66,7 +66,8 @@ pub(crate) struct Target {
     pub identity: String,
     /// Limits the grants of all planes together.
     pub granting: Semaphore,
-    /// Limits the work that takes rights away, which so waits for no grant or Delivery.
+    /// A separate concurrency limit for revoking or narrowing access, so that this never waits behind grants or
+    /// Deliveries.
     pub revoking: Semaphore,
     pub apply_cache: ApplyCache,
     /// Held while the API server's authentication configuration is rewritten. It is one file for all issuers, so

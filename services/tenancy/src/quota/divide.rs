@@ -5,7 +5,8 @@
 pub(super) struct Claim {
     /// Its present limit.
     pub share: i128,
-    /// The most that it may be using. This is above `share` until its cluster has confirmed a cut.
+    /// The most that it may be using. This is above `share` while a *cut*, which is a reduction of the share, is not
+    /// yet confirmed by its cluster.
     pub held: i128,
     pub used: i128,
     /// The room that its next object, such as a pod, probably needs.
@@ -15,7 +16,7 @@ pub(super) struct Claim {
     /// The share that it asks for by annotation.
     pub asked: i128,
     pub is_reachable: bool,
-    /// Whether its cluster should have confirmed its share by now.
+    /// Whether its cluster is overdue in confirming the last change to its share.
     pub is_late: bool,
 }
 
@@ -41,8 +42,10 @@ pub(super) struct Division {
 /// a little from every space would make a new space cost more with each one that exists.
 const DONORS: usize = 3;
 
-/// The claims among which idle quota is divided again when some lack room: those, and a few that hold the most to spare.
-/// A cut counts as held until it is confirmed, so the same few are chosen until then, unless they are late.
+/// Chooses the *circle*: the claims among which idle quota is redistributed when some lack room. It consists of the
+/// claims that lack room, and a few donors with the most unused quota. Donors are ranked by `held`, which drops only
+/// when a cut is confirmed, so repeated plans choose the same donors. A donor that is overdue in confirming is ranked
+/// last.
 fn circle(claims: &[Claim], needs: &[i128], reachable: &[usize], free: i128) -> Vec<usize> {
     let spare = |i: &usize| claims[*i].held - claims[*i].used - needs[*i];
     let (mut circle, mut others): (Vec<usize>, Vec<usize>) =
@@ -95,8 +98,8 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         is_scarce |= !grant(i, claims[i].step, &mut idle).0;
     }
 
-    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder evenly to all in
-    // the circle. Those outside it keep what they have.
+    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder evenly to all
+    // that take part in the redistribution (`circle`). The others keep their shares.
     let mut free = quota - claims.iter().map(|claim| claim.held).sum::<i128>();
     let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && claims[*i].room() < needs[*i]);
     let circle = if must_cut && free >= 0 { circle(claims, &needs, &reachable, free) } else { reachable.clone() };

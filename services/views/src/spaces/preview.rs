@@ -1,4 +1,4 @@
-//! What this service would store for an admin's Space, worked out without a plane. `berth diff` uses it. Pure.
+//! Computes what this service would store if an admin applied a Space, for `berth diff`. It does no I/O.
 
 use berth_model::kinds::*;
 use serde_json::{Value, json};
@@ -38,11 +38,11 @@ pub fn create<'a>(
     namespace().map_err(|error| error.message)
 }
 
-/// What applying a Space that exists would change. Only its labels and annotations can.
+/// What applying a Space that exists would change. Only its labels and annotations can be changed.
 pub struct Edit {
     /// The Space's metadata as users see it now.
     pub old_metadata: Value,
-    /// The same afterwards.
+    /// The Space's metadata as users would see it after the change.
     pub new_metadata: Value,
     /// The merge patch for its namespace.
     pub patch: Value,

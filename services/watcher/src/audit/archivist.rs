@@ -110,8 +110,8 @@ impl<'a> Archivist<'a> {
         }
         let log = self.watcher.bus.audit_log().await?;
         let followed = self.follow(&log).await;
-        // What was read is written even if the bus is away, which is when it matters. An archive that does not continue
-        // the stream is written at once, since it could not show another loss.
+        // What was read is written even if the bus is unreachable, which is when it matters. An archive that does not
+        // continue the stream is written at once, since it could not show another loss.
         let is_detached = self.archive.version.is_none() || !self.known.is_empty();
         if is_detached || self.waiting.len() >= BATCH || self.waiting_since.elapsed() >= gathering {
             self.write().await?;

@@ -30,7 +30,7 @@ enum Change {
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
-    /// The object is as it was. The write may still be on its way.
+    /// The object is as it was. The write may still be in flight.
     NotYet,
     Made,
     NotMade,

@@ -1,4 +1,6 @@
-//! What a watcher knows of its audited writes: the open intents, and the entries that wait to be stored.
+//! A watcher's in-memory state for audited writes: the open intents, and the audit entries that are not yet stored in
+//! the log. An *intent* is a write-ahead record of a write to the plane. The *journal* is the message on the bus that
+//! lists the open intents, so that the next leader can finish them.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -20,7 +22,7 @@ use super::intent::{Intent, NOTE};
 
 /// Well below the bus' limit for a message. Intents beyond it wait for a later one.
 const LARGEST_JOURNAL: usize = 4 << 20;
-/// For how long, and how many, stored entries are remembered. The archive has them long before.
+/// The maximum age and number of the entries in `Book::recent`. An entry is normally archived well within these limits.
 const RECENT: (Duration, usize) = (Duration::from_secs(30), 5000);
 
 #[derive(Default)]
@@ -28,11 +30,11 @@ pub(crate) struct Ledger {
     book: Mutex<Book>,
     changed: watch::Sender<()>,
     objects: Mutex<HashMap<Key, Seen>>,
-    /// Asks for the intents in doubt to be examined now.
+    /// Wakes the task that reads objects from the plane to resolve writes whose outcome is unknown.
     pub(super) doubted: Notify,
 }
 
-/// What the mirror has last seen of an object.
+/// What the watcher last saw of an object when it listed or watched the plane.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Seen {
     pub version: u64,
@@ -43,11 +45,13 @@ pub(super) struct Seen {
 #[derive(Default)]
 pub(crate) struct Book {
     pub(super) open: Vec<Open>,
-    /// The entries that wait to be stored, oldest first, each with the object that waits for it.
+    /// The entries that wait to be stored, oldest first, each with its object's key. Further writes to that object,
+    /// except revocations, wait until the entry is stored.
     pub(super) unstored: VecDeque<(Key, Record)>,
-    /// The entries stored lately, to store them again if the bus loses them before they are archived.
+    /// Recently stored entries. They are kept so that they can be stored again if the bus loses them before they are
+    /// archived.
     recent: VecDeque<(Instant, Key, Record)>,
-    /// Whether this watcher leads, and has taken over the journal.
+    /// Whether this watcher is the leader, and has loaded the journal from the bus.
     pub is_loaded: bool,
     /// Names this watcher's present term as leader in the journal.
     pub(super) term: String,
@@ -67,7 +71,8 @@ pub(super) struct Open {
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Stage {
     Running,
-    /// Nobody has heard how the write ended. It had not been made when a read began at this time.
+    /// The write's outcome is unknown, because it got no answer or an earlier leader sent it. The time, if any, is the
+    /// start of the last check of the plane, which found that the write had not been applied yet.
     InDoubt(Option<Instant>),
     /// The entry with this identity waits to be stored.
     Recording(String),
@@ -110,7 +115,7 @@ impl Ledger {
         self.objects().get(key).copied()
     }
 
-    /// Takes in an object's new state, before any service can see that.
+    /// Records an object's new state. It is called before that state is published to the services.
     pub fn observe(&self, key: &Key, object: Option<&Value>) {
         let Some(object) = object else {
             self.objects().remove(key);
@@ -124,8 +129,9 @@ impl Ledger {
         self.objects().insert(key.clone(), seen);
     }
 
-    /// Like [`Self::observe`], for a list. A note may be all that an earlier watcher has left of a revocation. Notes
-    /// count only on an Access, which users cannot write.
+    /// Like [`Self::observe`], for an object from a full list. It also recovers a revocation's audit entry from the
+    /// [`NOTE`] annotation, which may be the only record if an earlier watcher crashed before saving its journal. The
+    /// annotation is trusted only on an Access, because users cannot write those.
     pub fn listed(&self, key: &Key, object: &Value) {
         self.observe(key, Some(object));
         let is_kept = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
@@ -138,7 +144,9 @@ impl Ledger {
 }
 
 impl Book {
-    /// Leaves the intents in doubt to the next leader, whose writes would mislead this watcher's judgement.
+    /// Called when this watcher stops being the leader. It forgets the writes whose outcome is unknown, and leaves them
+    /// to the next leader. That leader may change the same objects, so this watcher could no longer tell from them what
+    /// happened.
     pub fn end_term(&mut self) {
         self.is_loaded = false;
         self.open.retain(|open| matches!(open.stage, Stage::Recording(_)));
@@ -148,7 +156,9 @@ impl Book {
         self.open.iter_mut().find(|open| open.intent.serial == serial)
     }
 
-    /// Whether a write that has waited since this time may change an object, without hiding how an earlier one ended.
+    /// Whether a new write, which has waited since `since`, may now change this object. An earlier write's outcome is
+    /// inferred from the object, so each one that is unresolved must have been checked since then. The object's earlier
+    /// audit entries must be stored too.
     pub(super) fn is_settled(&self, key: &Key, since: Instant) -> bool {
         let is_examined = |open: &Open| matches!(open.stage, Stage::InDoubt(Some(read)) if read >= since);
         self.is_loaded
@@ -162,7 +172,7 @@ impl Book {
         self.is_outdated = true;
     }
 
-    /// Has the entry for a write stored. Its intent stays in the journal until then.
+    /// Queues a write's audit entry for storing. Its intent stays in the journal until the entry is stored.
     pub(super) fn record(&mut self, intent: &Intent, record: Record) {
         if let Some(open) = self.find(&intent.serial) {
             open.stage = Stage::Recording(record.identity());
@@ -172,7 +182,7 @@ impl Book {
         self.unstored.push_back((intent.key.clone(), record));
     }
 
-    /// Notes that the oldest so many waiting entries are stored.
+    /// Marks the oldest `count` queued entries as stored, and closes their intents.
     pub(super) fn stored(&mut self, count: usize) {
         for (key, record) in self.unstored.drain(..count) {
             let stage = Stage::Recording(record.identity());
@@ -183,10 +193,11 @@ impl Book {
         self.recent.drain(..self.recent.len().saturating_sub(RECENT.1));
     }
 
-    /// Takes in the journal as the bus has it.
+    /// Merges the journal that was read from the bus into this state.
     pub(super) fn load(&mut self, sequence: u64, journal: Journal<Intent>) {
         if self.is_loaded && sequence < self.sequence {
-            // The bus was deleted or rolled back, and this watcher knows better than the journal.
+            // The bus was deleted or rolled back, so its journal is out of date. Ignore that, and store the recent
+            // entries again.
             self.unstored.extend(self.recent.drain(..).map(|(_, key, record)| (key, record)));
         } else if !self.is_loaded || journal.term != self.term {
             let is_listed = |open: &Open| journal.intents.iter().any(|listed| listed.serial == open.intent.serial);

@@ -112,8 +112,8 @@ impl Watcher {
         Ok(written)
     }
 
-    /// Has the plane keep a revocation's intent in place of the journal, over any note that an earlier try has left.
-    /// Returns the operation to make then.
+    /// Stores a revocation's intent in the [`NOTE`] annotation of the Access, so that the revocation need not wait for
+    /// the journal. This overwrites the annotation of any earlier attempt. Returns the operation to perform next.
     async fn with_note(&self, intent: &Intent, op: Op) -> Result<Op, Failure> {
         let note = json!(json!(intent).to_string());
         match op {

@@ -1,4 +1,4 @@
-//! Counts the processes that have ended while they worked on one step of an event.
+//! Counts the processes that have crashed while they worked on one step of an event.
 //!
 //! NATS' own count of deliveries cannot tell an event that kills its watcher from one that has waited through outages.
 //! So a process notes on the consumer that it begins the step, and removes the note afterwards.
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::consumer;
 
-/// How many processes in a row may end in the step.
+/// How many processes in a row may crash in the step.
 const LIMIT: u32 = 3;
 
 static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_string());
@@ -20,20 +20,22 @@ static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_stri
 struct Begun {
     event: String,
     process: String,
-    /// How many processes had ended in the step before this one began it.
+    /// How many processes had crashed in the step before this one began it.
     crashes: u32,
 }
 
 impl Begun {
     fn after(last: Option<Self>, event: &str, process: &str) -> Self {
-        // A process that finds its own note has not crashed. It dropped the step, as it does when the bus is away.
+        // A process that finds its own note has not crashed. It cancelled the step, as it does when the bus is
+        // unreachable.
         let crashes = |last: Self| last.crashes + u32::from(last.process != process);
         let crashes = last.filter(|last| last.event == event).map_or(0, crashes);
         Self { event: event.into(), process: process.into(), crashes }
     }
 }
 
-/// Runs the step, unless too many processes have ended in it. A note that cannot be written only delays that verdict.
+/// Runs the step, or returns `None` if too many processes have crashed in it. A failure to write the note is ignored,
+/// since it only means that one crash may go uncounted.
 pub(super) async fn guard<T>(stream: &Stream<()>, event: &str, step: impl Future<Output = T>) -> Option<T> {
     let last = consumer::note(stream).await.and_then(|note| serde_json::from_str(&note).ok());
     let begun = Begun::after(last, event, &PROCESS);

@@ -82,7 +82,7 @@ impl Event {
 }
 
 impl Bus {
-    /// Opens a user's queue, making it if need be.
+    /// Opens a user's queue, and creates it if it is missing.
     pub async fn queue(&self, plane: &DnsLabel, user: &DnsLabel, replicas: usize) -> anyhow::Result<Queue> {
         let stream = self.ensure_apply_stream(plane, user, replicas).await?;
         let consumer = consumer::put(&stream, consumer::note(&stream).await).await?;

@@ -27,7 +27,7 @@ use crate::{
 const PROFILE: &str = "import";
 const POLL: Duration = Duration::from_millis(100);
 
-/// What an imported cluster's Cluster object gets.
+/// The settings to put on the Cluster object of an imported cluster.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {

@@ -78,7 +78,7 @@ impl Platform {
                 }
             }
         }
-        // The access-granter makes a deleted Access anew, with another service account.
+        // The access-granter recreates a deleted Access, with another service account.
         for access in self.grants(&GrantFilter::default()).await? {
             let request = &access.spec.request;
             let could_read = access.spec.token.is_some()
@@ -93,7 +93,8 @@ impl Platform {
                 done.rotated += 1;
             }
         }
-        // This reaches their grants even in a plane that is away. The deletions after it end what is not granted yet.
+        // This revokes the user's grants even if their requests are in an unreachable plane. The deletions below remove
+        // the requests that have not been granted yet.
         let revoked = self.revoke(&filter, &format!("{} was off-boarded", well_known::person(user))).await;
         for (api, request) in access_requests {
             api.delete_if(&request, Preconditions::default()).await?;

@@ -1,4 +1,4 @@
-//! Gives Berth an account of its own in a cluster that is imported with a credential that would soon end.
+//! Gives Berth an account of its own in a cluster that is imported with a credential that would soon expire.
 
 use anyhow::Context as _;
 use berth_kube::{Api, Login};

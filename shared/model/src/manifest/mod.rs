@@ -140,8 +140,9 @@ pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     Ok((documents.into_iter().filter(|document| !document.is_null()).collect(), weight))
 }
 
-/// Whether a file has at most `bytes` bytes, and its aliases do not make it much more costly to parse than a file of
-/// that size. Finding out costs no more than parsing such a file.
+/// Whether a file is cheap to parse: it has at most `bytes` bytes, and expanding its YAML aliases does not cost much
+/// more than parsing a plain file of that size. The check itself stops at that budget, so it is safe on untrusted
+/// input.
 pub fn is_as_small_as(file: &[u8], bytes: usize) -> bool {
     let stays_small =
         |text| text::stays_within(&deprecated::json_as_yaml(text).text, (MAX_BYTES / bytes.max(1)).max(1));

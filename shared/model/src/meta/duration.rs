@@ -2,7 +2,8 @@
 
 use chrono::TimeDelta;
 
-/// About Go's limit. It also keeps a date plus a duration from overflowing.
+/// Roughly the largest value of Go's `time.Duration`, which Kubernetes uses. It also keeps a date plus a duration from
+/// overflowing.
 const LONGEST: TimeDelta = TimeDelta::days(290 * 365);
 
 /// Parses a duration such as `90s`, `1h30m` or `7d`. A day is 24 hours.

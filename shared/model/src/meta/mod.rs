@@ -1,4 +1,4 @@
-//! The values that objects of every kind are made of.
+//! Building blocks that all kinds share: object metadata, names, label selectors, quantities, durations and versions.
 
 pub(crate) mod dns;
 pub mod duration;

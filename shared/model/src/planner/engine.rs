@@ -17,7 +17,7 @@ const DELETION_MEMORY: TimeDelta = TimeDelta::hours(1);
 /// What is remembered of a task.
 #[derive(Default)]
 struct Tracked {
-    /// How many cached objects give rise to it. At zero it is planned once more, and forgotten.
+    /// How many cached objects map to this task. At zero it is planned once more, and forgotten.
     owners: usize,
     /// What its last plan read.
     reads: Box<[ReadId]>,

@@ -1,4 +1,5 @@
-//! The cached objects. In a large fleet most are at rest, and those are kept as JSON, which takes about half the memory.
+//! The cached objects. In a large fleet most have not been changed or read recently, and those are kept as JSON, which
+//! takes about half the memory.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -9,7 +10,7 @@ use serde::Serialize;
 
 use crate::{Any, Key, Meta, Object, Spec, Status};
 
-/// An object is packed once so many others have been changed or unpacked after it. A small fleet has none packed.
+/// An object is packed once this many others have been changed or unpacked after it. A small fleet has none packed.
 pub(super) const MOST_PARSED: usize = 8192;
 
 /// An object in at least one of its two forms.

@@ -16,7 +16,8 @@ pub trait Planner: Send + Sync + 'static {
     /// The kinds that it reads.
     const READS: &'static [Kind];
 
-    /// The tasks that this object gives rise to. They are planned whenever it changes, and once more when it is gone.
+    /// Maps an object to the tasks that reconcile it. They are planned whenever it changes, and once more when it is
+    /// gone.
     fn tasks(&self, object: &Any) -> Vec<Self::Task>;
 
     /// The index keys under which [`View::keys`] finds this object.
@@ -26,7 +27,8 @@ pub trait Planner: Send + Sync + 'static {
     /// it must return no writes once nothing differs.
     fn plan(&self, view: &View<Self::Term>, task: &Self::Task) -> Known<Plan<Self::Job>>;
 
-    /// When a plan that has something to do may start. What this reads through the view is not recorded.
+    /// The priority of a plan that has writes or a job, which decides whether it starts at once or is queued. Unlike in
+    /// `plan`, a change to what this reads through the view does not trigger a new plan.
     fn priority(&self, _view: &View<Self::Term>, _task: &Self::Task, _plan: &Plan<Self::Job>) -> Priority {
         Priority::Normal
     }
@@ -55,7 +57,7 @@ impl<Job> Plan<Job> {
         Self::default()
     }
 
-    /// Makes these writes in order. An `Option<Write>` will do.
+    /// Makes these writes in order. It also accepts an `Option<Write>`.
     pub fn of(chain: impl IntoIterator<Item = Write>) -> Self {
         Self::idle().and(chain)
     }

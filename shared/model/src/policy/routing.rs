@@ -63,7 +63,7 @@ impl Router {
         kind == Kind::ClusterProfile || Self::ROUTED.contains(&kind)
     }
 
-    /// Takes note of a change. An object that no longer parses stays where it was last seen to belong.
+    /// Updates the routing for a change. An object that no longer parses stays where it was last seen to belong.
     pub fn observe(&mut self, change: &Change) {
         let (key, object) = match change {
             Change::Present(object) => (object.key(), Some(object)),
@@ -194,8 +194,8 @@ impl Router {
 
     /// The objects whose state or inbox may have changed since the last call, in the order in which to send them.
     ///
-    /// Loads come first, so that a worker which has handed a cluster over never takes the receiver for lighter than it
-    /// is. Clusters come last, so that a worker has all of a cluster's grants before it starts to look after it.
+    /// Loads come first, so that a worker which has handed a cluster over never underestimates the receiving worker's
+    /// load. Clusters come last, so that a worker has all of a cluster's grants before it starts to look after it.
     pub fn take_changed(&mut self) -> Vec<Key> {
         let mut keys = Vec::from_iter(std::mem::take(&mut self.changed));
         keys.sort_by_key(|key| (key.kind() != Kind::WorkerLoad, key.kind() == Kind::Cluster));
