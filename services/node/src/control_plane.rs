@@ -30,7 +30,7 @@ pub(crate) struct ClusterControlPlane<'a> {
     node: Option<&'a NodeConfig>,
 }
 
-/// What the servers need, beyond a bare control plane, to run pods.
+/// The extra flags that the API server and the controller manager need in a cluster that runs pods.
 fn flags(config: &NodeConfig, network: &Network) -> Flags {
     let mut api_server = vec![
         format!("--advertise-address={}", network.address),
@@ -106,8 +106,9 @@ impl<'a> ClusterControlPlane<'a> {
         };
         let serve_nodes = async {
             match install(&api, config, token).await {
-                // After a restart, or in a fork, this error is not fatal. A user's admission webhook may be rejecting the writes
-                // because its pod is not running yet, and that pod cannot start unless start-up continues.
+                // After a restart, or in a fork (a cluster started from a snapshot), this error is not fatal. A user's
+                // admission webhook may be rejecting the writes because its pod is not running yet, and that pod cannot
+                // start unless start-up continues.
                 Err(error) if login_file().exists() || servers.is_fork() => {
                     eprintln!("◎ cannot restore the nodes' objects: {error:#}")
                 }
@@ -131,8 +132,9 @@ impl<'a> ClusterControlPlane<'a> {
         Ok(())
     }
 
-    /// Passes on the authentication configuration that the worker uploads. Docker cannot replace a file in one step,
-    /// and the API server must never see half of one.
+    /// Copies the authentication configuration that the worker uploads to the file that the API server reads. The
+    /// worker cannot upload to that file directly: Docker does not replace a file atomically, so the API server could
+    /// read half of it.
     async fn follow_authentication(&self) -> Infallible {
         let uploaded = Path::new(container::FOLDER).join(container::AUTHENTICATION);
         loop {

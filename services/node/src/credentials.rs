@@ -18,7 +18,7 @@ pub(crate) fn file(name: &str) -> PathBuf {
     PathBuf::from(CREDENTIALS).join(name)
 }
 
-/// Writes what is missing, and returns the token for loading images.
+/// Writes the certificates and kubeconfigs that are missing, and returns the token for loading images.
 pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Result<String> {
     let authority = servers.authority()?;
     let kubeconfig = |name: &str, user: &str, group| {

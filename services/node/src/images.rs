@@ -60,7 +60,8 @@ pub(crate) async fn import_pause() -> anyhow::Result<()> {
     shell::run(&mut import_command(), &image).await.map(drop)
 }
 
-/// Imports the images that a fork has from its snapshot. That comes before the kubelet, which would try to pull them.
+/// In a cluster started from a snapshot, imports the snapshot's images. Call it before starting the kubelet, which
+/// would otherwise try to pull them.
 pub(crate) async fn import_for_fork() -> anyhow::Result<()> {
     let file = std::path::Path::new("/var").join(berth_host::container::FORK_IMAGES);
     if file.exists() {
@@ -69,7 +70,8 @@ pub(crate) async fn import_for_fork() -> anyhow::Result<()> {
     berth_host::files::remove(&file)
 }
 
-/// The imports that wait for a part, by the upload's name and that part's number.
+/// The `ctr images import` processes that are waiting for the next part of their archive, keyed by the upload's name
+/// and the number of that part.
 #[derive(Default)]
 pub(crate) struct Imports(Mutex<HashMap<(String, u64), Child>>);
 
@@ -78,7 +80,8 @@ impl Imports {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Feeds an import one part of its archive. An empty part is the last, and returns once the images can be used.
+    /// Writes one part of an image archive to its import process. An empty part marks the end of the archive, and that
+    /// call returns only when the images can be used.
     pub async fn add_part(self: Arc<Self>, upload: String, number: u64, part: &[u8]) -> anyhow::Result<()> {
         let mut import = match number {
             0 => import_command()
@@ -93,7 +96,8 @@ impl Imports {
                 .context("the node has restarted meanwhile. Try again")?,
         };
         if let Some(input) = import.stdin.as_mut() {
-            // If `ctr` has stopped reading, the last part reports why.
+            // Ignore a write error. It means that `ctr` has exited, and the call for the last part returns its error
+            // message.
             let _ = input.write_all(part).await;
         }
         if part.is_empty() {

@@ -75,7 +75,7 @@ pub async fn run(
     }
 }
 
-/// Makes the container fit to be a node, and finds its address.
+/// Prepares the container to run a kubelet and containerd, and finds its address.
 async fn prepare_node(config: &NodeConfig) -> anyhow::Result<Network> {
     // Reset the umask, which containerd and the kubelet inherit. With Berth's usual 077, only root could enter a pod's
     // file system.

@@ -30,7 +30,7 @@ const SERVICE_RANGE: &str = "10.96.0.0/16";
 pub(crate) const API_SERVICE_ADDRESS: &str = "10.96.0.1";
 pub(crate) const DNS_ADDRESS: &str = "10.96.0.10";
 const RETRY: Duration = Duration::from_millis(500);
-/// Limits DNS look-ups, or on a host that is offline they would delay the cluster's start.
+/// The timeout for DNS look-ups. Without it, they would delay the cluster's start on a host that is offline.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The IPv4 addresses of a name; none if it has none.

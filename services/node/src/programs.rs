@@ -78,9 +78,9 @@ fn kubelet_configuration(config: &NodeConfig, options: &ServerOptions, name: &st
     // Give pods their own resolv.conf. The container's file points to Docker's resolver on its loopback, which pods
     // cannot reach.
     kubelet["resolvConf"] = json!(configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?);
-    // The kubelet sees the whole host's memory, so reserve all but the pods' part. The node's allocatable memory is
-    // both what kube-scheduler plans with and the limit of the pods' cgroup, so a pod that uses too much is killed
-    // before the kubelet or the API server is.
+    // The kubelet sees the whole host's memory, so reserve all of it except what the pods may use. The rest is the
+    // node's allocatable memory, which kube-scheduler plans with and which also limits the pods' cgroup. So a pod that
+    // uses too much is killed before the kubelet or the API server is.
     let host = rustix::system::sysinfo();
     let reserved = (host.totalram * u64::from(host.mem_unit)).saturating_sub(config.pod_memory);
     kubelet["systemReserved"] = json!({"memory": reserved.to_string()});

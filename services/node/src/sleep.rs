@@ -1,4 +1,5 @@
-//! Tells a container when its cluster sleeps. The first one is also the wake proxy.
+//! Tells a container when its cluster goes to sleep or wakes up. The cluster's first container also runs the wake proxy
+//! (see [`berth_host::wake_proxy`]), which holds that state.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -21,7 +22,7 @@ use crate::network::Network;
 pub(crate) enum Sleep {
     Never,
     Proxy(Arc<WakeProxy>),
-    /// A further node, which reads the proxy's state from the volume that all nodes share.
+    /// Any node but the first. It polls the proxy's state in the volume that all nodes share.
     Follower,
 }
 
@@ -43,7 +44,7 @@ impl Sleep {
         Ok(Self::Proxy(proxy))
     }
 
-    /// Resolves once the cluster sleeps or, for `false`, once it does not.
+    /// Waits until the cluster is asleep or, if `is_asleep` is false, until it is no longer asleep.
     pub async fn until(&self, is_asleep: bool) {
         match self {
             Self::Never if is_asleep => std::future::pending().await,
@@ -58,10 +59,12 @@ impl Sleep {
     }
 }
 
-/// Kills every other process of a node's container but its init. Pods would outlive containerd and the kubelet.
+/// Kills every process in the node's container except this one and init. Stopping containerd and the kubelet would not
+/// be enough, because the pods' processes would keep running.
 pub(crate) fn kill_pods() -> anyhow::Result<()> {
     ensure!(getppid() == Some(Pid::INIT), "a node must be the main process of its container");
-    // The process group 1 stands for all processes. It is an error only that there are none.
+    // This is `kill(-1, SIGKILL)`, which signals every process except init and the caller. It fails only if there is no
+    // such process, so the error is ignored.
     let _ = kill_process_group(Pid::INIT, Signal::KILL);
     Ok(())
 }

@@ -9,12 +9,13 @@ use crate::worker::Worker;
 
 const IN_FLIGHT: usize = 16;
 const RETRY: Duration = Duration::from_millis(500);
-/// When to look again at what is left. A cluster may have been handed to the worker just before it died, or no live worker
-/// can host it until an admin edits it.
+/// How soon to check the dead worker's remaining clusters again. One may have been assigned to it just before it died.
+/// Another may have no live worker that can host it, until an admin edits it.
 const RECHECK: Duration = Duration::from_secs(5);
 
 impl Worker {
-    /// Returns when to look again.
+    /// Claims those of the dead worker's clusters for which this worker is the preferred one. Returns how long to wait
+    /// before checking again.
     pub(crate) async fn inherit_from(&self, dead: DnsLabel) -> Option<Duration> {
         let inbox = Inbox { group: self.me.group.clone(), worker: Some(dead.clone()) };
         let clusters = match self.bus.clusters_in(&inbox).await {

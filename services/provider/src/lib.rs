@@ -34,12 +34,15 @@ const MAX_MISSED_HEARTBEATS: u32 = 10;
 
 /// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
 pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Options) -> anyhow::Result<()> {
-    // A worker with no folder to write to can keep no local cluster, so any host name will do.
+    // The host id ties `local` clusters to this host. A worker that cannot write to its folder can have no such
+    // clusters, so any value will do, and it uses its own id.
     let host = files::read_or_create(&options.folder.join("host-id"), || Ok(berth_host::random_secret()))
         .unwrap_or_else(|_| id.to_string());
     let versions = Kubernetes::all().into_iter().map(|release| release.version).collect();
     let me = Provider { id: id.clone(), group, host: host.clone(), concurrency: options.concurrency, versions };
-    // The group's older workers would hand it clusters as soon as they hear its heartbeat, and it could not see those.
+    // Do not join the group until the platform plane's watcher is of a release that fills the workers' inboxes. Workers
+    // of an older release would hand clusters to this one as soon as they see its heartbeat, and without an inbox it
+    // could not see those clusters.
     let mut has_waited = false;
     while service.bus.lacks_inboxes().await.unwrap_or(has_waited) {
         has_waited = true;

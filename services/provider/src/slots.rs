@@ -1,9 +1,10 @@
-//! Limits how many driver operations a worker runs at once, so that those that hang hold up as little as possible.
+//! Limits how many driver operations a worker runs at once. Each operation needs a *slot*. These rules keep operations
+//! that hang from blocking the others:
 //!
-//! - Each kind of [`Work`] has slots of its own, and so have its retries after a timeout.
-//! - ProviderConfigs take turns at the slots.
-//! - An operation that takes very long gives its slot up and goes on. A second limit, for each ProviderConfig, keeps a
-//!   driver that always hangs from filling the host.
+//! - Each kind of [`Work`] has its own slots. Retries after a timeout have separate ones again.
+//! - ProviderConfigs take turns at getting a free slot, so a long queue for one does not starve the others.
+//! - An operation that takes very long releases its slot and keeps running. A second limit, for each ProviderConfig,
+//!   keeps a driver that always hangs from filling the host.
 
 use std::{
     collections::HashMap,
@@ -35,7 +36,7 @@ enum Limit {
 pub(crate) struct Slots {
     concurrency: usize,
     limits: Mutex<HashMap<(Queue, Limit), Arc<Semaphore>>>,
-    /// Each [`Slot`] holds a clone, which counts them.
+    /// Each [`Slot`] holds a clone, so the reference count says how many operations are running.
     running: Arc<()>,
 }
 

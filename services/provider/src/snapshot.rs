@@ -23,7 +23,8 @@ impl Worker {
             return Some(RETRY);
         }
         let saved = snapshots::save(&self.options, &snapshot.meta.uid, &source).await;
-        // Its time to live may have been changed meanwhile.
+        // Saving takes a while, and the snapshot may have been edited meanwhile, for example its time to live. Use the
+        // latest version, or the status write would conflict.
         let latest = self.controller.read(|view| view.last_seen::<ClusterSnapshotSpec>(&snapshot.key).cloned());
         let latest = latest.filter(|latest| latest.meta.uid == snapshot.meta.uid)?;
         let write = match saved {

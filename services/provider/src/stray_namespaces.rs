@@ -1,5 +1,6 @@
-//! Finds the namespaces in a target that Berth made and the platform plane has forgotten, and lists them on the Cluster.
-//! One is deleted or let go only when an admin's decision on the Cluster says so.
+//! Finds *stray* namespaces and lists them on the Cluster. Those are namespaces that Berth created in a target and that
+//! the platform plane no longer knows of, as after a restore. One is deleted, or kept and stripped of Berth's labels,
+//! only when an admin says so in an annotation on the Cluster.
 
 use anyhow::Context as _;
 use berth_kube::{Api, ObjectExt, Resource};
@@ -15,11 +16,12 @@ use crate::{
     worker::Worker,
 };
 
-/// How many are listed, since a Cluster's annotations have a limit. The rest follow as these are dealt with.
+/// The most namespaces that are listed, because a Cluster's annotations have a size limit. The rest are listed once
+/// these have been dealt with.
 const MOST_LISTED: usize = 400;
 
 /// The spaces' and tenants' namespaces that were made for this cluster, and are not being deleted.
-async fn marked(api: &Api, identity: &str) -> anyhow::Result<Vec<StrayNamespace>> {
+async fn labelled_namespaces(api: &Api, identity: &str) -> anyhow::Result<Vec<StrayNamespace>> {
     let selectors =
         [format!("{DELIVERED_TO_LABEL}={identity},{}", well_known::ACCOUNT), format!("{CLUSTER_LABEL}={identity}")];
     let [spaces, tenants] = selectors.map(|selector| Resource::NAMESPACES.within("").with("labelSelector", &selector));
@@ -37,13 +39,15 @@ async fn marked(api: &Api, identity: &str) -> anyhow::Result<Vec<StrayNamespace>
     Ok(spaces.iter().chain(&tenants).filter(|namespace| !namespace.is_deleting()).map(describe).collect())
 }
 
-/// Whether the platform plane has anything that stands for a namespace, or cannot say.
+/// Whether an object in the platform plane accounts for this namespace. It is also true while the plane is not synced,
+/// because the owner may then just be missing from the cache.
 fn is_owned(view: &View, cluster: &Cluster, namespace: &StrayNamespace) -> bool {
     let uid = cluster.meta.uid.clone();
     view.synced(&DnsLabel::platform()).is_err()
         || match &namespace.space {
             Some(space) => view.count(Term::Owner(uid, space.owner.clone())) > 0,
-            // A request that has lost only its Access gets the namespace back with its next one.
+            // A request that is still a tenant of the cluster counts as the owner even if its Access is lost, because
+            // its next Access takes the namespace over again.
             None => {
                 view.count(Term::TenantNamespace(uid, namespace.name.clone())) > 0
                     || cluster.tenants().any(|tenant| namespace.name.ends_with(&tenant.namespace_suffix()))
@@ -59,10 +63,11 @@ impl Worker {
         target: &Target,
         api: &Api,
     ) -> anyhow::Result<()> {
-        let mut strays = marked(api, &target.identity).await?;
+        let mut strays = labelled_namespaces(api, &target.identity).await?;
         let mut annotations = Map::new();
         for (name, _) in cluster.namespace_decisions().filter(|(_, decision)| *decision == StrayNamespace::KEEP) {
-            // This needs no check for an owner, which may still be in the cache. If it lives, it puts its labels back.
+            // Remove the labels without checking for an owner, since the cache may still show one that is deleted. That
+            // is harmless: an owner that does exist puts its labels back.
             let kept = strays.extract_if(.., |stray| stray.name == name).next();
             if let Some(kept) = kept {
                 let labels = [DELIVERED_TO_LABEL, OWNER_LABEL, CLUSTER_LABEL, ACCESS_UID_LABEL];
@@ -73,15 +78,16 @@ impl Worker {
         }
         self.controller.read(|view| strays.retain(|stray| !is_owned(view, cluster, stray)));
         if !strays.is_empty() {
-            // A namespace that was deleted normally since the first read has lost its owner too. The owner goes only
-            // after the namespace, so reading again rules that out.
-            let later = marked(api, &target.identity).await?;
+            // List the namespaces again. One that was deleted normally since the first list has no owner either, and
+            // would look stray. An owner is removed only after its namespace, so such a namespace is missing from the
+            // second list.
+            let later = labelled_namespaces(api, &target.identity).await?;
             strays.retain(|stray| later.contains(stray));
         }
         for (name, decision) in cluster.namespace_decisions() {
             let is_meant = |stray: &mut StrayNamespace| stray.name == name && stray.destruction() == decision;
-            let doomed = strays.extract_if(.., is_meant).next();
-            if let Some(stray) = doomed {
+            let to_delete = strays.extract_if(.., is_meant).next();
+            if let Some(stray) = to_delete {
                 let same = Preconditions { uid: Some(stray.uid), resource_version: None };
                 let deleted = api.delete_if(&Resource::NAMESPACES.object("", name), same).await;
                 deleted.with_context(|| format!("cannot delete the namespace {name}"))?;

@@ -26,7 +26,8 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    /// What the worker remembers of a cluster. A new Cluster with an old one's name starts afresh.
+    /// What the worker remembers of a cluster. If the Cluster was recreated under the same name, the old state is
+    /// discarded.
     pub fn target(&self, cluster: &Cluster) -> Arc<Target> {
         let mut targets = self.targets.lock().unwrap_or_else(PoisonError::into_inner);
         let target = targets.entry(cluster.key.clone()).or_insert_with(|| Target::new(cluster).into());

@@ -1,8 +1,8 @@
 //! Stands in for one cluster's kubelets, volume provisioner and load balancer controller. It writes the statuses that
 //! they would write, and runs nothing.
 //!
-//! `node`, `pod`, `volume` and `load_balancer` decide, from an object and the time. This file sends what they decide.
-//! All state is in the cluster, so the process may be killed at any point.
+//! The modules `node`, `pod`, `volume` and `load_balancer` compute what to write, from an object and the time, without
+//! I/O. This file makes the API calls. All state is in the cluster, so the process may be killed at any point.
 
 mod address;
 mod load_balancer;
@@ -108,7 +108,8 @@ async fn replace_status(api: &Api, object: &impl Typed) -> Result<(), Error> {
     api.send(Method::PUT, &Path::of(object).join("status"), JSON, Some(&json!(object))).await.map(drop)
 }
 
-/// Deletes with no grace period, unless the object has changed: a StatefulSet gives a new pod the same name.
+/// Deletes an object with no grace period. Its uid and resourceVersion are preconditions, because a StatefulSet gives a
+/// replacement pod the same name, and that pod must not be deleted by mistake.
 async fn delete(api: &Api, object: &impl Typed) -> Result<(), Error> {
     let meta = object.metadata();
     let options = DeleteOptions {

@@ -1,7 +1,8 @@
-//! What a kubelet would report of a pod whose containers all work at once.
+//! What a kubelet would report of a pod whose containers all start at once and never fail.
 //!
-//! A bound pod goes to Running. One that is meant to end, by its `restartPolicy`, then goes to Succeeded. A deleted
-//! one ends, and is then removed. Each step is one write, whose watch event brings the next.
+//! A pod that is bound to a node goes to Running. If its `restartPolicy` is not `Always`, it then goes to Succeeded. A
+//! deleted pod first gets a terminal phase, and is then removed. Each step is one write, and the watch event for that
+//! write triggers the next step.
 
 use k8s_openapi::{
     api::core::v1::{

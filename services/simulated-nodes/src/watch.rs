@@ -9,7 +9,8 @@ use tokio::time::{MissedTickBehavior, interval, sleep};
 /// How soon a call that has failed is tried again.
 pub(crate) const RETRY: Duration = Duration::from_secs(1);
 
-/// Reconciles every object, and each again when it changes or has failed. It outlasts the API server's restarts.
+/// Reconciles every object, and again whenever it changes or its reconcile has failed. It reopens the watch after an
+/// error, so it survives restarts of the API server.
 pub(crate) async fn reconcile_all<K: Typed>(
     api: &Api,
     mut reconcile: impl AsyncFnMut(&K) -> Result<(), Error>,

@@ -1,4 +1,5 @@
-//! What the kernel says a process is doing, which tells one that hangs from one that is only kept waiting.
+//! Reads a process's state from `/proc`, to distinguish a process that hangs from one that is only waiting for the
+//! processor or the disk.
 
 use std::{path::Path, time::Duration};
 
@@ -29,7 +30,7 @@ pub fn is_stopped(pid: i32) -> bool {
     of_process(pid).is_some_and(|(state, _)| state == 'T')
 }
 
-/// The processor time that all its threads have had.
+/// The CPU time that all its threads have used.
 pub fn computed(pid: i32) -> Duration {
     of_process(pid).map(|(_, time)| time).unwrap_or_default()
 }

@@ -15,8 +15,8 @@ const PLANE_CONTROLLERS: &str =
 const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset,replicationcontroller,statefulset,\
     daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
 
-/// The only variables that the servers inherit. Others, such as ETCD_NAME or HTTPS_PROXY, would change what they do.
-/// The last two trade a Go program's memory for its processor time.
+/// The only environment variables that the servers inherit. Others, such as ETCD_NAME or HTTPS_PROXY, would change what
+/// they do. GOGC and GOMEMLIMIT are kept so that an admin can tune Go's garbage collector.
 const KEPT_VARIABLES: [&str; 6] = ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMEMLIMIT"];
 
 /// The name under which the API server calls aggregated APIs.

@@ -31,7 +31,7 @@ pub const FORK_IMAGES: &str = "fork-images.tar";
 /// Where a node's programs write their logs.
 pub const NODE_LOGS: &str = "/var/log/berth";
 
-/// What applies to a cluster with or without nodes. It is an argument of each container.
+/// The settings that apply to a cluster whether or not it has nodes. They are passed to each container as an argument.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -43,7 +43,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Whether nothing is set. They are then not passed on, since an older image would not know them.
+    /// Whether all settings have their defaults. The argument is then left out, because an older image would reject it.
     pub fn is_default(&self) -> bool {
         *self == Self::default()
     }

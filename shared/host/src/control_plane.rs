@@ -20,7 +20,7 @@ use crate::{
     files, free_port,
 };
 
-const START: Duration = Duration::from_secs(180);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(25);
 const MASTERS: Option<&str> = Some("system:masters");
 pub(crate) const AUTHORITY: &str = "ca.json";
@@ -36,7 +36,7 @@ pub(crate) struct Record {
     /// Whether the API server was started with the flags that an aggregated API needs.
     #[serde(default)]
     aggregates: bool,
-    /// The API server's own port on loopback, if a wake proxy has `port`.
+    /// The API server's own port on loopback, if a wake proxy listens on `port` in its place.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inner_port: Option<u16>,
 }
@@ -62,7 +62,7 @@ pub struct ControlPlane {
     pub scheduler: Daemon,
     /// What stands in for the kubelets, in a cluster with simulated nodes.
     pub simulator: Daemon,
-    /// What holds its port, in a `local` cluster that can sleep.
+    /// The wake proxy, which listens on the API server's public port in a `local` cluster that can sleep.
     pub wake_proxy: Daemon,
     pub(crate) flags: Flags,
     options: ServerOptions,
@@ -150,8 +150,9 @@ impl ControlPlane {
         Ok(Login { server, ca: Some(authority.certificate), certificate: Some((certificate, key)), ..Login::default() })
     }
 
-    /// A login for one of the cluster's own programs, which reads it only once. It lasts as long as the authority,
-    /// whose key is on the same host, so a short life would protect nothing.
+    /// A login for one of the cluster's own programs. They read their kubeconfig only at start-up, so the certificate
+    /// is valid for as long as the certificate authority's. A shorter lifetime would protect nothing, because the
+    /// authority's key is on the same host.
     pub fn lasting_login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
         let Pair { certificate, key } = self.authority()?.lasting_client(user, group)?;
         Ok(Login { certificate: Some((certificate, key)), ..self.login(user, group)? })
@@ -173,7 +174,7 @@ impl ControlPlane {
         files::write(&self.folder.join(AUTHENTICATION), configuration).map(drop)
     }
 
-    /// Makes the certificates that are missing or due. A running API server reads them again by itself.
+    /// Issues the certificates that are missing or due for renewal. A running API server reloads them by itself.
     pub fn renew(&self) -> anyhow::Result<()> {
         let (names, authority) = ([self.started()?.listen.names(), self.names.clone()].concat(), self.authority()?);
         // The front proxy has a separate certificate authority, because any certificate that it signs can impersonate
@@ -247,7 +248,8 @@ impl ControlPlane {
         Ok(api)
     }
 
-    /// The port that it has had behind its wake proxy, unless another program took that while it slept.
+    /// The loopback port for an API server behind a wake proxy. It keeps its previous port, unless another program took
+    /// that while the cluster slept.
     fn inner_port(&self, old: Option<&Record>) -> anyhow::Result<u16> {
         let loopback = Listen::default().address;
         let is_usable = |port: &u16| self.api_server.pid().is_some() || check_free(loopback, *port).is_ok();
@@ -298,11 +300,11 @@ impl ControlPlane {
         what: &str,
         check: impl Fn() -> Check,
     ) -> anyhow::Result<()> {
-        let deadline = Instant::now() + START;
+        let deadline = Instant::now() + START_TIMEOUT;
         while let Err(error) = check().await {
             daemons.iter().try_for_each(|daemon| daemon.check_running())?;
             if Instant::now() > deadline {
-                bail!("{what} is not ready after {}s: {error:#}", START.as_secs());
+                bail!("{what} is not ready after {}s: {error:#}", START_TIMEOUT.as_secs());
             }
             sleep(POLL).await;
         }
@@ -330,7 +332,7 @@ impl ControlPlane {
         self.etcd.stop(Duration::from_secs(10)).await
     }
 
-    /// Leaves no process and no file.
+    /// Kills all its processes, and deletes its folder.
     pub async fn destroy(&self) -> anyhow::Result<()> {
         self.wake_proxy.stop(Duration::ZERO).await?;
         self.stop_stateless().await?;

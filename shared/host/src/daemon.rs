@@ -1,7 +1,8 @@
 //! A background process that outlives whoever started it.
 //!
-//! The process holds a lock on its pid file through its standard input. So it cannot be started twice, even if the
-//! starter dies before it has written the pid, and a reused pid is never mistaken for it.
+//! The process's standard input is its pid file, opened with a lock, so the lock is held for exactly as long as the
+//! process lives. This means that it cannot be started twice, even if the starter dies before it has written the pid.
+//! It also means that another process which reuses the pid is never mistaken for it.
 
 use std::{
     fs::{self, File, OpenOptions, TryLockError},
@@ -86,7 +87,8 @@ impl Daemon {
         // Close this process's copy of the locked file. Otherwise the lock would stay held after the daemon exits.
         command.stdin(std::process::Stdio::null());
         let mut child = spawned.with_context(|| format!("cannot start {}", self.name))?;
-        // This fails on a full disk, where the process runs all the same and is found by its lock.
+        // Ignore a failure to write the pid, as on a full disk. The process runs anyway, and `pid` then finds it by
+        // searching `/proc` for the holder of the lock.
         let _ = lock.write_all(format!("{}\n", child.id().unwrap_or_default()).as_bytes());
         tokio::spawn(async move { child.wait().await });
         Ok(true)
@@ -169,7 +171,7 @@ impl Daemon {
         own.is_some() && own != identity(program)
     }
 
-    /// Asks the process to end, kills it after `grace`, and waits until it is gone.
+    /// Sends SIGTERM, then SIGKILL after `grace`, and waits until the process has exited.
     pub async fn stop(&self, grace: Duration) -> anyhow::Result<()> {
         let Ok(lock) = File::open(&self.pid_file) else { return Ok(()) };
         let started = Instant::now();

@@ -180,12 +180,12 @@ impl Client {
         puts.try_for_each(async |_| Ok(())).await
     }
 
-    /// Asks this member alone, and writes nothing.
+    /// This member's status. The call needs no quorum, and writes nothing.
     pub async fn status(&self) -> anyhow::Result<Status> {
         self.call_service("Maintenance", "Status", &()).await
     }
 
-    /// Drops the history, gives its space back, and disarms the alarm NOSPACE.
+    /// Compacts and defragments the database to free space, and then disarms the NOSPACE alarm.
     pub async fn clear_space_alarm(&self) -> anyhow::Result<()> {
         const DEACTIVATE: i32 = 2;
         const NOSPACE: i32 = 1;

@@ -28,7 +28,8 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<bool> {
     Ok(true)
 }
 
-/// Reads a file, first making it if there is none. Of two that race to make it, both read the same.
+/// Reads a file, and creates it first if it does not exist. If two callers race to create it, both read the winner's
+/// contents.
 pub fn read_or_create(path: &Path, make: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<String> {
     if !path.exists()
         && let Err(error) = stage(path, make()?.as_bytes())?.persist_noclobber(path)

@@ -10,13 +10,13 @@ pub const VARIABLE: &str = "BERTH_CERTIFICATE_LIFETIME";
 pub(crate) const AUTHORITY: TimeDelta = TimeDelta::days(3650);
 /// How far a certificate's `notBefore` is set into the past, so that clients whose clock is behind accept it.
 pub(crate) const BACKDATING: TimeDelta = TimeDelta::days(1);
-const USUAL: TimeDelta = TimeDelta::days(365);
+const DEFAULT_LIFETIME: TimeDelta = TimeDelta::days(365);
 /// The shortest lifetime that may be set. A worker checks its clusters' certificates only every three seconds.
 const SHORTEST: TimeDelta = TimeDelta::seconds(20);
 
 /// How long a new certificate lasts.
 pub fn configured() -> anyhow::Result<TimeDelta> {
-    let Some(text) = std::env::var(VARIABLE).ok().filter(|text| !text.is_empty()) else { return Ok(USUAL) };
+    let Some(text) = std::env::var(VARIABLE).ok().filter(|text| !text.is_empty()) else { return Ok(DEFAULT_LIFETIME) };
     let lifetime = duration::parse(&text).map_err(anyhow::Error::msg).context(VARIABLE)?;
     ensure!((SHORTEST..=AUTHORITY).contains(&lifetime), "{VARIABLE} must be from 20s to 87600h, not {text}");
     Ok(lifetime)
@@ -24,7 +24,7 @@ pub fn configured() -> anyhow::Result<TimeDelta> {
 
 /// How often to look for certificates that are due.
 pub fn check_interval() -> std::time::Duration {
-    (configured().unwrap_or(USUAL) / 20).min(TimeDelta::minutes(1)).to_std().unwrap_or_default()
+    (configured().unwrap_or(DEFAULT_LIFETIME) / 20).min(TimeDelta::minutes(1)).to_std().unwrap_or_default()
 }
 
 /// When the first certificate in a PEM text was issued, and when it expires.
@@ -42,7 +42,7 @@ pub fn expiry(pem: &str) -> Option<Time> {
 
 /// Whether a certificate is due for renewal: it has less than half of a new one's lifetime left, or cannot be read.
 pub fn is_due(pem: &str) -> bool {
-    is_due_after(pem, configured().unwrap_or(USUAL))
+    is_due_after(pem, configured().unwrap_or(DEFAULT_LIFETIME))
 }
 
 pub(crate) fn is_due_after(pem: &str, lifetime: TimeDelta) -> bool {

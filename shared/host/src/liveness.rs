@@ -11,7 +11,7 @@ use crate::{
     etcd::Client,
 };
 
-/// A late answer still shows that a server is alive.
+/// The timeout is long, because even a slow answer shows that a server is alive.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl ControlPlane {
@@ -46,7 +46,8 @@ impl ControlPlane {
 
     /// Succeeds if the API server is alive, whether or not etcd is. It writes nothing, and needs no credential.
     pub async fn ask_live(&self) -> anyhow::Result<()> {
-        // Past the wake proxy, which would count this as use.
+        // Connect directly and not through the wake proxy, which would count the probe as use and keep the cluster
+        // awake.
         let (listen, port) = self.started()?.bound();
         let ca = std::fs::read_to_string(self.folder.join("ca.crt")).context("cannot read ca.crt")?;
         let server = format!("https://{}", listen.local(port));
@@ -63,7 +64,8 @@ impl ControlPlane {
         Ok(Client::new(self.reach_etcd()?).await?.status().await?.has_space_alarm())
     }
 
-    /// Frees the space of etcd's history, and lets it take writes again. The alarm outlasts a restart.
+    /// Compacts and defragments etcd, and clears its NOSPACE alarm so that it accepts writes again. Restarting etcd
+    /// would not clear the alarm.
     pub async fn clear_space_alarm(&self) -> anyhow::Result<()> {
         Client::new(self.reach_etcd()?).await?.clear_space_alarm().await
     }

@@ -32,7 +32,8 @@ fn rotate(path: &Path, limit: u64) -> io::Result<()> {
         return Ok(());
     }
     let mut log = File::options().read(true).write(true).open(path)?;
-    // A worker and the supervisor may both come to a cluster's log.
+    // A worker and the supervisor may both try to rotate a cluster's log. Take a lock, and check the size again in case
+    // the other has just rotated it.
     if log.try_lock().is_err() || log.metadata()?.len() < limit {
         return Ok(());
     }
@@ -44,7 +45,7 @@ fn rotate(path: &Path, limit: u64) -> io::Result<()> {
     let copied = older.and_then(|mut older| io::copy(&mut (&log).take(2 * limit), &mut older));
     // Empty it even if the copy has failed. The disk is then full, and this makes room.
     log.set_len(0)?;
-    // The copy gets its name last, so that a reader never finds the same lines in both files.
+    // Rename the copy only after the log is emptied, so that a reader never finds the same lines in both files.
     std::fs::rename(copy, rotated(path)).and(copied.map(drop))
 }
 

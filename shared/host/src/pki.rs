@@ -90,7 +90,7 @@ impl Authority {
         self.server_for(names, lifetime::AUTHORITY)
     }
 
-    /// Like [`Self::server`], for a caller that will renew it.
+    /// Like [`Self::server`], but with the shorter, configured lifetime. The caller must renew it.
     pub fn renewed_server(&self, names: &[String]) -> anyhow::Result<Pair> {
         self.server_for(names, lifetime::configured()?)
     }
@@ -103,7 +103,7 @@ impl Authority {
         self.sign(params, ExtendedKeyUsagePurpose::ServerAuth)
     }
 
-    /// A certificate that Kubernetes takes for this user and group.
+    /// A client certificate that Kubernetes authenticates as this user and group.
     pub fn client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
         self.sign(params(user, group, lifetime::configured()?), ExtendedKeyUsagePurpose::ClientAuth)
     }

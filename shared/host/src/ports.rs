@@ -54,8 +54,10 @@ pub fn free_port(address: IpAddr) -> anyhow::Result<u16> {
     (0..1000).map(|_| random_port()).find(is_ours).context("there is no free port")
 }
 
-/// A chosen port looks free until its server starts. Holding the UDP port of the same number marks it as taken, until
-/// this process ends or has chosen many others.
+/// Reserves a TCP port against other Berth processes, and returns false if one has reserved it already.
+///
+/// A chosen port looks free until its server starts. So this binds the UDP port of the same number as a marker, and
+/// holds it until this process exits or has reserved 64 more.
 fn reserve(port: u16) -> bool {
     const MOST: usize = 64;
     static HELD: Mutex<VecDeque<UdpSocket>> = Mutex::new(VecDeque::new());

@@ -16,7 +16,8 @@ pub struct ServerOptions {
     admission_plugins: AdmissionPlugins,
 }
 
-/// kind's configuration has these values in quotes, so both forms are taken.
+/// A boolean, which may also be written as a string. Both are accepted because the configuration files of kind
+/// (Kubernetes in Docker) have these values in quotes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "it must be true or false")]
 enum Switch {

@@ -11,10 +11,10 @@ use crate::{
 };
 
 impl ControlPlane {
-    /// The file with the key of its wake proxy. It has a proxy if it has this file.
+    /// The file with the key of its wake proxy. A control plane has a wake proxy if and only if this file exists.
     pub const WAKE_PROXY_KEY: &str = "wake-proxy.key";
 
-    /// Gives a control plane that has never started a wake proxy.
+    /// Enables the wake proxy. Call it only before the control plane's first start.
     pub fn add_wake_proxy(&self) -> anyhow::Result<()> {
         self.wake_proxy_key().map(drop)
     }
@@ -35,7 +35,8 @@ impl ControlPlane {
         if self.wake_proxy.pid().is_none() {
             self.wake_proxy.await_exit().await;
             check_free(record.listen.address, record.port)?;
-            // This link still works after an upgrade has replaced the program's file.
+            // Use `/proc/self/exe` and not this program's path, because the link still works after an upgrade has
+            // replaced the file.
             self.wake_proxy
                 .start(Command::new("/proc/self/exe").arg0("berth").arg("wake-proxy").current_dir(&self.folder))
                 .await?;
@@ -47,7 +48,7 @@ impl ControlPlane {
         Ok(remote)
     }
 
-    /// Is the proxy: what `berth wake-proxy` runs.
+    /// Runs the wake proxy in this process. This is what `berth wake-proxy` calls.
     pub async fn serve_wake_proxy(self) -> anyhow::Result<Infallible> {
         let (record, proxy) = (self.started()?, WakeProxy::new(&self.folder, self.wake_proxy_key()?));
         let listener = TcpListener::bind((record.listen.address, record.port)).await?;

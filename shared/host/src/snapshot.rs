@@ -1,7 +1,8 @@
 //! Saves a cluster's objects, and starts another cluster from them: a *fork*.
 //!
-//! Only objects are copied, so a fork makes its own certificate authority and token key. What would tie it to the
-//! original is taken out when saving, and so is in no snapshot's file.
+//! Only objects are copied, so a fork creates its own certificate authority and token signing key. Objects that would
+//! tie it to the original, such as Berth's grants and service account tokens, are removed or emptied when saving, so a
+//! snapshot's file never holds them.
 
 use std::path::Path;
 
@@ -12,13 +13,14 @@ use prost::Message;
 
 use crate::{Archive, ControlPlane, Entry, Kubernetes, SavedPlane, files};
 
-/// The file that says that a control plane's store was filled from a snapshot, and whole.
+/// A marker file, which is written once all of a snapshot's objects are in the control plane's etcd.
 const FORKED: &str = "forked";
 /// What comes before a built-in object's protobuf in etcd.
 const MAGIC: &[u8] = b"k8s\0";
 const KUBE_SYSTEM: &[u8] = b"/registry/namespaces/kube-system";
 
-// The few fields of Kubernetes' protobuf messages that are needed. One that is written back has all of its fields.
+// Partial definitions of Kubernetes' protobuf messages, with only the fields that are needed. Decoding drops the
+// others, so a message that is encoded again must declare every field that is to be kept.
 
 #[derive(Message)]
 struct Envelope {
@@ -68,16 +70,18 @@ fn portable(mut entry: Entry, identity: &str, has_nodes: bool) -> Option<Entry> 
     let key = String::from_utf8_lossy(&entry.key).into_owned();
     let parts: Vec<&str> = key.split('/').skip(2).collect();
     let is_left_out = match parts[..] {
-        // These hold the original's authority, or its logs. Kubernetes and the nodes make theirs again.
+        // These hold the original's certificate authority, node agent token or logs. In the fork, Kubernetes and the
+        // nodes recreate the ones that they need.
         ["configmaps", "kube-system", "extension-apiserver-authentication"]
         | ["configmaps", _, "kube-root-ca.crt"]
         | ["secrets", "kube-system", node_agent::TOKEN_SECRET | well_known::LOGS_SECRET] => true,
-        // Berth's grants, and its mark of use.
+        // The objects of Berth's grants, and the ConfigMap that marks a warm cluster as used.
         ["roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" | "serviceaccounts" | "configmaps", ..] => {
             metadata(&entry)
                 .is_some_and(|metadata| metadata.labels.get(well_known::GRANTED_IN).is_some_and(|own| own == identity))
         }
-        // A pod's status would say that it runs before it does. Its controller makes a new one.
+        // Leave out pods that have an owner. A copied pod's status would say Running before it has started in the fork,
+        // and its controller creates a new one anyway.
         ["pods", ..] => has_nodes && metadata(&entry).is_some_and(|metadata| !metadata.owner_references.is_empty()),
         _ => false,
     };
@@ -85,7 +89,8 @@ fn portable(mut entry: Entry, identity: &str, has_nodes: bool) -> Option<Entry> 
         && let Some((envelope, secret)) = decode::<EmptySecret>(&entry)
         && secret.secret_type == "kubernetes.io/service-account-token"
     {
-        // Its token works on the original. The fork's controller manager fills an empty one in.
+        // Empty a service account token Secret, because its token is a valid credential for the original cluster. The
+        // fork's controller manager fills in a new token.
         entry.value = [MAGIC, &Envelope { object: secret.encode_to_vec(), ..envelope }.encode_to_vec()].concat();
     }
     (!is_left_out).then_some(entry)
@@ -100,7 +105,8 @@ fn renew_cluster_id(entries: &mut [Entry]) -> Option<()> {
     Some(())
 }
 
-/// A snapshot's objects, known to be whole and to suit a release.
+/// A snapshot's objects. Their checksum has been verified, and they are not from a newer minor version than the
+/// Kubernetes release that will run them.
 pub struct Objects(Vec<Entry>);
 
 impl Objects {

@@ -1,4 +1,5 @@
-//! A control plane's data: read while it serves, and replaced in one step.
+//! A control plane's *store*, its data in etcd: reads it while the control plane is serving, and replaces it
+//! atomically.
 
 use std::{
     fs,
@@ -32,7 +33,7 @@ const DEFAULTS: [&str; 7] = [
 ];
 /// How many entries of a saved store are in memory at once.
 const BATCH: usize = 128;
-const STOPPING: Duration = Duration::from_secs(30);
+const STOP_GRACE: Duration = Duration::from_secs(30);
 /// The key under which etcd's database records the revision of its last compaction. etcd never starts below that.
 const COMPACTED: &[u8] = b"finishedCompactRev";
 
@@ -67,7 +68,7 @@ impl ControlPlane {
         self.while_open(async { self.open_store(&[]).await?.read(REGISTRY).await }).await
     }
 
-    /// Writes what [`Self::read_store`] would return as it arrives, each entry after its length.
+    /// Streams the entries that [`Self::read_store`] would return to `output`. Each is preceded by its length.
     pub async fn save_store(&self, mut output: impl Write) -> anyhow::Result<()> {
         let write = |entry: Entry| {
             output.write_all(&u32::try_from(entry.encoded_len())?.to_be_bytes())?;
@@ -81,11 +82,11 @@ impl ControlPlane {
     async fn while_open<T>(&self, read: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
         let was_running = self.etcd.pid().is_some();
         ensure!(was_running || self.has_store(), "{} holds no data", self.folder.display());
-        // This covers a caller that drops the read, as at Ctrl-C.
+        // If etcd is started just for this read, kill it even when the caller cancels the read, as on Ctrl-C.
         let _guard = (!was_running).then(|| KillOnDrop(&self.etcd));
         let result = tokio::time::timeout(Duration::from_secs(240), read).await.context("etcd does not answer");
         if !was_running {
-            self.etcd.stop(STOPPING).await?;
+            self.etcd.stop(STOP_GRACE).await?;
         }
         result?
     }
@@ -100,7 +101,8 @@ impl ControlPlane {
         Ok(entries)
     }
 
-    /// Starts a new store with another cluster's defaults, which saves its servers that work. An old store is left alone.
+    /// Fills a new store with the built-in objects from [`Self::read_defaults`], so that the API server need not create
+    /// them. It does nothing if a store exists already.
     pub async fn prepare_store(&self, defaults: &[Entry]) -> anyhow::Result<()> {
         if self.folder.join("etcd").exists() {
             return Ok(());
@@ -114,8 +116,9 @@ impl ControlPlane {
 
     /// Builds a store with these objects beside the present one, which goes on serving.
     ///
-    /// Their resourceVersions start at the present time in microseconds, far above any that a client has seen.
-    /// So no old version matches a restored object, and a watch from one is told to list again.
+    /// Their resourceVersions start at the current time in microseconds, far above any that a client has seen. So a
+    /// conditional write with an old resourceVersion never matches a restored object, and a client that watches from an
+    /// old one is told to list again.
     pub async fn stage_store(&self, entries: &[Entry]) -> anyhow::Result<()> {
         self.stage(async {
             let store = self.staging().open_empty().await?;
@@ -148,7 +151,7 @@ impl ControlPlane {
         let staging = self.staging();
         staging.destroy().await?;
         let filled = fill.await;
-        staging.etcd.stop(STOPPING).await?;
+        staging.etcd.stop(STOP_GRACE).await?;
         if filled.is_err() {
             staging.destroy().await?;
         }
@@ -162,7 +165,7 @@ impl ControlPlane {
         let first = store.put(&marker).await?;
         store.compact(first).await?;
         drop(store);
-        self.etcd.stop(STOPPING).await?;
+        self.etcd.stop(STOP_GRACE).await?;
         self.move_compaction(first, start)?;
 
         let store = self.open_store(&["--max-request-bytes=8388608"]).await?;

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use crate::{ControlPlane, lifetime};
 
 impl ControlPlane {
-    /// Calls `start` whenever one of the servers is down, rotates their logs, and keeps the certificates in date.
-    /// `renew_more` renews those of the caller. It returns only if `start` fails.
+    /// Calls `start` whenever one of the servers is down, rotates their logs, and renews the certificates before they
+    /// expire. `renew_more` renews the caller's own certificates at the same time. It returns only if `start` fails.
     pub async fn supervise(
         &self,
         start: impl AsyncFn() -> anyhow::Result<()>,

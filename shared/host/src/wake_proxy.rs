@@ -1,8 +1,11 @@
-//! The TCP proxy that holds the ports of a cluster that can sleep.
+//! The *wake proxy*: a TCP proxy that listens on the public ports of a cluster that can sleep.
 //!
-//! Users call the cluster through it, and workers go past it, so it knows when the cluster was last used. While the
-//! cluster sleeps, it keeps callers waiting. It decides nothing: the worker tells it when to [`Command::Sleep`], and
-//! to [`Command::Open`] only once access that has ended meanwhile is revoked.
+//! Users connect through it, while workers connect to the cluster directly, so it knows when a user was last active.
+//! While the cluster sleeps, it accepts connections and keeps them waiting.
+//!
+//! It makes no decisions itself. The worker sends [`Command::Sleep`] to put the cluster to sleep. After waking the
+//! cluster, the worker first revokes any access that expired or was deleted in the meantime, and only then sends
+//! [`Command::Open`] to let callers through.
 
 use std::{
     convert::Infallible,
@@ -27,7 +30,8 @@ use crate::files;
 
 /// How long a caller is kept waiting for the cluster to wake.
 const LONGEST_WAIT: Duration = Duration::from_secs(180);
-/// For how long after waking a port that refuses is tried again, since its pod may still be starting.
+/// For this long after waking, a refused connection to the cluster is retried, since the pod behind the port may still
+/// be starting.
 const WARM_UP: Duration = Duration::from_secs(120);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -43,7 +47,8 @@ pub enum State {
 }
 
 impl State {
-    /// The state that is stored in a folder. It is the name of an empty file, so that waking needs no room on the disk.
+    /// The state that is stored in a folder. It is stored as the name of an empty file, so that waking only renames and
+    /// deletes that file, which works even on a full disk.
     pub fn stored_in(folder: &Path) -> Self {
         [Self::Asleep, Self::Waking].into_iter().find(|state| state.file(folder).exists()).unwrap_or(Self::Awake)
     }
@@ -77,7 +82,8 @@ pub struct Report {
     pub is_called: bool,
 }
 
-/// A worker's way to a proxy. Commands go to the API's own port, where JSON is told from TLS by its first byte.
+/// A worker's client for a wake proxy. Commands are sent to the same port as users' API calls. The proxy tells them
+/// apart by the first byte, which is `[` for a JSON command and never for TLS.
 #[derive(Clone)]
 pub struct Remote {
     /// The host and port.
@@ -114,7 +120,7 @@ struct Times {
 }
 
 impl WakeProxy {
-    /// A proxy that keeps its state in this folder, and goes on from it.
+    /// A proxy that stores its state in this folder, and starts in the state that it finds there.
     pub fn new(folder: &Path, key: String) -> Arc<Self> {
         let report = watch::Sender::new(Report { state: State::stored_in(folder), is_called: false });
         Arc::new(Self {
@@ -145,11 +151,12 @@ impl WakeProxy {
             let (proxy, backend) = (self.clone(), backend.clone());
             tokio::spawn(async move {
                 let mut first = [0];
-                // A port scan that sends nothing is no call to the API. On other ports, the server may speak first.
+                // On the API port, wait for the first byte, so that a port scan which sends nothing does not wake the
+                // cluster. That is not possible on other ports, whose protocol may have the server speak first.
                 if is_api && timeout(TIMEOUT, caller.peek(&mut first)).await?? == 0 {
                     return Ok(());
                 }
-                if first == *b"[" { proxy.obey(caller).await } else { proxy.forward(caller, backend).await }
+                if first == *b"[" { proxy.handle_command(caller).await } else { proxy.forward(caller, backend).await }
             });
         }
     }
@@ -158,7 +165,7 @@ impl WakeProxy {
         self.times.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    async fn obey(&self, mut worker: TcpStream) -> anyhow::Result<()> {
+    async fn handle_command(&self, mut worker: TcpStream) -> anyhow::Result<()> {
         let mut line = String::new();
         timeout(TIMEOUT, BufReader::new(&mut worker).take(1024).read_line(&mut line)).await??;
         let (key, command): (String, Command) = serde_json::from_str(&line)?;
@@ -226,7 +233,8 @@ impl WakeProxy {
         }
     }
 
-    /// Bytes count as use, and an open connection does not. Clients keep idle ones for a long time.
+    /// Copies one direction of a connection. Only traffic counts as use of the cluster, and an open connection alone
+    /// does not, because clients keep idle connections open for a long time.
     async fn copy(&self, mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> anyhow::Result<()> {
         let mut bytes = vec![0; 1 << 14];
         while let length @ 1.. = from.read(&mut bytes).await? {

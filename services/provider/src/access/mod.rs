@@ -200,15 +200,15 @@ impl Worker {
         let delivered =
             async { self.write_secret(access, Secret(entries)).await.context("cannot write the request's Secret") };
         let checked = try_join_all(check.iter().map(|(how, samples)| token::await_rights(how, samples)));
-        // The request's plane may be frozen. Stop waiting for it if the Access is deleted or edited, since that cannot
-        // be acted on before this job ends. Cancelling here is safe, because no write to the target is in flight that
-        // could be applied after a revocation.
-        let overtaken = self.controller.until(|engine| {
+        // The request's plane may be unresponsive. Stop waiting for it if the Access is deleted or edited, because the
+        // worker cannot act on that change until this job has finished. Cancelling here is safe, because no write to
+        // the target is in flight that could be applied after a revocation.
+        let access_changed = self.controller.until(|engine| {
             engine.object(&access.key).is_none_or(|latest| latest.meta().generation != access.meta.generation)
         });
         (issued.secret_name, _) = tokio::select! {
             biased;
-            () = overtaken => return Ok(None),
+            () = access_changed => return Ok(None),
             done = try_join(delivered, checked) => done?,
         };
         let scope =
@@ -243,7 +243,7 @@ impl Worker {
     }
 }
 
-/// The cluster as its users reach it, with no credential.
+/// The cluster's address and TLS settings for a user's kubeconfig, without any credential.
 fn for_users(connection: &Connection, access: &Access) -> Login {
     let Login { server, ca, server_name, insecure, proxy, .. } = connection.login.clone();
     let server_name = server_name.filter(|_| server == connection.public_url);
@@ -261,8 +261,9 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
 }
 
 async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {
-    // The bindings that the spec names are removed by name first. A list waits up to 100 ms for the API server's cache,
-    // and takes longer with each grant in the cluster.
+    // First delete the bindings that the spec names, by name, so that the rights are gone as soon as possible. Finding
+    // them by label, as `prune` does below, is slower: a list waits up to 100 ms for the API server's cache, and takes
+    // longer the more grants the cluster has.
     let desired = objects::render(access, identity);
     let named = desired.iter().filter(|(object_ref, _)| access.spec.is_home() || object_ref.is_binding());
     try_join_all(named.map(|(object_ref, desired)| async move {

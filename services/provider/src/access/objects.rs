@@ -1,4 +1,4 @@
-//! Builds the objects in a target that make up one grant. Pure.
+//! Builds the objects in a target that make up one grant. It does no I/O.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ pub(crate) use berth_model::kinds::ACCOUNTS_NAMESPACE;
 pub(crate) const CLUSTER_LABEL: &str = berth_model::well_known::GRANTED_IN;
 /// The uid of the Access that an object was created for.
 pub(crate) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
-/// That Access's name.
+/// The name of the Access that an object was created for.
 pub(super) const ACCESS_NAME_ANNOTATION: &str = "berth.dev/access";
 
 /// Bindings are deleted first. Without them a token has no rights at once, whereas the API server goes on accepting the
@@ -177,7 +177,7 @@ impl Builder<'_> {
         }
     }
 
-    /// Adds an object, or replaces the one of its name. In that case the earlier `creates_namespace` stays.
+    /// Adds an object. If one of the same name was added before, it is replaced, but keeps its `creates_namespace`.
     fn add<K: Typed>(&mut self, namespace: &str, object: K, creates_namespace: bool) {
         let body = serde_json::to_value(object).expect("an object's maps have strings as keys");
         let object_ref = ObjectRef::new(Resource::of::<K>(), namespace, body.name());

@@ -96,7 +96,7 @@ pub(super) fn kubelogin(oidc: &Oidc) -> Value {
 }
 
 impl Worker {
-    /// Makes the cluster trust this Access's issuer. A failure leaves the others' issuers as they were.
+    /// Makes the cluster trust this Access's issuer. If that fails, the issuers of other Accesses stay configured.
     pub(super) async fn trust(
         &self,
         access: &Access,

@@ -13,7 +13,7 @@ use super::objects::{ACCOUNTS_NAMESPACE, CLUSTER_LABEL, Desired, ObjectRef, REVO
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 
-/// Makes an object or brings it up to date, and returns it.
+/// Creates or updates an object, and returns it.
 pub(super) async fn create_or_update(api: &Api, object_ref: &ObjectRef, desired: &Desired) -> anyhow::Result<Value> {
     let (collection, body) = (object_ref.resource.within(&object_ref.namespace), &desired.body);
     let mut created = api.create(&collection, body).await;

@@ -1,8 +1,10 @@
 //! Compares the grants in a target with the Accesses in the plane, once a minute.
 //!
-//! A worker that was paused can still create a binding after another has taken its cluster over and revoked that grant.
-//! A restored plane can have forgotten a grant. So objects whose Access is gone are removed. In the other direction, an
-//! Access whose objects were deleted from the cluster is issued again.
+//! Objects whose Access no longer exists are deleted. They can arise in two ways: a worker that was paused creates a
+//! binding after another worker has taken over its cluster and revoked the grant, or the plane is restored from a
+//! backup that is older than the Access.
+//!
+//! Conversely, an Access whose objects were deleted from the cluster is issued again.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -23,8 +25,8 @@ use crate::{plan::Term, target::Target, worker::Worker};
 const SWEEP_EVERY: Duration = Duration::from_secs(60);
 
 impl Worker {
-    /// Sweeps the target if that is due. Returns whether the cluster is in a warm pool although it has served a
-    /// request.
+    /// Compares the target's grants with the Accesses (a *sweep*), if that is due. Returns true if the cluster is in a
+    /// warm pool although it has already served a request, in which case it must not be handed out.
     pub(crate) async fn sweep_if_due(&self, cluster: &Cluster, target: &Target, api: &Api) -> anyhow::Result<bool> {
         let is_due = target.memory().swept.is_none_or(|swept| swept.elapsed() > SWEEP_EVERY);
         if is_due {
@@ -36,7 +38,7 @@ impl Worker {
             self.sweep(cluster, target, api).await.inspect_err(|_| target.memory().swept = None)?;
         }
         if is_due && cluster.has_served() || cluster.namespace_decisions().next().is_some() {
-            // A failure here leaves the cluster usable.
+            // Only log a failure. The cluster is still usable, and returning the error would mark it as not ready.
             if let Err(error) = self.report_stray_namespaces(cluster, target, api).await {
                 tracing::warn!("cannot deal with the stray namespaces of {}: {error:#}", cluster.key);
             }

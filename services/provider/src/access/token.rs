@@ -20,8 +20,8 @@ use tokio::time::{Instant, sleep};
 use super::objects::{self, Desired, ObjectRef, RbacFields};
 
 const STANDARD_LIFE: TimeDelta = TimeDelta::hours(1);
-/// Kubernetes issues no token with a shorter lifetime. An Access with a shorter time to live is ended by revoking its
-/// grant.
+/// Kubernetes issues no token with a shorter lifetime. If an Access expires sooner, its token stops working because the
+/// worker revokes the grant.
 const SHORTEST_LIFE: TimeDelta = TimeDelta::minutes(10);
 const LONGEST_LIFE: TimeDelta = TimeDelta::hours(24);
 /// How long the API server's RBAC cache may take to learn of a new binding.
@@ -33,7 +33,8 @@ pub(super) struct Token {
     pub expires: Time,
 }
 
-/// Requests a token. It lasts an hour or, for an Access with `lastingToken`, until that expires, up to a day.
+/// Requests a token that is valid until the Access expires, but for at least ten minutes and at most an hour. With
+/// `lastingToken`, the upper limit is a day. If the Access never expires, the token is valid for an hour.
 pub(super) async fn request(api: &Api, access: &Access) -> anyhow::Result<Token> {
     let issued = Utc::now().trunc_subsecs(0);
     let until_expiry =
@@ -55,7 +56,8 @@ pub(super) async fn request(api: &Api, access: &Access) -> anyhow::Result<Token>
     Ok(Token { text: status.token, issued, expires })
 }
 
-/// For each binding, an access review of one thing that it allows. Also returns the bound roles that do not exist.
+/// For each binding, builds a *sample*: an access review of one action that the binding should allow. Also returns the
+/// names of the bound roles that do not exist.
 pub(super) async fn samples(
     api: &Api,
     desired: &BTreeMap<ObjectRef, Desired>,
@@ -105,9 +107,11 @@ fn sample(rule: &PolicyRule, namespace: &str) -> Option<SelfSubjectAccessReviewS
 
 /// How a new token's rights are checked.
 pub(super) enum Check<'a> {
-    /// With the token itself, which also shows that it gets through whatever stands before the API server.
+    /// With a SelfSubjectAccessReview that uses the token. This also shows that any proxy in front of the API server
+    /// accepts the token.
     AsUser(Box<Login>),
-    /// By asking about this user on the worker's open connection, which saves a warm cluster's claim a TLS handshake.
+    /// With a SubjectAccessReview of this user, on the worker's existing connection. This saves a TLS handshake, so
+    /// that a cluster from a warm pool is handed out sooner.
     About(String, &'a Api),
 }
 

@@ -1,7 +1,7 @@
 //! Records inside a warm cluster that it has served a request.
 //!
-//! After a restore, the plane may take a used cluster for an unused one and hand it out again, with the first user's
-//! data in it. A ConfigMap in the cluster itself survives that.
+//! After a restore from a backup, the plane may list a used cluster as unused and hand it out again, with the first
+//! user's data in it. The marker is a ConfigMap in the cluster itself, so restoring the plane does not remove it.
 
 use berth_kube::{Api, Error};
 use berth_model::{Time, kinds::Cluster, well_known};

@@ -58,7 +58,10 @@ impl Pass<'_> {
         self.check_roles(&items).await
     }
 
-    /// The first `plain` items are applied in stages. The others are the chart's, and come between its hooks.
+    /// Applies the items, and then prunes the objects that are no longer wanted.
+    ///
+    /// The first `plain` items are applied in the order of their [`stage`]. The rest come from the Helm chart, and are
+    /// applied after its pre-install or pre-upgrade hooks. Its post-install or post-upgrade hooks run last.
     async fn apply_and_prune(
         &self,
         items: &[Item],
@@ -78,7 +81,8 @@ impl Pass<'_> {
             if !std::mem::replace(&mut release.is_installed, true) {
                 self.save_release(release).await?;
             }
-            // An earlier release of Berth applied hooks like other objects, and one of those may just have run again.
+            // Drop hooks from the inventory. An earlier release of Berth applied them like other objects and listed
+            // them there, so pruning could delete a hook that has just run again.
             let hooks: Vec<&Value> = release.objects.iter().filter(|object| is_hook(object)).collect();
             inventory.retain(|id, old| {
                 !hooks.iter().any(|hook| (hook.kind(), hook.name()) == (&old.kind, &old.name))
@@ -90,7 +94,8 @@ impl Pass<'_> {
         let obsolete: Vec<Placed> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
-        // If those were a chart's, the next chart is an install again.
+        // The pruned objects may be those of a chart that the Delivery no longer has. Delete its release record, so
+        // that a chart added later is treated as an install and not as an upgrade.
         if release.is_none() && !obsolete.is_empty() && self.may_have_release() {
             self.delete_release().await?;
         }
@@ -132,7 +137,7 @@ impl Pass<'_> {
         Err(PassError::Waiting(format!("the cluster does not have the space's namespace {}", space.name)))
     }
 
-    /// Applies one batch after another, and the items of each together.
+    /// Applies the batches in order, and the items within each batch concurrently.
     async fn apply_all<'i>(
         &self,
         batches: impl Iterator<Item = Vec<&'i Item>>,
@@ -160,7 +165,8 @@ impl Pass<'_> {
         errors.into_iter().min_by_key(|error| !matches!(error, PassError::Refused(..))).map_or(Ok(()), Err)
     }
 
-    /// Records an applied object's uid, and what the Delivery's status reports of it.
+    /// Records an applied object's uid in the inventory, and notes what the Delivery's status needs from the object:
+    /// its health, a quota's usage, or whether an Account has spaces.
     async fn record(
         &self,
         item: &Item,

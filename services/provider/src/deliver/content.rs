@@ -12,12 +12,13 @@ use tokio::sync::OnceCell;
 
 use super::{error::PassError, pass::Pass};
 
-/// They may be large, and are needed only while a change is applied or drift is repaired.
-const KEPT_FOR: Duration = Duration::from_secs(60);
+/// How long a Bundle's objects stay cached. They may be large, and are needed only while a change is applied or drift
+/// is repaired.
+const CACHE_TTL: Duration = Duration::from_secs(60);
 
 type Objects = Arc<Vec<Value>>;
 
-/// By digest.
+/// The Bundles' stored objects, keyed by the digest of their content.
 #[derive(Default)]
 pub(crate) struct ContentCache(Arc<Mutex<HashMap<String, Arc<OnceCell<Objects>>>>>);
 
@@ -27,7 +28,7 @@ impl ContentCache {
         let entry = entries.entry(digest.into()).or_insert_with(|| {
             let (entries, digest) = (self.0.clone(), digest.to_owned());
             tokio::spawn(async move {
-                tokio::time::sleep(KEPT_FOR).await;
+                tokio::time::sleep(CACHE_TTL).await;
                 entries.lock().unwrap_or_else(PoisonError::into_inner).remove(&digest);
             });
             Arc::default()
@@ -52,7 +53,8 @@ impl Pass<'_> {
                     self.worker.controller.write([Write::new(&self.delivery.key, Op::ReadContent(part))]).await?.secret;
                 text += &secret.unwrap_or_default().0.remove(Content::KEY).unwrap_or_default();
             }
-            // A Delivery that has changed meanwhile gets the parts of its new content.
+            // If the Delivery changed during these reads, some parts may belong to its new content. Fail with a
+            // conflict in that case, so that the digest mismatch is not reported as damage.
             self.latest()?;
             let digest = content.digest.clone();
             let unpack = move || packed::unpack(text.as_bytes()).ok().filter(|_| names::digest(&text) == digest);

@@ -42,7 +42,8 @@ impl DriftWatch {
         let had_outage = std::mem::replace(&mut state.ready_since, ready_since) != ready_since;
         let needed: HashSet<Resource> =
             state.deliveries.values().flat_map(|delivery| &delivery.resources).cloned().collect();
-        // A cluster that was made again counts its resourceVersions from the start.
+        // The cluster may have been recreated during the outage, and then its resourceVersions start low again. Reset
+        // the recorded ones, or `observe_health` would ignore every new state as outdated.
         if had_outage {
             state
                 .deliveries
@@ -102,13 +103,14 @@ impl DriftWatch {
         let group = resource.api_version.split_once('/').map_or("", |(group, _)| group);
         let id = [group, object.kind(), object.namespace(), object.name()].map(String::from);
         if let Some(key) = &delivery {
-            // A Job that has failed and was deleted after its time to live stays failed.
+            // A deleted object normally has no health problem. The exception is a failed Job, which stays reported as
+            // failed after `ttlSecondsAfterFinished` has deleted it.
             let problem = health::check(object).err().filter(|_| change != "DELETED" && !object.is_deleting());
-            let is_last_word = object.kind() == "Job" && (change == "DELETED" || object.is_deleting());
+            let is_deleted_job = object.kind() == "Job" && (change == "DELETED" || object.is_deleting());
             let observe = |state: &mut DeliveryState| {
                 let has_failed = matches!(state.health.get(&id), Some((_, Some(Problem::Failed(_)))));
                 state.follows_health
-                    && !(is_last_word && has_failed)
+                    && !(is_deleted_job && has_failed)
                     && state.observe_health(id.clone(), object, problem)
             };
             let has_changed = cache.state().deliveries.get_mut(key).is_some_and(observe);

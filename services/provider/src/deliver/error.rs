@@ -1,4 +1,4 @@
-//! Why a pass over a Delivery has not finished.
+//! Why a pass (one attempt to apply or remove a Delivery) has not finished.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use super::item;
 pub(super) const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 pub(super) enum PassError {
-    /// Nothing is wrong, and the pass can go on after this long. It is not reported.
+    /// Nothing is wrong, and the pass should be repeated after this delay. The status is not changed.
     RetryAfter(Duration),
     /// The cluster has to do something first, or does not answer.
     Waiting(String),
@@ -18,7 +18,7 @@ pub(super) enum PassError {
     Terminating(String),
     /// The cluster cannot finish deleting a namespace.
     Blocked(berth_model::Explanation),
-    /// Someone has to act. This holds the condition's reason and message.
+    /// An error that a person has to fix. This holds the condition's reason and message.
     Refused(Reason, String),
 }
 
@@ -41,7 +41,7 @@ impl From<Failure> for PassError {
 }
 
 impl PassError {
-    /// Names the object in an API server's refusal, whose own message may not.
+    /// Adds the object's name to an error from the API server, whose own message may not include it.
     pub fn about(self, placed: &Placed) -> Self {
         match self {
             Self::Refused(reason @ Reason::ApplyManifests, cause) => {

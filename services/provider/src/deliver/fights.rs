@@ -1,20 +1,21 @@
-//! Avoids fights with a cluster's other controllers over a field, and slows those that remain.
+//! Avoids *fights*, in which Berth and another controller keep overwriting each other's value for a field. Fields that
+//! controllers are known to fill in are left out of the apply. If a fight happens anyway, repairs are rate-limited.
 
 use std::time::Duration;
 
 use serde_json::Value;
 use tokio::time::Instant;
 
-/// How many repairs of one object, each soon after the last, make a fight.
-const REPAIRS: u32 = 5;
-/// The time between repairs during a fight. It is over when none was needed for twice as long.
+/// After this many repairs of one object in quick succession, it counts as a fight.
+const FIGHT_THRESHOLD: u32 = 5;
+/// The least time between repairs during a fight. The fight is over when no repair was needed for twice this long.
 pub(super) const PAUSE: Duration = Duration::from_secs(30);
 
 /// The recent repairs of one object.
 pub(crate) struct Fight {
     repairs: u32,
     last: Instant,
-    /// The field manager that changed it last, before a repair.
+    /// The other field manager that changed the object last before the latest repair.
     pub rival: String,
 }
 
@@ -28,7 +29,7 @@ impl Fight {
     }
 
     pub fn is_on(&self) -> bool {
-        self.repairs >= REPAIRS && self.last.elapsed() < 2 * PAUSE
+        self.repairs >= FIGHT_THRESHOLD && self.last.elapsed() < 2 * PAUSE
     }
 
     pub fn must_wait(&self) -> bool {
@@ -48,13 +49,13 @@ fn remove(fields: Option<&mut Value>, name: &str, is_placeholder: impl Fn(&Value
     }
 }
 
-/// Takes the fields that a controller fills in out of a manifest. Not every empty field is one: an empty `ingress` or
-/// `rules` means something, and has to be repaired.
+/// Removes from a manifest the fields that another controller fills in. Only known placeholders are removed, and not
+/// every empty field: an empty `ingress` or `rules` has a meaning, so a change to it is drift and must be repaired.
 pub(super) fn leave_to_controllers(body: &mut Value, live: Option<&Value>) {
     if body["kind"] == "ClusterRole" && body["aggregationRule"].is_object() {
         remove(Some(body), "rules", |_| true);
     }
-    // Kubebuilder's placeholder is a line break in base64.
+    // Kubebuilder's placeholder for `caBundle` is `Cg==`, a line break in base64.
     let is_empty = |bundle: &Value| bundle.as_str().is_none_or(|text| ["", "Cg=="].contains(&text));
     for webhook in body.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten() {
         remove(webhook.get_mut("clientConfig"), "caBundle", is_empty);

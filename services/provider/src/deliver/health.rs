@@ -1,4 +1,5 @@
-//! Whether an object works, by the rules of kstatus. Pure. Objects of any kind come here, so they stay JSON.
+//! Decides whether an object is healthy, by the rules of kstatus. It does no I/O. It reads untyped JSON, because the
+//! objects can be of any kind.
 
 use berth_kube::ObjectExt;
 use serde_json::Value;
@@ -31,7 +32,7 @@ fn fail_if(has_failed: bool, condition: &Value) -> Result<(), Problem> {
     if has_failed { Err(Problem::Failed(message(condition))) } else { Ok(()) }
 }
 
-/// Each of these counters in the status has reached `wanted`.
+/// Succeeds if each of these counters in the status has reached `wanted`.
 fn reached(status: &Value, wanted: i64, counters: &[&str]) -> Result<(), Problem> {
     counters.iter().try_for_each(|counter| {
         let count = status[counter].as_i64().unwrap_or_default();

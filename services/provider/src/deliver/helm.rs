@@ -20,11 +20,11 @@ use tokio::{io::AsyncReadExt, process::Command, sync::Semaphore};
 const TIMEOUT: Duration = Duration::from_secs(40);
 static CONCURRENCY: Semaphore = Semaphore::const_new(4);
 
-/// What a chart gives.
+/// The objects that a chart renders to.
 pub(super) struct Rendered {
-    /// Those of its folder `crds`.
+    /// The objects from the chart's `crds` folder.
     pub crds: Vec<Value>,
-    /// The other objects, hooks too, in Helm's order.
+    /// All other objects, including hooks, in Helm's order.
     pub objects: Vec<Value>,
 }
 
@@ -37,7 +37,8 @@ pub(super) async fn capabilities(api: &Api) -> anyhow::Result<Vec<String>> {
         (serde_json::from_value(read("/version").await?)?, serde_json::from_value(read("/apis").await?)?);
     let versions = groups.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
     let flags = versions.chain(["v1".into()]).map(async |version| {
-        // An aggregated API that is down has no kinds, as with Helm.
+        // If discovery fails, as for an aggregated API that is down, list the version without kinds. Helm does the
+        // same.
         let kinds = api
             .served(&version)
             .await
@@ -74,7 +75,8 @@ pub(super) async fn render(helm: &Helm, login: Secret, flags: Vec<String>) -> an
                     .collect::<Vec<_>>(),
             )
         };
-        // Helm prints the CRDs first. Unlike `helm show crds`, this leaves out those of subcharts that are turned off.
+        // Render with and without CRDs. Helm prints the CRDs first, so they are the extra objects at the start of the
+        // first output. `helm show crds` would be simpler, but it includes the CRDs of disabled subcharts.
         let (mut crds, without) = (template(&["--include-crds"]).await?, template(&[]).await?);
         let objects = crds.split_off(crds.len().saturating_sub(without.len()));
         Ok(Rendered { crds, objects })

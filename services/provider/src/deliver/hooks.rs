@@ -13,7 +13,8 @@ use super::{
 };
 
 const HOOK: &str = "helm.sh/hook";
-/// Annotation on a hook's object: the release's run, and the event.
+/// Annotation on a hook's object: the [`Release::run`] and the event, such as `pre-install`, that it was created for.
+/// It distinguishes the current hook from an earlier one of the same name.
 const RUN: &str = "berth.dev/hook-run";
 
 pub(super) fn is_hook(object: &Value) -> bool {
@@ -35,7 +36,8 @@ fn outcome(live: &Value) -> Option<bool> {
 }
 
 impl Pass<'_> {
-    /// Takes the hooks of an event, such as `pre-install`, as far as they can go now. It succeeds once all have.
+    /// Runs the hooks of an event, such as `pre-install`, continuing where the last pass stopped. It returns `Ok` only
+    /// when all have succeeded, and [`PassError::Waiting`] while one is still running.
     pub(super) async fn run_hooks(&self, release: &mut Release, event: &str) -> Result<(), PassError> {
         if let Some((_, message)) = release.failure.as_ref().filter(|(failed, _)| failed == event) {
             return Err(PassError::Refused(Reason::HookFailed, message.clone()));
@@ -86,7 +88,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Returns whether it has succeeded.
+    /// Creates a hook's object unless this run already has, and returns whether the hook has succeeded. While it is
+    /// still running, the result is [`PassError::Waiting`].
     async fn run_hook(&self, hook: &Item, release: &Release, event: &str, step: &str) -> Result<bool, PassError> {
         let (spec, run) = (&self.delivery.spec, &*format!("{} {event}", release.run));
         let waiting = || PassError::Waiting(format!("waiting for the {step}"));
@@ -94,7 +97,8 @@ impl Pass<'_> {
             Some(live) if live.annotation(RUN) == Some(run) => live,
             old => {
                 if let Some(old) = old {
-                    // A member must not be able to stop a mandatory chart's upgrades by taking a hook's name.
+                    // Delete the object that has the hook's name, whoever owns it. Otherwise a member of the space
+                    // could block a mandatory chart's upgrades by creating an object with that name.
                     if release.is_installed
                         && spec.space.is_some()
                         && spec.reach != Reach::Member
@@ -112,7 +116,8 @@ impl Pass<'_> {
                 }
                 let mut body = hook.body.clone();
                 body["metadata"]["annotations"][RUN] = run.into();
-                // Kubernetes could delete the Job before its end is seen, and it would be run again.
+                // Keep a finished Job for at least five minutes. With a shorter TTL, Kubernetes could delete it before
+                // the worker has seen its result, and the hook would run again.
                 if let Some(ttl) = body.pointer_mut("/spec/ttlSecondsAfterFinished") {
                     *ttl = ttl.as_u64().map(|seconds| seconds.max(300)).into();
                 }
@@ -128,7 +133,7 @@ impl Pass<'_> {
     }
 
     async fn delete_hook(&self, hook: &Item) -> Result<(), PassError> {
-        // Helm never deletes a CRD, whose objects would go with it.
+        // Like Helm, never delete a CRD, because that would delete all of its custom resources.
         let live =
             self.api.get(&hook.path()).await?.filter(|live| self.is_own(live) && hook.resource != Resource::CRDS);
         let Some(live) = live else { return Ok(()) };

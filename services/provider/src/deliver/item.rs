@@ -1,4 +1,4 @@
-//! One object of a Delivery: where it goes, which owner labels it gets, and when it counts as changed. Pure.
+//! One object of a Delivery: where it goes, which owner labels it gets, and when it counts as changed. It does no I/O.
 
 use berth_kube::{ObjectExt, Path, Resource};
 use berth_model::{
@@ -84,8 +84,8 @@ pub(super) fn has_owner(live: &Value) -> bool {
     live.label(OWNER_LABEL).is_some()
 }
 
-/// Whether part of an object's status is copied into its Delivery's. That is so for a quota's share, and for an Account
-/// in a child plane.
+/// Whether part of an object's status is copied into its Delivery's status. That applies to a quota object that holds a
+/// share of an AccountQuota, and to an Account in a child plane.
 pub(super) fn is_status_reported(live: &Value) -> bool {
     share_in(live).is_some() || live.kind() == Kind::Account.name()
 }
@@ -100,7 +100,8 @@ pub(super) fn fingerprint(live: &Value) -> String {
     quick_hash(&serde_json::to_vec(&parts).unwrap_or_default())
 }
 
-/// For comparisons within this process. Its key is random, so nobody can craft a change that it misses.
+/// A fast hash that can be compared only within this process. Its key is random, so nobody can craft a change that
+/// leaves the hash the same.
 fn quick_hash(bytes: &[u8]) -> String {
     static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
     KEY.hash_one(bytes).to_string()
@@ -145,7 +146,8 @@ impl Item {
         (meta["labels"][DELIVERED_TO_LABEL], meta["labels"][OWNER_LABEL]) =
             (identity.into(), delivery.spec.owner.clone().into());
         meta["annotations"][DELIVERY_ANNOTATION] = delivery.key.name().into();
-        // With its id, a space that the plane has forgotten can be made again, and own all that it had.
+        // Record the space's id on its namespace. If the plane loses the space, as after a restore, it can be recreated
+        // with this id, and then owns its existing objects again.
         let is_its_namespace = |space: &&SpaceRef| placed.kind == "Namespace" && placed.name == space.name;
         if let Some(space) = delivery.spec.space.as_ref().filter(is_its_namespace) {
             meta["annotations"][well_known::SPACE_ID] = space.id.clone().into();
@@ -158,12 +160,13 @@ impl Item {
         self.resource.object(&self.placed.namespace, &self.placed.name)
     }
 
-    /// A digest of the body, for this process alone.
+    /// A hash of the body. It is valid only within this process, so it must not be stored.
     pub fn digest(&self) -> String {
         quick_hash(&serde_json::to_vec(&self.body).unwrap_or_default())
     }
 
-    /// For a Job, a digest of its spec that can be stored.
+    /// For a Job, a hash of its spec. Unlike [`Self::digest`], it is the same in every process, so the status can store
+    /// it.
     pub fn job_version(&self) -> Option<String> {
         self.is_job().then(|| names::long_hash(&[&self.body["spec"].to_string()]))
     }

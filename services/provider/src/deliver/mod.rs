@@ -1,8 +1,9 @@
 //! Applies a Delivery's objects in its target, repairs drift, and removes the objects when the Delivery is deleted.
 //!
-//! This file decides when a pass is needed, and reports its result. `apply` goes through the Delivery's objects, and
-//! `object` applies or removes one of them. `drift` watches them afterwards. `quota` has the extra steps for a
-//! ResourceQuota that is a share of an AccountQuota. `release`, `helm` and `hooks` are for charts.
+//! A *pass* is one attempt to make the target match the Delivery. This file decides when one is needed, and reports its
+//! result. `apply` goes through the Delivery's objects, and `object` applies or removes one of them. `drift` watches
+//! them afterwards. `quota` has the extra steps for a ResourceQuota that is a share of an AccountQuota. `release`,
+//! `helm` and `hooks` are for charts.
 
 mod apply;
 mod content;
@@ -43,8 +44,8 @@ use crate::{
 /// How long a pass may wait for the cluster before the status says so. Most waits end sooner, and each report is a
 /// write.
 const REPORT_DELAY: Duration = Duration::from_secs(2);
-/// For a Bundle's stored objects. A large CRD costs its API server a second, and far longer on a busy host, where giving
-/// up and trying again would only add to the load.
+/// The timeout for API calls of a Delivery with stored content, which may be large. Applying a large CRD takes the API
+/// server a second, and far longer on a busy host, where timing out and retrying would only add to the load.
 const LARGE_CALL_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl Worker {
@@ -84,7 +85,8 @@ impl Worker {
             }
         });
         match is_due {
-            // Only its objects' health may have changed, which the watches have told.
+            // Nothing needs to be applied, but the objects' health may have changed. The drift watches have already
+            // recorded that, so only update the status.
             Err(None) if delivery.is_of_bundle() => {
                 let write = delivery
                     .set_conditions(&applied_status(target, delivery, &delivery.status.detail), chrono::Utc::now());
@@ -156,7 +158,8 @@ impl Worker {
     }
 }
 
-/// The status of a Delivery whose objects are all in its cluster. A Bundle's says how they are doing there.
+/// The status of a Delivery whose objects are all applied. For a Bundle, it also reports their health, and any object
+/// that another controller keeps changing.
 fn applied_status(target: &Target, delivery: &Delivery, detail: &DeliveryStatus) -> Readiness {
     if !delivery.is_of_bundle() {
         return applied();
@@ -231,7 +234,8 @@ impl Pass<'_> {
         let status = applied_status(self.target, self.delivery, detail);
         self.worker.controller.write(self.latest()?.update_status(&status, detail.clone(), chrono::Utc::now())).await?;
         let is_contested = status.reason() == Reason::Contested;
-        // No event says when a controller that exceeded the quota no longer needs more, so poll while one does.
+        // A controller that was refused for lack of quota may stop needing more, and no event reports that. So poll for
+        // as long as one needs more.
         let needs_more_quota = detail.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);

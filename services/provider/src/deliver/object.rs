@@ -23,8 +23,9 @@ use super::{
 /// would otherwise write as fast as they can.
 const MIN_REPAIR_INTERVAL: Duration = Duration::from_secs(1);
 
-/// For how long one live read of the Delivery covers a pass's writes. A worker is replaced only after ten seconds.
-const CONFIRMATION_LIFE: Duration = Duration::from_millis(500);
+/// For how long a pass may keep writing after a live read has confirmed its Delivery. This is far below the ten seconds
+/// after which another worker may take over a silent worker's clusters.
+const CONFIRMATION_VALIDITY: Duration = Duration::from_millis(500);
 
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
@@ -32,7 +33,8 @@ impl Pass<'_> {
         // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
         // must then stop treating it as its own, or the two would overwrite each other for ever.
         let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
-        // A fork has the objects that a Bundle has delivered to its original.
+        // A cluster started from a snapshot already has the objects that the Bundle delivered to the original cluster.
+        // They are labelled with the original's identity, so compare only the owner label.
         let is_inherited = self.delivery.is_of_bundle()
             && self.cluster.meta.annotations.contains_key(well_known::SNAPSHOT_UID)
             && live.label(item::OWNER_LABEL) == Some(&self.delivery.spec.owner);
@@ -41,8 +43,8 @@ impl Pass<'_> {
             || !yields && self.delivery.status.detail.objects.iter().any(is_listed)
     }
 
-    /// Whether an object is the very Namespace that stands for the space in the platform plane. That happens when the
-    /// plane's own API server is imported as a cluster.
+    /// Whether an object in the target is the same Namespace object that represents the space in the platform plane.
+    /// That happens when the plane's own API server is imported as a cluster.
     pub(super) fn is_space_namespace(&self, live: &Value) -> bool {
         self.delivery.spec.space.as_ref().is_some_and(|space| live.uid() == Some(&space.id))
     }
@@ -146,9 +148,10 @@ impl Pass<'_> {
             (applied, _) => applied?.1,
         };
         let fingerprint = item::fingerprint(&applied_object);
-        // What confines a space is always repaired at once, or a member could get rid of it by starting a fight.
-        let may_yield = self.delivery.is_of_bundle() && cached.is_some();
-        let repaired = live.filter(|old| may_yield && item::fingerprint(old) != fingerprint);
+        // Track fights, which slow repairs down, only for Bundles. A space's quotas and policies must always be
+        // repaired at once, or a member could disable one by changing it repeatedly.
+        let tracks_fights = self.delivery.is_of_bundle() && cached.is_some();
+        let repaired = live.filter(|old| tracks_fights && item::fingerprint(old) != fingerprint);
         self.with_state(|state| {
             if let Some(changed) = repaired {
                 let fight = Fight::after(state.fights.remove(&id), &changed);
@@ -165,21 +168,23 @@ impl Pass<'_> {
         Ok(Some(applied_object).filter(|_| !item.is_if_missing()))
     }
 
-    /// Whether this version of a Job was made before. It may have finished and been deleted since.
+    /// Whether a Job with this spec was created before. It may have finished and been deleted since, and must not run
+    /// again.
     fn has_run(&self, item: &Item) -> bool {
         let (id, Some(version)) = (id_of(&item.placed), item.job_version()) else { return false };
         let mut made =
             self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some() && id_of(placed) == id);
-        // An earlier release recorded no version. What is applied is then the present one.
+        // Earlier releases of Berth did not record the Job's version in `ran`. In that case, assume that the current
+        // version has run if the Delivery is applied.
         made.any(|placed| placed.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
             || self.with_state(|state| state.applied.get(&id).is_some_and(|(applied, _)| *applied == item.digest()))
     }
 
-    /// Confirms with a live read that the Delivery has not changed. A worker that was paused or cut off has an old one,
-    /// and would undo its successor's changes as drift.
+    /// Confirms with a live read that the Delivery has not changed. A worker that was paused or disconnected may have a
+    /// stale copy. It would treat the changes of the cluster's new worker as drift, and undo them.
     pub(super) async fn confirm_delivery(&self) -> Result<(), Failure> {
         let (latest, asked) = (self.latest()?, Instant::now());
-        if self.confirmed.get().is_none_or(|confirmed| confirmed.elapsed() > CONFIRMATION_LIFE) {
+        if self.confirmed.get().is_none_or(|confirmed| confirmed.elapsed() > CONFIRMATION_VALIDITY) {
             self.worker.controller.write([latest.confirm()]).await?;
             self.confirmed.set(Some(asked));
         }
@@ -222,7 +227,7 @@ impl Pass<'_> {
         self.confirm_delivery().await?;
         self.delete(&resource, placed, &live).await?;
         if let Some(patch) = termination::nudge(&live).filter(|_| resource == Resource::CRDS) {
-            // It may be gone by now, and the next pass tries again if it is not.
+            // Ignore a failure. Either the CRD is gone by now, or the next pass tries again.
             let _ = self.api.merge(&path, &patch).await;
         }
         Ok(self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == live.uid()))

@@ -44,8 +44,8 @@ impl Pass<'_> {
         self.apply_cache().with_state(&self.delivery.key, change)
     }
 
-    /// The Delivery with its newest resourceVersion, for a conditional write. It is a conflict if the spec has changed
-    /// since this pass began.
+    /// The Delivery with its newest resourceVersion, for a conditional write. Returns a conflict if the spec has
+    /// changed since this pass began.
     pub fn latest(&self) -> Result<Arc<Delivery>, Failure> {
         let latest = self.worker.controller.read(|view| view.last_seen::<DeliverySpec>(&self.delivery.key).cloned());
         let version = |delivery: &Delivery| (delivery.meta.uid.clone(), delivery.meta.generation);

@@ -1,4 +1,5 @@
-//! Changes the limits of a quota's share without losing count of what is in use, and reports what the cluster enforces.
+//! Changes the limits of a *share*, the part of an AccountQuota that one quota object in a cluster enforces, without
+//! losing count of what is in use. Also reports the limits that the cluster enforces.
 
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// Whether the cluster already has a later share than this one. That happens to a worker that was paused, and after a
 /// restore of the plane. Applying the older share could hand out quota that has moved elsewhere.
 pub(super) fn has_newer_share(item: &Item, live: &Value) -> bool {
-    // Serials follow the clock, so one far in the future was not written by Berth. If it counted, anyone who can edit
-    // the annotation could block all later changes.
+    // A share's serial number is based on the time in milliseconds, so one far in the future was not written by Berth,
+    // and is ignored. Otherwise anyone who can edit the annotation could block all later changes.
     let latest = (Utc::now() + TimeDelta::hours(1)).timestamp_millis();
     share_in(&item.body).zip(share_in(live)).is_some_and(|((wanted, _), (has, _))| wanted < has && has < latest)
 }

@@ -1,7 +1,8 @@
-//! A chart as it was rendered for one cluster, and how far its hooks have come.
+//! A chart as it was rendered for one cluster, and which of its hooks have run.
 //!
-//! Like Helm's own record, it is a Secret in that cluster. So a chart's random passwords stay the same when the worker
-//! changes, they pass through no plane and no stream, and a fork of the cluster runs no hook again.
+//! Like Helm's own release record, it is stored in a Secret in that cluster. This has three benefits. Random passwords
+//! that the chart generates stay the same when another worker takes over. They never pass through a plane or the bus.
+//! And a cluster started from a snapshot of this one does not run the hooks again.
 
 use std::collections::BTreeSet;
 
@@ -21,20 +22,20 @@ use super::{error::PassError, helm, item::id_of, pass::Pass};
 
 const NAMESPACE: &str = "kube-system";
 const KEY: &str = "release";
-/// A Secret holds a mebibyte.
+/// The largest size of a compressed release, in bytes. A Secret holds at most 1 MiB.
 const LARGEST: usize = 1_000_000;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Release {
-    /// A digest of the chart's settings. It is rendered once for each.
+    /// A hash of the chart's settings and namespace. The chart is rendered again only when this changes.
     version: String,
-    /// A random text, which tells this version's hook objects from earlier ones of the same name.
+    /// A random id, which distinguishes this version's hook objects from earlier ones of the same name.
     pub run: String,
     pub is_upgrade: bool,
     /// Whether the objects of this version, or of an earlier one, have been applied.
     pub is_installed: bool,
     pub crds: Vec<Value>,
-    /// The other objects, hooks too, in Helm's order.
+    /// All other objects, including hooks, in Helm's order.
     pub objects: Vec<Value>,
     /// The events, and the single hooks within an event, that are done.
     pub done: BTreeSet<String>,
@@ -47,7 +48,8 @@ fn refused(error: impl Into<anyhow::Error>) -> PassError {
 }
 
 impl Pass<'_> {
-    /// The Secret's name. It does not depend on the cluster's, which a fork does not share.
+    /// The name of the release's Secret. It does not depend on the cluster's name, so a cluster started from a snapshot
+    /// finds the Secret that it has inherited.
     pub(super) fn release_name(&self) -> String {
         let spec = &self.delivery.spec;
         format!("berth-release-{}", names::long_hash(&[&spec.owner, &spec.source.namespace, &spec.source.name]))
@@ -57,12 +59,14 @@ impl Pass<'_> {
         Resource::SECRETS.object(NAMESPACE, &self.release_name())
     }
 
-    /// A Delivery that no longer has its chart may still have the record of it.
+    /// Whether the cluster may hold a release Secret for this Delivery. That is possible even if the spec has no chart
+    /// now, because it may have had one before.
     pub(super) fn may_have_release(&self) -> bool {
         self.delivery.spec.helm.is_some() || self.delivery.is_of_bundle() || self.delivery.spec.instance.is_some()
     }
 
-    /// Whether a chart's objects were applied without a record, as they were when the tenancy service rendered charts.
+    /// Whether a chart's objects were applied although no release Secret exists. Earlier releases of Berth did that,
+    /// because they rendered charts in the tenancy service.
     async fn has_unrecorded_chart(&self) -> Result<bool, PassError> {
         let mut applied = self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some()).peekable();
         if applied.peek().is_none() {
@@ -117,7 +121,7 @@ impl Pass<'_> {
             [format!("--namespace={}", self.namespace())].into_iter().chain(is_upgrade.then(|| "--is-upgrade".into())),
         );
         let helm::Rendered { mut crds, objects } = self.render(chart, flags).await.map_err(refused)?;
-        // Helm creates these, and never changes or removes them.
+        // Helm creates the CRDs of a chart's `crds` folder, but never updates or deletes them. Do the same.
         crds.iter_mut().for_each(|crd| crd["metadata"]["annotations"][well_known::IF_MISSING] = "true".into());
         let release = Release {
             version,
@@ -141,14 +145,17 @@ impl Pass<'_> {
                 .await?
                 .secret
                 .unwrap_or_default();
-            // The watcher has read the login that the Bundle or Template names now, which may be for another repository.
+            // The watcher returns the credentials that the Bundle or Template refers to now, and it may have been
+            // edited since this Delivery was written. Check the URL, so that a password is never sent to another
+            // repository.
             ensure!(login.0.get("url") == Some(&repository.repo_url), "the chart's repository has changed");
         }
         let helm::Rendered { crds, objects } = helm::render(chart, login, flags).await?;
         let check = |objects: Vec<Value>| {
             let named =
                 objects.into_iter().zip(1..).map(|(object, number)| (format!("the chart's object {number}"), object));
-            // One at a time, since hooks for different events may have one name.
+            // Validate each object separately. Hooks for different events may have the same name, and would be rejected
+            // as duplicates if they were validated together.
             let each = named.map(|(path, object)| match &self.delivery.spec.space {
                 Some(space) => {
                     manifest::confine([(path, object)], &space.name, self.delivery.spec.reach != Reach::Member)

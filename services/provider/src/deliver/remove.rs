@@ -1,4 +1,5 @@
-//! Removes a Delivery's objects, between its chart's hooks.
+//! Removes a Delivery's objects. If it has a chart, the pre-delete hooks run before that, and the post-delete hooks
+//! after.
 
 use std::collections::BTreeSet;
 
@@ -42,7 +43,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Hooks cannot run in a namespace that is going too, and nothing is left there for them to clean up.
+    /// Runs a chart's pre-delete or post-delete hooks, unless their namespace is gone or terminating. They could not be
+    /// created there, and would have nothing left to clean up.
     async fn run_delete_hooks(&self, release: Option<&mut Release>, event: &str) -> Result<(), PassError> {
         let Some(release) = release.filter(|release| release.is_installed && self.delivery.spec.helm.is_some()) else {
             return Ok(());

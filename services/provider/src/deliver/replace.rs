@@ -10,8 +10,8 @@ use super::{
     pass::Pass,
 };
 
-/// The groups and kinds whose objects hold nothing but their manifest. A Service would lose its addresses, and a
-/// StatefulSet or a claim could lose volumes.
+/// The groups and kinds that are safe to delete and recreate, because their manifest describes them completely. By
+/// contrast, a Service would lose its addresses, and a StatefulSet or a PersistentVolumeClaim could lose volumes.
 const REPLACEABLE: [(&str, &[&str]); 7] = [
     ("", &["ConfigMap", "Secret", "Pod"]),
     ("batch", &["Job"]),
@@ -26,8 +26,9 @@ impl Pass<'_> {
     /// Deletes `live` so that the next pass recreates it, or else says why the apply has failed.
     pub(super) async fn replace_or_refuse(&self, item: &Item, live: &Value, error: Error) -> PassError {
         let Error::Status { code: 422, details, .. } = &error else { return error.into() };
-        // The API has no code for an immutable field. But if the same manifest is valid as a new object, only the change is
-        // at fault. This also keeps a working object from being deleted for a broken one.
+        // The API has no specific error code for an immutable field. So dry-run the same manifest under a new name: if
+        // that is accepted, the manifest is valid and only the update was refused. This check also keeps a working
+        // object from being deleted in favour of an invalid one.
         let (name, mut copy) = (format!("berth-{}", names::hash(&[&item.digest()])), item.body.clone());
         copy["metadata"]["name"] = name.as_str().into();
         let is_valid = self
@@ -44,7 +45,8 @@ impl Pass<'_> {
             return error.into();
         };
         let [group, kind, ..] = &id_of(&item.placed);
-        // Others may have written keys into a ConfigMap or a Secret.
+        // Do not replace a ConfigMap or a Secret that has keys which the manifest lacks, unless it is immutable.
+        // Someone else may have written them, and they would be lost.
         let keys = |object: &'_ Value| {
             ["data", "stringData", "binaryData"]
                 .iter()

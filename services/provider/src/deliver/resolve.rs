@@ -1,4 +1,4 @@
-//! Turns a Delivery's objects into items to apply, and checks a template's before any is.
+//! Turns a Delivery's objects into items to apply, and checks a template's items before any of them is applied.
 
 use berth_kube::ObjectExt;
 use berth_model::{Reason, kinds::*, manifest::Manifest, well_known};
@@ -40,8 +40,9 @@ impl Pass<'_> {
         Ok(manifests.into_iter().zip(resources).map(item).collect())
     }
 
-    /// All that the Delivery applies, and how many of those come before its chart's hooks. Objects that a sibling Delivery
-    /// of higher rank also lists are left for that one to apply.
+    /// Returns all items that the Delivery applies, and how many of them are applied before the chart's hooks. Those
+    /// come first in the list. An object that a sibling Delivery of higher rank also lists is left out, for that
+    /// sibling to apply.
     pub(super) async fn resolve_items(&self, release: Option<&Release>) -> Result<(Vec<Item>, usize), PassError> {
         let (spec, stored) = (&self.delivery.spec, self.stored_objects().await?);
         let mut objects: Vec<Value> =

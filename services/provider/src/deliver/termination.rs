@@ -1,4 +1,5 @@
-//! Deletions that do not end: what a namespace waits for, and how to get a CRD going again.
+//! Handles deletions that are stuck: explains why a namespace stays in Terminating, and makes the API server retry the
+//! deletion of a CRD.
 
 use berth_kube::ObjectExt;
 use berth_model::Explanation;
@@ -7,13 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 /// How long finalizers may hold a namespace before that counts as blocked. Those of pods and volumes take a while.
-const PATIENCE: chrono::TimeDelta = chrono::TimeDelta::seconds(60);
+const FINALIZER_TIMEOUT: chrono::TimeDelta = chrono::TimeDelta::seconds(60);
 
 /// Why Kubernetes cannot finish deleting a namespace; `None` while it may only need time.
 pub(crate) fn obstacle(live: &Value) -> Option<Explanation> {
     let namespace = Namespace::deserialize(live).ok()?;
-    let is_overdue =
-        chrono::Utc::now().timestamp() - namespace.metadata.deletion_timestamp?.0.as_second() > PATIENCE.num_seconds();
+    let is_overdue = chrono::Utc::now().timestamp() - namespace.metadata.deletion_timestamp?.0.as_second()
+        > FINALIZER_TIMEOUT.num_seconds();
     let condition = namespace.status?.conditions?.into_iter().find(|condition| {
         condition.status == "True"
             && (condition.type_.ends_with("Failure") || is_overdue && condition.type_ == "NamespaceFinalizersRemaining")
@@ -31,8 +32,8 @@ pub(crate) fn obstacle(live: &Value) -> Option<Explanation> {
     ))
 }
 
-/// For a CRD that is being deleted: a patch that changes it once in every ten seconds. If the API server's clean-up of a
-/// CRD meets a conflict, it tries again only at the next change to that CRD, or after five minutes.
+/// For a CRD that is being deleted, returns a patch that changes an annotation, at most once every ten seconds. The
+/// change makes the API server retry its clean-up of the CRD. After a conflict, it would otherwise wait five minutes.
 pub(super) fn nudge(live: &Value) -> Option<Value> {
     const ANNOTATION: &str = "berth.dev/deletion-nudges";
     let deleted = live.object_meta().deletion_timestamp?.0.as_second();

@@ -20,7 +20,8 @@ pub(crate) struct DriverInput<'a> {
     pub cluster: &'a Cluster,
     /// The real cluster's name. It is the same in every attempt, on every worker.
     pub identity: &'a str,
-    /// The Kubernetes version to give it: the wanted one or, while that is refused, the one that it runs.
+    /// The Kubernetes version to run. It is the one in the spec or, if that one is refused, the one that the cluster
+    /// already runs.
     pub version: Option<&'a str>,
     pub parameters: Map<String, Value>,
     pub offered: &'a [SupportedVersion],
@@ -29,7 +30,8 @@ pub(crate) struct DriverInput<'a> {
 }
 
 impl DriverInput<'_> {
-    /// The uid of the snapshot to start from. A cluster that has served has data of its own.
+    /// The uid of the snapshot to start from. It is `None` once the cluster has been ready, because the snapshot would
+    /// then overwrite the cluster's own data.
     pub(super) fn snapshot(&self) -> anyhow::Result<Option<DnsLabel>> {
         let uid = self.cluster.meta.annotation(well_known::SNAPSHOT_UID).filter(|_| !self.cluster.has_served());
         Ok(uid.map(str::parse).transpose()?)
@@ -40,7 +42,8 @@ impl DriverInput<'_> {
         self.cluster.meta.annotation(well_known::SLEEP_AFTER).is_some()
     }
 
-    /// The login in the source Secret, which messages call `name`. An admin has written it, so it may name a proxy.
+    /// The login in the source Secret. `name` is the Secret's name, for error messages. The kubeconfig may set a proxy,
+    /// which is allowed here because an admin has written it.
     pub(super) fn source_login(&self, name: &str) -> anyhow::Result<Login> {
         let secret = self.source.as_ref().with_context(|| format!("the Secret {name} does not exist"))?;
         let kubeconfig = secret
@@ -52,7 +55,8 @@ impl DriverInput<'_> {
     }
 }
 
-/// The context of an error that waiting does not mend. Whoever has asked for the cluster is told at once.
+/// The `anyhow` context that marks an error as permanent: retrying will not help. It gets its own reason in the status,
+/// so that whoever has asked for the cluster is told at once.
 #[derive(Debug)]
 pub(crate) enum Refusal {
     Snapshot,
@@ -79,7 +83,7 @@ impl std::fmt::Display for Refusal {
     }
 }
 
-/// How many bytes of logs a cluster's owner gets. They travel in a Secret, which holds a mebibyte.
+/// How many bytes of logs a cluster's owner gets. They are delivered in a Secret, which holds at most 1 MiB.
 pub(super) const LOG_BYTES: usize = 900_000;
 
 /// A cluster that exists.
@@ -124,15 +128,17 @@ impl Removal {
 
 pub(crate) type Operation<'a, T> = LocalBoxFuture<'a, anyhow::Result<Progress<T>>>;
 
-/// Both operations are safe to repeat, and to drop at any point.
+/// One way to create and delete real clusters. `ensure` and `delete` must be idempotent, and safe to cancel at any
+/// point.
 pub(crate) trait Driver {
     /// Makes the cluster, or adopts and repairs what an earlier attempt left.
     fn ensure<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Provisioned>;
 
-    /// Removes the cluster. One that does not exist is done.
+    /// Removes the cluster. It succeeds if the cluster does not exist.
     fn delete<'a>(&'a self, input: &'a DriverInput) -> Operation<'a, Removal>;
 
-    /// For a cluster that has served: which of its data is gone, so that `ensure` would make it again without that.
+    /// For a cluster that has been ready before: a message that says which of its data is gone, if any is. The worker
+    /// asks before calling `ensure`, which would recreate the cluster without that data.
     fn missing_data<'a>(&'a self, _input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<Option<String>>> {
         Box::pin(async { Ok(None) })
     }
@@ -156,27 +162,29 @@ pub(crate) trait Driver {
         })
     }
 
-    /// Renews the cluster's certificates that are due, while it serves. Returns a new login if this one is due.
+    /// Renews a running cluster's certificates that are due for renewal. Returns a new login if the given one is due
+    /// too.
     fn renew<'a>(&'a self, _identity: &'a str, _login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
         Box::pin(async { Ok(None) })
     }
 
-    /// The way to the wake proxy of a cluster that has served; `None` if it cannot sleep.
+    /// The address and key of the wake proxy of a cluster that has been ready before; `None` if it cannot sleep.
     fn wake_proxy<'a>(&'a self, _identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<Option<Remote>>> {
         Box::pin(async { Ok(None) })
     }
 
-    /// Whether a cluster follows its wake proxy by itself. If not, it needs [`Self::sleep`], and `ensure` wakes it.
+    /// Whether the cluster stops and starts its own programs when its wake proxy changes state. If not, the worker
+    /// calls [`Self::sleep`] to stop them, and `ensure` to start them.
     fn follows_wake_proxy(&self) -> bool {
         false
     }
 
-    /// Stops the programs of a cluster whose wake proxy keeps its callers waiting.
+    /// Stops the cluster's programs. Its wake proxy is already in the state `Asleep`, and keeps callers waiting.
     fn sleep<'a>(&'a self, _identity: &'a str) -> LocalBoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async { Ok(()) })
     }
 
-    /// The ends of its programs' logs, by their names: [`LOG_BYTES`] in all, at most.
+    /// The tail of each program's log, by the program's name. Together they are at most [`LOG_BYTES`] long.
     fn logs<'a>(&'a self, _input: &'a DriverInput) -> LocalBoxFuture<'a, anyhow::Result<BTreeMap<String, Vec<u8>>>> {
         Box::pin(async { anyhow::bail!("its driver cannot read a cluster's logs; only local and docker can") })
     }

@@ -1,4 +1,4 @@
-//! A program that makes and removes clusters on any platform.
+//! The `exec` driver, which runs an admin's own program to create and delete clusters on any platform.
 
 use std::{fs, path::PathBuf, process::Stdio, time::Duration};
 

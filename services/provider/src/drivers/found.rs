@@ -31,8 +31,9 @@ pub(super) fn origin(cluster: &Cluster) -> HashMap<String, String> {
 /// The folder, in the state folder, with one file for each cluster of a driver that cannot list its own.
 const RECORDS: &str = "made";
 
-/// Records that a cluster of such a driver may exist, with its driver's footprint, or, for `None`, that it is gone. A
-/// worker with a read-only folder keeps no records.
+/// Writes the record of a cluster whose driver cannot list its clusters, together with the driver's footprint. If
+/// `cluster` is `None`, the cluster is gone and its record is deleted. A worker with a read-only folder keeps no
+/// records.
 pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<(&Cluster, Option<String>)>) {
     let file = folder.join(RECORDS).join(identity);
     let write = |(cluster, footprint): (&Cluster, Option<String>)| {
@@ -67,7 +68,7 @@ pub struct Found {
     pub identity: String,
     /// `local`, `docker` or, for one that is known only from a worker's record, `other`.
     pub driver: &'static str,
-    /// Its folder or its container, for people.
+    /// A description of its folder or container, for messages.
     pub place: String,
     /// The Cluster that it was created for, as `NAMESPACE/NAME`, if that was recorded with it.
     pub object: Option<String>,

@@ -56,7 +56,8 @@ impl Local<'_> {
             .map(Some)
     }
 
-    /// A port of `--cluster-ports` for a cluster whose API server has never served. `None` leaves the choice to it.
+    /// Claims a port from `--cluster-ports` for a cluster whose API server has never been ready. With `None`, the
+    /// control plane keeps its port or chooses any free one.
     async fn new_port(&self, identity: &str) -> anyhow::Result<Option<u16>> {
         let plane = self.control_plane(identity);
         let is_new = plane.version()?.is_none() && plane.api_server.pid().is_none();
@@ -76,19 +77,22 @@ fn defaults() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
     DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// The Kubernetes release to run: the wanted one or, if that is refused or none is wanted, the cluster's current one,
-/// `has`.
-fn release(input: &DriverInput, has: Option<&str>) -> anyhow::Result<Kubernetes> {
+/// The Kubernetes release to run. The cluster keeps its `current_version` if no version is wanted, or if the wanted one
+/// is refused.
+fn release(input: &DriverInput, current_version: Option<&str>) -> anyhow::Result<Kubernetes> {
     let wanted = input.version;
     let is_change = |wanted: &&str| {
-        versions::refusal(Some(wanted), has, input.offered).is_none()
-            && !has.is_some_and(|has| version::satisfies(has, wanted))
+        versions::refusal(Some(wanted), current_version, input.offered).is_none()
+            && !current_version.is_some_and(|current| version::satisfies(current, wanted))
     };
-    let Some(wanted) = wanted.filter(is_change).or(has) else { return Kubernetes::standard() };
+    let Some(wanted) = wanted.filter(is_change).or(current_version) else { return Kubernetes::standard() };
     let installed = Kubernetes::all();
     // If the cluster's exact version is no longer installed, fall back to another patch release of the same minor
     // version.
-    let minor = has.filter(|has| *has == wanted).and_then(|has| has.rsplit_once('.')).map(|(minor, _)| minor);
+    let minor = current_version
+        .filter(|current| *current == wanted)
+        .and_then(|current| current.rsplit_once('.'))
+        .map(|(minor, _)| minor);
     let find = |wanted: &str| installed.iter().find(|release| version::satisfies(&release.version, wanted)).cloned();
     find(wanted).or_else(|| find(minor?)).with_context(|| {
         format!(
@@ -115,14 +119,15 @@ impl Driver for Local<'_> {
             if local_data::awaits_restore(&folder) {
                 return Ok(Progress::Waiting(saved::being_restored()));
             }
-            // Restored servers that need a new port count as never started, and their data still has its version.
+            // A restored cluster that needs a new port is marked as never started, so `plane.version()` is `None`. But
+            // its data was written by a particular version, so take that from the Cluster's label.
             let restored = input.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| plane.has_store());
-            let (has, is_new) = (plane.version()?.or(restored.map(Into::into)), !folder.exists());
-            let release = release(input, has.as_deref())?;
+            let (current_version, is_new) = (plane.version()?.or(restored.map(Into::into)), !folder.exists());
+            let release = release(input, current_version.as_deref())?;
             // The number of nodes is read from the profile only before the first start. A later edit does not change
             // it.
             let count = plane.address()?.is_none().then(|| simulated_count(input, &release)).transpose()?;
-            let options = has
+            let options = current_version
                 .is_none()
                 .then(|| ServerOptions::read(&input.parameters).context(Refusal::Parameters))
                 .transpose()?;
@@ -139,8 +144,9 @@ impl Driver for Local<'_> {
                 files::write_json(&folder.join(OPTIONS_FILE), &options)?;
             }
             let options: ServerOptions = files::read_json(&folder.join(OPTIONS_FILE))?.unwrap_or_default();
-            // Other options or a snapshot would give other built-in objects.
-            let is_plain = is_new && objects.is_none() && options == ServerOptions::default();
+            // The cached built-in objects (see `defaults`) are valid only for a new cluster with the default options.
+            // Other options, or a snapshot, would result in different ones.
+            let has_standard_objects = is_new && objects.is_none() && options == ServerOptions::default();
             plane = plane.with_options(options);
             if let Some(objects) = objects {
                 plane.fork(objects).await?;
@@ -150,7 +156,7 @@ impl Driver for Local<'_> {
                 plane = plane.with_flags(simulation.flags());
             }
             let port = self.new_port(input.identity).await?;
-            let known = defaults().get(&release.version).cloned().filter(|_| is_plain);
+            let known = defaults().get(&release.version).cloned().filter(|_| has_standard_objects);
             if let Some(known) = &known {
                 plane.prepare_store(known).await?;
             }
@@ -167,7 +173,7 @@ impl Driver for Local<'_> {
                 simulation.start(&plane, &release).await?;
             }
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
-            if is_plain && known.is_none() {
+            if has_standard_objects && known.is_none() {
                 let read = plane.read_defaults().await?;
                 defaults().insert(release.version, read.into());
             }
@@ -199,7 +205,8 @@ impl Driver for Local<'_> {
     fn renew<'a>(&'a self, identity: &'a str, login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
         Box::pin(async {
             let plane = self.control_plane(identity);
-            // A worker on another host has no supervisor to do this.
+            // Rotate the cluster's logs here too. The supervisor does that on the installation's own host, but a worker
+            // on another host has no supervisor.
             logs::rotate_in(&self.folder(identity));
             if !lifetime::is_login_due(login) && !plane.is_due() {
                 return Ok(None);

@@ -13,10 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{found::ORIGIN_FILE, ports, simulated};
 
-/// The file with a random text that is new for each store. It tells a cluster from one that was made again empty.
+/// The file with a random id that is generated for each new etcd store. It distinguishes the original cluster from one
+/// that was recreated empty.
 const STORE_ID: &str = "store-id";
-/// The files that are saved beside the store. The key that signs tokens and the trusted issuers are not among them, so
-/// that no credential which was revoked after the backup works again.
+/// The files that a backup holds in addition to etcd's data. The token signing key and the trusted OIDC issuers are
+/// left out, so that a restore does not revive credentials that were revoked after the backup.
 const SAVED_FILES: [&str; 9] = [
     "ca.json",
     "proxy-ca.json",
@@ -29,25 +30,26 @@ const SAVED_FILES: [&str; 9] = [
     ControlPlane::WAKE_PROXY_KEY,
 ];
 
-/// Says so if the cluster in this folder has no data.
+/// Returns a message if the cluster in this folder has no etcd data.
 pub(super) fn missing(folder: &Path) -> Option<String> {
     let has_store = ControlPlane::self_contained(folder).has_store();
     (!has_store).then(|| "its etcd data was gone from its worker's state folder".into())
 }
 
-/// Whether it has no data, and a restore has built some that it has yet to put in place.
+/// Whether the cluster has no data, and a restore has staged data for it that is not yet moved into place.
 pub(super) fn awaits_restore(folder: &Path) -> bool {
     missing(folder).is_some() && staging(folder).exists()
 }
 
-/// Kills the servers whose folder was deleted under them. No pid file leads to them, and they would run for ever.
+/// Kills the servers whose folder was deleted while they ran. Their pid files are gone, so nothing else would ever stop
+/// them.
 async fn kill_lost(folder: &Path) -> anyhow::Result<()> {
     files::private_dir(folder.parent().unwrap_or(folder))?;
     Daemon::kill_lost(folder).await;
     Ok(())
 }
 
-/// Makes a folder fit for its servers to start in, whatever was deleted from it.
+/// Prepares a cluster's folder for starting its servers, even if some or all of its files were deleted.
 pub(super) async fn prepare(folder: &Path) -> anyhow::Result<()> {
     kill_lost(folder).await?;
     let servers = ControlPlane::self_contained(folder);
@@ -58,7 +60,7 @@ pub(super) async fn prepare(folder: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Leaves no process and no file. Returns whether the folder existed.
+/// Kills the cluster's processes and deletes its folder. Returns whether the folder existed.
 pub(super) async fn destroy(folder: &Path) -> anyhow::Result<bool> {
     let existed = folder.exists();
     kill_lost(folder).await?;
@@ -71,7 +73,7 @@ pub struct SavedFolder {
     files: BTreeMap<String, String>,
 }
 
-/// Writes the cluster's store, as of one moment, to a file. The cluster goes on serving.
+/// Writes a consistent copy of the cluster's etcd data to a file. The cluster keeps serving meanwhile.
 pub(super) async fn save(folder: &Path, store: &File) -> anyhow::Result<SavedFolder> {
     let servers = ControlPlane::self_contained(folder);
     ensure!(servers.has_store(), "its data is gone");
@@ -110,14 +112,14 @@ impl SavedFolder {
     }
 }
 
-/// Puts the staged cluster in the place of whatever the folder holds. A worker then starts it.
+/// Replaces the cluster's folder with the staged one. A worker then starts the cluster.
 pub(super) async fn commit(folder: &Path) -> anyhow::Result<()> {
     destroy(folder).await?;
     fs::rename(staging(folder), folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let address = ControlPlane::self_contained(folder).address()?;
     let taken = ports::of_local_clusters(folder.parent().unwrap_or(folder), Some(folder));
     if address.is_some_and(|(address, port)| taken.contains(&port) || check_free(address, port).is_err()) {
-        // Every kubeconfig for it is issued again anyway.
+        // The saved port is taken. A new one is safe, because all kubeconfigs are issued again after a restore.
         ControlPlane::self_contained(folder).give_up_port()?;
     }
     Ok(())

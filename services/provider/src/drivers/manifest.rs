@@ -43,7 +43,7 @@ fn is_own(object: &Value, input: &DriverInput) -> bool {
     object["metadata"]["labels"][OWNER_LABEL] == input.identity
 }
 
-/// Adds the names that a list lacks.
+/// Appends the entries of `more` that are not yet in `names`.
 fn add_new(names: &mut Vec<Value>, more: Vec<Value>) {
     for name in more {
         if !names.contains(&name) {
@@ -53,8 +53,9 @@ fn add_new(names: &mut Vec<Value>, more: Vec<Value>) {
 }
 
 impl Management<'_> {
-    /// The names of all that was ever applied for a cluster, oldest first. The template may have changed since. A
-    /// restored Cluster lacks the latest names, so the worker's own record counts too.
+    /// The names of all objects that were ever applied for a cluster, oldest first. They come from the footprint and
+    /// not from the template, which may have changed since. The worker's own record is merged in, because a Cluster
+    /// that was restored from a backup may lack the latest names.
     fn applied(&self, input: &DriverInput) -> Vec<Value> {
         let parse = |footprint: Option<&str>| serde_json::from_str(footprint.unwrap_or_default()).unwrap_or_default();
         let mut names: Vec<Value> = parse(input.cluster.meta.annotation(FOOTPRINT));
@@ -136,8 +137,8 @@ impl Driver for Management<'_> {
         Box::pin(async {
             let (discovery, mut names, mut removal) =
                 (Discovery::default(), self.applied(input), Removal::NothingFound);
-            // A Cluster that was made for a cluster which existed already may have no footprint yet. A template that
-            // does not render has made nothing.
+            // A Cluster that was created to adopt an existing cluster may have no footprint yet, so fall back to the
+            // template. If that does not render, it cannot have created anything.
             if names.is_empty() {
                 names = self.wanted(input).unwrap_or_default();
             }

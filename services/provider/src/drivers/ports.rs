@@ -35,7 +35,8 @@ pub(super) fn exhausted(range: PortRange) -> String {
     format!("every port of --cluster-ports {range} is taken. Release a cluster, or give Berth a wider range")
 }
 
-/// Claims a port for the `local` cluster in a folder. Workers take turns at this, by a lock on the clusters' folder.
+/// Claims a port for the `local` cluster in a folder. It locks the clusters' folder, so that two workers cannot claim
+/// the same port.
 pub(super) fn claim(range: PortRange, mut taken: BTreeSet<u16>, options: &Options, own: &Path) -> anyhow::Result<u16> {
     let clusters = Options::clusters_folder(&options.folder);
     let lock = File::open(&clusters)?;

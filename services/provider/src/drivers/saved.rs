@@ -28,7 +28,7 @@ pub struct OwnCluster {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum SavedData {
-    /// Its one part is its store.
+    /// There is one part, which holds etcd's data.
     Local(SavedFolder),
     /// Its parts are tar archives.
     Docker(SavedVolumes),
@@ -38,13 +38,13 @@ pub enum SavedData {
 pub struct Saved {
     /// What the parts are.
     pub data: SavedData,
-    /// Unnamed files in the state folder.
+    /// The parts, as temporary files in the state folder.
     pub parts: Vec<File>,
-    /// What should be in them and is not, and why.
+    /// What had to be left out of the parts, and why.
     pub omitted: Vec<String>,
 }
 
-/// Why a worker waits with a cluster whose data is half put back.
+/// The status message for a cluster whose data is being restored, and which a worker must therefore not start.
 pub(super) fn being_restored() -> Explanation {
     Explanation::new("`berth restore` is putting its data back", "If that has ended, run it again")
 }
@@ -71,7 +71,7 @@ impl OwnCluster {
         }
     }
 
-    /// Reads its data as of one moment. Call [`Self::resume`] afterwards, also if this fails or is dropped.
+    /// Makes a consistent copy of its data. Call [`Self::resume`] afterwards, even if this fails or is cancelled.
     pub async fn save(&self) -> anyhow::Result<Saved> {
         let mut omitted = Vec::new();
         let (data, parts) = if self.is_local {
@@ -84,7 +84,8 @@ impl OwnCluster {
         Ok(Saved { data, parts, omitted })
     }
 
-    /// Leaves the cluster as it was before [`Self::save`], or before a restore that was interrupted in time.
+    /// Undoes the effects of [`Self::save`], such as paused containers. It also undoes a restore that was interrupted
+    /// before it replaced any data.
     pub async fn resume(&self) -> anyhow::Result<()> {
         if self.is_local { Ok(()) } else { docker::saved::resume(&self.identity).await }
     }
@@ -98,7 +99,7 @@ impl OwnCluster {
         }
     }
 
-    /// Does as much of putting the data back as is possible without destroying anything.
+    /// Does the part of a restore that destroys no existing data. [`Staged::commit`] does the rest.
     pub async fn stage<Part: Read + Send + 'static>(
         &self,
         data: SavedData,

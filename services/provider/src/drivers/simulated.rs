@@ -40,7 +40,7 @@ egressSelections:
 ";
 const PROBE_NAMESPACE: &str = "kube-system";
 const PROBE_NAME: &str = "berth-probe";
-const START: Duration = Duration::from_secs(180);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 const POLL: Duration = Duration::from_millis(50);
 
 /// How many simulated nodes a profile's parameters ask for.
@@ -77,8 +77,9 @@ impl Simulation {
         Ok(files::read_json(&folder.join(RECORD))?.map(|record| Self { folder: folder.into(), record }))
     }
 
-    /// Records how many nodes a cluster will have, before its API server first starts.
-    /// A fork need not run a first pod: it has its users' admission policies, which could refuse that.
+    /// Records how many nodes a cluster will have, before its API server first starts. A cluster started from a
+    /// snapshot (`is_fork`) skips the probe pod, because it inherits its users' admission policies, which could refuse
+    /// that pod.
     pub fn prepare(folder: &Path, count: u8, is_fork: bool) -> anyhow::Result<()> {
         if count == 0 {
             return files::remove(&folder.join(RECORD));
@@ -121,22 +122,27 @@ impl Simulation {
         if self.record.has_run_pod {
             return Ok(());
         }
-        let deadline = Instant::now() + START;
+        let deadline = Instant::now() + START_TIMEOUT;
         while let Err(error) = self.run_probe_pod(api).await {
             plane.scheduler.check_running()?;
             plane.simulator.check_running()?;
             if Instant::now() > deadline {
-                bail!("no pod runs after {}s: {error:#}. See the logs in {}", START.as_secs(), self.folder.display());
+                bail!(
+                    "no pod runs after {}s: {error:#}. See the logs in {}",
+                    START_TIMEOUT.as_secs(),
+                    self.folder.display()
+                );
             }
             sleep(POLL).await;
         }
         files::write_json(&self.folder.join(RECORD), &Record { has_run_pod: true, ..self.record }).map(drop)
     }
 
-    /// Takes the next step, and succeeds once every node takes pods and the probe has run and is removed.
+    /// One attempt at running the probe pod, which the caller repeats. It succeeds, and deletes the pod, once all nodes
+    /// are untainted and the pod is Running.
     async fn run_probe_pod(&self, api: &Api) -> anyhow::Result<()> {
-        let is_open = |node: &&Node| node.spec.as_ref().is_none_or(|spec| spec.taints.is_none());
-        let open = api.list_as::<Node>("").await?.iter().filter(is_open).count();
+        let is_untainted = |node: &&Node| node.spec.as_ref().is_none_or(|spec| spec.taints.is_none());
+        let open = api.list_as::<Node>("").await?.iter().filter(is_untainted).count();
         ensure!(open >= self.record.count.into(), "{open} of {} simulated nodes are ready", self.record.count);
         let pod = match api.get_as::<Pod>(PROBE_NAMESPACE, PROBE_NAME).await? {
             Some(pod) => pod,

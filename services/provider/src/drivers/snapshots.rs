@@ -19,7 +19,7 @@ pub(super) fn objects_file(state: &Path, uid: &str) -> PathBuf {
     folder(state, uid).join("objects")
 }
 
-/// Saves a running cluster, over whatever an earlier attempt has left. Returns the bytes that it takes.
+/// Saves a running cluster, replacing whatever an earlier attempt has left. Returns the snapshot's size in bytes.
 pub(crate) async fn save(options: &Options, uid: &str, source: &SnapshotSource) -> anyhow::Result<u64> {
     if source.driver == "docker" {
         return docker::snapshot::save(options, uid, source).await;
@@ -29,7 +29,8 @@ pub(crate) async fn save(options: &Options, uid: &str, source: &SnapshotSource) 
     servers.save_snapshot(&objects_file(&options.folder, uid), &source.identity, false).await
 }
 
-/// Removes a snapshot's data. `is_unfinished` also undoes what saving has done to its cluster.
+/// Removes a snapshot's data. If `is_unfinished`, it also undoes what the interrupted save did to the cluster, such as
+/// pausing its containers.
 pub(crate) async fn remove(
     options: &Options,
     uid: &str,

@@ -30,7 +30,8 @@ impl Provider {
         if access.spec.is_home() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
             return Ok(Plan::idle());
         }
-        // Its Cluster's task wakes it if this has work to do.
+        // Do nothing while the cluster sleeps. If this Access needs work, the Cluster's own task wakes the cluster (see
+        // `sleep::demand`).
         if cluster.is_asleep() {
             return Ok(Plan::idle());
         }
@@ -56,11 +57,12 @@ pub(super) fn lane(access: &Access) -> Lane {
     Lane { name: format!("{}/{}/{sort}", access.spec.cluster_uid, access.spec.request.plane), width }
 }
 
-/// Whether a credential that was issued may have rights which an edit has taken away since.
+/// Whether an edit has taken rights away that the issued credential may still have, because the edit is not applied
+/// yet.
 pub(crate) fn is_narrowed(access: &Access) -> bool {
     let narrowed = access.meta.annotation(well_known::NARROWED).and_then(|generation| generation.parse::<i64>().ok());
     let status = &access.status;
-    // A failed attempt raises `observedGeneration` too.
+    // A failed attempt also sets `observedGeneration`, so a stalled Access has not applied that generation.
     let applied = status.observed_generation - i64::from(status.is_stalled());
     status.detail.secret_name.is_some() && narrowed.is_some_and(|narrowed| narrowed > applied)
 }
@@ -69,12 +71,12 @@ pub(super) fn has_ended(access: &Access, now: Time) -> bool {
     access.meta.is_deleting() || access.spec.expires_at.is_some_and(|expiry| expiry <= now)
 }
 
-/// Whether an Access that has not ended must be issued or renewed.
+/// Whether an Access must be issued or renewed now. Call it only for one that is neither deleted nor expired.
 pub(super) fn is_due(access: &Access, now: Time) -> bool {
     !(access.is_observed() && access.status.is_ready()) || renewal_time(access).is_some_and(|renewal| renewal <= now)
 }
 
-/// Whether the cluster has confirmed that an Access which has ended is gone.
+/// For an Access that is deleted or has expired: whether the cluster has confirmed its revocation.
 pub(super) fn is_revoked(access: &Access) -> bool {
     match access.meta.is_deleting() {
         true => !access.meta.has_finalizer(well_known::ACCESS_FINALIZER),
@@ -105,8 +107,8 @@ fn has_its_namespace(view: &View, access: &Access) -> bool {
     })
 }
 
-/// A token is renewed after four fifths of the lifetime that the cluster gave it, which may be less than was asked for.
-/// One that outlasts its grant is not renewed.
+/// When to renew the token: after four fifths of the lifetime that the cluster gave it, which may be less than was
+/// asked for. It is `None` if the token stays valid until the Access expires.
 fn renewal_time(access: &Access) -> Option<Time> {
     let (issued, ends) = (access.status.detail.issued_at?, access.status.detail.token_expires_at?);
     access.spec.expires_at.is_none_or(|expiry| expiry > ends).then(|| issued + (ends - issued) * 4 / 5)

@@ -71,7 +71,8 @@ fn assign(cluster: &Cluster, worker: &str) -> Write {
 }
 
 impl Provider {
-    /// What the watcher has counted for a worker; `None` if it has no cluster.
+    /// A worker's cluster counts, which the platform plane's watcher keeps in a WorkerLoad; `None` if it has no
+    /// cluster.
     fn load_of<'a>(&self, view: &View<'a>, worker: &str) -> Option<&'a WorkerLoadSpec> {
         Some(&view.last_seen::<WorkerLoadSpec>(&Key::platform(Kind::WorkerLoad, &self.group, worker).ok()?)?.spec)
     }
@@ -84,8 +85,9 @@ impl Provider {
         }
     }
 
-    /// Claims one cluster for each free slot. While at least twice as many clusters are waiting as the group has slots,
-    /// it claims a second one for each, so that no slot is idle during the writes between one cluster and the next.
+    /// Claims one cluster for each free slot. (A slot is the right to run one driver operation.) If the group has at
+    /// least twice as many unfinished clusters as slots, it claims a second cluster for each slot in advance, so that
+    /// the slot is not idle during the writes between one cluster and the next.
     pub(super) fn plan_claims(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
         let workers: Vec<&str> = view.keys(Term::Workers).map(Key::name).collect();
@@ -103,7 +105,7 @@ impl Provider {
             let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
             let is_here = |cluster: &Cluster| {
-                // A fork must start where its snapshot's data is.
+                // A cluster that starts from a snapshot (a fork) must run on the host that has the snapshot's data.
                 let is_fork = cluster.meta.annotations.contains_key(well_known::SNAPSHOT_UID);
                 cluster.meta.annotation(well_known::HOST).is_none_or(|host| {
                     host == self.host || !(is_fork || cluster.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
@@ -132,8 +134,9 @@ impl Provider {
                 }
             }
         }
-        // Warm clusters go last, since no user is waiting for them, and before those the ones that may hang. Then the
-        // oldest first, and among equally old ones those for which this worker is preferred.
+        // Order the candidates. Warm clusters go last, since no user is waiting for them. Among the rest, those whose
+        // driver may hang go after the others. Ties go to the oldest cluster, and then to the one for which this worker
+        // is most preferred.
         waiting.sort_by_cached_key(|Candidate { cluster, may_hang, .. }| {
             let own = affinity(&self.id, cluster);
             let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
@@ -146,8 +149,9 @@ impl Provider {
                 "annotations": {well_known::WORKER: self.id, well_known::IDENTITY: identity(cluster), well_known::HOST: is_local.then_some(&self.host)},
             }}))
         };
-        // Two sorts of cluster are claimed only for a slot that is free now. A warm one would otherwise delay a later
-        // one that a user waits for, and a local one would be tied to this host while another may have room.
+        // Never claim a warm or a `local` cluster in advance, but only for a slot that is free now. A warm one would
+        // delay a later cluster that a user waits for. A `local` one would be tied to this host, although another host
+        // may have a free slot sooner.
         let chosen = (own..)
             .zip(waiting)
             .take(free)
@@ -184,18 +188,20 @@ impl Provider {
         Some(assign(cluster, idle.key.name()))
     }
 
-    /// A worker that was never heard from counts as dead only once this one has listened for a whole timeout.
+    /// Whether a worker is dead. If no heartbeat from it was ever received, it counts as dead only after this worker
+    /// has been listening for a whole heartbeat timeout.
     fn is_dead(&self, view: &View, id: &str) -> bool {
         let worker = |id: &str| view.last_seen::<WorkerSpec>(&Key::platform(Kind::Worker, "", id).ok()?);
         worker(id).map_or_else(|| worker(&self.id).is_some_and(|own| own.spec.settled), |worker| worker.spec.gone)
     }
 
-    /// Has a dead worker's inbox read, for as long as it has clusters.
+    /// While a dead worker still has clusters, plans the job that reads them from its inbox and takes them over.
     pub(super) fn plan_estate(&self, view: &View, load: &Key) -> Known<Plan<Job>> {
         if !self.is_dead(view, load.name()) || view.get::<WorkerLoadSpec>(load)?.is_none() {
             return Ok(Plan::idle());
         }
-        // The heirs change with the membership, so this plan must depend on it.
+        // The result is unused. The read makes the view record a dependency, so that this task is planned again when a
+        // worker joins or leaves, which changes who should take over each cluster.
         view.count(Term::Workers);
         Ok(load.name().parse().map_or(Plan::idle(), |id| Plan::job(Job::Inherit(id))))
     }
@@ -203,9 +209,9 @@ impl Provider {
     /// Takes over a dead worker's cluster, if this worker is the preferred one among those that can host it.
     pub(crate) fn inherit(&self, view: &View, cluster: &Cluster) -> Option<Write> {
         let owner = self.owner(cluster).filter(|owner| self.is_dead(view, owner))?;
-        let heirs = view.find::<WorkerSpec>(Term::Workers).filter(|heir| can_host(&heir.spec, cluster));
-        let heir = heirs.min_by_key(|heir| affinity(heir.key.name(), cluster))?;
-        (heir.key.name() == &*self.id).then(|| {
+        let eligible = view.find::<WorkerSpec>(Term::Workers).filter(|worker| can_host(&worker.spec, cluster));
+        let successor = eligible.min_by_key(|worker| affinity(worker.key.name(), cluster))?;
+        (successor.key.name() == &*self.id).then(|| {
             assign(cluster, &self.id).audited("moved", format!("worker {owner} is gone; {} takes over", self.id))
         })
     }

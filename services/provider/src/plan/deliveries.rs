@@ -38,8 +38,8 @@ impl Provider {
     }
 }
 
-/// The Bundle that keeps a warm cluster from being Ready, as a message. A cluster that a request took from the pool
-/// before it was Ready goes on waiting too.
+/// A message that names the Bundle which a warm cluster must hold before it is Ready; `None` if it lacks none. This
+/// also applies to a cluster that a request took from the pool before it was Ready.
 pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<String>> {
     let is_starting = cluster.is_first_operation() || cluster.status.reason() == Reason::WaitingForBundles;
     if !(cluster.is_warm() || is_starting && cluster.meta.label(well_known::WARM).is_some()) {
@@ -48,9 +48,9 @@ pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<Str
     for key in view.keys(Term::Bundles) {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)?.filter(|bundle| bundle.selects(cluster)) else { continue };
         let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
-        // An invalid edit of the Bundle is never delivered, so accept its last valid revision. Otherwise the cluster
-        // would wait until someone fixes the Bundle.
-        // A roll-out may not have come to this cluster yet.
+        // Accept an older revision in two cases. If the Bundle has a roll-out, that may not have reached this cluster
+        // yet. If its latest edit is invalid, that edit is never delivered, and the cluster would wait until someone
+        // fixes the Bundle.
         let is_enough = |sent: &&Arc<Delivery>| {
             sent.spec.revision == bundle.revision() || bundle.spec.rollout.is_some() || bundle.spec.check().is_err()
         };

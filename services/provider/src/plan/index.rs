@@ -30,13 +30,14 @@ pub enum Term {
     Owned,
     /// Those among them whose first driver operation has a slot, or is waiting for one.
     Starting,
-    /// The group's deleted Clusters that the brake counts, and the planning worker's own that it would count.
+    /// The protected or long-lived Clusters, which are those that the deletion brake applies to: all of the planning
+    /// worker's own, and other workers' only if they are deleted.
     LongLived,
     /// The planning worker's own Clusters of this profile whose first driver operation has given up its slot.
     Slow(String),
     /// The planning worker's own Clusters that do not answer, or whose driver fails.
     Broken,
-    /// The planning worker's own Clusters that the brake holds.
+    /// The planning worker's own Clusters whose deletion the brake is holding back.
     Braked,
     /// The Accesses to the Cluster with this uid.
     AccessesTo(String),
@@ -44,7 +45,7 @@ pub enum Term {
     TenantNamespace(String, String),
     /// The Deliveries to the Cluster with this uid.
     DeliveriesTo(String),
-    /// The ClusterSnapshots that have yet to be saved of the Cluster with this uid.
+    /// The ClusterSnapshots of the Cluster with this uid that are not saved yet.
     Saving(String),
     /// Every Bundle.
     Bundles,
@@ -55,8 +56,9 @@ pub enum Term {
 }
 
 impl Term {
-    /// The Deliveries that may list the same objects as this one. A quota's shares all have one owner, but those in
-    /// different spaces have nothing in common, and an account may have many.
+    /// The key for the Deliveries that may list the same objects as this one. Normally those are the ones with the same
+    /// cluster and owner. For the shares of an AccountQuota, the key includes the space too: they all have one owner
+    /// and can be numerous, but shares in different spaces never list the same object.
     pub(super) fn siblings_of(Delivery { spec, .. }: &Delivery) -> Self {
         let space = spec.space.as_ref().filter(|_| spec.source.kind == Kind::AccountQuota.name());
         Self::Owner(spec.cluster_uid.clone(), spec.owner.clone() + space.map_or("", |space| &space.name))

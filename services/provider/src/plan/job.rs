@@ -12,7 +12,7 @@ pub enum Job {
     Reconcile(Arc<Cluster>, Offer),
     /// Drop what is remembered about a cluster that is gone, or is another worker's.
     Forget(Key),
-    /// Read this dead worker's clusters from its inbox, and claim those that fall to this worker.
+    /// Read this dead worker's clusters from its inbox, and claim those for which this worker is the preferred one.
     Inherit(DnsLabel),
     /// Issue or renew a grant.
     Grant(Arc<Access>, Arc<Cluster>),
@@ -34,7 +34,7 @@ pub struct Offer {
     pub config: Option<Arc<ProviderConfig>>,
     /// For a warm cluster that does not hold its Bundles yet: which one it waits for.
     pub awaited: Option<String>,
-    /// What Berth itself needs the cluster for, if it is one that can sleep.
+    /// For a cluster that can sleep: the most urgent work that Berth has to do in it.
     pub(crate) demand: Demand,
 }
 

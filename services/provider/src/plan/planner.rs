@@ -18,7 +18,7 @@ pub enum Task {
     Claim,
     /// Handing clusters to a worker that has fewer.
     Balance,
-    /// The clusters of the worker with this WorkerLoad, should it die.
+    /// Taking over the clusters of the worker with this WorkerLoad, if that worker is dead.
     Estate(Key),
     /// One claimed Cluster.
     Cluster(Key),
@@ -82,7 +82,7 @@ impl Planner for Provider {
             (_, Some(Job::Grant(access, _))) if !accesses::is_narrowed(access) => {
                 Priority::Queued(accesses::lane(access))
             }
-            // All else that is done for an Access takes something away.
+            // Any other work on an Access revokes or reduces rights, which must not wait in a queue.
             (Task::Access(_), _) => Priority::Urgent,
             (_, Some(Job::Deliver(job))) if job.may_take_away() => Priority::Urgent,
             _ => Priority::Normal,

@@ -43,8 +43,8 @@ impl Provider {
             return Ok(Plan::idle());
         }
         let is_deleting = config.meta.is_deleting();
-        if let Some(hold) = config.add_finalizer(well_known::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
-            return Ok(Plan::of([hold]));
+        if let Some(write) = config.add_finalizer(well_known::PROVIDER_FINALIZER).filter(|_| !is_deleting) {
+            return Ok(Plan::of([write]));
         }
         let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
         let (mut plan, mut errors) = (Plan::idle(), Vec::new());

@@ -68,8 +68,8 @@ pub(crate) fn describe(cluster: &Cluster, work: Work, stage: Stage, error: Optio
     }
 }
 
-/// Like [`describe`], but `None` unless the stored status has become untrue. The cause of an earlier failure stays
-/// while the driver is tried again, or each retry would hide it and cost two writes.
+/// Like [`describe`], but `None` unless the stored status is now wrong. The message of an earlier failure is kept while
+/// the driver is retried. Otherwise each retry would hide the cause, and cost two status writes.
 pub(crate) fn correction(
     cluster: &Cluster,
     work: Work,

@@ -18,7 +18,7 @@ pub struct Provider {
 }
 
 impl Provider {
-    /// Where it finds its own Clusters, Accesses and Deliveries.
+    /// Its *inbox*: the place on the bus from which it reads its own Clusters, Accesses and Deliveries.
     pub fn inbox(&self) -> Inbox {
         Inbox { group: self.group.clone(), worker: Some(self.id.clone()) }
     }

@@ -7,21 +7,23 @@ use super::{
     index::{Term, View},
 };
 
-/// The most pressing work that waits for a cluster. Each level includes what the ones before it imply.
+/// The most urgent work that Berth has to do in a cluster. The variants are in order of increasing urgency, and a
+/// cluster's demand is the highest among its Accesses, Deliveries and snapshots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Demand {
     None,
-    /// A Bundle has changed. That keeps it awake, and does not wake it, or one change would wake the whole fleet.
+    /// A Bundle has changed. This keeps an awake cluster from sleeping, but does not wake a sleeping one, or one change
+    /// would wake the whole fleet.
     CatchUp,
-    /// It is woken for this, and may sleep again at once.
+    /// The cluster is woken for this work, and may go back to sleep as soon as it is done.
     Work,
-    /// Someone is being given access, and is about to call it.
+    /// Someone is being given access and is about to use the cluster, so its idle time starts again.
     NewUser,
-    /// Access has ended, and no caller is let in before it is revoked.
+    /// Access must be revoked or reduced. While the cluster wakes, callers are kept waiting until that is done.
     Revocation,
 }
 
-/// Whether it is meant to sleep, or once was.
+/// Whether the cluster is configured to sleep, or was before and still has the `Asleep` condition.
 pub(crate) fn may_sleep(cluster: &Cluster) -> bool {
     cluster.meta.annotations.contains_key(well_known::SLEEP_AFTER)
         || cluster.status.condition(Cluster::ASLEEP).is_some()
@@ -37,7 +39,8 @@ pub(crate) fn demand(view: &View, cluster: &Cluster) -> Demand {
         // A tenant's namespace gives no access, and may take long to delete.
         true if access.spec.is_home() => Demand::Work,
         true => Demand::Revocation,
-        // One that the cluster refuses must neither shut its callers out, nor keep it awake for a new grant.
+        // An Access that has failed may go on failing. So it must not count as a `Revocation`, which would lock out all
+        // callers. And unless it reduces rights, it must not keep the cluster awake either.
         false if access.is_observed() && access.status.is_stalled() => {
             if is_narrowed(access) {
                 Demand::Work

@@ -16,10 +16,11 @@ impl Provider {
         else {
             return Ok(Plan::idle());
         };
-        let (meta, is_held) = (&snapshot.meta, snapshot.meta.has_finalizer(well_known::PROVIDER_FINALIZER));
+        let (meta, has_our_finalizer) = (&snapshot.meta, snapshot.meta.has_finalizer(well_known::PROVIDER_FINALIZER));
         let saver = meta.annotation(well_known::WORKER);
-        if is_held && (meta.is_deleting() || snapshot.status.phase == snapshot_phase::FAILED) {
-            // The worker that saves it goes first, so that nothing is written after the removal.
+        if has_our_finalizer && (meta.is_deleting() || snapshot.status.phase == snapshot_phase::FAILED) {
+            // Prefer the worker that was saving the snapshot. If another one removed the data, that worker could still
+            // write to it afterwards.
             let able = view
                 .find::<WorkerSpec>(Term::Workers)
                 .filter(|worker| source.host.as_ref().is_none_or(|host| *host == worker.spec.host));
@@ -36,12 +37,13 @@ impl Provider {
         let Some(cluster) = cluster.filter(|cluster| is_source(cluster) && !cluster.is_asleep()) else {
             return Ok(Plan::idle());
         };
-        // An attempt that was cut short may have left the cluster paused, so the next does not wait for it to be Ready.
-        if is_held && saver == Some(&self.id) {
+        // Do not wait for the cluster to be Ready here. An interrupted attempt may have left it paused, and the next
+        // attempt is what unpauses it.
+        if has_our_finalizer && saver == Some(&self.id) {
             return Ok(Plan::job(Job::Save(snapshot.clone(), cluster.clone())));
         }
         let finalizers = snapshot.finalizers_with(well_known::PROVIDER_FINALIZER);
         let claim = json!({"metadata": {"finalizers": finalizers, "annotations": {well_known::WORKER: self.id}}});
-        Ok(Plan::of((is_held || cluster.status.is_ready()).then(|| snapshot.patch(claim))))
+        Ok(Plan::of((has_our_finalizer || cluster.status.is_ready()).then(|| snapshot.patch(claim))))
     }
 }

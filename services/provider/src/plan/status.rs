@@ -6,7 +6,7 @@ use berth_model::{
     well_known,
 };
 
-/// Adds to a deleted cluster's error what its deletion waits for, and the way out.
+/// If the cluster is being deleted, adds to the error what the deletion is waiting for, and how to force it.
 pub(crate) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanation {
     if !cluster.meta.is_deleting() {
         return error.into();

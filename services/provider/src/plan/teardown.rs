@@ -42,8 +42,10 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     }
     let fleet = || {
         let known = Vec::from_iter(view.keys(Term::LongLived).filter_map(|key| view.last_seen::<ClusterSpec>(key)));
-        // A deleted cluster stays in its worker's count, so no deletion lowers the total. It is one short only for a
-        // moment when a cluster is finally removed, which can at worst hold a deletion that was just within the limit.
+        // Add the long-lived clusters that only other workers know, from their WorkerLoads. A deleted cluster still
+        // counts there until it is destroyed, so a mass deletion does not shrink the total that it is compared with.
+        // The total can be one too low for a moment while a cluster is finally removed. At worst, that holds a deletion
+        // which was just within the limit.
         let loads = view.keys(Term::Loads).filter_map(|key| view.last_seen::<WorkerLoadSpec>(key));
         let unseen = loads.map(|load| load.spec.long_lived).sum::<usize>().saturating_sub(known.len());
         (known.into_iter().map(|cluster| &cluster.meta).chain(view.destroyed()), unseen)
@@ -72,7 +74,7 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
     cluster.set_conditions(&readiness, now).map(|write| write.audited("braked", cause))
 }
 
-/// Whether an earlier attempt may have removed the cluster, and had no time to say so.
+/// Whether an earlier attempt may have removed the cluster, but was interrupted before it could record that.
 pub(crate) fn was_under_way(cluster: &Cluster) -> bool {
     cluster.is_being_removed() && cluster.status.reason() != Reason::DriverFailed
 }

@@ -1,4 +1,4 @@
-//! The worker's decisions alone.
+//! Tests of the worker's planner, without drivers, clusters or a bus.
 
 use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Object, Op, Plan, Priority, Time, kinds::*, well_known};
 use serde_json::{Value, json};
@@ -311,7 +311,7 @@ fn a_renewal_or_a_wider_grant_queues_and_a_narrower_or_ended_one_is_urgent() {
     }
 }
 
-/// A day is asked for, and the cluster gives an hour at a time.
+/// The Access asks for a token that lasts a day, but the cluster limits each token to an hour.
 #[test]
 fn a_capped_token_is_renewed_once_in_each_lifetime() {
     let mut state = State::new();

@@ -9,12 +9,14 @@ use crate::plan::Term;
 
 /// How many Accesses are written at once.
 const CONCURRENCY: usize = 8;
-/// How often a write that conflicts is tried.
+/// How many times a write that conflicts is tried.
 const ATTEMPTS: usize = 5;
 
 impl Reconcile<'_> {
-    /// Call it once the new address is in use and stored, and before the Cluster's status shows it. A worker that dies
-    /// in between then leaves the old status, from which the next one sees that this is still to do.
+    /// Marks the cluster's Accesses for reissue if its URL has changed.
+    ///
+    /// Call it after the new address is in use and stored, but before the Cluster's status shows it. If the worker dies
+    /// in between, the status still has the old address, so the next worker sees the change and repeats this step.
     pub(super) async fn readdress_grants(&self, url: &str) -> Result<(), Failure> {
         if self.cluster.status.detail.api_server.as_ref().is_none_or(|old| old == url) {
             return Ok(());
@@ -23,12 +25,12 @@ impl Reconcile<'_> {
         let keys: Vec<Key> = self.worker.controller.read(|view| view.keys(term).cloned().collect());
         let message = format!("its cluster has moved to {url}, and its kubeconfig is being made again");
         let status = &Readiness::reconciling(phase::PENDING, Reason::Repairing, message);
-        stream::iter(&keys).map(Ok).try_for_each_concurrent(CONCURRENCY, |key| self.reopen(key, status)).await
+        stream::iter(&keys).map(Ok).try_for_each_concurrent(CONCURRENCY, |key| self.mark_for_reissue(key, status)).await
     }
 
-    /// An Access that is not Ready yet gets the status too. It may be being issued with the old address, and the write
-    /// that would finish that then conflicts.
-    async fn reopen(&self, key: &Key, status: &Readiness) -> Result<(), Failure> {
+    /// Sets an Access back to pending, so that it is issued again. This includes one that is not Ready yet: a job may
+    /// be issuing it with the old address right now, and this write makes that job's final status write conflict.
+    async fn mark_for_reissue(&self, key: &Key, status: &Readiness) -> Result<(), Failure> {
         for _ in 0..ATTEMPTS {
             let write = self.worker.controller.read(|view| {
                 let access = view.last_seen::<AccessSpec>(key)?;

@@ -1,7 +1,7 @@
 //! Notices that a cluster has lost its data, and records that on the Cluster, from where its owners are told.
 //!
-//! The `local` and `docker` drivers can see it before they make the cluster again. For every driver, it shows
-//! afterwards in a new uid of the namespace `kube-system`.
+//! The `local` and `docker` drivers can detect the loss before they recreate the cluster. With any driver, it can be
+//! detected afterwards, because the namespace `kube-system` has a new uid.
 
 use berth_kube::Api;
 use berth_model::{
@@ -18,7 +18,8 @@ use serde_json::json;
 use super::Reconcile;
 use crate::drivers::DriverInput;
 
-/// The value for the annotation [`ID`]; `None` if it cannot be read, as with a credential that may not.
+/// The uid of `kube-system`, which is the value for the annotation [`ID`]; `None` if it cannot be read, for example
+/// because the credential is not allowed to.
 pub(super) async fn read_id(api: &Api) -> Option<String> {
     api.get_as::<Namespace>("", "kube-system").await.ok()??.metadata.uid
 }
@@ -28,7 +29,8 @@ fn loss(cluster: &Cluster, cause: &str, id: &str) -> Write {
 }
 
 impl Reconcile<'_> {
-    /// Records a loss that the driver can see. That comes before the repair, which leaves no trace of it.
+    /// Records a data loss that the driver can detect. Call it before `ensure`, which recreates the missing data empty,
+    /// so that the driver can no longer tell.
     pub(super) async fn record_missing_data(&self, input: &DriverInput<'_>) -> anyhow::Result<()> {
         if self.cluster.may_hold_data()
             && self.cluster.meta.annotation(ID) != Some(AWAITS_EMPTY)
@@ -39,7 +41,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// Records it if the cluster answers with other data than the Cluster says.
+    /// Compares the uid of `kube-system` with the one recorded on the Cluster. If they differ, it stores the new one,
+    /// and records the change as a completed restore or as a data loss where one of those applies.
     pub(super) async fn record_replaced_data(&self) -> Result<(), Failure> {
         let (cluster, seen) = (self.latest()?, self.target.memory().data_id.clone());
         let Some((known, seen)) = cluster.meta.annotation(ID).zip(seen).filter(|(known, seen)| known != seen) else {
@@ -54,7 +57,7 @@ impl Reconcile<'_> {
         } else {
             loss(&cluster, "a new cluster answered in its place", &seen)
         };
-        // Its grants have to be made again.
+        // The grants' objects may be missing from the new data. Force a sweep, which has them issued again.
         self.target.memory().swept = None;
         self.worker.controller.write([write]).await.map(drop)
     }

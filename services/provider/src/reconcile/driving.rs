@@ -26,8 +26,8 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-/// An operation gives up its slot after this fraction of its timeout, so a driver that is known to be slow keeps it for
-/// longer.
+/// An operation gives up its slot, and keeps running, after its timeout divided by this number. So a driver that is
+/// known to be slow, and has a long timeout, keeps its slot for longer.
 const SLOT_FRACTION: u32 = 20;
 const SHORTEST_SLOT: Duration = Duration::from_secs(10);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -121,13 +121,13 @@ impl Reconcile<'_> {
     /// error.
     async fn await_slot(&self, work: Work) -> anyhow::Result<Slot> {
         let queue = Queue { work, has_hung: self.target.memory().has_hung };
-        // A status is written before any driver runs, so a Cluster that had none from a worker has nothing on this host
-        // yet and can move.
+        // A worker writes a status before it runs a driver. If no worker had written one when this reconcile began,
+        // nothing of the cluster exists on this host yet, so it can move to another worker.
         let may_move = work == Work::Create && progress::is_untouched(self.cluster);
         let mut slot = pin!(self.worker.slots.acquire(queue, self.config.key.name()));
         loop {
-            // Try a hand-over only after the fence has expired. The driver then needs a new fence, which detects a
-            // hand-over that seemed to fail but was applied.
+            // Try a hand-over only after the last ownership check (the fence) has expired. The driver then cannot start
+            // without a new check, which detects a hand-over that seemed to fail but was applied.
             if let Ok(slot) = tokio::time::timeout(FENCE_VALIDITY, &mut slot).await {
                 return Ok(slot?);
             }
@@ -145,7 +145,7 @@ impl Reconcile<'_> {
         }
     }
 
-    /// Fences again if the last fence has expired.
+    /// Repeats the check that this worker still owns the Cluster, if the last one has expired.
     async fn refresh_fence(&self) -> anyhow::Result<()> {
         let fence = async || Ok(self.worker.controller.write([self.latest()?.confirm()]).await.is_ok());
         Ok(renew_fence(self.began, Instant::now, fence).await?)
@@ -187,7 +187,7 @@ impl Reconcile<'_> {
             self.target.memory().has_hung = result.is_err();
             result.map_err(timed_out)?
         };
-        let overtaken = self.worker.controller.until(|engine| {
+        let superseded = self.worker.controller.until(|engine| {
             let view = engine.view(Utc::now());
             // A Cluster that is missing from the cache counts as deleted only if the plane is synced. Otherwise a
             // resync would cancel every running driver.
@@ -204,7 +204,7 @@ impl Reconcile<'_> {
         let mut span = self.worker.controller.span(action, &self.cluster.key);
         let result = tokio::select! {
             biased;
-            () = overtaken => Err(anyhow!("the operation was overtaken")),
+            () = superseded => Err(anyhow!("the operation was overtaken")),
             result = run => result,
         };
         // A driver's output may hold secrets. It goes only into the Cluster's status, which RBAC guards, and not into

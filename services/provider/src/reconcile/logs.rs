@@ -1,5 +1,5 @@
-//! Hands a cluster's logs to its owner, in a Secret of the cluster itself. So they pass through no plane and no stream,
-//! and reach only someone who can already read all that the cluster holds.
+//! Delivers a cluster's logs to its owner, in a Secret in the cluster itself. That way they never pass through a plane
+//! or the bus, and only someone who can already read the cluster's Secrets gets them.
 
 use berth_kube::Api;
 use berth_model::well_known::{LOGS_ERROR, LOGS_SECRET, LOGS_WANTED};

@@ -81,7 +81,8 @@ impl Worker {
             json!(offer.profile.meta.annotation(well_known::PARAMETERS)),
             json!(config.spec.manifest),
         ];
-        // The default address is left out, so that the revisions that earlier releases stored for it stay current.
+        // The listen address is an input only if it is not the default. Earlier releases did not include it, so always
+        // including it would change the stored revisions, and run `ensure` again for existing clusters.
         let listens_here = config.spec.local.is_some() || config.spec.docker.is_some();
         inputs.extend((listens_here && self.options.listen != Listen::default()).then(|| json!(self.options.listen)));
         let reconcile = Reconcile {
@@ -139,9 +140,9 @@ impl Reconcile<'_> {
                 return self.report(status::never_started(refusal)).await;
             }
             (Err(error), _) if self.driver.is_imported() => {
-                let has_ended = error.downcast_ref().and_then(berth_kube::Error::code) == Some(401);
+                let is_unauthorized = error.downcast_ref().and_then(berth_kube::Error::code) == Some(401);
                 let error =
-                    if has_ended { error.context("its credential has ended, so import it again") } else { error };
+                    if is_unauthorized { error.context("its credential has ended, so import it again") } else { error };
                 return self.report(unreachable(self.cluster, &error)).await;
             }
             (health, _) => health.err(),
@@ -153,11 +154,11 @@ impl Reconcile<'_> {
             None => Work::Update,
         };
         let is_retry = self.delay(&self.revision).is_some() || self.is_retry();
-        let is_news = match work {
+        let should_report = match work {
             Work::Repair => self.cluster.status.is_ready() || self.cluster.is_unattended(),
             _ => !is_retry,
         };
-        let notice = is_news.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
+        let notice = should_report.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
         if let Some(delay) = self.delay(&self.revision) {
             self.worker
                 .controller
@@ -242,7 +243,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// A cluster that can sleep is never quiet, since its idle time is measured at each reconcile.
+    /// Whether the cluster is Ready and has answered every probe for [`QUIET_AFTER`]. One that can sleep never counts
+    /// as quiet: its idle time is checked at each reconcile, so reconciles must stay frequent.
     fn is_quiet(&self) -> bool {
         let is_at_rest =
             self.cluster.is_ready() && !self.cluster.meta.is_deleting() && !crate::plan::sleep::may_sleep(self.cluster);
@@ -276,7 +278,8 @@ impl Reconcile<'_> {
         Ok(())
     }
 
-    /// The cluster as it is now, if what this reconcile found out still applies to it.
+    /// The latest cached version of the Cluster. Returns a conflict if this reconcile's results no longer apply to it,
+    /// because its uid, its spec, its worker or its readiness for teardown has changed.
     fn latest(&self) -> Result<Arc<Cluster>, Failure> {
         let latest = self.worker.controller.read(|view| view.last_seen::<ClusterSpec>(&self.cluster.key).cloned());
         let applies = |latest: &Arc<Cluster>| {
@@ -322,7 +325,8 @@ impl Reconcile<'_> {
         };
 
         let is_long_lived = self.has_become_long_lived(&connection).await;
-        let (cluster, remark) = (self.latest()?, nodes.map_or_else(|| self.driver.description().into(), Nodes::remark));
+        let (cluster, provider_info) =
+            (self.latest()?, nodes.map_or_else(|| self.driver.description().into(), Nodes::remark));
         // The cluster is checked for earlier use only while it is warm. Otherwise the annotation is left as it is.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
@@ -332,9 +336,9 @@ impl Reconcile<'_> {
             || first_data_id.is_some()
             || cluster.meta.annotation(well_known::USED) != used
             || cluster.meta.label(well_known::RUNNING_VERSION) != version.as_deref()
-            || cluster.meta.annotation(well_known::PROVIDER_INFO) != Some(&remark)
+            || cluster.meta.annotation(well_known::PROVIDER_INFO) != Some(&provider_info)
         {
-            let mut metadata = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: remark, well_known::USED: used}});
+            let mut metadata = json!({"labels": {well_known::RUNNING_VERSION: version}, "annotations": {well_known::PROVIDER_INFO: provider_info, well_known::USED: used}});
             if let Some(id) = first_data_id {
                 metadata["annotations"][cluster_data::ID] = id.into();
             }
@@ -364,7 +368,7 @@ impl Reconcile<'_> {
         let write = if self.has_served() {
             write
         } else {
-            write.map(|write| write.audited("created", format!("{}, as {}", remark, self.target.identity)))
+            write.map(|write| write.audited("created", format!("{}, as {}", provider_info, self.target.identity)))
         };
         self.worker.controller.write(write).await.map(|_| PROBE_EVERY)
     }

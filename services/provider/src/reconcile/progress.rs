@@ -1,4 +1,4 @@
-//! Keeps a Cluster's status true while its driver runs or waits for a slot, which may take minutes.
+//! Keeps a Cluster's status up to date while its driver runs or waits for a slot, which may take minutes.
 
 use std::convert::Infallible;
 

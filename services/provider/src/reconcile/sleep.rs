@@ -1,6 +1,7 @@
 //! Puts an idle cluster to sleep, and wakes it for a caller or for Berth's own work.
 //!
-//! The state is the wake proxy's, so a worker that is killed at any step leaves one that the next goes on from.
+//! The wake proxy stores whether the cluster is awake, asleep or waking. So if a worker is killed at any step, the next
+//! one can continue from the proxy's state.
 
 use std::time::Duration;
 
@@ -34,7 +35,8 @@ pub(super) fn while_awake(readiness: Readiness, can_sleep: Option<bool>) -> Read
 }
 
 impl Reconcile<'_> {
-    /// `None` for a cluster that is not meant to sleep.
+    /// Whether the cluster is able to sleep, which needs a wake proxy; `None` if it is not configured to sleep. Call it
+    /// only for a cluster that answers, because it also records that the cluster is awake.
     pub(super) async fn can_sleep(&self) -> Option<bool> {
         if !sleep::may_sleep(self.cluster) {
             return None;
@@ -53,7 +55,8 @@ impl Reconcile<'_> {
         Ok(proxy)
     }
 
-    /// Sends a command, and looks for the proxy afresh if that fails, since it may have to be started again.
+    /// Sends a command to the wake proxy. If that fails, it asks the driver for the proxy again, which may restart it,
+    /// and retries once.
     async fn command(&self, command: Command) -> anyhow::Result<Report> {
         let send = async || self.wake_proxy().await?.context("it has no wake proxy")?.send(command).await;
         if let Ok(report) = send().await {
@@ -63,8 +66,8 @@ impl Reconcile<'_> {
         send().await
     }
 
-    /// Takes the cluster to the state that it should be in, and returns whether it sleeps. If anything fails, the
-    /// reconcile goes on to probe and repair it as any other.
+    /// Puts the cluster to sleep or wakes it as needed, and returns whether it is now asleep. If the proxy or the
+    /// driver fails, it returns false, so that the reconcile probes and repairs the cluster like any other.
     pub(super) async fn follow_sleep(&self) -> Result<bool, Failure> {
         if !sleep::may_sleep(self.cluster) || !self.has_served() {
             return Ok(false);
@@ -74,27 +77,27 @@ impl Reconcile<'_> {
             .meta
             .annotation(well_known::SLEEP_AFTER)
             .and_then(|after| duration::parse(after).ok()?.to_std().ok());
-        let (is_wanted, is_idle, is_watched) = {
+        let (must_be_awake, is_idle, is_watched) = {
             let mut memory = self.target.memory();
             if cluster.is_warm() || demand == Demand::NewUser {
                 memory.needed = Some(Instant::now());
             }
-            let is_wanted =
+            let must_be_awake =
                 demand >= Demand::Work || after.is_none() || memory.ensured.as_ref() != Some(&self.revision);
             let is_idle = !cluster.is_warm() && memory.needed.is_none_or(|needed| Some(needed.elapsed()) >= after);
-            (is_wanted, is_idle, memory.call_watch.as_ref().is_some_and(|watch| !watch.is_finished()))
+            (must_be_awake, is_idle, memory.call_watch.as_ref().is_some_and(|watch| !watch.is_finished()))
         };
-        if cluster.is_asleep() && cluster.status.is_ready() && is_watched && !is_wanted {
+        if cluster.is_asleep() && cluster.status.is_ready() && is_watched && !must_be_awake {
             return Ok(true);
         }
-        let may_fall_asleep = is_idle && !is_wanted && demand == Demand::None && cluster.status.is_ready();
+        let may_fall_asleep = is_idle && !must_be_awake && demand == Demand::None && cluster.status.is_ready();
         let Ok(report) = self.command(after.filter(|_| may_fall_asleep).map_or(Command::Report, Command::Sleep)).await
         else {
             return Ok(false);
         };
         let result = match report.state {
             State::Awake => return Ok(false),
-            State::Asleep if !report.is_called && !is_wanted => self.fall_asleep().await.map(|()| true),
+            State::Asleep if !report.is_called && !must_be_awake => self.fall_asleep().await.map(|()| true),
             State::Asleep | State::Waking => self.wake().await.map(|()| false),
         };
         result.or_else(|error| match error.downcast::<Failure>() {
@@ -130,7 +133,8 @@ impl Reconcile<'_> {
         self.target.memory().call_watch.take().inspect(|watch| watch.abort());
         let answers = async || anyhow::Ok(self.target.connection().context("it has no credential")?.api.probe().await?);
         if !self.cluster.status.is_ready() {
-            // A repair starts it, with back-off, and a later reconcile goes on from here.
+            // The cluster is not Ready, so only check whether it answers. If it does not, the normal repair starts it,
+            // with back-off, and a later reconcile finishes waking it.
             answers().await?;
         } else if self.driver.follows_wake_proxy() {
             self.wait(answers).await?;
@@ -138,7 +142,8 @@ impl Reconcile<'_> {
             self.fence(None).await?;
             self.ensure(Work::Repair).await?;
         }
-        // From this write on, its Accesses and Deliveries are worked on again.
+        // The status write below sets `Asleep` to false, after which the planner handles the cluster's Accesses and
+        // Deliveries again.
         self.target.is_asleep.send_replace(false);
         let awake = self.latest()?.set_conditions(&while_awake(self.serving_status(), Some(true)), Utc::now());
         let connection = self.target.connection().context("it has no credential")?;
@@ -155,7 +160,8 @@ impl Reconcile<'_> {
         })
         .await?;
         self.command(Command::Open).await?;
-        // Its nodes need some seconds more, which are no outage.
+        // Wait for the nodes, which become ready some seconds after the API server. Otherwise the next probe would
+        // report that delay as an outage.
         self.wait(async || self.probe().await).await
     }
 

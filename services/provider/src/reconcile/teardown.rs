@@ -83,8 +83,9 @@ impl Reconcile<'_> {
     }
 }
 
-/// Deletes the binding that `berth import` has made, if it made one. That ends this login's rights, so it comes last.
-/// The binding owns the service account, which the cluster's garbage collector then deletes.
+/// Deletes the ClusterRoleBinding that `berth import` created, if it created one. This must be the last step, because
+/// it removes the worker's own rights in the cluster. The binding owns the service account, so the cluster's garbage
+/// collector then deletes that too.
 async fn remove_own_account(api: &Api) -> anyhow::Result<()> {
     let user = api.user().await.unwrap_or_default();
     if let Some(name) = user

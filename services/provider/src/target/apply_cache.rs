@@ -26,7 +26,8 @@ pub(crate) type ObjectId = [String; 4];
 pub(crate) struct ApplyCache {
     pub discovery: Discovery,
     pub concurrency: Semaphore,
-    /// The limit for changes to the bindings of a space's members, which so wait for no other Delivery.
+    /// A separate concurrency limit for changes to the RoleBindings of a space's members. Those may revoke access, so
+    /// they must not wait behind other Deliveries.
     pub rebinding: Semaphore,
     state: Mutex<CacheState>,
 }
@@ -57,7 +58,7 @@ pub(crate) struct DeliveryState {
     pub applied: HashMap<ObjectId, (String, String)>,
     /// Whether `health` is kept, which it is for a Bundle.
     pub follows_health: bool,
-    /// For each object: the resourceVersion that was last seen, and why the object did not work then.
+    /// For each object: the resourceVersion that was last seen, and its health problem at that version, if it had one.
     pub health: HashMap<ObjectId, (u64, Option<Problem>)>,
     /// The objects that were repaired lately.
     pub fights: HashMap<ObjectId, Fight>,
@@ -68,8 +69,8 @@ pub(crate) struct DeliveryState {
 }
 
 impl DeliveryState {
-    /// Records an object's health, and returns whether that has changed. A watch may overtake the answer to an apply, so
-    /// an older state does not replace a newer one.
+    /// Records an object's health, and returns whether that has changed. A watch event may arrive before the response
+    /// to an earlier apply, so a state with an older resourceVersion is ignored.
     pub fn observe_health(&mut self, id: ObjectId, live: &serde_json::Value, problem: Option<Problem>) -> bool {
         let version = live.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default();
         let known = self.health.entry(id).or_default();

@@ -98,7 +98,8 @@ pub(crate) struct Memory {
     pub version: Option<String>,
     /// The uid of its namespace `kube-system`, which is read with `version`.
     pub data_id: Option<String>,
-    /// Whether a teardown has found something to remove. A later attempt finds nothing, and must not say so.
+    /// Whether any teardown attempt has found something to remove. A later attempt then finds nothing, and without this
+    /// the audit entry would wrongly say that there was nothing to destroy.
     pub was_found: bool,
     /// When `version` was read; `None` after anything that may have changed it.
     pub identified: Option<std::time::Instant>,
@@ -110,25 +111,26 @@ pub(crate) struct Memory {
     /// The uids of the Accesses whose issuers this worker has configured. Their status may not say so yet, and without
     /// this the next change to the configuration would drop them.
     pub trusted: HashSet<String>,
-    /// The way to its wake proxy, once that has been found.
+    /// The address and key of its wake proxy, once the driver has returned them.
     pub wake_proxy: Option<Remote>,
     /// The task that waits for someone to call the cluster while it sleeps.
     pub call_watch: Option<AbortHandle>,
-    /// When it was last in a warm pool, or got a new user. Its idle time counts from no earlier.
+    /// When it was last in a warm pool, or got a new user. It is not put to sleep until its idle timeout has passed
+    /// since then.
     pub needed: Option<Instant>,
     /// The last request for its logs that was answered.
     pub logs_sent: String,
-    /// For each Access that has failed, by uid: the stage that failed, and when to try again.
-    grants: HashMap<String, (Stage, Backoff)>,
+    /// For each Access that has failed, by uid: which version of it failed, and when to try again.
+    grants: HashMap<String, (AccessVersion, Backoff)>,
     /// The task that watches the grants' service accounts.
     account_watch: Option<AbortHandle>,
 }
 
-/// An Access's generation, and whether it has expired. A back-off ends when either changes, so that a failed grant does
-/// not delay its revocation.
-type Stage = (i64, bool);
+/// An Access's generation, and whether it has expired. A back-off applies only while both stay the same, so that a
+/// failed grant does not delay its revocation.
+type AccessVersion = (i64, bool);
 
-fn stage(access: &Access) -> Stage {
+fn access_version(access: &Access) -> AccessVersion {
     (access.meta.generation, access.spec.expires_at.is_some_and(|expiry| expiry <= chrono::Utc::now()))
 }
 
@@ -209,15 +211,20 @@ impl Target {
 
     /// How long an Access has to wait after a failure; `None` if it need not, or has changed or expired since.
     pub fn grant_delay(&self, access: &Access) -> Option<Duration> {
-        self.memory().grants.get(&access.meta.uid).filter(|(failed, _)| *failed == stage(access))?.1.remaining()
+        self.memory()
+            .grants
+            .get(&access.meta.uid)
+            .filter(|(failed, _)| *failed == access_version(access))?
+            .1
+            .remaining()
     }
 
     /// Counts a failure, and returns how long to wait.
     pub fn grant_failed(&self, access: &Access) -> Duration {
         let mut memory = self.memory();
-        let fresh = || (stage(access), Backoff::new(Duration::from_millis(200), Duration::from_secs(10)));
+        let fresh = || (access_version(access), Backoff::new(Duration::from_millis(200), Duration::from_secs(10)));
         let (failed, backoff) = memory.grants.entry(access.meta.uid.clone()).or_insert_with(fresh);
-        *failed = stage(access);
+        *failed = access_version(access);
         backoff.fail()
     }
 

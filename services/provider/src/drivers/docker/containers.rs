@@ -53,7 +53,8 @@ impl Blueprint<'_> {
         )
     }
 
-    /// The host's address on which a port, such as `80/tcp`, is published. Only workers may go past a wake proxy.
+    /// The host's address on which a port, such as `80/tcp`, is published. In a cluster that can sleep, the API
+    /// server's own port is published only on loopback, because only workers may bypass the wake proxy.
     fn address_for(&self, port: &str) -> String {
         let is_for_workers = self.parameters.settings.sleeps && port == format!("{}/tcp", container::API_PORT);
         if is_for_workers { Listen::default().address } else { self.listen.address }.to_string()

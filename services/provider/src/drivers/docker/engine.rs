@@ -55,7 +55,7 @@ pub(super) fn of_cluster(identity: &str) -> String {
     format!("{CLUSTER_LABEL}={identity}")
 }
 
-/// The containers with a label, stopped ones too.
+/// The containers with a label, including stopped ones.
 pub(crate) async fn containers(docker: &Docker, label: &str) -> Result<Vec<ContainerSummary>, Error> {
     docker
         .list_containers(Some(ListContainersOptions { all: true, filters: labelled(label), ..Default::default() }))
@@ -115,7 +115,7 @@ pub(super) async fn download(docker: &Docker, identity: &str, file: &str) -> any
     Ok(contents)
 }
 
-/// Runs a command in a container, and returns its output. If it fails, that is the error.
+/// Runs a command in a container, and returns its output. If the command fails, the error holds its output.
 pub(super) async fn exec(docker: &Docker, container: &str, command: &[&str]) -> anyhow::Result<Vec<u8>> {
     let cmd = Some(command.iter().map(|word| word.to_string()).collect());
     let config = ExecConfig { cmd, attach_stdout: Some(true), attach_stderr: Some(true), ..Default::default() };

@@ -1,7 +1,8 @@
-//! Keeps a cluster still while a backup or a restore works on its volumes.
+//! Keeps a cluster paused while a backup, a snapshot or a restore works on its volumes. This is called a *hold*.
 //!
-//! Its containers are paused, and an empty volume tells the workers that this is no fault to repair. The mark is in
-//! Docker, because the planes may be down, or be replaced meanwhile.
+//! The cluster's containers are paused, and an empty *marker* volume tells the workers that this is deliberate, so that
+//! they do not repair the cluster. The marker is stored in Docker because the planes may be down, or be replaced by a
+//! restore in the meantime.
 
 use std::collections::HashMap;
 
@@ -11,22 +12,24 @@ use chrono::{TimeDelta, Utc};
 
 use super::engine::{self, CLUSTER_LABEL, unless_missing};
 
-/// Label on the mark of a [`Hold::Pause`]: when it lapses, in seconds since 1970.
+/// Label on the marker volume of a [`Hold::Pause`]: when the hold expires, in seconds since 1970.
 const UNTIL_LABEL: &str = "dev.berth.held-until";
 pub(super) const LONGEST_PAUSE: TimeDelta = TimeDelta::minutes(15);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Hold {
-    /// The cluster's data is whole. This lapses, so that a command that is killed leaves no cluster paused for ever.
+    /// The cluster's data is intact. This hold expires, so that a command that is killed does not leave the cluster
+    /// paused for ever.
     Pause,
-    /// A restore is replacing the data. This does not lapse, because half-written volumes must never be started.
+    /// A restore is replacing the data. This hold never expires, because a cluster must not start from half-written
+    /// volumes.
     Refill,
 }
 
 impl Hold {
     pub const ALL: [Self; 2] = [Self::Pause, Self::Refill];
 
-    /// The name of the volume that is its mark.
+    /// The name of this hold's marker volume.
     pub fn mark(self, identity: &str) -> String {
         format!("{}-{}", engine::name_of(identity), if self == Self::Pause { "pause" } else { "refill" })
     }
@@ -39,12 +42,12 @@ async fn containers(docker: &Docker, identity: &str, state: &str) -> anyhow::Res
     Ok(all.into_iter().filter_map(|container| container.id).collect())
 }
 
-/// Marks the cluster, and pauses its containers.
+/// Creates the marker volume, and pauses the cluster's containers.
 pub(super) async fn take(docker: &Docker, identity: &str, hold: Hold) -> anyhow::Result<()> {
     let mut labels = HashMap::from([(CLUSTER_LABEL.to_owned(), identity.to_owned())]);
     if hold == Hold::Pause {
         labels.insert(UNTIL_LABEL.into(), (Utc::now() + LONGEST_PAUSE).timestamp().to_string());
-        // Docker cannot change the labels of an earlier mark.
+        // Remove any earlier marker. Docker cannot change a volume's labels, so it would keep its old expiry.
         engine::remove_volume(docker, &hold.mark(identity)).await?;
     }
     let mark = VolumeCreateRequest { name: Some(hold.mark(identity)), labels: Some(labels), ..Default::default() };
@@ -55,7 +58,7 @@ pub(super) async fn take(docker: &Docker, identity: &str, hold: Hold) -> anyhow:
     Ok(())
 }
 
-/// Lets the cluster go on.
+/// Unpauses the cluster's containers, and removes its marker volumes.
 pub(super) async fn release(docker: &Docker, identity: &str) -> anyhow::Result<()> {
     for id in containers(docker, identity, "paused").await? {
         docker.unpause_container(&id).await?;
@@ -66,7 +69,7 @@ pub(super) async fn release(docker: &Docker, identity: &str) -> anyhow::Result<(
     Ok(())
 }
 
-/// What holds the cluster. A pause that has lapsed is released.
+/// The cluster's current hold, if it has one. A pause that has expired is released first.
 pub(super) async fn current(docker: &Docker, identity: &str) -> anyhow::Result<Option<Hold>> {
     let find = async |hold: Hold| unless_missing(docker.inspect_volume(&hold.mark(identity)).await);
     if find(Hold::Refill).await?.is_some() {
@@ -79,7 +82,7 @@ pub(super) async fn current(docker: &Docker, identity: &str) -> anyhow::Result<O
     }
 }
 
-/// Whether a pause has held the cluster still until now.
+/// Whether the pause is still in force: it has not expired, and none of the cluster's containers is running.
 pub(super) async fn is_still(docker: &Docker, identity: &str) -> anyhow::Result<bool> {
     let is_marked = current(docker, identity).await? == Some(Hold::Pause);
     Ok(is_marked && containers(docker, identity, "running").await?.is_empty())

@@ -1,10 +1,11 @@
-//! Takes a node's images through a backup. They travel as containerd's export, because its unpacked layers depend on
-//! extended attributes that Docker's copying drops.
+//! Saves and restores a node's images for a backup. It uses `ctr images export` and does not copy containerd's folders,
+//! because unpacked layers depend on extended attributes that Docker's copy API drops.
 
 use anyhow::Context as _;
 use bollard::Docker;
 
-/// Where [`export`] writes, within the node's `/var`. Put back at the top of `/var`, the file is what [`import`] reads.
+/// The file that [`export`] writes, relative to the node's `/var`. A restore puts it directly in `/var`, where
+/// [`import`] reads it.
 pub(super) const EXPORTED: &str = "tmp/saved-images.tar";
 const RESTORED: &str = "/var/saved-images.tar";
 const CTR: &str = "ctr --namespace=k8s.io images";
@@ -13,8 +14,9 @@ async fn run(docker: &Docker, container: &str, script: String) -> anyhow::Result
     super::engine::exec(docker, container, &["bash", "-ec", &script]).await.map(drop)
 }
 
-/// Writes a running node's images to [`EXPORTED`], except those that it does not hold whole. When containerd pulls an
-/// image, it skips the layers that it has unpacked for another, and that image can be pulled again.
+/// Writes a running node's images to [`EXPORTED`], except those for which containerd lacks some layer's archive. That
+/// happens when a pull skips layers that were already unpacked for another image. Such an image came from a registry,
+/// so it can be pulled again.
 pub(super) async fn export(docker: &Docker, container: &str) -> anyhow::Result<()> {
     run(docker, container, format!("{CTR} export /var/{EXPORTED} $({CTR} check --quiet)")).await
 }

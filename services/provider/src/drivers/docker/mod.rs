@@ -1,4 +1,5 @@
-//! Clusters in containers of Berth's own image. Docker holds all the state, so any worker can go on.
+//! The `docker` driver, which runs clusters in containers of Berth's own image. Docker holds all the state, so any
+//! worker can continue another's work.
 //!
 //! | A cluster has | Without nodes | With nodes |
 //! |---|---|---|

@@ -105,7 +105,8 @@ impl Parameters {
         if self.settings.sleeps { PROXY_PORT } else { API_PORT }
     }
 
-    /// The same for each of the named ports.
+    /// For each named port, the port of the first container that users connect to. In a cluster that can sleep, that is
+    /// one of the wake proxy's ports.
     pub fn published_ports(&self) -> impl Iterator<Item = (&str, u16)> {
         (PROXY_PORT + 1..)
             .zip(&self.ports)

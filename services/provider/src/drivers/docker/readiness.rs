@@ -50,7 +50,7 @@ impl Startup<'_> {
         let api_port = on_host(&parameters.api_port())?;
         let ready = async {
             if parameters.settings.sleeps {
-                // A container that was restarted in its sleep starts no server until it is told to.
+                // If the container was restarted while the cluster was asleep, it starts no server until it is woken.
                 self.wait(async || {
                     sleep::wake_proxy(
                         &self.docker,

@@ -4,7 +4,7 @@
 //! |---|---|
 //! | The control plane's | etcd's data and the certificates |
 //! | The credentials' | All of it |
-//! | A node's | Its PersistentVolumes and its images. Pods start anew, as on a node that was replaced. |
+//! | A node's | Its PersistentVolumes and its images. Pods are started again, as on a node that was replaced. |
 
 use std::{
     collections::HashMap,
@@ -44,8 +44,8 @@ fn nodes(identity: &str, volumes: &[String]) -> Vec<(String, String)> {
     (1..).take(volumes.len()).map(node).filter(|(_, volume)| volumes.contains(volume)).collect()
 }
 
-/// Whether a file of the control plane is saved. The key that signs tokens and the trusted issuers are not, so that no
-/// credential which was revoked after the backup works again.
+/// Whether a file of the control plane goes into the backup. The token signing key and the trusted OIDC issuers are
+/// left out, so that a restore does not revive credentials that were revoked after the backup.
 fn is_saved(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     ![ControlPlane::ACCOUNTS_KEY, "authentication.json", container::AUTHENTICATION].contains(&&*name)
@@ -66,8 +66,9 @@ fn filter(mut all: File, kept: &File) -> anyhow::Result<()> {
     Ok(kept.finish()?)
 }
 
-/// Reads the volumes, all as of one moment, into unnamed files in `scratch`. The cluster is paused meanwhile, and stays
-/// so until [`resume`]. What had to be left out is added to `omitted`.
+/// Copies the volumes into temporary files in `scratch`. The cluster is paused meanwhile, so that the copies are
+/// consistent. If this fails, the cluster may stay paused until [`resume`] is called. Anything that had to be left out
+/// is added to `omitted`.
 pub(crate) async fn save(
     identity: &str,
     scratch: &Path,
@@ -102,7 +103,7 @@ pub(crate) async fn save(
             folders.push(folder);
             archives.push(archive);
         } else {
-            // A node has its folder of PersistentVolumes only from its first one on.
+            // Only the folder of PersistentVolumes may be missing, because a node creates it with its first volume.
             ensure!(path.ends_with(PERSISTENT_VOLUMES.1), "{path} has gone");
         }
     }
@@ -117,7 +118,7 @@ pub(crate) async fn save(
     Ok((SavedVolumes { volumes, folders }, archives))
 }
 
-/// Undoes all that [`save`] has done to a cluster, however far it came.
+/// Undoes all that [`save`] has done to a cluster, even if it failed or was interrupted.
 pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
     let docker = &engine::connect().await?;
     if hold::current(docker, identity).await? == Some(Hold::Pause) {
@@ -132,7 +133,8 @@ pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
 }
 
 impl SavedVolumes {
-    /// Whether Docker still has the very volumes that were saved, with whatever was written to them since.
+    /// Whether Docker still has the original volumes that were saved, and not new ones of the same names. They may have
+    /// been written to since.
     pub(crate) async fn is_intact(&self, identity: &str) -> anyhow::Result<bool> {
         let docker = &engine::connect().await?;
         let present = volumes::list(docker, identity).await?;
@@ -168,7 +170,8 @@ impl SavedVolumes {
             ensure!(name.starts_with(&engine::name_of(identity)), "the volume {name} is not this cluster's");
             let request =
                 VolumeCreateRequest { name: Some(name.clone()), labels: Some(labels.clone()), ..Default::default() };
-            // Docker answers with an existing volume of that name, and all of the cluster's own have been removed.
+            // If a volume of this name exists, Docker returns it and reports no error. The cluster's own volumes have
+            // all been removed, so one with other labels must belong to someone else.
             let made = docker.create_volume(request).await?;
             ensure!(made.labels == *labels, "a volume named {name} exists and is not Berth's");
         }
@@ -183,10 +186,12 @@ impl SavedVolumes {
     }
 }
 
-/// Keeps the workers away from a cluster until [`end_restore`]. Returns whether it has volumes that would be replaced.
+/// Puts a hold on a cluster, so that workers leave it alone until [`end_restore`]. Returns whether it has volumes that
+/// would be replaced.
 pub(crate) async fn begin_restore(identity: &str) -> anyhow::Result<bool> {
     let docker = &engine::connect().await?;
-    // What an unfinished restore has left is nobody's data, and must not be resumed if this one is given up.
+    // Volumes that an unfinished restore has left are incomplete, so they do not count as data. If this restore is
+    // abandoned too, the cluster must not be started from them.
     let is_unfinished = hold::current(docker, identity).await? == Some(Hold::Refill);
     let has_data = !is_unfinished && !volumes::list(docker, identity).await?.is_empty();
     let taken = hold::take(docker, identity, if has_data { Hold::Pause } else { Hold::Refill }).await;

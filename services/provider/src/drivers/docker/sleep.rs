@@ -10,7 +10,8 @@ use bollard::Docker;
 
 use super::{containers::host_ports, engine};
 
-/// `None` if the cluster was made without one. `shares_network` says that this worker is on a network with it.
+/// The address and key of the cluster's wake proxy; `None` if it was created without one. `shares_network` says that
+/// this worker is on the same Docker network as the cluster.
 pub(super) async fn wake_proxy(
     docker: &Docker,
     identity: &str,

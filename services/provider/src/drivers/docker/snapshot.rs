@@ -140,7 +140,7 @@ pub(crate) async fn save(options: &Options, uid: &str, source: &SnapshotSource) 
     resume(identity).await.and(saved).map_err(errors::with_remedy)
 }
 
-/// Undoes what [`save`] has done to a cluster, however far it came.
+/// Undoes what [`save`] has done to a cluster, even if it failed or was interrupted.
 pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
     engine::remove_container(&engine::connect().await?, &copier_name(identity)).await?;
     saved::resume(identity).await

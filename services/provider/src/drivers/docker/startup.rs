@@ -31,8 +31,8 @@ use crate::options::Options;
 const PARAMETERS_LABEL: &str = "dev.berth.parameters";
 /// Label on an image that has a node's programs.
 const RUNS_NODES_LABEL: &str = "dev.berth.runs-nodes";
-/// How often starting a container is tried. The worker cannot see which of the host's ports are taken, so an attempt
-/// can fail on a port conflict.
+/// How many times starting a container is tried. The worker cannot see which of the host's ports are taken, so an
+/// attempt can fail on a port conflict.
 const START_ATTEMPTS: usize = 5;
 
 pub(super) struct Startup<'a> {
@@ -128,7 +128,7 @@ async fn stored_parameters(docker: &Docker, identity: &str) -> anyhow::Result<Op
     Ok(Some(stored.context("the cluster was made by a newer Berth. Upgrade this worker")?.unwrap_or_default()))
 }
 
-/// The host's ports that clusters' containers have, stopped ones too.
+/// The host ports that all clusters' containers publish, including stopped containers.
 pub(crate) async fn published_ports(docker: &Docker) -> anyhow::Result<BTreeSet<u16>> {
     let mut ports = BTreeSet::new();
     for id in engine::containers(docker, CLUSTER_LABEL).await?.into_iter().filter_map(|container| container.id) {
@@ -148,7 +148,8 @@ impl Startup<'_> {
     async fn remove_misaddressed(&self) -> anyhow::Result<()> {
         for number in self.blueprint.numbers() {
             if self.inspect(number).await?.is_some_and(|container| self.blueprint.has_other_address(&container)) {
-                // Without the image, a cluster that works would be removed and could not be started again.
+                // Check for the image first. If it were missing, a working container would be removed and could not be
+                // created again.
                 self.check_images().await?;
                 engine::remove_container(&self.docker, &self.blueprint.name(number)).await?;
             }
@@ -242,10 +243,11 @@ impl Startup<'_> {
             (parameters.settings.sleeps && workers_network.is_none()).then_some(("apiserver-internal", API_PORT));
         let choose = |(name, port)| {
             let known = endpoints.iter().find(|endpoint| endpoint.name == name);
-            let promised = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
-            // A restore can bring back a released cluster, whose port has since gone to another.
-            let promised = promised.filter(|port| !taken.contains(port));
-            promised.map_or_else(&mut new_port, Ok).map(|on_host| (port, on_host))
+            let previous_port = known.and_then(|endpoint| endpoint.url.rsplit(':').next()?.parse().ok());
+            // Do not reuse a port that is taken. A restore can bring back a released cluster whose port has since been
+            // given to another cluster.
+            let previous_port = previous_port.filter(|port| !taken.contains(port));
+            previous_port.map_or_else(&mut new_port, Ok).map(|on_host| (port, on_host))
         };
         parameters
             .published_ports()
@@ -263,7 +265,7 @@ impl Startup<'_> {
         created.map(drop).map_err(|error| errors::of_container(error, &self.blueprint.parameters.capabilities()))
     }
 
-    /// Fills the volumes of a fork that has never started.
+    /// If the cluster is to start from a snapshot and has never started, copies the snapshot's data into its volumes.
     async fn fork(&self, network: Option<&Network>) -> anyhow::Result<()> {
         let Some(uid) = self.input.snapshot()? else { return Ok(()) };
         let state = self.inspect(1).await?.and_then(|container| container.state?.status);

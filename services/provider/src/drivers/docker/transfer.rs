@@ -1,7 +1,7 @@
 //! Copies files out of a cluster's volumes and into them.
 //!
-//! Docker copies only through a container. This one is never started, and its image is empty, so it works whether or
-//! not the cluster's own containers and image exist.
+//! Docker can copy a volume's files only through a container, so this creates a helper container. It is never started
+//! and its image is empty, so copying works whether or not the cluster's own containers and image exist.
 
 use std::{
     collections::HashMap,
@@ -19,10 +19,10 @@ use super::engine::{self, CLUSTER_LABEL, unless_missing};
 const UPLOAD_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 const CHUNK: u64 = 1 << 20;
 
-/// A container with some volumes, each at the top of its file system under its own name.
+/// The helper container. Each volume is mounted at `/<the volume's name>`.
 pub(super) struct Transfer {
     docker: Docker,
-    /// Of the container, and of its image.
+    /// The name of both the container and its image.
     name: String,
 }
 
