@@ -73,7 +73,7 @@ fn objection(
 #[derive(Default)]
 pub(crate) struct Approved {
     pub approvers: Vec<String>,
-    /// When the last one that was needed came; `None` if none is.
+    /// When the request reached the number of approvals that the policy requires; `None` if it requires none.
     pub at: Option<Time>,
 }
 
@@ -97,7 +97,8 @@ pub(crate) fn count_approvals(
         if spec.decision != Ruling::Approve {
             return Err(Readiness::stalled(phase::DENIED, Reason::DeniedByApprover, describe(spec)));
         }
-        // An approval counts once it is recorded with its time.
+        // Count an approval only after `plan` below has observed it, which records it in the audit log and sets its
+        // `decidedAt`. Several approvals by one user count as one.
         if approval.is_observed() && !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &spec.approver))
         {
             approvers.push(spec.approver.clone());
@@ -118,7 +119,7 @@ pub(crate) fn count_approvals(
 }
 
 /// Why an approval counts under no policy; `None` if it counts under one.
-fn why_void(view: &View, approval: &AccessApproval, request: &AccessRequest) -> Option<String> {
+fn why_not_counted(view: &View, approval: &AccessApproval, request: &AccessRequest) -> Option<String> {
     let cluster = view.last_seen::<ClusterSpec>(&request.spec.cluster_ref.as_ref()?.cluster()?)?;
     let policies = policy::applicable(view, &request.key, cluster)
         .filter(|policy| policy.spec.approvals > 0 && policy::violation(&policy.spec, request).is_none());
@@ -137,8 +138,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         .as_ref()
         .and_then(|key| view.last_seen::<AccessRequestSpec>(key))
         .filter(|judged| judged.meta.uid == spec.request.uid);
-    let void = judged.filter(|_| spec.decision != Ruling::Revoke).and_then(|judged| why_void(view, approval, judged));
-    let status = match &void {
+    let not_counted =
+        judged.filter(|_| spec.decision != Ruling::Revoke).and_then(|judged| why_not_counted(view, approval, judged));
+    let status = match &not_counted {
         None => Readiness::ready("Recorded", Reason::Recorded, describe(spec)),
         Some(cause) => Readiness::stalled("NotCounted", Reason::NotCounted, format!("it does not count: {cause}")),
     };
@@ -148,7 +150,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         .update_status(&status, AccessApprovalStatus { decided_at }, view.now)
         .filter(|_| is_new || judged.is_some())
     {
-        let cause = describe(spec) + &void.map(|cause| format!(". It does not count: {cause}")).unwrap_or_default();
+        let cause =
+            describe(spec) + &not_counted.map(|cause| format!(". It does not count: {cause}")).unwrap_or_default();
         let cluster = judged.and_then(|judged| judged.spec.cluster_ref.clone());
         return Ok(Plan::of([if is_new {
             write.audited(action(spec.decision), cause).concerning(cluster)

@@ -52,13 +52,14 @@ pub(crate) struct Decision<'a> {
     pub tenant: Option<&'a ClusterRequest>,
     /// What allows it, for the audit log.
     pub cause: String,
-    /// When it expires: at the end of its own time to live or of its policy's `maxTTL`, whichever is first.
+    /// When the grant expires: at the end of the request's time to live or of its policy's `maxTTL`, whichever is
+    /// first.
     pub expires_at: Option<Time>,
     /// The Access to make; `None` if a foreign provider serves the request itself.
     pub access: Option<AccessSpec>,
 }
 
-/// When a request's time to live ends.
+/// When a request expires according to its `spec.ttl`.
 pub(crate) fn expiry(request: &AccessRequest) -> Result<Option<Time>, Readiness> {
     let ttl = request.spec.ttl.as_deref().map(duration::parse).transpose();
     let ttl =
@@ -127,7 +128,8 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
             let approved =
                 if approvers.is_empty() { String::new() } else { format!(", approved by {}", approvers.join(", ")) };
             let cause = format!("the AccessPolicy {policy} allows it{approved}");
-            // The time that was spent waiting for approval is not taken from the grant.
+            // Extend the time to live by the time spent waiting for approval, so that a slow approver does not shorten
+            // the grant.
             let waited = at.map(|at| at - request.meta.creation_timestamp).unwrap_or_default();
             let ttl_end = ttl_end.and_then(|end| end.checked_add_signed(waited));
             (spec.expires_at, spec.policy) = (ttl_end.into_iter().chain(expires_at).min(), Some(policy));
@@ -296,18 +298,18 @@ fn find_cluster<'a>(
 
 /// The ClusterRequest, in the request's namespace, that holds the cluster.
 ///
-/// A tenant plane can write anything into a ClusterRequest's status and labels. So those only find the candidates, and
-/// the proof is the tenant's finalizer on the Cluster in the platform plane.
+/// A tenant plane can write anything into a ClusterRequest's status and labels, so those are used only to find
+/// candidates. What proves that a candidate holds the cluster is its finalizer on the Cluster in the platform plane.
 fn find_holder<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) -> Known<Option<&'a ClusterRequest>> {
     let (plane, namespace) = (request.key.plane(), request.key.namespace());
     let assigned = Term::AssignedTo(plane.clone(), namespace.into(), cluster.key.clone());
-    // On a Shared cluster each ClusterRequest has a namespace of its own. If the request names one, no other may be
-    // taken in its place, or the token would be for the wrong namespace.
-    let is_meant = |key: &&Key| {
+    // On a Shared cluster each ClusterRequest has a namespace of its own. If the AccessRequest has a `requestRef`,
+    // accept only that ClusterRequest, or the token could be issued for the wrong namespace.
+    let matches_request_ref = |key: &&Key| {
         cluster.spec.tenancy == Tenancy::Exclusive
             || request.spec.request_ref.as_ref().is_none_or(|named| *named == Ref::from(*key))
     };
-    for key in view.keys(assigned).filter(is_meant) {
+    for key in view.keys(assigned).filter(matches_request_ref) {
         if let Some(holder) = view
             .get::<ClusterRequestSpec>(key)?
             .filter(|holder| !holder.meta.is_deleting() && cluster.binds(&holder.tenant()))

@@ -18,7 +18,7 @@ pub enum Term {
     Policies,
     /// The AccessApprovals of the request with this plane and uid.
     ApprovalsFor(String, String),
-    /// What decides who may hold a cluster with nodes.
+    /// The indexes that `node_access` uses to decide who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
 

@@ -13,11 +13,12 @@
 //!                   Denied or Pending, and any Access is deleted ─► the worker revokes the token
 //! ```
 //!
-//! An Access, in the platform plane, is the record that a grant is authorized. The decision is made again whenever
-//! anything that it read has changed, so a grant lasts only as long as it would still be given.
+//! An Access, in the platform plane, is the record that a grant is authorized. The decision is made again whenever any
+//! object that it depends on changes, so a grant is revoked as soon as its request would no longer be allowed.
 //!
-//! `decide.rs` makes the decision, `request.rs` acts on it, and `revoke.rs` lists each way in which a grant ends. All
-//! of it is pure: cached objects and the time in, conditional writes out. This service never sees a credential.
+//! `decide.rs` makes the decision, `request.rs` acts on it, and `revoke.rs` lists each reason for which a grant is
+//! revoked. All of it is pure: cached objects and the time in, conditional writes out. This service never sees a
+//! credential.
 //!
 //! A *foreign provider* is an OpenControlPlane provider other than Berth's workers. It reads AccessRequests itself, so
 //! an allowed request for one of its clusters is handed over to it, and gets no Access.
@@ -64,7 +65,8 @@ pub enum Task {
 }
 
 impl Task {
-    /// The plane whose replica has this task. An Access is in the platform plane, whichever plane it was asked for in.
+    /// The plane that stores this task's object, which decides the replica that runs the task. An Access is always in
+    /// the platform plane, even if its request is in a tenant plane.
     pub fn plane(&self) -> DnsLabel {
         let (Self::Request(key)
         | Self::Grant(key)

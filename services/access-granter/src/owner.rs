@@ -1,4 +1,4 @@
-//! What follows from a request having an owner: who may use its cluster, and who may read its credential.
+//! Rules for requests that have an owner: who may use the owner's cluster, and who may read a request's credential.
 
 use berth_model::{Explanation, Key, Known, Meta, kinds::*, node_access, well_known};
 
@@ -16,7 +16,8 @@ pub(crate) fn refusal(view: &View, holder: &ClusterRequest, request: &AccessRequ
     }
     let is_allowed = match request.user().map(well_known::person) {
         Some(user) => [owner, well_known::ADMIN_USER].contains(&user) || holder.is_shared_with(user),
-        // Nobody else can have written a request that names no user.
+        // An AccessRequest that names no user is allowed only if the owner is the namespace's only user, because then
+        // nobody else can have created it.
         None => is_alone(view, &holder.key, &holder.meta)?,
     };
     let remedy = format!(
@@ -27,15 +28,16 @@ pub(crate) fn refusal(view: &View, holder: &ClusterRequest, request: &AccessRequ
     Ok((!is_allowed).then(|| Explanation::new(format!("{} belongs to {owner}", holder.key), remedy)))
 }
 
-/// Whether a request's credential must be kept from the others who can read its namespace's Secrets. `holder` is the
-/// ClusterRequest on which the grant rests, if any.
+/// Whether a request's credential must be hidden from other users who can read the Secrets in its namespace. `holder`
+/// is the ClusterRequest through which the default policy allows the request, if any.
 pub(crate) fn is_private(
     view: &View,
     request: &AccessRequest,
     holder: Option<&ClusterRequest>,
     is_by_policy: bool,
 ) -> Known<bool> {
-    // A kubeconfig for an issuer holds no credential.
+    // A kubeconfig for an OIDC issuer contains no credential, and a request that names no user has nobody to be private
+    // to.
     if request.spec.token.is_none() || request.user().is_none() {
         return Ok(false);
     }
@@ -43,12 +45,14 @@ pub(crate) fn is_private(
     Ok(is_by_policy || !is_alone(view, &request.key, holder.map_or(&request.meta, |holder| &holder.meta))?)
 }
 
-/// Whether an object's owner, if it has one, has nobody to keep things from in its namespace.
+/// Whether an object has no owner, or its owner is the only user of its namespace.
 fn is_alone(view: &View, key: &Key, meta: &Meta) -> Known<bool> {
     match meta.owner() {
         None => Ok(true),
         Some(owner) if key.plane().is_platform() => node_access::is_sole_team(view, key, owner),
-        // A tenant plane's RoleBindings are not published. A team, whose user names have a prefix, counts as alone there.
+        // A tenant plane's RoleBindings are not published on the bus, so the namespace's users are unknown. Assume that
+        // a team from `berth user add` is alone there, and that any other user is not. A team is recognized by the
+        // prefix in its user name, which makes the requester differ from the owner.
         Some(owner) => Ok(meta.requester() != Some(owner)),
     }
 }

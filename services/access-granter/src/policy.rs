@@ -11,7 +11,7 @@ use crate::{
 /// The policy that allows a request, and on which terms.
 pub(crate) struct Allowed {
     pub policy: String,
-    /// When its `maxTTL` ends the request.
+    /// When the request expires because of the policy's `maxTTL`.
     pub expires_at: Option<Time>,
     pub approved: approval::Approved,
 }
@@ -41,8 +41,8 @@ pub(crate) fn applicable<'a>(
         .filter(move |policy| !policy.meta.is_deleting() && applies(&policy.spec, request, cluster))
 }
 
-/// An AccessPolicy with `replacesDefault` that applies to the request, if there is one. The default policy then does
-/// not.
+/// An AccessPolicy with `replacesDefault` that applies to the request, if there is one. Such a policy disables the
+/// default policy for the request.
 pub(crate) fn replacement<'a>(view: &View<'a>, request: &AccessRequest, cluster: &Cluster) -> Option<&'a Key> {
     applicable(view, &request.key, cluster).find(|policy| policy.spec.replaces_default).map(|policy| &policy.key)
 }

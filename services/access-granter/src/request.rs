@@ -14,7 +14,8 @@ use crate::{
 /// How long a request may wait before its status says so. Most waits end sooner, and each status write would delay the
 /// grant.
 const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
-/// How long a request with a shorter time to live waits for an approver, or shows that one has denied it.
+/// How long a request is kept, even if its time to live is shorter, while it waits for an approver or after an approver
+/// has denied it. Otherwise it could expire before anyone has seen it, or the denial.
 const LONGEST_WAIT: TimeDelta = TimeDelta::hours(24);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
@@ -54,8 +55,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     // The annotation `openmcp.cloud/operation: ignore` stops a request from being granted, but not from expiring or
     // being revoked. The requester can set it, and could otherwise keep their access for ever.
     let plan = match decided {
-        // A foreign provider revokes a grant only when the request is deleted, so delete one that it has been given and
-        // that is no longer allowed.
+        // A foreign provider revokes a grant only when the AccessRequest is deleted. So if a request was handed over to
+        // one and is no longer allowed, delete the request.
         Err(withheld)
             if request.meta.flag(well_known::HANDED_OVER)
                 && (withheld.status.phase() == phase::DENIED
@@ -104,7 +105,8 @@ fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     Some(request.patch(patch))
 }
 
-/// Whether the status is one on which a foreign provider acts.
+/// Whether the status already tells a foreign provider to act: it is of the current generation, and the phase is
+/// Pending or Granted.
 fn is_with_provider(request: &AccessRequest) -> bool {
     request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase)
 }
@@ -139,11 +141,12 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     let current = access.filter(|access| !access.meta.is_deleting() && access.spec == *spec && access.is_observed());
     let cluster = decision.cluster;
     let awaits_endpoints = awaits_endpoints(view, request, cluster)?;
-    // A credential that was issued works on while its cluster has no worker, until it would have needed renewing.
-    let token_ends = current.and_then(|access| access.status.detail.token_expires_at);
+    // A credential that is already issued keeps working while its cluster has no worker. So the request stays Granted
+    // until the token expires, since only a worker could renew it.
+    let token_expiry = current.and_then(|access| access.status.detail.token_expires_at);
     let outlasts_worker =
-        cluster.is_unattended() && !cluster.is_broken() && token_ends.is_none_or(|end| end > view.now);
-    plan = plan.recheck_at(token_ends.filter(|_| outlasts_worker));
+        cluster.is_unattended() && !cluster.is_broken() && token_expiry.is_none_or(|end| end > view.now);
+    plan = plan.recheck_at(token_expiry.filter(|_| outlasts_worker));
     let is_usable = cluster.status.is_ready() || outlasts_worker;
     if let Some(access) = current.filter(|access| access.status.is_ready() && is_usable && !awaits_endpoints) {
         let reason = if cluster.simulation_notice().is_some() { Reason::SimulatedNodes } else { Reason::Granted };
@@ -196,8 +199,9 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     Ok(report_pending(view, request, &status, request.status.detail.clone(), plan))
 }
 
-/// Whether the ClusterRequest has yet to show its cluster's published ports. The first grant waits for that, because a
-/// tenant cannot read the Cluster, and so could not tell ports that are late from a cluster that has none.
+/// Whether the cluster's published ports have yet to be copied to the ClusterRequest's status. The request is not
+/// reported as Granted before that. A tenant cannot read the Cluster, and would otherwise conclude that it publishes no
+/// ports.
 fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> Known<bool> {
     if request.status.phase == phase::GRANTED || ClusterRequestStatus::endpoints_of(cluster).is_none() {
         return Ok(false);
@@ -297,8 +301,8 @@ fn delete_secret(request: &AccessRequest) -> Write {
 /// token no longer works.
 fn finalize(view: &View, request: &AccessRequest) -> Plan {
     let Some(remove_finalizer) = request.remove_finalizer(well_known::ACCESS_FINALIZER) else {
-        // Deletion raises the generation, and a foreign provider cleans up only once `observedGeneration` has caught
-        // up.
+        // Deletion increments `metadata.generation`, and a foreign provider cleans up only once `observedGeneration`
+        // matches it. So update the status of a request that such a provider serves.
         let needs_status = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
         return Plan::of(needs_status.then(|| status_for_provider(request)));
     };

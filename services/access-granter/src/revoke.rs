@@ -82,8 +82,9 @@ fn person(access: &AccessSpec) -> Option<&str> {
     access.request.user.as_deref().map(well_known::person)
 }
 
-/// The patch that gives an Access a new spec. One that takes something away says so, because the worker does not see
-/// the old spec.
+/// The patch that gives an Access a new spec. If the change reduces access, the patch also sets the annotation
+/// `berth.dev/narrowed`, so that the worker applies it urgently. The worker cannot work that out itself, because it
+/// does not see the old spec.
 fn update(access: &Access, spec: &AccessSpec) -> Write {
     let mut patch = json!({"spec": spec});
     if narrows(&access.spec, spec) {
@@ -92,7 +93,7 @@ fn update(access: &Access, spec: &AccessSpec) -> Write {
     access.patch(patch)
 }
 
-/// Whether the new spec may allow less than the old, or end sooner. Any edit of a permission or an issuer counts.
+/// Whether the new spec may allow less than the old, or expire sooner. Any edit of a permission or an issuer counts.
 fn narrows(old: &AccessSpec, new: &AccessSpec) -> bool {
     let keeps_rights = old.token.as_ref().is_none_or(|old| {
         new.token.as_ref().is_some_and(|new| {
@@ -100,8 +101,8 @@ fn narrows(old: &AccessSpec, new: &AccessSpec) -> bool {
                 && old.permissions.iter().all(|permission| new.permissions.contains(permission))
         })
     });
-    let ends_sooner = new.expires_at.is_some_and(|new| old.expires_at.is_none_or(|old| new < old));
-    !keeps_rights || new.is_private && !old.is_private || old.oidc != new.oidc || ends_sooner
+    let expires_sooner = new.expires_at.is_some_and(|new| old.expires_at.is_none_or(|old| new < old));
+    !keeps_rights || new.is_private && !old.is_private || old.oidc != new.oidc || expires_sooner
 }
 
 /// Why the AccessPolicies no longer allow a grant, judged by the last known state of its request. This is for when the

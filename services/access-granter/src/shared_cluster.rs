@@ -8,7 +8,7 @@ use berth_model::{
 /// `admin`, and the built-in roles that it includes.
 const ALLOWED_ROLES: [&str; 3] = ["admin", "edit", "view"];
 
-/// All that a tenant of a Shared cluster may have.
+/// The most rights that a tenant of a Shared cluster may have: `admin` in its own namespace.
 pub(crate) fn admin_rights(own_namespace: &str) -> Rights {
     Rights {
         permissions: vec![],

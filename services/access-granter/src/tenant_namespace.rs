@@ -1,8 +1,8 @@
 //! Creates and deletes a tenant's own namespace on a Shared cluster.
 //!
 //! The namespace belongs to the ClusterRequest and not to an AccessRequest, so that the tenant's data outlives any one
-//! token. An Access with no token stands for it. The ClusterRequest gets a finalizer, or it could be deleted while this
-//! service is down, and its namespace would stay for ever.
+//! token. In the platform plane, the namespace is represented by an Access with no token. The ClusterRequest gets a
+//! finalizer, or it could be deleted while this service is down, and its namespace would stay for ever.
 //!
 //! The namespace of a request that is made for an Account is a space of that account, and so gets its quota and its
 //! mandatory templates from the tenancy service.
@@ -99,7 +99,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if !cluster.is_some_and(|cluster| cluster.is_ready() && !cluster.meta.is_deleting() && !cluster.meta.is_ignored()) {
         return Ok(Plan::of([finish]));
     }
-    // Until the scheduler has let go of the request, the status is its own.
+    // Report a blocked deletion only after the scheduler has removed its finalizer. Until then the scheduler writes the
+    // request's status, and the two services would overwrite each other.
     let blocked = namespace.filter(|ready| {
         *ready.reason == *Reason::DeletionBlocked.as_str() && !holder.meta.has_finalizer(well_known::REQUEST_FINALIZER)
     });

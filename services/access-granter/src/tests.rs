@@ -1,4 +1,4 @@
-//! The planner alone. The scenarios cover what a real plane and target add.
+//! Tests the planner in isolation. The scenarios in `tests/` cover it with a real plane and target.
 
 use berth_model::{Any, Change, DnsLabel, Engine, Key, Kind, Op, Priority, Time, Write, well_known};
 use serde_json::{Value, json};
@@ -8,7 +8,7 @@ use crate::{Granter, Task};
 struct State(Engine<Granter>);
 
 impl State {
-    /// The request `ns/holder` of the platform plane, with the uid `withheld`, holds the Exclusive cluster `ns/c`.
+    /// The request `ns/holder` of the platform plane, with the uid `held`, holds the Exclusive cluster `ns/c`.
     fn new() -> Self {
         let mut state = Self(Engine::new(Granter));
         ["platform", "tenant"].into_iter().for_each(|plane| state.0.apply(Change::synced(&DnsLabel::fixed(plane))));

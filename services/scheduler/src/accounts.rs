@@ -1,14 +1,15 @@
 //! Requests that are made for an Account: who may make one, and how many the account may hold.
 //!
-//! A conditional write guards only one object, and the limit spans many. So a request is first listed in the Account's
-//! status, where two schedulers' writes conflict, and gets a cluster only once it is there.
+//! A conditional write protects only one object, but the limit applies across many requests. So a request is first
+//! added to the Account's `status.requests`, and gets a cluster only once it is listed there. If two schedulers add
+//! requests at the same time, one of the writes conflicts, so the limit cannot be exceeded.
 
 use berth_model::{Explanation, Key, Known, Op, Plan, Readiness, Reason, Write, kinds::*, well_known};
 use serde_json::json;
 
 use crate::index::{Term, View};
 
-/// Why a request's account, or its lack of one, keeps it from getting a cluster; `None` if nothing does.
+/// Why a request may not get a cluster because of its account, or because it names none; `None` if it may.
 pub(crate) fn refusal(view: &View, request: &ClusterRequest, purpose: &Purpose) -> Known<Option<Readiness>> {
     let stalled = |reason, cause: String, remedy: &str| {
         Ok(Some(Readiness::stalled(phase::PENDING, reason, Explanation::new(cause, remedy))))
@@ -48,10 +49,11 @@ pub(crate) fn refusal(view: &View, request: &ClusterRequest, purpose: &Purpose) 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(account) = view.get::<AccountSpec>(key)? else { return Ok(Plan::idle()) };
     let (stored, mut listed) = (&account.status.detail.requests, Vec::new());
-    // The state stream is ordered, so a cache that has this version of the Account has every request that it lists.
+    // The cached requests can be trusted here. The state stream is ordered, so a cache that has this version of the
+    // Account has also seen every request that the Account lists.
     if let Some(limit) = account.spec.request_limit {
         let requests: Vec<_> = view.find::<ClusterRequestSpec>(Term::ForAccount(key.name().into())).collect();
-        // One that got its cluster before there was a limit counts, even if that exceeds the limit.
+        // A request that got its cluster before the limit was set is counted too, even if that exceeds the limit.
         let (held, waiting): (Vec<_>, Vec<_>) = requests
             .into_iter()
             .partition(|request| request.status.detail.cluster.is_some() || stored.contains(&request.meta.uid));

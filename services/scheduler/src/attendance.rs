@@ -1,5 +1,5 @@
-//! Reports the Clusters that no worker looks after. A dead worker cannot say so itself, and its last status would stand
-//! for ever. A worker overwrites the report as soon as it reconciles the Cluster.
+//! Updates the status of Clusters that no live worker is reconciling. A dead worker cannot report its own failure, so
+//! its last status would otherwise stay for ever. A worker overwrites this status as soon as it reconciles the Cluster.
 
 use berth_model::{
     Explanation, Key, Known, Plan, Readiness, Reason,
@@ -53,7 +53,8 @@ fn needs_report(cluster: &Cluster) -> bool {
     let meta = &cluster.meta;
     let needs_no_worker =
         meta.is_ignored() || meta.is_deleting() && !meta.has_finalizer(well_known::PROVIDER_FINALIZER);
-    // The status is the only record that the brake holds a cluster, so overwriting it could release that.
+    // Leave the status alone while the brake, the guard against mass deletions, holds the cluster back. The reason
+    // `Braked` is the only record of that, so overwriting it could let the deletion go ahead.
     !needs_no_worker && cluster.status.reason() != Reason::Braked
 }
 
@@ -61,7 +62,8 @@ fn needs_report(cluster: &Cluster) -> bool {
 fn provider_group<'a>(view: &View<'a>, cluster: &Cluster) -> Known<Option<&'a str>> {
     Ok(match view.follow::<ClusterProfileSpec>(cluster.spec.profile_key())? {
         Some(profile) => profile.is_ours().then_some(profile.spec.provider_ref.name.as_str()),
-        // Workers create the ClusterProfiles, so a group that has never had one has none.
+        // Workers create the ClusterProfiles, so the profile is missing if its group has never had a worker. Find the
+        // group through the ProviderConfig instead.
         None => {
             let mut configs = view.find::<ProviderConfigSpec>(Term::Offering(cluster.spec.profile.clone()));
             configs.next().map(|config| config.spec.provider.as_str())

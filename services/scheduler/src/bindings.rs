@@ -1,5 +1,5 @@
-//! Reconciles one Cluster's bindings: releases those whose requests have ended, restores those that were lost, and
-//! deletes the Cluster with its last request.
+//! Reconciles one Cluster's bindings, the finalizers that tie requests to it. It removes those that are no longer
+//! needed, restores those that were lost, and deletes the Cluster when its last request is released.
 
 use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, version, well_known};
 
@@ -81,7 +81,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(draft.write()).recheck_at(recheck))
 }
 
-/// How a Shared cluster that was made for a purpose differs from what that would make now.
+/// How a Shared cluster differs from the current template of the purpose that it was created for; `None` if it does
+/// not.
 fn difference_from_template(cluster: &Cluster, settings: &SchedulerConfigSpec) -> Option<String> {
     let is_from_template = cluster.spec.tenancy == Tenancy::Shared
         && !cluster.is_warm()
@@ -118,7 +119,7 @@ pub(crate) fn lost_bindings<'a>(
         .collect()
 }
 
-/// Whether a request's own status is enough to bind it to this cluster again.
+/// Whether a lost binding to this cluster may be restored, given that the only evidence for it is the request's status.
 pub(crate) fn may_restore(
     view: &View,
     cluster: &Cluster,

@@ -20,10 +20,10 @@ pub(crate) struct DesiredCluster<'a> {
     scope: Scope,
 }
 
-/// When a request ends.
+/// When a request expires.
 pub(crate) struct Lifetime {
     pub ends: Time,
-    /// The `maxTTL`, if that is what ends it.
+    /// The purpose's `maxTTL`, if that sets the expiry because the request asks for a longer time to live, or for none.
     pub limit: Option<TimeDelta>,
 }
 
@@ -39,7 +39,7 @@ fn max_ttl(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<T
     duration::parse(settings.purpose_mappings.get(&request.spec.purpose)?.max_ttl.as_ref()?).ok()
 }
 
-/// When the purpose's `maxTTL` ends a request, whatever it asks for.
+/// The latest time at which a request expires under its purpose's `maxTTL`, whatever time to live it asks for.
 pub(crate) fn latest_end(request: &ClusterRequest, settings: &SchedulerConfigSpec) -> Option<Time> {
     request.meta.creation_timestamp.checked_add_signed(max_ttl(request, settings)?)
 }
@@ -107,7 +107,8 @@ impl<'a> DesiredCluster<'a> {
         })
     }
 
-    /// Why the request may not have a new cluster from the template; `None` if it may.
+    /// Why the request may not have a new cluster from the template; `None` if it may. Only a template for Exclusive
+    /// clusters with nodes is restricted, to the purpose's `teams`.
     pub fn node_refusal(&self, view: &View) -> Known<Option<Explanation>> {
         if !node_access::would_give_root(view, &self.purpose.template.spec)? {
             return Ok(None);

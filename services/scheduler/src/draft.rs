@@ -119,7 +119,8 @@ impl<'a> Draft<'a> {
         self.cluster.meta.annotations.remove(&tenant.plane_annotation());
     }
 
-    /// Copies the labels and annotations that a request passes on. They are updated, never removed.
+    /// Copies the labels and annotations that a request passes on to its Exclusive cluster. One that is later removed
+    /// from the request stays on the cluster.
     pub fn copy_passed_metadata(&mut self, request: &ClusterRequest) {
         let passed = |entries: &BTreeMap<String, String>| {
             entries

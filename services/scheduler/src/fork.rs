@@ -16,7 +16,8 @@ pub(crate) struct Fork<'a> {
     version: Option<String>,
 }
 
-/// `Ok(None)` for an empty cluster, or the status that says why there can be no cluster now.
+/// How a new cluster starts: from a snapshot, or empty (`Ok(None)`). `Err` is the status that says why the snapshot
+/// cannot be used.
 pub(crate) type Start<'a> = Result<Option<Fork<'a>>, Readiness>;
 
 pub(crate) fn config_of<'a>(view: &View<'a>, cluster: &ClusterSpec) -> Known<Option<&'a ProviderConfig>> {

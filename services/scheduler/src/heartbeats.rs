@@ -1,7 +1,8 @@
 //! Turns the provider workers' heartbeats into Worker objects in the scheduler's cache.
 //!
-//! Time is measured in this replica's own heartbeats, as they come back on the subscription that carries the workers'.
-//! So a scheduler that is paused, cut off, or not allowed to listen does not conclude that the workers have died.
+//! Time is not measured by the clock, but by counting this replica's own heartbeats as it receives them back, on the
+//! same subscription as the workers' heartbeats. So a scheduler that is paused, disconnected from the bus, or not
+//! allowed to subscribe does not conclude that the workers have died.
 
 use std::{collections::BTreeMap, convert::Infallible, pin::pin};
 
@@ -23,7 +24,8 @@ pub(crate) fn group_of(worker: &Key) -> Option<&str> {
     worker.name().split_once('.').map(|(group, _)| group)
 }
 
-/// The key of the scheduler's own entry. Once that is `settled`, a worker without an entry is dead.
+/// The key of the scheduler's own entry. Its `settled` field is set once this replica has listened for long enough to
+/// have heard every live worker. Only then does a missing entry mean that a worker is dead.
 pub(crate) fn own_key() -> Key {
     Key::local(&DnsLabel::platform(), Kind::Worker, &DnsLabel::fixed("scheduler"))
 }
@@ -34,11 +36,12 @@ pub(crate) async fn follow(
     beats: impl Stream<Item = (Role, Beat)>,
     apply: impl Fn(Change),
 ) -> Infallible {
-    let (mut count, mut beats) = (Count::new(own), pin!(beats));
+    let (mut count, mut beats) = (HeartbeatCounter::new(own), pin!(beats));
     while let Some((role, beat)) = beats.next().await {
-        count.hear(&role, beat).into_iter().for_each(&apply);
+        count.record(&role, beat).into_iter().for_each(&apply);
     }
-    // Scheduling goes on without the heartbeats. Only the reports on workers stop.
+    // The subscription has closed. Scheduling continues, but `settled` is cleared, so that no worker is reported as
+    // dead from here on.
     apply(entry(own_key(), WorkerSpec::default()));
     std::future::pending().await
 }
@@ -48,31 +51,31 @@ fn entry(key: Key, spec: WorkerSpec) -> Change {
 }
 
 /// Counts missed heartbeats. It does no I/O.
-pub(crate) struct Count {
+pub(crate) struct HeartbeatCounter {
     own: DnsLabel,
-    /// The number of this replica's last heartbeat that came back.
+    /// The sequence number of the last heartbeat of its own that this replica has received back.
     last: u64,
-    /// How many have come back in a row.
+    /// How many of its own heartbeats it has received back without a gap.
     echoes: u32,
     /// Each live worker's host, and how many of this replica's heartbeats have come back since its last one.
     workers: BTreeMap<Key, (String, u32)>,
 }
 
-impl Count {
+impl HeartbeatCounter {
     pub fn new(own: DnsLabel) -> Self {
         Self { own, last: 0, echoes: 0, workers: BTreeMap::new() }
     }
 
     /// Records one heartbeat, and returns what that changes in the cache.
-    pub fn hear(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
+    pub fn record(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
         match role {
             Role::Scheduler if beat.id == self.own && beat.number > self.last => self.count_echo(beat.number),
             // A worker that says that it is leaving is given the same time as any other, since it may be restarting.
             Role::Provider(group) => {
                 let Some(key) = worker_key(group, &beat.id) else { return vec![] };
                 let old = self.workers.insert(key.clone(), (beat.host.clone(), 0));
-                let is_news = old.is_none_or(|(host, _)| host != beat.host);
-                Vec::from_iter(is_news.then(|| entry(key, WorkerSpec { host: beat.host, ..WorkerSpec::default() })))
+                let has_changed = old.is_none_or(|(host, _)| host != beat.host);
+                Vec::from_iter(has_changed.then(|| entry(key, WorkerSpec { host: beat.host, ..WorkerSpec::default() })))
             }
             _ => vec![],
         }

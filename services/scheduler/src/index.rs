@@ -16,7 +16,7 @@ pub(crate) type View<'a> = berth_model::View<'a, Term>;
 pub enum Term {
     /// Requests for this purpose that have the finalizer and no cluster.
     Waiting(String),
-    /// Those among them whose status has a position in the queue.
+    /// The `Waiting` requests for this purpose whose status has a `queuePosition`.
     Numbered(String),
     /// Requests whose status names this cluster.
     Committed(Key),
@@ -28,23 +28,24 @@ pub enum Term {
     Serving(String),
     /// Shared clusters of this purpose that are open to new tenants.
     Open(String),
-    /// The same, with exactly this many tenants. With it, placement does not have to read the full ones.
+    /// The `Open` clusters of this purpose with exactly this many tenants. It lets placement skip the full clusters
+    /// without reading them.
     OpenWith(String, usize),
     /// Unclaimed clusters in this purpose's pool.
     Pool(String),
-    /// This cluster, if its requests show something of its nodes: published ports, or that they are simulated.
+    /// This cluster, if it has published ports or simulated nodes, which its requests report in their status.
     NodeDetails(Key),
     /// The live workers of this provider group.
     Workers(String),
     /// The ProviderConfigs that list this profile.
     Offering(String),
-    /// This cluster, if its data was lost or put back.
+    /// This cluster, if its data was lost or restored from a backup.
     DataNotice(Key),
     /// This cluster, if its worker has refused to make it.
     Refused(Key),
     /// Every ClusterPurpose.
     Published,
-    /// What decides who may hold a cluster with nodes.
+    /// The indexes that `node_access` uses to decide who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
 

@@ -1,8 +1,8 @@
-//! Ends a request whose holder has stopped renewing its lease, as a `berth run` does that was killed.
+//! Deletes a request whose holder has stopped renewing its lease, as happens when `berth run` is killed.
 //!
-//! A holder cannot renew while Berth is down, so a lease that has run out does not end its request at once. The
-//! scheduler first records the lapse in an annotation on the request, which proves that the plane takes writes, and
-//! then waits for a renewal.
+//! A holder cannot renew while Berth is down, so a request is not deleted as soon as its lease expires. The scheduler
+//! first records the expiry in an annotation on the request, which proves that the plane accepts writes. It then waits
+//! a grace period for a renewal.
 
 use berth_model::{Plan, Time, duration, kinds::ClusterRequest, well_known};
 use chrono::TimeDelta;
@@ -11,7 +11,7 @@ use serde_json::json;
 const GRACE: TimeDelta = TimeDelta::seconds(20);
 /// If the scheduler gets to a lapsed lease more than this long after the grace period has ended, Berth was probably
 /// down, and the holder could not renew. The grace period then starts again.
-const PUNCTUAL: TimeDelta = TimeDelta::seconds(10);
+const MAX_LATENESS: TimeDelta = TimeDelta::seconds(10);
 
 fn lease(request: &ClusterRequest) -> Option<(&str, Time)> {
     let text = request.meta.annotation(well_known::LEASE)?;
@@ -23,7 +23,7 @@ pub(crate) fn end(request: &ClusterRequest) -> Option<Time> {
     lease(request).map(|(_, end)| end + GRACE)
 }
 
-/// The next write for a lease that has run out, or else when to look again.
+/// The next write for an expired lease, or else when to check the lease again.
 pub(crate) fn plan(request: &ClusterRequest, now: Time) -> Plan {
     let Some((text, end)) = lease(request) else { return Plan::idle() };
     let note = request.meta.annotation(well_known::LEASE_LAPSED).and_then(|note| note.split_once(' '));
@@ -31,7 +31,7 @@ pub(crate) fn plan(request: &ClusterRequest, now: Time) -> Plan {
     match noted.and_then(|noted| noted.checked_add_signed(GRACE)) {
         _ if now < end => Plan::idle().recheck_at(end),
         Some(due) if now < due => Plan::idle().recheck_at(due),
-        Some(due) if now - due < PUNCTUAL => {
+        Some(due) if now - due < MAX_LATENESS => {
             Plan::of([request.delete().audited("expired", "its lease was not renewed")])
         }
         _ => Plan::of([request.patch(

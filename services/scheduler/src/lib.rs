@@ -5,9 +5,9 @@
 //! Each write is conditional on the resourceVersion that it was planned from, so two schedulers cannot overbook a
 //! cluster or grant twice.
 //!
-//! `placement.rs` chooses the cluster, `request.rs` commits the choice, and `bindings.rs` releases it again.
-//! `queue.rs` tells a request why it waits.
-//! `attendance.rs` reports the clusters that no worker looks after, from the heartbeats that `heartbeats.rs` counts.
+//! `placement.rs` chooses the cluster, `request.rs` commits the choice, and `bindings.rs` releases it again. `queue.rs`
+//! reports why a request is waiting. `attendance.rs` reports the clusters that have no live worker, based on the
+//! heartbeats that `heartbeats.rs` counts.
 
 mod accounts;
 mod attendance;
@@ -42,8 +42,9 @@ pub use passed_over::passed_over;
 
 use crate::index::View;
 
-/// Runs the scheduler until SIGTERM or SIGINT. The leader places all requests, and the other replicas look after the
-/// tenant planes' requests. Each follows all state and the workers' heartbeats, so that it can take over at once.
+/// Runs the scheduler until SIGTERM or SIGINT. The leader places all requests, and the other replicas share the
+/// [`Task::Request`] tasks of the tenant planes. Every replica caches all state and the workers' heartbeats, so that it
+/// can take over at once.
 pub async fn run(service: Service) -> anyhow::Result<()> {
     let (member, controller) = (service.stand_for_leader().await?, Controller::new(&service, Scheduler));
     let (updates, membership) = (service.bus.follow(None, Scheduler::READS), member.membership());
@@ -70,7 +71,8 @@ pub struct Scheduler;
 pub enum Task {
     /// One request's finalizer, status and time to live.
     Request(Key),
-    /// The status of one request that has no cluster yet. Only the replica that places it knows why.
+    /// The status of one request that has no cluster yet. This is separate from `Request` because it must run on the
+    /// leader, which places the request and so is the only replica that knows why it is waiting.
     Waiting(Key),
     /// The positions of the first requests that wait for one purpose.
     Queue(String),
@@ -78,7 +80,7 @@ pub enum Task {
     Purpose(String),
     /// One cluster's bindings, and its deletion.
     Cluster(Key),
-    /// Whether a worker looks after one cluster.
+    /// Whether one cluster has a live worker.
     Attendance(Key),
     /// The requests that count against one Account's limit.
     Account(Key),
@@ -155,7 +157,7 @@ impl Planner for Scheduler {
         }
     }
 
-    /// Deleting an expired request ends the access to its cluster, so that goes first.
+    /// Deleting an expired request revokes the access to its cluster, so a plan that does so is urgent.
     fn priority(&self, _: &View, _: &Task, plan: &Plan) -> Priority {
         let mut deletions = plan.chains.iter().flatten().filter(|write| matches!(write.op, Op::Delete(_)));
         if deletions.any(|write| write.key.kind() == Kind::ClusterRequest) {

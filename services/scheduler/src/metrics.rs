@@ -36,7 +36,7 @@ pub(crate) async fn measure(controller: &Controller<Scheduler>, health: &Health)
         // While the plane is not synced the figures are unknown, and left out.
         metrics.iter().for_each(Gauges::clear);
         for (purpose, values) in controller.read(figures).unwrap_or_default() {
-            // The encoder writes a label's value as it is.
+            // Escape the label's value here, because the Prometheus encoder does not.
             let labels = vec![("purpose", purpose.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n"))];
             metrics.iter().zip(values).for_each(|(metric, value)| _ = metric.get_or_create(&labels).set(value));
         }

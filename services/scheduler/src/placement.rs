@@ -1,5 +1,5 @@
 //! Places one purpose's waiting requests on clusters, first come first served. A request goes to a Shared cluster with
-//! room, or else to a warm cluster, or else to a new one. All the bindings on one cluster are one write.
+//! room, or else to a warm cluster, or else to a new one. All new bindings on one cluster are added in a single write.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,4 @@
-//! A purpose's warm pool.
+//! A purpose's warm pool: clusters that are started in advance, so that a request need not wait for a new one.
 
 use berth_model::{Key, Kind, Time, Write, kinds::*, names, node_access, well_known};
 use chrono::TimeDelta;
@@ -55,7 +55,8 @@ impl<'v, 'a> Pool<'v, 'a> {
         let fork = start.iter().flatten().flatten().next();
         let digest = |purpose: &Purpose| {
             let template = serde_json::json!(purpose.template).to_string();
-            // What is unset is left out, so that the digests of earlier releases stay current.
+            // Leave unset fields out of the digest. If adding a field changed the digests that an earlier release has
+            // stored, an upgrade would replace every warm cluster.
             let parts = [
                 Some(&*template),
                 purpose.sleep_after.as_deref(),

@@ -4,7 +4,8 @@ use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, kinds::*};
 
 use crate::index::{Term, View};
 
-/// Each one's spec or, while that is invalid, its last valid one. A purpose in the SchedulerConfig itself goes first.
+/// Each ClusterPurpose's spec or, while that is invalid, its last valid spec. A ClusterPurpose is skipped if the
+/// SchedulerConfig itself defines a purpose of the same name.
 pub(crate) fn in_force(
     view: &View,
     config: &SchedulerConfig,
@@ -21,7 +22,8 @@ pub(crate) fn in_force(
     Ok(all)
 }
 
-/// The same, for the SchedulerConfig's status, from which the other services read them.
+/// The purposes from [`in_force`], in the form in which the SchedulerConfig's status lists them. The other services
+/// read them from there.
 pub(crate) fn for_status(view: &View, config: &SchedulerConfig) -> Known<Vec<PublishedPurpose>> {
     let all = in_force(view, config, &config.accepted())?.into_iter();
     Ok(all.map(|(name, purpose)| PublishedPurpose { name, accepted: serde_json::json!(purpose).to_string() }).collect())

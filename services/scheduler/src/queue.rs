@@ -1,7 +1,8 @@
-//! Tells a request that has no cluster why it waits, and the first ones behind `maxClusters` their positions.
+//! Reports why a request has no cluster yet. The first requests that wait because of `maxClusters` also get their
+//! position in the queue.
 //!
-//! One task for each purpose moves the positions. A queued request's own task reads nothing of the others, so a release
-//! costs the same however long the queue is.
+//! One task for each purpose updates the positions. Once a request is queued, its own task reads no other request, so
+//! releasing a cluster costs the same however long the queue is.
 
 use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, Write, kinds::*};
 
@@ -19,7 +20,8 @@ pub(crate) fn is_queued(request: &ClusterRequest) -> bool {
     request.status.reason() == Reason::Queued
 }
 
-/// Whether a request waits, and its own task has nothing to write first.
+/// Whether a request is waiting for a cluster, and `request.rs` is not about to delete it as expired or commit a
+/// binding for it.
 fn is_left_waiting(view: &View, request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
     index::is_waiting(request)
         && desired::is_handled(request, settings, view.now)

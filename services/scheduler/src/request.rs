@@ -41,7 +41,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     } else if let Some(answer) = request.answer_reconcile() {
         Plan::of([answer])
     } else if request.status.detail.cluster.is_some() {
-        keep(view, request, &settings, lifetime)?
+        reconcile_assigned(view, request, &settings, lifetime)?
     } else if let Some(cluster) = bound(view, request).find(|cluster| !cluster.meta.is_deleting()) {
         Plan::of(
             granted(view, request, cluster, lifetime)
@@ -60,7 +60,8 @@ pub(crate) fn bound<'a>(
     view.find(Term::Binding(request.tenant()))
 }
 
-/// A status that says only when the request ends. `ends` is the end of its time to live.
+/// A status in which only the expiry times are set. `ends` is when the request's time to live expires. Its lease, if it
+/// has one, may expire sooner.
 pub(crate) fn expiry(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
     let lease = lease::end(request).filter(|lease| ends.is_none_or(|ends| *lease < ends));
     ClusterRequestStatus { expires_at: lease.or(ends), ttl_ends_at: lease.and(ends), ..ClusterRequestStatus::default() }
@@ -78,7 +79,7 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
     let mut message = Explanation::from(message);
     if let Some((event, notice)) = cluster.data_notice(request.meta.creation_timestamp) {
         message = notice.about(message);
-        // `berth extend` goes by the reason LimitedByMaxTTL, so that one stays.
+        // Do not replace the reason LimitedByMaxTTL, because `berth extend` checks for it.
         reason = if reason == Reason::Assigned { event } else { reason };
     }
     let readiness = match desired::asked_ttl(request) {
@@ -102,7 +103,7 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
 
 /// Maintains the status of a request that has a cluster. It never gets another one: a Cluster that is lost is created
 /// again under the same name.
-fn keep(
+fn reconcile_assigned(
     view: &View,
     request: &ClusterRequest,
     settings: &SchedulerConfigSpec,
@@ -121,9 +122,10 @@ fn keep(
     // request again each time.
     if view.keys(Term::Binding(request.tenant())).any(|bound| *bound == key) {
         let mut cluster = view.spec_of::<ClusterSpec>(&key)?;
-        // Reading this index plans the request again when its cluster first has ports or simulated nodes to show. From
-        // then on, an Exclusive cluster is read whole, since its ports may change. So is any cluster with a notice
-        // about its data.
+        // Reading these indexes triggers a new plan when the cluster enters one of them, for example when it first
+        // publishes ports. Only then is the whole Cluster read, so that later changes trigger a plan too. That is
+        // needed for an Exclusive cluster with node details, whose ports may change, and for any cluster that has a
+        // notice about its data or was refused by its worker.
         let has_node_details = view.count(Term::NodeDetails(key.clone())) > 0;
         if view.count(Term::DataNotice(key.clone())) + view.count(Term::Refused(key.clone())) > 0
             || has_node_details && cluster.is_some_and(|cluster| cluster.spec.tenancy == Tenancy::Exclusive)

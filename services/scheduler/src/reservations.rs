@@ -1,5 +1,6 @@
-//! Enforces `maxClusters`. A conditional write guards only one object, and this limit spans many. So each new cluster
-//! is first reserved in the SchedulerConfig's status, where two schedulers' writes conflict.
+//! Enforces `maxClusters`. A conditional write protects only one object, but this limit applies across many Clusters.
+//! So each new Cluster is first reserved in the SchedulerConfig's status. If two schedulers reserve at the same time,
+//! one of the writes conflicts, so the limit cannot be exceeded.
 
 use std::collections::HashSet;
 
@@ -31,7 +32,7 @@ pub(crate) struct Reservations<'a> {
 
 impl<'a> Reservations<'a> {
     /// Reads the entry and brings it up to date: it lists every Cluster that exists, and drops reservations that have
-    /// run out.
+    /// expired.
     pub fn read(view: &View<'a>, name: &str, purpose: Option<&Purpose>) -> Known<Self> {
         let config = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?.map(|config| &**config);
         let stored =
@@ -47,11 +48,11 @@ impl<'a> Reservations<'a> {
         let mut unreserved: HashSet<&Key> = view.keys(Term::Serving(name.into())).collect();
         for Reservation { cluster, pending_since } in reserved {
             let Some(key) = cluster.cluster() else { continue };
-            let runs_out = pending_since.map(|since| since + RESERVATION_LIFE).filter(|end| *end > view.now);
+            let expires_at = pending_since.map(|since| since + RESERVATION_LIFE).filter(|end| *end > view.now);
             if unreserved.remove(&key) {
                 reservations.entry.reserved.push(Reservation { cluster, pending_since: None });
-            } else if runs_out.is_some() {
-                reservations.recheck = reservations.recheck.into_iter().chain(runs_out).min();
+            } else if expires_at.is_some() {
+                reservations.recheck = reservations.recheck.into_iter().chain(expires_at).min();
                 reservations.entry.reserved.push(Reservation { cluster, pending_since });
             } else if view.get::<ClusterSpec>(&key)?.is_none() {
                 reservations.absence_checks.push(Write::new(&key, Op::ConfirmGone(None)));

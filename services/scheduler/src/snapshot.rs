@@ -1,4 +1,4 @@
-//! Decides whether a ClusterSnapshot may be made, hands it to the cluster's worker, and deletes it when its time is up.
+//! Decides whether a ClusterSnapshot may be made, hands it to the cluster's worker, and deletes it when it expires.
 
 use berth_model::{
     Explanation, Key, Known, Op, Plan, Readiness, Reason, Write,

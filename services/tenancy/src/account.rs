@@ -75,8 +75,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let members: Vec<String> =
         account.spec.subjects.iter().map(|member| format!("{}/{}", member.kind, member.principal())).collect();
     let member_was_removed = detail.members.iter().any(|old| !members.contains(old));
-    // Raising `removals` makes the access-granter replace the tokens in this account's spaces. That waits until the
-    // RoleBindings are updated, or the member who was removed could still read the new tokens from their Secrets.
+    // Incrementing `removals` makes the access-granter replace the tokens in this account's spaces. Do that only after
+    // the RoleBindings are updated, or the member who was removed could still read the new tokens from their Secrets.
     if are_bindings_current || !member_was_removed {
         (detail.members, detail.removals) = (members, detail.removals + u32::from(member_was_removed));
     }

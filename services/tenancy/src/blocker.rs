@@ -7,7 +7,7 @@ use crate::index::View;
 /// One thing that keeps an object from being Ready. A plan collects these, and reports the worst as a condition.
 #[derive(Clone)]
 pub(crate) struct Blocker {
-    /// Whether someone has to act. Otherwise it ends by itself.
+    /// Whether someone has to act. Otherwise it resolves by itself.
     pub is_stalled: bool,
     pub reason: Reason,
     pub message: Explanation,
@@ -31,13 +31,14 @@ impl Blocker {
         Self::reconciling(Reason::ClusterNotReady, cause.about(format!("pending until {} is ready", cluster.key)))
     }
 
-    /// Why the cluster does not hold a Delivery's present spec; `None` if it does.
+    /// Why a Delivery's current spec is not applied in the cluster; `None` if it is.
     pub fn of(cluster: &Cluster, delivery: &Delivery) -> Option<Self> {
         let status = &delivery.status;
         match delivery {
             _ if delivery.is_applied() => None,
             _ if !cluster.takes_deliveries() => Some(Self::unreachable(cluster)),
-            // The message must begin with the field.
+            // The worker's message starts with the path of the immutable field. Keep that first, and put the cluster's
+            // name after it.
             _ if delivery.is_refused() && status.reason() == Reason::Immutable => {
                 Some(Self::stalled(Reason::Immutable, format!("{} ({})", status.message(), cluster.key)))
             }

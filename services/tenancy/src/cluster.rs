@@ -15,7 +15,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     // stands for a namespace with someone's data. And an Account that was copied to a child plane may have spaces
     // there.
     //
-    // A request's own space does not count. It ends with its request, and must not keep the cluster from doing so too.
+    // A space that was created for a ClusterRequest does not count. It is deleted with its request, and must not keep
+    // the cluster from being deleted with that request too.
     let is_lasting = |delivery: &Key| {
         let space = view
             .last_seen::<DeliverySpec>(delivery)

@@ -84,8 +84,8 @@ pub(crate) fn create_or_update(key: &Key, old: Option<&Delivery>, spec: &Deliver
     Some(write.on_behalf_of(spec.source.key()))
 }
 
-/// Reads a Delivery and returns the write that gives it this spec, with the reason why the cluster does not hold the
-/// objects yet. Both are `None` once all is done.
+/// Reads a Delivery and returns the write that gives it this spec, with the reason why its objects are not applied in
+/// the cluster yet. Both are `None` once they are.
 pub(crate) fn reconcile(
     view: &View,
     cluster: &Cluster,

@@ -18,7 +18,7 @@ pub enum Term {
     ChildPlanes,
     /// The spaces that are labelled with this account.
     SpacesOf(String),
-    /// The spaces on this Cluster, except requests' own.
+    /// The spaces on this Cluster, except those that were created for a ClusterRequest.
     SpacesOn(Key),
     /// The RoleBinding that `berth user add` has made for the team of this name.
     Team(String),

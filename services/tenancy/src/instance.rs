@@ -75,8 +75,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let mut entries = account.into_iter().flat_map(|account| mandatory::entries(space, account));
     let mandatory = entries.find(|(name, _)| name == key.name()).map(|(_, entry)| entry);
     match (instance.meta.is_deleting(), mandatory) {
-        // A mandatory instance was deleted. The space's plan creates it again, so let it go without deleting its
-        // Delivery, or its objects would be missing meanwhile.
+        // A mandatory instance was deleted, and the space's plan will create it again. Remove its finalizer without
+        // deleting its Delivery, or its objects would be missing meanwhile.
         (true, Some(_)) if instance.meta.has_finalizer(TENANCY_FINALIZER) => {
             return Ok(Plan::of(instance.remove_finalizer(TENANCY_FINALIZER)));
         }
@@ -161,7 +161,8 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
         match old
             .filter(|old| old.spec.revision == spec.revision && old.spec.reach == spec.reach && old.spec.helm.is_none())
         {
-            // An earlier release has rendered this chart into the Delivery. Rendering it again would run its hooks.
+            // An earlier release of Berth has already rendered this chart into the Delivery's objects. Keep those,
+            // because rendering the chart again would run its Helm hooks.
             Some(old) if rendered.chart.is_some() => spec.objects = old.spec.objects.clone(),
             _ => {
                 let template = rendered.chart.as_ref().map(|_| desired.template.clone());

@@ -1,19 +1,20 @@
-//! Tells the plans that may take a member's access away, which go first, from the others.
+//! Sets each plan's priority, so that removing a member's access never waits behind other work.
 
 use berth_model::Plan;
 use berth_model::{Kind, Lane, Op, Priority, Write, kinds::*};
 
 use crate::index::View;
 
-/// How many tasks write at once. It is the runtime's limit on calls to one plane, so tasks wait in the lane, where a
-/// removal can overtake them, and not in the writer.
+/// How many tasks write at once. It equals the runtime's limit on concurrent calls to one plane. So the other tasks
+/// wait in the work queue (the [`Lane`]), which a task leaves as soon as it becomes urgent, and not in the runtime's
+/// writer.
 const LANE_WIDTH: usize = 64;
 
 pub(crate) fn of(view: &View, plan: &Plan) -> Priority {
-    if plan.chains.iter().flatten().any(|write| may_take_away(view, write)) {
+    if plan.chains.iter().flatten().any(|write| may_revoke_access(view, write)) {
         Priority::Urgent
     } else if plan.job.is_some() {
-        // Rendering a chart can take long, and would hold up the lane.
+        // A job can take long, and would occupy one of the work queue's slots meanwhile.
         Priority::Normal
     } else {
         Priority::Queued(Lane { name: "platform".into(), width: LANE_WIDTH })
@@ -21,7 +22,7 @@ pub(crate) fn of(view: &View, plan: &Plan) -> Priority {
 }
 
 /// Whether a write changes the bindings that a space's members already have, or has their tokens replaced.
-fn may_take_away(view: &View, write: &Write) -> bool {
+fn may_revoke_access(view: &View, write: &Write) -> bool {
     match (write.key.kind(), &write.op) {
         (Kind::RoleBinding, Op::Patch(..) | Op::Delete(_)) => true,
         (Kind::Delivery, Op::Patch(..) | Op::Delete(_)) => {

@@ -23,7 +23,7 @@ fn account_delivery<'a>(view: &View<'a>, cluster: &Cluster, account: &Key) -> Kn
     Ok(view.follow::<DeliverySpec>(delivery_key(cluster, account))?.map(|delivered| &**delivered))
 }
 
-/// The reasons why child planes do not have an account as it is now.
+/// The reasons why the child planes' copies of an account are not up to date.
 pub(crate) fn blockers(view: &View, account: &Account) -> Known<Vec<Blocker>> {
     let mut blockers = Vec::new();
     for cluster in child_planes::of_account(view, &account.key)? {
@@ -86,7 +86,8 @@ fn template_copy(template: &ObjectTemplate, cluster: &Cluster) -> DeliverySpec {
 
 /// The writes that bring one cluster's accounts and Templates up to date.
 pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
-    // By source. A source with `None` keeps its Delivery as it is, and one that is not listed loses its Delivery.
+    // The desired Deliveries, keyed by the Account or Template that they copy. A value of `None` leaves the Delivery as
+    // it is. A Delivery whose source is not in the map is deleted.
     let mut desired: BTreeMap<Key, Option<DeliverySpec>> = BTreeMap::new();
     let in_use = view
         .find::<DeliverySpec>(Term::DeliveriesTo(cluster.key.clone(), Kind::Account))

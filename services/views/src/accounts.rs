@@ -1,4 +1,5 @@
-//! Forwards writes to an Account to the stored one. The API server has already checked the caller's RBAC on the view.
+//! Forwards a write to an Account of this API to the stored Account (`config.kiosk.sh`). The API server has already
+//! checked the caller's RBAC on this API's resource.
 
 use berth_model::{Kind, kinds::VIEWS};
 use http::Method;

@@ -37,8 +37,8 @@ fn resource(kind: ViewKind) -> APIResource {
     }
 }
 
-/// The least OpenAPI that kubectl needs: schemas for `kubectl explain`, and the parameter `fieldValidation`, which
-/// tells it to leave validation to the server.
+/// The minimal OpenAPI document that kubectl needs: schemas for `kubectl explain`, and the parameter `fieldValidation`,
+/// which tells it to leave validation to the server.
 fn open_api(own: &str) -> Value {
     let text = |description: &str| json!({"type": "string", "description": description});
     let space = json!({

@@ -76,7 +76,8 @@ impl ApiError {
 impl From<berth_kube::Error> for ApiError {
     fn from(error: berth_kube::Error) -> Self {
         match error {
-            // A 401 is about views' own credential. Passed on, it would tell the caller that theirs is wrong.
+            // A 401 means that the views service's own credential was rejected. Do not pass it on, or the caller would
+            // conclude that theirs is wrong.
             berth_kube::Error::Status { code, message, details } if code != 401 => {
                 Self { details: serde_json::from_value(details).ok(), ..Self::new(code, message) }
             }

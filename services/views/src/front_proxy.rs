@@ -22,7 +22,7 @@ use tokio_rustls::{
 
 use crate::options::Options;
 
-/// The ConfigMap in kube-system in which an API server publishes its front proxy's authority and header names.
+/// The ConfigMap in kube-system in which an API server publishes its front proxy's CA certificate and header names.
 pub(crate) const PROXY_SETTINGS: &str = "extension-apiserver-authentication";
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);

@@ -1,7 +1,7 @@
 //! Serves the aggregated API `tenancy.kiosk.sh`, in which each user sees only their own spaces, accounts and clusters.
 //!
 //! ```text
-//!  kubectl ─► platform plane's API server ─► views ─► the same API server, with views' own rights
+//!  kubectl ─► platform plane's API server ─► this service ─► the same API server, with this service's own rights
 //!             authenticates the user, and             Space        is a view of  Namespace
 //!             checks RBAC on the view                 Account      is a view of  Account (config.kiosk.sh)
 //!                                                     ClusterView  is a view of  Cluster

@@ -1,7 +1,8 @@
 //! An index from users and groups to their Accounts, so that a call need not list them all.
 //!
-//! It only says which Accounts to read. Each is then read from the plane, so a member who was removed loses access at
-//! once. One who was added is found as soon as the watch has shown that, as with a new RoleBinding.
+//! The index only says which Accounts to read. Each is then read from the plane, so a member who was removed loses
+//! access at once. A member who was added gains access as soon as the watch delivers that change, as with a new
+//! RoleBinding.
 
 use std::{
     collections::{BTreeSet, HashMap},

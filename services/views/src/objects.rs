@@ -183,7 +183,8 @@ pub(crate) fn quota_view(quota: &AccountQuota, stored: &Value) -> Value {
     })
 }
 
-/// The one PurposeView, which lists the purposes that are open to the caller and what they need to know of each.
+/// The single PurposeView, which lists the purposes that the caller may request, each with the settings that a
+/// requester needs to know.
 pub(crate) fn purpose_view(
     config: &SchedulerConfig,
     stored: &Value,

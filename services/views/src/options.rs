@@ -12,7 +12,7 @@ pub struct Options {
     pub key: PathBuf,
     /// Its kubeconfig for the platform plane; without one, it uses the pod's service account.
     pub kubeconfig: Option<PathBuf>,
-    /// Whether it reports ready only once the plane reaches it. A pod must not set this: its Service sends it no
-    /// traffic until it is ready, so it would wait for ever.
+    /// Whether it reports ready only once the plane's API server can reach it. A pod must not set this: its Service
+    /// sends it no traffic until it is ready, so it would wait for ever.
     pub awaits_plane: bool,
 }

@@ -23,8 +23,8 @@ use crate::{
     visibility::Visibility,
 };
 
-/// A watch ends after this long. RBAC is asked whether the caller may see everything only when a watch starts, so this
-/// also limits how long that right outlasts its removal.
+/// The longest that a watch stays open. Whether RBAC lets the caller see everything is checked only when a watch
+/// starts, so this also limits how long a watch keeps that right after it is revoked.
 const MAX_WATCH_SECONDS: u64 = 1800;
 
 /// A request's label and field selectors.
@@ -97,7 +97,8 @@ impl Views {
         };
         let visibility = self.visibility_through(caller, kind, own).await?;
         if visibility.sees_all && kind == ViewKind::Clusters {
-            // A ClusterView lists the accounts that may use it.
+            // A ClusterView lists the accounts that may use the cluster, so a caller who sees everything needs all
+            // Accounts and not only their own.
             return Ok(Visibility::new(caller, true, &self.accounts(None).await?));
         }
         Ok(visibility)
@@ -162,7 +163,8 @@ impl Views {
         if request.flag("sendInitialEvents") {
             return Err(ApiError::new(422, "sendInitialEvents is not supported; list first"));
         }
-        // A watch follows all Accounts itself, so it starts from a list of them.
+        // A watch also watches all Accounts, to notice changes of membership. So list them here, for the
+        // resourceVersion to start from, instead of using the membership index.
         let (filter, all) = (Filter::of(request, name)?, ViewKind::Accounts.resource().within(""));
         let (sees_all, (accounts, accounts_from)) =
             futures::try_join!(self.sees_all(&request.caller, kind), self.list_stored(&all))?;

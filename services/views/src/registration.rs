@@ -21,7 +21,8 @@ pub const API_SERVICE: &str = "v1alpha1.tenancy.kiosk.sh";
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const HEALTH_COMPONENT: &str = "registration";
 
-/// The APIService for views behind a Service. `authority` is the PEM of the authority that has signed its certificate.
+/// The APIService that routes to the views service through this Service. `authority` is the PEM certificate of the CA
+/// that has signed its serving certificate.
 pub fn api_service(service: &Ref, port: u16, authority: &str) -> APIService {
     let spec = APIServiceSpec {
         group: Some(VIEWS.into()),
@@ -65,9 +66,9 @@ pub fn rules() -> Vec<PolicyRule> {
     ]
 }
 
-/// Checks that the plane reaches views, and makes it try again if it does not.
+/// Checks that the plane's API server can reach the views service, and makes it try again if it cannot.
 ///
-/// Once an aggregated API has failed, the API server retries only every half minute, so views would stay unavailable
+/// Once an aggregated API has failed, the API server retries only every half minute, so this API would stay unavailable
 /// that long after a restart. Any change to the APIService makes it retry at once, so this writes an annotation.
 pub(crate) async fn keep_available(api: impl Fn() -> Option<Api>, health: Option<&Health>) -> Infallible {
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));

@@ -87,7 +87,7 @@ impl ApiRequest {
         !self.parameter("dryRun").is_empty() || self.method == Method::DELETE && self.body["dryRun"][0].is_string()
     }
 
-    /// Passes those of these query parameters that the request has on to a path in the plane.
+    /// Adds the named query parameters of this request, if it has them, to a path in the plane.
     pub fn with_query_parameters(&self, path: Path, names: &[&'static str]) -> Path {
         names
             .iter()

@@ -66,7 +66,7 @@ fn partial_object_metadata(object: &Value) -> Value {
     only_metadata(META, "PartialObjectMetadata", object)
 }
 
-/// The object of a watch's bookmark, from that of the stored kind's.
+/// The object for a BOOKMARK event, built from the one that the watch on the stored kind has delivered.
 pub(crate) fn bookmark(kind: ViewKind, stored: &Value) -> Value {
     only_metadata(&api_version(), kind.name(), stored)
 }

@@ -26,8 +26,9 @@ pub(crate) struct Views {
 }
 
 impl Views {
-    /// The lock that is held while a new space is reserved on an Account. The conditional write is what keeps the limit.
-    /// This only saves one replica's requests from conflicting with one another, and retrying.
+    /// The lock that is held while a new space is reserved on an Account. The limit is enforced by the conditional
+    /// write and not by this lock, which only keeps one replica's requests from conflicting with one another and
+    /// retrying.
     pub fn placement_lock(&self, account: &str) -> Arc<tokio::sync::Mutex<()>> {
         let mut locks = self.placement_locks.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|_, lock| lock.strong_count() > 0);

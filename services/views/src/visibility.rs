@@ -35,7 +35,8 @@ impl Visibility {
         let (label, own) = (well_known::ACCOUNT, self.accounts.values().filter(|account| self.is_member(account)));
         let names = own.map(|account| account.key.name()).filter(|name| Selector::check_label(label, name).is_ok());
         match names.collect::<Vec<_>>().join(",") {
-            // This matches nothing. The list is made all the same, for its resourceVersion.
+            // The user has no account, so use a selector that matches nothing. The list call is still needed, for its
+            // resourceVersion.
             none if none.is_empty() => format!("{label},!{label}"),
             names => format!("{label} in ({names})"),
         }

@@ -18,13 +18,14 @@ use crate::{
     watcher::Watcher,
 };
 
-/// The longest `Retry-After` that is obeyed, because a webhook can ask for any.
+/// The longest `Retry-After` that is obeyed. It is capped because an admission webhook can return any value.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const CRASHES: &str = "given up: the watcher has ended each time that it parsed this event, most likely for lack of \
     memory. Split the event into several, or give the watcher more memory";
 const PANIC: &str = "the watcher's parser has failed on this event. The watcher's log has the details";
 
-/// One object of an event, with its [place](Manifest::place) there.
+/// One object of an event, with its [position](Manifest::place) in the event: the document's index, and the path within
+/// that document.
 type Object = (Submission, (usize, String));
 
 /// The fields that may be at fault in one refused object.
@@ -47,11 +48,13 @@ impl Watcher {
         let parser = small.unwrap_or(self.parsers.for_large());
         let (turn, copy) = (parser.turn().await, payload.clone());
         let parsing = turn.run(move || parse(&copy, action));
-        // Count crashes only for the one large event that has its turn, or a crash would count against bystanders.
+        // Count a crash only against the large event that is being parsed now. That is why the turn is taken first:
+        // otherwise events that were merely waiting for the parser would be blamed too.
         let parsed =
             if small.is_some() { parsing.await } else { event.unless_it_crashes(parsing).await.ok_or(CRASHES)? };
         let (mut reports, suspects) = self.submit_all(user, parsed.ok_or(PANIC)??).await;
-        // Finding the lines takes a second parse. If that crashed the last watcher, the result does without them.
+        // Finding the line numbers takes a second parse. Skip it for a large event that is redelivered, because that
+        // parse may be what crashed the previous watcher.
         if !suspects.is_empty() && (small.is_some() || !event.is_redelivered()) {
             add_positions(parser, payload, suspects, &mut reports).await;
         }
@@ -81,7 +84,7 @@ impl Watcher {
         (reports, suspects)
     }
 
-    /// Submits one object until it is done, or `retries` gives it up.
+    /// Submits one object, and retries until it succeeds or `retries` says to give up.
     async fn submit_with_retries(
         &self,
         user: &DnsLabel,
@@ -121,7 +124,7 @@ impl Watcher {
 async fn cause(own: &Api, user: &Api, error: &Error) -> Cause {
     // A plane that is starting can refuse anything, because its RBAC and CRDs are not loaded yet.
     if own.probe().await.is_err() {
-        return Cause::PlaneAway;
+        return Cause::PlaneUnavailable;
     }
     if error.code() != Some(429) {
         return if error.is_outage() { Cause::ServerError } else { Cause::Refused };
@@ -129,7 +132,7 @@ async fn cause(own: &Api, user: &Api, error: &Error) -> Cause {
     // An overloaded plane still says that it is ready, because probes are exempt from throttling. So try an ordinary
     // call, with too little time for a retry.
     match user.with_timeout(Duration::from_secs(1)).text(&Path::fixed("/version")).await {
-        Err(error) if error.is_outage() => Cause::PlaneAway,
+        Err(error) if error.is_outage() => Cause::PlaneUnavailable,
         _ => Cause::Throttled,
     }
 }

@@ -1,8 +1,8 @@
 //! Batches outgoing states and replies while the plane is under load.
 //!
-//! Each message that is sent alone wakes the bus and every service that follows it, which costs more than the work
-//! itself. Under load a call takes longer than the batching interval anyway, so the wait adds little. What
-//! may take access away is sent at once.
+//! Each message that is sent alone wakes the bus and every service that subscribes to it, which costs more than the
+//! work itself. Under load a call takes longer than the batching interval anyway, so the wait adds little. Changes that
+//! may revoke access are sent at once.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -36,7 +36,7 @@ impl Batching {
         Self { start: Instant::now(), calls: AtomicUsize::new(0) }
     }
 
-    /// When the present batch is sent; `None` if the load is too low for batching.
+    /// When the current batch is sent; `None` if the load is too low for batching.
     pub fn next_flush(&self) -> Option<Instant> {
         let into_interval = Duration::from_nanos((self.start.elapsed().as_nanos() % INTERVAL.as_nanos()) as u64);
         (self.calls.load(Relaxed) >= LOAD_THRESHOLD).then(|| Instant::now() + INTERVAL - into_interval)
@@ -56,8 +56,8 @@ impl Batching {
 
 /// Whether a change may take access away, so that its batch is sent at once.
 ///
-/// A ClusterRequest's deletion is not among them. Those come in bursts, which need the batching, and each is held for
-/// one interval at most, however much work is queued.
+/// A ClusterRequest's deletion does not count as urgent. Such deletions come in bursts, which need the batching, and
+/// each is delayed by one interval at most, however much work is queued.
 pub(crate) fn is_urgent(kind: Kind, WatchEvent { change, object }: &WatchEvent) -> bool {
     let status = &object["status"];
     let is_changed = status["observedGeneration"] != object["metadata"]["generation"];

@@ -20,7 +20,7 @@ use tokio::{
 
 use crate::{permit::permits, watcher::Watcher};
 
-/// How many calls are worked on at once. Urgent calls have as many places again.
+/// How many calls are worked on at once. Urgent calls have a separate limit of the same size.
 const CONCURRENCY: usize = 256;
 
 impl Watcher {
@@ -39,7 +39,8 @@ impl Watcher {
                 result.unwrap_or_else(|_| Err(Failure::Away(format!("plane {} does not answer", self.plane)))).err();
             responder.send_recorded(Outcome { done, failure }).await;
         };
-        // Each call is read at once, or an urgent one would wait in the subscription. The deadline bounds how many wait.
+        // Take every call from the subscription at once, without a limit here, or an urgent call would wait behind
+        // normal ones. Waiting calls cannot pile up for ever, because each times out at its deadline.
         calls.for_each_concurrent(None, serve).await;
         anyhow::bail!("the subscription to calls has ended")
     }

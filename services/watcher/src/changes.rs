@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::{rbac::Homes, watcher::Watcher};
 
-/// The little of a request that says whose it is.
+/// The fields of a request that show whom it belongs to. The rest is not parsed.
 #[derive(Default, Deserialize)]
 struct Request {
     metadata: Metadata,
@@ -25,7 +25,8 @@ struct Writer {
     manager: String,
 }
 
-/// A request's owner and whoever has published it. One without an owner also belongs to the teams in its namespace.
+/// The bus users to notify of a change to a request: its owner, and any user who has written it over the bus, as its
+/// `managedFields` show. If it has no owner, the teams whose own namespace it is in are notified too.
 fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> Vec<DnsLabel> {
     let meta = Meta { annotations: metadata.annotations, ..Meta::default() };
     let is_recipient = |(user, home): &(&DnsLabel, &Option<DnsLabel>)| {
@@ -34,7 +35,8 @@ fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> 
             Some(owner) => home.is_some() && owner == &***user,
             None => home.as_deref() == Some(namespace),
         };
-        // A field manager's name is its writer's choice, so it opens nothing beyond the team's own namespace.
+        // A writer can choose any field manager name, so that name is not proof of identity. For a user who has a
+        // namespace of their own, it counts only for requests in that namespace.
         is_owner
             || home.as_deref().is_none_or(|home| home == namespace)
                 && metadata.managed_fields.iter().any(|writer| is_them(&writer.manager))

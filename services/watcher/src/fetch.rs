@@ -106,7 +106,8 @@ impl Watcher {
             return Ok(Fetched::miss(Miss::Refused, refusal));
         }
         let Some(kubeconfig) = api.granted_kubeconfig(&object).await? else {
-            // No further change to the request would tell a waiting client that this has passed.
+            // The request is granted, but its private Secret cannot be read yet. Report a temporary error, so that the
+            // client retries. After `NotGranted` it would wait for a change to the request, and none will come.
             if request.status.is_ready() && request.is_observed() && request.status.detail.private_secret_ref.is_some()
             {
                 return Err(Error::Transport("its Secret cannot be read yet".into()));

@@ -7,7 +7,8 @@
 //!            └◄─ user's RBAC ─ fetch.rs ◄─ reads ────────────── users
 //! ```
 //!
-//! Events are parsed on the threads of `parsers.rs`, and `retries.rs` decides when a failing one is given up.
+//! Users' events are parsed on the threads of `parsers.rs`, and `retries.rs` decides when to stop retrying one that
+//! fails.
 //!
 //! `changes.rs` tells each user of the changes to their own requests.
 //!
@@ -47,7 +48,7 @@ use watcher::Watcher;
 pub use mirror::retire;
 pub use secrets::credential_name;
 
-/// How long a watcher that is told to stop works on the audit log. What is left then falls to the next one.
+/// How long a watcher spends on finishing the audit log at shutdown. The next leader handles whatever is left.
 const LONGEST_FINISH: Duration = Duration::from_secs(3);
 
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
@@ -92,7 +93,7 @@ pub async fn run_renewing(
                 result = watcher.lead(archivist.as_mut()) => result?,
                 result = replica.wait_for(|replica| !replica.leading) => drop(result?),
             }
-            watcher.ledger.change(audit::Book::end_term);
+            watcher.ledger.change(audit::LedgerState::end_term);
             watcher.health.set_ready(audit::Archivist::CHECK, Ok(()));
         }
     };
@@ -100,7 +101,7 @@ pub async fn run_renewing(
         result = member.until_stopped(work) => result,
         never = watcher.store_entries() => match never {},
     };
-    if watcher.ledger.read(|book| book.is_loaded) {
+    if watcher.ledger.read(|state| state.is_loaded) {
         let finish = async {
             watcher.close_journal().await;
             if let Some(archivist) = &mut archivist {

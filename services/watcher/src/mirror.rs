@@ -1,8 +1,9 @@
-//! Keeps the `state` stream equal to the plane.
+//! Mirrors the plane's objects into the bus' `state` stream.
 //!
 //! A *session* lists every kind, publishes what differs from the stream, marks the plane as synced, and then watches.
 //!
-//! For the platform plane it also fills the workers' inboxes, after each batch of state.
+//! For the platform plane it also updates the workers' *inboxes* after each batch of state. An inbox is a copy, on the
+//! bus, of only the objects that one worker needs to cache.
 //!
 //! It reads the stream's sequence numbers before it reads the plane, and each publish is conditional on the sequence
 //! that it replaces. So a watcher that was paused, and replaced by another, fails instead of publishing old state.
@@ -54,9 +55,9 @@ struct Session<'a> {
     /// The last object that this session has published, and its sequence. If the stream no longer has that, the bus was
     /// restored from older data.
     newest: Option<(Key, u64)>,
-    /// Only the platform plane has any.
+    /// The workers' inboxes; `None` for a tenant plane.
     inboxes: Option<Inboxes>,
-    /// Those of its Plane object.
+    /// The annotations for the Plane object that this session publishes.
     annotations: BTreeMap<String, String>,
 }
 
@@ -196,8 +197,9 @@ impl Session<'_> {
         };
         gone.iter().for_each(|key| self.watcher.traces().forget(key));
         gone.iter().for_each(|key| self.watcher.ledger.observe(key, None));
-        // These objects are missing, but nobody was seen to delete them: the plane may have been restored. So their tombstones
-        // carry no deletion timestamp, which keeps the services from destroying what they owned.
+        // These objects are missing from the list, but their deletion was not observed: the plane may have been
+        // restored. So their tombstones carry no deletion timestamp, which keeps the services from destroying what they
+        // owned.
         let bare = |key: &Key| {
             let (name, namespace) = (Some(key.name().into()), Some(key.namespace().into()));
             synthetic_object(kind, ObjectMeta { name, namespace, ..ObjectMeta::default() }, None)
@@ -259,7 +261,8 @@ impl Session<'_> {
             let mut sent = Vec::new();
             for fact in facts.by_ref().take(IN_FLIGHT) {
                 let (key, id, deleted_at) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
-                // Users are told first. If the watcher ends between the two, its successor then tells them again.
+                // Notify the users before publishing the state. If the watcher crashes in between, the next one finds
+                // the state unpublished and notifies them again. In the other order, the notification would be lost.
                 self.watcher.tell_users(&fact).await?;
                 let acknowledged =
                     self.watcher.bus.publish_state(fact, self.stored.get(&key).map_or(0, |old| old.sequence)).await?;

@@ -14,9 +14,9 @@ use std::{
 use berth_model::manifest;
 use tokio::sync::{Mutex, MutexGuard, oneshot};
 
-/// The largest event of each thread but the last, which takes the rest.
+/// The largest event, in bytes, for each of the threads for small events. One more thread takes all larger events.
 const SIZES: [usize; 2] = [16 << 10, 256 << 10];
-/// As much as a main thread has, since the parser recurses.
+/// Each thread's stack size. It is as large as a main thread's, because the parser is recursive.
 const STACK: usize = 8 << 20;
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -32,7 +32,8 @@ impl Parsers {
         Ok(Self { small, large: Parser::start()? })
     }
 
-    /// The thread for a small event; `None` for a large one. Aliases can make a short event large.
+    /// The thread for a small event; `None` for a large one. The payload's length alone does not decide, because YAML
+    /// aliases can expand a short payload into a large event.
     pub async fn for_small(&self, payload: &Arc<[u8]>) -> Option<&Parser> {
         for (size, parser) in self.small.iter().filter(|(size, _)| payload.len() <= *size) {
             let (payload, size) = (payload.clone(), *size);
@@ -65,7 +66,7 @@ impl Parser {
         Ok(Self(Mutex::new(sender)))
     }
 
-    /// Waits for those who asked before. Tokio's mutex is fair.
+    /// Waits until the thread is free. Callers are served in order of arrival, because Tokio's mutex is fair.
     pub async fn turn(&self) -> Turn<'_> {
         Turn(self.0.lock().await)
     }

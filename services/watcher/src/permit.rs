@@ -35,7 +35,8 @@ pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) 
         Role::Granter => match (key.kind(), op) {
             (AccessRequest, Op::Patch(_, patch)) => patches_only(patch, HAND_OVER),
             (ClusterRequest, Op::Patch(_, patch)) => patches_only(patch, FINALIZERS),
-            // Only conditions. `cluster` would decide whose access a request gets.
+            // The access-granter may write only the conditions. With `status.cluster` it could choose which cluster a
+            // request gets access to.
             (ClusterRequest, Op::Status(_, status)) => {
                 status.as_object().is_some_and(|status| status.keys().all(|field| field == "conditions"))
             }

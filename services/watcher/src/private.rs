@@ -1,7 +1,7 @@
 //! Stores a kubeconfig that is for one person alone.
 //!
-//! Everyone who may ask for access in a namespace can read its Secrets. So this one goes into a namespace in which
-//! nobody has rights, with a Role that names it and a RoleBinding for its user.
+//! Everyone who may ask for access in a namespace can read its Secrets. So this Secret goes into a separate namespace,
+//! in which users have no rights by default. A Role and a RoleBinding let its user read that one Secret.
 
 use berth_kube::{Path, Resource};
 use berth_model::{

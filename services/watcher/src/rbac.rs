@@ -16,12 +16,12 @@ use crate::permit;
 
 /// The ClusterRole with the watcher's own rights.
 pub const WATCHER_ROLE: &str = "berth:watcher";
-/// The ClusterRole that the platform plane's watcher holds in the system namespace alone, where it archives the audit
-/// log.
+/// The ClusterRole that lets the platform plane's watcher archive the audit log. It is bound only in the system
+/// namespace.
 pub const ARCHIVE_ROLE: &str = "berth:audit-archive";
 
-/// The ClusterRole that a watcher holds in the namespace of private credentials alone, where it lets each person read
-/// their own.
+/// The ClusterRole that lets a watcher give each person read access to their own private credential. It is bound only
+/// in the namespace of those credentials.
 pub const CREDENTIALS_ROLE: &str = "berth:private-credentials";
 /// Annotation on the ClusterRole of the bus users: their [`Homes`], as JSON.
 const HOMES: &str = "berth.dev/namespaces";

@@ -1,6 +1,6 @@
-//! Decides when an object that keeps failing is given up, and when the rest of its event is.
+//! Decides when to stop retrying an object that keeps failing, and when to skip the remaining objects of its event.
 //!
-//! Only failures in a plane that is ready count. An object that waits for its plane is never given up.
+//! Only failures while the plane is ready count. While the plane is unavailable, an object is retried without a limit.
 
 use std::time::Duration;
 
@@ -9,14 +9,15 @@ use std::time::Duration;
 const SERVER_ERROR_RETRIES: u32 = 3;
 /// How long one object may be answered with status 429 while the plane serves the user's other calls.
 const THROTTLING: Duration = Duration::from_secs(30);
-/// How long the objects that were given up may have taken together, before the rest of their event is given up too.
+/// The limit on the total time spent retrying objects that failed in the end. Once an event reaches it, its remaining
+/// objects are not tried.
 pub(crate) const EVENT_LIMIT: Duration = Duration::from_secs(300);
 
 /// Why an attempt failed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Cause {
     /// The plane is unreachable, is not ready, or is too busy to serve this user at all.
-    PlaneAway,
+    PlaneUnavailable,
     /// The plane has refused the object.
     Refused,
     /// The plane has failed on this object, or has not answered.
@@ -53,11 +54,11 @@ impl Retries {
         let object = &mut self.object;
         let last = object.last.replace(cause);
         // Time counts only between two moments at which the plane was seen to be ready.
-        if last.is_some_and(|last| last != Cause::PlaneAway) {
+        if last.is_some_and(|last| last != Cause::PlaneUnavailable) {
             object.time += elapsed;
         }
         let is_allowed = match cause {
-            Cause::PlaneAway => {
+            Cause::PlaneUnavailable => {
                 (object.errors, object.time) = (0, Duration::ZERO);
                 true
             }
@@ -98,8 +99,8 @@ mod tests {
     #[test]
     fn time_in_which_the_plane_is_away_never_counts() {
         let mut retries = Retries::default();
-        assert_eq!(attempts(&mut retries, &[PlaneAway, Refused, ServerError, Throttled]), None);
-        for cause in [PlaneAway, Throttled, PlaneAway, ServerError] {
+        assert_eq!(attempts(&mut retries, &[PlaneUnavailable, Refused, ServerError, Throttled]), None);
+        for cause in [PlaneUnavailable, Throttled, PlaneUnavailable, ServerError] {
             assert!(retries.allow_after(cause, 100 * EVENT_LIMIT));
         }
         assert_eq!(attempts(&mut retries, &[Throttled]), Some(31));

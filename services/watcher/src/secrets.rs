@@ -135,8 +135,9 @@ impl Watcher {
         self.read(&Resource::SECRETS.object(well_known::SYSTEM_NAMESPACE, &name)).await
     }
 
-    /// The login for a Delivery's chart. The Secret is the one that its Bundle or Template names for that repository. A
-    /// service writes the Delivery, so a name in that would let the service have any Secret sent to a host of its choice.
+    /// Reads the login for a Delivery's chart repository, from the Secrets that its Bundle or Template names. The names
+    /// are not taken from the Delivery, because a service writes that, and could then have any Secret sent to a host of
+    /// its choice.
     async fn read_repository_login(&self, delivery: &Key) -> Result<Written, Failure> {
         let (spec, mut login) = (spec_of::<DeliverySpec>(self.live(delivery, None).await?)?, Secret::default());
         let missing = || Failure::Refused("the chart's Bundle or Template is gone".into());

@@ -1,5 +1,5 @@
-//! Carries traces through the plane, which does not store them. The watcher remembers the span of each object's last
-//! write, and publishes the object's next state as a child of it.
+//! Propagates trace contexts across writes to the plane, which does not store them. The watcher remembers the span of
+//! each object's last write, and publishes the object's next state as a child of it.
 
 use std::collections::HashMap;
 

@@ -1,15 +1,15 @@
-//! What the scheduler says of clusters whose workers are busy or dead.
+//! Tests the status that the scheduler reports for clusters whose workers are busy or dead.
 
 use berth_bus::{Role, presence::Beat};
 use berth_model::{Reason, kinds::cluster_phase::*};
 
 use super::*;
-use crate::heartbeats::{Count, MAX_MISSED};
+use crate::heartbeats::{HeartbeatCounter, MAX_MISSED};
 
 /// A scheduler that hears heartbeats. The profile `p` belongs to the group `g`, and `foreign` to another provider.
 struct Listener {
     bench: Bench,
-    count: Count,
+    count: HeartbeatCounter,
     sent: u64,
 }
 
@@ -22,10 +22,11 @@ impl Listener {
             bench.planes.create(&key, &json!({"metadata": {"annotations": annotations}, "spec": spec}));
         }
         bench.settle();
-        Self { bench, count: Count::new(DnsLabel::fixed("own")), sent: 0 }
+        Self { bench, count: HeartbeatCounter::new(DnsLabel::fixed("own")), sent: 0 }
     }
 
-    /// Lets seconds pass in which these workers are alive, each on a host of its own name. Returns the writes.
+    /// Advances the clock while these workers send heartbeats, each from a host named after it. Returns how many writes
+    /// the scheduler made.
     fn listen(&mut self, seconds: u32, workers: &[&'static str]) -> usize {
         let mut writes = 0;
         for _ in 0..seconds {
@@ -39,7 +40,7 @@ impl Listener {
                     leading: false,
                     leaving: false,
                 };
-                self.count.hear(&role, beat).into_iter().for_each(|change| self.bench.scheduler.engine.apply(change));
+                self.count.record(&role, beat).into_iter().for_each(|change| self.bench.scheduler.engine.apply(change));
             }
             self.bench.pass(1);
             writes += self.bench.scheduler.counts.writes;
@@ -53,7 +54,7 @@ impl Listener {
         key
     }
 
-    /// As a worker would, on whose host the cluster then stays.
+    /// Claims a cluster and sets its status as a worker would, which also pins the cluster to that worker's host.
     fn claim(&mut self, key: &Key, worker: &str, phase: &str, reason: Reason) {
         let annotations = json!({well_known::WORKER: worker, well_known::HOST: worker});
         let metadata = json!({"finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": annotations});

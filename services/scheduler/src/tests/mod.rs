@@ -1,4 +1,4 @@
-//! The planner alone, against planes in memory.
+//! Tests the planner in isolation, against in-memory planes.
 
 mod attendance;
 mod node_access;

@@ -14,7 +14,7 @@ use crate::{Scheduler, Task};
 
 const SEEDS: u64 = 60;
 const STEPS: usize = 1500;
-/// Each purpose with its most tenants on a cluster, its most clusters and its warm ones.
+/// Each purpose's name, maximum number of tenants per cluster, `maxClusters` and warm pool size.
 const PURPOSES: [(&str, usize, Option<usize>, usize); 5] = [
     ("own", 1, None, 0),
     ("pooled", 1, Some(4), 2),
@@ -23,7 +23,7 @@ const PURPOSES: [(&str, usize, Option<usize>, usize); 5] = [
     ("all", usize::MAX, None, 0),
 ];
 
-/// It takes the place of a `Runner`, so that the simulation chooses when it reads, plans and writes.
+/// One scheduler replica. It replaces a `Runner`, so that the simulation controls when it reads, plans and writes.
 struct Leader {
     engine: Engine<Scheduler>,
     /// How many of the planes' changes its cache has seen or skipped.
@@ -37,7 +37,7 @@ struct Simulation {
     rng: Rng,
     planes: Planes,
     leaders: [Leader; 2],
-    /// Chains that are on their way, with the leader and task that made them.
+    /// The chains of writes that are in flight, each with the leader and the task that planned it.
     sent: Vec<(usize, Task, Vec<Write>)>,
     /// Whether an admin deletes clusters while the scheduler is using them.
     has_admin: bool,
@@ -136,7 +136,8 @@ impl Simulation {
                 );
                 let Some(key) = granted.filter(|_| request.committed().is_none()) else { return };
                 self.grants += 1;
-                // An admin's deletion can slip in between binding and grant. The scheduler's own cannot.
+                // An admin may delete the Cluster between the binding and the grant. The scheduler itself must never do
+                // so.
                 let cluster = self.planes.get::<ClusterSpec>(&key);
                 assert!(
                     self.has_admin

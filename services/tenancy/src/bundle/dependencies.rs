@@ -6,7 +6,7 @@ use berth_model::{Explanation, Known, Reason, kinds::*};
 
 use crate::{blocker::Blocker, index::View};
 
-/// Why a cluster may not get a Bundle's present version yet; `None` if it may.
+/// Which dependency keeps a cluster from getting a Bundle's current revision; `None` if none does.
 pub(super) fn blocker(view: &View, bundle: &Bundle, cluster: &Cluster) -> Known<Option<Blocker>> {
     for name in &bundle.spec.depends_on {
         let other = Bundle::named(name).map(|key| view.spec_of::<BundleSpec>(&key)).transpose()?.flatten();

@@ -1,17 +1,17 @@
 //! Reconciles Bundles. Each cluster that a Bundle selects gets one Delivery of its objects.
 //!
-//! A roll-out stores nothing of its own. Its present stage is the first with a cluster on which this version is not
-//! healthy, so it goes on after a restart where it was.
+//! A roll-out stores no progress of its own. Its current stage is computed each time, as the first stage with a cluster
+//! on which the current revision is not healthy. So after a restart it continues where it was.
 
 mod dependencies;
-mod standing;
+mod progress;
 
 use std::collections::BTreeSet;
 
 use berth_model::{
     Explanation, Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known::TENANCY_FINALIZER,
 };
-use standing::Standing;
+use progress::ClusterProgress;
 
 use crate::{
     blocker::Blocker,
@@ -23,7 +23,7 @@ use crate::{
 /// the cluster keeps its last valid objects.
 pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Write>> {
     let mut writes = Vec::new();
-    for key in &bundles_near(view, cluster)? {
+    for key in &candidate_bundles(view, cluster)? {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)? else { continue };
         let Some(key) = bundle.delivery_key(&cluster.key) else { continue };
         let old = view.spec_of::<DeliverySpec>(&key)?;
@@ -47,8 +47,9 @@ pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Wri
     Ok(writes)
 }
 
-/// The Bundles that may select a cluster, and those that it has a Delivery of.
-fn bundles_near(view: &View, cluster: &Cluster) -> Known<BTreeSet<Key>> {
+/// The Bundles whose selectors may match a cluster, according to the label index, and those that already have a
+/// Delivery to it.
+fn candidate_bundles(view: &View, cluster: &Cluster) -> Known<BTreeSet<Key>> {
     let labels = cluster.meta.labels.clone().into_iter().map(Some).chain([None]);
     let mut bundles: BTreeSet<Key> = labels.flat_map(|label| view.keys(Term::Selecting(label))).cloned().collect();
     for key in view.keys(Term::DeliveriesTo(cluster.key.clone(), Kind::Bundle)) {
@@ -57,15 +58,17 @@ fn bundles_near(view: &View, cluster: &Cluster) -> Known<BTreeSet<Key>> {
     Ok(bundles)
 }
 
-/// The clusters that a Bundle may select.
-fn clusters_near<'a>(view: &View<'a>, bundle: &Bundle) -> Vec<&'a Cluster> {
+/// The clusters that a Bundle's selector may match, according to the label index. The caller still has to apply the
+/// whole selector.
+fn candidate_clusters<'a>(view: &View<'a>, bundle: &Bundle) -> Vec<&'a Cluster> {
     let anchors: BTreeSet<_> = bundle.spec.clusters.anchors().into_iter().collect();
     let any = anchors.is_empty().then_some(Term::All(Kind::Cluster));
     let terms = anchors.into_iter().map(|(key, value)| Term::Labelled(key.into(), value.into())).chain(any);
     terms.flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| &**cluster).collect()
 }
 
-/// The write that gives a cluster the Bundle's present version, once what that depends on is healthy there.
+/// The write that delivers the Bundle's current revision to a cluster; `None` if it is delivered already, or the
+/// Bundle's dependencies are not healthy there yet.
 fn deliver(
     view: &View,
     bundle: &Bundle,
@@ -90,7 +93,7 @@ fn deliver(
     Ok(bundle.delivery_key(&cluster.key).and_then(|key| delivery::create_or_update(&key, old, &spec)))
 }
 
-/// Keeps a Bundle's finalizer, takes its roll-out a step further, and reports how its clusters stand.
+/// Adds a Bundle's finalizer, advances its roll-out, and reports the progress of its clusters in its status.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(bundle) = view.get::<BundleSpec>(key)? else { return Ok(Plan::idle()) };
     if bundle.meta.is_deleting() {
@@ -99,9 +102,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if let Some(add_finalizer) = bundle.add_finalizer(TENANCY_FINALIZER) {
         return Ok(Plan::of([add_finalizer]));
     }
-    let circle =
-        dependencies::is_circular(view, bundle)?.then(|| "spec.dependsOn: it leads back to this Bundle".into());
-    if let Some(error) = bundle.spec.check().err().or(circle) {
+    let cycle = dependencies::is_circular(view, bundle)?.then(|| "spec.dependsOn: it leads back to this Bundle".into());
+    if let Some(error) = bundle.spec.check().err().or(cycle) {
         let status =
             Readiness::stalled("Invalid", Reason::InvalidBundle, format!("{error}. The clusters keep what they have"));
         return Ok(Plan::of(bundle.set_conditions(
@@ -109,22 +111,32 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             view.now,
         )));
     }
-    let stages = bundle.stages(clusters_near(view, bundle).into_iter());
-    let standings = |stage: Vec<_>| stage.into_iter().map(|cluster| Standing::of(view, bundle, cluster)).collect();
-    let stages: Vec<Vec<Standing>> = stages.into_iter().map(standings).collect::<Known<_>>()?;
-    let present = stages.iter().position(|stage| stage.iter().any(|standing| standing.holds_up().is_some()));
-    let plan = if bundle.spec.rollout.is_some() { roll_out(view, bundle, &stages, present)? } else { Plan::idle() };
-    let (status, counts) = report(bundle, &stages, present.filter(|_| bundle.spec.rollout.is_some()));
+    let stages = bundle.stages(candidate_clusters(view, bundle).into_iter());
+    let progress_of =
+        |stage: Vec<_>| stage.into_iter().map(|cluster| ClusterProgress::of(view, bundle, cluster)).collect();
+    let stages: Vec<Vec<ClusterProgress>> = stages.into_iter().map(progress_of).collect::<Known<_>>()?;
+    let current_stage =
+        stages.iter().position(|stage| stage.iter().any(|progress| progress.rollout_blocker().is_some()));
+    let plan =
+        if bundle.spec.rollout.is_some() { roll_out(view, bundle, &stages, current_stage)? } else { Plan::idle() };
+    let (status, counts) = report(bundle, &stages, current_stage.filter(|_| bundle.spec.rollout.is_some()));
     Ok(plan.and(bundle.update_status(&status, counts, view.now)))
 }
 
-/// Gives the change to the clusters up to the `present` stage, or to all once there is none.
-fn roll_out(view: &View, bundle: &Bundle, stages: &[Vec<Standing>], present: Option<usize>) -> Known<Plan> {
+/// Delivers the current revision to the clusters of each stage up to and including `current_stage`. `None` means that
+/// no stage is blocking, and every cluster gets it.
+fn roll_out(
+    view: &View,
+    bundle: &Bundle,
+    stages: &[Vec<ClusterProgress>],
+    current_stage: Option<usize>,
+) -> Known<Plan> {
     let (payload, mut plan) = (bundle.payload(), Plan::idle());
     for (number, stage) in stages.iter().enumerate() {
-        for &Standing { cluster, delivery, .. } in stage {
-            let has_turn = present.is_none_or(|present| number <= present && !cluster.is_asleep());
-            // Neither a cluster that is newer than the Bundle, nor one that has these very objects, has anything to lose.
+        for &ClusterProgress { cluster, delivery, .. } in stage {
+            let has_turn = current_stage.is_none_or(|current_stage| number <= current_stage && !cluster.is_asleep());
+            // Two kinds of cluster need not wait for their stage, because the change cannot break them: one that is
+            // newer than the Bundle and has no Delivery yet, and one that already has exactly these objects.
             let is_harmless = match delivery {
                 None => cluster.meta.creation_timestamp > bundle.meta.creation_timestamp,
                 Some(old) => old.spec.has_payload_of(&payload),
@@ -137,30 +149,31 @@ fn roll_out(view: &View, bundle: &Bundle, stages: &[Vec<Standing>], present: Opt
     Ok(plan)
 }
 
-fn report(bundle: &Bundle, stages: &[Vec<Standing>], present: Option<usize>) -> (Readiness, BundleStatus) {
+fn report(bundle: &Bundle, stages: &[Vec<ClusterProgress>], current_stage: Option<usize>) -> (Readiness, BundleStatus) {
     let all = || stages.iter().flatten();
-    let count = |is_counted: fn(&Standing) -> bool| all().filter(|standing| is_counted(standing)).count() as u32;
+    let count = |is_counted: fn(&ClusterProgress) -> bool| all().filter(|progress| is_counted(progress)).count() as u32;
     let mut counts = BundleStatus {
         clusters: count(|_| true),
-        applied: count(|standing| standing.unapplied.is_none()),
-        healthy: count(|standing| standing.unhealthy.is_none()),
-        asleep: count(|standing| standing.unapplied.is_some() && standing.cluster.is_asleep()),
+        applied: count(|progress| progress.unapplied.is_none()),
+        healthy: count(|progress| progress.unhealthy.is_none()),
+        asleep: count(|progress| progress.unapplied.is_some() && progress.cluster.is_asleep()),
         stage: None,
     };
-    let mut blocker = Blocker::worst(all().filter_map(|standing| standing.unapplied.clone()));
-    if let Some(present) = present.filter(|_| blocker.is_some()) {
-        let stage = counts.stage.insert(format!("{} of {}", present + 1, stages.len()));
-        blocker = Blocker::worst(stages[present].iter().filter_map(Standing::holds_up)).map(|blocker| {
-            let (verb, reason) =
-                if blocker.is_stalled { ("has stopped", blocker.reason) } else { ("waits", Reason::RollingOut) };
-            let cause = format!("{}. The roll-out {verb} at stage {stage}", blocker.message);
-            let remedy = format!("If the change is bad, run `berth bundle {} --undo`", bundle.key.name());
-            Blocker { reason, message: Explanation::new(cause, remedy), ..blocker }
-        });
+    let mut blocker = Blocker::worst(all().filter_map(|progress| progress.unapplied.clone()));
+    if let Some(current_stage) = current_stage.filter(|_| blocker.is_some()) {
+        let stage = counts.stage.insert(format!("{} of {}", current_stage + 1, stages.len()));
+        blocker =
+            Blocker::worst(stages[current_stage].iter().filter_map(ClusterProgress::rollout_blocker)).map(|blocker| {
+                let (verb, reason) =
+                    if blocker.is_stalled { ("has stopped", blocker.reason) } else { ("waits", Reason::RollingOut) };
+                let cause = format!("{}. The roll-out {verb} at stage {stage}", blocker.message);
+                let remedy = format!("If the change is bad, run `berth bundle {} --undo`", bundle.key.name());
+                Blocker { reason, message: Explanation::new(cause, remedy), ..blocker }
+            });
     }
     let contested =
-        all().find(|standing| standing.delivery.is_some_and(|delivery| delivery.status.reason() == Reason::Contested));
-    let status = match (blocker, contested.and_then(|standing| Some((&standing.cluster.key, standing.delivery?)))) {
+        all().find(|progress| progress.delivery.is_some_and(|delivery| delivery.status.reason() == Reason::Contested));
+    let status = match (blocker, contested.and_then(|progress| Some((&progress.cluster.key, progress.delivery?)))) {
         (Some(blocker), _) => blocker.in_phase("Pending"),
         (_, Some((cluster, delivery))) => {
             Readiness::ready("Applied", Reason::Contested, delivery.status.explanation().about(cluster))
@@ -170,7 +183,7 @@ fn report(bundle: &Bundle, stages: &[Vec<Standing>], present: Option<usize>) -> 
         }
         _ => Readiness::ready("Applied", Reason::Applied, "every cluster that it selects holds it"),
     };
-    let status = match Blocker::worst(all().filter_map(|standing| standing.unhealthy.clone())) {
+    let status = match Blocker::worst(all().filter_map(|progress| progress.unhealthy.clone())) {
         Some(blocker) => status.with_condition(Delivery::HEALTHY, false, blocker.reason, &blocker.message.to_string()),
         None => status.with_condition(
             Delivery::HEALTHY,

@@ -2,8 +2,8 @@
 
 /// What one space or child plane has and needs of one resource. Amounts are in thousandths.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Claim {
-    /// Its present limit.
+pub(super) struct Demand {
+    /// Its current limit.
     pub share: i128,
     /// The most that it may be using. This is above `share` while a *cut*, which is a reduction of the share, is not
     /// yet confirmed by its cluster.
@@ -20,7 +20,7 @@ pub(super) struct Claim {
     pub is_late: bool,
 }
 
-impl Claim {
+impl Demand {
     fn room(&self) -> i128 {
         self.share - self.used
     }
@@ -30,11 +30,11 @@ impl Claim {
 pub(super) struct Division {
     /// The shares that may be handed out now.
     pub shares: Vec<i128>,
-    /// For each claim: whether its share will grow once other clusters have confirmed their cuts.
+    /// For each demand: whether its share will grow once other clusters have confirmed their cuts.
     pub is_due_more: Vec<bool>,
-    /// For each claim: whether it has no room for one more object, although the quota has enough that is unused.
+    /// For each demand: whether it has no room for one more object, although enough of the quota is unused.
     pub is_starved: Vec<bool>,
-    /// Whether too little is unused to give each claim room for one more object, so that they have to take turns.
+    /// Whether too little is unused to give each demand room for one more object, so that they have to take turns.
     pub is_scarce: bool,
 }
 
@@ -42,37 +42,36 @@ pub(super) struct Division {
 /// a little from every space would make a new space cost more with each one that exists.
 const DONORS: usize = 3;
 
-/// Chooses the *circle*: the claims among which idle quota is redistributed when some lack room. It consists of the
-/// claims that lack room, and a few donors with the most unused quota. Donors are ranked by `held`, which drops only
-/// when a cut is confirmed, so repeated plans choose the same donors. A donor that is overdue in confirming is ranked
-/// last.
-fn circle(claims: &[Claim], needs: &[i128], reachable: &[usize], free: i128) -> Vec<usize> {
-    let spare = |i: &usize| claims[*i].held - claims[*i].used - needs[*i];
-    let (mut circle, mut others): (Vec<usize>, Vec<usize>) =
-        reachable.iter().partition(|i| claims[**i].room() < needs[**i]);
-    others.sort_by_key(|i| (claims[*i].is_late, -spare(i)));
-    let mut idle = free + circle.iter().map(spare).sum::<i128>();
+/// Chooses the demands among which idle quota is redistributed when some lack room: those that lack room, and a few
+/// donors with the most unused quota. Donors are ranked by `held`, which drops only when a cut is confirmed, so
+/// repeated plans choose the same donors. A donor that is overdue in confirming is ranked last.
+fn participants(demands: &[Demand], needs: &[i128], reachable: &[usize], free: i128) -> Vec<usize> {
+    let spare = |i: &usize| demands[*i].held - demands[*i].used - needs[*i];
+    let (mut participants, mut others): (Vec<usize>, Vec<usize>) =
+        reachable.iter().partition(|i| demands[**i].room() < needs[**i]);
+    others.sort_by_key(|i| (demands[*i].is_late, -spare(i)));
+    let mut idle = free + participants.iter().map(spare).sum::<i128>();
     for (rank, i) in others.into_iter().enumerate() {
         if rank < DONORS || idle < 0 {
             idle += spare(&i);
-            circle.push(i);
+            participants.push(i);
         }
     }
-    circle.sort_unstable();
-    circle
+    participants.sort_unstable();
+    participants
 }
 
-/// Works out the next shares. If there is not enough for all, earlier `claims` are served first. What is spread evenly
-/// is handed out in multiples of `unit`.
-pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
-    let reachable: Vec<usize> = (0..claims.len()).filter(|i| claims[*i].is_reachable).collect();
-    let taken = |claim: &Claim| if claim.is_reachable { claim.used } else { claim.held };
-    let mut idle = quota - claims.iter().map(taken).sum::<i128>();
+/// Works out the next shares. If there is not enough for all, earlier `demands` are served first. Quota that is spread
+/// evenly is handed out in multiples of `unit`.
+pub(super) fn divide(quota: i128, unit: i128, demands: &[Demand]) -> Division {
+    let reachable: Vec<usize> = (0..demands.len()).filter(|i| demands[*i].is_reachable).collect();
+    let taken = |demand: &Demand| if demand.is_reachable { demand.used } else { demand.held };
+    let mut idle = quota - demands.iter().map(taken).sum::<i128>();
     let excess = (-idle).max(0);
 
-    // Step 1: give each claim the room that it needs. An object that was refused comes first, then what is asked for by
-    // annotation, then room for one more object.
-    let mut needs = vec![0; claims.len()];
+    // Step 1: give each demand the room that it needs. An object that was refused comes first, then what is asked for
+    // by annotation, then room for one more object.
+    let mut needs = vec![0; demands.len()];
     let mut grant = |i: usize, room: i128, idle: &mut i128| {
         let more = (room - needs[i]).max(0);
         let fits = more <= *idle || more == 0;
@@ -81,36 +80,37 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         }
         (fits, needs[i])
     };
-    // Claims that already have room for their refused object go first. A controller may take minutes to retry, and if
-    // the room were given to another claim meanwhile, the object would be refused again.
+    // Demands that already have room for their refused object go first. A controller may take minutes to retry, and if
+    // the room were given to another demand meanwhile, the object would be refused again.
     let (served, unserved): (Vec<usize>, Vec<usize>) =
-        reachable.iter().partition(|i| claims[**i].room() >= claims[**i].refused);
+        reachable.iter().partition(|i| demands[**i].room() >= demands[**i].refused);
     for i in served.into_iter().chain(unserved) {
-        grant(i, claims[i].refused, &mut idle);
+        grant(i, demands[i].refused, &mut idle);
     }
     for &i in &reachable {
         let (_, has) = grant(i, 0, &mut idle);
-        grant(i, (claims[i].asked - claims[i].used).min(has + idle), &mut idle);
+        grant(i, (demands[i].asked - demands[i].used).min(has + idle), &mut idle);
     }
-    let (contested, mut is_starved, mut is_scarce) = (idle, vec![false; claims.len()], false);
-    for &i in reachable.iter().filter(|i| claims[**i].step <= contested) {
-        is_starved[i] = claims[i].room() < claims[i].step;
-        is_scarce |= !grant(i, claims[i].step, &mut idle).0;
+    let (contested, mut is_starved, mut is_scarce) = (idle, vec![false; demands.len()], false);
+    for &i in reachable.iter().filter(|i| demands[**i].step <= contested) {
+        is_starved[i] = demands[i].room() < demands[i].step;
+        is_scarce |= !grant(i, demands[i].step, &mut idle).0;
     }
 
-    // Step 2: hand out the rest. Half goes to the claims that have filled their shares, and the remainder evenly to all
-    // that take part in the redistribution (`circle`). The others keep their shares.
-    let mut free = quota - claims.iter().map(|claim| claim.held).sum::<i128>();
-    let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && claims[*i].room() < needs[*i]);
-    let circle = if must_cut && free >= 0 { circle(claims, &needs, &reachable, free) } else { reachable.clone() };
+    // Step 2: hand out the rest. Half goes to the participants that have filled their shares, and the remainder evenly
+    // to all participants. The other demands keep their shares.
+    let mut free = quota - demands.iter().map(|demand| demand.held).sum::<i128>();
+    let must_cut = free < 0 || reachable.iter().any(|i| needs[*i] > 0 && demands[*i].room() < needs[*i]);
+    let participants =
+        if must_cut && free >= 0 { participants(demands, &needs, &reachable, free) } else { reachable.clone() };
     let mut ideal: Vec<i128> =
-        claims.iter().zip(&needs).map(|(claim, need)| (claim.used + need - excess).max(0)).collect();
-    for &i in reachable.iter().filter(|i| circle.binary_search(i).is_err()) {
-        idle -= claims[i].share - ideal[i];
-        ideal[i] = claims[i].share;
+        demands.iter().zip(&needs).map(|(demand, need)| (demand.used + need - excess).max(0)).collect();
+    for &i in reachable.iter().filter(|i| participants.binary_search(i).is_err()) {
+        idle -= demands[i].share - ideal[i];
+        ideal[i] = demands[i].share;
     }
     let full: Vec<usize> =
-        circle.iter().copied().filter(|i| claims[*i].used > 0 && claims[*i].room() < needs[*i]).collect();
+        participants.iter().copied().filter(|i| demands[*i].used > 0 && demands[*i].room() < needs[*i]).collect();
     let mut spread = |amount: i128, among: &[usize]| {
         let (units, count) = (amount.max(0) / unit, among.len().max(1) as i128);
         let parts =
@@ -118,39 +118,40 @@ pub(super) fn divide(quota: i128, unit: i128, claims: &[Claim]) -> Division {
         parts.map(|(i, part)| (ideal[i] += part, part).1).sum::<i128>()
     };
     idle -= spread(idle / 2, &full);
-    idle -= spread(idle, &circle);
-    if let Some(first) = circle.first() {
+    idle -= spread(idle, &participants);
+    if let Some(first) = participants.first() {
         ideal[*first] += idle.max(0);
     }
 
-    // Step 3: cut shares down to the ideal, but only if some claim lacks room or the quota is overcommitted. Otherwise
+    // Step 3: cut shares down to the ideal, but only if some demand lacks room or the quota is overcommitted. Otherwise
     // every small change in use would rewrite every ResourceQuota.
     let mut left = quota;
-    let cut = |(claim, ideal): (&Claim, &i128)| match (claim.is_reachable, must_cut) {
-        (true, true) => claim.share.min(*ideal),
-        (true, false) => claim.share,
+    let cut = |(demand, ideal): (&Demand, &i128)| match (demand.is_reachable, must_cut) {
+        (true, true) => demand.share.min(*ideal),
+        (true, false) => demand.share,
         (false, _) => {
-            let share = claim.share.min(left);
+            let share = demand.share.min(left);
             left -= share;
             share
         }
     };
-    let mut shares: Vec<i128> = claims.iter().zip(&ideal).map(cut).collect();
+    let mut shares: Vec<i128> = demands.iter().zip(&ideal).map(cut).collect();
 
     // Step 4: grow shares towards the ideal, only out of quota that no cluster holds. What step 3 has cut stays held
     // until its cluster confirms the cut, or two clusters could use the same quota at once.
-    let mut held: Vec<i128> = claims.iter().map(|claim| claim.held).collect();
-    // What is left after the needs goes to the largest shortfalls first, so that it changes few shares.
-    let mut poorest = reachable.clone();
-    poorest.sort_by_key(|i| shares[*i] - ideal[*i]);
-    for (needs_only, order) in [(true, &reachable), (false, &poorest)] {
+    let mut held: Vec<i128> = demands.iter().map(|demand| demand.held).collect();
+    // The first pass covers each demand's need. The second gives what is left to the shares that are furthest below
+    // their ideal, so that few shares change.
+    let mut by_shortfall = reachable.clone();
+    by_shortfall.sort_by_key(|i| shares[*i] - ideal[*i]);
+    for (needs_only, order) in [(true, &reachable), (false, &by_shortfall)] {
         for &i in order {
-            let goal = if needs_only { ideal[i].min(claims[i].used + needs[i]) } else { ideal[i] };
+            let goal = if needs_only { ideal[i].min(demands[i].used + needs[i]) } else { ideal[i] };
             shares[i] = shares[i].max(goal.min(held[i] + free.max(0)));
             free -= (shares[i] - held[i]).max(0);
             held[i] = held[i].max(shares[i]);
         }
     }
-    let is_due_more = (0..claims.len()).map(|i| claims[i].is_reachable && shares[i] < ideal[i]).collect();
+    let is_due_more = (0..demands.len()).map(|i| demands[i].is_reachable && shares[i] < ideal[i]).collect();
     Division { shares, is_due_more, is_starved, is_scarce }
 }

@@ -18,7 +18,8 @@ pub(super) fn delivery_spec(
     cluster: &Cluster,
     space: Option<&Space>,
 ) -> DeliverySpec {
-    // The worker reports this serial back, which is how the splitter knows which share the cluster enforces.
+    // The worker reports this serial number back in the Delivery's status, which tells `split` which version of the
+    // share the cluster enforces.
     let annotations = BTreeMap::from([(well_known::SHARE_SERIAL.to_owned(), share.serial.to_string())]);
     let limits = resource_quota_spec(&quota.spec.quota, share);
     let (object, reach) = match space {

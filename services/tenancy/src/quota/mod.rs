@@ -42,7 +42,7 @@ struct Destination<'a> {
     space: Option<&'a Space>,
 }
 
-/// The desired and the actual side of one share's Delivery. At least one of them is present.
+/// Where one share should be delivered, and its existing Delivery. At least one of the two is set.
 #[derive(Default)]
 struct ShareDelivery<'a> {
     /// `None` if the share is no longer needed.

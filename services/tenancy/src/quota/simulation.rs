@@ -1,12 +1,12 @@
-//! Tests the splitter against simulated clusters. They admit pods by themselves, and their links delay messages and
-//! sometimes fail.
+//! Tests `split` against simulated clusters. Each cluster runs its own quota admission, and the link to it delays
+//! messages and sometimes fails.
 
 use std::collections::VecDeque;
 
 use berth_model::{Amounts, Quantity, Time, kinds::*};
 use chrono::TimeDelta;
 
-use super::split::{Holder, TURNS_LAST, split};
+use super::split::{Holder, TURNS_STOP_AFTER, split};
 
 const TICK: TimeDelta = TimeDelta::milliseconds(50);
 const CPU: &str = "limits.cpu";
@@ -150,7 +150,7 @@ impl World {
             75..80 => space.refused = space.refused.xor(Some(cpu * 3)),
             80..83 => space.holder.asked = amounts(self.random.i128(0..12), cpu),
             83..87 => space.is_partitioned = !space.is_partitioned,
-            // An outage is noticed late, and so is its end.
+            // The plane notices both the start and the end of a partition only after a delay.
             87..97 => space.holder.is_reachable = !space.is_partitioned,
             97 if self.spaces.len() < 6 => self.add_space(),
             _ => {}
@@ -175,7 +175,8 @@ fn the_total_never_passes_the_quota_and_does_reach_it() {
             space.holder.asked.clear();
             space.pods.clear();
         }
-        // One space alone, with no controller to tell of a refusal, gets all of it.
+        // A single active space must be able to use the whole quota, even with no controller to report its refused
+        // pods.
         world.delivery_chance = 1.0;
         let alone = seed as usize % world.spaces.len();
         world.within(TimeDelta::seconds(120), "the quota is reached", |world| {
@@ -193,10 +194,10 @@ fn idle_quota_moves_within_two_seconds_and_then_rests() {
     world.within(TimeDelta::seconds(2), "the full space gets the rest", |world| {
         world.status.namespaces.iter().any(|share| share.status.hard == amounts(2, 4000))
     });
-    // It did not want it after all, and the other space does.
+    // The first space does not use the extra quota, and the second space needs it.
     world.within(TimeDelta::seconds(2), "the other space gets its turn", |world| world.spaces[1].create(2000));
     world.spaces[1].pods.clear();
-    world.run(TURNS_LAST + TimeDelta::seconds(3));
+    world.run(TURNS_STOP_AFTER + TimeDelta::seconds(3));
     world.writes = 0;
     world.run(TimeDelta::seconds(10));
     assert_eq!(world.writes, 0);

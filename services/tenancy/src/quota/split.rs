@@ -1,8 +1,8 @@
 //! Splits one quota into shares. Pure: the last status and the clusters' reports in, the next status out.
 //!
 //! Each share's `held` is the most that its cluster may be enforcing or using. It falls only when the cluster reports
-//! the share's present serial number, which proves that a cut is in force. A share grows only out of what no cluster
-//! holds. So the sum never passes the quota, whichever messages are delayed or lost.
+//! the share's current serial number, which proves that a *cut*, a reduction of the share, is in force. A share grows
+//! only out of quota that no cluster holds. So the sum never exceeds the quota, whichever messages are delayed or lost.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
@@ -10,20 +10,21 @@ use berth_model::{Amounts, Quantity, Time, kinds::*};
 use chrono::{SubsecRound, TimeDelta};
 use regex_lite::Regex;
 
-use super::divide::{Claim, Division, divide};
+use super::divide::{Demand, Division, divide};
 
 /// When a pod without a controller is refused, no Event tells us which space needs quota. So while there is too little
 /// to give every space room for one more object, the spaces take turns at having it. The first turn is this long.
 const FIRST_TURN: TimeDelta = TimeDelta::milliseconds(800);
 /// The length of each later turn.
 const TURN: TimeDelta = TimeDelta::milliseconds(1500);
-/// The turns stop when use has not changed for this long, so that an idle quota causes no writes.
-pub(super) const TURNS_LAST: TimeDelta = TimeDelta::seconds(30);
+/// The turns stop when usage has not changed for this long, so that an idle quota causes no writes.
+pub(super) const TURNS_STOP_AFTER: TimeDelta = TimeDelta::seconds(30);
 
 /// If a cluster has not confirmed a cut within this time, other spaces are asked to give up idle quota.
 const CONFIRMED_WITHIN: TimeDelta = TimeDelta::seconds(2);
 
-/// From when a share that its cluster has not confirmed counts as late. Its serial is the time of its last change.
+/// The time after which an unconfirmed share counts as late; `None` if the share is not waiting for confirmation. A
+/// share's serial is the time of its last change, in milliseconds.
 pub(super) fn late_from(share: &Share) -> Option<Time> {
     Time::from_timestamp_millis(share.serial)
         .filter(|_| share.state == ShareState::Moving)?
@@ -131,7 +132,7 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder, now: T
         share.status.held.insert(resource.clone(), Quantity(held_at_most));
         share.status.used.extend(used.get_key_value(resource).map(|(resource, used)| (resource.clone(), *used)));
         share.status.wanted.extend(wanted.get_key_value(resource).map(|(resource, room)| (resource.clone(), *room)));
-        // Take the smallest rise in use per pod as the size of the space's next object.
+        // Estimate the size of the space's next object as the smallest increase in usage per pod seen so far.
         if rise(resource) > 0 && granularity.is_some() {
             let step = Quantity((rise(resource) / pods).max(1));
             share.step.entry(resource.clone()).and_modify(|old| *old = step.min(*old)).or_insert(step);
@@ -151,7 +152,7 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
         let unit = limit.granularity.unwrap_or(Quantity::ONE.0);
         let usual =
             entries.iter().filter_map(|entry| entry.share.step.get(*resource)).min().map_or(unit, |step| step.0);
-        let claim = |Entry { holder, share, is_late, .. }: &Entry| Claim {
+        let demand = |Entry { holder, share, is_late, .. }: &Entry| Demand {
             is_late: *is_late,
             share: amount(&share.status.hard, resource),
             held: amount(&share.status.held, resource),
@@ -163,13 +164,13 @@ fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, D
             // unreachable until then, or its share could grow into that guess, which other holders may be using.
             is_reachable: holder.is_reachable && (holder.report.is_some() || share.status.held == share.status.hard),
         };
-        (*resource, divide(limit.quota, unit, &entries.iter().map(claim).collect::<Vec<_>>()))
+        (*resource, divide(limit.quota, unit, &entries.iter().map(demand).collect::<Vec<_>>()))
     };
     limits.iter().map(division).collect()
 }
 
-/// Sorts the entries, lowest rank first. `rank` is told whether an entry is starved, and whether its use has just
-/// grown.
+/// Sorts the entries, lowest rank first. That is the order in which they get quota when it is scarce. The arguments of
+/// `rank` are whether an entry is starved (see [`Division::is_starved`]), and whether its usage has just grown.
 fn reorder(limits: &[Limit], entries: &mut Vec<Entry>, rank: impl Fn(bool, bool) -> u8) {
     let divisions = divide_all(limits, entries);
     let is_starved = |i: usize| divisions.iter().any(|(_, division)| division.is_starved[i]);
@@ -198,11 +199,11 @@ pub(super) fn split(
     let is_as_before =
         |entry: &Entry| stored(entry.holder).is_some_and(|(_, old)| old.status.used == entry.share.status.used);
     if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(is_as_before) {
-        // Use has changed, so the turns start again. Spaces that have room keep it for now, and those that have just
-        // filled their shares come next.
+        // The spec, the set of spaces or their usage has changed, so the turns start again. Spaces that have room keep
+        // it for now, and those that have just filled their shares come next.
         reorder(limits, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
         turn_ends_at = turn_ends_at.into_iter().chain([now + FIRST_TURN]).min();
-        rests_at = Some(now + TURNS_LAST);
+        rests_at = Some(now + TURNS_STOP_AFTER);
     } else if turn_ends_at.is_some_and(|end| end <= now) {
         reorder(limits, &mut entries, |is_starved, _| u8::from(!is_starved));
         turn_ends_at = Some(now + TURN).filter(|end| Some(*end) < rests_at);
@@ -211,7 +212,7 @@ pub(super) fn split(
     if !divisions.iter().any(|(_, division)| division.is_scarce) {
         (turn_ends_at, rests_at) = (None, None);
     } else if rests_at.is_none() {
-        (turn_ends_at, rests_at) = (Some(now + FIRST_TURN), Some(now + TURNS_LAST));
+        (turn_ends_at, rests_at) = (Some(now + FIRST_TURN), Some(now + TURNS_STOP_AFTER));
     }
 
     for (i, Entry { holder, share, .. }) in entries.iter_mut().enumerate() {
@@ -223,8 +224,8 @@ pub(super) fn split(
         let known = stored(holder).map(|(_, old)| old).filter(|old| old.serial == share.serial);
         let newest = holder.report.as_ref().map_or(0, |report| report.serial);
         if is_edited || newest > share.serial || known.is_none_or(|old| old.status.hard != share.status.hard) {
-            // Serials follow the clock. With a plain counter, a restored plane would reuse serials that its clusters
-            // have already confirmed for other shares.
+            // Derive the serial from the current time. With a plain counter, a restored plane would reuse serials that
+            // its clusters have already confirmed for other shares.
             share.serial = share.serial.max(newest).saturating_add(1).max(now.timestamp_millis());
             if share.state == ShareState::Confirmed {
                 share.state = ShareState::Moving;

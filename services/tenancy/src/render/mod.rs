@@ -17,7 +17,7 @@ const MAX_PARAMETERS: usize = 256;
 const MAX_VALIDATED_BYTES: usize = 16 << 10;
 const MAX_PATTERN_BYTES: usize = 32 << 10;
 
-/// Whom a Template is rendered for.
+/// The space, account and instance for which a Template is rendered.
 pub struct Context<'a> {
     /// The space that gets the objects.
     pub space: &'a Space,
@@ -25,11 +25,11 @@ pub struct Context<'a> {
     pub account: Option<&'a Account>,
     /// The instance, with its parameters.
     pub instance: &'a TemplateInstanceSpec,
-    /// Whether the Account has chosen it, and not a member.
+    /// Whether the Account requires this instance in each of its spaces. Otherwise a member has created it.
     pub is_mandatory: bool,
 }
 
-/// What a Template gives for one space.
+/// The result of rendering a Template for one space.
 pub struct Rendered {
     /// Its manifests, filled in and confined to the space.
     pub objects: Vec<Value>,

@@ -44,8 +44,8 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
         self.fill_within(&mut value).map(|()| value).map_err(|error| format!("{path}{error}"))
     }
 
-    /// The path is built only on the way out of an error. Building it for every value would take quadratic time under a
-    /// long key.
+    /// Substitutes in place. The path to a field is built only while an error is returned through the recursion.
+    /// Building it for every value would take quadratic time under a long key.
     fn fill_within(&mut self, value: &mut Value) -> Result<(), String> {
         match value {
             Value::String(text) => *value = self.fill_string(text).map_err(|error| format!(": {error}"))?,

@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// The views service deletes a space that it has created and that fails to open. If such a space is still there after
-/// this long, views must have crashed, and the space is deleted here.
+/// this long, the views service must have crashed, and the space is deleted here.
 const CREATION_TIMEOUT: TimeDelta = TimeDelta::seconds(60);
 
 /// A space's Account: `Ok(None)` if it names none, and `Err` if the one that it names is not there.
@@ -31,7 +31,8 @@ pub(crate) fn account_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<Opt
     if space.account().is_empty() {
         return Ok(Ok(None));
     }
-    // Its status lists every space, so reading that would plan them all whenever one is added.
+    // Read the Account without its status. The status lists every space, so depending on it would trigger a new plan
+    // for all of them whenever one is added.
     let account =
         AccountSpec::key(space.account()).map(|key| view.without_status::<AccountSpec>(&key)).transpose()?.flatten();
     Ok(account.filter(|account| space.belongs_to(account)).map(|account| Some(&**account)).ok_or_else(|| {
@@ -61,7 +62,7 @@ pub(crate) fn cluster_of<'a>(view: &View<'a>, space: &Space) -> Known<Result<&'a
     }))
 }
 
-/// Why an open space's cluster does not have the account's present members and settings; `None` if it has.
+/// Why the account's current members and settings are not applied in an open space's cluster; `None` if they are.
 pub(crate) fn blocker(view: &View, space: &Space, account: &Account) -> Known<Option<Blocker>> {
     match cluster_of(view, space)? {
         Ok(cluster) => {
@@ -110,8 +111,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(report(view, space, blocker, plan))
 }
 
-/// Adds the next step in the space's status to a plan. With nothing in the way, a space is first marked as open, which
-/// makes the next plan add the RoleBindings, and is Ready once those are applied.
+/// Adds the space's next status write to a plan. If nothing blocks the space, it is first marked as open, which makes
+/// the next plan add the RoleBindings. It becomes Ready once those are applied.
 fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: Plan) -> Plan {
     let (is_open, deadline) = (space.status.detail.is_open, space.meta.creation_timestamp + CREATION_TIMEOUT);
     let is_initializing = space.meta.annotations.contains_key(well_known::INITIALIZING);
@@ -156,7 +157,8 @@ fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Re
         (Some(account), cluster) => match account.reservation(space.key.name()) {
             Some(placed) => cluster.unwrap_or(placed.cluster.clone()),
             None => {
-                // This read has the space planned again when the account's status changes.
+                // The result is unused. The read only registers a dependency, so that the space is planned again when
+                // the Account's status changes.
                 view.last_seen::<AccountSpec>(&account.key);
                 placement::choose_cluster(view, &account.spec, &account.status.detail.namespaces, space)
                     .map_err(not_placed)?;

@@ -41,7 +41,8 @@ fn subjects(account: &Account) -> Vec<rbac::Subject> {
     account.spec.subjects.iter().map(Into::into).collect()
 }
 
-/// The members as the platform plane knows them. A team that is listed under one of its names gets its others too.
+/// The subjects of the members' RoleBinding in the platform plane. A team from `berth user add` can authenticate under
+/// several user names, so all of them are bound if the Account lists one.
 fn plane_subjects(view: &View, account: &Account) -> Vec<rbac::Subject> {
     let mut all = subjects(account);
     let members: Vec<String> =

@@ -1,4 +1,4 @@
-//! The Cluster's planner, with its child planes, and the Delivery's.
+//! Tests the planners for Clusters, including child planes, and for Deliveries.
 
 use berth_model::{Kind, well_known};
 use serde_json::json;

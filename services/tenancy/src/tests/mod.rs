@@ -1,4 +1,5 @@
-//! The planners alone: objects in, writes out. The scenarios cover what a real plane and cluster add.
+//! Tests the planners in isolation: objects in, writes out. The scenarios in `tests/` cover them with a real plane and
+//! cluster.
 
 mod account;
 mod bundle;

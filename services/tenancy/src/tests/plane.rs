@@ -136,13 +136,13 @@ impl Plane {
         task.map_or_else(Plan::idle, |task| self.tenancy.engine.plan(&task, self.planes.now))
     }
 
-    /// Whether that plan goes first.
+    /// Whether the plan for an object has the priority `Urgent`.
     pub fn is_urgent(&mut self, key: &Key) -> bool {
         let (plan, task) = (self.plan(key), Tenancy.tasks(&self.planes.objects()[key]).remove(0));
         self.tenancy.engine.priority(&task, &plan, self.planes.now) == Priority::Urgent
     }
 
-    /// The verb and the kind of each write in that plan.
+    /// The verb and the kind of each write in the plan for an object.
     pub fn writes(&mut self, key: &Key) -> Vec<(&'static str, Kind)> {
         self.plan(key).chains.concat().iter().map(|write| (write.op.verb(), write.key.kind())).collect()
     }

@@ -1,7 +1,7 @@
 //! Creates a space: reserves it on the Account, creates its namespace, and waits until it is open, or deletes it again.
 //!
 //! The reservation is a conditional write to the Account's status. That is what keeps concurrent requests, on any
-//! number of replicas, from passing the account's limit together.
+//! number of replicas, from together exceeding the account's limit.
 
 use std::time::Duration;
 
@@ -25,10 +25,11 @@ use crate::{
     visibility::Visibility,
 };
 
-/// The group and resource of namespaces, for questions to RBAC.
+/// The API group and resource of namespaces, for SubjectAccessReviews.
 pub(super) const NAMESPACES: (&str, &str) = ("", "namespaces");
 
-/// The API server ends a request after a minute. This and the rollback must both fit into that.
+/// How long to wait for a new space to open. The API server times a request out after a minute, so this and the
+/// rollback must both fit into that.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(40);
 const ROLLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a space may be Stalled before its creation fails. It can stall for a moment, as when its Template was
@@ -165,7 +166,8 @@ impl Views {
     ) -> Result<Option<(Option<Account>, Ref)>, ApiError> {
         let (own, clusters) =
             (Resource::NAMESPACES.object("", &desired.name), ViewKind::Clusters.resource().within(""));
-        // The emptiest cluster is chosen by all accounts' spaces.
+        // Read all Accounts and not only the caller's, because a cluster's load is the number of spaces that all
+        // accounts have on it.
         let (visibility, (clusters, _)) = futures::try_join!(
             self.visibility_through(&request.caller, ViewKind::Spaces, None),
             self.list_stored(&clusters)

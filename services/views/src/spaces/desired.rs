@@ -103,8 +103,9 @@ impl DesiredSpace {
     /// The change from the labels and annotations `old` to those of this Space. `members_metadata` are those that
     /// members have set so far.
     ///
-    /// Admission and network policies select namespaces by their labels, so only an admin's are set on the namespace. A
-    /// member's are kept as JSON in one annotation, and show only in the Space.
+    /// Admission and network policies select namespaces by their labels, so only labels and annotations from an admin
+    /// are set on the namespace. Those from a member are stored as JSON in one annotation, and appear only on the
+    /// Space.
     pub fn edit(
         &self,
         old: &Markings,

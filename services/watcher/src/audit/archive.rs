@@ -1,7 +1,8 @@
 //! The audit log's copy in the platform plane, as compressed ConfigMaps in the system namespace.
 //!
-//! `audit-log` holds the newest entries and the index, so one conditional write adds entries and says how far the
-//! stream is copied. Once it is full, its entries move to `audit-log-<number>`, which never changes.
+//! The ConfigMap `audit-log` holds the newest entries and the index, so a single conditional write both adds entries
+//! and records how far the bus' audit stream has been copied. Once it is full, its entries move to
+//! `audit-log-<number>`, which never changes.
 
 use anyhow::{Context as _, anyhow};
 use berth_bus::audit::{LONGEST_KEPT, MOST_BYTES, Position};
@@ -25,12 +26,12 @@ const LARGEST_ENTRY: usize = 512 << 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Index {
-    /// The numbers of the oldest full ConfigMap, and of the next.
+    /// The number of the oldest full ConfigMap. `next` is the number that the next full one will get.
     first: u64,
     next: u64,
     /// The last message of the stream that is copied.
     pub position: Position,
-    /// When the stream had no message after that.
+    /// The time up to which the archive is known to be complete: the stream then had no message after `position`.
     pub complete_at: Time,
 }
 
@@ -40,7 +41,7 @@ pub(super) struct Archive {
     pub index: Index,
     /// One line for each entry: its subject, a space, and its record.
     lines: String,
-    /// `None` until it is stored.
+    /// The ConfigMap's resourceVersion; `None` until it is stored.
     pub version: Option<String>,
 }
 
@@ -115,7 +116,7 @@ impl Archive {
     pub async fn append(&mut self, api: &Api, messages: &[(Position, String)], read_at: Time) -> anyhow::Result<usize> {
         let (mut new, mut count) = (self.clone(), 0);
         if new.lines.len() >= FULL {
-            new.set_aside(api).await?;
+            new.rotate(api).await?;
         }
         while let Some((position, line)) = messages.get(count).filter(|_| new.lines.len() < FULL) {
             new.lines += line;
@@ -132,11 +133,12 @@ impl Archive {
     }
 
     /// Moves the entries to a ConfigMap of their own, and deletes the ConfigMaps that are beyond the log's limits.
-    async fn set_aside(&mut self, api: &Api) -> anyhow::Result<()> {
+    async fn rotate(&mut self, api: &Api) -> anyhow::Result<()> {
         loop {
             let name = numbered(self.index.next);
             self.index.next += 1;
-            // An earlier try may have made it. One with other entries is kept too.
+            // The ConfigMap may exist from an earlier attempt. Reuse it if it has the same entries. Otherwise leave it
+            // as it is, and try the next number.
             match Self::read(api, &name).await? {
                 Some(other) if other.lines != self.lines => continue,
                 Some(_) => {}

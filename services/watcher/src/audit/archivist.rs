@@ -1,7 +1,8 @@
-//! Copies the audit log from the bus into the platform plane, and puts it back on a bus that has lost it.
+//! Copies the audit log from the bus into the platform plane, and restores it to a bus that has lost it.
 //!
-//! So each copy mends the other: a restored plane gets the later entries from the bus, and a new bus gets the earlier
-//! ones from the plane. Only what the bus has lost before it was copied is gone, and an entry marks that gap.
+//! So each copy can repair the other: a restored plane gets the later entries from the bus, and a new bus gets the
+//! earlier ones from the plane. An entry is lost only if the bus loses it before it is archived, and a special entry
+//! then marks that gap in the log.
 
 use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
 
@@ -22,13 +23,14 @@ use super::archive::{self, Archive};
 use crate::watcher::Watcher;
 
 const POLL: Duration = Duration::from_millis(500);
-/// How long entries gather, so that many share one write to the plane.
-const GATHERING: Duration = Duration::from_secs(2);
+/// How long entries are collected before they are archived, so that many share one write to the plane.
+const BATCH_DELAY: Duration = Duration::from_secs(2);
 /// How often an idle archive is read again, to notice that the plane was restored.
 const REREAD: Duration = Duration::from_secs(5);
 /// The most messages that are held in memory.
 const BATCH: usize = 2000;
-/// A gap starts this long before the last complete read, since an entry is stored some time after its write.
+/// How far the start of a reported gap is moved back from the last complete read. An entry is stored some time after
+/// the write that it records, so entries for slightly earlier writes may be missing too.
 const MARGIN: Duration = Duration::from_secs(30);
 
 pub(crate) struct Archivist<'a> {
@@ -36,18 +38,21 @@ pub(crate) struct Archivist<'a> {
     archive: Archive,
     /// When the archive was last read; `None` if that is needed before anything else.
     opened: Option<Instant>,
-    /// The last message that was read from the stream, and when that had no later one.
+    /// The last message that was read from the stream. `read_at` is the time up to which the stream has been read
+    /// completely.
     position: Position,
     read_at: Time,
     /// The messages that are not archived yet, each with its line, and since when they wait.
     waiting: Vec<(Position, String)>,
     waiting_since: Instant,
-    /// After a loss, the stream is read from its start. These are the identities that the archive has already.
+    /// The identities of the entries that the archive already has. After the bus has lost data, the stream is read
+    /// again from its start, and these entries are skipped.
     known: HashSet<String>,
 }
 
 impl<'a> Archivist<'a> {
-    /// The readiness check that fails from the start of a term until the first step has ended, well or not.
+    /// The name of a readiness check. It fails from when this watcher becomes the leader until its first `step` has
+    /// finished, whether or not that succeeded.
     pub const CHECK: &'static str = "the audit log";
 
     pub fn new(watcher: &'a Watcher) -> Self {
@@ -66,10 +71,11 @@ impl<'a> Archivist<'a> {
     pub async fn run(&mut self) -> Infallible {
         let mut last_error = String::new();
         self.opened = None;
-        // A bus that was rolled back looks whole to its readers until the first step has put the missing entries back.
+        // Readers cannot tell that a rolled-back bus is missing entries. So report not ready until the first step has
+        // had the chance to restore them.
         self.watcher.health.set_ready(Self::CHECK, Err("comparing it with its archive".into()));
         loop {
-            let result = self.step(GATHERING).await;
+            let result = self.step(BATCH_DELAY).await;
             self.watcher.health.set_ready(Self::CHECK, Ok(()));
             if !matches!(result, Ok(true)) {
                 sleep(POLL).await;
@@ -85,7 +91,8 @@ impl<'a> Archivist<'a> {
         }
     }
 
-    /// Audited writes wait while a stream is missing, so it is made at once. Returns whether one was.
+    /// Recreates missing streams at once, because audited writes are blocked without them. Returns true if the streams
+    /// could not be read and have now been ensured.
     async fn replace_missing_streams(&self) -> bool {
         let bus = &self.watcher.bus;
         let ask = async {
@@ -97,23 +104,25 @@ impl<'a> Archivist<'a> {
             && bus.ensure_shared_streams(self.watcher.stream_replicas).await.is_ok()
     }
 
-    /// For a watcher that stops: archives what the stream has, since the bus may be deleted before the next start.
+    /// Called at shutdown. Archives the rest of the stream, since the bus may be deleted before the next start.
     pub async fn finish(&mut self) {
         self.opened = None;
         while let Ok(true) = self.step(Duration::ZERO).await {}
     }
 
-    /// Returns whether there is more to do at once.
-    async fn step(&mut self, gathering: Duration) -> anyhow::Result<bool> {
+    /// Reads new entries from the stream, and archives them if a batch is due. Returns whether the stream has more to
+    /// read.
+    async fn step(&mut self, batch_delay: Duration) -> anyhow::Result<bool> {
         if self.opened.is_none_or(|opened| opened.elapsed() > REREAD) {
             self.reopen().await?;
         }
         let log = self.watcher.bus.audit_log().await?;
         let followed = self.follow(&log).await;
-        // What was read is written even if the bus is unreachable, which is when it matters. An archive that does not
-        // continue the stream is written at once, since it could not show another loss.
+        // Archive what was read even if `follow` failed: an unreachable bus may be about to lose those entries. Do not
+        // wait for a full batch if the archive is new or the stream was just repaired. Until it is written, the archive
+        // has no position in the current stream, so another loss could not be detected.
         let is_detached = self.archive.version.is_none() || !self.known.is_empty();
-        if is_detached || self.waiting.len() >= BATCH || self.waiting_since.elapsed() >= gathering {
+        if is_detached || self.waiting.len() >= BATCH || self.waiting_since.elapsed() >= batch_delay {
             self.write().await?;
         }
         let has_more = followed?;
@@ -126,7 +135,8 @@ impl<'a> Archivist<'a> {
         Ok(has_more)
     }
 
-    /// Goes on from where the archive ends, if that is not where this watcher has left it.
+    /// Reads the archive again. If it has changed since this watcher last read or wrote it, as after a restore of the
+    /// plane, copying resumes from the stored position.
     async fn reopen(&mut self) -> anyhow::Result<()> {
         let stored = Archive::open(&self.watcher.api()).await?;
         if stored.version != self.archive.version || stored.index.position != self.archive.index.position {
@@ -153,7 +163,7 @@ impl<'a> Archivist<'a> {
             // A stream's new leader may answer before it has caught up, so ask twice.
             sleep(POLL).await;
             if !log.continues(&self.position, &log.extent().await?).await? {
-                self.mend(log).await?;
+                self.repair_stream(log).await?;
             }
             (now, extent) = (Utc::now(), log.extent().await?);
         } else if self.position.sequence > 0 && extent.first > self.position.sequence + 1 {
@@ -179,9 +189,9 @@ impl<'a> Archivist<'a> {
         Ok(has_more)
     }
 
-    /// Puts back what the stream lacks of the archive. The archive keeps its old position until that is done, so a
-    /// watcher that is killed here is followed by one that starts again.
-    async fn mend(&mut self, log: &AuditLog) -> anyhow::Result<()> {
+    /// Publishes the archived entries that the stream lacks. The archive keeps its old position until that is done, so
+    /// if this watcher is killed here, the next one detects the same loss and repeats the repair.
+    async fn repair_stream(&mut self, log: &AuditLog) -> anyhow::Result<()> {
         self.write().await?;
         self.mark_gap(log, "the bus was deleted or rolled back, or the log was restored from a backup").await?;
         let (extent, mut held) = (log.extent().await?, HashSet::new());
@@ -206,7 +216,8 @@ impl<'a> Archivist<'a> {
     async fn mark_gap(&self, log: &AuditLog, why: &str) -> anyhow::Result<()> {
         let plane = &self.watcher.plane;
         let (time, from) = (Utc::now(), (self.read_at - MARGIN).trunc_subsecs(0));
-        // An earlier try at mending this loss has marked it, if the stream holds a gap that covers its start.
+        // Do not mark one loss twice. If the stream already has a gap entry that covers the start of this gap, an
+        // earlier attempt at the repair has written it.
         let is_marked = |gap: &Record| gap.from <= Some(from) && gap.entry.time > self.read_at;
         if log.gaps().await?.iter().any(is_marked) {
             return Ok(());

@@ -1,22 +1,26 @@
-//! An audited write that is about to be made, and how to tell afterwards whether it was.
+//! An *intent* is a write-ahead record of an audited write. This file also infers, from a later read of the object,
+//! whether that write was applied.
 
 use berth_kube::ObjectExt;
 use berth_model::{Key, Op, Version, audit::Record};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// The annotation in which a revocation leaves its intent on the Access, if it does not wait for the journal.
-pub(super) const NOTE: &str = "berth.dev/audit";
-/// The most bytes of a cause, or of one field of a patch, that an intent keeps. All intents share one message.
+/// The annotation that stores a revocation's intent on the Access itself, for when the revocation goes ahead before the
+/// journal is saved.
+pub(super) const INTENT_ANNOTATION: &str = "berth.dev/audit";
+/// The most bytes of a cause, or of one field of a patch, that an intent keeps. It is limited because the journal
+/// stores all open intents in one bus message.
 const LARGEST_PART: usize = 16 << 10;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Intent {
-    /// Tells it from another attempt at the same write.
+    /// A random id that distinguishes this attempt from other attempts at the same write.
     pub serial: String,
     pub key: Key,
     change: Change,
-    /// For a creation, its id is known only with the object's uid.
+    /// The audit entry to store if the write is applied. For a creation its id is still empty, because that is derived
+    /// from the new object's uid.
     pub record: Record,
 }
 
@@ -29,12 +33,13 @@ enum Change {
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Verdict {
+pub(super) enum WriteOutcome {
     /// The object is as it was. The write may still be in flight.
     NotYet,
     Made,
     NotMade,
-    /// Someone else has removed the evidence.
+    /// The object was deleted, or another writer may have overwritten its status, so it no longer shows whether the
+    /// write was applied.
     Unknown,
 }
 
@@ -53,15 +58,16 @@ impl Intent {
         let cause = &mut record.entry.cause;
         cause.truncate(cause.floor_char_boundary(LARGEST_PART));
         let mut intent = Self { serial: uuid::Uuid::new_v4().to_string(), key: key.clone(), change, record };
-        // At most one write succeeds on one version of an object, so the version names the fact.
+        // At most one conditional write succeeds against a given uid and resourceVersion. So they make a unique id for
+        // the entry, which is the same for every attempt at this write.
         intent.record.id =
             intent.version().map(|old| format!("{}.{}", old.uid, old.resource_version)).unwrap_or_default();
         Some(intent)
     }
 
-    /// The intent that an object's note holds, if its write was made.
-    pub fn noted_on(object: &Value) -> Option<Self> {
-        let intent: Self = serde_json::from_str(object.annotation(NOTE)?).ok()?;
+    /// The intent in an object's [`INTENT_ANNOTATION`], if its write was applied to this object.
+    pub fn from_annotation(object: &Value) -> Option<Self> {
+        let intent: Self = serde_json::from_str(object.annotation(INTENT_ANNOTATION)?).ok()?;
         let is_made = object.is_deleting() || !matches!(intent.change, Change::Delete(_));
         (is_made && Some(&*intent.version()?.uid) == object.uid()).then_some(intent)
     }
@@ -83,53 +89,63 @@ impl Intent {
         record
     }
 
-    /// Whether this write's success shows that the other was not made, although the object may look as if it was.
+    /// Whether this write's success proves that `other` was not applied, although the object may look as if it was.
+    /// That is so if both delete the same object, or both are conditional on the same version.
     pub fn rules_out(&self, other: &Self) -> bool {
         let both_delete =
             matches!((&self.change, &other.change), (Change::Delete(a), Change::Delete(b)) if a.uid == b.uid);
         self.key == other.key && (both_delete || self.version() == other.version())
     }
 
-    /// Whether the write is a patch of the finalizers alone, which may end its object.
+    /// Whether the write patches nothing but the finalizers. Removing the last finalizer of a terminating object makes
+    /// the object disappear.
     pub fn sets_only_finalizers(&self) -> bool {
         let Change::Patch(_, patch) = &self.change else { return false };
         *patch == json!({"metadata": {"finalizers": patch["metadata"]["finalizers"]}})
     }
 
-    /// Judges by a live read of the object.
-    pub fn verdict(&self, live: Option<&Value>) -> Verdict {
-        let Some(version) = self.version() else { return live.map_or(Verdict::NotYet, |_| Verdict::Made) };
+    /// Infers whether the write was applied from a live read of the object. `live` is `None` if the object does not
+    /// exist.
+    pub fn outcome(&self, live: Option<&Value>) -> WriteOutcome {
+        let Some(version) = self.version() else { return live.map_or(WriteOutcome::NotYet, |_| WriteOutcome::Made) };
         match (&self.change, live.filter(|live| live.uid() == Some(&version.uid))) {
-            (_, Some(live)) if live.resource_version() == Some(&version.resource_version) => Verdict::NotYet,
-            (Change::Patch(_, patch), Some(live)) if shows(live, patch) => Verdict::Made,
+            (_, Some(live)) if live.resource_version() == Some(&version.resource_version) => WriteOutcome::NotYet,
+            (Change::Patch(_, patch), Some(live)) if reflects_patch(live, patch) => WriteOutcome::Made,
             (Change::Patch(_, patch), Some(live)) if patch.get("status").is_some() && has_foreign_status(live) => {
-                Verdict::Unknown
+                WriteOutcome::Unknown
             }
-            (Change::Patch(..), Some(_)) => Verdict::NotMade,
-            // An object goes with its last finalizer. Any other patch has left no trace.
-            (Change::Patch(..), None) if self.sets_only_finalizers() => Verdict::Made,
-            (Change::Patch(..), None) => Verdict::Unknown,
-            (_, live) if live.is_none_or(Value::is_deleting) => Verdict::Made,
-            // The note comes in a write of its own, which the deletion follows.
-            (_, Some(live)) if live.annotation(NOTE).is_some_and(|note| note.contains(&self.serial)) => Verdict::NotYet,
-            _ => Verdict::NotMade,
+            (Change::Patch(..), Some(_)) => WriteOutcome::NotMade,
+            // The object is gone. Removing its last finalizer would explain that, so such a patch counts as applied.
+            // For any other patch there is no way to tell.
+            (Change::Patch(..), None) if self.sets_only_finalizers() => WriteOutcome::Made,
+            (Change::Patch(..), None) => WriteOutcome::Unknown,
+            (_, live) if live.is_none_or(Value::is_deleting) => WriteOutcome::Made,
+            // The intent annotation is patched in a separate write just before the deletion. That explains the new
+            // resourceVersion, and the deletion may still be in flight.
+            (_, Some(live))
+                if live.annotation(INTENT_ANNOTATION).is_some_and(|annotation| annotation.contains(&self.serial)) =>
+            {
+                WriteOutcome::NotYet
+            }
+            _ => WriteOutcome::NotMade,
         }
     }
 }
 
-/// Whether an object has all that a merge patch sets. An API server drops empty fields, and may add defaults.
-fn shows(live: &Value, patch: &Value) -> bool {
+/// Whether an object has every value that a merge patch sets. It is not a test for equality, because an API server
+/// drops empty fields and may add defaults.
+fn reflects_patch(live: &Value, patch: &Value) -> bool {
     match patch {
         Value::Object(fields) => fields.iter().all(|(name, field)| match (&**name, field, &live[name]) {
             // Others may have removed their own finalizers since.
             ("finalizers", Value::Array(kept), held) => {
                 held.as_array().into_iter().flatten().all(|held| kept.contains(held))
             }
-            (_, field, live) => shows(live, field),
+            (_, field, live) => reflects_patch(live, field),
         }),
         Value::Array(items) => {
             let held = live.as_array().map(Vec::as_slice).unwrap_or_default();
-            held.len() == items.len() && held.iter().zip(items).all(|(held, item)| shows(held, item))
+            held.len() == items.len() && held.iter().zip(items).all(|(held, item)| reflects_patch(held, item))
         }
         _ => live == patch || live.is_null() && *patch == "",
     }
@@ -168,7 +184,7 @@ pub(super) mod tests {
 
     #[test]
     fn an_object_shows_whether_a_write_was_made() {
-        use Verdict::*;
+        use WriteOutcome::*;
         let (create, delete) = (intent(Op::Create(json!({}))), intent(Op::Delete(version(1))));
         let status = json!({"phase": "Granted", "cluster": null, "conditions": [{"type": "Ready", "reason": ""}]});
         let report = intent(Op::Status(version(1), status));
@@ -176,8 +192,8 @@ pub(super) mod tests {
         let reported = json!({"status": {"phase": "Granted", "conditions": [{"type": "Ready"}]}});
         let foreign = json!({"metadata": {"managedFields": [{"manager": "other", "subresource": "status"}]}});
         let successor = Some(json!({"metadata": {"uid": "other", "resourceVersion": "1"}}));
-        let note = json!({"metadata": {"annotations": {NOTE: json!(delete).to_string()}}});
-        for (intent, live, verdict) in [
+        let annotation = json!({"metadata": {"annotations": {INTENT_ANNOTATION: json!(delete).to_string()}}});
+        for (intent, live, outcome) in [
             (&create, None, NotYet),
             (&create, at(1, json!({})), Made),
             (&report, at(1, json!({})), NotYet),
@@ -189,21 +205,21 @@ pub(super) mod tests {
             (&release, at(2, json!({})), Made),
             (&release, None, Made),
             (&delete, at(2, json!({})), NotMade),
-            (&delete, at(2, note), NotYet),
+            (&delete, at(2, annotation), NotYet),
             (&delete, at(2, json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})), Made),
             (&delete, successor, Made),
         ] {
-            assert_eq!(intent.verdict(live.as_ref()), verdict, "{:?} {live:?}", intent.change);
+            assert_eq!(intent.outcome(live.as_ref()), outcome, "{:?} {live:?}", intent.change);
         }
     }
 
     #[test]
     fn a_note_counts_only_once_its_deletion_is_made() {
-        let note = json!(intent(Op::Delete(version(1)))).to_string();
-        let mut access = at(2, json!({"metadata": {"annotations": {NOTE: note}}})).unwrap();
-        assert!(Intent::noted_on(&access).is_none());
+        let annotation = json!(intent(Op::Delete(version(1)))).to_string();
+        let mut access = at(2, json!({"metadata": {"annotations": {INTENT_ANNOTATION: annotation}}})).unwrap();
+        assert!(Intent::from_annotation(&access).is_none());
         access["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
-        assert_eq!(Intent::noted_on(&access).unwrap().made("uid").id, "uid.1");
+        assert_eq!(Intent::from_annotation(&access).unwrap().made("uid").id, "uid.1");
     }
 
     #[test]

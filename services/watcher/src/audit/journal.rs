@@ -1,6 +1,8 @@
-//! The ledger's three loops: one saves the open intents, one resolves those in doubt, and one stores the entries.
+//! The ledger's three background loops. One saves the open intents in the journal on the bus. One resolves the intents
+//! that are *in doubt*, which means that it is unknown whether their write was applied. One stores the audit entries.
 //!
-//! Each takes all that has gathered while it was busy, so a burst of writes shares few syncs of the bus' disk.
+//! Each loop handles everything that has accumulated since its last pass as one batch, so a burst of writes needs only
+//! a few syncs of the bus' disk.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -11,14 +13,15 @@ use futures::{StreamExt, future::join_all};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    intent::{Intent, Verdict},
-    ledger::{Book, Journal, Stage},
+    intent::{Intent, WriteOutcome},
+    ledger::{Journal, LedgerState, Stage},
 };
 use crate::watcher::Watcher;
 
 /// How often an idle journal is checked, and an intent in doubt examined.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How long a write that has not arrived is waited for. A paused watcher or a silent link may still deliver it.
+/// How long an intent stays in doubt while the object shows no sign of its write. A paused watcher or a stalled
+/// connection may still deliver the write late.
 const LONGEST_DOUBT: Duration = Duration::from_secs(600);
 const IN_FLIGHT: usize = 256;
 
@@ -26,15 +29,16 @@ fn backoff() -> Backoff {
     Backoff::new(Duration::from_millis(50), INTERVAL)
 }
 
-fn in_doubt(book: &Book) -> Vec<Intent> {
-    let doubted = book.open.iter().filter(|open| matches!(open.stage, Stage::InDoubt(_)));
-    doubted.map(|open| open.intent.clone()).collect()
+fn in_doubt(state: &LedgerState) -> Vec<Intent> {
+    let unresolved = state.open.iter().filter(|open| matches!(open.stage, Stage::InDoubt(_)));
+    unresolved.map(|open| open.intent.clone()).collect()
 }
 
 impl Watcher {
-    /// For the leader: takes over the journal, and keeps it equal to the ledger.
+    /// Runs on the leader. Loads the previous leader's journal, and then saves the ledger's open intents whenever there
+    /// are new ones.
     pub(crate) async fn keep_journal(&self) -> Infallible {
-        self.ledger.change(|book| book.term = uuid::Uuid::new_v4().to_string());
+        self.ledger.change(|state| state.term = uuid::Uuid::new_v4().to_string());
         let (mut backoff, mut is_due) = (backoff(), true);
         loop {
             let work = async {
@@ -45,7 +49,7 @@ impl Watcher {
             };
             is_due = if self.succeeds(work).await {
                 backoff.reset();
-                let is_wanted = |book: &Book| book.open.iter().any(|open| !open.is_saved);
+                let is_wanted = |state: &LedgerState| state.open.iter().any(|open| !open.is_saved);
                 timeout(INTERVAL, self.ledger.until(is_wanted)).await.is_err()
             } else {
                 sleep(backoff.fail()).await;
@@ -54,67 +58,74 @@ impl Watcher {
         }
     }
 
-    /// Runs work on the bus, and keeps its error for the writes that wait. A reconnect loses the answers in flight.
+    /// Runs work that uses the bus, and returns whether it succeeded. Any error is kept in the ledger, so that writes
+    /// which time out waiting for the log can report it. A reconnect counts as a failure, because replies in flight are
+    /// lost.
     async fn succeeds(&self, work: impl Future<Output = anyhow::Result<()>>) -> bool {
         let result = tokio::select! {
             result = work => result,
             () = self.bus.reconnected() => Err(anyhow!("the bus has reconnected")),
         };
         let error = result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
-        if self.ledger.read(|book| book.error != error) {
-            // A new installation has no streams for a moment, and nothing to write yet either.
-            if result.is_err() && self.ledger.read(|book| book.is_loaded) {
+        if self.ledger.read(|state| state.error != error) {
+            // Do not warn before the journal was first loaded. A new installation has no streams for a moment, and
+            // nothing to write yet either.
+            if result.is_err() && self.ledger.read(|state| state.is_loaded) {
                 tracing::warn!("cannot write the audit log: {error}");
             }
-            self.ledger.change(|book| book.error = error);
+            self.ledger.change(|state| state.error = error);
         }
         result.is_ok()
     }
 
-    /// The journal, and whether another watcher has written it since this one did.
+    /// Reads the journal. Returns its sequence number, its contents, and whether another watcher has written it since
+    /// this one did.
     async fn read_journal(&self) -> anyhow::Result<(u64, Journal<Intent>, bool)> {
         let (sequence, contents) = self.bus.read_journal(&self.plane).await?;
         let journal = serde_json::from_slice(&contents).unwrap_or(Journal { term: String::new(), intents: vec![] });
-        let is_taken = self.ledger.read(|book| book.is_loaded && sequence > book.sequence && journal.term != book.term);
+        let is_taken =
+            self.ledger.read(|state| state.is_loaded && sequence > state.sequence && journal.term != state.term);
         Ok((sequence, journal, is_taken))
     }
 
     async fn load_journal(&self) -> anyhow::Result<()> {
         let (mut sequence, mut journal, is_taken) = self.read_journal().await?;
         if is_taken {
-            // Most likely this watcher has been replaced, and is about to hear so.
+            // Another watcher has most likely become the leader. Wait, so that this one learns of that and steps down
+            // instead of overwriting the journal.
             sleep(2 * INTERVAL).await;
             (sequence, journal, _) = self.read_journal().await?;
         }
-        self.ledger.change(|book| book.load(sequence, journal));
-        if self.ledger.read(|book| book.open.iter().any(|open| open.stage == Stage::InDoubt(None))) {
-            self.ledger.doubted.notify_one();
+        self.ledger.change(|state| state.load(sequence, journal));
+        if self.ledger.read(|state| state.open.iter().any(|open| open.stage == Stage::InDoubt(None))) {
+            self.ledger.resolve_now.notify_one();
         }
         Ok(())
     }
 
     async fn save_journal(&self) -> anyhow::Result<()> {
-        if self.ledger.read(|book| !book.is_outdated && book.open.iter().all(|open| open.is_saved)) {
+        if self.ledger.read(|state| !state.is_outdated && state.open.iter().all(|open| open.is_saved)) {
             return Ok(());
         }
-        let (journal, expected) = self.ledger.read(|book| (book.journal(), book.sequence));
+        let (journal, expected) = self.ledger.read(|state| (state.journal(), state.sequence));
         let (contents, serials) = journal?;
         let sequence = self.bus.write_journal(&self.plane, contents, expected).await?;
-        self.ledger.change(|book| {
+        self.ledger.change(|state| {
             // Intents may have been opened and closed meanwhile.
             let mut held = 0;
-            for open in book.open.iter_mut().filter(|open| serials.contains(&open.intent.serial)) {
+            for open in state.open.iter_mut().filter(|open| serials.contains(&open.intent.serial)) {
                 (open.is_saved, held) = (true, held + 1);
             }
-            (book.sequence, book.is_outdated) = (sequence, held < serials.len());
+            (state.sequence, state.is_outdated) = (sequence, held < serials.len());
         });
         Ok(())
     }
 
-    /// For the leader: finds out how the writes ended that got no answer, or that an earlier leader has left open.
+    /// Runs on the leader. Finds out whether the writes in doubt were applied: those that got no response, and those
+    /// that an earlier leader left open.
     pub(crate) async fn resolve_doubts(&self) -> Infallible {
         loop {
-            let _ = timeout(INTERVAL, self.ledger.doubted.notified()).await;
+            let _ = timeout(INTERVAL, self.ledger.resolve_now.notified()).await;
             let _ = self.examine_doubts().await;
         }
     }
@@ -128,35 +139,36 @@ impl Watcher {
         ensure!(self.groups().is_some(), "the plane is not synced");
         ensure!(!self.read_journal().await?.2, "another watcher has taken over");
         let api = &self.api();
-        // The newest go first. Of several tries at one deletion, the last is the one that succeeded.
+        // Examine the newest intents first. If one deletion was attempted several times, the last attempt is the one
+        // that succeeded, and recording it closes the others.
         let read = |intent: Intent| async move { (api.get(&(&intent.key).into()).await, intent) };
         let mut reads = futures::stream::iter(intents.into_iter().rev()).map(read).buffered(16);
         while let Some((live, intent)) = reads.next().await {
             let Ok(live) = live else { continue };
             let is_recent = intent.record.entry.time + LONGEST_DOUBT > chrono::Utc::now();
-            self.ledger.change(|book| {
-                let Some(open) = book.find(&intent.serial).filter(|open| matches!(open.stage, Stage::InDoubt(_)))
+            self.ledger.change(|state| {
+                let Some(open) = state.find(&intent.serial).filter(|open| matches!(open.stage, Stage::InDoubt(_)))
                 else {
                     return;
                 };
-                match intent.verdict(live.as_ref()) {
-                    Verdict::NotYet if is_recent => open.stage = Stage::InDoubt(Some(started)),
-                    Verdict::NotYet | Verdict::NotMade => book.close(&intent.serial),
-                    Verdict::Unknown => book.record(&intent, intent.record.as_attempt()),
-                    Verdict::Made => {
-                        book.record(&intent, intent.made(live.as_ref().and_then(|live| live.uid()).unwrap_or_default()))
-                    }
+                match intent.outcome(live.as_ref()) {
+                    WriteOutcome::NotYet if is_recent => open.stage = Stage::InDoubt(Some(started)),
+                    WriteOutcome::NotYet | WriteOutcome::NotMade => state.close(&intent.serial),
+                    WriteOutcome::Unknown => state.record(&intent, intent.record.as_attempt()),
+                    WriteOutcome::Made => state
+                        .record(&intent, intent.made(live.as_ref().and_then(|live| live.uid()).unwrap_or_default())),
                 }
             });
         }
         Ok(())
     }
 
-    /// Stores the entries of the writes that were made. A watcher that has lost the lead still stores its own.
+    /// Stores the audit entries of the writes that were applied. This runs on every replica, so that a watcher which is
+    /// no longer the leader still stores the entries that it has queued.
     pub(crate) async fn store_entries(&self) -> Infallible {
         let mut backoff = backoff();
         loop {
-            self.ledger.until(|book| !book.unstored.is_empty()).await;
+            self.ledger.until(|state| !state.unstored.is_empty()).await;
             if self.succeeds(self.store_waiting()).await {
                 backoff.reset();
             } else {
@@ -167,41 +179,44 @@ impl Watcher {
 
     async fn store_waiting(&self) -> anyhow::Result<()> {
         let waiting: Vec<_> =
-            self.ledger.read(|book| book.unstored.iter().take(IN_FLIGHT).map(|(_, record)| record.clone()).collect());
+            self.ledger.read(|state| state.unstored.iter().take(IN_FLIGHT).map(|(_, record)| record.clone()).collect());
         let results = join_all(waiting.iter().map(|record| {
             self.bus.store_record(berth_bus::subjects::audit_by(&record.entry.actor, &record.entry.action), record)
         }))
         .await;
-        self.ledger.change(|book| book.stored(results.iter().take_while(|result| result.is_ok()).count()));
+        self.ledger.change(|state| state.stored(results.iter().take_while(|result| result.is_ok()).count()));
         results.into_iter().collect()
     }
 
-    /// For a leader that stops: leaves an empty journal. The plane may be restored before another watcher starts, and
-    /// then could not show how a write ended.
+    /// Called when the leader shuts down. Resolves the open intents, so as to leave an empty journal. The plane may be
+    /// restored from a backup before the next watcher starts, and its objects would then no longer show which writes
+    /// were applied.
     pub(crate) async fn close_journal(&self) {
         let started = Instant::now();
         loop {
             let (is_late, read) = (started.elapsed() > INTERVAL, Instant::now());
             let is_examined = self.examine_doubts().await.is_ok();
             if is_late {
-                // The plane answers, and has not seen these writes in the second since they were cancelled.
-                let is_void = |stage: &Stage| matches!(stage, Stage::InDoubt(Some(own)) if *own >= read);
-                self.ledger.change(|book| {
-                    book.open.retain(|open| !is_void(&open.stage));
-                    book.is_outdated = true;
+                // These writes were cancelled over a second ago, and a read just now shows that the plane has not
+                // applied them. Assume that it never will, and drop their intents.
+                let is_unapplied = |stage: &Stage| matches!(stage, Stage::InDoubt(Some(own)) if *own >= read);
+                self.ledger.change(|state| {
+                    state.open.retain(|open| !is_unapplied(&open.stage));
+                    state.is_outdated = true;
                 });
             }
-            while self.ledger.read(|book| !book.unstored.is_empty()) && self.store_waiting().await.is_ok() {}
-            if is_late || !is_examined || self.ledger.read(|book| in_doubt(book).is_empty()) {
+            while self.ledger.read(|state| !state.unstored.is_empty()) && self.store_waiting().await.is_ok() {}
+            if is_late || !is_examined || self.ledger.read(|state| in_doubt(state).is_empty()) {
                 break;
             }
             sleep(INTERVAL / 10).await;
         }
-        // A save that was cancelled may have arrived, so the sequence is read again.
+        // A save that was cancelled at shutdown may still have reached the bus. Read the sequence number again, because
+        // the final save is conditional on it.
         if let Ok((sequence, _, false)) = self.read_journal().await {
-            self.ledger.change(|book| {
-                book.is_outdated |= book.sequence != sequence;
-                book.sequence = sequence;
+            self.ledger.change(|state| {
+                state.is_outdated |= state.sequence != sequence;
+                state.sequence = sequence;
             });
             let _ = self.save_journal().await;
         }

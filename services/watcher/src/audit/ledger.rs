@@ -18,33 +18,35 @@ use tokio::{
     time::Instant,
 };
 
-use super::intent::{Intent, NOTE};
+use super::intent::{INTENT_ANNOTATION, Intent};
 
-/// Well below the bus' limit for a message. Intents beyond it wait for a later one.
+/// The most bytes of intents in the journal, well below the bus' limit for a message. Intents that do not fit wait for
+/// a later save.
 const LARGEST_JOURNAL: usize = 4 << 20;
-/// The maximum age and number of the entries in `Book::recent`. An entry is normally archived well within these limits.
+/// The maximum age and number of the entries in `LedgerState::recent`. An entry is normally archived well within these
+/// limits.
 const RECENT: (Duration, usize) = (Duration::from_secs(30), 5000);
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    book: Mutex<Book>,
+    state: Mutex<LedgerState>,
     changed: watch::Sender<()>,
     objects: Mutex<HashMap<Key, Seen>>,
     /// Wakes the task that reads objects from the plane to resolve writes whose outcome is unknown.
-    pub(super) doubted: Notify,
+    pub(super) resolve_now: Notify,
 }
 
 /// What the watcher last saw of an object when it listed or watched the plane.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Seen {
     pub version: u64,
-    pub has_note: bool,
+    pub has_intent_annotation: bool,
     pub is_handed_over: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Book {
-    pub(super) open: Vec<Open>,
+pub(crate) struct LedgerState {
+    pub(super) open: Vec<OpenIntent>,
     /// The entries that wait to be stored, oldest first, each with its object's key. Further writes to that object,
     /// except revocations, wait until the entry is stored.
     pub(super) unstored: VecDeque<(Key, Record)>,
@@ -53,7 +55,8 @@ pub(crate) struct Book {
     recent: VecDeque<(Instant, Key, Record)>,
     /// Whether this watcher is the leader, and has loaded the journal from the bus.
     pub is_loaded: bool,
-    /// Names this watcher's present term as leader in the journal.
+    /// A random id for this watcher's current term as leader. It is saved in the journal, to show which watcher wrote
+    /// that.
     pub(super) term: String,
     pub(super) sequence: u64,
     /// Whether the journal may list an intent that is closed.
@@ -62,7 +65,7 @@ pub(crate) struct Book {
     pub(super) error: String,
 }
 
-pub(super) struct Open {
+pub(super) struct OpenIntent {
     pub intent: Intent,
     pub stage: Stage,
     pub is_saved: bool,
@@ -86,25 +89,25 @@ pub(super) struct Journal<I> {
 }
 
 impl Ledger {
-    fn book(&self) -> MutexGuard<'_, Book> {
-        self.book.lock().unwrap_or_else(PoisonError::into_inner)
+    fn state(&self) -> MutexGuard<'_, LedgerState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn objects(&self) -> MutexGuard<'_, HashMap<Key, Seen>> {
         self.objects.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn read<T>(&self, read: impl FnOnce(&Book) -> T) -> T {
-        read(&self.book())
+    pub fn read<T>(&self, read: impl FnOnce(&LedgerState) -> T) -> T {
+        read(&self.state())
     }
 
-    pub fn change<T>(&self, change: impl FnOnce(&mut Book) -> T) -> T {
-        let result = change(&mut self.book());
+    pub fn change<T>(&self, change: impl FnOnce(&mut LedgerState) -> T) -> T {
+        let result = change(&mut self.state());
         self.changed.send_replace(());
         result
     }
 
-    pub(super) async fn until(&self, holds: impl Fn(&Book) -> bool) {
+    pub(super) async fn until(&self, holds: impl Fn(&LedgerState) -> bool) {
         let mut changed = self.changed.subscribe();
         while !self.read(&holds) {
             let _ = changed.changed().await;
@@ -123,27 +126,27 @@ impl Ledger {
         };
         let seen = Seen {
             version: object.resource_version().and_then(|version| version.parse().ok()).unwrap_or_default(),
-            has_note: key.kind() == Kind::Access && object.annotation(NOTE).is_some(),
+            has_intent_annotation: key.kind() == Kind::Access && object.annotation(INTENT_ANNOTATION).is_some(),
             is_handed_over: object.annotation(well_known::HANDED_OVER).is_some(),
         };
         self.objects().insert(key.clone(), seen);
     }
 
     /// Like [`Self::observe`], for an object from a full list. It also recovers a revocation's audit entry from the
-    /// [`NOTE`] annotation, which may be the only record if an earlier watcher crashed before saving its journal. The
+    /// [`INTENT_ANNOTATION`], which may be the only record if an earlier watcher crashed before saving its journal. The
     /// annotation is trusted only on an Access, because users cannot write those.
     pub fn listed(&self, key: &Key, object: &Value) {
         self.observe(key, Some(object));
         let is_kept = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
         if key.kind() == Kind::Access
-            && let Some(intent) = Intent::noted_on(object).filter(is_kept)
+            && let Some(intent) = Intent::from_annotation(object).filter(is_kept)
         {
-            self.change(|book| book.record(&intent, intent.record.clone()));
+            self.change(|state| state.record(&intent, intent.record.clone()));
         }
     }
 }
 
-impl Book {
+impl LedgerState {
     /// Called when this watcher stops being the leader. It forgets the writes whose outcome is unknown, and leaves them
     /// to the next leader. That leader may change the same objects, so this watcher could no longer tell from them what
     /// happened.
@@ -152,7 +155,7 @@ impl Book {
         self.open.retain(|open| matches!(open.stage, Stage::Recording(_)));
     }
 
-    pub(super) fn find(&mut self, serial: &str) -> Option<&mut Open> {
+    pub(super) fn find(&mut self, serial: &str) -> Option<&mut OpenIntent> {
         self.open.iter_mut().find(|open| open.intent.serial == serial)
     }
 
@@ -160,7 +163,7 @@ impl Book {
     /// inferred from the object, so each one that is unresolved must have been checked since then. The object's earlier
     /// audit entries must be stored too.
     pub(super) fn is_settled(&self, key: &Key, since: Instant) -> bool {
-        let is_examined = |open: &Open| matches!(open.stage, Stage::InDoubt(Some(read)) if read >= since);
+        let is_examined = |open: &OpenIntent| matches!(open.stage, Stage::InDoubt(Some(read)) if read >= since);
         self.is_loaded
             && self.open.iter().filter(|open| open.intent.key == *key).all(is_examined)
             && self.unstored.iter().all(|(own, _)| own != key)
@@ -200,11 +203,12 @@ impl Book {
             // entries again.
             self.unstored.extend(self.recent.drain(..).map(|(_, key, record)| (key, record)));
         } else if !self.is_loaded || journal.term != self.term {
-            let is_listed = |open: &Open| journal.intents.iter().any(|listed| listed.serial == open.intent.serial);
+            let is_listed =
+                |open: &OpenIntent| journal.intents.iter().any(|listed| listed.serial == open.intent.serial);
             self.open.retain(|open| !matches!(open.stage, Stage::InDoubt(_)) || !open.is_saved || is_listed(open));
             for intent in journal.intents {
                 if self.find(&intent.serial).is_none() {
-                    self.open.push(Open { intent, stage: Stage::InDoubt(None), is_saved: true });
+                    self.open.push(OpenIntent { intent, stage: Stage::InDoubt(None), is_saved: true });
                 }
             }
         } else if sequence == self.sequence {
@@ -217,7 +221,7 @@ impl Book {
     /// The journal's next message, and the serials of the intents in it.
     pub(super) fn journal(&self) -> serde_json::Result<(Vec<u8>, Vec<String>)> {
         let (mut intents, mut serials, mut size) = (Vec::new(), Vec::new(), 0);
-        for Open { intent, .. } in &self.open {
+        for OpenIntent { intent, .. } in &self.open {
             let json = serde_json::value::to_raw_value(intent)?;
             size += json.get().len();
             if size > LARGEST_JOURNAL {
@@ -239,45 +243,45 @@ mod tests {
         *,
     };
 
-    fn successor_of(book: &Book) -> Book {
-        let mut successor = Book { term: "next".into(), ..Book::default() };
-        successor.load(1, serde_json::from_slice(&book.journal().unwrap().0).unwrap());
+    fn successor_of(state: &LedgerState) -> LedgerState {
+        let mut successor = LedgerState { term: "next".into(), ..LedgerState::default() };
+        successor.load(1, serde_json::from_slice(&state.journal().unwrap().0).unwrap());
         successor
     }
 
     #[test]
     fn an_intent_stays_in_the_journal_and_holds_its_object_until_its_entry_is_stored() {
-        let (mut book, intent) = (Book::default(), intent(Op::Delete(version(1))));
+        let (mut state, intent) = (LedgerState::default(), intent(Op::Delete(version(1))));
         let (key, before) = (&intent.key, Instant::now());
-        assert!(!book.is_settled(key, before));
-        book.load(0, Journal { term: String::new(), intents: vec![] });
-        book.open.push(Open { intent: intent.clone(), stage: Stage::Running, is_saved: true });
-        book.record(&intent, intent.made("uid"));
-        let mut successor = successor_of(&book);
-        assert!(!book.is_settled(key, before) && !successor.is_settled(key, before));
+        assert!(!state.is_settled(key, before));
+        state.load(0, Journal { term: String::new(), intents: vec![] });
+        state.open.push(OpenIntent { intent: intent.clone(), stage: Stage::Running, is_saved: true });
+        state.record(&intent, intent.made("uid"));
+        let mut successor = successor_of(&state);
+        assert!(!state.is_settled(key, before) && !successor.is_settled(key, before));
 
         successor.open[0].stage = Stage::InDoubt(Some(before));
         assert!(successor.is_settled(key, before) && !successor.is_settled(key, before + Duration::from_secs(1)));
-        book.stored(1);
-        assert!(book.is_settled(key, before) && successor_of(&book).open.is_empty());
+        state.stored(1);
+        assert!(state.is_settled(key, before) && successor_of(&state).open.is_empty());
     }
 
     #[test]
     fn a_deletion_that_succeeds_closes_the_earlier_one_in_doubt() {
         let (first, second) = (intent(Op::Delete(version(1))), intent(Op::Delete(version(2))));
-        let mut book = Book::default();
-        book.load(1, Journal { term: "earlier".into(), intents: vec![first] });
-        book.record(&second, second.made("uid"));
-        assert_eq!((book.open.len(), book.unstored.len()), (0, 1));
+        let mut state = LedgerState::default();
+        state.load(1, Journal { term: "earlier".into(), intents: vec![first] });
+        state.record(&second, second.made("uid"));
+        assert_eq!((state.open.len(), state.unstored.len()), (0, 1));
     }
 
     #[test]
     fn a_bus_that_goes_back_gets_the_recent_entries_again_and_revives_no_intent() {
-        let (mut book, intent) = (Book::default(), intent(Op::Delete(version(1))));
-        book.load(9, Journal { term: String::new(), intents: vec![] });
-        book.record(&intent, intent.made("uid"));
-        book.stored(1);
-        book.load(3, Journal { term: String::new(), intents: vec![intent] });
-        assert_eq!((book.open.len(), book.unstored.len(), book.sequence), (0, 1, 3));
+        let (mut state, intent) = (LedgerState::default(), intent(Op::Delete(version(1))));
+        state.load(9, Journal { term: String::new(), intents: vec![] });
+        state.record(&intent, intent.made("uid"));
+        state.stored(1);
+        state.load(3, Journal { term: String::new(), intents: vec![intent] });
+        assert_eq!((state.open.len(), state.unstored.len(), state.sequence), (0, 1, 3));
     }
 }

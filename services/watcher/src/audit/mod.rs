@@ -1,9 +1,13 @@
-//! Gives each audited write exactly one entry in the audit log, whatever is killed and when.
+//! Gives each audited write exactly one entry in the audit log, even if a process crashes at any point.
 //!
-//! A plane and the bus cannot commit together. So the watcher notes an *intent* in its journal on the bus, makes the
-//! write, stores the entry, and only then drops the intent. If it never hears how the write ended, it or its successor
-//! looks at the object. Berth makes no other write to that object meanwhile, so the object still shows the answer. The
-//! entry's id names the version that the write replaced, so storing an entry twice does no harm.
+//! No transaction spans a plane and the bus, so the watcher uses a write-ahead log. It saves an *intent*, a record of
+//! the write to come, in its *journal* on the bus. It then makes the write, stores the audit entry, and only then drops
+//! the intent.
+//!
+//! If the write gets no response, this watcher or the next leader reads the object to find out whether the write was
+//! applied. Berth's other writes to that object, except revocations, wait for that read, so the object still shows the
+//! answer. The entry's id is derived from the resourceVersion that the write replaced, so storing an entry twice does
+//! no harm.
 //!
 //! | File | Job |
 //! |---|---|
@@ -22,4 +26,4 @@ mod ledger;
 mod writes;
 
 pub(crate) use archivist::Archivist;
-pub(crate) use ledger::{Book, Ledger};
+pub(crate) use ledger::{Ledger, LedgerState};

@@ -1,4 +1,4 @@
-//! Makes one operation of a call, so that its entry in the audit log can be neither lost nor doubled.
+//! Performs one operation of a call in such a way that its entry in the audit log is neither lost nor duplicated.
 
 use std::time::Duration;
 
@@ -8,20 +8,22 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    intent::{Intent, NOTE},
-    ledger::{Book, Ledger, Open, Stage},
+    intent::{INTENT_ANNOTATION, Intent},
+    ledger::{Ledger, LedgerState, OpenIntent, Stage},
 };
 use crate::watcher::Watcher;
 
 /// How long a write waits for the log before it fails.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// How long a revocation waits for the journal before it goes ahead. A healthy bus answers well within it, which saves
-/// the write of a note.
+/// How long a revocation waits for its intent to be saved in the journal before it goes ahead anyway. A healthy bus
+/// answers well within this time, which avoids having to store the intent in an annotation.
 const REVOCATION_WAIT: Duration = Duration::from_millis(20);
-/// How long the answer to an audited read is held back for its entry. A worker's sweep acts on that answer.
-const FINDING_WAIT: Duration = Duration::from_secs(1);
+/// How long the reply to an audited read waits for its audit entry to be stored. A worker deletes leftover objects in a
+/// target on the strength of that reply, so the entry should be stored first.
+const AUDITED_READ_WAIT: Duration = Duration::from_secs(1);
 
-/// An open intent. Dropping it, as a call's deadline does, leaves a write that may have been sent in doubt.
+/// A guard for an open intent. If it is dropped after the write was sent but without a response, as when the call's
+/// deadline passes, the intent is marked as in doubt. If the write was never sent or was refused, the intent is closed.
 struct Running<'a> {
     ledger: &'a Ledger,
     serial: &'a str,
@@ -30,9 +32,9 @@ struct Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        self.ledger.change(|book| match book.find(self.serial).filter(|open| open.stage == Stage::Running) {
+        self.ledger.change(|state| match state.find(self.serial).filter(|open| open.stage == Stage::Running) {
             Some(open) if self.is_unanswered => open.stage = Stage::InDoubt(None),
-            Some(_) => book.close(self.serial),
+            Some(_) => state.close(self.serial),
             None => {}
         });
     }
@@ -57,22 +59,22 @@ impl Watcher {
         };
         match Intent::new(key, &op, record.clone()) {
             Some(intent) => self.write(&intent, op, is_revocation).await,
-            None => self.record_finding(key, op, record).await,
+            None => self.record_read(key, op, record).await,
         }
     }
 
     async fn await_earlier_writes(&self, key: &Key) -> Result<(), Failure> {
         let since = Instant::now();
-        if self.ledger.read(|book| book.is_settled(key, since)) {
+        if self.ledger.read(|state| state.is_settled(key, since)) {
             return Ok(());
         }
-        self.ledger.doubted.notify_one();
-        self.await_log(|book| book.is_settled(key, since)).await
+        self.ledger.resolve_now.notify_one();
+        self.await_log(|state| state.is_settled(key, since)).await
     }
 
-    async fn await_log(&self, holds: impl Fn(&Book) -> bool) -> Result<(), Failure> {
+    async fn await_log(&self, holds: impl Fn(&LedgerState) -> bool) -> Result<(), Failure> {
         timeout(LONGEST_WAIT, self.ledger.until(holds)).await.map_err(|_| {
-            Failure::Away(self.ledger.read(|book| match &*book.error {
+            Failure::Away(self.ledger.read(|state| match &*state.error {
                 "" => "the audit log has not recorded an earlier write yet".into(),
                 error => format!("the audit log cannot be written: {error}"),
             }))
@@ -82,75 +84,79 @@ impl Watcher {
     async fn write(&self, intent: &Intent, mut op: Op, is_revocation: bool) -> Result<Written, Failure> {
         let (key, serial, seen) = (&intent.key, &*intent.serial, self.ledger.seen(&intent.key));
         let mut running = Running { ledger: &self.ledger, serial, is_unanswered: false };
-        // A write on an outdated version will conflict, and gets no intent. Otherwise the work of a later write could
-        // be taken for its own.
+        // A write against an outdated resourceVersion will conflict, so it gets no intent. Otherwise the effect of
+        // another write could later be mistaken for this one's.
         let is_outdated = intent.version().is_some_and(|old| {
             seen.is_none_or(|seen| old.resource_version.parse().is_ok_and(|old: u64| old < seen.version))
         });
         if !is_outdated {
-            let open = Open { intent: intent.clone(), stage: Stage::Running, is_saved: false };
-            self.ledger.change(|book| book.open.push(open));
-            let is_saved = |book: &Book| book.open.iter().any(|open| open.is_saved && open.intent.serial == serial);
+            let open = OpenIntent { intent: intent.clone(), stage: Stage::Running, is_saved: false };
+            self.ledger.change(|state| state.open.push(open));
+            let is_saved =
+                |state: &LedgerState| state.open.iter().any(|open| open.is_saved && open.intent.serial == serial);
             if !is_revocation {
                 self.await_log(is_saved).await?;
             } else if (timeout(REVOCATION_WAIT, self.ledger.until(is_saved)).await.is_err()
-                || seen.is_some_and(|seen| seen.has_note))
+                || seen.is_some_and(|seen| seen.has_intent_annotation))
                 && key.kind() == Kind::Access
             {
-                op = self.with_note(intent, op).await?;
+                op = self.with_intent_annotation(intent, op).await?;
             }
         }
         running.is_unanswered = true;
         let result = self.perform(key, op).await;
         running.is_unanswered = matches!(result, Err(Failure::Away(_)));
         let written = result?;
-        // A patch that is answered with the old version has changed nothing, unless it has ended its object.
+        // A patch that returns the old resourceVersion has changed nothing, and gets no entry. The exception is a patch
+        // of the finalizers, which may have removed the last one and so deleted the object.
         let new = written.version.as_ref();
         if new.is_none() || new != intent.version() || intent.sets_only_finalizers() {
-            self.ledger.change(|book| book.record(intent, intent.made(new.map_or("", |new| &new.uid))));
+            self.ledger.change(|state| state.record(intent, intent.made(new.map_or("", |new| &new.uid))));
         }
         Ok(written)
     }
 
-    /// Stores a revocation's intent in the [`NOTE`] annotation of the Access, so that the revocation need not wait for
-    /// the journal. This overwrites the annotation of any earlier attempt. Returns the operation to perform next.
-    async fn with_note(&self, intent: &Intent, op: Op) -> Result<Op, Failure> {
-        let note = json!(json!(intent).to_string());
+    /// Stores a revocation's intent in the [`INTENT_ANNOTATION`] of the Access, so that the revocation need not wait
+    /// for the journal. This overwrites the annotation of any earlier attempt. Returns the operation to perform next.
+    async fn with_intent_annotation(&self, intent: &Intent, op: Op) -> Result<Op, Failure> {
+        let annotation = json!(json!(intent).to_string());
         match op {
             Op::Patch(version, mut patch) => {
                 // Indexing panics on anything but an object or null, and the patch is the caller's.
                 let is_map = |value: &Value| value.is_object() || value.is_null();
                 if is_map(&patch["metadata"]) && is_map(&patch["metadata"]["annotations"]) {
-                    patch["metadata"]["annotations"][NOTE] = note;
+                    patch["metadata"]["annotations"][INTENT_ANNOTATION] = annotation;
                 }
                 Ok(Op::Patch(version, patch))
             }
             Op::Delete(version) => {
-                let patch = Op::Patch(version, json!({"metadata": {"annotations": {NOTE: note}}}));
+                let patch = Op::Patch(version, json!({"metadata": {"annotations": {INTENT_ANNOTATION: annotation}}}));
                 Ok(Op::Delete(self.perform(&intent.key, patch).await?.version.ok_or(Failure::Conflict)?))
             }
             op => Ok(op),
         }
     }
 
-    /// Records an operation that changes no object. It can be repeated, and then has the same id.
-    async fn record_finding(&self, key: &Key, op: Op, mut record: Record) -> Result<Written, Failure> {
+    /// Performs and records an operation that changes no object. It needs no intent, because it is safe to repeat, and
+    /// the entry then has the same id.
+    async fn record_read(&self, key: &Key, op: Op, mut record: Record) -> Result<Written, Failure> {
         record.id = names::long_hash(&[&format!("{key:?} {op:?}"), &record.entry.action, &record.entry.cause]);
         let (id, written) = (record.id.clone(), self.perform(key, op).await?);
-        self.ledger.change(|book| book.unstored.push_back((key.clone(), record)));
-        let stored = self.ledger.until(|book| book.unstored.iter().all(|(_, waiting)| waiting.id != id));
-        let _ = timeout(FINDING_WAIT, stored).await;
+        self.ledger.change(|state| state.unstored.push_back((key.clone(), record)));
+        let stored = self.ledger.until(|state| state.unstored.iter().all(|(_, waiting)| waiting.id != id));
+        let _ = timeout(AUDITED_READ_WAIT, stored).await;
         Ok(written)
     }
 }
 
-/// Whether access may stay open until this write is made, so that it must not wait for the log.
+/// Whether a write may be needed to revoke access. Such a write must not be blocked while the audit log is unavailable.
 fn is_revocation(kind: Kind, op: &Op, is_handed_over: bool) -> bool {
     match (kind, op) {
         (Kind::Access, Op::Delete(_)) => true,
         // An edit may take rights away.
         (Kind::Access, Op::Patch(_, patch)) => patch["spec"].is_object(),
-        // A worker tries a cluster that is not Ready only once this status is stored.
+        // A worker attempts a revocation in a cluster that is not Ready only after it has stored the reason
+        // `RevocationPending`.
         (Kind::Access, Op::Status(_, status)) => {
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
             conditions.any(|condition| condition["reason"] == Reason::RevocationPending.as_str())
@@ -161,7 +167,8 @@ fn is_revocation(kind: Kind, op: &Op, is_handed_over: bool) -> bool {
     }
 }
 
-/// A caller's record, with the time and with what the watcher has checked: who asks, and for which object.
+/// Completes a caller's record with the time, the caller's role and the object's key. The watcher sets these itself, so
+/// that a caller cannot forge them.
 fn attributed(record: &Record, role: &Role, key: &Key) -> Result<Record, Failure> {
     let mut record = record.clone();
     let entry = &mut record.entry;

@@ -1,21 +1,21 @@
-//! How one cluster stands with a Bundle's present version.
+//! Whether a Bundle's current revision is applied and healthy on one cluster.
 
 use berth_model::{Known, Reason, kinds::*};
 
 use super::dependencies;
 use crate::{blocker::Blocker, index::View};
 
-pub(super) struct Standing<'a> {
+pub(super) struct ClusterProgress<'a> {
     pub cluster: &'a Cluster,
-    /// Of this version or an earlier one.
+    /// The Bundle's Delivery to the cluster, which may be of an earlier revision.
     pub delivery: Option<&'a Delivery>,
-    /// Why the cluster does not hold it.
+    /// Why the current revision is not applied; `None` if it is.
     pub unapplied: Option<Blocker>,
-    /// Why the cluster does not hold it, or its objects do not work there.
+    /// Why the current revision is not applied, or its objects are not healthy; `None` if they are healthy.
     pub unhealthy: Option<Blocker>,
 }
 
-impl<'a> Standing<'a> {
+impl<'a> ClusterProgress<'a> {
     pub fn of(view: &View<'a>, bundle: &Bundle, cluster: &'a Cluster) -> Known<Self> {
         let delivery = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?.map(|delivery| &**delivery);
         let unapplied = match delivery.filter(|delivery| delivery.spec.revision == bundle.revision()) {
@@ -45,8 +45,9 @@ impl<'a> Standing<'a> {
         Ok(Self { cluster, delivery, unapplied, unhealthy })
     }
 
-    /// Whether it keeps the later stages of a roll-out waiting. One that sleeps is passed over, unless it has failed.
-    pub fn holds_up(&self) -> Option<Blocker> {
+    /// Why this cluster blocks the later stages of a roll-out; `None` if it does not. A sleeping cluster blocks them
+    /// only if it is stalled.
+    pub fn rollout_blocker(&self) -> Option<Blocker> {
         self.unhealthy.clone().filter(|blocker| blocker.is_stalled || !self.cluster.is_asleep())
     }
 }
