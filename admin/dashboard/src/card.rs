@@ -1,4 +1,5 @@
-//! A card is one list on the page. It is filtered and cut here, so the browser's work does not grow with the fleet.
+//! A card is one list on the page. It is filtered and truncated on the server, so the browser's work does not grow with
+//! the fleet.
 
 use std::collections::HashMap;
 

@@ -51,8 +51,8 @@ impl Dashboard {
     }
 }
 
-/// With a timer, hyper drops a client that does not send its headers within 30 seconds. `axum::serve` sets none, so
-/// silent clients could use up the file descriptors.
+/// Serves connections with hyper directly, in order to give it a timer. It then drops a client that does not send its
+/// headers within 30 seconds. `axum::serve` sets no timer, so idle clients could use up the file descriptors.
 async fn accept(listener: TcpListener, router: Router) {
     loop {
         let stream = TokioIo::new(berth_runtime::accept(&listener).await);

@@ -214,7 +214,7 @@ fn waiting(fleet: &Fleet, query: &CardQuery) -> Card<ProblemRow> {
     query.card("waiting", entries, no_keywords, |request| problem(fleet, request))
 }
 
-/// Orphans, and the unhealthy objects that no other card accounts for.
+/// Orphans, and the unhealthy objects that no other card shows.
 fn attention(fleet: &Fleet, query: &CardQuery) -> Card<ProblemRow> {
     const SHOWN_ELSEWHERE: [Kind; 6] =
         [Kind::ClusterRequest, Kind::AccessRequest, Kind::Cluster, Kind::Access, Kind::Delivery, Kind::Plane];
@@ -243,7 +243,7 @@ struct GrantRow {
     end: Option<Time>,
 }
 
-/// The grants that work or are being revoked, the next to expire first.
+/// The grants that are in force or being revoked, sorted by expiry, soonest first.
 fn grants(fleet: &Fleet, query: &CardQuery) -> Card<GrantRow> {
     let mut grants = entries::<AccessSpec>(fleet);
     grants.retain(|Entry { item, .. }| !item.spec.is_home() && (item.status.is_ready() || item.meta.is_deleting()));

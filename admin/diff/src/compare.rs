@@ -203,7 +203,8 @@ impl Comparison<'_> {
         match planes.objects().get(key).filter(|_| is_new(key)) {
             // A warm cluster's name depends on the time.
             Some(Any::Cluster(cluster)) => cluster.meta.annotation(well_known::POOL).is_some(),
-            // A mandatory instance that its Account does not name is named after its space's uid.
+            // A TemplateInstance that an Account requires in its spaces is named after the space's uid, unless the
+            // Account gives it a name.
             Some(Any::TemplateInstance(_)) if !self.proposed.contains(key) => {
                 let space = planes.follow::<SpaceSpec>(SpaceSpec::key(key.namespace())).filter(|it| is_new(&it.key));
                 let account = space.and_then(|space| planes.follow::<AccountSpec>(AccountSpec::key(space.account())));
@@ -225,7 +226,8 @@ impl Comparison<'_> {
         Some(format!("stage {} of {}: ", index + 1, stages.len()))
     }
 
-    /// Reads the earlier state, since the manifests may delete the ProviderConfig too.
+    /// Whether a cluster uses the import driver. This reads the earlier state, because the manifests may delete the
+    /// ProviderConfig too.
     fn is_imported(&self, cluster: &Cluster) -> bool {
         let profile = cluster.spec.profile_key().and_then(|key| ClusterProfileSpec::of(self.before.get(&key)?));
         let config = profile.and_then(|profile| ProviderConfigSpec::of(self.before.get(&profile.config_key()?)?));
@@ -250,7 +252,7 @@ fn contents(delivery: &Delivery) -> String {
     names.chain(more).chain(stored).chain(chart).collect::<Vec<_>>().join(", ")
 }
 
-/// The creation or deletion of a tenant's namespace on a Shared cluster, which an Access stands for.
+/// The creation or deletion of a tenant's namespace on a Shared cluster, which is represented by an Access.
 fn tenant_namespace(access: &Access, difference: &Difference) -> Option<Effect> {
     let (name, holder) = (access.spec.home_namespace.as_deref()?, title(&access.request_key()?));
     let (verb, name, detail) = match (difference.old, difference.new) {

@@ -18,12 +18,13 @@ use serde_json::{Value, json};
 
 use crate::proposal::{Action, Proposal};
 
-/// Tries the manifests of one publication, in their order.
+/// Dry-runs the manifests of one `berth publish`, in order.
 pub struct DryRun {
     plane: DnsLabel,
     admin: Api,
     discovery: Discovery,
-    /// The namespaces that earlier manifests would create. A dry run does not, so later ones would fail without this.
+    /// The namespaces that earlier manifests would create. A dry run does not create them, so later manifests in those
+    /// namespaces would otherwise be reported as refused.
     new_namespaces: BTreeSet<String>,
     /// Likewise, the groups and kinds that earlier CustomResourceDefinitions would add.
     new_kinds: BTreeSet<(String, String)>,
@@ -77,7 +78,8 @@ impl DryRun {
             return Ok(());
         }
         let stored = match self.apply(path, manifest).await {
-            // Its namespace does not exist yet, so it is tried in one that does, under a name that is free there.
+            // An earlier manifest would create this object's namespace, but it does not exist yet. Dry-run the object
+            // in `default` instead, under a random name so that it cannot match an existing object.
             Err(error) if error.lacks_namespace() && self.new_namespaces.contains(&proposal.namespace) => {
                 let mut moved = Manifest::new(manifest.object.clone());
                 moved.object["metadata"]["namespace"] = "default".into();

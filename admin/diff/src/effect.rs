@@ -63,7 +63,7 @@ pub enum Verb {
     Detached,
     /// It would wait for something.
     Waiting,
-    /// It would not be as its spec asks until someone acts.
+    /// It would not reach its desired state until someone intervenes.
     Stuck,
 }
 

@@ -2,7 +2,7 @@
 //!
 //! 1. [`DryRun`] asks the real plane what it would store for each manifest. Each answer is a [`Proposal`].
 //! 2. [`Preview::simulate`] copies the fleet into `berth-simulator`, applies the proposals there, and lets the services
-//!    run until nothing moves.
+//!    run until they have converged.
 //! 3. The differences between the copy before and after are the [`Effect`]s.
 
 mod compare;

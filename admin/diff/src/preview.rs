@@ -83,10 +83,10 @@ fn apply(simulator: &mut Simulator, proposal: &mut Proposal) -> Result<(), NotSe
     Ok(())
 }
 
-/// Creates a Space's namespace and, as the service views does, waits for the space to open and deletes it if it stalls.
-/// Returns why it was refused, if it was.
+/// Creates a Space as the views service does: creates its namespace, waits for the space to open, and deletes it again
+/// if it stalls. Returns why it was refused, if it was.
 fn create_space(simulator: &mut Simulator, key: &Key, space: &Value) -> Result<Option<String>, NotSettled> {
-    // The choice of its cluster depends on what the earlier manifests lead to.
+    // Let the earlier manifests take effect first, because they can change which cluster the space is placed on.
     simulator.settle()?;
     let (planes, admin) = (&simulator.planes, format!("{}{ADMIN}", well_known::BUS_USER_PREFIX));
     // A proposal holds only what the manifest sets. Its name is in the key.

@@ -17,7 +17,7 @@ fn cluster(version: &str) -> Value {
     json!({"metadata": {"labels": {well_known::SPACES: "true"}}, "spec": spec})
 }
 
-/// A fleet at rest with the Shared cluster `one`, the Account `web` with a quota and room for one space, and `more`.
+/// A converged fleet with the Shared cluster `one`, the Account `web` with a quota and room for one space, and `more`.
 fn fleet(more: &[(Key, Value)]) -> Fleet {
     let mut planes = Planes::default();
     planes.mark_synced(&DnsLabel::platform());

@@ -98,7 +98,7 @@ pub struct Edit {
 }
 
 impl Edit {
-    /// Takes the words of the form `KEY=VALUE` and `KEY-`, and returns the others too.
+    /// Parses the arguments of the form `KEY=VALUE` and `KEY-`. Returns the edit, and the remaining arguments.
     pub fn parse(field: Field, words: &[String]) -> anyhow::Result<(Self, Vec<String>)> {
         let (mut values, mut others) = (BTreeMap::new(), Vec::new());
         for word in words {

@@ -103,7 +103,8 @@ impl Timeline {
                 self.reported.retain(|_, time| *time >= self.since);
             }
             Err(error) if self.is_first_read => return Err(error),
-            // A watch outlasts an outage of the bus. Nothing is lost, as the next read starts from the same time.
+            // Keep watching while the bus is unreachable. Nothing is lost, because the next read starts from the same
+            // time.
             Err(_) => {}
         }
         self.is_first_read = false;

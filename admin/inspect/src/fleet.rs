@@ -39,7 +39,7 @@ pub struct Fleet {
 pub struct Worker<'a> {
     /// Its provider group.
     pub group: String,
-    /// Its host; empty if no heartbeat was heard.
+    /// Its host; empty if no heartbeat was received.
     pub host: String,
     /// The Clusters that it has claimed.
     pub clusters: Vec<&'a Cluster>,
@@ -137,7 +137,7 @@ impl Fleet {
         self.membership.get(role).is_some_and(BTreeMap::is_empty)
     }
 
-    /// Whether a worker sends heartbeats; `None` if its group's cannot be read from here.
+    /// Whether a worker sends heartbeats; `None` if its group's heartbeats cannot be read from here.
     pub(crate) fn is_alive(&self, group: &str, worker: &str) -> Option<bool> {
         Some(self.membership.get(&Role::Provider(group.parse().ok()?))?.keys().any(|id| **id == *worker))
     }

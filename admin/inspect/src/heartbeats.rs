@@ -19,7 +19,7 @@ use futures::StreamExt;
 
 use crate::fleet::{Fleet, Membership};
 
-/// Long enough to hear each live replica once: they send a heartbeat every second.
+/// Long enough to receive one heartbeat from each live replica. They send one every second.
 const ONE_ROUND: Duration = Duration::from_millis(1200);
 /// A replica that has been silent for this long counts as dead.
 const TIMEOUT: Duration = Duration::from_secs(4);
@@ -78,7 +78,7 @@ impl Heartbeats {
     }
 
     /// Fills in the fleet's membership. A replica would look dead before its first heartbeat arrives, so this waits
-    /// until all that are expected have been heard, or until the timeout.
+    /// until all that are expected have sent one, or until the timeout.
     pub async fn wait_for_all(&self, fleet: &mut Fleet) {
         let started = Instant::now();
         loop {

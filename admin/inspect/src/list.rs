@@ -60,7 +60,7 @@ pub fn includes_unmanaged(selection: &Selection) -> bool {
         && selection.selector.as_ref().is_none_or(|selector| selector.matches(&BTreeMap::new()))
 }
 
-/// The selected ones among some unmanaged clusters, each given as an object whose `Ready` condition describes it.
+/// Filters unmanaged clusters by the selection. Each is given as an object whose `Ready` condition describes it.
 pub fn unmanaged_items(selection: &Selection, clusters: Vec<Value>) -> Vec<Item> {
     let is_selected = |cluster: &Value| {
         let mut args = selection.args.iter();

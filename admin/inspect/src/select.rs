@@ -199,7 +199,7 @@ fn unambiguous_arguments(key: &Key, namesakes: &BTreeSet<Key>) -> String {
     arguments(key) + if needs_plane { " --plane platform" } else { "" }
 }
 
-/// All that a command line says about which objects it means.
+/// The objects that a command line selects.
 pub struct Selection {
     /// The kinds and names.
     pub args: Vec<ResourceArg>,

@@ -18,7 +18,7 @@ pub enum Health {
     Waiting,
     /// There is not enough information, as for a worker whose heartbeats cannot be read.
     Unknown,
-    /// It is as its spec asks, or its kind has no status.
+    /// It has reached its desired state, or its kind has no status.
     #[default]
     Fine,
 }
@@ -109,7 +109,7 @@ impl Fleet {
             return self.graph.get(key).map_or_else(missing, ObjectStatus::of);
         }
         let is_heard = self.membership.values().any(|replicas| replicas.keys().any(|id| **id == *key.name()));
-        // A silent worker's group is known only from the Clusters that it has claimed.
+        // If a worker sends no heartbeats, its group is known only from the Clusters that it has claimed.
         let group = || self.graph.referrers(key).first()?.meta().label(well_known::PROVIDER);
         match is_heard.then_some(true).or_else(|| self.is_alive(group()?, key.name())) {
             Some(true) => ObjectStatus::new(Health::Fine, "Alive", ""),

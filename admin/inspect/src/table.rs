@@ -24,7 +24,7 @@ enum Cell {
     Field(String),
     /// The length of the list at this JSON pointer.
     Count(String),
-    /// The one name of the person who owns a request.
+    /// The request's owner, under the name that is the same for all of their credentials.
     Owner,
     Age,
     ReadyStatus,

@@ -138,7 +138,8 @@ fn referenced(fleet: &Fleet, Visit { key, is_owned }: &Visit) -> (Vec<Visit>, Ve
     (found, unresolved)
 }
 
-/// Whether `other`, which `key` refers to, serves nothing else: a grant's request, or a cluster with this one tenant.
+/// Whether `other`, which `key` refers to, belongs to `key` alone: a grant's request, or a cluster with this one
+/// tenant.
 fn is_exclusive_to(key: &Key, other: &Any) -> bool {
     match other {
         Any::Cluster(cluster) => key.kind() == Kind::ClusterRequest && cluster.tenants().nth(1).is_none(),

@@ -11,7 +11,7 @@ use crate::state::{Settings, StateFolder};
 pub const CONFIG: &str = "bus/nats.conf";
 /// The name of the server's process.
 pub const SERVER: &str = "nats";
-/// The context of the user that asks the server about its health.
+/// The bus context for the server's health checks.
 const HEALTH_CONTEXT: &str = "bus/health.json";
 
 /// Where the bus listens and how it is reached.
@@ -134,8 +134,8 @@ pub async fn as_health_user(state: &StateFolder) -> anyhow::Result<Bus> {
 
 /// The text of `nats.conf`. Strings are quoted as JSON, which NATS' format accepts.
 ///
-/// Without `max_file_store`, NATS limits itself to a share of the room that the disk has when it starts. After a start
-/// on a nearly full disk, it would refuse the streams until its next restart.
+/// Without `max_file_store`, NATS limits its storage to a share of the disk space that is free when it starts. If it
+/// started on a nearly full disk, it would refuse to create the streams until its next restart.
 fn server_config(settings: &Settings, addresses: &Addresses) -> anyhow::Result<String> {
     let mut config = format!(
         "server_name: {}\nhost: {}\nport: {}\nmax_payload: {}\njetstream {{\n  store_dir: nats\n  sync_interval: always\n  max_file_store: 1T\n}}\ninclude accounts.conf\n",

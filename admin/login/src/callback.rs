@@ -16,7 +16,7 @@ pub(crate) async fn await_code(listener: TcpListener, state: String) -> anyhow::
         let _ = sender.send(query);
         "You can close this page, and go back to the terminal."
     };
-    // In a task of its own, so that the browser still gets its answer after this has returned.
+    // Serve in a separate task, so that the browser still gets its response after this function has returned.
     tokio::spawn(axum::serve(listener, Router::new().route("/callback", get(handle))).into_future());
     let mut query = received.recv().await.context("cannot serve the browser")?;
     match query.remove("code") {

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use crate::callback;
 
 /// How long a person has to log in.
-const PATIENCE: Duration = Duration::from_secs(600);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
 /// The scopes that are asked for if the issuer has them. The last one is for a refresh token.
 const USUAL_SCOPES: [&str; 4] = ["email", "profile", "groups", "offline_access"];
 
@@ -45,7 +45,7 @@ type Metadata = ProviderMetadata<
 type Client =
     CoreClient<EndpointSet, EndpointNotSet, EndpointNotSet, EndpointNotSet, EndpointMaybeSet, EndpointMaybeSet>;
 
-/// An issuer, with the fields of `issuer` in an AuthenticationConfiguration, and how Berth is known to it.
+/// An OIDC issuer, with the fields of `issuer` in an AuthenticationConfiguration, and Berth's client settings for it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Issuer {
@@ -55,13 +55,13 @@ pub struct Issuer {
     pub audiences: Vec<String>,
     /// Its certificate authority, as PEM; the system's if absent.
     pub certificate_authority: Option<String>,
-    /// For an issuer that wants one even from a command line.
+    /// The client secret, for an issuer that requires one even from a command-line client.
     pub client_secret: Option<String>,
     /// The scopes to ask for beyond the usual ones.
     pub scopes: Vec<String>,
 }
 
-/// What an issuer has given.
+/// The tokens that an issuer has returned.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tokens {
@@ -77,7 +77,8 @@ impl Tokens {
 }
 
 impl Issuer {
-    /// The issuer of this URL, or else the first, among those that a plane shows to anyone.
+    /// Looks up an issuer in the plane's public list: the one with this URL or, without a URL, the first. A URL that is
+    /// not listed gives an issuer with no other settings.
     pub async fn trusted_by(plane: &Login, url: Option<&str>) -> anyhow::Result<Self> {
         let listed =
             match Api::new(plane).await?.get_as::<ConfigMap>(well_known::SYSTEM_NAMESPACE, well_known::ISSUERS).await {
@@ -129,7 +130,8 @@ impl Issuer {
         Ok((client, metadata, scopes))
     }
 
-    /// The authorization code flow with PKCE. The browser comes back to this port of loopback, or to any for 0.
+    /// The authorization code flow with PKCE. The browser is redirected to this port on loopback, or to a free one if
+    /// it is 0.
     pub(crate) async fn log_in_with_browser(&self, port: u16) -> anyhow::Result<Tokens> {
         let (client, _, scopes) = self.discover().await?;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
@@ -145,7 +147,7 @@ impl Issuer {
         berth_terminal::waiting(format!(
             "log in with your browser, or use --device if that is on another machine: {url}"
         ));
-        // The URL is printed, so a missing browser is no failure.
+        // The URL is printed, so it is not an error if no browser can be started.
         let browser = std::env::var_os("BROWSER").unwrap_or("xdg-open".into());
         let _ = tokio::process::Command::new(browser)
             .arg(url.as_str())
@@ -154,7 +156,7 @@ impl Issuer {
             .stderr(Stdio::null())
             .spawn();
 
-        let code = tokio::time::timeout(PATIENCE, callback::await_code(listener, state.into_secret()))
+        let code = tokio::time::timeout(LOGIN_TIMEOUT, callback::await_code(listener, state.into_secret()))
             .await
             .context("nobody has logged in")??;
         let response = client
@@ -191,8 +193,10 @@ impl Issuer {
             code.verification_uri().as_str(),
             code.user_code().secret()
         ));
-        let response =
-            client.exchange_device_access_token(&code)?.request_async(&http, tokio::time::sleep, Some(PATIENCE)).await;
+        let response = client
+            .exchange_device_access_token(&code)?
+            .request_async(&http, tokio::time::sleep, Some(LOGIN_TIMEOUT))
+            .await;
         Tokens::of(&response.context("the issuer refuses the login")?)
     }
 

@@ -1,11 +1,11 @@
 //! Logs a person or a pipeline in to a plane, through an OpenID Connect issuer.
 //!
-//! A login is a folder with two files. `kubeconfig` leads to the plane and holds no secret: it runs `berth` for a
-//! token. `session.json` says where that token comes from.
+//! A login is a folder with two files. `kubeconfig` points to the plane and holds no secret: it runs `berth` as an exec
+//! plugin to get a token. `session.json` says where that token comes from.
 //!
 //! | File | Job |
 //! |---|---|
-//! | `session.rs` | Keeps the login, and gives a token that is in date |
+//! | `session.rs` | Stores the login, and returns a token that has not expired |
 //! | `issuer.rs` | Talks to the issuer: the browser flow, the device flow and refreshing |
 //! | `callback.rs` | Receives the browser on loopback |
 //! | `pipeline.rs` | Takes a pipeline's own token |

@@ -18,7 +18,7 @@ use crate::{
     pipeline::PipelineToken,
 };
 
-/// A token with less time left than this is replaced, so that it does not end in the middle of a call.
+/// A token with less time left than this is replaced, so that it does not expire in the middle of a call.
 const MARGIN: TimeDelta = TimeDelta::seconds(30);
 
 /// Where tokens come from.
@@ -39,7 +39,7 @@ pub fn expiry(token: &str) -> Option<Time> {
 }
 
 impl Session {
-    /// Logs a person in with their browser, which comes back to this port of loopback, or to any for 0.
+    /// Logs a person in with their browser, which is redirected to this port on loopback, or to a free one if it is 0.
     pub async fn with_browser(issuer: Issuer, port: u16) -> anyhow::Result<Self> {
         Ok(Self(Source::Person { tokens: issuer.log_in_with_browser(port).await?, issuer }))
     }
@@ -91,7 +91,7 @@ impl Session {
 pub struct Folder(PathBuf);
 
 impl Folder {
-    /// That of a state folder.
+    /// The login folder within this state folder.
     pub fn within(state: &Path) -> Self {
         Self(state.join("login"))
     }
@@ -105,7 +105,7 @@ impl Folder {
         self.0.join("session.json")
     }
 
-    /// Keeps a login.
+    /// Saves a login.
     pub fn save(&self, session: &Session, kubeconfig: &str) -> anyhow::Result<()> {
         files::write(&self.0.join(".gitignore"), "*\n")?;
         files::write_json(&self.session(), session)?;
@@ -114,7 +114,7 @@ impl Folder {
 
     /// Returns a token that has not expired, and refreshes it first if necessary.
     pub async fn token(&self) -> anyhow::Result<String> {
-        // Many issuers take each refresh token once, so two commands must not refresh at the same time.
+        // Many issuers accept each refresh token only once, so two commands must not refresh at the same time.
         let lock = File::open(&self.0).context("nobody is logged in. Run `berth login`")?;
         lock.lock()?;
         let mut session: Session =

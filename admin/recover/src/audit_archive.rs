@@ -1,4 +1,5 @@
-//! Makes sure that a backup has the newest entries of the audit log, which reach the platform plane a moment late.
+//! Makes sure that a backup has the newest entries of the audit log. They are written to the bus first, and archived in
+//! the platform plane a moment later.
 
 use std::time::Duration;
 
@@ -6,10 +7,10 @@ use berth_bus::Bus;
 use berth_install::{StateFolder, compose::bus::read_context};
 use tokio::time::{sleep, timeout};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const ARCHIVE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Waits until the archive has all that the bus has now, and warns if it does not get there. With the bus stopped there
-/// is nothing to wait for: a watcher archives the log as it stops.
+/// Waits until the archive has every entry that is on the bus now, and warns on a timeout. If the bus is stopped there
+/// is nothing to wait for, because the watcher archives the log when it shuts down.
 pub async fn await_current(state: &StateFolder) {
     let current = async {
         let Ok(bus) = async { Bus::connect(&read_context(&state.bus_context())?).await }.await else { return Ok(()) };
@@ -20,7 +21,7 @@ pub async fn await_current(state: &StateFolder) {
         }
         anyhow::Ok(())
     };
-    if !matches!(timeout(PATIENCE, current).await, Ok(Ok(()))) {
+    if !matches!(timeout(ARCHIVE_TIMEOUT, current).await, Ok(Ok(()))) {
         berth_terminal::waiting("the backup may lack the audit log's newest entries. `berth doctor` says why");
     }
 }

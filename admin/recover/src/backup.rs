@@ -19,8 +19,8 @@ pub async fn create(state: &StateFolder) -> anyhow::Result<Vec<u8>> {
     }
 }
 
-/// Whether a backup may be written to this path: it is free, an empty file or an older backup. A mistyped name must
-/// not overwrite anything else.
+/// Whether a backup may be written to this path: it does not exist, is an empty file, or is an older backup. A mistyped
+/// name must not overwrite anything else.
 pub fn may_overwrite(file: &Path) -> bool {
     let mut start = Vec::new();
     let mut read = || std::fs::File::open(file).and_then(|file| file.take(64).read_to_end(&mut start));

@@ -16,7 +16,7 @@ const BLOCK: u64 = 1 << 16;
 /// The Kubernetes servers log a lot, so they are left out unless they are asked for by name.
 const KUBERNETES_SERVERS: [&str; 3] = ["-etcd", "-apiserver", "-controller-manager"];
 
-/// Reads the logs of some processes, and remembers how far it has come in each.
+/// Reads the logs of some processes, and remembers its offset in each.
 pub struct LogReader {
     folder: PathBuf,
     wanted: Option<String>,
@@ -26,8 +26,8 @@ pub struct LogReader {
 }
 
 impl LogReader {
-    /// Selects one process or role or, for `None`, the services and the bus. `tail` skips all but the last so many
-    /// lines of each log. Fails if no log matches.
+    /// Selects one process or role or, for `None`, the services and the bus. `tail` skips all but that many lines at
+    /// the end of each log. Fails if no log matches.
     pub fn open(state: &StateFolder, wanted: Option<String>, tail: Option<usize>) -> anyhow::Result<Self> {
         let reader = Self { folder: state.logs(), wanted, tail, offsets: BTreeMap::new() };
         let all: Vec<String> = logs_in(&reader.folder).into_keys().collect();
@@ -123,7 +123,7 @@ fn is_selected(process: &str, wanted: Option<&str>) -> bool {
     }
 }
 
-/// The offset at which the last so many lines start. It reads backwards in blocks, since a log may be large.
+/// The offset at which the last `lines` lines start. It reads backwards in blocks, since a log may be large.
 fn start_of_last_lines(file: &mut (impl Read + Seek), mut lines: usize) -> io::Result<u64> {
     let length = file.seek(SeekFrom::End(0))?;
     if lines == 0 {

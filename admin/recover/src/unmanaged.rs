@@ -1,4 +1,5 @@
-//! Finds what runs although no plane knows of it. A restore leaves that for whatever was made after the backup.
+//! Finds the real clusters and namespaces that no plane has a record of, which are called *unmanaged* or *stray*. After
+//! a restore, those that were made after the backup are in this state.
 //!
 //! | What | On the command line | Its kind in `berth get orphans` |
 //! |---|---|---|
@@ -15,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::{objects, stored};
 
-/// All of it, in the shape of Kubernetes objects, so that it can be printed beside real ones.
+/// All stray clusters and namespaces, in the shape of Kubernetes objects, so that it can be printed beside real ones.
 pub async fn list(state: &StateFolder) -> anyhow::Result<Vec<Value>> {
     let platform = state.admin(&DnsLabel::platform(), None).await?;
     let (clusters, namespaces) = (find(state, &platform).await?, namespaces(&platform).await?);
@@ -28,7 +29,7 @@ pub(crate) async fn namespaces(platform: &Api) -> anyhow::Result<Vec<(Cluster, S
     let mut strays = Vec::new();
     for cluster in objects::list_valid::<ClusterSpec>(platform).await? {
         for stray in cluster.stray_namespaces() {
-            // A report can be a minute old, and the space may be back.
+            // A worker's report can be a minute old, so check that the space has not been recreated since.
             let space = match SpaceSpec::key(&stray.name) {
                 Some(key) => objects::get::<SpaceSpec>(platform, &key).await?,
                 None => None,

@@ -11,7 +11,7 @@ use crate::{Planes, Simulator};
 pub struct Event {
     /// What happens.
     pub name: &'static str,
-    /// N: how many of the objects there are whose number must not matter.
+    /// N, the smaller fleet's size. It counts the objects whose number must not affect the event's cost.
     pub size: usize,
     /// Whether a plan still reads each of those objects. Only its plans and writes are then constant.
     pub reads_all: bool,

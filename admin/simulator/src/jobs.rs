@@ -1,7 +1,8 @@
 //! Stands in for a worker's drivers and for the clusters that it reaches.
 //!
-//! They are assumed to do as they are told, at once. One whose status reports a failure is assumed to go on failing.
-//! Whether a job is due, and whether the worker refuses or holds it, is decided by `berth_provider::plan`.
+//! Every operation is assumed to succeed at once, except that a cluster whose status reports a failure is assumed to
+//! keep failing. Whether a job is due, and whether the worker refuses or delays it, is decided by the real
+//! `berth_provider::plan`.
 
 use berth_model::{Kind, Plan, Quantity, Readiness, Reason, Time, Write, kinds::*, version, well_known};
 use berth_provider::plan::{
@@ -13,7 +14,7 @@ use serde_json::json;
 /// The address of every simulated cluster. Nothing connects to it, but a Cluster without one counts as never created.
 const API_SERVER: &str = "https://simulated.invalid";
 
-/// The writes with which a worker's job would end.
+/// The writes that a worker would make on finishing this job.
 pub(crate) fn simulate(view: &View, job: Job) -> Plan {
     match job {
         Job::Reconcile(cluster, offer) => match &offer.config {
@@ -73,8 +74,8 @@ fn next_version<'a>(cluster: &'a Cluster, profile: &'a ClusterProfile) -> Option
 }
 
 fn destroy(view: &View, cluster: &Cluster, config: &ProviderConfig) -> Plan {
-    // A driver can remove a cluster that does not answer. But an imported one must answer, for Berth's objects to be
-    // taken out of it.
+    // A driver can destroy a cluster that is unreachable. But an imported cluster must be reachable, because Berth has
+    // to remove its objects from it.
     let has_failed =
         cluster.status.phase == cluster_phase::TERMINATING && cluster.status.reason() == Reason::DriverFailed;
     if has_failed || config.spec.import.is_some() && cluster.is_broken() {
@@ -113,7 +114,7 @@ fn deliver(delivery: &Delivery, now: Time) -> Option<Write> {
     delivery.update_status(&status, DeliveryStatus { quota, ..delivery.status.detail.clone() }, now)
 }
 
-/// For a share of an AccountQuota: the cluster enforces the limits that it was sent, and its use stays as it is.
+/// For a share of an AccountQuota: the cluster enforces the limits that it was sent, and its usage does not change.
 fn enforced_quota(delivery: &Delivery) -> Option<QuotaReport> {
     if delivery.spec.source.kind != Kind::AccountQuota.name() {
         return None;

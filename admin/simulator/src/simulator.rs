@@ -56,7 +56,7 @@ impl Simulator {
         }
     }
 
-    /// Runs the services until nothing moves.
+    /// Runs the services until they have converged.
     pub fn settle(&mut self) -> Result<(), NotSettled> {
         let mut namespaces = NamespaceController;
         let mut controllers: Vec<&mut dyn Controller> = vec![&mut self.scheduler, &mut self.granter, &mut self.tenancy];

@@ -67,7 +67,7 @@ fn installed_versions(planes: &Planes, group: &str) -> Vec<String> {
     offers.map(|offer| offer.version.clone()).collect()
 }
 
-/// Runs one worker's real planner with simulated jobs. It takes every worker of its group to be alive.
+/// Runs one worker's real planner with simulated jobs. It assumes that every worker of its group is alive.
 pub(crate) fn start(worker: &Provider, all: &[Provider]) -> Runner<Provider> {
     let mut runner =
         Runner::new(worker.clone()).with_inbox(worker.inbox()).with_jobs(jobs::simulate).with_clock_ahead(CLOCK_AHEAD);

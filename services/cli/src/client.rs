@@ -17,7 +17,7 @@ pub struct ClientArgs {
     /// A bus context [default: bus.json in the state folder]
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
     bus: Option<PathBuf>,
-    /// A plane's kubeconfig, to go without the bus
+    /// A plane's kubeconfig, to connect directly instead of through the bus
     #[arg(long, value_name = "FILE", conflicts_with = "plane")]
     kubeconfig: Option<PathBuf>,
     /// The plane [default: the context's, or platform]
@@ -40,8 +40,8 @@ impl ClientArgs {
         Ok(client.with_progress(print_progress))
     }
 
-    /// A client for a command that an admin runs on the whole fleet. `None` for the bus user `admin`, who reads that from
-    /// the bus, and if there are no credentials at all.
+    /// A client for commands that show the admin the whole fleet, and other users only what they may see. Returns
+    /// `None` for the bus user `admin`, who reads the fleet from the bus instead, and if no credentials are found.
     pub async fn connect_user(
         state: &StateFolder,
         bus: Option<PathBuf>,
@@ -55,7 +55,8 @@ impl ClientArgs {
         }
     }
 
-    /// Takes the first of: a flag, a login, the state folder's bus context, its kubeconfig, and KUBECONFIG.
+    /// Chooses the credentials, in this order: a flag, a login, the state folder's bus context, its kubeconfig, and
+    /// KUBECONFIG.
     fn credentials(&self, state: &StateFolder) -> anyhow::Result<Credentials> {
         if let (Some(plane), None, Some(settings)) = (&self.plane, &self.bus, state.read_settings()?) {
             let known: Vec<&str> = settings.planes.keys().map(|plane| &**plane).collect();

@@ -16,7 +16,7 @@ use crate::ui;
 
 const SECTIONS: [&str; 3] = ["clusters", "users", "contexts"];
 /// The extension that marks a context as Berth's. Its value names the request.
-const MARK: &str = "berth.dev/request";
+const EXTENSION: &str = "berth.dev/request";
 
 /// The files that kubectl reads.
 fn own_files() -> Vec<PathBuf> {
@@ -29,8 +29,8 @@ fn own_files() -> Vec<PathBuf> {
     }
 }
 
-fn mark(client: &Client, request: &str) -> Value {
-    json!([{"name": MARK, "extension": {"request": names::context(client.plane(), client.namespace(), request)}}])
+fn owner_extension(client: &Client, request: &str) -> Value {
+    json!([{"name": EXTENSION, "extension": {"request": names::context(client.plane(), client.namespace(), request)}}])
 }
 
 fn read(file: &Path) -> anyhow::Result<Value> {
@@ -39,7 +39,7 @@ fn read(file: &Path) -> anyhow::Result<Value> {
     if text.trim_ascii().is_empty() {
         return Ok(empty);
     }
-    // The parser's own message could quote a credential.
+    // Drop the parser's error, because its message could quote a credential.
     let documents = manifest::documents(&text)
         .ok()
         .filter(|documents| documents.len() <= 1 && documents.iter().all(Value::is_object));
@@ -62,7 +62,7 @@ fn edit(file: &Path, change: impl FnOnce(&mut Value) -> anyhow::Result<()>) -> a
     }
     let edited = read(file).and_then(|mut config| {
         change(&mut config)?;
-        // Writing through a link keeps it one.
+        // Resolve a symbolic link first. The write replaces the file, and would otherwise replace the link itself.
         files::write(&file.canonicalize().unwrap_or(file.into()), manifest::to_yaml(&config))
     });
     files::remove(&lock).and(edited.map(drop))
@@ -72,8 +72,10 @@ fn entries<'a>(config: &'a Value, section: &str) -> impl Iterator<Item = &'a Val
     config[section].as_array().into_iter().flatten()
 }
 
-fn marked_context(config: &Value, mark: &Value) -> Option<Value> {
-    entries(config, "contexts").find(|entry| entry["context"]["extensions"] == *mark).map(|entry| entry["name"].clone())
+fn owned_context(config: &Value, owner_extension: &Value) -> Option<Value> {
+    entries(config, "contexts")
+        .find(|entry| entry["context"]["extensions"] == *owner_extension)
+        .map(|entry| entry["name"].clone())
 }
 
 fn remove_entries(config: &mut Value, name: &Value) {
@@ -87,18 +89,19 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
     let files = own_files();
     let file =
         files.iter().find(|file| file.exists()).or(files.last()).context("neither KUBECONFIG nor HOME is set")?;
-    let (mut issued, mark) = (
+    let (mut issued, owner_extension) = (
         manifest::documents(kubeconfig.as_bytes()).map_err(anyhow::Error::msg)?.pop().unwrap_or_default(),
-        mark(client, request),
+        owner_extension(client, request),
     );
-    // The entries of another provider's kubeconfig may have any names.
-    let name = mark[0]["extension"]["request"].clone();
+    // Rename the entries after the request, because a kubeconfig from another provider may use any names.
+    let name = owner_extension[0]["extension"]["request"].clone();
     let context = &mut issued["contexts"][0]["context"];
-    (context["cluster"], context["user"], context["extensions"]) = (name.clone(), name.clone(), mark.clone());
+    (context["cluster"], context["user"], context["extensions"]) =
+        (name.clone(), name.clone(), owner_extension.clone());
     edit(file, |config| {
         let is_taken = SECTIONS.iter().flat_map(|section| entries(config, section)).any(|entry| entry["name"] == name);
         ensure!(
-            !is_taken || marked_context(config, &mark).is_some(),
+            !is_taken || owned_context(config, &owner_extension).is_some(),
             "{} has entries named {name} that Berth did not add",
             file.display()
         );
@@ -123,7 +126,8 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
 /// Takes a request's context out of the user's kubeconfigs. A file without it is not touched.
 pub fn remove(client: &Client, request: &str) -> anyhow::Result<()> {
     for file in own_files() {
-        let Some(name) = read(&file).ok().and_then(|config| marked_context(&config, &mark(client, request))) else {
+        let Some(name) = read(&file).ok().and_then(|config| owned_context(&config, &owner_extension(client, request)))
+        else {
             continue;
         };
         edit(&file, |config| {

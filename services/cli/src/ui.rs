@@ -45,7 +45,7 @@ impl Grid {
     }
 }
 
-/// A table's cell, which shows that it is empty.
+/// A table cell, with a dash in place of empty text.
 pub fn cell_or_dash(text: String) -> String {
     if text.is_empty() { "-".into() } else { cell(text) }
 }

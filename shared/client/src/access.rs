@@ -15,7 +15,7 @@ use crate::{
     operation::{Operation, Stored},
 };
 
-/// Access that works now. It has no `Debug`, so that its credential cannot end up in a log.
+/// A granted AccessRequest with its kubeconfig. It has no `Debug`, so that its credential cannot end up in a log.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Grant {

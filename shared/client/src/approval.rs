@@ -15,7 +15,7 @@ use crate::{
     progress::Progress,
 };
 
-/// What goes with an approval or a denial.
+/// The options for an approval or a denial.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Review {
@@ -27,8 +27,8 @@ pub struct Review {
 }
 
 impl Client {
-    /// Approves an AccessRequest, and returns the stored approval. It fails if that does not count, and
-    /// it stops counting if the request changes.
+    /// Approves an AccessRequest, and returns the stored approval. It fails if the access-granter does not count the
+    /// approval. An approval also stops counting if the request changes afterwards.
     pub async fn approve(&self, name: &str, review: &Review) -> anyhow::Result<AccessApprovalSpec> {
         self.decide(name, review, Ruling::Approve).await
     }
@@ -69,7 +69,8 @@ impl Client {
             (self.in_platform(), manifests::approval(&spec, self.with_groups(Default::default()).await?)?);
         let mut operation = Operation::start(&platform);
         operation.submit(Action::Apply, &[approval]).await?;
-        // An approval goes with its request, which a denial may have ended by now.
+        // Wait until the access-granter has seen the AccessApproval, or until that is gone. It is deleted with its
+        // request, and a denial may have caused that already.
         while let Some(Stored { object: stored, .. }) = operation.read::<AccessApprovalSpec>(key.name()).await? {
             if stored.is_observed() {
                 ensure!(

@@ -35,8 +35,8 @@ impl AccessOptions {
 }
 
 impl Client {
-    /// Stores an AccessRequest in this user's name. [`Self::wait_for_access`] gives its kubeconfig, and [`Self::release`]
-    /// ends it.
+    /// Stores an AccessRequest in this user's name. [`Self::wait_for_access`] gives its kubeconfig, and
+    /// [`Self::release`] revokes it.
     pub async fn request_access(&self, name: &str, options: &AccessOptions) -> anyhow::Result<()> {
         let mut operation = Operation::start(self);
         if let Some(existing) = operation.read::<AccessRequestSpec>(name).await? {

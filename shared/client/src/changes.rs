@@ -1,4 +1,4 @@
-//! Tells a call that waits for a request when that has changed, so that it need not poll.
+//! Notifies a waiting call when its request changes, so that it need not poll as often.
 
 use berth_kube::Resource;
 use berth_model::Kind;
@@ -11,8 +11,8 @@ use futures::{
 use crate::client::{Client, Transport};
 
 impl Client {
-    /// Has an item for each change to the ClusterRequest or the AccessRequest of this name. It may miss some, and stays
-    /// empty for a user who may not follow them.
+    /// A stream with an item for each change to the ClusterRequest or the AccessRequest of this name. It may miss
+    /// changes, and stays empty for a user who may not watch them.
     pub(crate) async fn changes(&self, name: &str) -> BoxStream<'static, ()> {
         let (kinds, namespace, name) =
             ([Kind::ClusterRequest, Kind::AccessRequest], self.namespace().to_owned(), name.to_owned());
@@ -26,7 +26,8 @@ impl Client {
                     let path =
                         Resource::from(kind).within(&namespace).with("fieldSelector", &format!("metadata.name={name}"));
                     let api = api.clone();
-                    // A watch from "0" starts with the object as it is, so nothing is missed while it opens.
+                    // A watch from resourceVersion "0" starts with the object's current state, so nothing is missed
+                    // while it opens.
                     stream::once(async move { api.watch(&path, "0").await }).try_flatten().boxed()
                 };
                 let events = stream::select_all(kinds.map(watch));

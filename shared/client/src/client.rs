@@ -32,7 +32,7 @@ pub struct Client {
     namespace: String,
     pub(crate) timeout: Duration,
     progress: Callback,
-    /// Who the plane says that this user is, once it was asked.
+    /// This user's name and groups according to the plane, cached after the first lookup.
     pub(crate) identity: Arc<tokio::sync::OnceCell<berth_kube::User>>,
 }
 
@@ -80,22 +80,22 @@ impl Client {
         }
     }
 
-    /// Sets the namespace of the requests that are called by name. It starts as the context's, or `default`.
+    /// Sets the namespace in which requests are created and looked up. The default is the context's, or `default`.
     pub fn with_namespace(self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self }
     }
 
-    /// Sets how long each call may wait. It starts as ten minutes.
+    /// Sets how long each call may wait. The default is ten minutes.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Sets a function that is told how the calls are going.
+    /// Sets a callback for progress messages.
     pub fn with_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(callback), ..self }
     }
 
-    /// The namespace of the requests that are called by name.
+    /// The namespace in which requests are created and looked up.
     pub fn namespace(&self) -> &str {
         &self.namespace
     }
@@ -136,7 +136,7 @@ impl Client {
         }
     }
 
-    /// Lists a kind in every namespace or, for a user who may not, in this client's.
+    /// Lists a kind in all namespaces or, if RBAC forbids that, in this client's namespace.
     pub async fn list_visible(&self, kind: Kind) -> anyhow::Result<Option<Vec<Value>>> {
         match self.list(&kind.api_version(), kind.name(), "").await? {
             None if kind.is_namespaced() => self.list(&kind.api_version(), kind.name(), &self.namespace).await,
@@ -162,7 +162,7 @@ impl Client {
         }
     }
 
-    /// Reads one object as JSON, without retrying. [`Self::get`] is typed, and waits out an outage.
+    /// Reads one object as JSON, without retrying. [`Self::get`] is typed, and retries while the plane is unavailable.
     pub async fn fetch(&self, kind: Kind, namespace: &str, name: &str) -> Fetched {
         self.fetch_with(kind, namespace, name, false).await
     }
@@ -199,7 +199,7 @@ impl Client {
     }
 }
 
-/// Does what the plane's watcher does with an event.
+/// Applies or deletes manifests directly, in the same way as the plane's watcher does for an event from the bus.
 async fn publish_directly(api: &Api, action: Action, text: &[u8]) -> Report {
     let manifests = match manifest::parse(text) {
         Ok(manifests) => manifests,

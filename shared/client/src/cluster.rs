@@ -1,4 +1,4 @@
-//! Requesting a cluster and giving it back. Both handle two objects of the same name as one: a ClusterRequest, and an
+//! Requesting a cluster and giving it back. Both act on a pair of objects with the same name: a ClusterRequest, and an
 //! AccessRequest for admin rights on its cluster.
 
 use std::{collections::BTreeMap, time::Duration};
@@ -18,8 +18,8 @@ use crate::{
     progress::Progress,
 };
 
-/// How long a request may be `Stalled` before it counts as refused. It can be so for a moment, for example when its
-/// purpose was published just before it.
+/// How long a request may be `Stalled` before it counts as refused. A request can be `Stalled` briefly, for example
+/// when its purpose was published just before it.
 const STALL_GRACE: Duration = Duration::from_secs(1);
 
 /// What sort of cluster is wanted.
@@ -42,7 +42,7 @@ pub struct ClusterOptions {
     pub snapshot: Option<String>,
     /// Labels for the ClusterRequest.
     pub labels: BTreeMap<String, String>,
-    /// Ends the request after this long, unless [`Client::renew_lease`] is called before.
+    /// The request expires after this long, unless [`Client::renew_lease`] is called before then.
     pub lease: Option<Duration>,
 }
 
@@ -118,7 +118,7 @@ impl Client {
     /// Requests a cluster with admin access, and waits until its kubeconfig works.
     ///
     /// Calling it again with the same name gives the same cluster and a fresh kubeconfig, and never shortens the
-    /// request's life. A new request that is refused for good is deleted. After any other error the request stays.
+    /// request's life. A new request that is refused permanently is deleted. After any other error the request stays.
     pub async fn request_cluster(&self, name: &str, options: &ClusterOptions) -> anyhow::Result<GrantedCluster> {
         let operation = &mut Operation::start(self);
         operation.follow(name).await;
@@ -134,15 +134,15 @@ impl Client {
             delete_and_wait(operation, name).await?;
         }
         let Grant { request: access, kubeconfig } = granted.map_err(anyhow::Error::msg)?;
-        // The request's status lists the published ports by the time access is granted, and maybe not before.
+        // Read the request again, because its status may not have listed the published ports until access was granted.
         let request = operation.read::<ClusterRequestSpec>(name).await?;
         let status = request.map(|request| request.object.status.detail).unwrap_or_default();
-        let ends = status.latest_end();
+        let request_expiry = status.latest_end();
         Ok(GrantedCluster {
             kubeconfig,
             description: access.status.message().into(),
             endpoints: status.endpoints.unwrap_or_default(),
-            expires_at: access.status.detail.token_expires_at.into_iter().chain(ends).min(),
+            expires_at: access.status.detail.token_expires_at.into_iter().chain(request_expiry).min(),
         })
     }
 
@@ -157,7 +157,7 @@ impl Client {
         delete(&mut Operation::start(self), name).await
     }
 
-    /// Lets the next [`Self::release`] end a request that is someone else's. The audit log names this user for it.
+    /// Lets the next [`Self::release`] delete a request that another user owns. The audit log records who did it.
     pub async fn claim_release(&self, name: &str) -> anyhow::Result<()> {
         let (operation, user) = (&mut Operation::start(self), self.user().await?);
         let mut objects: Vec<Value> = releasable(operation, name).await?.into_iter().map(|(_, json)| json).collect();
@@ -284,7 +284,8 @@ async fn wait_for_refusal(client: &Client, name: &str) -> String {
     }
 }
 
-/// The requests that releasing a name deletes: a pair, or an AccessRequest that a user has made for a Cluster.
+/// The objects that releasing this name deletes: a ClusterRequest with its AccessRequest, or a standalone AccessRequest
+/// that a user has made for a Cluster.
 async fn releasable(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<Vec<(Meta, Value)>> {
     let key = operation.client.key(Kind::ClusterRequest, name)?;
     let (access, request) =

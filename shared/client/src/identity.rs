@@ -1,4 +1,4 @@
-//! Who the client's user is, and what follows for the requests that they write and the credentials that they read.
+//! The client's user: their name and groups, the ownership of their requests, and their right to read a kubeconfig.
 
 use anyhow::ensure;
 use berth_bus::fetch::{Fetched, Miss};
@@ -55,7 +55,7 @@ impl Client {
         Ok(())
     }
 
-    /// Does what the plane's watcher does with a fetch.
+    /// Reads an object directly, with the same checks as the plane's watcher makes for a fetch from the bus.
     pub(crate) async fn fetch_directly(&self, api: &Api, path: &Path, kubeconfig: bool) -> Result<Fetched, Error> {
         let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(Miss::NotFound, "")) };
         if !kubeconfig {
@@ -66,7 +66,7 @@ impl Client {
             return Ok(Fetched::miss(Miss::Refused, refusal));
         }
         let kubeconfig = api.granted_kubeconfig(&object).await?;
-        // The access-granter moves this note into the audit log.
+        // Record who has read the kubeconfig. The access-granter moves this annotation into the audit log.
         let note = json!({"metadata": {"annotations": {well_known::FETCHED_BY: user}}});
         if kubeconfig.is_some()
             && let Err(error) = api.merge(path, &note).await

@@ -10,7 +10,8 @@ use k8s_openapi::api::core::v1::Secret;
 use crate::{client::Client, operation::Operation};
 
 impl Client {
-    /// The ends of the logs of a request's Exclusive cluster, by program. Its worker puts them into a Secret there.
+    /// The last lines of each program's log in a request's Exclusive cluster. This asks the cluster's worker for them
+    /// through an annotation on the request, and the worker returns them in a Secret in that cluster.
     pub async fn cluster_logs(&self, request: &str) -> anyhow::Result<BTreeMap<String, Vec<u8>>> {
         let api =
             Api::new(&Login::parse_with_proxy(self.wait_for_access(request).await?.kubeconfig.as_bytes())?).await?;

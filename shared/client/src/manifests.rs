@@ -46,8 +46,8 @@ pub fn approval(spec: &AccessApprovalSpec, metadata: ObjectMeta) -> anyhow::Resu
     Ok((key, manifest))
 }
 
-/// The model's types write an unset field as `null` or `[]`. Server-side apply refuses the first, and would take over
-/// the field for the second.
+/// The model's types write an unset field as `null` or `[]`. Server-side apply refuses `null`, and for `[]` it would
+/// make this client the field's manager.
 fn remove_unset_fields(value: &mut Value) {
     match value {
         Value::Object(fields) => {

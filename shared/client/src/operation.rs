@@ -19,8 +19,9 @@ use crate::{client::Client, progress::Progress};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-/// Changes are not stored, so one is lost if the connection breaks.
-const SAFETY_POLL: Duration = Duration::from_secs(1);
+/// The polling interval once change notifications are arriving. Polling is still needed, because notifications are not
+/// stored, and one is lost if the connection breaks.
+const FALLBACK_POLL: Duration = Duration::from_secs(1);
 
 /// An object as a plane has it.
 pub struct Stored<S: Spec> {
@@ -35,12 +36,12 @@ pub struct Stored<S: Spec> {
 pub struct Operation<'a> {
     pub client: &'a Client,
     started: Instant,
-    /// What it last said that it is waiting for.
+    /// The last `Progress::Waiting` message, so that it is not reported twice.
     waiting_for: String,
-    /// Ends a pause when what it waits for has changed. It is in a mutex only to keep the operation `Sync`.
+    /// Change notifications, which end a pause early. It is in a mutex only to keep the operation `Sync`.
     changes: Mutex<BoxStream<'static, ()>>,
-    /// Whether a change has come through, so that polling is only a safety net.
-    is_told: bool,
+    /// Whether a change notification has arrived. That shows that they work, so polling can slow down.
+    has_seen_change: bool,
 }
 
 impl<'a> Operation<'a> {
@@ -50,7 +51,7 @@ impl<'a> Operation<'a> {
             started: Instant::now(),
             waiting_for: String::new(),
             changes: Mutex::new(stream::empty().boxed()),
-            is_told: false,
+            has_seen_change: false,
         }
     }
 
@@ -70,7 +71,8 @@ impl<'a> Operation<'a> {
         Ok(())
     }
 
-    /// Sleeps until a change or the next poll, or fails if the time is up. `cause` says what is awaited, and may be empty.
+    /// Sleeps until a change or the next poll, or fails if the time is up. `cause` says what is awaited, and may be
+    /// empty.
     pub async fn pause(&mut self, cause: &str) -> anyhow::Result<()> {
         if !cause.is_empty() && cause != self.waiting_for {
             self.waiting_for = cause.into();
@@ -83,10 +85,13 @@ impl<'a> Operation<'a> {
             if self.waiting_for.is_empty() { "no service has answered; see `berth status`" } else { &self.waiting_for }
         );
         // The first polls are quick, because a cluster from a warm pool is granted in a fraction of a second.
-        let pause =
-            if self.is_told { SAFETY_POLL } else { (self.started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE) };
+        let pause = if self.has_seen_change {
+            FALLBACK_POLL
+        } else {
+            (self.started.elapsed() / 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+        };
         tokio::select! {
-            Some(()) = self.changes.get_mut().next() => self.is_told = true,
+            Some(()) = self.changes.get_mut().next() => self.has_seen_change = true,
             () = sleep(pause) => {}
         }
         Ok(())

@@ -57,7 +57,8 @@ impl Client {
         }
     }
 
-    /// Deletes a ClusterSnapshot, and waits until its data is removed. Returns whether it existed. Its forks run on.
+    /// Deletes a ClusterSnapshot, and waits until its data is removed. Returns whether it existed. The clusters that
+    /// started from it keep running.
     pub async fn delete_snapshot(&self, name: &str) -> anyhow::Result<bool> {
         let mut operation = Operation::start(self);
         let Some(stored) = operation.read::<ClusterSnapshotSpec>(name).await? else { return Ok(false) };

@@ -15,7 +15,7 @@ use crate::{
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Extension {
-    /// Adds this to its current expiry, which it must have.
+    /// Adds this to its current expiry. It fails for a request that has none.
     By(Duration),
     /// Sets its time to live, counted from its creation. This may also shorten it.
     Ttl(Duration),
@@ -32,7 +32,8 @@ pub struct Expiry {
 }
 
 impl Client {
-    /// Sets a ClusterRequest's lease, counted from its creation. `None` takes it away, which leaves the time to live.
+    /// Sets a ClusterRequest's lease, counted from its creation. `None` removes the lease, so that only the time to
+    /// live applies.
     pub async fn renew_lease(&self, name: &str, lease: Option<Duration>) -> anyhow::Result<()> {
         self.annotate_request(name, well_known::LEASE, &lease.map(format_duration).unwrap_or_default()).await
     }
@@ -73,7 +74,8 @@ impl Client {
             return Err(at_limit(old));
         }
         json["metadata"]["annotations"][well_known::TTL] = format_duration((wanted - created).to_std()?).into();
-        // The lease of a `berth run` that was killed would still end it.
+        // Remove the lease too. If the `berth run` that renewed it was killed, the request would otherwise still expire
+        // when the lease does.
         if request.meta.annotation(well_known::LEASE).is_some() {
             json["metadata"]["annotations"][well_known::LEASE] = "".into();
         }
@@ -91,8 +93,8 @@ impl Client {
                 return Ok(Expiry { time, is_limited });
             }
             if is_limited && time <= wanted {
-                // It had asked for exactly the maxTTL, which its status did not show. Left in place, the longer time to
-                // live would take effect whenever the maxTTL is raised.
+                // The request was already at exactly its maxTTL, which its status did not show. Restore the old
+                // annotation, or the longer time to live would take effect whenever the maxTTL is raised.
                 json["metadata"]["annotations"][well_known::TTL] = request.meta.annotation(well_known::TTL).into();
                 operation.submit(Action::Apply, &[json]).await?;
                 return Err(at_limit(time));

@@ -88,7 +88,7 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
     })
 }
 
-/// What keeps a deleted cluster running: its protection, a request that is bound to it, or its spaces.
+/// What blocks the teardown of a deleted cluster: its protection, a request that is bound to it, or its spaces.
 fn still_needed(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     let (key, meta) = (&cluster.key, &cluster.meta);
     if meta.flag(well_known::PROTECTED) {

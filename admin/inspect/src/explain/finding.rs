@@ -13,7 +13,7 @@ use crate::{
 pub struct RootCause {
     /// What is wrong.
     pub cause: String,
-    /// What to do. Commands in it stand between backticks.
+    /// What to do. Commands in it are enclosed in backticks.
     pub remedy: String,
 }
 
@@ -52,7 +52,7 @@ pub(super) fn paused(key: &Key) -> Finding {
     )
 }
 
-/// The finding for a kind whose controller is known not to run; `None` if it runs, or may.
+/// The finding for a kind whose controller is known not to run; `None` if it runs, or if that is unknown.
 pub(super) fn service_down(fleet: &Fleet, kind: Kind) -> Option<Finding> {
     let role = match kind {
         Kind::ClusterRequest | Kind::SchedulerConfig | Kind::ClusterSnapshot | Kind::ClusterPurpose => Role::Scheduler,

@@ -53,7 +53,8 @@ struct Link {
 }
 
 impl Explanation {
-    /// Explains a request to a user, whose fleet holds nothing but requests. The services' own messages must do.
+    /// Explains a request to a user who is not the admin. Their fleet holds only requests, so the cause and the remedy
+    /// come from the requests' conditions alone.
     pub fn of_own(fleet: &Fleet, key: &Key) -> Self {
         let holder = fleet.get::<AccessRequestSpec>(key).and_then(|access| access.spec.request_ref.as_ref());
         let holder =
@@ -131,10 +132,10 @@ fn trace(fleet: &Fleet, key: &Key) -> (Vec<Key>, Option<RootCause>) {
     let finding = loop {
         let last = &chain[chain.len() - 1];
         match examine(fleet, last) {
-            // Objects can wait for each other in a circle, as a space and its TemplateInstance do.
+            // Objects can wait for each other in a cycle, as a space and its TemplateInstance do.
             Finding::WaitsFor(next) if chain.contains(&next) => break conditions::examine(fleet, last),
             Finding::WaitsFor(next) => chain.push(next),
-            // The awaited object has recovered, and the one that waits has not caught up. Report the latter.
+            // The awaited object has recovered, and the one that waits has not caught up. Report the one that waits.
             Finding::Fine if chain.len() > 1 => {
                 chain.pop();
                 break conditions::examine(fleet, &chain[chain.len() - 1]);

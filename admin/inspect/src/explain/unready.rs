@@ -59,13 +59,14 @@ fn missing_dependency(fleet: &Fleet, object: &Any) -> Option<Finding> {
     })
 }
 
-/// What an object that works still asks of its owner, as after its cluster has lost its data.
+/// The remedy that a Ready object still reports for its owner, for example after its cluster has lost its data.
 fn required_action(object: &Any) -> Option<Finding> {
     let recorded = object.status().explanation();
     Some(root(recorded.cause(), recorded.remedy()?))
 }
 
-/// A space stays Ready when a TemplateInstance that its members created has failed, so its status does not show this.
+/// Finds a stuck TemplateInstance in a space. The space stays Ready if one that its members created has failed, so the
+/// space's own status does not show this.
 fn failed_instance(fleet: &Fleet, key: &Key) -> Option<Finding> {
     let within = (key.kind() == Kind::Namespace).then(|| fleet.graph.referrers(key))?;
     let has_failed =
@@ -153,7 +154,8 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
     }))
 }
 
-/// Until a request is allowed it has no clusterRef, and its cluster is known only through its ClusterRequest.
+/// Checks whether an AccessRequest waits for its cluster. Until the request is allowed it has no `clusterRef`, so the
+/// cluster is found through its ClusterRequest.
 fn access_request(fleet: &Fleet, request: &AccessRequest) -> Option<Finding> {
     let named = request.spec.request_ref.as_ref().filter(|_| request.spec.cluster_ref.is_none())?;
     let named = Key::new(request.key.plane(), Kind::ClusterRequest, &named.namespace, &named.name).ok()?;

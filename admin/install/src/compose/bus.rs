@@ -100,7 +100,7 @@ pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
     }
 }
 
-/// Returns once the server has stopped storing messages, as it does on a full disk, and the disk has room again.
+/// Returns once the server has stopped storing messages, as it does on a full disk, and the disk has free space again.
 async fn await_store_fault(state: &StateFolder) {
     loop {
         sleep(std::time::Duration::from_secs(10)).await;

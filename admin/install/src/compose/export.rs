@@ -41,8 +41,8 @@ type Response = (String, Option<String>);
 pub struct Export {
     /// The host's BERTH_DIR, as it is mounted in this container.
     pub folder: PathBuf,
-    /// A file of the user who ran Compose. Its owner gets the copies if BERTH_DIR is root's, as it is when Docker has
-    /// created it.
+    /// A file that belongs to the user who ran Compose. If Docker has created BERTH_DIR, root owns that folder, and the
+    /// copies are given to this file's owner instead.
     pub owner_of: PathBuf,
     /// The port on which Compose publishes the planes on the host.
     pub api_port: u16,
@@ -100,7 +100,7 @@ impl Export {
         };
         let own = Some(owner_of(&self.folder)?).filter(|(uid, _)| *uid != 0);
         let (uid, gid) = own.map_or_else(|| owner_of(&self.owner_of), Ok)?;
-        let hand_over = |path: &Path| {
+        let chown_to_user = |path: &Path| {
             for path in path.ancestors().map(|path| self.folder.join(path)) {
                 // Call chown only when needed. A folder that is shared with Docker's virtual machine maps the owner by
                 // itself, and may refuse any chown.
@@ -115,7 +115,7 @@ impl Export {
         let put = |path: &Path, contents: &[u8]| {
             let written = files::write(&self.folder.join(path), contents);
             written.context("cannot write in BERTH_DIR. Choose a folder that Docker can mount for writing")?;
-            hand_over(path)
+            chown_to_user(path)
         };
 
         let copies = self.wanted(state, &state.read_settings()?.context("the set-up has not run")?)?;
@@ -126,7 +126,7 @@ impl Export {
         put(Path::new(INDEX), &serde_json::to_vec_pretty(&copies.keys().collect::<Vec<_>>())?)?;
         for folder in ["drivers", RECORDS] {
             files::private_dir(&self.folder.join(folder))?;
-            hand_over(Path::new(folder))?;
+            chown_to_user(Path::new(folder))?;
         }
         copies.iter().try_for_each(|(path, contents)| put(path, contents))
     }

@@ -52,8 +52,8 @@ pub async fn run(state: &StateFolder, health_address: SocketAddr) -> anyhow::Res
     tenant_planes::stop_all(state).await
 }
 
-/// Stops each API server whose issuers are no longer those that `setup` has copied from the host. It is then started
-/// again with the new ones, like any server that has stopped.
+/// Stops each API server whose OIDC issuers differ from those that `setup` has copied from the host. It is then
+/// restarted with the new ones, like any server that has stopped.
 async fn follow_issuers(state: &StateFolder) -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;

@@ -54,8 +54,9 @@ pub(super) fn clusters_network(project: &str) -> String {
 /// The plane's port on this host, if the folder is Compose's BERTH_DIR.
 fn exported_port(state: &StateFolder) -> Option<u16> {
     let has = |name| state.path.join(name).exists();
-    // Make sure that the folder does not belong to `berth up`. `clusters` and `host-id` indicate that only if Compose's
-    // `exported.json` is missing, because a worker that runs on the host may keep them in Compose's BERTH_DIR.
+    // Make sure that the folder does not belong to `berth up`. `clusters` and `host-id` alone do not prove that it
+    // does, because a worker on the host may keep them in Compose's BERTH_DIR. So they count only if Compose's
+    // `exported.json` is missing.
     if has("settings.json") || has("planes/platform") || !has(export::INDEX) && (has("clusters") || has("host-id")) {
         return None;
     }

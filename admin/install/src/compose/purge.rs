@@ -45,8 +45,8 @@ impl Purge {
         let docker = Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)?;
         let (project, network) = (&self.project, clusters_network(&self.project));
         let clusters = async || Found::containers(&self.export, Some(&network)).await;
-        // Without a confirmation, `docker compose --profile '*' up`, which starts this service too, would delete it
-        // all.
+        // Require `--yes`, because `docker compose --profile '*' up` starts this service too, and would otherwise
+        // delete everything.
         ensure!(
             self.is_confirmed,
             "this would remove the project {project}, its data and its {} clusters. Add --yes to go on",

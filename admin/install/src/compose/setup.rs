@@ -29,7 +29,8 @@ pub struct Setup {
 impl Setup {
     /// Generates the credentials that are missing or due for renewal, once.
     pub fn run_once(&self, state: &StateFolder) -> anyhow::Result<()> {
-        // This saves the settings, which a command in a running container `plane` may be changing at the same time.
+        // Take the lock, because this saves the settings, and a command in the container `plane` may be changing them
+        // at the same time.
         let _lock = state.lock()?;
         self.generate(state)
     }

@@ -17,13 +17,13 @@ use crate::state::StateFolder;
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const POLL: Duration = Duration::from_millis(100);
 
-/// Their folders, each named for its cluster's identity annotation.
+/// The local clusters' folders, each named for its cluster's identity annotation.
 pub fn folders(state: &StateFolder) -> Vec<PathBuf> {
     files::entries(&berth_provider::Options::clusters_folder(&state.path))
 }
 
-/// Waits until the workers have restarted them, so that users' kubeconfigs work as soon as `berth up` returns. A
-/// cluster that takes too long is reported, and is no error.
+/// Waits until the workers have restarted the local clusters, so that users' kubeconfigs work as soon as `berth up`
+/// returns. A cluster that takes too long is reported, but does not fail the call.
 pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Result<()> {
     let (folders, listen) = (folders(state), &state.settings_or_new()?.listen);
     let listed = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
@@ -63,7 +63,8 @@ async fn is_settled(
     if status.phase == cluster_phase::ERROR {
         return Ok(true);
     }
-    // The installation's own workers have yet to report on the cluster, or to move it to a new address.
+    // Keep waiting if one of this installation's workers has not yet taken the cluster over, or has not yet written the
+    // API server's current address to its status.
     let is_ours = current.meta.label(well_known::PROVIDER) == Some("default") && !current.meta.is_ignored();
     let url = servers.address()?.map(|(_, port)| format!("https://{}", listen.public(port)));
     if is_ours && (current.is_unattended() || !status.is_stalled() && status.detail.api_server != url) {

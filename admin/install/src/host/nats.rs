@@ -17,10 +17,10 @@ use crate::{
     state::{Settings, StateFolder},
 };
 
-/// The oldest release that its makers still fix, as in `deploy/install-tools.sh`.
+/// The oldest NATS release that still gets fixes upstream, as in `deploy/install-tools.sh`.
 const MAINTAINED: [u32; 2] = [2, 14];
 
-/// Stops a running server whose release is not the installed one, so that [`start`] opens its data with that.
+/// Stops the server if it runs a different release from the installed one, so that [`start`] upgrades it.
 pub async fn stop_if_replaced(state: &StateFolder) -> anyhow::Result<()> {
     let program = find_program("nats-server")?;
     let installed = release_of(&program).await?;

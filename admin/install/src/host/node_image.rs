@@ -40,7 +40,8 @@ async fn docker(arguments: &[&str]) -> anyhow::Result<std::process::Output> {
     output.context("nodes need Docker, and the command docker cannot be run. Install it, or use simulated nodes")
 }
 
-/// Where the command `docker` finds its engine, which is not the usual socket under Docker Desktop or Colima.
+/// The address of the engine in the user's Docker context. Under Docker Desktop or Colima, that is not the usual
+/// socket.
 async fn docker_host() -> anyhow::Result<String> {
     let output = docker(&["context", "inspect", "--format", "{{.Endpoints.docker.Host}}"]).await?;
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());

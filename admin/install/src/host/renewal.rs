@@ -90,7 +90,7 @@ pub fn renew(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// Sends a new connection whenever a kubeconfig's client certificate has been replaced, so that a long-running service
-/// never goes on with an expired one. `expiry` is set to the time at which the certificate in use expires.
+/// never keeps using an expired one. `expiry` is set to the time at which the certificate in use expires.
 pub async fn follow_kubeconfig(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry: Gauge) -> Infallible {
     let mut used = None;
     loop {

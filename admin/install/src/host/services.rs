@@ -160,7 +160,8 @@ pub async fn reconcile(
         let mut command = process.command(state, &program, address);
         let ready = async move { await_ready(daemon, async move || ask_ready(address).await).await };
         if daemon.runs_other_than(&program) {
-            // Replace one process at a time. A standby can then take over, and a broken build stops at the first one.
+            // Replace one process at a time. A standby can then take over, and if the new build is broken, the upgrade
+            // stops after the first process.
             berth_terminal::acting(format!("upgrading {}", daemon.name));
             daemon.stop(STOP_GRACE).await?;
             daemon.start(&mut command).await?;

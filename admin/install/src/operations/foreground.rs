@@ -34,7 +34,8 @@ pub async fn up_in_foreground(state: &StateFolder, options: UpOptions) -> anyhow
     };
     match served {
         None => down(state, false).await,
-        // Leave nothing half started behind. An installation that ran before is not stopped for a mistyped flag.
+        // If the start has failed, stop whatever it has started. But leave an installation that was already running
+        // alone, because the error may be only a mistyped flag.
         Some(Err(error)) if !was_up && state.was_saved() => down(state, false).await.and(Err(error)),
         Some(served) => served,
     }
@@ -51,10 +52,11 @@ fn notify_ready() -> anyhow::Result<()> {
     sent.map(drop).with_context(|| format!("cannot reach the service manager at NOTIFY_SOCKET, {name}"))
 }
 
-/// Returns once the installation has been stopped. Until then, it brings back a supervisor and a guard that have died
-/// together.
+/// Returns once the installation has been stopped. Until then, it restarts the supervisor if both that and its guard
+/// have died, because neither is left to restart the other.
 async fn await_down(state: &StateFolder) {
-    // `berth restore` stops the installation too, and releases the lock for a moment before it starts it again.
+    // Require two checks in a row. `berth restore` stops the installation too, and releases the lock for a moment
+    // before starting it again.
     let mut checks_while_down = 0;
     while checks_while_down < 2 {
         tokio::time::sleep(CHECK_INTERVAL).await;

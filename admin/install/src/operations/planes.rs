@@ -43,7 +43,7 @@ pub async fn add_own_plane(state: &StateFolder, name: &DnsLabel) -> anyhow::Resu
 /// Serves an existing API server as a plane, or upgrades the CRDs and policies in one that is served already.
 ///
 /// The admin's kubeconfig is not kept: the watcher gets a service account of its own. `views` is only for the platform
-/// plane, and says where its API server reaches that service.
+/// plane, and is the address at which its API server reaches the views service.
 pub async fn add_external_plane(
     state: &StateFolder,
     name: &DnsLabel,
@@ -74,7 +74,7 @@ pub async fn add_external_plane(
     let has_changed = files::write(&state.watcher_kubeconfig(name), login.to_yaml(name, WATCHER_ACCOUNT))?;
     let _paused = processes::pause_supervisor(state)?;
     if has_changed {
-        // A running watcher would go on using its old token, so stop it. It is started again below.
+        // A running watcher would keep using its old token, so stop it. It is started again below.
         let mut kept = processes::wanted(state, &settings);
         kept.retain(|process| process.plane.as_ref() != Some(name));
         processes::stop_others(state, &kept).await?;
@@ -98,7 +98,7 @@ pub async fn remove_plane(state: &StateFolder, name: &DnsLabel, kubeconfig: Opti
     let hosting = settings.planes.remove(name).with_context(|| format!("there is no plane named {name}"))?;
     if let Some(file) = kubeconfig {
         let api = Api::trusting(Some(file)).await?;
-        // This fails if the kubeconfig is another plane's, whose watcher would lose its rights.
+        // Check that the kubeconfig is for this plane. Otherwise another plane's watcher would lose its rights below.
         setup::claim(&api, name).await?;
         rbac::delete_bindings(&api).await?;
         service_accounts::remove(&api, WATCHER_ACCOUNT).await?;

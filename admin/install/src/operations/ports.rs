@@ -1,4 +1,4 @@
-//! The ports that an admin fixes, so that a firewall can let them through.
+//! The ports that an admin pins, so that a firewall can let them through.
 
 use anyhow::ensure;
 use berth_host::{PortRange, check_free};
@@ -9,10 +9,10 @@ use crate::{
     state::{Hosting, Settings, StateFolder},
 };
 
-/// The name of the platform plane's port in the settings. It is there only if it was fixed.
+/// The name of the platform plane's port in the settings. It is there only if it was pinned.
 const API: &str = "platform-apiserver";
 
-/// The ports to fix. The default leaves the saved ones as they are.
+/// The ports to pin. The default leaves the saved ones as they are.
 #[derive(Default)]
 pub struct PortOptions {
     /// The port of the platform plane's API server.
@@ -23,7 +23,7 @@ pub struct PortOptions {
     pub clusters: Option<PortRange>,
 }
 
-/// The port that was fixed for a plane's API server.
+/// The port that was pinned for a plane's API server.
 pub(super) fn fixed_for(plane: &DnsLabel, settings: &Settings) -> Option<u16> {
     settings.ports.get(API).copied().filter(|_| plane.is_platform())
 }
@@ -35,7 +35,8 @@ pub(super) fn differ(old: &Settings, new: &Settings) -> bool {
 }
 
 impl PortOptions {
-    /// Changes the settings, unless a port cannot be used. Nothing has been stopped or saved by then.
+    /// Writes the ports into the settings, and fails if one cannot be used. It runs before anything is stopped or
+    /// saved, so a failure changes nothing.
     pub(super) fn apply_to(&self, state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
         let platform = DnsLabel::platform();
         ensure!(

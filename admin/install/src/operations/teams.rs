@@ -85,7 +85,8 @@ fn add_to_settings(
     Ok(hosting)
 }
 
-/// Has the audit log record that a team or a person was added or removed. A Berth that is down cannot, and says so.
+/// Records in the audit log that a team or a person was added or removed. If that fails, for example because Berth is
+/// down, it only prints a warning.
 pub async fn audit_user(state: &StateFolder, action: &str, user: &str, cause: String) {
     let entry = Entry {
         time: chrono::Utc::now(),
@@ -124,7 +125,8 @@ pub async fn remove_team(state: &StateFolder, name: &DnsLabel, kubeconfig: Optio
     let (plane, namespace) = user.scope.context("the installation's own user cannot be removed")?;
     if settings.planes.contains_key(&plane) {
         let (api, account) = (state.admin(&plane, kubeconfig).await?, rbac::team_account(name));
-        // Delete the binding first. That takes effect at once, while a deleted account's token works for ten seconds.
+        // Delete the binding first. That takes effect at once, whereas a deleted service account's token keeps working
+        // for up to ten seconds.
         api.delete_if(&Resource::ROLE_BINDINGS.object(&namespace, &account), Preconditions::default()).await?;
         service_accounts::remove(&api, &account).await?;
         api.apply_as(&rbac::bus_users(&settings, &plane)).await?;

@@ -67,7 +67,7 @@ pub struct UpOptions {
     pub tls: bool,
     /// Which NATS servers to use.
     pub bus: BusOptions,
-    /// Which ports to fix.
+    /// Which ports to pin.
     pub ports: PortOptions,
     /// Whether to start a supervisor even if the running installation has none. `BERTH_SUPERVISE` overrides it.
     pub supervise: bool,

@@ -36,7 +36,8 @@ impl Issuers {
                 jwt["issuer"]["url"].as_str().is_some_and(|url| url.starts_with("https://")),
                 "jwt[{index}].issuer.url must start with https://"
             );
-            // Otherwise whoever can choose a name at the issuer could be the plane's admin, or one of Berth's services.
+            // Reserve these prefixes. Otherwise anyone who can choose their name at the issuer could log in as the
+            // plane's admin, or as one of Berth's services.
             let reserved = json!({
                 "expression": "!user.username.startsWith('system:') && !user.username.startsWith('berth:') && user.groups.all(g, !g.startsWith('system:'))",
                 "message": "names that start with system: or berth: are reserved",
@@ -52,8 +53,8 @@ impl Issuers {
         std::fs::read(servers.authentication_file()).is_ok_and(|old| old != self.0.to_string().as_bytes())
     }
 
-    /// Hands them to a plane's API server, which is stopped if they have changed. A running one would take up to a
-    /// minute to notice, and would ignore a mistake in them.
+    /// Writes the issuers to an API server's configuration, and stops the server if they have changed. A running server
+    /// would take up to a minute to reload the file, and would ignore an invalid one.
     pub async fn configure(&self, servers: &ControlPlane) -> anyhow::Result<()> {
         let (file, text) = (servers.authentication_file(), self.0.to_string());
         if files::write(&file, text)? {
@@ -62,7 +63,7 @@ impl Issuers {
         Ok(())
     }
 
-    /// Shows anyone where to log in, so that `berth login` needs only the plane's address.
+    /// Lists the issuers in a ConfigMap that anyone may read, so that `berth login` needs only the plane's address.
     pub async fn publish(&self, api: &Api) -> anyhow::Result<()> {
         let issuers: Vec<&Value> = self.0["jwt"].as_array().into_iter().flatten().map(|jwt| &jwt["issuer"]).collect();
         if issuers.is_empty() {

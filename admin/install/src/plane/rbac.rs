@@ -35,8 +35,8 @@ pub fn for_plane(plane: &DnsLabel, settings: &Settings) -> Vec<Policy> {
 
 /// The ClusterRole that tells a plane's watcher whose queues to serve, and lets it impersonate those users.
 pub fn bus_users(settings: &Settings, plane: &DnsLabel) -> ClusterRole {
-    let home = |user: &DnsLabel| settings.users[user].scope.clone().map(|(_, namespace)| namespace);
-    watcher::bus_users(&settings.users_of(plane).map(|user| (user.clone(), home(user))).collect())
+    let namespace_of = |user: &DnsLabel| settings.users[user].scope.clone().map(|(_, namespace)| namespace);
+    watcher::bus_users(&settings.users_of(plane).map(|user| (user.clone(), namespace_of(user))).collect())
 }
 
 /// What the watcher may do in a plane.

@@ -1,8 +1,10 @@
 //! Finds out how an API server reaches the Service behind an APIService.
 //!
-//! With `--enable-aggregator-routing`, which k3s sets, it dials the Service's endpoints, and so cannot use a Service of
-//! type ExternalName. No API shows that flag, and trying an APIService would block namespace deletion while it fails.
-//! But admission webhooks are reached in the same way. So this registers one that matches only a dry run of its own.
+//! With `--enable-aggregator-routing`, which k3s sets, the API server dials the Service's endpoints, and so cannot use
+//! a Service of type ExternalName (an *alias*). No API reports that flag, and testing it with an APIService would block
+//! namespace deletion for as long as the APIService is unavailable. Admission webhooks are routed in the same way, so
+//! this registers a temporary webhook behind an alias, and triggers it with a dry run. The webhook matches no other
+//! request.
 
 use std::time::Duration;
 
@@ -27,7 +29,7 @@ const WEBHOOK: &str = "routing-check.berth.dev";
 const ATTEMPTS: u32 = 100;
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A Service in Berth's namespace that is an alias for a host.
+/// An ExternalName Service in Berth's namespace that points to a host.
 pub(super) fn alias(name: &str, host: &str) -> Service {
     let spec =
         ServiceSpec { type_: Some("ExternalName".into()), external_name: Some(host.into()), ..ServiceSpec::default() };
@@ -39,20 +41,20 @@ pub(super) fn metadata(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), namespace: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() }
 }
 
-/// Whether the API server follows an alias for this host. Nothing needs to listen there.
+/// Whether the API server can route to this host through an ExternalName Service. Nothing needs to listen there.
 pub(super) async fn follows_aliases(api: &Api, host: &str, port: u16) -> anyhow::Result<bool> {
     let (service, webhook) = (alias(NAME, host), webhook(port));
-    let verdict = async {
+    let result = async {
         api.apply_as(&service).await?;
         api.apply_as(&webhook).await?;
         call_webhook(api).await
     };
-    let verdict = verdict.await;
-    // Whatever cannot be deleted here matches no real object, and the next check deletes it.
+    let result = result.await;
+    // Ignore errors: a leftover webhook matches no real object, and the next check deletes it.
     for path in [Path::of(&webhook), Path::of(&service)] {
         let _ = api.delete(&path, json!({})).await;
     }
-    verdict
+    result
 }
 
 async fn call_webhook(api: &Api) -> anyhow::Result<bool> {

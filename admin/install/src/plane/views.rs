@@ -1,4 +1,4 @@
-//! Writes the credentials of views, the aggregated API server, and registers it in the platform plane.
+//! Writes the credentials of the views service, Berth's aggregated API server, and registers it in the platform plane.
 
 use std::{net::Ipv4Addr, path::PathBuf, str::FromStr};
 
@@ -20,8 +20,8 @@ use serde_json::json;
 use super::routing;
 use crate::state::StateFolder;
 
-/// The Service that stands for a host outside the plane's cluster.
-const OUTSIDE: &str = "berth-views";
+/// The name of the Service that points to the views service when that runs outside the plane's cluster.
+const EXTERNAL_SERVICE: &str = "berth-views";
 const CANNOT_REGISTER: &str = "cannot register views in the platform plane";
 /// The name of the service, of its folder, and of its service account in an external plane.
 pub const NAME: &str = "views";
@@ -59,9 +59,11 @@ impl Address {
         Some(Ref { name: name.into(), namespace: namespace.into() })
     }
 
-    /// The Service for the APIService. That cannot name a host, so any other host gets a Service that stands for it.
+    /// The Service that the APIService refers to. An APIService cannot name a host, so a host outside the plane's
+    /// cluster gets a Service that points to it.
     fn service(&self) -> Ref {
-        self.own_service().unwrap_or(Ref { name: OUTSIDE.into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
+        self.own_service()
+            .unwrap_or(Ref { name: EXTERNAL_SERVICE.into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
     }
 
     /// The host as an endpoint of a Service, if Kubernetes accepts it as one.
@@ -103,7 +105,8 @@ pub(crate) async fn route(api: &Api, address: &Address) -> anyhow::Result<Route>
     )
 }
 
-/// Deletes an APIService that goes through an alias. In a plane that follows none, it only blocks namespace deletion.
+/// Deletes the APIService if it refers to an ExternalName Service. This plane cannot route to one, so the APIService
+/// would stay unavailable and block namespace deletion.
 async fn unregister_alias(api: &Api) -> anyhow::Result<()> {
     let registered = api.get_as::<APIService>("", registration::API_SERVICE).await?;
     let Some(reference) = registered.and_then(|registered| registered.spec?.service) else { return Ok(()) };
@@ -114,7 +117,7 @@ async fn unregister_alias(api: &Api) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The folder with its serving certificate and its kubeconfig.
+/// The folder with the views service's serving certificate and its kubeconfig.
 pub fn folder(state: &StateFolder) -> PathBuf {
     state.path.join("services").join(NAME)
 }
@@ -123,8 +126,8 @@ fn authority(state: &StateFolder) -> anyhow::Result<Authority> {
     Authority::named(&state.plane_folder(&DnsLabel::platform()).join("views-ca.json"), "berth-views-ca")
 }
 
-/// Writes its kubeconfig, and a new serving certificate. The API server checks that against the Service's name, even
-/// when the Service is an alias for another host.
+/// Writes the views service's kubeconfig, and a new serving certificate. The certificate is for the Service's DNS name,
+/// because the API server verifies that name even if the Service points to another host.
 pub fn write_credentials(state: &StateFolder, address: &Address, login: &Login) -> anyhow::Result<()> {
     let (Ref { name, namespace }, folder) = (address.service(), folder(state));
     let serving = authority(state)?.server(&[format!("{name}.{namespace}.svc")])?;
@@ -133,8 +136,8 @@ pub fn write_credentials(state: &StateFolder, address: &Address, login: &Login) 
     files::write(&folder.join("kubeconfig"), login.to_yaml("berth-platform", NAME)).map(drop)
 }
 
-/// Creates the APIService by which the plane proxies `tenancy.kiosk.sh` to views. From then on, deleting a namespace
-/// stalls while views is down, because the namespace controller must reach every API group.
+/// Creates the APIService by which the plane proxies `tenancy.kiosk.sh` to the views service. From then on, deleting a
+/// namespace stalls while that service is down, because the namespace controller must reach every API group.
 pub async fn register(state: &StateFolder, api: &Api, address: &Address) -> anyhow::Result<()> {
     register_by(state, api, address, Route::Name).await
 }
@@ -144,7 +147,9 @@ pub(crate) async fn register_by(state: &StateFolder, api: &Api, address: &Addres
     let api_service = registration::api_service(&address.service(), address.port, &authority(state)?.certificate);
     match route {
         Route::Name if address.own_service().is_some() => {}
-        Route::Name => drop(api.apply_as(&routing::alias(OUTSIDE, &address.host)).await.context(CANNOT_REGISTER)?),
+        Route::Name => {
+            drop(api.apply_as(&routing::alias(EXTERNAL_SERVICE, &address.host)).await.context(CANNOT_REGISTER)?)
+        }
         Route::Endpoint(ip) => apply_endpoint(api, ip, address.port.into()).await.context(CANNOT_REGISTER)?,
     }
     api.apply_as(&api_service).await.map(drop).context(CANNOT_REGISTER)
@@ -154,14 +159,14 @@ pub(crate) async fn register_by(state: &StateFolder, api: &Api, address: &Addres
 async fn apply_endpoint(api: &Api, ip: Ipv4Addr, port: i32) -> anyhow::Result<()> {
     let labelled = |key: &str, value: &str| ObjectMeta {
         labels: Some([(key.into(), value.into())].into()),
-        ..routing::metadata(OUTSIDE)
+        ..routing::metadata(EXTERNAL_SERVICE)
     };
     let spec = ServiceSpec {
         type_: Some("ClusterIP".into()),
         ports: Some(vec![ServicePort { port, ..ServicePort::default() }]),
         ..ServiceSpec::default()
     };
-    api.apply_as(&Service { metadata: routing::metadata(OUTSIDE), spec: Some(spec), status: None }).await?;
+    api.apply_as(&Service { metadata: routing::metadata(EXTERNAL_SERVICE), spec: Some(spec), status: None }).await?;
     let subset = EndpointSubset {
         addresses: Some(vec![EndpointAddress { ip: ip.to_string(), ..EndpointAddress::default() }]),
         ports: Some(vec![v1::EndpointPort { port, ..v1::EndpointPort::default() }]),
@@ -170,7 +175,7 @@ async fn apply_endpoint(api: &Api, ip: Ipv4Addr, port: i32) -> anyhow::Result<()
     let metadata = labelled("endpointslice.kubernetes.io/skip-mirror", "true");
     api.apply_as(&Endpoints { metadata, subsets: Some(vec![subset]) }).await?;
     let slice = EndpointSlice {
-        metadata: labelled("kubernetes.io/service-name", OUTSIDE),
+        metadata: labelled("kubernetes.io/service-name", EXTERNAL_SERVICE),
         address_type: "IPv4".into(),
         endpoints: vec![Endpoint { addresses: vec![ip.to_string()], ..Endpoint::default() }],
         ports: Some(vec![EndpointPort { port: Some(port), ..EndpointPort::default() }]),

@@ -39,7 +39,7 @@ pub struct Settings {
     passwords: BTreeMap<String, String>,
     /// The port that was chosen for each process, by its name, so that it stays the same across restarts.
     pub ports: BTreeMap<String, u16>,
-    /// The ports that new `local` and `docker` clusters get. Without it, they get any.
+    /// The ports that new `local` and `docker` clusters get. If it is unset, they get any free port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_ports: Option<PortRange>,
     /// Whether the first ProviderConfigs and purposes have been installed. That happens only once, so that those that

@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 
 /// How the file starts. A Berth that knows only format 1 says that it cannot read this one.
 pub const HEADER: &[u8] = b"berth-backup 2\n";
-const DIGEST: u64 = 32;
+const DIGEST_BYTES: u64 = 32;
 
 /// What a backup holds of the clusters, and what it does not.
 #[derive(Default, Serialize, Deserialize)]
@@ -42,7 +42,7 @@ pub struct SavedCluster {
     pub parts: usize,
 }
 
-/// Passes bytes on, and takes their checksum.
+/// A writer that computes the checksum and the size of what is written through it.
 struct Hashing<W> {
     output: W,
     hash: Sha256,
@@ -100,11 +100,11 @@ impl<W: Write> Writer<W> {
         self.append("index.json", index.len() as u64, &index[..])?;
         let Hashing { mut output, hash, size } = self.archive.into_inner()?;
         output.write_all(&hash.finalize())?;
-        output.flush().map(|()| size + DIGEST)
+        output.flush().map(|()| size + DIGEST_BYTES)
     }
 }
 
-/// A stretch of the file.
+/// A byte range of the file.
 pub struct Part {
     file: Arc<File>,
     start: u64,
@@ -137,21 +137,24 @@ pub struct Contents {
     pub left_out: Vec<String>,
 }
 
-/// Checks all of a file. Returns the backup of the planes in it, and where the clusters' data is.
+/// Verifies the file's checksum. Returns the backup of the planes in it, and where the clusters' data is.
 pub fn open(file: File) -> anyhow::Result<(Vec<u8>, Contents)> {
     let (damaged, file) = ("it is damaged or cut short: its checksum does not match", Arc::new(file));
-    let stretch = |start, end| Part { file: file.clone(), start, end };
-    let signed = file.metadata()?.len().checked_sub(DIGEST).context(damaged)?;
+    let byte_range = |start, end| Part { file: file.clone(), start, end };
+    let hashed_length = file.metadata()?.len().checked_sub(DIGEST_BYTES).context(damaged)?;
     let mut check = Hashing::new(io::sink());
-    io::copy(&mut stretch(0, signed), &mut check)?;
-    ensure!(check.hash.finalize()[..] == stretch(signed, signed + DIGEST).into_bytes()?, damaged);
+    io::copy(&mut byte_range(0, hashed_length), &mut check)?;
+    ensure!(
+        check.hash.finalize()[..] == byte_range(hashed_length, hashed_length + DIGEST_BYTES).into_bytes()?,
+        damaged
+    );
 
     let (offset, mut parts) = (HEADER.len() as u64, Vec::new());
     (&*file).seek(SeekFrom::Start(offset))?;
     for entry in tar::Archive::new(&*file).entries()? {
         let entry = entry.context("it does not parse")?;
         let start = offset + entry.raw_file_position();
-        parts.push(stretch(start, start.saturating_add(entry.size())));
+        parts.push(byte_range(start, start.saturating_add(entry.size())));
     }
     let index = parts.pop().context("it is empty")?.into_bytes()?;
     let Index { clusters, left_out } = serde_json::from_slice(&index).context("its index does not parse")?;

@@ -9,11 +9,11 @@ use berth_provider::drivers::{self, saved::OwnCluster};
 
 use crate::stored;
 
-/// Every Cluster, with its data if that is on this installation's host, and else with the reason why it has none here.
+/// Every Cluster in the backup, with either a handle to its data on this host, or the reason why there is none.
 pub fn clusters(state: &StateFolder, archive: &Archive) -> Vec<(Cluster, Result<OwnCluster, String>)> {
     let (profiles, configs) = (stored::all::<ClusterProfileSpec>(archive), stored::all::<ProviderConfigSpec>(archive));
     let own_host = archive.file(Path::new("host-id")).map(|id| String::from_utf8_lossy(id).into_owned());
-    // Under Compose, a worker on the host keeps its id outside the backup.
+    // Under Compose, a worker that runs on the host keeps its host id in BERTH_DIR, which the backup does not include.
     let own_host = own_host.or_else(|| drivers::host_id(&state.path));
     let locate = |cluster: &Cluster| {
         let profile = profiles.iter().find(|profile| profile.key.name() == cluster.spec.profile && profile.is_ours());

@@ -60,7 +60,7 @@ impl PutBack {
             }
             is_lost || is_staged(&cluster.meta.uid)
         });
-        // A cluster that is put back signs with a new key and trusts no issuer, so each grant is issued again.
+        // A restored cluster has a new token signing key and trusts no OIDC issuer, so each grant must be issued again.
         stored::edit(archive, |access: &Access, stored| {
             let is_stale = is_staged(&access.spec.cluster_uid) && !access.spec.is_home() && access.status.is_ready();
             let status = Readiness::reconciling(phase::PENDING, Reason::Repairing, "its cluster's data was put back");
@@ -125,17 +125,20 @@ impl PutBack {
 
 fn mark_restored(cluster: &Cluster, stored: &mut Value, time: Time) {
     set_status(cluster, stored, Reason::DataRestored, "its data was put back, and it is being started");
-    // Without a revision, its worker runs the driver to the end, even if the API server answers sooner.
+    // Clear the recorded revision, so that the worker runs the driver to completion even if the API server answers
+    // before that.
     stored["status"]["providerStatus"]["revision"] = json!("");
     let annotations = &mut stored["metadata"]["annotations"];
     (annotations[ID], annotations[RESTORED]) = (json!(AWAITS_RESTORED), json!(time.format("%FT%TZ").to_string()));
-    // Under Compose its worker is not restarted, and has to forget what it knows of the cluster.
+    // Under Compose, a restore does not restart the worker. Request a reconcile, so that it drops its cached state for
+    // the cluster.
     if !cluster.meta.is_ignored() {
         annotations[well_known::OPERATION] = json!("reconcile");
     }
 }
 
-/// Replaces the backup's `Ready`, which is untrue until a worker has started the cluster. The brake's hold stays.
+/// Overwrites the `Ready` condition from the backup, which is wrong until a worker has started the cluster. A Cluster
+/// that is being deleted keeps its status, because that may record that the mass-deletion brake holds it.
 fn set_status(cluster: &Cluster, stored: &mut Value, reason: Reason, message: &str) {
     if !cluster.meta.is_deleting() {
         let status = Readiness::reconciling(cluster_phase::NOT_READY, reason, message);

@@ -28,7 +28,8 @@ pub struct Summary {
     pub failed: Vec<String>,
 }
 
-/// Like [`save`], into a file that only its owner can read. An older one is replaced only once this is whole.
+/// Like [`save`], into a file that only its owner can read. An existing file is replaced only once the new one is
+/// complete.
 pub async fn save_as(state: &StateFolder, planes: &[u8], path: &Path) -> anyhow::Result<Summary> {
     let about = || format!("cannot write {}", path.display());
     let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

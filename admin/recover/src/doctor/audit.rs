@@ -1,4 +1,4 @@
-//! Checks that the audit log is whole and has its copy outside the bus, and names its gaps.
+//! Checks that the audit log is archived in the platform plane, and reports any gaps in it.
 
 use std::time::Duration;
 
@@ -7,15 +7,15 @@ use berth_bus::{Bus, audit::AuditLog};
 
 pub const REMEDY: &str = "The platform plane's watcher archives it; `berth logs watcher` says why not";
 /// How long a watcher that has just started gets to compare the bus with the archive.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 /// An entry that has waited this long for the archive is stuck.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
 
-/// A gap does not fail the check, since nothing can mend it.
+/// A gap is reported but does not fail the check, because lost entries cannot be recovered.
 pub async fn check(bus: &Bus) -> anyhow::Result<String> {
     let log = bus.audit_log_as_admin().await?;
-    log.await_whole(PATIENCE).await;
-    tokio::time::timeout(PATIENCE, describe(&log)).await.context("there is no answer")?
+    log.await_whole(TIMEOUT).await;
+    tokio::time::timeout(TIMEOUT, describe(&log)).await.context("there is no answer")?
 }
 
 async fn describe(log: &AuditLog) -> anyhow::Result<String> {

@@ -15,8 +15,8 @@ use chrono::Utc;
 
 use super::{report::Report, version::at_least};
 
-/// A certificate is reported once it has less than this left, or less than a twelfth of its lifetime if that is shorter.
-/// It should have been renewed well before.
+/// A certificate is reported once it has less than this left, or less than a twelfth of its lifetime if that is
+/// shorter. It should have been renewed well before.
 const EXPIRY_WARNING: chrono::TimeDelta = chrono::TimeDelta::days(30);
 
 /// Checks that the servers' programs are installed and new enough. Without settings, all of them are needed.
@@ -83,15 +83,16 @@ pub fn credentials(report: &mut Report, state: &StateFolder, settings: Option<&S
         settings.map_or(vec![state.kubeconfig(&DnsLabel::platform())], |settings| renewal::files(state, settings));
     let name = |file: &Path| file.strip_prefix(&state.path).unwrap_or(file).display().to_string();
 
-    let (mut ends, start) = (Vec::new(), report.start_remedy);
+    let (mut expiries, start) = (Vec::new(), report.start_remedy);
     for file in &all {
         match expiry_of(file) {
-            Ok(end) => ends.extend(end.map(|end| (end, name(file)))),
+            Ok(end) => expiries.extend(end.map(|end| (end, name(file)))),
             Err(error) => _ = report.add(format!("credential {}", name(file)), Err(error), start),
         }
     }
-    if let Some((end, first)) = ends.iter().min() {
-        let message = format!("{} are in date; the first to end is {first}, at {}", ends.len(), end.format("%FT%TZ"));
+    if let Some((end, first)) = expiries.iter().min() {
+        let message =
+            format!("{} are in date; the first to end is {first}, at {}", expiries.len(), end.format("%FT%TZ"));
         report.add("certificates", Ok(message), start);
     }
 

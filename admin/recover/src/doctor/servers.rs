@@ -96,7 +96,7 @@ async fn serves(api: &Api, plane: &DnsLabel) -> anyhow::Result<String> {
     Ok(format!("Kubernetes {version} at {} serves Berth's kinds to {user}", api.endpoint().server))
 }
 
-/// Checks the aggregated API that the service views provides.
+/// Checks the aggregated API that the views service provides.
 async fn views(api: &Api) -> anyhow::Result<String> {
     let service = api.get_as::<APIService>("", &format!("{VERSION}.{VIEWS}")).await?.context("it is not registered")?;
     let mut conditions = service.status.and_then(|status| status.conditions).into_iter().flatten();

@@ -1,4 +1,4 @@
-//! Checks that each provider group has a worker, and that every cluster is looked after.
+//! Checks that each provider group has a worker, and that every cluster has one.
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
@@ -11,7 +11,7 @@ use futures::StreamExt;
 use super::report::Report;
 use crate::objects;
 
-/// How long to listen for a group. Its workers send a heartbeat every second.
+/// How long to wait for a group's heartbeats. Its workers send a heartbeat every second.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 pub async fn check(report: &mut Report, platform: &Api, bus: &Bus) {
@@ -37,7 +37,7 @@ pub async fn check(report: &mut Report, platform: &Api, bus: &Bus) {
     report.add("clusters' workers", all_are_attended(platform).await, remedy);
 }
 
-/// The groups that a ProviderConfig names, each with whether a worker of it was heard.
+/// The groups that a ProviderConfig names, each with whether one of its workers has sent a heartbeat.
 async fn provider_groups(platform: &Api, bus: &Bus) -> anyhow::Result<Vec<(String, bool)>> {
     let configs = objects::list_valid::<ProviderConfigSpec>(platform).await?;
     let groups: BTreeSet<String> = configs.into_iter().map(|config| config.spec.provider).collect();
@@ -55,7 +55,8 @@ async fn provider_groups(platform: &Api, bus: &Bus) -> anyhow::Result<Vec<(Strin
     Ok(groups.iter().map(|group| (group.clone(), !silent.contains(group))).collect())
 }
 
-/// A group may have workers and still none on the host that a `local` cluster cannot leave.
+/// Checks that no Cluster reports `NoWorker`. That can happen even if its group has workers, because a `local` cluster
+/// needs one on its own host.
 async fn all_are_attended(platform: &Api) -> anyhow::Result<String> {
     let clusters = objects::list_valid::<ClusterSpec>(platform).await?;
     let count = clusters.iter().filter(|cluster| cluster.is_unattended() && !cluster.meta.is_ignored()).count();

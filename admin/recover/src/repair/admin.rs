@@ -40,7 +40,7 @@ pub struct Admin<'a> {
     pub(super) state: &'a StateFolder,
     pub(super) platform: Api,
     options: AdminOptions,
-    /// What the audit log has as attempted, and not yet as done.
+    /// The changes that have been logged as attempted, and not yet as done.
     attempts: Mutex<Vec<Record>>,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Admin<'a> {
         all.pop().with_context(|| format!("there is no {kind} named {name}"))
     }
 
-    /// Leaves a decision about a namespace on its Cluster, for the worker to carry out.
+    /// Records the decision to keep or destroy a namespace as an annotation on its Cluster. The worker carries it out.
     pub(super) async fn decide(&self, cluster: Option<Key>, namespace: &str, decision: &str) -> anyhow::Result<()> {
         let Some(key) = cluster else { return Ok(()) };
         let Some(cluster) = self.get::<ClusterSpec>(&key).await? else { return Ok(()) };
@@ -131,7 +131,7 @@ impl<'a> Admin<'a> {
     }
 
     /// Applies a merge patch that is computed from the object's latest version, and retries on a conflict. Does nothing
-    /// if the object is gone, or another has its name by now.
+    /// if the object is gone, or has been replaced by another of the same name.
     pub(super) async fn patch<S: Spec>(
         &self,
         object: &Object<S>,
@@ -150,7 +150,7 @@ impl<'a> Admin<'a> {
         }
     }
 
-    /// Deletes an object, unless it is gone or another has its name by now.
+    /// Deletes an object, unless it is gone or has been replaced by another of the same name.
     pub(super) async fn delete<S: Spec>(&self, object: &Object<S>) -> anyhow::Result<()> {
         match self.platform.delete_if(&Path::from(&object.key), has_uid(&object.meta.uid)).await {
             Err(error) if error.code() != Some(409) => Err(error).context(format!("cannot delete {}", object.key)),

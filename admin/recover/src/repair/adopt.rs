@@ -26,7 +26,7 @@ pub struct AdoptOptions {
     pub purpose: Option<String>,
     /// For a space: its new Account; the one with its old Account's name if absent.
     pub account: Option<String>,
-    /// For an unmanaged cluster that has no record of it: the `NAMESPACE/NAME` of the Cluster that it was made for.
+    /// For an unmanaged cluster: the `NAMESPACE/NAME` of its original Cluster, if the cluster has not recorded that.
     pub cluster: Option<String>,
     /// For an unmanaged cluster: its Cluster's profile; the one that it was made with if absent.
     pub profile: Option<String>,
@@ -104,7 +104,8 @@ async fn check_account(admin: &Admin<'_>, account: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Creates a forgotten space again, with the id under which it owns its namespace. Any other namespace is let go.
+/// Adopts a stray namespace. If it records a space's id, the space is recreated with that id, and so owns the namespace
+/// again. Otherwise Berth stops managing the namespace, and leaves it in the cluster.
 async fn keep_namespace(
     admin: &Admin<'_>,
     cluster: &Cluster,

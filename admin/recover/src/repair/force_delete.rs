@@ -88,7 +88,7 @@ impl ForcedDeletion {
     /// Removes the Cluster. If this is interrupted, it can be planned and run again.
     pub async fn execute(&self, admin: &Admin<'_>) -> anyhow::Result<()> {
         let (cluster, key, uid) = (&self.cluster, &self.cluster.key, &self.cluster.meta.uid);
-        // The list is cut short, so that the entry fits into a message on the bus.
+        // The list is truncated, so that the entry fits into a message on the bus.
         let cause =
             format!("an admin ends its deletion by force. Left behind: {:.60000}", self.left_behind().join("; "));
         admin.audit("forced", key, &cause).await?;

@@ -20,13 +20,13 @@ pub enum Orphan {
     /// A Cluster, with the tenants whose requests are missing. That list is empty for a cluster that is an orphan
     /// because it is in a warm pool although it has been used.
     Cluster(Box<Cluster>, Vec<Tenant>),
-    /// The Access that stands for a tenant's namespace on a Shared cluster, without its ClusterRequest.
+    /// The Access that represents a tenant's namespace on a Shared cluster, without its ClusterRequest.
     TenantNamespace(Box<Access>),
     /// A Delivery without the object that it was made for.
     Delivery(Box<Delivery>),
     /// A space without its Account.
     Space(Box<Space>),
-    /// A namespace in a cluster, of whose space or request the planes have nothing left.
+    /// A namespace in a cluster that was made for a space or a request, of which no plane has a record any more.
     StrayNamespace(Box<Cluster>, StrayNamespace),
 }
 
@@ -73,7 +73,8 @@ impl Orphan {
     }
 }
 
-/// The space in the platform plane that a name stands for. A name that includes a cluster stands for none.
+/// The space of this name in the platform plane. `None` for a name that includes a cluster, because that form refers to
+/// a stray namespace.
 async fn space_named(admin: &Admin<'_>, name: &ObjectName) -> anyhow::Result<Option<Space>> {
     let key = SpaceSpec::key(&name.name).filter(|_| name.kind == Some(Kind::Namespace) && name.namespace.is_none());
     let Some(key) = key else { return Ok(None) };

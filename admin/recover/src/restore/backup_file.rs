@@ -47,7 +47,7 @@ enum Unchecked {
     WithClusters(File),
 }
 
-/// Reads an input as far as it has to be. One that does not start like a backup is not read on.
+/// Reads a backup of at most `limit` bytes. If the input does not start like a backup, only its first bytes are read.
 fn read_bounded(mut input: impl Read, limit: u64) -> anyhow::Result<Unchecked> {
     let (mut start, mut bytes) = (Vec::new(), Vec::new());
     input.by_ref().take(64).read_to_end(&mut start)?;

@@ -26,7 +26,8 @@ pub async fn delegate(project: &Project, backup: &[u8], options: Options) -> any
     let sent = child.stdin.take().context("docker has no input")?.write_all(backup).await;
     ensure!(child.wait().await?.success(), "the restore failed in the plane's container");
     sent?;
-    // Docker's health checks lag, and `docker compose up --wait` would fail on one that has not caught up.
+    // Wait for Docker's health checks to catch up. Otherwise a `docker compose up --wait` right after the restore would
+    // fail on a container that is still marked unhealthy.
     let becomes_healthy = async {
         while project.check().await.is_err() {
             sleep(POLL).await;

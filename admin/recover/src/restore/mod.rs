@@ -1,4 +1,4 @@
-//! Puts the planes back as a backup has them, and starts Berth. A real cluster that has its data is not touched.
+//! Restores the planes from a backup, and starts Berth. A real cluster that has its data is not touched.
 //!
 //! Everything is checked, and the new etcd data is built beside the old, before any server stops. So a restore that is
 //! refused changes nothing.
@@ -114,7 +114,8 @@ impl Restore<'_> {
             );
         }
         if !self.in_container && !self.is_same_installation {
-            // If this folder was deleted, its servers may still run, and would be taken for another installation's.
+            // If this folder was deleted, its servers may still be running. Kill them, or the check below would mistake
+            // them for another installation's.
             Daemon::kill_lost(&state.path.join("planes")).await;
             let stopped = backup.check_original_is_stopped().await;
             stopped.with_context(|| format!("nothing was changed: {name} cannot be used"))?;

@@ -5,8 +5,8 @@
 pub struct Options {
     /// Discards the events that are queued on the bus. Otherwise they are applied to the restored planes.
     pub drop_events: bool,
-    /// Goes on even if the backup is another installation's, and this one has clusters.
+    /// Restores even if the backup is another installation's, and this one has clusters.
     pub replace: bool,
-    /// Puts back the saved data of clusters that still have their own, which loses what was written to them since.
+    /// Also overwrites the data of clusters that still have theirs. What was written to them since the backup is lost.
     pub replace_clusters: bool,
 }

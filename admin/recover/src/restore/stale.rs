@@ -48,7 +48,8 @@ fn annotate_cluster(entry: &Entry, expired_bindings: &[String]) -> Option<Value>
 }
 
 /// Quota may have moved between spaces since the backup, and handing out the old shares could exceed the total. So each
-/// share starts again at zero, and counts as holding the whole quota until its cluster reports what it really has.
+/// space's share is reset to zero. Until its cluster reports the limit that it really enforces, the space is assumed to
+/// hold the whole quota.
 fn reset_quota_shares(entry: &Entry) -> Option<Value> {
     let (quota, mut stored) = parse::<AccountQuotaSpec>(entry)?;
     let mut status = quota.status.detail;

@@ -19,7 +19,8 @@ pub fn restore_on_host(backup: &Backup, state: &StateFolder, current: Option<&Se
         let is_restored = match &still_needed {
             None => true,
             Some(_) if path.starts_with("planes") && !intact.iter().any(|plane| path.starts_with(plane)) => true,
-            // The restored `local` Clusters name this id, and a worker with another one would not claim them.
+            // The restored `local` Clusters are pinned to this host id, and a worker with a different id would not
+            // claim them.
             Some(_) if path == Path::new("host-id") => true,
             Some(needed) => needed.contains(&path) && !state.path.join(&path).exists(),
         };

@@ -20,7 +20,8 @@ use crate::{
 /// Ask for, see, approve, deny and revoke access
 #[derive(clap::Subcommand)]
 pub enum AccessCommand {
-    /// Ask for access to a Cluster, which an AccessPolicy must allow. `berth kubeconfig` waits for it, and `berth release` ends it
+    /// Ask for access to a Cluster, which an AccessPolicy must allow. `berth kubeconfig` waits for it, and `berth
+    /// release` revokes it
     #[command(after_help = "Example:\n  berth access request debug --cluster prod-eu --role cluster-admin --ttl 1h")]
     Request {
         /// A name for the request
@@ -44,7 +45,7 @@ pub enum AccessCommand {
     List {
         #[command(flatten)]
         filter: Filter,
-        /// As it was this long ago, or at this date or time, by the audit log
+        /// Show the grants at a past time, from the audit log: a duration ago, a date or a time
         #[arg(long, value_name = "TIME", value_parser = ui::parse_time, conflicts_with_all = ["pending", "kubeconfig"])]
         at: Option<Time>,
         /// Show the requests that wait for an approver
@@ -57,7 +58,7 @@ pub enum AccessCommand {
         #[arg(short, long, default_value = "text")]
         output: Output,
     },
-    /// Approve an AccessRequest as it now stands
+    /// Approve an AccessRequest. The approval no longer counts if the request changes
     #[command(after_help = "Example:\n  berth access approve debug --namespace payments --reason \"incident 42\"")]
     Approve(Decision),
     /// Deny an AccessRequest that waits for approval
@@ -65,7 +66,7 @@ pub enum AccessCommand {
         after_help = "Example:\n  berth access deny debug --namespace payments --reason \"ask for view instead\""
     )]
     Deny(Decision),
-    /// End grants and delete their AccessRequests, by request, user, cluster or namespace
+    /// Revoke grants and delete their AccessRequests, by request, user, cluster or namespace
     #[command(
         after_help = "Examples:\n  berth access revoke debug --namespace payments\n  berth access revoke --cluster prod-eu --reason \"a laptop was lost\""
     )]
@@ -91,7 +92,7 @@ pub struct Filter {
     /// Only requests in this namespace
     #[arg(short, long)]
     namespace: Option<DnsLabel>,
-    /// Only this person's
+    /// Only this user's
     #[arg(long, value_name = "NAME")]
     user: Option<String>,
     /// Only requests in this plane

@@ -11,12 +11,12 @@ use berth_model::{
 
 use crate::ui::{self, Output};
 
-/// How long the command waits for a log that is being put back on the bus.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long to wait while the audit log is being restored to the bus from its archive.
+const RESTORE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Show what was decided and done, by whom and why
 ///
-/// Where lost storage may have taken entries, the log has one with the action `gap`, which no filter hides.
+/// Where entries may have been lost with their storage, the log has an entry with the action `gap`. No filter hides it.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth audit --since 2h\n  berth audit --cluster prod-eu --namespace payments -o json\n  berth audit -o json > audit.jsonl"
@@ -25,7 +25,7 @@ pub struct Audit {
     /// Only this Cluster, as NAME or NAMESPACE/NAME
     #[arg(long)]
     cluster: Option<String>,
-    /// Only requests, or else objects, in this namespace
+    /// Only entries about a request or another object in this namespace
     #[arg(short, long)]
     namespace: Option<DnsLabel>,
     /// Only what this person has done, or what concerns their requests
@@ -54,7 +54,7 @@ pub async fn read_log(
 ) -> anyhow::Result<Vec<Record>> {
     let bus = Bus::connect(&read_context(&bus.unwrap_or_else(|| state.bus_context()))?).await?;
     let log = bus.audit_log_as_admin().await?;
-    if !log.await_whole(PATIENCE).await {
+    if !log.await_whole(RESTORE_TIMEOUT).await {
         ui::waiting(
             "older entries may be missing: the bus has not been checked against the archive. See `berth doctor`",
         );
@@ -62,7 +62,8 @@ pub async fn read_log(
     log.read(since, is_wanted).await
 }
 
-/// The whole log, for an answer about the time from `since`. It warns if the log cannot vouch for that answer.
+/// Reads the whole log, for a report on the time since `since`. It warns if entries may be missing, because they are
+/// too old or the log has a gap.
 pub async fn read_history(state: &StateFolder, bus: Option<PathBuf>, since: Time) -> anyhow::Result<Vec<Record>> {
     let log = read_log(state, bus, None, |_| true).await?;
     if since + berth_bus::audit::LONGEST_KEPT < chrono::Utc::now() {

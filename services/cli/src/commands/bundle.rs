@@ -20,8 +20,8 @@ use crate::{client::connect_platform, ui};
 
 /// Put an add-on's files on every cluster that matches a selector
 ///
-/// It makes or changes the Bundle of this name. What you do not give stays as the Bundle has it. `berth delete bundle
-/// NAME` takes the objects off the clusters again.
+/// It makes or changes the Bundle of this name. Options that you leave out keep their current values. `berth delete
+/// bundle NAME` takes the objects off the clusters again.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth bundle ingress -f ingress-nginx.yaml --clusters tier=prod --batch 25% --wait
@@ -51,7 +51,7 @@ pub struct Bundle {
     /// Bundles that must be healthy on a cluster first
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     depends_on: Option<Vec<String>>,
-    /// Return when the clusters hold it
+    /// Wait until it is applied on the clusters
     #[arg(long)]
     wait: bool,
     /// How long to wait
@@ -101,7 +101,7 @@ impl Bundle {
             ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
             inputs.add(folder.display().to_string(), &output.stdout[..])?;
         }
-        // An add-on's CRDs are megabytes of YAML, so its files are parsed side by side.
+        // An add-on's CRDs are megabytes of YAML, so its files are parsed in parallel.
         let parse = |(origin, bytes): &(String, Vec<u8>)| {
             let manifests = manifest::parse_large(bytes).map_err(anyhow::Error::msg).with_context(|| origin.clone())?;
             anyhow::Ok(manifests.into_iter().map(|manifest| (origin.clone(), manifest)).collect::<Vec<_>>())
@@ -122,7 +122,8 @@ impl Bundle {
 struct Inputs {
     texts: Vec<(String, Vec<u8>)>,
     bytes: usize,
-    /// The real paths of what has been read, so that a folder and its subfolder can both be named.
+    /// The canonical paths that have been read, so that no file is read twice if both a folder and its subfolder are
+    /// given.
     seen: std::collections::HashSet<PathBuf>,
 }
 
@@ -150,7 +151,7 @@ impl Inputs {
         if origin == "-" {
             return self.add("stdin".into(), std::io::stdin());
         }
-        // A pipe, as from a shell's `<(…)`, has no real path.
+        // A pipe, as from a shell's `<(…)`, has no canonical path.
         if !self.seen.insert(path.canonicalize().unwrap_or(path.into())) {
             return Ok(());
         }

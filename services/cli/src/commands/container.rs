@@ -18,12 +18,12 @@ use berth_runtime::stop_signal;
 
 #[derive(clap::Subcommand)]
 pub enum Container {
-    /// Generate the credentials, and hand each container and the host their own
+    /// Generate the credentials, and write them for each container and for the host
     Setup {
         /// The host's BERTH_DIR
         #[arg(long = "export")]
         folder: PathBuf,
-        /// A file of whoever ran Compose, for when Docker has made that folder as root
+        /// A file of the user who ran Compose. Its owner gets the credentials if root owns BERTH_DIR
         #[arg(long)]
         owner_of: PathBuf,
         /// The planes' port on the host

@@ -2,11 +2,12 @@
 
 use berth_install::{StateFolder, operations};
 
-/// Stop it all, local clusters too
+/// Stop Berth and its local clusters
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth down\n  berth down --purge")]
 pub struct Down {
-    /// Also delete all data and the local clusters. Under Compose, or after `up --nodes`, the docker clusters go too. Release other drivers' clusters first: they would be forgotten
+    /// Also delete all data and the local clusters. Under Compose, or after `up --nodes`, the docker clusters are
+    /// deleted too. Release other drivers' clusters first, or they keep running unmanaged
     #[arg(long)]
     purge: bool,
 }

@@ -13,7 +13,7 @@ use crate::{client::RequestArgs, ui};
 pub struct Extend {
     /// The request's name
     name: String,
-    /// Move its end by this much
+    /// Postpone its expiry by this much
     #[arg(long, group = "time", value_parser = ui::parse_duration)]
     by: Option<Duration>,
     /// Set its time to live, counted from its creation

@@ -14,11 +14,11 @@ struct Grant {
     object: Ref,
     cluster: Option<Ref>,
     request: Requester,
-    /// The users and groups of an issuer that it is for.
+    /// The OIDC users and groups that it is for.
     subjects: Vec<String>,
     rights: Rights,
     policy: Option<String>,
-    ends: Option<Time>,
+    expires_at: Option<Time>,
     state: String,
     /// What JSON shows as its `spec`.
     spec: Value,
@@ -67,7 +67,7 @@ impl Grant {
             users.join(","),
             rights.join(","),
             self.policy.clone().unwrap_or_default(),
-            self.ends.map(|end| end.format("%FT%TZ").to_string()).unwrap_or_default(),
+            self.expires_at.map(|end| end.format("%FT%TZ").to_string()).unwrap_or_default(),
             self.state.clone(),
         ]
     }
@@ -116,7 +116,7 @@ pub fn print_current(accesses: &[Access], output: Output) -> anyhow::Result<()> 
         subjects: subjects(&access.spec.oidc),
         rights: access.spec.rights(),
         policy: access.spec.policy.clone().or(Some("(default)".into())),
-        ends: access.spec.expires_at,
+        expires_at: access.spec.expires_at,
         state: state(access.meta.is_deleting(), &access.status.phase),
         spec: json!(access.spec),
     };
@@ -140,14 +140,15 @@ pub fn print_past(issued: &[&Record], filter: &GrantFilter, output: Output) -> a
             subjects: vec![],
             rights: details.rights.clone().unwrap_or_default(),
             policy: details.policy.clone().or(Some("(default)".into())),
-            ends: details.expires_at,
+            expires_at: details.expires_at,
             state: phase::GRANTED.into(),
         })
     };
     print(issued.iter().filter_map(|record| grant(record)), output)
 }
 
-/// The grants if this user may list those, and otherwise the AccessRequests that they may.
+/// Prints the grants if this user may list Accesses. Otherwise, or with `only_pending`, prints the AccessRequests that
+/// they may list.
 pub async fn print_visible(
     client: &Client,
     filter: &GrantFilter,
@@ -180,7 +181,7 @@ pub async fn print_visible(
             subjects: subjects(&request.spec.oidc),
             rights: request.spec.rights(),
             policy: None,
-            ends: request.status.detail.token_expires_at,
+            expires_at: request.status.detail.token_expires_at,
             state: if is_pending {
                 Reason::AwaitingApproval.as_str().into()
             } else {

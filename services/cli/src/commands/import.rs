@@ -12,8 +12,8 @@ use crate::{client::connect_platform, ui};
 
 /// Add an existing cluster, or replace its credentials
 ///
-/// It becomes a Shared cluster. Deleting its Cluster takes out only what Berth put in. If the kubeconfig's
-/// credential expires, or comes from a plugin, Berth makes an account of its own in the cluster.
+/// It becomes a Shared cluster. Deleting its Cluster removes only the objects that Berth created there. If the
+/// kubeconfig's credential expires, or comes from a plugin, Berth creates its own service account in the cluster.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth import prod-eu --kubeconfig prod-eu.kubeconfig --purpose shared

@@ -16,7 +16,8 @@ use crate::{client::RequestArgs, exec_plugin, merge, ui};
 pub struct Kubeconfig {
     /// The AccessRequest's name, or space/NAME
     name: String,
-    /// Get the token through `berth credential`, so that the file follows renewals and holds no secret
+    /// Get the token through `berth credential`, so that the file holds no secret and keeps working when the token is
+    /// renewed
     #[arg(long)]
     exec: bool,
     /// Add its context to your own kubeconfig, in place of printing it

@@ -15,7 +15,7 @@ use crate::{
     ui::{self, Output},
 };
 
-/// Log in to a plane through your company's issuer, or with a pipeline's own token
+/// Log in to a plane through your company's OIDC issuer, or with a pipeline's own token
 ///
 /// Later commands then act as you, and refresh the login by themselves. The kubeconfig whose path is printed does the
 /// same for kubectl.
@@ -46,7 +46,7 @@ pub struct Login {
     /// A further scope to ask for
     #[arg(long = "scope", value_name = "SCOPE")]
     scopes: Vec<String>,
-    /// The port on 127.0.0.1 that the browser comes back to [default: a free one]
+    /// The port on 127.0.0.1 that the browser is redirected to [default: a free one]
     #[arg(long, value_name = "N", group = "flow")]
     port: Option<u16>,
     /// Show a code to enter on another device, in place of opening a browser
@@ -58,7 +58,7 @@ pub struct Login {
     /// Take the token from this environment variable, as GitLab's id_tokens set it
     #[arg(long, value_name = "NAME", group = "flow")]
     token_env: Option<String>,
-    /// Ask GitHub Actions for the job's token, with the --client-id or else berth as its audience
+    /// Ask GitHub Actions for the job's token, whose audience is --client-id, or else berth
     #[arg(long, group = "flow")]
     github_actions: bool,
 }
@@ -132,13 +132,13 @@ pub fn logout(state: &StateFolder) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// What the login's kubeconfig runs.
+/// Prints the login's token. The login's kubeconfig runs this as its exec plugin.
 pub async fn print_token(state: &StateFolder) -> anyhow::Result<()> {
     let token = Folder::within(&state.path).token().await?;
     exec_plugin::print_token(&token, berth_login::expiry(&token))
 }
 
-/// Show who Berth takes you for
+/// Show your user name, groups and namespace
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth whoami\n  berth whoami --bus payments.json -o json")]
 pub struct Whoami {

@@ -94,7 +94,7 @@ enum Command {
     /// Close a cluster to new tenants, list those that are left, and remove it once it is empty
     #[command(after_help = "Example:\n  berth drain clusters/shared-urf5rng2")]
     Drain(cordon::Cordon),
-    /// Keep new tenants away from a cluster
+    /// Stop placing new tenants on a cluster
     #[command(after_help = "Example:\n  berth cordon clusters/shared-urf5rng2")]
     Cordon(cordon::Cordon),
     /// Open a cordoned or draining cluster again

@@ -12,7 +12,7 @@ use crate::ui;
 pub enum Plane {
     /// Serve an existing API server as a plane, or upgrade Berth's kinds and roles in it
     ///
-    /// The kubeconfig is used once and not kept. The watcher gets an account with only the rights that it needs.
+    /// The kubeconfig is used once and not kept. The watcher gets a service account with only the rights that it needs.
     #[command(
         after_help = "Examples:\n  berth plane add team-a --kubeconfig team-a-admin.kubeconfig\n  berth plane add team-b --own"
     )]
@@ -25,7 +25,8 @@ pub enum Plane {
         /// Have Berth run a new API server for it, as `berth up --plane` does. This also works under Compose
         #[arg(long, conflicts_with_all = ["kubeconfig", "views"])]
         own: bool,
-        /// For the platform plane: where its API server reaches views. NAME.NAMESPACE.svc is one of its own Services
+        /// For the platform plane: the address at which its API server reaches the views service. Use
+        /// NAME.NAMESPACE.svc for a Service in that cluster
         #[arg(long, value_name = "HOST[:PORT]")]
         views: Option<views::Address>,
     },
@@ -34,7 +35,7 @@ pub enum Plane {
     Remove {
         /// The plane's name
         name: DnsLabel,
-        /// An admin's kubeconfig, to also take the watcher's account out of a plane that Berth does not run
+        /// An admin's kubeconfig, to also delete the watcher's service account from a plane that Berth does not run
         #[arg(long, value_name = "FILE")]
         kubeconfig: Option<PathBuf>,
     },

@@ -27,7 +27,7 @@ pub struct ClusterArgs {
     /// The Account to make it for, whose quota and templates then apply
     #[arg(long, value_name = "NAME")]
     account: Option<String>,
-    /// Let these users ask for access to the cluster too. An empty value names nobody
+    /// Let these users ask for access to the cluster too. An empty value stops sharing it
     #[arg(long, value_name = "USER", value_delimiter = ',')]
     share: Option<Vec<String>>,
     /// Start the cluster from this snapshot of the same namespace
@@ -80,7 +80,7 @@ pub struct Request {
     name: String,
     #[command(flatten)]
     cluster: ClusterArgs,
-    /// Add its context to your own kubeconfig, in place of printing it. `berth release` takes it out
+    /// Add its context to your own kubeconfig, in place of printing it. `berth release` removes it
     #[arg(long)]
     merge: bool,
     #[command(flatten)]
@@ -112,7 +112,7 @@ async fn is_own(client: &Client, name: &str) -> bool {
     })
 }
 
-/// Give a cluster and its access back, or end access that you have asked for
+/// Give a cluster and its access back, or revoke access that you have asked for
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth release mine")]
 pub struct Release {

@@ -37,7 +37,7 @@ struct Reporting {
     /// The form of the log on stderr
     #[arg(long, env = "BERTH_LOG_FORMAT", default_value = "text")]
     log_format: Output,
-    /// The least level to log: error, warn, info or debug
+    /// The lowest level to log: error, warn, info or debug
     #[arg(long, env = "BERTH_LOG", default_value = "info")]
     log_level: tracing::Level,
 }
@@ -77,7 +77,7 @@ impl Common {
 /// Restart the processes of `berth up` that die or hang. `berth up` starts it
 #[derive(clap::Args)]
 pub struct Supervise {
-    /// Look after the supervisor alone
+    /// Run as the guard, which monitors only the supervisor
     #[arg(long)]
     guard: bool,
     #[command(flatten)]
@@ -106,7 +106,7 @@ pub struct Watcher {
     /// How many NATS servers keep each stream
     #[arg(long, default_value = "1", value_name = "N")]
     stream_replicas: NonZeroUsize,
-    /// Also renew the state folder's certificates, as `berth up` has it do
+    /// Also renew the state folder's certificates, which `berth up` has the platform plane's watcher do
     #[arg(long, hide = true)]
     renew_certificates: bool,
     #[command(flatten)]
@@ -132,17 +132,19 @@ impl Watcher {
     }
 }
 
-/// Run views, the aggregated API tenancy.kiosk.sh. Any number of replicas can serve at once
+/// Run the views service, which serves the aggregated API tenancy.kiosk.sh. Any number of replicas can serve at once
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth views --listen 0.0.0.0:8443 --credentials /etc/berth")]
 pub struct Views {
-    /// Where to take the API server's calls
+    /// The address to listen on for the API server's requests
     #[arg(long, default_value = "127.0.0.1:8443", value_name = "ADDRESS:PORT")]
     listen: SocketAddr,
-    /// The folder with tls.crt, tls.key and the platform plane's kubeconfig [default: services/views in the state folder]
+    /// The folder with tls.crt, tls.key and the platform plane's kubeconfig [default: services/views in the state
+    /// folder]
     #[arg(long, value_name = "FOLDER")]
     credentials: Option<PathBuf>,
-    /// Be ready only once the plane reaches this service. Not for a pod, which is reached only once it is ready
+    /// Report ready only once the plane can reach this service. Do not use it in a pod, which gets no traffic until it
+    /// is ready
     #[arg(long)]
     await_plane: bool,
     #[command(flatten)]
@@ -207,13 +209,14 @@ pub struct Provider {
     /// The Docker network that this worker shares with its clusters, if it runs in a container
     #[arg(long, env = "BERTH_DOCKER_NETWORK", value_name = "NETWORK")]
     docker_network: Option<String>,
-    /// The most that the memory limits of all clusters with nodes may add up to, such as 12Gi [default: the Docker host's memory]
+    /// The most that the memory limits of all clusters with nodes may add up to, such as 12Gi [default: the Docker
+    /// host's memory]
     #[arg(long, env = "BERTH_DOCKER_MEMORY", value_name = "QUANTITY")]
     docker_memory: Option<berth_model::Quantity>,
     /// The kubeconfig for import.ownCredentials [default: the pod's service account]
     #[arg(long, value_name = "FILE")]
     own_kubeconfig: Option<PathBuf>,
-    /// The URL under which users reach that cluster
+    /// The URL under which users reach the cluster of import.ownCredentials
     #[arg(long, value_name = "URL")]
     own_server: Option<String>,
     #[command(flatten)]

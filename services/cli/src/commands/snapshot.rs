@@ -25,7 +25,7 @@ pub struct Snapshot {
     /// Delete it this long after its creation [default: 7d]
     #[arg(long, value_parser = ui::parse_duration)]
     ttl: Option<Duration>,
-    /// Delete the snapshot and its data. The clusters that started from it run on
+    /// Delete the snapshot and its data. The clusters that started from it keep running
     #[arg(long, conflicts_with_all = ["request", "ttl"])]
     delete: bool,
     #[command(flatten)]

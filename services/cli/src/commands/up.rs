@@ -15,7 +15,7 @@ const MAX_WORKERS: usize = 256;
 
 #[derive(clap::Args)]
 struct BusArgs {
-    /// Use this NATS cluster instead of starting a server; several URLs go with commas
+    /// Use this NATS cluster instead of starting a server; separate several URLs with commas
     #[arg(long, value_name = "URL")]
     nats_url: Option<String>,
     /// The certificate authority of that cluster
@@ -54,7 +54,7 @@ impl From<PortArgs> for PortOptions {
 /// Start whatever is not running, and return when all is ready
 ///
 /// Ports and options are remembered. A supervisor restarts whatever dies or hangs, unless BERTH_SUPERVISE is 0.
-/// Services that run another program than this one are replaced, one at a time.
+/// Services that run another build of Berth are replaced, one at a time.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth up
@@ -72,7 +72,8 @@ pub struct Up {
     /// How many driver operations of each kind a worker runs at once [at first: 4]
     #[arg(long, value_name = "N")]
     concurrency: Option<NonZeroUsize>,
-    /// How many replicas of each watcher, the scheduler, the access-granter and the tenancy service to run [at first: 1]
+    /// How many replicas of each watcher, the scheduler, the access-granter and the tenancy service to run [at first:
+    /// 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=5))]
     replicas: Option<u8>,
     /// Also run a tenant plane of this name
@@ -87,7 +88,7 @@ pub struct Up {
     /// Use TLS for the bus even on loopback
     #[arg(long)]
     tls: bool,
-    /// Do not return, and stop Berth at SIGTERM or Ctrl-C, as a service manager expects
+    /// Stay in the foreground, and stop Berth at SIGTERM or Ctrl-C, as a service manager expects
     #[arg(long)]
     foreground: bool,
     #[command(flatten)]

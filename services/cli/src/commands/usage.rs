@@ -36,7 +36,8 @@ enum Format {
     Csv,
 }
 
-/// A spreadsheet runs a cell that starts like a formula, and shows one that starts with an apostrophe as text.
+/// Guards against CSV injection. A spreadsheet evaluates a cell that starts like a formula, unless an apostrophe is put
+/// before it.
 fn as_text(cell: String) -> String {
     if cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) {
         format!("'{cell}")

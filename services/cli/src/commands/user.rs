@@ -48,7 +48,7 @@ pub enum UserCommand {
     Remove {
         /// The name of the team or the person
         name: String,
-        /// Also end each of their grants, take them out of every Account, and list what they still own
+        /// Also revoke each of their grants, take them out of every Account, and list what they still own
         #[arg(long)]
         revoke: bool,
         /// An admin's kubeconfig, for a plane that Berth does not run
@@ -101,22 +101,25 @@ async fn offboard(state: &StateFolder, name: &str, kubeconfig: Option<&Path>) ->
     ensure!(![well_known::ADMIN_USER, "admin"].contains(&name), "the installation's own user cannot be removed");
     let settings = state.open()?.1;
     let team = settings.users.iter().find(|(team, _)| ***team == *name);
-    let home = team.and_then(|(_, user)| user.scope.clone());
+    let team_scope = team.and_then(|(_, user)| user.scope.clone());
     let mut planes = planes(state, &settings).await;
-    if let (Some((plane, _)), Some(file)) = (&home, kubeconfig)
+    if let (Some((plane, _)), Some(file)) = (&team_scope, kubeconfig)
         && planes.iter().all(|(known, _)| known != plane)
     {
         planes.push((plane.clone(), state.admin(plane, Some(file)).await?));
     }
-    let platform =
-        connect_platform(state, kubeconfig.filter(|_| home.as_ref().is_none_or(|(plane, _)| plane.is_platform())))
-            .await?;
-    // The team's own credentials go first, or it could ask again. Its grants must end even if that fails.
+    let platform = connect_platform(
+        state,
+        kubeconfig.filter(|_| team_scope.as_ref().is_none_or(|(plane, _)| plane.is_platform())),
+    )
+    .await?;
+    // Revoke the team's own credentials first, or it could request access again. A failure is reported only afterwards,
+    // because its grants must be revoked in any case.
     let removed = match team {
         Some((team, _)) => operations::remove_team(state, team, kubeconfig).await.map(drop),
         None => Ok(()),
     };
-    let done = platform.offboard(name, &planes, home).await?;
+    let done = platform.offboard(name, &planes, team_scope).await?;
     removed.context("its grants are revoked, but its own credentials still work")?;
     ensure!(
         team.is_some() || done.revoked + done.rotated + done.accounts.len() + done.still_owned.len() > 0,

@@ -1,6 +1,7 @@
-//! Makes a Bundle from files of any size, and takes it back to what it held before.
+//! Makes a Bundle from files of any size, and rolls it back to its previous version.
 //!
-//! The objects go straight into Secrets of the platform plane, which no watcher publishes.
+//! The objects are packed, split into *parts*, and written directly to Secrets in the platform plane. No watcher
+//! publishes those on the bus.
 
 use std::{collections::HashSet, time::Duration};
 
@@ -23,18 +24,18 @@ use crate::progress::Progress;
 
 /// Label on a Secret with a part of a Bundle's content: a hash of the Bundle's name.
 const LABEL: &str = "berth.dev/bundle";
-/// A Secret holds a mebibyte.
-const PART: usize = 1_000_000;
+/// The size of one part. A Secret holds at most 1 MiB.
+const PART_BYTES: usize = 1_000_000;
 /// Each object is listed in its Delivery's status, which has to fit into etcd.
 const MOST_OBJECTS: usize = 4000;
-/// What etcd stores under one key, less some room for what the cluster adds.
+/// etcd's size limit for one object, less a margin for the fields that the cluster adds.
 const LARGEST_OBJECT: usize = 1_500_000;
-/// A part that nothing names is left for this long, since another command may be about to name it.
+/// An unreferenced part is kept until it is this old, because another command may be about to refer to it.
 const UNUSED_FOR: chrono::TimeDelta = chrono::TimeDelta::minutes(10);
 /// A cluster may refuse an object for a moment, as while an add-on's own webhook is starting.
 const STALL_GRACE: Duration = Duration::from_secs(10);
 
-/// What to give a Bundle. What is absent stays as the Bundle has it.
+/// A change to a Bundle. A field that is `None` keeps its current value.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct BundleChange {
@@ -50,7 +51,7 @@ pub struct BundleChange {
     pub depends_on: Option<Vec<String>>,
 }
 
-/// What a Bundle gives its clusters, small enough for an annotation.
+/// One version of a Bundle. It refers to the objects by digest, so it is small enough for an annotation.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct Version {
     content: Option<Content>,
@@ -97,11 +98,12 @@ impl Platform {
         self.write_bundle(&key, old, spec).await
     }
 
-    /// Takes a Bundle back to the objects that its clusters had before its last change.
+    /// Rolls a Bundle back to the objects that its clusters had before its last change.
     pub async fn undo_bundle(&self, name: &str) -> anyhow::Result<()> {
         let (key, old) = self.read_bundle(name).await?;
         let old = old.with_context(|| format!("there is no Bundle {name}"))?;
-        // The clusters that a roll-out has not reached still have it, whoever has made the change.
+        // During a roll-out, the clusters that it has not reached still have the previous version in their Deliveries.
+        // That works even if the Bundle was not changed with `berth bundle`, and so has no history annotation.
         let (payload, deliveries) = (old.payload(), self.deliveries_of(&key).await?);
         let behind =
             deliveries.iter().filter(|delivery| !delivery.spec.has_payload_of(&payload)).max_by_key(|delivery| {
@@ -129,9 +131,9 @@ impl Platform {
         self.write_bundle(&key, Some(old), spec).await
     }
 
-    /// Waits until every cluster that a Bundle selects holds it or sleeps, and returns its status.
+    /// Waits until every cluster that a Bundle selects has applied it or is asleep, and returns its status.
     pub async fn wait_for_bundle(&self, name: &str) -> anyhow::Result<BundleStatus> {
-        let (started, mut stalled_since, mut said) = (Instant::now(), None, String::new());
+        let (started, mut stalled_since, mut last_reported) = (Instant::now(), None, String::new());
         loop {
             let bundle = self.read_bundle(name).await?.1.context("the Bundle was deleted")?;
             let (status, counts) = (&bundle.status, &bundle.status.detail);
@@ -143,9 +145,9 @@ impl Platform {
                 (bundle.is_observed() && status.is_stalled()).then(|| stalled_since.unwrap_or_else(Instant::now));
             ensure!(stalled_since.is_none_or(|since| since.elapsed() < STALL_GRACE), "{message}");
             ensure!(started.elapsed() < self.timeout, "gave up waiting, and the Bundle stays: {message}");
-            if bundle.is_observed() && message != said {
-                said = message.into();
-                self.report(Progress::Waiting(said.clone()));
+            if bundle.is_observed() && message != last_reported {
+                last_reported = message.into();
+                self.report(Progress::Waiting(last_reported.clone()));
             }
             sleep((started.elapsed() / 40).clamp(Duration::from_millis(20), Duration::from_millis(250))).await;
         }
@@ -174,10 +176,10 @@ impl Platform {
         let text = packed::pack(&objects)?;
         let content = Content {
             digest: names::digest(&text),
-            parts: text.len().div_ceil(PART) as u32,
+            parts: text.len().div_ceil(PART_BYTES) as u32,
             objects: objects.len() as u32,
         };
-        for (part, bytes) in (0..).zip(text.as_bytes().chunks(PART)) {
+        for (part, bytes) in (0..).zip(text.as_bytes().chunks(PART_BYTES)) {
             let name = content.secret_name(bundle, part);
             let metadata = ObjectMeta {
                 namespace: Some(SYSTEM_NAMESPACE.into()),
@@ -231,11 +233,12 @@ impl Platform {
             .chain([&spec.content]);
         let names =
             in_use.flatten().flat_map(|content| (0..content.parts).map(|part| content.secret_name(key.name(), part)));
-        self.tidy(key, &written, names.collect()).await
+        self.own_and_prune_parts(key, &written, names.collect()).await
     }
 
-    /// Makes the Bundle the owner of its parts, so that they are deleted with it, and deletes those that nothing names.
-    async fn tidy(&self, key: &Key, bundle: &Value, in_use: HashSet<String>) -> anyhow::Result<()> {
+    /// Makes the Bundle the owner of its parts, so that they are deleted with it, and deletes the parts that are no
+    /// longer referenced.
+    async fn own_and_prune_parts(&self, key: &Key, bundle: &Value, in_use: HashSet<String>) -> anyhow::Result<()> {
         let parts = Resource::SECRETS
             .within(SYSTEM_NAMESPACE)
             .with("labelSelector", &format!("{LABEL}={}", names::long_hash(&[key.name()])));
@@ -264,7 +267,7 @@ fn version_of(spec: &BundleSpec) -> Version {
     Version { content: spec.content.clone(), helm: spec.helm.clone(), namespace: spec.namespace.clone() }
 }
 
-/// What it held before `berth bundle` last changed it, and after.
+/// The Bundle's versions before and after `berth bundle` last changed it.
 fn history(bundle: &Bundle) -> Option<[Version; 2]> {
     serde_json::from_str(bundle.meta.annotation(PREVIOUS)?).ok()
 }

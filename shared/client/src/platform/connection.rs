@@ -24,12 +24,12 @@ impl Platform {
         Self { api, timeout: DEFAULT_TIMEOUT, progress: Arc::new(|_| {}) }
     }
 
-    /// Sets how long each call may wait for the workers. It starts as 30 seconds.
+    /// Sets how long each call may wait for the workers. The default is 30 seconds.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Sets a function that is told how the calls are going.
+    /// Sets a callback for progress messages.
     pub fn with_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
         Self { progress: Arc::new(callback), ..self }
     }

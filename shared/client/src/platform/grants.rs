@@ -28,7 +28,7 @@ pub struct GrantFilter {
     pub namespace: Option<DnsLabel>,
     /// The AccessRequest's name.
     pub name: Option<String>,
-    /// The user who has asked, under any of their names.
+    /// The requesting user. A team matches whether it has used its kubeconfig or its bus context.
     pub user: Option<String>,
 }
 
@@ -89,8 +89,8 @@ impl Platform {
         self.await_removal(pending).await
     }
 
-    /// Waits until these Accesses are gone, and returns how many they were. A finalizer keeps each until its cluster has
-    /// confirmed the revocation.
+    /// Waits until these Accesses are gone, and returns how many they were. A finalizer keeps each until its cluster
+    /// has confirmed the revocation.
     pub(super) async fn await_removal(&self, mut pending: Vec<Access>) -> anyhow::Result<usize> {
         let (count, started) = (pending.len(), Instant::now());
         while let Some(first) = pending.first() {

@@ -1,4 +1,4 @@
-//! Ending all of one person's access.
+//! Revoking all of one person's access.
 
 use std::collections::BTreeSet;
 
@@ -24,8 +24,8 @@ pub struct Offboarded {
 }
 
 impl Platform {
-    /// Ends a person's grants and waiting AccessRequests, takes them out of every Account, and replaces the tokens that
-    /// they could read. It returns once the clusters have confirmed that.
+    /// Revokes a person's grants, deletes their pending AccessRequests, removes them from every Account, and replaces
+    /// the tokens that they could read. It returns once the clusters have confirmed that.
     ///
     /// `planes` has an admin's connection to each plane in which to look for their requests. `home` is the plane and
     /// the namespace of a team.
@@ -42,10 +42,12 @@ impl Platform {
         };
         let mut namespaces: BTreeSet<(String, String)> =
             home.iter().map(|(plane, namespace)| (plane.to_string(), namespace.to_string())).collect();
-        let mut doomed = self.grants(&filter).await?;
-        done.revoked = doomed.len();
+        let mut awaiting_removal = self.grants(&filter).await?;
+        done.revoked = awaiting_removal.len();
         namespaces.extend(
-            doomed.iter().map(|access| (access.spec.request.plane.clone(), access.spec.request.namespace.clone())),
+            awaiting_removal
+                .iter()
+                .map(|access| (access.spec.request.plane.clone(), access.spec.request.namespace.clone())),
         );
 
         for account in self.list(Kind::Account, "").await? {
@@ -53,7 +55,8 @@ impl Platform {
             let before = spec.subjects.len();
             spec.subjects.retain(|member| member.is_group() || !well_known::is_same_user(&member.principal(), user));
             if spec.subjects.len() < before {
-                // A JSON patch can require the members alone to be unchanged. The rest of an Account changes often.
+                // Make the patch conditional on the generation, so that a concurrent edit of the members is not lost. A
+                // condition on the resourceVersion would often fail, because an Account's status changes often.
                 let patch = json!([
                     {"op": "test", "path": "/metadata/generation", "value": meta.generation},
                     {"op": "replace", "path": "/spec/subjects", "value": spec.subjects.iter().map(|member| member.subject()).collect::<Value>()},
@@ -78,7 +81,8 @@ impl Platform {
                 }
             }
         }
-        // The access-granter recreates a deleted Access, with another service account.
+        // Rotate the other users' tokens that this person could read, by deleting their Accesses. The access-granter
+        // recreates each one with a new service account.
         for access in self.grants(&GrantFilter::default()).await? {
             let request = &access.spec.request;
             let could_read = access.spec.token.is_some()
@@ -88,7 +92,7 @@ impl Platform {
                 let same = Preconditions { uid: Some(access.meta.uid.clone()), resource_version: None };
                 match self.api.delete_if(&Path::from(&access.key), same).await {
                     Err(error) if error.code() != Some(409) => return Err(error.into()),
-                    _ => doomed.push(access),
+                    _ => awaiting_removal.push(access),
                 }
                 done.rotated += 1;
             }
@@ -100,7 +104,7 @@ impl Platform {
             api.delete_if(&request, Preconditions::default()).await?;
         }
         revoked?;
-        self.await_removal(doomed).await?;
+        self.await_removal(awaiting_removal).await?;
         Ok(done)
     }
 }

@@ -1,4 +1,4 @@
-//! Gives Berth an account of its own in a cluster that is imported with a credential that would soon expire.
+//! Gives Berth its own service account in a cluster that is imported with a credential that would soon expire.
 
 use anyhow::Context as _;
 use berth_kube::{Api, Login};
@@ -19,7 +19,8 @@ impl Platform {
     /// Makes a service account with admin rights in the cluster that `target` leads to, and returns its login. The
     /// token has no expiry, so that no outage of Berth can lock it out. Deleting the Cluster removes the account.
     pub async fn make_own_account(&self, target: &Api, cluster: &str) -> anyhow::Result<Login> {
-        // Two installations that import one cluster must not remove each other's account.
+        // Put the uid of the plane's `kube-system` namespace into the name, so that two installations that import the
+        // same cluster do not remove each other's account.
         let plane = self
             .api
             .get_as::<k8s_openapi::api::core::v1::Namespace>("", NAMESPACE)

@@ -19,7 +19,8 @@ use crate::{
 pub const SUPERVISOR: &str = "supervisor";
 pub const GUARD: &str = "supervisor-guard";
 const VARIABLE: &str = "BERTH_SUPERVISE";
-/// From the end of `berth up` until `berth down`, one of these two empty files is in `run/`.
+/// Marker files in `run/` that record whether a supervisor should run. One of the two exists from the end of `berth up`
+/// until `berth down`.
 const SUPERVISED: &str = "supervised";
 const UNSUPERVISED: &str = "unsupervised";
 
@@ -53,7 +54,7 @@ pub fn requested() -> anyhow::Result<Option<bool>> {
 }
 
 /// Keeps the supervisor from starting anything until the returned file is dropped. A command holds it from before it
-/// stops a process until the settings say what should run. It may be held more than once.
+/// stops a process until the settings say what should run. It is a shared lock, so several callers may hold it at once.
 ///
 /// This is not the state folder's lock, because a backup or the build of an image holds that for minutes.
 pub fn pause(state: &StateFolder) -> anyhow::Result<File> {
@@ -63,12 +64,14 @@ pub fn pause(state: &StateFolder) -> anyhow::Result<File> {
     lock.with_context(|| format!("cannot lock {}", folder.display()))
 }
 
-/// The right to start processes, unless a command has paused the supervisor.
+/// Takes the exclusive lock that the supervisor must hold to start processes. Returns `None` if the lock is taken, as
+/// it is while a command has called [`pause`].
 pub fn unless_paused(state: &StateFolder) -> Option<File> {
     File::open(run_folder(state)).ok().filter(|lock| lock.try_lock().is_ok())
 }
 
-/// Starts the two unless they run this program, and waits for their first round.
+/// Starts the supervisor and the guard, and waits for their first round. One that is already running is replaced only
+/// if it runs another build of Berth.
 pub async fn start(state: &StateFolder) -> anyhow::Result<()> {
     let _paused = pause(state)?;
     files::write(&run_folder(state).join(SUPERVISED), "")?;
@@ -92,14 +95,14 @@ pub async fn start(state: &StateFolder) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Stops the two. Nothing is restarted from then on, even if the calling command is interrupted.
+/// Stops the supervisor and the guard. Nothing is restarted from then on, even if the calling command is interrupted.
 pub async fn stop(state: &StateFolder) -> anyhow::Result<()> {
     if !run_folder(state).exists() {
         return Ok(());
     }
     files::remove(&run_folder(state).join(SUPERVISED))?;
-    // Kill them before waiting for the lock, which a hung one may hold. One may just have started the other, so they
-    // are stopped again once no round is in progress.
+    // Kill them before waiting for the lock, because a hung one may hold it. One may have restarted the other just
+    // before it died, so stop both again once the lock shows that no round is in progress.
     daemons(state).iter().for_each(Daemon::kill);
     let _paused = pause(state)?;
     for daemon in daemons(state) {
@@ -118,7 +121,7 @@ pub fn forget(state: &StateFolder) -> anyhow::Result<()> {
     files::remove(&run_folder(state).join(UNSUPERVISED))
 }
 
-/// The command line of one of the two.
+/// The command line of the supervisor or the guard.
 pub fn command(state: &StateFolder, name: &str) -> Command {
     let mut command = Command::new(own_program());
     command.args(["supervise", "--dir"]).arg(&state.path).args((name == GUARD).then_some("--guard"));
@@ -137,7 +140,8 @@ fn pid_file(state: &StateFolder, name: &str) -> PathBuf {
     run_folder(state).join(format!("{name}.pid"))
 }
 
-/// Shows that one of the two is alive, by the time of its pid file. That needs no room on the disk.
+/// Records a heartbeat of the supervisor or the guard, by updating its pid file's modification time. That works even on
+/// a full disk.
 pub fn mark_round(state: &StateFolder, name: &str) {
     let _ = File::open(pid_file(state, name)).and_then(|file| file.set_modified(SystemTime::now()));
 }

@@ -17,12 +17,12 @@ use crate::{
 
 /// What a process is.
 pub enum Part {
-    /// With its host and port.
+    /// The NATS server, with its host and port.
     Bus(String),
     Etcd(ControlPlane),
     ApiServer(ControlPlane),
     Controllers(ControlPlane),
-    /// With its health port.
+    /// One of Berth's services, with its health port.
     Service(Process, u16),
     /// The supervisor or its guard.
     Peer,
@@ -40,7 +40,8 @@ pub struct Entry {
     pub needs: Option<String>,
     /// Where it stores its data, if it has any.
     pub data: Option<PathBuf>,
-    /// Whether it is a `local` cluster's. Those are only killed here. Their worker starts them, as on any other host.
+    /// Whether it belongs to a `local` cluster. The supervisor kills such a process if it hangs, but leaves restarting
+    /// it to the cluster's worker.
     pub is_started_by_worker: bool,
 }
 
@@ -63,13 +64,13 @@ impl Entry {
     }
 }
 
-/// What the guard looks after.
+/// The processes that the guard monitors: only the supervisor.
 pub fn of_guard(state: &StateFolder) -> Vec<Entry> {
     vec![Entry::new(daemon(state, SUPERVISOR), Part::Peer)]
 }
 
-/// What the supervisor looks after, each after the one that it needs. A process that has never been started is left to
-/// the command that is adding it.
+/// The processes that the supervisor monitors, each listed after its dependency. A process that has never been started
+/// is left out, because the command that is adding it starts it.
 pub fn of_supervisor(state: &StateFolder, settings: &Settings) -> Vec<Entry> {
     let mut entries = vec![Entry::new(daemon(state, GUARD), Part::Peer)];
     if let Some(port) = settings.ports.get(bus::SERVER).filter(|_| settings.external_bus.is_none()) {

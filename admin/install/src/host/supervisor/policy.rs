@@ -1,26 +1,28 @@
-//! Decides when a process is started, killed or mended.
+//! Decides when a process is started, killed, or made to accept writes again.
 //!
-//! All times are sums of rounds, and never read from a clock. A round counts for [`LONGEST_ROUND`] at most, so a
-//! machine that slept or froze has used up nobody's time.
+//! Durations are measured by adding up the rounds of the supervisor's loop, and never by reading a clock. One round
+//! counts for at most [`LONGEST_ROUND`], so the time for which a machine was suspended or frozen does not count towards
+//! any timeout.
 
 use std::time::Duration;
 
 const LONGEST_ROUND: Duration = Duration::from_secs(1);
-/// The least time from one start to the next doubles from one second up to this. It is short, because access stays
-/// open while a service is down.
+/// The cap on the back-off between restarts, which doubles from one second. It is short, because no access is revoked
+/// while a service is down.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
-/// How long a process may be stopped by a signal.
-const STOPPED: Duration = Duration::from_secs(5);
-/// How much time a process may have had, asleep or computing, without answering its probe.
-const SILENT: Duration = Duration::from_secs(30);
-/// How long a server may refuse writes while its disk has room.
-const REFUSING: Duration = Duration::from_secs(2);
-/// After this long in good health, earlier interventions are forgotten.
-const RECOVERED: Duration = Duration::from_secs(30);
-/// How often [`SILENT`] and [`REFUSING`] are doubled at most.
+/// How long a process may stay suspended by a signal such as SIGSTOP before it is killed.
+const STOPPED_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a process may fail its liveness probe before it is killed. Only the time that it spends sleeping or on the
+/// CPU counts, and not the time that it waits for the CPU or the disk.
+const LIVENESS_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a server may refuse writes while its disk has free space.
+const WRITE_REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Once a process has been healthy for this long, its count of interventions is reset.
+const RECOVERY_PERIOD: Duration = Duration::from_secs(30);
+/// The maximum number of times that [`LIVENESS_TIMEOUT`] and [`WRITE_REFUSAL_TIMEOUT`] are doubled.
 const MOST_DOUBLINGS: u32 = 5;
 
-/// What a round finds.
+/// The state in which a round finds a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Finding {
     /// It does not run.
@@ -29,14 +31,15 @@ pub enum Finding {
     Healthy,
     /// A signal such as SIGSTOP has stopped it.
     Stopped,
-    /// It does not answer, though it is asleep and so has nothing else to do.
+    /// It does not answer its probe although all of its threads are sleeping, so load is not the cause.
     SilentAsleep,
-    /// It does not answer, and wants the processor or the disk. It has computed for this long since the last round.
+    /// It does not answer its probe, and is running or waiting for the CPU or the disk. This is the CPU time that it
+    /// has used since the last round.
     SilentBusy(Duration),
-    /// It answers that it has stopped storing data, and its disk has room.
+    /// It answers that it has stopped storing data, although its disk has free space.
     Refusing,
-    /// It is down or unwell for a cause outside itself: what it depends on is down, its disk is full, or a command has
-    /// stopped it.
+    /// It is down or unhealthy for a reason that a restart would not fix: its dependency is down, its disk is full, or
+    /// a command has stopped it.
     Excused,
 }
 
@@ -53,16 +56,17 @@ pub enum Action {
 /// What is remembered of one process from round to round.
 #[derive(Default)]
 pub struct History {
-    /// The starts since it last ran for [`LONGEST_BACKOFF`].
+    /// The number of starts since it last ran for [`LONGEST_BACKOFF`].
     starts: u32,
     since_start: Duration,
-    /// The kills for silence and the mendings since it was last [`RECOVERED`]. Each doubles the next wait, so that a
-    /// server that needs long to open its data gets the time in the end.
+    /// How often it was killed for failing its probe, or got [`Action::Mend`], since it was last healthy for
+    /// [`RECOVERY_PERIOD`]. Each doubles the next timeout, so that a server that is slow to load its data eventually
+    /// gets enough time.
     interventions: u32,
     streak: Streak,
 }
 
-/// For how long the findings have been of one sort.
+/// How long the same finding has lasted without interruption.
 #[derive(Default)]
 struct Streak {
     healthy: Duration,
@@ -72,7 +76,7 @@ struct Streak {
 }
 
 impl History {
-    /// Notes that another process has taken the place of the one that the last findings were about.
+    /// Resets the streak when the pid has changed, because the earlier findings were about another process.
     pub fn replace_process(&mut self) {
         self.streak = Streak::default();
     }
@@ -87,22 +91,23 @@ impl History {
             Finding::Healthy => self.streak.healthy = old.healthy + elapsed,
             Finding::Stopped => self.streak.stopped = old.stopped + elapsed,
             Finding::SilentAsleep => self.streak.silent = old.silent + elapsed,
-            // Time spent waiting for its turn is the machine's fault, and a restart would only add to the load.
-            Finding::SilentBusy(computed) => self.streak.silent = old.silent + computed.min(elapsed),
+            // Count only CPU time. A process that waits for the CPU is on an overloaded machine, and a restart would
+            // only add to the load.
+            Finding::SilentBusy(cpu_time) => self.streak.silent = old.silent + cpu_time.min(elapsed),
             Finding::Refusing => self.streak.refusing = old.refusing + elapsed,
         }
         if self.since_start >= LONGEST_BACKOFF {
             self.starts = 0;
         }
-        if self.streak.healthy >= RECOVERED {
+        if self.streak.healthy >= RECOVERY_PERIOD {
             self.interventions = 0;
         }
-        let leniency: u32 = 1 << self.interventions.min(MOST_DOUBLINGS);
-        let action = if self.streak.stopped >= STOPPED {
+        let timeout_factor: u32 = 1 << self.interventions.min(MOST_DOUBLINGS);
+        let action = if self.streak.stopped >= STOPPED_TIMEOUT {
             Action::Kill("a signal has stopped it")
-        } else if self.streak.silent >= SILENT * leniency {
+        } else if self.streak.silent >= LIVENESS_TIMEOUT * timeout_factor {
             Action::Kill("it does not answer its liveness probe")
-        } else if self.streak.refusing >= REFUSING * leniency {
+        } else if self.streak.refusing >= WRITE_REFUSAL_TIMEOUT * timeout_factor {
             Action::Mend
         } else {
             return None;

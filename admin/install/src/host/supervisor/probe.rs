@@ -1,4 +1,4 @@
-//! Liveness probes. None asks about another process, so a dependency that is down fails no probe.
+//! Liveness probes. Each checks only its own process, so it still passes while a dependency is down.
 //!
 //! They wait long for their answer, since a late one still shows that a process is alive.
 
@@ -20,7 +20,7 @@ use crate::{bus, state::StateFolder};
 /// An error if the process gave no answer. Otherwise, why it refuses writes, if it does.
 pub type Probe = LocalBoxFuture<'static, anyhow::Result<Option<String>>>;
 
-/// `None` for a process that serves nothing to ask.
+/// The liveness probe for a process; `None` if it has no endpoint to probe.
 pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
     Some(match &entry.part {
         Part::Bus(address) => ask_bus(state.clone(), address.clone()).boxed_local(),
@@ -43,7 +43,8 @@ async fn ask_bus(state: StateFolder, address: String) -> anyhow::Result<Option<S
     if let Ok(bus) = bus::as_health_user(&state).await {
         return bus.store_fault().await;
     }
-    // A restart does not mend a lost password or an expired certificate. A server that greets its clients is alive.
+    // The login may have failed because of a lost password or an expired certificate, which a restart would not fix. So
+    // count the server as alive if it sends its greeting on a plain TCP connection.
     TcpStream::connect(address).await?.read_u8().await?;
     Ok(None)
 }
@@ -64,8 +65,8 @@ async fn await_round(state: StateFolder, name: String) -> anyhow::Result<Option<
     Ok(None)
 }
 
-/// Makes a server store data again, now that its disk has room. NATS needs a restart for that, and etcd needs its alarm
-/// disarmed. The result is that of the next probe.
+/// Makes a server accept writes again, now that its disk has free space. NATS needs a restart, so it is killed. etcd
+/// needs its NOSPACE alarm disarmed, and the returned future, which does that, serves as its next probe.
 pub fn mend(entry: &Entry) -> Option<Probe> {
     let Part::Etcd(servers) = &entry.part else {
         entry.daemon.kill();

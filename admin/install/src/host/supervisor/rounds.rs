@@ -28,23 +28,23 @@ const ROTATION_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What is known of one process.
 #[derive(Default)]
-struct Watch {
+struct ProcessState {
     pid: Option<i32>,
     history: History,
     /// The probe in progress, which may outlast many rounds.
     probe: Option<Probe>,
     /// When the process last answered, and why it refuses writes, if it does.
     answer: Option<(Instant, Option<String>)>,
-    /// Whether it owes an answer.
+    /// Whether the latest probe is still unanswered, or has failed.
     is_silent: bool,
-    /// Its processor time in the last round.
-    computed: Duration,
-    /// Whether the log already says that it waits for room.
-    lacks_room: bool,
+    /// Its total CPU time, as of the last round.
+    cpu_time: Duration,
+    /// Whether its disk was full in the last round, so that this is logged only once.
+    is_disk_full: bool,
 }
 
-impl Watch {
-    fn follow(&mut self, pid: Option<i32>) {
+impl ProcessState {
+    fn track_pid(&mut self, pid: Option<i32>) {
         if pid != self.pid {
             self.history.replace_process();
             *self = Self { pid, history: std::mem::take(&mut self.history), ..Self::default() };
@@ -60,25 +60,25 @@ impl Watch {
         self.answer.as_ref()?.1.as_deref()
     }
 
-    fn find(&mut self, entry: &Entry, has_dependency: bool, may_start: bool) -> Finding {
-        let needs_room = self.pid.is_none() || self.refusal().is_some();
-        let lacks_room = needs_room && entry.data.as_deref().is_some_and(|data| !files::has_room(data));
-        if lacks_room && !self.lacks_room {
+    fn observe(&mut self, entry: &Entry, has_dependency: bool, may_start: bool) -> Finding {
+        let needs_disk_space = self.pid.is_none() || self.refusal().is_some();
+        let is_disk_full = needs_disk_space && entry.data.as_deref().is_some_and(|data| !files::has_room(data));
+        if is_disk_full && !self.is_disk_full {
             tracing::error!("{} waits for room on its disk, which is full", entry.name);
         }
-        self.lacks_room = lacks_room;
+        self.is_disk_full = is_disk_full;
         let Some(pid) = self.pid else {
-            return if may_start && has_dependency && !lacks_room { Finding::Down } else { Finding::Excused };
+            return if may_start && has_dependency && !is_disk_full { Finding::Down } else { Finding::Excused };
         };
-        let before = std::mem::replace(&mut self.computed, activity::computed(pid));
+        let before = std::mem::replace(&mut self.cpu_time, activity::computed(pid));
         if activity::is_stopped(pid) {
             Finding::Stopped
-        } else if lacks_room || (self.is_silent && !has_dependency) {
+        } else if is_disk_full || (self.is_silent && !has_dependency) {
             Finding::Excused
         } else if self.is_silent && activity::is_asleep(pid) {
             Finding::SilentAsleep
         } else if self.is_silent {
-            Finding::SilentBusy(self.computed.saturating_sub(before))
+            Finding::SilentBusy(self.cpu_time.saturating_sub(before))
         } else if self.refusal().is_some() {
             Finding::Refusing
         } else {
@@ -91,7 +91,8 @@ impl Watch {
         match action {
             Action::Start => {
                 tracing::warn!("{name} has stopped, and is started again");
-                // A killed process that is stuck in the kernel keeps its pid file locked, and must not delay the others.
+                // A killed process that is stuck in the kernel keeps its pid file locked, and must not delay the
+                // others.
                 let started = timeout(ROUND, entry.start(state)).await.context("the old process has not gone yet");
                 if let Err(error) = started.flatten() {
                     tracing::error!("cannot start {name}: {error:#}");
@@ -116,8 +117,8 @@ impl Watch {
         }
     }
 
-    /// Waits for the probe in progress. If this is dropped, the probe goes on in the next round.
-    async fn listen(&mut self) {
+    /// Waits for the probe in progress. If this is dropped, the probe continues in the next round.
+    async fn await_probe(&mut self) {
         let Some(probe) = &mut self.probe else { return };
         if let Ok(refusal) = probe.await {
             (self.answer, self.is_silent) = (Some((Instant::now(), refusal)), false);
@@ -132,7 +133,7 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
     let is_wanted = || control::is_on(state) && own.pid() == i32::try_from(std::process::id()).ok();
     ensure!(is_wanted(), "only `berth up` starts the supervisor");
     let mut settings = state.read_settings()?.context("the settings are missing")?;
-    let mut watches: BTreeMap<String, Watch> = BTreeMap::new();
+    let mut processes: BTreeMap<String, ProcessState> = BTreeMap::new();
     let (mut began, mut rotated) = (Instant::now(), Instant::now());
     tracing::info!("{} {} is starting", own.name, env!("CARGO_PKG_VERSION"));
     loop {
@@ -143,19 +144,20 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
             return Ok(());
         }
         control::mark_round(state, &own.name);
-        // Settings that cannot be read are no reason to stop restarting what ran before.
+        // If the settings cannot be read, keep the previous ones, so that processes are still restarted.
         settings = state.read_settings().ok().flatten().unwrap_or(settings);
         let entries = if is_guard { inventory::of_guard(state) } else { inventory::of_supervisor(state, &settings) };
-        let mut old = std::mem::take(&mut watches);
+        let mut old = std::mem::take(&mut processes);
         for entry in &entries {
-            let mut watch = old.remove(&entry.name).unwrap_or_default();
-            watch.follow(entry.daemon.pid());
-            let has_dependency = entry.needs.as_ref().is_none_or(|name| watches.get(name).is_some_and(Watch::serves));
-            let finding = watch.find(entry, has_dependency, lock.is_some() && !entry.is_started_by_worker);
-            if let Some(action) = watch.history.decide(elapsed, finding) {
-                watch.act(state, entry, action).await;
+            let mut process = old.remove(&entry.name).unwrap_or_default();
+            process.track_pid(entry.daemon.pid());
+            let has_dependency =
+                entry.needs.as_ref().is_none_or(|name| processes.get(name).is_some_and(ProcessState::serves));
+            let finding = process.observe(entry, has_dependency, lock.is_some() && !entry.is_started_by_worker);
+            if let Some(action) = process.history.decide(elapsed, finding) {
+                process.act(state, entry, action).await;
             }
-            watches.insert(entry.name.clone(), watch);
+            processes.insert(entry.name.clone(), process);
         }
         drop(lock);
 
@@ -164,10 +166,10 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
             local_clusters::folders(state).iter().chain([&state.logs()]).for_each(|folder| logs::rotate_in(folder));
         }
         for entry in &entries {
-            watches.entry(entry.name.clone()).or_default().probe_if_due(state, entry);
+            processes.entry(entry.name.clone()).or_default().probe_if_due(state, entry);
         }
         let end = Instant::now() + ROUND;
-        let _ = timeout_at(end, join_all(watches.values_mut().map(Watch::listen))).await;
+        let _ = timeout_at(end, join_all(processes.values_mut().map(ProcessState::await_probe))).await;
         sleep_until(end).await;
     }
 }

@@ -8,7 +8,7 @@ use berth_model::{DnsLabel, Kind};
 
 #[derive(clap::Args)]
 pub struct SourceArgs {
-    /// A bus context. Only `get` and `explain` take a team's [default: bus.json in the state folder]
+    /// A bus context. It must be the admin's, except for `get` and `explain` [default: bus.json in the state folder]
     #[arg(long, env = "BERTH_BUS", value_name = "FILE")]
     pub bus: Option<PathBuf>,
 }

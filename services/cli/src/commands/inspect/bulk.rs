@@ -1,4 +1,5 @@
-//! `berth label`, `berth annotate` and `berth delete`: a preview, a confirmation, and then exactly those objects.
+//! `berth label`, `berth annotate` and `berth delete`: each shows a preview, asks for confirmation, and then changes
+//! exactly the objects in the preview.
 
 use std::{
     io::{IsTerminal, Write},
@@ -26,7 +27,7 @@ struct BulkArgs {
     /// Every object of these kinds
     #[arg(long, conflicts_with = "selector")]
     all: bool,
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(short, long)]
     yes: bool,
     /// Show the preview, and change nothing

@@ -22,16 +22,16 @@ use crate::ui::{self, Grid, Output};
   berth events --for clusterrequest/mine
   berth events --types warning --since 24h -o json")]
 pub struct Events {
-    /// Only this object, as KIND/NAME. It may be gone
+    /// Only this object, as KIND/NAME. It need not exist any more
     #[arg(long = "for", value_name = "KIND/NAME")]
     object: Option<String>,
     /// Only these types
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     types: Vec<Type>,
-    /// How far to look back. What is still stuck is always shown
+    /// How far to look back. Objects that are still stuck are always shown
     #[arg(long, default_value = "1h", value_parser = ui::parse_duration)]
     since: Duration,
-    /// Go on with new events
+    /// Keep printing new events
     #[arg(short, long)]
     watch: bool,
     /// The form of the list. JSON is one line for each event

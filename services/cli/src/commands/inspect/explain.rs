@@ -10,7 +10,7 @@ use super::{
 };
 use crate::ui::{self, Output};
 
-/// Say why an object is as it is: the root cause, and the remedy
+/// Explain an object's status: the root cause, and the remedy
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth explain clusterrequest/mine\n  berth explain cluster/prod-eu -o json")]
 pub struct Explain {

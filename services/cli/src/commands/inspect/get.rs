@@ -21,7 +21,7 @@ use super::{
 };
 use crate::ui::{self, Grid};
 
-/// List objects: the admin those of all planes, and a user their own
+/// List objects. The admin sees those of all planes, and a user sees their own
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth get clusters
@@ -39,7 +39,7 @@ pub struct Get {
     /// The form of the list. JSON and YAML have the objects under "items"
     #[arg(short, long, default_value = "text")]
     output: Format,
-    /// Go on with each change. JSON is then one {"type", "object"} on each line
+    /// Keep printing each change. JSON is then one {"type", "object"} on each line
     #[arg(short, long)]
     watch: bool,
     /// Leave out the table's first line

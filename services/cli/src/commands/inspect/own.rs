@@ -32,7 +32,7 @@ impl OwnArgs {
     }
 }
 
-/// The objects of some kinds, or else the requests, that a user may list.
+/// The objects of these kinds that a user may list. Without kinds, their ClusterRequests and AccessRequests.
 pub async fn fleet(client: &Client, kinds: Option<Vec<Kind>>) -> anyhow::Result<Fleet> {
     let mut objects = Vec::new();
     for kind in kinds.unwrap_or(vec![Kind::ClusterRequest, Kind::AccessRequest]) {
@@ -46,7 +46,7 @@ pub async fn fleet(client: &Client, kinds: Option<Vec<Kind>>) -> anyhow::Result<
     Fleet::of_plane(client.plane(), objects)
 }
 
-/// What views shows a user in place of a kind that only the admin may list.
+/// What the views service shows a user in place of a kind that only the admin may list.
 #[derive(Clone, Copy, PartialEq)]
 pub enum View {
     Purposes,

@@ -11,7 +11,7 @@ use berth_recover::{backup, cluster_data, restore};
 
 use crate::ui;
 
-/// Save the planes that Berth runs itself, while it serves or is stopped
+/// Back up the planes that Berth runs itself. Berth may be running or stopped
 ///
 /// The file holds every credential of the installation, and only its owner can read it. Without --clusters, it holds
 /// no cluster's own data.
@@ -58,7 +58,7 @@ impl Backup {
     }
 }
 
-/// Put the planes back as a backup has them, and start Berth
+/// Restore the planes from a backup, and start Berth
 ///
 /// Clusters keep running. One whose data is gone gets it back, if the backup was made with --clusters. What was made
 /// after the backup is kept, and `berth get orphans` lists it. Without --yes, the file is only checked.
@@ -69,16 +69,16 @@ impl Backup {
 pub struct Restore {
     /// A file of `berth backup`, or - for stdin
     file: PathBuf,
-    /// Do it
+    /// Restore it. Without this, the file is only checked
     #[arg(short, long)]
     yes: bool,
     /// Discard the events that wait on the bus, in place of applying them to the restored planes
     #[arg(long)]
     drop_events: bool,
-    /// Go on even if the backup is another installation's, and this one has clusters
+    /// Restore even if the backup is another installation's, and this one has clusters
     #[arg(long)]
     replace: bool,
-    /// Put back the saved data of clusters that still have their own. What was written to them since is lost
+    /// Also overwrite the data of clusters that still have theirs. What was written to them since the backup is lost
     #[arg(long)]
     replace_clusters: bool,
 }

@@ -57,7 +57,7 @@ impl Doctor {
 pub struct Logs {
     /// A name or a role that `berth status` lists or, under Compose, a service
     name: Option<String>,
-    /// Go on printing as they grow
+    /// Keep printing new lines
     #[arg(short, long)]
     follow: bool,
     /// Start with the last N lines of each; -1 for all

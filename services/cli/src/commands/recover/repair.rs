@@ -34,9 +34,10 @@ impl AdminArgs {
 
 /// Keep something that `berth get orphans` lists
 ///
-/// A stray, which is a real cluster that no Cluster manages, gets its Cluster back. A Cluster forgets its missing
-/// requests and stays until it is deleted, or goes to a new request. A space goes to an Account, and one that the plane
-/// has forgotten is made again. A tenant's namespace or a Delivery's objects stay in their cluster, and Berth forgets them.
+/// A stray, which is a real cluster that no Cluster manages, gets its Cluster back. A Cluster is unbound from its
+/// missing requests, and stays until it is deleted or is bound to a new request. A space is assigned to an Account, and
+/// is recreated if the plane has lost it. A tenant's namespace or a Delivery's objects stay in their cluster, and Berth
+/// stops managing them.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth adopt stray/dev-x1y2-4fq7zkna-m2c8wd5e --request mine --purpose dev
@@ -54,10 +55,10 @@ pub struct Adopt {
     /// That request's purpose [default: the Cluster's first]
     #[arg(long, requires = "request")]
     purpose: Option<String>,
-    /// For a space: its new Account [default: the one of its old Account's name]
+    /// For a space: its new Account [default: the Account with the same name as its old one]
     #[arg(long, value_name = "NAME", conflicts_with = "request")]
     account: Option<String>,
-    /// For a stray that has not kept it: the Cluster that it was made for
+    /// For a stray: the name of its original Cluster [default: the one recorded in the stray, if any]
     #[arg(long = "as", value_name = "NAMESPACE/NAME")]
     cluster: Option<String>,
     /// For a stray: its Cluster's profile [default: the one that it was made with]
@@ -78,7 +79,7 @@ impl Adopt {
 
 /// Remove something that `berth get orphans` lists, with its data
 ///
-/// Whatever has an owner is refused. Without --yes, it only says what would go.
+/// An object that still has its owner is refused. Without --yes, it only says what would be removed.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth destroy stray/dev-x1y2-4fq7zkna-m2c8wd5e --yes
@@ -86,7 +87,7 @@ impl Adopt {
 pub struct Destroy {
     /// KIND/NAME, where KIND is stray, cluster, access, delivery or space
     orphan: ObjectName,
-    /// Do it
+    /// Carry it out. Without this, nothing is changed
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -110,14 +111,14 @@ impl Destroy {
 
 /// Finish a Cluster's deletion without its real cluster, and list what stays behind
 ///
-/// It is for a cluster that will not come back. Its requests, spaces, grants and credential leave the planes, and
-/// nothing is removed from the cluster itself. Without --yes, it only says what would happen.
+/// It is for a cluster that will not come back. Its requests, spaces, grants and credential are deleted from the
+/// planes, and nothing is removed from the cluster itself. Without --yes, it only says what would happen.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  berth force-delete cluster/prod-eu --yes --reason 'the site was closed'")]
 pub struct ForceDelete {
     /// cluster/NAME
     cluster: ObjectName,
-    /// Do it
+    /// Carry it out. Without this, nothing is changed
     #[arg(short, long)]
     yes: bool,
     #[command(flatten)]
@@ -141,7 +142,8 @@ impl ForceDelete {
 
 /// Confirm a mass deletion, so that the clusters that the brake holds are destroyed
 ///
-/// Without a cluster or --all, it lists them. To keep one, run `berth force-delete` on it and adopt the stray.
+/// The brake pauses their teardown when unusually many are deleted at once. Without a cluster or --all, this lists
+/// them. To keep one, run `berth force-delete` on it and adopt the stray.
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  berth confirm\n  berth confirm cluster/prod-eu\n  berth confirm --all --reason 'the move is done'"

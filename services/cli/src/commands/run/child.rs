@@ -19,7 +19,8 @@ const FORWARD_DELAY: Duration = Duration::from_millis(500);
 /// How long the command then has to exit, before it is killed.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Resolves at a signal that cancels a run, with its number. Under `nohup`, SIGHUP is not one.
+/// Resolves with the signal's number when a signal cancels the run. SIGHUP does not count if it is ignored, as it is
+/// under `nohup`.
 pub fn cancellation() -> std::io::Result<impl Future<Output = i32>> {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
@@ -48,7 +49,8 @@ pub async fn execute(
     mut stop: Pin<&mut impl Future<Output = i32>>,
 ) -> anyhow::Result<End> {
     let folder = tempfile::tempdir().context("cannot make a folder for the kubeconfig")?;
-    // It waits for the end of a pipe that only this program holds, so it also removes the folder after a SIGKILL.
+    // This shell removes the folder when its stdin closes. Only this program holds the other end of that pipe, so the
+    // folder is removed even if this program gets SIGKILL.
     let mut remover = Command::new("/bin/sh");
     remover.args(["-c", r#"read -r line; rm -rf -- "$0""#]).arg(folder.path()).process_group(0);
     let _remover =
@@ -72,7 +74,8 @@ pub async fn execute(
         signal = &mut stop => signal,
         status = child.wait() => {
         let code = status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?;
-        // A signal to the whole process group may end the command before it is noticed here.
+        // A signal to the whole process group may kill the command before this program has handled its own copy. Wait
+        // briefly for that, so that the run counts as cancelled and not as failed.
         let signal = if code > 128 { timeout(FORWARD_DELAY, stop).await.ok() } else { None };
         return Ok(signal.map_or(End::Exited(code), End::Cancelled)); }
     };

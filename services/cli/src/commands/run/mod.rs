@@ -34,14 +34,16 @@ const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
 /// How long a request without `--ttl` outlives this program, if that is killed.
 const LEASE: Duration = Duration::from_secs(4 * 60);
 const RENEW_EVERY: Duration = Duration::from_secs(30);
-/// How long one renewal may take. After an outage, the next must come within the scheduler's grace.
+/// How long one renewal of the lease may take. It is short, because after an outage the scheduler waits only for a
+/// grace period before it releases a request whose lease has expired.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Run a command against a fresh cluster, and release the cluster afterwards
 ///
 /// The command finds the cluster through KUBECONFIG, and its request's name in BERTH_REQUEST. Its exit code is passed
-/// on, and 125 says that Berth itself has failed. Ctrl-C and SIGHUP release the cluster too. If this program is
-/// killed, the request ends after its --ttl. Without one, it ends within five minutes of that, and after 4h at most.
+/// on, and 125 says that Berth itself has failed. Ctrl-C and SIGHUP release the cluster too. If this program is killed,
+/// the request expires after its --ttl. Without --ttl, it expires within five minutes of the kill, and always within 4h
+/// of its creation.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   berth run --purpose dev -- kubectl get namespaces
@@ -49,13 +51,13 @@ const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Run {
     #[command(flatten)]
     cluster: ClusterArgs,
-    /// A name for the request, which must be free [default: a random one]
+    /// A name for the request, which must not be in use [default: a random one]
     #[arg(long)]
     name: Option<String>,
     /// Apply this file, or the files in this folder, before the command starts. Repeat it for more
     #[arg(long, value_name = "FILE")]
     apply: Vec<PathBuf>,
-    /// If the command fails, keep the cluster for an hour, or for the time after an equals sign
+    /// If the command fails, keep the cluster for an hour, or for TTL with --keep-on-failure=TTL
     #[arg(long, value_name = "TTL", num_args = 0..=1, require_equals = true, default_missing_value = "1h", value_parser = ui::parse_duration)]
     keep_on_failure: Option<Duration>,
     #[command(flatten)]
@@ -111,7 +113,7 @@ impl Run {
         } as u8)
     }
 
-    /// Reads the files before a cluster is asked for, so that a mistake in one costs none.
+    /// Reads the files before a cluster is asked for, so that an invalid file does not waste a cluster.
     fn read_manifests(&self) -> anyhow::Result<Vec<Manifest>> {
         let mut manifests = Vec::new();
         for path in &self.apply {
@@ -143,12 +145,13 @@ impl Run {
         };
         tokio::select! {
             end = child::execute(&self.command, name, &cluster.kubeconfig, stop) => end,
-            never = announce_end(cluster.expires_at) => match never {},
+            never = warn_at_expiry(cluster.expires_at) => match never {},
         }
     }
 }
 
-/// By the wall clock, which goes on while a laptop is suspended, as the scheduler's does.
+/// The time since then by the wall clock, which the scheduler uses too. A monotonic clock would stop while a laptop is
+/// suspended.
 fn since(time: Time) -> Duration {
     (Utc::now() - time).to_std().unwrap_or_default()
 }
@@ -166,7 +169,7 @@ async fn renew_lease(client: &Client, name: &str, started: Time) -> Infallible {
     }
 }
 
-async fn announce_end(end: Option<Time>) -> Infallible {
+async fn warn_at_expiry(end: Option<Time>) -> Infallible {
     if let Some(end) = end {
         sleep((end - Utc::now()).to_std().unwrap_or_default()).await;
         ui::failed("the run has outlived its time to live, and its kubeconfig no longer works. Give it a longer --ttl");
