@@ -46,10 +46,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if let Some(cause) = approval::revocation(view, &access.spec.request) {
         return Ok(Plan::of([revoke(&cause)]));
     }
+    // While the request or something that it depends on is unknown, the grant stays. It must still expire on time, and
+    // end if the policies no longer allow it.
+    let while_unknown = |request: Option<&AccessRequest>| {
+        let cause = request.and_then(|request| policy_violation(view, access, request, cluster));
+        Plan::of(cause.map(|cause| revoke(&cause))).recheck_at(access.spec.expires_at)
+    };
     let Ok(request) = view.follow::<AccessRequestSpec>(access.request_key()) else {
         let last = access.request_key().and_then(|key| view.last_seen::<AccessRequestSpec>(&key));
-        let cause = last.and_then(|last| policy_violation(view, access, last, cluster));
-        return Ok(Plan::of(cause.map(|cause| revoke(&cause))).recheck_at(access.spec.expires_at));
+        return Ok(while_unknown(last.map(AsRef::as_ref)));
     };
     let Some(request) = request.filter(|request| request.meta.uid == access.spec.request.uid) else {
         return Ok(Plan::of(
@@ -58,10 +63,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                 .chain([revoke("its request is gone")]),
         ));
     };
+    if request.meta.is_deleting() {
+        return Ok(Plan::of([revoke("its request was deleted")]));
+    }
+    let Ok(decided) = decide::decide(view, request) else { return Ok(while_unknown(Some(request))) };
     // The annotation `openmcp.cloud/operation: ignore` has no effect here. A tenant could otherwise keep its rights by
     // setting it.
-    let write = match decide::decide(view, request)?.map(|decision| decision.access) {
-        _ if request.meta.is_deleting() => Some(revoke("its request was deleted")),
+    let write = match decided.map(|decision| decision.access) {
         Err(withheld) => Some(revoke(withheld.status.message())),
         Ok(Some(spec)) if spec == access.spec => None,
         Ok(Some(spec)) if spec.removals != access.spec.removals => {

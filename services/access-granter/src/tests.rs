@@ -109,6 +109,22 @@ fn a_grant_is_revoked_only_after_a_live_read_and_never_because_its_request_is_un
 }
 
 #[test]
+fn a_grant_whose_holder_is_unknown_still_expires_and_ends_with_its_request() {
+    let mut state = State::new();
+    let spec = json!({"requestRef": {"name": "holder", "namespace": "ns"}, "token": {}, "ttl": "1h"});
+    let mut object = json!({"metadata": {"uid": "r"}, "spec": spec});
+    let (request, holder) = (state.put("platform", Kind::AccessRequest, "r", object.clone()), state.holder("platform"));
+    let grant = state.grant(&request);
+    state.0.apply(Change::Garbled(holder));
+    let plan = state.0.plan(&grant, Time::from_timestamp(60, 0).unwrap());
+    assert_eq!((plan.chains.concat(), plan.recheck), (vec![], Time::from_timestamp(3600, 0)));
+
+    object["metadata"]["deletionTimestamp"] = json!("1970-01-01T00:01:00Z");
+    state.put("platform", Kind::AccessRequest, "r", object);
+    assert!(matches!(&state.plan(grant)[..], [Write { op: Op::Delete(_), .. }]));
+}
+
+#[test]
 fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
     let mut state = State::new();
     let (request, holder) = (state.ask("platform", "holder", json!({})), state.holder("platform"));
