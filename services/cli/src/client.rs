@@ -8,6 +8,7 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_client::{Client, Platform, Progress};
 use berth_install::{StateFolder, compose::bus::read_context};
+use berth_kube::Api;
 use berth_model::DnsLabel;
 
 use crate::ui;
@@ -124,7 +125,12 @@ impl RequestArgs {
 
 /// Connects as the platform plane's admin, with this kubeconfig or else the state folder's.
 pub async fn connect_platform(state: &StateFolder, kubeconfig: Option<&Path>) -> anyhow::Result<Platform> {
-    Ok(Platform::new(state.admin(&DnsLabel::platform(), kubeconfig).await?).with_progress(print_progress))
+    state.admin(&DnsLabel::platform(), kubeconfig).await.map(platform_at)
+}
+
+/// The platform plane behind an admin's connection, with its progress printed.
+pub fn platform_at(api: Api) -> Platform {
+    Platform::new(api).with_progress(print_progress)
 }
 
 fn print_progress(progress: Progress) {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_bus::accounts::ADMIN;
 use berth_host::{files, random_secret};
-use berth_kube::{Login, Resource};
+use berth_kube::{Api, Login, Resource};
 use berth_model::{DnsLabel, audit::Entry, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 
@@ -119,12 +119,18 @@ async fn await_queue(state: &StateFolder, plane: &DnsLabel, user: &DnsLabel) -> 
 }
 
 /// Revokes a team's kubeconfig and bus context. Returns its namespace, which stays, as do its requests and clusters.
-pub async fn remove_team(state: &StateFolder, name: &DnsLabel, kubeconfig: Option<&Path>) -> anyhow::Result<DnsLabel> {
+///
+/// `admin` is a connection to the team's plane, for a plane whose admin's kubeconfig is not in the state folder.
+pub async fn remove_team(state: &StateFolder, name: &DnsLabel, admin: Option<Api>) -> anyhow::Result<DnsLabel> {
     let (_lock, mut settings) = state.open()?;
     let user = settings.users.remove(name).with_context(|| format!("there is no user named {name}"))?;
     let (plane, namespace) = user.scope.context("the installation's own user cannot be removed")?;
     if settings.planes.contains_key(&plane) {
-        let (api, account) = (state.admin(&plane, kubeconfig).await?, rbac::team_account(name));
+        let api = match admin {
+            Some(api) => api,
+            None => state.admin(&plane, None).await?,
+        };
+        let account = rbac::team_account(name);
         // Delete the binding first. That takes effect at once, whereas a deleted service account's token keeps working
         // for up to ten seconds.
         api.delete_if(&Resource::ROLE_BINDINGS.object(&namespace, &account), Preconditions::default()).await?;

@@ -12,7 +12,7 @@ use berth_model::{DnsLabel, Kind, kinds::Account, well_known};
 use serde::Serialize;
 
 use crate::{
-    client::connect_platform,
+    client::{connect_platform, platform_at},
     ui::{self, Output},
 };
 
@@ -68,14 +68,14 @@ impl UserCommand {
             }
             Self::List { output } => list(state, output).await,
             Self::Remove { name, revoke: true, kubeconfig } => {
-                offboard(state, well_known::person(&name), kubeconfig.as_deref()).await
+                offboard(state, well_known::person(&name), connect(kubeconfig.as_deref()).await?).await
             }
             Self::Remove { name, kubeconfig, .. } => {
                 let team = name
                     .parse()
                     .ok()
                     .with_context(|| format!("there is no team named {name}. To off-board a person, add --revoke"))?;
-                let namespace = operations::remove_team(state, &team, kubeconfig.as_deref()).await?;
+                let namespace = operations::remove_team(state, &team, connect(kubeconfig.as_deref()).await?).await?;
                 ui::done(format!(
                     "removed {name}. Access that it was granted to clusters lasts until its requests in the namespace {namespace} are deleted, or you run this again with --revoke"
                 ));
@@ -83,6 +83,14 @@ impl UserCommand {
             }
         }
     }
+}
+
+/// Connects with the file of `--kubeconfig`. It may be a pipe, as it is under Compose, so it is read only once.
+async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Api>> {
+    let Some(file) = kubeconfig else { return Ok(None) };
+    let api = Api::trusting(Some(file)).await?;
+    api.probe().await.context("the API server of --kubeconfig is not ready")?;
+    Ok(Some(api))
 }
 
 /// An admin's connection to each plane that the state folder has one for.
@@ -97,26 +105,25 @@ async fn planes(state: &StateFolder, settings: &Settings) -> Vec<(DnsLabel, Api)
     planes
 }
 
-async fn offboard(state: &StateFolder, name: &str, kubeconfig: Option<&Path>) -> anyhow::Result<()> {
+async fn offboard(state: &StateFolder, name: &str, admin: Option<Api>) -> anyhow::Result<()> {
     ensure!(![well_known::ADMIN_USER, "admin"].contains(&name), "the installation's own user cannot be removed");
     let settings = state.open()?.1;
     let team = settings.users.iter().find(|(team, _)| ***team == *name);
     let team_scope = team.and_then(|(_, user)| user.scope.clone());
     let mut planes = planes(state, &settings).await;
-    if let (Some((plane, _)), Some(file)) = (&team_scope, kubeconfig)
+    if let (Some((plane, _)), Some(api)) = (&team_scope, &admin)
         && planes.iter().all(|(known, _)| known != plane)
     {
-        planes.push((plane.clone(), state.admin(plane, Some(file)).await?));
+        planes.push((plane.clone(), api.clone()));
     }
-    let platform = connect_platform(
-        state,
-        kubeconfig.filter(|_| team_scope.as_ref().is_none_or(|(plane, _)| plane.is_platform())),
-    )
-    .await?;
+    let platform = match admin.clone().filter(|_| team_scope.as_ref().is_none_or(|(plane, _)| plane.is_platform())) {
+        Some(api) => platform_at(api),
+        None => connect_platform(state, None).await?,
+    };
     // Revoke the team's own credentials first, or it could request access again. A failure is reported only afterwards,
     // because its grants must be revoked in any case.
     let removed = match team {
-        Some((team, _)) => operations::remove_team(state, team, kubeconfig).await.map(drop),
+        Some((team, _)) => operations::remove_team(state, team, admin).await.map(drop),
         None => Ok(()),
     };
     let done = platform.offboard(name, &planes, team_scope).await?;

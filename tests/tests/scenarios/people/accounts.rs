@@ -35,7 +35,12 @@ async fn a_request_for_an_account_falls_under_its_quota_templates_and_limit() {
     let second = Plane::of(&tokio::join!(succeeds(&mut second), release).0).await;
     plane.gone(Kind::Namespace, &namespace).await;
 
-    assert_says(berth.ok("user remove ann --revoke").await, "platform   ann         b");
+    // The kubeconfig comes through a pipe, as it does under Compose, so it can be read only once.
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut writer, plane.kubeconfig().as_bytes()).unwrap();
+    drop(writer);
+    let removed = succeeds(berth.command("user remove ann --revoke --kubeconfig /dev/stdin").stdin(pipe)).await;
+    assert_says(removed, "platform   ann         b");
     assert!(!second.may_list(Resource::CONFIG_MAPS, second.login.namespace.as_deref().unwrap()).await);
     until("her leaving is logged", async || berth.ok("audit").await.contains("ann has left")).await;
     assert_says(berth.ok("usage -o csv").await, "shop,ann,shared,2,");
