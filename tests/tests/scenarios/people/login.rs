@@ -170,6 +170,7 @@ async fn owners_are_kept_apart(berth: &Berth, plane: &Plane) -> Plane {
         assert_says(succeeds(by(berth, "bob", "get requests").args(route)).await, "alice");
         assert_says(succeeds(by(berth, "bob", "explain request/mine").args(route)).await, "Nothing holds it up");
         assert_says(succeeds(by(berth, "bob", "get purposes").args(route)).await, "quick");
+        assert_eq!(succeeds(by(berth, "bob", "get purposes -l absent=true -o name").args(route)).await.trim(), "");
         assert_says(succeeds(by(berth, "bob", "access list").args(route)).await, "team/mine");
     }
     let bob = Api::trusting(Some(&berth.scratch.path().join("bob/login/kubeconfig"))).await.unwrap();

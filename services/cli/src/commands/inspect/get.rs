@@ -11,6 +11,7 @@ use berth_inspect::{
     table::Columns,
 };
 use berth_install::{StateFolder, compose::bus::read_context};
+use berth_kube::ObjectExt;
 use berth_model::{Kind, Selector, manifest};
 use chrono::Utc;
 use serde_json::to_value;
@@ -104,7 +105,10 @@ impl Get {
     }
 
     async fn print_view(&self, view: View, client: &Client) -> anyhow::Result<()> {
-        let items = view.list(client, &self.words[1..]).await?;
+        let mut items = view.list(client, &self.words[1..]).await?;
+        if let Some(selector) = &self.selector {
+            items.retain(|item| selector.matches(&item.object_meta().labels.unwrap_or_default()));
+        }
         let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items});
         ui::data(match self.output {
             Format::Json => format!("{list:#}"),
