@@ -113,7 +113,7 @@ async fn pull(folder: &Path, repository: &Repository, Secret(login): Secret) -> 
 
 async fn run(folder: &Path, arguments: &[String]) -> anyhow::Result<Vec<u8>> {
     let inherited = ["SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
-    let inherited = std::env::vars().filter(|(name, _)| inherited.contains(&&*name.to_ascii_uppercase()));
+    let inherited = std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name.eq_ignore_ascii_case(own)));
     let errors = folder.join("stderr");
     let mut command = Command::new(find_program("helm").context("run `berth install-tools helm`")?);
     command.args(arguments).current_dir(folder).env_clear().envs(inherited).env("HOME", folder);
