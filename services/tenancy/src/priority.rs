@@ -13,9 +13,6 @@ const LANE_WIDTH: usize = 64;
 pub(crate) fn of(view: &View, plan: &Plan) -> Priority {
     if plan.chains.iter().flatten().any(|write| may_revoke_access(view, write)) {
         Priority::Urgent
-    } else if plan.job.is_some() {
-        // A job can take long, and would occupy one of the work queue's slots meanwhile.
-        Priority::Normal
     } else {
         Priority::Queued(Lane { name: "platform".into(), width: LANE_WIDTH })
     }
