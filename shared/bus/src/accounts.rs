@@ -16,7 +16,8 @@ use crate::{
 /// The server's `max_payload`. It is above the limit for an event, so that an oversized event gets a result that says
 /// so. Above `max_payload`, NATS just closes the connection.
 pub const MAX_PAYLOAD: usize = 8 << 20;
-/// The `server_name` of a NATS server that Berth runs itself. It stands alone, so every client is connected to it.
+/// The `server_name` of a NATS server that Berth runs itself. That server is never clustered, so all clients are
+/// connected to the same process.
 pub const OWN_SERVER: &str = "berth-standalone";
 /// The bus user who may also read the state stream and the audit log, and add an operator's actions to that log.
 pub const ADMIN: &str = "admin";
@@ -73,8 +74,8 @@ fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
 /// The subjects on which a stream's messages are acknowledged. With the feature `js_ack_fc_v2`, NATS puts the domain
 /// and a hash of the account before the stream's name.
 ///
-/// That pattern requires the longer form's eleven tokens. A shorter one would also match any other stream's
-/// acknowledgements of the first form, which has nine.
+/// The second pattern requires all eleven tokens of that longer form. With fewer, it would also match the
+/// acknowledgements of other streams in the shorter form, which has nine tokens.
 fn acknowledgements(stream: &str) -> [String; 2] {
     [format!("$JS.ACK.{stream}.>"), format!("$JS.ACK.*.*.{stream}.*.*.*.*.*.>")]
 }
@@ -89,7 +90,7 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     let mut publish = vec![subjects::presence(role), format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*")];
     publish.extend(flow_control(STATE_STREAM));
     let mut subscribe = vec![subjects::presence(role), format!("{}.>", role.inbox_prefix())];
-    // The scheduler reports the clusters whose workers have fallen silent.
+    // The scheduler receives every role's heartbeats, so that it can report the clusters whose workers have stopped.
     subscribe.extend((*role == Role::Scheduler).then(|| subjects::ALL_PRESENCE.into()));
     let Role::Watcher(plane) = role else {
         publish.extend([subjects::call("*", &role.to_string()), subjects::audit(role, "*")]);
@@ -114,13 +115,14 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
         publish.extend(acknowledgements(stream));
         publish.push(format!("$JS.API.STREAM.DELETE.{stream}"));
     }
-    // Only the watcher that puts a lost audit log back may publish an operator's entries.
+    // Only the platform plane's watcher may publish an operator's audit entries. It needs that to restore a lost audit
+    // log from the archive.
     let mut denied = Vec::new();
     if plane.is_platform() {
         own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM, JOURNAL_STREAM].map(String::from));
         publish.extend(["INFO", "MSG.GET"].map(|call| format!("$JS.API.STREAM.{call}.{AUDIT_STREAM}")));
         publish.extend([subjects::ARCHIVED, subjects::ALL_INBOXES].map(String::from));
-        // To recreate the state stream, for a setting that cannot be changed in place.
+        // It deletes and recreates the state stream to change a setting that NATS cannot update in place.
         publish.extend(["INFO", "DELETE"].map(|call| format!("$JS.API.STREAM.{call}.{STATE_STREAM}")));
     } else {
         denied.push(subjects::admin_audit("*"));

@@ -23,11 +23,12 @@ pub const LONGEST_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
 pub const MOST_BYTES: u64 = 256 << 20;
 
 const IN_FLIGHT: usize = 64;
-const PAUSE: Duration = Duration::from_secs(2);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(100);
 
-/// A place in the stream. It names the message there, so that a stream that was deleted or rolled back is recognized
-/// even after it has grown past that place again. The default is the place before the first message.
+/// A position in the stream. Besides the sequence number, it identifies the message that is stored there. That reveals
+/// a stream that was deleted or rolled back, even after it has grown past the same sequence number again. The default
+/// is the position before the first message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     /// The message's sequence.
@@ -48,7 +49,7 @@ pub struct Stored {
     pub record: Option<Record>,
 }
 
-/// Which messages the stream holds.
+/// The range of sequence numbers that the stream holds.
 pub struct Extent {
     /// The sequence of the oldest, or of the next if there is none.
     pub first: u64,
@@ -64,8 +65,8 @@ pub struct AuditLog {
 }
 
 impl Bus {
-    /// Records something that no watcher has recorded with a write. Returns before the entry is stored, and retries in
-    /// the background for as long as the process lives.
+    /// Appends an entry that the watcher has not already recorded as part of a write. Returns before the entry is
+    /// stored, and retries in the background for as long as the process lives.
     pub async fn audit(&self, actor: &Role, entry: &Entry) {
         tracing::info!(plane = entry.plane, "{entry}");
         let (jetstream, subject) = (self.jetstream.clone(), subjects::audit(actor, &entry.action));
@@ -74,7 +75,7 @@ impl Bus {
         tokio::spawn(async move {
             while let Err(error) = async { sent?.await }.await {
                 tracing::warn!("cannot write the audit log: {error}");
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(RETRY_DELAY).await;
                 sent = jetstream.send_publish(subject.clone(), message.clone()).await;
             }
         });
@@ -91,13 +92,15 @@ impl Bus {
         Ok(())
     }
 
-    /// Stores a record that the stream has lost, even if the server remembers that it once had it.
+    /// Restores a record that the stream has lost. It is sent without a message id, or the server might drop it as a
+    /// duplicate.
     pub async fn put_record_back(&self, subject: String, record: &Record) -> anyhow::Result<()> {
         self.jetstream.publish(subject, serde_json::to_vec(record)?.into()).await?.await?;
         Ok(())
     }
 
-    /// Notes up to where the stream is archived. That also says that the stream holds all that the archive does.
+    /// Records the position up to which the stream is archived. Readers also take this as proof that no archived entry
+    /// is still waiting to be restored to the stream.
     pub async fn note_archived(&self, position: &Position) -> anyhow::Result<()> {
         self.jetstream.publish(subjects::ARCHIVED, serde_json::to_vec(position)?.into()).await?.await?;
         Ok(())
@@ -129,7 +132,7 @@ pub fn gap_subject() -> String {
     subjects::audit(&Role::Watcher(DnsLabel::platform()), audit::GAP)
 }
 
-/// The record of an entry that is about a fact of its own.
+/// Wraps an entry in a record with a new random id, so that it is never taken for a duplicate of another.
 pub fn with_new_id(entry: &Entry) -> Record {
     Record::new(uuid::Uuid::new_v4().to_string(), entry.clone())
 }
@@ -157,7 +160,7 @@ impl AuditLog {
         Ok(Extent { first: state.first_sequence.max(1), last: state.last_sequence, bytes: state.bytes })
     }
 
-    /// The messages with these sequences, in that order, as far as it holds them.
+    /// The messages with these sequence numbers, in that order. Those that the stream does not hold are skipped.
     pub fn messages(
         &self,
         sequences: impl Iterator<Item = u64>,
@@ -176,7 +179,8 @@ impl AuditLog {
         }))
     }
 
-    /// Whether this is still the stream that had a position: it holds that message, or has dropped it by its limits.
+    /// Whether this is still the stream in which `position` was recorded, and not one that was recreated or rolled
+    /// back. It is if it still holds that message, or may have dropped it because of its limits on age and size.
     pub async fn continues(&self, position: &Position, extent: &Extent) -> anyhow::Result<bool> {
         if position.sequence < extent.first {
             let is_old = position.stored + LONGEST_KEPT <= chrono::Utc::now() + Duration::from_secs(3600);
@@ -185,7 +189,7 @@ impl AuditLog {
         Ok(self.get(position.sequence).await?.is_some_and(|stored| stored.position.id == position.id))
     }
 
-    /// What [`Bus::note_archived`] has last noted.
+    /// The position that [`Bus::note_archived`] last recorded.
     pub async fn noted(&self) -> anyhow::Result<Option<Position>> {
         let note = found(self.journal.get_last_raw_message_by_subject(subjects::ARCHIVED).await)?;
         Ok(note.and_then(|note| serde_json::from_slice(&note.payload).ok()))
@@ -197,8 +201,9 @@ impl AuditLog {
         Ok(self.continues(&position, &self.extent().await?).await?.then_some(position))
     }
 
-    /// Waits while lost entries may still have to be put back, and returns `false` if that takes too long. A bus that
-    /// cannot be asked is not waited for, and left to [`Self::read`] to report.
+    /// Waits until any entries that the stream has lost are restored from the archive. Returns `false` if that takes
+    /// longer than `patience`. If the bus returns an error, this returns `true` at once and leaves [`Self::read`] to
+    /// report it.
     pub async fn await_whole(&self, patience: Duration) -> bool {
         let whole = async {
             while let Ok(None) = self.archived().await {
@@ -218,14 +223,14 @@ impl AuditLog {
         Ok(audit::distinct(gaps))
     }
 
-    /// The wanted records since some time, each once and oldest first.
+    /// The records since `since` for which `is_wanted` holds, deduplicated and oldest first.
     pub async fn read(&self, since: Option<Time>, is_wanted: impl Fn(&Record) -> bool) -> anyhow::Result<Vec<Record>> {
         let extent = self.extent().await.context("cannot read the audit log; only the bus user admin may")?;
         let mut newest_first = std::pin::pin!(self.messages((extent.first..=extent.last).rev()));
         let mut records = Vec::new();
         while let Some(Stored { position, record, .. }) = newest_first.try_next().await? {
-            // Stop by the server's timestamps, which rise with the sequence. The entries' own times come from several
-            // clocks, and are older if an entry was stored late or put back.
+            // Decide when to stop by the server's timestamps, which increase with the sequence number. The entries' own
+            // times do not: they come from several clocks, and an entry may have been stored late or restored.
             if since.is_some_and(|since| position.stored.timestamp() < since.timestamp()) {
                 break;
             }

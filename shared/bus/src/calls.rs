@@ -13,7 +13,7 @@ use crate::{
     trace::call_headers,
 };
 
-/// How long a watcher works on one call.
+/// The longest that a watcher works on one call before it gives up.
 pub const DEADLINE: Duration = Duration::from_secs(10);
 
 /// Operations on one plane. They run in order and stop at the first failure.
@@ -28,20 +28,21 @@ pub struct Outcome {
     pub failure: Option<Failure>,
 }
 
-/// An outcome as it travels.
+/// The watcher's reply as it is serialized on the bus.
 #[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
     /// What became of the operations.
     #[serde(flatten)]
     pub outcome: Outcome,
-    /// Whether the watcher sees to their audit records. During an upgrade, an older one leaves that to the caller.
+    /// Whether the watcher stores the operations' audit records. A watcher of an older release does not, so during an
+    /// upgrade the caller must store them.
     #[serde(default)]
     pub is_recorded: bool,
 }
 
 impl Responder<Outcome> {
-    /// Replies, and says that the caller's audit records are seen to.
+    /// Replies, and tells the caller that the watcher takes care of storing the audit records.
     pub async fn send_recorded(self, outcome: Outcome) {
         self.send_json(Answer { outcome, is_recorded: true }).await;
     }
@@ -65,8 +66,9 @@ impl Bus {
         self.send_call(caller, plane, call, traces, &[], false).await.outcome
     }
 
-    /// Like [`Self::call_traced`]. An urgent call takes access away, and waits behind no other sort in the watcher.
-    /// `records` has the audit record of each operation that has one, which the watcher stores if that succeeds.
+    /// Like [`Self::call_traced`], with audit records and a priority. `records` has one element for each operation, and
+    /// the watcher stores a record if its operation succeeds. Set `is_urgent` for a call that revokes access, so that
+    /// the watcher does not queue it behind ordinary calls.
     pub async fn send_call(
         &self,
         caller: &Role,

@@ -28,7 +28,7 @@ impl Bus {
             .event_callback(move |event| {
                 match event {
                     Event::Connected => connected.send_replace(()),
-                    // Only dropping the connection closes it.
+                    // This happens only when we drop the connection ourselves, so it needs no warning.
                     Event::Closed => {}
                     event => tracing::warn!(%event, "bus"),
                 }
@@ -67,7 +67,7 @@ impl Bus {
         self.client.connection_state() == async_nats::connection::State::Connected
     }
 
-    /// The trace context that came with an object's latest state, if this connection follows its kind.
+    /// The trace context that came with an object's latest state, if a feed on this connection includes its kind.
     pub fn trace_of(&self, key: &Key) -> Option<TraceContext> {
         self.traces.get(key)
     }

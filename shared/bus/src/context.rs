@@ -42,7 +42,8 @@ pub struct Context {
     /// The client certificate's key file.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub key: String,
-    /// Berth's addition: the certificate authority itself, so that the file works alone on another host.
+    /// Berth's addition: the CA certificate as inline PEM, so that the context can be copied to another host on its
+    /// own.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub ca_pem: String,
     /// Berth's addition: the namespace for this user's requests.
@@ -88,7 +89,7 @@ impl Context {
         }
         if !self.ca_pem.is_empty() && self.cert.is_empty() {
             options = options
-                .tls_client_config(trusting(&self.ca_pem).context("ca_pem is not a certificate")?)
+                .tls_client_config(tls_config_with_ca(&self.ca_pem).context("ca_pem is not a certificate")?)
                 .require_tls(true);
         } else if !self.ca.is_empty() {
             options = options.add_root_certificates(PathBuf::from(&self.ca)).require_tls(true);
@@ -97,7 +98,7 @@ impl Context {
     }
 }
 
-fn trusting(pem: &str) -> anyhow::Result<rustls::ClientConfig> {
+fn tls_config_with_ca(pem: &str) -> anyhow::Result<rustls::ClientConfig> {
     let mut roots = rustls::RootCertStore::empty();
     for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
         roots.add(certificate?)?;

@@ -26,15 +26,15 @@ pub enum Update {
     Lost,
 }
 
-/// What the stream holds for one object, without the payload.
+/// The headers of an object's latest message in the stream, without the payload.
 pub struct Header {
     /// The object.
     pub key: Key,
-    /// The message's place in the stream.
+    /// The message's sequence number in the stream.
     pub sequence: u64,
-    /// The [`state::Fact`]'s id; empty if the message is not one.
+    /// The id of the [`state::Fact`] in the message; empty if the message has no such header.
     pub id: String,
-    /// Whether it is a tombstone.
+    /// Whether it is a tombstone, which records that the object was deleted.
     pub deleted: bool,
 }
 
@@ -45,11 +45,11 @@ impl Header {
     }
 }
 
-/// What a feed follows, besides its kinds.
+/// Which planes or inboxes a feed reads.
 enum Scope {
     /// One plane, or all.
     Planes(Option<DnsLabel>),
-    /// The platform plane, with the routed kinds from this worker's inbox and from its group's.
+    /// The platform plane. Clusters, Accesses and Deliveries come only from this worker's inbox and its group's.
     Worker(Inbox),
 }
 
@@ -84,8 +84,8 @@ impl Bus {
         receiver
     }
 
-    /// Sends one replay and then changes, until something goes wrong. `last_server` is the `server_id` under which the last
-    /// replay was sent.
+    /// Sends one replay and then changes, until something goes wrong. `last_server` is the `server_id` under which the
+    /// last replay was sent.
     async fn forward(
         &self,
         scope: &Scope,
@@ -104,7 +104,7 @@ impl Bus {
         ensure!(send(Update::Reset(replay)).await, "the feed's receiver was dropped");
         if let Scope::Planes(plane) = scope {
             let filters = kinds.iter().map(|kind| subjects::kind_state(plane.as_deref().unwrap_or("*"), *kind));
-            if let Err(error) = reader.narrow(filters.collect()).await {
+            if let Err(error) = reader.set_filters(filters.collect()).await {
                 tracing::warn!("the bus goes on sending the state of every kind: {error:#}");
             }
         }
@@ -115,8 +115,9 @@ impl Bus {
         }
     }
 
-    /// The replay asks for every kind, and `change` filters. With a list of subject filters, even a list of one, NATS
-    /// 2.10 reads the same blocks from its disk again and again.
+    /// Replays the state of one plane, or of all for `*`. It asks the server for every kind, and leaves the filtering
+    /// to `change`. Given a list of subject filters, even a list of one, NATS 2.10 reads the same blocks from its disk
+    /// again and again.
     async fn replay_planes(
         &self,
         plane: &str,
@@ -128,8 +129,9 @@ impl Bus {
         Ok((reader, replay))
     }
 
-    /// A worker goes on applying what it last saw while its plane is not synced. So after a restart of the bus, which may
-    /// have lost the newest state, the replay goes on until the plane has been listed again.
+    /// Replays the state that a worker needs. A worker keeps applying its cached state even while the plane is not
+    /// synced, so it must not be given outdated state. A restart of the bus may have lost the newest messages. In that
+    /// case the replay continues until the watcher has listed the plane again and marked it as synced.
     async fn replay_inboxes(
         &self,
         own: &Inbox,
@@ -137,10 +139,10 @@ impl Bus {
         change: impl Fn(&Message) -> Option<Change>,
         last_server: &mut String,
     ) -> anyhow::Result<(Reader, Vec<Change>)> {
-        let whole = kinds.iter().filter(|kind| **kind != Kind::WorkerLoad && !Router::ROUTED.contains(kind));
+        let unrouted_kinds = kinds.iter().filter(|kind| **kind != Kind::WorkerLoad && !Router::ROUTED.contains(kind));
         let inboxes =
             [own, &Inbox { worker: None, ..own.clone() }].map(|inbox| format!("{}.>", subjects::inbox(inbox)));
-        let filters = whole.map(|kind| subjects::kind_state(&DnsLabel::platform(), *kind)).chain(inboxes);
+        let filters = unrouted_kinds.map(|kind| subjects::kind_state(&DnsLabel::platform(), *kind)).chain(inboxes);
         let mut reader = Reader::open(self, filters.collect(), false).await?;
         let mut replay = reader.replay(|message, _| change(message)).await?;
         let is_synced = |change: &Change| matches!(change, Change::Present(Any::Plane(marker)) if marker.spec.synced);
@@ -166,7 +168,7 @@ impl Bus {
         let key = key.filter(|key| kinds.contains(&key.kind()))?;
         Some(match state::decode(&key, header(message, state::TYPE_HEADER), &message.payload) {
             Ok(Change::Present(Any::Plane(marker))) => {
-                let spec = self.distrust(&marker, matches!(scope, Scope::Worker(_)));
+                let spec = self.override_untrusted_marker(&marker, matches!(scope, Scope::Worker(_)));
                 Change::Present(Any::Plane(
                     spec.map_or(marker.clone(), |spec| Arc::new(Object { spec, ..(*marker).clone() })),
                 ))

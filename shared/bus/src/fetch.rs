@@ -10,7 +10,8 @@ use serde_json::Value;
 
 use crate::{Bus, Responder, events::Report, subjects};
 
-/// Far more than a fetch's fields can hold, and so little that parsing it delays nobody.
+/// The size limit of a fetch. It is far more than a valid one needs, and small enough that parsing cannot delay other
+/// users.
 const MAX_BYTES: usize = 8 << 10;
 
 /// Asks for one object.
@@ -54,7 +55,7 @@ pub struct Fetched {
 pub enum Query {
     /// One object.
     Object(Fetch),
-    /// The objects of a kind, or both kinds of request if it names none. Its name is empty.
+    /// The objects of one kind, or all ClusterRequests and AccessRequests if `kind` is empty. `name` is empty.
     List(Fetch),
     /// The result of the event with this `Nats-Msg-Id`.
     Result(String),
@@ -122,7 +123,7 @@ impl Bus {
         let wanted = |payload: &[u8]| {
             serde_json::from_slice(payload).ok().filter(|report: &Report| report.id.as_deref() == Some(id))
         };
-        // It is nearly always the last one.
+        // Try the last result first, because it is nearly always the one that is wanted.
         if let Some(report) =
             found(stream.get_last_raw_message_by_subject(&subject).await)?.and_then(|last| wanted(&last.payload))
         {

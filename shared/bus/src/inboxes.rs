@@ -37,7 +37,7 @@ pub(crate) const MOVED_HEADER: &str = "Berth-Moved";
 const IN_FLIGHT: usize = 256;
 
 /// The last message about an object in one inbox.
-struct Copy {
+struct InboxEntry {
     inbox: Inbox,
     sequence: u64,
     /// The [`Fact`]'s id; `None` for a tombstone.
@@ -45,7 +45,7 @@ struct Copy {
 }
 
 /// A message to publish.
-struct Post {
+struct PendingMessage {
     inbox: Inbox,
     fact: Fact,
     moved_to: Option<Inbox>,
@@ -58,7 +58,7 @@ pub struct Inboxes {
     router: Router,
     /// For each object, the [`Fact`] id of its current state. A copy with another id is out of date.
     ids: HashMap<Key, String>,
-    copies: HashMap<Key, Vec<Copy>>,
+    copies: HashMap<Key, Vec<InboxEntry>>,
     /// The states that were observed since the last [`Self::send`]. It is `None` until the first `send`, because
     /// keeping every payload of the initial list would take too much memory.
     recent: Option<HashMap<Key, Fact>>,
@@ -86,12 +86,12 @@ impl Inboxes {
             newest: None,
         };
         for (inbox, Header { key, sequence, id, deleted }) in stored.await? {
-            inboxes.record(key, Copy { inbox, sequence, id: (!deleted).then_some(id) });
+            inboxes.record(key, InboxEntry { inbox, sequence, id: (!deleted).then_some(id) });
         }
         Ok(inboxes)
     }
 
-    fn record(&mut self, key: Key, copy: Copy) {
+    fn record(&mut self, key: Key, copy: InboxEntry) {
         self.tombstones.extend(copy.id.is_none().then(|| (Instant::now(), key.clone(), copy.sequence)));
         let copies = self.copies.entry(key).or_insert_with(|| Vec::with_capacity(1));
         copies.retain(|old| old.inbox != copy.inbox);
@@ -112,7 +112,7 @@ impl Inboxes {
             self.router.observe(
                 &Any::parse(key.clone(), &fact.payload)
                     .ok()
-                    .or_else(|| outline(fact))
+                    .or_else(|| minimal_cluster(fact))
                     .map_or(Change::Garbled(key.clone()), Change::Present),
             );
             self.ids.insert(key.clone(), fact.id.clone());
@@ -135,7 +135,7 @@ impl Inboxes {
         let mut departures = Vec::new();
         for keys in keys.chunks(IN_FLIGHT) {
             let mut arrivals = Vec::new();
-            for (arrival, stale) in try_join_all(keys.iter().map(|key| self.posts(key))).await? {
+            for (arrival, stale) in try_join_all(keys.iter().map(|key| self.messages_for(key))).await? {
                 arrivals.extend(arrival);
                 departures.extend(stale);
             }
@@ -144,8 +144,9 @@ impl Inboxes {
         // Remove WorkerLoads first, so that the other workers see a worker's load drop before its clusters leave.
         // Remove Clusters next, so that a worker never manages a cluster whose Accesses are already gone from its
         // cache.
-        departures
-            .sort_by_key(|post| (post.fact.key.kind() != Kind::WorkerLoad, post.fact.key.kind() != Kind::Cluster));
+        departures.sort_by_key(|pending| {
+            (pending.fact.key.kind() != Kind::WorkerLoad, pending.fact.key.kind() != Kind::Cluster)
+        });
         while !departures.is_empty() {
             self.publish(departures.drain(..departures.len().min(IN_FLIGHT)).collect()).await?;
         }
@@ -155,16 +156,17 @@ impl Inboxes {
 
     /// The messages to publish for one object: a copy for the inbox where it belongs, unless that is up to date, and a
     /// tombstone for each other inbox that still holds it.
-    async fn posts(&self, key: &Key) -> anyhow::Result<(Option<Post>, Vec<Post>)> {
+    async fn messages_for(&self, key: &Key) -> anyhow::Result<(Option<PendingMessage>, Vec<PendingMessage>)> {
         let (wanted, load) = (self.router.inbox(key), self.load(key));
         let live = self.copies.get(key).into_iter().flatten().filter(|copy| copy.id.is_some());
-        let (current, stale): (Vec<&Copy>, Vec<&Copy>) = live.partition(|copy| Some(&copy.inbox) == wanted.as_ref());
+        let (current, stale): (Vec<&InboxEntry>, Vec<&InboxEntry>) =
+            live.partition(|copy| Some(&copy.inbox) == wanted.as_ref());
         let id = load.as_ref().map(|load| &load.id).or(self.ids.get(key));
         let is_current = stale.is_empty() && current.iter().any(|copy| copy.id.as_ref() == id);
         let arrival = match (wanted.clone().filter(|_| !is_current), load) {
             (None, _) => None,
-            (Some(inbox), Some(fact)) => Some(Post { inbox, fact, moved_to: None }),
-            (Some(inbox), None) => Some(Post { inbox, fact: self.state(key).await?, moved_to: None }),
+            (Some(inbox), Some(fact)) => Some(PendingMessage { inbox, fact, moved_to: None }),
+            (Some(inbox), None) => Some(PendingMessage { inbox, fact: self.state(key).await?, moved_to: None }),
         };
         // If the object was deleted, forward its own tombstone: the mass-deletion brake needs the deletion timestamp in
         // it. An object that has only moved gets an empty tombstone, so that the move is not counted as a deletion.
@@ -176,7 +178,7 @@ impl Inboxes {
             payload: br#"{"metadata":{}}"#.into(),
             trace: None,
         };
-        let departure = |copy: &Copy| Post {
+        let departure = |copy: &InboxEntry| PendingMessage {
             inbox: copy.inbox.clone(),
             fact: deletion.cloned().unwrap_or_else(bare),
             moved_to: wanted.clone(),
@@ -199,7 +201,8 @@ impl Inboxes {
         self.recent.as_ref()?.get(key)
     }
 
-    /// An object's present state. One that moves without having changed is read back from the stream.
+    /// An object's current state. If the object moves to another inbox without having changed, its payload is not in
+    /// memory, and is read back from the stream.
     async fn state(&self, key: &Key) -> anyhow::Result<Fact> {
         if let Some(fact) = self.recent(key) {
             return Ok(fact.clone());
@@ -213,15 +216,15 @@ impl Inboxes {
         Ok(Fact { key: key.clone(), id, deleted: false, payload: stored.payload.into(), trace })
     }
 
-    async fn publish(&mut self, posts: Vec<Post>) -> anyhow::Result<()> {
+    async fn publish(&mut self, pending_messages: Vec<PendingMessage>) -> anyhow::Result<()> {
         let mut sent = Vec::new();
-        for Post { inbox, fact, moved_to } in posts {
+        for PendingMessage { inbox, fact, moved_to } in pending_messages {
             let (subject, mut headers) = (subjects::in_inbox(&inbox, &fact.key), fact.headers());
             moved_to.inspect(|to| headers.insert(MOVED_HEADER, subjects::in_inbox(to, &fact.key)));
             let old = self.copies.get(&fact.key).into_iter().flatten().find(|copy| copy.inbox == inbox);
             let stored = self.bus.publish_at(subject, headers, fact.payload, old.map_or(0, |old| old.sequence)).await?;
             let id = (!fact.deleted).then_some(fact.id);
-            sent.push(async move { anyhow::Ok((fact.key, Copy { inbox, sequence: stored.await?, id })) });
+            sent.push(async move { anyhow::Ok((fact.key, InboxEntry { inbox, sequence: stored.await?, id })) });
         }
         for (key, copy) in try_join_all(sent).await? {
             self.newest = Some((subjects::in_inbox(&copy.inbox, &key), copy.sequence));
@@ -252,7 +255,7 @@ impl Inboxes {
 
 /// For a Cluster that does not parse, builds a minimal one from its metadata and profile, which is enough to route it.
 /// Its worker would otherwise treat it as deleted, and stop revoking its grants.
-fn outline(fact: &Fact) -> Option<Any> {
+fn minimal_cluster(fact: &Fact) -> Option<Any> {
     let whole: serde_json::Value =
         serde_json::from_slice(&fact.payload).ok().filter(|_| fact.key.kind() == Kind::Cluster)?;
     let spec = json!({"profile": whole["spec"]["profile"], "tenancy": "Shared"});

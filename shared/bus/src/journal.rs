@@ -1,4 +1,5 @@
-//! Each plane's journal: one message, in which its watcher lists the audited writes that it has under way.
+//! Each plane's journal: a single message in which its watcher lists the audited writes that are in flight. If the
+//! watcher crashes, its successor reads the journal to find the writes that may still need an audit entry.
 
 use async_nats::jetstream::message::PublishMessage;
 use berth_model::DnsLabel;
@@ -14,8 +15,9 @@ impl Bus {
         Ok(message.map(|message| (message.sequence, message.payload)).unwrap_or_default())
     }
 
-    /// Replaces the journal, and returns its new sequence. It fails unless the old one is `expected`, so a watcher that
-    /// has been replaced cannot overwrite its successor's.
+    /// Replaces the journal, and returns its new sequence number. This is a compare-and-swap: it fails unless the
+    /// current sequence number is `expected`, so a watcher that has been replaced cannot overwrite its successor's
+    /// journal.
     pub async fn write_journal(&self, plane: &DnsLabel, contents: Vec<u8>, expected: u64) -> anyhow::Result<u64> {
         let message = PublishMessage::build().payload(contents.into()).expected_last_subject_sequence(expected);
         Ok(self.jetstream.send_publish(subjects::journal(plane), message).await?.await?.sequence)

@@ -2,9 +2,8 @@
 //! `async-nats`.
 //!
 //! A plane's watcher publishes each object to the state stream ([`state`]), and services cache it ([`feed`]). Workers
-//! get their part through [`inboxes`]. Services
-//! write through [`calls`] to the watcher. Users send [`events`] and read with [`fetch`]. [`accounts`] says who may use
-//! which of the [`subjects`].
+//! get their part through [`inboxes`]. Services write through [`calls`] to the watcher. Users send [`events`] and read
+//! with [`fetch`]. [`accounts`] says who may use which of the [`subjects`].
 
 pub mod accounts;
 pub mod audit;

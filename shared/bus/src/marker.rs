@@ -1,8 +1,8 @@
-//! When to believe a watcher's word that its plane is synced.
+//! Decides whether to trust a plane's marker: the Plane object in which its watcher reports that the plane is synced.
 //!
-//! A state stream that is not flushed to disk may lose its last messages when its server stops. Its Plane objects would
-//! then vouch for old state, in which a revoked grant still exists. So each names the run of the server that it was
-//! published to, and counts for that run alone.
+//! A state stream that is not flushed to disk may lose its last messages when the NATS server stops. A surviving marker
+//! would then report outdated state as synced, and that state could still hold a revoked grant. So each marker records
+//! the id of the server process that it was published to, and is not trusted after that server restarts.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +15,7 @@ use crate::{Bus, reader::Reader, subjects};
 
 /// Annotation on a Plane: the `server_id`, which NATS generates randomly at each start.
 const SERVER: &str = "berth.dev/bus-server";
-/// Annotation on a Plane: its watcher fills the workers' inboxes. One of an earlier release lets them go stale.
+/// Annotation on a Plane: its watcher keeps the workers' inboxes up to date. A watcher of an earlier release does not.
 const INBOXES: &str = "berth.dev/inboxes";
 
 impl Bus {
@@ -25,7 +25,7 @@ impl Bus {
         server.into_iter().chain([(INBOXES.into(), "true".into())]).collect()
     }
 
-    /// Whether the platform plane's watcher is of a release that fills no inboxes.
+    /// Whether the platform plane's watcher is of an earlier release that does not write to the workers' inboxes.
     pub async fn lacks_inboxes(&self) -> anyhow::Result<bool> {
         let key = Key::marker(&DnsLabel::platform());
         let mut reader = Reader::open(self, vec![subjects::state(&key)], false).await?;
@@ -38,8 +38,9 @@ impl Bus {
         marker.meta.annotation(SERVER).is_some_and(|id| id != self.client.server_info().server_id)
     }
 
-    /// What to take a Plane object's spec for, if it says that its plane is synced and is not to be believed.
-    pub(crate) fn distrust(&self, marker: &Plane, needs_inboxes: bool) -> Option<PlaneSpec> {
+    /// If a marker says that its plane is synced but cannot be trusted, returns the spec to use instead, which says
+    /// that the plane is not synced and why. Otherwise returns `None`.
+    pub(crate) fn override_untrusted_marker(&self, marker: &Plane, needs_inboxes: bool) -> Option<PlaneSpec> {
         let cause = match () {
             () if !marker.spec.synced => return None,
             () if self.has_restarted_since(marker) => "the bus has restarted, and its watcher has not listed it since",

@@ -20,14 +20,14 @@ pub struct Beat {
     pub leaving: bool,
 }
 
-/// A heartbeat with what only a role's own replicas need to know.
+/// A heartbeat with an extra field that only the other replicas of the same role read.
 #[derive(Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PeerBeat {
     /// The heartbeat.
     #[serde(flatten)]
     pub beat: Beat,
-    /// Whether the replica is ready, and so may be left a share of the work.
+    /// Whether the replica is ready, so that its peers can rely on it to take its share of the work.
     #[serde(default)]
     pub ready: bool,
 }
@@ -58,8 +58,9 @@ impl Bus {
         Ok(messages.filter_map(|message| std::future::ready(serde_json::from_slice(&message.payload).ok())))
     }
 
-    /// Every role's heartbeats. The scheduler and the bus user `admin` may hear them. Anyone else hears nothing, and so
-    /// do those two on a server that still has an earlier release's accounts.
+    /// Every role's heartbeats. Only the scheduler and the bus user `admin` may subscribe to them, and anyone else
+    /// receives nothing. Those two also receive nothing if the server still has an earlier release's account
+    /// configuration.
     pub async fn all_beats(&self) -> anyhow::Result<impl Stream<Item = (Role, Beat)> + use<>> {
         let read = |message: async_nats::Message| {
             Some((Role::parse(message.subject.rsplit('.').next()?)?, serde_json::from_slice(&message.payload).ok()?))

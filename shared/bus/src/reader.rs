@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::{Bus, headers::header, subjects};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const SILENCE: Duration = Duration::from_secs(5);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Bus {
     /// Creates or updates a consumer. async-nats' own method appends a single filter to the API subject, which the
@@ -61,7 +61,7 @@ impl Reader {
             ack_policy: AckPolicy::None,
             flow_control: true,
             idle_heartbeat: HEARTBEAT,
-            inactive_threshold: SILENCE,
+            inactive_threshold: IDLE_TIMEOUT,
             memory_storage: true,
             num_replicas: 1,
             ..push::Config::default()
@@ -73,9 +73,9 @@ impl Reader {
 
     /// Changes the consumer's filters, keeping its position. If the server has lost the consumer, this creates a new
     /// one, whose sequence numbers then fail the check in `next`.
-    pub async fn narrow(&mut self, filter_subjects: Vec<String>) -> anyhow::Result<()> {
+    pub async fn set_filters(&mut self, filter_subjects: Vec<String>) -> anyhow::Result<()> {
         let config = push::Config { filter_subject: String::new(), filter_subjects, ..self.config.clone() };
-        tokio::time::timeout(SILENCE, self.bus.put_consumer(config)).await??;
+        tokio::time::timeout(IDLE_TIMEOUT, self.bus.put_consumer(config)).await??;
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl Reader {
         let message = tokio::select! {
             biased;
             () = &mut self.reconnected => bail!("the bus has reconnected"),
-            message = tokio::time::timeout(SILENCE, self.messages.next()) => {
+            message = tokio::time::timeout(IDLE_TIMEOUT, self.messages.next()) => {
                 message.ok().flatten().context("the stream has gone silent")?
             }
         };

@@ -17,11 +17,11 @@ pub(crate) const AUDIT_HEADER: &str = "Berth-Audit";
 pub struct Responder<Reply> {
     client: Client,
     pub(crate) subject: Subject,
-    /// For a call: the trace context of each operation, as far as the caller gave one.
+    /// For a call: the trace context of each operation, where the caller sent one.
     pub traces: Vec<Option<TraceContext>>,
-    /// For a call: whether it takes access away.
+    /// For a call: whether it revokes access, and so must not be queued behind ordinary calls.
     pub is_urgent: bool,
-    /// For a call: the audit record of each operation, as far as the caller gave one.
+    /// For a call: the audit record of each operation, where the caller sent one.
     pub records: Vec<Option<Record>>,
     reply: PhantomData<fn(Reply)>,
 }

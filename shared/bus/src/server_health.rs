@@ -1,7 +1,7 @@
 //! Asks a NATS server that Berth runs whether it still stores messages.
 //!
-//! After a failed write, as on a full disk, NATS freezes the stream or turns JetStream off until it is restarted. It
-//! goes on taking connections, so only its own health check shows that.
+//! After a failed write, as on a full disk, NATS stops writing to the stream or disables JetStream until it is
+//! restarted. It keeps accepting connections, so only its own health check reveals the failure.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -33,8 +33,8 @@ struct Report {
 }
 
 impl Report {
-    /// The first error that a restart cures. A stream folder that does not open, such as one whose creation failed,
-    /// would not open afterwards either.
+    /// The first error that a restart would fix. A stream that "could not be recovered" is ignored: its folder cannot
+    /// be opened, for example because its creation failed, and a restart would not change that.
     fn fault(self) -> Option<String> {
         let mut errors = self.errors.into_iter().map(|detail| detail.error).chain([self.error]);
         errors.find(|error| !error.is_empty() && !error.contains("could not be recovered"))

@@ -11,7 +11,8 @@ use futures::{Stream, StreamExt, future::ready};
 use crate::{Bus, headers::header, subjects, trace::PARENT_HEADER};
 
 pub(crate) const TYPE_HEADER: &str = "ce-type";
-/// Unique for each message, as CloudEvents requires. A [`Fact`]'s id is not: an object can return to an earlier state.
+/// The header with an id that is unique for each message, as CloudEvents requires. A [`Fact`]'s id cannot be used for
+/// that, because an object can return to an earlier state.
 pub(crate) const ID_HEADER: &str = "ce-id";
 /// Holds the [`Fact`]'s id. A stored message without this header has that id in `ce-id`.
 pub(crate) const FACT_HEADER: &str = "Berth-Fact";
@@ -22,7 +23,8 @@ pub(crate) const DELETED: &str = "dev.berth.object.deleted";
 /// far longer than a cache can lag without being rebuilt.
 pub const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
 
-/// One object's state, ready to publish.
+/// One message for the state stream, ready to publish: either an object's full current state, or a tombstone which
+/// records that it was deleted.
 #[derive(Clone)]
 pub struct Fact {
     /// The object.
@@ -99,8 +101,8 @@ impl Bus {
         Ok(async move { Ok(acknowledged.await.with_context(|| format!("cannot publish {subject}"))?.sequence) })
     }
 
-    /// Sends a user the same message about a request of theirs. It is not stored, so a client that was disconnected
-    /// must list its requests again.
+    /// Notifies a user of a change to one of their requests, with the same message that goes to the state stream. The
+    /// notification is not stored, so a client that was disconnected must list its requests again.
     pub async fn publish_change(&self, user: &str, fact: &Fact) -> anyhow::Result<()> {
         let subject = subjects::change(fact.key.plane(), user);
         Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)

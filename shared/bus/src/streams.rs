@@ -42,7 +42,8 @@ impl Bus {
         }
         if self.has_async_state() && replicas == 1 {
             state.persist_mode = Some(PersistenceMode::Async);
-            // NATS cannot change this in place. The watchers fill the new stream from their planes.
+            // NATS cannot change the persistence mode of an existing stream, so delete the stream. The watchers fill
+            // the new one from their planes.
             if let Ok(old) = self.jetstream.get_stream(&state.name).await
                 && old.cached_info().config.persist_mode != state.persist_mode
             {
@@ -52,8 +53,9 @@ impl Bus {
         self.ensure_stream(state).await.map(drop)
     }
 
-    /// Whether the state stream may be left out of `sync_interval: always`, which NATS allows from 2.12. State can be
-    /// rebuilt from the planes, so it is enough to notice that its tail may be lost: see `marker.rs`.
+    /// Whether the state stream can be persisted asynchronously although the server has `sync_interval: always`, which
+    /// NATS allows from 2.12. The last messages may then be lost in a crash. That is acceptable, because state can be
+    /// rebuilt from the planes, and `marker.rs` detects the restart.
     pub(crate) fn has_async_state(&self) -> bool {
         self.client.server_info().server_name == OWN_SERVER && self.client.is_server_compatible(2, 12, 0)
     }
@@ -105,7 +107,7 @@ impl Bus {
         let (stream, key) = (api.get_stream_no_info(subjects::STATE_STREAM).await?, Key::marker(plane));
         let marker = stream.get_last_raw_message_by_subject(&subjects::state(&key)).await?;
         let marker = Plane::parse(key, &marker.payload)?;
-        Ok(self.distrust(&marker, false).unwrap_or(marker.spec))
+        Ok(self.override_untrusted_marker(&marker, false).unwrap_or(marker.spec))
     }
 
     /// The version of the server that this connection is to.

@@ -10,7 +10,7 @@ pub const STATE_STREAM: &str = "BERTH_STATE";
 pub const RESULT_STREAM: &str = "BERTH_RESULTS";
 /// The stream of the audit log.
 pub const AUDIT_STREAM: &str = "BERTH_AUDIT";
-/// The stream in which each watcher notes the audited writes that it has under way.
+/// The stream in which each watcher records the audited writes that are in flight.
 pub const JOURNAL_STREAM: &str = "BERTH_JOURNAL";
 /// Where the platform plane's watcher notes how much of the audit log it has archived. No plane has this name.
 pub const ARCHIVED: &str = "berth.journal._archived";
@@ -65,7 +65,7 @@ pub fn audit(role: &Role, action: &str) -> String {
     audit_by(&role.to_string(), action)
 }
 
-/// The same, for a role's name.
+/// Like [`audit()`], with the role given by its name.
 pub fn audit_by(role: &str, action: &str) -> String {
     format!("berth.audit.{role}.{action}")
 }

@@ -15,8 +15,9 @@ use futures::{StreamExt, TryStreamExt};
 use crate::{Bus, state, subjects};
 
 const IN_FLIGHT: usize = 32;
-/// The range of sequences is cut into slices that are read concurrently. The stream keeps one message per object, so
-/// most sequences are gaps and the rest may be bunched. Many small slices spread the work evenly.
+/// The range of sequence numbers is split into at most about this many slices, which are read concurrently. The stream
+/// keeps only one message per object, so most numbers are unused and the rest may be close together. Many small slices
+/// spread the work evenly.
 const MOST_SLICES: u64 = 256;
 const SMALLEST_SLICE: u64 = 16;
 const RETRIES: u32 = 3;

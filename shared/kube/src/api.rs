@@ -23,7 +23,7 @@ use crate::{Login, Path, connector, own_kubeconfig};
 pub(crate) const JSON: &str = "application/json";
 /// The field manager of Berth's own writes.
 const MANAGER: &str = "berth";
-/// How often a call that the server has throttled is repeated. It is client-go's default.
+/// How many times a call that the server has throttled is retried. It is client-go's default.
 const THROTTLED_RETRIES: u32 = 10;
 
 /// Why a call failed.
@@ -126,8 +126,8 @@ impl Api {
         Self::from_config(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?, proxy)
     }
 
-    /// Connects with the operator's own kubeconfig, which may name files and programs; or, for `None`, as this pod.
-    /// The path may be a list, as in KUBECONFIG.
+    /// Connects with a trusted kubeconfig, such as the operator's own, which may refer to files and run exec plugins.
+    /// The path may be a list, as in KUBECONFIG. For `None`, it uses the pod's in-cluster configuration.
     pub async fn trusting(kubeconfig: Option<&std::path::Path>) -> anyhow::Result<Self> {
         let Some(path) = kubeconfig else {
             return Self::from_config(
@@ -157,7 +157,7 @@ impl Api {
         })
     }
 
-    /// The server's address and authority, without credentials.
+    /// The server's address and certificate authority, without credentials.
     pub fn endpoint(&self) -> &Login {
         &self.endpoint
     }
@@ -248,9 +248,9 @@ impl Api {
 
     /// Sends a request, and returns a successful response with its body unread.
     ///
-    /// A server under load answers 429 without having run the request, so any request can then be sent again. That is
-    /// done after the time in `Retry-After`, as far as the deadline allows. kube's own retry layer knows no deadline,
-    /// and also repeats a write that has timed out in the server and may have been stored.
+    /// A server under load answers 429 without having run the request, so it is safe to retry any request. The retry
+    /// waits for the time in `Retry-After`, if the deadline allows. kube's own retry layer is not used, because it
+    /// ignores the deadline, and also retries a write that has timed out in the server and may have been stored.
     pub(crate) async fn open(&self, request: Request<Vec<u8>>, deadline: Instant) -> Result<Response<Body>, Error> {
         let ((head, body), mut retries) = (request.map(Body::from).into_parts(), 0);
         loop {

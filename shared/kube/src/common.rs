@@ -1,4 +1,4 @@
-//! Questions to an API server that the watcher and the client both ask.
+//! Reads from an API server that both the watcher and the client library need.
 
 use std::time::Duration;
 
@@ -30,7 +30,8 @@ impl Api {
             (None, None) => return Ok(None),
         };
         let secret = match self.get(&Resource::SECRETS.object(namespace, name)).await {
-            // The authorizer learns of the requester's RoleBinding a moment after it is made.
+            // The API server's RBAC authorizer sees the requester's new RoleBinding only after a short delay. Until
+            // then, treat a 403 as "not granted yet".
             Err(error) if error.code() == Some(403) && private.is_some() => None,
             secret => secret?,
         };

@@ -28,8 +28,8 @@ use tokio_rustls::rustls::{
 };
 use tower::{BoxError, ServiceExt, util::Either};
 
-/// The proxy that HTTPS_PROXY and NO_PROXY give for a server. Loopback is never proxied, as in kubectl, and neither is a
-/// name that only a container network or a cluster can resolve.
+/// The proxy that HTTPS_PROXY and NO_PROXY give for a server. Loopback is never proxied, as in kubectl, and neither is
+/// a name that only a container network or a cluster can resolve.
 pub(crate) fn proxy_from_environment(server: &str) -> Option<String> {
     let variable = |name: &str| {
         [name.into(), name.to_lowercase()]

@@ -13,7 +13,7 @@ use crate::{
     submission::{self, Operation},
 };
 
-/// The little that is read of an applied object. The parser skips the rest, however large that is.
+/// The few fields that are read from an applied object. The parser skips the rest, however large it is.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Stored {
@@ -92,7 +92,8 @@ impl Discovery {
         self.send_from_home(own, (user, "default"), object, namespace).await
     }
 
-    /// Like [`Self::send`], for a user with a namespace of their own; see [`Api::default_namespace`].
+    /// Like [`Self::send`], for a user who has a namespace of their own, `home`. An object that names no namespace may
+    /// go there: see [`Api::default_namespace`].
     pub async fn send_from_home(
         &self,
         own: &Api,

@@ -49,7 +49,8 @@ impl Api {
         )
     }
 
-    /// The namespace of an object that names none: `default`, or `home` if this user has no rights on its kind there.
+    /// The namespace to use for an object that names none. It is `default` if this user may get or patch the resource
+    /// there, and otherwise `home`, the user's own namespace.
     pub async fn default_namespace<'a>(&self, resource: &Resource, home: &'a str) -> Result<&'a str, Error> {
         if home == "default" || !resource.namespaced {
             return Ok("default");
@@ -78,8 +79,8 @@ impl Api {
 }
 
 impl Login {
-    /// Why the server refuses this token. Its 401 does not say, so this asks for a TokenReview, which a plane with an
-    /// issuer lets anyone do.
+    /// Why the server rejects this token. A 401 response gives no reason, so this creates a TokenReview anonymously,
+    /// which a plane that trusts an OpenID Connect issuer allows.
     pub async fn why_refused(&self) -> Option<String> {
         let anonymous = Api::new(&Self { certificate: None, token: None, ..self.clone() }).await.ok()?;
         let spec = TokenReviewSpec { token: Some(self.token.clone()?), audiences: None };

@@ -5,8 +5,8 @@ use serde::de::DeserializeOwned;
 /// Below the parser's own limit, and far above what Berth accepts in a manifest.
 const DEPTH: usize = 100;
 
-/// Reads whatever lies deeper than `DEPTH` as `null`. An API server stores such objects, and otherwise one of them
-/// would make a whole list or watch unreadable.
+/// Parses JSON. If that fails, parses it again with everything nested deeper than `DEPTH` replaced by `null`. An API
+/// server does store such deep objects, and one of them would otherwise make a whole list or watch unreadable.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&shallow(json)))
 }

@@ -54,7 +54,7 @@ impl Login {
         Ok(login)
     }
 
-    /// Reads only where a kubeconfig leads, whatever its user is.
+    /// Reads only a kubeconfig's server and namespace, and ignores its credentials.
     pub fn parse_server(bytes: &[u8]) -> anyhow::Result<Self> {
         let (context, cluster, _) = current_context(deserialize(bytes)?)?;
         Self::of(context, cluster, &AuthInfo::default())
@@ -160,8 +160,8 @@ fn to_yaml(config: &Kubeconfig) -> String {
     manifest::to_yaml(&serde_json::to_value(config).expect("a kubeconfig's keys are strings"))
 }
 
-/// `Kubeconfig::from_yaml` would do this without the limits on input, and its errors could quote a credential. These
-/// give only a line or a field.
+/// Parses a kubeconfig. `Kubeconfig::from_yaml` is not used, because it lacks Berth's limits on input and its errors
+/// could quote a credential. The errors here give only a line number or a field's path.
 pub(crate) fn deserialize(bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
     let mut documents = manifest::documents(bytes)
         .map_err(|error| anyhow!("the kubeconfig is not valid YAML or JSON{}", line_in(&error)))?;

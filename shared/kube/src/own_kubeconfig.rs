@@ -1,5 +1,5 @@
-//! The caller's own kubeconfigs, which may name files and programs. Nothing here may be given one that comes from
-//! another user.
+//! Reads the caller's own kubeconfigs, which may refer to files and run exec plugins. Never pass these functions a
+//! kubeconfig that comes from another user.
 
 use std::{ffi::OsStr, path::Path};
 
@@ -32,14 +32,15 @@ pub(crate) fn proxy(kubeconfig: &Kubeconfig) -> Option<String> {
 
 /// A kubeconfig whose files have been read.
 pub enum Resolved {
-    /// Its credential can be kept.
+    /// It has a static credential, which can be stored and used later: a client certificate, or a token with no expiry.
     Lasting(Login),
-    /// Its credential expires, or comes from a program. It is good for this connection alone.
+    /// Its token expires, or its credential comes from an exec plugin or an auth provider. The credential cannot be
+    /// stored, so only a connected client is returned.
     Fleeting(Api),
 }
 
 impl Resolved {
-    /// Reads a context, or else the current one. Relative paths count from `folder`.
+    /// Reads the named context, or else the current one. Relative paths are resolved against `folder`.
     pub async fn read(kubeconfig: &[u8], folder: &Path, context: Option<&str>) -> anyhow::Result<Self> {
         let mut config = deserialize(kubeconfig)?;
         config.current_context = context.map(Into::into).or(config.current_context);
@@ -72,7 +73,8 @@ impl Resolved {
             );
             return Ok(Self::Lasting(login));
         }
-        // As in kubectl, a plugin with a slash in its name is found from the kubeconfig's folder, and any other on PATH.
+        // As in kubectl, a plugin with a slash in its name is found from the kubeconfig's folder, and any other on
+        // PATH.
         if let Some(exec) = &mut user.exec {
             exec.command = exec
                 .command

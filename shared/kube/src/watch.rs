@@ -12,11 +12,11 @@ use tokio::time::{Instant, timeout};
 use crate::{Api, Error, Path, api::JSON};
 
 /// A healthy watch gets a bookmark every minute, so one that is silent for this long has a dead connection.
-const SILENCE: Duration = Duration::from_secs(150);
-/// After how long the server is asked to end a watch.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
+/// The `timeoutSeconds` of each watch request, after which the server closes it.
 const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// How far the server's clock and ours may drift apart within that time.
-const DRIFT: Duration = Duration::from_secs(30);
+const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(30);
 
 /// One line of a watch.
 #[derive(Debug, Deserialize)]
@@ -38,7 +38,7 @@ impl WatchEvent {
     }
 }
 
-/// A watch, over as many requests as it takes.
+/// A watch that is resumed with a new request each time that the server times it out.
 struct Watch {
     api: Api,
     collection: Path,
@@ -58,14 +58,15 @@ impl Watch {
         Ok(Self { api, collection, timeout, version, opened: Instant::now(), lines })
     }
 
-    /// The objects that a watch starts with come in no order, so their versions are no place to go on from.
+    /// Whether there is a resourceVersion to resume from. A watch from `""` or `"0"` starts with the existing objects
+    /// in no particular order, so their resourceVersions cannot be used for that.
     fn has_version(&self) -> bool {
         !["", "0"].contains(&&*self.version)
     }
 
     async fn next(&mut self) -> Result<WatchEvent, Error> {
         loop {
-            let line = timeout(SILENCE, self.lines.next()).await;
+            let line = timeout(IDLE_TIMEOUT, self.lines.next()).await;
             if let Some(line) = line.map_err(|_| Error::Transport("a watch has gone silent".into()))? {
                 let event = WatchEvent::parse(&line.map_err(Error::transport)?)?;
                 if event.change == "BOOKMARK" || self.has_version() {
@@ -73,9 +74,10 @@ impl Watch {
                 }
                 return Ok(event);
             }
-            // Go on only from a watch that has run its time. A server that ends one sooner may be stopping for a
-            // restore, after which its versions have gone backwards and a watch from ours would stay silent.
-            if !self.has_version() || self.opened.elapsed().abs_diff(self.timeout) > DRIFT {
+            // Resume only if the watch has reached its timeout. A server that closes it earlier may be shutting down
+            // for a restore. Its resourceVersions would then go backwards, and a watch from ours would miss changes
+            // without any error.
+            if !self.has_version() || self.opened.elapsed().abs_diff(self.timeout) > MAX_CLOCK_DRIFT {
                 return Err(Error::Transport("the API server closed the watch".into()));
             }
             *self = Self::open(self.api.clone(), self.collection.clone(), self.version.clone(), self.timeout).await?;
@@ -84,8 +86,8 @@ impl Watch {
 }
 
 impl Api {
-    /// Watches a collection from a resourceVersion. From `""`, it starts with the objects that exist. When the watch
-    /// times out in the server, it goes on from its last event or bookmark. The stream's last item is always an error,
+    /// Watches a collection from a resourceVersion. From `""`, it starts with the objects that exist. When the server
+    /// times the watch out, it is resumed from its last event or bookmark. The stream's last item is always an error,
     /// after which the caller must list again.
     pub async fn watch(
         &self,

@@ -1,4 +1,4 @@
-//! Runs controllers on the planes until nothing moves.
+//! Runs controllers on the planes until they converge.
 
 use berth_model::Time;
 use chrono::TimeDelta;
@@ -19,12 +19,13 @@ pub trait Controller {
     }
 }
 
-/// The controllers kept writing.
+/// The controllers did not converge: they still had work after the maximum number of steps.
 #[derive(Debug, thiserror::Error)]
 #[error("the services do not come to rest on this state")]
 pub struct NotSettled;
 
-/// Runs the controllers until none has work. One takes a step only when those before it have none to take.
+/// Runs the controllers until none has work. A controller takes a step only when all those before it in the list are
+/// idle.
 ///
 /// While all are idle, the clock jumps to their next timer, as long as that is within `horizon` of the start.
 pub fn settle(

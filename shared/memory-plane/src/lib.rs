@@ -7,7 +7,7 @@
 //! | [`Runner`] | A service: one planner with its cache, work queue and timers |
 //! | [`NamespaceController`] | Kubernetes' controller that empties a deleted namespace |
 //!
-//! [`settle`] runs controllers until nothing moves. There is no schema validation, defaulting or RBAC, and Secrets are
+//! [`settle`] runs controllers until they converge. There is no schema validation, defaulting or RBAC, and Secrets are
 //! not kept. `berth-simulator` puts all of Berth's services on these planes.
 
 mod controller;

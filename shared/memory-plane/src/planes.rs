@@ -38,7 +38,7 @@ impl Planes {
         Self { now, admission: |_| Ok(()), store, objects: BTreeMap::new(), changes: Vec::new() }
     }
 
-    /// Reports a plane as synced, as its watcher would. Every task is then planned again.
+    /// Reports a plane as synced, as its watcher would. The tasks that depend on that plane are then planned again.
     pub fn mark_synced(&mut self, plane: &DnsLabel) {
         self.changes.push(Change::synced(plane));
     }
@@ -65,7 +65,8 @@ impl Planes {
         self.objects.get(key).and_then(S::of).map(|object| &**object)
     }
 
-    /// Like [`Self::get`], for a reference that may not even be a valid name.
+    /// Like [`Self::get`], for the key of a reference, which is `None` if the reference is unset or its name is not
+    /// valid.
     pub fn follow<S: Spec>(&self, key: Option<Key>) -> Option<&Object<S>> {
         self.get(&key?)
     }

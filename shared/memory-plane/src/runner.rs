@@ -37,7 +37,7 @@ impl Sum for Counts {
     }
 }
 
-/// Returns the writes with which a job would end.
+/// Simulates a job, by returning the writes that the real job would make when it finishes.
 type SimulateJob<P> = fn(&View<<P as Planner>::Term>, <P as Planner>::Job) -> Plan;
 
 /// A planner whose cache is never behind, and whose writes are never lost.
@@ -53,7 +53,7 @@ pub struct Runner<P: Planner> {
     timers: HashMap<P::Task, Time>,
     simulate_job: Option<SimulateJob<P>>,
     clock_offset: TimeDelta,
-    /// For a worker: its inbox, and what a watcher would keep to fill it.
+    /// For a worker: its inbox, and the router with which a watcher would decide what goes into it.
     inbox: Option<(Inbox, Router)>,
 }
 
@@ -72,7 +72,7 @@ impl<P: Planner> Runner<P> {
         }
     }
 
-    /// Simulates each job with a function that returns the writes with which the real job would end.
+    /// Simulates each job with a function that returns the writes that the real job would make when it finishes.
     pub fn with_jobs(self, simulate_job: SimulateJob<P>) -> Self {
         Self { simulate_job: Some(simulate_job), ..self }
     }

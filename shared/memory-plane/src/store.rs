@@ -69,7 +69,8 @@ impl Store {
 
     /// Stores a copy of a real plane's object as it is, and reports no event.
     pub(crate) fn load(&mut self, key: &Key, json: Vec<u8>, resource_version: &str) {
-        // Count on from there, or a later write could give the object the resourceVersion that it already had.
+        // Continue numbering above the loaded resourceVersion, or a later write could give the object the same one
+        // again.
         self.revision = self.revision.max(resource_version.parse().unwrap_or(0));
         self.objects.insert(key.clone(), Stored { loaded: json, parsed: OnceCell::new() });
     }

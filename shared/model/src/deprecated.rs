@@ -1,5 +1,5 @@
-//! What is kept only because an earlier release offered it: old names, and forms of input that the decoder or the YAML
-//! parser would not read by itself. Do not add to those forms.
+//! Kept only for compatibility with earlier releases: old names, and handling for input that the text decoder or the
+//! YAML parser would otherwise reject. Do not accept further forms of such input.
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use serde::de::IgnoredAny;
@@ -150,7 +150,8 @@ pub(crate) fn encoding_without_mark(bytes: &[u8]) -> &'static Encoding {
     }
 }
 
-/// Ends every line in `\n`, and drops what concatenating files leaves: their byte order marks, and DOS' final Ctrl-Z.
+/// Converts all line endings to `\n`. Also removes byte order marks, which concatenating files leaves at the start of a
+/// line, and the Ctrl-Z with which DOS ends a file.
 pub(crate) fn normalize_lines(text: &str) -> String {
     let text = text.replace("\r\n", "\n").replace('\r', "\n").replace("\n\u{feff}", "\n");
     text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}').to_owned()
@@ -163,8 +164,8 @@ pub(crate) struct Yaml {
     pub keeps_lines: bool,
 }
 
-/// Rewrites the JSON that is not valid YAML: with comments, with several values in a row as jq prints them, or with
-/// unusual strings. Text that is not JSON is returned as it is.
+/// Rewrites JSON input that the YAML parser would reject: JSON with comments, several values in a row as jq prints
+/// them, or strings that `escape_strings` has to change. Text that is not JSON is returned unchanged.
 pub(crate) fn json_as_yaml(text: String) -> Yaml {
     let start = text.trim_start();
     let blanked = start.starts_with(['{', '[', '/']).then(|| blank_comments(&text)).flatten();

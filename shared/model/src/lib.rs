@@ -1,7 +1,7 @@
 //! Berth's data model: the kinds and the pure logic about them, with no I/O.
 //!
-//! A [`Planner`] is a controller's reconcile function. It reads [`Object`]s through a [`View`] and returns a [`Plan`] of
-//! conditional [`Write`]s. The [`Engine`] records what each plan read, and asks for a new plan when that changes.
+//! A [`Planner`] is a controller's reconcile function. It reads [`Object`]s through a [`View`] and returns a [`Plan`]
+//! of conditional [`Write`]s. The [`Engine`] records what each plan read, and asks for a new plan when that changes.
 //!
 //! | Folder | Holds |
 //! |---|---|

@@ -30,7 +30,8 @@ const BATCH: usize = 256;
 /// How often old deletions and back-offs are forgotten.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Runs a [`Planner`]. A task never runs twice at once, and a slow task delays none outside its lane.
+/// Runs a [`Planner`]. A task never runs twice at once. A slow task delays only the tasks that wait in the same
+/// [`Lane`](berth_model::Lane), which is a work queue with a concurrency limit.
 pub struct Controller<P: Planner> {
     service: Service,
     cache: Arc<Cache<P>>,
@@ -136,7 +137,8 @@ impl<P: Planner> Controller<P> {
                 changed = membership.changed() => {
                     changed.context("the heartbeats have ended")?;
                     members = membership.borrow_and_update().clone();
-                    // A replica drops the others' dirty tasks, and some of those may be its own now.
+                    // This replica drops dirty tasks that belong to other replicas. Some of those may belong to it
+                    // after the change, so requeue them.
                     self.cache.engine().resume();
                 }
                 () = self.cache.wake.notified() => {}
@@ -164,7 +166,8 @@ impl<P: Planner> Controller<P> {
                         continue;
                     }
                     if lanes.is_waiting(&task) {
-                        // Its timer still runs, since it may be for an expiry. One that is due would only spin.
+                        // Keep the waiting task's timer, because it may be for an expiry. But drop one that is already
+                        // due, which would cause a busy loop.
                         timers.set(task, plan.recheck.filter(|recheck| *recheck > now));
                         continue;
                     }
@@ -198,9 +201,9 @@ impl<P: Planner> Controller<P> {
         }
     }
 
-    /// Returns whether an outage may have ended.
+    /// Applies updates from the state feed to the cache. Returns whether an outage may have ended.
     fn apply_updates(&self, updates: impl Iterator<Item = Update>) -> bool {
-        let (mut engine, mut may_be_back) = (self.cache.engine(), false);
+        let (mut engine, mut outage_may_have_ended) = (self.cache.engine(), false);
         for update in updates {
             // A replay, or an update of a Plane object, may mean that an outage has ended. Reset the back-offs, or
             // writes that failed during it would wait for up to 30 seconds more.
@@ -208,7 +211,7 @@ impl<P: Planner> Controller<P> {
                 || matches!(&update, Update::Change(Change::Present(object)) if object.key().kind() == Kind::Plane)
             {
                 self.writer.reset_backoffs();
-                may_be_back = true;
+                outage_may_have_ended = true;
             }
             match update {
                 Update::Reset(replay) => engine.reset(replay),
@@ -217,6 +220,6 @@ impl<P: Planner> Controller<P> {
             }
         }
         self.cache.changed.send_replace(());
-        may_be_back
+        outage_may_have_ended
     }
 }

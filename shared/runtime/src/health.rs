@@ -19,7 +19,8 @@ use tokio::net::TcpListener;
 /// One [`Gauge`] for each set of labels.
 pub type Gauges = prometheus_client::metrics::family::Family<Vec<(&'static str, String)>, Gauge>;
 
-/// `axum::serve` has no such limit, so clients that connect and stay silent could use up the file descriptors.
+/// The longest that a connection stays open. `axum::serve` has no such limit, so idle clients could use up the file
+/// descriptors.
 const CONNECTION_LIFE: Duration = Duration::from_secs(10);
 
 /// A service's readiness and metrics.

@@ -1,4 +1,5 @@
-//! Carries out a plan's [`berth_model::Priority`]: keeps the queue of each lane, and marks urgent work for the writer.
+//! Implements a plan's [`berth_model::Priority`]. It keeps the lanes, which are first-in, first-out work queues with a
+//! concurrency limit each, and tells the writer which work is urgent.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -12,7 +13,7 @@ tokio::task_local! {
     pub(crate) static IS_URGENT: bool;
 }
 
-/// Whether the caller works for an urgent plan.
+/// Whether the calling code runs as part of an urgent plan.
 pub(crate) fn is_urgent() -> bool {
     IS_URGENT.try_with(|is_urgent| *is_urgent).unwrap_or(false)
 }
@@ -20,15 +21,15 @@ pub(crate) fn is_urgent() -> bool {
 /// The tasks that run or wait in each lane. A task is in at most one.
 pub(crate) struct Lanes<Task> {
     queues: HashMap<Lane, Queue<Task>>,
-    /// Each task's lane, and its ticket there.
+    /// Each task's lane and ticket. Tickets are numbered in order of arrival.
     places: HashMap<Task, (Lane, u64)>,
     tickets: u64,
 }
 
 struct Queue<Task> {
-    /// How many tasks have their turn.
+    /// How many tasks may run now. It is at most the lane's concurrency limit.
     admitted: usize,
-    /// The others, by ticket.
+    /// The tasks that are waiting, by ticket.
     waiting: BTreeMap<u64, Task>,
 }
 
@@ -41,7 +42,8 @@ impl<Task> Default for Lanes<Task> {
 impl<Task: Clone + Eq + Hash> Lanes<Task> {
     /// Moves a task to the end of a lane or, for `None`, out of its lane. It keeps its place if it is there already.
     ///
-    /// Returns the task that gets the turn which this one gives up. The caller must plan that task.
+    /// If this frees a slot in the task's old lane, returns the waiting task that gets the slot. The caller must plan
+    /// that task.
     pub fn assign(&mut self, task: &Task, lane: Option<&Lane>) -> Option<Task> {
         if self.places.get(task).map(|(own, _)| own) == lane {
             return None;

@@ -31,7 +31,8 @@ impl Service {
         member.until_stopped(work).await
     }
 
-    /// Like [`Self::lead`], but the replicas share the planes. `plane_of` says which plane a task counts to.
+    /// Like [`Self::lead`], but the planes are sharded across the replicas. `plane_of` says which plane a task belongs
+    /// to.
     pub async fn share<P: Planner<Job = Infallible>>(
         &self,
         planner: P,

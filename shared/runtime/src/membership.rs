@@ -20,8 +20,8 @@ use tokio::{
 use crate::{Gauge, Service, stop_signal};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// The delay before the second heartbeat. Peers answer a newcomer at once, so it need not wait a whole interval to know
-/// them.
+/// The delay before the second heartbeat. It can be short, because peers reply to a new replica's first heartbeat at
+/// once.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);
 /// After this many heartbeats, a peer that has gone is dropped from the list.
 const FORGET_AFTER: u32 = 600;
@@ -51,9 +51,9 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// Whether the replica `own`, whose view this is, works for a plane. The leader has the platform plane, which is the
-    /// most work. The other ready replicas share the tenant planes by rendezvous hashing, so that few move when one comes
-    /// or goes. A leader that is alone has all.
+    /// Whether this replica, whose id is `own`, is responsible for a plane. The leader takes the platform plane, which
+    /// is the most work. The other ready replicas divide the tenant planes by rendezvous hashing, so that few planes
+    /// move when a replica joins or leaves. If no other replica is ready, the leader takes all planes.
     pub fn has_plane(&self, own: &DnsLabel, plane: &DnsLabel) -> bool {
         let mut standbys =
             self.peers.iter().filter(|(_, peer)| peer.ready && !peer.gone && !peer.leading).map(|(id, _)| id);

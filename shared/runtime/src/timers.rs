@@ -7,7 +7,8 @@ use std::{
 
 use berth_model::Time;
 
-/// Timers follow the wall clock, which can jump, as after a laptop's sleep. Waking this often bounds how late one fires.
+/// Timers follow the wall clock, which can jump, as after a laptop's sleep. Waking this often bounds how late one
+/// fires.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// At most one timer for each task.

@@ -17,13 +17,13 @@ use tokio::sync::Semaphore;
 
 use crate::{Backoff, Counter, Service, Span, cache::Cache, lanes::is_urgent};
 
-/// The most calls in flight to one plane. The limit is per plane, so a frozen plane delays no other.
+/// The most calls in flight to one plane. The limit is per plane, so an unresponsive plane delays no other.
 const IN_FLIGHT: usize = 64;
-/// How long a task waits for the cache to show its write, when the write may not have changed the object, so that no
-/// update may arrive. Planning earlier would repeat the write.
+/// How long a task waits for the cache to show its write, if the write may not have changed the object. Planning again
+/// before the cache has caught up would repeat the write. The wait is short, because no update may ever arrive.
 const SHORT_CACHE_WAIT: Duration = Duration::from_secs(2);
-/// The wait when the plane has answered with a new resourceVersion, so that new state is sure to come. A plan made
-/// without that state could create a second cluster for one request.
+/// How long a task waits for the cache to show its write, if the plane has returned a new resourceVersion, so that an
+/// update is certain to arrive. A plan made without that update could create a second cluster for one request.
 const LONG_CACHE_WAIT: Duration = Duration::from_secs(10);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
@@ -32,7 +32,7 @@ pub(crate) struct Writer<P: Planner> {
     service: Service,
     cache: Arc<Cache<P>>,
     normal: Mutex<State>,
-    /// Urgent writes have their own state, so that they wait neither in the others' queue nor for their back-offs.
+    /// Urgent writes have separate concurrency limits and back-offs, so that normal writes never delay them.
     urgent: Mutex<State>,
     writes: Counter,
     conflicts: Counter,
@@ -202,8 +202,8 @@ impl<P: Planner> Writer<P> {
     }
 }
 
-/// The cached resourceVersion (`None` for an absent object) that a write has proved outdated, by succeeding or by a
-/// conflict. The writer waits until the cache has moved past it.
+/// The cached resourceVersion (`None` for an absent object) that is known to be stale, because this write has succeeded
+/// or has failed with a conflict. The writer waits until the cache holds a different one.
 fn superseded(write: &Write, succeeded: bool) -> Option<(&Key, Option<&str>)> {
     match &write.op {
         Op::Patch(version, _) | Op::Status(version, _) | Op::Delete(version) => {

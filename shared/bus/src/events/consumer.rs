@@ -1,4 +1,5 @@
-//! The one consumer of a user's queue, and the note that watchers leave on it for each other.
+//! The JetStream consumer of a user's event queue. Watchers keep a note in its metadata to count crashes: see
+//! `crashes.rs`.
 
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use crate::subjects::APPLY_CONSUMER;
 
 /// How long NATS waits for a progress report before it redelivers the event to another watcher.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(5);
-/// The key in the consumer's metadata.
+/// The key of the note in the consumer's metadata.
 const NOTE: &str = "berth.dev/in-progress";
 
 /// Creates the consumer, or updates it in place, which keeps its position.

@@ -1,7 +1,8 @@
 //! Counts the processes that have crashed while they worked on one step of an event.
 //!
-//! NATS' own count of deliveries cannot tell an event that kills its watcher from one that has waited through outages.
-//! So a process notes on the consumer that it begins the step, and removes the note afterwards.
+//! NATS' own delivery count cannot tell an event that crashes its watcher from one that was redelivered because of
+//! outages. So a process writes a note to the consumer's metadata before the step, and removes it afterwards. A note
+//! that another process has left behind counts as a crash.
 
 use std::sync::LazyLock;
 

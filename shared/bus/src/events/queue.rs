@@ -37,7 +37,7 @@ pub struct Queue {
 pub struct Event {
     message: jetstream::Message,
     stream: Stream<()>,
-    /// Tells it from every other event, even one of a stream that has been recreated.
+    /// Identifies the event uniquely. It includes the publish time, because a recreated stream reuses sequence numbers.
     identity: String,
     is_redelivered: bool,
 }
@@ -73,10 +73,10 @@ impl Event {
         self.is_redelivered
     }
 
-    /// Runs the one step of the work on this event that could crash the process. Returns `None` instead if several
-    /// processes in a row have ended in that step, so that the event does not crash watchers for ever.
+    /// Runs the one step of handling this event that could crash the process. If several processes in a row have died
+    /// in that step, returns `None` without running it, so that one event cannot keep the watchers in a crash loop.
     pub async fn unless_it_crashes<T>(&self, step: impl Future<Output = T>) -> Option<T> {
-        // Counting takes two writes to the bus' disk, which a first delivery is spared.
+        // Counting crashes costs two disk writes on the NATS server, so it is skipped on the first delivery.
         if self.is_redelivered { crashes::guard(&self.stream, &self.identity, step).await } else { Some(step.await) }
     }
 }

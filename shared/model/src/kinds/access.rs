@@ -4,19 +4,19 @@ use serde::{Deserialize, Serialize};
 use super::{Access, Oidc, Requester, Rights};
 use crate::{Key, Kind, Time, names};
 
-/// A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
+/// An authorized grant of access to a cluster. The access-granter creates it, and the cluster's worker issues it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessSpec {
     /// The name of the Cluster, in this namespace.
     pub cluster: String,
-    /// The Cluster's uid. A later Cluster of the same name inherits nothing.
+    /// The Cluster's uid, so that the grant does not apply to a later Cluster with the same name.
     pub cluster_uid: String,
-    /// The AccessRequest that it is for or, with neither token nor oidc, the ClusterRequest that the namespace is for.
+    /// The AccessRequest that this grant is for. If neither token nor oidc is set, it is a ClusterRequest instead.
     pub request: Requester,
     /// The rights of the token to issue.
     pub token: Option<Rights>,
-    /// Whether the token lasts until expiresAt, up to a day, in place of an hour.
+    /// If true, the token is valid until expiresAt, but for at most a day. Otherwise it is valid for up to an hour.
     #[serde(default)]
     pub lasting_token: bool,
     /// The issuer to trust, and the rights of its users.
@@ -25,25 +25,25 @@ pub struct AccessSpec {
     pub issuer_ca: Option<String>,
     /// The AccessPolicy that allows it; absent for the default policy.
     pub policy: Option<String>,
-    /// The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
+    /// The tenant's namespace on a Shared cluster. An Access with neither token nor oidc creates and deletes it.
     pub home_namespace: Option<String>,
     /// The space that the grant is confined to.
     pub space: Option<String>,
-    /// For a grant in a space that names no member: the Account's status.removals when it was granted. When that count
-    /// changes, the token is replaced, since a removed member may hold it.
+    /// For a grant in a space whose request names no user: the Account's status.removals at the time of the grant. The
+    /// token is replaced when that count changes, because a member who was removed may still hold it.
     pub removals: Option<u32>,
-    /// Whether only the user who asked may read the kubeconfig, so that it is not stored beside the request.
+    /// If true, only the requester may read the kubeconfig, so its Secret is not stored in the request's namespace.
     #[serde(default)]
     pub is_private: bool,
     /// When the worker revokes the grant, even if the plane or the bus is down.
     pub expires_at: Option<Time>,
 }
 
-/// The namespace, in a cluster, of the grants' service accounts, as in OpenControlPlane.
+/// The namespace in a target cluster that holds the grants' service accounts. OpenControlPlane uses the same name.
 pub const ACCOUNTS_NAMESPACE: &str = "accessrequests";
 
 impl AccessSpec {
-    /// The roles that are made and bound for it.
+    /// The roles that the worker creates and binds for this grant.
     pub fn rights(&self) -> Rights {
         self.token.clone().or_else(|| self.oidc.as_ref().map(Oidc::rights)).unwrap_or_default()
     }
@@ -53,7 +53,8 @@ impl AccessSpec {
         self.home_namespace.as_deref().or(self.space.as_deref())
     }
 
-    /// Whether this Access only creates a tenant's namespace on a Shared cluster, and grants nothing.
+    /// Whether this Access only creates a tenant's own ("home") namespace on a Shared cluster. Such an Access has
+    /// neither `token` nor `oidc`, and issues no credential.
     pub fn is_home(&self) -> bool {
         self.token.is_none() && self.oidc.is_none()
     }
@@ -63,22 +64,23 @@ impl AccessSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessStatus {
-    /// The Secret beside the request or, for a private grant, in the namespace berth-credentials.
+    /// The kubeconfig Secret's name. It is in the request's namespace, or in berth-credentials for a private grant.
     pub secret_name: Option<String>,
     /// The uid of the service account that the token belongs to.
     pub account_uid: Option<String>,
     /// When the token was issued.
     pub issued_at: Option<Time>,
-    /// When the token ends, as the cluster decided.
+    /// When the token expires, as reported by the cluster that issued it.
     pub token_expires_at: Option<Time>,
-    /// Whether the cluster was told to trust the issuer.
+    /// Whether the cluster has been configured to trust the OpenID Connect issuer.
     #[serde(default)]
     pub is_trusted: bool,
 }
 
 impl Access {
-    /// The name of the grant's service account in its cluster. It is derived from the Access's uid too, so a later grant
-    /// for the same request binds another account, and cannot give a revoked token its rights back.
+    /// The name of the grant's service account in its cluster. The hash includes the Access's uid, so a later grant for
+    /// the same request uses a different service account. Otherwise its bindings would give a revoked token its rights
+    /// back.
     pub fn service_account(&self) -> String {
         names::long_hash(&[&self.spec.request.plane, &self.spec.request.uid, &self.meta.uid])
     }

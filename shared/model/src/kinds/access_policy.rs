@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::{Requester, RoleRef, Rule};
 use crate::{Selector, Time, duration};
 
-/// Allows access beyond the default policy. One policy must allow all that a request asks for.
+/// Allows access beyond the default policy. A single policy must allow everything that a request asks for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AccessPolicySpec {
@@ -12,19 +12,19 @@ pub struct AccessPolicySpec {
     pub planes: Option<Vec<String>>,
     /// The namespaces whose requests it applies to; all if absent.
     pub namespaces: Option<Vec<String>>,
-    /// The users whose requests it applies to, by the annotation berth.dev/requester; anyone if this and groups are absent.
+    /// The users it applies to, matched by the annotation berth.dev/requester; anyone if this and groups are absent.
     pub users: Option<Vec<String>>,
-    /// The groups whose members' requests it applies to, beside users, by the annotation berth.dev/groups.
+    /// The groups it applies to, in addition to users, matched by the request's annotation berth.dev/groups.
     pub groups: Option<Vec<String>>,
     /// The Clusters that it applies to; all if absent.
     pub clusters: Selector,
-    /// The roles that may be bound. The name "*" is any. Without a namespace, anywhere.
+    /// The roles that may be bound. The name "*" matches any role. An entry with no namespace applies everywhere.
     pub role_refs: Vec<RoleRef>,
-    /// The rules that a request's own roles may have.
+    /// The RBAC rules that a request may ask for in the roles that are created for it.
     pub permissions: Vec<Allowance>,
     /// The URLs of the OpenID Connect issuers that may be trusted.
     pub issuers: Vec<String>,
-    /// The longest that such a request lives, such as 8h.
+    /// The maximum time to live of a request that this policy allows, such as 8h.
     #[serde(rename = "maxTTL")]
     #[schemars(pattern(r"^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$"))]
     pub max_ttl: Option<String>,
@@ -32,18 +32,18 @@ pub struct AccessPolicySpec {
     pub approvals: u32,
     /// The users whose decisions count; anyone who may write an AccessApproval if this and approverGroups are absent.
     pub approvers: Option<Vec<String>>,
-    /// The groups whose members' decisions count, beside approvers.
+    /// The groups whose members' decisions count, in addition to the users in approvers.
     pub approver_groups: Option<Vec<String>>,
-    /// Takes the default policy away from the requests and clusters that this one applies to, whoever the user is.
+    /// If true, the default policy is disabled for the requests and clusters that this one matches, for all users.
     pub replaces_default: bool,
 }
 
-/// Rules that may be asked for.
+/// RBAC rules that a request may ask for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Allowance {
     /// The rules.
     pub rules: Vec<Rule>,
-    /// Where they may hold; anywhere if absent.
+    /// The namespace in which the rules may be granted; any namespace, or cluster-wide, if absent.
     pub namespace: Option<String>,
 }
 
@@ -55,7 +55,7 @@ impl AccessPolicySpec {
     }
 }
 
-/// One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
+/// One user's decision on one AccessRequest. The API server rejects one that names another user as its approver.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AccessApprovalSpec {
     /// The AccessRequest.
@@ -77,7 +77,7 @@ pub struct AccessApprovalSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessApprovalStatus {
-    /// When the present decision was recorded. A grant's time counts from the approval that completes it.
+    /// When the current decision was recorded. A grant's time to live starts at the last approval that it needed.
     pub decided_at: Option<Time>,
 }
 
@@ -86,9 +86,9 @@ pub struct AccessApprovalStatus {
 pub enum Ruling {
     /// It counts towards a policy's approvals.
     Approve,
-    /// It outweighs any number of approvals.
+    /// Denies the request, however many approvals it has.
     #[default]
     Deny,
-    /// The grant ends and the request is deleted, whatever allowed it.
+    /// Revokes the grant and deletes the request, whichever policy allowed it.
     Revoke,
 }

@@ -13,41 +13,41 @@ use crate::{Time, names, well_known};
     {"rule": "has(self.requestRef) || !has(oldSelf.requestRef)", "message": "requestRef may not be removed once set"},
 ]))]
 pub struct AccessRequestSpec {
-    /// The Cluster. It wins over requestRef, and is filled in from it.
+    /// The Cluster to access. It takes precedence over requestRef. If absent, it is filled in from requestRef.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "clusterRef is immutable"}]))]
     pub cluster_ref: Option<Ref>,
-    /// The ClusterRequest whose cluster is meant.
+    /// The ClusterRequest whose assigned cluster is to be accessed.
     #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "requestRef is immutable"}]))]
     pub request_ref: Option<Ref>,
-    /// Asks for a service account's token with these rights.
+    /// Asks for a service account token with these RBAC permissions.
     pub token: Option<Rights>,
     /// Asks for access through an OpenID Connect issuer.
     pub oidc: Option<Oidc>,
-    /// How long after its creation, or its approval if it needs one, the request is deleted, such as 1h30m.
+    /// The time to live, such as 1h30m, counted from creation or, if needed, approval. The request is then deleted.
     pub ttl: Option<String>,
 }
 
-/// What a token may do.
+/// The RBAC permissions of a token.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rights {
-    /// Roles to make and bind.
+    /// Roles to create in the cluster and bind to the token's service account.
     pub permissions: Vec<Permission>,
-    /// Existing roles to bind.
+    /// Roles that already exist in the cluster, to bind to the token's service account.
     pub role_refs: Vec<RoleRef>,
 }
 
-/// A role to make.
+/// A Role or ClusterRole to create in the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Permission {
     /// What the role allows.
     pub rules: Vec<Rule>,
-    /// The role's name; derived if absent.
+    /// The role's name; generated if absent.
     pub name: Option<String>,
-    /// Where the rules hold; everywhere if absent.
+    /// The namespace of the Role. If absent, a ClusterRole is created and the rules apply cluster-wide.
     pub namespace: Option<String>,
-    /// Waits for the namespace instead of making it.
+    /// If true, a missing namespace is not created, and the request waits until it exists.
     #[serde(default)]
     pub disable_automatic_namespace_creation: bool,
 }
@@ -64,7 +64,7 @@ pub struct Rule {
     /// The resources.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<String>,
-    /// The objects' names; all if absent.
+    /// The names of the objects that the rule is limited to; all objects if absent.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resource_names: Vec<String>,
     /// Paths that are not resources, such as /healthz.
@@ -75,16 +75,16 @@ pub struct Rule {
 /// A role that exists in the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RoleRef {
-    /// The sort of role.
+    /// Role or ClusterRole.
     pub kind: RoleKind,
     /// Its name.
     #[schemars(length(min = 1))]
     pub name: String,
-    /// Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+    /// The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
     pub namespace: Option<String>,
 }
 
-/// The sorts of role.
+/// The kind of an RBAC role.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum RoleKind {
     /// Defined in one namespace.
@@ -107,7 +107,7 @@ pub struct Oidc {
     /// The issuer's URL.
     #[schemars(pattern(r"^https?://[^\s/$.?#].[^\s]*$"))]
     pub issuer: String,
-    /// The audience that its tokens must have.
+    /// The client ID, which the issuer's tokens must have as their audience.
     #[serde(rename = "clientID")]
     #[schemars(length(min = 1))]
     pub client_id: String,
@@ -117,14 +117,14 @@ pub struct Oidc {
     /// The claim that holds the user's groups.
     #[schemars(extend("default" = "groups"))]
     pub groups_claim: Option<String>,
-    /// Put before user names; the issuer's name and a colon if absent.
+    /// The prefix for user names in the cluster; the value of name followed by a colon if absent.
     pub username_prefix: Option<String>,
-    /// Put before group names; the issuer's name and a colon if absent.
+    /// The prefix for group names in the cluster; the value of name followed by a colon if absent.
     pub groups_prefix: Option<String>,
-    /// Further scopes to ask for at login.
+    /// Additional OAuth scopes to request at login.
     #[serde(default)]
     pub extra_scopes: Vec<String>,
-    /// Roles to make, which roleBindings may then name.
+    /// Roles to create in the cluster. Entries of roleBindings can refer to them by name.
     #[serde(default)]
     pub roles: Vec<Permission>,
     /// Who gets which roles.
@@ -155,25 +155,26 @@ pub struct Subject {
     pub namespace: Option<String>,
 }
 
-/// What a request was given.
+/// The credential that was issued for the request.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AccessRequestStatus {
-    /// The Secret, beside the request, with the key kubeconfig.
+    /// The Secret, in the request's namespace, that holds the credential under the key kubeconfig.
     pub secret_ref: Option<LocalRef>,
-    /// In place of secretRef: the Secret of a grant that is one person's. Only its requester can read it.
+    /// Set instead of secretRef if the grant is private: a Secret that only the requester can read.
     pub private_secret_ref: Option<Ref>,
-    /// When the token in the Secret ends. The Secret gets a new one before then.
+    /// When the token in the Secret expires. The Secret is updated with a new token before then.
     pub token_expires_at: Option<Time>,
 }
 
 impl AccessRequest {
-    /// The user who asks, as the plane has confirmed.
+    /// The user who created the request. The plane's admission policy has verified the name.
     pub fn user(&self) -> Option<&str> {
         self.meta.requester()
     }
 
-    /// Why a user may not have its kubeconfig; `None` if they may, or if only the plane's RBAC decides.
+    /// Why this user may not read the request's kubeconfig. It is `None` if they may, or if the grant is not private,
+    /// in which case the plane's RBAC alone decides.
     pub fn refusal_to(&self, user: &str) -> Option<String> {
         let recipient = self.user().filter(|_| self.status.detail.private_secret_ref.is_some())?;
         (!well_known::is_same_user(recipient, user)).then(|| {
@@ -185,13 +186,13 @@ impl AccessRequest {
         })
     }
 
-    /// Names this request and its user.
+    /// A reference to this request that includes its user.
     pub fn requester(&self) -> Requester {
         Requester { user: self.user().map(Into::into), ..Requester::of(self) }
     }
 
-    /// A hash of who asks for what, on which cluster. An approval names it, so that a request cannot be widened after
-    /// it is approved.
+    /// A hash of the requester, the requested access and the cluster. An AccessApproval records this hash, so it stops
+    /// counting if the request is changed after the approval.
     pub fn digest(&self, cluster: &Ref) -> String {
         let spec = AccessRequestSpec { cluster_ref: Some(cluster.clone()), ..self.spec.clone() };
         names::digest(
@@ -202,14 +203,15 @@ impl AccessRequest {
 }
 
 impl AccessRequestSpec {
-    /// The roles that it wants made, and the existing ones that it wants bound.
+    /// The roles to create for the request, and the existing roles to bind.
     pub fn rights(&self) -> Rights {
         self.token.clone().or_else(|| self.oidc.as_ref().map(Oidc::rights)).unwrap_or_default()
     }
 }
 
 impl Oidc {
-    /// The roles that it wants made, and the other ones that it wants bound.
+    /// The roles to create, and the existing roles to bind. A reference in `roleBindings` to an entry of `roles` is not
+    /// counted as an existing role.
     pub fn rights(&self) -> Rights {
         let is_own = |role: &RoleRef| {
             let namespace =
@@ -224,12 +226,13 @@ impl Oidc {
         Rights { permissions: self.roles.clone(), role_refs: bound.filter(|role| !is_own(role)).cloned().collect() }
     }
 
-    /// One of its prefixes, with the default filled in.
+    /// Returns `given`, which is the user name prefix or the group prefix, or else the default: `<name>:`.
     pub fn prefix(&self, given: &Option<String>) -> String {
         given.clone().unwrap_or_else(|| format!("{}:", self.name))
     }
 
-    /// A subject's name in the cluster. A leading `::` asks for no prefix.
+    /// A subject's name as it appears in the cluster's bindings. Users and groups get their prefix, unless the name
+    /// starts with `::`, which is then removed.
     pub fn bound_name(&self, subject: &Subject) -> String {
         match (subject.name.strip_prefix("::"), &*subject.kind) {
             (Some(bare), "User" | "Group") => bare.into(),

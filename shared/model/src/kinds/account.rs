@@ -11,18 +11,18 @@ use crate::{Key, Kind, Meta, Selector, Time, well_known};
 /// The role that also lets an account's members delete their spaces.
 pub const SPACE_ADMIN: &str = "kiosk-space-admin";
 
-/// A team: who belongs to it, where it may have spaces, and what each of them starts with.
+/// A team: its members, the clusters on which it may have spaces, and what each new space starts with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AccountSpec {
     /// Its members.
     #[schemars(length(max = 1000))]
     pub subjects: Vec<Member>,
-    /// What its spaces are like.
+    /// The settings for its spaces.
     pub space: SpaceSettings,
     /// The clusters that it may use; every Cluster labelled berth.dev/spaces: "true" if absent.
     pub clusters: Option<Vec<ClusterAllowance>>,
-    /// The most ClusterRequests that may be made for it at once; no limit if absent. Further ones wait.
+    /// The maximum number of concurrent ClusterRequests for this account; no limit if absent. Further requests wait.
     pub request_limit: Option<u32>,
 }
 
@@ -49,14 +49,14 @@ pub struct Member {
     pub namespace: Option<String>,
 }
 
-/// What an account's spaces are like.
+/// The settings for an account's spaces.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SpaceSettings {
     /// The members' ClusterRole in each space; admin if absent, and none if empty.
     #[schemars(length(max = 253), pattern(r"^[^/%]*$"))]
     pub cluster_role: Option<String>,
-    /// The most spaces, terminating ones included; no limit if absent.
+    /// The maximum number of spaces, including terminating ones; no limit if absent.
     pub limit: Option<u32>,
     /// Labels and annotations for each space's namespace.
     pub space_template: SpaceTemplate,
@@ -64,7 +64,7 @@ pub struct SpaceSettings {
     pub template_instances: Vec<MandatoryInstance>,
 }
 
-/// What each space's namespace gets.
+/// The template for each space's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -76,14 +76,14 @@ pub struct SpaceTemplate {
     pub metadata: Markings,
 }
 
-/// Metadata for an object that Berth makes.
+/// The name, labels and annotations for an object that Berth creates: a subset of ObjectMeta.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Markings {
-    /// A TemplateInstance's name; derived if absent.
+    /// For a TemplateInstance: its name, which is generated if absent.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
-    /// The start of a derived name.
+    /// The prefix of a generated name.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub generate_name: String,
     /// Its labels.
@@ -98,7 +98,7 @@ pub struct Markings {
 pub struct MandatoryInstance {
     /// Its metadata.
     pub metadata: Markings,
-    /// Its spec. An entry without a template is passed over.
+    /// The TemplateInstance's spec. An entry that names no template is ignored.
     pub spec: TemplateInstanceSpec,
 }
 
@@ -106,25 +106,25 @@ pub struct MandatoryInstance {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterAllowance {
-    /// Their labels.
+    /// Selects the Clusters by their labels.
     pub selector: Selector,
-    /// The most spaces on each of them. Where several entries match a cluster, the lowest counts.
+    /// The maximum number of spaces on each of these clusters. If several entries match one, the lowest applies.
     pub space_limit: Option<u32>,
 }
 
-/// What an account has.
+/// The spaces, members and requests that Berth has recorded for an account.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AccountStatus {
-    /// The spaces that count against its limits. Each is reserved here before it is created, so that two created at
-    /// once cannot pass a limit.
+    /// The spaces that count against its limits. Each is reserved here before it is created, so that concurrent
+    /// creations cannot exceed a limit.
     pub namespaces: Vec<SpaceReservation>,
-    /// The members at the last reconcile, to notice a removal.
+    /// The members at the last reconcile. Berth compares them with the spec to detect that one was removed.
     pub members: Vec<String>,
-    /// How many times members were removed. Each time, the grants that name no member get new tokens.
+    /// How many times members were removed. Each time, grants whose requests name no user get new tokens.
     pub removals: u32,
-    /// The uids of the ClusterRequests that count against requestLimit. The scheduler lists each here before it assigns a
-    /// cluster, so that two made at once cannot pass the limit.
+    /// The uids of the ClusterRequests that count against requestLimit. The scheduler records each here before it
+    /// assigns a cluster, so that concurrent requests cannot exceed the limit.
     pub requests: Vec<String>,
 }
 
@@ -136,12 +136,12 @@ pub struct SpaceReservation {
     pub name: String,
     /// Its cluster.
     pub cluster: Ref,
-    /// When it was reserved. Absent once the space has been seen.
+    /// When it was reserved. The field is cleared once Berth has observed that the space exists.
     pub pending_since: Option<Time>,
 }
 
 impl Member {
-    /// The name under which an API server knows it.
+    /// The user or group name by which an API server identifies this member.
     pub fn principal(&self) -> String {
         match &self.namespace {
             Some(namespace) if self.kind == "ServiceAccount" => {
@@ -175,7 +175,7 @@ impl From<&Member> for rbac::Subject {
 }
 
 impl AccountSpec {
-    /// The key of the Account of this name; `None` if no object can have it.
+    /// The key of the Account with this name; `None` if the name is not valid.
     pub fn key(name: &str) -> Option<Key> {
         Key::platform(Kind::Account, "", name).ok()
     }
@@ -233,7 +233,7 @@ impl AccountSpec {
 }
 
 impl Account {
-    /// Whether a request's user may act for this account.
+    /// Whether a request's user may act for this account: they must be a member, or the platform's admin.
     pub fn admits(&self, request: &Meta) -> bool {
         request
             .requester()

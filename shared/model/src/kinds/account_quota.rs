@@ -18,7 +18,7 @@ pub struct AccountQuotaSpec {
     /// The limits, as in a ResourceQuota.
     #[serde(default)]
     pub quota: Limits,
-    /// The clusters that it spans; the whole fleet if absent.
+    /// Selects the clusters that the quota applies to; all clusters if absent.
     #[serde(default)]
     pub clusters: Selector,
 }
@@ -27,7 +27,7 @@ pub struct AccountQuotaSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Limits {
-    /// The most of each resource.
+    /// The hard limit for each resource.
     #[schemars(extend("additionalProperties" = {"x-kubernetes-preserve-unknown-fields": true}))]
     pub hard: BTreeMap<String, Value>,
     /// Only objects in all of these scopes count.
@@ -61,7 +61,8 @@ pub struct ScopeRequirement {
 }
 
 impl Limits {
-    /// The resources that are measured, with or without `requests.` or `limits.` before them. The rest are counted.
+    /// A regular expression for the quota keys that limit an amount, such as CPU, memory or storage. The other keys
+    /// limit a count, such as the number of pods.
     pub const MEASURED: &str =
         r"^((requests|limits)\.)?(cpu|memory|ephemeral-storage|hugepages-.+)$|(^|/)requests\.storage$";
 
@@ -87,7 +88,8 @@ impl Limits {
     }
 }
 
-/// The serial and the limits of the share that a delivered ResourceQuota or AccountQuota stands for.
+/// Reads the serial number and the hard limits of a share from the ResourceQuota, or the AccountQuota in a child plane,
+/// that enforces it. A share is the part of an account's quota that one space or child plane has.
 pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
     let serial = object["metadata"]["annotations"][well_known::SHARE_SERIAL].as_str()?.parse().ok()?;
     let limits = object["spec"].get("quota").unwrap_or(&object["spec"]);
@@ -102,12 +104,12 @@ pub struct AccountQuotaStatus {
     pub total: Usage,
     /// The sums for each cluster.
     pub clusters: Vec<ClusterUsage>,
-    /// The share of each space and child plane, in the order in which scarce quota is offered. A share is recorded here
-    /// before it is sent to its cluster, so that it is always counted.
+    /// The part of the quota (share) that each space or child plane has, in the order in which scarce quota is offered.
+    /// A share is recorded here before it is sent to its cluster, so that no cluster enforces one that is not counted.
     pub namespaces: Vec<Share>,
-    /// When that order may next change.
+    /// While quota is scarce, spaces take turns at the front of that order. This is when the current turn ends.
     pub turn_ends_at: Option<Time>,
-    /// When that order stops rotating, unless usage changes first.
+    /// When the spaces stop taking turns, unless usage changes before then.
     pub rests_at: Option<Time>,
 }
 
@@ -119,9 +121,9 @@ pub struct Usage {
     pub hard: Amounts,
     /// What is used.
     pub used: Amounts,
-    /// The most that may be in use: this includes cuts that are not confirmed, and use above the limit.
+    /// An upper bound on usage. It includes reductions that are not confirmed yet, and usage above the limit.
     pub held: Amounts,
-    /// The room beyond what is used that has been asked for.
+    /// How much more than the current usage has been requested.
     pub wanted: Amounts,
 }
 
@@ -145,24 +147,24 @@ pub struct Share {
     pub cluster: Ref,
     /// The share and its use.
     pub status: Usage,
-    /// Rises with each change to the share. A cluster's report confirms the share only if it has this number.
+    /// Increases with each change to the share. A cluster confirms the share by reporting this same number.
     pub serial: i64,
-    /// The smallest rise in use that was seen, which is taken for the size of the next object.
+    /// The smallest increase in usage seen so far. It is the estimate of how much the next object will need.
     pub step: Amounts,
-    /// Confirmed, Moving, Unreachable or Released.
+    /// Confirmed (enforced), Moving (being changed), Unreachable (still counted) or Released (given up by an admin).
     pub state: ShareState,
 }
 
-/// How far a share is in force.
+/// Whether a share's cluster is known to enforce it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum ShareState {
-    /// Its cluster enforces it, and no more is on its way.
+    /// Its cluster enforces it, and no change to it is pending.
     Confirmed,
     /// It is being changed.
     #[default]
     Moving,
-    /// Its cluster does not answer, or refuses it. It stays counted.
+    /// Its cluster is unreachable, or rejects the share. The share still counts against the quota.
     Unreachable,
-    /// Its cluster does not answer, and an admin has given it up.
+    /// Its cluster is unreachable, and an admin has released the share so that other spaces can use that quota.
     Released,
 }

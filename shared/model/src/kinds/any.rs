@@ -9,7 +9,7 @@ use crate::{Key, Meta, Object, Status};
 
 /// Implemented by each kind's spec type, which identifies the kind in generic code, as in `Object<ClusterSpec>`.
 pub trait Spec: Clone + Debug + Default + PartialEq + DeserializeOwned {
-    /// The status fields of this kind alone.
+    /// The status fields that are specific to this kind.
     type Detail: Clone + Debug + Default + PartialEq + Serialize + DeserializeOwned;
     /// The kind.
     const KIND: Kind;

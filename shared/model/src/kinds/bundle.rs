@@ -11,24 +11,24 @@ use crate::{
     names,
 };
 
-/// Puts objects on every cluster that has some labels.
+/// Applies objects to every cluster that matches a label selector.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct BundleSpec {
-    /// The Clusters; all if empty.
+    /// Selects the Clusters by their labels. An empty selector matches all.
     pub clusters: Selector,
     /// The objects, or Lists of them.
     pub manifests: Vec<Map<String, Value>>,
-    /// Further objects, which berth bundle has stored.
+    /// Additional objects, which the command berth bundle has stored in Secrets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Content>,
-    /// A chart, whose objects follow those.
+    /// A Helm chart. Its objects come after those of manifests and content.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub helm: Option<Helm>,
-    /// The namespace of the chart's release, and of objects that need one and name none; default if absent. It is made if it is missing.
+    /// The namespace for the Helm release and for objects that name none; default if absent. Created if missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// The Bundles that must be healthy on a cluster before that gets this one, or a change to it.
+    /// The Bundles that must be healthy on a cluster before this Bundle is applied or updated there.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
     /// Sends a change to a few clusters at a time. If absent, all get it at once.
@@ -36,7 +36,7 @@ pub struct BundleSpec {
     pub rollout: Option<Rollout>,
 }
 
-/// Objects that are stored once, compressed, in Secrets of the platform plane. Workers ask for them, so they are in no stream.
+/// Objects stored compressed in Secrets of the platform plane. Workers fetch them, so no NATS stream stores them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Content {
     /// A digest of what is stored.
@@ -48,7 +48,7 @@ pub struct Content {
 }
 
 impl Content {
-    /// The key, in each of its Secrets, of that part.
+    /// The key under which each of the Secrets holds its part of the content.
     pub const KEY: &str = "part";
 
     /// The name of the Secret, in the system namespace, with one part of a Bundle's content.
@@ -57,7 +57,7 @@ impl Content {
     }
 }
 
-/// How a change goes to the clusters.
+/// How a change is rolled out to the clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Rollout {
     /// The clusters in each stage: a number, or a percentage such as 25%, which is rounded up.
@@ -70,7 +70,7 @@ fn int_or_string(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl Rollout {
-    /// How many of so many clusters are in each stage.
+    /// The number of clusters in each stage, given the total number of clusters.
     pub fn size(&self, clusters: usize) -> Result<usize, String> {
         let text = self.batch.as_str().map_or_else(|| self.batch.to_string(), String::from);
         let size = match text.strip_suffix('%') {
@@ -91,18 +91,18 @@ impl Rollout {
 pub struct BundleStatus {
     /// How many clusters it selects.
     pub clusters: u32,
-    /// How many of them hold it as it is now.
+    /// How many of those clusters have its current version applied.
     pub applied: u32,
     /// On how many of those its objects are healthy.
     pub healthy: u32,
-    /// How many of the others sleep, and get it when they wake.
+    /// How many of the remaining clusters are asleep. They get the Bundle when they wake.
     pub asleep: u32,
     /// While a roll-out is under way: its stage, such as 2 of 3.
     pub stage: Option<String>,
 }
 
 impl BundleSpec {
-    /// Its manifests, with each List's items in the List's place.
+    /// Its manifests, with each List replaced by its items.
     pub fn objects(&self) -> impl Iterator<Item = Value> {
         self.manifests
             .iter()
@@ -142,7 +142,7 @@ impl BundleSpec {
 }
 
 impl Bundle {
-    /// The key of the Bundle with this name; `None` if no object can have it.
+    /// The key of the Bundle with this name; `None` if the name is not valid.
     pub fn named(name: &str) -> Option<Key> {
         Key::platform(Kind::Bundle, "", name).ok()
     }
@@ -152,8 +152,8 @@ impl Bundle {
         !self.meta.is_deleting() && cluster.has_worker() && self.spec.clusters.matches(&cluster.meta.labels)
     }
 
-    /// The clusters that it selects, in the order and the stages in which they get a change. That depends on nothing but
-    /// their names, so every replica, before and after a restart, finds the same.
+    /// The selected clusters, grouped into roll-out stages. They are sorted by namespace and name, so every replica
+    /// computes the same stages, even after a restart.
     pub fn stages<'a>(&self, clusters: impl Iterator<Item = &'a Cluster>) -> Vec<Vec<&'a Cluster>> {
         let mut clusters: Vec<&Cluster> = clusters.filter(|cluster| self.selects(cluster)).collect();
         clusters.sort_by_key(|cluster| &cluster.key);
@@ -171,7 +171,8 @@ impl Bundle {
         format!("{}/{}", self.meta.uid, self.meta.generation)
     }
 
-    /// The fields of its Deliveries that say what a cluster gets. The others have their defaults.
+    /// A Delivery spec with only the fields that decide which objects a cluster gets. The other fields have their
+    /// default values.
     pub fn payload(&self) -> DeliverySpec {
         let mut helm = self.spec.helm.clone();
         helm.iter_mut()
@@ -190,7 +191,7 @@ impl Bundle {
 }
 
 impl DeliverySpec {
-    /// Whether two give a cluster the same objects.
+    /// Whether two Deliveries apply the same objects to a cluster.
     pub fn has_payload_of(&self, other: &Self) -> bool {
         (&self.content, &self.helm, &self.namespace, &self.objects)
             == (&other.content, &other.helm, &other.namespace, &other.objects)

@@ -19,7 +19,7 @@ pub struct ClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(min = 1))]
     pub purposes: Vec<String>,
-    /// The wanted Kubernetes.
+    /// The desired Kubernetes version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kubernetes: Option<Kubernetes>,
     /// Objects that configure the provider. For an imported cluster, the first names its kubeconfig Secret.
@@ -28,12 +28,12 @@ pub struct ClusterSpec {
 }
 
 impl ClusterSpec {
-    /// The wanted Kubernetes version, if any.
+    /// The desired Kubernetes version, if any.
     pub fn version(&self) -> Option<&str> {
         self.kubernetes.as_ref()?.version.as_deref().filter(|version| !version.is_empty())
     }
 
-    /// The key of the profile; `None` if no object can have that name.
+    /// The key of the ClusterProfile; `None` if the name is not valid.
     pub fn profile_key(&self) -> Option<Key> {
         Key::platform(Kind::ClusterProfile, "", &self.profile).ok()
     }
@@ -42,17 +42,17 @@ impl ClusterSpec {
 /// How many requests a cluster serves.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Tenancy {
-    /// One, ever.
+    /// A single request in the cluster's whole life.
     #[default]
     Exclusive,
     /// Several at once.
     Shared,
 }
 
-/// The wanted Kubernetes.
+/// The desired Kubernetes version.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Kubernetes {
-    /// A whole or partial version, such as "1.34".
+    /// A full or partial version, such as "1.34".
     pub version: Option<String>,
 }
 
@@ -62,7 +62,7 @@ pub struct Kubernetes {
 pub struct Endpoints {
     /// The API server's URL. Prefer endpoints.
     pub api_server: Option<String>,
-    /// The API server's URLs: apiserver-external for users, apiserver-internal for workers. Other entries are published ports.
+    /// API server URLs (apiserver-external for users, apiserver-internal for workers), and any published ports.
     pub endpoints: Vec<Endpoint>,
     /// Whatever the provider wants to record.
     #[schemars(extend("type" = "object", "x-kubernetes-preserve-unknown-fields" = true))]
@@ -101,7 +101,7 @@ pub struct WorkerRecord {
 pub struct Nodes {
     /// How many there are.
     pub count: u32,
-    /// Whether they only report that their pods run.
+    /// Whether they are simulated: their pods are reported as running, but no container runs.
     pub simulated: bool,
 }
 
@@ -117,7 +117,8 @@ impl Nodes {
     }
 }
 
-/// A ClusterRequest as a binding names it. A uid means nothing outside its plane.
+/// Identifies a ClusterRequest that is bound to a Cluster. It includes the plane, because a uid is unique only within
+/// one plane.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tenant {
     /// The request's plane.
@@ -148,9 +149,9 @@ impl fmt::Display for Tenant {
 pub mod cluster_phase {
     /// Being made or changed.
     pub const PROGRESSING: &str = "Progressing";
-    /// Answers its probe.
+    /// Its API server passes the health probe.
     pub const READY: &str = "Ready";
-    /// Has stopped answering.
+    /// Its API server has stopped passing the health probe.
     pub const NOT_READY: &str = "Not Ready";
     /// Its driver has failed.
     pub const ERROR: &str = "Error";
@@ -164,12 +165,12 @@ impl Cluster {
     /// The type of the condition that says whether a cluster sleeps.
     pub const ASLEEP: &str = "Asleep";
 
-    /// Whether its programs are stopped until someone calls it. It is Ready all the same.
+    /// Whether its processes are stopped until a client next calls its API server. A sleeping cluster is still Ready.
     pub fn is_asleep(&self) -> bool {
         self.status.holds(Self::ASLEEP)
     }
 
-    /// Whether its worker has refused to make it, for a cause that waiting does not mend.
+    /// Whether its worker has refused to create it, for a reason that retrying will not fix.
     pub fn is_refused(&self) -> bool {
         use Reason::*;
         !self.has_served()
@@ -192,7 +193,7 @@ impl Cluster {
         WorkerRecord::deserialize(self.status.detail.provider_status.as_ref()?).ok()
     }
 
-    /// What to add to a message that hands the cluster out: a warning if its nodes are simulated, or else nothing.
+    /// A warning to add to the message that gives a user this cluster, if its nodes are simulated.
     pub fn simulation_notice(&self) -> Option<String> {
         self.nodes().filter(|nodes| nodes.simulated).map(Nodes::remark)
     }
@@ -221,22 +222,23 @@ impl Cluster {
         self.meta.has_finalizer(&tenant.finalizer()) && plane.unwrap_or(&DnsLabel::platform()) == &*tenant.plane
     }
 
-    /// Whether the cluster waits, unclaimed, in a pool.
+    /// Whether the cluster is in a warm pool: started in advance, and not yet bound to a request.
     pub fn is_warm(&self) -> bool {
         self.meta.label(well_known::WARM) == Some("true") && self.tenants().next().is_none()
     }
 
-    /// Whether its plane says that it is warm, and its worker has found that it has served a request.
+    /// Whether it is labelled as warm although it has already served a request, as can happen after a restore.
     pub fn is_already_used(&self) -> bool {
         self.is_warm() && (self.meta.flag(well_known::USED) || self.status.reason() == Reason::AlreadyUsed)
     }
 
-    /// Whether it is another Berth's platform plane, or runs kiosk, and gets accounts in place of spaces.
+    /// Whether it is the platform plane of another Berth installation, or runs kiosk. Berth copies Accounts to such a
+    /// cluster, and creates no spaces on it.
     pub fn is_child_plane(&self) -> bool {
         self.meta.flag(well_known::CHILD_PLANE)
     }
 
-    /// Whether one of Berth's workers has claimed it. Nothing can be delivered to a foreign provider's cluster.
+    /// Whether one of Berth's workers has claimed it. Berth cannot apply objects to a third-party provider's cluster.
     pub fn has_worker(&self) -> bool {
         self.meta.annotations.contains_key(well_known::WORKER)
     }
@@ -247,7 +249,7 @@ impl Cluster {
         claim.filter(|_| self.meta.has_finalizer(well_known::PROVIDER_FINALIZER))
     }
 
-    /// Whether its first driver operation has yet to end.
+    /// Whether the driver operation that creates it is still pending or running.
     pub fn is_first_operation(&self) -> bool {
         use Reason::*;
         match self.status.reason().into() {
@@ -257,13 +259,14 @@ impl Cluster {
         }
     }
 
-    /// Whether its first driver operation has one of its worker's slots, or waits for one. A slow one has given it up.
+    /// Whether the driver operation that creates it holds, or is waiting for, one of its worker's slots. The slots
+    /// limit how many operations run at once. An operation that is reported as `DriverSlow` has released its slot.
     pub fn needs_first_slot(&self) -> bool {
         self.is_first_operation() && !self.meta.is_ignored() && self.status.reason() != Reason::DriverSlow
     }
 
-    /// Whether the scheduler has found that no worker looks after it. It may well be running, so that alone does not
-    /// make it broken.
+    /// Whether the scheduler has reported that no live worker manages it. The cluster may still be running, so this
+    /// alone does not make it broken.
     pub fn is_unattended(&self) -> bool {
         self.status.reason() == Reason::NoWorker
     }
@@ -283,7 +286,7 @@ impl Cluster {
         self.status.is_ready() || self.status.reason() == Reason::WaitingForBundles
     }
 
-    /// Whether its provider says that it serves.
+    /// Whether its provider reports the phase `Ready`.
     pub fn is_ready(&self) -> bool {
         self.status.phase == cluster_phase::READY
     }
@@ -294,7 +297,7 @@ impl Cluster {
     }
 }
 
-/// A sort of cluster that a provider offers.
+/// A type of cluster that a provider offers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterProfileSpec {
@@ -309,21 +312,21 @@ pub struct ClusterProfileSpec {
 /// A Kubernetes version on offer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SupportedVersion {
-    /// The whole version, such as "1.34.3".
+    /// The full version, such as "1.34.3".
     #[schemars(length(min = 5))]
     pub version: String,
-    /// Whether it is on its way out.
+    /// Whether this version is deprecated.
     #[serde(default)]
     pub deprecated: bool,
 }
 
 impl ClusterProfile {
-    /// The key of its ProviderConfig; `None` if no object can have that name.
+    /// The key of its ProviderConfig; `None` if the name is not valid.
     pub fn config_key(&self) -> Option<Key> {
         Key::platform(Kind::ProviderConfig, "", &self.spec.provider_config_ref.name).ok()
     }
 
-    /// Whether Berth's workers serve this profile, as opposed to a foreign provider.
+    /// Whether Berth's own workers serve this profile, as opposed to a third-party provider.
     pub fn is_ours(&self) -> bool {
         self.meta.annotations.contains_key(well_known::PARAMETERS)
     }

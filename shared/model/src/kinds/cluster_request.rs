@@ -12,7 +12,7 @@ pub struct ClusterRequestSpec {
     /// One of the purposes in the SchedulerConfig.
     #[schemars(length(min = 1))]
     pub purpose: String,
-    /// Keeps a deleted request until the cluster that goes with it is gone. By default, only for Exclusive clusters.
+    /// If true, a deleted request stays until the cluster deleted with it is gone. Default: true only if Exclusive.
     pub wait_for_cluster_deletion: Option<bool>,
 }
 
@@ -25,16 +25,16 @@ pub struct ClusterRequestStatus {
     pub cluster: Option<Ref>,
     /// When the request will be deleted.
     pub expires_at: Option<Time>,
-    /// While a lease makes expiresAt earlier: when its time to live ends.
+    /// When the request's time to live expires. It is set only while a lease makes expiresAt earlier than that.
     pub ttl_ends_at: Option<Time>,
-    /// Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
+    /// Its position, from 1, in the queue of a purpose that has reached maxClusters. Only the first 50 get one.
     pub queue_position: Option<i64>,
-    /// Where the published ports of its Exclusive cluster are reached. They are here before access is granted.
+    /// The URLs of its Exclusive cluster's published ports. They are set before access is granted.
     pub endpoints: Option<Vec<Endpoint>>,
 }
 
 impl ClusterRequestStatus {
-    /// When it ends if its lease, should it have one, is always renewed.
+    /// The latest time at which the request can expire, assuming that its lease, if any, is always renewed.
     pub fn latest_end(&self) -> Option<Time> {
         self.ttl_ends_at.or(self.expires_at)
     }
@@ -64,8 +64,9 @@ impl ClusterRequest {
         Tenant { plane: self.key.plane().clone(), uid: self.meta.uid.clone() }
     }
 
-    /// The Cluster in `status.cluster`. A tenant plane can write anything there, so check
-    /// [`Cluster::binds`](super::Cluster::binds) before granting access to it.
+    /// The Cluster that the scheduler has assigned, as recorded in `status.cluster`. That field can be set only once,
+    /// so writing it commits the assignment. A tenant plane can write anything there, so check
+    /// [`Cluster::binds`](super::Cluster::binds) before granting access to the cluster.
     pub fn committed(&self) -> Option<Key> {
         self.status.detail.cluster.as_ref()?.cluster()
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use super::{ClusterRequest, ClusterSnapshot, Ref};
 use crate::{Key, Kind, Time, duration, well_known};
 
-/// A saved cluster, from which others can start. Its data stays with the cluster's worker.
+/// A cluster's saved state, from which new clusters can start. The data is stored by the cluster's worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClusterSnapshotSpec {
     /// The ClusterRequest, in the same namespace, whose cluster is saved.
@@ -27,9 +27,9 @@ impl ClusterSnapshotSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ClusterSnapshotStatus {
-    /// The cluster. It is set once its owner is known to be allowed to save it.
+    /// The cluster to save. It is set once the scheduler has verified that the snapshot's owner may save it.
     pub source: Option<SnapshotSource>,
-    /// The bytes that it takes.
+    /// The size of the saved data, in bytes.
     pub size: Option<i64>,
     /// When it will be deleted.
     pub expires_at: Option<Time>,
@@ -61,16 +61,16 @@ pub struct SnapshotSource {
 pub mod snapshot_phase {
     /// The scheduler has not found a cluster that it may save.
     pub const PENDING: &str = "Pending";
-    /// It is with the cluster's worker.
+    /// The cluster's worker is saving it, or is about to.
     pub const SAVING: &str = "Saving";
     /// Clusters can start from it.
     pub const READY: &str = "Ready";
-    /// It was not saved. That is not tried again, since the cluster has moved on.
+    /// Saving failed. It is not retried, because the cluster's state may have changed since the snapshot was requested.
     pub const FAILED: &str = "Failed";
 }
 
 impl ClusterSnapshot {
-    /// The key of its ClusterRequest; `None` if no object can have that name.
+    /// The key of its ClusterRequest; `None` if the name is not valid.
     pub fn request_key(&self) -> Option<Key> {
         Key::platform(Kind::ClusterRequest, self.key.namespace(), &self.spec.request).ok()
     }
@@ -80,15 +80,15 @@ impl ClusterSnapshot {
         self.status.phase == snapshot_phase::SAVING && !self.meta.is_deleting()
     }
 
-    /// When its time to live ends; `None` if that is centuries away.
+    /// When its time to live expires; `None` if `spec.ttl` does not parse, or is too long to represent.
     pub fn end(&self) -> Option<Time> {
         self.meta.creation_timestamp.checked_add_signed(duration::parse(&self.spec.ttl).ok()?)
     }
 }
 
 impl ClusterRequest {
-    /// The snapshot that it asks to start from, if it asks. The inner `None` is for a name that no snapshot in its
-    /// namespace and plane can have.
+    /// The key of the snapshot that the request asks to start from; `None` if it asks for none. `Some(None)` means that
+    /// the snapshot cannot exist: the name is not valid, or the request is in a tenant plane.
     pub fn snapshot_key(&self) -> Option<Option<Key>> {
         let name = self.meta.annotation(well_known::SNAPSHOT).filter(|name| !name.is_empty())?;
         Some(

@@ -23,7 +23,7 @@ pub fn for_plane(plane: &DnsLabel) -> Vec<Value> {
     Kind::stored_in(plane).iter().filter_map(|kind| definition(*kind)).map(Definition::finish).collect()
 }
 
-/// An Account's schema, for views to serve under its own group.
+/// An Account's schema, which the views service serves under its own API group.
 pub fn account_schema() -> Value {
     Definition::of::<AccountSpec>(&[]).schema
 }

@@ -1,4 +1,4 @@
-//! What a Cluster records about its real cluster's data, so that its owners learn when that is lost or put back.
+//! What a Cluster records about its real cluster's data, so that its owners learn when the data is lost or restored.
 
 use serde_json::{Value, json};
 
@@ -7,16 +7,17 @@ use crate::{Explanation, Reason, Time};
 
 /// The annotations, on a Cluster, that describe its data.
 pub mod cluster_data {
-    /// The uid of the cluster's namespace `kube-system`, which lasts exactly as long as its data. Until the cluster
-    /// answers again after a loss or a restore, it is [`AWAITS_EMPTY`] or [`AWAITS_RESTORED`].
+    /// The uid of the cluster's namespace `kube-system`. It identifies the cluster's data, since it changes only when
+    /// that data is lost. After a loss or a restore, the value is [`AWAITS_EMPTY`] or [`AWAITS_RESTORED`] until the
+    /// cluster is reachable again.
     pub const ID: &str = "berth.dev/data-id";
-    /// A value of [`ID`]: the loss is recorded, and the cluster is being made again.
+    /// A value of [`ID`]: the loss has been recorded, and the cluster is being recreated empty.
     pub const AWAITS_EMPTY: &str = "lost";
-    /// A value of [`ID`]: `berth restore` has put the data back, and the cluster is being started.
+    /// A value of [`ID`]: `berth restore` has restored the data, and the cluster is being started.
     pub const AWAITS_RESTORED: &str = "restored";
-    /// When its data was found lost, then a space, and then how. Removing it clears the notice.
+    /// `<time> <cause>`: when the data was found to be lost, and why. Removing the annotation clears the notice.
     pub const LOST: &str = "berth.dev/data-lost";
-    /// The time of the backup from which its data was put back. Removing it clears the notice.
+    /// The time of the backup from which the data was restored. Removing the annotation clears the notice.
     pub const RESTORED: &str = "berth.dev/data-restored";
 }
 
@@ -33,7 +34,8 @@ impl Cluster {
         json!({"metadata": {"annotations": annotations}})
     }
 
-    /// What to tell an owner who has had the cluster since this time. One who came after the event lost nothing.
+    /// The notice of lost or restored data for an owner who has had the cluster since `since`. An owner who got the
+    /// cluster after the event has lost nothing, and gets no notice.
     pub fn data_notice(&self, since: Time) -> Option<(Reason, Explanation)> {
         let concerns = |time: &str| time.parse::<Time>().is_ok_and(|time| time >= since);
         let loss = self.meta.annotation(cluster_data::LOST).and_then(|loss| loss.split_once(' '));

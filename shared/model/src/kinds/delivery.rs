@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::{Content, Delivery, Helm, Usage};
 use crate::{Key, Kind, names};
 
-/// Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
+/// Objects to apply to one cluster. The tenancy service creates a Delivery, and the cluster's worker applies it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DeliverySpec {
@@ -13,28 +13,28 @@ pub struct DeliverySpec {
     pub cluster: String,
     /// The Cluster's uid.
     pub cluster_uid: String,
-    /// What it was made for.
+    /// The object that it was created for, such as a space, a TemplateInstance or a Bundle.
     pub source: Source,
-    /// The value of the owner label on its objects. Only Deliveries with the same owner take objects over from one
-    /// another.
+    /// The value of the owner label on its objects. A Delivery can take over an object from another Delivery only if
+    /// both have the same owner.
     pub owner: String,
-    /// Where two such Deliveries want one object, the higher rank has it.
+    /// If two Deliveries with the same owner list the same object, the one with the higher rank applies it.
     pub rank: i64,
-    /// The space that it belongs to. Nothing is put into a namespace of that name that is not this space's.
+    /// The space that it belongs to. Nothing is applied if another owner has a namespace with the space's name.
     pub space: Option<SpaceRef>,
-    /// How far its objects may reach.
+    /// Its scope: Cluster (anywhere), Frame (a space's setup), Space (inside it) or Member (with members' rights).
     pub reach: Reach,
-    /// Leaves the objects where they are when the Delivery is deleted.
+    /// If true, the objects stay in the cluster when the Delivery is deleted.
     pub keep: bool,
     /// Changes whenever the objects do.
     pub revision: String,
-    /// For a template: a digest of the instance that it was rendered for.
+    /// For a TemplateInstance: a digest of the instance that the objects were rendered for.
     pub instance: Option<String>,
-    /// For a template: the Template's resourceVersion.
+    /// For a TemplateInstance: the resourceVersion of the Template that was rendered.
     pub template_version: Option<String>,
-    /// The objects.
+    /// The manifests of the objects to apply.
     pub objects: Vec<Map<String, Value>>,
-    /// Further objects, which the worker reads from the platform plane.
+    /// Additional objects, which the worker reads from Secrets in the platform plane.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub content: Option<Content>,
     /// A chart, which the worker renders for its cluster.
@@ -61,7 +61,7 @@ pub struct Source {
 }
 
 impl Source {
-    /// Its key; `None` if no object can have it.
+    /// Its key; `None` if the kind or the name is not valid.
     pub fn key(&self) -> Option<Key> {
         Key::platform(Kind::named(&self.kind)?, &self.namespace, &self.name).ok()
     }
@@ -73,13 +73,13 @@ impl From<&Key> for Source {
     }
 }
 
-/// One space.
+/// A reference to a space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct SpaceRef {
     /// Its name.
     pub name: String,
-    /// Tells it from an earlier space of that name.
+    /// Distinguishes the space from an earlier one with the same name.
     pub id: String,
 }
 
@@ -89,24 +89,26 @@ impl SpaceRef {
         names::long_hash(&["space", &self.name, &self.id])
     }
 
-    /// The user whom the worker impersonates to apply a template that a member chose, so that it does not get the
-    /// worker's admin rights.
+    /// The name of the user that the worker impersonates when it applies a template that a member chose. Otherwise the
+    /// template would be applied with the worker's own admin rights.
     pub fn deputy(&self) -> String {
         format!("berth:space:{}", self.name)
     }
 }
 
-/// How far a Delivery's objects may reach.
+/// The scope of a Delivery: where its objects may be created, and with whose rights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum Reach {
     /// Anywhere in the cluster.
     #[default]
     Cluster,
-    /// Berth's own objects for a space. Within it, they replace whatever has their names.
+    /// The objects with which Berth sets up a space: its namespace, its members' RoleBindings and its ResourceQuotas.
+    /// Inside the namespace, they overwrite any existing object with the same name.
     Frame,
-    /// Only into the space.
+    /// Only inside the space's namespace. It is used for an Account's mandatory templates.
     Space,
-    /// Only into the space, and only with its members' rights. LimitRanges and ResourceQuotas are allowed too.
+    /// Only inside the space's namespace, and only with its members' rights, except that LimitRanges and ResourceQuotas
+    /// are allowed too. It is used for templates that a member chose.
     Member,
 }
 
@@ -114,14 +116,14 @@ pub enum Reach {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct DeliveryStatus {
-    /// The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned
-    /// after a crash.
+    /// The objects that may exist in the cluster. Each is recorded here before it is created, so that it can still be
+    /// pruned if the worker crashes in between.
     pub objects: Vec<Placed>,
-    /// For a share of a quota: what the cluster enforces.
+    /// For a Delivery of a share of an AccountQuota: the limits that the cluster enforces, and their usage.
     pub quota: Option<QuotaReport>,
-    /// For an Account in a child plane: whether it has spaces there.
+    /// For an Account that is copied to a child plane: whether the Account has spaces there.
     pub has_spaces: bool,
-    /// For a Template's chart: all objects, as the instance's status.templateManifests shows them.
+    /// For a Template's chart: the rendered objects, in the format of a TemplateInstance's status.templateManifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifests: Option<String>,
 }
@@ -138,29 +140,31 @@ pub struct Placed {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// Its uid, once it is known to be this Delivery's.
+    /// Its uid. It is set once the worker has confirmed that the object belongs to this Delivery.
     pub uid: Option<String>,
-    /// For a Job: a digest of the manifest that it was made from. It is not made again while that stays the same.
+    /// For a Job: a digest of the manifest that it ran with. The Job is not recreated while the digest is the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ran: Option<String>,
 }
 
-/// What a cluster says of one share of a quota.
+/// What a cluster reports about one share of an AccountQuota.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct QuotaReport {
-    /// The serial of the share that it enforces; 0 while a change is under way.
+    /// The serial number of the share that the cluster enforces; 0 while a change is in progress.
     pub serial: i64,
     /// The share and its use.
     pub status: Usage,
 }
 
 impl DeliverySpec {
-    /// The kind of an entry in `objects` that stands for `content` and `helm`. A worker that knows neither field refuses
-    /// it, where it would otherwise prune all their objects.
+    /// The kind of a dummy entry that is added to `objects` when `content` or `helm` is set. A worker of an older
+    /// release does not know those fields, and would prune all the objects that came from them. The unknown kind makes
+    /// it fail the Delivery instead.
     const PLACEHOLDER: &str = "ObjectsForANewerWorker";
 
-    /// Adds that entry, if it is needed.
+    /// Adds a dummy entry to `objects` if `content` or `helm` is set, so that a worker too old to know those fields
+    /// fails the Delivery instead of pruning their objects.
     pub fn with_placeholder(mut self) -> Self {
         if self.content.is_some() || self.helm.is_some() {
             let entry = serde_json::json!({"apiVersion": Kind::Delivery.api_version(), "kind": Self::PLACEHOLDER, "metadata": {"name": "upgrade"}});
@@ -169,12 +173,13 @@ impl DeliverySpec {
         self
     }
 
-    /// The objects that are written out in it.
+    /// The entries of `objects`, without the dummy entry that [`Self::with_placeholder`] adds.
     pub fn inline_objects(&self) -> impl Iterator<Item = &Map<String, Value>> {
         self.objects.iter().filter(|object| object.get("kind").is_none_or(|kind| kind != Self::PLACEHOLDER))
     }
 
-    /// `<cluster>.<sort>-<hash>`, so that one subject filter selects one cluster's Deliveries.
+    /// The key of a Delivery to a cluster. Its name is `<cluster>.<sort>-<hash>`, so that one NATS subject filter
+    /// selects all of a cluster's Deliveries.
     pub fn key(cluster: &Key, sort: &str, parts: &[&str]) -> Option<Key> {
         let name = format!("{}.{sort}-{}", names::shorten(cluster.name(), 220), names::long_hash(parts));
         Key::platform(Kind::Delivery, cluster.namespace(), &name).ok()
@@ -182,10 +187,10 @@ impl DeliverySpec {
 }
 
 impl Delivery {
-    /// The type of the condition, on a Bundle and its Deliveries, that says whether the objects work.
+    /// The type of the condition, on a Bundle and its Deliveries, that says whether the applied objects are healthy.
     pub const HEALTHY: &str = "Healthy";
 
-    /// Whether its current generation is applied, and its objects work.
+    /// Whether its current generation is applied, and its objects are healthy.
     pub fn is_healthy(&self) -> bool {
         self.is_applied() && self.status.holds(Self::HEALTHY)
     }

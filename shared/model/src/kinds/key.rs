@@ -26,7 +26,7 @@ impl Key {
         Self::new(&DnsLabel::platform(), kind, namespace, name)
     }
 
-    /// The key of the `Plane` object, in which a watcher says whether its plane is synced.
+    /// The key of a plane's marker: the `Plane` object in which its watcher reports whether the plane is synced.
     pub fn marker(plane: &DnsLabel) -> Self {
         Self::local(plane, Kind::Plane, plane)
     }

@@ -8,7 +8,7 @@ const OPENMCP: &str = "clusters.openmcp.cloud";
 const BERTH: &str = "berth.dev";
 /// The API group of kiosk's stored kinds.
 pub const KIOSK: &str = "config.kiosk.sh";
-/// The API group that the service views serves.
+/// The aggregated API group that the views service serves.
 pub const VIEWS: &str = "tenancy.kiosk.sh";
 /// The API group of roles and bindings.
 pub const RBAC: &str = "rbac.authorization.k8s.io";

@@ -3,8 +3,8 @@
 //!
 //! The doc comments on those types become the descriptions in the CRDs: run `make generate` after changing one.
 
-/// Passes the table of all kinds to a macro. From it, `kind.rs` generates [`Kind`], `any.rs` the typed objects, `crd.rs`
-/// the list of CRDs, and `references/declared.rs` the function that finds any object's references.
+/// Passes the table of all kinds to a macro. From it, `kind.rs` generates [`Kind`], `any.rs` the typed objects,
+/// `crd.rs` the list of CRDs, and `references/declared.rs` the function that finds any object's references.
 ///
 /// A row starts with `Kind [as RustAlias](spec type, type of the kind's own status fields)`. `crd` is an expression in
 /// `crd.rs`, and `references` names a function in `references/declared.rs`.

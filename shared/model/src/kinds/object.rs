@@ -12,9 +12,9 @@ pub struct Object<S: Spec> {
     pub key: Key,
     /// Its metadata.
     pub meta: Meta,
-    /// What is wanted; the default if the object has no spec.
+    /// The desired state; the default if the object has no spec.
     pub spec: S,
-    /// What was observed; the default if the object has no status.
+    /// The observed state; the default if the object has no status.
     pub status: Status<S::Detail>,
 }
 

@@ -27,7 +27,7 @@ pub struct ProviderConfigSpec {
     pub local: Option<Nothing>,
     /// Runs each control plane in a container.
     pub docker: Option<DockerConfig>,
-    /// Uses clusters that exist.
+    /// Imports existing clusters.
     pub import: Option<ImportConfig>,
     /// Runs a program that makes and removes clusters.
     pub exec: Option<ExecConfig>,
@@ -87,7 +87,7 @@ pub struct ExecConfig {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ManifestConfig {
-    /// A Secret in the platform plane, whose key kubeconfig reaches the management cluster.
+    /// A Secret in the platform plane that holds the management cluster's kubeconfig under the key kubeconfig.
     pub management_secret_ref: Ref,
     /// The objects that make one cluster. Their strings may hold ${NAME}, ${VERSION} and the profile's parameters.
     #[schemars(length(min = 1))]
@@ -107,7 +107,7 @@ pub struct SecretKey {
     pub key: String,
 }
 
-/// One sort of cluster on offer.
+/// One type of cluster that the provider offers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     /// The ClusterProfile's name.
@@ -116,7 +116,7 @@ pub struct Profile {
     /// Passed to the driver. Not a place for credentials: parameters travel on the bus.
     #[serde(default)]
     pub parameters: Map<String, Value>,
-    /// The whole Kubernetes versions on offer, such as "1.34.3". The local and docker drivers find their own.
+    /// The full Kubernetes versions offered, such as "1.34.3". The local and docker drivers detect their own.
     #[serde(default)]
     #[schemars(inner(length(min = 5)))]
     pub versions: Vec<String>,

@@ -24,7 +24,7 @@ impl Ref {
         typed.split_once('/').map_or(typed == self.name, |typed| typed == (&self.namespace, &self.name))
     }
 
-    /// The Cluster that this names; `None` if no object can have that name.
+    /// The key of the Cluster that this refers to; `None` if the name is not valid.
     pub fn cluster(&self) -> Option<Key> {
         Key::platform(Kind::Cluster, &self.namespace, &self.name).ok()
     }

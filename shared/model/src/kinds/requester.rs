@@ -16,12 +16,12 @@ pub struct Requester {
     pub name: String,
     /// Its uid.
     pub uid: String,
-    /// The user who asked, if the request says so.
+    /// The user who created the request, if the request records one.
     pub user: Option<String>,
 }
 
 impl Requester {
-    /// Names a request, without its user.
+    /// A reference to a request, without its user.
     pub fn of<S: Spec>(request: &Object<S>) -> Self {
         let key = &request.key;
         Self {
@@ -33,7 +33,7 @@ impl Requester {
         }
     }
 
-    /// The key of the request, as one of this kind; `None` if no object can have that name.
+    /// The key of the request, given its kind; `None` if a name is not valid.
     pub fn key(&self, kind: Kind) -> Option<Key> {
         Key::new(&self.plane.parse().ok()?, kind, &self.namespace, &self.name).ok()
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{ClusterSpec, Ref, SchedulerConfig, Tenancy};
 use crate::{DnsLabel, Key, Kind, Selector, Time, duration, meta::dns::check_subdomain};
 
-/// Maps purposes to clusters. Only the one named "default" counts.
+/// Maps purposes to clusters. Only the SchedulerConfig named "default" is used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SchedulerConfigSpec {
@@ -14,7 +14,7 @@ pub struct SchedulerConfigSpec {
     pub scope: Scope,
     /// How a Shared cluster is picked: Balanced (the default), Random or Simple.
     pub strategy: Strategy,
-    /// What the scheduler sees.
+    /// Label selectors that limit which Clusters and ClusterRequests the scheduler handles.
     pub selectors: Selectors,
     /// The purposes on offer.
     pub purpose_mappings: BTreeMap<String, Purpose>,
@@ -42,13 +42,13 @@ pub enum Strategy {
     Simple,
 }
 
-/// What the scheduler sees.
+/// Label selectors that limit which Clusters and ClusterRequests the scheduler handles.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Selectors {
-    /// Other clusters get no tenants.
+    /// Requests are assigned only to Clusters that match this selector.
     pub clusters: Selector,
-    /// Other requests are left alone.
+    /// The scheduler ignores ClusterRequests that do not match this selector.
     pub requests: Selector,
 }
 
@@ -56,37 +56,37 @@ pub struct Selectors {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Purpose {
-    /// The Cluster to make when none has room.
+    /// The Cluster to create when no existing one has room.
     pub template: Template,
-    /// The most tenants on one Shared cluster; 0 for no limit.
+    /// The maximum number of tenants on one Shared cluster; 0 for no limit.
     #[serde(default)]
     pub tenancy_count: u32,
-    /// Other clusters get no tenants of this purpose.
+    /// Requests for this purpose are assigned only to Clusters that match this selector.
     #[serde(default)]
     pub selector: Selector,
-    /// How many ready clusters to keep unclaimed.
+    /// The size of the warm pool: how many ready clusters to keep unassigned, so that requests need not wait.
     #[serde(default)]
     pub warm: u32,
-    /// The most clusters, warm and terminating ones included. Further requests wait.
+    /// The maximum number of clusters, including warm and terminating ones. Further requests wait.
     pub max_clusters: Option<u32>,
-    /// The longest that a request may live, such as 8h.
+    /// The maximum time to live of a request, such as 8h.
     #[serde(rename = "maxTTL")]
     pub max_ttl: Option<String>,
-    /// The planes that may ask; all if absent.
+    /// The planes whose requests may use this purpose; all if absent.
     pub planes: Option<Vec<String>>,
-    /// Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there.
+    /// Who, besides the admin, may get its Exclusive clusters if they have nodes, which gives root on their Docker host. Each entry is a team's name, or PLANE/NAMESPACE for everyone with rights in that namespace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub teams: Vec<String>,
-    /// Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+    /// If true, each request must name an Account, so that none bypasses account quotas and mandatory templates.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub require_account: bool,
-    /// The ClusterSnapshot from which its clusters start, those of its warm pool too.
+    /// The ClusterSnapshot from which its clusters start, including those in its warm pool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<Ref>,
-    /// For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+    /// How long a cluster must get no API calls before it is put to sleep, such as 30m. Affects only new clusters.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sleep_after: Option<String>,
-    /// Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+    /// If true, its warm clusters become Ready only when their Bundles are healthy, not just applied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub await_healthy_bundles: bool,
 }
@@ -107,7 +107,7 @@ pub struct Template {
 pub struct TemplateMeta {
     /// The name of a Shared cluster with no tenancyCount.
     pub name: String,
-    /// The start of the cluster's name.
+    /// The prefix of the cluster's generated name.
     pub generate_name: String,
     /// Its namespace; the request's if absent.
     pub namespace: String,
@@ -117,21 +117,21 @@ pub struct TemplateMeta {
     pub annotations: BTreeMap<String, String>,
 }
 
-/// What the scheduler keeps beside its configuration.
+/// The state that the scheduler records about its configuration.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SchedulerConfigStatus {
-    /// The last valid spec, as JSON. It stays in force while the spec is invalid.
+    /// The last valid spec, as JSON. The scheduler keeps using it while the current spec is invalid.
     pub accepted: String,
     /// One entry for each purpose with a limit or a failing pool.
     pub purposes: Vec<PurposeStatus>,
     /// The purposes whose Exclusive clusters have nodes, and which are open only to the admin and their teams.
     pub restricted: Vec<String>,
-    /// The ClusterPurposes that are in force, each with its last valid spec.
+    /// The ClusterPurposes that are in effect, each with its last valid spec.
     pub published: Vec<PublishedPurpose>,
 }
 
-/// A ClusterPurpose that is in force.
+/// A ClusterPurpose that is in effect.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PublishedPurpose {
     /// Its name.
@@ -141,7 +141,7 @@ pub struct PublishedPurpose {
 }
 
 impl PublishedPurpose {
-    /// That spec.
+    /// Parses the last valid spec.
     pub fn purpose(&self) -> Option<Purpose> {
         serde_json::from_str(&self.accepted).ok()
     }
@@ -153,8 +153,8 @@ impl PublishedPurpose {
 pub struct PurposeStatus {
     /// The purpose.
     pub purpose: String,
-    /// The clusters that count against maxClusters. Each is reserved here before it is created, so that two created at
-    /// once cannot pass the limit.
+    /// The clusters that count against maxClusters. Each is reserved here before it is created, so that concurrent
+    /// creations cannot exceed the limit.
     pub reserved: Vec<Reservation>,
     /// How many broken warm clusters were replaced since the pool was last healthy.
     pub replacements: u32,
@@ -166,12 +166,12 @@ pub struct PurposeStatus {
 pub struct Reservation {
     /// The cluster.
     pub cluster: Ref,
-    /// When it was reserved. Absent once the cluster has been seen.
+    /// When it was reserved. The field is cleared once the scheduler has observed that the Cluster exists.
     pub pending_since: Option<Time>,
 }
 
 impl SchedulerConfig {
-    /// [`Self::accepted`], together with the ClusterPurposes that are in force.
+    /// The effective configuration: [`Self::accepted`], plus the ClusterPurposes in `status.published`.
     pub fn in_force(&self) -> Cow<'_, SchedulerConfigSpec> {
         let mut settings = self.accepted();
         for published in &self.status.detail.published {
@@ -192,7 +192,7 @@ impl SchedulerConfig {
 }
 
 impl SchedulerConfigSpec {
-    /// The key of the configuration that counts.
+    /// The key of the SchedulerConfig named `default`, which is the only one that is used.
     pub fn key() -> Key {
         Key::local(&DnsLabel::platform(), Kind::SchedulerConfig, &DnsLabel::fixed("default"))
     }

@@ -20,7 +20,7 @@ pub struct SpaceSpec {}
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct SpaceStatus {
-    /// Whether its quotas and mandatory templates have been in force, so that its members may come in.
+    /// Whether its members may have access. It becomes true once its quotas and mandatory templates have been applied.
     pub is_open: bool,
 }
 
@@ -28,9 +28,9 @@ pub struct SpaceStatus {
 pub mod space_phase {
     /// Its members have no access yet.
     pub const OPENING: &str = "Opening";
-    /// Its cluster holds all that it should.
+    /// All of its objects are applied in its cluster.
     pub const READY: &str = "Ready";
-    /// It is open, and a change has not reached its cluster.
+    /// Its members have access, but a change has not been applied in its cluster yet.
     pub const PENDING: &str = "Pending";
     /// Its Account is gone. It is kept, and nobody has access.
     pub const ORPHANED: &str = "Orphaned";
@@ -42,7 +42,7 @@ impl SpaceSpec {
     /// Label on a ClusterRole: `"true"` adds its rules to those of [`SPACE_ADMIN`].
     pub const ADMIN_LABEL: &str = "rbac.kiosk.sh/aggregate-to-space-admin";
 
-    /// The key of the namespace of this name; `None` if no object can have it.
+    /// The key of the namespace with this name; `None` if the name is not valid.
     pub fn key(name: &str) -> Option<Key> {
         Key::platform(Kind::Namespace, "", name).ok()
     }
@@ -74,8 +74,9 @@ impl Space {
         self.meta.labels.contains_key(well_known::ACCOUNT) || self.meta.has_finalizer(well_known::TENANCY_FINALIZER)
     }
 
-    /// The key and uid of the ClusterRequest whose namespace it is. Such a space has its account's quota and mandatory
-    /// templates, but neither its members nor a place under its limit on spaces.
+    /// The key and uid of the ClusterRequest, if this space is that request's namespace on a Shared cluster. The
+    /// account's quota and mandatory templates apply to such a space. But the account's members get no access to it,
+    /// and it does not count against the account's space limit.
     pub fn request(&self) -> Option<(Key, &str)> {
         let mut parts = self.meta.annotation(well_known::FOR_REQUEST)?.splitn(3, '/');
         Some((Key::platform(Kind::ClusterRequest, parts.next()?, parts.next()?).ok()?, parts.next()?))
@@ -86,7 +87,8 @@ impl Space {
         self.meta.label(well_known::ACCOUNT).unwrap_or_default()
     }
 
-    /// Whether it is this Account's. A later Account of the same name inherits nothing.
+    /// Whether it belongs to this Account. The uid is compared too, so a later Account with the same name does not
+    /// inherit the space.
     pub fn belongs_to(&self, account: &Account) -> bool {
         self.account() == account.key.name()
             && self.meta.annotation(well_known::ACCOUNT_UID).is_none_or(|uid| uid == account.meta.uid)
@@ -103,8 +105,8 @@ impl Space {
         self.cluster()?.cluster()
     }
 
-    /// Identifies it in its cluster. The stored id wins over the uid, so that a space restored with a new uid still
-    /// owns its namespace there.
+    /// The name and id that identify it in its cluster. The id in the annotation takes precedence over the uid, so that
+    /// a space restored with a new uid still owns its namespace there.
     pub fn reference(&self) -> SpaceRef {
         let id = self.meta.annotation(well_known::SPACE_ID).unwrap_or(&self.meta.uid);
         SpaceRef { name: self.key.name().into(), id: id.into() }
@@ -116,7 +118,8 @@ impl Space {
         serde_json::from_str(self.meta.annotation(well_known::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
     }
 
-    /// The labels and annotations of its namespace in its cluster: an admin's, and then its Account's.
+    /// The labels and annotations for its namespace in its cluster: those that an admin has set on this Namespace,
+    /// overridden by those in its Account's `spaceTemplate`.
     pub fn markings(&self, account: Option<&Account>) -> Markings {
         let template = account.map(|account| &account.spec.space.space_template.metadata);
         let merge = |own: &BTreeMap<String, String>, given: Option<&BTreeMap<String, String>>| {
@@ -146,7 +149,8 @@ pub struct MemberBindingSpec {
 impl MemberBindingSpec {
     /// The name of a space's binding, and the label by which it is found.
     pub const NAME: &str = super::kind::MEMBER_BINDING;
-    /// The ClusterRole of a member, and that of one who may also delete the space. Neither can run anything.
+    /// The ClusterRoles for members in the platform plane. The second also allows deleting the space. Neither allows
+    /// running workloads.
     pub const ROLES: [&str; 2] = ["berth:space-member", "berth:space-admin"];
 
     /// The key of a RoleBinding. RBAC allows names that a key does not, such as `ci:deploy`; those get a derived name.

@@ -1,13 +1,15 @@
-//! Namespaces in a target that the platform plane has forgotten, as a restore leaves those made after the backup.
+//! Namespaces in a target cluster that the platform plane has no record of. Restoring the plane from a backup leaves
+//! these behind, if they were created after the backup.
 //!
-//! Only a worker reaches a target. So it lists them on the Cluster, and an admin's decision goes back the same way.
+//! Only a worker can connect to a target. So the worker lists the namespaces in an annotation on the Cluster, and an
+//! admin answers with another annotation that says whether to keep or delete each one.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Tenant};
 use crate::{Time, names};
 
-/// A space's or a tenant's namespace that carries Berth's labels, and that no Delivery or Access stands for.
+/// A space's or a tenant's namespace that has Berth's labels, but no Delivery or Access that manages it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct StrayNamespace {
@@ -29,7 +31,7 @@ pub struct ForgottenSpace {
     pub account: String,
     /// Its owner label: see [`SpaceRef::owner`](super::SpaceRef::owner).
     pub owner: String,
-    /// The space's id, without which no space can own it again. Not every release has recorded that.
+    /// The space's id, which a new space needs in order to adopt the namespace. Some releases did not record it.
     pub id: Option<String>,
 }
 
@@ -41,7 +43,8 @@ impl StrayNamespace {
     /// The decision to leave a namespace in its cluster, without Berth's labels.
     pub const KEEP: &str = "keep";
 
-    /// The decision to delete this namespace, and no later one of its name.
+    /// The annotation value that asks to delete this namespace. It includes the uid, so that it cannot apply to a later
+    /// namespace with the same name.
     pub fn destruction(&self) -> String {
         format!("destroy {}", self.uid)
     }
@@ -53,7 +56,7 @@ impl Cluster {
         serde_json::from_str(self.meta.annotation(StrayNamespace::LIST).unwrap_or_default()).unwrap_or_default()
     }
 
-    /// The decisions that its worker has yet to carry out, each after its namespace's name.
+    /// The decisions that its worker has yet to carry out, as pairs of namespace name and decision.
     pub fn namespace_decisions(&self) -> impl Iterator<Item = (&str, &str)> {
         let annotations = self.meta.annotations.iter();
         annotations.filter_map(|(key, decision)| Some((key.strip_prefix(StrayNamespace::DECISION)?, &**decision)))
@@ -61,7 +64,8 @@ impl Cluster {
 }
 
 impl Tenant {
-    /// How the name of its namespace on a Shared cluster ends. No later request has the same.
+    /// The suffix of the name of its namespace on a Shared cluster. It is a hash of the plane and the uid, so a later
+    /// request gets a different one.
     pub fn namespace_suffix(&self) -> String {
         names::long_hash(&[&self.plane, &self.uid])
     }

@@ -9,13 +9,13 @@ use crate::{Key, Kind, Time};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TemplateSpec {
-    /// What an instance may fill in.
+    /// The parameters that a TemplateInstance can set.
     pub parameters: Vec<Parameter>,
-    /// What it makes.
+    /// The objects to create.
     pub resources: Resources,
 }
 
-/// A value that an instance may fill in.
+/// A parameter that a TemplateInstance can set.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Parameter {
@@ -25,17 +25,17 @@ pub struct Parameter {
     pub value: String,
     /// Whether an instance must give it.
     pub required: bool,
-    /// A regular expression that must be found in a given value.
+    /// A regular expression that a value must match. It is not anchored, so it may match any part of the value.
     pub validation: String,
 }
 
-/// What a template makes.
+/// The objects that a template creates.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Resources {
     /// Objects, whose strings may hold parameters.
     pub manifests: Vec<Map<String, Value>>,
-    /// A chart, whose objects follow those.
+    /// A Helm chart. Its objects come after those of manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub helm: Option<Helm>,
 }
@@ -109,18 +109,18 @@ pub struct Repository {
     /// The entry of a Secret in the platform plane that holds the user's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub username: Option<SecretKey>,
-    /// The one that holds the password.
+    /// The entry of a Secret in the platform plane that holds the password.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub password: Option<SecretKey>,
 }
 
-/// Puts a Template's objects into the space that this namespace stands for.
+/// Applies a Template's objects to the space that has the same name as this object's namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct TemplateInstanceSpec {
     /// The Template's name.
     pub template: String,
-    /// Follows changes to the Template.
+    /// If true, the objects are updated whenever the Template changes.
     pub sync: bool,
     /// Values for its parameters.
     pub parameters: Vec<Argument>,
@@ -137,25 +137,25 @@ pub struct Argument {
 }
 
 impl TemplateInstanceSpec {
-    /// The key of the Template; `None` if no object can have that name.
+    /// The key of the Template; `None` if the name is not valid.
     pub fn template_key(&self) -> Option<Key> {
         Key::platform(Kind::Template, "", &self.template).ok()
     }
 }
 
-/// An instance's state, in kiosk's fields.
+/// The status of a TemplateInstance, with the same fields as in kiosk.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Deployment {
     /// Deployed or Failed; empty while it is pending.
     pub status: String,
-    /// Why it failed, for programs.
+    /// A machine-readable reason for the failure.
     pub reason: Option<String>,
-    /// Why it failed, for people.
+    /// A human-readable description of the failure.
     pub message: Option<String>,
     /// The resourceVersion of the Template that was rendered.
     pub template_resource_version: Option<String>,
-    /// When its objects were found applied.
+    /// When Berth observed that its objects were applied.
     pub observed_at: Option<Time>,
     /// The objects that were last applied, without Secrets' values: YAML, compressed with gzip, in base64.
     pub template_manifests: Option<String>,

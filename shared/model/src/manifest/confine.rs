@@ -1,4 +1,4 @@
-//! Keeps a Template's objects to one space.
+//! Restricts a Template's objects to one space's namespace.
 
 use std::collections::HashSet;
 
@@ -8,8 +8,8 @@ use crate::{manifest, well_known};
 
 /// Checks objects and sets their namespace to the space. Each comes with its path in the Template, for error messages.
 ///
-/// Cluster-scoped objects get the namespace too. Only the worker, which has the cluster's discovery, can tell them
-/// apart.
+/// Cluster-scoped objects get the namespace too, because telling them from namespaced ones takes the cluster's API
+/// discovery, which only the worker has.
 pub fn confine(
     objects: impl IntoIterator<Item = (String, Value)>,
     space: &str,

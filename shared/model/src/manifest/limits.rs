@@ -53,7 +53,7 @@ pub(super) fn budget(divisor: usize) -> Option<Budget> {
     }
 }
 
-/// The budget for [`MAX_BUNDLE_BYTES`] of text. Anchors get no more room than in an event.
+/// The parser's limits for a file of [`MAX_BUNDLE_BYTES`]. The limits on YAML anchors stay the same as for an event.
 pub(super) fn large_budget() -> Option<Budget> {
     let mut budget = budget(1)?;
     let times = MAX_BUNDLE_BYTES / MAX_BYTES;

@@ -13,7 +13,8 @@ use crate::deprecated;
 
 type Place = (u64, u64);
 
-/// One value's children: each one's step in a path, the place of its key, and its own children.
+/// The children of one YAML value. Each has its path segment (`.key` or `[0]`), the position of its key, and its own
+/// children.
 #[derive(Default)]
 struct Places(Vec<(String, Option<Place>, Places)>);
 
@@ -26,7 +27,8 @@ pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
 }
 
 impl Places {
-    /// Keys may hold dots, so every child whose step starts the path is tried.
+    /// A key may contain dots, so the path cannot be split in advance. Every child whose segment is a prefix of it is
+    /// tried.
     fn find(&self, path: &str) -> Option<Place> {
         self.0.iter().find_map(|(step, place, children)| match path.strip_prefix(step)? {
             "" => *place,

@@ -132,7 +132,8 @@ pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
     weighed_documents(bytes).map(|(documents, _)| documents)
 }
 
-/// Like [`documents`], and also returns roughly how many bytes they would take as JSON, with their aliases expanded.
+/// Like [`documents`], and also returns their "weight": an estimate of their size in bytes as JSON, with YAML aliases
+/// expanded.
 pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     check_size(bytes.len())?;
     let yaml = deprecated::json_as_yaml(text::decode(bytes)?);
@@ -140,9 +141,9 @@ pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     Ok((documents.into_iter().filter(|document| !document.is_null()).collect(), weight))
 }
 
-/// Whether a file is cheap to parse: it has at most `bytes` bytes, and expanding its YAML aliases does not cost much
-/// more than parsing a plain file of that size. The check itself stops at that budget, so it is safe on untrusted
-/// input.
+/// Whether a file is as cheap to parse as a plain file of `bytes` bytes. It must be no longer than that, and expanding
+/// its YAML aliases must not make it much larger. The check itself stops parsing at that limit, so it is safe on
+/// untrusted input.
 pub fn is_as_small_as(file: &[u8], bytes: usize) -> bool {
     let stays_small =
         |text| text::stays_within(&deprecated::json_as_yaml(text).text, (MAX_BYTES / bytes.max(1)).max(1));
@@ -176,7 +177,7 @@ pub fn parse_large(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     Ok(manifests)
 }
 
-/// An object itself or, for a list, its items.
+/// Returns the items if the value is a list, and otherwise the object itself.
 pub fn flatten(value: Value) -> Result<Vec<Manifest>, String> {
     let mut manifests = Vec::new();
     collect(value, (0, String::new()), &mut manifests).map(|()| manifests)

@@ -1,4 +1,4 @@
-//! Objects in compressed form, for where an API server would refuse their size.
+//! Compresses objects that would otherwise be too large for an API server to store.
 
 use std::io::{self, Read, Write};
 
@@ -22,7 +22,7 @@ pub fn pack(value: &impl Serialize) -> io::Result<String> {
 /// Reads what [`pack`] has written.
 pub fn unpack<T: DeserializeOwned>(text: &[u8]) -> io::Result<T> {
     let (compressed, mut json) = (BASE64.decode(text).map_err(io::Error::other)?, Vec::new());
-    // JSON's escapes make it larger than the YAML that it came from.
+    // Allow more than the limit on a Bundle's files, because escaping can make the JSON larger than the original YAML.
     GzDecoder::new(&compressed[..]).take(4 * MAX_BUNDLE_BYTES as u64).read_to_end(&mut json)?;
     Ok(serde_json::from_slice(&json)?)
 }

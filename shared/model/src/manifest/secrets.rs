@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{packed, to_yaml};
 
-/// A status is written and published often, so it holds no more than this of them.
+/// The maximum size of the encoded objects. It is kept small because a status is written and published often.
 const LONGEST: usize = 128 << 10;
 
 /// YAML documents, compressed with gzip, in base64; `None` if that is too long.

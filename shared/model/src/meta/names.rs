@@ -52,7 +52,7 @@ pub fn abridge(text: &str) -> String {
     format!("{}…{}", &text[..text.floor_char_boundary(KEPT)], &text[text.ceil_char_boundary(text.len() - KEPT)..])
 }
 
-/// The names for an AccessRequest's Secret: the usual one, and one for when another Secret has that.
+/// The names for an AccessRequest's Secret: the usual name, and a fallback for when another Secret has that name.
 pub fn kubeconfig_secrets(request: &str, uid: &str) -> [String; 2] {
     let usual = format!("{}.kubeconfig", shorten(request, 52));
     let fallback = format!("{usual}-{}", long_hash(&[uid]));

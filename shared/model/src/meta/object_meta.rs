@@ -13,7 +13,7 @@ pub type Time = chrono::DateTime<chrono::Utc>;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Version {
-    /// Tells the object from an earlier one of the same name.
+    /// Distinguishes the object from an earlier one with the same name.
     pub uid: String,
     /// Changes with every write.
     pub resource_version: String,
@@ -23,7 +23,7 @@ pub struct Version {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {
-    /// Tells the object from an earlier one of the same name.
+    /// Distinguishes the object from an earlier one with the same name.
     pub uid: String,
     /// Changes with every write.
     pub resource_version: String,
@@ -60,17 +60,18 @@ impl Meta {
         self.label(key) == Some("true") || self.annotation(key) == Some("true")
     }
 
-    /// The user who has asked for a request, as the plane has confirmed.
+    /// The user who created a request. The plane's admission policy has verified the name.
     pub fn requester(&self) -> Option<&str> {
         self.annotation(well_known::REQUESTER).filter(|user| !user.is_empty())
     }
 
-    /// The person who owns a request. What the admin asks for is nobody's own: it belongs to its namespace.
+    /// The person who owns a request. It is `None` for a request that the admin created, which belongs to its namespace
+    /// and not to one person.
     pub fn owner(&self) -> Option<&str> {
         self.requester().map(well_known::person).filter(|owner| *owner != well_known::ADMIN_USER)
     }
 
-    /// The groups of the user who has written a request or an approval, as the plane has confirmed.
+    /// The groups of the user who wrote a request or an approval. The plane's admission policy has verified them.
     pub fn groups(&self) -> Vec<String> {
         self.annotation(well_known::GROUPS).unwrap_or_default().split_terminator('\n').map(Into::into).collect()
     }

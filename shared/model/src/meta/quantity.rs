@@ -6,7 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-/// Kubernetes' own bound.
+/// The largest quantity that Kubernetes accepts.
 const LARGEST: i128 = i64::MAX as i128 * Quantity::ONE.0;
 const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [(&str, i32); 10] =
@@ -20,7 +20,7 @@ pub struct Quantity(pub i128);
 pub type Amounts = BTreeMap<String, Quantity>;
 
 impl Quantity {
-    /// One whole.
+    /// The quantity 1, which is 1000 thousandths.
     pub const ONE: Self = Self(1000);
 
     /// Reads a JSON string or number.

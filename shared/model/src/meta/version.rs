@@ -6,7 +6,8 @@ pub fn numbers(version: &str) -> Option<Vec<u32>> {
     plain.split('.').map(|number| number.parse().ok()).collect()
 }
 
-/// Whether `version` is of an earlier minor release than `other`. It may not understand what that one has stored.
+/// Whether `version` is of an earlier minor release than `other`. If so, it may not be able to read data that `other`
+/// has stored.
 pub fn is_older_minor(version: &str, other: &str) -> bool {
     let minor = |version| numbers(version)?.first_chunk::<2>().copied();
     minor(version).zip(minor(other)).is_some_and(|(own, other)| own < other)

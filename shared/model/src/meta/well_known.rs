@@ -8,7 +8,7 @@ pub const PROVIDER: &str = "clusters.openmcp.cloud/provider";
 pub const PROFILE: &str = "clusters.openmcp.cloud/profile";
 /// Label on a Cluster: the version that it runs.
 pub const RUNNING_VERSION: &str = "clusters.openmcp.cloud/k8sversion";
-/// Annotation on a Cluster: a remark for people.
+/// Annotation on a Cluster: a human-readable note from its provider.
 pub const PROVIDER_INFO: &str = "clusters.openmcp.cloud/providerinfo";
 /// Label on a Cluster: `"true"` deletes it with its last request.
 pub const DELETE_WITHOUT_REQUESTS: &str = "clusters.openmcp.cloud/delete-without-requests";
@@ -38,20 +38,22 @@ pub const SPACES_FINALIZER: &str = "berth.dev/spaces";
 
 /// Annotation on a ClusterRequest: its time to live, counted from creation.
 pub const TTL: &str = "berth.dev/ttl";
-/// Annotation on a ClusterRequest: how long after its creation it ends, unless its holder raises this first. An empty
-/// value is no lease.
+/// Annotation on a ClusterRequest: its lease, as a duration counted from creation. The request expires then, unless its
+/// holder renews the lease by raising the value. An empty value means no lease.
 pub const LEASE: &str = "berth.dev/lease";
-/// Annotation on a ClusterRequest: the lease that the scheduler has found to have run out, a space, and when.
+/// Annotation on a ClusterRequest: `<lease> <time>`. It records the value of [`LEASE`] that the scheduler found
+/// expired, and when it found that.
 pub const LEASE_LAPSED: &str = "berth.dev/lease-lapsed";
 /// Annotation on a ClusterRequest: the ClusterSnapshot, in its namespace, that its cluster starts from. On a Cluster it
 /// is `<namespace>/<name>`.
 pub const SNAPSHOT: &str = "berth.dev/snapshot";
 /// Annotation on a Cluster: the uid of its [`SNAPSHOT`], by which the worker finds the data.
 pub const SNAPSHOT_UID: &str = "berth.dev/snapshot-uid";
-/// Annotation on a Cluster: for how long nobody must have called it before it sleeps.
+/// Annotation on a Cluster: how long it must get no API calls before it is put to sleep.
 pub const SLEEP_AFTER: &str = "berth.dev/sleep-after";
-/// Annotation on a ClusterRequest, and from there on its Exclusive Cluster: a new value asks the worker to put the
-/// servers' logs into the cluster's Secret [`LOGS_SECRET`], which then has the same annotation.
+/// Annotation on a ClusterRequest, which is copied to its Exclusive Cluster. A new value asks the worker to write the
+/// servers' logs to the cluster's Secret [`LOGS_SECRET`]. The worker sets the same value on that Secret, to show which
+/// request it has answered.
 pub const LOGS_WANTED: &str = "berth.dev/logs-wanted";
 /// The Secret, in a cluster's `kube-system`, that answers [`LOGS_WANTED`].
 pub const LOGS_SECRET: &str = "berth-logs";
@@ -63,20 +65,24 @@ pub const GRANTED_IN: &str = "berth.dev/cluster";
 pub const WANTED_LABELS: &str = "berth.dev/cluster-labels";
 /// Annotation on a ClusterRequest: the Kubernetes version that its cluster must run.
 pub const WANTED_VERSION: &str = "berth.dev/kubernetes-version";
-/// Annotation: orders objects created within one second. It cannot move one ahead of an earlier second.
+/// Annotation: orders objects that have the same `creationTimestamp`, which has only whole seconds. It only breaks
+/// ties, so it cannot move an object ahead of one that was created in an earlier second.
 pub const ARRIVAL: &str = "berth.dev/arrival";
 
-/// Annotation on an AccessRequest: `"true"` ties it to its `requestRef`. It ends when that does, and on a Shared
-/// cluster it gets `admin` in its own namespace, whatever it asks for.
+/// Annotation on an AccessRequest: `"true"` ties its lifetime to that of the ClusterRequest in its `requestRef`. On a
+/// Shared cluster it then gets the role `admin` in the tenant's namespace, whatever it asks for.
 pub const PAIRED: &str = "berth.dev/paired";
 
-/// Annotation on a request: the name of the user who asks, and so owns it. The plane refuses any other.
+/// Annotation on a request: the user who created it, and so owns it. The plane's admission policy rejects any other
+/// user's name.
 pub const REQUESTER: &str = "berth.dev/requester";
-/// Annotation on a request or an AccessApproval: its writer's groups, one on each line. The plane refuses any other.
+/// Annotation on a request or an AccessApproval: the groups of the user who wrote it, one on each line. The plane's
+/// admission policy rejects a group that the user is not in.
 pub const GROUPS: &str = "berth.dev/groups";
-/// Annotation on a ClusterRequest: the users, with commas between, whom its owner lets ask for access to its cluster.
+/// Annotation on a ClusterRequest: a comma-separated list of the users whom its owner allows to request access to its
+/// cluster.
 pub const SHARED_WITH: &str = "berth.dev/shared-with";
-/// Annotation on a request: a user other than its owner, who takes it on themselves to delete it.
+/// Annotation on a request: the user who is forcing its deletion, although they are not its owner.
 pub const FORCED_BY: &str = "berth.dev/forced-by";
 /// Annotation on an AccessRequest: a user who has read its kubeconfig straight from the plane. The access-granter moves
 /// it into the audit log.
@@ -87,9 +93,11 @@ pub const FOR_ACCOUNT: &str = "berth.dev/account";
 pub const FOR_REQUEST: &str = "berth.dev/request";
 /// Annotation on an AccessRequest: the certificate authority of its OpenID Connect issuer, as PEM.
 pub const ISSUER_CA: &str = "berth.dev/oidc-ca";
-/// Annotation on an AccessRequest: Berth has handed it to a foreign provider, and deletes it once it is not allowed.
+/// Annotation on an AccessRequest: Berth has passed it to a third-party provider. Berth deletes such a request when it
+/// is no longer allowed.
 pub const HANDED_OVER: &str = "berth.dev/handed-over";
-/// Annotation on an Access: the last generation that took rights or time away. The worker applies that one urgently.
+/// Annotation on an Access: the last generation that reduced its rights or its lifetime. The worker applies that
+/// generation with urgent priority.
 pub const NARROWED: &str = "berth.dev/narrowed";
 
 /// Prefix of the annotation, ending in a request's uid, that names a tenant's plane. Absent for `platform`.
@@ -102,10 +110,10 @@ pub const WARM: &str = "berth.dev/warm";
 pub const POOL: &str = "berth.dev/pool";
 /// Annotation on a warm Cluster: a digest of the template that it was made from.
 pub const TEMPLATE: &str = "berth.dev/template";
-/// Annotation on a warm Cluster: `"true"` if it has served a request, and `"unknown"` from a restore until its worker
-/// has looked. Such a cluster is neither handed out nor deleted.
+/// Annotation on a warm Cluster: `"true"` if it has served a request. After a restore it is `"unknown"` until its
+/// worker has checked. With either value, the cluster is neither assigned nor deleted.
 pub const USED: &str = "berth.dev/used";
-/// Label or annotation on a Cluster: `"true"` keeps new tenants away.
+/// Label or annotation on a Cluster: `"true"` stops new tenants from being assigned to it.
 pub const CORDONED: &str = "berth.dev/cordoned";
 /// Annotation on a Cluster: `"true"` deletes it once it has no tenant and no space.
 pub const DRAINING: &str = "berth.dev/draining";
@@ -113,7 +121,7 @@ pub const DRAINING: &str = "berth.dev/draining";
 pub const OUTDATED: &str = "berth.dev/outdated";
 /// Annotation on a warm Cluster: `"true"` makes it Ready only once its Bundles are healthy.
 pub const AWAITS_HEALTH: &str = "berth.dev/awaits-health";
-/// Annotation on a Bundle: what it held before `berth bundle` last changed it, and what after, as JSON.
+/// Annotation on a Bundle: its contents before and after the last change by `berth bundle`, as JSON.
 pub const PREVIOUS: &str = "berth.dev/previous";
 /// The prefix of the names of Berth's ResourceQuotas. Templates may not use it.
 pub const QUOTA_PREFIX: &str = "berth-";
@@ -142,23 +150,27 @@ pub const SPACE_CLUSTER: &str = "berth.dev/cluster";
 pub const SPACE_ID: &str = "berth.dev/space-id";
 /// Annotation on a space: its status as JSON.
 pub const SPACE_STATUS: &str = "berth.dev/status";
-/// Annotation on a space that was made through views: it is deleted unless it opens within a minute.
+/// Annotation on a space that was created through the views service. The space is deleted unless it becomes ready for
+/// its members within a minute.
 pub const INITIALIZING: &str = "kiosk.sh/initializing";
 /// Annotation on a space: the labels and annotations that a member has given it, as JSON.
 pub const MEMBERS_METADATA: &str = "berth.dev/metadata";
 /// Annotation on a space: the keys of the labels and annotations that it has from its Account, as JSON.
 pub const FROM_ACCOUNT: &str = "berth.dev/from-account";
-/// Label on a TemplateInstance: `"true"` says that an Account has asked for it, and deletes it when that ends.
+/// Label on a TemplateInstance: `"true"` marks it as required by an Account. It is deleted when the Account no longer
+/// lists it.
 pub const MANDATORY: &str = "berth.dev/mandatory";
 /// Annotation on a space: the share that it asks for, such as `limits.cpu=30,pods=10`.
 pub const QUOTA_WANTED: &str = "berth.dev/quota-wanted";
-/// Annotation on an AccountQuota: unreachable Clusters, with commas between, whose shares are given up.
+/// Annotation on an AccountQuota: a comma-separated list of unreachable Clusters whose shares of the quota are to be
+/// released.
 pub const RELEASE_SHARES: &str = "berth.dev/release";
-/// Annotation on a share of a quota in its cluster: the share's serial.
+/// Annotation on the object that enforces a share of a quota in its cluster: the share's serial number.
 pub const SHARE_SERIAL: &str = "berth.dev/serial";
 /// Annotation on a Template: `"true"` lets it hold cluster-scoped objects where an Account makes it mandatory.
 pub const CLUSTER_SCOPED: &str = "berth.dev/cluster-scoped";
-/// Annotation on a Template: the user who wrote it, and may change it. The plane refuses any other name.
+/// Annotation on a Template: the user who wrote it, and may change it. The plane's admission policy rejects any other
+/// user's name.
 pub const AUTHOR: &str = "berth.dev/author";
 /// Annotation on a TemplateInstance: `"true"` leaves its objects behind when it is deleted.
 pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
@@ -175,7 +187,7 @@ pub const CREDENTIALS_NAMESPACE: &str = "berth-credentials";
 pub const ISSUERS: &str = "berth-issuers";
 /// Prefix of the name of the service account, and of its binding, that `berth import` leaves in a cluster.
 pub const IMPORT_ACCOUNT_PREFIX: &str = "berth-import-";
-/// The ClusterRole, in a plane, that lists the bus users whom the watcher may act as.
+/// The ClusterRole, in a plane, that lists the bus users whom the watcher may impersonate.
 pub const BUS_USERS_ROLE: &str = "berth:bus-users";
 /// Prefix of the Kubernetes user name of a bus user.
 pub const BUS_USER_PREFIX: &str = "berth:bus:";
@@ -192,7 +204,8 @@ pub const ADMIN_USER: &str = "berth:admin";
 /// Prefix of the name of a team's service account, in [`SYSTEM_NAMESPACE`].
 pub const TEAM_ACCOUNT_PREFIX: &str = "berth-user-";
 
-/// The team, or `admin`, that a user name stands for. Each has one name for its kubeconfig and one for the bus.
+/// The team, or `admin`, that a Kubernetes user name belongs to. Each of them has two user names: one for its
+/// kubeconfig, and one that the watcher impersonates for its events on the bus.
 pub fn bus_user(name: &str) -> Option<&str> {
     let team = || {
         name.strip_prefix("system:serviceaccount:")?
@@ -203,9 +216,11 @@ pub fn bus_user(name: &str) -> Option<&str> {
     name.strip_prefix(BUS_USER_PREFIX).or_else(team).or((name == ADMIN_USER).then_some("admin"))
 }
 
-/// A person's one name. For a team, that is its name in `berth user add`, whichever of its files it has come in with.
+/// The canonical name of a user. For a team, that is the name given to `berth user add`, whether the team has
+/// authenticated with its kubeconfig or through the bus.
 ///
-/// The admin's is [`ADMIN_USER`] and not `admin`, which an issuer could give to anyone.
+/// The admin's canonical name is [`ADMIN_USER`] and not `admin`, because an OpenID Connect issuer could give the name
+/// `admin` to anyone.
 pub fn person(user: &str) -> &str {
     match bus_user(user) {
         Some("admin") => ADMIN_USER,

@@ -18,9 +18,10 @@ pub type Known<T> = Result<T, Unknown>;
 pub enum Change {
     /// It exists, in this state.
     Present(Any),
-    /// It is gone. The metadata is its last, as far as the watcher saw.
+    /// The object was deleted. The metadata is the last that the watcher saw.
     Deleted(Key, Meta),
-    /// Its state does not parse.
+    /// The object exists, but its JSON cannot be deserialized into its Rust type. Reading it through a view then
+    /// returns [`Unknown`], so that it is not mistaken for a deleted object.
     Garbled(Key),
 }
 

@@ -10,25 +10,26 @@ use super::{
 };
 use crate::{Any, Change, Key, Kind, Meta, Plan, Planner, Priority, Time, View, brake};
 
-/// How long a deletion is remembered. A write that was in flight can still bind a deleted request, and that binding is
-/// released only if the request is known to have been deleted.
+/// How long a deletion is remembered. A write that was in flight can still bind a request to a Cluster after the
+/// request was deleted. That binding is released only if the request is known to have been deleted, and not merely
+/// missing.
 const DELETION_MEMORY: TimeDelta = TimeDelta::hours(1);
 
-/// What is remembered of a task.
+/// The engine's record of one task.
 #[derive(Default)]
-struct Tracked {
-    /// How many cached objects map to this task. At zero it is planned once more, and forgotten.
+struct TaskRecord {
+    /// How many cached objects map to this task. When none is left, the task is planned once more and then dropped.
     owners: usize,
     /// What its last plan read.
     reads: Box<[ReadId]>,
 }
 
-/// A planner with its cache and its queue of dirty tasks.
+/// A planner with its cache and its work queue. A task is *dirty* while it is in the queue, waiting to be planned.
 pub struct Engine<P: Planner> {
     planner: P,
     store: Store<P::Term>,
-    tasks: HashMap<P::Task, Tracked>,
-    /// The tasks whose last plan made each read.
+    tasks: HashMap<P::Task, TaskRecord>,
+    /// For each read, the tasks whose last plan depends on it.
     readers: Sets<ReadId, P::Task, HashSet<P::Task>>,
     /// How many objects and index keys all plans have read.
     total_reads: usize,
@@ -80,8 +81,8 @@ impl<P: Planner> Engine<P> {
                 self.record_deletion(&key, &last);
                 (key, None)
             }
-            // Reading it now gives `Unknown`, but its last good copy stays in the indexes. Otherwise a Cluster's
-            // tenants would stop counting against limits.
+            // Reading the object now returns `Unknown`, but its last valid copy stays in the indexes. Otherwise a
+            // Cluster's tenants would stop counting against limits.
             Change::Garbled(key) => {
                 self.store.garbled.insert(key.clone());
                 let last = self.store.objects.get(&key).cloned();
@@ -91,7 +92,8 @@ impl<P: Planner> Engine<P> {
         if key.kind() == Kind::Plane {
             if matches!(&object, Some(Any::Plane(plane)) if plane.spec.synced) {
                 self.store.synced.insert(key.plane().clone());
-                // Every plan depends on the platform plane. Of a tenant plane, only those that waited for it are redone.
+                // Requeue the tasks that were waiting for this plane. If it is the platform plane, requeue all tasks,
+                // because every plan depends on it.
                 self.mark_readers(Read::Unsynced(key.plane()));
                 if key.plane().is_platform() {
                     self.mark_all();
@@ -118,7 +120,8 @@ impl<P: Planner> Engine<P> {
     fn replace(&mut self, key: &Key, new: Option<Any>) {
         let old = self.store.objects.replace(key, new.clone());
         let identity = |object: &Any| (object.meta().uid.clone(), object.meta().generation);
-        // `old == new` is an object that has become garbled or readable again, which readers of its spec must see too.
+        // `old == new` when an object has stopped parsing, or parses again. That changes the result of reading its
+        // spec, so those readers must be requeued too.
         if old.as_ref().map(identity) != new.as_ref().map(identity) || old == new {
             self.mark_readers(Read::Spec(key));
             self.set_refusal(key, None);
@@ -126,7 +129,7 @@ impl<P: Planner> Engine<P> {
         if let (Some(old), Some(new)) = (old.as_ref().map(Any::meta), new.as_ref().map(Any::meta))
             && (&old.labels, &old.annotations) != (&new.labels, &new.annotations)
         {
-            self.mark_readers(Read::Markings(key));
+            self.mark_readers(Read::LabelsAndAnnotations(key));
         }
         self.mark_readers(Read::Object(key));
         for term in self.store.reindex(self.entries(old.as_ref()), self.entries(new.as_ref())) {
@@ -174,7 +177,7 @@ impl<P: Planner> Engine<P> {
         }
     }
 
-    /// Queues a task, unless it is queued.
+    /// Adds a task to the work queue, unless it is already there.
     pub fn mark(&mut self, task: P::Task) {
         if self.queued.insert(task.clone()) {
             self.queue.push_back(task);
@@ -187,7 +190,7 @@ impl<P: Planner> Engine<P> {
     }
 
     fn mark_readers(&mut self, read: Read<P::Term>) {
-        // The readers can be dropped here, because each records its reads again when it is planned.
+        // It is safe to remove the readers here, because each task records its reads again when it is planned.
         self.readers.take(&self.store.id(read)).into_iter().for_each(|task| self.mark(task));
     }
 
@@ -247,7 +250,8 @@ impl<P: Planner> Engine<P> {
         plan
     }
 
-    /// How many objects and index keys the plans have read so far. A scan shows here even if it takes only one plan.
+    /// How many objects and index keys all plans have read so far. Unlike the number of plans, this reveals a single
+    /// plan that scans many objects.
     pub fn total_reads(&self) -> usize {
         self.total_reads
     }
@@ -257,7 +261,7 @@ impl<P: Planner> Engine<P> {
         self.store.objects.parsed()
     }
 
-    /// When a task's plan may start.
+    /// The priority of a task's plan, which decides whether it starts at once or is queued.
     pub fn priority(&self, task: &P::Task, plan: &Plan<P::Job>, now: Time) -> Priority {
         if plan.is_idle() { Priority::Normal } else { self.planner.priority(&self.view(now), task, plan) }
     }

@@ -11,7 +11,8 @@ impl<S: Spec> Object<S> {
         Write::new(&self.key, Op::Patch(self.meta.version(), patch))
     }
 
-    /// A patch that makes the spec this one. Unlike a plain merge, it removes the fields that are left out.
+    /// A merge patch that replaces the whole spec. It sets the fields that `spec` omits to null, so that they are
+    /// removed.
     pub fn replace_spec(&self, spec: &S) -> Write
     where
         S: serde::Serialize,
@@ -31,7 +32,7 @@ impl<S: Spec> Object<S> {
         Write::new(&self.key, Op::Confirm(self.meta.version()))
     }
 
-    /// The finalizers, with one more unless it is there.
+    /// The object's finalizers, with `finalizer` appended unless it is already among them.
     pub fn finalizers_with(&self, finalizer: &str) -> Vec<String> {
         let added = (!self.meta.has_finalizer(finalizer)).then(|| finalizer.to_owned());
         self.meta.finalizers.iter().cloned().chain(added).collect()
@@ -78,7 +79,7 @@ impl<S: Spec> Object<S> {
     }
 }
 
-/// Makes a merge patch remove the keys of a map that `old` has and `new` has not.
+/// Adds a null to the merge patch `new` for each key that only `old` has, so that the patch removes that key.
 fn unset_dropped(new: &mut Value, old: &Value) {
     if let (Value::Object(new), Value::Object(old)) = (new, old) {
         old.iter().for_each(|(key, old)| unset_dropped(new.entry(key).or_insert(Value::Null), old));

@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use crate::{Any, Key, Meta, Object, Spec, Status};
 
-/// An object is packed once this many others have been changed or unpacked after it. A small fleet has none packed.
+/// An object is packed (kept only as JSON) once this many others have been changed or unpacked after it. So in a small
+/// fleet no object is ever packed.
 pub(super) const MOST_PARSED: usize = 8192;
 
-/// An object in at least one of its two forms.
+/// An object in parsed form, as JSON, or both.
 struct Cached {
     parsed: OnceLock<Any>,
     packed: Option<Box<[u8]>>,
@@ -22,7 +23,7 @@ struct Cached {
 #[derive(Default)]
 pub(super) struct Objects {
     all: HashMap<Key, Cached>,
-    /// The objects that may be parsed, in the order in which they became so.
+    /// The keys of the objects that were recently changed or unpacked, oldest first.
     recent: Mutex<VecDeque<Key>>,
 }
 
@@ -47,7 +48,7 @@ impl Objects {
         old
     }
 
-    /// Packs the objects that have not been used for longest.
+    /// Packs the objects that were changed or unpacked longest ago, until at most `MOST_PARSED` remain in `recent`.
     pub fn trim(&mut self) {
         let recent = self.recent.get_mut().unwrap_or_else(PoisonError::into_inner);
         for key in recent.drain(..recent.len().saturating_sub(MOST_PARSED)) {
@@ -73,7 +74,8 @@ impl Objects {
     }
 }
 
-/// The JSON of an object of one of the numerous kinds, if that reads back as the very same object.
+/// Serializes an object of one of the kinds that a large fleet has many of. Returns `None` for any other kind, or if
+/// parsing the JSON would not give an identical object.
 fn pack(object: &Any) -> Option<Box<[u8]>> {
     fn json<S: Spec + Serialize>(object: &Object<S>) -> Option<Vec<u8>> {
         #[derive(Serialize)]

@@ -8,7 +8,8 @@ use crate::{Any, Kind, Known, Priority, Time, View, Write};
 pub trait Planner: Send + Sync + 'static {
     /// A unit of work. One task never runs twice at once.
     type Task: Clone + Debug + Eq + Hash + Send + Sync;
-    /// A key in the service's index, such as "the requests for this purpose".
+    /// An index key, like an indexed value in a client-go `Indexer`. [`View::keys`] lists the objects that have a given
+    /// key, such as "the requests for this purpose".
     type Term: Clone + Eq + Hash + Send;
     /// Work that is not a write to a plane, such as creating a cluster; [`Infallible`] if there is none.
     type Job: Send;
@@ -23,8 +24,8 @@ pub trait Planner: Send + Sync + 'static {
     /// The index keys under which [`View::keys`] finds this object.
     fn terms(&self, object: &Any) -> Vec<Self::Term>;
 
-    /// Decides what to do for a task. It is called again whenever something that it read through `view` has changed, so
-    /// it must return no writes once nothing differs.
+    /// Decides what to do for a task. It is called again whenever something that it read through `view` has changed,
+    /// including by its own writes. So it must return no writes once the observed state matches the desired state.
     fn plan(&self, view: &View<Self::Term>, task: &Self::Task) -> Known<Plan<Self::Job>>;
 
     /// The priority of a plan that has writes or a job, which decides whether it starts at once or is queued. Unlike in

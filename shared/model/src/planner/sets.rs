@@ -1,5 +1,5 @@
-//! A set that holds its first member inline. Most of the cache's sets have one member, for which a tree or a table would
-//! take several hundred bytes.
+//! A set that holds its first member inline. Most of the cache's sets have one member, for which a tree or a table
+//! would take several hundred bytes.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, hash_map::Entry},
@@ -9,17 +9,17 @@ use std::{
 /// What [`Sets`] needs of the collection that holds several members.
 pub(super) trait Many<T>: Default + Extend<T> + IntoIterator<Item = T> {
     /// Removes a member, and returns whether none is left.
-    fn remove_last(&mut self, member: &T) -> bool;
+    fn remove_and_check_empty(&mut self, member: &T) -> bool;
 }
 
 impl<T: Ord> Many<T> for BTreeSet<T> {
-    fn remove_last(&mut self, member: &T) -> bool {
+    fn remove_and_check_empty(&mut self, member: &T) -> bool {
         self.remove(member) && self.is_empty()
     }
 }
 
 impl<T: Eq + Hash> Many<T> for HashSet<T> {
-    fn remove_last(&mut self, member: &T) -> bool {
+    fn remove_and_check_empty(&mut self, member: &T) -> bool {
         self.remove(member) && self.is_empty()
     }
 }
@@ -57,7 +57,7 @@ impl<K: Eq + Hash, T: Clone + PartialEq, M: Many<T>> Sets<K, T, M> {
     pub fn remove(&mut self, key: &K, member: &T) {
         let is_empty = self.0.get_mut(key).is_some_and(|set| match set {
             Set::One(only) => only == member,
-            Set::Many(members) => members.remove_last(member),
+            Set::Many(members) => members.remove_and_check_empty(member),
         });
         if is_empty {
             self.0.remove(key);

@@ -20,16 +20,16 @@ pub(super) enum Read<'a, Term> {
     /// The object's uid and generation, but not its status or labels.
     Spec(&'a Key),
     /// The object's labels and annotations.
-    Markings(&'a Key),
+    LabelsAndAnnotations(&'a Key),
     /// Which objects are under an index key.
     Members(&'a Term),
     Uid(&'a Uid),
     Refusal(&'a Key),
-    /// That a plane is not synced.
+    /// The plan found that this plane is not synced.
     Unsynced(&'a DnsLabel),
 }
 
-/// A [`Read`] as it is remembered: its hash. Two reads with one hash would only cost a needless plan.
+/// The hash of a [`Read`], which is stored in its place to save memory. A collision only causes an unnecessary plan.
 pub(super) type ReadId = u64;
 
 pub(super) struct Store<Term> {

@@ -5,7 +5,7 @@ use std::{cell::RefCell, hash::Hash, sync::Arc};
 use super::store::{Read, ReadId, Store};
 use crate::{DnsLabel, Key, Known, Meta, Object, Spec, Time, Unknown};
 
-/// What has become of the object with some uid.
+/// The result of looking up an object by its uid. It distinguishes a deleted object from one that is merely absent.
 pub enum Fate<'a, S: Spec> {
     /// It exists.
     Live(&'a Arc<Object<S>>),
@@ -29,7 +29,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         self.reads.borrow_mut().push(self.store.id(read));
     }
 
-    /// Succeeds if the plane's state is complete.
+    /// Succeeds if the plane is synced, which means that the cache holds all of its objects.
     pub fn synced(&self, plane: &DnsLabel) -> Known<()> {
         if self.store.synced.contains(plane) {
             return Ok(());
@@ -52,7 +52,8 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         self.look_up(key)
     }
 
-    /// Like [`Self::get`], for a reference that may not even be a valid name.
+    /// Like [`Self::get`], for the key of a reference. The key is `None` if the reference is unset or its name is not
+    /// valid, and the object then counts as absent.
     pub fn follow<S: Spec>(&self, key: Option<Key>) -> Known<Option<&'a Arc<Object<S>>>> {
         key.map_or(Ok(None), |key| self.get(&key))
     }
@@ -66,7 +67,7 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
 
     /// Like [`Self::spec_of`], but the labels and annotations may be read too.
     pub fn without_status<S: Spec>(&self, key: &Key) -> Known<Option<&'a Arc<Object<S>>>> {
-        self.record(Read::Markings(key));
+        self.record(Read::LabelsAndAnnotations(key));
         self.spec_of(key)
     }
 
@@ -108,7 +109,8 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         self.keys(term).filter_map(|key| self.get(key).ok().flatten())
     }
 
-    /// The recently deleted Clusters that the brake counts. This read is not recorded.
+    /// The recently deleted Clusters that the mass-deletion brake counts. This read is not recorded, so a change to
+    /// them does not cause a new plan.
     pub fn destroyed(&self) -> impl Iterator<Item = &'a Meta> + use<'a, Term> {
         self.store.destroyed.values()
     }

@@ -33,15 +33,16 @@ pub enum Op {
     Confirm(Version),
     /// Writes nothing, and fails if a live read shows the object with this uid (or, for `None`, at all).
     ConfirmGone(Option<String>),
-    /// Puts a Secret beside the AccessRequest with this uid.
+    /// Writes the kubeconfig Secret of the AccessRequest with this uid, in that request's namespace.
     Deliver(String, Secret),
     /// Like `Deliver`, into a Secret that only the user in the second field can read.
     DeliverPrivately(String, String, Secret),
-    /// Looks for the Secret of the AccessRequest with this uid, without reading it out.
+    /// Checks whether the Secret of the AccessRequest with this uid exists, without returning its data.
     FindDelivered(String),
     /// Removes the Secret of the AccessRequest with this uid.
     Withdraw(String),
-    /// Reads the Secret that a Cluster or ProviderConfig names in its spec, or the login for a chart.
+    /// Reads the Secret that a Cluster or ProviderConfig names in its spec, or the credentials for a Delivery's Helm
+    /// repository.
     ReadSource,
     /// Reads one part of a Delivery's `spec.content`.
     ReadContent(u32),
@@ -98,7 +99,7 @@ pub struct Write {
     pub op: Op,
     /// Logged once the write has succeeded.
     pub audit: Option<Audit>,
-    /// Objects whose planners learn of a refusal, through [`crate::View::refusal`].
+    /// The objects whose planners are told, through [`crate::View::refusal`], if the plane rejects this write.
     pub on_behalf_of: Vec<Key>,
 }
 
@@ -157,13 +158,15 @@ pub struct Written {
 /// Why an operation failed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {
-    /// A precondition failed: the caller's cache is behind. Newer state is on its way, so there is no need to back off.
+    /// A precondition failed, because the caller's cache is stale. The newer state will arrive and cause a new plan, so
+    /// there is no need to back off.
     #[error("the object has changed")]
     Conflict,
     /// The plane or its watcher rejected the operation. Repeating it unchanged will not help.
     #[error("{0}")]
     Refused(String),
-    /// There was no answer. The operation may or may not have happened.
+    /// The plane or its watcher was unavailable: it was unreachable, timed out, or returned a transient error such as
+    /// HTTP 429 or 5xx. The operation may or may not have been applied.
     #[error("{0}")]
     Away(String),
 }

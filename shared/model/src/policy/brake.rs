@@ -40,9 +40,9 @@ const MAX_PERCENT: usize = 25;
 pub enum Ruling {
     /// Destroy it.
     Destroy,
-    /// Ask again at this time.
+    /// More deletions may follow, so decide again at this time.
     Wait(Time),
-    /// Keep it until that is confirmed.
+    /// Keep it running until an admin confirms its destruction.
     Hold {
         /// How many protected or long-lived clusters were deleted at about the same time, including this one.
         deleted: usize,
@@ -67,7 +67,8 @@ pub fn rule<'a, Fleet: Iterator<Item = &'a Meta>>(cluster: &Meta, fleet: impl Fn
     rule_among(cluster, || (fleet(), 0), now)
 }
 
-/// Like [`rule`], where `fleet` also gives the number of further clusters that are under the brake and not deleted.
+/// Like [`rule`], for a caller that does not have every cluster's metadata. `fleet` also returns how many other
+/// clusters are protected or long-lived, and not deleted.
 pub fn rule_among<'a, Fleet: Iterator<Item = &'a Meta>>(
     cluster: &Meta,
     fleet: impl FnOnce() -> (Fleet, usize),

@@ -1,9 +1,9 @@
 //! Who may hold an Exclusive cluster with nodes. Its admin can become root on the Docker host.
 //!
-//! The rule is about a request's namespace, not its author: anyone with rights there can ask for access to the cluster,
-//! or read the Secret that holds its kubeconfig. The platform plane's RoleBindings say who that is. The scheduler applies
-//! the rule before it assigns a cluster, and the access-granter for as long as a grant lasts, because profiles, purposes
-//! and RoleBindings can all change after the assignment.
+//! The rule checks a request's namespace and not its author, because anyone with rights in that namespace can ask for
+//! access to the cluster, or read the Secret that holds its kubeconfig. The platform plane's RoleBindings say who has
+//! such rights. The scheduler applies the rule before it assigns a cluster. The access-granter keeps applying it for as
+//! long as a grant lasts, because profiles, purposes and RoleBindings can all change after the assignment.
 
 use std::{collections::BTreeSet, hash::Hash};
 
@@ -13,8 +13,8 @@ use serde_json::{Map, Value};
 
 use crate::{Any, Explanation, Key, Known, Reason, View, kinds::*, well_known};
 
-/// An index entry that the rule needs. A planner that applies it adds [`terms`] to its own, and reads ClusterProfiles,
-/// ProviderConfigs and RoleBindings.
+/// An index key that the rule needs. A planner that applies the rule must add [`terms`] to its own index keys, and must
+/// read ClusterProfiles, ProviderConfigs and RoleBindings.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Term {
     /// The RoleBindings in this namespace of the platform plane.
@@ -83,7 +83,8 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
     let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
     if config.is_some_and(|config| !config.spec.purpose_mappings.contains_key(name)) {
-        // It is a ClusterPurpose, whose changes show in the status.
+        // The purpose may come from a ClusterPurpose, which is recorded in the SchedulerConfig's status. Read the whole
+        // object, so that a change to the status causes a new plan.
         view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
     }
     refusal(view, request, name, settings.purpose_mappings.get(name).map_or(&[], |purpose| &purpose.teams))
@@ -129,8 +130,8 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
             &whole_namespace,
             elsewhere,
         ),
-        // Keep refusing a request whose namespace no longer has any users. Otherwise removing a team would cause the
-        // request that it was refused to be granted.
+        // Keep refusing a request whose namespace no longer has any users. Otherwise removing a team would grant the
+        // very request that the team had been refused.
         None if users.is_empty() && request.status.reason() == Reason::TeamNotAllowed => {
             let whom = format!("those who had rights in the namespace {namespace} when the request was first refused");
             refuse(whom, &whole_namespace, "delete the request and make a new one")
@@ -139,7 +140,8 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
     }
 }
 
-/// Whether a team is alone in a request's namespace, so that what is stored there reaches no teammate.
+/// Whether this team is the only subject with a RoleBinding in a request's namespace, apart from the admin. If so, a
+/// Secret that is stored there is not exposed to another team.
 pub fn is_sole_team<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key, team: &str) -> Known<bool> {
     Ok(request.plane().is_platform() && users_of(view, request)?.into_iter().eq([User::Team(team.into())]))
 }

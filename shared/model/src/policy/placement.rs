@@ -1,4 +1,4 @@
-//! Placement of spaces: which cluster a new one goes to. Views and the tenancy service both use it, so that they agree.
+//! Chooses the cluster for a new space. The views service and the tenancy service both use this, so that they agree.
 
 use crate::{
     kinds::{AccountSpec, Cluster, Ref, SpaceReservation},
@@ -16,7 +16,7 @@ pub enum Refusal {
     Unavailable(String),
 }
 
-/// What keeps new spaces off a cluster, if anything.
+/// Why a cluster cannot take new spaces; `None` if it can.
 pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
     let obstacles = [
         (cluster.is_child_plane(), "is a child plane; create the space there"),

@@ -1,18 +1,18 @@
-//! Decides which provider workers are told of each Cluster, Access and Delivery.
+//! Decides which provider workers receive each Cluster, Access and Delivery.
 //!
-//! Each goes to one *inbox*. A worker follows two: its own, and the one that its group shares. So what it holds in
-//! memory does not grow with the rest of the fleet.
+//! Each object goes to one *inbox*, which is a set of subjects in the state stream. A worker reads two inboxes: its
+//! own, and the one that its provider group shares. So its cache does not grow with the rest of the fleet.
 //!
 //! | Inbox | Holds |
 //! |---|---|
 //! | A worker's | The Clusters that it has claimed, and their Accesses and Deliveries |
-//! | A group's | Unclaimed Clusters, deleted ones that the brake counts, and the `WorkerLoad`s of the group and of each worker |
+//! | A group's | Unclaimed Clusters, deleted ones that the mass-deletion brake counts, and the group's `WorkerLoad`s |
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use crate::{Any, Change, DnsLabel, Key, Kind, brake, kinds::*};
 
-/// Where workers find objects.
+/// Identifies the inbox of one worker, or the one that a provider group shares.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Inbox {
     /// The provider group.
@@ -22,15 +22,15 @@ pub struct Inbox {
 }
 
 impl Inbox {
-    /// Whether the worker that has this inbox follows `other`.
+    /// Whether the worker that owns this inbox reads `other`. It reads its own inbox and its group's.
     pub fn follows(&self, other: &Self) -> bool {
         self.group == other.group && (other.worker.is_none() || other.worker == self.worker)
     }
 }
 
-/// What matters of a Cluster.
+/// The fields of a Cluster that decide its inbox and its worker's load.
 #[derive(PartialEq)]
-struct Routed {
+struct ClusterSummary {
     profile: String,
     /// The group that has claimed it, and the worker unless its id is malformed.
     claim: Option<Inbox>,
@@ -39,17 +39,17 @@ struct Routed {
     is_deleting: bool,
 }
 
-/// Follows the platform plane's changes, and says where each object belongs.
+/// Tracks the platform plane's changes, and computes which inbox each object belongs in.
 #[derive(Default)]
 pub struct Router {
     /// The group of each of Berth's own profiles.
     groups: HashMap<String, DnsLabel>,
-    clusters: HashMap<Key, Routed>,
+    clusters: HashMap<Key, ClusterSummary>,
     /// The Cluster of each Access and Delivery. `dependents` is the reverse.
     cluster_of: HashMap<Key, Key>,
     dependents: HashMap<Key, HashSet<Key>>,
     loads: HashMap<Key, WorkerLoadSpec>,
-    /// For the key of each group's WorkerLoad, and a profile: how many clusters of it the group has claimed.
+    /// How many clusters each group has claimed of each profile, by the key of the group's WorkerLoad and the profile.
     claimed: HashMap<(Key, String), usize>,
     changed: BTreeSet<Key>,
 }
@@ -89,7 +89,8 @@ impl Router {
             None => self.groups.remove(name),
         };
         if old != group {
-            // This scan is for a profile that comes or goes, and not for its edits.
+            // Scanning all clusters is acceptable here: it happens only when a profile is added, removed or moved to
+            // another group, and not for other edits.
             for (key, _) in self.clusters.iter().filter(|(_, cluster)| cluster.profile == name) {
                 self.changed.extend(self.dependents.get(key).into_iter().flatten().chain([key]).cloned());
             }
@@ -97,7 +98,7 @@ impl Router {
     }
 
     fn set_cluster(&mut self, key: &Key, cluster: Option<&std::sync::Arc<Cluster>>) {
-        let new = cluster.map(|cluster| Routed {
+        let new = cluster.map(|cluster| ClusterSummary {
             profile: cluster.spec.profile.clone(),
             claim: cluster
                 .claim()
@@ -121,8 +122,8 @@ impl Router {
         }
     }
 
-    /// Adds a cluster to its worker's load, or takes it away.
-    fn count(&mut self, cluster: &Routed, sign: isize) {
+    /// Adds a cluster to its worker's and its group's load if `sign` is 1, or subtracts it if `sign` is -1.
+    fn count(&mut self, cluster: &ClusterSummary, sign: isize) {
         let Some(Inbox { group, worker }) = &cluster.claim else { return };
         let add = |count: &mut usize, is_counted| *count = count.saturating_add_signed(sign * isize::from(is_counted));
         let key =
@@ -163,7 +164,7 @@ impl Router {
 
     /// The group that a Cluster is for, with the worker of that group that has claimed it.
     fn owner(&self, cluster: &Key) -> Option<Inbox> {
-        let Routed { profile, claim, .. } = self.clusters.get(cluster)?;
+        let ClusterSummary { profile, claim, .. } = self.clusters.get(cluster)?;
         match self.groups.get(profile) {
             Some(group) if claim.as_ref().is_none_or(|claim| claim.group != *group) => {
                 Some(Inbox { group: group.clone(), worker: None })
@@ -179,7 +180,8 @@ impl Router {
                 Some(Inbox { group: key.namespace().parse().ok()?, worker: None })
             }
             Kind::Cluster => {
-                // Each worker must see a mass deletion, whichever workers' clusters it hits.
+                // A deleted long-lived cluster goes to the group's inbox. Every worker must see it in order to detect a
+                // mass deletion that is spread over several workers.
                 let is_shared = self.clusters.get(key).is_some_and(|own| own.is_long_lived && own.is_deleting);
                 self.owner(key).map(|owner| Inbox { worker: owner.worker.filter(|_| !is_shared), ..owner })
             }
@@ -194,8 +196,9 @@ impl Router {
 
     /// The objects whose state or inbox may have changed since the last call, in the order in which to send them.
     ///
-    /// Loads come first, so that a worker which has handed a cluster over never underestimates the receiving worker's
-    /// load. Clusters come last, so that a worker has all of a cluster's grants before it starts to look after it.
+    /// WorkerLoads come first, so that a worker which has handed a cluster over never underestimates the receiving
+    /// worker's load. Clusters come last, so that a worker has all of a cluster's Accesses before it starts to manage
+    /// it.
     pub fn take_changed(&mut self) -> Vec<Key> {
         let mut keys = Vec::from_iter(std::mem::take(&mut self.changed));
         keys.sort_by_key(|key| (key.kind() != Kind::WorkerLoad, key.kind() == Kind::Cluster));
@@ -221,7 +224,7 @@ mod tests {
         Change::Present(Any::parse(key(kind, name), object.to_string().as_bytes()).unwrap())
     }
 
-    /// A change to one of a few objects, from few enough values that they often meet.
+    /// A random change. The names and values come from small sets, so that changes often affect the same objects.
     fn random_change(rng: &mut fastrand::Rng) -> (Key, Change) {
         let mut pick = |values: &[&'static str]| values[rng.usize(..values.len())];
         let (group, profile, cluster) = (pick(&["g", "h"]), pick(&["p", "q"]), pick(&["a", "b", "c"]));

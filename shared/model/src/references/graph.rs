@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{Any, Change, DnsLabel, Key, Kind, Spec, kinds::*};
 
-/// What is at the end of a reference.
+/// The result of looking up the target of a reference.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Resolved<'a> {
     /// The object, as it was last seen.
@@ -79,7 +79,7 @@ impl Graph {
         self.objects.values()
     }
 
-    /// The objects whose latest state does not parse.
+    /// The objects whose latest state cannot be deserialized.
     pub fn garbled(&self) -> &BTreeSet<Key> {
         &self.garbled
     }
@@ -122,7 +122,7 @@ impl Graph {
         keys.into_iter().filter_map(|key| self.get(key)).collect()
     }
 
-    /// An object's references that lead nowhere.
+    /// An object's references whose targets are known not to exist.
     pub fn dangling(&self, object: &Any) -> Vec<Reference> {
         references(object).into_iter().filter(|to| self.resolve(&to.target) == Resolved::Missing).collect()
     }

@@ -10,14 +10,15 @@ use crate::{Any, Kind};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Orphan {
     /// The owners that no longer exist in their planes. A Shared cluster may have other owners that still do. The list
-    /// is empty for a warm cluster that has served a request which its plane has forgotten.
+    /// is empty for a warm cluster that has served a request of which its plane has no record.
     pub missing: Vec<Target>,
-    /// The same in words.
+    /// A human-readable description of why it is an orphan.
     pub cause: String,
 }
 
 impl Orphan {
-    /// The owners that an object names. One that names none, such as a space without an account, has none to lose.
+    /// The owners that an object refers to. An object with none, such as a Cluster with no tenants, cannot lose an
+    /// owner.
     pub fn owners(object: &Any) -> impl Iterator<Item = Target> + use<> {
         references(object).into_iter().filter(|to| to.tie == Tie::Owner).map(|to| to.target)
     }

@@ -20,7 +20,7 @@ pub enum Target {
     Named(Key),
     /// The object with this name and uid, and no later one.
     Exactly(Key, String),
-    /// A ClusterRequest, as a binding names it.
+    /// A ClusterRequest, identified by plane and uid as in a Cluster's finalizer.
     Tenant(Tenant),
 }
 

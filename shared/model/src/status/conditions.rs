@@ -16,13 +16,13 @@ use crate::Time;
 pub struct Status<Detail> {
     /// The generation that this status describes.
     pub observed_generation: i64,
-    /// The state in a word.
+    /// A one-word summary of the object's state.
     pub phase: String,
     /// Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
-    /// The fields of this kind alone.
+    /// The status fields that are specific to this kind.
     #[serde(flatten)]
     pub detail: Detail,
 }
@@ -31,17 +31,17 @@ pub struct Status<Detail> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// The aspect.
+    /// The type of the condition, such as Ready.
     #[serde(rename = "type")]
     #[schemars(length(max = 316))]
     pub aspect: String,
-    /// Whether it holds.
+    /// True, False or Unknown.
     #[schemars(extend("enum" = ["True", "False", "Unknown"]))]
     pub status: String,
-    /// The cause, for programs.
+    /// A machine-readable reason for the condition's status.
     #[schemars(length(min = 1, max = 1024))]
     pub reason: String,
-    /// The cause and the remedy, for people.
+    /// A human-readable message with the cause and, if there is one, the remedy.
     #[schemars(length(max = 32768))]
     pub message: String,
     /// When the status last changed.

@@ -16,13 +16,14 @@ impl Explanation {
         Self { cause: cause.into(), remedy: Some(remedy.into()) }
     }
 
-    /// Takes a stored message apart again, given the remedy that was stored beside it.
+    /// Splits a stored message into its cause and its remedy. `remedy` is the message of the `ActionRequired`
+    /// condition.
     pub(super) fn from_stored(message: &str, remedy: Option<&str>) -> Self {
         let cause = remedy.and_then(|remedy| message.strip_suffix(remedy)?.strip_suffix(". "));
         Self { cause: cause.unwrap_or(message).into(), remedy: remedy.map(Into::into) }
     }
 
-    /// What is the matter.
+    /// What is wrong, or why the object is in its state.
     pub fn cause(&self) -> &str {
         &self.cause
     }

@@ -14,7 +14,7 @@ const LONGEST_MESSAGE: usize = 2000;
 #[derive(Clone, Debug, PartialEq)]
 pub struct Readiness {
     pub(super) phase: &'static str,
-    /// `None` if nobody knows.
+    /// The status of the `Ready` condition; `None` for `Unknown`.
     pub(super) ready: Option<bool>,
     /// `Reconciling` or `Stalled`, while one is true.
     pub(super) abnormal: Option<&'static str>,
@@ -48,12 +48,12 @@ impl Readiness {
         Self::new(phase, Some(STALLED), reason.into(), message.into())
     }
 
-    /// Keeps `Ready` true, for an object that still works although its latest change is not in force.
+    /// Keeps `Ready` true, for an object that still works although its latest change has not taken effect.
     pub fn still_ready(self) -> Self {
         Self { ready: Some(true), ..self }
     }
 
-    /// Sets `Ready` to `Unknown`, for an object that nobody is looking at.
+    /// Sets `Ready` to `Unknown`, for an object whose state no controller is observing.
     pub fn unknown(self) -> Self {
         Self { ready: None, ..self }
     }
@@ -74,7 +74,7 @@ impl Readiness {
         self.phase
     }
 
-    /// The cause, for programs.
+    /// The machine-readable reason.
     pub fn reason(&self) -> &str {
         self.reason.as_str()
     }

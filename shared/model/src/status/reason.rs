@@ -88,19 +88,20 @@ reasons! {
     Offered,
     /// Its driver does not understand a profile's parameters.
     InvalidParameters,
-    /// A profile's name is taken, or a profile that it has dropped still has clusters.
+    /// A profile's name is already taken, or a profile that was removed from the spec still has clusters.
     ProfileInUse,
 
     // Cluster
     /// No worker has claimed it, because none has a free slot.
     WaitingForWorker,
-    /// No worker that could look after it sends heartbeats, so nobody knows whether it works.
+    /// No worker that could manage it is sending heartbeats, so its health is unknown.
     NoWorker,
-    /// Its worker has no free slot for its driver.
+    /// Its worker is already running as many driver operations as it may, so this one waits for a slot.
     WaitingForSlot,
     /// Its driver is creating it.
     Provisioning,
-    /// Its driver is taking so long that it has given up its slot. It goes on until its timeout.
+    /// Its driver operation is taking so long that its slot was released for other clusters. The operation continues
+    /// until its timeout.
     DriverSlow,
     /// Its driver is applying a change.
     Updating,
@@ -120,9 +121,9 @@ reasons! {
     Unusable,
     /// It is listed as warm but has served a request, as can happen after a restore.
     AlreadyUsed,
-    /// It serves without the data that it had. Its requests and spaces give this reason too.
+    /// It is running, but its earlier data was lost. Its requests and spaces give this reason too.
     DataLost,
-    /// Its data was put back from a backup. Its requests and spaces give this reason too.
+    /// Its data was restored from a backup. Its requests and spaces give this reason too.
     DataRestored,
     /// It is deleted, and its label `berth.dev/protected` keeps it running.
     Protected,
@@ -134,9 +135,9 @@ reasons! {
     Braked,
     /// Its driver is removing it.
     Deleting,
-    /// Nobody has called the cluster for a while, so it sleeps.
+    /// The cluster has had no API calls for a while, so it was put to sleep.
     Idle,
-    /// The cluster can sleep, and does not now.
+    /// The cluster is configured to sleep when idle, and is awake now.
     Awake,
     /// The snapshot to start from does not exist.
     SnapshotNotFound,
@@ -170,7 +171,7 @@ reasons! {
     WaitingForAssignment,
     /// The ClusterRequest that it names does not show its cluster's published ports yet.
     WaitingForEndpoints,
-    /// The space that it is in is not open yet.
+    /// Its space is not ready for its members yet.
     SpaceNotOpen,
     /// Its cluster's ClusterProfile does not exist.
     ProfileNotFound,
@@ -198,7 +199,7 @@ reasons! {
     Revoking,
     /// Its grant could not be revoked yet, so the token may still work.
     RevocationPending,
-    /// It is no longer allowed, but only its foreign provider can revoke it.
+    /// It is no longer allowed, but only the third-party provider that issued it can revoke it.
     NotRevoked,
 
     // AccessPolicy and AccessApproval
@@ -228,9 +229,9 @@ reasons! {
     WaitingForQuota,
     /// A quota that covers the space cannot be enforced.
     QuotaFailed,
-    /// The Account's copy is being removed from a child plane.
+    /// The Account may no longer use a child plane, but still has spaces there.
     Leaving,
-    /// The space's cluster holds all that it should.
+    /// All of the space's objects are applied in its cluster.
     Ready,
 
     // AccountQuota
@@ -250,7 +251,7 @@ reasons! {
     Deployed,
     /// Its namespace is not a space.
     NotInASpace,
-    /// Its space is not open yet.
+    /// Its space is not ready for its members yet.
     Opening,
     /// Its space is being deleted.
     Terminating,
@@ -268,7 +269,7 @@ reasons! {
     ErrorHelm,
 
     // Bundle and Delivery, and whatever waits for a Delivery
-    /// The clusters hold its objects.
+    /// Its objects are applied in the clusters.
     Applied,
     /// The Bundle selects no Cluster.
     NoCluster,
@@ -278,7 +279,7 @@ reasons! {
     Delivering,
     /// The worker is applying the objects.
     Applying,
-    /// The cluster has to do something first, or does not answer.
+    /// The worker is waiting for something to happen in the cluster, or the cluster is unreachable.
     Waiting,
     /// The objects are being removed from the cluster.
     Removing,

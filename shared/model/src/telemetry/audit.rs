@@ -87,7 +87,7 @@ impl fmt::Display for Entry {
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
 pub struct Details {
-    /// The person whose act it is, where a service has only carried that out.
+    /// The user who caused the action, if a service only carried it out for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
     /// What a grant allows.
@@ -99,7 +99,7 @@ pub struct Details {
     /// The AccessPolicy that allows a grant.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policy: Option<String>,
-    /// When a grant ends by itself.
+    /// When a grant expires.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expires_at: Option<Time>,
     /// The Account that a ClusterRequest is made for.
@@ -166,10 +166,10 @@ pub struct Record {
     /// What happened.
     #[serde(flatten)]
     pub entry: Entry,
-    /// Names the fact. A record may be stored more than once, and those with one id count as one.
+    /// Identifies the audited action. A record may be stored more than once, and readers count each id once.
     #[serde(default)]
     pub id: String,
-    /// For a gap: when it begins. It ends at the entry's time.
+    /// For a gap in the log: when the gap starts. It lasts until the entry's time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Time>,
     /// What it says beyond its entry.
@@ -186,7 +186,8 @@ impl Record {
         Self { id, entry, ..Self::default() }
     }
 
-    /// Reads a stored record. One that has no id gets a hash of its fields, whose time tells it from any other.
+    /// Parses a stored record. If it has no id, a hash of its fields is used. The hash includes the time, so that
+    /// repeating an action gives a different id.
     pub fn parse(json: &[u8]) -> Option<Self> {
         let mut record: Self = serde_json::from_slice(json).ok()?;
         if record.id.is_empty() {
@@ -210,7 +211,7 @@ impl Record {
             .any(|own| well_known::is_same_user(own, user))
     }
 
-    /// The same record, claiming only that its action was started.
+    /// A copy of the record which says only that the action was attempted, for when its outcome is unknown.
     pub fn as_attempt(&self) -> Self {
         let (mut attempt, Entry { action, cause, .. }) = (self.clone(), &self.entry);
         attempt.entry.cause = format!("not known to have been {action}: {cause}");
@@ -218,13 +219,15 @@ impl Record {
         attempt
     }
 
-    /// What copies of one record have in common. It differs between an attempt and its completion.
+    /// The key by which duplicates of a record are detected. An attempt and its completion have the same id but
+    /// different keys, so that the completion is not dropped as a duplicate.
     pub fn identity(&self) -> String {
         if self.entry.action == ATTEMPTED { format!("{}?", self.id) } else { self.id.clone() }
     }
 }
 
-/// The log that stored records make: one for each id, oldest first. An attempt gives way to its completion.
+/// Deduplicates stored records by id, and sorts them oldest first. If both an attempt and its completion are stored,
+/// only the completion is kept.
 pub fn distinct(mut records: Vec<Record>) -> Vec<Record> {
     let mut ids = HashSet::new();
     records.sort_by_key(|record| record.entry.action == ATTEMPTED);

@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use crate::{Kind, Time, audit::Record};
 
-/// For each grant that worked at a time: the entry that last issued it, which has its rights. `log` is oldest first.
+/// The grants that were usable at `time`. Each is represented by its latest `issued` record, which lists its rights.
+/// `log` must be sorted oldest first.
 ///
-/// A grant counts from its first credential until its cluster has confirmed the revocation, and not only until that was
-/// decided: an unreachable cluster goes on honouring the token.
+/// A grant counts from when its first credential is issued until it expires, or until its cluster confirms the
+/// revocation. The decision to revoke is not enough, because an unreachable cluster keeps accepting the token.
 pub fn grants_at(log: &[Record], time: Time) -> Vec<&Record> {
     let mut grants: BTreeMap<(&str, &str), &Record> = BTreeMap::new();
     for record in log.iter().take_while(|record| record.entry.time <= time) {
@@ -39,16 +40,16 @@ pub struct Usage {
     pub purpose: String,
     /// How many ClusterRequests held a cluster.
     pub requests: u32,
-    /// For how long, together. Each tenant of a Shared cluster counts in full.
+    /// The total time for which they held one, in hours. Each tenant of a Shared cluster counts in full.
     pub cluster_hours: f64,
 }
 
-/// The time from each request's assignment to its release, as far as it lies between two times.
+/// Sums the time from each request's assignment to its release, counting only the part between `since` and `until`.
 pub fn usage(log: &[Record], since: Time, until: Time) -> Vec<Usage> {
     let mut held: HashMap<(&str, &str), (&Record, Time, Time)> = HashMap::new();
     for record in log.iter().filter(|record| record.entry.kind == Kind::ClusterRequest.name()) {
         let (entry, Some(request)) = (&record.entry, &record.entry.request) else { continue };
-        // A release without an assignment is that of a request which is older than the log.
+        // A request that is older than the log has a release but no assignment. It is counted from `since`.
         if entry.cluster.is_some() && ["assigned", "released"].contains(&&*entry.action) {
             let (_, start, end) = held.entry((&request.plane, &request.uid)).or_insert((record, since, until));
             if entry.action == "assigned" { *start = entry.time.max(since) } else { *end = entry.time.min(until) }

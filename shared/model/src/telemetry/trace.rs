@@ -33,8 +33,8 @@ impl TraceContext {
         latest.filter(|latest| latest.trace == self.trace).unwrap_or(self)
     }
 
-    /// The trace of the request that an object is for, judging by `body`: the object, or a patch to it. `known` looks
-    /// up another object's trace.
+    /// The trace of the request that an object was created for or is bound to. The request is found from `body`, which
+    /// is the object or a patch to it. `known` looks up another object's trace.
     pub fn of_owner(key: &Key, body: &Value, known: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
         let (spec, annotations) = (&body["spec"], &body["metadata"]["annotations"]);
         let other = |plane: &str, kind, reference: &Value| {
