@@ -11,7 +11,7 @@ use async_nats::{
     ConnectOptions,
     rustls::{
         self,
-        pki_types::{CertificateDer, pem::PemObject},
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     },
 };
 use berth_model::manifest;
@@ -87,23 +87,31 @@ impl Context {
         if !self.cert.is_empty() {
             options = options.add_client_certificate(PathBuf::from(&self.cert), PathBuf::from(&self.key));
         }
-        if !self.ca_pem.is_empty() && self.cert.is_empty() {
-            options = options
-                .tls_client_config(tls_config_with_ca(&self.ca_pem).context("ca_pem is not a certificate")?)
-                .require_tls(true);
+        if !self.ca_pem.is_empty() && (self.cert.is_empty() || self.ca.is_empty()) {
+            options = options.tls_client_config(self.tls_with_inline_ca()?).require_tls(true);
         } else if !self.ca.is_empty() {
             options = options.add_root_certificates(PathBuf::from(&self.ca)).require_tls(true);
         }
         Ok(options)
     }
-}
 
-fn tls_config_with_ca(pem: &str) -> anyhow::Result<rustls::ClientConfig> {
-    let mut roots = rustls::RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem.as_bytes()) {
-        roots.add(certificate?)?;
+    /// The NATS client reads a CA only from a file. For `ca_pem` it needs a whole TLS configuration, which then has to
+    /// hold the client certificate too.
+    fn tls_with_inline_ca(&self) -> anyhow::Result<rustls::ClientConfig> {
+        let mut roots = rustls::RootCertStore::empty();
+        CertificateDer::pem_slice_iter(self.ca_pem.as_bytes())
+            .try_for_each(|certificate| anyhow::Ok(roots.add(certificate?)?))
+            .context("ca_pem is not a certificate")?;
+        #[expect(deprecated, reason = "ring is the provider that kube and async-nats are built with")]
+        let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        if self.cert.is_empty() {
+            return Ok(builder.with_no_client_auth());
+        }
+        let chain = CertificateDer::pem_file_iter(&self.cert)
+            .and_then(Iterator::collect)
+            .with_context(|| format!("cannot read {}", self.cert))?;
+        let key = PrivateKeyDer::from_pem_file(&self.key).with_context(|| format!("cannot read {}", self.key))?;
+        Ok(builder.with_client_auth_cert(chain, key)?)
     }
-    #[expect(deprecated, reason = "ring is the provider that kube and async-nats are built with")]
-    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
 }

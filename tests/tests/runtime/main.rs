@@ -9,4 +9,5 @@ mod health;
 mod inboxes;
 mod old_names;
 mod support;
+mod tls;
 mod writer;
