@@ -77,7 +77,7 @@ impl Berth {
     }
 
     async fn start(self, flags: &str) -> (Self, Plane) {
-        self.ok(&format!("up {flags}")).await;
+        self.first_up(flags).await;
         let plane = self.plane("platform").await;
         (self, plane)
     }

@@ -10,6 +10,7 @@ mod issuer;
 mod nats;
 mod nodes;
 mod objects;
+mod prepared;
 mod proxy;
 mod shared;
 mod sleep;

@@ -101,7 +101,7 @@ impl Installation {
     async fn start(flags: &str) -> Self {
         let berth = Berth::unstarted().with_supervisor();
         let remover = Remover::start(&berth);
-        berth.ok(&format!("up {flags}")).await;
+        berth.first_up(flags).await;
         let (plane, mut initial_objects) = (berth.plane("platform").await, BTreeSet::new());
         for resource in resources() {
             initial_objects.extend(objects(&plane, &resource).await.unwrap());

@@ -1,0 +1,32 @@
+//! Starts a platform plane from the built-in objects and the CRDs of an earlier one.
+//!
+//! Writing those is two fifths of the processor time of `berth up`, which most scenarios begin with. The `local` driver
+//! saves its clusters the same work. `berth up` still applies everything, and finds it unchanged.
+
+use std::sync::OnceLock;
+
+use berth_host::{ControlPlane, Entry};
+
+use crate::Berth;
+
+const CRDS: &[u8] = b"/registry/apiextensions.k8s.io/customresourcedefinitions/";
+
+/// What the first installation of this test program stored, before its scenario changed anything.
+static OBJECTS: OnceLock<Vec<Entry>> = OnceLock::new();
+
+impl Berth {
+    /// Runs this installation's first `berth up`. A scenario about a start from nothing runs the command itself.
+    pub async fn first_up(&self, flags: &str) {
+        let servers =
+            ControlPlane::new(&self.folder.join("planes/platform/server"), &self.folder.join("logs"), "platform-");
+        if let Some(objects) = OBJECTS.get() {
+            servers.prepare_store(objects).await.unwrap();
+        }
+        self.ok(&format!("up {flags}")).await;
+        // Flags can add objects, which a scenario without them must not find.
+        if OBJECTS.get().is_none() && flags.is_empty() {
+            let crds = servers.read_store().await.unwrap().into_iter().filter(|entry| entry.key.starts_with(CRDS));
+            let _ = OBJECTS.set(crds.chain(servers.read_defaults().await.unwrap()).collect());
+        }
+    }
+}
