@@ -201,10 +201,13 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     // A backup has the claim's data and the nodes' images, which no registry could give back.
     berth.ok("backup saved --clusters").await;
     berth.ok("down").await;
-    let [containers, _, volumes] = docker_objects(&identity).await;
-    let containers: Vec<String> = containers.into_iter().filter(|name| *name != registry.0).collect();
-    run_docker(&format!("rm --force {}", containers.join(" "))).await;
-    run_docker(&format!("volume rm {}", volumes.join(" "))).await;
+    let lose_data = async || {
+        let [containers, _, volumes] = docker_objects(&identity).await;
+        let containers: Vec<String> = containers.into_iter().filter(|name| *name != registry.0).collect();
+        run_docker(&format!("rm --force {}", containers.join(" "))).await;
+        run_docker(&format!("volume rm {}", volumes.join(" "))).await;
+    };
+    lose_data().await;
     berth.ok("restore saved --yes").await;
     let cluster = &eventually("access is granted again", async || {
         let cluster = plane.granted("app").await;
@@ -226,6 +229,19 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     eventually("it is back", async || cluster.try_kubectl(&["wait", "--for=condition=Ready", "node/node-3"]).await)
         .await;
 
+    // Without a backup it is recreated empty, and gets its profile's images again.
+    let own = [own, host::names_of(&identity).await].concat();
+    berth.ok("scale provider=0").await;
+    lose_data().await;
+    berth.ok("scale provider=1").await;
+    eventually("a pod runs on the empty cluster", async || {
+        let cluster = plane.granted("app").await;
+        cluster.try_apply(busybox_pod("fresh", "sleep 1d")).await.map_err(|error| error.to_string())?;
+        cluster.exec("fresh", "true").await
+    })
+    .await;
+
+    let own = [own, host::names_of(&identity).await].concat();
     let own = [own, host::names_of(&identity).await].concat();
     berth.ok("release app").await;
     assert_eq!(docker_objects(&identity).await.concat(), [""; 0]);

@@ -121,11 +121,10 @@ impl Startup<'_> {
         .await
     }
 
-    /// Copies the profile's images into a new cluster. It skips a cluster that has been ready before, where they would
-    /// overwrite images that its user has loaded.
+    /// Copies the profile's images into a cluster that is new, or is being recreated empty.
     async fn preload(&self, api: &Api) -> anyhow::Result<()> {
         let images: Vec<&str> = self.blueprint.parameters.images.iter().map(String::as_str).collect();
-        if images.is_empty() || self.input.cluster.has_served() {
+        if images.is_empty() || !self.needs_images {
             return Ok(());
         }
         // A node's agent can be reached once its Node has an address, which is before it is ready.

@@ -8,7 +8,7 @@ use anyhow::{Context as _, ensure};
 use berth_host::container::API_PORT;
 use berth_model::{
     Explanation, Quantity,
-    kinds::{DockerConfig, Tenancy},
+    kinds::{DockerConfig, Tenancy, cluster_data},
 };
 use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
 use futures::future::join_all;
@@ -39,6 +39,9 @@ pub(super) struct Startup<'a> {
     pub docker: Docker,
     pub input: &'a DriverInput<'a>,
     pub blueprint: Blueprint<'a>,
+    /// Whether the nodes are to get the profile's images. A cluster in use does not get them again, because they would
+    /// overwrite images that its user has loaded, unless it has lost its data.
+    pub needs_images: bool,
     options: &'a Options,
 }
 
@@ -56,6 +59,10 @@ pub(super) async fn ensure(
     if let Some(cause) = hold::cause(&docker, identity).await? {
         return Ok(Progress::Waiting(cause));
     }
+    // The first attempt after a loss finds a volume missing. It recreates that, so later ones go by the annotation.
+    let needs_images = !input.cluster.may_hold_data()
+        || input.cluster.meta.annotation(cluster_data::ID) == Some(cluster_data::AWAITS_EMPTY)
+        || volumes::missing(identity, input.cluster).await?.is_some();
     let stored = stored_parameters(&docker, identity).await?;
     if stored.is_none() && input.cluster.has_served() {
         // The new control plane gets a new certificate authority, which accepts none of the old nodes' credentials.
@@ -82,7 +89,7 @@ pub(super) async fn ensure(
         listen: &options.listen,
         workers_network: options.docker_network.as_ref(),
     };
-    let startup = Startup { docker, input, blueprint, options };
+    let startup = Startup { docker, input, blueprint, needs_images, options };
     startup.remove_misaddressed().await?;
     let is_missing = startup.inspect(1).await?.is_none();
     if is_missing {
@@ -199,7 +206,7 @@ impl Startup<'_> {
             runs_nodes || parameters.nodes == 0,
             "the image {image} has no kubelet. Build it again with `docker compose build` or `berth up --nodes`"
         );
-        for image in parameters.images.iter().filter(|_| !self.input.cluster.has_served()) {
+        for image in parameters.images.iter().filter(|_| self.needs_images) {
             unless_missing(self.docker.inspect_image(image).await)?.with_context(|| {
                 format!("Docker has no image {image} to preload. Build or pull it on the worker's host, or take it out of the profile's images")
             })?;
