@@ -161,7 +161,11 @@ fn resources() -> Vec<Resource> {
 /// Each object's resource and `namespace/name`. `kube-system` is left out, since Kubernetes fills it in its own time,
 /// and so is the audit log's archive.
 async fn objects(plane: &Plane, resource: &Resource) -> anyhow::Result<Vec<(Resource, String)>> {
-    let all = plane.api.list(&resource.within("")).await?;
+    let all = match plane.api.list(&resource.within("")).await {
+        // `BERTH_PROGRAM` may be an earlier release, which has fewer kinds.
+        Err(error) if error.code() == Some(404) => vec![],
+        all => all?,
+    };
     let names = all
         .iter()
         .map(|object| name_of(&object["metadata"]))
