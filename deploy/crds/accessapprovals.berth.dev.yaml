@@ -37,7 +37,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
+        description: One user's decision on one AccessRequest. The API server rejects one that names another user as its approver.
         properties:
           apiVersion:
             type: string
@@ -46,7 +46,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: One user's decision on one AccessRequest. The plane lets nobody write it in another's name.
+            description: One user's decision on one AccessRequest. The API server rejects one that names another user as its approver.
             properties:
               approver:
                 description: The name of the user who writes this.
@@ -81,7 +81,7 @@ spec:
                     description: Its uid.
                     type: string
                   user:
-                    description: The user who asked, if the request says so.
+                    description: The user who created the request, if the request records one.
                     type: string
                 required:
                 - plane
@@ -107,7 +107,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -115,19 +115,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -142,7 +142,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               decidedAt:
-                description: When the present decision was recorded. A grant's time counts from the approval that completes it.
+                description: When the current decision was recorded. A grant's time to live starts at the last approval that it needed.
                 format: date-time
                 type: string
               observedGeneration:
@@ -150,7 +150,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
             required:
             - observedGeneration

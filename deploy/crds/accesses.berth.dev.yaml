@@ -40,7 +40,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
+        description: An authorized grant of access to a cluster. The access-granter creates it, and the cluster's worker issues it.
         properties:
           apiVersion:
             type: string
@@ -49,39 +49,39 @@ spec:
           metadata:
             type: object
           spec:
-            description: A grant that was authorized. The access-granter writes it, and the cluster's worker carries it out.
+            description: An authorized grant of access to a cluster. The access-granter creates it, and the cluster's worker issues it.
             properties:
               cluster:
                 description: The name of the Cluster, in this namespace.
                 type: string
               clusterUid:
-                description: The Cluster's uid. A later Cluster of the same name inherits nothing.
+                description: The Cluster's uid, so that the grant does not apply to a later Cluster with the same name.
                 type: string
               expiresAt:
                 description: When the worker revokes the grant, even if the plane or the bus is down.
                 format: date-time
                 type: string
               homeNamespace:
-                description: The tenant's own namespace on a Shared cluster. An Access with neither token nor oidc makes it, and removes it when deleted.
+                description: The tenant's namespace on a Shared cluster. An Access with neither token nor oidc creates and deletes it.
                 type: string
               isPrivate:
-                description: Whether only the user who asked may read the kubeconfig, so that it is not stored beside the request.
+                description: If true, only the requester may read the kubeconfig, so its Secret is not stored in the request's namespace.
                 type: boolean
               issuerCa:
                 description: That issuer's certificate authority, as PEM.
                 type: string
               lastingToken:
-                description: Whether the token lasts until expiresAt, up to a day, in place of an hour.
+                description: If true, the token is valid until expiresAt, but for at most a day. Otherwise it is valid for up to an hour.
                 type: boolean
               oidc:
                 description: The issuer to trust, and the rights of its users.
                 properties:
                   clientID:
-                    description: The audience that its tokens must have.
+                    description: The client ID, which the issuer's tokens must have as their audience.
                     minLength: 1
                     type: string
                   extraScopes:
-                    description: Further scopes to ask for at login.
+                    description: Additional OAuth scopes to request at login.
                     items:
                       type: string
                     type: array
@@ -90,7 +90,7 @@ spec:
                     description: The claim that holds the user's groups.
                     type: string
                   groupsPrefix:
-                    description: Put before group names; the issuer's name and a colon if absent.
+                    description: The prefix for group names in the cluster; the value of name followed by a colon if absent.
                     type: string
                   issuer:
                     description: The issuer's URL.
@@ -116,7 +116,7 @@ spec:
                             description: A role that exists in the cluster.
                             properties:
                               kind:
-                                description: The sort of role.
+                                description: Role or ClusterRole.
                                 enum:
                                 - Role
                                 - ClusterRole
@@ -126,7 +126,7 @@ spec:
                                 minLength: 1
                                 type: string
                               namespace:
-                                description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                                description: The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
                                 type: string
                             required:
                             - kind
@@ -161,18 +161,18 @@ spec:
                       type: object
                     type: array
                   roles:
-                    description: Roles to make, which roleBindings may then name.
+                    description: Roles to create in the cluster. Entries of roleBindings can refer to them by name.
                     items:
-                      description: A role to make.
+                      description: A Role or ClusterRole to create in the cluster.
                       properties:
                         disableAutomaticNamespaceCreation:
-                          description: Waits for the namespace instead of making it.
+                          description: If true, a missing namespace is not created, and the request waits until it exists.
                           type: boolean
                         name:
-                          description: The role's name; derived if absent.
+                          description: The role's name; generated if absent.
                           type: string
                         namespace:
-                          description: Where the rules hold; everywhere if absent.
+                          description: The namespace of the Role. If absent, a ClusterRole is created and the rules apply cluster-wide.
                           type: string
                         rules:
                           description: What the role allows.
@@ -190,7 +190,7 @@ spec:
                                   type: string
                                 type: array
                               resourceNames:
-                                description: The objects' names; all if absent.
+                                description: The names of the objects that the rule is limited to; all objects if absent.
                                 items:
                                   type: string
                                 type: array
@@ -217,7 +217,7 @@ spec:
                     description: The claim that holds the user's name.
                     type: string
                   usernamePrefix:
-                    description: Put before user names; the issuer's name and a colon if absent.
+                    description: The prefix for user names in the cluster; the value of name followed by a colon if absent.
                     type: string
                 required:
                 - name
@@ -229,13 +229,13 @@ spec:
                 description: The AccessPolicy that allows it; absent for the default policy.
                 type: string
               removals:
-                description: "For a grant in a space that names no member: the Account's status.removals when it was granted. When that count\nchanges, the token is replaced, since a removed member may hold it."
+                description: "For a grant in a space whose request names no user: the Account's status.removals at the time of the grant. The\ntoken is replaced when that count changes, because a member who was removed may still hold it."
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               request:
-                description: The AccessRequest that it is for or, with neither token nor oidc, the ClusterRequest that the namespace is for.
+                description: The AccessRequest that this grant is for. If neither token nor oidc is set, it is a ClusterRequest instead.
                 properties:
                   name:
                     description: Its name.
@@ -250,7 +250,7 @@ spec:
                     description: Its uid.
                     type: string
                   user:
-                    description: The user who asked, if the request says so.
+                    description: The user who created the request, if the request records one.
                     type: string
                 required:
                 - plane
@@ -265,18 +265,18 @@ spec:
                 description: The rights of the token to issue.
                 properties:
                   permissions:
-                    description: Roles to make and bind.
+                    description: Roles to create in the cluster and bind to the token's service account.
                     items:
-                      description: A role to make.
+                      description: A Role or ClusterRole to create in the cluster.
                       properties:
                         disableAutomaticNamespaceCreation:
-                          description: Waits for the namespace instead of making it.
+                          description: If true, a missing namespace is not created, and the request waits until it exists.
                           type: boolean
                         name:
-                          description: The role's name; derived if absent.
+                          description: The role's name; generated if absent.
                           type: string
                         namespace:
-                          description: Where the rules hold; everywhere if absent.
+                          description: The namespace of the Role. If absent, a ClusterRole is created and the rules apply cluster-wide.
                           type: string
                         rules:
                           description: What the role allows.
@@ -294,7 +294,7 @@ spec:
                                   type: string
                                 type: array
                               resourceNames:
-                                description: The objects' names; all if absent.
+                                description: The names of the objects that the rule is limited to; all objects if absent.
                                 items:
                                   type: string
                                 type: array
@@ -317,12 +317,12 @@ spec:
                       type: object
                     type: array
                   roleRefs:
-                    description: Existing roles to bind.
+                    description: Roles that already exist in the cluster, to bind to the token's service account.
                     items:
                       description: A role that exists in the cluster.
                       properties:
                         kind:
-                          description: The sort of role.
+                          description: Role or ClusterRole.
                           enum:
                           - Role
                           - ClusterRole
@@ -332,7 +332,7 @@ spec:
                           minLength: 1
                           type: string
                         namespace:
-                          description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                          description: The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
                           type: string
                       required:
                       - kind
@@ -361,7 +361,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -369,19 +369,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -396,7 +396,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               isTrusted:
-                description: Whether the cluster was told to trust the issuer.
+                description: Whether the cluster has been configured to trust the OpenID Connect issuer.
                 type: boolean
               issuedAt:
                 description: When the token was issued.
@@ -407,13 +407,13 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               secretName:
-                description: The Secret beside the request or, for a private grant, in the namespace berth-credentials.
+                description: The kubeconfig Secret's name. It is in the request's namespace, or in berth-credentials for a private grant.
                 type: string
               tokenExpiresAt:
-                description: When the token ends, as the cluster decided.
+                description: When the token expires, as reported by the cluster that issued it.
                 format: date-time
                 type: string
             required:

@@ -31,7 +31,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Allows access beyond the default policy. One policy must allow all that a request asks for.
+        description: Allows access beyond the default policy. A single policy must allow everything that a request asks for.
         properties:
           apiVersion:
             type: string
@@ -40,7 +40,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Allows access beyond the default policy. One policy must allow all that a request asks for.
+            description: Allows access beyond the default policy. A single policy must allow everything that a request asks for.
             properties:
               approvals:
                 description: How many users other than the requester must approve.
@@ -49,7 +49,7 @@ spec:
                 minimum: 0
                 type: integer
               approverGroups:
-                description: The groups whose members' decisions count, beside approvers.
+                description: The groups whose members' decisions count, in addition to the users in approvers.
                 items:
                   type: string
                 type: array
@@ -90,7 +90,7 @@ spec:
                     type: object
                 type: object
               groups:
-                description: The groups whose members' requests it applies to, beside users, by the annotation berth.dev/groups.
+                description: The groups it applies to, in addition to users, matched by the request's annotation berth.dev/groups.
                 items:
                   type: string
                 type: array
@@ -100,7 +100,7 @@ spec:
                   type: string
                 type: array
               maxTTL:
-                description: The longest that such a request lives, such as 8h.
+                description: The maximum time to live of a request that this policy allows, such as 8h.
                 pattern: ^([0-9]+(\.[0-9]+)?(ms|s|m|h|d))+$
                 type: string
               namespaces:
@@ -109,12 +109,12 @@ spec:
                   type: string
                 type: array
               permissions:
-                description: The rules that a request's own roles may have.
+                description: The RBAC rules that a request may ask for in the roles that are created for it.
                 items:
-                  description: Rules that may be asked for.
+                  description: RBAC rules that a request may ask for.
                   properties:
                     namespace:
-                      description: Where they may hold; anywhere if absent.
+                      description: The namespace in which the rules may be granted; any namespace, or cluster-wide, if absent.
                       type: string
                     rules:
                       description: The rules.
@@ -132,7 +132,7 @@ spec:
                               type: string
                             type: array
                           resourceNames:
-                            description: The objects' names; all if absent.
+                            description: The names of the objects that the rule is limited to; all objects if absent.
                             items:
                               type: string
                             type: array
@@ -160,15 +160,15 @@ spec:
                   type: string
                 type: array
               replacesDefault:
-                description: Takes the default policy away from the requests and clusters that this one applies to, whoever the user is.
+                description: If true, the default policy is disabled for the requests and clusters that this one matches, for all users.
                 type: boolean
               roleRefs:
-                description: The roles that may be bound. The name "*" is any. Without a namespace, anywhere.
+                description: The roles that may be bound. The name "*" matches any role. An entry with no namespace applies everywhere.
                 items:
                   description: A role that exists in the cluster.
                   properties:
                     kind:
-                      description: The sort of role.
+                      description: Role or ClusterRole.
                       enum:
                       - Role
                       - ClusterRole
@@ -178,7 +178,7 @@ spec:
                       minLength: 1
                       type: string
                     namespace:
-                      description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                      description: The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
                       type: string
                   required:
                   - kind
@@ -186,7 +186,7 @@ spec:
                   type: object
                 type: array
               users:
-                description: The users whose requests it applies to, by the annotation berth.dev/requester; anyone if this and groups are absent.
+                description: The users it applies to, matched by the annotation berth.dev/requester; anyone if this and groups are absent.
                 items:
                   type: string
                 type: array
@@ -204,7 +204,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -212,19 +212,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -243,7 +243,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
             required:
             - observedGeneration

@@ -45,7 +45,7 @@ spec:
             description: Asks for access to a cluster.
             properties:
               clusterRef:
-                description: The Cluster. It wins over requestRef, and is filled in from it.
+                description: The Cluster to access. It takes precedence over requestRef. If absent, it is filled in from requestRef.
                 properties:
                   name:
                     description: The object's name.
@@ -64,11 +64,11 @@ spec:
                 description: Asks for access through an OpenID Connect issuer.
                 properties:
                   clientID:
-                    description: The audience that its tokens must have.
+                    description: The client ID, which the issuer's tokens must have as their audience.
                     minLength: 1
                     type: string
                   extraScopes:
-                    description: Further scopes to ask for at login.
+                    description: Additional OAuth scopes to request at login.
                     items:
                       type: string
                     type: array
@@ -77,7 +77,7 @@ spec:
                     description: The claim that holds the user's groups.
                     type: string
                   groupsPrefix:
-                    description: Put before group names; the issuer's name and a colon if absent.
+                    description: The prefix for group names in the cluster; the value of name followed by a colon if absent.
                     type: string
                   issuer:
                     description: The issuer's URL.
@@ -103,7 +103,7 @@ spec:
                             description: A role that exists in the cluster.
                             properties:
                               kind:
-                                description: The sort of role.
+                                description: Role or ClusterRole.
                                 enum:
                                 - Role
                                 - ClusterRole
@@ -113,7 +113,7 @@ spec:
                                 minLength: 1
                                 type: string
                               namespace:
-                                description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                                description: The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
                                 type: string
                             required:
                             - kind
@@ -148,18 +148,18 @@ spec:
                       type: object
                     type: array
                   roles:
-                    description: Roles to make, which roleBindings may then name.
+                    description: Roles to create in the cluster. Entries of roleBindings can refer to them by name.
                     items:
-                      description: A role to make.
+                      description: A Role or ClusterRole to create in the cluster.
                       properties:
                         disableAutomaticNamespaceCreation:
-                          description: Waits for the namespace instead of making it.
+                          description: If true, a missing namespace is not created, and the request waits until it exists.
                           type: boolean
                         name:
-                          description: The role's name; derived if absent.
+                          description: The role's name; generated if absent.
                           type: string
                         namespace:
-                          description: Where the rules hold; everywhere if absent.
+                          description: The namespace of the Role. If absent, a ClusterRole is created and the rules apply cluster-wide.
                           type: string
                         rules:
                           description: What the role allows.
@@ -177,7 +177,7 @@ spec:
                                   type: string
                                 type: array
                               resourceNames:
-                                description: The objects' names; all if absent.
+                                description: The names of the objects that the rule is limited to; all objects if absent.
                                 items:
                                   type: string
                                 type: array
@@ -204,7 +204,7 @@ spec:
                     description: The claim that holds the user's name.
                     type: string
                   usernamePrefix:
-                    description: Put before user names; the issuer's name and a colon if absent.
+                    description: The prefix for user names in the cluster; the value of name followed by a colon if absent.
                     type: string
                 required:
                 - name
@@ -213,7 +213,7 @@ spec:
                 - roleBindings
                 type: object
               requestRef:
-                description: The ClusterRequest whose cluster is meant.
+                description: The ClusterRequest whose assigned cluster is to be accessed.
                 properties:
                   name:
                     description: The object's name.
@@ -229,21 +229,21 @@ spec:
                 - message: requestRef is immutable
                   rule: self == oldSelf
               token:
-                description: Asks for a service account's token with these rights.
+                description: Asks for a service account token with these RBAC permissions.
                 properties:
                   permissions:
-                    description: Roles to make and bind.
+                    description: Roles to create in the cluster and bind to the token's service account.
                     items:
-                      description: A role to make.
+                      description: A Role or ClusterRole to create in the cluster.
                       properties:
                         disableAutomaticNamespaceCreation:
-                          description: Waits for the namespace instead of making it.
+                          description: If true, a missing namespace is not created, and the request waits until it exists.
                           type: boolean
                         name:
-                          description: The role's name; derived if absent.
+                          description: The role's name; generated if absent.
                           type: string
                         namespace:
-                          description: Where the rules hold; everywhere if absent.
+                          description: The namespace of the Role. If absent, a ClusterRole is created and the rules apply cluster-wide.
                           type: string
                         rules:
                           description: What the role allows.
@@ -261,7 +261,7 @@ spec:
                                   type: string
                                 type: array
                               resourceNames:
-                                description: The objects' names; all if absent.
+                                description: The names of the objects that the rule is limited to; all objects if absent.
                                 items:
                                   type: string
                                 type: array
@@ -284,12 +284,12 @@ spec:
                       type: object
                     type: array
                   roleRefs:
-                    description: Existing roles to bind.
+                    description: Roles that already exist in the cluster, to bind to the token's service account.
                     items:
                       description: A role that exists in the cluster.
                       properties:
                         kind:
-                          description: The sort of role.
+                          description: Role or ClusterRole.
                           enum:
                           - Role
                           - ClusterRole
@@ -299,7 +299,7 @@ spec:
                           minLength: 1
                           type: string
                         namespace:
-                          description: Where it is bound. A Role needs one; a ClusterRole without one is bound everywhere.
+                          description: The namespace to bind it in. It is required for a Role. A ClusterRole without one is bound cluster-wide.
                           type: string
                       required:
                       - kind
@@ -308,7 +308,7 @@ spec:
                     type: array
                 type: object
               ttl:
-                description: How long after its creation, or its approval if it needs one, the request is deleted, such as 1h30m.
+                description: The time to live, such as 1h30m, counted from creation or, if needed, approval. The request is then deleted.
                 type: string
             type: object
             x-kubernetes-validations:
@@ -331,7 +331,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -339,19 +339,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -370,10 +370,10 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               privateSecretRef:
-                description: "In place of secretRef: the Secret of a grant that is one person's. Only its requester can read it."
+                description: "Set instead of secretRef if the grant is private: a Secret that only the requester can read."
                 properties:
                   name:
                     description: The object's name.
@@ -386,7 +386,7 @@ spec:
                 - namespace
                 type: object
               secretRef:
-                description: The Secret, beside the request, with the key kubeconfig.
+                description: The Secret, in the request's namespace, that holds the credential under the key kubeconfig.
                 properties:
                   name:
                     description: The object's name.
@@ -394,7 +394,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               tokenExpiresAt:
-                description: When the token in the Secret ends. The Secret gets a new one before then.
+                description: When the token in the Secret expires. The Secret is updated with a new token before then.
                 format: date-time
                 type: string
             required:

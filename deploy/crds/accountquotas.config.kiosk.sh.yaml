@@ -57,7 +57,7 @@ spec:
                 - message: account is immutable
                   rule: self == oldSelf
               clusters:
-                description: The clusters that it spans; the whole fleet if absent.
+                description: Selects the clusters that the quota applies to; all clusters if absent.
                 properties:
                   matchExpressions:
                     description: Further requirements, all of which must hold.
@@ -93,7 +93,7 @@ spec:
                   hard:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
-                    description: The most of each resource.
+                    description: The hard limit for each resource.
                     type: object
                   scopeSelector:
                     description: Only objects that match count.
@@ -166,7 +166,7 @@ spec:
                         held:
                           additionalProperties:
                             type: string
-                          description: "The most that may be in use: this includes cuts that are not confirmed, and use above the limit."
+                          description: An upper bound on usage. It includes reductions that are not confirmed yet, and usage above the limit.
                           type: object
                         used:
                           additionalProperties:
@@ -176,7 +176,7 @@ spec:
                         wanted:
                           additionalProperties:
                             type: string
-                          description: The room beyond what is used that has been asked for.
+                          description: How much more than the current usage has been requested.
                           type: object
                       type: object
                   type: object
@@ -191,7 +191,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -199,19 +199,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -226,7 +226,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               namespaces:
-                description: "The share of each space and child plane, in the order in which scarce quota is offered. A share is recorded here\nbefore it is sent to its cluster, so that it is always counted."
+                description: "The part of the quota (share) that each space or child plane has, in the order in which scarce quota is offered.\nA share is recorded here before it is sent to its cluster, so that no cluster enforces one that is not counted."
                 items:
                   description: The part of a quota that one space or child plane has.
                   properties:
@@ -247,12 +247,12 @@ spec:
                       description: The space; empty for a child plane.
                       type: string
                     serial:
-                      description: Rises with each change to the share. A cluster's report confirms the share only if it has this number.
+                      description: Increases with each change to the share. A cluster confirms the share by reporting this same number.
                       format: int64
                       type: integer
                     state:
                       default: Moving
-                      description: Confirmed, Moving, Unreachable or Released.
+                      description: Confirmed (enforced), Moving (being changed), Unreachable (still counted) or Released (given up by an admin).
                       enum:
                       - Confirmed
                       - Moving
@@ -270,7 +270,7 @@ spec:
                         held:
                           additionalProperties:
                             type: string
-                          description: "The most that may be in use: this includes cuts that are not confirmed, and use above the limit."
+                          description: An upper bound on usage. It includes reductions that are not confirmed yet, and usage above the limit.
                           type: object
                         used:
                           additionalProperties:
@@ -280,13 +280,13 @@ spec:
                         wanted:
                           additionalProperties:
                             type: string
-                          description: The room beyond what is used that has been asked for.
+                          description: How much more than the current usage has been requested.
                           type: object
                       type: object
                     step:
                       additionalProperties:
                         type: string
-                      description: The smallest rise in use that was seen, which is taken for the size of the next object.
+                      description: The smallest increase in usage seen so far. It is the estimate of how much the next object will need.
                       type: object
                   type: object
                 type: array
@@ -295,10 +295,10 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               restsAt:
-                description: When that order stops rotating, unless usage changes first.
+                description: When the spaces stop taking turns, unless usage changes before then.
                 format: date-time
                 type: string
               total:
@@ -312,7 +312,7 @@ spec:
                   held:
                     additionalProperties:
                       type: string
-                    description: "The most that may be in use: this includes cuts that are not confirmed, and use above the limit."
+                    description: An upper bound on usage. It includes reductions that are not confirmed yet, and usage above the limit.
                     type: object
                   used:
                     additionalProperties:
@@ -322,11 +322,11 @@ spec:
                   wanted:
                     additionalProperties:
                       type: string
-                    description: The room beyond what is used that has been asked for.
+                    description: How much more than the current usage has been requested.
                     type: object
                 type: object
               turnEndsAt:
-                description: When that order may next change.
+                description: While quota is scarce, spaces take turns at the front of that order. This is when the current turn ends.
                 format: date-time
                 type: string
             required:

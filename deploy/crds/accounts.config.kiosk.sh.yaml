@@ -28,7 +28,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: "A team: who belongs to it, where it may have spaces, and what each of them starts with."
+        description: "A team: its members, the clusters on which it may have spaces, and what each new space starts with."
         properties:
           apiVersion:
             type: string
@@ -41,7 +41,7 @@ spec:
                 type: string
             type: object
           spec:
-            description: "A team: who belongs to it, where it may have spaces, and what each of them starts with."
+            description: "A team: its members, the clusters on which it may have spaces, and what each new space starts with."
             properties:
               clusters:
                 description: "The clusters that it may use; every Cluster labelled berth.dev/spaces: \"true\" if absent."
@@ -49,7 +49,7 @@ spec:
                   description: Clusters that an account may use.
                   properties:
                     selector:
-                      description: Their labels.
+                      description: Selects the Clusters by their labels.
                       properties:
                         matchExpressions:
                           description: Further requirements, all of which must hold.
@@ -80,7 +80,7 @@ spec:
                           type: object
                       type: object
                     spaceLimit:
-                      description: The most spaces on each of them. Where several entries match a cluster, the lowest counts.
+                      description: The maximum number of spaces on each of these clusters. If several entries match one, the lowest applies.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
@@ -88,13 +88,13 @@ spec:
                   type: object
                 type: array
               requestLimit:
-                description: The most ClusterRequests that may be made for it at once; no limit if absent. Further ones wait.
+                description: The maximum number of concurrent ClusterRequests for this account; no limit if absent. Further requests wait.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               space:
-                description: What its spaces are like.
+                description: The settings for its spaces.
                 properties:
                   clusterRole:
                     description: The members' ClusterRole in each space; admin if absent, and none if empty.
@@ -102,7 +102,7 @@ spec:
                     pattern: ^[^/%]*$
                     type: string
                   limit:
-                    description: The most spaces, terminating ones included; no limit if absent.
+                    description: The maximum number of spaces, including terminating ones; no limit if absent.
                     format: int32
                     maximum: 2147483647
                     minimum: 0
@@ -119,7 +119,7 @@ spec:
                             description: Its annotations.
                             type: object
                           generateName:
-                            description: The start of a derived name.
+                            description: The prefix of a generated name.
                             type: string
                           labels:
                             additionalProperties:
@@ -127,7 +127,7 @@ spec:
                             description: Its labels.
                             type: object
                           name:
-                            description: A TemplateInstance's name; derived if absent.
+                            description: "For a TemplateInstance: its name, which is generated if absent."
                             type: string
                         type: object
                     type: object
@@ -148,7 +148,7 @@ spec:
                               description: Its annotations.
                               type: object
                             generateName:
-                              description: The start of a derived name.
+                              description: The prefix of a generated name.
                               type: string
                             labels:
                               additionalProperties:
@@ -156,11 +156,11 @@ spec:
                               description: Its labels.
                               type: object
                             name:
-                              description: A TemplateInstance's name; derived if absent.
+                              description: "For a TemplateInstance: its name, which is generated if absent."
                               type: string
                           type: object
                         spec:
-                          description: Its spec. An entry without a template is passed over.
+                          description: The TemplateInstance's spec. An entry that names no template is ignored.
                           properties:
                             parameters:
                               description: Values for its parameters.
@@ -176,7 +176,7 @@ spec:
                                 type: object
                               type: array
                             sync:
-                              description: Follows changes to the Template.
+                              description: If true, the objects are updated whenever the Template changes.
                               type: boolean
                             template:
                               description: The Template's name.
@@ -237,7 +237,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -245,19 +245,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -272,12 +272,12 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               members:
-                description: The members at the last reconcile, to notice a removal.
+                description: The members at the last reconcile. Berth compares them with the spec to detect that one was removed.
                 items:
                   type: string
                 type: array
               namespaces:
-                description: "The spaces that count against its limits. Each is reserved here before it is created, so that two created at\nonce cannot pass a limit."
+                description: "The spaces that count against its limits. Each is reserved here before it is created, so that concurrent\ncreations cannot exceed a limit."
                 items:
                   description: The reservation for one space.
                   properties:
@@ -298,7 +298,7 @@ spec:
                       description: The space.
                       type: string
                     pendingSince:
-                      description: When it was reserved. Absent once the space has been seen.
+                      description: When it was reserved. The field is cleared once Berth has observed that the space exists.
                       format: date-time
                       type: string
                   type: object
@@ -308,16 +308,16 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               removals:
-                description: How many times members were removed. Each time, the grants that name no member get new tokens.
+                description: How many times members were removed. Each time, grants whose requests name no user get new tokens.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               requests:
-                description: "The uids of the ClusterRequests that count against requestLimit. The scheduler lists each here before it assigns a\ncluster, so that two made at once cannot pass the limit."
+                description: "The uids of the ClusterRequests that count against requestLimit. The scheduler records each here before it\nassigns a cluster, so that concurrent requests cannot exceed the limit."
                 items:
                   type: string
                 type: array

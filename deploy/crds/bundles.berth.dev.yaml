@@ -40,7 +40,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Puts objects on every cluster that has some labels.
+        description: Applies objects to every cluster that matches a label selector.
         properties:
           apiVersion:
             type: string
@@ -49,10 +49,10 @@ spec:
           metadata:
             type: object
           spec:
-            description: Puts objects on every cluster that has some labels.
+            description: Applies objects to every cluster that matches a label selector.
             properties:
               clusters:
-                description: The Clusters; all if empty.
+                description: Selects the Clusters by their labels. An empty selector matches all.
                 properties:
                   matchExpressions:
                     description: Further requirements, all of which must hold.
@@ -83,7 +83,7 @@ spec:
                     type: object
                 type: object
               content:
-                description: Further objects, which berth bundle has stored.
+                description: Additional objects, which the command berth bundle has stored in Secrets.
                 properties:
                   digest:
                     description: A digest of what is stored.
@@ -106,12 +106,12 @@ spec:
                 - objects
                 type: object
               dependsOn:
-                description: The Bundles that must be healthy on a cluster before that gets this one, or a change to it.
+                description: The Bundles that must be healthy on a cluster before this Bundle is applied or updated there.
                 items:
                   type: string
                 type: array
               helm:
-                description: A chart, whose objects follow those.
+                description: A Helm chart. Its objects come after those of manifests and content.
                 properties:
                   chart:
                     description: The chart.
@@ -123,7 +123,7 @@ spec:
                             description: The chart's name.
                             type: string
                           password:
-                            description: The one that holds the password.
+                            description: The entry of a Secret in the platform plane that holds the password.
                             properties:
                               key:
                                 description: The entry's key.
@@ -200,7 +200,7 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               namespace:
-                description: The namespace of the chart's release, and of objects that need one and name none; default if absent. It is made if it is missing.
+                description: The namespace for the Helm release and for objects that name none; default if absent. Created if missing.
                 type: string
               rollout:
                 description: Sends a change to a few clusters at a time. If absent, all get it at once.
@@ -218,13 +218,13 @@ spec:
             description: What Berth has observed of an object.
             properties:
               applied:
-                description: How many of them hold it as it is now.
+                description: How many of those clusters have its current version applied.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               asleep:
-                description: How many of the others sleep, and get it when they wake.
+                description: How many of the remaining clusters are asleep. They get the Bundle when they wake.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -245,7 +245,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -253,19 +253,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -290,7 +290,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               stage:
                 description: "While a roll-out is under way: its stage, such as 2 of 3."

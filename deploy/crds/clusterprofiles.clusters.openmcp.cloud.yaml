@@ -29,7 +29,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A sort of cluster that a provider offers.
+        description: A type of cluster that a provider offers.
         properties:
           apiVersion:
             type: string
@@ -38,7 +38,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: A sort of cluster that a provider offers.
+            description: A type of cluster that a provider offers.
             properties:
               providerConfigRef:
                 description: The provider's configuration for this profile.
@@ -62,10 +62,10 @@ spec:
                   description: A Kubernetes version on offer.
                   properties:
                     deprecated:
-                      description: Whether it is on its way out.
+                      description: Whether this version is deprecated.
                       type: boolean
                     version:
-                      description: The whole version, such as "1.34.3".
+                      description: The full version, such as "1.34.3".
                       minLength: 5
                       type: string
                   required:

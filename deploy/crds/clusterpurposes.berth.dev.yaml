@@ -43,27 +43,27 @@ spec:
             description: How one purpose is served.
             properties:
               awaitHealthyBundles:
-                description: Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+                description: If true, its warm clusters become Ready only when their Bundles are healthy, not just applied.
                 type: boolean
               maxClusters:
-                description: The most clusters, warm and terminating ones included. Further requests wait.
+                description: The maximum number of clusters, including warm and terminating ones. Further requests wait.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               maxTTL:
-                description: The longest that a request may live, such as 8h.
+                description: The maximum time to live of a request, such as 8h.
                 type: string
               planes:
-                description: The planes that may ask; all if absent.
+                description: The planes whose requests may use this purpose; all if absent.
                 items:
                   type: string
                 type: array
               requireAccount:
-                description: Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+                description: If true, each request must name an Account, so that none bypasses account quotas and mandatory templates.
                 type: boolean
               selector:
-                description: Other clusters get no tenants of this purpose.
+                description: Requests for this purpose are assigned only to Clusters that match this selector.
                 properties:
                   matchExpressions:
                     description: Further requirements, all of which must hold.
@@ -94,10 +94,10 @@ spec:
                     type: object
                 type: object
               sleepAfter:
-                description: For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+                description: How long a cluster must get no API calls before it is put to sleep, such as 30m. Affects only new clusters.
                 type: string
               snapshot:
-                description: The ClusterSnapshot from which its clusters start, those of its warm pool too.
+                description: The ClusterSnapshot from which its clusters start, including those in its warm pool.
                 properties:
                   name:
                     description: The object's name.
@@ -110,12 +110,12 @@ spec:
                 - namespace
                 type: object
               teams:
-                description: "Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there."
+                description: Who, besides the admin, may get its Exclusive clusters if they have nodes, which gives root on their Docker host. Each entry is a team's name, or PLANE/NAMESPACE for everyone with rights in that namespace.
                 items:
                   type: string
                 type: array
               template:
-                description: The Cluster to make when none has room.
+                description: The Cluster to create when no existing one has room.
                 properties:
                   metadata:
                     description: Its metadata.
@@ -126,7 +126,7 @@ spec:
                         description: Its annotations.
                         type: object
                       generateName:
-                        description: The start of the cluster's name.
+                        description: The prefix of the cluster's generated name.
                         type: string
                       labels:
                         additionalProperties:
@@ -155,10 +155,10 @@ spec:
                           x-kubernetes-map-type: atomic
                         type: array
                       kubernetes:
-                        description: The wanted Kubernetes.
+                        description: The desired Kubernetes version.
                         properties:
                           version:
-                            description: A whole or partial version, such as "1.34".
+                            description: A full or partial version, such as "1.34".
                             type: string
                         type: object
                       profile:
@@ -184,13 +184,13 @@ spec:
                 - spec
                 type: object
               tenancyCount:
-                description: The most tenants on one Shared cluster; 0 for no limit.
+                description: The maximum number of tenants on one Shared cluster; 0 for no limit.
                 format: int32
                 maximum: 2147483647
                 minimum: 0
                 type: integer
               warm:
-                description: How many ready clusters to keep unclaimed.
+                description: "The size of the warm pool: how many ready clusters to keep unassigned, so that requests need not wait."
                 format: int32
                 maximum: 2147483647
                 minimum: 0
@@ -211,7 +211,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -219,19 +219,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -250,7 +250,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
             required:
             - observedGeneration

@@ -61,7 +61,7 @@ spec:
                 minLength: 1
                 type: string
               waitForClusterDeletion:
-                description: Keeps a deleted request until the cluster that goes with it is gone. By default, only for Exclusive clusters.
+                description: "If true, a deleted request stays until the cluster deleted with it is gone. Default: true only if Exclusive."
                 type: boolean
             required:
             - purpose
@@ -98,7 +98,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -106,19 +106,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -133,7 +133,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               endpoints:
-                description: Where the published ports of its Exclusive cluster are reached. They are here before access is granted.
+                description: The URLs of its Exclusive cluster's published ports. They are set before access is granted.
                 items:
                   description: A named URL.
                   properties:
@@ -157,14 +157,14 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               queuePosition:
-                description: Its place in the queue of a full purpose, from 1. Only the first 50 are numbered.
+                description: Its position, from 1, in the queue of a purpose that has reached maxClusters. Only the first 50 get one.
                 format: int64
                 type: integer
               ttlEndsAt:
-                description: "While a lease makes expiresAt earlier: when its time to live ends."
+                description: When the request's time to live expires. It is set only while a lease makes expiresAt earlier than that.
                 format: date-time
                 type: string
             required:

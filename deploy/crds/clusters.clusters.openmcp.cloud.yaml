@@ -75,10 +75,10 @@ spec:
                   x-kubernetes-map-type: atomic
                 type: array
               kubernetes:
-                description: The wanted Kubernetes.
+                description: The desired Kubernetes version.
                 properties:
                   version:
-                    description: A whole or partial version, such as "1.34".
+                    description: A full or partial version, such as "1.34".
                     type: string
                 type: object
               profile:
@@ -119,7 +119,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -127,19 +127,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -154,7 +154,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               endpoints:
-                description: "The API server's URLs: apiserver-external for users, apiserver-internal for workers. Other entries are published ports."
+                description: API server URLs (apiserver-external for users, apiserver-internal for workers), and any published ports.
                 items:
                   description: A named URL.
                   properties:
@@ -174,7 +174,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               providerStatus:
                 description: Whatever the provider wants to record.

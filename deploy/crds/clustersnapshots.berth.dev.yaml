@@ -45,7 +45,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: A saved cluster, from which others can start. Its data stays with the cluster's worker.
+        description: A cluster's saved state, from which new clusters can start. The data is stored by the cluster's worker.
         properties:
           apiVersion:
             type: string
@@ -54,7 +54,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: A saved cluster, from which others can start. Its data stays with the cluster's worker.
+            description: A cluster's saved state, from which new clusters can start. The data is stored by the cluster's worker.
             properties:
               request:
                 description: The ClusterRequest, in the same namespace, whose cluster is saved.
@@ -85,7 +85,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -93,19 +93,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -128,14 +128,14 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               size:
-                description: The bytes that it takes.
+                description: The size of the saved data, in bytes.
                 format: int64
                 type: integer
               source:
-                description: The cluster. It is set once its owner is known to be allowed to save it.
+                description: The cluster to save. It is set once the scheduler has verified that the snapshot's owner may save it.
                 properties:
                   cluster:
                     description: The Cluster.

@@ -37,7 +37,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
+        description: Objects to apply to one cluster. The tenancy service creates a Delivery, and the cluster's worker applies it.
         properties:
           apiVersion:
             type: string
@@ -46,7 +46,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Plain objects that one cluster must hold. The tenancy service writes it, and the cluster's worker carries it out.
+            description: Objects to apply to one cluster. The tenancy service creates a Delivery, and the cluster's worker applies it.
             properties:
               cluster:
                 description: The name of the Cluster, in this namespace.
@@ -55,7 +55,7 @@ spec:
                 description: The Cluster's uid.
                 type: string
               content:
-                description: Further objects, which the worker reads from the platform plane.
+                description: Additional objects, which the worker reads from Secrets in the platform plane.
                 properties:
                   digest:
                     description: A digest of what is stored.
@@ -90,7 +90,7 @@ spec:
                             description: The chart's name.
                             type: string
                           password:
-                            description: The one that holds the password.
+                            description: The entry of a Secret in the platform plane that holds the password.
                             properties:
                               key:
                                 description: The entry's key.
@@ -161,30 +161,30 @@ spec:
                     type: string
                 type: object
               instance:
-                description: "For a template: a digest of the instance that it was rendered for."
+                description: "For a TemplateInstance: a digest of the instance that the objects were rendered for."
                 type: string
               keep:
-                description: Leaves the objects where they are when the Delivery is deleted.
+                description: If true, the objects stay in the cluster when the Delivery is deleted.
                 type: boolean
               namespace:
                 description: "For a Bundle: the namespace of its chart's release, and of objects that name none."
                 type: string
               objects:
-                description: The objects.
+                description: The manifests of the objects to apply.
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               owner:
-                description: "The value of the owner label on its objects. Only Deliveries with the same owner take objects over from one\nanother."
+                description: "The value of the owner label on its objects. A Delivery can take over an object from another Delivery only if\nboth have the same owner."
                 type: string
               rank:
-                description: Where two such Deliveries want one object, the higher rank has it.
+                description: If two Deliveries with the same owner list the same object, the one with the higher rank applies it.
                 format: int64
                 type: integer
               reach:
                 default: Cluster
-                description: How far its objects may reach.
+                description: "Its scope: Cluster (anywhere), Frame (a space's setup), Space (inside it) or Member (with members' rights)."
                 enum:
                 - Cluster
                 - Frame
@@ -195,7 +195,7 @@ spec:
                 description: Changes whenever the objects do.
                 type: string
               source:
-                description: What it was made for.
+                description: The object that it was created for, such as a space, a TemplateInstance or a Bundle.
                 properties:
                   kind:
                     description: Its kind.
@@ -208,10 +208,10 @@ spec:
                     type: string
                 type: object
               space:
-                description: The space that it belongs to. Nothing is put into a namespace of that name that is not this space's.
+                description: The space that it belongs to. Nothing is applied if another owner has a namespace with the space's name.
                 properties:
                   id:
-                    description: Tells it from an earlier space of that name.
+                    description: Distinguishes the space from an earlier one with the same name.
                     type: string
                   name:
                     description: Its name.
@@ -221,7 +221,7 @@ spec:
                 description: "For a Template's chart: the Template's name."
                 type: string
               templateVersion:
-                description: "For a template: the Template's resourceVersion."
+                description: "For a TemplateInstance: the resourceVersion of the Template that was rendered."
                 type: string
             type: object
           status:
@@ -237,7 +237,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -245,19 +245,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -272,13 +272,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               hasSpaces:
-                description: "For an Account in a child plane: whether it has spaces there."
+                description: "For an Account that is copied to a child plane: whether the Account has spaces there."
                 type: boolean
               manifests:
-                description: "For a Template's chart: all objects, as the instance's status.templateManifests shows them."
+                description: "For a Template's chart: the rendered objects, in the format of a TemplateInstance's status.templateManifests."
                 type: string
               objects:
-                description: "The objects that may be in the cluster. Each is recorded here before it is created, so that it can be pruned\nafter a crash."
+                description: "The objects that may exist in the cluster. Each is recorded here before it is created, so that it can still be\npruned if the worker crashes in between."
                 items:
                   description: An object in a cluster.
                   properties:
@@ -295,10 +295,10 @@ spec:
                       description: Its namespace, if it has one.
                       type: string
                     ran:
-                      description: "For a Job: a digest of the manifest that it was made from. It is not made again while that stays the same."
+                      description: "For a Job: a digest of the manifest that it ran with. The Job is not recreated while the digest is the same."
                       type: string
                     uid:
-                      description: Its uid, once it is known to be this Delivery's.
+                      description: Its uid. It is set once the worker has confirmed that the object belongs to this Delivery.
                       type: string
                   type: object
                 type: array
@@ -307,13 +307,13 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               quota:
-                description: "For a share of a quota: what the cluster enforces."
+                description: "For a Delivery of a share of an AccountQuota: the limits that the cluster enforces, and their usage."
                 properties:
                   serial:
-                    description: The serial of the share that it enforces; 0 while a change is under way.
+                    description: The serial number of the share that the cluster enforces; 0 while a change is in progress.
                     format: int64
                     type: integer
                   status:
@@ -327,7 +327,7 @@ spec:
                       held:
                         additionalProperties:
                           type: string
-                        description: "The most that may be in use: this includes cuts that are not confirmed, and use above the limit."
+                        description: An upper bound on usage. It includes reductions that are not confirmed yet, and usage above the limit.
                         type: object
                       used:
                         additionalProperties:
@@ -337,7 +337,7 @@ spec:
                       wanted:
                         additionalProperties:
                           type: string
-                        description: The room beyond what is used that has been asked for.
+                        description: How much more than the current usage has been requested.
                         type: object
                     type: object
                 type: object

@@ -61,7 +61,7 @@ spec:
                 - program
                 type: object
               import:
-                description: Uses clusters that exist.
+                description: Imports existing clusters.
                 properties:
                   ownCredentials:
                     description: Uses the worker's own credentials instead of a Secret, so that no plane holds them.
@@ -91,7 +91,7 @@ spec:
                     - key
                     type: object
                   managementSecretRef:
-                    description: A Secret in the platform plane, whose key kubeconfig reaches the management cluster.
+                    description: A Secret in the platform plane that holds the management cluster's kubeconfig under the key kubeconfig.
                     properties:
                       name:
                         description: The object's name.
@@ -118,7 +118,7 @@ spec:
               profiles:
                 description: The profiles to offer.
                 items:
-                  description: One sort of cluster on offer.
+                  description: One type of cluster that the provider offers.
                   properties:
                     name:
                       description: The ClusterProfile's name.
@@ -130,7 +130,7 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     versions:
-                      description: The whole Kubernetes versions on offer, such as "1.34.3". The local and docker drivers find their own.
+                      description: The full Kubernetes versions offered, such as "1.34.3". The local and docker drivers detect their own.
                       items:
                         minLength: 5
                         type: string
@@ -174,7 +174,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -182,19 +182,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -213,7 +213,7 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
             required:
             - observedGeneration

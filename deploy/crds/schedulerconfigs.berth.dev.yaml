@@ -28,7 +28,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Maps purposes to clusters. Only the one named "default" counts.
+        description: Maps purposes to clusters. Only the SchedulerConfig named "default" is used.
         properties:
           apiVersion:
             type: string
@@ -37,34 +37,34 @@ spec:
           metadata:
             type: object
           spec:
-            description: Maps purposes to clusters. Only the one named "default" counts.
+            description: Maps purposes to clusters. Only the SchedulerConfig named "default" is used.
             properties:
               purposeMappings:
                 additionalProperties:
                   description: How one purpose is served.
                   properties:
                     awaitHealthyBundles:
-                      description: Its warm clusters are Ready only once their Bundles are healthy, and not as soon as those are applied.
+                      description: If true, its warm clusters become Ready only when their Bundles are healthy, not just applied.
                       type: boolean
                     maxClusters:
-                      description: The most clusters, warm and terminating ones included. Further requests wait.
+                      description: The maximum number of clusters, including warm and terminating ones. Further requests wait.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     maxTTL:
-                      description: The longest that a request may live, such as 8h.
+                      description: The maximum time to live of a request, such as 8h.
                       type: string
                     planes:
-                      description: The planes that may ask; all if absent.
+                      description: The planes whose requests may use this purpose; all if absent.
                       items:
                         type: string
                       type: array
                     requireAccount:
-                      description: Serves only requests that are made for an Account, so that none escapes its quota and mandatory templates.
+                      description: If true, each request must name an Account, so that none bypasses account quotas and mandatory templates.
                       type: boolean
                     selector:
-                      description: Other clusters get no tenants of this purpose.
+                      description: Requests for this purpose are assigned only to Clusters that match this selector.
                       properties:
                         matchExpressions:
                           description: Further requirements, all of which must hold.
@@ -95,10 +95,10 @@ spec:
                           type: object
                       type: object
                     sleepAfter:
-                      description: For how long nobody must have called one of its clusters before that sleeps, such as 30m. It applies to new clusters.
+                      description: How long a cluster must get no API calls before it is put to sleep, such as 30m. Affects only new clusters.
                       type: string
                     snapshot:
-                      description: The ClusterSnapshot from which its clusters start, those of its warm pool too.
+                      description: The ClusterSnapshot from which its clusters start, including those in its warm pool.
                       properties:
                         name:
                           description: The object's name.
@@ -111,12 +111,12 @@ spec:
                       - namespace
                       type: object
                     teams:
-                      description: "Who, besides the admin, may have its Exclusive clusters if they have nodes, and so be root on their Docker host: a team's name, or PLANE/NAMESPACE for everyone with rights there."
+                      description: Who, besides the admin, may get its Exclusive clusters if they have nodes, which gives root on their Docker host. Each entry is a team's name, or PLANE/NAMESPACE for everyone with rights in that namespace.
                       items:
                         type: string
                       type: array
                     template:
-                      description: The Cluster to make when none has room.
+                      description: The Cluster to create when no existing one has room.
                       properties:
                         metadata:
                           description: Its metadata.
@@ -127,7 +127,7 @@ spec:
                               description: Its annotations.
                               type: object
                             generateName:
-                              description: The start of the cluster's name.
+                              description: The prefix of the cluster's generated name.
                               type: string
                             labels:
                               additionalProperties:
@@ -156,10 +156,10 @@ spec:
                                 x-kubernetes-map-type: atomic
                               type: array
                             kubernetes:
-                              description: The wanted Kubernetes.
+                              description: The desired Kubernetes version.
                               properties:
                                 version:
-                                  description: A whole or partial version, such as "1.34".
+                                  description: A full or partial version, such as "1.34".
                                   type: string
                               type: object
                             profile:
@@ -185,13 +185,13 @@ spec:
                       - spec
                       type: object
                     tenancyCount:
-                      description: The most tenants on one Shared cluster; 0 for no limit.
+                      description: The maximum number of tenants on one Shared cluster; 0 for no limit.
                       format: int32
                       maximum: 2147483647
                       minimum: 0
                       type: integer
                     warm:
-                      description: How many ready clusters to keep unclaimed.
+                      description: "The size of the warm pool: how many ready clusters to keep unassigned, so that requests need not wait."
                       format: int32
                       maximum: 2147483647
                       minimum: 0
@@ -209,10 +209,10 @@ spec:
                 - Namespaced
                 type: string
               selectors:
-                description: What the scheduler sees.
+                description: Label selectors that limit which Clusters and ClusterRequests the scheduler handles.
                 properties:
                   clusters:
-                    description: Other clusters get no tenants.
+                    description: Requests are assigned only to Clusters that match this selector.
                     properties:
                       matchExpressions:
                         description: Further requirements, all of which must hold.
@@ -243,7 +243,7 @@ spec:
                         type: object
                     type: object
                   requests:
-                    description: Other requests are left alone.
+                    description: The scheduler ignores ClusterRequests that do not match this selector.
                     properties:
                       matchExpressions:
                         description: Further requirements, all of which must hold.
@@ -287,7 +287,7 @@ spec:
             description: What Berth has observed of an object.
             properties:
               accepted:
-                description: The last valid spec, as JSON. It stays in force while the spec is invalid.
+                description: The last valid spec, as JSON. The scheduler keeps using it while the current spec is invalid.
                 type: string
               conditions:
                 description: Ready is always present; Reconciling, Stalled and ActionRequired only while they are true.
@@ -299,7 +299,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -307,19 +307,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -338,12 +338,12 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               published:
-                description: The ClusterPurposes that are in force, each with its last valid spec.
+                description: The ClusterPurposes that are in effect, each with its last valid spec.
                 items:
-                  description: A ClusterPurpose that is in force.
+                  description: A ClusterPurpose that is in effect.
                   properties:
                     accepted:
                       description: Its last valid spec, as JSON.
@@ -371,7 +371,7 @@ spec:
                       minimum: 0
                       type: integer
                     reserved:
-                      description: "The clusters that count against maxClusters. Each is reserved here before it is created, so that two created at\nonce cannot pass the limit."
+                      description: "The clusters that count against maxClusters. Each is reserved here before it is created, so that concurrent\ncreations cannot exceed the limit."
                       items:
                         description: The reservation for one cluster.
                         properties:
@@ -389,7 +389,7 @@ spec:
                             - namespace
                             type: object
                           pendingSince:
-                            description: When it was reserved. Absent once the cluster has been seen.
+                            description: When it was reserved. The field is cleared once the scheduler has observed that the Cluster exists.
                             format: date-time
                             type: string
                         required:

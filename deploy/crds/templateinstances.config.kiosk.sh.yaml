@@ -31,7 +31,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Puts a Template's objects into the space that this namespace stands for.
+        description: Applies a Template's objects to the space that has the same name as this object's namespace.
         properties:
           apiVersion:
             type: string
@@ -40,7 +40,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: Puts a Template's objects into the space that this namespace stands for.
+            description: Applies a Template's objects to the space that has the same name as this object's namespace.
             properties:
               parameters:
                 description: Values for its parameters.
@@ -56,7 +56,7 @@ spec:
                   type: object
                 type: array
               sync:
-                description: Follows changes to the Template.
+                description: If true, the objects are updated whenever the Template changes.
                 type: boolean
               template:
                 description: The Template's name.
@@ -80,7 +80,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause and the remedy, for people.
+                      description: A human-readable message with the cause and, if there is one, the remedy.
                       maxLength: 32768
                       type: string
                     observedGeneration:
@@ -88,19 +88,19 @@ spec:
                       format: int64
                       type: integer
                     reason:
-                      description: The cause, for programs.
+                      description: A machine-readable reason for the condition's status.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: True, False or Unknown.
                       enum:
                       - "True"
                       - "False"
                       - Unknown
                       type: string
                     type:
-                      description: The aspect.
+                      description: The type of the condition, such as Ready.
                       maxLength: 316
                       type: string
                   required:
@@ -115,10 +115,10 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               message:
-                description: Why it failed, for people.
+                description: A human-readable description of the failure.
                 type: string
               observedAt:
-                description: When its objects were found applied.
+                description: When Berth observed that its objects were applied.
                 format: date-time
                 type: string
               observedGeneration:
@@ -126,10 +126,10 @@ spec:
                 format: int64
                 type: integer
               phase:
-                description: The state in a word.
+                description: A one-word summary of the object's state.
                 type: string
               reason:
-                description: Why it failed, for programs.
+                description: A machine-readable reason for the failure.
                 type: string
               status:
                 description: Deployed or Failed; empty while it is pending.

@@ -30,9 +30,9 @@ spec:
           metadata:
             type: object
           parameters:
-            description: What an instance may fill in.
+            description: The parameters that a TemplateInstance can set.
             items:
-              description: A value that an instance may fill in.
+              description: A parameter that a TemplateInstance can set.
               properties:
                 name:
                   description: Its name, as in ${NAME}.
@@ -41,7 +41,7 @@ spec:
                   description: Whether an instance must give it.
                   type: boolean
                 validation:
-                  description: A regular expression that must be found in a given value.
+                  description: A regular expression that a value must match. It is not anchored, so it may match any part of the value.
                   type: string
                 value:
                   description: Its default.
@@ -49,10 +49,10 @@ spec:
               type: object
             type: array
           resources:
-            description: What it makes.
+            description: The objects to create.
             properties:
               helm:
-                description: A chart, whose objects follow those.
+                description: A Helm chart. Its objects come after those of manifests.
                 properties:
                   chart:
                     description: The chart.
@@ -64,7 +64,7 @@ spec:
                             description: The chart's name.
                             type: string
                           password:
-                            description: The one that holds the password.
+                            description: The entry of a Secret in the platform plane that holds the password.
                             properties:
                               key:
                                 description: The entry's key.
