@@ -15,7 +15,7 @@ use berth_model::{
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Role, subjects};
+use crate::{Bus, Role, acknowledgement::stored, subjects};
 
 /// How long the stream keeps a record.
 pub const LONGEST_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
@@ -73,7 +73,7 @@ impl Bus {
         let message = message(&with_new_id(entry));
         let mut sent = jetstream.send_publish(subject.clone(), message.clone()).await;
         tokio::spawn(async move {
-            while let Err(error) = async { sent?.await }.await {
+            while let Err(error) = stored(async { sent?.await }.await) {
                 tracing::warn!("cannot write the audit log: {error}");
                 tokio::time::sleep(RETRY_DELAY).await;
                 sent = jetstream.send_publish(subject.clone(), message.clone()).await;
@@ -88,8 +88,7 @@ impl Bus {
 
     /// Stores a record. The server drops it if it has stored the same one in the last two minutes.
     pub async fn store_record(&self, subject: String, record: &Record) -> anyhow::Result<()> {
-        self.jetstream.send_publish(subject, message(record)).await?.await?;
-        Ok(())
+        Ok(stored(self.jetstream.send_publish(subject, message(record)).await?.await)?)
     }
 
     /// Restores a record that the stream has lost. It is sent without a message id, or the server might drop it as a

@@ -6,6 +6,7 @@
 //! with [`fetch`]. [`accounts`] says who may use which of the [`subjects`].
 
 pub mod accounts;
+mod acknowledgement;
 pub mod audit;
 pub mod calls;
 mod connection;
