@@ -105,6 +105,9 @@ impl Pass<'_> {
         if live.is_none() && self.has_run(item) {
             return Ok(None);
         }
+        if live.is_none() && item::is_binding(&item.placed) {
+            self.check_quotas_in_force().await?;
+        }
         if cached.is_some() {
             if live.is_some() && self.with_state(|state| state.fights.get(&id).is_some_and(Fight::must_wait)) {
                 return Ok(live);

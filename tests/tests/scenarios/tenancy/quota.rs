@@ -23,6 +23,20 @@ async fn used(plane: &Plane, name: &str, resource: &str, wanted: i128) -> Value 
         .await
 }
 
+async fn a_recreated_namespace_gets_its_quota_before_its_members(cluster: &Plane, space: &str) {
+    let since = cluster.apply(core("ConfigMap", "marker")).await["metadata"]["resourceVersion"].take();
+    cluster.api.delete(&Resource::NAMESPACES.object("", space), json!({})).await.unwrap();
+    // Both resources are in one etcd, so their resourceVersions show the order of the writes.
+    let created_at = async |resource: Resource| -> u64 {
+        let events = cluster.api.watch(&resource.within(space), text(&since)).await.unwrap();
+        let mut added =
+            Box::pin(events.map(Result::unwrap).filter(|event| std::future::ready(event.change == "ADDED")));
+        text(&in_time(added.next()).await.unwrap().object["metadata"]["resourceVersion"]).parse().unwrap()
+    };
+    let (quota, binding) = tokio::join!(created_at(Resource::QUOTAS), created_at(Resource::ROLE_BINDINGS));
+    assert!(quota < binding, "members were let into {space} before it had a quota");
+}
+
 /// Guards against usage that is summed only after pods are admitted, and against a quota that holds only while Berth's
 /// services run.
 #[tokio::test]
@@ -38,6 +52,8 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
             json!({"pods": "0"})
         );
     }
+
+    a_recreated_namespace_gets_its_quota_before_its_members(&b.admin, "s2").await;
 
     // In each round these spaces race, ten creations at once in each, while the shares move to them.
     for racers in [&spaces[..], &spaces[2..], &spaces[..2]] {
