@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use berth_host::{ControlPlane, Entry};
+use berth_host::{ControlPlane, Entry, files};
 
 use crate::Berth;
 
@@ -20,6 +20,8 @@ impl Berth {
         let servers =
             ControlPlane::new(&self.folder.join("planes/platform/server"), &self.folder.join("logs"), "platform-");
         if let Some(objects) = OBJECTS.get() {
+            // `berth up` refuses a folder that has a plane but no settings. These are the defaults.
+            files::write_json(&self.folder.join("settings.json"), &berth_install::Settings::default()).unwrap();
             servers.prepare_store(objects).await.unwrap();
         }
         self.ok(&format!("up {flags}")).await;
