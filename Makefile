@@ -10,9 +10,9 @@ demo:
 	@deploy/demo.sh
 
 ## Every test that needs no Docker. Those that do say that they are skipped.
-# Scenarios wait for servers much of the time, so two of them run for each processor. Half of their work is
+# Scenarios wait for servers much of the time, so more of them run than there are processors. Half of their work is
 # starting API servers, which takes a third less with fewer garbage collections.
-test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 2)))
+test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 test: export GOGC ?= 400
 test: tools $(PYTHON)
 	cargo test --locked --workspace --no-fail-fast
