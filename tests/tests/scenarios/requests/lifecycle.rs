@@ -66,7 +66,10 @@ async fn the_same_request_works_through_kubectl_publish_and_a_bare_nats_client()
 
 #[tokio::test]
 async fn a_local_cluster_is_private_runs_controllers_and_survives_restarts() {
-    let (berth, plane) = Berth::up("").await;
+    // Not a prepared plane, whose first files the harness makes. The check of permissions is about Berth's own.
+    let berth = Berth::unstarted();
+    berth.ok("up").await;
+    let plane = berth.plane("platform").await;
     let output = berth.command("request mine --purpose dev").output().await.unwrap();
     assert_says(String::from_utf8_lossy(&output.stderr), "no nodes");
     let mine = Plane::of(&String::from_utf8_lossy(&output.stdout)).await;
