@@ -14,6 +14,7 @@ pub mod plan;
 mod reconcile;
 mod slots;
 mod snapshot;
+mod space_quota;
 mod stray_namespaces;
 mod target;
 mod worker;

@@ -31,6 +31,7 @@ use crate::{
         is_narrowed,
         status::{revocation_pending, revoked},
     },
+    space_quota::AwaitedQuota,
     target::{Connection, Target},
     worker::Worker,
 };
@@ -39,6 +40,9 @@ impl Worker {
     /// Issues or renews an Access. After a failure, returns how long to wait before the next attempt.
     pub(crate) async fn grant(&self, access: &Access, cluster: &Cluster) -> Option<Duration> {
         let status_on_error = |error: &anyhow::Error| {
+            if let Some(quota) = error.downcast_ref::<AwaitedQuota>() {
+                return Readiness::reconciling(phase::PENDING, Reason::Waiting, quota.to_string());
+            }
             let status = Readiness::stalled(phase::PENDING, Reason::GrantFailed, format!("{error:#}"));
             // If only a renewal has failed, the old token still works, and the Access stays Ready.
             let still_works = access.is_observed()
@@ -112,6 +116,13 @@ impl Worker {
                 desired.get(object_ref).is_some_and(|desired| desired.is_met_by(object))
             })
             .await?;
+        }
+        // A grant that is Ready and unchanged is only being renewed, and has its bindings already.
+        if !(access.is_observed() && access.status.is_ready())
+            && let Some(space) = &access.spec.space
+            && let Some(quota) = self.awaited_quota(api, cluster, space).await?
+        {
+            bail!(quota);
         }
         let create = |bindings: bool| {
             try_join_all(

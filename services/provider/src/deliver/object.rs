@@ -105,8 +105,12 @@ impl Pass<'_> {
         if live.is_none() && self.has_run(item) {
             return Ok(None);
         }
-        if live.is_none() && item::is_binding(&item.placed) {
-            self.check_quotas_in_force().await?;
+        if live.is_none()
+            && item::is_binding(&item.placed)
+            && let Some(space) = &self.delivery.spec.space
+            && let Some(quota) = self.worker.awaited_quota(&self.api, self.cluster, &space.name).await?
+        {
+            return Err(PassError::Waiting(quota.to_string()));
         }
         if cached.is_some() {
             if live.is_some() && self.with_state(|state| state.fights.get(&id).is_some_and(Fight::must_wait)) {

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{error::PassError, item::Item, pass::Pass};
-use crate::{plan::Term, target::quota_usage::amounts};
+use crate::target::quota_usage::amounts;
 
 /// How long an admitted object may take to reach the quota controller's cache.
 const SETTLE_TIME: Duration = Duration::from_millis(500);
@@ -33,39 +33,6 @@ fn resource_quota(live: &Value) -> Result<ResourceQuota, PassError> {
 }
 
 impl Pass<'_> {
-    /// For a space's own Delivery: waits until the cluster enforces each of the space's shares.
-    ///
-    /// The tenancy service lets members in only after that. But a namespace that is recreated, after it was deleted in the
-    /// cluster or the cluster lost its data, belongs to a space that is open already. Its RoleBindings would otherwise come
-    /// back before its ResourceQuotas, and members could create pods without a limit in between.
-    pub(super) async fn check_quotas_in_force(&self) -> Result<(), PassError> {
-        let spec = &self.delivery.spec;
-        let Some(space) = spec.space.as_ref().filter(|_| spec.source.kind == Kind::Namespace.name()) else {
-            return Ok(());
-        };
-        let is_own_share = |other: &Delivery| {
-            other.spec.source.kind == Kind::AccountQuota.name()
-                && other.spec.space == spec.space
-                && !other.meta.is_deleting()
-        };
-        let shares: Vec<Value> = self.worker.controller.read(|view| {
-            let all = view.find::<DeliverySpec>(Term::DeliveriesTo(spec.cluster_uid.clone()));
-            all.filter(|other| is_own_share(other))
-                .flat_map(|share| share.spec.objects.iter().cloned().map(Value::from))
-                .collect()
-        });
-        for share in shares {
-            let live = self.api.get_as::<ResourceQuota>(&space.name, share.name()).await?;
-            // Admission goes by `status.hard`, which the cluster's quota controller fills in.
-            if !live.is_some_and(|live| {
-                live.status.and_then(|status| status.hard).is_some() || live.spec.and_then(|spec| spec.hard).is_none()
-            }) {
-                return Err(PassError::Waiting(format!("the ResourceQuota {} is not in force yet", share.name())));
-            }
-        }
-        Ok(())
-    }
-
     /// Prepares a ResourceQuota for new limits, and returns it as it then is.
     ///
     /// New limits make the quota controller recount from its cache. That misses objects which were admitted a moment

@@ -45,6 +45,9 @@ pub enum Term {
     TenantNamespace(String, String),
     /// The Deliveries to the Cluster with this uid.
     DeliveriesTo(String),
+    /// For a Cluster's uid and a space in it: the Deliveries of that space's shares of AccountQuotas, unless they are
+    /// deleted.
+    SharesIn(String, String),
     /// The ClusterSnapshots of the Cluster with this uid that are not saved yet.
     Saving(String),
     /// Every Bundle.
@@ -82,7 +85,17 @@ impl Provider {
             Any::Delivery(delivery) => {
                 let (spec, cluster) = (&delivery.spec, delivery.spec.cluster_uid.clone());
                 let bundle = (spec.source.kind == Kind::Bundle.name()).then(|| Term::BundlesOn(cluster.clone()));
-                bundle.into_iter().chain([Term::DeliveriesTo(cluster), Term::siblings_of(delivery)]).collect()
+                let is_share = spec.source.kind == Kind::AccountQuota.name() && !delivery.meta.is_deleting();
+                let share = spec
+                    .space
+                    .as_ref()
+                    .filter(|_| is_share)
+                    .map(|space| Term::SharesIn(cluster.clone(), space.name.clone()));
+                bundle
+                    .into_iter()
+                    .chain(share)
+                    .chain([Term::DeliveriesTo(cluster), Term::siblings_of(delivery)])
+                    .collect()
             }
             Any::Access(access) => {
                 let (spec, cluster) = (&access.spec, access.spec.cluster_uid.clone());

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use berth_host::ControlPlane;
 use berth_model::Quantity;
 use berth_tests::*;
 use futures::{StreamExt, future::join_all};
@@ -37,6 +38,29 @@ async fn a_recreated_namespace_gets_its_quota_before_its_members(cluster: &Plane
     assert!(quota < binding, "members were let into {space} before it had a quota");
 }
 
+/// A quota whose controller is paused stands in for one that a recreated namespace has yet to get.
+async fn a_token_waits_for_its_spaces_quota(berth: &Berth, plane: &Plane, cluster: &str, space: &str) {
+    let servers = ControlPlane::self_contained(&berth.folder.join("clusters").join(cluster));
+    let (controllers, admin) = (servers.controllers.pid().unwrap(), servers.admin().unwrap());
+    let admin = Plane::of(&admin.to_yaml("cluster", "admin")).await;
+    signal(controllers, Signal::STOP);
+    plane
+        .apply(object(Kind::AccountQuota, "late", json!({"account": "team", "quota": {"hard": {"services": 3}}})))
+        .await;
+    admin.holds(Resource::QUOTAS, space, "berth-late", |_| true).await;
+    let (ana, name) = (plane.as_user("ana"), format!("{space}/early"));
+    ana.apply(annotated(object(Kind::AccessRequest, &name, json!({"token": {}})), "berth.dev/requester", "ana")).await;
+    plane
+        .wait_all(Kind::Access, |all| all.iter().any(|access| message(access).contains("berth-late is not in force")))
+        .await;
+    let bindings = admin.all(Resource::ROLE_BINDINGS, space).await;
+    assert!(!names(&bindings).iter().any(|name| name.starts_with("openmcp:")), "{bindings:?}");
+    signal(controllers, Signal::CONT);
+    assert!(ana.granted(&name).await.may_list(Resource::CONFIG_MAPS, space).await);
+    plane.delete(Kind::AccountQuota, "late").await;
+    plane.gone(Kind::AccountQuota, "late").await;
+}
+
 /// Guards against usage that is summed only after pods are admitted, and against a quota that holds only while Berth's
 /// services run.
 #[tokio::test]
@@ -54,6 +78,7 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
     }
 
     a_recreated_namespace_gets_its_quota_before_its_members(&b.admin, "s2").await;
+    a_token_waits_for_its_spaces_quota(&berth, &plane, "b", "s2").await;
 
     // In each round these spaces race, ten creations at once in each, while the shares move to them.
     for racers in [&spaces[..], &spaces[2..], &spaces[..2]] {
