@@ -1,7 +1,7 @@
 //! AccessApprovals, by which another user approves, denies or revokes a request.
 
 use berth_model::{Explanation, Key, Known, Op, Plan, Readiness, Reason, Time, Write, kinds::*, well_known};
-use chrono::SubsecRound;
+use chrono::{SubsecRound, TimeDelta};
 
 use crate::{
     index::{Term, View},
@@ -11,6 +11,10 @@ use crate::{
 fn approvals_of<'a>(view: &View<'a>, request: &Requester) -> impl Iterator<Item = &'a AccessApproval> {
     view.find::<AccessApprovalSpec>(Term::ApprovalsFor(request.plane.clone(), request.uid.clone()))
         .map(|approval| &**approval)
+}
+
+fn decided_at(approval: &AccessApproval) -> Time {
+    approval.status.detail.decided_at.unwrap_or(approval.meta.creation_timestamp)
 }
 
 fn describe(approval: &AccessApprovalSpec) -> String {
@@ -37,6 +41,12 @@ pub(crate) fn revocation(view: &View, request: &Requester) -> Option<String> {
         .map(|approval| &approval.spec)
         .find(|approval| approval.decision == Ruling::Revoke)
         .map(describe)
+}
+
+/// The longest that a request can have waited for its approvals, by which its time to live is extended.
+pub(crate) fn longest_wait(view: &View, request: &AccessRequest) -> TimeDelta {
+    let last = approvals_of(view, &request.requester()).map(decided_at).max();
+    last.map(|last| last - request.meta.creation_timestamp).unwrap_or_default()
 }
 
 /// Whether a user is one of those listed, or in a listed group. Without either list, anyone is.
@@ -102,7 +112,7 @@ pub(crate) fn count_approvals(
         if approval.is_observed() && !approvers.iter().any(|earlier| well_known::is_same_user(earlier, &spec.approver))
         {
             approvers.push(spec.approver.clone());
-            times.push(approval.status.detail.decided_at.unwrap_or(approval.meta.creation_timestamp));
+            times.push(decided_at(approval));
         }
     }
     if approvers.len() >= needed {

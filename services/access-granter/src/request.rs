@@ -29,7 +29,15 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let (expiry, expire) = (decide::expiry(request).ok().flatten(), || {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
     });
-    let decided = decide::decide(view, request)?;
+    let decided = match decide::decide(view, request) {
+        // A foreign provider's grant lasts until its request is deleted, so that must happen on time even while the
+        // request's holder or cluster is unknown.
+        Err(_) if request.meta.flag(well_known::HANDED_OVER) => {
+            let end = expiry.and_then(|end| end.checked_add_signed(approval::longest_wait(view, request)));
+            return Ok(if end.is_some_and(|end| end <= view.now) { expire() } else { Plan::idle().recheck_at(end) });
+        }
+        decided => decided?,
+    };
     let expiry = match &decided {
         Ok(decision) => decision.expires_at,
         Err(withheld) if withheld.awaits_approval() || withheld.status.reason() == Reason::DeniedByApprover => {

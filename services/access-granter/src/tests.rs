@@ -125,6 +125,20 @@ fn a_grant_whose_holder_is_unknown_still_expires_and_ends_with_its_request() {
 }
 
 #[test]
+fn a_request_that_a_foreign_provider_serves_expires_while_its_holder_is_unknown() {
+    let mut state = State::new();
+    let spec = json!({"requestRef": {"name": "holder", "namespace": "ns"}, "token": {}, "ttl": "1h"});
+    let metadata = json!({"uid": "r", "annotations": {well_known::HANDED_OVER: "true"}});
+    let request = state.put("platform", Kind::AccessRequest, "r", json!({"metadata": metadata, "spec": spec}));
+    let (task, holder) = (Task::Request(request), state.holder("platform"));
+    state.0.apply(Change::Garbled(holder));
+    let end = Time::from_timestamp(3600, 0).unwrap();
+    let before = state.0.plan(&task, end - chrono::TimeDelta::seconds(1));
+    assert_eq!((before.chains.concat(), before.recheck), (vec![], Some(end)));
+    assert!(matches!(&state.0.plan(&task, end).chains.concat()[..], [Write { op: Op::Delete(_), .. }]));
+}
+
+#[test]
 fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
     let mut state = State::new();
     let (request, holder) = (state.ask("platform", "holder", json!({})), state.holder("platform"));
