@@ -27,6 +27,8 @@ pub(crate) struct DriverInput<'a> {
     pub offered: &'a [SupportedVersion],
     /// The Secret that [`Driver::source`] asked for, if it exists.
     pub source: Option<Secret>,
+    /// Whether the cluster has lost its data, and is to be recreated empty.
+    pub has_lost_data: bool,
 }
 
 impl DriverInput<'_> {

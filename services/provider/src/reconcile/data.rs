@@ -31,12 +31,13 @@ fn loss(cluster: &Cluster, cause: &str, id: &str) -> Write {
 impl Reconcile<'_> {
     /// Records a data loss that the driver can detect. Call it before `ensure`, which recreates the missing data empty,
     /// so that the driver can no longer tell.
-    pub(super) async fn record_missing_data(&self, input: &DriverInput<'_>) -> anyhow::Result<()> {
+    pub(super) async fn record_missing_data(&self, input: &mut DriverInput<'_>) -> anyhow::Result<()> {
         if self.cluster.may_hold_data()
-            && self.cluster.meta.annotation(ID) != Some(AWAITS_EMPTY)
+            && !input.has_lost_data
             && let Some(cause) = self.driver.missing_data(input).await?
         {
             self.worker.controller.write([loss(&*self.latest()?, &cause, AWAITS_EMPTY)]).await?;
+            input.has_lost_data = true;
         }
         Ok(())
     }

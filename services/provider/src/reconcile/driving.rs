@@ -7,7 +7,11 @@ use std::{
 };
 
 use anyhow::anyhow;
-use berth_model::{DnsLabel, Op, Write, duration, kinds::ClusterSpec, well_known};
+use berth_model::{
+    DnsLabel, Op, Write, duration,
+    kinds::{ClusterSpec, cluster_data},
+    well_known,
+};
 use chrono::Utc;
 use serde_json::json;
 
@@ -50,7 +54,7 @@ impl Reconcile<'_> {
     }
 
     pub(super) async fn ensure(&self, work: Work) -> anyhow::Result<Progress<()>> {
-        let input = self.driver_input().await?;
+        let mut input = self.driver_input().await?;
         let footprint = self.driver.footprint(&input)?;
         if footprint.is_some() && self.cluster.meta.annotation(FOOTPRINT) != footprint.as_deref() {
             self.worker
@@ -62,7 +66,7 @@ impl Reconcile<'_> {
             drivers::record(&self.worker.options.folder, input.identity, Some((self.cluster, footprint)));
         }
         let ensure = async {
-            self.record_missing_data(&input).await?;
+            self.record_missing_data(&mut input).await?;
             self.driver.ensure(&input).await
         };
         let made = match self.operate(work, ensure).await? {
@@ -114,6 +118,7 @@ impl Reconcile<'_> {
             parameters,
             offered: &profile.spec.supported_versions,
             source,
+            has_lost_data: self.cluster.meta.annotation(cluster_data::ID) == Some(cluster_data::AWAITS_EMPTY),
         })
     }
 

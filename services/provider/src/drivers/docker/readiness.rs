@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, anyhow, bail};
 use berth_host::{Listen, container::API_PORT, wake_proxy::Command};
 use berth_kube::{Api, Login, node_agent};
 use berth_model::kinds::{Endpoint, Nodes, cluster_data};
@@ -28,7 +28,7 @@ struct StillStarting;
 
 impl std::fmt::Display for StillStarting {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("its containers run, and it is still starting")
+        f.write_str("it is still starting")
     }
 }
 
@@ -160,12 +160,16 @@ impl Startup<'_> {
         }
     }
 
-    /// Fails, quoting its last error, if a container is down and Docker's restarts do not help.
+    /// Fails if a container is down and Docker will not bring it back. For one that keeps crashing, it quotes the last error.
     async fn check_running(&self, number: u32) -> anyhow::Result<()> {
         let name = self.blueprint.name(number);
         let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;
-        let is_up = container.state.and_then(|state| state.status) == Some(ContainerStateStatusEnum::RUNNING);
-        if is_up || container.restart_count < Some(MAX_RESTARTS) {
+        let status = container.state.and_then(|state| state.status);
+        // Docker does not restart a container after `docker stop` or `docker kill`. The driver's next attempt does.
+        if status == Some(ContainerStateStatusEnum::EXITED) {
+            return Err(anyhow!("the container {name} was stopped").context(StillStarting));
+        }
+        if status == Some(ContainerStateStatusEnum::RUNNING) || container.restart_count < Some(MAX_RESTARTS) {
             return Ok(());
         }
         let log = engine::log_tail(&self.docker, &name).await?;

@@ -8,7 +8,7 @@ use anyhow::{Context as _, ensure};
 use berth_host::container::API_PORT;
 use berth_model::{
     Explanation, Quantity,
-    kinds::{DockerConfig, Tenancy, cluster_data},
+    kinds::{DockerConfig, Tenancy},
 };
 use bollard::{Docker, models::*, query_parameters::CreateContainerOptions};
 use futures::future::join_all;
@@ -59,10 +59,7 @@ pub(super) async fn ensure(
     if let Some(cause) = hold::cause(&docker, identity).await? {
         return Ok(Progress::Waiting(cause));
     }
-    // The first attempt after a loss finds a volume missing. It recreates that, so later ones go by the annotation.
-    let needs_images = !input.cluster.may_hold_data()
-        || input.cluster.meta.annotation(cluster_data::ID) == Some(cluster_data::AWAITS_EMPTY)
-        || volumes::missing(identity, input.cluster).await?.is_some();
+    let needs_images = !input.cluster.may_hold_data() || input.has_lost_data;
     let stored = stored_parameters(&docker, identity).await?;
     if stored.is_none() && input.cluster.has_served() {
         // The new control plane gets a new certificate authority, which accepts none of the old nodes' credentials.
