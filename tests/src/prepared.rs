@@ -26,7 +26,8 @@ impl Berth {
         }
         self.ok(&format!("up {flags}")).await;
         // Flags can add objects, which a scenario without them must not find.
-        if OBJECTS.get().is_none() && flags.is_empty() {
+        // `BERTH_PROGRAM` may be an earlier release, which refuses a prepared folder.
+        if OBJECTS.get().is_none() && flags.is_empty() && std::env::var_os("BERTH_PROGRAM").is_none() {
             let crds = servers.read_store().await.unwrap().into_iter().filter(|entry| entry.key.starts_with(CRDS));
             let _ = OBJECTS.set(crds.chain(servers.read_defaults().await.unwrap()).collect());
         }

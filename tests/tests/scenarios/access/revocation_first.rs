@@ -1,83 +1,114 @@
 //! Taking access away does not wait behind giving it.
 
-use std::pin::pin;
+use std::{collections::HashSet, pin::pin};
 
-use berth_kube::WatchEvent;
+use berth_kube::{ObjectExt, WatchEvent};
 use berth_tests::*;
 use futures::StreamExt;
 
 const GRANTS: usize = 160;
+/// An AccessRequest for each way of losing access.
+const VICTIMS: [&str; 5] = ["deleted", "expired", "revoked", "disallowed", "narrowed"];
 
-/// How many objects were created after a resourceVersion, before `count` changes that take access away.
-async fn created_before(
+/// Grants each of [`VICTIMS`] for one round, and returns their users. The one that needs a policy is in a namespace of its
+/// own.
+async fn grant_victims(plane: &Plane, round: &str) -> Vec<Plane> {
+    plane.apply(core("Namespace", round)).await;
+    let view = json!({"namespaces": [round], "roleRefs": [{"kind": "ClusterRole", "name": "view"}]});
+    plane.apply(object(Kind::AccessPolicy, round, view)).await;
+    let mut users = Vec::new();
+    for victim in VICTIMS {
+        let name = if victim == "disallowed" { format!("{round}/{victim}") } else { format!("{round}-{victim}") };
+        plane.apply(access(&name, "holder", "view")).await;
+        users.push(plane.granted(&name).await);
+    }
+    users
+}
+
+/// Takes each victim's access away, and returns the plane's resourceVersion after that.
+async fn take_away(plane: &Plane, round: &str) -> String {
+    let name = |victim: &str| format!("{round}-{victim}");
+    plane.delete(Kind::AccessRequest, &name("deleted")).await;
+    plane.patch(Kind::AccessRequest, &name("expired"), json!({"spec": {"ttl": "1ms"}})).await;
+    let uid = &plane.get(Kind::AccessRequest, &name("revoked")).await.unwrap()["metadata"]["uid"];
+    let subject = json!({"plane": "platform", "namespace": "default", "name": name("revoked"), "uid": uid});
+    let revocation = json!({"request": subject, "decision": "Revoke", "approver": plane.api.user().await.unwrap()});
+    plane.apply(object(Kind::AccessApproval, &name("revocation"), revocation)).await;
+    plane.delete(Kind::AccessPolicy, round).await;
+    let no_rights = json!({"spec": {"token": {"roleRefs": []}}});
+    plane.patch(Kind::AccessRequest, &name("narrowed"), no_rights).await.resource_version().unwrap().into()
+}
+
+/// The position of a write among all of the plane's. Every resource is in one etcd, so these can be compared.
+fn position(event: &WatchEvent) -> u64 {
+    event.object.resource_version().unwrap().parse().unwrap()
+}
+
+/// Waits until `count` objects have had a matching change since a resourceVersion, and returns each one's position.
+async fn first_changes(
     plane: &Plane,
     resource: Resource,
     since: &str,
     count: usize,
-    takes_away: impl Fn(&WatchEvent) -> bool,
-) -> usize {
+    matches: impl Fn(&WatchEvent) -> bool,
+) -> Vec<u64> {
     let mut events = pin!(plane.api.watch(&resource.within(""), since).await.unwrap());
-    let (mut created, mut taken) = (0, std::collections::HashSet::new());
-    while taken.len() < count {
+    let (mut seen, mut positions) = (HashSet::new(), Vec::new());
+    while positions.len() < count {
         let event = in_time(events.next()).await.unwrap().unwrap();
-        if event.change == "ADDED" {
-            created += 1;
-        } else if takes_away(&event) {
-            taken.insert(event.object["metadata"]["uid"].to_string());
+        if matches(&event) && seen.insert(event.object.uid().unwrap().to_owned()) {
+            positions.push(position(&event));
         }
     }
-    created
+    positions
+}
+
+#[track_caller]
+fn assert_revoked_first(service: &str, grants: &[u64], revocations: &[u64]) {
+    let ahead = grants.iter().filter(|grant| Some(*grant) < revocations.last()).count();
+    assert!(ahead < GRANTS / 2, "the {service} began {ahead} of {GRANTS} grants before it had revoked");
 }
 
 /// Guards against a revocation that queues behind a burst of grants, in the access-granter or in the worker. Each is
 /// paused until the grants and then the revocations have reached it, so the order in the plane shows what it did first.
 #[tokio::test]
 async fn a_revocation_does_not_wait_behind_a_burst_of_grants() {
-    let berth = Berth::unstarted();
-    succeeds(berth.command("up").env("BERTH_SUPERVISE", "0")).await;
-    let plane = berth.plane("platform").await;
+    let (berth, plane) = Berth::up("").await;
     let _driver = StandIn::install(&berth, &plane, "quick").await;
     plane.place(request("holder", "quick")).await;
-    plane.apply(core("Namespace", "guests")).await;
-    let view = json!({"roleRefs": [{"kind": "ClusterRole", "name": "view"}]});
-    plane.apply(object(Kind::AccessPolicy, "open", view)).await;
-    let names = ["deleted", "expired", "revoked", "guests/disallowed", "narrowed"];
-    plane.apply_all(names.map(|name| access(name, "holder", "view"))).await;
-    let mut users = Vec::new();
-    for name in names {
-        users.push(plane.granted(name).await);
-    }
+    let users = tokio::join!(grant_victims(&plane, "first"), grant_victims(&plane, "second"));
 
     let (granter, worker) = (berth.pid("access-granter").await, berth.pid("provider-1").await);
     signal(granter, Signal::STOP);
     signal(worker, Signal::STOP);
     plane.apply_all((0..GRANTS).map(|n| access(&format!("new-{n}"), "holder", "view"))).await;
-    plane.delete(Kind::AccessRequest, "deleted").await;
-    plane.patch(Kind::AccessRequest, "expired", json!({"spec": {"ttl": "1ms"}})).await;
-    let uid = &plane.get(Kind::AccessRequest, "revoked").await.unwrap()["metadata"]["uid"];
-    let subject = json!({"plane": "platform", "namespace": "default", "name": "revoked", "uid": uid});
-    let revocation = json!({"request": subject, "decision": "Revoke", "approver": plane.api.user().await.unwrap()});
-    plane.apply(object(Kind::AccessApproval, "revocation", revocation)).await;
-    plane.delete(Kind::AccessPolicy, "open").await;
-    let last = plane.patch(Kind::AccessRequest, "narrowed", json!({"spec": {"token": {"roleRefs": []}}})).await;
-    let since = text(&last["metadata"]["resourceVersion"]);
-
+    let since = take_away(&plane, "first").await;
     signal(granter, Signal::CONT);
-    let is_changed = |event: &WatchEvent| event.object["metadata"]["generation"].as_i64() > Some(1);
-    let authorized = created_before(&plane, Kind::Access.into(), since, names.len(), is_changed).await;
-    assert!(authorized < GRANTS / 2, "the access-granter allowed {authorized} grants first");
+    // A grant begins with its request's finalizer. Deleting or editing an Access raises its generation.
+    let is_new = |event: &WatchEvent| event.object.name().starts_with("new-");
+    let is_changed = |event: &WatchEvent| event.object.object_meta().generation > Some(1);
+    let (grants, revocations) = tokio::join!(
+        first_changes(&plane, Kind::AccessRequest.into(), &since, GRANTS, is_new),
+        first_changes(&plane, Kind::Access.into(), &since, VICTIMS.len(), is_changed),
+    );
+    assert_revoked_first("access-granter", &grants, &revocations);
 
-    plane.wait_all(Kind::Access, |all| all.len() == GRANTS + names.len()).await;
-    let last = plane.apply(core("Namespace", "now")).await;
-    let since = text(&last["metadata"]["resourceVersion"]);
+    // Those revocations are ahead in the worker's queue too, so it needs others that are behind the grants.
+    plane.wait_all(Kind::Access, |all| all.len() == GRANTS + 2 * VICTIMS.len()).await;
+    take_away(&plane, "second").await;
+    let revocations = first_changes(&plane, Kind::Access.into(), &since, 2 * VICTIMS.len(), is_changed).await;
+    let since = revocations.last().unwrap().to_string();
     signal(worker, Signal::CONT);
-    let is_deleted = |event: &WatchEvent| event.change == "DELETED";
-    let issued = created_before(&plane, Resource::CLUSTER_ROLE_BINDINGS, since, names.len(), is_deleted).await;
-    assert!(issued < GRANTS / 2, "the worker issued {issued} grants first");
+    let (grants, revocations) = tokio::join!(
+        first_changes(&plane, Resource::CLUSTER_ROLE_BINDINGS, &since, GRANTS, |event| event.change == "ADDED"),
+        first_changes(&plane, Resource::CLUSTER_ROLE_BINDINGS, &since, revocations.len(), |event| event.change
+            == "DELETED"),
+    );
+    assert_revoked_first("worker", &grants, &revocations);
 
-    for user in users {
+    for user in users.0.iter().chain(&users.1) {
         until("its token is refused", async || !user.may_list(Resource::CONFIG_MAPS, "default").await).await;
     }
     let is_granted = |request: &&Value| request["status"]["phase"] == "Granted";
-    plane.wait_all(Kind::AccessRequest, |all| all.iter().filter(is_granted).count() == GRANTS + 1).await;
+    plane.wait_all(Kind::AccessRequest, |all| all.iter().filter(is_granted).count() == GRANTS + 2).await;
 }
