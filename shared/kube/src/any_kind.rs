@@ -76,6 +76,10 @@ impl ObjectExt for Value {
     fn object_meta(&self) -> ObjectMeta {
         ObjectMeta::deserialize(&self["metadata"]).unwrap_or_default()
     }
+
+    fn created(&self) -> Option<Time> {
+        Time::deserialize(&self["metadata"]["creationTimestamp"]).ok()
+    }
 }
 
 impl Api {

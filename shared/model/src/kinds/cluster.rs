@@ -184,8 +184,7 @@ impl Cluster {
 
     /// Its nodes, if one of Berth's own drivers gave it any. It is `None` until the cluster has been ready once.
     pub fn nodes(&self) -> Option<Nodes> {
-        let status = self.status.detail.provider_status.as_ref().filter(|_| self.has_worker())?;
-        Nodes::deserialize(status.get("nodes")?).ok()
+        self.worker_record().filter(|_| self.has_worker())?.nodes
     }
 
     /// What a worker has recorded in its status. It is `None` until the cluster has been ready once.
