@@ -229,7 +229,7 @@ spec:
                 description: The AccessPolicy that allows it; absent for the default policy.
                 type: string
               removals:
-                description: "For a grant in a space whose request names no user: the Account's status.removals at the time of the grant. The\ntoken is replaced when that count changes, because a member who was removed may still hold it."
+                description: "How many times members had been removed from the Account (its status.removals) when access was granted. Set only\nif the grant is in a space and its request names no user. The token is replaced when that count changes, because\na member who was removed may still hold it."
                 format: int32
                 maximum: 2147483647
                 minimum: 0

@@ -56,7 +56,7 @@ async fn watch_service_accounts(controller: Arc<Controller<Provider>>, cluster: 
                     requeue();
                 }
             }
-            target.upgrade().inspect(|target| target.memory().identified = None);
+            target.upgrade().inspect(|target| target.memory().credential_checked = None);
             requeue();
         }
         Target::pause_watch(&target, Duration::from_secs(1)).await;

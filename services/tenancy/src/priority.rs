@@ -5,9 +5,9 @@ use berth_model::{Kind, Lane, Op, Priority, Write, kinds::*};
 
 use crate::index::View;
 
-/// How many tasks write at once. It equals the runtime's limit on concurrent calls to one plane. So the other tasks
-/// wait in the work queue (the [`Lane`]), which a task leaves as soon as it becomes urgent, and not in the runtime's
-/// writer.
+/// How many tasks that are not urgent run at once. It equals the runtime's limit on concurrent calls to one plane, so
+/// that the rest wait in the [`Lane`] and not in the runtime's writer. A task in the lane is planned again when its
+/// inputs change, and leaves at once if it has become urgent.
 const LANE_WIDTH: usize = 64;
 
 pub(crate) fn of(view: &View, plan: &Plan) -> Priority {

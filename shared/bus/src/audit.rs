@@ -140,7 +140,9 @@ fn message(record: &Record) -> PublishMessage {
     PublishMessage::build().payload(serde_json::to_vec(record).unwrap_or_default().into()).message_id(record.identity())
 }
 
-pub(crate) fn found(answer: Result<StreamMessage, RawMessageError>) -> anyhow::Result<Option<StreamMessage>> {
+pub(crate) fn none_if_no_message(
+    answer: Result<StreamMessage, RawMessageError>,
+) -> anyhow::Result<Option<StreamMessage>> {
     match answer {
         Err(error) if error.kind() == RawMessageErrorKind::NoMessageFound => Ok(None),
         answer => Ok(Some(answer?)),
@@ -170,7 +172,7 @@ impl AuditLog {
 
     /// One message; `None` if it does not hold that.
     pub async fn get(&self, sequence: u64) -> anyhow::Result<Option<Stored>> {
-        Ok(found(self.stream.get_raw_message(sequence).await)?.map(|message| {
+        Ok(none_if_no_message(self.stream.get_raw_message(sequence).await)?.map(|message| {
             let record = Record::parse(&message.payload);
             let id = record.as_ref().map(|record| record.id.clone()).unwrap_or_default();
             let stored = Time::from_timestamp_secs(message.time.unix_timestamp()).unwrap_or_default();
@@ -190,7 +192,7 @@ impl AuditLog {
 
     /// The position that [`Bus::note_archived`] last recorded.
     pub async fn noted(&self) -> anyhow::Result<Option<Position>> {
-        let note = found(self.journal.get_last_raw_message_by_subject(subjects::ARCHIVED).await)?;
+        let note = none_if_no_message(self.journal.get_last_raw_message_by_subject(subjects::ARCHIVED).await)?;
         Ok(note.and_then(|note| serde_json::from_slice(&note.payload).ok()))
     }
 
@@ -215,7 +217,9 @@ impl AuditLog {
     /// The entries that mark gaps, oldest first.
     pub async fn gaps(&self) -> anyhow::Result<Vec<Record>> {
         let (subject, mut next, mut gaps) = (gap_subject(), 1, Vec::new());
-        while let Some(message) = found(self.stream.get_first_raw_message_by_subject(&subject, next).await)? {
+        while let Some(message) =
+            none_if_no_message(self.stream.get_first_raw_message_by_subject(&subject, next).await)?
+        {
             next = message.sequence + 1;
             gaps.extend(Record::parse(&message.payload));
         }

@@ -1,6 +1,6 @@
 //! Fetches: a bus user reads an object through the plane's watcher, under that user's own RBAC.
 
-use crate::audit::found;
+use crate::audit::none_if_no_message;
 use std::time::Duration;
 
 use berth_model::{DnsLabel, manifest};
@@ -36,7 +36,7 @@ pub struct Fetch {
 pub struct Fetched {
     /// Whether all that was asked for is here.
     pub ok: bool,
-    /// Why not.
+    /// Why the fetch failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<Miss>,
     /// The reason in words.
@@ -65,13 +65,13 @@ pub enum Query {
 #[derive(Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
-    /// Whether it has succeeded, and the object.
+    /// The fields that every reply has: `ok`, the reason for a failure, and the object if one was fetched.
     #[serde(flatten)]
     pub fetched: Fetched,
-    /// For a list.
+    /// The objects, if the query was for a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub items: Option<Vec<Value>>,
-    /// For an event's result.
+    /// The result, if the query was for that of an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Report>,
 }
@@ -124,19 +124,20 @@ impl Bus {
             serde_json::from_slice(payload).ok().filter(|report: &Report| report.id.as_deref() == Some(id))
         };
         // Try the last result first, because it is nearly always the one that is wanted.
-        if let Some(report) =
-            found(stream.get_last_raw_message_by_subject(&subject).await)?.and_then(|last| wanted(&last.payload))
+        if let Some(report) = none_if_no_message(stream.get_last_raw_message_by_subject(&subject).await)?
+            .and_then(|last| wanted(&last.payload))
         {
             return Ok(Some(report));
         }
         let (mut next, mut latest) = (1, None);
-        while let Some(message) = found(stream.get_first_raw_message_by_subject(&subject, next).await)? {
+        while let Some(message) = none_if_no_message(stream.get_first_raw_message_by_subject(&subject, next).await)? {
             (next, latest) = (message.sequence + 1, wanted(&message.payload).or(latest));
         }
         Ok(latest)
     }
 
-    /// Users' reads of one plane, each with its user.
+    /// Subscribes to users' queries to this plane. Yields the sender, the query or why it could not be parsed, and a
+    /// handle for the reply.
     pub async fn queries(
         &self,
         plane: &DnsLabel,

@@ -5,13 +5,13 @@ use async_nats::jetstream::message::PublishMessage;
 use berth_model::DnsLabel;
 use bytes::Bytes;
 
-use crate::{Bus, audit::found, subjects};
+use crate::{Bus, audit::none_if_no_message, subjects};
 
 impl Bus {
     /// The journal's sequence and its contents; 0 and nothing if there is none.
     pub async fn read_journal(&self, plane: &DnsLabel) -> anyhow::Result<(u64, Bytes)> {
         let stream = self.stream(subjects::JOURNAL_STREAM).await?;
-        let message = found(stream.get_last_raw_message_by_subject(&subjects::journal(plane)).await)?;
+        let message = none_if_no_message(stream.get_last_raw_message_by_subject(&subjects::journal(plane)).await)?;
         Ok(message.map(|message| (message.sequence, message.payload)).unwrap_or_default())
     }
 

@@ -42,9 +42,9 @@ pub enum Flavour {
 /// it.
 #[derive(Clone, Default)]
 pub struct Flags {
-    /// For the API server.
+    /// Flags of kube-apiserver.
     pub api_server: Vec<String>,
-    /// For the controller manager.
+    /// Flags of kube-controller-manager.
     pub controllers: Vec<String>,
 }
 

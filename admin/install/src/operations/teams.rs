@@ -20,9 +20,9 @@ use crate::{
 
 /// A team's credentials. Either file is enough to request clusters.
 pub struct TeamFiles {
-    /// For going straight to the plane.
+    /// The kubeconfig with which the team talks to the plane directly.
     pub kubeconfig: PathBuf,
-    /// For going through the bus.
+    /// The bus context with which the team publishes events and sends queries.
     pub bus_context: PathBuf,
 }
 

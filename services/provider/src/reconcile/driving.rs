@@ -81,7 +81,7 @@ impl Reconcile<'_> {
             self.target.memory().is_unsaved = !self.driver.is_imported();
         }
         let mut memory = self.target.memory();
-        (memory.ensured, memory.identified) = (Some(self.revision.clone()), None);
+        (memory.ensured, memory.credential_checked) = (Some(self.revision.clone()), None);
         (memory.nodes, memory.ports) = (nodes, ports);
         Ok(Progress::Done(()))
     }

@@ -34,7 +34,7 @@ pub(super) async fn renew_fence(
     Ok(())
 }
 
-/// Makes the write that hands a cluster over, and returns whether it has succeeded.
+/// Makes the write that passes a queued cluster to another worker, and returns whether it has succeeded.
 ///
 /// A write that got no answer may still be applied, until the Cluster's resourceVersion changes. No driver may start
 /// before that is settled, so such a write is repeated until it succeeds or conflicts.

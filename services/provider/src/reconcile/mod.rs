@@ -50,8 +50,8 @@ const QUIET_AFTER: Duration = Duration::from_secs(30);
 const QUIET_PROBE_EVERY: Duration = Duration::from_secs(6);
 /// How often a probe also reads the cluster's version and checks that the credential still works. After a watch has
 /// broken, the next probe does so at once.
-const IDENTIFY_EVERY: Duration = Duration::from_secs(30);
-const QUIET_IDENTIFY_EVERY: Duration = Duration::from_secs(600);
+const CHECK_CREDENTIAL_EVERY: Duration = Duration::from_secs(30);
+const QUIET_CHECK_CREDENTIAL_EVERY: Duration = Duration::from_secs(600);
 
 struct Reconcile<'a> {
     worker: &'a Worker,
@@ -62,8 +62,8 @@ struct Reconcile<'a> {
     driver: Box<dyn Driver + 'a>,
     /// A hash of the driver's inputs. When it changes, the driver's `ensure` must run again.
     revision: String,
-    /// When this reconcile began. The ownership check (see [`Reconcile::fence`]) is sent later, so measuring its age
-    /// from here never underestimates that age, even if the answer was slow.
+    /// When this reconcile began. It counts as the time of the first ownership check (see [`Reconcile::fence`]). That
+    /// check is really sent later, so it can only be repeated too early, never too late.
     began: Instant,
     stage: watch::Sender<Stage>,
 }
@@ -104,7 +104,8 @@ impl Worker {
         }
         let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
-            // Certificates are renewed at a reconcile too, so the interval stays short if their lifetime is short.
+            // A quiet cluster is reconciled every `QUIET_PROBE_EVERY`, or sooner if its certificates are short-lived,
+            // since a reconcile also renews them.
             Ok(PROBE_EVERY) if reconcile.is_quiet() => lifetime::check_interval().clamp(PROBE_EVERY, QUIET_PROBE_EVERY),
             Ok(delay) => delay.min(PROBE_EVERY),
             Err(Failure::Conflict) => Duration::from_millis(20),
@@ -121,7 +122,7 @@ impl Reconcile<'_> {
     /// again.
     async fn keep_running(&self) -> Result<Duration, Failure> {
         self.load_credential().await?;
-        if self.follow_sleep().await? {
+        if self.sleep_or_wake().await? {
             return Ok(PROBE_EVERY);
         }
         let mut health = self.probe().await;
@@ -135,7 +136,7 @@ impl Reconcile<'_> {
         let refusal = self.refusal();
         let is_current = self.target.memory().ensured.as_ref() == Some(&self.revision);
         let error = match (health, &refusal) {
-            (Ok(()), _) if is_current || refusal.is_some() => return self.serving(refusal).await,
+            (Ok(()), _) if is_current || refusal.is_some() => return self.finish_healthy(refusal).await,
             (_, Some(refusal)) if !self.has_served() => {
                 return self.report(status::never_started(refusal)).await;
             }
@@ -169,7 +170,7 @@ impl Reconcile<'_> {
         self.fence(notice).await?;
         let readiness = match self.reporting(work, self.ensure(work)).await {
             Ok(Progress::Done(())) => match self.probe().await {
-                Ok(()) => return self.serving(refusal).await,
+                Ok(()) => return self.finish_healthy(refusal).await,
                 Err(error) => unreachable(self.cluster, &error),
             },
             Ok(Progress::Waiting(cause)) => {
@@ -235,10 +236,13 @@ impl Reconcile<'_> {
     /// Checks the cluster's health. A quiet cluster's version and credential are checked less often, unless it is
     /// imported: an imported cluster's credential can expire or be revoked at any time.
     async fn probe(&self) -> anyhow::Result<()> {
-        let identify_every =
-            if self.is_quiet() && !self.driver.is_imported() { QUIET_IDENTIFY_EVERY } else { IDENTIFY_EVERY };
+        let check_credential_every = if self.is_quiet() && !self.driver.is_imported() {
+            QUIET_CHECK_CREDENTIAL_EVERY
+        } else {
+            CHECK_CREDENTIAL_EVERY
+        };
         let since = self.target.memory().answers_since.take();
-        self.probe_once(identify_every).await?;
+        self.probe_once(check_credential_every).await?;
         self.target.memory().answers_since = since.or(Some(Instant::now()));
         Ok(())
     }
@@ -251,21 +255,22 @@ impl Reconcile<'_> {
         is_at_rest && self.target.memory().answers_since.is_some_and(|since| since.elapsed() > QUIET_AFTER)
     }
 
-    async fn probe_once(&self, identify_every: Duration) -> anyhow::Result<()> {
+    async fn probe_once(&self, check_credential_every: Duration) -> anyhow::Result<()> {
         let connection = self.target.connection().context("it has no credential yet")?;
-        let identified = self.target.memory().identified.take().filter(|since| since.elapsed() < identify_every);
+        let credential_checked =
+            self.target.memory().credential_checked.take().filter(|since| since.elapsed() < check_credential_every);
         self.driver.check(&self.target.identity)?;
-        match identified {
+        match credential_checked {
             Some(_) => connection.api.probe().await?,
-            None => self.identify(&connection).await?,
+            None => self.check_version_and_credential(&connection).await?,
         }
-        self.target.memory().identified = identified.or(Some(Instant::now()));
+        self.target.memory().credential_checked = credential_checked.or(Some(Instant::now()));
         let Some(nodes) = self.target.memory().nodes else { return Ok(()) };
         self.driver.check_nodes(&connection.api, nodes).await
     }
 
     /// Reads the cluster's Kubernetes version, and checks that the credential works.
-    async fn identify(&self, connection: &Connection) -> anyhow::Result<()> {
+    async fn check_version_and_credential(&self, connection: &Connection) -> anyhow::Result<()> {
         // `/version` is open to anonymous callers. `/api` is not, so it shows whether the credential still works.
         let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
         let (api, data_id) = (&connection.api, async { Ok(data::read_id(&connection.api).await) });
@@ -297,7 +302,7 @@ impl Reconcile<'_> {
 
     /// Finishes the reconcile of a cluster whose API server answers: stores its credential, cleans up orphaned grants,
     /// and reports its status.
-    async fn serving(&self, refusal: Option<String>) -> Result<Duration, Failure> {
+    async fn finish_healthy(&self, refusal: Option<String>) -> Result<Duration, Failure> {
         self.renew().await;
         let connection = self.target.connection().ok_or(Failure::Conflict)?;
         let (is_unsaved, version, revision, nodes, ports) = {

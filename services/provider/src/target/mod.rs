@@ -101,8 +101,8 @@ pub(crate) struct Memory {
     /// Whether any teardown attempt has found something to remove. A later attempt then finds nothing, and without this
     /// the audit entry would wrongly say that there was nothing to destroy.
     pub was_found: bool,
-    /// When `version` was read; `None` after anything that may have changed it.
-    pub identified: Option<std::time::Instant>,
+    /// When the credential was checked and `version` read. `None` after anything that may have changed either.
+    pub credential_checked: Option<std::time::Instant>,
     /// Since when it has answered every probe.
     pub answers_since: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's. Set it to `None` to force a comparison at the next
@@ -154,7 +154,7 @@ impl Target {
             version: None,
             data_id: None,
             was_found: plan::teardown::was_under_way(cluster),
-            identified: None,
+            credential_checked: None,
             answers_since: None,
             swept: None,
             trusted: HashSet::new(),

@@ -62,8 +62,8 @@ impl Views {
             };
             match self.edit_space(request, stored, visible).await {
                 Err(conflict) if conflict.code == 409 && attempts.next().is_some() => {}
-                // The space is still opening, as when a client timed out while creating it and now applies it again.
-                // Wait as a creation does, or the client would go on before it has access.
+                // The space exists, but its members cannot use it yet. This happens when a client's create timed out
+                // and it applies again. Wait as a creation does, or the client would go on too early.
                 Ok(stored) if !request.is_dry_run() && stored.annotation(well_known::INITIALIZING).is_some() => {
                     return Ok((200, self.await_opening(stored).await?));
                 }

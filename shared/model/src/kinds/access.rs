@@ -29,8 +29,9 @@ pub struct AccessSpec {
     pub home_namespace: Option<String>,
     /// The space that the grant is confined to.
     pub space: Option<String>,
-    /// For a grant in a space whose request names no user: the Account's status.removals at the time of the grant. The
-    /// token is replaced when that count changes, because a member who was removed may still hold it.
+    /// How many times members had been removed from the Account (its status.removals) when access was granted. Set only
+    /// if the grant is in a space and its request names no user. The token is replaced when that count changes, because
+    /// a member who was removed may still hold it.
     pub removals: Option<u32>,
     /// If true, only the requester may read the kubeconfig, so its Secret is not stored in the request's namespace.
     #[serde(default)]

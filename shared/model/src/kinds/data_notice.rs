@@ -34,8 +34,8 @@ impl Cluster {
         json!({"metadata": {"annotations": annotations}})
     }
 
-    /// The notice of lost or restored data for an owner who has had the cluster since `since`. An owner who got the
-    /// cluster after the event has lost nothing, and gets no notice.
+    /// The notice of lost or restored data for an owner who has had the cluster since `since`. An owner gets no
+    /// notice if they got the cluster after the loss was found or, for a restore, after the backup was made.
     pub fn data_notice(&self, since: Time) -> Option<(Reason, Explanation)> {
         let concerns = |time: &str| time.parse::<Time>().is_ok_and(|time| time >= since);
         let loss = self.meta.annotation(cluster_data::LOST).and_then(|loss| loss.split_once(' '));

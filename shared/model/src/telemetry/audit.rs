@@ -36,7 +36,7 @@ pub struct Entry {
     pub namespace: String,
     /// Its name.
     pub name: String,
-    /// Why.
+    /// Why it happened, in words.
     pub cause: String,
     /// The cluster that it concerns.
     pub cluster: Option<Ref>,
