@@ -21,7 +21,7 @@ use chrono::Utc;
 use futures::future::{try_join, try_join_all};
 use objects::ACCESS_UID_LABEL;
 pub(crate) use owned::remove_all_grants;
-use serde_json::json;
+use serde_json::{Value, json};
 use token::Check;
 pub(crate) use used_marker::first_use;
 
@@ -32,7 +32,7 @@ use crate::{
         status::{revocation_pending, revoked},
     },
     space_quota::AwaitedQuota,
-    target::{Connection, Target},
+    target::{CALL_TIMEOUT, Connection, Target},
     worker::Worker,
 };
 
@@ -63,8 +63,7 @@ impl Worker {
             delete_objects(&connection.api, access, &target.identity).await?;
             drop(permit);
             if let Some(name) = access.spec.home_namespace.as_ref().filter(|_| access.spec.is_home())
-                && let Some(namespace) =
-                    connection.api.get(&Resource::NAMESPACES.object("", name)).await?.filter(ObjectExt::is_deleting)
+                && let Some(namespace) = terminating_namespace(&connection.api, access, &target.identity, name).await?
             {
                 is_terminating.set(true);
                 let blocked = termination::obstacle(&namespace)
@@ -269,6 +268,27 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
         namespace: access.spec.namespace().map(Into::into),
         ..Login::default()
     }
+}
+
+/// A tenant's namespace after [`delete_objects`], or `None` once it is gone for good.
+///
+/// If the Access is not Ready, the call that creates the namespace may still be in flight: the cluster may have hung,
+/// or the call may be that of the cluster's previous worker. Nothing would delete a namespace that appears after the
+/// Access is gone. So this waits for as long as such a call can take, and deletes once more.
+async fn terminating_namespace(
+    api: &Api,
+    access: &Access,
+    identity: &str,
+    name: &str,
+) -> anyhow::Result<Option<Value>> {
+    let path = Resource::NAMESPACES.object("", name);
+    let mut namespace = api.get(&path).await?;
+    if !access.status.is_ready() && !namespace.as_ref().is_some_and(ObjectExt::is_deleting) {
+        tokio::time::sleep(CALL_TIMEOUT).await;
+        delete_objects(api, access, identity).await?;
+        namespace = api.get(&path).await?;
+    }
+    Ok(namespace.filter(ObjectExt::is_deleting))
 }
 
 async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::Result<()> {

@@ -31,7 +31,7 @@ use crate::{drivers::Provisioned, plan};
 /// How many grants, and how many revocations, run at once on one target. The limits are per target, so that calls which
 /// hang on a dead one do not hold up the others.
 const CONCURRENCY: usize = 8;
-const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+pub(crate) const CALL_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// An admin's connection to a target.
 pub(crate) struct Connection {
