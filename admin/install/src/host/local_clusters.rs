@@ -73,6 +73,11 @@ async fn is_settled(
     if current.is_asleep() && servers.wake_proxy.pid().is_some() {
         return Ok(true);
     }
+    // If only the listen address has changed, the status looks current while the servers still answer on the old one.
+    let has_moved = servers.address()?.is_some_and(|(address, _)| address == listen.address);
+    if is_ours && !status.is_stalled() && !has_moved {
+        return Ok(false);
+    }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();
     // A warm cluster that turns out to have been used stays Not Ready permanently, even though its servers run. Waiting
     // for it to become Ready would always time out.

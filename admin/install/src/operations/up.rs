@@ -3,7 +3,7 @@
 use std::{net::IpAddr, num::NonZeroUsize, path::PathBuf};
 
 use anyhow::{Context as _, ensure};
-use berth_host::{Kubernetes, find_program};
+use berth_host::{Kubernetes, Listen, find_program};
 use berth_model::DnsLabel;
 use futures::future::try_join_all;
 
@@ -163,6 +163,13 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
     if let Some(api) = platform.filter(|_| settings.workers > 0) {
         local_clusters::await_restart(state, &api).await?;
     }
+    if let Some(host) = unserved_advertised_host(&settings.listen) {
+        berth_terminal::waiting(format!(
+            "users' kubeconfigs name {host}, but Berth listens only on {}. \
+             Unless you forward the ports, change --listen or --advertise",
+            settings.listen.address
+        ));
+    }
     berth_terminal::done(if runs_platform {
         let kubeconfig = state.kubeconfig(&DnsLabel::platform());
         format!("Berth is ready. The platform plane's kubeconfig is {}", kubeconfig.display())
@@ -170,6 +177,15 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
         "Berth is ready".into()
     });
     Ok(())
+}
+
+/// The advertised host, if connections to it cannot arrive at the listen address by themselves. That is no error, since
+/// a tunnel or NAT may carry them there.
+fn unserved_advertised_host(listen: &Listen) -> Option<&str> {
+    listen.advertise.as_deref().filter(|host| match host.parse::<IpAddr>() {
+        Ok(address) => !listen.address.is_unspecified() && address != listen.address,
+        Err(_) => listen.address.is_loopback() && *host != "localhost",
+    })
 }
 
 /// Whether a setting has changed that the services read only when they start.
@@ -234,6 +250,22 @@ mod tests {
         settings.listen.address = Ipv4Addr::UNSPECIFIED.into();
         let error = UpOptions::default().apply_to(&mut settings).unwrap_err();
         assert!(error.to_string().contains("needs --advertise"), "{error}");
+    }
+
+    #[test]
+    fn an_advertised_host_on_which_nothing_listens_is_pointed_out() {
+        for (address, host, is_unserved) in [
+            ("127.0.0.1", "127.0.0.2", true),
+            ("127.0.0.1", "berth.test", true),
+            ("192.0.2.1", "192.0.2.2", true),
+            ("127.0.0.1", "localhost", false),
+            ("192.0.2.1", "192.0.2.1", false),
+            ("192.0.2.1", "berth.test", false),
+            ("0.0.0.0", "192.0.2.1", false),
+        ] {
+            let listen = Listen { address: address.parse().unwrap(), advertise: Some(host.into()) };
+            assert_eq!(unserved_advertised_host(&listen).is_some(), is_unserved, "{listen:?}");
+        }
     }
 
     #[test]

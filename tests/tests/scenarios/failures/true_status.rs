@@ -65,4 +65,9 @@ async fn clusters_and_their_grants_follow_a_new_advertised_name() {
     // The name does not resolve, so connect to loopback and check the certificate against it.
     let login = Login { server: before.login.server.clone(), server_name: Some("berth.test".into()), ..login };
     assert!(Plane::of(&login.to_yaml("cluster", "user")).await.has_config_map("kept").await);
+
+    // The cluster's URL stays the same this time, and `berth up` must still wait until it has moved.
+    berth.ok("up --listen 127.0.0.2 --advertise berth.test").await;
+    let login = Login { server: login.server.replace("127.0.0.1", "127.0.0.2"), ..login };
+    assert!(Plane::of(&login.to_yaml("cluster", "user")).await.has_config_map("kept").await);
 }
