@@ -219,6 +219,7 @@ async fn an_earlier_releases_backup_restores_into_an_empty_folder() {
         let berth = unpack(&recording).await;
         let [state, backup] = ["state", "backup"].map(|name| berth.scratch.path().join(name));
         assert_says(berth.refuses("restore backup").await, "is whole");
+        berth.ok("restore backup --check").await;
         let ports = Ports::for_state_folder(&state);
         ports.replace_in_state_folder(&state);
         ports.replace_in_backup(&backup);

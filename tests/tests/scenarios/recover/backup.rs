@@ -43,6 +43,7 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     berth.file("damaged", &damaged);
     berth.file("foreign", "kind: Cluster\n");
     assert_says(berth.refuses("restore damaged --yes").await, "checksum does not match");
+    assert_says(berth.refuses("restore damaged --check").await, "checksum does not match");
     assert_says(berth.refuses("restore foreign --yes").await, "not a file of `berth backup`");
     assert_says(berth.refuses("restore saved").await, "Add --yes");
     assert_says(berth.refuses("backup foreign").await, "is not a backup");

@@ -44,7 +44,8 @@ impl Backup {
             ensure!(failed.is_empty(), "the backup is written, and lacks data of {}", failed.join(", "));
             let size = size.div_ceil(1000);
             ui::done(format!(
-                "wrote {name}, {size} kB, with {clusters} clusters. It holds every credential: keep it safe"
+                "wrote {name}, {size} kB, with the data of {clusters} of its clusters. \
+                 It holds every credential: keep it safe"
             ));
             return Ok(());
         }
@@ -64,7 +65,7 @@ impl Backup {
 /// after the backup is kept, and `berth get orphans` lists it. Without --yes, the file is only checked.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  berth restore berth.backup --yes\n  gpg -d berth.backup.gpg | berth restore - --yes"
+    after_help = "Examples:\n  berth restore berth.backup --check\n  berth restore berth.backup --yes\n  gpg -d berth.backup.gpg | berth restore - --yes"
 )]
 pub struct Restore {
     /// A file of `berth backup`, or - for stdin
@@ -72,6 +73,9 @@ pub struct Restore {
     /// Restore it. Without this, the file is only checked
     #[arg(short, long)]
     yes: bool,
+    /// Only check the file, and exit with 0 if it is whole
+    #[arg(long, conflicts_with = "yes")]
+    check: bool,
     /// Discard the events that wait on the bus, in place of applying them to the restored planes
     #[arg(long)]
     drop_events: bool,
@@ -93,6 +97,10 @@ impl Restore {
         };
         let (planes, time) = (backup.description(), backup.time());
         backup.left_out().iter().for_each(|what| ui::waiting(format!("not in the backup: {what}")));
+        if self.check {
+            ui::done(format!("{name} is whole, and holds {planes} as of {time}"));
+            return Ok(());
+        }
         ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
         let Self { drop_events, replace, replace_clusters, .. } = self;
         let options = restore::Options { drop_events, replace, replace_clusters };
