@@ -79,7 +79,12 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             Some(revoke("its request has another owner, and the last one has its token"))
         }
         Ok(Some(spec)) if spec.cluster_uid == access.spec.cluster_uid => {
-            Some(update(access, &spec).audited("changed", "its request or its policy was edited"))
+            let cause = if spec.expires_at == access.spec.expires_at {
+                "its request or its policy was edited"
+            } else {
+                "its expiry was moved, by an edit of its request or its policy"
+            };
+            Some(update(access, &spec).audited("changed", cause))
         }
         Ok(_) => Some(revoke("its request is no longer served here")),
     };

@@ -68,8 +68,12 @@ impl Client {
             wanted > chrono::Utc::now(),
             "{name} is older than that, and would end at once. Use --by, or `berth release`"
         );
-        let at_limit =
-            |time: Time| anyhow!("{name} ends at {}, which is its purpose's maxTTL", time.format("%F %T UTC"));
+        let at_limit = |time: Time| {
+            anyhow!(
+                "{name} was not extended: it already ends at {}, which is its purpose's maxTTL",
+                time.format("%F %T UTC")
+            )
+        };
         if let Some(old) = old.filter(|old| request.status.reason() == Reason::LimitedByMaxTTL && wanted > *old) {
             return Err(at_limit(old));
         }
@@ -89,7 +93,13 @@ impl Client {
             let (time, is_limited) =
                 (status.detail.latest_end().unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
             let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
-            if (time - wanted).num_seconds() == 0 || has_moved_to_limit {
+            if has_moved_to_limit {
+                // Store what was granted, or the rest would take effect whenever the maxTTL is raised.
+                json["metadata"]["annotations"][well_known::TTL] = format_duration((time - created).to_std()?).into();
+                operation.submit(Action::Apply, &[json]).await?;
+                return Ok(Expiry { time, is_limited });
+            }
+            if (time - wanted).num_seconds() == 0 {
                 return Ok(Expiry { time, is_limited });
             }
             if is_limited && time <= wanted {

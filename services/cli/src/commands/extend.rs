@@ -27,7 +27,7 @@ impl Extend {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let extension = self.ttl.map_or(Extension::By(self.by.unwrap_or_default()), Extension::Ttl);
         let expiry = self.client.connect(state).await?.extend(&self.name, extension).await?;
-        let limit = if expiry.is_limited { ", which is its purpose's maxTTL" } else { "" };
+        let limit = if expiry.is_limited { ". Its purpose's maxTTL allows no more" } else { "" };
         ui::done(format!("{} ends at {}{limit}", self.name, expiry.time.format("%F %T UTC")));
         Ok(())
     }

@@ -152,6 +152,7 @@ async fn time_to_live_is_enforced_limited_and_extended() {
     assert_eq!(lifetime("hour").await, 90);
     berth.ok("extend hour --ttl 9h").await;
     assert_eq!(lifetime("hour").await, 180);
+    assert_eq!(annotation(&plane.get(Kind::ClusterRequest, "hour").await.unwrap(), "berth.dev/ttl"), "3h");
     plane.apply(timed("exact", "3h")).await;
     assert_eq!(lifetime("exact").await, 180);
     // A refused extension leaves nothing behind that a later, higher maxTTL would put into effect.
