@@ -92,6 +92,7 @@ async fn no_kill_loses_or_doubles_an_entry_and_no_revocation_waits_for_the_log()
     assert_logged_once(&berth, std::slice::from_ref(last), &["revoked", "withdrawn"]).await;
     assert_eq!(gaps(&log(&berth, "").await), 0);
     assert_says(berth.ok("doctor").await, "it is whole");
+    assert_says(berth.refuses("audit --since 1h --until 2h").await, "is after --until");
 }
 
 #[tokio::test]

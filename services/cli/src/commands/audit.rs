@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use anyhow::ensure;
 use berth_bus::Bus;
 use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{
@@ -91,6 +92,14 @@ impl Audit {
     }
 
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
+        if let Some((since, until)) = self.since.zip(self.until) {
+            ensure!(
+                since <= until,
+                "--since ({}) is after --until ({})",
+                since.format("%FT%TZ"),
+                until.format("%FT%TZ")
+            );
+        }
         let entries = read_log(state, self.bus.clone(), self.since, |record| self.matches(record)).await?;
         if self.output == Output::Json {
             return entries.iter().try_for_each(|entry| ui::data(serde_json::to_string(entry)?));

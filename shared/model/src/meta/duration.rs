@@ -17,10 +17,14 @@ pub fn parse(text: &str) -> Result<TimeDelta, String> {
         let days = as_in_go(&format!("{days}h")).filter(|_| days.parse::<f64>().is_ok())?.checked_mul(24)?;
         if rest.is_empty() { Some(days) } else { days.checked_add(&as_in_go(rest)?) }
     };
-    text.split_once('d')
+    let duration = text
+        .split_once('d')
         .map_or_else(|| as_in_go(text), with_days)
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 1h30m or 7d"))
+        .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 1h30m or 7d"))?;
+    if duration > LONGEST {
+        return Err(format!("{text:?} is too long: a duration is at most 290 years"));
+    }
+    Ok(duration)
 }
 
 /// Prints whole seconds in the form that [`parse`] reads.
@@ -45,5 +49,6 @@ mod tests {
         {
             assert!(parse(bad).is_err(), "{bad}");
         }
+        assert!(parse("999999d").unwrap_err().contains("too long"));
     }
 }
