@@ -91,11 +91,11 @@ impl Bus {
         Ok(stored(self.jetstream.send_publish(subject, message(record)).await?.await)?)
     }
 
-    /// Restores a record that the stream has lost. It is sent without a message id, or the server might drop it as a
-    /// duplicate.
-    pub async fn put_record_back(&self, subject: String, record: &Record) -> anyhow::Result<()> {
-        self.jetstream.publish(subject, serde_json::to_vec(record)?.into()).await?.await?;
-        Ok(())
+    /// Restores a record that the stream has lost, and returns where it is stored now. It is sent without a message id,
+    /// or the server might drop it as a duplicate.
+    pub async fn restore_record(&self, subject: String, record: &Record) -> anyhow::Result<Position> {
+        let ack = self.jetstream.publish(subject, serde_json::to_vec(record)?.into()).await?.await?;
+        Ok(Position { sequence: ack.sequence, stored: chrono::Utc::now(), id: record.id.clone() })
     }
 
     /// Records the position up to which the stream is archived. Readers also take this as proof that no archived entry

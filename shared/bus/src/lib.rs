@@ -11,6 +11,7 @@ pub mod audit;
 pub mod calls;
 mod connection;
 mod context;
+mod deprecated;
 pub mod events;
 pub mod feed;
 pub mod fetch;

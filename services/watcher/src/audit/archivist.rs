@@ -4,9 +4,9 @@
 //! earlier ones from the plane. An entry is lost only if the bus loses it before it is archived, and a special entry
 //! then marks that gap in the log.
 
-use std::{collections::HashSet, convert::Infallible, pin::pin, time::Duration};
+use std::{cmp::max_by_key, collections::HashSet, convert::Infallible, pin::pin, time::Duration};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, ensure};
 use berth_bus::{
     Role,
     audit::{AuditLog, Extent, LONGEST_KEPT, Position, Stored, gap_subject, with_new_id},
@@ -48,6 +48,9 @@ pub(crate) struct Archivist<'a> {
     /// The identities of the entries that the archive already has. After the bus has lost data, the stream is read
     /// again from its start, and these entries are skipped.
     known: HashSet<String>,
+    /// The last message of a repair, until `position` has reached it. `position` starts from nothing after a repair, so
+    /// it would not reveal that the bus has lost the restored entries again.
+    repaired_up_to: Position,
 }
 
 impl<'a> Archivist<'a> {
@@ -65,6 +68,7 @@ impl<'a> Archivist<'a> {
             waiting: Vec::new(),
             waiting_since: Instant::now(),
             known: HashSet::new(),
+            repaired_up_to: Position::default(),
         }
     }
 
@@ -142,6 +146,7 @@ impl<'a> Archivist<'a> {
         if stored.version != self.archive.version || stored.index.position != self.archive.index.position {
             (self.position, self.read_at) = (stored.index.position.clone(), stored.index.complete_at);
             (self.archive, self.waiting, self.known) = (stored, Vec::new(), HashSet::new());
+            self.repaired_up_to = Position::default();
         }
         self.opened = Some(Instant::now());
         Ok(())
@@ -159,10 +164,11 @@ impl<'a> Archivist<'a> {
     /// Reads the stream's next messages, and returns whether it has more.
     async fn follow(&mut self, log: &AuditLog) -> anyhow::Result<bool> {
         let (mut now, mut extent) = (Utc::now(), log.extent().await?);
-        if !log.continues(&self.position, &extent).await? {
+        let furthest = max_by_key(&self.position, &self.repaired_up_to, |position| position.sequence).clone();
+        if !log.continues(&furthest, &extent).await? {
             // A stream's new leader may answer before it has caught up, so ask twice.
             sleep(POLL).await;
-            if !log.continues(&self.position, &log.extent().await?).await? {
+            if !log.continues(&furthest, &log.extent().await?).await? {
                 self.repair_stream(log).await?;
             }
             (now, extent) = (Utc::now(), log.extent().await?);
@@ -195,6 +201,7 @@ impl<'a> Archivist<'a> {
         self.write().await?;
         self.mark_gap(log, "the bus was deleted or rolled back, or the log was restored from a backup").await?;
         let (extent, mut held) = (log.extent().await?, HashSet::new());
+        let mut newest = log.get(extent.last).await?.context("the bus has lost the entry that marks the gap")?.position;
         let mut messages = pin!(log.messages(extent.first..=extent.last));
         while let Some(stored) = messages.try_next().await? {
             held.extend(stored.record.map(|record| record.identity()));
@@ -207,9 +214,15 @@ impl<'a> Archivist<'a> {
                     && !held.contains(&record.identity())
                     && record.entry.time + LONGEST_KEPT > Utc::now()
             });
-            try_join_all(entries.iter().map(|(subject, record)| bus.put_record_back(subject.clone(), record))).await?;
+            let restored = entries.iter().map(|(subject, record)| bus.restore_record(subject.clone(), record));
+            let last = try_join_all(restored).await?.into_iter().max_by_key(|position| position.sequence);
+            ensure!(
+                log.continues(&newest, &log.extent().await?).await?,
+                "the bus has lost entries during their repair"
+            );
+            newest = last.unwrap_or(newest);
         }
-        (self.position, self.known) = (Position::default(), known);
+        (self.position, self.repaired_up_to, self.known) = (Position::default(), newest, known);
         Ok(())
     }
 
