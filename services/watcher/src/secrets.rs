@@ -189,7 +189,13 @@ impl Watcher {
         let mut secret = opaque_secret(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
         secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
         self.api().apply_as(&secret).await?;
-        Ok(Written::default())
+        // The bus may deliver this call late, after the worker has given up on it and torn the cluster down. Nothing
+        // else would delete the Secret then.
+        let live = self.live(cluster, Some(uid)).await;
+        if live == Err(Failure::Conflict) {
+            self.drop_credential(cluster, uid).await?;
+        }
+        live.map(|_| Written::default())
     }
 
     pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {

@@ -115,6 +115,10 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
     };
     let (owner, rival) = (Role::Provider(DnsLabel::fixed("default")), Role::Provider(DnsLabel::fixed("rival")));
     assert!(call(&owner, &key, Op::ReadCredential(uid.into())).await.unwrap().is_some());
+    // A call that arrives after its Cluster has gone leaves no credential behind.
+    let late = Op::StoreCredential("gone".into(), Secret([("kubeconfig".into(), "x".into())].into()));
+    assert!(matches!(call(&owner, &key, late).await, Err(Failure::Conflict)));
+    assert!(call(&owner, &key, Op::ReadCredential("gone".into())).await.unwrap().is_none());
     let request = Key::platform(Kind::AccessRequest, "default", "a").unwrap();
     for role in [&rival, &Role::Scheduler, &Role::Granter] {
         for (key, op) in [
