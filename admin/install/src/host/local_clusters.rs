@@ -66,7 +66,8 @@ async fn is_settled(
     // Keep waiting if one of this installation's workers has not yet taken the cluster over, or has not yet written the
     // API server's current address to its status.
     let is_ours = current.meta.label(well_known::PROVIDER) == Some("default") && !current.meta.is_ignored();
-    let url = servers.address()?.map(|(_, port)| format!("https://{}", listen.public(port)));
+    let bound = servers.address()?;
+    let url = bound.map(|(_, port)| format!("https://{}", listen.public(port)));
     if is_ours && (current.is_unattended() || !status.is_stalled() && status.detail.api_server != url) {
         return Ok(false);
     }
@@ -74,7 +75,7 @@ async fn is_settled(
         return Ok(true);
     }
     // If only the listen address has changed, the status looks current while the servers still answer on the old one.
-    let has_moved = servers.address()?.is_some_and(|(address, _)| address == listen.address);
+    let has_moved = bound.is_some_and(|(address, _)| address == listen.address);
     if is_ours && !status.is_stalled() && !has_moved {
         return Ok(false);
     }

@@ -97,11 +97,12 @@ impl Restore {
         };
         let (planes, time) = (backup.description(), backup.time());
         backup.left_out().iter().for_each(|what| ui::waiting(format!("not in the backup: {what}")));
+        let summary = format!("{name} is whole, and holds {planes} as of {time}");
         if self.check {
-            ui::done(format!("{name} is whole, and holds {planes} as of {time}"));
+            ui::done(summary);
             return Ok(());
         }
-        ensure!(self.yes, "{name} is whole, and holds {planes} as of {time}. Add --yes to go back to that");
+        ensure!(self.yes, "{summary}. Add --yes to go back to that");
         let Self { drop_events, replace, replace_clusters, .. } = self;
         let options = restore::Options { drop_events, replace, replace_clusters };
         if restore::run(state, backup, options).await? {
