@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use berth_kube::{ObjectExt, Resource};
 use berth_model::kinds::Placed;
 use futures::{StreamExt, stream};
+use tokio::time::Instant;
 
 use super::{
     apply::IN_FLIGHT,
@@ -15,6 +16,7 @@ use super::{
     release::Release,
     termination,
 };
+use crate::target::CALL_TIMEOUT;
 
 impl Pass<'_> {
     /// Removes the Delivery's objects, and succeeds only once they are gone from the cluster.
@@ -36,11 +38,29 @@ impl Pass<'_> {
                 None => PassError::Terminating(format!("waiting until {} is gone", describe(placed))),
             });
         }
+        self.await_late_creates()?;
         self.run_delete_hooks(release.as_mut(), "post-delete").await?;
         if release.is_some() {
             self.delete_release().await?;
         }
         Ok(())
+    }
+
+    /// Asks for one more pass if a call that creates one of the objects may still be in flight: the cluster may have
+    /// hung, or the call may be that of the cluster's previous worker. Nothing would delete an object that appears
+    /// after the Delivery is gone.
+    fn await_late_creates(&self) -> Result<(), PassError> {
+        let status = &self.delivery.status;
+        // An object is listed before it is created, and gets its uid once the cluster has answered. A stalled
+        // Delivery has had its answer too, which was a refusal.
+        if status.is_ready() || status.is_stalled() || status.detail.objects.iter().all(|placed| placed.uid.is_some()) {
+            return Ok(());
+        }
+        let first_look = self.with_state(|state| *state.found_gone.get_or_insert_with(Instant::now));
+        match CALL_TIMEOUT.checked_sub(self.started.saturating_duration_since(first_look)) {
+            Some(left) => Err(PassError::RetryAfter(left)),
+            None => Ok(()),
+        }
     }
 
     /// Runs a chart's pre-delete or post-delete hooks, unless their namespace is gone or terminating. They could not be

@@ -54,6 +54,8 @@ pub(crate) struct DeliveryState {
     pub waiting_since: Option<Instant>,
     /// When drift was last repaired.
     pub repaired: Option<Instant>,
+    /// When the objects of a deleted Delivery were first found to be gone.
+    pub found_gone: Option<Instant>,
     /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
     pub applied: HashMap<ObjectId, (String, String)>,
     /// Whether `health` is kept, which it is for a Bundle.
@@ -86,6 +88,7 @@ impl Default for DeliveryState {
             backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(30)),
             waiting_since: None,
             repaired: None,
+            found_gone: None,
             applied: HashMap::new(),
             follows_health: false,
             health: HashMap::new(),

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod hung;
+mod late_creates;
 mod replicas;
 mod supervision;
 mod targets;

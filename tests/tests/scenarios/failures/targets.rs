@@ -2,7 +2,7 @@
 
 use berth_tests::*;
 
-async fn import(berth: &Berth, name: &str, login: &Login) {
+pub(super) async fn import(berth: &Berth, name: &str, login: &Login) {
     berth.file("import.kubeconfig", login.to_yaml("cluster", "user"));
     berth.ok(&format!("import {name} --kubeconfig import.kubeconfig --purpose lent")).await;
 }
@@ -87,48 +87,4 @@ async fn a_replaced_credential_is_picked_up_without_a_restart() {
     plane.phase(Kind::Cluster, "clusters/lent", "Ready").await;
     berth.request("after --purpose lent").await;
     assert_eq!(plane.assigned("after").await, "clusters/lent");
-}
-
-/// Guards against a namespace that is left for ever, because a hung cluster carried out its creation only after the
-/// worker had looked for it. A policy holds the worker's call back here, and the test makes the late one.
-#[tokio::test]
-async fn a_namespace_that_is_created_just_after_its_request_was_released_is_deleted() {
-    let (berth, plane) = Berth::up("--plane target").await;
-    let target = berth.plane("target").await;
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["CREATE"]});
-    let admission = |kind: &str, spec: Value| {
-        let mut object = core(kind, "hold-back");
-        (object["apiVersion"], object["spec"]) = (json!("admissionregistration.k8s.io/v1"), spec);
-        object
-    };
-    let is_allowed = "!object.metadata.name.startsWith('brief-') || 'late' in object.metadata.?labels.orValue({})";
-    let validations = json!([{"expression": is_allowed, "message": "held back"}]);
-    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations});
-    let binding = json!({"policyName": "hold-back", "validationActions": ["Deny"]});
-    target.apply(admission("ValidatingAdmissionPolicy", policy)).await;
-    target.apply(admission("ValidatingAdmissionPolicyBinding", binding)).await;
-    let (dry_run, trial) = (Resource::NAMESPACES.within("").with("dryRun", "All"), core("Namespace", "brief-trial"));
-    until("the policy is in force", async || target.api.create(&dry_run, &trial).await.is_err()).await;
-
-    plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
-    import(&berth, "lent", &target.login).await;
-    plane.apply_all([request("brief", "lent"), access("brief", "brief", "view")]).await;
-    let is_namespaces = |access: &Value| access["spec"]["token"].is_null() && message(access).contains("held back");
-    let accesses = plane.wait_all(Kind::Access, |all| all.iter().any(is_namespaces)).await;
-    let access = accesses.iter().find(|access| is_namespaces(access)).unwrap();
-    let name = text(&access["spec"]["homeNamespace"]);
-
-    plane.delete(Kind::ClusterRequest, "brief").await;
-    let key = name_of(&access["metadata"]);
-    until("the Access is being deleted", async || {
-        plane.get(Kind::Access, &key).await.is_none_or(|access| !access["metadata"]["deletionTimestamp"].is_null())
-    })
-    .await;
-    // There is no sign that the worker has looked. If it has not, the test passes without showing anything.
-    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
-    let mut late = core("Namespace", name);
-    late["metadata"]["labels"] = json!({"late": "true", "berth.dev/access-uid": access["metadata"]["uid"]});
-    target.apply(late).await;
-    plane.gone(Kind::Access, &key).await;
-    assert_eq!(target.find(Resource::NAMESPACES, "", name).await, None);
 }

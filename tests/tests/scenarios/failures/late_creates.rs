@@ -1,0 +1,72 @@
+//! A hung cluster may carry out a create after the worker has looked for the object in order to delete it.
+//!
+//! Admission holds the worker's call back here, and the test makes the late one.
+
+use berth_tests::*;
+
+use super::targets::import;
+
+/// Guards against objects that are left in a cluster for ever, with no owner.
+#[tokio::test]
+async fn an_object_that_is_created_just_after_its_owner_was_deleted_is_removed() {
+    let (berth, plane) = Berth::up("--plane target").await;
+    let target = berth.plane("target").await;
+    plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
+    import(&berth, "lent", &target.login).await;
+    tokio::join!(a_tenants_namespace(&plane, &target), a_delivered_object(&plane, &target));
+}
+
+async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["CREATE"]});
+    let admission = |kind: &str, spec: Value| {
+        let mut object = core(kind, "hold-back");
+        (object["apiVersion"], object["spec"]) = (json!("admissionregistration.k8s.io/v1"), spec);
+        object
+    };
+    let is_allowed = "!object.metadata.name.startsWith('brief-') || 'late' in object.metadata.?labels.orValue({})";
+    let validations = json!([{"expression": is_allowed, "message": "held back"}]);
+    let policy = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": validations});
+    let binding = json!({"policyName": "hold-back", "validationActions": ["Deny"]});
+    target.apply(admission("ValidatingAdmissionPolicy", policy)).await;
+    target.apply(admission("ValidatingAdmissionPolicyBinding", binding)).await;
+    let (dry_run, trial) = (Resource::NAMESPACES.within("").with("dryRun", "All"), core("Namespace", "brief-trial"));
+    until("the policy is in force", async || target.api.create(&dry_run, &trial).await.is_err()).await;
+
+    plane.apply_all([request("brief", "lent"), access("brief", "brief", "view")]).await;
+    let is_namespaces = |access: &Value| access["spec"]["token"].is_null() && message(access).contains("held back");
+    let accesses = plane.wait_all(Kind::Access, |all| all.iter().any(is_namespaces)).await;
+    let access = accesses.iter().find(|access| is_namespaces(access)).unwrap();
+    let name = text(&access["spec"]["homeNamespace"]);
+
+    plane.delete(Kind::ClusterRequest, "brief").await;
+    let key = name_of(&access["metadata"]);
+    until("the Access is being deleted", async || {
+        plane.get(Kind::Access, &key).await.is_none_or(|access| !access["metadata"]["deletionTimestamp"].is_null())
+    })
+    .await;
+    // There is no sign that the worker has looked. If it has not, the test passes without showing anything.
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    let mut late = core("Namespace", name);
+    late["metadata"]["labels"] = json!({"late": "true", "berth.dev/access-uid": access["metadata"]["uid"]});
+    target.apply(late).await;
+    plane.gone(Kind::Access, &key).await;
+    assert_eq!(target.find(Resource::NAMESPACES, "", name).await, None);
+}
+
+/// A Bundle stands for all that is delivered, such as a space's namespace.
+async fn a_delivered_object(plane: &Plane, target: &Plane) {
+    Webhook::install(target, |_| Some(json!({"code": 504, "message": "held back"}))).await;
+    let manifests = [Webhook::marked("late"), core("ConfigMap", "prompt")];
+    plane.apply(object(Kind::Bundle, "brief", json!({"clusters": {}, "manifests": manifests}))).await;
+    plane.wait_all(Kind::Delivery, |all| all.iter().any(|delivery| message(delivery).contains("held back"))).await;
+    let mut prompt = target.find(Resource::CONFIG_MAPS, "default", "prompt").await.unwrap();
+
+    plane.delete(Kind::Bundle, "brief").await;
+    // The worker looks for both objects at once.
+    target.lacks(Resource::CONFIG_MAPS, "default", "prompt").await;
+    let mut late = core("ConfigMap", "late");
+    late["metadata"]["labels"] = prompt["metadata"]["labels"].take();
+    target.apply(late).await;
+    plane.gone(Kind::Bundle, "brief").await;
+    assert_eq!(target.find(Resource::CONFIG_MAPS, "default", "late").await, None);
+}
