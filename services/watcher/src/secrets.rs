@@ -188,14 +188,14 @@ impl Watcher {
     ) -> Result<Written, Failure> {
         let mut secret = opaque_secret(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
         secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
-        self.api().apply_as(&secret).await?;
-        // The bus may deliver this call late, after the worker has given up on it and torn the cluster down. Nothing
-        // else would delete the Secret then.
-        let live = self.live(cluster, Some(uid)).await;
-        if live == Err(Failure::Conflict) {
-            self.drop_credential(cluster, uid).await?;
+        let (is_new, _) = self.api().apply(&Path::of(&secret), &json!(secret)).await?;
+        // The bus may deliver this call late, after the teardown has deleted the credential. Nothing else would delete
+        // the Secret then. A Secret that existed is still the teardown's to delete, and needed until it does.
+        match self.live(cluster, Some(uid)).await {
+            Ok(live) if !(is_new && live.is_deleting()) => Ok(Written::default()),
+            Ok(_) | Err(Failure::Conflict) => self.drop_credential(cluster, uid).await.and(Err(Failure::Conflict)),
+            Err(failure) => Err(failure),
         }
-        live.map(|_| Written::default())
     }
 
     pub(crate) async fn drop_credential(&self, cluster: &Key, uid: &str) -> Result<Written, Failure> {

@@ -136,6 +136,13 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
         None
     );
     assert!(matches!(call(&rival, &own, Op::ReadSource).await, Err(Failure::Refused(_))));
+    // A call that arrives during a teardown does not bring back the credential that the teardown has deleted.
+    let held = plane.patch(Kind::Cluster, "own", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    plane.delete(Kind::Cluster, "own").await;
+    let own_uid = text(&held["metadata"]["uid"]);
+    let late = Op::StoreCredential(own_uid.into(), Secret([("kubeconfig".into(), "x".into())].into()));
+    assert!(matches!(call(&rival, &own, late).await, Err(Failure::Conflict)));
+    assert!(call(&rival, &own, Op::ReadCredential(own_uid.into())).await.unwrap().is_none());
 
     let (client, mut errors) = connect(&context(&rival)).await;
     for subject in [
