@@ -1,6 +1,6 @@
 //! Objects as `berth get` prints them: annotated with their plane, and without the values of embedded Secrets.
 
-use berth_kube::ObjectExt;
+use berth_kube::{ObjectExt, ObjectMutExt};
 use berth_model::{
     Any, Key, Kind, Time,
     kinds::{Ref, Space, VERSION, VIEWS},
@@ -52,7 +52,7 @@ impl Printable {
     }
 
     pub(crate) fn annotated(mut self, key: &str, value: &str) -> Self {
-        self.0["metadata"]["annotations"][key] = value.into();
+        self.0.set_annotation(key, value);
         self
     }
 }

@@ -15,9 +15,8 @@ use k8s_openapi::{
         Event, HostPathVolumeSource, NodeSelector, NodeSelectorRequirement, NodeSelectorTerm, ObjectReference,
         PersistentVolume, PersistentVolumeClaim, PersistentVolumeSpec, VolumeNodeAffinity,
     },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
 };
-use serde_json::json;
 
 /// Must match the provisioner of the StorageClass in objects.yaml.
 const PROVISIONER: &str = "berth.dev/node-folder";
@@ -101,7 +100,8 @@ pub(crate) async fn provision(api: &Api, node: &str) -> Infallible {
         // Delete the folder before the PersistentVolume. If this is interrupted, the object still exists and the
         // deletion is retried. In the other order the folder would leak.
         tokio::task::spawn_blocking(move || berth_host::files::remove(&folder)).await??;
-        Ok(api.delete(&berth_kube::Path::of(&volume), json!({"uid": volume.metadata.uid})).await.map(drop)?)
+        let same_volume = Preconditions { uid: volume.metadata.uid.clone(), resource_version: None };
+        Ok(api.delete_if(&berth_kube::Path::of(&volume), same_volume).await.map(drop)?)
     });
     tokio::select! {
         never = create => never,
@@ -163,6 +163,8 @@ fn unless_exists<K>(created: Result<K, Error>) -> anyhow::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use k8s_openapi::api::core::v1::PersistentVolumeStatus;
 
     use super::*;

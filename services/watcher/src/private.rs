@@ -3,7 +3,7 @@
 //! Everyone who may ask for access in a namespace can read its Secrets. So this Secret goes into a separate namespace,
 //! in which users have no rights by default. A Role and a RoleBinding let its user read that one Secret.
 
-use berth_kube::{Path, Resource};
+use berth_kube::{Path, Resource, opaque_secret};
 use berth_model::{
     Failure, Key, Secret, Written,
     kinds::{RBAC, Ref},
@@ -15,7 +15,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference},
 };
 
-use crate::{secrets::opaque_secret, watcher::Watcher};
+use crate::watcher::Watcher;
 
 pub(crate) fn secret_name(request: &Key, uid: &str) -> String {
     names::private_secret(request.namespace(), request.name(), uid)

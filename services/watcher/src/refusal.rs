@@ -24,10 +24,7 @@ impl From<&Error> for Refusal {
             .split_once(SCHEMA_ERROR)
             .and_then(|(_, rest)| rest.split_once("): "))
             .map_or(&*message, |(_, cause)| cause);
-        let cause = match error {
-            Error::Status { details, .. } => details["causes"][0]["field"].as_str(),
-            Error::Transport(_) => None,
-        };
+        let cause = error.details().causes.and_then(|causes| causes.into_iter().next()?.field);
         let named = message.split_whitespace().filter(|word| word.starts_with('.'));
         let named = named.map(|word| word.trim_end_matches(':').to_owned());
         let fields = cause.map(|field| format!(".{field:.1000}")).into_iter().chain(named).take(MAX_FIELDS).collect();

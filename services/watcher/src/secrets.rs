@@ -3,12 +3,11 @@
 //! A caller never names a Secret. It names an object that it is permitted to act on, and the Secret's name is derived
 //! from that. Otherwise one compromised service could read every Secret in the plane.
 
-use berth_kube::{ObjectExt, Path, Resource, secret_entries, secret_value};
+use berth_kube::{ObjectExt, Path, Resource, opaque_secret, secret_entries, secret_value};
 use berth_model::{Failure, Key, Kind, Secret, Written, kinds::*, names, well_known};
 use k8s_openapi::{
-    ByteString,
     api::core::v1 as core,
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Preconditions},
+    apimachinery::pkg::apis::meta::v1::{OwnerReference, Preconditions},
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -230,15 +229,6 @@ pub fn credential_name(cluster: &Key, uid: &str) -> String {
         names::slug(cluster.name(), 40),
         names::long_hash(&[cluster.namespace(), cluster.name(), uid])
     )
-}
-
-pub(crate) fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Secret {
-    core::Secret {
-        metadata: ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() },
-        type_: Some("Opaque".into()),
-        data: Some(entries.0.iter().map(|(key, text)| (key.clone(), ByteString(text.clone().into()))).collect()),
-        ..core::Secret::default()
-    }
 }
 
 /// The uid of the Secret's owner, if that is an AccessRequest of this name.

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
+use berth_kube::ObjectMutExt;
 use berth_model::{Key, Kind, Meta, Reason, Spec, Time, kinds::*, well_known};
 
 use serde_json::Value;
@@ -161,9 +162,7 @@ impl Client {
     pub async fn claim_release(&self, name: &str) -> anyhow::Result<()> {
         let (operation, user) = (&mut Operation::start(self), self.user().await?);
         let mut objects: Vec<Value> = releasable(operation, name).await?.into_iter().map(|(_, json)| json).collect();
-        objects
-            .iter_mut()
-            .for_each(|object| object["metadata"]["annotations"][well_known::FORCED_BY] = user.clone().into());
+        objects.iter_mut().for_each(|object| object.set_annotation(well_known::FORCED_BY, &user));
         if objects.is_empty() { Ok(()) } else { operation.submit(Action::Apply, &objects).await }
     }
 
@@ -220,13 +219,13 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
     for (annotation, value) in
         options.constraints().chain(settings.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?))))
     {
-        request["metadata"]["annotations"][annotation] = value.into();
+        request.set_annotation(annotation, value);
     }
 
     if let Some(lease) = options.lease {
-        request["metadata"]["annotations"][well_known::LEASE] = format_duration(lease).into();
+        request.set_annotation(well_known::LEASE, &format_duration(lease));
     }
-    options.labels.iter().for_each(|(key, value)| request["metadata"]["labels"][key] = value.as_str().into());
+    options.labels.iter().for_each(|(key, value)| request.set_label(key, value));
     let mut objects = vec![request];
     // An AccessRequest that exists is left alone, since its author may have chosen narrower rights.
     if is_new || existing_access.is_none() {

@@ -6,6 +6,7 @@ use anyhow::{Context as _, bail};
 use berth_kube::{Api, Login, Resource};
 use berth_model::well_known::{LOGS_ERROR, LOGS_SECRET, LOGS_WANTED};
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 
 use crate::{client::Client, operation::Operation};
 
@@ -32,7 +33,7 @@ impl Client {
             }
         };
         self.annotate_request(request, LOGS_WANTED, "").await?;
-        api.delete(&Resource::SECRETS.object("kube-system", LOGS_SECRET), serde_json::json!({})).await?;
+        api.delete_if(&Resource::SECRETS.object("kube-system", LOGS_SECRET), Preconditions::default()).await?;
         match annotations.get(LOGS_ERROR) {
             Some(error) => bail!("{error}"),
             None => Ok(logs.into_iter().map(|(name, log)| (name, log.0)).collect()),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, ensure};
 use berth_bus::events::Action;
+use berth_kube::ObjectMutExt;
 use berth_model::{Reason, Time, kinds::ClusterRequestSpec, well_known};
 
 use crate::{
@@ -43,7 +44,7 @@ impl Client {
         let stored =
             operation.read::<ClusterRequestSpec>(name).await?.filter(|stored| !stored.object.meta.is_deleting());
         let mut json = stored.with_context(|| format!("there is no request named {name}"))?.json;
-        json["metadata"]["annotations"][annotation] = value.into();
+        json.set_annotation(annotation, value);
         operation.submit(Action::Apply, &[json]).await
     }
 
@@ -77,11 +78,11 @@ impl Client {
         if let Some(old) = old.filter(|old| request.status.reason() == Reason::LimitedByMaxTTL && wanted > *old) {
             return Err(at_limit(old));
         }
-        json["metadata"]["annotations"][well_known::TTL] = format_duration((wanted - created).to_std()?).into();
+        json.set_annotation(well_known::TTL, &format_duration((wanted - created).to_std()?));
         // Remove the lease too. If the `berth run` that renewed it was killed, the request would otherwise still expire
         // when the lease does.
         if request.meta.annotation(well_known::LEASE).is_some() {
-            json["metadata"]["annotations"][well_known::LEASE] = "".into();
+            json.set_annotation(well_known::LEASE, "");
         }
         operation.submit(Action::Apply, &[json]).await?;
 
@@ -95,7 +96,7 @@ impl Client {
             let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
             if has_moved_to_limit {
                 // Store what was granted, or the rest would take effect whenever the maxTTL is raised.
-                json["metadata"]["annotations"][well_known::TTL] = format_duration((time - created).to_std()?).into();
+                json.set_annotation(well_known::TTL, &format_duration((time - created).to_std()?));
                 operation.submit(Action::Apply, &[json]).await?;
                 return Ok(Expiry { time, is_limited });
             }

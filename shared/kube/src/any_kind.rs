@@ -82,6 +82,24 @@ impl ObjectExt for Value {
     }
 }
 
+/// Sets one label or annotation of an object of any kind, and leaves all else as it is.
+pub trait ObjectMutExt {
+    /// Adds or replaces a label.
+    fn set_label(&mut self, key: &str, value: &str);
+    /// Adds or replaces an annotation.
+    fn set_annotation(&mut self, key: &str, value: &str);
+}
+
+impl ObjectMutExt for Value {
+    fn set_label(&mut self, key: &str, value: &str) {
+        self["metadata"]["labels"][key] = value.into();
+    }
+
+    fn set_annotation(&mut self, key: &str, value: &str) {
+        self["metadata"]["annotations"][key] = value.into();
+    }
+}
+
 impl Api {
     /// Deletes an object if it meets the preconditions. Returns whether there was one.
     pub async fn delete_if(&self, path: &Path, preconditions: Preconditions) -> Result<bool, Error> {
@@ -114,5 +132,12 @@ mod tests {
         assert_eq!(optional, ["c", "d", "e", "f"].map(Some));
         assert!(object.is_deleting() && object.has_finalizers() && object.object_meta() == metadata);
         assert!(!Value::Null.is_deleting() && !Value::Null.has_finalizers());
+        let mut bare = Value::Null;
+        bare.set_label("label", "e");
+        bare.set_annotation("annotation", "f");
+        assert_eq!(
+            (bare.object_meta().labels, bare.object_meta().annotations),
+            (metadata.labels, metadata.annotations)
+        );
     }
 }

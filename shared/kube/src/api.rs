@@ -8,12 +8,13 @@ use http::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
-
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig},
 };
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::{BoxError, ServiceBuilder};
@@ -56,15 +57,20 @@ impl Error {
         matches!(self.code(), None | Some(401 | 408 | 429 | 500..))
     }
 
+    /// What the error is about, such as the fields at fault. It is empty if the server did not say.
+    pub fn details(&self) -> StatusDetails {
+        let Self::Status { details, .. } = self else { return StatusDetails::default() };
+        StatusDetails::deserialize(details).unwrap_or_default()
+    }
+
     /// How long the server has asked the caller to wait before it tries again.
     pub fn retry_after(&self) -> Option<Duration> {
-        let Self::Status { details, .. } = self else { return None };
-        details["retryAfterSeconds"].as_u64().map(Duration::from_secs)
+        Some(Duration::from_secs(self.details().retry_after_seconds?.try_into().ok()?))
     }
 
     /// Whether a creation failed because its namespace is missing.
     pub fn lacks_namespace(&self) -> bool {
-        matches!(self, Self::Status { code: 404, details, .. } if details["kind"] == "namespaces")
+        self.code() == Some(404) && self.details().kind.is_some_and(|kind| kind == "namespaces")
     }
 
     pub(crate) fn invalid(message: String) -> Self {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use berth_model::manifest::Manifest;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
@@ -112,7 +113,7 @@ impl Discovery {
         let (code, answer) = match operation {
             Operation::Apply { json } => user.apply_json(&path, json.to_vec()).await?,
             Operation::Delete { uid } => {
-                return match user.delete(&path, serde_json::json!({"uid": uid})).await {
+                return match user.delete_if(&path, Preconditions { uid: uid.clone(), resource_version: None }).await {
                     Err(error) if error.code() == Some(409) && uid.is_some() => {
                         Ok("already gone; a newer object has its name")
                     }

@@ -25,7 +25,7 @@ mod typed;
 mod watch;
 pub mod web;
 
-pub use any_kind::ObjectExt;
+pub use any_kind::{ObjectExt, ObjectMutExt};
 pub use api::{Api, Error};
 pub use discovery::Discovery;
 pub use identity::User;
@@ -33,7 +33,7 @@ pub use list::{Page, Pages};
 pub use login::Login;
 pub use own_kubeconfig::Resolved;
 pub use path::{Path, Resource};
-pub use secret::{secret_entries, secret_object, secret_value};
+pub use secret::{opaque_secret, secret_entries, secret_object, secret_value};
 pub use submission::Submission;
 pub use typed::{Scope, Typed, Watched};
 pub use watch::WatchEvent;

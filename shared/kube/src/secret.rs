@@ -2,15 +2,26 @@
 
 use berth_model::Secret;
 use data_encoding::BASE64;
+use k8s_openapi::{ByteString, api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Map, Value, json};
 
 use crate::deprecated;
 
-/// An Opaque Secret with this metadata and these entries.
+/// An Opaque Secret with these entries.
+pub fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Secret {
+    core::Secret {
+        metadata: ObjectMeta { namespace: Some(namespace.into()), name: Some(name.into()), ..ObjectMeta::default() },
+        type_: Some("Opaque".into()),
+        data: Some(entries.0.iter().map(|(key, text)| (key.clone(), ByteString(text.clone().into()))).collect()),
+        ..core::Secret::default()
+    }
+}
+
+/// Like [`opaque_secret`], as a manifest with this metadata.
 pub fn secret_object(metadata: Value, entries: &Secret) -> Value {
-    let data: Map<String, Value> =
-        entries.0.iter().map(|(key, text)| (key.clone(), BASE64.encode(text.as_bytes()).into())).collect();
-    json!({"apiVersion": "v1", "kind": "Secret", "type": "Opaque", "metadata": metadata, "data": data})
+    let mut manifest = json!(opaque_secret("", "", entries));
+    manifest["metadata"] = metadata;
+    manifest
 }
 
 /// The exact bytes that a Secret holds under one key. Use this for a password.

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use crate::{Api, Error, Path, api::JSON};
+use crate::{Api, Error, ObjectExt, Path, api::JSON};
 
 /// A healthy watch gets a bookmark every minute, so one that is silent for this long has a dead connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
@@ -70,7 +70,7 @@ impl Watch {
             if let Some(line) = line.map_err(|_| Error::Transport("a watch has gone silent".into()))? {
                 let event = WatchEvent::parse(&line.map_err(Error::transport)?)?;
                 if event.change == "BOOKMARK" || self.has_version() {
-                    self.version = event.object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+                    self.version = event.object.resource_version().unwrap_or_default().into();
                 }
                 return Ok(event);
             }

@@ -19,7 +19,7 @@ use k8s_openapi::{
         },
         core::v1::{ConfigMap, Service, ServiceSpec},
     },
-    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
+    apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Preconditions},
 };
 use serde_json::json;
 
@@ -52,7 +52,7 @@ pub(super) async fn follows_aliases(api: &Api, host: &str, port: u16) -> anyhow:
     let result = result.await;
     // Ignore errors: a leftover webhook matches no real object, and the next check deletes it.
     for path in [Path::of(&webhook), Path::of(&service)] {
-        let _ = api.delete(&path, json!({})).await;
+        let _ = api.delete_if(&path, Preconditions::default()).await;
     }
     result
 }

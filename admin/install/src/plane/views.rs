@@ -12,10 +12,9 @@ use k8s_openapi::{
         core::v1::{self, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec},
         discovery::v1::{Endpoint, EndpointPort, EndpointSlice},
     },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use serde_json::json;
 
 use super::routing;
 use crate::state::StateFolder;
@@ -112,7 +111,7 @@ async fn unregister_alias(api: &Api) -> anyhow::Result<()> {
     let Some(reference) = registered.and_then(|registered| registered.spec?.service) else { return Ok(()) };
     let (namespace, name) = (reference.namespace.unwrap_or_default(), reference.name.unwrap_or_default());
     if api.get_as::<Service>(&namespace, &name).await?.and_then(|service| service.spec?.external_name).is_some() {
-        api.delete(&Resource::API_SERVICES.object("", registration::API_SERVICE), json!({})).await?;
+        api.delete_if(&Resource::API_SERVICES.object("", registration::API_SERVICE), Preconditions::default()).await?;
     }
     Ok(())
 }

@@ -8,6 +8,7 @@
 
 use berth_host::Archive;
 use berth_install::StateFolder;
+use berth_kube::ObjectMutExt;
 use berth_model::{
     Op, Readiness, Reason, Time, Write,
     kinds::{cluster_data::*, *},
@@ -128,12 +129,12 @@ fn mark_restored(cluster: &Cluster, stored: &mut Value, time: Time) {
     // Clear the recorded revision, so that the worker runs the driver to completion even if the API server answers
     // before that.
     stored["status"]["providerStatus"]["revision"] = json!("");
-    let annotations = &mut stored["metadata"]["annotations"];
-    (annotations[ID], annotations[RESTORED]) = (json!(AWAITS_RESTORED), json!(time.format("%FT%TZ").to_string()));
+    stored.set_annotation(ID, AWAITS_RESTORED);
+    stored.set_annotation(RESTORED, &time.format("%FT%TZ").to_string());
     // Under Compose, a restore does not restart the worker. Request a reconcile, so that it drops its cached state for
     // the cluster.
     if !cluster.meta.is_ignored() {
-        annotations[well_known::OPERATION] = json!("reconcile");
+        stored.set_annotation(well_known::OPERATION, "reconcile");
     }
 }
 

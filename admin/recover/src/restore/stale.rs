@@ -5,6 +5,7 @@
 
 use berth_host::{Archive, Entry};
 use berth_install::{Settings, plane::team_account};
+use berth_kube::ObjectMutExt;
 use berth_model::{
     Quantity, Time, brake,
     kinds::{AccountQuotaSpec, ClusterRequestSpec, ClusterSpec, DeliverySpec, ShareState, share_in},
@@ -43,7 +44,7 @@ fn annotate_cluster(entry: &Entry, expired_bindings: &[String]) -> Option<Value>
     } else {
         return None;
     };
-    stored["metadata"]["annotations"][annotation] = value.into();
+    stored.set_annotation(annotation, value);
     Some(stored)
 }
 

@@ -3,6 +3,8 @@
 
 use std::time::Duration;
 
+use berth_kube::ObjectExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -22,10 +24,10 @@ pub(crate) struct Fight {
 impl Fight {
     /// Counts one more repair of `changed`.
     pub fn after(earlier: Option<Self>, changed: &Value) -> Self {
-        let others = managers(changed).filter(|entry| entry["manager"] != "berth" && entry["subresource"] != "status");
-        let rival = others.max_by_key(|entry| entry["time"].as_str()).and_then(|entry| entry["manager"].as_str());
+        let others = managers(changed).filter(|entry| !is_by(entry, "berth") && !is_through(entry, "status"));
+        let rival = others.max_by_key(|entry| entry.time.clone()).and_then(|entry| entry.manager);
         let repairs = earlier.filter(|fight| fight.last.elapsed() < 2 * PAUSE).map_or(0, |fight| fight.repairs);
-        Self { repairs: repairs + 1, last: Instant::now(), rival: rival.unwrap_or("another writer").into() }
+        Self { repairs: repairs + 1, last: Instant::now(), rival: rival.unwrap_or_else(|| "another writer".into()) }
     }
 
     pub fn is_on(&self) -> bool {
@@ -37,8 +39,16 @@ impl Fight {
     }
 }
 
-fn managers(live: &Value) -> impl Iterator<Item = &Value> {
-    live["metadata"]["managedFields"].as_array().into_iter().flatten()
+fn managers(live: &Value) -> impl Iterator<Item = ManagedFieldsEntry> {
+    live.object_meta().managed_fields.into_iter().flatten()
+}
+
+fn is_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {
+    entry.manager.as_deref() == Some(manager)
+}
+
+fn is_through(entry: &ManagedFieldsEntry, subresource: &str) -> bool {
+    entry.subresource.as_deref() == Some(subresource)
 }
 
 fn remove(fields: Option<&mut Value>, name: &str, is_placeholder: impl Fn(&Value) -> bool) {
@@ -52,7 +62,7 @@ fn remove(fields: Option<&mut Value>, name: &str, is_placeholder: impl Fn(&Value
 /// Removes from a manifest the fields that another controller fills in. Only known placeholders are removed, and not
 /// every empty field: an empty `ingress` or `rules` has a meaning, so a change to it is drift and must be repaired.
 pub(super) fn leave_to_controllers(body: &mut Value, live: Option<&Value>) {
-    if body["kind"] == "ClusterRole" && body["aggregationRule"].is_object() {
+    if body.kind() == "ClusterRole" && body["aggregationRule"].is_object() {
         remove(Some(body), "rules", |_| true);
     }
     // Kubebuilder's placeholder for `caBundle` is `Cg==`, a line break in base64.
@@ -67,7 +77,7 @@ pub(super) fn leave_to_controllers(body: &mut Value, live: Option<&Value>) {
     if live
         .into_iter()
         .flat_map(managers)
-        .any(|entry| entry["manager"] == "kube-controller-manager" && entry["subresource"] == "scale")
+        .any(|entry| is_by(&entry, "kube-controller-manager") && is_through(&entry, "scale"))
     {
         remove(body.get_mut("spec"), "replicas", |_| true);
     }

@@ -1,6 +1,6 @@
 //! Runs a chart's hooks when Helm would: one at a time, by weight, each until it has finished.
 
-use berth_kube::{ObjectExt, Resource};
+use berth_kube::{ObjectExt, ObjectMutExt, Resource};
 use berth_model::{Reason, kinds::Reach};
 use serde_json::Value;
 
@@ -115,7 +115,7 @@ impl Pass<'_> {
                     }
                 }
                 let mut body = hook.body.clone();
-                body["metadata"]["annotations"][RUN] = run.into();
+                body.set_annotation(RUN, run);
                 // Keep a finished Job for at least five minutes. With a shorter TTL, Kubernetes could delete it before
                 // the worker has seen its result, and the hook would run again.
                 if let Some(ttl) = body.pointer_mut("/spec/ttlSecondsAfterFinished") {

@@ -1,6 +1,6 @@
 //! One object of a Delivery: where it goes, which owner labels it gets, and when it counts as changed. It does no I/O.
 
-use berth_kube::{ObjectExt, Path, Resource};
+use berth_kube::{ObjectExt, ObjectMutExt, Path, Resource};
 use berth_model::{
     Kind,
     kinds::{Delivery, Placed, RBAC, SpaceRef, share_in},
@@ -141,18 +141,17 @@ impl Item {
             ran: None,
         };
         let mut body = manifest.object;
-        let meta = &mut body["metadata"];
-        meta["namespace"] = namespace.into();
-        (meta["labels"][DELIVERED_TO_LABEL], meta["labels"][OWNER_LABEL]) =
-            (identity.into(), delivery.spec.owner.clone().into());
-        meta["annotations"][DELIVERY_ANNOTATION] = delivery.key.name().into();
+        body["metadata"]["namespace"] = namespace.into();
+        body.set_label(DELIVERED_TO_LABEL, identity);
+        body.set_label(OWNER_LABEL, &delivery.spec.owner);
+        body.set_annotation(DELIVERY_ANNOTATION, delivery.key.name());
         // Record the space's id on its namespace. If the plane loses the space, as after a restore, it can be recreated
         // with this id, and then owns its existing objects again.
         let is_its_namespace = |space: &&SpaceRef| placed.kind == "Namespace" && placed.name == space.name;
         if let Some(space) = delivery.spec.space.as_ref().filter(is_its_namespace) {
-            meta["annotations"][well_known::SPACE_ID] = space.id.clone().into();
+            body.set_annotation(well_known::SPACE_ID, &space.id);
         }
-        meta.as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
+        body["metadata"].as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
         Self { placed, resource, body }
     }
 

@@ -7,14 +7,14 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use berth_kube::{Path, Resource, secret_object, secret_value};
+use berth_kube::{ObjectMutExt, Path, Resource, opaque_secret, secret_value};
 use berth_model::{
     Op, Reason, Secret, Write,
     kinds::{Helm, Reach},
     manifest::{self, packed},
     names, well_known,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -96,14 +96,12 @@ impl Pass<'_> {
             )));
         }
         self.confirm_delivery().await?;
-        let metadata =
-            ObjectMeta { namespace: Some(NAMESPACE.into()), name: Some(self.release_name()), ..ObjectMeta::default() };
-        let secret = secret_object(json!(metadata), &Secret([(KEY.into(), text)].into()));
-        Ok(self.api.apply(&self.release_path(), &secret).await.map(drop)?)
+        let secret = opaque_secret(NAMESPACE, &self.release_name(), &Secret([(KEY.into(), text)].into()));
+        Ok(self.api.apply_as(&secret).await.map(drop)?)
     }
 
     pub(super) async fn delete_release(&self) -> Result<(), PassError> {
-        Ok(self.api.delete(&self.release_path(), json!({})).await.map(drop)?)
+        Ok(self.api.delete_if(&self.release_path(), Preconditions::default()).await.map(drop)?)
     }
 
     /// The release for the Delivery's chart, which is rendered if the cluster has none of this version.
@@ -122,7 +120,7 @@ impl Pass<'_> {
         );
         let helm::Rendered { mut crds, objects } = self.render(chart, flags).await.map_err(refused)?;
         // Helm creates the CRDs of a chart's `crds` folder, but never updates or deletes them. Do the same.
-        crds.iter_mut().for_each(|crd| crd["metadata"]["annotations"][well_known::IF_MISSING] = "true".into());
+        crds.iter_mut().for_each(|crd| crd.set_annotation(well_known::IF_MISSING, "true"));
         let release = Release {
             version,
             run: berth_host::random_secret(),

@@ -25,7 +25,9 @@ const REPLACEABLE: [(&str, &[&str]); 7] = [
 impl Pass<'_> {
     /// Deletes `live` so that the next pass recreates it, or else says why the apply has failed.
     pub(super) async fn replace_or_refuse(&self, item: &Item, live: &Value, error: Error) -> PassError {
-        let Error::Status { code: 422, details, .. } = &error else { return error.into() };
+        if error.code() != Some(422) {
+            return error.into();
+        }
         // The API has no specific error code for an immutable field. So dry-run the same manifest under a new name: if
         // that is accepted, the manifest is valid and only the update was refused. This check also keeps a working
         // object from being deleted in favour of an invalid one.
@@ -36,12 +38,11 @@ impl Pass<'_> {
             .apply(&item.resource.object(&item.placed.namespace, &name).with("dryRun", "All"), &copy)
             .await
             .is_ok();
-        let causes = || details["causes"].as_array().into_iter().flatten();
-        let named = causes().find(|cause| {
-            cause["message"].as_str().is_some_and(|text| text.contains("immutable") || text.contains("may not change"))
+        let causes = error.details().causes.unwrap_or_default();
+        let named = causes.iter().find(|cause| {
+            cause.message.as_ref().is_some_and(|text| text.contains("immutable") || text.contains("may not change"))
         });
-        let Some(field) = named.or(causes().next().filter(|_| is_valid)).and_then(|cause| cause["field"].as_str())
-        else {
+        let Some(field) = named.or(causes.first().filter(|_| is_valid)).and_then(|cause| cause.field.as_deref()) else {
             return error.into();
         };
         let [group, kind, ..] = &id_of(&item.placed);

@@ -2,13 +2,14 @@
 //! the kubeconfig Secret that their controller writes.
 
 use anyhow::{Context as _, ensure};
-use berth_kube::{Api, Discovery, Login, Resource, secret_entries};
+use berth_kube::{Api, Discovery, Login, ObjectExt, Resource, secret_entries};
 use berth_model::{
     Key,
     kinds::{Cluster, ManifestConfig, ProviderConfig, SecretKey},
     manifest::Manifest,
     version, well_known,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Map, Value, json};
 
 use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, Removal, found, template::Filler};
@@ -40,7 +41,7 @@ fn values(input: &DriverInput) -> Map<String, Value> {
 }
 
 fn is_own(object: &Value, input: &DriverInput) -> bool {
-    object["metadata"]["labels"][OWNER_LABEL] == input.identity
+    object.label(OWNER_LABEL) == Some(input.identity)
 }
 
 /// Appends the entries of `more` that are not yet in `names`.
@@ -151,8 +152,9 @@ impl Driver for Management<'_> {
                 };
                 let Some(old) = api.get(path).await?.filter(|old| is_own(old, input)) else { continue };
                 removal = Removal::Removed;
-                if old["metadata"]["deletionTimestamp"].is_null() {
-                    api.delete(path, json!({"uid": old["metadata"]["uid"]})).await?;
+                if !old.is_deleting() {
+                    api.delete_if(path, Preconditions { uid: old.uid().map(Into::into), resource_version: None })
+                        .await?;
                 }
                 if api.get(path).await?.is_some() {
                     return Ok(Progress::Waiting(

@@ -11,10 +11,10 @@ use berth_kube::Api;
 use berth_model::kinds::Nodes;
 use k8s_openapi::{
     api::core::v1::{Container, Node, Pod, PodSpec},
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Preconditions},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 use tokio::{
     process::Command,
     time::{Instant, sleep},
@@ -150,7 +150,7 @@ impl Simulation {
         };
         let phase = pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default();
         ensure!(phase == "Running", "the pod {PROBE_NAMESPACE}/{PROBE_NAME} is {phase}");
-        Ok(api.delete(&berth_kube::Path::of(&pod), json!({})).await.map(drop)?)
+        Ok(api.delete_if(&berth_kube::Path::of(&pod), Preconditions::default()).await.map(drop)?)
     }
 }
 
@@ -173,6 +173,8 @@ fn probe_pod() -> Pod {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -153,8 +153,8 @@ fn reflects_patch(live: &Value, patch: &Value) -> bool {
 
 /// Whether someone besides Berth writes the object's status, as a foreign provider does.
 fn has_foreign_status(live: &Value) -> bool {
-    let mut writers = live["metadata"]["managedFields"].as_array().into_iter().flatten();
-    writers.any(|writer| writer["subresource"] == "status" && writer["manager"] != "berth")
+    let mut writers = live.object_meta().managed_fields.into_iter().flatten();
+    writers.any(|writer| writer.subresource.as_deref() == Some("status") && writer.manager.as_deref() != Some("berth"))
 }
 
 fn without_large_fields(patch: &Value) -> Value {

@@ -6,7 +6,7 @@
 use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_kube::{ObjectExt, Resource, secret_object};
+use berth_kube::{ObjectExt, Resource, opaque_secret};
 use berth_model::{
     Key, Kind, Secret, Selector,
     kinds::*,
@@ -14,7 +14,7 @@ use berth_model::{
     names,
     well_known::{PREVIOUS, SYSTEM_NAMESPACE},
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{OwnerReference, Preconditions};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -180,16 +180,10 @@ impl Platform {
             objects: objects.len() as u32,
         };
         for (part, bytes) in (0..).zip(text.as_bytes().chunks(PART_BYTES)) {
-            let name = content.secret_name(bundle, part);
-            let metadata = ObjectMeta {
-                namespace: Some(SYSTEM_NAMESPACE.into()),
-                name: Some(name.clone()),
-                labels: Some([(LABEL.into(), names::long_hash(&[bundle]))].into()),
-                ..ObjectMeta::default()
-            };
-            let secret =
-                secret_object(json!(metadata), &Secret([(Content::KEY.into(), str::from_utf8(bytes)?.into())].into()));
-            self.api.apply(&Resource::SECRETS.object(SYSTEM_NAMESPACE, &name), &secret).await?;
+            let entries = Secret([(Content::KEY.into(), str::from_utf8(bytes)?.into())].into());
+            let mut secret = opaque_secret(SYSTEM_NAMESPACE, &content.secret_name(bundle, part), &entries);
+            secret.metadata.labels = Some([(LABEL.into(), names::long_hash(&[bundle]))].into());
+            self.api.apply_as(&secret).await?;
         }
         Ok(Some(content).filter(|_| !objects.is_empty()))
     }
@@ -254,7 +248,7 @@ impl Platform {
             if !in_use.contains(part.name())
                 && part.created().is_some_and(|made| chrono::Utc::now() - made > UNUSED_FOR)
             {
-                self.api.delete(&path, json!({})).await?;
+                self.api.delete_if(&path, Preconditions::default()).await?;
             } else if part.object_meta().owner_references != owners {
                 self.api.merge(&path, &json!({"metadata": {"ownerReferences": owners}})).await?;
             }
