@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::ensure;
+use anyhow::{Context as _, ensure};
 use berth_bus::Bus;
 use berth_install::{StateFolder, compose::bus::read_context};
 use berth_model::{
@@ -53,7 +53,8 @@ pub async fn read_log(
     since: Option<Time>,
     is_wanted: impl Fn(&Record) -> bool,
 ) -> anyhow::Result<Vec<Record>> {
-    let bus = Bus::connect(&read_context(&bus.unwrap_or_else(|| state.bus_context()))?).await?;
+    let context = read_context(&bus.unwrap_or_else(|| state.bus_context()))?;
+    let bus = Bus::connect(&context).await.context("is Berth running? `berth up` starts it")?;
     let log = bus.audit_log_as_admin().await?;
     if !log.await_whole(RESTORE_TIMEOUT).await {
         ui::waiting(
