@@ -189,9 +189,10 @@ impl Watcher {
         secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
         let (is_new, _) = self.api().apply(&Path::of(&secret), &json!(secret)).await?;
         // The bus may deliver this call late, after the teardown has deleted the credential. Nothing else would delete
-        // the Secret then. A Secret that existed is still the teardown's to delete, and needed until it does.
+        // the Secret then. If the Secret already existed, keep it: the teardown needs it, and deletes it last.
+        let is_in_teardown = |live: &Value| Cluster::from_platform(live).is_ok_and(|cluster| cluster.can_tear_down());
         match self.live(cluster, Some(uid)).await {
-            Ok(live) if !(is_new && live.is_deleting()) => Ok(Written::default()),
+            Ok(live) if !(is_new && is_in_teardown(&live)) => Ok(Written::default()),
             Ok(_) | Err(Failure::Conflict) => self.drop_credential(cluster, uid).await.and(Err(Failure::Conflict)),
             Err(failure) => Err(failure),
         }

@@ -4,16 +4,13 @@ use berth_model::{
     Explanation, Readiness, Reason, Time, Write,
     brake::{self, Ruling},
     kinds::{Cluster, ClusterSpec, WorkerLoadSpec, cluster_phase::TERMINATING},
-    well_known,
 };
 
 use super::index::{Term, View};
 
-/// Whether a cluster is deleted, is not protected, and has no finalizer left but the provider's.
+/// The same as [`Cluster::can_tear_down`].
 pub fn can_tear_down(cluster: &Cluster) -> bool {
-    cluster.meta.is_deleting()
-        && cluster.meta.finalizers == [well_known::PROVIDER_FINALIZER]
-        && !cluster.meta.flag(well_known::PROTECTED)
+    cluster.can_tear_down()
 }
 
 /// What the brake, which guards against mass deletion, says about a cluster that could be torn down.

@@ -177,6 +177,14 @@ impl Cluster {
             && matches!(self.status.reason().into(), SnapshotUnusable | UnsupportedVersion | InvalidParameters)
     }
 
+    /// Whether it is deleted, is not protected, and has no finalizer left but the provider's. Until then, a deleted
+    /// cluster keeps running.
+    pub fn can_tear_down(&self) -> bool {
+        self.meta.is_deleting()
+            && self.meta.finalizers == [well_known::PROVIDER_FINALIZER]
+            && !self.meta.flag(well_known::PROTECTED)
+    }
+
     /// Whether it has ever been ready.
     pub fn has_served(&self) -> bool {
         !self.status.detail.endpoints.is_empty()

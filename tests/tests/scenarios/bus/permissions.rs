@@ -136,13 +136,20 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
         None
     );
     assert!(matches!(call(&rival, &own, Op::ReadSource).await, Err(Failure::Refused(_))));
-    // A call that arrives during a teardown does not bring back the credential that the teardown has deleted.
-    let held = plane.patch(Kind::Cluster, "own", json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    // A deleted Cluster that is still held keeps running, and needs its credential. But a call that arrives during the
+    // teardown does not bring back the credential that the teardown has deleted.
+    let finalizers = |names: &[&str]| json!({"metadata": {"finalizers": names}});
+    let held = plane.patch(Kind::Cluster, "own", finalizers(&["berth.dev/provider", "example.com/hold"])).await;
     plane.delete(Kind::Cluster, "own").await;
     let own_uid = text(&held["metadata"]["uid"]);
-    let late = Op::StoreCredential(own_uid.into(), Secret([("kubeconfig".into(), "x".into())].into()));
-    assert!(matches!(call(&rival, &own, late).await, Err(Failure::Conflict)));
-    assert!(call(&rival, &own, Op::ReadCredential(own_uid.into())).await.unwrap().is_none());
+    let store = || Op::StoreCredential(own_uid.into(), Secret([("kubeconfig".into(), "x".into())].into()));
+    let is_stored = async || call(&rival, &own, Op::ReadCredential(own_uid.into())).await.unwrap().is_some();
+    call(&rival, &own, store()).await.unwrap();
+    assert!(is_stored().await);
+    plane.patch(Kind::Cluster, "own", finalizers(&["berth.dev/provider"])).await;
+    call(&rival, &own, Op::DropCredential(own_uid.into())).await.unwrap();
+    assert!(matches!(call(&rival, &own, store()).await, Err(Failure::Conflict)));
+    assert!(!is_stored().await);
 
     let (client, mut errors) = connect(&context(&rival)).await;
     for subject in [
