@@ -94,6 +94,9 @@ impl Pass<'_> {
         let obsolete: Vec<Placed> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
+        if let Some(delay) = self.second_look_delay(&obsolete) {
+            return Err(PassError::RetryAfter(delay));
+        }
         // The pruned objects may be those of a chart that the Delivery no longer has. Delete its release record, so
         // that a chart added later is treated as an install and not as an upgrade.
         if release.is_none() && !obsolete.is_empty() && self.may_have_release() {

@@ -70,7 +70,7 @@ impl Worker {
         let inputs = format!("{:?}", (version(delivery), others, ready_since(cluster)));
         let is_due = target.apply_cache.with_state(&delivery.key, |state| {
             if state.attempted != inputs {
-                (state.attempted, state.waiting_since) = (inputs.clone(), None);
+                (state.attempted, state.waiting_since, state.first_look) = (inputs.clone(), None, None);
                 state.backoff.reset();
             }
             match state.backoff.remaining() {
@@ -239,6 +239,7 @@ impl Pass<'_> {
         let needs_more_quota = detail.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);
+            state.has_unanswered_create = false;
             state.settled.take_if(|_| needs_more_quota || is_contested);
         });
         Ok(needs_more_quota.then_some(quota::RECHECK_INTERVAL).or(is_contested.then_some(fights::PAUSE / 3)))

@@ -152,6 +152,10 @@ impl Pass<'_> {
         body["metadata"][field] = value.into();
         let applied_object = match (self.api_for(item).apply(&item.path(), &body).await, &live) {
             (Err(error), Some(old)) => return Err(self.replace_or_refuse(item, old, error).await),
+            (Err(error), None) if error.is_outage() => {
+                self.with_state(|state| state.has_unanswered_create = true);
+                return Err(error.into());
+            }
             (applied, _) => applied?.1,
         };
         let fingerprint = item::fingerprint(&applied_object);

@@ -1,7 +1,7 @@
 //! Removes a Delivery's objects. If it has a chart, the pre-delete hooks run before that, and the post-delete hooks
 //! after.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use berth_kube::{ObjectExt, Resource};
 use berth_model::kinds::Placed;
@@ -27,7 +27,10 @@ impl Pass<'_> {
         }
         let mut release = if self.may_have_release() { self.read_release().await? } else { None };
         self.run_delete_hooks(release.as_mut(), "pre-delete").await?;
-        if let Some(placed) = self.remove_all(&self.delivery.status.detail.objects).await?.first() {
+        let objects = &self.delivery.status.detail.objects;
+        let terminating = self.remove_all(objects).await?;
+        let second_look = self.second_look_delay(objects);
+        if let Some(placed) = terminating.first() {
             let namespace = if placed.kind == "Namespace" {
                 self.api.get(&Resource::NAMESPACES.object("", &placed.name)).await?
             } else {
@@ -38,7 +41,9 @@ impl Pass<'_> {
                 None => PassError::Terminating(format!("waiting until {} is gone", describe(placed))),
             });
         }
-        self.await_late_creates()?;
+        if let Some(delay) = second_look {
+            return Err(PassError::RetryAfter(delay));
+        }
         self.run_delete_hooks(release.as_mut(), "post-delete").await?;
         if release.is_some() {
             self.delete_release().await?;
@@ -46,21 +51,21 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Asks for one more pass if a call that creates one of the objects may still be in flight: the cluster may have
-    /// hung, or the call may be that of the cluster's previous worker. Nothing would delete an object that appears
-    /// after the Delivery is gone.
-    fn await_late_creates(&self) -> Result<(), PassError> {
-        let status = &self.delivery.status;
-        // An object is listed before it is created, and gets its uid once the cluster has answered. A stalled
-        // Delivery has had its answer too, which was a refusal.
-        if status.is_ready() || status.is_stalled() || status.detail.objects.iter().all(|placed| placed.uid.is_some()) {
-            return Ok(());
-        }
-        let first_look = self.with_state(|state| *state.found_gone.get_or_insert_with(Instant::now));
-        match CALL_TIMEOUT.checked_sub(self.started.saturating_duration_since(first_look)) {
-            Some(left) => Err(PassError::RetryAfter(left)),
-            None => Ok(()),
-        }
+    /// How long to wait before removing these objects once more, if a call that creates one of them may still be in
+    /// flight. A hung cluster can carry out such a call after [`Self::remove_all`] has found nothing, and nothing would
+    /// delete the object once the Delivery no longer lists it. Call this after the cluster has answered.
+    pub(super) fn second_look_delay(&self, removed: &[Placed]) -> Option<Duration> {
+        // Only the status shows the calls of the cluster's previous worker. An object is listed there before it is
+        // created, and gets its uid afterwards.
+        let was_interrupted =
+            self.delivery.status.is_reconciling() && removed.iter().any(|placed| placed.uid.is_none());
+        self.with_state(|state| {
+            if removed.is_empty() || !(state.has_unanswered_create || was_interrupted) {
+                return None;
+            }
+            let first_look = *state.first_look.get_or_insert_with(Instant::now);
+            CALL_TIMEOUT.checked_sub(self.started.saturating_duration_since(first_look))
+        })
     }
 
     /// Runs a chart's pre-delete or post-delete hooks, unless their namespace is gone or terminating. They could not be

@@ -54,8 +54,11 @@ pub(crate) struct DeliveryState {
     pub waiting_since: Option<Instant>,
     /// When drift was last repaired.
     pub repaired: Option<Instant>,
-    /// When the objects of a deleted Delivery were first found to be gone.
-    pub found_gone: Option<Instant>,
+    /// Whether a call that creates one of its objects has had no definite answer, so that the cluster may still carry
+    /// it out.
+    pub has_unanswered_create: bool,
+    /// When the cluster first answered a look for objects that are to be removed. It is reset like `backoff`.
+    pub first_look: Option<Instant>,
     /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
     pub applied: HashMap<ObjectId, (String, String)>,
     /// Whether `health` is kept, which it is for a Bundle.
@@ -88,7 +91,8 @@ impl Default for DeliveryState {
             backoff: Backoff::new(Duration::from_millis(200), Duration::from_secs(30)),
             waiting_since: None,
             repaired: None,
-            found_gone: None,
+            has_unanswered_create: false,
+            first_look: None,
             applied: HashMap::new(),
             follows_health: false,
             health: HashMap::new(),

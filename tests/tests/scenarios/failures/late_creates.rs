@@ -13,7 +13,7 @@ async fn an_object_that_is_created_just_after_its_owner_was_deleted_is_removed()
     let target = berth.plane("target").await;
     plane.purposes(json!({"lent": purpose("none", "Shared", json!({}))})).await;
     import(&berth, "lent", &target.login).await;
-    tokio::join!(a_tenants_namespace(&plane, &target), a_delivered_object(&plane, &target));
+    tokio::join!(a_tenants_namespace(&plane, &target), delivered_objects(&plane, &target));
 }
 
 async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
@@ -53,20 +53,30 @@ async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
     assert_eq!(target.find(Resource::NAMESPACES, "", name).await, None);
 }
 
-/// A Bundle stands for all that is delivered, such as a space's namespace.
-async fn a_delivered_object(plane: &Plane, target: &Plane) {
+/// A Bundle stands for all that is delivered, such as a space's namespace. One is deleted, and another is edited.
+async fn delivered_objects(plane: &Plane, target: &Plane) {
     Webhook::install(target, |_| Some(json!({"code": 504, "message": "held back"}))).await;
-    let manifests = [Webhook::marked("late"), core("ConfigMap", "prompt")];
-    plane.apply(object(Kind::Bundle, "brief", json!({"clusters": {}, "manifests": manifests}))).await;
-    plane.wait_all(Kind::Delivery, |all| all.iter().any(|delivery| message(delivery).contains("held back"))).await;
-    let mut prompt = target.find(Resource::CONFIG_MAPS, "default", "prompt").await.unwrap();
-
-    plane.delete(Kind::Bundle, "brief").await;
-    // The worker looks for both objects at once.
-    target.lacks(Resource::CONFIG_MAPS, "default", "prompt").await;
-    let mut late = core("ConfigMap", "late");
-    late["metadata"]["labels"] = prompt["metadata"]["labels"].take();
-    target.apply(late).await;
-    plane.gone(Kind::Bundle, "brief").await;
-    assert_eq!(target.find(Resource::CONFIG_MAPS, "default", "late").await, None);
+    let create_late = async |name: &str, edit: Option<Value>| {
+        let (late, prompt) = (format!("{name}-late"), format!("{name}-prompt"));
+        let manifests = [Webhook::marked(&late), core("ConfigMap", &prompt)];
+        plane.apply(object(Kind::Bundle, name, json!({"clusters": {}, "manifests": manifests}))).await;
+        let is_held =
+            |delivery: &Value| delivery["spec"]["source"]["name"] == name && message(delivery).contains("held back");
+        plane.wait_all(Kind::Delivery, |all| all.iter().any(is_held)).await;
+        let mut late = core("ConfigMap", &late);
+        late["metadata"]["labels"] =
+            target.find(Resource::CONFIG_MAPS, "default", &prompt).await.unwrap()["metadata"]["labels"].take();
+        match edit {
+            Some(patch) => drop(plane.patch(Kind::Bundle, name, patch).await),
+            None => plane.delete(Kind::Bundle, name).await,
+        }
+        // The worker looks for both objects at once.
+        target.lacks(Resource::CONFIG_MAPS, "default", &prompt).await;
+        target.apply(late).await;
+        target.lacks(Resource::CONFIG_MAPS, "default", &format!("{name}-late")).await;
+    };
+    let other_object = json!({"spec": {"manifests": [core("ConfigMap", "other")]}});
+    tokio::join!(create_late("deleted", None), create_late("edited", Some(other_object)));
+    plane.gone(Kind::Bundle, "deleted").await;
+    plane.phase(Kind::Bundle, "edited", "Applied").await;
 }
