@@ -13,7 +13,7 @@ use berth_bus::{
 };
 use berth_model::{
     Time,
-    audit::{Entry, GAP, Record},
+    audit::{Entry, GAP},
 };
 use chrono::{SubsecRound, Utc};
 use futures::{TryStreamExt, future::try_join_all};
@@ -201,7 +201,10 @@ impl<'a> Archivist<'a> {
         self.write().await?;
         self.mark_gap(log, "the bus was deleted or rolled back, or the log was restored from a backup").await?;
         let (extent, mut held) = (log.extent().await?, HashSet::new());
-        let mut newest = log.get(extent.last).await?.context("the bus has lost the entry that marks the gap")?.position;
+        let newest = log.get(extent.last).await?;
+        let is_still_marked = self.is_gap_marked(log).await?;
+        let mut newest =
+            newest.filter(|_| is_still_marked).context("the bus has lost the entry that marks the gap")?.position;
         let mut messages = pin!(log.messages(extent.first..=extent.last));
         while let Some(stored) = messages.try_next().await? {
             held.extend(stored.record.map(|record| record.identity()));
@@ -226,15 +229,24 @@ impl<'a> Archivist<'a> {
         Ok(())
     }
 
+    /// The time from which entries may be missing after a loss.
+    fn gap_start(&self) -> Time {
+        (self.read_at - MARGIN).trunc_subsecs(0)
+    }
+
+    /// Whether the stream has a gap entry that covers the start of this loss.
+    async fn is_gap_marked(&self, log: &AuditLog) -> anyhow::Result<bool> {
+        Ok(log.gaps().await?.iter().any(|gap| gap.from <= Some(self.gap_start()) && gap.entry.time > self.read_at))
+    }
+
     async fn mark_gap(&self, log: &AuditLog, why: &str) -> anyhow::Result<()> {
-        let plane = &self.watcher.plane;
-        let (time, from) = (Utc::now(), (self.read_at - MARGIN).trunc_subsecs(0));
-        // Do not mark one loss twice. If the stream already has a gap entry that covers the start of this gap, an
-        // earlier attempt at the repair has written it.
-        let is_marked = |gap: &Record| gap.from <= Some(from) && gap.entry.time > self.read_at;
-        if log.gaps().await?.iter().any(is_marked) {
+        // Do not mark one loss twice. An earlier attempt at the repair may have written the entry.
+        if self.is_gap_marked(log).await? {
             return Ok(());
         }
+        let (plane, from) = (&self.watcher.plane, self.gap_start());
+        // `read_at` may come from a clock that is ahead of this one, and the entry must still count as covering it.
+        let time = Utc::now().max(self.read_at + Duration::from_millis(1));
         let entry = Entry {
             time,
             actor: Role::Watcher(plane.clone()).to_string(),
