@@ -16,7 +16,7 @@ const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset
     daemonset,job,cronjob,ttl-after-finished,podgc,disruption,endpoint,endpointslice,persistentvolume-binder,pvc-protection,pv-protection";
 
 /// The only environment variables that the servers inherit. Others, such as ETCD_NAME or HTTPS_PROXY, would change what
-/// they do. Those that begin with GO are kept so that an admin can tune Go's runtime.
+/// they do. GOGC, GOMEMLIMIT and GOMAXPROCS are kept so that an admin can tune Go's runtime.
 const KEPT_VARIABLES: [&str; 7] =
     ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMEMLIMIT", "GOMAXPROCS"];
 
