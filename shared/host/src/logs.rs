@@ -31,18 +31,24 @@ fn rotate(path: &Path, limit: u64) -> io::Result<()> {
     if path.metadata()?.len() < limit {
         return Ok(());
     }
-    let mut log = File::options().read(true).write(true).open(path)?;
+    let log = File::options().read(true).write(true).open(path)?;
     // A worker and the supervisor may both try to rotate a cluster's log. Take a lock, and check the size again in case
     // the other has just rotated it.
-    if log.try_lock().is_err() || log.metadata()?.len() < limit {
+    if log.try_lock().is_err() {
         return Ok(());
     }
+    let result = if log.metadata()?.len() < limit { Ok(()) } else { copy_and_empty(path, &log, limit) };
+    // Closing the file may not release the lock: a child that another thread is starting shares it until its exec.
+    log.unlock().and(result)
+}
+
+fn copy_and_empty(path: &Path, mut log: &File, limit: u64) -> io::Result<()> {
     // Of a log that has grown far beyond the limit, only the end is kept.
     let length = log.metadata()?.len();
     log.seek(SeekFrom::Start(if length > limit + limit / 2 { length - limit } else { 0 }))?;
     let copy = path.with_extension("log.copy");
     let older = File::options().write(true).create(true).truncate(true).mode(0o600).open(&copy);
-    let copied = older.and_then(|mut older| io::copy(&mut (&log).take(2 * limit), &mut older));
+    let copied = older.and_then(|mut older| io::copy(&mut log.take(2 * limit), &mut older));
     // Empty it even if the copy has failed. The disk is then full, and this makes room.
     log.set_len(0)?;
     // Rename the copy only after the log is emptied, so that a reader never finds the same lines in both files.
