@@ -200,7 +200,7 @@ fn waiting(fleet: &Fleet, query: &CardQuery) -> Card<ProblemRow> {
         let mut status = ObjectStatus::of(item);
         // A ClusterRequest is Granted as soon as it is assigned, but its user waits until the cluster is ready.
         if let (Any::ClusterRequest(request), Health::Fine) = (item, status.health)
-            && let Some(cluster) = request.committed().and_then(|key| fleet.get::<ClusterSpec>(&key))
+            && let Some(cluster) = request.assigned_cluster().and_then(|key| fleet.get::<ClusterSpec>(&key))
             && !cluster.is_ready()
             && !cluster.status.is_ready()
         {
@@ -246,7 +246,9 @@ struct GrantRow {
 /// The grants that are in force or being revoked, sorted by expiry, soonest first.
 fn grants(fleet: &Fleet, query: &CardQuery) -> Card<GrantRow> {
     let mut grants = entries::<AccessSpec>(fleet);
-    grants.retain(|Entry { item, .. }| !item.spec.is_home() && (item.status.is_ready() || item.meta.is_deleting()));
+    grants.retain(|Entry { item, .. }| {
+        !item.spec.is_namespace_only() && (item.status.is_ready() || item.meta.is_deleting())
+    });
     grants.sort_by_key(|Entry { item, .. }| (item.spec.expires_at.is_none(), item.spec.expires_at));
     let keywords = |access: &&Access| {
         let Requester { plane, namespace, name, user, .. } = &access.spec.request;

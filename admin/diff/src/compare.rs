@@ -72,13 +72,14 @@ impl Comparison<'_> {
             (Any::Cluster(_), _, None) => own(Verb::Destroyed, cause),
             (Any::ClusterRequest(_), _, None) => own(Verb::Released, cause),
             (Any::ClusterRequest(request), ..) => {
-                let had_cluster = old.and_then(ClusterRequestSpec::of).is_some_and(|old| old.committed().is_some());
-                let is_placed = !had_cluster && request.committed().is_some();
+                let had_cluster =
+                    old.and_then(ClusterRequestSpec::of).is_some_and(|old| old.assigned_cluster().is_some());
+                let is_placed = !had_cluster && request.assigned_cluster().is_some();
                 own(Verb::Placed, &format!("purpose {}", request.spec.purpose)).filter(|_| is_placed)
             }
             (Any::AccessRequest(_), ..) if has_become(phase::GRANTED) => own(Verb::Granted, self.cause_of_grant(last)),
             (Any::AccessRequest(_), ..) if has_become(phase::DENIED) => own(Verb::Denied, &new_status.message),
-            (Any::Access(access), ..) if access.spec.is_home() => tenant_namespace(access, difference),
+            (Any::Access(access), ..) if access.spec.is_namespace_only() => tenant_namespace(access, difference),
             (Any::Access(access), Some(Any::Access(old)), _) => {
                 let verb = match new {
                     None if old.status.is_ready() => Verb::Revoked,
@@ -168,13 +169,13 @@ impl Comparison<'_> {
         let planes = &self.after.planes;
         let key = match object {
             Any::Cluster(cluster) => cluster.key.clone(),
-            Any::ClusterRequest(request) => request.committed()?,
+            Any::ClusterRequest(request) => request.assigned_cluster()?,
             Any::AccessRequest(request) => match (&request.spec.cluster_ref, &request.spec.request_ref) {
                 (Some(cluster), _) => cluster.cluster()?,
                 (None, request_ref) => {
                     let Ref { name, namespace } = request_ref.as_ref()?;
                     let holder = Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()?;
-                    planes.get::<ClusterRequestSpec>(&holder)?.committed()?
+                    planes.get::<ClusterRequestSpec>(&holder)?.assigned_cluster()?
                 }
             },
             Any::Access(access) => access.cluster_key()?,

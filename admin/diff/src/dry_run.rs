@@ -9,12 +9,13 @@ use berth_bus::accounts::ADMIN;
 use berth_kube::{Api, Discovery, Error, ObjectExt, Path};
 use berth_model::{
     DnsLabel, Key, Kind,
+    json::ObjectMutExt,
     kinds::{MemberBindingSpec, Space, VERSION, VIEWS},
     manifest::Manifest,
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::proposal::{Action, Proposal};
 
@@ -45,7 +46,7 @@ impl DryRun {
         // as Namespaces, and the planners read those.
         if manifest.api_version() == format!("{VIEWS}/{VERSION}") && self.plane.is_platform() {
             match manifest.kind() {
-                "Account" => manifest.object["apiVersion"] = Kind::Account.api_version().into(),
+                "Account" => manifest.object.set_api_version(&Kind::Account.api_version()),
                 "Space" => {
                     self.try_space(&manifest, delete, &mut proposal).await?;
                     return Ok(proposal);
@@ -82,8 +83,8 @@ impl DryRun {
             // in `default` instead, under a random name so that it cannot match an existing object.
             Err(error) if error.lacks_namespace() && self.new_namespaces.contains(&proposal.namespace) => {
                 let mut moved = Manifest::new(manifest.object.clone());
-                moved.object["metadata"]["namespace"] = "default".into();
-                moved.object["metadata"]["name"] = format!("dry-run-{}", uuid::Uuid::new_v4().simple()).into();
+                moved.object.set_namespace("default");
+                moved.object.set_name(&format!("dry-run-{}", uuid::Uuid::new_v4().simple()));
                 let (path, _) = self.discovery.locate(&self.admin, &moved).await?;
                 self.apply(path, &moved).await?
             }
@@ -127,7 +128,14 @@ impl DryRun {
             }
             Some(namespace) => match berth_views::preview::edit(&namespace, &manifest.object) {
                 Ok(edit) => {
-                    let [old, new] = [edit.old_metadata, edit.new_metadata].map(|it| json!({"metadata": it}));
+                    // Only a Space's metadata can change.
+                    let [old, new] = [edit.old, edit.new].map(|mut space| {
+                        space
+                            .as_object_mut()
+                            .into_iter()
+                            .for_each(|fields| fields.retain(|field, _| field == "metadata"));
+                        space
+                    });
                     proposal.compare(Some(&old), &new);
                     proposal.body = edit.patch;
                 }

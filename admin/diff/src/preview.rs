@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::Context as _;
 use berth_bus::accounts::ADMIN;
 use berth_inspect::Fleet;
+use berth_kube::ObjectMutExt;
 use berth_model::{Change, Key, Time, kinds::*, well_known};
 use berth_simulator::{NotSettled, Planes, Simulator, Store};
 use serde::Serialize;
@@ -91,7 +92,7 @@ fn create_space(simulator: &mut Simulator, key: &Key, space: &Value) -> Result<O
     let (planes, admin) = (&simulator.planes, format!("{}{ADMIN}", well_known::BUS_USER_PREFIX));
     // A proposal holds only what the manifest sets. Its name is in the key.
     let mut space = space.clone();
-    space["metadata"]["name"] = key.name().into();
+    space.set_name(key.name());
     match berth_views::preview::create(&space, &admin, planes.all(), planes.all()) {
         Ok(namespace) => simulator.planes.create(key, &namespace),
         Err(refusal) => return Ok(Some(refusal)),

@@ -158,7 +158,9 @@ impl Edit {
 pub fn deletions(objects: &[&Any]) -> Vec<Step> {
     let step = |object: &Any| {
         let preview = match object {
-            Any::ClusterRequest(request) => request.committed().map(|cluster| format!("delete; gives up {cluster}")),
+            Any::ClusterRequest(request) => {
+                request.assigned_cluster().map(|cluster| format!("delete; gives up {cluster}"))
+            }
             Any::Cluster(cluster) => Some(cluster.tenants().count())
                 .filter(|tenants| *tenants > 0)
                 .map(|tenants| format!("delete, once its requests ({tenants}) are gone")),

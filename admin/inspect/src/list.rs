@@ -28,14 +28,21 @@ pub struct Item {
 /// Kubernetes' generic `List`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct List {
+pub struct List<T = Item> {
     api_version: &'static str,
     kind: &'static str,
     /// Sorted by table, and then by plane, namespace and name.
-    pub items: Vec<Item>,
+    pub items: Vec<T>,
     /// The error for the first name that matched nothing. As with kubectl, the other objects are still listed.
     #[serde(skip)]
     pub not_found: Option<anyhow::Error>,
+}
+
+impl<T> List<T> {
+    /// A list of these items.
+    pub fn new(items: Vec<T>) -> Self {
+        Self { api_version: "v1", kind: "List", items, not_found: None }
+    }
 }
 
 impl List {
@@ -47,7 +54,7 @@ impl List {
         };
         let not_found = selection.args.iter().find(is_missing).map(|arg| selection.scope.not_found(fleet, arg));
         let items = rows(fleet, selection).iter().map(|row| item(fleet, row)).chain(unmanaged).collect();
-        Self { api_version: "v1", kind: "List", items, not_found }
+        Self { not_found, ..Self::new(items) }
     }
 }
 
@@ -67,7 +74,7 @@ pub fn unmanaged_items(selection: &Selection, clusters: Vec<Value>) -> Vec<Item>
         args.any(|arg| arg.resource_type == ResourceType::Orphans && arg.matches_name("", cluster.name()))
     };
     let item = |object: Printable| {
-        let cause = object.ready_condition().unwrap_or_default().message;
+        let cause = object.ready_condition().message.to_owned();
         Item { table: ResourceType::Orphans, object: object.annotated(ORPHANED, &cause) }
     };
     clusters.into_iter().filter(is_selected).map(Printable).map(item).collect()

@@ -3,11 +3,12 @@
 use berth_kube::{ObjectExt, ObjectMutExt};
 use berth_model::{
     Any, Key, Kind, Time,
-    kinds::{Ref, Space, VERSION, VIEWS},
+    json::{AnyCondition, Document, named, to_value},
+    kinds::{Ref, Space, VERSION, VIEWS, views::BriefCondition},
     well_known,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
@@ -27,15 +28,6 @@ const READY: &str = "Ready";
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Printable(pub(crate) Value);
 
-/// The fields of a condition that tables show.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Condition {
-    r#type: String,
-    pub status: String,
-    pub message: String,
-}
-
 impl Printable {
     /// As `kind/name`.
     pub fn kind_and_name(&self) -> String {
@@ -46,9 +38,8 @@ impl Printable {
         self.0.created()
     }
 
-    pub(crate) fn ready_condition(&self) -> Option<Condition> {
-        let conditions = Vec::<Condition>::deserialize(&self.0["status"]["conditions"]).ok()?;
-        conditions.into_iter().find(|condition| condition.r#type == READY)
+    pub(crate) fn ready_condition(&self) -> AnyCondition<'_> {
+        self.0.condition(READY)
     }
 
     pub(crate) fn annotated(mut self, key: &str, value: &str) -> Self {
@@ -57,21 +48,10 @@ impl Printable {
     }
 }
 
-/// An object that no plane stores in the form in which it is printed.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Synthetic<Spec, Status> {
-    api_version: String,
-    kind: &'static str,
-    metadata: ObjectMeta,
-    spec: Spec,
-    status: Status,
-}
-
 #[derive(Serialize)]
 struct SyntheticStatus {
     phase: String,
-    conditions: [Condition; 1],
+    conditions: [BriefCondition; 1],
 }
 
 #[derive(Serialize)]
@@ -118,14 +98,9 @@ impl Fleet {
             Health::Unknown => "Unknown",
             Health::Stuck | Health::Waiting => "False",
         };
-        let ready = Condition { r#type: READY.into(), status: is_ready.into(), message: status.message };
-        to_json(Synthetic {
-            api_version: key.kind().api_version(),
-            kind: key.kind().name(),
-            metadata: ObjectMeta { name: Some(key.name().into()), ..ObjectMeta::default() },
-            spec,
-            status: SyntheticStatus { phase: status.phase, conditions: [ready] },
-        })
+        let ready = BriefCondition { r#type: READY.into(), status: is_ready.into(), message: status.message };
+        let object = Document::new(key.kind().api_version(), key.kind().name(), named(key.name()), spec);
+        to_value(object.with_status(SyntheticStatus { phase: status.phase, conditions: [ready] }))
     }
 }
 
@@ -134,16 +109,7 @@ fn as_space(namespace: &Space, mut metadata: ObjectMeta) -> Value {
     if let Some(annotations) = &mut metadata.annotations {
         annotations.remove(well_known::SPACE_STATUS);
     }
-    to_json(Synthetic {
-        api_version: format!("{VIEWS}/{VERSION}"),
-        kind: kind_name(Kind::Namespace),
-        metadata,
-        spec: SpaceSpec { account: namespace.account(), cluster: namespace.cluster() },
-        status: &namespace.status,
-    })
-}
-
-fn to_json(object: impl Serialize) -> Value {
-    // This fails only for a map whose keys are not strings, and these types have none.
-    serde_json::to_value(object).unwrap_or_default()
+    let spec = SpaceSpec { account: namespace.account(), cluster: namespace.cluster() };
+    let space = Document::new(format!("{VIEWS}/{VERSION}"), kind_name(Kind::Namespace), metadata, spec);
+    to_value(space.with_status(&namespace.status))
 }

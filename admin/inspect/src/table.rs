@@ -86,7 +86,7 @@ impl Columns {
 
     /// One object's line. No cell holds a line break or a control character.
     pub fn row(&self, object: &Printable, now: Time) -> Vec<String> {
-        let (json, ready) = (&object.0, object.ready_condition().unwrap_or_default());
+        let (json, ready) = (&object.0, object.ready_condition());
         let fill = |cell: &Cell| match cell {
             Cell::Kind => json.kind().to_owned(),
             Cell::Namespace => json.namespace().into(),
@@ -96,9 +96,9 @@ impl Columns {
             Cell::Count(pointer) => json.pointer(pointer).and_then(Value::as_array).map_or(0, Vec::len).to_string(),
             Cell::Owner => json.annotation(well_known::REQUESTER).map(well_known::person).unwrap_or_default().into(),
             Cell::Age => object.created().map(|created| age(now - created)).unwrap_or_default(),
-            Cell::ReadyStatus => ready.status.clone(),
-            Cell::ReadyMessage if self.is_wide => ready.message.clone(),
-            Cell::ReadyMessage => berth_terminal::cut(&ready.message, LONGEST_MESSAGE),
+            Cell::ReadyStatus => ready.status.into(),
+            Cell::ReadyMessage if self.is_wide => ready.message.into(),
+            Cell::ReadyMessage => berth_terminal::cut(ready.message, LONGEST_MESSAGE),
         };
         self.cells.iter().map(|(_, cell)| berth_terminal::cell(fill(cell))).collect()
     }

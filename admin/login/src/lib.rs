@@ -17,4 +17,4 @@ mod session;
 
 pub use issuer::Issuer;
 pub use pipeline::PipelineToken;
-pub use session::{Folder, Session, expiry};
+pub use session::{Folder, Session};

@@ -7,11 +7,9 @@ use std::{
 
 use anyhow::{Context as _, bail};
 use berth_host::files;
-use berth_kube::{Api, Login};
-use berth_model::Time;
+use berth_kube::{Api, Login, token_expiry};
 use chrono::{TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{
     issuer::{Issuer, Tokens},
@@ -30,12 +28,6 @@ pub struct Session(Source);
 enum Source {
     Person { issuer: Issuer, tokens: Tokens },
     Pipeline(PipelineToken),
-}
-
-/// When an ID token expires. Its signature is not checked, which is the plane's job.
-pub fn expiry(token: &str) -> Option<Time> {
-    let claims = data_encoding::BASE64URL_NOPAD.decode(token.split('.').nth(1)?.as_bytes()).ok()?;
-    Time::from_timestamp_secs(serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()?)
 }
 
 impl Session {
@@ -59,7 +51,7 @@ impl Session {
             Source::Pipeline(token) => return token.read().await,
             Source::Person { issuer, tokens } => (issuer, tokens),
         };
-        let left = expiry(&tokens.id_token).unwrap_or_default() - Utc::now();
+        let left = token_expiry(&tokens.id_token).unwrap_or_default() - Utc::now();
         if left < MARGIN {
             match issuer.refresh(tokens).await {
                 Ok(new) => *tokens = new,

@@ -10,9 +10,16 @@ use anyhow::Context as _;
 use berth_host::Archive;
 use berth_install::{StateFolder, compose::Project};
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{DnsLabel, Kind, Time, kinds::*, well_known};
+use berth_model::{
+    DnsLabel, Kind, Time,
+    json::{AnyCondition, Document, api_time, named, to_value},
+    kinds::*,
+    well_known,
+};
 use berth_provider::drivers::Found;
-use serde_json::{Value, json};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+use serde_json::Value;
 
 use crate::{objects, stored};
 
@@ -94,16 +101,31 @@ async fn containers(state: &StateFolder) -> anyhow::Result<Vec<Found>> {
     Found::containers(&state.path, network.as_deref()).await
 }
 
+#[derive(Serialize)]
+struct StrayClusterSpec<'a> {
+    driver: &'a str,
+    cluster: &'a Option<String>,
+    profile: &'a Option<String>,
+}
+
+#[derive(Serialize)]
+struct StrayNamespaceSpec<'a> {
+    cluster: String,
+    account: Option<&'a String>,
+}
+
+#[derive(Serialize)]
+struct StrayStatus<'a> {
+    phase: &'a str,
+    conditions: [AnyCondition<'a>; 1],
+}
+
 /// An object of a kind that no plane stores.
-fn item(kind: &str, name: &str, created: Option<Time>, spec: Value, phase: &str, message: String) -> Value {
-    let ready = json!({"type": "Ready", "status": "False", "reason": "Stray", "message": message});
-    json!({
-        "apiVersion": Kind::Access.api_version(),
-        "kind": kind,
-        "metadata": {"name": name, "creationTimestamp": created.map(|time| time.format("%FT%TZ").to_string())},
-        "spec": spec,
-        "status": {"phase": phase, "conditions": [ready]},
-    })
+fn item(kind: &str, name: &str, created: Option<Time>, spec: impl Serialize, phase: &str, message: String) -> Value {
+    let ready = AnyCondition { r#type: "Ready", status: "False", reason: "Stray", message: &message };
+    let metadata = ObjectMeta { creation_timestamp: created.and_then(api_time), ..named(name) };
+    let object = Document::new(Kind::Access.api_version(), kind, metadata, spec);
+    to_value(object.with_status(StrayStatus { phase, conditions: [ready] }))
 }
 
 fn cluster_item(cluster: &Found) -> Value {
@@ -119,7 +141,7 @@ fn cluster_item(cluster: &Found) -> Value {
         (_, true) => "Running",
         (_, false) => "Stopped",
     };
-    let spec = json!({"driver": driver, "cluster": object, "profile": profile});
+    let spec = StrayClusterSpec { driver, cluster: object, profile };
     item("StrayCluster", identity, *created, spec, phase, message)
 }
 
@@ -131,6 +153,6 @@ fn namespace_item(cluster: &Cluster, stray: &StrayNamespace) -> Value {
         cluster.key
     );
     let account = stray.space.as_ref().map(|space| &space.account);
-    let spec = json!({"cluster": Ref::from(&cluster.key).to_string(), "account": account});
+    let spec = StrayNamespaceSpec { cluster: Ref::from(&cluster.key).to_string(), account };
     item("StrayNamespace", &stray.name, stray.created, spec, "Active", message)
 }

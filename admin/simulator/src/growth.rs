@@ -2,8 +2,15 @@
 
 use std::time::{Duration, Instant};
 
-use berth_model::{DnsLabel, Key, Kind, kinds::*, well_known};
-use serde_json::{Value, json};
+use berth_model::{
+    DnsLabel, Key, Kind, Spec,
+    json::{Document, named, to_value},
+    kinds::*,
+    well_known,
+};
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::{Planes, Simulator};
 
@@ -67,14 +74,14 @@ pub const EVENTS: &[Event] = &[
         size: 50,
         reads_all: false,
         prepare: clusters_with_bundles,
-        happen: |simulator| simulator.planes.patch(&key(Kind::Bundle, "idle"), &bundle("none", "edited")),
+        happen: |simulator| edit_bundle(simulator, "idle", "none"),
     },
     Event {
         name: "edit a Bundle that selects ten clusters",
         size: 50,
         reads_all: false,
         prepare: clusters_with_bundles,
-        happen: |simulator| simulator.planes.patch(&key(Kind::Bundle, "b0"), &bundle("0", "edited")),
+        happen: |simulator| edit_bundle(simulator, "b0", "0"),
     },
     Event {
         name: "add a space under a quota",
@@ -82,9 +89,7 @@ pub const EVENTS: &[Event] = &[
         reads_all: true,
         prepare: |simulator, size| {
             cluster(simulator, "host", "0");
-            create(simulator, Kind::Account, "team", json!({"spec": {"subjects": [{"kind": "User", "name": "ana"}]}}));
-            let quota = json!({"account": "team", "quota": {"hard": {"pods": "1000", "limits.cpu": "500"}}});
-            create(simulator, Kind::AccountQuota, "team", json!({"spec": quota}));
+            account_with_quota(simulator);
             settle(simulator);
             (0..size).for_each(|n| space(simulator, &format!("s{n}")));
         },
@@ -128,63 +133,102 @@ fn key(kind: Kind, name: &str) -> Key {
     Key::platform(kind, "default", name).expect("the names here are valid")
 }
 
-fn create(simulator: &mut Simulator, kind: Kind, name: &str, object: Value) {
-    simulator.planes.create(&key(kind, name), &object);
+fn create<S: Spec + Serialize>(planes: &mut Planes, name: &str, metadata: ObjectMeta, spec: S) {
+    planes.create(&key(S::KIND, name), &to_value(Document::new(S::KIND.api_version(), S::KIND.name(), metadata, spec)));
+}
+
+fn labelled<const N: usize>(labels: [(&str, &str); N]) -> ObjectMeta {
+    ObjectMeta { labels: Some(labels.map(|(key, value)| (key.into(), value.into())).into()), ..ObjectMeta::default() }
+}
+
+fn cluster_spec(tenancy: Tenancy) -> ClusterSpec {
+    ClusterSpec { profile: "p".into(), tenancy, ..ClusterSpec::default() }
 }
 
 fn installation() -> Simulator {
     let mut planes = Planes::default();
     planes.mark_synced(&DnsLabel::platform());
-    let spec = json!({"provider": "default", "local": {}, "profiles": [{"name": "p", "versions": ["1.34.3"]}]});
-    let metadata = json!({"finalizers": [well_known::PROVIDER_FINALIZER]});
-    planes.create(&key(Kind::ProviderConfig, "local"), &json!({"metadata": metadata, "spec": spec}));
-    let template = |tenancy| json!({"spec": {"profile": "p", "tenancy": tenancy}});
-    let purposes = json!({
-        "own": {"template": template("Exclusive")},
-        "one": {"template": template("Exclusive"), "maxClusters": 1},
-        "five": {"template": template("Shared"), "tenancyCount": 5},
-    });
-    planes.create(&SchedulerConfigSpec::key(), &json!({"spec": {"purposeMappings": purposes}}));
+    let profiles = vec![Profile { name: "p".into(), versions: vec!["1.34.3".into()], ..Profile::default() }];
+    let spec =
+        ProviderConfigSpec { provider: "default".into(), local: Some(Nothing {}), profiles, ..Default::default() };
+    let metadata = ObjectMeta { finalizers: Some(vec![well_known::PROVIDER_FINALIZER.into()]), ..Default::default() };
+    create(&mut planes, "local", metadata, spec);
+    let purpose = |tenancy| Purpose {
+        template: Template { spec: cluster_spec(tenancy), ..Template::default() },
+        ..Purpose::default()
+    };
+    let purposes = [
+        ("own".into(), purpose(Tenancy::Exclusive)),
+        ("one".into(), Purpose { max_clusters: Some(1), ..purpose(Tenancy::Exclusive) }),
+        ("five".into(), Purpose { tenancy_count: 5, ..purpose(Tenancy::Shared) }),
+    ];
+    let config = SchedulerConfigSpec { purpose_mappings: purposes.into(), ..Default::default() };
+    create(&mut planes, SchedulerConfigSpec::key().name(), ObjectMeta::default(), config);
     let mut simulator = Simulator::new(planes);
     settle(&mut simulator);
     simulator
 }
 
 fn request(simulator: &mut Simulator, name: &str, purpose: &str) {
-    create(simulator, Kind::ClusterRequest, name, json!({"spec": {"purpose": purpose}}));
+    let spec = ClusterRequestSpec { purpose: purpose.into(), ..Default::default() };
+    create(&mut simulator.planes, name, ObjectMeta::default(), spec);
 }
 
 fn request_with_access(simulator: &mut Simulator, name: &str, purpose: &str) {
     request(simulator, name, purpose);
-    let token = json!({"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]});
-    let spec = json!({"requestRef": {"name": name, "namespace": "default"}, "token": token});
-    create(simulator, Kind::AccessRequest, name, json!({"spec": spec}));
+    let admin = RoleRef { kind: RoleKind::ClusterRole, name: "cluster-admin".into(), namespace: None };
+    let spec = AccessRequestSpec {
+        request_ref: Some(Ref::from(&key(Kind::ClusterRequest, name))),
+        token: Some(Rights { role_refs: vec![admin], ..Rights::default() }),
+        ..Default::default()
+    };
+    create(&mut simulator.planes, name, ObjectMeta::default(), spec);
 }
 
 fn cluster(simulator: &mut Simulator, name: &str, site: &str) {
-    let metadata = json!({"labels": {"site": site, well_known::SPACES: "true"}});
-    create(
-        simulator,
-        Kind::Cluster,
-        name,
-        json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}}),
-    );
+    let metadata = labelled([("site", site), (well_known::SPACES, "true")]);
+    create(&mut simulator.planes, name, metadata, cluster_spec(Tenancy::Shared));
 }
 
-fn bundle(site: &str, namespace: &str) -> Value {
-    let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
-    json!({"spec": {"clusters": {"matchLabels": {"site": site}}, "manifests": [manifest]}})
+/// A Bundle of one namespace, for the clusters of one site.
+fn bundle(site: &str, namespace: &str) -> BundleSpec {
+    let mut spec = BundleSpec::default();
+    spec.clusters.match_labels.insert("site".into(), site.into());
+    spec.manifests
+        .extend(to_value(Namespace { metadata: named(namespace), ..Namespace::default() }).as_object().cloned());
+    spec
+}
+
+fn edit_bundle(simulator: &mut Simulator, name: &str, site: &str) {
+    simulator.planes.patch(&key(Kind::Bundle, name), &json!({"spec": bundle(site, "edited")}));
 }
 
 /// One Bundle for each ten clusters, and one that selects none.
 fn clusters_with_bundles(simulator: &mut Simulator, size: usize) {
     (0..size).for_each(|n| cluster(simulator, &format!("c{n}"), &(n / 10).to_string()));
-    (0..size / 10).for_each(|n| create(simulator, Kind::Bundle, &format!("b{n}"), bundle(&n.to_string(), "first")));
-    create(simulator, Kind::Bundle, "idle", bundle("none", "first"));
+    for n in 0..size / 10 {
+        create(&mut simulator.planes, &format!("b{n}"), ObjectMeta::default(), bundle(&n.to_string(), "first"));
+    }
+    create(&mut simulator.planes, "idle", ObjectMeta::default(), bundle("none", "first"));
+}
+
+fn account_with_quota(simulator: &mut Simulator) {
+    let member = Member { kind: "User".into(), name: "ana".into(), api_group: None, namespace: None };
+    create(
+        &mut simulator.planes,
+        "team",
+        ObjectMeta::default(),
+        AccountSpec { subjects: vec![member], ..Default::default() },
+    );
+    let hard = [("pods".into(), "1000".into()), ("limits.cpu".into(), "500".into())].into();
+    let quota =
+        AccountQuotaSpec { account: "team".into(), quota: Limits { hard, ..Limits::default() }, ..Default::default() };
+    create(&mut simulator.planes, "team", ObjectMeta::default(), quota);
 }
 
 fn space(simulator: &mut Simulator, name: &str) {
-    create(simulator, Kind::Namespace, name, json!({"metadata": {"labels": {well_known::ACCOUNT: "team"}}}));
+    let namespace = Namespace { metadata: labelled([(well_known::ACCOUNT, "team")]), ..Namespace::default() };
+    simulator.planes.create(&key(Kind::Namespace, name), &to_value(namespace));
 }
 
 #[cfg(test)]

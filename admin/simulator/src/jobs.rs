@@ -6,7 +6,7 @@
 
 use berth_model::{Kind, Plan, Quantity, Readiness, Reason, Time, Write, kinds::*, version, well_known};
 use berth_provider::plan::{
-    Job, Offer, View, can_tear_down, status,
+    Job, Offer, View, status,
     teardown::{self, Teardown},
 };
 use serde_json::json;
@@ -19,7 +19,7 @@ pub(crate) fn simulate(view: &View, job: Job) -> Plan {
     match job {
         Job::Reconcile(cluster, offer) => match &offer.config {
             None => Plan::of(cluster.set_conditions(&status::config_not_found(&offer.profile), view.now)),
-            Some(config) if can_tear_down(&cluster) => destroy(view, &cluster, config),
+            Some(config) if cluster.can_tear_down() => destroy(view, &cluster, config),
             Some(_) => Plan::of(create_or_update(&cluster, &offer, view.now)),
         },
         Job::Grant(access, _) => Plan::of(grant(&access, view.now)),

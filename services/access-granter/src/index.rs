@@ -47,7 +47,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
         Any::ClusterProfile(profile) if !profile.is_ours() => vec![Term::ForeignProfiles],
         Any::ClusterRequest(request) => {
             let term = |cluster| Term::AssignedTo(request.key.plane().clone(), request.key.namespace().into(), cluster);
-            request.committed().map(term).into_iter().collect()
+            request.assigned_cluster().map(term).into_iter().collect()
         }
         _ => node_access::terms(object),
     }

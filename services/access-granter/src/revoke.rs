@@ -31,7 +31,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if access.meta.is_deleting() {
         return Ok(Plan::idle());
     }
-    if access.spec.is_home() {
+    if access.spec.is_namespace_only() {
         // This Access stands for a tenant's namespace, which holds data. Delete it only if its ClusterRequest was seen
         // to be deleted. One that is merely missing may have been lost in a restore.
         let fate = access

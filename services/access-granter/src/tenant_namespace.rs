@@ -7,7 +7,9 @@
 //! The namespace of a request that is made for an Account is a space of that account, and so gets its quota and its
 //! mandatory templates from the tenancy service.
 
-use berth_model::{Key, Known, Op, Plan, Readiness, Reason, Unknown, Write, kinds::*, names, well_known};
+use berth_model::{
+    Key, Known, Op, Plan, Readiness, Reason, Unknown, Write, json::to_value, kinds::*, names, well_known,
+};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::json;
 
@@ -60,7 +62,7 @@ fn ensure_space(view: &View, cluster: &Cluster, holder: &ClusterRequest, account
     };
     Ok(vec![
         holder.add_finalizer(well_known::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
-        Write::create(&key, json!(Namespace { metadata, ..Namespace::default() })),
+        Write::create(&key, to_value(Namespace { metadata, ..Namespace::default() })),
     ])
 }
 
@@ -95,7 +97,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     };
     // If the cluster is not ready or is being deleted, remove the request's finalizer without waiting for the namespace
     // to go. The namespace's deletion has been requested already, and continues without the request.
-    let cluster = view.follow::<ClusterSpec>(holder.committed())?;
+    let cluster = view.follow::<ClusterSpec>(holder.assigned_cluster())?;
     if !cluster.is_some_and(|cluster| cluster.is_ready() && !cluster.meta.is_deleting() && !cluster.meta.is_ignored()) {
         return Ok(Plan::of([finish]));
     }

@@ -9,12 +9,12 @@ use std::{
 use anyhow::{Context as _, bail, ensure};
 use berth_client::Client;
 use berth_host::files;
-use berth_model::{manifest, names};
-use serde_json::{Value, json};
+use berth_model::{json::to_value, manifest, names};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::ui;
 
-const SECTIONS: [&str; 3] = ["clusters", "users", "contexts"];
 /// The extension that marks a context as Berth's. Its value names the request.
 const EXTENSION: &str = "berth.dev/request";
 
@@ -29,28 +29,93 @@ fn own_files() -> Vec<PathBuf> {
     }
 }
 
-fn owner_extension(client: &Client, request: &str) -> Value {
-    json!([{"name": EXTENSION, "extension": {"request": names::context(client.plane(), client.namespace(), request)}}])
+/// A user's kubeconfig. kube's type is not used, because it refuses or drops fields that the file must keep.
+#[derive(Default, Serialize, Deserialize)]
+struct Kubeconfig {
+    clusters: Option<Vec<Entry>>,
+    users: Option<Vec<Entry>>,
+    contexts: Option<Vec<Entry>>,
+    #[serde(rename = "current-context", skip_serializing_if = "Option::is_none")]
+    current_context: Option<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
 }
 
-fn read(file: &Path) -> anyhow::Result<Value> {
-    let text = if file.exists() { ui::read_input(file)? } else { vec![] };
-    let empty = json!({"apiVersion": "v1", "kind": "Config"});
-    if text.trim_ascii().is_empty() {
-        return Ok(empty);
+/// A named cluster, user or context.
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// Not always a string: a name such as `123` may have been typed without quotes.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    name: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    context: Option<Context>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Context {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extensions: Option<Value>,
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+/// The `extensions` that mark a context as added by Berth under `name`.
+fn owner_extensions(name: &str) -> Value {
+    #[derive(Serialize)]
+    struct NamedExtension<'a> {
+        name: &'a str,
+        extension: Owner<'a>,
     }
+    #[derive(Serialize)]
+    struct Owner<'a> {
+        request: &'a str,
+    }
+    to_value([NamedExtension { name: EXTENSION, extension: Owner { request: name } }])
+}
+
+impl Kubeconfig {
+    fn sections(&mut self) -> [&mut Vec<Entry>; 3] {
+        [&mut self.clusters, &mut self.users, &mut self.contexts].map(Option::get_or_insert_default)
+    }
+
+    /// The present name of the context that Berth added under `name`. The user may have renamed it.
+    fn own_context(&self, name: &str) -> Option<Value> {
+        let marker = Some(owner_extensions(name));
+        let is_own = |entry: &&Entry| entry.context.as_ref().is_some_and(|context| context.extensions == marker);
+        Some(self.contexts.iter().flatten().find(is_own)?.name.clone())
+    }
+
+    fn remove_entries(&mut self, name: &Value) {
+        self.sections().into_iter().for_each(|section| section.retain(|entry| entry.name != *name));
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<Kubeconfig> {
+    let text = if file.exists() { ui::read_input(file)? } else { vec![] };
+    parse(&text).with_context(|| format!("{} is not a kubeconfig, and is left as it is", file.display()))
+}
+
+fn parse(text: &[u8]) -> Option<Kubeconfig> {
     // Drop the parser's error, because its message could quote a credential.
-    let documents = manifest::documents(&text)
-        .ok()
-        .filter(|documents| documents.len() <= 1 && documents.iter().all(Value::is_object));
-    Ok(documents
-        .with_context(|| format!("{} is not a kubeconfig, and is left as it is", file.display()))?
-        .pop()
-        .unwrap_or(empty))
+    let documents = if text.trim_ascii().is_empty() { vec![] } else { manifest::documents(text).ok()? };
+    match &documents[..] {
+        [] => {
+            let rest = [("apiVersion", "v1"), ("kind", "Config")].map(|(key, value)| (key.into(), value.into()));
+            Some(Kubeconfig { rest: Map::from_iter(rest), ..Kubeconfig::default() })
+        }
+        [document] => Kubeconfig::deserialize(document).ok(),
+        _ => None,
+    }
 }
 
 /// Changes a file under the lock that kubectl takes too.
-fn edit(file: &Path, change: impl FnOnce(&mut Value) -> anyhow::Result<()>) -> anyhow::Result<()> {
+fn edit(file: &Path, change: impl FnOnce(&mut Kubeconfig) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let lock = file.with_added_extension("lock");
     files::private_dir(file.parent().unwrap_or(file))?;
     let mut pauses = 0..250;
@@ -63,25 +128,9 @@ fn edit(file: &Path, change: impl FnOnce(&mut Value) -> anyhow::Result<()>) -> a
     let edited = read(file).and_then(|mut config| {
         change(&mut config)?;
         // Resolve a symbolic link first. The write replaces the file, and would otherwise replace the link itself.
-        files::write(&file.canonicalize().unwrap_or(file.into()), manifest::to_yaml(&config))
+        files::write(&file.canonicalize().unwrap_or(file.into()), manifest::to_yaml(&to_value(config)))
     });
     files::remove(&lock).and(edited.map(drop))
-}
-
-fn entries<'a>(config: &'a Value, section: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
-    config[section].as_array().into_iter().flatten()
-}
-
-fn owned_context(config: &Value, owner_extension: &Value) -> Option<Value> {
-    entries(config, "contexts")
-        .find(|entry| entry["context"]["extensions"] == *owner_extension)
-        .map(|entry| entry["name"].clone())
-}
-
-fn remove_entries(config: &mut Value, name: &Value) {
-    for section in SECTIONS {
-        config[section] = entries(config, section).filter(|entry| entry["name"] != *name).cloned().collect();
-    }
 }
 
 /// Puts an issued kubeconfig into the user's. The current context stays, unless there is none.
@@ -89,51 +138,47 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
     let files = own_files();
     let file =
         files.iter().find(|file| file.exists()).or(files.last()).context("neither KUBECONFIG nor HOME is set")?;
-    let (mut issued, owner_extension) = (
-        manifest::documents(kubeconfig.as_bytes()).map_err(anyhow::Error::msg)?.pop().unwrap_or_default(),
-        owner_extension(client, request),
-    );
-    // Rename the entries after the request, because a kubeconfig from another provider may use any names.
-    let name = owner_extension[0]["extension"]["request"].clone();
-    let context = &mut issued["contexts"][0]["context"];
-    (context["cluster"], context["user"], context["extensions"]) =
-        (name.clone(), name.clone(), owner_extension.clone());
+    let mut issued = parse(kubeconfig.as_bytes()).context("the kubeconfig that was issued does not parse")?;
+    let name = names::context(client.plane(), client.namespace(), request);
     edit(file, |config| {
-        let is_taken = SECTIONS.iter().flat_map(|section| entries(config, section)).any(|entry| entry["name"] == name);
+        let is_taken = config.sections().iter().any(|section| section.iter().any(|entry| entry.name == name));
         ensure!(
-            !is_taken || owned_context(config, &owner_extension).is_some(),
-            "{} has entries named {name} that Berth did not add",
+            !is_taken || config.own_context(&name).is_some(),
+            "{} has entries named {name:?} that Berth did not add",
             file.display()
         );
-        remove_entries(config, &name);
-        for section in SECTIONS {
-            issued[section][0]["name"] = name.clone();
-            config[section] = entries(config, section).cloned().chain([issued[section][0].take()]).collect();
+        let own_name = Value::from(&*name);
+        config.remove_entries(&own_name);
+        for (section, issued) in config.sections().into_iter().zip(issued.sections()) {
+            // Rename the entries after the request, because a kubeconfig from another provider may use any names.
+            let Some(mut entry) = issued.drain(..).next() else { continue };
+            entry.name = own_name.clone();
+            if let Some(context) = &mut entry.context {
+                (context.cluster, context.user) = (Some(own_name.clone()), Some(own_name.clone()));
+                context.extensions = Some(owner_extensions(&name));
+            }
+            section.push(entry);
         }
-        if config["current-context"].as_str().is_none_or(str::is_empty) {
-            config["current-context"] = name.clone();
+        if config.current_context.as_ref().and_then(Value::as_str).is_none_or(str::is_empty) {
+            config.current_context = Some(own_name);
         }
         Ok(())
     })?;
-    ui::done(format!(
-        "added to {}. To switch to it: kubectl config use-context {}",
-        file.display(),
-        name.as_str().unwrap_or_default()
-    ));
+    ui::done(format!("added to {}. To switch to it: kubectl config use-context {name}", file.display()));
     Ok(())
 }
 
 /// Takes a request's context out of the user's kubeconfigs. A file without it is not touched.
 pub fn remove(client: &Client, request: &str) -> anyhow::Result<()> {
+    let added_as = names::context(client.plane(), client.namespace(), request);
     for file in own_files() {
-        let Some(name) = read(&file).ok().and_then(|config| owned_context(&config, &owner_extension(client, request)))
-        else {
+        let Some(name) = read(&file).ok().and_then(|config| config.own_context(&added_as)) else {
             continue;
         };
         edit(&file, |config| {
-            remove_entries(config, &name);
-            if config["current-context"] == name {
-                config["current-context"] = json!("");
+            config.remove_entries(&name);
+            if config.current_context == Some(name) {
+                config.current_context = Some("".into());
             }
             Ok(())
         })?;

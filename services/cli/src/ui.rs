@@ -15,6 +15,16 @@ pub fn data(text: impl AsRef<str>) -> anyhow::Result<()> {
     stream(format!("{}\n", text.as_ref().trim_end_matches('\n'))).map(drop)
 }
 
+/// Prints a value as indented JSON, with its keys sorted.
+pub fn json(value: impl serde::Serialize) -> anyhow::Result<()> {
+    data(format!("{:#}", serde_json::to_value(value)?))
+}
+
+/// Prints a list as JSON, under the key `items`.
+pub fn json_items(items: &[impl serde::Serialize]) -> anyhow::Result<()> {
+    json(std::collections::BTreeMap::from([("items", items)]))
+}
+
 /// Prints data as it is, and returns false once the pipe is closed, so that a watch can end.
 pub fn stream(text: impl AsRef<str>) -> anyhow::Result<bool> {
     match std::io::stdout().write_all(text.as_ref().as_bytes()) {

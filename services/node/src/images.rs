@@ -8,8 +8,6 @@ use std::{
 };
 
 use anyhow::{Context as _, ensure};
-use serde_json::json;
-use sha2::{Digest, Sha256};
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},
@@ -17,47 +15,16 @@ use tokio::{
 
 use crate::shell;
 
-/// Must match `sandbox_image` in containerd.toml.
-const PAUSE_IMAGE: &str = "berth.local/pause:1";
-const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 /// How long an import waits for the next part of its archive before it is given up. Its sender may have been killed.
 const PART_TIMEOUT: Duration = Duration::from_secs(900);
 
-fn import_command() -> Command {
+pub(crate) fn import_command() -> Command {
     let mut command = Command::new("ctr");
     // Import only this platform. With Docker's containerd image store, `docker save` lists every platform in the index,
     // but includes the layers of only the host's.
     command.args(["--namespace=k8s.io", "images", "import", &format!("--platform=linux/{ARCHITECTURE}"), "-"]);
     command
-}
-
-fn archive(files: &[(&str, &[u8])]) -> std::io::Result<Vec<u8>> {
-    let mut archive = tar::Builder::new(Vec::new());
-    for (name, contents) in files {
-        let mut header = tar::Header::new_gnu();
-        header.set_size(contents.len() as u64);
-        header.set_mode(0o755);
-        header.set_uid(0);
-        header.set_gid(0);
-        archive.append_data(&mut header, name, *contents)?;
-    }
-    archive.into_inner()
-}
-
-/// Builds and imports the pause image, whose container holds each pod's Linux namespaces.
-pub(crate) async fn import_pause() -> anyhow::Result<()> {
-    let layer = archive(&[("pause", &std::fs::read("/usr/bin/catatonit").context("cannot read catatonit")?)])?;
-    let config = json!({
-        "os": "linux",
-        "architecture": ARCHITECTURE,
-        "config": {"Entrypoint": ["/pause", "-P"], "User": "65535:65535"},
-        "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{:x}", Sha256::digest(&layer))]},
-    });
-    let manifest = json!([{"Config": "config.json", "RepoTags": [PAUSE_IMAGE], "Layers": ["layer.tar"]}]);
-    let (config, manifest) = (config.to_string(), manifest.to_string());
-    let image =
-        archive(&[("layer.tar", &layer), ("config.json", config.as_bytes()), ("manifest.json", manifest.as_bytes())])?;
-    shell::run(&mut import_command(), &image).await.map(drop)
 }
 
 /// In a cluster started from a snapshot, imports the snapshot's images. Call it before starting the kubelet, which

@@ -12,11 +12,13 @@
 //! A cluster without nodes has the control plane alone, and needs no capability.
 
 mod agent;
+mod cni;
 mod control_plane;
 mod credentials;
 mod disk;
 mod images;
 mod network;
+mod pause;
 mod programs;
 mod shell;
 mod sleep;
@@ -103,7 +105,7 @@ async fn run_node(
     let programs = programs::Programs::new(config, &settings.servers, network)?;
     let start_runtime = async {
         programs.start_containerd().await?;
-        images::import_pause().await?;
+        pause::import().await?;
         images::import_for_fork().await?;
         programs::read_ahead(config.number == 1);
         Ok(())

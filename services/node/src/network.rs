@@ -1,12 +1,9 @@
 //! The pods' network: each node has a range of addresses, and a route to the other nodes' ranges.
 
-use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, path::Path, pin::pin, time::Duration};
+use std::{collections::HashMap, convert::Infallible, net::Ipv4Addr, pin::pin, time::Duration};
 
 use anyhow::Context as _;
-use berth_host::{
-    container::{API_PORT, NodeConfig, PROXY_PORT},
-    files,
-};
+use berth_host::container::{API_PORT, NodeConfig, PROXY_PORT};
 use berth_kube::{
     Api, Resource, Watched,
     node_agent::{self, node_name},
@@ -19,7 +16,7 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use serde_json::{Value, json};
+use serde::Deserialize;
 use tokio::process::Command;
 
 use crate::{agent::Readiness, shell};
@@ -58,10 +55,15 @@ async fn ip(arguments: &[&str]) -> anyhow::Result<Vec<u8>> {
 impl Network {
     /// Finds the container's interface and address. Docker may assign different ones each time that it starts.
     pub async fn find(config: &NodeConfig) -> anyhow::Result<Self> {
-        let routes: Value =
-            serde_json::from_slice(&ip(&["-json", "route", "get", &config.gateway.to_string()]).await?)?;
-        let field = |name| routes[0][name].as_str().context("the container is not on its cluster's network");
-        Ok(Self { address: field("prefsrc")?.parse()?, interface: field("dev")?.into(), node_count: config.count })
+        #[derive(Deserialize)]
+        struct Route {
+            dev: String,
+            prefsrc: Ipv4Addr,
+        }
+        let routes = ip(&["-json", "route", "get", &config.gateway.to_string()]).await?;
+        let [route]: [Route; 1] =
+            serde_json::from_slice(&routes).context("the container is not on its cluster's network")?;
+        Ok(Self { address: route.prefsrc, interface: route.dev, node_count: config.count })
     }
 
     /// Sets up the firewall, and then the CNI configuration. Pods cannot start without that, so none runs unprotected.
@@ -73,7 +75,7 @@ impl Network {
         let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
         let proxy_ports = format!("{PROXY_PORT}-{}", usize::from(PROXY_PORT) + config.ports.len() + 1);
         let variables = [
-            ("own_interface", json!(self.interface).to_string()),
+            ("own_interface", serde_json::to_string(&self.interface)?),
             ("agent_port", node_agent::PORT.to_string()),
             ("own_subnet", config.subnet.clone()),
             ("pod_range", POD_RANGE.into()),
@@ -95,21 +97,7 @@ impl Network {
         ip(&["route", "replace", "unreachable", POD_RANGE]).await?;
 
         let mtu: u32 = std::fs::read_to_string(format!("/sys/class/net/{}/mtu", self.interface))?.trim().parse()?;
-        let addresses = json!({
-            "type": "host-local",
-            // Keep the IP allocations on a tmpfs. No pod survives a restart of the container, so allocations that did
-            // would leak.
-            "dataDir": "/run/berth/addresses",
-            "ranges": [[{"subnet": pod_range(config.number)}]],
-            "routes": [{"dst": "0.0.0.0/0"}],
-        });
-        // `ptp` routes each pod's traffic through the node, so Services work without the host's br_netfilter.
-        let plugins = [
-            json!({"type": "ptp", "mtu": mtu, "ipam": addresses}),
-            json!({"type": "portmap", "capabilities": {"portMappings": true}}),
-        ];
-        let network = json!({"cniVersion": "1.0.0", "name": "berth", "plugins": plugins});
-        files::write_json(Path::new("/etc/cni/net.d/10-berth.conflist"), &network).map(drop)
+        crate::cni::configure(pod_range(config.number), mtu)
     }
 
     /// Maintains a route to each other node's pod range, and passes the state of this node's own Node object to

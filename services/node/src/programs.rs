@@ -68,22 +68,26 @@ fn configuration(name: &str, contents: &str) -> anyhow::Result<String> {
 }
 
 fn kubelet_configuration(config: &NodeConfig, options: &ServerOptions, name: &str) -> anyhow::Result<String> {
-    let mut kubelet =
-        manifest::documents(include_bytes!("../files/kubelet.yaml")).map_err(anyhow::Error::msg)?.remove(0);
-    kubelet["tlsCertFile"] = json!(credentials::file(&format!("{name}.crt")));
-    kubelet["tlsPrivateKeyFile"] = json!(credentials::file(&format!("{name}.key")));
-    kubelet["authentication"] = json!({"x509": {"clientCAFile": credentials::file("ca.crt")}});
-    options.feature_gates.iter().for_each(|(gate, is_on)| kubelet["featureGates"][gate] = json!(is_on));
-    kubelet["clusterDNS"] = json!([DNS_ADDRESS]);
     // Give pods their own resolv.conf. The container's file points to Docker's resolver on its loopback, which pods
     // cannot reach.
-    kubelet["resolvConf"] = json!(configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?);
+    let resolv_conf = configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?;
     // The kubelet sees the whole host's memory, so reserve all of it except what the pods may use. The rest is the
     // node's allocatable memory, which kube-scheduler plans with and which also limits the pods' cgroup. So a pod that
     // uses too much is killed before the kubelet or the API server is.
     let host = rustix::system::sysinfo();
     let reserved = (host.totalram * u64::from(host.mem_unit)).saturating_sub(config.pod_memory);
-    kubelet["systemReserved"] = json!({"memory": reserved.to_string()});
+    let patch = json!({
+        "tlsCertFile": credentials::file(&format!("{name}.crt")),
+        "tlsPrivateKeyFile": credentials::file(&format!("{name}.key")),
+        "authentication": {"x509": {"clientCAFile": credentials::file("ca.crt")}},
+        "featureGates": options.feature_gates,
+        "clusterDNS": [DNS_ADDRESS],
+        "resolvConf": resolv_conf,
+        "systemReserved": {"memory": reserved.to_string()},
+    });
+    let mut kubelet =
+        manifest::documents(include_bytes!("../files/kubelet.yaml")).map_err(anyhow::Error::msg)?.remove(0);
+    json_patch::merge(&mut kubelet, &patch);
     configuration("kubelet.json", &kubelet.to_string())
 }
 
@@ -91,7 +95,7 @@ impl Programs {
     /// Writes their configuration.
     pub fn new(config: &NodeConfig, options: &ServerOptions, network: &Network) -> anyhow::Result<Self> {
         for (registry, mirror) in &config.mirrors {
-            let hosts = format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n", json!(mirror));
+            let hosts = format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n", serde_json::to_string(mirror)?);
             files::write(&Path::new("/etc/containerd/certs.d").join(registry).join("hosts.toml"), hosts)?;
         }
         let name = &node_name(config.number);

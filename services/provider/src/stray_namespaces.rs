@@ -4,7 +4,7 @@
 
 use anyhow::Context as _;
 use berth_kube::{Api, ObjectExt, Resource};
-use berth_model::{DnsLabel, kinds::*, well_known};
+use berth_model::{DnsLabel, json::to_text, kinds::*, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde_json::{Map, Value, json};
 
@@ -101,7 +101,7 @@ impl Worker {
         if annotations.is_empty() && latest.stray_namespaces() == strays {
             return Ok(());
         }
-        annotations.insert(StrayNamespace::LIST.into(), json!((!strays.is_empty()).then(|| json!(strays).to_string())));
+        annotations.insert(StrayNamespace::LIST.into(), (!strays.is_empty()).then(|| to_text(&strays)).into());
         let written = self.controller.write([latest.patch(json!({"metadata": {"annotations": annotations}}))]).await;
         Ok(written.map(drop).inspect_err(|_| target.memory().swept = None)?)
     }

@@ -20,7 +20,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     for tenant in cluster.tenants() {
         let has_ended = match view.fate::<ClusterRequestSpec>(&tenant.plane, &tenant.uid) {
             Ok(Fate::Live(request)) if desired::is_handled(request, &settings, view.now) => {
-                let is_committed_here = request.committed().as_ref() == Some(key);
+                let is_committed_here = request.assigned_cluster().as_ref() == Some(key);
                 if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
                     draft.copy_passed_metadata(request);
                 }

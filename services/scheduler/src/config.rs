@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use berth_model::{
     Known, Plan, Readiness, Reason,
+    json::to_text,
     kinds::{SchedulerConfig, SchedulerConfigSpec, SchedulerConfigStatus},
     node_access,
 };
@@ -43,7 +44,7 @@ pub(crate) fn plan(view: &View) -> Known<Plan> {
             let status = SchedulerConfigStatus {
                 restricted,
                 published: published::for_status(view, config)?,
-                accepted: serde_json::json!(config.spec).to_string(),
+                accepted: to_text(&config.spec),
                 ..config.status.detail.clone()
             };
             let readiness = match view.refusal(&config.key) {

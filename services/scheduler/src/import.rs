@@ -1,7 +1,12 @@
 //! Turns OpenControlPlane's operator configuration into a SchedulerConfig.
 
-use berth_model::{Kind, kinds::SchedulerConfigSpec, manifest};
-use serde_json::{Value, json};
+use berth_model::{
+    Kind,
+    json::{Document, named, to_value},
+    kinds::SchedulerConfigSpec,
+    manifest,
+};
+use serde_json::{Map, Value, json};
 
 /// The result of [`convert`].
 #[derive(Debug)]
@@ -14,7 +19,7 @@ pub struct Imported {
 
 /// Reads config documents, or ConfigMaps whose every key is one. Later ones override earlier ones.
 pub fn convert(documents: Vec<Value>) -> Result<Imported, String> {
-    let mut merged = json!({});
+    let mut merged = Value::Object(Map::new());
     documents.into_iter().try_for_each(|document| overlay(&mut merged, document))?;
     let mut scheduler = merged
         .as_object_mut()
@@ -28,10 +33,10 @@ pub fn convert(documents: Vec<Value>) -> Result<Imported, String> {
     let spec: SchedulerConfigSpec =
         serde_path_to_error::deserialize(&scheduler).map_err(|error| format!("scheduler.{error}"))?;
     spec.check().map_err(|error| format!("scheduler.{error}"))?;
-    keep_known(&mut scheduler, &json!(spec), "scheduler", &mut dropped);
+    keep_known(&mut scheduler, &to_value(spec), "scheduler", &mut dropped);
     let kind = Kind::SchedulerConfig;
     Ok(Imported {
-        config: json!({"apiVersion": kind.api_version(), "kind": kind.name(), "metadata": {"name": "default"}, "spec": scheduler}),
+        config: to_value(Document::new(kind.api_version(), kind.name(), named("default"), scheduler)),
         dropped,
     })
 }
@@ -67,7 +72,7 @@ fn keep_known(given: &mut Value, known: &Value, path: &str, dropped: &mut Vec<St
             let (path, known) = (format!("{path}.{name}"), known.get(name));
             match known {
                 Some(known) => keep_known(field, known, &path, dropped),
-                None if *field == json!([]) => {}
+                None if field.as_array().is_some_and(Vec::is_empty) => {}
                 None => dropped.push(path),
             }
             known.is_some()

@@ -62,7 +62,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
         Any::ClusterRequest(request) => {
             let account = request.account().filter(|_| request.key.plane().is_platform());
             let terms = [
-                request.committed().map(Term::Committed),
+                request.assigned_cluster().map(Term::Committed),
                 is_waiting(request).then(|| Term::Waiting(request.spec.purpose.clone())),
                 (is_waiting(request) && request.status.detail.queue_position.is_some())
                     .then(|| Term::Numbered(request.spec.purpose.clone())),

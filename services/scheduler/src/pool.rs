@@ -1,6 +1,6 @@
 //! A purpose's warm pool: clusters that are started in advance, so that a request need not wait for a new one.
 
-use berth_model::{Key, Kind, Time, Write, kinds::*, names, node_access, well_known};
+use berth_model::{Key, Kind, Time, Write, json::to_text, kinds::*, names, node_access, well_known};
 use chrono::TimeDelta;
 
 use crate::{
@@ -54,7 +54,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         let start = purpose.and_then(|purpose| fork::for_purpose(view, purpose, None).ok());
         let fork = start.iter().flatten().flatten().next();
         let digest = |purpose: &Purpose| {
-            let template = serde_json::json!(purpose.template).to_string();
+            let template = to_text(&purpose.template);
             // Leave unset fields out of the digest. If adding a field changed the digests that an earlier release has
             // stored, an upgrade would replace every warm cluster.
             let parts = [

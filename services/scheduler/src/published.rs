@@ -1,6 +1,6 @@
 //! ClusterPurposes: purposes that are objects of their own, so that one team's file cannot remove another's.
 
-use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, kinds::*};
+use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, json::to_text, kinds::*};
 
 use crate::index::{Term, View};
 
@@ -26,7 +26,7 @@ pub(crate) fn in_force(
 /// read them from there.
 pub(crate) fn for_status(view: &View, config: &SchedulerConfig) -> Known<Vec<PublishedPurpose>> {
     let all = in_force(view, config, &config.accepted())?.into_iter();
-    Ok(all.map(|(name, purpose)| PublishedPurpose { name, accepted: serde_json::json!(purpose).to_string() }).collect())
+    Ok(all.map(|(name, purpose)| PublishedPurpose { name, accepted: to_text(purpose) }).collect())
 }
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {

@@ -115,7 +115,7 @@ fn reconcile_assigned(
         ))
     };
     let lost_for_good = |cause| lost(Explanation::new(cause, "Delete the request and make a new one"));
-    let Some(key) = request.committed() else {
+    let Some(key) = request.assigned_cluster() else {
         return lost_for_good("status.cluster is not a valid name");
     };
     // Read only the Cluster's spec. Its finalizers change with every other tenant, and reading them would plan this
@@ -176,7 +176,7 @@ fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> 
         return Ok(Plan::idle());
     }
     let holder = request.tenant().to_string();
-    let awaited = view.follow::<ClusterSpec>(request.committed())?.filter(|cluster| {
+    let awaited = view.follow::<ClusterSpec>(request.assigned_cluster())?.filter(|cluster| {
         request.spec.wait_for_cluster_deletion.unwrap_or(cluster.spec.tenancy == Tenancy::Exclusive)
             && cluster.meta.is_deleting()
             && cluster.tenants().next().is_none()

@@ -78,7 +78,7 @@ fn source(view: &View, snapshot: &ClusterSnapshot) -> Known<Result<SnapshotSourc
             "Its owner names themselves in the annotation berth.dev/requester, as `berth snapshot` does",
         );
     }
-    let cluster = view.follow::<ClusterSpec>(request.committed())?;
+    let cluster = view.follow::<ClusterSpec>(request.assigned_cluster())?;
     let Some(cluster) = cluster.filter(|cluster| cluster.binds(&request.tenant()) && cluster.has_served()) else {
         return Ok(Err(Readiness::reconciling(
             PENDING,

@@ -15,6 +15,7 @@ use std::{convert::Infallible, time::Duration};
 
 use anyhow::Context as _;
 use berth_kube::{Api, Error, Path, Typed};
+use berth_model::json::to_value;
 use http::Method;
 use k8s_openapi::{
     api::{
@@ -24,7 +25,6 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions, Time},
     jiff::Timestamp,
 };
-use serde_json::json;
 
 use crate::{address::PodAddresses, node::SimulatedNode, watch::RETRY};
 
@@ -105,7 +105,7 @@ async fn reconcile_service(api: &Api, service: &Service) -> Result<(), Error> {
 
 /// The write is conditional on the object's resourceVersion.
 async fn replace_status(api: &Api, object: &impl Typed) -> Result<(), Error> {
-    api.send(Method::PUT, &Path::of(object).join("status"), JSON, Some(&json!(object))).await.map(drop)
+    api.send(Method::PUT, &Path::of(object).join("status"), JSON, Some(&to_value(object))).await.map(drop)
 }
 
 /// Deletes an object with no grace period. Its uid and resourceVersion are preconditions, because a StatefulSet gives a
@@ -117,7 +117,7 @@ async fn delete(api: &Api, object: &impl Typed) -> Result<(), Error> {
         preconditions: Some(Preconditions { uid: meta.uid.clone(), resource_version: meta.resource_version.clone() }),
         ..DeleteOptions::default()
     };
-    api.send(Method::DELETE, &Path::of(object), JSON, Some(&json!(options))).await.map(drop)
+    api.send(Method::DELETE, &Path::of(object), JSON, Some(&to_value(options))).await.map(drop)
 }
 
 fn now() -> Time {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_model::{
     Key, Known, Object, Op, Plan, Reason, Spec, Write,
+    json::{to_text, to_value},
     kinds::*,
     names,
     well_known::{self, TENANCY_FINALIZER},
@@ -17,15 +18,10 @@ use crate::{
     index::{Term, View},
 };
 
-/// Turns a typed object into the JSON in which a Delivery holds objects of any kind.
-pub(crate) fn to_json(object: impl Serialize) -> Value {
-    serde_json::to_value(object).expect("an object's maps have strings as keys")
-}
-
 /// A digest of a value's JSON, with its keys sorted. Digests are stored in Deliveries, so a change to this form would
 /// make every cluster apply everything again.
 pub(crate) fn digest(value: impl Serialize) -> String {
-    names::digest(&to_json(value).to_string())
+    names::digest(&to_text(value))
 }
 
 /// The manifest of an Account, AccountQuota or Template for a child plane. `fields` are those beside the metadata.
@@ -41,7 +37,7 @@ pub(crate) fn manifest_of(key: &Key, annotations: BTreeMap<String, String>, fiel
     }
     let annotations = (!annotations.is_empty()).then_some(annotations);
     let metadata = ObjectMeta { name: Some(key.name().into()), annotations, ..ObjectMeta::default() };
-    to_json(Manifest { api_version: key.kind().api_version(), kind: key.kind().name(), metadata, fields })
+    to_value(Manifest { api_version: key.kind().api_version(), kind: key.kind().name(), metadata, fields })
 }
 
 /// The `fields` of a manifest that has a spec and nothing else.

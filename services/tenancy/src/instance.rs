@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use berth_model::{
     Explanation, Key, Known, Plan, Readiness, Reason, Time, Unknown, Write,
+    json::to_value,
     kinds::*,
     manifest, names,
     well_known::{self, TENANCY_FINALIZER},
@@ -175,7 +176,7 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
     let applied = || {
         let manifests = match spec.helm {
             Some(_) => old.and_then(|old| old.status.detail.manifests.clone()),
-            None => manifest::for_status(spec.objects.iter().map(delivery::to_json)),
+            None => manifest::for_status(spec.objects.iter().map(to_value)),
         };
         Ok((spec.template_version.clone(), manifests))
     };

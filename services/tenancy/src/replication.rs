@@ -4,13 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_model::{Key, Kind, Known, Reason, Write, kinds::*, well_known};
+use berth_model::{Key, Kind, Known, Reason, Write, json::to_value, kinds::*, well_known};
 use serde_json::{Value, json};
 
 use crate::{
     blocker::Blocker,
     child_planes::{self, should_host},
-    delivery::{self, WithSpec, manifest_of, to_json},
+    delivery::{self, WithSpec, manifest_of},
     index::{Term, View},
     quota,
 };
@@ -53,10 +53,11 @@ fn account_copy(account: &Account, cluster: &Cluster) -> DeliverySpec {
     let mut space = account.spec.space.clone();
     let no_new_spaces = (!should_host(cluster, account)).then_some(0);
     space.limit = [space.limit, account.spec.limit_on(cluster), no_new_spaces].into_iter().flatten().min();
-    let mut spec = to_json(AccountSpec { space, ..AccountSpec::default() });
+    let mut spec = to_value(AccountSpec { space, ..AccountSpec::default() });
     remove_empty_fields(&mut spec);
     // The members are always sent, even if there are none, so that removing the last one takes effect.
-    spec["subjects"] = account.spec.subjects.iter().map(Member::subject).collect();
+    let subjects: Value = account.spec.subjects.iter().map(Member::subject).collect();
+    json_patch::merge(&mut spec, &json!({"subjects": subjects}));
     delivery::new_spec(cluster, &account.key, [manifest_of(&account.key, BTreeMap::new(), WithSpec { spec })])
 }
 
@@ -64,7 +65,7 @@ fn account_copy(account: &Account, cluster: &Cluster) -> DeliverySpec {
 /// orphan them, so it stays, with no members and no room for new spaces.
 fn orphaned_copy(delivered: &Delivery, cluster: &Cluster, account: &Key) -> DeliverySpec {
     let last = delivered.spec.objects.first();
-    let mut object = last.map_or_else(|| manifest_of(account, BTreeMap::new(), Nothing {}), to_json);
+    let mut object = last.map_or_else(|| manifest_of(account, BTreeMap::new(), Nothing {}), to_value);
     json_patch::merge(&mut object, &json!({"spec": {"subjects": [], "space": {"limit": 0}}}));
     delivery::new_spec(cluster, account, [object])
 }

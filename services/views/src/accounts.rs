@@ -1,6 +1,7 @@
 //! Forwards a write to an Account of this API to the stored Account (`config.kiosk.sh`). The API server has already
 //! checked the caller's RBAC on this API's resource.
 
+use berth_kube::{ObjectExt, ObjectMutExt};
 use berth_model::{Kind, kinds::VIEWS};
 use http::Method;
 use serde_json::Value;
@@ -26,8 +27,8 @@ impl Views {
             self.require(&request.caller, "create", (VIEWS, ViewKind::Accounts.plural()), "", "Ask an admin").await?;
         }
         let mut body = request.body.clone();
-        if body["apiVersion"] == api_version() {
-            body["apiVersion"] = Kind::Account.api_version().into();
+        if body.api_version() == api_version() {
+            body.set_api_version(&Kind::Account.api_version());
         }
         let content_type = if request.method == Method::PATCH { &request.content_type } else { "application/json" };
         let mut path = request.with_query_parameters(path, &["dryRun", "fieldManager", "force"]);

@@ -1,22 +1,26 @@
 //! The discovery and OpenAPI documents, from which clients learn this API's kinds.
 
-use berth_model::{crd, kinds::*};
+use std::sync::LazyLock;
+
+use berth_model::{crd, json::to_value, manifest};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList};
 use serde_json::{Value, json};
 
-use crate::{
-    kind::{ViewKind, api_version},
-    objects::to_json,
-};
+use crate::kind::{ViewKind, api_version};
+
+/// The answers for `/openapi/v3`, and for this API's path below it.
+static OPEN_API: LazyLock<Vec<Value>> =
+    LazyLock::new(|| manifest::documents(include_bytes!("../openapi.yaml")).expect("openapi.yaml parses"));
+const ACCOUNT_SCHEMA: &str = "sh.kiosk.tenancy.v1alpha1.Account";
 
 /// The document at a path; `None` if the path is not that of one.
 pub(crate) fn document(path: &str) -> Option<Value> {
     let own = format!("apis/{}", api_version());
     Some(match path.strip_prefix("/openapi/v3") {
-        Some("") => json!({"paths": {&own: {"serverRelativeURL": format!("/openapi/v3/{own}")}}}),
-        Some(rest) if rest == format!("/{own}") => open_api(&own),
+        Some("") => OPEN_API[0].clone(),
+        Some(rest) if rest == format!("/{own}") => open_api(),
         None if path == format!("/{own}") => {
-            to_json(APIResourceList { group_version: api_version(), resources: ViewKind::ALL.map(resource).into() })
+            to_value(APIResourceList { group_version: api_version(), resources: ViewKind::ALL.map(resource).into() })
         }
         _ => return None,
     })
@@ -37,32 +41,9 @@ fn resource(kind: ViewKind) -> APIResource {
     }
 }
 
-/// The minimal OpenAPI document that kubectl needs: schemas for `kubectl explain`, and the parameter `fieldValidation`,
-/// which tells it to leave validation to the server.
-fn open_api(own: &str) -> Value {
-    let text = |description: &str| json!({"type": "string", "description": description});
-    let space = json!({
-        "type": "object",
-        "description": "A namespace in one of the fleet's clusters.",
-        "properties": {"spec": {"type": "object", "properties": {
-            "account": text("Its Account. A user with one account need not name it."),
-            "cluster": {
-                "type": "object",
-                "description": "Its Cluster; the best one if absent.",
-                "properties": {"name": text("Its name."), "namespace": text("Its namespace.")},
-            },
-        }}},
-    });
-    let mut document = json!({"openapi": "3.0.0", "info": {"title": VIEWS, "version": VERSION}});
-    for (kind, mut schema) in [(ViewKind::Spaces, space), (ViewKind::Accounts, crd::account_schema())] {
-        let group_version_kind = json!({"group": VIEWS, "version": VERSION, "kind": kind.name()});
-        document["paths"][format!("/{own}/{}/{{name}}", kind.plural())] = json!({"patch": {
-            "parameters": [{"name": "fieldValidation", "in": "query", "schema": {"type": "string"}}],
-            "requestBody": {"content": {"application/merge-patch+json": {}}},
-            "x-kubernetes-group-version-kind": group_version_kind,
-        }});
-        schema["x-kubernetes-group-version-kind"] = vec![group_version_kind].into();
-        document["components"]["schemas"][format!("sh.kiosk.tenancy.{VERSION}.{}", kind.name())] = schema;
-    }
+fn open_api() -> Value {
+    let mut document = OPEN_API[1].clone();
+    let schemas = json!({"components": {"schemas": {ACCOUNT_SCHEMA: crd::account_schema()}}});
+    json_patch::merge(&mut document, &schemas);
     document
 }

@@ -38,7 +38,7 @@ pub(crate) struct Caller {
 pub(crate) struct FrontProxy {
     acceptor: TlsAcceptor,
     /// The common names that the proxy's certificate may have. If the list is empty, any name is accepted.
-    names: Vec<String>,
+    allowed_names: Vec<String>,
     user_headers: Vec<String>,
     group_headers: Vec<String>,
     extra_prefixes: Vec<String>,
@@ -59,16 +59,16 @@ impl FrontProxy {
         #[expect(deprecated, reason = "ring is the provider that kube and async-nats are built with")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?;
-        let about = || format!("cannot use {} and its key", options.certificate.display());
+        let cannot_use = || format!("cannot use {} and its key", options.certificate.display());
         let chain =
-            CertificateDer::pem_file_iter(&options.certificate).and_then(Iterator::collect).with_context(about)?;
+            CertificateDer::pem_file_iter(&options.certificate).and_then(Iterator::collect).with_context(cannot_use)?;
         let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(chain, PrivateKeyDer::from_pem_file(&options.key).with_context(about)?);
+            .with_single_cert(chain, PrivateKeyDer::from_pem_file(&options.key).with_context(cannot_use)?);
         Ok(Self {
-            acceptor: Arc::new(config.with_context(about)?).into(),
-            names: list("allowed-names"),
+            acceptor: Arc::new(config.with_context(cannot_use)?).into(),
+            allowed_names: list("allowed-names"),
             user_headers: list("username-headers"),
             group_headers: list("group-headers"),
             extra_prefixes: list("extra-headers-prefix"),
@@ -84,7 +84,10 @@ impl FrontProxy {
         let (_, certificate) = x509_parser::parse_x509_certificate(certificate)?;
         let name =
             certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok()).unwrap_or_default();
-        ensure!(self.names.is_empty() || self.names.iter().any(|allowed| allowed == name), "{name:?} is not the proxy");
+        ensure!(
+            self.allowed_names.is_empty() || self.allowed_names.iter().any(|allowed| allowed == name),
+            "{name:?} is not the proxy"
+        );
         Ok(stream)
     }
 

@@ -16,6 +16,7 @@
 //! `response.rs`. `visibility.rs` decides what a user may see.
 
 mod accounts;
+mod columns;
 mod discovery;
 mod error;
 mod front_proxy;

@@ -71,7 +71,7 @@ impl Memberships {
         Some(subjects.filter_map(|subject| accounts.get(&subject)).flatten().cloned().collect())
     }
 
-    /// Keeps the index current, through whichever connection `api` gives.
+    /// Keeps the index current, through the current connection, which `api` returns.
     pub async fn follow(&self, api: impl Fn() -> Option<Api>) -> Infallible {
         loop {
             if let Some(api) = api()

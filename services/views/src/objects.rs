@@ -1,10 +1,15 @@
 //! The objects that this API serves, each built from a stored one. Pure.
 
-use berth_kube::ObjectExt;
-use berth_model::{Amounts, Condition, Kind, kinds::*, placement, well_known};
+use berth_kube::{ObjectExt, ObjectMutExt};
+use berth_model::{
+    Kind,
+    json::{Document, to_value},
+    kinds::{views::*, *},
+    placement, well_known,
+};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::kind::{ViewKind, api_version};
 
@@ -12,85 +17,8 @@ use crate::kind::{ViewKind, api_version};
 /// name.
 const DEFAULT_CLUSTER_NAMESPACE: &str = "clusters";
 
-pub(crate) fn to_json(object: impl Serialize) -> Value {
-    serde_json::to_value(object).expect("an object's maps have strings as keys")
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct View<Spec, Status> {
-    api_version: String,
-    kind: &'static str,
-    metadata: ObjectMeta,
-    spec: Spec,
-    status: Status,
-}
-
-#[derive(Serialize)]
-struct SpaceViewSpec<'a> {
-    account: &'a str,
-    cluster: Option<Ref>,
-    finalizers: Option<Vec<String>>,
-}
-
-#[derive(Serialize)]
-struct SpaceViewStatus<'a> {
-    /// The namespace's phase, as kiosk's clients expect it.
-    phase: Option<String>,
-    /// Berth's own phase.
-    state: &'a str,
-    conditions: &'a [Condition],
-}
-
-#[derive(Serialize)]
-struct ClusterViewSpec<'a> {
-    cluster: Ref,
-    accounts: &'a [&'a str],
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ClusterViewStatus<'a> {
-    phase: &'a str,
-    version: Option<&'a str>,
-    api_server: Option<&'a str>,
-    conditions: [ClusterViewCondition; 1],
-}
-
-#[derive(Serialize)]
-struct ClusterViewCondition {
-    r#type: &'static str,
-    status: &'static str,
-    message: String,
-}
-
-#[derive(Serialize)]
-struct QuotaViewSpec<'a> {
-    account: &'a str,
-}
-
-#[derive(Serialize)]
-struct QuotaViewStatus<'a> {
-    hard: &'a Amounts,
-    used: &'a Amounts,
-    phase: &'a str,
-}
-
-#[derive(Serialize)]
-struct PurposeViewSpec<'a> {
-    purposes: Vec<OpenPurpose<'a>>,
-}
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct OpenPurpose<'a> {
-    name: &'a str,
-    tenancy: Tenancy,
-    #[serde(rename = "maxTTL")]
-    max_ttl: Option<&'a str>,
-    require_account: bool,
-    /// A purpose with nodes may be open to some namespaces only.
-    namespaces: Vec<&'a str>,
+fn view(kind: ViewKind, metadata: ObjectMeta, spec: impl Serialize, status: impl Serialize) -> Value {
+    to_value(Document::new(api_version(), kind.name(), metadata, spec).with_status(status))
 }
 
 /// The part of a stored object's metadata that any viewer may see: which object it is, and when it was made.
@@ -102,7 +30,7 @@ fn public_metadata(stored: ObjectMeta) -> ObjectMeta {
 /// A stored Account, under this API's group.
 pub(crate) fn account_view(mut account: Value) -> Value {
     if account.kind() == Kind::Account.name() {
-        account["apiVersion"] = api_version().into();
+        account.set_api_version(&api_version());
     }
     account
 }
@@ -121,25 +49,19 @@ pub(crate) fn space_view(space: &Space, stored: &Value) -> Value {
         "" => space_phase::OPENING,
         phase => phase,
     };
-    to_json(View {
-        api_version: api_version(),
-        kind: ViewKind::Spaces.name(),
-        metadata: ObjectMeta {
-            labels: Some(labels),
-            annotations: Some(annotations),
-            ..public_metadata(namespace.metadata)
-        },
-        spec: SpaceViewSpec {
-            account: space.account(),
-            cluster: space.cluster(),
-            finalizers: namespace.spec.and_then(|spec| spec.finalizers),
-        },
-        status: SpaceViewStatus {
-            phase: namespace.status.and_then(|status| status.phase),
-            state,
-            conditions: &space.status.conditions,
-        },
-    })
+    let metadata =
+        ObjectMeta { labels: Some(labels), annotations: Some(annotations), ..public_metadata(namespace.metadata) };
+    let spec = SpaceViewSpec {
+        account: space.account().into(),
+        cluster: space.cluster(),
+        finalizers: namespace.spec.and_then(|spec| spec.finalizers),
+    };
+    let status = SpaceViewStatus {
+        phase: namespace.status.and_then(|status| status.phase),
+        state: state.into(),
+        conditions: space.status.conditions.clone(),
+    };
+    view(ViewKind::Spaces, metadata, spec, status)
 }
 
 /// The ClusterView for a Cluster that these accounts may use. It leaves out the Cluster's finalizers, annotations and
@@ -152,35 +74,27 @@ pub(crate) fn cluster_view(cluster: &Cluster, stored: &Value, accounts: &[&str])
     metadata.labels = Some(cluster.meta.labels.clone());
     let obstacle = placement::obstacle(cluster);
     let notice = cluster.simulation_notice().map(|notice| format!(". It is {notice}")).unwrap_or_default();
-    let ready = ClusterViewCondition {
-        r#type: "Ready",
-        status: if obstacle.is_none() && cluster.is_ready() { "True" } else { "False" },
+    let ready = BriefCondition {
+        r#type: "Ready".into(),
+        status: if obstacle.is_none() && cluster.is_ready() { "True" } else { "False" }.into(),
         message: format!("it {}{notice}", obstacle.unwrap_or("takes new spaces")),
     };
-    to_json(View {
-        api_version: api_version(),
-        kind: ViewKind::Clusters.name(),
-        metadata,
-        spec: ClusterViewSpec { cluster: key.into(), accounts },
-        status: ClusterViewStatus {
-            phase: &cluster.status.phase,
-            version: cluster.meta.label(well_known::RUNNING_VERSION),
-            api_server: cluster.status.detail.api_server.as_deref(),
-            conditions: [ready],
-        },
-    })
+    let spec = ClusterViewSpec { cluster: key.into(), accounts: accounts.iter().map(|&name| name.into()).collect() };
+    let status = ClusterViewStatus {
+        phase: cluster.status.phase.clone(),
+        version: cluster.meta.label(well_known::RUNNING_VERSION).map(Into::into),
+        api_server: cluster.status.detail.api_server.clone(),
+        conditions: vec![ready],
+    };
+    view(ViewKind::Clusters, metadata, spec, status)
 }
 
 /// The QuotaView for an AccountQuota: its limits and their use, without the clusters and spaces that have shares.
 pub(crate) fn quota_view(quota: &AccountQuota, stored: &Value) -> Value {
-    let total = &quota.status.detail.total;
-    to_json(View {
-        api_version: api_version(),
-        kind: ViewKind::Quotas.name(),
-        metadata: public_metadata(stored.object_meta()),
-        spec: QuotaViewSpec { account: &quota.spec.account },
-        status: QuotaViewStatus { hard: &total.hard, used: &total.used, phase: &quota.status.phase },
-    })
+    let Usage { hard, used, .. } = quota.status.detail.total.clone();
+    let spec = QuotaViewSpec { account: quota.spec.account.clone() };
+    let status = QuotaViewStatus { hard, used, phase: quota.status.phase.clone() };
+    view(ViewKind::Quotas, public_metadata(stored.object_meta()), spec, status)
 }
 
 /// The single PurposeView, which lists the purposes that the caller may request, each with the settings that a
@@ -193,63 +107,12 @@ pub(crate) fn purpose_view(
     let config = config.in_force();
     let open = config.purpose_mappings.iter().filter(|(name, purpose)| is_open(name, purpose));
     let purposes = open.map(|(name, purpose)| OpenPurpose {
-        name,
+        name: name.clone(),
         tenancy: purpose.template.spec.tenancy,
-        max_ttl: purpose.max_ttl.as_deref(),
+        max_ttl: purpose.max_ttl.clone(),
         require_account: purpose.require_account,
-        namespaces: purpose.teams.iter().filter_map(|team| team.strip_prefix("platform/")).collect(),
+        namespaces: purpose.teams.iter().filter_map(|team| team.strip_prefix("platform/")).map(Into::into).collect(),
     });
-    to_json(View {
-        api_version: api_version(),
-        kind: ViewKind::Purposes.name(),
-        metadata: public_metadata(stored.object_meta()),
-        spec: PurposeViewSpec { purposes: purposes.collect() },
-        status: Map::new(),
-    })
-}
-
-/// An object's row in `kubectl get`, each cell with its column's name. As in a CRD's printer columns, a cell is a path
-/// into the object, and is empty if that is absent, as it is in a bookmark.
-pub(crate) fn cells(kind: ViewKind, object: &Value) -> Vec<(&'static str, Value)> {
-    let at = |path| object.pointer(path).cloned().unwrap_or_default();
-    let list = |path| object.pointer(path).and_then(Value::as_array).into_iter().flatten();
-    let amounts = |path| {
-        let all = object.pointer(path).and_then(Value::as_object).into_iter().flatten();
-        Value::from(
-            all.map(|(resource, amount)| format!("{resource}={}", amount.as_str().unwrap_or_default()))
-                .collect::<Vec<_>>()
-                .join(","),
-        )
-    };
-    let own = match kind {
-        ViewKind::Spaces => {
-            vec![("Owner", at("/spec/account")), ("Cluster", at("/spec/cluster/name")), ("State", at("/status/state"))]
-        }
-        ViewKind::Accounts => vec![
-            ("Spaces", list("/status/namespaces").count().into()),
-            ("Limit", at("/spec/space/limit")),
-            ("State", at("/status/phase")),
-        ],
-        ViewKind::Clusters => {
-            let accounts: Vec<&str> = list("/spec/accounts").filter_map(Value::as_str).collect();
-            vec![
-                ("Accounts", accounts.join(",").into()),
-                ("Version", at("/status/version")),
-                ("State", at("/status/phase")),
-            ]
-        }
-        ViewKind::Quotas => {
-            vec![("Account", at("/spec/account")), ("Used", amounts("/status/used")), ("Hard", amounts("/status/hard"))]
-        }
-        ViewKind::Purposes => vec![(
-            "Purposes",
-            list("/spec/purposes").filter_map(|purpose| purpose["name"].as_str()).collect::<Vec<_>>().join(",").into(),
-        )],
-    };
-    let ready = list("/status/conditions").find(|condition| condition["type"] == "Ready");
-    let last = [
-        ("Created At", at("/metadata/creationTimestamp")),
-        ("Message", ready.map_or(Value::Null, |ready| ready["message"].clone())),
-    ];
-    [("Name", at("/metadata/name"))].into_iter().chain(own).chain(last).collect()
+    let spec = PurposeViewSpec { purposes: purposes.collect() };
+    view(ViewKind::Purposes, public_metadata(stored.object_meta()), spec, Nothing {})
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use berth_kube::{ObjectExt, Path, WatchEvent};
+use berth_kube::{ObjectExt, ObjectMutExt, Path, WatchEvent};
 use berth_model::{Selector, kinds::*};
 use futures::{StreamExt, future::try_join_all};
 use serde_json::Value;
@@ -260,7 +260,7 @@ impl Watch {
                 self.send(if old.is_some() { &change } else { "ADDED" }, visible).await;
             }
             (None, Some(mut old)) => {
-                old["metadata"]["resourceVersion"] = object.resource_version().into();
+                old.set_resource_version(object.resource_version().unwrap_or_default());
                 self.send("DELETED", old).await;
             }
             (None, None) => {}
@@ -289,7 +289,9 @@ impl Watch {
         for (name, visible) in now {
             match before.remove(&name) {
                 None => self.send("ADDED", visible).await,
-                Some(old) if old["spec"] != visible["spec"] => self.send("MODIFIED", visible).await,
+                Some(old) if old.spec_as::<Value>().ok() != visible.spec_as().ok() => {
+                    self.send("MODIFIED", visible).await
+                }
                 Some(_) => {}
             }
         }

@@ -13,6 +13,8 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::DeleteOptions;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
@@ -40,6 +42,8 @@ pub(crate) struct ApiRequest {
     pub format: Format,
     pub content_type: String,
     pub body: Value,
+    /// The body of a DELETE. It is empty for other methods.
+    pub delete_options: DeleteOptions,
     query: BTreeMap<String, String>,
 }
 
@@ -69,9 +73,23 @@ impl ApiRequest {
             Ok(body) => body,
             Err(_) => manifest::documents(&bytes).map_err(|error| ApiError::new(400, error))?.pop().unwrap_or_default(),
         };
+        let delete_options = match head.method {
+            Method::DELETE => Option::deserialize(&body)
+                .map_err(|error| ApiError::new(400, format!("the body is not DeleteOptions: {error}")))?,
+            _ => None,
+        };
         let format = Format::of(header(ACCEPT), query.get("includeObject").is_some_and(|include| include == "Object"));
         let content_type = header(CONTENT_TYPE).split(';').next().unwrap_or_default().into();
-        Ok(Self { caller, method: head.method, route, format, content_type, body, query })
+        Ok(Self {
+            caller,
+            method: head.method,
+            route,
+            format,
+            content_type,
+            body,
+            delete_options: delete_options.unwrap_or_default(),
+            query,
+        })
     }
 
     /// A query parameter; empty if it is absent.
@@ -84,7 +102,8 @@ impl ApiRequest {
     }
 
     pub fn is_dry_run(&self) -> bool {
-        !self.parameter("dryRun").is_empty() || self.method == Method::DELETE && self.body["dryRun"][0].is_string()
+        !self.parameter("dryRun").is_empty()
+            || self.delete_options.dry_run.as_ref().is_some_and(|stages| !stages.is_empty())
     }
 
     /// Adds the named query parameters of this request, if it has them, to a path in the plane.

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use berth_kube::ObjectExt;
+use berth_model::json::{Document, to_value};
 use bytes::Bytes;
 use futures::{Stream, StreamExt};
 use http::header::CONTENT_TYPE;
@@ -13,9 +14,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
+    columns::cells,
     error::ApiError,
     kind::{ViewKind, api_version},
-    objects::{cells, to_json},
 };
 
 const META: &str = "meta.k8s.io/v1";
@@ -35,7 +36,7 @@ pub(crate) fn json(code: u16, value: &Value) -> Response {
 
 impl From<ApiError> for Response {
     fn from(error: ApiError) -> Self {
-        json(error.code, &to_json(error.into_status()))
+        json(error.code, &to_value(error.into_status()))
     }
 }
 
@@ -46,20 +47,11 @@ pub(crate) fn watch_event(change: &str, object: impl Serialize) -> Value {
         r#type: &'a str,
         object: Object,
     }
-    to_json(Event { r#type: change, object })
-}
-
-/// An object with nothing but its metadata.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct PartialObject<'a> {
-    api_version: &'a str,
-    kind: &'a str,
-    metadata: &'a Value,
+    to_value(Event { r#type: change, object })
 }
 
 fn only_metadata(api_version: &str, kind: &str, object: &Value) -> Value {
-    to_json(PartialObject { api_version, kind, metadata: &object["metadata"] })
+    to_value(Document::metadata_only(api_version, kind, object.object_meta()))
 }
 
 fn partial_object_metadata(object: &Value) -> Value {
@@ -146,7 +138,7 @@ impl Format {
     pub fn many(self, kind: ViewKind, objects: Vec<Value>, version: &str) -> Value {
         let metadata = ListMeta { resource_version: Some(version.into()), ..ListMeta::default() };
         match self {
-            Self::Objects => to_json(List {
+            Self::Objects => to_value(List {
                 api_version: api_version(),
                 kind: format!("{}List", kind.name()),
                 metadata,
@@ -154,7 +146,7 @@ impl Format {
             }),
             Self::Metadata => {
                 let items = objects.iter().map(partial_object_metadata).collect();
-                to_json(List { api_version: META.into(), kind: "PartialObjectMetadataList".into(), metadata, items })
+                to_value(List { api_version: META.into(), kind: "PartialObjectMetadataList".into(), metadata, items })
             }
             Self::Table { has_objects } => {
                 let column = |(name, _)| Column {
@@ -170,7 +162,7 @@ impl Format {
                 };
                 let column_definitions = cells(kind, &Value::Null).into_iter().map(column).collect();
                 let rows = objects.into_iter().map(row).collect();
-                to_json(Table { api_version: META, kind: "Table", metadata, column_definitions, rows })
+                to_value(Table { api_version: META, kind: "Table", metadata, column_definitions, rows })
             }
         }
     }

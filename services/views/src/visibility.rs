@@ -16,7 +16,7 @@ pub(crate) struct Visibility {
     pub caller: Caller,
     /// Whether RBAC lets the user list the stored objects themselves. Filtering would then hide nothing from them.
     pub sees_all: bool,
-    /// The Accounts that matter for the call, by name. The user need not be a member of them all.
+    /// The Accounts that were read for this request, by name. The user need not be a member of them all.
     pub accounts: BTreeMap<String, Account>,
 }
 
@@ -32,8 +32,8 @@ impl Visibility {
 
     /// The label selector for the spaces of the user's accounts.
     pub fn space_selector(&self) -> String {
-        let (label, own) = (well_known::ACCOUNT, self.accounts.values().filter(|account| self.is_member(account)));
-        let names = own.map(|account| account.key.name()).filter(|name| Selector::check_label(label, name).is_ok());
+        let (label, joined) = (well_known::ACCOUNT, self.accounts.values().filter(|account| self.is_member(account)));
+        let names = joined.map(|account| account.key.name()).filter(|name| Selector::check_label(label, name).is_ok());
         match names.collect::<Vec<_>>().join(",") {
             // The user has no account, so use a selector that matches nothing. The list call is still needed, for its
             // resourceVersion.
@@ -76,9 +76,11 @@ impl Visibility {
             }
             ViewKind::Clusters => {
                 let cluster = Cluster::from_platform(stored).ok()?;
-                let own = self.accounts.values().filter(|account| self.sees_all || self.is_member(account));
-                let accounts: Vec<&str> =
-                    own.filter(|account| account.spec.may_use(&cluster)).map(|account| account.key.name()).collect();
+                let visible = self.accounts.values().filter(|account| self.sees_all || self.is_member(account));
+                let accounts: Vec<&str> = visible
+                    .filter(|account| account.spec.may_use(&cluster))
+                    .map(|account| account.key.name())
+                    .collect();
                 let is_visible = !accounts.is_empty() || self.sees_all && AccountSpec::default().may_use(&cluster);
                 is_visible.then(|| cluster_view(&cluster, stored, &accounts))
             }

@@ -11,6 +11,7 @@ use std::{
 
 use berth_kube::{ObjectExt, WatchEvent};
 use berth_model::{Kind, kinds::phase};
+use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -59,13 +60,19 @@ impl Batching {
 /// A ClusterRequest's deletion does not count as urgent. Such deletions come in bursts, which need the batching, and
 /// each is delayed by one interval at most, however much work is queued.
 pub(crate) fn is_urgent(kind: Kind, WatchEvent { change, object }: &WatchEvent) -> bool {
-    let status = &object["status"];
-    let is_changed = status["observedGeneration"] != object["metadata"]["generation"];
+    #[derive(Default, Deserialize)]
+    #[serde(rename_all = "camelCase", default)]
+    struct Progress<'a> {
+        observed_generation: Option<i64>,
+        phase: &'a str,
+    }
+    let status: Progress = object.status_as().unwrap_or_default();
+    let is_changed = status.observed_generation != object.generation();
     match kind {
         _ if change == "BOOKMARK" => false,
         Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed,
         Kind::AccessRequest | Kind::Access => {
-            change != "DELETED" && is_changed && (object.is_deleting() || status["phase"] == phase::GRANTED)
+            change != "DELETED" && is_changed && (object.is_deleting() || status.phase == phase::GRANTED)
         }
         _ => false,
     }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use berth_kube::ObjectExt;
 use berth_model::{
     Key, Kind,
-    kinds::{LocalRef, Space, SpaceSpec},
+    kinds::{ClusterSnapshotStatus, LocalRef, Space, SpaceSpec},
     well_known,
 };
 use serde::Deserialize;
@@ -70,7 +70,7 @@ pub(crate) fn of_profile(profile: &Value) -> Option<String> {
 }
 
 fn references(object: &Value) -> Option<References> {
-    References::deserialize(&object["spec"]).ok()
+    object.spec_as().ok()
 }
 
 fn link(key: &Key, object: &Value) -> Option<Link> {
@@ -80,7 +80,7 @@ fn link(key: &Key, object: &Value) -> Option<Link> {
         Kind::ClusterProfile => of_profile(object).map(Link::Group),
         Kind::Cluster => through(Kind::ClusterProfile, references(object)?.profile?),
         Kind::Access | Kind::Delivery => through(Kind::Cluster, references(object)?.cluster?),
-        Kind::ClusterSnapshot => Some(Link::Group(object.pointer("/status/source/provider")?.as_str()?.into())),
+        Kind::ClusterSnapshot => Some(Link::Group(object.status_as::<ClusterSnapshotStatus>().ok()?.source?.provider)),
         // A tenant can edit this label. That is harmless: it only lets another group's worker write the Secret of the
         // tenant's own request.
         Kind::AccessRequest => Some(Link::Group(object.label(well_known::PROVIDER)?.into())),

@@ -25,13 +25,16 @@ use berth_bus::{
     inboxes::Inboxes,
     state::{Fact, TOMBSTONE_LIFE},
 };
-use berth_kube::{ObjectExt, Pages, Path, Resource, WatchEvent};
-use berth_model::{DnsLabel, Key, Kind, kinds::PlaneSpec};
+use berth_kube::{ObjectExt, ObjectMutExt, Pages, Path, Resource, WatchEvent};
+use berth_model::{
+    DnsLabel, Key, Kind,
+    kinds::{ClusterRequestStatus, PlaneSpec},
+};
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
 use crate::{batching, groups::ProviderGroups, watcher::Watcher};
@@ -317,8 +320,10 @@ pub async fn retire(bus: &Bus, plane: &DnsLabel) -> anyhow::Result<()> {
 /// binding only for a request that had a deletion timestamp, so it would leak. A request that was granted is left as it
 /// is, since its cluster may hold data.
 fn stamp_raced_deletion(request: &mut Value) {
-    if !request.is_deleting() && request.has_finalizers() && request["status"]["cluster"].is_null() {
-        request["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now());
+    // A status that does not parse counts as granted, so that the request's cluster is kept.
+    let is_unassigned = |status: Option<ClusterRequestStatus>| status.is_none_or(|status| status.cluster.is_none());
+    if !request.is_deleting() && request.has_finalizers() && request.status_as().is_ok_and(is_unassigned) {
+        request.set_deleted(chrono::Utc::now());
     }
 }
 
@@ -363,6 +368,8 @@ fn fact(key: Key, object: &Value, deleted: bool) -> Fact {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -87,7 +87,7 @@ pub fn bus_users(users: &Homes) -> ClusterRole {
     let impersonate =
         (!names.is_empty()).then(|| PolicyRule { resource_names: Some(names), ..rule("", "users", &["impersonate"]) });
     let mut role = cluster_role(well_known::BUS_USERS_ROLE, impersonate.into_iter().collect());
-    role.metadata.annotations = Some([(HOMES.into(), serde_json::json!(users).to_string())].into());
+    role.metadata.annotations = Some([(HOMES.into(), berth_model::json::to_text(users))].into());
     role
 }
 

@@ -4,13 +4,13 @@
 //! from that. Otherwise one compromised service could read every Secret in the plane.
 
 use berth_kube::{ObjectExt, Path, Resource, opaque_secret, secret_entries, secret_value};
-use berth_model::{Failure, Key, Kind, Secret, Written, kinds::*, names, well_known};
+use berth_model::{Failure, Key, Kind, Secret, Written, json::to_value, kinds::*, names, well_known};
 use k8s_openapi::{
     api::core::v1 as core,
     apimachinery::pkg::apis::meta::v1::{OwnerReference, Preconditions},
 };
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{private, watcher::Watcher};
 
@@ -46,7 +46,7 @@ impl Watcher {
                 self.live(request, Some(uid)).await?;
             }
             secret.metadata.resource_version = old.metadata.resource_version;
-            let mut patch = json!(secret);
+            let mut patch = to_value(&secret);
             // A merge patch keeps the keys that it does not name. Remove those that the request no longer has, as after
             // a change from a token to an issuer.
             for stale in old.data.iter().flat_map(|data| data.keys()).filter(|key| !entries.0.contains_key(*key)) {
@@ -187,7 +187,7 @@ impl Watcher {
     ) -> Result<Written, Failure> {
         let mut secret = opaque_secret(well_known::SYSTEM_NAMESPACE, &credential_name(cluster, uid), entries);
         secret.metadata.annotations = Some([("berth.dev/cluster".into(), Ref::from(cluster).to_string())].into());
-        let (is_new, _) = self.api().apply(&Path::of(&secret), &json!(secret)).await?;
+        let (is_new, _) = self.api().apply(&Path::of(&secret), &to_value(&secret)).await?;
         // The bus may deliver this call late, after the teardown has deleted the credential. Nothing else would delete
         // the Secret then. If the Secret already existed, keep it: the teardown needs it, and deletes it last.
         let is_in_teardown = |live: &Value| Cluster::from_platform(live).is_ok_and(|cluster| cluster.can_tear_down());
@@ -239,10 +239,13 @@ fn owner_of<'a>(secret: &'a core::Secret, request: &Key) -> Option<&'a str> {
 }
 
 fn parse<T: DeserializeOwned>(object: Value) -> Result<T, Failure> {
-    serde_json::from_value(object)
-        .map_err(|error| Failure::Refused(format!("the object that names the Secret does not parse: {error}")))
+    serde_json::from_value(object).map_err(unreadable)
 }
 
-fn spec_of<S: DeserializeOwned>(mut object: Value) -> Result<S, Failure> {
-    parse(object["spec"].take())
+fn unreadable(error: serde_json::Error) -> Failure {
+    Failure::Refused(format!("the object that names the Secret does not parse: {error}"))
+}
+
+fn spec_of<S: DeserializeOwned>(object: Value) -> Result<S, Failure> {
+    object.spec_as().map_err(unreadable)
 }

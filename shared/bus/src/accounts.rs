@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::DnsLabel;
-use serde_json::{Value, json};
+use berth_model::{DnsLabel, json::to_value};
+use serde_json::Value;
 
 use crate::{
     Role,
+    server_config::{Account, Export, Import, Permissions, SharedSubject, Subjects, User},
     subjects::{self, APPLY_CONSUMER, AUDIT_STREAM, JOURNAL_STREAM, RESULT_STREAM, STATE_STREAM},
 };
 
@@ -28,44 +29,49 @@ const SERVICES: &str = "BERTH";
 /// The `accounts` block of a NATS server's configuration, from each role's and each user's password.
 pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<DnsLabel, String>) -> Value {
     let names: Vec<&DnsLabel> = users.keys().collect();
-    let logins = roles.iter().map(
-        |(role, password)| json!({"user": role.user(), "password": password, "permissions": permissions(role, &names)}),
-    );
-    let mut accounts = json!({SERVICES: {"jetstream": "enabled", "users": logins.collect::<Value>()}});
-    let mut exports = Vec::new();
+    let (mut accounts, mut exports) = (BTreeMap::new(), Vec::new());
     for (user, password) in users {
-        let account = format!("user-{user}");
-        let mut imports = Vec::new();
-        for (export_type, subject) in shared_with(user) {
-            let mut import = json!({export_type: {"account": SERVICES, "subject": subject}});
-            if let Some(call) = subject.strip_prefix("$JS.API") {
-                import["to"] = json!(format!("{READ_API_PREFIX}{call}"));
-            }
-            imports.push(import);
-            exports.push(json!({export_type: subject, "accounts": [account]}));
+        let (account, mut imports) = (format!("user-{user}"), Vec::new());
+        for shared in shared_with(user) {
+            let to = shared.subject().strip_prefix("$JS.API").map(|call| format!("{READ_API_PREFIX}{call}"));
+            imports.push(Import { source: shared.exported_by(SERVICES), to });
+            exports.push(Export { subject: shared, accounts: vec![account.clone()] });
         }
-        accounts[account] = json!({"users": [{"user": user, "password": password}], "imports": imports});
+        let users = vec![User { user: user.to_string(), password: password.clone(), permissions: None }];
+        accounts.insert(account, Account { users, imports: Some(imports), ..Account::default() });
     }
-    accounts[SERVICES]["exports"] = exports.into();
+    let login = |(role, password): (&Role, &String)| User {
+        user: role.user(),
+        password: password.clone(),
+        permissions: Some(permissions(role, &names)),
+    };
+    let users = roles.iter().map(login).collect();
     accounts
+        .insert(SERVICES.into(), Account { jetstream: Some("enabled"), users, imports: None, exports: Some(exports) });
+    to_value(accounts)
 }
 
-/// The subjects that the services' account exports to one user's, each as a NATS "service" or "stream" export.
-fn shared_with(user: &DnsLabel) -> Vec<(&'static str, String)> {
+/// The subjects that the services' account exports to one user's.
+fn shared_with(user: &DnsLabel) -> Vec<SharedSubject<String>> {
     let mut shared = vec![
-        ("service", subjects::apply("*", user)),
-        ("service", subjects::fetch("*", user)),
-        ("stream", subjects::result("*", user)),
-        ("stream", subjects::change("*", user)),
+        SharedSubject::Service(subjects::apply("*", user)),
+        SharedSubject::Service(subjects::fetch("*", user)),
+        SharedSubject::Stream(subjects::result("*", user)),
+        SharedSubject::Stream(subjects::change("*", user)),
     ];
     if &**user == ADMIN {
-        shared.extend([("stream", subjects::ALL_STATE.into()), ("stream", subjects::ALL_AUDIT.into())]);
-        shared.push(("service", subjects::admin_audit("*")));
-        shared.push(("stream", subjects::ALL_PRESENCE.into()));
+        shared.extend([
+            SharedSubject::Stream(subjects::ALL_STATE.into()),
+            SharedSubject::Stream(subjects::ALL_AUDIT.into()),
+        ]);
+        shared.push(SharedSubject::Service(subjects::admin_audit("*")));
+        shared.push(SharedSubject::Stream(subjects::ALL_PRESENCE.into()));
         // `admin` may not create consumers: a consumer can deliver to any subject, which would let it write to a
         // stream.
         for stream in [STATE_STREAM, AUDIT_STREAM, JOURNAL_STREAM] {
-            shared.extend(["INFO", "MSG.GET"].map(|call| ("service", format!("$JS.API.STREAM.{call}.{stream}"))));
+            shared.extend(
+                ["INFO", "MSG.GET"].map(|call| SharedSubject::Service(format!("$JS.API.STREAM.{call}.{stream}"))),
+            );
         }
     }
     shared
@@ -86,7 +92,7 @@ fn flow_control(stream: &str) -> [String; 2] {
 }
 
 /// The subjects on which a role may publish and subscribe. Everything else is denied.
-fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
+fn permissions(role: &Role, users: &[&DnsLabel]) -> Permissions {
     let mut publish = vec![subjects::presence(role), format!("$JS.API.CONSUMER.CREATE.{STATE_STREAM}.*")];
     publish.extend(flow_control(STATE_STREAM));
     let mut subscribe = vec![subjects::presence(role), format!("{}.>", role.inbox_prefix())];
@@ -94,7 +100,7 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
     subscribe.extend((*role == Role::Scheduler).then(|| subjects::ALL_PRESENCE.into()));
     let Role::Watcher(plane) = role else {
         publish.extend([subjects::call("*", &role.to_string()), subjects::audit(role, "*")]);
-        return json!({"publish": {"allow": publish}, "subscribe": {"allow": subscribe}});
+        return Permissions::allow(publish, subscribe);
     };
     subscribe.extend([subjects::call(plane, "*"), subjects::fetch(plane, "*")]);
     publish.extend([
@@ -132,5 +138,9 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Value {
             .iter()
             .flat_map(|stream| ["CREATE", "UPDATE"].map(|call| format!("$JS.API.STREAM.{call}.{stream}"))),
     );
-    json!({"publish": {"allow": publish, "deny": denied}, "subscribe": {"allow": subscribe}, "allow_responses": true})
+    Permissions {
+        publish: Subjects { allow: publish, deny: Some(denied) },
+        subscribe: Subjects { allow: subscribe, deny: None },
+        allow_responses: true,
+    }
 }

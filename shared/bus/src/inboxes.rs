@@ -14,12 +14,14 @@ use std::{
 use anyhow::{Context as _, ensure};
 use berth_model::{
     Any, Change, Key, Kind,
-    kinds::Cluster,
+    json::to_text,
+    kinds::{Cluster, ClusterSpec, Tenancy},
     names,
     routing::{Inbox, Router},
 };
 use futures::future::try_join_all;
-use serde_json::json;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     Bus,
@@ -187,7 +189,8 @@ impl Inboxes {
     }
 
     fn load(&self, key: &Key) -> Option<Fact> {
-        let object = json!({"metadata": {"uid": "load"}, "spec": self.router.load(key)?}).to_string();
+        let metadata = ObjectMeta { uid: Some("load".into()), ..ObjectMeta::default() };
+        let object = to_text(MinimalObject { metadata, spec: self.router.load(key)? });
         Some(Fact {
             key: key.clone(),
             id: names::long_hash(&[&object]),
@@ -253,13 +256,24 @@ impl Inboxes {
     }
 }
 
+/// An object with only the fields that `Any::parse` requires.
+#[derive(Serialize, Deserialize)]
+struct MinimalObject<Spec> {
+    metadata: ObjectMeta,
+    spec: Spec,
+}
+
 /// For a Cluster that does not parse, builds a minimal one from its metadata and profile, which is enough to route it.
 /// Its worker would otherwise treat it as deleted, and stop revoking its grants.
 fn minimal_cluster(fact: &Fact) -> Option<Any> {
-    let whole: serde_json::Value =
+    #[derive(Deserialize)]
+    struct OnlyProfile {
+        profile: String,
+    }
+    let MinimalObject { metadata, spec: OnlyProfile { profile } } =
         serde_json::from_slice(&fact.payload).ok().filter(|_| fact.key.kind() == Kind::Cluster)?;
-    let spec = json!({"profile": whole["spec"]["profile"], "tenancy": "Shared"});
-    Any::parse(fact.key.clone(), json!({"metadata": whole["metadata"], "spec": spec}).to_string().as_bytes()).ok()
+    let spec = ClusterSpec { profile, tenancy: Tenancy::Shared, ..ClusterSpec::default() };
+    Any::parse(fact.key.clone(), to_text(MinimalObject { metadata, spec }).as_bytes()).ok()
 }
 
 impl Bus {

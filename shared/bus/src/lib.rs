@@ -23,6 +23,7 @@ pub mod presence;
 mod reader;
 mod request;
 mod role;
+mod server_config;
 pub mod server_health;
 pub mod state;
 mod streams;

@@ -15,12 +15,18 @@ use async_nats::{
     },
 };
 use futures::StreamExt;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::{Bus, headers::header, subjects};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(Serialize)]
+struct CreateConsumer {
+    stream_name: &'static str,
+    config: consumer::Config,
+}
 
 impl Bus {
     /// Creates or updates a consumer. async-nats' own method appends a single filter to the API subject, which the
@@ -28,7 +34,7 @@ impl Bus {
     async fn put_consumer(&self, config: push::Config) -> anyhow::Result<consumer::Info> {
         let (stream, name) = (subjects::STATE_STREAM, config.name.as_deref().unwrap_or_default());
         let subject = format!("CONSUMER.CREATE.{stream}.{name}");
-        let body = json!({"stream_name": stream, "config": config.into_consumer_config()});
+        let body = CreateConsumer { stream_name: stream, config: config.into_consumer_config() };
         match self.jetstream.request(subject, &body).await? {
             Response::Ok(info) => Ok(info),
             Response::Err { error } => Err(error.into()),

@@ -3,10 +3,14 @@
 //! After a failed write, as on a full disk, NATS stops writing to the stream or disables JetStream until it is
 //! restarted. It keeps accepting connections, so only its own health check reveals the failure.
 
+use berth_model::json::to_value;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::Bus;
+use crate::{
+    Bus,
+    server_config::{Account, Permissions, User},
+};
 
 const HEALTH: &str = "$SYS.REQ.SERVER.PING.HEALTHZ";
 /// The NATS user that may ask, and may do nothing else. No team can have this name.
@@ -16,8 +20,11 @@ pub const ACCOUNT: &str = "$SYS";
 
 /// That account's block in the server's configuration.
 pub fn account(password: &str) -> Value {
-    let permissions = json!({"publish": {"allow": [HEALTH]}, "subscribe": {"allow": ["_INBOX.>"]}});
-    json!({"users": [{"user": USER, "password": password, "permissions": permissions}]})
+    let permissions = Some(Permissions::allow(vec![HEALTH.into()], vec!["_INBOX.>".into()]));
+    to_value(Account {
+        users: vec![User { user: USER.into(), password: password.into(), permissions }],
+        ..Account::default()
+    })
 }
 
 #[derive(Deserialize)]
@@ -51,6 +58,8 @@ impl Bus {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -4,6 +4,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
 use berth_model::{
     Reason,
+    json::ObjectExt,
     kinds::{AccessApprovalSpec, AccessRequestSpec, Ruling, phase},
     manifest, well_known,
 };
@@ -60,7 +61,7 @@ impl Client {
             )));
         }
         // The spec is shown as its author wrote it, without the defaults that the typed form would add.
-        self.report(Progress::Step(format!("{user} asks for:\n{}", manifest::to_yaml(&json["spec"]).trim_end())));
+        self.report(Progress::Step(format!("{user} asks for:\n{}", manifest::to_yaml(&json.spec_as()?).trim_end())));
 
         let reason = review.reason.clone();
         let spec = AccessApprovalSpec { request: request.requester(), digest, approver, decision, reason };

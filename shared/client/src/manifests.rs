@@ -2,26 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Key, Kind, kinds::AccessApprovalSpec, names};
+use berth_model::{Key, Kind, json::Document, kinds::AccessApprovalSpec, names};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 use serde_json::Value;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Manifest<S> {
-    api_version: String,
-    kind: &'static str,
-    metadata: ObjectMeta,
-    spec: S,
-}
 
 /// The manifest of the object with this key. The metadata need not hold its name and namespace.
 pub fn manifest(key: &Key, metadata: ObjectMeta, spec: impl Serialize) -> anyhow::Result<Value> {
     let (kind, name) = (key.kind(), Some(key.name().into()));
     let metadata = ObjectMeta { name, namespace: kind.is_namespaced().then(|| key.namespace().into()), ..metadata };
-    let mut manifest =
-        serde_json::to_value(Manifest { api_version: kind.api_version(), kind: kind.name(), metadata, spec })?;
+    let mut manifest = serde_json::to_value(Document::new(kind.api_version(), kind.name(), metadata, spec))?;
     remove_unset_fields(&mut manifest);
     Ok(manifest)
 }

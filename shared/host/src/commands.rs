@@ -2,6 +2,8 @@
 
 use std::{ffi::OsStr, net::IpAddr, path::Path};
 
+use berth_model::json::to_text;
+use serde::Serialize;
 use tokio::process::Command;
 
 use crate::{Kubernetes, files, find_program};
@@ -27,7 +29,27 @@ pub(crate) const ACCOUNTS_KEY: &str = "accounts.key";
 
 /// An API server's structured authentication configuration, with these JWT authenticators.
 pub fn authentication(authenticators: Vec<serde_json::Value>) -> String {
-    serde_json::json!({"apiVersion": "apiserver.config.k8s.io/v1beta1", "kind": "AuthenticationConfiguration", "jwt": authenticators}).to_string()
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Configuration {
+        api_version: &'static str,
+        kind: &'static str,
+        jwt: Vec<serde_json::Value>,
+    }
+    to_text(Configuration {
+        api_version: "apiserver.config.k8s.io/v1beta1",
+        kind: "AuthenticationConfiguration",
+        jwt: authenticators,
+    })
+}
+
+/// An entry under an authenticator's `userValidationRules`.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct UserValidationRule {
+    /// A CEL expression that must hold for the user.
+    pub expression: &'static str,
+    /// Why a login is refused if it does not.
+    pub message: &'static str,
 }
 
 /// What a control plane is for.

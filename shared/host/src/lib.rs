@@ -24,7 +24,7 @@ mod tools;
 pub mod wake_proxy;
 
 pub use archive::{Archive, SavedPlane};
-pub use commands::{Flags, Flavour, authentication};
+pub use commands::{Flags, Flavour, UserValidationRule, authentication};
 pub use control_plane::ControlPlane;
 pub use daemon::Daemon;
 pub use etcd::Entry;

@@ -97,7 +97,7 @@ impl Remote {
     pub async fn send(&self, command: Command) -> anyhow::Result<Report> {
         let exchange = async {
             let (mut stream, mut answer) = (TcpStream::connect(&self.address).await?, Vec::new());
-            stream.write_all(format!("{}\n", serde_json::json!([self.key, command])).as_bytes()).await?;
+            stream.write_all(format!("{}\n", serde_json::to_string(&(&self.key, &command))?).as_bytes()).await?;
             stream.read_to_end(&mut answer).await?;
             serde_json::from_slice::<Result<Report, String>>(&answer)?.map_err(anyhow::Error::msg)
         };

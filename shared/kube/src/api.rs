@@ -3,29 +3,38 @@
 use std::{sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use berth_model::{DnsLabel, Failure, manifest, well_known};
+use berth_model::{DnsLabel, Failure, json::to_value, manifest, well_known};
 use http::{
     Method, Request, Response, StatusCode,
     header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER},
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions, StatusDetails};
 use kube::{
     Client, Config,
     client::{Body, ConfigExt},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tower::{BoxError, ServiceBuilder};
 
 use crate::{Login, Path, connector, own_kubeconfig};
 
 pub(crate) const JSON: &str = "application/json";
+pub(crate) const MERGE_PATCH: &str = "application/merge-patch+json";
 /// The field manager of Berth's own writes.
-const MANAGER: &str = "berth";
+pub(crate) const MANAGER: &str = "berth";
 /// How many times a call that the server has throttled is retried. It is client-go's default.
 const THROTTLED_RETRIES: u32 = 10;
+
+/// What is read of an error's body. `k8s-openapi`'s `Status` would refuse what some proxies and aggregated APIs send,
+/// and the message would be lost.
+#[derive(Default, Deserialize)]
+pub(crate) struct ErrorBody {
+    pub message: Option<String>,
+    details: Option<Value>,
+}
 
 /// Why a call failed.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -78,15 +87,14 @@ impl Error {
     }
 
     fn from_body(code: u16, body: &[u8], retry_after: Option<u32>) -> Self {
-        let mut status: Value = serde_json::from_slice(body).unwrap_or_default();
-        let message = match status["message"].as_str() {
-            Some(message) => message.into(),
-            None => format!("HTTP {code}: {:.200}", String::from_utf8_lossy(body).trim()),
-        };
-        let mut details = status.get_mut("details").map(Value::take).filter(Value::is_object).unwrap_or_default();
+        let status: ErrorBody = serde_json::from_slice(body).unwrap_or_default();
+        let message =
+            status.message.unwrap_or_else(|| format!("HTTP {code}: {:.200}", String::from_utf8_lossy(body).trim()));
+        let mut details = status.details.and_then(|details| StatusDetails::deserialize(details).ok());
         if let Some(seconds) = retry_after {
-            details["retryAfterSeconds"] = seconds.into();
+            details.get_or_insert_default().retry_after_seconds = seconds.try_into().ok();
         }
+        let details = to_value(details);
         Self::Status { code, message, details }
     }
 
@@ -312,7 +320,7 @@ impl Api {
     /// Applies a JSON merge patch.
     pub async fn merge(&self, path: &Path, patch: &Value) -> Result<Value, Error> {
         let path = path.clone().with("fieldManager", MANAGER);
-        Ok(self.send(Method::PATCH, &path, "application/merge-patch+json", Some(patch)).await?.1)
+        Ok(self.send(Method::PATCH, &path, MERGE_PATCH, Some(patch)).await?.1)
     }
 
     /// Server-side apply, forcing conflicts. Returns whether the object was created, and the object as stored.
@@ -327,9 +335,20 @@ impl Api {
         self.execute(self.request(Method::PATCH, &path, "application/apply-patch+yaml", object)?).await
     }
 
-    /// Deletes an object if it meets the preconditions (`uid`, `resourceVersion`). Returns whether there was one.
+    /// Like [`Self::delete_if`], with the preconditions (`uid`, `resourceVersion`) as JSON.
     pub async fn delete(&self, path: &Path, preconditions: Value) -> Result<bool, Error> {
-        let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
+        let preconditions: Option<Preconditions> = serde_json::from_value(preconditions)
+            .map_err(|error| Error::invalid(format!("the preconditions do not parse: {error}")))?;
+        self.delete_if(path, preconditions.unwrap_or_default()).await
+    }
+
+    /// Deletes an object if it meets the preconditions. Returns whether there was one.
+    pub async fn delete_if(&self, path: &Path, preconditions: Preconditions) -> Result<bool, Error> {
+        let options = to_value(DeleteOptions {
+            preconditions: Some(preconditions),
+            propagation_policy: Some("Background".into()),
+            ..DeleteOptions::default()
+        });
         match self.send(Method::DELETE, path, JSON, Some(&options)).await {
             Err(error) if error.code() == Some(404) => Ok(false),
             result => result.map(|_| true),
@@ -339,6 +358,8 @@ impl Api {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::mock::{self, response};
 

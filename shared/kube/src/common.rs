@@ -19,7 +19,7 @@ impl Api {
     /// An AccessRequest's kubeconfig, if its current generation is granted and this user may read it.
     pub async fn granted_kubeconfig(&self, request: &Value) -> Result<Option<String>, Error> {
         let meta = request.object_meta();
-        let status = Status::<AccessRequestStatus>::deserialize(&request["status"]).unwrap_or_default();
+        let status = request.status_as::<Status<AccessRequestStatus>>().unwrap_or_default();
         if status.phase != phase::GRANTED || Some(status.observed_generation) != meta.generation {
             return Ok(None);
         }
@@ -40,10 +40,14 @@ impl Api {
 
     /// The resources of one API version; none if it is not served.
     pub async fn served(&self, api_version: &str) -> Result<Vec<APIResource>, Error> {
-        let Some(mut list) = self.get(&Path::group(api_version)).await? else { return Ok(vec![]) };
-        // Some aggregated APIs give their list another `apiVersion` or `kind`, which `APIResourceList` would refuse.
-        serde_json::from_value::<Option<_>>(list["resources"].take())
-            .map(Option::unwrap_or_default)
+        /// Some aggregated APIs give their list another `apiVersion` or `kind`, which `APIResourceList` would refuse.
+        #[derive(Deserialize)]
+        struct List {
+            resources: Option<Vec<APIResource>>,
+        }
+        let Some(list) = self.get(&Path::group(api_version)).await? else { return Ok(vec![]) };
+        List::deserialize(list)
+            .map(|list| list.resources.unwrap_or_default())
             .map_err(|error| Error::Transport(format!("the discovery of {api_version} does not parse: {error}")))
     }
 

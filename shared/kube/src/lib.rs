@@ -3,7 +3,6 @@
 //! [`Api`] makes the calls, with `k8s-openapi`'s types for Kubernetes' own kinds and JSON for users' manifests.
 //! [`Login`] reads and writes kubeconfigs.
 
-mod any_kind;
 mod api;
 mod common;
 mod connector;
@@ -25,13 +24,14 @@ mod typed;
 mod watch;
 pub mod web;
 
-pub use any_kind::{ObjectExt, ObjectMutExt};
 pub use api::{Api, Error};
+pub use berth_model::json::{ObjectExt, ObjectMutExt};
 pub use discovery::Discovery;
 pub use identity::User;
+pub use kube::config::{ExecConfig as ExecPlugin, ExecInteractiveMode};
 pub use list::{Page, Pages};
 pub use login::Login;
-pub use own_kubeconfig::Resolved;
+pub use own_kubeconfig::{Resolved, token_expiry};
 pub use path::{Path, Resource};
 pub use secret::{opaque_secret, secret_entries, secret_object, secret_value};
 pub use submission::Submission;

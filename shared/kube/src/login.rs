@@ -4,7 +4,7 @@
 use anyhow::{Context as _, anyhow, bail, ensure};
 use berth_model::manifest;
 use data_encoding::{BASE64, BASE64_MIME};
-use kube::config::{AuthInfo, Cluster, Context, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
+use kube::config::{AuthInfo, Cluster, Context, ExecConfig, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -148,6 +148,11 @@ impl Login {
     pub fn to_yaml_as(&self, cluster: &str, context: &str, (user, fields): (&str, Value)) -> String {
         let credentials = AuthInfo { other: serde_json::from_value(fields).unwrap_or_default(), ..AuthInfo::default() };
         to_yaml(&self.kubeconfig_with(cluster, context, user, credentials))
+    }
+
+    /// Like [`Self::to_yaml_as`], for a user whose token comes from an exec plugin.
+    pub fn to_yaml_with_plugin(&self, cluster: &str, context: &str, user: &str, plugin: ExecConfig) -> String {
+        to_yaml(&self.kubeconfig_with(cluster, context, user, AuthInfo { exec: Some(plugin), ..AuthInfo::default() }))
     }
 
     /// The text of a kubeconfig with one context, which has the cluster's name.

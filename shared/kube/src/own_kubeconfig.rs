@@ -4,10 +4,11 @@
 use std::{ffi::OsStr, path::Path};
 
 use anyhow::{Context as _, ensure};
+use berth_model::Time;
 use data_encoding::{BASE64, BASE64URL_NOPAD};
 use kube::config::Kubeconfig;
 use secrecy::ExposeSecret;
-use serde_json::Value;
+use serde::Deserialize;
 
 use crate::{
     Api, Login,
@@ -66,7 +67,10 @@ impl Resolved {
                 Some(std::fs::read_to_string(&file).with_context(|| format!("cannot read {file}"))?.trim().into());
         }
         let login = Login { proxy, ..Login::of(context, cluster, &user)? };
-        if user.exec.is_none() && user.auth_provider.is_none() && !login.token.as_deref().is_some_and(expires) {
+        if user.exec.is_none()
+            && user.auth_provider.is_none()
+            && login.token.as_deref().and_then(token_expiry).is_none()
+        {
             ensure!(
                 login.certificate.is_some() || login.token.is_some(),
                 "the kubeconfig's user has neither a token nor a certificate with its key"
@@ -87,10 +91,12 @@ impl Resolved {
     }
 }
 
-/// Whether a token is a JWT with an expiry.
-fn expires(token: &str) -> bool {
-    let claims = token.split('.').nth(1).and_then(|claims| BASE64URL_NOPAD.decode(claims.as_bytes()).ok());
-    claims
-        .and_then(|claims| serde_json::from_slice::<Value>(&claims).ok())
-        .is_some_and(|claims| claims["exp"].is_number())
+/// When a JWT expires; `None` if the token is not one, or has no expiry. Its signature is not checked.
+pub fn token_expiry(token: &str) -> Option<Time> {
+    #[derive(Deserialize)]
+    struct Claims {
+        exp: f64,
+    }
+    let claims = BASE64URL_NOPAD.decode(token.split('.').nth(1)?.as_bytes()).ok()?;
+    Time::from_timestamp_secs(serde_json::from_slice::<Claims>(&claims).ok()?.exp as i64)
 }

@@ -1,9 +1,11 @@
 //! Reads and writes the data of Secrets. A value is bytes, and nothing here trims it or changes its line endings.
 
-use berth_model::Secret;
-use data_encoding::BASE64;
+use std::collections::BTreeMap;
+
+use berth_model::{Secret, json::to_value};
 use k8s_openapi::{ByteString, api::core::v1 as core, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde_json::{Map, Value, json};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::deprecated;
 
@@ -19,28 +21,40 @@ pub fn opaque_secret(namespace: &str, name: &str, entries: &Secret) -> core::Sec
 
 /// Like [`opaque_secret`], as a manifest with this metadata.
 pub fn secret_object(metadata: Value, entries: &Secret) -> Value {
-    let mut manifest = json!(opaque_secret("", "", entries));
+    let mut manifest = to_value(opaque_secret("", "", entries));
     manifest["metadata"] = metadata;
     manifest
 }
 
+/// The entries of a Secret's `data` that are valid base64. One bad field does not hide the others.
+fn data(object: &Value) -> BTreeMap<String, ByteString> {
+    #[derive(Deserialize)]
+    struct Entries {
+        data: BTreeMap<String, Value>,
+    }
+    let entries = Entries::deserialize(object).map(|entries| entries.data).unwrap_or_default();
+    entries.into_iter().filter_map(|(key, text)| Some((key, Option::deserialize(text).ok()??))).collect()
+}
+
 /// The exact bytes that a Secret holds under one key. Use this for a password.
 pub fn secret_value(object: &Value, key: &str) -> Option<Vec<u8>> {
-    BASE64.decode(object["data"][key].as_str()?.as_bytes()).ok()
+    Some(data(object).remove(key)?.0)
 }
 
 /// The entries of a Secret that are text. A value in UTF-8 is returned byte for byte. A file that was saved as UTF-16,
 /// such as a kubeconfig from PowerShell, is converted. Any other value is left out.
 pub fn secret_entries(object: &Value) -> Secret {
-    let entry = |key: &String| {
-        let text = String::from_utf8(secret_value(object, key)?);
-        Some((key.clone(), text.map_or_else(|error| deprecated::utf16_file(error.as_bytes()), Some)?))
+    let entry = |(key, ByteString(bytes))| {
+        Some((key, String::from_utf8(bytes).map_or_else(|error| deprecated::utf16_file(error.as_bytes()), Some)?))
     };
-    Secret(object["data"].as_object().into_iter().flat_map(Map::keys).filter_map(entry).collect())
+    Secret(data(object).into_iter().filter_map(entry).collect())
 }
 
 #[cfg(test)]
 mod tests {
+    use data_encoding::BASE64;
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -1,9 +1,10 @@
 //! The HTTP verbs for `k8s-openapi`'s types, in which a misspelt field does not compile.
 
+use berth_model::json::to_value;
 use futures::{Stream, StreamExt};
 use k8s_openapi::{Metadata, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{Api, Error, Path, Resource};
 
@@ -69,12 +70,12 @@ impl Api {
     /// Creates an object in the namespace that it names.
     pub async fn create_as<K: Typed>(&self, object: &K) -> Result<K, Error> {
         let collection = Resource::of::<K>().within(object.metadata().namespace.as_deref().unwrap_or_default());
-        parse(self.create(&collection, &json!(object)).await?)
+        parse(self.create(&collection, &to_value(object)).await?)
     }
 
     /// Applies an object with server-side apply, and forces ownership of conflicting fields.
     pub async fn apply_as<K: Typed>(&self, object: &K) -> Result<K, Error> {
-        parse(self.apply(&Path::of(object), &json!(object)).await?.1)
+        parse(self.apply(&Path::of(object), &to_value(object)).await?.1)
     }
 
     /// Watches a collection, starting with an event for each existing object. The stream ends only with an error.

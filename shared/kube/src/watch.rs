@@ -9,7 +9,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use crate::{Api, Error, ObjectExt, Path, api::JSON};
+use crate::{
+    Api, Error, ObjectExt, Path,
+    api::{ErrorBody, JSON},
+};
 
 /// A healthy watch gets a bookmark every minute, so one that is silent for this long has a dead connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
@@ -32,7 +35,10 @@ impl WatchEvent {
     fn parse(line: &str) -> Result<Self, Error> {
         let event: Self = crate::json::parse(line.as_bytes()).map_err(Error::transport)?;
         match &*event.change {
-            "ERROR" => Err(Error::Transport(format!("the watch failed: {}", event.object["message"]))),
+            "ERROR" => {
+                let status = ErrorBody::deserialize(event.object).unwrap_or_default();
+                Err(Error::Transport(format!("the watch failed: {:?}", status.message.unwrap_or_default())))
+            }
             _ => Ok(event),
         }
     }

@@ -2,8 +2,12 @@
 
 use std::{cell::OnceCell, collections::HashMap};
 
-use berth_model::{Failure, Key, Kind, Op, Time, Version, Written, names};
-use serde_json::{Value, json};
+use berth_model::{
+    Failure, Key, Kind, Op, Time, Version, Written,
+    json::{ObjectExt, ObjectMutExt},
+    names,
+};
+use serde_json::{Map, Value};
 
 /// What a watch on the store would report.
 #[derive(Debug)]
@@ -78,12 +82,11 @@ impl Store {
     /// Creates an object, in place of any that has its key. Unlike an API server, it keeps a status that is given.
     pub fn create(&mut self, key: &Key, body: &Value, now: Time) {
         // Merging into an empty object drops the nulls, as an API server does.
-        let mut object = json!({});
+        let mut object = Value::Object(Map::new());
         json_patch::merge(&mut object, body);
-        let metadata = &mut object["metadata"];
-        metadata["uid"] = (self.new_uid)(key, self.revision).into();
-        metadata["generation"] = i64::from(has_generation(key)).into();
-        metadata["creationTimestamp"] = json!(now);
+        object.set_uid(&(self.new_uid)(key, self.revision));
+        object.set_generation(has_generation(key).into());
+        object.set_created(now);
         self.objects.insert(key.clone(), Stored { loaded: Vec::new(), parsed: object.into() });
         self.commit(key, false);
     }
@@ -107,8 +110,8 @@ impl Store {
         let Some(object) = self.objects.get_mut(key).map(Stored::value_mut) else { return };
         if !is_held(key, object) {
             self.remove(key);
-        } else if !is_deleting(object) {
-            object["metadata"]["deletionTimestamp"] = json!(now);
+        } else if !object.is_deleting() {
+            object.set_deleted(now);
             self.commit(key, true);
         }
     }
@@ -158,21 +161,22 @@ impl Store {
     }
 
     fn version(&self, key: &Key) -> Option<Version> {
-        let metadata = &self.get(key)?["metadata"];
-        let text = |field: &str| metadata[field].as_str().unwrap_or_default().to_owned();
-        Some(Version { uid: text("uid"), resource_version: text("resourceVersion") })
+        let object = self.get(key)?;
+        Some(Version {
+            uid: object.uid().unwrap_or_default().into(),
+            resource_version: object.resource_version().unwrap_or_default().into(),
+        })
     }
 
     /// Gives a changed object its next resourceVersion, and removes it if the change has completed its deletion.
     fn commit(&mut self, key: &Key, is_new_generation: bool) {
         let Some(object) = self.objects.get_mut(key).map(Stored::value_mut) else { return };
         self.revision += 1;
-        let metadata = &mut object["metadata"];
-        metadata["resourceVersion"] = self.revision.to_string().into();
+        object.set_resource_version(&self.revision.to_string());
         if is_new_generation && has_generation(key) {
-            metadata["generation"] = (metadata["generation"].as_i64().unwrap_or(0) + 1).into();
+            object.set_generation(object.generation().unwrap_or(0) + 1);
         }
-        if is_deleting(object) && !is_held(key, object) {
+        if object.is_deleting() && !is_held(key, object) {
             self.remove(key);
         } else {
             self.events.push(Event::Written(key.clone()));
@@ -184,13 +188,9 @@ fn has_generation(key: &Key) -> bool {
     ![Kind::Namespace, Kind::RoleBinding].contains(&key.kind())
 }
 
-fn is_deleting(object: &Value) -> bool {
-    !object["metadata"]["deletionTimestamp"].is_null()
-}
-
 /// Whether a deleted object has to stay. A Namespace always does, until the namespace controller has emptied it.
 fn is_held(key: &Key, object: &Value) -> bool {
-    key.kind() == Kind::Namespace || !object["metadata"]["finalizers"][0].is_null()
+    key.kind() == Kind::Namespace || object.has_finalizers()
 }
 
 /// Whether a merge patch would change a value. Comparing afterwards would take a copy of the object for each write.

@@ -7,7 +7,7 @@ use serde_json::{Deserializer, value::RawValue};
 
 use crate::{
     Object, Readiness, Spec, Time, Write,
-    kinds::{Account, SpaceReservation},
+    kinds::{AccessSpec, Account, ClusterRequest, SpaceReservation},
 };
 
 /// The old name of [`DnsLabel`](crate::DnsLabel).
@@ -103,6 +103,22 @@ pub(crate) mod kinds {
     /// The old name of [`ClusterRequestStatus`](crate::kinds::ClusterRequestStatus).
     #[deprecated(note = "renamed to `ClusterRequestStatus`")]
     pub type Assignment = crate::kinds::ClusterRequestStatus;
+}
+
+impl AccessSpec {
+    /// The old name of [`Self::is_namespace_only`].
+    #[deprecated(note = "renamed to `is_namespace_only`")]
+    pub fn is_home(&self) -> bool {
+        self.is_namespace_only()
+    }
+}
+
+impl ClusterRequest {
+    /// The old name of [`Self::assigned_cluster`].
+    #[deprecated(note = "renamed to `assigned_cluster`")]
+    pub fn committed(&self) -> Option<crate::Key> {
+        self.assigned_cluster()
+    }
 }
 
 impl Readiness {

@@ -8,6 +8,7 @@
 //! | `meta` | What all objects have: names, labels, annotations, selectors, quantities, durations |
 //! | `status` | Conditions, and how a reconcile's outcome becomes them |
 //! | `manifest` | Reading users' YAML and JSON |
+//! | `json` | Turning typed objects into JSON, and reading objects of any kind |
 //! | `kinds` | Each kind's spec and status, and the CRDs made from them |
 //! | `policy` | Rules that several services must decide alike |
 //! | `planner` | The cache, the planner's contract, and writes |
@@ -15,6 +16,7 @@
 //! | `telemetry` | Audit entries and trace context |
 
 mod deprecated;
+pub mod json;
 #[macro_use]
 pub mod kinds;
 pub mod manifest;

@@ -12,6 +12,7 @@ mod leader;
 mod listen;
 mod membership;
 mod otlp;
+mod otlp_format;
 mod service;
 mod shutdown;
 mod span;

@@ -14,11 +14,13 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::TokioExecutor,
 };
-use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::timeout};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore, crypto};
 
-use crate::{Counter, Health};
+use crate::{
+    Counter, Health,
+    otlp_format::{ExportRequest, KeyValue, Span},
+};
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
@@ -26,22 +28,18 @@ const BATCH: usize = 512;
 const BATCH_DELAY: Duration = Duration::from_millis(200);
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-static EXPORTER: OnceLock<(mpsc::Sender<Value>, Counter)> = OnceLock::new();
+static EXPORTER: OnceLock<(mpsc::Sender<Span>, Counter)> = OnceLock::new();
 
 pub(crate) fn is_enabled() -> bool {
     EXPORTER.get().is_some()
 }
 
-pub(crate) fn export(span: Value) {
+pub(crate) fn export(span: Span) {
     if let Some((queue, dropped)) = EXPORTER.get()
         && queue.try_send(span).is_err()
     {
         dropped.inc();
     }
-}
-
-pub(crate) fn attribute(key: &str, value: &str) -> Value {
-    json!({"key": key, "value": {"stringValue": value}})
 }
 
 #[derive(Debug)]
@@ -87,10 +85,10 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
     let Some(collector) = Collector::from(|name| std::env::var(name).ok())? else { return Ok(()) };
     let ((queue, mut spans), client) = (mpsc::channel(QUEUE), collector.client()?);
     let _ = EXPORTER.set((queue, dropped.clone()));
-    let resource = json!({"attributes": [
-        attribute("service.name", &format!("berth-{role}")),
-        attribute("service.version", env!("CARGO_PKG_VERSION")),
-    ]});
+    let resource = [
+        KeyValue::new("service.name", format!("berth-{role}")),
+        KeyValue::new("service.version", env!("CARGO_PKG_VERSION")),
+    ];
     tokio::spawn(async move {
         let mut last_error = None;
         while let Some(first) = spans.recv().await {
@@ -98,10 +96,9 @@ pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
                 tokio::time::sleep(BATCH_DELAY).await;
             }
             let more = std::iter::from_fn(|| spans.try_recv().ok());
-            let batch: Vec<Value> = [first].into_iter().chain(more).take(BATCH).collect();
-            let scope = json!({"scope": {"name": "berth"}, "spans": batch});
-            let body = json!({"resourceSpans": [{"resource": resource, "scopeSpans": [scope]}]}).to_string();
+            let batch: Vec<Span> = [first].into_iter().chain(more).take(BATCH).collect();
             let send = async {
+                let body = serde_json::to_string(&ExportRequest::new(&resource, &batch))?;
                 let mut request = Request::post(&collector.url).header(CONTENT_TYPE, "application/json").body(body)?;
                 request.headers_mut().extend(collector.headers.clone());
                 let status = timeout(TIMEOUT, client.request(request)).await.context("it does not answer")??.status();

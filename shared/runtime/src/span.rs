@@ -6,16 +6,18 @@ use std::{
 };
 
 use berth_model::{Key, trace::TraceContext};
-use serde_json::{Value, json};
 
-use crate::otlp;
+use crate::{
+    otlp,
+    otlp_format::{self, KeyValue, Status},
+};
 
 /// A span that ends when it is dropped. If no collector is configured, it records nothing and only passes its parent's
 /// context on.
 pub struct Span {
     context: Option<TraceContext>,
-    /// The span in OTLP's JSON form; `None` if it is not recorded.
-    record: Option<Value>,
+    /// `None` if it is not recorded.
+    record: Option<otlp_format::Span>,
 }
 
 fn now() -> String {
@@ -27,7 +29,7 @@ impl Span {
     pub fn start(parent: Option<TraceContext>, action: &str, key: &Key) -> Self {
         let Some(parent) = parent.filter(|_| otlp::is_enabled()) else { return Self { context: parent, record: None } };
         let mut span = Self::recorded(TraceContext { span: fastrand::u64(1..), ..parent }, action, key);
-        span.record.iter_mut().for_each(|record| record["parentSpanId"] = format!("{:016x}", parent.span).into());
+        span.record.iter_mut().for_each(|record| record.parent_span_id = Some(format!("{:016x}", parent.span)));
         span
     }
 
@@ -45,14 +47,15 @@ impl Span {
             ("berth.namespace", key.namespace()),
             ("berth.name", key.name()),
         ];
-        let record = json!({
-            "traceId": format!("{:032x}", context.trace),
-            "spanId": format!("{:016x}", context.span),
-            "name": format!("{action} {}", key.kind().name()),
-            "kind": 1,
-            "startTimeUnixNano": now(),
-            "attributes": attributes.map(|(key, value)| otlp::attribute(key, value)),
-        });
+        let record = otlp_format::Span {
+            trace_id: format!("{:032x}", context.trace),
+            span_id: format!("{:016x}", context.span),
+            name: format!("{action} {}", key.kind().name()),
+            kind: otlp_format::INTERNAL,
+            start_time_unix_nano: now(),
+            attributes: attributes.map(|(key, value)| KeyValue::new(key, value)).into(),
+            ..Default::default()
+        };
         Self { context: Some(context), record: Some(record) }
     }
 
@@ -64,7 +67,7 @@ impl Span {
     /// Marks the span as failed. The cause is sent to the collector, so it must hold no credential.
     pub fn fail(&mut self, cause: impl Display) {
         if let Some(record) = &mut self.record {
-            record["status"] = json!({"code": 2, "message": format!("{:.500}", cause.to_string())});
+            record.status = Some(Status { code: otlp_format::ERROR, message: format!("{:.500}", cause.to_string()) });
         }
     }
 }
@@ -72,7 +75,7 @@ impl Span {
 impl Drop for Span {
     fn drop(&mut self) {
         if let Some(mut record) = self.record.take() {
-            record["endTimeUnixNano"] = now().into();
+            record.end_time_unix_nano = now();
             otlp::export(record);
         }
     }

@@ -10,6 +10,7 @@ use berth_bus::calls::Answer;
 use berth_model::{
     Any, DnsLabel, Failure, Key, Op, Planner, Write, Written,
     audit::{Entry, Record},
+    json::ObjectMutExt,
     trace::TraceContext,
 };
 use chrono::Utc;
@@ -118,7 +119,7 @@ impl<P: Planner> Writer<P> {
         let object = match &write.op {
             Op::Create(object) => {
                 let mut object = object.clone();
-                object["metadata"]["uid"] = "new".into();
+                object.set_uid("new");
                 Any::parse(key.clone(), object.to_string().as_bytes()).ok()
             }
             _ => self.cache.engine().object(key).cloned(),

@@ -69,7 +69,7 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
             return still_needed(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster));
         }
         Any::ClusterRequest(request) => service_down(fleet, key.kind()).or_else(|| {
-            let cluster = fleet.get::<ClusterSpec>(&request.committed()?)?;
+            let cluster = fleet.get::<ClusterSpec>(&request.assigned_cluster()?)?;
             (cluster.meta.is_deleting() || cluster.meta.is_ignored()).then(|| Finding::WaitsFor(cluster.key.clone()))
         }),
         Any::Access(access) => access.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),

@@ -121,7 +121,7 @@ fn blocks_dependents(fleet: &Fleet, object: &Any) -> bool {
 }
 
 fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatus) -> Option<Finding> {
-    if let Some(cluster) = request.committed() {
+    if let Some(cluster) = request.assigned_cluster() {
         // A request is Granted as soon as it is assigned, but its user waits until the cluster is ready.
         let is_unready = fleet.graph.get(&cluster).is_some_and(|cluster| blocks_dependents(fleet, cluster));
         return (is_unready && status.health == Health::Fine).then_some(Finding::WaitsFor(cluster));
@@ -159,7 +159,7 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
 fn access_request(fleet: &Fleet, request: &AccessRequest) -> Option<Finding> {
     let named = request.spec.request_ref.as_ref().filter(|_| request.spec.cluster_ref.is_none())?;
     let named = Key::new(request.key.plane(), Kind::ClusterRequest, &named.namespace, &named.name).ok()?;
-    let cluster = fleet.graph.get(&fleet.get::<ClusterRequestSpec>(&named)?.committed()?)?;
+    let cluster = fleet.graph.get(&fleet.get::<ClusterRequestSpec>(&named)?.assigned_cluster()?)?;
     blocks_dependents(fleet, cluster).then(|| Finding::WaitsFor(cluster.key().clone()))
 }
 

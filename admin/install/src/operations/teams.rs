@@ -38,7 +38,7 @@ pub async fn add_team(
     let hosting = add_to_settings(&mut settings, name, plane, namespace)?;
     let api = state.admin(plane, kubeconfig).await?;
     setup::claim(&api, plane).await?;
-    plane::refuse_space(&api, namespace).await?;
+    plane::ensure_not_a_space(&api, namespace).await?;
     processes::reconfigure_bus(state, &mut settings).await?;
     plane::ensure_namespace(&api, namespace).await?;
     api.apply_as(&rbac::team_binding(name, namespace)).await?;

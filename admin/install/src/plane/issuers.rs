@@ -3,17 +3,20 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_host::{ControlPlane, files};
-use berth_kube::{Api, Discovery, Resource};
-use berth_model::{manifest, well_known};
+use berth_host::{ControlPlane, UserValidationRule, files};
+use berth_kube::{Api, Discovery, ObjectExt, ObjectMutExt, Resource};
+use berth_model::{
+    json::{to_text, to_value},
+    manifest, well_known,
+};
 use k8s_openapi::{api::core::v1::ConfigMap, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// The file's name in the state folder.
 pub const FILE: &str = "authentication.yaml";
 const LOGIN_ROLE: &str = "berth:login";
 
-/// Kubernetes' AuthenticationConfiguration, for which `k8s-openapi` has no type.
+/// The admin's own AuthenticationConfiguration. It stays JSON, so that every field reaches the API server as written.
 pub struct Issuers(Value);
 
 impl Issuers {
@@ -28,9 +31,9 @@ impl Issuers {
         let [mut config] = <[Value; 1]>::try_from(manifest::documents(text).map_err(anyhow::Error::msg)?)
             .ok()
             .context("it must hold one document")?;
-        ensure!(config["kind"] == "AuthenticationConfiguration", "its kind must be AuthenticationConfiguration");
+        ensure!(config.kind() == "AuthenticationConfiguration", "its kind must be AuthenticationConfiguration");
         // Kubernetes 1.33 knows only this version, whose fields are those of v1.
-        config["apiVersion"] = json!("apiserver.config.k8s.io/v1beta1");
+        config.set_api_version("apiserver.config.k8s.io/v1beta1");
         for (index, jwt) in config.get_mut("jwt").and_then(Value::as_array_mut).into_iter().flatten().enumerate() {
             ensure!(
                 jwt["issuer"]["url"].as_str().is_some_and(|url| url.starts_with("https://")),
@@ -38,9 +41,9 @@ impl Issuers {
             );
             // Reserve these prefixes. Otherwise anyone who can choose their name at the issuer could log in as the
             // plane's admin, or as one of Berth's services.
-            let reserved = json!({
-                "expression": "!user.username.startsWith('system:') && !user.username.startsWith('berth:') && user.groups.all(g, !g.startsWith('system:'))",
-                "message": "names that start with system: or berth: are reserved",
+            let reserved = to_value(UserValidationRule {
+                expression: "!user.username.startsWith('system:') && !user.username.startsWith('berth:') && user.groups.all(g, !g.startsWith('system:'))",
+                message: "names that start with system: or berth: are reserved",
             });
             let own = jwt["userValidationRules"].as_array().cloned().unwrap_or_default();
             jwt["userValidationRules"] = own.into_iter().chain([reserved]).collect();
@@ -77,7 +80,7 @@ impl Issuers {
         };
         api.apply_as(&ConfigMap {
             metadata,
-            data: Some([("issuers".into(), json!(issuers).to_string())].into()),
+            data: Some([("issuers".into(), to_text(issuers))].into()),
             ..ConfigMap::default()
         })
         .await?;

@@ -15,6 +15,6 @@ pub(crate) mod service_accounts;
 pub(crate) mod setup;
 pub mod views;
 
-pub use namespaces::{ensure_namespace, refuse_space};
+pub use namespaces::{ensure_namespace, ensure_not_a_space};
 pub(crate) use own::{start, write_kubeconfigs};
 pub use rbac::team_account;

@@ -1,4 +1,4 @@
-//! Creates namespaces in a plane, and checks that one which is to hold credentials is not a space.
+//! Creates namespaces in a plane, and refuses to keep credentials in a space.
 
 use anyhow::ensure;
 use berth_kube::Api;
@@ -20,7 +20,7 @@ pub(super) async fn label(api: &Api, namespace: &str, key: &str) -> anyhow::Resu
 }
 
 /// Fails if a namespace is a space, whose members can read its Secrets.
-pub async fn refuse_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
+pub async fn ensure_not_a_space(api: &Api, namespace: &str) -> anyhow::Result<()> {
     ensure!(
         label(api, namespace, well_known::ACCOUNT).await?.is_none(),
         "the namespace {namespace} is a space, whose members can read its Secrets. Choose another"

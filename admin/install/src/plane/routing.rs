@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use berth_kube::{Api, Path, Resource};
-use berth_model::well_known::SYSTEM_NAMESPACE;
+use berth_model::{json::to_value, well_known::SYSTEM_NAMESPACE};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{
@@ -21,7 +21,6 @@ use k8s_openapi::{
     },
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta, Preconditions},
 };
-use serde_json::json;
 
 const NAME: &str = "berth-routing-check";
 /// The webhook's name, and the label that it selects.
@@ -59,7 +58,7 @@ pub(super) async fn follows_aliases(api: &Api, host: &str, port: u16) -> anyhow:
 
 async fn call_webhook(api: &Api) -> anyhow::Result<bool> {
     let metadata = ObjectMeta { labels: Some([(WEBHOOK.into(), NAME.into())].into()), ..metadata(NAME) };
-    let object = json!(ConfigMap { metadata, ..ConfigMap::default() });
+    let object = to_value(ConfigMap { metadata, ..ConfigMap::default() });
     let dry_run = Resource::CONFIG_MAPS.within(SYSTEM_NAMESPACE).with("dryRun", "All");
     for _ in 0..ATTEMPTS {
         // The API server's caches take a moment to see the webhook, and then its Service.

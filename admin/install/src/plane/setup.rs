@@ -14,7 +14,7 @@ const PLANE_LABEL: &str = "berth.dev/plane";
 /// Installs or upgrades the CRDs and the policies, and waits until the kinds are served.
 pub async fn install(api: &Api, plane: &DnsLabel, settings: &Settings) -> anyhow::Result<()> {
     claim(api, plane).await?;
-    namespaces::refuse_space(api, well_known::CREDENTIALS_NAMESPACE).await?;
+    namespaces::ensure_not_a_space(api, well_known::CREDENTIALS_NAMESPACE).await?;
     namespaces::ensure_namespace(api, well_known::CREDENTIALS_NAMESPACE).await?;
     let mut objects = crd::for_plane(plane);
     let crds: Vec<_> = objects.iter().map(|crd| Resource::CRDS.object("", crd.name())).collect();

@@ -14,7 +14,7 @@ use berth_model::{
     kinds::{cluster_data::*, *},
     well_known,
 };
-use berth_provider::drivers::saved::{OwnCluster, Staged};
+use berth_provider::drivers::saved::{HostedCluster, Staged};
 use berth_terminal::{acting, waiting};
 use serde_json::{Value, json};
 
@@ -63,7 +63,8 @@ impl PutBack {
         });
         // A restored cluster has a new token signing key and trusts no OIDC issuer, so each grant must be issued again.
         stored::edit(archive, |access: &Access, stored| {
-            let is_stale = is_staged(&access.spec.cluster_uid) && !access.spec.is_home() && access.status.is_ready();
+            let is_stale =
+                is_staged(&access.spec.cluster_uid) && !access.spec.is_namespace_only() && access.status.is_ready();
             let status = Readiness::reconciling(phase::PENDING, Reason::Repairing, "its cluster's data was put back");
             is_stale && apply_status(access.set_conditions(&status, chrono::Utc::now()), stored)
         });
@@ -73,7 +74,7 @@ impl PutBack {
     async fn stage_cluster(
         &mut self,
         cluster: Cluster,
-        own: &OwnCluster,
+        own: &HostedCluster,
         (saved, parts): (SavedCluster, Vec<Part>),
         replace: bool,
     ) {
@@ -92,7 +93,7 @@ impl PutBack {
         }
     }
 
-    async fn check_cluster(&mut self, cluster: Cluster, own: &OwnCluster) {
+    async fn check_cluster(&mut self, cluster: Cluster, own: &HostedCluster) {
         match own.missing_data(&cluster).await {
             Ok(cause) => {
                 let cause = cause.filter(|_| !cluster.meta.is_deleting());
@@ -128,7 +129,7 @@ fn mark_restored(cluster: &Cluster, stored: &mut Value, time: Time) {
     set_status(cluster, stored, Reason::DataRestored, "its data was put back, and it is being started");
     // Clear the recorded revision, so that the worker runs the driver to completion even if the API server answers
     // before that.
-    stored["status"]["providerStatus"]["revision"] = json!("");
+    json_patch::merge(stored, &json!({"status": {"providerStatus": {"revision": ""}}}));
     stored.set_annotation(ID, AWAITS_RESTORED);
     stored.set_annotation(RESTORED, &time.format("%FT%TZ").to_string());
     // Under Compose, a restore does not restart the worker. Request a reconcile, so that it drops its cached state for
@@ -149,9 +150,7 @@ fn set_status(cluster: &Cluster, stored: &mut Value, reason: Reason, message: &s
 
 /// Takes the phase and the conditions from a status write. Returns whether there was one.
 fn apply_status(write: Option<Write>, stored: &mut Value) -> bool {
-    let Some(Op::Status(_, status)) = write.map(|write| write.op) else { return false };
-    for field in ["phase", "conditions"] {
-        stored["status"][field] = status[field].clone();
-    }
+    let Some(Op::Status(_, patch)) = write.map(|write| write.op) else { return false };
+    json_patch::merge(stored, &json!({"status": {"phase": patch["phase"], "conditions": patch["conditions"]}}));
     true
 }

@@ -68,7 +68,7 @@ impl ForcedDeletion {
             let (Requester { plane, namespace, name, .. }, spec) = (&access.spec.request, &access.spec);
             let request = format!("{namespace}/{name} in plane {plane}");
             left.push(match (&spec.home_namespace, access.status.detail.token_expires_at) {
-                (Some(own), _) if spec.is_home() => format!("the namespace {own}, of the request {request}"),
+                (Some(own), _) if spec.is_namespace_only() => format!("the namespace {own}, of the request {request}"),
                 (_, Some(end)) => {
                     format!("the account and roles of {request}, whose token works until {}", end.format("%FT%TZ"))
                 }

@@ -52,7 +52,11 @@ impl Orphan {
             }
             Some(Kind::Access) => {
                 let access: Access = admin.find(name).await?;
-                ensure!(access.spec.is_home(), "{} is a grant, which ends by itself with its request", access.key);
+                ensure!(
+                    access.spec.is_namespace_only(),
+                    "{} is a grant, which ends by itself with its request",
+                    access.key
+                );
                 missing_owners(admin, Any::Access(access.clone().into())).await?;
                 Self::TenantNamespace(access.into())
             }

@@ -1,13 +1,14 @@
 //! Corrects stale state in a backup before any service sees it: state that may have changed since the backup, and that
 //! would do harm if the services acted on it.
 //!
-//! Objects are read as the model's types. They are changed as JSON, since the model leaves out most of their metadata.
+//! Objects are read as the model's types. They are changed by merge patches, since the model leaves out most of
+//! their metadata.
 
 use berth_host::{Archive, Entry};
 use berth_install::{Settings, plane::team_account};
-use berth_kube::ObjectMutExt;
+use berth_kube::{ObjectExt, ObjectMutExt};
 use berth_model::{
-    Quantity, Time, brake,
+    Kind, Quantity, Time, brake,
     kinds::{AccountQuotaSpec, ClusterRequestSpec, ClusterSpec, DeliverySpec, ShareState, share_in},
     well_known,
 };
@@ -59,26 +60,32 @@ fn reset_quota_shares(entry: &Entry) -> Option<Value> {
         share.status.held = status.total.hard.clone();
         share.state = ShareState::Moving;
     }
-    *stored.pointer_mut("/status/namespaces")? = json!(status.namespaces);
-    Some(stored)
+    json_patch::merge(&mut stored, &json!({"status": {"namespaces": status.namespaces}}));
+    Some(stored).filter(|_| !status.namespaces.is_empty())
 }
 
 /// Sets the limits to zero in the Delivery that carries a quota share to its cluster, as [`reset_quota_shares`] does in
 /// the AccountQuota, and drops the cluster's old usage report.
 fn reset_delivered_share(entry: &Entry) -> Option<Value> {
     let (delivery, mut stored) = parse::<DeliverySpec>(entry)?;
-    let quota = stored.pointer_mut("/spec/objects/0").filter(|object| share_in(object).is_some())?;
+    let mut objects: Vec<Value> = delivery.spec.objects.into_iter().map(Value::Object).collect();
+    let quota = objects.first_mut()?;
+    let (_, mut hard) = share_in(quota)?;
+    hard.values_mut().for_each(|amount| *amount = Quantity(0));
     // A child plane gets an AccountQuota, and a space gets a ResourceQuota.
-    let limits = if quota.pointer("/spec/quota").is_some() { "/spec/quota/hard" } else { "/spec/hard" };
-    if let Some(limits) = quota.pointer_mut(limits).and_then(Value::as_object_mut) {
-        limits.values_mut().for_each(|amount| *amount = "0".into());
-    }
-    if let Some(status) = stored.get_mut("status").and_then(Value::as_object_mut) {
-        status.remove("quota");
+    let spec = if quota.kind() == Kind::AccountQuota.name() {
+        json!({"quota": {"hard": hard}})
+    } else {
+        json!({"hard": hard})
+    };
+    json_patch::merge(quota, &json!({"spec": spec}));
+    json_patch::merge(&mut stored, &json!({"spec": {"objects": objects}}));
+    if delivery.status.detail.quota.is_some() {
+        json_patch::merge(&mut stored, &json!({"status": {"quota": null}}));
     }
     // Raise the generation, as the API server would for a change to the spec. Otherwise the old status would seem
     // current.
-    stored["metadata"]["generation"] = (delivery.meta.generation + 1).into();
+    stored.set_generation(delivery.meta.generation + 1);
     Some(stored)
 }
 

@@ -2,9 +2,9 @@
 
 use anyhow::Context as _;
 use berth_client::{Client, GrantFilter};
-use berth_model::{Kind, Reason, Time, audit::Record, kinds::*, well_known};
+use berth_model::{Kind, Reason, Time, audit::Record, json::to_value, kinds::*, well_known};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::ui::{self, Output};
 
@@ -83,7 +83,7 @@ fn print(grants: impl Iterator<Item = Grant>, output: Output) -> anyhow::Result<
             state: String,
         }
         let item = |Grant { object: Ref { name, namespace }, spec, state, .. }| Item { name, namespace, spec, state };
-        return ui::data(format!("{:#}", json!({"items": grants.map(item).collect::<Vec<_>>()})));
+        return ui::json_items(&grants.map(item).collect::<Vec<_>>());
     }
     let header = ["CLUSTER", "PLANE", "REQUEST", "USER", "RIGHTS", "POLICY", "ENDS", "STATE"].map(String::from);
     ui::data(ui::table(
@@ -118,7 +118,7 @@ pub fn print_current(accesses: &[Access], output: Output) -> anyhow::Result<()> 
         policy: access.spec.policy.clone().or(Some("(default)".into())),
         expires_at: access.spec.expires_at,
         state: state(access.meta.is_deleting(), &access.status.phase),
-        spec: json!(access.spec),
+        spec: to_value(&access.spec),
     };
     print(accesses.iter().map(grant), output)
 }
@@ -128,12 +128,12 @@ pub fn print_past(issued: &[&Record], filter: &GrantFilter, output: Output) -> a
         let (request, cluster) = (entry.request.clone()?, entry.cluster.as_ref().map(|cluster| &cluster.name));
         filter.selects(entry.cluster.as_ref(), &request).then(|| Grant {
             object: Ref { namespace: entry.namespace.clone(), name: entry.name.clone() },
-            spec: json!(PastSpec {
+            spec: to_value(PastSpec {
                 cluster,
                 request: &request,
                 token: &details.rights,
                 policy: &details.policy,
-                expires_at: details.expires_at
+                expires_at: details.expires_at,
             }),
             cluster: entry.cluster.clone(),
             request,
@@ -173,7 +173,7 @@ pub async fn print_visible(
         );
         let cluster = request.spec.cluster_ref.clone();
         let digest = cluster.as_ref().map(|cluster| request.digest(cluster));
-        let spec = json!(RequestedSpec { spec: &request.spec, request: &requester, digest });
+        let spec = to_value(RequestedSpec { spec: &request.spec, request: &requester, digest });
         ((is_pending || !only_pending) && filter.selects(cluster.as_ref(), &requester)).then(|| Grant {
             object: Ref::from(&request.key),
             cluster,

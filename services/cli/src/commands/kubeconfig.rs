@@ -51,10 +51,11 @@ impl Kubeconfig {
         ];
         args.extend(self.client.to_flags(state, &client)?);
         let context = names::context(client.plane(), client.namespace(), name);
-        deliver(Login::parse_with_proxy(kubeconfig.as_bytes())?.to_yaml_as(
+        deliver(Login::parse_with_proxy(kubeconfig.as_bytes())?.to_yaml_with_plugin(
             &context,
             &context,
-            (&context, exec_plugin::user(&args)?),
+            &context,
+            exec_plugin::with_arguments(&args)?,
         ))
     }
 }

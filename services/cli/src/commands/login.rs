@@ -7,7 +7,7 @@ use berth_install::StateFolder;
 use berth_kube::Api;
 use berth_login::{Folder, Issuer, PipelineToken, Session};
 use berth_model::{DnsLabel, well_known};
-use serde_json::json;
+use serde::Serialize;
 
 use crate::{
     client::ClientArgs,
@@ -81,8 +81,8 @@ impl Login {
             }
         };
         let user = session.user_at(&plane).await?;
-        let plugin = exec_plugin::user(&["login-token".into(), format!("--dir={}", state.path.display())])?;
-        folder.save(&session, &plane.to_yaml_as("berth", "berth", ("berth", plugin)))?;
+        let plugin = exec_plugin::with_arguments(&["login-token".into(), format!("--dir={}", state.path.display())])?;
+        folder.save(&session, &plane.to_yaml_with_plugin("berth", "berth", "berth", plugin))?;
         ui::done(format!("logged in as {user}. For kubectl, use this kubeconfig:"));
         ui::data(folder.kubeconfig().to_string_lossy())
     }
@@ -135,7 +135,7 @@ pub fn logout(state: &StateFolder) -> anyhow::Result<()> {
 /// Prints the login's token. The login's kubeconfig runs this as its exec plugin.
 pub async fn print_token(state: &StateFolder) -> anyhow::Result<()> {
     let token = Folder::within(&state.path).token().await?;
-    exec_plugin::print_token(&token, berth_login::expiry(&token))
+    exec_plugin::print_token(&token, berth_kube::token_expiry(&token))
 }
 
 /// Show your user name, groups and namespace
@@ -154,12 +154,20 @@ impl Whoami {
         let client = self.client.connect(state).await?;
         let (name, groups) = (client.user().await?, client.groups().await?);
         let (user, namespace) = (well_known::person(&name), client.namespace());
-        ui::data(match self.output {
-            Output::Json => format!("{:#}", json!({"user": user, "groups": groups, "namespace": namespace})),
-            Output::Text => ui::table(&[
+        match self.output {
+            Output::Json => ui::json(Identity { user, groups: &groups, namespace }),
+            Output::Text => ui::data(ui::table(&[
                 ["USER", "GROUPS", "NAMESPACE"].map(String::from),
                 [user, &groups.join(","), namespace].map(ui::cell),
-            ]),
-        })
+            ])),
+        }
     }
+}
+
+/// What `berth whoami --output json` prints.
+#[derive(Serialize)]
+struct Identity<'a> {
+    user: &'a str,
+    groups: &'a [String],
+    namespace: &'a str,
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use berth_install::StateFolder;
 use berth_model::{Time, history};
-use serde_json::json;
+use serde::Serialize;
 
 use super::audit::read_history;
 use crate::ui;
@@ -62,7 +62,7 @@ impl Usage {
             ]
         });
         match self.output {
-            Format::Json => ui::data(format!("{:#}", json!({"since": self.since, "until": until, "items": usage}))),
+            Format::Json => ui::json(Report { since: self.since, until, items: &usage }),
             Format::Text => {
                 let header = ["ACCOUNT", "USER", "PURPOSE", "REQUESTS", "CLUSTER-HOURS"].map(String::from);
                 ui::data(ui::table(
@@ -77,4 +77,12 @@ impl Usage {
             }
         }
     }
+}
+
+/// What `--output json` prints.
+#[derive(Serialize)]
+struct Report<'a> {
+    since: Time,
+    until: Time,
+    items: &'a [history::Usage],
 }

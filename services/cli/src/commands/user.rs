@@ -194,7 +194,7 @@ async fn list(state: &StateFolder, output: Output) -> anyhow::Result<()> {
     }
     let users: Vec<User> = users.into_iter().map(|(name, user)| User { name, ..user }).collect();
     if output == Output::Json {
-        return ui::data(format!("{:#}", serde_json::json!({"items": users})));
+        return ui::json_items(&users);
     }
     let rows = users.into_iter().map(|user| {
         [user.name, user.team.unwrap_or_default(), user.accounts.join(","), user.requests.to_string()]

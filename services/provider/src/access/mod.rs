@@ -62,7 +62,7 @@ impl Worker {
             let (connection, permit) = (target.await_connection().await?, target.revoking.acquire().await?);
             delete_objects(&connection.api, access, &target.identity).await?;
             drop(permit);
-            if let Some(name) = access.spec.home_namespace.as_ref().filter(|_| access.spec.is_home())
+            if let Some(name) = access.spec.home_namespace.as_ref().filter(|_| access.spec.is_namespace_only())
                 && let Some(namespace) = terminating_namespace(&connection.api, access, &target.identity, name).await?
             {
                 is_terminating.set(true);
@@ -162,9 +162,9 @@ impl Worker {
                 create(true).await?;
                 issued.is_trusted = true;
                 let name = format!("{}--{}", cluster.key.namespace(), cluster.key.name());
-                let user = (&*oidc.name, oidc::kubelogin(oidc));
+                let (context, plugin) = (format!("{name}--{}", oidc.name), oidc::kubelogin(oidc));
                 (
-                    for_users(&connection, access).to_yaml_as(&name, &format!("{name}--{}", oidc.name), user),
+                    for_users(&connection, access).to_yaml_with_plugin(&name, &context, &oidc.name, plugin),
                     format!("trust in {}", oidc.issuer),
                 )
             }
@@ -296,7 +296,7 @@ async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::R
     // them by label, as `prune` does below, is slower: a list waits up to 100 ms for the API server's cache, and takes
     // longer the more grants the cluster has.
     let desired = objects::render(access, identity);
-    let named = desired.iter().filter(|(object_ref, _)| access.spec.is_home() || object_ref.is_binding());
+    let named = desired.iter().filter(|(object_ref, _)| access.spec.is_namespace_only() || object_ref.is_binding());
     try_join_all(named.map(|(object_ref, desired)| async move {
         match api.get(&object_ref.path()).await?.filter(|object| desired.owns(object)) {
             Some(object) => owned::remove(api, object_ref, &object).await,
@@ -304,7 +304,7 @@ async fn delete_objects(api: &Api, access: &Access, identity: &str) -> anyhow::R
         }
     }))
     .await?;
-    if !access.spec.is_home() {
+    if !access.spec.is_namespace_only() {
         owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |_, _| false).await?;
     }
     Ok(())

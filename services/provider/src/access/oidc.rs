@@ -1,14 +1,14 @@
 //! Grants access through an OpenID Connect issuer, by adding it to the API server's AuthenticationConfiguration.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, bail, ensure};
-use berth_kube::{Api, Path};
-use berth_model::kinds::*;
+use berth_host::UserValidationRule;
+use berth_kube::{Api, ExecPlugin, Path};
+use berth_model::{json::to_text, kinds::*};
 use data_encoding::{BASE64URL_NOPAD, HEXLOWER};
 use k8s_openapi::api::authentication::v1::{TokenReview, TokenReviewSpec};
 use serde::Serialize;
-use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
@@ -25,7 +25,7 @@ const LOADED_METRIC: &str = "apiserver_authentication_config_controller_last_con
 struct Authenticator {
     issuer: Issuer,
     claim_mappings: ClaimMappings,
-    user_validation_rules: [ValidationRule; 1],
+    user_validation_rules: [UserValidationRule; 1],
 }
 
 #[derive(Clone, PartialEq, Serialize)]
@@ -48,14 +48,8 @@ struct PrefixedClaim {
     prefix: String,
 }
 
-#[derive(Clone, PartialEq, Serialize)]
-struct ValidationRule {
-    expression: &'static str,
-    message: &'static str,
-}
-
 /// With an empty prefix, an issuer could otherwise put its users into `system:masters`.
-const NO_SYSTEM_NAMES: ValidationRule = ValidationRule {
+const NO_SYSTEM_NAMES: UserValidationRule = UserValidationRule {
     expression: "!user.username.startsWith('system:') && user.groups.all(g, !g.startsWith('system:'))",
     message: "system: is reserved",
 };
@@ -87,12 +81,17 @@ fn prefixes_overlap(a: &ClaimMappings, b: &ClaimMappings) -> bool {
         .any(|(a, b)| a.prefix.starts_with(&b.prefix) || b.prefix.starts_with(&a.prefix))
 }
 
-/// A kubeconfig's user that logs in with kubelogin.
-pub(super) fn kubelogin(oidc: &Oidc) -> Value {
+/// The exec plugin that logs in with kubelogin.
+pub(super) fn kubelogin(oidc: &Oidc) -> ExecPlugin {
     let mut arguments = ["oidc-login", "get-token", "--grant-type=auto"].map(String::from).to_vec();
     arguments.extend([format!("--oidc-issuer-url={}", oidc.issuer), format!("--oidc-client-id={}", oidc.client_id)]);
     arguments.extend(oidc.extra_scopes.iter().map(|scope| format!("--oidc-extra-scope={scope}")));
-    json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "kubectl", "args": arguments}})
+    ExecPlugin {
+        api_version: Some("client.authentication.k8s.io/v1beta1".into()),
+        command: Some("kubectl".into()),
+        args: Some(arguments),
+        ..ExecPlugin::default()
+    }
 }
 
 impl Worker {
@@ -183,8 +182,8 @@ impl Worker {
 
 /// Waits until the API server has loaded this configuration and is able to verify the issuer's tokens.
 async fn await_trust(api: &Api, url: &str, digest: &str) -> anyhow::Result<()> {
-    let part = |value: Value| BASE64URL_NOPAD.encode(value.to_string().as_bytes());
-    let unsigned = format!("{}.{}.AAAA", part(json!({"alg": "RS256"})), part(json!({"iss": url})));
+    let part = |claim: &str, value: &str| BASE64URL_NOPAD.encode(to_text(BTreeMap::from([(claim, value)])).as_bytes());
+    let unsigned = format!("{}.{}.AAAA", part("alg", "RS256"), part("iss", url));
     let review =
         TokenReview { spec: TokenReviewSpec { token: Some(unsigned), audiences: None }, ..TokenReview::default() };
     let deadline = Instant::now() + LOAD_TIMEOUT;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_kube::{ObjectExt, Resource};
 use berth_model::{Kind, Readiness, Reason, kinds::*, manifest};
 use futures::{StreamExt, future::OptionFuture, stream};
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
@@ -182,9 +183,17 @@ impl Pass<'_> {
         if self.delivery.is_of_bundle() {
             self.with_state(|state| state.observe_health(id_of(&item.placed), live, health::check(live).err()));
         }
-        detail.has_spaces =
-            self.delivery.spec.source.kind == Kind::Account.name() && live["status"]["namespaces"][0].is_object();
+        detail.has_spaces = self.delivery.spec.source.kind == Kind::Account.name() && lists_spaces(live);
         detail.quota = self.quota_report(item, live).await?;
         Ok(())
     }
+}
+
+/// Whether an Account in a child plane, which may be kiosk's, has any space.
+fn lists_spaces(account: &Value) -> bool {
+    #[derive(Deserialize)]
+    struct Spaces {
+        namespaces: Vec<IgnoredAny>,
+    }
+    account.status_as().is_ok_and(|status: Spaces| !status.namespaces.is_empty())
 }

@@ -2,19 +2,21 @@
 //!
 //! A repository's password reaches Helm in a private file. On the command line, any user of the host could read it.
 
-use std::{path::Path, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, path::Path, process::Stdio, time::Duration};
 
 use anyhow::{Context as _, anyhow, ensure};
 use berth_host::{files, find_program};
 use berth_kube::Api;
 use berth_model::{
     Secret,
+    json::to_value,
     kinds::{Helm, Repository, SetValue},
     manifest::{self, MAX_BUNDLE_BYTES},
 };
 use futures::future::join_all;
 use k8s_openapi::apimachinery::pkg::{apis::meta::v1::APIGroupList, version::Info};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::Value;
 use tokio::{io::AsyncReadExt, process::Command, sync::Semaphore};
 
 const TIMEOUT: Duration = Duration::from_secs(40);
@@ -86,6 +88,32 @@ pub(super) async fn render(helm: &Helm, login: Secret, flags: Vec<String>) -> an
         .map_err(|_| anyhow!("helm did not finish within {}s", TIMEOUT.as_secs()))?
 }
 
+/// Helm's `registry.json`, which has the format of Docker's `config.json`.
+#[derive(Serialize)]
+struct RegistryConfig<'a> {
+    auths: BTreeMap<&'a str, RegistryLogin>,
+}
+
+#[derive(Serialize)]
+struct RegistryLogin {
+    /// `username:password`, in base64.
+    auth: String,
+}
+
+/// Helm's `repositories.yaml`.
+#[derive(Serialize)]
+struct RepositoryFile<'a> {
+    repositories: [RepositoryEntry<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct RepositoryEntry<'a> {
+    name: &'a str,
+    url: &'a str,
+    username: Option<&'a String>,
+    password: Option<&'a String>,
+}
+
 /// Downloads the chart, and returns its file's path.
 async fn pull(folder: &Path, repository: &Repository, Secret(login): Secret) -> anyhow::Result<String> {
     let Repository { name, repo_url, version, plain_http, .. } = repository;
@@ -95,14 +123,14 @@ async fn pull(folder: &Path, repository: &Repository, Secret(login): Secret) -> 
         let auth = username
             .zip(password)
             .map(|(name, password)| data_encoding::BASE64.encode(format!("{name}:{password}").as_bytes()));
-        let auths =
-            auth.map_or(json!({}), |auth| json!({address.split('/').next().unwrap_or_default(): {"auth": auth}}));
-        files::write_json(&folder.join("registry.json"), &json!({"auths": auths}))?;
+        let host = address.split('/').next().unwrap_or_default();
+        let auths = auth.map(|auth| (host, RegistryLogin { auth })).into_iter().collect();
+        files::write_json(&folder.join("registry.json"), &RegistryConfig { auths })?;
         arguments.extend(plain_http.then(|| "--plain-http".into()));
         arguments.push(format!("{}/{name}", repo_url.trim_end_matches('/')));
     } else {
-        let entry = json!({"name": "repository", "url": repo_url, "username": username, "password": password});
-        files::write(&folder.join("repositories.yaml"), manifest::to_json(&json!({"repositories": [entry]})))?;
+        let repositories = [RepositoryEntry { name: "repository", url: repo_url, username, password }];
+        files::write(&folder.join("repositories.yaml"), manifest::to_json(&to_value(RepositoryFile { repositories })))?;
         run(folder, &["repo".into(), "update".into()]).await?;
         arguments.push(format!("repository/{name}"));
     }

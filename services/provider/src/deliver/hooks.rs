@@ -2,11 +2,11 @@
 
 use berth_kube::{ObjectExt, ObjectMutExt, Resource};
 use berth_model::{Reason, kinds::Reach};
+use k8s_openapi::api::core::v1::PodStatus;
 use serde_json::Value;
 
 use super::{
     error::PassError,
-    health::condition,
     item::{Item, describe},
     pass::Pass,
     release::Release,
@@ -28,8 +28,11 @@ fn lists(object: &Value, annotation: &str, word: &str) -> bool {
 /// Whether a hook has succeeded; `None` while it runs. An object of any other kind is done once it exists.
 fn outcome(live: &Value) -> Option<bool> {
     let (succeeded, failed) = match live.kind() {
-        "Job" => (condition(live, "Complete")["status"] == "True", condition(live, "Failed")["status"] == "True"),
-        "Pod" => (live["status"]["phase"] == "Succeeded", live["status"]["phase"] == "Failed"),
+        "Job" => (live.condition("Complete").is_true(), live.condition("Failed").is_true()),
+        "Pod" => {
+            let phase = live.status_as::<PodStatus>().ok()?.phase?;
+            (phase == "Succeeded", phase == "Failed")
+        }
         _ => (true, false),
     };
     (succeeded || failed).then_some(succeeded)

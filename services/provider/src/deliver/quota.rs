@@ -27,6 +27,25 @@ pub(super) fn has_newer_share(item: &Item, live: &Value) -> bool {
     share_in(&item.body).zip(share_in(live)).is_some_and(|((wanted, _), (has, _))| wanted < has && has < latest)
 }
 
+/// The status of a ResourceQuota or, in a child plane, of an AccountQuota.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct QuotaStatus {
+    /// Only Berth's AccountQuota has it, and not kiosk's.
+    observed_generation: Option<i64>,
+    /// An AccountQuota's sums.
+    total: Option<Usage>,
+    /// A ResourceQuota's `hard` and `used`.
+    #[serde(flatten)]
+    own: Usage,
+}
+
+/// `replicas`, from a workload's spec or status.
+#[derive(Deserialize)]
+struct Scale {
+    replicas: u64,
+}
+
 fn resource_quota(live: &Value) -> Result<ResourceQuota, PassError> {
     ResourceQuota::deserialize(live)
         .map_err(|error| PassError::Waiting(format!("the cluster's answer is not a ResourceQuota: {error}")))
@@ -65,12 +84,9 @@ impl Pass<'_> {
     pub(super) async fn quota_report(&self, item: &Item, live: &Value) -> Result<Option<QuotaReport>, PassError> {
         let is_share = self.delivery.spec.source.kind == Kind::AccountQuota.name();
         let Some((serial, hard)) = share_in(live).filter(|_| is_share) else { return Ok(None) };
-        let (status, generation) = (&live["status"], &live["metadata"]["generation"]);
-        // The object is a ResourceQuota or, in a child plane, an AccountQuota, which has its sums under `total`.
-        // kiosk's AccountQuota has no observedGeneration.
-        let mut usage: Usage =
-            serde_json::from_value(status.get("total").unwrap_or(status).clone()).unwrap_or_default();
-        if usage.hard != hard || status.get("observedGeneration").is_some_and(|observed| observed != generation) {
+        let QuotaStatus { observed_generation, total, own } = live.status_as().unwrap_or_default();
+        let mut usage = total.unwrap_or(own);
+        if usage.hard != hard || observed_generation.is_some_and(|observed| Some(observed) != live.generation()) {
             return Err(PassError::Waiting(
                 "the cluster has not taken its share in. Does its quota controller run?".into(),
             ));
@@ -108,7 +124,8 @@ impl Pass<'_> {
             self.apply_cache().discovery.resource(&self.api, &refused.api_version?, &refused.kind?).await.ok()?;
         let object =
             self.api.get(&resource.object(quota.metadata.namespace.as_ref()?, &refused.name?)).await.ok()??;
-        let [desired, present] = ["spec", "status"].map(|part| object[part]["replicas"].as_u64());
+        let [desired, present] =
+            [object.spec_as(), object.status_as()].map(|part| part.ok().map(|part: Scale| part.replicas));
         Some(object.uid()? == refused.uid? && desired.is_none_or(|desired| present.unwrap_or(0) < desired))
     }
 }

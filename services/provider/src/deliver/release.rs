@@ -10,13 +10,14 @@ use anyhow::ensure;
 use berth_kube::{ObjectMutExt, Path, Resource, opaque_secret, secret_value};
 use berth_model::{
     Op, Reason, Secret, Write,
+    json::to_text,
     kinds::{Helm, Reach},
     manifest::{self, packed},
     names, well_known,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{error::PassError, helm, item::id_of, pass::Pass};
 
@@ -106,7 +107,7 @@ impl Pass<'_> {
 
     /// The release for the Delivery's chart, which is rendered if the cluster has none of this version.
     pub(super) async fn current_release(&self, chart: &Helm) -> Result<Release, PassError> {
-        let (version, old) = (names::digest(&json!([chart, self.namespace()]).to_string()), self.read_release().await?);
+        let (version, old) = (names::digest(&to_text((chart, self.namespace()))), self.read_release().await?);
 
         let is_upgrade = match old {
             Some(old) if old.version == version => return Ok(old),

@@ -1,6 +1,6 @@
 //! Deals with an object that the cluster refuses to change in place.
 
-use berth_kube::Error;
+use berth_kube::{Error, ObjectMutExt};
 use berth_model::{Reason, names};
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Pass<'_> {
         // that is accepted, the manifest is valid and only the update was refused. This check also keeps a working
         // object from being deleted in favour of an invalid one.
         let (name, mut copy) = (format!("berth-{}", names::hash(&[&item.digest()])), item.body.clone());
-        copy["metadata"]["name"] = name.as_str().into();
+        copy.set_name(&name);
         let is_valid = self
             .api_for(item)
             .apply(&item.resource.object(&item.placed.namespace, &name).with("dryRun", "All"), &copy)

@@ -1,9 +1,9 @@
 //! Turns a Delivery's objects into items to apply, and checks a template's items before any of them is applied.
 
 use berth_kube::ObjectExt;
-use berth_model::{Reason, kinds::*, manifest::Manifest, well_known};
+use berth_model::{Reason, json::to_value, kinds::*, manifest::Manifest, well_known};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
     error::PassError,
@@ -56,7 +56,7 @@ impl Pass<'_> {
         if let Some(name) = spec.namespace.as_ref().filter(|name| !is_listed(name)) {
             let annotations = Some([(well_known::IF_MISSING.into(), "true".into())].into());
             let metadata = ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() };
-            objects.push(json!(Namespace { metadata, ..Namespace::default() }));
+            objects.push(to_value(Namespace { metadata, ..Namespace::default() }));
         }
         let plain = objects.len();
         objects.extend(of_chart);

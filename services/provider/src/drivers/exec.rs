@@ -5,9 +5,14 @@ use std::{fs, path::PathBuf, process::Stdio, time::Duration};
 use anyhow::{Context as _, bail};
 use berth_host::files;
 use berth_kube::Login;
-use berth_model::{Kind, kinds::ExecConfig};
+use berth_model::{
+    json::{Document, api_time, named, to_text},
+    kinds::{Cluster, ClusterSpec, ExecConfig, Kubernetes},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use rustix::process::{Pid, Signal, kill_process_group};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Map, Value};
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
     process::Command,
@@ -28,6 +33,33 @@ const OUTPUT_GRACE: Duration = Duration::from_millis(200);
 pub(super) struct Exec<'a> {
     pub config: &'a ExecConfig,
     pub options: &'a Options,
+}
+
+/// What the program reads from its standard input.
+#[derive(Serialize)]
+struct Request<'a> {
+    cluster: Document<ClusterSpec>,
+    parameters: &'a Map<String, Value>,
+}
+
+impl<'a> Request<'a> {
+    fn of(input: &'a DriverInput) -> Self {
+        let Cluster { key, meta, spec, .. } = input.cluster;
+        let metadata = ObjectMeta {
+            namespace: Some(key.namespace().into()),
+            uid: Some(meta.uid.clone()),
+            generation: Some(meta.generation),
+            creation_timestamp: api_time(meta.creation_timestamp),
+            labels: Some(meta.labels.clone()),
+            annotations: Some(meta.annotations.clone()),
+            ..named(key.name())
+        };
+        // The program gets the version that was chosen for the cluster, which the spec may give only in part.
+        let chosen = input.version.map(|version| Kubernetes { version: Some(version.into()) });
+        let spec = ClusterSpec { kubernetes: chosen.or(spec.kubernetes.clone()), ..spec.clone() };
+        let cluster = Document::new(key.kind().api_version(), key.kind().name(), metadata, spec);
+        Self { cluster, parameters: &input.parameters }
+    }
 }
 
 /// A running driver program. It is recorded in a file, so that if this worker is killed, the next one on this host does
@@ -88,16 +120,7 @@ impl Exec<'_> {
         if name.contains('/') || name.starts_with('.') {
             bail!("{name:?} is not the name of a file in the drivers folder");
         }
-        let (key, meta) = (&input.cluster.key, &input.cluster.meta);
-        let metadata = json!({
-            "name": key.name(), "namespace": key.namespace(), "uid": meta.uid, "generation": meta.generation,
-            "creationTimestamp": meta.creation_timestamp, "labels": meta.labels, "annotations": meta.annotations,
-        });
-        let mut cluster = json!({"apiVersion": Kind::Cluster.api_version(), "kind": Kind::Cluster.name(), "metadata": metadata, "spec": input.cluster.spec});
-        if let Some(version) = input.version {
-            cluster["spec"]["kubernetes"] = json!({"version": version});
-        }
-        let request = json!({"cluster": cluster, "parameters": input.parameters}).to_string() + "\n";
+        let request = to_text(Request::of(input)) + "\n";
 
         let mut run =
             Run::after_predecessor(self.options.folder.join("run").join(format!("driver-{}", input.identity))).await;

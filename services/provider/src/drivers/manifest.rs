@@ -5,12 +5,14 @@ use anyhow::{Context as _, ensure};
 use berth_kube::{Api, Discovery, Login, ObjectExt, Resource, secret_entries};
 use berth_model::{
     Key,
+    json::{to_text, to_value},
     kinds::{Cluster, ManifestConfig, ProviderConfig, SecretKey},
     manifest::Manifest,
     version, well_known,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
-use serde_json::{Map, Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, Removal, found, template::Filler};
 use crate::options::Options;
@@ -44,8 +46,23 @@ fn is_own(object: &Value, input: &DriverInput) -> bool {
     object.label(OWNER_LABEL) == Some(input.identity)
 }
 
+/// An entry in a footprint: a manifest that only names its object.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ObjectName {
+    api_version: String,
+    kind: String,
+    metadata: NameAndNamespace,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct NameAndNamespace {
+    name: String,
+    namespace: Option<String>,
+}
+
 /// Appends the entries of `more` that are not yet in `names`.
-fn add_new(names: &mut Vec<Value>, more: Vec<Value>) {
+fn add_new(names: &mut Vec<ObjectName>, more: Vec<ObjectName>) {
     for name in more {
         if !names.contains(&name) {
             names.push(name);
@@ -57,18 +74,22 @@ impl Management<'_> {
     /// The names of all objects that were ever applied for a cluster, oldest first. They come from the footprint and
     /// not from the template, which may have changed since. The worker's own record is merged in, because a Cluster
     /// that was restored from a backup may lack the latest names.
-    fn applied(&self, input: &DriverInput) -> Vec<Value> {
+    fn applied(&self, input: &DriverInput) -> Vec<ObjectName> {
         let parse = |footprint: Option<&str>| serde_json::from_str(footprint.unwrap_or_default()).unwrap_or_default();
-        let mut names: Vec<Value> = parse(input.cluster.meta.annotation(FOOTPRINT));
+        let mut names: Vec<ObjectName> = parse(input.cluster.meta.annotation(FOOTPRINT));
         add_new(&mut names, parse(found::recorded_footprint(&self.options.folder, input.identity).as_deref()));
         names
     }
 
     /// The names of the objects in the present template.
-    fn wanted(&self, input: &DriverInput) -> anyhow::Result<Vec<Value>> {
-        let name = |manifest: &Manifest| {
-            let metadata = json!({"name": manifest.name(), "namespace": manifest.namespace()});
-            json!({"apiVersion": manifest.api_version(), "kind": manifest.kind(), "metadata": metadata})
+    fn wanted(&self, input: &DriverInput) -> anyhow::Result<Vec<ObjectName>> {
+        let name = |manifest: &Manifest| ObjectName {
+            api_version: manifest.api_version().into(),
+            kind: manifest.kind().into(),
+            metadata: NameAndNamespace {
+                name: manifest.name().into(),
+                namespace: manifest.namespace().map(Into::into),
+            },
         };
         Ok(self.render(input)?.iter().map(name).collect())
     }
@@ -143,7 +164,7 @@ impl Driver for Management<'_> {
             if names.is_empty() {
                 names = self.wanted(input).unwrap_or_default();
             }
-            for manifest in names.into_iter().rev().map(Manifest::new) {
+            for manifest in names.into_iter().rev().map(|name| Manifest::new(to_value(name))) {
                 let api = self.connect(input).await?;
                 let (path, _) = &match discovery.locate(&api, &manifest).await {
                     // A kind that is not served has no objects.
@@ -174,7 +195,7 @@ impl Driver for Management<'_> {
     fn footprint(&self, input: &DriverInput) -> anyhow::Result<Option<String>> {
         let mut names = self.applied(input);
         add_new(&mut names, self.wanted(input)?);
-        Ok(Some(json!(names).to_string()))
+        Ok(Some(to_text(names)))
     }
 
     fn description(&self) -> &'static str {

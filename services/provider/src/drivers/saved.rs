@@ -18,7 +18,7 @@ use crate::options::Options;
 
 /// A cluster of the `local` or the `docker` driver, whether or not its data exists.
 #[derive(Clone)]
-pub struct OwnCluster {
+pub struct HostedCluster {
     state: PathBuf,
     identity: DnsLabel,
     is_local: bool,
@@ -34,7 +34,7 @@ pub enum SavedData {
     Docker(SavedVolumes),
 }
 
-/// The result of [`OwnCluster::save`].
+/// The result of [`HostedCluster::save`].
 pub struct Saved {
     /// What the parts are.
     pub data: SavedData,
@@ -49,7 +49,7 @@ pub(super) fn being_restored() -> Explanation {
     Explanation::new("`berth restore` is putting its data back", "If that has ended, run it again")
 }
 
-impl OwnCluster {
+impl HostedCluster {
     /// The cluster with this identity; `None` for any other driver.
     pub fn new(state: &Path, driver: &str, identity: DnsLabel) -> Option<Self> {
         ["local", "docker"].contains(&driver).then(|| Self {
@@ -63,7 +63,7 @@ impl OwnCluster {
         Options::clusters_folder(&self.state).join(&*self.identity)
     }
 
-    /// Says which of its data is gone.
+    /// Describes the data that is missing.
     pub async fn missing_data(&self, cluster: &Cluster) -> anyhow::Result<Option<String>> {
         match self.is_local {
             true => Ok(local_data::missing(&self.folder())),
@@ -90,7 +90,7 @@ impl OwnCluster {
         if self.is_local { Ok(()) } else { docker::saved::resume(&self.identity).await }
     }
 
-    /// Whether it still has the data that was saved, with whatever was written since. That is not so if the data is
+    /// Whether the cluster still uses the store that was backed up. That is not so if the data is
     /// gone, or the cluster was made again without it.
     pub async fn is_intact(&self, data: &SavedData) -> anyhow::Result<bool> {
         match data {
@@ -129,7 +129,7 @@ impl OwnCluster {
 
 /// A cluster whose data is ready to be put in place. No worker starts it before that.
 pub struct Staged<Part> {
-    cluster: OwnCluster,
+    cluster: HostedCluster,
     /// The volumes that have yet to replace existing ones.
     pending: Option<(SavedVolumes, Vec<Part>)>,
 }

@@ -9,7 +9,6 @@ use super::{
     job::Job,
     provider::Provider,
     status::revocation_pending,
-    teardown::can_tear_down,
 };
 
 /// How many of one plane's tokens are issued at once on one cluster.
@@ -27,7 +26,7 @@ impl Provider {
         };
         // Grants are revoked even in a cluster that is marked to be ignored. But a tenant's namespace holds data, so it
         // is kept when such a cluster is deleted.
-        if access.spec.is_home() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
+        if access.spec.is_namespace_only() && cluster.meta.is_ignored() && cluster.meta.is_deleting() {
             return Ok(Plan::idle());
         }
         // Do nothing while the cluster sleeps. If this Access needs work, the Cluster's own task wakes the cluster (see
@@ -41,7 +40,7 @@ impl Provider {
         let renewal = renewal_time(access);
         let can_grant = is_due(access, view.now)
             && cluster.status.is_ready()
-            && !can_tear_down(cluster)
+            && !cluster.can_tear_down()
             && view.synced(key.plane()).is_ok()
             && has_its_namespace(view, access);
         let plan = if can_grant { Plan::job(Job::Grant(access.clone(), cluster.clone())) } else { Plan::idle() };
@@ -53,12 +52,11 @@ impl Provider {
 /// queue per cluster and plane, and a slow plane delays no other. OIDC grants have separate queues, because they can
 /// take half a minute to fail and are configured one at a time.
 pub(super) fn lane(access: &Access) -> Lane {
-    let (sort, width) = if access.spec.oidc.is_some() { ("issuers", 1) } else { ("tokens", LANE_WIDTH) };
-    Lane { name: format!("{}/{}/{sort}", access.spec.cluster_uid, access.spec.request.plane), width }
+    let (credentials, width) = if access.spec.oidc.is_some() { ("issuers", 1) } else { ("tokens", LANE_WIDTH) };
+    Lane { name: format!("{}/{}/{credentials}", access.spec.cluster_uid, access.spec.request.plane), width }
 }
 
-/// Whether an edit has taken rights away that the issued credential may still have, because the edit is not applied
-/// yet.
+/// Whether an edit that removes rights is still to be applied in the cluster.
 pub(crate) fn is_narrowed(access: &Access) -> bool {
     let narrowed = access.meta.annotation(well_known::NARROWED).and_then(|generation| generation.parse::<i64>().ok());
     let status = &access.status;

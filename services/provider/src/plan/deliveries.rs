@@ -8,7 +8,6 @@ use super::{
     index::{Term, View},
     job::{DeliveryJob, Job},
     provider::Provider,
-    teardown::can_tear_down,
 };
 
 impl Provider {
@@ -20,7 +19,7 @@ impl Provider {
         let is_own = |cluster: &&Arc<Cluster>| {
             cluster.meta.uid == delivery.spec.cluster_uid && self.owns(cluster) && !cluster.meta.is_ignored()
         };
-        let Some(cluster) = cluster.filter(is_own).filter(|cluster| !can_tear_down(cluster)) else {
+        let Some(cluster) = cluster.filter(is_own).filter(|cluster| !cluster.can_tear_down()) else {
             return Ok(Plan::idle());
         };
         // Each object is listed in the status before it is created, so an empty list means that there is nothing to

@@ -99,7 +99,7 @@ impl Provider {
             }
             Any::Access(access) => {
                 let (spec, cluster) = (&access.spec, access.spec.cluster_uid.clone());
-                let created = spec.home_namespace.clone().filter(|_| spec.is_home());
+                let created = spec.home_namespace.clone().filter(|_| spec.is_namespace_only());
                 let created = created.map(|namespace| Term::TenantNamespace(cluster.clone(), namespace));
                 created.into_iter().chain([Term::AccessesTo(cluster)]).collect()
             }

@@ -27,4 +27,3 @@ pub use index::{Term, View};
 pub use job::{DeliveryJob, Job, Offer};
 pub use planner::Task;
 pub use provider::Provider;
-pub use teardown::can_tear_down;

@@ -37,7 +37,7 @@ pub(crate) fn demand(view: &View, cluster: &Cluster) -> Demand {
     let accesses = view.find::<AccessSpec>(Term::AccessesTo(uid())).map(|access| match has_ended(access, view.now) {
         true if is_revoked(access) => Demand::None,
         // A tenant's namespace gives no access, and may take long to delete.
-        true if access.spec.is_home() => Demand::Work,
+        true if access.spec.is_namespace_only() => Demand::Work,
         true => Demand::Revocation,
         // An Access that has failed may go on failing. So it must not count as a `Revocation`, which would lock out all
         // callers. And unless it reduces rights, it must not keep the cluster awake either.

@@ -8,11 +8,6 @@ use berth_model::{
 
 use super::index::{Term, View};
 
-/// The same as [`Cluster::can_tear_down`].
-pub fn can_tear_down(cluster: &Cluster) -> bool {
-    cluster.can_tear_down()
-}
-
 /// What the brake, which guards against mass deletion, says about a cluster that could be torn down.
 pub enum Teardown {
     /// Its driver may remove it.
@@ -25,7 +20,7 @@ pub enum Teardown {
     AlreadyHeld,
 }
 
-/// Applies the brake to a cluster for which [`can_tear_down`] holds.
+/// Applies the brake to a cluster for which [`Cluster::can_tear_down`] holds.
 pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     let meta = &cluster.meta;
     // Once the driver has begun to remove the cluster, holding it would save nothing.

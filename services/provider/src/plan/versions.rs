@@ -4,7 +4,7 @@ use berth_model::{kinds::SupportedVersion, version};
 
 /// Why a cluster cannot have the `wanted` version; `None` if it can. `running` is `None` for a new cluster.
 ///
-/// If the profile offers no versions, any counts as supported, and its driver decides.
+/// If the profile offers no versions, every version is accepted here, and the driver decides.
 pub(crate) fn refusal(wanted: Option<&str>, running: Option<&str>, offered: &[SupportedVersion]) -> Option<String> {
     let wanted = wanted.filter(|wanted| !running.is_some_and(|running| version::satisfies(running, wanted)))?;
     let Some(to) = version::numbers(wanted) else {

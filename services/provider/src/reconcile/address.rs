@@ -35,7 +35,7 @@ impl Reconcile<'_> {
             let write = self.worker.controller.read(|view| {
                 let access = view.last_seen::<AccessSpec>(key)?;
                 let has_ended = access.meta.is_deleting() || access.spec.expires_at.is_some_and(|end| end <= view.now);
-                access.set_conditions(status, Utc::now()).filter(|_| !has_ended && !access.spec.is_home())
+                access.set_conditions(status, Utc::now()).filter(|_| !has_ended && !access.spec.is_namespace_only())
             });
             match self.worker.controller.write(write).await {
                 Err(Failure::Conflict) => {}

@@ -21,10 +21,7 @@ use super::{
 };
 use crate::{
     drivers::{self, DriverInput, FOOTPRINT, Progress, Provisioned},
-    plan::{
-        can_tear_down,
-        progress::{self, Stage, Work},
-    },
+    plan::progress::{self, Stage, Work},
     slots::{Queue, Slot},
     target::Connection,
 };
@@ -201,7 +198,7 @@ impl Reconcile<'_> {
                 |latest| {
                     latest.meta.uid != self.cluster.meta.uid
                         || !self.worker.me.owns(latest)
-                        || can_tear_down(latest) != can_tear_down(self.cluster)
+                        || latest.can_tear_down() != self.cluster.can_tear_down()
                 },
             )
         });

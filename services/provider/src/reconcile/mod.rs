@@ -20,6 +20,7 @@ use berth_host::{Listen, lifetime};
 use berth_kube::Path;
 use berth_model::{
     Failure, Op, Readiness, Reason, Write,
+    json::{to_text, to_value},
     kinds::{cluster_phase::*, *},
     names, version, well_known,
 };
@@ -32,7 +33,7 @@ use crate::{
     Worker,
     drivers::{self, Driver, Progress, Refusal},
     plan::{
-        Offer, can_tear_down,
+        Offer,
         progress::{Stage, Work, describe},
         status::{self, readiness_while_serving, unreachable, with_deletion_advice},
     },
@@ -77,14 +78,15 @@ impl Worker {
             return self.controller.write(write).await.is_err().then_some(PROBE_EVERY);
         };
         let mut inputs = vec![
-            json!(cluster.spec),
-            json!(offer.profile.meta.annotation(well_known::PARAMETERS)),
-            json!(config.spec.manifest),
+            to_value(&cluster.spec),
+            to_value(offer.profile.meta.annotation(well_known::PARAMETERS)),
+            to_value(&config.spec.manifest),
         ];
         // The listen address is an input only if it is not the default. Earlier releases did not include it, so always
         // including it would change the stored revisions, and run `ensure` again for existing clusters.
         let listens_here = config.spec.local.is_some() || config.spec.docker.is_some();
-        inputs.extend((listens_here && self.options.listen != Listen::default()).then(|| json!(self.options.listen)));
+        inputs
+            .extend((listens_here && self.options.listen != Listen::default()).then(|| to_value(&self.options.listen)));
         let reconcile = Reconcile {
             worker: self,
             cluster,
@@ -92,7 +94,7 @@ impl Worker {
             config,
             target: self.target(cluster),
             driver,
-            revision: names::long_hash(&[&json!(inputs).to_string()]),
+            revision: names::long_hash(&[&to_text(inputs)]),
             began: Instant::now(),
             stage: watch::Sender::new(Stage::Running),
         };
@@ -102,7 +104,7 @@ impl Worker {
             // real status.
             reconcile.target.memory().attempted.clear();
         }
-        let result = if can_tear_down(cluster) { reconcile.tear_down().await } else { reconcile.keep_running().await };
+        let result = if cluster.can_tear_down() { reconcile.tear_down().await } else { reconcile.keep_running().await };
         Some(match result {
             // A quiet cluster is reconciled every `QUIET_PROBE_EVERY`, or sooner if its certificates are short-lived,
             // since a reconcile also renews them.
@@ -291,7 +293,7 @@ impl Reconcile<'_> {
             latest.meta.uid == self.cluster.meta.uid
                 && latest.spec == self.cluster.spec
                 && self.worker.me.owns(latest)
-                && can_tear_down(latest) == can_tear_down(self.cluster)
+                && latest.can_tear_down() == self.cluster.can_tear_down()
         };
         latest.filter(applies).ok_or(Failure::Conflict)
     }
@@ -365,7 +367,7 @@ impl Reconcile<'_> {
                 endpoint("apiserver-external", &connection.public_url),
                 endpoint("apiserver-internal", &connection.login.server),
             ],
-            provider_status: Some(json!(record)),
+            provider_status: Some(to_value(record)),
         };
         endpoints.endpoints.extend(ports);
         let readiness = readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref());

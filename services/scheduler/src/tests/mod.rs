@@ -57,7 +57,7 @@ impl Bench {
     }
 
     fn cluster_of(&self, request: &Key) -> Option<Key> {
-        self.planes.get::<ClusterRequestSpec>(request)?.committed()
+        self.planes.get::<ClusterRequestSpec>(request)?.assigned_cluster()
     }
 
     fn clusters(&self) -> Vec<&Cluster> {

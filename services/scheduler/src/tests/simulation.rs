@@ -130,11 +130,11 @@ impl Simulation {
                     .unwrap()
                     .and_then(|cluster| cluster.cluster());
                 assert!(
-                    request.committed().is_none() || request.committed() == granted,
+                    request.assigned_cluster().is_none() || request.assigned_cluster() == granted,
                     "{} changes its cluster",
                     request.key
                 );
-                let Some(key) = granted.filter(|_| request.committed().is_none()) else { return };
+                let Some(key) = granted.filter(|_| request.assigned_cluster().is_none()) else { return };
                 self.grants += 1;
                 // An admin may delete the Cluster between the binding and the grant. The scheduler itself must never do
                 // so.
@@ -171,7 +171,7 @@ impl Simulation {
     fn holders_of<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = &'a ClusterRequest> {
         self.planes
             .all::<ClusterRequestSpec>()
-            .filter(|request| !request.meta.is_deleting() && request.committed().as_ref() == Some(&cluster.key))
+            .filter(|request| !request.meta.is_deleting() && request.assigned_cluster().as_ref() == Some(&cluster.key))
     }
 
     fn clusters(&self, purpose: &str) -> Vec<&Cluster> {
@@ -283,12 +283,12 @@ impl Simulation {
                     .collect();
                 let is_reported_lost = self.has_admin && bound.is_empty() && request.status.reason() == "ClusterLost";
                 assert!(
-                    is_reported_lost || bound == Vec::from_iter(request.committed()),
+                    is_reported_lost || bound == Vec::from_iter(request.assigned_cluster()),
                     "{} is bound to {bound:?}",
                     request.key
                 );
                 assert!(
-                    !request.meta.is_deleting() && (request.committed().is_some() || is_full),
+                    !request.meta.is_deleting() && (request.assigned_cluster().is_some() || is_full),
                     "{} is stuck",
                     request.key
                 );

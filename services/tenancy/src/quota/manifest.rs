@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{kinds::*, names, well_known};
+use berth_model::{json::to_value, kinds::*, names, well_known};
 use k8s_openapi::{
     api::core::v1 as core,
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
 };
 use serde::Serialize;
 
-use crate::delivery::{self, WithSpec, manifest_of, to_json};
+use crate::delivery::{self, WithSpec, manifest_of};
 
 /// The Delivery of a share: a ResourceQuota in a space or, without a space, an AccountQuota in a child plane.
 pub(super) fn delivery_spec(
@@ -30,7 +30,7 @@ pub(super) fn delivery_spec(
                 annotations: Some(annotations),
                 ..ObjectMeta::default()
             };
-            (to_json(core::ResourceQuota { metadata, spec: Some(limits), status: None }), Reach::Frame)
+            (to_value(core::ResourceQuota { metadata, spec: Some(limits), status: None }), Reach::Frame)
         }
         None => {
             let spec = ChildQuotaSpec { account: &quota.spec.account, quota: limits };
@@ -54,7 +54,7 @@ fn resource_quota_name(quota: &AccountQuota) -> String {
     if scopes.is_empty() && scope_selector.is_none() {
         return name;
     }
-    format!("{name}-{}", names::hash(&[&to_json((scopes, scope_selector)).to_string()]))
+    format!("{name}-{}", names::hash(&[&to_value((scopes, scope_selector)).to_string()]))
 }
 
 /// The quota's scopes with the share's amounts.

@@ -18,18 +18,18 @@ use std::collections::BTreeMap;
 
 use berth_model::{
     Amounts, Key, Known, Plan, Readiness, Reason, Unknown, Write,
+    json::to_value,
     kinds::*,
     parse_amounts,
     well_known::{self, TENANCY_FINALIZER},
 };
-
 use serde_json::json;
 use split::{Holder, split};
 
 use crate::{
     blocker::Blocker,
     child_planes,
-    delivery::{self, to_json},
+    delivery::{self},
     index::{Term, View},
 };
 
@@ -132,7 +132,7 @@ impl ShareDelivery<'_> {
             delivered: self
                 .delivered
                 .and_then(|delivered| delivered.spec.objects.first())
-                .and_then(|object| share_in(&to_json(object))),
+                .and_then(|object| share_in(&to_value(object))),
             report: self.delivered.and_then(|delivered| delivered.status.detail.quota.clone()),
             asked: asked.unwrap_or_default(),
             is_reachable: self.destination.as_ref().is_some_and(|destination| destination.cluster.takes_deliveries())

@@ -3,7 +3,12 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{Key, Kind, Known, Write, kinds::*, well_known};
+use berth_model::{
+    Key, Kind, Known, Write,
+    json::{ObjectExt, to_value},
+    kinds::*,
+    well_known,
+};
 use k8s_openapi::{
     api::{core::v1::Namespace, rbac::v1 as rbac},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -12,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    delivery::{self, to_json},
+    delivery::{self},
     index::{Term, View},
 };
 
@@ -59,7 +64,7 @@ fn plane_subjects(view: &View, account: &Account) -> Vec<rbac::Subject> {
 fn space_admin_role() -> Value {
     let mut role = rbac::ClusterRole::deserialize(SpaceSpec::admin_role()).expect("it is a ClusterRole");
     role.metadata.annotations = Some([(well_known::IF_MISSING.into(), "true".into())].into());
-    to_json(role)
+    to_value(role)
 }
 
 fn delivery_spec(space: &Space, cluster: &Cluster, objects: Vec<Value>) -> DeliverySpec {
@@ -79,7 +84,7 @@ pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluste
         annotations: Some(annotations),
         ..ObjectMeta::default()
     };
-    let mut objects = vec![to_json(Namespace { metadata, ..Namespace::default() })];
+    let mut objects = vec![to_value(Namespace { metadata, ..Namespace::default() })];
     let role = account.and_then(|account| account.spec.role());
     objects.extend((role == Some(SPACE_ADMIN)).then(space_admin_role));
     if space.status.detail.is_open {
@@ -89,18 +94,18 @@ pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluste
             name: space.reference().deputy(),
             namespace: None,
         };
-        objects.push(to_json(binding(TEMPLATES_BINDING, space, role.unwrap_or("admin"), vec![templates_user])));
+        objects.push(to_value(binding(TEMPLATES_BINDING, space, role.unwrap_or("admin"), vec![templates_user])));
         let members =
             role.zip(account.map(subjects)).filter(|(_, subjects)| !subjects.is_empty() && space.request().is_none());
-        objects.extend(members.map(|(role, subjects)| to_json(binding(MEMBERS_BINDING, space, role, subjects))));
+        objects.extend(members.map(|(role, subjects)| to_value(binding(MEMBERS_BINDING, space, role, subjects))));
     }
     delivery_spec(space, cluster, objects)
 }
 
 /// The Delivery as it is, without its RoleBindings. The namespace and its data stay, and nobody has access.
 pub(super) fn without_bindings(space: &Space, cluster: &Cluster, delivered: &Delivery) -> DeliverySpec {
-    let objects = delivered.spec.objects.iter().map(to_json);
-    delivery_spec(space, cluster, objects.filter(|object| object["kind"] != Kind::RoleBinding.name()).collect())
+    let objects = delivered.spec.objects.iter().map(to_value);
+    delivery_spec(space, cluster, objects.filter(|object| object.kind() != Kind::RoleBinding.name()).collect())
 }
 
 /// The write that brings the members' RoleBinding in the platform plane up to date; `None` if it is. That binding lets
@@ -120,10 +125,10 @@ pub(crate) fn reconcile_member_binding(view: &View, space: &Space, account: Opti
         (None, Some((role, subjects))) => {
             let mut object = binding(key.name(), space, role, subjects);
             object.metadata.labels = Some([(MemberBindingSpec::NAME.into(), "true".into())].into());
-            Some(Write::create(&key, to_json(object)))
+            Some(Write::create(&key, to_value(object)))
         }
         (Some(old), Some((role, subjects))) if old.spec.role_ref.name == role => {
-            let subjects: Vec<Value> = subjects.iter().map(to_json).collect();
+            let subjects: Vec<Value> = subjects.iter().map(to_value).collect();
             (old.spec.subjects != subjects).then(|| old.patch(json!({"subjects": subjects})))
         }
         // A roleRef cannot be changed. If another role is wanted, the next plan creates the binding again.
@@ -166,7 +171,7 @@ pub(super) fn inherit_metadata(space: &Space, account: Option<&Account>) -> Opti
             patch[field][key] = json!(given.get(key));
         }
     }
-    let record = (now != InheritedKeys::default()).then(|| to_json(now).to_string());
+    let record = (now != InheritedKeys::default()).then(|| to_value(now).to_string());
     if record.as_deref() != recorded {
         patch["annotations"][well_known::FROM_ACCOUNT] = json!(record);
     }

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use berth_kube::{ObjectExt, Path, Resource};
-use berth_model::{DnsLabel, Kind, Reason, kinds::*, placement, well_known};
+use berth_model::{DnsLabel, Kind, Reason, json::to_value, kinds::*, placement, well_known};
 use chrono::{SubsecRound, Utc};
 use k8s_openapi::{
     api::core::v1::Namespace,
@@ -17,12 +17,7 @@ use tokio::time::{Instant, sleep};
 
 use super::desired::DesiredSpace;
 use crate::{
-    error::ApiError,
-    kind::ViewKind,
-    objects::{space_view, to_json},
-    request::ApiRequest,
-    views::Views,
-    visibility::Visibility,
+    error::ApiError, kind::ViewKind, objects::space_view, request::ApiRequest, views::Views, visibility::Visibility,
 };
 
 /// The API group and resource of namespaces, for SubjectAccessReviews.
@@ -142,7 +137,7 @@ impl Views {
         };
         drop(guard);
 
-        let namespace = to_json(new_namespace(&desired.name, &edit.patch, account.as_ref(), &cluster)?);
+        let namespace = to_value(new_namespace(&desired.name, &edit.patch, account.as_ref(), &cluster)?);
         match self
             .api
             .create(&request.with_query_parameters(Resource::NAMESPACES.within(""), &["dryRun"]), &namespace)

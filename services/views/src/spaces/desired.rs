@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_model::{Selector, kinds::*, manifest::LAST_APPLIED, parse_amounts, well_known};
+use berth_model::{Selector, json::to_text, kinds::*, manifest::LAST_APPLIED, parse_amounts, well_known};
 use serde_json::{Value, json};
 
 use crate::error::ApiError;
@@ -154,7 +154,7 @@ impl DesiredSpace {
             }
         }
         edit.patch["annotations"][well_known::MEMBERS_METADATA] =
-            json!((members_metadata != Markings::default()).then(|| json!(members_metadata).to_string()));
+            json!((members_metadata != Markings::default()).then(|| to_text(&members_metadata)));
         Ok(edit)
     }
 

@@ -5,7 +5,7 @@ mod desired;
 pub mod preview;
 
 use berth_kube::{ObjectExt, Path};
-use berth_model::{kinds::*, well_known};
+use berth_model::{json::to_value, kinds::*, well_known};
 use create::NAMESPACES;
 use desired::DesiredSpace;
 use http::Method;
@@ -94,7 +94,7 @@ impl Views {
                 well_known::QUOTA_WANTED
             )));
         }
-        json_patch::merge(&mut edit.patch, &json!(space.meta.version()));
+        json_patch::merge(&mut edit.patch, &to_value(space.meta.version()));
         Ok(self
             .api
             .merge(
@@ -114,15 +114,12 @@ impl Views {
         let remedy = format!("Members can if their account's spec.space.clusterRole is {SPACE_ADMIN}");
         self.require(&request.caller, "delete", NAMESPACES, name, &remedy).await?;
         // The uid keeps a new space of the same name from being deleted. The caller's own preconditions are merged in.
-        let mut options = serde_json::to_value(DeleteOptions {
-            preconditions: Some(Preconditions { uid: Some(space.meta.uid.clone()), resource_version: None }),
+        let given = request.delete_options.preconditions.clone().unwrap_or_default();
+        let options = to_value(DeleteOptions {
+            preconditions: Some(Preconditions { uid: given.uid.or(Some(space.meta.uid.clone())), ..given }),
             dry_run: request.is_dry_run().then(|| vec!["All".into()]),
             ..DeleteOptions::default()
-        })?;
-        json_patch::merge(
-            &mut options["preconditions"],
-            &request.body["preconditions"].as_object().cloned().unwrap_or_default().into(),
-        );
+        });
         let (_, remaining) =
             self.api.send(Method::DELETE, &Path::from(&space.key), "application/json", Some(&options)).await?;
         Ok(Space::from_platform(&remaining).map_or(visible, |space| space_view(&space, &remaining)))

@@ -1,18 +1,13 @@
 //! Computes what this service would store if an admin applied a Space, for `berth diff`. It does no I/O.
 
-use berth_model::kinds::*;
+use berth_model::{json::to_value, kinds::*};
 use serde_json::{Value, json};
 
 use super::{
     create::{check_name, choose_account, choose_cluster, name_taken, new_namespace},
     desired::DesiredSpace,
 };
-use crate::{
-    error::ApiError,
-    front_proxy::Caller,
-    objects::{space_view, to_json},
-    visibility::Visibility,
-};
+use crate::{error::ApiError, front_proxy::Caller, objects::space_view, visibility::Visibility};
 
 /// The namespace that would be created for a new Space, or why the Space would be refused.
 pub fn create<'a>(
@@ -33,17 +28,17 @@ pub fn create<'a>(
         let account = choose_account(&visibility, &desired.account, true)?;
         let placements = account.map_or(&[][..], |account| &account.status.detail.namespaces);
         let cluster = choose_cluster(&visibility, account, placements, clusters, &desired)?;
-        Ok(to_json(new_namespace(&desired.name, &edit.patch, account, &cluster)?))
+        Ok(to_value(new_namespace(&desired.name, &edit.patch, account, &cluster)?))
     };
     namespace().map_err(|error| error.message)
 }
 
 /// What applying a Space that exists would change. Only its labels and annotations can be changed.
 pub struct Edit {
-    /// The Space's metadata as users see it now.
-    pub old_metadata: Value,
-    /// The Space's metadata as users would see it after the change.
-    pub new_metadata: Value,
+    /// The Space as users see it now.
+    pub old: Value,
+    /// The Space with the applied manifest merged in.
+    pub new: Value,
     /// The merge patch for its namespace.
     pub patch: Value,
 }
@@ -62,7 +57,7 @@ pub fn edit(namespace: &Value, applied: &Value) -> Result<Edit, String> {
         desired.check_immutable_fields(&space)?;
         let edit = desired.edit(DesiredSpace::parse(&old)?.metadata(), space.members_markings(), true)?;
         let patch = json!({"metadata": edit.patch});
-        Ok(Edit { old_metadata: old["metadata"].clone(), new_metadata: new["metadata"].take(), patch })
+        Ok(Edit { old, new, patch })
     };
     edit().map_err(|error| error.message)
 }

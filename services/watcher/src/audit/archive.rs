@@ -7,7 +7,12 @@
 use anyhow::{Context as _, anyhow};
 use berth_bus::audit::{LONGEST_KEPT, MOST_BYTES, Position};
 use berth_kube::{Api, Path, Resource};
-use berth_model::{Time, audit::Record, well_known::SYSTEM_NAMESPACE};
+use berth_model::{
+    Time,
+    audit::Record,
+    json::{to_text, to_value},
+    well_known::SYSTEM_NAMESPACE,
+};
 use k8s_openapi::{
     ByteString,
     api::core::v1::ConfigMap,
@@ -15,7 +20,6 @@ use k8s_openapi::{
 };
 use miniz_oxide::{deflate::compress_to_vec_zlib, inflate::decompress_to_vec_zlib_with_limit};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 const HEAD: &str = "audit-log";
 const INDEX: &str = "index.json";
@@ -47,7 +51,7 @@ pub(super) struct Archive {
 
 /// An entry as the archive stores it.
 pub(super) fn line(subject: &str, record: &Record) -> String {
-    let line = format!("{subject} {}\n", json!(record));
+    let line = format!("{subject} {}\n", to_text(record));
     if line.len() <= LARGEST_ENTRY {
         return line;
     }
@@ -56,7 +60,7 @@ pub(super) fn line(subject: &str, record: &Record) -> String {
     (new.time, new.actor, new.action) = (old.time, format!("{:.300}", old.actor), format!("{:.300}", old.action));
     new.cause = format!("too large for the archive: {:.10000}", old.to_string());
     short.id.truncate(short.id.floor_char_boundary(300));
-    format!("{subject} {}\n", json!(short))
+    format!("{subject} {}\n", to_text(short))
 }
 
 fn numbered(number: u64) -> String {
@@ -87,7 +91,7 @@ impl Archive {
         let (name, namespace) = (Some(name.into()), Some(SYSTEM_NAMESPACE.into()));
         ConfigMap {
             metadata: ObjectMeta { name, namespace, resource_version: self.version.clone(), ..ObjectMeta::default() },
-            data: Some([(INDEX.into(), json!(self.index).to_string())].into()),
+            data: Some([(INDEX.into(), to_text(&self.index))].into()),
             binary_data: Some([(ENTRIES.into(), ByteString(compress_to_vec_zlib(self.lines.as_bytes(), 4)))].into()),
             immutable: None,
         }
@@ -126,7 +130,7 @@ impl Archive {
         let config_map = new.config_map(HEAD);
         let stored: ConfigMap = match new.version {
             None => api.create_as(&config_map).await?,
-            Some(_) => serde_json::from_value(api.merge(&Path::of(&config_map), &json!(config_map)).await?)?,
+            Some(_) => serde_json::from_value(api.merge(&Path::of(&config_map), &to_value(&config_map)).await?)?,
         };
         *self = Self { version: stored.metadata.resource_version, ..new };
         Ok(count)

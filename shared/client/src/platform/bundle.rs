@@ -9,6 +9,7 @@ use anyhow::{Context as _, bail, ensure};
 use berth_kube::{ObjectExt, Resource, opaque_secret};
 use berth_model::{
     Key, Kind, Secret, Selector,
+    json::to_text,
     kinds::*,
     manifest::{Manifest, packed},
     names,
@@ -73,7 +74,7 @@ impl Platform {
         spec.namespace = change.namespace.or(spec.namespace);
         spec.rollout = change
             .batch
-            .map(|batch| Rollout { batch: batch.parse::<u32>().map_or(json!(batch), Value::from) })
+            .map(|batch| Rollout { batch: batch.parse::<u32>().map_or(batch.into(), Value::from) })
             .or(spec.rollout);
         spec.manifests.clear();
         spec.check().map_err(anyhow::Error::msg)?;
@@ -200,7 +201,7 @@ impl Platform {
             }
             history = Some([before, version_of(&spec)]);
         }
-        let annotations = json!({PREVIOUS: history.as_ref().map(|history| json!(history).to_string())});
+        let annotations = json!({PREVIOUS: history.as_ref().map(to_text)});
         let written = match &old {
             None => {
                 self.api

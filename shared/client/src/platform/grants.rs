@@ -35,7 +35,7 @@ pub struct GrantFilter {
 impl GrantFilter {
     /// Whether it selects a grant. An Access that only makes a tenant's namespace grants nothing.
     pub fn matches(&self, access: &Access) -> bool {
-        !access.spec.is_home()
+        !access.spec.is_namespace_only()
             && self.selects(access.cluster_key().as_ref().map(Ref::from).as_ref(), &access.spec.request)
     }
 

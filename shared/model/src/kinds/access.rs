@@ -56,7 +56,7 @@ impl AccessSpec {
 
     /// Whether this Access only creates a tenant's own ("home") namespace on a Shared cluster. Such an Access has
     /// neither `token` nor `oidc`, and issues no credential.
-    pub fn is_home(&self) -> bool {
+    pub fn is_namespace_only(&self) -> bool {
         self.token.is_none() && self.oidc.is_none()
     }
 }
@@ -93,6 +93,6 @@ impl Access {
 
     /// The key of the request that the grant is for.
     pub fn request_key(&self) -> Option<Key> {
-        self.spec.request.key(if self.spec.is_home() { Kind::ClusterRequest } else { Kind::AccessRequest })
+        self.spec.request.key(if self.spec.is_namespace_only() { Kind::ClusterRequest } else { Kind::AccessRequest })
     }
 }

@@ -195,10 +195,12 @@ impl AccessRequest {
     /// counting if the request is changed after the approval.
     pub fn digest(&self, cluster: &Ref) -> String {
         let spec = AccessRequestSpec { cluster_ref: Some(cluster.clone()), ..self.spec.clone() };
-        names::digest(
-            &serde_json::json!([self.meta.uid, self.user(), spec, self.meta.annotation(well_known::ISSUER_CA)])
-                .to_string(),
-        )
+        names::digest(&crate::json::to_text((
+            &self.meta.uid,
+            self.user(),
+            spec,
+            self.meta.annotation(well_known::ISSUER_CA),
+        )))
     }
 }
 

@@ -3,10 +3,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::rbac::v1 as rbac;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Account, Cluster, Ref, TemplateInstanceSpec, Tenancy};
-use crate::{Key, Kind, Meta, Selector, Time, well_known};
+use crate::{Key, Kind, Meta, Selector, Time, json::to_value, well_known};
 
 /// The role that also lets an account's members delete their spaces.
 pub const SPACE_ADMIN: &str = "kiosk-space-admin";
@@ -158,7 +158,7 @@ impl Member {
 
     /// This member as an RBAC subject, in the form that an API server stores.
     pub fn subject(&self) -> Value {
-        json!(rbac::Subject::from(self))
+        to_value(rbac::Subject::from(self))
     }
 }
 

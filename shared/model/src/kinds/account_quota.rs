@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Ref;
-use crate::{Amounts, Quantity, Selector, Time, well_known};
+use crate::{Amounts, Quantity, Selector, Time, json::ObjectExt, well_known};
 
 /// One hard limit on all of an account's spaces together, across clusters.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -91,9 +91,17 @@ impl Limits {
 /// Reads the serial number and the hard limits of a share from the ResourceQuota, or the AccountQuota in a child plane,
 /// that enforces it. A share is the part of an account's quota that one space or child plane has.
 pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
-    let serial = object["metadata"]["annotations"][well_known::SHARE_SERIAL].as_str()?.parse().ok()?;
-    let limits = object["spec"].get("quota").unwrap_or(&object["spec"]);
-    Some((serial, Amounts::deserialize(&limits["hard"]).unwrap_or_default()))
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct QuotaSpec {
+        /// A ResourceQuota's limits.
+        hard: Amounts,
+        /// An AccountQuota's, one level down.
+        quota: Option<Box<QuotaSpec>>,
+    }
+    let serial = object.annotation(well_known::SHARE_SERIAL)?.parse().ok()?;
+    let spec: QuotaSpec = object.spec_as().unwrap_or_default();
+    Some((serial, spec.quota.map_or(spec.hard, |quota| quota.hard)))
 }
 
 /// How a quota is split, and how much of it is used.

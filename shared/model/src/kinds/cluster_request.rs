@@ -67,7 +67,7 @@ impl ClusterRequest {
     /// The Cluster that the scheduler has assigned, as recorded in `status.cluster`. That field can be set only once,
     /// so writing it commits the assignment. A tenant plane can write anything there, so check
     /// [`Cluster::binds`](super::Cluster::binds) before granting access to the cluster.
-    pub fn committed(&self) -> Option<Key> {
+    pub fn assigned_cluster(&self) -> Option<Key> {
         self.status.detail.cluster.as_ref()?.cluster()
     }
 }

@@ -1,8 +1,12 @@
 //! The CustomResourceDefinitions: each kind's printer columns, and the rules that its Rust types cannot express.
 
-use serde_json::{Value, json};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
+use serde_json::Value;
 
-use super::{definition::Definition, *};
+use super::{
+    definition::{Definition, of_type, to_manifest},
+    *,
+};
 use crate::{DnsLabel, well_known};
 
 macro_rules! define_crds {
@@ -25,16 +29,11 @@ pub fn for_plane(plane: &DnsLabel) -> Vec<Value> {
 
 /// An Account's schema, which the views service serves under its own API group.
 pub fn account_schema() -> Value {
-    Definition::of::<AccountSpec>(&[]).schema
+    to_manifest(Definition::of::<AccountSpec>(&[]).schema)
 }
 
 const PHASE: (&str, &str) = ("Phase", ".status.phase");
 const OWNER: (&str, &str) = ("Owner", r".metadata.annotations.berth\.dev/requester");
-
-/// A value for `x-kubernetes-validations`: one CEL rule.
-fn rule(rule: &str, message: &str) -> Value {
-    json!([{"rule": rule, "message": message}])
-}
 
 fn cluster_request() -> Definition {
     let columns = [
@@ -45,12 +44,10 @@ fn cluster_request() -> Definition {
         OWNER,
         ("Expires", ".status.expiresAt"),
     ];
-    let mut crd = Definition::of::<ClusterRequestSpec>(&columns)
+    Definition::of::<ClusterRequestSpec>(&columns)
         .short(&["cr", "creq"])
-        .selectable(&[".spec.purpose", ".status.phase"]);
-    crd.schema["properties"]["status"]["x-kubernetes-validations"] =
-        rule("has(self.cluster) || !has(oldSelf.cluster)", "cluster may not be removed once set");
-    crd
+        .selectable(&[".spec.purpose", ".status.phase"])
+        .rule(&["status"], "has(self.cluster) || !has(oldSelf.cluster)", "cluster may not be removed once set")
 }
 
 fn access_request() -> Definition {
@@ -60,7 +57,7 @@ fn access_request() -> Definition {
 fn cluster() -> Definition {
     let path = |field: &str, key: &str| format!(".metadata.{field}.{}", key.replace('.', "\\."));
     let (version, provider) = (path("labels", well_known::RUNNING_VERSION), path("labels", well_known::PROVIDER));
-    let mut crd = Definition::of::<ClusterSpec>(&[
+    Definition::of::<ClusterSpec>(&[
         ("Purposes", ".spec.purposes"),
         PHASE,
         ("Version", &version),
@@ -70,11 +67,9 @@ fn cluster() -> Definition {
     .wide("Info", &path("annotations", well_known::PROVIDER_INFO))
     .wide("Worker", &path("annotations", well_known::WORKER))
     .with_age()
-    .selectable(&[".spec.profile"]);
+    .selectable(&[".spec.profile"])
     // This rule is not on `ClusterSpec`, which is also a SchedulerConfig's template, where the profile may change.
-    crd.schema["properties"]["spec"]["properties"]["profile"]["x-kubernetes-validations"] =
-        rule("self == oldSelf", "profile is immutable");
-    crd
+    .rule(&["spec", "profile"], "self == oldSelf", "profile is immutable")
 }
 
 fn cluster_profile() -> Definition {
@@ -108,7 +103,8 @@ fn access_approval() -> Definition {
 fn account() -> Definition {
     let mut crd = Definition::of::<AccountSpec>(&[PHASE]);
     // The name is used as the value of the label `kiosk.sh/account`, which has this limit.
-    crd.schema["properties"]["metadata"]["properties"] = json!({"name": {"type": "string", "maxLength": 63}});
+    let name = JSONSchemaProps { max_length: Some(63), ..of_type("string") };
+    crd.field(&["metadata"]).properties = Some([("name".into(), name)].into());
     crd
 }
 
@@ -120,8 +116,8 @@ fn account_quota() -> Definition {
 fn template() -> Definition {
     let mut crd = Definition::of::<TemplateSpec>(&[]);
     crd.has_status = false;
-    if let Some(properties) = crd.schema["properties"].as_object_mut() {
-        let fields = properties.remove("spec").and_then(|spec| spec["properties"].as_object().cloned());
+    if let Some(properties) = &mut crd.schema.properties {
+        let fields = properties.remove("spec").and_then(|spec| spec.properties);
         properties.extend(fields.unwrap_or_default());
     }
     crd
@@ -131,10 +127,8 @@ fn template_instance() -> Definition {
     let mut crd = Definition::of::<TemplateInstanceSpec>(&[("Template", ".spec.template"), PHASE]).needs_spec();
     // These rules are not on `TemplateInstanceSpec`, which is also an entry in an Account, where the template may
     // change or be absent.
-    let spec = &mut crd.schema["properties"]["spec"];
-    spec["required"] = json!(["template"]);
-    spec["properties"]["template"]["x-kubernetes-validations"] = rule("self == oldSelf", "template is immutable");
-    crd
+    crd.field(&["spec"]).required = Some(vec!["template".into()]);
+    crd.rule(&["spec", "template"], "self == oldSelf", "template is immutable")
 }
 
 fn bundle() -> Definition {
@@ -147,7 +141,7 @@ fn bundle() -> Definition {
     ])
     .needs_spec();
     // An empty selector matches every cluster, so it must be written out and not just forgotten.
-    crd.schema["properties"]["spec"]["required"] = json!(["clusters"]);
+    crd.field(&["spec"]).required = Some(vec!["clusters".into()]);
     crd
 }
 

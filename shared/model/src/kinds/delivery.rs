@@ -3,7 +3,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Content, Delivery, Helm, Usage};
-use crate::{Key, Kind, names};
+use crate::{
+    Key, Kind,
+    json::{Document, named, to_value},
+    names,
+};
 
 /// Objects to apply to one cluster. The tenancy service creates a Delivery, and the cluster's worker applies it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -167,8 +171,8 @@ impl DeliverySpec {
     /// fails the Delivery instead of pruning their objects.
     pub fn with_placeholder(mut self) -> Self {
         if self.content.is_some() || self.helm.is_some() {
-            let entry = serde_json::json!({"apiVersion": Kind::Delivery.api_version(), "kind": Self::PLACEHOLDER, "metadata": {"name": "upgrade"}});
-            self.objects.extend(entry.as_object().cloned());
+            let entry = Document::metadata_only(Kind::Delivery.api_version(), Self::PLACEHOLDER, named("upgrade"));
+            self.objects.extend(to_value(entry).as_object().cloned());
         }
         self
     }

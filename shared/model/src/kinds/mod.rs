@@ -132,6 +132,7 @@ mod scheduler_config;
 mod space;
 mod stray_namespace;
 mod template;
+pub mod views;
 
 pub use access::*;
 pub use access_policy::*;

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Key, Kind, Meta, Spec, Status, well_known};
+use crate::{Key, Kind, Meta, Spec, Status, json::ObjectExt, well_known};
 
 /// An object of the kind that `S` is the spec of.
 #[derive(Clone, Debug, PartialEq)]
@@ -47,8 +47,7 @@ impl<S: Spec> Stored<S> {
 impl<S: Spec> Object<S> {
     /// Reads an object of the platform plane, as its API server gave it.
     pub fn from_platform(object: &Value) -> serde_json::Result<Self> {
-        let text = |field| object["metadata"][field].as_str().unwrap_or_default();
-        let key = Key::platform(S::KIND, text("namespace"), text("name")).map_err(serde::de::Error::custom)?;
+        let key = Key::platform(S::KIND, object.namespace(), object.name()).map_err(serde::de::Error::custom)?;
         Self::parse(key, &serde_json::to_vec(object)?)
     }
 

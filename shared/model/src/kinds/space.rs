@@ -7,10 +7,10 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta},
 };
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Account, LocalRef, Markings, Ref, SPACE_ADMIN, Space, SpaceRef};
-use crate::{InvalidName, Key, Kind, names, well_known};
+use crate::{InvalidName, Key, Kind, json::to_value, names, well_known};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,7 +54,7 @@ impl SpaceSpec {
             match_labels: Some([(label.into(), "true".into())].into()),
             match_expressions: None,
         });
-        json!(ClusterRole {
+        to_value(ClusterRole {
             metadata: ObjectMeta { name: Some(SPACE_ADMIN.into()), ..ObjectMeta::default() },
             aggregation_rule: Some(AggregationRule { cluster_role_selectors: Some(selectors.into()) }),
             rules: None,

@@ -14,7 +14,7 @@ pub use secrets::for_status;
 use serde_json::Value;
 pub use text::{decode, to_json, to_yaml};
 
-use crate::{deprecated, well_known};
+use crate::{deprecated, json::ObjectExt, well_known};
 
 /// The annotation in which `kubectl apply` keeps what it last sent.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -48,7 +48,7 @@ impl Manifest {
 
     /// Drops what a server or Berth has filled in, so that an exported object can be applied again.
     fn at(mut object: Value, place: (usize, String)) -> Self {
-        let uid = object["metadata"]["uid"].as_str().map(str::to_owned);
+        let uid = object.uid().map(str::to_owned);
         if let Some(fields) = object.as_object_mut() {
             fields.remove("status");
         }
@@ -70,7 +70,7 @@ impl Manifest {
 
     /// The `apiVersion`; empty if there is none.
     pub fn api_version(&self) -> &str {
-        self.object["apiVersion"].as_str().unwrap_or_default()
+        self.object.api_version()
     }
 
     /// The API group; empty for the core group.
@@ -105,17 +105,17 @@ impl Manifest {
 
     /// The `kind`; empty if there is none.
     pub fn kind(&self) -> &str {
-        self.object["kind"].as_str().unwrap_or_default()
+        self.object.kind()
     }
 
     /// The name; empty if there is none.
     pub fn name(&self) -> &str {
-        self.object["metadata"]["name"].as_str().unwrap_or_default()
+        self.object.name()
     }
 
     /// The namespace, if the object gives one.
     pub fn namespace(&self) -> Option<&str> {
-        self.object["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+        Some(self.object.namespace()).filter(|namespace| !namespace.is_empty())
     }
 }
 
@@ -184,7 +184,7 @@ pub fn flatten(value: Value) -> Result<Vec<Manifest>, String> {
 }
 
 fn collect(mut value: Value, (document, path): (usize, String), into: &mut Vec<Manifest>) -> Result<(), String> {
-    let is_list = value["kind"].as_str().is_some_and(|kind| kind.ends_with("List")) && value.get("items").is_some();
+    let is_list = value.kind().ends_with("List") && value.get("items").is_some();
     let (items, path) = match value {
         Value::Null => return Ok(()),
         Value::Array(items) => (items, path),

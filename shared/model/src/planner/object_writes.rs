@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{Kind, Object, Op, Readiness, Spec, Time, Write, well_known};
+use crate::{Kind, Object, Op, Readiness, Spec, Time, Write, json::to_value, well_known};
 
 impl<S: Spec> Object<S> {
     /// A merge patch. Lists are replaced whole, which is safe because the write is conditional.
@@ -17,8 +17,8 @@ impl<S: Spec> Object<S> {
     where
         S: serde::Serialize,
     {
-        let mut spec = json!(spec);
-        unset_dropped(&mut spec, &json!(self.spec));
+        let mut spec = to_value(spec);
+        unset_dropped(&mut spec, &to_value(&self.spec));
         self.patch(json!({"spec": spec}))
     }
 
@@ -59,7 +59,7 @@ impl<S: Spec> Object<S> {
     /// Writes a reconcile's outcome and the kind's own status fields; `None` if the status would not change.
     pub fn update_status(&self, readiness: &Readiness, detail: S::Detail, now: Time) -> Option<Write> {
         let status = self.status.after(readiness, detail, self.meta.generation, now);
-        (status != self.status).then(|| self.set_status(json!(status)))
+        (status != self.status).then(|| self.set_status(to_value(status)))
     }
 
     /// A Namespace's status cannot take Berth's fields, so they are kept in an annotation.
@@ -68,7 +68,7 @@ impl<S: Spec> Object<S> {
             return self.patch(json!({"metadata": {"annotations": {well_known::SPACE_STATUS: status.to_string()}}}));
         }
         if [Kind::AccountQuota, Kind::Delivery].contains(&S::KIND) {
-            unset_dropped(&mut status, &json!(self.status));
+            unset_dropped(&mut status, &to_value(&self.status));
         }
         Write::new(&self.key, Op::Status(self.meta.version(), status))
     }

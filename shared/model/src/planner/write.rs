@@ -4,9 +4,13 @@ use std::{collections::BTreeMap, fmt};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::{Key, Version, kinds::Ref};
+use crate::{
+    Key, Version,
+    json::{Document, ObjectMutExt, to_value},
+    kinds::Ref,
+};
 
 /// The text entries of a Secret, which pass between services unchanged. `Debug` prints only their keys.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -111,18 +115,18 @@ impl Write {
 
     /// Creates an object from `body`, which need not hold its type or name.
     pub fn create(key: &Key, mut body: Value) -> Self {
-        body["apiVersion"] = json!(key.kind().api_version());
-        body["kind"] = json!(key.kind().name());
-        body["metadata"]["name"] = json!(key.name());
+        body.set_api_version(&key.kind().api_version());
+        body.set_kind(key.kind().name());
+        body.set_name(key.name());
         if key.kind().is_namespaced() {
-            body["metadata"]["namespace"] = json!(key.namespace());
+            body.set_namespace(key.namespace());
         }
         Self::new(key, Op::Create(body))
     }
 
     /// Creates an object of one of Berth's kinds from its spec. The metadata need not hold the name.
     pub fn create_with_spec(key: &Key, metadata: ObjectMeta, spec: &impl Serialize) -> Self {
-        Self::create(key, json!({"metadata": metadata, "spec": spec}))
+        Self::create(key, to_value(Document::new(key.kind().api_version(), key.kind().name(), metadata, spec)))
     }
 
     /// Logs the write once it has succeeded.

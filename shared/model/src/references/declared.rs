@@ -48,10 +48,10 @@ fn none<S: Spec>(_: &Object<S>, _: &mut References) {}
 
 fn cluster_request(request: &ClusterRequest, all: &mut References) {
     all.add(well_known::FOR_ACCOUNT, Mentions, named(request.account().and_then(AccountSpec::key)));
-    if request.committed().is_none() {
+    if request.assigned_cluster().is_none() {
         all.add(well_known::SNAPSHOT, Needs, named(request.snapshot_key().flatten()));
     }
-    match request.committed() {
+    match request.assigned_cluster() {
         Some(cluster) => all.add("status.cluster", Needs, named(Some(cluster))),
         None => all.add("spec.purpose", Needs, named(Some(SchedulerConfigSpec::key()))),
     }
@@ -95,7 +95,7 @@ fn scheduler_config(config: &SchedulerConfig, all: &mut References) {
 fn access(access: &Access, all: &mut References) {
     let spec = &access.spec;
     // A grant whose request is missing is revoked. A tenant's namespace is kept.
-    let tie = if spec.is_home() { Owner } else { Mentions };
+    let tie = if spec.is_namespace_only() { Owner } else { Mentions };
     all.add("spec.request", tie, with_uid(access.request_key(), &spec.request.uid));
     all.add("spec.cluster", Needs, with_uid(access.cluster_key(), &spec.cluster_uid));
     all.add("spec.policy", Needs, spec.policy.as_ref().and_then(|name| cluster_scoped(Kind::AccessPolicy, name)));

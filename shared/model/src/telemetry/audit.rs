@@ -115,7 +115,7 @@ impl Details {
     pub fn of(action: &str, object: &Any) -> Self {
         let person = |user: Option<&str>| user.map(|user| well_known::person(user).to_owned());
         match object {
-            Any::Access(access) if !access.spec.is_home() => Self {
+            Any::Access(access) if !access.spec.is_namespace_only() => Self {
                 by: person(access.spec.request.user.as_deref().filter(|_| action == "granted")),
                 rights: Some(access.spec.rights()),
                 // An Access that is about to be created has no uid yet, from which this name is derived.

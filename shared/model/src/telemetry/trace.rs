@@ -5,9 +5,10 @@
 
 use std::{fmt, str::FromStr};
 
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
-use crate::{Key, Kind, well_known};
+use crate::{Key, Kind, json::ObjectExt, well_known};
 
 /// A trace and a span in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,21 +37,40 @@ impl TraceContext {
     /// The trace of the request that an object was created for or is bound to. The request is found from `body`, which
     /// is the object or a patch to it. `known` looks up another object's trace.
     pub fn of_owner(key: &Key, body: &Value, known: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
-        let (spec, annotations) = (&body["spec"], &body["metadata"]["annotations"]);
-        let other = |plane: &str, kind, reference: &Value| {
-            let namespace = reference["namespace"].as_str().filter(|own| !own.is_empty()).unwrap_or(key.namespace());
-            known(&Key::new(&plane.parse().ok()?, kind, namespace, reference["name"].as_str()?).ok()?)
+        let trace_of = |plane: &str, kind, Target { namespace, name, .. }: Target| {
+            let namespace = namespace.filter(|own| !own.is_empty()).unwrap_or(key.namespace());
+            known(&Key::new(&plane.parse().ok()?, kind, namespace, name?).ok()?)
         };
+        let refs = || body.spec_as::<RequestRefs>().ok();
         match key.kind() {
-            Kind::Cluster => Self::root(annotations[well_known::HOLDER].as_str()?.split_once('/')?.1),
-            Kind::AccessRequest => other(key.plane(), Kind::ClusterRequest, &spec["requestRef"]),
-            Kind::Access if spec["token"].is_null() && spec["oidc"].is_null() => {
-                Self::root(spec["request"]["uid"].as_str()?)
-            }
-            Kind::Access => other(spec["request"]["plane"].as_str()?, Kind::AccessRequest, &spec["request"]),
+            Kind::Cluster => Self::root(body.annotation(well_known::HOLDER)?.split_once('/')?.1),
+            Kind::AccessRequest => trace_of(key.plane(), Kind::ClusterRequest, refs()?.request_ref?),
+            Kind::Access => match refs()? {
+                RequestRefs { token: None, oidc: None, request, .. } => Self::root(request?.uid?),
+                RequestRefs { request, .. } => trace_of(request?.plane?, Kind::AccessRequest, request?),
+            },
             _ => None,
         }
     }
+}
+
+/// The fields of an AccessRequest's or an Access's spec that lead to a request. A patch may lack any of them.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RequestRefs<'a> {
+    #[serde(borrow)]
+    request_ref: Option<Target<'a>>,
+    request: Option<Target<'a>>,
+    token: Option<IgnoredAny>,
+    oidc: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct Target<'a> {
+    plane: Option<&'a str>,
+    namespace: Option<&'a str>,
+    name: Option<&'a str>,
+    uid: Option<&'a str>,
 }
 
 fn hex(text: &str, digits: usize) -> Option<u128> {

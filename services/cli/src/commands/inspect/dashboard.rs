@@ -5,7 +5,7 @@ use berth_install::StateFolder;
 use super::args::SourceArgs;
 use crate::ui;
 
-/// Serve a live page about the fleet on this host, and print its one-time address
+/// Serve a live page of the fleet on 127.0.0.1, and print its one-time address
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  berth dashboard\n  berth dashboard --port 8484")]
 pub struct Dashboard {

@@ -6,7 +6,7 @@ use berth_model::Kind;
 
 use super::{
     args::ScopeArgs,
-    own::{self, OwnArgs},
+    own::{self, UserArgs},
 };
 use crate::ui::{self, Output};
 
@@ -23,7 +23,7 @@ pub struct Explain {
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
-    own: OwnArgs,
+    own: UserArgs,
 }
 
 impl Explain {

@@ -1,9 +1,9 @@
 //! `berth get`.
 
-use anyhow::ensure;
-use berth_client::Client;
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
+use berth_client::Client;
 use berth_inspect::{
     SyncWarnings,
     list::{self, Item, List, Watch, WatchEvent},
@@ -18,7 +18,7 @@ use serde_json::to_value;
 
 use super::{
     args::ScopeArgs,
-    own::{self, OwnArgs, View},
+    own::{self, UserArgs, View},
 };
 use crate::ui::{self, Grid};
 
@@ -52,7 +52,7 @@ pub struct Get {
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
-    own: OwnArgs,
+    own: UserArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -109,7 +109,7 @@ impl Get {
         if let Some(selector) = &self.selector {
             items.retain(|item| selector.matches(&item.object_meta().labels.unwrap_or_default()));
         }
-        let list = serde_json::json!({"apiVersion": "v1", "kind": "List", "items": items});
+        let list = serde_json::to_value(List::new(items.clone()))?;
         ui::data(match self.output {
             Format::Json => format!("{list:#}"),
             Format::Yaml => manifest::to_yaml(&list),

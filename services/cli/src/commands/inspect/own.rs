@@ -8,22 +8,24 @@ use berth_inspect::Fleet;
 use berth_install::StateFolder;
 use berth_kube::ObjectExt;
 use berth_model::{
-    Kind,
-    kinds::{VERSION, VIEWS},
+    Kind, Status,
+    json::to_value,
+    kinds::{AccountSpec, Nothing, VERSION, VIEWS, views::*},
 };
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::args::ScopeArgs;
 use crate::{client::ClientArgs, ui};
 
 #[derive(clap::Args)]
-pub struct OwnArgs {
+pub struct UserArgs {
     /// A plane's kubeconfig, to see what its user may see there
     #[arg(long, value_name = "FILE", conflicts_with = "plane")]
     kubeconfig: Option<PathBuf>,
 }
 
-impl OwnArgs {
+impl UserArgs {
     /// The user's client; `None` for the admin.
     pub async fn connect(&self, state: &StateFolder, scope: &ScopeArgs) -> anyhow::Result<Option<Client>> {
         let client = ClientArgs::connect_user(state, scope.source.bus.clone(), self.kubeconfig.clone()).await?;
@@ -32,7 +34,7 @@ impl OwnArgs {
     }
 }
 
-/// The objects of these kinds that a user may list. Without kinds, their ClusterRequests and AccessRequests.
+/// The objects of these kinds that a user may list. `None` lists their ClusterRequests and AccessRequests.
 pub async fn fleet(client: &Client, kinds: Option<Vec<Kind>>) -> anyhow::Result<Fleet> {
     let mut objects = Vec::new();
     for kind in kinds.unwrap_or(vec![Kind::ClusterRequest, Kind::AccessRequest]) {
@@ -75,45 +77,53 @@ impl View {
         if self == Self::Purposes {
             items = items
                 .iter()
-                .flat_map(|view| view["spec"]["purposes"].as_array().cloned().unwrap_or_default())
+                .flat_map(|view| view.spec_as::<PurposeViewSpec>().unwrap_or_default().purposes)
+                .map(to_value)
                 .collect();
         }
-        items.retain(|item| names.is_empty() || names.iter().any(|name| name == item.name() || item["name"] == *name));
+        items.retain(|item| names.is_empty() || names.contains(&self.row(item).remove(0)));
         Ok(items)
     }
 
     pub fn table(self, items: &[Value]) -> Vec<Vec<String>> {
-        let columns: &[(&str, &str)] = match self {
-            Self::Purposes => &[
-                ("NAME", "/name"),
-                ("TENANCY", "/tenancy"),
-                ("MAX-TTL", "/maxTTL"),
-                ("NEEDS-ACCOUNT", "/requireAccount"),
-                ("ONLY-IN", "/namespaces"),
-            ],
-            Self::Quotas => &[
-                ("NAME", "/metadata/name"),
-                ("ACCOUNT", "/spec/account"),
-                ("USED", "/status/used"),
-                ("HARD", "/status/hard"),
-            ],
-            Self::Spaces => &[
-                ("NAME", "/metadata/name"),
-                ("ACCOUNT", "/spec/account"),
-                ("CLUSTER", "/spec/cluster/name"),
-                ("STATE", "/status/state"),
-            ],
-            Self::Accounts => &[
-                ("NAME", "/metadata/name"),
-                ("SPACE-LIMIT", "/spec/space/limit"),
-                ("REQUEST-LIMIT", "/spec/requestLimit"),
-                ("STATE", "/status/phase"),
-            ],
+        let header: &[&str] = match self {
+            Self::Purposes => &["NAME", "TENANCY", "MAX-TTL", "NEEDS-ACCOUNT", "ONLY-IN"],
+            Self::Quotas => &["NAME", "ACCOUNT", "USED", "HARD"],
+            Self::Spaces => &["NAME", "ACCOUNT", "CLUSTER", "STATE"],
+            Self::Accounts => &["NAME", "SPACE-LIMIT", "REQUEST-LIMIT", "STATE"],
         };
-        let cell = |item: &Value, path| {
-            ui::cell_or_dash(item.pointer(path).map(berth_inspect::table::text).unwrap_or_default())
-        };
-        let rows = items.iter().map(|item| columns.iter().map(|(_, path)| cell(item, path)).collect());
-        [columns.iter().map(|(name, _)| name.to_string()).collect()].into_iter().chain(rows).collect()
+        let rows = items.iter().map(|item| self.row(item).into_iter().map(ui::cell_or_dash).collect());
+        [header.iter().map(|&name| name.into()).collect()].into_iter().chain(rows).collect()
     }
+
+    /// An item's cells, of which the first is its name.
+    fn row(self, item: &Value) -> Vec<String> {
+        let name = item.name().into();
+        match self {
+            Self::Purposes => {
+                let OpenPurpose { name, tenancy, max_ttl, require_account, namespaces } =
+                    OpenPurpose::deserialize(item).unwrap_or_default();
+                vec![name, text(tenancy), text(max_ttl), text(require_account), text(namespaces)]
+            }
+            Self::Quotas => {
+                let spec: QuotaViewSpec = item.spec_as().unwrap_or_default();
+                let status: QuotaViewStatus = item.status_as().unwrap_or_default();
+                vec![name, spec.account, text(status.used), text(status.hard)]
+            }
+            Self::Spaces => {
+                let spec: SpaceViewSpec = item.spec_as().unwrap_or_default();
+                let status: SpaceViewStatus = item.status_as().unwrap_or_default();
+                vec![name, spec.account, spec.cluster.unwrap_or_default().name, status.state]
+            }
+            Self::Accounts => {
+                let spec: AccountSpec = item.spec_as().unwrap_or_default();
+                let status: Status<Nothing> = item.status_as().unwrap_or_default();
+                vec![name, text(spec.space.limit), text(spec.request_limit), status.phase]
+            }
+        }
+    }
+}
+
+fn text(field: impl Serialize) -> String {
+    berth_inspect::table::text(&to_value(field))
 }
