@@ -4,7 +4,7 @@ use berth_bus::{
     Role,
     calls::{Call, DEADLINE, Outcome},
 };
-use berth_kube::{ObjectExt, Path, Resource};
+use berth_kube::{ObjectExt, ObjectMutExt, Path, Resource};
 use berth_model::{Failure, Key, Kind, Op, Version, Written, audit::Record, trace::TraceContext};
 use berth_runtime::Span;
 use futures::StreamExt;
@@ -103,16 +103,16 @@ impl Watcher {
 
     async fn create(&self, key: &Key, object: &Value) -> Result<Written, Failure> {
         let collection = Resource::from(key.kind()).within(key.namespace());
-        let mut created = self.api().create(&collection, object).await;
+        let mut created = self.api().create_for_version(&collection, object).await;
         // A purpose may name a namespace for its Clusters that nobody has created yet.
         if key.kind() == Kind::Cluster && created.as_ref().is_err_and(berth_kube::Error::lacks_namespace) {
             let metadata = ObjectMeta { name: Some(key.namespace().into()), ..ObjectMeta::default() };
             match self.api().create_as(&Namespace { metadata, ..Namespace::default() }).await {
                 Err(error) if error.code() != Some(409) => return Err(error.into()),
-                _ => created = self.api().create(&collection, object).await,
+                _ => created = self.api().create_for_version(&collection, object).await,
             }
         }
-        Ok(Written { version: version_of(&created?), ..Written::default() })
+        Ok(Written { version: created?, ..Written::default() })
     }
 
     /// Applies a merge patch, only if the object still has this uid and resourceVersion.
@@ -120,9 +120,9 @@ impl Watcher {
         if version.resource_version.is_empty() || !patch.get("metadata").unwrap_or(&patch).is_object() {
             return Err(Failure::Refused("a patch must be an object, and name a resourceVersion".into()));
         }
-        patch["metadata"]["uid"] = json!(version.uid);
-        patch["metadata"]["resourceVersion"] = json!(version.resource_version);
-        match self.api().merge(path, &patch).await {
+        patch.set_uid(&version.uid);
+        patch.set_resource_version(&version.resource_version);
+        match self.api().merge_for_version(path, &patch).await {
             Err(error) if error.code() == Some(404) => Err(Failure::Conflict),
             // If the object was replaced by another of the same name, the API server can refuse the patch as invalid
             // before it compares the versions. That is a conflict, which the caller retries, and not a refusal.
@@ -132,7 +132,7 @@ impl Watcher {
             {
                 Err(Failure::Conflict)
             }
-            patched => Ok(Written { version: version_of(&patched?), ..Written::default() }),
+            patched => Ok(Written { version: patched?, ..Written::default() }),
         }
     }
 }

@@ -21,6 +21,7 @@ mod secret;
 mod submission;
 mod tls;
 mod typed;
+mod versioned;
 mod watch;
 pub mod web;
 

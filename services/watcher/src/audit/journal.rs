@@ -110,14 +110,7 @@ impl Watcher {
         let (journal, expected) = self.ledger.read(|state| (state.journal(), state.sequence));
         let (contents, serials) = journal?;
         let sequence = self.bus.write_journal(&self.plane, contents, expected).await?;
-        self.ledger.change(|state| {
-            // Intents may have been opened and closed meanwhile.
-            let mut held = 0;
-            for open in state.open.iter_mut().filter(|open| serials.contains(&open.intent.serial)) {
-                (open.is_saved, held) = (true, held + 1);
-            }
-            (state.sequence, state.is_outdated) = (sequence, held < serials.len());
-        });
+        self.ledger.mark_saved(sequence, &serials);
         Ok(())
     }
 

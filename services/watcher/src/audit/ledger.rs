@@ -3,7 +3,7 @@
 //! lists the open intents, so that the next leader can finish them.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{HashMap, HashSet, VecDeque},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -31,6 +31,9 @@ const RECENT: (Duration, usize) = (Duration::from_secs(30), 5000);
 pub(crate) struct Ledger {
     state: Mutex<LedgerState>,
     changed: watch::Sender<()>,
+    /// Signalled only when the journal has been saved. In a burst hundreds of writes wait for that, and `changed` would
+    /// wake them all whenever any write made progress.
+    saved: watch::Sender<()>,
     objects: Mutex<HashMap<Key, Seen>>,
     /// Wakes the task that reads objects from the plane to resolve writes whose outcome is unknown.
     pub(super) resolve_now: Notify,
@@ -111,6 +114,27 @@ impl Ledger {
         let mut changed = self.changed.subscribe();
         while !self.read(&holds) {
             let _ = changed.changed().await;
+        }
+    }
+
+    /// Records that the journal on the bus now has this sequence number, and holds the intents with these serials.
+    pub(super) fn mark_saved(&self, sequence: u64, serials: &HashSet<String>) {
+        self.change(|state| {
+            // Intents may have been opened and closed meanwhile.
+            let mut held = 0;
+            for open in state.open.iter_mut().filter(|open| serials.contains(&open.intent.serial)) {
+                (open.is_saved, held) = (true, held + 1);
+            }
+            (state.sequence, state.is_outdated) = (sequence, held < serials.len());
+        });
+        self.saved.send_replace(());
+    }
+
+    /// Waits until an open intent is in the journal on the bus.
+    pub(super) async fn until_saved(&self, serial: &str) {
+        let mut saved = self.saved.subscribe();
+        while !self.read(|state| state.open.iter().any(|open| open.is_saved && open.intent.serial == serial)) {
+            let _ = saved.changed().await;
         }
     }
 
@@ -219,8 +243,8 @@ impl LedgerState {
     }
 
     /// The journal's next message, and the serials of the intents in it.
-    pub(super) fn journal(&self) -> serde_json::Result<(Vec<u8>, Vec<String>)> {
-        let (mut intents, mut serials, mut size) = (Vec::new(), Vec::new(), 0);
+    pub(super) fn journal(&self) -> serde_json::Result<(Vec<u8>, HashSet<String>)> {
+        let (mut intents, mut serials, mut size) = (Vec::new(), HashSet::new(), 0);
         for OpenIntent { intent, .. } in &self.open {
             let json = serde_json::value::to_raw_value(intent)?;
             size += json.get().len();
@@ -228,7 +252,7 @@ impl LedgerState {
                 break;
             }
             intents.push(json);
-            serials.push(intent.serial.clone());
+            serials.insert(intent.serial.clone());
         }
         Ok((serde_json::to_vec(&Journal { term: self.term.clone(), intents })?, serials))
     }

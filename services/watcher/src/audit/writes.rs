@@ -3,13 +3,18 @@
 use std::time::Duration;
 
 use berth_bus::Role;
-use berth_model::{Failure, Key, Kind, Op, Reason, Written, audit::Record, names};
+use berth_model::{
+    Failure, Key, Kind, Op, Reason, Written,
+    audit::Record,
+    json::{ObjectMutExt, to_text},
+    names,
+};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
 use super::{
     intent::{INTENT_ANNOTATION, Intent},
-    ledger::{Ledger, LedgerState, OpenIntent, Stage},
+    ledger::{Ledger, OpenIntent, Stage},
 };
 use crate::watcher::Watcher;
 
@@ -69,11 +74,11 @@ impl Watcher {
             return Ok(());
         }
         self.ledger.resolve_now.notify_one();
-        self.await_log(|state| state.is_settled(key, since)).await
+        self.await_log(self.ledger.until(|state| state.is_settled(key, since))).await
     }
 
-    async fn await_log(&self, holds: impl Fn(&LedgerState) -> bool) -> Result<(), Failure> {
-        timeout(LONGEST_WAIT, self.ledger.until(holds)).await.map_err(|_| {
+    async fn await_log(&self, wait: impl Future<Output = ()>) -> Result<(), Failure> {
+        timeout(LONGEST_WAIT, wait).await.map_err(|_| {
             Failure::Away(self.ledger.read(|state| match &*state.error {
                 "" => "the audit log has not recorded an earlier write yet".into(),
                 error => format!("the audit log cannot be written: {error}"),
@@ -92,11 +97,10 @@ impl Watcher {
         if !is_outdated {
             let open = OpenIntent { intent: intent.clone(), stage: Stage::Running, is_saved: false };
             self.ledger.change(|state| state.open.push(open));
-            let is_saved =
-                |state: &LedgerState| state.open.iter().any(|open| open.is_saved && open.intent.serial == serial);
+            let saved = self.ledger.until_saved(serial);
             if !is_revocation {
-                self.await_log(is_saved).await?;
-            } else if (timeout(REVOCATION_WAIT, self.ledger.until(is_saved)).await.is_err()
+                self.await_log(saved).await?;
+            } else if (timeout(REVOCATION_WAIT, saved).await.is_err()
                 || seen.is_some_and(|seen| seen.has_intent_annotation))
                 && key.kind() == Kind::Access
             {
@@ -119,13 +123,13 @@ impl Watcher {
     /// Stores a revocation's intent in the [`INTENT_ANNOTATION`] of the Access, so that the revocation need not wait
     /// for the journal. This overwrites the annotation of any earlier attempt. Returns the operation to perform next.
     async fn with_intent_annotation(&self, intent: &Intent, op: Op) -> Result<Op, Failure> {
-        let annotation = json!(json!(intent).to_string());
+        let annotation = to_text(intent);
         match op {
             Op::Patch(version, mut patch) => {
                 // Indexing panics on anything but an object or null, and the patch is the caller's.
                 let is_map = |value: &Value| value.is_object() || value.is_null();
                 if is_map(&patch["metadata"]) && is_map(&patch["metadata"]["annotations"]) {
-                    patch["metadata"]["annotations"][INTENT_ANNOTATION] = annotation;
+                    patch.set_annotation(INTENT_ANNOTATION, &annotation);
                 }
                 Ok(Op::Patch(version, patch))
             }
