@@ -83,7 +83,9 @@ pub(crate) fn etcd(folder: &Path) -> anyhow::Result<Command> {
     command.args([
         "--data-dir=etcd",
         "--log-level=error",
-        "--heartbeat-interval=10",
+        // A single etcd still holds an election when it starts, so the timeout is short. The heartbeat is the longest
+        // allowed, a fifth of the timeout, because each one wakes an idle server.
+        "--heartbeat-interval=20",
         "--election-timeout=100",
         "--enable-grpc-gateway=false",
     ]);
