@@ -14,6 +14,8 @@ demo:
 # starting API servers, which takes a third less with fewer garbage collections.
 test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
 test: export GOGC ?= 400
+# With every processor busy, a server's further threads only spin while they look for work.
+test: export GOMAXPROCS ?= 1
 test: tools $(PYTHON)
 	cargo test --locked --workspace --no-fail-fast
 
@@ -56,7 +58,7 @@ lint: $(PYTHON)
 
 ## Bring deploy/ and docs/kinds/ up to date with the Rust types.
 generate:
-	cargo run --locked --package berth -- generate deploy --docs docs
+	cargo run --locked --profile test --package berth -- generate deploy --docs docs
 
 ## Stand-ins for the base images, on a machine that cannot pull.
 base-images:

@@ -23,6 +23,7 @@ impl Target {
     async fn start(berth: &Berth, name: &str, ip: Ipv4Addr) -> Self {
         let (servers, release) =
             (ControlPlane::self_contained(&berth.folder.join("clusters").join(name)), Kubernetes::standard().unwrap());
+        crate::prepared::prepare_cluster(&servers).await;
         let api = servers.start_api(&release, &Listen::default(), None).await.unwrap();
         servers.start_controllers(&api, &release, Flavour::Cluster).await.unwrap();
         let admin = Plane::of(&servers.admin().unwrap().to_yaml("cluster", "admin")).await;

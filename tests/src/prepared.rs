@@ -14,6 +14,13 @@ const CRDS: &[u8] = b"/registry/apiextensions.k8s.io/customresourcedefinitions/"
 /// What the first installation of this test program stored, before its scenario changed anything.
 static OBJECTS: OnceLock<Vec<Entry>> = OnceLock::new();
 
+/// Gives a new cluster of a scenario's own the built-in objects that the first installation has stored.
+pub(crate) async fn prepare_cluster(servers: &ControlPlane) {
+    let Some(objects) = OBJECTS.get() else { return };
+    let built_in: Vec<Entry> = objects.iter().filter(|entry| !entry.key.starts_with(CRDS)).cloned().collect();
+    servers.prepare_store(&built_in).await.unwrap();
+}
+
 impl Berth {
     /// Runs this installation's first `berth up`. A scenario about a start from nothing runs the command itself.
     pub async fn first_up(&self, flags: &str) {
