@@ -22,7 +22,7 @@ pub(crate) fn of(view: &View, task: &Task, plan: &Plan) -> Priority {
         Task::Request(key) | Task::Grant(key) => {
             Priority::Queued(Lane { name: key.plane().to_string(), width: LANE_WIDTH })
         }
-        Task::TenantNamespace(_) | Task::Policy(_) | Task::Approval(_) => Priority::Normal,
+        _ => Priority::Normal,
     }
 }
 
