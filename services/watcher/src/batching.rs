@@ -66,13 +66,14 @@ pub(crate) fn is_urgent(kind: Kind, WatchEvent { change, object }: &WatchEvent) 
         observed_generation: Option<i64>,
         phase: &'a str,
     }
-    let status: Progress = object.status_as().unwrap_or_default();
-    let is_changed = status.observed_generation != object.generation();
+    // Parsed only for the kinds that need it: most events in a burst are of other kinds.
+    let status = || object.status_as::<Progress>().unwrap_or_default();
+    let is_changed = || status().observed_generation != object.generation();
     match kind {
         _ if change == "BOOKMARK" => false,
-        Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed,
+        Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed(),
         Kind::AccessRequest | Kind::Access => {
-            change != "DELETED" && is_changed && (object.is_deleting() || status.phase == phase::GRANTED)
+            change != "DELETED" && is_changed() && (object.is_deleting() || status().phase == phase::GRANTED)
         }
         _ => false,
     }

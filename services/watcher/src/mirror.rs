@@ -28,12 +28,13 @@ use berth_bus::{
 use berth_kube::{ObjectExt, ObjectMutExt, Pages, Path, Resource, WatchEvent};
 use berth_model::{
     DnsLabel, Key, Kind,
+    json::{Document, to_value},
     kinds::{ClusterRequestStatus, PlaneSpec},
 };
 use berth_runtime::{Backoff, Health};
 use futures::{StreamExt, future::try_join_all, stream::select_all};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Serialize;
+
 use serde_json::Value;
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
@@ -337,17 +338,7 @@ fn collection(kind: Kind) -> Path {
 
 /// An object that the watcher makes up for the stream. No plane stores it.
 fn synthetic_object(kind: Kind, metadata: ObjectMeta, spec: Option<&PlaneSpec>) -> Value {
-    #[derive(Serialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Object<'a> {
-        api_version: String,
-        kind: &'static str,
-        metadata: ObjectMeta,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        spec: Option<&'a PlaneSpec>,
-    }
-    let object = Object { api_version: kind.api_version(), kind: kind.name(), metadata, spec };
-    serde_json::to_value(object).expect("its maps have strings as keys")
+    to_value(Document::<_> { api_version: kind.api_version(), kind: kind.name().into(), metadata, spec, status: None })
 }
 
 /// The Plane object, which tells the services whether this plane's state in the stream is complete.

@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use berth_model::{json::to_value, kinds::*, names, well_known};
+use berth_model::{
+    json::{to_text, to_value},
+    kinds::*,
+    names, well_known,
+};
 use k8s_openapi::{
     api::core::v1 as core,
     apimachinery::pkg::{api::resource::Quantity, apis::meta::v1::ObjectMeta},
@@ -54,7 +58,7 @@ fn resource_quota_name(quota: &AccountQuota) -> String {
     if scopes.is_empty() && scope_selector.is_none() {
         return name;
     }
-    format!("{name}-{}", names::hash(&[&to_value((scopes, scope_selector)).to_string()]))
+    format!("{name}-{}", names::hash(&[&to_text((scopes, scope_selector))]))
 }
 
 /// The quota's scopes with the share's amounts.

@@ -28,8 +28,7 @@ use split::{Holder, split};
 
 use crate::{
     blocker::Blocker,
-    child_planes,
-    delivery::{self},
+    child_planes, delivery,
     index::{Term, View},
 };
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use berth_model::{
     Key, Kind, Known, Write,
-    json::{ObjectExt, to_value},
+    json::{ObjectExt, to_text, to_value},
     kinds::*,
     well_known,
 };
@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
-    delivery::{self},
+    delivery,
     index::{Term, View},
 };
 
@@ -171,7 +171,7 @@ pub(super) fn inherit_metadata(space: &Space, account: Option<&Account>) -> Opti
             patch[field][key] = json!(given.get(key));
         }
     }
-    let record = (now != InheritedKeys::default()).then(|| to_value(now).to_string());
+    let record = (now != InheritedKeys::default()).then(|| to_text(now));
     if record.as_deref() != recorded {
         patch["annotations"][well_known::FROM_ACCOUNT] = json!(record);
     }
