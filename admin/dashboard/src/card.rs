@@ -9,7 +9,7 @@ use serde::Serialize;
 
 /// How many rows a card has until the page asks for more.
 const DEFAULT_ROWS: usize = 8;
-const MOST_ROWS: usize = 500;
+const MAX_ROWS: usize = 500;
 
 /// Something that a card may list.
 pub(crate) struct Entry<T> {
@@ -26,7 +26,7 @@ pub(crate) struct Card<Fields> {
     fine: usize,
     /// How many match the filter.
     matching: usize,
-    /// Whether the card already has [`MOST_ROWS`] rows, so that the page cannot get more by asking.
+    /// Whether the card already has [`MAX_ROWS`] rows, so that the page cannot get more by asking.
     is_full: bool,
     rows: Vec<Row<Fields>>,
 }
@@ -72,15 +72,20 @@ impl<'a> CardQuery<'a> {
             });
         }
         entries.sort_by_key(|entry| entry.status.health);
-        let most = self.parameters.get(name).and_then(|most| most.parse().ok()).unwrap_or(DEFAULT_ROWS).min(MOST_ROWS);
+        let row_limit = self
+            .parameters
+            .get(name)
+            .and_then(|row_limit| row_limit.parse().ok())
+            .unwrap_or(DEFAULT_ROWS)
+            .min(MAX_ROWS);
         let matching = entries.len();
         let row = |Entry { key, status, item }| Row { object: (&key).into(), status, fields: fields(item) };
         Card {
             total,
             fine,
             matching,
-            is_full: most == MOST_ROWS,
-            rows: entries.into_iter().take(most).map(row).collect(),
+            is_full: row_limit == MAX_ROWS,
+            rows: entries.into_iter().take(row_limit).map(row).collect(),
         }
     }
 }
@@ -105,7 +110,7 @@ mod tests {
     fn the_worst_row_survives_the_cut_and_no_query_lifts_the_limit() {
         assert_eq!(card("clusters", "3").rows.iter().map(|row| row.fields).collect::<Vec<_>>(), [700, 0, 1]);
         let all = card("clusters", "9999");
-        assert_eq!((all.rows.len(), all.is_full), (MOST_ROWS, true));
+        assert_eq!((all.rows.len(), all.is_full), (MAX_ROWS, true));
         let filtered = card("q", " C99");
         assert_eq!((filtered.total, filtered.fine, filtered.matching, filtered.rows.len()), (1000, 999, 11, 8));
     }

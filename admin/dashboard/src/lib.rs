@@ -1,7 +1,7 @@
 //! Serves a live, read-only page about the fleet on loopback.
 //!
-//! `security.rs` decides who may see it, `routes.rs` serves the files in `page/` and their two API calls, and
-//! `overview.rs` computes what the page shows.
+//! `security.rs` decides who may see it, `routes.rs` serves the files in `page/` and the two API calls that the page
+//! makes, and `overview.rs` computes what the page shows.
 
 mod card;
 mod overview;
@@ -51,8 +51,9 @@ impl Dashboard {
     }
 }
 
-/// Serves connections with hyper directly, in order to give it a timer. It then drops a client that does not send its
-/// headers within 30 seconds. `axum::serve` sets no timer, so idle clients could use up the file descriptors.
+/// Serves connections with hyper directly, in order to give it a timer. With a timer, hyper drops a client that does
+/// not send its headers within 30 seconds. `axum::serve` sets no timer, so idle clients could use up the file
+/// descriptors.
 async fn accept(listener: TcpListener, router: Router) {
     loop {
         let stream = TokioIo::new(berth_runtime::accept(&listener).await);

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::card::{Card, CardQuery, Entry};
 
 /// How many of a worker's clusters are drawn.
-const MOST_TARGETS: usize = 60;
+const MAX_TARGETS: usize = 60;
 
 /// The answer to `/overview`.
 #[derive(Serialize)]
@@ -85,7 +85,7 @@ struct WorkerRow {
     group: String,
     /// How many clusters it has claimed.
     count: usize,
-    /// The least healthy of them.
+    /// Those clusters, least healthy first, up to [`MAX_TARGETS`].
     targets: Vec<Target>,
 }
 
@@ -102,7 +102,7 @@ fn workers(fleet: &Fleet, query: &CardQuery) -> Card<WorkerRow> {
         let mut targets: Vec<_> =
             clusters.iter().map(|cluster| (fleet.status(&cluster.key).health, &cluster.key)).collect();
         targets.sort();
-        let targets = targets.into_iter().take(MOST_TARGETS).map(|(health, key)| Target { object: key.into(), health });
+        let targets = targets.into_iter().take(MAX_TARGETS).map(|(health, key)| Target { object: key.into(), health });
         WorkerRow { group, count: clusters.len(), targets: targets.collect() }
     })
 }
@@ -134,7 +134,7 @@ fn clusters(fleet: &Fleet, query: &CardQuery) -> Card<ClusterRow> {
             tenants: cluster.tenants().count(),
             capacity: match cluster.spec.tenancy {
                 Tenancy::Exclusive => Some(1),
-                Tenancy::Shared => purposes.map(Purpose::capacity).max().filter(|most| *most != usize::MAX),
+                Tenancy::Shared => purposes.map(Purpose::capacity).max().filter(|capacity| *capacity != usize::MAX),
             },
             spaces: referrers.iter().filter(|other| other.key().kind() == Kind::Namespace).count(),
         }
@@ -146,17 +146,17 @@ struct PoolRow {
     purpose: String,
     /// How many warm clusters the purpose asks for.
     warm: u32,
-    /// How many are ready.
+    /// How many warm clusters are ready.
     ready: usize,
-    /// How many exist and are not ready yet.
+    /// How many warm clusters exist and are not ready yet.
     starting: usize,
     /// How many clusters the purpose has, warm or in use.
     clusters: usize,
-    /// Its `maxClusters`.
+    /// The purpose's `maxClusters`.
     most: Option<u32>,
 }
 
-/// One row for each purpose. A purpose is not an object, so each row opens the SchedulerConfig.
+/// One row for each purpose. A purpose is not an object, so clicking a row opens the SchedulerConfig's dialog.
 fn pools(fleet: &Fleet, query: &CardQuery) -> Card<PoolRow> {
     let mut entries = Vec::new();
     if let Some(config) = fleet.config() {
@@ -182,7 +182,7 @@ fn pools(fleet: &Fleet, query: &CardQuery) -> Card<PoolRow> {
 
 #[derive(Serialize)]
 struct ProblemRow {
-    /// When it was created or, if it is being deleted, when that began.
+    /// The object's deletion timestamp if it has one, and otherwise its creation timestamp.
     since: Time,
     cause: Option<String>,
 }
@@ -285,7 +285,7 @@ struct QuotaBar {
     parts: Vec<QuotaPart>,
 }
 
-/// One cluster's part of that use.
+/// How much of a [`QuotaBar`]'s resource is used in one cluster.
 #[derive(Serialize)]
 struct QuotaPart {
     cluster: String,

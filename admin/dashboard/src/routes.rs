@@ -88,7 +88,7 @@ struct Detail {
     tree: Tree,
 }
 
-/// Answers `null`, and not 404, for an object that is gone: one may be deleted while its dialog is open.
+/// Answers `null`, and not 404, for an object that is gone, because an object may be deleted while its dialog is open.
 async fn object(State(live): State<Arc<LiveFleet>>, uri: Uri) -> Json<Option<Detail>> {
     let fleet = live.lock();
     let key = key(&parameters(&uri)).filter(|key| fleet.graph.get(key).is_some() || fleet.workers().contains_key(key));

@@ -53,7 +53,8 @@ impl Session {
         format!("http://127.0.0.1:{}/?token={}", self.port, self.token)
     }
 
-    /// Browsers share cookies among a host's ports, so two dashboards would otherwise overwrite each other's.
+    /// The name includes the port. Browsers share cookies among a host's ports, so two dashboards with the same cookie
+    /// name would overwrite each other's cookie.
     fn cookie_name(&self) -> String {
         format!("berth-{}", self.port)
     }

@@ -33,24 +33,25 @@ struct Difference<'a> {
     old: Option<&'a Any>,
     new: Option<&'a Any>,
     /// The new state or, if the object is gone, the old one.
-    last: &'a Any,
+    latest: &'a Any,
     old_status: ObjectStatus,
     new_status: ObjectStatus,
 }
 
 impl Comparison<'_> {
-    /// Sorted by cluster, with the effects that concern none last, and then by verb.
+    /// Sorted by cluster, with the effects that concern no cluster last, and then by verb.
     pub fn effects(&self) -> Vec<Effect> {
         let (after, mut effects) = (self.after.planes.objects(), Vec::new());
         for key in self.before.keys().chain(after.keys()).collect::<BTreeSet<_>>() {
             let (old, new) = (self.before.get(key), after.get(key));
             let version = |object: &Any| object.meta().version();
-            let Some(last) = new.or(old).filter(|last| is_listed(last) && old.map(version) != new.map(version)) else {
+            let Some(latest) = new.or(old).filter(|latest| is_listed(latest) && old.map(version) != new.map(version))
+            else {
                 continue;
             };
             let [old_status, new_status] = [old, new].map(|object| object.map(ObjectStatus::of).unwrap_or_default());
-            let difference = Difference { old, new, last, old_status, new_status };
-            let cluster = self.cluster_of(last).or_else(|| self.cluster_of(old?));
+            let difference = Difference { old, new, latest, old_status, new_status };
+            let cluster = self.cluster_of(latest).or_else(|| self.cluster_of(old?));
             let found = [self.outcome(&difference), self.obstacle(&difference)].into_iter().flatten();
             effects.extend(found.map(|effect| Effect { cluster: cluster.clone(), ..effect }));
         }
@@ -60,25 +61,31 @@ impl Comparison<'_> {
 
     /// What has been done to the object. An Access or a Delivery is reported under the object that it was made for.
     fn outcome(&self, difference: &Difference) -> Option<Effect> {
-        let Difference { old, new, last, old_status, new_status } = difference;
-        let (key, cause) = (last.key(), self.after.cause(last.key()).unwrap_or_default());
-        let own = |verb, detail: &str| Some(self.effect(verb, key, detail));
+        let Difference { old, new, latest, old_status, new_status } = difference;
+        let (key, cause) = (latest.key(), self.after.cause(latest.key()).unwrap_or_default());
+        let effect_on_object = |verb, detail: &str| Some(self.effect(verb, key, detail));
         let has_become = |phase| new_status.phase == phase && old_status.phase != phase;
-        match (last, old, new) {
+        match (latest, old, new) {
             (Any::Cluster(cluster), None, _) => {
-                own(Verb::Created, &format!("profile {}; {cause}", cluster.spec.profile))
+                effect_on_object(Verb::Created, &format!("profile {}; {cause}", cluster.spec.profile))
             }
-            (Any::Cluster(cluster), _, None) if self.is_imported(cluster) => own(Verb::Detached, "it keeps running"),
-            (Any::Cluster(_), _, None) => own(Verb::Destroyed, cause),
-            (Any::ClusterRequest(_), _, None) => own(Verb::Released, cause),
+            (Any::Cluster(cluster), _, None) if self.is_imported(cluster) => {
+                effect_on_object(Verb::Detached, "it keeps running")
+            }
+            (Any::Cluster(_), _, None) => effect_on_object(Verb::Destroyed, cause),
+            (Any::ClusterRequest(_), _, None) => effect_on_object(Verb::Released, cause),
             (Any::ClusterRequest(request), ..) => {
                 let had_cluster =
                     old.and_then(ClusterRequestSpec::of).is_some_and(|old| old.assigned_cluster().is_some());
                 let is_placed = !had_cluster && request.assigned_cluster().is_some();
-                own(Verb::Placed, &format!("purpose {}", request.spec.purpose)).filter(|_| is_placed)
+                effect_on_object(Verb::Placed, &format!("purpose {}", request.spec.purpose)).filter(|_| is_placed)
             }
-            (Any::AccessRequest(_), ..) if has_become(phase::GRANTED) => own(Verb::Granted, self.cause_of_grant(last)),
-            (Any::AccessRequest(_), ..) if has_become(phase::DENIED) => own(Verb::Denied, &new_status.message),
+            (Any::AccessRequest(_), ..) if has_become(phase::GRANTED) => {
+                effect_on_object(Verb::Granted, self.cause_of_grant(latest))
+            }
+            (Any::AccessRequest(_), ..) if has_become(phase::DENIED) => {
+                effect_on_object(Verb::Denied, &new_status.message)
+            }
             (Any::Access(access), ..) if access.spec.is_namespace_only() => tenant_namespace(access, difference),
             (Any::Access(access), Some(Any::Access(old)), _) => {
                 let verb = match new {
@@ -104,30 +111,33 @@ impl Comparison<'_> {
                     &(self.stage_of(delivery).unwrap_or_default() + &contents(delivery)),
                 ))
             }
-            (Any::Namespace(space), None, _) => own(Verb::Created, &format!("for the account {:?}", space.account())),
-            (Any::Namespace(_), _, None) => own(Verb::Destroyed, "with all that is in it"),
+            (Any::Namespace(space), None, _) => {
+                effect_on_object(Verb::Created, &format!("for the account {:?}", space.account()))
+            }
+            (Any::Namespace(_), _, None) => effect_on_object(Verb::Destroyed, "with all that is in it"),
             _ if self.proposed.contains(key) => None,
-            (_, None, _) => own(Verb::Created, ""),
-            (_, _, None) => own(Verb::Deleted, ""),
+            (_, None, _) => effect_on_object(Verb::Created, ""),
+            (_, _, None) => effect_on_object(Verb::Deleted, ""),
             _ => None,
         }
     }
 
     /// Why the object would be stuck or waiting after the change; `None` if it would be healthy, or has this problem
     /// already.
-    fn obstacle(&self, Difference { last, old_status: old, new_status: new, .. }: &Difference) -> Option<Effect> {
+    fn obstacle(&self, Difference { latest, old_status: old, new_status: new, .. }: &Difference) -> Option<Effect> {
         // Avoid reporting a problem twice. An Access's or a Delivery's problem shows in the status of the object that
         // it was made for, and `outcome` reports a denial.
         let is_shown_elsewhere =
-            [Kind::Access, Kind::Delivery].contains(&last.key().kind()) || new.phase == phase::DENIED;
+            [Kind::Access, Kind::Delivery].contains(&latest.key().kind()) || new.phase == phase::DENIED;
         if new.health == Health::Fine
             || is_shown_elsewhere
             || (new.health, new.summary()) == (old.health, old.summary())
         {
             return None;
         }
-        let detail = match last {
-            // In the next two cases no worker has updated the Cluster's status, so the explanation is worked out here.
+        let detail = match latest {
+            // In the next two cases no worker has updated the Cluster's status, so it has no message to show and the
+            // explanation is worked out here.
             Any::Cluster(cluster)
                 if cluster.meta.is_deleting() && cluster.status.phase != cluster_phase::TERMINATING =>
             {
@@ -144,7 +154,7 @@ impl Comparison<'_> {
             _ if new.message.is_empty() => "no service would take it up".into(),
             _ => new.message.clone(),
         };
-        Some(self.effect(if new.health == Health::Stuck { Verb::Stuck } else { Verb::Waiting }, last.key(), &detail))
+        Some(self.effect(if new.health == Health::Stuck { Verb::Stuck } else { Verb::Waiting }, latest.key(), &detail))
     }
 
     /// An effect whose cluster is still to be filled in.
@@ -174,8 +184,8 @@ impl Comparison<'_> {
                 (Some(cluster), _) => cluster.cluster()?,
                 (None, request_ref) => {
                     let Ref { name, namespace } = request_ref.as_ref()?;
-                    let holder = Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()?;
-                    planes.get::<ClusterRequestSpec>(&holder)?.assigned_cluster()?
+                    let cluster_request = Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()?;
+                    planes.get::<ClusterRequestSpec>(&cluster_request)?.assigned_cluster()?
                 }
             },
             Any::Access(access) => access.cluster_key()?,
@@ -207,7 +217,8 @@ impl Comparison<'_> {
             // A TemplateInstance that an Account requires in its spaces is named after the space's uid, unless the
             // Account gives it a name.
             Some(Any::TemplateInstance(_)) if !self.proposed.contains(key) => {
-                let space = planes.follow::<SpaceSpec>(SpaceSpec::key(key.namespace())).filter(|it| is_new(&it.key));
+                let space =
+                    planes.follow::<SpaceSpec>(SpaceSpec::key(key.namespace())).filter(|space| is_new(&space.key));
                 let account = space.and_then(|space| planes.follow::<AccountSpec>(AccountSpec::key(space.account())));
                 account.is_some_and(|account| {
                     account.spec.space.template_instances.iter().all(|entry| entry.metadata.name != key.name())
@@ -223,7 +234,8 @@ impl Comparison<'_> {
         let bundle =
             planes.follow::<BundleSpec>(delivery.source_key()).filter(|bundle| bundle.spec.rollout.is_some())?;
         let stages = bundle.stages(planes.all::<ClusterSpec>().map(|cluster| -> &Cluster { cluster }));
-        let index = stages.iter().position(|stage| stage.iter().any(|own| own.key == cluster))?;
+        let index =
+            stages.iter().position(|stage| stage.iter().any(|cluster_in_stage| cluster_in_stage.key == cluster))?;
         Some(format!("stage {} of {}: ", index + 1, stages.len()))
     }
 
@@ -255,11 +267,11 @@ fn contents(delivery: &Delivery) -> String {
 
 /// The creation or deletion of a tenant's namespace on a Shared cluster, which is represented by an Access.
 fn tenant_namespace(access: &Access, difference: &Difference) -> Option<Effect> {
-    let (name, holder) = (access.spec.home_namespace.as_deref()?, title(&access.request_key()?));
+    let (name, cluster_request) = (access.spec.home_namespace.as_deref()?, title(&access.request_key()?));
     let (verb, name, detail) = match (difference.old, difference.new) {
         // The name ends in a hash of the request's uid, which the real plane has yet to choose.
-        (None, _) => (Verb::Created, format!("{}-*", name.rsplit_once('-')?.0), format!("for {holder}")),
-        (_, None) => (Verb::Destroyed, name.into(), format!("with all that {holder} has in it")),
+        (None, _) => (Verb::Created, format!("{}-*", name.rsplit_once('-')?.0), format!("for {cluster_request}")),
+        (_, None) => (Verb::Destroyed, name.into(), format!("with all that {cluster_request} has in it")),
         _ => return None,
     };
     let title = format!("Namespace {name}");

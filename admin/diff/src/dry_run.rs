@@ -27,7 +27,7 @@ pub struct DryRun {
     /// The namespaces that earlier manifests would create. A dry run does not create them, so later manifests in those
     /// namespaces would otherwise be reported as refused.
     new_namespaces: BTreeSet<String>,
-    /// Likewise, the groups and kinds that earlier CustomResourceDefinitions would add.
+    /// The groups and kinds that earlier CustomResourceDefinitions would add. A dry run does not add them either.
     new_kinds: BTreeSet<(String, String)>,
 }
 
@@ -119,7 +119,7 @@ impl DryRun {
                 match self.apply(path, manifest).await {
                     Err(invalid) if matches!(invalid.code(), Some(400 | 422)) => proposal.refuse(invalid),
                     // Any other refusal depends on accounts and clusters, which earlier manifests may be about to
-                    // change. The simulation decides those.
+                    // change. Ignore it here: the simulation decides whether the Space is refused.
                     _ => {
                         self.new_namespaces.insert(manifest.name().into());
                         proposal.compare(None, &manifest.object);
@@ -161,7 +161,8 @@ impl DryRun {
     }
 }
 
-/// A manifest that was exported with a uid deletes only that object, and not a later one of the same name.
+/// What deleting a manifest's object would do. A manifest that was exported with a uid deletes only the object with
+/// that uid, and not a later one of the same name.
 fn deletion(manifest: &Manifest, live: Option<&Value>) -> Action {
     let is_meant = |live: &Value| manifest.uid.as_deref().is_none_or(|uid| live.uid() == Some(uid));
     if live.is_some_and(is_meant) { Action::Delete } else { Action::Unchanged }

@@ -66,8 +66,8 @@ fn compare(path: String, old: &Value, new: &Value, changes: &mut Vec<FieldChange
         for index in 0..length.unwrap_or(0) {
             compare(format!("{path}[{index}]"), &old[index], &new[index], changes);
         }
-        // If no nested field differs, the change is that an empty map was added or removed. Report that, except in the
-        // metadata, because it can matter: `local: {}` selects a ProviderConfig's driver.
+        // If no nested field differs, the change is that an empty map was added or removed. That can matter, as
+        // `local: {}` selects a ProviderConfig's driver, so it is reported everywhere except in the metadata.
         if changes.len() > found_before || path.is_empty() || path.starts_with("metadata") {
             return;
         }

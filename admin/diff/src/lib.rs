@@ -1,4 +1,4 @@
-//! Previews what publishing manifests would do, and changes nothing. It is behind `berth diff`.
+//! Previews what publishing manifests would do, and changes nothing. This crate implements `berth diff`.
 //!
 //! 1. [`DryRun`] asks the real plane what it would store for each manifest. Each answer is a [`Proposal`].
 //! 2. [`Preview::simulate`] copies the fleet into `berth-simulator`, applies the proposals there, and lets the services

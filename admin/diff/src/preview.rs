@@ -22,7 +22,7 @@ use crate::{
 pub struct Preview {
     /// What would become of each manifest's own object.
     pub changes: Vec<Proposal>,
-    /// What the services would do about that, sorted by cluster.
+    /// What the services would do in response to those changes, sorted by cluster.
     pub effects: Vec<Effect>,
     /// What was assumed, or could not be predicted.
     pub notes: BTreeSet<String>,

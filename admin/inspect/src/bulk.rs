@@ -1,7 +1,7 @@
 //! Labels, annotates or deletes many objects.
 //!
-//! The [`Step`]s are computed from a snapshot, so that they can be previewed and confirmed. Each is conditional on its
-//! object's uid, and so cannot hit a later object of the same name that nobody has confirmed.
+//! The [`Step`]s are computed from a snapshot, so that they can be previewed and confirmed. Each step is conditional on
+//! its object's uid. So it cannot change an object that was recreated under the same name after the user confirmed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -123,7 +123,8 @@ impl Edit {
         Ok((Self { field, values }, others))
     }
 
-    /// A step for each object that would change. Without `overwrite`, fails if any has another value for a key.
+    /// A step for each object that would change. Without `overwrite`, fails if an object already has a different value
+    /// for one of the keys.
     pub fn steps(&self, objects: &[&Any], overwrite: bool) -> anyhow::Result<Vec<Step>> {
         let mut steps = Vec::new();
         for object in objects {
@@ -180,7 +181,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Connects to all planes before anything is written, so that one that is down does not leave the work half done.
+    /// Connects to all planes before anything is written, so that a plane that is down does not leave the work half
+    /// done.
     pub async fn connect(state: &StateFolder, kubeconfig: Option<&Path>, steps: Vec<Step>) -> anyhow::Result<Self> {
         let mut planes = BTreeMap::new();
         for plane in steps.iter().map(|step| step.key.plane()).collect::<BTreeSet<_>>() {
@@ -215,7 +217,8 @@ impl Step {
             }
         };
         let Err(error) = result else { return Ok(()) };
-        // The API server's own message for a uid that differs is hard to understand.
+        // Check whether the uid has changed, and say so plainly. The API server's message for that case is hard to
+        // understand.
         Err(match api.get(&path).await {
             Ok(Some(live)) if live.uid() != Some(&*self.uid) => {
                 "it was replaced after the preview, and is left alone".into()

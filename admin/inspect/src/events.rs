@@ -14,8 +14,8 @@ use crate::{
     status::{Health, ObjectStatus},
 };
 
-/// How far back each read of the audit log starts. Services set their entries' times themselves, so an entry may arrive
-/// after a newer one, and would be missed without the overlap.
+/// How far each read of the audit log overlaps the previous one. Services set their entries' times themselves, so an
+/// entry may arrive after a newer one, and would be missed without the overlap.
 const OVERLAP: Duration = Duration::from_secs(10);
 
 /// As in a Kubernetes Event.
@@ -76,7 +76,8 @@ pub struct Timeline {
     since: Time,
     is_first_read: bool,
     statuses: HashMap<Key, ObjectStatus>,
-    /// The audit entries that the next read will return again, by their JSON.
+    /// The audit entries that were reported and that the next read will return again. The key is an entry's JSON, and
+    /// the value is its time.
     reported: HashMap<String, Time>,
 }
 
@@ -132,7 +133,8 @@ impl Timeline {
             let old = self.statuses.insert(key.clone(), status.clone());
             let has_changed = old.is_none_or(|old| old.phase != status.phase || old.message != status.message);
             let is_stuck = status.health == Health::Stuck;
-            // On the first read, the status is not new. Date the event by its condition's `lastTransitionTime`.
+            // On the first read, the status was set at some earlier time, so date the event by its condition's
+            // `lastTransitionTime`.
             let time = if self.is_first_read { status.since.or(is_stuck.then_some(now)) } else { Some(now) };
             if let Some(time) = time.filter(|_| has_changed && !status.phase.is_empty()) {
                 let ObjectStatus { phase, reason, message, .. } = status;

@@ -30,7 +30,7 @@ pub struct Fleet {
     /// Each object in full, since the typed ones keep only the fields that Berth reads. It is parsed on demand.
     json: BTreeMap<Key, Vec<u8>>,
     /// The planes whose watcher cannot be reached, and why. A watcher that is killed leaves `synced: true` in the
-    /// stream, so the `Plane` objects of these are overridden.
+    /// stream, so for these planes the `Plane` object from the stream is replaced by one that is not synced.
     unreachable: BTreeMap<DnsLabel, String>,
 }
 
@@ -127,7 +127,7 @@ impl Fleet {
         serde_json::from_slice(self.stored_json(key)?).ok()
     }
 
-    /// The same, not parsed.
+    /// Like [`Self::stored`], but returns the JSON without parsing it.
     pub fn stored_json(&self, key: &Key) -> Option<&[u8]> {
         self.json.get(key).map(Vec::as_slice)
     }

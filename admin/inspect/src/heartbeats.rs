@@ -1,7 +1,8 @@
 //! Finds out which services are alive.
 //!
 //! The bus lets only a service's own user subscribe to its heartbeats, so this connects once for each service, with the
-//! credentials in the state folder. Under Compose the folder has none, and every service is unknown.
+//! credentials in the state folder. Under Compose the folder on the host has no such credentials, so it is unknown
+//! whether any service is alive.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +21,7 @@ use futures::StreamExt;
 use crate::fleet::{Fleet, Membership};
 
 /// Long enough to receive one heartbeat from each live replica. They send one every second.
-const ONE_ROUND: Duration = Duration::from_millis(1200);
+const MIN_WAIT: Duration = Duration::from_millis(1200);
 /// A replica that has been silent for this long counts as dead.
 const TIMEOUT: Duration = Duration::from_secs(4);
 
@@ -50,13 +51,13 @@ impl Heartbeats {
 
     async fn subscribe(&self, role: Role, context: &Path) -> anyhow::Result<()> {
         let bus = Bus::connect(&read_context(context)?).await?;
-        let (beats, heard) = (bus.beats(&role).await?, self.0.clone());
-        heard.lock().unwrap_or_else(PoisonError::into_inner).insert(role.clone(), Replicas::new());
+        let (heartbeats, by_role) = (bus.beats(&role).await?, self.0.clone());
+        by_role.lock().unwrap_or_else(PoisonError::into_inner).insert(role.clone(), Replicas::new());
         tokio::spawn(async move {
-            let (mut beats, _connection) = (pin!(beats), bus);
-            while let Some(beat) = beats.next().await {
-                let mut heard = heard.lock().unwrap_or_else(PoisonError::into_inner);
-                let replicas = heard.entry(role.clone()).or_default();
+            let (mut heartbeats, _connection) = (pin!(heartbeats), bus);
+            while let Some(beat) = heartbeats.next().await {
+                let mut by_role = by_role.lock().unwrap_or_else(PoisonError::into_inner);
+                let replicas = by_role.entry(role.clone()).or_default();
                 // Forget replicas that died long ago, or the map would grow for as long as a dashboard runs.
                 replicas.retain(|id, last| *id != beat.id && last.at.elapsed() < TIMEOUT * 100);
                 if !beat.leaving {
@@ -73,8 +74,8 @@ impl Heartbeats {
             let recent = replicas.iter().filter(|(_, last)| last.at.elapsed() < TIMEOUT);
             recent.map(|(id, last)| (id.clone(), last.host.clone())).collect()
         };
-        let heard = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        heard.iter().map(|(role, replicas)| (role.clone(), alive(replicas))).collect()
+        let by_role = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        by_role.iter().map(|(role, replicas)| (role.clone(), alive(replicas))).collect()
     }
 
     /// Fills in the fleet's membership. A replica would look dead before its first heartbeat arrives, so this waits
@@ -84,7 +85,7 @@ impl Heartbeats {
         loop {
             fleet.membership = self.membership();
             let waited = started.elapsed();
-            if fleet.membership.is_empty() || waited > TIMEOUT || waited > ONE_ROUND && all_are_heard(fleet) {
+            if fleet.membership.is_empty() || waited > TIMEOUT || waited > MIN_WAIT && all_have_sent_heartbeats(fleet) {
                 return;
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -93,7 +94,7 @@ impl Heartbeats {
 }
 
 /// Whether every service, and every worker that has claimed a Cluster, has sent a heartbeat.
-fn all_are_heard(fleet: &Fleet) -> bool {
+fn all_have_sent_heartbeats(fleet: &Fleet) -> bool {
     fleet.membership.values().all(|replicas| !replicas.is_empty())
         && fleet.workers().iter().all(|(key, worker)| fleet.is_alive(&worker.group, key.name()) != Some(false))
 }

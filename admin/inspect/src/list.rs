@@ -46,7 +46,7 @@ impl<T> List<T> {
 }
 
 impl List {
-    /// The selected objects, followed by the result of [`unmanaged_items`].
+    /// The selected objects, followed by `unmanaged`, which is the result of [`unmanaged_items`].
     pub fn of(fleet: &Fleet, selection: &Selection, unmanaged: Vec<Item>) -> Self {
         let is_missing = |arg: &&ResourceArg| {
             arg.name.as_deref().is_some_and(|name| unmanaged.iter().all(|item| item.object.0.name() != name))

@@ -100,7 +100,7 @@ impl ResourceArg {
         Ok(all)
     }
 
-    /// The kind to read from the bus for it; `None` if it needs all kinds.
+    /// The kind that must be read from the bus to find this argument's objects; `None` if all kinds are needed.
     pub fn kind_to_read(&self) -> Option<Kind> {
         match self.resource_type {
             // Workers are found through the Clusters that they have claimed.
@@ -175,7 +175,8 @@ impl Scope {
         found.pop_first().ok_or_else(|| self.not_found(fleet, arg))
     }
 
-    /// The error for a name that matches nothing. It says so if a plane that is not synced could have the object.
+    /// The error for a name that matches nothing. If a plane is not synced, the error adds that the object could be in
+    /// that plane.
     pub(crate) fn not_found(&self, fleet: &Fleet, arg: &ResourceArg) -> anyhow::Error {
         let kind = match arg.resource_type {
             ResourceType::Kind(kind) => kind_name(kind),
@@ -194,8 +195,8 @@ impl Scope {
 
 /// The arguments that select exactly this object. Without `--plane` all planes are searched, so even the platform plane
 /// must be named if another plane has an object of the same name.
-fn unambiguous_arguments(key: &Key, namesakes: &BTreeSet<Key>) -> String {
-    let needs_plane = key.plane().is_platform() && namesakes.iter().any(|other| !other.plane().is_platform());
+fn unambiguous_arguments(key: &Key, with_same_name: &BTreeSet<Key>) -> String {
+    let needs_plane = key.plane().is_platform() && with_same_name.iter().any(|other| !other.plane().is_platform());
     arguments(key) + if needs_plane { " --plane platform" } else { "" }
 }
 

@@ -25,10 +25,11 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 const PROBE_INTERVAL: Duration = Duration::from_secs(3);
 
-/// The admin's connection to the bus, and its position in the `state` stream.
+/// The admin's connection to the bus, and its read position in the `state` stream.
 pub struct Source {
     pub(crate) bus: Bus,
-    /// Whether the bus is the state folder's. If it is not, that folder says nothing about this installation.
+    /// Whether the bus context came from the state folder. If it was given separately, the folder may belong to another
+    /// installation, so its settings and credentials are not used.
     is_local: bool,
     /// The kinds to read; `None` for all.
     kinds: Option<Vec<Kind>>,
@@ -90,8 +91,8 @@ impl Source {
         Ok((source, fleet))
     }
 
-    /// Also tracks which services and workers are alive. This takes from one to four seconds. Without it, or without
-    /// the services' credentials in the state folder, they all count as unknown.
+    /// Also tracks which services and workers are alive. This takes from one to four seconds. If this is not called, or
+    /// the state folder lacks the services' credentials, it is unknown whether any of them is alive.
     pub async fn track_heartbeats(&mut self, state: &StateFolder, fleet: &mut Fleet) {
         if self.is_local {
             self.heartbeats = Heartbeats::start(state).await;
@@ -133,8 +134,9 @@ impl Source {
     /// without calling its plane, so the probe is cheap and any answer will do.
     async fn probe_watcher(&self, plane: &DnsLabel) -> (DnsLabel, Option<String>) {
         let probe = Fetch { kind: Kind::Cluster.name().into(), kubeconfig: true, ..Fetch::default() };
-        let is_silent = self.bus.fetch(plane, &DnsLabel::fixed(ADMIN), &probe).await.reason == Some(Miss::Unavailable);
-        (plane.clone(), is_silent.then(|| "its watcher does not answer".into()))
+        let is_unavailable =
+            self.bus.fetch(plane, &DnsLabel::fixed(ADMIN), &probe).await.reason == Some(Miss::Unavailable);
+        (plane.clone(), is_unavailable.then(|| "its watcher does not answer".into()))
     }
 }
 

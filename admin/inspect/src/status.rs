@@ -108,10 +108,10 @@ impl Fleet {
             let missing = || ObjectStatus::new(Health::Stuck, "Missing", "");
             return self.graph.get(key).map_or_else(missing, ObjectStatus::of);
         }
-        let is_heard = self.membership.values().any(|replicas| replicas.keys().any(|id| **id == *key.name()));
+        let has_heartbeat = self.membership.values().any(|replicas| replicas.keys().any(|id| **id == *key.name()));
         // If a worker sends no heartbeats, its group is known only from the Clusters that it has claimed.
         let group = || self.graph.referrers(key).first()?.meta().label(well_known::PROVIDER);
-        match is_heard.then_some(true).or_else(|| self.is_alive(group()?, key.name())) {
+        match has_heartbeat.then_some(true).or_else(|| self.is_alive(group()?, key.name())) {
             Some(true) => ObjectStatus::new(Health::Fine, "Alive", ""),
             Some(false) => ObjectStatus::new(Health::Stuck, "Silent", "it sends no heartbeats"),
             None => ObjectStatus::new(Health::Unknown, "", "known by its claims"),
@@ -137,13 +137,13 @@ mod tests {
     #[test]
     fn health_follows_the_conditions() {
         let (ready, unready) = (condition("Ready", "True", "Done", ""), condition("Ready", "False", "Why", ""));
-        let holds = |name| condition(name, "True", "Why", "");
+        let true_condition = |name| condition(name, "True", "Why", "");
         for (conditions, health) in [
             (vec![ready.clone()], Health::Fine),
             (vec![], Health::Fine),
             (vec![unready], Health::Waiting),
-            (vec![ready.clone(), holds("Reconciling")], Health::Waiting),
-            (vec![ready, holds("Stalled")], Health::Stuck),
+            (vec![ready.clone(), true_condition("Reconciling")], Health::Waiting),
+            (vec![ready, true_condition("Stalled")], Health::Stuck),
         ] {
             assert_eq!(status_of(json!({}), &conditions).health, health, "{conditions:?}");
         }

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Without `-o wide`, a longer message is cut.
-const LONGEST_MESSAGE: usize = 100;
+const MAX_MESSAGE_LENGTH: usize = 100;
 
 /// Where a column's text comes from.
 enum Cell {
@@ -24,7 +24,7 @@ enum Cell {
     Field(String),
     /// The length of the list at this JSON pointer.
     Count(String),
-    /// The request's owner, under the name that is the same for all of their credentials.
+    /// The request's owner, normalized so that one person or team has the same name whichever credential they used.
     Owner,
     Age,
     ReadyStatus,
@@ -50,7 +50,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// The columns for a resource type, as with `-o wide` and `--show-labels` or without.
+    /// The columns for a resource type. `is_wide` is the flag `-o wide`, and `with_labels` is `--show-labels`.
     pub fn of(resource_type: ResourceType, is_wide: bool, with_labels: bool) -> Self {
         let kind = if let ResourceType::Kind(kind) = resource_type { Some(kind) } else { None };
         let mut cells = Vec::new();
@@ -98,7 +98,7 @@ impl Columns {
             Cell::Age => object.created().map(|created| age(now - created)).unwrap_or_default(),
             Cell::ReadyStatus => ready.status.into(),
             Cell::ReadyMessage if self.is_wide => ready.message.into(),
-            Cell::ReadyMessage => berth_terminal::cut(ready.message, LONGEST_MESSAGE),
+            Cell::ReadyMessage => berth_terminal::cut(ready.message, MAX_MESSAGE_LENGTH),
         };
         self.cells.iter().map(|(_, cell)| berth_terminal::cell(fill(cell))).collect()
     }
@@ -126,7 +126,8 @@ fn kind_specific(kind: Option<Kind>, is_wide: bool) -> Vec<(&'static str, Cell)>
                 // Every table already ends in these.
                 "Age" | "Message" => None,
                 "Owner" => Some(("Owner", Cell::Owner)),
-                // An Access names its request's plane, which must not be mistaken for the first column.
+                // An Access has a column for its request's plane. Rename it, because the table's first column is called
+                // Plane too.
                 "Plane" => Some(("Request-Plane", Cell::field(&column.json_path))),
                 name => Some((name, Cell::field(&column.json_path))),
             })
@@ -190,7 +191,7 @@ mod tests {
     fn only_a_wide_table_has_all_columns_and_the_whole_message() {
         let message = "x".repeat(500);
         let (narrow, wide) = (cluster_row(false, &message), cluster_row(true, &message));
-        assert!(!narrow.contains_key("WORKER") && narrow["MESSAGE"].chars().count() == LONGEST_MESSAGE);
+        assert!(!narrow.contains_key("WORKER") && narrow["MESSAGE"].chars().count() == MAX_MESSAGE_LENGTH);
         assert_eq!([&wide["WORKER"], &wide["MESSAGE"]], ["w", &*message]);
     }
 

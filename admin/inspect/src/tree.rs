@@ -40,8 +40,9 @@ struct Visit {
 }
 
 impl Tree {
-    /// The tree of one object. Of more than `most` children of one kind, the least healthy are kept.
-    pub fn of(fleet: &Fleet, root: &Key, most: usize) -> Self {
+    /// The tree of one object. If a node has more than `max_children` children of one kind, only that many are shown,
+    /// least healthy first.
+    pub fn of(fleet: &Fleet, root: &Key, max_children: usize) -> Self {
         // The search is breadth first, so that each object appears once, as close to the root as it can. Each node is
         // listed with the index of its parent.
         let mut nodes = vec![(0, Self::object(fleet, root))];
@@ -53,12 +54,12 @@ impl Tree {
             children.retain(|child| seen.insert(child.key.clone()));
             children.sort_by_cached_key(|Visit { key, .. }| (key.kind(), fleet.status(key).health, key.clone()));
             for same_kind in children.chunk_by(|a, b| a.key.kind() == b.key.kind()) {
-                for Visit { key, is_owned } in same_kind.iter().take(most) {
+                for Visit { key, is_owned } in same_kind.iter().take(max_children) {
                     queue.push_back((nodes.len(), Visit { key: key.clone(), is_owned: *is_owned }));
                     nodes.push((parent, Self::object(fleet, key)));
                 }
-                if same_kind.len() > most {
-                    let title = format!("… and {} more", same_kind.len() - most);
+                if same_kind.len() > max_children {
+                    let title = format!("… and {} more", same_kind.len() - max_children);
                     nodes.push((parent, Self::leaf(title, ObjectStatus::new(Health::Unknown, "", ""))));
                 }
             }
@@ -138,8 +139,8 @@ fn referenced(fleet: &Fleet, Visit { key, is_owned }: &Visit) -> (Vec<Visit>, Ve
     (found, unresolved)
 }
 
-/// Whether `other`, which `key` refers to, belongs to `key` alone: a grant's request, or a cluster with this one
-/// tenant.
+/// Whether `other`, which `key` refers to, belongs to `key` alone: it is the AccessRequest of an Access, or the Cluster
+/// of a ClusterRequest that is its only tenant.
 fn is_exclusive_to(key: &Key, other: &Any) -> bool {
     match other {
         Any::Cluster(cluster) => key.kind() == Kind::ClusterRequest && cluster.tenants().nth(1).is_none(),

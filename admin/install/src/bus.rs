@@ -78,7 +78,7 @@ pub fn configure_roles(
     }
 
     for (role, password) in roles.iter().filter(|(role, _)| is_chosen(role)) {
-        // Only the default group's workers are known to run beside the bus.
+        // Workers of any group but `default` may run on other hosts, so they get the bus' outside URL.
         let is_elsewhere = matches!(role, Role::Provider(group) if &**group != "default");
         let url = if is_elsewhere { &addresses.outside } else { &addresses.inside };
         let context = Context {
@@ -112,7 +112,8 @@ pub fn configure_roles(
     }
     let users = settings.users.iter().map(|(name, user)| (name.clone(), user.password.clone())).collect();
     let mut accounts = accounts::accounts(&roles, &users);
-    // An external bus has a system account of its own, and its own admin to restart it.
+    // Add the system account for health checks only to a server that Berth runs. An external bus already has a system
+    // account, and Berth does not restart it.
     if settings.external_bus.is_none() {
         let file = state.path.join(HEALTH_CONTEXT);
         let password = Context::read(&file).map_or_else(|_| random_secret(), |old| old.password);

@@ -1,4 +1,4 @@
-//! Receives the browser when the issuer sends it back with an authorization code.
+//! Serves the OAuth redirect URI, to which the issuer redirects the browser with an authorization code.
 
 use std::collections::HashMap;
 
@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail};
 use axum::{Router, extract::Query, routing::get};
 use tokio::{net::TcpListener, sync::mpsc};
 
-/// Serves until a browser comes with this `state`, and returns its code. Any other caller is ignored.
+/// Waits for a request that has this `state` parameter, and returns its authorization code. Other requests are ignored.
 pub(crate) async fn await_code(listener: TcpListener, state: String) -> anyhow::Result<String> {
     let (sender, mut received) = mpsc::unbounded_channel();
     let handle = async move |Query(query): Query<HashMap<String, String>>| {

@@ -18,7 +18,7 @@ use crate::callback;
 
 /// How long a person has to log in.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(600);
-/// The scopes that are asked for if the issuer has them. The last one is for a refresh token.
+/// The scopes that are requested if the issuer supports them. `offline_access` asks for a refresh token.
 const USUAL_SCOPES: [&str; 4] = ["email", "profile", "groups", "offline_access"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -53,7 +53,7 @@ pub struct Issuer {
     pub url: String,
     /// The audiences that the plane accepts. The first is the client id.
     pub audiences: Vec<String>,
-    /// Its certificate authority, as PEM; the system's if absent.
+    /// Its certificate authority, as PEM. If absent, the system's trusted authorities are used.
     pub certificate_authority: Option<String>,
     /// The client secret, for an issuer that requires one even from a command-line client.
     pub client_secret: Option<String>,

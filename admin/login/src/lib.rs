@@ -7,8 +7,8 @@
 //! |---|---|
 //! | `session.rs` | Stores the login, and returns a token that has not expired |
 //! | `issuer.rs` | Talks to the issuer: the browser flow, the device flow and refreshing |
-//! | `callback.rs` | Receives the browser on loopback |
-//! | `pipeline.rs` | Takes a pipeline's own token |
+//! | `callback.rs` | Serves the OAuth redirect URI on loopback |
+//! | `pipeline.rs` | Reads the token that a CI system gives its job |
 
 mod callback;
 mod issuer;

@@ -64,7 +64,7 @@ impl Session {
         Ok(tokens.id_token.clone())
     }
 
-    /// The name under which a plane knows this login, or why it refuses it.
+    /// The user name that a plane authenticates this login as. If the plane refuses the token, the error says why.
     pub async fn user_at(&mut self, plane: &Login) -> anyhow::Result<String> {
         let login = plane.with_token(self.token().await?);
         match Api::new(&login).await?.user().await {

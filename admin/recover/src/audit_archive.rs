@@ -16,7 +16,9 @@ pub async fn await_current(state: &StateFolder) {
         let Ok(bus) = async { Bus::connect(&read_context(&state.bus_context())?).await }.await else { return Ok(()) };
         let log = bus.audit_log_as_admin().await?;
         let extent = log.extent().await?;
-        while extent.first <= extent.last && log.archived().await?.is_none_or(|own| own.sequence < extent.last) {
+        while extent.first <= extent.last
+            && log.archived().await?.is_none_or(|archived| archived.sequence < extent.last)
+        {
             sleep(Duration::from_millis(100)).await;
         }
         anyhow::Ok(())

@@ -1,6 +1,6 @@
 //! Gets an installation working again after something has gone wrong.
 //!
-//! | Module | Behind |
+//! | Module | Implements |
 //! |---|---|
 //! | [`doctor`] | `berth doctor` |
 //! | [`logs`] | `berth logs` |

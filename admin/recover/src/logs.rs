@@ -21,7 +21,8 @@ pub struct LogReader {
     folder: PathBuf,
     wanted: Option<String>,
     tail: Option<usize>,
-    /// By process: where the next read starts, and when the log had last been rotated by then.
+    /// For each process: the offset at which the next read starts, and the modification time that its rotated log had
+    /// at the last read. A different time means that the log has been rotated since.
     offsets: BTreeMap<String, (u64, Option<SystemTime>)>,
 }
 
@@ -68,8 +69,8 @@ impl LogReader {
                 (None, None) => (Some(0), 0),
                 (None, Some(lines)) => match (start_of_last_lines(&mut file, lines)?, &mut older) {
                     (0, Some(older)) => {
-                        let own = read_lines(&mut file, 0, false, |_| Ok(()))?.1;
-                        (Some(start_of_last_lines(older, lines.saturating_sub(own))?), 0)
+                        let current_lines = read_lines(&mut file, 0, false, |_| Ok(()))?.1;
+                        (Some(start_of_last_lines(older, lines.saturating_sub(current_lines))?), 0)
                     }
                     (start, _) => (None, start),
                 },
@@ -94,12 +95,12 @@ impl LogReader {
 fn read_lines(
     file: &mut File,
     start: u64,
-    only_whole: bool,
+    only_complete_lines: bool,
     mut each: impl FnMut(&str) -> io::Result<()>,
 ) -> io::Result<(u64, usize)> {
     let (mut end, mut count) = (file.seek(SeekFrom::Start(start))?, 0);
     let (mut reader, mut line) = (BufReader::new(file), Vec::new());
-    while reader.read_until(b'\n', &mut line)? > 0 && (line.ends_with(b"\n") || !only_whole) {
+    while reader.read_until(b'\n', &mut line)? > 0 && (line.ends_with(b"\n") || !only_complete_lines) {
         each(&String::from_utf8_lossy(line.trim_ascii_end()))?;
         (end, count) = (end + std::mem::take(&mut line).len() as u64, count + 1);
     }

@@ -21,7 +21,8 @@ pub fn all<S: Spec>(archive: &Archive) -> Vec<Object<S>> {
     platform.flat_map(|plane| &plane.entries).filter_map(parse).map(|(object, _)| object).collect()
 }
 
-/// Changes the platform plane's objects of one kind. `change` edits an object's JSON, and returns whether it has.
+/// Changes the platform plane's objects of one kind. `change` edits an object's JSON, and returns whether it changed
+/// anything.
 pub fn edit<S: Spec>(archive: &mut Archive, change: impl Fn(&Object<S>, &mut Value) -> bool) {
     let platform = archive.planes.iter_mut().filter(|plane| plane.name == *DnsLabel::platform());
     for entry in platform.flat_map(|plane| &mut plane.entries) {

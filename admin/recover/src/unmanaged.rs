@@ -23,7 +23,7 @@ use serde_json::Value;
 
 use crate::{objects, stored};
 
-/// All stray clusters and namespaces, in the shape of Kubernetes objects, so that it can be printed beside real ones.
+/// All stray clusters and namespaces, in the shape of Kubernetes objects, so that they can be printed beside real ones.
 pub async fn list(state: &StateFolder) -> anyhow::Result<Vec<Value>> {
     let platform = state.admin(&DnsLabel::platform(), None).await?;
     let (clusters, namespaces) = (find(state, &platform).await?, namespaces(&platform).await?);
@@ -53,8 +53,9 @@ pub(crate) async fn namespaces(platform: &Api) -> anyhow::Result<Vec<(Cluster, S
 /// The `local` and `docker` clusters that no Cluster in a backup refers to.
 pub(crate) async fn not_in(state: &StateFolder, archive: &Archive) -> Vec<Found> {
     let clusters = stored::all::<ClusterSpec>(archive);
-    let is_managed =
-        |found: &Found| clusters.iter().any(|own| own.meta.annotation(well_known::IDENTITY) == Some(&found.identity));
+    let is_managed = |found: &Found| {
+        clusters.iter().any(|cluster| cluster.meta.annotation(well_known::IDENTITY) == Some(&found.identity))
+    };
     let found = Found::local(&state.path).into_iter().chain(containers(state).await.unwrap_or_default());
     found.filter(|found| !is_managed(found)).collect()
 }
@@ -69,11 +70,12 @@ async fn find(state: &StateFolder, platform: &Api) -> anyhow::Result<Vec<Found>>
     let mut found = real_clusters(state, platform).await?;
     // Only the metadata is read, so that a Cluster whose spec does not parse still counts as its cluster's owner.
     let objects = platform.list(&Resource::from(Kind::Cluster).within("")).await?;
-    let is_managed = |identity: &str| objects.iter().any(|own| own.annotation(well_known::IDENTITY) == Some(identity));
+    let is_managed =
+        |identity: &str| objects.iter().any(|cluster| cluster.annotation(well_known::IDENTITY) == Some(identity));
     found.retain(|cluster| !is_managed(&cluster.identity));
     if !found.is_empty() {
-        // A cluster that was deleted normally between the two reads above would look unmanaged. Its Cluster object
-        // goes only after the real cluster, so looking at the real ones again rules that out.
+        // A cluster that was deleted normally between the two reads above would look unmanaged. A Cluster object is
+        // removed only after its real cluster is gone, so listing the real clusters again rules that out.
         let later = real_clusters(state, platform).await?;
         found.retain(|cluster| later.iter().any(|later| later.identity == cluster.identity));
     }

@@ -1,4 +1,4 @@
-//! What one event costs in a fleet of a given size. A test and the benchmark compare that at N and 10 N.
+//! What one event costs in a fleet of a given size. A test and the benchmark compare the cost at the sizes N and 10 N.
 
 use std::time::{Duration, Instant};
 
@@ -20,10 +20,11 @@ pub struct Event {
     pub name: &'static str,
     /// N, the smaller fleet's size. It counts the objects whose number must not affect the event's cost.
     pub size: usize,
-    /// Whether a plan still reads each of those objects. Only its plans and writes are then constant.
+    /// Whether the event is known to make a plan read each of those objects. The number of reads may then grow with the
+    /// fleet, and only the numbers of plans and writes must stay constant.
     pub reads_all: bool,
     prepare: fn(&mut Simulator, usize),
-    happen: fn(&mut Simulator),
+    trigger: fn(&mut Simulator),
 }
 
 /// All services' work for one event.
@@ -35,7 +36,7 @@ pub struct Cost {
     pub writes: usize,
     /// The objects and index keys that those plans have read.
     pub reads: usize,
-    /// How long that took, with the simulated planes' own work.
+    /// The elapsed time, including the simulated planes' own work.
     pub time: Duration,
 }
 
@@ -47,7 +48,7 @@ impl Event {
         settle(&mut simulator);
         simulator.reset_records();
         let (reads, started) = (simulator.total_reads(), Instant::now());
-        (self.happen)(&mut simulator);
+        (self.trigger)(&mut simulator);
         settle(&mut simulator);
         let counts = simulator.counts();
         let all = [counts.scheduler, counts.access_granter, counts.tenancy, counts.workers];
@@ -67,21 +68,21 @@ pub const EVENTS: &[Event] = &[
             settle(simulator);
             (0..size).for_each(|n| request(simulator, &format!("r{n:05}"), "one"));
         },
-        happen: |simulator| simulator.planes.delete(&key(Kind::ClusterRequest, "first")),
+        trigger: |simulator| simulator.planes.delete(&key(Kind::ClusterRequest, "first")),
     },
     Event {
         name: "edit a Bundle that selects nothing",
         size: 50,
         reads_all: false,
         prepare: clusters_with_bundles,
-        happen: |simulator| edit_bundle(simulator, "idle", "none"),
+        trigger: |simulator| edit_bundle(simulator, "idle", "none"),
     },
     Event {
         name: "edit a Bundle that selects ten clusters",
         size: 50,
         reads_all: false,
         prepare: clusters_with_bundles,
-        happen: |simulator| edit_bundle(simulator, "b0", "0"),
+        trigger: |simulator| edit_bundle(simulator, "b0", "0"),
     },
     Event {
         name: "add a space under a quota",
@@ -93,35 +94,35 @@ pub const EVENTS: &[Event] = &[
             settle(simulator);
             (0..size).for_each(|n| space(simulator, &format!("s{n}")));
         },
-        happen: |simulator| space(simulator, "new"),
+        trigger: |simulator| space(simulator, "new"),
     },
     Event {
         name: "request an Exclusive cluster with access",
         size: 20,
         reads_all: false,
         prepare: |simulator, size| (0..size).for_each(|n| request_with_access(simulator, &format!("r{n}"), "own")),
-        happen: |simulator| request_with_access(simulator, "new", "own"),
+        trigger: |simulator| request_with_access(simulator, "new", "own"),
     },
     Event {
         name: "release an Exclusive cluster with access",
         size: 20,
         reads_all: false,
         prepare: |simulator, size| (0..size).for_each(|n| request_with_access(simulator, &format!("r{n}"), "own")),
-        happen: |simulator| simulator.planes.delete(&key(Kind::ClusterRequest, "r0")),
+        trigger: |simulator| simulator.planes.delete(&key(Kind::ClusterRequest, "r0")),
     },
     Event {
         name: "request a place on a Shared cluster",
         size: 20,
         reads_all: false,
         prepare: |simulator, size| (0..=size).for_each(|n| request_with_access(simulator, &format!("r{n}"), "five")),
-        happen: |simulator| request_with_access(simulator, "new", "five"),
+        trigger: |simulator| request_with_access(simulator, "new", "five"),
     },
     Event {
         name: "list an empty tenant plane again",
         size: 20,
         reads_all: false,
         prepare: |simulator, size| (0..size).for_each(|n| request_with_access(simulator, &format!("r{n}"), "five")),
-        happen: |simulator| simulator.planes.mark_synced(&DnsLabel::fixed("team")),
+        trigger: |simulator| simulator.planes.mark_synced(&DnsLabel::fixed("team")),
     },
 ];
 
@@ -203,7 +204,7 @@ fn edit_bundle(simulator: &mut Simulator, name: &str, site: &str) {
     simulator.planes.patch(&key(Kind::Bundle, name), &json!({"spec": bundle(site, "edited")}));
 }
 
-/// One Bundle for each ten clusters, and one that selects none.
+/// Creates `size` clusters, one Bundle for each ten of them, and one Bundle that selects none.
 fn clusters_with_bundles(simulator: &mut Simulator, size: usize) {
     (0..size).for_each(|n| cluster(simulator, &format!("c{n}"), &(n / 10).to_string()));
     for n in 0..size / 10 {

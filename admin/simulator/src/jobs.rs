@@ -62,7 +62,8 @@ fn create_or_update(cluster: &Cluster, offer: &Offer, now: Time) -> Option<Write
     cluster.update_status(&readiness, detail, now)
 }
 
-/// The Kubernetes version that a driver would install; `None` if the spec names none, or the running one will do.
+/// The Kubernetes version that a driver would install; `None` if the spec names none, or the running version satisfies
+/// it.
 fn next_version<'a>(cluster: &'a Cluster, profile: &'a ClusterProfile) -> Option<&'a str> {
     let (wanted, running) = (cluster.spec.version()?, cluster.meta.label(well_known::RUNNING_VERSION));
     if running.is_some_and(|running| version::satisfies(running, wanted)) {

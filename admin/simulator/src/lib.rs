@@ -2,7 +2,7 @@
 //!
 //! The scheduler, the access-granter, the tenancy service and the provider's workers decide with the code that they run
 //! in production. Only what reaches beyond the planes is simulated: `jobs.rs` assumes that drivers and clusters carry
-//! out every operation, and Helm charts are not rendered. `berth diff` makes its previews with it.
+//! out every operation, and Helm charts are not rendered. `berth diff` uses this crate for its previews.
 //!
 //! The planes themselves are in `berth-memory-plane`, where one service's tests can use them without the others.
 

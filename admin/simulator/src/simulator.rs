@@ -1,4 +1,4 @@
-//! The planes with all services on them.
+//! The planes in memory, together with all the services that run against them.
 
 use std::collections::BTreeSet;
 
@@ -41,7 +41,7 @@ pub struct ServiceCounts {
 }
 
 impl Simulator {
-    /// Starts the services, with the workers that the planes show to exist.
+    /// Starts the services, and the provider workers that can be inferred from the planes' objects.
     ///
     /// A provider group has workers if one of its ProviderConfigs has the provider's finalizer.
     pub fn new(planes: Planes) -> Self {

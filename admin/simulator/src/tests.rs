@@ -1,4 +1,4 @@
-//! All services together, from a request to a cluster and back.
+//! Tests all services together, from creating a request to deleting its cluster.
 
 use berth_model::{DnsLabel, Key, Kind, Reason, brake, kinds::*, well_known};
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ fn key(kind: Kind, name: &str) -> Key {
     Key::platform(kind, "default", name).unwrap()
 }
 
-/// One worker, whose profile `p` offers two versions, and the Exclusive purpose `dev` with so many warm clusters.
+/// One worker, whose profile `p` offers two versions, and the Exclusive purpose `dev` with `warm` warm clusters.
 fn installation(warm: usize) -> Simulator {
     let mut planes = Planes::default();
     planes.mark_synced(&DnsLabel::platform());

@@ -17,7 +17,7 @@ pub fn acting(text: impl Display) {
     say('►', text);
 }
 
-/// Says what the command is waiting for.
+/// Says what the command is waiting for, or gives a warning.
 pub fn waiting(text: impl Display) {
     say('◎', text);
 }
@@ -37,7 +37,11 @@ pub fn cell(text: impl Display) -> String {
     printable(text).replace('\n', " ")
 }
 
-/// Truncates text to at most `most` characters. Truncated text ends in `…`.
-pub fn cut(text: &str, most: usize) -> String {
-    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
+/// Truncates text to at most `max_chars` characters. Truncated text ends in `…`.
+pub fn cut(text: &str, max_chars: usize) -> String {
+    if text.chars().count() <= max_chars {
+        text.into()
+    } else {
+        text.chars().take(max_chars - 1).chain(['…']).collect()
+    }
 }

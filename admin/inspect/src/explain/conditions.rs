@@ -31,7 +31,7 @@ pub(super) fn examine(fleet: &Fleet, key: &Key) -> Finding {
         (None, None) => (&*status.message, "Wait: this needs no help".into()),
     };
     match reason {
-        // The message is the driver's own output, which does not say where it comes from.
+        // The message is the driver's raw output, so add that it comes from the driver, and for which object.
         Reason::DriverFailed => root(format!("the driver fails for {}: {cause}", title(key)), remedy),
         _ => root(cause, remedy),
     }

@@ -20,7 +20,7 @@ use crate::{
 /// One line for each finalizer, which says who will remove it and when.
 pub(super) fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
     let line = |finalizer: &String| {
-        let holder = match &**finalizer {
+        let awaited = match &**finalizer {
             well_known::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
             well_known::PROVIDER_FINALIZER => "a worker, until what it made is removed".into(),
             well_known::ACCESS_FINALIZER => "its cluster, to confirm that the grant has ended".into(),
@@ -35,11 +35,12 @@ pub(super) fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
                 None => "a controller that is not Berth's".into(),
             },
         };
-        format!("{}: {holder} ({finalizer})", title(object.key()))
+        format!("{}: {awaited} ({finalizer})", title(object.key()))
     };
     object.meta().finalizers.iter().map(line).collect()
 }
 
+/// The request that a Cluster's finalizer binds to it; `None` if the finalizer is not a binding.
 fn tenant(object: &Any, finalizer: &str) -> Option<Target> {
     let Any::Cluster(cluster) = object else { return None };
     cluster.tenants().find(|tenant| tenant.finalizer() == finalizer).map(Target::Tenant)
@@ -66,14 +67,16 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
         }
         // A worker destroys a cluster only once all other finalizers are gone, so look at those first.
         Any::Cluster(cluster) => {
-            return still_needed(fleet, cluster).or(foreign).unwrap_or_else(|| teardown(fleet, cluster));
+            return still_needed(fleet, cluster).or(foreign).unwrap_or_else(|| why_not_torn_down(fleet, cluster));
         }
         Any::ClusterRequest(request) => service_down(fleet, key.kind()).or_else(|| {
             let cluster = fleet.get::<ClusterSpec>(&request.assigned_cluster()?)?;
             (cluster.meta.is_deleting() || cluster.meta.is_ignored()).then(|| Finding::WaitsFor(cluster.key.clone()))
         }),
-        Any::Access(access) => access.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
-        Any::Delivery(delivery) => delivery.cluster_key().and_then(|cluster| unconfirmed(fleet, &cluster)),
+        Any::Access(access) => access.cluster_key().and_then(|cluster| why_removal_is_unconfirmed(fleet, &cluster)),
+        Any::Delivery(delivery) => {
+            delivery.cluster_key().and_then(|cluster| why_removal_is_unconfirmed(fleet, &cluster))
+        }
         Any::ProviderConfig(config) => profile_in_use(fleet, config),
         _ => service_down(fleet, key.kind()).or_else(|| child(&[Kind::Access, Kind::Delivery])),
     };
@@ -127,7 +130,7 @@ fn still_needed(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
 }
 
 /// Why a cluster that nothing needs any more has not been destroyed.
-fn teardown(fleet: &Fleet, cluster: &Cluster) -> Finding {
+fn why_not_torn_down(fleet: &Fleet, cluster: &Cluster) -> Finding {
     match worker_problem(fleet, cluster) {
         Some(Finding::Root(RootCause { cause, remedy })) => {
             root(cause, format!("{remedy}. {}", force_delete_hint(&cluster.key)))
@@ -138,7 +141,7 @@ fn teardown(fleet: &Fleet, cluster: &Cluster) -> Finding {
 }
 
 /// Why no worker has confirmed that a grant or a Delivery's objects were removed from this cluster.
-fn unconfirmed(fleet: &Fleet, key: &Key) -> Option<Finding> {
+fn why_removal_is_unconfirmed(fleet: &Fleet, key: &Key) -> Option<Finding> {
     let cluster = fleet.get::<ClusterSpec>(key)?;
     match worker_problem(fleet, cluster) {
         Some(Finding::Root(RootCause { cause, remedy })) => {
@@ -160,7 +163,7 @@ fn force_delete_hint(cluster: &Key) -> String {
     format!("If it is gone for good, run `berth force-delete {}`", arguments(cluster))
 }
 
-/// A ProviderConfig is kept while a Cluster uses one of its profiles.
+/// Finds a Cluster that uses one of a ProviderConfig's profiles. The ProviderConfig cannot be deleted while one does.
 fn profile_in_use(fleet: &Fleet, config: &ProviderConfig) -> Option<Finding> {
     let profiles = fleet.graph.referrers(&config.key).into_iter();
     let mut users = profiles.flat_map(|profile| fleet.graph.referrers(profile.key()));

@@ -1,4 +1,5 @@
-//! Finds out why an object is not ready: follows references to the object that has to change, and says how.
+//! Finds out why an object is not ready: follows references to the object that has to change, and says how to change
+//! it.
 //!
 //! `unready.rs` examines an object that should be working, and `deletion.rs` one that is being deleted. When they find
 //! nothing else to blame, `conditions.rs` reports the object's own `Ready` condition.
@@ -25,9 +26,9 @@ use crate::{
 };
 
 /// How many entries of a list are shown.
-const MOST_LINES: usize = 10;
+const MAX_LINES: usize = 10;
 
-/// Why an object is as it is. It is displayed as a report for a terminal.
+/// Why an object is not ready, or why its deletion has not finished. It is displayed as a report for a terminal.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
@@ -36,7 +37,7 @@ pub struct Explanation {
     /// `None` if nothing is wrong.
     cause: Option<String>,
     remedy: Option<String>,
-    /// Why the scheduler does not use each cluster of a pending request's purpose.
+    /// For a pending ClusterRequest: each cluster of its purpose, and why the scheduler does not assign that cluster.
     passed_over: Vec<String>,
     /// The finalizers that hold up a deletion.
     blockers: Vec<String>,
@@ -56,12 +57,11 @@ impl Explanation {
     /// Explains a request to a user who is not the admin. Their fleet holds only requests, so the cause and the remedy
     /// come from the requests' conditions alone.
     pub fn of_own(fleet: &Fleet, key: &Key) -> Self {
-        let holder = fleet.get::<AccessRequestSpec>(key).and_then(|access| access.spec.request_ref.as_ref());
-        let holder =
-            holder.and_then(|holder| Key::new(key.plane(), Kind::ClusterRequest, &holder.namespace, &holder.name).ok());
-        let is_awaited =
-            |holder: &Key| fleet.graph.get(holder).is_some() && fleet.status(holder).health != Health::Fine;
-        let chain: Vec<Key> = [key.clone()].into_iter().chain(holder.filter(is_awaited)).collect();
+        let request_ref = fleet.get::<AccessRequestSpec>(key).and_then(|access| access.spec.request_ref.as_ref());
+        let cluster_request = request_ref
+            .and_then(|named| Key::new(key.plane(), Kind::ClusterRequest, &named.namespace, &named.name).ok());
+        let is_awaited = |other: &Key| fleet.graph.get(other).is_some() && fleet.status(other).health != Health::Fine;
+        let chain: Vec<Key> = [key.clone()].into_iter().chain(cluster_request.filter(is_awaited)).collect();
         let (cause, remedy) = match conditions::examine(fleet, &chain[chain.len() - 1]) {
             Finding::Root(root) => Some((root.cause, root.remedy)),
             _ => None,
@@ -126,7 +126,8 @@ pub fn root_cause(fleet: &Fleet, key: &Key) -> Option<RootCause> {
     trace(fleet, key).1
 }
 
-/// The objects from this one to the one with the root cause, and that cause.
+/// Follows what each object waits for, starting at `key`. Returns the chain of objects, and the root cause that was
+/// found at the last of them.
 fn trace(fleet: &Fleet, key: &Key) -> (Vec<Key>, Option<RootCause>) {
     let mut chain = vec![key.clone()];
     let finding = loop {
@@ -135,7 +136,8 @@ fn trace(fleet: &Fleet, key: &Key) -> (Vec<Key>, Option<RootCause>) {
             // Objects can wait for each other in a cycle, as a space and its TemplateInstance do.
             Finding::WaitsFor(next) if chain.contains(&next) => break conditions::examine(fleet, last),
             Finding::WaitsFor(next) => chain.push(next),
-            // The awaited object has recovered, and the one that waits has not caught up. Report the one that waits.
+            // The last object is healthy again, but the status of the object that waited for it does not show that yet.
+            // End the chain at the waiting object, and report its conditions.
             Finding::Fine if chain.len() > 1 => {
                 chain.pop();
                 break conditions::examine(fleet, &chain[chain.len() - 1]);
@@ -179,11 +181,11 @@ fn dangling(fleet: &Fleet, object: &Any) -> Vec<String> {
     references.iter().map(|to| format!("{title}: {} names the {}, which is missing", to.field, to.target)).collect()
 }
 
-/// The first [`MOST_LINES`] lines, and one more that counts the rest.
+/// The first [`MAX_LINES`] lines, and one more that counts the rest.
 fn shortened(lines: impl Iterator<Item = String>) -> Vec<String> {
     let mut lines: Vec<String> = lines.collect();
-    if lines.len() > MOST_LINES {
-        let more = lines.split_off(MOST_LINES).len();
+    if lines.len() > MAX_LINES {
+        let more = lines.split_off(MAX_LINES).len();
         lines.push(format!("… and {more} more"));
     }
     lines

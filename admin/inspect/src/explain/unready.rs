@@ -1,4 +1,4 @@
-//! Finds what keeps an object from working, unless it is being deleted.
+//! Finds what keeps an object from working. An object that is being deleted is examined by `deletion.rs` instead.
 
 use berth_bus::Role;
 use berth_model::{
@@ -65,13 +65,13 @@ fn required_action(object: &Any) -> Option<Finding> {
     Some(root(recorded.cause(), recorded.remedy()?))
 }
 
-/// Finds a stuck TemplateInstance in a space. The space stays Ready if one that its members created has failed, so the
-/// space's own status does not show this.
+/// Finds a stuck TemplateInstance in a space. The space stays Ready if a TemplateInstance that its members created has
+/// failed, so the space's own status does not show this.
 fn failed_instance(fleet: &Fleet, key: &Key) -> Option<Finding> {
-    let within = (key.kind() == Kind::Namespace).then(|| fleet.graph.referrers(key))?;
+    let referrers = (key.kind() == Kind::Namespace).then(|| fleet.graph.referrers(key))?;
     let has_failed =
         |other: &&Any| matches!(other, Any::TemplateInstance(_)) && ObjectStatus::of(other).health == Health::Stuck;
-    within.into_iter().find(has_failed).map(|instance| Finding::WaitsFor(instance.key().clone()))
+    referrers.into_iter().find(has_failed).map(|instance| Finding::WaitsFor(instance.key().clone()))
 }
 
 /// What an unready object waits for: its controller, an object that it needs, or a child that was created for it.
@@ -107,7 +107,7 @@ fn blocking_object(fleet: &Fleet, object: &Any, status: &ObjectStatus) -> Option
     worst.filter(|(health, _)| *health <= status.health).map(|(_, key)| Finding::WaitsFor(key.clone()))
 }
 
-/// Whether the objects that need this one have to wait for it. Being unready is not always enough for that.
+/// Whether the objects that need this one have to wait for it. An object that is not Ready does not always block them.
 fn blocks_dependents(fleet: &Fleet, object: &Any) -> bool {
     match object {
         // A cluster whose API server still answers blocks nothing, even while it is being deleted or changed.
@@ -138,16 +138,16 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
             ),
         ));
     }
-    // The purpose was added or changed in a spec that is invalid, so the scheduler still uses the previous one.
+    // The purpose was added or changed in a spec that is invalid, so the scheduler still uses the last valid spec.
     let is_outdated = config.spec.purpose_mappings.get(purpose) != settings.purpose_mappings.get(purpose);
     if is_outdated {
         return Some(Finding::WaitsFor(config.key.clone()));
     }
-    let most = settings.purpose_mappings.get(purpose)?.max_clusters.filter(|_| status.has_reason(Reason::Queued))?;
+    let limit = settings.purpose_mappings.get(purpose)?.max_clusters.filter(|_| status.has_reason(Reason::Queued))?;
     Some(service_down(fleet, Kind::ClusterRequest).unwrap_or_else(|| {
         root(
             format!(
-                "the purpose {purpose} has all of its {most} clusters (maxClusters), and none can take the request"
+                "the purpose {purpose} has all of its {limit} clusters (maxClusters), and none can take the request"
             ),
             format!("Release a cluster, or raise spec.purposeMappings.{purpose}.maxClusters in the SchedulerConfig"),
         )
@@ -179,7 +179,8 @@ fn no_worker(group: &str) -> Finding {
 pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding> {
     let (key, meta) = (&cluster.key, &cluster.meta);
     let Some(profile) = cluster.spec.profile_key().and_then(|key| fleet.get::<ClusterProfileSpec>(&key)) else {
-        let offers = |config: &&ProviderConfig| config.spec.profiles.iter().any(|own| own.name == cluster.spec.profile);
+        let offers =
+            |config: &&ProviderConfig| config.spec.profiles.iter().any(|offered| offered.name == cluster.spec.profile);
         return Some(match fleet.all::<ProviderConfigSpec>().find(offers) {
             Some(config) => Finding::WaitsFor(config.key.clone()),
             None => missing_profile(fleet, cluster),

@@ -88,7 +88,7 @@ pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
             status = server.wait() => bail!("nats-server has ended ({})", status?),
             _ = &mut stop => true,
             () = changed => false,
-            () = await_store_fault(state) => false,
+            () = await_recoverable_store_error(state) => false,
         };
         if let Some(pid) = server.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             kill_process(pid, Signal::TERM)?;
@@ -101,20 +101,20 @@ pub async fn run(state: &StateFolder) -> anyhow::Result<()> {
 }
 
 /// Returns once the server has stopped storing messages, as it does on a full disk, and the disk has free space again.
-async fn await_store_fault(state: &StateFolder) {
+async fn await_recoverable_store_error(state: &StateFolder) {
     loop {
         sleep(std::time::Duration::from_secs(10)).await;
         if let Ok(bus) = bus::as_health_user(state).await
-            && let Ok(Some(fault)) = bus.store_fault().await
+            && let Ok(Some(error)) = bus.store_fault().await
             && files::has_room(&state.path.join("nats"))
         {
-            return berth_terminal::failed(format!("NATS refuses writes, and is restarted: {fault}"));
+            return berth_terminal::failed(format!("NATS refuses writes, and is restarted: {error}"));
         }
     }
 }
 
-/// Saves the settings, and waits until the server has restarted with their accounts. If it is stopped, there is nothing
-/// to wait for, since it reads them when it starts.
+/// Saves the settings, and waits until the server has restarted with their accounts. If the server is not running, this
+/// does not wait, since it will read the new accounts when it starts.
 pub async fn reconfigure(state: &StateFolder, settings: &mut Settings) -> anyhow::Result<()> {
     let port = std::env::var(HOST_PORT).ok().and_then(|port| port.parse().ok());
     let addresses = addresses(port.with_context(|| format!("{HOST_PORT} must be a port"))?);

@@ -51,7 +51,7 @@ pub struct Export {
 impl Export {
     /// The contents of each copy, by its path relative to the folder. A kubeconfig for a plane that Berth runs is
     /// rewritten to go through the router's published port.
-    fn wanted(&self, state: &StateFolder, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
+    fn desired_copies(&self, state: &StateFolder, settings: &Settings) -> anyhow::Result<BTreeMap<PathBuf, Vec<u8>>> {
         let relative = StateFolder { path: PathBuf::new() };
         let mut verbatim = vec![relative.kubeconfig(&DnsLabel::platform()), relative.bus_context()];
         let groups = settings.groups.iter().cloned().map(Role::Provider).filter(|role| !has_own_container(role));
@@ -98,8 +98,8 @@ impl Export {
             let meta = path.metadata().with_context(|| format!("cannot read {}", path.display()))?;
             anyhow::Ok((meta.uid(), meta.gid()))
         };
-        let own = Some(owner_of(&self.folder)?).filter(|(uid, _)| *uid != 0);
-        let (uid, gid) = own.map_or_else(|| owner_of(&self.owner_of), Ok)?;
+        let folder_owner = Some(owner_of(&self.folder)?).filter(|(uid, _)| *uid != 0);
+        let (uid, gid) = folder_owner.map_or_else(|| owner_of(&self.owner_of), Ok)?;
         let chown_to_user = |path: &Path| {
             for path in path.ancestors().map(|path| self.folder.join(path)) {
                 // Call chown only when needed. A folder that is shared with Docker's virtual machine maps the owner by
@@ -118,7 +118,7 @@ impl Export {
             chown_to_user(path)
         };
 
-        let copies = self.wanted(state, &state.read_settings()?.context("the set-up has not run")?)?;
+        let copies = self.desired_copies(state, &state.read_settings()?.context("the set-up has not run")?)?;
         index(&self.folder)?
             .iter()
             .filter(|old| !copies.contains_key(*old))
@@ -148,8 +148,8 @@ impl Export {
     }
 }
 
-/// Asks the container `renewer` to bring BERTH_DIR up to date, and waits until it has. It runs in the container
-/// `plane`.
+/// Asks the container `renewer` to bring BERTH_DIR up to date, and waits until it has. This function is called in the
+/// container `plane`.
 pub async fn refresh(state: &StateFolder) -> anyhow::Result<()> {
     // The lock keeps another command's request from replacing this one.
     let (_lock, request) = (state.lock()?, random_secret());
@@ -164,7 +164,8 @@ pub async fn refresh(state: &StateFolder) -> anyhow::Result<()> {
     result.context("the change is made, but BERTH_DIR is out of date until the next `docker compose up --wait`")
 }
 
-/// The copies that exist. The user can edit the list, so paths that would lead out of the folder are ignored.
+/// The copies that [`INDEX`] lists and that still exist. The user can edit that file, so paths that would lead out of
+/// the folder are ignored.
 fn index(folder: &Path) -> anyhow::Result<BTreeSet<PathBuf>> {
     let mut paths: BTreeSet<PathBuf> = files::read_json(&folder.join(INDEX))?.unwrap_or_default();
     paths.retain(|path| path.components().all(|part| matches!(part, Component::Normal(_))));
@@ -191,9 +192,9 @@ pub fn remove_all(folder: &Path) -> anyhow::Result<()> {
         berth_terminal::waiting(format!("{} stays in {}, and is forgotten", record.identity, record.place));
         files::remove(&folder.join(RECORDS).join(record.identity))?;
     }
-    for own in ["drivers", RECORDS] {
+    for subfolder in ["drivers", RECORDS] {
         // This fails if the folder still holds files that are not Berth's, and then it should stay.
-        let _ = std::fs::remove_dir(folder.join(own));
+        let _ = std::fs::remove_dir(folder.join(subfolder));
     }
     files::remove(&folder.join(INDEX))
 }

@@ -15,8 +15,8 @@ use crate::state::{
 
 /// Runs a command that changes the state folder, in the place where that folder is.
 ///
-/// On a host whose installation Compose runs, `command` is never polled. The program's own arguments are run in the
-/// container instead, where this function runs `command` and then updates the copies on the host.
+/// On a host whose installation Compose runs, `command` is never polled. Instead, `berth` is run in the container
+/// `plane` with the same arguments, and there this function runs `command` and then updates the copies on the host.
 pub async fn administer(state: &StateFolder, command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
     if Project::is_exported_to(state) {
         return exec_in_container(state).await;

@@ -114,7 +114,7 @@ impl Project {
 /// The containers, running or not, of the project whose BERTH_DIR is a given folder.
 ///
 /// They are found by a label, not by a port as in [`Project::of`]. A folder that is left from a removed project can
-/// name the same port as another project, and `berth down --purge` there must not remove that one.
+/// name the same port as another project, and `berth down --purge` in that folder must not remove the other project.
 pub struct Services {
     pub(super) project: String,
 }
@@ -126,8 +126,9 @@ impl Services {
         let format = labels.map(|label| format!("{{{{.Label \"{label}\"}}}}")).join("\t");
         let folder = state.path.canonicalize()?;
         Ok(containers(FOLDER, &format).await?.iter().find_map(|line| {
-            let [project, base, own] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
-            (Path::new(base).join(own).canonicalize().ok()? == folder).then(|| Self { project: project.into() })
+            let [project, working_dir, berth_dir] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+            (Path::new(working_dir).join(berth_dir).canonicalize().ok()? == folder)
+                .then(|| Self { project: project.into() })
         }))
     }
 
@@ -136,8 +137,8 @@ impl Services {
         docker(&["compose", "--project-name", &self.project, "stop"]).await.map(drop)
     }
 
-    /// Removes the project and its clusters. That runs in a child process, so that `DOCKER_HOST` can point its client
-    /// library at the engine of the user's Docker context.
+    /// Removes the project and its clusters. The purge runs in a child process, so that `DOCKER_HOST` can be set to
+    /// point its Docker client library at the engine of the user's Docker context.
     pub async fn purge(&self, state: &StateFolder) -> anyhow::Result<()> {
         let engine = docker(&["context", "inspect", "--format={{.Endpoints.docker.Host}}"]).await?;
         let mut command = Command::new(std::env::current_exe()?);

@@ -39,10 +39,12 @@ impl Purge {
         try_join_all(removals).await.map(drop).context("cannot remove the project's containers")
     }
 
-    /// Removes it all. After a failure, it is safe to run again.
+    /// Removes the project's containers, volumes, networks and clusters, and its files in BERTH_DIR. After a failure,
+    /// it is safe to run again.
     pub async fn run(self) -> anyhow::Result<()> {
-        let about = "cannot reach Docker. Set BERTH_DOCKER_SOCKET or, outside a container, DOCKER_HOST";
-        let docker = Docker::connect_with_defaults().context(about)?.negotiate_version().await.context(about)?;
+        let connect_error = "cannot reach Docker. Set BERTH_DOCKER_SOCKET or, outside a container, DOCKER_HOST";
+        let docker =
+            Docker::connect_with_defaults().context(connect_error)?.negotiate_version().await.context(connect_error)?;
         let (project, network) = (&self.project, clusters_network(&self.project));
         let clusters = async || Found::containers(&self.export, Some(&network)).await;
         // Require `--yes`, because `docker compose --profile '*' up` starts this service too, and would otherwise

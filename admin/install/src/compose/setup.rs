@@ -18,9 +18,9 @@ use crate::{
     state::StateFolder,
 };
 
-/// What the credentials for the host depend on.
+/// The options of the containers `setup` and `renewer`.
 pub struct Setup {
-    /// Where their copies go.
+    /// Where the credentials are copied to on the host.
     pub export: Export,
     /// The port on which Compose publishes the bus on the host.
     pub bus_port: u16,

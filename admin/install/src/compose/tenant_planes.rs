@@ -31,7 +31,7 @@ fn tenant_planes(settings: &Settings) -> impl Iterator<Item = &DnsLabel> {
     settings.planes.keys().filter(|name| !name.is_platform())
 }
 
-fn is_own(settings: &Settings, name: &DnsLabel) -> bool {
+fn is_run_by_berth(settings: &Settings, name: &DnsLabel) -> bool {
     settings.planes.get(name) == Some(&Hosting::Own)
 }
 
@@ -48,7 +48,7 @@ pub fn write_kubeconfigs(state: &StateFolder, name: &DnsLabel) -> anyhow::Result
 /// Starts a tenant plane's stopped processes, and returns its watcher's health address. The caller holds the lock.
 async fn start(state: &StateFolder, settings: &mut Settings, name: &DnsLabel) -> anyhow::Result<SocketAddr> {
     let (loopback, watcher) = (Ipv4Addr::LOCALHOST.into(), watcher(state, name));
-    if is_own(settings, name) {
+    if is_run_by_berth(settings, name) {
         let listen = Listen { address: loopback, advertise: Some(router::server_name(name)) };
         plane::start(state, name, settings, &Kubernetes::standard()?, &listen, None).await?;
         write_kubeconfigs(state, name)?;
@@ -74,7 +74,8 @@ pub async fn serve(state: &StateFolder, settings: &mut Settings, name: &DnsLabel
 fn needing_start(state: &StateFolder, settings: &Settings) -> Vec<DnsLabel> {
     let needs_start = |name: &&DnsLabel| {
         let servers = state.control_plane(name);
-        watcher(state, name).pid().is_none() || is_own(settings, name) && (!servers.is_running() || servers.is_due())
+        watcher(state, name).pid().is_none()
+            || is_run_by_berth(settings, name) && (!servers.is_running() || servers.is_due())
     };
     tenant_planes(settings).filter(needs_start).cloned().collect()
 }
@@ -97,7 +98,8 @@ pub async fn supervise(state: &StateFolder) -> Infallible {
         sleep(CHECK_INTERVAL).await;
         // Ignore settings that cannot be read. The container `setup` rewrites them as root, and they are unreadable
         // until it has changed their owner back.
-        let has_work = state.read_settings().ok().flatten().is_some_and(|own| !needing_start(state, &own).is_empty());
+        let has_work =
+            state.read_settings().ok().flatten().is_some_and(|settings| !needing_start(state, &settings).is_empty());
         // Read the settings again under the lock. A command may have stopped the plane because it is removing it.
         if has_work
             && let Some(lock) = state.try_lock()

@@ -1,4 +1,4 @@
-//! Waits for another container. They share only files and the network, so they poll.
+//! Waits for another container. The containers share only files and the network, so waiting is done by polling.
 
 use std::time::Duration;
 

@@ -49,7 +49,7 @@ pub async fn await_restart(state: &StateFolder, platform: &Api) -> anyhow::Resul
     Ok(())
 }
 
-/// Whether there is nothing more to wait for: the cluster is back and its status says so, or it has failed or gone.
+/// Whether there is nothing more to wait for: the cluster runs again and its status says so, or it has failed or gone.
 async fn is_settled(
     platform: &Api,
     cluster: &Cluster,
@@ -75,8 +75,8 @@ async fn is_settled(
         return Ok(true);
     }
     // If only the listen address has changed, the status looks current while the servers still answer on the old one.
-    let has_moved = bound.is_some_and(|(address, _)| address == listen.address);
-    if is_ours && !status.is_stalled() && !has_moved {
+    let has_current_address = bound.is_some_and(|(address, _)| address == listen.address);
+    if is_ours && !status.is_stalled() && !has_current_address {
         return Ok(false);
     }
     let answers = Api::new(&servers.admin()?).await?.probe().await.is_ok();

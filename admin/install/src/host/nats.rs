@@ -18,13 +18,13 @@ use crate::{
 };
 
 /// The oldest NATS release that still gets fixes upstream, as in `deploy/install-tools.sh`.
-const MAINTAINED: [u32; 2] = [2, 14];
+const OLDEST_MAINTAINED: [u32; 2] = [2, 14];
 
 /// Stops the server if it runs a different release from the installed one, so that [`start`] upgrades it.
 pub async fn stop_if_replaced(state: &StateFolder) -> anyhow::Result<()> {
     let program = find_program("nats-server")?;
     let installed = release_of(&program).await?;
-    if installed[..] < MAINTAINED[..] {
+    if installed[..] < OLDEST_MAINTAINED[..] {
         berth_terminal::waiting("this release of NATS gets no fixes. `berth install-tools` installs one that does");
     }
     if let Some(pid) = daemon(state, bus::SERVER).pid()
@@ -44,7 +44,7 @@ async fn release_of(program: &Path) -> anyhow::Result<Vec<u32>> {
     numbers.with_context(|| format!("{} does not print its version", program.display()))
 }
 
-/// Starts the bus unless it runs or is external, and waits until it accepts connections.
+/// Starts the bus unless it is already running or is external, and waits until it accepts connections.
 pub async fn start(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {
     let context = Context::read(&state.bus_context())?;
     if settings.external_bus.is_some() {

@@ -38,7 +38,7 @@ pub fn files(state: &StateFolder, settings: &Settings) -> Vec<PathBuf> {
     files
 }
 
-/// The certificate in such a file, as PEM. A kubeconfig with a token has none.
+/// The certificate in a `.crt` file or a kubeconfig, as PEM. A kubeconfig with a token has none.
 pub fn certificate_in(file: &Path) -> anyhow::Result<Option<String>> {
     let text = std::fs::read_to_string(file).context("it cannot be read")?;
     if file.extension().is_some_and(|extension| extension == "crt") {
@@ -56,7 +56,8 @@ fn is_due(file: &Path) -> bool {
 pub async fn keep_renewing(state: &StateFolder, renew: impl Fn(&Settings) -> anyhow::Result<()>) -> Infallible {
     let check = || {
         let is_any_due = |settings: Settings| files(state, &settings).iter().any(|file| is_due(file));
-        // Skip this round if a command holds the lock. It may be stopping Berth, and `berth up` renews by itself.
+        // Skip this round if a command holds the lock. The command may be stopping Berth, or it may be `berth up`,
+        // which renews the certificates itself.
         let Some(_lock) = state.read_settings()?.is_some_and(is_any_due).then(|| state.try_lock()).flatten() else {
             return Ok(());
         };
@@ -89,8 +90,9 @@ pub fn renew(state: &StateFolder, settings: &Settings) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Sends a new connection whenever a kubeconfig's client certificate has been replaced, so that a long-running service
-/// never keeps using an expired one. `expiry` is set to the time at which the certificate in use expires.
+/// Sends a new API client through `connect` whenever a kubeconfig's client certificate has been replaced, so that a
+/// long-running service never keeps using an expired one. `expiry` is set to the time at which the certificate in use
+/// expires.
 pub async fn follow_kubeconfig(kubeconfig: Option<&Path>, connect: &watch::Sender<Api>, expiry: Gauge) -> Infallible {
     let mut used = None;
     loop {

@@ -1,4 +1,4 @@
-//! Starts and stops the services' processes, so that those that run are those that the settings call for.
+//! Starts and stops the services' processes, so that the running processes match the settings.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -142,7 +142,7 @@ pub async fn reconcile(
     stop_others(state, &processes).await?;
     processes.retain(should_start);
     let (mut started, program) = (Vec::new(), std::env::current_exe()?);
-    // Start the stopped processes before replacing any. A replaced one may not become ready while those are down.
+    // Start the stopped processes before replacing any. A replaced process may not become ready while others are down.
     processes.sort_by_cached_key(|process| process.daemon.pid().is_some());
     for process in &processes {
         let (daemon, loopback) = (&process.daemon, Ipv4Addr::LOCALHOST.into());

@@ -33,7 +33,8 @@ pub async fn down(state: &StateFolder, purge: bool) -> anyhow::Result<()> {
         return Ok(());
     }
     if has_nodes {
-        // Remove the containers before the files, which are the only record of which ones are this installation's.
+        // Remove the containers before the state folder's files, which are the only record of which containers belong
+        // to this installation.
         for cluster in Found::containers(&state.path, None).await? {
             acting(format!("removing {}", cluster.place));
             cluster.destroy(&state.path).await?;

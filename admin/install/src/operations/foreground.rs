@@ -18,7 +18,8 @@ use crate::{host::supervisor::control, processes, state::StateFolder};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// Starts the installation, and stops it at SIGTERM or SIGINT. It also returns once `berth down` has stopped it.
+/// Starts the installation, and stops it at SIGTERM or SIGINT. This also returns once `berth down` has stopped the
+/// installation.
 pub async fn up_in_foreground(state: &StateFolder, options: UpOptions) -> anyhow::Result<()> {
     let stop = berth_runtime::stop_signal()?;
     let was_up = state.read_settings()?.is_some_and(|settings| processes::is_up(state, &settings));
@@ -52,8 +53,8 @@ fn notify_ready() -> anyhow::Result<()> {
     sent.map(drop).with_context(|| format!("cannot reach the service manager at NOTIFY_SOCKET, {name}"))
 }
 
-/// Returns once the installation has been stopped. Until then, it restarts the supervisor if both that and its guard
-/// have died, because neither is left to restart the other.
+/// Returns once the installation has been stopped. Until then, it restarts the supervisor if both the supervisor and
+/// its guard have died, because neither is left to restart the other.
 async fn await_down(state: &StateFolder) {
     // Require two checks in a row. `berth restore` stops the installation too, and releases the lock for a moment
     // before starting it again.

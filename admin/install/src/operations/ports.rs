@@ -9,7 +9,7 @@ use crate::{
     state::{Hosting, Settings, StateFolder},
 };
 
-/// The name of the platform plane's port in the settings. It is there only if it was pinned.
+/// The key of the platform plane's API server in `Settings::ports`. The entry exists only if the port was pinned.
 const API: &str = "platform-apiserver";
 
 /// The ports to pin. The default leaves the saved ones as they are.
@@ -28,7 +28,8 @@ pub(super) fn fixed_for(plane: &DnsLabel, settings: &Settings) -> Option<u16> {
     settings.ports.get(API).copied().filter(|_| plane.is_platform())
 }
 
-/// Whether the services would need other addresses or arguments.
+/// Whether the API server's port, the bus' port or the clusters' port range has changed. The services then need a
+/// restart, to get their new addresses or arguments.
 pub(super) fn differ(old: &Settings, new: &Settings) -> bool {
     old.cluster_ports != new.cluster_ports
         || [API, bus::SERVER].iter().any(|name| old.ports.get(*name) != new.ports.get(*name))

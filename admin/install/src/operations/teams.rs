@@ -60,7 +60,8 @@ pub async fn add_team(
     Ok(TeamFiles { kubeconfig: folder.join("kubeconfig"), bus_context: folder.join("bus.json") })
 }
 
-/// Checks a team and gives it a password, unless it has one. Returns who runs its plane.
+/// Validates a team, and adds it to the settings with a new bus password unless it is there already. Returns whether
+/// Berth or someone else runs its plane.
 fn add_to_settings(
     settings: &mut Settings,
     name: &DnsLabel,

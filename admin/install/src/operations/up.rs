@@ -120,8 +120,8 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
     if settings.external_bus.is_none() {
         find_program("nats-server")?;
     }
-    let own: Vec<DnsLabel> = settings.own_planes().cloned().collect();
-    let release = own.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
+    let own_planes: Vec<DnsLabel> = settings.own_planes().cloned().collect();
+    let release = own_planes.first().map(|_| find_program("etcd").and_then(|_| Kubernetes::standard())).transpose()?;
 
     berth_terminal::acting(format!("starting Berth in {}", state.path.display()));
     if is_supervised {
@@ -137,10 +137,10 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
         nats::stop_if_replaced(state).await?;
     }
     processes::reconfigure_bus(state, &mut settings).await?;
-    let planes = own.iter().filter_map(|plane| Some(start_plane(state, plane, &settings, release.as_ref()?)));
+    let planes = own_planes.iter().filter_map(|plane| Some(start_plane(state, plane, &settings, release.as_ref()?)));
     futures::try_join!(processes::start_bus(state, &settings), try_join_all(planes))?;
 
-    let runs_platform = own.contains(&DnsLabel::platform());
+    let runs_platform = own_planes.contains(&DnsLabel::platform());
     let platform = if runs_platform { Some(state.admin(&DnsLabel::platform(), None).await?) } else { None };
     if let Some(api) = &platform {
         if !settings.has_defaults {
@@ -179,8 +179,8 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
     Ok(())
 }
 
-/// The advertised host, if connections to it cannot arrive at the listen address by themselves. That is no error, since
-/// a tunnel or NAT may carry them there.
+/// The advertised host, if connections to it would not reach the listen address directly. That is no error, since a
+/// tunnel or NAT may carry them there.
 fn unserved_advertised_host(listen: &Listen) -> Option<&str> {
     listen.advertise.as_deref().filter(|host| match host.parse::<IpAddr>() {
         Ok(address) => !listen.address.is_unspecified() && address != listen.address,

@@ -10,11 +10,11 @@ const PROVIDER_CONFIGS: &str = include_str!("../../defaults/provider-configs.yam
 const LOCAL_PROFILE: &str = "local";
 /// The ProviderConfig, and its profile, for clusters with one node.
 const NODE_PROFILE: &str = "docker-node";
-/// Label on the clusters of a purpose that has been given nodes. The purpose selects it, so that its new tenants are
-/// not placed on an older cluster that has none.
+/// Label on the clusters of a purpose that has been given nodes. The purpose's selector requires this label, so that
+/// its new tenants are not placed on an older cluster that has no nodes.
 const HAS_NODES: &str = "berth.dev/nodes";
 
-/// The sort of installation, which decides what it starts with.
+/// The type of installation, which decides its initial ProviderConfigs and purposes.
 #[derive(Clone, Copy)]
 pub enum Defaults {
     /// `berth up`.
@@ -43,7 +43,7 @@ impl Defaults {
         find(file, "default")
     }
 
-    /// Creates the objects. One that exists stays as it is.
+    /// Creates the ProviderConfigs and the SchedulerConfig. An object that already exists is left unchanged.
     pub async fn install(self, api: &Api) -> anyhow::Result<()> {
         for name in self.provider_configs() {
             create(api, Kind::ProviderConfig, &find(PROVIDER_CONFIGS, name)?).await?;

@@ -20,7 +20,7 @@ const LOGIN_ROLE: &str = "berth:login";
 pub struct Issuers(Value);
 
 impl Issuers {
-    /// Reads the file in a folder. Without one, there are no issuers.
+    /// Reads the file in a folder. If the file does not exist, there are no issuers.
     pub fn read(folder: &Path) -> anyhow::Result<Self> {
         let file = folder.join(FILE);
         let text = if file.exists() { std::fs::read(&file)? } else { berth_host::authentication(vec![]).into() };
@@ -45,8 +45,8 @@ impl Issuers {
                 expression: "!user.username.startsWith('system:') && !user.username.startsWith('berth:') && user.groups.all(g, !g.startsWith('system:'))",
                 message: "names that start with system: or berth: are reserved",
             });
-            let own = jwt["userValidationRules"].as_array().cloned().unwrap_or_default();
-            jwt["userValidationRules"] = own.into_iter().chain([reserved]).collect();
+            let admin_rules = jwt["userValidationRules"].as_array().cloned().unwrap_or_default();
+            jwt["userValidationRules"] = admin_rules.into_iter().chain([reserved]).collect();
         }
         Ok(Self(config))
     }
@@ -97,6 +97,7 @@ impl Issuers {
 
 /// Under Compose: makes the state volume's file the same as the one in the host's BERTH_DIR.
 pub fn copy_from(host: &Path, state: &Path) -> anyhow::Result<()> {
+    // Validate the file first, so that an invalid one is reported and not copied.
     Issuers::read(host)?;
     if host.join(FILE).exists() {
         files::write(&state.join(FILE), std::fs::read(host.join(FILE))?).map(drop)

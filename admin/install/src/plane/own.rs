@@ -9,7 +9,8 @@ use berth_watcher::rbac::WATCHER_ROLE;
 use super::{issuers::Issuers, setup};
 use crate::state::{Settings, StateFolder};
 
-/// Starts the servers unless they run, installs the CRDs and policies, and returns an admin's connection.
+/// Starts the servers unless they are already running, installs the CRDs and policies, and returns an admin's
+/// connection.
 pub async fn start(
     state: &StateFolder,
     plane: &DnsLabel,

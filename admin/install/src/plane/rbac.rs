@@ -51,7 +51,8 @@ pub fn views_role() -> ClusterRole {
 
 /// The bindings of Berth's services, and of the bus user `admin`.
 pub fn bindings(plane: &DnsLabel, hosting: Hosting) -> Vec<Policy> {
-    // Berth can sign client certificates only for a plane that it runs. Elsewhere its services are service accounts.
+    // Berth can sign client certificates only for a plane that it runs. In an external plane, its services authenticate
+    // as service accounts.
     let (watcher, views) = match hosting {
         Hosting::Own => (user(WATCHER_ROLE), user(views::ROLE)),
         Hosting::External => (service_account(WATCHER_ACCOUNT), service_account(views::NAME)),

@@ -40,7 +40,8 @@ pub(super) fn metadata(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), namespace: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() }
 }
 
-/// Whether the API server can route to this host through an ExternalName Service. Nothing needs to listen there.
+/// Whether the API server can route to this host through an ExternalName Service. No server needs to be listening on
+/// the host.
 pub(super) async fn follows_aliases(api: &Api, host: &str, port: u16) -> anyhow::Result<bool> {
     let (service, webhook) = (alias(NAME, host), webhook(port));
     let result = async {

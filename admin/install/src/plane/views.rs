@@ -53,7 +53,7 @@ impl FromStr for Address {
 
 impl Address {
     /// The Service in the plane's own cluster, if the host has the form `NAME.NAMESPACE.svc`.
-    fn own_service(&self) -> Option<Ref> {
+    fn in_cluster_service(&self) -> Option<Ref> {
         let (name, namespace) = self.host.strip_suffix(".svc")?.split_once('.')?;
         Some(Ref { name: name.into(), namespace: namespace.into() })
     }
@@ -61,7 +61,7 @@ impl Address {
     /// The Service that the APIService refers to. An APIService cannot name a host, so a host outside the plane's
     /// cluster gets a Service that points to it.
     fn service(&self) -> Ref {
-        self.own_service()
+        self.in_cluster_service()
             .unwrap_or(Ref { name: EXTERNAL_SERVICE.into(), namespace: well_known::SYSTEM_NAMESPACE.into() })
     }
 
@@ -76,7 +76,8 @@ impl Address {
 /// How a plane's API server connects to the views service.
 #[derive(Clone, Copy)]
 pub(crate) enum Route {
-    /// By the host's name: that of one of its own Services, or the one in a Service of type ExternalName.
+    /// By DNS name. The host is either a Service in the plane's own cluster, or the target of a Service of type
+    /// ExternalName.
     Name,
     /// By a Service without a selector, whose one endpoint is this address.
     Endpoint(Ipv4Addr),
@@ -84,12 +85,12 @@ pub(crate) enum Route {
 
 /// Finds the route for an API server whose flags Berth does not know, and fails if there is none.
 pub(crate) async fn route(api: &Api, address: &Address) -> anyhow::Result<Route> {
-    let follows_aliases = |error| {
+    let warn_and_assume_yes = |error| {
         berth_terminal::waiting(format!("cannot check that the plane will be able to reach views: {error:#}"));
         true
     };
-    if address.own_service().is_some()
-        || routing::follows_aliases(api, &address.host, address.port).await.unwrap_or_else(follows_aliases)
+    if address.in_cluster_service().is_some()
+        || routing::follows_aliases(api, &address.host, address.port).await.unwrap_or_else(warn_and_assume_yes)
     {
         return Ok(Route::Name);
     }
@@ -145,7 +146,7 @@ pub async fn register(state: &StateFolder, api: &Api, address: &Address) -> anyh
 pub(crate) async fn register_by(state: &StateFolder, api: &Api, address: &Address, route: Route) -> anyhow::Result<()> {
     let api_service = registration::api_service(&address.service(), address.port, &authority(state)?.certificate);
     match route {
-        Route::Name if address.own_service().is_some() => {}
+        Route::Name if address.in_cluster_service().is_some() => {}
         Route::Name => {
             drop(api.apply_as(&routing::alias(EXTERNAL_SERVICE, &address.host)).await.context(CANNOT_REGISTER)?)
         }
@@ -154,7 +155,8 @@ pub(crate) async fn register_by(state: &StateFolder, api: &Api, address: &Addres
     api.apply_as(&api_service).await.map(drop).context(CANNOT_REGISTER)
 }
 
-/// Writes a Service and its one endpoint. Older API servers read that from Endpoints, and newer from EndpointSlices.
+/// Writes a Service and its one endpoint. The endpoint is written twice, because older API servers read Endpoints and
+/// newer ones read EndpointSlices.
 async fn apply_endpoint(api: &Api, ip: Ipv4Addr, port: i32) -> anyhow::Result<()> {
     let labelled = |key: &str, value: &str| ObjectMeta {
         labels: Some([(key.into(), value.into())].into()),

@@ -24,8 +24,8 @@ pub struct StateFolder {
 }
 
 impl StateFolder {
-    /// Every name that Berth writes in the folder, and that a purge deletes. `drivers/` is not among them, since it
-    /// holds the admin's own programs.
+    /// The files and folders that an installation writes in the state folder, and that a purge deletes. `drivers/` is
+    /// not among them, since it holds the admin's own programs.
     pub const OWN: [&str; 16] = [
         "clusters",
         "snapshots",
@@ -65,7 +65,8 @@ impl StateFolder {
         ControlPlane::new(&self.plane_folder(plane).join("server"), &self.logs(), &format!("{plane}-"))
     }
 
-    /// The folder with one service's credentials and nothing else, so that its container can mount only that.
+    /// The folder with one service's credentials and nothing else, so that its container can mount it without seeing
+    /// any other service's.
     pub fn role_folder(&self, role: &Role) -> PathBuf {
         self.path.join("services").join(role.to_string())
     }
@@ -176,13 +177,13 @@ impl StateFolder {
         if given.is_none() && plane.is_platform() && location::is_plane_container() {
             return Api::new(&self.control_plane(plane).admin()?).await;
         }
-        let own = self.kubeconfig(plane);
+        let saved = self.kubeconfig(plane);
         ensure!(
-            given.is_some() || own.exists(),
+            given.is_some() || saved.exists(),
             "{} has no kubeconfig for plane {plane}. Run `berth up`, or pass an admin's",
             self.path.display()
         );
-        let api = Api::trusting(Some(given.unwrap_or(&own))).await?;
+        let api = Api::trusting(Some(given.unwrap_or(&saved))).await?;
         api.probe()
             .await
             .with_context(|| format!("plane {plane} is not ready. Is Berth running? `berth up` starts it"))?;

@@ -42,8 +42,8 @@ pub struct Settings {
     /// The ports that new `local` and `docker` clusters get. If it is unset, they get any free port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_ports: Option<PortRange>,
-    /// Whether the first ProviderConfigs and purposes have been installed. That happens only once, so that those that
-    /// the admin deletes do not come back.
+    /// Whether the first ProviderConfigs and purposes have been installed. That happens only once, so that they are not
+    /// recreated after the admin deletes them.
     pub has_defaults: bool,
     /// Set by `berth up --nodes`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,9 +73,9 @@ pub struct ExternalBus {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Hosting {
-    /// Berth does.
+    /// Berth runs the plane's servers.
     Own,
-    /// Someone else does, and the plane was added with a kubeconfig.
+    /// Someone else runs them, and the plane was added with a kubeconfig.
     External,
 }
 
@@ -124,7 +124,8 @@ impl Settings {
     }
 
     /// Brings the services' passwords in line with the planes and groups, and returns them. A new role gets a random
-    /// password. A removed role's is forgotten, so that adding the role again does not revive its old bus context.
+    /// password. A removed role's password is forgotten, so that adding the role again does not revive its old bus
+    /// context.
     pub(crate) fn assign_passwords(&mut self) -> BTreeMap<Role, String> {
         let (watchers, providers) =
             (self.planes.keys().cloned().map(Role::Watcher), self.groups.iter().cloned().map(Role::Provider));
@@ -163,7 +164,7 @@ impl Settings {
     pub fn users_of(&self, plane: &DnsLabel) -> impl Iterator<Item = &DnsLabel> {
         self.users
             .iter()
-            .filter(move |(_, user)| user.scope.as_ref().is_none_or(|(own, _)| own == plane))
+            .filter(move |(_, user)| user.scope.as_ref().is_none_or(|(team_plane, _)| team_plane == plane))
             .map(|(name, _)| name)
     }
 }

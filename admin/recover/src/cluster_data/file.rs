@@ -20,16 +20,16 @@ use berth_provider::drivers::saved::SavedData;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-/// How the file starts. A Berth that knows only format 1 says that it cannot read this one.
+/// The file's first line. A release that knows only format 1 sees the 2, and reports that it cannot read the file.
 pub const HEADER: &[u8] = b"berth-backup 2\n";
 const DIGEST_BYTES: u64 = 32;
 
-/// What a backup holds of the clusters, and what it does not.
+/// Lists the clusters whose data is in a backup, and what was left out.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Index {
     pub clusters: Vec<SavedCluster>,
-    /// Each thing that is not in it, with the reason.
+    /// A description of each thing that is not in the backup, with the reason.
     pub left_out: Vec<String>,
 }
 
@@ -113,9 +113,9 @@ pub struct Part {
 
 impl Read for Part {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let most = (self.end - self.start).min(buffer.len() as u64) as usize;
-        let read = self.file.read_at(&mut buffer[..most], self.start)?;
-        if read == 0 && most > 0 {
+        let length = (self.end - self.start).min(buffer.len() as u64) as usize;
+        let read = self.file.read_at(&mut buffer[..length], self.start)?;
+        if read == 0 && length > 0 {
             return Err(io::Error::other("the backup has become shorter since it was checked"));
         }
         self.start += read as u64;
@@ -161,8 +161,8 @@ pub fn open(file: File) -> anyhow::Result<(Vec<u8>, Contents)> {
     let mut parts = parts.into_iter();
     let planes = parts.next().context("it has no planes")?.into_bytes()?;
     let with_parts = |cluster: SavedCluster| {
-        let own = parts.by_ref().take(cluster.parts).collect();
-        (cluster, own)
+        let cluster_parts = parts.by_ref().take(cluster.parts).collect();
+        (cluster, cluster_parts)
     };
     Ok((planes, Contents { clusters: clusters.into_iter().map(with_parts).collect(), left_out }))
 }

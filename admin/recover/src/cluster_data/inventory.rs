@@ -17,17 +17,17 @@ pub fn clusters(state: &StateFolder, archive: &Archive) -> Vec<(Cluster, Result<
     let own_host = own_host.or_else(|| drivers::host_id(&state.path));
     let locate = |cluster: &Cluster| {
         let profile = profiles.iter().find(|profile| profile.key.name() == cluster.spec.profile && profile.is_ours());
-        let config =
-            profile.and_then(|own| configs.iter().find(|config| Some(&config.key) == own.config_key().as_ref()));
+        let config = profile
+            .and_then(|profile| configs.iter().find(|config| Some(&config.key) == profile.config_key().as_ref()));
         let driver = drivers::name(&config.ok_or("none of Berth's drivers runs it")?.spec);
         let identity = cluster.meta.annotation(well_known::IDENTITY).and_then(|identity| identity.parse().ok());
         let identity = identity.filter(|_| cluster.has_served()).ok_or("it has not been ready yet")?;
-        let own = HostedCluster::new(&state.path, driver, identity)
+        let hosted = HostedCluster::new(&state.path, driver, identity)
             .ok_or_else(|| format!("its driver is {driver}, so it needs a backup of its own"))?;
         match cluster.meta.annotation(well_known::HOST) {
             Some(host) if Some(host) != own_host.as_deref() => Err(format!("its data is on another host, {host}")),
             _ if !cluster.may_hold_data() => Err("it waits unused in a warm pool".to_owned()),
-            _ => Ok(own),
+            _ => Ok(hosted),
         }
     };
     let with_data = |cluster: Cluster| {

@@ -17,14 +17,14 @@ const POLL: Duration = Duration::from_millis(200);
 #[derive(Default)]
 pub struct Outcome {
     pub(super) restored: Vec<Cluster>,
-    /// The clusters whose data is neither here nor in the backup, each with what was found.
+    /// The clusters whose data is neither on this host nor in the backup, each with a description of what is missing.
     pub(super) lost: Vec<(Cluster, String)>,
     /// The clusters whose data is in the backup and could not be put back, each with the error.
     pub(super) failed: Vec<String>,
 }
 
 impl Outcome {
-    /// Says what has become of each cluster. Call it even if Berth has not started.
+    /// Prints the outcome for each cluster. This needs no running Berth, so call it even if Berth has not started.
     pub fn report(&self) {
         for (cluster, cause) in &self.lost {
             let key = &cluster.key;
@@ -69,11 +69,11 @@ impl Outcome {
 
 /// Whether there is nothing more to wait for: the cluster and its grants work, or have failed or gone.
 async fn is_settled(platform: &Api, cluster: &Cluster) -> anyhow::Result<bool> {
-    let Some(now) = objects::get::<ClusterSpec>(platform, &cluster.key).await? else { return Ok(true) };
-    if now.meta.is_deleting() || now.meta.is_ignored() || now.status.phase == cluster_phase::ERROR {
+    let Some(current) = objects::get::<ClusterSpec>(platform, &cluster.key).await? else { return Ok(true) };
+    if current.meta.is_deleting() || current.meta.is_ignored() || current.status.phase == cluster_phase::ERROR {
         return Ok(true);
     }
     let accesses = objects::list::<AccessSpec>(platform, cluster.key.namespace()).await?;
-    let is_awaited = |access: &Access| access.spec.cluster_uid == now.meta.uid && access.status.is_reconciling();
-    Ok(now.is_already_used() || now.status.is_ready() && !accesses.iter().any(is_awaited))
+    let is_awaited = |access: &Access| access.spec.cluster_uid == current.meta.uid && access.status.is_reconciling();
+    Ok(current.is_already_used() || current.status.is_ready() && !accesses.iter().any(is_awaited))
 }

@@ -25,7 +25,7 @@ use super::{
 };
 use crate::stored;
 
-/// The clusters' part of a restore, prepared. Nothing has been destroyed yet.
+/// The clusters' data, staged for a restore. No existing data is replaced until [`Self::commit`].
 #[derive(Default)]
 pub struct PutBack {
     staged: Vec<(Cluster, Staged<Part>)>,
@@ -37,12 +37,12 @@ impl PutBack {
     /// replaces data that is still there. A cluster that fails does not keep the rest from being restored.
     pub async fn stage(state: &StateFolder, archive: &mut Archive, mut saved: Contents, replace: bool) -> Self {
         let mut put_back = Self::default();
-        for (cluster, own) in inventory::clusters(state, archive) {
-            let Ok(own) = own else { continue };
+        for (cluster, hosted) in inventory::clusters(state, archive) {
+            let Ok(hosted) = hosted else { continue };
             let data = saved.clusters.extract_if(.., |(saved, _)| saved.uid == cluster.meta.uid).next();
             match data {
-                Some(data) => put_back.stage_cluster(cluster, &own, data, replace).await,
-                None => put_back.check_cluster(cluster, &own).await,
+                Some(data) => put_back.stage_cluster(cluster, &hosted, data, replace).await,
+                None => put_back.check_for_lost_data(cluster, &hosted).await,
             }
         }
         let time = Time::from_timestamp_secs(archive.time).unwrap_or_default();
@@ -74,18 +74,18 @@ impl PutBack {
     async fn stage_cluster(
         &mut self,
         cluster: Cluster,
-        own: &HostedCluster,
+        hosted: &HostedCluster,
         (saved, parts): (SavedCluster, Vec<Part>),
         replace: bool,
     ) {
         let key = &cluster.key;
         let stage = async {
-            if !replace && own.is_intact(&saved.data).await? {
+            if !replace && hosted.is_intact(&saved.data).await? {
                 waiting(format!("{key} keeps its present data. --replace-clusters would put the backup's back"));
-                return own.resume().await.map(|()| None);
+                return hosted.resume().await.map(|()| None);
             }
             acting(format!("restoring the data of {key}"));
-            own.stage(saved.data, parts).await.map(Some)
+            hosted.stage(saved.data, parts).await.map(Some)
         };
         match stage.await {
             Ok(staged) => self.staged.extend(staged.map(|staged| (cluster, staged))),
@@ -93,8 +93,8 @@ impl PutBack {
         }
     }
 
-    async fn check_cluster(&mut self, cluster: Cluster, own: &HostedCluster) {
-        match own.missing_data(&cluster).await {
+    async fn check_for_lost_data(&mut self, cluster: Cluster, hosted: &HostedCluster) {
+        match hosted.missing_data(&cluster).await {
             Ok(cause) => {
                 let cause = cause.filter(|_| !cluster.meta.is_deleting());
                 self.outcome.lost.extend(cause.map(|cause| (cluster, cause)));
@@ -103,7 +103,7 @@ impl PutBack {
         }
     }
 
-    /// Puts the data in place.
+    /// Replaces each cluster's data with the staged data.
     pub async fn commit(self) -> Outcome {
         let mut outcome = self.outcome;
         for (cluster, staged) in self.staged {
@@ -148,7 +148,8 @@ fn set_status(cluster: &Cluster, stored: &mut Value, reason: Reason, message: &s
     }
 }
 
-/// Takes the phase and the conditions from a status write. Returns whether there was one.
+/// Copies the phase and the conditions from a status write into an object in the backup. Returns `false`, and changes
+/// nothing, if `write` is not a status write.
 fn apply_status(write: Option<Write>, stored: &mut Value) -> bool {
     let Some(Op::Status(_, patch)) = write.map(|write| write.op) else { return false };
     json_patch::merge(stored, &json!({"status": {"phase": patch["phase"], "conditions": patch["conditions"]}}));

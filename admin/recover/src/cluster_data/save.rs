@@ -56,16 +56,16 @@ pub async fn save(state: &StateFolder, planes: &[u8], output: impl Write) -> any
         berth_terminal::waiting(format!("not in the backup: {what}"));
         index.left_out.push(what);
     };
-    for (cluster, own) in inventory::clusters(state, &archive) {
+    for (cluster, hosted) in inventory::clusters(state, &archive) {
         let key = &cluster.key;
-        let Ok(own) = own.map_err(|reason| leave_out(format!("the data of {key}: {reason}"))) else { continue };
+        let Ok(hosted) = hosted.map_err(|reason| leave_out(format!("the data of {key}: {reason}"))) else { continue };
         berth_terminal::acting(format!("saving the data of {key}"));
         let saved = tokio::select! {
             biased;
             _ = &mut stop => None,
-            saved = own.save() => Some(saved),
+            saved = hosted.save() => Some(saved),
         };
-        let resumed = own.resume().await.map_err(|error| anyhow!("it may still be paused: {error:#}"));
+        let resumed = hosted.resume().await.map_err(|error| anyhow!("it may still be paused: {error:#}"));
         let Some(saved) = saved else { bail!("interrupted") };
         match saved.and_then(|saved| resumed.map(|()| saved)) {
             Ok(Saved { data, parts, omitted }) => {

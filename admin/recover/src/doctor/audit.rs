@@ -8,8 +8,8 @@ use berth_bus::{Bus, audit::AuditLog};
 pub const REMEDY: &str = "The platform plane's watcher archives it; `berth logs watcher` says why not";
 /// How long a watcher that has just started gets to compare the bus with the archive.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// An entry that has waited this long for the archive is stuck.
-const LONGEST_LAG: Duration = Duration::from_secs(60);
+/// The check fails if an entry has been on the bus for this long without being archived.
+const MAX_LAG: Duration = Duration::from_secs(60);
 
 /// A gap is reported but does not fail the check, because lost entries cannot be recovered.
 pub async fn check(bus: &Bus) -> anyhow::Result<String> {
@@ -22,7 +22,7 @@ async fn describe(log: &AuditLog) -> anyhow::Result<String> {
     let archived = log.archived().await?.context("the bus may lack entries that the archive has yet to put back")?;
     if let Some(next) = log.get(log.extent().await?.first.max(archived.sequence + 1)).await? {
         let since = next.position.stored;
-        let is_recent = since + LONGEST_LAG > chrono::Utc::now();
+        let is_recent = since + MAX_LAG > chrono::Utc::now();
         ensure!(is_recent, "the entries since {} are only on the bus", since.format("%FT%TZ"));
     }
     let gaps = log.gaps().await?;

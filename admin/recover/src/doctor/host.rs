@@ -48,9 +48,13 @@ pub async fn processes(report: &mut Report, state: &StateFolder, settings: &Sett
         servers.push((processes::daemon(state, bus::SERVER), address));
     }
     for plane in settings.own_planes() {
-        let own = state.control_plane(plane);
-        let address = own.address().ok().flatten();
-        servers.extend([(own.etcd, None), (own.api_server, address), (own.controllers, None)]);
+        let control_plane = state.control_plane(plane);
+        let address = control_plane.address().ok().flatten();
+        servers.extend([
+            (control_plane.etcd, None),
+            (control_plane.api_server, address),
+            (control_plane.controllers, None),
+        ]);
     }
     let remedy = |daemon: &Daemon| format!("Run `berth up`. `berth logs {}` shows why it stopped", daemon.name);
     let runs = |daemon: &Daemon| daemon.pid().map(|pid| format!("runs as {pid}")).context("it is not running");
@@ -97,11 +101,11 @@ pub fn credentials(report: &mut Report, state: &StateFolder, settings: Option<&S
     }
 
     all.extend([state.bus_context(), state.path.join("settings.json")]);
-    let is_open = |file: &&PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o077 != 0);
-    let open: Vec<String> = all.iter().filter(is_open).map(|file| name(file)).collect();
-    let private = match open.is_empty() {
+    let is_exposed = |file: &&PathBuf| file.metadata().is_ok_and(|meta| meta.permissions().mode() & 0o077 != 0);
+    let exposed: Vec<String> = all.iter().filter(is_exposed).map(|file| name(file)).collect();
+    let private = match exposed.is_empty() {
         true => Ok("only their owner can read the credentials".into()),
-        false => Err(anyhow::anyhow!("others may read {}", open.join(", "))),
+        false => Err(anyhow::anyhow!("others may read {}", exposed.join(", "))),
     };
     report.add("file modes", private, &format!("Run `chmod -R go= '{}'`", state.path.display()));
 }

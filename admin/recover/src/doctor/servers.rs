@@ -1,4 +1,4 @@
-//! Checks the planes and the bus, by asking them.
+//! Checks the planes and the bus, by sending requests to them.
 
 use std::time::Duration;
 
@@ -34,8 +34,8 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
             }
         };
         let api = Api::trusting(Some(&kubeconfig)).await.map(|api| api.with_timeout(TIMEOUT));
-        let serves = async { serves(api.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?, plane).await };
-        if report.add(format!("plane {plane}"), serves.await, &remedy) && plane.is_platform() {
+        let checked = async { check_plane(api.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?, plane).await };
+        if report.add(format!("plane {plane}"), checked.await, &remedy) && plane.is_platform() {
             platform = api.ok();
         }
         if let (Some(api), true, Hosting::Own) = (&platform, plane.is_platform(), hosting) {
@@ -55,7 +55,11 @@ pub async fn check(report: &mut Report, state: &StateFolder, settings: Option<&S
             return;
         }
     };
-    report.add("bus", at_least(&bus.server_version(), [2, 10]).map(|own| format!("NATS {own}")), "Upgrade NATS");
+    report.add(
+        "bus",
+        at_least(&bus.server_version(), [2, 10]).map(|version| format!("NATS {version}")),
+        "Upgrade NATS",
+    );
     if let Some(platform) = &platform {
         workers::check(report, platform, &bus).await;
     }
@@ -84,7 +88,7 @@ async fn with_timeout<T>(check: impl Future<Output = anyhow::Result<T>>) -> anyh
 }
 
 /// Checks that a plane accepts the kubeconfig, is new enough, and has Berth's CRDs.
-async fn serves(api: &Api, plane: &DnsLabel) -> anyhow::Result<String> {
+async fn check_plane(api: &Api, plane: &DnsLabel) -> anyhow::Result<String> {
     api.probe().await?;
     let user = api.user().await.context("it refuses the kubeconfig")?;
     let info: Option<Info> = api.get(&Path::fixed("/version")).await?.map(serde_json::from_value).transpose()?;
@@ -115,6 +119,7 @@ async fn brake_is_off(api: &Api) -> anyhow::Result<String> {
     Ok("it holds no cluster".into())
 }
 
+/// Checks that each ProviderConfig's annotation for the brake, if it has one, is a valid duration.
 async fn brake_settings(api: &Api) -> anyhow::Result<String> {
     for config in objects::list_valid::<ProviderConfigSpec>(api).await? {
         let (name, annotation) = (config.key.name(), brake::LONG_LIVED_AFTER);

@@ -1,4 +1,4 @@
-//! Checks that each provider group has a worker, and that every cluster has one.
+//! Checks that each provider group has a worker, and that a worker manages every cluster.
 
 use std::{collections::BTreeSet, pin::pin, time::Duration};
 
@@ -18,13 +18,16 @@ pub async fn check(report: &mut Report, platform: &Api, bus: &Bus) {
     let start_remedy = report.start_remedy;
     match provider_groups(platform, bus).await {
         Ok(groups) => {
-            for (group, is_heard) in groups {
+            for (group, has_heartbeat) in groups {
                 let remedy = match &*group {
                     "default" => format!("{start_remedy}, with at least one worker: see `berth scale`"),
                     _ => format!("Start one with `berth provider --group {group}`, or delete its ProviderConfigs"),
                 };
-                let found =
-                    if is_heard { Ok("a worker runs".into()) } else { Err(anyhow::anyhow!("no worker is running")) };
+                let found = if has_heartbeat {
+                    Ok("a worker runs".into())
+                } else {
+                    Err(anyhow::anyhow!("no worker is running"))
+                };
                 report.add(format!("provider group {group}"), found, &remedy);
             }
         }
@@ -34,30 +37,30 @@ pub async fn check(report: &mut Report, platform: &Api, bus: &Bus) {
         }
     }
     let remedy = "Start a worker on their host. `berth get clusters` shows which they are";
-    report.add("clusters' workers", all_are_attended(platform).await, remedy);
+    report.add("clusters' workers", all_clusters_have_workers(platform).await, remedy);
 }
 
 /// The groups that a ProviderConfig names, each with whether one of its workers has sent a heartbeat.
 async fn provider_groups(platform: &Api, bus: &Bus) -> anyhow::Result<Vec<(String, bool)>> {
     let configs = objects::list_valid::<ProviderConfigSpec>(platform).await?;
     let groups: BTreeSet<String> = configs.into_iter().map(|config| config.spec.provider).collect();
-    let (mut silent, mut hears_any) = (groups.clone(), false);
+    let (mut silent, mut has_any_heartbeat) = (groups.clone(), false);
     let mut beats = pin!(bus.all_beats().await?.take_until(tokio::time::sleep(TIMEOUT)));
     while !silent.is_empty()
         && let Some((role, beat)) = beats.next().await
     {
-        hears_any = true;
+        has_any_heartbeat = true;
         if let (Role::Provider(group), false) = (role, beat.leaving) {
             silent.remove(&*group);
         }
     }
-    ensure!(hears_any || groups.is_empty(), "no service's heartbeats can be heard");
+    ensure!(has_any_heartbeat || groups.is_empty(), "no service's heartbeats can be heard");
     Ok(groups.iter().map(|group| (group.clone(), !silent.contains(group))).collect())
 }
 
 /// Checks that no Cluster reports `NoWorker`. That can happen even if its group has workers, because a `local` cluster
 /// needs one on its own host.
-async fn all_are_attended(platform: &Api) -> anyhow::Result<String> {
+async fn all_clusters_have_workers(platform: &Api) -> anyhow::Result<String> {
     let clusters = objects::list_valid::<ClusterSpec>(platform).await?;
     let count = clusters.iter().filter(|cluster| cluster.is_unattended() && !cluster.meta.is_ignored()).count();
     ensure!(count == 0, "no worker looks after {count} of the clusters");

@@ -22,12 +22,12 @@ use crate::objects;
 /// How often a patch is retried when another writer has changed the object first.
 const RETRIES: u32 = 20;
 
-/// How to connect, and what applies to each repair.
+/// The options that all repair commands share.
 #[derive(Default)]
 pub struct AdminOptions {
     /// Where objects are looked for; all namespaces if absent.
     pub namespace: Option<DnsLabel>,
-    /// Why, for the audit log.
+    /// The admin's reason for the repair, which is written to the audit log.
     pub reason: Option<String>,
     /// The platform plane's admin kubeconfig; the state folder's if absent.
     pub kubeconfig: Option<PathBuf>,
@@ -114,7 +114,8 @@ impl<'a> Admin<'a> {
         Ok(())
     }
 
-    /// Logs the attempted changes as done. The log then shows these entries in the attempts' place.
+    /// Logs the attempted changes as done. When the log is read, each of these entries is shown instead of the one for
+    /// its attempt.
     pub(super) async fn audit_done(&self) -> anyhow::Result<()> {
         for record in self.attempts.lock().await.drain(..) {
             let stored = self.store(&record).await;

@@ -22,13 +22,13 @@ pub struct AdoptOptions {
     pub request: Option<String>,
     /// That request's plane.
     pub plane: DnsLabel,
-    /// That request's purpose; the Cluster's first if absent.
+    /// That request's purpose. The default is the Cluster's first purpose.
     pub purpose: Option<String>,
-    /// For a space: its new Account; the one with its old Account's name if absent.
+    /// For a space: its new Account. The default is the Account that has the same name as its old one.
     pub account: Option<String>,
     /// For an unmanaged cluster: the `NAMESPACE/NAME` of its original Cluster, if the cluster has not recorded that.
     pub cluster: Option<String>,
-    /// For an unmanaged cluster: its Cluster's profile; the one that it was made with if absent.
+    /// For an unmanaged cluster: its Cluster's profile. The default is the profile that it was created with.
     pub profile: Option<String>,
 }
 
@@ -99,7 +99,7 @@ async fn keep(admin: &Admin<'_>, name: &ObjectName, options: &AdoptOptions) -> a
 }
 
 async fn check_account(admin: &Admin<'_>, account: &str) -> anyhow::Result<()> {
-    let exists = admin.list::<AccountSpec>("").await?.iter().any(|own| own.key.name() == account);
+    let exists = admin.list::<AccountSpec>("").await?.iter().any(|existing| existing.key.name() == account);
     ensure!(exists, "there is no Account named {account:?}. Name one with --account");
     Ok(())
 }
@@ -137,11 +137,11 @@ async fn keep_namespace(
     Ok(format!("the space {name} is back, and belongs to Account {account}"))
 }
 
-/// Fails unless a profile's driver can be the one that made a cluster. Another would not find it, and so would leave it
-/// running when its Cluster is deleted.
+/// Fails unless a profile's driver could have created this real cluster. A different driver would not find the cluster,
+/// and so would leave it running when its Cluster is deleted.
 async fn check_profile(admin: &Admin<'_>, name: &str, found: &Found) -> anyhow::Result<()> {
     let profiles = admin.list::<ClusterProfileSpec>("").await?;
-    let profile = profiles.iter().find(|own| own.key.name() == name).with_context(|| {
+    let profile = profiles.iter().find(|profile| profile.key.name() == name).with_context(|| {
         format!("there is no ClusterProfile named {name}. Publish its ProviderConfig, or name another with --profile")
     })?;
     let config = match profile.config_key().filter(|_| profile.is_ours()) {
@@ -157,7 +157,8 @@ async fn check_profile(admin: &Admin<'_>, name: &str, found: &Found) -> anyhow::
     Ok(())
 }
 
-/// Creates a Cluster with an unmanaged cluster's identity, so that a worker takes that over and makes no new one.
+/// Creates a Cluster with an unmanaged cluster's identity, so that a worker takes over the existing cluster and does
+/// not create a new one.
 async fn create_cluster(admin: &Admin<'_>, found: &Found, options: &AdoptOptions) -> anyhow::Result<Cluster> {
     let object = options.cluster.as_ref().or(found.object.as_ref());
     let object = object.context("it has not kept its Cluster's name. Give that with --as")?;
@@ -205,7 +206,8 @@ struct NewRequest {
 }
 
 impl NewRequest {
-    /// The request that the options ask for, if any. Fails if it could not be created, before anything is changed.
+    /// The request that the options ask for, if any. Fails if the request could not be created. Call this before
+    /// changing anything.
     async fn check(
         admin: &Admin<'_>,
         options: &AdoptOptions,
@@ -233,7 +235,8 @@ async fn keep_cluster(
         admin.patch(cluster, |latest| keep_patch(latest, missing, None)).await?;
         return Ok(format!("{} stays until it is deleted. An AccessPolicy gives access to it", cluster.key));
     };
-    // The request is suspended until its status names this cluster. Otherwise the scheduler would give it another.
+    // The request is suspended until its status names this cluster. Otherwise the scheduler would assign it another
+    // cluster.
     let (api, path) = (admin.plane(key.plane()).await?, Path::from(&key));
     let suspended = BTreeMap::from([(well_known::OPERATION.to_owned(), "ignore".to_owned())]);
     let metadata = ObjectMeta { annotations: Some(suspended), ..ObjectMeta::default() };

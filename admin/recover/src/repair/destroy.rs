@@ -13,7 +13,7 @@ use super::{
     orphan::{Orphan, unbind_patch},
 };
 
-/// The removal of an orphan, checked and not yet started.
+/// The planned removal of an orphan. Nothing is removed until [`Self::execute`].
 pub struct Destruction {
     /// What would be removed, in words.
     pub description: String,

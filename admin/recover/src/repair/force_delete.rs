@@ -11,7 +11,7 @@ use super::{
     object_name::ObjectName,
 };
 
-/// A Cluster and all that depends on it, checked and not yet removed.
+/// A planned forced deletion: a Cluster and all that depends on it. Nothing is removed until [`Self::execute`].
 pub struct ForcedDeletion {
     /// The Cluster.
     pub cluster: Cluster,
@@ -68,14 +68,18 @@ impl ForcedDeletion {
             let (Requester { plane, namespace, name, .. }, spec) = (&access.spec.request, &access.spec);
             let request = format!("{namespace}/{name} in plane {plane}");
             left.push(match (&spec.home_namespace, access.status.detail.token_expires_at) {
-                (Some(own), _) if spec.is_namespace_only() => format!("the namespace {own}, of the request {request}"),
+                (Some(home_namespace), _) if spec.is_namespace_only() => {
+                    format!("the namespace {home_namespace}, of the request {request}")
+                }
                 (_, Some(end)) => {
                     format!("the account and roles of {request}, whose token works until {}", end.format("%FT%TZ"))
                 }
                 _ => format!("the roles of {request}, which were not revoked"),
             });
         }
-        for Placed { kind, namespace, name, .. } in self.deliveries.iter().flat_map(|own| &own.status.detail.objects) {
+        for Placed { kind, namespace, name, .. } in
+            self.deliveries.iter().flat_map(|delivery| &delivery.status.detail.objects)
+        {
             let name = if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };
             left.push(format!("{kind} {name}, which was delivered"));
         }

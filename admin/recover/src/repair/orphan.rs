@@ -17,8 +17,8 @@ use crate::unmanaged;
 pub enum Orphan {
     /// A real cluster without a Cluster object.
     Unmanaged(Found),
-    /// A Cluster, with the tenants whose requests are missing. That list is empty for a cluster that is an orphan
-    /// because it is in a warm pool although it has been used.
+    /// A Cluster, with the tenants whose requests are missing. A Cluster is also an orphan if it is in a warm pool
+    /// although it has been used, and the list is then empty.
     Cluster(Box<Cluster>, Vec<Tenant>),
     /// The Access that represents a tenant's namespace on a Shared cluster, without its ClusterRequest.
     TenantNamespace(Box<Access>),
@@ -26,7 +26,7 @@ pub enum Orphan {
     Delivery(Box<Delivery>),
     /// A space without its Account.
     Space(Box<Space>),
-    /// A namespace in a cluster that was made for a space or a request, of which no plane has a record any more.
+    /// A namespace in a cluster, created for a space or a request that no plane has a record of any more.
     StrayNamespace(Box<Cluster>, StrayNamespace),
 }
 
@@ -89,7 +89,7 @@ async fn stray_namespace(admin: &Admin<'_>, wanted: &ObjectName) -> anyhow::Resu
     let (name, mut strays) = (&wanted.name, unmanaged::namespaces(&admin.platform).await?);
     strays.retain(|(cluster, stray)| {
         stray.name == *name
-            && wanted.namespace.as_ref().is_none_or(|own| own == cluster.key.name())
+            && wanted.namespace.as_ref().is_none_or(|cluster_name| cluster_name == cluster.key.name())
             && ["", cluster.key.namespace()].contains(&admin.namespace())
     });
     let clusters: Vec<String> = strays.iter().map(|(cluster, _)| cluster.key.to_string()).collect();

@@ -20,7 +20,7 @@ use crate::{backup::server_file, cluster_data::file};
 /// The file of a plane's servers that holds their port.
 pub(super) const PORT_FILE: &str = berth_host::ControlPlane::RECORD;
 
-/// The most that is read from a pipe: twice what etcd lets one plane store.
+/// The maximum number of bytes that are read from a pipe: twice what etcd lets one plane store.
 const PIPE_LIMIT: u64 = 4 << 30;
 
 /// A backup that is complete, and that this version of Berth understands.
@@ -29,7 +29,7 @@ pub struct Backup {
     pub(super) name: String,
     pub(super) archive: Archive,
     pub(super) settings: Settings,
-    /// In the archive's order.
+    /// The names of its planes, in the same order as `archive.planes`.
     pub(super) planes: Vec<DnsLabel>,
     pub(super) clusters: file::Contents,
 }
@@ -130,8 +130,8 @@ impl Backup {
         }
     }
 
-    /// Whether it was made from the installation in this state folder. Installations have no id, so this compares
-    /// secrets that are generated once: the bus admin's password and the planes' token signing keys.
+    /// Whether the backup was made from the installation in this state folder. Installations have no id, so this
+    /// compares secrets that are generated once: the bus admin's password and the planes' token signing keys.
     pub(super) fn was_made_from(&self, state: &StateFolder, current: &Settings) -> bool {
         let password = |settings: &Settings| Some(settings.users.get(&DnsLabel::fixed(ADMIN))?.password.clone());
         password(current) == password(&self.settings)
@@ -144,8 +144,8 @@ impl Backup {
         std::fs::read(state.path.join(&path)).is_ok_and(|key| self.archive.file(&path) == Some(&key))
     }
 
-    /// Fails if the installation that it was made from still runs on this host. The restored copy would take over the
-    /// original's clusters.
+    /// Fails if the installation that the backup was made from still runs on this host. The restored copy would take
+    /// over the original's clusters.
     pub(super) async fn check_original_is_stopped(&self) -> anyhow::Result<()> {
         #[derive(Deserialize)]
         struct Server {

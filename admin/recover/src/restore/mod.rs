@@ -1,4 +1,5 @@
-//! Restores the planes from a backup, and starts Berth. A real cluster that has its data is not touched.
+//! Restores the planes from a backup, and starts Berth. By default, a real cluster that still has its data is not
+//! touched.
 //!
 //! Everything is checked, and the new etcd data is built beside the old, before any server stops. So a restore that is
 //! refused changes nothing.
@@ -25,8 +26,8 @@ pub use options::Options;
 
 use crate::{cluster_data::PutBack, stored};
 
-/// Restores a backup. Returns `false` if that was left to `berth restore` in Compose's container, which has then
-/// reported the outcome itself.
+/// Restores a backup. Returns `false` if the planes were restored by `berth restore` in Compose's container, which
+/// reports the outcome itself, and `true` if this process restored them.
 pub async fn run(state: &StateFolder, mut backup: Backup, options: Options) -> anyhow::Result<bool> {
     if let Some(project) = Project::of(state).await? {
         // The plane's container cannot reach Docker, so the clusters' data is dealt with here.
@@ -148,7 +149,8 @@ impl Restore<'_> {
         for folder in ["run", "planes", "clusters"] {
             Daemon::kill_lost(&state.path.join(folder)).await;
         }
-        let replaced = current.iter().filter(|_| !self.is_same_installation).flat_map(|own| own.planes.keys());
+        let replaced =
+            current.iter().filter(|_| !self.is_same_installation).flat_map(|settings| settings.planes.keys());
         for plane in backup.planes.iter().chain(replaced) {
             state.control_plane(plane).stop().await?;
         }
@@ -222,7 +224,8 @@ impl Restore<'_> {
     }
 }
 
-/// A team that was added after the backup keeps its bus user, but the restored plane lacks its service account.
+/// Warns about each team that was added after the backup. Such a team keeps its bus user, but the restored plane lacks
+/// its service account.
 fn warn_of_newer_teams(backup: &Backup, current: &Settings) {
     for (team, user) in current.users.iter().filter(|(team, user)| backup.settings.users.get(team) != Some(user)) {
         if let Some((plane, namespace)) = user.scope.as_ref().filter(|(plane, _)| backup.planes.contains(plane)) {

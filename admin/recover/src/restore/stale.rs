@@ -35,8 +35,8 @@ pub fn correct(archive: &mut Archive, now: Time) {
 fn annotate_cluster(entry: &Entry, expired_bindings: &[String]) -> Option<Value> {
     let (cluster, mut stored) = parse::<ClusterSpec>(entry)?;
     let (annotation, value) = if cluster.is_warm() && !cluster.meta.is_deleting() {
-        // This warm cluster may have been handed out since the backup. The annotation keeps it from a second tenant
-        // until its worker has checked whether it was used.
+        // This warm cluster may have been assigned to a request since the backup. The annotation stops the scheduler
+        // from assigning it again until its worker has checked whether it was used.
         (well_known::USED, cluster.meta.annotation(well_known::USED).unwrap_or("unknown"))
     } else if expired_bindings.iter().any(|binding| cluster.meta.has_finalizer(binding)) {
         // Its request will expire at once, although it may have been extended since the backup. This makes the brake

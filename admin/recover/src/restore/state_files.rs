@@ -9,8 +9,9 @@ use berth_model::DnsLabel;
 use super::backup_file::{Backup, PORT_FILE};
 use crate::backup::{included_files, server_file};
 
-/// For `berth up`: restores the files that are lost or differ, so that the kubeconfigs and bus contexts that users
-/// hold still work. `current` is given only if the backup is of the installation in this folder.
+/// For `berth up`: restores the files that are lost or differ, so that the kubeconfigs and bus contexts that users hold
+/// still work. `current` holds the folder's settings if the backup was made from this same installation, and is `None`
+/// otherwise.
 pub fn restore_on_host(backup: &Backup, state: &StateFolder, current: Option<&Settings>) -> anyhow::Result<()> {
     let intact = backup.planes.iter().filter(|plane| backup.has_same_keys(state, plane));
     let intact: Vec<PathBuf> = intact.map(|plane| server_file(plane, "")).collect();

@@ -70,8 +70,8 @@ pub fn unless_paused(state: &StateFolder) -> Option<File> {
     File::open(run_folder(state)).ok().filter(|lock| lock.try_lock().is_ok())
 }
 
-/// Starts the supervisor and the guard, and waits for their first round. One that is already running is replaced only
-/// if it runs another build of Berth.
+/// Starts the supervisor and the guard, and waits for their first round. If either is already running, it is replaced
+/// only if it runs another build of Berth.
 pub async fn start(state: &StateFolder) -> anyhow::Result<()> {
     let _paused = pause(state)?;
     files::write(&run_folder(state).join(SUPERVISED), "")?;
@@ -101,8 +101,8 @@ pub async fn stop(state: &StateFolder) -> anyhow::Result<()> {
         return Ok(());
     }
     files::remove(&run_folder(state).join(SUPERVISED))?;
-    // Kill them before waiting for the lock, because a hung one may hold it. One may have restarted the other just
-    // before it died, so stop both again once the lock shows that no round is in progress.
+    // Kill the supervisor and the guard before waiting for the lock, because a hung one may hold it. Either may have
+    // restarted the other just before it died, so stop both again once the lock shows that no round is in progress.
     daemons(state).iter().for_each(Daemon::kill);
     let _paused = pause(state)?;
     for daemon in daemons(state) {
@@ -128,8 +128,8 @@ pub fn command(state: &StateFolder, name: &str) -> Command {
     command
 }
 
-/// The program that this process runs, even if its file has been replaced. A newer build must not run before
-/// `berth up` has upgraded the CRDs for it.
+/// The executable of this process, even if its file on disk has been replaced. The supervisor starts processes from it,
+/// because a newer build must not run before `berth up` has upgraded the CRDs for it.
 pub fn own_program() -> PathBuf {
     let running = Path::new("/proc/self/exe");
     let identity = |file: &Path| file.metadata().map(|file| (file.dev(), file.ino())).ok();

@@ -15,7 +15,7 @@ use crate::{
     state::{Settings, StateFolder},
 };
 
-/// What a process is.
+/// Which component a process runs, with what is needed to start and probe it.
 pub enum Part {
     /// The NATS server, with its host and port.
     Bus(String),
@@ -36,7 +36,7 @@ pub struct Entry {
     pub name: String,
     pub daemon: Daemon,
     pub part: Part,
-    /// The process that must answer before this one can start.
+    /// The name of the process that must pass its liveness probe before this one is started.
     pub needs: Option<String>,
     /// Where it stores its data, if it has any.
     pub data: Option<PathBuf>,
@@ -97,7 +97,7 @@ pub fn of_supervisor(state: &StateFolder, settings: &Settings) -> Vec<Entry> {
 }
 
 fn of_control_plane(servers: ControlPlane, folder: PathBuf, prefix: &str) -> Vec<Entry> {
-    if !servers.version().is_ok_and(|served| served.is_some()) {
+    if !servers.version().is_ok_and(|version| version.is_some()) {
         return vec![];
     }
     let name = |daemon: &Daemon| format!("{prefix}{}", daemon.name);

@@ -1,15 +1,15 @@
 //! Decides when a process is started, killed, or made to accept writes again.
 //!
 //! Durations are measured by adding up the rounds of the supervisor's loop, and never by reading a clock. One round
-//! counts for at most [`LONGEST_ROUND`], so the time for which a machine was suspended or frozen does not count towards
+//! counts for at most [`MAX_ROUND`], so the time for which a machine was suspended or frozen does not count towards
 //! any timeout.
 
 use std::time::Duration;
 
-const LONGEST_ROUND: Duration = Duration::from_secs(1);
+const MAX_ROUND: Duration = Duration::from_secs(1);
 /// The cap on the back-off between restarts, which doubles from one second. It is short, because no access is revoked
 /// while a service is down.
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(10);
 /// How long a process may stay suspended by a signal such as SIGSTOP before it is killed.
 const STOPPED_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a process may fail its liveness probe before it is killed. Only the time that it spends sleeping or on the
@@ -20,21 +20,21 @@ const WRITE_REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Once a process has been healthy for this long, its count of interventions is reset.
 const RECOVERY_PERIOD: Duration = Duration::from_secs(30);
 /// The maximum number of times that [`LIVENESS_TIMEOUT`] and [`WRITE_REFUSAL_TIMEOUT`] are doubled.
-const MOST_DOUBLINGS: u32 = 5;
+const MAX_DOUBLINGS: u32 = 5;
 
 /// The state in which a round finds a process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Finding {
     /// It does not run.
     Down,
-    /// It answers, or has no probe.
+    /// It answers its liveness probe, or has no probe.
     Healthy,
     /// A signal such as SIGSTOP has stopped it.
     Stopped,
     /// It does not answer its probe although all of its threads are sleeping, so load is not the cause.
     SilentAsleep,
-    /// It does not answer its probe, and is running or waiting for the CPU or the disk. This is the CPU time that it
-    /// has used since the last round.
+    /// It does not answer its probe, and is running or waiting for the CPU or the disk. The duration is the CPU time
+    /// that it has used since the last round.
     SilentBusy(Duration),
     /// It answers that it has stopped storing data, although its disk has free space.
     Refusing,
@@ -43,25 +43,25 @@ pub enum Finding {
     Excused,
 }
 
-/// What to do about it.
+/// What the supervisor does to a process, given its [`Finding`].
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Start,
-    /// With the cause, for the log.
+    /// Kill the process. The string is the cause, for the log.
     Kill(&'static str),
-    /// Make it store data again.
+    /// Make a server accept writes again, by restarting NATS or by disarming etcd's NOSPACE alarm.
     Mend,
 }
 
 /// What is remembered of one process from round to round.
 #[derive(Default)]
 pub struct History {
-    /// The number of starts since it last ran for [`LONGEST_BACKOFF`].
+    /// The number of starts since it last ran for [`MAX_BACKOFF`].
     starts: u32,
     since_start: Duration,
     /// How often it was killed for failing its probe, or got [`Action::Mend`], since it was last healthy for
-    /// [`RECOVERY_PERIOD`]. Each doubles the next timeout, so that a server that is slow to load its data eventually
-    /// gets enough time.
+    /// [`RECOVERY_PERIOD`]. Each such intervention doubles the next timeout, so that a server that is slow to load its
+    /// data eventually gets enough time.
     interventions: u32,
     streak: Streak,
 }
@@ -71,7 +71,7 @@ pub struct History {
 struct Streak {
     healthy: Duration,
     stopped: Duration,
-    silent: Duration,
+    unresponsive: Duration,
     refusing: Duration,
 }
 
@@ -81,31 +81,31 @@ impl History {
         self.streak = Streak::default();
     }
 
-    /// Counts one round, which took `elapsed`.
+    /// Records the finding of one round, which took `elapsed`, and returns the action that is now due, if any.
     pub fn decide(&mut self, elapsed: Duration, finding: Finding) -> Option<Action> {
-        let (elapsed, old) = (elapsed.min(LONGEST_ROUND), std::mem::take(&mut self.streak));
+        let (elapsed, old) = (elapsed.min(MAX_ROUND), std::mem::take(&mut self.streak));
         self.since_start += elapsed;
         match finding {
             Finding::Down => return self.start_if_due(),
             Finding::Excused => return None,
             Finding::Healthy => self.streak.healthy = old.healthy + elapsed,
             Finding::Stopped => self.streak.stopped = old.stopped + elapsed,
-            Finding::SilentAsleep => self.streak.silent = old.silent + elapsed,
+            Finding::SilentAsleep => self.streak.unresponsive = old.unresponsive + elapsed,
             // Count only CPU time. A process that waits for the CPU is on an overloaded machine, and a restart would
             // only add to the load.
-            Finding::SilentBusy(cpu_time) => self.streak.silent = old.silent + cpu_time.min(elapsed),
+            Finding::SilentBusy(cpu_time) => self.streak.unresponsive = old.unresponsive + cpu_time.min(elapsed),
             Finding::Refusing => self.streak.refusing = old.refusing + elapsed,
         }
-        if self.since_start >= LONGEST_BACKOFF {
+        if self.since_start >= MAX_BACKOFF {
             self.starts = 0;
         }
         if self.streak.healthy >= RECOVERY_PERIOD {
             self.interventions = 0;
         }
-        let timeout_factor: u32 = 1 << self.interventions.min(MOST_DOUBLINGS);
+        let timeout_factor: u32 = 1 << self.interventions.min(MAX_DOUBLINGS);
         let action = if self.streak.stopped >= STOPPED_TIMEOUT {
             Action::Kill("a signal has stopped it")
-        } else if self.streak.silent >= LIVENESS_TIMEOUT * timeout_factor {
+        } else if self.streak.unresponsive >= LIVENESS_TIMEOUT * timeout_factor {
             Action::Kill("it does not answer its liveness probe")
         } else if self.streak.refusing >= WRITE_REFUSAL_TIMEOUT * timeout_factor {
             Action::Mend
@@ -118,7 +118,7 @@ impl History {
     }
 
     fn start_if_due(&mut self) -> Option<Action> {
-        let backoff = Duration::from_secs((1u64 << self.starts.min(16)) / 2).min(LONGEST_BACKOFF);
+        let backoff = Duration::from_secs((1u64 << self.starts.min(16)) / 2).min(MAX_BACKOFF);
         if self.since_start < backoff {
             return None;
         }

@@ -1,6 +1,6 @@
 //! Liveness probes. Each checks only its own process, so it still passes while a dependency is down.
 //!
-//! They wait long for their answer, since a late one still shows that a process is alive.
+//! The probes wait a long time for an answer, since a late answer still shows that a process is alive.
 
 use std::{net::Ipv4Addr, time::Duration};
 
@@ -17,13 +17,14 @@ use super::{
 };
 use crate::{bus, state::StateFolder};
 
-/// An error if the process gave no answer. Otherwise, why it refuses writes, if it does.
+/// A probe in progress. It fails if the process gave no answer, gives `Some(reason)` if the process is alive but
+/// refuses writes, and gives `None` if it is healthy.
 pub type Probe = LocalBoxFuture<'static, anyhow::Result<Option<String>>>;
 
 /// The liveness probe for a process; `None` if it has no endpoint to probe.
 pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
     Some(match &entry.part {
-        Part::Bus(address) => ask_bus(state.clone(), address.clone()).boxed_local(),
+        Part::Bus(address) => probe_bus(state.clone(), address.clone()).boxed_local(),
         Part::Etcd(servers) => {
             let servers = servers.clone();
             async move { Ok(servers.has_space_alarm().await?.then(|| "it has raised the alarm NOSPACE".into())) }
@@ -33,13 +34,13 @@ pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
             let servers = servers.clone();
             async move { servers.ask_live().await.map(|()| None) }.boxed_local()
         }
-        Part::Service(_, port) => ask_service(*port).boxed_local(),
+        Part::Service(_, port) => probe_service(*port).boxed_local(),
         Part::Peer => await_round(state.clone(), entry.name.clone()).boxed_local(),
         Part::Controllers(_) | Part::Other => return None,
     })
 }
 
-async fn ask_bus(state: StateFolder, address: String) -> anyhow::Result<Option<String>> {
+async fn probe_bus(state: StateFolder, address: String) -> anyhow::Result<Option<String>> {
     if let Ok(bus) = bus::as_health_user(&state).await {
         return bus.store_fault().await;
     }
@@ -49,7 +50,7 @@ async fn ask_bus(state: StateFolder, address: String) -> anyhow::Result<Option<S
     Ok(None)
 }
 
-async fn ask_service(port: u16) -> anyhow::Result<Option<String>> {
+async fn probe_service(port: u16) -> anyhow::Result<Option<String>> {
     let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
     stream.write_all(b"GET /healthz HTTP/1.0\r\n\r\n").await?;
     // A service runs on one thread, so any answer shows that its loop is not stuck.

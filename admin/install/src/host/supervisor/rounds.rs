@@ -36,7 +36,7 @@ struct ProcessState {
     /// When the process last answered, and why it refuses writes, if it does.
     answer: Option<(Instant, Option<String>)>,
     /// Whether the latest probe is still unanswered, or has failed.
-    is_silent: bool,
+    is_unresponsive: bool,
     /// Its total CPU time, as of the last round.
     cpu_time: Duration,
     /// Whether its disk was full in the last round, so that this is logged only once.
@@ -52,34 +52,34 @@ impl ProcessState {
     }
 
     /// Whether processes that depend on this one can be expected to work.
-    fn serves(&self) -> bool {
-        self.answer.is_some() && !self.is_silent && self.pid.is_some_and(|pid| !activity::is_stopped(pid))
+    fn is_serving(&self) -> bool {
+        self.answer.is_some() && !self.is_unresponsive && self.pid.is_some_and(|pid| !activity::is_stopped(pid))
     }
 
-    fn refusal(&self) -> Option<&str> {
+    fn write_refusal(&self) -> Option<&str> {
         self.answer.as_ref()?.1.as_deref()
     }
 
-    fn observe(&mut self, entry: &Entry, has_dependency: bool, may_start: bool) -> Finding {
-        let needs_disk_space = self.pid.is_none() || self.refusal().is_some();
+    fn observe(&mut self, entry: &Entry, is_dependency_up: bool, may_start: bool) -> Finding {
+        let needs_disk_space = self.pid.is_none() || self.write_refusal().is_some();
         let is_disk_full = needs_disk_space && entry.data.as_deref().is_some_and(|data| !files::has_room(data));
         if is_disk_full && !self.is_disk_full {
             tracing::error!("{} waits for room on its disk, which is full", entry.name);
         }
         self.is_disk_full = is_disk_full;
         let Some(pid) = self.pid else {
-            return if may_start && has_dependency && !is_disk_full { Finding::Down } else { Finding::Excused };
+            return if may_start && is_dependency_up && !is_disk_full { Finding::Down } else { Finding::Excused };
         };
         let before = std::mem::replace(&mut self.cpu_time, activity::computed(pid));
         if activity::is_stopped(pid) {
             Finding::Stopped
-        } else if is_disk_full || (self.is_silent && !has_dependency) {
+        } else if is_disk_full || (self.is_unresponsive && !is_dependency_up) {
             Finding::Excused
-        } else if self.is_silent && activity::is_asleep(pid) {
+        } else if self.is_unresponsive && activity::is_asleep(pid) {
             Finding::SilentAsleep
-        } else if self.is_silent {
+        } else if self.is_unresponsive {
             Finding::SilentBusy(self.cpu_time.saturating_sub(before))
-        } else if self.refusal().is_some() {
+        } else if self.write_refusal().is_some() {
             Finding::Refusing
         } else {
             Finding::Healthy
@@ -103,8 +103,8 @@ impl ProcessState {
                 entry.daemon.kill();
             }
             Action::Mend => {
-                tracing::warn!("{name} refuses writes, and is mended: {}", self.refusal().unwrap_or_default());
-                (self.probe, self.is_silent) = (probe::mend(entry), true);
+                tracing::warn!("{name} refuses writes, and is mended: {}", self.write_refusal().unwrap_or_default());
+                (self.probe, self.is_unresponsive) = (probe::mend(entry), true);
             }
         }
     }
@@ -113,15 +113,15 @@ impl ProcessState {
         let is_fresh = matches!(self.answer, Some((at, None)) if at.elapsed() < PROBE_INTERVAL);
         if self.pid.is_some() && self.probe.is_none() && !is_fresh {
             self.probe = probe::of(state, entry);
-            self.is_silent = self.probe.is_some();
+            self.is_unresponsive = self.probe.is_some();
         }
     }
 
     /// Waits for the probe in progress. If this is dropped, the probe continues in the next round.
     async fn await_probe(&mut self) {
         let Some(probe) = &mut self.probe else { return };
-        if let Ok(refusal) = probe.await {
-            (self.answer, self.is_silent) = (Some((Instant::now(), refusal)), false);
+        if let Ok(write_refusal) = probe.await {
+            (self.answer, self.is_unresponsive) = (Some((Instant::now(), write_refusal)), false);
         }
         self.probe = None;
     }
@@ -129,13 +129,13 @@ impl ProcessState {
 
 /// Works as the supervisor, or as its guard, until the installation is stopped or its folder is deleted.
 pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
-    let own = daemon(state, if is_guard { GUARD } else { SUPERVISOR });
-    let is_wanted = || control::is_on(state) && own.pid() == i32::try_from(std::process::id()).ok();
+    let this_process = daemon(state, if is_guard { GUARD } else { SUPERVISOR });
+    let is_wanted = || control::is_on(state) && this_process.pid() == i32::try_from(std::process::id()).ok();
     ensure!(is_wanted(), "only `berth up` starts the supervisor");
     let mut settings = state.read_settings()?.context("the settings are missing")?;
     let mut processes: BTreeMap<String, ProcessState> = BTreeMap::new();
     let (mut began, mut rotated) = (Instant::now(), Instant::now());
-    tracing::info!("{} {} is starting", own.name, env!("CARGO_PKG_VERSION"));
+    tracing::info!("{} {} is starting", this_process.name, env!("CARGO_PKG_VERSION"));
     loop {
         let elapsed = std::mem::replace(&mut began, Instant::now()).elapsed();
         // Take the lock before reading anything, so that no command changes what should run until the round is over.
@@ -143,7 +143,7 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
         if !is_wanted() {
             return Ok(());
         }
-        control::mark_round(state, &own.name);
+        control::mark_round(state, &this_process.name);
         // If the settings cannot be read, keep the previous ones, so that processes are still restarted.
         settings = state.read_settings().ok().flatten().unwrap_or(settings);
         let entries = if is_guard { inventory::of_guard(state) } else { inventory::of_supervisor(state, &settings) };
@@ -151,9 +151,9 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
         for entry in &entries {
             let mut process = old.remove(&entry.name).unwrap_or_default();
             process.track_pid(entry.daemon.pid());
-            let has_dependency =
-                entry.needs.as_ref().is_none_or(|name| processes.get(name).is_some_and(ProcessState::serves));
-            let finding = process.observe(entry, has_dependency, lock.is_some() && !entry.is_started_by_worker);
+            let is_dependency_up =
+                entry.needs.as_ref().is_none_or(|name| processes.get(name).is_some_and(ProcessState::is_serving));
+            let finding = process.observe(entry, is_dependency_up, lock.is_some() && !entry.is_started_by_worker);
             if let Some(action) = process.history.decide(elapsed, finding) {
                 process.act(state, entry, action).await;
             }
