@@ -21,7 +21,7 @@ pub(crate) fn key(cluster: &Cluster, spec: &AccessSpec) -> Known<Key> {
         .map_err(|_| Unknown)
 }
 
-/// Creates an Access. Its finalizer keeps it until the worker has revoked it in the cluster.
+/// Creates an Access. Its finalizer blocks its deletion until the worker has revoked the grant in the cluster.
 pub(crate) fn create(key: &Key, spec: &AccessSpec) -> Write {
     let finalizers = Some(vec![well_known::ACCESS_FINALIZER.into()]);
     Write::create_with_spec(key, ObjectMeta { finalizers, ..ObjectMeta::default() }, spec)

@@ -43,13 +43,14 @@ pub(crate) fn revocation(view: &View, request: &Requester) -> Option<String> {
         .map(describe)
 }
 
-/// The longest that a request can have waited for its approvals, by which its time to live is extended.
+/// The time from a request's creation to its latest AccessApproval. A request's time to live is extended by the time
+/// that it has waited for approval, and this is the upper bound of that extension.
 pub(crate) fn longest_wait(view: &View, request: &AccessRequest) -> TimeDelta {
     let last = approvals_of(view, &request.requester()).map(decided_at).max();
     last.map(|last| last - request.meta.creation_timestamp).unwrap_or_default()
 }
 
-/// Whether a user is one of those listed, or in a listed group. Without either list, anyone is.
+/// Whether a user is one of those listed, or in a listed group. If neither list is set, every user counts as listed.
 pub(crate) fn is_listed(
     user: &str,
     own_groups: &[String],
@@ -87,7 +88,8 @@ pub(crate) struct Approved {
     pub at: Option<Time>,
 }
 
-/// The approvals, if there are as many as the policy asks for. Otherwise the status to report.
+/// The request's approvals, if there are as many as the policy requires. If there are too few, or an approver has
+/// denied the request, `Err` is the status to report.
 pub(crate) fn count_approvals(
     view: &View,
     request: &AccessRequest,
@@ -144,12 +146,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         return Ok(Plan::idle());
     };
     let (spec, request) = (&approval.spec, approval.spec.request.key(berth_model::Kind::AccessRequest));
-    let judged = request
+    let cached_request = request
         .as_ref()
         .and_then(|key| view.last_seen::<AccessRequestSpec>(key))
-        .filter(|judged| judged.meta.uid == spec.request.uid);
-    let not_counted =
-        judged.filter(|_| spec.decision != Ruling::Revoke).and_then(|judged| why_not_counted(view, approval, judged));
+        .filter(|cached_request| cached_request.meta.uid == spec.request.uid);
+    let not_counted = cached_request
+        .filter(|_| spec.decision != Ruling::Revoke)
+        .and_then(|cached_request| why_not_counted(view, approval, cached_request));
     let status = match &not_counted {
         None => Readiness::ready("Recorded", Reason::Recorded, describe(spec)),
         Some(cause) => Readiness::stalled("NotCounted", Reason::NotCounted, format!("it does not count: {cause}")),
@@ -158,11 +161,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let decided_at = if is_new { Some(view.now.trunc_subsecs(0)) } else { approval.status.detail.decided_at };
     if let Some(write) = approval
         .update_status(&status, AccessApprovalStatus { decided_at }, view.now)
-        .filter(|_| is_new || judged.is_some())
+        .filter(|_| is_new || cached_request.is_some())
     {
         let cause =
             describe(spec) + &not_counted.map(|cause| format!(". It does not count: {cause}")).unwrap_or_default();
-        let cluster = judged.and_then(|judged| judged.spec.cluster_ref.clone());
+        let cluster = cached_request.and_then(|cached_request| cached_request.spec.cluster_ref.clone());
         return Ok(Plan::of([if is_new {
             write.audited(action(spec.decision), cause).concerning(cluster)
         } else {

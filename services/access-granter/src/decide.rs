@@ -20,7 +20,7 @@ enum NotGranted<'a> {
 /// A request that is not allowed, or not yet.
 pub(crate) struct Withheld<'a> {
     pub status: Readiness,
-    /// The cluster that it is for, once that is known.
+    /// The cluster that the request is for. It is set only if the AccessPolicies have withheld the request.
     pub cluster: Option<&'a Cluster>,
 }
 
@@ -50,12 +50,12 @@ pub(crate) struct Decision<'a> {
     pub profile: &'a ClusterProfile,
     /// The ClusterRequest whose namespace on a Shared cluster the grant is confined to.
     pub tenant: Option<&'a ClusterRequest>,
-    /// What allows it, for the audit log.
+    /// Why the request is allowed, for the audit log.
     pub cause: String,
     /// When the grant expires: at the end of the request's time to live or of its policy's `maxTTL`, whichever is
     /// first.
     pub expires_at: Option<Time>,
-    /// The Access to make; `None` if a foreign provider serves the request itself.
+    /// The spec of the Access to create; `None` if a foreign provider serves the request itself.
     pub access: Option<AccessSpec>,
 }
 
@@ -109,15 +109,15 @@ fn authorize<'a>(view: &View<'a>, request: &AccessRequest) -> Result<Decision<'a
             (spec.token, spec.space, spec.removals) = (Some(rights), Some(space.key.name().into()), removals);
             format!("it is in the space {} of the account {:?}", space.key.name(), space.account())
         }
-        Ok(Basis::Holder(holder, confined)) => {
+        Ok(Basis::Holder(holder, confined_rights)) => {
             held_by = Some(holder);
             if let Some(end) = holder.status.detail.latest_end().filter(|_| request.meta.flag(well_known::PAIRED)) {
                 (spec.expires_at, spec.lasting_token) = (ttl_end.into_iter().chain([end]).min(), true);
             }
-            if confined.is_some() {
+            if confined_rights.is_some() {
                 let namespace = if holder.account().is_some() { &mut spec.space } else { &mut spec.home_namespace };
                 *namespace = Some(tenant_namespace::name(holder));
-                (spec.token, tenant) = (confined, Some(holder));
+                (spec.token, tenant) = (confined_rights, Some(holder));
             }
             format!("{} in plane {} holds {}", holder.key, request.key.plane(), cluster.key)
         }
@@ -155,11 +155,12 @@ enum Basis<'a> {
     /// A ClusterRequest in the same namespace holds the cluster. On a Shared cluster, the second field has the
     /// restricted rights that the request gets instead of those that it asks for.
     Holder(&'a ClusterRequest, Option<Rights>),
-    /// The request is in a space on the cluster. The other fields are those that [`space::allow`] returns.
+    /// The request is in a space on the cluster. The other fields are the rights that it gets and, where needed, the
+    /// account's count of removed members. See [`space::allow`].
     Space(&'a Space, Rights, Option<u32>),
 }
 
-/// Applies the default policy: why it allows a request, or why it does not.
+/// Applies the default policy. `Ok` says why it allows the request, and `Err` why it does not.
 fn default_policy<'a>(
     view: &View<'a>,
     request: &AccessRequest,
@@ -248,7 +249,7 @@ pub(crate) fn routing_labels(profile: &ClusterProfile) -> [(&'static str, &str);
     [(well_known::PROVIDER, &profile.spec.provider_ref.name), (well_known::PROFILE, profile.key.name())]
 }
 
-/// The key of the ClusterRequest that a request names.
+/// The key of the ClusterRequest in an AccessRequest's `spec.requestRef`.
 pub(crate) fn named_request(request: &AccessRequest) -> Option<Key> {
     let Ref { name, namespace } = request.spec.request_ref.as_ref()?;
     Key::new(request.key.plane(), Kind::ClusterRequest, namespace, name).ok()
@@ -270,8 +271,8 @@ fn find_cluster<'a>(
             })?;
             named.status.detail.cluster.as_ref().ok_or_else(|| {
                 let unassigned = format!("{} has no cluster yet", named.key);
-                // Pass on a ClusterRequest's status only within its own namespace. This requester may have no right to
-                // read one in another namespace.
+                // Quote the ClusterRequest's status only if both requests are in the same namespace. The requester may
+                // have no right to read a ClusterRequest in another namespace.
                 if namespace == request.key.namespace() && !named.status.message().is_empty() {
                     waiting(Reason::WaitingForAssignment, named.status.explanation().about(unassigned))
                 } else {

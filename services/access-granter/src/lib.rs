@@ -21,7 +21,9 @@
 //! credential.
 //!
 //! A *foreign provider* is an OpenControlPlane provider other than Berth's workers. It reads AccessRequests itself, so
-//! an allowed request for one of its clusters is handed over to it, and gets no Access.
+//! an allowed request for one of its clusters is handed over to it, and gets no Access. A cluster's *holder* is a
+//! ClusterRequest that is bound to the cluster. The *default policy* is the built-in rule in the diagram's first step,
+//! which needs no AccessPolicy.
 
 mod access;
 mod approval;

@@ -18,7 +18,7 @@ pub(crate) fn refusal(view: &View, holder: &ClusterRequest, request: &AccessRequ
         Some(user) => [owner, well_known::ADMIN_USER].contains(&user) || holder.is_shared_with(user),
         // An AccessRequest that names no user is allowed only if the owner is the namespace's only user, because then
         // nobody else can have created it.
-        None => is_alone(view, &holder.key, &holder.meta)?,
+        None => is_unowned_or_sole_user(view, &holder.key, &holder.meta)?,
     };
     let remedy = format!(
         "Its owner can name you with `berth request {} --share USER`. Your own request must name you in the annotation {}",
@@ -42,17 +42,18 @@ pub(crate) fn is_private(
         return Ok(false);
     }
     // Anyone in the namespace may use a cluster that has no owner, so its credentials need no hiding.
-    Ok(is_by_policy || !is_alone(view, &request.key, holder.map_or(&request.meta, |holder| &holder.meta))?)
+    Ok(is_by_policy
+        || !is_unowned_or_sole_user(view, &request.key, holder.map_or(&request.meta, |holder| &holder.meta))?)
 }
 
 /// Whether an object has no owner, or its owner is the only user of its namespace.
-fn is_alone(view: &View, key: &Key, meta: &Meta) -> Known<bool> {
+fn is_unowned_or_sole_user(view: &View, key: &Key, meta: &Meta) -> Known<bool> {
     match meta.owner() {
         None => Ok(true),
         Some(owner) if key.plane().is_platform() => node_access::is_sole_team(view, key, owner),
         // A tenant plane's RoleBindings are not published on the bus, so the namespace's users are unknown. Assume that
-        // a team from `berth user add` is alone there, and that any other user is not. A team is recognized by the
-        // prefix in its user name, which makes the requester differ from the owner.
+        // a team from `berth user add` is alone there, and that any other user is not. A team's user name has a prefix
+        // that `owner` lacks, so the requester differs from the owner if it is a team.
         Some(owner) => Ok(meta.requester() != Some(owner)),
     }
 }

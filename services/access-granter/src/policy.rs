@@ -8,7 +8,7 @@ use crate::{
     index::{Term, View},
 };
 
-/// The policy that allows a request, and on which terms.
+/// The policy that allows a request, with the expiry and the approvals that come with that policy.
 pub(crate) struct Allowed {
     pub policy: String,
     /// When the request expires because of the policy's `maxTTL`.
@@ -20,7 +20,7 @@ fn non_empty(namespace: &Option<String>) -> Option<&str> {
     namespace.as_deref().filter(|namespace| !namespace.is_empty())
 }
 
-/// Whether a policy is about this request's plane and namespace, and this cluster.
+/// Whether a policy selects this request's plane and namespace, and this cluster.
 fn applies(policy: &AccessPolicySpec, request: &Key, cluster: &Cluster) -> bool {
     let lists = |list: &Vec<String>, name: &str| list.iter().any(|listed| listed == name || listed == "*");
     policy.planes.as_ref().map_or(request.plane().is_platform(), |planes| lists(planes, request.plane()))
@@ -58,7 +58,8 @@ fn reaches_beyond_its_issuer(oidc: &Oidc) -> bool {
         })
 }
 
-/// The first thing that a request asks for and a policy does not allow.
+/// The first thing that a request asks for and a policy does not allow, worded to follow "does not allow"; `None` if
+/// the policy allows everything.
 pub(crate) fn violation(policy: &AccessPolicySpec, request: &AccessRequest) -> Option<String> {
     if let Err(error) = policy.check() {
         return Some(format!("anything, since it is invalid ({error})"));

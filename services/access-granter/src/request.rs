@@ -1,4 +1,4 @@
-//! Reconciles one AccessRequest: creates its Access if it is allowed, and reports how far the grant has come.
+//! Reconciles one AccessRequest: creates its Access if it is allowed, and reports the grant's progress in its status.
 
 use berth_model::{Condition, Key, Known, Op, Plan, Readiness, Reason, Write, audit, kinds::*, well_known};
 use chrono::TimeDelta;
@@ -15,8 +15,9 @@ use crate::{
 /// grant.
 const REPORT_DELAY: TimeDelta = TimeDelta::seconds(2);
 /// How long a request is kept, even if its time to live is shorter, while it waits for an approver or after an approver
-/// has denied it. Otherwise it could expire before anyone has seen it, or the denial.
-const LONGEST_WAIT: TimeDelta = TimeDelta::hours(24);
+/// has denied it. Otherwise it could expire before an approver has seen it, or before the requester has seen the
+/// denial.
+const KEPT_FOR_APPROVAL: TimeDelta = TimeDelta::hours(24);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let Some(request) = view.get::<AccessRequestSpec>(key)? else { return Ok(Plan::idle()) };
@@ -30,8 +31,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         Plan::of([request.delete().audited("expired", "its time to live has passed")])
     });
     let decided = match decide::decide(view, request) {
-        // A foreign provider's grant lasts until its request is deleted, so that must happen on time even while the
-        // request's holder or cluster is unknown.
+        // A foreign provider's grant lasts until its request is deleted, so delete an expired request on time even
+        // while its ClusterRequest or Cluster is unknown.
         Err(_) if request.meta.flag(well_known::HANDED_OVER) => {
             let end = expiry.and_then(|end| end.checked_add_signed(approval::longest_wait(view, request)));
             return Ok(if end.is_some_and(|end| end <= view.now) { expire() } else { Plan::idle().recheck_at(end) });
@@ -41,7 +42,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let expiry = match &decided {
         Ok(decision) => decision.expires_at,
         Err(withheld) if withheld.awaits_approval() || withheld.status.reason() == Reason::DeniedByApprover => {
-            expiry.max(expiry.and(Some(request.meta.creation_timestamp + LONGEST_WAIT)))
+            expiry.max(expiry.and(Some(request.meta.creation_timestamp + KEPT_FOR_APPROVAL)))
         }
         Err(_) => expiry,
     };
@@ -83,8 +84,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(plan.recheck_at(expiry))
 }
 
-/// For a request with the annotation `berth.dev/paired`: the key of its ClusterRequest, if that once had a cluster and
-/// no longer exists.
+/// For a request with the annotation `berth.dev/paired`: the key of its ClusterRequest, if that ClusterRequest once had
+/// a cluster and no longer exists.
 fn missing_cluster_request(view: &View, request: &AccessRequest) -> Known<Option<Key>> {
     let cluster_request = decide::named_request(request)
         .filter(|_| request.meta.flag(well_known::PAIRED) && request.spec.cluster_ref.is_some());
@@ -99,7 +100,7 @@ fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     // If a foreign provider was already serving the request, do not add the annotation: Berth did not hand it over, and
     // the annotation would let Berth delete it.
     let needs_annotation =
-        decision.access.is_none() && !is_with_provider(request) && !request.meta.flag(well_known::HANDED_OVER);
+        decision.access.is_none() && !status_triggers_provider(request) && !request.meta.flag(well_known::HANDED_OVER);
     if !needs_finalizer && !needs_annotation && is_routed(request) {
         return None;
     }
@@ -113,12 +114,13 @@ fn set_routing(request: &AccessRequest, decision: &Decision) -> Option<Write> {
     Some(request.patch(patch))
 }
 
-/// Whether the status already tells a foreign provider to act: it is of the current generation, and the phase is
+/// Whether the status already tells a foreign provider to act: `observedGeneration` is current, and the phase is
 /// Pending or Granted.
-fn is_with_provider(request: &AccessRequest) -> bool {
+fn status_triggers_provider(request: &AccessRequest) -> bool {
     request.is_observed() && [phase::PENDING, phase::GRANTED].contains(&&*request.status.phase)
 }
 
+/// Whether the request has the clusterRef and both labels by which a provider finds it.
 fn is_routed(request: &AccessRequest) -> bool {
     request.spec.cluster_ref.is_some()
         && [well_known::PROVIDER, well_known::PROFILE].iter().all(|label| request.meta.label(label).is_some())
@@ -152,15 +154,15 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     // A credential that is already issued keeps working while its cluster has no worker. So the request stays Granted
     // until the token expires, since only a worker could renew it.
     let token_expiry = current.and_then(|access| access.status.detail.token_expires_at);
-    let outlasts_worker =
+    let works_without_worker =
         cluster.is_unattended() && !cluster.is_broken() && token_expiry.is_none_or(|end| end > view.now);
-    plan = plan.recheck_at(token_expiry.filter(|_| outlasts_worker));
-    let is_usable = cluster.status.is_ready() || outlasts_worker;
+    plan = plan.recheck_at(token_expiry.filter(|_| works_without_worker));
+    let is_usable = cluster.status.is_ready() || works_without_worker;
     if let Some(access) = current.filter(|access| access.status.is_ready() && is_usable && !awaits_endpoints) {
         let reason = if cluster.simulation_notice().is_some() { Reason::SimulatedNodes } else { Reason::Granted };
         let issued = &access.status.detail;
         let secret = |is_private| issued.secret_name.clone().filter(|_| spec.is_private == is_private);
-        let delivered = AccessRequestStatus {
+        let detail = AccessRequestStatus {
             secret_ref: secret(false).map(|name| LocalRef { name }),
             private_secret_ref: secret(true)
                 .map(|name| Ref { name, namespace: well_known::CREDENTIALS_NAMESPACE.into() }),
@@ -168,7 +170,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
         };
         return Ok(plan.and(request.update_status(
             &Readiness::ready(phase::GRANTED, reason, access.status.message()),
-            delivered,
+            detail,
             view.now,
         )));
     }
@@ -219,25 +221,27 @@ fn awaits_endpoints(view: &View, request: &AccessRequest, cluster: &Cluster) -> 
     }))
 }
 
-/// Reports a status. A new request's wait is reported only after [`REPORT_DELAY`].
+/// Adds the status write for a request that is not granted to `plan`. If a new request is only waiting, and is not
+/// stalled, the write is put off until [`REPORT_DELAY`] after its creation.
 fn report_pending(
     view: &View,
     request: &AccessRequest,
     status: &Readiness,
-    delivered: AccessRequestStatus,
+    detail: AccessRequestStatus,
     plan: Plan,
 ) -> Plan {
     let report_at = request.meta.creation_timestamp + REPORT_DELAY;
     if status.is_reconciling() && request.status.phase.is_empty() && view.now < report_at {
         return plan.recheck_at(report_at);
     }
-    plan.and(request.update_status(status, delivered, view.now))
+    plan.and(request.update_status(status, detail, view.now))
 }
 
-/// A foreign provider serves a request that has both labels, a clusterRef and the phase `Pending`.
+/// Hands an allowed request over to a foreign provider, which serves any request that has both routing labels, a
+/// clusterRef and the phase `Pending`. One plan sets the labels and the clusterRef, and the next sets the phase.
 fn hand_over(request: &AccessRequest, decision: &Decision) -> Plan {
     Plan::of(set_routing(request, decision).or_else(|| {
-        (!is_with_provider(request)).then(|| status_for_provider(request).audited("granted", &decision.cause))
+        (!status_triggers_provider(request)).then(|| status_for_provider(request).audited("granted", &decision.cause))
     }))
 }
 
@@ -265,24 +269,25 @@ fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
             .concerning(cluster)]);
     }
     let mut status = withheld.status;
-    let is_ours = request.meta.has_finalizer(well_known::ACCESS_FINALIZER);
-    let is_revoking = is_ours && view.count(Term::accesses_for(&request.key, &request.meta.uid)) > 0;
+    let has_our_finalizer = request.meta.has_finalizer(well_known::ACCESS_FINALIZER);
+    let is_revoking = has_our_finalizer && view.count(Term::accesses_for(&request.key, &request.meta.uid)) > 0;
     if is_revoking {
         status = revoking(&format!("The cause: {}", status.message()));
-    } else if !is_ours && request.status.detail.secret_ref.is_some() {
+    } else if !has_our_finalizer && request.status.detail.secret_ref.is_some() {
         let message = status.explanation().and("What its provider has issued works until this request is deleted");
         status = Readiness::stalled(status.phase(), Reason::NotRevoked, message);
     }
     // Never report Pending where a foreign provider could see it: the requester could add the labels and the
-    // clusterRef, and be served without being allowed. To everyone else an empty phase means the same.
+    // clusterRef, and be served without being allowed. Report an empty phase instead, which every other reader treats
+    // like Pending.
     if status.phase() == phase::PENDING && foreign_provider_may_see(view, request) {
         status = status.in_phase("");
     }
     if is_revoking {
         return Plan::of(request.set_conditions(&status, view.now));
     }
-    let delivered = if is_ours { AccessRequestStatus::default() } else { request.status.detail.clone() };
-    let mut plan = report_pending(view, request, &status, delivered, Plan::idle());
+    let detail = if has_our_finalizer { AccessRequestStatus::default() } else { request.status.detail.clone() };
+    let mut plan = report_pending(view, request, &status, detail, Plan::idle());
     if let Some(chain) = plan.chains.first_mut() {
         if status.phase() == phase::DENIED {
             *chain = chain
@@ -290,7 +295,7 @@ fn withhold(view: &View, request: &AccessRequest, withheld: Withheld) -> Plan {
                 .map(|write| write.audited("denied", status.message()).concerning(cluster.clone()))
                 .collect();
         }
-        if is_ours {
+        if has_our_finalizer {
             chain.insert(0, delete_secret(request));
         }
     }
@@ -311,7 +316,8 @@ fn finalize(view: &View, request: &AccessRequest) -> Plan {
     let Some(remove_finalizer) = request.remove_finalizer(well_known::ACCESS_FINALIZER) else {
         // Deletion increments `metadata.generation`, and a foreign provider cleans up only once `observedGeneration`
         // matches it. So update the status of a request that such a provider serves.
-        let needs_status = is_routed(request) && !request.meta.finalizers.is_empty() && !is_with_provider(request);
+        let needs_status =
+            is_routed(request) && !request.meta.finalizers.is_empty() && !status_triggers_provider(request);
         return Plan::of(needs_status.then(|| status_for_provider(request)));
     };
     let report_at = request.meta.deletion_timestamp.unwrap_or(view.now) + REPORT_DELAY;

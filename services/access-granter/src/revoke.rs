@@ -1,7 +1,7 @@
-//! Reconciles one Access: updates it to what its request may have now, or deletes it.
+//! Reconciles one Access: updates its spec to the rights that its request is allowed now, or deletes it.
 //!
 //! Deleting the Access is what revokes a grant. The cluster's worker then removes the bindings and the service account,
-//! and takes the finalizer off.
+//! and removes the Access's finalizer.
 
 use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, well_known};
 use serde_json::json;
@@ -33,7 +33,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     }
     if access.spec.is_namespace_only() {
         // This Access stands for a tenant's namespace, which holds data. Delete it only if its ClusterRequest was seen
-        // to be deleted. One that is merely missing may have been lost in a restore.
+        // with a deletion timestamp. A ClusterRequest that is merely missing may have been lost in a restore.
         let fate = access
             .request_key()
             .map(|key| view.fate::<ClusterRequestSpec>(key.plane(), &access.spec.request.uid))

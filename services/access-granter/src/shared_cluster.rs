@@ -20,7 +20,8 @@ pub(crate) fn admin_rights(own_namespace: &str) -> Rights {
     }
 }
 
-/// The rights that a tenant of a Shared cluster gets for what it asked, all within its own namespace.
+/// Restricts the rights that a tenant of a Shared cluster asks for to its own namespace. Fails if it asks for custom
+/// permissions, for a role outside [`ALLOWED_ROLES`], or for another namespace.
 pub(crate) fn confine(asked: &Rights, own_namespace: &str) -> Result<Rights, Explanation> {
     let remedy = "Ask for roleRefs: [{kind: ClusterRole, name: admin}], or use a purpose with Exclusive clusters";
     if !asked.permissions.is_empty() {

@@ -1,4 +1,5 @@
-//! What the default policy gives a request in a space: its account's role there, or less.
+//! What the default policy gives a request in a space: the ClusterRole that the account's members have in the space, or
+//! a lesser built-in role.
 
 use berth_model::{DnsLabel, Explanation, Known, Readiness, Reason, kinds::*, well_known};
 

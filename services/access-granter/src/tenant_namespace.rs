@@ -2,7 +2,7 @@
 //!
 //! The namespace belongs to the ClusterRequest and not to an AccessRequest, so that the tenant's data outlives any one
 //! token. In the platform plane, the namespace is represented by an Access with no token. The ClusterRequest gets a
-//! finalizer, or it could be deleted while this service is down, and its namespace would stay for ever.
+//! finalizer. Without that, it could be deleted while this service is down, and its namespace would stay for ever.
 //!
 //! The namespace of a request that is made for an Account is a space of that account, and so gets its quota and its
 //! mandatory templates from the tenancy service.
@@ -25,7 +25,8 @@ pub(crate) fn name(holder: &ClusterRequest) -> String {
     format!("{}-{}", names::slug(holder.key.name(), 30), holder.tenant().namespace_suffix())
 }
 
-/// The writes that create the Access for the holder's namespace; none if that exists.
+/// The writes that create the Access for the holder's namespace, or its space if it is made for an account; none if
+/// that object exists.
 pub(crate) fn ensure(view: &View, cluster: &Cluster, holder: &ClusterRequest) -> Known<Vec<Write>> {
     if let Some(account) = holder.account() {
         return ensure_space(view, cluster, holder, account);
@@ -45,7 +46,7 @@ fn space_key(holder: &ClusterRequest) -> Option<Key> {
     SpaceSpec::key(&name(holder)).filter(|_| holder.account().is_some())
 }
 
-/// The writes that create the space of a request that is made for an account; none if that exists.
+/// The writes that create the space of a request that is made for an account; none if the space exists.
 fn ensure_space(view: &View, cluster: &Cluster, holder: &ClusterRequest, account: &str) -> Known<Vec<Write>> {
     let key = space_key(holder).ok_or(Unknown)?;
     if view.get::<SpaceSpec>(&key)?.is_some() {
@@ -66,7 +67,8 @@ fn ensure_space(view: &View, cluster: &Cluster, holder: &ClusterRequest, account
     ])
 }
 
-/// The status of a grant that waits until its account's quota and templates are in force in the holder's namespace.
+/// The status for an AccessRequest that must wait until the account's quota and templates are in force in the holder's
+/// namespace; `None` if they are, or if the holder has no account.
 pub(crate) fn not_open(view: &View, holder: &ClusterRequest) -> Known<Option<Readiness>> {
     let Some(key) = space_key(holder) else { return Ok(None) };
     let missing = || Some(Readiness::reconciling(phase::PENDING, Reason::SpaceNotOpen, "its namespace is being made"));
@@ -86,24 +88,25 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"));
     let deletions =
         Plan::of(revocations.chain(space.filter(|space| !space.meta.is_deleting()).map(|space| space.delete())));
-    let Some(finish) = holder.remove_finalizer(well_known::HOME_FINALIZER).filter(|_| deletions.is_idle()) else {
+    let Some(remove_finalizer) = holder.remove_finalizer(well_known::HOME_FINALIZER).filter(|_| deletions.is_idle())
+    else {
         return Ok(deletions);
     };
-    let of_space = space
+    let space_readiness = space
         .filter(|space| space.meta.has_finalizer(well_known::TENANCY_FINALIZER))
         .map(|space| space.status.readiness());
-    let Some(namespace) = accesses.first().map(|access| access.status.readiness()).or(of_space) else {
-        return Ok(Plan::of([finish]));
+    let Some(namespace_readiness) = accesses.first().map(|access| access.status.readiness()).or(space_readiness) else {
+        return Ok(Plan::of([remove_finalizer]));
     };
     // If the cluster is not ready or is being deleted, remove the request's finalizer without waiting for the namespace
     // to go. The namespace's deletion has been requested already, and continues without the request.
     let cluster = view.follow::<ClusterSpec>(holder.assigned_cluster())?;
     if !cluster.is_some_and(|cluster| cluster.is_ready() && !cluster.meta.is_deleting() && !cluster.meta.is_ignored()) {
-        return Ok(Plan::of([finish]));
+        return Ok(Plan::of([remove_finalizer]));
     }
     // Report a blocked deletion only after the scheduler has removed its finalizer. Until then the scheduler writes the
     // request's status, and the two services would overwrite each other.
-    let blocked = namespace.filter(|ready| {
+    let blocked = namespace_readiness.filter(|ready| {
         *ready.reason == *Reason::DeletionBlocked.as_str() && !holder.meta.has_finalizer(well_known::REQUEST_FINALIZER)
     });
     let mut write = blocked.and_then(|ready| {

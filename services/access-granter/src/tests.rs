@@ -40,7 +40,7 @@ impl State {
         self.put(plane, Kind::ClusterRequest, "holder", json!({"metadata": {"uid": "held"}, "status": status}))
     }
 
-    fn ask(&mut self, plane: &'static str, holder: &str, annotations: Value) -> Key {
+    fn access_request(&mut self, plane: &'static str, holder: &str, annotations: Value) -> Key {
         let spec = json!({"requestRef": {"name": holder, "namespace": "ns"}, "token": {}});
         self.put(
             plane,
@@ -67,7 +67,7 @@ impl State {
         }
     }
 
-    /// Makes the Access for a request in the platform plane.
+    /// Plans a request of the platform plane, stores the Access that the plan creates, and returns that Access's task.
     fn grant(&mut self, request: &Key) -> Task {
         let chain = self.0.plan(&Task::Request(request.clone()), Time::from_timestamp(60, 0).unwrap()).chains.pop();
         let Ok([guard, Write { key, op: Op::Create(mut access), .. }]) = <[Write; 2]>::try_from(chain.unwrap()) else {
@@ -83,14 +83,14 @@ impl State {
 fn a_plane_that_reports_another_planes_uid_gets_nothing() {
     let mut state = State::new();
     state.holder("tenant");
-    let request = state.ask("tenant", "holder", json!({}));
+    let request = state.access_request("tenant", "holder", json!({}));
     assert_eq!(state.phase(request), "Denied");
 }
 
 #[test]
 fn an_unauthorized_request_is_never_pending_where_a_foreign_provider_could_take_that_as_its_cue() {
     let mut state = State::new();
-    let request = state.ask("platform", "absent", json!({}));
+    let request = state.access_request("platform", "absent", json!({}));
     assert_eq!(state.phase(request.clone()), "Pending");
     state.profile("foreign", json!({}));
     assert_eq!(state.phase(request), "");
@@ -99,7 +99,7 @@ fn an_unauthorized_request_is_never_pending_where_a_foreign_provider_could_take_
 #[test]
 fn a_grant_is_revoked_only_after_a_live_read_and_never_because_its_request_is_unknown() {
     let mut state = State::new();
-    let request = state.ask("platform", "holder", json!({}));
+    let request = state.access_request("platform", "holder", json!({}));
     let grant = state.grant(&request);
     assert_eq!(state.plan(grant.clone()), []);
     state.0.apply(Change::Garbled(request.clone()));
@@ -141,9 +141,9 @@ fn a_request_that_a_foreign_provider_serves_expires_while_its_holder_is_unknown(
 #[test]
 fn ignore_does_not_keep_a_grant_whose_holder_is_gone() {
     let mut state = State::new();
-    let (request, holder) = (state.ask("platform", "holder", json!({})), state.holder("platform"));
+    let (request, holder) = (state.access_request("platform", "holder", json!({})), state.holder("platform"));
     let grant = state.grant(&request);
-    state.ask("platform", "holder", json!({well_known::OPERATION: "ignore"}));
+    state.access_request("platform", "holder", json!({well_known::OPERATION: "ignore"}));
     state.0.apply(Change::Deleted(holder, Default::default()));
     assert!(matches!(&state.plan(grant)[..], [Write { op: Op::Delete(_), .. }]));
 }
@@ -177,7 +177,7 @@ fn a_teams_grant_ends_when_its_cluster_gets_nodes_and_returns_when_the_purpose_i
     state.put("platform", Kind::ClusterRequest, "holder", holder);
     let team = json!({"metadata": {"uid": "b"}, "subjects": [{"kind": "User", "name": "berth:bus:payments"}]});
     state.put("platform", Kind::RoleBinding, "team", team);
-    let request = state.ask("platform", "holder", json!({}));
+    let request = state.access_request("platform", "holder", json!({}));
     let grant = state.grant(&request);
     assert_eq!(state.plan(grant.clone()), []);
 

@@ -9,7 +9,8 @@ use serde_json::json;
 
 use crate::index::{Term, View};
 
-/// Why a request may not get a cluster because of its account, or because it names none; `None` if it may.
+/// The status to report if a request may not get a cluster because of its account, or because its purpose requires an
+/// account and it names none; `None` if it may get a cluster.
 pub(crate) fn refusal(view: &View, request: &ClusterRequest, purpose: &Purpose) -> Known<Option<Readiness>> {
     let stalled = |reason, cause: String, remedy: &str| {
         Ok(Some(Readiness::stalled(phase::PENDING, reason, Explanation::new(cause, remedy))))
@@ -23,7 +24,8 @@ pub(crate) fn refusal(view: &View, request: &ClusterRequest, purpose: &Purpose) 
         let cause = "accounts and their members exist only in the platform plane".into();
         return stalled(Reason::AccountNotAllowed, cause, "Make the request there");
     }
-    // A missing account gets the same message, so that nobody can probe for other accounts' names.
+    // The message is the same whether the account is missing or the user is not a member, so that nobody can probe for
+    // other accounts' names.
     let Some(account) =
         view.follow::<AccountSpec>(AccountSpec::key(name))?.filter(|account| account.admits(&request.meta))
     else {
@@ -54,10 +56,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     if let Some(limit) = account.spec.request_limit {
         let requests: Vec<_> = view.find::<ClusterRequestSpec>(Term::ForAccount(key.name().into())).collect();
         // A request that got its cluster before the limit was set is counted too, even if that exceeds the limit.
-        let (held, waiting): (Vec<_>, Vec<_>) = requests
+        let (counted, waiting): (Vec<_>, Vec<_>) = requests
             .into_iter()
             .partition(|request| request.status.detail.cluster.is_some() || stored.contains(&request.meta.uid));
-        listed.extend(held.iter().map(|request| request.meta.uid.clone()));
+        listed.extend(counted.iter().map(|request| request.meta.uid.clone()));
 
         let room = (limit as usize).saturating_sub(listed.len());
         let allowed =

@@ -13,8 +13,8 @@ use crate::{
     index::{Term, View},
 };
 
-/// How long a Cluster waits for a busy worker before its status says so. In a burst, a report for each would slow the
-/// workers' own writes.
+/// How long a Cluster waits for a busy worker before its status says so. In a burst of new Clusters, a status write for
+/// each would slow the workers' own writes.
 const REPORT_DELAY: TimeDelta = TimeDelta::seconds(15);
 
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
@@ -23,13 +23,13 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     };
     let Some(group) = provider_group(view, cluster)? else { return Ok(Plan::idle()) };
     let meta = &cluster.meta;
-    let is_held = meta.has_finalizer(well_known::PROVIDER_FINALIZER);
+    let has_provider_finalizer = meta.has_finalizer(well_known::PROVIDER_FINALIZER);
     let owner = cluster.claim().filter(|(claimed_by, _)| *claimed_by == group).map(|(_, worker)| worker);
     if owner.and_then(|id| view.last_seen::<WorkerSpec>(&worker_key(group, id)?)).is_some() {
         return Ok(Plan::idle());
     }
 
-    let host = meta.annotation(well_known::HOST).filter(|_| is_held);
+    let host = meta.annotation(well_known::HOST).filter(|_| has_provider_finalizer);
     let mut workers = view.find::<WorkerSpec>(Term::Workers(group.into()));
     let readiness = if !workers.any(|worker| host.is_none_or(|host| host == worker.spec.host)) {
         if !view.last_seen::<WorkerSpec>(&own_key()).is_some_and(|own| own.spec.settled) {
@@ -38,7 +38,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         let has_others = view.count(Term::Workers(group.into())) > 0;
         Readiness::stalled(phase_without_worker(cluster), Reason::NoWorker, no_worker(group, has_others))
     } else if owner.is_some() || cluster.has_served() || !(cluster.status.phase.is_empty() || cluster.is_unattended()) {
-        // A live worker is about to take it over.
+        // The Cluster was already being reconciled, and a live worker is about to take it over.
         return Ok(Plan::idle());
     } else if view.now < meta.creation_timestamp + REPORT_DELAY {
         return Ok(Plan::idle().recheck_at(meta.creation_timestamp + REPORT_DELAY));
@@ -71,8 +71,8 @@ fn provider_group<'a>(view: &View<'a>, cluster: &Cluster) -> Known<Option<&'a st
     })
 }
 
-/// `Unknown`, unless the phase records something that must not be forgotten: that the cluster had failed, or that its
-/// removal had begun.
+/// The phase for a cluster that has no worker. It is `Unknown`, unless the current phase records something that must
+/// not be forgotten: that the cluster had failed, or that its removal had begun.
 fn phase_without_worker(cluster: &Cluster) -> &'static str {
     match &*cluster.status.phase {
         _ if cluster.is_being_removed() => TERMINATING,

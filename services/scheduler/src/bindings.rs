@@ -35,8 +35,9 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                     .min();
                 false
             }
-            // Keep the binding of a request that is missing but was never seen to be deleted. Its plane may have been
-            // restored from a backup, and releasing the cluster could destroy data.
+            // Keep the binding of a request whose state is unknown, or that is missing but was never seen with a
+            // deletion timestamp. Its plane may have been restored from a backup, and releasing the cluster could
+            // destroy data.
             Ok(Fate::Missing) | Err(_) => false,
         };
         if has_ended {
@@ -89,11 +90,13 @@ fn difference_from_template(cluster: &Cluster, settings: &SchedulerConfigSpec) -
         && cluster.meta.labels.contains_key(well_known::DELETE_WITHOUT_REQUESTS);
     let name = cluster.spec.purposes.last().filter(|_| is_from_template)?;
     let Template { metadata, spec } = &settings.purpose_mappings.get(name)?.template;
-    let runs = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
+    let running_version = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
     let difference = match spec.version() {
         _ if spec.tenancy != Tenancy::Shared => "Exclusive clusters".into(),
         _ if spec.profile != cluster.spec.profile => format!("the profile {}", spec.profile),
-        Some(wanted) if !runs.is_some_and(|runs| version::satisfies(runs, wanted)) => format!("Kubernetes {wanted}"),
+        Some(wanted) if !running_version.is_some_and(|running| version::satisfies(running, wanted)) => {
+            format!("Kubernetes {wanted}")
+        }
         _ => metadata
             .labels
             .iter()

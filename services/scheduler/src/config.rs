@@ -1,4 +1,4 @@
-//! Which configuration is in force.
+//! Finds the scheduler's configuration that is in force, and reports on it in the SchedulerConfig's status.
 
 use std::borrow::Cow;
 
@@ -11,7 +11,7 @@ use berth_model::{
 
 use crate::{fork, index::View, published};
 
-/// The last valid spec, with the ClusterPurposes that its status lists.
+/// The SchedulerConfig's last valid spec, merged with the ClusterPurposes that its status lists.
 pub fn in_force(config: &SchedulerConfig) -> Cow<'_, SchedulerConfigSpec> {
     config.in_force()
 }

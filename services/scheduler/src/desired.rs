@@ -9,14 +9,15 @@ use chrono::TimeDelta;
 
 use crate::{accounts, fork, index::View};
 
-/// A request that may be placed.
+/// The cluster that a request asks for, parsed from its purpose and its annotations.
 pub(crate) struct DesiredCluster<'a> {
     pub request: &'a ClusterRequest,
     pub purpose: &'a Purpose,
     pub version: Option<&'a str>,
+    /// The labels that the request asks for by annotation.
     labels: Selector,
     /// The purpose's selector and the SchedulerConfig's selector for clusters, which a cluster must match too.
-    visible: Selector,
+    configured_selector: Selector,
     scope: Scope,
 }
 
@@ -57,7 +58,7 @@ pub(crate) fn lifetime(request: &ClusterRequest, settings: &SchedulerConfigSpec)
 }
 
 impl<'a> DesiredCluster<'a> {
-    /// Reads a request, or says why it cannot be placed.
+    /// Parses a request, or returns the status that says why it cannot be placed.
     pub fn of(request: &'a ClusterRequest, settings: &'a SchedulerConfigSpec) -> Result<Self, Readiness> {
         let (name, plane) = (&request.spec.purpose, request.key.plane());
         let Some(purpose) = settings.purpose_mappings.get(name) else {
@@ -102,7 +103,7 @@ impl<'a> DesiredCluster<'a> {
             purpose,
             version,
             labels,
-            visible: purpose.selector.and(&settings.selectors.clusters),
+            configured_selector: purpose.selector.and(&settings.selectors.clusters),
             scope: settings.scope,
         })
     }
@@ -116,7 +117,8 @@ impl<'a> DesiredCluster<'a> {
         node_access::refusal(view, self.request, &self.request.spec.purpose, &self.purpose.teams)
     }
 
-    /// Why the request may have no cluster of its purpose now, as its status; `None` if it may.
+    /// The status to report if the request may not get a cluster now, because of the purpose's `teams`, its snapshot or
+    /// its account; `None` if it may get one.
     pub fn refusal(&self, view: &View) -> Known<Option<Readiness>> {
         match self.node_refusal(view)? {
             Some(refusal) => Ok(Some(Readiness::stalled(PENDING, Reason::TeamNotAllowed, refusal))),
@@ -129,7 +131,7 @@ impl<'a> DesiredCluster<'a> {
         matches!(self.refusal(view), Ok(None))
     }
 
-    /// Where a new cluster for this request goes.
+    /// The namespace in the platform plane in which a new Cluster for this request is created.
     pub fn namespace(&self) -> String {
         match (&*self.purpose.template.metadata.namespace, self.request.key.plane()) {
             ("", plane) if plane.is_platform() => self.request.key.namespace().into(),
@@ -145,12 +147,15 @@ impl<'a> DesiredCluster<'a> {
 
     /// Why an existing cluster does not satisfy the request; `None` if it does.
     pub fn objection(&self, cluster: &Cluster) -> Option<&'static str> {
-        let runs = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
-        if !self.visible.matches(&cluster.meta.labels) {
+        let running_version = cluster.meta.label(well_known::RUNNING_VERSION).or(cluster.spec.version());
+        if !self.configured_selector.matches(&cluster.meta.labels) {
             Some("its labels do not match the SchedulerConfig's selectors")
         } else if !self.labels.matches(&cluster.meta.labels) {
             Some("it lacks the labels that the request asks for")
-        } else if self.version.is_some_and(|wanted| !runs.is_some_and(|runs| version::satisfies(runs, wanted))) {
+        } else if self
+            .version
+            .is_some_and(|wanted| !running_version.is_some_and(|running| version::satisfies(running, wanted)))
+        {
             Some("it does not run the Kubernetes version that the request asks for")
         } else if self
             .request

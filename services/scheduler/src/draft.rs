@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use crate::{desired::DesiredCluster, fork, index::View};
 
-/// The start of a generated name.
+/// The prefix of the generated names for the Clusters of the purpose `name`.
 pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
     match &*purpose.template.metadata.generate_name {
         "" if name.len() < 55 && Key::platform(Kind::ClusterProfile, "", name).is_ok() => format!("{name}-"),
@@ -21,9 +21,9 @@ pub(crate) fn prefix(name: &str, purpose: &Purpose) -> String {
     }
 }
 
-/// The names for a request's new cluster, best first. They are not random, so a write that is repeated after a crash
-/// conflicts instead of making a second cluster. The last is a hash of the request's uid, for when the cluster of an
-/// earlier request of the same name is still there.
+/// The candidate names for a request's new Cluster, in order of preference. They are not random, so a write that is
+/// repeated after a crash conflicts instead of making a second cluster. The last is a hash of the request's uid, for
+/// when the cluster of an earlier request of the same name is still there.
 pub(crate) fn names(desired: &DesiredCluster) -> Vec<Key> {
     let (request, meta) = (desired.request, &desired.purpose.template.metadata);
     let (key, prefix) = (&request.key, prefix(&request.spec.purpose, desired.purpose));
@@ -96,7 +96,8 @@ impl<'a> Draft<'a> {
         self.original.is_none()
     }
 
-    /// Binds a request: adds its finalizer and, to an Exclusive cluster, records it as the holder.
+    /// Binds a request: adds its finalizer to the Cluster and, if that is Exclusive, records the request in the
+    /// Cluster's holder annotation.
     pub fn bind(&mut self, request: &ClusterRequest) {
         let (tenant, meta) = (request.tenant(), &mut self.cluster.meta);
         meta.finalizers.push(tenant.finalizer());
@@ -119,8 +120,8 @@ impl<'a> Draft<'a> {
         self.cluster.meta.annotations.remove(&tenant.plane_annotation());
     }
 
-    /// Copies the labels and annotations that a request passes on to its Exclusive cluster. One that is later removed
-    /// from the request stays on the cluster.
+    /// Copies the labels and annotations that a request passes on to its Exclusive cluster. A label or annotation that
+    /// is later removed from the request stays on the cluster.
     pub fn copy_passed_metadata(&mut self, request: &ClusterRequest) {
         let passed = |entries: &BTreeMap<String, String>| {
             entries

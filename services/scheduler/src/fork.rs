@@ -1,4 +1,5 @@
-//! Finds the snapshot that a new cluster starts from, and checks that it can. Such a cluster is a *fork*.
+//! Finds the snapshot that a new cluster starts from, and checks that the snapshot fits the cluster's template. A
+//! cluster that starts from a snapshot is a *fork*.
 
 use berth_model::{
     Explanation, Key, Kind, Known, Readiness, Reason,
@@ -20,6 +21,7 @@ pub(crate) struct Fork<'a> {
 /// cannot be used.
 pub(crate) type Start<'a> = Result<Option<Fork<'a>>, Readiness>;
 
+/// The ProviderConfig behind a cluster's profile; `None` if either is missing, or the provider is not Berth's.
 pub(crate) fn config_of<'a>(view: &View<'a>, cluster: &ClusterSpec) -> Known<Option<&'a ProviderConfig>> {
     let profile = view.follow::<ClusterProfileSpec>(cluster.profile_key())?.filter(|profile| profile.is_ours());
     Ok(view.follow::<ProviderConfigSpec>(profile.and_then(|profile| profile.config_key()))?.map(|config| &**config))
@@ -43,20 +45,20 @@ pub(crate) fn for_request<'a>(view: &View<'a>, desired: &DesiredCluster) -> Know
             "a Shared cluster cannot start from one tenant's snapshot".into(),
             "Ask for an Exclusive purpose",
         ),
-        Some(Some(key)) => from(view, &key, &desired.purpose.template.spec, desired.version),
+        Some(Some(key)) => from_snapshot(view, &key, &desired.purpose.template.spec, desired.version),
     }
 }
 
-/// How a purpose's new clusters start.
+/// How a purpose's new clusters start: from the purpose's snapshot if it has one, and otherwise empty.
 pub(crate) fn for_purpose<'a>(view: &View<'a>, purpose: &Purpose, version: Option<&str>) -> Known<Start<'a>> {
     let key = purpose
         .snapshot
         .as_ref()
         .and_then(|named| Key::platform(Kind::ClusterSnapshot, &named.namespace, &named.name).ok());
-    key.map_or(Ok(Ok(None)), |key| from(view, &key, &purpose.template.spec, version))
+    key.map_or(Ok(Ok(None)), |key| from_snapshot(view, &key, &purpose.template.spec, version))
 }
 
-fn from<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<&str>) -> Known<Start<'a>> {
+fn from_snapshot<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<&str>) -> Known<Start<'a>> {
     let Some(snapshot) = view.get::<ClusterSnapshotSpec>(key)?.filter(|snapshot| !snapshot.meta.is_deleting()) else {
         return stalled(
             Reason::SnapshotNotFound,
@@ -79,7 +81,7 @@ fn from<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<
             "Ask for a purpose like the one that it was made from",
         )
     };
-    let (name, saved) = (&template.profile, &source.kubernetes_version);
+    let (name, snapshot_version) = (&template.profile, &source.kubernetes_version);
     let config = config_of(view, template)?;
     let Some(config) =
         config.filter(|config| config.spec.driver() == source.driver && config.spec.provider == source.provider)
@@ -98,18 +100,22 @@ fn from<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<
     if nodes < source.nodes.into() {
         return unusable(format!("needs {} nodes, and the profile {name} has {nodes}", source.nodes));
     }
-    if let Some(wanted) = version.or(template.version()).filter(|wanted| version::is_older_minor(wanted, saved)) {
-        return unusable(format!("is of Kubernetes {saved}, which is newer than {wanted}"));
+    if let Some(wanted) =
+        version.or(template.version()).filter(|wanted| version::is_older_minor(wanted, snapshot_version))
+    {
+        return unusable(format!("is of Kubernetes {snapshot_version}, which is newer than {wanted}"));
     }
     let offered = view
         .follow::<ClusterProfileSpec>(template.profile_key())?
         .into_iter()
         .flat_map(|profile| &profile.spec.supported_versions);
     let mut all = offered.clone().peekable();
-    if all.peek().is_some() && all.all(|offer| version::is_older_minor(&offer.version, saved)) {
-        return unusable(format!("is of Kubernetes {saved}, which is newer than all that the profile {name} offers"));
+    if all.peek().is_some() && all.all(|offer| version::is_older_minor(&offer.version, snapshot_version)) {
+        return unusable(format!(
+            "is of Kubernetes {snapshot_version}, which is newer than all that the profile {name} offers"
+        ));
     }
-    let minor = saved.rsplit_once('.').map(|(minor, _)| minor);
+    let minor = snapshot_version.rsplit_once('.').map(|(minor, _)| minor);
     let version = minor
         .filter(|minor| offered.into_iter().any(|offer| version::satisfies(&offer.version, minor)))
         .map(Into::into);
@@ -117,7 +123,9 @@ fn from<'a>(view: &View<'a>, key: &Key, template: &ClusterSpec, version: Option<
 }
 
 impl Fork<'_> {
-    /// Tells the worker of a new Cluster what to start it from.
+    /// Annotates a new Cluster with the snapshot from which its worker must start it, and with the host that has the
+    /// snapshot. If the Cluster names no Kubernetes version, it gets the snapshot's minor release, where that is
+    /// offered.
     pub fn apply_to(&self, cluster: &mut Cluster) {
         let annotations = &mut cluster.meta.annotations;
         annotations.insert(well_known::SNAPSHOT.into(), Ref::from(&self.snapshot.key).to_string());

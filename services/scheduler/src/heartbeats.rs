@@ -10,11 +10,12 @@ use berth_bus::{Role, presence::Beat};
 use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, kinds::WorkerSpec};
 use futures::{Stream, StreamExt};
 
-/// How many heartbeats a worker may miss. It is more than the ten after which another worker takes its clusters over,
-/// so that a take-over or a restart changes no status.
+/// How many heartbeats a worker may miss before it counts as dead. Another worker takes its clusters over after only
+/// ten. This limit is higher, so that a take-over or a restart changes no status.
 pub(crate) const MAX_MISSED: u32 = 15;
 
-/// The key of a worker's entry, which exists while it is alive. Ids are unique only within a group.
+/// The key of a worker's entry in the cache. The entry exists while the worker is alive. Ids are unique only within a
+/// group.
 pub(crate) fn worker_key(group: &str, id: &str) -> Option<Key> {
     Key::platform(Kind::Worker, "", &format!("{group}.{id}")).ok()
 }
@@ -30,15 +31,16 @@ pub(crate) fn own_key() -> Key {
     Key::local(&DnsLabel::platform(), Kind::Worker, &DnsLabel::fixed("scheduler"))
 }
 
-/// Passes each change among the live workers to `apply`, for ever. `own` is this replica's id.
+/// Calls `apply` with a change to the cache whenever a worker appears, changes its host or dies. It never returns.
+/// `own` is this replica's id.
 pub(crate) async fn follow(
-    own: DnsLabel,
+    own_id: DnsLabel,
     beats: impl Stream<Item = (Role, Beat)>,
     apply: impl Fn(Change),
 ) -> Infallible {
-    let (mut count, mut beats) = (HeartbeatCounter::new(own), pin!(beats));
+    let (mut counter, mut beats) = (HeartbeatCounter::new(own_id), pin!(beats));
     while let Some((role, beat)) = beats.next().await {
-        count.record(&role, beat).into_iter().for_each(&apply);
+        counter.record(&role, beat).into_iter().for_each(&apply);
     }
     // The subscription has closed. Scheduling continues, but `settled` is cleared, so that no worker is reported as
     // dead from here on.
@@ -52,25 +54,27 @@ fn entry(key: Key, spec: WorkerSpec) -> Change {
 
 /// Counts missed heartbeats. It does no I/O.
 pub(crate) struct HeartbeatCounter {
-    own: DnsLabel,
+    own_id: DnsLabel,
     /// The sequence number of the last heartbeat of its own that this replica has received back.
     last: u64,
     /// How many of its own heartbeats it has received back without a gap.
     echoes: u32,
-    /// Each live worker's host, and how many of this replica's heartbeats have come back since its last one.
+    /// Each live worker's host, and how many of this replica's heartbeats have come back since that worker's last
+    /// heartbeat.
     workers: BTreeMap<Key, (String, u32)>,
 }
 
 impl HeartbeatCounter {
-    pub fn new(own: DnsLabel) -> Self {
-        Self { own, last: 0, echoes: 0, workers: BTreeMap::new() }
+    pub fn new(own_id: DnsLabel) -> Self {
+        Self { own_id, last: 0, echoes: 0, workers: BTreeMap::new() }
     }
 
     /// Records one heartbeat, and returns what that changes in the cache.
     pub fn record(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
         match role {
-            Role::Scheduler if beat.id == self.own && beat.number > self.last => self.count_echo(beat.number),
-            // A worker that says that it is leaving is given the same time as any other, since it may be restarting.
+            Role::Scheduler if beat.id == self.own_id && beat.number > self.last => self.count_echo(beat.number),
+            // A worker that says that it is leaving still counts as alive until it has missed too many heartbeats,
+            // since it may be restarting.
             Role::Provider(group) => {
                 let Some(key) = worker_key(group, &beat.id) else { return vec![] };
                 let old = self.workers.insert(key.clone(), (beat.host.clone(), 0));

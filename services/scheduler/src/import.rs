@@ -13,11 +13,13 @@ use serde_json::{Map, Value, json};
 pub struct Imported {
     /// The SchedulerConfig.
     pub config: Value,
-    /// The paths of the settings that it has no place for. OpenControlPlane ignores unknown keys; a plane refuses them.
+    /// The paths of the settings that were left out, because a SchedulerConfig has no such field. OpenControlPlane
+    /// ignores unknown keys; a plane refuses them.
     pub dropped: Vec<String>,
 }
 
-/// Reads config documents, or ConfigMaps whose every key is one. Later ones override earlier ones.
+/// Converts configuration documents, or ConfigMaps in which each key holds such a document. Later documents override
+/// earlier ones.
 pub fn convert(documents: Vec<Value>) -> Result<Imported, String> {
     let mut merged = Value::Object(Map::new());
     documents.into_iter().try_for_each(|document| overlay(&mut merged, document))?;
@@ -66,6 +68,7 @@ fn overlay(merged: &mut Value, mut document: Value) -> Result<(), String> {
     }
 }
 
+/// Removes the fields of `given` that `known` lacks, and adds their paths to `dropped`, except for empty lists.
 fn keep_known(given: &mut Value, known: &Value, path: &str, dropped: &mut Vec<String>) {
     match given {
         Value::Object(fields) => fields.retain(|name, field| {

@@ -14,7 +14,7 @@ pub(crate) type View<'a> = berth_model::View<'a, Term>;
 /// An index key: it names a set of cached objects.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Term {
-    /// Requests for this purpose that have the finalizer and no cluster.
+    /// Requests for this purpose that have the scheduler's finalizer, and no cluster yet.
     Waiting(String),
     /// The `Waiting` requests for this purpose whose status has a `queuePosition`.
     Numbered(String),
@@ -22,7 +22,7 @@ pub enum Term {
     Committed(Key),
     /// Requests in the platform plane that are made for this account, and are not deleted.
     ForAccount(String),
-    /// Clusters that bind this request.
+    /// Clusters that have this request's finalizer, which binds the request to them.
     Binding(Tenant),
     /// Clusters that list this purpose, terminating ones included.
     Serving(String),
@@ -100,7 +100,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
     }
 }
 
-/// Whether a request has the finalizer and no cluster.
+/// Whether a request has the scheduler's finalizer, has no cluster yet, and is not being deleted.
 pub(crate) fn is_waiting(request: &ClusterRequest) -> bool {
     !request.meta.is_deleting()
         && request.status.detail.cluster.is_none()

@@ -1,4 +1,5 @@
-//! Deletes a request whose holder has stopped renewing its lease, as happens when `berth run` is killed.
+//! Deletes a request whose client, the lease's holder, has stopped renewing its lease, as happens when `berth run` is
+//! killed.
 //!
 //! A holder cannot renew while Berth is down, so a request is not deleted as soon as its lease expires. The scheduler
 //! first records the expiry in an annotation on the request, which proves that the plane accepts writes. It then waits
@@ -8,11 +9,13 @@ use berth_model::{Plan, Time, duration, kinds::ClusterRequest, well_known};
 use chrono::TimeDelta;
 use serde_json::json;
 
+/// How long a holder still has to renew its lease after the scheduler has recorded the expiry.
 const GRACE: TimeDelta = TimeDelta::seconds(20);
 /// If the scheduler gets to a lapsed lease more than this long after the grace period has ended, Berth was probably
 /// down, and the holder could not renew. The grace period then starts again.
 const MAX_LATENESS: TimeDelta = TimeDelta::seconds(10);
 
+/// The lease annotation's text, and when the lease expires.
 fn lease(request: &ClusterRequest) -> Option<(&str, Time)> {
     let text = request.meta.annotation(well_known::LEASE)?;
     Some((text, request.meta.creation_timestamp.checked_add_signed(duration::parse(text).ok()?)?))
@@ -27,8 +30,8 @@ pub(crate) fn end(request: &ClusterRequest) -> Option<Time> {
 pub(crate) fn plan(request: &ClusterRequest, now: Time) -> Plan {
     let Some((text, end)) = lease(request) else { return Plan::idle() };
     let note = request.meta.annotation(well_known::LEASE_LAPSED).and_then(|note| note.split_once(' '));
-    let noted = note.filter(|(lapsed, _)| *lapsed == text).and_then(|(_, time)| time.parse::<Time>().ok());
-    match noted.and_then(|noted| noted.checked_add_signed(GRACE)) {
+    let recorded_at = note.filter(|(lapsed, _)| *lapsed == text).and_then(|(_, time)| time.parse::<Time>().ok());
+    match recorded_at.and_then(|recorded_at| recorded_at.checked_add_signed(GRACE)) {
         _ if now < end => Plan::idle().recheck_at(end),
         Some(due) if now < due => Plan::idle().recheck_at(due),
         Some(due) if now - due < MAX_LATENESS => {

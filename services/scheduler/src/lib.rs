@@ -63,7 +63,7 @@ pub async fn run(service: Service) -> anyhow::Result<()> {
     member.until_stopped(work).await
 }
 
-/// The scheduler's decisions.
+/// The scheduler's planner.
 pub struct Scheduler;
 
 /// A unit of the scheduler's work.
@@ -74,7 +74,7 @@ pub enum Task {
     /// The status of one request that has no cluster yet. This is separate from `Request` because it must run on the
     /// leader, which places the request and so is the only replica that knows why it is waiting.
     Waiting(Key),
-    /// The positions of the first requests that wait for one purpose.
+    /// The `queuePosition` of the requests at the front of one purpose's queue.
     Queue(String),
     /// The waiting requests and the warm pool of one purpose.
     Purpose(String),
@@ -132,7 +132,8 @@ impl Planner for Scheduler {
             }
             _ => vec![],
         };
-        // A pool is drained even after its purpose has left the configuration.
+        // A warm cluster adds its purpose's task, so that the pool is deleted even after the purpose has been removed
+        // from the configuration.
         let pool = if let Any::Cluster(cluster) = object { index::pool_of(cluster) } else { None };
         own.into_iter().chain(pool.map(Task::Purpose)).collect()
     }

@@ -21,13 +21,13 @@ const METRICS: [(&str, &str); 4] = [
 /// Each purpose's figures, in the order of [`METRICS`].
 fn figures(view: &View) -> Known<Vec<(String, [i64; 4])>> {
     let settings = config::settings(view)?;
-    let of = |(name, purpose): (&String, &Purpose)| {
+    let figures_of = |(name, purpose): (&String, &Purpose)| {
         let ready = crate::pool::Pool::read(view, name, Some(purpose)).ready();
         let oldest = view.find::<ClusterRequestSpec>(Term::Waiting(name.clone())).next();
         let wait = oldest.map_or(0, |request| (view.now - request.meta.creation_timestamp).num_seconds().max(0));
         (name.clone(), [purpose.warm.into(), ready as i64, view.count(Term::Waiting(name.clone())) as i64, wait])
     };
-    Ok(settings.purpose_mappings.iter().map(of).collect())
+    Ok(settings.purpose_mappings.iter().map(figures_of).collect())
 }
 
 pub(crate) async fn measure(controller: &Controller<Scheduler>, health: &Health) -> Infallible {

@@ -7,7 +7,8 @@ use berth_model::{
 
 use crate::{config, desired::DesiredCluster, index::takes_tenants};
 
-/// What keeps a request off a cluster; `None` if the cluster is of another purpose, or nothing does.
+/// Why a request cannot be placed on a cluster; `None` if it can, if the cluster is of another purpose, or if the
+/// request is invalid.
 pub fn passed_over(config: &SchedulerConfig, request: &ClusterRequest, cluster: &Cluster) -> Option<String> {
     let settings = config::in_force(config);
     let desired = DesiredCluster::of(request, &settings)

@@ -15,7 +15,7 @@ use crate::{
     reservations::{RESERVED_BATCH, Reservations},
 };
 
-/// How many requests one plan binds.
+/// The most requests that one plan tries to place.
 const BATCH: usize = 512;
 /// Up to this `tenancyCount`, clusters with room are found by one index look-up for each possible number of tenants.
 /// Above it, scanning the purpose's clusters is cheaper.
@@ -44,14 +44,16 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
                     && view.count(Term::Binding(request.tenant())) == 0
             })
         };
-        let (mut tried, mut made) = (0, HashSet::new());
+        let (mut tried, mut new_keys) = (0, HashSet::new());
         // Requests whose Cluster the plane has refused to store come last, so that they do not block the others.
         let waiting =
             unbound(false).chain(unbound(true)).filter_map(|request| DesiredCluster::of(request, &settings).ok());
         for desired in waiting.filter(|desired| desired.is_allowed(view)) {
+            // Under `maxClusters`, all creations are in one chain, which stops at the first failure. So retry a refused
+            // request only if no other request, and not the pool either, needs a new cluster.
             if reservations.is_limited()
                 && view.refusal(&desired.request.key).is_some()
-                && (made.len() + blocked > 0 || pool.is_short() && reservations.has_room())
+                && (new_keys.len() + blocked > 0 || pool.is_below_size() && reservations.has_room())
             {
                 break;
             }
@@ -65,13 +67,14 @@ pub(crate) fn plan(view: &View, name: &str) -> Known<Plan> {
             } else if desired.check_template(view).is_err() {
                 continue;
             } else {
-                let is_free =
-                    |key: &_| view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()) && !made.contains(key);
+                let is_free = |key: &_| {
+                    view.get::<ClusterSpec>(key).is_ok_and(|taken| taken.is_none()) && !new_keys.contains(key)
+                };
                 let Some(key) = draft::names(&desired).into_iter().find(is_free) else { continue };
-                if reservations.is_limited() && made.len() == RESERVED_BATCH {
+                if reservations.is_limited() && new_keys.len() == RESERVED_BATCH {
                     break;
                 } else if reservations.reserve(&key) {
-                    made.insert(key.clone());
+                    new_keys.insert(key.clone());
                     candidates.push(Candidate { draft: Draft::for_request(view, key, &desired), tenants: 1 });
                 } else {
                     blocked += 1;
@@ -146,17 +149,18 @@ fn pick<'o, 'a>(
             && desired.accepts(&candidate.draft.cluster)
             && !candidate.draft.cluster.meta.has_finalizer(&finalizer)
     });
-    // A cluster without a worker comes last, since nobody can be given access to it until one returns.
-    let is_last = |candidate: &Candidate| candidate.draft.cluster.is_unattended();
+    // A cluster without a worker comes last, since nobody can be given access to it until a worker returns.
+    let has_no_worker = |candidate: &Candidate| candidate.draft.cluster.is_unattended();
     match strategy {
-        Strategy::Balanced => {
-            fitting.min_by_key(|candidate| (is_last(candidate), candidate.tenants, candidate.draft.cluster.key.clone()))
+        Strategy::Balanced => fitting
+            .min_by_key(|candidate| (has_no_worker(candidate), candidate.tenants, candidate.draft.cluster.key.clone())),
+        Strategy::Simple => {
+            fitting.min_by_key(|candidate| (has_no_worker(candidate), candidate.draft.cluster.key.clone()))
         }
-        Strategy::Simple => fitting.min_by_key(|candidate| (is_last(candidate), candidate.draft.cluster.key.clone())),
         // Hashing the uid stands in for randomness, so that planning twice gives the same answer.
         Strategy::Random => fitting.min_by_key(|candidate| {
             let key = &candidate.draft.cluster.key;
-            (is_last(candidate), names::hash(&[&desired.request.meta.uid, key.namespace(), key.name()]))
+            (has_no_worker(candidate), names::hash(&[&desired.request.meta.uid, key.namespace(), key.name()]))
         }),
     }
 }

@@ -11,10 +11,11 @@ use crate::{
     reservations::{RESERVED_BATCH, Reservations},
 };
 
-/// Where warm clusters go if the template names no namespace. There is no request to take one from.
+/// The namespace for warm Clusters if the template names none. A warm Cluster has no request whose namespace it could
+/// use.
 const NAMESPACE: &str = "berth-pool";
-/// How long a broken warm cluster may take to recover before it is replaced. It doubles with each replacement that did
-/// not help.
+/// How long a broken warm cluster may take to recover before it is replaced. The time doubles with each replacement,
+/// until the whole pool is ready again.
 const GRACE: TimeDelta = TimeDelta::seconds(5);
 const MAX_DOUBLINGS: u32 = 6;
 
@@ -22,10 +23,12 @@ pub(crate) struct Pool<'v, 'a> {
     view: &'v View<'a>,
     name: &'v str,
     purpose: Option<&'v Purpose>,
-    /// A digest of the template.
-    template: String,
+    /// A digest of the purpose's template and of the other settings that shape a warm cluster. A warm cluster with
+    /// another digest is outdated.
+    template_digest: String,
+    /// Whether new warm clusters start empty or from a snapshot; `None` if that is unknown, or the purpose is gone.
     start: Option<Start<'a>>,
-    /// Oldest first.
+    /// The pool's clusters, oldest first.
     members: Vec<&'a Cluster>,
 }
 
@@ -34,7 +37,8 @@ pub(crate) struct Pool<'v, 'a> {
 pub(crate) struct PoolChanges {
     pub creations: Vec<Write>,
     pub deletions: Vec<Write>,
-    /// Deletions of broken clusters. They are counted in the SchedulerConfig's status first, for the back-off.
+    /// Deletions of broken clusters. They are made only after the count of replacements, which sets the back-off, has
+    /// been raised in the SchedulerConfig's status.
     pub replacements: Vec<Write>,
     pub recheck: Option<Time>,
 }
@@ -65,8 +69,9 @@ impl<'v, 'a> Pool<'v, 'a> {
             ];
             names::long_hash(&parts.into_iter().flatten().collect::<Vec<_>>())
         };
-        let template = purpose.map(digest).unwrap_or_default();
-        // These were set aside by an admin, or hold someone's data. They are neither handed out, counted nor deleted.
+        let template_digest = purpose.map(digest).unwrap_or_default();
+        // Leave out the clusters that an admin has set aside, and those that hold someone's data. They are neither
+        // handed out, counted nor deleted.
         let is_set_aside = |cluster: &Cluster| {
             cluster.meta.is_ignored()
                 || cluster.meta.flag(well_known::CORDONED)
@@ -78,11 +83,11 @@ impl<'v, 'a> Pool<'v, 'a> {
             .map(|cluster| &**cluster)
             .filter(|cluster| !is_set_aside(cluster))
             .collect();
-        Self { view, name, purpose, template, start, members }
+        Self { view, name, purpose, template_digest, start, members }
     }
 
     fn is_current(&self, cluster: &Cluster) -> bool {
-        cluster.meta.annotation(well_known::TEMPLATE) == Some(&self.template)
+        cluster.meta.annotation(well_known::TEMPLATE) == Some(&self.template_digest)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -97,7 +102,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             .count()
     }
 
-    pub fn is_short(&self) -> bool {
+    pub fn is_below_size(&self) -> bool {
         self.purpose.is_some_and(|purpose| self.members.len() < purpose.warm as usize)
     }
 
@@ -126,12 +131,12 @@ impl<'v, 'a> Pool<'v, 'a> {
             self.members.iter().partition(|cluster| self.is_current(cluster));
         let mut size = self.purpose.map_or(0, |purpose| purpose.warm as usize);
         if blocked > 0 {
-            let leaving = self
+            let terminating = self
                 .view
                 .find::<ClusterSpec>(Term::Serving(self.name.into()))
                 .filter(|cluster| cluster.meta.is_deleting())
                 .count();
-            size = size.min(current.len().saturating_sub(blocked.saturating_sub(leaving + outdated.len())));
+            size = size.min(current.len().saturating_sub(blocked.saturating_sub(terminating + outdated.len())));
         }
         current.sort_by_key(|cluster| (cluster.is_broken(), !cluster.is_ready()));
         let surplus = current.split_off(size.min(current.len()));
@@ -179,7 +184,7 @@ impl<'v, 'a> Pool<'v, 'a> {
         // name every second would bypass it.
         let time = if self.view.refusal(&SchedulerConfigSpec::key()).is_some() { 0 } else { self.view.now.timestamp() };
         let key = |attempt: u32| {
-            let suffix = names::hash(&[self.name, &format!("{} {time} {slot} {attempt}", self.template)]);
+            let suffix = names::hash(&[self.name, &format!("{} {time} {slot} {attempt}", self.template_digest)]);
             Key::platform(Kind::Cluster, namespace, &format!("{}{suffix}", draft::prefix(self.name, purpose))).ok()
         };
         let key = (0..1000)
@@ -193,7 +198,7 @@ impl<'v, 'a> Pool<'v, 'a> {
             .extend(purpose.await_healthy_bundles.then(|| (well_known::AWAITS_HEALTH.into(), "true".into())));
         meta.annotations.extend([
             (well_known::POOL.into(), self.name.into()),
-            (well_known::TEMPLATE.into(), self.template.clone()),
+            (well_known::TEMPLATE.into(), self.template_digest.clone()),
         ]);
         Some(draft)
     }

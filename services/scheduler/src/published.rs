@@ -9,14 +9,14 @@ use crate::index::{Term, View};
 pub(crate) fn in_force(
     view: &View,
     config: &SchedulerConfig,
-    own: &SchedulerConfigSpec,
+    config_spec: &SchedulerConfigSpec,
 ) -> Known<Vec<(String, Purpose)>> {
     let mut all = Vec::new();
-    for key in view.keys(Term::Published).filter(|key| !own.purpose_mappings.contains_key(key.name())) {
+    for key in view.keys(Term::Published).filter(|key| !config_spec.purpose_mappings.contains_key(key.name())) {
         let Some(object) = view.spec_of::<Purpose>(key)? else { continue };
         let last = || config.status.detail.published.iter().find(|last| last.name == key.name())?.purpose();
         let purpose =
-            if object.spec.check(&own.selectors.clusters).is_ok() { Some(object.spec.clone()) } else { last() };
+            if object.spec.check(&config_spec.selectors.clusters).is_ok() { Some(object.spec.clone()) } else { last() };
         all.extend(purpose.map(|purpose| (key.name().to_owned(), purpose)));
     }
     Ok(all)
@@ -37,11 +37,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let readiness =
         match view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?.map(|config| config.accepted()) {
             None => invalid("there is no SchedulerConfig named default".into(), "Publish one, which may be empty"),
-            Some(own) if own.purpose_mappings.contains_key(key.name()) => invalid(
+            Some(config_spec) if config_spec.purpose_mappings.contains_key(key.name()) => invalid(
                 "the SchedulerConfig has a purpose of this name, which is in force instead".into(),
                 "Remove one of the two",
             ),
-            Some(own) => match object.spec.check(&own.selectors.clusters) {
+            Some(config_spec) => match object.spec.check(&config_spec.selectors.clusters) {
                 Ok(()) => Readiness::ready("Active", Reason::InForce, "this purpose is in force"),
                 Err(error) => invalid(
                     format!("spec.{error}. Its last valid spec, if it had one, stays in force"),

@@ -10,7 +10,7 @@ use crate::{
     config,
     desired::{self, DesiredCluster},
     index::{self, Term, View},
-    request::{REPORT_DELAY, bound, expiry},
+    request::{REPORT_DELAY, bound_clusters, expiry_status},
 };
 
 /// How many waiting requests are told their position. Each of their statuses is rewritten whenever the queue moves.
@@ -20,13 +20,13 @@ pub(crate) fn is_queued(request: &ClusterRequest) -> bool {
     request.status.reason() == Reason::Queued
 }
 
-/// Whether a request is waiting for a cluster, and `request.rs` is not about to delete it as expired or commit a
-/// binding for it.
+/// Whether a request is waiting for a cluster, and `request.rs` is not about to delete it as expired or write a cluster
+/// to its status.
 fn is_left_waiting(view: &View, request: &ClusterRequest, settings: &SchedulerConfigSpec) -> bool {
     index::is_waiting(request)
         && desired::is_handled(request, settings, view.now)
         && desired::lifetime(request, settings).is_none_or(|lifetime| lifetime.ends > view.now)
-        && bound(view, request).all(|cluster| cluster.meta.is_deleting())
+        && bound_clusters(view, request).all(|cluster| cluster.meta.is_deleting())
 }
 
 fn report(
@@ -37,25 +37,25 @@ fn report(
     queue_position: Option<i64>,
 ) -> Option<Write> {
     let ends = desired::lifetime(request, settings).map(|lifetime| lifetime.ends);
-    request.update_status(readiness, ClusterRequestStatus { queue_position, ..expiry(request, ends) }, view.now)
+    request.update_status(readiness, ClusterRequestStatus { queue_position, ..expiry_status(request, ends) }, view.now)
 }
 
-fn queued(purpose: &str, most: u32, position: Option<i64>) -> Readiness {
+fn queued(purpose: &str, max_clusters: u32, position: Option<i64>) -> Readiness {
     let place = position
         .map_or(format!("behind at least {NUMBERED_POSITIONS} others"), |position| format!("at position {position}"));
     let message = Explanation::new(
-        format!("waiting {place} in the queue: the purpose {purpose:?} has reached maxClusters ({most})"),
+        format!("waiting {place} in the queue: the purpose {purpose:?} has reached maxClusters ({max_clusters})"),
         "Release a cluster or raise the limit",
     );
     Readiness::reconciling(phase::PENDING, Reason::Queued, message)
 }
 
-fn is_full(view: &View, purpose: &str, most: u32) -> bool {
-    view.count(Term::Serving(purpose.into())) >= most as usize
+fn is_full(view: &View, purpose: &str, max_clusters: u32) -> bool {
+    view.count(Term::Serving(purpose.into())) >= max_clusters as usize
 }
 
-/// The requests that are next for a purpose, in order.
-fn first<'a>(view: &View<'a>, purpose: &str, settings: &SchedulerConfigSpec) -> Vec<&'a ClusterRequest> {
+/// The first [`NUMBERED_POSITIONS`] requests in a purpose's queue, in order.
+fn front_of_queue<'a>(view: &View<'a>, purpose: &str, settings: &SchedulerConfigSpec) -> Vec<&'a ClusterRequest> {
     let is_placeable = |request: &&ClusterRequest| {
         is_left_waiting(view, request, settings)
             && DesiredCluster::of(request, settings)
@@ -65,8 +65,8 @@ fn first<'a>(view: &View<'a>, purpose: &str, settings: &SchedulerConfigSpec) -> 
     waiting.filter(is_placeable).take(NUMBERED_POSITIONS).collect()
 }
 
-fn position(first: &[&ClusterRequest], request: &ClusterRequest) -> Option<i64> {
-    first.iter().position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1)
+fn position(front: &[&ClusterRequest], request: &ClusterRequest) -> Option<i64> {
+    front.iter().position(|other| other.key == request.key).map(|ahead| ahead as i64 + 1)
 }
 
 /// Reports why a request has no cluster yet.
@@ -94,31 +94,33 @@ pub(crate) fn plan_request(view: &View, key: &Key) -> Known<Plan> {
         return report(&readiness, None);
     }
     let purpose = &request.spec.purpose;
-    let Some(most) = desired.purpose.max_clusters else { return Ok(Plan::idle()) };
+    let Some(max_clusters) = desired.purpose.max_clusters else { return Ok(Plan::idle()) };
     let position = if is_queued(request) {
         request.status.detail.queue_position
-    } else if is_full(view, purpose, most) {
-        position(&first(view, purpose, &settings), request)
+    } else if is_full(view, purpose, max_clusters) {
+        position(&front_of_queue(view, purpose, &settings), request)
     } else {
         return Ok(Plan::idle());
     };
-    report(&queued(purpose, most, position), position)
+    report(&queued(purpose, max_clusters, position), position)
 }
 
 /// Corrects the positions of a purpose's queued requests.
 pub(crate) fn plan_positions(view: &View, purpose: &str) -> Known<Plan> {
     let settings = config::settings(view)?;
-    let most = settings.purpose_mappings.get(purpose).and_then(|purpose| purpose.max_clusters);
-    let Some(most) = most.filter(|most| is_full(view, purpose, *most)) else { return Ok(Plan::idle()) };
-    let first = first(view, purpose, &settings);
+    let max_clusters = settings.purpose_mappings.get(purpose).and_then(|purpose| purpose.max_clusters);
+    let Some(max_clusters) = max_clusters.filter(|max_clusters| is_full(view, purpose, *max_clusters)) else {
+        return Ok(Plan::idle());
+    };
+    let front = front_of_queue(view, purpose, &settings);
     let numbered = view.find::<ClusterRequestSpec>(Term::Numbered(purpose.into())).map(|request| &**request);
     let overtaken =
-        numbered.filter(|request| position(&first, request).is_none() && is_left_waiting(view, request, &settings));
-    let requests = first.iter().copied().chain(overtaken).filter(|request| is_queued(request));
+        numbered.filter(|request| position(&front, request).is_none() && is_left_waiting(view, request, &settings));
+    let requests = front.iter().copied().chain(overtaken).filter(|request| is_queued(request));
     let moved = requests
-        .map(|request| (request, position(&first, request)))
+        .map(|request| (request, position(&front, request)))
         .filter(|(request, position)| request.status.detail.queue_position != *position);
     Ok(moved.fold(Plan::idle(), |plan, (request, position)| {
-        plan.and(report(view, request, &settings, &queued(purpose, most, position), position))
+        plan.and(report(view, request, &settings, &queued(purpose, max_clusters, position), position))
     }))
 }

@@ -1,4 +1,4 @@
-//! One request: its finalizer, its time to live, its status and its release.
+//! Reconciles one ClusterRequest: its finalizer, its time to live, its status and its release.
 
 use berth_model::{Explanation, Key, Known, Plan, Readiness, Reason, Time, Write, duration, kinds::*, well_known};
 use chrono::TimeDelta;
@@ -38,11 +38,11 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     } else if !request.meta.has_finalizer(well_known::REQUEST_FINALIZER) {
         let arrival = json!({well_known::ARRIVAL: view.now.timestamp_micros().to_string()});
         Plan::of([request.patch(json!({"metadata": {"finalizers": request.finalizers_with(well_known::REQUEST_FINALIZER), "annotations": arrival}}))])
-    } else if let Some(answer) = request.answer_reconcile() {
-        Plan::of([answer])
+    } else if let Some(patch) = request.answer_reconcile() {
+        Plan::of([patch])
     } else if request.status.detail.cluster.is_some() {
         reconcile_assigned(view, request, &settings, lifetime)?
-    } else if let Some(cluster) = bound(view, request).find(|cluster| !cluster.meta.is_deleting()) {
+    } else if let Some(cluster) = bound_clusters(view, request).find(|cluster| !cluster.meta.is_deleting()) {
         Plan::of(
             granted(view, request, cluster, lifetime)
                 .map(|write| write.audited("assigned", cluster.key.to_string()).concerning(Ref::from(&cluster.key))),
@@ -53,7 +53,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(plan.recheck_at(ends.filter(|ends| *ends > view.now)).recheck_at(lease.recheck))
 }
 
-pub(crate) fn bound<'a>(
+pub(crate) fn bound_clusters<'a>(
     view: &View<'a>,
     request: &ClusterRequest,
 ) -> impl Iterator<Item = &'a std::sync::Arc<Cluster>> {
@@ -62,11 +62,12 @@ pub(crate) fn bound<'a>(
 
 /// A status in which only the expiry times are set. `ends` is when the request's time to live expires. Its lease, if it
 /// has one, may expire sooner.
-pub(crate) fn expiry(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
+pub(crate) fn expiry_status(request: &ClusterRequest, ends: Option<Time>) -> ClusterRequestStatus {
     let lease = lease::end(request).filter(|lease| ends.is_none_or(|ends| *lease < ends));
     ClusterRequestStatus { expires_at: lease.or(ends), ttl_ends_at: lease.and(ends), ..ClusterRequestStatus::default() }
 }
 
+/// The write that reports the phase Granted with this cluster; `None` if the status is up to date.
 fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: Option<Lifetime>) -> Option<Write> {
     let (mut reason, mut message) = (Reason::Assigned, format!("assigned to {}", cluster.key));
     if let Some(notice) = cluster.simulation_notice() {
@@ -96,7 +97,7 @@ fn granted(view: &View, request: &ClusterRequest, cluster: &Cluster, lifetime: O
     let assignment = ClusterRequestStatus {
         cluster: Some((&cluster.key).into()),
         endpoints: ClusterRequestStatus::endpoints_of(cluster),
-        ..expiry(request, lifetime.map(|lifetime| lifetime.ends))
+        ..expiry_status(request, lifetime.map(|lifetime| lifetime.ends))
     };
     request.update_status(&readiness, assignment, view.now)
 }
@@ -176,14 +177,14 @@ fn release(view: &View, request: &ClusterRequest, deleted: Time) -> Known<Plan> 
         return Ok(Plan::idle());
     }
     let holder = request.tenant().to_string();
-    let awaited = view.follow::<ClusterSpec>(request.assigned_cluster())?.filter(|cluster| {
+    let cluster_to_wait_for = view.follow::<ClusterSpec>(request.assigned_cluster())?.filter(|cluster| {
         request.spec.wait_for_cluster_deletion.unwrap_or(cluster.spec.tenancy == Tenancy::Exclusive)
             && cluster.meta.is_deleting()
             && cluster.tenants().next().is_none()
             && !cluster.meta.flag(well_known::PROTECTED)
             && cluster.meta.annotation(well_known::HOLDER).is_none_or(|own| own == holder)
     });
-    Ok(match awaited {
+    Ok(match cluster_to_wait_for {
         None => Plan::of([remove_finalizer.audited("released", "the request was deleted")]),
         Some(_) if view.now < deleted + REPORT_DELAY => Plan::idle().recheck_at(deleted + REPORT_DELAY),
         Some(cluster) => {

@@ -17,14 +17,14 @@ pub(crate) const RESERVED_BATCH: usize = 16;
 /// watcher, which gives up after ten seconds, so after this long the Cluster can no longer appear.
 const RESERVATION_LIFE: TimeDelta = TimeDelta::seconds(15);
 
-/// One purpose's entry in the SchedulerConfig's status, as one plan changes it.
+/// One purpose's entry in the SchedulerConfig's status, with the changes that the current plan has made to it.
 pub(crate) struct Reservations<'a> {
     config: Option<&'a SchedulerConfig>,
     limit: Option<usize>,
     now: Time,
     pub entry: PurposeStatus,
-    /// Live reads that go before the write. They confirm that the clusters whose reservations it drops really do not
-    /// exist, since the cache may be behind.
+    /// Live reads that must succeed before the status is written. They confirm that the Clusters whose reservations are
+    /// dropped really do not exist, since the cache may be behind.
     absence_checks: Vec<Write>,
     /// When the next reservation expires, and the purpose must be planned again.
     pub recheck: Option<Time>,
@@ -39,7 +39,7 @@ impl<'a> Reservations<'a> {
             config.and_then(|config| config.status.detail.purposes.iter().find(|status| status.purpose == name));
         let entry =
             stored.cloned().unwrap_or_else(|| PurposeStatus { purpose: name.into(), ..PurposeStatus::default() });
-        let limit = purpose.and_then(|purpose| purpose.max_clusters).map(|most| most as usize);
+        let limit = purpose.and_then(|purpose| purpose.max_clusters).map(|max_clusters| max_clusters as usize);
         let mut reservations = Self { config, limit, now: view.now, entry, absence_checks: vec![], recheck: None };
         let reserved = std::mem::take(&mut reservations.entry.reserved);
         if limit.is_none() {
@@ -75,7 +75,7 @@ impl<'a> Reservations<'a> {
         self.limit.is_none_or(|limit| self.entry.reserved.len() < limit)
     }
 
-    /// Reserves a place for a cluster. Returns false if there is none.
+    /// Reserves a place for a cluster. Returns false if the purpose has reached `maxClusters`.
     pub fn reserve(&mut self, key: &Key) -> bool {
         if !self.is_limited() {
             return true;

@@ -31,7 +31,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             };
             snapshot.update_status(&readiness, ClusterSnapshotStatus { source, size: None, expires_at }, view.now)
         }
-        Some(source) if snapshot.is_being_saved() && !exists(view, source)? => snapshot.set_conditions(
+        Some(source) if snapshot.is_being_saved() && !source_cluster_exists(view, source)? => snapshot.set_conditions(
             &Readiness::stalled(FAILED, Reason::SaveFailed, "its cluster was deleted before it was saved"),
             view.now,
         ),
@@ -48,7 +48,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(Plan::of(write).recheck_at(expires_at.filter(|end| *end > view.now)))
 }
 
-fn exists(view: &View, source: &SnapshotSource) -> Known<bool> {
+fn source_cluster_exists(view: &View, source: &SnapshotSource) -> Known<bool> {
     Ok(view
         .follow::<ClusterSpec>(source.cluster.cluster())?
         .is_some_and(|cluster| cluster.meta.uid == source.cluster_uid))

@@ -11,13 +11,15 @@ use crate::{
 };
 
 /// How long a reservation for a space counts against the limits before the space exists. The views service creates the
-/// namespace just after reserving, with a timeout of 15 s, so after this long it must have failed.
+/// namespace just after reserving, with a timeout of 15 s, so if the namespace is still missing after this long, the
+/// creation has failed.
 const RESERVATION_LIFE: TimeDelta = TimeDelta::seconds(20);
 
 /// Works out the Account's `status.namespaces`: the spaces that count against its limits, each with its cluster.
 ///
 /// Returns that list, the live reads that must succeed before it is stored, and when the next reservation expires.
-/// Without those reads, a stale cache could drop the entry of a space that exists, and let the account pass its limit.
+/// Without those reads, a stale cache could drop the entry of a space that exists, and let the account exceed its
+/// limit.
 fn reconcile_placements(
     view: &View,
     account: &Account,
@@ -81,7 +83,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         (detail.members, detail.removals) = (members, detail.removals + u32::from(member_was_removed));
     }
 
-    let others = match blockers.len() {
+    let more_pending = match blockers.len() {
         0 | 1 => String::new(),
         count => format!(" ({} more are pending)", count - 1),
     };
@@ -90,7 +92,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             Readiness::stalled("Invalid", Reason::InvalidAccount, format!("{error}. It gets no new space"))
         }
         (_, Some(blocker)) => {
-            Blocker { message: format!("{}{others}", blocker.message).into(), ..blocker }.in_phase("Pending")
+            Blocker { message: format!("{}{more_pending}", blocker.message).into(), ..blocker }.in_phase("Pending")
         }
         _ if !are_bindings_current => Readiness::reconciling(
             "Pending",

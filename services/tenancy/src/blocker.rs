@@ -7,7 +7,7 @@ use crate::index::View;
 /// One thing that keeps an object from being Ready. A plan collects these, and reports the worst as a condition.
 #[derive(Clone)]
 pub(crate) struct Blocker {
-    /// Whether someone has to act. Otherwise it resolves by itself.
+    /// Whether a person has to act. If not, the blocker resolves by itself.
     pub is_stalled: bool,
     pub reason: Reason,
     pub message: Explanation,
@@ -22,7 +22,7 @@ impl Blocker {
         Self { is_stalled: true, ..Self::reconciling(reason, message) }
     }
 
-    /// The cluster cannot take objects at the moment.
+    /// The blocker for a cluster to which nothing can be delivered at the moment.
     pub fn unreachable(cluster: &Cluster) -> Self {
         let cause = match cluster.status.message() {
             "" => "it has no worker yet".into(),
@@ -59,7 +59,7 @@ impl Blocker {
         }
     }
 
-    /// A change has not been applied in the cluster yet.
+    /// The blocker for a change that has not been applied in the cluster yet.
     pub fn in_progress(cluster: &Cluster) -> Self {
         if cluster.takes_deliveries() {
             Self::reconciling(Reason::Delivering, format!("on its way to {}", cluster.key))
@@ -74,12 +74,12 @@ impl Blocker {
         Some(Self::stalled(Reason::WriteRefused, format!("the platform plane refuses a write for it: {refusal}")))
     }
 
-    /// The one to report among several: the first that is stalled, or else the first.
+    /// The blocker to report among several: the first that is stalled, or else the first.
     pub fn worst(blockers: impl IntoIterator<Item = Self>) -> Option<Self> {
         blockers.into_iter().min_by_key(|blocker| !blocker.is_stalled)
     }
 
-    /// Starts the message with what it is about, for use in another object's status.
+    /// Prefixes the message with `subject`, for use in another object's status.
     pub fn about(self, subject: impl std::fmt::Display) -> Self {
         Self { message: self.message.about(subject), ..self }
     }

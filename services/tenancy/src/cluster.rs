@@ -1,5 +1,5 @@
-//! Reconciles one Cluster: a finalizer keeps it while it has spaces, and it gets its Bundles and, if it is a child
-//! plane, its accounts.
+//! Reconciles one Cluster: adds a finalizer that blocks its deletion while it has spaces, delivers its Bundles and, if
+//! it is a child plane, delivers its accounts.
 
 use berth_model::{Key, Kind, Known, Plan, kinds::*, well_known};
 
@@ -17,7 +17,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     //
     // A space that was created for a ClusterRequest does not count. It is deleted with its request, and must not keep
     // the cluster from being deleted with that request too.
-    let is_lasting = |delivery: &Key| {
+    let blocks_deletion = |delivery: &Key| {
         let space = view
             .last_seen::<DeliverySpec>(delivery)
             .and_then(|delivery| view.last_seen::<SpaceSpec>(&delivery.source_key()?));
@@ -25,7 +25,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     };
     let is_used = view.count(Term::SpacesOn(key.clone())) + view.count(Term::DeliveriesTo(key.clone(), Kind::Account))
         > 0
-        || view.keys(Term::DeliveriesTo(key.clone(), Kind::Namespace)).any(is_lasting);
+        || view.keys(Term::DeliveriesTo(key.clone(), Kind::Namespace)).any(blocks_deletion);
     let finalizer = match is_used {
         false => cluster.remove_finalizer(well_known::SPACES_FINALIZER),
         true => cluster.add_finalizer(well_known::SPACES_FINALIZER).filter(|_| !cluster.meta.is_deleting()),

@@ -24,7 +24,8 @@ pub(crate) fn digest(value: impl Serialize) -> String {
     names::digest(&to_text(value))
 }
 
-/// The manifest of an Account, AccountQuota or Template for a child plane. `fields` are those beside the metadata.
+/// The manifest of an Account, AccountQuota or Template for a child plane. `fields` are its top-level fields other than
+/// `apiVersion`, `kind` and `metadata`.
 pub(crate) fn manifest_of(key: &Key, annotations: BTreeMap<String, String>, fields: impl Serialize) -> Value {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
@@ -61,8 +62,8 @@ pub(crate) fn new_spec(cluster: &Cluster, source: &Key, objects: impl IntoIterat
     }
 }
 
-/// The write that gives a Delivery this spec; `None` if it has it, or is being deleted, or was made for an earlier
-/// Cluster of the same name.
+/// The write that gives a Delivery this spec; `None` if the Delivery has that spec already, is being deleted, or was
+/// made for an earlier Cluster of the same name.
 ///
 /// The objects are compared by their revision. The API server may store them in another form than they were sent in, so
 /// comparing them directly could find a difference every time, and write for ever.
@@ -102,7 +103,7 @@ pub(crate) fn reconcile(
     Ok((write, blocker))
 }
 
-/// Deletes a Delivery, unless that is under way.
+/// The write that deletes a Delivery; `None` if it is being deleted already.
 pub(crate) fn delete(delivery: &Delivery) -> Option<Write> {
     (!delivery.meta.is_deleting()).then(|| delivery.delete())
 }
@@ -135,7 +136,7 @@ pub(crate) fn finalize_all<S: Spec>(view: &View, object: &Object<S>) -> Known<Pl
     finalize(view, object, view.keys(Term::DeliveriesFor(object.key.clone())))
 }
 
-/// Removes a Delivery whose Cluster is gone. No worker would ever take its finalizer off.
+/// Removes a Delivery whose Cluster is gone. No worker would ever remove its finalizer.
 ///
 /// The cache may be behind, so a live read must confirm that the Cluster is gone before the write is made.
 pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {

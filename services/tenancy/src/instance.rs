@@ -82,7 +82,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             return Ok(Plan::of(instance.remove_finalizer(TENANCY_FINALIZER)));
         }
         (true, None) => return finalize(view, instance),
-        // The Account no longer lists it. A live read confirms that, since deleting the instance deletes its objects.
+        // The instance was mandatory, and the Account no longer lists it. A live read of the Account confirms that,
+        // since deleting the instance deletes its objects.
         (false, None) if instance.meta.label(well_known::MANDATORY) == Some("true") => {
             return Ok(Plan::of(account.map(Account::confirm).into_iter().chain([instance.delete()])));
         }
@@ -103,8 +104,8 @@ fn keeps_objects(instance: &TemplateInstance) -> bool {
     instance.meta.annotation(well_known::NO_OWNER) == Some("true")
 }
 
-/// Finalizes a deleted instance. Its annotation `no-owner` is copied to the Delivery before that is deleted, because
-/// the worker decides by the Delivery alone whether to leave the objects in the cluster.
+/// Finalizes a deleted instance. Its annotation `no-owner` is copied to the Delivery before the Delivery is deleted,
+/// because the worker decides by the Delivery alone whether to leave the objects in the cluster.
 fn finalize(view: &View, instance: &TemplateInstance) -> Known<Plan> {
     let keep = keeps_objects(instance);
     match view
@@ -121,7 +122,8 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
     let (space, desired) = (context.space.reference(), context.instance);
     let key = DeliverySpec::key(&cluster.key, "template", &[&space.id, instance.key.name()]).ok_or(Unknown)?;
     let old = view.get::<DeliverySpec>(&key)?;
-    // A mandatory instance's uid is left out, so that one which is deleted and created again is not rendered again.
+    // A mandatory instance's uid is left out of the digest, so that deleting and recreating the instance does not
+    // render it again.
     let digest = delivery::digest((desired, (!context.is_mandatory).then_some(&instance.meta.uid)));
 
     // Without `sync`, an instance is rendered once. Later changes to its Template do not reach it.
@@ -144,8 +146,8 @@ fn deploy(view: &View, instance: &Arc<TemplateInstance>, cluster: &Cluster, cont
         let base = delivery::new_spec(cluster, &instance.key, rendered.objects);
         let mut spec = DeliverySpec {
             // Instances of one Template in one space have the same owner, so that a newer one takes an older one's
-            // objects over instead of conflicting with it. Cluster-scoped objects are shared by all spaces, so there
-            // the owner leaves the space out.
+            // objects over instead of conflicting with it. Cluster-scoped objects are shared by all spaces, so for a
+            // cluster-scoped Template the owner does not include the space.
             owner: names::long_hash(&["template", &desired.template, if is_cluster_scoped { "" } else { &space.id }]),
             rank: if context.is_mandatory { 0 } else { instance.meta.creation_timestamp.timestamp() },
             reach: match (context.is_mandatory, is_cluster_scoped) {

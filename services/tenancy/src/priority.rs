@@ -18,7 +18,8 @@ pub(crate) fn of(view: &View, plan: &Plan) -> Priority {
     }
 }
 
-/// Whether a write changes the bindings that a space's members already have, or has their tokens replaced.
+/// Whether a write changes the bindings that a space's members already have, or makes the access-granter replace their
+/// tokens.
 fn may_revoke_access(view: &View, write: &Write) -> bool {
     match (write.key.kind(), &write.op) {
         (Kind::RoleBinding, Op::Patch(..) | Op::Delete(_)) => true,

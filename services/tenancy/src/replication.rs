@@ -61,8 +61,8 @@ fn account_copy(account: &Account, cluster: &Cluster) -> DeliverySpec {
     delivery::new_spec(cluster, &account.key, [manifest_of(&account.key, BTreeMap::new(), WithSpec { spec })])
 }
 
-/// The Delivery of an account that was deleted here, and still has spaces in the child plane. Deleting the copy would
-/// orphan them, so it stays, with no members and no room for new spaces.
+/// The Delivery of an account that was deleted in this plane, and still has spaces in the child plane. Deleting the
+/// copy would orphan them, so it stays, with no members and no room for new spaces.
 fn orphaned_copy(delivered: &Delivery, cluster: &Cluster, account: &Key) -> DeliverySpec {
     let last = delivered.spec.objects.first();
     let mut object = last.map_or_else(|| manifest_of(account, BTreeMap::new(), Nothing {}), to_value);
@@ -103,7 +103,8 @@ pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Wri
             desired.extend(in_use.map(|delivered| (key.clone(), Some(orphaned_copy(delivered, cluster, key)))));
             continue;
         };
-        // The first copy waits until the quotas are in force, or members could create spaces there without a limit.
+        // Deliver the account for the first time only once its quotas are in force in the child plane. Otherwise
+        // members could create spaces there without a limit.
         let may_deliver = delivered.is_some() || quota::blocker(view, key.name(), cluster, "")?.is_none();
         desired.insert(key.clone(), may_deliver.then(|| account_copy(account, cluster)));
         for key in account.spec.space.template_instances.iter().filter_map(|instance| instance.spec.template_key()) {

@@ -22,7 +22,8 @@ impl Views {
     ) -> Result<(u16, Value), ApiError> {
         let resource = ViewKind::Accounts.resource();
         let path = name.map_or_else(|| resource.within(""), |name| resource.object("", name));
-        // Server-side apply creates a missing object, and the API server has checked only the verb `patch`.
+        // Server-side apply creates a missing object, and the API server has checked only the verb `patch`. So check
+        // here that the caller may also `create`.
         if request.content_type == APPLY && self.api.get(&path).await?.is_none() {
             self.require(&request.caller, "create", (VIEWS, ViewKind::Accounts.plural()), "", "Ask an admin").await?;
         }
@@ -33,7 +34,8 @@ impl Views {
         let content_type = if request.method == Method::PATCH { &request.content_type } else { "application/json" };
         let mut path = request.with_query_parameters(path, &["dryRun", "fieldManager", "force"]);
         if request.method != Method::DELETE {
-            // Without strict validation, a misspelt `limit` would be dropped silently, and the account would have none.
+            // Without strict validation, a misspelt `limit` would be dropped silently, and the account would be
+            // unlimited.
             path = path.with("fieldValidation", "Strict");
         }
         match self

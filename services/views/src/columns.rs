@@ -12,7 +12,7 @@ use crate::kind::ViewKind;
 
 /// An object's row, each cell with its column's name.
 pub(crate) fn cells(kind: ViewKind, object: &Value) -> Vec<(&'static str, Value)> {
-    let own = match kind {
+    let specific = match kind {
         ViewKind::Spaces => {
             let (spec, status): (SpaceViewSpec, SpaceViewStatus) = parts(object);
             let cluster = spec.cluster.map(|cluster| cluster.name);
@@ -39,10 +39,11 @@ pub(crate) fn cells(kind: ViewKind, object: &Value) -> Vec<(&'static str, Value)
         }
     };
     let last = [("Created At", to_value(object.created())), ("Message", text(object.condition("Ready").message))];
-    [("Name", text(object.name()))].into_iter().chain(own).chain(last).collect()
+    [("Name", text(object.name()))].into_iter().chain(specific).chain(last).collect()
 }
 
-/// A bookmark has neither a spec nor a status, and gets empty cells.
+/// An object's spec and status, or their defaults if they are missing. A watch's BOOKMARK object has neither, and so
+/// gets empty cells.
 fn parts<Spec: DeserializeOwned + Default, Status: DeserializeOwned + Default>(object: &Value) -> (Spec, Status) {
     (object.spec_as().unwrap_or_default(), object.status_as().unwrap_or_default())
 }

@@ -8,18 +8,18 @@ use serde_json::{Value, json};
 
 use crate::kind::{ViewKind, api_version};
 
-/// The answers for `/openapi/v3`, and for this API's path below it.
+/// Two OpenAPI documents: the index at `/openapi/v3`, and this API's schema, which is served below that path.
 static OPEN_API: LazyLock<Vec<Value>> =
     LazyLock::new(|| manifest::documents(include_bytes!("../openapi.yaml")).expect("openapi.yaml parses"));
 const ACCOUNT_SCHEMA: &str = "sh.kiosk.tenancy.v1alpha1.Account";
 
-/// The document at a path; `None` if the path is not that of one.
+/// The discovery or OpenAPI document at a path; `None` for any other path.
 pub(crate) fn document(path: &str) -> Option<Value> {
-    let own = format!("apis/{}", api_version());
+    let api_path = format!("apis/{}", api_version());
     Some(match path.strip_prefix("/openapi/v3") {
         Some("") => OPEN_API[0].clone(),
-        Some(rest) if rest == format!("/{own}") => open_api(),
-        None if path == format!("/{own}") => {
+        Some(rest) if rest == format!("/{api_path}") => open_api(),
+        None if path == format!("/{api_path}") => {
             to_value(APIResourceList { group_version: api_version(), resources: ViewKind::ALL.map(resource).into() })
         }
         _ => return None,

@@ -46,7 +46,8 @@ impl ApiError {
         Self { reason: "AlreadyExists", ..Self::new(409, message) }
     }
 
-    /// A Space with a wrong field. For this code kubectl prints `details.causes` and not the message, so both say it.
+    /// The error for a Space with an invalid field. For status 422 kubectl prints `details.causes` and not the message,
+    /// so the cause is put in both.
     pub fn invalid(name: &str, field: &str, cause: impl std::fmt::Display) -> Self {
         let details = StatusDetails {
             kind: Some(ViewKind::Spaces.name().into()),

@@ -6,7 +6,7 @@ use berth_model::{
     kinds::{VERSION, VIEWS},
 };
 
-/// The `apiVersion` of all of them.
+/// The `apiVersion` of every kind that this API serves.
 pub(crate) fn api_version() -> String {
     format!("{VIEWS}/{VERSION}")
 }
@@ -56,7 +56,7 @@ impl ViewKind {
         }
     }
 
-    /// The resource of that stored kind.
+    /// The API resource of the stored kind, [`Self::stored`].
     pub fn resource(self) -> Resource {
         self.stored().into()
     }

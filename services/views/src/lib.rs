@@ -54,7 +54,7 @@ use tokio::{
 };
 use views::Views;
 
-/// How often the certificates are read again.
+/// How often the kubeconfig, the serving certificate and the front proxy's settings are read again.
 const RELOAD: Duration = Duration::from_secs(60);
 
 /// Serves until the future is dropped.
@@ -67,7 +67,7 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
     let (current, views) = watch::channel(None::<Views>);
     let reload = async {
         loop {
-            let opened = async {
+            let loaded = async {
                 let api = Api::trusting(options.kubeconfig.as_deref()).await?;
                 let front_proxy = FrontProxy::load(&api, &options).await?.into();
                 anyhow::Ok(Views {
@@ -78,10 +78,10 @@ pub async fn run(options: Options, health: Health) -> anyhow::Result<()> {
                     calls: calls.clone(),
                 })
             };
-            let opened = opened.await.map(|views| drop(current.send_replace(Some(views))));
-            let pause = if opened.is_ok() { RELOAD } else { Duration::from_millis(500) };
-            let serves = opened.or_else(|error| current.borrow().as_ref().map(drop).ok_or(format!("{error:#}")));
-            health.set_ready(Health::STATE, serves);
+            let loaded = loaded.await.map(|views| drop(current.send_replace(Some(views))));
+            let pause = if loaded.is_ok() { RELOAD } else { Duration::from_millis(500) };
+            let readiness = loaded.or_else(|error| current.borrow().as_ref().map(drop).ok_or(format!("{error:#}")));
+            health.set_ready(Health::STATE, readiness);
             sleep(pause).await;
         }
     };

@@ -1,4 +1,4 @@
-//! An index from users and groups to their Accounts, so that a call need not list them all.
+//! An index from users and groups to their Accounts, so that a request need not list all Accounts.
 //!
 //! The index only says which Accounts to read. Each is then read from the plane, so a member who was removed loses
 //! access at once. A member who was added gains access as soon as the watch delivers that change, as with a new
@@ -29,16 +29,20 @@ enum Subject {
 
 #[derive(Default)]
 struct Index {
-    subjects: HashMap<String, Vec<Subject>>,
-    accounts: HashMap<Subject, BTreeSet<String>>,
+    subjects_by_account: HashMap<String, Vec<Subject>>,
+    accounts_by_subject: HashMap<Subject, BTreeSet<String>>,
 }
 
 impl Index {
     /// Records an Account's members or, for `None`, that it is gone.
     fn set(&mut self, name: &str, stored: Option<&Value>) {
-        for subject in self.subjects.remove(name).into_iter().flatten() {
-            if self.accounts.get_mut(&subject).is_some_and(|accounts| accounts.remove(name) && accounts.is_empty()) {
-                self.accounts.remove(&subject);
+        for subject in self.subjects_by_account.remove(name).into_iter().flatten() {
+            if self
+                .accounts_by_subject
+                .get_mut(&subject)
+                .is_some_and(|accounts| accounts.remove(name) && accounts.is_empty())
+            {
+                self.accounts_by_subject.remove(&subject);
             }
         }
         let Some(Ok(account)) = stored.map(Account::from_platform) else { return };
@@ -47,13 +51,13 @@ impl Index {
                 true => Subject::Group(member.name),
                 false => Subject::Person(well_known::person(&member.principal()).into()),
             };
-            self.accounts.entry(subject.clone()).or_default().insert(name.into());
-            self.subjects.entry(name.into()).or_default().push(subject);
+            self.accounts_by_subject.entry(subject.clone()).or_default().insert(name.into());
+            self.subjects_by_account.entry(name.into()).or_default().push(subject);
         }
     }
 }
 
-/// Holds `None` while the watch is not running.
+/// The index, shared by all requests. It holds `None` while the watch on Accounts is not running.
 #[derive(Default)]
 pub(crate) struct Memberships(Mutex<Option<Index>>);
 
@@ -67,11 +71,12 @@ impl Memberships {
         let person = Subject::Person(well_known::person(&caller.user).into());
         let subjects = caller.groups.iter().cloned().map(Subject::Group).chain([person]);
         let index = self.lock();
-        let accounts = &index.as_ref()?.accounts;
+        let accounts = &index.as_ref()?.accounts_by_subject;
         Some(subjects.filter_map(|subject| accounts.get(&subject)).flatten().cloned().collect())
     }
 
-    /// Keeps the index current, through the current connection, which `api` returns.
+    /// Keeps the index up to date by listing and watching the Accounts, and lists again whenever the watch ends. `api`
+    /// returns the latest client for the plane, or `None` if there is none yet.
     pub async fn follow(&self, api: impl Fn() -> Option<Api>) -> Infallible {
         loop {
             if let Some(api) = api()

@@ -13,8 +13,8 @@ use serde_json::Value;
 
 use crate::kind::{ViewKind, api_version};
 
-/// A ClusterView is cluster-scoped, so it is named `<name>.<namespace>`. Clusters in this namespace keep their own
-/// name.
+/// A ClusterView is cluster-scoped, so it is named `<name>.<namespace>` after its Cluster. For a Cluster in this
+/// namespace, it is named just `<name>`.
 const DEFAULT_CLUSTER_NAMESPACE: &str = "clusters";
 
 fn view(kind: ViewKind, metadata: ObjectMeta, spec: impl Serialize, status: impl Serialize) -> Value {

@@ -30,7 +30,7 @@ const MAX_WATCH_SECONDS: u64 = 1800;
 /// A request's label and field selectors.
 struct Filter {
     labels: Selector,
-    /// Each field's JSON pointer, its value, and whether it must be equal.
+    /// For each field selector: the field's JSON pointer, the value, and whether the operator is `=` (true) or `!=`.
     fields: Vec<(String, String, bool)>,
 }
 
@@ -63,6 +63,8 @@ impl Views {
         Ok(self.api.list_with_version(collection).await?)
     }
 
+    /// Whether RBAC lets the caller list the stored kind or, for Accounts, update every Account through this API. Such
+    /// a caller's results are not filtered by membership.
     async fn sees_all(&self, caller: &Caller, kind: ViewKind) -> Result<bool, ApiError> {
         let stored = kind.stored();
         Ok(self.is_allowed(caller, "list", (stored.group(), stored.plural()), "").await?
@@ -78,7 +80,8 @@ impl Views {
         Ok(found.into_iter().flatten().collect())
     }
 
-    /// What the caller may see through these Accounts or, for `None`, through all.
+    /// Reads the named Accounts or, for `None`, all of them, and works out what the caller may see as a member of
+    /// those.
     pub(crate) async fn visibility_through(
         &self,
         caller: &Caller,
@@ -91,11 +94,11 @@ impl Views {
 
     /// What the caller may see of a kind.
     async fn visibility(&self, caller: &Caller, kind: ViewKind) -> Result<Visibility, ApiError> {
-        let own = match kind {
+        let account_names = match kind {
             ViewKind::Accounts | ViewKind::Purposes => Some(BTreeSet::new()),
             _ => self.memberships.of(caller),
         };
-        let visibility = self.visibility_through(caller, kind, own).await?;
+        let visibility = self.visibility_through(caller, kind, account_names).await?;
         if visibility.sees_all && kind == ViewKind::Clusters {
             // A ClusterView lists the accounts that may use the cluster, so a caller who sees everything needs all
             // Accounts and not only their own.
@@ -123,8 +126,8 @@ impl Views {
         Ok((visible.map(|visible| (visible.name().to_owned(), visible)).collect(), version))
     }
 
-    /// One object as it is stored, and its view. One that the caller may not see is NotFound and not Forbidden, so that
-    /// they cannot learn which names exist.
+    /// One object as it is stored, and its view. An object that the caller may not see is NotFound and not Forbidden,
+    /// so that they cannot learn which names exist.
     pub(crate) async fn get(&self, caller: &Caller, kind: ViewKind, name: &str) -> Result<(Value, Value), ApiError> {
         let visibility = self.visibility(caller, kind).await?;
         let candidates = match kind {
@@ -166,12 +169,12 @@ impl Views {
         // A watch also watches all Accounts, to notice changes of membership. So list them here, for the
         // resourceVersion to start from, instead of using the membership index.
         let (filter, all) = (Filter::of(request, name)?, ViewKind::Accounts.resource().within(""));
-        let (sees_all, (accounts, accounts_from)) =
+        let (sees_all, (accounts, accounts_version)) =
             futures::try_join!(self.sees_all(&request.caller, kind), self.list_stored(&all))?;
         let visibility = Visibility::new(&request.caller, sees_all, &accounts);
         let (visible, version) = self.list_visible(&visibility, kind, &filter).await?;
         let given = Some(request.parameter("resourceVersion")).filter(|given| !["", "0"].contains(given));
-        let (from, initial) = match given {
+        let (start_version, initial) = match given {
             Some(given) => (given.to_owned(), vec![]),
             None => (version, visible.values().cloned().collect()),
         };
@@ -191,7 +194,7 @@ impl Views {
             request.flag("allowWatchBookmarks") && request.format != Format::Table { has_objects: false };
         tokio::spawn(async move {
             tokio::select! {
-                Err(error) = watch.follow(initial, &from, &accounts_from, has_bookmarks) => {
+                Err(error) = watch.follow(initial, &start_version, &accounts_version, has_bookmarks) => {
                     // Report any failure as 410 Expired, which makes a client list again.
                     let _ = sender.send(watch_event("ERROR", ApiError::new(410, error.message).into_status())).await;
                 }
@@ -223,15 +226,16 @@ impl Watch {
     async fn follow(
         &mut self,
         initial: Vec<Value>,
-        from: &str,
-        accounts_from: &str,
+        start_version: &str,
+        accounts_version: &str,
         has_bookmarks: bool,
     ) -> Result<(), ApiError> {
         for object in initial {
             self.send("ADDED", object).await;
         }
-        let mut objects = pin!(self.views.api.watch(&self.kind.resource().within(""), from).await?);
-        let mut accounts = pin!(self.views.api.watch(&ViewKind::Accounts.resource().within(""), accounts_from).await?);
+        let mut objects = pin!(self.views.api.watch(&self.kind.resource().within(""), start_version).await?);
+        let mut accounts =
+            pin!(self.views.api.watch(&ViewKind::Accounts.resource().within(""), accounts_version).await?);
         loop {
             tokio::select! {
                 Some(event) = objects.next() => match event? {
@@ -247,8 +251,8 @@ impl Watch {
         }
     }
 
-    /// Passes a change on. An object that becomes visible is sent as ADDED, and one that stops being visible as
-    /// DELETED.
+    /// Forwards one event of the stored kind's watch to the client. An object that becomes visible is sent as ADDED,
+    /// and one that stops being visible as DELETED.
     async fn on_event(&mut self, WatchEvent { change, object }: WatchEvent) {
         let visible = self.visibility.view_of(self.kind, &object).filter(|visible| self.filter.matches(visible));
         let is_same = |old: &Value| old.uid() == object.uid();
@@ -284,9 +288,9 @@ impl Watch {
         if self.kind == ViewKind::Accounts || relevant(old) == relevant(new) {
             return Ok(());
         }
-        let (now, _) = self.views.list_visible(&self.visibility, self.kind, &self.filter).await?;
-        let mut before = std::mem::replace(&mut self.visible, now.clone());
-        for (name, visible) in now {
+        let (after, _) = self.views.list_visible(&self.visibility, self.kind, &self.filter).await?;
+        let mut before = std::mem::replace(&mut self.visible, after.clone());
+        for (name, visible) in after {
             match before.remove(&name) {
                 None => self.send("ADDED", visible).await,
                 Some(old) if old.spec_as::<Value>().ok() != visible.spec_as().ok() => {

@@ -66,7 +66,7 @@ pub fn rules() -> Vec<PolicyRule> {
     ]
 }
 
-/// Checks that the plane's API server can reach the views service, and makes it try again if it cannot.
+/// Checks that the plane's API server can reach the views service, and if it cannot, makes the API server try again.
 ///
 /// Once an aggregated API has failed, the API server retries only every half minute, so this API would stay unavailable
 /// that long after a restart. Any change to the APIService makes it retry at once, so this writes an annotation.

@@ -6,7 +6,8 @@ use berth_model::{Reason, kinds::cluster_phase::*};
 use super::*;
 use crate::heartbeats::{HeartbeatCounter, MAX_MISSED};
 
-/// A scheduler that hears heartbeats. The profile `p` belongs to the group `g`, and `foreign` to another provider.
+/// A scheduler that receives workers' heartbeats. The profile `p` belongs to the group `g`, and `foreign` to another
+/// provider.
 struct Listener {
     bench: Bench,
     count: HeartbeatCounter,

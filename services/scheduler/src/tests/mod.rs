@@ -23,7 +23,7 @@ fn planes_with_config(spec: Value) -> Planes {
     planes
 }
 
-/// One leader, whose cache is never behind.
+/// The test fixture: in-memory planes and one leading scheduler, whose cache is never stale.
 struct Bench {
     planes: Planes,
     scheduler: Runner<Scheduler>,

@@ -1,4 +1,4 @@
-//! Who gets an Exclusive cluster with nodes.
+//! Tests which requests may get an Exclusive cluster with nodes.
 
 use berth_model::{DnsLabel, Key, Kind, kinds::*, well_known};
 use serde_json::{Value, json};
@@ -18,7 +18,7 @@ fn config_key() -> Key {
 }
 
 impl Bench {
-    /// The purpose `p`, whose profile has a node. No worker has written the ClusterProfile.
+    /// A fixture with the purpose `p`, whose profile has one node. No worker has written the ClusterProfile.
     fn with_nodes(purpose: Value) -> Self {
         let mut bench = Self::new(json!({"purposeMappings": {"p": purpose}}));
         bench.planes.mark_synced(&DnsLabel::fixed("east"));

@@ -28,7 +28,7 @@ struct Leader {
     engine: Engine<Scheduler>,
     /// How many of the planes' changes its cache has seen or skipped.
     read: usize,
-    /// Sorted, so that a seed always gives one history.
+    /// The tasks that must be planned again. They are sorted, so that the same seed always gives the same run.
     dirty: BTreeMap<String, Task>,
     timers: HashMap<Task, Time>,
 }
@@ -41,20 +41,20 @@ struct Simulation {
     sent: Vec<(usize, Task, Vec<Write>)>,
     /// Whether an admin deletes clusters while the scheduler is using them.
     has_admin: bool,
-    /// The only request that each Exclusive cluster has ever had, by uid.
+    /// For each Exclusive cluster's uid, the first request that was bound to it. It must never get another.
     holders: HashMap<String, Tenant>,
     grants: usize,
 }
 
 impl Simulation {
     fn new(seed: u64) -> Self {
-        let mappings = PURPOSES.map(|(name, tenants, most, warm)| {
+        let mappings = PURPOSES.map(|(name, tenants, max_clusters, warm)| {
             let count = if [1, usize::MAX].contains(&tenants) { 0 } else { tenants };
             (
                 name,
                 purpose(
                     if tenants == 1 { "Exclusive" } else { "Shared" },
-                    json!({"tenancyCount": count, "maxClusters": most, "warm": warm}),
+                    json!({"tenancyCount": count, "maxClusters": max_clusters, "warm": warm}),
                 ),
             )
         });
@@ -100,7 +100,8 @@ impl Simulation {
         true
     }
 
-    /// Makes one call: the writes at the start of a chain that go to one plane.
+    /// Simulates one call to a watcher: applies the writes at the start of a random chain that go to the same plane. If
+    /// `is_faulty`, the call may be lost or repeated.
     fn deliver(&mut self, is_faulty: bool) {
         let Some(at) = self.rng.choice(0..self.sent.len()) else { return };
         let (index, task, mut chain) = self.sent.swap_remove(at);
@@ -179,9 +180,13 @@ impl Simulation {
     }
 
     fn check_limits(&mut self) {
-        for (name, tenants, most, _) in PURPOSES {
+        for (name, tenants, max_clusters, _) in PURPOSES {
             let clusters = self.clusters(name);
-            assert!(most.is_none_or(|most| clusters.len() <= most), "{name} has {} clusters", clusters.len());
+            assert!(
+                max_clusters.is_none_or(|max_clusters| clusters.len() <= max_clusters),
+                "{name} has {} clusters",
+                clusters.len()
+            );
             assert!(clusters.iter().all(|cluster| cluster.tenants().count() <= tenants), "{name} is overbooked");
             assert!(
                 self.has_admin || clusters.iter().all(|cluster| self.holders_of(cluster).count() <= tenants),
@@ -220,7 +225,7 @@ impl Simulation {
         }
     }
 
-    /// Takes one step on one cluster. Returns whether there was one to take.
+    /// Makes a worker's next write to one random cluster. Returns false if no cluster needs a write.
     fn act_as_provider(&mut self, is_faulty: bool) -> bool {
         let fails = is_faulty && self.rng.u8(..5) == 0;
         let step = |cluster: &Cluster| match (
@@ -271,10 +276,10 @@ impl Simulation {
     }
 
     fn check_settled(&mut self) {
-        for (name, tenants, most, warm) in PURPOSES {
+        for (name, tenants, max_clusters, warm) in PURPOSES {
             let clusters = self.clusters(name);
-            let is_full =
-                most == Some(clusters.len()) && clusters.iter().all(|cluster| cluster.tenants().count() == tenants);
+            let is_full = max_clusters == Some(clusters.len())
+                && clusters.iter().all(|cluster| cluster.tenants().count() == tenants);
             for request in self.planes.all::<ClusterRequestSpec>().filter(|request| request.spec.purpose == name) {
                 let bound: Vec<Key> = clusters
                     .iter()
@@ -294,7 +299,11 @@ impl Simulation {
                 );
             }
             let spare = clusters.iter().filter(|cluster| cluster.is_warm()).count();
-            assert_eq!(spare, warm.min(most.unwrap_or(usize::MAX) - (clusters.len() - spare)), "the pool of {name}");
+            assert_eq!(
+                spare,
+                warm.min(max_clusters.unwrap_or(usize::MAX) - (clusters.len() - spare)),
+                "the pool of {name}"
+            );
             for cluster in clusters.iter().filter(|cluster| !cluster.is_warm()) {
                 assert_eq!(
                     self.holders_of(cluster).filter(|request| cluster.binds(&request.tenant())).count(),

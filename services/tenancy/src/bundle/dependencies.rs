@@ -1,4 +1,4 @@
-//! A Bundle's `dependsOn`.
+//! Checks a Bundle's `spec.dependsOn`: whether its dependencies are healthy, and whether they form a cycle.
 
 use std::collections::BTreeSet;
 
@@ -31,10 +31,10 @@ pub(super) fn blocker(view: &View, bundle: &Bundle, cluster: &Cluster) -> Known<
 
 /// Whether a Bundle depends on itself, directly or through others.
 pub(super) fn is_circular(view: &View, bundle: &Bundle) -> Known<bool> {
-    let (mut open, mut seen) = (Vec::from_iter(&bundle.spec.depends_on), BTreeSet::new());
-    while let Some(name) = open.pop() {
+    let (mut to_visit, mut seen) = (Vec::from_iter(&bundle.spec.depends_on), BTreeSet::new());
+    while let Some(name) = to_visit.pop() {
         if let Some(key) = Bundle::named(name).filter(|_| seen.insert(&**name)) {
-            open.extend(view.spec_of::<BundleSpec>(&key)?.into_iter().flat_map(|other| &other.spec.depends_on));
+            to_visit.extend(view.spec_of::<BundleSpec>(&key)?.into_iter().flat_map(|other| &other.spec.depends_on));
         }
     }
     Ok(seen.contains(bundle.key.name()))

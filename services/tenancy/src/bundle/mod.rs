@@ -27,8 +27,9 @@ pub(crate) fn reconcile_cluster(view: &View, cluster: &Cluster) -> Known<Vec<Wri
         let Some(bundle) = view.spec_of::<BundleSpec>(key)? else { continue };
         let Some(key) = bundle.delivery_key(&cluster.key) else { continue };
         let old = view.spec_of::<DeliverySpec>(&key)?;
-        let is_settled = bundle.spec.rollout.is_some() || old.is_some_and(|old| old.spec.revision == bundle.revision());
-        if is_settled && bundle.selects(cluster) || bundle.spec.check().is_err() {
+        let is_current_or_has_rollout =
+            bundle.spec.rollout.is_some() || old.is_some_and(|old| old.spec.revision == bundle.revision());
+        if is_current_or_has_rollout && bundle.selects(cluster) || bundle.spec.check().is_err() {
             continue;
         }
         // So far only the Delivery's spec was read, so that its status changes do not trigger a new plan. Now read the
@@ -134,14 +135,15 @@ fn roll_out(
     let (payload, mut plan) = (bundle.payload(), Plan::idle());
     for (number, stage) in stages.iter().enumerate() {
         for &ClusterProgress { cluster, delivery, .. } in stage {
-            let has_turn = current_stage.is_none_or(|current_stage| number <= current_stage && !cluster.is_asleep());
+            let is_stage_due =
+                current_stage.is_none_or(|current_stage| number <= current_stage && !cluster.is_asleep());
             // Two kinds of cluster need not wait for their stage, because the change cannot break them: one that is
             // newer than the Bundle and has no Delivery yet, and one that already has exactly these objects.
             let is_harmless = match delivery {
                 None => cluster.meta.creation_timestamp > bundle.meta.creation_timestamp,
                 Some(old) => old.spec.has_payload_of(&payload),
             };
-            if has_turn || is_harmless {
+            if is_stage_due || is_harmless {
                 plan = plan.and(deliver(view, bundle, &payload, cluster, delivery)?);
             }
         }

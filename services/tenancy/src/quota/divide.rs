@@ -26,7 +26,7 @@ impl Demand {
     }
 }
 
-/// What one resource's shares should become.
+/// The next shares of one resource. Each list is in the order of the demands.
 pub(super) struct Division {
     /// The shares that may be handed out now.
     pub shares: Vec<i128>,
@@ -38,8 +38,9 @@ pub(super) struct Division {
     pub is_scarce: bool,
 }
 
-/// How many spaces give up idle quota at a time, unless that is too little. Each cut is a write to a cluster, so taking
-/// a little from every space would make a new space cost more with each one that exists.
+/// How many spaces, the *donors*, give up idle quota at a time. More are added if their idle quota is not enough. Each
+/// cut is a write to a cluster, so taking a little from every space would make the writes for each new space grow with
+/// the number of spaces.
 const DONORS: usize = 3;
 
 /// Chooses the demands among which idle quota is redistributed when some lack room: those that lack room, and a few
@@ -82,17 +83,17 @@ pub(super) fn divide(quota: i128, unit: i128, demands: &[Demand]) -> Division {
     };
     // Demands that already have room for their refused object go first. A controller may take minutes to retry, and if
     // the room were given to another demand meanwhile, the object would be refused again.
-    let (served, unserved): (Vec<usize>, Vec<usize>) =
+    let (with_room, without_room): (Vec<usize>, Vec<usize>) =
         reachable.iter().partition(|i| demands[**i].room() >= demands[**i].refused);
-    for i in served.into_iter().chain(unserved) {
+    for i in with_room.into_iter().chain(without_room) {
         grant(i, demands[i].refused, &mut idle);
     }
     for &i in &reachable {
-        let (_, has) = grant(i, 0, &mut idle);
-        grant(i, (demands[i].asked - demands[i].used).min(has + idle), &mut idle);
+        let (_, granted_room) = grant(i, 0, &mut idle);
+        grant(i, (demands[i].asked - demands[i].used).min(granted_room + idle), &mut idle);
     }
-    let (contested, mut is_starved, mut is_scarce) = (idle, vec![false; demands.len()], false);
-    for &i in reachable.iter().filter(|i| demands[**i].step <= contested) {
+    let (idle_before_steps, mut is_starved, mut is_scarce) = (idle, vec![false; demands.len()], false);
+    for &i in reachable.iter().filter(|i| demands[**i].step <= idle_before_steps) {
         is_starved[i] = demands[i].room() < demands[i].step;
         is_scarce |= !grant(i, demands[i].step, &mut idle).0;
     }

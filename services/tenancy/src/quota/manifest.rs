@@ -51,7 +51,8 @@ struct ChildQuotaSpec<'a> {
     quota: core::ResourceQuotaSpec,
 }
 
-/// A ResourceQuota's scopes are immutable. So the name includes their hash, and other scopes make a new ResourceQuota.
+/// A ResourceQuota's scopes are immutable. So the name includes their hash, and a change of scopes creates a new
+/// ResourceQuota.
 fn resource_quota_name(quota: &AccountQuota) -> String {
     let Limits { scopes, scope_selector, .. } = &quota.spec.quota;
     let name = format!("{}{}", well_known::QUOTA_PREFIX, names::shorten(quota.key.name(), 200));
@@ -61,7 +62,7 @@ fn resource_quota_name(quota: &AccountQuota) -> String {
     format!("{name}-{}", names::hash(&[&to_text((scopes, scope_selector))]))
 }
 
-/// The quota's scopes with the share's amounts.
+/// A ResourceQuota spec with the quota's scopes, and the share's amounts as its limits.
 fn resource_quota_spec(limits: &Limits, share: &Share) -> core::ResourceQuotaSpec {
     let unless_empty = |list: &[String]| (!list.is_empty()).then(|| list.to_vec());
     let requirement = |ScopeRequirement { scope_name, operator, values }: &ScopeRequirement| {

@@ -1,8 +1,8 @@
 //! Reconciles one AccountQuota. It is split into *shares*, one for each space and child plane of the account. A share
 //! is delivered as a ResourceQuota, which the cluster's own admission enforces, or as a child plane's AccountQuota.
 //!
-//! A new share is first stored in the AccountQuota's status, by a conditional write, and is delivered only from there.
-//! So two replicas that both believe that they lead cannot both hand out the same quota.
+//! A new share is first stored in the AccountQuota's status, by a conditional write, and only a share that is stored
+//! there is delivered. So two replicas that both believe that they lead cannot both hand out the same quota.
 //!
 //! - `split` works out the next shares from the stored ones and the clusters' reports.
 //! - `divide` does the arithmetic for one resource.
@@ -35,7 +35,7 @@ use crate::{
 /// The phase of a quota whose spec cannot be used.
 const INVALID: &str = "Invalid";
 
-/// Where a share is enforced: in a space or, without one, in the child plane `cluster`.
+/// Where a share is enforced: in a space or, if `space` is `None`, in the child plane `cluster`.
 struct Destination<'a> {
     cluster: &'a Cluster,
     space: Option<&'a Space>,
@@ -150,12 +150,12 @@ impl ShareDelivery<'_> {
             let space = self.delivered.and_then(|delivered| delivered.spec.space.as_ref());
             // A space that is missing without having been deleted, as after a restore, still has its namespace in the
             // cluster. Deleting its ResourceQuota would leave that namespace without a limit.
-            let is_kept = space.is_some_and(|space| {
+            let is_space_lost = space.is_some_and(|space| {
                 SpaceSpec::key(&space.name).is_some_and(|key| {
                     view.count(Term::DeliveriesFor(key.clone())) > 0 && view.last_seen::<SpaceSpec>(&key).is_none()
                 })
             });
-            return Ok(self.delivered.filter(|_| !is_kept).and_then(delivery::delete));
+            return Ok(self.delivered.filter(|_| !is_space_lost).and_then(delivery::delete));
         };
         let stored = quota.status.detail.namespaces.iter().find(|share| holder.has(share));
         // After a restore the status can be older than the Delivery. An older share must not replace a newer one.
@@ -170,7 +170,7 @@ impl ShareDelivery<'_> {
         .0)
     }
 
-    /// What keeps its cluster from enforcing a share.
+    /// Why the destination's cluster does not enforce this share, or why the space's quota annotation is invalid.
     fn blocker(&self) -> Option<Blocker> {
         let Destination { cluster, space } = self.destination.as_ref()?;
         if !cluster.takes_deliveries() {
@@ -258,7 +258,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         }
         _ => Readiness::ready("Enforced", Reason::Enforced, "each cluster enforces its shares"),
     };
-    let late = next.namespaces.iter().filter_map(split::late_from).filter(|late| *late > view.now);
+    let late = next.namespaces.iter().filter_map(split::overdue_at).filter(|late| *late > view.now);
     let recheck = late.chain(next.turn_ends_at).min();
     // Remove the annotation `berth.dev/release` once the status reflects it. If it stayed, it would also give up the
     // cluster's shares in a later outage, which nobody has asked for.
@@ -277,6 +277,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     Ok(plan.and(quota.update_status(&status, next, view.now).or(remove_annotation)).recheck_at(recheck))
 }
 
+/// Whether some share is waiting for a cluster's confirmation.
 fn is_moving(split: &AccountQuotaStatus) -> bool {
     split.namespaces.iter().any(|share| share.state == ShareState::Moving)
 }

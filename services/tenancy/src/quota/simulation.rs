@@ -19,7 +19,7 @@ fn amounts(pods: i128, millicpu: i128) -> Amounts {
 #[derive(Default)]
 struct SimulatedSpace {
     holder: Holder,
-    /// What the cluster enforces, and its serial.
+    /// The serial and the amounts of the share that the cluster enforces.
     enforced: Option<(i64, Amounts)>,
     /// Each pod's CPU.
     pods: Vec<i128>,
@@ -35,7 +35,7 @@ impl SimulatedSpace {
         amounts(self.pods.len() as i128, self.pods.iter().sum())
     }
 
-    /// The cluster's own admission.
+    /// Creates a pod if the cluster's quota admission allows it. Returns whether it did.
     fn create(&mut self, cpu: i128) -> bool {
         self.pods.push(cpu);
         let fits =
@@ -61,7 +61,7 @@ struct World {
     status: AccountQuotaStatus,
     spaces: Vec<SimulatedSpace>,
     now: Time,
-    /// The chance that a message moves in one tick.
+    /// The chance that a waiting message is passed on in one tick.
     delivery_chance: f64,
     writes: usize,
 }
@@ -127,7 +127,7 @@ impl World {
         }
     }
 
-    /// Ticks until a condition holds, and fails if that takes longer than this.
+    /// Ticks until a condition holds, and fails if that takes longer than `limit`.
     fn within(&mut self, limit: TimeDelta, what: &str, mut holds: impl FnMut(&mut Self) -> bool) {
         let deadline = self.now + limit;
         while !holds(self) {

@@ -13,7 +13,8 @@ use regex_lite::Regex;
 use super::divide::{Demand, Division, divide};
 
 /// When a pod without a controller is refused, no Event tells us which space needs quota. So while there is too little
-/// to give every space room for one more object, the spaces take turns at having it. The first turn is this long.
+/// to give every space room for one more object, the spaces take turns at having it. This is the length of the first
+/// turn.
 const FIRST_TURN: TimeDelta = TimeDelta::milliseconds(800);
 /// The length of each later turn.
 const TURN: TimeDelta = TimeDelta::milliseconds(1500);
@@ -25,7 +26,7 @@ const CONFIRMED_WITHIN: TimeDelta = TimeDelta::seconds(2);
 
 /// The time after which an unconfirmed share counts as late; `None` if the share is not waiting for confirmation. A
 /// share's serial is the time of its last change, in milliseconds.
-pub(super) fn late_from(share: &Share) -> Option<Time> {
+pub(super) fn overdue_at(share: &Share) -> Option<Time> {
     Time::from_timestamp_millis(share.serial)
         .filter(|_| share.state == ShareState::Moving)?
         .checked_add_signed(CONFIRMED_WITHIN)
@@ -86,7 +87,8 @@ impl<'a> Limit<'a> {
         Self { resource, quota: *quota, granularity }
     }
 
-    /// An amount that a tenant has asked for. A count is rounded down, since a ResourceQuota refuses fractions of it.
+    /// This resource's amount in what a tenant has asked for. A count of objects is rounded down, since a ResourceQuota
+    /// does not accept a fractional count.
     fn asked(&self, amounts: &Amounts) -> i128 {
         let asked = amount(amounts, self.resource);
         asked - if self.granularity.is_none() { asked % Quantity::ONE.0 } else { 0 }
@@ -97,14 +99,15 @@ impl<'a> Limit<'a> {
 fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder, now: Time) -> Entry<'a> {
     let blank = Share { namespace: holder.namespace.clone(), cluster: holder.cluster.clone(), ..Share::default() };
     let mut share = old.cloned().unwrap_or(blank);
-    // If the status was lost or restored from a backup, the Delivery has the newer share. Go on from that one.
+    // If the status was lost or restored from a backup, the Delivery has the newer share. Continue from the Delivery's
+    // share.
     if let Some((serial, delivered)) = holder.delivered.as_ref().filter(|(serial, _)| *serial > share.serial) {
         (share.serial, share.status.hard) = (*serial, delivered.clone());
     }
     let before = std::mem::take(&mut share.status);
     let is_released = !holder.is_reachable && (holder.is_released || share.state == ShareState::Released);
-    let none = QuotaReport::default();
-    let report = holder.report.as_ref().filter(|_| !is_released).unwrap_or(&none);
+    let empty_report = QuotaReport::default();
+    let report = holder.report.as_ref().filter(|_| !is_released).unwrap_or(&empty_report);
     let is_confirmed = holder.report.is_some() && report.serial == share.serial && share.serial > 0;
     share.state = match (holder.is_reachable, is_confirmed) {
         _ if is_released => ShareState::Released,
@@ -114,34 +117,36 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder, now: T
     };
     let rise =
         |resource: &str| before.used.get(resource).map_or(0, |old| amount(&report.status.used, resource) - old.0);
-    let pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
+    let new_pods = (rise("pods").max(rise("count/pods")) / Quantity::ONE.0).max(1);
     for &Limit { resource, granularity, .. } in limits {
-        let own = if is_released { 0 } else { amount(&before.hard, resource) };
+        let hard_limit = if is_released { 0 } else { amount(&before.hard, resource) };
         // Drop the previous `held` amount once the cluster has confirmed this share. Also drop it if the cluster
         // reports a later serial, as after a restore of the plane, because the worker never applies an earlier share
         // over a later one.
-        let earlier = if is_confirmed || is_released || report.serial > share.serial {
+        let earlier_held = if is_confirmed || is_released || report.serial > share.serial {
             0
         } else {
             amount(&before.held, resource)
         };
         let Usage { hard, used, held, wanted } = &report.status;
-        let held_at_most =
-            [hard, used, held].map(|amounts| amount(amounts, resource)).into_iter().fold(own.max(earlier), i128::max);
-        share.status.hard.insert(resource.clone(), Quantity(own));
+        let held_at_most = [hard, used, held]
+            .map(|amounts| amount(amounts, resource))
+            .into_iter()
+            .fold(hard_limit.max(earlier_held), i128::max);
+        share.status.hard.insert(resource.clone(), Quantity(hard_limit));
         share.status.held.insert(resource.clone(), Quantity(held_at_most));
         share.status.used.extend(used.get_key_value(resource).map(|(resource, used)| (resource.clone(), *used)));
         share.status.wanted.extend(wanted.get_key_value(resource).map(|(resource, room)| (resource.clone(), *room)));
         // Estimate the size of the space's next object as the smallest increase in usage per pod seen so far.
         if rise(resource) > 0 && granularity.is_some() {
-            let step = Quantity((rise(resource) / pods).max(1));
+            let step = Quantity((rise(resource) / new_pods).max(1));
             share.step.entry(resource.clone()).and_modify(|old| *old = step.min(*old)).or_insert(step);
         }
     }
     share.step.retain(|resource, _| limits.iter().any(|limit| limit.resource == resource));
     Entry {
         holder,
-        is_late: late_from(&share).is_some_and(|late| late <= now),
+        is_late: overdue_at(&share).is_some_and(|late| late <= now),
         has_grown: limits.iter().any(|limit| rise(limit.resource) > 0),
         share,
     }
@@ -150,14 +155,14 @@ fn observe<'a>(limits: &[Limit], old: Option<&Share>, holder: &'a Holder, now: T
 fn divide_all<'a>(limits: &[Limit<'a>], entries: &[Entry]) -> Vec<(&'a String, Division)> {
     let division = |limit @ Limit { resource, .. }: &Limit<'a>| {
         let unit = limit.granularity.unwrap_or(Quantity::ONE.0);
-        let usual =
+        let default_step =
             entries.iter().filter_map(|entry| entry.share.step.get(*resource)).min().map_or(unit, |step| step.0);
         let demand = |Entry { holder, share, is_late, .. }: &Entry| Demand {
             is_late: *is_late,
             share: amount(&share.status.hard, resource),
             held: amount(&share.status.held, resource),
             used: amount(&share.status.used, resource),
-            step: share.step.get(*resource).map_or(usual, |step| step.0),
+            step: share.step.get(*resource).map_or(default_step, |step| step.0),
             refused: limit.asked(&share.status.wanted),
             asked: limit.asked(&holder.asked),
             // After a restore, `held` is a pessimistic guess until the cluster has reported. Treat the holder as
@@ -196,9 +201,9 @@ pub(super) fn split(
     entries.sort_by_key(|entry| stored(entry.holder).map_or(usize::MAX, |(position, _)| position));
 
     let (now, mut turn_ends_at, mut rests_at) = (now.trunc_subsecs(3), old.turn_ends_at, old.rests_at);
-    let is_as_before =
+    let has_same_usage =
         |entry: &Entry| stored(entry.holder).is_some_and(|(_, old)| old.status.used == entry.share.status.used);
-    if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(is_as_before) {
+    if is_edited || entries.len() != old.namespaces.len() || !entries.iter().all(has_same_usage) {
         // The spec, the set of spaces or their usage has changed, so the turns start again. Spaces that have room keep
         // it for now, and those that have just filled their shares come next.
         reorder(limits, &mut entries, |is_starved, has_grown| u8::from(is_starved) * (2 - u8::from(has_grown)));
@@ -221,12 +226,15 @@ pub(super) fn split(
             share.status.hard.insert((*resource).clone(), new);
             share.status.held.entry((*resource).clone()).and_modify(|held| *held = new.max(*held));
         }
-        let known = stored(holder).map(|(_, old)| old).filter(|old| old.serial == share.serial);
-        let newest = holder.report.as_ref().map_or(0, |report| report.serial);
-        if is_edited || newest > share.serial || known.is_none_or(|old| old.status.hard != share.status.hard) {
+        let stored_share = stored(holder).map(|(_, old)| old).filter(|old| old.serial == share.serial);
+        let reported_serial = holder.report.as_ref().map_or(0, |report| report.serial);
+        if is_edited
+            || reported_serial > share.serial
+            || stored_share.is_none_or(|old| old.status.hard != share.status.hard)
+        {
             // Derive the serial from the current time. With a plain counter, a restored plane would reuse serials that
             // its clusters have already confirmed for other shares.
-            share.serial = share.serial.max(newest).saturating_add(1).max(now.timestamp_millis());
+            share.serial = share.serial.max(reported_serial).saturating_add(1).max(now.timestamp_millis());
             if share.state == ShareState::Confirmed {
                 share.state = ShareState::Moving;
             }
@@ -246,6 +254,7 @@ pub(super) fn split(
     AccountQuotaStatus { turn_ends_at, rests_at, ..next }
 }
 
+/// A status with only the usage totals: for the whole quota, and for each cluster.
 fn sums(hard: &Amounts, entries: &[Entry]) -> AccountQuotaStatus {
     let (mut total, mut clusters) = (Usage::default(), BTreeMap::<&Ref, Usage>::new());
     total.used = hard.keys().map(|resource| (resource.clone(), Quantity(0))).collect();

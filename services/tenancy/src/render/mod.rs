@@ -1,4 +1,4 @@
-//! From a Template and an instance's parameters to the objects for one space. Pure.
+//! Renders a Template, with an instance's parameters, into the objects for one space. It does no I/O.
 
 pub mod substitute;
 #[cfg(test)]
@@ -12,8 +12,9 @@ use serde_json::Value;
 use substitute::{Filler, Meaning};
 
 const MAX_PARAMETERS: usize = 256;
-/// The longest value that is validated. Matching takes time in proportion to a value's length times its pattern's size.
-/// Without a limit on both, one instance could block the whole service.
+/// The most bytes of parameter values that are matched against validation patterns, for one instance in all. Matching
+/// takes time in proportion to a value's length times its pattern's size. Without a limit on both, one instance could
+/// block the whole service.
 const MAX_VALIDATED_BYTES: usize = 16 << 10;
 const MAX_PATTERN_BYTES: usize = 32 << 10;
 

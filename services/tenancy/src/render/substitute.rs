@@ -8,7 +8,8 @@ use serde_json::Value;
 
 /// The value of a parameter, and where it came from.
 pub enum Meaning {
-    /// Text that someone other than the Template's author may have chosen.
+    /// An instance's argument or a built-in value. Someone other than the Template's author may have chosen it, so it
+    /// is never parsed as a list or a map.
     Given(String),
     /// The Template's own default, which may be a list or a map.
     Default(String),
@@ -33,7 +34,7 @@ fn scalar(text: String) -> Value {
 }
 
 impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
-    /// `look_up` gives `None` for a name that is to stay as it is.
+    /// `look_up` returns a name's value, or `None` for a name that must not be substituted.
     pub fn new(look_up: LookUp) -> Self {
         Self { look_up, added: 0 }
     }
@@ -81,18 +82,18 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
     }
 
     fn fill_string(&mut self, text: &str) -> Result<Value, String> {
-        let whole = text.strip_prefix("${{").and_then(|rest| rest.strip_suffix("}}")).filter(|name| is_name(name));
-        let Some(name) = whole else { return self.fill_text(text).map(Value::String) };
+        let sole_name = text.strip_prefix("${{").and_then(|rest| rest.strip_suffix("}}")).filter(|name| is_name(name));
+        let Some(name) = sole_name else { return self.fill_text(text).map(Value::String) };
         Ok(match self.meaning(name)? {
             None => format!("${{{name}}}").into(),
             Some(Meaning::Default(text))
                 if text.contains(['[', '{', '\n', '"']) || text.contains(": ") || text.starts_with("- ") =>
             {
                 let parsed = manifest::weighed_documents(text.as_bytes());
-                let (mut documents, weight) = parsed.map_err(|error| format!("the default of {name}: {error}"))?;
+                let (mut documents, parsed_size) = parsed.map_err(|error| format!("the default of {name}: {error}"))?;
                 // The default's text is counted already. Count what parsing has added too, since YAML aliases can
                 // expand a short text into a huge value.
-                self.add(weight.saturating_sub(text.len()))?;
+                self.add(parsed_size.saturating_sub(text.len()))?;
                 documents.pop().unwrap_or_default()
             }
             Some(Meaning::Given(text) | Meaning::Default(text)) => scalar(text),

@@ -22,8 +22,8 @@ use crate::{
     placement, quota,
 };
 
-/// The views service deletes a space that it has created and that fails to open. If such a space is still there after
-/// this long, the views service must have crashed, and the space is deleted here.
+/// The views service deletes a space that it has created and that fails to open. If such a space is still stalled this
+/// long after its creation, the views service must have crashed, and this service deletes the space.
 const CREATION_TIMEOUT: TimeDelta = TimeDelta::seconds(60);
 
 /// A space's Account: `Ok(None)` if it names none, and `Err` if the one that it names is not there.
@@ -148,7 +148,8 @@ fn report(view: &View, space: &Space, blocker: Option<Blocker>, plan: Plan) -> P
     plan.and(write)
 }
 
-/// The patch that records a space's cluster, id and account on it, and adds the finalizer; `None` if that is done.
+/// The patch that records a space's cluster, id and account on it, and adds the finalizer; `None` if the space has all
+/// of those already.
 fn record_placement(view: &View, space: &Space, account: Option<&Account>) -> Result<Option<Write>, Blocker> {
     let not_placed = |refusal: berth_model::placement::Refusal| Blocker::stalled(Reason::NoSeat, refusal.to_string());
     let cluster = match (account, space.cluster()) {

@@ -47,7 +47,7 @@ fn subjects(account: &Account) -> Vec<rbac::Subject> {
 }
 
 /// The subjects of the members' RoleBinding in the platform plane. A team from `berth user add` can authenticate under
-/// several user names, so all of them are bound if the Account lists one.
+/// several user names, so all of those names are bound if the Account lists any of them.
 fn plane_subjects(view: &View, account: &Account) -> Vec<rbac::Subject> {
     let mut all = subjects(account);
     let members: Vec<String> =
@@ -102,15 +102,15 @@ pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluste
     delivery_spec(space, cluster, objects)
 }
 
-/// The Delivery as it is, without its RoleBindings. The namespace and its data stay, and nobody has access.
+/// The existing Delivery's spec, without its RoleBindings. The namespace and its data stay, and nobody has access.
 pub(super) fn without_bindings(space: &Space, cluster: &Cluster, delivered: &Delivery) -> DeliverySpec {
     let objects = delivered.spec.objects.iter().map(to_value);
     delivery_spec(space, cluster, objects.filter(|object| object.kind() != Kind::RoleBinding.name()).collect())
 }
 
-/// The write that brings the members' RoleBinding in the platform plane up to date; `None` if it is. That binding lets
-/// them request access and, if their role allows it, create TemplateInstances and delete the space. It does not let
-/// them run anything in the plane.
+/// The write that brings the members' RoleBinding in the platform plane up to date; `None` if it is up to date. That
+/// binding lets them request access and, if their role allows it, create TemplateInstances and delete the space. It
+/// does not let them run anything in the plane.
 pub(crate) fn reconcile_member_binding(view: &View, space: &Space, account: Option<&Account>) -> Known<Option<Write>> {
     let Ok(key) = Key::platform(Kind::RoleBinding, space.key.name(), MemberBindingSpec::NAME) else { return Ok(None) };
     let desired = account.filter(|account| {
@@ -138,7 +138,7 @@ pub(crate) fn reconcile_member_binding(view: &View, space: &Space, account: Opti
 }
 
 /// The keys of the labels and annotations that a space has from its account. They are recorded in an annotation, so
-/// that a key which the account drops can be told from one that an admin has set, and removed.
+/// that a key which the account drops can be removed from the space, without removing the keys that an admin has set.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 struct InheritedKeys {
@@ -154,24 +154,25 @@ pub(super) fn inherit_metadata(space: &Space, account: Option<&Account>) -> Opti
     if account.is_some_and(|account| account.spec.check().is_err()) {
         return None;
     }
-    let given = account.map(|account| account.spec.space.space_template.metadata.clone()).unwrap_or_default();
+    let from_account = account.map(|account| account.spec.space.space_template.metadata.clone()).unwrap_or_default();
     let recorded = space.meta.annotation(well_known::FROM_ACCOUNT);
     let before: InheritedKeys = recorded.and_then(|keys| serde_json::from_str(keys).ok()).unwrap_or_default();
     let may_inherit = |key: &&String| !SpaceSpec::is_bookkeeping(key) && *key != berth_model::manifest::LAST_APPLIED;
     let keys_of = |map: &BTreeMap<String, String>| map.keys().filter(may_inherit).cloned().collect();
-    let now = InheritedKeys { annotations: keys_of(&given.annotations), labels: keys_of(&given.labels) };
+    let current_keys =
+        InheritedKeys { annotations: keys_of(&from_account.annotations), labels: keys_of(&from_account.labels) };
 
     let mut patch = json!({});
-    for (field, before, given, present) in [
-        ("labels", &before.labels, &given.labels, &space.meta.labels),
-        ("annotations", &before.annotations, &given.annotations, &space.meta.annotations),
+    for (field, before, from_account, present) in [
+        ("labels", &before.labels, &from_account.labels, &space.meta.labels),
+        ("annotations", &before.annotations, &from_account.annotations, &space.meta.annotations),
     ] {
-        let keys = before.iter().chain(given.keys()).filter(may_inherit);
-        for key in keys.filter(|key| given.get(*key) != present.get(*key)) {
-            patch[field][key] = json!(given.get(key));
+        let keys = before.iter().chain(from_account.keys()).filter(may_inherit);
+        for key in keys.filter(|key| from_account.get(*key) != present.get(*key)) {
+            patch[field][key] = json!(from_account.get(key));
         }
     }
-    let record = (now != InheritedKeys::default()).then(|| to_text(now));
+    let record = (current_keys != InheritedKeys::default()).then(|| to_text(current_keys));
     if record.as_deref() != recorded {
         patch["annotations"][well_known::FROM_ACCOUNT] = json!(record);
     }

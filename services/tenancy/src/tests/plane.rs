@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::Tenancy;
 
-/// No worker runs here, so that a test can look at the state between a Delivery's creation and its confirmation.
+/// The test fixture. No worker runs in it, so that a test can look at the state between a Delivery's creation and its
+/// confirmation.
 pub struct Plane {
     planes: Planes,
     tenancy: Runner<Tenancy>,
@@ -39,7 +40,7 @@ impl Plane {
         plane
     }
 
-    /// The same, with the open space `shop` of that account.
+    /// Like [`Self::new`], with the open space `shop` of that account.
     pub fn with_open_space() -> Self {
         let mut plane = Self::new();
         plane.add_space("shop");
@@ -121,7 +122,7 @@ impl Plane {
         deliveries.filter(|it| it.spec.source.kind == source.name()).map(|delivery| delivery.key.clone()).collect()
     }
 
-    /// The objects in those Deliveries.
+    /// The objects in the Deliveries whose source is of this kind.
     pub fn delivered(&self, source: Kind) -> Vec<Value> {
         self.deliveries(source)
             .iter()

@@ -1,4 +1,4 @@
-//! The AccountQuota's planner. The arithmetic of the split has its own simulation.
+//! Tests the AccountQuota's planner. `quota/simulation.rs` tests how the shares are computed.
 
 use berth_model::{Key, Kind, well_known};
 use serde_json::json;

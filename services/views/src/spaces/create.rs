@@ -1,4 +1,5 @@
-//! Creates a space: reserves it on the Account, creates its namespace, and waits until it is open, or deletes it again.
+//! Creates a space: reserves it on the Account, creates its namespace, and waits until it is open, or deletes it if it
+//! fails to open.
 //!
 //! The reservation is a conditional write to the Account's status. That is what keeps concurrent requests, on any
 //! number of replicas, from together exceeding the account's limit.
@@ -33,7 +34,7 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 
 /// Refuses names that Berth or Kubernetes will use for a namespace. Members can read the Secrets in their space's
-/// namespace, and would get those that are later put there.
+/// namespace, so a space with such a name would expose the Secrets that Berth or Kubernetes later put there.
 pub(super) fn check_name(name: &str) -> Result<(), ApiError> {
     name.parse::<DnsLabel>().map_err(|error| ApiError::invalid(name, "metadata.name", error))?;
     if ["clusters", "accessrequests"].contains(&name) || ["kube-", "berth-"].iter().any(|start| name.starts_with(start))
@@ -126,8 +127,8 @@ impl Views {
         check_name(&desired.name)?;
         let is_admin = self.is_allowed(&request.caller, "create", NAMESPACES, "").await?;
         let edit = desired.edit(&Markings::default(), Markings::default(), is_admin)?;
-        let own = || self.memberships.of(&request.caller)?.pop_first();
-        let account = Some(desired.account.clone()).filter(|named| !named.is_empty()).or_else(own);
+        let callers_first_account = || self.memberships.of(&request.caller)?.pop_first();
+        let account = Some(desired.account.clone()).filter(|named| !named.is_empty()).or_else(callers_first_account);
         let guard = self.placement_lock(&account.unwrap_or_default()).lock_owned().await;
         let (account, cluster) = loop {
             match self.reserve(request, &desired, is_admin).await? {
@@ -159,7 +160,7 @@ impl Views {
         desired: &DesiredSpace,
         is_admin: bool,
     ) -> Result<Option<(Option<Account>, Ref)>, ApiError> {
-        let (own, clusters) =
+        let (namespace_path, clusters) =
             (Resource::NAMESPACES.object("", &desired.name), ViewKind::Clusters.resource().within(""));
         // Read all Accounts and not only the caller's, because a cluster's load is the number of spaces that all
         // accounts have on it.
@@ -168,7 +169,7 @@ impl Views {
             self.list_stored(&clusters)
         )?;
         let account = choose_account(&visibility, &desired.account, is_admin)?;
-        if self.api.get(&own).await?.is_some() {
+        if self.api.get(&namespace_path).await?.is_some() {
             return Err(name_taken(&desired.name));
         }
         let mut placements = account.map(|account| account.status.detail.namespaces.clone()).unwrap_or_default();
@@ -215,21 +216,23 @@ impl Views {
         Ok(placements)
     }
 
-    /// Returns a new space once its members can use it. One that cannot open is deleted.
+    /// Returns a new space once its members can use it. A space that fails to open is deleted.
     pub(super) async fn await_opening(&self, mut stored: Value) -> Result<Value, ApiError> {
         let first = Space::from_platform(&stored)?;
         let (path, deadline, mut stalled_since) = (Path::from(&first.key), Instant::now() + OPEN_TIMEOUT, None);
         loop {
             let space = Space::from_platform(&stored)?;
             let (status, is_late) = (&space.status, Instant::now() > deadline);
-            let is_new = space.meta.annotations.contains_key(well_known::INITIALIZING);
+            let is_initializing = space.meta.annotations.contains_key(well_known::INITIALIZING);
             if space.meta.is_deleting() || space.meta.uid != first.meta.uid {
                 return Err(ApiError::new(
                     409,
                     format!("the space was deleted before it opened: {}", status.message()),
                 ));
             }
-            if status.is_ready() || status.detail.is_open && is_late || !is_new && status.phase != space_phase::OPENING
+            if status.is_ready()
+                || status.detail.is_open && is_late
+                || !is_initializing && status.phase != space_phase::OPENING
             {
                 return Ok(space_view(&space, &stored));
             }

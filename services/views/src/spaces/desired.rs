@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 
 use crate::error::ApiError;
 
-/// A Space as it was sent.
+/// A Space as the caller has sent it.
 pub(super) struct DesiredSpace {
     pub name: String,
-    /// Empty if it names none.
+    /// Empty if the Space names no account.
     pub account: String,
-    /// `None` if it names no cluster. The namespace is empty if it names only the cluster's name.
+    /// `None` if the Space names no cluster. The namespace is empty if the Space gives only the cluster's name.
     pub cluster: Option<Ref>,
     metadata: Markings,
 }
 
 /// A change to a namespace's labels and annotations.
 pub(super) struct MetadataEdit {
-    /// As a merge patch of the metadata.
+    /// The change, as a merge patch of the namespace's `metadata`.
     pub patch: Value,
     /// Whether it changes anything that a member may not change on an existing space.
     pub needs_admin: bool,

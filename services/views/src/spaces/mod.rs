@@ -20,7 +20,7 @@ use crate::{
     views::Views,
 };
 
-/// How often an edit is tried. The tenancy service writes to the namespace too, and the caller should not see a
+/// How many times an edit is tried. The tenancy service writes to the namespace too, and the caller should not see a
 /// conflict that comes from that.
 const ATTEMPTS: usize = 5;
 
@@ -107,13 +107,15 @@ impl Views {
     pub(crate) async fn delete_space(&self, request: &ApiRequest, name: &str) -> Result<Value, ApiError> {
         let (stored, visible) = self.get(&request.caller, ViewKind::Spaces, name).await?;
         let space = Space::from_platform(&stored)?;
-        // Deleting it again succeeds without a check of RBAC, because the members' RoleBinding may be gone by now.
+        // Deleting a space that is already being deleted succeeds without a check of RBAC, because the members'
+        // RoleBinding may be gone by now.
         if space.meta.is_deleting() {
             return Ok(visible);
         }
         let remedy = format!("Members can if their account's spec.space.clusterRole is {SPACE_ADMIN}");
         self.require(&request.caller, "delete", NAMESPACES, name, &remedy).await?;
-        // The uid keeps a new space of the same name from being deleted. The caller's own preconditions are merged in.
+        // The uid precondition keeps a newer space of the same name from being deleted. The caller's own preconditions
+        // are merged in.
         let given = request.delete_options.preconditions.clone().unwrap_or_default();
         let options = to_value(DeleteOptions {
             preconditions: Some(Preconditions { uid: given.uid.or(Some(space.meta.uid.clone())), ..given }),
