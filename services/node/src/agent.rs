@@ -26,11 +26,12 @@ use crate::{disk, images::Imports};
 const HEALTH_CHECKS: [(&str, u16, &str); 3] =
     [("kubelet", 10248, "/healthz"), ("kube-proxy", 10256, "/healthz"), ("coredns", 8181, "/ready")];
 
-/// The problems that the node's other tasks have reported, each of which would keep a pod from starting.
-pub(crate) struct Readiness(Mutex<Obstacles>);
+/// The node's readiness, which `/readyz` reports. The node's other tasks each record here why a pod could not start
+/// yet.
+pub(crate) struct Readiness(Mutex<NotReadyReasons>);
 
 #[derive(Default)]
-struct Obstacles {
+struct NotReadyReasons {
     control_plane: Option<String>,
     programs: Option<String>,
     node: Option<String>,
@@ -49,41 +50,41 @@ impl Readiness {
         readiness
     }
 
-    fn obstacles(&self) -> MutexGuard<'_, Obstacles> {
+    fn reasons(&self) -> MutexGuard<'_, NotReadyReasons> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn set_control_plane(&self, has_started: bool) {
-        self.obstacles().control_plane = (!has_started).then(|| "the control plane is starting".into());
+        self.reasons().control_plane = (!has_started).then(|| "the control plane is starting".into());
     }
 
     pub fn set_programs(&self, state: anyhow::Result<()>) {
-        self.obstacles().programs = state.err().map(|error| format!("{error:#}"));
+        self.reasons().programs = state.err().map(|error| format!("{error:#}"));
     }
 
     pub fn set_network(&self, state: anyhow::Result<()>) {
-        self.obstacles().network = state.err().map(|error| format!("{error:#}"));
+        self.reasons().network = state.err().map(|error| format!("{error:#}"));
     }
 
     pub fn set_dns(&self, state: anyhow::Result<()>) {
-        self.obstacles().dns = state.err().map(|error| format!("{error:#}"));
+        self.reasons().dns = state.err().map(|error| format!("{error:#}"));
     }
 
     pub fn set_node(&self, node: Option<&Node>) {
-        self.obstacles().node = node.map_or(Some("the kubelet has not registered yet".into()), obstacle_on);
+        self.reasons().node = node.map_or(Some("the kubelet has not registered yet".into()), why_not_ready);
     }
 
     pub fn note_node_deletion(&self) {
         self.set_node(None);
-        self.obstacles().is_node_deleted = true;
+        self.reasons().is_node_deleted = true;
     }
 
     pub fn take_node_deletion(&self) -> bool {
-        std::mem::take(&mut self.obstacles().is_node_deleted)
+        std::mem::take(&mut self.reasons().is_node_deleted)
     }
 
     fn check(&self) -> anyhow::Result<()> {
-        let Obstacles { control_plane, programs, node, network, dns, .. } = &*self.obstacles();
+        let NotReadyReasons { control_plane, programs, node, network, dns, .. } = &*self.reasons();
         [programs, control_plane, node, network, dns]
             .into_iter()
             .flatten()
@@ -94,7 +95,7 @@ impl Readiness {
 
 /// Why kube-scheduler would not place pods on a Node. A cordon or a taint that the cluster's admin has set is
 /// deliberate, and is ignored.
-fn obstacle_on(node: &Node) -> Option<String> {
+fn why_not_ready(node: &Node) -> Option<String> {
     let conditions = node.status.iter().flat_map(|status| status.conditions.iter().flatten());
     match conditions.into_iter().find(|condition| condition.type_ == "Ready") {
         Some(ready) if ready.status == "True" => {}
@@ -130,8 +131,8 @@ fn respond(result: anyhow::Result<()>, code: StatusCode) -> Response {
     }
 }
 
-/// Also asks the node's programs for their health, because after a restart the Node's status may still say Ready before
-/// they run.
+/// Answers the readiness probe. Besides reading [`Readiness`], it calls the health endpoints of the node's programs,
+/// because after a restart the Node's status may still say Ready before they run.
 async fn readyz(State(readiness): State<Arc<Readiness>>) -> Response {
     let check = async {
         disk::check()?;
@@ -145,7 +146,7 @@ async fn readyz(State(readiness): State<Arc<Readiness>>) -> Response {
     respond(check.await, StatusCode::SERVICE_UNAVAILABLE)
 }
 
-async fn load(
+async fn receive_image_part(
     State(imports): State<Arc<Imports>>,
     Path((upload, number)): Path<(String, u64)>,
     part: Bytes,
@@ -167,11 +168,11 @@ async fn require_token(State(token): State<Arc<str>>, request: Request, next: Ne
     )
 }
 
-/// Serves until it fails.
+/// Serves `/readyz` and image uploads. Returns only on failure.
 pub(crate) async fn serve(readiness: Arc<Readiness>, token: String) -> anyhow::Result<()> {
     ensure!(!token.is_empty(), "the token for loading images is empty");
     let images = Router::new()
-        .route("/images/{upload}/{number}", put(load))
+        .route("/images/{upload}/{number}", put(receive_image_part))
         .route_layer(DefaultBodyLimit::max(2 * node_agent::PART))
         .route_layer(middleware::from_fn_with_state(Arc::from(token), require_token))
         .with_state(Arc::default());
@@ -187,19 +188,19 @@ mod tests {
 
     #[test]
     fn a_ready_node_is_not_enough_while_it_has_the_taint_but_a_drained_one_is() {
-        let obstacle = |status: &str, taint: &str| {
+        let reason = |status: &str, taint: &str| {
             let node = json!({
                 "spec": {"taints": [{"key": taint, "effect": "NoSchedule"}]},
                 "status": {"conditions": [{"type": "Ready", "status": status, "message": "no network"}]},
             });
-            obstacle_on(&serde_json::from_value(node).unwrap())
+            why_not_ready(&serde_json::from_value(node).unwrap())
         };
-        assert_eq!(obstacle("True", "node.kubernetes.io/unschedulable"), None);
+        assert_eq!(reason("True", "node.kubernetes.io/unschedulable"), None);
         assert_eq!(
-            obstacle("True", "node.kubernetes.io/not-ready").unwrap(),
+            reason("True", "node.kubernetes.io/not-ready").unwrap(),
             "it still has the taint node.kubernetes.io/not-ready"
         );
-        assert_eq!(obstacle("Unknown", "own").unwrap(), "the kubelet is not ready: no network");
-        assert!(obstacle_on(&Node::default()).is_some());
+        assert_eq!(reason("Unknown", "own").unwrap(), "the kubelet is not ready: no network");
+        assert!(why_not_ready(&Node::default()).is_some());
     }
 }

@@ -52,8 +52,8 @@ struct Capabilities {
 pub(crate) fn configure(subnet: String, mtu: u32) -> anyhow::Result<()> {
     let ipam = Ipam {
         r#type: "host-local",
-        // Keep the IP allocations on a tmpfs. No pod survives a restart of the container, so allocations that did would
-        // leak.
+        // Keep the IP allocations on a tmpfs. No pod survives a restart of the container, so allocations that survived
+        // it would never be released.
         data_dir: "/run/berth/addresses",
         ranges: [[Range { subnet }]],
         routes: [Route { dst: "0.0.0.0/0" }],

@@ -44,7 +44,8 @@ fn flags(config: &NodeConfig, network: &Network) -> Flags {
         "--kubelet-preferred-address-types=InternalIP".into(),
     ];
     if config.shared {
-        // Forbid external IPs. With one, a tenant's Service could intercept other tenants' traffic to any address.
+        // Forbid `externalIPs` in Services. With that field, a tenant's Service could intercept other tenants' traffic
+        // to any address.
         api_server.push("--enable-admission-plugins=DenyServiceExternalIPs".into());
     }
     Flags { api_server, controllers: vec!["--controllers=*".into()] }
@@ -81,8 +82,8 @@ impl<'a> ClusterControlPlane<'a> {
             Ok(())
         };
         tokio::select! {
-            failure = self.servers.supervise(start, || self.offer_login()) => failure,
-            never = self.follow_authentication() => match never {},
+            failure = self.servers.supervise(start, || self.write_admin_kubeconfig()) => failure,
+            never = self.sync_authentication() => match never {},
         }
     }
 
@@ -102,29 +103,29 @@ impl<'a> ClusterControlPlane<'a> {
         let api = servers.start_api(release, &self.listen, Some(container::API_PORT)).await?;
         let Some((config, token)) = node else {
             servers.start_controllers(&api, release, Flavour::Cluster).await?;
-            return self.offer_login();
+            return self.write_admin_kubeconfig();
         };
         let serve_nodes = async {
-            match install(&api, config, token).await {
+            match create_node_objects(&api, config, token).await {
                 // After a restart, or in a fork (a cluster started from a snapshot), this error is not fatal. A user's
                 // admission webhook may be rejecting the writes because its pod is not running yet, and that pod cannot
                 // start unless start-up continues.
-                Err(error) if login_file().exists() || servers.is_fork() => {
+                Err(error) if admin_kubeconfig_file().exists() || servers.is_fork() => {
                     eprintln!("◎ cannot restore the nodes' objects: {error:#}")
                 }
                 installed => installed?,
             }
             // Write the kubeconfig now, so that the worker can load images while the rest starts. The worker learns
             // that the cluster is ready from the node's agent, not from this file.
-            self.offer_login()?;
+            self.write_admin_kubeconfig()?;
             servers.start_scheduler(release).await
         };
         futures::try_join!(servers.start_controllers(&api, release, Flavour::Cluster), serve_nodes).map(drop)
     }
 
     /// Writes the admin's kubeconfig, if it is missing or due for renewal. The worker downloads it from the container.
-    fn offer_login(&self) -> anyhow::Result<()> {
-        let file = login_file();
+    fn write_admin_kubeconfig(&self) -> anyhow::Result<()> {
+        let file = admin_kubeconfig_file();
         let old = std::fs::read(&file).ok().and_then(|old| Login::parse(&old).ok());
         if old.is_none_or(|old| lifetime::is_login_due(&old)) {
             files::write(&file, self.servers.admin()?.to_yaml("cluster", "admin"))?;
@@ -135,7 +136,7 @@ impl<'a> ClusterControlPlane<'a> {
     /// Copies the authentication configuration that the worker uploads to the file that the API server reads. The
     /// worker cannot upload to that file directly: Docker does not replace a file atomically, so the API server could
     /// read half of it.
-    async fn follow_authentication(&self) -> Infallible {
+    async fn sync_authentication(&self) -> Infallible {
         let uploaded = Path::new(container::FOLDER).join(container::AUTHENTICATION);
         loop {
             if let Ok(Some(wanted)) = files::read_json::<serde_json::Value>(&uploaded) {
@@ -148,13 +149,13 @@ impl<'a> ClusterControlPlane<'a> {
 
 /// The admin's kubeconfig. It is written near the end of the first start, so if it exists at start-up, this is a
 /// restart.
-fn login_file() -> PathBuf {
+fn admin_kubeconfig_file() -> PathBuf {
     Path::new(container::FOLDER).join("kubeconfig")
 }
 
-/// Creates the objects that the nodes need. One that the cluster's admin has changed, such as the StorageClass, is not
-/// overwritten.
-async fn install(api: &Api, config: &NodeConfig, token: String) -> anyhow::Result<()> {
+/// Creates the objects that the nodes need. An object that exists already is left alone, because the cluster's admin
+/// may have changed it, for example the StorageClass.
+async fn create_node_objects(api: &Api, config: &NodeConfig, token: String) -> anyhow::Result<()> {
     let parse = |file| manifest::parse(file).map_err(anyhow::Error::msg);
     let mut objects = parse(include_bytes!("../files/objects.yaml"))?;
     if config.shared {

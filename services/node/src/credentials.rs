@@ -13,7 +13,7 @@ use berth_kube::{Api, Login, node_agent::node_name};
 const TOKEN: &str = "token";
 const POLL: Duration = Duration::from_millis(50);
 
-/// A file in the volume.
+/// The path of a file in the shared credentials volume.
 pub(crate) fn file(name: &str) -> PathBuf {
     PathBuf::from(CREDENTIALS).join(name)
 }
@@ -41,7 +41,7 @@ pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Resu
     files::read_or_create(&file(TOKEN), || Ok(berth_host::random_secret()))
 }
 
-/// Waits until the API server answers, ready or not. Returns the agent's client, and the token.
+/// Waits until the API server answers, ready or not. Returns the agent's client, and the token for loading images.
 pub(crate) async fn await_api_server() -> anyhow::Result<(Api, String)> {
     while !file(TOKEN).exists() {
         tokio::time::sleep(POLL).await;

@@ -16,7 +16,8 @@ use tokio::{
 use crate::shell;
 
 pub(crate) const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-/// How long an import waits for the next part of its archive before it is given up. Its sender may have been killed.
+/// How long an import waits for the next part of its archive before it is aborted. Without a timeout, the `ctr` process
+/// would wait for ever if the sender was killed.
 const PART_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub(crate) fn import_command() -> Command {

@@ -8,8 +8,8 @@
 //!                               readiness, and loading images, over HTTP         agent, images
 //! ```
 //!
-//! There is no systemd and there are no static pods: this process starts the programs, and restarts those that stop.
-//! A cluster without nodes has the control plane alone, and needs no capability.
+//! There is no systemd and there are no static pods: this process starts the programs, and restarts those that stop. A
+//! cluster without nodes has the control plane alone, and its container needs no Linux capabilities.
 
 mod agent;
 mod cni;
@@ -83,8 +83,8 @@ async fn prepare_node(config: &NodeConfig) -> anyhow::Result<Network> {
     // file system.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     // Raise the limit on open files, which pods inherit too. Newer Docker engines start a container with only 1,024.
-    let most = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: most.map(|most| most.min(1 << 20)), maximum: most })?;
+    let hard_limit = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: hard_limit.map(|max| max.min(1 << 20)), maximum: hard_limit })?;
     disk::check()?;
     let about = "Docker does not give the container the rights that a node needs. \
                  Use a Docker that runs as root, without userns-remap";
@@ -92,7 +92,7 @@ async fn prepare_node(config: &NodeConfig) -> anyhow::Result<Network> {
     Network::find(config).await
 }
 
-/// Returns only if the node cannot be started.
+/// Starts the node's programs and its agent, and keeps them running. Returns only on failure.
 async fn run_node(
     config: &NodeConfig,
     settings: &Settings,
@@ -119,7 +119,7 @@ async fn run_node(
         failure = programs.keep_running(readiness) => failure,
         failure = agent::serve(readiness.clone(), token) => failure,
         never = network.follow_nodes(&api, name, readiness) => match never {},
-        never = network.offer_dns(&api, name, readiness) => match never {},
+        never = network.register_dns(&api, name, readiness) => match never {},
         never = volumes::provision(&api, name) => match never {},
     }
 }

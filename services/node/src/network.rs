@@ -66,10 +66,11 @@ impl Network {
         Ok(Self { address: route.prefsrc, interface: route.dev, node_count: config.count })
     }
 
-    /// Sets up the firewall, and then the CNI configuration. Pods cannot start without that, so none runs unprotected.
+    /// Sets up the firewall, and then the CNI configuration. Pods cannot start without the CNI configuration, so no pod
+    /// ever runs without the firewall.
     pub async fn configure(&self, config: &NodeConfig, advertise: &str) -> anyhow::Result<()> {
-        // Collect the Docker host's addresses, for the firewall to block. The bus may listen on them, and they need not
-        // be in the private ranges that it blocks anyway.
+        // Collect the Docker host's addresses, for the firewall to block. The bus may listen on them, and they may be
+        // outside the private ranges that the firewall always blocks.
         let (advertised, desktop) = tokio::join!(resolve(advertise), resolve("host.docker.internal"));
         let host = [advertised, desktop, vec![config.gateway.to_string()]].concat();
         let set = |members: Vec<String>| format!("{{ {} }}", members.join(", "));
@@ -114,7 +115,7 @@ impl Network {
     /// Adds this node's CoreDNS to the endpoints of the Service `kube-dns`. This runs concurrently with
     /// [`Self::follow_nodes`], because the write may have to pass an admission webhook on another node, which cannot be
     /// reached until the routes exist.
-    pub async fn offer_dns(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
+    pub async fn register_dns(&self, api: &Api, own_name: &str, readiness: &Readiness) -> Infallible {
         while let Err(error) = api.apply_as(&self.dns_endpoints(own_name)).await {
             readiness.set_dns(Err(anyhow::Error::new(error).context("its DNS server cannot be registered")));
             tokio::time::sleep(RETRY).await;
@@ -157,7 +158,7 @@ impl Network {
         Ok(())
     }
 
-    /// Lists this node's CoreDNS under the Service `kube-dns`.
+    /// The EndpointSlice that adds this node's CoreDNS to the Service `kube-dns`.
     fn dns_endpoints(&self, node: &str) -> EndpointSlice {
         let port = |name: &str, protocol: &str| EndpointPort {
             name: Some(name.into()),

@@ -49,7 +49,7 @@ struct ManifestEntry {
 /// Builds the image, and imports it into containerd.
 pub(crate) async fn import() -> anyhow::Result<()> {
     let layer = archive(&[("pause", &std::fs::read("/usr/bin/catatonit").context("cannot read catatonit")?)])?;
-    // The image is identified by a digest of this text.
+    // The image's id is the digest of this exact text.
     let config = to_text(ImageConfig {
         os: "linux",
         architecture: ARCHITECTURE,

@@ -48,8 +48,8 @@ pub(crate) struct Programs {
     dns: Program,
 }
 
-/// Preloads into the page cache the programs that start after the API server, while that is still starting. They are
-/// hundreds of megabytes, and would otherwise be paged in all at once later, which delays the cluster's start.
+/// Preloads into the page cache the programs that start after the API server, while the API server is still starting.
+/// They are hundreds of megabytes, and would otherwise be paged in all at once later, which delays the cluster's start.
 pub(crate) fn read_ahead(has_control_plane: bool) {
     let control_plane = ["kube-controller-manager", "kube-scheduler"].into_iter().filter(move |_| has_control_plane);
     let programs =
@@ -62,7 +62,7 @@ pub(crate) fn read_ahead(has_control_plane: bool) {
 }
 
 /// Writes a configuration file, and returns its path.
-fn configuration(name: &str, contents: &str) -> anyhow::Result<String> {
+fn write_configuration(name: &str, contents: &str) -> anyhow::Result<String> {
     let path = format!("{RUN}/{name}");
     files::write(Path::new(&path), contents).map(|_| path)
 }
@@ -70,10 +70,10 @@ fn configuration(name: &str, contents: &str) -> anyhow::Result<String> {
 fn kubelet_configuration(config: &NodeConfig, options: &ServerOptions, name: &str) -> anyhow::Result<String> {
     // Give pods their own resolv.conf. The container's file points to Docker's resolver on its loopback, which pods
     // cannot reach.
-    let resolv_conf = configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?;
-    // The kubelet sees the whole host's memory, so reserve all of it except what the pods may use. The rest is the
-    // node's allocatable memory, which kube-scheduler plans with and which also limits the pods' cgroup. So a pod that
-    // uses too much is killed before the kubelet or the API server is.
+    let resolv_conf = write_configuration("resolv.conf", &format!("nameserver {DNS_ADDRESS}\n"))?;
+    // The kubelet sees the whole host's memory, so reserve all of it except what the pods may use. The pods' share is
+    // then the node's allocatable memory, which kube-scheduler uses to place pods and which also limits the pods'
+    // cgroup. So a pod that uses too much is killed before the kubelet or the API server is.
     let host = rustix::system::sysinfo();
     let reserved = (host.totalram * u64::from(host.mem_unit)).saturating_sub(config.pod_memory);
     let patch = json!({
@@ -88,11 +88,11 @@ fn kubelet_configuration(config: &NodeConfig, options: &ServerOptions, name: &st
     let mut kubelet =
         manifest::documents(include_bytes!("../files/kubelet.yaml")).map_err(anyhow::Error::msg)?.remove(0);
     json_patch::merge(&mut kubelet, &patch);
-    configuration("kubelet.json", &kubelet.to_string())
+    write_configuration("kubelet.json", &kubelet.to_string())
 }
 
 impl Programs {
-    /// Writes their configuration.
+    /// Writes the programs' configuration files and builds their command lines, without starting them.
     pub fn new(config: &NodeConfig, options: &ServerOptions, network: &Network) -> anyhow::Result<Self> {
         for (registry, mirror) in &config.mirrors {
             let hosts = format!("[host.{}]\ncapabilities = [\"pull\", \"resolve\"]\n", serde_json::to_string(mirror)?);
@@ -100,7 +100,7 @@ impl Programs {
         }
         let name = &node_name(config.number);
         let kubeconfig = |name| format!("--kubeconfig={}.kubeconfig", credentials::file(name).display());
-        let containerd = configuration("containerd.toml", include_str!("../files/containerd.toml"))?;
+        let containerd = write_configuration("containerd.toml", include_str!("../files/containerd.toml"))?;
         let kubelet = [
             &format!("--config={}", kubelet_configuration(config, options, name)?),
             &*kubeconfig(name),
@@ -127,7 +127,10 @@ impl Programs {
             containerd: Program::new("containerd", &["--config", &containerd, "--log-level=warn"]),
             kubelet: Program::new(KUBELET, &kubelet),
             proxy: Program::new("kube-proxy", &proxy),
-            dns: Program::new("coredns", &["-conf", &configuration("Corefile", include_str!("../files/Corefile"))?]),
+            dns: Program::new(
+                "coredns",
+                &["-conf", &write_configuration("Corefile", include_str!("../files/Corefile"))?],
+            ),
         })
     }
 

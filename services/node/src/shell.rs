@@ -5,7 +5,7 @@ use std::process::Stdio;
 use anyhow::{Context as _, ensure};
 use tokio::{io::AsyncWriteExt, process::Command};
 
-/// Runs a command with this input, and returns its output. If it fails, the error quotes what it said.
+/// Runs a command with this input, and returns its output. If it fails, the error quotes its stderr.
 pub(crate) async fn run(command: &mut Command, input: &[u8]) -> anyhow::Result<Vec<u8>> {
     let program = command.as_std().get_program().display().to_string();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);

@@ -24,7 +24,7 @@ const FOLDER: &str = "/var/lib/volumes";
 /// Annotations on a claim, by which the controller manager and the scheduler ask for a volume.
 const WANTED_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-/// Annotation on a volume. With it, the controller manager leaves the deletion to us.
+/// Annotation on a volume. It names this provisioner, so the controller manager leaves the volume's deletion to it.
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 
 fn annotation<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -90,12 +90,12 @@ fn is_released(volume: &PersistentVolume, node: &str) -> bool {
 
 /// Makes and deletes this node's volumes.
 pub(crate) async fn provision(api: &Api, node: &str) -> Infallible {
-    let create = follow(api, async |claim: PersistentVolumeClaim| match volume_for(&claim, node) {
+    let create = reconcile_all(api, async |claim: PersistentVolumeClaim| match volume_for(&claim, node) {
         None => Ok(()),
         Some(Ok(volume)) => create(api, &volume).await,
-        Some(Err(cause)) => refuse(api, &claim, cause).await,
+        Some(Err(cause)) => create_failure_event(api, &claim, cause).await,
     });
-    let delete = follow(api, async |volume: PersistentVolume| {
+    let delete = reconcile_all(api, async |volume: PersistentVolume| {
         let Some(folder) = folder_of(&volume).filter(|_| is_released(&volume, node)) else { return Ok(()) };
         // Delete the folder before the PersistentVolume. If this is interrupted, the object still exists and the
         // deletion is retried. In the other order the folder would leak.
@@ -110,12 +110,13 @@ pub(crate) async fn provision(api: &Api, node: &str) -> Infallible {
 }
 
 /// Calls `reconcile` for each object of a kind, and for each change. After a failure it starts again from a full list.
-async fn follow<K: Typed>(api: &Api, reconcile: impl AsyncFn(K) -> anyhow::Result<()>) -> Infallible {
+async fn reconcile_all<K: Typed>(api: &Api, reconcile: impl AsyncFn(K) -> anyhow::Result<()>) -> Infallible {
     loop {
         let watch = async {
             let (mut events, mut has_failed) = (pin!(api.watch_as::<K>(&Resource::of::<K>().within("")).await?), false);
-            // After a failure, keep handling the other objects, so that one bad object does not block them. List again,
-            // which retries it, once the watch has been quiet for five seconds.
+            // After a failure, keep handling the other objects, so that one bad object does not block them. Once the
+            // watch has been quiet for five seconds, restart it. It then sends every object again, which retries the
+            // one that failed.
             let idle_timeout = |has_failed| if has_failed { Duration::from_secs(5) } else { Duration::MAX };
             while let Ok(event) = tokio::time::timeout(idle_timeout(has_failed), events.try_next()).await {
                 let Some(Watched::Applied(object)) = event? else { continue };
@@ -138,10 +139,10 @@ async fn create(api: &Api, volume: &PersistentVolume) -> anyhow::Result<()> {
         // fsGroup to a hostPath volume.
         std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o777))?;
     }
-    unless_exists(api.create_as(volume).await)
+    ignore_already_exists(api.create_as(volume).await)
 }
 
-async fn refuse(api: &Api, claim: &PersistentVolumeClaim, cause: &str) -> anyhow::Result<()> {
+async fn create_failure_event(api: &Api, claim: &PersistentVolumeClaim, cause: &str) -> anyhow::Result<()> {
     let ObjectMeta { namespace, uid, .. } = claim.metadata.clone();
     let event = Event {
         metadata: ObjectMeta { namespace, name: uid, ..Default::default() },
@@ -151,10 +152,10 @@ async fn refuse(api: &Api, claim: &PersistentVolumeClaim, cause: &str) -> anyhow
         message: Some(cause.into()),
         ..Default::default()
     };
-    unless_exists(api.create_as(&event).await)
+    ignore_already_exists(api.create_as(&event).await)
 }
 
-fn unless_exists<K>(created: Result<K, Error>) -> anyhow::Result<()> {
+fn ignore_already_exists<K>(created: Result<K, Error>) -> anyhow::Result<()> {
     match created {
         Err(error) if error.code() != Some(409) => Err(error.into()),
         _ => Ok(()),

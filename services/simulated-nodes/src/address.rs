@@ -21,13 +21,13 @@ pub(crate) fn of_load_balancer(cluster_ip: Ipv4Addr) -> Ipv4Addr {
     Ipv4Addr::new(240, 1, third, fourth)
 }
 
-/// Hands out pods' addresses in order. One is used again only after 16 million others.
+/// Allocates pod IPs in order. An address is reused only after 16 million others.
 pub(crate) struct PodAddresses {
     last: u32,
 }
 
 impl PodAddresses {
-    /// Continues after the addresses that these existing pods have.
+    /// An allocator that continues after the highest address of these existing pods.
     pub fn after(pods: &[Pod]) -> Self {
         let used = pods.iter().filter_map(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse::<Ipv4Addr>().ok());
         Self { last: used.filter(|address| address.octets()[0] == PODS).map(u32::from).max().unwrap_or(0) }

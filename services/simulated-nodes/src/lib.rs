@@ -29,10 +29,11 @@ use k8s_openapi::{
 use crate::{address::PodAddresses, node::SimulatedNode, watch::RETRY};
 
 const JSON: &str = "application/json";
-/// As often as a kubelet renews its Lease.
+/// How often each node's Lease is renewed. A kubelet uses the same interval.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
-/// Simulates `count` nodes, whose kubelets claim to be of this Kubernetes version. It fails only at its start.
+/// Simulates `count` nodes, whose kubelets claim to be of this Kubernetes version. It can fail only during start-up.
+/// After that, it retries every error.
 pub async fn run(api: &Api, count: u8, version: &str) -> anyhow::Result<Infallible> {
     let nodes: Vec<SimulatedNode> = (1..=count).map(SimulatedNode::new).collect();
     let mut addresses = PodAddresses::after(&api.list_as("").await.context("cannot list the pods")?);
@@ -95,7 +96,7 @@ async fn reconcile_claim(api: &Api, claim: &PersistentVolumeClaim) -> Result<(),
 }
 
 async fn reconcile_volume(api: &Api, volume: &PersistentVolume) -> Result<(), Error> {
-    if volume::is_disposable(volume) { delete(api, volume).await } else { Ok(()) }
+    if volume::should_delete(volume) { delete(api, volume).await } else { Ok(()) }
 }
 
 async fn reconcile_service(api: &Api, service: &Service) -> Result<(), Error> {
@@ -103,7 +104,7 @@ async fn reconcile_service(api: &Api, service: &Service) -> Result<(), Error> {
     replace_status(api, &Service { status: Some(status), ..service.clone() }).await
 }
 
-/// The write is conditional on the object's resourceVersion.
+/// Replaces an object's status. The write is conditional on the object's resourceVersion.
 async fn replace_status(api: &Api, object: &impl Typed) -> Result<(), Error> {
     api.send(Method::PUT, &Path::of(object).join("status"), JSON, Some(&to_value(object))).await.map(drop)
 }

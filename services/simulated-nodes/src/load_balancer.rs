@@ -4,7 +4,8 @@ use k8s_openapi::api::core::v1::{LoadBalancerIngress, LoadBalancerStatus, Servic
 
 use crate::address;
 
-/// The status for a LoadBalancer Service that has no address yet. One with a class is another controller's.
+/// The status for a LoadBalancer Service that has no address yet. A Service with a `loadBalancerClass` belongs to
+/// another controller, and gets none.
 pub(crate) fn status(service: &Service) -> Option<ServiceStatus> {
     let (spec, status) = (service.spec.as_ref()?, service.status.clone().unwrap_or_default());
     let has_address = status.load_balancer.iter().flat_map(|balancer| &balancer.ingress).any(|all| !all.is_empty());

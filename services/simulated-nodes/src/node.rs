@@ -16,7 +16,7 @@ use k8s_openapi::{
 
 use crate::address;
 
-/// The notice by which simulated objects tell users that they are not real.
+/// The text in simulated nodes' and pods' statuses that tells users that they are not real.
 pub(crate) const NOTICE: &str = "simulated: nothing really runs";
 
 /// Each node's capacity. It is large, so that ordinary charts' resource requests fit on one node.
@@ -42,7 +42,8 @@ impl SimulatedNode {
         Self { name: format!("simulated-{number}"), address: address::of_node(number), zone }
     }
 
-    /// The Node object to create. Its labels and taints are set only then, so that users' changes to them stay.
+    /// The Node object to create. Labels are set only at creation, so that users' later changes to the labels and
+    /// taints are kept.
     pub fn registration(&self, version: &str, now: &Time) -> Node {
         let labels = [
             ("kubernetes.io/hostname", &*self.name),
@@ -57,7 +58,7 @@ impl SimulatedNode {
         Node { metadata, spec: None, status: Some(self.status(None, version, now)) }
     }
 
-    /// The status of a healthy node. Resources and conditions that users have added stay.
+    /// The status of a healthy node. Resources and conditions that users have added are kept.
     pub fn status(&self, old: Option<&NodeStatus>, version: &str, now: &Time) -> NodeStatus {
         let old = old.cloned().unwrap_or_default();
         let mut conditions = old.conditions.unwrap_or_default();
@@ -95,7 +96,8 @@ impl SimulatedNode {
     }
 }
 
-/// The node's heartbeat. Without it the controller manager would mark the node as lost, and evict its pods.
+/// The Lease that serves as the node's heartbeat. Without it the controller manager would mark the node as unreachable,
+/// and evict its pods.
 pub(crate) fn lease(node: &Node, now: &Time) -> Lease {
     let owner = OwnerReference {
         api_version: Node::API_VERSION.into(),

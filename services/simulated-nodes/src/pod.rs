@@ -27,28 +27,29 @@ pub(crate) enum Step {
     Remove,
 }
 
-/// What has become of a container, or of a pod's main containers.
+/// The state of one container, or of all of a pod's main containers.
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Running,
     Exited(i32),
 }
 
-/// The next step for a pod; `None` if its status is right, or it is not on one of these nodes.
+/// The next step for a pod; `None` if its status is up to date, or it is not on one of these nodes.
 pub(crate) fn plan(pod: &Pod, nodes: &[SimulatedNode], addresses: &mut PodAddresses, now: &Time) -> Option<Step> {
     let (spec, old) = (pod.spec.as_ref()?, pod.status.clone().unwrap_or_default());
     let node = nodes.iter().find(|node| spec.node_name.as_ref() == Some(&node.name))?;
     let is_deleting = pod.metadata.deletion_timestamp.is_some();
-    let is_meant_to_end = spec.restart_policy.as_deref().unwrap_or(ALWAYS) != ALWAYS;
+    let runs_to_completion = spec.restart_policy.as_deref().unwrap_or(ALWAYS) != ALWAYS;
     let state = match old.phase.as_deref() {
-        // Remove a finished pod that is being deleted. If its grace period is already zero, that was done, and only
-        // finalizers still hold it.
+        // Remove a finished pod that is being deleted. If its grace period is already zero, the final delete has been
+        // sent, and only finalizers keep the pod.
         Some("Succeeded" | "Failed") => {
             return (is_deleting && pod.metadata.deletion_grace_period_seconds != Some(0)).then_some(Step::Remove);
         }
-        // A deleted pod that was meant to finish exits with an error, or a Job would count it as a completion.
-        _ if is_deleting => State::Exited(if is_meant_to_end { TERMINATED } else { 0 }),
-        Some("Running") if is_meant_to_end => State::Exited(0),
+        // A pod that runs to completion exits with an error if it is deleted first. Otherwise its Job would count it as
+        // succeeded.
+        _ if is_deleting => State::Exited(if runs_to_completion { TERMINATED } else { 0 }),
+        Some("Running") if runs_to_completion => State::Exited(0),
         _ => State::Running,
     };
 
@@ -95,7 +96,8 @@ pub(crate) fn plan(pod: &Pod, nodes: &[SimulatedNode], addresses: &mut PodAddres
     (new != old).then(|| Step::Report(new.into()))
 }
 
-/// The API server leaves an empty list out, so a status with one would never equal the stored status.
+/// Collects the statuses, or returns `None` if there are none. The API server omits an empty list, so a status with an
+/// empty list would never equal the stored status.
 fn unless_empty(statuses: impl Iterator<Item = ContainerStatus>) -> Option<Vec<ContainerStatus>> {
     Some(statuses.collect::<Vec<_>>()).filter(|statuses| !statuses.is_empty())
 }
@@ -128,8 +130,8 @@ fn container_status(name: &str, image: &str, id: String, state: State, started: 
     }
 }
 
-/// Merges the conditions that a kubelet sets into the pod's others. One that has not changed keeps its
-/// `lastTransitionTime`, which `minReadySeconds` depends on.
+/// Merges the conditions that a kubelet sets into the pod's existing conditions. A condition whose status has not
+/// changed keeps its `lastTransitionTime`, which `minReadySeconds` depends on.
 fn conditions(spec: &PodSpec, mut conditions: Vec<PodCondition>, state: State, now: &Time) -> Vec<PodCondition> {
     let holds = |type_: &str| conditions.iter().any(|condition| condition.type_ == type_ && condition.status == "True");
     let is_gated = spec.readiness_gates.iter().flatten().any(|gate| !holds(&gate.condition_type));

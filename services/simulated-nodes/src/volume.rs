@@ -19,11 +19,11 @@ const WANTED_PROVISIONER: &str = "volume.kubernetes.io/storage-provisioner";
 const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
 const DELETE: &str = "Delete";
 
-fn names_us(meta: &ObjectMeta, annotation: &str) -> bool {
+fn names_this_provisioner(meta: &ObjectMeta, annotation: &str) -> bool {
     meta.annotations.as_ref().and_then(|all| all.get(annotation)).is_some_and(|name| name == PROVISIONER)
 }
 
-fn named(name: String, annotation: &str, value: &str) -> ObjectMeta {
+fn annotated_metadata(name: String, annotation: &str, value: &str) -> ObjectMeta {
     let annotations = Some(BTreeMap::from([(annotation.into(), value.into())]));
     ObjectMeta { name: Some(name), annotations, ..ObjectMeta::default() }
 }
@@ -32,7 +32,7 @@ fn named(name: String, annotation: &str, value: &str) -> ObjectMeta {
 /// pod uses.
 pub(crate) fn default_class() -> StorageClass {
     StorageClass {
-        metadata: named("standard".into(), "storageclass.kubernetes.io/is-default-class", "true"),
+        metadata: annotated_metadata("standard".into(), "storageclass.kubernetes.io/is-default-class", "true"),
         provisioner: PROVISIONER.into(),
         volume_binding_mode: Some("Immediate".into()),
         ..StorageClass::default()
@@ -47,11 +47,11 @@ pub(crate) fn class_to_provision(claim: &PersistentVolumeClaim) -> Option<&str> 
     let is_waiting = spec.volume_name.is_none() && meta.deletion_timestamp.is_none();
     annotated
         .or(spec.storage_class_name.as_ref())
-        .filter(|_| is_waiting && names_us(meta, WANTED_PROVISIONER))
+        .filter(|_| is_waiting && names_this_provisioner(meta, WANTED_PROVISIONER))
         .map(String::as_str)
 }
 
-/// The volume for a claim. Its name comes from the claim's uid, so a second attempt cannot make a second one.
+/// The volume for a claim. Its name comes from the claim's uid, so a retry cannot create a second volume.
 pub(crate) fn provision(claim: &PersistentVolumeClaim, class: Option<&StorageClass>) -> PersistentVolume {
     let (meta, wanted) = (&claim.metadata, claim.spec.clone().unwrap_or_default());
     let name = format!("pvc-{}", meta.uid.as_deref().unwrap_or_default());
@@ -77,12 +77,12 @@ pub(crate) fn provision(claim: &PersistentVolumeClaim, class: Option<&StorageCla
         }),
         ..PersistentVolumeSpec::default()
     };
-    PersistentVolume { metadata: named(name, PROVISIONED_BY, PROVISIONER), spec: Some(spec), status: None }
+    PersistentVolume { metadata: annotated_metadata(name, PROVISIONED_BY, PROVISIONER), spec: Some(spec), status: None }
 }
 
 /// Whether this provisioner made the volume, its claim is gone, and its policy does not retain it.
-pub(crate) fn is_disposable(volume: &PersistentVolume) -> bool {
-    names_us(&volume.metadata, PROVISIONED_BY)
+pub(crate) fn should_delete(volume: &PersistentVolume) -> bool {
+    names_this_provisioner(&volume.metadata, PROVISIONED_BY)
         && volume.metadata.deletion_timestamp.is_none()
         && volume.status.as_ref().and_then(|status| status.phase.as_deref()) == Some("Released")
         && volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.as_deref()) == Some(DELETE)
@@ -122,9 +122,9 @@ mod tests {
             let status = serde_json::from_value(json!({"phase": phase})).unwrap();
             PersistentVolume { status, ..provision(&claim(PROVISIONER, None), Some(&class)) }
         };
-        assert!(is_disposable(&volume("Delete", "Released")));
-        assert!(!is_disposable(&volume("Delete", "Bound")));
-        assert!(!is_disposable(&volume("Retain", "Released")));
-        assert!(!is_disposable(&PersistentVolume { metadata: ObjectMeta::default(), ..volume("Delete", "Released") }));
+        assert!(should_delete(&volume("Delete", "Released")));
+        assert!(!should_delete(&volume("Delete", "Bound")));
+        assert!(!should_delete(&volume("Retain", "Released")));
+        assert!(!should_delete(&PersistentVolume { metadata: ObjectMeta::default(), ..volume("Delete", "Released") }));
     }
 }

@@ -22,7 +22,7 @@ pub const MAX_PAYLOAD: usize = 8 << 20;
 pub const OWN_SERVER: &str = "berth-standalone";
 /// The bus user who may also read the state stream and the audit log, and add an operator's actions to that log.
 pub const ADMIN: &str = "admin";
-/// Where `admin` finds the part of the JetStream API that reads stored messages.
+/// The subject prefix under which `admin`'s account imports the read-only calls of the JetStream API.
 pub const READ_API_PREFIX: &str = "berth.js";
 const SERVICES: &str = "BERTH";
 
@@ -51,7 +51,7 @@ pub fn accounts(roles: &BTreeMap<Role, String>, users: &BTreeMap<DnsLabel, Strin
     to_value(accounts)
 }
 
-/// The subjects that the services' account exports to one user's.
+/// The subjects that the services' account exports to one user's account.
 fn shared_with(user: &DnsLabel) -> Vec<SharedSubject<String>> {
     let mut shared = vec![
         SharedSubject::Service(subjects::apply("*", user)),
@@ -128,7 +128,8 @@ fn permissions(role: &Role, users: &[&DnsLabel]) -> Permissions {
         own_streams.extend([STATE_STREAM, RESULT_STREAM, AUDIT_STREAM, JOURNAL_STREAM].map(String::from));
         publish.extend(["INFO", "MSG.GET"].map(|call| format!("$JS.API.STREAM.{call}.{AUDIT_STREAM}")));
         publish.extend([subjects::ARCHIVED, subjects::ALL_INBOXES].map(String::from));
-        // It deletes and recreates the state stream to change a setting that NATS cannot update in place.
+        // The platform plane's watcher deletes and recreates the state stream to change a setting that NATS cannot
+        // update in place.
         publish.extend(["INFO", "DELETE"].map(|call| format!("$JS.API.STREAM.{call}.{STATE_STREAM}")));
     } else {
         denied.push(subjects::admin_audit("*"));

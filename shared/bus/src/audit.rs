@@ -1,4 +1,4 @@
-//! The audit log's stream. A record may be stored in it more than once, and readers count each id once.
+//! The audit log's stream. A record may be stored in it more than once, so readers deduplicate records by their id.
 
 use std::time::Duration;
 
@@ -15,11 +15,11 @@ use berth_model::{
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
-use crate::{Bus, Role, acknowledgement::stored, subjects};
+use crate::{Bus, Role, acknowledgement::require_stored, subjects};
 
 /// How long the stream keeps a record.
 pub const LONGEST_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
-/// The size above which it drops its oldest records.
+/// The size above which the stream drops its oldest records.
 pub const MOST_BYTES: u64 = 256 << 20;
 
 const IN_FLIGHT: usize = 64;
@@ -41,24 +41,24 @@ pub struct Position {
 
 /// One message of the stream.
 pub struct Stored {
-    /// Where it is.
+    /// Its position in the stream.
     pub position: Position,
     /// Its subject.
     pub subject: String,
-    /// `None` if it does not parse.
+    /// The record in it; `None` if the payload does not parse.
     pub record: Option<Record>,
 }
 
 /// The range of sequence numbers that the stream holds.
 pub struct Extent {
-    /// The sequence of the oldest, or of the next if there is none.
+    /// The sequence number of the oldest message or, if the stream is empty, of the next one to be stored.
     pub first: u64,
-    /// The sequence of the newest that it has ever held.
+    /// The sequence number of the newest message that the stream has ever held.
     pub last: u64,
     bytes: u64,
 }
 
-/// Reads the stream.
+/// A reader of the audit stream.
 pub struct AuditLog {
     stream: Stream<()>,
     journal: Stream<()>,
@@ -73,7 +73,7 @@ impl Bus {
         let message = message(&with_new_id(entry));
         let mut sent = jetstream.send_publish(subject.clone(), message.clone()).await;
         tokio::spawn(async move {
-            while let Err(error) = stored(async { sent?.await }.await) {
+            while let Err(error) = require_stored(async { sent?.await }.await) {
                 tracing::warn!("cannot write the audit log: {error}");
                 tokio::time::sleep(RETRY_DELAY).await;
                 sent = jetstream.send_publish(subject.clone(), message.clone()).await;
@@ -81,14 +81,14 @@ impl Bus {
         });
     }
 
-    /// Records what an operator has done, and returns once that is stored. Only `admin` may.
+    /// Records what an operator has done, and returns once that is stored. Only the bus user `admin` may call this.
     pub async fn audit_as_admin(&self, entry: &Entry) -> anyhow::Result<()> {
         self.store_record(subjects::admin_audit(&entry.action), &with_new_id(entry)).await
     }
 
     /// Stores a record. The server drops it if it has stored the same one in the last two minutes.
     pub async fn store_record(&self, subject: String, record: &Record) -> anyhow::Result<()> {
-        Ok(stored(self.jetstream.send_publish(subject, message(record)).await?.await)?)
+        Ok(require_stored(self.jetstream.send_publish(subject, message(record)).await?.await)?)
     }
 
     /// Restores a record that the stream has lost, and returns where it is stored now. It is sent without a message id,
@@ -105,17 +105,17 @@ impl Bus {
         Ok(())
     }
 
-    /// The log, for the platform plane's watcher.
+    /// Opens the audit log for reading, as the platform plane's watcher.
     pub async fn audit_log(&self) -> anyhow::Result<AuditLog> {
         AuditLog::open(&self.jetstream).await
     }
 
-    /// The log, for `admin`.
+    /// Opens the audit log for reading, as the bus user `admin`.
     pub async fn audit_log_as_admin(&self) -> anyhow::Result<AuditLog> {
         AuditLog::open(&self.read_api()).await
     }
 
-    /// The wanted entries since some time, oldest first. Only `admin` may read them.
+    /// The entries since `since` for which `is_wanted` holds, oldest first. Only `admin` may read them.
     pub async fn read_audit(
         &self,
         since: Option<Time>,
@@ -126,7 +126,7 @@ impl Bus {
     }
 }
 
-/// The subject of the entries that mark gaps.
+/// The subject of the entries that report a gap in the log, where entries may have been lost.
 pub fn gap_subject() -> String {
     subjects::audit(&Role::Watcher(DnsLabel::platform()), audit::GAP)
 }
@@ -155,7 +155,7 @@ impl AuditLog {
         Ok(Self { stream, journal: api.get_stream_no_info(subjects::JOURNAL_STREAM).await? })
     }
 
-    /// Which messages it holds now.
+    /// The range of sequence numbers that the stream holds now.
     pub async fn extent(&self) -> anyhow::Result<Extent> {
         let state = self.stream.get_info().await?.state;
         Ok(Extent { first: state.first_sequence.max(1), last: state.last_sequence, bytes: state.bytes })
@@ -170,7 +170,7 @@ impl AuditLog {
         messages.try_filter_map(|stored| std::future::ready(Ok(stored)))
     }
 
-    /// One message; `None` if it does not hold that.
+    /// The message with this sequence number; `None` if the stream does not hold it.
     pub async fn get(&self, sequence: u64) -> anyhow::Result<Option<Stored>> {
         Ok(none_if_no_message(self.stream.get_raw_message(sequence).await)?.map(|message| {
             let record = Record::parse(&message.payload);
@@ -181,7 +181,8 @@ impl AuditLog {
     }
 
     /// Whether this is still the stream in which `position` was recorded, and not one that was recreated or rolled
-    /// back. It is if it still holds that message, or may have dropped it because of its limits on age and size.
+    /// back. That is true if the stream still holds the message at `position`, or may have dropped it because of its
+    /// limits on age and size.
     pub async fn continues(&self, position: &Position, extent: &Extent) -> anyhow::Result<bool> {
         if position.sequence < extent.first {
             let is_old = position.stored + LONGEST_KEPT <= chrono::Utc::now() + Duration::from_secs(3600);
@@ -196,7 +197,8 @@ impl AuditLog {
         Ok(note.and_then(|note| serde_json::from_slice(&note.payload).ok()))
     }
 
-    /// Up to where the stream is archived; `None` as long as the archive may have entries that the stream lacks.
+    /// The position up to which the stream is archived; `None` as long as the archive may have entries that the stream
+    /// lacks.
     pub async fn archived(&self) -> anyhow::Result<Option<Position>> {
         let Some(position) = self.noted().await? else { return Ok(None) };
         Ok(self.continues(&position, &self.extent().await?).await?.then_some(position))
@@ -214,7 +216,7 @@ impl AuditLog {
         tokio::time::timeout(patience, whole).await.is_ok()
     }
 
-    /// The entries that mark gaps, oldest first.
+    /// The entries that report a gap in the log, oldest first.
     pub async fn gaps(&self) -> anyhow::Result<Vec<Record>> {
         let (subject, mut next, mut gaps) = (gap_subject(), 1, Vec::new());
         while let Some(message) =

@@ -22,9 +22,9 @@ pub type Call = Vec<(Key, Op)>;
 /// The watcher's reply to a call.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Outcome {
-    /// The answers of the operations that succeeded.
+    /// The result of each operation that succeeded, in order.
     pub done: Vec<Written>,
-    /// Why the operation after those failed; `None` if all succeeded.
+    /// Why the next operation failed; `None` if all succeeded.
     pub failure: Option<Failure>,
 }
 
@@ -32,7 +32,7 @@ pub struct Outcome {
 #[derive(Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Answer {
-    /// What became of the operations.
+    /// The operations' results.
     #[serde(flatten)]
     pub outcome: Outcome,
     /// Whether the watcher stores the operations' audit records. A watcher of an older release does not, so during an
@@ -92,7 +92,8 @@ impl Bus {
         })
     }
 
-    /// For a watcher: the calls to its plane, each with its caller's role.
+    /// Subscribes a watcher to the calls to its plane. Yields the caller's role, the call or why it could not be
+    /// parsed, and a handle for the reply.
     pub async fn calls(
         &self,
         plane: &DnsLabel,

@@ -18,7 +18,8 @@ pub struct Bus {
 }
 
 impl Bus {
-    /// Connects, or fails if the bus cannot be reached. Only an established connection is retried.
+    /// Connects, or fails if the bus cannot be reached. The first attempt is not retried, but a connection that was
+    /// once established reconnects by itself.
     pub async fn connect(context: &Context) -> anyhow::Result<Self> {
         let (connected, connections) = watch::channel(());
         let options: ConnectOptions = context.options().await?;

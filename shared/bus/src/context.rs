@@ -27,7 +27,7 @@ pub struct Context {
     pub user: String,
     /// The user's password.
     pub password: String,
-    /// The start of the subjects on which this user may get replies.
+    /// The prefix of the subjects on which this user may get replies.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub inbox_prefix: String,
     /// A NATS credentials file, in place of the password.
@@ -58,7 +58,7 @@ impl Context {
     /// Reads a context. Relative paths in it are resolved against the file's folder.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let about = || format!("cannot read the bus context {}", path.display());
-        // The path may be a pipe or a device that never ends.
+        // Limit the read, because the path may be a pipe or a device that never ends.
         let (limit, mut bytes) = (manifest::MAX_BYTES, Vec::new());
         File::open(path).and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).with_context(about)?;
         ensure!(bytes.len() <= limit, "{}: it has more than {limit} bytes", about());

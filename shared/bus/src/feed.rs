@@ -16,7 +16,7 @@ use crate::{Bus, headers::header, inboxes::MOVED_HEADER, reader::Reader, state, 
 
 const RETRY: Duration = Duration::from_millis(250);
 
-/// What a cache has to do.
+/// An item of a feed, which tells the receiver how to update its cache.
 pub enum Update {
     /// Replace the whole cache with these objects.
     Reset(Vec<Change>),
@@ -60,7 +60,7 @@ impl Bus {
     }
 
     /// Follows the platform plane for a worker. Of the Clusters, Accesses and Deliveries, it gets only those in its own
-    /// inbox and in its group's. One that moves to another inbox counts as deleted.
+    /// inbox and in its group's. An object that moves out of those two inboxes is reported as deleted.
     pub fn follow_inbox(&self, inbox: &Inbox, kinds: &[Kind]) -> mpsc::Receiver<Update> {
         self.start_feed(Scope::Worker(inbox.clone()), kinds)
     }
@@ -84,8 +84,8 @@ impl Bus {
         receiver
     }
 
-    /// Sends one replay and then changes, until something goes wrong. `last_server` is the `server_id` under which the
-    /// last replay was sent.
+    /// Sends one replay and then changes, until something goes wrong. `last_server` is the `server_id` of the NATS
+    /// server that the last replay of a worker's inboxes came from.
     async fn forward(
         &self,
         scope: &Scope,
@@ -94,7 +94,7 @@ impl Bus {
         last_server: &mut String,
     ) -> anyhow::Result<Infallible> {
         let change = |message: &Message| {
-            self.change(scope, kinds, message).inspect(|change| self.traces.record(change, message))
+            self.parse_change(scope, kinds, message).inspect(|change| self.traces.record(change, message))
         };
         let (mut reader, replay) = match scope {
             Scope::Planes(plane) => self.replay_planes(plane.as_deref().unwrap_or("*"), change).await?,
@@ -157,7 +157,7 @@ impl Bus {
         Ok((reader, replay))
     }
 
-    fn change(&self, scope: &Scope, kinds: &[Kind], message: &Message) -> Option<Change> {
+    fn parse_change(&self, scope: &Scope, kinds: &[Kind], message: &Message) -> Option<Change> {
         if let (Scope::Worker(own), Some(moved)) = (scope, header(message, MOVED_HEADER))
             && subjects::parse_in_inbox(moved).is_some_and(|(inbox, _)| own.follows(&inbox))
         {
@@ -181,7 +181,8 @@ impl Bus {
         })
     }
 
-    /// What the stream holds for one plane now. A watcher compares it with the plane, to publish only what differs.
+    /// The headers of the messages that the stream holds for one plane now. A watcher compares them with the plane, to
+    /// publish only what differs.
     pub async fn state_headers(&self, plane: &DnsLabel) -> anyhow::Result<Vec<Header>> {
         let mut reader = Reader::open(self, vec![subjects::plane_state(plane)], true).await?;
         reader

@@ -14,7 +14,7 @@ use crate::{Bus, Responder, events::Report, subjects};
 /// users.
 const MAX_BYTES: usize = 8 << 10;
 
-/// Asks for one object.
+/// A request to read one object.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Fetch {
@@ -34,7 +34,7 @@ pub struct Fetch {
 /// The reply to a [`Fetch`].
 #[derive(Default, Serialize, Deserialize)]
 pub struct Fetched {
-    /// Whether all that was asked for is here.
+    /// Whether the reply holds everything that was asked for.
     pub ok: bool,
     /// Why the fetch failed.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,7 +71,7 @@ pub struct Answer {
     /// The objects, if the query was for a list.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub items: Option<Vec<Value>>,
-    /// The result, if the query was for that of an event.
+    /// The event's result, if that is what the query asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Report>,
 }
@@ -110,14 +110,15 @@ impl Bus {
         fetched.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")))
     }
 
-    /// Lists objects as `user`. The fetch's name is empty.
+    /// Lists objects as `user`. Leave `fetch.name` empty.
     pub async fn list(&self, plane: &DnsLabel, user: &DnsLabel, fetch: &Fetch) -> Answer {
         let answer =
             self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(15)).await;
         answer.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")).into())
     }
 
-    /// The latest stored result of a user's events with this id. Only the plane's watcher may ask.
+    /// The stored result of the user's event with this `Nats-Msg-Id`, or the latest if there are several. Only the
+    /// plane's watcher may ask.
     pub async fn find_result(&self, plane: &DnsLabel, user: &DnsLabel, id: &str) -> anyhow::Result<Option<Report>> {
         let (stream, subject) = (self.stream(subjects::RESULT_STREAM).await?, subjects::result(plane, user));
         let wanted = |payload: &[u8]| {
@@ -147,12 +148,12 @@ impl Bus {
         }))
     }
 
-    /// The most bytes that one message may have.
+    /// The server's size limit for one message, in bytes.
     pub fn max_payload(&self) -> usize {
         self.client.max_payload()
     }
 
-    /// Like [`Self::queries`], but takes only reads of one object.
+    /// Like [`Self::queries`], but parses every request as a read of one object.
     pub async fn fetches(
         &self,
         plane: &DnsLabel,

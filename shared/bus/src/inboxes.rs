@@ -1,5 +1,5 @@
 //! Copies the state of Clusters, Accesses and Deliveries to the inboxes of the workers that need it.
-//! `berth_model::routing` says which those are.
+//! `berth_model::routing` decides which inbox each object belongs in.
 //!
 //! The copies are in the state stream, so a worker reads them in order with the rest of its state. Like every message
 //! in that stream, a copy is published with compare-and-swap: the publish fails unless the last message on its subject
@@ -67,12 +67,14 @@ pub struct Inboxes {
     /// The tombstones that are still to be purged, oldest first: when each was recorded, its object and its sequence
     /// number.
     tombstones: VecDeque<(Instant, Key, u64)>,
-    /// The subject and the sequence of the last message.
+    /// The subject and the sequence number of the last message that was published. [`Self::check`] uses them to detect
+    /// a rollback.
     newest: Option<(String, u64)>,
 }
 
 impl Inboxes {
-    /// Reads what the inboxes hold. Observe every object of the plane before the first [`Self::send`].
+    /// Reads what the inboxes hold. Call [`Self::observe`] for every object of the plane before the first
+    /// [`Self::send`].
     pub async fn read(bus: &Bus) -> anyhow::Result<Self> {
         let mut reader = Reader::open(bus, vec![subjects::ALL_INBOXES.into()], true).await?;
         let stored = reader.replay(|message, sequence| {
@@ -134,23 +136,23 @@ impl Inboxes {
             let unknown: Vec<Key> = self.copies.keys().filter(|key| !known.contains(key)).cloned().collect();
             keys.extend(unknown);
         }
-        let mut departures = Vec::new();
+        let mut removals = Vec::new();
         for keys in keys.chunks(IN_FLIGHT) {
-            let mut arrivals = Vec::new();
-            for (arrival, stale) in try_join_all(keys.iter().map(|key| self.messages_for(key))).await? {
-                arrivals.extend(arrival);
-                departures.extend(stale);
+            let mut additions = Vec::new();
+            for (addition, stale) in try_join_all(keys.iter().map(|key| self.messages_for(key))).await? {
+                additions.extend(addition);
+                removals.extend(stale);
             }
-            self.publish(arrivals).await?;
+            self.publish(additions).await?;
         }
         // Remove WorkerLoads first, so that the other workers see a worker's load drop before its clusters leave.
         // Remove Clusters next, so that a worker never manages a cluster whose Accesses are already gone from its
         // cache.
-        departures.sort_by_key(|pending| {
+        removals.sort_by_key(|pending| {
             (pending.fact.key.kind() != Kind::WorkerLoad, pending.fact.key.kind() != Kind::Cluster)
         });
-        while !departures.is_empty() {
-            self.publish(departures.drain(..departures.len().min(IN_FLIGHT)).collect()).await?;
+        while !removals.is_empty() {
+            self.publish(removals.drain(..removals.len().min(IN_FLIGHT)).collect()).await?;
         }
         self.recent = Some(HashMap::new());
         Ok(())
@@ -159,13 +161,13 @@ impl Inboxes {
     /// The messages to publish for one object: a copy for the inbox where it belongs, unless that is up to date, and a
     /// tombstone for each other inbox that still holds it.
     async fn messages_for(&self, key: &Key) -> anyhow::Result<(Option<PendingMessage>, Vec<PendingMessage>)> {
-        let (wanted, load) = (self.router.inbox(key), self.load(key));
+        let (wanted, load) = (self.router.inbox(key), self.worker_load(key));
         let live = self.copies.get(key).into_iter().flatten().filter(|copy| copy.id.is_some());
         let (current, stale): (Vec<&InboxEntry>, Vec<&InboxEntry>) =
             live.partition(|copy| Some(&copy.inbox) == wanted.as_ref());
         let id = load.as_ref().map(|load| &load.id).or(self.ids.get(key));
         let is_current = stale.is_empty() && current.iter().any(|copy| copy.id.as_ref() == id);
-        let arrival = match (wanted.clone().filter(|_| !is_current), load) {
+        let addition = match (wanted.clone().filter(|_| !is_current), load) {
             (None, _) => None,
             (Some(inbox), Some(fact)) => Some(PendingMessage { inbox, fact, moved_to: None }),
             (Some(inbox), None) => Some(PendingMessage { inbox, fact: self.state(key).await?, moved_to: None }),
@@ -173,22 +175,22 @@ impl Inboxes {
         // If the object was deleted, forward its own tombstone: the mass-deletion brake needs the deletion timestamp in
         // it. An object that has only moved gets an empty tombstone, so that the move is not counted as a deletion.
         let deletion = self.recent(key).filter(|fact| fact.deleted);
-        let bare = || Fact {
+        let empty_tombstone = || Fact {
             key: key.clone(),
             id: String::new(),
             deleted: true,
             payload: br#"{"metadata":{}}"#.into(),
             trace: None,
         };
-        let departure = |copy: &InboxEntry| PendingMessage {
+        let removal = |copy: &InboxEntry| PendingMessage {
             inbox: copy.inbox.clone(),
-            fact: deletion.cloned().unwrap_or_else(bare),
+            fact: deletion.cloned().unwrap_or_else(empty_tombstone),
             moved_to: wanted.clone(),
         };
-        Ok((arrival, stale.into_iter().map(departure).collect()))
+        Ok((addition, stale.into_iter().map(removal).collect()))
     }
 
-    fn load(&self, key: &Key) -> Option<Fact> {
+    fn worker_load(&self, key: &Key) -> Option<Fact> {
         let metadata = ObjectMeta { uid: Some("load".into()), ..ObjectMeta::default() };
         let object = to_text(MinimalObject { metadata, spec: self.router.load(key)? });
         Some(Fact {

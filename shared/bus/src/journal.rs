@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::{Bus, audit::none_if_no_message, subjects};
 
 impl Bus {
-    /// The journal's sequence and its contents; 0 and nothing if there is none.
+    /// The journal's sequence number and its contents; 0 and no bytes if the plane has no journal.
     pub async fn read_journal(&self, plane: &DnsLabel) -> anyhow::Result<(u64, Bytes)> {
         let stream = self.stream(subjects::JOURNAL_STREAM).await?;
         let message = none_if_no_message(stream.get_last_raw_message_by_subject(&subjects::journal(plane)).await)?;

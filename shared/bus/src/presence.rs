@@ -8,9 +8,9 @@ use crate::{Bus, Role, subjects};
 /// One heartbeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Beat {
-    /// The replica.
+    /// The id of the replica that sent it.
     pub id: berth_model::DnsLabel,
-    /// Counts the replica's beats, from 1.
+    /// The number of this heartbeat. Each replica counts its own from 1.
     pub number: u64,
     /// Where the replica runs.
     pub host: String,

@@ -103,7 +103,7 @@ impl Reader {
             }
         };
         if message.status.is_some() {
-            return self.control(&message).await.map(|()| None);
+            return self.handle_control_message(&message).await.map(|()| None);
         }
         let message = jetstream::Message { message, context: self.bus.jetstream.clone() };
         let info = message.info().map_err(anyhow::Error::from_boxed)?;
@@ -114,7 +114,7 @@ impl Reader {
         Ok(Some((message.message, sequence)))
     }
 
-    async fn control(&mut self, message: &Message) -> anyhow::Result<()> {
+    async fn handle_control_message(&mut self, message: &Message) -> anyhow::Result<()> {
         if let Some(resume) = message.reply.as_deref().or(header(message, "Nats-Consumer-Stalled")) {
             return Ok(self.bus.client.publish(resume.to_owned(), "".into()).await?);
         }

@@ -65,8 +65,9 @@ impl Bus {
         Ok(serde_json::from_slice(&reply.payload)?)
     }
 
-    /// Subscribes to requests. Each comes with its caller's name: the subject's last token, which NATS' permissions let
-    /// nobody else use. The queue group gives each request to one watcher, even while two think that they lead.
+    /// Subscribes to requests. Each comes with its caller's name, which is the subject's last token. The name can be
+    /// trusted, because NATS' permissions let nobody else publish on that subject. The queue group gives each request
+    /// to one watcher, even while two think that they lead.
     pub(crate) async fn requests<Reply>(
         &self,
         filter: String,

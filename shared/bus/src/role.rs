@@ -1,4 +1,4 @@
-//! Who a service is on the bus.
+//! The identities under which services connect to the bus.
 
 use std::fmt;
 
@@ -20,12 +20,12 @@ pub enum Role {
 }
 
 impl Role {
-    /// The NATS user name. A bus user's name cannot hold a dot, so the two never collide.
+    /// The NATS user name. A bus user's name cannot hold a dot, so it never collides with a service's.
     pub fn user(&self) -> String {
         format!("berth.{self}")
     }
 
-    /// The start of the subjects on which this role gets replies.
+    /// The prefix of the subjects on which this role gets replies.
     pub fn inbox_prefix(&self) -> String {
         format!("_INBOX.{self}")
     }
@@ -43,7 +43,7 @@ impl Role {
     }
 }
 
-/// One subject token, which also serves as a file name.
+/// Writes the role's name. It is a single subject token, and is also used as a file name.
 impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -18,7 +18,7 @@ pub(crate) struct Account {
 pub(crate) struct User {
     pub user: String,
     pub password: String,
-    /// Without them, the user may use every subject of the account.
+    /// If this is `None`, the user may use every subject of the account.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub permissions: Option<Permissions>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Subjects {
     pub deny: Option<Vec<String>>,
 }
 
-/// How a subject crosses from one account to another.
+/// A subject that one account exports and another imports, as either of NATS' two kinds of export.
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum SharedSubject<Subject> {

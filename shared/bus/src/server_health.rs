@@ -13,12 +13,12 @@ use crate::{
 };
 
 const HEALTH: &str = "$SYS.REQ.SERVER.PING.HEALTHZ";
-/// The NATS user that may ask, and may do nothing else. No team can have this name.
+/// The NATS user that may call the server's health check, and may do nothing else. No team can have this name.
 pub const USER: &str = "berth.health";
 /// The name of the server's system account.
 pub const ACCOUNT: &str = "$SYS";
 
-/// That account's block in the server's configuration.
+/// The system account's block in the server's configuration.
 pub fn account(password: &str) -> Value {
     let permissions = Some(Permissions::allow(vec![HEALTH.into()], vec!["_INBOX.>".into()]));
     to_value(Account {
@@ -42,7 +42,7 @@ struct Report {
 impl Report {
     /// The first error that a restart would fix. A stream that "could not be recovered" is ignored: its folder cannot
     /// be opened, for example because its creation failed, and a restart would not change that.
-    fn fault(self) -> Option<String> {
+    fn restart_reason(self) -> Option<String> {
         let mut errors = self.errors.into_iter().map(|detail| detail.error).chain([self.error]);
         errors.find(|error| !error.is_empty() && !error.contains("could not be recovered"))
     }
@@ -52,7 +52,7 @@ impl Bus {
     /// Why the server needs a restart, if it does. Only [`USER`] may ask.
     pub async fn store_fault(&self) -> anyhow::Result<Option<String>> {
         let reply = self.client.request(HEALTH, r#"{"details": true}"#.into()).await?;
-        Ok(serde_json::from_slice::<Reply>(&reply.payload)?.data.fault())
+        Ok(serde_json::from_slice::<Reply>(&reply.payload)?.data.restart_reason())
     }
 }
 
@@ -64,11 +64,11 @@ mod tests {
 
     #[test]
     fn a_stream_that_does_not_open_neither_asks_for_a_restart_nor_hides_one_that_is_frozen() {
-        let fault = |report| serde_json::from_value::<Report>(report).unwrap().fault();
+        let restart_reason = |report| serde_json::from_value::<Report>(report).unwrap().restart_reason();
         let [lost, frozen] = ["stream 'A' could not be recovered", "stream 'B' write error"];
-        assert_eq!(fault(json!({"status": "ok"})), None);
-        assert_eq!(fault(json!({"errors": [{"error": lost}]})), None);
-        assert_eq!(fault(json!({"errors": [{"error": lost}, {"error": frozen}]})).as_deref(), Some(frozen));
-        assert!(fault(json!({"error": "JetStream not enabled"})).is_some());
+        assert_eq!(restart_reason(json!({"status": "ok"})), None);
+        assert_eq!(restart_reason(json!({"errors": [{"error": lost}]})), None);
+        assert_eq!(restart_reason(json!({"errors": [{"error": lost}, {"error": frozen}]})).as_deref(), Some(frozen));
+        assert!(restart_reason(json!({"error": "JetStream not enabled"})).is_some());
     }
 }

@@ -40,7 +40,7 @@ pub struct Fact {
 }
 
 impl Fact {
-    /// Its CloudEvents attributes.
+    /// The message's headers: its CloudEvents attributes, its id and its trace context.
     pub(crate) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
         headers.insert("ce-specversion", "1.0");
@@ -108,7 +108,7 @@ impl Bus {
         Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)
     }
 
-    /// The objects that [`Self::publish_change`] tells a user of, from now on.
+    /// Subscribes to a user's notifications from [`Self::publish_change`], and yields the key of each changed object.
     pub async fn changes(&self, plane: &str, user: &str) -> anyhow::Result<impl Stream<Item = Key> + use<>> {
         let messages = self.client.subscribe(subjects::change(plane, user)).await?;
         Ok(messages.filter_map(|message| ready(header(&message, "ce-subject").and_then(subjects::parse_state))))

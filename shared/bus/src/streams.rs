@@ -82,7 +82,8 @@ impl Bus {
 
     /// Whether a user's queue exists and has its consumer.
     pub async fn has_queue(&self, plane: &DnsLabel, user: &DnsLabel) -> bool {
-        // Until the server has loaded the new user's permissions, it does not answer this call at all.
+        // Until the server has loaded the new user's permissions, it does not answer this call at all, so use a short
+        // timeout.
         tokio::time::timeout(Duration::from_millis(250), self.queued(plane, user))
             .await
             .is_ok_and(|count| count.is_ok())
@@ -110,12 +111,12 @@ impl Bus {
         Ok(self.override_untrusted_marker(&marker, false).unwrap_or(marker.spec))
     }
 
-    /// The version of the server that this connection is to.
+    /// The version of the connected NATS server.
     pub fn server_version(&self) -> String {
         self.client.server_info().version
     }
 
-    /// Removes a user's queue with the events in it, so that a later user of that name inherits none.
+    /// Removes a user's queue with the events in it, so that a later user of that name does not inherit those events.
     pub async fn drop_queue(&self, plane: &DnsLabel, user: &DnsLabel) -> anyhow::Result<()> {
         Ok(self.jetstream.delete_stream(subjects::apply_stream(plane, user)).await.map(drop)?)
     }

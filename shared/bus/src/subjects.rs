@@ -12,7 +12,8 @@ pub const RESULT_STREAM: &str = "BERTH_RESULTS";
 pub const AUDIT_STREAM: &str = "BERTH_AUDIT";
 /// The stream in which each watcher records the audited writes that are in flight.
 pub const JOURNAL_STREAM: &str = "BERTH_JOURNAL";
-/// Where the platform plane's watcher notes how much of the audit log it has archived. No plane has this name.
+/// Where the platform plane's watcher notes how much of the audit log it has archived. Its last token is not a valid
+/// plane name, so it cannot collide with a plane's journal.
 pub const ARCHIVED: &str = "berth.journal._archived";
 /// All state.
 pub const ALL_STATE: &str = "berth.state.>";
@@ -30,7 +31,7 @@ pub fn apply_stream(plane: &str, user: &str) -> String {
     format!("BERTH_APPLY_{plane}_{user}")
 }
 
-/// Where a user publishes desired state.
+/// Where a user publishes events: manifests to apply or delete.
 pub fn apply(plane: &str, user: &str) -> String {
     format!("berth.apply.{plane}.{user}")
 }
@@ -70,7 +71,8 @@ pub fn audit_by(role: &str, action: &str) -> String {
     format!("berth.audit.{role}.{action}")
 }
 
-/// Where the bus user `admin` logs what an operator did. No role has that name.
+/// Where the bus user `admin` logs what an operator did. No role is named `admin`, so this cannot collide with a
+/// service's subject.
 pub fn admin_audit(action: &str) -> String {
     format!("berth.audit.admin.{action}")
 }
@@ -100,7 +102,7 @@ fn within_plane(key: &Key) -> String {
     format!("{}.{namespace}.{}", key.kind().name().to_ascii_lowercase(), key.name())
 }
 
-/// What the subjects in an inbox start with, up to the dot before the kind.
+/// The prefix of the subjects in an inbox, without the dot before the kind.
 pub fn inbox(Inbox { group, worker }: &Inbox) -> String {
     format!("berth.work.{group}.{}", worker.as_deref().unwrap_or("_"))
 }

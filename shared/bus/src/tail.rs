@@ -18,7 +18,7 @@ const IN_FLIGHT: usize = 32;
 /// The range of sequence numbers is split into at most about this many slices, which are read concurrently. The stream
 /// keeps only one message per object, so most numbers are unused and the rest may be close together. Many small slices
 /// spread the work evenly.
-const MOST_SLICES: u64 = 256;
+const MAX_SLICES: u64 = 256;
 const SMALLEST_SLICE: u64 = 16;
 const RETRIES: u32 = 3;
 
@@ -42,7 +42,7 @@ pub struct Tail {
 }
 
 impl Bus {
-    /// Starts before the first message about these kinds in any plane, or about any kind for `None`.
+    /// Opens a cursor at the start of the stream. It reads these kinds in every plane, or all kinds for `None`.
     pub async fn tail(&self, kinds: Option<&[Kind]>) -> anyhow::Result<Tail> {
         let api = self.read_api();
         let filters = match kinds {
@@ -68,7 +68,7 @@ impl Tail {
         );
         let mut all = Vec::new();
         for (filter, cursor) in self.cursors.iter_mut().filter(|(_, cursor)| *cursor < last) {
-            let width = ((last - *cursor) / MOST_SLICES).max(SMALLEST_SLICE);
+            let width = ((last - *cursor) / MAX_SLICES).max(SMALLEST_SLICE);
             let (stream, filter) = (&self.stream, &**filter);
             let starts = (*cursor + 1..=last).step_by(width as usize);
             let slices = starts.map(|from| slice(stream, filter, from, last.min(from + width - 1)));
@@ -78,7 +78,7 @@ impl Tail {
             // and would be missed.
             messages.extend(slice(stream, filter, last + 1, u64::MAX).await?);
             *cursor = messages.last().map_or(last, |message| message.sequence.max(last));
-            all.extend(messages.into_iter().filter_map(stored));
+            all.extend(messages.into_iter().filter_map(parse_message));
         }
         Ok(all)
     }
@@ -102,7 +102,7 @@ async fn slice(stream: &Stream<()>, filter: &str, mut from: u64, to: u64) -> any
     Ok(messages)
 }
 
-fn stored(message: StreamMessage) -> Option<Stored> {
+fn parse_message(message: StreamMessage) -> Option<Stored> {
     let (key, json) = (subjects::parse_state(&message.subject)?, message.payload);
     let change = state::decode(&key, message.headers.get(state::TYPE_HEADER).map(|value| value.as_str()), &json);
     Some(Stored { change: change.unwrap_or_else(|_| Change::Garbled(key.clone())), key, json })

@@ -13,9 +13,9 @@ use crate::headers::header;
 pub(crate) const PARENT_HEADER: &str = "traceparent";
 /// One call's operations may belong to different traces. This header has one `traceparent` for each, separated by
 /// commas, and empty where there is none.
-const EACH_HEADER: &str = "Berth-Traceparents";
+const PER_OPERATION_HEADER: &str = "Berth-Traceparents";
 
-/// The context that came with each followed object's last state.
+/// For each object in a feed, the trace context that came with its latest state.
 #[derive(Clone, Default)]
 pub(crate) struct Traces(Arc<Mutex<HashMap<Key, TraceContext>>>);
 
@@ -44,12 +44,12 @@ pub(crate) fn call_headers(contexts: &[Option<TraceContext>]) -> HeaderMap {
     }
     if contexts.len() > 1 {
         let each = contexts.iter().map(|context| context.map(|context| context.to_string()).unwrap_or_default());
-        headers.insert(EACH_HEADER, each.collect::<Vec<_>>().join(","));
+        headers.insert(PER_OPERATION_HEADER, each.collect::<Vec<_>>().join(","));
     }
     headers
 }
 
 pub(crate) fn call_contexts(message: &Message) -> Vec<Option<TraceContext>> {
-    let each = header(message, EACH_HEADER).or(header(message, PARENT_HEADER));
+    let each = header(message, PER_OPERATION_HEADER).or(header(message, PARENT_HEADER));
     each.into_iter().flat_map(|each| each.split(',')).map(|context| context.parse().ok()).collect()
 }

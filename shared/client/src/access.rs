@@ -62,7 +62,7 @@ pub(crate) async fn wait_for_grant(operation: &mut Operation<'_>, name: &str) ->
         if let Some(kubeconfig) = kubeconfig {
             return Ok(Grant { request, kubeconfig });
         }
-        // A denial of an earlier generation does not count: the changed request may still be granted.
+        // Ignore a denial whose `observedGeneration` is out of date: the changed request may still be granted.
         let is_denied = request.status.phase == phase::DENIED && request.is_observed();
         ensure!(!is_denied, "access is denied: {}", request.status.message());
         operation.pause(request.status.message()).await?;

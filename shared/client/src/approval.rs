@@ -21,9 +21,9 @@ use crate::{
 #[non_exhaustive]
 pub struct Review {
     /// The request's digest when it was reviewed, which its status shows. The call fails if the request has changed
-    /// since. Without it, the decision is on the request as it is now.
+    /// since. If this is `None`, the decision applies to the request as it is now.
     pub digest: Option<String>,
-    /// Why, for the audit log.
+    /// The reason for the decision, which goes into the audit log.
     pub reason: String,
 }
 
@@ -70,8 +70,8 @@ impl Client {
             (self.in_platform(), manifests::approval(&spec, self.with_groups(Default::default()).await?)?);
         let mut operation = Operation::start(&platform);
         operation.submit(Action::Apply, &[approval]).await?;
-        // Wait until the access-granter has seen the AccessApproval, or until that is gone. It is deleted with its
-        // request, and a denial may have caused that already.
+        // Wait until the access-granter has seen the AccessApproval, or until the AccessApproval is gone. It is deleted
+        // with its request, and a denial may already have caused the request's deletion.
         while let Some(Stored { object: stored, .. }) = operation.read::<AccessApprovalSpec>(key.name()).await? {
             if stored.is_observed() {
                 ensure!(

@@ -15,13 +15,13 @@ use crate::{
     operation::{Operation, format_duration},
 };
 
-/// What access is wanted.
+/// The options for [`Client::request_access`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct AccessOptions {
     /// The Cluster.
     pub cluster: Ref,
-    /// The roles to bind there.
+    /// The roles to bind in that cluster.
     pub roles: Vec<RoleRef>,
     /// How long the access lasts, from its approval if it needs one.
     pub ttl: Option<Duration>,
@@ -35,7 +35,7 @@ impl AccessOptions {
 }
 
 impl Client {
-    /// Stores an AccessRequest in this user's name. [`Self::wait_for_access`] gives its kubeconfig, and
+    /// Creates or updates an AccessRequest that this user owns. [`Self::wait_for_access`] gives its kubeconfig, and
     /// [`Self::release`] revokes it.
     pub async fn request_access(&self, name: &str, options: &AccessOptions) -> anyhow::Result<()> {
         let mut operation = Operation::start(self);

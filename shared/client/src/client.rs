@@ -100,7 +100,8 @@ impl Client {
         &self.namespace
     }
 
-    /// The plane. A kubeconfig does not say which plane it leads to, so `platform` is assumed for one.
+    /// The plane. A kubeconfig does not say which plane it leads to, so a client that was connected with a kubeconfig
+    /// reports `platform`.
     pub fn plane(&self) -> &DnsLabel {
         &self.plane
     }
@@ -167,7 +168,7 @@ impl Client {
         self.fetch_with(kind, namespace, name, false).await
     }
 
-    /// With `kubeconfig`, it also reads an AccessRequest's kubeconfig, if that is granted.
+    /// Like [`Self::fetch`]. If `kubeconfig` is true, it also reads the kubeconfig of a granted AccessRequest.
     pub(crate) async fn fetch_with(&self, kind: Kind, namespace: &str, name: &str, kubeconfig: bool) -> Fetched {
         match &self.transport {
             Transport::Bus { bus, user } => {
@@ -189,7 +190,7 @@ impl Client {
         Ok(Key::new(&self.plane, kind, &self.namespace, name)?)
     }
 
-    /// The same user in the platform plane.
+    /// A client for the same user that addresses the platform plane.
     pub(crate) fn in_platform(&self) -> Self {
         Self { plane: DnsLabel::platform(), ..self.clone() }
     }

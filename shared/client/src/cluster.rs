@@ -23,7 +23,7 @@ use crate::{
 /// when its purpose was published just before it.
 const STALL_GRACE: Duration = Duration::from_secs(1);
 
-/// What sort of cluster is wanted.
+/// The options for [`Client::request_cluster`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ClusterOptions {
@@ -35,15 +35,16 @@ pub struct ClusterOptions {
     pub kubernetes_version: Option<String>,
     /// A label selector that the cluster must match, such as `region=eu,gpu`.
     pub cluster_labels: Option<String>,
-    /// The Account that it is made for, whose quota, templates and limit on requests then apply.
+    /// The Account that the request is made for, whose quota, templates and limit on requests then apply.
     pub account: Option<String>,
-    /// The users who may ask for access to the cluster besides its owner. If absent, those of an existing request stay.
+    /// The users who may ask for access to the cluster besides its owner. If this is `None`, an existing request keeps
+    /// its list.
     pub shared_with: Option<Vec<String>>,
     /// The ClusterSnapshot, in the same namespace, that the cluster starts from.
     pub snapshot: Option<String>,
     /// Labels for the ClusterRequest.
     pub labels: BTreeMap<String, String>,
-    /// The request expires after this long, unless [`Client::renew_lease`] is called before then.
+    /// The request expires this long after its creation, unless [`Client::renew_lease`] is called before then.
     pub lease: Option<Duration>,
 }
 
@@ -158,7 +159,8 @@ impl Client {
         delete(&mut Operation::start(self), name).await
     }
 
-    /// Lets the next [`Self::release`] delete a request that another user owns. The audit log records who did it.
+    /// Marks a request with the annotation `berth.dev/forced-by`, so that this user's next [`Self::release`] may delete
+    /// it although another user owns it. The audit log records who did it.
     pub async fn claim_release(&self, name: &str) -> anyhow::Result<()> {
         let (operation, user) = (&mut Operation::start(self), self.user().await?);
         let mut objects: Vec<Value> = releasable(operation, name).await?.into_iter().map(|(_, json)| json).collect();
@@ -167,7 +169,7 @@ impl Client {
     }
 
     /// Cleans up after a [`Self::request_cluster`] that may have been interrupted. Its event may still be queued on the
-    /// bus, where [`Self::release`] would find nothing to delete. This queues the deletion behind it.
+    /// bus, where [`Self::release`] would find nothing to delete. This call queues a delete event after that one.
     ///
     /// It deletes whichever ClusterRequest and AccessRequest have this name, so use it for unique names only.
     pub async fn cancel_request(&self, name: &str) -> anyhow::Result<()> {
@@ -184,9 +186,12 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
     let key = client.key(Kind::ClusterRequest, name)?;
     let existing = operation.read::<ClusterRequestSpec>(name).await?.filter(|stored| !stored.object.meta.is_deleting());
     let existing_access = operation.read::<AccessRequestSpec>(name).await?;
-    let holders = existing.iter().map(|own| &own.object.meta).chain(existing_access.iter().map(|own| &own.object.meta));
-    for holder in holders {
-        client.check_owner(name, holder, "Choose another name").await?;
+    let existing_metadata = existing
+        .iter()
+        .map(|stored| &stored.object.meta)
+        .chain(existing_access.iter().map(|stored| &stored.object.meta));
+    for meta in existing_metadata {
+        client.check_owner(name, meta, "Choose another name").await?;
     }
     ensure!(
         existing_access.as_ref().is_none_or(|access| is_access_to(&access.object, &key)),
@@ -197,7 +202,7 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
     let mut request = match existing {
         Some(existing) => {
             options.check_against(&existing.object)?;
-            // Users ask again just to get a fresh kubeconfig, and must not lose their cluster sooner for that.
+            // Users ask again just to get a fresh kubeconfig, and that must not make their cluster expire sooner.
             if options.would_shorten(&existing.object) {
                 ttl = None;
                 let warning =
@@ -293,13 +298,13 @@ async fn releasable(operation: &mut Operation<'_>, name: &str) -> anyhow::Result
         |access: &AccessRequest| request.is_none() && access.spec.request_ref.is_none() && access.user().is_some();
     let access = access.filter(|access| is_access_to(&access.object, &key) || stands_alone(&access.object));
     Ok(access
-        .map(|own| (own.object.meta, own.json))
+        .map(|stored| (stored.object.meta, stored.json))
         .into_iter()
-        .chain(request.map(|own| (own.object.meta, own.json)))
+        .chain(request.map(|stored| (stored.object.meta, stored.json)))
         .collect())
 }
 
-/// Returns whether either request existed.
+/// Deletes the objects that [`releasable`] finds, without waiting for them to go. Returns whether there were any.
 async fn delete(operation: &mut Operation<'_>, name: &str) -> anyhow::Result<bool> {
     let (client, mut objects) = (operation.client, Vec::new());
     for (meta, json) in releasable(operation, name).await? {

@@ -34,7 +34,7 @@ impl Client {
         self.identity.get_or_try_init(|| api.whoami()).await
     }
 
-    /// Metadata that names this user's groups, which the services could not otherwise know.
+    /// Adds an annotation with this user's groups to the metadata. The services have no other way to learn them.
     pub(crate) async fn with_groups(&self, mut metadata: ObjectMeta) -> anyhow::Result<ObjectMeta> {
         let groups: Vec<String> = self.groups().await?.into_iter().filter(|group| !group.contains('\n')).collect();
         if !groups.is_empty() {

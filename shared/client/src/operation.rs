@@ -23,13 +23,13 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// stored, and one is lost if the connection breaks.
 const FALLBACK_POLL: Duration = Duration::from_secs(1);
 
-/// An object as a plane has it.
+/// An object that was read from a plane, both typed and as JSON.
 pub struct Stored<S: Spec> {
     pub object: Object<S>,
     /// To change the object, publish this. The typed form lacks the fields that the model does not know, and applying
     /// it would remove them.
     pub json: Value,
-    /// An AccessRequest's kubeconfig, if that was asked for and is granted.
+    /// An AccessRequest's kubeconfig, if the caller asked for it and the request is granted.
     pub kubeconfig: Option<String>,
 }
 
@@ -40,7 +40,7 @@ pub struct Operation<'a> {
     waiting_for: String,
     /// Change notifications, which end a pause early. It is in a mutex only to keep the operation `Sync`.
     changes: Mutex<BoxStream<'static, ()>>,
-    /// Whether a change notification has arrived. That shows that they work, so polling can slow down.
+    /// Whether a change notification has arrived. That shows that notifications work, so polling can slow down.
     has_seen_change: bool,
 }
 
@@ -55,7 +55,8 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// From now on, a pause ends as soon as one of the two requests of this name changes.
+    /// Subscribes to changes, so that [`Self::pause`] returns as soon as the ClusterRequest or the AccessRequest of
+    /// this name changes.
     pub async fn follow(&mut self, name: &str) {
         self.changes = Mutex::new(self.client.changes(name).await.ready_chunks(64).map(drop).fuse().boxed());
     }
@@ -102,7 +103,7 @@ impl<'a> Operation<'a> {
         self.read_with(name, false).await
     }
 
-    /// With `kubeconfig`, it also reads an AccessRequest's kubeconfig.
+    /// Like [`Self::read`]. If `kubeconfig` is true, it also reads an AccessRequest's kubeconfig.
     pub async fn read_with<S: Spec>(&mut self, name: &str, kubeconfig: bool) -> anyhow::Result<Option<Stored<S>>> {
         let key = self.client.key(S::KIND, name)?;
         loop {

@@ -17,8 +17,8 @@ use crate::{
 };
 
 impl Client {
-    /// Saves the cluster of a ClusterRequest as a new ClusterSnapshot, and waits until clusters can start from it. One
-    /// that is refused, or fails, is deleted again.
+    /// Saves the cluster of a ClusterRequest as a new ClusterSnapshot, and waits until clusters can start from it. A
+    /// ClusterSnapshot that is refused, or fails, is deleted again.
     pub async fn snapshot(&self, request: &str, name: &str, ttl: Option<Duration>) -> anyhow::Result<ClusterSnapshot> {
         ensure!(self.plane().is_platform(), "snapshots exist only in the platform plane");
         let mut operation = Operation::start(self);

@@ -95,7 +95,8 @@ impl Client {
                 (status.detail.latest_end().unwrap_or(created), status.reason() == Reason::LimitedByMaxTTL);
             let has_moved_to_limit = is_limited && time < wanted && Some(time) != old;
             if has_moved_to_limit {
-                // Store what was granted, or the rest would take effect whenever the maxTTL is raised.
+                // Lower the annotation to the time to live that was granted. Otherwise the request would be extended
+                // further whenever the maxTTL is raised.
                 json.set_annotation(well_known::TTL, &format_duration((time - created).to_std()?));
                 operation.submit(Action::Apply, &[json]).await?;
                 return Ok(Expiry { time, is_limited });

@@ -25,18 +25,18 @@ fn of_process(pid: i32) -> Option<(char, Duration)> {
     read(Path::new(&format!("/proc/{pid}")))
 }
 
-/// Whether a signal has stopped it.
+/// Whether a signal, such as SIGSTOP, has stopped the process.
 pub fn is_stopped(pid: i32) -> bool {
     of_process(pid).is_some_and(|(state, _)| state == 'T')
 }
 
-/// The CPU time that all its threads have used.
+/// The CPU time that all of a process's threads have used.
 pub fn computed(pid: i32) -> Duration {
     of_process(pid).map(|(_, time)| time).unwrap_or_default()
 }
 
-/// Whether every thread sleeps. One that does not is running, waiting for the processor or the disk, or held by a
-/// debugger.
+/// Whether every thread of a process is in interruptible sleep (state `S`). A thread in another state is running,
+/// waiting for the processor or the disk, or held by a debugger.
 pub fn is_asleep(pid: i32) -> bool {
     let threads = files::entries(Path::new(&format!("/proc/{pid}/task")));
     threads.iter().filter_map(|thread| read(thread)).all(|(state, _)| state == 'S')

@@ -12,7 +12,7 @@ const MAGIC: &str = "berth-backup ";
 const FORMAT: u32 = 1;
 const DIGEST: usize = 32;
 
-/// An installation at one moment.
+/// A backup: an installation's files and its planes' data at one point in time.
 #[derive(Clone, PartialEq, Message)]
 #[prost(skip_debug)]
 pub struct Archive {
@@ -56,7 +56,7 @@ impl Archive {
         start.starts_with(MAGIC.as_bytes())
     }
 
-    /// Reads a file's contents, all of which are checked.
+    /// Parses a backup file, and checks its format number, its checksum and the paths in it.
     pub fn from_bytes(bytes: &[u8]) -> anyhow::Result<Self> {
         ensure!(Self::is_recognized(bytes), "it is not a file of `berth backup`");
         let damaged = "it is damaged or cut short: its checksum does not match";

@@ -22,7 +22,7 @@ const WORKLOAD_CONTROLLERS: &str = "root-ca-cert-publisher,deployment,replicaset
 const KEPT_VARIABLES: [&str; 7] =
     ["PATH", "LD_LIBRARY_PATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "GOGC", "GOMEMLIMIT", "GOMAXPROCS"];
 
-/// The name under which the API server calls aggregated APIs.
+/// The common name in the client certificate with which the API server calls aggregated APIs.
 pub(crate) const PROXY: &str = "front-proxy-client";
 pub(crate) const AUTHENTICATION: &str = "authentication.json";
 pub(crate) const ACCOUNTS_KEY: &str = "accounts.key";
@@ -61,8 +61,8 @@ pub enum Flavour {
     Cluster,
 }
 
-/// Extra flags, which are passed after Berth's own. A flag with one value replaces Berth's, and one with a list adds to
-/// it.
+/// Extra flags, which are passed after Berth's own. If Berth sets the same flag, a single-valued flag overrides Berth's
+/// value, and a list-valued flag adds to it.
 #[derive(Clone, Default)]
 pub struct Flags {
     /// Flags of kube-apiserver.
@@ -83,8 +83,8 @@ pub(crate) fn etcd(folder: &Path) -> anyhow::Result<Command> {
     command.args([
         "--data-dir=etcd",
         "--log-level=error",
-        // A single etcd still holds an election when it starts, so the timeout is short. The heartbeat is the longest
-        // allowed, a fifth of the timeout, because each one wakes an idle server.
+        // A single etcd still holds an election when it starts, so the timeout is short. The heartbeat interval is the
+        // longest allowed, a fifth of the timeout, because each heartbeat wakes an idle server.
         "--heartbeat-interval=20",
         "--election-timeout=100",
         "--enable-grpc-gateway=false",

@@ -24,7 +24,7 @@ pub const PROXY_PORT: u16 = 61000;
 pub const PROXY_KEY: &str = "proxy.secret";
 /// The file in [`FOLDER`] to which `berth container save-objects` writes.
 pub const SAVED_OBJECTS: &str = "saved.objects";
-/// The file in [`FOLDER`] with the objects that a fork starts from.
+/// The file in [`FOLDER`] with the objects that a fork (a cluster started from a snapshot) starts from.
 pub const FORK_OBJECTS: &str = "fork.objects";
 /// The file in a node's `/var` with the images that a fork starts with.
 pub const FORK_IMAGES: &str = "fork-images.tar";
@@ -38,7 +38,7 @@ pub const NODE_LOGS: &str = "/var/log/berth";
 pub struct Settings {
     /// The profile's options for the servers.
     pub servers: crate::ServerOptions,
-    /// Whether it can sleep, so that its published ports lead to a wake proxy.
+    /// Whether the cluster can sleep. If so, its published ports lead to a wake proxy.
     pub sleeps: bool,
 }
 
@@ -71,6 +71,6 @@ pub struct NodeConfig {
     pub ports: Vec<u16>,
     /// The private address ranges that pods may reach.
     pub allow_egress: Vec<String>,
-    /// For a registry's host, the URL to pull from first.
+    /// Registry mirrors: for each registry's host name, the URL to try before that registry.
     pub mirrors: BTreeMap<String, String>,
 }

@@ -1,4 +1,4 @@
-//! etcd, kube-apiserver and a controller manager, with all that they own in one folder.
+//! etcd, kube-apiserver and a controller manager, with all their data, certificates and pid files in one folder.
 
 use std::{
     net::IpAddr,
@@ -31,7 +31,7 @@ pub(crate) struct Record {
     pub port: u16,
     pub listen: Listen,
     pub version: String,
-    /// Whether it has ever been ready. From then on kubeconfigs hold its port, which must not change.
+    /// Whether the API server has ever been ready. From then on kubeconfigs hold its port, which must not change.
     has_served: bool,
     /// Whether the API server was started with the flags that an aggregated API needs.
     #[serde(default)]
@@ -43,7 +43,7 @@ pub(crate) struct Record {
 
 impl Record {
     /// Where the API server itself listens.
-    pub(crate) fn bound(&self) -> (Listen, u16) {
+    pub(crate) fn bind_address(&self) -> (Listen, u16) {
         self.inner_port.map_or((self.listen.clone(), self.port), |port| (Listen::default(), port))
     }
 }
@@ -60,7 +60,7 @@ pub struct ControlPlane {
     pub controllers: Daemon,
     /// The scheduler, which runs only in a cluster with nodes.
     pub scheduler: Daemon,
-    /// What stands in for the kubelets, in a cluster with simulated nodes.
+    /// The process that stands in for the kubelets, in a cluster with simulated nodes.
     pub simulator: Daemon,
     /// The wake proxy, which listens on the API server's public port in a `local` cluster that can sleep.
     pub wake_proxy: Daemon,
@@ -73,7 +73,7 @@ impl ControlPlane {
     /// The file in its folder that has the API server's port and version.
     pub const RECORD: &str = "control-plane.json";
 
-    /// The control plane in a folder, whose logs go to another with `prefix` before their names.
+    /// The control plane whose data is in `folder`. Its log files go to `logs`, with `prefix` before their names.
     pub fn new(folder: &Path, logs: &Path, prefix: &str) -> Self {
         let daemon = |name| Daemon::new(&format!("{prefix}{name}"), folder, logs);
         Self {
@@ -118,11 +118,11 @@ impl ControlPlane {
         files::write_json(&self.folder.join(Self::RECORD), record).map(drop)
     }
 
-    pub(crate) fn started(&self) -> anyhow::Result<Record> {
+    pub(crate) fn require_record(&self) -> anyhow::Result<Record> {
         self.record()?.with_context(|| format!("{} holds no control plane", self.folder.display()))
     }
 
-    /// The Kubernetes version that last ran here, if it ever served.
+    /// The Kubernetes version that last ran in this folder; `None` if the API server has never been ready.
     pub fn version(&self) -> anyhow::Result<Option<String>> {
         Ok(self.record()?.filter(|record| record.has_served).map(|record| record.version))
     }
@@ -134,12 +134,12 @@ impl ControlPlane {
 
     /// The API server's URL for other hosts.
     pub fn public_url(&self) -> anyhow::Result<String> {
-        self.started().map(|record| format!("https://{}", record.listen.public(record.port)))
+        self.require_record().map(|record| format!("https://{}", record.listen.public(record.port)))
     }
 
     /// A new login for a user on this host.
     pub fn login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
-        let (listen, port) = self.started()?.bound();
+        let (listen, port) = self.require_record()?.bind_address();
         self.login_at(format!("https://{}", listen.local(port)), user, group)
     }
 
@@ -170,13 +170,14 @@ impl ControlPlane {
 
     /// Replaces the API server's [`authentication`], which it reads again by itself.
     pub fn authenticate(&self, configuration: &str) -> anyhow::Result<()> {
-        self.started()?;
+        self.require_record()?;
         files::write(&self.folder.join(AUTHENTICATION), configuration).map(drop)
     }
 
     /// Issues the certificates that are missing or due for renewal. A running API server reloads them by itself.
     pub fn renew(&self) -> anyhow::Result<()> {
-        let (names, authority) = ([self.started()?.listen.names(), self.names.clone()].concat(), self.authority()?);
+        let (names, authority) =
+            ([self.require_record()?.listen.names(), self.names.clone()].concat(), self.authority()?);
         // The front proxy has a separate certificate authority, because any certificate that it signs can impersonate
         // any user.
         let proxies = Authority::named(&self.folder.join(PROXY_AUTHORITY), "berth-proxy-ca")?;
@@ -192,17 +193,17 @@ impl ControlPlane {
         ["server.crt", "proxy.crt"].iter().any(|name| crate::lifetime::is_due(&read(name)))
     }
 
-    /// The address and port that its clients know, if it has ever been started.
+    /// The API server's listen address and the port in its clients' kubeconfigs, if it has ever been started.
     pub fn address(&self) -> anyhow::Result<Option<(IpAddr, u16)>> {
         Ok(self.record()?.map(|record| (record.listen.address, record.port)))
     }
 
-    /// Has a stopped API server choose a new port when it next starts, as one does that has never served.
+    /// Makes a stopped API server choose a new port when it next starts, by recording that it has never served.
     pub fn give_up_port(&self) -> anyhow::Result<()> {
-        self.save(&Record { has_served: false, ..self.started()? })
+        self.save(&Record { has_served: false, ..self.require_record()? })
     }
 
-    /// Whether all three processes run.
+    /// Whether etcd, the API server and the controller manager are all running.
     pub fn is_running(&self) -> bool {
         [&self.etcd, &self.api_server, &self.controllers].iter().all(|daemon| daemon.pid().is_some())
     }
@@ -234,11 +235,11 @@ impl ControlPlane {
         self.etcd.start(&mut commands::etcd(&self.folder)?).await?;
         if self.api_server.pid().is_none() {
             self.api_server.stop(Duration::ZERO).await?;
-            let (Listen { address, .. }, port) = record.bound();
+            let (Listen { address, .. }, port) = record.bind_address();
             check_free(address, port)?;
             // Wait for etcd's socket. If the API server started before it exists, its etcd client would back off for a
             // second.
-            self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
+            self.wait(&[&self.etcd], "etcd", || async { self.connect_etcd().map(drop) }).await?;
             let mut command = commands::api_server(&self.folder, &self.flags, release, address, port)?;
             self.api_server.start(command.args(self.options.api_server_flags())).await?;
         }
@@ -258,7 +259,7 @@ impl ControlPlane {
 
     /// Connects to etcd's socket. The folder's path may be longer than a socket's path may be, so it goes through
     /// `/proc/self/fd`.
-    pub(crate) fn reach_etcd(&self) -> anyhow::Result<UnixStream> {
+    pub(crate) fn connect_etcd(&self) -> anyhow::Result<UnixStream> {
         let (folder, socket) = (std::fs::File::open(&self.folder)?, ETCD.trim_start_matches("unix://"));
         Ok(UnixStream::connect(format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()))?)
     }
@@ -272,16 +273,17 @@ impl ControlPlane {
             let mut command = commands::controller_manager(&self.folder, &self.flags, release, flavour);
             self.controllers.start(command.args(self.options.gates_flag())).await?;
         }
-        let worked = || async {
+        let has_initialized = || async {
             api.get(&Resource::ACCOUNTS.object("default", "default"))
                 .await?
                 .context("the default service account is missing")?;
-            // `admin` aggregates `edit`, which aggregates `view`, and only `view` has this rule. So it arrives last.
+            // `admin` aggregates `edit`, which aggregates `view`, and only `view` has the rule for `pods/log`. So once
+            // `admin` has that rule, aggregation is complete.
             let admin = api.get_as::<ClusterRole>("", "admin").await?.and_then(|role| role.rules);
             let mut resources = admin.into_iter().flatten().filter_map(|rule| rule.resources).flatten();
             resources.find(|resource| resource == "pods/log").map(drop).context("the role admin is not aggregated")
         };
-        self.wait(&[&self.controllers], "the controller manager", worked).await
+        self.wait(&[&self.controllers], "the controller manager", has_initialized).await
     }
 
     /// Starts the scheduler unless it runs.
@@ -311,8 +313,8 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Kills every server but etcd. They hold no data, and a graceful API server would wait a minute for its watches to
-    /// end.
+    /// Kills every server but etcd. They hold no data, and on a graceful shutdown the API server would wait a minute
+    /// for its watches to end.
     async fn stop_stateless(&self) -> anyhow::Result<()> {
         self.simulator.stop(Duration::ZERO).await?;
         self.scheduler.stop(Duration::ZERO).await?;
@@ -326,7 +328,7 @@ impl ControlPlane {
         self.stop_servers().await
     }
 
-    /// Like [`Self::stop`], but leaves the wake proxy.
+    /// Like [`Self::stop`], but leaves the wake proxy running.
     pub async fn stop_servers(&self) -> anyhow::Result<()> {
         self.stop_stateless().await?;
         self.etcd.stop(Duration::from_secs(10)).await

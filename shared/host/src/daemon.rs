@@ -46,7 +46,7 @@ fn open(path: &Path) -> anyhow::Result<File> {
 }
 
 impl Daemon {
-    /// The process with `<name>.pid` in one folder and `<name>.log` in another.
+    /// The process whose pid file is `<run>/<name>.pid`, and whose log is `<logs>/<name>.log`.
     pub fn new(name: &str, run: &Path, logs: &Path) -> Self {
         Self { name: name.into(), pid_file: run.join(format!("{name}.pid")), log: logs.join(format!("{name}.log")) }
     }
@@ -67,7 +67,7 @@ impl Daemon {
         }
     }
 
-    /// Starts the command unless the process runs. Returns whether it did.
+    /// Starts the command unless the process is already running. Returns whether it started it.
     pub async fn start(&self, command: &mut Command) -> anyhow::Result<bool> {
         let mut lock = open(&self.pid_file)?;
         let deadline = Instant::now() + KILL_TIMEOUT;
@@ -75,7 +75,7 @@ impl Daemon {
             match lock.try_lock() {
                 Ok(()) => break,
                 Err(TryLockError::WouldBlock) if self.pid().is_some() => return Ok(false),
-                // A killed process keeps its lock and its ports until its last thread has gone.
+                // Wait, because a killed process keeps its lock and its ports until its last thread has gone.
                 Err(TryLockError::WouldBlock) if Instant::now() < deadline => sleep(POLL).await,
                 Err(error) => return Err(error).with_context(|| format!("cannot lock {}", self.pid_file.display())),
             }
@@ -139,7 +139,8 @@ impl Daemon {
         self.log.parent().into_iter().for_each(crate::logs::rotate_in);
     }
 
-    /// Kills the processes whose pid files were below a folder and have been deleted. They would keep their ports.
+    /// Kills the daemons whose pid files were under `folder` and have been deleted. [`Self::stop`] can no longer find
+    /// them, and they would keep their ports.
     pub async fn kill_lost(folder: &Path) {
         let parent = folder.parent().and_then(|parent| parent.canonicalize().ok());
         let Some(folder) = parent.zip(folder.file_name()).map(|(parent, name)| parent.join(name)) else { return };
@@ -164,7 +165,8 @@ impl Daemon {
         self.signal(Signal::HUP);
     }
 
-    /// Whether it runs another program file than this one, as after an upgrade.
+    /// Whether the running process was started from an executable other than the file now at `program`, as after an
+    /// upgrade.
     pub fn runs_other_than(&self, program: &Path) -> bool {
         let identity = |file: &Path| fs::metadata(file).map(|meta| (meta.dev(), meta.ino())).ok();
         let own = self.pid().and_then(|pid| identity(Path::new(&format!("/proc/{pid}/exe"))));

@@ -62,7 +62,7 @@ struct CompactionRequest {
     physical: bool,
 }
 
-/// What every answer starts with.
+/// Any response of etcd's, with only the header that they all start with.
 #[derive(Message)]
 struct Response {
     #[prost(message, required, tag = "1")]
@@ -141,7 +141,8 @@ impl Client {
         Ok(Reply::decode(frame.get(5..).context("etcd's answer is cut short")?)?)
     }
 
-    /// The keys under a prefix that ends in `/`, all as of one revision. Those that expire, as Events do, are left out.
+    /// The entries under a prefix that ends in `/`, all as of one revision. Keys that have a lease, such as those of
+    /// Events, are left out.
     pub async fn read(&self, prefix: &str) -> anyhow::Result<Vec<Entry>> {
         let mut all = Vec::new();
         self.visit(prefix, |entry| {
@@ -162,8 +163,8 @@ impl Client {
                 request.revision = page.header.revision;
             }
             request.key = page.kvs.last().map(|last| [&last.key[..], &[0]].concat()).unwrap_or_default();
-            let mut lasting = page.kvs.into_iter().filter(|own| own.lease == 0);
-            lasting.try_for_each(|KeyValue { key, value, .. }| take(Entry { key, value }))?;
+            let mut unleased = page.kvs.into_iter().filter(|pair| pair.lease == 0);
+            unleased.try_for_each(|KeyValue { key, value, .. }| take(Entry { key, value }))?;
             if !page.more {
                 return Ok(());
             }
@@ -190,7 +191,7 @@ impl Client {
         const DEACTIVATE: i32 = 2;
         const NOSPACE: i32 = 1;
         let Header { member_id, revision } = self.status().await?.header;
-        // This fails if nothing was written since the last compaction.
+        // Ignore an error: compaction fails if nothing was written since the last compaction.
         let _ = self.compact(revision).await;
         self.call_service::<()>("Maintenance", "Defragment", &()).await?;
         self.call_service("Maintenance", "Alarm", &AlarmRequest { action: DEACTIVATE, member_id, alarm: NOSPACE }).await

@@ -10,7 +10,7 @@ use std::{
 use anyhow::Context as _;
 use serde::{Serialize, de::DeserializeOwned};
 
-/// Makes a folder, and those above it, for the owner alone.
+/// Creates a folder and any missing parents, with mode 0700.
 pub fn private_dir(path: &Path) -> anyhow::Result<()> {
     fs::DirBuilder::new()
         .recursive(true)
@@ -19,7 +19,7 @@ pub fn private_dir(path: &Path) -> anyhow::Result<()> {
         .with_context(|| format!("cannot make the folder {}", path.display()))
 }
 
-/// Replaces a file with one for the owner alone. Returns whether its contents changed.
+/// Atomically creates or replaces a file, with mode 0600. Returns whether its contents changed.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> anyhow::Result<bool> {
     if fs::read(path).is_ok_and(|old| old == contents.as_ref()) {
         return Ok(false);

@@ -22,7 +22,7 @@ pub fn configured() -> anyhow::Result<TimeDelta> {
     Ok(lifetime)
 }
 
-/// How often to look for certificates that are due.
+/// How often to look for certificates that are due for renewal.
 pub fn check_interval() -> std::time::Duration {
     (configured().unwrap_or(DEFAULT_LIFETIME) / 20).min(TimeDelta::minutes(1)).to_std().unwrap_or_default()
 }
@@ -49,7 +49,7 @@ pub(crate) fn is_due_after(pem: &str, lifetime: TimeDelta) -> bool {
     expiry(pem).is_none_or(|end| end - Utc::now() < lifetime / 2)
 }
 
-/// Whether a login's certificate [`is_due`]. One with a token alone never is.
+/// Whether a login's certificate [`is_due`]. A login that has only a token is never due.
 pub fn is_login_due(login: &berth_kube::Login) -> bool {
     login.certificate.as_ref().is_some_and(|(certificate, _)| is_due(certificate))
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub struct Listen {
     /// The address to bind.
     pub address: IpAddr,
-    /// The host name or address for other hosts, if they are served.
+    /// The host name or address by which other hosts reach the servers; `None` if none is advertised.
     pub advertise: Option<String>,
 }
 
@@ -26,7 +26,7 @@ impl Listen {
             .to_string()
     }
 
-    /// The host and port for everyone else.
+    /// The host and port for clients on other hosts.
     pub fn public(&self, port: u16) -> String {
         match &self.advertise {
             Some(host) if host.contains(':') => format!("[{host}]:{port}"),

@@ -15,9 +15,9 @@ use crate::{
 const PROBE_TIMEOUT: Duration = Duration::from_secs(60);
 
 impl ControlPlane {
-    /// The release that last ran here or, if that has been uninstalled, the standard one.
+    /// The Kubernetes release that this control plane last ran or, if that has been uninstalled, the default release.
     fn last_release(&self) -> anyhow::Result<Kubernetes> {
-        let (version, standard) = (self.started()?.version, Kubernetes::standard()?);
+        let (version, standard) = (self.require_record()?.version, Kubernetes::standard()?);
         let other = || Kubernetes::all().into_iter().find(|release| release.version == version);
         Ok(if standard.version == version { standard } else { other().unwrap_or(standard) })
     }
@@ -29,7 +29,7 @@ impl ControlPlane {
 
     /// Starts the API server as it last ran, unless it runs, and does not wait for it.
     pub async fn respawn_api_server(&self) -> anyhow::Result<()> {
-        let (record, release) = (self.started()?, self.last_release()?);
+        let (record, release) = (self.require_record()?, self.last_release()?);
         let mut command =
             commands::api_server(&self.folder, &self.flags, &release, record.listen.address, record.port)?;
         // A server that was just killed may still hold its port.
@@ -48,12 +48,12 @@ impl ControlPlane {
     pub async fn ask_live(&self) -> anyhow::Result<()> {
         // Connect directly and not through the wake proxy, which would count the probe as use and keep the cluster
         // awake.
-        let (listen, port) = self.started()?.bound();
+        let (listen, port) = self.require_record()?.bind_address();
         let ca = std::fs::read_to_string(self.folder.join("ca.crt")).context("cannot read ca.crt")?;
         let server = format!("https://{}", listen.local(port));
         let api = Api::new(&Login { server, ca: Some(ca), ..Login::default() }).await?.with_timeout(PROBE_TIMEOUT);
         match api.text(&Path::fixed("/livez").with("exclude", "etcd")).await {
-            // A server that refuses anonymous callers has answered too.
+            // A 4xx answer counts as alive: a server that refuses anonymous callers has still answered.
             Err(error) if error.code().is_none_or(|code| code >= 500) => Err(error.into()),
             _ => Ok(()),
         }
@@ -61,13 +61,13 @@ impl ControlPlane {
 
     /// Whether etcd refuses writes because it has run out of space. It fails if etcd does not answer.
     pub async fn has_space_alarm(&self) -> anyhow::Result<bool> {
-        Ok(Client::new(self.reach_etcd()?).await?.status().await?.has_space_alarm())
+        Ok(Client::new(self.connect_etcd()?).await?.status().await?.has_space_alarm())
     }
 
     /// Compacts and defragments etcd, and clears its NOSPACE alarm so that it accepts writes again. Restarting etcd
     /// would not clear the alarm.
     pub async fn clear_space_alarm(&self) -> anyhow::Result<()> {
-        Client::new(self.reach_etcd()?).await?.clear_space_alarm().await
+        Client::new(self.connect_etcd()?).await?.clear_space_alarm().await
     }
 }
 
@@ -84,7 +84,7 @@ mod tests {
         servers.etcd.start(etcd.arg("--quota-backend-bytes=2000000")).await.unwrap();
         let outcome = async {
             servers.wait(&[&servers.etcd], "etcd", || async { servers.has_space_alarm().await.map(drop) }).await?;
-            let client = Client::new(servers.reach_etcd()?).await?;
+            let client = Client::new(servers.connect_etcd()?).await?;
             let entry = Entry { key: "key".into(), value: vec![1; 200_000] };
             while client.put(&entry).await.is_ok() {}
             let was_raised = servers.has_space_alarm().await?;

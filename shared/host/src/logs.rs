@@ -20,7 +20,8 @@ pub fn rotated(log: &Path) -> PathBuf {
     log.with_extension("log.1")
 }
 
-/// Rotates each `*.log` in a folder that has reached the [`LIMIT`]. One that fails is tried again at the next call.
+/// Rotates each `*.log` in a folder that has reached the [`LIMIT`]. A rotation that fails is tried again at the next
+/// call.
 pub fn rotate_in(folder: &Path) {
     for log in files::entries(folder).iter().filter(|file| file.extension().is_some_and(|ending| ending == "log")) {
         let _ = rotate(log, LIMIT);

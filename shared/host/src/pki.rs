@@ -27,7 +27,10 @@ impl Pair {
     pub fn keep(&self, stem: &Path) -> anyhow::Result<bool> {
         let (certificate, key) = (stem.with_extension("crt"), stem.with_extension("key"));
         let old = std::fs::read_to_string(&certificate).unwrap_or_default();
-        if key.exists() && !lifetime::is_due(&old) && claims(&old) == claims(&self.certificate) {
+        if key.exists()
+            && !lifetime::is_due(&old)
+            && subject_and_extensions(&old) == subject_and_extensions(&self.certificate)
+        {
             return Ok(false);
         }
         // Write the certificate last. After a crash between the two writes, the old certificate still needs replacing,
@@ -38,7 +41,7 @@ impl Pair {
 }
 
 /// A certificate's subject and extensions, which hold its names and its authority's key id.
-fn claims(pem: &str) -> Option<Vec<Vec<u8>>> {
+fn subject_and_extensions(pem: &str) -> Option<Vec<Vec<u8>>> {
     let (_, pem) = parse_x509_pem(pem.as_bytes()).ok()?;
     let certificate = pem.parse_x509().ok()?;
     let own_key = x509_parser::oid_registry::OID_X509_EXT_SUBJECT_KEY_IDENTIFIER;
@@ -46,8 +49,8 @@ fn claims(pem: &str) -> Option<Vec<Vec<u8>>> {
     Some(extensions.map(|extension| extension.value).chain([certificate.subject().as_raw()]).map(Vec::from).collect())
 }
 
-/// A P-256 key. An API server checks a signature in every call, which costs a tenth as much as with the library's
-/// default, P-384.
+/// A P-256 key. An API server checks a signature in every call, and with P-256 that costs a tenth as much as with the
+/// library's default, P-384.
 pub(crate) fn new_key() -> Result<KeyPair, rcgen::Error> {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
@@ -77,7 +80,8 @@ impl Authority {
         })?;
         let mut own: Pair = serde_json::from_str(&stored)?;
         let key = KeyPair::from_pem(&own.key)?;
-        // The name and the key stay the same, so whatever the old certificate has signed is valid under the new one.
+        // Renew the authority's certificate if it is due. The name and the key stay the same, so whatever the old
+        // certificate has signed is valid under the new one.
         if lifetime::is_due_after(&own.certificate, lifetime::AUTHORITY) {
             own.certificate = params.self_signed(&key)?.pem();
             files::write(file, serde_json::to_string(&own)?)?;
@@ -85,7 +89,8 @@ impl Authority {
         Ok(Self { issuer: Issuer::new(params, key), certificate: own.certificate })
     }
 
-    /// A certificate for a server with these names or addresses, and for loopback. It lasts as long as an authority.
+    /// A certificate for a server with these names or addresses, and for loopback. It is valid for ten years, like the
+    /// authority's own.
     pub fn server(&self, names: &[String]) -> anyhow::Result<Pair> {
         self.server_for(names, lifetime::AUTHORITY)
     }
@@ -108,7 +113,7 @@ impl Authority {
         self.sign(params(user, group, lifetime::configured()?), ExtendedKeyUsagePurpose::ClientAuth)
     }
 
-    /// Like [`Self::client`], for as long as an authority lasts.
+    /// Like [`Self::client`], but valid for ten years, like the authority's own certificate.
     pub fn lasting_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
         self.sign(params(user, group, lifetime::AUTHORITY), ExtendedKeyUsagePurpose::ClientAuth)
     }

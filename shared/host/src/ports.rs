@@ -12,7 +12,7 @@ use std::{
 use anyhow::Context as _;
 use serde::{Deserialize, Serialize};
 
-/// The ports from one to another, both included. Its text is `FIRST-LAST`.
+/// An inclusive range of ports, written as `FIRST-LAST`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PortRange {
     first: u16,
@@ -20,7 +20,7 @@ pub struct PortRange {
 }
 
 impl PortRange {
-    /// Each of them.
+    /// The ports in the range.
     pub fn ports(self) -> RangeInclusive<u16> {
         self.first..=self.last
     }

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ServerOptions {
-    /// For the API server, the controller manager, the scheduler and the kubelets.
+    /// The feature gates for the API server, the controller manager, the scheduler and the kubelets.
     pub feature_gates: BTreeMap<String, bool>,
     runtime_config: BTreeMap<String, Switch>,
     admission_plugins: AdmissionPlugins,
@@ -40,7 +40,7 @@ impl ServerOptions {
     /// The names of these options among a profile's parameters.
     pub const PARAMETERS: [&str; 3] = ["featureGates", "runtimeConfig", "admissionPlugins"];
 
-    /// Reads them from a profile's parameters, and ignores the others.
+    /// Reads these options from a profile's parameters, and ignores all other parameters.
     pub fn read(parameters: &Map<String, Value>) -> anyhow::Result<Self> {
         let options: Self = serde_path_to_error::deserialize(Value::Object(parameters.clone()))?;
         let AdmissionPlugins { enable, disable } = &options.admission_plugins;

@@ -19,7 +19,7 @@ impl ControlPlane {
         self.wake_proxy_key().map(drop)
     }
 
-    /// Whether it can sleep.
+    /// Whether this control plane has a wake proxy, and so can sleep.
     pub fn has_wake_proxy(&self) -> bool {
         self.folder.join(Self::WAKE_PROXY_KEY).exists()
     }
@@ -30,7 +30,7 @@ impl ControlPlane {
 
     /// Starts the proxy unless it runs, and waits until it answers.
     pub async fn start_wake_proxy(&self) -> anyhow::Result<Remote> {
-        let record = self.started()?;
+        let record = self.require_record()?;
         let remote = Remote { address: record.listen.local(record.port), key: self.wake_proxy_key()? };
         if self.wake_proxy.pid().is_none() {
             self.wake_proxy.await_exit().await;
@@ -50,10 +50,12 @@ impl ControlPlane {
 
     /// Runs the wake proxy in this process. This is what `berth wake-proxy` calls.
     pub async fn serve_wake_proxy(self) -> anyhow::Result<Infallible> {
-        let (record, proxy) = (self.started()?, WakeProxy::new(&self.folder, self.wake_proxy_key()?));
+        let (record, proxy) = (self.require_record()?, WakeProxy::new(&self.folder, self.wake_proxy_key()?));
         let listener = TcpListener::bind((record.listen.address, record.port)).await?;
         let backend = move || {
-            self.started().map(|record| record.bound()).map(|(listen, port)| SocketAddr::new(listen.address, port))
+            self.require_record()
+                .map(|record| record.bind_address())
+                .map(|(listen, port)| SocketAddr::new(listen.address, port))
         };
         Ok(proxy.serve(listener, true, backend).await)
     }

@@ -46,7 +46,7 @@ struct Metadata {
     owner_references: Vec<Vec<u8>>,
 }
 
-/// A Secret without its data, which is field 2, and `immutable`.
+/// A Secret with only its metadata and type. Decoding and encoding it again drops `data` (field 2) and `immutable`.
 #[derive(Message)]
 struct EmptySecret {
     #[prost(bytes = "vec", tag = "1")]
@@ -66,7 +66,7 @@ fn metadata(entry: &Entry) -> Option<Metadata> {
 }
 
 /// The entry as a snapshot holds it; `None` if it is left out.
-fn portable(mut entry: Entry, identity: &str, has_nodes: bool) -> Option<Entry> {
+fn entry_for_snapshot(mut entry: Entry, identity: &str, has_nodes: bool) -> Option<Entry> {
     let key = String::from_utf8_lossy(&entry.key).into_owned();
     let parts: Vec<&str> = key.split('/').skip(2).collect();
     let is_left_out = match parts[..] {
@@ -77,8 +77,9 @@ fn portable(mut entry: Entry, identity: &str, has_nodes: bool) -> Option<Entry> 
         | ["secrets", "kube-system", node_agent::TOKEN_SECRET | well_known::LOGS_SECRET] => true,
         // The objects of Berth's grants, and the ConfigMap that marks a warm cluster as used.
         ["roles" | "rolebindings" | "clusterroles" | "clusterrolebindings" | "serviceaccounts" | "configmaps", ..] => {
-            metadata(&entry)
-                .is_some_and(|metadata| metadata.labels.get(well_known::GRANTED_IN).is_some_and(|own| own == identity))
+            metadata(&entry).is_some_and(|metadata| {
+                metadata.labels.get(well_known::GRANTED_IN).is_some_and(|label| label == identity)
+            })
         }
         // Leave out pods that have an owner. A copied pod's status would say Running before it has started in the fork,
         // and its controller creates a new one anyway.
@@ -126,17 +127,22 @@ impl Objects {
 }
 
 impl ControlPlane {
-    /// Writes its objects as of one moment, in the format of a backup. Returns the file's size.
+    /// Writes the cluster's objects as of one etcd revision, in the format of a backup. `identity` is the cluster's
+    /// identity, which marks the objects of Berth's grants that must be left out. Returns the file's size.
     pub async fn save_snapshot(&self, file: &Path, identity: &str, has_nodes: bool) -> anyhow::Result<u64> {
-        let entries =
-            self.read_store().await?.into_iter().filter_map(|entry| portable(entry, identity, has_nodes)).collect();
-        let saved = SavedPlane { name: identity.into(), kubernetes: self.started()?.version, entries };
+        let entries = self
+            .read_store()
+            .await?
+            .into_iter()
+            .filter_map(|entry| entry_for_snapshot(entry, identity, has_nodes))
+            .collect();
+        let saved = SavedPlane { name: identity.into(), kubernetes: self.require_record()?.version, entries };
         let archive = Archive { time: chrono::Utc::now().timestamp(), files: vec![], planes: vec![saved] };
         let bytes = tokio::task::spawn_blocking(move || archive.to_bytes()).await?;
         files::write(file, &bytes).map(|_| bytes.len() as u64)
     }
 
-    /// Whether [`Self::fork`] has finished here.
+    /// Whether [`Self::fork`] has finished for this control plane.
     pub fn is_fork(&self) -> bool {
         self.folder.join(FORKED).exists()
     }

@@ -19,7 +19,7 @@ use crate::{
     files,
 };
 
-/// All that Kubernetes stores is under this.
+/// The prefix of every key that Kubernetes stores in etcd.
 const REGISTRY: &str = "/registry/";
 /// The resources whose built-in objects are the same in every new cluster of a release.
 const DEFAULTS: [&str; 7] = [
@@ -34,7 +34,8 @@ const DEFAULTS: [&str; 7] = [
 /// How many entries of a saved store are in memory at once.
 const BATCH: usize = 128;
 const STOP_GRACE: Duration = Duration::from_secs(30);
-/// The key under which etcd's database records the revision of its last compaction. etcd never starts below that.
+/// The key under which etcd's database records the revision of its last compaction. At start-up, etcd's revision is
+/// never lower than that one.
 const COMPACTED: &[u8] = b"finishedCompactRev";
 
 struct KillOnDrop<'a>(&'a Daemon);
@@ -49,13 +50,13 @@ impl ControlPlane {
     /// The files that must be restored for existing clients to keep working: the certificate authorities, the token
     /// signing key, the trusted issuers and the port.
     pub const IDENTITY: [&str; 5] = [AUTHORITY, PROXY_AUTHORITY, Self::ACCOUNTS_KEY, AUTHENTICATION, Self::RECORD];
-    /// The key that signs its tokens, which never changes.
+    /// The file with the key that signs service account tokens. The key never changes.
     pub const ACCOUNTS_KEY: &str = commands::ACCOUNTS_KEY;
 
     pub(crate) async fn open_store(&self, flags: &[&str]) -> anyhow::Result<Client> {
         self.etcd.start(commands::etcd(&self.folder)?.args(flags)).await?;
-        self.wait(&[&self.etcd], "etcd", || async { self.reach_etcd().map(drop) }).await?;
-        Client::new(self.reach_etcd()?).await
+        self.wait(&[&self.etcd], "etcd", || async { self.connect_etcd().map(drop) }).await?;
+        Client::new(self.connect_etcd()?).await
     }
 
     /// Whether its folder holds etcd's data.
@@ -63,7 +64,8 @@ impl ControlPlane {
         self.folder.join("etcd/member").exists()
     }
 
-    /// Every object as of one moment. If the control plane is stopped, etcd runs just for this.
+    /// Every object as of one etcd revision. If the control plane is stopped, etcd is started for this read and stopped
+    /// again.
     pub async fn read_store(&self) -> anyhow::Result<Vec<Entry>> {
         self.while_open(async { self.open_store(&[]).await?.read(REGISTRY).await }).await
     }
@@ -114,7 +116,8 @@ impl ControlPlane {
         Self::self_contained(&self.folder.join("staging"))
     }
 
-    /// Builds a store with these objects beside the present one, which goes on serving.
+    /// Builds a store with these objects in a staging folder, while the current store goes on serving.
+    /// [`Self::swap_store`] then puts it in place.
     ///
     /// Their resourceVersions start at the current time in microseconds, far above any that a client has seen. So a
     /// conditional write with an old resourceVersion never matches a restored object, and a client that watches from an
@@ -129,7 +132,8 @@ impl ControlPlane {
         .await
     }
 
-    /// Like [`Self::stage_store`], with what [`Self::save_store`] wrote. It is read a little at a time.
+    /// Like [`Self::stage_store`], with the output of [`Self::save_store`]. The input is read in batches, so that it
+    /// need not fit in memory.
     pub async fn stage_saved_store(&self, mut input: impl BufRead) -> anyhow::Result<()> {
         self.stage(async {
             let (store, mut batch) = (self.staging().open_empty().await?, Vec::new());
@@ -158,7 +162,7 @@ impl ControlPlane {
         filled
     }
 
-    /// Starts a new store whose revisions begin at the present time.
+    /// Starts an empty etcd whose revisions begin at the current time in microseconds.
     async fn open_empty(&self) -> anyhow::Result<Client> {
         let start = chrono::Utc::now().timestamp_micros();
         let (store, marker) = (self.open_store(&[]).await?, Entry { key: b"/restored".into(), value: vec![] });
@@ -190,7 +194,7 @@ impl ControlPlane {
         files::write(&file, database).map(drop)
     }
 
-    /// Stops the servers and puts the staged store in place. The old one stays as `etcd.replaced`, until the next time.
+    /// Stops the servers and puts the staged store in place. The old one stays as `etcd.replaced`, until the next swap.
     pub async fn swap_store(&self) -> anyhow::Result<()> {
         self.stop().await?;
         let (staging, data, old) = (self.staging(), self.folder.join("etcd"), self.folder.join("etcd.replaced"));

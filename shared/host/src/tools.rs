@@ -14,7 +14,7 @@ use berth_model::version;
 
 use crate::files;
 
-/// `BERTH_TOOLS`, or else where `berth install-tools` puts things.
+/// The folder in `BERTH_TOOLS`, or else the cache folder into which `berth install-tools` installs the programs.
 fn tools_folder() -> Option<PathBuf> {
     let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let cache = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -60,7 +60,8 @@ impl Kubernetes {
         Self::standard().into_iter().chain(others).collect()
     }
 
-    /// The scheduler beside its API server, or else the standard one.
+    /// The `kube-scheduler` in the same folder as this release's API server, or else the one that [`find_program`]
+    /// finds.
     pub fn scheduler(&self) -> anyhow::Result<PathBuf> {
         let beside = self.api_server.with_file_name("kube-scheduler");
         if beside.exists() { Ok(beside) } else { find_program("kube-scheduler") }

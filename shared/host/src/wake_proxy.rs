@@ -38,11 +38,11 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Whether the cluster's programs should run, and whether callers are let through.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum State {
-    /// They run, and callers are let through.
+    /// The programs run, and callers are let through.
     Awake,
-    /// They are stopped.
+    /// The programs are stopped, and callers wait.
     Asleep,
-    /// They run, and callers wait.
+    /// The programs run, but callers still wait.
     Waking,
 }
 
@@ -61,9 +61,9 @@ impl State {
 /// What a worker asks of the proxy.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// Changes nothing.
+    /// Only asks for a [`Report`], and changes nothing.
     Report,
-    /// Goes to [`State::Asleep`], unless there was a call within this time.
+    /// Goes to [`State::Asleep`], unless a user has connected or sent traffic within this time.
     Sleep(Duration),
     /// Answers when a caller waits, or the cluster is no longer asleep.
     AwaitCall,
@@ -76,9 +76,9 @@ pub enum Command {
 /// The answer to a command.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Report {
-    /// The state after it.
+    /// The state after the command.
     pub state: State,
-    /// Whether someone has called since the cluster fell asleep.
+    /// Whether a user has connected since the cluster fell asleep.
     pub is_called: bool,
 }
 
@@ -136,7 +136,8 @@ impl WakeProxy {
         let _ = self.report.subscribe().wait_for(|report| holds(report.state)).await;
     }
 
-    /// Serves one port. `backend` says where a call goes, and `is_api` whether it is the API server's.
+    /// Serves one port. `backend` returns the address to forward a connection to, and `is_api` says whether this is the
+    /// API server's port.
     pub async fn serve(
         self: Arc<Self>,
         listener: TcpListener,
@@ -177,12 +178,13 @@ impl WakeProxy {
                 _ = worker.read(&mut nothing) => {}
             }
         }
-        let answer = self.change(command).map_err(|error| format!("{error:#}"));
+        let answer = self.apply_command(command).map_err(|error| format!("{error:#}"));
         Ok(worker.write_all(&serde_json::to_vec(&answer)?).await?)
     }
 
-    /// Stores the new state before it takes effect, so that a restart never lets a caller through too early.
-    fn change(&self, command: Command) -> anyhow::Result<Report> {
+    /// Applies a command. The new state is written to disk before it takes effect, so that a restart never lets a
+    /// caller through too early.
+    fn apply_command(&self, command: Command) -> anyhow::Result<Report> {
         let (mut times, mut report) = (self.times(), *self.report.borrow());
         let file = |state: State| state.file(&self.folder);
         match (command, report.state) {

@@ -28,8 +28,8 @@ pub(crate) const MANAGER: &str = "berth";
 /// How many times a call that the server has throttled is retried. It is client-go's default.
 const THROTTLED_RETRIES: u32 = 10;
 
-/// What is read of an error's body. `k8s-openapi`'s `Status` would refuse what some proxies and aggregated APIs send,
-/// and the message would be lost.
+/// The fields that are read from the body of an error response. `k8s-openapi`'s `Status` would refuse what some proxies
+/// and aggregated APIs send, and the message would be lost.
 #[derive(Default, Deserialize)]
 pub(crate) struct ErrorBody {
     pub message: Option<String>,
@@ -119,7 +119,7 @@ pub struct Api {
     client: Client,
     timeout: Duration,
     acting_as: Option<String>,
-    /// The field manager of what it applies.
+    /// The field manager for server-side apply; [`MANAGER`] if `None`.
     manager: Option<String>,
     endpoint: Arc<Login>,
 }
@@ -127,7 +127,7 @@ pub struct Api {
 impl Api {
     /// Connects with inline credentials.
     pub async fn new(login: &Login) -> anyhow::Result<Self> {
-        // The HTTP client panics on a token that cannot be a header.
+        // Check the token first, because the HTTP client panics on one that is not a valid header value.
         anyhow::ensure!(
             login.token.iter().flat_map(|token| token.bytes()).all(|byte| byte.is_ascii_graphic()),
             "the token holds a line break, a space or another character that no token has"
@@ -220,7 +220,7 @@ impl Api {
         request.body(body).map_err(|error| Error::invalid(format!("the name cannot be part of a URL: {error}")))
     }
 
-    /// Reads something that is not JSON.
+    /// Sends a GET, and returns the body as text. Use it for endpoints that do not answer with JSON.
     pub async fn text(&self, path: &Path) -> Result<String, Error> {
         Ok(String::from_utf8_lossy(&self.exchange(Method::GET, path, JSON, None).await?.1).into())
     }
@@ -251,12 +251,15 @@ impl Api {
     pub(crate) async fn execute(&self, request: Request<Vec<u8>>) -> Result<(u16, Vec<u8>), Error> {
         let deadline = self.deadline();
         let response = self.open(request, deadline).await?;
-        Ok((response.status().as_u16(), self.until(deadline, response.into_body().collect_bytes()).await?.into()))
+        Ok((
+            response.status().as_u16(),
+            self.with_deadline(deadline, response.into_body().collect_bytes()).await?.into(),
+        ))
     }
 
     /// When a call that starts now times out.
     pub(crate) fn deadline(&self) -> Instant {
-        // A caller may give a timeout that is too long to add to the clock.
+        // Cap the timeout, because adding a very long one to an `Instant` would overflow and panic.
         Instant::now() + self.timeout.min(Duration::from_secs(u32::MAX.into()))
     }
 
@@ -269,13 +272,13 @@ impl Api {
         let ((head, body), mut retries) = (request.map(Body::from).into_parts(), 0);
         loop {
             let request = Request::from_parts(head.clone(), body.try_clone().expect("the body is in memory"));
-            let response = self.until(deadline, self.client.send(request)).await?;
+            let response = self.with_deadline(deadline, self.client.send(request)).await?;
             let status = response.status();
             if status.is_success() {
                 return Ok(response);
             }
             let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-            let answer = self.until(deadline, response.into_body().collect_bytes()).await?;
+            let answer = self.with_deadline(deadline, response.into_body().collect_bytes()).await?;
             let error = Error::from_body(status.as_u16(), &answer, seconds);
             let Some(seconds) =
                 seconds.filter(|_| status == StatusCode::TOO_MANY_REQUESTS && retries < THROTTLED_RETRIES)
@@ -292,9 +295,14 @@ impl Api {
         }
     }
 
-    async fn until<T>(&self, deadline: Instant, step: impl Future<Output = kube::Result<T>>) -> Result<T, Error> {
-        let silence = |_| Error::Transport(format!("the API server did not answer within {}s", self.timeout.as_secs()));
-        timeout_at(deadline, step).await.map_err(silence)?.map_err(Error::transport)
+    async fn with_deadline<T>(
+        &self,
+        deadline: Instant,
+        step: impl Future<Output = kube::Result<T>>,
+    ) -> Result<T, Error> {
+        let timed_out =
+            |_| Error::Transport(format!("the API server did not answer within {}s", self.timeout.as_secs()));
+        timeout_at(deadline, step).await.map_err(timed_out)?.map_err(Error::transport)
     }
 
     /// Succeeds if the server says that it is ready.
@@ -342,7 +350,7 @@ impl Api {
         self.delete_if(path, preconditions.unwrap_or_default()).await
     }
 
-    /// Deletes an object if it meets the preconditions. Returns whether there was one.
+    /// Deletes an object if it meets the preconditions. Returns whether the object existed.
     pub async fn delete_if(&self, path: &Path, preconditions: Preconditions) -> Result<bool, Error> {
         let options = to_value(DeleteOptions {
             preconditions: Some(preconditions),

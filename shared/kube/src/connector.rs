@@ -79,7 +79,8 @@ pub(crate) fn client(
     Ok(legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector))
 }
 
-/// The client certificate is added here and not by kube, which refuses the X.509 v1 certificates that MicroK8s issues.
+/// The TLS settings for a configuration. The client certificate is added here and not by the `kube` crate, which
+/// refuses the X.509 v1 certificates that MicroK8s issues.
 fn tls(mut config: Config) -> anyhow::Result<ClientConfig> {
     crate::tls::prefer_x25519();
     let user = &mut config.auth_info;

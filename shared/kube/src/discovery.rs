@@ -61,16 +61,17 @@ impl Discovery {
         })
     }
 
-    /// Finds a manifest's URL, and its namespace: `default` unless it gives one, and empty if it can have none.
+    /// Finds a manifest's URL, and its namespace: `default` unless it gives one, and empty if its kind is
+    /// cluster-scoped.
     pub async fn locate(&self, api: &Api, manifest: &Manifest) -> Result<(Path, String), Error> {
         submission::check(manifest)?;
         let resource = self.resource(api, manifest.api_version(), manifest.kind()).await?;
-        Ok(place(&resource, manifest.namespace(), manifest.name()))
+        Ok(path_and_namespace(&resource, manifest.namespace(), manifest.name()))
     }
 
-    /// Applies or deletes a user's manifest through `user`, and returns what was done, in words. `own` is Berth's
-    /// connection, used for discovery. `namespace` is set as soon as it is known, so that the caller can report it with
-    /// an error too.
+    /// Applies or deletes a user's manifest through the connection `user`, and returns what was done, such as
+    /// "created". `own` is Berth's own connection, which is used only for discovery. `namespace` is set as soon as it
+    /// is known, so that the caller can report it with an error too.
     pub async fn submit(
         &self,
         own: &Api,
@@ -109,7 +110,7 @@ impl Discovery {
             None => user.default_namespace(&resource, home).await?,
         };
         let path;
-        (path, *namespace) = place(&resource, Some(wanted), object.name());
+        (path, *namespace) = path_and_namespace(&resource, Some(wanted), object.name());
         let (code, answer) = match operation {
             Operation::Apply { json } => user.apply_json(&path, json.to_vec()).await?,
             Operation::Delete { uid } => {
@@ -144,7 +145,7 @@ impl Discovery {
     }
 }
 
-fn place(resource: &Resource, namespace: Option<&str>, name: &str) -> (Path, String) {
+fn path_and_namespace(resource: &Resource, namespace: Option<&str>, name: &str) -> (Path, String) {
     let namespace = if resource.namespaced { namespace.unwrap_or("default") } else { "" };
     (resource.object(namespace, name), namespace.into())
 }

@@ -13,7 +13,7 @@ use crate::{Api, Error, Login, Resource};
 pub struct User {
     /// Their name.
     pub name: String,
-    /// Their groups, without those that every caller has.
+    /// Their groups, without `system:authenticated`.
     pub groups: Vec<String>,
 }
 

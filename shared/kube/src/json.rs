@@ -2,16 +2,17 @@
 
 use serde::de::DeserializeOwned;
 
-/// Below the parser's own limit, and far above what Berth accepts in a manifest.
+/// The deepest nesting that the second attempt to parse keeps. It is below `serde_json`'s own limit, and far above what
+/// Berth accepts in a manifest.
 const DEPTH: usize = 100;
 
 /// Parses JSON. If that fails, parses it again with everything nested deeper than `DEPTH` replaced by `null`. An API
 /// server does store such deep objects, and one of them would otherwise make a whole list or watch unreadable.
 pub(crate) fn parse<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
-    serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&shallow(json)))
+    serde_json::from_slice(json).or_else(|_| serde_json::from_slice(&limit_depth(json)))
 }
 
-fn shallow(json: &[u8]) -> Vec<u8> {
+fn limit_depth(json: &[u8]) -> Vec<u8> {
     let (mut kept, mut depth, mut in_string, mut is_escaped) = (Vec::new(), 0usize, false, false);
     for &byte in json {
         let (opens, closes) = (!in_string && b"[{".contains(&byte), !in_string && b"]}".contains(&byte));

@@ -10,7 +10,7 @@ use crate::{Api, Error, Path, api::JSON};
 
 const PAGE: &str = "500";
 
-/// A part of a collection. Its objects are parsed only as they are taken.
+/// One page of a list. Its objects are parsed only when [`Self::objects`] yields them.
 #[derive(Deserialize)]
 pub struct Page {
     items: Vec<Box<RawValue>>,
@@ -28,7 +28,7 @@ impl Page {
         self.metadata.resource_version.as_deref().unwrap_or_default()
     }
 
-    /// Whether the collection ends here.
+    /// Whether this is the last page.
     pub fn is_last(&self) -> bool {
         self.next().is_empty()
     }
@@ -49,7 +49,7 @@ impl Page {
 pub struct Pages(mpsc::Receiver<Result<Page, Error>>);
 
 impl Pages {
-    /// The next page. After [the last](Page::is_last), or after an error, it is an error.
+    /// The next page. After [the last](Page::is_last), or after an error, this returns an error.
     pub async fn take(&mut self) -> Result<Page, Error> {
         self.0.recv().await.unwrap_or_else(|| Err(Error::Transport("the list has no further page".into())))
     }
@@ -75,8 +75,8 @@ impl Api {
         Pages(receiver)
     }
 
-    /// Reads one page of a collection. `next` is empty for the first page and after the last.
-    /// Returns the items and the collection's resourceVersion.
+    /// Reads one page of a collection. `next` is the `continue` token: pass an empty one for the first page. The call
+    /// updates it, and leaves it empty after the last page. Returns the items and the collection's resourceVersion.
     pub async fn page(&self, collection: &Path, next: &mut String) -> Result<(Vec<Value>, String), Error> {
         let page = self.page_after(collection, next).await?;
         let objects = page.objects().collect::<Result<_, _>>()?;
@@ -89,7 +89,7 @@ impl Api {
         Ok(self.list_with_version(collection).await?.0)
     }
 
-    /// The same, with the collection's resourceVersion.
+    /// Like [`Self::list`], and also returns the collection's resourceVersion.
     pub async fn list_with_version(&self, collection: &Path) -> Result<(Vec<Value>, String), Error> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {

@@ -17,7 +17,7 @@ pub struct Login {
     pub server: String,
     /// The certificate authority, as PEM; the system's if absent.
     pub ca: Option<String>,
-    /// The name that the server's certificate has, if not the URL's.
+    /// The name to expect in the server's certificate, if it differs from the URL's host (`tls-server-name`).
     pub server_name: Option<String>,
     /// Whether the server's certificate goes unchecked.
     pub insecure: bool,
@@ -205,7 +205,8 @@ pub(crate) fn current_context(config: Kubeconfig) -> anyhow::Result<(Context, Cl
     Ok((context, cluster, user))
 }
 
-/// Refuses the fields that a [`Login`] cannot hold. Ignoring one would connect as someone else, or not at all.
+/// Refuses the fields that a [`Login`] cannot hold. If such a field were ignored, Berth would connect as a different
+/// user, or fail to connect.
 fn check_inline(cluster: &Cluster, user: &AuthInfo) -> anyhow::Result<()> {
     let is_set = |field: &Option<String>| field.as_ref().is_some_and(|value| !value.is_empty());
     for (field, is_used) in [

@@ -1,4 +1,4 @@
-//! A server on loopback that gives prepared answers, for those that a real API server cannot be made to give.
+//! A server on loopback that sends canned responses, to test those that a real API server cannot be made to send.
 
 use std::sync::mpsc::{Receiver, channel};
 

@@ -17,12 +17,13 @@ pub const PORT: u16 = 10270;
 pub const LABEL: &str = "berth.dev/node";
 /// The Secret in `kube-system` whose entry `token` lets its reader load images.
 pub const TOKEN_SECRET: &str = "berth-node-agent";
-/// The header for that token. The API server removes `Authorization` from what it passes on.
+/// The header for that token. The API server removes `Authorization` from the requests that it proxies.
 pub const TOKEN_HEADER: &str = "berth-token";
 /// An archive travels in parts of about this size, so that neither side holds a whole image in memory.
 pub const PART: usize = 4 << 20;
-/// The last call returns only when every layer is unpacked.
-const UNPACKING: Duration = Duration::from_secs(600);
+/// The timeout for sending one part. It is long, because the call for the last part returns only when every layer is
+/// unpacked.
+const PART_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The name of a cluster's node, counted from 1.
 pub fn node_name(number: u32) -> String {
@@ -50,7 +51,7 @@ pub async fn load_images<Bytes: AsRef<[u8]>>(
     let token = secret.and_then(|secret| secret.data?.remove("token")).with_context(|| {
         format!("the cluster has lost the Secret kube-system/{TOKEN_SECRET}. It returns when node-1 is restarted")
     })?;
-    let (api, token) = (&api.with_timeout(UNPACKING), &HeaderValue::from_bytes(&token.0)?);
+    let (api, token) = (&api.with_timeout(PART_TIMEOUT), &HeaderValue::from_bytes(&token.0)?);
     let (mut archive, mut is_exhausted) = (pin!(archive), false);
     for number in 0.. {
         let mut part = Vec::new();

@@ -16,7 +16,7 @@ use crate::{
     login::{current_context, deserialize},
 };
 
-/// Reads a file, or merges those of a list that exist, as kubectl does with KUBECONFIG.
+/// Reads a kubeconfig file. If `path` is a list of files, it merges those that exist, as kubectl does with KUBECONFIG.
 pub(crate) fn read(path: &Path) -> anyhow::Result<Kubeconfig> {
     let files: Vec<_> = std::env::split_paths(OsStr::new(path)).filter(|file| file.exists()).collect();
     if path.exists() || files.is_empty() {
@@ -31,7 +31,7 @@ pub(crate) fn proxy(kubeconfig: &Kubeconfig) -> Option<String> {
     cluster.proxy_url.filter(|url| !url.is_empty()).or_else(|| proxy_from_environment(&cluster.server?))
 }
 
-/// A kubeconfig whose files have been read.
+/// A kubeconfig whose references to certificate, key and token files have been replaced with their contents.
 pub enum Resolved {
     /// It has a static credential, which can be stored and used later: a client certificate, or a token with no expiry.
     Lasting(Login),

@@ -4,7 +4,8 @@ use berth_model::manifest::{self, Manifest};
 
 use crate::Error;
 
-/// etcd stores 1.5 MiB under one key, and a Bundle needs some of that for its status and its managed fields.
+/// The size limit of a Bundle's manifest. etcd stores at most 1.5 MiB under one key, and a Bundle needs some of that
+/// for its status and its managed fields.
 const LARGEST_BUNDLE: usize = 1_500_000;
 
 /// One object to apply or delete, checked and encoded. It takes far less memory than its [`Manifest`], and sending it

@@ -13,9 +13,9 @@ pub trait Typed: Metadata<Ty = ObjectMeta, Scope: Scope> + Serialize + Deseriali
 
 impl<K: Metadata<Ty = ObjectMeta, Scope: Scope> + Serialize + DeserializeOwned> Typed for K {}
 
-/// Where a kind's objects live.
+/// Whether a kind is namespaced or cluster-scoped.
 pub trait Scope {
-    /// Whether that is in a namespace.
+    /// Whether it is namespaced.
     const NAMESPACED: bool;
 }
 
@@ -27,7 +27,7 @@ impl Scope for k8s_openapi::ClusterResourceScope {
     const NAMESPACED: bool = false;
 }
 
-/// What a watch has seen happen to an object.
+/// A typed watch event.
 pub enum Watched<K> {
     /// It was added or modified.
     Applied(K),

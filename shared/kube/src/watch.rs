@@ -18,7 +18,7 @@ use crate::{
 const IDLE_TIMEOUT: Duration = Duration::from_secs(150);
 /// The `timeoutSeconds` of each watch request, after which the server closes it.
 const TIMEOUT: Duration = Duration::from_secs(24 * 3600);
-/// How far the server's clock and ours may drift apart within that time.
+/// How far the server's clock and ours may drift apart within [`TIMEOUT`].
 const MAX_CLOCK_DRIFT: Duration = Duration::from_secs(30);
 
 /// One line of a watch.

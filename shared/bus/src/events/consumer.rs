@@ -10,7 +10,8 @@ use async_nats::jetstream::{
 
 use crate::subjects::APPLY_CONSUMER;
 
-/// How long NATS waits for a progress report before it redelivers the event to another watcher.
+/// How long NATS waits for an acknowledgement, or an in-progress acknowledgement, before it redelivers the event to
+/// another watcher.
 pub(super) const ACK_WAIT: Duration = Duration::from_secs(5);
 /// The key of the note in the consumer's metadata.
 const NOTE: &str = "berth.dev/in-progress";

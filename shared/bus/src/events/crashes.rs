@@ -11,21 +11,21 @@ use serde::{Deserialize, Serialize};
 
 use super::consumer;
 
-/// How many processes in a row may crash in the step.
+/// How many processes in a row may crash in the step before it is no longer tried.
 const LIMIT: u32 = 3;
 
 static PROCESS: LazyLock<String> = LazyLock::new(|| uuid::Uuid::new_v4().to_string());
 
-/// Says that a process has begun the step and not finished it.
+/// The note in the consumer's metadata. It records that a process has begun the step and not finished it.
 #[derive(Serialize, Deserialize)]
-struct Begun {
+struct StepInProgress {
     event: String,
     process: String,
     /// How many processes had crashed in the step before this one began it.
     crashes: u32,
 }
 
-impl Begun {
+impl StepInProgress {
     fn after(last: Option<Self>, event: &str, process: &str) -> Self {
         // A process that finds its own note has not crashed. It cancelled the step, as it does when the bus is
         // unreachable.
@@ -39,11 +39,11 @@ impl Begun {
 /// since it only means that one crash may go uncounted.
 pub(super) async fn guard<T>(stream: &Stream<()>, event: &str, step: impl Future<Output = T>) -> Option<T> {
     let last = consumer::note(stream).await.and_then(|note| serde_json::from_str(&note).ok());
-    let begun = Begun::after(last, event, &PROCESS);
-    if begun.crashes >= LIMIT {
+    let in_progress = StepInProgress::after(last, event, &PROCESS);
+    if in_progress.crashes >= LIMIT {
         return None;
     }
-    let _ = consumer::put(stream, serde_json::to_string(&begun).ok()).await;
+    let _ = consumer::put(stream, serde_json::to_string(&in_progress).ok()).await;
     let output = step.await;
     let _ = consumer::put(stream, None).await;
     Some(output)
@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn only_another_process_that_left_the_same_event_unfinished_counts() {
         let crashes = |attempts: &[(&str, &str)]| {
-            let last = attempts.iter().fold(None, |last, (event, process)| Some(Begun::after(last, event, process)));
+            let last =
+                attempts.iter().fold(None, |last, (event, process)| Some(StepInProgress::after(last, event, process)));
             last.unwrap().crashes
         };
         assert_eq!(crashes(&[("1", "a"), ("1", "b"), ("1", "c")]), 2);

@@ -18,11 +18,11 @@ pub enum Action {
 pub struct Report {
     /// The event's `Nats-Msg-Id`, if it had one.
     pub id: Option<String>,
-    /// Whether every object is stored or deleted. It does not mean ready.
+    /// Whether every object is stored or deleted. It does not mean that the objects are ready.
     pub ok: bool,
-    /// Each object's own result; none if the event was refused whole.
+    /// Each object's own result; empty if the event was refused as a whole.
     pub objects: Vec<ObjectReport>,
-    /// A summary, or why the event was refused whole.
+    /// A summary, or why the event was refused as a whole.
     pub message: String,
 }
 

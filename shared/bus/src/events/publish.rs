@@ -10,7 +10,7 @@ use futures::StreamExt;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::messages::{ACTION_HEADER, Action, Report};
-use crate::{Bus, acknowledgement::stored, subjects};
+use crate::{Bus, acknowledgement::require_stored, subjects};
 
 /// How long to retry while the user's queue does not exist. A watcher that is starting creates it within this time.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -68,7 +68,8 @@ impl Bus {
         loop {
             let message =
                 PublishMessage::build().payload(payload.clone()).message_id(&id).header(ACTION_HEADER, action);
-            let Err(error) = stored(self.jetstream.send_publish(subjects::apply(plane, user), message).await?.await)
+            let Err(error) =
+                require_stored(self.jetstream.send_publish(subjects::apply(plane, user), message).await?.await)
             else {
                 return Ok(id);
             };

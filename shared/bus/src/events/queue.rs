@@ -54,7 +54,7 @@ impl Event {
         Some(values.first()?.as_str())
     }
 
-    /// What the event asks for, or why that is unclear.
+    /// What the event asks for, or an error message if its `Berth-Action` header is invalid.
     pub fn action(&self) -> Result<Action, String> {
         match self.header(ACTION_HEADER).unwrap_or("apply").trim().to_ascii_lowercase().as_str() {
             "apply" => Ok(Action::Apply),
@@ -91,8 +91,8 @@ impl Bus {
 }
 
 impl Queue {
-    /// Waits for the next event, has `handle` work on it, and publishes the result.
-    /// After an error, open the queue again: the event will come back.
+    /// Waits for the next event, has `handle` work on it, and publishes the result. After an error, open the queue
+    /// again: NATS redelivers an event that was not acknowledged.
     pub async fn serve_one(&self, handle: impl AsyncFnOnce(&Event) -> Report) -> anyhow::Result<()> {
         let event = tokio::select! {
             event = self.next() => event?,
@@ -116,7 +116,8 @@ impl Queue {
             let mut batch = self.consumer.batch().max_messages(1).expires(POLL).messages().await?;
             match batch.next().await {
                 Some(message) => return self.event(message.map_err(anyhow::Error::from_boxed)?),
-                // A pull from a deleted consumer ends just like one that found nothing. This call fails if it is gone.
+                // A pull from a deleted consumer ends just like one that found nothing. So ask for the consumer's info,
+                // which fails if it was deleted.
                 None => drop(self.consumer.get_info().await?),
             }
         }
@@ -152,8 +153,8 @@ impl Queue {
     }
 }
 
-/// Reports progress, so that NATS does not redeliver the event. Returns only when another watcher may have been given
-/// it, as after this process was paused. Work on it must then stop.
+/// Sends in-progress acknowledgements, so that NATS does not redeliver the event. Returns only when another watcher may
+/// have been given the event, for example because this process was paused. The caller must then stop working on it.
 async fn keep_in_progress(event: &Event) -> anyhow::Error {
     loop {
         let since = Instant::now();

@@ -27,22 +27,24 @@ use crate::progress::Progress;
 const LABEL: &str = "berth.dev/bundle";
 /// The size of one part. A Secret holds at most 1 MiB.
 const PART_BYTES: usize = 1_000_000;
-/// Each object is listed in its Delivery's status, which has to fit into etcd.
+/// The limit on the number of objects in a Bundle. Each object is listed in its Delivery's status, which has to fit
+/// into etcd.
 const MOST_OBJECTS: usize = 4000;
 /// etcd's size limit for one object, less a margin for the fields that the cluster adds.
 const LARGEST_OBJECT: usize = 1_500_000;
 /// An unreferenced part is kept until it is this old, because another command may be about to refer to it.
 const UNUSED_FOR: chrono::TimeDelta = chrono::TimeDelta::minutes(10);
-/// A cluster may refuse an object for a moment, as while an add-on's own webhook is starting.
+/// How long a Bundle may be `Stalled` before waiting for it fails. A cluster may refuse an object for a moment, for
+/// example while an add-on's own webhook is starting.
 const STALL_GRACE: Duration = Duration::from_secs(10);
 
 /// A change to a Bundle. A field that is `None` keeps its current value.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct BundleChange {
-    /// Its objects, each with where it is from, for messages.
+    /// The Bundle's objects, each with its origin, such as a file name, for error messages.
     pub objects: Vec<(String, Manifest)>,
-    /// The clusters. A new Bundle needs them.
+    /// The selector for the clusters to deliver to. It is required for a new Bundle.
     pub clusters: Option<Selector>,
     /// The namespace for objects that name none.
     pub namespace: Option<String>,
@@ -61,7 +63,8 @@ struct Version {
 }
 
 impl Platform {
-    /// Makes or changes a Bundle, whose objects then are these and no others. Its chart, if it has one, stays.
+    /// Creates or updates a Bundle, and replaces all its objects with those in `change`. Its Helm chart, if it has one,
+    /// is kept.
     pub async fn put_bundle(&self, name: &str, change: BundleChange) -> anyhow::Result<()> {
         let (key, old) = self.read_bundle(name).await?;
         let mut spec = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
@@ -95,7 +98,7 @@ impl Platform {
             );
         }
         spec.content =
-            self.store(name, change.objects.into_iter().map(|(_, manifest)| manifest.object).collect()).await?;
+            self.store_parts(name, change.objects.into_iter().map(|(_, manifest)| manifest.object).collect()).await?;
         self.write_bundle(&key, old, spec).await
     }
 
@@ -106,7 +109,7 @@ impl Platform {
         // During a roll-out, the clusters that it has not reached still have the previous version in their Deliveries.
         // That works even if the Bundle was not changed with `berth bundle`, and so has no history annotation.
         let (payload, deliveries) = (old.payload(), self.deliveries_of(&key).await?);
-        let behind =
+        let outdated =
             deliveries.iter().filter(|delivery| !delivery.spec.has_payload_of(&payload)).max_by_key(|delivery| {
                 (
                     delivery.is_healthy(),
@@ -114,7 +117,7 @@ impl Platform {
                 )
             });
         let (manifests, Version { content, helm, namespace }) = match (
-            behind.map(|delivery| &delivery.spec),
+            outdated.map(|delivery| &delivery.spec),
             history(&old),
         ) {
             (Some(spec), _) if old.spec.rollout.is_some() => (
@@ -173,7 +176,7 @@ impl Platform {
             .collect())
     }
 
-    async fn store(&self, bundle: &str, objects: Vec<Value>) -> anyhow::Result<Option<Content>> {
+    async fn store_parts(&self, bundle: &str, objects: Vec<Value>) -> anyhow::Result<Option<Content>> {
         let text = packed::pack(&objects)?;
         let content = Content {
             digest: names::digest(&text),
@@ -197,7 +200,7 @@ impl Platform {
         {
             let mut before = version_of(&old.spec);
             if before.content.is_none() && !old.spec.manifests.is_empty() {
-                before.content = self.store(key.name(), old.spec.objects().collect()).await?;
+                before.content = self.store_parts(key.name(), old.spec.objects().collect()).await?;
             }
             history = Some([before, version_of(&spec)]);
         }

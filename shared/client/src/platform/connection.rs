@@ -34,7 +34,7 @@ impl Platform {
         Self { progress: Arc::new(callback), ..self }
     }
 
-    /// The objects in one namespace or, for `""`, in all.
+    /// Lists the objects of a kind in one namespace or, for `""`, in all.
     pub(super) async fn list(&self, kind: Kind, namespace: &str) -> anyhow::Result<Vec<Value>> {
         Ok(self.api.list(&Resource::from(kind).within(namespace)).await?)
     }

@@ -15,7 +15,7 @@ impl Platform {
         let (namespace, name) = cluster.split_once('/').unwrap_or(("", cluster));
         let clusters = self.list(Kind::Cluster, namespace).await?;
         let namespaces: Vec<&str> =
-            clusters.iter().filter(|own| own.name() == name).map(|own| own.namespace()).collect();
+            clusters.iter().filter(|item| item.name() == name).map(|item| item.namespace()).collect();
         ensure!(
             namespaces.len() <= 1,
             "a Cluster named {name} is in each of {}. Name one as NAMESPACE/NAME",
@@ -23,7 +23,8 @@ impl Platform {
         );
         let namespace = namespaces.first().with_context(|| format!("there is no Cluster named {cluster}"))?;
         let key = Key::platform(Kind::Cluster, namespace, name)?;
-        // An annotation cordons a cluster too, so one that was set by hand is removed.
+        // An annotation with the label's key cordons a cluster too. Remove any that was set by hand, or the cluster
+        // could not be uncordoned. Also cancel any drain.
         let patch = json!({"metadata": {
             "labels": {well_known::CORDONED: is_cordoned.then_some("true")},
             "annotations": {well_known::CORDONED: null, well_known::DRAINING: null},

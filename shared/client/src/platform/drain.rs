@@ -12,7 +12,8 @@ use serde_json::json;
 use super::connection::Platform;
 
 impl Platform {
-    /// Cordons a Cluster, and has the scheduler delete it once it is empty. Returns its key, and who is still on it.
+    /// Cordons a Cluster, and has the scheduler delete it once it is empty. Returns its key, and a description of each
+    /// request and space that is still on it.
     pub async fn drain(&self, cluster: &str) -> anyhow::Result<(Key, Vec<String>)> {
         let key = self.set_cordoned(cluster, true).await?;
         let cluster = Cluster::from_platform(&self.api.get(&(&key).into()).await?.context("it is gone")?)?;

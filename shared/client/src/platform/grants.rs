@@ -33,13 +33,14 @@ pub struct GrantFilter {
 }
 
 impl GrantFilter {
-    /// Whether it selects a grant. An Access that only makes a tenant's namespace grants nothing.
+    /// Whether the filter selects this Access. An Access that only creates a tenant's namespace is not a grant, and
+    /// never matches.
     pub fn matches(&self, access: &Access) -> bool {
         !access.spec.is_namespace_only()
             && self.selects(access.cluster_key().as_ref().map(Ref::from).as_ref(), &access.spec.request)
     }
 
-    /// Whether it selects a request's grant on a cluster.
+    /// Whether the filter selects this request's grant on this cluster.
     pub fn selects(&self, cluster: Option<&Ref>, request: &Requester) -> bool {
         let is = |wanted: Option<&str>, actual: &str| wanted.is_none_or(|wanted| wanted == actual);
         self.cluster.as_deref().is_none_or(|wanted| cluster.is_some_and(|cluster| cluster.is_called(wanted)))
@@ -64,8 +65,8 @@ impl Platform {
 
     /// Revokes grants and deletes their AccessRequests, and returns how many there were. `reason` is for the audit log.
     ///
-    /// It fails unless every cluster confirms in time. The revocations then stay pending, and need no second call.
-    /// An empty filter is refused.
+    /// It fails unless every cluster confirms in time. After such a failure the revocations stay pending, and complete
+    /// without a second call. An empty filter is refused.
     pub async fn revoke(&self, filter: &GrantFilter, reason: &str) -> anyhow::Result<usize> {
         ensure!(*filter != GrantFilter::default(), "an empty filter would revoke every grant. Set one of its fields");
         let pending = self.grants(filter).await?;

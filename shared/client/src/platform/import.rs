@@ -31,7 +31,8 @@ const POLL: Duration = Duration::from_millis(100);
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ImportOptions {
-    /// The purposes whose requests may be placed on it. If this is empty, an existing Cluster keeps its own.
+    /// The purposes whose requests may be placed on it. If this is empty, an existing Cluster keeps its current
+    /// purposes.
     pub purposes: Vec<String>,
     /// Labels to add.
     pub labels: BTreeMap<String, String>,
@@ -39,7 +40,7 @@ pub struct ImportOptions {
 
 impl Platform {
     /// Adds a cluster as a Shared one, or replaces an imported one's credentials, and waits until it is Ready. `login`
-    /// must have admin rights there. Returns the Cluster's key.
+    /// must have admin rights in that cluster. Returns the Cluster's key.
     pub async fn import(
         &self,
         namespace: &str,
@@ -86,7 +87,8 @@ impl Platform {
             self.api.merge(&Path::from(&key), &cluster).await?;
         } else {
             let created = self.api.create(&Resource::from(Kind::Cluster).within(namespace), &cluster).await?;
-            // With this owner, the plane's garbage collector deletes the credential when the Cluster is gone.
+            // Make the Cluster the owner of the kubeconfig's Secret, so that the plane's garbage collector deletes the
+            // Secret when the Cluster is gone.
             let owner = OwnerReference {
                 api_version: Kind::Cluster.api_version(),
                 kind: Kind::Cluster.name().into(),

@@ -27,8 +27,8 @@ impl Platform {
     /// Revokes a person's grants, deletes their pending AccessRequests, removes them from every Account, and replaces
     /// the tokens that they could read. It returns once the clusters have confirmed that.
     ///
-    /// `planes` has an admin's connection to each plane in which to look for their requests. `home` is the plane and
-    /// the namespace of a team.
+    /// `planes` has an admin's connection to each plane in which to look for their requests. If the user is a team,
+    /// `home` is the team's plane and namespace, whose tokens are replaced too.
     pub async fn offboard(
         &self,
         user: &str,

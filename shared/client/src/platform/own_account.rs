@@ -17,7 +17,8 @@ const NAMESPACE: &str = "kube-system";
 
 impl Platform {
     /// Makes a service account with admin rights in the cluster that `target` leads to, and returns its login. The
-    /// token has no expiry, so that no outage of Berth can lock it out. Deleting the Cluster removes the account.
+    /// token has no expiry, because a token that expired while Berth was down would lock Berth out of the cluster.
+    /// Deleting the Cluster removes the account.
     pub async fn make_own_account(&self, target: &Api, cluster: &str) -> anyhow::Result<Login> {
         // Put the uid of the plane's `kube-system` namespace into the name, so that two installations that import the
         // same cluster do not remove each other's account.
@@ -25,7 +26,7 @@ impl Platform {
             .api
             .get_as::<k8s_openapi::api::core::v1::Namespace>("", NAMESPACE)
             .await?
-            .and_then(|own| own.metadata.uid);
+            .and_then(|namespace| namespace.metadata.uid);
         let name =
             format!("{}{}", well_known::IMPORT_ACCOUNT_PREFIX, names::hash(&[&plane.unwrap_or_default(), cluster]));
         let mut metadata = ObjectMeta { name: Some(name.clone()), ..ObjectMeta::default() };
