@@ -50,12 +50,12 @@ impl Planes {
         self.changes.push(Change::Present(object));
     }
 
-    /// Reports that an object's state does not parse.
+    /// Reports that an object's JSON cannot be deserialized into its Rust type. See [`Change::Garbled`].
     pub fn mark_garbled(&mut self, key: &Key) {
         self.changes.push(Change::Garbled(key.clone()));
     }
 
-    /// Every object. For one that no longer parses, this has the last state that did.
+    /// Every object. An object whose current state does not parse appears in the last state that did parse.
     pub fn objects(&self) -> &BTreeMap<Key, Any> {
         &self.objects
     }
@@ -81,7 +81,7 @@ impl Planes {
         self.store.get(key)
     }
 
-    /// Every change so far, oldest first. The real `state` stream keeps only each object's last.
+    /// Every change so far, oldest first. The real `state` stream keeps only the latest change to each object.
     pub fn changes(&self) -> &[Change] {
         &self.changes
     }

@@ -40,16 +40,16 @@ impl Sum for Counts {
 /// Simulates a job, by returning the writes that the real job would make when it finishes.
 type SimulateJob<P> = fn(&View<<P as Planner>::Term>, <P as Planner>::Job) -> Plan;
 
-/// A planner whose cache is never behind, and whose writes are never lost.
+/// Runs one planner under ideal conditions: its cache is never stale, and its writes are never lost.
 pub struct Runner<P: Planner> {
-    /// Its cache and work queue. A test can tell it of a change that the planes have not made.
+    /// The planner's cache and work queue. A test can apply a change here that the planes have not made.
     pub engine: Engine<P>,
     /// Its work so far.
     pub counts: Counts,
-    /// The cause that the audit log would give for its last audited write to each object.
+    /// For each object, the cause that the audit log would record for the last audited write to it.
     pub causes: HashMap<Key, String>,
     /// How many of the planes' changes are in the cache.
-    seen: usize,
+    applied_changes: usize,
     timers: HashMap<P::Task, Time>,
     simulate_job: Option<SimulateJob<P>>,
     clock_offset: TimeDelta,
@@ -64,7 +64,7 @@ impl<P: Planner> Runner<P> {
             engine: Engine::new(planner),
             counts: Counts::default(),
             causes: HashMap::new(),
-            seen: 0,
+            applied_changes: 0,
             timers: HashMap::new(),
             simulate_job: None,
             clock_offset: TimeDelta::zero(),
@@ -77,7 +77,8 @@ impl<P: Planner> Runner<P> {
         Self { simulate_job: Some(simulate_job), ..self }
     }
 
-    /// Sets this planner's clock ahead of the planes', so that it skips any shorter delay.
+    /// Sets this planner's clock ahead of the planes' clock, so that the planner does not wait for any delay shorter
+    /// than the offset.
     pub fn with_clock_ahead(self, clock_offset: TimeDelta) -> Self {
         Self { clock_offset, ..self }
     }
@@ -95,24 +96,26 @@ impl<P: Planner> Runner<P> {
 
     /// Brings the cache up to date, with the kinds that the planner reads.
     pub fn catch_up(&mut self, planes: &Planes) {
-        for change in &planes.changes()[self.seen..] {
+        for change in &planes.changes()[self.applied_changes..] {
             let kind = key_of(change).kind();
-            let mut is_read = kind == Kind::Plane || P::READS.contains(&kind);
+            let mut should_apply = kind == Kind::Plane || P::READS.contains(&kind);
             if let Some((_, router)) = &mut self.inbox {
                 router.observe(change);
-                is_read &= !Router::ROUTED.contains(&kind)
+                // A worker gets the routed kinds from the router, below. Only a deletion or a parse failure of an
+                // object that the worker has cached is applied here.
+                should_apply &= !Router::ROUTED.contains(&kind)
                     || !matches!(change, Change::Present(_)) && self.engine.object(key_of(change)).is_some();
             }
-            if is_read {
+            if should_apply {
                 self.engine.apply(change.clone());
             }
         }
-        self.seen = planes.changes().len();
-        let Some((own, router)) = &mut self.inbox else { return };
+        self.applied_changes = planes.changes().len();
+        let Some((own_inbox, router)) = &mut self.inbox else { return };
         for key in router.take_changed() {
             let load = router.load(&key).map(|spec| Any::WorkerLoad(Object::local(key.clone(), spec).into()));
             let object = load.or_else(|| planes.objects().get(&key).cloned());
-            match object.filter(|_| router.inbox(&key).is_some_and(|inbox| own.follows(&inbox))) {
+            match object.filter(|_| router.inbox(&key).is_some_and(|inbox| own_inbox.follows(&inbox))) {
                 object if object.as_ref() == self.engine.object(&key) => {}
                 Some(object) => self.engine.apply(Change::Present(object)),
                 None => self.engine.apply(Change::Deleted(key, Meta::default())),
@@ -153,7 +156,7 @@ impl<P: Planner> Runner<P> {
             None => self.timers.remove(&task),
         };
         // The runtime plans a task again after its writes, even if it did not read the objects that it wrote.
-        if self.seen < planes.changes().len() {
+        if self.applied_changes < planes.changes().len() {
             self.engine.mark(task);
         }
     }

@@ -18,7 +18,8 @@ pub enum Event {
     Removed(Key, Value),
 }
 
-/// A loaded object is parsed only when it is first used, because most of a large fleet never is.
+/// One stored object. An object loaded from a real plane is parsed only when it is first used, because most objects of
+/// a large fleet are never used.
 struct Stored {
     loaded: Vec<u8>,
     parsed: OnceCell<Value>,
@@ -79,7 +80,7 @@ impl Store {
         self.objects.insert(key.clone(), Stored { loaded: json, parsed: OnceCell::new() });
     }
 
-    /// Creates an object, in place of any that has its key. Unlike an API server, it keeps a status that is given.
+    /// Creates an object, replacing any that has the same key. Unlike an API server, it keeps a status that `body` has.
     pub fn create(&mut self, key: &Key, body: &Value, now: Time) {
         // Merging into an empty object drops the nulls, as an API server does.
         let mut object = Value::Object(Map::new());
@@ -108,7 +109,7 @@ impl Store {
     /// removed.
     pub fn delete(&mut self, key: &Key, now: Time) {
         let Some(object) = self.objects.get_mut(key).map(Stored::value_mut) else { return };
-        if !is_held(key, object) {
+        if !is_removal_blocked(key, object) {
             self.remove(key);
         } else if !object.is_deleting() {
             object.set_deleted(now);
@@ -176,7 +177,7 @@ impl Store {
         if is_new_generation && has_generation(key) {
             object.set_generation(object.generation().unwrap_or(0) + 1);
         }
-        if object.is_deleting() && !is_held(key, object) {
+        if object.is_deleting() && !is_removal_blocked(key, object) {
             self.remove(key);
         } else {
             self.events.push(Event::Written(key.clone()));
@@ -188,12 +189,14 @@ fn has_generation(key: &Key) -> bool {
     ![Kind::Namespace, Kind::RoleBinding].contains(&key.kind())
 }
 
-/// Whether a deleted object has to stay. A Namespace always does, until the namespace controller has emptied it.
-fn is_held(key: &Key, object: &Value) -> bool {
+/// Whether an object stays, with a deletion timestamp, when it is deleted. One with finalizers does. A Namespace always
+/// does, until the namespace controller has emptied and removed it.
+fn is_removal_blocked(key: &Key, object: &Value) -> bool {
     key.kind() == Kind::Namespace || object.has_finalizers()
 }
 
-/// Whether a merge patch would change a value. Comparing afterwards would take a copy of the object for each write.
+/// Whether a merge patch would change a value. Applying the patch and then comparing would need a copy of the object
+/// for each write.
 fn would_change(value: &Value, patch: &Value) -> bool {
     match patch {
         Value::Object(fields) => {

@@ -157,8 +157,9 @@ impl Account {
     }
 }
 
-/// The encoding of a file with no byte order mark. In UTF-16, an ASCII first character comes with a zero byte.
-pub(crate) fn encoding_without_mark(bytes: &[u8]) -> &'static Encoding {
+/// Guesses the encoding of a file with no byte order mark. In UTF-16, one of the two bytes of an ASCII first character
+/// is zero.
+pub(crate) fn encoding_without_bom(bytes: &[u8]) -> &'static Encoding {
     match bytes {
         [1..=0x7F, 0, ..] => UTF_16LE,
         [0, 1..=0x7F, ..] => UTF_16BE,
@@ -197,7 +198,8 @@ pub(crate) fn json_as_yaml(text: String) -> Yaml {
     }
 }
 
-/// Replaces `//` and `/* */` comments with spaces, so that lines and columns stay. `None` if the text cannot be JSON.
+/// Replaces `//` and `/* */` comments with spaces, so that line and column numbers do not change. Returns `None` if the
+/// text cannot be JSON.
 fn blank_comments(text: &str) -> Option<String> {
     let (mut json, mut rest) = (String::with_capacity(text.len()), text);
     while let Some(start) = rest.find(['"', '/']) {

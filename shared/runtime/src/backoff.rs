@@ -15,7 +15,7 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// Starts with no failures. `first` is the delay after the first one, and `longest` the limit.
+    /// Starts with no failures. `first` is the delay after the first failure, and `longest` is the maximum delay.
     pub fn new(first: Duration, longest: Duration) -> Self {
         Self { first, longest, failures: 0, until: Instant::now() }
     }

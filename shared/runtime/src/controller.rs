@@ -24,8 +24,8 @@ use crate::{
     writer::Writer,
 };
 
-/// How many tasks are planned before the loop reads the feed again. Without a bound, a long backlog would be planned
-/// from ever older state.
+/// How many tasks are planned before the loop reads the state feed again. Without this limit, the tasks at the end of a
+/// long backlog would be planned from a stale cache.
 const BATCH: usize = 256;
 /// How often old deletions and back-offs are forgotten.
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(60);
@@ -83,10 +83,10 @@ impl<P: Planner> Controller<P> {
         Span::start(self.service.bus.trace_of(key), action, key)
     }
 
-    /// Runs the loop. The cache always follows `updates`, but tasks are planned only while `is_active` holds.
+    /// Runs the loop. The cache always follows `updates`, but tasks are planned only while `is_active` returns true.
     ///
     /// `perform` runs a plan's job, and returns the delay after which to plan its task again, if any. Dropping the
-    /// future cancels every write and job.
+    /// future that this method returns cancels every write and job.
     pub async fn run<Job: Future<Output = Option<Duration>>>(
         &self,
         updates: mpsc::Receiver<Update>,
@@ -97,7 +97,8 @@ impl<P: Planner> Controller<P> {
         self.run_share(updates, membership, |membership, _| is_active(membership), perform).await
     }
 
-    /// Like [`Self::run`], for replicas that share the work. This one plans the tasks for which `is_own` holds.
+    /// Like [`Self::run`], for replicas that share the work. This replica plans the tasks for which `is_own` returns
+    /// true.
     pub async fn run_share<Job: Future<Output = Option<Duration>>>(
         &self,
         mut updates: mpsc::Receiver<Update>,
@@ -107,9 +108,9 @@ impl<P: Planner> Controller<P> {
     ) -> anyhow::Result<()> {
         let mut running = FuturesUnordered::new();
         // The running tasks, and whether each has become dirty meanwhile.
-        let mut busy: HashMap<P::Task, bool> = HashMap::new();
+        let mut dirty_while_running: HashMap<P::Task, bool> = HashMap::new();
         let mut lanes = Lanes::default();
-        // The tasks that wait to repeat a failed write.
+        // The tasks that are backing off after a failed write. They are requeued at once when an outage may have ended.
         let mut failed: HashSet<P::Task> = HashSet::new();
         let mut members = membership.borrow_and_update().clone();
         let (mut timers, mut received, mut last_cleanup) = (Timers::default(), Vec::new(), Instant::now());
@@ -128,7 +129,7 @@ impl<P: Planner> Controller<P> {
                     if has_failed {
                         failed.insert(task.clone());
                     }
-                    if busy.remove(&task) == Some(true) {
+                    if dirty_while_running.remove(&task) == Some(true) {
                         self.cache.engine().mark(task);
                     } else {
                         timers.set(task, recheck);
@@ -150,7 +151,7 @@ impl<P: Planner> Controller<P> {
             for _ in 0..BATCH {
                 let Some(task) = engine.next_dirty() else { break };
                 failed.remove(&task);
-                if let Some(dirty) = busy.get_mut(&task) {
+                if let Some(dirty) = dirty_while_running.get_mut(&task) {
                     *dirty = true;
                 } else if !is_own(&members, &task) {
                     lanes.assign(&task, None).into_iter().for_each(|next| engine.mark(next));
@@ -166,12 +167,12 @@ impl<P: Planner> Controller<P> {
                         continue;
                     }
                     if lanes.is_waiting(&task) {
-                        // Keep the waiting task's timer, because it may be for an expiry. But drop one that is already
-                        // due, which would cause a busy loop.
+                        // Keep the timer of a task that waits in its lane, because the timer may be for an expiry,
+                        // which must not wait. But drop a timer that is already due, which would cause a busy loop.
                         timers.set(task, plan.recheck.filter(|recheck| *recheck > now));
                         continue;
                     }
-                    busy.insert(task.clone(), false);
+                    dirty_while_running.insert(task.clone(), false);
                     let job = plan.job.map(&perform);
                     running.push(IS_URGENT.scope(priority == Priority::Urgent, async move {
                         let mut delays =
@@ -192,7 +193,7 @@ impl<P: Planner> Controller<P> {
                 engine.tidy(now);
                 self.writer.drop_idle_backoffs();
             }
-            self.backlog.set((engine.backlog() + lanes.waiting() + busy.len()) as i64);
+            self.backlog.set((engine.backlog() + lanes.waiting() + dirty_while_running.len()) as i64);
             self.cached.set(engine.size() as i64);
             let synced =
                 engine.view(now).synced(&DnsLabel::platform()).map_err(|_| "waiting for the platform plane's state");

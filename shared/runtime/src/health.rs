@@ -75,7 +75,8 @@ impl Health {
     pub async fn serve(&self, address: SocketAddr) -> anyhow::Result<()> {
         let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let router = Router::new()
-            // A service runs on one thread, so any answer shows that its loop is not stuck.
+            // A service runs on one thread, so any response at all shows that its reconcile loop is not blocking that
+            // thread.
             .route("/healthz", any(async || "ok\n"))
             .route("/readyz", any(readiness))
             .route("/metrics", any(metrics))

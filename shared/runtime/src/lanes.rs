@@ -22,12 +22,12 @@ pub(crate) fn is_urgent() -> bool {
 pub(crate) struct Lanes<Task> {
     queues: HashMap<Lane, Queue<Task>>,
     /// Each task's lane and ticket. Tickets are numbered in order of arrival.
-    places: HashMap<Task, (Lane, u64)>,
-    tickets: u64,
+    positions: HashMap<Task, (Lane, u64)>,
+    last_ticket: u64,
 }
 
 struct Queue<Task> {
-    /// How many tasks may run now. It is at most the lane's concurrency limit.
+    /// How many of the lane's tasks hold a slot, and so may run. It is at most the lane's concurrency limit.
     admitted: usize,
     /// The tasks that are waiting, by ticket.
     waiting: BTreeMap<u64, Task>,
@@ -35,35 +35,36 @@ struct Queue<Task> {
 
 impl<Task> Default for Lanes<Task> {
     fn default() -> Self {
-        Self { queues: HashMap::new(), places: HashMap::new(), tickets: 0 }
+        Self { queues: HashMap::new(), positions: HashMap::new(), last_ticket: 0 }
     }
 }
 
 impl<Task: Clone + Eq + Hash> Lanes<Task> {
-    /// Moves a task to the end of a lane or, for `None`, out of its lane. It keeps its place if it is there already.
+    /// Moves a task to the end of a lane or, for `None`, out of its lane. A task that is already in the given lane
+    /// keeps its position.
     ///
     /// If this frees a slot in the task's old lane, returns the waiting task that gets the slot. The caller must plan
     /// that task.
     pub fn assign(&mut self, task: &Task, lane: Option<&Lane>) -> Option<Task> {
-        if self.places.get(task).map(|(own, _)| own) == lane {
+        if self.positions.get(task).map(|(own, _)| own) == lane {
             return None;
         }
         let next = self.leave(task);
         if let Some(lane) = lane {
-            self.tickets += 1;
-            self.places.insert(task.clone(), (lane.clone(), self.tickets));
+            self.last_ticket += 1;
+            self.positions.insert(task.clone(), (lane.clone(), self.last_ticket));
             let queue = self.queues.entry(lane.clone()).or_insert(Queue { admitted: 0, waiting: BTreeMap::new() });
             if queue.admitted < lane.width.max(1) {
                 queue.admitted += 1;
             } else {
-                queue.waiting.insert(self.tickets, task.clone());
+                queue.waiting.insert(self.last_ticket, task.clone());
             }
         }
         next
     }
 
     fn leave(&mut self, task: &Task) -> Option<Task> {
-        let (lane, ticket) = self.places.remove(task)?;
+        let (lane, ticket) = self.positions.remove(task)?;
         let queue = self.queues.get_mut(&lane)?;
         if queue.waiting.remove(&ticket).is_some() {
             return None;
@@ -78,9 +79,9 @@ impl<Task: Clone + Eq + Hash> Lanes<Task> {
         None
     }
 
-    /// Whether a task is in a lane, and its turn has not come.
+    /// Whether a task is in a lane and is still waiting for a slot.
     pub fn is_waiting(&self, task: &Task) -> bool {
-        self.places.get(task).is_some_and(|(lane, ticket)| self.queues[lane].waiting.contains_key(ticket))
+        self.positions.get(task).is_some_and(|(lane, ticket)| self.queues[lane].waiting.contains_key(ticket))
     }
 
     /// How many tasks wait, in all lanes.
@@ -93,7 +94,7 @@ impl<Task: Clone + Eq + Hash> Lanes<Task> {
 mod tests {
     use super::*;
 
-    /// The model is a list for each lane, whose first `width` tasks have their turn.
+    /// Compares `Lanes` with a simple model: one list for each lane, in which the first `width` tasks hold a slot.
     #[test]
     fn turns_go_in_order_of_arrival_and_none_is_lost() {
         let all = [1, 3].map(|width| Lane { name: "lane".into(), width });
@@ -119,6 +120,6 @@ mod tests {
             assert_eq!(lanes.waiting(), waiting.len());
         }
         (0..10).for_each(|task| _ = lanes.assign(&task, None));
-        assert!(lanes.queues.is_empty() && lanes.places.is_empty());
+        assert!(lanes.queues.is_empty() && lanes.positions.is_empty());
     }
 }

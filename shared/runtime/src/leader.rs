@@ -1,4 +1,4 @@
-//! Runs a planner on a service's replicas: on the leader alone, or on each for some of the planes.
+//! Runs a planner on a service's replicas: either on the leader alone, or on all of them with the planes sharded.
 
 use std::convert::Infallible;
 

@@ -23,7 +23,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 /// The delay before the second heartbeat. It can be short, because peers reply to a new replica's first heartbeat at
 /// once.
 const FIRST_INTERVAL: Duration = Duration::from_millis(200);
-/// After this many heartbeats, a peer that has gone is dropped from the list.
+/// A peer that has been silent for this many of our heartbeats is removed from `Membership::peers`.
 const FORGET_AFTER: u32 = 600;
 
 /// Another replica.
@@ -40,9 +40,11 @@ pub struct Peer {
 /// One replica's view of its role's membership.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Membership {
-    /// Whether it has listened long enough for every live peer to have answered. It does not lead before then.
+    /// Whether this replica has listened long enough for every live peer to have answered its first heartbeat. It does
+    /// not become the leader before then.
     pub informed: bool,
-    /// Whether it has listened for a whole timeout without a break, so that a replica missing from `peers` is dead.
+    /// Whether this replica has listened for a whole heartbeat timeout without interruption. If so, any replica that is
+    /// missing from `peers` is dead.
     pub settled: bool,
     /// Whether it leads.
     pub leading: bool,
@@ -160,13 +162,14 @@ pub struct Member {
 }
 
 impl Member {
-    /// Starts sending a heartbeat every second. A peer counts as gone once it has missed more than `max_missed`.
+    /// Starts sending a heartbeat every second. A peer counts as gone once it has missed more than `max_missed`
+    /// heartbeats.
     pub async fn join(service: &Service, id: DnsLabel, host: String, max_missed: u32) -> anyhow::Result<Self> {
         let Service { bus, role, health } = service.clone();
         let beats = bus.peer_beats(&role).await?;
         let leader: Gauge = health.metric("leader", "Whether this replica leads its role");
         let (publisher, membership) = watch::channel(Membership::default());
-        let (leave, mut left) = oneshot::channel();
+        let (leave, mut leave_requested) = oneshot::channel();
         let own = id.clone();
         let heartbeats = tokio::spawn(async move {
             let (mut election, mut beats, mut due) =
@@ -174,7 +177,7 @@ impl Member {
             loop {
                 let should_send = tokio::select! {
                     biased;
-                    _ = &mut left => break,
+                    _ = &mut leave_requested => break,
                     Some(peer) = beats.next() => election.receive(peer.beat, peer.ready),
                     () = sleep_until(due) => {
                         due = Instant::now() + if election.own.number == 0 { FIRST_INTERVAL } else { INTERVAL };
@@ -202,13 +205,13 @@ impl Member {
         &self.id
     }
 
-    /// Follows changes to the membership and to who leads.
+    /// A receiver that is updated whenever the membership or the leader changes.
     pub fn membership(&self) -> watch::Receiver<Membership> {
         self.membership.clone()
     }
 
-    /// Runs `work` until SIGTERM or SIGINT. Then drops it and tells the peers, so that they take over without a
-    /// timeout.
+    /// Runs `work` until SIGTERM or SIGINT. Then drops it and tells the peers that this replica is leaving, so that
+    /// they take over without waiting for the heartbeat timeout.
     pub async fn until_stopped(self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         let result = tokio::select! {
             result = work => result,

@@ -22,7 +22,7 @@ use crate::{
     otlp_format::{ExportRequest, KeyValue, Span},
 };
 
-const QUEUE: usize = 4096;
+const QUEUE_CAPACITY: usize = 4096;
 const BATCH: usize = 512;
 /// How long the first span of a batch waits for more.
 const BATCH_DELAY: Duration = Duration::from_millis(200);
@@ -49,11 +49,12 @@ struct Collector {
 }
 
 impl Collector {
-    /// Reads OpenTelemetry's standard variables. No error quotes a value, which may be a credential.
+    /// Reads OpenTelemetry's standard environment variables. Error messages never quote a value, because it may be a
+    /// credential.
     fn from(variable: impl Fn(&str) -> Option<String>) -> anyhow::Result<Option<Self>> {
-        let set = |name: &str| variable(&format!("OTEL_EXPORTER_OTLP_{name}")).filter(|value| !value.is_empty());
-        let common = || Some(format!("{}/v1/traces", set("ENDPOINT")?.trim_end_matches('/')));
-        let Some(url) = set("TRACES_ENDPOINT").or_else(common) else { return Ok(None) };
+        let setting = |name: &str| variable(&format!("OTEL_EXPORTER_OTLP_{name}")).filter(|value| !value.is_empty());
+        let from_base_endpoint = || Some(format!("{}/v1/traces", setting("ENDPOINT")?.trim_end_matches('/')));
+        let Some(url) = setting("TRACES_ENDPOINT").or_else(from_base_endpoint) else { return Ok(None) };
         let url = url.parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")));
         let url = url.context("OTEL_EXPORTER_OTLP_ENDPOINT must be a URL such as http://localhost:4318")?;
         let header = |pair: &str| {
@@ -61,7 +62,7 @@ impl Collector {
             let value = percent_encoding::percent_decode_str(value.trim()).decode_utf8().ok()?;
             Some((name.trim().parse::<HeaderName>().ok()?, value.parse().ok()?))
         };
-        let pairs = set("TRACES_HEADERS").or_else(|| set("HEADERS")).unwrap_or_default();
+        let pairs = setting("TRACES_HEADERS").or_else(|| setting("HEADERS")).unwrap_or_default();
         let headers = pairs.split(',').filter(|pair| !pair.is_empty()).map(header).collect::<Option<_>>();
         Ok(Some(Self { url, headers: headers.context("OTEL_EXPORTER_OTLP_HEADERS must be NAME=VALUE,NAME=VALUE")? }))
     }
@@ -83,7 +84,7 @@ impl Collector {
 pub(crate) fn start(role: &Role, health: &Health) -> anyhow::Result<()> {
     let dropped: Counter = health.metric("spans_dropped", "Spans that did not reach the collector");
     let Some(collector) = Collector::from(|name| std::env::var(name).ok())? else { return Ok(()) };
-    let ((queue, mut spans), client) = (mpsc::channel(QUEUE), collector.client()?);
+    let ((queue, mut spans), client) = (mpsc::channel(QUEUE_CAPACITY), collector.client()?);
     let _ = EXPORTER.set((queue, dropped.clone()));
     let resource = [
         KeyValue::new("service.name", format!("berth-{role}")),

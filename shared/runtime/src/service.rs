@@ -18,8 +18,8 @@ pub struct Service {
 }
 
 impl Service {
-    /// Serves the health endpoints on `listen`, then retries until it is connected to the bus. Meanwhile `/readyz` says
-    /// why it is not.
+    /// Serves the health endpoints on `listen`, then retries until it is connected to the bus. Until then, `/readyz`
+    /// reports the connection error.
     pub async fn start(role: Role, context: &Context, listen: Option<SocketAddr>) -> anyhow::Result<Self> {
         let health = Health::default();
         // Not fatal: the `OTEL_…` variables may have been set for another program, in a form that Berth does not read.

@@ -2,7 +2,8 @@
 
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Resolves at SIGTERM or SIGINT, with the signal's number. From this call on, neither ends the process by itself.
+/// Resolves at SIGTERM or SIGINT, with the signal's number. This call installs handlers, so from then on neither signal
+/// terminates the process by default.
 pub fn stop_signal() -> std::io::Result<impl Future<Output = i32> + use<>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {

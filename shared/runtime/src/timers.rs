@@ -7,8 +7,8 @@ use std::{
 
 use berth_model::Time;
 
-/// Timers follow the wall clock, which can jump, as after a laptop's sleep. Waking this often bounds how late one
-/// fires.
+/// The longest time between checks of the timers. They follow the wall clock, which can jump, for example when a laptop
+/// resumes. This limit bounds how late a timer then fires.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 /// At most one timer for each task.
@@ -16,12 +16,12 @@ pub(crate) struct Timers<Task> {
     by_time: BTreeMap<(Time, u64), Task>,
     by_task: HashMap<Task, (Time, u64)>,
     /// A serial number that makes the keys in `by_time` unique when two timers have the same time.
-    count: u64,
+    serial: u64,
 }
 
 impl<Task> Default for Timers<Task> {
     fn default() -> Self {
-        Self { by_time: BTreeMap::new(), by_task: HashMap::new(), count: 0 }
+        Self { by_time: BTreeMap::new(), by_task: HashMap::new(), serial: 0 }
     }
 }
 
@@ -32,9 +32,9 @@ impl<Task: Clone + Eq + std::hash::Hash> Timers<Task> {
             self.by_time.remove(&old);
         }
         if let Some(time) = time {
-            self.count += 1;
-            self.by_task.insert(task.clone(), (time, self.count));
-            self.by_time.insert((time, self.count), task);
+            self.serial += 1;
+            self.by_task.insert(task.clone(), (time, self.serial));
+            self.by_time.insert((time, self.serial), task);
         }
     }
 

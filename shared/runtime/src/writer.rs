@@ -113,12 +113,13 @@ impl<P: Planner> Writer<P> {
         }
     }
 
-    /// The record that goes to the watcher with a write. The watcher gives it its id.
+    /// The audit record to send to the watcher with a write. Its id is left empty, because the watcher assigns it.
     fn audit_record(&self, write: &Write) -> Option<Record> {
         let (audit, key) = (write.audit.as_ref()?, &write.key);
         let object = match &write.op {
             Op::Create(object) => {
                 let mut object = object.clone();
+                // The object has no uid until it is created, and `Any::parse` requires one.
                 object.set_uid("new");
                 Any::parse(key.clone(), object.to_string().as_bytes()).ok()
             }
@@ -131,8 +132,8 @@ impl<P: Planner> Writer<P> {
         Some(record)
     }
 
-    /// A write that creates an object for a request, or binds it to one, belongs to that request's trace. Any other
-    /// belongs to the object's own.
+    /// Starts the span for a write. A write that creates an object for a request, or binds an object to a request,
+    /// belongs to that request's trace. Any other write belongs to the trace of the written object.
     fn span_of(&self, write: &Write) -> Span {
         let (bus, key) = (&self.service.bus, &write.key);
         let owner = match &write.op {
@@ -170,14 +171,16 @@ impl<P: Planner> Writer<P> {
             done += outcome.done.len();
             self.writes.inc_by(outcome.done.len() as u64);
             for ((write, record), written) in writes.iter().zip(records).zip(&outcome.done) {
-                let (old, new) = (superseded(write, true), written.version.as_ref());
-                // A write that changed nothing, or whose answer has no version, may never be followed by new state.
+                let (old, new) = (stale_version(write, true), written.version.as_ref());
+                // Wait only briefly if the write changed nothing or its answer has no version, because the cache may
+                // then never get an update.
                 if old.is_some_and(|(_, old)| new.is_none_or(|new| old == Some(&new.resource_version))) {
                     cache_wait = SHORT_CACHE_WAIT;
                 }
                 outdated.extend(old);
                 match record.map(|record| record.entry) {
                     Some(entry) if is_recorded => tracing::info!(plane = entry.plane, "{entry}"),
+                    // A watcher of an older release does not store audit records, so store the entry from here.
                     Some(entry) => self.service.bus.audit(&self.service.role, &entry).await,
                     None => {}
                 }
@@ -187,7 +190,7 @@ impl<P: Planner> Writer<P> {
                 Some(failure) => {
                     if failure == Failure::Conflict {
                         self.conflicts.inc();
-                        outdated.extend(writes.get(outcome.done.len()).and_then(|write| superseded(write, false)));
+                        outdated.extend(writes.get(outcome.done.len()).and_then(|write| stale_version(write, false)));
                     } else {
                         self.failures.inc();
                     }
@@ -205,7 +208,7 @@ impl<P: Planner> Writer<P> {
 
 /// The cached resourceVersion (`None` for an absent object) that is known to be stale, because this write has succeeded
 /// or has failed with a conflict. The writer waits until the cache holds a different one.
-fn superseded(write: &Write, succeeded: bool) -> Option<(&Key, Option<&str>)> {
+fn stale_version(write: &Write, succeeded: bool) -> Option<(&Key, Option<&str>)> {
     match &write.op {
         Op::Patch(version, _) | Op::Status(version, _) | Op::Delete(version) => {
             Some((&write.key, Some(&version.resource_version)))

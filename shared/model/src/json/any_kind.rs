@@ -16,9 +16,9 @@ pub struct AnyCondition<'a> {
     pub r#type: &'a str,
     /// `True`, `False` or `Unknown`.
     pub status: &'a str,
-    /// Why, as one word.
+    /// The machine-readable reason.
     pub reason: &'a str,
-    /// Why, as a sentence.
+    /// The human-readable message.
     pub message: &'a str,
 }
 
@@ -34,7 +34,7 @@ impl AnyCondition<'_> {
 pub trait ObjectExt {
     /// Its `apiVersion`.
     fn api_version(&self) -> &str;
-    /// Its `kind`. The items of a list of one of Kubernetes' own kinds have none.
+    /// Its `kind`. It is empty for an item of a list of a built-in kind, where the API server omits the field.
     fn kind(&self) -> &str;
     /// Its name.
     fn name(&self) -> &str;

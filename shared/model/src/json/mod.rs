@@ -73,7 +73,7 @@ pub fn named(name: &str) -> ObjectMeta {
     ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() }
 }
 
-/// A time as metadata holds it, in whole seconds; `None` if it is out of that type's range.
+/// Converts a time to the type that `ObjectMeta` uses, in whole seconds; `None` if it is out of that type's range.
 pub fn api_time(time: crate::Time) -> Option<Time> {
     Timestamp::from_second(time.timestamp()).ok().map(Time)
 }

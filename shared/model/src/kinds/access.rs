@@ -80,8 +80,8 @@ pub struct AccessStatus {
 
 impl Access {
     /// The name of the grant's service account in its cluster. The hash includes the Access's uid, so a later grant for
-    /// the same request uses a different service account. Otherwise its bindings would give a revoked token its rights
-    /// back.
+    /// the same request uses a different service account. Otherwise the later grant's bindings would give a revoked
+    /// token its rights back.
     pub fn service_account(&self) -> String {
         names::long_hash(&[&self.spec.request.plane, &self.spec.request.uid, &self.meta.uid])
     }

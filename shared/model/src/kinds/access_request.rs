@@ -186,7 +186,7 @@ impl AccessRequest {
         })
     }
 
-    /// A reference to this request that includes its user.
+    /// A reference to this request, including the user who created it.
     pub fn requester(&self) -> Requester {
         Requester { user: self.user().map(Into::into), ..Requester::of(self) }
     }
@@ -215,17 +215,20 @@ impl Oidc {
     /// The roles to create, and the existing roles to bind. A reference in `roleBindings` to an entry of `roles` is not
     /// counted as an existing role.
     pub fn rights(&self) -> Rights {
-        let is_own = |role: &RoleRef| {
+        let is_in_roles = |role: &RoleRef| {
             let namespace =
                 if role.kind == RoleKind::Role { role.namespace.as_deref().unwrap_or_default() } else { "" };
-            self.roles.iter().any(|own| {
-                own.name.as_ref() == Some(&role.name)
-                    && own.namespace.as_deref().unwrap_or_default() == namespace
+            self.roles.iter().any(|created| {
+                created.name.as_ref() == Some(&role.name)
+                    && created.namespace.as_deref().unwrap_or_default() == namespace
                     && (role.kind == RoleKind::Role) != namespace.is_empty()
             })
         };
         let bound = self.role_bindings.iter().flat_map(|binding| &binding.role_refs);
-        Rights { permissions: self.roles.clone(), role_refs: bound.filter(|role| !is_own(role)).cloned().collect() }
+        Rights {
+            permissions: self.roles.clone(),
+            role_refs: bound.filter(|role| !is_in_roles(role)).cloned().collect(),
+        }
     }
 
     /// Returns `given`, which is the user name prefix or the group prefix, or else the default: `<name>:`.

@@ -196,6 +196,7 @@ impl AccountSpec {
         Some(self.space.cluster_role.as_deref().unwrap_or("admin")).filter(|role| !role.is_empty())
     }
 
+    /// The entries of `spec.clusters` that apply to a cluster.
     fn allowances(&self, cluster: &Cluster) -> impl Iterator<Item = &ClusterAllowance> {
         // A selector that also matches an unlabelled cluster, such as an empty one, must not put spaces into someone's
         // Exclusive cluster.
@@ -233,8 +234,9 @@ impl AccountSpec {
 }
 
 impl Account {
-    /// Whether a request's user may act for this account: they must be a member, or the platform's admin.
+    /// Whether the user who created a request may act for this account: they must be a member, or the platform's admin.
     pub fn admits(&self, request: &Meta) -> bool {
+        // A request that has a requester but no owner was created by the admin.
         request
             .requester()
             .is_some_and(|user| request.owner().is_none() || self.spec.has_member(user, &request.groups()))

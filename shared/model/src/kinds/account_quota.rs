@@ -66,7 +66,8 @@ impl Limits {
     pub const MEASURED: &str =
         r"^((requests|limits)\.)?(cpu|memory|ephemeral-storage|hugepages-.+)$|(^|/)requests\.storage$";
 
-    /// A key that a ResourceQuota accepts and never enforces, and the key that was probably meant.
+    /// Finds a key in `hard` that a ResourceQuota accepts but never enforces. Returns it with the key that was probably
+    /// meant.
     pub fn ignored_key(&self) -> Option<(&str, String)> {
         self.hard.keys().find_map(|key| {
             let is_class = [".storageclass.storage.k8s.io/", ".deviceclass.resource.k8s.io/"]
@@ -96,7 +97,7 @@ pub fn share_in(object: &Value) -> Option<(i64, Amounts)> {
     struct QuotaSpec {
         /// A ResourceQuota's limits.
         hard: Amounts,
-        /// An AccountQuota's, one level down.
+        /// An AccountQuota's `spec.quota`, which holds its limits in the same form.
         quota: Option<Box<QuotaSpec>>,
     }
     let serial = object.annotation(well_known::SHARE_SERIAL)?.parse().ok()?;

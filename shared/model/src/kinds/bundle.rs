@@ -132,7 +132,7 @@ impl BundleSpec {
         })
     }
 
-    /// Checks one of its objects, and that it is not among those `seen` before.
+    /// Validates one of its objects and adds it to `seen`. Fails if the object is already in `seen`.
     pub fn check_object(&self, manifest: &Manifest, seen: &mut HashSet<[String; 4]>) -> Result<(), String> {
         manifest.check()?;
         let namespace = manifest.namespace().or(self.namespace.as_deref()).unwrap_or("default");
@@ -147,7 +147,7 @@ impl Bundle {
         Key::platform(Kind::Bundle, "", name).ok()
     }
 
-    /// Whether a cluster should hold it.
+    /// Whether the Bundle's objects should be applied to this cluster.
     pub fn selects(&self, cluster: &Cluster) -> bool {
         !self.meta.is_deleting() && cluster.has_worker() && self.spec.clusters.matches(&cluster.meta.labels)
     }
@@ -166,7 +166,7 @@ impl Bundle {
         DeliverySpec::key(cluster, "bundle", &[self.key.name()])
     }
 
-    /// What its Deliveries' revision is when they are up to date.
+    /// The `spec.revision` that its Deliveries have when they are up to date.
     pub fn revision(&self) -> String {
         format!("{}/{}", self.meta.uid, self.meta.generation)
     }

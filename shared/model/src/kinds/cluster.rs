@@ -79,11 +79,11 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// The start of the names of the API server's own endpoints.
+    /// The name prefix of the API server's own endpoints. Any other endpoint of a worker's cluster is a published port.
     pub const API_SERVER: &str = "apiserver-";
 }
 
-/// What Berth's own workers keep in `status.providerStatus`. A foreign provider may keep anything there.
+/// What Berth's own workers keep in `status.providerStatus`. A third-party provider may keep anything in that field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct WorkerRecord {
@@ -106,7 +106,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    /// A description of a cluster with these nodes and its limits, for its users.
+    /// A message for users that describes a cluster with these nodes, and what does not work on such a cluster.
     pub fn remark(self) -> String {
         let (count, nodes) = (self.count, if self.count == 1 { "node" } else { "nodes" });
         if self.simulated {
@@ -177,15 +177,15 @@ impl Cluster {
             && matches!(self.status.reason().into(), SnapshotUnusable | UnsupportedVersion | InvalidParameters)
     }
 
-    /// Whether it is deleted, is not protected, and has no finalizer left but the provider's. Until then, a deleted
-    /// cluster keeps running.
+    /// Whether the worker may destroy it: it has a deletion timestamp, is not protected, and has no finalizer left but
+    /// the provider's. Until all of that holds, a deleted cluster keeps running.
     pub fn can_tear_down(&self) -> bool {
         self.meta.is_deleting()
             && self.meta.finalizers == [well_known::PROVIDER_FINALIZER]
             && !self.meta.flag(well_known::PROTECTED)
     }
 
-    /// Whether it has ever been ready.
+    /// Whether it has ever been ready, which shows in its status having endpoints.
     pub fn has_served(&self) -> bool {
         !self.status.detail.endpoints.is_empty()
     }
@@ -205,7 +205,7 @@ impl Cluster {
         self.nodes().filter(|nodes| nodes.simulated).map(Nodes::remark)
     }
 
-    /// Where its nodes' published ports are reached.
+    /// The endpoints of the ports that its nodes publish.
     pub fn published_ports(&self) -> impl Iterator<Item = &Endpoint> {
         let endpoints = self.status.detail.endpoints.iter();
         endpoints.filter(|endpoint| self.has_worker() && !endpoint.name.starts_with(Endpoint::API_SERVER))
@@ -288,7 +288,7 @@ impl Cluster {
             )
     }
 
-    /// Whether its worker can put objects into it.
+    /// Whether its worker can apply Deliveries to it: it is Ready, or is waiting only for its Bundles.
     pub fn takes_deliveries(&self) -> bool {
         self.status.is_ready() || self.status.reason() == Reason::WaitingForBundles
     }

@@ -55,8 +55,9 @@ impl ClusterRequest {
 
     /// Whether its owner has named this user as one who may ask for access to its cluster.
     pub fn is_shared_with(&self, user: &str) -> bool {
-        let mut named = self.meta.annotation(well_known::SHARED_WITH).into_iter().flat_map(|users| users.split(','));
-        named.any(|named| well_known::is_same_user(named.trim(), user))
+        let mut shared_with =
+            self.meta.annotation(well_known::SHARED_WITH).into_iter().flat_map(|users| users.split(','));
+        shared_with.any(|listed| well_known::is_same_user(listed.trim(), user))
     }
 
     /// The request's plane and uid, by which a Cluster's finalizer binds it.

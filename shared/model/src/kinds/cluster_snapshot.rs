@@ -59,7 +59,7 @@ pub struct SnapshotSource {
 
 /// The phases of a ClusterSnapshot.
 pub mod snapshot_phase {
-    /// The scheduler has not found a cluster that it may save.
+    /// The scheduler has not yet found the request's cluster and verified that the snapshot's owner may save it.
     pub const PENDING: &str = "Pending";
     /// The cluster's worker is saving it, or is about to.
     pub const SAVING: &str = "Saving";

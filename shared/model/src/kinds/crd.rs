@@ -116,6 +116,7 @@ fn account_quota() -> Definition {
 fn template() -> Definition {
     let mut crd = Definition::of::<TemplateSpec>(&[]);
     crd.has_status = false;
+    // A Template has no `spec`: its fields are at the top level of the object.
     if let Some(properties) = &mut crd.schema.properties {
         let fields = properties.remove("spec").and_then(|spec| spec.properties);
         properties.extend(fields.unwrap_or_default());

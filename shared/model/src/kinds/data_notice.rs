@@ -34,8 +34,8 @@ impl Cluster {
         json!({"metadata": {"annotations": annotations}})
     }
 
-    /// The notice of lost or restored data for an owner who has had the cluster since `since`. An owner gets no
-    /// notice if they got the cluster after the loss was found or, for a restore, after the backup was made.
+    /// The notice of lost or restored data for an owner who has had the cluster since `since`. There is no notice of a
+    /// loss that was found before then, or of a restore from a backup that was made before then.
     pub fn data_notice(&self, since: Time) -> Option<(Reason, Explanation)> {
         let concerns = |time: &str| time.parse::<Time>().is_ok_and(|time| time >= since);
         let loss = self.meta.annotation(cluster_data::LOST).and_then(|loss| loss.split_once(' '));

@@ -52,7 +52,7 @@ impl Definition {
         Self { kind: S::KIND, schema, has_status: true, columns, short_names: &[], selectable: vec![] }
     }
 
-    /// Refuses an object without a `spec`.
+    /// Makes `spec` a required field.
     pub fn needs_spec(mut self) -> Self {
         self.schema.required = Some(vec!["spec".into()]);
         self
@@ -89,7 +89,7 @@ impl Definition {
         self
     }
 
-    /// Adds the Age column. kubectl shows that by itself only for a kind that declares no printer columns.
+    /// Adds the Age column. A kind gets that column by default only if it declares no printer columns.
     pub fn with_age(mut self) -> Self {
         let age = column("Age", ".metadata.creationTimestamp");
         self.columns.push(CustomResourceColumnDefinition { type_: "date".into(), ..age });
@@ -173,11 +173,12 @@ fn structural<T: JsonSchema>() -> JSONSchemaProps {
         .expect("`restrict` leaves only what Kubernetes accepts")
 }
 
-/// Rewrites what `JSONSchemaProps` cannot hold, or an API server would refuse. `schemars` offers a schema only as JSON.
+/// Rewrites the parts of a schema that `JSONSchemaProps` cannot represent, or that an API server would reject. It works
+/// on JSON, because `schemars` offers a schema in no other form.
 fn restrict(schema: &mut Schema) {
     let Some(schema) = schema.as_object_mut() else { return };
     schema.remove("title");
-    // The API server drops a null, so an optional field needs no second type.
+    // `schemars` gives an optional field the types `[T, "null"]`. The API server drops null values, so `T` is enough.
     if let Some(Value::Array(types)) = schema.get("type") {
         schema.insert("type".into(), types[0].clone());
     }

@@ -182,10 +182,11 @@ impl DeliverySpec {
         self.objects.iter().filter(|object| object.get("kind").is_none_or(|kind| kind != Self::PLACEHOLDER))
     }
 
-    /// The key of a Delivery to a cluster. Its name is `<cluster>.<sort>-<hash>`, so that one NATS subject filter
-    /// selects all of a cluster's Deliveries.
-    pub fn key(cluster: &Key, sort: &str, parts: &[&str]) -> Option<Key> {
-        let name = format!("{}.{sort}-{}", names::shorten(cluster.name(), 220), names::long_hash(parts));
+    /// The key of a Delivery to a cluster. Its name is `<cluster>.<category>-<hash of parts>`, so that one NATS subject
+    /// filter selects all of a cluster's Deliveries. `category` says what the Delivery is for, such as `bundle` or
+    /// `quota`.
+    pub fn key(cluster: &Key, category: &str, parts: &[&str]) -> Option<Key> {
+        let name = format!("{}.{category}-{}", names::shorten(cluster.name(), 220), names::long_hash(parts));
         Key::platform(Kind::Delivery, cluster.namespace(), &name).ok()
     }
 }
@@ -209,7 +210,7 @@ impl Delivery {
         Key::platform(Kind::Cluster, self.key.namespace(), &self.spec.cluster).ok()
     }
 
-    /// The key of what it was made for.
+    /// The key of the object in `spec.source`, which the Delivery was created for.
     pub fn source_key(&self) -> Option<Key> {
         self.spec.source.key()
     }
@@ -219,13 +220,14 @@ impl Delivery {
         self.is_observed() && self.status.is_ready() && !self.meta.is_deleting()
     }
 
-    /// Whether it has given a space's members their RoleBindings, so that a change to it may take access away.
+    /// Whether it has created RoleBindings for a space's members. If it has, a change to the Delivery may take access
+    /// away.
     pub fn has_bound_members(&self) -> bool {
         self.spec.reach == Reach::Frame
             && self.status.detail.objects.iter().any(|placed| placed.kind == Kind::RoleBinding.name())
     }
 
-    /// Whether its cluster has refused its current generation.
+    /// Whether applying its current generation has failed in a way that someone has to fix (the condition `Stalled`).
     pub fn is_refused(&self) -> bool {
         self.is_observed() && self.status.is_stalled()
     }

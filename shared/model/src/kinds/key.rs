@@ -14,7 +14,8 @@ type Parts = (DnsLabel, Kind, Option<DnsLabel>, String);
 pub struct Key(Arc<Parts>);
 
 impl Key {
-    /// Checks the names. The namespace is ignored for a cluster-scoped kind.
+    /// Builds a key, and fails if the namespace or the name is not valid. The namespace is ignored for a cluster-scoped
+    /// kind.
     pub fn new(plane: &DnsLabel, kind: Kind, namespace: &str, name: &str) -> Result<Self, InvalidName> {
         check_subdomain(name)?;
         let namespace = kind.is_namespaced().then(|| namespace.parse()).transpose()?;

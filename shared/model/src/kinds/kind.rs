@@ -14,7 +14,7 @@ pub const VIEWS: &str = "tenancy.kiosk.sh";
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 /// The one version in which every kind is served, except Kubernetes' own.
 pub const VERSION: &str = "v1alpha1";
-/// The name and label of the RoleBinding for a space's members.
+/// The name of the RoleBinding for a space's members, and the key of the label that it carries.
 pub(super) const MEMBER_BINDING: &str = "berth-space-members";
 
 /// Which planes store a kind's objects.
@@ -91,12 +91,12 @@ impl Kind {
         }
     }
 
-    /// The label selector for those of its objects that Berth manages; empty if it needs none.
+    /// The label selector that matches the objects of this kind that Berth manages; empty if no selector is needed.
     pub fn selector(self) -> &'static str {
         if self == Self::RoleBinding { MEMBER_BINDING } else { "" }
     }
 
-    /// Finds a kind by its name, in any case.
+    /// Finds a kind by its name, ignoring case.
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name))
     }

@@ -160,7 +160,7 @@ pub use crate::deprecated::kinds::*;
 
 /// The phases of both kinds of request.
 pub mod phase {
-    /// Not decided, or not served yet.
+    /// Not decided yet, or decided but not yet fulfilled.
     pub const PENDING: &str = "Pending";
     /// A ClusterRequest is assigned; an AccessRequest's kubeconfig works.
     pub const GRANTED: &str = "Granted";

@@ -29,15 +29,15 @@ struct Stored<S: Spec> {
 impl<S: Spec> Stored<S> {
     fn parse(json: &[u8]) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
-        struct Bare {
+        struct MetadataOnly {
             metadata: Meta,
         }
         if ![Kind::Template, Kind::RoleBinding, Kind::Namespace].contains(&S::KIND) {
             return serde_json::from_slice(json);
         }
-        // These kinds have their fields at the top level, not under `spec`. Only a Namespace has a status of Berth's,
-        // kept in an annotation.
-        let Bare { mut metadata } = serde_json::from_slice(json)?;
+        // These kinds have their fields at the top level, not under `spec`. Of the three, Berth keeps a status only for
+        // a Namespace, in an annotation.
+        let MetadataOnly { mut metadata } = serde_json::from_slice(json)?;
         let status =
             metadata.annotations.remove(well_known::SPACE_STATUS).and_then(|text| serde_json::from_str(&text).ok());
         Ok(Self { metadata, spec: Some(serde_json::from_slice(json)?), status })
@@ -54,7 +54,8 @@ impl<S: Spec> Object<S> {
     /// Reads an object from its JSON form.
     pub fn parse(key: Key, json: &[u8]) -> serde_json::Result<Self> {
         let Stored::<S> { metadata: mut meta, spec, status } = Stored::parse(json)?;
-        // A uid becomes part of finalizers and names, and a tenant plane is not trusted to send a well-formed one.
+        // Validate the uid: it becomes part of finalizers and names, and a tenant plane is not trusted to send a
+        // well-formed one.
         if meta.uid.parse::<crate::DnsLabel>().is_err() {
             return Err(serde::de::Error::custom("metadata.uid is missing or malformed"));
         }

@@ -40,7 +40,7 @@ pub struct WorkerLoadSpec {
     pub starting: usize,
     /// How many of them are protected or long-lived, so that the mass-deletion brake counts them.
     pub long_lived: usize,
-    /// Only in the one named [`Self::GROUP`]: the profiles of all clusters that the group has claimed.
+    /// Set only in the WorkerLoad named [`Self::GROUP`]: the profiles of all clusters that the group has claimed.
     pub profiles: BTreeSet<String>,
 }
 

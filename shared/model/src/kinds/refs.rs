@@ -19,7 +19,7 @@ pub struct Ref {
 }
 
 impl Ref {
-    /// Whether a user who typed `NAME` or `NAMESPACE/NAME` means this.
+    /// Whether `typed`, which a user has given as `NAME` or `NAMESPACE/NAME`, matches this reference.
     pub fn is_called(&self, typed: &str) -> bool {
         typed.split_once('/').map_or(typed == self.name, |typed| typed == (&self.namespace, &self.name))
     }

@@ -211,12 +211,12 @@ impl SchedulerConfigSpec {
 }
 
 impl Purpose {
-    /// Whether its clusters take several tenants.
+    /// Whether its clusters are Shared, so that each can serve several requests.
     pub fn is_shared(&self) -> bool {
         self.template.spec.tenancy == Tenancy::Shared
     }
 
-    /// The most tenants on one of its clusters.
+    /// The maximum number of tenants on one of its clusters.
     pub fn capacity(&self) -> usize {
         match (self.is_shared(), self.tenancy_count) {
             (false, _) => 1,
@@ -232,7 +232,7 @@ impl Purpose {
 
     /// Validates what the CRD's schema cannot. `global` is the SchedulerConfig's selector for clusters.
     pub fn check(&self, global: &Selector) -> Result<(), String> {
-        let at = |field: &'static str| move |error: String| format!("{field}: {error}");
+        let in_field = |field: &'static str| move |error: String| format!("{field}: {error}");
         let meta = &self.template.metadata;
         if !self.is_shared() && self.tenancy_count != 0 {
             return Err("tenancyCount: must be 0 for Exclusive clusters".into());
@@ -240,9 +240,10 @@ impl Purpose {
         if self.max_clusters.is_some_and(|most| self.warm > most) {
             return Err("warm: must not be more than maxClusters".into());
         }
-        self.max_ttl.as_deref().map(duration::parse).transpose().map_err(at("maxTTL"))?;
-        self.selector.check().map_err(at("selector"))?;
-        let sleep_after = self.sleep_after.as_deref().map(duration::parse).transpose().map_err(at("sleepAfter"))?;
+        self.max_ttl.as_deref().map(duration::parse).transpose().map_err(in_field("maxTTL"))?;
+        self.selector.check().map_err(in_field("selector"))?;
+        let sleep_after =
+            self.sleep_after.as_deref().map(duration::parse).transpose().map_err(in_field("sleepAfter"))?;
         if sleep_after.is_some_and(|after| after.num_seconds() < 1) {
             return Err("sleepAfter: must be a second or more".into());
         }
@@ -272,7 +273,7 @@ impl Purpose {
         meta.labels
             .iter()
             .try_for_each(|(key, value)| Selector::check_label(key, value))
-            .map_err(at("template.metadata.labels"))?;
+            .map_err(in_field("template.metadata.labels"))?;
         if !self.selector.and(global).matches(&meta.labels) {
             return Err("template.metadata.labels: must match selector and selectors.clusters, or the new clusters would be invisible".into());
         }

@@ -32,7 +32,7 @@ pub mod space_phase {
     pub const READY: &str = "Ready";
     /// Its members have access, but a change has not been applied in its cluster yet.
     pub const PENDING: &str = "Pending";
-    /// Its Account is gone. It is kept, and nobody has access.
+    /// Its Account no longer exists. The space is kept, and nobody has access to it.
     pub const ORPHANED: &str = "Orphaned";
     /// Being deleted.
     pub const TERMINATING: &str = "Terminating";
@@ -47,7 +47,8 @@ impl SpaceSpec {
         Key::platform(Kind::Namespace, "", name).ok()
     }
 
-    /// The ClusterRole [`SPACE_ADMIN`]: `admin`, and whatever has the label [`Self::ADMIN_LABEL`].
+    /// The ClusterRole [`SPACE_ADMIN`]. It aggregates the same ClusterRoles as `admin`, and those that have the label
+    /// [`Self::ADMIN_LABEL`].
     pub fn admin_role() -> Value {
         let selectors = ["rbac.authorization.k8s.io/aggregate-to-admin", Self::ADMIN_LABEL];
         let selectors = selectors.map(|label| LabelSelector {
@@ -100,7 +101,7 @@ impl Space {
         Some(Ref { name: name.into(), namespace: namespace.into() })
     }
 
-    /// The key of that cluster.
+    /// The key of its cluster, once it has one.
     pub fn cluster_key(&self) -> Option<Key> {
         self.cluster()?.cluster()
     }

@@ -23,7 +23,7 @@ pub struct StrayNamespace {
     pub space: Option<ForgottenSpace>,
 }
 
-/// What a namespace says about the space that it was made for.
+/// The space that a stray namespace was created for, as far as the namespace's own metadata records it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ForgottenSpace {
@@ -40,7 +40,7 @@ impl StrayNamespace {
     pub const LIST: &str = "berth.dev/stray-namespaces";
     /// Prefix of the annotation on a Cluster, ending in a namespace's name, that holds a decision about it.
     pub const DECISION: &str = "namespace.berth.dev/";
-    /// The decision to leave a namespace in its cluster, without Berth's labels.
+    /// The annotation value that asks to keep a namespace in its cluster, and to remove Berth's labels from it.
     pub const KEEP: &str = "keep";
 
     /// The annotation value that asks to delete this namespace. It includes the uid, so that it cannot apply to a later

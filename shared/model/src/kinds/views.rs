@@ -50,18 +50,18 @@ pub struct ClusterViewStatus {
     pub version: Option<String>,
     /// Its API server's URL.
     pub api_server: Option<String>,
-    /// The one condition, `Ready`, says whether it takes new spaces.
+    /// The only condition is `Ready`, which says whether new spaces can be created on the cluster.
     pub conditions: Vec<BriefCondition>,
 }
 
-/// A condition that is worked out when it is read, and so has no time or generation.
+/// A condition that is computed on each read, and so has no `lastTransitionTime` or `observedGeneration`.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct BriefCondition {
     /// Its type.
     pub r#type: String,
     /// `True`, `False` or `Unknown`.
     pub status: String,
-    /// What it means.
+    /// A human-readable message.
     pub message: String,
 }
 
@@ -79,7 +79,7 @@ pub struct QuotaViewSpec {
 pub struct QuotaViewStatus {
     /// The limits on all of the account's spaces together.
     pub hard: Amounts,
-    /// What they use.
+    /// What those spaces use together.
     pub used: Amounts,
     /// The AccountQuota's phase.
     pub phase: String,

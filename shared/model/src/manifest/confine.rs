@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use crate::{manifest, well_known};
 
-/// Checks objects and sets their namespace to the space. Each comes with its path in the Template, for error messages.
+/// Validates objects and sets their namespace to the space. Each comes with its path in the Template, for error
+/// messages. An object that names another namespace is an error, unless the Template is mandatory.
 ///
-/// Cluster-scoped objects get the namespace too, because telling them from namespaced ones takes the cluster's API
-/// discovery, which only the worker has.
+/// Cluster-scoped objects get the namespace too, because telling them from namespaced ones requires the cluster's API
+/// discovery, which only the worker can reach.
 pub fn confine(
     objects: impl IntoIterator<Item = (String, Value)>,
     space: &str,

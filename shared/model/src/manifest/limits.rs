@@ -1,4 +1,5 @@
-//! Bounds on untrusted input, so that no event can exhaust a service's memory or stack.
+//! Limits on untrusted input, so that no event can exhaust a service's memory or stack. An event is a message of
+//! manifests that a user publishes on the bus.
 
 use serde_saphyr::{Budget, Error, ExternalMessageSource, budget::BudgetBreach, granit_parser::ErrorKind};
 
@@ -62,13 +63,14 @@ pub(super) fn large_budget() -> Option<Budget> {
     Some(budget)
 }
 
-/// Says which limit the parser stopped at, if that is why it stopped.
+/// Describes the limit that the input has exceeded; `None` if the parser failed for another reason.
 pub(super) fn exceeded(error: &Error) -> Option<String> {
     let too_deep = || format!("it is nested more than {MAX_DEPTH} levels deep");
     let more_than = |limit: usize, what: &str| format!("there are more than {limit} {what}");
     Some(match error {
         Error::AliasError { error, .. } => return exceeded(error),
-        // The scanner reads ahead, and can meet its own limit on brackets first.
+        // The YAML scanner reads ahead of the parser, so it can reach its own limit on nested brackets before the
+        // parser reaches `MAX_DEPTH`.
         Error::ExternalMessage { source, .. } => match &**source {
             ExternalMessageSource::Parser(error) if *error.kind() == ErrorKind::RecursionLimitExceeded => too_deep(),
             _ => return None,

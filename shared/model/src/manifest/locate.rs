@@ -11,33 +11,34 @@ use serde_saphyr::Spanned;
 use super::text;
 use crate::deprecated;
 
-type Place = (u64, u64);
+/// A line and a column.
+type Position = (u64, u64);
 
 /// The children of one YAML value. Each has its path segment (`.key` or `[0]`), the position of its key, and its own
 /// children.
 #[derive(Default)]
-struct Places(Vec<(String, Option<Place>, Places)>);
+struct PositionTree(Vec<(String, Option<Position>, PositionTree)>);
 
 /// Returns a function from a document's number and a path such as `.spec.roles[0].name` to a line and column.
-pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Place> + use<> {
+pub fn locate(bytes: &[u8]) -> impl Fn(usize, &str) -> Option<Position> + use<> {
     let yaml = text::decode(bytes).map(deprecated::json_as_yaml).ok().filter(|yaml| yaml.keeps_lines);
-    let documents = yaml.and_then(|yaml| text::parse::<Option<Places>>(&yaml.text).ok());
-    let documents: Vec<Places> = documents.unwrap_or_default().0.into_iter().flatten().collect();
+    let documents = yaml.and_then(|yaml| text::parse::<Option<PositionTree>>(&yaml.text).ok());
+    let documents: Vec<PositionTree> = documents.unwrap_or_default().0.into_iter().flatten().collect();
     move |document, path| documents.get(document)?.find(path)
 }
 
-impl Places {
+impl PositionTree {
     /// A key may contain dots, so the path cannot be split in advance. Every child whose segment is a prefix of it is
     /// tried.
-    fn find(&self, path: &str) -> Option<Place> {
-        self.0.iter().find_map(|(step, place, children)| match path.strip_prefix(step)? {
-            "" => *place,
+    fn find(&self, path: &str) -> Option<Position> {
+        self.0.iter().find_map(|(segment, position, children)| match path.strip_prefix(segment)? {
+            "" => *position,
             rest => children.find(rest),
         })
     }
 }
 
-impl<'de> Deserialize<'de> for Places {
+impl<'de> Deserialize<'de> for PositionTree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::default())
     }
@@ -49,7 +50,7 @@ macro_rules! scalars_have_no_keys {
     };
 }
 
-impl<'de> Visitor<'de> for Places {
+impl<'de> Visitor<'de> for PositionTree {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

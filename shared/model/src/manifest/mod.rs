@@ -36,7 +36,8 @@ pub struct Manifest {
     pub object: Value,
     /// The uid that the object had, if it was exported from a plane.
     pub uid: Option<String>,
-    /// Where it is in its file, for [`locate`]: the index among the non-empty documents, and the path within that one.
+    /// Where it is in its file, for [`locate`]: its document's index among the non-empty documents, and its path within
+    /// that document.
     pub place: (usize, String),
 }
 
@@ -87,7 +88,8 @@ impl Manifest {
         if depth(&self.object) > MAX_DEPTH {
             return Err(format!("it is nested more than {MAX_DEPTH} levels deep"));
         }
-        // The API server's own error would quote the value.
+        // Reject a Secret's value that is not a string here, because the API server's error message would reveal the
+        // value.
         let secrets = ["data", "stringData"].iter().filter(|_| self.kind() == "Secret" && self.api_version() == "v1");
         let mut values = secrets.filter_map(|field| self.object[field].as_object()).flatten();
         if let Some((key, _)) = values.find(|(_, value)| !value.is_string() && !value.is_null()) {
@@ -147,11 +149,11 @@ pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
 pub fn is_as_small_as(file: &[u8], bytes: usize) -> bool {
     let stays_small =
         |text| text::stays_within(&deprecated::json_as_yaml(text).text, (MAX_BYTES / bytes.max(1)).max(1));
-    // An alias needs an anchor, which starts with `&`.
+    // A file without `&` has no anchors, and therefore no aliases to expand, so it need not be parsed.
     file.len() <= bytes && (!file.contains(&b'&') || text::decode(file).ok().is_none_or(stays_small))
 }
 
-/// Reads every object of a YAML or JSON file, looking inside lists.
+/// Reads every object of a YAML or JSON file. A list is replaced by its items.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Manifest>, String> {
     let mut manifests = Vec::new();
     for (number, document) in documents(bytes)?.into_iter().enumerate() {

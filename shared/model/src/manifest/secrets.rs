@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::{packed, to_yaml};
 
 /// The maximum size of the encoded objects. It is kept small because a status is written and published often.
-const LONGEST: usize = 128 << 10;
+const MAX_ENCODED_BYTES: usize = 128 << 10;
 
-/// YAML documents, compressed with gzip, in base64; `None` if that is too long.
+/// Encodes objects as YAML documents, compressed with gzip, in base64; `None` if the result is too long for a status.
 pub fn for_status(objects: impl IntoIterator<Item = Value>) -> Option<String> {
     let document = |mut object: Value| {
         if object["kind"] == "Secret" {
@@ -20,7 +20,7 @@ pub fn for_status(objects: impl IntoIterator<Item = Value>) -> Option<String> {
         to_yaml(&object)
     };
     let yaml = objects.into_iter().map(document).collect::<Vec<_>>().join("---\n");
-    Some(BASE64.encode(&packed::gzip(yaml.as_bytes()))).filter(|text| text.len() <= LONGEST)
+    Some(BASE64.encode(&packed::gzip(yaml.as_bytes()))).filter(|text| text.len() <= MAX_ENCODED_BYTES)
 }
 
 #[cfg(test)]

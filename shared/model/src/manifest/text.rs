@@ -14,7 +14,7 @@ const NODE_BYTES: usize = 3;
 
 /// Decodes a file in UTF-8 or UTF-16, and makes every line end in `\n`. Not for passwords, which it would change.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let (text, encoding, is_malformed) = deprecated::encoding_without_mark(bytes).decode(bytes);
+    let (text, encoding, is_malformed) = deprecated::encoding_without_bom(bytes).decode(bytes);
     if !is_malformed {
         return Ok(deprecated::normalize_lines(&text));
     }
@@ -32,7 +32,7 @@ pub(super) fn parse<T: DeserializeOwned>(text: &str) -> Result<(Vec<T>, usize), 
     parse_with(text, options(1))
 }
 
-/// Like [`parse`], with room for a Bundle's files.
+/// Like [`parse`], with the higher limits for a Bundle's files.
 pub(super) fn parse_large(text: &str) -> Result<Vec<Value>, String> {
     let mut options = options(1);
     options.budget = limits::large_budget();
@@ -72,15 +72,15 @@ fn options(divisor: usize) -> serde_saphyr::Options {
     }
 }
 
-/// Names the first line with a no-break space or a Markdown fence, as copy and paste leaves them. The parser's own
-/// error points elsewhere, or at a character that cannot be seen.
+/// A hint to append to a syntax error. It names the first line with a no-break space or a Markdown fence, which copying
+/// from a web page often leaves behind. The parser's own error points to another line, or to an invisible character.
 fn hint(text: &str) -> String {
-    let leftover = |line: &str| {
+    let paste_artifact = |line: &str| {
         [(line.contains('\u{a0}'), "a no-break space"), (line.starts_with("```"), "a Markdown fence")]
             .into_iter()
             .find(|(found, _)| *found)
     };
-    let found = text.lines().zip(1..).find_map(|(line, number)| Some((number, leftover(line)?.1)));
+    let found = text.lines().zip(1..).find_map(|(line, number)| Some((number, paste_artifact(line)?.1)));
     found.map(|(number, what)| format!(". Line {number} has {what}")).unwrap_or_default()
 }
 

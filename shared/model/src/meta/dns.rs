@@ -22,7 +22,7 @@ pub struct InvalidName {
     punctuation: &'static str,
 }
 
-fn is_word(text: &str) -> bool {
+fn has_label_syntax(text: &str) -> bool {
     !text.is_empty()
         && !text.starts_with('-')
         && !text.ends_with('-')
@@ -30,7 +30,7 @@ fn is_word(text: &str) -> bool {
 }
 
 pub(crate) fn check_subdomain(name: &str) -> Result<(), InvalidName> {
-    if name.len() <= 253 && name.split('.').all(is_word) {
+    if name.len() <= 253 && name.split('.').all(has_label_syntax) {
         return Ok(());
     }
     Err(InvalidName { name: abridge(name), limit: 253, punctuation: "'-' or '.'" })
@@ -48,7 +48,7 @@ impl DnsLabel {
         PLATFORM.clone()
     }
 
-    /// A name written in the source.
+    /// A DNS label from a string literal.
     ///
     /// # Panics
     /// If it is not a DNS label.
@@ -66,7 +66,7 @@ impl FromStr for DnsLabel {
     type Err = InvalidName;
 
     fn from_str(name: &str) -> Result<Self, InvalidName> {
-        if name.len() <= 63 && is_word(name) {
+        if name.len() <= 63 && has_label_syntax(name) {
             return Ok(Self(name.into()));
         }
         Err(InvalidName { name: abridge(name), limit: 63, punctuation: "'-'" })

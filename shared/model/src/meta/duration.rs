@@ -2,24 +2,24 @@
 
 use chrono::TimeDelta;
 
-/// Roughly the largest value of Go's `time.Duration`, which Kubernetes uses. It also keeps a date plus a duration from
-/// overflowing.
+/// The longest duration that is accepted: roughly the largest value of Go's `time.Duration`, which Kubernetes uses. The
+/// limit also keeps a date plus a duration from overflowing.
 const LONGEST: TimeDelta = TimeDelta::days(290 * 365);
 
 /// Parses a duration such as `90s`, `1h30m` or `7d`. A day is 24 hours.
 pub fn parse(text: &str) -> Result<TimeDelta, String> {
-    let as_in_go = |text: &str| {
+    let parse_go_duration = |text: &str| {
         let parsed =
             text.parse::<kube::core::Duration>().ok().filter(|parsed| !text.is_empty() && !parsed.is_negative());
         TimeDelta::from_std(parsed?.into()).ok()
     };
-    let with_days = |(days, rest): (&str, &str)| {
-        let days = as_in_go(&format!("{days}h")).filter(|_| days.parse::<f64>().is_ok())?.checked_mul(24)?;
-        if rest.is_empty() { Some(days) } else { days.checked_add(&as_in_go(rest)?) }
+    let parse_with_days = |(days, rest): (&str, &str)| {
+        let days = parse_go_duration(&format!("{days}h")).filter(|_| days.parse::<f64>().is_ok())?.checked_mul(24)?;
+        if rest.is_empty() { Some(days) } else { days.checked_add(&parse_go_duration(rest)?) }
     };
     let duration = text
         .split_once('d')
-        .map_or_else(|| as_in_go(text), with_days)
+        .map_or_else(|| parse_go_duration(text), parse_with_days)
         .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 1h30m or 7d"))?;
     if duration > LONGEST {
         return Err(format!("{text:?} is too long: a duration is at most 290 years"));

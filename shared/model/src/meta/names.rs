@@ -19,7 +19,7 @@ pub fn long_hash(parts: &[&str]) -> String {
     shake::<10>(parts)
 }
 
-/// A collision-resistant hash, for when a user could gain by finding two texts with the same one.
+/// A collision-resistant hash, for uses where a user could gain something by finding two texts with the same hash.
 pub fn digest(text: &str) -> String {
     shake::<25>(&[text])
 }
@@ -34,7 +34,8 @@ pub fn slug(text: &str, limit: usize) -> String {
     }
 }
 
-/// Returns a name that fits in `limit` characters unchanged. A longer one is cut, and ends in a hash of the whole.
+/// Shortens a name to at most `limit` characters. A name that fits is returned unchanged. A longer one is truncated,
+/// and ends in a hash of the whole name.
 pub fn shorten(name: &str, limit: usize) -> String {
     if name.len() <= limit {
         return name.into();
@@ -64,8 +65,8 @@ pub fn private_secret(namespace: &str, request: &str, uid: &str) -> String {
     format!("{}-{}", slug(request, 40), long_hash(&[namespace, request, uid]))
 }
 
-/// The name of the cluster, the user and the context in an AccessRequest's kubeconfig. No two requests share one, so
-/// their kubeconfigs can be merged.
+/// The name of the cluster, the user and the context in an AccessRequest's kubeconfig. It is different for each
+/// request, so that their kubeconfigs can be merged.
 pub fn context(plane: &str, namespace: &str, request: &str) -> String {
     format!("{request}.{namespace}.{plane}")
 }

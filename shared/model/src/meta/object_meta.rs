@@ -99,7 +99,7 @@ impl Meta {
     /// A sort key from oldest to newest. `creationTimestamp` has only whole seconds, so the arrival annotation breaks
     /// ties.
     pub(crate) fn arrival(&self) -> (i64, i64) {
-        let within = self.annotation(well_known::ARRIVAL).and_then(|micros| micros.parse().ok());
-        (self.creation_timestamp.timestamp(), within.unwrap_or(i64::MAX))
+        let tie_breaker = self.annotation(well_known::ARRIVAL).and_then(|micros| micros.parse().ok());
+        (self.creation_timestamp.timestamp(), tie_breaker.unwrap_or(i64::MAX))
     }
 }

@@ -12,11 +12,11 @@ const BINARY: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL: [(&str, i32); 10] =
     [("n", -9), ("u", -6), ("m", -3), ("", 0), ("k", 3), ("M", 6), ("G", 9), ("T", 12), ("P", 15), ("E", 18)];
 
-/// An amount that is not negative, in thousandths. Kubernetes rounds a finer one up, and so does this.
+/// A non-negative amount, in thousandths. An amount with more precision is rounded up, as in Kubernetes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Quantity(pub i128);
 
-/// An amount for each of some resources, such as `pods` or `limits.cpu`.
+/// Amounts by resource name, such as `pods` or `limits.cpu`.
 pub type Amounts = BTreeMap<String, Quantity>;
 
 impl Quantity {

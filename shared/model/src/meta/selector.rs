@@ -59,7 +59,8 @@ impl Selector {
         listed.iter().flat_map(|listed| listed.values.iter().map(|value| (&*listed.key, &**value))).collect()
     }
 
-    /// Requires both selectors. Where both name a label in `matchLabels`, `other` wins.
+    /// A selector with the requirements of both. If both have the same key in `matchLabels`, the value in `other` is
+    /// used.
     pub fn and(&self, other: &Self) -> Self {
         let mut both = self.clone();
         both.match_labels.extend(other.match_labels.clone());

@@ -1,6 +1,6 @@
 //! The labels, annotations and finalizers that Berth reads or writes.
 
-/// Annotation: `ignore` suspends all work on an object, `reconcile` asks for one pass.
+/// Annotation: `ignore` suspends all work on an object, and `reconcile` asks for one reconcile.
 pub const OPERATION: &str = "openmcp.cloud/operation";
 /// Label: the provider, which for Berth's own drivers is the provider group.
 pub const PROVIDER: &str = "clusters.openmcp.cloud/provider";
@@ -10,7 +10,7 @@ pub const PROFILE: &str = "clusters.openmcp.cloud/profile";
 pub const RUNNING_VERSION: &str = "clusters.openmcp.cloud/k8sversion";
 /// Annotation on a Cluster: a human-readable note from its provider.
 pub const PROVIDER_INFO: &str = "clusters.openmcp.cloud/providerinfo";
-/// Label on a Cluster: `"true"` deletes it with its last request.
+/// Label on a Cluster: `"true"` deletes it when its last request is deleted.
 pub const DELETE_WITHOUT_REQUESTS: &str = "clusters.openmcp.cloud/delete-without-requests";
 /// Label on a ClusterRequest: `"true"` gives its cluster an unpredictable name.
 pub const RANDOMIZE_NAME: &str = "clusters.openmcp.cloud/randomize-cluster-name";
@@ -52,12 +52,12 @@ pub const SNAPSHOT_UID: &str = "berth.dev/snapshot-uid";
 /// Annotation on a Cluster: how long it must get no API calls before it is put to sleep.
 pub const SLEEP_AFTER: &str = "berth.dev/sleep-after";
 /// Annotation on a ClusterRequest, which is copied to its Exclusive Cluster. A new value asks the worker to write the
-/// servers' logs to the cluster's Secret [`LOGS_SECRET`]. The worker sets the same value on that Secret, to show which
-/// request it has answered.
+/// servers' logs to the cluster's Secret [`LOGS_SECRET`]. The worker sets the same value on that Secret, so that the
+/// client can tell the new logs from earlier ones.
 pub const LOGS_WANTED: &str = "berth.dev/logs-wanted";
-/// The Secret, in a cluster's `kube-system`, that answers [`LOGS_WANTED`].
+/// The Secret, in a cluster's `kube-system`, to which the worker writes the logs that [`LOGS_WANTED`] asks for.
 pub const LOGS_SECRET: &str = "berth-logs";
-/// Annotation on that Secret: why it holds no logs.
+/// Annotation on [`LOGS_SECRET`]: why it holds no logs.
 pub const LOGS_ERROR: &str = "berth.dev/error";
 /// Label on an object that a worker has made in a cluster for a grant: the cluster's [`IDENTITY`].
 pub const GRANTED_IN: &str = "berth.dev/cluster";
@@ -104,7 +104,7 @@ pub const NARROWED: &str = "berth.dev/narrowed";
 pub const TENANT_PLANE: &str = "tenant.berth.dev/";
 /// Annotation on an Exclusive Cluster: `<plane>/<uid>` of the only request that may ever hold it.
 pub const HOLDER: &str = "berth.dev/holder";
-/// Label on a Cluster: `"true"` while it waits in a pool, `"claimed"` afterwards.
+/// Label on a Cluster: `"true"` while it is in a warm pool, and `"claimed"` once it has been assigned to a request.
 pub const WARM: &str = "berth.dev/warm";
 /// Annotation on a warm Cluster: the purpose whose pool it belongs to.
 pub const POOL: &str = "berth.dev/pool";
@@ -136,7 +136,7 @@ pub const IDENTITY: &str = "berth.dev/identity";
 /// Annotation on a ClusterProfile that Berth made: its parameters as JSON.
 pub const PARAMETERS: &str = "berth.dev/parameters";
 
-/// Label on a Cluster: `"true"` opens it to the accounts that list no clusters.
+/// Label on a Cluster: `"true"` lets the Accounts that have no `spec.clusters` create spaces on it.
 pub const SPACES: &str = "berth.dev/spaces";
 /// Label or annotation on a Cluster: `"true"` says that it is another Berth's platform plane, or runs kiosk.
 pub const CHILD_PLANE: &str = "berth.dev/child-plane";
@@ -160,7 +160,7 @@ pub const FROM_ACCOUNT: &str = "berth.dev/from-account";
 /// Label on a TemplateInstance: `"true"` marks it as required by an Account. It is deleted when the Account no longer
 /// lists it.
 pub const MANDATORY: &str = "berth.dev/mandatory";
-/// Annotation on a space: the share that it asks for, such as `limits.cpu=30,pods=10`.
+/// Annotation on a space: the share of its account's quota that it asks for, such as `limits.cpu=30,pods=10`.
 pub const QUOTA_WANTED: &str = "berth.dev/quota-wanted";
 /// Annotation on an AccountQuota: a comma-separated list of unreachable Clusters whose shares of the quota are to be
 /// released.
@@ -176,7 +176,8 @@ pub const AUTHOR: &str = "berth.dev/author";
 pub const NO_OWNER: &str = "templateinstance.config.kiosk.sh/no-owner";
 /// Annotation on a delivered object: `keep` exempts it from pruning.
 pub const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
-/// Annotation on a delivered object: `"true"` makes it only if it is missing, and never changes or removes it.
+/// Annotation on a delivered object: with `"true"`, Berth creates the object only if it is missing, and never changes
+/// or removes it.
 pub const IF_MISSING: &str = "berth.dev/if-missing";
 
 /// The namespace, in a plane, for Berth's own objects.
@@ -192,7 +193,7 @@ pub const BUS_USERS_ROLE: &str = "berth:bus-users";
 /// Prefix of the Kubernetes user name of a bus user.
 pub const BUS_USER_PREFIX: &str = "berth:bus:";
 
-/// Whether a finalizer is one that Berth's services put on and take off.
+/// Whether a finalizer is one that Berth's services add and remove.
 pub fn is_own_finalizer(finalizer: &str) -> bool {
     finalizer.starts_with(TENANT_FINALIZER)
         || [TENANCY_FINALIZER, DELIVERY_FINALIZER, SPACES_FINALIZER].contains(&finalizer)
@@ -228,7 +229,7 @@ pub fn person(user: &str) -> &str {
     }
 }
 
-/// Every name under which a plane may know a person.
+/// All the Kubernetes user names under which the same user can authenticate to a plane. See [`person`].
 pub fn user_names(user: &str) -> Vec<String> {
     match person(user) {
         ADMIN_USER => vec![ADMIN_USER.into(), format!("{BUS_USER_PREFIX}admin")],
@@ -241,7 +242,7 @@ pub fn user_names(user: &str) -> Vec<String> {
     }
 }
 
-/// Whether two user names are one person's.
+/// Whether two user names have the same canonical name. See [`person`].
 pub fn is_same_user(a: &str, b: &str) -> bool {
     person(a) == person(b)
 }

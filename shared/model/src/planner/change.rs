@@ -10,7 +10,7 @@ use crate::{Any, DnsLabel, Key, Meta, Object, kinds::PlaneSpec};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Unknown;
 
-/// An answer that may not be known.
+/// The result of a read from the cache, which fails if the cache cannot answer.
 pub type Known<T> = Result<T, Unknown>;
 
 /// A change to one object, from the `state` stream.
@@ -26,7 +26,7 @@ pub enum Change {
 }
 
 impl Change {
-    /// Says that a plane is synced, as its watcher would.
+    /// The change that a plane's watcher publishes to report that the plane is synced.
     pub fn synced(plane: &DnsLabel) -> Self {
         let spec = PlaneSpec { synced: true, message: String::new() };
         Self::Present(Any::Plane(Arc::new(Object::local(Key::marker(plane), spec))))

@@ -19,7 +19,7 @@ const DELETION_MEMORY: TimeDelta = TimeDelta::hours(1);
 #[derive(Default)]
 struct TaskRecord {
     /// How many cached objects map to this task. When none is left, the task is planned once more and then dropped.
-    owners: usize,
+    object_count: usize,
     /// What its last plan read.
     reads: Box<[ReadId]>,
 }
@@ -35,11 +35,12 @@ pub struct Engine<P: Planner> {
     total_reads: usize,
     queue: VecDeque<P::Task>,
     queued: HashSet<P::Task>,
+    /// Whether [`Self::defer`] has dropped a task since the last [`Self::resume`].
     deferred: bool,
 }
 
 impl<P: Planner> Engine<P> {
-    /// Starts with nothing known.
+    /// Starts with an empty cache, in which no plane is synced.
     pub fn new(planner: P) -> Self {
         Self {
             planner,
@@ -53,8 +54,8 @@ impl<P: Planner> Engine<P> {
         }
     }
 
-    /// Replaces the cache with a fresh replay, and requeues every task. Workers stay, because they come from heartbeats
-    /// and not from the stream.
+    /// Replaces the cache with a fresh replay of the `state` stream, as an informer does after a relist, and requeues
+    /// every task. Worker objects are kept, because they come from heartbeats and not from the stream.
     pub fn reset(&mut self, replay: Vec<Change>) {
         let stale: Vec<Key> = self.store.objects.keys().filter(|key| key.kind() != Kind::Worker).cloned().collect();
         stale.iter().for_each(|key| self.replace(key, None));
@@ -110,7 +111,7 @@ impl<P: Planner> Engine<P> {
         let Some(deleted) = last.deletion_timestamp else { return };
         if key.kind() == Kind::ClusterRequest {
             let uid = (key.plane().clone(), last.uid.clone());
-            self.store.departed.insert(uid.clone(), deleted);
+            self.store.deleted_requests.insert(uid.clone(), deleted);
             self.mark_readers(Read::Uid(&uid));
         } else if key.kind() == Kind::Cluster && brake::counts(last) {
             self.store.destroyed.insert(last.uid.clone(), last.clone());
@@ -132,7 +133,7 @@ impl<P: Planner> Engine<P> {
             self.mark_readers(Read::LabelsAndAnnotations(key));
         }
         self.mark_readers(Read::Object(key));
-        for term in self.store.reindex(self.entries(old.as_ref()), self.entries(new.as_ref())) {
+        for term in self.store.reindex(self.index_entries(old.as_ref()), self.index_entries(new.as_ref())) {
             self.mark_readers(Read::Members(&term));
         }
         if let Some(old) = &old {
@@ -141,32 +142,33 @@ impl<P: Planner> Engine<P> {
                 self.record_deletion(key, old.meta());
             }
             for task in self.planner.tasks(old) {
-                self.tasks.entry(task.clone()).and_modify(|tracked| tracked.owners -= 1);
+                self.tasks.entry(task.clone()).and_modify(|record| record.object_count -= 1);
                 self.mark(task);
             }
         }
         if let Some(new) = &new {
             let uid = (key.plane().clone(), new.meta().uid.clone());
             if !new.meta().is_deleting() {
-                self.store.departed.remove(&uid);
+                self.store.deleted_requests.remove(&uid);
             }
             self.store.destroyed.remove(&new.meta().uid);
             self.store.by_uid.insert(uid.clone(), key.clone());
             self.mark_readers(Read::Uid(&uid));
             for task in self.planner.tasks(new) {
-                self.tasks.entry(task.clone()).or_default().owners += 1;
+                self.tasks.entry(task.clone()).or_default().object_count += 1;
                 self.mark(task);
             }
         }
     }
 
-    fn entries(&self, object: Option<&Any>) -> HashSet<(P::Term, Entry)> {
+    fn index_entries(&self, object: Option<&Any>) -> HashSet<(P::Term, Entry)> {
         let Some(object) = object else { return HashSet::new() };
         let entry = (object.meta().arrival(), object.key().clone());
         self.planner.terms(object).into_iter().map(|term| (term, entry.clone())).collect()
     }
 
-    /// Records why a write on an object's behalf was refused, or that one has succeeded.
+    /// Records why the plane rejected a write that was made on this object's behalf, or clears that record for `None`.
+    /// Planners read it with [`View::refusal`].
     pub fn set_refusal(&mut self, key: &Key, refusal: Option<&str>) {
         let old = match refusal.filter(|_| self.store.objects.contains(key)) {
             Some(refusal) => self.store.refusals.insert(key.clone(), refusal.into()),
@@ -205,7 +207,7 @@ impl<P: Planner> Engine<P> {
     pub fn defer(&mut self, task: P::Task) {
         self.deferred = true;
         self.forget_reads(&task);
-        self.forget_if_unowned(&task);
+        self.forget_if_no_objects(&task);
     }
 
     /// Requeues every task, if any was deferred.
@@ -216,16 +218,16 @@ impl<P: Planner> Engine<P> {
     }
 
     fn forget_reads(&mut self, task: &P::Task) {
-        let reads = self.tasks.get_mut(task).map(|tracked| std::mem::take(&mut tracked.reads));
+        let reads = self.tasks.get_mut(task).map(|record| std::mem::take(&mut record.reads));
         reads.iter().flatten().for_each(|read| self.readers.remove(read, task));
     }
 
-    fn forget_if_unowned(&mut self, task: &P::Task) -> bool {
-        let unowned = self.tasks.get(task).is_none_or(|tracked| tracked.owners == 0);
-        if unowned {
+    fn forget_if_no_objects(&mut self, task: &P::Task) -> bool {
+        let has_no_objects = self.tasks.get(task).is_none_or(|record| record.object_count == 0);
+        if has_no_objects {
             self.tasks.remove(task);
         }
-        unowned
+        has_no_objects
     }
 
     /// How many tasks are dirty.
@@ -243,7 +245,7 @@ impl<P: Planner> Engine<P> {
         reads.dedup();
         self.total_reads += reads.len();
         self.store.objects.trim();
-        if !self.forget_if_unowned(task) {
+        if !self.forget_if_no_objects(task) {
             reads.iter().for_each(|read| self.readers.insert(*read, task.clone()));
             self.tasks.entry(task.clone()).or_default().reads = reads.as_slice().into();
         }
@@ -286,9 +288,9 @@ impl<P: Planner> Engine<P> {
         self.store.objects.keys().len()
     }
 
-    /// Forgets old deletions.
+    /// Forgets the deletions that are too old to matter, so that the record of them does not grow without bound.
     pub fn tidy(&mut self, now: Time) {
-        self.store.departed.retain(|_, deleted| now - *deleted < DELETION_MEMORY);
+        self.store.deleted_requests.retain(|_, deleted| now - *deleted < DELETION_MEMORY);
         self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DELETION_MEMORY));
     }
 }

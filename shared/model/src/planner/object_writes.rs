@@ -18,7 +18,7 @@ impl<S: Spec> Object<S> {
         S: serde::Serialize,
     {
         let mut spec = to_value(spec);
-        unset_dropped(&mut spec, &to_value(&self.spec));
+        null_removed_keys(&mut spec, &to_value(&self.spec));
         self.patch(json!({"spec": spec}))
     }
 
@@ -38,13 +38,13 @@ impl<S: Spec> Object<S> {
         self.meta.finalizers.iter().cloned().chain(added).collect()
     }
 
-    /// Adds a finalizer; `None` if it is there.
+    /// Adds a finalizer; `None` if the object already has it.
     pub fn add_finalizer(&self, finalizer: &str) -> Option<Write> {
         (!self.meta.has_finalizer(finalizer))
             .then(|| self.patch(json!({"metadata": {"finalizers": self.finalizers_with(finalizer)}})))
     }
 
-    /// Removes a finalizer; `None` if it is not there.
+    /// Removes a finalizer; `None` if the object does not have it.
     pub fn remove_finalizer(&self, finalizer: &str) -> Option<Write> {
         let kept: Vec<&String> = self.meta.finalizers.iter().filter(|own| *own != finalizer).collect();
         self.meta.has_finalizer(finalizer).then(|| self.patch(json!({"metadata": {"finalizers": kept}})))
@@ -62,13 +62,15 @@ impl<S: Spec> Object<S> {
         (status != self.status).then(|| self.set_status(to_value(status)))
     }
 
-    /// A Namespace's status cannot take Berth's fields, so they are kept in an annotation.
+    /// The write that stores a status. A Namespace's status cannot hold Berth's fields, so for a Namespace the status
+    /// is stored in an annotation.
     fn set_status(&self, mut status: Value) -> Write {
         if S::KIND == Kind::Namespace {
             return self.patch(json!({"metadata": {"annotations": {well_known::SPACE_STATUS: status.to_string()}}}));
         }
+        // These statuses contain maps, from which a merge patch removes a key only if it sets that key to null.
         if [Kind::AccountQuota, Kind::Delivery].contains(&S::KIND) {
-            unset_dropped(&mut status, &to_value(&self.status));
+            null_removed_keys(&mut status, &to_value(&self.status));
         }
         Write::new(&self.key, Op::Status(self.meta.version(), status))
     }
@@ -80,8 +82,8 @@ impl<S: Spec> Object<S> {
 }
 
 /// Adds a null to the merge patch `new` for each key that only `old` has, so that the patch removes that key.
-fn unset_dropped(new: &mut Value, old: &Value) {
+fn null_removed_keys(new: &mut Value, old: &Value) {
     if let (Value::Object(new), Value::Object(old)) = (new, old) {
-        old.iter().for_each(|(key, old)| unset_dropped(new.entry(key).or_insert(Value::Null), old));
+        old.iter().for_each(|(key, old)| null_removed_keys(new.entry(key).or_insert(Value::Null), old));
     }
 }

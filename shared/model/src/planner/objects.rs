@@ -12,7 +12,7 @@ use crate::{Any, Key, Meta, Object, Spec, Status};
 
 /// An object is packed (kept only as JSON) once this many others have been changed or unpacked after it. So in a small
 /// fleet no object is ever packed.
-pub(super) const MOST_PARSED: usize = 8192;
+pub(super) const MAX_PARSED: usize = 8192;
 
 /// An object in parsed form, as JSON, or both.
 struct Cached {
@@ -39,7 +39,8 @@ impl Objects {
     /// Stores or removes an object, and returns the one that was there.
     pub fn replace(&mut self, key: &Key, new: Option<Any>) -> Option<Any> {
         let old = self.get(key).cloned();
-        // The entry is not updated in place, since the map would then keep the old object's copy of the key.
+        // Remove the entry and insert it again. Updating it in place would keep the old object's `Key` allocated in the
+        // map, in addition to the new object's.
         self.all.remove(key);
         if let Some(new) = new {
             self.recent.get_mut().unwrap_or_else(PoisonError::into_inner).push_back(key.clone());
@@ -48,10 +49,10 @@ impl Objects {
         old
     }
 
-    /// Packs the objects that were changed or unpacked longest ago, until at most `MOST_PARSED` remain in `recent`.
+    /// Packs the objects that were changed or unpacked longest ago, until at most `MAX_PARSED` remain in `recent`.
     pub fn trim(&mut self) {
         let recent = self.recent.get_mut().unwrap_or_else(PoisonError::into_inner);
-        for key in recent.drain(..recent.len().saturating_sub(MOST_PARSED)) {
+        for key in recent.drain(..recent.len().saturating_sub(MAX_PARSED)) {
             let Some(cached) = self.all.get_mut(&key) else { continue };
             cached.packed = cached.packed.take().or_else(|| pack(cached.parsed.get()?));
             if cached.packed.is_some() {

@@ -38,7 +38,8 @@ pub trait Planner: Send + Sync + 'static {
 /// What to do for one task.
 #[derive(Debug)]
 pub struct Plan<Job = Infallible> {
-    /// Lists of writes, which run concurrently. Within one, writes run in order and stop at the first failure.
+    /// Chains of writes. The chains run concurrently. The writes of one chain run in order, and stop at the first
+    /// failure.
     pub chains: Vec<Vec<Write>>,
     /// A job for the service to run once the writes have been tried, whether or not they succeeded.
     pub job: Option<Job>,

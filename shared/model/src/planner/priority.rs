@@ -6,7 +6,7 @@ pub enum Priority {
     /// The plan revokes or reduces access, and starts at once. Its writes, including those of its job, have separate
     /// concurrency limits and back-offs, both in the service and in the plane's watcher.
     Urgent,
-    /// It starts at once, and its writes queue with the service's others.
+    /// The plan starts at once. Its writes share their concurrency limits with the service's other non-urgent writes.
     Normal,
     /// The plan waits in a [`Lane`], and starts in order of arrival. This is for work that comes in bursts, such as
     /// grants.

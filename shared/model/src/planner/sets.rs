@@ -1,5 +1,5 @@
-//! A set that holds its first member inline. Most of the cache's sets have one member, for which a tree or a table
-//! would take several hundred bytes.
+//! Sets that store a single member inline. Most of the cache's sets have only one member, for which a `BTreeSet` or a
+//! `HashSet` would take several hundred bytes.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet, hash_map::Entry},

@@ -8,7 +8,7 @@ use std::{
 use super::{objects::Objects, sets::Sets};
 use crate::{DnsLabel, Key, Meta, Time};
 
-/// An index entry, which sorts oldest first.
+/// An index entry: the result of `Meta::arrival`, so that entries sort oldest first, and the object's key.
 pub(super) type Entry = ((i64, i64), Key);
 /// A plane and a uid. A uid alone is not unique, because a tenant plane can choose its own.
 pub(super) type Uid = (DnsLabel, String);
@@ -23,7 +23,9 @@ pub(super) enum Read<'a, Term> {
     LabelsAndAnnotations(&'a Key),
     /// Which objects are under an index key.
     Members(&'a Term),
+    /// Which object has this uid, and whether it was deleted.
     Uid(&'a Uid),
+    /// Why the plane rejected the last write made on the object's behalf.
     Refusal(&'a Key),
     /// The plan found that this plane is not synced.
     Unsynced(&'a DnsLabel),
@@ -35,14 +37,16 @@ pub(super) type ReadId = u64;
 pub(super) struct Store<Term> {
     hasher: RandomState,
     pub objects: Objects,
+    /// The objects whose latest state cannot be deserialized.
     pub garbled: HashSet<Key>,
     pub synced: HashSet<DnsLabel>,
     pub index: Sets<Term, Entry, BTreeSet<Entry>>,
     pub by_uid: HashMap<Uid, Key>,
     /// ClusterRequests that were removed after getting a deletion timestamp, and that timestamp.
-    pub departed: HashMap<Uid, Time>,
+    pub deleted_requests: HashMap<Uid, Time>,
     /// The last metadata of recently deleted Clusters that the brake counts, by uid.
     pub destroyed: HashMap<String, Meta>,
+    /// For each object, why the plane rejected the last write made on its behalf.
     pub refusals: HashMap<Key, String>,
 }
 
@@ -55,7 +59,7 @@ impl<Term> Default for Store<Term> {
             synced: HashSet::new(),
             index: Sets::default(),
             by_uid: HashMap::new(),
-            departed: HashMap::new(),
+            deleted_requests: HashMap::new(),
             destroyed: HashMap::new(),
             refusals: HashMap::new(),
         }

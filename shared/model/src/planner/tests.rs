@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde_json::{Value, json};
 
-use super::objects::MOST_PARSED;
+use super::objects::MAX_PARSED;
 use crate::{
     Any, Change, DnsLabel, Engine, Fate, Key, Kind, Known, Meta, Plan, Planner, Time, Unknown, View,
     kinds::{ClusterRequestSpec, ClusterSpec},
@@ -11,8 +11,8 @@ use crate::{
 
 const NOW: Time = Time::UNIX_EPOCH;
 
-/// Each ClusterRequest is a task, and its name says how it reads the Cluster `c`. Clusters are indexed by their label
-/// `pool`. A plan that got its answer has a job.
+/// A planner for which each ClusterRequest is a task. The request's name selects how the task reads the Cluster `c`.
+/// Clusters are indexed by their label `pool`. A plan has a job unless one of its reads returned `Unknown`.
 struct Readers;
 
 impl Planner for Readers {
@@ -211,16 +211,16 @@ fn a_tenant_planes_return_marks_only_the_tasks_that_waited_for_it() {
 
 #[test]
 fn a_large_fleet_is_packed_and_reads_the_same() {
-    let (mut engine, count) = (engine(&["object"]), 2 * MOST_PARSED);
+    let (mut engine, count) = (engine(&["object"]), 2 * MAX_PARSED);
     let before = engine.object(&key(Kind::Cluster, "c")).cloned();
     for n in 0..count {
         engine.apply(present(Kind::Cluster, &format!("c{n}"), json!({"labels": {"pool": "warm"}})));
     }
-    assert_eq!(engine.parsed(), MOST_PARSED + 1, "the Plane is of a kind that is never packed");
+    assert_eq!(engine.parsed(), MAX_PARSED + 1, "the Plane is of a kind that is never packed");
     assert_eq!(engine.object(&key(Kind::Cluster, "c")).cloned(), before);
     assert_eq!(engine.view(NOW).find::<ClusterSpec>("warm".into()).count(), count);
 
     engine.apply(cluster(json!({"generation": 2})));
     assert_eq!(plan_dirty(&mut engine, NOW), ["object"]);
-    assert!(engine.parsed() <= MOST_PARSED + 1, "what a read has unpacked must be packed again");
+    assert!(engine.parsed() <= MAX_PARSED + 1, "what a read has unpacked must be packed again");
 }

@@ -9,10 +9,11 @@ use crate::{DnsLabel, Key, Known, Meta, Object, Spec, Time, Unknown};
 pub enum Fate<'a, S: Spec> {
     /// It exists.
     Live(&'a Arc<Object<S>>),
-    /// It was deleted: it was seen with a deletion timestamp, and is now gone.
+    /// It was deleted: it was seen with a deletion timestamp, and is now gone. The cache records this only for
+    /// ClusterRequests, and only for an hour.
     Departed,
-    /// It is absent, but no deletion was seen. Its plane may have been restored from a backup, so what it owned must
-    /// not be destroyed.
+    /// It is absent, and the cache has no record of its deletion. Its plane may have been restored from a backup, so
+    /// what it owned must not be destroyed.
     Missing,
 }
 
@@ -85,13 +86,13 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         self.synced(plane)?;
         Ok(match self.follow(self.store.by_uid.get(&uid).cloned())? {
             Some(object) => Fate::Live(object),
-            None if self.store.departed.contains_key(&uid) => Fate::Departed,
+            None if self.store.deleted_requests.contains_key(&uid) => Fate::Departed,
             None => Fate::Missing,
         })
     }
 
-    /// The objects under an index key, oldest first. The task is planned again when one joins or leaves, but not when
-    /// one changes. An empty answer proves nothing about a plane that is not [`Self::synced`].
+    /// The keys of the objects under an index key, oldest first. The task is planned again when an object joins or
+    /// leaves that set, but not when one changes. The objects of a plane that is not [`Self::synced`] may be missing.
     pub fn keys(&self, term: Term) -> impl Iterator<Item = &'a Key> + use<'a, Term> {
         self.record(Read::Members(&term));
         self.store.index.members(&term).map(|(_, key)| key)
@@ -103,8 +104,8 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
         self.store.index.count(&term)
     }
 
-    /// The objects under an index key, oldest first, leaving out unknown ones. Each counts as read only when the
-    /// iterator reaches it, so stopping early avoids needless plans.
+    /// The objects under an index key, oldest first, without those for which [`Self::get`] returns [`Unknown`]. Each
+    /// counts as read only when the iterator reaches it, so stopping early avoids needless plans.
     pub fn find<S: Spec + 'a>(&self, term: Term) -> impl Iterator<Item = &'a Arc<Object<S>>> {
         self.keys(term).filter_map(|key| self.get(key).ok().flatten())
     }

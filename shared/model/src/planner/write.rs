@@ -77,7 +77,7 @@ impl Op {
         }
     }
 
-    /// Whether it leads to a new state of its object.
+    /// Whether it writes the object itself, as opposed to only checking it or handling a Secret.
     pub fn changes_object(&self) -> bool {
         matches!(self, Self::Create(_) | Self::Patch(..) | Self::Status(..) | Self::Delete(_))
     }
@@ -90,7 +90,7 @@ pub struct Audit {
     pub action: &'static str,
     /// The cause.
     pub cause: String,
-    /// The cluster that it concerns, if the object does not say.
+    /// The cluster that the write concerns, if that cannot be read from the written object.
     pub cluster: Option<Ref>,
 }
 
@@ -101,14 +101,14 @@ pub struct Write {
     pub key: Key,
     /// What to do to it.
     pub op: Op,
-    /// Logged once the write has succeeded.
+    /// What to record in the audit log once the write has succeeded.
     pub audit: Option<Audit>,
     /// The objects whose planners are told, through [`crate::View::refusal`], if the plane rejects this write.
     pub on_behalf_of: Vec<Key>,
 }
 
 impl Write {
-    /// A write with no audit line.
+    /// A write that is not recorded in the audit log.
     pub fn new(key: &Key, op: Op) -> Self {
         Self { key: key.clone(), op, audit: None, on_behalf_of: Vec::new() }
     }
@@ -129,12 +129,12 @@ impl Write {
         Self::create(key, to_value(Document::new(key.kind().api_version(), key.kind().name(), metadata, spec)))
     }
 
-    /// Logs the write once it has succeeded.
+    /// Records the write in the audit log once it has succeeded.
     pub fn audited(self, action: &'static str, cause: impl Into<String>) -> Self {
         Self { audit: Some(Audit { action, cause: cause.into(), cluster: None }), ..self }
     }
 
-    /// Names the cluster in the audit line.
+    /// Names the cluster in the write's audit entry. It has no effect unless [`Self::audited`] was called first.
     pub fn concerning(mut self, cluster: impl Into<Option<Ref>>) -> Self {
         if let Some(audit) = &mut self.audit {
             audit.cluster = cluster.into();
@@ -151,7 +151,7 @@ impl Write {
 /// The answer to an operation that succeeded.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Written {
-    /// The object's version afterwards, where the operation shows it.
+    /// The object's version after the operation, for the operations that return one.
     pub version: Option<Version>,
     /// The Secret that was read, if it exists.
     pub secret: Option<Secret>,

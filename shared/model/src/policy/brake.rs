@@ -10,11 +10,11 @@ use chrono::TimeDelta;
 pub use crate::deprecated::BRAKED;
 use crate::{Meta, Time, well_known};
 
-/// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for long. The annotation
-/// stays, so the brake still applies if the protection is later removed. `"false"` exempts an unprotected cluster from
-/// the brake.
+/// Annotation on a Cluster. Its worker sets `"true"` once it is protected or has been in use for [`LONG_LIVED_AFTER`].
+/// The annotation stays, so the brake still applies if the protection is later removed. `"false"` exempts an
+/// unprotected cluster from the brake.
 pub const LONG_LIVED: &str = "berth.dev/long-lived";
-/// Annotation on a ProviderConfig: after how much use its clusters are long-lived.
+/// Annotation on a ProviderConfig: how long its clusters must have been in use to count as long-lived.
 pub const LONG_LIVED_AFTER: &str = "berth.dev/long-lived-after";
 /// Annotation on a Cluster that confirms its destruction. The value must be its uid, so that a manifest copied from
 /// another cluster confirms nothing.
@@ -46,7 +46,7 @@ pub enum Ruling {
     Hold {
         /// How many protected or long-lived clusters were deleted at about the same time, including this one.
         deleted: usize,
-        /// How many protected or long-lived clusters there are in total, including those.
+        /// How many protected or long-lived clusters there are in total, including the `deleted` ones.
         of: usize,
     },
 }
@@ -74,21 +74,23 @@ pub fn rule_among<'a, Fleet: Iterator<Item = &'a Meta>>(
     fleet: impl FnOnce() -> (Fleet, usize),
     now: Time,
 ) -> Ruling {
-    let Some(own) = cluster.deletion_timestamp.filter(|_| counts(cluster) && !is_confirmed(cluster)) else {
+    let Some(deleted_at) = cluster.deletion_timestamp.filter(|_| counts(cluster) && !is_confirmed(cluster)) else {
         return Ruling::Destroy;
     };
-    let ((fleet, mut of), mut deleted) = (fleet(), 0);
+    let ((fleet, mut total), mut deleted) = (fleet(), 0);
     for other in fleet.filter(|other| counts(other)) {
         match other.deletion_timestamp {
-            None => of += 1,
-            Some(time) if (time - own).abs() <= WINDOW && !is_confirmed(other) => (deleted, of) = (deleted + 1, of + 1),
+            None => total += 1,
+            Some(time) if (time - deleted_at).abs() <= WINDOW && !is_confirmed(other) => {
+                (deleted, total) = (deleted + 1, total + 1)
+            }
             Some(_) => {}
         }
     }
-    if deleted > ALWAYS_ALLOWED && deleted * 100 > of * MAX_PERCENT {
-        Ruling::Hold { deleted, of }
-    } else if of > ALWAYS_ALLOWED && now < own + DESTROY_DELAY {
-        Ruling::Wait(own + DESTROY_DELAY)
+    if deleted > ALWAYS_ALLOWED && deleted * 100 > total * MAX_PERCENT {
+        Ruling::Hold { deleted, of: total }
+    } else if total > ALWAYS_ALLOWED && now < deleted_at + DESTROY_DELAY {
+        Ruling::Wait(deleted_at + DESTROY_DELAY)
     } else {
         Ruling::Destroy
     }

@@ -21,7 +21,8 @@ pub fn uncovered<'a>(asked: impl IntoIterator<Item = &'a Rule>, allowed: &[&Rule
             ));
         }
         rule.verbs.iter().find_map(|verb| {
-            let allowed: Vec<&Rule> = allowed.iter().copied().filter(|granted| lists(&granted.verbs, verb)).collect();
+            let allowed: Vec<&Rule> =
+                allowed.iter().copied().filter(|granted| list_matches(&granted.verbs, verb)).collect();
             uncovered_object(rule, &allowed)
                 .or_else(|| uncovered_path(rule, &allowed))
                 .map(|what| format!("the verb {verb} on {what}"))
@@ -29,7 +30,7 @@ pub fn uncovered<'a>(asked: impl IntoIterator<Item = &'a Rule>, allowed: &[&Rule
     })
 }
 
-fn lists(list: &[String], wanted: &str) -> bool {
+fn list_matches(list: &[String], wanted: &str) -> bool {
     list.iter().any(|listed| listed == "*" || listed == wanted)
 }
 
@@ -40,11 +41,11 @@ fn uncovered_object(rule: &Rule, allowed: &[&Rule]) -> Option<String> {
     pairs.flat_map(|pair| names.iter().map(move |name| (pair, *name))).find_map(|((group, resource), name)| {
         // `*/scale` matches the subresource `scale` of every resource. RBAC has no other partial wildcard, and no
         // wildcard in `resourceNames`.
-        let any_parent = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
+        let subresource_wildcard = resource.split_once('/').map(|(_, subresource)| format!("*/{subresource}"));
         let covers = |granted: &&Rule| {
-            lists(&granted.api_groups, group)
-                && (lists(&granted.resources, resource)
-                    || any_parent.as_ref().is_some_and(|any| granted.resources.contains(any)))
+            list_matches(&granted.api_groups, group)
+                && (list_matches(&granted.resources, resource)
+                    || subresource_wildcard.as_ref().is_some_and(|any| granted.resources.contains(any)))
                 && (granted.resource_names.is_empty() || name.is_some_and(|name| granted.resource_names.contains(name)))
         };
         let named = || name.map(|name| format!(" named {name:?}")).unwrap_or_default();

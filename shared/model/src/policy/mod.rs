@@ -1,4 +1,4 @@
-//! Rules that several services, or a service and the command line, must decide alike.
+//! Rules on which several services, or a service and the command line, must reach the same decision.
 
 pub mod brake;
 pub mod coverage;

@@ -1,4 +1,5 @@
-//! Who may hold an Exclusive cluster with nodes. Its admin can become root on the Docker host.
+//! Decides who may be assigned an Exclusive cluster with nodes. That is restricted because the admin of such a cluster
+//! can become root on the Docker host.
 //!
 //! The rule checks a request's namespace and not its author, because anyone with rights in that namespace can ask for
 //! access to the cluster, or read the Secret that holds its kubeconfig. The platform plane's RoleBindings say who has
@@ -48,13 +49,13 @@ pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: 
     }
     // Read the ProviderConfig as well as the ClusterProfile. After an edit, the ClusterProfile is out of date until a
     // worker has rewritten it.
-    let mut listing = view.keys(Term::ProfileWithNodes(spec.profile.clone()).into());
+    let mut configs_with_nodes = view.keys(Term::ProfileWithNodes(spec.profile.clone()).into());
     let Some(profile) = view.follow::<ClusterProfileSpec>(spec.profile_key())? else {
-        return Ok(listing.next().is_some());
+        return Ok(configs_with_nodes.next().is_some());
     };
     let Some(config) = profile.config_key().filter(|_| profile.is_ours()) else { return Ok(false) };
     let parameters = serde_json::from_str(profile.meta.annotation(well_known::PARAMETERS).unwrap_or_default());
-    Ok(listing.any(|key| *key == config)
+    Ok(configs_with_nodes.any(|key| *key == config)
         || parameters.is_ok_and(|parameters| asks_for_nodes(&parameters))
             && view.spec_of::<ProviderConfigSpec>(&config)?.is_none_or(|config| config.spec.docker.is_some()))
 }
@@ -62,7 +63,7 @@ pub fn would_give_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, spec: 
 /// Whether a cluster is Exclusive, and has nodes or is about to get them.
 pub fn gives_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, cluster: &Cluster) -> Known<bool> {
     let has_nodes = cluster.nodes().is_some_and(|nodes| !nodes.simulated);
-    // A cluster that has served keeps the nodes that it was made with, whatever its profile says later.
+    // A cluster that has been ready once keeps the nodes that it was created with, whatever its profile says later.
     Ok(has_nodes && cluster.spec.tenancy == Tenancy::Exclusive
         || !cluster.has_served() && would_give_root(view, &cluster.spec)?)
 }
@@ -78,8 +79,8 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     }
     let config = view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
     let settings = config.map(|config| config.in_force()).unwrap_or_default();
-    // Check the teams of the cluster's own purpose, or a team that one purpose lists could get another purpose's
-    // clusters. An adopted cluster has no purposes, so the request's is used for it.
+    // Check the teams of the cluster's own purpose. Otherwise a team that is listed in one purpose could get the
+    // clusters of another. An adopted cluster has no purposes, so the request's purpose is used for it.
     let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
     let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
     if config.is_some_and(|config| !config.spec.purpose_mappings.contains_key(name)) {
@@ -120,12 +121,12 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
         return refuse(whom, &whole_namespace, "ask in the platform plane");
     }
     let (users, elsewhere) = (users_of(view, &request.key)?, "ask in a namespace where nobody else has rights");
-    let is_listed = |user: &&User| matches!(user, User::Team(team) if teams.contains(team));
+    let is_listed = |user: &&Principal| matches!(user, Principal::Team(team) if teams.contains(team));
     match users.iter().find(|user| !is_listed(user)) {
-        Some(User::Team(team)) => {
+        Some(Principal::Team(team)) => {
             refuse(format!("the team {team}, which has rights in the namespace {namespace}"), team, elsewhere)
         }
-        Some(User::Other(other)) => refuse(
+        Some(Principal::Other(other)) => refuse(
             format!("the {other}, which has a RoleBinding in the namespace {namespace}"),
             &whole_namespace,
             elsewhere,
@@ -143,12 +144,12 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
 /// Whether this team is the only subject with a RoleBinding in a request's namespace, apart from the admin. If so, a
 /// Secret that is stored there is not exposed to another team.
 pub fn is_sole_team<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key, team: &str) -> Known<bool> {
-    Ok(request.plane().is_platform() && users_of(view, request)?.into_iter().eq([User::Team(team.into())]))
+    Ok(request.plane().is_platform() && users_of(view, request)?.into_iter().eq([Principal::Team(team.into())]))
 }
 
-/// Someone other than the platform's admin.
+/// A subject of a RoleBinding, other than the platform's admin.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum User {
+enum Principal {
     /// A team from `berth user add`.
     Team(String),
     /// Any other subject, as its kind and name.
@@ -156,7 +157,7 @@ enum User {
 }
 
 /// Everyone but the admin whom a RoleBinding gives any role in a request's namespace.
-fn users_of<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key) -> Known<BTreeSet<User>> {
+fn users_of<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key) -> Known<BTreeSet<Principal>> {
     let mut users = BTreeSet::new();
     for key in view.keys(Term::RoleBindings(request.namespace().into()).into()) {
         for subject in view.get::<MemberBindingSpec>(key)?.iter().flat_map(|binding| &binding.spec.subjects) {
@@ -170,8 +171,8 @@ fn users_of<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, request: &Key) ->
             };
             users.extend(match well_known::bus_user(&user_name) {
                 Some("admin") => None,
-                Some(team) => Some(User::Team(team.into())),
-                None => Some(User::Other(format!("{kind} {name:?}"))),
+                Some(team) => Some(Principal::Team(team.into())),
+                None => Some(Principal::Other(format!("{kind} {name:?}"))),
             });
         }
     }

@@ -28,8 +28,8 @@ pub fn obstacle(cluster: &Cluster) -> Option<&'static str> {
     obstacles.into_iter().find(|(holds, _)| *holds).map(|(_, obstacle)| obstacle)
 }
 
-/// Picks the `wanted` cluster or, if there is none, the best: ready ones first, then the least `load`. `placed` are the
-/// account's other spaces.
+/// Picks the `wanted` cluster if one is given. Otherwise it prefers ready clusters, then the lowest `load`, then the
+/// fewest spaces of this account. `placed` are the account's other spaces.
 pub fn choose<'a>(
     (name, account): (&str, &AccountSpec),
     placed: &[SpaceReservation],
@@ -47,9 +47,11 @@ pub fn choose<'a>(
             name == cluster.key.name() && (namespace.is_empty() || namespace == cluster.key.namespace())
         })
     };
-    let own = |cluster: &Ref| placed.iter().filter(|space| space.cluster == *cluster).count();
+    let account_spaces_on = |cluster: &Ref| placed.iter().filter(|space| space.cluster == *cluster).count();
+    // The error says whether the cause is the account's space limit on the cluster, and gives the message.
     let check_room = |cluster: &'a Cluster| {
-        let full = account.limit_on(cluster).filter(|limit| own(&(&cluster.key).into()) >= *limit as usize);
+        let full =
+            account.limit_on(cluster).filter(|limit| account_spaces_on(&(&cluster.key).into()) >= *limit as usize);
         match (full, obstacle(cluster)) {
             (Some(limit), _) => {
                 Err((true, format!("space limit of {limit} reached for account {name} on {}", cluster.key)))
@@ -59,13 +61,13 @@ pub fn choose<'a>(
         }
     };
     let usable = clusters.into_iter().filter(|cluster| is_wanted(cluster) && account.may_use(cluster));
-    let (open, closed): (Vec<_>, Vec<_>) = usable.map(check_room).partition(Result::is_ok);
-    let best = open.into_iter().flatten().min_by_key(|cluster| {
-        let place = Ref::from(&cluster.key);
-        (!cluster.is_ready(), load(&place), own(&place), &cluster.key)
+    let (with_room, rejected): (Vec<_>, Vec<_>) = usable.map(check_room).partition(Result::is_ok);
+    let best = with_room.into_iter().flatten().min_by_key(|cluster| {
+        let cluster_ref = Ref::from(&cluster.key);
+        (!cluster.is_ready(), load(&cluster_ref), account_spaces_on(&cluster_ref), &cluster.key)
     });
     best.ok_or_else(|| {
-        let (are_full, causes): (Vec<bool>, Vec<String>) = closed.into_iter().filter_map(Result::err).unzip();
+        let (are_full, causes): (Vec<bool>, Vec<String>) = rejected.into_iter().filter_map(Result::err).unzip();
         match (wanted, &causes[..causes.len().min(5)]) {
             // A cluster that does not exist gets the same message, so that a member cannot probe for other clusters'
             // names.

@@ -32,7 +32,7 @@ impl Inbox {
 #[derive(PartialEq)]
 struct ClusterSummary {
     profile: String,
-    /// The group that has claimed it, and the worker unless its id is malformed.
+    /// The group and the worker that have claimed it. The worker is `None` if its id is malformed.
     claim: Option<Inbox>,
     is_starting: bool,
     is_long_lived: bool,
@@ -50,7 +50,7 @@ pub struct Router {
     dependents: HashMap<Key, HashSet<Key>>,
     loads: HashMap<Key, WorkerLoadSpec>,
     /// How many clusters each group has claimed of each profile, by the key of the group's WorkerLoad and the profile.
-    claimed: HashMap<(Key, String), usize>,
+    claim_counts: HashMap<(Key, String), usize>,
     changed: BTreeSet<Key>,
 }
 
@@ -63,7 +63,7 @@ impl Router {
         kind == Kind::ClusterProfile || Self::ROUTED.contains(&kind)
     }
 
-    /// Updates the routing for a change. An object that no longer parses stays where it was last seen to belong.
+    /// Updates the routing for a change. An object whose state no longer parses stays in its current inbox.
     pub fn observe(&mut self, change: &Change) {
         let (key, object) = match change {
             Change::Present(object) => (object.key(), Some(object)),
@@ -112,9 +112,9 @@ impl Router {
             return;
         }
         let owner = self.owner(key);
-        self.clusters.remove(key).inspect(|old| self.count(old, -1));
+        self.clusters.remove(key).inspect(|old| self.update_loads(old, -1));
         if let Some(new) = new {
-            self.count(&new, 1);
+            self.update_loads(&new, 1);
             self.clusters.insert(key.clone(), new);
         }
         if self.owner(key) != owner {
@@ -123,27 +123,27 @@ impl Router {
     }
 
     /// Adds a cluster to its worker's and its group's load if `sign` is 1, or subtracts it if `sign` is -1.
-    fn count(&mut self, cluster: &ClusterSummary, sign: isize) {
+    fn update_loads(&mut self, cluster: &ClusterSummary, sign: isize) {
         let Some(Inbox { group, worker }) = &cluster.claim else { return };
         let add = |count: &mut usize, is_counted| *count = count.saturating_add_signed(sign * isize::from(is_counted));
         let key =
             |name| Key::platform(Kind::WorkerLoad, group, name).expect("a group and a worker's id are DNS labels");
-        let mut change = |key: Key, change: &dyn Fn(&mut WorkerLoadSpec)| {
+        let mut update_load = |key: Key, change: &dyn Fn(&mut WorkerLoadSpec)| {
             let mut load = self.loads.remove(&key).unwrap_or_default();
             change(&mut load);
             self.loads.extend((load != WorkerLoadSpec::default()).then(|| (key.clone(), load)));
             self.changed.insert(key);
         };
         if let Some(worker) = worker {
-            change(key(worker), &|load| {
+            update_load(key(worker), &|load| {
                 add(&mut load.clusters, true);
                 add(&mut load.starting, cluster.is_starting);
                 add(&mut load.long_lived, cluster.is_long_lived);
             });
         }
-        let claimed = self.claimed.entry((key(WorkerLoadSpec::GROUP), cluster.profile.clone())).or_default();
-        add(claimed, true);
-        change(key(WorkerLoadSpec::GROUP), &|load| match *claimed {
+        let claim_count = self.claim_counts.entry((key(WorkerLoadSpec::GROUP), cluster.profile.clone())).or_default();
+        add(claim_count, true);
+        update_load(key(WorkerLoadSpec::GROUP), &|load| match *claim_count {
             0 => _ = load.profiles.remove(&cluster.profile),
             _ => _ = load.profiles.insert(cluster.profile.clone()),
         });
@@ -162,7 +162,9 @@ impl Router {
         self.changed.insert(key.clone());
     }
 
-    /// The group that a Cluster is for, with the worker of that group that has claimed it.
+    /// The group and the worker that are responsible for a Cluster. The group is that of the Cluster's profile, and the
+    /// worker is `None` until a worker of that group has claimed the Cluster. If the profile is missing or is not
+    /// Berth's, the claim alone decides.
     fn owner(&self, cluster: &Key) -> Option<Inbox> {
         let ClusterSummary { profile, claim, .. } = self.clusters.get(cluster)?;
         match self.groups.get(profile) {
@@ -173,7 +175,7 @@ impl Router {
         }
     }
 
-    /// Where an object belongs; `None` if it is gone, or concerns no worker.
+    /// The inbox that an object belongs in; `None` if the object is gone, or no worker needs it.
     pub fn inbox(&self, key: &Key) -> Option<Inbox> {
         match key.kind() {
             Kind::WorkerLoad if self.loads.contains_key(key) => {

@@ -94,7 +94,8 @@ fn scheduler_config(config: &SchedulerConfig, all: &mut References) {
 
 fn access(access: &Access, all: &mut References) {
     let spec = &access.spec;
-    // A grant whose request is missing is revoked. A tenant's namespace is kept.
+    // A grant whose request is missing is revoked, so it never becomes an orphan. An Access that only creates a
+    // tenant's namespace is kept, so its request is its owner.
     let tie = if spec.is_namespace_only() { Owner } else { Mentions };
     all.add("spec.request", tie, with_uid(access.request_key(), &spec.request.uid));
     all.add("spec.cluster", Needs, with_uid(access.cluster_key(), &spec.cluster_uid));

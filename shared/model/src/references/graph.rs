@@ -14,7 +14,7 @@ use crate::{Any, Change, DnsLabel, Key, Kind, Spec, kinds::*};
 pub enum Resolved<'a> {
     /// The object, as it was last seen.
     Found(&'a Any),
-    /// Nothing: the reference dangles.
+    /// The target is known not to exist.
     Missing,
     /// Its plane is not synced, its state does not parse, or no plane stores its kind.
     Unknown,
@@ -97,11 +97,11 @@ impl Graph {
             Target::Exactly(key, uid) => self.get(key).filter(|object| object.meta().uid == *uid),
             Target::Tenant(tenant) => self.requests.get(tenant).and_then(|key| self.get(key)),
         };
-        let may_hide = |key: &Key| key.kind() == Kind::ClusterRequest && key.plane() == target.plane();
+        let may_be_target = |key: &Key| key.kind() == Kind::ClusterRequest && key.plane() == target.plane();
         match (found, target) {
             (Some(object), _) => Resolved::Found(object),
             _ if !self.is_synced(target.plane()) => Resolved::Unknown,
-            (_, Target::Tenant(_)) if self.garbled.iter().any(may_hide) => Resolved::Unknown,
+            (_, Target::Tenant(_)) if self.garbled.iter().any(may_be_target) => Resolved::Unknown,
             (_, Target::Named(key) | Target::Exactly(key, _))
                 if key.kind() == Kind::Worker || self.garbled.contains(key) =>
             {
@@ -111,7 +111,7 @@ impl Graph {
         }
     }
 
-    /// The objects that name this one, in order.
+    /// The objects that refer to this one, in the order of their keys.
     pub fn referrers(&self, key: &Key) -> Vec<&Any> {
         let mut targets = vec![Target::Named(key.clone())];
         if let Some(object) = self.get(key) {

@@ -5,11 +5,11 @@ use crate::{DnsLabel, Key, kinds::Tenant};
 /// How an object depends on the one that it refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tie {
-    /// The other is its owner. If that is missing, it is kept and reported as an orphan.
+    /// The target owns the object. If the target is missing, the object is kept and reported as an orphan.
     Owner,
-    /// It does not work without the other.
+    /// The object does not work without the target.
     Needs,
-    /// It keeps working without the other.
+    /// The object keeps working without the target.
     Mentions,
 }
 
@@ -18,7 +18,7 @@ pub enum Tie {
 pub enum Target {
     /// Whichever object has this name.
     Named(Key),
-    /// The object with this name and uid, and no later one.
+    /// The object with this name and uid. A later object with the same name does not match.
     Exactly(Key, String),
     /// A ClusterRequest, identified by plane and uid as in a Cluster's finalizer.
     Tenant(Tenant),
@@ -29,14 +29,14 @@ pub enum Target {
 pub struct Reference {
     /// The field, label or annotation that holds it.
     pub field: &'static str,
-    /// How much it depends on it.
+    /// How the referring object depends on the target.
     pub tie: Tie,
     /// What it points to.
     pub target: Target,
 }
 
 impl Target {
-    /// The plane that would hold it.
+    /// The plane in which the target is looked up.
     pub fn plane(&self) -> &DnsLabel {
         match self {
             Self::Named(key) | Self::Exactly(key, _) => key.plane(),

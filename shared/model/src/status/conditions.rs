@@ -51,7 +51,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    /// Whether it is one of those that Berth sets only while they are true.
+    /// Whether it is `Reconciling`, `Stalled` or `ActionRequired`, which are present only while they are true.
     pub fn is_transient(&self) -> bool {
         [RECONCILING, STALLED, ACTION_REQUIRED].contains(&&*self.aspect)
     }
@@ -101,36 +101,42 @@ impl<Detail> Status<Detail> {
     }
 
     /// The condition of this type, whether true or not.
-    pub fn condition(&self, aspect: &str) -> Option<&Condition> {
-        self.conditions.iter().find(|condition| condition.aspect == aspect)
+    pub fn condition(&self, condition_type: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.aspect == condition_type)
     }
 
     /// Whether the condition of this type is true.
-    pub fn holds(&self, aspect: &str) -> bool {
-        self.conditions.iter().any(|condition| condition.aspect == aspect && condition.status == "True")
+    pub fn holds(&self, condition_type: &str) -> bool {
+        self.conditions.iter().any(|condition| condition.aspect == condition_type && condition.status == "True")
     }
 
     /// The status after a reconcile. Other controllers' conditions are kept. A condition whose status is unchanged
     /// keeps its `lastTransitionTime`, so that repeating a reconcile writes nothing.
     pub(crate) fn after(&self, readiness: &Readiness, detail: Detail, generation: i64, now: Time) -> Self {
         let mut wanted = vec![(READY, readiness.ready, &readiness.message)];
-        wanted.extend(readiness.abnormal.map(|aspect| (aspect, Some(true), &readiness.message)));
+        wanted.extend(readiness.abnormal.map(|condition_type| (condition_type, Some(true), &readiness.message)));
         wanted.extend(readiness.remedy.as_ref().map(|remedy| (ACTION_REQUIRED, Some(true), remedy)));
         let mut conditions = self.conditions.clone();
-        conditions.retain(|old| !old.is_transient() || wanted.iter().any(|(aspect, ..)| *aspect == old.aspect));
-        let own = wanted.into_iter().map(|(aspect, holds, message)| (aspect, holds, &readiness.reason, message));
-        let others =
-            readiness.other.as_deref().map(|(aspect, holds, reason, message)| (*aspect, Some(*holds), reason, message));
-        for (aspect, holds, reason, message) in own.chain(others) {
+        conditions.retain(|old| {
+            !old.is_transient() || wanted.iter().any(|(condition_type, ..)| *condition_type == old.aspect)
+        });
+        let own = wanted
+            .into_iter()
+            .map(|(condition_type, holds, message)| (condition_type, holds, &readiness.reason, message));
+        let others = readiness
+            .other
+            .as_deref()
+            .map(|(condition_type, holds, reason, message)| (*condition_type, Some(*holds), reason, message));
+        for (condition_type, holds, reason, message) in own.chain(others) {
             let mut new = Condition {
-                aspect: aspect.into(),
+                aspect: condition_type.into(),
                 status: holds.map_or("Unknown", |holds| if holds { "True" } else { "False" }).into(),
                 reason: reason.to_string(),
                 message: message.clone(),
                 last_transition_time: now.trunc_subsecs(0),
                 observed_generation: Some(generation),
             };
-            match conditions.iter_mut().find(|old| old.aspect == aspect) {
+            match conditions.iter_mut().find(|old| old.aspect == condition_type) {
                 Some(old) => {
                     if old.status == new.status {
                         new.last_transition_time = old.last_transition_time;

@@ -5,7 +5,7 @@ use super::{explanation::Explanation, reason::Reason};
 pub(super) const READY: &str = "Ready";
 pub(super) const RECONCILING: &str = "Reconciling";
 pub(super) const STALLED: &str = "Stalled";
-/// The condition whose message is the remedy alone. It exists only while there is one.
+/// The condition whose message is only the remedy, without the cause. It is present only while there is a remedy.
 pub(super) const ACTION_REQUIRED: &str = "ActionRequired";
 /// Longer messages are truncated. They may quote a driver or a server, whose output has no bound.
 const LONGEST_MESSAGE: usize = 2000;
@@ -16,7 +16,7 @@ pub struct Readiness {
     pub(super) phase: &'static str,
     /// The status of the `Ready` condition; `None` for `Unknown`.
     pub(super) ready: Option<bool>,
-    /// `Reconciling` or `Stalled`, while one is true.
+    /// The type of the kstatus condition that is true, `Reconciling` or `Stalled`; `None` if neither is.
     pub(super) abnormal: Option<&'static str>,
     pub(super) reason: Reason,
     /// The cause, followed by the remedy.
@@ -28,8 +28,8 @@ pub struct Readiness {
 
 impl Readiness {
     fn new(phase: &'static str, abnormal: Option<&'static str>, reason: Reason, explanation: Explanation) -> Self {
-        let cut = |text: &str| text.chars().take(LONGEST_MESSAGE).collect();
-        let (message, remedy) = (cut(&explanation.to_string()), explanation.remedy().map(cut));
+        let truncate = |text: &str| text.chars().take(LONGEST_MESSAGE).collect();
+        let (message, remedy) = (truncate(&explanation.to_string()), explanation.remedy().map(truncate));
         Self { phase, ready: Some(abnormal.is_none()), abnormal, reason, message, remedy, other: None }
     }
 
@@ -59,8 +59,8 @@ impl Readiness {
     }
 
     /// Also sets one condition of another type. It stays in the status until it is set again.
-    pub fn with_condition(mut self, aspect: &'static str, holds: bool, reason: Reason, message: &str) -> Self {
-        self.other = Some((aspect, holds, reason, message.chars().take(LONGEST_MESSAGE).collect()).into());
+    pub fn with_condition(mut self, condition_type: &'static str, holds: bool, reason: Reason, message: &str) -> Self {
+        self.other = Some((condition_type, holds, reason, message.chars().take(LONGEST_MESSAGE).collect()).into());
         self
     }
 

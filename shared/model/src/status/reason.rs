@@ -60,13 +60,13 @@ reasons! {
     UnknownPurpose,
     /// Its purpose is not open to its plane.
     PlaneNotAllowed,
-    /// Its purpose gives clusters with nodes, and is not open to those who could use the request.
+    /// Its purpose gives clusters with nodes, and is not open to everyone who has rights in the request's namespace.
     TeamNotAllowed,
     /// Its purpose serves only requests that are made for an Account.
     AccountRequired,
     /// Its Account does not exist, or its user is not a member.
     AccountNotAllowed,
-    /// Its Account holds as many requests as it may.
+    /// Its Account has reached its `requestLimit`.
     AccountFull,
     /// No cluster has, or would have, the labels that it asks for.
     NoMatchingCluster,
@@ -143,7 +143,7 @@ reasons! {
     SnapshotNotFound,
     /// The snapshot to start from is not saved yet.
     SnapshotNotReady,
-    /// No cluster of this sort can start from the snapshot, or its data is damaged or gone.
+    /// The requested type of cluster cannot start from the snapshot, or the snapshot's data is damaged or gone.
     SnapshotUnusable,
     /// A worker is saving the cluster.
     Saving,
@@ -155,7 +155,7 @@ reasons! {
     // AccessRequest and Access
     /// Its kubeconfig works.
     Granted,
-    /// Its kubeconfig works, for a cluster on whose nodes nothing really runs.
+    /// Its kubeconfig works, but its cluster's nodes are simulated, so no pod really runs.
     SimulatedNodes,
     /// The cluster's worker is creating its service account, roles and token.
     Issuing,
@@ -291,9 +291,9 @@ reasons! {
     OutsideTheSpace,
     /// The cluster already has a namespace of the space's name.
     NamespaceTaken,
-    /// The cluster already has an object of that name, which Berth did not create for this.
+    /// The cluster already has an object with the same name, which Berth did not create for this Delivery.
     ObjectTaken,
-    /// An object cannot be changed in place, and replacing it could lose something.
+    /// An immutable field of an object has changed, and deleting and recreating the object could lose data.
     Immutable,
     /// Another writer keeps changing an object back.
     Contested,

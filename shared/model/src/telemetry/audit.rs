@@ -13,7 +13,7 @@ use crate::{
 
 /// The action of an entry about something that was started, and is not known to have been finished.
 pub const ATTEMPTED: &str = "attempted";
-/// The action of an entry which says that others may be missing, because storage was lost.
+/// The action of an entry which says that other entries may be missing, because storage was lost.
 pub const GAP: &str = "gap";
 /// The action of an entry which says that someone has read a credential through Berth.
 pub const FETCHED: &str = "fetched";
@@ -45,7 +45,8 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// The entry for a write, with what the object, as it was before, says about its cluster and request.
+    /// The entry for a write. The cluster and the request are taken from `object`, which is the written object as it
+    /// was before the write.
     pub fn new(time: Time, actor: String, key: &Key, audit: &crate::Audit, object: Option<&Any>) -> Self {
         let (cluster, request) = match object {
             Some(Any::Cluster(cluster)) => (Some((&cluster.key).into()), None),
@@ -82,7 +83,7 @@ impl fmt::Display for Entry {
     }
 }
 
-/// What some entries say beyond an [`Entry`].
+/// The optional fields that some records have in addition to their [`Entry`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 #[non_exhaustive]
@@ -111,14 +112,15 @@ pub struct Details {
 }
 
 impl Details {
-    /// What an object, as it was before a write, adds to that write's entry.
+    /// The details for the entry of a write, taken from the written object as it was before the write.
     pub fn of(action: &str, object: &Any) -> Self {
         let person = |user: Option<&str>| user.map(|user| well_known::person(user).to_owned());
         match object {
             Any::Access(access) if !access.spec.is_namespace_only() => Self {
                 by: person(access.spec.request.user.as_deref().filter(|_| action == "granted")),
                 rights: Some(access.spec.rights()),
-                // An Access that is about to be created has no uid yet, from which this name is derived.
+                // The name is derived from the Access's uid. `granted` is the write that creates the Access, which has
+                // no uid yet.
                 service_account: (access.spec.token.is_some() && action != "granted")
                     .then(|| format!("system:serviceaccount:{ACCOUNTS_NAMESPACE}:{}", access.service_account())),
                 policy: access.spec.policy.clone(),
@@ -172,7 +174,7 @@ pub struct Record {
     /// For a gap in the log: when the gap starts. It lasts until the entry's time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<Time>,
-    /// What it says beyond its entry.
+    /// The optional fields.
     #[serde(flatten)]
     pub details: Details,
     /// The fields that this release does not know, so that copying a record loses none.
@@ -202,7 +204,7 @@ impl Record {
         self.entry.request.as_ref()?.user.as_deref().map(well_known::person)
     }
 
-    /// Whether a person has done it, or it concerns them or a request of theirs.
+    /// Whether this user caused the action, created the request that it concerns, or is the `User` that it was done to.
     pub fn involves(&self, user: &str) -> bool {
         let subject = (self.entry.kind == "User").then_some(&*self.entry.name);
         [self.user(), self.details.by.as_deref(), subject]

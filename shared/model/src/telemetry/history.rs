@@ -27,7 +27,7 @@ pub fn grants_at(log: &[Record], time: Time) -> Vec<&Record> {
     grants.into_values().filter(|grant| grant.details.expires_at.is_none_or(|end| time < end)).collect()
 }
 
-/// What one user has held for one account and purpose.
+/// How much cluster time one user has used, for one account and purpose.
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

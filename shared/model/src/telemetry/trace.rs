@@ -20,7 +20,7 @@ pub struct TraceContext {
 }
 
 impl TraceContext {
-    /// The first span of the trace of the object with this uid; `None` unless that is a UUID.
+    /// The root span of the trace of the object with this uid; `None` unless the uid is a UUID.
     pub fn root(uid: &str) -> Option<Self> {
         hex(&uid.replace('-', ""), 32).map(Self::root_of)
     }
@@ -35,11 +35,11 @@ impl TraceContext {
     }
 
     /// The trace of the request that an object was created for or is bound to. The request is found from `body`, which
-    /// is the object or a patch to it. `known` looks up another object's trace.
-    pub fn of_owner(key: &Key, body: &Value, known: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
+    /// is the object or a patch to it. `trace_of_key` looks up another object's trace.
+    pub fn of_owner(key: &Key, body: &Value, trace_of_key: impl Fn(&Key) -> Option<Self>) -> Option<Self> {
         let trace_of = |plane: &str, kind, Target { namespace, name, .. }: Target| {
             let namespace = namespace.filter(|own| !own.is_empty()).unwrap_or(key.namespace());
-            known(&Key::new(&plane.parse().ok()?, kind, namespace, name?).ok()?)
+            trace_of_key(&Key::new(&plane.parse().ok()?, kind, namespace, name?).ok()?)
         };
         let refs = || body.spec_as::<RequestRefs>().ok();
         match key.kind() {
