@@ -1,4 +1,5 @@
-//! Input past each stated limit is refused, by the limit's name, in a process that has little memory.
+//! Input that exceeds a documented limit is refused with a message that names the limit. Each test runs in a process
+//! with capped memory, to show that refusing the input does not take too much.
 
 use std::{env, fmt::Display, process::Command, thread};
 
@@ -11,11 +12,11 @@ use berth_tenancy::render::{Context, render};
 use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::{Value, json};
 
-/// What the Helm chart allows a service.
+/// The memory limit that the Helm chart gives a service, in bytes.
 const CAP: u64 = 512 << 20;
 const IS_CHILD: &str = "BERTH_TEST_CAPPED";
 
-/// Runs the calling test again in a process of its own, which aborts if it needs more than the cap.
+/// Runs the calling test again in a child process, which aborts if it needs more memory than [`CAP`].
 fn capped(test: impl FnOnce()) {
     if env::var_os(IS_CHILD).is_some() {
         setrlimit(Resource::Data, Rlimit { current: Some(CAP), maximum: Some(CAP) }).unwrap();
@@ -25,8 +26,8 @@ fn capped(test: impl FnOnce()) {
     }
     let mut child = Command::new(env::current_exe().unwrap());
     let output = child.args(["--exact", thread::current().name().unwrap()]).env(IS_CHILD, "1").output().unwrap();
-    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    assert!(output.status.success() && said.contains(" 1 passed"), "{}: {said}", output.status);
+    let printed = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && printed.contains(" 1 passed"), "{}: {printed}", output.status);
 }
 
 #[track_caller]
@@ -156,7 +157,8 @@ fn a_large_parameter_that_is_repeated() {
 fn a_default_with_aliases_that_is_repeated() {
     capped(|| {
         let bomb = alias_bomb(&"x".repeat(100), 4);
-        // Only a default's last document is kept, but all are read.
+        // A parameter's default may hold several YAML documents. Only the last is kept, but all are parsed, so all must
+        // count towards the limit.
         for default in [bomb.clone(), format!("{bomb}---\n[]")] {
             let parameters = json!([{"name": "A", "value": default}]);
             assert_refused(template(parameters, json!([]), json!(vec!["${{A}}"; 2000])), "more than 1048576 bytes");

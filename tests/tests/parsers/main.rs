@@ -1,4 +1,5 @@
-//! Berth's own parsers, without servers: their limits under a memory cap, and the fuzz targets on their seeds.
+//! Tests of Berth's own parsers, which need no server: their limits under a memory cap, and the fuzz targets on their
+//! seed inputs.
 
 mod limits;
 mod seeds;

@@ -1,4 +1,5 @@
-//! Keeps the fuzz targets compiling and true of their seeds, without libFuzzer or a second build of the dependencies.
+//! Checks that the fuzz targets compile, and that their assertions hold for the seed inputs in `examples/`. This needs
+//! neither libFuzzer nor a second build of the dependencies.
 
 #[path = "../../fuzz/targets/events.rs"]
 mod events;

@@ -21,7 +21,8 @@ async fn publish(bus: &Bus, key: &Key, object: Value, deleted: bool) {
 /// Follows the platform plane's Clusters as a service would.
 struct Cache {
     updates: Receiver<Update>,
-    /// Each object's resourceVersion by name; `None` while the feed says to trust nothing.
+    /// Each object's resourceVersion by name. `None` before the first replay, and from an `Update::Lost` until the
+    /// next.
     versions: Option<BTreeMap<String, String>>,
     losses: usize,
 }
@@ -55,7 +56,7 @@ impl Cache {
         }
     }
 
-    /// Takes updates until the cache is trusted and holds `name` at `version`. Returns all that it holds then.
+    /// Applies updates until the cache is synced and holds `name` at `version`. Returns the cache's contents.
     async fn once_it_has(&mut self, name: &str, version: &str) -> Value {
         while json!(self.versions)[name] != version {
             self.take_update().await;
@@ -112,7 +113,7 @@ async fn a_recreated_stream_is_read_from_its_start() {
 
     async_nats::jetstream::new(nats.bare_client().await).delete_stream(STATE_STREAM).await.unwrap();
     bus.ensure_shared_streams(1).await.unwrap();
-    // Its sequence is below the last one that the feed has seen.
+    // In the new stream, this message gets a lower sequence number than the last one that the feed has seen.
     publish(&bus, &key("platform", "new"), payload(1), false).await;
     assert_eq!(cache.once_it_has("new", "1").await, json!({"new": "1"}));
 }
@@ -131,7 +132,8 @@ async fn the_feed_reports_a_killed_server_and_goes_on() {
     assert!(cache.losses > losses);
 }
 
-/// Otherwise a new watcher would publish every object again.
+/// A new watcher compares these ids with the plane's objects. If it could not read one of the two headers, it would
+/// publish every such object again.
 #[tokio::test]
 async fn a_facts_id_is_read_back_from_its_own_header_or_from_ce_id() {
     let nats = Nats::start().await;

@@ -1,4 +1,4 @@
-//! A worker's feed has its own objects and no others, and never vouches for state that the bus may have lost.
+//! A worker's feed holds only that worker's objects, and is never reported as synced while the bus may have lost state.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ fn grant(name: &str, cluster: &str) -> Fact {
     fact(Kind::Access, name, json!({"spec": AccessSpec { cluster: cluster.into(), ..AccessSpec::default() }}))
 }
 
-/// A server that has `persist_mode`; `None` if the installed one is too old.
+/// Starts a NATS server that supports `persist_mode: async`. Returns `None` if the installed one is too old.
 async fn start_async() -> Option<(Nats, Bus)> {
     let nats = Nats::start_own().await;
     let bus = nats.connect(&Role::Scheduler).await;
@@ -35,11 +35,11 @@ async fn start_async() -> Option<(Nats, Bus)> {
     Some((nats, bus))
 }
 
-/// Does a watcher's work.
+/// Stands in for the platform plane's watcher: it publishes state, and copies it to the workers' inboxes.
 struct Watcher(Bus, Inboxes);
 
 impl Watcher {
-    /// Starts with a list of these objects.
+    /// Starts as if a list of the plane had returned these objects: publishes them, and then marks the plane as synced.
     async fn list(bus: &Bus, facts: &[Fact]) -> Self {
         let mut watcher =
             Self(bus.clone(), eventually("the inboxes are read", async || Inboxes::read(bus).await).await);
@@ -59,7 +59,7 @@ impl Watcher {
     }
 }
 
-/// The names in a worker's cache.
+/// A worker's feed, and the names of the objects in its cache.
 struct Worker(Receiver<Update>, BTreeSet<String>);
 
 impl Worker {
@@ -68,7 +68,8 @@ impl Worker {
         Self(bus.follow_inbox(&inbox, &[Kind::Cluster, Kind::Access, Kind::WorkerLoad]), BTreeSet::new())
     }
 
-    /// Takes updates until it holds exactly these, and returns what it held before, each time that changed.
+    /// Applies updates until the cache holds exactly `names`, which are sorted and separated by spaces. Returns the
+    /// cache's contents after each update that changed them, including the last.
     async fn until_it_holds(&mut self, names: &str) -> Vec<String> {
         let mut held = Vec::new();
         while held.last().is_none_or(|last| last != names) {
@@ -118,7 +119,7 @@ async fn a_cluster_moves_with_its_grants_and_is_never_held_without_them() {
 async fn after_a_restart_of_the_bus_nothing_counts_until_the_plane_is_listed_again() {
     let Some((mut nats, bus)) = start_async().await else { return };
     Watcher::list(&bus, &[cluster("a", "w1"), grant("revoked", "a")]).await;
-    // An orderly stop keeps all that. It stands for a power cut that has lost the grant's deletion.
+    // An orderly stop keeps both objects on the bus. That simulates a power cut in which the grant's deletion was lost.
     nats.stop_and_restart().await;
 
     let bus = nats.connect(&Role::Scheduler).await;

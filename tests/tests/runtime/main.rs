@@ -1,7 +1,8 @@
-//! The state feed, the controller, the writer and the health server, each alone. They need only a NATS server.
+//! Tests of the state feed, the controller, the writer and the health server, each in isolation. They need only a NATS
+//! server.
 //!
-//! The clock is not paused: Tokio would skip ahead to a timeout whenever it waited for the server. So a test asserts
-//! the order of events, or that a delay is at least so long, and never that something is fast.
+//! Tokio's clock is not paused, because it would skip ahead to a timeout whenever a test waited for the server. So a
+//! test asserts the order of events, or a minimum delay, and never that something is fast.
 
 mod controller;
 mod feed;

@@ -28,7 +28,7 @@ fn a_program_that_uses_the_old_names_still_works() {
     let placed = seating::choose(("team", &account.spec), &[seat], [], None, |_| 0);
     assert!(matches!(placed, Err(seating::Refusal::Unavailable(_))));
 
-    // The compiler checks the rest: each old name must be the type that stands in its place.
+    // The compiler checks the rest: each old name must be an alias of the type that has replaced it.
     let _: fn(&Member) -> watch::Receiver<Standing> = Member::standing;
     let _: fn(&SchedulerConfig) -> &Books = |config| &config.status.detail;
     let _: fn(&Books) -> &[Ledger] = |books| &books.purposes;

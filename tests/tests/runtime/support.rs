@@ -1,4 +1,4 @@
-//! A NATS server, and a controller whose state and jobs are in the test's hands.
+//! A NATS server, and a controller whose state updates and jobs the test controls.
 
 use std::{net::Ipv4Addr, process::Stdio, sync::Arc, time::Duration};
 
@@ -24,7 +24,7 @@ impl Nats {
         Self::start_named("other").await
     }
 
-    /// One that Berth takes for its own, so that the state stream is not flushed to disk.
+    /// Starts a server with the name that Berth gives its own, so that the state stream is not flushed to disk.
     pub async fn start_own() -> Self {
         Self::start_named(OWN_SERVER).await
     }
@@ -81,12 +81,13 @@ pub fn payload(version: u32) -> Value {
     json!({"metadata": {"uid": "uid", "resourceVersion": version.to_string()}})
 }
 
-/// Says that a Cluster of the platform plane is at this resourceVersion.
+/// A change that sets a Cluster of the platform plane to this resourceVersion.
 pub fn cluster(name: &str, version: u32) -> Change {
     Change::Present(Any::parse(key("platform", name), payload(version).to_string().as_bytes()).unwrap())
 }
 
-/// A planner with one task for each Cluster, whose jobs are descriptions. A job's first word can give its priority.
+/// A planner with one task for each Cluster. Its jobs are plain strings, and one whose first word is `urgent` or
+/// `queued` gets that priority.
 pub struct EachCluster(Box<PlanCluster>);
 
 type PlanCluster = dyn Fn(&View<()>, &Cluster) -> Plan<String> + Send + Sync;
@@ -119,7 +120,7 @@ impl Planner for EachCluster {
     }
 }
 
-/// Ends a job, with the delay after which its task is planned again.
+/// Sending on this ends a job. The value is the delay after which its task is planned again.
 pub type Finish = oneshot::Sender<Option<Duration>>;
 
 /// A running controller. It starts as the leader, with nothing cached.
@@ -168,7 +169,7 @@ impl Running {
         in_time(self.controller.until(|engine| engine.resource_version(&key) == Some(&version))).await;
     }
 
-    /// The job that started next. It runs until its `Finish` is used or dropped.
+    /// Waits for the next job to start. The job runs until its `Finish` is used or dropped.
     pub async fn next_job(&mut self) -> (String, Finish) {
         in_time(self.jobs.recv()).await.unwrap()
     }

@@ -16,7 +16,7 @@ use crate::support::{Running, key};
 struct Calls(LocalBoxStream<'static, (Call, Responder<Outcome>)>);
 
 impl Calls {
-    /// Subscribes on the controller's own connection, so that the server knows of it before any call.
+    /// Subscribes on the controller's own connection, so that NATS registers the subscription before it gets any call.
     async fn of(running: &Running, plane: &'static str) -> Self {
         let calls = running.bus.calls(&DnsLabel::fixed(plane)).await.unwrap();
         Self(calls.map(|(_, call, responder)| (call.unwrap(), responder)).boxed_local())
@@ -91,7 +91,7 @@ async fn a_chain_stops_at_its_first_failure_and_only_what_happened_is_audited() 
 async fn a_plane_that_is_frozen_or_absent_delays_no_other() {
     let running = Running::start(|_, _| Plan::idle()).await;
     let (mut platform, _frozen) = (Calls::of(&running, "platform").await, Calls::of(&running, "frozen").await);
-    // More than may be in flight to one plane.
+    // These are more calls than one plane's concurrency limit allows.
     let stuck = (0..200).map(|_| Box::pin(running.controller.write([confirm("frozen", "a")])));
     let other = async {
         tokio::join!(running.controller.write([confirm("platform", "b")]), platform.answer(one_done(), None)).0
@@ -116,7 +116,8 @@ async fn a_refused_write_backs_off_and_its_planner_hears_why() {
     let started = Instant::now();
     running.replay("a", 1).await;
     calls.answer(vec![], Some(Failure::Refused("over quota".into()))).await;
-    // The refusal is a change, so it is planned at once. Even so, the write must wait for its back-off.
+    // The refusal counts as a change, so the task is planned again at once. Even so, the write must wait for its
+    // back-off.
     for _ in 0..3 {
         let mut answer = pin!(calls.answer(vec![], Some(Failure::Refused("over quota".into()))));
         loop {
@@ -135,7 +136,7 @@ async fn a_refused_write_backs_off_and_its_planner_hears_why() {
 async fn an_urgent_write_passes_those_that_wait_for_its_plane() {
     let running = Running::start(|_, cluster| match cluster.key.name() {
         "last" => Plan::job("urgent".into()).and([cluster.confirm()]),
-        // More than may be in flight to one plane.
+        // These are more calls than one plane's concurrency limit allows.
         _ => (0..200).fold(Plan::idle(), |plan, _| plan.and([cluster.confirm()])),
     })
     .await;

@@ -59,7 +59,8 @@ async fn no_kill_loses_or_doubles_an_entry_and_no_revocation_waits_for_the_log()
         let before = all.len();
         all.extend(names);
         plane.apply_all(all[before..].iter().map(|name| access(name, "holder", "view"))).await;
-        // The granter writes first, and the worker after it. Each is stopped in the middle of its own part.
+        // The access-granter creates each Access, and the worker then marks it as Granted. Count the writes of
+        // whichever is the victim, so that it is stopped in the middle of the burst.
         let is_counted = |access: &&Value| victim != "provider-1" || access["status"]["phase"] == "Granted";
         plane.wait_all(Kind::Access, |accesses| accesses.iter().filter(is_counted).count() > before + 2).await;
         interrupt(&berth, pid, how).await;
@@ -72,7 +73,7 @@ async fn no_kill_loses_or_doubles_an_entry_and_no_revocation_waits_for_the_log()
     interrupt(&berth, pid, Signal::KILL).await;
     assert_logged_once(&berth, &all[..BURST], &["granted", "revoked", "withdrawn"]).await;
 
-    // The bus takes nothing for the log, so only the plane can tell the next watcher of this revocation.
+    // Make the bus refuse all audit entries. The next watcher can then learn of this revocation only from the plane.
     let (last, accounts) = (all.last().unwrap(), berth.read("bus/accounts.conf"));
     let holder = plane.granted(last).await;
     let mut refusing: Value = serde_json::from_str(accounts.trim_start_matches("accounts:")).unwrap();
@@ -141,7 +142,7 @@ async fn the_log_outlives_the_bus_and_the_state_folder_and_shows_each_loss_as_a_
     assert_eq!(gaps(&log(&berth, "--namespace other --cluster other").await), 2);
     assert_says(berth.ok("doctor").await, "a gap from");
 
-    // A restore takes no later entry away while the bus has it.
+    // A restore keeps the entries that were made after the backup, as long as the bus still has them.
     let backed_up = place("third").await;
     berth.ok("backup saved").await;
     let latest = place("fourth").await;

@@ -147,7 +147,7 @@ async fn a_new_watcher_reads_more_pages_than_it_holds_ahead() {
         json!({"providerRef": {"name": "nobody"}, "providerConfigRef": {"name": "none"}, "supportedVersions": []});
     plane.apply_all(names().map(|name| object(Kind::ClusterProfile, &name, spec.clone()))).await;
     let _watcher = berth.spawn("watcher");
-    // Nothing is decided until every list has ended.
+    // The scheduler decides nothing until the plane is synced, so this status shows that every list has ended.
     plane.apply(request("after", "unknown")).await;
     plane.says(Kind::ClusterRequest, "after", "unknown").await;
 

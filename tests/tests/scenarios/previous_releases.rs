@@ -31,7 +31,7 @@ async fn unpack(recording: &Path) -> Berth {
     berth
 }
 
-/// A free port for each recorded one, which something else on this machine may be using.
+/// Maps each port in a recording to a free one, because something else on this machine may be using the recorded port.
 struct Ports(BTreeMap<u64, u16>);
 
 impl Ports {
@@ -58,7 +58,7 @@ impl Ports {
         }
     }
 
-    /// Leaves the stores of etcd and NATS as they were recorded.
+    /// Replaces the ports in the configuration files. The data of etcd and NATS stays as it was recorded.
     fn replace_in_state_folder(&self, folder: &Path) {
         let is_configuration = |file: &PathBuf| {
             let name = file.to_string_lossy();
@@ -71,7 +71,8 @@ impl Ports {
         }
     }
 
-    /// Edits the bytes and the checksum after them. Decoding and encoding would make it a backup of this release.
+    /// Replaces the ports in a backup's raw bytes, and updates the checksum at its end. Decoding and encoding the
+    /// backup would turn it into one of this release.
     fn replace_in_backup(&self, file: &Path) {
         let mut bytes = std::fs::read(file).unwrap();
         bytes.truncate(bytes.len() - SHA256_OUTPUT_LEN);
@@ -131,7 +132,8 @@ async fn assert_audit_log_begins_with(berth: &Berth, recorded: &[Value]) {
     assert!(is_whole, "the audit log was {recorded:#?}, and is {present:#?}");
 }
 
-/// Reads the recorded audit log from a NATS server alone, before a watcher can have old entries dropped.
+/// Reads the recorded audit log with only a NATS server running, before a watcher starts and can cause old entries to
+/// be dropped.
 async fn assert_audit_log_is_readable(berth: &Berth, recorded: &[Value]) {
     let mut nats = tool("nats-server");
     let mut nats = nats.args(["-c", "bus/nats.conf", "-l", "by-hand.log"]).current_dir(&berth.folder).spawn().unwrap();
@@ -200,7 +202,8 @@ async fn an_upgrade_loses_no_object_cluster_queued_event_or_audit_entry() {
         assert_team_is_served(&berth, &berth.scratch.path().join("shop")).await;
         assert_objects_are_whole(&berth).await;
 
-        // The stream keeps entries for 90 days. Once they have gone, its sequence still shows that it is the same one.
+        // The stream keeps entries for 90 days, so an older recording's are gone. Its sequence numbers then still show
+        // that it was not created again.
         if Utc::now() - text(&audit[0]["time"]).parse::<Time>().unwrap() < TimeDelta::days(89) {
             assert_audit_log_begins_with(&berth, &audit).await;
         }

@@ -85,7 +85,8 @@ async fn tenants_of_a_shared_cluster_get_a_namespace_each() {
         "may have admin in its own namespace",
     );
 
-    // The namespace is the ClusterRequest's: it outlives a token, and a new token does not revive the old.
+    // The namespace belongs to the ClusterRequest, so it outlives the AccessRequest. Requesting access again does not
+    // make the old token work again.
     a.api.create(&Resource::CONFIG_MAPS.within(&namespace_a), &core("ConfigMap", "data")).await.unwrap();
     plane.delete(Kind::AccessRequest, "a").await;
     plane.gone(Kind::AccessRequest, "a").await;
@@ -133,7 +134,7 @@ async fn any_name_works_and_no_two_objects_share_a_derived_one() {
     }
     assert_eq!((tokens.len(), driver.made()), (names.len(), names.len()));
 
-    // A Cluster with the longest name, and a purpose that is no name at all.
+    // A Cluster whose name has the maximum length, and a purpose whose name is not a valid Kubernetes name.
     let mut odd = purpose("quick", "Shared", json!({}));
     odd["template"]["metadata"]["name"] = json!(long);
     plane.purposes(json!({"long": odd, "Odd *.> purpose": purpose("quick", "Exclusive", json!({}))})).await;

@@ -1,4 +1,4 @@
-//! Who gets an Exclusive cluster with nodes. No worker runs, since that is decided before any driver does.
+//! Who may get an Exclusive cluster with nodes. No worker runs, because that is decided before any driver is called.
 
 use berth_tests::*;
 
@@ -21,7 +21,7 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
         }))
         .await;
 
-    // The admin needs no annotation, by any route.
+    // The admin gets such a cluster without any annotation, through `berth publish`, NATS, kubectl or `berth request`.
     let quickstart = std::fs::read_to_string(root().join("examples/quickstart.yaml")).unwrap();
     let named = |name: &str| quickstart.replace("name: quickstart", &format!("name: {name}"));
     berth.file("quickstart.yaml", &quickstart);
@@ -38,7 +38,8 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
         plane.wait(Kind::AccessRequest, name, |access| readiness(access)["reason"] == "ProfileNotFound").await;
     }
 
-    // A team is refused by the bus and by its kubeconfig, and so is a tenant plane.
+    // A team's request is refused, whether it is made through the bus or with the team's kubeconfig. So is a request
+    // from a tenant plane.
     for (flag, file) in [("--bus", "bus.json"), ("--kubeconfig", "kubeconfig")] {
         let mut command = berth.command("request mine --purpose dev");
         let refusal = fails(command.arg(flag).arg(berth.folder.join("users/payments").join(file))).await;
@@ -67,7 +68,8 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     Plane::of(&berth.login("alice").to_yaml("plane", "alice")).await.apply(request("ci/job", "dev")).await;
     plane.says(Kind::ClusterRequest, "ci/job", "not open to the User \"alice\"").await;
 
-    // Shared clusters stay open, and a profile that gets its nodes after the assignment gives no access.
+    // The team can still use Shared clusters. If a profile gets nodes only after a request was assigned, access is
+    // denied.
     let team = Plane::of(&berth.read("users/payments/kubeconfig")).await;
     team.place(request("pay/tenant", "shared")).await;
     team.place(request("pay/early", "early")).await;
@@ -80,7 +82,7 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     let denied = team.says(Kind::AccessRequest, "pay/early", REFUSAL).await;
     assert_eq!(denied["status"]["phase"], "Denied");
 
-    // `explain` names the remedy, `diff` predicts its effect, and it has that effect for this team alone.
+    // `explain` names the remedy, `diff` predicts its effect, and publishing it opens the purpose to this team alone.
     team.apply(request("pay/waiting", "dev")).await;
     team.says(Kind::ClusterRequest, "pay/waiting", REFUSAL).await;
     let explained = berth.command("explain clusterrequest/waiting -n pay").output().await.unwrap();
@@ -94,7 +96,8 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     team.assigned("pay/waiting").await;
     assert_says(message(&plane.get(Kind::ClusterRequest, "ci/job").await.unwrap()), REFUSAL);
 
-    // A team that is given `default` could read the admin's kubeconfigs there, so those end.
+    // A team that is given the namespace `default` could read the admin's kubeconfigs there, so those grants are
+    // revoked.
     berth.ok("user add search --namespace default").await;
     plane.says(Kind::AccessRequest, "quickstart", "not open to the team search").await;
     assert_says(berth.refuses("request again --purpose dev").await, "not open to the team search");

@@ -4,7 +4,8 @@ use berth_tests::*;
 
 const RBAC_V1: &str = "rbac.authorization.k8s.io/v1";
 
-/// Installs a Cluster `default/prod` that no request holds. The platform's own API server answers for it.
+/// Starts Berth with a Cluster `default/prod` that no request holds. The platform plane's API server stands in for the
+/// real cluster.
 async fn with_prod(flags: &str) -> (Berth, Plane) {
     let (berth, plane) = Berth::up(flags).await;
     StandIn::install(&berth, &plane, "quick").await;
@@ -30,7 +31,7 @@ async fn a_policy_allows_what_it_covers_and_tightening_it_revokes() {
     plane.apply_all([on_prod("reader", reading("list")), on_prod("writer", reading("delete"))]).await;
     tenant.apply(on_prod("remote", viewing())).await;
 
-    // The denial's own suggestion is a policy that works.
+    // The policy that the denial's message suggests really allows the request.
     let denied = plane.phase(Kind::AccessRequest, "reader", "Denied").await;
     let mut spec: Value = serde_json::from_str(message(&denied).split_once("clusters: ").unwrap().1).unwrap();
     (spec["clusters"], spec["roleRefs"]) = (json!({"matchLabels": {"stage": "prod"}}), viewing()["roleRefs"].take());
@@ -52,7 +53,8 @@ async fn a_policy_allows_what_it_covers_and_tightening_it_revokes() {
     assert!(!reader.may_list(Resource::SECRETS, "apps").await);
     assert!(plane.api.get(&Resource::SECRETS.object("default", "reader.kubeconfig")).await.unwrap().is_none());
 
-    // Neither a frozen plane nor a cluster's new label keeps a grant alive, and a later grant revives no token.
+    // A grant is revoked when its cluster's label no longer matches the policy, even while the request's plane is
+    // frozen. Granting the request again does not make the old token work again.
     let first = tenant.granted("remote").await;
     let frozen = berth.pid("tenant-apiserver").await;
     signal(frozen, Signal::STOP);
@@ -113,8 +115,8 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     let widened = eve.api.merge(&Plane::path(Kind::AccessRequest, "team/debug"), &json!({"spec": {"ttl": "9h"}})).await;
     assert_says(widened.unwrap_err().to_string(), "it belongs to berth:bus:ada");
 
-    // None of these counts: her own approval under either of her identities, one in another's name, one by a user who
-    // is not an approver, and a second one by the same approver.
+    // None of these approvals counts: Ada's own under either of her identities, one in another user's name, one by a
+    // user who is not an approver, and a second one by the same approver.
     assert_says(fails(&mut by("ada", "access approve debug")).await, "your own request");
     let approval = |name: &str, approver: &str| {
         let request = json!({"plane": "platform", "namespace": "team", "name": "debug", "uid": uid});

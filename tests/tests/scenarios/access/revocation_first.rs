@@ -7,11 +7,11 @@ use berth_tests::*;
 use futures::StreamExt;
 
 const GRANTS: usize = 160;
-/// An AccessRequest for each way of losing access.
+/// The names of five AccessRequests, one for each way of losing access.
 const VICTIMS: [&str; 5] = ["deleted", "expired", "revoked", "disallowed", "narrowed"];
 
-/// Grants each of [`VICTIMS`] for one round, and returns their users. The one that needs a policy is in a namespace of its
-/// own.
+/// Grants each of [`VICTIMS`] for one round, and returns a client for each token. The request `disallowed` is in a
+/// namespace of its own, so that only the round's AccessPolicy allows it.
 async fn grant_victims(plane: &Plane, round: &str) -> Vec<Plane> {
     plane.apply(core("Namespace", round)).await;
     let view = json!({"namespaces": [round], "roleRefs": [{"kind": "ClusterRole", "name": "view"}]});
@@ -39,12 +39,13 @@ async fn take_away(plane: &Plane, round: &str) -> String {
     plane.patch(Kind::AccessRequest, &name("narrowed"), no_rights).await.resource_version().unwrap().into()
 }
 
-/// The position of a write among all of the plane's. Every resource is in one etcd, so these can be compared.
+/// The resourceVersion of a write, as a number. Every resource is in one etcd, so it orders all of the plane's writes.
 fn position(event: &WatchEvent) -> u64 {
     event.object.resource_version().unwrap().parse().unwrap()
 }
 
-/// Waits until `count` objects have had a matching change since a resourceVersion, and returns each one's position.
+/// Waits until `count` objects have had a matching change since a resourceVersion. Returns the [`position`] of each
+/// object's first such change.
 async fn first_changes(
     plane: &Plane,
     resource: Resource,
@@ -93,7 +94,8 @@ async fn a_revocation_does_not_wait_behind_a_burst_of_grants() {
     );
     assert_revoked_first("access-granter", &grants, &revocations);
 
-    // Those revocations are ahead in the worker's queue too, so it needs others that are behind the grants.
+    // The access-granter wrote those revocations first, so they are ahead in the worker's queue anyway. Testing the
+    // worker takes a second round of revocations, which reach it after the grants.
     plane.wait_all(Kind::Access, |all| all.len() == GRANTS + 2 * VICTIMS.len()).await;
     take_away(&plane, "second").await;
     let revocations = first_changes(&plane, Kind::Access.into(), &since, 2 * VICTIMS.len(), is_changed).await;

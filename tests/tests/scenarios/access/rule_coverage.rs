@@ -1,4 +1,5 @@
-//! Berth decides by itself whether a policy's RBAC rules cover a request's. Kubernetes must agree with it.
+//! Berth computes whether a policy's RBAC rules cover a request's. The API server's authorizer must agree with the
+//! result.
 
 use std::collections::BTreeSet;
 
@@ -38,7 +39,8 @@ async fn our_rule_coverage_agrees_with_the_api_servers_authorizer() {
     let (_berth, plane) = Berth::shared("--workers 0").await;
     let mut rng = fastrand::Rng::with_seed(7);
     let sets: Vec<Vec<Rule>> = (0..40).map(|_| random_rules(&mut rng)).collect();
-    // Every word of the rules, and one that is in none, which only a wildcard can allow.
+    // The actions to review use every value that occurs in the rules, and also `other`, which only a wildcard can
+    // allow.
     let mut actions = Vec::new();
     for verb in ["get", "list", "other"] {
         actions.extend(

@@ -70,7 +70,8 @@ async fn a_saved_token_dies_with_its_request_and_a_damaged_grant_is_issued_again
 async fn the_worker_ends_a_grant_on_time_with_the_granter_the_plane_and_the_bus_all_away() {
     let (berth, plane) = Berth::up("").await;
     berth.request("mine --purpose dev").await;
-    // A round proves nothing if its grant ends before the others are away. A slow machine then tries a longer one.
+    // A round proves nothing if its grant expires before the three processes have been killed. On a slow machine the
+    // test then tries a longer TTL.
     for ttl in ["10s", "40s", "160s"] {
         let name = format!("for-{ttl}");
         plane.apply(with_ttl(&name, ttl)).await;
@@ -116,7 +117,7 @@ async fn no_credential_is_in_the_bus_a_log_or_a_command_line() {
     assert_eq!(logins.len(), 12);
     berth.ok("release b --plane tenant").await;
 
-    // Each secret as it is and in base64, in each of the three alignments that it can have there.
+    // Search for each secret as plain text, and in each of the three alignments that it can have inside base64.
     let mut secrets: Vec<String> = logins
         .into_iter()
         .flat_map(|login| login.token.into_iter().chain(login.certificate.map(|(_, key)| key)))

@@ -1,4 +1,4 @@
-//! A chart with hooks, against what Helm itself does with it.
+//! Berth installs a chart with hooks, and the result is compared with what Helm itself does with that chart.
 
 use berth_tests::*;
 use futures::StreamExt;
@@ -76,7 +76,7 @@ async fn history(cluster: &Plane, namespace: &str, since: &str) -> Vec<String> {
         (resource("batch/v1", "jobs"), job("end", "any")),
     ];
     for (resource, mut end) in ends {
-        // One more object marks the end of each resource's history.
+        // Create a sentinel object, so that the watch below knows where each resource's history ends.
         end["metadata"]["labels"] = json!({"chart": "demo"});
         cluster.api.create(&resource.within(namespace), &end).await.unwrap();
         let watch =
@@ -93,7 +93,8 @@ async fn history(cluster: &Plane, namespace: &str, since: &str) -> Vec<String> {
     }
     events.retain(|event| ["ADDED", "DELETED"].contains(&&*event.change));
     events.sort_by_key(|event| text(&event.object["metadata"]["resourceVersion"]).parse::<u64>().unwrap());
-    // Objects of one kind are made side by side, so the two ConfigMaps may come in either order.
+    // Objects of one kind are created concurrently, so the two ConfigMaps may come in either order. Only the Jobs'
+    // names are therefore compared.
     events
         .iter()
         .map(|event| {
@@ -126,7 +127,8 @@ async fn a_chart_gives_the_objects_that_helm_gives_in_the_same_order() {
         [installed, upgraded]
     };
     let by_berth = async {
-        // A Bundle's first chart is an install, even if it has had other objects before.
+        // The first chart in a Bundle is rendered as an install, not an upgrade, even if the Bundle had other objects
+        // before.
         let (mut all, mut spec) =
             (Vec::new(), json!({"clusters": {}, "namespace": "berth", "manifests": [core("ConfigMap", "plain")]}));
         plane.apply(object(Kind::Bundle, "demo", spec.clone())).await;

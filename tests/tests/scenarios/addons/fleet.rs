@@ -1,4 +1,4 @@
-//! Changing a purpose that has tenants, and deletions and quotas that do not do what they seem to.
+//! Changing a purpose that has tenants, a deletion that is blocked, and a quota that Kubernetes would ignore.
 
 use berth_tests::*;
 

@@ -72,7 +72,7 @@ async fn a_version_that_never_becomes_ready_stops_at_the_first_cluster() {
         berth.kill(service).await;
     }
     berth.ok("up").await;
-    // Once this has been applied everywhere, every service has been through the roll-out again.
+    // Once this marker Bundle has been applied everywhere, every restarted service has also reconciled the roll-out.
     plane
         .apply(object(Kind::Bundle, "marker", json!({"clusters": {}, "manifests": [core("ConfigMap", "marker")]})))
         .await;

@@ -1,4 +1,4 @@
-//! Real add-ons, from their makers' files.
+//! Real add-ons, installed from their upstream manifests.
 
 use std::time::Duration;
 
@@ -6,8 +6,9 @@ use berth_tests::*;
 
 use super::{await_healthy, simulated};
 
-/// Waits for a period in which the worker applies nothing and Berth writes nothing. `BERTH_REST` sets its seconds.
-async fn await_rest(berth: &Berth, cluster: &Plane) {
+/// Waits for a period in which the worker applies nothing to the cluster and nothing changes in the plane. `BERTH_REST`
+/// sets the period's length in seconds.
+async fn await_no_writes(berth: &Berth, cluster: &Plane) {
     let rest = Duration::from_secs(std::env::var("BERTH_REST").map_or(3, |seconds| seconds.parse().unwrap()));
     let count = async || {
         let metrics = cluster.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap();
@@ -33,12 +34,12 @@ async fn each_add_on_installs_with_one_command_rests_and_is_removed() {
     let install = async |name: &str, file: &str| {
         succeeds(berth.command(&format!("bundle {name} --clusters= --wait -f")).arg(addons.join(file))).await;
         await_healthy(&plane, name).await;
-        await_rest(&berth, &cluster).await;
+        await_no_writes(&berth, &cluster).await;
     };
     let image = async || cluster.kubectl("get deployments -n ingress-nginx -o jsonpath={..image}").await;
     install("storage", "local-path-storage.yaml").await;
     install("metrics", "metrics-server.yaml").await;
-    // kube-prometheus registers the same API.
+    // Remove metrics-server first, because kube-prometheus registers the same APIService.
     plane.delete(Kind::Bundle, "metrics").await;
     plane.gone(Kind::Bundle, "metrics").await;
     install("ingress", "ingress-nginx-1.12.1.yaml").await;
@@ -46,7 +47,7 @@ async fn each_add_on_installs_with_one_command_rests_and_is_removed() {
     assert_says(image().await, "v1.12.2");
     berth.ok("bundle ingress --undo --wait").await;
     assert_says(image().await, "v1.12.1");
-    await_rest(&berth, &cluster).await;
+    await_no_writes(&berth, &cluster).await;
     install("monitoring", "kube-prometheus.tar.gz").await;
     assert!(plane.list(Kind::Delivery).await.iter().all(|delivery| delivery["spec"].to_string().len() < 1000));
 

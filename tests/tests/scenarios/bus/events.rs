@@ -35,7 +35,8 @@ async fn bad_events_get_a_result_that_names_the_cause_and_block_nothing() {
     }
     assert!(plane.list(Kind::ClusterRequest).await.is_empty());
 
-    // Each object is tried, a message id works once, and deleting what is missing is fine.
+    // One invalid object does not stop the others, a repeated message id is dropped as a duplicate, and deleting a
+    // missing object succeeds.
     let mixed = json!([request("BAD", "dev"), request("good", "dev")]).to_string();
     assert!(!user.send("mixed", "apply", mixed.clone()).await);
     assert!(user.send("mixed", "apply", mixed).await);
@@ -137,7 +138,8 @@ async fn an_event_waits_for_a_plane_that_is_away_and_outlasts_a_lost_stream_of_r
     assert_eq!(user.result("patient").await["ok"], true);
     plane.assigned("a").await;
 
-    // The plane is back in an earlier state. In CloudEvents' terms, that is another event.
+    // The Plane object has the same contents as before the outage. For CloudEvents this is still a new event, so it
+    // needs a new id.
     let after = marker().await;
     assert_eq!(before.payload, after.payload);
     assert_ne!(before.headers.get("ce-id"), after.headers.get("ce-id"));

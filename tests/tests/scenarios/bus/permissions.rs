@@ -27,7 +27,8 @@ async fn a_user_cannot_write_state_call_a_watcher_act_as_another_or_suppress_the
 
     for (name, user) in [("mallory", &mallory), ("admin", &admin)] {
         user.publish(subject.clone(), "{}".into()).await.unwrap();
-        // JetStream's acknowledgement and the watcher's reply go to whatever subject is named.
+        // JetStream's acknowledgement and the watcher's reply go to whatever reply subject the sender names. That must
+        // not be a way to write to a state subject.
         user.publish_with_reply_and_headers(
             format!("berth.apply.platform.{name}"),
             subject.clone(),
@@ -39,7 +40,7 @@ async fn a_user_cannot_write_state_call_a_watcher_act_as_another_or_suppress_the
         user.publish_with_reply(format!("berth.fetch.platform.{name}"), subject.clone(), "x".into()).await.unwrap();
         user.publish("berth.apply.platform.alice", request("alice/planted", "dev").to_string().into()).await.unwrap();
     }
-    // Use a second connection. On the first, her subscription to `>` would count as a responder to each request.
+    // Use a second connection. On the first, Mallory's subscription to `>` would count as a responder to each request.
     let (caller, _) = connect(&context("mallory")).await;
     for forbidden in [
         "berth.call.platform.scheduler",
@@ -129,15 +130,16 @@ async fn a_worker_cannot_read_another_groups_secrets_or_speak_as_another_role() 
             assert!(matches!(call(role, key, op).await, Err(Failure::Refused(_))), "{role}");
         }
     }
-    // A Cluster of its own is no way to another's credential, or to any Secret that its spec names.
+    // A worker cannot use a Cluster of its own group to read another Cluster's credential, or any Secret that the spec
+    // names.
     let own = Key::platform(Kind::Cluster, "default", "own").unwrap();
     assert_eq!(
         eventually("it may ask about its own", async || call(&rival, &own, Op::ReadCredential(uid.into())).await).await,
         None
     );
     assert!(matches!(call(&rival, &own, Op::ReadSource).await, Err(Failure::Refused(_))));
-    // A deleted Cluster that is still held keeps running, and needs its credential. But a call that arrives during the
-    // teardown does not bring back the credential that the teardown has deleted.
+    // A deleted Cluster that still has another's finalizer keeps running, and needs its credential. But a call that
+    // arrives during the teardown does not bring back the credential that the teardown has deleted.
     let finalizers = |names: &[&str]| json!({"metadata": {"finalizers": names}});
     let held = plane.patch(Kind::Cluster, "own", finalizers(&["berth.dev/provider", "example.com/hold"])).await;
     plane.delete(Kind::Cluster, "own").await;

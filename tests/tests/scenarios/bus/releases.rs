@@ -1,4 +1,4 @@
-//! The oldest NATS release that Berth works with, the pinned one, and the subjects of those to come.
+//! The oldest NATS release that Berth works with, the pinned one, and the subject formats that later releases will use.
 
 use berth_bus::{Bus, Context};
 use berth_host::find_program;
@@ -68,7 +68,8 @@ async fn the_longer_subjects_for_acknowledgements_and_flow_control_are_permitted
     })
     .await;
 
-    // NATS sends a consumer 2 MiB at most before that has answered flow control.
+    // NATS sends a consumer at most 2 MiB before it waits for a flow control reply. These requests are larger than
+    // that, so the last one arrives only if the reply is permitted.
     let plane = berth.plane("platform").await;
     let large = |n| annotated(request(&format!("large-{n}"), "unknown"), "example.com/filler", &"x".repeat(200_000));
     plane.apply_all((0..16).map(large)).await;

@@ -9,7 +9,7 @@ use rustix::process::{Pid, Resource as Limit, Rlimit, prlimit};
 async fn large_events_hold_up_no_other_user() {
     let (berth, _) = Berth::up("--workers 0").await;
     let (mut team, mut other) = (BusUser::team(&berth, "team").await, BusUser::admin(&berth).await);
-    // Its last document makes it fail as a whole, so its result comes the moment that it has been parsed.
+    // The last document makes the whole event fail, so its result is published as soon as it has been parsed.
     let large = large_event("team") + "---\nplain text\n";
     team.send("first", "apply", large.clone()).await;
     team.send("second", "apply", large).await;
@@ -60,7 +60,7 @@ async fn an_event_that_crashes_the_watcher_ends_with_its_cause() {
     let (berth, _) = Berth::up("--workers 0").await;
     let mut user = BusUser::admin(&berth).await;
     berth.kill("watcher-platform").await;
-    // With its aliases expanded, it takes far more memory than the watchers below may have.
+    // With its aliases expanded, this event takes far more memory than the limit that the watchers below get.
     let levels: String = (0..9).map(|n| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(9))).collect();
     user.send("fatal", "apply", format!("a0: &a0 {{a: {{a: {{a: {{a: {{a: {{}}}}}}}}}}}}\n{levels}")).await;
     user.send("next", "apply", core("ConfigMap", "next").to_string()).await;

@@ -13,22 +13,23 @@ use super::{
     workload::{SPACES, Workload},
 };
 
-/// No write to the plane or a target for this long counts as quiet. It is longer than a worker's round of probes.
+/// The system counts as quiet after this long without a write to the plane or a target. It is longer than the interval
+/// between a worker's probes.
 const QUIET_PERIOD: Duration = Duration::from_secs(5);
 
 /// One line for each problem.
 type Findings = anyhow::Result<Vec<String>>;
 
-/// Waits until there is no problem and nothing is written. Returns how long it was until the last write, or the
-/// problems that remained.
+/// Waits until `find_problems` finds none and nothing is written for [`QUIET_PERIOD`]. Returns how long it took for
+/// that period to begin, or the problems that remain after `limit`.
 pub async fn await_quiet(
     log: &Log,
     limit: Duration,
-    look: impl AsyncFn() -> Findings,
+    find_problems: impl AsyncFn() -> Findings,
 ) -> Result<Duration, Vec<String>> {
     let (started, mut healthy_since) = (Instant::now(), None);
     loop {
-        let mut problems = look().await.unwrap_or_else(|error| vec![format!("cannot look: {error:#}")]);
+        let mut problems = find_problems().await.unwrap_or_else(|error| vec![format!("cannot look: {error:#}")]);
         healthy_since = problems.is_empty().then(|| healthy_since.unwrap_or_else(Instant::now));
         let (written, key) = log.last_write();
         match healthy_since.map(|since| since.max(written)) {
@@ -79,7 +80,7 @@ pub async fn try_tokens(workload: &Workload<'_>) -> (usize, usize) {
     workload.collect_tokens().await.unwrap();
     let (tokens, mut working) = (workload.tokens.borrow().clone(), 0);
     for (uid, login) in tokens.values() {
-        // The server remembers a good token for ten seconds, so it is the rights that count.
+        // The API server caches a successful authentication for ten seconds, so check the token's RBAC rights instead.
         let user = Plane::of(&login.to_yaml("cluster", "user")).await;
         let works = user.may_list(Resource::CONFIG_MAPS, login.namespace.as_deref().unwrap_or("default")).await;
         workload.log.push(Seen::Token(uid.clone(), works));
@@ -125,7 +126,7 @@ pub async fn destroy_unmanaged(rig: &Rig, log: &Log) {
     }
 }
 
-/// What is still there, in the plane, in the targets and at the driver.
+/// Lists what is left over in the plane, in the targets and among the drivers' clusters.
 pub async fn leftovers(rig: &Rig) -> Findings {
     let is_site = |object: &&Value| SITES.contains(&text(&object["metadata"]["name"]));
     let mut left = Vec::new();

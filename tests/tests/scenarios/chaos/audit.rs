@@ -15,10 +15,11 @@ use super::{
 
 type Time = DateTime<Utc>;
 
-/// The actions whose facts a run's history shows.
+/// The audit actions that can be checked against a run's history.
 const ACTIONS: [&str; 10] =
     ["ordered", "assigned", "released", "retired", "created", "destroyed", "granted", "issued", "revoked", "withdrawn"];
-/// How long after a write the history may show it, which is longer than etcd is ever paused.
+/// The longest delay between a write and the time that the history records for it. It is longer than etcd is ever
+/// paused.
 const DELAY: TimeDelta = TimeDelta::seconds(20);
 
 /// Reads the log as an admin would, and compares it with the history.
@@ -35,12 +36,13 @@ pub async fn check(rig: &Rig, log: &Log) -> BTreeSet<String> {
     found
 }
 
-fn reports(object: &Value, field: &str) -> bool {
+/// Whether this field of the status is set, and is not an empty list.
+fn has_status(object: &Value, field: &str) -> bool {
     let value = &object["status"][field];
     !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty())
 }
 
-fn holds(object: &Value, finalizer: &str) -> bool {
+fn has_finalizer(object: &Value, finalizer: &str) -> bool {
     finalizers(object).any(|own| own == finalizer)
 }
 
@@ -49,9 +51,9 @@ struct Fact {
     time: Time,
     action: &'static str,
     uid: String,
-    /// False where the history cannot tell whether one of Berth's decisions lies behind it.
+    /// Whether the audit log must have an entry for it. False where the history cannot tell whether Berth caused it.
     needs_entry: bool,
-    /// The name of the real cluster, for one that the logging driver serves.
+    /// The name of the real cluster, if it belongs to the stand-in driver, which logs what it makes and destroys.
     real: Option<String>,
 }
 
@@ -69,19 +71,19 @@ fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
         };
         let object = if new.is_null() { old } else { new };
         let uid = text(&object["metadata"]["uid"]);
-        // An object that a restore brings back is not news.
+        // An object that a restore brings back was not created again, so it needs no entry.
         if !known.insert(uid) && old.is_null() {
             continue;
         }
-        let is_driven = ["own", "few"].contains(&text(&object["spec"]["purposes"][0]));
-        let real = object["metadata"]["annotations"]["berth.dev/identity"].as_str().filter(|_| is_driven);
+        let is_stand_in = ["own", "few"].contains(&text(&object["spec"]["purposes"][0]));
+        let real = object["metadata"]["annotations"]["berth.dev/identity"].as_str().filter(|_| is_stand_in);
         let has_served = |cluster: &&Value| {
-            cluster["metadata"]["uid"] == object["spec"]["clusterUid"] && reports(cluster, "endpoints")
+            cluster["metadata"]["uid"] == object["spec"]["clusterUid"] && has_status(cluster, "endpoints")
         };
         for action in actions(old, new) {
             let needs_entry = match action {
-                // The run imports and adopts the other clusters itself, and deletes the adopted ones.
-                "ordered" | "retired" => is_driven || object["spec"]["purposes"][0] == "pods",
+                // The test itself imports or adopts all other Clusters, and deletes the adopted ones.
+                "ordered" | "retired" => is_stand_in || object["spec"]["purposes"][0] == "pods",
                 // Nothing has to be withdrawn from a cluster that is gone, or has never served.
                 "withdrawn" => objects.values().any(has_served),
                 _ => true,
@@ -92,10 +94,10 @@ fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
     facts
 }
 
-/// What one write means. An object that is not there is `null`.
+/// The audit actions that one write implies, from the object before and after it. A missing object is `null`.
 fn actions(old: &Value, new: &Value) -> Vec<&'static str> {
-    let gains = |field: &str| !reports(old, field) && reports(new, field);
-    let loses = |finalizer: &str| is_deleting(old) && holds(old, finalizer) && !holds(new, finalizer);
+    let gains = |field: &str| !has_status(old, field) && has_status(new, field);
+    let loses = |finalizer: &str| is_deleting(old) && has_finalizer(old, finalizer) && !has_finalizer(new, finalizer);
     let is_deleted = !is_deleting(old) && (is_deleting(new) || new.is_null());
     let conditions = new["status"]["conditions"].as_array().map(Vec::as_slice).unwrap_or_default();
     let is_issued = old["status"] != new["status"] && conditions.iter().any(|own| own["reason"] == "Issued");
@@ -130,10 +132,12 @@ fn violations(history: &[(Time, Seen)], entries: &[Value]) -> BTreeSet<String> {
         }
     }
 
-    // For each action and object: its entries, and how many it must and may have. An id begins with the object's uid.
+    // For each action and uid: the number of entries, the least that there must be, and the most that there may be. An
+    // entry's id begins with its object's uid.
     let mut counts = BTreeMap::<(&str, &str), [usize; 3]>::new();
     for entry in entries {
-        // A worker lets go of a Cluster in the same way if its driver finds nothing to destroy.
+        // If its driver finds nothing to destroy, a worker logs `forgotten`. It removes the same finalizer, so the
+        // history cannot tell the two apart.
         let action = if entry["action"] == "forgotten" { "destroyed" } else { text(&entry["action"]) };
         if ACTIONS.contains(&action) {
             counts.entry((action, text(&entry["id"]).split('.').next().unwrap_or_default())).or_default()[0] += 1;
@@ -153,15 +157,15 @@ fn violations(history: &[(Time, Seen)], entries: &[Value]) -> BTreeSet<String> {
         }
     }
 
-    let deeds = |deed: &str, real: &str| {
+    let driver_count = |verb: &str, real: &str| {
         history
             .iter()
-            .filter(|(_, seen)| matches!(seen, Seen::Driver(line) if *line == format!("{deed} {real}")))
+            .filter(|(_, seen)| matches!(seen, Seen::Driver(line) if *line == format!("{verb} {real}")))
             .count()
     };
     for Fact { action, real, .. } in facts.iter().filter(|fact| counts[&(fact.action, &*fact.uid)][0] > 0) {
         let Some(real) = real else { continue };
-        let (made, destroyed) = (deeds("made", real), deeds("destroyed", real));
+        let (made, destroyed) = (driver_count("made", real), driver_count("destroyed", real));
         if *action == "created" && made == 0 || *action == "destroyed" && made > 0 && destroyed == 0 {
             found.insert(format!("the audit log says what the driver did not do: {action} {real}"));
         }

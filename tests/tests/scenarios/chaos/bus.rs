@@ -1,4 +1,4 @@
-//! Three NATS servers, each with a disk of its own and behind a link of its own.
+//! Three NATS servers. Each has its own disk, and its own proxy (its *link*) through which Berth reaches it.
 
 use std::{
     collections::BTreeSet,
@@ -27,7 +27,7 @@ pub struct Node {
     pub link: Proxy,
     pub disk: Option<Disk>,
     folder: PathBuf,
-    /// Where it is reached past its link.
+    /// The server's own address, which bypasses its proxy.
     address: String,
 }
 
@@ -52,13 +52,13 @@ impl Drop for Node {
 
 pub struct Bus {
     pub nodes: Vec<Node>,
-    /// In the services' account, past the links.
-    inside: jetstream::Context,
+    /// The test's own JetStream client. It is in the services' NATS account, and bypasses the proxies.
+    admin: jetstream::Context,
     pub version: String,
 }
 
 impl Bus {
-    /// Starts the servers, and initializes the installation for them. `BERTH_CHAOS_NATS` names another program.
+    /// Starts the servers, and runs `berth init` for them. `BERTH_CHAOS_NATS` overrides the path of `nats-server`.
     pub async fn start(berth: &Berth, network: Option<&Network>) -> Self {
         let program = std::env::var("BERTH_CHAOS_NATS")
             .unwrap_or_else(|_| find_program("nats-server").unwrap().to_string_lossy().into());
@@ -105,15 +105,15 @@ impl Bus {
         let direct: Vec<String> = nodes.iter().map(|node| node.address.clone()).collect();
         let login = || ConnectOptions::with_user_and_password("checker".into(), password.clone());
         let client = eventually("NATS answers", async || login().connect(direct.clone()).await).await;
-        let (version, mut inside) = (client.server_info().version, jetstream::new(client));
-        inside.set_timeout(Duration::from_secs(2));
-        let bus = Self { nodes, inside, version };
+        let (version, mut admin) = (client.server_info().version, jetstream::new(client));
+        admin.set_timeout(Duration::from_secs(2));
+        let bus = Self { nodes, admin, version };
         bus.await_whole().await;
         bus
     }
 
-    /// Waits until a stream can have three copies. Servers that start at the same moment sometimes never learn of each
-    /// other, and are then restarted in turn.
+    /// Waits until a stream with three replicas can be created. Servers that start at the same moment sometimes never
+    /// learn of each other, and are then restarted in turn.
     pub async fn await_whole(&self) {
         let config = jetstream::stream::Config { name: "PROBE".into(), num_replicas: 3, ..Default::default() };
         let (mut turns, mut since) = (self.nodes.iter().cycle(), Instant::now());
@@ -125,26 +125,27 @@ impl Bus {
                 server.start().await;
                 since = Instant::now();
             }
-            self.inside.create_stream(config.clone()).await?;
-            anyhow::Ok(self.inside.delete_stream(&config.name).await?)
+            self.admin.create_stream(config.clone()).await?;
+            anyhow::Ok(self.admin.delete_stream(&config.name).await?)
         })
         .await;
     }
 
     pub async fn delete_streams(&self) {
         for name in ["BERTH_STATE", QUEUE, RESULTS, AUDIT, JOURNAL] {
-            let _ = self.inside.delete_stream(name).await;
+            let _ = self.admin.delete_stream(name).await;
         }
     }
 
-    /// Waits until every server has caught up with the events. With fewer copies, losing a disk would lose the bus.
+    /// Waits until every server has a current replica of the event, result, audit and journal streams. With fewer
+    /// replicas, erasing one disk could lose messages.
     ///
-    /// On NATS 2.10 a copy sometimes stays behind after its server was cut off, until that server is restarted.
+    /// On NATS 2.10 a replica sometimes stays behind after its server was cut off, until that server is restarted.
     pub async fn await_copies(&self) {
         for name in [QUEUE, RESULTS, AUDIT, JOURNAL] {
             let mut since = Instant::now();
             eventually("each server has a copy", async || {
-                let cluster = self.inside.get_stream(name).await?.cached_info().cluster.clone().unwrap_or_default();
+                let cluster = self.admin.get_stream(name).await?.cached_info().cluster.clone().unwrap_or_default();
                 anyhow::ensure!(cluster.replicas.len() == 2, "{name} has no leader");
                 let Some(behind) = cluster.replicas.iter().find(|replica| !replica.current) else { return Ok(()) };
                 if since.elapsed() > Duration::from_secs(30) {
@@ -158,15 +159,15 @@ impl Bus {
         }
     }
 
-    /// How many events wait.
+    /// How many events the watcher has not yet acknowledged.
     pub async fn queued(&self) -> anyhow::Result<u64> {
-        let consumer = self.inside.get_stream_no_info(QUEUE).await?.consumer_info("watcher").await?;
+        let consumer = self.admin.get_stream_no_info(QUEUE).await?.consumer_info("watcher").await?;
         Ok(consumer.num_pending + consumer.num_ack_pending as u64)
     }
 
     /// The ids of the events whose results are stored.
     pub async fn results(&self) -> anyhow::Result<BTreeSet<String>> {
-        let (stream, mut ids) = (self.inside.get_stream(RESULTS).await?, BTreeSet::new());
+        let (stream, mut ids) = (self.admin.get_stream(RESULTS).await?, BTreeSet::new());
         for sequence in 1..=stream.cached_info().state.last_sequence {
             // One call that times out must not start a long read all over again.
             let message = stream.get_raw_message(sequence).or_else(|_| stream.get_raw_message(sequence)).await?;

@@ -28,7 +28,7 @@ pub enum Seen {
     Results(BTreeSet<String>),
     BusLost,
     Restore,
-    /// So many of the account's pods were there at once.
+    /// This many of the account's pods existed at the same time.
     Pods(usize),
     /// A command has run in a pod on a real node.
     PodRan,
@@ -47,7 +47,7 @@ pub fn violations(history: &[Seen]) -> BTreeSet<String> {
     found
 }
 
-/// The tenants' namespaces that a restore made the plane forget. Berth leaves those, with their data, to an operator.
+/// The tenants' namespaces whose Access was lost in a restore. Berth leaves those, with their data, to an operator.
 pub fn forgotten_namespaces(history: &[Seen]) -> BTreeSet<String> {
     Plane::after(history).forgotten
 }
@@ -77,15 +77,18 @@ fn identity(cluster: &Value) -> &str {
 struct Plane {
     objects: BTreeMap<String, Value>,
     restores: usize,
-    /// For each real cluster, the stretches between restores in which a Cluster named it.
+    /// For each real cluster, the periods in which a Cluster had its identity. A period is numbered by the restores
+    /// before it.
     named: BTreeMap<String, BTreeSet<usize>>,
     /// The real clusters whose Cluster was deleted, or lost in a restore.
     given_up: BTreeSet<String>,
-    /// Those among them whose Cluster was deleted.
+    /// The real clusters whose Cluster was deleted, which is a subset of `given_up`.
     deleted: BTreeSet<String>,
     /// The uids of the AccessRequests that are gone.
     revoked: BTreeSet<String>,
+    /// See [`forgotten_namespaces`].
     forgotten: BTreeSet<String>,
+    /// The violations that were found so far.
     found: BTreeSet<String>,
 }
 
@@ -94,7 +97,7 @@ impl Plane {
         let mut plane = Self::default();
         for seen in history {
             match seen {
-                Seen::Plane(record) => plane.take_in(record),
+                Seen::Plane(record) => plane.apply(record),
                 Seen::Pods(count) if *count > PODS => _ = plane.found.insert(format!("quota exceeded: {count} pods")),
                 Seen::Token(uid, true) if plane.revoked.contains(uid) => {
                     plane.found.insert(format!("revoked access works: {uid}"));
@@ -111,12 +114,12 @@ impl Plane {
 
     /// The live requests whose status names a cluster.
     fn tenants(&self, cluster: &Value) -> impl Iterator<Item = &Value> {
-        let own = name(&cluster["metadata"]);
+        let full_name = name(&cluster["metadata"]);
         self.all("ClusterRequest")
-            .filter(move |request| !is_deleting(request) && name(&request["status"]["cluster"]) == own)
+            .filter(move |request| !is_deleting(request) && name(&request["status"]["cluster"]) == full_name)
     }
 
-    fn take_in(&mut self, record: &Record) {
+    fn apply(&mut self, record: &Record) {
         match record {
             Record::Restored => {
                 self.restores += 1;
@@ -149,44 +152,46 @@ impl Plane {
     }
 
     fn check_change(&mut self, old: Option<&Value>, new: &Value) {
-        let own = name(&new["metadata"]);
+        let full_name = name(&new["metadata"]);
         if new["kind"] == "ClusterRequest" {
             let before = old.map(|old| &old["status"]["cluster"]).filter(|cluster| !cluster.is_null());
             if before.is_some_and(|before| *before != new["status"]["cluster"]) {
-                self.found.insert(format!("a request changed cluster: {own}"));
+                self.found.insert(format!("a request changed cluster: {full_name}"));
             }
         } else if new["kind"] == "Cluster" {
             if old.is_some_and(|old| !["", identity(new)].contains(&identity(old))) {
-                self.found.insert(format!("a cluster was made twice, under two names: {own}"));
+                self.found.insert(format!("a cluster was made twice, under two names: {full_name}"));
             }
             if old.is_some_and(|old| self.frees_too_early(old, new)) {
-                self.found.insert(format!("a write to a cluster undid another: {own}"));
+                self.found.insert(format!("a write to a cluster undid another: {full_name}"));
             }
-            // A restore may bring back the Cluster of one that was destroyed, which then says that it is empty.
+            // A restore may bring back a Cluster whose real cluster was destroyed. That one rightly reports that it has
+            // lost its data.
             let has_lost_data = !new["metadata"]["annotations"]["berth.dev/data-lost"].is_null();
             if has_lost_data && !self.deleted.contains(identity(new)) {
-                self.found.insert(format!("a cluster has lost its data: {own}"));
+                self.found.insert(format!("a cluster has lost its data: {full_name}"));
             }
             self.named.entry(identity(new).into()).or_default().insert(self.restores);
             if is_deleting(new) {
                 self.given_up.insert(identity(new).into());
                 self.deleted.insert(identity(new).into());
                 if old.is_some_and(|old| !is_deleting(old)) && self.tenants(new).next().is_some() {
-                    self.found.insert(format!("a cluster was deleted under a live request: {own}"));
+                    self.found.insert(format!("a cluster was deleted under a live request: {full_name}"));
                 }
             }
         }
     }
 
-    /// Whether a Cluster has lost a finalizer that still protects something: a live request's place, or a real cluster.
+    /// Whether a Cluster has lost a finalizer that is still needed: a live request's binding, or the provider's, which
+    /// protects the real cluster.
     fn frees_too_early(&self, old: &Value, new: &Value) -> bool {
         let is_live = |uid: &str| {
-            let own = name(&new["metadata"]);
+            let full_name = name(&new["metadata"]);
             self.all("ClusterRequest").any(|request| {
                 let cluster = &request["status"]["cluster"];
                 request["metadata"]["uid"] == uid
                     && !is_deleting(request)
-                    && (cluster.is_null() || name(cluster) == own)
+                    && (cluster.is_null() || name(cluster) == full_name)
             })
         };
         let mut lost = finalizers(old).filter(|old| finalizers(new).all(|new| new != *old));
@@ -214,13 +219,14 @@ impl Plane {
     }
 }
 
-/// A restore may bring back a Cluster whose real cluster is gone, and then that is made once more.
+/// Finds the real clusters that the driver destroyed without a deletion, or made twice. A restore may bring back a
+/// Cluster whose real cluster is gone, so each restore allows one more creation.
 fn driver<'a>(history: &'a [Seen], plane: &'a Plane) -> impl Iterator<Item = String> {
     let mut made = BTreeMap::<&str, usize>::new();
     history.iter().filter_map(move |seen| {
         let Seen::Driver(line) = seen else { return None };
-        let (deed, cluster) = line.split_once(' ')?;
-        if deed == "destroyed" {
+        let (verb, cluster) = line.split_once(' ')?;
+        if verb == "destroyed" {
             return (!plane.given_up.contains(cluster)).then(|| format!("destroyed without a deletion: {cluster}"));
         }
         let times = made.entry(cluster).or_default();
@@ -230,7 +236,8 @@ fn driver<'a>(history: &'a [Seen], plane: &'a Plane) -> impl Iterator<Item = Str
     })
 }
 
-/// A queue is answered in order. So a loss of the bus excuses only the events after the last that had a result then.
+/// Finds the events that the bus acknowledged and that never got a result. A queue is processed in order, so a loss of
+/// the bus excuses only the events that were sent after the last one with a result at that time.
 fn unanswered(history: &[Seen]) -> impl Iterator<Item = String> {
     let (mut answered, mut excused, mut sent) = (BTreeSet::<u64>::new(), BTreeSet::new(), 0);
     for seen in history {

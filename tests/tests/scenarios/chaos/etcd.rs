@@ -1,4 +1,5 @@
-//! Every write to a control plane, in order, read from etcd itself. A watch on the API server would lose some in a restart.
+//! Every write to a control plane, in order, read from etcd itself. A watch on the API server would miss some writes
+//! when that server restarts.
 
 use std::{
     os::fd::AsRawFd,
@@ -11,7 +12,7 @@ use berth_tests::Value;
 use prost::Message;
 use tokio::net::UnixStream;
 
-/// What an API server writes by itself, even at rest.
+/// The key prefixes that an API server writes by itself, even when it is idle.
 const OWN_WRITES: [&str; 3] = ["/registry/leases/", "/registry/masterleases/", "/registry/events/"];
 
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub enum Record {
     /// A key below `/registry/` and its object, which is `null` unless it is stored as JSON.
     Put(String, Value),
     Removed(String),
-    /// The store was replaced. What the new one holds follows.
+    /// The data in etcd was replaced by a restore. The records that follow are its new contents.
     Restored,
 }
 
@@ -65,7 +66,7 @@ struct Entry {
     value: Vec<u8>,
 }
 
-/// Follows the store of the control plane in a folder from its first write, for ever.
+/// Watches the etcd of the control plane in this folder from its first revision, and reconnects for ever.
 pub async fn follow(folder: PathBuf, mut record: impl FnMut(Record)) {
     let mut next = 1;
     loop {
@@ -75,7 +76,7 @@ pub async fn follow(folder: PathBuf, mut record: impl FnMut(Record)) {
 }
 
 async fn watch(folder: &Path, next: &mut i64, record: &mut impl FnMut(Record)) -> anyhow::Result<()> {
-    // The folder's own path is too long for a socket's.
+    // The folder's path is too long for a Unix socket's address, so reach it through a file descriptor.
     let folder = std::fs::File::open(folder)?;
     let socket = UnixStream::connect(format!("/proc/self/fd/{}/etcd:2379", folder.as_raw_fd())).await?;
     let (client, connection) = h2::client::handshake(socket).await?;
@@ -110,7 +111,7 @@ async fn watch(folder: &Path, next: &mut i64, record: &mut impl FnMut(Record)) -
     }
 }
 
-/// A gRPC message follows a flag and its length.
+/// Removes the next complete gRPC message from the buffer. Each is preceded by a flag byte and a four-byte length.
 fn take_frame(unread: &mut Vec<u8>) -> Option<Vec<u8>> {
     let end = 5 + u32::from_be_bytes(unread.get(1..5)?.try_into().ok()?) as usize;
     (unread.len() >= end).then(|| unread.drain(..end).skip(5).collect())

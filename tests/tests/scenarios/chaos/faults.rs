@@ -25,7 +25,7 @@ pub enum Fault {
     HangTarget,
     /// Every call of the driver hangs.
     HangDriver,
-    /// The container of a cluster with a node.
+    /// The container of a cluster with a node is killed.
     KillContainer,
     PauseContainer,
     /// One NATS server comes back with an empty disk.
@@ -35,13 +35,13 @@ pub enum Fault {
     RestorePlane,
     DeleteBus,
     RollBackBus,
-    /// A container loses its network. Only a run across containers has this, and no other fault.
+    /// A container loses its network. Only a run across containers has this fault, and such a run has no other.
     Unplug,
 }
 
 use Fault::*;
 
-/// One of each, and then more of those that have many victims to choose from.
+/// Every fault except `Unplug`. A run injects these first, and a longer run adds those in `MORE`.
 pub const EACH: [Fault; 14] = [
     Kill,
     Pause,
@@ -58,6 +58,7 @@ pub const EACH: [Fault; 14] = [
     DeleteBus,
     RollBackBus,
 ];
+/// Further instances of the faults that have many victims to choose from.
 const MORE: [Fault; 12] =
     [Kill, Kill, Kill, Kill, Kill, Pause, Pause, Pause, Pause, SilentLink, HangTarget, KillContainer];
 
@@ -71,7 +72,7 @@ impl Fault {
     }
 }
 
-/// Injects so many faults, the local ones up to three at a time, and ends each.
+/// Injects `count` faults, and ends each of them. Up to three local faults run at the same time.
 pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
     let mut faults: Vec<Fault> = EACH.into_iter().chain(MORE.repeat(3)).cycle().take(count).collect();
     if rig.network.is_some() {
@@ -80,7 +81,7 @@ pub async fn inject(rig: &Rig, log: &Log, mut rng: Rng, count: usize) {
     rng.shuffle(&mut faults);
     while let Some(fault) = faults.pop() {
         let others: Vec<Fault> = faults.extract_if(.., |other| fault.is_local() && other.is_local()).take(2).collect();
-        // A moment of health, in which work gets under way for the next fault to hit.
+        // Pause between rounds, so that work is under way when the next fault hits.
         let caught_up = until("the events are applied", async || rig.bus.queued().await.is_ok_and(|queued| queued < 3));
         let _ = tokio::time::timeout(Duration::from_secs(15), caught_up).await;
         sleep(millis(&mut rng, 1000..4000)).await;
@@ -97,14 +98,14 @@ struct Injection<'a> {
     rig: &'a Rig,
     log: &'a Log,
     rng: Rng,
-    /// Its place in its round. The later ones start a little later.
+    /// The fault's index among those of its round. The higher it is, the later the fault may start.
     position: usize,
 }
 
 impl Injection<'_> {
     async fn run(mut self, fault: Fault) {
         let (rig, log) = (self.rig, self.log);
-        self.hold(0..1 + 1500 * self.position as u64).await;
+        self.sleep_within(0..1 + 1500 * self.position as u64).await;
         let (processes, nodes) = (rig.processes(), &rig.bus.nodes);
         let say = |victim: &str| log.fault(format!("{fault:?} {victim}"));
         let node = &nodes[self.rng.usize(..nodes.len())];
@@ -119,11 +120,11 @@ impl Injection<'_> {
                 let victim = all[self.rng.usize(..all.len())];
                 say(&victim.name);
                 if fault == Kill {
-                    self.without(&[victim], 0..7000, async || ()).await;
+                    self.keep_down(&[victim], 0..7000, async || ()).await;
                 } else {
-                    // Long enough for the others to take its work over.
+                    // Pause it for long enough that the other replicas take its work over.
                     victim.signal(Signal::STOP);
-                    self.hold(7000..14_000).await;
+                    self.sleep_within(7000..14_000).await;
                     victim.signal(Signal::CONT);
                 }
             }
@@ -137,21 +138,22 @@ impl Injection<'_> {
                 };
                 say(name);
                 links.iter().for_each(|link| if fault == CutLink { link.cut() } else { link.fall_silent() });
-                self.hold(2000..12_000).await;
+                self.sleep_within(2000..12_000).await;
                 links.iter().for_each(|link| link.pass());
             }
             Unplug => {
                 let network = rig.network.as_ref().unwrap();
-                // Each place in a round has its own victims: the NATS servers, the workers, and the other services.
-                let place = |member: &str| {
+                // Each position in a round picks from its own group, so that no two pick the same victim. The groups
+                // are the NATS servers, the other services, and the workers.
+                let group = |member: &str| {
                     usize::from(!member.starts_with("nats")) + usize::from(member.starts_with("provider"))
                 };
                 let members: Vec<String> =
-                    network.members().into_iter().filter(|member| place(member) == self.position).collect();
+                    network.members().into_iter().filter(|member| group(member) == self.position).collect();
                 let victim = &members[self.rng.usize(..members.len())];
                 say(victim);
                 network.unplug(victim).await;
-                self.hold(2000..16_000).await;
+                self.sleep_within(2000..16_000).await;
                 network.plug_in(victim).await;
             }
             HangTarget => {
@@ -159,19 +161,19 @@ impl Injection<'_> {
                 say(site);
                 let servers = processes.iter().filter(|process| process.name.starts_with(&format!("{site}-")));
                 servers.clone().for_each(|server| server.signal(Signal::STOP));
-                self.hold(12_000..18_000).await;
+                self.sleep_within(12_000..18_000).await;
                 servers.for_each(|server| server.signal(Signal::CONT));
             }
             HangDriver => {
                 say("");
                 let mark = rig.berth.folder.join("drivers/own.hung");
                 files::write(&mark, "").unwrap();
-                self.hold(8000..18_000).await;
+                self.sleep_within(8000..18_000).await;
                 files::remove(&mark).unwrap();
             }
             KillContainer | PauseContainer => {
                 let Some(clusters) = &rig.nodes else { return };
-                // Between a release and the next request there is none.
+                // Wait for a container, since there is none between a release and the next request.
                 let find = async || clusters.containers().pop().ok_or("there is none");
                 let container = eventually("a cluster with a node exists", find).await;
                 say(&container);
@@ -179,14 +181,14 @@ impl Injection<'_> {
                 let docker = async |verb: &str| drop(Command::new("docker").args([verb, &container]).output().await);
                 docker(if fault == KillContainer { "kill" } else { "pause" }).await;
                 if fault == PauseContainer {
-                    self.hold(12_000..18_000).await;
+                    self.sleep_within(12_000..18_000).await;
                     docker("unpause").await;
                 }
             }
             LoseNode => {
                 say(&node.server.name);
                 rig.bus.await_copies().await;
-                self.without(&[&node.server], 2000..6000, async || node.erase()).await;
+                self.keep_down(&[&node.server], 2000..6000, async || node.erase()).await;
             }
             FillDisk => {
                 let etcd = rig.process("platform-etcd");
@@ -194,7 +196,7 @@ impl Injection<'_> {
                 let Some(disk) = disk else { return skip("filling a disk needs the right to mount") };
                 say(&server.name);
                 disk.fill().await;
-                self.hold(3000..8000).await;
+                self.sleep_within(3000..8000).await;
                 disk.free();
                 // NATS turns JetStream off when its disk is full, until it is restarted.
                 server.kill().await;
@@ -202,7 +204,7 @@ impl Injection<'_> {
             RestartPlane => {
                 say("");
                 let servers = processes.iter().filter(|process| process.name.starts_with("platform-"));
-                self.without(&servers.map(|server| &**server).collect::<Vec<_>>(), 0..3000, async || ()).await;
+                self.keep_down(&servers.map(|server| &**server).collect::<Vec<_>>(), 0..3000, async || ()).await;
             }
             RestorePlane => {
                 say("");
@@ -210,7 +212,7 @@ impl Injection<'_> {
             }
             DeleteBus if self.rng.bool() => {
                 say("stream by stream");
-                self.lose_events().await;
+                self.record_results().await;
                 rig.bus.delete_streams().await;
                 log.push(Seen::BusLost);
             }
@@ -221,35 +223,37 @@ impl Injection<'_> {
                     servers.iter().for_each(|server| server.signal(Signal::STOP));
                     join_all(nodes.iter().map(|node| node.copy("store", "earlier"))).await;
                     servers.iter().for_each(|server| server.signal(Signal::CONT));
-                    self.hold(2000..6000).await;
+                    self.sleep_within(2000..6000).await;
                 }
-                self.lose_events().await;
+                self.record_results().await;
                 let replace = async || match fault {
                     RollBackBus => drop(join_all(nodes.iter().map(|node| node.copy("earlier", "store"))).await),
                     _ => nodes.iter().for_each(|node| node.erase()),
                 };
-                self.without(&servers, 0..2000, replace).await;
+                self.keep_down(&servers, 0..2000, replace).await;
                 log.push(Seen::BusLost);
                 rig.bus.await_whole().await;
             }
         }
     }
 
-    async fn hold(&mut self, range: std::ops::Range<u64>) {
+    async fn sleep_within(&mut self, range: std::ops::Range<u64>) {
         sleep(millis(&mut self.rng, range)).await;
     }
 
-    /// Kills processes, does something, and leaves them to the supervisor after a while.
-    async fn without(&mut self, victims: &[&Process], time: std::ops::Range<u64>, meanwhile: impl AsyncFnOnce()) {
+    /// Kills the victims and runs `meanwhile`. After a random number of milliseconds in `time`, lets the test's
+    /// supervisor restart them.
+    async fn keep_down(&mut self, victims: &[&Process], time: std::ops::Range<u64>, meanwhile: impl AsyncFnOnce()) {
         victims.iter().for_each(|victim| victim.is_held.set(true));
         join_all(victims.iter().map(|victim| victim.kill())).await;
         meanwhile().await;
-        self.hold(time).await;
+        self.sleep_within(time).await;
         victims.iter().for_each(|victim| victim.is_held.set(false));
     }
 
-    /// The results so far are read first, so that the loss excuses only the events that were still waiting.
-    async fn lose_events(&self) {
+    /// Records the events' results before the bus is lost, so that the loss excuses only the events that were still
+    /// queued.
+    async fn record_results(&self) {
         self.log.push(Seen::Results(eventually("the results are read", async || self.rig.bus.results().await).await));
     }
 
@@ -261,9 +265,9 @@ impl Injection<'_> {
             output.status.success().then_some(()).ok_or(String::from_utf8_lossy(&output.stderr).into_owned())
         };
         eventually("the backup is made", async || works("backup plane.backup").await).await;
-        self.hold(1000..4000).await;
-        let is_targets = |name: &str| name.starts_with("a-") || name.starts_with("b-");
-        rig.processes().iter().for_each(|process| process.is_held.set(!is_targets(&process.name)));
+        self.sleep_within(1000..4000).await;
+        let is_target_server = |name: &str| name.starts_with("a-") || name.starts_with("b-");
+        rig.processes().iter().for_each(|process| process.is_held.set(!is_target_server(&process.name)));
         if let Err(error) = works("restore plane.backup --yes").await {
             assert_says(error, "Run `berth up`");
             eventually("Berth is up", async || works("up").await).await;

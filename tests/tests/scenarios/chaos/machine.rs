@@ -28,7 +28,7 @@ impl Process {
         Self { name: name.into(), daemon, arguments, folder: folder.into(), is_held: false.into() }
     }
 
-    /// Those that run with a pid file in this folder. Their names get a prefix.
+    /// The running processes that have a pid file in this folder. `prefix` is put before each one's name.
     pub fn running_in(folder: &Path, prefix: &str) -> Vec<Self> {
         let read = |file: &PathBuf| {
             let name = file.file_name()?.to_str()?.strip_suffix(".pid")?;
@@ -70,18 +70,18 @@ impl Process {
         }
     }
 
-    /// SIGKILL, and waits until it is gone.
+    /// Sends SIGKILL, and waits until the process is gone.
     pub async fn kill(&self) {
         self.signal(Signal::KILL);
         self.daemon.stop(Duration::ZERO).await.unwrap();
     }
 }
 
-/// A file system of its own, in memory.
+/// A small tmpfs, mounted on this folder.
 pub struct Disk(PathBuf);
 
 impl Disk {
-    /// `None` without the right to mount.
+    /// Returns `None` if this process may not mount file systems.
     pub async fn mount(folder: &Path) -> Option<Self> {
         files::private_dir(folder).unwrap();
         let mount =
@@ -102,7 +102,8 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        // Their pid files go with it.
+        // Kill the processes that run here first. Their pid files vanish with the mount, so nothing could stop them
+        // later.
         for pid in processes_in(&self.0).into_iter().filter_map(rustix::process::Pid::from_raw) {
             let _ = rustix::process::kill_process(pid, Signal::KILL);
         }

@@ -1,4 +1,4 @@
-//! A seeded workload under faults, and a checker for its history. `make chaos` runs it for long.
+//! A seeded workload under faults, and a checker for its history. `make chaos` does a long run of it.
 
 mod aftermath;
 mod audit;
@@ -27,7 +27,7 @@ use workload::Workload;
 struct Log {
     started: Instant,
     history: RefCell<Vec<(Duration, Seen)>>,
-    /// The last write to the plane or a target.
+    /// The time and the etcd key of the last write to the plane or a target.
     written: RefCell<(Instant, String)>,
 }
 
@@ -80,7 +80,8 @@ fn setting(name: &str) -> Option<Vec<u64>> {
 #[tokio::test]
 async fn nothing_is_lost_or_doubled_under_faults() {
     let faults = setting("BERTH_CHAOS_FAULTS").map_or(faults::EACH.len(), |faults| faults[0] as usize);
-    // Among other tests a time would say little, so only `make chaos` sets a limit.
+    // The limit on the time to become quiet means little while other tests load the machine, so only `make chaos` sets
+    // a tight one.
     let limit = setting("BERTH_CHAOS_QUIET").map_or(PATIENCE, |seconds| Duration::from_secs(seconds[0]));
     for seed in setting("BERTH_CHAOS_SEEDS").unwrap_or(vec![1]) {
         let rig = Rig::start().await;

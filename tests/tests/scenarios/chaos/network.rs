@@ -5,19 +5,21 @@ use std::{cell::RefCell, net::Ipv4Addr, path::Path};
 use berth_tests::*;
 use tokio::process::Command;
 
-/// The host's programs are mounted into it, so it only has to bring their libraries, and bash for the driver.
+/// The containers' image. The host's programs are mounted in, so it only has to supply their libraries, and bash for
+/// the driver.
 const IMAGE: &str = "debian:trixie-slim";
 
 pub struct Network {
     name: String,
-    /// The host's address on it.
+    /// The host's address on this network.
     pub gateway: Ipv4Addr,
-    /// The containers' names. Each one's address follows from its place.
+    /// The containers' names. Each one's IP address is derived from its index here.
     members: RefCell<Vec<String>>,
 }
 
 impl Network {
-    /// Only a network with a given subnet lets a container keep its address, so Docker is first asked for a free one.
+    /// Only a network with an explicit subnet lets a container keep its address. To find a free subnet, the network is
+    /// first created without one, and then created again with the one that Docker chose.
     pub fn create() -> Self {
         let name = format!("berth-chaos-{}", &berth_host::random_secret()[..10]);
         docker(&["network", "create", &name]);
@@ -45,7 +47,8 @@ impl Network {
         format!("{}-{member}", self.name)
     }
 
-    /// The command that runs `arguments` in a member's container, in place of one that may be left from its last run.
+    /// The command that runs `arguments` in a member's container. It first removes any container left from that
+    /// member's last run.
     pub fn wrap(&self, member: &str, (scratch, folder): (&Path, &Path), arguments: &[String]) -> Vec<String> {
         let script = r#"docker rm --force "$0" >/dev/null 2>&1; exec docker run --rm --name "$0" "$@""#;
         let (name, address) = (self.container(member), self.address(member).to_string());

@@ -37,7 +37,8 @@ impl Nodes {
     pub async fn use_clusters(&self, rig: &Rig, log: &Log, mut rng: Rng) {
         loop {
             let cluster = self.run_pod(rig, log).await;
-            // Faults hit it meanwhile. Its pod has to come back from them, unless a restore has taken the grant away.
+            // Faults hit the cluster meanwhile. Its pod must recover from them, unless a restore has taken the grant
+            // away.
             sleep(Duration::from_secs(rng.u64(60..180))).await;
             while !runs_pod(&cluster).await && is_granted(rig, &cluster).await {
                 sleep(Duration::from_secs(1)).await;
@@ -78,7 +79,7 @@ async fn kubeconfig(rig: &Rig) -> Result<Option<String>, berth_kube::Error> {
     Ok(secrets.iter().find_map(|secret| berth_kube::secret_entries(secret).0.remove("kubeconfig")))
 }
 
-/// False only once the plane says that the user's credential is another, or none.
+/// Whether the user's token is still the current one. If the plane does not answer, it is assumed to be.
 async fn is_granted(rig: &Rig, cluster: &Plane) -> bool {
     let Ok(Ok(current)) = timeout(CALL, kubeconfig(rig)).await else { return true };
     current.is_some_and(|current| Login::parse(current.as_bytes()).unwrap().token == cluster.login.token)

@@ -1,5 +1,5 @@
-//! The installation under test: two replicas of each service, a plane, two real clusters, a driver for many more, and
-//! Docker for clusters with nodes.
+//! The installation under test: two replicas of each service, a plane, two real clusters, a stand-in driver that
+//! simulates many more, and Docker for clusters with nodes.
 
 use std::{cell::RefCell, net::Ipv4Addr, path::PathBuf, rc::Rc, time::Duration};
 
@@ -15,9 +15,10 @@ use super::{
     nodes::Nodes,
 };
 
+/// The names of the two real clusters that are imported.
 pub const SITES: [&str; 2] = ["a", "b"];
-/// Logs what the driver really makes and destroys, and takes long enough to be interrupted. It hangs for as long as
-/// the file `own.hung` exists.
+/// The stand-in driver's hook. It logs what the driver really makes and destroys, and takes long enough to be
+/// interrupted. It hangs for as long as the file `own.hung` exists.
 const HOOK: &str = r#"mkdir -p "$0.made"; sleep 0.3
 while [[ -f $0.hung ]]; do sleep 0.2; done
 case $1 in
@@ -30,7 +31,7 @@ pub struct Rig {
     pub targets: [Target; 2],
     pub driver: StandIn,
     pub bus: Bus,
-    /// Between the watchers and the plane.
+    /// The proxy between the watchers and the plane.
     pub link: Proxy,
     pub disk: Option<Disk>,
     /// Every process except the NATS servers.
@@ -39,7 +40,8 @@ pub struct Rig {
     /// keep such a space as an orphan, and the run would report it as left over.
     pub rewinding: RwLock<()>,
     pub berth: Berth,
-    /// `None` if the tests may not use Docker. It comes last, so that no worker is left to restart what it removes.
+    /// `None` if the tests may not use Docker. It is declared after `berth` and so dropped after it. Otherwise a worker
+    /// could restart the containers that it removes.
     pub nodes: Option<Nodes>,
     /// Set if the NATS servers and the services run in containers.
     pub network: Option<Network>,
@@ -82,7 +84,8 @@ impl Rig {
         ["planes/platform/server", "clusters/a", "clusters/b"].map(|folder| self.berth.folder.join(folder))
     }
 
-    /// After `berth up`: learns how each process was started, and puts the link between the watchers and the plane.
+    /// Call this after `berth up`. It records how each process was started, so that the test can restart it, and routes
+    /// the watchers to the plane through the proxy `link`.
     pub async fn take_over(&self) {
         let places = [self.berth.folder.join("run")].into_iter().chain(self.stores()).zip(["", "", "a-", "b-"]);
         let running = places.flat_map(|(folder, prefix)| Process::running_in(&folder, prefix));

@@ -1,5 +1,5 @@
-//! Kills the worker at each step of saving, forking, sleeping and waking. The steps are told apart by what has appeared
-//! in the state folder, and a seeded delay moves the kill within each.
+//! Kills the worker at each step of saving, forking, sleeping and waking. Each step is recognized by the files that
+//! have appeared in the state folder, and a seeded delay varies the moment of the kill within the step.
 
 use std::{path::Path, time::Duration};
 
@@ -54,7 +54,8 @@ async fn a_killed_worker_loses_and_leaks_no_snapshot_fork_or_sleeper() {
                 .patch(Kind::Cluster, &cluster, json!({"metadata": {"annotations": {"berth.dev/sleep-after": after}}}))
                 .await
         };
-        // Longer than the time between the supervisor's probes, which must not count as calls.
+        // This is longer than the interval between the supervisor's probes. If those counted as calls, the cluster
+        // would never sleep.
         sleep_after("8s").await;
         kill_when("stops the servers", &|| fork_has("asleep")).await;
         assert!(berth.servers(&plane.asleep("fork").await).etcd.pid().is_none());

@@ -1,4 +1,4 @@
-//! Four users who go on through every fault, with requests, grants, spaces and pods.
+//! Four simulated users who keep working through every fault. They make requests, grants, spaces and pods.
 
 use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 
@@ -14,14 +14,14 @@ use super::{
     rig::{Rig, SITES},
 };
 
-/// Few names, so that each is used again while its last object is still going.
+/// The number of request names. It is small, so that a name is reused while its previous object is still being deleted.
 const REQUESTS: usize = 30;
-/// Nothing more is published while so many events wait.
+/// No more events are published while this many are queued.
 const BACKLOG: u64 = 15;
 const GRANTS: usize = 6;
 pub const SPACES: [&str; 4] = ["s0", "s1", "s2", "s3"];
 const PURPOSES: [&str; 5] = ["few", "few", "few", "own", "hosted"];
-/// After this a user gives a call up, whatever became of it.
+/// The timeout of a user's call. The call may or may not have taken effect by then.
 pub const CALL: Duration = Duration::from_secs(5);
 
 pub struct Workload<'a> {
@@ -120,7 +120,8 @@ impl Workload<'_> {
             let (space, admin) = (SPACES[n], &self.rig.targets[n % 2].admin);
             let clear = async {
                 admin.api.delete(&pods.within(space), json!({})).await?;
-                // Kubernetes counts again after a deletion, and would miss a pod that is admitted meanwhile.
+                // Wait for the quota controller. It recounts after a deletion, and would miss a pod that is admitted
+                // meanwhile.
                 let is_counted = |quota: &Value| quota["status"]["used"]["pods"] == "0";
                 while !admin.api.list(&Resource::QUOTAS.within(space)).await?.iter().all(is_counted) {
                     sleep(Duration::from_millis(50)).await;
@@ -129,7 +130,7 @@ impl Workload<'_> {
             };
             let add = async {
                 admin.as_user("ana").create_pod(space, "").await?;
-                // Nobody else makes pods, so all of these were there at once.
+                // Only this loop creates pods, so all that are counted here existed at the same time.
                 let mut count = 0;
                 for target in &self.rig.targets {
                     count += target.admin.api.list(&pods.within("")).await?.len();

@@ -6,7 +6,7 @@ use berth_tests::*;
 
 use super::project::Project;
 
-/// Has an exec driver start on a cluster, and returns that cluster's identity. It never finishes.
+/// Creates a Cluster with an exec driver that never finishes, and returns the Cluster's identity.
 async fn start_exec_cluster(berth: &Berth, plane: &Plane) -> String {
     let driver = berth.folder.join("drivers/slow");
     std::fs::write(&driver, "#!/bin/sh\necho at work >&2\nexit 75\n").unwrap();
@@ -31,7 +31,8 @@ async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volum
     assert_eq!(config["spec"]["purposeMappings"]["dev"]["template"]["spec"]["profile"], "docker-node");
     plane.purposes(json!({"dev": leftovers.purpose()})).await;
 
-    // While no worker can reach it, the cluster cannot become ready, however late the kill comes.
+    // Disconnect the workers from the clusters' network. The cluster then cannot become ready before its worker is
+    // killed, however late that happens.
     let workers = project.run("ps --quiet provider").await;
     project.network("disconnect", "clusters", &workers).await;
     succeeds(berth.command("publish -f").arg(root().join("examples/quickstart.yaml"))).await;
@@ -83,7 +84,7 @@ async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volum
     let container = format!("berth-{}", annotation(&stray, "berth.dev/identity"));
     project.add_and_remove_external_plane(&berth.request("second --purpose dev").await, &container).await;
 
-    // The clusters' data goes through a backup too, although the plane's container cannot reach Docker.
+    // The clusters' data can be backed up and restored too, although the plane's container cannot reach Docker.
     berth.ok("backup saved --clusters").await;
     first.apply(core("ConfigMap", "too-late")).await;
     berth.ok("restore saved --yes --replace-clusters").await;
@@ -98,7 +99,7 @@ async fn compose_serves_teams_and_planes_survives_a_killed_worker_and_lost_volum
     assert_eq!((leftovers.containers().len(), leftovers.volumes().len()), (1, 1));
     assert_says(fails(&mut project.command("run --rm purge").into()).await, "its 1 clusters. Add --yes");
 
-    // A copy of the files leads to the same port, and must not lead a purge to the project.
+    // A copied kubeconfig points at the same API server, but a purge of the copy's folder must not remove the project.
     let copy = berth.file("copy/kubeconfig", berth.read("kubeconfig"));
     assert_says(fails(berth.command("down --purge --dir").arg(copy.parent().unwrap())).await, "nothing was removed");
     berth.ok("down").await;

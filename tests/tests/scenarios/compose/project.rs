@@ -16,9 +16,10 @@ pub struct Project {
 }
 
 impl Project {
-    /// Nothing runs yet.
+    /// Chooses the project's name and ports, and starts nothing.
     pub fn new() -> Self {
-        // Below the range that Berth chooses from, since the docker driver cannot see which of those are reserved.
+        // Use ports below the range that Berth chooses from, because the docker driver cannot see which ports in that
+        // range are reserved.
         static NEXT_PORT: AtomicU16 = AtomicU16::new(12_000);
         let mut candidates = std::iter::repeat_with(|| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
         let is_free = |port: &u16| berth_host::check_free([127, 0, 0, 1].into(), *port).is_ok();
@@ -62,7 +63,7 @@ impl Project {
         kinds.iter().flat_map(|[kind, all]| docker(&[kind, all, "--quiet", &filter])).collect()
     }
 
-    /// Fails unless these files, and the folders that hold them, are for BERTH_DIR's owner alone.
+    /// Fails unless these files, and the folders that hold them, belong to BERTH_DIR's owner and are closed to others.
     pub fn assert_exported(&self, files: &[&str]) {
         let folder = &self.berth.folder;
         for path in files.iter().flat_map(|file| std::path::Path::new(file).ancestors()) {

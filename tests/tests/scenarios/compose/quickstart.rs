@@ -4,8 +4,8 @@ use berth_tests::*;
 
 use super::project::Project;
 
-/// The makers' kube-apiserver has a file capability, and BuildKit copies it. If either were not so here, a Dockerfile
-/// that fails for every user would pass.
+/// Checks that the upstream kube-apiserver has a file capability, and that BuildKit copies it. If either were not so on
+/// this machine, a Dockerfile that fails for every user would pass the test.
 async fn assert_the_build_is_as_users_have_it() {
     let dockerfile = std::fs::read_to_string(root().join("deploy/Dockerfile")).unwrap();
     let original = dockerfile.lines().find(|line| line.ends_with(" AS apiserver")).unwrap();
@@ -34,13 +34,14 @@ async fn one_published_event_gives_a_cluster_where_an_application_answers() {
     succeeds(&mut publish.into()).await;
     plane.granted("quickstart").await;
     let cluster = Plane::of(&project.run("exec -T plane berth request quickstart --purpose dev").await).await;
-    // The node cannot pull it where the tests run.
+    // Load the image by hand, because the node cannot reach a registry where the tests run.
     berth.ok(&format!("load quickstart {BUSYBOX}")).await;
     cluster.deploy_hello().await;
     assert_says(cluster.exec_until_ok("deploy/hello", "wget -T 3 -qO- http://hello").await, "Hello from hello-");
     await_page(&plane.published("quickstart", "http").await, "Hello from hello-").await;
 
-    // The node shares a network with the worker. Its pods reach neither that nor the bus.
+    // The node shares a network with the worker and can reach it. The node's pods can reach neither the worker nor the
+    // bus.
     let identity = plane.identity("quickstart").await;
     let address = async |service: &str, network: &str| {
         let format =

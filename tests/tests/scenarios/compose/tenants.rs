@@ -26,7 +26,8 @@ impl Project {
         }
     }
 
-    /// Adds the teams `shop` and `lab`, the latter's plane and the group `edge`, from the host and with Docker alone.
+    /// Adds the teams `shop` and `lab`, the plane `labs` and the provider group `edge`. `lab` is added through
+    /// `docker compose exec`, and the rest with `berth` on the host.
     pub async fn add_tenants(&self) {
         let berth = &self.berth;
         assert_says(berth.ok("user add shop").await, berth.folder.join("users/shop/bus.json").to_str().unwrap());
@@ -45,7 +46,7 @@ impl Project {
         assert!(connects(&berth.read(context)).await);
     }
 
-    /// Serves one of the project's clusters as a plane that Berth does not run, and stops doing so.
+    /// Adds one of the project's clusters as an external plane, checks that it is served, and removes it again.
     pub async fn add_and_remove_external_plane(&self, cluster: &Plane, container: &str) {
         self.network("connect", "default", container).await;
         let server = format!("https://{container}:6443");
@@ -77,7 +78,7 @@ impl Project {
     }
 }
 
-/// Whether the bus takes this context.
+/// Whether the bus accepts a connection with this context, which is the contents of a `bus.json`.
 async fn connects(context: &str) -> bool {
     berth_bus::Bus::connect(&serde_json::from_str(context).unwrap()).await.is_ok()
 }

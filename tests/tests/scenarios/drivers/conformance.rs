@@ -14,7 +14,7 @@ async fn conforms(berth: &Berth, plane: &Plane, profile: &str, real: impl AsyncF
     assert!(text(&cluster["metadata"]["labels"]["clusters.openmcp.cloud/k8sversion"]).starts_with("1."));
     first.apply(core("ConfigMap", "data")).await;
 
-    // The next worker knows nothing, and a changed spec makes it run the driver again.
+    // The next worker starts with no state in memory, and the changed spec makes it run the driver again.
     berth.kill("provider-1").await;
     plane.patch(Kind::Cluster, &name, json!({"spec": {"purposes": [profile, "more"]}})).await;
     berth.ok("up").await;
@@ -106,7 +106,8 @@ async fn the_manifest_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
             .await
             .unwrap()
     };
-    // The management cluster's controller answers once Berth has said that it waits.
+    // Stands in for the management cluster's controller. It creates the kubeconfig Secret only once Berth reports that
+    // it is waiting for it.
     let controller = async {
         plane
             .wait_all(Kind::Cluster, |all| {
@@ -132,14 +133,14 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let (leftovers, berth, plane) = with_docker_driver(image).await;
     conforms(&berth, &plane, "docker", async || leftovers.containers().len().max(leftovers.volumes().len())).await;
 
-    // Its owner is told when its volume is deleted under the running installation, and a backup brings the data back.
+    // If a cluster's volume is deleted while Berth runs, its request reports that, and a restore brings the data back.
     let first = berth.request("b --purpose docker").await;
     first.apply(core("ConfigMap", "data")).await;
     berth.ok("backup saved --clusters").await;
     assert!(first.has_config_map("data").await);
 
-    // A restore that is killed before it has replaced anything leaves the newer data to the next one. This lock stops
-    // it there.
+    // If a restore is killed before it has replaced anything, the next restore keeps the cluster's newer data. Locking
+    // the folder `run` blocks the first restore at that point, once it has paused the cluster.
     first.apply(core("ConfigMap", "later")).await;
     let lock = std::fs::File::open(berth.folder.join("run")).unwrap();
     lock.lock().unwrap();

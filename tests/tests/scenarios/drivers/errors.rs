@@ -64,7 +64,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
 
     let _good = StandIn::install(&berth, &plane, "good").await;
     berth.request("good --purpose good").await;
-    // Delays double from a second to a minute, so a slower machine gets more calls.
+    // The back-off doubles from a second to a minute, so the number of calls allowed grows with the time taken.
     let (calls, took) = (drivers[0].calls("ensure"), started.elapsed());
     assert!(calls as u64 <= 8 + took.as_secs() / 30, "the retries are not bounded: {calls} in {took:?}");
     drivers[0].hook("");

@@ -1,4 +1,5 @@
-//! The logic of the kind and k3d drivers, against scripted tools. This does not show that the real ones agree.
+//! The logic of the kind and k3d drivers, against scripts that imitate those tools. This does not show that the real
+//! tools behave like the scripts.
 
 use std::{fs, os::unix::fs::symlink};
 

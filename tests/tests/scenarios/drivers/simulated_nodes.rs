@@ -78,7 +78,8 @@ async fn a_chart_installs_on_simulated_nodes_and_whoever_gets_them_is_told_that_
     install_chart(&user).await;
     the_api_server_dials_no_node_or_service(&user).await;
 
-    // The profile no longer counts, and the worker restarts what dies.
+    // A later change to the profile does not affect this cluster, and the worker restarts any of its processes that
+    // dies.
     set_parameters(&plane, json!({"nodes": 1})).await;
     let servers = berth.servers(&cluster);
     for daemon in [&servers.simulator, &servers.scheduler] {
@@ -132,7 +133,8 @@ fn assert_distinct_addresses(pods: &[Value]) {
     assert!(all.len() >= 8 && all.len() == BTreeSet::from_iter(&all).len(), "{all:?}");
 }
 
-/// The node and the Service both lead to the test's own listener, so a call that got through would show there.
+/// The Node's address and the Service both point at the test's own listener, so any connection that the API server made
+/// would show there.
 async fn the_api_server_dials_no_node_or_service(user: &User) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = listener.local_addr().unwrap().port();

@@ -1,4 +1,4 @@
-//! Processes die, and the work is done once all the same.
+//! Processes are killed, and each piece of work is still done exactly once.
 
 use berth_tests::*;
 
@@ -32,7 +32,7 @@ async fn killing_any_service_in_mid_request_or_mid_release_leaves_one_cluster_or
             "{service}"
         );
 
-        // Frozen first, so that the release cannot be over before the kill.
+        // Suspend the service first, so that the release cannot finish before the kill.
         signal(berth.pid(service).await, Signal::STOP);
         plane.delete(Kind::AccessRequest, "a").await;
         plane.delete(Kind::ClusterRequest, "a").await;

@@ -9,7 +9,7 @@ fn has_reason(cluster: &Value, reason: &str) -> bool {
     readiness(cluster)["reason"] == reason
 }
 
-/// The worker has one slot, so one hung operation of each kind would be enough to stop all others.
+/// The worker runs with a concurrency of one, so a single hung operation of each kind could block all others.
 #[tokio::test]
 async fn hung_repairs_teardowns_and_creations_hold_up_no_new_cluster() {
     let (berth, plane) = Berth::up("--concurrency 1").await;
@@ -17,7 +17,8 @@ async fn hung_repairs_teardowns_and_creations_hold_up_no_new_cluster() {
         plane.apply(object(Kind::Cluster, name, json!({"profile": profile, "tenancy": "Exclusive"}))).await;
     };
     let (old, new) = (StandIn::install(&berth, &plane, "old").await, StandIn::install(&berth, &plane, "new").await);
-    // Neither times out within the test. The first driver also keeps its slots, and the second gives them up.
+    // Neither driver times out within the test. An operation gives up its slot after a fraction of its timeout, so
+    // those of `old` keep their slots throughout, and those of `new` soon give them up.
     for (name, timeout) in [("old", "10h"), ("new", "4m")] {
         plane.patch(Kind::ProviderConfig, name, json!({"spec": {"timeout": timeout}})).await;
         plane.phase(Kind::ProviderConfig, name, "Ready").await;

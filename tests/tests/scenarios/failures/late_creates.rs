@@ -1,6 +1,6 @@
 //! A hung cluster may carry out a create after the worker has looked for the object in order to delete it.
 //!
-//! Admission holds the worker's call back here, and the test makes the late one.
+//! To simulate that, admission control rejects the worker's create, and the test itself creates the object later.
 
 use berth_tests::*;
 
@@ -33,9 +33,10 @@ async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
     until("the policy is in force", async || target.api.create(&dry_run, &trial).await.is_err()).await;
 
     plane.apply_all([request("brief", "lent"), access("brief", "brief", "view")]).await;
-    let is_namespaces = |access: &Value| access["spec"]["token"].is_null() && message(access).contains("held back");
-    let accesses = plane.wait_all(Kind::Access, |all| all.iter().any(is_namespaces)).await;
-    let access = accesses.iter().find(|access| is_namespaces(access)).unwrap();
+    let is_namespace_access =
+        |access: &Value| access["spec"]["token"].is_null() && message(access).contains("held back");
+    let accesses = plane.wait_all(Kind::Access, |all| all.iter().any(is_namespace_access)).await;
+    let access = accesses.iter().find(|access| is_namespace_access(access)).unwrap();
     let name = text(&access["spec"]["homeNamespace"]);
 
     plane.delete(Kind::ClusterRequest, "brief").await;
@@ -44,7 +45,8 @@ async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
         plane.get(Kind::Access, &key).await.is_none_or(|access| !access["metadata"]["deletionTimestamp"].is_null())
     })
     .await;
-    // There is no sign that the worker has looked. If it has not, the test passes without showing anything.
+    // Give the worker time to look for the namespace. That cannot be observed, and if it has not looked by then, the
+    // test passes without proving anything.
     tokio::time::sleep(std::time::Duration::from_millis(500)).await;
     let mut late = core("Namespace", name);
     late["metadata"]["labels"] = json!({"late": "true", "berth.dev/access-uid": access["metadata"]["uid"]});
@@ -53,7 +55,8 @@ async fn a_tenants_namespace(plane: &Plane, target: &Plane) {
     assert_eq!(target.find(Resource::NAMESPACES, "", name).await, None);
 }
 
-/// A Bundle stands for all that is delivered, such as a space's namespace. One is deleted, and another is edited.
+/// Bundles stand in for everything that is delivered, such as a space's namespace. One Bundle is deleted, and another
+/// is edited.
 async fn delivered_objects(plane: &Plane, target: &Plane) {
     Webhook::install(target, |_| Some(json!({"code": 504, "message": "held back"}))).await;
     let create_late = async |name: &str, edit: Option<Value>| {
@@ -70,7 +73,7 @@ async fn delivered_objects(plane: &Plane, target: &Plane) {
             Some(patch) => drop(plane.patch(Kind::Bundle, name, patch).await),
             None => plane.delete(Kind::Bundle, name).await,
         }
-        // The worker looks for both objects at once.
+        // The worker looks for both objects at once. So when this one is gone, it has looked for the late one too.
         target.lacks(Resource::CONFIG_MAPS, "default", &prompt).await;
         target.apply(late).await;
         target.lacks(Resource::CONFIG_MAPS, "default", &format!("{name}-late")).await;

@@ -1,4 +1,4 @@
-//! Workers and standbys scale and fail alone.
+//! Workers and standby replicas can be scaled, and can fail, independently of each other.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ async fn clusters_follow_the_workers_without_being_made_again() {
         berth.metric("provider-1", "provider_backlog").await == 4 && driver.made() == 2
     })
     .await;
-    // Two of those that wait are claimed already, and still go to the new workers.
+    // The first worker has already claimed two of the waiting Clusters. They must move to the new workers all the same.
     berth.ok("scale provider=3").await;
     until("every cluster has a slot", async || driver.made() == 6).await;
     driver.open_gate();
@@ -83,7 +83,7 @@ async fn replicas_share_the_planes_and_each_can_do_without_the_other() {
         edge.phase(Kind::AccessRequest, name, "Granted").await;
     };
     let (services, mut granted) = (["scheduler", "access-granter"], 0);
-    // The leaders keep the plane until a heartbeat has told them that the others are ready.
+    // Each leader keeps serving the tenant plane until a heartbeat tells it that the other replica is ready.
     let standbys = eventually("the replicas that do not lead write too", async || {
         granted += 1;
         grant(&format!("r{granted}")).await;
@@ -112,7 +112,7 @@ async fn a_worker_with_its_own_credentials_leaves_none_in_the_plane() {
     let edge = berth.plane("edge").await;
     berth.file("edge.kubeconfig", edge.kubeconfig());
     let context = berth.ok("group add edge").await;
-    // It has a state folder of its own, as on another host, and dials out with the context alone.
+    // This worker has a state folder of its own, as it would on another host, and connects with only the bus context.
     berth.file("edge.json", std::fs::read(context.trim()).unwrap());
     let _worker = berth.spawn("provider --dir elsewhere --group edge --bus edge.json --own-kubeconfig edge.kubeconfig");
     succeeds(berth.command("publish -f").arg(root().join("examples/providers/own-credentials.yaml"))).await;

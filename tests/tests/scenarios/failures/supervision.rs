@@ -1,4 +1,4 @@
-//! What `berth up` mends with no command, and what it leaves alone.
+//! What the supervisor that `berth up` starts repairs by itself, and what it leaves alone.
 
 use std::{
     collections::BTreeMap,
@@ -20,7 +20,7 @@ async fn await_replaced(berth: &Berth, before: &BTreeMap<String, i32>, names: &[
     .await;
 }
 
-/// Returns once the supervisor has made a whole round since the call.
+/// Waits for a whole pass of the supervisor, by killing a service and waiting for its restart.
 async fn await_round(berth: &Berth) {
     let before = berth.pids().await;
     signal(before["tenancy"], Signal::KILL);
@@ -33,8 +33,8 @@ fn processes_of(berth: &Berth) -> Vec<PathBuf> {
     files::entries(Path::new("/proc")).iter().filter_map(log).filter(|log| log.starts_with(&berth.folder)).collect()
 }
 
-/// Gets a token for the cluster of the request `a`, does something, deletes the token's request as soon as the plane
-/// takes that, and waits until the token stops.
+/// Gets a token for the cluster of the request `a`, and injects `fault`. Then deletes the token's AccessRequest as soon
+/// as the plane accepts that, and waits until the token is refused.
 async fn assert_revoked_after(plane: &Plane, name: &str, fault: impl FnOnce()) {
     eventually("the plane answers", async || plane.try_apply(access(name, "a", "view")).await).await;
     let holder = plane.granted(name).await;
@@ -50,8 +50,9 @@ async fn a_dead_or_hung_process_does_not_leave_access_open() {
     let (berth, plane) = Berth::supervised("").await;
     let servers = berth.servers(&plane.phase(Kind::Cluster, &plane.place(request("a", "dev")).await, "Ready").await);
     let mut names: Vec<String> = berth.pids().await.into_keys().collect();
-    // A controller manager exits by itself if its plane is away while it starts, so it comes after that. The supervisor
-    // comes last, so that the one that hangs below has no children: the kernel would wake those when it is killed.
+    // A controller manager exits by itself if its plane is down while it starts, so it is killed after the plane's
+    // other servers. The supervisor is killed last, so that its replacement, which is suspended below, has no children.
+    // The kernel would wake suspended children when their supervisor is killed.
     names.sort_by_key(|name| (name == "supervisor", name.ends_with("controller-manager")));
     for name in &names {
         let mut before = berth.pids().await;
@@ -63,7 +64,7 @@ async fn a_dead_or_hung_process_does_not_leave_access_open() {
     let api_server = servers.api_server.pid().unwrap();
     assert_revoked_after(&plane, "cluster", || signal(api_server, Signal::KILL)).await;
 
-    // The supervisor hangs too, so its guard has to act first.
+    // The supervisor hangs too, so its guard process must replace it before the others can be restarted.
     let hung = ["supervisor", "nats", "platform-etcd", "platform-controller-manager", "provider-1"];
     let (before, cluster_etcd) = (berth.pids().await, servers.etcd.pid().unwrap());
     let pids = hung.iter().map(|name| before[*name]).chain([cluster_etcd]);
@@ -157,7 +158,7 @@ async fn everything_comes_back_after_a_full_disk() {
     };
     let large = |name: &str| annotated(request(name, "unknown"), "example.com/filler", &"x".repeat(200_000));
     fill().await;
-    // A stream freezes at its first failed write, and etcd exits at its own.
+    // A NATS stream stops working at its first failed write, and etcd exits at its first.
     admin.publish("berth.apply.platform.admin", large("refused").to_string().into()).await.unwrap();
     admin.flush().await.unwrap();
     let (mut count, etcd) =

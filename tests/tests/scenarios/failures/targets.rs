@@ -23,7 +23,8 @@ async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other
     assert_eq!(plane.place(request("free", "lent")).await, "clusters/b-healthy");
     berth.ok("uncordon clusters/a-silent").await;
 
-    // The worker is paused while the backlog builds, so it meets all of it at once, still believing in the cluster.
+    // The worker is paused while the backlog builds, so it gets all of it at once, and still considers the cluster
+    // healthy.
     let worker = berth.pid("provider-1").await;
     signal(worker, Signal::STOP);
     proxy.fall_silent();
@@ -61,7 +62,7 @@ async fn a_replaced_credential_is_picked_up_without_a_restart() {
             json!({"kind": "ServiceAccount", "namespace": "default", "name": name}),
         );
         target.apply(json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": [subject]})).await;
-        // This token does not expire. For one that does, `berth import` would make an account of its own.
+        // This token does not expire. Given one that does, `berth import` would create its own service account instead.
         let mut secret = annotated(core("Secret", name), "kubernetes.io/service-account.name", name);
         secret["type"] = "kubernetes.io/service-account-token".into();
         target.apply(secret).await;

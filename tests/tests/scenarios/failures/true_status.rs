@@ -1,4 +1,4 @@
-//! Statuses that stay true when the workers go, or come back under another address.
+//! Statuses stay accurate when all workers stop, or come back under another address.
 
 use berth_tests::*;
 
@@ -66,7 +66,8 @@ async fn clusters_and_their_grants_follow_a_new_advertised_name() {
     let login = Login { server: before.login.server.clone(), server_name: Some("berth.test".into()), ..login };
     assert!(Plane::of(&login.to_yaml("cluster", "user")).await.has_config_map("kept").await);
 
-    // The cluster's URL stays the same this time, and `berth up` must still wait until it has moved.
+    // The cluster's URL stays the same this time, and `berth up` must still wait until the cluster listens on the new
+    // address.
     berth.ok("up --listen 127.0.0.2 --advertise berth.test").await;
     let login = Login { server: login.server.replace("127.0.0.1", "127.0.0.2"), ..login };
     assert!(Plane::of(&login.to_yaml("cluster", "user")).await.has_config_map("kept").await);

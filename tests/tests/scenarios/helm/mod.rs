@@ -52,7 +52,8 @@ async fn the_chart_is_accepted_and_a_request_is_served_under_its_rbac() {
         assert_eq!(own.may_list(Kind::Cluster.into(), "").await, role == "watcher-platform", "{role}");
         assert!(!own.may_list(Resource::SECRETS, "").await, "{role}");
 
-        // The state folder has the role's bus context, and this bus has one server.
+        // Drop the flags that apply only in a pod. Here the state folder has the role's bus context, and the bus has
+        // one server.
         let is_portable = |argument: &&str| {
             !["--bus=", "--health=", "--stream-replicas=", "--credentials=", "--listen="]
                 .iter()

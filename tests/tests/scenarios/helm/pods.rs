@@ -1,4 +1,5 @@
-//! The chart as pods, installed as its page says. One cluster with a node is the runtime, the plane and the target.
+//! The chart as real pods, installed as its documentation says. One cluster with a node runs the pods, and is also the
+//! plane and the target.
 
 use std::{cell::Cell, collections::BTreeSet};
 
@@ -25,7 +26,7 @@ async fn the_charts_pods_serve_without_one_nats_pod_and_through_an_upgrade() {
     release.cluster.apply(account("team", &["ana"], json!({}))).await;
     eventually("views makes a space", async || release.cluster.create_space("own", "team", "").await).await;
 
-    // The node is cordoned, so that the server stays away until the request is granted.
+    // The node is cordoned, so that the deleted NATS pod cannot be scheduled again until the request is granted.
     let lost = release.state_leader().await;
     let node = succeeds(&mut release.tool("kubectl", "get nodes -o name")).await;
     succeeds(&mut release.tool("kubectl", &format!("cordon {node}"))).await;
@@ -120,7 +121,7 @@ impl Release {
         succeeds(command.arg(root().join("deploy/helm/berth"))).await;
     }
 
-    /// Gets a namespace through the pods, and uses it.
+    /// Requests a namespace on the Shared cluster from the chart's services, and checks the token's rights.
     async fn request(&self, name: &str) -> Plane {
         let granted =
             self.berth.request(&format!("{name} --purpose shared --kubeconfig admin.kubeconfig --timeout 3m")).await;
@@ -133,7 +134,7 @@ impl Release {
         self.cluster.all(pods(), "berth").await.iter().map(|pod| text(&pod["metadata"]["uid"]).into()).collect()
     }
 
-    /// Waits until the state stream has three current copies, and returns the pod that leads it.
+    /// Waits until the state stream has three current replicas, and returns the name of its leader's pod.
     async fn state_leader(&self) -> String {
         eventually("the state stream has three current copies", async || {
             let mut seen = Vec::new();

@@ -14,13 +14,13 @@ pub struct Browser {
     output: BufReader<ChildStdout>,
     session: Option<Value>,
     calls: u64,
-    /// Exceptions, and errors in the console such as violations of the page's policy.
+    /// Exceptions, and errors in the console such as violations of the page's Content Security Policy.
     pub errors: Vec<Value>,
     /// The URL of each request.
     pub requests: Vec<String>,
 }
 
-/// It can resolve no name, and so reaches only what is given as 127.0.0.1.
+/// Chromium's flags. With these it resolves no host name, and so reaches only URLs with the address 127.0.0.1.
 const FLAGS: [&str; 9] = [
     "--headless",
     "--remote-debugging-pipe",
@@ -96,7 +96,7 @@ impl Browser {
         .await;
     }
 
-    /// With the mouse, in the middle of the element.
+    /// Clicks the middle of an element with the mouse.
     pub async fn click(&mut self, selector: &str) {
         let middle = format!(
             "(it => {{ it.scrollIntoView({{block: 'center'}}); const box = it.getBoundingClientRect(); \
@@ -104,8 +104,8 @@ impl Browser {
         );
         let at = self.evaluate(&middle).await;
         assert!(at.is_array(), "there is no {selector}");
-        for sort in ["mousePressed", "mouseReleased"] {
-            let event = json!({"type": sort, "x": at[0], "y": at[1], "button": "left", "clickCount": 1});
+        for event_type in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": event_type, "x": at[0], "y": at[1], "button": "left", "clickCount": 1});
             self.call("Input.dispatchMouseEvent", event).await;
         }
     }
@@ -117,8 +117,8 @@ impl Browser {
             "ArrowDown" => (40, ""),
             _ => (0, key),
         };
-        for sort in ["keyDown", "keyUp"] {
-            let event = json!({"type": sort, "key": key, "windowsVirtualKeyCode": code, "text": typed});
+        for event_type in ["keyDown", "keyUp"] {
+            let event = json!({"type": event_type, "key": key, "windowsVirtualKeyCode": code, "text": typed});
             self.call("Input.dispatchKeyEvent", event).await;
         }
     }

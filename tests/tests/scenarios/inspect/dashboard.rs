@@ -14,7 +14,7 @@ const MARKUP: &str = "<img src=x onerror=window.ran=1><b id=injected>";
 const BACKGROUND: &str = "getComputedStyle(document.body).backgroundColor";
 const MANY: usize = 10_000;
 
-/// The whole answer to one request.
+/// Sends one GET request with this Host header, and returns the whole response.
 async fn http(address: &str, host: &str, path: &str) -> String {
     let (mut stream, mut answer) = (TcpStream::connect(address).await.unwrap(), String::new());
     stream
@@ -63,10 +63,10 @@ async fn the_page_follows_the_fleet_and_keeps_text_as_text() {
     ] {
         browser.shows(card, words).await;
     }
-    looks(&mut browser).await;
+    themes(&mut browser).await;
     keyboard(&mut browser).await;
 
-    // A live update, with markup in a purpose's name, in a driver's message and in the dialog.
+    // The page updates live. HTML in a purpose's name, in a driver's message and in the dialog must be shown as text.
     gpu.hook(&format!(r#"[[ $1 == delete ]] || {{ echo "{MARKUP}" >&2; exit 1; }}"#));
     plane.purposes(json!({MARKUP: purpose("gpu", "Exclusive", json!({}))})).await;
     plane.apply(request("marked", MARKUP)).await;
@@ -132,7 +132,7 @@ async fn use_quota(berth: &Berth, plane: &Plane) {
     }
 }
 
-async fn looks(browser: &mut Browser) {
+async fn themes(browser: &mut Browser) {
     let light = browser.evaluate(BACKGROUND).await;
     browser.screenshot("light").await;
     browser
@@ -159,7 +159,7 @@ async fn keyboard(browser: &mut Browser) {
         .until("!document.querySelector('dialog').open && document.activeElement.dataset.object.includes('training')")
         .await;
     browser.press("/").await;
-    // The dialog's own event may come this late.
+    // The dialog's `close` event may arrive this late, and must not take the focus from the filter.
     browser.evaluate("document.querySelector('dialog').dispatchEvent(new Event('close'))").await;
     assert_eq!(browser.evaluate("document.activeElement.id").await, "filter");
     browser.press("Escape").await;

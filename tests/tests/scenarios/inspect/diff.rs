@@ -9,7 +9,7 @@ use super::{items, json_of};
 /// The platform plane's objects, by kind and name, read from its API server.
 type Snapshot = BTreeMap<(Kind, String), Value>;
 
-/// `verb kind name on cluster`, sorted.
+/// One line for each effect, of the form `verb kind name on cluster`, sorted.
 type Outcome = Vec<String>;
 
 async fn snapshot(plane: &Plane) -> Snapshot {
@@ -27,30 +27,32 @@ fn is_ready(object: &Value) -> bool {
     object["status"].get("conditions").is_none_or(|_| readiness(object)["status"] == "True")
 }
 
-/// What has happened, worked out from the plane alone. `own` are the file's objects.
+/// The effects of publishing, worked out from the plane's objects before and after it. `own` has the kind and name of
+/// each object in the published file.
 fn observed(before: &Snapshot, after: &Snapshot, own: &[(String, String)]) -> Outcome {
     let mut outcome = Vec::new();
     for key @ (kind, name) in before.keys().chain(after.keys().filter(|key| !before.contains_key(key))) {
         let (old, new) = (before.get(key), after.get(key));
         let last = new.or(old).unwrap();
         let (spec, name) = (&last["spec"], name.rsplit('/').next().unwrap());
-        let beside = |cluster: &str| format!("{}/{cluster}", text(&last["metadata"]["namespace"]));
+        let qualified = |cluster: &str| format!("{}/{cluster}", text(&last["metadata"]["namespace"]));
         let mut add = |verb: &str, kind: &str, name: &str, cluster: &str| {
             {
-                // A mandatory instance's name covers its new space's uid.
-                let is_by_chance = kind == "TemplateInstance" && old.is_none();
-                let name = if is_by_chance { format!("{}*", &name[..name.len() - 8]) } else { name.into() };
+                // A mandatory instance's name ends in a hash that depends on its new space's uid, which no preview can
+                // know.
+                let has_random_name = kind == "TemplateInstance" && old.is_none();
+                let name = if has_random_name { format!("{}*", &name[..name.len() - 8]) } else { name.into() };
                 outcome.push(format!("{verb} {kind} {name} on {cluster}"))
             }
         };
         let became =
             |phase: &str| [old, new].map(|it| it.is_some_and(|it| it["status"]["phase"] == phase)) == [false, true];
-        let life = |end| if old.is_none() { Some("created") } else { new.is_none().then_some(end) };
+        let lifecycle_verb = |end| if old.is_none() { Some("created") } else { new.is_none().then_some(end) };
         match kind {
             Kind::Cluster => {
                 let pool = annotation(last, "berth.dev/pool");
                 let name = if old.is_none() && !pool.is_empty() { format!("{pool}-*") } else { name.into() };
-                life("destroyed").into_iter().for_each(|verb| add(verb, "Cluster", &name, &beside(&name)));
+                lifecycle_verb("destroyed").into_iter().for_each(|verb| add(verb, "Cluster", &name, &qualified(&name)));
             }
             Kind::ClusterRequest if became("Granted") || new.is_none() => {
                 add(
@@ -65,30 +67,30 @@ fn observed(before: &Snapshot, after: &Snapshot, own: &[(String, String)]) -> Ou
                 add(&verb, "AccessRequest", name, &name_of(&spec["clusterRef"]));
             }
             Kind::Access if spec["token"].is_null() => {
-                let home = if old.is_none() {
+                let namespace = if old.is_none() {
                     format!("{}-*", text(&spec["request"]["name"]))
                 } else {
                     text(&spec["homeNamespace"]).into()
                 };
-                life("destroyed")
+                lifecycle_verb("destroyed")
                     .into_iter()
-                    .for_each(|verb| add(verb, "Namespace", &home, &beside(text(&spec["cluster"]))));
+                    .for_each(|verb| add(verb, "Namespace", &namespace, &qualified(text(&spec["cluster"]))));
             }
             Kind::Access if new.is_none() => {
-                add("revoked", "AccessRequest", text(&spec["request"]["name"]), &beside(text(&spec["cluster"])))
+                add("revoked", "AccessRequest", text(&spec["request"]["name"]), &qualified(text(&spec["cluster"])))
             }
             Kind::Delivery if new.is_none() || old.is_none_or(|old| old["spec"]["revision"] != spec["revision"]) => {
                 let (source, verb) = (&spec["source"], if new.is_none() { "withdrawn" } else { "delivered" });
-                let key = (Kind::Cluster, beside(text(&spec["cluster"])));
+                let key = (Kind::Cluster, qualified(text(&spec["cluster"])));
                 let pool = after
                     .get(&key)
                     .filter(|_| !before.contains_key(&key))
                     .map_or("", |it| annotation(it, "berth.dev/pool"));
-                let cluster = if pool.is_empty() { key.1 } else { beside(&format!("{pool}-*")) };
+                let cluster = if pool.is_empty() { key.1 } else { qualified(&format!("{pool}-*")) };
                 add(verb, &text(&source["kind"]).replace("Namespace", "Space"), text(&source["name"]), &cluster);
             }
             Kind::Namespace => {
-                life("destroyed")
+                lifecycle_verb("destroyed")
                     .into_iter()
                     .for_each(|verb| add(verb, "Space", name, annotation(last, "berth.dev/cluster")));
             }
@@ -96,7 +98,7 @@ fn observed(before: &Snapshot, after: &Snapshot, own: &[(String, String)]) -> Ou
                 let space = (Kind::Namespace, format!("/{}", text(&last["metadata"]["namespace"])));
                 let cluster =
                     after.get(&space).or(before.get(&space)).map_or("", |it| annotation(it, "berth.dev/cluster"));
-                life("deleted").into_iter().for_each(|verb| add(verb, kind.name(), name, cluster));
+                lifecycle_verb("deleted").into_iter().for_each(|verb| add(verb, kind.name(), name, cluster));
             }
             _ => {}
         }
@@ -108,14 +110,14 @@ fn observed(before: &Snapshot, after: &Snapshot, own: &[(String, String)]) -> Ou
 struct Bench {
     berth: Berth,
     plane: Plane,
-    /// The state after the last step, so that what happens late counts against the next.
+    /// The plane's objects after the last step. An effect that comes late then shows up as a mismatch in the next step.
     state: Snapshot,
-    /// The names of what a preview has said would wait.
+    /// The names of the objects that a preview has reported as waiting or stuck.
     waiting: Vec<String>,
 }
 
 impl Bench {
-    /// Previews, publishes, and waits until all has come to rest exactly as predicted.
+    /// Runs `berth diff` and `berth publish`, and waits until the plane has settled exactly as the diff predicted.
     async fn publish(&mut self, arguments: &str) -> Outcome {
         let preview = json_of(&self.berth, &format!("diff {arguments}")).await;
         let identities = |all: &Snapshot| -> Vec<Value> {
@@ -189,8 +191,8 @@ impl Bench {
                 all.sort();
                 all
             };
-            let heard = json_of(&self.berth, "get all --plane platform").await;
-            versions(items(&heard["items"]).iter().collect())
+            let on_bus = json_of(&self.berth, "get all --plane platform").await;
+            versions(items(&on_bus["items"]).iter().collect())
                 == versions(snapshot(&self.plane).await.values().collect())
         })
         .await;
@@ -221,7 +223,7 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
         bench.berth.file(&name, std::fs::read(file).unwrap());
         examples.push(name);
     }
-    // Those in a folder may build on those above it.
+    // An example in a subfolder may depend on those in the folders above it, so publish those first.
     examples.sort_by_key(|name| (name.matches('/').count(), name.clone()));
     let mut verbs = std::collections::BTreeSet::new();
     let mut note =
@@ -243,7 +245,7 @@ async fn for_each_example_the_preview_is_what_publishing_does() {
     note(bench.publish("-f strict.json --delete").await);
     refusals_and_secrets(&bench.berth).await;
 
-    // Views stores both kinds under others.
+    // The aggregated API stores these two kinds as other kinds: an Account of `config.kiosk.sh`, and a Namespace.
     let viewed = |kind: &str, name: &str, spec: Value| json!({"apiVersion": "tenancy.kiosk.sh/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     let account = viewed("Account", "research", json!({"space": {"limit": 1}}));
     bench.berth.file("account.json", account.to_string());

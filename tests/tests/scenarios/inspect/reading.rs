@@ -111,7 +111,7 @@ async fn watching(berth: &Berth, team: &Plane) {
     let warnings = berth.ok("events --types warning --for cr/b").await;
     assert_eq!(warnings.lines().count(), 2, "{warnings}");
 
-    // A watch goes on with a stream that was made anew.
+    // A watch continues after the state stream is lost and created again.
     berth.kill("nats").await;
     std::fs::remove_dir_all(berth.folder.join("nats")).unwrap();
     berth.ok("up").await;
@@ -148,7 +148,7 @@ async fn bulk(berth: &Berth, plane: &Plane, team: &Plane) {
         (Value::Null, "a=b")
     );
 
-    // Between the preview and the answer, one object is replaced and another comes to match.
+    // Between the preview and the user's confirmation, one object is replaced, and a new one matches the selector.
     plane.apply(labelled(request("x", "nothing"), "old")).await;
     team.apply(labelled(request("y", "nothing"), "old")).await;
     lists(berth, "cr -l team=old", &["platform/x", "team/y"]).await;

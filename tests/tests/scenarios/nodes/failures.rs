@@ -13,19 +13,20 @@ use tokio::{
     sync::mpsc,
 };
 
-/// A proxy for Docker's API. The first time that it sees a changing call, it passes the call on and holds the answer
-/// back, so that the test can kill the worker after Docker has acted and before the worker knows.
+/// A proxy for Docker's API. The first time that it sees a particular POST or DELETE, it forwards the call and
+/// withholds the response, so that the test can kill the worker after Docker has acted and before the worker knows.
 struct Tripwire {
     socket: PathBuf,
     changes: Arc<Mutex<Changes>>,
-    /// Each such call's first line.
+    /// Receives the HTTP request line of each call whose response is withheld.
     held: mpsc::UnboundedReceiver<String>,
 }
 
 #[derive(Default)]
 struct Changes {
     seen: HashSet<String>,
-    /// Whether the present worker has made its one new change. It makes some side by side.
+    /// Whether the current worker has made a new change. A worker makes some calls concurrently, so any further new
+    /// change is not forwarded.
     is_tripped: bool,
 }
 
@@ -106,7 +107,7 @@ async fn a_worker_killed_at_each_step_leaves_one_cluster_and_then_none() {
         cluster.exec_until_ok("runs", "true").await;
     };
     let steps = tripwire.kill_at_each_step(&berth, image, make).await;
-    // The volume, the network, and making and starting each container.
+    // The steps are creating the volume and the network, and creating and starting each of the two containers.
     assert_eq!(steps.len(), 6, "{steps:#?}");
     let identity = plane.identity("a").await;
     let names =
@@ -133,7 +134,7 @@ async fn refusal(plane: &Plane, name: &str, words: &str) -> String {
 async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_their_remedy() {
     let Some(image) = image().await else { return };
     let berth = Berth::unstarted();
-    // The other tests' clusters count too, so these figures are far above theirs.
+    // Other tests' clusters count towards the Docker host's memory too, so the sizes here are far above theirs.
     succeeds(berth.command("up --nodes").env("BERTH_DOCKER_IMAGE", image).env("BERTH_DOCKER_MEMORY", "1000Gi")).await;
     let plane = &berth.plane("platform").await;
     for (name, image, parameters, cause, remedy) in [
@@ -169,7 +170,7 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
 
     plane.says(Kind::ProviderConfig, "typo", "unknown field `port`").await;
 
-    // The remedy mends a cluster that has already failed.
+    // Applying the remedy repairs a cluster that has already failed.
     plane.docker_purpose("large", json!({"nodes": 1, "capabilities": ["UNHEARD_OF"]}), json!({})).await;
     let first = plane.place(request("first", "large")).await;
     plane.says(Kind::Cluster, &first, "Docker refuses").await;
@@ -181,7 +182,7 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
         "Release one",
     );
 
-    // While it waits, its node gets a small disk.
+    // While the second cluster waits for memory, create its node's volume as a small tmpfs, which can be filled up.
     let (name, identity) = (plane.assigned("second").await, plane.identity("second").await);
     let small = format!("--opt=type=tmpfs --opt=device=tmpfs --opt=o=size=200m --label=dev.berth.cluster={identity}");
     run_docker(&format!("volume create {small} berth-{identity}-node-1")).await;

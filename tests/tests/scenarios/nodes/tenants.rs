@@ -1,9 +1,10 @@
-//! Several tenants' pods, on clusters that `berth up --nodes` gives an installation that began without.
+//! Several tenants' pods, on clusters with nodes. The installation starts without nodes, and `berth up --nodes` adds
+//! them.
 
 use berth_tests::*;
 use tokio::net::TcpListener;
 
-/// An image that a test has had built.
+/// The tag of an image that is built during a test. The image is removed when this is dropped.
 struct Built(String);
 
 impl Drop for Built {
@@ -21,7 +22,7 @@ fn within(namespace: &str, mut object: Value) -> Value {
     object
 }
 
-/// Each serves a page under its own Service, and can do nothing to the node or to the other.
+/// Each tenant serves a page under its own Service, and can do nothing to the node or to the other tenant.
 async fn two_tenants_share_a_node(berth: &Berth, ana: &Plane, ben: &Plane) {
     for (tenant, name) in [(ana, "ana"), (ben, "ben")] {
         let pod = busybox_pod("web", &format!("echo {name} >/tmp/index.html; exec httpd -f -h /tmp"));
@@ -46,7 +47,7 @@ async fn two_tenants_share_a_node(berth: &Berth, ana: &Plane, ben: &Plane) {
     assert_says(ana.try_apply(critical).await.unwrap_err().to_string(), "would preempt other tenants' pods");
 }
 
-/// What the node itself can reach of the host, its pods cannot. The other cluster's node is out of reach too.
+/// The node can reach a port on the Docker host, but its pods cannot. Nor can they reach the other cluster's node.
 async fn pods_stay_inside_their_cluster(tenant: &Plane, own: &str, other: &str) {
     let inspect = async |identity: &str, field: &str| {
         let format = format!("--format={{{{range .NetworkSettings.Networks}}}}{{{{.{field}}}}}{{{{end}}}}");
@@ -57,7 +58,7 @@ async fn pods_stay_inside_their_cluster(tenant: &Plane, own: &str, other: &str) 
     docker_with(&["exec", &format!("berth-{own}"), "bash", "-c", &format!(": <>/dev/tcp/{host}/{port}")], "").await;
     tenant.exec("web", &format!("nc -w 30 {} 6443 </dev/null", inspect(own, "IPAddress").await)).await.unwrap();
     for target in [format!("{host} {port}"), format!("{} 6443", inspect(other, "IPAddress").await)] {
-        // Refused by the node, where Docker would only drop it.
+        // This error shows that the node rejects the connection. Docker's own rules would only drop the packets.
         assert_says(
             tenant.exec("web", &format!("nc -w 30 {target} </dev/null")).await.unwrap_err(),
             "No route to host",
@@ -68,7 +69,7 @@ async fn pods_stay_inside_their_cluster(tenant: &Plane, own: &str, other: &str) 
     assert!(listening.contains("kube-apiserver") && !listening.contains("etcd"), "{listening}");
 }
 
-/// Two Deployments that each want more than the account has.
+/// Two Deployments on different clusters together ask for more pods than the account's quota allows.
 async fn one_quota_holds_over_running_pods(plane: &Plane, clusters: [(&str, &Plane); 2]) {
     plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": 3}))]).await;
     for (number, (name, _)) in clusters.iter().enumerate() {
@@ -110,7 +111,7 @@ async fn one_quota_holds_over_running_pods(plane: &Plane, clusters: [(&str, &Pla
 
 #[tokio::test]
 async fn tenants_run_pods_apart_and_under_one_quota_in_an_image_built_without_a_checkout() {
-    // Only for its cached layers.
+    // The shared image is built only to fill Docker's layer cache. This test builds an image of its own.
     let Some(_) = image().await else { return };
     let built = Built(format!("berth:test-{}", &berth_host::random_secret()[..8]));
     let (berth, plane) = Berth::up("").await;

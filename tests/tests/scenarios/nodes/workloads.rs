@@ -147,7 +147,7 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     let (identity, url) = (plane.identity("app").await, plane.published("app", "http").await);
     let own = host::names_of(&identity).await;
 
-    // Ready means that a pod could start: nothing is waited for here.
+    // A granted cluster must be able to run a pod at once, so the nodes are checked without waiting.
     let nodes = cluster
         .kubectl("get nodes --output=jsonpath={.items[*].spec.taints}{.items[*].status.conditions[-1].status}")
         .await;
@@ -184,8 +184,8 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     host::assert_unchanged(&before, &host::state(&[]));
     assert!(host::state(&own).iter().any(|line| line.contains("kubepods")), "the check does not see a node's cgroups");
 
-    // As when Docker restarts: all stop, and come back in another order, so with other addresses. One has been removed.
-    // The webhook, whose pod is down then, refuses to let a missing Secret be made again.
+    // Simulate a restart of Docker: all containers stop, and start in another order, so with other addresses. One has
+    // been removed. The webhook's pod is down then, so the API server refuses to create the deleted Secret again.
     cluster.kubectl("delete secret --namespace=kube-system berth-node-agent").await;
     berth.ok("scale provider=0").await;
     run_docker(&format!("kill {}", own[..3].join(" "))).await;
@@ -217,7 +217,7 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     await_page(&url, "Hello from").await;
     assert_eq!(with_claim(cluster, "restored", "cat /data/file").await, "kept\n");
 
-    // The claim's data goes with it, and a Node that was deleted registers again.
+    // Deleting the claim removes its data, and a Node that was deleted registers again.
     let node = cluster
         .kubectl(r"get pv --output=jsonpath={.items[0].metadata.annotations.volume\.kubernetes\.io/selected-node}")
         .await;
@@ -229,7 +229,7 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     eventually("it is back", async || cluster.try_kubectl(&["wait", "--for=condition=Ready", "node/node-3"]).await)
         .await;
 
-    // Without a backup it is recreated empty, and gets its profile's images again.
+    // Without a restore, a cluster that has lost its volumes is recreated empty, and gets its profile's images again.
     let own = [own, host::names_of(&identity).await].concat();
     berth.ok("scale provider=0").await;
     lose_data().await;

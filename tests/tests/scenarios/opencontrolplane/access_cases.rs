@@ -8,7 +8,8 @@ use super::files::{outside, read};
 
 const KINDS: [Kind; 4] = [Kind::AccessRequest, Kind::ClusterRequest, Kind::Cluster, Kind::ClusterProfile];
 
-/// Empties the plane and loads one folder, with the edits that its stale files need.
+/// Empties the plane, and loads one case's folder. Its files are out of date, so they are converted to the current
+/// schema.
 async fn load(berth: &Berth, plane: &Plane, folder: PathBuf) {
     berth.kill("watcher-platform").await;
     for kind in KINDS {
@@ -72,7 +73,7 @@ async fn every_access_request_case_of_theirs_passes() {
     case("test-04").await;
     assert_eq!([pending("mc-access-provider").await, pending("mc-access-profile").await], [labelled; 2]);
 
-    // Berth is stricter: the phase stays empty, since `Pending` would be the provider's cue.
+    // Berth is stricter here: the phase stays empty, because `Pending` would tell the wrongly labelled provider to act.
     case("test-05").await;
     for (name, expected) in
         [("bar/mcr-access-provider", ["wrong", "", "/"]), ("bar/mcr-access-profile", ["", "wrong", "/"])]
@@ -81,7 +82,7 @@ async fn every_access_request_case_of_theirs_passes() {
         assert!(routing(&held) == expected && held["status"]["phase"] == "", "{held}");
     }
 
-    // The expired one first, whose deletion shows that the others have been looked at.
+    // Add a request that soon expires. Its deletion shows that the access-granter has processed the others too.
     case("test-06").await;
     let before = plane.list(Kind::AccessRequest).await;
     let mut brief = before.iter().find(|request| request["spec"]["ttl"] == "1h").unwrap().clone();
@@ -97,7 +98,8 @@ async fn every_access_request_case_of_theirs_passes() {
     plane.patch(Kind::AccessRequest, "bar/mc-access-granted", json!({"spec": {"ttl": "5h"}})).await;
     assert_eq!(pending("mc-access-granted").await, labelled);
 
-    // What Berth has handed over, it deletes once no policy allows it, since only that makes the provider revoke.
+    // When no policy allows a request that was handed to a foreign provider, Berth deletes the request. Nothing else
+    // makes that provider revoke the access.
     case("test-01").await;
     pending("mc-access").await;
     plane.delete(Kind::AccessPolicy, "bar").await;

@@ -2,7 +2,8 @@
 
 use berth_tests::*;
 
-/// One pass of a provider that knows only OpenControlPlane's contract. A write that loses a race waits for the next.
+/// One reconcile pass of a provider that knows only OpenControlPlane's contract. A write that conflicts is retried in
+/// the next pass.
 async fn foreign_provider(plane: &Plane) {
     const OWN: &str = "foreign.example/finalizer";
     for kind in [Kind::Cluster, Kind::AccessRequest] {
@@ -83,7 +84,8 @@ async fn a_foreign_provider_serves_a_request_from_grant_to_deletion() {
             })
             .await;
 
-        // An edit is answered, and preset labels are no way around our authorization.
+        // An edited request is granted again. Setting the provider's labels in advance does not bypass Berth's
+        // authorization.
         plane.apply(access("a", "a", "view")).await;
         plane.phase(Kind::AccessRequest, "a", "Granted").await;
         plane.apply(core("Namespace", "other")).await;

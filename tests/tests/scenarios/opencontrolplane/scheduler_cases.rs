@@ -49,7 +49,7 @@ impl Cases {
         read(self.folder.join(format!("cluster/{name}.yaml")))
     }
 
-    /// Checks all that a grant means, and returns the Cluster's name.
+    /// Applies a request, checks its finalizer and its binding once it is granted, and returns its Cluster's name.
     async fn grant(&self, request: Value) -> String {
         let name = name_of(&request["metadata"]);
         let cluster = self.plane.place(request).await;

@@ -1,4 +1,4 @@
-//! Berth's CRDs beside OpenControlPlane's own.
+//! Compares Berth's CRDs with OpenControlPlane's own.
 
 use berth_model::{DnsLabel, crd};
 use berth_tests::*;
@@ -18,7 +18,7 @@ fn narrowings(theirs: &Value, ours: &Value, path: &str) -> Vec<String> {
             "description" | "properties" | "items" => true,
             "required" => list(own).iter().all(|field| list(other).contains(field)),
             "enum" => !other.is_null() && list(other).iter().all(|value| list(own).contains(value)),
-            // Rules are compared by what they do, on a real server.
+            // Only count the CEL rules here. The test below compares their behaviour on a real API server.
             "x-kubernetes-validations" => list(own).len() == list(other).len(),
             _ => own == other,
         };
@@ -76,7 +76,8 @@ async fn our_schemas_accept_all_that_theirs_do() {
         theirs.api.established(&path).await.unwrap();
     }
 
-    // Each rule, from both sides: an object, then a change to it.
+    // Each case is an object's first spec, and a series of patches with whether each must be accepted. Together they
+    // make each validation rule both pass and fail.
     let (a, b) = (json!({"name": "a", "namespace": "n"}), json!({"name": "b", "namespace": "n"}));
     let oidc =
         |name: &str| json!({"name": name, "issuer": "https://issuer.example", "clientID": "c", "roleBindings": []});

@@ -7,7 +7,8 @@ use berth_tests::*;
 async fn a_plane_that_their_scheduler_filled_is_taken_over_without_moving_a_request() {
     let (berth, plane) = Berth::up("--workers 0").await;
     berth.kill("scheduler").await;
-    // Three tenants on a cluster for two, as their races can leave it.
+    // Three requests are bound to a cluster that has room for two, as a race in OpenControlPlane's scheduler can leave
+    // it.
     let mut finalizers = Vec::new();
     for name in ["a", "b", "c"] {
         let mut theirs = request(name, "two");

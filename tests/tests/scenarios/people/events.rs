@@ -16,10 +16,10 @@ async fn a_team_gets_its_own_changes_lists_and_results_and_the_example_client_su
     shop.client.flush().await.unwrap();
     plane.place(request("other/theirs", "quick")).await;
 
-    let mut homeless = request("first", "unknown");
-    homeless["metadata"] = json!({"name": "first"});
+    let mut without_namespace = request("first", "unknown");
+    without_namespace["metadata"] = json!({"name": "first"});
     for id in ["one", "two"] {
-        shop.send(id, "apply", homeless.to_string()).await;
+        shop.send(id, "apply", without_namespace.to_string()).await;
         assert_eq!(shop.result(id).await["objects"][0]["namespace"], "shop");
     }
     let change = in_time(changes.next()).await.unwrap();

@@ -14,7 +14,7 @@ async fn past_grants_are_as_a_model_has_them_and_names_stay_text_in_csv() {
     let (berth, plane) = Berth::up("").await;
     StandIn::install(&berth, &plane, "quick").await;
     plane.place(request("held", "quick")).await;
-    // Each request's role, as the tokens had it after each step.
+    // `model` maps each granted request to its role. `history` has the time and a copy of `model` after each step.
     let (mut model, mut history) = (BTreeMap::<String, String>::new(), Vec::new());
     for (step, name, role) in [
         ("apply", "a", "view"),

@@ -30,13 +30,13 @@ async fn issued_kubeconfigs_merge_and_release_leaves_the_users_own_entries() {
     assert_eq!(kubectl("own", "config current-context").await, "plane\n");
     for name in ["a", "b"] {
         assert_says(kubectl("own", &format!("auth whoami --context {name}.default.platform")).await, "accessrequests");
-        // With no state folder, the list is also how the command reaches the plane.
+        // With no state folder, the command also uses the files in KUBECONFIG to reach the plane.
         succeeds(berth.command(&format!("release {name} --dir none")).env("KUBECONFIG", "missing:own:a")).await;
     }
     assert_eq!(kubectl("own", "config view --raw").await, before);
 }
 
-/// The URL of a CONNECT proxy that takes every host for this server.
+/// Starts a CONNECT proxy that connects to `server` whichever host is asked for, and returns the proxy's URL.
 async fn proxy_to(server: &str) -> String {
     let (listener, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), server.replace("https://", ""));
     let url = format!("http://{}", listener.local_addr().unwrap());

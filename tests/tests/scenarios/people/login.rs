@@ -13,7 +13,7 @@ use tokio::{
 
 use super::binding;
 
-/// `oidc-provider-mock`, which logs in whoever says their name.
+/// A company's OIDC issuer. It runs `oidc-provider-mock`, which logs in any user name without a password.
 struct Company {
     url: String,
     ca: String,
@@ -43,7 +43,7 @@ impl Company {
         company
     }
 
-    /// Runs `berth login`, and plays the browser.
+    /// Runs `berth login`, and makes the requests that the user's browser would.
     async fn log_in(&self, berth: &Berth, user: &str, groups: &[&str]) {
         let send = async |request: http::request::Builder, content_type, body: String| {
             web::send(request.header("Content-Type", content_type).body(body.into()).unwrap(), Some(&self.ca))
@@ -72,14 +72,14 @@ impl Company {
         )
         .await;
         assert!(form.status().is_redirection(), "{}", String::from_utf8_lossy(form.body()));
-        // The command may end before it has answered.
+        // Ignore an error, because `berth login` may exit before it has answered this redirect.
         let _ = web::send(Request::get(form.headers()["location"].to_str().unwrap()).body(vec![]).unwrap(), None).await;
         assert_says(in_time(lines.next_line()).await.unwrap().unwrap(), &format!("logged in as {user}"));
         assert!(login.wait().await.unwrap().success());
     }
 }
 
-/// A command of someone who has a state folder of their own, with nothing but their login in it.
+/// A `berth` command that runs as this user, with a state folder that holds only their login.
 fn by(berth: &Berth, user: &str, arguments: &str) -> Command {
     let mut command = berth.command(arguments);
     command.env("BERTH_DIR", berth.scratch.path().join(user));
@@ -201,7 +201,8 @@ async fn owners_are_kept_apart(berth: &Berth, plane: &Plane) -> Plane {
     plane.phase(Kind::AccessRequest, "team/too", "Granted").await;
     succeeds(by(berth, "bob", "kubeconfig too").arg(&bus)).await;
 
-    // The admin's credential for her cluster is private too, and ends if someone takes its request over.
+    // The admin's credential for Alice's cluster is private too, and is revoked if someone takes its AccessRequest
+    // over.
     plane.apply(annotated(access("team/admins", "team/mine", "view"), "berth.dev/requester", "berth:admin")).await;
     let admins = plane.granted("team/admins").await;
     assert!(plane.all(Resource::SECRETS, "team").await.is_empty());

@@ -23,7 +23,7 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     let requests = ["a --purpose dev", "b --purpose dev", "c --purpose dev --plane team"];
     let clusters = join_all(requests.map(|arguments| berth.request(arguments))).await;
     let saved = plane.all_in(Kind::Cluster, 3, "Ready").await;
-    // More than one page of etcd's keys.
+    // Add enough objects that the backup has to read more than one page of etcd's keys.
     plane.apply_all((0..300).map(|n| core("ConfigMap", &format!("filler-{n}")))).await;
     berth.ok("backup saved").await;
     let file = berth.scratch.path().join("saved");
@@ -49,13 +49,13 @@ async fn a_restore_adopts_what_it_knows_and_keeps_what_it_does_not() {
     assert_says(berth.refuses("backup foreign").await, "is not a backup");
     assert_eq!(berth.pid("platform-etcd").await, etcd);
 
-    // The servers and services still run when their files go.
+    // Delete these files while the servers and services are still running.
     for lost in ["planes", "nats", "settings.json", "services", "kubeconfig", "bus.json", "bus", "host-id", "run"] {
         until("it is lost", async || files::remove(&berth.folder.join(lost)).is_ok()).await;
     }
     berth.ok("restore saved --yes").await;
 
-    // The kubeconfig from before still works, and its holder is told that what it has seen is out of date.
+    // The kubeconfig from before still works, and a watch from an earlier resourceVersion is told that it is too old.
     let restored = plane.all_in(Kind::Cluster, 3, "Ready").await;
     assert!(restored.iter().map(uid).eq(saved.iter().map(uid)) && plane.has_config_map("filler-299").await);
     assert!(restored.iter().all(|cluster| version(cluster) > version(&newest)));
@@ -95,7 +95,8 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     let all = plane.all_in(Kind::Cluster, 2, "Ready").await;
     let warm = all.iter().map(|cluster| name_of(&cluster["metadata"])).find(|name| *name != brief).unwrap();
 
-    // In the backup, this request's time is up. The scheduler is away, and it is extended just afterwards.
+    // In the backup this request has expired. The scheduler is stopped, so it does not act on that, and the request is
+    // extended just after the backup.
     berth.kill("scheduler").await;
     let ttl = |ttl| json!({"metadata": {"annotations": {"berth.dev/ttl": ttl}}});
     plane.patch(Kind::ClusterRequest, "brief", ttl("1s")).await;
@@ -107,7 +108,7 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert_eq!(plane.assigned("first").await, warm);
     berth.ok("user remove old").await;
 
-    // A request waits on the bus, and no worker is there to warn the scheduler.
+    // Queue a request on the bus. No worker runs, so none can report that the warm cluster has been used.
     berth.ok("scale provider=0").await;
     berth.kill("watcher-platform").await;
     let (admin, _) = connect(&berth.folder.join("bus.json")).await;
@@ -124,7 +125,7 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert_says(message(&plane.wait(Kind::Cluster, &brief, |own| reason(own) == "Braked").await), "backup");
     assert_eq!(driver.calls("delete"), 0);
     assert_ne!(plane.place(request("third", "ci")).await, warm);
-    // Whatever its status says later, it stays out of the pool.
+    // The annotation keeps the cluster out of the pool, whatever its status says later.
     assert_eq!(annotation(&plane.get(Kind::Cluster, &warm).await.unwrap(), "berth.dev/used"), "true");
     let third = plane.phase(Kind::Cluster, &plane.assigned("third").await, "Ready").await;
 
@@ -134,7 +135,8 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     berth.file("later.json", core("ConfigMap", "later").to_string());
     berth.ok("publish -f later.json").await;
     assert!(plane.get(Kind::ClusterRequest, "dropped").await.is_none());
-    // Its driver cannot list clusters, and the worker's record names it.
+    // This cluster was made after the backup. Its driver cannot list clusters, so it is found through the worker's own
+    // record.
     assert_says(berth.ok("get orphans").await, annotation(&third, "berth.dev/identity"));
     let stray = format!("stray/{}", annotation(&third, "berth.dev/identity"));
     assert_says(berth.refuses(&format!("destroy {stray} --yes")).await, "only a worker can run");

@@ -1,4 +1,4 @@
-//! The brake on destruction.
+//! The brake, which makes a mass deletion of long-lived clusters wait for `berth confirm`.
 
 use berth_tests::*;
 
@@ -27,7 +27,8 @@ async fn a_sweep_of_long_lived_clusters_waits_for_a_person_and_churn_does_not() 
     until("the metric shows them", async || berth.metric("provider-1", "provider_braked").await == 4).await;
     assert_says(berth.refuses("doctor").await, "✗ brake");
 
-    // A new worker holds them too, and a whole CI run comes and goes beside them.
+    // A restarted worker holds these deletions back too. Meanwhile short-lived clusters are made and destroyed as
+    // usual.
     berth.kill("provider-1").await;
     berth.ok("up").await;
     plane.apply_all((0..8).map(|n| request(&format!("ci{n}"), "ci"))).await;

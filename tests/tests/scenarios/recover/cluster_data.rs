@@ -5,7 +5,7 @@ use berth_tests::*;
 
 use super::{audited, reason};
 
-/// Runs a command that must succeed, and returns its messages.
+/// Runs a command that must succeed, and returns its stderr.
 async fn messages(berth: &Berth, arguments: &str) -> String {
     let output = berth.command(arguments).output().await.unwrap();
     let messages = String::from_utf8_lossy(&output.stderr).into_owned();
@@ -43,7 +43,8 @@ async fn a_cluster_whose_data_is_gone_does_not_come_back_as_if_nothing_had_happe
     await_audited(&berth, "lost", 1).await;
     assert!(!working_access(&team).await.has_config_map("data").await);
 
-    // The notice can be cleared, and comes again when the folder is deleted under the running servers.
+    // The data-lost annotation can be removed. It is set again when the cluster's folder is deleted while its servers
+    // run.
     plane.patch(Kind::Cluster, &name, json!({"metadata": {"annotations": {"berth.dev/data-lost": null}}})).await;
     team.wait(Kind::ClusterRequest, "a", |request| reason(request) == "Assigned").await;
     let (folder, worker) = (berth.local_clusters().remove(0), berth.pid("provider-1").await);
@@ -63,7 +64,7 @@ async fn a_backup_with_clusters_brings_back_their_data_and_no_revoked_token() {
     let driver = StandIn::install(&berth, &plane, "ci").await;
     let (first, elsewhere) = (berth.request("a --purpose dev").await, plane.place(request("b", "ci")).await);
     let name = plane.assigned("a").await;
-    // More than one page of etcd's keys.
+    // Add enough objects that the backup has to read more than one page of etcd's keys.
     first.apply_all((0..300).map(|n| core("ConfigMap", &format!("data-{n}")))).await;
     plane.apply(access("brief", "a", "view")).await;
     let revoked = plane.granted("brief").await;
@@ -89,7 +90,8 @@ async fn a_backup_with_clusters_brings_back_their_data_and_no_revoked_token() {
     await_audited(&berth, "restored", 1).await;
     assert!(audited(&berth, "lost").await.is_empty());
 
-    // A driver that cannot see its clusters' data answers with another cluster.
+    // The exec driver cannot see its clusters' data. There, a loss shows when its kubeconfig leads to a different
+    // cluster.
     driver.prints(&berth.servers(&plane.get(Kind::Cluster, &name).await.unwrap()).admin().unwrap().to_yaml("c", "a"));
     plane.patch(Kind::Cluster, &elsewhere, json!({"spec": {"purposes": ["ci", "more"]}})).await;
     plane.says(Kind::ClusterRequest, "b", "a new cluster answered in its place").await;

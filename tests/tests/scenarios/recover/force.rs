@@ -1,4 +1,4 @@
-//! Spaces through lost state and dead clusters.
+//! What happens to spaces when state is lost or their cluster is dead.
 
 use berth_host::files;
 use berth_tests::*;
@@ -51,7 +51,7 @@ async fn spaces_outlive_a_lost_bus_and_only_force_ends_the_wait_for_a_dead_clust
     crash(&berth).await;
     files::remove(&berth.folder.join("nats")).unwrap();
     berth.ok("up").await;
-    // Once a new space has opened, every service has planned from the rebuilt state.
+    // Once a new space is ready, every service has planned from the rebuilt state.
     spaces(&plane, &["later".into()]).await;
     assert_eq!(kept().await, (20, 20));
     plane.all_in(Kind::Cluster, 2, "Ready").await;

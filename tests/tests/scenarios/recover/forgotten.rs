@@ -1,4 +1,5 @@
-//! What was made after a backup, and is still in use outside the restored plane.
+//! Namespaces and clusters that were made after a backup, so that they exist but the restored plane has no record of
+//! them.
 
 use berth_tests::*;
 
@@ -44,7 +45,7 @@ async fn a_space_made_after_a_backup_is_an_orphan_that_can_be_adopted_or_destroy
     let kept = target.get(Kind::Namespace, &tenant).await.unwrap();
     assert!(kept["status"]["phase"] == "Active" && kept["metadata"]["labels"]["berth.dev/cluster"].is_null());
 
-    // The adopted space owns its namespace in every way.
+    // The adopted space fully owns its namespace, so deleting the space deletes the namespace.
     plane.delete_space("adopted").await.unwrap();
     target.gone(Kind::Namespace, "adopted").await;
 }

@@ -1,4 +1,4 @@
-//! `berth adopt` and `berth destroy`, for what a plane holds.
+//! `berth adopt` and `berth destroy`, for orphans that are still objects in a plane.
 
 use berth_tests::*;
 
@@ -51,7 +51,7 @@ async fn clusters_and_namespaces_whose_requests_are_missing_are_adopted_or_destr
     assert_eq!(tenants(&plane.phase(Kind::Cluster, &shared, "Ready").await).len(), 1);
     assert!(tenants(&plane.phase(Kind::Cluster, kept, "Ready").await).is_empty());
 
-    // The adopted cluster is its new request's in every way.
+    // The adopted cluster fully belongs to its new request, so releasing that request destroys it.
     berth.ok("release heir").await;
     plane.gone(Kind::Cluster, given).await;
     assert_eq!(driver.made(), 2);

@@ -14,7 +14,7 @@ async fn the_same_request_works_through_kubectl_publish_and_a_bare_nats_client()
         command.arg("--kubeconfig").arg(kubeconfig).arg("--cache-dir").arg(berth.scratch.path().join("cache"));
         command
     };
-    // Each round's cluster is new: it lacks what the round before put into its own.
+    // Creating the namespace fails if it exists, so this also shows that each round gets a new cluster.
     let use_cluster = async |kubeconfig: String| {
         succeeds(kubectl(berth.file("granted", kubeconfig)).args(["create", "namespace", "mine"])).await
     };
@@ -66,7 +66,8 @@ async fn the_same_request_works_through_kubectl_publish_and_a_bare_nats_client()
 
 #[tokio::test]
 async fn a_local_cluster_is_private_runs_controllers_and_survives_restarts() {
-    // Not a prepared plane, whose first files the harness makes. The check of permissions is about Berth's own.
+    // Do not start from a prepared plane, whose first files the harness writes. The check of file permissions below
+    // must see files that Berth wrote itself.
     let berth = Berth::unstarted();
     berth.ok("up").await;
     let plane = berth.plane("platform").await;
@@ -171,8 +172,8 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     assert_eq!(interrupted.wait().await.unwrap().code(), Some(130));
     assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
 
-    // The command kills `berth run`, which leaves the clean-up to the time to live. That is shortened only afterwards,
-    // since a short one could run out before the command starts.
+    // The command kills `berth run`, so only the request's TTL can clean up. The TTL is shortened only afterwards,
+    // because a short one could run out before the command starts.
     assert_eq!(run("--ttl 1h", "kill -KILL $PPID").output().await.unwrap().status.code(), None);
     let abandoned = plane.list(Kind::ClusterRequest).await.remove(0);
     assert_eq!(annotation(&abandoned, "berth.dev/ttl"), "1h");

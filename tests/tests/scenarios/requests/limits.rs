@@ -3,7 +3,8 @@
 use berth_tests::*;
 use futures::StreamExt;
 
-/// Follows the Clusters from now on, and panics if one ever has more tenants or they are ever more than allowed.
+/// Watches the Clusters from now on. The returned future panics if a Cluster ever has more than `most_tenants` tenants,
+/// or if there are ever more than `most_clusters` Clusters.
 pub async fn watch_limits(plane: &Plane, most_tenants: usize, most_clusters: usize) -> impl Future<Output = ()> {
     let events = plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap();
     let mut live = std::collections::HashSet::new();

@@ -11,7 +11,7 @@ fn warm(clusters: &[Value]) -> Vec<String> {
     clusters.iter().filter(is_warm).map(|cluster| name_of(&cluster["metadata"])).collect()
 }
 
-/// Waits until there are so many clusters, of which so many are warm and ready, and returns the warm ones' names.
+/// Waits until there are `all` Clusters, of which `ready` are warm and Ready, and returns the names of the latter.
 async fn pool(plane: &Plane, all: usize, ready: usize) -> Vec<String> {
     warm(&plane.wait_all(Kind::Cluster, |clusters| clusters.len() == all && warm(clusters).len() == ready).await)
 }
@@ -27,7 +27,7 @@ async fn a_pool_refills_follows_its_template_and_never_hands_a_used_cluster_out_
     assert!(first.contains(&used));
     assert!(!pool(&plane, 3, 2).await.contains(&used));
 
-    // As after a restore: the plane has forgotten the request, and takes its cluster for a warm one.
+    // Simulate a restore: the request is gone from the plane, and its used Cluster is labelled as warm again.
     berth.ok("down").await;
     berth.ok("up --workers 0").await;
     berth.kill("scheduler").await;
@@ -59,7 +59,8 @@ async fn half_made_bindings_heal_and_the_limit_holds() {
     let test = async {
         plane.purposes(json!({"ci": {"warm": 2, "maxClusters": 10}})).await;
         let warm = pool(&plane, 2, 2).await;
-        // The plane refuses every grant, so the scheduler is killed exactly between its two writes.
+        // Take away the watcher's right to write a request's status, so that the scheduler is killed exactly between
+        // its two writes.
         let role = Resource::CLUSTER_ROLES.object("", "berth:watcher");
         let mut rules = plane.api.get(&role).await.unwrap().unwrap()["rules"].take();
         rules.as_array_mut().unwrap().retain(|rule| rule["resources"][0] != "clusterrequests/status");

@@ -4,7 +4,8 @@ use berth_tests::*;
 
 use super::limits::watch_limits;
 
-/// Makes twenty requests at once, waits until each is bound just where it was granted, and counts their clusters.
+/// Makes twenty requests at once, and waits until each is bound only to the Cluster that its status names. Returns the
+/// number of Clusters.
 async fn burst(plane: &Plane) -> usize {
     plane.apply_all((0..20).map(|n| request(&format!("r{n}"), "three"))).await;
     let requests = plane.all_in(Kind::ClusterRequest, 20, "Granted").await;
@@ -84,7 +85,8 @@ async fn configuration_is_live_and_an_invalid_one_leaves_the_last_good_one_in_fo
     berth.ok("up").await;
     plane.place(request("still", "dev")).await;
 
-    // A template that only the plane can find fault with is reported on the request, and blocks no other purpose.
+    // If only the API server's validation rejects a template, the error is reported on the request, and blocks no other
+    // purpose.
     let mut refused = purpose("none", "Exclusive", json!({}));
     refused["template"]["metadata"]["annotations"] = json!({"not a key": "x"});
     plane.purposes(json!({"new": {"tenancyCount": 0}, "refused": refused})).await;
@@ -110,7 +112,8 @@ async fn a_full_purpose_queues_first_come_first_served() {
         };
         assert_says(message(&at("v", 3).await), "position 3");
 
-        // A cluster counts until it is gone, and its request waits for that too.
+        // A deleted Cluster counts towards maxClusters until it is gone, and the deletion of its request waits for that
+        // too.
         plane.patch(Kind::Cluster, &first, json!({"metadata": {"finalizers": [plane.get(Kind::Cluster, &first).await.unwrap()["metadata"]["finalizers"][0], "test/slow"]}})).await;
         plane.delete(Kind::ClusterRequest, "z").await;
         plane.says(Kind::ClusterRequest, "z", "waiting until").await;
@@ -233,7 +236,7 @@ async fn a_local_cluster_is_upgraded_in_place_and_protection_keeps_it() {
         want(version).await;
         assert_eq!(plane.says(Kind::Cluster, &name, cause).await["status"]["phase"], "Ready");
     }
-    // A restart under a refused version brings back the one that it had.
+    // While the spec asks for a refused version, a restart brings the cluster back with the version that it had.
     berth.ok("down").await;
     berth.ok("up").await;
     assert_eq!(minor().await, "34");

@@ -25,7 +25,8 @@ async fn a_call_wakes_a_cluster_and_access_that_ended_meanwhile_is_gone() {
     berth.ok("up").await;
     assert!(servers.api_server.pid().is_none() && servers.wake_proxy.pid().is_some());
 
-    // The callers come while no worker can revoke anything. One grant's Access is even gone.
+    // Both grants end, and their holders call, while no worker runs to revoke them. One grant's Access is even removed
+    // without its finalizer having run.
     berth.kill("provider-1").await;
     for name in ["guest", "forgotten"] {
         plane.delete(Kind::AccessRequest, name).await;

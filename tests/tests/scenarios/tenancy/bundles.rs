@@ -14,7 +14,7 @@ async fn a_bundle_follows_its_selector_and_is_kept_as_it_says() {
     let (widgets, maps) = (resource("example.com/v1", "widgets"), Resource::CONFIG_MAPS);
     let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}});
     let spec = json!({"group": "example.com", "scope": "Namespaced", "names": {"kind": "Widget", "plural": "widgets"}, "versions": [version]});
-    // Each needs the ones after it.
+    // The objects are listed in the wrong order on purpose: the Widget needs the CRD and the Namespace that follow it.
     let add_on = |size: i32| {
         json!([
             {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w", "namespace": "tools"}, "size": size},
@@ -46,7 +46,7 @@ async fn a_bundle_follows_its_selector_and_is_kept_as_it_says() {
         .unwrap();
     a.admin.holds(maps.clone(), "default", "settings", |map| map["metadata"]["labels"].is_object()).await;
 
-    // What is someone else's stays, and so do the last good objects.
+    // An object that Berth does not own is not overwritten, and a Bundle with an error keeps its last good objects.
     let theirs = a.admin.api.create(&maps.within("default"), &config_map("theirs", json!({"a": "b"}))).await.unwrap();
     plane.apply(bundle("tools", json!({"site": "a"}), json!([config_map("theirs", json!({}))]))).await;
     plane.says(Kind::Bundle, "tools", "ConfigMap default/theirs exists").await;

@@ -25,7 +25,7 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
     parent.apply_all([team, account("elsewhere", &["bo"], json!({}))]).await;
     parent.phase(Kind::Account, "team", "Active").await;
 
-    // The child gets only its part.
+    // The child plane gets only the Accounts and Templates that it needs, and only its share of the space limit.
     let copy = child.get(Kind::Account, "team").await.unwrap();
     assert_eq!((&copy["spec"]["space"]["limit"], &copy["spec"]["clusters"]), (&json!(1), &Value::Null));
     assert_eq!(
@@ -54,7 +54,8 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
         used("0").await;
     }
 
-    // The child's own fields survive a change from above, and the parent's are repaired.
+    // In the child's copy of the Account, its own fields survive a change in the parent, and edits to the parent's
+    // fields are reverted.
     let local = json!([{"selector": {"matchLabels": {"site": "leaf"}}}]);
     child
         .patch(
@@ -71,7 +72,8 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
         .await;
     assert_eq!((&copy["spec"]["clusters"], &copy["metadata"]["labels"]["local"]), (&local, &json!("yes")));
 
-    // It keeps the account, and its share, until its spaces are gone.
+    // When it is no longer labelled as a child plane, the child keeps the Account and its share of the quota until its
+    // spaces are gone.
     parent
         .patch(Kind::Cluster, "clusters/child", json!({"metadata": {"labels": {"berth.dev/child-plane": null}}}))
         .await;

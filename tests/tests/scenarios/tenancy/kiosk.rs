@@ -44,7 +44,7 @@ impl Tour {
         fails(&mut self.kubectl(arguments)).await
     }
 
-    /// For a right that RBAC has only just been given.
+    /// Retries a kubectl command until it succeeds, because a new RBAC binding takes a moment to take effect.
     async fn soon(&self, arguments: &str) {
         until("john may", async || self.kubectl(arguments).output().await.unwrap().status.success()).await;
     }
@@ -138,7 +138,8 @@ async fn accounts_and_spaces(tour: &Tour) {
         assert_eq!(api.get(Kind::Namespace, "johns-space-deletable").await, None);
     }
 
-    // The space limit comes first, so that the account's second space goes to the empty cluster.
+    // The space limit is tested before any further space is made, so that the account's second space goes to the empty
+    // cluster.
     tour.ok("apply -f account-space-limit.yaml").await;
     tour.ok("apply -f space-2.yaml --as=john").await;
     let refusal = tour.refuses("apply -f space-3.yaml --as=john").await;
@@ -160,7 +161,7 @@ async fn accounts_and_spaces(tour: &Tour) {
     }
 }
 
-/// The pod of the earlier Deployment counts.
+/// The pod of the Deployment from `accounts_and_spaces` counts towards the quota.
 async fn quota(tour: &Tour) {
     let (first, second) = (tour.enter("johns-space").await, tour.enter("johns-space-2").await);
     until("the Deployment has its pod", async || first.all(resource("v1", "pods"), "johns-space").await.len() == 1)
@@ -194,7 +195,7 @@ async fn templates(tour: &Tour) {
         "Hello from johns-space-template-mandatory - ${WILL_NOT_BE_REPLACED}"
     );
 
-    // He can write Templates of his own, and not change the admin's.
+    // John can write Templates of his own, but cannot change the admin's.
     tour.ok("apply -f rbac-template-viewer.yaml").await;
     tour.soon("get template space-restrictions --as=john").await;
     tour.plane.as_user("john").apply(template("johns", json!([]))).await;
@@ -212,7 +213,7 @@ async fn templates(tour: &Tour) {
     tour.ok(r#"patch template space-restrictions --type=json -p [{"op":"replace","path":"/parameters/0/value","value":"2"}]"#).await;
     cluster.holds(ranges.clone(), SPACE, "space-limit-range", |range| cpu(range) == ["2", "1"]).await;
     assert_says(tour.refuses("apply -f template-instance-sync.yaml -n johns-space --as=john").await, "Forbidden");
-    // Without his instance, the mandatory one has the object again.
+    // Once John's instance is deleted, the mandatory instance manages the LimitRange again.
     tour.ok(&format!("delete -f template-instance-sync.yaml -n {SPACE} --as=john")).await;
     let back = cluster.holds(ranges, SPACE, "space-limit-range", |range| cpu(range) == ["1", "500m"]).await;
     assert_eq!(back["metadata"]["uid"], range["metadata"]["uid"]);

@@ -42,7 +42,7 @@ async fn changes_wait_for_a_cluster_that_is_cut_off_and_nothing_is_lost() {
     let change = json!({"metadata": {"labels": {"edited": "true"}}, "spec": {"subjects": users(&["ana"]), "space": {"clusterRole": "view"}}});
     plane.patch(Kind::Account, "team", change).await;
 
-    // On the cluster that answers, he is out and her role is narrower. Her token stays hers.
+    // On the cluster that answers, Bo loses his access and Ana's role becomes `view`. Her existing token keeps working.
     assert_says(message(&plane.phase(Kind::AccessRequest, "near/bo", "Denied").await), "bo is not among the subjects");
     for token in [&bos, &nameless, &a.admin.as_user("bo")] {
         until("he is refused", async || !token.may_list(Resource::CONFIG_MAPS, "near").await).await;

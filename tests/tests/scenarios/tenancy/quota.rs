@@ -38,7 +38,8 @@ async fn a_recreated_namespace_gets_its_quota_before_its_members(cluster: &Plane
     assert!(quota < binding, "members were let into {space} before it had a quota");
 }
 
-/// A quota whose controller is paused stands in for one that a recreated namespace has yet to get.
+/// With the controller manager paused, a new ResourceQuota is not in force. That simulates a recreated namespace that
+/// has yet to get its quota.
 async fn a_token_waits_for_its_spaces_quota(berth: &Berth, plane: &Plane, cluster: &str, space: &str) {
     let servers = ControlPlane::self_contained(&berth.folder.join("clusters").join(cluster));
     let (controllers, admin) = (servers.controllers.pid().unwrap(), servers.admin().unwrap());
@@ -67,7 +68,8 @@ async fn a_token_waits_for_its_spaces_quota(berth: &Berth, plane: &Plane, cluste
 async fn racing_pods_reach_the_quota_and_never_pass_it() {
     let (berth, plane, a, b) = fleet().await;
     plane.apply_all([account("team", &["ana"], json!({})), quota("team", json!({"pods": 10}))]).await;
-    let mut ledgers = Box::pin(plane.api.watch(&Resource::from(Kind::AccountQuota).within(""), "0").await.unwrap());
+    let mut quota_events =
+        Box::pin(plane.api.watch(&Resource::from(Kind::AccountQuota).within(""), "0").await.unwrap());
     let spaces = [("s0", "a", &a.admin), ("s1", "a", &a.admin), ("s2", "b", &b.admin)];
     for (space, cluster, admin) in spaces {
         plane.as_user("ana").create_space(space, "", cluster).await.unwrap();
@@ -80,7 +82,8 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
     a_recreated_namespace_gets_its_quota_before_its_members(&b.admin, "s2").await;
     a_token_waits_for_its_spaces_quota(&berth, &plane, "b", "s2").await;
 
-    // In each round these spaces race, ten creations at once in each, while the shares move to them.
+    // In each round some of the spaces race to create pods, ten at once in each, while shares of the quota move to
+    // them.
     for racers in [&spaces[..], &spaces[2..], &spaces[..2]] {
         let (count, refused) = (Cell::new(0), Cell::new(0));
         let race = |(space, _, admin): &(&'static str, _, &Plane)| {
@@ -90,7 +93,7 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
                     Ok(_) => count.set(count.get() + 1),
                     Err(_) => refused.set(refused.get() + usize::from(count.get() >= 10)),
                 };
-                // They go on for a while after the quota is reached.
+                // Keep trying until 200 creations have been refused after the quota was reached.
                 until("the quota is reached", async || (attempt().await, refused.get() >= 200).1).await;
             }
         };
@@ -111,11 +114,11 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
         join_all(spaces.map(|(space, _, admin)| admin.clear_pods(space))).await;
     }
     let last = used(&plane, "team", "pods", 0).await;
-    while let Some(ledger) =
-        in_time(ledgers.next()).await.map(|event| event.unwrap().object).filter(|ledger| *ledger != last)
+    while let Some(stored) =
+        in_time(quota_events.next()).await.map(|event| event.unwrap().object).filter(|stored| *stored != last)
     {
-        let shares = ledger["status"]["namespaces"].as_array().cloned().unwrap_or_default();
-        assert!(shares.iter().map(|share| amount(&share["status"]["held"]["pods"])).sum::<i128>() <= 10, "{ledger}");
+        let shares = stored["status"]["namespaces"].as_array().cloned().unwrap_or_default();
+        assert!(shares.iter().map(|share| amount(&share["status"]["held"]["pods"])).sum::<i128>() <= 10, "{stored}");
     }
 
     let granted = Plane::of(&berth.ok("kubeconfig space/s2").await).await;
@@ -148,7 +151,8 @@ async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     let ana = plane.as_user("ana");
     tokio::try_join!(ana.create_space("left", "", "a"), ana.create_space("right", "", "b")).unwrap();
 
-    // One large pod, which no even share fits. Its controller's event moves the quota.
+    // One pod that is too large for an even share. The Event about its controller's refused create makes Berth move
+    // quota to this space.
     let spec = json!({"replicas": 1, "selector": {"app": "big"}, "template": {"metadata": {"labels": {"app": "big"}}, "spec": pod_spec("30")}});
     a.admin.apply(json!({"apiVersion": "v1", "kind": "ReplicationController", "metadata": {"name": "big", "namespace": "left"}, "spec": spec})).await;
     let held = |quota: &Value, space: &str| {
@@ -165,24 +169,25 @@ async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     plane.says(Kind::AccountQuota, "team", "berth.dev/release=clusters/a").await;
     let asked = json!({"metadata": {"annotations": {"berth.dev/quota-wanted": "limits.cpu=25"}}});
     ana.api.merge(&views("spaces").object("", "right"), &asked).await.unwrap();
-    let ledger =
+    let stored =
         plane.wait(Kind::AccountQuota, "team", |quota| quota["status"]["total"]["wanted"]["limits.cpu"] == "25").await;
-    assert!(held(&ledger, "left").0 >= stranded.min(30) && held(&ledger, "left").1 == "Unreachable", "{ledger}");
+    assert!(held(&stored, "left").0 >= stranded.min(30) && held(&stored, "left").1 == "Unreachable", "{stored}");
     assert_says(refusal(403, b.admin.create_pod("right", "11").await), "exceeded quota");
     plane
         .patch(Kind::AccountQuota, "team", json!({"metadata": {"annotations": {"berth.dev/release": "clusters/a"}}}))
         .await;
     b.admin.insist_on_pod("right", "25").await;
 
-    // When it is back, what it uses counts again. That is more than the quota, so nothing can grow.
+    // When cluster `a` is back, its usage counts again. The total then exceeds the quota, so nothing can grow.
     a.proxy.pass();
-    let ledger = used(&plane, "team", "limits.cpu", 55).await;
-    assert_eq!((&ledger["status"]["phase"], annotation(&ledger, "berth.dev/release")), (&json!("Exceeded"), ""));
+    let stored = used(&plane, "team", "limits.cpu", 55).await;
+    assert_eq!((&stored["status"]["phase"], annotation(&stored, "berth.dev/release")), (&json!("Exceeded"), ""));
     refusal(403, b.admin.create_pod("right", "1m").await);
     a.admin.api.delete(&resource("v1", "replicationcontrollers").object("left", "big"), json!({})).await.unwrap();
     tokio::join!(a.admin.clear_pods("left"), b.admin.clear_pods("right"));
 
-    // At 9 of 10, growing by 3 is refused. Below use, shrinking and deleting still work.
+    // With 9 of 10 CPUs in use, resizing a pod by 3 more is refused. With the quota lowered below the usage, shrinking
+    // and deleting pods still work.
     plane.apply(quota("team", json!({"limits.cpu": 10}))).await;
     plane.phase(Kind::AccountQuota, "team", "Enforced").await;
     let (pod, other) = (b.admin.insist_on_pod("right", "6").await, b.admin.insist_on_pod("right", "3").await);

@@ -1,4 +1,4 @@
-//! Views outside a plane that Berth does not run, with and without `--enable-aggregator-routing`.
+//! The views service behind an API server that Berth does not run, with and without `--enable-aggregator-routing`.
 
 use std::net::{Ipv4Addr, TcpListener};
 
@@ -49,7 +49,8 @@ async fn views_works_or_is_refused_under_aggregator_routing() {
     berth.ok(&add(&loopback)).await;
     assert!(api.get(&registration).await.unwrap().is_some());
 
-    // Under the flag, that APIService could only block the deletion of namespaces.
+    // With the flag, the API server cannot reach views on loopback. The APIService would only block the deletion of
+    // namespaces, so it is removed.
     let api = start("--enable-aggregator-routing=true").await;
     assert_says(berth.refuses(&add(&loopback)).await, "--enable-aggregator-routing");
     assert_eq!(api.get(&registration).await.unwrap(), None);

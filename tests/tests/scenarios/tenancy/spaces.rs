@@ -16,7 +16,8 @@ async fn spaces_keep_their_limits_their_owners_and_their_clusters() {
     deletions(&plane, &a, &b).await;
 }
 
-/// Several Clusters may point at one API server, even the plane's. A foreign provider's has no worker.
+/// Several Clusters may point at one API server, even the plane's own. A foreign provider's Cluster has no worker, and
+/// so cannot take spaces.
 #[tokio::test]
 async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not() {
     let (berth, plane) = Berth::up("").await;
@@ -30,7 +31,7 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
     plane.as_user("ana").insist_on_pod("own", "").await;
     refusal(403, plane.as_user("ana").create_pod("own", "").await);
     misspelt_names(&berth, &plane).await;
-    // A space that was made without an account has lost no owner.
+    // A space that was made without an account is not an orphan.
     plane.create_space("free", "", "").await.unwrap();
     assert_says(berth.refuses("destroy space/free --yes").await, "is no orphan");
     assert!(plane.space("free").await.unwrap()["metadata"]["deletionTimestamp"].is_null());
@@ -59,7 +60,8 @@ async fn misspelt_names(berth: &Berth, plane: &Plane) {
     says("holds all that it should").await;
 }
 
-/// Twenty creations at once against a limit of three. Counting the spaces and then creating one would pass the limit.
+/// Twenty creations at once against a limit of three. A server that counted the spaces and then created one would
+/// exceed the limit.
 async fn limits(plane: &Plane) {
     let mut team = account("team", &["ana"], json!({"limit": 3}));
     team["spec"]["clusters"] = json!([{"selector": {"matchLabels": {"site": "a"}}, "spaceLimit": 1}, {"selector": {"matchLabels": {"site": "b"}}}]);
@@ -95,7 +97,7 @@ async fn visibility(plane: &Plane) {
     assert_eq!(names(&plane.as_user("ana").all(views("clusterviews"), "").await), ["a", "b"]);
     assert_eq!((plane.as_user("ana").space("bos").await, plane.all(views("spaces"), "").await.len()), (None, 4));
 
-    // His watch has his own space, and the other account's for as long as he belongs to it.
+    // Bo's watch shows his own space, and the spaces of the account `team` for as long as he is a member of it.
     let mut changes = async |count: usize| {
         let mut changes = Vec::new();
         while changes.len() < count {
@@ -187,7 +189,7 @@ async fn access(berth: &Berth, plane: &Plane) {
     berth.file("ana", berth.login("ana").to_yaml("platform", "ana"));
     assert_says(berth.refuses("kubeconfig space/bos --kubeconfig ana").await, "has no space named bos");
 
-    // Only the API server may call views: not a user of the plane, whatever name they claim.
+    // Only the API server may call views directly. A user of the plane cannot, whatever name they claim.
     let port =
         &plane.find(Resource::API_SERVICES, "", "v1alpha1.tenancy.kiosk.sh").await.unwrap()["spec"]["service"]["port"];
     let direct = Login { server: format!("https://127.0.0.1:{port}"), ca: None, insecure: true, ..plane.login.clone() };

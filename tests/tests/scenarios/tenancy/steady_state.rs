@@ -41,7 +41,8 @@ async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
         for service in ["tenancy", "scheduler", "access-granter"] {
             counts.push(berth.metric(service, "operations_total").await as u64);
         }
-        // A worker's operations include the read before each retry, so the plane counts its writes.
+        // A worker's `operations_total` includes the read before each retry, so count its writes with the API server's
+        // metrics instead.
         let written = ["clusters", "clusterprofiles", "providerconfigs", "accesses", "deliveries", "secrets"];
         counts.push(plane.calls_of(&["POST", "PUT", "PATCH", "APPLY", "DELETE"], &written).await);
         for plural in PLURALS {
@@ -56,8 +57,8 @@ async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
     .await
     .0;
     let (started, tries) = (Instant::now(), cluster.admin.calls("APPLY", "services").await);
-    // On a slow machine the set-up's last writes come late, so a period with writes is watched again. A loop of writes
-    // leaves no period without them.
+    // On a slow machine the set-up's last writes come late, so after a period with writes the test waits for another.
+    // If there is a write loop, no period is free of writes.
     loop {
         tokio::time::sleep(rest).await;
         let after = counts().await;

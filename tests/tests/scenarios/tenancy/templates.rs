@@ -173,7 +173,8 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
     }
     assert_eq!(cluster.find(Resource::CONFIG_MAPS, "own", "first").await, None);
     assert!(!cluster.as_user("ana").may_list(Resource::SECRETS, "").await);
-    // Deeper than a JSON parser goes, which must not keep the plane from being read.
+    // This Template is nested more deeply than the JSON parser's limit. That must not keep Berth from reading the
+    // plane.
     let deep = (0..200).fold(json!(1), |inner, _| json!([inner]));
     ana.api
         .create(&Resource::from(Kind::Template).within(""), &template("deep", json!([config_map("deep", deep)])))
@@ -249,7 +250,8 @@ async fn mandatory_templates(plane: &Plane, cluster: &Plane) {
     cluster.holds(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
     cluster.api.merge(&path, &json!({"metadata": {"finalizers": null}})).await.unwrap();
 
-    // An entry that the account drops is pruned. A Template that a member can change is not mandatory.
+    // An instance that the Account no longer lists is pruned. A Template that a member can change is refused as a
+    // mandatory one.
     bo.apply(annotated(template("bos", json!([])), "berth.dev/author", "bo")).await;
     plane
         .patch(
