@@ -19,7 +19,7 @@ use crate::{
 };
 
 impl Worker {
-    /// Uses this connection to the target from now on.
+    /// Replaces the target's connection, and restarts the watch of the grants' service accounts on the new connection.
     pub(crate) fn connect(&self, cluster: &Key, target: &Arc<Target>, connection: Connection) {
         let watch = watch_service_accounts(
             self.controller.clone(),

@@ -1,4 +1,5 @@
-//! Takes over a dead worker's clusters. A worker does not cache the others' clusters, so it reads them for this.
+//! Takes over a dead worker's clusters. A worker does not cache other workers' clusters, so it reads them from the dead
+//! worker's inbox on the bus.
 
 use std::time::Duration;
 
@@ -25,7 +26,7 @@ impl Worker {
                 return Some(RETRY);
             }
         };
-        // Each claim is decided just before it is written, in case the worker has returned meanwhile.
+        // Each claim is decided just before it is written, in case the dead worker has come back meanwhile.
         let claims = stream::iter(clusters).map(async |cluster| {
             let claim: Option<Write> = self.controller.read(|view| self.me.inherit(view, &cluster));
             self.controller.write(claim).await.is_ok()

@@ -33,7 +33,8 @@ use worker::Worker;
 /// How many heartbeats a worker may miss before other workers take over its clusters.
 const MAX_MISSED_HEARTBEATS: u32 = 10;
 
-/// Works for a provider group until the process is told to stop. A worker that restarts with its id keeps its clusters.
+/// Runs a worker of a provider group until the process is told to stop. A worker that restarts with its id keeps its
+/// clusters.
 pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Options) -> anyhow::Result<()> {
     // The host id ties `local` clusters to this host. A worker that cannot write to its folder can have no such
     // clusters, so any value will do, and it uses its own id.
@@ -67,8 +68,8 @@ pub async fn run(service: Service, group: DnsLabel, id: DnsLabel, options: Optio
             biased;
             result = worker.follow_peers(membership.clone()) => result,
             result = worker.controller.run(updates, membership, |membership| membership.informed, |job| worker.perform(job)) => result,
-            result = worker.watch_secrets() => result,
-            result = worker.measure(&service) => result,
+            result = worker.poll_secrets() => result,
+            result = worker.update_metrics(&service) => result,
         }
     };
     member.until_stopped(work).await
@@ -93,12 +94,12 @@ impl Worker {
 
     /// Copies the group's membership into the cache as Worker objects, so that the planner can read it.
     async fn follow_peers(&self, mut membership: watch::Receiver<Membership>) -> anyhow::Result<()> {
-        let mut shown: Vec<Key> = Vec::new();
+        let mut cached: Vec<Key> = Vec::new();
         loop {
-            let now = membership.borrow_and_update().clone();
+            let current = membership.borrow_and_update().clone();
             let own =
-                (self.me.id.clone(), WorkerSpec { host: self.me.host.clone(), gone: false, settled: now.settled });
-            let peers = now
+                (self.me.id.clone(), WorkerSpec { host: self.me.host.clone(), gone: false, settled: current.settled });
+            let peers = current
                 .peers
                 .into_iter()
                 .map(|(id, peer)| (id, WorkerSpec { host: peer.host, gone: peer.gone, settled: false }));
@@ -106,10 +107,10 @@ impl Worker {
                 .chain([own])
                 .map(|(id, spec)| Object::local(Key::local(&DnsLabel::platform(), Kind::Worker, &id), spec))
                 .collect();
-            let old = std::mem::replace(&mut shown, workers.iter().map(|worker| worker.key.clone()).collect());
+            let old = std::mem::replace(&mut cached, workers.iter().map(|worker| worker.key.clone()).collect());
             self.controller.update(|engine| {
                 old.into_iter()
-                    .filter(|key| !shown.contains(key))
+                    .filter(|key| !cached.contains(key))
                     .for_each(|key| engine.apply(Change::Deleted(key, Default::default())));
                 workers.into_iter().for_each(|worker| engine.apply(Change::Present(Any::Worker(worker.into()))));
             });
@@ -117,7 +118,7 @@ impl Worker {
         }
     }
 
-    async fn measure(&self, service: &Service) -> anyhow::Result<()> {
+    async fn update_metrics(&self, service: &Service) -> anyhow::Result<()> {
         let backlog: Gauge =
             service.health.metric("provider_backlog", "Clusters of this group that wait for a free slot");
         let owned: Gauge = service.health.metric("provider_clusters", "Clusters that this worker has claimed");

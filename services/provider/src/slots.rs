@@ -1,7 +1,7 @@
 //! Limits how many driver operations a worker runs at once. Each operation needs a *slot*. These rules keep operations
 //! that hang from blocking the others:
 //!
-//! - Each kind of [`Work`] has its own slots. Retries after a timeout have separate ones again.
+//! - Each kind of [`Work`] has its own slots. Within each kind, retries after a timeout have separate slots.
 //! - ProviderConfigs take turns at getting a free slot, so a long queue for one does not starve the others.
 //! - An operation that takes very long releases its slot and keeps running. A second limit, for each ProviderConfig,
 //!   keeps a driver that always hangs from filling the host.
@@ -27,9 +27,9 @@ pub(crate) struct Queue {
 enum Limit {
     /// The queue's slots.
     Slots,
-    /// This ProviderConfig's operations, with or without a slot.
+    /// How many operations the ProviderConfig with this name may have, with or without a slot.
     Operations(String),
-    /// Lets one of this ProviderConfig's operations wait for a slot at a time.
+    /// Lets only one of this ProviderConfig's operations at a time wait for a slot, so that ProviderConfigs take turns.
     Turn(String),
 }
 
@@ -48,7 +48,7 @@ pub(crate) struct Slot {
 }
 
 impl Slot {
-    /// Lets another operation have the slot, although this one goes on.
+    /// Releases the slot for another operation, while this operation keeps running.
     pub fn give_up(&mut self) {
         drop(self.slot.take());
     }

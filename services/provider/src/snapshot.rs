@@ -1,4 +1,4 @@
-//! Saves a ClusterSnapshot's cluster, and removes the data again.
+//! Copies a cluster's data into a ClusterSnapshot, and removes that data when the snapshot is deleted or has failed.
 
 use std::time::Duration;
 
@@ -17,8 +17,9 @@ impl Worker {
     pub(crate) async fn save(&self, snapshot: &ClusterSnapshot, cluster: &Cluster) -> Option<Duration> {
         let source = SnapshotSource { identity: identity(cluster), ..snapshot.status.detail.source.clone()? };
         let target = self.target(cluster);
-        let _alone = target.saving.lock().await;
-        // A stale cache must not make this overwrite a snapshot that is finished, or read a cluster that is falling asleep.
+        let _guard = target.saving.lock().await;
+        // Confirm the snapshot with a live read. With a stale cache, this could overwrite a snapshot that is already
+        // finished. Also do not read a cluster that is going to sleep, which the cached Cluster may not show yet.
         if self.controller.write([snapshot.confirm()]).await.is_err() || *target.is_asleep.borrow() {
             return Some(RETRY);
         }

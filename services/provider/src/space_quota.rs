@@ -1,8 +1,9 @@
 //! Keeps everyone out of a space until its cluster enforces the space's quotas.
 //!
-//! The tenancy service opens a new space only after that. But a namespace that is recreated, after it was deleted in the
-//! cluster or the cluster lost its data, belongs to a space that is open already. Its RoleBindings could come back before
-//! its ResourceQuotas, and pods would have no limit in between. So a worker checks before it creates any binding there.
+//! The tenancy service gives access to a new space only once its quotas are enforced. That does not cover an existing
+//! space whose namespace is recreated, after it was deleted in the cluster or the cluster lost its data. Its
+//! RoleBindings could come back before its ResourceQuotas, and pods would have no limit in between. So a worker checks
+//! before it creates any binding there.
 
 use berth_kube::{Api, Error, ObjectExt};
 use berth_model::kinds::{Cluster, DeliverySpec};
@@ -44,7 +45,8 @@ impl Worker {
     }
 }
 
-/// Admission goes by `status.hard`, which the cluster's quota controller fills in from a spec that has limits.
+/// Whether the cluster enforces a ResourceQuota. Admission checks only `status.hard`, which the quota controller copies
+/// from the spec. A quota whose spec has no limits never gets that field, and has nothing to enforce.
 fn is_in_force(ResourceQuota { spec, status, .. }: ResourceQuota) -> bool {
     status.and_then(|status| status.hard).is_some() || spec.and_then(|spec| spec.hard).is_none()
 }

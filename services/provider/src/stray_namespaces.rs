@@ -1,6 +1,6 @@
 //! Finds *stray* namespaces and lists them on the Cluster. Those are namespaces that Berth created in a target and that
-//! the platform plane no longer knows of, as after a restore. One is deleted, or kept and stripped of Berth's labels,
-//! only when an admin says so in an annotation on the Cluster.
+//! the platform plane no longer knows of, as after a restore. A stray namespace is deleted, or kept and stripped of
+//! Berth's labels, only when an admin says so in an annotation on the Cluster.
 
 use anyhow::Context as _;
 use berth_kube::{Api, ObjectExt, Resource};
@@ -18,7 +18,7 @@ use crate::{
 
 /// The most namespaces that are listed, because a Cluster's annotations have a size limit. The rest are listed once
 /// these have been dealt with.
-const MOST_LISTED: usize = 400;
+const MAX_LISTED: usize = 400;
 
 /// The spaces' and tenants' namespaces that were made for this cluster, and are not being deleted.
 async fn labelled_namespaces(api: &Api, identity: &str) -> anyhow::Result<Vec<StrayNamespace>> {
@@ -66,8 +66,8 @@ impl Worker {
         let mut strays = labelled_namespaces(api, &target.identity).await?;
         let mut annotations = Map::new();
         for (name, _) in cluster.namespace_decisions().filter(|(_, decision)| *decision == StrayNamespace::KEEP) {
-            // Remove the labels without checking for an owner, since the cache may still show one that is deleted. That
-            // is harmless: an owner that does exist puts its labels back.
+            // Remove the labels without checking for an owner, since the cache may still show an owner that is already
+            // deleted. That is harmless: an owner that does exist puts its labels back.
             let kept = strays.extract_if(.., |stray| stray.name == name).next();
             if let Some(kept) = kept {
                 let labels = [DELIVERED_TO_LABEL, OWNER_LABEL, CLUSTER_LABEL, ACCESS_UID_LABEL];
@@ -85,8 +85,8 @@ impl Worker {
             strays.retain(|stray| later.contains(stray));
         }
         for (name, decision) in cluster.namespace_decisions() {
-            let is_meant = |stray: &mut StrayNamespace| stray.name == name && stray.destruction() == decision;
-            let to_delete = strays.extract_if(.., is_meant).next();
+            let is_to_delete = |stray: &mut StrayNamespace| stray.name == name && stray.destruction() == decision;
+            let to_delete = strays.extract_if(.., is_to_delete).next();
             if let Some(stray) = to_delete {
                 let same = Preconditions { uid: Some(stray.uid), resource_version: None };
                 let deleted = api.delete_if(&Resource::NAMESPACES.object("", name), same).await;
@@ -94,7 +94,7 @@ impl Worker {
             }
             annotations.insert(format!("{}{name}", StrayNamespace::DECISION), Value::Null);
         }
-        strays.truncate(MOST_LISTED);
+        strays.truncate(MAX_LISTED);
 
         let latest = self.controller.read(|view| view.last_seen::<ClusterSpec>(&cluster.key).cloned());
         let Some(latest) = latest.filter(|latest| latest.meta.uid == cluster.meta.uid) else { return Ok(()) };

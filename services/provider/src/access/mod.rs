@@ -137,12 +137,13 @@ impl Worker {
             // that name would then give rights that were never authorized, so remove the bindings.
             owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |object_ref, _| !object_ref.is_binding()).await?;
         }
-        let (created, is_first) = prepared?;
+        let (created, is_first_holder) = prepared?;
         // For an OIDC grant, release the concurrency permit now. An issuer that does not answer takes half a minute to
         // fail, and would keep other grants and revocations waiting.
         let permit = access.spec.oidc.is_none().then_some(permit);
-        if !is_first {
-            // Protect the cluster, or releasing this request would destroy it with the earlier user's data.
+        if !is_first_holder {
+            // This cluster from a warm pool has already served another request. Mark it as protected, or releasing this
+            // request would destroy it together with the earlier user's data.
             let protect = cluster.patch(json!({"metadata": {"labels": {well_known::PROTECTED: "true"}}}));
             self.controller.write(Some(protect).filter(|_| !cluster.meta.flag(well_known::PROTECTED))).await?;
             bail!(
@@ -156,15 +157,15 @@ impl Worker {
         let mut check = None;
         let (kubeconfig, credential) = match (&access.spec.oidc, account) {
             (Some(oidc), _) => {
-                // Configure the issuer before creating the bindings, so that nobody is bound if the driver cannot do
-                // that.
+                // Configure the issuer before creating the bindings, so that no binding is left if the driver cannot
+                // configure it.
                 self.trust(access, cluster, target, api).await?;
                 create(true).await?;
                 issued.is_trusted = true;
                 let name = format!("{}--{}", cluster.key.namespace(), cluster.key.name());
                 let (context, plugin) = (format!("{name}--{}", oidc.name), oidc::kubelogin(oidc));
                 (
-                    for_users(&connection, access).to_yaml_with_plugin(&name, &context, &oidc.name, plugin),
+                    user_login(&connection, access).to_yaml_with_plugin(&name, &context, &oidc.name, plugin),
                     format!("trust in {}", oidc.issuer),
                 )
             }
@@ -177,9 +178,10 @@ impl Worker {
                     .map(|role| format!(". The role {role} does not exist there, and gives no rights until it does"))
                     .collect();
                 let how = match cluster.meta.label(well_known::WARM) {
-                    Some(_) => {
-                        Check::About(format!("system:serviceaccount:{}:{}", account.namespace(), account.name()), api)
-                    }
+                    Some(_) => Check::AboutUser(
+                        format!("system:serviceaccount:{}:{}", account.namespace(), account.name()),
+                        api,
+                    ),
                     None => Check::AsUser(connection.login.with_token(token.text.clone()).into()),
                 };
                 check = Some((how, samples));
@@ -192,7 +194,7 @@ impl Worker {
                 let Requester { plane, namespace, name, .. } = &access.spec.request;
                 let context = names::context(plane, namespace, name);
                 (
-                    for_users(&connection, access).with_token(token.text).to_yaml(&context, &context),
+                    user_login(&connection, access).with_token(token.text).to_yaml(&context, &context),
                     format!("a token that ends at {}", token.expires),
                 )
             }
@@ -206,7 +208,8 @@ impl Worker {
         drop(permit);
 
         entries.insert("kubeconfig".into(), kubeconfig);
-        // Write the Secret while the rights are being checked. That is safe, since clients wait for the status.
+        // Write the Secret while the rights are being checked. That is safe, since clients do not use the Secret until
+        // the status is Ready.
         let delivered =
             async { self.write_secret(access, Secret(entries)).await.context("cannot write the request's Secret") };
         let checked = try_join_all(check.iter().map(|(how, samples)| token::await_rights(how, samples)));
@@ -254,7 +257,7 @@ impl Worker {
 }
 
 /// The cluster's address and TLS settings for a user's kubeconfig, without any credential.
-fn for_users(connection: &Connection, access: &Access) -> Login {
+fn user_login(connection: &Connection, access: &Access) -> Login {
     let Login { server, ca, server_name, insecure, proxy, .. } = connection.login.clone();
     let server_name = server_name.filter(|_| server == connection.public_url);
     Login {
@@ -270,10 +273,10 @@ fn for_users(connection: &Connection, access: &Access) -> Login {
     }
 }
 
-/// A tenant's namespace after [`delete_objects`], or `None` once it is gone for good.
+/// Reads a tenant's namespace after [`delete_objects`]. Returns it while it is terminating, and otherwise `None`.
 ///
 /// If the Access is not Ready, the call that creates the namespace may still be in flight: the cluster may have hung,
-/// or the call may be that of the cluster's previous worker. Nothing would delete a namespace that appears after the
+/// or the cluster's previous worker may have sent the call. Nothing would delete a namespace that appears after the
 /// Access is gone. So this waits for as long as such a call can take, and deletes once more.
 async fn terminating_namespace(
     api: &Api,

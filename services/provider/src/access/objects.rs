@@ -15,15 +15,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 pub(crate) use berth_model::kinds::ACCOUNTS_NAMESPACE;
-/// The identity of the Cluster that an object was created for. Several Clusters may share one API server.
+/// Label: the identity (the real cluster's name) of the Cluster that an object was created for. Several Clusters may
+/// share one API server.
 pub(crate) const CLUSTER_LABEL: &str = berth_model::well_known::GRANTED_IN;
 /// The uid of the Access that an object was created for.
 pub(crate) const ACCESS_UID_LABEL: &str = "berth.dev/access-uid";
 /// The name of the Access that an object was created for.
 pub(super) const ACCESS_NAME_ANNOTATION: &str = "berth.dev/access";
 
-/// Bindings are deleted first. Without them a token has no rights at once, whereas the API server goes on accepting the
-/// token of a deleted service account for ten seconds.
+/// The order in which a grant's objects are deleted. Bindings go first. Without them a token has no rights at once,
+/// whereas the API server goes on accepting the token of a deleted service account for ten seconds.
 pub(super) const REVOCATION_ORDER: [&[Resource]; 2] = [
     &[Resource::CLUSTER_ROLE_BINDINGS, Resource::ROLE_BINDINGS],
     &[Resource::CLUSTER_ROLES, Resource::ROLES, Resource::ACCOUNTS],

@@ -48,7 +48,8 @@ struct PrefixedClaim {
     prefix: String,
 }
 
-/// With an empty prefix, an issuer could otherwise put its users into `system:masters`.
+/// Rejects user and group names that start with `system:`. Without this rule, an issuer with an empty prefix could put
+/// its users into `system:masters`.
 const NO_SYSTEM_NAMES: UserValidationRule = UserValidationRule {
     expression: "!user.username.startsWith('system:') && user.groups.all(g, !g.startsWith('system:'))",
     message: "system: is reserved",

@@ -68,10 +68,10 @@ pub(super) async fn find(
     Ok(try_join_all(lists).await?.into_iter().flatten().collect())
 }
 
-/// Deletes an object. The uid is a precondition, so a later object of the same name is safe.
+/// Deletes an object. Its uid is a precondition, so an object that was recreated with the same name is not deleted.
 pub(super) async fn remove(api: &Api, object_ref: &ObjectRef, object: &Value) -> Result<(), Error> {
-    // RBAC honours a binding until it is really gone. Without this, a user could keep their rights by putting a
-    // finalizer on their own binding.
+    // RBAC honours a binding until it is really gone. So remove its finalizers first, or a user could keep their rights
+    // by putting a finalizer on their own binding.
     if object_ref.resource != Resource::NAMESPACES && object.has_finalizers() {
         api.merge(&object_ref.path(), &json!({"metadata": {"uid": object.uid(), "finalizers": null}})).await?;
     }

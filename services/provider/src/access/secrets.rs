@@ -15,7 +15,7 @@ const BETWEEN_READS: Duration = Duration::from_millis(100);
 const PLANE_TIMEOUT: Duration = Duration::from_secs(1);
 
 impl Worker {
-    pub(crate) async fn watch_secrets(&self) -> anyhow::Result<()> {
+    pub(crate) async fn poll_secrets(&self) -> anyhow::Result<()> {
         loop {
             sleep(BETWEEN_ROUNDS).await;
             let delivered: Vec<Arc<Access>> = self.controller.read(|view| {

@@ -47,8 +47,8 @@ impl Worker {
     }
 
     async fn sweep(&self, cluster: &Cluster, target: &Target, api: &Api) -> anyhow::Result<()> {
-        // Read the Accesses before the target. In the other order, one that was issued in between would seem to have
-        // lost its objects.
+        // Read the Accesses before listing the target's objects. In the other order, an Access that was issued in
+        // between would seem to have lost its objects.
         let accesses: Vec<Arc<Access>> =
             self.controller.read(|view| view.find(Term::AccessesTo(cluster.meta.uid.clone())).cloned().collect());
         let found = owned::find(api, &REVOCATION_ORDER.concat(), CLUSTER_LABEL, &target.identity).await?;
@@ -56,8 +56,8 @@ impl Worker {
             let (uid, name) = (object.label(ACCESS_UID_LABEL), object.annotation(ACCESS_NAME_ANNOTATION));
             let key = Key::platform(Kind::Access, cluster.key.namespace(), name.unwrap_or_default());
             let (Ok(key), false) = (key, accesses.iter().any(|access| uid == Some(&access.meta.uid))) else { continue };
-            // The cache may lack an Access that was just created. Remove nothing until a live read shows that it is
-            // gone.
+            // The cache may lack an Access that was just created. Remove nothing until a live read shows that the
+            // Access is gone.
             let confirm_gone = Write::new(&key, Op::ConfirmGone(uid.map(Into::into)))
                 .audited("swept", format!("{} in {} has no Access", object_ref.name, cluster.key));
             if self.controller.write([confirm_gone]).await.is_ok() {

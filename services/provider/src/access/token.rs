@@ -81,7 +81,8 @@ pub(super) async fn samples(
     Ok((samples.into_iter().flatten().collect(), missing.into_iter().flatten().collect()))
 }
 
-/// One thing that a rule allows when it is bound in a namespace or, for `""`, in the whole cluster.
+/// An access review of one action that a rule allows when it is bound in `namespace`. An empty `namespace` means the
+/// whole cluster.
 fn sample(rule: &PolicyRule, namespace: &str) -> Option<SelfSubjectAccessReviewSpec> {
     let first = |list: &Option<Vec<String>>| list.as_ref()?.first().cloned();
     let verb = Some(rule.verbs.first()?.clone());
@@ -112,15 +113,15 @@ pub(super) enum Check<'a> {
     AsUser(Box<Login>),
     /// With a SubjectAccessReview of this user, on the worker's existing connection. This saves a TLS handshake, so
     /// that a cluster from a warm pool is handed out sooner.
-    About(String, &'a Api),
+    AboutUser(String, &'a Api),
 }
 
-/// Waits until the cluster allows each sample. The authorizer works from a cache, so without this a user's first command
-/// could be refused just after their request says Granted.
+/// Waits until the cluster allows the action of each access review in `samples`. The authorizer works from a cache, so
+/// without this a user's first command could be refused just after their request says Granted.
 pub(super) async fn await_rights(check: &Check<'_>, samples: &[SelfSubjectAccessReviewSpec]) -> anyhow::Result<()> {
     let api = match check {
         Check::AsUser(login) => &Api::new(login).await?,
-        Check::About(_, api) => *api,
+        Check::AboutUser(_, api) => *api,
     };
     let deadline = Instant::now() + AUTHORIZER_LAG;
     if samples.is_empty() {
@@ -129,7 +130,7 @@ pub(super) async fn await_rights(check: &Check<'_>, samples: &[SelfSubjectAccess
     let is_allowed = async |spec: SelfSubjectAccessReviewSpec| {
         let status = match check {
             Check::AsUser(_) => api.create_as(&SelfSubjectAccessReview { spec, ..Default::default() }).await?.status,
-            Check::About(user, _) => {
+            Check::AboutUser(user, _) => {
                 let SelfSubjectAccessReviewSpec { resource_attributes, non_resource_attributes } = spec;
                 let spec = SubjectAccessReviewSpec {
                     user: Some(user.clone()),

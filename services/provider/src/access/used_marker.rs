@@ -16,12 +16,13 @@ fn name(identity: &str) -> String {
     format!("berth-used-{identity}")
 }
 
-/// The marker; `None` if the cluster has served nobody.
+/// Reads the marker ConfigMap; `None` if the cluster has not served a request.
 pub(super) async fn read(api: &Api, identity: &str) -> Result<Option<ConfigMap>, Error> {
     api.get_as(NAMESPACE, &name(identity)).await
 }
 
-/// Marks a cluster from a warm pool as used. Returns false if it has already served another holder.
+/// Marks a cluster from a warm pool as used. Returns false if the marker shows that it has already served a request
+/// other than its current holder (see [`well_known::HOLDER`]).
 pub(super) async fn write(api: &Api, cluster: &Cluster, identity: &str) -> anyhow::Result<bool> {
     if cluster.meta.label(well_known::WARM).is_none() {
         return Ok(true);

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::target::apply_cache::ObjectId;
 
+/// How many objects of one Delivery are applied or removed at once.
 pub(super) const IN_FLIGHT: usize = 8;
 
 /// The objects that the Delivery's status lists.
@@ -29,7 +30,7 @@ impl Pass<'_> {
         self.check_space().await?;
         let chart = OptionFuture::from(self.delivery.spec.helm.as_ref().map(|chart| self.current_release(chart)));
         let mut release = chart.await.transpose()?;
-        let (items, plain) = self.resolve_items(release.as_ref()).await?;
+        let (items, before_hooks) = self.resolve_items(release.as_ref()).await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
         let mut inventory: Inventory = detail.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
         self.check_confinement(&items).await?;
@@ -47,7 +48,7 @@ impl Pass<'_> {
             )
             .await?;
         }
-        let result = self.apply_and_prune(&items, plain, release.as_mut(), &mut inventory, detail).await;
+        let result = self.apply_and_prune(&items, before_hooks, release.as_mut(), &mut inventory, detail).await;
         detail.objects = inventory.into_values().collect();
         result?;
         if let Some(release) = release.filter(|_| self.delivery.spec.template.is_some()) {
@@ -61,23 +62,24 @@ impl Pass<'_> {
 
     /// Applies the items, and then prunes the objects that are no longer wanted.
     ///
-    /// The first `plain` items are applied in the order of their [`stage`]. The rest come from the Helm chart, and are
-    /// applied after its pre-install or pre-upgrade hooks. Its post-install or post-upgrade hooks run last.
+    /// The first `before_hooks` items are applied in the order of their [`stage`]. The rest come from the Helm chart,
+    /// and are applied after its pre-install or pre-upgrade hooks. Its post-install or post-upgrade hooks run last.
     async fn apply_and_prune(
         &self,
         items: &[Item],
-        plain: usize,
+        before_hooks: usize,
         mut release: Option<&mut Release>,
         inventory: &mut Inventory,
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
-        let stages = (0..4).map(|number| items[..plain].iter().filter(|item| stage(&item.placed) == number).collect());
+        let stages =
+            (0..4).map(|number| items[..before_hooks].iter().filter(|item| stage(&item.placed) == number).collect());
         self.apply_all(stages, inventory, detail).await?;
         let event = if release.as_ref().is_some_and(|release| release.is_upgrade) { "upgrade" } else { "install" };
         if let Some(release) = &mut release {
             self.run_hooks(release, &format!("pre-{event}")).await?;
             let kinds =
-                items[plain..].chunk_by(|a, b| a.placed.kind == b.placed.kind).map(|kind| kind.iter().collect());
+                items[before_hooks..].chunk_by(|a, b| a.placed.kind == b.placed.kind).map(|kind| kind.iter().collect());
             self.apply_all(kinds, inventory, detail).await?;
             if !std::mem::replace(&mut release.is_installed, true) {
                 self.save_release(release).await?;
@@ -95,7 +97,7 @@ impl Pass<'_> {
         let obsolete: Vec<Placed> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
-        if let Some(delay) = self.second_look_delay(&obsolete) {
+        if let Some(delay) = self.removal_recheck_delay(&obsolete) {
             return Err(PassError::RetryAfter(delay));
         }
         // The pruned objects may be those of a chart that the Delivery no longer has. Delete its release record, so
@@ -125,8 +127,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Checks that the cluster's namespace is this space's. Someone else's may have the same name, and must not get the
-    /// space's objects.
+    /// Checks that the space's namespace exists in the cluster and belongs to this space. Someone else's namespace may
+    /// have the same name, and must not get the space's objects.
     async fn check_space(&self) -> Result<(), PassError> {
         let spec = &self.delivery.spec;
         let Some(space) = spec.space.as_ref().filter(|_| spec.source.kind != Kind::Namespace.name()) else {
@@ -151,7 +153,7 @@ impl Pass<'_> {
         let mut errors = Vec::new();
         for batch in batches {
             let applies = batch.iter().map(async |item| (item, self.apply_item(item).await));
-            // More CRDs at once would keep the API server from answering its probes.
+            // Apply only two CRDs at a time. More would load the API server so much that it fails its health probes.
             let at_once = if batch.iter().any(|item| item.resource == Resource::CRDS) { 2 } else { IN_FLIGHT };
             for (item, result) in stream::iter(applies).buffered(at_once).collect::<Vec<_>>().await {
                 let recorded = match result {
@@ -166,6 +168,7 @@ impl Pass<'_> {
                 break;
             }
         }
+        // Prefer an error that a person has to fix to one that may pass by itself.
         errors.into_iter().min_by_key(|error| !matches!(error, PassError::Refused(..))).map_or(Ok(()), Err)
     }
 
@@ -189,7 +192,7 @@ impl Pass<'_> {
     }
 }
 
-/// Whether an Account in a child plane, which may be kiosk's, has any space.
+/// Whether the status of an Account in a child plane lists any space. That plane may run kiosk instead of Berth.
 fn lists_spaces(account: &Value) -> bool {
     #[derive(Deserialize)]
     struct Spaces {

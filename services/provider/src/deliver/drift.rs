@@ -36,7 +36,8 @@ pub(super) struct DriftWatch {
 }
 
 impl DriftWatch {
-    /// Opens and closes watches, so that there is one for each resource that some Delivery has an object of.
+    /// Opens and closes watches, so that exactly the resources of the Deliveries' objects are watched. If `ready_since`
+    /// has changed, the cluster has had an outage, and all watches are reopened.
     pub fn update_watches(&self, cache: &ApplyCache, ready_since: Option<Time>) {
         let mut state = cache.state();
         let had_outage = std::mem::replace(&mut state.ready_since, ready_since) != ready_since;
@@ -121,7 +122,8 @@ impl DriftWatch {
         let applied =
             delivery.as_ref().and_then(|key| Some(cache.state().deliveries.get(key)?.applied.get(&id)?.1.clone()));
         match applied {
-            // Several Deliveries may need this object, and its annotation names only the one that created it.
+            // A create-if-missing object was deleted. Several Deliveries may need it, but its annotation names only the
+            // one that created it, so requeue all that have objects of this resource.
             _ if item::is_if_missing(object) && change == "DELETED" => {
                 cache.requeue(&self.controller, |_, state| state.resources.contains(resource))
             }
@@ -130,7 +132,8 @@ impl DriftWatch {
                 if change != "DELETED" && applied == item::fingerprint(object) && !item::is_status_reported(object) => {
             }
             Some(_) => self.requeue_one(cache, delivery),
-            // Someone has changed the annotation, or the Delivery's pass has not recorded the object yet.
+            // Someone has changed the annotation that names the object's Delivery, or the Delivery's pass has not
+            // recorded the object yet.
             None if change != "ADDED" => cache.requeue(&self.controller, |key, state| {
                 state.applied.contains_key(&id) || Some(key) == delivery.as_ref()
             }),

@@ -26,7 +26,8 @@ impl From<berth_kube::Error> for PassError {
     fn from(error: berth_kube::Error) -> Self {
         match error.code() {
             Some(409) => Self::RetryAfter(RETRY_DELAY),
-            // Server-side apply answers a wrong field with 500, which would otherwise be taken for an outage.
+            // Server-side apply returns status 500 for a manifest with an invalid field, which would otherwise be taken
+            // for an outage.
             Some(500) => Self::Refused(Reason::ApplyManifests, error.to_string()),
             _ if error.is_outage() => Self::Waiting(error.to_string()),
             _ => Self::Refused(Reason::ApplyManifests, error.to_string()),

@@ -17,14 +17,15 @@ pub(super) const PAUSE: Duration = Duration::from_secs(30);
 pub(crate) struct Fight {
     repairs: u32,
     last: Instant,
-    /// The other field manager that changed the object last before the latest repair.
+    /// The field manager, other than Berth, whose change to the object was the most recent at the latest repair.
     pub rival: String,
 }
 
 impl Fight {
-    /// Counts one more repair of `changed`.
+    /// Adds one repair to the `earlier` count. `changed` is the object as it was before this repair.
     pub fn after(earlier: Option<Self>, changed: &Value) -> Self {
-        let others = managers(changed).filter(|entry| !is_by(entry, "berth") && !is_through(entry, "status"));
+        let others =
+            managers(changed).filter(|entry| !has_manager(entry, "berth") && !has_subresource(entry, "status"));
         let rival = others.max_by_key(|entry| entry.time.clone()).and_then(|entry| entry.manager);
         let repairs = earlier.filter(|fight| fight.last.elapsed() < 2 * PAUSE).map_or(0, |fight| fight.repairs);
         Self { repairs: repairs + 1, last: Instant::now(), rival: rival.unwrap_or_else(|| "another writer".into()) }
@@ -43,11 +44,11 @@ fn managers(live: &Value) -> impl Iterator<Item = ManagedFieldsEntry> {
     live.object_meta().managed_fields.into_iter().flatten()
 }
 
-fn is_by(entry: &ManagedFieldsEntry, manager: &str) -> bool {
+fn has_manager(entry: &ManagedFieldsEntry, manager: &str) -> bool {
     entry.manager.as_deref() == Some(manager)
 }
 
-fn is_through(entry: &ManagedFieldsEntry, subresource: &str) -> bool {
+fn has_subresource(entry: &ManagedFieldsEntry, subresource: &str) -> bool {
     entry.subresource.as_deref() == Some(subresource)
 }
 
@@ -73,11 +74,11 @@ pub(super) fn leave_to_controllers(body: &mut Value, live: Option<&Value>) {
     for parent in ["/spec", "/spec/conversion/webhook/clientConfig"] {
         remove(body.pointer_mut(parent), "caBundle", is_empty);
     }
-    // A HorizontalPodAutoscaler has taken the field over.
+    // Leave `spec.replicas` out if a HorizontalPodAutoscaler has set it, through the `scale` subresource.
     if live
         .into_iter()
         .flat_map(managers)
-        .any(|entry| is_by(&entry, "kube-controller-manager") && is_through(&entry, "scale"))
+        .any(|entry| has_manager(&entry, "kube-controller-manager") && has_subresource(&entry, "scale"))
     {
         remove(body.get_mut("spec"), "replicas", |_| true);
     }

@@ -52,7 +52,7 @@ pub(super) async fn capabilities(api: &Api) -> anyhow::Result<Vec<String>> {
     Ok(join_all(flags).await.into_iter().chain([format!("--kube-version={}", info.git_version)]).collect())
 }
 
-/// `login` has the repository's `username` and `password`, if it needs them.
+/// Downloads and renders a chart. `login` has the repository's `username` and `password`, if it needs them.
 pub(super) async fn render(helm: &Helm, login: Secret, flags: Vec<String>) -> anyhow::Result<Rendered> {
     let (_permit, scratch) =
         (CONCURRENCY.acquire().await?, tempfile::tempdir().context("cannot make a folder for helm")?);
@@ -65,10 +65,11 @@ pub(super) async fn render(helm: &Helm, login: Secret, flags: Vec<String>) -> an
         });
         let flags: Vec<String> =
             flags.into_iter().chain(set).chain(["--".into(), helm.release_name.clone(), chart]).collect();
-        let template = async |own: &[&str]| {
-            let own =
-                ["template", "--skip-tests", "--values=values.yaml"].iter().chain(own).map(|flag| flag.to_string());
-            let parsed = manifest::parse_large(&run(folder, &own.chain(flags.clone()).collect::<Vec<_>>()).await?);
+        let template = async |extra: &[&str]| {
+            let arguments =
+                ["template", "--skip-tests", "--values=values.yaml"].iter().chain(extra).map(|flag| flag.to_string());
+            let parsed =
+                manifest::parse_large(&run(folder, &arguments.chain(flags.clone()).collect::<Vec<_>>()).await?);
             anyhow::Ok(
                 parsed
                     .map_err(|error| anyhow!("the chart's output: {error}"))?
@@ -141,7 +142,8 @@ async fn pull(folder: &Path, repository: &Repository, Secret(login): Secret) -> 
 
 async fn run(folder: &Path, arguments: &[String]) -> anyhow::Result<Vec<u8>> {
     let inherited = ["SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
-    let inherited = std::env::vars_os().filter(|(name, _)| inherited.iter().any(|own| name.eq_ignore_ascii_case(own)));
+    let inherited =
+        std::env::vars_os().filter(|(name, _)| inherited.iter().any(|allowed| name.eq_ignore_ascii_case(allowed)));
     let errors = folder.join("stderr");
     let mut command = Command::new(find_program("helm").context("run `berth install-tools helm`")?);
     command.args(arguments).current_dir(folder).env_clear().envs(inherited).env("HOME", folder);

@@ -21,11 +21,14 @@ pub(super) fn is_hook(object: &Value) -> bool {
     object.annotation(HOOK).is_some()
 }
 
-fn lists(object: &Value, annotation: &str, word: &str) -> bool {
-    object.annotation(annotation).is_some_and(|words| words.split(',').any(|own| own.trim().eq_ignore_ascii_case(word)))
+fn annotation_lists(object: &Value, annotation: &str, word: &str) -> bool {
+    object
+        .annotation(annotation)
+        .is_some_and(|words| words.split(',').any(|listed| listed.trim().eq_ignore_ascii_case(word)))
 }
 
-/// Whether a hook has succeeded; `None` while it runs. An object of any other kind is done once it exists.
+/// Whether a hook has succeeded; `None` while it runs. A hook that is neither a Job nor a Pod has succeeded as soon as
+/// it exists.
 fn outcome(live: &Value) -> Option<bool> {
     let (succeeded, failed) = match live.kind() {
         "Job" => (live.condition("Complete").is_true(), live.condition("Failed").is_true()),
@@ -45,13 +48,13 @@ impl Pass<'_> {
         if let Some((_, message)) = release.failure.as_ref().filter(|(failed, _)| failed == event) {
             return Err(PassError::Refused(Reason::HookFailed, message.clone()));
         }
-        let own: Vec<Value> = release
+        let manifests: Vec<Value> = release
             .objects
             .iter()
-            .filter(|object| lists(object, HOOK, event) && !release.done.contains(event))
+            .filter(|object| annotation_lists(object, HOOK, event) && !release.done.contains(event))
             .cloned()
             .collect();
-        let mut hooks = self.resolve(own).await?;
+        let mut hooks = self.resolve(manifests).await?;
         self.check_within_space(&hooks)?;
         hooks.sort_by_cached_key(|hook| {
             (
@@ -70,7 +73,7 @@ impl Pass<'_> {
             if !self.run_hook(hook, release, event, &step).await? {
                 let remedy = if event.ends_with("delete") { "" } else { ". Change the chart or its values" };
                 let message = format!("the {step} has failed{remedy}");
-                if lists(&hook.body, "helm.sh/hook-delete-policy", "hook-failed") {
+                if annotation_lists(&hook.body, "helm.sh/hook-delete-policy", "hook-failed") {
                     release.failure = Some((event.into(), message.clone()));
                     self.save_release(release).await?;
                     self.delete_hook(hook).await?;
@@ -80,7 +83,10 @@ impl Pass<'_> {
             release.done.insert(step);
             self.save_release(release).await?;
         }
-        for hook in hooks.iter().rev().filter(|hook| lists(&hook.body, "helm.sh/hook-delete-policy", "hook-succeeded"))
+        for hook in hooks
+            .iter()
+            .rev()
+            .filter(|hook| annotation_lists(&hook.body, "helm.sh/hook-delete-policy", "hook-succeeded"))
         {
             self.delete_hook(hook).await?;
         }

@@ -15,11 +15,12 @@ use std::{
 
 use crate::target::apply_cache::ObjectId;
 
-/// The identity of the Cluster that an object was delivered to. Several Clusters may share one API server.
+/// Label: the identity (the real cluster's name) of the Cluster that an object was delivered to. Several Clusters may
+/// share one API server.
 pub(crate) const DELIVERED_TO_LABEL: &str = "berth.dev/delivered-to";
-/// Its Delivery's `spec.owner`.
+/// Label on a delivered object: its Delivery's `spec.owner`.
 pub(crate) const OWNER_LABEL: &str = "berth.dev/owner";
-/// Its Delivery's name.
+/// Annotation on a delivered object: its Delivery's name.
 pub(super) const DELIVERY_ANNOTATION: &str = "berth.dev/delivery";
 
 pub(super) fn id_of(placed: &Placed) -> ObjectId {
@@ -63,7 +64,8 @@ pub(super) fn removal_rank(placed: &Placed, is_of_chart: bool) -> usize {
     }
 }
 
-/// Whether a Delivery lists this object. A chart's objects are known only from its status.
+/// Whether a Delivery lists this object. A chart's objects are not in the Delivery's spec, so they are looked up in its
+/// status.
 pub(super) fn lists(delivery: &Delivery, id @ [group, kind, namespace, name]: &ObjectId) -> bool {
     delivery.spec.helm.is_some() && delivery.status.detail.objects.iter().any(|placed| id_of(placed) == *id)
         || delivery.spec.objects.iter().filter(|object| object.get("kind").is_some_and(|own| own == kind)).any(
@@ -107,8 +109,8 @@ fn quick_hash(bytes: &[u8]) -> String {
     KEY.hash_one(bytes).to_string()
 }
 
-/// The resource for a manifest whose CustomResourceDefinition is in the same Delivery, so that discovery may not know
-/// it yet.
+/// The API resource of `wanted`, if its CustomResourceDefinition is among `manifests`. Discovery does not know such a
+/// resource until that CRD has been applied.
 pub(super) fn defined_by(manifests: &[Manifest], wanted: &Manifest) -> Option<Resource> {
     let definitions = manifests.iter().filter(|manifest| manifest.kind() == "CustomResourceDefinition");
     let spec = definitions
@@ -178,8 +180,8 @@ impl Item {
         is_if_missing(&self.body)
     }
 
-    /// Whether it is a LimitRange or a ResourceQuota. Members have no right to create those, but they can only restrict
-    /// a namespace, so a member's template may hold them.
+    /// Whether it is a LimitRange or a ResourceQuota. A space's members have no right to create those kinds. A member's
+    /// template may still contain them, because such objects can only restrict a namespace.
     pub fn is_limit(&self) -> bool {
         self.placed.api_version == "v1" && ["LimitRange", "ResourceQuota"].contains(&&*self.placed.kind)
     }

@@ -2,8 +2,8 @@
 //!
 //! A *pass* is one attempt to make the target match the Delivery. This file decides when one is needed, and reports its
 //! result. `apply` goes through the Delivery's objects, and `object` applies or removes one of them. `drift` watches
-//! them afterwards. `quota` has the extra steps for a ResourceQuota that is a share of an AccountQuota. `release`,
-//! `helm` and `hooks` are for charts.
+//! them afterwards. `quota` has the extra steps for a ResourceQuota that is a *share*: the part of an AccountQuota that
+//! one space gets. `release`, `helm` and `hooks` are for charts.
 
 mod apply;
 mod content;
@@ -41,8 +41,8 @@ use crate::{
     worker::Worker,
 };
 
-/// How long a pass may wait for the cluster before the status says so. Most waits end sooner, and each report is a
-/// write.
+/// How long a Delivery may wait for the cluster before its status reports the wait. Most waits end sooner, and
+/// reporting each would cost a status write.
 const REPORT_DELAY: Duration = Duration::from_secs(2);
 /// The timeout for API calls of a Delivery with stored content, which may be large. Applying a large CRD takes the API
 /// server a second, and far longer on a busy host, where timing out and retrying would only add to the load.
@@ -68,6 +68,8 @@ impl Worker {
             })
             .collect();
         let inputs = format!("{:?}", (version(delivery), others, ready_since(cluster)));
+        // `Ok` means that a pass must run now. `Err(Some(_))` holds the remaining back-off, and `Err(None)` means that
+        // nothing has changed since the last successful pass.
         let is_due = target.apply_cache.with_state(&delivery.key, |state| {
             if state.attempted != inputs {
                 (state.attempted, state.waiting_since, state.first_look) = (inputs.clone(), None, None);
@@ -95,7 +97,8 @@ impl Worker {
             Err(delay) => return delay,
             Ok(()) => {}
         }
-        let limit = if job.may_take_away() { &target.apply_cache.rebinding } else { &target.apply_cache.concurrency };
+        let limit =
+            if job.may_revoke_access() { &target.apply_cache.rebinding } else { &target.apply_cache.concurrency };
         let (Ok(connection), Ok(_permit)) = (target.await_connection().await, limit.acquire().await) else {
             return Some(REPORT_DELAY);
         };
@@ -234,8 +237,8 @@ impl Pass<'_> {
         let status = applied_status(self.target, self.delivery, detail);
         self.worker.controller.write(self.latest()?.update_status(&status, detail.clone(), chrono::Utc::now())).await?;
         let is_contested = status.reason() == Reason::Contested;
-        // A controller that was refused for lack of quota may stop needing more, and no event reports that. So poll for
-        // as long as one needs more.
+        // A controller, such as a ReplicaSet's, that has exceeded the quota may later stop needing more, and no event
+        // reports that. So poll for as long as the status asks for more quota.
         let needs_more_quota = detail.quota.as_ref().is_some_and(|report| !report.status.wanted.is_empty());
         self.with_state(|state| {
             (state.waiting_since, state.backoff) = (None, DeliveryState::default().backoff);

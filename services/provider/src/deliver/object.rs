@@ -32,7 +32,7 @@ impl Pass<'_> {
         let is_listed = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
         // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
         // must then stop treating it as its own, or the two would overwrite each other for ever.
-        let yields = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
+        let is_taken_over = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
         // A cluster started from a snapshot already has the objects that the Bundle delivered to the original cluster.
         // They are labelled with the original's identity, so compare only the owner label.
         let is_inherited = self.delivery.is_of_bundle()
@@ -40,7 +40,7 @@ impl Pass<'_> {
             && live.label(item::OWNER_LABEL) == Some(&self.delivery.spec.owner);
         is_inherited
             || item::has_owner_labels(live, &self.target.identity, &self.delivery.spec.owner)
-            || !yields && self.delivery.status.detail.objects.iter().any(is_listed)
+            || !is_taken_over && self.delivery.status.detail.objects.iter().any(is_listed)
     }
 
     /// Whether an object in the target is the same Namespace object that represents the space in the platform plane.
@@ -63,7 +63,7 @@ impl Pass<'_> {
     /// Fails if an object in the cluster is someone else's.
     pub(super) fn check_owner(&self, item: &Item, live: &Value) -> Result<(), PassError> {
         // A member can delete one of Berth's or the account's objects in their space, and create their own with that
-        // name. It is taken back, or they could get rid of a quota or a policy that way.
+        // name. The Delivery takes such an object over, or a member could get rid of a quota or a policy that way.
         let (spec, id) = (&self.delivery.spec, id_of(&item.placed));
         let has_applied =
             self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some() && id_of(placed) == id);
@@ -121,8 +121,8 @@ impl Pass<'_> {
         let mut body = item.body.clone();
         fights::leave_to_controllers(&mut body, live.as_ref());
         match self.confirm_delivery().await {
-            // Restore a deleted limit even while the plane is unreachable, or the space would have none until it is
-            // back.
+            // Repair a LimitRange or a ResourceQuota even while the plane is unreachable. Otherwise a space in which it
+            // was deleted would have no limit until the plane is back.
             Err(Failure::Away(_)) if cached.is_some() && item.is_limit() => {}
             confirmed => confirmed?,
         }
@@ -143,8 +143,8 @@ impl Pass<'_> {
             }
         }
         let (field, value) = match &live {
-            // Server-side apply has no create-only mode. No object has this resourceVersion, so if someone has created
-            // one since our read, the apply conflicts instead of taking it over.
+            // Server-side apply has no create-only mode. No object has resourceVersion 1, so if someone has created the
+            // object since our read, the apply conflicts instead of taking it over.
             None => ("resourceVersion", Some("1")),
             Some(old) if share_in(&body).is_some() => ("resourceVersion", old.resource_version()),
             Some(old) => ("uid", old.uid()),
@@ -183,21 +183,21 @@ impl Pass<'_> {
     /// again.
     fn has_run(&self, item: &Item) -> bool {
         let (id, Some(version)) = (id_of(&item.placed), item.job_version()) else { return false };
-        let mut made =
+        let mut created =
             self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some() && id_of(placed) == id);
         // Earlier releases of Berth did not record the Job's version in `ran`. In that case, assume that the current
         // version has run if the Delivery is applied.
-        made.any(|placed| placed.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
+        created.any(|placed| placed.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
             || self.with_state(|state| state.applied.get(&id).is_some_and(|(applied, _)| *applied == item.digest()))
     }
 
     /// Confirms with a live read that the Delivery has not changed. A worker that was paused or disconnected may have a
     /// stale copy. It would treat the changes of the cluster's new worker as drift, and undo them.
     pub(super) async fn confirm_delivery(&self) -> Result<(), Failure> {
-        let (latest, asked) = (self.latest()?, Instant::now());
+        let (latest, sent) = (self.latest()?, Instant::now());
         if self.confirmed.get().is_none_or(|confirmed| confirmed.elapsed() > CONFIRMATION_VALIDITY) {
             self.worker.controller.write([latest.confirm()]).await?;
-            self.confirmed.set(Some(asked));
+            self.confirmed.set(Some(sent));
         }
         Ok(())
     }
@@ -246,8 +246,8 @@ impl Pass<'_> {
 
     pub(super) async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), PassError> {
         let path = resource.object(&placed.namespace, &placed.name);
-        // RBAC honours a binding until it is really gone. Without this, a member could keep their rights by putting a
-        // finalizer on it.
+        // RBAC honours a binding until it is really gone. So remove its finalizers first, or a member could keep their
+        // rights by putting a finalizer on their binding.
         if item::is_binding(placed) && live.has_finalizers() {
             self.api.merge(&path, &json!({"metadata": {"uid": live.uid(), "finalizers": null}})).await?;
         }

@@ -52,7 +52,7 @@ impl Pass<'_> {
         latest.filter(|latest| version(latest) == version(self.delivery)).ok_or(Failure::Conflict)
     }
 
-    /// The namespace of its chart's release.
+    /// The namespace in which the Delivery's Helm chart is installed.
     pub fn namespace(&self) -> &str {
         let spec = &self.delivery.spec;
         spec.space.as_ref().map(|space| &space.name).or(spec.namespace.as_ref()).map_or("default", String::as_str)

@@ -18,22 +18,25 @@ const SETTLE_TIME: Duration = Duration::from_millis(500);
 /// How often to check whether the controllers that were refused still need quota.
 pub(super) const RECHECK_INTERVAL: Duration = Duration::from_secs(5);
 
-/// Whether the cluster already has a later share than this one. That happens to a worker that was paused, and after a
-/// restore of the plane. Applying the older share could hand out quota that has moved elsewhere.
+/// Whether the live quota object holds a share with a higher serial number than `item` does. That happens to a worker
+/// that was paused, and after a restore of the plane. Applying the older share could hand out quota that has moved
+/// elsewhere.
 pub(super) fn has_newer_share(item: &Item, live: &Value) -> bool {
     // A share's serial number is based on the time in milliseconds, so one far in the future was not written by Berth,
     // and is ignored. Otherwise anyone who can edit the annotation could block all later changes.
     let latest = (Utc::now() + TimeDelta::hours(1)).timestamp_millis();
-    share_in(&item.body).zip(share_in(live)).is_some_and(|((wanted, _), (has, _))| wanted < has && has < latest)
+    share_in(&item.body)
+        .zip(share_in(live))
+        .is_some_and(|((wanted, _), (current, _))| wanted < current && current < latest)
 }
 
 /// The status of a ResourceQuota or, in a child plane, of an AccountQuota.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct QuotaStatus {
-    /// Only Berth's AccountQuota has it, and not kiosk's.
+    /// Berth's AccountQuota has this field, but kiosk's does not.
     observed_generation: Option<i64>,
-    /// An AccountQuota's sums.
+    /// An AccountQuota's `hard` and `used`, in total for all its namespaces.
     total: Option<Usage>,
     /// A ResourceQuota's `hard` and `used`.
     #[serde(flatten)]
@@ -52,7 +55,7 @@ fn resource_quota(live: &Value) -> Result<ResourceQuota, PassError> {
 }
 
 impl Pass<'_> {
-    /// Prepares a ResourceQuota for new limits, and returns it as it then is.
+    /// Prepares a ResourceQuota for new limits, and returns the updated object.
     ///
     /// New limits make the quota controller recount from its cache. That misses objects which were admitted a moment
     /// ago, and they would stay uncounted. So this first stops admission, by lowering `status.hard` to what is in use,
@@ -92,13 +95,13 @@ impl Pass<'_> {
             ));
         }
         if item.resource == Resource::QUOTAS {
-            usage.wanted = self.room_needed(&resource_quota(live)?).await;
+            usage.wanted = self.quota_needed(&resource_quota(live)?).await;
         }
         Ok(Some(QuotaReport { serial, status: usage }))
     }
 
     /// For each resource, the largest amount that a controller was refused for lack of quota, and still needs.
-    async fn room_needed(&self, quota: &ResourceQuota) -> Amounts {
+    async fn quota_needed(&self, quota: &ResourceQuota) -> Amounts {
         let refusals = {
             let mut state = self.apply_cache().state();
             let usage = state.quotas.observe_quota(quota);
@@ -107,19 +110,21 @@ impl Pass<'_> {
         };
         let mut needed = Amounts::new();
         for refusal in refusals {
-            if self.still_needs_room(quota, refusal.controller_ref).await == Some(true) {
-                for (resource, room) in refusal.requested {
-                    needed.entry(resource).and_modify(|most| *most = room.max(*most)).or_insert(room);
+            if self.still_needs_quota(quota, refusal.controller_ref).await == Some(true) {
+                for (resource, amount) in refusal.requested {
+                    needed.entry(resource).and_modify(|most| *most = amount.max(*most)).or_insert(amount);
                 }
             }
         }
         needed
     }
 
-    /// Whether the object that was refused, which may be of any kind, still exists and lacks replicas.
+    /// Whether the object whose controller has exceeded the quota, such as a ReplicaSet, still exists and lacks
+    /// replicas.
     ///
-    /// It is `None` if the object cannot be read. A tenant can write any Event, so that must not fail the Delivery.
-    async fn still_needs_room(&self, quota: &ResourceQuota, refused: ObjectReference) -> Option<bool> {
+    /// It is `None` if the object cannot be read. That is not an error: the reference comes from an Event, which a
+    /// tenant can forge, and a forged Event must not fail the Delivery.
+    async fn still_needs_quota(&self, quota: &ResourceQuota, refused: ObjectReference) -> Option<bool> {
         let resource =
             self.apply_cache().discovery.resource(&self.api, &refused.api_version?, &refused.kind?).await.ok()?;
         let object =

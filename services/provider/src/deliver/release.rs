@@ -38,9 +38,9 @@ pub(super) struct Release {
     pub crds: Vec<Value>,
     /// All other objects, including hooks, in Helm's order.
     pub objects: Vec<Value>,
-    /// The events, and the single hooks within an event, that are done.
+    /// The hook events, such as `pre-install`, and the individual hooks that have completed.
     pub done: BTreeSet<String>,
-    /// The event and the message of a hook that has failed and was deleted, as its policy asks.
+    /// The event and the message of a hook that has failed and was deleted, because its delete policy is `hook-failed`.
     pub failure: Option<(String, String)>,
 }
 
@@ -73,11 +73,11 @@ impl Pass<'_> {
         if applied.peek().is_none() {
             return Ok(false);
         }
-        let plain: BTreeSet<_> = self.resolve_items(None).await?.0.iter().map(|item| id_of(&item.placed)).collect();
-        Ok(applied.any(|placed| !plain.contains(&id_of(placed))))
+        let non_chart: BTreeSet<_> = self.resolve_items(None).await?.0.iter().map(|item| id_of(&item.placed)).collect();
+        Ok(applied.any(|placed| !non_chart.contains(&id_of(placed))))
     }
 
-    /// The release that the cluster has, of whatever version.
+    /// Reads the release from its Secret in the cluster. It may be for an older version of the chart's settings.
     pub(super) async fn read_release(&self) -> Result<Option<Release>, PassError> {
         let stored = self.api.get(&self.release_path()).await?.and_then(|secret| secret_value(&secret, KEY));
         let damaged = |error| {
@@ -105,7 +105,8 @@ impl Pass<'_> {
         Ok(self.api.delete_if(&self.release_path(), Preconditions::default()).await.map(drop)?)
     }
 
-    /// The release for the Delivery's chart, which is rendered if the cluster has none of this version.
+    /// The release for the Delivery's chart. If the cluster has no release for the current settings, this renders the
+    /// chart and stores the result.
     pub(super) async fn current_release(&self, chart: &Helm) -> Result<Release, PassError> {
         let (version, old) = (names::digest(&to_text((chart, self.namespace()))), self.read_release().await?);
 

@@ -29,7 +29,7 @@ impl Pass<'_> {
         self.run_delete_hooks(release.as_mut(), "pre-delete").await?;
         let objects = &self.delivery.status.detail.objects;
         let terminating = self.remove_all(objects).await?;
-        let second_look = self.second_look_delay(objects);
+        let recheck_delay = self.removal_recheck_delay(objects);
         if let Some(placed) = terminating.first() {
             let namespace = if placed.kind == "Namespace" {
                 self.api.get(&Resource::NAMESPACES.object("", &placed.name)).await?
@@ -41,7 +41,7 @@ impl Pass<'_> {
                 None => PassError::Terminating(format!("waiting until {} is gone", describe(placed))),
             });
         }
-        if let Some(delay) = second_look {
+        if let Some(delay) = recheck_delay {
             return Err(PassError::RetryAfter(delay));
         }
         self.run_delete_hooks(release.as_mut(), "post-delete").await?;
@@ -53,10 +53,12 @@ impl Pass<'_> {
 
     /// How long to wait before removing these objects once more, if a call that creates one of them may still be in
     /// flight. A hung cluster can carry out such a call after [`Self::remove_all`] has found nothing, and nothing would
-    /// delete the object once the Delivery no longer lists it. Call this after the cluster has answered.
-    pub(super) fn second_look_delay(&self, removed: &[Placed]) -> Option<Duration> {
-        // Only the status shows the calls of the cluster's previous worker. An object is listed there before it is
-        // created, and gets its uid afterwards.
+    /// delete the object once the Delivery no longer lists it. Call this only after `remove_all` has succeeded, because
+    /// the wait must start when the cluster is responsive.
+    pub(super) fn removal_recheck_delay(&self, removed: &[Placed]) -> Option<Duration> {
+        // The cluster's previous worker may have sent such a call, and only the Delivery's status shows that. An object
+        // is listed in the status before it is created, and its uid is added afterwards, so an entry without a uid may
+        // be an unfinished create.
         let was_interrupted =
             self.delivery.status.is_reconciling() && removed.iter().any(|placed| placed.uid.is_none());
         self.with_state(|state| {
@@ -97,7 +99,7 @@ impl Pass<'_> {
             let removals = objects.iter().filter(|placed| rank(placed) == current).map(async |placed| {
                 self.remove(placed)
                     .await
-                    .map(|is_there| is_there.then_some(placed))
+                    .map(|is_terminating| is_terminating.then_some(placed))
                     .map_err(|error| error.about(placed))
             });
             let results: Vec<_> = stream::iter(removals).buffered(IN_FLIGHT).collect().await;

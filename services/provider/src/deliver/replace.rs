@@ -23,7 +23,8 @@ const REPLACEABLE: [(&str, &[&str]); 7] = [
 ];
 
 impl Pass<'_> {
-    /// Deletes `live` so that the next pass recreates it, or else says why the apply has failed.
+    /// Handles a failed update of `live`. If an immutable field was changed and the object is safe to recreate, this
+    /// deletes it, so that the next pass creates it again. Otherwise it returns why the apply has failed.
     pub(super) async fn replace_or_refuse(&self, item: &Item, live: &Value, error: Error) -> PassError {
         if error.code() != Some(422) {
             return error.into();

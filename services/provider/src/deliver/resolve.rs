@@ -58,20 +58,21 @@ impl Pass<'_> {
             let metadata = ObjectMeta { name: Some(name.clone()), annotations, ..ObjectMeta::default() };
             objects.push(to_value(Namespace { metadata, ..Namespace::default() }));
         }
-        let plain = objects.len();
+        let before_hooks = objects.len();
         objects.extend(of_chart);
         let mut items = self.resolve(objects).await?;
         let rank = |delivery: &Delivery| (delivery.spec.rank, delivery.key.clone());
-        // Ignore a sibling that the cluster has refused. It may never apply the object, which would then be missing.
+        // Ignore a sibling Delivery whose apply was refused. It may never apply the object, which would then be
+        // missing.
         let higher_ranked: Vec<_> = self
             .siblings
             .iter()
             .filter(|sibling| rank(sibling) > rank(self.delivery) && !sibling.is_refused())
             .collect();
         let is_own = |item: &Item| !higher_ranked.iter().any(|sibling| item::lists(sibling, &id_of(&item.placed)));
-        let plain = items[..plain].iter().filter(|item| is_own(item)).count();
+        let before_hooks = items[..before_hooks].iter().filter(|item| is_own(item)).count();
         items.retain(is_own);
-        Ok((items, plain))
+        Ok((items, before_hooks))
     }
 
     fn is_confined(&self) -> bool {

@@ -12,7 +12,8 @@ use futures::future::LocalBoxFuture;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
 
-/// Annotation on a Cluster: what its driver has created for it, in that driver's own form.
+/// Annotation on a Cluster: its *footprint*, a list of what its driver has created for it and must later delete. The
+/// format is up to the driver.
 pub const FOOTPRINT: &str = "berth.dev/footprint";
 
 /// What a driver is asked to make or remove.
@@ -20,10 +21,11 @@ pub(crate) struct DriverInput<'a> {
     pub cluster: &'a Cluster,
     /// The real cluster's name. It is the same in every attempt, on every worker.
     pub identity: &'a str,
-    /// The Kubernetes version to run. It is the one in the spec or, if that one is refused, the one that the cluster
-    /// already runs.
+    /// The Kubernetes version to run. It is the spec's version or, if that is refused (see `plan::versions`), the
+    /// version that the cluster already runs.
     pub version: Option<&'a str>,
     pub parameters: Map<String, Value>,
+    /// The Kubernetes versions that the cluster's profile supports.
     pub offered: &'a [SupportedVersion],
     /// The Secret that [`Driver::source`] asked for, if it exists.
     pub source: Option<Secret>,
@@ -90,9 +92,9 @@ pub(super) const LOG_BYTES: usize = 900_000;
 
 /// A cluster that exists.
 pub(crate) struct Provisioned {
-    /// An admin's login, as the worker reaches the cluster.
+    /// An admin's login, with the address at which the worker reaches the cluster.
     pub login: Login,
-    /// The URL for users, if it differs.
+    /// The API server's URL for users, if it differs from the one in `login`.
     pub public_url: Option<String>,
     /// Its nodes, if the driver made any itself.
     pub nodes: Option<Nodes>,
@@ -164,8 +166,8 @@ pub(crate) trait Driver {
         })
     }
 
-    /// Renews a running cluster's certificates that are due for renewal. Returns a new login if the given one is due
-    /// too.
+    /// Renews a running cluster's certificates that are due for renewal. Returns a new login if the given login is due
+    /// for renewal too.
     fn renew<'a>(&'a self, _identity: &'a str, _login: &'a Login) -> LocalBoxFuture<'a, anyhow::Result<Option<Login>>> {
         Box::pin(async { Ok(None) })
     }
@@ -205,7 +207,8 @@ pub(crate) trait Driver {
         Box::pin(async { Ok(()) })
     }
 
-    /// The object whose spec names a Secret that the driver needs.
+    /// The Cluster or ProviderConfig whose spec names a Secret that the driver needs. The worker reads that Secret into
+    /// [`DriverInput::source`].
     fn source<'a>(&self, _cluster: &'a Cluster, _config: &'a ProviderConfig) -> anyhow::Result<Option<&'a Key>> {
         Ok(None)
     }

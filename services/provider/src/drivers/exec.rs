@@ -24,7 +24,9 @@ use crate::options::Options;
 
 /// The exit code `EX_TEMPFAIL`, by which the program says that it has not finished and must be called again.
 const ASK_AGAIN: i32 = 75;
+/// How many bytes are kept from the end of the program's stdout.
 const KEPT_OUTPUT: usize = 1 << 20;
+/// How many bytes are kept from the end of the program's stderr.
 const KEPT_ERRORS: usize = 1500;
 /// How long to keep reading after the program has ended. It may have left a server behind that holds its output open,
 /// so the end of the output may never come.
@@ -114,7 +116,7 @@ async fn keep_tail(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>, lim
 }
 
 impl Exec<'_> {
-    /// Returns what the program printed.
+    /// Runs the program with `verb` as its argument, and returns its stdout.
     async fn run(&self, verb: &str, input: &DriverInput<'_>) -> anyhow::Result<Progress<Vec<u8>>> {
         let name = &self.config.program;
         if name.contains('/') || name.starts_with('.') {
@@ -140,7 +142,7 @@ impl Exec<'_> {
         let (mut output, mut errors) = (Vec::new(), Vec::new());
         let feed = async {
             if let Some(mut stdin) = stdin {
-                // A program need not read its input.
+                // Ignore a failed write, since a program need not read its input.
                 let _ = stdin.write_all(request.as_bytes()).await;
             }
         };

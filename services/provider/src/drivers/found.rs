@@ -1,5 +1,5 @@
-//! Lists the real clusters that the drivers have made, without asking a plane. It finds those that a restored plane has
-//! forgotten.
+//! Lists the real clusters that the drivers have made, without asking a plane. This finds clusters whose Cluster object
+//! is missing, as after the plane was restored from an older backup.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -39,7 +39,8 @@ pub(crate) fn record(folder: &Path, identity: &str, cluster: Option<(&Cluster, O
     let write = |(cluster, footprint): (&Cluster, Option<String>)| {
         let footprint = footprint.map(|footprint| (FOOTPRINT.to_owned(), footprint));
         files::write_json(&file, &origin(cluster).into_iter().chain(footprint).collect::<BTreeMap<_, _>>())?;
-        // Under Compose the worker is root, and the folder's owner must read this. It holds no secret.
+        // Make the file world-readable. Under Compose the worker runs as root, and the state folder's owner must be
+        // able to read the file. It holds no secret.
         Ok(std::fs::set_permissions(&file, std::os::unix::fs::PermissionsExt::from_mode(0o644))?)
     };
     let result = cluster.map_or_else(|| files::remove(&file), write);
@@ -64,7 +65,7 @@ pub fn host_id(folder: &Path) -> Option<String> {
 /// A real cluster.
 #[derive(Clone, Debug)]
 pub struct Found {
-    /// What its Cluster's identity annotation says.
+    /// The real cluster's name, which its Cluster has in the identity annotation.
     pub identity: String,
     /// `local`, `docker` or, for one that is known only from a worker's record, `other`.
     pub driver: &'static str,
@@ -137,7 +138,7 @@ impl Found {
                 identity,
             })
         };
-        // A cluster whose containers were removed, or never started, still has its data.
+        // List the volumes too. A cluster whose containers were removed, or never started, still has its data in them.
         let volumes = docker::volumes(&engine, docker::CLUSTER_LABEL).await?;
         let volumes = volumes.into_iter().filter_map(|volume| read(volume.labels, "volume"));
         let containers =
@@ -156,7 +157,7 @@ impl Found {
         Ok(clusters.into_values().collect())
     }
 
-    /// Removes it with its data.
+    /// Removes the real cluster, including its data.
     pub async fn destroy(&self, folder: &Path) -> anyhow::Result<()> {
         match self.driver {
             "local" => {

@@ -1,4 +1,5 @@
-//! A control plane as processes on the worker's host. They outlive the worker, and the next one adopts them.
+//! The `local` driver, which runs a control plane as processes on the worker's host. The processes outlive the worker,
+//! and the next worker adopts them.
 
 use std::{
     collections::BTreeMap,
@@ -40,7 +41,8 @@ impl Local<'_> {
         ControlPlane::self_contained(&self.folder(identity))
     }
 
-    /// The objects to start from, for a fork that does not have them yet.
+    /// For a cluster that starts from a snapshot (a fork), reads the snapshot's objects. It is `None` for any other
+    /// cluster, and once the objects have been loaded.
     async fn snapshot(
         &self,
         input: &DriverInput<'_>,
@@ -72,9 +74,9 @@ impl Local<'_> {
 
 /// For each Kubernetes release, the built-in objects (roles, priority levels) of this worker's first cluster, read
 /// before anyone had access to it. Later clusters start with a copy, which saves their API server creating them.
-fn defaults() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
-    static DEFAULTS: Mutex<BTreeMap<String, Arc<[Entry]>>> = Mutex::new(BTreeMap::new());
-    DEFAULTS.lock().unwrap_or_else(PoisonError::into_inner)
+fn builtin_objects() -> MutexGuard<'static, BTreeMap<String, Arc<[Entry]>>> {
+    static BUILTIN_OBJECTS: Mutex<BTreeMap<String, Arc<[Entry]>>> = Mutex::new(BTreeMap::new());
+    BUILTIN_OBJECTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// The Kubernetes release to run. The cluster keeps its `current_version` if no version is wanted, or if the wanted one
@@ -144,8 +146,8 @@ impl Driver for Local<'_> {
                 files::write_json(&folder.join(OPTIONS_FILE), &options)?;
             }
             let options: ServerOptions = files::read_json(&folder.join(OPTIONS_FILE))?.unwrap_or_default();
-            // The cached built-in objects (see `defaults`) are valid only for a new cluster with the default options.
-            // Other options, or a snapshot, would result in different ones.
+            // The cached built-in objects (see `builtin_objects`) are valid only for a new cluster with the default
+            // options. Other options, or a snapshot, would result in different ones.
             let has_standard_objects = is_new && objects.is_none() && options == ServerOptions::default();
             plane = plane.with_options(options);
             if let Some(objects) = objects {
@@ -156,13 +158,13 @@ impl Driver for Local<'_> {
                 plane = plane.with_flags(simulation.flags());
             }
             let port = self.new_port(input.identity).await?;
-            let known = defaults().get(&release.version).cloned().filter(|_| has_standard_objects);
-            if let Some(known) = &known {
-                plane.prepare_store(known).await?;
+            let cached_objects = builtin_objects().get(&release.version).cloned().filter(|_| has_standard_objects);
+            if let Some(cached_objects) = &cached_objects {
+                plane.prepare_store(cached_objects).await?;
             }
             hung::stop_if_hung(&plane).await?;
             let api = plane.start_api(&release, &self.options.listen, port).await?;
-            if known.is_some() {
+            if cached_objects.is_some() {
                 // Create the default service account now. With the built-in objects copied, it is the only thing that
                 // the worker would still have to wait for. If this fails, the controller manager creates it.
                 let mut account = ServiceAccount::default();
@@ -173,9 +175,9 @@ impl Driver for Local<'_> {
                 simulation.start(&plane, &release).await?;
             }
             plane.start_controllers(&api, &release, Flavour::Cluster).await?;
-            if has_standard_objects && known.is_none() {
+            if has_standard_objects && cached_objects.is_none() {
                 let read = plane.read_defaults().await?;
-                defaults().insert(release.version, read.into());
+                builtin_objects().insert(release.version, read.into());
             }
             if let Some(simulation) = &simulation {
                 simulation.await_first_pod(&plane, &api).await?;

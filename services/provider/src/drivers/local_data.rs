@@ -52,9 +52,9 @@ async fn kill_lost(folder: &Path) -> anyhow::Result<()> {
 /// Prepares a cluster's folder for starting its servers, even if some or all of its files were deleted.
 pub(super) async fn prepare(folder: &Path) -> anyhow::Result<()> {
     kill_lost(folder).await?;
-    let servers = ControlPlane::self_contained(folder);
-    if !servers.has_store() {
-        servers.stop().await?;
+    let plane = ControlPlane::self_contained(folder);
+    if !plane.has_store() {
+        plane.stop().await?;
         files::write(&folder.join(STORE_ID), berth_host::random_secret())?;
     }
     Ok(())
@@ -67,7 +67,7 @@ pub(super) async fn destroy(folder: &Path) -> anyhow::Result<bool> {
     ControlPlane::self_contained(folder).destroy().await.map(|()| existed)
 }
 
-/// What a backup holds of a `local` cluster, beside its store.
+/// What a backup holds of a `local` cluster, in addition to its etcd data.
 #[derive(Serialize, Deserialize)]
 pub struct SavedFolder {
     files: BTreeMap<String, String>,
@@ -75,9 +75,9 @@ pub struct SavedFolder {
 
 /// Writes a consistent copy of the cluster's etcd data to a file. The cluster keeps serving meanwhile.
 pub(super) async fn save(folder: &Path, store: &File) -> anyhow::Result<SavedFolder> {
-    let servers = ControlPlane::self_contained(folder);
-    ensure!(servers.has_store(), "its data is gone");
-    servers.save_store(BufWriter::new(store)).await?;
+    let plane = ControlPlane::self_contained(folder);
+    ensure!(plane.has_store(), "its data is gone");
+    plane.save_store(BufWriter::new(store)).await?;
     let read = |name: &str| {
         let text = fs::read_to_string(folder.join(name)).with_context(|| format!("cannot read its {name}"))?;
         anyhow::Ok((name.to_owned(), text))
@@ -86,13 +86,14 @@ pub(super) async fn save(folder: &Path, store: &File) -> anyhow::Result<SavedFol
     Ok(SavedFolder { files: present.map(read).collect::<Result<_, _>>()? })
 }
 
-/// Where a cluster is rebuilt, beside its folder.
+/// The folder, next to the cluster's own, in which a restore builds the cluster before moving it into place.
 pub(super) fn staging(folder: &Path) -> PathBuf {
     folder.with_extension("restoring")
 }
 
 impl SavedFolder {
-    /// Whether the folder still has the store that was saved, with whatever was written to it since.
+    /// Whether the folder still has the etcd store that was backed up, and not a new one. The store may have been
+    /// written to since.
     pub(super) fn is_intact(&self, folder: &Path) -> bool {
         let id = fs::read_to_string(folder.join(STORE_ID)).ok();
         missing(folder).is_none() && id.as_ref() == self.files.get(STORE_ID)
@@ -102,9 +103,9 @@ impl SavedFolder {
     pub(super) async fn stage(&self, folder: &Path, store: impl Read) -> anyhow::Result<()> {
         let staging = staging(folder);
         destroy(&staging).await?;
-        let servers = ControlPlane::self_contained(&staging);
-        servers.stage_saved_store(BufReader::new(store)).await?;
-        servers.swap_store().await?;
+        let plane = ControlPlane::self_contained(&staging);
+        plane.stage_saved_store(BufReader::new(store)).await?;
+        plane.swap_store().await?;
         for (name, text) in self.files.iter().filter(|(name, _)| SAVED_FILES.contains(&name.as_str())) {
             files::write(&staging.join(name), text)?;
         }

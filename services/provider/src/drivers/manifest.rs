@@ -29,8 +29,8 @@ fn values(input: &DriverInput) -> Map<String, Value> {
     // Prefer the version that the cluster already runs. Otherwise a cluster that asks for no version would be upgraded
     // whenever the first version in its profile changes.
     let running = input.cluster.meta.label(well_known::RUNNING_VERSION);
-    let stays = running.filter(|running| input.version.is_none_or(|wanted| version::satisfies(running, wanted)));
-    let wanted = stays.or(input.version);
+    let kept_version = running.filter(|running| input.version.is_none_or(|wanted| version::satisfies(running, wanted)));
+    let wanted = kept_version.or(input.version);
     let offered = input
         .offered
         .iter()
@@ -46,7 +46,7 @@ fn is_own(object: &Value, input: &DriverInput) -> bool {
     object.label(OWNER_LABEL) == Some(input.identity)
 }
 
-/// An entry in a footprint: a manifest that only names its object.
+/// An entry in the [`FOOTPRINT`] annotation: a manifest with only the fields that identify its object.
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ObjectName {
@@ -167,7 +167,7 @@ impl Driver for Management<'_> {
             for manifest in names.into_iter().rev().map(|name| Manifest::new(to_value(name))) {
                 let api = self.connect(input).await?;
                 let (path, _) = &match discovery.locate(&api, &manifest).await {
-                    // A kind that is not served has no objects.
+                    // The management cluster does not serve this kind, so there is no such object to delete.
                     Err(error) if matches!(error.code(), Some(400 | 404)) => continue,
                     located => located?,
                 };

@@ -23,14 +23,15 @@ pub(super) fn of_local_clusters(clusters: &Path, own: Option<&Path>) -> BTreeSet
     ports.flatten().collect()
 }
 
-/// The range's free ports. A worker in a container cannot see what listens on the Docker host.
+/// The ports of the range that are not in `taken`, and on which nothing listens. A worker in a container skips the
+/// second check, because it cannot see what listens on the Docker host.
 pub(super) fn free_in(range: PortRange, taken: &BTreeSet<u16>, options: &Options) -> impl Iterator<Item = u16> {
     let is_unused =
         move |port: u16| options.docker_network.is_some() || check_free(options.listen.address, port).is_ok();
     range.ports().filter(move |port| !taken.contains(port) && is_unused(*port))
 }
 
-/// The error when [`free_in`] has none.
+/// The error message for when [`free_in`] finds no port.
 pub(super) fn exhausted(range: PortRange) -> String {
     format!("every port of --cluster-ports {range} is taken. Release a cluster, or give Berth a wider range")
 }

@@ -50,7 +50,7 @@ pub(super) fn being_restored() -> Explanation {
 }
 
 impl HostedCluster {
-    /// The cluster with this identity; `None` for any other driver.
+    /// The cluster with this identity; `None` if `driver` is neither `local` nor `docker`.
     pub fn new(state: &Path, driver: &str, identity: DnsLabel) -> Option<Self> {
         ["local", "docker"].contains(&driver).then(|| Self {
             state: state.into(),
@@ -110,7 +110,8 @@ impl HostedCluster {
             SavedData::Local(saved) => {
                 saved.stage(&self.folder(), parts.pop().context("the backup lacks its store")?).await
             }
-            // Docker cannot rename a volume, so one that exists can be replaced only at the end.
+            // Docker cannot rename a volume, so the data cannot be staged under another name. Existing volumes are
+            // replaced only in `commit`.
             SavedData::Docker(saved) if docker::saved::begin_restore(&self.identity).await? => {
                 staged.pending = Some((saved, parts));
                 Ok(())
@@ -147,7 +148,7 @@ impl<Part: Read + Send + 'static> Staged<Part> {
         docker::saved::end_restore(&cluster.identity).await
     }
 
-    /// Leaves the cluster as it was.
+    /// Cancels the restore: discards the staged data, and leaves the cluster as it was before.
     pub async fn abandon(self) -> anyhow::Result<()> {
         match (self.cluster.is_local, self.pending) {
             (true, _) => local_data::destroy(&local_data::staging(&self.cluster.folder())).await.map(drop),

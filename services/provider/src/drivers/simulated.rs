@@ -100,7 +100,7 @@ impl Simulation {
         }
     }
 
-    /// Starts the scheduler and the simulator, unless they run.
+    /// Starts the scheduler and the simulator, unless they are already running.
     pub async fn start(&self, plane: &ControlPlane, release: &Kubernetes) -> anyhow::Result<()> {
         plane.start_scheduler(release).await?;
         if plane.simulator.pid().is_none() {
@@ -116,8 +116,9 @@ impl Simulation {
         Ok(())
     }
 
-    /// Waits until a new cluster has run a pod. It is not tried again once users have the cluster: their cordons or
-    /// admission policies could refuse the pod, and they could not get access to a cluster that is not ready.
+    /// Waits until a new cluster has run a pod. The check is not repeated once it has passed. Users' cordons or
+    /// admission policies could keep the pod from running. The cluster would then never be Ready, and they could not
+    /// get access to fix that.
     pub async fn await_first_pod(&self, plane: &ControlPlane, api: &Api) -> anyhow::Result<()> {
         if self.record.has_run_pod {
             return Ok(());

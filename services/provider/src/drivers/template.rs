@@ -1,4 +1,5 @@
-//! Fills in `${NAME}` in an object's strings. It works on parsed values, so no value can add structure.
+//! Fills in `${NAME}` in an object's strings. It works on the parsed object and not on its text, so a value cannot
+//! inject YAML or JSON syntax.
 
 use anyhow::{Context as _, bail, ensure};
 use berth_model::manifest::MAX_ADDED;
@@ -15,7 +16,8 @@ impl Filler {
         Self { values, added: 0 }
     }
 
-    /// `${KEY}` becomes the value as text, a string that is just `${{KEY}}` becomes the value itself, and `$${` is `${`.
+    /// `${KEY}` becomes the value as text, a string that is just `${{KEY}}` becomes the value itself, and `$${` becomes
+    /// a literal `${`.
     pub fn fill(&mut self, template: &Value) -> anyhow::Result<Value> {
         Ok(match template {
             Value::String(text) => match text.strip_prefix("${{").and_then(|text| text.strip_suffix("}}")) {

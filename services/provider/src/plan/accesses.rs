@@ -42,15 +42,15 @@ impl Provider {
             && cluster.status.is_ready()
             && !cluster.can_tear_down()
             && view.synced(key.plane()).is_ok()
-            && has_its_namespace(view, access);
+            && is_namespace_ready(view, access);
         let plan = if can_grant { Plan::job(Job::Grant(access.clone(), cluster.clone())) } else { Plan::idle() };
         Ok(plan.recheck_at(access.spec.expires_at).recheck_at(renewal.filter(|renewal| *renewal > view.now)))
     }
 }
 
-/// The work queue (lane) for issuing an Access. The last step of issuing writes to the request's plane, so there is one
-/// queue per cluster and plane, and a slow plane delays no other. OIDC grants have separate queues, because they can
-/// take half a minute to fail and are configured one at a time.
+/// The lane, a work queue with its own concurrency limit, in which an Access is issued. The last step of issuing writes
+/// to the request's plane, so there is one queue per cluster and plane, and a slow plane delays no other. OIDC grants
+/// have separate queues, because they can take half a minute to fail and are configured one at a time.
 pub(super) fn lane(access: &Access) -> Lane {
     let (credentials, width) = if access.spec.oidc.is_some() { ("issuers", 1) } else { ("tokens", LANE_WIDTH) };
     Lane { name: format!("{}/{}/{credentials}", access.spec.cluster_uid, access.spec.request.plane), width }
@@ -98,7 +98,7 @@ fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> P
 }
 
 /// A token for a tenant's namespace on a Shared cluster has to wait until another Access has created that namespace.
-fn has_its_namespace(view: &View, access: &Access) -> bool {
+fn is_namespace_ready(view: &View, access: &Access) -> bool {
     access.spec.home_namespace.clone().filter(|_| access.spec.token.is_some()).is_none_or(|namespace| {
         let mut creators = view.find::<AccessSpec>(Term::TenantNamespace(access.spec.cluster_uid.clone(), namespace));
         creators.any(|creator| creator.status.is_ready())

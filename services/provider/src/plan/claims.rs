@@ -1,7 +1,7 @@
 //! Spreads a group's clusters over its workers.
 //!
-//! Each cluster has one worker, which claims it by a conditional write before touching it. A claim moves when its
-//! worker dies, or when another has much less to do.
+//! Each cluster has one worker, which claims it by a conditional write before touching it. A cluster moves to another
+//! worker when its own dies, or when the other has much less to do.
 
 use std::collections::HashMap;
 
@@ -23,11 +23,12 @@ const SAME_AGE_WINDOW: chrono::TimeDelta = chrono::TimeDelta::seconds(3);
 /// If one of a worker's clusters has been starting for this long, the worker claims no more clusters than it has free
 /// slots. An extra one might have to wait until a hanging driver times out.
 const SLOW_START: chrono::TimeDelta = chrono::TimeDelta::seconds(15);
-/// How old a warm cluster must be before a worker claims it. The scheduler creates it when a request takes another one
-/// from the pool, and starting it at once would slow that request's first grant. Creation timestamps have only whole
-/// seconds, so the real delay can be a second shorter.
+/// How old a warm cluster must be before a worker claims it. The scheduler creates it when a request takes another
+/// cluster from the pool, and starting it at once would slow that request's first grant. Creation timestamps have only
+/// whole seconds, so the real delay can be a second shorter.
 const REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::milliseconds(1500);
-/// The same for a cluster with nodes. It is longer, because that request's user goes on to start pods on the same host.
+/// [`REFILL_DELAY`] for a cluster with nodes. It is longer, because the user who took a cluster from the pool goes on
+/// to start pods on the same host.
 const NODES_REFILL_DELAY: chrono::TimeDelta = chrono::TimeDelta::seconds(4);
 
 /// The real cluster's name: a DNS label of at most 32 characters, which is k3d's limit.
@@ -100,7 +101,7 @@ impl Provider {
             return Ok(Plan::idle());
         }
         let (mut waiting, mut postponed) = (Vec::new(), Vec::new());
-        let mut room = HashMap::new();
+        let mut capacity = HashMap::new();
         for profile in view.find::<ClusterProfileSpec>(Term::Profiles) {
             let config = view.follow::<ProviderConfigSpec>(profile.config_key());
             let Ok(Some(config)) = config else { continue };
@@ -115,21 +116,22 @@ impl Provider {
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
             let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
             let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
-            // Claim no more than the ProviderConfig's limit lets run. The rest would wait, and count against the slots
-            // that other ProviderConfigs could use.
+            // If some of this ProviderConfig's operations are slow, claim only as many of its clusters as its limit on
+            // running operations allows (see `OPERATIONS_PER_SLOT`). Further ones would only wait, and would keep this
+            // worker from claiming other ProviderConfigs' clusters.
             let slow: usize = config.spec.profiles.iter().map(|own| view.count(Term::Slow(own.name.clone()))).sum();
-            let most = if slow == 0 {
+            let limit = if slow == 0 {
                 usize::MAX
             } else {
                 (OPERATIONS_PER_SLOT * self.concurrency).saturating_sub(slow + own)
             };
-            let room = room.entry(&config.key).or_insert(most);
-            for cluster in candidates.take(MIN_CANDIDATES.max(2 * slots).min(*room)) {
+            let capacity = capacity.entry(&config.key).or_insert(limit);
+            for cluster in candidates.take(MIN_CANDIDATES.max(2 * slots).min(*capacity)) {
                 let due = cluster.meta.creation_timestamp + if has_nodes { NODES_REFILL_DELAY } else { REFILL_DELAY };
                 if cluster.is_warm() && due > view.now {
                     postponed.push(due);
                 } else {
-                    *room -= 1;
+                    *capacity -= 1;
                     waiting.push(Candidate { cluster, is_local: config.spec.local.is_some(), may_hang: slow > 0 });
                 }
             }
@@ -139,8 +141,14 @@ impl Provider {
         // is most preferred.
         waiting.sort_by_cached_key(|Candidate { cluster, may_hang, .. }| {
             let own = affinity(&self.id, cluster);
-            let rivals = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
-            (cluster.is_warm(), *may_hang, cluster.meta.creation_timestamp.min(view.now - SAME_AGE_WINDOW), rivals, own)
+            let more_preferred = workers.iter().filter(|worker| affinity(worker, cluster) < own).count();
+            (
+                cluster.is_warm(),
+                *may_hang,
+                cluster.meta.creation_timestamp.min(view.now - SAME_AGE_WINDOW),
+                more_preferred,
+                own,
+            )
         });
         let claim = |Candidate { cluster, is_local, .. }: Candidate| {
             cluster.patch(json!({"metadata": {
@@ -155,7 +163,7 @@ impl Provider {
         let chosen = (own..)
             .zip(waiting)
             .take(free)
-            .filter(|(place, next)| *place < self.concurrency || !(next.cluster.is_warm() || next.is_local));
+            .filter(|(position, next)| *position < self.concurrency || !(next.cluster.is_warm() || next.is_local));
         Ok(chosen.fold(Plan::idle().recheck_at(postponed.into_iter().min()), |plan, (_, cluster)| {
             plan.and([claim(cluster)])
         }))
@@ -163,7 +171,8 @@ impl Provider {
 
     fn is_slow(&self, view: &View) -> bool {
         view.find::<ClusterSpec>(Term::Starting).any(|cluster| {
-            // `Ready` is `Unknown` until a worker reports. The time before that says nothing about the driver.
+            // `Ready` is `Unknown` until a worker reports. Count only the time for which it has been `False`, because
+            // the driver was not running before.
             let ready = cluster.status.readiness().filter(|ready| ready.status == "False");
             ready.is_some_and(|ready| view.now - ready.last_transition_time > SLOW_START)
         })
@@ -179,7 +188,7 @@ impl Provider {
 
     /// Hands over a cluster whose driver has not run yet, if another worker would have a free slot even after claiming
     /// all the unclaimed clusters.
-    pub(crate) fn pass_on(&self, view: &View, cluster: &Cluster) -> Option<Write> {
+    pub(crate) fn plan_hand_over(&self, view: &View, cluster: &Cluster) -> Option<Write> {
         let is_idle =
             |worker: &str| worker != &*self.id && self.starting(view, worker) + unclaimed(view) < self.concurrency;
         let idle = view
@@ -196,7 +205,7 @@ impl Provider {
     }
 
     /// While a dead worker still has clusters, plans the job that reads them from its inbox and takes them over.
-    pub(super) fn plan_estate(&self, view: &View, load: &Key) -> Known<Plan<Job>> {
+    pub(super) fn plan_takeover(&self, view: &View, load: &Key) -> Known<Plan<Job>> {
         if !self.is_dead(view, load.name()) || view.get::<WorkerLoadSpec>(load)?.is_none() {
             return Ok(Plan::idle());
         }
@@ -216,21 +225,23 @@ impl Provider {
         })
     }
 
-    /// Hands one cluster to a worker that would have at least two fewer even after claiming all the unclaimed ones.
+    /// Hands one cluster to a worker that would have at least two clusters fewer than this worker, even after claiming
+    /// all the unclaimed ones.
     ///
-    /// Only a Ready cluster moves, so that two workers never run its driver at once. Before each driver operation the
-    /// owner changes the status or confirms the resourceVersion, and either conflicts with a hand-over.
+    /// Only a Ready cluster moves, so that two workers never run its driver at once. Before each driver operation, the
+    /// owner makes a conditional status write or checks the resourceVersion with a live read. Both fail if the cluster
+    /// has been handed over.
     pub(super) fn plan_balance(&self, view: &View) -> Known<Plan<Job>> {
         view.synced(&DnsLabel::platform())?;
         let load = |id: &str| self.load_of(view, id).map_or(0, |load| load.clusters);
         let own = view.count(Term::Owned).saturating_sub(unclaimed(view));
-        let mut lighter: Vec<_> = view
+        let mut less_loaded: Vec<_> = view
             .find::<WorkerSpec>(Term::Workers)
             .filter(|worker| worker.key.name() != &*self.id && load(worker.key.name()) + 2 <= own)
             .collect();
-        lighter.sort_by_key(|worker| load(worker.key.name()));
-        let hand_over = lighter.into_iter().find_map(|worker| {
-            let is_at_rest = |cluster: &Cluster| {
+        less_loaded.sort_by_key(|worker| load(worker.key.name()));
+        let hand_over = less_loaded.into_iter().find_map(|worker| {
+            let is_stable = |cluster: &Cluster| {
                 cluster.is_ready()
                     && !cluster.status.is_stalled()
                     && cluster.is_observed()
@@ -238,7 +249,7 @@ impl Provider {
             };
             let cluster = view
                 .find::<ClusterSpec>(Term::Owned)
-                .find(|cluster| is_at_rest(cluster) && can_host(&worker.spec, cluster))?;
+                .find(|cluster| is_stable(cluster) && can_host(&worker.spec, cluster))?;
             Some(
                 assign(cluster, worker.key.name())
                     .audited("moved", format!("worker {} hands it to {}, which has fewer", self.id, worker.key.name())),

@@ -27,8 +27,9 @@ impl Provider {
         }
         let config = view.follow(profile.config_key())?;
         Ok(match cluster.answer_reconcile() {
-            // Someone has asked for a reconcile. Forget the cluster, so that the next one starts from what the plane
-            // holds, such as an imported cluster's new kubeconfig.
+            // Someone has set the annotation that asks for a reconcile. Remove it, and drop the worker's cached state
+            // of the cluster, so that the next reconcile starts from what the plane holds, such as an imported
+            // cluster's new kubeconfig.
             Some(answer) => forget().and([answer]),
             None => {
                 let awaited = deliveries::awaited_bundle(view, cluster)?;

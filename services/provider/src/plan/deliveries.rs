@@ -46,19 +46,23 @@ pub(super) fn awaited_bundle(view: &View, cluster: &Cluster) -> Known<Option<Str
     }
     for key in view.keys(Term::Bundles) {
         let Some(bundle) = view.spec_of::<BundleSpec>(key)?.filter(|bundle| bundle.selects(cluster)) else { continue };
-        let sent = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
+        let delivery = view.follow::<DeliverySpec>(bundle.delivery_key(&cluster.key))?;
         // Accept an older revision in two cases. If the Bundle has a roll-out, that may not have reached this cluster
         // yet. If its latest edit is invalid, that edit is never delivered, and the cluster would wait until someone
         // fixes the Bundle.
-        let is_enough = |sent: &&Arc<Delivery>| {
-            sent.spec.revision == bundle.revision() || bundle.spec.rollout.is_some() || bundle.spec.check().is_err()
+        let is_recent_enough = |delivery: &&Arc<Delivery>| {
+            delivery.spec.revision == bundle.revision() || bundle.spec.rollout.is_some() || bundle.spec.check().is_err()
         };
-        match sent.filter(is_enough) {
-            Some(sent) if sent.is_applied() && !sent.is_healthy() && cluster.meta.flag(well_known::AWAITS_HEALTH) => {
+        match delivery.filter(is_recent_enough) {
+            Some(delivery)
+                if delivery.is_applied() && !delivery.is_healthy() && cluster.meta.flag(well_known::AWAITS_HEALTH) =>
+            {
                 return Ok(Some(format!("it waits until {key} is healthy, whose status says how that goes")));
             }
-            Some(sent) if sent.is_applied() && sent.spec.cluster_uid == cluster.meta.uid => {}
-            Some(sent) if sent.is_refused() => return Ok(Some(format!("it refuses {key}: {}", sent.status.message()))),
+            Some(delivery) if delivery.is_applied() && delivery.spec.cluster_uid == cluster.meta.uid => {}
+            Some(delivery) if delivery.is_refused() => {
+                return Ok(Some(format!("it refuses {key}: {}", delivery.status.message())));
+            }
             _ => return Ok(Some(format!("it answers, and waits for {key}, whose status says how that goes"))),
         }
     }

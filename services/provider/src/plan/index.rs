@@ -24,16 +24,19 @@ pub enum Term {
     Unclaimed(String),
     /// The WorkerLoads of the group's workers, dead ones included.
     Loads,
-    /// The group's own WorkerLoad, if it has claimed a Cluster of this profile.
+    /// The WorkerLoad that describes the whole group, if any of the group's workers has claimed a Cluster of this
+    /// profile.
     Using(String),
     /// The planning worker's own Clusters.
     Owned,
-    /// Those among them whose first driver operation has a slot, or is waiting for one.
+    /// The planning worker's own Clusters whose first driver operation has a slot (see `slots.rs`), or is waiting for
+    /// one.
     Starting,
     /// The protected or long-lived Clusters, which are those that the deletion brake applies to: all of the planning
     /// worker's own, and other workers' only if they are deleted.
     LongLived,
-    /// The planning worker's own Clusters of this profile whose first driver operation has given up its slot.
+    /// The planning worker's own Clusters of this profile whose first driver operation has run for so long that it has
+    /// released its slot.
     Slow(String),
     /// The planning worker's own Clusters that do not answer, or whose driver fails.
     Broken,

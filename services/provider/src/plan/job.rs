@@ -20,19 +20,20 @@ pub enum Job {
     Revoke(Arc<Access>, Arc<Cluster>),
     /// Apply a Delivery's objects, or remove them if it is deleted.
     Deliver(DeliveryJob),
-    /// Save a snapshot's cluster.
+    /// Copy a cluster's data into a ClusterSnapshot.
     Save(Arc<ClusterSnapshot>, Arc<Cluster>),
     /// Remove the data of a snapshot that is deleted.
     Discard(Arc<ClusterSnapshot>),
 }
 
-/// The profile and the ProviderConfig from which a cluster is created.
+/// What a reconcile needs besides the Cluster: the profile and the ProviderConfig from which it is created, and the
+/// work that is pending in it.
 pub struct Offer {
     /// Its profile.
     pub profile: Arc<ClusterProfile>,
     /// The profile's ProviderConfig; `None` if that was deleted by force.
     pub config: Option<Arc<ProviderConfig>>,
-    /// For a warm cluster that does not hold its Bundles yet: which one it waits for.
+    /// For a warm cluster whose Bundles are not all applied yet: a status message that names the Bundle it waits for.
     pub awaited: Option<String>,
     /// For a cluster that can sleep: the most urgent work that Berth has to do in it.
     pub(crate) demand: Demand,
@@ -57,8 +58,8 @@ pub struct DeliveryJob {
 }
 
 impl DeliveryJob {
-    /// Whether it changes or removes the RoleBindings that a space's members have.
-    pub(crate) fn may_take_away(&self) -> bool {
+    /// Whether it may change or remove the RoleBindings that a space's members have.
+    pub(crate) fn may_revoke_access(&self) -> bool {
         self.delivery.has_bound_members() && !self.delivery.is_observed()
     }
 }

@@ -69,7 +69,7 @@ impl Planner for Provider {
             Task::Config(key) => self.plan_profiles(view, key),
             Task::Claim => self.plan_claims(view),
             Task::Balance => self.plan_balance(view),
-            Task::Estate(key) => self.plan_estate(view, key),
+            Task::Estate(key) => self.plan_takeover(view, key),
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
             Task::Delivery(key) => self.plan_delivery(view, key),
@@ -84,7 +84,7 @@ impl Planner for Provider {
             }
             // Any other work on an Access revokes or reduces rights, which must not wait in a queue.
             (Task::Access(_), _) => Priority::Urgent,
-            (_, Some(Job::Deliver(job))) if job.may_take_away() => Priority::Urgent,
+            (_, Some(Job::Deliver(job))) if job.may_revoke_access() => Priority::Urgent,
             _ => Priority::Normal,
         }
     }

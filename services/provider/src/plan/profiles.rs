@@ -1,6 +1,7 @@
 //! Keeps one ClusterProfile for each profile of a ProviderConfig.
 //!
-//! Neither object is deleted while a cluster uses it, because only its driver can remove that cluster.
+//! Neither a ClusterProfile nor its ProviderConfig is deleted while a cluster uses it, because they select the driver,
+//! and only that driver can remove the cluster.
 
 use berth_host::ServerOptions;
 use berth_model::{Key, Kind, Known, Plan, Readiness, Reason, Write, kinds::*, well_known};
@@ -16,7 +17,7 @@ use crate::drivers::docker::parameters::Parameters;
 
 /// The status of a ProviderConfig whose ClusterProfiles all exist. It reports invalid parameters now, and not only when
 /// someone asks for a cluster. It stays Ready then, since its other profiles still work.
-fn offered(config: &ProviderConfig) -> Readiness {
+fn config_status(config: &ProviderConfig) -> Readiness {
     let error = |profile: &Profile| match config.spec.driver() {
         "docker" => Parameters::read(&profile.parameters).err(),
         "local" => ServerOptions::read(&profile.parameters).err(),
@@ -37,8 +38,8 @@ impl Provider {
         let Some(config) = view.get::<ProviderConfigSpec>(key)?.filter(|config| !config.meta.is_ignored()) else {
             return Ok(Plan::idle());
         };
-        // Only the group's first worker writes. Hosts may have different releases installed, and their workers would
-        // keep overwriting each other's list.
+        // Only the group's first worker writes. Hosts may have different Kubernetes releases installed, and their
+        // workers would keep overwriting each other's `supportedVersions`.
         if view.keys(Term::Workers).next().is_none_or(|first| first.name() != &*self.id) {
             return Ok(Plan::idle());
         }
@@ -49,7 +50,7 @@ impl Provider {
         let wanted = if is_deleting { &[] } else { &config.spec.profiles[..] };
         let (mut plan, mut errors) = (Plan::idle(), Vec::new());
         for profile in wanted {
-            match self.offer(view, config, profile)? {
+            match self.plan_profile(view, config, profile)? {
                 Ok(write) => plan = plan.and(write),
                 Err(error) => errors.push(error),
             }
@@ -58,23 +59,28 @@ impl Provider {
             let name = old.key.name();
             match (wanted.iter().any(|profile| profile.name == name), || view.count(Term::Using(name.into()))) {
                 (true, _) => {}
-                (false, users) if users() == 0 => plan = plan.and((!old.meta.is_deleting()).then(|| old.delete())),
+                (false, uses) if uses() == 0 => plan = plan.and((!old.meta.is_deleting()).then(|| old.delete())),
                 (false, _) => errors.push(format!("the profile {name} stays until its clusters are deleted")),
             }
         }
-        let last = match (errors.is_empty(), is_deleting) {
+        let config_write = match (errors.is_empty(), is_deleting) {
             (false, _) => {
                 config.set_conditions(&Readiness::stalled("Stalled", Reason::ProfileInUse, errors.join("; ")), view.now)
             }
             _ if !plan.is_idle() => None,
             (true, true) => config.remove_finalizer(well_known::PROVIDER_FINALIZER),
-            (true, false) => config.set_conditions(&offered(config), view.now),
+            (true, false) => config.set_conditions(&config_status(config), view.now),
         };
-        Ok(plan.and(last))
+        Ok(plan.and(config_write))
     }
 
     /// The write that creates or updates one ClusterProfile, if one is needed. The error says why it cannot exist.
-    fn offer(&self, view: &View, config: &ProviderConfig, profile: &Profile) -> Known<Result<Option<Write>, String>> {
+    fn plan_profile(
+        &self,
+        view: &View,
+        config: &ProviderConfig,
+        profile: &Profile,
+    ) -> Known<Result<Option<Write>, String>> {
         let key = match Key::platform(Kind::ClusterProfile, "", &profile.name) {
             Ok(key) => key,
             Err(error) => return Ok(Err(error.to_string())),

@@ -7,8 +7,8 @@ use berth_model::{
 
 use super::status::{unreachable, updating, with_deletion_advice};
 
-/// For each slot, how many operations one ProviderConfig may have running, counting the slow ones that have given up
-/// their slots.
+/// One ProviderConfig may have this many times as many driver operations running as the worker has slots (see
+/// `slots.rs`). That includes slow operations, which release their slots and keep running.
 pub(crate) const OPERATIONS_PER_SLOT: usize = 3;
 
 /// What a driver is called for.
@@ -16,11 +16,11 @@ pub(crate) const OPERATIONS_PER_SLOT: usize = 3;
 pub(crate) enum Work {
     /// The cluster has never been ready.
     Create,
-    /// It answers, and its spec or its worker's address has changed.
+    /// The cluster's API server responds, and its spec or its worker's address has changed.
     Update,
-    /// It has stopped answering.
+    /// The cluster has been ready before, and now fails its probe.
     Repair,
-    /// It is deleted.
+    /// The Cluster is deleted.
     Remove,
 }
 
@@ -68,8 +68,9 @@ pub(crate) fn describe(cluster: &Cluster, work: Work, stage: Stage, error: Optio
     }
 }
 
-/// Like [`describe`], but `None` unless the stored status is now wrong. The message of an earlier failure is kept while
-/// the driver is retried. Otherwise each retry would hide the cause, and cost two status writes.
+/// Returns the status from [`describe`] if the stored status is out of date, and otherwise `None`. The message of an
+/// earlier failure is kept while the driver is retried. Otherwise each retry would hide the cause, and cost two status
+/// writes.
 pub(crate) fn correction(
     cluster: &Cluster,
     work: Work,
@@ -77,12 +78,12 @@ pub(crate) fn correction(
     error: Option<&anyhow::Error>,
 ) -> Option<Readiness> {
     let (wanted, reason) = (describe(cluster, work, stage, error), Reason::from(cluster.status.reason()));
-    let has_flipped = matches!(work, Work::Update | Work::Repair) && cluster.status.is_ready() != error.is_none();
+    let readiness_changed = matches!(work, Work::Update | Work::Repair) && cluster.status.is_ready() != error.is_none();
     let is_outdated = match reason {
         Reason::NoWorker | Reason::WaitingForSlot => true,
         Reason::DriverFailed | Reason::SnapshotUnusable | Reason::InvalidParameters => false,
         Reason::Unreachable if work == Work::Create => false,
         _ => stage != Stage::Running,
     };
-    (has_flipped || is_outdated && wanted.reason() != reason).then_some(wanted)
+    (readiness_changed || is_outdated && wanted.reason() != reason).then_some(wanted)
 }

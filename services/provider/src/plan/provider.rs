@@ -9,7 +9,7 @@ pub struct Provider {
     pub id: DnsLabel,
     /// Its provider group. It serves the ProviderConfigs that name this group.
     pub group: DnsLabel,
-    /// Its host. A `local` cluster can move only between workers with the same one.
+    /// Its host. A `local` cluster can move only between workers on the same host.
     pub host: String,
     /// How many driver operations of each kind it runs at once: its *slots*.
     pub concurrency: usize,

@@ -1,4 +1,4 @@
-//! What Berth itself has to do in a cluster that can sleep.
+//! Decides whether Berth has work to do in a cluster that can sleep, and so must wake it or keep it awake.
 
 use berth_model::{Kind, kinds::*, well_known};
 
@@ -36,7 +36,8 @@ pub(crate) fn demand(view: &View, cluster: &Cluster) -> Demand {
     let uid = || cluster.meta.uid.clone();
     let accesses = view.find::<AccessSpec>(Term::AccessesTo(uid())).map(|access| match has_ended(access, view.now) {
         true if is_revoked(access) => Demand::None,
-        // A tenant's namespace gives no access, and may take long to delete.
+        // This Access only creates a tenant's namespace. Deleting that revokes no rights and may take long, so callers
+        // must not be kept waiting for it.
         true if access.spec.is_namespace_only() => Demand::Work,
         true => Demand::Revocation,
         // An Access that has failed may go on failing. So it must not count as a `Revocation`, which would lock out all

@@ -19,12 +19,12 @@ impl Provider {
         let (meta, has_our_finalizer) = (&snapshot.meta, snapshot.meta.has_finalizer(well_known::PROVIDER_FINALIZER));
         let saver = meta.annotation(well_known::WORKER);
         if has_our_finalizer && (meta.is_deleting() || snapshot.status.phase == snapshot_phase::FAILED) {
-            // Prefer the worker that was saving the snapshot. If another one removed the data, that worker could still
-            // write to it afterwards.
-            let able = view
+            // Prefer the worker that was saving the snapshot. If a different worker removed the data, the saving worker
+            // could still write more of it afterwards.
+            let eligible = view
                 .find::<WorkerSpec>(Term::Workers)
                 .filter(|worker| source.host.as_ref().is_none_or(|host| *host == worker.spec.host));
-            let is_own = able
+            let is_own = eligible
                 .min_by_key(|worker| Some(worker.key.name()) != saver)
                 .is_some_and(|worker| worker.key.name() == &*self.id);
             return Ok(if is_own { Plan::job(Job::Discard(snapshot.clone())) } else { Plan::idle() });

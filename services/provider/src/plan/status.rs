@@ -23,13 +23,13 @@ pub(crate) fn with_deletion_advice(cluster: &Cluster, error: String) -> Explanat
     )
 }
 
-/// A Cluster whose profile's ProviderConfig was deleted by force, so that it has no driver.
+/// The status of a Cluster whose profile's ProviderConfig was deleted by force, so that it has no driver.
 pub fn config_not_found(profile: &ClusterProfile) -> Readiness {
     let cause = format!("the ProviderConfig {} is gone", profile.spec.provider_config_ref.name);
     Readiness::stalled(ERROR, Reason::ConfigNotFound, Explanation::new(cause, "Publish it again"))
 }
 
-/// A Cluster that is not created, because its Kubernetes version is refused.
+/// The status of a Cluster that is not created, because its Kubernetes version is refused.
 pub fn never_started(version_refusal: &str) -> Readiness {
     Readiness::stalled(ERROR, Reason::UnsupportedVersion, version_refusal)
 }
@@ -46,7 +46,7 @@ pub(crate) fn unreachable(cluster: &Cluster, error: &anyhow::Error) -> Readiness
     )
 }
 
-/// A Cluster whose API server answers.
+/// The status of a Cluster whose API server responds.
 ///
 /// `refusal` is why it cannot have the version in its spec, `was_used` whether it has served a request before, and
 /// `awaited` the Bundle that it still lacks.
@@ -112,7 +112,7 @@ pub fn readiness_while_serving(
     }
 }
 
-/// An Access that should be revoked, and whose cluster has not confirmed that.
+/// The status of an Access that must be revoked, while its cluster has not confirmed the revocation.
 pub(crate) fn revocation_pending(cause: &str) -> Readiness {
     Readiness::stalled(
         "Revoking",
@@ -131,7 +131,7 @@ pub fn revoked(access: &Access, now: Time) -> Option<Write> {
     access.set_conditions(&expired, now)
 }
 
-/// A Delivery whose objects are all in its cluster.
+/// The status of a Delivery whose objects are all in its cluster.
 pub fn applied() -> Readiness {
     Readiness::ready("Applied", Reason::Applied, "the cluster holds its objects")
 }

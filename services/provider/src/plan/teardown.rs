@@ -12,9 +12,9 @@ use super::index::{Term, View};
 pub enum Teardown {
     /// Its driver may remove it.
     Proceed,
-    /// Decide again at this time, when other deletions will have arrived.
+    /// Decide again at this time, because more deletions may follow and must be counted too.
     Wait(Time),
-    /// Keep it until a person confirms, for this cause. Record that with [`hold`].
+    /// Keep the cluster running until an admin confirms its deletion. The string says why. Record that with [`hold`].
     Hold(String),
     /// Its status says that it is held, and nobody has confirmed yet.
     AlreadyHeld,
@@ -27,8 +27,9 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
     if brake::is_confirmed(meta) || cluster.is_being_removed() {
         return Teardown::Proceed;
     }
-    // Trust the status and do not count again. The other deletions are forgotten in time, and another worker may never
-    // have seen them, so a second count could release the cluster.
+    // If the status says that the brake holds the cluster, do not count the deletions again. A worker remembers the
+    // other deletions only for a while, and another worker may never have seen them, so a second count could release
+    // the cluster.
     if cluster.status.reason() == Reason::Braked {
         return Teardown::AlreadyHeld;
     }
@@ -67,6 +68,6 @@ pub fn hold(cluster: &Cluster, cause: &str, now: Time) -> Option<Write> {
 }
 
 /// Whether an earlier attempt may have removed the cluster, but was interrupted before it could record that.
-pub(crate) fn was_under_way(cluster: &Cluster) -> bool {
+pub(crate) fn removal_was_interrupted(cluster: &Cluster) -> bool {
     cluster.is_being_removed() && cluster.status.reason() != Reason::DriverFailed
 }

@@ -23,22 +23,24 @@ impl Reconcile<'_> {
         if meta.annotation(LONG_LIVED).or(meta.label(LONG_LIVED)).is_some() {
             return false;
         }
-        let own = self.config.meta.annotation(brake::LONG_LIVED_AFTER).and_then(|text| duration::parse(text).ok());
-        let long_ago = Utc::now() - own.unwrap_or(brake::LONG_LIFE);
+        let configured_age =
+            self.config.meta.annotation(brake::LONG_LIVED_AFTER).and_then(|text| duration::parse(text).ok());
+        let cutoff = Utc::now() - configured_age.unwrap_or(brake::LONG_LIFE);
         if meta.flag(well_known::PROTECTED) {
             true
-        } else if meta.creation_timestamp > long_ago || meta.is_deleting() || cluster.is_warm() {
+        } else if meta.creation_timestamp > cutoff || meta.is_deleting() || cluster.is_warm() {
             false
         } else if meta.label(well_known::WARM).is_none() {
             true
         } else {
             // Count a warm cluster's age from its first use. It may have waited in its pool for days, and then served
             // one job for a few minutes.
-            crate::access::first_use(&connection.api, &self.target.identity).await.is_some_and(|used| used <= long_ago)
+            crate::access::first_use(&connection.api, &self.target.identity).await.is_some_and(|used| used <= cutoff)
         }
     }
 
-    /// `None` if the teardown may go ahead, or else when to look again.
+    /// Applies the brake. Returns `None` if the teardown may go ahead, or else how long to wait before the next
+    /// reconcile.
     pub(super) async fn brake(&self) -> Result<Option<Duration>, Failure> {
         match self.worker.controller.read(|view| teardown::decide(view, self.cluster)) {
             Teardown::Proceed => Ok(None),

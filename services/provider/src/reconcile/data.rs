@@ -1,4 +1,4 @@
-//! Notices that a cluster has lost its data, and records that on the Cluster, from where its owners are told.
+//! Notices that a cluster has lost its data, and records that on the Cluster, so that its owners are told.
 //!
 //! The `local` and `docker` drivers can detect the loss before they recreate the cluster. With any driver, it can be
 //! detected afterwards, because the namespace `kube-system` has a new uid.
@@ -24,19 +24,19 @@ pub(super) async fn read_id(api: &Api) -> Option<String> {
     api.get_as::<Namespace>("", "kube-system").await.ok()??.metadata.uid
 }
 
-fn loss(cluster: &Cluster, cause: &str, id: &str) -> Write {
+fn data_loss_write(cluster: &Cluster, cause: &str, id: &str) -> Write {
     cluster.patch(Cluster::data_loss_patch(cause, id, Utc::now())).audited("lost", format!("its data is lost: {cause}"))
 }
 
 impl Reconcile<'_> {
-    /// Records a data loss that the driver can detect. Call it before `ensure`, which recreates the missing data empty,
-    /// so that the driver can no longer tell.
+    /// Records a data loss that the driver can detect. Call it before `ensure`, which recreates the cluster empty.
+    /// After that, the driver can no longer detect the loss.
     pub(super) async fn record_missing_data(&self, input: &mut DriverInput<'_>) -> anyhow::Result<()> {
         if self.cluster.may_hold_data()
             && !input.has_lost_data
             && let Some(cause) = self.driver.missing_data(input).await?
         {
-            self.worker.controller.write([loss(&*self.latest()?, &cause, AWAITS_EMPTY)]).await?;
+            self.worker.controller.write([data_loss_write(&*self.latest()?, &cause, AWAITS_EMPTY)]).await?;
             input.has_lost_data = true;
         }
         Ok(())
@@ -56,7 +56,7 @@ impl Reconcile<'_> {
         } else if known == AWAITS_EMPTY || !cluster.may_hold_data() {
             update
         } else {
-            loss(&cluster, "a new cluster answered in its place", &seen)
+            data_loss_write(&cluster, "a new cluster answered in its place", &seen)
         };
         // The grants' objects may be missing from the new data. Force a sweep, which has them issued again.
         self.target.memory().swept = None;

@@ -34,8 +34,9 @@ const SHORTEST_SLOT: Duration = Duration::from_secs(10);
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Reconcile<'_> {
-    /// The back-off that remains before the driver may be called again. A new revision resets it.
-    pub(super) fn delay(&self, revision: &str) -> Option<Duration> {
+    /// The back-off that remains before the driver may be called again. It is reset if `revision` differs from that of
+    /// the last attempt.
+    pub(super) fn remaining_backoff(&self, revision: &str) -> Option<Duration> {
         let mut memory = self.target.memory();
         if memory.attempted != revision {
             (memory.attempted, memory.has_hung) = (revision.into(), false);
@@ -66,15 +67,15 @@ impl Reconcile<'_> {
             self.record_missing_data(&mut input).await?;
             self.driver.ensure(&input).await
         };
-        let made = match self.operate(work, ensure).await? {
-            Progress::Done(made) => made,
+        let provisioned = match self.run_operation(work, ensure).await? {
+            Progress::Done(provisioned) => provisioned,
             Progress::Waiting(cause) => return Ok(Progress::Waiting(cause)),
         };
-        let (nodes, ports) = (made.nodes, made.ports.clone());
+        let (nodes, ports) = (provisioned.nodes, provisioned.ports.clone());
         if self.target.connection().is_none_or(|old| {
-            old.login != made.login || made.public_url.as_ref().is_some_and(|url| *url != old.public_url)
+            old.login != provisioned.login || provisioned.public_url.as_ref().is_some_and(|url| *url != old.public_url)
         }) {
-            self.worker.connect(&self.cluster.key, &self.target, Connection::open(made).await?);
+            self.worker.connect(&self.cluster.key, &self.target, Connection::open(provisioned).await?);
             self.target.memory().is_unsaved = !self.driver.is_imported();
         }
         let mut memory = self.target.memory();
@@ -128,17 +129,18 @@ impl Reconcile<'_> {
         let may_move = work == Work::Create && progress::is_untouched(self.cluster);
         let mut slot = pin!(self.worker.slots.acquire(queue, self.config.key.name()));
         loop {
-            // Try a hand-over only after the last ownership check (the fence) has expired. The driver then cannot start
-            // without a new check, which detects a hand-over that seemed to fail but was applied.
+            // Try a hand-over only after the last ownership check (the fence) has expired. Waiting for `FENCE_VALIDITY`
+            // ensures that. The driver then cannot start without a new check, which detects a hand-over that seemed to
+            // fail but was applied.
             if let Ok(slot) = tokio::time::timeout(FENCE_VALIDITY, &mut slot).await {
                 return Ok(slot?);
             }
-            self.enter(Stage::Queued);
+            self.set_stage(Stage::Queued);
             if !may_move {
                 continue;
             }
             let (_turn, latest) = (self.worker.passing.lock().await, self.latest()?);
-            let Some(write) = self.worker.controller.read(|view| self.worker.me.pass_on(view, &latest)) else {
+            let Some(write) = self.worker.controller.read(|view| self.worker.me.plan_hand_over(view, &latest)) else {
                 continue;
             };
             if hand_over(async || self.worker.controller.write([write.clone()]).await.map(drop)).await {
@@ -155,7 +157,7 @@ impl Reconcile<'_> {
 
     /// Runs a driver operation in a slot and under the timeout. The operation is cancelled if the cluster moves to
     /// another worker, or becomes ready for teardown meanwhile.
-    pub(super) async fn operate<T>(
+    pub(super) async fn run_operation<T>(
         &self,
         work: Work,
         operation: impl Future<Output = anyhow::Result<T>>,
@@ -171,7 +173,7 @@ impl Reconcile<'_> {
             let mut slot = None;
             if !self.driver.is_imported() {
                 slot = Some(self.await_slot(work).await?);
-                self.enter(Stage::Running);
+                self.set_stage(Stage::Running);
                 self.refresh_fence().await?;
             }
             let timed_out =
@@ -179,7 +181,7 @@ impl Reconcile<'_> {
             let give_up_slot = async {
                 tokio::time::sleep((limit / SLOT_FRACTION).max(SHORTEST_SLOT)).await;
                 slot.iter_mut().for_each(Slot::give_up);
-                self.enter(Stage::Slow);
+                self.set_stage(Stage::Slow);
                 std::future::pending::<Infallible>().await
             };
             let result = tokio::select! {

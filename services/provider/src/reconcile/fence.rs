@@ -37,16 +37,16 @@ pub(super) async fn renew_fence(
 /// Makes the write that passes a queued cluster to another worker, and returns whether it has succeeded.
 ///
 /// A write that got no answer may still be applied, until the Cluster's resourceVersion changes. No driver may start
-/// before that is settled, so such a write is repeated until it succeeds or conflicts.
+/// until the outcome is known, so such a write is repeated until it succeeds or conflicts.
 pub(super) async fn hand_over(mut write: impl AsyncFnMut() -> Result<(), Failure>) -> bool {
-    let mut may_land = false;
+    let mut may_still_apply = false;
     loop {
         match write().await {
             Ok(()) => return true,
             Err(Failure::Conflict) => return false,
-            Err(failure) => may_land |= matches!(failure, Failure::Away(_)),
+            Err(failure) => may_still_apply |= matches!(failure, Failure::Away(_)),
         }
-        if !may_land {
+        if !may_still_apply {
             return false;
         }
         tokio::time::sleep(RETRY).await;

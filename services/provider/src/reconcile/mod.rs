@@ -64,7 +64,7 @@ struct Reconcile<'a> {
     /// A hash of the driver's inputs. When it changes, the driver's `ensure` must run again.
     revision: String,
     /// When this reconcile began. It counts as the time of the first ownership check (see [`Reconcile::fence`]). That
-    /// check is really sent later, so it can only be repeated too early, never too late.
+    /// check is really sent a little later. The difference is safe, because it only makes the check expire sooner.
     began: Instant,
     stage: watch::Sender<Stage>,
 }
@@ -120,8 +120,8 @@ impl Worker {
 }
 
 impl Reconcile<'_> {
-    /// Probes the cluster, and runs the driver's `ensure` if it is new, unhealthy or out of date. Returns when to look
-    /// again.
+    /// Probes the cluster, and runs the driver's `ensure` if it is new, unhealthy or out of date. Returns how long to
+    /// wait before the next reconcile.
     async fn keep_running(&self) -> Result<Duration, Failure> {
         self.load_credential().await?;
         if self.sleep_or_wake().await? {
@@ -129,7 +129,8 @@ impl Reconcile<'_> {
         }
         let mut health = self.probe().await;
         if health.is_err() && self.driver.is_imported() {
-            // An imported cluster's Secret may have been replaced, and reading it again is cheap.
+            // An imported cluster's kubeconfig Secret may have been replaced. For such a cluster `ensure` only reads
+            // the credential again, which is cheap, so try that at once.
             health = match self.ensure(Work::Repair).await {
                 Ok(_) => self.probe().await,
                 Err(error) => Err(error),
@@ -156,21 +157,23 @@ impl Reconcile<'_> {
             Some(_) => Work::Repair,
             None => Work::Update,
         };
-        let is_retry = self.delay(&self.revision).is_some() || self.is_retry();
+        let is_retry = self.remaining_backoff(&self.revision).is_some() || self.is_retry();
         let should_report = match work {
             Work::Repair => self.cluster.status.is_ready() || self.cluster.is_unattended(),
             _ => !is_retry,
         };
-        let notice = should_report.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
-        if let Some(delay) = self.delay(&self.revision) {
+        let interim_status = should_report.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
+        if let Some(delay) = self.remaining_backoff(&self.revision) {
             self.worker
                 .controller
-                .write(notice.and_then(|notice| self.cluster.set_conditions(&notice, Utc::now())))
+                .write(
+                    interim_status.and_then(|interim_status| self.cluster.set_conditions(&interim_status, Utc::now())),
+                )
                 .await?;
             return Ok(delay);
         }
-        self.fence(notice).await?;
-        let readiness = match self.reporting(work, self.ensure(work)).await {
+        self.fence(interim_status).await?;
+        let readiness = match self.with_progress_reports(work, self.ensure(work)).await {
             Ok(Progress::Done(())) => match self.probe().await {
                 Ok(()) => return self.finish_healthy(refusal).await,
                 Err(error) => unreachable(self.cluster, &error),
@@ -211,12 +214,12 @@ impl Reconcile<'_> {
         self.cluster.has_served()
     }
 
-    /// Fences off other workers before a driver runs. A conditional status write, or else a live read, proves that the
-    /// Cluster is unchanged and so is still claimed by this worker. Without it, a worker with a stale cache could run a
-    /// driver beside the new owner's.
-    async fn fence(&self, notice: Option<Readiness>) -> Result<(), Failure> {
-        let write = notice
-            .and_then(|notice| self.cluster.set_conditions(&notice, Utc::now()))
+    /// The *fence*: checks that this worker still owns the Cluster, before a driver runs. A conditional status write,
+    /// or else a live read, proves that the Cluster is unchanged and so is still claimed by this worker. Without it, a
+    /// worker with a stale cache could run a driver beside the new owner's.
+    async fn fence(&self, interim_status: Option<Readiness>) -> Result<(), Failure> {
+        let write = interim_status
+            .and_then(|interim_status| self.cluster.set_conditions(&interim_status, Utc::now()))
             .unwrap_or_else(|| self.cluster.confirm());
         self.worker.controller.write([write]).await.map(drop)
     }
@@ -252,9 +255,9 @@ impl Reconcile<'_> {
     /// Whether the cluster is Ready and has answered every probe for [`QUIET_AFTER`]. One that can sleep never counts
     /// as quiet: its idle time is checked at each reconcile, so reconciles must stay frequent.
     fn is_quiet(&self) -> bool {
-        let is_at_rest =
+        let is_stable =
             self.cluster.is_ready() && !self.cluster.meta.is_deleting() && !crate::plan::sleep::may_sleep(self.cluster);
-        is_at_rest && self.target.memory().answers_since.is_some_and(|since| since.elapsed() > QUIET_AFTER)
+        is_stable && self.target.memory().answers_since.is_some_and(|since| since.elapsed() > QUIET_AFTER)
     }
 
     async fn probe_once(&self, check_credential_every: Duration) -> anyhow::Result<()> {
@@ -274,12 +277,13 @@ impl Reconcile<'_> {
     /// Reads the cluster's Kubernetes version, and checks that the credential works.
     async fn check_version_and_credential(&self, connection: &Connection) -> anyhow::Result<()> {
         // `/version` is open to anonymous callers. `/api` is not, so it shows whether the credential still works.
-        let (about, login) = (Path::fixed("/version"), Path::fixed("/api"));
+        let (version_path, api_path) = (Path::fixed("/version"), Path::fixed("/api"));
         let (api, data_id) = (&connection.api, async { Ok(data::read_id(&connection.api).await) });
-        let (about, _, (), data_id) = futures::try_join!(api.get(&about), api.get(&login), api.probe(), data_id)?;
+        let (version_info, _, (), data_id) =
+            futures::try_join!(api.get(&version_path), api.get(&api_path), api.probe(), data_id)?;
         self.target.memory().data_id = data_id;
-        let numbers = about
-            .and_then(|about| version::numbers(&serde_json::from_value::<Info>(about).ok()?.git_version))
+        let numbers = version_info
+            .and_then(|version_info| version::numbers(&serde_json::from_value::<Info>(version_info).ok()?.git_version))
             .context("the server is not a Kubernetes API server")?;
         self.target.memory().version = Some(numbers.iter().take(3).map(u32::to_string).collect::<Vec<_>>().join("."));
         Ok(())

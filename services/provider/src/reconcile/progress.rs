@@ -7,12 +7,12 @@ use crate::plan::progress::{self, Stage, Work};
 
 impl Reconcile<'_> {
     /// Records how far the driver operation has come.
-    pub(super) fn enter(&self, stage: Stage) {
+    pub(super) fn set_stage(&self, stage: Stage) {
         self.stage.send_if_modified(|current| std::mem::replace(current, stage) != stage);
     }
 
     /// Runs a driver operation, and meanwhile reports its stage and goes on probing the cluster.
-    pub(super) async fn reporting<T>(&self, work: Work, operation: impl Future<Output = T>) -> T {
+    pub(super) async fn with_progress_reports<T>(&self, work: Work, operation: impl Future<Output = T>) -> T {
         tokio::select! {
             result = operation => result,
             never = self.keep_reporting(work) => match never {},
@@ -31,7 +31,7 @@ impl Reconcile<'_> {
             let correction =
                 self.latest().ok().and_then(|latest| progress::correction(&latest, work, stage, error.as_ref()));
             if let Some(readiness) = correction {
-                // A write that fails is made again in the next round.
+                // Ignore a failed write. The next iteration retries it.
                 let _ = self.report(readiness).await;
             }
         }

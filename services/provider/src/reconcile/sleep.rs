@@ -1,7 +1,8 @@
 //! Puts an idle cluster to sleep, and wakes it for a caller or for Berth's own work.
 //!
-//! The wake proxy stores whether the cluster is awake, asleep or waking. So if a worker is killed at any step, the next
-//! one can continue from the proxy's state.
+//! The *wake proxy* sits in front of the cluster's API server, and keeps callers waiting while the cluster wakes. It
+//! stores whether the cluster is awake, asleep or waking. So if a worker is killed at any step, the next one can
+//! continue from the proxy's state.
 
 use std::time::Duration;
 
@@ -23,7 +24,8 @@ use crate::plan::{
 const STEP_TIMEOUT: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(20);
 
-/// Adds the condition `Asleep` for a cluster that answers. `can_sleep` is what [`Reconcile::can_sleep`] gives.
+/// Adds the condition `Asleep=False` to the status of a running cluster, unless it is not configured to sleep.
+/// `can_sleep` is the result of [`Reconcile::can_sleep`].
 pub(super) fn while_awake(readiness: Readiness, can_sleep: Option<bool>) -> Readiness {
     let cannot =
         "it cannot sleep: only a cluster of the local or docker driver can, and only if it was made with sleepAfter";
@@ -73,25 +75,27 @@ impl Reconcile<'_> {
             return Ok(false);
         }
         let (cluster, demand) = (self.cluster, self.offer.demand);
-        let after = cluster
+        let sleep_after = cluster
             .meta
             .annotation(well_known::SLEEP_AFTER)
-            .and_then(|after| duration::parse(after).ok()?.to_std().ok());
+            .and_then(|sleep_after| duration::parse(sleep_after).ok()?.to_std().ok());
         let (must_be_awake, is_idle, is_watched) = {
             let mut memory = self.target.memory();
             if cluster.is_warm() || demand == Demand::NewUser {
                 memory.needed = Some(Instant::now());
             }
             let must_be_awake =
-                demand >= Demand::Work || after.is_none() || memory.ensured.as_ref() != Some(&self.revision);
-            let is_idle = !cluster.is_warm() && memory.needed.is_none_or(|needed| Some(needed.elapsed()) >= after);
+                demand >= Demand::Work || sleep_after.is_none() || memory.ensured.as_ref() != Some(&self.revision);
+            let is_idle =
+                !cluster.is_warm() && memory.needed.is_none_or(|needed| Some(needed.elapsed()) >= sleep_after);
             (must_be_awake, is_idle, memory.call_watch.as_ref().is_some_and(|watch| !watch.is_finished()))
         };
         if cluster.is_asleep() && cluster.status.is_ready() && is_watched && !must_be_awake {
             return Ok(true);
         }
         let may_fall_asleep = is_idle && !must_be_awake && demand == Demand::None && cluster.status.is_ready();
-        let Ok(report) = self.command(after.filter(|_| may_fall_asleep).map_or(Command::Report, Command::Sleep)).await
+        let Ok(report) =
+            self.command(sleep_after.filter(|_| may_fall_asleep).map_or(Command::Report, Command::Sleep)).await
         else {
             return Ok(false);
         };
@@ -131,13 +135,14 @@ impl Reconcile<'_> {
     async fn wake(&self) -> anyhow::Result<()> {
         self.command(Command::Wake).await?;
         self.target.memory().call_watch.take().inspect(|watch| watch.abort());
-        let answers = async || anyhow::Ok(self.target.connection().context("it has no credential")?.api.probe().await?);
+        let probe_api_server =
+            async || anyhow::Ok(self.target.connection().context("it has no credential")?.api.probe().await?);
         if !self.cluster.status.is_ready() {
             // The cluster is not Ready, so only check whether it answers. If it does not, the normal repair starts it,
             // with back-off, and a later reconcile finishes waking it.
-            answers().await?;
+            probe_api_server().await?;
         } else if self.driver.follows_wake_proxy() {
-            self.wait(answers).await?;
+            self.wait(probe_api_server).await?;
         } else {
             self.fence(None).await?;
             self.ensure(Work::Repair).await?;

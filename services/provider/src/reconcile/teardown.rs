@@ -20,11 +20,11 @@ impl Reconcile<'_> {
         // Connect to the cluster first, so that its grants can still be revoked if the driver keeps failing to remove
         // it.
         self.load_credential().await?;
-        if let Some(delay) = self.brake().await?.or_else(|| self.delay("teardown")) {
+        if let Some(delay) = self.brake().await?.or_else(|| self.remaining_backoff("teardown")) {
             return Ok(delay);
         }
         self.fence((!self.is_retry()).then(|| describe(self.cluster, Work::Remove, Stage::Running, None))).await?;
-        let (readiness, delay) = match self.reporting(Work::Remove, self.remove()).await {
+        let (readiness, delay) = match self.with_progress_reports(Work::Remove, self.remove()).await {
             Ok(Progress::Done(())) => {
                 crate::drivers::record(&self.worker.options.folder, &self.target.identity, None);
                 let (action, cause) = match (self.driver.is_imported(), self.target.memory().was_found) {
@@ -62,7 +62,7 @@ impl Reconcile<'_> {
 
     async fn remove(&self) -> anyhow::Result<Progress<()>> {
         if !self.driver.is_imported() {
-            let progress = self.operate(Work::Remove, self.driver.delete(&self.driver_input().await?)).await?;
+            let progress = self.run_operation(Work::Remove, self.driver.delete(&self.driver_input().await?)).await?;
             self.target.memory().was_found |= !matches!(progress, Progress::Done(Removal::NothingFound));
             return Ok(match progress {
                 Progress::Done(_) => Progress::Done(()),
@@ -74,10 +74,10 @@ impl Reconcile<'_> {
                 self.ensure(Work::Repair).await?;
             }
             let connection = self.target.await_connection().await?;
-            let about = "cannot take Berth's objects out of the cluster";
-            crate::access::remove_all_grants(&connection.api, &self.target.identity).await.context(about)?;
-            self.worker.remove_bundles(self.cluster, &self.target, &connection.api).await.context(about)?;
-            remove_own_account(&connection.api).await.context(about)?;
+            let failure = "cannot take Berth's objects out of the cluster";
+            crate::access::remove_all_grants(&connection.api, &self.target.identity).await.context(failure)?;
+            self.worker.remove_bundles(self.cluster, &self.target, &connection.api).await.context(failure)?;
+            remove_own_account(&connection.api).await.context(failure)?;
         }
         Ok(Progress::Done(()))
     }

@@ -1,4 +1,4 @@
-//! What a worker remembers of the Deliveries to one target, so that it applies nothing again that has not changed.
+//! What a worker remembers of the Deliveries to one target, so that it does not reapply unchanged objects.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -20,7 +20,8 @@ use crate::{
 /// How many Deliveries are reconciled at once on one target.
 const CONCURRENCY: usize = 8;
 
-/// An object's group, kind, namespace and name. The version is left out, since it does not make another object.
+/// An object's group, kind, namespace and name. The API version is left out, since all versions of a kind serve the
+/// same objects.
 pub(crate) type ObjectId = [String; 4];
 
 pub(crate) struct ApplyCache {
@@ -36,10 +37,10 @@ pub(crate) struct ApplyCache {
 pub(crate) struct CacheState {
     pub deliveries: HashMap<Key, DeliveryState>,
     pub quotas: QuotaUsages,
-    /// When the cluster last became ready. The watches are reopened when this changes, because one from before an
-    /// outage may be dead without having failed.
+    /// When the cluster's Ready condition last changed. The watches are reopened when this changes, because a watch
+    /// from before an outage may have stopped delivering events without returning an error.
     pub ready_since: Option<Time>,
-    /// The drift watch on each resource that some Delivery has an object of.
+    /// The drift watches: one for each resource among the Deliveries' objects.
     pub watches: HashMap<Resource, AbortHandle>,
 }
 
@@ -48,7 +49,7 @@ pub(crate) struct DeliveryState {
     /// The inputs of the last pass. A drift watch clears this when it sees a change. While it is set, a pass with the
     /// same inputs is skipped.
     pub settled: Option<String>,
-    /// The inputs for which `backoff` and `waiting_since` are counting. They are reset when these change.
+    /// The inputs of the latest attempt. When the inputs change, `backoff`, `waiting_since` and `first_look` are reset.
     pub attempted: String,
     pub backoff: Backoff,
     pub waiting_since: Option<Instant>,
@@ -57,15 +58,17 @@ pub(crate) struct DeliveryState {
     /// Whether a call that creates one of its objects has had no definite answer, so that the cluster may still carry
     /// it out.
     pub has_unanswered_create: bool,
-    /// When the cluster first answered a look for objects that are to be removed. It is reset like `backoff`.
+    /// When a removal of its objects first succeeded while a create call may still have been in flight. The removal is
+    /// repeated once such a call must have ended: see `Pass::removal_recheck_delay`.
     pub first_look: Option<Instant>,
     /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
     pub applied: HashMap<ObjectId, (String, String)>,
-    /// Whether `health` is kept, which it is for a Bundle.
+    /// Whether the drift watches update `health`. That is so only for a Bundle's Delivery.
     pub follows_health: bool,
     /// For each object: the resourceVersion that was last seen, and its health problem at that version, if it had one.
     pub health: HashMap<ObjectId, (u64, Option<Problem>)>,
-    /// The objects that were repaired lately.
+    /// For each object whose drift was repaired: its recent repairs, which show whether another controller keeps
+    /// changing it.
     pub fights: HashMap<ObjectId, Fight>,
     /// The resources that must be watched for it.
     pub resources: HashSet<Resource>,

@@ -62,9 +62,9 @@ impl Connection {
 
 pub(crate) struct Target {
     pub uid: String,
-    /// The real cluster's name. It labels all that the worker creates there.
+    /// The real cluster's name. The worker uses it as a label value on the objects that it creates there.
     pub identity: String,
-    /// Limits the grants of all planes together.
+    /// Limits how many grants are issued at once, for all planes together.
     pub granting: Semaphore,
     /// A separate concurrency limit for revoking or narrowing access, so that this never waits behind grants or
     /// Deliveries.
@@ -82,11 +82,14 @@ pub(crate) struct Target {
 }
 
 pub(crate) struct Memory {
-    /// The revision of the Cluster's spec that the driver has last applied.
+    /// The revision (a hash of the driver's inputs, such as the Cluster's spec) for which the driver's `ensure` last
+    /// succeeded.
     pub ensured: Option<String>,
-    /// The revision for which `failures` and `waits` are counting. They are reset when it changes.
+    /// The revision of the latest driver call, or `teardown`. When it changes, `failures` and `waits` are reset.
     pub attempted: String,
+    /// The back-off after the driver has failed.
     pub failures: Backoff,
+    /// The back-off after the driver has reported that it is not finished yet.
     pub waits: Backoff,
     /// Whether the last driver operation ran into its timeout.
     pub has_hung: bool,
@@ -103,7 +106,7 @@ pub(crate) struct Memory {
     pub was_found: bool,
     /// When the credential was checked and `version` read. `None` after anything that may have changed either.
     pub credential_checked: Option<std::time::Instant>,
-    /// Since when it has answered every probe.
+    /// When the cluster's current run of successful probes began; `None` after a failed probe.
     pub answers_since: Option<std::time::Instant>,
     /// When the target's grants were last compared with the plane's. Set it to `None` to force a comparison at the next
     /// reconcile.
@@ -118,7 +121,7 @@ pub(crate) struct Memory {
     /// When it was last in a warm pool, or got a new user. It is not put to sleep until its idle timeout has passed
     /// since then.
     pub needed: Option<Instant>,
-    /// The last request for its logs that was answered.
+    /// The value of the annotation `LOGS_WANTED` for which the cluster's logs were last delivered.
     pub logs_sent: String,
     /// For each Access that has failed, by uid: which version of it failed, and when to try again.
     grants: HashMap<String, (AccessVersion, Backoff)>,
@@ -153,7 +156,7 @@ impl Target {
             ports: cluster.published_ports().cloned().collect(),
             version: None,
             data_id: None,
-            was_found: plan::teardown::was_under_way(cluster),
+            was_found: plan::teardown::removal_was_interrupted(cluster),
             credential_checked: None,
             answers_since: None,
             swept: None,

@@ -13,12 +13,12 @@ use k8s_openapi::{
 };
 use tokio::time::Instant;
 
-/// How long a refusal counts. A controller retries after at most 1000 s, so one that still needs room has been refused
-/// again by then.
+/// How long a refusal is remembered. A controller retries after at most 1000 s, so one that still needs more quota has
+/// been refused again by then.
 const REFUSAL_LIFE: TimeDelta = TimeDelta::minutes(20);
 const MAX_REFUSALS: usize = 16;
 
-/// By the ResourceQuota's namespace and name.
+/// The usage of each ResourceQuota, keyed by its namespace and name.
 #[derive(Default)]
 pub(crate) struct QuotaUsages(HashMap<(String, String), QuotaUsage>);
 
@@ -28,7 +28,7 @@ pub(crate) struct QuotaUsage {
     pub delivery: Option<Key>,
     used: Amounts,
     pub last_rise: Option<Instant>,
-    /// By the uid of the controller's object, such as a ReplicaSet.
+    /// The latest refusal of each controller, keyed by the uid of its object, such as a ReplicaSet.
     refusals: BTreeMap<String, Refusal>,
 }
 
@@ -98,8 +98,9 @@ impl QuotaUsages {
 }
 
 impl QuotaUsage {
-    /// The refusals that still count. If use has risen since one, its controller has either got its object or will be
-    /// refused again, with a new Event.
+    /// Drops the outdated refusals, and returns the rest. A refusal is outdated once it has expired, or the quota's use
+    /// has risen since. In the second case, its controller has either created its object or will be refused again, with
+    /// a new Event.
     pub fn refusals(&mut self, now: Time) -> Vec<Refusal> {
         let has_risen =
             |refusal: &Refusal| refusal.used.iter().any(|(resource, then)| self.used.get(resource) > Some(then));

@@ -37,8 +37,8 @@ pub(super) fn host_ports(container: &ContainerInspectResponse) -> HostPorts {
 }
 
 impl Blueprint<'_> {
-    /// The numbers of the cluster's containers, from 1. The first runs the control plane, so it exists even without
-    /// nodes.
+    /// The numbers of the cluster's containers, from 1. The first container runs the control plane, so it exists even
+    /// in a cluster without nodes.
     pub fn numbers(&self) -> std::ops::RangeInclusive<u32> {
         1..=self.parameters.nodes.max(1)
     }
@@ -113,7 +113,7 @@ impl Blueprint<'_> {
         let mut mounts = Vec::from_iter((number == 1).then(|| self.volume(self.name(1), container::FOLDER)));
         let mut labels = self.labels.clone();
 
-        let rights = match network {
+        let privileges = match network {
             None => HostConfig {
                 network_mode: self.workers_network.cloned(),
                 cap_drop: Some(vec!["ALL".into()]),
@@ -128,7 +128,7 @@ impl Blueprint<'_> {
                 let credentials = self.volume(volumes::of_credentials(self.identity), container::CREDENTIALS);
                 mounts.push(Mount { read_only: Some(number > 1), ..credentials });
                 labels.extend((number == 1).then(|| (MEMORY_LABEL.into(), self.parameters.memory().to_string())));
-                self.node_rights(number, network)?
+                self.node_privileges(number, network)?
             }
         };
         Ok(ContainerCreateBody {
@@ -145,7 +145,7 @@ impl Blueprint<'_> {
                     name: Some(RestartPolicyNameEnum::UNLESS_STOPPED),
                     maximum_retry_count: None,
                 }),
-                ..rights
+                ..privileges
             }),
             ..Default::default()
         })
@@ -153,7 +153,7 @@ impl Blueprint<'_> {
 
     /// The privileges of a node's container. They are less than `--privileged`: a node gets none of the host's devices,
     /// and /proc/sys and /sys stay read-only.
-    fn node_rights(&self, number: u32, network: &Network) -> anyhow::Result<HostConfig> {
+    fn node_privileges(&self, number: u32, network: &Network) -> anyhow::Result<HostConfig> {
         let memory = Some(self.parameters.container_memory(number).try_into()?);
         Ok(HostConfig {
             network_mode: network.id.clone(),

@@ -1,4 +1,5 @@
-//! Finds, reads and removes what a cluster has in Docker. All of it carries the label [`CLUSTER_LABEL`].
+//! Finds, reads and removes a cluster's Docker containers, volumes and networks. All of them carry the label
+//! [`CLUSTER_LABEL`].
 
 use std::{collections::HashMap, io::Read, sync::OnceLock};
 
@@ -31,11 +32,11 @@ pub fn use_docker_at(host: String) {
 }
 
 pub(crate) async fn connect() -> anyhow::Result<Docker> {
-    let about =
+    let remedy =
         "cannot reach Docker. Start it, and set DOCKER_HOST or, under Compose, BERTH_DOCKER_SOCKET to its socket";
     let host = HOST.get().filter(|_| std::env::var_os("DOCKER_HOST").is_none());
     let docker = host.map_or_else(Docker::connect_with_defaults, |host| Docker::connect_with_host(host));
-    docker.context(about)?.negotiate_version().await.context(about)
+    docker.context(remedy)?.negotiate_version().await.context(remedy)
 }
 
 pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
@@ -45,12 +46,12 @@ pub(super) fn unless_missing<T>(result: Result<T, Error>) -> Result<Option<T>, E
     }
 }
 
-/// A filter for what has a label, given as `KEY` or `KEY=VALUE`.
+/// A Docker list filter that selects objects by a label, given as `KEY` or `KEY=VALUE`.
 fn labelled(label: &str) -> Option<HashMap<String, Vec<String>>> {
     Some(HashMap::from([("label".into(), vec![label.into()])]))
 }
 
-/// The filter for what belongs to one cluster.
+/// The label selector, `KEY=VALUE`, for one cluster's Docker objects.
 pub(super) fn of_cluster(identity: &str) -> String {
     format!("{CLUSTER_LABEL}={identity}")
 }

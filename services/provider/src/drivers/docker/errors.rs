@@ -18,7 +18,7 @@ pub(super) fn with_remedy(error: anyhow::Error) -> anyhow::Error {
 }
 
 /// Names the remedy if Docker has refused a node one of its capabilities.
-pub(super) fn of_container(error: bollard::errors::Error, capabilities: &[String]) -> anyhow::Error {
+pub(super) fn with_capability_remedy(error: bollard::errors::Error, capabilities: &[String]) -> anyhow::Error {
     let text = error.to_string().to_lowercase();
     let is_refusal = ["capabilit", "apply caps", "authorization denied"].iter().any(|words| text.contains(words));
     anyhow::Error::new(error).context(match capabilities {

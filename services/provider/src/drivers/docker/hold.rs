@@ -50,8 +50,8 @@ pub(super) async fn take(docker: &Docker, identity: &str, hold: Hold) -> anyhow:
         // Remove any earlier marker. Docker cannot change a volume's labels, so it would keep its old expiry.
         engine::remove_volume(docker, &hold.mark(identity)).await?;
     }
-    let mark = VolumeCreateRequest { name: Some(hold.mark(identity)), labels: Some(labels), ..Default::default() };
-    docker.create_volume(mark).await?;
+    let marker = VolumeCreateRequest { name: Some(hold.mark(identity)), labels: Some(labels), ..Default::default() };
+    docker.create_volume(marker).await?;
     for id in containers(docker, identity, "running").await? {
         docker.pause_container(&id).await?;
     }
@@ -75,21 +75,21 @@ pub(super) async fn current(docker: &Docker, identity: &str) -> anyhow::Result<O
     if find(Hold::Refill).await?.is_some() {
         return Ok(Some(Hold::Refill));
     }
-    let Some(mark) = find(Hold::Pause).await? else { return Ok(None) };
-    match mark.labels.get(UNTIL_LABEL).and_then(|until| until.parse::<i64>().ok()) {
+    let Some(marker) = find(Hold::Pause).await? else { return Ok(None) };
+    match marker.labels.get(UNTIL_LABEL).and_then(|until| until.parse::<i64>().ok()) {
         Some(until) if Utc::now().timestamp() < until => Ok(Some(Hold::Pause)),
         _ => release(docker, identity).await.map(|()| None),
     }
 }
 
 /// Whether the pause is still in force: it has not expired, and none of the cluster's containers is running.
-pub(super) async fn is_still(docker: &Docker, identity: &str) -> anyhow::Result<bool> {
+pub(super) async fn is_still_paused(docker: &Docker, identity: &str) -> anyhow::Result<bool> {
     let is_marked = current(docker, identity).await? == Some(Hold::Pause);
     Ok(is_marked && containers(docker, identity, "running").await?.is_empty())
 }
 
-/// Why a worker must leave the cluster alone; `None` if it need not.
-pub(super) async fn cause(docker: &Docker, identity: &str) -> anyhow::Result<Option<Explanation>> {
+/// The status message that says why a worker must not start or repair the cluster now; `None` if it has no hold.
+pub(super) async fn wait_reason(docker: &Docker, identity: &str) -> anyhow::Result<Option<Explanation>> {
     Ok(current(docker, identity).await?.map(|hold| match hold {
         Hold::Pause => {
             format!("it is paused for a backup or a restore, for {} minutes at most", LONGEST_PAUSE.num_minutes())

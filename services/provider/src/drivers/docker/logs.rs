@@ -18,12 +18,17 @@ pub(super) async fn read(identity: &str, nodes: u32) -> anyhow::Result<BTreeMap<
             }),
         );
     }
-    let (docker, share, mut logs) = (engine::connect().await?, (LOG_BYTES / files.len()).to_string(), BTreeMap::new());
+    let (docker, bytes_per_log, mut logs) =
+        (engine::connect().await?, (LOG_BYTES / files.len()).to_string(), BTreeMap::new());
     for (name, number, file) in files {
         logs.insert(
             name,
-            engine::exec(&docker, &engine::container_name(identity, number), &["tail", "--bytes", &share, &file])
-                .await?,
+            engine::exec(
+                &docker,
+                &engine::container_name(identity, number),
+                &["tail", "--bytes", &bytes_per_log, &file],
+            )
+            .await?,
         );
     }
     Ok(logs)

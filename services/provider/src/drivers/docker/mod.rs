@@ -3,9 +3,9 @@
 //!
 //! | A cluster has | Without nodes | With nodes |
 //! |---|---|---|
-//! | Containers | `berth-<identity>`, the control plane | That one is also `node-1`; `berth-<identity>-2` and so on |
-//! | Volumes | One of the same name | Also one for each node's `/var`, and one with the nodes' credentials |
-//! | A network | None of its own | One of the same name |
+//! | Containers | `berth-<identity>`, the control plane | The same (also `node-1`), `berth-<identity>-2` and so on |
+//! | Volumes | `berth-<identity>` | Also one for each node's `/var`, and one with the nodes' credentials |
+//! | A network | None of its own | `berth-<identity>` |
 //!
 //! The first container makes its own certificates in its volume, and the worker reads the kubeconfig from there.
 //! So no credential shows in a container's command or environment.

@@ -24,7 +24,7 @@ const NODE_MEMORY: u64 = 256 * MIB;
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 pub(crate) struct Parameters {
     pub nodes: u32,
-    /// The limit for the whole cluster.
+    /// The memory limit for the whole cluster.
     memory: Option<Quantity>,
     /// Images to copy from the worker's Docker into each node.
     pub images: Vec<String>,
@@ -53,7 +53,7 @@ impl Parameters {
         Self::read(given).context(crate::drivers::Refusal::Parameters)
     }
 
-    /// Like [`Self::parse`], but the error has only the cause.
+    /// Like [`Self::parse`], but without the context that marks the error as permanent.
     pub fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
         ensure!(!given.contains_key("simulatedNodes"), "simulatedNodes is for the local driver; this one has nodes");
         let mut settings = Settings::default();
@@ -66,9 +66,9 @@ impl Parameters {
             return needs_nodes
                 .map_or(Ok(Self { settings, ..Self::default() }), |name| bail!("{name} needs nodes: 1, or more"));
         }
-        let mut own = given.clone();
-        own.retain(|name, _| !ServerOptions::PARAMETERS.contains(&&**name));
-        let parameters = Self { settings, ..serde_path_to_error::deserialize(Value::Object(own))? };
+        let mut for_driver = given.clone();
+        for_driver.retain(|name, _| !ServerOptions::PARAMETERS.contains(&&**name));
+        let parameters = Self { settings, ..serde_path_to_error::deserialize(Value::Object(for_driver))? };
         parameters.check().map(|()| parameters)
     }
 
@@ -123,12 +123,12 @@ impl Parameters {
         (self.memory() - CONTROL_PLANE_MEMORY) / u64::from(self.nodes)
     }
 
-    /// The limit of one node's container.
+    /// The memory limit of one node's container, in bytes.
     pub fn container_memory(&self, number: u32) -> u64 {
         self.node_share() + if number == 1 { CONTROL_PLANE_MEMORY } else { 0 }
     }
 
-    /// What the pods on one node may use.
+    /// The bytes of memory that the pods on one node may use.
     pub fn pod_memory(&self) -> u64 {
         self.node_share() - NODE_MEMORY
     }

@@ -19,7 +19,7 @@ const MAX_RESTARTS: i64 = 3;
 /// Cluster's status says what it is waiting for.
 const STEP_TIMEOUT: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(50);
-/// How often the containers are inspected meanwhile.
+/// How often a wait checks that the containers are still running.
 const INSPECT_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The error context for a cluster that is still starting, as opposed to one that has failed.
@@ -32,7 +32,7 @@ impl std::fmt::Display for StillStarting {
     }
 }
 
-/// Fails, naming the node and the cause, unless a pod could start on each.
+/// Checks that a pod could start on each node. The error names the node and the cause.
 pub(super) async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
     let probes = (1..=count)
         .map(node_agent::node_name)
@@ -41,7 +41,7 @@ pub(super) async fn probe_nodes(api: &Api, count: u32) -> anyhow::Result<()> {
 }
 
 impl Startup<'_> {
-    /// Waits for the API server and the nodes, and gives a new cluster its profile's images.
+    /// Waits for the API server and the nodes, and loads the profile's images into a new cluster's nodes.
     pub async fn await_ready(&self, ports: &HostPorts) -> anyhow::Result<Progress<Provisioned>> {
         let (parameters, listen) = (&self.blueprint.parameters, self.blueprint.listen);
         let on_host = |port: &u16| {
@@ -92,7 +92,8 @@ impl Startup<'_> {
         }))
     }
 
-    /// An admin's connection, as this worker reaches the cluster.
+    /// Waits for the API server, and returns an admin's login and client for the address at which this worker reaches
+    /// it.
     async fn connect(&self, api_port: u16) -> anyhow::Result<(Login, Api)> {
         let (server, server_name) = match self.blueprint.workers_network {
             Some(_) => (format!("https://{}:{API_PORT}", self.blueprint.name(1)), Some("localhost".into())),
@@ -160,7 +161,8 @@ impl Startup<'_> {
         }
     }
 
-    /// Fails if a container is down and Docker will not bring it back. For one that keeps crashing, it quotes the last error.
+    /// Fails if a container is down and Docker will not bring it back. If the container keeps crashing, the error
+    /// quotes the last error in its log.
     async fn check_running(&self, number: u32) -> anyhow::Result<()> {
         let name = self.blueprint.name(number);
         let container = self.inspect(number).await?.with_context(|| format!("the container {name} was removed"))?;

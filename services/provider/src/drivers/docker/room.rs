@@ -15,7 +15,8 @@ use super::{
 /// Label on a cluster's first container: the bytes of memory that the cluster may use.
 pub(super) const MEMORY_LABEL: &str = "dev.berth.memory";
 
-/// Why a cluster has to wait; `None` if it fits beside the others. `budget` defaults to the host's memory.
+/// Why a cluster has to wait for memory; `None` if `wanted` bytes fit beside the other clusters' reservations. `budget`
+/// defaults to the host's memory.
 pub(super) async fn shortage(
     docker: &Docker,
     identity: &str,

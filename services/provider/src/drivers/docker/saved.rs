@@ -3,7 +3,7 @@
 //! | Volume | What is saved |
 //! |---|---|
 //! | The control plane's | etcd's data and the certificates |
-//! | The credentials' | All of it |
+//! | The one with the nodes' credentials | All of it |
 //! | A node's | Its PersistentVolumes and its images. Pods are started again, as on a node that was replaced. |
 
 use std::{
@@ -34,7 +34,7 @@ const PERSISTENT_VOLUMES: (&str, &str) = ("lib", "volumes");
 pub struct SavedVolumes {
     /// Each volume's name and labels.
     volumes: Vec<(String, HashMap<String, String>)>,
-    /// For each archive, the folder of a [`Transfer`] in which it is unpacked.
+    /// For each archive, the folder in the helper container (see [`Transfer`]) into which a restore unpacks it.
     folders: Vec<String>,
 }
 
@@ -81,8 +81,8 @@ pub(crate) async fn save(
     ensure!(names.first() == Some(&engine::name_of(identity)), "this host's Docker does not have its volume");
     let nodes = nodes(identity, &names);
 
-    let whole = names.iter().filter(|name| nodes.iter().all(|(_, volume)| volume != *name));
-    let mut wanted: Vec<(String, String)> = whole.map(|name| (name.clone(), String::new())).collect();
+    let copied_whole = names.iter().filter(|name| nodes.iter().all(|(_, volume)| volume != *name));
+    let mut wanted: Vec<(String, String)> = copied_whole.map(|name| (name.clone(), String::new())).collect();
     // A backup that was killed may have left the nodes paused.
     hold::release(docker, identity).await?;
     for (container, volume) in &nodes {
@@ -108,7 +108,10 @@ pub(crate) async fn save(
         }
     }
     let minutes = hold::LONGEST_PAUSE.num_minutes();
-    ensure!(hold::is_still(docker, identity).await?, "it did not stay paused, or took over {minutes} minutes to read");
+    ensure!(
+        hold::is_still_paused(docker, identity).await?,
+        "it did not stay paused, or took over {minutes} minutes to read"
+    );
     hold::release(docker, identity).await?;
 
     let kept = tempfile::tempfile_in(scratch)?;
@@ -126,7 +129,7 @@ pub(crate) async fn resume(identity: &str) -> anyhow::Result<()> {
     }
     let names: Vec<String> = volumes::list(docker, identity).await?.into_iter().map(|volume| volume.name).collect();
     for (container, _) in nodes(identity, &names) {
-        // This fails for a node that does not run, which has exported nothing either.
+        // Ignore a failure. It means that the node is not running, and such a node has exported no images.
         let _ = images::discard(docker, &container).await;
     }
     Transfer::of(docker, identity).close().await
@@ -138,11 +141,11 @@ impl SavedVolumes {
     pub(crate) async fn is_intact(&self, identity: &str) -> anyhow::Result<bool> {
         let docker = &engine::connect().await?;
         let present = volumes::list(docker, identity).await?;
-        let is_there = |(name, labels): &(String, HashMap<String, String>)| {
+        let is_original = |(name, labels): &(String, HashMap<String, String>)| {
             *name == volumes::of_credentials(identity)
                 || present.iter().any(|own| own.name == *name && own.labels.get(ID_LABEL) == labels.get(ID_LABEL))
         };
-        Ok(self.volumes.iter().all(is_there) && hold::current(docker, identity).await? != Some(Hold::Refill))
+        Ok(self.volumes.iter().all(is_original) && hold::current(docker, identity).await? != Some(Hold::Refill))
     }
 
     /// Replaces the cluster's containers and volumes with the saved volumes. Call [`begin_restore`] first.
@@ -201,7 +204,7 @@ pub(crate) async fn begin_restore(identity: &str) -> anyhow::Result<bool> {
     taken.map(|()| has_data)
 }
 
-/// Lets a worker start the cluster.
+/// Releases the hold of [`begin_restore`], so that a worker may start the cluster.
 pub(crate) async fn end_restore(identity: &str) -> anyhow::Result<()> {
     hold::release(&engine::connect().await?, identity).await
 }

@@ -1,4 +1,5 @@
-//! Finds the wake proxy of a cluster that can sleep. Its containers stop and start their programs by themselves.
+//! Finds the wake proxy of a cluster that can sleep. The worker needs nothing else to put a `docker` cluster to sleep:
+//! its containers stop and start their own programs when the proxy changes state.
 
 use anyhow::Context as _;
 use berth_host::{

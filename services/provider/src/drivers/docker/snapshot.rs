@@ -1,4 +1,5 @@
-//! Copies a cluster's data into a snapshot's volume, and from there into a fork's volumes.
+//! Copies a cluster's data into a snapshot's volume, and from there into the volumes of a *fork*, a new cluster that
+//! starts from the snapshot.
 //!
 //! | File in the volume | Holds |
 //! |---|---|
@@ -45,7 +46,8 @@ fn copier_name(identity: &str) -> String {
     format!("{}-copier", engine::name_of(identity))
 }
 
-/// Runs a script in `/snapshot`, with the cluster's volumes at `/cluster` and `/node-<n>`. Returns its output.
+/// Runs a script in a short-lived container. The snapshot's volume is its working directory, `/snapshot`, and the
+/// cluster's volumes are at `/cluster` and `/node-<n>`. Returns the script's output.
 async fn copy(
     docker: &Docker,
     uid: &str,
@@ -84,7 +86,8 @@ async fn copy(
         .create_container(Some(CreateContainerOptions { name: Some(name.clone()), ..Default::default() }), container)
         .await?;
     docker.start_container(&name, None).await?;
-    // This gives an error for any exit code but 0. The code is read below.
+    // Ignore the result, which is an error for any exit code but 0. The exit code is read from the container's state
+    // below.
     docker.wait_container(&name, None).next().await;
     let state = docker.inspect_container(&name, None).await?.state.unwrap_or_default();
     let output = engine::log_tail(docker, &name).await?;
@@ -96,7 +99,8 @@ async fn copy(
     }
 }
 
-/// Returns the bytes that the snapshot takes. Nodes are paused while their volumes are read.
+/// Saves a cluster into the snapshot's volume, and returns the snapshot's size in bytes. Nodes are paused while their
+/// volumes are read.
 pub(crate) async fn save(options: &Options, uid: &str, source: &SnapshotSource) -> anyhow::Result<u64> {
     let (docker, identity, first) = (&engine::connect().await?, &*source.identity, engine::name_of(&source.identity));
     let save = async {
@@ -131,7 +135,7 @@ pub(crate) async fn save(options: &Options, uid: &str, source: &SnapshotSource) 
         }
         let size = copy(docker, uid, identity, source.nodes, &image, script).await?;
         ensure!(
-            source.nodes == 0 || hold::is_still(docker, identity).await?,
+            source.nodes == 0 || hold::is_still_paused(docker, identity).await?,
             "it did not stay paused while it was read"
         );
         Ok(size.trim().parse()?)

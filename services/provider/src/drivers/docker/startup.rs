@@ -1,6 +1,6 @@
 //! Makes a cluster's containers, or repairs them.
 //!
-//! Each step first looks at what exists, so a worker that is killed at any point leaves work that the next one finishes.
+//! Each step first checks what exists, so if a worker is killed at any point, the next worker can finish its work.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,7 @@ use crate::options::Options;
 
 /// Label on the control plane's volume: the parameters that the cluster was made with, as JSON.
 const PARAMETERS_LABEL: &str = "dev.berth.parameters";
-/// Label on an image that has a node's programs.
+/// Label on an image that contains the kubelet and the other programs that a node needs.
 const RUNS_NODES_LABEL: &str = "dev.berth.runs-nodes";
 /// How many times starting a container is tried. The worker cannot see which of the host's ports are taken, so an
 /// attempt can fail on a port conflict.
@@ -39,8 +39,8 @@ pub(super) struct Startup<'a> {
     pub docker: Docker,
     pub input: &'a DriverInput<'a>,
     pub blueprint: Blueprint<'a>,
-    /// Whether the nodes are to get the profile's images. A cluster in use does not get them again, because they would
-    /// overwrite images that its user has loaded, unless it has lost its data.
+    /// Whether the profile's images must be loaded into the nodes. A cluster in use gets them again only if it has lost
+    /// its data, because they would overwrite images that its user has loaded.
     pub needs_images: bool,
     options: &'a Options,
 }
@@ -56,14 +56,14 @@ pub(super) async fn ensure(
     labels.extend(host_id(&options.folder).map(|host| (INSTALLATION.into(), host)));
     labels.extend(options.docker_network.clone().map(|network| (WORKERS_NETWORK_LABEL.into(), network)));
     labels.insert(volumes::ID_LABEL.into(), berth_host::random_secret());
-    if let Some(cause) = hold::cause(&docker, identity).await? {
+    if let Some(cause) = hold::wait_reason(&docker, identity).await? {
         return Ok(Progress::Waiting(cause));
     }
     let needs_images = !input.cluster.may_hold_data() || input.has_lost_data;
     let stored = stored_parameters(&docker, identity).await?;
     if stored.is_none() && input.cluster.has_served() {
-        // The new control plane gets a new certificate authority, which accepts none of the old nodes' credentials.
-        // The nodes' own volumes stay, since their files may still be of use.
+        // The control plane's volume is lost. The new control plane gets a new certificate authority, which accepts
+        // none of the old nodes' credentials. The nodes' own volumes stay, since their files may still be of use.
         engine::remove_containers(&docker, identity).await?;
         engine::remove_volume(&docker, &volumes::of_credentials(identity)).await?;
     }
@@ -148,7 +148,8 @@ impl Startup<'_> {
     }
 
     /// Removes the containers that were created for another address, so that they are created again from their volumes.
-    /// The new ones publish the same ports, and the first issues its certificate for the new name.
+    /// The new containers publish the same ports, and the first one issues the API server's certificate for the new
+    /// name.
     async fn remove_misaddressed(&self) -> anyhow::Result<()> {
         for number in self.blueprint.numbers() {
             if self.inspect(number).await?.is_some_and(|container| self.blueprint.has_other_address(&container)) {
@@ -227,7 +228,8 @@ impl Startup<'_> {
         find().await?.context("the cluster's network was removed as soon as it was made").map(Some)
     }
 
-    /// The host ports to publish for the first container: those that users already know, or else new ones.
+    /// The host ports to publish for the first container: those in the Cluster's status, which users already connect
+    /// to, or else new ones.
     async fn choose_ports(&self) -> anyhow::Result<HostPorts> {
         let (range, mut taken, mut free) = (self.options.cluster_ports, BTreeSet::new(), Vec::new());
         if let Some(range) = range {
@@ -266,7 +268,9 @@ impl Startup<'_> {
         let options = CreateContainerOptions { name: Some(self.blueprint.name(number)), ..Default::default() };
         let created =
             self.docker.create_container(Some(options), self.blueprint.container(number, &ports, network)?).await;
-        created.map(drop).map_err(|error| errors::of_container(error, &self.blueprint.parameters.capabilities()))
+        created
+            .map(drop)
+            .map_err(|error| errors::with_capability_remedy(error, &self.blueprint.parameters.capabilities()))
     }
 
     /// If the cluster is to start from a snapshot and has never started, copies the snapshot's data into its volumes.
@@ -285,7 +289,7 @@ impl Startup<'_> {
         snapshot::fill(&self.docker, &uid, &self.blueprint).await
     }
 
-    /// Makes a container run, and returns its ports on the host.
+    /// Starts a container, creating it first if it is missing, and returns its ports on the host.
     async fn start(&self, number: u32, network: Option<&Network>) -> anyhow::Result<HostPorts> {
         let (name, mut attempts) = (self.blueprint.name(number), 0);
         loop {
@@ -310,7 +314,7 @@ impl Startup<'_> {
             engine::remove_container(&self.docker, &name).await?;
             attempts += 1;
             if attempts == START_ATTEMPTS {
-                return Err(errors::of_container(error, &self.blueprint.parameters.capabilities()));
+                return Err(errors::with_capability_remedy(error, &self.blueprint.parameters.capabilities()));
             }
         }
     }
