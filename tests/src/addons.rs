@@ -1,10 +1,10 @@
-//! Add-ons as their makers ship them, from the folder in `BERTH_OUTSIDE`.
+//! Third-party add-ons in their unmodified upstream form, from the folder in `BERTH_OUTSIDE`.
 
 use std::path::{Path, PathBuf};
 
 use crate::*;
 
-/// The folder with their files. Without it, the calling test is reported as skipped.
+/// The folder with the add-ons' files. If `BERTH_OUTSIDE` is not set, the calling test is reported as skipped.
 pub fn addons() -> Option<PathBuf> {
     Some(Path::new(&needs("BERTH_OUTSIDE")?).join("addons"))
 }

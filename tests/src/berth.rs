@@ -48,14 +48,16 @@ impl Berth {
         Self { folder, scratch, is_supervised: false, reserved_ports: Mutex::default() }
     }
 
-    /// Has `berth up` start its supervisor. Without this, a process that a scenario kills or pauses stays so.
+    /// Makes `berth up` start its supervisor. Without the supervisor, nothing restarts a process that a scenario kills
+    /// or pauses.
     pub fn with_supervisor(mut self) -> Self {
         self.is_supervised = true;
         self
     }
 
-    /// Keeps other scenarios off the ports of its bus and its API servers, which look free while a scenario has those
-    /// stopped. `berth_host::free_port` passes over a port whose UDP twin is bound.
+    /// Reserves the ports of this installation's bus and API servers. They look free while a scenario has stopped those
+    /// servers, so another scenario could take them. `berth_host::free_port` skips a TCP port if the UDP port of the
+    /// same number is bound.
     fn reserve_ports(&self) {
         let planes = files::entries(&self.folder.join("planes")).into_iter().map(|plane| plane.join("server"));
         let api_port = |folder: PathBuf| Some(ControlPlane::self_contained(&folder).address().ok()??.1);
@@ -71,7 +73,7 @@ impl Berth {
         Self::unstarted().start(flags).await
     }
 
-    /// Like [`Self::up`], with the supervisor that users have.
+    /// Like [`Self::up`], but with the supervisor running, as it does by default outside the tests.
     pub async fn supervised(flags: &str) -> (Self, Plane) {
         Self::unstarted().with_supervisor().start(flags).await
     }
@@ -84,7 +86,8 @@ impl Berth {
 
     /// `berth` with arguments that are split at spaces. It runs in the scratch folder.
     pub fn command(&self, arguments: &str) -> Command {
-        // Whatever stops a server comes through here first, if only to ask for its pid.
+        // Reserve the ports here, because a scenario always runs a command before it stops a server, if only to get the
+        // server's pid.
         self.reserve_ports();
         let mut command = Command::new(program());
         command
@@ -136,7 +139,7 @@ impl Berth {
         fails(&mut self.command(arguments)).await
     }
 
-    /// Starts a command in the background, with its output among the logs.
+    /// Starts a `berth` command in the background. Its output goes to `logs/by-hand.log` in the state folder.
     pub fn spawn(&self, arguments: &str) -> Child {
         files::private_dir(&self.folder.join("logs")).unwrap();
         let log =
@@ -166,7 +169,7 @@ impl Berth {
         ControlPlane::self_contained(&self.folder.join("planes/platform/server")).login(user, None).unwrap()
     }
 
-    /// `berth request`, and the cluster as its kubeconfig reaches it.
+    /// Runs `berth request`, and connects to the cluster with the kubeconfig that it prints.
     pub async fn request(&self, arguments: &str) -> Plane {
         Plane::of(&self.ok(&format!("request {arguments}")).await).await
     }
@@ -182,7 +185,7 @@ impl Berth {
         self.process(name).await.unwrap_or_else(|| panic!("{name} does not run"))["pid"].as_i64().unwrap() as i32
     }
 
-    /// SIGKILL, and waits until the process is gone.
+    /// Sends SIGKILL to a process, and waits until it is gone.
     pub async fn kill(&self, name: &str) {
         let pid = self.pid(name).await;
         signal(pid, Signal::KILL);
@@ -211,7 +214,7 @@ impl Berth {
         metric(&self.health_address(name).await, wanted).await
     }
 
-    /// Gives the running bus other permissions.
+    /// Replaces the bus' `accounts.conf`, which holds its users' permissions, and waits until NATS has reloaded it.
     pub async fn reload_accounts(&self, accounts: &str) {
         let reloads = || self.read("logs/nats.log").matches("Reloaded server configuration").count();
         let before = reloads();
@@ -234,12 +237,12 @@ impl Berth {
 impl Drop for Berth {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let is_ours = |log: &PathBuf| {
+            let is_wanted = |log: &PathBuf| {
                 !["apiserver", "etcd", "manager"]
                     .iter()
                     .any(|server| log.to_string_lossy().ends_with(&format!("{server}.log")))
             };
-            for log in files::entries(&self.folder.join("logs")).into_iter().filter(is_ours) {
+            for log in files::entries(&self.folder.join("logs")).into_iter().filter(is_wanted) {
                 let text = std::fs::read_to_string(&log).unwrap_or_default();
                 let tail: Vec<&str> = text.lines().rev().filter(|line| !line.contains("[INF]")).take(12).collect();
                 println!("--- {:?}", log.file_name().unwrap_or_default());

@@ -14,12 +14,12 @@ use crate::*;
 pub struct Charts {
     /// Its plain HTTP address, as a repository or as a proxy.
     pub url: String,
-    /// A file with the authority that has signed for the host.
+    /// A file with the certificate authority that has signed the proxied host's certificate.
     pub ca: PathBuf,
     folder: PathBuf,
 }
 
-async fn head(stream: &mut (impl AsyncRead + Unpin)) -> std::io::Result<String> {
+async fn read_head(stream: &mut (impl AsyncRead + Unpin)) -> std::io::Result<String> {
     let mut head = Vec::new();
     while !head.ends_with(b"\r\n\r\n") {
         head.push(stream.read_u8().await?);
@@ -27,7 +27,8 @@ async fn head(stream: &mut (impl AsyncRead + Unpin)) -> std::io::Result<String> 
     Ok(String::from_utf8_lossy(&head).into())
 }
 
-/// Paths that hold `private` need the login `ci` with a password with line breaks, which must survive.
+/// Serves a file from the folder. A path that contains `private` needs the user `ci`, whose password has line breaks,
+/// to test that Berth passes them on unchanged.
 async fn answer(stream: &mut (impl AsyncWrite + Unpin), head: &str, folder: &Path) -> std::io::Result<()> {
     let path = head.split(' ').nth(1).unwrap_or_default();
     let is_allowed = !path.contains("private") || head.contains(&BASE64.encode("ci:s3cret\rx\u{85}y".as_bytes()));
@@ -58,13 +59,13 @@ impl Charts {
             while let Ok((mut stream, _)) = listener.accept().await {
                 let (acceptor, folder) = (acceptor.clone(), folder.clone());
                 tokio::spawn(async move {
-                    let first = head(&mut stream).await?;
+                    let first = read_head(&mut stream).await?;
                     if !first.starts_with("CONNECT") {
                         return answer(&mut stream, &first, &folder).await;
                     }
                     stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
                     let mut stream = acceptor.accept(stream).await?;
-                    let request = head(&mut stream).await?;
+                    let request = read_head(&mut stream).await?;
                     answer(&mut stream, &request, &folder).await
                 });
             }

@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 
 use crate::*;
 
-/// The image under test: `BERTH_TEST_IMAGE`, or else the one that [`image`] builds.
+/// The image that `BERTH_TEST_IMAGE` names. If there is none, [`image`] builds one.
 static GIVEN_IMAGE: LazyLock<Option<String>> =
     LazyLock::new(|| std::env::var("BERTH_TEST_IMAGE").ok().filter(|image| !image.is_empty()));
 
@@ -27,7 +27,8 @@ pub fn compose() -> Command {
     command
 }
 
-/// Builds the real Dockerfile once, without optimization, unless an image is given; `None` if the tests may not use Docker.
+/// Returns the image under test. Unless `BERTH_TEST_IMAGE` names one, the first call builds the real Dockerfile without
+/// optimization. Returns `None` if the tests may not use Docker.
 pub async fn image() -> Option<&'static str> {
     static BUILT: OnceCell<String> = OnceCell::const_new();
     needs("BERTH_TEST_DOCKER")?;
@@ -37,7 +38,8 @@ pub async fn image() -> Option<&'static str> {
     Some(image_name())
 }
 
-/// A Berth on this host with the purpose `docker`. The leftovers come first, so they are dropped after its worker.
+/// Starts an installation on this host with the purpose `docker`. [`Leftovers`] comes first in the tuple, so that,
+/// bound by `let`, it is dropped last, when the worker can no longer create containers.
 pub async fn with_docker_driver(image: &str) -> (Leftovers, Berth, Plane) {
     let (leftovers, (berth, plane)) = (Leftovers::default(), Berth::up("").await);
     let spec = json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]});

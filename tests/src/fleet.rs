@@ -10,7 +10,7 @@ use crate::*;
 /// The API group of roles and bindings.
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// A real cluster that Berth reaches through a proxy, and the test directly.
+/// A real cluster. Berth reaches it through a proxy that the test controls, and the test reaches it directly.
 pub struct Target {
     /// A direct connection with every right.
     pub admin: Plane,
@@ -19,7 +19,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Its folder is among the local clusters', so that it ends with the installation.
+    /// Starts the cluster's servers. Their folder is among those of the local clusters, so that they are stopped and
+    /// removed with the installation.
     async fn start(berth: &Berth, name: &str, ip: Ipv4Addr) -> Self {
         let (servers, release) =
             (ControlPlane::self_contained(&berth.folder.join("clusters").join(name)), Kubernetes::standard().unwrap());
@@ -30,17 +31,17 @@ impl Target {
         Self { proxy: Proxy::at(ip, &admin.login.server).await, admin }
     }
 
-    /// Starts one, and imports it as `clusters/<name>` with the labels `berth.dev/spaces=true` and `site=<name>`.
+    /// Starts a cluster, and imports it as `clusters/<name>` with the labels `berth.dev/spaces=true` and `site=<name>`.
     pub async fn import(berth: &Berth, name: &str) -> Self {
         Self::import_with(berth, name, "").await
     }
 
-    /// The same, with further flags for `berth import`.
+    /// Like [`Self::import`], with further flags for `berth import`.
     pub async fn import_with(berth: &Berth, name: &str, flags: &str) -> Self {
         Self::import_at(berth, name, flags, Ipv4Addr::LOCALHOST).await
     }
 
-    /// The same, with its proxy at this address of the host.
+    /// Like [`Self::import_with`], with the proxy listening on this address of the host.
     pub async fn import_at(berth: &Berth, name: &str, flags: &str, ip: Ipv4Addr) -> Self {
         let target = Self::start(berth, name, ip).await;
         let login = target.proxy.route(&target.admin.login);
@@ -53,7 +54,7 @@ impl Target {
         target
     }
 
-    /// Makes every connection fail at once.
+    /// Makes each of Berth's connections to the cluster fail at once.
     pub fn cut(&self) {
         self.proxy.answer(|_| (503, String::new()));
     }
@@ -107,7 +108,7 @@ pub fn names(objects: &[Value]) -> Vec<&str> {
 }
 
 impl Plane {
-    /// The same API server under another user's RBAC.
+    /// A client for the same API server that impersonates this user.
     pub fn as_user(&self, user: &str) -> Self {
         let mut other = self.clone();
         other.api = self.api.impersonating(user.into());
@@ -128,7 +129,7 @@ impl Plane {
         self.api.create(&views("spaces").within(""), &space).await
     }
 
-    /// The Space as this user sees it, if they do.
+    /// Gets a Space, if it exists and this user can see it.
     pub async fn space(&self, name: &str) -> Option<Value> {
         self.find(views("spaces"), "", name).await
     }
@@ -195,7 +196,7 @@ impl Plane {
         self.calls_of(&[verb], &[plural]).await
     }
 
-    /// The same, for several verbs and resources together.
+    /// Like [`Self::calls`], summed over several verbs and resources.
     pub async fn calls_of(&self, verbs: &[&str], plurals: &[&str]) -> u64 {
         let metrics = self.api.text(&berth_kube::Path::fixed("/metrics")).await.unwrap();
         let has = |line: &str, label, values: &[&str]| {

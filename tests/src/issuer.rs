@@ -55,7 +55,8 @@ impl Issuer {
         issuer
     }
 
-    /// The device flow logs in `dora` at once, with a token that has expired. Only a refreshed one works.
+    /// Returns the response to an HTTP request. The device flow logs in the user `dora` at once, but with an expired
+    /// token, so the client must refresh it to get one that works.
     fn answer(&self, request: &str) -> Value {
         let url = &self.url;
         let tokens = |id_token: String| json!({"access_token": "a", "token_type": "Bearer", "refresh_token": "r", "id_token": id_token});
@@ -87,7 +88,7 @@ impl Issuer {
         self.sign(json!({"sub": user, "groups": groups}))
     }
 
-    /// A token with these claims. It is for the client `berth` and in date, unless they say otherwise.
+    /// Signs a token with these claims. Unless they say otherwise, its audience is `berth` and it has not expired.
     pub fn sign(&self, given: Value) -> String {
         let part = |value: Value| BASE64URL_NOPAD.encode(value.to_string().as_bytes());
         let mut claims = json!({"iss": self.url, "aud": "berth", "iat": 0, "exp": 4_000_000_000u64});

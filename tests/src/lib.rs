@@ -85,7 +85,7 @@ pub fn root() -> PathBuf {
 /// Says that this test is skipped, or fails it under CI.
 pub fn skip(reason: &str) {
     assert!(std::env::var_os("CI").is_none(), "CI skips no test, and {reason}");
-    // Past the test runner's capture, which would hide it.
+    // Write to stderr directly, because the test runner captures `eprintln!` and would hide the message.
     let _ = writeln!(std::io::stderr(), "SKIPPED {}: {reason}", std::thread::current().name().unwrap_or_default());
 }
 
@@ -98,7 +98,7 @@ pub fn needs(variable: &str) -> Option<String> {
     value
 }
 
-/// One of the installed programs.
+/// A command for an installed program, such as kubectl or helm.
 pub fn tool(name: &str) -> Command {
     let mut command = Command::new(berth_host::find_program(name).unwrap());
     command.kill_on_drop(true);
@@ -147,12 +147,12 @@ pub fn processes_in(folder: &Path) -> Vec<i32> {
         .collect()
 }
 
-/// Every file and folder below one.
+/// Lists every file and folder below this folder, recursively.
 pub fn walk(folder: &Path) -> Vec<PathBuf> {
     berth_host::files::entries(folder).into_iter().flat_map(|entry| walk(&entry).into_iter().chain([entry])).collect()
 }
 
-/// Asserts that a text holds another.
+/// Asserts that `text` contains `words`.
 #[track_caller]
 pub fn assert_says(text: impl AsRef<str>, words: &str) {
     assert!(text.as_ref().contains(words), "expected {words:?} in: {}", text.as_ref());

@@ -8,7 +8,8 @@ use crate::*;
 
 /// The image of `examples/apps/hello.yaml`, which also has the clients that tests run in pods.
 pub const BUSYBOX: &str = "busybox:1.37";
-/// Every cluster on the Docker host counts against this, and no test should wait for another's.
+/// The tests' value for `BERTH_DOCKER_MEMORY`. Every cluster on the Docker host counts against that limit, so it is set
+/// high enough that no test waits for another test's clusters.
 pub const DOCKER_MEMORY: &str = "100Ti";
 
 impl Berth {
@@ -30,7 +31,8 @@ impl Plane {
         self.purposes(json!({name: purpose(name, "Exclusive", more)})).await;
     }
 
-    /// The identity of a request's cluster, once a worker has claimed that.
+    /// Waits until a worker has claimed a request's Cluster, and returns its `berth.dev/identity`, the real cluster's
+    /// name.
     pub async fn identity(&self, request: &str) -> String {
         let is_claimed = |cluster: &Value| !annotation(cluster, "berth.dev/identity").is_empty();
         annotation(&self.wait(Kind::Cluster, &self.assigned(request).await, is_claimed).await, "berth.dev/identity")
@@ -73,7 +75,7 @@ impl Plane {
         self.try_kubectl(&["exec", pod, "--", "sh", "-c", command]).await
     }
 
-    /// Repeats a shell command in a pod until it succeeds, as it cannot before the pod runs.
+    /// Retries a shell command in a pod until it succeeds. Use it when the pod may not be running yet.
     pub async fn exec_until_ok(&self, pod: &str, command: &str) -> String {
         eventually(&format!("{pod} runs {command}"), async || self.exec(pod, command).await).await
     }
@@ -110,8 +112,8 @@ pub async fn run_docker(arguments: &str) -> String {
     docker_with(&arguments.split(' ').collect::<Vec<_>>(), "").await
 }
 
-/// The sorted names of a cluster's containers, networks and volumes. They are found by name, since a label could be
-/// what is missing.
+/// The sorted names of a cluster's containers, networks and volumes. They are found by name and not by label, so that
+/// one which wrongly lacks its label is listed too.
 pub async fn docker_objects(identity: &str) -> [Vec<String>; 3] {
     let list = async |command: &str| {
         let listed = run_docker(&format!("{command} --filter=name=berth-{identity}")).await;

@@ -1,4 +1,5 @@
-//! Objects to publish, and an API server to look at them in.
+//! Builders for the objects that tests publish, and [`Plane`], a client that applies them to an API server and waits on
+//! them.
 
 use berth_kube::{Discovery, Error, Path, secret_object};
 use berth_model::Secret;
@@ -35,7 +36,7 @@ pub fn request(name: &str, purpose: &str) -> Value {
     object(Kind::ClusterRequest, name, json!({"purpose": purpose}))
 }
 
-/// Asks for a ClusterRole on the cluster of the ClusterRequest `holder`.
+/// An AccessRequest for a ClusterRole on the cluster of the ClusterRequest `holder`.
 pub fn access(name: &str, holder: &str, role: &str) -> Value {
     let (namespace, holder) = split(holder);
     object(
@@ -102,7 +103,7 @@ pub fn tenants(cluster: &Value) -> Vec<&str> {
         .collect()
 }
 
-/// Any API server, as one user sees it.
+/// A client for any API server, a plane or a target cluster, with one user's credential.
 #[derive(Clone)]
 pub struct Plane {
     /// The client.
@@ -140,7 +141,7 @@ impl Plane {
         self.try_apply(object).await.unwrap()
     }
 
-    /// Applies many at once.
+    /// Applies many objects concurrently.
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) {
         stream::iter(objects).for_each_concurrent(20, async |object| drop(self.apply(object).await)).await;
     }
@@ -193,13 +194,14 @@ impl Plane {
         eventually(&format!("every {kind:?} is as expected"), read).await
     }
 
-    /// Waits until there are so many objects of a kind, all in one phase.
+    /// Waits until there are exactly `count` objects of a kind, all in this phase.
     pub async fn all_in(&self, kind: Kind, count: usize, phase: &str) -> Vec<Value> {
         self.wait_all(kind, |all| all.len() == count && all.iter().all(|object| object["status"]["phase"] == phase))
             .await
     }
 
-    /// Waits until the status describes the present spec with this phase.
+    /// Waits until an object is in this phase, and its `observedGeneration` shows that the status is for the current
+    /// spec.
     pub async fn phase(&self, kind: Kind, name: &str, phase: &str) -> Value {
         self.wait(kind, name, |object| {
             object["status"]["phase"] == phase
@@ -208,7 +210,7 @@ impl Plane {
         .await
     }
 
-    /// Waits until the Ready condition's message holds these words.
+    /// Waits until the Ready condition's message contains these words.
     pub async fn says(&self, kind: Kind, name: &str, words: &str) -> Value {
         self.wait(kind, name, |object| message(object).contains(words)).await
     }
@@ -231,7 +233,7 @@ impl Plane {
         self.assigned(&name_of(&self.apply(request).await["metadata"])).await
     }
 
-    /// Waits until an AccessRequest is granted, and returns the cluster as its kubeconfig reaches it.
+    /// Waits until an AccessRequest is granted, and connects to the cluster with its kubeconfig.
     pub async fn granted(&self, name: &str) -> Self {
         let read = async || {
             self.api
@@ -252,7 +254,8 @@ impl Plane {
         }
     }
 
-    /// Waits until the server turns this login away. A server that is down has not done so.
+    /// Waits until the server refuses this user's credential with status 401 or 403. A server that is down does not
+    /// count as refusing it.
     pub async fn await_refusal(&self) {
         let list = async || self.api.list(&Resource::CONFIG_MAPS.within("default")).await;
         until("the token stops", async || list().await.is_err_and(|error| matches!(error.code(), Some(401 | 403))))

@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that can fall silent or answer in a server's place.
+//! A TCP proxy for injecting faults. It can stop forwarding, close connections, or answer in the server's place.
 
 use std::{net::Ipv4Addr, sync::Arc};
 
@@ -34,7 +34,7 @@ impl Proxy {
         Self::at(Ipv4Addr::LOCALHOST, url).await
     }
 
-    /// The same, at another address of this host, such as the gateway of a test's Docker network.
+    /// Like [`Self::to`], but listens on another address of this host, such as the gateway of a test's Docker network.
     pub async fn at(ip: Ipv4Addr, url: &str) -> Self {
         let upstream = url.rsplit('/').next().unwrap().to_owned();
         let listener = TcpListener::bind((ip, 0)).await.unwrap();
@@ -47,9 +47,10 @@ impl Proxy {
         Self { address, mode, accepting }
     }
 
-    /// A login to its server that goes through it.
+    /// Returns a copy of a login to the upstream server that connects through this proxy.
     pub fn route(&self, login: &Login) -> Login {
-        // The server's certificate is for loopback.
+        // The server's certificate is valid only for loopback, so at any other address the client must verify it as
+        // `localhost`.
         let server_name = (!self.address.starts_with("127.")).then(|| "localhost".into());
         Login { server: format!("https://{}", self.address), server_name, ..login.clone() }
     }

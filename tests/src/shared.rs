@@ -20,10 +20,10 @@ use tokio::time::{sleep, timeout};
 
 use crate::*;
 
-/// The installations that wait for a scenario, by their flags. One is kept for each, since even an idle one uses the
-/// processor.
+/// The idle installations, by their `berth up` flags. Only one is kept for each set of flags, because even an idle
+/// installation uses CPU time.
 static IDLE: Mutex<BTreeMap<&str, Installation>> = Mutex::new(BTreeMap::new());
-/// After this it is quicker to start a new installation. Reaching it fails no test.
+/// How long a reset may take. Beyond that it is quicker to start a new installation. A timeout fails no test.
 const RESET_TIMEOUT: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(50);
 
@@ -47,7 +47,7 @@ impl Berth {
             Some(idle) => idle,
             None => Installation::start(flags).await,
         };
-        // A new client, since connections end with the runtime of the test that made them.
+        // Make a new client, because an earlier test's connections ended with that test's Tokio runtime.
         let plane = installation.berth.plane("platform").await;
         (Shared { flags, installation: Some(installation) }, plane)
     }
@@ -68,17 +68,19 @@ impl Drop for Shared {
         if IDLE.lock().unwrap().contains_key(self.flags) {
             return;
         }
-        // `drop` cannot await, and one runtime cannot be started on another's thread.
+        // `drop` cannot await, and a Tokio runtime cannot be started inside another. So the reset runs on a new thread
+        // with its own runtime.
         let reset = || -> anyhow::Result<()> {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
             runtime.block_on(async { timeout(RESET_TIMEOUT, installation.reset()).await.context("it took too long")? })
         };
         match std::thread::scope(|scope| scope.spawn(reset).join()) {
             Ok(Ok(())) => {
-                // Another scenario may have given one back meanwhile. That is removed once the lock is released.
+                // Another scenario may have returned an installation meanwhile. This one replaces it, and the replaced
+                // one is dropped only after the lock is released.
                 let _surplus = IDLE.lock().unwrap().insert(self.flags, installation);
             }
-            // Past the test runner's capture, which hides a passing test's output.
+            // Write to stderr directly, because the test runner captures `eprintln!` and hides a passing test's output.
             Ok(Err(error)) => {
                 let test = std::thread::current().name().unwrap_or_default().to_owned();
                 let _ = writeln!(std::io::stderr(), "NOT REUSED after {test}: {error:#}");
@@ -117,7 +119,7 @@ impl Installation {
     async fn reset(&self) -> anyhow::Result<()> {
         let plane = self.berth.plane("platform").await;
         for resource in resources() {
-            // The purposes go before the Clusters, or a warm pool would replace those.
+            // Reset the purposes before deleting the Clusters, or a warm pool would replace the deleted Clusters.
             if resource == Kind::Cluster.into() {
                 let path = Plane::path(Kind::SchedulerConfig, "default");
                 let patch = json!([{"op": "replace", "path": "/spec", "value": self.initial_config}]);
@@ -148,18 +150,19 @@ impl Installation {
     }
 }
 
-/// What is reset, in order. An object goes before those that its finalizer needs.
+/// The resources whose added objects are deleted, in order. An object is deleted before any object that its finalizer
+/// needs.
 fn resources() -> Vec<Resource> {
     let first = [Kind::AccessRequest, Kind::ClusterRequest, Kind::Bundle, Kind::Cluster, Kind::ProviderConfig];
-    // Deleting a namespace takes five seconds, which is as long as a new installation takes.
+    // Namespaces are not reset. Deleting one takes five seconds, which is as long as starting a new installation.
     let is_other = |kind: &Kind| !first.contains(kind) && ![Kind::Namespace, Kind::RoleBinding].contains(kind);
     let others = Kind::stored_in(&DnsLabel::platform()).iter().copied().filter(is_other);
     let built_in = [Resource::SECRETS, Resource::CONFIG_MAPS, Resource::CLUSTER_ROLE_BINDINGS, Resource::CLUSTER_ROLES];
     first.into_iter().chain(others).map(Resource::from).chain(built_in).collect()
 }
 
-/// Each object's resource and `namespace/name`. `kube-system` is left out, since Kubernetes fills it in its own time,
-/// and so is the audit log's archive.
+/// Lists each object's resource and `namespace/name`. It leaves out `kube-system`, which Kubernetes fills
+/// asynchronously, and the audit log's archive.
 async fn objects(plane: &Plane, resource: &Resource) -> anyhow::Result<Vec<(Resource, String)>> {
     let all = match plane.api.list(&resource.within("")).await {
         // `BERTH_PROGRAM` may be an earlier release, which has fewer kinds.

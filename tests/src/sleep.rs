@@ -3,12 +3,12 @@
 use crate::*;
 
 /// An object's condition of this type; null if it has none.
-pub fn condition<'a>(object: &'a Value, aspect: &str) -> &'a Value {
+pub fn condition<'a>(object: &'a Value, condition_type: &str) -> &'a Value {
     object["status"]["conditions"]
         .as_array()
         .into_iter()
         .flatten()
-        .find(|condition| condition["type"] == aspect)
+        .find(|condition| condition["type"] == condition_type)
         .unwrap_or(&Value::Null)
 }
 
@@ -21,8 +21,9 @@ impl Plane {
         .await
     }
 
-    /// Reads a ConfigMap of a cluster that may be asleep. A client gives a TLS handshake ten seconds, which waking can
-    /// exceed on a machine that is busy with other scenarios, so only a call without any answer is repeated.
+    /// Reads a ConfigMap of a cluster that may be asleep. The client's TLS handshake times out after ten seconds, and
+    /// waking can take longer on a machine that is busy with other scenarios. So a call that gets no response is
+    /// retried. Any response is returned, even an error.
     pub async fn read_through_sleep(&self, name: &str) -> Result<Option<Value>, berth_kube::Error> {
         let read = async || match self.api.get(&Resource::CONFIG_MAPS.object("default", name)).await {
             Err(error) if error.code().is_none() => Err(error),

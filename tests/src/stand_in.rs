@@ -10,8 +10,8 @@ use crate::*;
 pub struct StandIn(PathBuf);
 
 impl StandIn {
-    /// Installs it with a ProviderConfig, a profile and an Exclusive purpose, all of this name.
-    /// The platform plane's API server answers for its clusters.
+    /// Installs the driver with a ProviderConfig, a profile and an Exclusive purpose, all of this name. The kubeconfig
+    /// that it returns for each cluster points to `plane`.
     pub async fn install(berth: &Berth, plane: &Plane, name: &str) -> Self {
         let driver = Self::link(berth, plane, name);
         plane
@@ -22,7 +22,8 @@ impl StandIn {
         driver
     }
 
-    /// Only puts the program in the drivers' folder. `target` answers for its clusters.
+    /// Only puts the program in the drivers' folder, and creates no objects. The kubeconfig that it returns for each
+    /// cluster points to `target`.
     pub fn link(berth: &Berth, target: &Plane, name: &str) -> Self {
         let driver = Self(berth.folder.join("drivers").join(name));
         driver.prints(&target.kubeconfig());
@@ -35,7 +36,7 @@ impl StandIn {
         files::write(&self.0.with_extension("kubeconfig"), kubeconfig).unwrap();
     }
 
-    /// Bash that runs first in each call.
+    /// Sets a Bash script that the driver runs at the start of each call.
     pub fn hook(&self, script: &str) {
         files::write(&self.0.with_extension("hook"), script).unwrap();
     }
@@ -56,7 +57,7 @@ impl StandIn {
         files::entries(&self.0.with_extension("made")).len()
     }
 
-    /// How often it was called with this verb.
+    /// How many times the driver was called with this verb.
     pub fn calls(&self, verb: &str) -> usize {
         std::fs::read_to_string(self.0.with_extension("calls"))
             .unwrap_or_default()

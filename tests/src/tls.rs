@@ -11,7 +11,8 @@ use tokio_rustls::{
     },
 };
 
-/// Accepts connections for loopback and these names. Also returns its new certificate authority, as PEM.
+/// Returns a TLS acceptor whose certificate is valid for loopback and these names, and its new certificate authority as
+/// PEM.
 pub(crate) fn acceptor(names: &[String]) -> (TlsAcceptor, String) {
     let folder = tempfile::tempdir().unwrap();
     let authority = Authority::open(&folder.path().join("ca")).unwrap();

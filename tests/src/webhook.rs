@@ -1,4 +1,4 @@
-//! An admission webhook on loopback, by which a real API server fails in a chosen way.
+//! An admission webhook on loopback, with which a test makes a real API server return a chosen error.
 
 use std::sync::Arc;
 
@@ -17,8 +17,8 @@ const LABEL: &str = "webhook.berth.test";
 pub struct Webhook(Api);
 
 impl Webhook {
-    /// Has the plane ask `refusal` about each [marked](Self::marked) ConfigMap, by its name. That returns the Status
-    /// to fail with, if any.
+    /// Registers a webhook that calls `refusal` with the name of each [marked](Self::marked) ConfigMap that is created.
+    /// `refusal` returns the Status to fail with, or `None` to admit the ConfigMap.
     pub async fn install(plane: &Plane, refusal: impl Fn(&str) -> Option<Value> + Send + Sync + 'static) -> Self {
         let (listener, (acceptor, ca)) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), tls::acceptor(&[]));
         let (url, refusal) = (format!("https://{}", listener.local_addr().unwrap()), Arc::new(refusal));
@@ -71,7 +71,7 @@ impl Webhook {
         object
     }
 
-    /// Takes it out of the plane.
+    /// Deletes the webhook's configuration from the plane.
     pub async fn remove(self) {
         let all = Path::fixed("/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations");
         self.0.delete(&all.join(LABEL), json!({})).await.unwrap();

@@ -41,8 +41,9 @@ impl ClientArgs {
         Ok(client.with_progress(print_progress))
     }
 
-    /// A client for commands that show the admin the whole fleet, and other users only what they may see. Returns
-    /// `None` for the bus user `admin`, who reads the fleet from the bus instead, and if no credentials are found.
+    /// Connects for a command that shows the admin the whole fleet, and other users only what they may see. Returns
+    /// `None` if no credentials are found, or if they are those of the bus user `admin`, who reads the fleet from the
+    /// bus instead.
     pub async fn connect_user(
         state: &StateFolder,
         bus: Option<PathBuf>,
@@ -74,13 +75,13 @@ impl ClientArgs {
         if let Some(file) = self.bus.clone().or_else(|| existing(state.bus_context())) {
             return Ok(Credentials::BusContext(file));
         }
-        let own = existing(state.kubeconfig(&self.plane.clone().unwrap_or_else(DnsLabel::platform)));
+        let in_state_folder = existing(state.kubeconfig(&self.plane.clone().unwrap_or_else(DnsLabel::platform)));
         let from_environment = || {
             let listed = std::env::var_os("KUBECONFIG").filter(|_| self.plane.is_none())?;
             let files = std::env::split_paths(&listed).filter_map(|file| std::path::absolute(existing(file)?).ok());
             std::env::join_paths(files).ok().filter(|files| !files.is_empty()).map(PathBuf::from)
         };
-        own.or_else(from_environment).map(Credentials::Kubeconfig).with_context(|| {
+        in_state_folder.or_else(from_environment).map(Credentials::Kubeconfig).with_context(|| {
             format!(
                 "{} holds neither bus.json nor a kubeconfig. Run `berth up` or `berth login`, set BERTH_DIR, or pass --bus or --kubeconfig",
                 state.path.display()
@@ -128,7 +129,7 @@ pub async fn connect_platform(state: &StateFolder, kubeconfig: Option<&Path>) ->
     state.admin(&DnsLabel::platform(), kubeconfig).await.map(platform_at)
 }
 
-/// The platform plane behind an admin's connection, with its progress printed.
+/// Wraps an admin's connection to the platform plane in a client that prints its progress.
 pub fn platform_at(api: Api) -> Platform {
     Platform::new(api).with_progress(print_progress)
 }

@@ -8,7 +8,7 @@ use crate::ui;
 
 const API_VERSION: &str = "client.authentication.k8s.io/v1";
 
-/// The entry that gets a token from this program, with these arguments.
+/// The `exec` entry of a kubeconfig, which gets a token by running this program with these arguments.
 pub fn with_arguments(arguments: &[String]) -> anyhow::Result<ExecPlugin> {
     Ok(ExecPlugin {
         api_version: Some(API_VERSION.into()),

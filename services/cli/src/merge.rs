@@ -18,8 +18,8 @@ use crate::ui;
 /// The extension that marks a context as Berth's. Its value names the request.
 const EXTENSION: &str = "berth.dev/request";
 
-/// The files that kubectl reads.
-fn own_files() -> Vec<PathBuf> {
+/// The files that kubectl reads: those in KUBECONFIG, or else `~/.kube/config`.
+fn kubeconfig_files() -> Vec<PathBuf> {
     let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
     let listed: Vec<PathBuf> = std::env::split_paths(&listed).filter(|file| !file.as_os_str().is_empty()).collect();
     if listed.is_empty() {
@@ -85,10 +85,10 @@ impl Kubeconfig {
     }
 
     /// The present name of the context that Berth added under `name`. The user may have renamed it.
-    fn own_context(&self, name: &str) -> Option<Value> {
+    fn added_context(&self, name: &str) -> Option<Value> {
         let marker = Some(owner_extensions(name));
-        let is_own = |entry: &&Entry| entry.context.as_ref().is_some_and(|context| context.extensions == marker);
-        Some(self.contexts.iter().flatten().find(is_own)?.name.clone())
+        let has_marker = |entry: &&Entry| entry.context.as_ref().is_some_and(|context| context.extensions == marker);
+        Some(self.contexts.iter().flatten().find(has_marker)?.name.clone())
     }
 
     fn remove_entries(&mut self, name: &Value) {
@@ -114,13 +114,13 @@ fn parse(text: &[u8]) -> Option<Kubeconfig> {
     }
 }
 
-/// Changes a file under the lock that kubectl takes too.
+/// Edits a kubeconfig while holding `<file>.lock`, the lock that kubectl takes too.
 fn edit(file: &Path, change: impl FnOnce(&mut Kubeconfig) -> anyhow::Result<()>) -> anyhow::Result<()> {
     let lock = file.with_added_extension("lock");
     files::private_dir(file.parent().unwrap_or(file))?;
-    let mut pauses = 0..250;
+    let mut retries = 0..250;
     while let Err(error) = File::create_new(&lock) {
-        if error.kind() != std::io::ErrorKind::AlreadyExists || pauses.next().is_none() {
+        if error.kind() != std::io::ErrorKind::AlreadyExists || retries.next().is_none() {
             bail!("cannot take the lock {}: {error}", lock.display());
         }
         std::thread::sleep(Duration::from_millis(20));
@@ -133,9 +133,10 @@ fn edit(file: &Path, change: impl FnOnce(&mut Kubeconfig) -> anyhow::Result<()>)
     files::remove(&lock).and(edited.map(drop))
 }
 
-/// Puts an issued kubeconfig into the user's. The current context stays, unless there is none.
+/// Merges an issued kubeconfig into the user's. The new context becomes the current one only if no current context is
+/// set.
 pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<()> {
-    let files = own_files();
+    let files = kubeconfig_files();
     let file =
         files.iter().find(|file| file.exists()).or(files.last()).context("neither KUBECONFIG nor HOME is set")?;
     let mut issued = parse(kubeconfig.as_bytes()).context("the kubeconfig that was issued does not parse")?;
@@ -143,24 +144,24 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
     edit(file, |config| {
         let is_taken = config.sections().iter().any(|section| section.iter().any(|entry| entry.name == name));
         ensure!(
-            !is_taken || config.own_context(&name).is_some(),
+            !is_taken || config.added_context(&name).is_some(),
             "{} has entries named {name:?} that Berth did not add",
             file.display()
         );
-        let own_name = Value::from(&*name);
-        config.remove_entries(&own_name);
+        let entry_name = Value::from(&*name);
+        config.remove_entries(&entry_name);
         for (section, issued) in config.sections().into_iter().zip(issued.sections()) {
             // Rename the entries after the request, because a kubeconfig from another provider may use any names.
             let Some(mut entry) = issued.drain(..).next() else { continue };
-            entry.name = own_name.clone();
+            entry.name = entry_name.clone();
             if let Some(context) = &mut entry.context {
-                (context.cluster, context.user) = (Some(own_name.clone()), Some(own_name.clone()));
+                (context.cluster, context.user) = (Some(entry_name.clone()), Some(entry_name.clone()));
                 context.extensions = Some(owner_extensions(&name));
             }
             section.push(entry);
         }
         if config.current_context.as_ref().and_then(Value::as_str).is_none_or(str::is_empty) {
-            config.current_context = Some(own_name);
+            config.current_context = Some(entry_name);
         }
         Ok(())
     })?;
@@ -171,8 +172,8 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
 /// Takes a request's context out of the user's kubeconfigs. A file without it is not touched.
 pub fn remove(client: &Client, request: &str) -> anyhow::Result<()> {
     let added_as = names::context(client.plane(), client.namespace(), request);
-    for file in own_files() {
-        let Some(name) = read(&file).ok().and_then(|config| config.own_context(&added_as)) else {
+    for file in kubeconfig_files() {
+        let Some(name) = read(&file).ok().and_then(|config| config.added_context(&added_as)) else {
             continue;
         };
         edit(&file, |config| {

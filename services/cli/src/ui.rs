@@ -33,7 +33,8 @@ pub fn stream(text: impl AsRef<str>) -> anyhow::Result<bool> {
     }
 }
 
-/// The widths of columns, which only grow, so that a table can be printed in parts.
+/// A table's column widths. They are kept between calls and never shrink, so that a table can be printed in parts, as
+/// by `--watch`.
 #[derive(Default)]
 pub struct Grid(Vec<usize>);
 

@@ -1,4 +1,5 @@
-//! Tests of the program that need no servers. Having them also makes `cargo test` build it for the scenarios.
+//! Tests of the `berth` program that need no servers. Because this file exists, `cargo test` also builds the program,
+//! which the scenarios in the `tests` crate run.
 
 use std::{path::Path, process::Command};
 

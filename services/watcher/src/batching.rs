@@ -15,7 +15,7 @@ use serde::Deserialize;
 use tokio::time::{Instant, sleep_until};
 
 const INTERVAL: Duration = Duration::from_millis(50);
-/// From this many calls at once, the plane counts as loaded.
+/// The plane counts as under load while at least this many calls are in progress.
 const LOAD_THRESHOLD: usize = 16;
 
 pub(crate) struct Batching {

@@ -104,7 +104,7 @@ impl Watcher {
     async fn create(&self, key: &Key, object: &Value) -> Result<Written, Failure> {
         let collection = Resource::from(key.kind()).within(key.namespace());
         let mut created = self.api().create_for_version(&collection, object).await;
-        // A purpose may name a namespace for its Clusters that nobody has created yet.
+        // A purpose may put its Clusters into a namespace that does not exist yet. Create the namespace, and retry.
         if key.kind() == Kind::Cluster && created.as_ref().is_err_and(berth_kube::Error::lacks_namespace) {
             let metadata = ObjectMeta { name: Some(key.namespace().into()), ..ObjectMeta::default() };
             match self.api().create_as(&Namespace { metadata, ..Namespace::default() }).await {
@@ -141,6 +141,6 @@ fn version_of(object: &Value) -> Option<Version> {
     Some(Version { uid: object.uid()?.into(), resource_version: object.resource_version()?.into() })
 }
 
-fn conflict_unless(holds: bool) -> Result<Written, Failure> {
-    holds.then(Written::default).ok_or(Failure::Conflict)
+fn conflict_unless(condition: bool) -> Result<Written, Failure> {
+    condition.then(Written::default).ok_or(Failure::Conflict)
 }

@@ -26,26 +26,27 @@ struct Writer {
 }
 
 /// The bus users to notify of a change to a request: its owner, and any user who has written it over the bus, as its
-/// `managedFields` show. If it has no owner, the teams whose own namespace it is in are notified too.
+/// `managedFields` show. If the request has no owner, each team whose own namespace contains the request is notified
+/// too.
 fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> Vec<DnsLabel> {
     let meta = Meta { annotations: metadata.annotations, ..Meta::default() };
-    let is_recipient = |(user, home): &(&DnsLabel, &Option<DnsLabel>)| {
-        let is_them = |name: &str| name.strip_prefix(well_known::BUS_USER_PREFIX) == Some(&***user);
+    let is_recipient = |(user, own_namespace): &(&DnsLabel, &Option<DnsLabel>)| {
+        let is_this_user = |name: &str| name.strip_prefix(well_known::BUS_USER_PREFIX) == Some(&***user);
         let is_owner = match meta.owner() {
-            Some(owner) => home.is_some() && owner == &***user,
-            None => home.as_deref() == Some(namespace),
+            Some(owner) => own_namespace.is_some() && owner == &***user,
+            None => own_namespace.as_deref() == Some(namespace),
         };
         // A writer can choose any field manager name, so that name is not proof of identity. For a user who has a
         // namespace of their own, it counts only for requests in that namespace.
         is_owner
-            || home.as_deref().is_none_or(|home| home == namespace)
-                && metadata.managed_fields.iter().any(|writer| is_them(&writer.manager))
+            || own_namespace.as_deref().is_none_or(|own_namespace| own_namespace == namespace)
+                && metadata.managed_fields.iter().any(|writer| is_this_user(&writer.manager))
     };
     homes.iter().filter(is_recipient).map(|(user, _)| user.clone()).collect()
 }
 
 impl Watcher {
-    pub(crate) async fn tell_users(&self, fact: &Fact) -> anyhow::Result<()> {
+    pub(crate) async fn notify_users(&self, fact: &Fact) -> anyhow::Result<()> {
         if !matches!(fact.key.kind(), Kind::ClusterRequest | Kind::AccessRequest) {
             return Ok(());
         }

@@ -26,7 +26,7 @@ const CONCURRENCY: usize = 32;
 /// How many of one user's fetches may be unanswered.
 const BACKLOG: usize = 1024;
 
-/// One user's limits. Each has their own, so that one user's slow fetches delay nobody else's.
+/// One user's concurrency limits. Each user has their own, so that one user's slow fetches delay nobody else's.
 struct Limits {
     running: Semaphore,
     unanswered: Semaphore,
@@ -74,7 +74,7 @@ impl Watcher {
         })
     }
 
-    /// The resource and the namespace that a fetch means.
+    /// Resolves a fetch's kind to an API resource, and its namespace to the user's default if it names none.
     async fn locate(&self, user: &DnsLabel, api: &Api, fetch: &Fetch) -> Result<(Resource, String), Error> {
         let resource = match berth_kind(fetch) {
             Some(kind) => kind.into(),
@@ -158,7 +158,8 @@ impl Watcher {
             let (resource, namespace) = self.locate(user, &api, &Fetch { kind: kind.into(), ..fetch.clone() }).await?;
             items.extend(api.list(&resource.within(if namespace == "*" { "" } else { &namespace })).await?);
         }
-        // NATS closes the connection of a client that sends too much.
+        // Refuse a list above the bus' maximum message size, because NATS closes the connection of a client that sends
+        // one.
         if items.iter().map(|item| item.to_string().len() + 1).sum::<usize>() + 1024 > self.bus.max_payload() {
             return Ok(Fetched::miss(
                 Miss::Refused,

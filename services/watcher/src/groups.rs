@@ -1,5 +1,5 @@
-//! Remembers which provider group each object belongs to, and which namespaces are spaces. With that, `permit.rs`
-//! checks a call without reading from the plane.
+//! Remembers which provider group each object belongs to, and which namespaces are spaces. `permit.rs` uses this index
+//! to check a call without reading from the plane.
 
 use std::collections::HashMap;
 
@@ -15,9 +15,9 @@ use serde_json::Value;
 /// How an object's group is found.
 enum Link {
     Group(String),
-    /// It belongs to the same group as this other object.
+    /// The object belongs to the same group as this other object.
     Through(Key),
-    /// It is a space. Those belong to no group.
+    /// The object is the Namespace of a space. Spaces belong to no group.
     Space {
         is_for_request: bool,
     },

@@ -13,8 +13,8 @@
 //! `changes.rs` tells each user of the changes to their own requests.
 //!
 //! `rbac.rs` lists what the watcher itself may do in its plane. `permit.rs` narrows that for each service that calls
-//! it. For a bus user it impersonates that user, so the plane's own RBAC decides. `audit/` records the
-//! services' writes in the audit log.
+//! the watcher. The watcher impersonates each bus user, so the plane's own RBAC decides what they may do. `audit/`
+//! records the services' writes in the audit log.
 
 mod apply;
 mod audit;
@@ -49,14 +49,15 @@ pub use mirror::retire;
 pub use secrets::credential_name;
 
 /// How long a watcher spends on finishing the audit log at shutdown. The next leader handles whatever is left.
-const LONGEST_FINISH: Duration = Duration::from_secs(3);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Serves one plane until the process is told to stop. Of several replicas, one leads and the others stand by.
 pub async fn run(service: Service, plane: DnsLabel, api: Api, stream_replicas: usize) -> anyhow::Result<()> {
     run_renewing(service, plane, watch::channel(api).1, stream_replicas).await
 }
 
-/// Like [`run`], making each call through the latest connection.
+/// Like [`run`], for a connection that is replaced when its credential is renewed. Each call to the plane uses the
+/// latest value of `api`.
 pub async fn run_renewing(
     service: Service,
     plane: DnsLabel,
@@ -108,7 +109,7 @@ pub async fn run_renewing(
                 archivist.finish().await;
             }
         };
-        let _ = tokio::time::timeout(LONGEST_FINISH, finish).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, finish).await;
     }
     result
 }
@@ -116,7 +117,7 @@ pub async fn run_renewing(
 impl Watcher {
     async fn lead(&self, archivist: Option<&mut audit::Archivist<'_>>) -> anyhow::Result<()> {
         tokio::select! {
-            never = self.keep_journal() => match never {},
+            never = self.maintain_journal() => match never {},
             never = self.resolve_doubts() => match never {},
             Some(never) = async { Some(archivist?.run().await) } => match never {},
             () = self.mirror() => Ok(()),

@@ -2,11 +2,12 @@
 //!
 //! A *session* lists every kind, publishes what differs from the stream, marks the plane as synced, and then watches.
 //!
-//! For the platform plane it also updates the workers' *inboxes* after each batch of state. An inbox is a copy, on the
-//! bus, of only the objects that one worker needs to cache.
+//! The platform plane's session also updates the workers' *inboxes* after each batch of state. An inbox is a copy, on
+//! the bus, of only the objects that one worker needs to cache.
 //!
-//! It reads the stream's sequence numbers before it reads the plane, and each publish is conditional on the sequence
-//! that it replaces. So a watcher that was paused, and replaced by another, fails instead of publishing old state.
+//! A session reads the stream's sequence numbers before it reads the plane, and each publish is conditional on the
+//! sequence that it replaces. So a watcher that was paused, and replaced by another, fails instead of publishing old
+//! state.
 //!
 //! Any failure ends the session, and the next one lists everything again instead of resuming its watches. If the plane
 //! was restored, its resourceVersions have gone backwards, and a resumed watch would stay silent.
@@ -56,8 +57,8 @@ struct Stored {
 struct Session<'a> {
     watcher: &'a Watcher,
     stored: HashMap<Key, Stored>,
-    /// The last object that this session has published, and its sequence. If the stream no longer has that, the bus was
-    /// restored from older data.
+    /// The last object that this session has published, and its sequence number. If the stream no longer has that
+    /// message, the bus was restored from older data.
     newest: Option<(Key, u64)>,
     /// The workers' inboxes; `None` for a tenant plane.
     inboxes: Option<Inboxes>,
@@ -124,7 +125,7 @@ impl Watcher {
                 watches.push(Box::pin(events.map(move |event| (kind, event))));
             }
         }
-        session.fill_inboxes().await?;
+        session.update_inboxes().await?;
         *self.groups() = Some(groups);
         session.publish_sync_state(PlaneSpec { synced: true, message: String::new() }).await?;
         self.health.set_ready(Health::STATE, Ok(()));
@@ -170,12 +171,13 @@ impl Session<'_> {
         self.publish(vec![marker(&self.watcher.plane, &spec, self.annotations.clone())]).await
     }
 
-    async fn fill_inboxes(&mut self) -> anyhow::Result<()> {
+    async fn update_inboxes(&mut self) -> anyhow::Result<()> {
         let Some(inboxes) = &mut self.inboxes else { return Ok(()) };
         inboxes.send().await.context("cannot fill the workers' inboxes")
     }
 
-    /// Publishes what differs for one kind, and returns the resourceVersion to watch from.
+    /// Lists one kind, and publishes the objects that differ from the stream, with tombstones for those that are gone.
+    /// Returns the resourceVersion to watch from.
     async fn list(&mut self, kind: Kind, mut pages: Pages, groups: &mut ProviderGroups) -> anyhow::Result<String> {
         let mut gone: HashSet<Key> = self
             .stored
@@ -204,11 +206,11 @@ impl Session<'_> {
         // These objects are missing from the list, but their deletion was not observed: the plane may have been
         // restored. So their tombstones carry no deletion timestamp, which keeps the services from destroying what they
         // owned.
-        let bare = |key: &Key| {
+        let tombstone_object = |key: &Key| {
             let (name, namespace) = (Some(key.name().into()), Some(key.namespace().into()));
             synthetic_object(kind, ObjectMeta { name, namespace, ..ObjectMeta::default() }, None)
         };
-        self.publish(gone.into_iter().map(|key| fact(key.clone(), &bare(&key), true)).collect()).await?;
+        self.publish(gone.into_iter().map(|key| fact(key.clone(), &tombstone_object(&key), true)).collect()).await?;
         Ok(version)
     }
 
@@ -244,7 +246,7 @@ impl Session<'_> {
             Fact { trace, ..fact(key, &object, deleted) }
         });
         self.publish(facts.collect()).await?;
-        self.fill_inboxes().await
+        self.update_inboxes().await
     }
 
     fn key(&self, kind: Kind, object: &Value) -> Option<Key> {
@@ -267,7 +269,7 @@ impl Session<'_> {
                 let (key, id, deleted_at) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
                 // Notify the users before publishing the state. If the watcher crashes in between, the next one finds
                 // the state unpublished and notifies them again. In the other order, the notification would be lost.
-                self.watcher.tell_users(&fact).await?;
+                self.watcher.notify_users(&fact).await?;
                 let acknowledged =
                     self.watcher.bus.publish_state(fact, self.stored.get(&key).map_or(0, |old| old.sequence)).await?;
                 sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, deleted_at })) });
@@ -286,8 +288,8 @@ impl Session<'_> {
     /// tombstones.
     async fn check(&mut self) -> anyhow::Result<()> {
         let (bus, marker) = (&self.watcher.bus, Key::marker(&self.watcher.plane));
-        let own = self.stored.get(&marker).map(|marker| marker.sequence);
-        ensure!(Some(bus.state_sequence(&marker).await?) == own, "the state stream was changed by someone else");
+        let expected = self.stored.get(&marker).map(|marker| marker.sequence);
+        ensure!(Some(bus.state_sequence(&marker).await?) == expected, "the state stream was changed by someone else");
         // If the last publish was a tombstone that has since been purged, there is nothing to compare.
         if let Some((key, sequence)) = self.newest.as_ref().filter(|(key, _)| self.stored.contains_key(key)) {
             ensure!(bus.state_sequence(key).await? == *sequence, ROLLED_BACK);
@@ -302,7 +304,8 @@ impl Session<'_> {
     }
 }
 
-/// Marks a plane whose watchers have been stopped for good. Its objects then count as unknown, never as deleted.
+/// Marks a plane as not synced, after its watchers have been stopped for good. Its objects then count as unknown, never
+/// as deleted.
 pub async fn retire(bus: &Bus, plane: &DnsLabel) -> anyhow::Result<()> {
     let last = bus.state_sequence(&Key::marker(plane)).await?;
     bus.publish_state(
@@ -317,9 +320,9 @@ pub async fn retire(bus: &Bus, plane: &DnsLabel) -> anyhow::Result<()> {
 /// Adds the deletion timestamp that a ClusterRequest lacks after a race.
 ///
 /// An API server that finds no finalizer on an object deletes it at once and without a timestamp, even if the scheduler
-/// adds its finalizer at that moment. The scheduler may already have bound the request to a cluster, and frees that
-/// binding only for a request that had a deletion timestamp, so it would leak. A request that was granted is left as it
-/// is, since its cluster may hold data.
+/// adds its finalizer at that moment. The scheduler may already have bound the request to a cluster. It frees a binding
+/// only for a request that had a deletion timestamp, so this binding would leak. A request that was granted is left as
+/// it is, since its cluster may hold data.
 fn stamp_raced_deletion(request: &mut Value) {
     // A status that does not parse counts as granted, so that the request's cluster is kept.
     let is_unassigned = |status: Option<ClusterRequestStatus>| status.is_none_or(|status| status.cluster.is_none());

@@ -1,8 +1,9 @@
 //! The threads on which users' events are parsed.
 //!
 //! The rest of the watcher runs on one thread, which a large event would block for seconds. A thread for each user
-//! would not do either, because parsing can take 300 MiB. So there is one thread for each of a few sizes of event. An
-//! event never waits for a much larger one, and users take turns, since each has only one event in progress.
+//! would use too much memory, because one parse can take 300 MiB. So there is one thread for each of a few size
+//! classes. An event never waits for a much larger one, and users take turns, since each has only one event in
+//! progress.
 
 use std::{
     io,
@@ -49,10 +50,10 @@ impl Parsers {
     }
 }
 
-/// One thread, which ends when this is dropped.
+/// A handle to one parser thread. The thread ends when the handle is dropped.
 pub(crate) struct Parser(Mutex<mpsc::Sender<Job>>);
 
-/// The right to use a thread next.
+/// A lock on a parser thread, which lets its holder run one job there.
 pub(crate) struct Turn<'a>(MutexGuard<'a, mpsc::Sender<Job>>);
 
 impl Parser {

@@ -10,9 +10,10 @@ use crate::groups::{self, ProviderGroups};
 const FINALIZERS: &[&str] = &["metadata.finalizers"];
 const FINALIZERS_AND_ANNOTATIONS: &[&str] = &["metadata.finalizers", "metadata.annotations"];
 const METADATA: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels"];
+/// The fields that the access-granter may patch in an AccessRequest, as it does to pass one to a third-party provider.
 const HAND_OVER: &[&str] = &["metadata.finalizers", "metadata.annotations", "metadata.labels", "spec.clusterRef"];
 
-/// Whether a role may do this to that object.
+/// Whether a service with this role may perform `op` on the object `key`.
 pub(crate) fn permits(role: &Role, key: &Key, op: &Op, groups: &ProviderGroups) -> bool {
     use Kind::*;
     if !Kind::stored_in(key.plane()).contains(&key.kind()) {

@@ -33,7 +33,8 @@ impl Watcher {
         user: &str,
         entries: &Secret,
     ) -> Result<Written, Failure> {
-        // No garbage collector removes this Secret, so it must not be written for a request that is gone.
+        // Check that the request still exists. The Secret is in another namespace and has no owner reference, so
+        // garbage collection would never remove it.
         self.live(request, Some(uid)).await?;
         self.delete_shared_kubeconfig(request, uid).await?;
         let (api, name) = (self.api(), secret_name(request, uid));

@@ -24,7 +24,7 @@ pub const ARCHIVE_ROLE: &str = "berth:audit-archive";
 /// in the namespace of those credentials.
 pub const CREDENTIALS_ROLE: &str = "berth:private-credentials";
 /// Annotation on the ClusterRole of the bus users: their [`Homes`], as JSON.
-const HOMES: &str = "berth.dev/namespaces";
+const HOMES_ANNOTATION: &str = "berth.dev/namespaces";
 
 /// Each bus user's own namespace, if they have one.
 pub type Homes = BTreeMap<DnsLabel, Option<DnsLabel>>;
@@ -87,14 +87,14 @@ pub fn bus_users(users: &Homes) -> ClusterRole {
     let impersonate =
         (!names.is_empty()).then(|| PolicyRule { resource_names: Some(names), ..rule("", "users", &["impersonate"]) });
     let mut role = cluster_role(well_known::BUS_USERS_ROLE, impersonate.into_iter().collect());
-    role.metadata.annotations = Some([(HOMES.into(), berth_model::json::to_text(users))].into());
+    role.metadata.annotations = Some([(HOMES_ANNOTATION.into(), berth_model::json::to_text(users))].into());
     role
 }
 
 /// The users in the ClusterRole that [`bus_users`] builds.
 pub(crate) fn listed_users(role: &ClusterRole) -> Homes {
-    let noted = role.metadata.annotations.as_ref().and_then(|annotations| annotations.get(HOMES));
-    let homes: Homes = noted.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let annotation = role.metadata.annotations.as_ref().and_then(|annotations| annotations.get(HOMES_ANNOTATION));
+    let homes: Homes = annotation.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let names = role.rules.iter().flatten().flat_map(|rule| &rule.resource_names).flatten();
     let users = names.filter_map(|name| name.strip_prefix(well_known::BUS_USER_PREFIX)?.parse::<DnsLabel>().ok());
     users.map(|user| (user.clone(), homes.get(&user).cloned().flatten())).collect()

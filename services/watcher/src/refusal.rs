@@ -1,11 +1,11 @@
-//! Puts a plane's error about one object into words for the user who sent it.
+//! Turns a plane's error about one object into a message for the user who sent the object.
 
 use berth_kube::Error;
 
 /// The start of server-side apply's message about a wrong field. It comes with status 500, and would otherwise be
 /// retried as an outage.
 pub(crate) const SCHEMA_ERROR: &str = "failed to create typed patch object";
-/// The most fields of one message that are looked for in the user's file.
+/// How many of the fields in one error message are looked up in the user's file, to report a line and a column.
 const MAX_FIELDS: usize = 4;
 
 /// Why an object was not stored or deleted.
@@ -18,7 +18,7 @@ pub(crate) struct Refusal {
 
 impl From<&Error> for Refusal {
     fn from(error: &Error) -> Self {
-        // A message can list every field of a large object.
+        // Truncate the message, because it can list every field of a large object.
         let message = format!("{:.4000}", error.to_string());
         let message = message
             .split_once(SCHEMA_ERROR)

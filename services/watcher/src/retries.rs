@@ -4,11 +4,11 @@
 
 use std::time::Duration;
 
-/// How often an error is retried although the plane is ready. After that the object or a webhook is the likely cause,
-/// and more retries would block the user's later events.
+/// How many times an object is retried after errors from a plane that is ready. After that the object or a webhook is
+/// the likely cause, and more retries would block the user's later events.
 const SERVER_ERROR_RETRIES: u32 = 3;
 /// How long one object may be answered with status 429 while the plane serves the user's other calls.
-const THROTTLING: Duration = Duration::from_secs(30);
+const THROTTLING_LIMIT: Duration = Duration::from_secs(30);
 /// The limit on the total time spent retrying objects that failed in the end. Once an event reaches it, its remaining
 /// objects are not tried.
 pub(crate) const EVENT_LIMIT: Duration = Duration::from_secs(300);
@@ -43,7 +43,8 @@ struct ObjectFailures {
 }
 
 impl Retries {
-    /// Turns to the next object. Returns whether it is to be tried.
+    /// Resets the counts for the event's next object. Returns false if the event has reached [`EVENT_LIMIT`], so that
+    /// the object must be skipped.
     pub fn begin_object(&mut self) -> bool {
         self.object = ObjectFailures::default();
         self.wasted < EVENT_LIMIT
@@ -53,7 +54,8 @@ impl Retries {
     pub fn allow_after(&mut self, cause: Cause, elapsed: Duration) -> bool {
         let object = &mut self.object;
         let last = object.last.replace(cause);
-        // Time counts only between two moments at which the plane was seen to be ready.
+        // Count the elapsed time only if the plane was ready at the previous failure. If it is unavailable now, the
+        // time is reset below.
         if last.is_some_and(|last| last != Cause::PlaneUnavailable) {
             object.time += elapsed;
         }
@@ -63,12 +65,13 @@ impl Retries {
                 true
             }
             Cause::Refused if last.is_none() => false,
-            // A refusal that follows another failure may come from a plane that has only just become ready.
+            // Retry a refusal that follows another failure, because it may come from a plane that has only just become
+            // ready.
             Cause::Refused | Cause::ServerError => {
                 object.errors += 1;
                 object.errors <= SERVER_ERROR_RETRIES
             }
-            Cause::Throttled => object.time < THROTTLING,
+            Cause::Throttled => object.time < THROTTLING_LIMIT,
         };
         if !is_allowed {
             self.wasted += object.time;
@@ -83,7 +86,8 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// After how many attempts an object is given up, if they fail a second apart for these causes in turn.
+    /// The number of attempts after which an object is given up, if they fail a second apart and cycle through these
+    /// causes. `None` if it is still retried after 1,000.
     fn attempts(retries: &mut Retries, causes: &[Cause]) -> Option<usize> {
         assert!(retries.begin_object());
         causes.iter().cycle().take(1000).position(|&cause| !retries.allow_after(cause, SECOND)).map(|last| last + 1)
@@ -114,7 +118,7 @@ mod tests {
             assert!((0..20).all(|_| retries.allow_after(Throttled, SECOND)));
             assert_eq!(attempts(&mut retries, &[Refused]), Some(1));
         }
-        for _ in 0..EVENT_LIMIT.as_secs() / THROTTLING.as_secs() {
+        for _ in 0..EVENT_LIMIT.as_secs() / THROTTLING_LIMIT.as_secs() {
             attempts(&mut retries, &[Throttled]);
         }
         assert!(!retries.begin_object());

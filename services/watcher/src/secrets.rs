@@ -15,8 +15,8 @@ use serde_json::Value;
 use crate::{private, watcher::Watcher};
 
 impl Watcher {
-    /// Writes a kubeconfig into a Secret beside its AccessRequest. If someone else's Secret has the usual name, that is
-    /// left alone and a second name is used.
+    /// Writes a kubeconfig into a Secret in its AccessRequest's namespace. If someone else's Secret has the usual name,
+    /// that Secret is left alone and a second name is used.
     pub(crate) async fn write_kubeconfig(
         &self,
         request: &Key,
@@ -40,8 +40,9 @@ impl Watcher {
             }
             let old: core::Secret = self.api().get_as(request.namespace(), &name).await?.ok_or(Failure::Conflict)?;
             let Some(old_owner) = owner_of(&old, request) else { continue };
-            // The Secret belongs to another request of the same name. Replace it only if ours is the one that exists
-            // now, or a late write for a deleted request would overwrite its successor's kubeconfig.
+            // If the Secret belongs to another request of the same name, replace it only if the caller's request is the
+            // one that exists now. Otherwise a late write for a deleted request would overwrite its successor's
+            // kubeconfig.
             if old_owner != uid {
                 self.live(request, Some(uid)).await?;
             }
@@ -113,8 +114,8 @@ impl Watcher {
         Ok(read)
     }
 
-    /// The Secret with an imported Cluster's kubeconfig. For other drivers, `clusterConfigs` gives no right to a
-    /// Secret.
+    /// The Secret with an imported Cluster's kubeconfig. A Cluster of any other driver is refused, so that its
+    /// `clusterConfigs` cannot be used to read a Secret.
     async fn imported_secret(&self, key: &Key) -> Result<Ref, Failure> {
         let cluster: ClusterSpec = spec_of(self.live(key, None).await?)?;
         let not_imported = || Failure::Refused(format!("{key} is not imported"));
@@ -135,7 +136,7 @@ impl Watcher {
     }
 
     /// Reads the login for a Delivery's chart repository, from the Secrets that its Bundle or Template names. The names
-    /// are not taken from the Delivery, because a service writes that, and could then have any Secret sent to a host of
+    /// are not taken from the Delivery: a service writes Deliveries, and could then have any Secret sent to a host of
     /// its choice.
     async fn read_repository_login(&self, delivery: &Key) -> Result<Written, Failure> {
         let (spec, mut login) = (spec_of::<DeliverySpec>(self.live(delivery, None).await?)?, Secret::default());
@@ -169,8 +170,8 @@ impl Watcher {
                 .map_err(|_| refused(&format!("is not UTF-8 under the key {key}. Store the value as UTF-8")))?;
             login.0.insert(field.into(), value);
         }
-        // The caller compares this URL with its Delivery's. If the source has changed meanwhile, it
-        // would otherwise send this password to the old repository.
+        // The caller compares this URL with its Delivery's. Otherwise, if the Bundle or Template has changed meanwhile,
+        // the caller would send the new repository's password to the old repository.
         login.0.insert("url".into(), repository.repo_url);
         Ok(Written { secret: Some(login), ..Written::default() })
     }
@@ -212,7 +213,8 @@ impl Watcher {
         Ok(Written { secret: self.api().get(path).await?.as_ref().map(secret_entries), ..Written::default() })
     }
 
-    /// Reads an object from the plane. It is a conflict if that is gone, or has another uid than the one given.
+    /// Reads an object from the plane. Fails with a conflict if the object is gone, or if `uid` is given and the object
+    /// has a different one.
     pub(crate) async fn live(&self, key: &Key, uid: Option<&str>) -> Result<Value, Failure> {
         let live = self.api().get(&key.into()).await?;
         live.filter(|live| uid.is_none_or(|uid| live.uid() == Some(uid))).ok_or(Failure::Conflict)

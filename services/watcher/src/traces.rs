@@ -31,7 +31,8 @@ impl Traces {
         self.0.remove(key);
     }
 
-    /// Forgets a failed write to an object that does not exist. No deletion would ever remove its entry.
+    /// Called after a failed write. Drops the entry if the object has never been seen, as after a failed creation,
+    /// because no deletion event would ever remove it.
     pub fn failed(&mut self, key: &Key) {
         if self.0.get(key).is_some_and(|traced| traced.uid.is_none()) {
             self.0.remove(key);
@@ -42,14 +43,15 @@ impl Traces {
     /// relist would report all objects as new.
     pub fn state(&mut self, key: &Key, object: &Value, deleted: bool, is_from_watch: bool) -> Option<TraceContext> {
         let uid = object.uid().unwrap_or_default();
-        let old = self.0.remove(key).filter(|old| old.uid.as_deref().is_none_or(|own| own == uid));
+        let old = self.0.remove(key).filter(|old| old.uid.as_deref().is_none_or(|known_uid| known_uid == uid));
         let (is_new, latest) = (old.as_ref().is_none_or(|old| old.uid.is_none()), old.map(|old| old.latest));
-        let (own, owner) = (TraceContext::root(uid), TraceContext::of_owner(key, object, |other| self.latest(other)));
-        let context = match owner.or(own.filter(|_| key.kind() == Kind::ClusterRequest)) {
+        let (own_root, owner) =
+            (TraceContext::root(uid), TraceContext::of_owner(key, object, |other| self.latest(other)));
+        let context = match owner.or(own_root.filter(|_| key.kind() == Kind::ClusterRequest)) {
             Some(trace) => trace.continued_by(latest),
-            None => latest.or(own)?,
+            None => latest.or(own_root)?,
         };
-        if is_from_watch && is_new && Some(context) == own {
+        if is_from_watch && is_new && Some(context) == own_root {
             Span::root(context, "new", key);
         }
         if !deleted {

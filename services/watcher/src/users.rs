@@ -1,5 +1,5 @@
-//! Serves a queue of events for each bus user whom the plane lists. Each has their own, so that one user's slow event
-//! delays nobody else's.
+//! Serves a queue of events for each bus user who is listed in the plane's ClusterRole of bus users. Each user has
+//! their own queue, so that one user's slow event delays nobody else's.
 
 use std::{collections::BTreeSet, convert::Infallible, pin::pin, time::Duration};
 
@@ -16,11 +16,11 @@ use tokio::time::sleep;
 
 use crate::{rbac, watcher::Watcher};
 
-/// A named part of the service's readiness check. The service is not ready until the component works. Dropping it
-/// clears its entry, or a removed user's queue could keep the service unready for ever.
-struct Component<'a>(&'a Health, String);
+/// One named check in the service's readiness. The service is not ready until the check is marked ready. Dropping the
+/// check clears it, or a removed user's queue could keep the service unready for ever.
+struct ReadinessCheck<'a>(&'a Health, String);
 
-impl<'a> Component<'a> {
+impl<'a> ReadinessCheck<'a> {
     fn new(health: &'a Health, name: String) -> Self {
         health.set_ready(&name, Err("starting".into()));
         Self(health, name)
@@ -45,7 +45,7 @@ impl<'a> Component<'a> {
     }
 }
 
-impl Drop for Component<'_> {
+impl Drop for ReadinessCheck<'_> {
     fn drop(&mut self) {
         self.mark_ready();
     }
@@ -54,8 +54,8 @@ impl Drop for Component<'_> {
 impl Watcher {
     pub(crate) async fn serve_users(&self) {
         let mut changes = self.homes.subscribe();
-        let component = Component::new(&self.health, "the list of bus users".into());
-        let mut listing = pin!(component.retry_forever(|| self.follow_users()));
+        let check = ReadinessCheck::new(&self.health, "the list of bus users".into());
+        let mut listing = pin!(check.retry_forever(|| self.watch_users()));
         let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(DnsLabel, AbortHandle)>::new());
         loop {
             tokio::select! {
@@ -65,17 +65,18 @@ impl Watcher {
                     let mut users = changes.borrow_and_update().keys().cloned().collect::<BTreeSet<_>>();
                     served.extract_if(.., |(user, _)| !users.remove(user)).for_each(|(_, queue)| queue.abort());
                     for user in users {
-                        let (queue, handle) = abortable(self.serve_user(user.clone(), Component::new(&self.health, format!("the queue of {user}"))));
+                        let queue_check = ReadinessCheck::new(&self.health, format!("the queue of {user}"));
+                        let (queue, handle) = abortable(self.serve_user(user.clone(), queue_check));
                         queues.push(queue);
                         served.push((user, handle));
                     }
-                    component.mark_ready();
+                    check.mark_ready();
                 }
             }
         }
     }
 
-    async fn follow_users(&self) -> anyhow::Result<Infallible> {
+    async fn watch_users(&self) -> anyhow::Result<Infallible> {
         let role = Resource::CLUSTER_ROLES
             .within("")
             .with("fieldSelector", &format!("metadata.name={}", berth_model::well_known::BUS_USERS_ROLE));
@@ -88,11 +89,11 @@ impl Watcher {
         }
     }
 
-    async fn serve_user(&self, user: DnsLabel, component: Component<'_>) {
-        component
+    async fn serve_user(&self, user: DnsLabel, check: ReadinessCheck<'_>) {
+        check
             .retry_forever(|| async {
                 let queue = self.bus.queue(&self.plane, &user, self.stream_replicas).await?;
-                component.mark_ready();
+                check.mark_ready();
                 loop {
                     queue.serve_one(async |event| self.apply(&user, event).await).await?;
                     self.events.inc();

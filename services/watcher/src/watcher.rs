@@ -37,7 +37,7 @@ impl Watcher {
         self.api.borrow().clone()
     }
 
-    /// A bus user's own namespace.
+    /// A bus user's own namespace, or `default` if they have none.
     pub fn home(&self, user: &DnsLabel) -> String {
         self.homes.borrow().get(user).cloned().flatten().map_or("default".into(), |home| home.to_string())
     }

@@ -10,7 +10,8 @@ use futures::future::join_all;
 
 use crate::{compare, median, report, seconds};
 
-/// New clusters, each time, so that neither way finds the other's objects.
+/// Requests fresh clusters. Each measurement gets its own, so that neither `berth bundle` nor kubectl finds the other's
+/// objects.
 async fn new_clusters(berth: &Berth, count: usize) -> Vec<Plane> {
     let clusters =
         join_all((0..count).map(async |number| berth.request(&format!("r{number} --purpose dev")).await)).await;
@@ -38,23 +39,23 @@ pub async fn measure() -> bool {
     let (berth, plane) = Berth::up("").await;
     let (manifests, mut met) = (kube_prometheus(&berth, &addons).await, true);
     for (count, rounds, limit) in [(1, 3, 1.5), (10, 1, 1.2)] {
-        let (mut own, mut floor) = (vec![], vec![]);
+        let (mut measured, mut baseline) = (vec![], vec![]);
         for _ in 0..rounds {
             let (clusters, started) = (new_clusters(&berth, count).await, Instant::now());
             join_all(clusters.iter().map(|cluster| by_kubectl(cluster, &manifests))).await;
-            floor.push(started.elapsed());
+            baseline.push(started.elapsed());
             release(&berth, count).await;
             let (_clusters, started) = (new_clusters(&berth, count).await, Instant::now());
             succeeds(berth.command("bundle monitoring --clusters= --wait -f").arg(&manifests)).await;
-            own.push(started.elapsed());
+            measured.push(started.elapsed());
             release(&berth, count).await;
             plane.delete(Kind::Bundle, "monitoring").await;
             plane.gone(Kind::Bundle, "monitoring").await;
         }
         met &= compare(
             &format!("kube-prometheus on {count} clusters, against kubectl"),
-            median(own),
-            median(floor),
+            median(measured),
+            median(baseline),
             limit,
         );
     }

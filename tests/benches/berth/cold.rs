@@ -10,7 +10,8 @@ use crate::{compare, median, report, seconds};
 
 const STARTS: usize = 5;
 
-/// With Berth's own flags, until the controller manager has done what a user of the cluster depends on.
+/// Times starting etcd, kube-apiserver and the controller manager directly, with the flags that Berth uses. It ends
+/// when the controller manager has done the initial work that a user of the cluster depends on.
 async fn by_hand(release: &Kubernetes) -> Duration {
     let folder = tempfile::tempdir().unwrap();
     let (servers, started) = (ControlPlane::self_contained(folder.path()), Instant::now());
@@ -38,10 +39,10 @@ pub async fn measure() -> bool {
     let (release, (_berth, plane)) = (Kubernetes::standard().unwrap(), Berth::up("").await);
     plane.purposes(json!({"cold": purpose("local", "Exclusive", json!({}))})).await;
     report("a worker's first local cluster", seconds(by_berth(&plane).await), "", true);
-    let (mut own, mut floor) = (Vec::new(), Vec::new());
+    let (mut measured, mut baseline) = (Vec::new(), Vec::new());
     for _ in 0..STARTS {
-        own.push(by_berth(&plane).await);
-        floor.push(by_hand(&release).await);
+        measured.push(by_berth(&plane).await);
+        baseline.push(by_hand(&release).await);
     }
-    compare(&format!("a cold local cluster, median of {STARTS}"), median(own), median(floor), 1.0)
+    compare(&format!("a cold local cluster, median of {STARTS}"), median(measured), median(baseline), 1.0)
 }

@@ -1,4 +1,4 @@
-//! One user's request, beside another's large events and without them.
+//! How long one user's request takes while another user sends large events, compared with when nobody does.
 
 use std::time::{Duration, Instant};
 
@@ -12,10 +12,10 @@ const REQUESTS: usize = 41;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// From sending a ClusterRequest as an event until a watch shows it as granted.
-async fn granted(plane: &Plane, user: &mut BusUser, name: &str) -> Duration {
-    let own =
+async fn time_to_grant(plane: &Plane, user: &mut BusUser, name: &str) -> Duration {
+    let this_request =
         Resource::from(Kind::ClusterRequest).within("default").with("fieldSelector", &format!("metadata.name={name}"));
-    let mut changes = Box::pin(plane.api.watch(&own, "0").await.unwrap());
+    let mut changes = Box::pin(plane.api.watch(&this_request, "0").await.unwrap());
     tokio::time::sleep(PAUSE).await;
     let started = Instant::now();
     user.send(name, "apply", request(name, "bench").to_string()).await;
@@ -47,13 +47,13 @@ pub async fn measure() -> bool {
     for (id, shape, event) in [("one", "one object", large_event("team")), ("many", "9,000 objects", many_objects())] {
         let (mut alone, mut beside, mut answered) = (Vec::new(), Vec::new(), 0);
         for n in 0..REQUESTS {
-            alone.push(granted(&plane, &mut user, &format!("{id}-alone-{n}")).await);
+            alone.push(time_to_grant(&plane, &mut user, &format!("{id}-alone-{n}")).await);
         }
         for n in 0..EVENTS {
             team.send(&format!("{id}-{n}"), "apply", event.clone()).await;
         }
         while answered < EVENTS && (id == "one" || beside.len() < REQUESTS) {
-            beside.push(granted(&plane, &mut user, &format!("{id}-beside-{}", beside.len())).await);
+            beside.push(time_to_grant(&plane, &mut user, &format!("{id}-beside-{}", beside.len())).await);
             answered += team.arrived().len();
         }
         let (what, slowest) =

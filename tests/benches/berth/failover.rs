@@ -49,7 +49,8 @@ pub async fn measure() -> bool {
     .await
 }
 
-/// Kills each process of a supervised installation, and deletes an AccessRequest as soon as the plane takes that.
+/// Kills each process of a supervised installation in turn. After each kill it deletes an AccessRequest as soon as the
+/// plane accepts the deletion, and measures how long the request's token keeps working.
 pub async fn measure_supervision() -> bool {
     let (berth, plane) = Berth::supervised("").await;
     let (cluster, mut met) = (plane.place(request("a", "dev")).await, true);

@@ -29,7 +29,7 @@ fn cluster(n: usize) -> (Key, Value) {
 }
 
 /// Sends the heartbeats of every worker but the first.
-async fn beat(berth: &Berth, workers: usize) {
+async fn send_heartbeats(berth: &Berth, workers: usize) {
     let context = Context::read(&berth.folder.join("services/provider-default/bus.json")).unwrap();
     let (bus, role) = (Bus::connect(&context).await.unwrap(), Role::Provider(DnsLabel::fixed("default")));
     for number in 2.. {
@@ -78,7 +78,7 @@ async fn memory(target: &Plane, fleet: usize) -> f64 {
     };
     let memory = tokio::select! {
         memory = work => memory,
-        _ = async { tokio::join!(plane.run(), beat(&berth, fleet / TARGETS)) } => unreachable!(),
+        _ = async { tokio::join!(plane.run(), send_heartbeats(&berth, fleet / TARGETS)) } => unreachable!(),
     };
     report(
         &format!("a worker with {TARGETS} of {fleet} clusters, median of {ROUNDS}"),

@@ -1,4 +1,4 @@
-//! The services' memory, their writes at rest, and their restart.
+//! The services' memory, their writes while idle, and how soon they grant requests after a restart.
 
 use std::time::{Duration, Instant};
 
@@ -32,10 +32,12 @@ pub async fn memory(berth: &Berth, state: &str, limit: u64) -> bool {
     met
 }
 
-/// With what the bursts have left: 10,500 requests and 1,000 clusters.
+/// Measures with the objects that the bursts of `scheduling.rs` have left in the plane: 10,500 requests and 1,000
+/// clusters.
 pub async fn under_load(berth: &Berth, plane: &Plane) -> bool {
     let mut met = memory(berth, "loaded", 200).await;
-    // Counted by the plane, since its watcher may still be passing on the end of a burst.
+    // Count the writes with the API server's metrics and not the watcher's, because the watcher may still be publishing
+    // the end of a burst.
     let plurals: Vec<_> = Kind::ALL.iter().map(|kind| kind.plural()).chain(["secrets"]).collect();
     let written = async || plane.calls_of(&["POST", "PUT", "PATCH", "APPLY", "DELETE"], &plurals).await;
     let before = written().await;

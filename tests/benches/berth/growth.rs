@@ -10,7 +10,8 @@ use crate::{median, report};
 const ROUNDS: usize = 5;
 const CALLS: u32 = 40;
 
-/// An installation with so many Accounts, each with a space, and a user who belongs to one of them.
+/// Starts an installation with `count` Accounts, each with a space. Also returns the plane as a member of one of them
+/// sees it.
 async fn with_accounts(count: usize) -> (Berth, Plane) {
     let (berth, plane) = Berth::up("").await;
     plane.let_everyone("kiosk-view").await;
@@ -33,7 +34,7 @@ async fn list_spaces(user: &Plane) -> Duration {
     started.elapsed() / CALLS
 }
 
-fn judge(what: &str, small: f64, large: f64) -> bool {
+fn report_growth(what: &str, small: f64, large: f64) -> bool {
     report(what, format!("{small:.1} → {large:.1}"), "at most 1.5 times", large <= 1.5 * small)
 }
 
@@ -43,7 +44,7 @@ pub async fn measure() -> bool {
         println!("{}, at {} and {}", event.name, event.size, 10 * event.size);
         let rounds = |size| Vec::from_iter((0..ROUNDS).map(|_| event.cost(size)));
         let (small, large) = (rounds(event.size), rounds(10 * event.size));
-        let of = |count: fn(&Cost) -> f64| {
+        let medians = |count: fn(&Cost) -> f64| {
             [&small, &large].map(|costs| {
                 let mut counts: Vec<f64> = costs.iter().map(count).collect();
                 counts.sort_by(f64::total_cmp);
@@ -51,10 +52,10 @@ pub async fn measure() -> bool {
             })
         };
         let [plans, writes, reads] =
-            [of(|cost| cost.plans as f64), of(|cost| cost.writes as f64), of(|cost| cost.reads as f64)];
-        met &= judge("  plans", plans[0], plans[1]) & judge("  writes", writes[0], writes[1]);
+            [medians(|cost| cost.plans as f64), medians(|cost| cost.writes as f64), medians(|cost| cost.reads as f64)];
+        met &= report_growth("  plans", plans[0], plans[1]) & report_growth("  writes", writes[0], writes[1]);
         report("  reads", format!("{:.0} → {:.0}", reads[0], reads[1]), "", true);
-        let time = of(|cost| cost.time.as_secs_f64() * 1000.0);
+        let time = medians(|cost| cost.time.as_secs_f64() * 1000.0);
         report("  ms in the simulator", format!("{:.3} → {:.3}", time[0], time[1]), "", true);
     }
     let ((_few, few), (_many, many)) = (with_accounts(100).await, with_accounts(1000).await);
@@ -64,5 +65,5 @@ pub async fn measure() -> bool {
         large.push(list_spaces(&many).await);
     }
     let [small, large] = [small, large].map(|samples| median(samples).as_secs_f64() * 1000.0);
-    met & judge("ms to list one user's spaces, at 100 and 1,000 Accounts", small, large)
+    met & report_growth("ms to list one user's spaces, at 100 and 1,000 Accounts", small, large)
 }

@@ -1,4 +1,4 @@
-//! A new `local` cluster while half of the others hang, against one while none does.
+//! How long a new `local` cluster takes while half of the other clusters hang, compared with when none does.
 
 use std::time::Instant;
 
@@ -6,7 +6,7 @@ use berth_tests::*;
 
 use crate::{cold::by_berth, compare, median, report, seconds};
 
-/// Half of them are as many as a worker has slots.
+/// Half of these clusters hang. That is four, a worker's default limit on concurrent driver operations of one kind.
 const CLUSTERS: usize = 8;
 const ROUNDS: usize = 5;
 
@@ -25,18 +25,18 @@ pub async fn measure() -> bool {
     plane.purposes(json!({"cold": purpose("local", "Exclusive", json!({}))})).await;
     plane.apply_all((0..CLUSTERS).map(|n| request(&format!("r{n}"), "dev"))).await;
     let clusters = plane.all_in(Kind::Cluster, CLUSTERS, "Ready").await;
-    let (victims, mut own, mut floor) = (&clusters[..CLUSTERS / 2], Vec::new(), Vec::new());
+    let (victims, mut measured, mut baseline) = (&clusters[..CLUSTERS / 2], Vec::new(), Vec::new());
     for _ in 0..ROUNDS {
-        floor.push(by_berth(&plane).await);
+        baseline.push(by_berth(&plane).await);
         let pids = hang(&berth, &plane, victims).await;
-        own.push(by_berth(&plane).await);
+        measured.push(by_berth(&plane).await);
         // On a slow machine the worker may have restarted them already.
         let running = victims.iter().filter_map(|cluster| berth.servers(cluster).api_server.pid());
         running.filter(|pid| pids.contains(pid)).for_each(|pid| signal(pid, Signal::CONT));
         plane.all_in(Kind::Cluster, CLUSTERS, "Ready").await;
     }
     let what = format!("a new cluster with {} of {CLUSTERS} hung, median of {ROUNDS}", victims.len());
-    let is_met = compare(&what, median(own), median(floor), 1.5);
+    let is_met = compare(&what, median(measured), median(baseline), 1.5);
 
     let started = Instant::now();
     hang(&berth, &plane, victims).await;

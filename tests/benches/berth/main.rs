@@ -32,10 +32,11 @@ fn report(what: &str, figure: String, target: &str, is_met: bool) -> bool {
     is_met
 }
 
-fn compare(what: &str, own: Duration, floor: Duration, limit: f64) -> bool {
-    let ratio = own.div_duration_f64(floor);
-    report(what, seconds(own), "", true);
-    report("  its baseline", seconds(floor), "", true);
+/// Prints a time, its baseline and their ratio. Returns whether the ratio is at most `limit`.
+fn compare(what: &str, measured: Duration, baseline: Duration, limit: f64) -> bool {
+    let ratio = measured.div_duration_f64(baseline);
+    report(what, seconds(measured), "", true);
+    report("  its baseline", seconds(baseline), "", true);
     report("  times as long", format!("{ratio:.2}"), &format!("at most {limit}"), ratio <= limit)
 }
 

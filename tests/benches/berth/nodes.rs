@@ -11,14 +11,14 @@ use tokio::process::Command;
 use crate::{median, report, seconds};
 
 const ROUNDS: usize = 5;
-/// How long a cluster stands before it counts as idle, or as warm.
+/// How long a cluster is left running before it counts as idle, or as warm.
 const SETTLING: Duration = Duration::from_secs(20);
 
-/// Deploys a web server that asks for its own page by its Service's name, and waits until it has that.
+/// Deploys a web server that fetches its own page by its Service's name, and waits until that has succeeded.
 async fn deploy(cluster: &Plane) {
     let mut service = core("Service", "web");
     service["spec"] = json!({"selector": {"app": "web"}, "ports": [{"port": 80}]});
-    // Each attempt runs beside the earlier ones. One whose packet was dropped would hold up the next for a second.
+    // Each `wget` runs in the background. Otherwise one whose packet was dropped would delay the next by a second.
     let serve = "echo answered >/tmp/index.html; httpd -h /tmp; until [ -f /tmp/done ]; do \
                  (wget -qO- http://web 2>/dev/null && touch /tmp/done) & usleep 100000; done; sleep 1d";
     let template = json!({"metadata": {"labels": {"app": "web"}}, "spec": busybox_pod("web", serve)["spec"]});
@@ -41,7 +41,7 @@ async fn deploy(cluster: &Plane) {
 
 /// Containers of Berth's image in which kubeadm runs, with its images unpacked beforehand.
 struct Kubeadm {
-    /// Of the container, and of the volume that keeps containerd's images.
+    /// The name of the container, and of the volume that keeps containerd's images.
     name: String,
     /// The node's image, and then the components'.
     images: Vec<String>,
@@ -70,7 +70,8 @@ impl Kubeadm {
         kubeadm
     }
 
-    /// As a node of Berth's. It may also use devices, because kubeadm runs kube-proxy as a privileged pod.
+    /// The `docker run` command for a container with the same privileges as one of Berth's nodes. It may also use
+    /// devices, because kubeadm runs kube-proxy as a privileged pod.
     fn container(&self, flags: &str, verb: &str) -> Command {
         let rights = "--init --cap-add=SYS_ADMIN --cap-add=NET_ADMIN --cap-add=SYS_PTRACE --cgroupns=private --tmpfs=/run:exec \
                       --security-opt=seccomp=unconfined --security-opt=apparmor=unconfined --mount=type=volume,target=/var,volume-nocopy";
@@ -146,9 +147,9 @@ pub async fn measure() -> bool {
     }
     let (baseline, memory) = (median(baseline), memory.into_iter().max().unwrap());
     report(&format!("kubeadm init until a pod answers, median of {ROUNDS}"), seconds(baseline), "", true);
-    let compare = |what: &str, own: Duration, least: f64| {
-        let ratio = baseline.div_duration_f64(own);
-        report(&format!("a {what} cluster with a node, until a pod answers"), seconds(own), "", true);
+    let compare = |what: &str, measured: Duration, least: f64| {
+        let ratio = baseline.div_duration_f64(measured);
+        report(&format!("a {what} cluster with a node, until a pod answers"), seconds(measured), "", true);
         report("  times as fast", format!("{ratio:.1}"), &format!("at least {least}"), ratio >= least)
     };
     compare("cold", median(cold), 3.0)

@@ -1,4 +1,4 @@
-//! Where the processor's time goes during a piece of work.
+//! Measures how much CPU time each program uses during a piece of work.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -18,7 +18,8 @@ pub struct Profile<'a> {
     ticks: BTreeMap<String, u64>,
 }
 
-/// A process' program or, for Berth's own, its service; and its time with that of its finished children.
+/// Returns a process' name and its CPU time in ticks. The name is that of its program or, for `berth`, of its
+/// subcommand. The time includes children that have exited, except for the benchmark's own process.
 fn usage(pid: i32) -> Option<(String, u64)> {
     let read = |file| std::fs::read_to_string(format!("/proc/{pid}/{file}")).ok();
     let (stat, command) = (read("stat")?, read("cmdline")?);
@@ -33,12 +34,13 @@ fn usage(pid: i32) -> Option<(String, u64)> {
     Some((name.into(), times.filter_map(|ticks| ticks.parse::<u64>().ok()).sum()))
 }
 
-/// The servers work in the state folder, and the services name it.
+/// The pids of the installation's processes and of the benchmark. Servers are found by their working directory, and
+/// Berth's services by the state folder in their command line.
 fn processes(berth: &Berth) -> BTreeSet<i32> {
     let folder = berth.folder.to_string_lossy();
-    let names_it =
+    let names_state_folder =
         |entry: &PathBuf| std::fs::read_to_string(entry.join("cmdline")).is_ok_and(|line| line.contains(&*folder));
-    let services = berth_host::files::entries("/proc".as_ref()).into_iter().filter(names_it);
+    let services = berth_host::files::entries("/proc".as_ref()).into_iter().filter(names_state_folder);
     let services = services.filter_map(|entry| entry.file_name()?.to_str()?.parse().ok());
     services.chain(processes_in(berth.scratch.path())).chain([std::process::id() as i32]).collect()
 }
@@ -52,7 +54,7 @@ impl<'a> Profile<'a> {
         Self { berth, taken: Instant::now(), ticks }
     }
 
-    /// A line with what each has used since the start, most first.
+    /// Returns one line with the CPU time that each program has used since `start`, the largest first.
     pub fn finish(self) -> String {
         let since = |(name, ticks): (String, u64)| (ticks.saturating_sub(*self.ticks.get(&name).unwrap_or(&0)), name);
         let mut used: Vec<_> = Self::start(self.berth).ticks.into_iter().map(since).collect();

@@ -9,11 +9,12 @@ use crate::{median, report, seconds};
 const ROUNDS: usize = 5;
 /// How many grants are queued ahead of a deletion.
 const BACKLOG: usize = 500;
-/// Grants go on while they are counted, so this many more are queued.
+/// The worker keeps issuing grants while the backlog is being counted, so this many more are queued as a margin.
 const SPARE: usize = 50;
 
-/// It reads one object, because a list that is allowed can wait 100 ms for the API server's cache.
-async fn refused(user: &Plane) {
+/// Polls until the cluster refuses this user's token. It gets one object instead of listing, because a list that is
+/// allowed can wait 100 ms for the API server's cache.
+async fn await_refusal(user: &Plane) {
     loop {
         match user.api.get(&Resource::CONFIG_MAPS.object("default", "absent")).await {
             Ok(_) => tokio::time::sleep(Duration::from_millis(5)).await,
@@ -23,7 +24,7 @@ async fn refused(user: &Plane) {
     }
 }
 
-fn viewer(name: &str, cluster: &str) -> Value {
+fn view_request(name: &str, cluster: &str) -> Value {
     let token = json!({"roleRefs": [{"kind": "ClusterRole", "name": "view"}]});
     object(Kind::AccessRequest, name, json!({"clusterRef": {"name": cluster, "namespace": "default"}, "token": token}))
 }
@@ -33,11 +34,11 @@ async fn time_to_stop(plane: &Plane, name: &str, user: &Plane) -> Duration {
     assert!(user.may_list(Resource::CONFIG_MAPS, "default").await);
     let started = Instant::now();
     plane.delete(Kind::AccessRequest, name).await;
-    refused(user).await;
+    await_refusal(user).await;
     started.elapsed()
 }
 
-/// New requests for the cluster `prod`.
+/// A burst of AccessRequests for the cluster `prod`, which keeps a backlog of grants queued.
 struct Burst<'a> {
     plane: &'a Plane,
     created: usize,
@@ -61,7 +62,7 @@ impl Burst<'_> {
             }
             let end = self.created + BACKLOG + 2 * SPARE - queued;
             assert!(end <= 20 * BACKLOG, "grants are issued as fast as they are asked for");
-            self.plane.apply_all((self.created..end).map(|n| viewer(&format!("burst-{n}"), "prod"))).await;
+            self.plane.apply_all((self.created..end).map(|n| view_request(&format!("burst-{n}"), "prod"))).await;
             self.created = end;
         }
     }
@@ -78,7 +79,7 @@ async fn behind_grants(plane: &Plane) -> bool {
     for round in 0..ROUNDS {
         for (index, cluster) in clusters.into_iter().enumerate() {
             let name = format!("{cluster}-{round}");
-            plane.apply_all([viewer("idle", cluster), viewer(&name, cluster)]).await;
+            plane.apply_all([view_request("idle", cluster), view_request(&name, cluster)]).await;
             let (first, second) = (plane.granted("idle").await, plane.granted(&name).await);
             idle[index].push(time_to_stop(plane, "idle", &first).await);
             plane.gone(Kind::AccessRequest, "idle").await;
@@ -137,7 +138,7 @@ pub async fn measure() -> bool {
                 }
                 _ => {}
             }
-            refused(&user).await;
+            await_refusal(&user).await;
             slowest = slowest.max(started.elapsed());
             plane.delete(Kind::AccessPolicy, "open").await;
             plane.delete(Kind::AccessRequest, "a").await;

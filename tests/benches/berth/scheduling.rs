@@ -1,7 +1,7 @@
-//! Bursts of requests against the floor: the same writes with no controller.
+//! Bursts of requests, compared with a baseline that makes the same writes with no controller.
 //!
-//! With `BERTH_BENCH_KUBECONFIG`, it drives whichever scheduler serves that plane. The floor is measured in the same
-//! plane, on copies of the two kinds under another group.
+//! With `BERTH_BENCH_KUBECONFIG`, it measures whichever scheduler serves that plane. The baseline is measured in the
+//! same plane, on copies of the ClusterRequest and Cluster CRDs under another API group.
 
 use std::{
     collections::HashSet,
@@ -17,7 +17,8 @@ use crate::{compare, median, profile::Profile, report};
 const WRITERS: usize = 32;
 const BURST: usize = 1000;
 const ROUNDS: usize = 5;
-const FLOOR: &str = "floor.berth.dev";
+/// The API group of the baseline's copies of the CRDs.
+const BASELINE_GROUP: &str = "floor.berth.dev";
 pub const SHARED: &str = "bench-shared";
 pub const EXCLUSIVE: &str = "bench-exclusive";
 
@@ -25,19 +26,23 @@ pub const EXCLUSIVE: &str = "bench-exclusive";
 struct Side<'a> {
     plane: &'a Plane,
     namespace: String,
-    is_floor: bool,
+    is_baseline: bool,
 }
 
 impl<'a> Side<'a> {
-    async fn new(plane: &'a Plane, is_floor: bool) -> Self {
+    async fn new(plane: &'a Plane, is_baseline: bool) -> Self {
         let namespace = format!("bench-{}", fastrand::u32(..));
         plane.apply(core("Namespace", &namespace)).await;
-        Self { plane, namespace, is_floor }
+        Self { plane, namespace, is_baseline }
     }
 
     fn resource(&self, kind: Kind) -> Resource {
-        let own = Resource::from(kind);
-        if self.is_floor { Resource { api_version: format!("{FLOOR}/v1alpha1").into(), ..own } } else { own }
+        let real = Resource::from(kind);
+        if self.is_baseline {
+            Resource { api_version: format!("{BASELINE_GROUP}/v1alpha1").into(), ..real }
+        } else {
+            real
+        }
     }
 
     fn path(&self, n: usize) -> Path {
@@ -50,16 +55,17 @@ impl<'a> Side<'a> {
         self.plane.api.create(&resource.within(&self.namespace), &object).await.unwrap();
     }
 
-    /// Creates a request. On the floor it also makes the writes that Berth would, with or without one for a Cluster.
-    async fn ask(&self, n: usize, purpose: &str, has_cluster: bool) {
+    /// Creates a request. For the baseline it also makes the writes that the scheduler would make, including a new
+    /// Cluster if `has_cluster` is set.
+    async fn create_request(&self, n: usize, purpose: &str, has_cluster: bool) {
         self.create(Kind::ClusterRequest, n, json!({"purpose": purpose})).await;
-        if !self.is_floor {
+        if !self.is_baseline {
             return;
         }
         let api = &self.plane.api;
         let (now, arrival) = (chrono::Utc::now(), json!({berth_model::well_known::ARRIVAL: "1000000000000000"}));
-        let marks = json!({"finalizers": ["clusters.openmcp.cloud/request"], "annotations": arrival});
-        api.merge(&self.path(n), &json!({"metadata": marks})).await.unwrap();
+        let metadata = json!({"finalizers": ["clusters.openmcp.cloud/request"], "annotations": arrival});
+        api.merge(&self.path(n), &json!({"metadata": metadata})).await.unwrap();
         if has_cluster {
             self.create(Kind::Cluster, n, json!({"profile": "none", "tenancy": "Exclusive", "purposes": [purpose]}))
                 .await;
@@ -71,7 +77,7 @@ impl<'a> Side<'a> {
 
     async fn release(&self, n: usize) {
         self.plane.api.delete(&self.path(n), json!({})).await.unwrap();
-        if self.is_floor {
+        if self.is_baseline {
             self.plane.api.merge(&self.path(n), &json!({"metadata": {"finalizers": null}})).await.unwrap();
         }
     }
@@ -103,7 +109,8 @@ impl<'a> Side<'a> {
     }
 
     async fn burst(&self, count: usize, purpose: &str) -> Duration {
-        let work = stream::iter(0..count).for_each_concurrent(WRITERS, |n| self.ask(n, purpose, purpose == EXCLUSIVE));
+        let work = stream::iter(0..count)
+            .for_each_concurrent(WRITERS, |n| self.create_request(n, purpose, purpose == EXCLUSIVE));
         self.time(count, work, is_granted).await
     }
 
@@ -112,27 +119,28 @@ impl<'a> Side<'a> {
         self.time(count, work, |event| event.change == "DELETED").await
     }
 
-    /// One after another, each on an idle plane.
+    /// The median time to grant a request when requests are made one after another on an idle plane.
     async fn singles(&self) -> Duration {
         let mut samples = Vec::new();
         for n in 0..41 {
-            samples.push(self.time(1, self.ask(n, SHARED, true), is_granted).await);
+            samples.push(self.time(1, self.create_request(n, SHARED, true), is_granted).await);
         }
         self.release_all(41).await;
         median(samples)
     }
 }
 
-/// Berth's time and the floor's right after it. The machine's speed drifts, so only such neighbours are compared.
+/// Berth's time, and the baseline's time measured right after it. The machine's speed drifts, so only times from the
+/// same round are compared.
 struct Round {
-    own: Duration,
-    floor: Duration,
+    measured: Duration,
+    baseline: Duration,
     profiles: String,
 }
 
 impl Round {
     fn ratio(&self) -> f64 {
-        self.own.div_duration_f64(self.floor)
+        self.measured.div_duration_f64(self.baseline)
     }
 }
 
@@ -147,20 +155,20 @@ impl Rounds {
     async fn add(
         &mut self,
         (berth, plane): (Option<&Berth>, &Plane),
-        own: impl Future<Output = Duration>,
-        floor: impl Future<Output = Duration>,
+        measured: impl Future<Output = Duration>,
+        baseline: impl Future<Output = Duration>,
     ) {
         let before = writes(plane).await;
-        let (own, own_profile) = profiled(berth, own).await;
+        let (measured, measured_profile) = profiled(berth, measured).await;
         self.writes += writes(plane).await - before;
-        let (floor, floor_profile) = profiled(berth, floor).await;
-        self.rounds.push(Round { own, floor, profiles: own_profile + &floor_profile });
+        let (baseline, baseline_profile) = profiled(berth, baseline).await;
+        self.rounds.push(Round { measured, baseline, profiles: measured_profile + &baseline_profile });
     }
 
     fn report(mut self, what: &str, limit: f64) -> bool {
         self.rounds.sort_by(|a, b| a.ratio().total_cmp(&b.ratio()));
         let [least, middle, most] = [0, ROUNDS / 2, ROUNDS - 1].map(|n| &self.rounds[n]);
-        let is_met = compare(&format!("{what}, median round of {ROUNDS}"), middle.own, middle.floor, limit);
+        let is_met = compare(&format!("{what}, median round of {ROUNDS}"), middle.measured, middle.baseline, limit);
         report("  in all rounds", format!("{:.2} to {:.2}", least.ratio(), most.ratio()), "", true);
         let each = self.writes as f64 / (ROUNDS * BURST) as f64;
         report("  writes for each request, with the user's own", format!("{each:.2}"), "", true);
@@ -183,17 +191,18 @@ fn is_granted(event: &WatchEvent) -> bool {
     event.object["status"]["phase"] == "Granted"
 }
 
-async fn install_floor(plane: &Plane) {
+async fn install_baseline_crds(plane: &Plane) {
     for kind in [Kind::ClusterRequest, Kind::Cluster] {
         let real = plane.find(Resource::CRDS, "", &format!("{}.{}", kind.plural(), kind.group())).await.unwrap();
-        let (name, mut spec) = (format!("{}.{FLOOR}", kind.plural()), real["spec"].clone());
-        (spec["group"], spec["names"]) = (FLOOR.into(), json!({"kind": kind.name(), "plural": kind.plural()}));
+        let (name, mut spec) = (format!("{}.{BASELINE_GROUP}", kind.plural()), real["spec"].clone());
+        (spec["group"], spec["names"]) = (BASELINE_GROUP.into(), json!({"kind": kind.name(), "plural": kind.plural()}));
         plane.apply(json!({"apiVersion": real["apiVersion"], "kind": real["kind"], "metadata": {"name": name}, "spec": spec})).await;
         plane.api.established(&Resource::CRDS.object("", &name)).await.unwrap();
     }
 }
 
-/// A Berth whose two purposes have a profile that nobody serves, so that only the scheduler works.
+/// Starts an installation whose two purposes use a profile that no worker serves, so that only the scheduler is
+/// measured.
 pub async fn start() -> (Berth, Plane) {
     let (berth, plane) = Berth::up("").await;
     plane.purposes(json!({SHARED: purpose("none", "Shared", json!({"tenancyCount": 20})), EXCLUSIVE: purpose("none", "Exclusive", json!({}))})).await;
@@ -209,33 +218,33 @@ pub async fn measure() -> bool {
         Some(berth) => crate::footprint::memory(berth, "idle", 25).await,
         None => true,
     };
-    install_floor(&plane).await;
+    install_baseline_crds(&plane).await;
     let sides = async || (Side::new(&plane, false).await, Side::new(&plane, true).await);
-    let (own, floor) = sides().await;
-    // The first calls to a new kind are slow, so both sides start warm.
-    floor.singles().await;
-    let floor = Side::new(&plane, true).await;
-    met &= compare("one request on an idle plane, median", own.singles().await, floor.singles().await, 2.0);
+    let (measured, baseline) = sides().await;
+    // The first calls to a new CRD are slow, so warm up the baseline's copies before measuring.
+    baseline.singles().await;
+    let baseline = Side::new(&plane, true).await;
+    met &= compare("one request on an idle plane, median", measured.singles().await, baseline.singles().await, 2.0);
 
-    let measured = (berth.as_ref(), &plane);
+    let installation = (berth.as_ref(), &plane);
     let (mut shared, mut release, mut exclusive) = (Rounds::default(), Rounds::default(), Rounds::default());
     for _ in 0..ROUNDS {
-        let (own, floor) = sides().await;
-        shared.add(measured, own.burst(BURST, SHARED), floor.burst(BURST, SHARED)).await;
-        release.add(measured, own.release_all(BURST), floor.release_all(BURST)).await;
+        let (measured, baseline) = sides().await;
+        shared.add(installation, measured.burst(BURST, SHARED), baseline.burst(BURST, SHARED)).await;
+        release.add(installation, measured.release_all(BURST), baseline.release_all(BURST)).await;
     }
-    let thousand = median(shared.rounds.iter().map(|round| round.own).collect());
+    let thousand = median(shared.rounds.iter().map(|round| round.measured).collect());
     met &= shared.report("1,000 Shared requests", 1.15) & release.report("releasing them", 1.5);
     for _ in 0..ROUNDS {
-        let (own, floor) = sides().await;
-        exclusive.add(measured, own.burst(BURST, EXCLUSIVE), floor.burst(BURST, EXCLUSIVE)).await;
-        own.release_all(BURST).await;
+        let (measured, baseline) = sides().await;
+        exclusive.add(installation, measured.burst(BURST, EXCLUSIVE), baseline.burst(BURST, EXCLUSIVE)).await;
+        measured.release_all(BURST).await;
     }
     met &= exclusive.report("1,000 Exclusive requests", 1.15);
-    // So that the last figures are with 1,000 clusters.
+    // Add 500 clusters. With the 500 for the Shared requests below, the last figures are measured with 1,000 clusters.
     Side::new(&plane, false).await.burst(500, EXCLUSIVE).await;
-    let own = Side::new(&plane, false).await;
-    met &= compare("10,000 Shared requests, for each 1,000", own.burst(10_000, SHARED).await / 10, thousand, 1.3);
+    let measured = Side::new(&plane, false).await;
+    met &= compare("10,000 Shared requests, for each 1,000", measured.burst(10_000, SHARED).await / 10, thousand, 1.3);
     if let Some(berth) = &berth {
         met &= crate::footprint::under_load(berth, &plane).await;
     }

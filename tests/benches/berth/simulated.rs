@@ -20,7 +20,7 @@ use crate::{
 const TENANT_PLANES: usize = 10;
 const REQUESTS: usize = 300_000;
 const TENANTS_PER_CLUSTER: usize = 3;
-/// How many requests wait at most.
+/// The most requests that are pending at one time.
 const WINDOW: usize = 1000;
 const SERVICES: [&str; 4] = ["scheduler", "access-granter", "tenancy", "provider"];
 

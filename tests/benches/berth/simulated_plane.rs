@@ -14,7 +14,7 @@ use chrono::Utc;
 use futures::{StreamExt, future::join_all};
 use tokio::{process::Child, sync::Notify};
 
-/// Sets an installation up for these planes, and starts its NATS server alone.
+/// Initialises an installation with these planes, and starts only its NATS server.
 pub async fn start_bus(berth: &Berth, planes: &[String]) -> Child {
     berth.ok("init").await;
     let mut settings: Value = serde_json::from_str(&berth.read("settings.json")).unwrap();
@@ -98,7 +98,7 @@ impl<'a> Simulated<'a> {
             for (key, removed) in events.collect::<HashMap<_, _>>() {
                 let payload = match (&removed, self.store.borrow().get(&key)) {
                     (Some(object), _) | (None, Some(object)) => object.to_string().into(),
-                    // It was removed during this loop, which the next events will say.
+                    // The object was removed during this loop. The next batch of events has its removal.
                     (None, None) => continue,
                 };
                 let deleted = removed.is_some();
@@ -121,7 +121,8 @@ impl<'a> Simulated<'a> {
     }
 }
 
-/// As long as a real uid, since it is repeated in finalizers and annotations, and so affects the size of the state.
+/// A random uid of the same length as a real one. Uids are repeated in finalizers and annotations, so their length
+/// affects the size of the state.
 fn random_uid(_: &Key, _: u64) -> String {
     format!("{:08x}-0000-4000-8000-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48))
 }

@@ -1,4 +1,5 @@
-//! Forks against preparing a cluster each time, and what a sleeping cluster costs.
+//! Starting a cluster from a snapshot (a *fork*) compared with preparing a new one each time, and the memory and CPU
+//! time that a sleeping cluster uses.
 
 use std::time::{Duration, Instant};
 
@@ -42,7 +43,8 @@ pub async fn measure_forks() -> bool {
     plane.purposes(json!({"ci": purpose("local", "Exclusive", json!({"warm": 1, "snapshot": {"namespace": "default", "name": "base"}}))})).await;
     for _ in 0..ROUNDS {
         plane.all_in(Kind::Cluster, 1, "Ready").await;
-        // A pool normally stands ready for a while. A new API server is busy with its CRDs for its first moments.
+        // Let the pooled cluster settle, as it normally would before it is claimed. A new API server is busy with its
+        // CRDs at first.
         sleep(Duration::from_secs(4)).await;
         warm.push(timed_request(&berth, "r --purpose ci").await.0);
         berth.ok("release r").await;
@@ -70,7 +72,7 @@ pub async fn measure_sleep() -> bool {
     let (pids, worker) = (processes_in(&berth.folder.join("clusters")), berth.pid("provider-1").await);
     let computed = || (pids.iter().map(|pid| activity::computed(*pid)).sum::<Duration>(), activity::computed(worker));
     let (before, ()) = (computed(), sleep(REST).await);
-    let (own, workers) = (computed().0 - before.0, computed().1 - before.1);
+    let (clusters_time, worker_time) = (computed().0 - before.0, computed().1 - before.1);
     let each = pids.iter().map(|pid| megabytes(*pid)).sum::<f64>() / SLEEPERS as f64;
     for (number, cluster) in clusters.iter().enumerate().take(ROUNDS) {
         let started = Instant::now();
@@ -83,7 +85,11 @@ pub async fn measure_sleep() -> bool {
         format!("{each:.1} MB"),
         "at most 15 MB",
         each <= 15.0,
-    ) & report(&format!("their processor time in {} s", REST.as_secs()), seconds(own), "none", own.is_zero())
-        & report("  their worker's", seconds(workers), "", true)
+    ) & report(
+        &format!("their processor time in {} s", REST.as_secs()),
+        seconds(clusters_time),
+        "none",
+        clusters_time.is_zero(),
+    ) & report("  their worker's", seconds(worker_time), "", true)
         & compare("`kubectl get` that wakes one, against a cold start", median(waking), median(cold), 1.2)
 }

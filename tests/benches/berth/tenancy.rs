@@ -11,8 +11,9 @@ use crate::{median, report, seconds};
 const CLUSTERS: usize = 10;
 const ROUNDS: usize = 5;
 
-/// Opens a watch, and returns a wait for the first object on it that meets a condition.
-async fn arrival(
+/// Opens a watch at once, and returns a future that resolves when the watch delivers an object that meets the
+/// condition.
+async fn watch_for(
     cluster: &Plane,
     resource: Resource,
     namespace: &str,
@@ -20,12 +21,12 @@ async fn arrival(
 ) -> impl Future<Output = ()> {
     let mut events = Box::pin(cluster.api.watch(&resource.within(namespace), "").await.unwrap());
     async move {
-        let is_it = |event: WatchEvent| ["ADDED", "MODIFIED"].contains(&&*event.change) && holds(&event.object);
-        while !is_it(events.next().await.unwrap().unwrap()) {}
+        let is_match = |event: WatchEvent| ["ADDED", "MODIFIED"].contains(&&*event.change) && holds(&event.object);
+        while !is_match(events.next().await.unwrap().unwrap()) {}
     }
 }
 
-fn judge(what: &str, samples: Vec<Duration>, limit: u64) -> bool {
+fn report_slowest(what: &str, samples: Vec<Duration>, limit: u64) -> bool {
     let slowest = *samples.iter().max().unwrap();
     report(&format!("{what}, median of {ROUNDS}"), seconds(median(samples)), "", true);
     report("  the slowest", seconds(slowest), &format!("at most {limit} s"), slowest <= Duration::from_secs(limit))
@@ -38,7 +39,7 @@ async fn bundles(plane: &Plane, clusters: &[Plane]) -> bool {
         let waits = join_all(
             clusters
                 .iter()
-                .map(|cluster| arrival(cluster, Resource::CONFIG_MAPS, "default", |map| map["data"] == data)),
+                .map(|cluster| watch_for(cluster, Resource::CONFIG_MAPS, "default", |map| map["data"] == data)),
         )
         .await;
         let started = Instant::now();
@@ -50,13 +51,13 @@ async fn bundles(plane: &Plane, clusters: &[Plane]) -> bool {
             ))
             .await;
         join_all(waits).await;
-        // The first round creates it.
+        // The first round creates the Bundle instead of changing it, and is not counted.
         changes.extend((round > 0).then(|| started.elapsed()));
         plane.phase(Kind::Bundle, "all", "Applied").await;
     }
     for cluster in &clusters[..ROUNDS] {
         let old = cluster.find(Resource::CONFIG_MAPS, "default", "add-on").await.unwrap()["metadata"].take();
-        let back = arrival(cluster, Resource::CONFIG_MAPS, "default", |map| {
+        let back = watch_for(cluster, Resource::CONFIG_MAPS, "default", |map| {
             map["metadata"]["name"] == "add-on" && map["metadata"]["uid"] != old["uid"]
         })
         .await;
@@ -65,33 +66,34 @@ async fn bundles(plane: &Plane, clusters: &[Plane]) -> bool {
         back.await;
         repairs.push(started.elapsed());
     }
-    judge(&format!("a Bundle's change is on {CLUSTERS} clusters"), changes, 1)
-        & judge("a deleted object is back", repairs, 2)
+    report_slowest(&format!("a Bundle's change is on {CLUSTERS} clusters"), changes, 1)
+        & report_slowest("a deleted object is back", repairs, 2)
 }
 
-/// From the pod that fills a share until the cluster enforces a larger one.
+/// Measures from creating the pod that uses up a space's share of its account's quota until the cluster enforces a
+/// larger share.
 async fn quotas(plane: &Plane, clusters: &[Plane]) -> bool {
-    let (mut openings, mut moves) = (Vec::new(), Vec::new());
+    let (mut creations, mut moves) = (Vec::new(), Vec::new());
     for round in 0..ROUNDS {
         let (name, space) = (format!("team-{round}"), format!("team-{round}-0"));
         plane.apply_all([account(&name, &["ana"], json!({})), quota(&name, json!({"pods": 10}))]).await;
         plane.create_space(&format!("{name}-1"), &name, "c1").await.unwrap();
         let started = Instant::now();
         plane.create_space(&space, &name, "c0").await.unwrap();
-        openings.push(started.elapsed());
+        creations.push(started.elapsed());
         let share = |quota: &Value| text(&quota["status"]["hard"]["pods"]).parse::<usize>().unwrap();
         let first = share(&clusters[0].all(Resource::QUOTAS, &space).await[0]);
         for _ in 1..first {
             clusters[0].insist_on_pod(&space, "").await;
         }
         let (grown, started) =
-            (arrival(&clusters[0], Resource::QUOTAS, &space, |quota| share(quota) > first).await, Instant::now());
+            (watch_for(&clusters[0], Resource::QUOTAS, &space, |quota| share(quota) > first).await, Instant::now());
         clusters[0].create_pod(&space, "").await.unwrap();
         grown.await;
         moves.push(started.elapsed());
     }
-    report(&format!("creating a second space under a quota, median of {ROUNDS}"), seconds(median(openings)), "", true);
-    judge("idle quota reaches a full space", moves, 2)
+    report(&format!("creating a second space under a quota, median of {ROUNDS}"), seconds(median(creations)), "", true);
+    report_slowest("idle quota reaches a full space", moves, 2)
 }
 
 pub async fn measure() -> bool {

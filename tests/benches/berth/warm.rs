@@ -1,4 +1,4 @@
-//! A warm claim against starting etcd and kube-apiserver by hand.
+//! Getting a cluster from a warm pool, compared with starting etcd and kube-apiserver by hand.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +11,7 @@ use crate::{median, report, seconds};
 const STARTS: usize = 5;
 const CLAIMS: usize = 15;
 
-/// A read that needs both a login and a role.
+/// Makes a read that needs both authentication and an RBAC role.
 async fn first_call(api: &Api) {
     api.get(&Resource::NAMESPACES.object("", "kube-system")).await.unwrap().unwrap();
 }
@@ -60,7 +60,8 @@ pub async fn measure() -> bool {
     plane.purposes(json!({"ci": purpose("local", "Exclusive", json!({"warm": 2}))})).await;
     for round in 0..CLAIMS {
         plane.all_in(Kind::Cluster, 2, "Ready").await;
-        // A pool normally stands ready for a while. A new cluster's controllers are busy for their first moments.
+        // Let the pooled clusters settle, as they normally would before they are claimed. A new cluster's controllers
+        // are busy at first.
         tokio::time::sleep(Duration::from_secs(2)).await;
         claims.push(claim(&plane, &format!("r{round}")).await);
         berth.ok(&format!("release r{round}")).await;

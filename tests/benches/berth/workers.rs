@@ -8,19 +8,20 @@ use futures::StreamExt;
 
 use crate::{profile::Profile, report, seconds};
 
-const EACH: usize = 48;
+const CLUSTERS_PER_WORKER: usize = 48;
 const WORKERS: usize = 32;
 
 /// From creating the first request until the last cluster is Ready.
 async fn provision(workers: usize) -> Duration {
-    let clusters = EACH * workers;
+    let clusters = CLUSTERS_PER_WORKER * workers;
     let (berth, plane) = Berth::up(&format!("--workers {workers}")).await;
     let driver = StandIn::install(&berth, &plane, "slow").await;
     driver.hook("sleep 10");
     let profile = Profile::start(&berth);
     let (started, mut ready) = (Instant::now(), std::collections::HashSet::new());
     let watch = async {
-        // The server ends a watch that falls behind. A new one starts with what exists.
+        // The API server ends a watch that falls behind. A new watch first delivers all existing objects, so none is
+        // missed.
         while ready.len() < clusters {
             let mut events = Box::pin(plane.api.watch(&Resource::from(Kind::Cluster).within(""), "").await.unwrap());
             while ready.len() < clusters

@@ -1,4 +1,5 @@
-//! An event's bytes: what is accepted is within the limits, and reads the same however it is written down.
+//! Fuzzes the parser of events. Whatever it accepts must be within the limits, and must parse to the same values in
+//! every encoding and format.
 
 #![cfg_attr(fuzzing, no_main)]
 
@@ -35,7 +36,8 @@ fn depth(value: &Value) -> usize {
     usize::from(value.is_array() || value.is_object()) + children(value).map(depth).max().unwrap_or(0)
 }
 
-/// As an editor on Windows saves it: UTF-16 with a byte order mark, and CRLF.
+/// Checks that the text parses to the same documents when it is saved as an editor on Windows would: as UTF-16 with a
+/// byte order mark, and with CRLF.
 fn saving_changes_nothing(text: &str, documents: Option<&Vec<Value>>) {
     // With a NUL, the bytes may be UTF-16 already.
     if !text.contains(['\0', '\r']) {
@@ -45,7 +47,8 @@ fn saving_changes_nothing(text: &str, documents: Option<&Vec<Value>>) {
     }
 }
 
-/// JSON goes through the YAML parser too. It may differ from serde_json only in refusing a key that is there twice.
+/// Berth parses JSON with its YAML parser. Checks that the result equals serde_json's, except that a duplicate key may
+/// be refused.
 fn json_is_read_as_json(text: &str, read: &Result<Vec<Value>, String>) {
     let Some(json) = serde_json::from_str(text).ok().filter(|json| (1..=MAX_DEPTH).contains(&depth(json))) else {
         return;
@@ -56,7 +59,8 @@ fn json_is_read_as_json(text: &str, read: &Result<Vec<Value>, String>) {
     }
 }
 
-/// serde_json does not round a number's last digit exactly.
+/// Compares two values with a small tolerance for numbers, because serde_json does not round a number's last digit
+/// exactly.
 fn is_same(a: &Value, b: &Value) -> bool {
     let has_same_children = || children(a).zip(children(b)).all(|(a, b)| is_same(a, b));
     match (a, b) {
@@ -66,7 +70,8 @@ fn is_same(a: &Value, b: &Value) -> bool {
     }
 }
 
-/// What `berth get` prints can be published, in either form.
+/// Checks that a document parses back unchanged after it is printed as JSON or YAML, so that the output of `berth get`
+/// can be published again.
 fn survives_writing(document: &Value) {
     for text in [document.to_string(), manifest::to_yaml(document)] {
         // Aliases may have made it too large for an event.

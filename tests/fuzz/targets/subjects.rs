@@ -1,4 +1,5 @@
-//! Subjects and the names in them: no name can reach another's subject, and each object has exactly one.
+//! Fuzzes NATS subjects and the names in them. No name may produce another object's or user's subject, and each object
+//! must have exactly one subject.
 
 #![cfg_attr(fuzzing, no_main)]
 
@@ -8,26 +9,27 @@ use berth_model::{DnsLabel, Key, Kind, names};
 #[cfg(fuzzing)]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(bytes));
 
-/// The texts tried are the whole input, and each line's value, so that a manifest is a useful seed.
+/// Checks the whole input, and also the value of each `key: value` line, so that a manifest is a useful seed.
 pub(crate) fn check(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let values = text.lines().filter_map(|line| line.rsplit(": ").next());
     let texts: Vec<&str> = values.chain([&*text]).collect();
     for text in &texts {
-        as_label(text);
-        as_subject(text);
-        as_subject(&format!("berth.state.{text}"));
+        check_as_label(text);
+        check_as_subject(text);
+        check_as_subject(&format!("berth.state.{text}"));
         if let Some(role) = Role::parse(text) {
             assert_eq!(role.to_string(), *text);
             assert_eq!(tokens(&subjects::presence(&role)), ["berth", "presence", text]);
         }
     }
     for (kind, [plane, namespace, name]) in Kind::ALL.iter().cycle().zip(texts.array_windows()) {
-        as_key(&plane.parse().unwrap_or_else(|_| DnsLabel::platform()), *kind, namespace, name);
+        check_as_key(&plane.parse().unwrap_or_else(|_| DnsLabel::platform()), *kind, namespace, name);
     }
 }
 
-/// The tokens of a subject that may be published to: it has no wildcard, and nothing that ends it in the protocol.
+/// Splits a subject into its tokens, and asserts that it is safe to publish to: it has no wildcard, no empty token, and
+/// no whitespace or control character that would end it in the NATS protocol.
 fn tokens(subject: &str) -> Vec<&str> {
     assert!(subject.bytes().all(|byte| byte.is_ascii_graphic() && !b"*>".contains(&byte)), "{subject:?}");
     let tokens: Vec<&str> = subject.split('.').collect();
@@ -45,7 +47,7 @@ fn is_label(text: &str) -> bool {
     text.len() <= 63 && is_word(text)
 }
 
-fn as_label(text: &str) {
+fn check_as_label(text: &str) {
     assert!(is_label(&names::slug(text, 63)), "{text:?}");
     assert_eq!(text.parse::<DnsLabel>().is_ok(), is_label(text), "{text:?}");
     let Ok(label) = text.parse::<DnsLabel>() else { return };
@@ -58,14 +60,14 @@ fn as_label(text: &str) {
     }
 }
 
-fn as_subject(subject: &str) {
+fn check_as_subject(subject: &str) {
     if let Some(key) = subjects::parse_state(subject) {
         assert_eq!(subjects::state(&key), subject);
-        as_key(key.plane(), key.kind(), key.namespace(), key.name());
+        check_as_key(key.plane(), key.kind(), key.namespace(), key.name());
     }
 }
 
-fn as_key(plane: &DnsLabel, kind: Kind, namespace: &str, name: &str) {
+fn check_as_key(plane: &DnsLabel, kind: Kind, namespace: &str, name: &str) {
     let is_valid = name.len() <= 253 && name.split('.').all(is_word) && (!kind.is_namespaced() || is_label(namespace));
     let key = Key::new(plane, kind, namespace, name).ok();
     assert_eq!(key.is_some(), is_valid, "{kind:?} {namespace:?} {name:?}");

@@ -1,8 +1,10 @@
-//! Both substitutions, a Template's and the manifest driver's: a value stays a value, and the output is bounded.
+//! Fuzzes parameter substitution, both in Templates and in the manifest driver. A substituted value must never change
+//! the document's structure, and the output's size must be bounded.
 
 #![cfg_attr(fuzzing, no_main)]
 
-// By its path, because the provider keeps it private, and would bring a Docker client into the build.
+// Included by path, because the provider crate keeps this module private, and depending on that crate would bring a
+// Docker client into the build.
 #[path = "../../../services/provider/src/drivers/template.rs"]
 mod driver;
 
@@ -22,29 +24,31 @@ use serde_json::{Value, json};
 #[cfg(fuzzing)]
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| check(bytes));
 
-/// Stands for a value, to show where it lands.
+/// A private-use character that is substituted in place of a value, to show where values end up in the output.
 const MARK: &str = "\u{e000}";
 
-/// The last line is the value that someone gives. What is before it is tried as text, and as a file of manifests.
+/// The input's last line is the parameter value that a user gives. The lines before it are the template, which is
+/// checked both as plain text and as a file of manifests.
 pub(crate) fn check(bytes: &[u8]) {
     let input = String::from_utf8_lossy(bytes).replace(MARK, "");
     let (text, given) = input.trim_end_matches('\n').rsplit_once('\n').unwrap_or((&input, ""));
     let given = &given.replace("\\n", "\n");
-    as_text(text, given);
-    as_default(text);
+    check_as_text(text, given);
+    check_as_default(text);
     for document in manifest::documents(text.as_bytes()).unwrap_or_default() {
-        for fill in [for_tenant, for_driver] {
+        for fill in [fill_as_template, fill_as_driver] {
             if let Some(filled) = fill(&document, given) {
                 assert_eq!(shape(&filled), shape(&document));
             }
         }
         if let Some(template) = stored(template_of(document)) {
-            as_template(&template, given);
+            check_as_template(&template, given);
         }
     }
 }
 
-/// Few mutations leave a Template whole. So another object becomes one's manifest, and the rest a chart's values.
+/// Makes a Template from any document, because few mutated inputs are still valid Templates. An object of another kind
+/// becomes the Template's only manifest, and a document without a kind becomes the values of its Helm chart.
 fn template_of(document: Value) -> Value {
     let resources = match document["kind"].as_str() {
         Some("Template") => return document,
@@ -58,19 +62,19 @@ fn template_of(document: Value) -> Value {
     json!({"metadata": {"name": "a"}, "parameters": parameters, "resources": resources})
 }
 
-/// Every name in upper case has the given value.
-fn for_tenant(template: &Value, given: &str) -> Option<Value> {
+/// Substitutes as a Template does. Every parameter with an upper-case name gets the given value.
+fn fill_as_template(template: &Value, given: &str) -> Option<Value> {
     let look_up = |name: &str| Ok((name == name.to_uppercase()).then(|| Meaning::Given(given.into())));
     Filler::new(look_up).fill(template.clone(), "").ok()
 }
 
-/// The names of the examples have the given value.
-fn for_driver(template: &Value, given: &str) -> Option<Value> {
+/// Substitutes as the manifest driver does. The parameters that the examples use get the given value.
+fn fill_as_driver(template: &Value, given: &str) -> Option<Value> {
     let values = ["A", "CPU", "NAME", "VERSION"].map(|name| (name.to_owned(), json!(given))).into_iter().collect();
     driver::Filler::new(values).fill(template).ok()
 }
 
-/// The maps, keys and lists of a value.
+/// A value's structure: its maps, keys and lists, with null in place of each scalar.
 fn shape(value: &Value) -> Value {
     match value {
         Value::Array(items) => items.iter().map(shape).collect(),
@@ -84,21 +88,22 @@ fn printed(scalar: Value) -> String {
     scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned)
 }
 
-fn as_text(text: &str, given: &str) {
-    for fill in [for_tenant, for_driver] {
+fn check_as_text(text: &str, given: &str) {
+    for fill in [fill_as_template, fill_as_driver] {
         assert_eq!(fill(&json!("${{A}}"), given).map(printed).as_deref(), Some(given));
-        // A value lands where any other would, as it is, and is not read again.
+        // Every value must end up in the same places as the marker, unchanged, and must not itself be searched for
+        // placeholders.
         let marked = fill(&json!(text), MARK).map(printed);
         let expected = marked.filter(|marked| marked.matches(MARK).count() * given.len() <= MAX_ADDED);
         assert_eq!(fill(&json!(text), given).map(printed), expected.map(|marked| marked.replace(MARK, given)));
     }
-    assert_eq!(for_driver(&json!(text.replace("${", "$${")), given), Some(json!(text)));
+    assert_eq!(fill_as_driver(&json!(text.replace("${", "$${")), given), Some(json!(text)));
     if !text.contains("$${") && !text.starts_with("${{") {
         assert_eq!(Filler::new(|_: &str| Ok(None)).fill(json!(text), ""), Ok(json!(text)));
     }
 }
 
-/// The bytes of its text, and one for each scalar, map and list.
+/// A value's size: the bytes of its strings and keys, plus one for each scalar, map and list.
 fn size(value: &Value) -> usize {
     1 + match value {
         Value::String(text) => text.len(),
@@ -108,8 +113,9 @@ fn size(value: &Value) -> usize {
     }
 }
 
-/// Only a default is parsed, so only a default can grow by its aliases.
-fn as_default(text: &str) {
+/// Checks the size limit with the text as a parameter's default. Only defaults are parsed as YAML, so only they can
+/// grow through aliases.
+fn check_as_default(text: &str) {
     let template = json!(["${{A}}", "${{A}}"]);
     if let Ok(filled) = Filler::new(|_: &str| Ok(Some(Meaning::Default(text.into())))).fill(template.clone(), "") {
         assert!(size(&filled) <= size(&template) + MAX_ADDED);
@@ -122,11 +128,11 @@ fn stored<S: Spec>(mut object: Value) -> Option<Object<S>> {
     Object::from_platform(&object).ok()
 }
 
-/// Whatever a Template says and whatever is given, its objects are complete, distinct and in the space.
-fn as_template(template: &ObjectTemplate, given: &str) {
+/// Checks that for any Template and any value, the rendered objects are valid, distinct, and in the space's namespace.
+fn check_as_template(template: &ObjectTemplate, given: &str) {
     let owner = json!({"metadata": {"name": "shop", "labels": {"a": given}, "annotations": {"a": given}}});
     let (space, account) = (stored(owner.clone()).unwrap(), stored(owner).unwrap());
-    // An empty line gives nothing, which leaves the defaults.
+    // An empty value stands for giving no arguments, so that the parameters' defaults are used.
     let names = template.spec.parameters.iter().filter(|_| !given.is_empty()).map(|parameter| parameter.name.clone());
     let parameters = names.map(|name| Argument { name, value: given.into() }).collect();
     let instance = TemplateInstanceSpec { parameters, ..Default::default() };

@@ -46,7 +46,7 @@ pub struct Audit {
     bus: Option<PathBuf>,
 }
 
-/// The wanted entries since some time, read with the admin's bus context.
+/// Reads the audit entries that `is_wanted` accepts, from `since` on. It needs the admin's bus context.
 pub async fn read_log(
     state: &StateFolder,
     bus: Option<PathBuf>,
@@ -80,6 +80,8 @@ pub async fn read_history(state: &StateFolder, bus: Option<PathBuf>, since: Time
 impl Audit {
     fn matches(&self, record: &Record) -> bool {
         let Record { entry, from, .. } = record;
+        // Only an entry that marks a gap has `from`. Any entry may be missing in a gap, so the filters by cluster,
+        // namespace and user do not apply to it.
         if let Some(from) = from {
             return self.until.is_none_or(|until| *from <= until);
         }

@@ -91,7 +91,8 @@ impl Bundle {
         Ok(())
     }
 
-    /// All objects, each with its file. The sizes are checked before anything is parsed.
+    /// Reads all objects, each with the name of the file that it came from. The total size is checked before anything
+    /// is parsed.
     fn read(&self) -> anyhow::Result<Vec<(String, Manifest)>> {
         let mut inputs = Inputs::default();
         self.files.iter().try_for_each(|path| inputs.add_path(path).with_context(|| path.display().to_string()))?;
@@ -121,7 +122,7 @@ impl Bundle {
 #[derive(Default)]
 struct Inputs {
     texts: Vec<(String, Vec<u8>)>,
-    bytes: usize,
+    total_bytes: usize,
     /// The canonical paths that have been read, so that no file is read twice if both a folder and its subfolder are
     /// given.
     seen: std::collections::HashSet<PathBuf>,
@@ -136,9 +137,9 @@ fn holds_objects(file: &Path) -> bool {
 impl Inputs {
     fn add(&mut self, origin: String, source: impl Read) -> anyhow::Result<()> {
         let mut text = Vec::new();
-        self.bytes += source.take((MAX_BUNDLE_BYTES - self.bytes) as u64 + 1).read_to_end(&mut text)?;
+        self.total_bytes += source.take((MAX_BUNDLE_BYTES - self.total_bytes) as u64 + 1).read_to_end(&mut text)?;
         ensure!(
-            self.bytes <= MAX_BUNDLE_BYTES,
+            self.total_bytes <= MAX_BUNDLE_BYTES,
             "the files are too large: a Bundle holds {} MB. Split them into several",
             MAX_BUNDLE_BYTES >> 20
         );

@@ -10,21 +10,21 @@ use crate::ui::{self, Output};
 
 /// One line of the list.
 struct Grant {
-    /// The name and the namespace of the object that it is taken from.
+    /// The name and the namespace of the Access or AccessRequest that this line describes.
     object: Ref,
     cluster: Option<Ref>,
     request: Requester,
-    /// The OIDC users and groups that it is for.
+    /// The OIDC users and groups that get the access.
     subjects: Vec<String>,
     rights: Rights,
     policy: Option<String>,
     expires_at: Option<Time>,
     state: String,
-    /// What JSON shows as its `spec`.
+    /// The `spec` that `--output json` prints.
     spec: Value,
 }
 
-/// The `spec` of a grant in the past: as much of an Access's as the audit log has.
+/// The `spec` that is printed for a past grant: those fields of an Access's spec that the audit log records.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PastSpec<'a> {
@@ -35,7 +35,8 @@ struct PastSpec<'a> {
     expires_at: Option<Time>,
 }
 
-/// The `spec` of a request, with what an approval of it must name.
+/// The `spec` that is printed for an AccessRequest, with the requester and the digest by which an approval refers to
+/// the request.
 #[derive(Serialize)]
 struct RequestedSpec<'a> {
     #[serde(flatten)]
@@ -46,12 +47,13 @@ struct RequestedSpec<'a> {
 
 impl Grant {
     fn row(&self) -> [String; 8] {
-        let at = |what: &str, namespace: &Option<String>| {
+        let qualified = |what: &str, namespace: &Option<String>| {
             namespace.as_ref().map_or(what.into(), |namespace| format!("{what}@{namespace}"))
         };
-        let roles = self.rights.role_refs.iter().map(|role| at(&role.name, &role.namespace));
-        let rights: Vec<String> =
-            roles.chain(self.rights.permissions.iter().map(|own| at("(rules)", &own.namespace))).collect();
+        let roles = self.rights.role_refs.iter().map(|role| qualified(&role.name, &role.namespace));
+        let rights: Vec<String> = roles
+            .chain(self.rights.permissions.iter().map(|permission| qualified("(rules)", &permission.namespace)))
+            .collect();
         let users: Vec<&str> = self
             .request
             .user

@@ -17,7 +17,7 @@ const GROUPS: [(&str, &str); 6] = [
     ("that run one service", "watcher scheduler access-granter tenancy views provider"),
 ];
 
-/// The same program, with its help in groups. A command that no group names is listed at the end.
+/// Sets a help template that lists the commands in groups. A command that no group names is listed at the end.
 pub fn in_groups(program: Command) -> Command {
     let mut rest: Vec<&Command> = program.get_subcommands().filter(|command| !command.is_hide_set()).collect();
     let width = rest.iter().map(|command| command.get_name().len()).max().unwrap_or_default();

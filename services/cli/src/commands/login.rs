@@ -87,7 +87,8 @@ impl Login {
         ui::data(folder.kubeconfig().to_string_lossy())
     }
 
-    /// The plane's address, without credentials.
+    /// Returns the settings for connecting to the plane (server, certificate authority, proxy and namespace), without
+    /// credentials.
     async fn plane(&self, state: &StateFolder, folder: &Folder) -> anyhow::Result<berth_kube::Login> {
         let mut plane = match &self.server {
             Some(server) => {

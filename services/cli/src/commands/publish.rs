@@ -35,7 +35,8 @@ pub struct Publish {
 
 /// The kind of the first object in a file that would run pods.
 fn first_workload(file: &[u8]) -> Option<String> {
-    // Most files have no containers, and need not be parsed here as well as by the watcher.
+    // The watcher parses the file anyway. Avoid parsing it here too unless it mentions containers, which most files do
+    // not.
     let manifests =
         file.windows(10).any(|word| word == b"containers").then(|| berth_model::manifest::parse(file).ok())??;
     let mut kinds = manifests.iter().map(|manifest| manifest.kind());

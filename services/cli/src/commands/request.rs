@@ -46,7 +46,7 @@ fn parse_label(text: &str) -> Result<(String, String), String> {
 }
 
 impl ClusterArgs {
-    /// Requests the cluster, and says what was granted.
+    /// Requests the cluster, waits for it, and prints on stderr what was granted.
     pub async fn request(&self, client: &Client, name: &str) -> anyhow::Result<GrantedCluster> {
         let mut options = ClusterOptions::new(&self.purpose);
         (options.ttl, options.lease) = (self.ttl, self.lease);

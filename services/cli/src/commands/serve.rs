@@ -45,7 +45,7 @@ struct Reporting {
 impl Reporting {
     fn start_log(&self) {
         // Log only from Berth's own crates. The client libraries can log what they send, which includes credentials.
-        let (own, layer) = (
+        let (berth_only, layer) = (
             Targets::new().with_target("berth", self.log_level),
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr),
         );
@@ -54,7 +54,7 @@ impl Reporting {
         } else {
             layer.with_target(false).boxed()
         };
-        tracing_subscriber::registry().with(layer).with(own).init();
+        tracing_subscriber::registry().with(layer).with(berth_only).init();
     }
 }
 
@@ -119,13 +119,13 @@ impl Watcher {
             self.kubeconfig.or_else(|| Some(state.watcher_kubeconfig(&self.plane)).filter(|file| file.exists()));
         let api = Api::trusting(kubeconfig.as_deref()).await?;
         let service = self.common.start(state, Role::Watcher(self.plane.clone())).await?;
-        let (connect, api) = watch::channel(api);
+        let (api_sender, api) = watch::channel(api);
         let expiry =
             service.health.metric("certificate_expiry_timestamp_seconds", "When its certificate ends; 0 for a token");
         let renewals = renewal::keep_renewing(state, |settings| renewal::renew(state, settings));
         tokio::select! {
             biased;
-            never = renewal::follow_kubeconfig(kubeconfig.as_deref(), &connect, expiry) => match never {},
+            never = renewal::follow_kubeconfig(kubeconfig.as_deref(), &api_sender, expiry) => match never {},
             never = renewals, if self.renew_certificates => match never {},
             result = berth_watcher::run_renewing(service, self.plane, api, self.stream_replicas.get()) => result,
         }

@@ -38,7 +38,7 @@ enum Format {
 
 /// Guards against CSV injection. A spreadsheet evaluates a cell that starts like a formula, unless an apostrophe is put
 /// before it.
-fn as_text(cell: String) -> String {
+fn escape_formula(cell: String) -> String {
     if cell.trim_start_matches(' ').starts_with(['=', '+', '-', '@', '\t', '\r', '\n']) {
         format!("'{cell}")
     } else {
@@ -72,7 +72,7 @@ impl Usage {
             Format::Csv => {
                 let mut writer = csv::Writer::from_writer(Vec::new());
                 writer.write_record(["account", "user", "purpose", "requests", "clusterHours"])?;
-                rows.into_iter().try_for_each(|row| writer.write_record(row.map(as_text)))?;
+                rows.into_iter().try_for_each(|row| writer.write_record(row.map(escape_formula)))?;
                 ui::data(String::from_utf8(writer.into_inner()?)?)
             }
         }

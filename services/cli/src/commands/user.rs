@@ -93,7 +93,8 @@ async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Option<Api>> {
     Ok(Some(api))
 }
 
-/// An admin's connection to each plane that the state folder has one for.
+/// Connects as admin to each plane whose admin kubeconfig is in the state folder. Any other plane is skipped with a
+/// warning.
 async fn planes(state: &StateFolder, settings: &Settings) -> Vec<(DnsLabel, Api)> {
     let mut planes = Vec::new();
     for plane in settings.planes.keys() {
@@ -120,8 +121,8 @@ async fn offboard(state: &StateFolder, name: &str, admin: Option<Api>) -> anyhow
         Some(api) => platform_at(api),
         None => connect_platform(state, None).await?,
     };
-    // Revoke the team's own credentials first, or it could request access again. A failure is reported only afterwards,
-    // because its grants must be revoked in any case.
+    // Revoke the team's own credentials first, or the team could request access again. If that fails, report the error
+    // only after `offboard`, because the team's grants must be revoked in any case.
     let removed = match team {
         Some((team, _)) => operations::remove_team(state, team, admin).await.map(drop),
         None => Ok(()),

@@ -24,7 +24,8 @@ use serde::{Deserialize, Serialize};
 const HEAD: &str = "audit-log";
 const INDEX: &str = "index.json";
 const ENTRIES: &str = "entries.zlib";
-/// From this many bytes of entries, a ConfigMap is full. With one more entry it stays below Kubernetes' 1 MiB.
+/// A ConfigMap is full once its entries reach this many bytes. Even if the last entry has the largest allowed size, the
+/// ConfigMap stays below Kubernetes' limit of 1 MiB.
 const FULL: usize = 256 << 10;
 const LARGEST_ENTRY: usize = 512 << 10;
 
@@ -33,13 +34,13 @@ pub(super) struct Index {
     /// The number of the oldest full ConfigMap. `next` is the number that the next full one will get.
     first: u64,
     next: u64,
-    /// The last message of the stream that is copied.
+    /// The last message of the bus' audit stream that has been archived.
     pub position: Position,
     /// The time up to which the archive is known to be complete: the stream then had no message after `position`.
     pub complete_at: Time,
 }
 
-/// One ConfigMap.
+/// The contents of one of the archive's ConfigMaps.
 #[derive(Clone, Default)]
 pub(super) struct Archive {
     pub index: Index,
@@ -49,7 +50,7 @@ pub(super) struct Archive {
     pub version: Option<String>,
 }
 
-/// An entry as the archive stores it.
+/// Formats an entry as a line of the archive. An entry above `LARGEST_ENTRY` is replaced by a shortened one.
 pub(super) fn line(subject: &str, record: &Record) -> String {
     let line = format!("{subject} {}\n", to_text(record));
     if line.len() <= LARGEST_ENTRY {
@@ -68,7 +69,7 @@ fn numbered(number: u64) -> String {
 }
 
 impl Archive {
-    /// The newest ConfigMap, or an empty one.
+    /// Reads the ConfigMap with the newest entries. Returns an empty archive if it does not exist yet.
     pub async fn open(api: &Api) -> anyhow::Result<Self> {
         Ok(Self::read(api, HEAD).await?.unwrap_or_default())
     }
@@ -102,7 +103,7 @@ impl Archive {
         self.index.first..=self.index.next
     }
 
-    /// The subjects and records in one ConfigMap.
+    /// Returns the subjects and records in the ConfigMap with this number.
     pub async fn entries(&self, api: &Api, number: u64) -> anyhow::Result<Vec<(String, Record)>> {
         if number == self.index.next {
             return Ok(self.own_entries());
@@ -115,8 +116,8 @@ impl Archive {
         parts.filter_map(|(subject, json)| Some((subject.into(), Record::parse(json.as_bytes())?))).collect()
     }
 
-    /// Stores as many of these messages as fit, and returns how many that were. It fails if another watcher has written
-    /// to the archive.
+    /// Stores as many of these messages as fit into one ConfigMap, and returns their count. It fails if another watcher
+    /// has written to the archive meanwhile.
     pub async fn append(&mut self, api: &Api, messages: &[(Position, String)], read_at: Time) -> anyhow::Result<usize> {
         let (mut new, mut count) = (self.clone(), 0);
         if new.lines.len() >= FULL {
@@ -136,7 +137,8 @@ impl Archive {
         Ok(count)
     }
 
-    /// Moves the entries to a ConfigMap of their own, and deletes the ConfigMaps that are beyond the log's limits.
+    /// Moves the entries to a new numbered ConfigMap, and deletes the oldest ConfigMaps that exceed the log's limits on
+    /// age and size.
     async fn rotate(&mut self, api: &Api) -> anyhow::Result<()> {
         loop {
             let name = numbered(self.index.next);
@@ -153,9 +155,9 @@ impl Archive {
         self.lines.clear();
         while self.index.first < self.index.next {
             let name = numbered(self.index.first);
-            let is_young = |oldest: Self| oldest.index.complete_at + LONGEST_KEPT > chrono::Utc::now();
+            let is_within_retention = |oldest: Self| oldest.index.complete_at + LONGEST_KEPT > chrono::Utc::now();
             let fits = self.index.next - self.index.first <= MOST_BYTES / FULL as u64;
-            if fits && Self::read(api, &name).await?.is_some_and(is_young) {
+            if fits && Self::read(api, &name).await?.is_some_and(is_within_retention) {
                 break;
             }
             api.delete_if(&Resource::CONFIG_MAPS.object(SYSTEM_NAMESPACE, &name), Preconditions::default()).await?;

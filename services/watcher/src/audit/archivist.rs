@@ -1,8 +1,8 @@
 //! Copies the audit log from the bus into the platform plane, and restores it to a bus that has lost it.
 //!
-//! So each copy can repair the other: a restored plane gets the later entries from the bus, and a new bus gets the
-//! earlier ones from the plane. An entry is lost only if the bus loses it before it is archived, and a special entry
-//! then marks that gap in the log.
+//! Each copy can repair the other: a restored plane gets the later entries from the bus, and a new bus gets the earlier
+//! ones from the plane. An entry is lost only if the bus loses it before it is archived, and a special entry then marks
+//! that gap in the log.
 
 use std::{cmp::max_by_key, collections::HashSet, convert::Infallible, pin::pin, time::Duration};
 
@@ -26,7 +26,7 @@ const POLL: Duration = Duration::from_millis(500);
 /// How long entries are collected before they are archived, so that many share one write to the plane.
 const BATCH_DELAY: Duration = Duration::from_secs(2);
 /// How often an idle archive is read again, to notice that the plane was restored.
-const REREAD: Duration = Duration::from_secs(5);
+const REREAD_INTERVAL: Duration = Duration::from_secs(5);
 /// The most messages that are held in memory.
 const BATCH: usize = 2000;
 /// How far the start of a reported gap is moved back from the last complete read. An entry is stored some time after
@@ -36,20 +36,22 @@ const MARGIN: Duration = Duration::from_secs(30);
 pub(crate) struct Archivist<'a> {
     watcher: &'a Watcher,
     archive: Archive,
-    /// When the archive was last read; `None` if that is needed before anything else.
+    /// When the archive was last read from the plane. `None` makes the next `step` read it first.
     opened: Option<Instant>,
     /// The last message that was read from the stream. `read_at` is the time up to which the stream has been read
     /// completely.
     position: Position,
     read_at: Time,
-    /// The messages that are not archived yet, each with its line, and since when they wait.
+    /// The messages that are not archived yet, each with its line for the archive. `waiting_since` is when the oldest
+    /// of them was read.
     waiting: Vec<(Position, String)>,
     waiting_since: Instant,
     /// The identities of the entries that the archive already has. After the bus has lost data, the stream is read
     /// again from its start, and these entries are skipped.
     known: HashSet<String>,
-    /// The last message of a repair, until `position` has reached it. `position` starts from nothing after a repair, so
-    /// it would not reveal that the bus has lost the restored entries again.
+    /// The newest message in the stream at the end of the last repair. A repair resets `position` to the start of the
+    /// stream, so until `position` has caught up, only this field can reveal that the bus has lost the restored entries
+    /// again.
     repaired_up_to: Position,
 }
 
@@ -99,12 +101,12 @@ impl<'a> Archivist<'a> {
     /// could not be read and have now been ensured.
     async fn replace_missing_streams(&self) -> bool {
         let bus = &self.watcher.bus;
-        let ask = async {
+        let read_streams = async {
             let log = bus.audit_log().await?;
             log.extent().await.and(log.noted().await)
         };
         bus.is_connected()
-            && ask.await.is_err()
+            && read_streams.await.is_err()
             && bus.ensure_shared_streams(self.watcher.stream_replicas).await.is_ok()
     }
 
@@ -117,19 +119,19 @@ impl<'a> Archivist<'a> {
     /// Reads new entries from the stream, and archives them if a batch is due. Returns whether the stream has more to
     /// read.
     async fn step(&mut self, batch_delay: Duration) -> anyhow::Result<bool> {
-        if self.opened.is_none_or(|opened| opened.elapsed() > REREAD) {
+        if self.opened.is_none_or(|opened| opened.elapsed() > REREAD_INTERVAL) {
             self.reopen().await?;
         }
         let log = self.watcher.bus.audit_log().await?;
-        let followed = self.follow(&log).await;
-        // Archive what was read even if `follow` failed: an unreachable bus may be about to lose those entries. Do not
+        let read_result = self.read_stream(&log).await;
+        // Archive what was read even if reading failed: an unreachable bus may be about to lose those entries. Do not
         // wait for a full batch if the archive is new or the stream was just repaired. Until it is written, the archive
         // has no position in the current stream, so another loss could not be detected.
-        let is_detached = self.archive.version.is_none() || !self.known.is_empty();
-        if is_detached || self.waiting.len() >= BATCH || self.waiting_since.elapsed() >= batch_delay {
+        let lacks_position = self.archive.version.is_none() || !self.known.is_empty();
+        if lacks_position || self.waiting.len() >= BATCH || self.waiting_since.elapsed() >= batch_delay {
             self.write().await?;
         }
-        let has_more = followed?;
+        let has_more = read_result?;
         if log.noted().await?.as_ref() != Some(&self.archive.index.position) {
             self.watcher.bus.note_archived(&self.archive.index.position).await?;
         }
@@ -162,11 +164,12 @@ impl<'a> Archivist<'a> {
     }
 
     /// Reads the stream's next messages, and returns whether it has more.
-    async fn follow(&mut self, log: &AuditLog) -> anyhow::Result<bool> {
+    async fn read_stream(&mut self, log: &AuditLog) -> anyhow::Result<bool> {
         let (mut now, mut extent) = (Utc::now(), log.extent().await?);
         let furthest = max_by_key(&self.position, &self.repaired_up_to, |position| position.sequence).clone();
         if !log.continues(&furthest, &extent).await? {
-            // A stream's new leader may answer before it has caught up, so ask twice.
+            // The stream seems to have lost messages. But a NATS server that has just become the stream's leader may
+            // answer before it has caught up, so check once more before repairing.
             sleep(POLL).await;
             if !log.continues(&furthest, &log.extent().await?).await? {
                 self.repair_stream(log).await?;
@@ -200,21 +203,21 @@ impl<'a> Archivist<'a> {
     async fn repair_stream(&mut self, log: &AuditLog) -> anyhow::Result<()> {
         self.write().await?;
         self.mark_gap(log, "the bus was deleted or rolled back, or the log was restored from a backup").await?;
-        let (extent, mut held) = (log.extent().await?, HashSet::new());
+        let (extent, mut in_stream) = (log.extent().await?, HashSet::new());
         let newest = log.get(extent.last).await?;
         let is_still_marked = self.is_gap_marked(log).await?;
         let mut newest =
             newest.filter(|_| is_still_marked).context("the bus has lost the entry that marks the gap")?.position;
         let mut messages = pin!(log.messages(extent.first..=extent.last));
         while let Some(stored) = messages.try_next().await? {
-            held.extend(stored.record.map(|record| record.identity()));
+            in_stream.extend(stored.record.map(|record| record.identity()));
         }
         let (bus, mut known) = (&self.watcher.bus, HashSet::new());
         for number in self.archive.numbers() {
             let mut entries = self.archive.entries(&self.watcher.api(), number).await?;
             entries.retain(|(_, record)| {
                 known.insert(record.identity())
-                    && !held.contains(&record.identity())
+                    && !in_stream.contains(&record.identity())
                     && record.entry.time + LONGEST_KEPT > Utc::now()
             });
             let restored = entries.iter().map(|(subject, record)| bus.restore_record(subject.clone(), record));
@@ -245,7 +248,8 @@ impl<'a> Archivist<'a> {
             return Ok(());
         }
         let (plane, from) = (&self.watcher.plane, self.gap_start());
-        // `read_at` may come from a clock that is ahead of this one, and the entry must still count as covering it.
+        // `read_at` may come from a clock that is ahead of this host's. The entry's time must be later than `read_at`,
+        // or `is_gap_marked` would not recognise it.
         let time = Utc::now().max(self.read_at + Duration::from_millis(1));
         let entry = Entry {
             time,

@@ -72,7 +72,7 @@ impl Intent {
         (is_made && Some(&*intent.version()?.uid) == object.uid()).then_some(intent)
     }
 
-    /// The version that the write replaces.
+    /// The uid and resourceVersion on which the write is conditional; `None` for a creation.
     pub fn version(&self) -> Option<&Version> {
         match &self.change {
             Change::Create => None,
@@ -80,7 +80,7 @@ impl Intent {
         }
     }
 
-    /// The record of the write, once it is known to have been made on the object with this uid.
+    /// The audit entry to store, once the write is known to have been applied to the object with this uid.
     pub fn made(&self, uid: &str) -> Record {
         let mut record = self.record.clone();
         if self.version().is_none() {
@@ -90,7 +90,7 @@ impl Intent {
     }
 
     /// Whether this write's success proves that `other` was not applied, although the object may look as if it was.
-    /// That is so if both delete the same object, or both are conditional on the same version.
+    /// That is the case if both create or both delete the same object, or if both are conditional on the same version.
     pub fn rules_out(&self, other: &Self) -> bool {
         let both_delete =
             matches!((&self.change, &other.change), (Change::Delete(a), Change::Delete(b)) if a.uid == b.uid);
@@ -137,21 +137,22 @@ impl Intent {
 fn reflects_patch(live: &Value, patch: &Value) -> bool {
     match patch {
         Value::Object(fields) => fields.iter().all(|(name, field)| match (&**name, field, &live[name]) {
-            // Others may have removed their own finalizers since.
-            ("finalizers", Value::Array(kept), held) => {
-                held.as_array().into_iter().flatten().all(|held| kept.contains(held))
+            // Other controllers may have removed their own finalizers since the patch. So check only that the object
+            // has no finalizer which the patch left out.
+            ("finalizers", Value::Array(kept), actual) => {
+                actual.as_array().into_iter().flatten().all(|actual| kept.contains(actual))
             }
             (_, field, live) => reflects_patch(live, field),
         }),
         Value::Array(items) => {
-            let held = live.as_array().map(Vec::as_slice).unwrap_or_default();
-            held.len() == items.len() && held.iter().zip(items).all(|(held, item)| reflects_patch(held, item))
+            let actual = live.as_array().map(Vec::as_slice).unwrap_or_default();
+            actual.len() == items.len() && actual.iter().zip(items).all(|(actual, item)| reflects_patch(actual, item))
         }
         _ => live == patch || live.is_null() && *patch == "",
     }
 }
 
-/// Whether someone besides Berth writes the object's status, as a foreign provider does.
+/// Whether someone besides Berth writes the object's status, as a third-party provider does.
 fn has_foreign_status(live: &Value) -> bool {
     let mut writers = live.object_meta().managed_fields.into_iter().flatten();
     writers.any(|writer| writer.subresource.as_deref() == Some("status") && writer.manager.as_deref() != Some("berth"))

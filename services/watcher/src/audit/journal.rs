@@ -18,11 +18,12 @@ use super::{
 };
 use crate::watcher::Watcher;
 
-/// How often an idle journal is checked, and an intent in doubt examined.
+/// How often the journal is read again while there is nothing to save, and how often the intents in doubt are checked
+/// against the plane.
 const INTERVAL: Duration = Duration::from_secs(1);
 /// How long an intent stays in doubt while the object shows no sign of its write. A paused watcher or a stalled
 /// connection may still deliver the write late.
-const LONGEST_DOUBT: Duration = Duration::from_secs(600);
+const MAX_TIME_IN_DOUBT: Duration = Duration::from_secs(600);
 const IN_FLIGHT: usize = 256;
 
 fn backoff() -> Backoff {
@@ -37,20 +38,20 @@ fn in_doubt(state: &LedgerState) -> Vec<Intent> {
 impl Watcher {
     /// Runs on the leader. Loads the previous leader's journal, and then saves the ledger's open intents whenever there
     /// are new ones.
-    pub(crate) async fn keep_journal(&self) -> Infallible {
+    pub(crate) async fn maintain_journal(&self) -> Infallible {
         self.ledger.change(|state| state.term = uuid::Uuid::new_v4().to_string());
-        let (mut backoff, mut is_due) = (backoff(), true);
+        let (mut backoff, mut needs_reload) = (backoff(), true);
         loop {
             let work = async {
-                if is_due {
+                if needs_reload {
                     self.load_journal().await?;
                 }
                 self.save_journal().await
             };
-            is_due = if self.succeeds(work).await {
+            needs_reload = if self.succeeds(work).await {
                 backoff.reset();
-                let is_wanted = |state: &LedgerState| state.open.iter().any(|open| !open.is_saved);
-                timeout(INTERVAL, self.ledger.until(is_wanted)).await.is_err()
+                let has_unsaved = |state: &LedgerState| state.open.iter().any(|open| !open.is_saved);
+                timeout(INTERVAL, self.ledger.until(has_unsaved)).await.is_err()
             } else {
                 sleep(backoff.fail()).await;
                 true
@@ -68,8 +69,8 @@ impl Watcher {
         };
         let error = result.as_ref().err().map(|error| format!("{error:#}")).unwrap_or_default();
         if self.ledger.read(|state| state.error != error) {
-            // Do not warn before the journal was first loaded. A new installation has no streams for a moment, and
-            // nothing to write yet either.
+            // Do not warn before the journal was first loaded. In a new installation the streams do not exist for a
+            // moment, and there is nothing to write yet.
             if result.is_err() && self.ledger.read(|state| state.is_loaded) {
                 tracing::warn!("cannot write the audit log: {error}");
             }
@@ -83,16 +84,16 @@ impl Watcher {
     async fn read_journal(&self) -> anyhow::Result<(u64, Journal<Intent>, bool)> {
         let (sequence, contents) = self.bus.read_journal(&self.plane).await?;
         let journal = serde_json::from_slice(&contents).unwrap_or(Journal { term: String::new(), intents: vec![] });
-        let is_taken =
+        let is_taken_over =
             self.ledger.read(|state| state.is_loaded && sequence > state.sequence && journal.term != state.term);
-        Ok((sequence, journal, is_taken))
+        Ok((sequence, journal, is_taken_over))
     }
 
     async fn load_journal(&self) -> anyhow::Result<()> {
-        let (mut sequence, mut journal, is_taken) = self.read_journal().await?;
-        if is_taken {
-            // Another watcher has most likely become the leader. Wait, so that this one learns of that and steps down
-            // instead of overwriting the journal.
+        let (mut sequence, mut journal, is_taken_over) = self.read_journal().await?;
+        if is_taken_over {
+            // Another watcher has most likely become the leader. Wait, so that this watcher has time to notice and step
+            // down instead of overwriting the journal.
             sleep(2 * INTERVAL).await;
             (sequence, journal, _) = self.read_journal().await?;
         }
@@ -138,7 +139,7 @@ impl Watcher {
         let mut reads = futures::stream::iter(intents.into_iter().rev()).map(read).buffered(16);
         while let Some((live, intent)) = reads.next().await {
             let Ok(live) = live else { continue };
-            let is_recent = intent.record.entry.time + LONGEST_DOUBT > chrono::Utc::now();
+            let is_recent = intent.record.entry.time + MAX_TIME_IN_DOUBT > chrono::Utc::now();
             self.ledger.change(|state| {
                 let Some(open) = state.find(&intent.serial).filter(|open| matches!(open.stage, Stage::InDoubt(_)))
                 else {
@@ -187,19 +188,20 @@ impl Watcher {
     pub(crate) async fn close_journal(&self) {
         let started = Instant::now();
         loop {
-            let (is_late, read) = (started.elapsed() > INTERVAL, Instant::now());
+            let (is_overdue, read_started) = (started.elapsed() > INTERVAL, Instant::now());
             let is_examined = self.examine_doubts().await.is_ok();
-            if is_late {
+            if is_overdue {
                 // These writes were cancelled over a second ago, and a read just now shows that the plane has not
                 // applied them. Assume that it never will, and drop their intents.
-                let is_unapplied = |stage: &Stage| matches!(stage, Stage::InDoubt(Some(own)) if *own >= read);
+                let is_unapplied =
+                    |stage: &Stage| matches!(stage, Stage::InDoubt(Some(checked_at)) if *checked_at >= read_started);
                 self.ledger.change(|state| {
                     state.open.retain(|open| !is_unapplied(&open.stage));
                     state.is_outdated = true;
                 });
             }
             while self.ledger.read(|state| !state.unstored.is_empty()) && self.store_waiting().await.is_ok() {}
-            if is_late || !is_examined || self.ledger.read(|state| in_doubt(state).is_empty()) {
+            if is_overdue || !is_examined || self.ledger.read(|state| in_doubt(state).is_empty()) {
                 break;
             }
             sleep(INTERVAL / 10).await;

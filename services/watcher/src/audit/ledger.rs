@@ -44,6 +44,7 @@ pub(crate) struct Ledger {
 pub(super) struct Seen {
     pub version: u64,
     pub has_intent_annotation: bool,
+    /// Whether the object is an AccessRequest that Berth has passed to a third-party provider.
     pub is_handed_over: bool,
 }
 
@@ -59,10 +60,11 @@ pub(crate) struct LedgerState {
     /// Whether this watcher is the leader, and has loaded the journal from the bus.
     pub is_loaded: bool,
     /// A random id for this watcher's current term as leader. It is saved in the journal, to show which watcher wrote
-    /// that.
+    /// the journal last.
     pub(super) term: String,
+    /// The sequence number of the journal's message on the bus. The next save is conditional on it.
     pub(super) sequence: u64,
-    /// Whether the journal may list an intent that is closed.
+    /// Whether the journal on the bus may still list an intent that has been closed, and so must be saved again.
     pub(super) is_outdated: bool,
     /// Why the log could not be written at the last try.
     pub(super) error: String,
@@ -84,7 +86,7 @@ pub(super) enum Stage {
     Recording(String),
 }
 
-/// The journal's message.
+/// The journal as it is stored on the bus, in one message.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Journal<I> {
     pub term: String,
@@ -120,12 +122,13 @@ impl Ledger {
     /// Records that the journal on the bus now has this sequence number, and holds the intents with these serials.
     pub(super) fn mark_saved(&self, sequence: u64, serials: &HashSet<String>) {
         self.change(|state| {
-            // Intents may have been opened and closed meanwhile.
-            let mut held = 0;
+            // Intents may have been opened and closed during the save. If one that was saved is closed by now, the
+            // journal is already outdated.
+            let mut still_open = 0;
             for open in state.open.iter_mut().filter(|open| serials.contains(&open.intent.serial)) {
-                (open.is_saved, held) = (true, held + 1);
+                (open.is_saved, still_open) = (true, still_open + 1);
             }
-            (state.sequence, state.is_outdated) = (sequence, held < serials.len());
+            (state.sequence, state.is_outdated) = (sequence, still_open < serials.len());
         });
         self.saved.send_replace(());
     }
@@ -161,9 +164,9 @@ impl Ledger {
     /// annotation is trusted only on an Access, because users cannot write those.
     pub fn listed(&self, key: &Key, object: &Value) {
         self.observe(key, Some(object));
-        let is_kept = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
+        let is_within_retention = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
         if key.kind() == Kind::Access
-            && let Some(intent) = Intent::from_annotation(object).filter(is_kept)
+            && let Some(intent) = Intent::from_annotation(object).filter(is_within_retention)
         {
             self.change(|state| state.record(&intent, intent.record.clone()));
         }
@@ -172,8 +175,8 @@ impl Ledger {
 
 impl LedgerState {
     /// Called when this watcher stops being the leader. It forgets the writes whose outcome is unknown, and leaves them
-    /// to the next leader. That leader may change the same objects, so this watcher could no longer tell from them what
-    /// happened.
+    /// to the next leader. That leader may change the same objects, so this watcher could no longer infer the outcomes
+    /// from those objects.
     pub fn end_term(&mut self) {
         self.is_loaded = false;
         self.open.retain(|open| matches!(open.stage, Stage::Recording(_)));
@@ -184,13 +187,14 @@ impl LedgerState {
     }
 
     /// Whether a new write, which has waited since `since`, may now change this object. An earlier write's outcome is
-    /// inferred from the object, so each one that is unresolved must have been checked since then. The object's earlier
-    /// audit entries must be stored too.
+    /// inferred from the object, and the new write could hide it. So each earlier write that is unresolved must have
+    /// been checked against the plane after `since`. The object's earlier audit entries must be stored too.
     pub(super) fn is_settled(&self, key: &Key, since: Instant) -> bool {
-        let is_examined = |open: &OpenIntent| matches!(open.stage, Stage::InDoubt(Some(read)) if read >= since);
+        let is_examined =
+            |open: &OpenIntent| matches!(open.stage, Stage::InDoubt(Some(checked_at)) if checked_at >= since);
         self.is_loaded
             && self.open.iter().filter(|open| open.intent.key == *key).all(is_examined)
-            && self.unstored.iter().all(|(own, _)| own != key)
+            && self.unstored.iter().all(|(unstored_key, _)| unstored_key != key)
     }
 
     /// Drops the intent of a write that was not made.
@@ -223,8 +227,8 @@ impl LedgerState {
     /// Merges the journal that was read from the bus into this state.
     pub(super) fn load(&mut self, sequence: u64, journal: Journal<Intent>) {
         if self.is_loaded && sequence < self.sequence {
-            // The bus was deleted or rolled back, so its journal is out of date. Ignore that, and store the recent
-            // entries again.
+            // The bus was deleted or rolled back, so its journal is out of date. Ignore the journal's intents, and
+            // store the recent entries again, because the bus may have lost them.
             self.unstored.extend(self.recent.drain(..).map(|(_, key, record)| (key, record)));
         } else if !self.is_loaded || journal.term != self.term {
             let is_listed =
@@ -242,7 +246,8 @@ impl LedgerState {
         (self.sequence, self.is_outdated, self.is_loaded) = (sequence, true, true);
     }
 
-    /// The journal's next message, and the serials of the intents in it.
+    /// Encodes the open intents as the journal's next message. Also returns the serials of the intents that fit into
+    /// it.
     pub(super) fn journal(&self) -> serde_json::Result<(Vec<u8>, HashSet<String>)> {
         let (mut intents, mut serials, mut size) = (Vec::new(), HashSet::new(), 0);
         for OpenIntent { intent, .. } in &self.open {

@@ -16,7 +16,7 @@
 //! | `ledger.rs` | Holds the open intents in memory |
 //! | `journal.rs` | Saves them on the bus, resolves those in doubt, and stores the entries |
 //! | `archivist.rs` | Copies the log into the platform plane, and back onto a bus that has lost it |
-//! | `archive.rs` | That copy's ConfigMaps |
+//! | `archive.rs` | Reads and writes the ConfigMaps that hold the copy in the plane |
 
 mod archive;
 mod archivist;

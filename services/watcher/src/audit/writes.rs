@@ -24,18 +24,18 @@ const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// answers well within this time, which avoids having to store the intent in an annotation.
 const REVOCATION_WAIT: Duration = Duration::from_millis(20);
 /// How long the reply to an audited read waits for its audit entry to be stored. A worker deletes leftover objects in a
-/// target on the strength of that reply, so the entry should be stored first.
+/// target once it has that reply, so the entry should be stored first.
 const AUDITED_READ_WAIT: Duration = Duration::from_secs(1);
 
 /// A guard for an open intent. If it is dropped after the write was sent but without a response, as when the call's
 /// deadline passes, the intent is marked as in doubt. If the write was never sent or was refused, the intent is closed.
-struct Running<'a> {
+struct IntentGuard<'a> {
     ledger: &'a Ledger,
     serial: &'a str,
     is_unanswered: bool,
 }
 
-impl Drop for Running<'_> {
+impl Drop for IntentGuard<'_> {
     fn drop(&mut self) {
         self.ledger.change(|state| match state.find(self.serial).filter(|open| open.stage == Stage::Running) {
             Some(open) if self.is_unanswered => open.stage = Stage::InDoubt(None),
@@ -46,7 +46,8 @@ impl Drop for Running<'_> {
 }
 
 impl Watcher {
-    /// Makes an operation, and records it if it succeeds and the caller has sent an entry with it.
+    /// Performs an operation. If it succeeds and the caller has sent an audit record with it, the record is written to
+    /// the audit log.
     pub(crate) async fn perform_audited(
         &self,
         role: &Role,
@@ -74,10 +75,10 @@ impl Watcher {
             return Ok(());
         }
         self.ledger.resolve_now.notify_one();
-        self.await_log(self.ledger.until(|state| state.is_settled(key, since))).await
+        self.await_audit_log(self.ledger.until(|state| state.is_settled(key, since))).await
     }
 
-    async fn await_log(&self, wait: impl Future<Output = ()>) -> Result<(), Failure> {
+    async fn await_audit_log(&self, wait: impl Future<Output = ()>) -> Result<(), Failure> {
         timeout(LONGEST_WAIT, wait).await.map_err(|_| {
             Failure::Away(self.ledger.read(|state| match &*state.error {
                 "" => "the audit log has not recorded an earlier write yet".into(),
@@ -88,7 +89,7 @@ impl Watcher {
 
     async fn write(&self, intent: &Intent, mut op: Op, is_revocation: bool) -> Result<Written, Failure> {
         let (key, serial, seen) = (&intent.key, &*intent.serial, self.ledger.seen(&intent.key));
-        let mut running = Running { ledger: &self.ledger, serial, is_unanswered: false };
+        let mut guard = IntentGuard { ledger: &self.ledger, serial, is_unanswered: false };
         // A write against an outdated resourceVersion will conflict, so it gets no intent. Otherwise the effect of
         // another write could later be mistaken for this one's.
         let is_outdated = intent.version().is_some_and(|old| {
@@ -99,7 +100,7 @@ impl Watcher {
             self.ledger.change(|state| state.open.push(open));
             let saved = self.ledger.until_saved(serial);
             if !is_revocation {
-                self.await_log(saved).await?;
+                self.await_audit_log(saved).await?;
             } else if (timeout(REVOCATION_WAIT, saved).await.is_err()
                 || seen.is_some_and(|seen| seen.has_intent_annotation))
                 && key.kind() == Kind::Access
@@ -107,9 +108,9 @@ impl Watcher {
                 op = self.with_intent_annotation(intent, op).await?;
             }
         }
-        running.is_unanswered = true;
+        guard.is_unanswered = true;
         let result = self.perform(key, op).await;
-        running.is_unanswered = matches!(result, Err(Failure::Away(_)));
+        guard.is_unanswered = matches!(result, Err(Failure::Away(_)));
         let written = result?;
         // A patch that returns the old resourceVersion has changed nothing, and gets no entry. The exception is a patch
         // of the finalizers, which may have removed the last one and so deleted the object.
@@ -126,7 +127,8 @@ impl Watcher {
         let annotation = to_text(intent);
         match op {
             Op::Patch(version, mut patch) => {
-                // Indexing panics on anything but an object or null, and the patch is the caller's.
+                // The patch comes from the caller and may have any shape. Setting a key panics on a JSON value that is
+                // neither an object nor null, so check first.
                 let is_map = |value: &Value| value.is_object() || value.is_null();
                 if is_map(&patch["metadata"]) && is_map(&patch["metadata"]["annotations"]) {
                     patch.set_annotation(INTENT_ANNOTATION, &annotation);
@@ -165,7 +167,7 @@ fn is_revocation(kind: Kind, op: &Op, is_handed_over: bool) -> bool {
             let mut conditions = status["conditions"].as_array().into_iter().flatten();
             conditions.any(|condition| condition["reason"] == Reason::RevocationPending.as_str())
         }
-        // A foreign provider revokes a grant when its request is deleted.
+        // A third-party provider revokes a grant when its request is deleted.
         (Kind::AccessRequest, Op::Delete(_)) => is_handed_over,
         _ => false,
     }

@@ -14,7 +14,7 @@ pub struct SourceArgs {
 }
 
 impl SourceArgs {
-    /// Reads some kinds or, for `None`, all.
+    /// Reads the fleet's objects of these kinds, or of all kinds if `kinds` is `None`.
     pub async fn open(&self, state: &StateFolder, kinds: Option<Vec<Kind>>) -> anyhow::Result<(Source, Fleet)> {
         Source::open(state, self.bus.as_deref(), kinds).await
     }

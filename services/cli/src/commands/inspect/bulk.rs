@@ -81,7 +81,7 @@ impl Delete {
 }
 
 impl BulkArgs {
-    /// Finds the objects that the command line names, and makes steps for them.
+    /// Finds the objects that the command line selects, and passes them to `steps`, which returns the changes to make.
     async fn plan(
         &self,
         state: &StateFolder,

@@ -88,11 +88,14 @@ fn text(Preview { changes, effects, notes }: &Preview) -> String {
     if effects.is_empty() {
         text += "\nNothing would be created, placed, granted, denied, revoked or destroyed.\n";
     }
-    for alike in effects.chunk_by(|a, b| a.cluster == b.cluster) {
-        text += &alike[0].cluster.as_ref().map_or("\nNo cluster\n".into(), |cluster| format!("\nCluster {cluster}\n"));
+    for same_cluster in effects.chunk_by(|a, b| a.cluster == b.cluster) {
+        text += &same_cluster[0]
+            .cluster
+            .as_ref()
+            .map_or("\nNo cluster\n".into(), |cluster| format!("\nCluster {cluster}\n"));
         let row =
             |effect: &Effect| vec![format!("  {:9}", effect.verb), ui::cell(&effect.title), ui::cell(&effect.detail)];
-        text += &Grid::default().lines(alike.iter().map(row).collect());
+        text += &Grid::default().lines(same_cluster.iter().map(row).collect());
     }
     text.extend(notes.iter().map(|note| format!("\nNote: {}", ui::cell(note))));
     text

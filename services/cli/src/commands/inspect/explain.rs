@@ -42,7 +42,8 @@ impl Explain {
         if !key.is_ok_and(|key| fleet.status(&key).health == Health::Fine && key.kind() != Kind::Cluster) {
             source.track_heartbeats(state, &mut fleet).await;
         }
-        // Look again, since a worker with no clusters is known only by its heartbeats.
+        // Look the object up again, because a worker that has no clusters appears only once its heartbeats have been
+        // read.
         self.print(Explanation::of(&fleet, &scope.find_one(&fleet, &arg)?))
     }
 

@@ -140,7 +140,8 @@ impl Get {
         list.not_found.map_or(Ok(()), Err)
     }
 
-    /// `grids` has the column widths of each table that has been started.
+    /// Formats the events of `--watch`. `grids` keeps the column widths of each table between calls, and shows which
+    /// tables already have their header printed.
     fn render_events(&self, events: &[WatchEvent], grids: &mut BTreeMap<ResourceType, Grid>) -> anyhow::Result<String> {
         let table = |events: &[WatchEvent]| {
             let (table, now) = (events[0].item.table, Utc::now());
@@ -175,8 +176,8 @@ fn name_line(item: &Item) -> String {
     ui::cell(item.object.kind_and_name()) + "\n"
 }
 
-/// The real clusters and the namespaces that no plane knows of. They are not on the bus, so they are looked for from
-/// this host.
+/// Lists the real clusters and the namespaces that no object in any plane manages. The bus has no record of them, so
+/// this command searches for them from this host.
 async fn unmanaged_clusters(state: &StateFolder, selection: &Selection) -> Vec<Item> {
     if !list::includes_unmanaged(selection) {
         return vec![];

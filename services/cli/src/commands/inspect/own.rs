@@ -1,4 +1,5 @@
-//! `berth get` and `berth explain` for a user who cannot read the bus' state, and so asks their plane.
+//! `berth get` and `berth explain` for users other than the admin. They may not read the bus' state stream, so these
+//! commands list objects from their plane instead.
 
 use std::path::PathBuf;
 
@@ -26,7 +27,7 @@ pub struct UserArgs {
 }
 
 impl UserArgs {
-    /// The user's client; `None` for the admin.
+    /// Connects as the user. Returns `None` for the admin, and if no credentials are found.
     pub async fn connect(&self, state: &StateFolder, scope: &ScopeArgs) -> anyhow::Result<Option<Client>> {
         let client = ClientArgs::connect_user(state, scope.source.bus.clone(), self.kubeconfig.clone()).await?;
         Ok(client
@@ -34,7 +35,8 @@ impl UserArgs {
     }
 }
 
-/// The objects of these kinds that a user may list. `None` lists their ClusterRequests and AccessRequests.
+/// Lists the objects of these kinds that the user may see. If `kinds` is `None`, it lists ClusterRequests and
+/// AccessRequests.
 pub async fn fleet(client: &Client, kinds: Option<Vec<Kind>>) -> anyhow::Result<Fleet> {
     let mut objects = Vec::new();
     for kind in kinds.unwrap_or(vec![Kind::ClusterRequest, Kind::AccessRequest]) {

@@ -1,4 +1,4 @@
-//! Runs the user's command, with a kubeconfig that does not outlast this program.
+//! Runs the user's command with a temporary kubeconfig, which is deleted however `berth` ends.
 
 use std::{ffi::OsString, os::unix::process::ExitStatusExt, pin::Pin, process::Stdio, time::Duration};
 
@@ -36,9 +36,9 @@ pub fn cancellation() -> std::io::Result<impl Future<Output = i32>> {
 
 /// How the command has ended.
 pub enum End {
-    /// With this exit code, as a shell would report it.
+    /// The command has exited with this code, as a shell would report it.
     Exited(i32),
-    /// This program got this signal.
+    /// `berth` itself has received this signal, which cancels the run.
     Cancelled(i32),
 }
 
@@ -74,8 +74,8 @@ pub async fn execute(
         signal = &mut stop => signal,
         status = child.wait() => {
         let code = status.map(|status| status.code().unwrap_or(128 + status.signal().unwrap_or_default()))?;
-        // A signal to the whole process group may kill the command before this program has handled its own copy. Wait
-        // briefly for that, so that the run counts as cancelled and not as failed.
+        // A signal to the whole process group may kill the command before `berth` has handled the same signal. Wait
+        // briefly for it, so that the run counts as cancelled and not as failed.
         let signal = if code > 128 { timeout(FORWARD_DELAY, stop).await.ok() } else { None };
         return Ok(signal.map_or(End::Exited(code), End::Cancelled)); }
     };

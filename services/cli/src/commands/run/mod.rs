@@ -31,7 +31,8 @@ use crate::{client::RequestArgs, ui};
 /// The exit code for Berth's own failure, as with `docker run`, `env` and `timeout`.
 pub(super) const OWN_FAILURE: u8 = 125;
 const DEFAULT_TTL: Duration = Duration::from_secs(4 * 3600);
-/// How long a request without `--ttl` outlives this program, if that is killed.
+/// The lease of a request without `--ttl`. `berth run` keeps renewing it, so the request expires this long after the
+/// last renewal if `berth run` is killed.
 const LEASE: Duration = Duration::from_secs(4 * 60);
 const RENEW_EVERY: Duration = Duration::from_secs(30);
 /// How long one renewal of the lease may take. It is short, because after an outage the scheduler waits only for a
@@ -99,7 +100,7 @@ impl Run {
         let keep_for = self.keep_on_failure.filter(|_| matches!(end, Ok(End::Exited(1..))));
         let finish = async {
             match keep_for {
-                Some(time) => keep(&client, &name, since(started) + time).await.context("is not kept"),
+                Some(time) => keep_cluster(&client, &name, since(started) + time).await.context("is not kept"),
                 None => release(&client, &name).await.context("is not released yet, and ends by itself"),
             }
         };
@@ -150,8 +151,8 @@ impl Run {
     }
 }
 
-/// The time since then by the wall clock, which the scheduler uses too. A monotonic clock would stop while a laptop is
-/// suspended.
+/// The time that has passed since `time`, by the wall clock, which the scheduler uses too. A monotonic clock would stop
+/// while a laptop is suspended.
 fn since(time: Time) -> Duration {
     (Utc::now() - time).to_std().unwrap_or_default()
 }
@@ -187,7 +188,9 @@ async fn apply(kubeconfig: &str, manifests: &[Manifest]) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn keep(client: &Client, name: &str, ttl: Duration) -> anyhow::Result<()> {
+/// Keeps the cluster after a failed run: removes the request's lease, and sets its time to live, counted from its
+/// creation.
+async fn keep_cluster(client: &Client, name: &str, ttl: Duration) -> anyhow::Result<()> {
     client.renew_lease(name, None).await?;
     // This fails if the purpose's maxTTL allows no more time, and the request then keeps the time that it has.
     let extended = client.extend(name, Extension::Ttl(ttl)).await;
