@@ -84,15 +84,28 @@ impl Kubeconfig {
         [&mut self.clusters, &mut self.users, &mut self.contexts].map(Option::get_or_insert_default)
     }
 
-    /// The present name of the context that Berth added under `name`. The user may have renamed it.
-    fn added_context(&self, name: &str) -> Option<Value> {
-        let marker = Some(owner_extensions(name));
-        let has_marker = |entry: &&Entry| entry.context.as_ref().is_some_and(|context| context.extensions == marker);
-        Some(self.contexts.iter().flatten().find(has_marker)?.name.clone())
+    /// Whether it has the context that Berth added under `name`. The user may have renamed that context.
+    fn has_added(&self, name: &str) -> bool {
+        self.contexts.iter().flatten().any(|context| context.was_added_as(name))
     }
 
-    fn remove_entries(&mut self, name: &Value) {
-        self.sections().into_iter().for_each(|section| section.retain(|entry| entry.name != *name));
+    /// Removes the cluster, the user and the context that Berth added under `name`. The context is found by its marker,
+    /// because `kubectl config rename-context` renames it and leaves the other two as they are.
+    fn remove_added(&mut self, name: &str) {
+        let current = self.current_context.clone();
+        let [clusters, users, contexts] = self.sections();
+        clusters.retain(|cluster| cluster.name != name);
+        users.retain(|user| user.name != name);
+        let removed: Vec<Entry> = contexts.extract_if(.., |context| context.was_added_as(name)).collect();
+        if removed.iter().any(|context| Some(&context.name) == current.as_ref()) {
+            self.current_context = Some("".into());
+        }
+    }
+}
+
+impl Entry {
+    fn was_added_as(&self, name: &str) -> bool {
+        self.context.as_ref().is_some_and(|context| context.extensions == Some(owner_extensions(name)))
     }
 }
 
@@ -143,13 +156,15 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
     let name = names::context(client.plane(), client.namespace(), request);
     edit(file, |config| {
         let is_taken = config.sections().iter().any(|section| section.iter().any(|entry| entry.name == name));
+        let is_context_taken =
+            config.contexts.iter().flatten().any(|context| context.name == name && !context.was_added_as(&name));
         ensure!(
-            !is_taken || config.added_context(&name).is_some(),
+            !is_context_taken && (!is_taken || config.has_added(&name)),
             "{} has entries named {name:?} that Berth did not add",
             file.display()
         );
         let entry_name = Value::from(&*name);
-        config.remove_entries(&entry_name);
+        config.sections().into_iter().for_each(|section| section.retain(|entry| entry.name != name));
         for (section, issued) in config.sections().into_iter().zip(issued.sections()) {
             // Rename the entries after the request, because a kubeconfig from another provider may use any names.
             let Some(mut entry) = issued.drain(..).next() else { continue };
@@ -173,14 +188,11 @@ pub fn add(client: &Client, request: &str, kubeconfig: &str) -> anyhow::Result<(
 pub fn remove(client: &Client, request: &str) -> anyhow::Result<()> {
     let added_as = names::context(client.plane(), client.namespace(), request);
     for file in kubeconfig_files() {
-        let Some(name) = read(&file).ok().and_then(|config| config.added_context(&added_as)) else {
+        if !read(&file).is_ok_and(|config| config.has_added(&added_as)) {
             continue;
-        };
+        }
         edit(&file, |config| {
-            config.remove_entries(&name);
-            if config.current_context == Some(name) {
-                config.current_context = Some("".into());
-            }
+            config.remove_added(&added_as);
             Ok(())
         })?;
         ui::done(format!("took its context out of {}", file.display()));

@@ -28,8 +28,10 @@ async fn issued_kubeconfigs_merge_and_release_leaves_the_users_own_entries() {
         assert_eq!(succeeds(berth.command(command).env("KUBECONFIG", "missing:own")).await, "");
     }
     assert_eq!(kubectl("own", "config current-context").await, "plane\n");
-    for name in ["a", "b"] {
-        assert_says(kubectl("own", &format!("auth whoami --context {name}.default.platform")).await, "accessrequests");
+    // The context's new name is also that of the user's own entry under `users`, which a release must not remove.
+    kubectl("own", "config rename-context b.default.platform admin").await;
+    for (name, context) in [("a", "a.default.platform"), ("b", "admin")] {
+        assert_says(kubectl("own", &format!("auth whoami --context {context}")).await, "accessrequests");
         // With no state folder, the command also uses the files in KUBECONFIG to reach the plane.
         succeeds(berth.command(&format!("release {name} --dir none")).env("KUBECONFIG", "missing:own:a")).await;
     }
