@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context as _, ensure};
 use berth_bus::events::Action;
 use berth_kube::ObjectMutExt;
-use berth_model::{Key, Kind, Meta, Reason, Spec, Time, kinds::*, well_known};
+use berth_model::{Key, Kind, Meta, Reason, Spec, Time, duration, kinds::*, well_known};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -99,6 +99,13 @@ impl ClusterOptions {
     fn would_shorten(&self, existing: &ClusterRequest) -> bool {
         let (created, expiry) = (existing.meta.creation_timestamp, existing.status.detail.latest_end());
         self.ttl.is_some_and(|ttl| expiry.is_none_or(|expiry| created + ttl < expiry))
+    }
+
+    /// The same for the `lease`. It counts from the request's creation, so on an old request it may already be over.
+    fn would_shorten_lease(&self, existing: &ClusterRequest) -> bool {
+        let held =
+            existing.meta.annotation(well_known::LEASE).and_then(|text| duration::parse(text).ok()?.to_std().ok());
+        self.lease.is_some_and(|lease| held.is_none_or(|held| lease < held))
     }
 }
 
@@ -198,7 +205,7 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
         "an AccessRequest named {name} exists for another cluster. Choose another name"
     );
 
-    let (is_new, mut ttl) = (existing.is_none(), options.ttl);
+    let (is_new, mut ttl, mut lease) = (existing.is_none(), options.ttl, options.lease);
     let mut request = match existing {
         Some(existing) => {
             options.check_against(&existing.object)?;
@@ -208,6 +215,10 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
                 let warning =
                     format!("{name} exists, and keeps its longer time to live; `berth extend --ttl` changes that");
                 client.report(Progress::Warning(warning));
+            }
+            if options.would_shorten_lease(&existing.object) {
+                lease = None;
+                client.report(Progress::Warning(format!("{name} exists, and does not get the shorter lease")));
             }
             existing.json
         }
@@ -227,7 +238,7 @@ async fn submit_requests(operation: &mut Operation<'_>, name: &str, options: &Cl
         request.set_annotation(annotation, value);
     }
 
-    if let Some(lease) = options.lease {
+    if let Some(lease) = lease {
         request.set_annotation(well_known::LEASE, &format_duration(lease));
     }
     options.labels.iter().for_each(|(key, value)| request.set_label(key, value));
@@ -360,6 +371,12 @@ mod tests {
         assert!(with_ttl(Some(100)).would_shorten(&request), "without an expiry, it lives for ever");
         request.status.detail.expires_at = Some(request.meta.creation_timestamp + hours(2));
         let shortens = [None, Some(1), Some(2), Some(3)].map(|ttl| with_ttl(ttl).would_shorten(&request));
+        assert_eq!(shortens, [false, true, false, false]);
+
+        let with_lease = |lease: Option<u64>| ClusterOptions { lease: lease.map(hours), ..ClusterOptions::new("dev") };
+        assert!(with_lease(Some(1)).would_shorten_lease(&request), "nobody renews a lease on it yet");
+        request.meta.annotations.insert(well_known::LEASE.into(), "2h".into());
+        let shortens = [None, Some(1), Some(2), Some(3)].map(|lease| with_lease(lease).would_shorten_lease(&request));
         assert_eq!(shortens, [false, true, false, false]);
     }
 
