@@ -13,13 +13,17 @@ pub fn parse(text: &str) -> Result<TimeDelta, String> {
             text.parse::<kube::core::Duration>().ok().filter(|parsed| !text.is_empty() && !parsed.is_negative());
         TimeDelta::from_std(parsed?.into()).ok()
     };
-    let parse_with_days = |(days, rest): (&str, &str)| {
+    // Go's format has no days, so each part that ends in `d` is split into its days and what comes before them.
+    let parse_part = |part: &str| {
+        let Some(part) = part.strip_suffix('d') else { return parse_go_duration(part) };
+        let (before, days) = part.split_at(part.trim_end_matches(|c: char| !c.is_alphabetic()).len());
         let days = parse_go_duration(&format!("{days}h")).filter(|_| days.parse::<f64>().is_ok())?.checked_mul(24)?;
-        if rest.is_empty() { Some(days) } else { days.checked_add(&parse_go_duration(rest)?) }
+        if before.is_empty() { Some(days) } else { days.checked_add(&parse_go_duration(before)?) }
     };
     let duration = text
-        .split_once('d')
-        .map_or_else(|| parse_go_duration(text), parse_with_days)
+        .split_inclusive('d')
+        .try_fold(TimeDelta::zero(), |sum, part| sum.checked_add(&parse_part(part)?))
+        .filter(|_| !text.is_empty())
         .ok_or_else(|| format!("{text:?} is not a duration: write it like 90s, 1h30m or 7d"))?;
     if duration > LONGEST {
         return Err(format!("{text:?} is too long: a duration is at most 290 years"));
@@ -50,5 +54,13 @@ mod tests {
             assert!(parse(bad).is_err(), "{bad}");
         }
         assert!(parse("999999d").unwrap_err().contains("too long"));
+    }
+
+    /// The CRDs' pattern for a duration allows this, so an object that has it must not be left without its limit.
+    #[test]
+    fn units_may_come_in_any_order_and_more_than_once() {
+        for (text, hours) in [("1d1h", 25), ("1h1d", 25), ("1d1d", 48), ("30m0.5d30m", 13), ("1h1h", 2)] {
+            assert_eq!(parse(text), Ok(TimeDelta::hours(hours)), "{text}");
+        }
     }
 }
