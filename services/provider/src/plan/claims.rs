@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use berth_model::{DnsLabel, Key, Kind, Known, Plan, Write, kinds::*, names, well_known};
+use berth_model::{DnsLabel, Key, Kind, Known, Plan, Write, kinds::*, names, node_access::asks_for_nodes, well_known};
 use serde_json::json;
 
 use super::{
@@ -114,7 +114,7 @@ impl Provider {
             };
             let candidates =
                 view.find::<ClusterSpec>(Term::Unclaimed(profile.key.name().into())).filter(|cluster| is_here(cluster));
-            let has_nodes = |own: &Profile| own.name == profile.key.name() && own.parameters.contains_key("nodes");
+            let has_nodes = |own: &Profile| own.name == profile.key.name() && asks_for_nodes(&own.parameters);
             let has_nodes = config.spec.docker.is_some() && config.spec.profiles.iter().any(has_nodes);
             // If some of this ProviderConfig's operations are slow, claim only as many of its clusters as its limit on
             // running operations allows (see `OPERATIONS_PER_SLOT`). Further ones would only wait, and would keep this

@@ -87,6 +87,25 @@ fn a_request_is_refused_until_everyone_in_its_namespace_is_listed_and_the_refusa
 }
 
 #[test]
+fn the_refusal_names_the_cluster_purpose_if_that_is_where_the_teams_are_listed() {
+    let mut bench = Bench::with_nodes(purpose("Exclusive", json!({})));
+    let published = Key::platform(Kind::ClusterPurpose, "", "p").unwrap();
+    bench.planes.patch(&SchedulerConfigSpec::key(), &json!({"spec": {"purposeMappings": {"p": null}}}));
+    bench.planes.create(&published, &json!({"spec": purpose("Exclusive", json!({}))}));
+    bench.bind("ns", json!([team("payments")]));
+    let request = bench.ask("platform", "ns", "r");
+    let message = bench.status(&request).message();
+    assert!(
+        message.contains("edit clusterpurpose p` in the platform plane, by adding payments to spec.teams"),
+        "{message}"
+    );
+
+    bench.planes.patch(&published, &json!({"spec": {"teams": ["payments"]}}));
+    bench.settle();
+    assert!(bench.cluster_of(&request).is_some());
+}
+
+#[test]
 fn only_an_exclusive_docker_profile_with_nodes_is_restricted() {
     let exec = || json!({"docker": null, "exec": {"program": "kind"}});
     for (tenancy, mut config, listed, written, is_granted) in [

@@ -182,6 +182,11 @@ impl SchedulerConfig {
         settings
     }
 
+    /// Whether the purpose of this name is defined by a ClusterPurpose, and not in `spec.purposeMappings`.
+    pub(crate) fn is_from_cluster_purpose(&self, name: &str) -> bool {
+        self.status.detail.published.iter().any(|published| published.name == name)
+    }
+
     /// The spec if it is valid, or else the last one that was.
     pub fn accepted(&self) -> Cow<'_, SchedulerConfigSpec> {
         match self.spec.check() {

@@ -38,7 +38,7 @@ pub fn terms<T: From<Term>>(object: &Any) -> Vec<T> {
 
 /// Whether a profile's parameters ask for nodes. A malformed `nodes` value counts as yes, so that the check is safe
 /// however the driver reads it.
-fn asks_for_nodes(parameters: &Map<String, Value>) -> bool {
+pub fn asks_for_nodes(parameters: &Map<String, Value>) -> bool {
     parameters.get("nodes").is_some_and(|nodes| !nodes.is_null() && nodes.as_u64() != Some(0))
 }
 
@@ -104,14 +104,18 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
         return Ok(None);
     }
     let refuse = |whom: String, entry: &str, or_else: &str| {
+        let config = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
+        let (object, field) = match config.is_some_and(|config| config.is_from_cluster_purpose(purpose)) {
+            true => (format!("clusterpurpose {purpose}"), "spec.teams".into()),
+            false => ("schedulerconfig default".to_owned(), format!("spec.purposeMappings.{purpose}.teams")),
+        };
         let cause = format!(
             "the purpose {purpose:?} gives admin on a cluster with nodes, and so root on its Docker host. It is not open \
              to {whom}"
         );
         let remedy = format!(
             "Ask for a Shared purpose, or for one without nodes. Or an admin can open this one, with \
-             `kubectl edit schedulerconfig default` in the platform plane, by adding {entry} to \
-             spec.purposeMappings.{purpose}.teams. The admin can also {or_else}"
+             `kubectl edit {object}` in the platform plane, by adding {entry} to {field}. The admin can also {or_else}"
         );
         Ok(Some(Explanation::new(cause, remedy)))
     };

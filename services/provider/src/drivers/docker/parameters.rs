@@ -8,7 +8,7 @@ use berth_host::{
     container::{API_PORT, PROXY_PORT, Settings},
 };
 use berth_kube::node_agent;
-use berth_model::{DnsLabel, Quantity, kinds::Endpoint};
+use berth_model::{DnsLabel, Quantity, kinds::Endpoint, node_access::asks_for_nodes};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -53,12 +53,19 @@ impl Parameters {
         Self::read(given).context(crate::drivers::Refusal::Parameters)
     }
 
+    /// A control plane without nodes, which keeps the profile's options for its servers.
+    pub fn parse_without_nodes(given: &Map<String, Value>) -> anyhow::Result<Self> {
+        let mut for_servers = given.clone();
+        for_servers.retain(|name, _| ServerOptions::PARAMETERS.contains(&&**name));
+        Self::parse(&for_servers)
+    }
+
     /// Like [`Self::parse`], but without the context that marks the error as permanent.
     pub fn read(given: &Map<String, Value>) -> anyhow::Result<Self> {
         ensure!(!given.contains_key("simulatedNodes"), "simulatedNodes is for the local driver; this one has nodes");
         let mut settings = Settings::default();
         settings.servers = ServerOptions::read(given)?;
-        if given.get("nodes").is_none_or(|nodes| nodes == 0) {
+        if !asks_for_nodes(given) {
             // Without nodes, refuse only the parameters that need them. Unknown ones are ignored, so that existing
             // profiles which have some keep working.
             let needs_nodes =
@@ -160,6 +167,15 @@ mod tests {
     #[test]
     fn a_profile_without_nodes_stays_a_control_plane_whatever_else_it_says() {
         assert_eq!(parse(json!({"size": "large", "memory": "lots"})), Ok(Parameters::default()));
+        assert_eq!(parse(json!({"nodes": null})), Ok(Parameters::default()));
+    }
+
+    #[test]
+    fn dropping_the_nodes_keeps_the_feature_gates() {
+        let given = json!({"nodes": 1, "images": ["shop:dev"], "featureGates": {"A": true}});
+        let kept = Parameters::parse_without_nodes(given.as_object().unwrap()).unwrap();
+        assert_ne!(kept, Parameters::default());
+        assert_eq!(Ok(kept), parse(json!({"featureGates": {"A": true}})));
     }
 
     #[test]

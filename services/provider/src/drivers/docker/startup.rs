@@ -73,7 +73,9 @@ pub(super) async fn ensure(
         Some(stored) => stored,
         // The volume is lost, and the cluster had no nodes. Recreate it without any, even if its profile has some now,
         // because its user may not be allowed a cluster with nodes.
-        None if input.cluster.has_served() && input.cluster.nodes().is_none() => Parameters::default(),
+        None if input.cluster.has_served() && input.cluster.nodes().is_none() => {
+            Parameters::parse_without_nodes(&input.parameters)?
+        }
         None => Parameters::parse(&input.parameters)?,
     };
     parameters.settings.sleeps |= !is_stored && input.sleeps();
