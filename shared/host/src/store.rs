@@ -140,7 +140,10 @@ impl ControlPlane {
             while !input.fill_buf()?.is_empty() {
                 let (mut length, mut bytes) = ([0; 4], Vec::new());
                 input.read_exact(&mut length)?;
-                input.by_ref().take(u32::from_be_bytes(length).into()).read_to_end(&mut bytes)?;
+                let length = u32::from_be_bytes(length);
+                input.by_ref().take(length.into()).read_to_end(&mut bytes)?;
+                // An entry that is cut off after its key would decode, with an empty value.
+                ensure!(bytes.len() == length as usize, "the saved store ends in the middle of an object");
                 batch.push(Entry::decode(&bytes[..])?);
                 if batch.len() == BATCH {
                     store.put_all(&std::mem::take(&mut batch)).await?;

@@ -2,7 +2,7 @@
 //! file, and no error quotes one of their credentials.
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use berth_model::manifest;
+use berth_model::{json::to_value, manifest};
 use data_encoding::{BASE64, BASE64_MIME};
 use kube::config::{AuthInfo, Cluster, Context, ExecConfig, Kubeconfig, NamedAuthInfo, NamedCluster, NamedContext};
 use secrecy::ExposeSecret;
@@ -79,7 +79,7 @@ impl Login {
             insecure: cluster.insecure_skip_tls_verify == Some(true),
             certificate: pem("client-certificate-data", user.client_certificate_data.as_deref())?
                 .zip(pem("client-key-data", key)?),
-            token: token.filter(|token| !token.is_empty()).map(|token| token.trim().into()),
+            token: token.map(str::trim).filter(|token| !token.is_empty()).map(Into::into),
             namespace: context.namespace.filter(|namespace| !namespace.is_empty()),
         })
     }
@@ -162,7 +162,7 @@ impl Login {
 }
 
 fn to_yaml(config: &Kubeconfig) -> String {
-    manifest::to_yaml(&serde_json::to_value(config).expect("a kubeconfig's keys are strings"))
+    manifest::to_yaml(&to_value(config))
 }
 
 /// Parses a kubeconfig. `Kubeconfig::from_yaml` is not used, because it lacks Berth's limits on input and its errors
@@ -259,6 +259,12 @@ mod tests {
     #[test]
     fn a_login_survives_its_kubeconfig() {
         assert!(Login::parse(sample().to_yaml("no", "1.0").as_bytes()).unwrap() == sample());
+    }
+
+    #[test]
+    fn a_blank_token_is_no_credential() {
+        let blank = Login { certificate: None, token: Some(" ".into()), ..sample() }.to_yaml("c", "u");
+        assert!(Login::parse(blank.as_bytes()).is_err_and(|error| error.to_string().contains("neither")));
     }
 
     #[test]

@@ -61,7 +61,7 @@ impl FromStr for Quantity {
 
     fn from_str(text: &str) -> Result<Self, String> {
         thousandths(text).filter(|amount| *amount <= LARGEST).map(Self).ok_or_else(|| {
-            format!("{:?} is not a quantity from 0 to 8Ei: write it like 4, 500m or 2Gi", format!("{text:.60}"))
+            format!("{:?} is not a quantity from 0 to under 8Ei: write it like 4, 500m or 2Gi", format!("{text:.60}"))
         })
     }
 }

@@ -73,8 +73,8 @@ impl Log {
 }
 
 fn setting(name: &str) -> Option<Vec<u64>> {
-    let number = |word: &str| word.trim().parse().unwrap_or_else(|_| panic!("{name} must hold numbers, not {word:?}"));
-    Some(std::env::var(name).ok()?.split([' ', ',']).map(number).collect())
+    let number = |word: &str| word.parse().unwrap_or_else(|_| panic!("{name} must hold numbers, not {word:?}"));
+    Some(std::env::var(name).ok()?.replace(',', " ").split_whitespace().map(number).collect())
 }
 
 #[tokio::test]

@@ -29,7 +29,7 @@ async fn a_killed_worker_loses_and_leaks_no_snapshot_fork_or_sleeper() {
                 }
             })
             .await;
-            tokio::time::sleep(Duration::from_millis(rng.u64(..20 * seed.min(10)))).await;
+            tokio::time::sleep(Duration::from_millis(rng.u64(..20 * seed.clamp(1, 10)))).await;
             println!("seed {seed}: killing the worker as it {step}");
             signal(worker, Signal::KILL);
             until("it is gone", async || !is_running(worker)).await;

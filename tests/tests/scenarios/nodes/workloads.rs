@@ -242,7 +242,6 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     .await;
 
     let own = [own, host::names_of(&identity).await].concat();
-    let own = [own, host::names_of(&identity).await].concat();
     berth.ok("release app").await;
     assert_eq!(docker_objects(&identity).await.concat(), [""; 0]);
     assert_eq!(run_docker(&format!("inspect --format={{{{.State.Running}}}} {}", registry.0)).await, "true");
