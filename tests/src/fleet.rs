@@ -180,7 +180,7 @@ impl Plane {
     }
 
     /// Tries to create a pod until enough of the account's quota has moved to its space.
-    pub async fn insist_on_pod(&self, namespace: &str, cpu: &str) -> Value {
+    pub async fn create_pod_when_quota_allows(&self, namespace: &str, cpu: &str) -> Value {
         eventually("the pod is admitted", async || self.create_pod(namespace, cpu).await).await
     }
 

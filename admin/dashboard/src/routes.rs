@@ -11,7 +11,7 @@ use berth_inspect::{
     Fleet, Update,
     explain::Explanation,
     names::kind_name,
-    tree::{MOST_CHILDREN, Tree},
+    tree::{MAX_CHILDREN, Tree},
 };
 use berth_model::{Key, Kind};
 use http::{StatusCode, Uri, header::CONTENT_TYPE};
@@ -95,7 +95,7 @@ async fn object(State(live): State<Arc<LiveFleet>>, uri: Uri) -> Json<Option<Det
     Json(
         key.map(|key| Detail {
             explanation: Explanation::of(&fleet, &key),
-            tree: Tree::of(&fleet, &key, MOST_CHILDREN),
+            tree: Tree::of(&fleet, &key, MAX_CHILDREN),
         }),
     )
 }

@@ -10,7 +10,7 @@ use anyhow::{Context as _, ensure};
 use berth_bus::{
     Bus,
     accounts::ADMIN,
-    fetch::{Fetch, Miss},
+    fetch::{Fetch, FetchError},
     tail::{Stored, Tail},
 };
 use berth_install::{StateFolder, compose::bus::read_context};
@@ -135,7 +135,7 @@ impl Source {
     async fn probe_watcher(&self, plane: &DnsLabel) -> (DnsLabel, Option<String>) {
         let probe = Fetch { kind: Kind::Cluster.name().into(), kubeconfig: true, ..Fetch::default() };
         let is_unavailable =
-            self.bus.fetch(plane, &DnsLabel::fixed(ADMIN), &probe).await.reason == Some(Miss::Unavailable);
+            self.bus.fetch(plane, &DnsLabel::fixed(ADMIN), &probe).await.reason == Some(FetchError::Unavailable);
         (plane.clone(), is_unavailable.then(|| "its watcher does not answer".into()))
     }
 }

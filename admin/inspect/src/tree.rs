@@ -7,7 +7,7 @@ use std::{
 
 use berth_model::{
     Any, Key, Kind,
-    references::{Resolved, Target, Tie, references},
+    references::{Dependency, Resolved, Target, references},
 };
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How many children of one kind are shown by default.
-pub const MOST_CHILDREN: usize = 20;
+pub const MAX_CHILDREN: usize = 20;
 
 /// An object and those below it. It is displayed as lines of text with branches.
 #[derive(Serialize)]
@@ -114,7 +114,7 @@ fn referenced(fleet: &Fleet, Visit { key, is_owned }: &Visit) -> (Vec<Visit>, Ve
     let (mut found, mut unresolved) = (Vec::new(), Vec::new());
     for reference in fleet.graph.get(key).map(references).unwrap_or_default() {
         let is_tenant = matches!(reference.target, Target::Tenant(_));
-        if !is_owned && (is_tenant || reference.tie == Tie::Mentions) {
+        if !is_owned && (is_tenant || reference.tie == Dependency::Mentions) {
             continue;
         }
         match (fleet.graph.resolve(&reference.target), &reference.target) {

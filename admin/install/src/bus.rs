@@ -128,7 +128,7 @@ pub fn configure_roles(
         | files::write(&state.path.join(CONFIG), server_config(settings, addresses)?)?)
 }
 
-/// Connects to a server that Berth runs, as the user that may call [`Bus::store_fault`].
+/// Connects to a server that Berth runs, as the user that may call [`Bus::storage_error`].
 pub async fn as_health_user(state: &StateFolder) -> anyhow::Result<Bus> {
     Bus::connect(&Context::read(&state.path.join(HEALTH_CONTEXT))?).await
 }

@@ -29,7 +29,7 @@ pub(crate) fn simulate(view: &View, job: Job) -> Plan {
             snapshot.set_conditions(&Readiness::ready(snapshot_phase::READY, Reason::Saved, "it is saved"), view.now),
         ),
         Job::Discard(snapshot) => Plan::of(snapshot.remove_finalizer(well_known::PROVIDER_FINALIZER)),
-        Job::Revoke(..) | Job::Forget(_) | Job::Inherit(_) => Plan::idle(),
+        Job::Revoke(..) | Job::Forget(_) | Job::TakeOver(_) => Plan::idle(),
     }
 }
 
@@ -47,14 +47,14 @@ fn create_or_update(cluster: &Cluster, offer: &Offer, now: Time) -> Option<Write
         return None;
     }
     let refusal = offer.version_refusal(cluster);
-    if let Some(refusal) = refusal.as_ref().filter(|_| !cluster.has_served()) {
+    if let Some(refusal) = refusal.as_ref().filter(|_| !cluster.has_been_ready()) {
         return cluster.set_conditions(&status::never_started(refusal), now);
     }
     if let Some(version) = next_version(cluster, &offer.profile).filter(|_| refusal.is_none()) {
         return Some(cluster.patch(json!({"metadata": {"labels": {well_known::RUNNING_VERSION: version}}})));
     }
     let mut detail = cluster.status.detail.clone();
-    if !cluster.has_served() {
+    if !cluster.has_been_ready() {
         detail.endpoints.push(Endpoint { name: format!("{}external", Endpoint::API_SERVER), url: API_SERVER.into() });
     }
     let (nodes, was_used) = (cluster.nodes(), cluster.is_already_used());

@@ -105,7 +105,7 @@ impl Planner for Granter {
             Any::AccessPolicy(policy) => vec![Task::Policy(policy.key.clone())],
             Any::AccessApproval(approval) => vec![Task::Approval(approval.key.clone())],
             Any::Access(access) => vec![Task::Grant(access.key.clone())],
-            Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::HOME_FINALIZER) => {
+            Any::ClusterRequest(request) if request.meta.has_finalizer(well_known::NAMESPACE_FINALIZER) => {
                 vec![Task::TenantNamespace(request.key.clone())]
             }
             _ => vec![],

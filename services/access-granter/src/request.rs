@@ -131,7 +131,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     let key = access::key(decision.cluster, spec)?;
     let access = view.get::<AccessSpec>(&key)?;
     let (mut plan, metadata_patch) =
-        (Plan::idle(), set_routing(request, decision).or_else(|| request.answer_reconcile()));
+        (Plan::idle(), set_routing(request, decision).or_else(|| request.acknowledge_reconcile()));
     if let Some(tenant) = decision.tenant {
         plan = plan.and(tenant_namespace::ensure(view, decision.cluster, tenant)?);
         if let Some(status) = tenant_namespace::not_open(view, tenant)?.filter(|_| access.is_none()) {
@@ -155,7 +155,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
     // until the token expires, since only a worker could renew it.
     let token_expiry = current.and_then(|access| access.status.detail.token_expires_at);
     let works_without_worker =
-        cluster.is_unattended() && !cluster.is_broken() && token_expiry.is_none_or(|end| end > view.now);
+        cluster.has_no_live_worker() && !cluster.is_broken() && token_expiry.is_none_or(|end| end > view.now);
     plan = plan.recheck_at(token_expiry.filter(|_| works_without_worker));
     let is_usable = cluster.status.is_ready() || works_without_worker;
     if let Some(access) = current.filter(|access| access.status.is_ready() && is_usable && !awaits_endpoints) {
@@ -180,7 +180,7 @@ fn serve(view: &View, request: &AccessRequest, decision: &Decision, spec: &Acces
             Reason::AccessRefused,
             format!("the platform plane refuses its Access: {refusal}"),
         ),
-        _ if cluster.is_broken() || cluster.is_unattended() => Readiness::stalled(
+        _ if cluster.is_broken() || cluster.has_no_live_worker() => Readiness::stalled(
             phase::PENDING,
             Reason::ClusterNotReady,
             cluster.status.explanation().about(&cluster.key),

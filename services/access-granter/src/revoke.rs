@@ -3,7 +3,7 @@
 //! Deleting the Access is what revokes a grant. The cluster's worker then removes the bindings and the service account,
 //! and removes the Access's finalizer.
 
-use berth_model::{Fate, Key, Known, Op, Plan, Write, kinds::*, well_known};
+use berth_model::{Key, Known, Lookup, Op, Plan, Write, kinds::*, well_known};
 use serde_json::json;
 
 use crate::{approval, decide, index::View, policy};
@@ -38,7 +38,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             .request_key()
             .map(|key| view.fate::<ClusterRequestSpec>(key.plane(), &access.spec.request.uid))
             .transpose()?;
-        return Ok(Plan::of(matches!(fate, Some(Fate::Departed)).then(|| revoke("its ClusterRequest was deleted"))));
+        return Ok(Plan::of(matches!(fate, Some(Lookup::Departed)).then(|| revoke("its ClusterRequest was deleted"))));
     }
     if access.spec.expires_at.is_some_and(|expiry| expiry <= view.now) {
         return Ok(Plan::of([revoke("its time to live has passed")]));

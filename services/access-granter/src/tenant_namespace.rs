@@ -37,7 +37,7 @@ pub(crate) fn ensure(view: &View, cluster: &Cluster, holder: &ClusterRequest) ->
         return Ok(vec![]);
     }
     Ok(vec![
-        holder.add_finalizer(well_known::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
+        holder.add_finalizer(well_known::NAMESPACE_FINALIZER).unwrap_or_else(|| holder.confirm()),
         access::create(&key, &spec),
     ])
 }
@@ -62,7 +62,7 @@ fn ensure_space(view: &View, cluster: &Cluster, holder: &ClusterRequest, account
         ..ObjectMeta::default()
     };
     Ok(vec![
-        holder.add_finalizer(well_known::HOME_FINALIZER).unwrap_or_else(|| holder.confirm()),
+        holder.add_finalizer(well_known::NAMESPACE_FINALIZER).unwrap_or_else(|| holder.confirm()),
         Write::create(&key, to_value(Namespace { metadata, ..Namespace::default() })),
     ])
 }
@@ -88,7 +88,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         .map(|access| access.delete().audited("revoked", "its ClusterRequest was deleted"));
     let deletions =
         Plan::of(revocations.chain(space.filter(|space| !space.meta.is_deleting()).map(|space| space.delete())));
-    let Some(remove_finalizer) = holder.remove_finalizer(well_known::HOME_FINALIZER).filter(|_| deletions.is_idle())
+    let Some(remove_finalizer) =
+        holder.remove_finalizer(well_known::NAMESPACE_FINALIZER).filter(|_| deletions.is_idle())
     else {
         return Ok(deletions);
     };

@@ -97,7 +97,7 @@ impl<'a> ClusterControlPlane<'a> {
         // ready.
         let node = self.node.map(|config| anyhow::Ok((config, credentials::issue(servers, config)?))).transpose()?;
         if node.is_some() {
-            let client = servers.authority()?.lasting_client("berth:apiserver", Some("system:masters"))?;
+            let client = servers.authority()?.long_lived_client("berth:apiserver", Some("system:masters"))?;
             client.keep(&Path::new(container::FOLDER).join("kubelet-client"))?;
         }
         let api = servers.start_api(release, &self.listen, Some(container::API_PORT)).await?;

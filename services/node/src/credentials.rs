@@ -25,7 +25,7 @@ pub(crate) fn issue(servers: &ControlPlane, config: &NodeConfig) -> anyhow::Resu
         files::read_or_create(&file(&format!("{name}.kubeconfig")), || {
             // Use the container's name, which Docker's DNS resolves. Its IP address may change when it restarts.
             let server = format!("https://{}:{API_PORT}", config.control_plane);
-            let Pair { certificate, key } = authority.lasting_client(user, group)?;
+            let Pair { certificate, key } = authority.long_lived_client(user, group)?;
             let (ca, certificate) = (Some(authority.certificate.clone()), Some((certificate, key)));
             Ok(Login { server, ca, certificate, ..Login::default() }.to_yaml("cluster", name))
         })

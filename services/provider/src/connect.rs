@@ -39,8 +39,9 @@ async fn watch_service_accounts(controller: Arc<Controller<Provider>>, cluster: 
     let Some((identity, uid)) = target.upgrade().map(|target| (target.identity.clone(), target.uid.clone())) else {
         return;
     };
-    let accounts =
-        Resource::ACCOUNTS.within(ACCOUNTS_NAMESPACE).with("labelSelector", &format!("{CLUSTER_LABEL}={identity}"));
+    let accounts = Resource::SERVICE_ACCOUNTS
+        .within(ACCOUNTS_NAMESPACE)
+        .with("labelSelector", &format!("{CLUSTER_LABEL}={identity}"));
     let requeue = || controller.update(|engine| engine.mark(Task::Cluster(cluster.clone())));
     loop {
         if let Ok(events) = api.watch(&accounts, "0").await {

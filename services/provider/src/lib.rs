@@ -83,7 +83,7 @@ impl Worker {
                 self.forget(&key);
                 None
             }
-            Job::Inherit(dead) => self.inherit_from(dead).await,
+            Job::TakeOver(dead) => self.inherit_from(dead).await,
             Job::Grant(access, cluster) => self.grant(&access, &cluster).await,
             Job::Save(snapshot, cluster) => self.save(&snapshot, &cluster).await,
             Job::Discard(snapshot) => self.discard(&snapshot).await,

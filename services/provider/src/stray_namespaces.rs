@@ -85,7 +85,8 @@ impl Worker {
             strays.retain(|stray| later.contains(stray));
         }
         for (name, decision) in cluster.namespace_decisions() {
-            let is_to_delete = |stray: &mut StrayNamespace| stray.name == name && stray.destruction() == decision;
+            let is_to_delete =
+                |stray: &mut StrayNamespace| stray.name == name && stray.deletion_annotation() == decision;
             let to_delete = strays.extract_if(.., is_to_delete).next();
             if let Some(stray) = to_delete {
                 let same = Preconditions { uid: Some(stray.uid), resource_version: None };

@@ -37,7 +37,10 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
         }
         let has_others = view.count(Term::Workers(group.into())) > 0;
         Readiness::stalled(phase_without_worker(cluster), Reason::NoWorker, no_worker(group, has_others))
-    } else if owner.is_some() || cluster.has_served() || !(cluster.status.phase.is_empty() || cluster.is_unattended()) {
+    } else if owner.is_some()
+        || cluster.has_been_ready()
+        || !(cluster.status.phase.is_empty() || cluster.has_no_live_worker())
+    {
         // The Cluster was already being reconciled, and a live worker is about to take it over.
         return Ok(Plan::idle());
     } else if view.now < meta.creation_timestamp + REPORT_DELAY {

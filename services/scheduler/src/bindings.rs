@@ -1,7 +1,7 @@
 //! Reconciles one Cluster's bindings, the finalizers that tie requests to it. It removes those that are no longer
 //! needed, restores those that were lost, and deletes the Cluster when its last request is released.
 
-use berth_model::{Fate, Key, Known, Plan, kinds::*, node_access, version, well_known};
+use berth_model::{Key, Known, Lookup, Plan, kinds::*, node_access, version, well_known};
 
 use crate::{
     config, desired,
@@ -19,7 +19,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     let (mut released, mut recheck) = (false, None);
     for tenant in cluster.tenants() {
         let has_ended = match view.fate::<ClusterRequestSpec>(&tenant.plane, &tenant.uid) {
-            Ok(Fate::Live(request)) if desired::is_handled(request, &settings, view.now) => {
+            Ok(Lookup::Live(request)) if desired::is_handled(request, &settings, view.now) => {
                 let is_committed_here = request.assigned_cluster().as_ref() == Some(key);
                 if is_committed_here && cluster.spec.tenancy == Tenancy::Exclusive {
                     draft.copy_passed_metadata(request);
@@ -27,8 +27,8 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
                 request.meta.is_deleting()
                     || !is_committed_here && (request.status.detail.cluster.is_some() || cluster.meta.is_deleting())
             }
-            Ok(Fate::Departed) => settings.selectors.clusters.matches(&cluster.meta.labels),
-            Ok(Fate::Live(request)) => {
+            Ok(Lookup::Departed) => settings.selectors.clusters.matches(&cluster.meta.labels),
+            Ok(Lookup::Live(request)) => {
                 recheck = recheck
                     .into_iter()
                     .chain(desired::latest_end(request, &settings).filter(|end| *end > view.now))
@@ -38,7 +38,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
             // Keep the binding of a request whose state is unknown, or that is missing but was never seen with a
             // deletion timestamp. Its plane may have been restored from a backup, and releasing the cluster could
             // destroy data.
-            Ok(Fate::Missing) | Err(_) => false,
+            Ok(Lookup::Missing) | Err(_) => false,
         };
         if has_ended {
             draft.unbind(&tenant);

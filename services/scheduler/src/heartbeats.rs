@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, convert::Infallible, pin::pin};
 
-use berth_bus::{Role, presence::Beat};
+use berth_bus::{Role, presence::Heartbeat};
 use berth_model::{Any, Change, DnsLabel, Key, Kind, Object, kinds::WorkerSpec};
 use futures::{Stream, StreamExt};
 
@@ -35,7 +35,7 @@ pub(crate) fn own_key() -> Key {
 /// `own` is this replica's id.
 pub(crate) async fn follow(
     own_id: DnsLabel,
-    beats: impl Stream<Item = (Role, Beat)>,
+    beats: impl Stream<Item = (Role, Heartbeat)>,
     apply: impl Fn(Change),
 ) -> Infallible {
     let (mut counter, mut beats) = (HeartbeatCounter::new(own_id), pin!(beats));
@@ -70,7 +70,7 @@ impl HeartbeatCounter {
     }
 
     /// Records one heartbeat, and returns what that changes in the cache.
-    pub fn record(&mut self, role: &Role, beat: Beat) -> Vec<Change> {
+    pub fn record(&mut self, role: &Role, beat: Heartbeat) -> Vec<Change> {
         match role {
             Role::Scheduler if beat.id == self.own_id && beat.number > self.last => self.count_echo(beat.number),
             // A worker that says that it is leaving still counts as alive until it has missed too many heartbeats,

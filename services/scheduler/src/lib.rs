@@ -46,7 +46,7 @@ use crate::index::View;
 /// [`Task::Request`] tasks of the tenant planes. Every replica caches all state and the workers' heartbeats, so that it
 /// can take over at once.
 pub async fn run(service: Service) -> anyhow::Result<()> {
-    let (member, controller) = (service.stand_for_leader().await?, Controller::new(&service, Scheduler));
+    let (member, controller) = (service.join_leader_election().await?, Controller::new(&service, Scheduler));
     let (updates, membership) = (service.bus.follow(None, Scheduler::READS), member.membership());
     let (own, beats) = (member.id().clone(), service.bus.all_beats().await?);
     let is_own = |membership: &Membership, task: &Task| match task {
@@ -81,7 +81,7 @@ pub enum Task {
     /// One cluster's bindings, and its deletion.
     Cluster(Key),
     /// Whether one cluster has a live worker.
-    Attendance(Key),
+    WorkerLiveness(Key),
     /// The requests that count against one Account's limit.
     Account(Key),
     /// Whether one ClusterSnapshot may be made, and its time to live.
@@ -119,7 +119,9 @@ impl Planner for Scheduler {
                     .collect()
             }
             Any::ClusterRequest(request) => vec![Task::Request(request.key.clone())],
-            Any::Cluster(cluster) => vec![Task::Cluster(cluster.key.clone()), Task::Attendance(cluster.key.clone())],
+            Any::Cluster(cluster) => {
+                vec![Task::Cluster(cluster.key.clone()), Task::WorkerLiveness(cluster.key.clone())]
+            }
             Any::ClusterSnapshot(snapshot) => vec![Task::Snapshot(snapshot.key.clone())],
             Any::ClusterPurpose(purpose) => {
                 vec![Task::Published(purpose.key.clone()), Task::Purpose(purpose.key.name().into())]
@@ -150,7 +152,7 @@ impl Planner for Scheduler {
             Task::Queue(purpose) => queue::plan_positions(view, purpose),
             Task::Purpose(purpose) => placement::plan(view, purpose),
             Task::Cluster(key) => bindings::plan(view, key),
-            Task::Attendance(key) => attendance::plan(view, key),
+            Task::WorkerLiveness(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
             Task::Published(key) => published::plan(view, key),
             Task::Snapshot(key) => snapshot::plan(view, key),

@@ -150,7 +150,7 @@ fn pick<'o, 'a>(
             && !candidate.draft.cluster.meta.has_finalizer(&finalizer)
     });
     // A cluster without a worker comes last, since nobody can be given access to it until a worker returns.
-    let has_no_worker = |candidate: &Candidate| candidate.draft.cluster.is_unattended();
+    let has_no_worker = |candidate: &Candidate| candidate.draft.cluster.has_no_live_worker();
     match strategy {
         Strategy::Balanced => fitting
             .min_by_key(|candidate| (has_no_worker(candidate), candidate.tenants, candidate.draft.cluster.key.clone())),

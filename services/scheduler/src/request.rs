@@ -38,7 +38,7 @@ pub(crate) fn plan(view: &View, key: &Key) -> Known<Plan> {
     } else if !request.meta.has_finalizer(well_known::REQUEST_FINALIZER) {
         let arrival = json!({well_known::ARRIVAL: view.now.timestamp_micros().to_string()});
         Plan::of([request.patch(json!({"metadata": {"finalizers": request.finalizers_with(well_known::REQUEST_FINALIZER), "annotations": arrival}}))])
-    } else if let Some(patch) = request.answer_reconcile() {
+    } else if let Some(patch) = request.acknowledge_reconcile() {
         Plan::of([patch])
     } else if request.status.detail.cluster.is_some() {
         reconcile_assigned(view, request, &settings, lifetime)?

@@ -79,7 +79,7 @@ fn source(view: &View, snapshot: &ClusterSnapshot) -> Known<Result<SnapshotSourc
         );
     }
     let cluster = view.follow::<ClusterSpec>(request.assigned_cluster())?;
-    let Some(cluster) = cluster.filter(|cluster| cluster.binds(&request.tenant()) && cluster.has_served()) else {
+    let Some(cluster) = cluster.filter(|cluster| cluster.binds(&request.tenant()) && cluster.has_been_ready()) else {
         return Ok(Err(Readiness::reconciling(
             PENDING,
             Reason::WaitingForAssignment,

@@ -37,11 +37,12 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
     let all = Some(Term::All(object.key().kind()));
     let terms = match object {
         Any::Account(_) => vec![all],
-        Any::Bundle(bundle) => match &bundle.spec.clusters.anchors()[..] {
+        Any::Bundle(bundle) => match &bundle.spec.clusters.index_labels()[..] {
             [] => vec![Some(Term::Selecting(None))],
-            anchors => {
-                anchors.iter().map(|&(key, value)| Some(Term::Selecting(Some((key.into(), value.into()))))).collect()
-            }
+            index_labels => index_labels
+                .iter()
+                .map(|&(key, value)| Some(Term::Selecting(Some((key.into(), value.into())))))
+                .collect(),
         },
         Any::Cluster(cluster) => {
             let labels =

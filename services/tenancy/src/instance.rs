@@ -30,10 +30,10 @@ pub(crate) fn report(
     now: Time,
 ) -> Option<Write> {
     let old = &instance.status.detail;
-    let mut detail = Deployment {
+    let mut detail = TemplateInstanceStatus {
         template_resource_version: old.template_resource_version.clone(),
         template_manifests: old.template_manifests.clone(),
-        ..Deployment::default()
+        ..TemplateInstanceStatus::default()
     };
     let status = match outcome {
         Ok((version, manifests)) => {

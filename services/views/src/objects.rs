@@ -38,7 +38,8 @@ pub(crate) fn account_view(mut account: Value) -> Value {
 /// The Space for a namespace. It shows the labels and annotations of members and admins, and not Berth's own.
 pub(crate) fn space_view(space: &Space, stored: &Value) -> Value {
     let namespace = Namespace::deserialize(stored).unwrap_or_default();
-    let (Markings { mut labels, mut annotations, .. }, admins) = (space.members_markings(), space.markings(None));
+    let (MetadataTemplate { mut labels, mut annotations, .. }, admins) =
+        (space.members_markings(), space.markings(None));
     labels.extend(admins.labels.into_iter().filter(|(key, _)| key != well_known::ACCOUNT));
     annotations.extend(admins.annotations);
     annotations.extend(

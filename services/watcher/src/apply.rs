@@ -109,11 +109,14 @@ impl Watcher {
         loop {
             // Get the current connection for each attempt, since its credential may be renewed during a long outage.
             let (watcher_api, api) = (self.api(), self.api().as_bus_user(user));
-            let error =
-                match self.discovery.send_from_home(&watcher_api, (&api, &self.home(user)), object, namespace).await {
-                    Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,
-                    result => return result.map_err(|error| Refusal::from(&error)),
-                };
+            let error = match self
+                .discovery
+                .send_with_own_namespace(&watcher_api, (&api, &self.home(user)), object, namespace)
+                .await
+            {
+                Err(error) if !error.to_string().contains(SCHEMA_ERROR) => error,
+                result => return result.map_err(|error| Refusal::from(&error)),
+            };
             let elapsed = since.elapsed();
             let cause = cause(&watcher_api, &api, &error).await;
             (since, attempts) = (Instant::now(), attempts + 1);

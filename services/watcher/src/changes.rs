@@ -1,10 +1,10 @@
 //! Tells each bus user of the changes to their own requests, so that they need not poll.
 
-use berth_bus::state::Fact;
+use berth_bus::state::StateMessage;
 use berth_model::{DnsLabel, Kind, Meta, well_known};
 use serde::Deserialize;
 
-use crate::{rbac::Homes, watcher::Watcher};
+use crate::{rbac::UserNamespaces, watcher::Watcher};
 
 /// The fields of a request that show whom it belongs to. The rest is not parsed.
 #[derive(Default, Deserialize)]
@@ -28,7 +28,7 @@ struct Writer {
 /// The bus users to notify of a change to a request: its owner, and any user who has written it over the bus, as its
 /// `managedFields` show. If the request has no owner, each team whose own namespace contains the request is notified
 /// too.
-fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> Vec<DnsLabel> {
+fn recipients(user_namespaces: &UserNamespaces, namespace: &str, Request { metadata }: Request) -> Vec<DnsLabel> {
     let meta = Meta { annotations: metadata.annotations, ..Meta::default() };
     let is_recipient = |(user, own_namespace): &(&DnsLabel, &Option<DnsLabel>)| {
         let is_this_user = |name: &str| name.strip_prefix(well_known::BUS_USER_PREFIX) == Some(&***user);
@@ -42,21 +42,21 @@ fn recipients(homes: &Homes, namespace: &str, Request { metadata }: Request) -> 
             || own_namespace.as_deref().is_none_or(|own_namespace| own_namespace == namespace)
                 && metadata.managed_fields.iter().any(|writer| is_this_user(&writer.manager))
     };
-    homes.iter().filter(is_recipient).map(|(user, _)| user.clone()).collect()
+    user_namespaces.iter().filter(is_recipient).map(|(user, _)| user.clone()).collect()
 }
 
 impl Watcher {
-    pub(crate) async fn notify_users(&self, fact: &Fact) -> anyhow::Result<()> {
-        if !matches!(fact.key.kind(), Kind::ClusterRequest | Kind::AccessRequest) {
+    pub(crate) async fn notify_users(&self, message: &StateMessage) -> anyhow::Result<()> {
+        if !matches!(message.key.kind(), Kind::ClusterRequest | Kind::AccessRequest) {
             return Ok(());
         }
         let users = recipients(
-            &self.homes.borrow(),
-            fact.key.namespace(),
-            serde_json::from_slice(&fact.payload).unwrap_or_default(),
+            &self.user_namespaces.borrow(),
+            message.key.namespace(),
+            serde_json::from_slice(&message.payload).unwrap_or_default(),
         );
         for user in users {
-            self.bus.publish_change(&user, fact).await?;
+            self.bus.publish_change(&user, message).await?;
         }
         Ok(())
     }
@@ -70,11 +70,11 @@ mod tests {
 
     #[test]
     fn a_request_with_an_owner_is_not_sent_to_the_rest_of_its_namespace() {
-        let homes: Homes =
+        let user_namespaces: UserNamespaces =
             serde_json::from_value(json!({"admin": null, "ann": "shop", "bob": "shop", "eve": "other"})).unwrap();
         let told = |owner: &str, manager: &str| {
             let request = json!({"metadata": {"annotations": {well_known::REQUESTER: owner}, "managedFields": [{"manager": manager}]}});
-            recipients(&homes, "shop", serde_json::from_value(request).unwrap())
+            recipients(&user_namespaces, "shop", serde_json::from_value(request).unwrap())
                 .iter()
                 .map(|user| user.to_string())
                 .collect::<Vec<_>>()

@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc};
 use berth_bus::{
     Role,
     audit::with_new_id,
-    fetch::{Answer, Fetch, Fetched, Miss, Query},
+    fetch::{Answer, Fetch, FetchError, Fetched, Query},
     subjects,
 };
 use berth_kube::{Api, Error, ObjectExt, Resource};
@@ -52,8 +52,11 @@ impl Watcher {
 
     async fn answer_fetch(&self, user: &DnsLabel, query: Result<Query, String>, limits: &Limits) -> Answer {
         let Ok(_unanswered) = limits.unanswered.try_acquire() else {
-            return Fetched::miss(Miss::Unavailable, format!("{BACKLOG} of this user's fetches are waiting already"))
-                .into();
+            return Fetched::miss(
+                FetchError::Unavailable,
+                format!("{BACKLOG} of this user's fetches are waiting already"),
+            )
+            .into();
         };
         let _running = limits.running.acquire().await;
         let answer = match query {
@@ -63,14 +66,18 @@ impl Watcher {
             other => {
                 let cause = other.err().unwrap_or_default();
                 Ok(Fetched::miss(
-                    Miss::Refused,
+                    FetchError::Refused,
                     format!(r#"expected {{"kind", "namespace", "name"}} or {{"result"}}: {cause}"#),
                 )
                 .into())
             }
         };
         answer.unwrap_or_else(|error| {
-            Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string()).into()
+            Fetched::miss(
+                if error.is_outage() { FetchError::Unavailable } else { FetchError::Refused },
+                error.to_string(),
+            )
+            .into()
         })
     }
 
@@ -91,19 +98,19 @@ impl Watcher {
 
     async fn fetch(&self, user: &DnsLabel, fetch: &Fetch) -> Result<Fetched, Error> {
         if fetch.kubeconfig && berth_kind(fetch) != Some(Kind::AccessRequest) {
-            return Ok(Fetched::miss(Miss::Refused, "only an AccessRequest has a kubeconfig"));
+            return Ok(Fetched::miss(FetchError::Refused, "only an AccessRequest has a kubeconfig"));
         }
         let api = self.api().as_bus_user(user);
         let (resource, namespace) = self.locate(user, &api, fetch).await?;
         let Some(object) = api.get(&resource.object(&namespace, &fetch.name)).await? else {
-            return Ok(Fetched::miss(Miss::NotFound, format!("{} {:?} does not exist", fetch.kind, fetch.name)));
+            return Ok(Fetched::miss(FetchError::NotFound, format!("{} {:?} does not exist", fetch.kind, fetch.name)));
         };
         if !fetch.kubeconfig {
             return Ok(Fetched { ok: true, object: Some(object), ..Fetched::default() });
         }
         let (user, request) = (format!("{}{user}", well_known::BUS_USER_PREFIX), self.parse_request(&object)?);
         if let Some(refusal) = request.refusal_to(&user) {
-            return Ok(Fetched::miss(Miss::Refused, refusal));
+            return Ok(Fetched::miss(FetchError::Refused, refusal));
         }
         let Some(kubeconfig) = api.granted_kubeconfig(&object).await? else {
             // The request is granted, but its private Secret cannot be read yet. Report a temporary error, so that the
@@ -114,7 +121,7 @@ impl Watcher {
             }
             return Ok(Fetched {
                 object: Some(object),
-                ..Fetched::miss(Miss::NotGranted, "the request is not granted; its status says why")
+                ..Fetched::miss(FetchError::NotGranted, "the request is not granted; its status says why")
             });
         };
         self.record_fetch(well_known::person(&user), request)
@@ -162,7 +169,7 @@ impl Watcher {
         // one.
         if items.iter().map(|item| item.to_string().len() + 1).sum::<usize>() + 1024 > self.bus.max_payload() {
             return Ok(Fetched::miss(
-                Miss::Refused,
+                FetchError::Refused,
                 "the list is too large for one message. Name a kind and a namespace, or use kubectl",
             )
             .into());
@@ -175,7 +182,7 @@ impl Watcher {
     async fn earlier_result(&self, user: &DnsLabel, id: &str) -> Answer {
         match self.bus.find_result(&self.plane, user, id).await {
             Ok(None) => Fetched::miss(
-                Miss::NotFound,
+                FetchError::NotFound,
                 "no event with that id has a result: it still waits, was never stored, or is over a day old",
             )
             .into(),
@@ -184,7 +191,7 @@ impl Watcher {
                 answer.result = result;
                 answer
             }
-            Err(error) => Fetched::miss(Miss::Unavailable, format!("cannot read the results: {error:#}")).into(),
+            Err(error) => Fetched::miss(FetchError::Unavailable, format!("cannot read the results: {error:#}")).into(),
         }
     }
 }

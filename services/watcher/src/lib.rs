@@ -64,16 +64,16 @@ pub async fn run_renewing(
     api: watch::Receiver<Api>,
     stream_replicas: usize,
 ) -> anyhow::Result<()> {
-    let member = service.stand_for_leader().await?;
+    let member = service.join_leader_election().await?;
     let mut replica = member.membership();
     let Service { bus, health, .. } = service;
     let watcher = Watcher {
-        facts: health.metric("facts", "States and tombstones published"),
+        published: health.metric("facts", "States and tombstones published"),
         events: health.metric("events", "Users' events handled"),
         discovery: Discovery::default(),
         parsers: Parsers::start()?,
         groups: Mutex::default(),
-        homes: watch::Sender::default(),
+        user_namespaces: watch::Sender::default(),
         traces: Mutex::default(),
         batching: Batching::new(),
         ledger: audit::Ledger::default(),

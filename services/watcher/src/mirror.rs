@@ -24,7 +24,7 @@ use anyhow::{Context as _, bail, ensure};
 use berth_bus::{
     Bus,
     inboxes::Inboxes,
-    state::{Fact, TOMBSTONE_LIFE},
+    state::{StateMessage, TOMBSTONE_LIFE},
 };
 use berth_kube::{ObjectExt, ObjectMutExt, Pages, Path, Resource, WatchEvent};
 use berth_model::{
@@ -186,7 +186,7 @@ impl Session<'_> {
             .map(|(key, _)| key.clone())
             .collect();
         let version = loop {
-            let (page, mut facts) = (pages.take().await?, Vec::new());
+            let (page, mut messages) = (pages.take().await?, Vec::new());
             for object in page.objects() {
                 let object = object?;
                 let Some(key) = self.key(kind, &object) else { continue };
@@ -194,9 +194,9 @@ impl Session<'_> {
                 groups.observe(&key, Some(&object));
                 self.watcher.ledger.listed(&key, &object);
                 let trace = self.watcher.traces().state(&key, &object, false, false);
-                facts.push(Fact { trace, ..fact(key, &object, false) });
+                messages.push(StateMessage { trace, ..state_message(key, &object, false) });
             }
-            self.publish(facts).await?;
+            self.publish(messages).await?;
             if page.is_last() {
                 break page.version().to_owned();
             }
@@ -210,7 +210,8 @@ impl Session<'_> {
             let (name, namespace) = (Some(key.name().into()), Some(key.namespace().into()));
             synthetic_object(kind, ObjectMeta { name, namespace, ..ObjectMeta::default() }, None)
         };
-        self.publish(gone.into_iter().map(|key| fact(key.clone(), &tombstone_object(&key), true)).collect()).await?;
+        self.publish(gone.into_iter().map(|key| state_message(key.clone(), &tombstone_object(&key), true)).collect())
+            .await?;
         Ok(version)
     }
 
@@ -241,11 +242,11 @@ impl Session<'_> {
         }
         // Publish in the original order, so that a request's trace is known before that of an object which refers to
         // it.
-        let facts = states.into_iter().rev().map(|(key, object, deleted)| {
+        let messages = states.into_iter().rev().map(|(key, object, deleted)| {
             let trace = self.watcher.traces().state(&key, &object, deleted, true);
-            Fact { trace, ..fact(key, &object, deleted) }
+            StateMessage { trace, ..state_message(key, &object, deleted) }
         });
-        self.publish(facts.collect()).await?;
+        self.publish(messages.collect()).await?;
         self.update_inboxes().await
     }
 
@@ -259,22 +260,26 @@ impl Session<'_> {
 
     /// Publishes states and tombstones, except those that the stream has already. Each object may occur only once,
     /// since a publish is conditional on the sequence of the one before it.
-    async fn publish(&mut self, mut facts: Vec<Fact>) -> anyhow::Result<()> {
-        self.inboxes.iter_mut().for_each(|inboxes| facts.iter().for_each(|fact| inboxes.observe(fact)));
-        facts.retain(|fact| self.stored.get(&fact.key).is_none_or(|old| old.id != fact.id));
-        let mut facts = facts.into_iter().peekable();
-        while facts.peek().is_some() {
+    async fn publish(&mut self, mut messages: Vec<StateMessage>) -> anyhow::Result<()> {
+        self.inboxes.iter_mut().for_each(|inboxes| messages.iter().for_each(|message| inboxes.observe(message)));
+        messages.retain(|message| self.stored.get(&message.key).is_none_or(|old| old.id != message.id));
+        let mut messages = messages.into_iter().peekable();
+        while messages.peek().is_some() {
             let mut sent = Vec::new();
-            for fact in facts.by_ref().take(IN_FLIGHT) {
-                let (key, id, deleted_at) = (fact.key.clone(), fact.id.clone(), fact.deleted.then(Instant::now));
+            for message in messages.by_ref().take(IN_FLIGHT) {
+                let (key, id, deleted_at) =
+                    (message.key.clone(), message.id.clone(), message.deleted.then(Instant::now));
                 // Notify the users before publishing the state. If the watcher crashes in between, the next one finds
                 // the state unpublished and notifies them again. In the other order, the notification would be lost.
-                self.watcher.notify_users(&fact).await?;
-                let acknowledged =
-                    self.watcher.bus.publish_state(fact, self.stored.get(&key).map_or(0, |old| old.sequence)).await?;
+                self.watcher.notify_users(&message).await?;
+                let acknowledged = self
+                    .watcher
+                    .bus
+                    .publish_state(message, self.stored.get(&key).map_or(0, |old| old.sequence))
+                    .await?;
                 sent.push(async move { anyhow::Ok((key, Stored { sequence: acknowledged.await?, id, deleted_at })) });
             }
-            self.watcher.facts.inc_by(sent.len() as u64);
+            self.watcher.published.inc_by(sent.len() as u64);
             for (key, stored) in try_join_all(sent).await? {
                 let last = self.newest.replace((key.clone(), stored.sequence));
                 ensure!(last.is_none_or(|(_, last)| last < stored.sequence), ROLLED_BACK);
@@ -345,19 +350,19 @@ fn synthetic_object(kind: Kind, metadata: ObjectMeta, spec: Option<&PlaneSpec>) 
 }
 
 /// The Plane object, which tells the services whether this plane's state in the stream is complete.
-fn marker(plane: &DnsLabel, spec: &PlaneSpec, annotations: BTreeMap<String, String>) -> Fact {
+fn marker(plane: &DnsLabel, spec: &PlaneSpec, annotations: BTreeMap<String, String>) -> StateMessage {
     let name = Some(plane.to_string());
     let metadata = ObjectMeta { uid: name.clone(), name, annotations: Some(annotations), ..ObjectMeta::default() };
-    fact(Key::marker(plane), &synthetic_object(Kind::Plane, metadata, Some(spec)), false)
+    state_message(Key::marker(plane), &synthetic_object(Kind::Plane, metadata, Some(spec)), false)
 }
 
 /// The message for one state or tombstone. Its id is a hash of the contents and not the resourceVersion, because a
 /// restored plane can use one resourceVersion for two different states.
-fn fact(key: Key, object: &Value, deleted: bool) -> Fact {
+fn state_message(key: Key, object: &Value, deleted: bool) -> StateMessage {
     let payload = object.to_string().into_bytes();
     let mut hasher = DefaultHasher::new();
     (&payload, deleted).hash(&mut hasher);
-    Fact { key, id: format!("{:016x}", hasher.finish()), deleted, payload, trace: None }
+    StateMessage { key, id: format!("{:016x}", hasher.finish()), deleted, payload, trace: None }
 }
 
 #[cfg(test)]

@@ -23,11 +23,11 @@ pub const ARCHIVE_ROLE: &str = "berth:audit-archive";
 /// The ClusterRole that lets a watcher give each person read access to their own private credential. It is bound only
 /// in the namespace of those credentials.
 pub const CREDENTIALS_ROLE: &str = "berth:private-credentials";
-/// Annotation on the ClusterRole of the bus users: their [`Homes`], as JSON.
+/// Annotation on the ClusterRole of the bus users: their [`UserNamespaces`], as JSON.
 const HOMES_ANNOTATION: &str = "berth.dev/namespaces";
 
 /// Each bus user's own namespace, if they have one.
-pub type Homes = BTreeMap<DnsLabel, Option<DnsLabel>>;
+pub type UserNamespaces = BTreeMap<DnsLabel, Option<DnsLabel>>;
 
 fn rule(group: &str, resource: &str, verbs: &[&str]) -> PolicyRule {
     PolicyRule {
@@ -81,7 +81,7 @@ pub fn cluster_role(name: &str, rules: Vec<PolicyRule>) -> ClusterRole {
 }
 
 /// The ClusterRole that lists the bus users. It lets the watcher impersonate them, and tells it whose queues to serve.
-pub fn bus_users(users: &Homes) -> ClusterRole {
+pub fn bus_users(users: &UserNamespaces) -> ClusterRole {
     let names: Vec<String> = users.keys().map(|user| format!("{}{user}", well_known::BUS_USER_PREFIX)).collect();
     // A rule with an empty `resourceNames` would let the watcher impersonate every user.
     let impersonate =
@@ -92,10 +92,11 @@ pub fn bus_users(users: &Homes) -> ClusterRole {
 }
 
 /// The users in the ClusterRole that [`bus_users`] builds.
-pub(crate) fn listed_users(role: &ClusterRole) -> Homes {
+pub(crate) fn listed_users(role: &ClusterRole) -> UserNamespaces {
     let annotation = role.metadata.annotations.as_ref().and_then(|annotations| annotations.get(HOMES_ANNOTATION));
-    let homes: Homes = annotation.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
+    let user_namespaces: UserNamespaces =
+        annotation.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default();
     let names = role.rules.iter().flatten().flat_map(|rule| &rule.resource_names).flatten();
     let users = names.filter_map(|name| name.strip_prefix(well_known::BUS_USER_PREFIX)?.parse::<DnsLabel>().ok());
-    users.map(|user| (user.clone(), homes.get(&user).cloned().flatten())).collect()
+    users.map(|user| (user.clone(), user_namespaces.get(&user).cloned().flatten())).collect()
 }

@@ -48,7 +48,7 @@ impl Traces {
         let (own_root, owner) =
             (TraceContext::root(uid), TraceContext::of_owner(key, object, |other| self.latest(other)));
         let context = match owner.or(own_root.filter(|_| key.kind() == Kind::ClusterRequest)) {
-            Some(trace) => trace.continued_by(latest),
+            Some(trace) => trace.or_latest_in_trace(latest),
             None => latest.or(own_root)?,
         };
         if is_from_watch && is_new && Some(context) == own_root {

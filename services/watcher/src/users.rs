@@ -53,7 +53,7 @@ impl Drop for ReadinessCheck<'_> {
 
 impl Watcher {
     pub(crate) async fn serve_users(&self) {
-        let mut changes = self.homes.subscribe();
+        let mut changes = self.user_namespaces.subscribe();
         let check = ReadinessCheck::new(&self.health, "the list of bus users".into());
         let mut listing = pin!(check.retry_forever(|| self.watch_users()));
         let (mut queues, mut served) = (FuturesUnordered::new(), Vec::<(DnsLabel, AbortHandle)>::new());
@@ -82,9 +82,9 @@ impl Watcher {
             .with("fieldSelector", &format!("metadata.name={}", berth_model::well_known::BUS_USERS_ROLE));
         let mut events = pin!(self.api().watch_as(&role).await?);
         loop {
-            self.homes.send_replace(match events.next().await.context("the watch has ended")?? {
+            self.user_namespaces.send_replace(match events.next().await.context("the watch has ended")?? {
                 Watched::Applied(role) => rbac::listed_users(&role),
-                Watched::Deleted(_) => rbac::Homes::new(),
+                Watched::Deleted(_) => rbac::UserNamespaces::new(),
             });
         }
     }

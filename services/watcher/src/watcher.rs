@@ -8,7 +8,9 @@ use berth_model::DnsLabel;
 use berth_runtime::{Counter, Health};
 use tokio::sync::watch;
 
-use crate::{audit::Ledger, batching::Batching, groups::ProviderGroups, parsers::Parsers, rbac::Homes, traces::Traces};
+use crate::{
+    audit::Ledger, batching::Batching, groups::ProviderGroups, parsers::Parsers, rbac::UserNamespaces, traces::Traces,
+};
 
 pub(crate) struct Watcher {
     pub plane: DnsLabel,
@@ -22,12 +24,12 @@ pub(crate) struct Watcher {
     /// `None` while the plane is not synced. No call is served then, since its permission could not be checked.
     pub groups: Mutex<Option<ProviderGroups>>,
     /// The bus users whom the plane lists, each with their own namespace.
-    pub homes: watch::Sender<Homes>,
+    pub user_namespaces: watch::Sender<UserNamespaces>,
     pub traces: Mutex<Traces>,
     pub batching: Batching,
     pub ledger: Ledger,
     /// Counts the object states and tombstones that were published to the `state` stream.
-    pub facts: Counter,
+    pub published: Counter,
     /// Counts the users' events handled.
     pub events: Counter,
 }
@@ -39,7 +41,7 @@ impl Watcher {
 
     /// A bus user's own namespace, or `default` if they have none.
     pub fn home(&self, user: &DnsLabel) -> String {
-        self.homes.borrow().get(user).cloned().flatten().map_or("default".into(), |home| home.to_string())
+        self.user_namespaces.borrow().get(user).cloned().flatten().map_or("default".into(), |home| home.to_string())
     }
 
     pub fn traces(&self) -> MutexGuard<'_, Traces> {

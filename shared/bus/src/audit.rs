@@ -15,12 +15,14 @@ use berth_model::{
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
+#[allow(deprecated)]
+pub use crate::deprecated::{LONGEST_KEPT, MOST_BYTES};
 use crate::{Bus, Role, acknowledgement::require_stored, subjects};
 
 /// How long the stream keeps a record.
-pub const LONGEST_KEPT: Duration = Duration::from_secs(90 * 24 * 3600);
+pub const RETENTION: Duration = Duration::from_secs(90 * 24 * 3600);
 /// The size above which the stream drops its oldest records.
-pub const MOST_BYTES: u64 = 256 << 20;
+pub const MAX_BYTES: u64 = 256 << 20;
 
 const IN_FLIGHT: usize = 64;
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -183,16 +185,16 @@ impl AuditLog {
     /// Whether this is still the stream in which `position` was recorded, and not one that was recreated or rolled
     /// back. That is true if the stream still holds the message at `position`, or may have dropped it because of its
     /// limits on age and size.
-    pub async fn continues(&self, position: &Position, extent: &Extent) -> anyhow::Result<bool> {
+    pub async fn is_same_stream(&self, position: &Position, extent: &Extent) -> anyhow::Result<bool> {
         if position.sequence < extent.first {
-            let is_old = position.stored + LONGEST_KEPT <= chrono::Utc::now() + Duration::from_secs(3600);
-            return Ok(position.sequence == 0 || is_old || extent.bytes > MOST_BYTES / 2);
+            let is_old = position.stored + RETENTION <= chrono::Utc::now() + Duration::from_secs(3600);
+            return Ok(position.sequence == 0 || is_old || extent.bytes > MAX_BYTES / 2);
         }
         Ok(self.get(position.sequence).await?.is_some_and(|stored| stored.position.id == position.id))
     }
 
     /// The position that [`Bus::note_archived`] last recorded.
-    pub async fn noted(&self) -> anyhow::Result<Option<Position>> {
+    pub async fn recorded_position(&self) -> anyhow::Result<Option<Position>> {
         let note = none_if_no_message(self.journal.get_last_raw_message_by_subject(subjects::ARCHIVED).await)?;
         Ok(note.and_then(|note| serde_json::from_slice(&note.payload).ok()))
     }
@@ -200,14 +202,14 @@ impl AuditLog {
     /// The position up to which the stream is archived; `None` as long as the archive may have entries that the stream
     /// lacks.
     pub async fn archived(&self) -> anyhow::Result<Option<Position>> {
-        let Some(position) = self.noted().await? else { return Ok(None) };
-        Ok(self.continues(&position, &self.extent().await?).await?.then_some(position))
+        let Some(position) = self.recorded_position().await? else { return Ok(None) };
+        Ok(self.is_same_stream(&position, &self.extent().await?).await?.then_some(position))
     }
 
     /// Waits until any entries that the stream has lost are restored from the archive. Returns `false` if that takes
     /// longer than `patience`. If the bus returns an error, this returns `true` at once and leaves [`Self::read`] to
     /// report it.
-    pub async fn await_whole(&self, patience: Duration) -> bool {
+    pub async fn await_repair(&self, patience: Duration) -> bool {
         let whole = async {
             while let Ok(None) = self.archived().await {
                 tokio::time::sleep(POLL).await;

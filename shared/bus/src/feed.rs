@@ -32,7 +32,7 @@ pub struct Header {
     pub key: Key,
     /// The message's sequence number in the stream.
     pub sequence: u64,
-    /// The id of the [`state::Fact`] in the message; empty if the message has no such header.
+    /// The id of the [`state::StateMessage`] in the message; empty if the message has no such header.
     pub id: String,
     /// Whether it is a tombstone, which records that the object was deleted.
     pub deleted: bool,

@@ -8,6 +8,8 @@ use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+#[allow(deprecated)]
+pub use crate::deprecated::Miss;
 use crate::{Bus, Responder, events::Report, subjects};
 
 /// The size limit of a fetch. It is far more than a valid one needs, and small enough that parsing cannot delay other
@@ -38,7 +40,7 @@ pub struct Fetched {
     pub ok: bool,
     /// Why the fetch failed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub reason: Option<Miss>,
+    pub reason: Option<FetchError>,
     /// The reason in words.
     pub message: String,
     /// The object, if it could be read.
@@ -84,7 +86,7 @@ impl From<Fetched> for Answer {
 
 /// Why a [`Fetch`] failed.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Miss {
+pub enum FetchError {
     /// There is no such object.
     NotFound,
     /// The AccessRequest has no kubeconfig now.
@@ -97,7 +99,7 @@ pub enum Miss {
 
 impl Fetched {
     /// A failure.
-    pub fn miss(reason: Miss, message: impl Into<String>) -> Self {
+    pub fn miss(reason: FetchError, message: impl Into<String>) -> Self {
         Self { reason: Some(reason), message: message.into(), ..Self::default() }
     }
 }
@@ -107,14 +109,15 @@ impl Bus {
     pub async fn fetch(&self, plane: &DnsLabel, user: &DnsLabel, fetch: &Fetch) -> Fetched {
         let fetched =
             self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(3)).await;
-        fetched.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")))
+        fetched.unwrap_or_else(|error| Fetched::miss(FetchError::Unavailable, format!("plane {plane}: {error:#}")))
     }
 
     /// Lists objects as `user`. Leave `fetch.name` empty.
     pub async fn list(&self, plane: &DnsLabel, user: &DnsLabel, fetch: &Fetch) -> Answer {
         let answer =
             self.ask_watcher(subjects::fetch(plane, user), Default::default(), fetch, Duration::from_secs(15)).await;
-        answer.unwrap_or_else(|error| Fetched::miss(Miss::Unavailable, format!("plane {plane}: {error:#}")).into())
+        answer
+            .unwrap_or_else(|error| Fetched::miss(FetchError::Unavailable, format!("plane {plane}: {error:#}")).into())
     }
 
     /// The stored result of the user's event with this `Nats-Msg-Id`, or the latest if there are several. Only the

@@ -28,7 +28,7 @@ use crate::{
     feed::Header,
     headers::header,
     reader::Reader,
-    state::{self, Fact},
+    state::{self, StateMessage},
     subjects,
 };
 
@@ -42,14 +42,14 @@ const IN_FLIGHT: usize = 256;
 struct InboxEntry {
     inbox: Inbox,
     sequence: u64,
-    /// The [`Fact`]'s id; `None` for a tombstone.
+    /// The [`StateMessage`]'s id; `None` for a tombstone.
     id: Option<String>,
 }
 
 /// A message to publish.
 struct PendingMessage {
     inbox: Inbox,
-    fact: Fact,
+    message: StateMessage,
     moved_to: Option<Inbox>,
 }
 
@@ -58,12 +58,12 @@ struct PendingMessage {
 pub struct Inboxes {
     bus: Bus,
     router: Router,
-    /// For each object, the [`Fact`] id of its current state. A copy with another id is out of date.
+    /// For each object, the [`StateMessage`] id of its current state. A copy with another id is out of date.
     ids: HashMap<Key, String>,
     copies: HashMap<Key, Vec<InboxEntry>>,
     /// The states that were observed since the last [`Self::send`]. It is `None` until the first `send`, because
     /// keeping every payload of the initial list would take too much memory.
-    recent: Option<HashMap<Key, Fact>>,
+    recent: Option<HashMap<Key, StateMessage>>,
     /// The tombstones that are still to be purged, oldest first: when each was recorded, its object and its sequence
     /// number.
     tombstones: VecDeque<(Instant, Key, u64)>,
@@ -104,25 +104,25 @@ impl Inboxes {
 
     /// Records an object's new state. The caller must publish that state to the state stream before the next
     /// [`Self::send`], which may read it back from there.
-    pub fn observe(&mut self, fact: &Fact) {
-        let key = &fact.key;
+    pub fn observe(&mut self, message: &StateMessage) {
+        let key = &message.key;
         if !Router::reads(key.kind()) {
             return;
         }
-        if fact.deleted {
+        if message.deleted {
             self.router.observe(&Change::Deleted(key.clone(), Default::default()));
             self.ids.remove(key);
         } else {
             self.router.observe(
-                &Any::parse(key.clone(), &fact.payload)
+                &Any::parse(key.clone(), &message.payload)
                     .ok()
-                    .or_else(|| minimal_cluster(fact))
+                    .or_else(|| minimal_cluster(message))
                     .map_or(Change::Garbled(key.clone()), Change::Present),
             );
-            self.ids.insert(key.clone(), fact.id.clone());
+            self.ids.insert(key.clone(), message.id.clone());
         }
         if let Some(recent) = &mut self.recent {
-            recent.insert(key.clone(), fact.clone());
+            recent.insert(key.clone(), message.clone());
         }
     }
 
@@ -149,7 +149,7 @@ impl Inboxes {
         // Remove Clusters next, so that a worker never manages a cluster whose Accesses are already gone from its
         // cache.
         removals.sort_by_key(|pending| {
-            (pending.fact.key.kind() != Kind::WorkerLoad, pending.fact.key.kind() != Kind::Cluster)
+            (pending.message.key.kind() != Kind::WorkerLoad, pending.message.key.kind() != Kind::Cluster)
         });
         while !removals.is_empty() {
             self.publish(removals.drain(..removals.len().min(IN_FLIGHT)).collect()).await?;
@@ -169,13 +169,13 @@ impl Inboxes {
         let is_current = stale.is_empty() && current.iter().any(|copy| copy.id.as_ref() == id);
         let addition = match (wanted.clone().filter(|_| !is_current), load) {
             (None, _) => None,
-            (Some(inbox), Some(fact)) => Some(PendingMessage { inbox, fact, moved_to: None }),
-            (Some(inbox), None) => Some(PendingMessage { inbox, fact: self.state(key).await?, moved_to: None }),
+            (Some(inbox), Some(message)) => Some(PendingMessage { inbox, message, moved_to: None }),
+            (Some(inbox), None) => Some(PendingMessage { inbox, message: self.state(key).await?, moved_to: None }),
         };
         // If the object was deleted, forward its own tombstone: the mass-deletion brake needs the deletion timestamp in
         // it. An object that has only moved gets an empty tombstone, so that the move is not counted as a deletion.
-        let deletion = self.recent(key).filter(|fact| fact.deleted);
-        let empty_tombstone = || Fact {
+        let deletion = self.recent(key).filter(|message| message.deleted);
+        let empty_tombstone = || StateMessage {
             key: key.clone(),
             id: String::new(),
             deleted: true,
@@ -184,16 +184,16 @@ impl Inboxes {
         };
         let removal = |copy: &InboxEntry| PendingMessage {
             inbox: copy.inbox.clone(),
-            fact: deletion.cloned().unwrap_or_else(empty_tombstone),
+            message: deletion.cloned().unwrap_or_else(empty_tombstone),
             moved_to: wanted.clone(),
         };
         Ok((addition, stale.into_iter().map(removal).collect()))
     }
 
-    fn worker_load(&self, key: &Key) -> Option<Fact> {
+    fn worker_load(&self, key: &Key) -> Option<StateMessage> {
         let metadata = ObjectMeta { uid: Some("load".into()), ..ObjectMeta::default() };
         let object = to_text(MinimalObject { metadata, spec: self.router.load(key)? });
-        Some(Fact {
+        Some(StateMessage {
             key: key.clone(),
             id: names::long_hash(&[&object]),
             deleted: false,
@@ -202,15 +202,15 @@ impl Inboxes {
         })
     }
 
-    fn recent(&self, key: &Key) -> Option<&Fact> {
+    fn recent(&self, key: &Key) -> Option<&StateMessage> {
         self.recent.as_ref()?.get(key)
     }
 
     /// An object's current state. If the object moves to another inbox without having changed, its payload is not in
     /// memory, and is read back from the stream.
-    async fn state(&self, key: &Key) -> anyhow::Result<Fact> {
-        if let Some(fact) = self.recent(key) {
-            return Ok(fact.clone());
+    async fn state(&self, key: &Key) -> anyhow::Result<StateMessage> {
+        if let Some(message) = self.recent(key) {
+            return Ok(message.clone());
         }
         let stream = self.bus.stream(subjects::STATE_STREAM).await?;
         let stored = stream.get_last_raw_message_by_subject(&subjects::state(key)).await?;
@@ -218,18 +218,19 @@ impl Inboxes {
         let id = self.ids.get(key).filter(|id| text(state::FACT_HEADER).or(text(state::ID_HEADER)) == Some(id));
         let id = id.context("the state stream was changed by someone else")?.clone();
         let trace = text(crate::trace::PARENT_HEADER).and_then(|context| context.parse().ok());
-        Ok(Fact { key: key.clone(), id, deleted: false, payload: stored.payload.into(), trace })
+        Ok(StateMessage { key: key.clone(), id, deleted: false, payload: stored.payload.into(), trace })
     }
 
     async fn publish(&mut self, pending_messages: Vec<PendingMessage>) -> anyhow::Result<()> {
         let mut sent = Vec::new();
-        for PendingMessage { inbox, fact, moved_to } in pending_messages {
-            let (subject, mut headers) = (subjects::in_inbox(&inbox, &fact.key), fact.headers());
-            moved_to.inspect(|to| headers.insert(MOVED_HEADER, subjects::in_inbox(to, &fact.key)));
-            let old = self.copies.get(&fact.key).into_iter().flatten().find(|copy| copy.inbox == inbox);
-            let stored = self.bus.publish_at(subject, headers, fact.payload, old.map_or(0, |old| old.sequence)).await?;
-            let id = (!fact.deleted).then_some(fact.id);
-            sent.push(async move { anyhow::Ok((fact.key, InboxEntry { inbox, sequence: stored.await?, id })) });
+        for PendingMessage { inbox, message, moved_to } in pending_messages {
+            let (subject, mut headers) = (subjects::in_inbox(&inbox, &message.key), message.headers());
+            moved_to.inspect(|to| headers.insert(MOVED_HEADER, subjects::in_inbox(to, &message.key)));
+            let old = self.copies.get(&message.key).into_iter().flatten().find(|copy| copy.inbox == inbox);
+            let stored =
+                self.bus.publish_at(subject, headers, message.payload, old.map_or(0, |old| old.sequence)).await?;
+            let id = (!message.deleted).then_some(message.id);
+            sent.push(async move { anyhow::Ok((message.key, InboxEntry { inbox, sequence: stored.await?, id })) });
         }
         for (key, copy) in try_join_all(sent).await? {
             self.newest = Some((subjects::in_inbox(&copy.inbox, &key), copy.sequence));
@@ -267,15 +268,15 @@ struct MinimalObject<Spec> {
 
 /// For a Cluster that does not parse, builds a minimal one from its metadata and profile, which is enough to route it.
 /// Its worker would otherwise treat it as deleted, and stop revoking its grants.
-fn minimal_cluster(fact: &Fact) -> Option<Any> {
+fn minimal_cluster(message: &StateMessage) -> Option<Any> {
     #[derive(Deserialize)]
     struct OnlyProfile {
         profile: String,
     }
     let MinimalObject { metadata, spec: OnlyProfile { profile } } =
-        serde_json::from_slice(&fact.payload).ok().filter(|_| fact.key.kind() == Kind::Cluster)?;
+        serde_json::from_slice(&message.payload).ok().filter(|_| message.key.kind() == Kind::Cluster)?;
     let spec = ClusterSpec { profile, tenancy: Tenancy::Shared, ..ClusterSpec::default() };
-    Any::parse(fact.key.clone(), to_text(MinimalObject { metadata, spec }).as_bytes()).ok()
+    Any::parse(message.key.clone(), to_text(MinimalObject { metadata, spec }).as_bytes()).ok()
 }
 
 impl Bus {

@@ -3,11 +3,13 @@
 use futures::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 
+#[allow(deprecated)]
+pub use crate::deprecated::Beat;
 use crate::{Bus, Role, subjects};
 
 /// One heartbeat.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Beat {
+pub struct Heartbeat {
     /// The id of the replica that sent it.
     pub id: berth_model::DnsLabel,
     /// The number of this heartbeat. Each replica counts its own from 1.
@@ -26,7 +28,7 @@ pub struct Beat {
 pub struct PeerBeat {
     /// The heartbeat.
     #[serde(flatten)]
-    pub beat: Beat,
+    pub beat: Heartbeat,
     /// Whether the replica is ready, so that its peers can rely on it to take its share of the work.
     #[serde(default)]
     pub ready: bool,
@@ -35,12 +37,12 @@ pub struct PeerBeat {
 impl Bus {
     /// Sends a heartbeat, unless disconnected. The client would buffer it, and a late heartbeat does not show that its
     /// sender is still alive.
-    pub async fn beat(&self, role: &Role, beat: &Beat) {
+    pub async fn beat(&self, role: &Role, beat: &Heartbeat) {
         self.beat_to_peers(role, beat, false).await;
     }
 
     /// Like [`Self::beat`], and says whether this replica is ready.
-    pub async fn beat_to_peers(&self, role: &Role, beat: &Beat, ready: bool) {
+    pub async fn beat_to_peers(&self, role: &Role, beat: &Heartbeat, ready: bool) {
         if self.is_connected() {
             let payload = serde_json::to_vec(&PeerBeat { beat: beat.clone(), ready }).unwrap_or_default();
             let _ = self.client.publish(subjects::presence(role), payload.into()).await;
@@ -48,7 +50,7 @@ impl Bus {
     }
 
     /// A role's heartbeats, the listener's own included.
-    pub async fn beats(&self, role: &Role) -> anyhow::Result<impl Stream<Item = Beat> + use<>> {
+    pub async fn beats(&self, role: &Role) -> anyhow::Result<impl Stream<Item = Heartbeat> + use<>> {
         Ok(self.peer_beats(role).await?.map(|peer| peer.beat))
     }
 
@@ -61,7 +63,7 @@ impl Bus {
     /// Every role's heartbeats. Only the scheduler and the bus user `admin` may subscribe to them, and anyone else
     /// receives nothing. Those two also receive nothing if the server still has an earlier release's account
     /// configuration.
-    pub async fn all_beats(&self) -> anyhow::Result<impl Stream<Item = (Role, Beat)> + use<>> {
+    pub async fn all_beats(&self) -> anyhow::Result<impl Stream<Item = (Role, Heartbeat)> + use<>> {
         let read = |message: async_nats::Message| {
             Some((Role::parse(message.subject.rsplit('.').next()?)?, serde_json::from_slice(&message.payload).ok()?))
         };

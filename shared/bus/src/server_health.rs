@@ -50,7 +50,7 @@ impl Report {
 
 impl Bus {
     /// Why the server needs a restart, if it does. Only [`USER`] may ask.
-    pub async fn store_fault(&self) -> anyhow::Result<Option<String>> {
+    pub async fn storage_error(&self) -> anyhow::Result<Option<String>> {
         let reply = self.client.request(HEALTH, r#"{"details": true}"#.into()).await?;
         Ok(serde_json::from_slice::<Reply>(&reply.payload)?.data.restart_reason())
     }

@@ -8,13 +8,15 @@ use berth_model::{Any, Change, Key, Meta, trace::TraceContext};
 
 use futures::{Stream, StreamExt, future::ready};
 
+#[allow(deprecated)]
+pub use crate::deprecated::Fact;
 use crate::{Bus, headers::header, subjects, trace::PARENT_HEADER};
 
 pub(crate) const TYPE_HEADER: &str = "ce-type";
-/// The header with an id that is unique for each message, as CloudEvents requires. A [`Fact`]'s id cannot be used for
-/// that, because an object can return to an earlier state.
+/// The header with an id that is unique for each message, as CloudEvents requires. A [`StateMessage`]'s id cannot be
+/// used for that, because an object can return to an earlier state.
 pub(crate) const ID_HEADER: &str = "ce-id";
-/// Holds the [`Fact`]'s id. A stored message without this header has that id in `ce-id`.
+/// Holds the [`StateMessage`]'s id. A stored message without this header has that id in `ce-id`.
 pub(crate) const FACT_HEADER: &str = "Berth-Fact";
 pub(crate) const CHANGED: &str = "dev.berth.object.changed";
 pub(crate) const DELETED: &str = "dev.berth.object.deleted";
@@ -26,7 +28,7 @@ pub const TOMBSTONE_LIFE: Duration = Duration::from_secs(3600);
 /// One message for the state stream, ready to publish: either an object's full current state, or a tombstone which
 /// records that it was deleted.
 #[derive(Clone)]
-pub struct Fact {
+pub struct StateMessage {
     /// The object.
     pub key: Key,
     /// An id that changes whenever the payload does, so that a watcher can compare state without reading payloads.
@@ -39,7 +41,7 @@ pub struct Fact {
     pub trace: Option<TraceContext>,
 }
 
-impl Fact {
+impl StateMessage {
     /// The message's headers: its CloudEvents attributes, its id and its trace context.
     pub(crate) fn headers(&self) -> HeaderMap {
         let mut headers = HeaderMap::new();
@@ -82,10 +84,10 @@ impl Bus {
     /// messages in flight, in order.
     pub async fn publish_state(
         &self,
-        fact: Fact,
+        message: StateMessage,
         expected: u64,
     ) -> anyhow::Result<impl Future<Output = anyhow::Result<u64>> + use<>> {
-        self.publish_at(subjects::state(&fact.key), fact.headers(), fact.payload, expected).await
+        self.publish_at(subjects::state(&message.key), message.headers(), message.payload, expected).await
     }
 
     pub(crate) async fn publish_at(
@@ -103,9 +105,9 @@ impl Bus {
 
     /// Notifies a user of a change to one of their requests, with the same message that goes to the state stream. The
     /// notification is not stored, so a client that was disconnected must list its requests again.
-    pub async fn publish_change(&self, user: &str, fact: &Fact) -> anyhow::Result<()> {
-        let subject = subjects::change(fact.key.plane(), user);
-        Ok(self.client.publish_with_headers(subject, fact.headers(), fact.payload.clone().into()).await?)
+    pub async fn publish_change(&self, user: &str, message: &StateMessage) -> anyhow::Result<()> {
+        let subject = subjects::change(message.key.plane(), user);
+        Ok(self.client.publish_with_headers(subject, message.headers(), message.payload.clone().into()).await?)
     }
 
     /// Subscribes to a user's notifications from [`Self::publish_change`], and yields the key of each changed object.

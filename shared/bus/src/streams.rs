@@ -31,8 +31,8 @@ impl Bus {
         let results =
             Config { max_age: DAY, max_bytes: 64 * MIB, ..stream(subjects::RESULT_STREAM, subjects::result("*", "*")) };
         let audit = Config {
-            max_age: audit::LONGEST_KEPT,
-            max_bytes: audit::MOST_BYTES as i64,
+            max_age: audit::RETENTION,
+            max_bytes: audit::MAX_BYTES as i64,
             ..stream(subjects::AUDIT_STREAM, subjects::ALL_AUDIT.into())
         };
         let journal =

@@ -1,7 +1,7 @@
 //! Getting the kubeconfig of an AccessRequest.
 
 use anyhow::{Context as _, ensure};
-use berth_bus::{events::Action, fetch::Miss};
+use berth_bus::{events::Action, fetch::FetchError};
 use berth_kube::ObjectExt;
 use berth_model::{
     Kind,
@@ -42,7 +42,7 @@ impl Client {
         let key = client.key(Kind::AccessRequest, &format!("{}-{}", names::slug(&user, 40), names::hash(&[&user])))?;
 
         let fetched = client.fetch(Kind::Namespace, "", space).await;
-        ensure!(fetched.reason != Some(Miss::Unavailable), "{}", fetched.message);
+        ensure!(fetched.reason != Some(FetchError::Unavailable), "{}", fetched.message);
         let is_space = fetched.object.is_some_and(|namespace| namespace.label(well_known::ACCOUNT).is_some());
         ensure!(is_space, "{user} has no space named {space}, or no role in it. `kubectl get spaces` lists them");
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, bail, ensure};
 use berth_bus::{
     Bus, Context,
     events::{Action, ObjectReport, Report},
-    fetch::{Fetch, Fetched, Miss},
+    fetch::{Fetch, FetchError, Fetched},
 };
 use berth_kube::{Api, Discovery, Login, Resource, Submission};
 use berth_model::{DnsLabel, Key, Kind, manifest};
@@ -123,7 +123,7 @@ impl Client {
                         },
                     )
                     .await;
-                ensure!(answer.fetched.reason != Some(Miss::Unavailable), "{}", answer.fetched.message);
+                ensure!(answer.fetched.reason != Some(FetchError::Unavailable), "{}", answer.fetched.message);
                 Ok(answer.items)
             }
             Transport::Direct(api) => match async {
@@ -179,7 +179,10 @@ impl Client {
             Transport::Direct(api) => {
                 let fetched = self.fetch_directly(api, &Resource::from(kind).object(namespace, name), kubeconfig).await;
                 fetched.unwrap_or_else(|error| {
-                    Fetched::miss(if error.is_outage() { Miss::Unavailable } else { Miss::Refused }, error.to_string())
+                    Fetched::miss(
+                        if error.is_outage() { FetchError::Unavailable } else { FetchError::Refused },
+                        error.to_string(),
+                    )
                 })
             }
         }
@@ -210,7 +213,7 @@ async fn publish_directly(api: &Api, action: Action, text: &[u8]) -> Report {
     for manifest in manifests {
         let mut namespace = String::new();
         let result = discovery
-            .send_from_home(
+            .send_with_own_namespace(
                 api,
                 (api, api.namespace()),
                 &Submission::new(&manifest, action == Action::Delete),

@@ -168,7 +168,7 @@ impl Client {
 
     /// Marks a request with the annotation `berth.dev/forced-by`, so that this user's next [`Self::release`] may delete
     /// it although another user owns it. The audit log records who did it.
-    pub async fn claim_release(&self, name: &str) -> anyhow::Result<()> {
+    pub async fn mark_forced_release(&self, name: &str) -> anyhow::Result<()> {
         let (operation, user) = (&mut Operation::start(self), self.user().await?);
         let mut objects: Vec<Value> = releasable(operation, name).await?.into_iter().map(|(_, json)| json).collect();
         objects.iter_mut().for_each(|object| object.set_annotation(well_known::FORCED_BY, &user));

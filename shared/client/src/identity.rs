@@ -1,7 +1,7 @@
 //! The client's user: their name and groups, the ownership of their requests, and their right to read a kubeconfig.
 
 use anyhow::ensure;
-use berth_bus::fetch::{Fetched, Miss};
+use berth_bus::fetch::{FetchError, Fetched};
 use berth_kube::{Api, Error, Path};
 use berth_model::{Meta, kinds::AccessRequest, well_known};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -57,13 +57,13 @@ impl Client {
 
     /// Reads an object directly, with the same checks as the plane's watcher makes for a fetch from the bus.
     pub(crate) async fn fetch_directly(&self, api: &Api, path: &Path, kubeconfig: bool) -> Result<Fetched, Error> {
-        let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(Miss::NotFound, "")) };
+        let Some(object) = api.get(path).await? else { return Ok(Fetched::miss(FetchError::NotFound, "")) };
         if !kubeconfig {
             return Ok(Fetched { ok: true, object: Some(object), ..Fetched::default() });
         }
         let user = &self.whoami(api).await?.name;
         if let Some(refusal) = AccessRequest::from_platform(&object).ok().and_then(|request| request.refusal_to(user)) {
-            return Ok(Fetched::miss(Miss::Refused, refusal));
+            return Ok(Fetched::miss(FetchError::Refused, refusal));
         }
         let kubeconfig = api.granted_kubeconfig(&object).await?;
         // Record who has read the kubeconfig. The access-granter moves this annotation into the audit log.

@@ -17,6 +17,7 @@ mod break_glass;
 mod changes;
 mod client;
 mod cluster;
+mod deprecated;
 mod identity;
 mod logs;
 mod manifests;
@@ -31,11 +32,13 @@ pub use approval::Review;
 pub use berth_bus::{
     Context as BusContext,
     events::{Action, ObjectReport, Report},
-    fetch::{Fetched, Miss},
+    fetch::{FetchError, Fetched},
 };
 pub use break_glass::AccessOptions;
 pub use client::Client;
 pub use cluster::{ClusterOptions, GrantedCluster};
+#[allow(deprecated)]
+pub use deprecated::Miss;
 pub use platform::{BundleChange, GrantFilter, ImportOptions, Offboarded, Platform};
 pub use progress::Progress;
 pub use ttl::{Expiry, Extension};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use berth_bus::{events::Action, fetch::Miss};
+use berth_bus::{events::Action, fetch::FetchError};
 use berth_model::{Object, Spec, duration};
 use futures::{
     StreamExt,
@@ -109,8 +109,8 @@ impl<'a> Operation<'a> {
         loop {
             let fetched = self.client.fetch_with(S::KIND, key.namespace(), name, kubeconfig).await;
             match (fetched.object, fetched.reason) {
-                (_, Some(Miss::Unavailable)) => self.pause(&fetched.message).await?,
-                (_, Some(Miss::NotFound)) => return Ok(None),
+                (_, Some(FetchError::Unavailable)) => self.pause(&fetched.message).await?,
+                (_, Some(FetchError::NotFound)) => return Ok(None),
                 (Some(json), _) => {
                     let object = Object::parse(key, &serde_json::to_vec(&json)?)?;
                     return Ok(Some(Stored { object, json, kubeconfig: fetched.kubeconfig }));

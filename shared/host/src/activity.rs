@@ -3,6 +3,8 @@
 
 use std::{path::Path, time::Duration};
 
+#[allow(deprecated)]
+pub use crate::deprecated::computed;
 use crate::files;
 
 /// The unit of the times in `/proc`, on every architecture that Berth runs on.
@@ -31,7 +33,7 @@ pub fn is_stopped(pid: i32) -> bool {
 }
 
 /// The CPU time that all of a process's threads have used.
-pub fn computed(pid: i32) -> Duration {
+pub fn cpu_time(pid: i32) -> Duration {
     of_process(pid).map(|(_, time)| time).unwrap_or_default()
 }
 

@@ -153,8 +153,8 @@ impl ControlPlane {
     /// A login for one of the cluster's own programs. They read their kubeconfig only at start-up, so the certificate
     /// is valid for as long as the certificate authority's. A shorter lifetime would protect nothing, because the
     /// authority's key is on the same host.
-    pub fn lasting_login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
-        let Pair { certificate, key } = self.authority()?.lasting_client(user, group)?;
+    pub fn long_lived_login(&self, user: &str, group: Option<&str>) -> anyhow::Result<Login> {
+        let Pair { certificate, key } = self.authority()?.long_lived_client(user, group)?;
         Ok(Login { certificate: Some((certificate, key)), ..self.login(user, group)? })
     }
 
@@ -268,13 +268,13 @@ impl ControlPlane {
     /// without which pods are refused and `admin` grants nothing.
     pub async fn start_controllers(&self, api: &Api, release: &Kubernetes, flavour: Flavour) -> anyhow::Result<()> {
         if self.controllers.pid().is_none() {
-            let login = self.lasting_login(well_known::ADMIN_USER, MASTERS)?;
+            let login = self.long_lived_login(well_known::ADMIN_USER, MASTERS)?;
             files::write(&self.folder.join("controllers.kubeconfig"), login.to_yaml("cluster", "controllers"))?;
             let mut command = commands::controller_manager(&self.folder, &self.flags, release, flavour);
             self.controllers.start(command.args(self.options.gates_flag())).await?;
         }
         let has_initialized = || async {
-            api.get(&Resource::ACCOUNTS.object("default", "default"))
+            api.get(&Resource::SERVICE_ACCOUNTS.object("default", "default"))
                 .await?
                 .context("the default service account is missing")?;
             // `admin` aggregates `edit`, which aggregates `view`, and only `view` has the rule for `pods/log`. So once
@@ -289,7 +289,7 @@ impl ControlPlane {
     /// Starts the scheduler unless it runs.
     pub async fn start_scheduler(&self, release: &Kubernetes) -> anyhow::Result<()> {
         if self.scheduler.pid().is_none() {
-            let login = self.lasting_login("system:kube-scheduler", None)?;
+            let login = self.long_lived_login("system:kube-scheduler", None)?;
             files::write(&self.folder.join("scheduler.kubeconfig"), login.to_yaml("cluster", "scheduler"))?;
             self.scheduler.start(commands::scheduler(&self.folder, release)?.args(self.options.gates_flag())).await?;
         }

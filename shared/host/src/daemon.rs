@@ -141,7 +141,7 @@ impl Daemon {
 
     /// Kills the daemons whose pid files were under `folder` and have been deleted. [`Self::stop`] can no longer find
     /// them, and they would keep their ports.
-    pub async fn kill_lost(folder: &Path) {
+    pub async fn kill_orphans(folder: &Path) {
         let parent = folder.parent().and_then(|parent| parent.canonicalize().ok());
         let Some(folder) = parent.zip(folder.file_name()).map(|(parent, name)| parent.join(name)) else { return };
         let is_lost = |process: &PathBuf| {

@@ -6,6 +6,7 @@ mod commands;
 pub mod container;
 mod control_plane;
 mod daemon;
+mod deprecated;
 mod etcd;
 pub mod files;
 mod health;

@@ -45,7 +45,7 @@ impl ControlPlane {
     }
 
     /// Succeeds if the API server is alive, whether or not etcd is. It writes nothing, and needs no credential.
-    pub async fn ask_live(&self) -> anyhow::Result<()> {
+    pub async fn probe_liveness(&self) -> anyhow::Result<()> {
         // Connect directly and not through the wake proxy, which would count the probe as use and keep the cluster
         // awake.
         let (listen, port) = self.require_record()?.bind_address();

@@ -114,7 +114,7 @@ impl Authority {
     }
 
     /// Like [`Self::client`], but valid for ten years, like the authority's own certificate.
-    pub fn lasting_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
+    pub fn long_lived_client(&self, user: &str, group: Option<&str>) -> anyhow::Result<Pair> {
         self.sign(params(user, group, lifetime::AUTHORITY), ExtendedKeyUsagePurpose::ClientAuth)
     }
 

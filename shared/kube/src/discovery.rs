@@ -91,12 +91,12 @@ impl Discovery {
         object: &Submission,
         namespace: &mut String,
     ) -> Result<&'static str, Error> {
-        self.send_from_home(own, (user, "default"), object, namespace).await
+        self.send_with_own_namespace(own, (user, "default"), object, namespace).await
     }
 
     /// Like [`Self::send`], for a user who has a namespace of their own, `home`. An object that names no namespace may
     /// go there: see [`Api::default_namespace`].
-    pub async fn send_from_home(
+    pub async fn send_with_own_namespace(
         &self,
         own: &Api,
         (user, home): (&Api, &str),

@@ -27,7 +27,7 @@ impl Resource {
     /// ConfigMaps.
     pub const CONFIG_MAPS: Self = Self::fixed("v1", "configmaps", true);
     /// Service accounts.
-    pub const ACCOUNTS: Self = Self::fixed("v1", "serviceaccounts", true);
+    pub const SERVICE_ACCOUNTS: Self = Self::fixed("v1", "serviceaccounts", true);
     /// ResourceQuotas.
     pub const QUOTAS: Self = Self::fixed("v1", "resourcequotas", true);
     /// Events.

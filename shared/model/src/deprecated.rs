@@ -6,9 +6,28 @@ use serde::de::IgnoredAny;
 use serde_json::{Deserializer, value::RawValue};
 
 use crate::{
-    Object, Readiness, Spec, Time, Write,
-    kinds::{AccessSpec, Account, ClusterRequest, SpaceReservation},
+    Engine, Object, Planner, Readiness, Selector, Spec, Time, Write,
+    kinds::{AccessSpec, Account, Cluster, ClusterRequest, Nodes, SpaceRef, SpaceReservation, StrayNamespace},
+    trace::TraceContext,
 };
+
+/// The old name of [`Lookup`](crate::Lookup).
+#[deprecated(note = "renamed to `Lookup`")]
+pub use crate::Lookup as Fate;
+
+/// The old name of [`Dependency`](crate::references::Dependency).
+#[deprecated(note = "renamed to `Dependency`")]
+pub use crate::references::Dependency as Tie;
+
+/// The old name of [`NAMESPACE_FINALIZER`](crate::well_known::NAMESPACE_FINALIZER).
+#[deprecated(note = "renamed to `NAMESPACE_FINALIZER`")]
+pub const HOME_FINALIZER: &str = crate::well_known::NAMESPACE_FINALIZER;
+
+/// The old name of [`documents_with_size`](crate::manifest::documents_with_size).
+#[deprecated(note = "renamed to `documents_with_size`")]
+pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<serde_json::Value>, usize), String> {
+    crate::manifest::documents_with_size(bytes)
+}
 
 /// The old name of [`DnsLabel`](crate::DnsLabel).
 #[deprecated(note = "renamed to `DnsLabel`")]
@@ -59,6 +78,22 @@ pub(crate) mod kinds {
     /// [`Reason::Waiting`](crate::Reason::Waiting), as it is stored.
     #[deprecated(note = "use `Reason::Waiting`")]
     pub const DELIVERY_WAITING: &str = "Waiting";
+
+    /// The old name of [`MetadataTemplate`](crate::kinds::MetadataTemplate).
+    #[deprecated(note = "renamed to `MetadataTemplate`")]
+    pub type Markings = crate::kinds::MetadataTemplate;
+
+    /// The old name of [`DeliveredObject`](crate::kinds::DeliveredObject).
+    #[deprecated(note = "renamed to `DeliveredObject`")]
+    pub type Placed = crate::kinds::DeliveredObject;
+
+    /// The old name of [`TemplateInstanceStatus`](crate::kinds::TemplateInstanceStatus).
+    #[deprecated(note = "renamed to `TemplateInstanceStatus`")]
+    pub type Deployment = crate::kinds::TemplateInstanceStatus;
+
+    /// The old name of [`ClusterStatus`](crate::kinds::ClusterStatus).
+    #[deprecated(note = "renamed to `ClusterStatus`")]
+    pub type Endpoints = crate::kinds::ClusterStatus;
 
     /// The old name of [`SpaceReservation`](crate::kinds::SpaceReservation).
     #[deprecated(note = "renamed to `SpaceReservation`")]
@@ -136,6 +171,12 @@ impl Readiness {
 }
 
 impl<S: Spec> Object<S> {
+    /// The old name of [`Self::acknowledge_reconcile`].
+    #[deprecated(note = "renamed to `acknowledge_reconcile`")]
+    pub fn answer_reconcile(&self) -> Option<Write> {
+        self.acknowledge_reconcile()
+    }
+
     /// The old name of [`Self::update_status`].
     #[deprecated(note = "renamed to `update_status`")]
     pub fn report(&self, readiness: &Readiness, detail: S::Detail, now: Time) -> Option<Write> {
@@ -154,6 +195,68 @@ impl Account {
     #[deprecated(note = "renamed to `reservation`")]
     pub fn seat(&self, space: &str) -> Option<&SpaceReservation> {
         self.reservation(space)
+    }
+}
+
+impl<P: Planner> Engine<P> {
+    /// The old name of [`Self::forget_old_deletions`].
+    #[deprecated(note = "renamed to `forget_old_deletions`")]
+    pub fn tidy(&mut self, now: Time) {
+        self.forget_old_deletions(now)
+    }
+}
+
+impl SpaceRef {
+    /// The old name of [`Self::impersonated_user`].
+    #[deprecated(note = "renamed to `impersonated_user`")]
+    pub fn deputy(&self) -> String {
+        self.impersonated_user()
+    }
+}
+
+impl Nodes {
+    /// The old name of [`Self::describe`].
+    #[deprecated(note = "renamed to `describe`")]
+    pub fn remark(self) -> String {
+        self.describe()
+    }
+}
+
+impl Cluster {
+    /// The old name of [`Self::has_no_live_worker`].
+    #[deprecated(note = "renamed to `has_no_live_worker`")]
+    pub fn is_unattended(&self) -> bool {
+        self.has_no_live_worker()
+    }
+
+    /// The old name of [`Self::has_been_ready`].
+    #[deprecated(note = "renamed to `has_been_ready`")]
+    pub fn has_served(&self) -> bool {
+        self.has_been_ready()
+    }
+}
+
+impl StrayNamespace {
+    /// The old name of [`Self::deletion_annotation`].
+    #[deprecated(note = "renamed to `deletion_annotation`")]
+    pub fn destruction(&self) -> String {
+        self.deletion_annotation()
+    }
+}
+
+impl TraceContext {
+    /// The old name of [`Self::or_latest_in_trace`].
+    #[deprecated(note = "renamed to `or_latest_in_trace`")]
+    pub fn continued_by(self, latest: Option<Self>) -> Self {
+        self.or_latest_in_trace(latest)
+    }
+}
+
+impl Selector {
+    /// The old name of [`Self::index_labels`].
+    #[deprecated(note = "renamed to `index_labels`")]
+    pub fn anchors(&self) -> Vec<(&str, &str)> {
+        self.index_labels()
     }
 }
 

@@ -28,7 +28,7 @@ mod status;
 mod telemetry;
 
 #[allow(deprecated)]
-pub use deprecated::{BadName, Label, Verdict, marks, seating};
+pub use deprecated::{BadName, Fate, Label, Verdict, marks, seating};
 pub use kinds::{Any, Kind, Spec, crd, key::Key, object::Object};
 pub use meta::{
     dns::{DnsLabel, InvalidName},
@@ -43,7 +43,7 @@ pub use planner::{
     engine::Engine,
     plan::{Plan, Planner},
     priority::{Lane, Priority},
-    view::{Fate, View},
+    view::{Lookup, View},
     write::{Audit, Failure, Op, Secret, Write, Written},
 };
 pub use policy::{brake, coverage, node_access, placement, routing};

@@ -190,7 +190,7 @@ impl<P: Planner> Controller<P> {
             }
             if last_cleanup.elapsed() > CLEANUP_INTERVAL {
                 last_cleanup = Instant::now();
-                engine.tidy(now);
+                engine.forget_old_deletions(now);
                 self.writer.drop_idle_backoffs();
             }
             self.backlog.set((engine.backlog() + lanes.waiting() + dirty_while_running.len()) as i64);

@@ -11,7 +11,7 @@ const MAX_MISSED_HEARTBEATS: u32 = 5;
 
 impl Service {
     /// Joins the leader election among this role's replicas, under a random id.
-    pub async fn stand_for_leader(&self) -> anyhow::Result<Member> {
+    pub async fn join_leader_election(&self) -> anyhow::Result<Member> {
         let id: DnsLabel = uuid::Uuid::new_v4().to_string().parse()?;
         Member::join(self, id, String::new(), MAX_MISSED_HEARTBEATS).await
     }
@@ -19,7 +19,7 @@ impl Service {
     /// Runs a planner until SIGTERM or SIGINT. Only the leader plans. A standby keeps its cache current, so that it can
     /// take over at once.
     pub async fn lead<P: Planner<Job = Infallible>>(&self, planner: P) -> anyhow::Result<()> {
-        let member = self.stand_for_leader().await?;
+        let member = self.join_leader_election().await?;
         let controller = Controller::new(self, planner);
         let updates = self.bus.follow(None, P::READS);
         let work = controller.run(
@@ -38,7 +38,7 @@ impl Service {
         planner: P,
         plane_of: fn(&P::Task) -> DnsLabel,
     ) -> anyhow::Result<()> {
-        let (member, controller) = (self.stand_for_leader().await?, Controller::new(self, planner));
+        let (member, controller) = (self.join_leader_election().await?, Controller::new(self, planner));
         let (own, updates) = (member.id().clone(), self.bus.follow(None, P::READS));
         let is_own = |membership: &Membership, task: &P::Task| membership.has_plane(&own, &plane_of(task));
         let work = controller.run_share(updates, member.membership(), is_own, |job| async move { match job {} });

@@ -8,7 +8,7 @@
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-use berth_bus::presence::Beat;
+use berth_bus::presence::Heartbeat;
 use berth_model::{DnsLabel, names};
 use futures::StreamExt;
 use tokio::{
@@ -72,7 +72,7 @@ impl Membership {
 
 /// The election's state machine, which does no I/O.
 struct Election {
-    own: Beat,
+    own: Heartbeat,
     max_missed: u32,
     /// How many of our own heartbeats in a row have come back.
     echoes: u32,
@@ -84,7 +84,7 @@ struct Election {
 
 impl Election {
     fn new(id: DnsLabel, host: String, max_missed: u32) -> Self {
-        let own = Beat { id, number: 0, host, leading: false, leaving: false };
+        let own = Heartbeat { id, number: 0, host, leading: false, leaving: false };
         Self {
             own,
             max_missed,
@@ -108,7 +108,7 @@ impl Election {
 
     /// Handles a heartbeat. Returns whether to resend ours at once, for a newcomer or because our leadership has
     /// changed.
-    fn receive(&mut self, beat: Beat, ready: bool) -> bool {
+    fn receive(&mut self, beat: Heartbeat, ready: bool) -> bool {
         let mut is_newcomer = false;
         if beat.id != self.own.id {
             // A restarted worker keeps its id, and needs an answer like any newcomer. Its heartbeats count from 1
@@ -193,7 +193,7 @@ impl Member {
                     publisher.send_replace(election.membership.clone());
                 }
             }
-            bus.beat(&role, &Beat { leaving: true, ..election.own.clone() }).await;
+            bus.beat(&role, &Heartbeat { leaving: true, ..election.own.clone() }).await;
             // Wait for the echo, or the process could exit before the last heartbeat has been sent.
             while beats.next().await.is_some_and(|peer| !(peer.beat.leaving && peer.beat.id == election.own.id)) {}
         });
@@ -277,7 +277,7 @@ mod tests {
 
         second(&mut [&mut a, &mut b]);
         assert!(a.membership.leading && !b.membership.leading, "of two leaders, one steps down");
-        b.receive(Beat { leaving: true, ..a.own.clone() }, true);
+        b.receive(Heartbeat { leaving: true, ..a.own.clone() }, true);
         assert!(b.membership.leading, "a leader that shuts down is replaced at once");
     }
 }

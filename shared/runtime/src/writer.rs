@@ -142,7 +142,7 @@ impl<P: Planner> Writer<P> {
         };
         let own = bus.trace_of(key);
         let action = write.audit.as_ref().map_or(write.op.verb(), |audit| audit.action);
-        Span::start(owner.map(|owner| owner.continued_by(own)).or(own), action, key)
+        Span::start(owner.map(|owner| owner.or_latest_in_trace(own)).or(own), action, key)
     }
 
     /// Makes the writes without regard to back-off. Returns how many succeeded, and the last answer.

@@ -3,7 +3,7 @@
 
 use std::{cell::Cell, time::Duration};
 
-use berth_bus::{Bus, Context, Role, presence::Beat};
+use berth_bus::{Bus, Context, Role, presence::Heartbeat};
 use berth_model::{DnsLabel, Key, well_known};
 use berth_tests::*;
 
@@ -35,7 +35,7 @@ async fn send_heartbeats(berth: &Berth, workers: usize) {
     for number in 2.. {
         for n in 1..workers {
             let id = format!("w{n}").parse().unwrap();
-            bus.beat(&role, &Beat { id, number, host: String::new(), leading: false, leaving: false }).await;
+            bus.beat(&role, &Heartbeat { id, number, host: String::new(), leading: false, leaving: false }).await;
         }
         tokio::time::sleep(Duration::from_secs(1)).await;
     }

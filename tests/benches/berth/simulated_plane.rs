@@ -6,7 +6,7 @@ use std::{
     process::Stdio,
 };
 
-use berth_bus::{Bus, Context, calls::Outcome, inboxes::Inboxes, state::Fact};
+use berth_bus::{Bus, Context, calls::Outcome, inboxes::Inboxes, state::StateMessage};
 use berth_memory_plane::{Event, Store};
 use berth_model::{DnsLabel, Failure, Key, Op, Written, kinds::phase::GRANTED};
 use berth_tests::*;
@@ -102,7 +102,8 @@ impl<'a> Simulated<'a> {
                     (None, None) => continue,
                 };
                 let deleted = removed.is_some();
-                let fact = Fact { key: key.clone(), id: fastrand::u64(..).to_string(), deleted, payload, trace: None };
+                let fact =
+                    StateMessage { key: key.clone(), id: fastrand::u64(..).to_string(), deleted, payload, trace: None };
                 inboxes.iter_mut().for_each(|inboxes| inboxes.observe(&fact));
                 let stored = self.bus.publish_state(fact, sequences.get(&key).copied().unwrap_or(0)).await.unwrap();
                 sent.push(async { (key, stored.await.unwrap()) });

@@ -70,9 +70,9 @@ pub async fn measure_sleep() -> bool {
         plane.asleep(&format!("r{number}")).await;
     }
     let (pids, worker) = (processes_in(&berth.folder.join("clusters")), berth.pid("provider-1").await);
-    let computed = || (pids.iter().map(|pid| activity::computed(*pid)).sum::<Duration>(), activity::computed(worker));
-    let (before, ()) = (computed(), sleep(REST).await);
-    let (clusters_time, worker_time) = (computed().0 - before.0, computed().1 - before.1);
+    let cpu_time = || (pids.iter().map(|pid| activity::cpu_time(*pid)).sum::<Duration>(), activity::cpu_time(worker));
+    let (before, ()) = (cpu_time(), sleep(REST).await);
+    let (clusters_time, worker_time) = (cpu_time().0 - before.0, cpu_time().1 - before.1);
     let each = pids.iter().map(|pid| megabytes(*pid)).sum::<f64>() / SLEEPERS as f64;
     for (number, cluster) in clusters.iter().enumerate().take(ROUNDS) {
         let started = Instant::now();

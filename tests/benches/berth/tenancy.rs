@@ -84,7 +84,7 @@ async fn quotas(plane: &Plane, clusters: &[Plane]) -> bool {
         let share = |quota: &Value| text(&quota["status"]["hard"]["pods"]).parse::<usize>().unwrap();
         let first = share(&clusters[0].all(Resource::QUOTAS, &space).await[0]);
         for _ in 1..first {
-            clusters[0].insist_on_pod(&space, "").await;
+            clusters[0].create_pod_when_quota_allows(&space, "").await;
         }
         let (grown, started) =
             (watch_for(&clusters[0], Resource::QUOTAS, &space, |quota| share(quota) > first).await, Instant::now());

@@ -17,7 +17,7 @@ use berth_model::{
 };
 use berth_tenancy::render::{
     Context, render,
-    substitute::{Filler, Meaning},
+    substitute::{ParameterValue, Substituter},
 };
 use serde_json::{Value, json};
 
@@ -64,14 +64,14 @@ fn template_of(document: Value) -> Value {
 
 /// Substitutes as a Template does. Every parameter with an upper-case name gets the given value.
 fn fill_as_template(template: &Value, given: &str) -> Option<Value> {
-    let look_up = |name: &str| Ok((name == name.to_uppercase()).then(|| Meaning::Given(given.into())));
-    Filler::new(look_up).fill(template.clone(), "").ok()
+    let look_up = |name: &str| Ok((name == name.to_uppercase()).then(|| ParameterValue::Given(given.into())));
+    Substituter::new(look_up).fill(template.clone(), "").ok()
 }
 
 /// Substitutes as the manifest driver does. The parameters that the examples use get the given value.
 fn fill_as_driver(template: &Value, given: &str) -> Option<Value> {
     let values = ["A", "CPU", "NAME", "VERSION"].map(|name| (name.to_owned(), json!(given))).into_iter().collect();
-    driver::Filler::new(values).fill(template).ok()
+    driver::Substituter::new(values).fill(template).ok()
 }
 
 /// A value's structure: its maps, keys and lists, with null in place of each scalar.
@@ -99,7 +99,7 @@ fn check_as_text(text: &str, given: &str) {
     }
     assert_eq!(fill_as_driver(&json!(text.replace("${", "$${")), given), Some(json!(text)));
     if !text.contains("$${") && !text.starts_with("${{") {
-        assert_eq!(Filler::new(|_: &str| Ok(None)).fill(json!(text), ""), Ok(json!(text)));
+        assert_eq!(Substituter::new(|_: &str| Ok(None)).fill(json!(text), ""), Ok(json!(text)));
     }
 }
 
@@ -117,7 +117,9 @@ fn size(value: &Value) -> usize {
 /// grow through aliases.
 fn check_as_default(text: &str) {
     let template = json!(["${{A}}", "${{A}}"]);
-    if let Ok(filled) = Filler::new(|_: &str| Ok(Some(Meaning::Default(text.into())))).fill(template.clone(), "") {
+    if let Ok(filled) =
+        Substituter::new(|_: &str| Ok(Some(ParameterValue::Default(text.into())))).fill(template.clone(), "")
+    {
         assert!(size(&filled) <= size(&template) + MAX_ADDED);
         assert_eq!(filled[0], filled[1]);
     }

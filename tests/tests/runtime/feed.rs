@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_bus::{Bus, Role, feed::Update, state::Fact, subjects::STATE_STREAM};
+use berth_bus::{Bus, Role, feed::Update, state::StateMessage, subjects::STATE_STREAM};
 use berth_model::{Change, DnsLabel, Key};
 use berth_tests::*;
 use tokio::sync::mpsc::Receiver;
@@ -12,8 +12,8 @@ use crate::support::{Nats, key, payload};
 async fn publish(bus: &Bus, key: &Key, object: Value, deleted: bool) {
     eventually("the state is stored", async || {
         let payload = object.to_string().into();
-        let fact = Fact { key: key.clone(), id: "id".into(), deleted, payload, trace: None };
-        bus.publish_state(fact, bus.state_sequence(key).await.unwrap_or(0)).await?.await
+        let state_message = StateMessage { key: key.clone(), id: "id".into(), deleted, payload, trace: None };
+        bus.publish_state(state_message, bus.state_sequence(key).await.unwrap_or(0)).await?.await
     })
     .await;
 }

@@ -2,26 +2,32 @@
 
 use std::collections::BTreeSet;
 
-use berth_bus::{Bus, Role, feed::Update, inboxes::Inboxes, state::Fact, subjects::STATE_STREAM};
+use berth_bus::{Bus, Role, feed::Update, inboxes::Inboxes, state::StateMessage, subjects::STATE_STREAM};
 use berth_model::{Any, Change, DnsLabel, Key, kinds::AccessSpec, routing::Inbox, well_known};
 use berth_tests::*;
 use tokio::sync::mpsc::Receiver;
 
 use crate::support::Nats;
 
-fn fact(kind: Kind, name: &str, mut object: Value) -> Fact {
+fn state_message(kind: Kind, name: &str, mut object: Value) -> StateMessage {
     object["metadata"]["uid"] = name.into();
     let (key, payload) = (Key::platform(kind, "ns", name).unwrap(), object.to_string());
-    Fact { key, id: berth_model::names::long_hash(&[&payload]), deleted: false, payload: payload.into(), trace: None }
+    StateMessage {
+        key,
+        id: berth_model::names::long_hash(&[&payload]),
+        deleted: false,
+        payload: payload.into(),
+        trace: None,
+    }
 }
 
-fn cluster(name: &str, worker: &str) -> Fact {
+fn cluster(name: &str, worker: &str) -> StateMessage {
     let metadata = json!({"finalizers": [well_known::PROVIDER_FINALIZER], "labels": {well_known::PROVIDER: "g"}, "annotations": {well_known::WORKER: worker}});
-    fact(Kind::Cluster, name, json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}}))
+    state_message(Kind::Cluster, name, json!({"metadata": metadata, "spec": {"profile": "p", "tenancy": "Shared"}}))
 }
 
-fn grant(name: &str, cluster: &str) -> Fact {
-    fact(Kind::Access, name, json!({"spec": AccessSpec { cluster: cluster.into(), ..AccessSpec::default() }}))
+fn grant(name: &str, cluster: &str) -> StateMessage {
+    state_message(Kind::Access, name, json!({"spec": AccessSpec { cluster: cluster.into(), ..AccessSpec::default() }}))
 }
 
 /// Starts a NATS server that supports `persist_mode: async`. Returns `None` if the installed one is too old.
@@ -40,20 +46,20 @@ struct Watcher(Bus, Inboxes);
 
 impl Watcher {
     /// Starts as if a list of the plane had returned these objects: publishes them, and then marks the plane as synced.
-    async fn list(bus: &Bus, facts: &[Fact]) -> Self {
+    async fn list(bus: &Bus, state_messages: &[StateMessage]) -> Self {
         let mut watcher =
             Self(bus.clone(), eventually("the inboxes are read", async || Inboxes::read(bus).await).await);
-        watcher.publish(facts).await;
+        watcher.publish(state_messages).await;
         let marker = json!({"metadata": {"annotations": bus.marker_annotations()}, "spec": {"synced": true}});
-        watcher.publish(&[fact(Kind::Plane, "platform", marker)]).await;
+        watcher.publish(&[state_message(Kind::Plane, "platform", marker)]).await;
         watcher
     }
 
-    async fn publish(&mut self, facts: &[Fact]) {
-        for fact in facts {
-            let last = self.0.state_sequence(&fact.key).await.unwrap_or(0);
-            self.0.publish_state(fact.clone(), last).await.unwrap().await.unwrap();
-            self.1.observe(fact);
+    async fn publish(&mut self, state_messages: &[StateMessage]) {
+        for state_message in state_messages {
+            let last = self.0.state_sequence(&state_message.key).await.unwrap_or(0);
+            self.0.publish_state(state_message.clone(), last).await.unwrap().await.unwrap();
+            self.1.observe(state_message);
         }
         self.1.send().await.unwrap();
     }

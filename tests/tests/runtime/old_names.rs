@@ -2,7 +2,12 @@
 
 #![allow(deprecated)]
 
-use berth_model::{BadName, Key, Kind, Label, Object, Readiness, Time, Verdict, kinds::*, marks, seating, well_known};
+use std::time::Duration;
+
+use berth_bus::{audit, presence, state};
+use berth_model::{
+    BadName, Fate, Key, Kind, Label, Lookup, Object, Readiness, Time, Verdict, kinds::*, marks, seating, well_known,
+};
 use berth_runtime::{Member, Standing};
 use tokio::sync::watch;
 
@@ -39,4 +44,23 @@ fn a_program_that_uses_the_old_names_still_works() {
     let _: fn(&Access) -> &Issued = |access| &access.status.detail;
     let _: fn(&AccessRequest) -> &Delivered = |request| &request.status.detail;
     let _: fn(&ClusterRequest) -> &Assignment = |request| &request.status.detail;
+    let _: fn(&Cluster) -> &Endpoints = |cluster| &cluster.status.detail;
+    let _: fn(&TemplateInstance) -> &Deployment = |instance| &instance.status.detail;
+    let _: fn((Markings, Placed)) -> (MetadataTemplate, DeliveredObject) = |same| same;
+    let _: fn(state::Fact) -> state::StateMessage = |same| same;
+    let _: fn(presence::Beat) -> presence::Heartbeat = |same| same;
+    let _: fn(Fate<ClusterSpec>) -> Lookup<ClusterSpec> = |same| same;
+    let _: fn(i32) -> Duration = berth_host::activity::computed;
+    let _: fn(&[u8]) -> _ = berth_model::manifest::weighed_documents;
+}
+
+/// A type alias would not do for an enum, because its variants cannot be imported through one.
+#[test]
+fn a_renamed_enums_variants_and_renamed_constants_keep_their_old_paths() {
+    use berth_bus::fetch::{FetchError, Miss::Refused};
+    use berth_model::references::{Dependency, Tie::Owner};
+
+    assert_eq!((Refused, Owner), (FetchError::Refused, Dependency::Owner));
+    assert_eq!(marks::HOME_FINALIZER, "berth.dev/namespace");
+    assert_eq!((audit::LONGEST_KEPT, audit::MOST_BYTES), (audit::RETENTION, audit::MAX_BYTES));
 }

@@ -24,7 +24,7 @@ pub(super) fn blockers(fleet: &Fleet, object: &Any) -> Vec<String> {
             well_known::REQUEST_FINALIZER => "the scheduler, until its cluster is given up".into(),
             well_known::PROVIDER_FINALIZER => "a worker, until what it made is removed".into(),
             well_known::ACCESS_FINALIZER => "its cluster, to confirm that the grant has ended".into(),
-            well_known::HOME_FINALIZER => "the access-granter, to give up its namespace".into(),
+            well_known::NAMESPACE_FINALIZER => "the access-granter, to give up its namespace".into(),
             well_known::TENANCY_FINALIZER | well_known::DELIVERY_FINALIZER => {
                 "its objects to leave their clusters".into()
             }

@@ -56,7 +56,7 @@ struct Link {
 impl Explanation {
     /// Explains a request to a user who is not the admin. Their fleet holds only requests, so the cause and the remedy
     /// come from the requests' conditions alone.
-    pub fn of_own(fleet: &Fleet, key: &Key) -> Self {
+    pub fn for_non_admin(fleet: &Fleet, key: &Key) -> Self {
         let request_ref = fleet.get::<AccessRequestSpec>(key).and_then(|access| access.spec.request_ref.as_ref());
         let cluster_request = request_ref
             .and_then(|named| Key::new(key.plane(), Kind::ClusterRequest, &named.namespace, &named.name).ok());

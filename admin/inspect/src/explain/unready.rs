@@ -4,7 +4,7 @@ use berth_bus::Role;
 use berth_model::{
     Any, Key, Kind, Reason,
     kinds::*,
-    references::{Resolved, Target, Tie, references},
+    references::{Dependency, Resolved, Target, references},
     well_known,
 };
 
@@ -52,7 +52,7 @@ pub(super) fn examine(fleet: &Fleet, object: &Any) -> Finding {
 /// dependency was deleted.
 fn missing_dependency(fleet: &Fleet, object: &Any) -> Option<Finding> {
     fleet.graph.dangling(object).into_iter().find_map(|reference| match &reference.target {
-        Target::Named(other) | Target::Exactly(other, _) if reference.tie == Tie::Needs => {
+        Target::Named(other) | Target::Exactly(other, _) if reference.tie == Dependency::Needs => {
             Some(missing(object.key(), reference.field, other))
         }
         _ => None,
@@ -80,7 +80,7 @@ fn blocking_object(fleet: &Fleet, object: &Any, status: &ObjectStatus) -> Option
     if let Some(finding) = service_down(fleet, key.kind()).or_else(|| missing_dependency(fleet, object)) {
         return Some(finding);
     }
-    for reference in references(object).into_iter().filter(|reference| reference.tie == Tie::Needs) {
+    for reference in references(object).into_iter().filter(|reference| reference.tie == Dependency::Needs) {
         match (fleet.graph.resolve(&reference.target), &reference.target) {
             (Resolved::Found(other), _)
                 if blocks_dependents(fleet, other) && other.key().kind() != Kind::SchedulerConfig =>
@@ -195,7 +195,7 @@ pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding
         return Some(no_worker(group));
     }
     match meta.annotation(well_known::WORKER) {
-        None if !cluster.is_unattended() => Some(root(
+        None if !cluster.has_no_live_worker() => Some(root(
             format!("no worker of the provider group {group} has claimed {key} yet"),
             "Wait for a free worker, or add one with `berth scale provider=N`",
         )),
@@ -206,7 +206,7 @@ pub(super) fn worker_problem(fleet: &Fleet, cluster: &Cluster) -> Option<Finding
                 None => "Wait a few seconds, until another worker takes it over".into(),
             },
         )),
-        _ => cluster.is_unattended().then(|| conditions::examine(fleet, key)),
+        _ => cluster.has_no_live_worker().then(|| conditions::examine(fleet, key)),
     }
 }
 

@@ -105,7 +105,7 @@ async fn await_recoverable_store_error(state: &StateFolder) {
     loop {
         sleep(std::time::Duration::from_secs(10)).await;
         if let Ok(bus) = bus::as_health_user(state).await
-            && let Ok(Some(error)) = bus.store_fault().await
+            && let Ok(Some(error)) = bus.storage_error().await
             && files::has_room(&state.path.join("nats"))
         {
             return berth_terminal::failed(format!("NATS refuses writes, and is restarted: {error}"));

@@ -68,7 +68,7 @@ async fn is_settled(
     let is_ours = current.meta.label(well_known::PROVIDER) == Some("default") && !current.meta.is_ignored();
     let bound = servers.address()?;
     let url = bound.map(|(_, port)| format!("https://{}", listen.public(port)));
-    if is_ours && (current.is_unattended() || !status.is_stalled() && status.detail.api_server != url) {
+    if is_ours && (current.has_no_live_worker() || !status.is_stalled() && status.detail.api_server != url) {
         return Ok(false);
     }
     if current.is_asleep() && servers.wake_proxy.pid().is_some() {

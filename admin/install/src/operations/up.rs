@@ -125,7 +125,7 @@ pub async fn up(state: &StateFolder, mut options: UpOptions) -> anyhow::Result<(
 
     berth_terminal::acting(format!("starting Berth in {}", state.path.display()));
     if is_supervised {
-        supervisor::end_stopped(state, &before).await;
+        supervisor::kill_stopped(state, &before).await;
     } else {
         control::stop(state).await?;
     }

@@ -19,7 +19,7 @@ pub async fn login(api: &Api, name: &str) -> anyhow::Result<Login> {
 
 /// Deletes a service account and its token.
 pub async fn remove(api: &Api, name: &str) -> anyhow::Result<()> {
-    for resource in [Resource::SECRETS, Resource::ACCOUNTS] {
+    for resource in [Resource::SECRETS, Resource::SERVICE_ACCOUNTS] {
         api.delete_if(&resource.object(SYSTEM_NAMESPACE, name), Preconditions::default()).await?;
     }
     Ok(())

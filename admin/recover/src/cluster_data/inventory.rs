@@ -21,7 +21,7 @@ pub fn clusters(state: &StateFolder, archive: &Archive) -> Vec<(Cluster, Result<
             .and_then(|profile| configs.iter().find(|config| Some(&config.key) == profile.config_key().as_ref()));
         let driver = drivers::name(&config.ok_or("none of Berth's drivers runs it")?.spec);
         let identity = cluster.meta.annotation(well_known::IDENTITY).and_then(|identity| identity.parse().ok());
-        let identity = identity.filter(|_| cluster.has_served()).ok_or("it has not been ready yet")?;
+        let identity = identity.filter(|_| cluster.has_been_ready()).ok_or("it has not been ready yet")?;
         let hosted = HostedCluster::new(&state.path, driver, identity)
             .ok_or_else(|| format!("its driver is {driver}, so it needs a backup of its own"))?;
         match cluster.meta.annotation(well_known::HOST) {

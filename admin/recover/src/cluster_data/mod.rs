@@ -7,5 +7,5 @@ mod outcome;
 mod put_back;
 mod save;
 
-pub(crate) use put_back::PutBack;
+pub(crate) use put_back::StagedRestore;
 pub use save::{Summary, save, save_as};

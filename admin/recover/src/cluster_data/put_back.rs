@@ -27,12 +27,12 @@ use crate::stored;
 
 /// The clusters' data, staged for a restore. No existing data is replaced until [`Self::commit`].
 #[derive(Default)]
-pub struct PutBack {
+pub struct StagedRestore {
     staged: Vec<(Cluster, Staged<Part>)>,
     outcome: Outcome,
 }
 
-impl PutBack {
+impl StagedRestore {
     /// Prepares the data, and edits the archive's Clusters and Accesses to match. With `replace`, saved data also
     /// replaces data that is still there. A cluster that fails does not keep the rest from being restored.
     pub async fn stage(state: &StateFolder, archive: &mut Archive, mut saved: Contents, replace: bool) -> Self {

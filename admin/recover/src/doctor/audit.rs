@@ -14,7 +14,7 @@ const MAX_LAG: Duration = Duration::from_secs(60);
 /// A gap is reported but does not fail the check, because lost entries cannot be recovered.
 pub async fn check(bus: &Bus) -> anyhow::Result<String> {
     let log = bus.audit_log_as_admin().await?;
-    log.await_whole(TIMEOUT).await;
+    log.await_repair(TIMEOUT).await;
     tokio::time::timeout(TIMEOUT, describe(&log)).await.context("there is no answer")?
 }
 

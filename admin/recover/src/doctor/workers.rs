@@ -62,7 +62,7 @@ async fn provider_groups(platform: &Api, bus: &Bus) -> anyhow::Result<Vec<(Strin
 /// needs one on its own host.
 async fn all_clusters_have_workers(platform: &Api) -> anyhow::Result<String> {
     let clusters = objects::list_valid::<ClusterSpec>(platform).await?;
-    let count = clusters.iter().filter(|cluster| cluster.is_unattended() && !cluster.meta.is_ignored()).count();
+    let count = clusters.iter().filter(|cluster| cluster.has_no_live_worker() && !cluster.meta.is_ignored()).count();
     ensure!(count == 0, "no worker looks after {count} of the clusters");
     Ok("no cluster is reported to have none".into())
 }

@@ -78,7 +78,7 @@ impl Destruction {
             Orphan::Delivery(delivery) => admin.delete(delivery).await?,
             Orphan::Space(space) => admin.delete(space).await?,
             Orphan::StrayNamespace(cluster, stray) => {
-                admin.decide(Some(cluster.key.clone()), &stray.name, &stray.destruction()).await?
+                admin.decide(Some(cluster.key.clone()), &stray.name, &stray.deletion_annotation()).await?
             }
         }
         admin.audit_done().await?;

@@ -77,7 +77,7 @@ impl ForcedDeletion {
                 _ => format!("the roles of {request}, which were not revoked"),
             });
         }
-        for Placed { kind, namespace, name, .. } in
+        for DeliveredObject { kind, namespace, name, .. } in
             self.deliveries.iter().flat_map(|delivery| &delivery.status.detail.objects)
         {
             let name = if namespace.is_empty() { name.clone() } else { format!("{namespace}/{name}") };

@@ -24,7 +24,7 @@ use berth_install::{
 use berth_model::{DnsLabel, Kind};
 pub use options::Options;
 
-use crate::{cluster_data::PutBack, stored};
+use crate::{cluster_data::StagedRestore, stored};
 
 /// Restores a backup. Returns `false` if the planes were restored by `berth restore` in Compose's container, which
 /// reports the outcome itself, and `true` if this process restored them.
@@ -49,7 +49,7 @@ pub async fn run(state: &StateFolder, mut backup: Backup, options: Options) -> a
 
     restore.check().await?;
     let clusters = match restore.in_container {
-        true => PutBack::default(),
+        true => StagedRestore::default(),
         false => stage_clusters(state, &mut restore.backup, options).await,
     };
     let stopped = async {
@@ -73,9 +73,9 @@ pub async fn run(state: &StateFolder, mut backup: Backup, options: Options) -> a
     outcome.finish(state).await.map(|()| true)
 }
 
-async fn stage_clusters(state: &StateFolder, backup: &mut Backup, options: Options) -> PutBack {
+async fn stage_clusters(state: &StateFolder, backup: &mut Backup, options: Options) -> StagedRestore {
     let saved = std::mem::take(&mut backup.clusters);
-    PutBack::stage(state, &mut backup.archive, saved, options.replace_clusters).await
+    StagedRestore::stage(state, &mut backup.archive, saved, options.replace_clusters).await
 }
 
 struct Restore<'a> {
@@ -117,7 +117,7 @@ impl Restore<'_> {
         if !self.in_container && !self.is_same_installation {
             // If this folder was deleted, its servers may still be running. Kill them, or the check below would mistake
             // them for another installation's.
-            Daemon::kill_lost(&state.path.join("planes")).await;
+            Daemon::kill_orphans(&state.path.join("planes")).await;
             let stopped = backup.check_original_is_stopped().await;
             stopped.with_context(|| format!("nothing was changed: {name} cannot be used"))?;
         }
@@ -147,7 +147,7 @@ impl Restore<'_> {
         processes::stop_supervisor(state).await?;
         processes::stop_others(state, &[]).await?;
         for folder in ["run", "planes", "clusters"] {
-            Daemon::kill_lost(&state.path.join(folder)).await;
+            Daemon::kill_orphans(&state.path.join(folder)).await;
         }
         let replaced =
             current.iter().filter(|_| !self.is_same_installation).flat_map(|settings| settings.planes.keys());

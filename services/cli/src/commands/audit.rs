@@ -56,7 +56,7 @@ pub async fn read_log(
     let context = read_context(&bus.unwrap_or_else(|| state.bus_context()))?;
     let bus = Bus::connect(&context).await.context("is Berth running? `berth up` starts it")?;
     let log = bus.audit_log_as_admin().await?;
-    if !log.await_whole(RESTORE_TIMEOUT).await {
+    if !log.await_repair(RESTORE_TIMEOUT).await {
         ui::waiting(
             "older entries may be missing: the bus has not been checked against the archive. See `berth doctor`",
         );
@@ -68,7 +68,7 @@ pub async fn read_log(
 /// too old or the log has a gap.
 pub async fn read_history(state: &StateFolder, bus: Option<PathBuf>, since: Time) -> anyhow::Result<Vec<Record>> {
     let log = read_log(state, bus, None, |_| true).await?;
-    if since + berth_bus::audit::LONGEST_KEPT < chrono::Utc::now() {
+    if since + berth_bus::audit::RETENTION < chrono::Utc::now() {
         ui::waiting("the audit log keeps 90 days, so what is older is missing");
     }
     for gap in log.iter().filter(|record| record.from.is_some()) {

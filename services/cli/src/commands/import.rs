@@ -60,7 +60,7 @@ impl Import {
             Resolved::Lasting(login) => login,
             Resolved::Fleeting(target) => {
                 ui::acting("this credential does not last, so Berth gets a service account of its own in kube-system");
-                platform.make_own_account(&target, &format!("{}/{}", self.namespace, self.name)).await?
+                platform.create_admin_service_account(&target, &format!("{}/{}", self.namespace, self.name)).await?
             }
         };
         let mut options = ImportOptions::default();

@@ -132,7 +132,7 @@ impl Release {
     pub async fn run(self, state: &StateFolder) -> anyhow::Result<()> {
         let (name, client) = (&self.name, self.client.connect(state).await?);
         if self.force {
-            client.claim_release(name).await?;
+            client.mark_forced_release(name).await?;
         }
         let existed = if self.no_wait { client.start_release(name).await? } else { client.release(name).await? };
         match existed {

@@ -112,7 +112,7 @@ impl Worker {
             // The Access was edited. Remove the rights that it has lost before adding new ones, so that the token never
             // has both the old and the new.
             owned::prune(api, ACCESS_UID_LABEL, &access.meta.uid, |object_ref, object| {
-                desired.get(object_ref).is_some_and(|desired| desired.is_met_by(object))
+                desired.get(object_ref).is_some_and(|desired| desired.grants_same_rights_as(object))
             })
             .await?;
         }

@@ -27,7 +27,7 @@ pub(super) const ACCESS_NAME_ANNOTATION: &str = "berth.dev/access";
 /// whereas the API server goes on accepting the token of a deleted service account for ten seconds.
 pub(super) const REVOCATION_ORDER: [&[Resource]; 2] = [
     &[Resource::CLUSTER_ROLE_BINDINGS, Resource::ROLE_BINDINGS],
-    &[Resource::CLUSTER_ROLES, Resource::ROLES, Resource::ACCOUNTS],
+    &[Resource::CLUSTER_ROLES, Resource::ROLES, Resource::SERVICE_ACCOUNTS],
 ];
 
 /// Names an object in a target.
@@ -87,14 +87,14 @@ impl Desired {
     }
 
     /// Whether an existing object gives exactly the rights that this one would.
-    pub fn is_met_by(&self, object: &Value) -> bool {
+    pub fn grants_same_rights_as(&self, object: &Value) -> bool {
         RbacFields::of(object) == self.rbac
     }
 }
 
 /// A grant's service account.
 pub(super) fn service_account(access: &Access) -> ObjectRef {
-    ObjectRef::new(Resource::ACCOUNTS, ACCOUNTS_NAMESPACE, &access.service_account())
+    ObjectRef::new(Resource::SERVICE_ACCOUNTS, ACCOUNTS_NAMESPACE, &access.service_account())
 }
 
 /// Everything that the target must hold for an Access.
@@ -245,13 +245,13 @@ mod tests {
         let desired = render(&access, "identity");
         assert_eq!(desired.len(), 3);
         let role = &desired[&ObjectRef::new(Resource::ROLES, "apps", "reader")];
-        assert!(role.is_met_by(&json!({"rules": [rule("pods"), rule("secrets")]})));
-        assert!(!role.is_met_by(&json!({"rules": [rule("pods")]})));
+        assert!(role.grants_same_rights_as(&json!({"rules": [rule("pods"), rule("secrets")]})));
+        assert!(!role.grants_same_rights_as(&json!({"rules": [rule("pods")]})));
         assert!(role.owns(&json!({"metadata": {"labels": {ACCESS_UID_LABEL: "own"}}})));
         assert!(!role.owns(&json!({"metadata": {"annotations": {ACCESS_NAME_ANNOTATION: "c.x"}}})));
         let subject =
             json!({"kind": "ServiceAccount", "namespace": ACCOUNTS_NAMESPACE, "name": service_account(&access).name});
         let stored = json!({"roleRef": {"apiGroup": RBAC, "kind": "Role", "name": "reader"}, "subjects": [subject]});
-        assert!(desired[&ObjectRef::new(Resource::ROLE_BINDINGS, "apps", "reader")].is_met_by(&stored));
+        assert!(desired[&ObjectRef::new(Resource::ROLE_BINDINGS, "apps", "reader")].grants_same_rights_as(&stored));
     }
 }

@@ -36,7 +36,7 @@ pub(super) async fn create_or_update(api: &Api, object_ref: &ObjectRef, desired:
         remove(api, object_ref, &old).await?;
         return Ok(api.create(&collection, body).await?);
     }
-    if desired.is_met_by(&old) {
+    if desired.grants_same_rights_as(&old) {
         return Ok(old);
     }
     let mut patch = body.clone();

@@ -37,7 +37,7 @@ impl Worker {
             }
             self.sweep(cluster, target, api).await.inspect_err(|_| target.memory().swept = None)?;
         }
-        if is_due && cluster.has_served() || cluster.namespace_decisions().next().is_some() {
+        if is_due && cluster.has_been_ready() || cluster.namespace_decisions().next().is_some() {
             // Only log a failure. The cluster is still usable, and returning the error would mark it as not ready.
             if let Err(error) = self.report_stray_namespaces(cluster, target, api).await {
                 tracing::warn!("cannot deal with the stray namespaces of {}: {error:#}", cluster.key);

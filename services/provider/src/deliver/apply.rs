@@ -22,7 +22,7 @@ use crate::target::apply_cache::ObjectId;
 pub(super) const IN_FLIGHT: usize = 8;
 
 /// The objects that the Delivery's status lists.
-type Inventory = BTreeMap<ObjectId, Placed>;
+type Inventory = BTreeMap<ObjectId, DeliveredObject>;
 
 impl Pass<'_> {
     /// Applies the Delivery. Even after an error, `detail` lists every object that may be in the cluster.
@@ -94,7 +94,7 @@ impl Pass<'_> {
         }
         // Prune only if everything was applied, so that after a failure the last good objects stay.
         let wanted: BTreeSet<ObjectId> = items.iter().map(|item| id_of(&item.placed)).collect();
-        let obsolete: Vec<Placed> =
+        let obsolete: Vec<DeliveredObject> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
         if let Some(delay) = self.removal_recheck_delay(&obsolete) {
@@ -182,7 +182,7 @@ impl Pass<'_> {
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let uid = live.uid().map(Into::into);
-        inventory.insert(id_of(&item.placed), Placed { uid, ran: item.job_version(), ..item.placed.clone() });
+        inventory.insert(id_of(&item.placed), DeliveredObject { uid, ran: item.job_version(), ..item.placed.clone() });
         if self.delivery.is_of_bundle() {
             self.with_state(|state| state.observe_health(id_of(&item.placed), live, health::check(live).err()));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_model::{Failure, Reason, kinds::Placed};
+use berth_model::{Failure, Reason, kinds::DeliveredObject};
 
 use super::item;
 
@@ -43,7 +43,7 @@ impl From<Failure> for PassError {
 
 impl PassError {
     /// Adds the object's name to an error from the API server, whose own message may not include it.
-    pub fn about(self, placed: &Placed) -> Self {
+    pub fn about(self, placed: &DeliveredObject) -> Self {
         match self {
             Self::Refused(reason @ Reason::ApplyManifests, cause) => {
                 Self::Refused(reason, format!("{}: {cause}", item::describe(placed)))

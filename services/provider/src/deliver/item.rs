@@ -3,7 +3,7 @@
 use berth_kube::{ObjectExt, ObjectMutExt, Path, Resource};
 use berth_model::{
     Kind,
-    kinds::{Delivery, Placed, RBAC, SpaceRef, share_in},
+    kinds::{DeliveredObject, Delivery, RBAC, SpaceRef, share_in},
     manifest::Manifest,
     names, well_known,
 };
@@ -23,18 +23,18 @@ pub(crate) const OWNER_LABEL: &str = "berth.dev/owner";
 /// Annotation on a delivered object: its Delivery's name.
 pub(super) const DELIVERY_ANNOTATION: &str = "berth.dev/delivery";
 
-pub(super) fn id_of(placed: &Placed) -> ObjectId {
+pub(super) fn id_of(placed: &DeliveredObject) -> ObjectId {
     let group = placed.api_version.split_once('/').map_or("", |(group, _)| group);
     [group, &placed.kind, &placed.namespace, &placed.name].map(String::from)
 }
 
-pub(super) fn describe(Placed { kind, namespace, name, .. }: &Placed) -> String {
+pub(super) fn describe(DeliveredObject { kind, namespace, name, .. }: &DeliveredObject) -> String {
     format!("{kind} {namespace}{}{name}", if namespace.is_empty() { "" } else { "/" })
 }
 
 /// The order in which objects are applied, lowest first, since later ones may need earlier ones. They are removed in
 /// the opposite order.
-pub(super) fn stage(placed: &Placed) -> u8 {
+pub(super) fn stage(placed: &DeliveredObject) -> u8 {
     let [group, kind, ..] = &id_of(placed);
     match (&**group, &**kind) {
         ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition") => 0,
@@ -45,7 +45,7 @@ pub(super) fn stage(placed: &Placed) -> u8 {
     }
 }
 
-pub(super) fn is_binding(placed: &Placed) -> bool {
+pub(super) fn is_binding(placed: &DeliveredObject) -> bool {
     stage(placed) == 2
 }
 
@@ -56,7 +56,7 @@ const HELM_REMOVAL: &str = "ValidatingWebhookConfiguration MutatingWebhookConfig
     Secret ServiceAccount PodDisruptionBudget LimitRange ResourceQuota NetworkPolicy Namespace PriorityClass";
 
 /// Objects with a lower number are removed first.
-pub(super) fn removal_rank(placed: &Placed, is_of_chart: bool) -> usize {
+pub(super) fn removal_rank(placed: &DeliveredObject, is_of_chart: bool) -> usize {
     if is_of_chart {
         HELM_REMOVAL.split(' ').position(|kind| kind == placed.kind).unwrap_or(usize::MAX)
     } else {
@@ -125,7 +125,7 @@ pub(super) fn defined_by(manifests: &[Manifest], wanted: &Manifest) -> Option<Re
 
 /// An object, ready to apply.
 pub(super) struct Item {
-    pub placed: Placed,
+    pub placed: DeliveredObject,
     pub resource: Resource,
     pub body: Value,
 }
@@ -134,7 +134,7 @@ impl Item {
     pub fn new(manifest: Manifest, resource: Resource, delivery: &Delivery, identity: &str) -> Self {
         let namespace = manifest.namespace().or(delivery.spec.namespace.as_deref()).unwrap_or("default");
         let namespace = resource.namespaced.then(|| namespace.to_owned());
-        let placed = Placed {
+        let placed = DeliveredObject {
             api_version: manifest.api_version().into(),
             kind: manifest.kind().into(),
             namespace: namespace.clone().unwrap_or_default(),

@@ -72,7 +72,7 @@ impl Worker {
         // nothing has changed since the last successful pass.
         let is_due = target.apply_cache.with_state(&delivery.key, |state| {
             if state.attempted != inputs {
-                (state.attempted, state.waiting_since, state.first_look) = (inputs.clone(), None, None);
+                (state.attempted, state.waiting_since, state.first_removed_at) = (inputs.clone(), None, None);
                 state.backoff.reset();
             }
             match state.backoff.remaining() {

@@ -29,7 +29,7 @@ const CONFIRMATION_VALIDITY: Duration = Duration::from_millis(500);
 
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
-        let is_listed = |placed: &Placed| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
+        let is_listed = |placed: &DeliveredObject| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
         // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
         // must then stop treating it as its own, or the two would overwrite each other for ever.
         let is_taken_over = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
@@ -54,7 +54,7 @@ impl Pass<'_> {
     pub(super) fn api_for(&self, item: &Item) -> Api {
         match &self.delivery.spec.space {
             Some(space) if self.delivery.spec.reach == Reach::Member && !item.is_limit() => {
-                self.api.impersonating(space.deputy())
+                self.api.impersonating(space.impersonated_user())
             }
             _ => self.api.clone(),
         }
@@ -214,7 +214,7 @@ impl Pass<'_> {
     }
 
     /// Deletes an object, unless it is to be kept. Returns whether it is still terminating.
-    pub(super) async fn remove(&self, placed: &Placed) -> Result<bool, PassError> {
+    pub(super) async fn remove(&self, placed: &DeliveredObject) -> Result<bool, PassError> {
         let id = id_of(placed);
         self.with_state(|state| state.applied.remove(&id));
         let resource = match self.apply_cache().discovery.resource(&self.api, &placed.api_version, &placed.kind).await {
@@ -244,7 +244,12 @@ impl Pass<'_> {
         Ok(self.api.get(&path).await?.is_some_and(|remaining| remaining.uid() == live.uid()))
     }
 
-    pub(super) async fn delete(&self, resource: &Resource, placed: &Placed, live: &Value) -> Result<(), PassError> {
+    pub(super) async fn delete(
+        &self,
+        resource: &Resource,
+        placed: &DeliveredObject,
+        live: &Value,
+    ) -> Result<(), PassError> {
         let path = resource.object(&placed.namespace, &placed.name);
         // RBAC honours a binding until it is really gone. So remove its finalizers first, or a member could keep their
         // rights by putting a finalizer on their binding.

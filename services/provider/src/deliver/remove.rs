@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use berth_kube::{ObjectExt, Resource};
-use berth_model::kinds::Placed;
+use berth_model::kinds::DeliveredObject;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
 
@@ -55,7 +55,7 @@ impl Pass<'_> {
     /// flight. A hung cluster can carry out such a call after [`Self::remove_all`] has found nothing, and nothing would
     /// delete the object once the Delivery no longer lists it. Call this only after `remove_all` has succeeded, because
     /// the wait must start when the cluster is responsive.
-    pub(super) fn removal_recheck_delay(&self, removed: &[Placed]) -> Option<Duration> {
+    pub(super) fn removal_recheck_delay(&self, removed: &[DeliveredObject]) -> Option<Duration> {
         // The cluster's previous worker may have sent such a call, and only the Delivery's status shows that. An object
         // is listed in the status before it is created, and its uid is added afterwards, so an entry without a uid may
         // be an unfinished create.
@@ -65,8 +65,8 @@ impl Pass<'_> {
             if removed.is_empty() || !(state.has_unanswered_create || was_interrupted) {
                 return None;
             }
-            let first_look = *state.first_look.get_or_insert_with(Instant::now);
-            CALL_TIMEOUT.checked_sub(self.started.saturating_duration_since(first_look))
+            let first_removed_at = *state.first_removed_at.get_or_insert_with(Instant::now);
+            CALL_TIMEOUT.checked_sub(self.started.saturating_duration_since(first_removed_at))
         })
     }
 
@@ -92,9 +92,12 @@ impl Pass<'_> {
     }
 
     /// Removes these objects, and returns those that are still terminating.
-    pub(super) async fn remove_all<'p>(&self, objects: &'p [Placed]) -> Result<Vec<&'p Placed>, PassError> {
+    pub(super) async fn remove_all<'p>(
+        &self,
+        objects: &'p [DeliveredObject],
+    ) -> Result<Vec<&'p DeliveredObject>, PassError> {
         let mut terminating = Vec::new();
-        let rank = |placed: &Placed| item::removal_rank(placed, self.delivery.spec.helm.is_some());
+        let rank = |placed: &DeliveredObject| item::removal_rank(placed, self.delivery.spec.helm.is_some());
         for current in objects.iter().map(rank).collect::<BTreeSet<_>>() {
             let removals = objects.iter().filter(|placed| rank(placed) == current).map(async |placed| {
                 self.remove(placed)

@@ -37,7 +37,7 @@ impl DriverInput<'_> {
     /// The uid of the snapshot to start from. It is `None` once the cluster has been ready, because the snapshot would
     /// then overwrite the cluster's own data.
     pub(super) fn snapshot(&self) -> anyhow::Result<Option<DnsLabel>> {
-        let uid = self.cluster.meta.annotation(well_known::SNAPSHOT_UID).filter(|_| !self.cluster.has_served());
+        let uid = self.cluster.meta.annotation(well_known::SNAPSHOT_UID).filter(|_| !self.cluster.has_been_ready());
         Ok(uid.map(str::parse).transpose()?)
     }
 

@@ -43,15 +43,15 @@ pub(super) fn awaits_restore(folder: &Path) -> bool {
 
 /// Kills the servers whose folder was deleted while they ran. Their pid files are gone, so nothing else would ever stop
 /// them.
-async fn kill_lost(folder: &Path) -> anyhow::Result<()> {
+async fn kill_orphans(folder: &Path) -> anyhow::Result<()> {
     files::private_dir(folder.parent().unwrap_or(folder))?;
-    Daemon::kill_lost(folder).await;
+    Daemon::kill_orphans(folder).await;
     Ok(())
 }
 
 /// Prepares a cluster's folder for starting its servers, even if some or all of its files were deleted.
 pub(super) async fn prepare(folder: &Path) -> anyhow::Result<()> {
-    kill_lost(folder).await?;
+    kill_orphans(folder).await?;
     let plane = ControlPlane::self_contained(folder);
     if !plane.has_store() {
         plane.stop().await?;
@@ -63,7 +63,7 @@ pub(super) async fn prepare(folder: &Path) -> anyhow::Result<()> {
 /// Kills the cluster's processes and deletes its folder. Returns whether the folder existed.
 pub(super) async fn destroy(folder: &Path) -> anyhow::Result<bool> {
     let existed = folder.exists();
-    kill_lost(folder).await?;
+    kill_orphans(folder).await?;
     ControlPlane::self_contained(folder).destroy().await.map(|()| existed)
 }
 

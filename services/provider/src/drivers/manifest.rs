@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Preconditions;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, Removal, found, template::Filler};
+use super::{Driver, DriverInput, FOOTPRINT, Operation, Progress, Provisioned, Removal, found, template::Substituter};
 use crate::options::Options;
 
 /// Label: the identity of the cluster that an object was made for.
@@ -100,9 +100,9 @@ impl Management<'_> {
     }
 
     fn render(&self, input: &DriverInput) -> anyhow::Result<Vec<Manifest>> {
-        let mut filler = Filler::new(values(input));
+        let mut substituter = Substituter::new(values(input));
         let mut render = |object: &Map<String, Value>| {
-            let mut manifest = Manifest::new(filler.fill(&Value::Object(object.clone()))?);
+            let mut manifest = Manifest::new(substituter.fill(&Value::Object(object.clone()))?);
             ensure!(!manifest.name().is_empty(), "metadata.name is missing");
             let labels = &mut manifest.object["metadata"]["labels"];
             ensure!(labels.is_null() || labels.is_object(), "metadata.labels is not a map");
@@ -134,8 +134,8 @@ impl Driver for Management<'_> {
                     .with_context(|| format!("the management cluster refuses {name}"))?;
             }
             let SecretKey { namespace, name, key } = &self.config.kubeconfig_secret;
-            let mut filler = Filler::new(values(input));
-            let (namespace, name) = (filler.fill_text(namespace)?, filler.fill_text(name)?);
+            let mut substituter = Substituter::new(values(input));
+            let (namespace, name) = (substituter.fill_text(namespace)?, substituter.fill_text(name)?);
             let secret = api.get(&Resource::SECRETS.object(&namespace, &name)).await?;
             let Some(kubeconfig) = secret.and_then(|secret| secret_entries(&secret).0.remove(key)) else {
                 return Ok(Progress::Waiting(

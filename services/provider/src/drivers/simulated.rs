@@ -104,7 +104,7 @@ impl Simulation {
     pub async fn start(&self, plane: &ControlPlane, release: &Kubernetes) -> anyhow::Result<()> {
         plane.start_scheduler(release).await?;
         if plane.simulator.pid().is_none() {
-            let login = plane.lasting_login("berth:simulated-nodes", Some("system:masters"))?;
+            let login = plane.long_lived_login("berth:simulated-nodes", Some("system:masters"))?;
             files::write(&self.folder.join(KUBECONFIG), login.to_yaml("cluster", "simulated-nodes"))?;
             // Use `/proc/self/exe` and not this program's path, because the link still works after an upgrade has
             // replaced the file.

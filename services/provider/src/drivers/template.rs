@@ -6,12 +6,12 @@ use berth_model::manifest::MAX_ADDED;
 use serde_json::{Map, Value};
 
 /// Fills in one template, which may have several objects.
-pub(super) struct Filler {
+pub(super) struct Substituter {
     values: Map<String, Value>,
     added: usize,
 }
 
-impl Filler {
+impl Substituter {
     pub fn new(values: Map<String, Value>) -> Self {
         Self { values, added: 0 }
     }
@@ -76,7 +76,7 @@ mod tests {
     #[test]
     fn values_stay_values() {
         let values = json!({"NAME": "a\nkind: Secret ${n}", "n": 3}).as_object().unwrap().clone();
-        let fill = |template| Filler::new(values.clone()).fill(&template);
+        let fill = |template| Substituter::new(values.clone()).fill(&template);
         let filled = fill(json!({"x": ["${NAME}-${n}", "${{n}}", "$${n}", 1]})).unwrap();
         assert_eq!(filled, json!({"x": ["a\nkind: Secret ${n}-3", 3, "${n}", 1]}));
         assert!(fill(json!("${other}")).unwrap_err().to_string().contains("${other}"));
@@ -87,9 +87,9 @@ mod tests {
     fn all_objects_of_a_template_share_one_limit() {
         let large = "x".repeat(MAX_ADDED / 2 - 4);
         for (value, text) in [(json!(large), "${A}"), (json!([large]), "${A}"), (json!([large]), "${{A}}")] {
-            let mut filler = Filler::new(Map::from_iter([("A".into(), value)]));
-            assert!(filler.fill(&json!([text, text])).is_ok());
-            assert!(filler.fill(&json!(text)).unwrap_err().to_string().contains("more than 1048576 bytes"));
+            let mut substituter = Substituter::new(Map::from_iter([("A".into(), value)]));
+            assert!(substituter.fill(&json!([text, text])).is_ok());
+            assert!(substituter.fill(&json!(text)).unwrap_err().to_string().contains("more than 1048576 bytes"));
         }
     }
 }

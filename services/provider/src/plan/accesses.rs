@@ -89,7 +89,7 @@ fn plan_revocation(access: &Arc<Access>, cluster: &Arc<Cluster>, now: Time) -> P
         // A cluster that is not Ready may still answer, so try it too, but only once the Access's status warns that the
         // revocation is pending.
         Plan::job(Job::Revoke(access.clone(), cluster.clone()))
-    } else if !cluster.has_served() {
+    } else if !cluster.has_been_ready() {
         // Nothing can have been granted in a cluster that has never answered.
         Plan::of(access.remove_finalizer(well_known::ACCESS_FINALIZER).filter(|_| access.meta.is_deleting()))
     } else {

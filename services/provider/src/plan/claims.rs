@@ -212,7 +212,7 @@ impl Provider {
         // The result is unused. The read makes the view record a dependency, so that this task is planned again when a
         // worker joins or leaves, which changes who should take over each cluster.
         view.count(Term::Workers);
-        Ok(load.name().parse().map_or(Plan::idle(), |id| Plan::job(Job::Inherit(id))))
+        Ok(load.name().parse().map_or(Plan::idle(), |id| Plan::job(Job::TakeOver(id))))
     }
 
     /// Takes over a dead worker's cluster, if this worker is the preferred one among those that can host it.

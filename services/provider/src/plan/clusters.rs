@@ -26,7 +26,7 @@ impl Provider {
             return Ok(Plan::idle());
         }
         let config = view.follow(profile.config_key())?;
-        Ok(match cluster.answer_reconcile() {
+        Ok(match cluster.acknowledge_reconcile() {
             // Someone has set the annotation that asks for a reconcile. Remove it, and drop the worker's cached state
             // of the cluster, so that the next reconcile starts from what the plane holds, such as an imported
             // cluster's new kubeconfig.

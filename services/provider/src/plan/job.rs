@@ -13,7 +13,7 @@ pub enum Job {
     /// Drop what is remembered about a cluster that is gone, or is another worker's.
     Forget(Key),
     /// Read this dead worker's clusters from its inbox, and claim those for which this worker is the preferred one.
-    Inherit(DnsLabel),
+    TakeOver(DnsLabel),
     /// Issue or renew a grant.
     Grant(Arc<Access>, Arc<Cluster>),
     /// Revoke a grant that is deleted or has expired.
@@ -42,7 +42,7 @@ pub struct Offer {
 impl Offer {
     /// Why the cluster cannot have the Kubernetes version in its spec, if it cannot.
     pub fn version_refusal(&self, cluster: &Cluster) -> Option<String> {
-        let running = cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| cluster.has_served());
+        let running = cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| cluster.has_been_ready());
         versions::refusal(cluster.spec.version(), running, &self.profile.spec.supported_versions)
     }
 }

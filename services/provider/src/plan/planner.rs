@@ -19,7 +19,7 @@ pub enum Task {
     /// Handing clusters to a worker that has fewer.
     Balance,
     /// Taking over the clusters of the worker with this WorkerLoad, if that worker is dead.
-    Estate(Key),
+    Takeover(Key),
     /// One claimed Cluster.
     Cluster(Key),
     /// One Access.
@@ -52,7 +52,7 @@ impl Planner for Provider {
             Any::Worker(_) => vec![Task::Claim, Task::Balance],
             Any::ProviderConfig(config) if config.spec.provider == *self.group => vec![Task::Config(key)],
             Any::Cluster(cluster) if self.owner(cluster).is_some() => vec![Task::Cluster(key)],
-            Any::WorkerLoad(_) if key.name() != &*self.id => vec![Task::Estate(key)],
+            Any::WorkerLoad(_) if key.name() != &*self.id => vec![Task::Takeover(key)],
             Any::Access(_) => vec![Task::Access(key)],
             Any::ClusterSnapshot(_) => vec![Task::Snapshot(key)],
             Any::Delivery(_) => vec![Task::Delivery(key)],
@@ -69,7 +69,7 @@ impl Planner for Provider {
             Task::Config(key) => self.plan_profiles(view, key),
             Task::Claim => self.plan_claims(view),
             Task::Balance => self.plan_balance(view),
-            Task::Estate(key) => self.plan_takeover(view, key),
+            Task::Takeover(key) => self.plan_takeover(view, key),
             Task::Cluster(key) => self.plan_cluster(view, key),
             Task::Access(key) => self.plan_access(view, key),
             Task::Delivery(key) => self.plan_delivery(view, key),

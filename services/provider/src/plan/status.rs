@@ -105,9 +105,11 @@ pub fn readiness_while_serving(
                     Explanation::new(cause, format!("To replace it, run `berth drain {}`", Ref::from(&cluster.key))),
                 )
             }
-            (None, None) => {
-                Readiness::ready(READY, Reason::Serving, nodes.map_or("the API server is ready".into(), Nodes::remark))
-            }
+            (None, None) => Readiness::ready(
+                READY,
+                Reason::Serving,
+                nodes.map_or("the API server is ready".into(), Nodes::describe),
+            ),
         },
     }
 }

@@ -48,7 +48,7 @@ pub fn decide(view: &View, cluster: &Cluster) -> Teardown {
         Ruling::Hold { deleted, of } => {
             Teardown::Hold(format!("{deleted} of {of} protected or long-lived clusters were deleted at once"))
         }
-        Ruling::Destroy if meta.flag(brake::OVERDUE) && cluster.has_served() => {
+        Ruling::Destroy if meta.flag(brake::OVERDUE) && cluster.has_been_ready() => {
             Teardown::Hold("its request had run out in a restored backup, and may have been extended since".into())
         }
         Ruling::Destroy => Teardown::Proceed,

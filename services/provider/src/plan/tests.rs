@@ -213,7 +213,7 @@ fn a_workers_inbox_is_read_only_once_it_is_dead() {
 
     for gone in [false, true] {
         state.worker("other", WorkerSpec { gone, ..WorkerSpec::default() });
-        assert_eq!(matches!(state.plan(&Task::Estate(key.clone()), 0).job, Some(Job::Inherit(_))), gone);
+        assert_eq!(matches!(state.plan(&Task::Takeover(key.clone()), 0).job, Some(Job::TakeOver(_))), gone);
     }
 }
 

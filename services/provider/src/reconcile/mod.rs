@@ -98,7 +98,7 @@ impl Worker {
             began: Instant::now(),
             stage: watch::Sender::new(Stage::Running),
         };
-        if cluster.is_unattended() {
+        if cluster.has_no_live_worker() {
             // This worker was paused or disconnected, and the scheduler has overwritten the Cluster's status with
             // `NoWorker`, which hides any earlier error. Reset the back-off, so that the next attempt soon writes the
             // real status.
@@ -140,7 +140,7 @@ impl Reconcile<'_> {
         let is_current = self.target.memory().ensured.as_ref() == Some(&self.revision);
         let error = match (health, &refusal) {
             (Ok(()), _) if is_current || refusal.is_some() => return self.finish_healthy(refusal).await,
-            (_, Some(refusal)) if !self.has_served() => {
+            (_, Some(refusal)) if !self.has_been_ready() => {
                 return self.report(status::never_started(refusal)).await;
             }
             (Err(error), _) if self.driver.is_imported() => {
@@ -153,13 +153,13 @@ impl Reconcile<'_> {
         };
 
         let work = match &error {
-            _ if !self.has_served() => Work::Create,
+            _ if !self.has_been_ready() => Work::Create,
             Some(_) => Work::Repair,
             None => Work::Update,
         };
         let is_retry = self.remaining_backoff(&self.revision).is_some() || self.is_retry();
         let should_report = match work {
-            Work::Repair => self.cluster.status.is_ready() || self.cluster.is_unattended(),
+            Work::Repair => self.cluster.status.is_ready() || self.cluster.has_no_live_worker(),
             _ => !is_retry,
         };
         let interim_status = should_report.then(|| describe(self.cluster, work, Stage::Running, error.as_ref()));
@@ -181,7 +181,7 @@ impl Reconcile<'_> {
             Ok(Progress::Waiting(cause)) => {
                 let delay = self.target.memory().waits.fail();
                 let readiness = Readiness::reconciling(
-                    if self.has_served() && error.is_some() { NOT_READY } else { PROGRESSING },
+                    if self.has_been_ready() && error.is_some() { NOT_READY } else { PROGRESSING },
                     Reason::WaitingForDriver,
                     cause,
                 );
@@ -202,7 +202,7 @@ impl Reconcile<'_> {
     }
 
     fn running_version(&self) -> Option<&str> {
-        self.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| self.has_served())
+        self.cluster.meta.label(well_known::RUNNING_VERSION).filter(|_| self.has_been_ready())
     }
 
     /// Why the wanted Kubernetes version cannot be provided, if it cannot.
@@ -210,8 +210,8 @@ impl Reconcile<'_> {
         self.offer.version_refusal(self.cluster)
     }
 
-    fn has_served(&self) -> bool {
-        self.cluster.has_served()
+    fn has_been_ready(&self) -> bool {
+        self.cluster.has_been_ready()
     }
 
     /// The *fence*: checks that this worker still owns the Cluster, before a driver runs. A conditional status write,
@@ -225,7 +225,7 @@ impl Reconcile<'_> {
     }
 
     async fn load_credential(&self) -> Result<(), Failure> {
-        if self.target.connection().is_none() && self.has_served() && !self.driver.is_imported() {
+        if self.target.connection().is_none() && self.has_been_ready() && !self.driver.is_imported() {
             let stored = self.call(Op::ReadCredential(self.cluster.meta.uid.clone())).await?.secret;
             if let Ok(connection) = Connection::from_secret(stored.unwrap_or_default()).await {
                 self.worker.connect(&self.cluster.key, &self.target, connection);
@@ -337,7 +337,7 @@ impl Reconcile<'_> {
 
         let is_long_lived = self.has_become_long_lived(&connection).await;
         let (cluster, provider_info) =
-            (self.latest()?, nodes.map_or_else(|| self.driver.description().into(), Nodes::remark));
+            (self.latest()?, nodes.map_or_else(|| self.driver.description().into(), Nodes::describe));
         // The cluster is checked for earlier use only while it is warm. Otherwise the annotation is left as it is.
         let used =
             if self.cluster.is_warm() { was_used.then_some("true") } else { cluster.meta.annotation(well_known::USED) };
@@ -365,7 +365,7 @@ impl Reconcile<'_> {
         let endpoint = |name: &str, url: &str| Endpoint { name: name.into(), url: url.into() };
         let record =
             WorkerRecord { identity: self.target.identity.clone(), revision: revision.unwrap_or_default(), nodes };
-        let mut endpoints = Endpoints {
+        let mut endpoints = ClusterStatus {
             api_server: Some(connection.public_url.clone()),
             endpoints: vec![
                 endpoint("apiserver-external", &connection.public_url),
@@ -376,7 +376,7 @@ impl Reconcile<'_> {
         endpoints.endpoints.extend(ports);
         let readiness = readiness_while_serving(&cluster, nodes, refusal, was_used, self.offer.awaited.as_deref());
         let write = cluster.update_status(&sleep::while_awake(readiness, can_sleep), endpoints, Utc::now());
-        let write = if self.has_served() {
+        let write = if self.has_been_ready() {
             write
         } else {
             write.map(|write| write.audited("created", format!("{}, as {}", provider_info, self.target.identity)))

@@ -71,7 +71,7 @@ impl Reconcile<'_> {
     /// Puts the cluster to sleep or wakes it as needed, and returns whether it is now asleep. If the proxy or the
     /// driver fails, it returns false, so that the reconcile probes and repairs the cluster like any other.
     pub(super) async fn sleep_or_wake(&self) -> Result<bool, Failure> {
-        if !sleep::may_sleep(self.cluster) || !self.has_served() {
+        if !sleep::may_sleep(self.cluster) || !self.has_been_ready() {
             return Ok(false);
         }
         let (cluster, demand) = (self.cluster, self.offer.demand);

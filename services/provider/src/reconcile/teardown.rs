@@ -69,7 +69,7 @@ impl Reconcile<'_> {
                 Progress::Waiting(cause) => Progress::Waiting(cause),
             });
         }
-        if self.has_served() {
+        if self.has_been_ready() {
             if self.probe().await.is_err() {
                 self.ensure(Work::Repair).await?;
             }

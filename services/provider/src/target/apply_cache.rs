@@ -49,7 +49,8 @@ pub(crate) struct DeliveryState {
     /// The inputs of the last pass. A drift watch clears this when it sees a change. While it is set, a pass with the
     /// same inputs is skipped.
     pub settled: Option<String>,
-    /// The inputs of the latest attempt. When the inputs change, `backoff`, `waiting_since` and `first_look` are reset.
+    /// The inputs of the latest attempt. When the inputs change, `backoff`, `waiting_since` and `first_removed_at`
+    /// are reset.
     pub attempted: String,
     pub backoff: Backoff,
     pub waiting_since: Option<Instant>,
@@ -60,7 +61,7 @@ pub(crate) struct DeliveryState {
     pub has_unanswered_create: bool,
     /// When a removal of its objects first succeeded while a create call may still have been in flight. The removal is
     /// repeated once such a call must have ended: see `Pass::removal_recheck_delay`.
-    pub first_look: Option<Instant>,
+    pub first_removed_at: Option<Instant>,
     /// For each object: a digest of the manifest that was applied, and the fingerprint of the object that resulted.
     pub applied: HashMap<ObjectId, (String, String)>,
     /// Whether the drift watches update `health`. That is so only for a Bundle's Delivery.
@@ -95,7 +96,7 @@ impl Default for DeliveryState {
             waiting_since: None,
             repaired: None,
             has_unanswered_create: false,
-            first_look: None,
+            first_removed_at: None,
             applied: HashMap::new(),
             follows_health: false,
             health: HashMap::new(),

@@ -1,6 +1,6 @@
 //! Tests the status that the scheduler reports for clusters whose workers are busy or dead.
 
-use berth_bus::{Role, presence::Beat};
+use berth_bus::{Role, presence::Heartbeat};
 use berth_model::{Reason, kinds::cluster_phase::*};
 
 use super::*;
@@ -34,7 +34,7 @@ impl Listener {
             self.sent += 1;
             let workers = workers.iter().map(|id| (Role::Provider(DnsLabel::fixed("g")), *id));
             for (role, id) in workers.chain([(Role::Scheduler, "own")]) {
-                let beat = Beat {
+                let beat = Heartbeat {
                     id: DnsLabel::fixed(id),
                     number: self.sent,
                     host: id.into(),

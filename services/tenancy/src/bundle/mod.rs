@@ -62,9 +62,9 @@ fn candidate_bundles(view: &View, cluster: &Cluster) -> Known<BTreeSet<Key>> {
 /// The clusters that a Bundle's selector may match, according to the label index. The caller still has to apply the
 /// whole selector.
 fn candidate_clusters<'a>(view: &View<'a>, bundle: &Bundle) -> Vec<&'a Cluster> {
-    let anchors: BTreeSet<_> = bundle.spec.clusters.anchors().into_iter().collect();
-    let any = anchors.is_empty().then_some(Term::All(Kind::Cluster));
-    let terms = anchors.into_iter().map(|(key, value)| Term::Labelled(key.into(), value.into())).chain(any);
+    let index_labels: BTreeSet<_> = bundle.spec.clusters.index_labels().into_iter().collect();
+    let any = index_labels.is_empty().then_some(Term::All(Kind::Cluster));
+    let terms = index_labels.into_iter().map(|(key, value)| Term::Labelled(key.into(), value.into())).chain(any);
     terms.flat_map(|term| view.find::<ClusterSpec>(term)).map(|cluster| &**cluster).collect()
 }
 

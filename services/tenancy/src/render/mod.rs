@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use berth_model::{Explanation, Reason, kinds::*, manifest, names, well_known};
 use regex_lite::RegexBuilder;
 use serde_json::Value;
-use substitute::{Filler, Meaning};
+use substitute::{ParameterValue, Substituter};
 
 const MAX_PARAMETERS: usize = 256;
 /// The most bytes of parameter values that are matched against validation patterns, for one instance in all. Matching
@@ -69,13 +69,13 @@ pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, 
         return Err(RenderError { reason: Reason::ErrorValidatingParameters, message });
     }
     let metadata = [context.space.markings(context.account), context.space.members_markings()];
-    let mut filler = Filler::new(|name: &str| context.look_up(name, parameters, &metadata));
+    let mut substituter = Substituter::new(|name: &str| context.look_up(name, parameters, &metadata));
     let mut objects = Vec::new();
     for (index, object) in resources.manifests.iter().enumerate() {
         let path = format!("resources.manifests[{index}]");
         objects.push((
             path.clone(),
-            filler.fill(object.clone().into(), &path).map_err(with_reason(Reason::ErrorReplaceParameters))?,
+            substituter.fill(object.clone().into(), &path).map_err(with_reason(Reason::ErrorReplaceParameters))?,
         ));
     }
     let objects = manifest::confine(objects, context.space.key.name(), context.is_mandatory);
@@ -83,8 +83,10 @@ pub fn render(template: &ObjectTemplate, context: &Context) -> Result<Rendered, 
     let Some(mut chart) = resources.helm.clone() else { return Ok(Rendered { objects, chart: None }) };
 
     let values = chart.check().map_err(|error| with_reason(Reason::ErrorHelm)(format!("resources.helm.{error}")))?;
-    chart.values =
-        filler.fill(values, "resources.helm.values").map_err(with_reason(Reason::ErrorReplaceParameters))?.to_string();
+    chart.values = substituter
+        .fill(values, "resources.helm.values")
+        .map_err(with_reason(Reason::ErrorReplaceParameters))?
+        .to_string();
     if chart.release_name.is_empty() {
         chart.release_name = template.key.name().into();
     }
@@ -120,20 +122,25 @@ fn validate(parameters: &[Parameter], arguments: &[Argument]) -> Result<(), Stri
 
 impl Context<'_> {
     /// What `${name}` stands for: a built-in name, else the instance's argument, else the Template's default.
-    fn look_up(&self, name: &str, parameters: &[Parameter], metadata: &[Markings]) -> Result<Option<Meaning>, String> {
+    fn look_up(
+        &self,
+        name: &str,
+        parameters: &[Parameter],
+        metadata: &[MetadataTemplate],
+    ) -> Result<Option<ParameterValue>, String> {
         if let Some(value) = self.built_in(name, metadata)? {
-            return Ok(Some(Meaning::Given(value)));
+            return Ok(Some(ParameterValue::Given(value)));
         }
         let given = self.instance.parameters.iter().find(|argument| argument.name == name);
         let default = || parameters.iter().find(|parameter| parameter.name == name);
         Ok(given
-            .map(|argument| Meaning::Given(argument.value.clone()))
-            .or_else(|| Some(Meaning::Default(default()?.value.clone()))))
+            .map(|argument| ParameterValue::Given(argument.value.clone()))
+            .or_else(|| Some(ParameterValue::Default(default()?.value.clone()))))
     }
 
     /// The value of a built-in name such as `${NAMESPACE}`; `None` if the name is not one. `metadata` holds the space's
     /// labels and annotations, and the first entry that has a key wins.
-    fn built_in(&self, name: &str, metadata: &[Markings]) -> Result<Option<String>, String> {
+    fn built_in(&self, name: &str, metadata: &[MetadataTemplate]) -> Result<Option<String>, String> {
         let account =
             || self.account.ok_or_else(|| format!("${{{name}}} has no value, since the space has no account"));
         let mut parts = name.splitn(4, '.');

@@ -7,7 +7,7 @@ use berth_model::manifest::{self, MAX_ADDED};
 use serde_json::Value;
 
 /// The value of a parameter, and where it came from.
-pub enum Meaning {
+pub enum ParameterValue {
     /// An instance's argument or a built-in value. Someone other than the Template's author may have chosen it, so it
     /// is never parsed as a list or a map.
     Given(String),
@@ -16,7 +16,7 @@ pub enum Meaning {
 }
 
 /// Substitutes names, and limits how many bytes that adds in all.
-pub struct Filler<LookUp> {
+pub struct Substituter<LookUp> {
     look_up: LookUp,
     added: usize,
 }
@@ -33,7 +33,7 @@ fn scalar(text: String) -> Value {
     parsed.filter(|_| printed.as_ref() == Some(&text)).unwrap_or(text.into())
 }
 
-impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
+impl<LookUp: Fn(&str) -> Result<Option<ParameterValue>, String>> Substituter<LookUp> {
     /// `look_up` returns a name's value, or `None` for a name that must not be substituted.
     pub fn new(look_up: LookUp) -> Self {
         Self { look_up, added: 0 }
@@ -73,9 +73,9 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
         Ok(())
     }
 
-    fn meaning(&mut self, name: &str) -> Result<Option<Meaning>, String> {
+    fn meaning(&mut self, name: &str) -> Result<Option<ParameterValue>, String> {
         let meaning = (self.look_up)(name)?;
-        if let Some(Meaning::Given(text) | Meaning::Default(text)) = &meaning {
+        if let Some(ParameterValue::Given(text) | ParameterValue::Default(text)) = &meaning {
             self.add(text.len())?;
         }
         Ok(meaning)
@@ -86,17 +86,17 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
         let Some(name) = sole_name else { return self.fill_text(text).map(Value::String) };
         Ok(match self.meaning(name)? {
             None => format!("${{{name}}}").into(),
-            Some(Meaning::Default(text))
+            Some(ParameterValue::Default(text))
                 if text.contains(['[', '{', '\n', '"']) || text.contains(": ") || text.starts_with("- ") =>
             {
-                let parsed = manifest::weighed_documents(text.as_bytes());
+                let parsed = manifest::documents_with_size(text.as_bytes());
                 let (mut documents, parsed_size) = parsed.map_err(|error| format!("the default of {name}: {error}"))?;
                 // The default's text is counted already. Count what parsing has added too, since YAML aliases can
                 // expand a short text into a huge value.
                 self.add(parsed_size.saturating_sub(text.len()))?;
                 documents.pop().unwrap_or_default()
             }
-            Some(Meaning::Given(text) | Meaning::Default(text)) => scalar(text),
+            Some(ParameterValue::Given(text) | ParameterValue::Default(text)) => scalar(text),
         })
     }
 
@@ -117,7 +117,7 @@ impl<LookUp: Fn(&str) -> Result<Option<Meaning>, String>> Filler<LookUp> {
                 continue;
             }
             match self.meaning(name)? {
-                Some(Meaning::Given(value) | Meaning::Default(value)) => filled += &value,
+                Some(ParameterValue::Given(value) | ParameterValue::Default(value)) => filled += &value,
                 None => filled += &format!("${{{name}}}"),
             }
         }

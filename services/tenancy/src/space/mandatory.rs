@@ -10,7 +10,7 @@ use crate::{blocker::Blocker, index::View};
 pub(crate) fn entries<'a>(space: &Space, account: &'a Account) -> Vec<(String, &'a MandatoryInstance)> {
     let (all, id) = (&account.spec.space.template_instances, space.reference().id);
     let named = |(index, entry): (usize, &'a MandatoryInstance)| {
-        let (Markings { name, generate_name, .. }, template) = (&entry.metadata, &entry.spec.template);
+        let (MetadataTemplate { name, generate_name, .. }, template) = (&entry.metadata, &entry.spec.template);
         // Count only earlier entries for the same Template. If the name depended on the index in the list, inserting an
         // entry would rename all instances after it.
         let earlier = all[..index].iter().filter(|other| other.spec.template == *template).count();
@@ -34,7 +34,7 @@ pub(super) fn reconcile(view: &View, space: &Space, account: &Account) -> Known<
             }
         };
         let instance = view.get::<TemplateInstanceSpec>(&key)?;
-        let Markings { labels, annotations, .. } = &entry.metadata;
+        let MetadataTemplate { labels, annotations, .. } = &entry.metadata;
         let write = match instance {
             None => {
                 let mut labels = labels.clone();

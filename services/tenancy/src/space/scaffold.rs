@@ -75,7 +75,7 @@ fn delivery_spec(space: &Space, cluster: &Cluster, objects: Vec<Value>) -> Deliv
 
 /// The Delivery of a space's namespace and, once the space is open, its RoleBindings.
 pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluster) -> DeliverySpec {
-    let Markings { mut labels, annotations, .. } = space.markings(account);
+    let MetadataTemplate { mut labels, annotations, .. } = space.markings(account);
     // Other tenants' pods run on the same nodes, so privileged pods are refused unless an admin has chosen a level.
     labels.entry("pod-security.kubernetes.io/enforce".into()).or_insert("baseline".into());
     let metadata = ObjectMeta {
@@ -91,7 +91,7 @@ pub(super) fn desired(space: &Space, account: Option<&Account>, cluster: &Cluste
         let templates_user = rbac::Subject {
             api_group: Some(RBAC.into()),
             kind: "User".into(),
-            name: space.reference().deputy(),
+            name: space.reference().impersonated_user(),
             namespace: None,
         };
         objects.push(to_value(binding(TEMPLATES_BINDING, space, role.unwrap_or("admin"), vec![templates_user])));

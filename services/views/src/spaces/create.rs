@@ -126,7 +126,7 @@ impl Views {
         let desired = DesiredSpace::parse(body)?;
         check_name(&desired.name)?;
         let is_admin = self.is_allowed(&request.caller, "create", NAMESPACES, "").await?;
-        let edit = desired.edit(&Markings::default(), Markings::default(), is_admin)?;
+        let edit = desired.edit(&MetadataTemplate::default(), MetadataTemplate::default(), is_admin)?;
         let callers_first_account = || self.memberships.of(&request.caller)?.pop_first();
         let account = Some(desired.account.clone()).filter(|named| !named.is_empty()).or_else(callers_first_account);
         let guard = self.placement_lock(&account.unwrap_or_default()).lock_owned().await;

@@ -14,7 +14,7 @@ pub(super) struct DesiredSpace {
     pub account: String,
     /// `None` if the Space names no cluster. The namespace is empty if the Space gives only the cluster's name.
     pub cluster: Option<Ref>,
-    metadata: Markings,
+    metadata: MetadataTemplate,
 }
 
 /// A change to a namespace's labels and annotations.
@@ -75,7 +75,11 @@ impl DesiredSpace {
             map.map(Option::unwrap_or_default)
                 .map_err(|error| ApiError::invalid(&name, &format!("metadata.{field}"), error))
         };
-        let metadata = Markings { labels: map("labels")?, annotations: map("annotations")?, ..Markings::default() };
+        let metadata = MetadataTemplate {
+            labels: map("labels")?,
+            annotations: map("annotations")?,
+            ..MetadataTemplate::default()
+        };
         let account = text("spec.account", &spec["account"])?;
         Ok(Self { account, cluster: (!cluster.name.is_empty()).then_some(cluster), metadata, name })
     }
@@ -108,8 +112,8 @@ impl DesiredSpace {
     /// Space.
     pub fn edit(
         &self,
-        old: &Markings,
-        mut members_metadata: Markings,
+        old: &MetadataTemplate,
+        mut members_metadata: MetadataTemplate,
         is_admin: bool,
     ) -> Result<MetadataEdit, ApiError> {
         let mut edit = MetadataEdit { patch: json!({"labels": {}, "annotations": {}}), needs_admin: false };
@@ -154,11 +158,11 @@ impl DesiredSpace {
             }
         }
         edit.patch["annotations"][well_known::MEMBERS_METADATA] =
-            json!((members_metadata != Markings::default()).then(|| to_text(&members_metadata)));
+            json!((members_metadata != MetadataTemplate::default()).then(|| to_text(&members_metadata)));
         Ok(edit)
     }
 
-    pub fn metadata(&self) -> &Markings {
+    pub fn metadata(&self) -> &MetadataTemplate {
         &self.metadata
     }
 }
@@ -177,7 +181,7 @@ mod tests {
     fn edit(metadata: Value, is_admin: bool) -> Result<Value, u16> {
         let desired = DesiredSpace::parse(&json!({"metadata": metadata})).map_err(|error| error.code)?;
         desired
-            .edit(&Markings::default(), Markings::default(), is_admin)
+            .edit(&MetadataTemplate::default(), MetadataTemplate::default(), is_admin)
             .map(|edit| edit.patch)
             .map_err(|error| error.code)
     }

@@ -24,7 +24,7 @@ pub fn create<'a>(
     let namespace = || -> Result<Value, ApiError> {
         let desired = DesiredSpace::parse(space)?;
         check_name(&desired.name)?;
-        let edit = desired.edit(&Markings::default(), Markings::default(), true)?;
+        let edit = desired.edit(&MetadataTemplate::default(), MetadataTemplate::default(), true)?;
         let account = choose_account(&visibility, &desired.account, true)?;
         let placements = account.map_or(&[][..], |account| &account.status.detail.namespaces);
         let cluster = choose_cluster(&visibility, account, placements, clusters, &desired)?;

@@ -5,7 +5,7 @@
 //! `audit-log-<number>`, which never changes.
 
 use anyhow::{Context as _, anyhow};
-use berth_bus::audit::{LONGEST_KEPT, MOST_BYTES, Position};
+use berth_bus::audit::{MAX_BYTES, Position, RETENTION};
 use berth_kube::{Api, Path, Resource};
 use berth_model::{
     Time,
@@ -155,8 +155,8 @@ impl Archive {
         self.lines.clear();
         while self.index.first < self.index.next {
             let name = numbered(self.index.first);
-            let is_within_retention = |oldest: Self| oldest.index.complete_at + LONGEST_KEPT > chrono::Utc::now();
-            let fits = self.index.next - self.index.first <= MOST_BYTES / FULL as u64;
+            let is_within_retention = |oldest: Self| oldest.index.complete_at + RETENTION > chrono::Utc::now();
+            let fits = self.index.next - self.index.first <= MAX_BYTES / FULL as u64;
             if fits && Self::read(api, &name).await?.is_some_and(is_within_retention) {
                 break;
             }

@@ -9,7 +9,7 @@ use std::{cmp::max_by_key, collections::HashSet, convert::Infallible, pin::pin, 
 use anyhow::{Context as _, ensure};
 use berth_bus::{
     Role,
-    audit::{AuditLog, Extent, LONGEST_KEPT, Position, Stored, gap_subject, with_new_id},
+    audit::{AuditLog, Extent, Position, RETENTION, Stored, gap_subject, with_new_id},
 };
 use berth_model::{
     Time,
@@ -103,7 +103,7 @@ impl<'a> Archivist<'a> {
         let bus = &self.watcher.bus;
         let read_streams = async {
             let log = bus.audit_log().await?;
-            log.extent().await.and(log.noted().await)
+            log.extent().await.and(log.recorded_position().await)
         };
         bus.is_connected()
             && read_streams.await.is_err()
@@ -132,7 +132,7 @@ impl<'a> Archivist<'a> {
             self.write().await?;
         }
         let has_more = read_result?;
-        if log.noted().await?.as_ref() != Some(&self.archive.index.position) {
+        if log.recorded_position().await?.as_ref() != Some(&self.archive.index.position) {
             self.watcher.bus.note_archived(&self.archive.index.position).await?;
         }
         if !has_more && self.waiting.is_empty() {
@@ -167,11 +167,11 @@ impl<'a> Archivist<'a> {
     async fn read_stream(&mut self, log: &AuditLog) -> anyhow::Result<bool> {
         let (mut now, mut extent) = (Utc::now(), log.extent().await?);
         let furthest = max_by_key(&self.position, &self.repaired_up_to, |position| position.sequence).clone();
-        if !log.continues(&furthest, &extent).await? {
+        if !log.is_same_stream(&furthest, &extent).await? {
             // The stream seems to have lost messages. But a NATS server that has just become the stream's leader may
             // answer before it has caught up, so check once more before repairing.
             sleep(POLL).await;
-            if !log.continues(&furthest, &log.extent().await?).await? {
+            if !log.is_same_stream(&furthest, &log.extent().await?).await? {
                 self.repair_stream(log).await?;
             }
             (now, extent) = (Utc::now(), log.extent().await?);
@@ -218,12 +218,12 @@ impl<'a> Archivist<'a> {
             entries.retain(|(_, record)| {
                 known.insert(record.identity())
                     && !in_stream.contains(&record.identity())
-                    && record.entry.time + LONGEST_KEPT > Utc::now()
+                    && record.entry.time + RETENTION > Utc::now()
             });
             let restored = entries.iter().map(|(subject, record)| bus.restore_record(subject.clone(), record));
             let last = try_join_all(restored).await?.into_iter().max_by_key(|position| position.sequence);
             ensure!(
-                log.continues(&newest, &log.extent().await?).await?,
+                log.is_same_stream(&newest, &log.extent().await?).await?,
                 "the bus has lost entries during their repair"
             );
             newest = last.unwrap_or(newest);

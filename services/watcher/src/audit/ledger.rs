@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use berth_bus::audit::LONGEST_KEPT;
+use berth_bus::audit::RETENTION;
 use berth_kube::ObjectExt;
 use berth_model::{Key, Kind, audit::Record, well_known};
 use serde::{Deserialize, Serialize};
@@ -164,7 +164,7 @@ impl Ledger {
     /// annotation is trusted only on an Access, because users cannot write those.
     pub fn listed(&self, key: &Key, object: &Value) {
         self.observe(key, Some(object));
-        let is_within_retention = |intent: &Intent| intent.record.entry.time + LONGEST_KEPT > chrono::Utc::now();
+        let is_within_retention = |intent: &Intent| intent.record.entry.time + RETENTION > chrono::Utc::now();
         if key.kind() == Kind::Access
             && let Some(intent) = Intent::from_annotation(object).filter(is_within_retention)
         {

@@ -19,7 +19,7 @@ impl Platform {
     /// Makes a service account with admin rights in the cluster that `target` leads to, and returns its login. The
     /// token has no expiry, because a token that expired while Berth was down would lock Berth out of the cluster.
     /// Deleting the Cluster removes the account.
-    pub async fn make_own_account(&self, target: &Api, cluster: &str) -> anyhow::Result<Login> {
+    pub async fn create_admin_service_account(&self, target: &Api, cluster: &str) -> anyhow::Result<Login> {
         // Put the uid of the plane's `kube-system` namespace into the name, so that two installations that import the
         // same cluster do not remove each other's account.
         let plane = self

@@ -73,13 +73,13 @@ pub struct SpaceSettings {
 }]))]
 pub struct SpaceTemplate {
     /// Its labels and annotations.
-    pub metadata: Markings,
+    pub metadata: MetadataTemplate,
 }
 
 /// The name, labels and annotations for an object that Berth creates: a subset of ObjectMeta.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Markings {
+pub struct MetadataTemplate {
     /// For a TemplateInstance: its name, which is generated if absent.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub name: String,
@@ -97,7 +97,7 @@ pub struct Markings {
 #[serde(default)]
 pub struct MandatoryInstance {
     /// Its metadata.
-    pub metadata: Markings,
+    pub metadata: MetadataTemplate,
     /// The TemplateInstance's spec. An entry that names no template is ignored.
     pub spec: TemplateInstanceSpec,
 }
@@ -225,7 +225,7 @@ impl AccountSpec {
         for (index, allowance) in self.clusters.iter().flatten().enumerate() {
             allowance.selector.check().map_err(|error| format!("spec.clusters[{index}].selector: {error}"))?;
         }
-        let Markings { labels, annotations, .. } = &self.space.space_template.metadata;
+        let MetadataTemplate { labels, annotations, .. } = &self.space.space_template.metadata;
         let labels = labels.iter().map(|(key, value)| Selector::check_label(key, value));
         let annotations = annotations.keys().map(|key| Selector::check_label(&key.to_ascii_lowercase(), ""));
         let checked: Result<(), String> = labels.chain(annotations).collect();

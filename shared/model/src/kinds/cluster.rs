@@ -59,7 +59,7 @@ pub struct Kubernetes {
 /// Where a cluster is reached.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Endpoints {
+pub struct ClusterStatus {
     /// The API server's URL. Prefer endpoints.
     pub api_server: Option<String>,
     /// API server URLs (apiserver-external for users, apiserver-internal for workers), and any published ports.
@@ -107,7 +107,7 @@ pub struct Nodes {
 
 impl Nodes {
     /// A message for users that describes a cluster with these nodes, and what does not work on such a cluster.
-    pub fn remark(self) -> String {
+    pub fn describe(self) -> String {
         let (count, nodes) = (self.count, if self.count == 1 { "node" } else { "nodes" });
         if self.simulated {
             format!("a cluster with {count} simulated {nodes}: pods are reported as running, but nothing really runs")
@@ -173,7 +173,7 @@ impl Cluster {
     /// Whether its worker has refused to create it, for a reason that retrying will not fix.
     pub fn is_refused(&self) -> bool {
         use Reason::*;
-        !self.has_served()
+        !self.has_been_ready()
             && matches!(self.status.reason().into(), SnapshotUnusable | UnsupportedVersion | InvalidParameters)
     }
 
@@ -186,7 +186,7 @@ impl Cluster {
     }
 
     /// Whether it has ever been ready, which shows in its status having endpoints.
-    pub fn has_served(&self) -> bool {
+    pub fn has_been_ready(&self) -> bool {
         !self.status.detail.endpoints.is_empty()
     }
 
@@ -202,7 +202,7 @@ impl Cluster {
 
     /// A warning to add to the message that gives a user this cluster, if its nodes are simulated.
     pub fn simulation_notice(&self) -> Option<String> {
-        self.nodes().filter(|nodes| nodes.simulated).map(Nodes::remark)
+        self.nodes().filter(|nodes| nodes.simulated).map(Nodes::describe)
     }
 
     /// The endpoints of the ports that its nodes publish.
@@ -261,7 +261,9 @@ impl Cluster {
         use Reason::*;
         match self.status.reason().into() {
             Provisioning => true,
-            WaitingForWorker | NoWorker | WaitingForSlot | DriverSlow => !self.has_served() && !self.is_being_removed(),
+            WaitingForWorker | NoWorker | WaitingForSlot | DriverSlow => {
+                !self.has_been_ready() && !self.is_being_removed()
+            }
             _ => self.status.reason().is_empty(),
         }
     }
@@ -274,7 +276,7 @@ impl Cluster {
 
     /// Whether the scheduler has reported that no live worker manages it. The cluster may still be running, so this
     /// alone does not make it broken.
-    pub fn is_unattended(&self) -> bool {
+    pub fn has_no_live_worker(&self) -> bool {
         self.status.reason() == Reason::NoWorker
     }
 

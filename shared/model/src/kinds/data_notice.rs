@@ -24,7 +24,7 @@ pub mod cluster_data {
 impl Cluster {
     /// Whether someone may have stored something in it. An unused warm cluster has nothing to lose.
     pub fn may_hold_data(&self) -> bool {
-        self.has_served() && (!self.is_warm() || self.is_already_used())
+        self.has_been_ready() && (!self.is_warm() || self.is_already_used())
     }
 
     /// The merge patch that records a loss. `id` is the new value of [`cluster_data::ID`].

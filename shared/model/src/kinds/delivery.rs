@@ -95,7 +95,7 @@ impl SpaceRef {
 
     /// The name of the user that the worker impersonates when it applies a template that a member chose. Otherwise the
     /// template would be applied with the worker's own admin rights.
-    pub fn deputy(&self) -> String {
+    pub fn impersonated_user(&self) -> String {
         format!("berth:space:{}", self.name)
     }
 }
@@ -122,7 +122,7 @@ pub enum Reach {
 pub struct DeliveryStatus {
     /// The objects that may exist in the cluster. Each is recorded here before it is created, so that it can still be
     /// pruned if the worker crashes in between.
-    pub objects: Vec<Placed>,
+    pub objects: Vec<DeliveredObject>,
     /// For a Delivery of a share of an AccountQuota: the limits that the cluster enforces, and their usage.
     pub quota: Option<QuotaReport>,
     /// For an Account that is copied to a child plane: whether the Account has spaces there.
@@ -135,7 +135,7 @@ pub struct DeliveryStatus {
 /// An object in a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Placed {
+pub struct DeliveredObject {
     /// Its group and version.
     pub api_version: String,
     /// Its kind.

@@ -19,7 +19,7 @@ macro_rules! with_all_kinds {
                 group: OPENMCP, plural: "accessrequests", namespaced: true, stored_in: EveryPlane,
                 crd: Some(access_request()), references: access_request,
             }
-            Cluster(ClusterSpec, Endpoints) {
+            Cluster(ClusterSpec, ClusterStatus) {
                 group: OPENMCP, plural: "clusters", namespaced: true, stored_in: Platform,
                 crd: Some(cluster()), references: cluster,
             }
@@ -62,7 +62,7 @@ macro_rules! with_all_kinds {
                 group: KIOSK, plural: "templates", namespaced: false, stored_in: Platform,
                 crd: Some(template()), references: none,
             }
-            TemplateInstance(TemplateInstanceSpec, Deployment) {
+            TemplateInstance(TemplateInstanceSpec, TemplateInstanceStatus) {
                 group: KIOSK, plural: "templateinstances", namespaced: true, stored_in: Platform,
                 crd: Some(template_instance()), references: template_instance,
             }

@@ -9,7 +9,7 @@ use k8s_openapi::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Account, LocalRef, Markings, Ref, SPACE_ADMIN, Space, SpaceRef};
+use super::{Account, LocalRef, MetadataTemplate, Ref, SPACE_ADMIN, Space, SpaceRef};
 use crate::{InvalidName, Key, Kind, json::to_value, names, well_known};
 
 /// A namespace of the platform plane. With the label `kiosk.sh/account`, it is a space.
@@ -115,22 +115,22 @@ impl Space {
 
     /// The labels and annotations that a member has set on the Space. They are never set on a real namespace, where
     /// policies could select by them.
-    pub fn members_markings(&self) -> Markings {
+    pub fn members_markings(&self) -> MetadataTemplate {
         serde_json::from_str(self.meta.annotation(well_known::MEMBERS_METADATA).unwrap_or_default()).unwrap_or_default()
     }
 
     /// The labels and annotations for its namespace in its cluster: those that an admin has set on this Namespace,
     /// overridden by those in its Account's `spaceTemplate`.
-    pub fn markings(&self, account: Option<&Account>) -> Markings {
+    pub fn markings(&self, account: Option<&Account>) -> MetadataTemplate {
         let template = account.map(|account| &account.spec.space.space_template.metadata);
         let merge = |own: &BTreeMap<String, String>, given: Option<&BTreeMap<String, String>>| {
             let all = own.iter().chain(given.into_iter().flatten()).filter(|(key, _)| !SpaceSpec::is_bookkeeping(key));
             all.map(|(key, value)| (key.clone(), value.clone())).collect()
         };
-        let mut markings = Markings {
+        let mut markings = MetadataTemplate {
             labels: merge(&self.meta.labels, template.map(|template| &template.labels)),
             annotations: merge(&self.meta.annotations, template.map(|template| &template.annotations)),
-            ..Markings::default()
+            ..MetadataTemplate::default()
         };
         markings.labels.insert(well_known::ACCOUNT.into(), self.account().into());
         markings

@@ -45,7 +45,7 @@ impl StrayNamespace {
 
     /// The annotation value that asks to delete this namespace. It includes the uid, so that it cannot apply to a later
     /// namespace with the same name.
-    pub fn destruction(&self) -> String {
+    pub fn deletion_annotation(&self) -> String {
         format!("destroy {}", self.uid)
     }
 }

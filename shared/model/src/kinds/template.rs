@@ -146,7 +146,7 @@ impl TemplateInstanceSpec {
 /// The status of a TemplateInstance, with the same fields as in kiosk.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Deployment {
+pub struct TemplateInstanceStatus {
     /// Deployed or Failed; empty while it is pending.
     pub status: String,
     /// A machine-readable reason for the failure.

@@ -14,6 +14,8 @@ pub use secrets::for_status;
 use serde_json::Value;
 pub use text::{decode, to_json, to_yaml};
 
+#[allow(deprecated)]
+pub use crate::deprecated::weighed_documents;
 use crate::{deprecated, json::ObjectExt, well_known};
 
 /// The annotation in which `kubectl apply` keeps what it last sent.
@@ -131,12 +133,12 @@ fn depth(value: &Value) -> usize {
 
 /// Reads the non-empty documents of a YAML or JSON file.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>, String> {
-    weighed_documents(bytes).map(|(documents, _)| documents)
+    documents_with_size(bytes).map(|(documents, _)| documents)
 }
 
 /// Like [`documents`], and also returns their "weight": an estimate of their size in bytes as JSON, with YAML aliases
 /// expanded.
-pub fn weighed_documents(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
+pub fn documents_with_size(bytes: &[u8]) -> Result<(Vec<Value>, usize), String> {
     check_size(bytes.len())?;
     let yaml = deprecated::json_as_yaml(text::decode(bytes)?);
     let (documents, weight) = text::parse::<Value>(&yaml.text)?;

@@ -51,7 +51,7 @@ impl Selector {
 
     /// Label pairs for looking up candidates in an index: every object that the selector matches has at least one of
     /// them. The list is empty if the selector requires no particular value.
-    pub fn anchors(&self) -> Vec<(&str, &str)> {
+    pub fn index_labels(&self) -> Vec<(&str, &str)> {
         if let Some((key, value)) = self.match_labels.first_key_value() {
             return vec![(key, value)];
         }

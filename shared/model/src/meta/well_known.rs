@@ -1,5 +1,8 @@
 //! The labels, annotations and finalizers that Berth reads or writes.
 
+#[allow(deprecated)]
+pub use crate::deprecated::HOME_FINALIZER;
+
 /// Annotation: `ignore` suspends all work on an object, and `reconcile` asks for one reconcile.
 pub const OPERATION: &str = "openmcp.cloud/operation";
 /// Label: the provider, which for Berth's own drivers is the provider group.
@@ -27,7 +30,7 @@ pub const PROVIDER_FINALIZER: &str = "berth.dev/provider";
 pub const ACCESS_FINALIZER: &str = "berth.dev/access";
 /// The finalizer that holds a ClusterRequest until the deletion of its namespace on a Shared cluster has been
 /// requested.
-pub const HOME_FINALIZER: &str = "berth.dev/namespace";
+pub const NAMESPACE_FINALIZER: &str = "berth.dev/namespace";
 
 /// The finalizer that holds a space, a Bundle, an AccountQuota or a TemplateInstance until its Deliveries are gone.
 pub const TENANCY_FINALIZER: &str = "berth.dev/tenancy";
@@ -197,7 +200,7 @@ pub const BUS_USER_PREFIX: &str = "berth:bus:";
 pub fn is_own_finalizer(finalizer: &str) -> bool {
     finalizer.starts_with(TENANT_FINALIZER)
         || [TENANCY_FINALIZER, DELIVERY_FINALIZER, SPACES_FINALIZER].contains(&finalizer)
-        || [REQUEST_FINALIZER, PROVIDER_FINALIZER, ACCESS_FINALIZER, HOME_FINALIZER].contains(&finalizer)
+        || [REQUEST_FINALIZER, PROVIDER_FINALIZER, ACCESS_FINALIZER, NAMESPACE_FINALIZER].contains(&finalizer)
 }
 
 /// The user in the admin's kubeconfig of a plane that Berth runs.

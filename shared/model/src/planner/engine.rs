@@ -289,7 +289,7 @@ impl<P: Planner> Engine<P> {
     }
 
     /// Forgets the deletions that are too old to matter, so that the record of them does not grow without bound.
-    pub fn tidy(&mut self, now: Time) {
+    pub fn forget_old_deletions(&mut self, now: Time) {
         self.store.deleted_requests.retain(|_, deleted| now - *deleted < DELETION_MEMORY);
         self.store.destroyed.retain(|_, last| last.deletion_timestamp > Some(now - DELETION_MEMORY));
     }

@@ -51,7 +51,7 @@ impl<S: Spec> Object<S> {
     }
 
     /// Removes the operation annotation if it is `reconcile`, to show that the requested reconcile has happened.
-    pub fn answer_reconcile(&self) -> Option<Write> {
+    pub fn acknowledge_reconcile(&self) -> Option<Write> {
         (self.meta.annotation(well_known::OPERATION) == Some("reconcile"))
             .then(|| self.patch(json!({"metadata": {"annotations": {well_known::OPERATION: null}}})))
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::objects::MAX_PARSED;
 use crate::{
-    Any, Change, DnsLabel, Engine, Fate, Key, Kind, Known, Meta, Plan, Planner, Time, Unknown, View,
+    Any, Change, DnsLabel, Engine, Key, Kind, Known, Lookup, Meta, Plan, Planner, Time, Unknown, View,
     kinds::{ClusterRequestSpec, ClusterSpec},
 };
 
@@ -143,15 +143,15 @@ fn a_request_that_vanishes_is_not_taken_for_a_deleted_one() {
     let fates = |engine: &Engine<Readers>| {
         ["deleted", "vanished", "live"].map(|uid| {
             match engine.view(NOW).fate::<ClusterRequestSpec>(&DnsLabel::platform(), uid).unwrap() {
-                Fate::Live(_) => "live",
-                Fate::Departed => "departed",
-                Fate::Missing => "missing",
+                Lookup::Live(_) => "live",
+                Lookup::Departed => "departed",
+                Lookup::Missing => "missing",
             }
         })
     };
-    engine.tidy(NOW + TimeDelta::minutes(59));
+    engine.forget_old_deletions(NOW + TimeDelta::minutes(59));
     assert_eq!(fates(&engine), ["departed", "missing", "live"]);
-    engine.tidy(NOW + TimeDelta::minutes(61));
+    engine.forget_old_deletions(NOW + TimeDelta::minutes(61));
     assert_eq!(fates(&engine), ["missing", "missing", "live"]);
 }
 

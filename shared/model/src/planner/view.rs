@@ -6,7 +6,7 @@ use super::store::{Read, ReadId, Store};
 use crate::{DnsLabel, Key, Known, Meta, Object, Spec, Time, Unknown};
 
 /// The result of looking up an object by its uid. It distinguishes a deleted object from one that is merely absent.
-pub enum Fate<'a, S: Spec> {
+pub enum Lookup<'a, S: Spec> {
     /// It exists.
     Live(&'a Arc<Object<S>>),
     /// It was deleted: it was seen with a deletion timestamp, and is now gone. The cache records this only for
@@ -80,14 +80,14 @@ impl<'a, Term: Clone + Eq + Hash> View<'a, Term> {
     }
 
     /// Looks an object up by its uid.
-    pub fn fate<S: Spec>(&self, plane: &DnsLabel, uid: &str) -> Known<Fate<'a, S>> {
+    pub fn fate<S: Spec>(&self, plane: &DnsLabel, uid: &str) -> Known<Lookup<'a, S>> {
         let uid = (plane.clone(), uid.to_owned());
         self.record(Read::Uid(&uid));
         self.synced(plane)?;
         Ok(match self.follow(self.store.by_uid.get(&uid).cloned())? {
-            Some(object) => Fate::Live(object),
-            None if self.store.deleted_requests.contains_key(&uid) => Fate::Departed,
-            None => Fate::Missing,
+            Some(object) => Lookup::Live(object),
+            None if self.store.deleted_requests.contains_key(&uid) => Lookup::Departed,
+            None => Lookup::Missing,
         })
     }
 

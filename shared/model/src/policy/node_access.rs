@@ -65,7 +65,7 @@ pub fn gives_root<T: Clone + Eq + Hash + From<Term>>(view: &View<T>, cluster: &C
     let has_nodes = cluster.nodes().is_some_and(|nodes| !nodes.simulated);
     // A cluster that has been ready once keeps the nodes that it was created with, whatever its profile says later.
     Ok(has_nodes && cluster.spec.tenancy == Tenancy::Exclusive
-        || !cluster.has_served() && would_give_root(view, &cluster.spec)?)
+        || !cluster.has_been_ready() && would_give_root(view, &cluster.spec)?)
 }
 
 /// Why a request may not hold this cluster, and how to allow it; `None` if it may.

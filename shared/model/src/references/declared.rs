@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::reference::{
+    Dependency::{self, *},
     Reference, Target,
-    Tie::{self, *},
 };
 use crate::{Any, Key, Kind, Object, Spec, kinds::*, well_known};
 
@@ -27,7 +27,7 @@ with_all_kinds!(define_references);
 struct References(Vec<Reference>);
 
 impl References {
-    fn add(&mut self, field: &'static str, tie: Tie, target: Option<Target>) {
+    fn add(&mut self, field: &'static str, tie: Dependency, target: Option<Target>) {
         self.0.extend(target.map(|target| Reference { field, tie, target }));
     }
 }

@@ -8,7 +8,9 @@ mod reference;
 #[cfg(test)]
 mod tests;
 
+#[allow(deprecated)]
+pub use crate::deprecated::Tie;
 pub use declared::references;
 pub use graph::{Graph, Resolved};
 pub use orphan::Orphan;
-pub use reference::{Reference, Target, Tie};
+pub use reference::{Dependency, Reference, Target};

@@ -2,7 +2,7 @@
 
 use super::{
     declared::references,
-    reference::{Target, Tie},
+    reference::{Dependency, Target},
 };
 use crate::{Any, Kind};
 
@@ -20,7 +20,7 @@ impl Orphan {
     /// The owners that an object refers to. An object with none, such as a Cluster with no tenants, cannot lose an
     /// owner.
     pub fn owners(object: &Any) -> impl Iterator<Item = Target> + use<> {
-        references(object).into_iter().filter(|to| to.tie == Tie::Owner).map(|to| to.target)
+        references(object).into_iter().filter(|to| to.tie == Dependency::Owner).map(|to| to.target)
     }
 
     /// Whether an object is an orphan, given which of its [`Self::owners`] are known to be missing.

@@ -4,7 +4,7 @@ use crate::{DnsLabel, Key, kinds::Tenant};
 
 /// How an object depends on the one that it refers to.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tie {
+pub enum Dependency {
     /// The target owns the object. If the target is missing, the object is kept and reported as an orphan.
     Owner,
     /// The object does not work without the target.
@@ -30,7 +30,7 @@ pub struct Reference {
     /// The field, label or annotation that holds it.
     pub field: &'static str,
     /// How the referring object depends on the target.
-    pub tie: Tie,
+    pub tie: Dependency,
     /// What it points to.
     pub target: Target,
 }

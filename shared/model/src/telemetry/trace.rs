@@ -30,7 +30,7 @@ impl TraceContext {
     }
 
     /// Returns `latest` if that is in the same trace, and otherwise this context.
-    pub fn continued_by(self, latest: Option<Self>) -> Self {
+    pub fn or_latest_in_trace(self, latest: Option<Self>) -> Self {
         latest.filter(|latest| latest.trace == self.trace).unwrap_or(self)
     }
 

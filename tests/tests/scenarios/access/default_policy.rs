@@ -61,7 +61,7 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     plane.delete(Kind::AccessRequest, "typo").await;
     plane.gone(Kind::AccessRequest, "typo").await;
 
-    let accounts = Resource::ACCOUNTS.within("accessrequests").with("labelSelector", "berth.dev/cluster");
+    let accounts = Resource::SERVICE_ACCOUNTS.within("accessrequests").with("labelSelector", "berth.dev/cluster");
     plane.delete(Kind::AccessRequest, "narrow").await;
     plane.gone(Kind::AccessRequest, "narrow").await;
     assert!(!narrow.may_list(Resource::SECRETS, "made").await);

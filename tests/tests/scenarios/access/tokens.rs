@@ -52,7 +52,7 @@ async fn a_saved_token_dies_with_its_request_and_a_damaged_grant_is_issued_again
     let account = saved.api.user().await.unwrap();
     admin
         .api
-        .delete(&Resource::ACCOUNTS.object("accessrequests", account.rsplit(':').next().unwrap()), json!({}))
+        .delete(&Resource::SERVICE_ACCOUNTS.object("accessrequests", account.rsplit(':').next().unwrap()), json!({}))
         .await
         .unwrap();
     until("the deleted account's token is refused", async || !saved.may_list(Resource::CONFIG_MAPS, "").await).await;

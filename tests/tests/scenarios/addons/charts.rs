@@ -71,7 +71,7 @@ async fn history(cluster: &Plane, namespace: &str, since: &str) -> Vec<String> {
     let ends = [
         (Resource::CONFIG_MAPS, core("ConfigMap", "end")),
         (Resource::SECRETS, core("Secret", "end")),
-        (Resource::ACCOUNTS, core("ServiceAccount", "end")),
+        (Resource::SERVICE_ACCOUNTS, core("ServiceAccount", "end")),
         (resource("v1", "services"), service),
         (resource("batch/v1", "jobs"), job("end", "any")),
     ];

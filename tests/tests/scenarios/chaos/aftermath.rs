@@ -138,7 +138,7 @@ pub async fn leftovers(rig: &Rig) -> Findings {
     for target in &rig.targets {
         let roles = ["rolebindings", "clusterrolebindings", "roles", "clusterroles"];
         let marked = roles.map(|plural| resource("rbac.authorization.k8s.io/v1", plural)).into_iter();
-        for resource in marked.chain([Resource::ACCOUNTS, Resource::NAMESPACES]) {
+        for resource in marked.chain([Resource::SERVICE_ACCOUNTS, Resource::NAMESPACES]) {
             places.push((&target.admin, resource.within("").with("labelSelector", "berth.dev/cluster")));
         }
         places.extend([Resource::QUOTAS, resource("v1", "pods")].map(|resource| (&target.admin, resource.within(""))));

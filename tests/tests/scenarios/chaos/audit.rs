@@ -47,7 +47,7 @@ fn has_finalizer(object: &Value, finalizer: &str) -> bool {
 }
 
 /// Something that happened to an object.
-struct Fact {
+struct StateMessage {
     time: Time,
     action: &'static str,
     uid: String,
@@ -57,7 +57,7 @@ struct Fact {
     real: Option<String>,
 }
 
-fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
+fn facts(history: &[(Time, Seen)]) -> Vec<StateMessage> {
     let (mut objects, mut known, mut facts) = (BTreeMap::<&str, &Value>::new(), BTreeSet::new(), Vec::new());
     for (time, seen) in history {
         let (old, new) = match seen {
@@ -77,7 +77,7 @@ fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
         }
         let is_stand_in = ["own", "few"].contains(&text(&object["spec"]["purposes"][0]));
         let real = object["metadata"]["annotations"]["berth.dev/identity"].as_str().filter(|_| is_stand_in);
-        let has_served = |cluster: &&Value| {
+        let has_been_ready = |cluster: &&Value| {
             cluster["metadata"]["uid"] == object["spec"]["clusterUid"] && has_status(cluster, "endpoints")
         };
         for action in actions(old, new) {
@@ -85,10 +85,10 @@ fn facts(history: &[(Time, Seen)]) -> Vec<Fact> {
                 // The test itself imports or adopts all other Clusters, and deletes the adopted ones.
                 "ordered" | "retired" => is_stand_in || object["spec"]["purposes"][0] == "pods",
                 // Nothing has to be withdrawn from a cluster that is gone, or has never served.
-                "withdrawn" => objects.values().any(has_served),
+                "withdrawn" => objects.values().any(has_been_ready),
                 _ => true,
             };
-            facts.push(Fact { time: *time, action, uid: uid.into(), needs_entry, real: real.map(Into::into) });
+            facts.push(StateMessage { time: *time, action, uid: uid.into(), needs_entry, real: real.map(Into::into) });
         }
     }
     facts
@@ -163,7 +163,7 @@ fn violations(history: &[(Time, Seen)], entries: &[Value]) -> BTreeSet<String> {
             .filter(|(_, seen)| matches!(seen, Seen::Driver(line) if *line == format!("{verb} {real}")))
             .count()
     };
-    for Fact { action, real, .. } in facts.iter().filter(|fact| counts[&(fact.action, &*fact.uid)][0] > 0) {
+    for StateMessage { action, real, .. } in facts.iter().filter(|fact| counts[&(fact.action, &*fact.uid)][0] > 0) {
         let Some(real) = real else { continue };
         let (made, destroyed) = (driver_count("made", real), driver_count("destroyed", real));
         if *action == "created" && made == 0 || *action == "destroyed" && made > 0 && destroyed == 0 {

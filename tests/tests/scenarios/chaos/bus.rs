@@ -108,13 +108,13 @@ impl Bus {
         let (version, mut admin) = (client.server_info().version, jetstream::new(client));
         admin.set_timeout(Duration::from_secs(2));
         let bus = Self { nodes, admin, version };
-        bus.await_whole().await;
+        bus.await_cluster().await;
         bus
     }
 
     /// Waits until a stream with three replicas can be created. Servers that start at the same moment sometimes never
     /// learn of each other, and are then restarted in turn.
-    pub async fn await_whole(&self) {
+    pub async fn await_cluster(&self) {
         let config = jetstream::stream::Config { name: "PROBE".into(), num_replicas: 3, ..Default::default() };
         let (mut turns, mut since) = (self.nodes.iter().cycle(), Instant::now());
         eventually("NATS has three servers", async || {

@@ -232,7 +232,7 @@ impl Injection<'_> {
                 };
                 self.keep_down(&servers, 0..2000, replace).await;
                 log.push(Seen::BusLost);
-                rig.bus.await_whole().await;
+                rig.bus.await_cluster().await;
             }
         }
     }

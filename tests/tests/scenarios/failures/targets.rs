@@ -76,7 +76,7 @@ async fn a_replaced_credential_is_picked_up_without_a_restart() {
     import(&berth, "lent", &account("old").await).await;
     berth.request("before --purpose lent").await;
 
-    target.api.delete(&Resource::ACCOUNTS.object("default", "old"), json!({})).await.unwrap();
+    target.api.delete(&Resource::SERVICE_ACCOUNTS.object("default", "old"), json!({})).await.unwrap();
     let cluster = plane.says(Kind::Cluster, "clusters/lent", "Unauthorized").await;
     let entries = berth_model::Secret([("kubeconfig".into(), account("new").await.to_yaml("cluster", "user"))].into());
     plane

@@ -44,7 +44,7 @@ async fn the_chart_is_accepted_and_a_request_is_served_under_its_rbac() {
             text(&deployment["metadata"]["name"]).trim_start_matches("berth-"),
             &deployment["spec"]["template"]["spec"],
         );
-        let account = Resource::ACCOUNTS.object("berth", text(&pod["serviceAccountName"])).join("token");
+        let account = Resource::SERVICE_ACCOUNTS.object("berth", text(&pod["serviceAccountName"])).join("token");
         let login = plane.login.with_token(
             text(&plane.api.create(&account, &json!({"spec": {}})).await.unwrap()["status"]["token"]).into(),
         );

@@ -1,6 +1,6 @@
 //! The dashboard in headless Chromium, against a running Berth.
 
-use berth_bus::{Bus, Context, state::Fact};
+use berth_bus::{Bus, Context, state::StateMessage};
 use berth_model::{DnsLabel, Key};
 use berth_tests::*;
 use tokio::{
@@ -177,9 +177,12 @@ async fn many(berth: &Berth, team: &Plane, browser: &mut Browser) {
         (copy["metadata"]["name"], copy["metadata"]["uid"]) = (json!(name), json!(name));
         let key = Key::new(&DnsLabel::fixed("team"), Kind::ClusterRequest, "default", &name).unwrap();
         stored.push(
-            bus.publish_state(Fact { key, id: name, deleted: false, trace: None, payload: copy.to_string().into() }, 0)
-                .await
-                .unwrap(),
+            bus.publish_state(
+                StateMessage { key, id: name, deleted: false, trace: None, payload: copy.to_string().into() },
+                0,
+            )
+            .await
+            .unwrap(),
         );
         if stored.len() == 250 {
             futures::future::try_join_all(stored.drain(..)).await.unwrap();

@@ -22,7 +22,7 @@ async fn a_request_for_an_account_falls_under_its_quota_templates_and_limit() {
     let preview = Plane::of(&succeeds(&mut ann("request a --purpose shared --account shop")).await).await;
     let namespace = preview.login.namespace.clone().unwrap();
     assert!(preview.find(Resource::CONFIG_MAPS, &namespace, "rules").await.is_some());
-    preview.insist_on_pod(&namespace, "").await;
+    preview.create_pod_when_quota_allows(&namespace, "").await;
     assert_says(preview.create_pod(&namespace, "").await.unwrap_err().to_string(), "exceeded quota");
     until("her quota shows the pod", async || succeeds(&mut ann("get quotas")).await.matches("pods=1").count() == 2)
         .await;

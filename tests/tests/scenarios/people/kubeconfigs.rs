@@ -100,20 +100,20 @@ async fn a_vendors_kubeconfig_is_imported_whatever_it_names() {
 
     let own_accounts = async || {
         plane
-            .all(Resource::ACCOUNTS, "kube-system")
+            .all(Resource::SERVICE_ACCOUNTS, "kube-system")
             .await
             .into_iter()
             .filter(|account| names(std::slice::from_ref(account))[0].starts_with("berth-import-"))
             .collect::<Vec<_>>()
     };
     assert_eq!(own_accounts().await.len(), 2);
-    plane.api.delete(&Resource::ACCOUNTS.object("default", "vendor"), json!({})).await.unwrap();
+    plane.api.delete(&Resource::SERVICE_ACCOUNTS.object("default", "vendor"), json!({})).await.unwrap();
     plane.delete(Kind::Cluster, "clusters/plugin").await;
     until("its account is removed", async || own_accounts().await.len() == 1).await;
     plane.phase(Kind::Cluster, "clusters/brief", "Ready").await;
     plane
         .api
-        .delete(&Resource::ACCOUNTS.object("kube-system", names(&own_accounts().await)[0]), json!({}))
+        .delete(&Resource::SERVICE_ACCOUNTS.object("kube-system", names(&own_accounts().await)[0]), json!({}))
         .await
         .unwrap();
     plane.says(Kind::Cluster, "clusters/brief", "import it again").await;

@@ -96,7 +96,7 @@ async fn a_fork_has_the_objects_and_none_of_the_credentials() {
         let trusted =
             fork.holds(Resource::CONFIG_MAPS, "kube-system", "extension-apiserver-authentication", |_| true).await;
         assert_eq!(text(&trusted["data"]["client-ca-file"]).matches("BEGIN").count(), 1);
-        for resource in [Resource::CLUSTER_ROLE_BINDINGS, Resource::ACCOUNTS, Resource::CONFIG_MAPS] {
+        for resource in [Resource::CLUSTER_ROLE_BINDINGS, Resource::SERVICE_ACCOUNTS, Resource::CONFIG_MAPS] {
             assert!(
                 fork.all(resource, "")
                     .await

@@ -43,9 +43,9 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
     };
     for ((first, here), (second, there)) in [((&leaf, "down"), (&own, "up")), ((&own, "up"), (&leaf, "down"))] {
         for _ in 0..5 {
-            first.admin.insist_on_pod(here, "").await;
+            first.admin.create_pod_when_quota_allows(here, "").await;
         }
-        second.admin.insist_on_pod(there, "").await;
+        second.admin.create_pod_when_quota_allows(there, "").await;
         used("6").await;
         for (target, space) in [(first, here), (second, there)] {
             assert_says(refusal(403, target.admin.create_pod(space, "").await), "exceeded quota");

@@ -169,7 +169,7 @@ async fn quota(tour: &Tour) {
     tour.ok("apply -f accountquota.yaml").await;
     tour.plane.phase(Kind::AccountQuota, "default-user-limits", "Enforced").await;
     assert_says(second.create_pod("johns-space-2", "").await.unwrap_err().to_string(), "must specify limits.cpu");
-    second.insist_on_pod("johns-space-2", "2").await;
+    second.create_pod_when_quota_allows("johns-space-2", "2").await;
     let total = json!({"pods": "2", "limits.cpu": "3"});
     tour.plane.wait(Kind::AccountQuota, "default-user-limits", |quota| quota["status"]["total"]["used"] == total).await;
     for (john, space) in [(first, "johns-space"), (second, "johns-space-2")] {

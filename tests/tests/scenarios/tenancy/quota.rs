@@ -128,7 +128,7 @@ async fn racing_pods_reach_the_quota_and_never_pass_it() {
     let share = amount(&b.admin.find(Resource::QUOTAS, "s2", "berth-team").await.unwrap()["spec"]["hard"]["pods"]);
     assert!(share > 0);
     for _ in 0..share {
-        granted.insist_on_pod("s2", "").await;
+        granted.create_pod_when_quota_allows("s2", "").await;
     }
     assert_says(refusal(403, granted.create_pod("s2", "").await), "exceeded quota");
     refusal(403, granted.api.delete(&Resource::QUOTAS.object("s2", "berth-team"), json!({})).await);
@@ -176,7 +176,7 @@ async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     plane
         .patch(Kind::AccountQuota, "team", json!({"metadata": {"annotations": {"berth.dev/release": "clusters/a"}}}))
         .await;
-    b.admin.insist_on_pod("right", "25").await;
+    b.admin.create_pod_when_quota_allows("right", "25").await;
 
     // When cluster `a` is back, its usage counts again. The total then exceeds the quota, so nothing can grow.
     a.proxy.pass();
@@ -190,7 +190,10 @@ async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     // and deleting pods still work.
     plane.apply(quota("team", json!({"limits.cpu": 10}))).await;
     plane.phase(Kind::AccountQuota, "team", "Enforced").await;
-    let (pod, other) = (b.admin.insist_on_pod("right", "6").await, b.admin.insist_on_pod("right", "3").await);
+    let (pod, other) = (
+        b.admin.create_pod_when_quota_allows("right", "6").await,
+        b.admin.create_pod_when_quota_allows("right", "3").await,
+    );
     let path = |pod: &Value| resource("v1", "pods").object("right", text(&pod["metadata"]["name"]));
     let resize = async |cpu: &str| {
         let resources = json!({"limits": {"cpu": cpu}, "requests": {"cpu": cpu}});

@@ -28,7 +28,7 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
     berth.file("self", plane.kubeconfig());
     berth.ok("import self --kubeconfig self --label berth.dev/spaces=true --timeout 3m").await;
     assert_eq!(plane.create_space("own", "team", "").await.unwrap()["status"]["state"], "Ready");
-    plane.as_user("ana").insist_on_pod("own", "").await;
+    plane.as_user("ana").create_pod_when_quota_allows("own", "").await;
     refusal(403, plane.as_user("ana").create_pod("own", "").await);
     misspelt_names(&berth, &plane).await;
     // A space that was made without an account is not an orphan.

@@ -15,7 +15,7 @@ async fn an_account_over_its_quota_and_broken_templates_make_no_writes() {
     plane.apply(account("team", &["ana"], json!({}))).await;
     tokio::try_join!(plane.create_space("one", "team", ""), plane.create_space("two", "team", "")).unwrap();
     for _ in 0..3 {
-        cluster.admin.insist_on_pod("one", "").await;
+        cluster.admin.create_pod_when_quota_allows("one", "").await;
     }
     let refused = json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "no-ports"}});
     let unrendered = config_map("a", json!({"a": "${account.metadata.labels.none}"}));

@@ -19,5 +19,5 @@ mod policy;
 mod probe;
 mod rounds;
 
-pub(crate) use rounds::end_stopped;
+pub(crate) use rounds::kill_stopped;
 pub use rounds::run;

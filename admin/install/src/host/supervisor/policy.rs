@@ -32,15 +32,15 @@ pub enum Finding {
     /// A signal such as SIGSTOP has stopped it.
     Stopped,
     /// It does not answer its probe although all of its threads are sleeping, so load is not the cause.
-    SilentAsleep,
+    UnresponsiveIdle,
     /// It does not answer its probe, and is running or waiting for the CPU or the disk. The duration is the CPU time
     /// that it has used since the last round.
-    SilentBusy(Duration),
+    UnresponsiveBusy(Duration),
     /// It answers that it has stopped storing data, although its disk has free space.
     Refusing,
     /// It is down or unhealthy for a reason that a restart would not fix: its dependency is down, its disk is full, or
     /// a command has stopped it.
-    Excused,
+    RestartWouldNotHelp,
 }
 
 /// What the supervisor does to a process, given its [`Finding`].
@@ -50,7 +50,7 @@ pub enum Action {
     /// Kill the process. The string is the cause, for the log.
     Kill(&'static str),
     /// Make a server accept writes again, by restarting NATS or by disarming etcd's NOSPACE alarm.
-    Mend,
+    Repair,
 }
 
 /// What is remembered of one process from round to round.
@@ -59,7 +59,7 @@ pub struct History {
     /// The number of starts since it last ran for [`MAX_BACKOFF`].
     starts: u32,
     since_start: Duration,
-    /// How often it was killed for failing its probe, or got [`Action::Mend`], since it was last healthy for
+    /// How often it was killed for failing its probe, or got [`Action::Repair`], since it was last healthy for
     /// [`RECOVERY_PERIOD`]. Each such intervention doubles the next timeout, so that a server that is slow to load its
     /// data eventually gets enough time.
     interventions: u32,
@@ -87,13 +87,13 @@ impl History {
         self.since_start += elapsed;
         match finding {
             Finding::Down => return self.start_if_due(),
-            Finding::Excused => return None,
+            Finding::RestartWouldNotHelp => return None,
             Finding::Healthy => self.streak.healthy = old.healthy + elapsed,
             Finding::Stopped => self.streak.stopped = old.stopped + elapsed,
-            Finding::SilentAsleep => self.streak.unresponsive = old.unresponsive + elapsed,
+            Finding::UnresponsiveIdle => self.streak.unresponsive = old.unresponsive + elapsed,
             // Count only CPU time. A process that waits for the CPU is on an overloaded machine, and a restart would
             // only add to the load.
-            Finding::SilentBusy(cpu_time) => self.streak.unresponsive = old.unresponsive + cpu_time.min(elapsed),
+            Finding::UnresponsiveBusy(cpu_time) => self.streak.unresponsive = old.unresponsive + cpu_time.min(elapsed),
             Finding::Refusing => self.streak.refusing = old.refusing + elapsed,
         }
         if self.since_start >= MAX_BACKOFF {
@@ -108,7 +108,7 @@ impl History {
         } else if self.streak.unresponsive >= LIVENESS_TIMEOUT * timeout_factor {
             Action::Kill("it does not answer its liveness probe")
         } else if self.streak.refusing >= WRITE_REFUSAL_TIMEOUT * timeout_factor {
-            Action::Mend
+            Action::Repair
         } else {
             return None;
         };
@@ -150,13 +150,17 @@ mod tests {
 
     #[test]
     fn a_process_hangs_if_it_is_stopped_or_stays_silent_asleep_or_spinning() {
-        let hung = [Finding::Stopped, Finding::SilentAsleep, Finding::SilentBusy(SECOND)];
+        let hung = [Finding::Stopped, Finding::UnresponsiveIdle, Finding::UnresponsiveBusy(SECOND)];
         assert_eq!(hung.map(|finding| rounds(&mut History::default(), finding)), [Some(5), Some(30), Some(30)]);
     }
 
     #[test]
     fn a_process_that_is_starved_or_lacks_a_dependency_is_left_alone() {
-        for finding in [Finding::SilentBusy(Duration::ZERO), Finding::SilentBusy(SECOND / 200), Finding::Excused] {
+        for finding in [
+            Finding::UnresponsiveBusy(Duration::ZERO),
+            Finding::UnresponsiveBusy(SECOND / 200),
+            Finding::RestartWouldNotHelp,
+        ] {
             assert_eq!(rounds(&mut History::default(), finding), None, "{finding:?}");
         }
     }
@@ -164,7 +168,7 @@ mod tests {
     #[test]
     fn a_night_of_sleep_is_one_round() {
         let history = &mut History::default();
-        for finding in [Finding::Stopped, Finding::SilentAsleep, Finding::Refusing] {
+        for finding in [Finding::Stopped, Finding::UnresponsiveIdle, Finding::Refusing] {
             assert_eq!(history.decide(SECOND * 36_000, finding), None);
         }
     }
@@ -173,7 +177,7 @@ mod tests {
     fn a_slow_process_that_answers_now_and_then_is_left_alone() {
         let history = &mut History::default();
         for round in 0..3600 {
-            let finding = if round % 25 == 0 { Finding::Healthy } else { Finding::SilentAsleep };
+            let finding = if round % 25 == 0 { Finding::Healthy } else { Finding::UnresponsiveIdle };
             assert_eq!(history.decide(SECOND, finding), None);
         }
     }
@@ -181,7 +185,7 @@ mod tests {
     #[test]
     fn an_intervention_that_does_not_help_doubles_the_next_wait() {
         let history = &mut History::default();
-        assert_eq!([Finding::SilentAsleep; 3].map(|silent| rounds(history, silent)), [30, 60, 120].map(Some));
+        assert_eq!([Finding::UnresponsiveIdle; 3].map(|silent| rounds(history, silent)), [30, 60, 120].map(Some));
         assert_eq!(rounds(history, Finding::Healthy), None);
         let waits = [Finding::Refusing; 7].map(|refusing| rounds(history, refusing));
         assert_eq!(waits, [2, 4, 8, 16, 32, 64, 64].map(Some));

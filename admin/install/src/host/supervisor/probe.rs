@@ -32,7 +32,7 @@ pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
         }
         Part::ApiServer(servers) => {
             let servers = servers.clone();
-            async move { servers.ask_live().await.map(|()| None) }.boxed_local()
+            async move { servers.probe_liveness().await.map(|()| None) }.boxed_local()
         }
         Part::Service(_, port) => probe_service(*port).boxed_local(),
         Part::Peer => await_round(state.clone(), entry.name.clone()).boxed_local(),
@@ -42,7 +42,7 @@ pub fn of(state: &StateFolder, entry: &Entry) -> Option<Probe> {
 
 async fn probe_bus(state: StateFolder, address: String) -> anyhow::Result<Option<String>> {
     if let Ok(bus) = bus::as_health_user(&state).await {
-        return bus.store_fault().await;
+        return bus.storage_error().await;
     }
     // The login may have failed because of a lost password or an expired certificate, which a restart would not fix. So
     // count the server as alive if it sends its greeting on a plain TCP connection.

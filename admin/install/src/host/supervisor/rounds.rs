@@ -68,17 +68,21 @@ impl ProcessState {
         }
         self.is_disk_full = is_disk_full;
         let Some(pid) = self.pid else {
-            return if may_start && is_dependency_up && !is_disk_full { Finding::Down } else { Finding::Excused };
+            return if may_start && is_dependency_up && !is_disk_full {
+                Finding::Down
+            } else {
+                Finding::RestartWouldNotHelp
+            };
         };
-        let before = std::mem::replace(&mut self.cpu_time, activity::computed(pid));
+        let before = std::mem::replace(&mut self.cpu_time, activity::cpu_time(pid));
         if activity::is_stopped(pid) {
             Finding::Stopped
         } else if is_disk_full || (self.is_unresponsive && !is_dependency_up) {
-            Finding::Excused
+            Finding::RestartWouldNotHelp
         } else if self.is_unresponsive && activity::is_asleep(pid) {
-            Finding::SilentAsleep
+            Finding::UnresponsiveIdle
         } else if self.is_unresponsive {
-            Finding::SilentBusy(self.cpu_time.saturating_sub(before))
+            Finding::UnresponsiveBusy(self.cpu_time.saturating_sub(before))
         } else if self.write_refusal().is_some() {
             Finding::Refusing
         } else {
@@ -102,7 +106,7 @@ impl ProcessState {
                 tracing::warn!("{name} hangs, and is killed: {cause}");
                 entry.daemon.kill();
             }
-            Action::Mend => {
+            Action::Repair => {
                 tracing::warn!("{name} refuses writes, and is mended: {}", self.write_refusal().unwrap_or_default());
                 (self.probe, self.is_unresponsive) = (probe::mend(entry), true);
             }
@@ -175,7 +179,7 @@ pub async fn run(state: &StateFolder, is_guard: bool) -> anyhow::Result<()> {
 }
 
 /// Kills the processes that a signal has stopped. `berth up` would otherwise wait for them to become ready.
-pub async fn end_stopped(state: &StateFolder, settings: &Settings) {
+pub async fn kill_stopped(state: &StateFolder, settings: &Settings) {
     for entry in inventory::of_guard(state).into_iter().chain(inventory::of_supervisor(state, settings)) {
         let Some(pid) = entry.daemon.pid().filter(|pid| activity::is_stopped(*pid)) else { continue };
         berth_terminal::acting(format!("replacing {}, which a signal has stopped", entry.name));

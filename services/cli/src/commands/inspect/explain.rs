@@ -33,7 +33,7 @@ impl Explain {
             let is_request = |kind: &Kind| matches!(kind, Kind::ClusterRequest | Kind::AccessRequest);
             let fleet =
                 own::fleet(&client, arg.kind_to_read().filter(|kind| !is_request(kind)).map(|kind| vec![kind])).await?;
-            return self.print(Explanation::of_own(&fleet, &scope.find_one(&fleet, &arg)?));
+            return self.print(Explanation::for_non_admin(&fleet, &scope.find_one(&fleet, &arg)?));
         }
         let (mut source, mut fleet) = self.scope.source.open(state, None).await?;
         // Waiting for heartbeats takes a second, so skip it for a healthy object. A Cluster needs them even then,

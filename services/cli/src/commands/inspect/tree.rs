@@ -30,7 +30,7 @@ impl Tree {
         source.track_heartbeats(state, &mut fleet).await;
         SyncWarnings::default().report(&fleet, None);
         let root = self.scope.to_scope().find_one(&fleet, &arg)?;
-        let tree = tree::Tree::of(&fleet, &root, if self.all { usize::MAX } else { tree::MOST_CHILDREN });
+        let tree = tree::Tree::of(&fleet, &root, if self.all { usize::MAX } else { tree::MAX_CHILDREN });
         ui::data(match self.output {
             Output::Json => format!("{:#}", serde_json::to_value(tree)?),
             Output::Text => tree.to_string(),

@@ -182,7 +182,7 @@ async fn apply(kubeconfig: &str, manifests: &[Manifest]) -> anyhow::Result<()> {
     let (api, discovery) = (Api::new(&Login::parse_with_proxy(kubeconfig.as_bytes())?).await?, Discovery::default());
     for manifest in manifests {
         let (home, object) = ((&api, api.namespace()), Submission::new(manifest, false));
-        let applied = discovery.send_from_home(&api, home, &object, &mut String::new()).await;
+        let applied = discovery.send_with_own_namespace(&api, home, &object, &mut String::new()).await;
         applied.with_context(|| format!("cannot apply the {} {}", manifest.kind(), manifest.name()))?;
     }
     Ok(())

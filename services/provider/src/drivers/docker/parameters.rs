@@ -12,7 +12,7 @@ use berth_model::{DnsLabel, Quantity, kinds::Endpoint, node_access::asks_for_nod
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-const MOST_NODES: u32 = 8;
+const MAX_NODES: u32 = 8;
 const MIB: u64 = 1 << 20;
 /// The extra memory that the first node gets for etcd, the API server, the controller manager and the scheduler.
 const CONTROL_PLANE_MEMORY: u64 = 1024 * MIB;
@@ -82,7 +82,7 @@ impl Parameters {
     /// Validates the values strictly, because they are put into file names, firewall rules and containerd's
     /// configuration.
     fn check(&self) -> anyhow::Result<()> {
-        ensure!(self.nodes <= MOST_NODES, "nodes: a cluster has at most {MOST_NODES}, not {}", self.nodes);
+        ensure!(self.nodes <= MAX_NODES, "nodes: a cluster has at most {MAX_NODES}, not {}", self.nodes);
         let least = CONTROL_PLANE_MEMORY + u64::from(self.nodes) * 2 * NODE_MEMORY;
         ensure!(self.memory() >= least, "memory: {} nodes need at least {}Mi", self.nodes, least / MIB);
         for image in &self.images {
@@ -180,7 +180,7 @@ mod tests {
 
     #[test]
     fn the_containers_limits_never_add_up_to_more_than_the_clusters() {
-        for (nodes, memory) in (1..=MOST_NODES).flat_map(|nodes| [(nodes, json!(null)), (nodes, json!("7G"))]) {
+        for (nodes, memory) in (1..=MAX_NODES).flat_map(|nodes| [(nodes, json!(null)), (nodes, json!("7G"))]) {
             let parameters = parse(json!({"nodes": nodes, "memory": memory})).unwrap();
             let total: u64 = (1..=nodes).map(|number| parameters.container_memory(number)).sum();
             assert!(parameters.memory() - total < u64::from(nodes) && parameters.pod_memory() >= 256 * MIB);

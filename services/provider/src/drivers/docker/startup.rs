@@ -61,19 +61,19 @@ pub(super) async fn ensure(
     }
     let needs_images = !input.cluster.may_hold_data() || input.has_lost_data;
     let stored = stored_parameters(&docker, identity).await?;
-    if stored.is_none() && input.cluster.has_served() {
+    if stored.is_none() && input.cluster.has_been_ready() {
         // The control plane's volume is lost. The new control plane gets a new certificate authority, which accepts
         // none of the old nodes' credentials. The nodes' own volumes stay, since their files may still be of use.
         engine::remove_containers(&docker, identity).await?;
         engine::remove_volume(&docker, &volumes::of_credentials(identity)).await?;
     }
-    let is_new = stored.is_none() && !input.cluster.has_served();
+    let is_new = stored.is_none() && !input.cluster.has_been_ready();
     let is_stored = stored.is_some();
     let mut parameters = match stored {
         Some(stored) => stored,
         // The volume is lost, and the cluster had no nodes. Recreate it without any, even if its profile has some now,
         // because its user may not be allowed a cluster with nodes.
-        None if input.cluster.has_served() && input.cluster.nodes().is_none() => {
+        None if input.cluster.has_been_ready() && input.cluster.nodes().is_none() => {
             Parameters::parse_without_nodes(&input.parameters)?
         }
         None => Parameters::parse(&input.parameters)?,
@@ -168,7 +168,7 @@ impl Startup<'_> {
     /// repaired, however little memory is left.
     async fn shortage(&self, budget: Option<Quantity>) -> anyhow::Result<Option<Explanation>> {
         let Blueprint { identity, parameters, .. } = &self.blueprint;
-        if parameters.nodes == 0 || self.input.cluster.has_served() {
+        if parameters.nodes == 0 || self.input.cluster.has_been_ready() {
             return Ok(None);
         }
         room::shortage(&self.docker, identity, parameters.memory(), budget).await
