@@ -78,7 +78,7 @@ impl<'a> DesiredCluster<'a> {
         if !purpose.admits(plane) {
             let message = Explanation::new(
                 format!("the purpose {name:?} is not open to plane {plane}"),
-                "Add the plane to the purpose's planes in the SchedulerConfig",
+                "Add the plane to the purpose's planes, in the SchedulerConfig or in its ClusterPurpose",
             );
             return Err(Readiness::stalled(PENDING, Reason::PlaneNotAllowed, message));
         }

@@ -139,7 +139,7 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
         ));
     }
     // The purpose was added or changed in a spec that is invalid, so the scheduler still uses the last valid spec.
-    let is_outdated = config.spec.purpose_mappings.get(purpose) != settings.purpose_mappings.get(purpose);
+    let is_outdated = config.spec.purpose_mappings.get(purpose) != config.accepted().purpose_mappings.get(purpose);
     if is_outdated {
         return Some(Finding::WaitsFor(config.key.clone()));
     }
@@ -149,7 +149,12 @@ fn cluster_request(fleet: &Fleet, request: &ClusterRequest, status: &ObjectStatu
             format!(
                 "the purpose {purpose} has all of its {limit} clusters (maxClusters), and none can take the request"
             ),
-            format!("Release a cluster, or raise spec.purposeMappings.{purpose}.maxClusters in the SchedulerConfig"),
+            match config.is_from_cluster_purpose(purpose) {
+                true => format!("Release a cluster, or raise spec.maxClusters in the ClusterPurpose {purpose}"),
+                false => format!(
+                    "Release a cluster, or raise spec.purposeMappings.{purpose}.maxClusters in the SchedulerConfig"
+                ),
+            },
         )
     }))
 }
@@ -229,4 +234,26 @@ fn missing_profile(fleet: &Fleet, cluster: &Cluster) -> Finding {
             if known.is_empty() { "there is none".into() } else { known.join(", ") }
         ),
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{super::root_cause, *};
+    use crate::fixtures::{condition, fleet, key};
+
+    #[test]
+    fn a_queue_for_a_cluster_purpose_is_not_blamed_on_the_scheduler_config() {
+        let purpose = json!({"maxClusters": 1, "template": {"spec": {"profile": "p", "tenancy": "Exclusive"}}});
+        let config = json!({"spec": {}, "status": {"published": [{"name": "ci", "accepted": purpose.to_string()}]}});
+        let status = json!({"conditions": [condition("Ready", "False", "Queued", "it is first in the queue")]});
+        let request = key("platform", Kind::ClusterRequest, "mine");
+        let fleet = fleet([
+            (SchedulerConfigSpec::key(), config),
+            (request.clone(), json!({"spec": {"purpose": "ci"}, "status": status})),
+        ]);
+        let remedy = root_cause(&fleet, &request).unwrap().remedy;
+        assert_eq!(remedy, "Release a cluster, or raise spec.maxClusters in the ClusterPurpose ci");
+    }
 }

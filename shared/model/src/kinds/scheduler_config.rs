@@ -183,7 +183,7 @@ impl SchedulerConfig {
     }
 
     /// Whether the purpose of this name is defined by a ClusterPurpose, and not in `spec.purposeMappings`.
-    pub(crate) fn is_from_cluster_purpose(&self, name: &str) -> bool {
+    pub fn is_from_cluster_purpose(&self, name: &str) -> bool {
         self.status.detail.published.iter().any(|published| published.name == name)
     }
 
