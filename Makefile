@@ -12,7 +12,7 @@ demo:
 ## Every test that needs no Docker. Those that do say that they are skipped.
 # Scenarios wait for servers much of the time, so more of them run than there are processors. Half of their work is
 # starting API servers, which takes a third less with fewer garbage collections.
-test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 3 / 2)))
+test: export RUST_TEST_THREADS ?= $(shell echo $$(($$(getconf _NPROCESSORS_ONLN) * 2)))
 test: export GOGC ?= 400
 # With every processor busy, a server's further threads only spin while they look for work.
 test: export GOMAXPROCS ?= 1
