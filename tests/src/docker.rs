@@ -38,26 +38,26 @@ pub async fn image() -> Option<&'static str> {
     Some(image_name())
 }
 
-/// Starts an installation on this host with the purpose `docker`. [`Leftovers`] comes first in the tuple, so that,
+/// Starts an installation on this host with the purpose `docker`. [`TestClusters`] comes first in the tuple, so that,
 /// bound by `let`, it is dropped last, when the worker can no longer create containers.
-pub async fn with_docker_driver(image: &str) -> (Leftovers, Berth, Plane) {
-    let (leftovers, (berth, plane)) = (Leftovers::default(), Berth::up("").await);
+pub async fn with_docker_driver(image: &str) -> (TestClusters, Berth, Plane) {
+    let (test_clusters, (berth, plane)) = (TestClusters::default(), Berth::up("").await);
     let spec = json!({"docker": {"image": image}, "profiles": [{"name": "docker"}]});
     plane.apply(object(Kind::ProviderConfig, "docker", spec)).await;
-    plane.purposes(json!({"docker": leftovers.purpose()})).await;
-    (leftovers, berth, plane)
+    plane.purposes(json!({"docker": test_clusters.purpose()})).await;
+    (test_clusters, berth, plane)
 }
 
 /// The containers and volumes of one test's clusters, which are removed even if the test fails.
-pub struct Leftovers(String);
+pub struct TestClusters(String);
 
-impl Default for Leftovers {
+impl Default for TestClusters {
     fn default() -> Self {
         Self(berth_host::random_secret()[..10].into())
     }
 }
 
-impl Leftovers {
+impl TestClusters {
     /// The random text in the names of this test's clusters.
     pub fn id(&self) -> &str {
         &self.0
@@ -91,7 +91,7 @@ impl Leftovers {
     }
 }
 
-impl Drop for Leftovers {
+impl Drop for TestClusters {
     fn drop(&mut self) {
         self.containers().iter().for_each(|container| drop(docker(&["rm", "--force", container])));
         self.volumes().iter().for_each(|volume| drop(docker(&["volume", "rm", volume])));

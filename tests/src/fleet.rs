@@ -150,7 +150,7 @@ impl Plane {
     }
 
     /// Waits until an object exists and meets a condition.
-    pub async fn holds(
+    pub async fn await_object(
         &self,
         resource: Resource,
         namespace: &str,
@@ -165,7 +165,7 @@ impl Plane {
     }
 
     /// Waits until an object of any resource no longer exists.
-    pub async fn lacks(&self, resource: Resource, namespace: &str, name: &str) {
+    pub async fn await_absent(&self, resource: Resource, namespace: &str, name: &str) {
         until(&format!("{namespace}/{name} is gone"), async || {
             self.find(resource.clone(), namespace, name).await.is_none()
         })

@@ -211,7 +211,7 @@ impl Plane {
     }
 
     /// Waits until the Ready condition's message contains these words.
-    pub async fn says(&self, kind: Kind, name: &str, words: &str) -> Value {
+    pub async fn await_message(&self, kind: Kind, name: &str, words: &str) -> Value {
         self.wait(kind, name, |object| message(object).contains(words)).await
     }
 

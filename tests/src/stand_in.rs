@@ -53,7 +53,7 @@ impl StandIn {
     }
 
     /// How many of its clusters exist.
-    pub fn made(&self) -> usize {
+    pub fn cluster_count(&self) -> usize {
         files::entries(&self.0.with_extension("made")).len()
     }
 

@@ -82,6 +82,7 @@ impl Issuer {
     pub async fn trusted_by(plane: &Login, url: Option<&str>) -> anyhow::Result<Self> {
         let listed =
             match Api::new(plane).await?.get_as::<ConfigMap>(well_known::SYSTEM_NAMESPACE, well_known::ISSUERS).await {
+                // Fail only if the plane did not answer. A refusal or a missing list counts as no issuers.
                 Err(error) if error.code().is_none() => return Err(error.into()),
                 listed => listed
                     .ok()

@@ -44,7 +44,7 @@ pub enum Term {
     /// This cluster, if its worker has refused to make it.
     Refused(Key),
     /// Every ClusterPurpose.
-    Published,
+    ClusterPurposes,
     /// The indexes that `node_access` uses to decide who may hold a cluster with nodes.
     NodeAccess(node_access::Term),
 }
@@ -88,7 +88,7 @@ pub(crate) fn terms(object: &Any) -> Vec<Term> {
             terms.extend(cluster.data_notice(Time::default()).map(|_| Term::DataNotice(cluster.key.clone())));
             terms
         }
-        Any::ClusterPurpose(_) => vec![Term::Published],
+        Any::ClusterPurpose(_) => vec![Term::ClusterPurposes],
         Any::Worker(worker) => {
             heartbeats::group_of(&worker.key).map(|group| Term::Workers(group.into())).into_iter().collect()
         }

@@ -87,7 +87,7 @@ pub enum Task {
     /// Whether one ClusterSnapshot may be made, and its time to live.
     Snapshot(Key),
     /// One ClusterPurpose's status.
-    Published(Key),
+    ClusterPurpose(Key),
     /// The configuration's status.
     Config,
 }
@@ -124,7 +124,7 @@ impl Planner for Scheduler {
             }
             Any::ClusterSnapshot(snapshot) => vec![Task::Snapshot(snapshot.key.clone())],
             Any::ClusterPurpose(purpose) => {
-                vec![Task::Published(purpose.key.clone()), Task::Purpose(purpose.key.name().into())]
+                vec![Task::ClusterPurpose(purpose.key.clone()), Task::Purpose(purpose.key.name().into())]
             }
             Any::Account(account) => vec![Task::Account(account.key.clone())],
             Any::SchedulerConfig(config) if config.key == SchedulerConfigSpec::key() => {
@@ -154,7 +154,7 @@ impl Planner for Scheduler {
             Task::Cluster(key) => bindings::plan(view, key),
             Task::WorkerLiveness(key) => attendance::plan(view, key),
             Task::Config => config::plan(view),
-            Task::Published(key) => published::plan(view, key),
+            Task::ClusterPurpose(key) => published::plan(view, key),
             Task::Snapshot(key) => snapshot::plan(view, key),
             Task::Account(key) => accounts::plan(view, key),
         }

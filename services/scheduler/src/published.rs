@@ -12,11 +12,14 @@ pub(crate) fn in_force(
     config_spec: &SchedulerConfigSpec,
 ) -> Known<Vec<(String, Purpose)>> {
     let mut all = Vec::new();
-    for key in view.keys(Term::Published).filter(|key| !config_spec.purpose_mappings.contains_key(key.name())) {
+    for key in view.keys(Term::ClusterPurposes).filter(|key| !config_spec.purpose_mappings.contains_key(key.name())) {
         let Some(object) = view.spec_of::<Purpose>(key)? else { continue };
-        let last = || config.status.detail.published.iter().find(|last| last.name == key.name())?.purpose();
-        let purpose =
-            if object.spec.check(&config_spec.selectors.clusters).is_ok() { Some(object.spec.clone()) } else { last() };
+        let last_valid = || config.status.detail.published.iter().find(|entry| entry.name == key.name())?.purpose();
+        let purpose = if object.spec.check(&config_spec.selectors.clusters).is_ok() {
+            Some(object.spec.clone())
+        } else {
+            last_valid()
+        };
         all.extend(purpose.map(|purpose| (key.name().to_owned(), purpose)));
     }
     Ok(all)

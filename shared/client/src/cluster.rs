@@ -44,7 +44,8 @@ pub struct ClusterOptions {
     pub snapshot: Option<String>,
     /// Labels for the ClusterRequest.
     pub labels: BTreeMap<String, String>,
-    /// The request expires this long after its creation, unless [`Client::renew_lease`] is called before then.
+    /// The request expires this long after its creation, unless [`Client::renew_lease`] is called before then. A
+    /// request that exists ignores it if it has no lease, or a longer one.
     pub lease: Option<Duration>,
 }
 

@@ -50,8 +50,8 @@ pub fn random_port() -> u16 {
 /// A port below the ephemeral range that nothing listens on now, and that no Berth process has just chosen.
 pub fn free_port(address: IpAddr) -> anyhow::Result<u16> {
     TcpListener::bind((address, 0)).with_context(|| format!("cannot listen on {address}"))?;
-    let is_ours = |port: &u16| check_free(address, *port).is_ok() && reserve(*port);
-    (0..1000).map(|_| random_port()).find(is_ours).context("there is no free port")
+    let try_reserve = |port: &u16| check_free(address, *port).is_ok() && reserve(*port);
+    (0..1000).map(|_| random_port()).find(try_reserve).context("there is no free port")
 }
 
 /// Reserves a TCP port against other Berth processes, and returns false if one has reserved it already.

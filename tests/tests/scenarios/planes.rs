@@ -43,12 +43,12 @@ async fn a_frozen_plane_delays_no_other_and_loses_nothing() {
     // A purpose can be closed to a plane, and a forged status gets neither a binding nor access.
     plane.purposes(json!({"quick": {"planes": ["a"]}})).await;
     b.apply(request("forged", "quick")).await;
-    b.says(Kind::ClusterRequest, "forged", "not open to plane b").await;
+    b.await_message(Kind::ClusterRequest, "forged", "not open to plane b").await;
     let stolen = a.get(Kind::ClusterRequest, "same").await.unwrap()["status"]["cluster"].take();
     b.patch(Kind::ClusterRequest, "forged", json!({"status": {"phase": "Granted", "cluster": stolen}})).await;
     b.apply(access("forged", "forged", "view")).await;
     b.phase(Kind::AccessRequest, "forged", "Denied").await;
-    b.says(Kind::ClusterRequest, "forged", "does not belong to it").await;
+    b.await_message(Kind::ClusterRequest, "forged", "does not belong to it").await;
 }
 
 #[tokio::test]
@@ -77,11 +77,11 @@ async fn an_existing_api_server_can_be_added_and_removing_it_destroys_nothing() 
     berth.ok("up").await;
     berth.request("witness --purpose quick").await;
     assert!(granted.may_list(Resource::NAMESPACES, "").await);
-    assert_eq!((driver.made(), existing.list(Kind::ClusterRequest).await.len()), (2, 1));
+    assert_eq!((driver.cluster_count(), existing.list(Kind::ClusterRequest).await.len()), (2, 1));
 
     berth.ok("plane add theirs --kubeconfig existing.kubeconfig").await;
     berth.ok("release a --plane theirs").await;
-    assert_eq!(driver.made(), 1);
+    assert_eq!(driver.cluster_count(), 1);
 }
 
 /// Guards against a failed list that is read as an empty one, which would tombstone every object.
@@ -134,7 +134,7 @@ async fn failing_lists_delete_nothing_and_the_watcher_recovers_by_itself() {
     }
     proxy.pass();
     berth.request("later --purpose quick --plane a").await;
-    assert_eq!((driver.made(), driver.calls("delete")), (2, 0));
+    assert_eq!((driver.cluster_count(), driver.calls("delete")), (2, 0));
     assert!(granted.may_list(Resource::NAMESPACES, "").await);
 }
 
@@ -149,7 +149,7 @@ async fn a_new_watcher_reads_more_pages_than_it_holds_ahead() {
     let _watcher = berth.spawn("watcher");
     // The scheduler decides nothing until the plane is synced, so this status shows that every list has ended.
     plane.apply(request("after", "unknown")).await;
-    plane.says(Kind::ClusterRequest, "after", "unknown").await;
+    plane.await_message(Kind::ClusterRequest, "after", "unknown").await;
 
     let (admin, _) = connect(&berth.folder.join("bus.json")).await;
     for name in names() {

@@ -116,7 +116,7 @@ async fn assert_team_is_served(berth: &Berth, team_files: &Path) {
         let name = format!("shop/by-{flag}");
         berth.file("request.json", request(&name, "unknown").to_string());
         succeeds(berth.command(&format!("publish -f request.json --{flag}")).arg(team_files.join(file))).await;
-        tenant.says(Kind::ClusterRequest, &name, "unknown purpose").await;
+        tenant.await_message(Kind::ClusterRequest, &name, "unknown purpose").await;
     }
 }
 
@@ -145,8 +145,8 @@ async fn assert_audit_log_is_readable(berth: &Berth, recorded: &[Value]) {
 
 async fn assert_queued_events_are_applied_in_order(berth: &Berth) {
     let (platform, tenant) = (berth.plane("platform").await, berth.plane("tenant").await);
-    platform.says(Kind::ClusterRequest, "queued", "unknown purpose").await;
-    tenant.says(Kind::ClusterRequest, "shop/queued", "unknown purpose").await;
+    platform.await_message(Kind::ClusterRequest, "queued", "unknown purpose").await;
+    tenant.await_message(Kind::ClusterRequest, "shop/queued", "unknown purpose").await;
     tenant.gone(Kind::ClusterRequest, "shop/withdrawn").await;
 }
 
@@ -172,7 +172,7 @@ async fn assert_cluster_and_space_serve(berth: &Berth) {
 
     // A change to the quota reaches the space, so this release manages what the recorded one delivered.
     platform.patch(Kind::AccountQuota, "team", json!({"spec": {"quota": {"hard": {"pods": "5"}}}})).await;
-    holder.holds(Resource::QUOTAS, "lab", "berth-team", |quota| quota["spec"]["hard"]["pods"] == "5").await;
+    holder.await_object(Resource::QUOTAS, "lab", "berth-team", |quota| quota["spec"]["hard"]["pods"] == "5").await;
     assert!(holder.as_user("ana").may_list(Resource::CONFIG_MAPS, "lab").await);
     eventually("the member sees the space", async || {
         let space = platform.as_user("ana").api.get(&views("spaces").object("", "lab")).await;

@@ -32,11 +32,12 @@ impl Pass<'_> {
         let mut release = chart.await.transpose()?;
         let (items, before_hooks) = self.resolve_items(release.as_ref()).await?;
         self.watch(items.iter().map(|item| item.resource.clone()));
-        let mut inventory: Inventory = detail.objects.iter().map(|placed| (id_of(placed), placed.clone())).collect();
+        let mut inventory: Inventory =
+            detail.objects.iter().map(|reference| (id_of(reference), reference.clone())).collect();
         self.check_confinement(&items).await?;
         let count = inventory.len();
         for item in items.iter().filter(|item| !item.is_if_missing()) {
-            inventory.entry(id_of(&item.placed)).or_insert_with(|| item.placed.clone());
+            inventory.entry(id_of(&item.reference)).or_insert_with(|| item.reference.clone());
         }
         // Record new objects in the status before creating them. If the worker crashed in between, they would otherwise
         // never be pruned.
@@ -73,13 +74,14 @@ impl Pass<'_> {
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let stages =
-            (0..4).map(|number| items[..before_hooks].iter().filter(|item| stage(&item.placed) == number).collect());
+            (0..4).map(|number| items[..before_hooks].iter().filter(|item| stage(&item.reference) == number).collect());
         self.apply_all(stages, inventory, detail).await?;
         let event = if release.as_ref().is_some_and(|release| release.is_upgrade) { "upgrade" } else { "install" };
         if let Some(release) = &mut release {
             self.run_hooks(release, &format!("pre-{event}")).await?;
-            let kinds =
-                items[before_hooks..].chunk_by(|a, b| a.placed.kind == b.placed.kind).map(|kind| kind.iter().collect());
+            let kinds = items[before_hooks..]
+                .chunk_by(|a, b| a.reference.kind == b.reference.kind)
+                .map(|kind| kind.iter().collect());
             self.apply_all(kinds, inventory, detail).await?;
             if !std::mem::replace(&mut release.is_installed, true) {
                 self.save_release(release).await?;
@@ -89,11 +91,11 @@ impl Pass<'_> {
             let hooks: Vec<&Value> = release.objects.iter().filter(|object| is_hook(object)).collect();
             inventory.retain(|id, old| {
                 !hooks.iter().any(|hook| (hook.kind(), hook.name()) == (&old.kind, &old.name))
-                    || items.iter().any(|item| id_of(&item.placed) == *id)
+                    || items.iter().any(|item| id_of(&item.reference) == *id)
             });
         }
         // Prune only if everything was applied, so that after a failure the last good objects stay.
-        let wanted: BTreeSet<ObjectId> = items.iter().map(|item| id_of(&item.placed)).collect();
+        let wanted: BTreeSet<ObjectId> = items.iter().map(|item| id_of(&item.reference)).collect();
         let obsolete: Vec<DeliveredObject> =
             inventory.iter().filter(|(id, _)| !wanted.contains(*id)).map(|(_, old)| old.clone()).collect();
         self.remove_all(&obsolete).await?;
@@ -160,11 +162,11 @@ impl Pass<'_> {
                     Ok(Some(live)) => self.record(item, &live, inventory, detail).await,
                     other => other.map(drop),
                 };
-                errors.extend(recorded.err().map(|error| error.about(&item.placed)));
+                errors.extend(recorded.err().map(|error| error.about(&item.reference)));
             }
             // Stop if a Namespace or a CRD has failed. The other objects would go into someone else's namespace, or be
             // of an unknown kind.
-            if batch.first().is_some_and(|item| stage(&item.placed) == 0) && !errors.is_empty() {
+            if batch.first().is_some_and(|item| stage(&item.reference) == 0) && !errors.is_empty() {
                 break;
             }
         }
@@ -182,9 +184,10 @@ impl Pass<'_> {
         detail: &mut DeliveryStatus,
     ) -> Result<(), PassError> {
         let uid = live.uid().map(Into::into);
-        inventory.insert(id_of(&item.placed), DeliveredObject { uid, ran: item.job_version(), ..item.placed.clone() });
+        inventory
+            .insert(id_of(&item.reference), DeliveredObject { uid, ran: item.job_version(), ..item.reference.clone() });
         if self.delivery.is_of_bundle() {
-            self.with_state(|state| state.observe_health(id_of(&item.placed), live, health::check(live).err()));
+            self.with_state(|state| state.observe_health(id_of(&item.reference), live, health::check(live).err()));
         }
         detail.has_spaces = self.delivery.spec.source.kind == Kind::Account.name() && lists_spaces(live);
         detail.quota = self.quota_report(item, live).await?;

@@ -43,10 +43,10 @@ impl From<Failure> for PassError {
 
 impl PassError {
     /// Adds the object's name to an error from the API server, whose own message may not include it.
-    pub fn about(self, placed: &DeliveredObject) -> Self {
+    pub fn about(self, reference: &DeliveredObject) -> Self {
         match self {
             Self::Refused(reason @ Reason::ApplyManifests, cause) => {
-                Self::Refused(reason, format!("{}: {cause}", item::describe(placed)))
+                Self::Refused(reason, format!("{}: {cause}", item::describe(reference)))
             }
             other => other,
         }

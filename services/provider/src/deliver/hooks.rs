@@ -62,11 +62,11 @@ impl Pass<'_> {
                     .annotation("helm.sh/hook-weight")
                     .and_then(|weight| weight.parse::<i64>().ok())
                     .unwrap_or_default(),
-                hook.placed.name.clone(),
+                hook.reference.name.clone(),
             )
         });
         for hook in &hooks {
-            let step = format!("{event} hook {}", describe(&hook.placed));
+            let step = format!("{event} hook {}", describe(&hook.reference));
             if release.done.contains(&step) {
                 continue;
             }
@@ -114,7 +114,7 @@ impl Pass<'_> {
                         && hook.resource.namespaced
                     {
                         self.confirm_delivery().await?;
-                        self.delete(&hook.resource, &hook.placed, &old).await?;
+                        self.delete(&hook.resource, &hook.reference, &old).await?;
                     } else {
                         self.check_owner(hook, &old)?;
                         self.delete_hook(hook).await?;
@@ -134,7 +134,7 @@ impl Pass<'_> {
                 self.api_for(hook)
                     .apply(&hook.path(), &body)
                     .await
-                    .map_err(|error| PassError::from(error).about(&hook.placed))?
+                    .map_err(|error| PassError::from(error).about(&hook.reference))?
                     .1
             }
         };
@@ -147,6 +147,6 @@ impl Pass<'_> {
             self.api.get(&hook.path()).await?.filter(|live| self.is_own(live) && hook.resource != Resource::CRDS);
         let Some(live) = live else { return Ok(()) };
         self.confirm_delivery().await?;
-        self.delete(&hook.resource, &hook.placed, &live).await
+        self.delete(&hook.resource, &hook.reference, &live).await
     }
 }

@@ -23,9 +23,9 @@ pub(crate) const OWNER_LABEL: &str = "berth.dev/owner";
 /// Annotation on a delivered object: its Delivery's name.
 pub(super) const DELIVERY_ANNOTATION: &str = "berth.dev/delivery";
 
-pub(super) fn id_of(placed: &DeliveredObject) -> ObjectId {
-    let group = placed.api_version.split_once('/').map_or("", |(group, _)| group);
-    [group, &placed.kind, &placed.namespace, &placed.name].map(String::from)
+pub(super) fn id_of(reference: &DeliveredObject) -> ObjectId {
+    let group = reference.api_version.split_once('/').map_or("", |(group, _)| group);
+    [group, &reference.kind, &reference.namespace, &reference.name].map(String::from)
 }
 
 pub(super) fn describe(DeliveredObject { kind, namespace, name, .. }: &DeliveredObject) -> String {
@@ -34,8 +34,8 @@ pub(super) fn describe(DeliveredObject { kind, namespace, name, .. }: &Delivered
 
 /// The order in which objects are applied, lowest first, since later ones may need earlier ones. They are removed in
 /// the opposite order.
-pub(super) fn stage(placed: &DeliveredObject) -> u8 {
-    let [group, kind, ..] = &id_of(placed);
+pub(super) fn stage(reference: &DeliveredObject) -> u8 {
+    let [group, kind, ..] = &id_of(reference);
     match (&**group, &**kind) {
         ("", "Namespace") | ("apiextensions.k8s.io", "CustomResourceDefinition") => 0,
         ("", "ServiceAccount" | "ConfigMap" | "Secret" | "LimitRange" | "ResourceQuota")
@@ -45,8 +45,8 @@ pub(super) fn stage(placed: &DeliveredObject) -> u8 {
     }
 }
 
-pub(super) fn is_binding(placed: &DeliveredObject) -> bool {
-    stage(placed) == 2
+pub(super) fn is_binding(reference: &DeliveredObject) -> bool {
+    stage(reference) == 2
 }
 
 /// The order in which Helm removes a chart's objects. Other kinds come last.
@@ -56,18 +56,18 @@ const HELM_REMOVAL: &str = "ValidatingWebhookConfiguration MutatingWebhookConfig
     Secret ServiceAccount PodDisruptionBudget LimitRange ResourceQuota NetworkPolicy Namespace PriorityClass";
 
 /// Objects with a lower number are removed first.
-pub(super) fn removal_rank(placed: &DeliveredObject, is_of_chart: bool) -> usize {
+pub(super) fn removal_rank(reference: &DeliveredObject, is_of_chart: bool) -> usize {
     if is_of_chart {
-        HELM_REMOVAL.split(' ').position(|kind| kind == placed.kind).unwrap_or(usize::MAX)
+        HELM_REMOVAL.split(' ').position(|kind| kind == reference.kind).unwrap_or(usize::MAX)
     } else {
-        (3 - stage(placed)).into()
+        (3 - stage(reference)).into()
     }
 }
 
 /// Whether a Delivery lists this object. A chart's objects are not in the Delivery's spec, so they are looked up in its
 /// status.
 pub(super) fn lists(delivery: &Delivery, id @ [group, kind, namespace, name]: &ObjectId) -> bool {
-    delivery.spec.helm.is_some() && delivery.status.detail.objects.iter().any(|placed| id_of(placed) == *id)
+    delivery.spec.helm.is_some() && delivery.status.detail.objects.iter().any(|reference| id_of(reference) == *id)
         || delivery.spec.objects.iter().filter(|object| object.get("kind").is_some_and(|own| own == kind)).any(
             |object| {
                 let manifest = Manifest::new(object.clone().into());
@@ -125,7 +125,7 @@ pub(super) fn defined_by(manifests: &[Manifest], wanted: &Manifest) -> Option<Re
 
 /// An object, ready to apply.
 pub(super) struct Item {
-    pub placed: DeliveredObject,
+    pub reference: DeliveredObject,
     pub resource: Resource,
     pub body: Value,
 }
@@ -134,7 +134,7 @@ impl Item {
     pub fn new(manifest: Manifest, resource: Resource, delivery: &Delivery, identity: &str) -> Self {
         let namespace = manifest.namespace().or(delivery.spec.namespace.as_deref()).unwrap_or("default");
         let namespace = resource.namespaced.then(|| namespace.to_owned());
-        let placed = DeliveredObject {
+        let reference = DeliveredObject {
             api_version: manifest.api_version().into(),
             kind: manifest.kind().into(),
             namespace: namespace.clone().unwrap_or_default(),
@@ -149,16 +149,16 @@ impl Item {
         body.set_annotation(DELIVERY_ANNOTATION, delivery.key.name());
         // Record the space's id on its namespace. If the plane loses the space, as after a restore, it can be recreated
         // with this id, and then owns its existing objects again.
-        let is_its_namespace = |space: &&SpaceRef| placed.kind == "Namespace" && placed.name == space.name;
+        let is_its_namespace = |space: &&SpaceRef| reference.kind == "Namespace" && reference.name == space.name;
         if let Some(space) = delivery.spec.space.as_ref().filter(is_its_namespace) {
             body.set_annotation(well_known::SPACE_ID, &space.id);
         }
         body["metadata"].as_object_mut().into_iter().for_each(|meta| meta.retain(|_, value| !value.is_null()));
-        Self { placed, resource, body }
+        Self { reference, resource, body }
     }
 
     pub fn path(&self) -> Path {
-        self.resource.object(&self.placed.namespace, &self.placed.name)
+        self.resource.object(&self.reference.namespace, &self.reference.name)
     }
 
     /// A hash of the body. It is valid only within this process, so it must not be stored.
@@ -173,7 +173,7 @@ impl Item {
     }
 
     pub fn is_job(&self) -> bool {
-        self.placed.api_version == "batch/v1" && self.placed.kind == "Job"
+        self.reference.api_version == "batch/v1" && self.reference.kind == "Job"
     }
 
     pub fn is_if_missing(&self) -> bool {
@@ -183,7 +183,7 @@ impl Item {
     /// Whether it is a LimitRange or a ResourceQuota. A space's members have no right to create those kinds. A member's
     /// template may still contain them, because such objects can only restrict a namespace.
     pub fn is_limit(&self) -> bool {
-        self.placed.api_version == "v1" && ["LimitRange", "ResourceQuota"].contains(&&*self.placed.kind)
+        self.reference.api_version == "v1" && ["LimitRange", "ResourceQuota"].contains(&&*self.reference.kind)
     }
 }
 

@@ -144,7 +144,7 @@ impl Worker {
                 confirmed: None.into(),
             };
             let mut objects = delivery.status.detail.objects.clone();
-            objects.retain(|placed| item::stage(placed) > 0 && !placed.kind.starts_with("PersistentVolume"));
+            objects.retain(|reference| item::stage(reference) > 0 && !reference.kind.starts_with("PersistentVolume"));
             match pass.remove_all(&objects).await {
                 Err(PassError::Waiting(cause) | PassError::Terminating(cause) | PassError::Refused(_, cause)) => {
                     anyhow::bail!(cause)
@@ -168,7 +168,7 @@ fn applied_status(target: &Target, delivery: &Delivery, detail: &DeliveryStatus)
         return applied();
     }
     target.apply_cache.with_state(&delivery.key, |state| {
-        let objects = || detail.objects.iter().map(|placed| (item::describe(placed), item::id_of(placed)));
+        let objects = || detail.objects.iter().map(|reference| (item::describe(reference), item::id_of(reference)));
         let fight = objects().find_map(|(name, id)| Some((name, state.fights.get(&id).filter(|fight| fight.is_on())?)));
         let status = fight.map_or_else(applied, |(name, fight)| {
             let cause = format!(

@@ -29,7 +29,7 @@ const CONFIRMATION_VALIDITY: Duration = Duration::from_millis(500);
 
 impl Pass<'_> {
     pub(super) fn is_own(&self, live: &Value) -> bool {
-        let is_listed = |placed: &DeliveredObject| placed.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
+        let is_listed = |reference: &DeliveredObject| reference.uid.as_ref().is_some_and(|uid| live.uid() == Some(uid));
         // If the object now has another owner's labels, a mandatory template has taken it over. A member's template
         // must then stop treating it as its own, or the two would overwrite each other for ever.
         let is_taken_over = self.delivery.spec.reach == Reach::Member && item::has_owner(live);
@@ -64,16 +64,21 @@ impl Pass<'_> {
     pub(super) fn check_owner(&self, item: &Item, live: &Value) -> Result<(), PassError> {
         // A member can delete one of Berth's or the account's objects in their space, and create their own with that
         // name. The Delivery takes such an object over, or a member could get rid of a quota or a policy that way.
-        let (spec, id) = (&self.delivery.spec, id_of(&item.placed));
-        let has_applied =
-            self.delivery.status.detail.objects.iter().any(|placed| placed.uid.is_some() && id_of(placed) == id);
+        let (spec, id) = (&self.delivery.spec, id_of(&item.reference));
+        let has_applied = self
+            .delivery
+            .status
+            .detail
+            .objects
+            .iter()
+            .any(|reference| reference.uid.is_some() && id_of(reference) == id);
         let is_reclaimed = spec.space.is_some()
             && item.resource.namespaced
             && (spec.reach == Reach::Frame || spec.reach != Reach::Member && has_applied);
         if self.is_own(live) || is_reclaimed || item.is_if_missing() || self.is_space_namespace(live) {
             return Ok(());
         }
-        let name = describe(&item.placed);
+        let name = describe(&item.reference);
         Err(if self.delivery.spec.reach == Reach::Frame {
             PassError::Refused(
                 Reason::NamespaceTaken,
@@ -88,7 +93,7 @@ impl Pass<'_> {
     /// Applies an object, and returns it as it is in the cluster. Returns `None` for one that the Delivery does not
     /// own, and must never prune.
     pub(super) async fn apply_item(&self, item: &Item) -> Result<Option<Value>, PassError> {
-        let (id, digest) = (id_of(&item.placed), item.digest());
+        let (id, digest) = (id_of(&item.reference), item.digest());
         let cached = self.with_state(|state| state.applied.get(&id).filter(|(applied, _)| *applied == digest).cloned());
         let mut live = self.api.get(&item.path()).await?;
         if let Some(old) = &live {
@@ -106,7 +111,7 @@ impl Pass<'_> {
             return Ok(None);
         }
         if live.is_none()
-            && item::is_binding(&item.placed)
+            && item::is_binding(&item.reference)
             && let Some(space) = &self.delivery.spec.space
             && let Some(quota) = self.worker.awaited_quota(&self.api, self.cluster, &space.name).await?
         {
@@ -128,13 +133,15 @@ impl Pass<'_> {
         }
         if let Some(old) = live.take() {
             let is_terminating = old.is_deleting();
-            if item::is_binding(&item.placed) && (is_terminating || old["roleRef"]["name"] != body["roleRef"]["name"]) {
+            if item::is_binding(&item.reference)
+                && (is_terminating || old["roleRef"]["name"] != body["roleRef"]["name"])
+            {
                 // A roleRef is immutable, so the binding has to be replaced.
-                self.delete(&item.resource, &item.placed, &old).await?;
-            } else if is_terminating && item::stage(&item.placed) == 0 {
+                self.delete(&item.resource, &item.reference, &old).await?;
+            } else if is_terminating && item::stage(&item.reference) == 0 {
                 return Err(PassError::Waiting(format!(
                     "{} is being deleted, and is made again after that",
-                    describe(&item.placed)
+                    describe(&item.reference)
                 )));
             } else if item.resource == Resource::QUOTAS && share_in(&body).is_some() {
                 live = Some(self.close_admission(item, old).await?);
@@ -174,7 +181,7 @@ impl Pass<'_> {
             self.api.established(&item.path()).await?;
         }
         if item.resource == Resource::NAMESPACES {
-            self.requeue_space(&item.placed.name);
+            self.requeue_space(&item.reference.name);
         }
         Ok(Some(applied_object).filter(|_| !item.is_if_missing()))
     }
@@ -182,12 +189,17 @@ impl Pass<'_> {
     /// Whether a Job with this spec was created before. It may have finished and been deleted since, and must not run
     /// again.
     fn has_run(&self, item: &Item) -> bool {
-        let (id, Some(version)) = (id_of(&item.placed), item.job_version()) else { return false };
-        let mut created =
-            self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some() && id_of(placed) == id);
+        let (id, Some(version)) = (id_of(&item.reference), item.job_version()) else { return false };
+        let mut created = self
+            .delivery
+            .status
+            .detail
+            .objects
+            .iter()
+            .filter(|reference| reference.uid.is_some() && id_of(reference) == id);
         // Earlier releases of Berth did not record the Job's version in `ran`. In that case, assume that the current
         // version has run if the Delivery is applied.
-        created.any(|placed| placed.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
+        created.any(|reference| reference.ran.as_ref().map_or(self.delivery.is_applied(), |ran| *ran == version))
             || self.with_state(|state| state.applied.get(&id).is_some_and(|(applied, _)| *applied == item.digest()))
     }
 
@@ -214,14 +226,15 @@ impl Pass<'_> {
     }
 
     /// Deletes an object, unless it is to be kept. Returns whether it is still terminating.
-    pub(super) async fn remove(&self, placed: &DeliveredObject) -> Result<bool, PassError> {
-        let id = id_of(placed);
+    pub(super) async fn remove(&self, reference: &DeliveredObject) -> Result<bool, PassError> {
+        let id = id_of(reference);
         self.with_state(|state| state.applied.remove(&id));
-        let resource = match self.apply_cache().discovery.resource(&self.api, &placed.api_version, &placed.kind).await {
-            Err(error) if error.code() == Some(404) => return Ok(false),
-            resource => resource?,
-        };
-        let path = resource.object(&placed.namespace, &placed.name);
+        let resource =
+            match self.apply_cache().discovery.resource(&self.api, &reference.api_version, &reference.kind).await {
+                Err(error) if error.code() == Some(404) => return Ok(false),
+                resource => resource?,
+            };
+        let path = resource.object(&reference.namespace, &reference.name);
         let live = match self.api.get(&path).await {
             // The name is invalid, so no such object was ever created.
             Err(error) if error.code() == Some(400) => None,
@@ -229,14 +242,14 @@ impl Pass<'_> {
         };
         let is_kept = |live: &Value| {
             live.annotation(well_known::RESOURCE_POLICY) == Some("keep")
-                && !item::is_binding(placed)
+                && !item::is_binding(reference)
                 && self.delivery.spec.reach != Reach::Frame
-                || item::is_if_missing(live) && placed.uid.is_none()
+                || item::is_if_missing(live) && reference.uid.is_none()
                 || self.siblings.iter().any(|sibling| item::lists(sibling, &id))
         };
         let Some(live) = live.filter(|live| self.is_own(live) && !is_kept(live)) else { return Ok(false) };
         self.confirm_delivery().await?;
-        self.delete(&resource, placed, &live).await?;
+        self.delete(&resource, reference, &live).await?;
         if let Some(patch) = termination::nudge(&live).filter(|_| resource == Resource::CRDS) {
             // Ignore a failure. Either the CRD is gone by now, or the next pass tries again.
             let _ = self.api.merge(&path, &patch).await;
@@ -247,13 +260,13 @@ impl Pass<'_> {
     pub(super) async fn delete(
         &self,
         resource: &Resource,
-        placed: &DeliveredObject,
+        reference: &DeliveredObject,
         live: &Value,
     ) -> Result<(), PassError> {
-        let path = resource.object(&placed.namespace, &placed.name);
+        let path = resource.object(&reference.namespace, &reference.name);
         // RBAC honours a binding until it is really gone. So remove its finalizers first, or a member could keep their
         // rights by putting a finalizer on their binding.
-        if item::is_binding(placed) && live.has_finalizers() {
+        if item::is_binding(reference) && live.has_finalizers() {
             self.api.merge(&path, &json!({"metadata": {"uid": live.uid(), "finalizers": null}})).await?;
         }
         if !live.is_deleting() {

@@ -69,12 +69,14 @@ impl Pass<'_> {
     /// Whether a chart's objects were applied although no release Secret exists. Earlier releases of Berth did that,
     /// because they rendered charts in the tenancy service.
     async fn has_unrecorded_chart(&self) -> Result<bool, PassError> {
-        let mut applied = self.delivery.status.detail.objects.iter().filter(|placed| placed.uid.is_some()).peekable();
+        let mut applied =
+            self.delivery.status.detail.objects.iter().filter(|reference| reference.uid.is_some()).peekable();
         if applied.peek().is_none() {
             return Ok(false);
         }
-        let non_chart: BTreeSet<_> = self.resolve_items(None).await?.0.iter().map(|item| id_of(&item.placed)).collect();
-        Ok(applied.any(|placed| !non_chart.contains(&id_of(placed))))
+        let non_chart: BTreeSet<_> =
+            self.resolve_items(None).await?.0.iter().map(|item| id_of(&item.reference)).collect();
+        Ok(applied.any(|reference| !non_chart.contains(&id_of(reference))))
     }
 
     /// Reads the release from its Secret in the cluster. It may be for an older version of the chart's settings.
@@ -158,7 +160,8 @@ impl Pass<'_> {
             // as duplicates if they were validated together.
             let each = named.map(|(path, object)| match &self.delivery.spec.space {
                 Some(space) => {
-                    manifest::confine([(path, object)], &space.name, self.delivery.spec.reach != Reach::Member)
+                    let is_mandatory = self.delivery.spec.reach != Reach::Member;
+                    manifest::confine([(path, object)], &space.name, is_mandatory)
                 }
                 None => manifest::Manifest::new(object.clone())
                     .check()

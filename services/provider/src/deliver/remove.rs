@@ -30,15 +30,15 @@ impl Pass<'_> {
         let objects = &self.delivery.status.detail.objects;
         let terminating = self.remove_all(objects).await?;
         let recheck_delay = self.removal_recheck_delay(objects);
-        if let Some(placed) = terminating.first() {
-            let namespace = if placed.kind == "Namespace" {
-                self.api.get(&Resource::NAMESPACES.object("", &placed.name)).await?
+        if let Some(reference) = terminating.first() {
+            let namespace = if reference.kind == "Namespace" {
+                self.api.get(&Resource::NAMESPACES.object("", &reference.name)).await?
             } else {
                 None
             };
             return Err(match namespace.as_ref().and_then(termination::obstacle) {
                 Some(obstacle) => PassError::Blocked(obstacle),
-                None => PassError::Terminating(format!("waiting until {} is gone", describe(placed))),
+                None => PassError::Terminating(format!("waiting until {} is gone", describe(reference))),
             });
         }
         if let Some(delay) = recheck_delay {
@@ -60,7 +60,7 @@ impl Pass<'_> {
         // is listed in the status before it is created, and its uid is added afterwards, so an entry without a uid may
         // be an unfinished create.
         let was_interrupted =
-            self.delivery.status.is_reconciling() && removed.iter().any(|placed| placed.uid.is_none());
+            self.delivery.status.is_reconciling() && removed.iter().any(|reference| reference.uid.is_none());
         self.with_state(|state| {
             if removed.is_empty() || !(state.has_unanswered_create || was_interrupted) {
                 return None;
@@ -97,13 +97,13 @@ impl Pass<'_> {
         objects: &'p [DeliveredObject],
     ) -> Result<Vec<&'p DeliveredObject>, PassError> {
         let mut terminating = Vec::new();
-        let rank = |placed: &DeliveredObject| item::removal_rank(placed, self.delivery.spec.helm.is_some());
+        let rank = |reference: &DeliveredObject| item::removal_rank(reference, self.delivery.spec.helm.is_some());
         for current in objects.iter().map(rank).collect::<BTreeSet<_>>() {
-            let removals = objects.iter().filter(|placed| rank(placed) == current).map(async |placed| {
-                self.remove(placed)
+            let removals = objects.iter().filter(|reference| rank(reference) == current).map(async |reference| {
+                self.remove(reference)
                     .await
-                    .map(|is_terminating| is_terminating.then_some(placed))
-                    .map_err(|error| error.about(placed))
+                    .map(|is_terminating| is_terminating.then_some(reference))
+                    .map_err(|error| error.about(reference))
             });
             let results: Vec<_> = stream::iter(removals).buffered(IN_FLIGHT).collect().await;
             terminating.extend(results.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten());

@@ -36,7 +36,7 @@ impl Pass<'_> {
         copy.set_name(&name);
         let is_valid = self
             .api_for(item)
-            .apply(&item.resource.object(&item.placed.namespace, &name).with("dryRun", "All"), &copy)
+            .apply(&item.resource.object(&item.reference.namespace, &name).with("dryRun", "All"), &copy)
             .await
             .is_ok();
         let causes = error.details().causes.unwrap_or_default();
@@ -46,7 +46,7 @@ impl Pass<'_> {
         let Some(field) = named.or(causes.first().filter(|_| is_valid)).and_then(|cause| cause.field.as_deref()) else {
             return error.into();
         };
-        let [group, kind, ..] = &id_of(&item.placed);
+        let [group, kind, ..] = &id_of(&item.reference);
         // Do not replace a ConfigMap or a Secret that has keys which the manifest lacks, unless it is immutable.
         // Someone else may have written them, and they would be lost.
         let keys = |object: &'_ Value| {
@@ -59,12 +59,12 @@ impl Pass<'_> {
         let loses_keys = live["immutable"] != true && keys(live).iter().any(|key| !keys(&item.body).contains(key));
         if is_valid && !loses_keys && REPLACEABLE.iter().any(|(own, kinds)| own == group && kinds.contains(&&**kind)) {
             return self
-                .delete(&item.resource, &item.placed, live)
+                .delete(&item.resource, &item.reference, live)
                 .await
                 .err()
                 .unwrap_or(PassError::RetryAfter(RETRY_DELAY));
         }
-        let name = describe(&item.placed);
+        let name = describe(&item.reference);
         PassError::Refused(
             Reason::Immutable,
             format!(

@@ -69,7 +69,7 @@ impl Pass<'_> {
             .iter()
             .filter(|sibling| rank(sibling) > rank(self.delivery) && !sibling.is_refused())
             .collect();
-        let is_own = |item: &Item| !higher_ranked.iter().any(|sibling| item::lists(sibling, &id_of(&item.placed)));
+        let is_own = |item: &Item| !higher_ranked.iter().any(|sibling| item::lists(sibling, &id_of(&item.reference)));
         let before_hooks = items[..before_hooks].iter().filter(|item| is_own(item)).count();
         items.retain(is_own);
         Ok((items, before_hooks))
@@ -81,12 +81,13 @@ impl Pass<'_> {
 
     pub(super) fn check_within_space(&self, items: &[Item]) -> Result<(), PassError> {
         let space = self.delivery.spec.space.as_ref().map(|space| &space.name);
-        let Some(item) = items.iter().find(|item| self.is_confined() && Some(&item.placed.namespace) != space) else {
+        let Some(item) = items.iter().find(|item| self.is_confined() && Some(&item.reference.namespace) != space)
+        else {
             return Ok(());
         };
         let message = format!(
             "{} would be outside the space, so nothing was applied. Use a Bundle, or a mandatory Template with the annotation {}",
-            describe(&item.placed),
+            describe(&item.reference),
             berth_model::well_known::CLUSTER_SCOPED
         );
         Err(PassError::Refused(Reason::OutsideTheSpace, message))
@@ -102,9 +103,10 @@ impl Pass<'_> {
         for item in items {
             if let Some(live) = self.api.get(&item.path()).await? {
                 self.check_owner(item, &live)?;
-            } else if item.placed.kind == "Role" || item.body["roleRef"]["kind"] == "ClusterRole" {
+            } else if item.reference.kind == "Role" || item.body["roleRef"]["kind"] == "ClusterRole" {
+                // A dry run makes the API server apply RBAC's check against privilege escalation.
                 let tried = self.api_for(item).apply(&item.path().with("dryRun", "All"), &item.body).await;
-                tried.map_err(|error| PassError::from(error).about(&item.placed))?;
+                tried.map_err(|error| PassError::from(error).about(&item.reference))?;
             }
         }
         Ok(())

@@ -46,7 +46,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// How many simulated nodes a profile's parameters ask for.
 pub(super) fn wanted(parameters: &Map<String, Value>) -> anyhow::Result<u8> {
     ensure!(
-        parameters.get("nodes").is_none_or(|nodes| nodes.is_null() || *nodes == 0),
+        !berth_model::node_access::asks_for_nodes(parameters),
         "the profile has the parameter nodes, but the local driver cannot run pods. Use the docker driver, or replace it with {PARAMETER}, on which nothing really runs"
     );
     let Some(count) = parameters.get(PARAMETER).filter(|count| !count.is_null()) else { return Ok(0) };

@@ -34,7 +34,7 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     admin.api.merge(&held, &json!({"metadata": {"finalizers": ["test/hold"]}})).await.unwrap();
     let taken = json!({"permissions": [{"name": "view", "rules": []}]});
     plane.patch(Kind::AccessRequest, "edited", json!({"spec": {"token": taken}})).await;
-    plane.says(Kind::AccessRequest, "edited", "is not this request's").await;
+    plane.await_message(Kind::AccessRequest, "edited", "is not this request's").await;
     assert!(!edited.may_list(Resource::SECRETS, "").await);
     plane.delete(Kind::AccessRequest, "edited").await;
     plane.gone(Kind::AccessRequest, "edited").await;
@@ -43,7 +43,7 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     let (namespace, name) = cluster.split_once('/').unwrap();
     let reference = json!({"name": name, "namespace": namespace});
     plane.apply(request("other/forged", "unknown")).await;
-    plane.says(Kind::ClusterRequest, "other/forged", "unknown purpose").await;
+    plane.await_message(Kind::ClusterRequest, "other/forged", "unknown purpose").await;
     plane
         .patch(Kind::ClusterRequest, "other/forged", json!({"status": {"phase": "Granted", "cluster": reference}}))
         .await;
@@ -57,7 +57,7 @@ async fn a_holder_gets_what_it_asks_for_until_it_lets_go_and_nobody_else_gets_an
     assert_eq!(plane.list(Kind::Access).await.len(), 2);
 
     plane.apply(access("typo", "mine", "veiw")).await;
-    plane.says(Kind::AccessRequest, "typo", "The role veiw does not exist").await;
+    plane.await_message(Kind::AccessRequest, "typo", "The role veiw does not exist").await;
     plane.delete(Kind::AccessRequest, "typo").await;
     plane.gone(Kind::AccessRequest, "typo").await;
 
@@ -132,7 +132,7 @@ async fn any_name_works_and_no_two_objects_share_a_derived_one() {
     for name in &names {
         tokens.insert(plane.granted(name).await.login.token);
     }
-    assert_eq!((tokens.len(), driver.made()), (names.len(), names.len()));
+    assert_eq!((tokens.len(), driver.cluster_count()), (names.len(), names.len()));
 
     // A Cluster whose name has the maximum length, and a purpose whose name is not a valid Kubernetes name.
     let mut odd = purpose("quick", "Shared", json!({}));
@@ -145,6 +145,6 @@ async fn any_name_works_and_no_two_objects_share_a_derived_one() {
     for name in names.iter().map(String::as_str).chain(["on-long", "odd"]) {
         berth.ok(&format!("release {name}")).await;
     }
-    until("all clusters are removed", async || driver.made() == 0).await;
+    until("all clusters are removed", async || driver.cluster_count() == 0).await;
     assert_eq!(plane.api.list(&Resource::SECRETS.within("default")).await.unwrap()[0]["metadata"], foreign["metadata"]);
 }

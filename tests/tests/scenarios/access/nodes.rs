@@ -66,7 +66,7 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     })
     .await;
     Plane::of(&berth.login("alice").to_yaml("plane", "alice")).await.apply(request("ci/job", "dev")).await;
-    plane.says(Kind::ClusterRequest, "ci/job", "not open to the User \"alice\"").await;
+    plane.await_message(Kind::ClusterRequest, "ci/job", "not open to the User \"alice\"").await;
 
     // The team can still use Shared clusters. If a profile gets nodes only after a request was assigned, access is
     // denied.
@@ -78,13 +78,13 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     )
     .await;
     plane.apply(provider_with_nodes("late")).await;
-    team.says(Kind::AccessRequest, "pay/tenant", "may have admin in its own namespace, not").await;
-    let denied = team.says(Kind::AccessRequest, "pay/early", REFUSAL).await;
+    team.await_message(Kind::AccessRequest, "pay/tenant", "may have admin in its own namespace, not").await;
+    let denied = team.await_message(Kind::AccessRequest, "pay/early", REFUSAL).await;
     assert_eq!(denied["status"]["phase"], "Denied");
 
     // `explain` names the remedy, `diff` predicts its effect, and publishing it opens the purpose to this team alone.
     team.apply(request("pay/waiting", "dev")).await;
-    team.says(Kind::ClusterRequest, "pay/waiting", REFUSAL).await;
+    team.await_message(Kind::ClusterRequest, "pay/waiting", REFUSAL).await;
     let explained = berth.command("explain clusterrequest/waiting -n pay").output().await.unwrap();
     assert_says(String::from_utf8_lossy(&explained.stdout), "adding payments to");
     let opened = json!({"purposeMappings": {"dev": purpose("nodes", "Exclusive", json!({"teams": ["payments"]}))}});
@@ -99,6 +99,6 @@ async fn a_cluster_with_nodes_goes_only_to_the_admin_until_its_purpose_is_opened
     // A team that is given the namespace `default` could read the admin's kubeconfigs there, so those grants are
     // revoked.
     berth.ok("user add search --namespace default").await;
-    plane.says(Kind::AccessRequest, "quickstart", "not open to the team search").await;
+    plane.await_message(Kind::AccessRequest, "quickstart", "not open to the team search").await;
     assert_says(berth.refuses("request again --purpose dev").await, "not open to the team search");
 }

@@ -50,7 +50,7 @@ async fn gets_exactly_the_bound_rights(berth: &Berth, plane: &Plane, admin: &Pla
     let mut rival = through(issuer, "rival", "mine");
     (rival["spec"]["oidc"]["clientID"], rival["spec"]["oidc"]["roles"]) = (json!("other"), json!([]));
     plane.apply(rival).await;
-    plane.says(Kind::AccessRequest, "rival", "for another request").await;
+    plane.await_message(Kind::AccessRequest, "rival", "for another request").await;
     plane.delete(Kind::AccessRequest, "rival").await;
     plane.gone(Kind::AccessRequest, "rival").await;
 
@@ -75,7 +75,7 @@ async fn an_id_token_gets_exactly_the_bound_rights_on_a_local_cluster_and_other_
 
     StandIn::install(&berth, &plane, "quick").await;
     plane.apply_all([request("other", "quick"), through(&issuer, "unable", "other")]).await;
-    let unable = plane.says(Kind::AccessRequest, "unable", "cannot make it trust an OIDC issuer").await;
+    let unable = plane.await_message(Kind::AccessRequest, "unable", "cannot make it trust an OIDC issuer").await;
     assert!(
         unable["status"]["secretRef"].is_null()
             && plane.api.list(&Resource::SECRETS.within("default")).await.unwrap().is_empty()
@@ -90,10 +90,10 @@ async fn an_id_token_gets_exactly_the_bound_rights_on_a_docker_cluster() {
     if !rustix::process::geteuid().is_root() {
         return skip("only root can serve the issuer on a container's loopback");
     }
-    let (leftovers, berth, plane) = with_docker_driver(image).await;
+    let (test_clusters, berth, plane) = with_docker_driver(image).await;
     let admin = berth.request("mine --purpose docker").await;
 
-    let pid = docker(&["inspect", "--format={{.State.Pid}}", &leftovers.containers()[0]]).remove(0);
+    let pid = docker(&["inspect", "--format={{.State.Pid}}", &test_clusters.containers()[0]]).remove(0);
     let inside = std::thread::spawn(move || {
         rustix::thread::move_into_link_name_space(
             std::fs::File::open(format!("/proc/{pid}/ns/net")).unwrap().as_fd(),

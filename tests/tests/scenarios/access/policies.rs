@@ -39,7 +39,7 @@ async fn a_policy_allows_what_it_covers_and_tightening_it_revokes() {
     let reader = plane.granted("reader").await;
     assert!(reader.may_list(Resource::SECRETS, "apps").await && !reader.may_list(Resource::SECRETS, "default").await);
     plane
-        .says(
+        .await_message(
             Kind::AccessRequest,
             "writer",
             "AccessPolicy prod does not allow the verb delete on secrets in the API group \"\" in the namespace apps",
@@ -103,13 +103,13 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     let as_ada = |token| annotated(on_prod("team/debug", token), "berth.dev/requester", "berth:bus:ada");
 
     succeeds(&mut publish("ada", on_prod("team/nameless", viewing()))).await;
-    plane.says(Kind::AccessRequest, "team/nameless", "without the annotation berth.dev/requester").await;
+    plane.await_message(Kind::AccessRequest, "team/nameless", "without the annotation berth.dev/requester").await;
     assert_says(
         fails(&mut publish("eve", as_ada(viewing()))).await,
         "must be your own user name, which is berth:bus:eve",
     );
     succeeds(&mut publish("ada", as_ada(viewing()))).await;
-    let waiting = plane.says(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
+    let waiting = plane.await_message(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
     let (uid, digest) = (&waiting["metadata"]["uid"], message(&waiting).rsplit(' ').next().unwrap());
     let eve = Plane::of(&berth.read("users/eve/kubeconfig")).await;
     let widened = eve.api.merge(&Plane::path(Kind::AccessRequest, "team/debug"), &json!({"spec": {"ttl": "9h"}})).await;
@@ -139,14 +139,14 @@ async fn approvals_are_bound_to_the_exact_request_and_to_who_gave_them() {
     succeeds(&mut publish("bob", approval("again", "berth:bus:bob"))).await;
     let count = |all: &[Value], phase: &str| all.iter().filter(|approval| approval["status"]["phase"] == phase).count();
     plane.wait_all(Kind::AccessApproval, |all| count(all, "Recorded") == 2 && count(all, "NotCounted") == 2).await;
-    plane.says(Kind::AccessRequest, "team/debug", "1 of the 2 approvals").await;
+    plane.await_message(Kind::AccessRequest, "team/debug", "1 of the 2 approvals").await;
     berth.ok("access approve debug --namespace team").await;
     let granted = plane.granted("team/debug").await;
     assert_says(berth.ok("access list --cluster prod").await, " ada ");
 
     succeeds(&mut publish("ada", as_ada(json!({"roleRefs": [{"kind": "ClusterRole", "name": "cluster-admin"}]}))))
         .await;
-    plane.says(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
+    plane.await_message(Kind::AccessRequest, "team/debug", "0 of the 2 approvals").await;
     plane.wait_all(Kind::Access, <[Value]>::is_empty).await;
     assert!(!granted.may_list(Resource::CONFIG_MAPS, "").await);
     assert_says(fails(&mut by("bob", &format!("access approve debug --digest {digest}"))).await, "has changed");

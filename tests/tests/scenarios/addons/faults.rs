@@ -61,7 +61,7 @@ async fn a_job_runs_once_for_each_version(berth: &Berth, plane: &Plane, cluster:
     brief["spec"]["ttlSecondsAfterFinished"] = 0.into();
     apply(plane, "jobs", json!([brief, job("lasting", "one"), core("ConfigMap", "old")])).await;
     await_healthy(plane, "jobs").await;
-    cluster.lacks(jobs.clone(), "default", "brief").await;
+    cluster.await_absent(jobs.clone(), "default", "brief").await;
     let events = Box::pin(
         cluster.api.watch(&jobs.within("default").with("fieldSelector", "metadata.name=brief"), "").await.unwrap(),
     );
@@ -90,7 +90,9 @@ async fn an_immutable_field_is_named(plane: &Plane, cluster: &Plane) {
     let unbound = plane.phase(Kind::Bundle, "claim", "Applied").await;
     assert_says(text(&condition(&unbound, "Healthy")["message"]), "default/data: it is not bound");
     apply(plane, "claim", json!([claim("other")])).await;
-    assert!(message(&plane.says(Kind::Bundle, "claim", "is immutable").await).starts_with("spec is immutable"));
+    assert!(
+        message(&plane.await_message(Kind::Bundle, "claim", "is immutable").await).starts_with("spec is immutable")
+    );
     assert_eq!(
         cluster.find(resource("v1", "persistentvolumeclaims"), "default", "data").await.unwrap()["spec"]["storageClassName"],
         "absent"
@@ -102,7 +104,7 @@ async fn no_field_is_fought_over(plane: &Plane, cluster: &Plane) {
         json!({"clusterRoleSelectors": [{"matchLabels": {"rbac.authorization.k8s.io/aggregate-to-view": "true"}}]});
     let role = json!({"apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRole", "metadata": {"name": "viewer"}, "aggregationRule": selector, "rules": []});
     apply(plane, "fields", json!([role, config_map("contested", json!({"a": "ours"}))])).await;
-    let filled = cluster.holds(Resource::CLUSTER_ROLES, "", "viewer", |role| role["rules"][0].is_object()).await;
+    let filled = cluster.await_object(Resource::CLUSTER_ROLES, "", "viewer", |role| role["rules"][0].is_object()).await;
     let path = Resource::CONFIG_MAPS.object("default", "contested").with("fieldManager", "rival");
     plane.phase(Kind::Bundle, "fields", "Applied").await;
     until("the fight is reported", async || {

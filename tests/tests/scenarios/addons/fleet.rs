@@ -13,7 +13,7 @@ async fn a_blocked_deletion_and_an_ignored_quota_say_so_and_an_outdated_cluster_
     };
     publish("team", &team).await;
     publish("other", &purpose("local", "Exclusive", json!({"maxTTL": "soon"}))).await;
-    plane.says(Kind::ClusterPurpose, "other", "spec.maxTTL").await;
+    plane.await_message(Kind::ClusterPurpose, "other", "spec.maxTTL").await;
     berth.request("mine --purpose team").await;
     let name = plane.assigned("mine").await;
     let admin = Plane::of(
@@ -23,13 +23,13 @@ async fn a_blocked_deletion_and_an_ignored_quota_say_so_and_an_outdated_cluster_
     plane.apply_all([account("web", &["ana"], json!({})), quota("web", json!({"nvidia.com/gpu": 1, "pods": 2}))]).await;
     plane.create_space("shop", "web", "").await.unwrap();
     assert_ne!(
-        plane.says(Kind::AccountQuota, "web", "Write it as requests.nvidia.com/gpu").await["status"]["phase"],
+        plane.await_message(Kind::AccountQuota, "web", "Write it as requests.nvidia.com/gpu").await["status"]["phase"],
         "Enforced"
     );
 
     team["template"]["metadata"]["labels"]["tier"] = "gold".into();
     publish("team", &team).await;
-    plane.says(Kind::Cluster, &name, "the purpose team now asks for the label tier=gold").await;
+    plane.await_message(Kind::Cluster, &name, "the purpose team now asks for the label tier=gold").await;
     let left = berth.ok(&format!("drain {name}")).await;
     ["ClusterRequest default/mine", "Space shop"].iter().for_each(|tenant| assert_says(&left, tenant));
 
@@ -37,7 +37,7 @@ async fn a_blocked_deletion_and_an_ignored_quota_say_so_and_an_outdated_cluster_
     admin.apply(json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.example.com"}, "spec": spec})).await;
     plane.delete_space("shop").await.unwrap();
     berth.ok("release mine --no-wait").await;
-    plane.says(Kind::ClusterRequest, "mine", "example.com/v1").await;
+    plane.await_message(Kind::ClusterRequest, "mine", "example.com/v1").await;
     for object in ["space/shop", "request/mine"] {
         until("explain names the API", async || {
             berth.ok(&format!("explain {object}")).await.contains("delete that APIService")

@@ -66,7 +66,7 @@ async fn a_version_that_never_becomes_ready_stops_at_the_first_cluster() {
             .map(|delivery| delivery["spec"].clone())
             .collect::<Vec<_>>()
     };
-    plane.says(Kind::Bundle, "shop", "Replicas is 0 of 1. The roll-out waits at stage 1 of 3").await;
+    plane.await_message(Kind::Bundle, "shop", "Replicas is 0 of 1. The roll-out waits at stage 1 of 3").await;
     let before = others().await;
     for service in ["tenancy", "provider-1", "watcher-platform", "scheduler", "nats"] {
         berth.kill(service).await;

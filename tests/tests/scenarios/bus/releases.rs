@@ -74,6 +74,6 @@ async fn the_longer_subjects_for_acknowledgements_and_flow_control_are_permitted
     let large = |n| annotated(request(&format!("large-{n}"), "unknown"), "example.com/filler", &"x".repeat(200_000));
     plane.apply_all((0..16).map(large)).await;
     plane.apply(request("last", "unknown")).await;
-    plane.says(Kind::ClusterRequest, "last", "unknown purpose").await;
+    plane.await_message(Kind::ClusterRequest, "last", "unknown purpose").await;
     assert_no_violation();
 }

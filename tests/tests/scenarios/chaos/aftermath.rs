@@ -127,7 +127,7 @@ pub async fn destroy_unmanaged(rig: &Rig, log: &Log) {
 }
 
 /// Lists what is left over in the plane, in the targets and among the drivers' clusters.
-pub async fn leftovers(rig: &Rig) -> Findings {
+pub async fn test_clusters(rig: &Rig) -> Findings {
     let is_site = |object: &&Value| SITES.contains(&text(&object["metadata"]["name"]));
     let mut left = Vec::new();
     for kind in [Kind::ClusterRequest, Kind::Cluster, Kind::AccessRequest, Kind::Access, Kind::Delivery] {
@@ -148,9 +148,11 @@ pub async fn leftovers(rig: &Rig) -> Findings {
             server.api.list(&path).await?.iter().map(|object| format!("{path}: {}", object["metadata"]["name"])),
         );
     }
-    left.extend((rig.driver.made() > 0).then(|| format!("{} of the driver's clusters", rig.driver.made())));
+    left.extend(
+        (rig.driver.cluster_count() > 0).then(|| format!("{} of the driver's clusters", rig.driver.cluster_count())),
+    );
     if let Some(nodes) = &rig.nodes {
-        left.extend(nodes.leftovers().await);
+        left.extend(nodes.test_clusters().await);
     }
     Ok(left)
 }

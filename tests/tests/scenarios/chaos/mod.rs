@@ -74,7 +74,9 @@ impl Log {
 
 fn setting(name: &str) -> Option<Vec<u64>> {
     let number = |word: &str| word.parse().unwrap_or_else(|_| panic!("{name} must hold numbers, not {word:?}"));
-    Some(std::env::var(name).ok()?.replace(',', " ").split_whitespace().map(number).collect())
+    let numbers: Vec<u64> = std::env::var(name).ok()?.replace(',', " ").split_whitespace().map(number).collect();
+    assert!(!numbers.is_empty(), "{name} must hold numbers, and is empty");
+    Some(numbers)
 }
 
 #[tokio::test]
@@ -120,7 +122,7 @@ async fn run(rig: &Rig, log: &Log, seed: u64, faults: usize, limit: Duration) ->
             tokens = aftermath::try_tokens(&workload).await;
             aftermath::release(rig).await;
             aftermath::destroy_unmanaged(rig, log).await;
-            let left = aftermath::await_quiet(log, PATIENCE, async || aftermath::leftovers(rig).await).await;
+            let left = aftermath::await_quiet(log, PATIENCE, async || aftermath::test_clusters(rig).await).await;
             found.extend(left.err().into_iter().flatten().map(|left| format!("left over: {left}")));
         }
     }

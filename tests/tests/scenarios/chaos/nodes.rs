@@ -15,7 +15,7 @@ const REQUEST: &str = "pods/app";
 
 /// The clusters with nodes that a run has made.
 #[derive(Default)]
-pub struct Nodes(Leftovers);
+pub struct Nodes(TestClusters);
 
 impl Nodes {
     pub async fn install(plane: &Plane, image: &str) -> Self {
@@ -69,7 +69,7 @@ impl Nodes {
     }
 
     /// The containers, networks and volumes that are still there.
-    pub async fn leftovers(&self) -> Vec<String> {
+    pub async fn test_clusters(&self) -> Vec<String> {
         docker_objects(self.0.id()).await.concat()
     }
 }

@@ -11,7 +11,7 @@ use berth_tests::*;
 /// A Compose project with a name, ports and a `BERTH_DIR` of its own. It is purged when it is dropped.
 pub struct Project {
     pub berth: Berth,
-    pub leftovers: Leftovers,
+    pub test_clusters: TestClusters,
     ports: [u16; 2],
 }
 
@@ -24,13 +24,13 @@ impl Project {
         let mut candidates = std::iter::repeat_with(|| NEXT_PORT.fetch_add(1, Ordering::Relaxed));
         let is_free = |port: &u16| berth_host::check_free([127, 0, 0, 1].into(), *port).is_ok();
         let ports = [(); 2].map(|()| candidates.find(is_free).unwrap());
-        let project = Self { berth: Berth::unstarted(), leftovers: Leftovers::default(), ports };
+        let project = Self { berth: Berth::unstarted(), test_clusters: TestClusters::default(), ports };
         std::fs::create_dir(&project.berth.folder).unwrap();
         project
     }
 
     pub fn name(&self) -> String {
-        format!("berth-test-{}", self.leftovers.id())
+        format!("berth-test-{}", self.test_clusters.id())
     }
 
     pub fn command(&self, arguments: &str) -> Command {
@@ -57,7 +57,7 @@ impl Project {
     }
 
     /// Its containers, volumes and networks.
-    pub fn parts(&self) -> Vec<String> {
+    pub fn docker_objects(&self) -> Vec<String> {
         let filter = format!("--filter=label=com.docker.compose.project={}", self.name());
         let kinds = [["ps", "--all"], ["volume", "ls"], ["network", "ls"]];
         kinds.iter().flat_map(|[kind, all]| docker(&[kind, all, "--quiet", &filter])).collect()

@@ -57,5 +57,5 @@ async fn one_published_event_gives_a_cluster_where_an_application_answers() {
     }
 
     project.run("run --rm purge --yes").await;
-    assert_eq!([project.parts(), docker_objects(&identity).await.concat()].concat(), [""; 0]);
+    assert_eq!([project.docker_objects(), docker_objects(&identity).await.concat()].concat(), [""; 0]);
 }

@@ -53,7 +53,7 @@ async fn the_exec_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
         )
         .await;
     plane.phase(Kind::ProviderConfig, "script", "Ready").await;
-    conforms(&berth, &plane, "script", async || driver.made()).await;
+    conforms(&berth, &plane, "script", async || driver.cluster_count()).await;
     let input: Value = serde_json::from_str(&berth.read("drivers/script.input")).unwrap();
     assert_eq!(
         (&input["cluster"]["spec"]["profile"], &input["parameters"]["text"]),
@@ -130,8 +130,9 @@ async fn the_manifest_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
 #[tokio::test]
 async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let Some(image) = image().await else { return };
-    let (leftovers, berth, plane) = with_docker_driver(image).await;
-    conforms(&berth, &plane, "docker", async || leftovers.containers().len().max(leftovers.volumes().len())).await;
+    let (test_clusters, berth, plane) = with_docker_driver(image).await;
+    conforms(&berth, &plane, "docker", async || test_clusters.containers().len().max(test_clusters.volumes().len()))
+        .await;
 
     // If a cluster's volume is deleted while Berth runs, its request reports that, and a restore brings the data back.
     let first = berth.request("b --purpose docker").await;
@@ -145,7 +146,7 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
     let lock = std::fs::File::open(berth.folder.join("run")).unwrap();
     lock.lock().unwrap();
     let mut restore = berth.spawn("restore saved --yes --replace-clusters");
-    until("the cluster is held", async || leftovers.volumes().len() == 2).await;
+    until("the cluster is held", async || test_clusters.volumes().len() == 2).await;
     restore.kill().await.unwrap();
     drop(lock);
     berth.ok("restore saved --yes").await;
@@ -153,11 +154,11 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
 
     let worker = berth.pid("provider-1").await;
     signal(worker, Signal::STOP);
-    run_docker(&format!("rm --force {}", leftovers.containers().join(" "))).await;
-    run_docker(&format!("volume rm {}", leftovers.volumes().join(" "))).await;
+    run_docker(&format!("rm --force {}", test_clusters.containers().join(" "))).await;
+    run_docker(&format!("volume rm {}", test_clusters.volumes().join(" "))).await;
     signal(worker, Signal::CONT);
-    plane.says(Kind::ClusterRequest, "b", "Docker had no volume").await;
-    plane.says(Kind::Cluster, &plane.assigned("b").await, "its data was lost").await;
+    plane.await_message(Kind::ClusterRequest, "b", "Docker had no volume").await;
+    plane.await_message(Kind::Cluster, &plane.assigned("b").await, "its data was lost").await;
     berth.ok("restore saved --yes").await;
     assert!(!first.may_list(Resource::CONFIG_MAPS, "default").await);
     until("its data is back", async || {
@@ -165,5 +166,5 @@ async fn the_docker_driver_neither_makes_a_cluster_twice_nor_leaks_one() {
         found.is_ok_and(|data| data.is_some())
     })
     .await;
-    assert_eq!((leftovers.containers().len(), leftovers.volumes().len()), (1, 1));
+    assert_eq!((test_clusters.containers().len(), test_clusters.volumes().len()), (1, 1));
 }

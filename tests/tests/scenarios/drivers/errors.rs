@@ -25,8 +25,8 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
     let started = std::time::Instant::now();
     for (name, _, cause) in cases {
         plane.apply(access(name, name, "view")).await;
-        plane.says(Kind::Cluster, &plane.place(request(name, name)).await, cause).await;
-        plane.says(Kind::AccessRequest, name, cause).await;
+        plane.await_message(Kind::Cluster, &plane.place(request(name, name)).await, cause).await;
+        plane.await_message(Kind::AccessRequest, name, cause).await;
     }
     // On a slow machine, the first call may time out before it has started its child.
     let sleeper = eventually("the program has started a child", async || {
@@ -57,7 +57,7 @@ async fn a_bad_driver_or_kubeconfig_gives_the_cause_and_holds_up_no_other_cluste
                 json!({"profile": "import", "tenancy": "Shared", "clusterConfigs": [{"name": name}]}),
             ))
             .await;
-        plane.says(Kind::Cluster, name, cause).await;
+        plane.await_message(Kind::Cluster, name, cause).await;
     }
 
     assert!(!trap.exists());
@@ -84,15 +84,15 @@ async fn a_provider_config_stays_until_its_clusters_are_gone() {
     let driver = StandIn::install(&berth, &plane, "quick").await;
     berth.request("a --purpose quick").await;
     plane.apply(object(Kind::ProviderConfig, "rival", json!({"local": {}, "profiles": [{"name": "quick"}]}))).await;
-    plane.says(Kind::ProviderConfig, "rival", "belongs to quick").await;
+    plane.await_message(Kind::ProviderConfig, "rival", "belongs to quick").await;
     plane.delete(Kind::ProviderConfig, "rival").await;
     plane.gone(Kind::ProviderConfig, "rival").await;
     let both = plane.try_apply(object(Kind::ProviderConfig, "both", json!({"local": {}, "import": {}}))).await;
     assert_says(both.unwrap_err().to_string(), "exactly one of");
 
     plane.delete(Kind::ProviderConfig, "quick").await;
-    plane.says(Kind::ProviderConfig, "quick", "stays until its clusters are deleted").await;
+    plane.await_message(Kind::ProviderConfig, "quick", "stays until its clusters are deleted").await;
     berth.ok("release a").await;
     plane.gone(Kind::ProviderConfig, "quick").await;
-    assert_eq!((plane.get(Kind::ClusterProfile, "quick").await, driver.made()), (None, 0));
+    assert_eq!((plane.get(Kind::ClusterProfile, "quick").await, driver.cluster_count()), (None, 0));
 }

@@ -57,9 +57,9 @@ async fn a_chart_installs_on_simulated_nodes_and_whoever_gets_them_is_told_that_
     succeeds(berth.command("publish -f").arg(root().join("examples/simulated-nodes.yaml"))).await;
 
     let name = plane.place(request("mine", "simulated")).await;
-    plane.says(Kind::Cluster, &name, "kube-scheduler is not installed. Run `berth install-tools`").await;
+    plane.await_message(Kind::Cluster, &name, "kube-scheduler is not installed. Run `berth install-tools`").await;
     set_parameters(&plane, json!({"simulatedNodes": "3"})).await;
-    plane.says(Kind::Cluster, &name, "simulatedNodes is \"3\". Set it to a whole number").await;
+    plane.await_message(Kind::Cluster, &name, "simulatedNodes is \"3\". Set it to a whole number").await;
     assert!(berth.local_clusters().is_empty());
     install("kube-scheduler");
     set_parameters(&plane, json!({"simulatedNodes": 3})).await;
@@ -70,9 +70,9 @@ async fn a_chart_installs_on_simulated_nodes_and_whoever_gets_them_is_told_that_
     assert_eq!(nodes.lines().filter(|node| node.contains(" Ready ") && node.contains(NOTICE)).count(), 3, "{nodes}");
     assert!(user.cluster.all(resource("v1", "pods"), "").await.is_empty());
     warns(&berth, "kubeconfig mine").await;
-    plane.says(Kind::ClusterRequest, "mine", NOTICE).await;
-    plane.says(Kind::AccessRequest, "mine", NOTICE).await;
-    let cluster = plane.says(Kind::Cluster, &name, NOTICE).await;
+    plane.await_message(Kind::ClusterRequest, "mine", NOTICE).await;
+    plane.await_message(Kind::AccessRequest, "mine", NOTICE).await;
+    let cluster = plane.await_message(Kind::Cluster, &name, NOTICE).await;
     assert_says(annotation(&cluster, well_known::PROVIDER_INFO), NOTICE);
 
     install_chart(&user).await;
@@ -124,7 +124,7 @@ async fn install_chart(user: &User) {
     let service = user.cluster.find(resource("v1", "services"), "shop", "web").await.unwrap();
     assert!(text(&service["status"]["loadBalancer"]["ingress"][0]["ip"]).starts_with("240."), "{service}");
     let has_three = |web: &Value| web["subsets"][0]["addresses"].as_array().is_some_and(|all| all.len() == 3);
-    user.cluster.holds(resource("v1", "endpoints"), "shop", "web", has_three).await;
+    user.cluster.await_object(resource("v1", "endpoints"), "shop", "web", has_three).await;
 }
 
 #[track_caller]
@@ -180,7 +180,7 @@ async fn a_space_says_so_too(berth: &Berth, plane: &Plane, cluster: &str) {
     plane.patch(Kind::Cluster, cluster, json!({"metadata": {"labels": {well_known::SPACES: "true"}}})).await;
     plane.apply(account("team", &[], json!({}))).await;
     eventually("the space is made", async || plane.create_space("lab", "team", "").await).await;
-    plane.holds(views("spaces"), "", "lab", |space| message(space).contains(NOTICE)).await;
+    plane.await_object(views("spaces"), "", "lab", |space| message(space).contains(NOTICE)).await;
     assert_says(message(&plane.all(views("clusterviews"), "").await[0]), NOTICE);
     warns(berth, "kubeconfig space/lab").await;
     plane.delete_space("lab").await.unwrap();

@@ -63,7 +63,11 @@ async fn killing_any_service_amid_a_burst_leaves_one_cluster_for_each_request() 
         until("it is gone", async || berth.process(service).await.is_none()).await;
         berth.ok("up").await;
         plane.all_in(Kind::AccessRequest, names.len(), "Granted").await;
-        assert_eq!((plane.list(Kind::Cluster).await.len(), driver.made()), (names.len(), names.len()), "{service}");
+        assert_eq!(
+            (plane.list(Kind::Cluster).await.len(), driver.cluster_count()),
+            (names.len(), names.len()),
+            "{service}"
+        );
 
         let pid = berth.pid(service).await;
         for name in &names {
@@ -76,7 +80,7 @@ async fn killing_any_service_amid_a_burst_leaves_one_cluster_for_each_request() 
         for kind in [Kind::ClusterRequest, Kind::AccessRequest, Kind::Cluster, Kind::Access] {
             plane.wait_all(kind, <[Value]>::is_empty).await;
         }
-        assert_eq!(driver.made(), 0, "{service}");
+        assert_eq!(driver.cluster_count(), 0, "{service}");
     }
 }
 
@@ -88,7 +92,7 @@ async fn a_slow_creation_is_adopted_by_the_next_worker() {
     let driver = StandIn::install(&berth, &plane, "slow").await;
     driver.close_gate();
     let name = plane.place(request("a", "slow")).await;
-    until("the cluster exists", async || driver.made() == 1).await;
+    until("the cluster exists", async || driver.cluster_count() == 1).await;
     let first = plane.get(Kind::Cluster, &name).await.unwrap();
     berth.kill(annotation(&first, "berth.dev/worker")).await;
     plane
@@ -100,7 +104,7 @@ async fn a_slow_creation_is_adopted_by_the_next_worker() {
     driver.open_gate();
     let ready = plane.phase(Kind::Cluster, &name, "Ready").await;
     assert_eq!(
-        (annotation(&ready, "berth.dev/identity"), driver.made()),
+        (annotation(&ready, "berth.dev/identity"), driver.cluster_count()),
         (annotation(&first, "berth.dev/identity"), 1)
     );
 }
@@ -125,7 +129,7 @@ async fn deleting_while_the_provider_writes_status_always_ends_with_nothing() {
         }
     };
     futures::future::join_all((0..4).map(churn)).await;
-    assert_eq!((driver.made(), driver.calls("delete") >= 200), (0, true));
+    assert_eq!((driver.cluster_count(), driver.calls("delete") >= 200), (0, true));
     assert!(plane.api.list(&Resource::SECRETS.within("berth-system")).await.unwrap().is_empty());
 }
 
@@ -162,6 +166,6 @@ async fn the_bus_can_be_deleted_and_is_rebuilt_from_the_plane() {
         plane.get(Kind::Cluster, &name_of(&before[0]["metadata"])).await.unwrap()["metadata"],
         before[0]["metadata"]
     );
-    assert_eq!((driver.made(), driver.calls("delete")), (2, 0));
+    assert_eq!((driver.cluster_count(), driver.calls("delete")), (2, 0));
     assert!(kept.may_list(Resource::NAMESPACES, "").await);
 }

@@ -56,7 +56,7 @@ async fn hung_repairs_teardowns_and_creations_hold_up_no_new_cluster() {
     old.open_gate();
     new.open_gate();
     plane.all_in(Kind::Cluster, 4, "Ready").await;
-    assert_eq!((old.made(), new.made()), (2, 2));
+    assert_eq!((old.cluster_count(), new.cluster_count()), (2, 2));
 }
 
 #[tokio::test]
@@ -75,5 +75,5 @@ async fn a_local_cluster_whose_api_server_hangs_is_restarted_with_its_data() {
 
     // The API server's own probe does not cover the controller manager.
     signal(servers.controllers.pid().unwrap(), Signal::STOP);
-    plane.says(Kind::Cluster, &name, "its controller-manager is suspended").await;
+    plane.await_message(Kind::Cluster, &name, "its controller-manager is suspended").await;
 }

@@ -74,9 +74,9 @@ async fn delivered_objects(plane: &Plane, target: &Plane) {
             None => plane.delete(Kind::Bundle, name).await,
         }
         // The worker looks for both objects at once. So when this one is gone, it has looked for the late one too.
-        target.lacks(Resource::CONFIG_MAPS, "default", &prompt).await;
+        target.await_absent(Resource::CONFIG_MAPS, "default", &prompt).await;
         target.apply(late).await;
-        target.lacks(Resource::CONFIG_MAPS, "default", &format!("{name}-late")).await;
+        target.await_absent(Resource::CONFIG_MAPS, "default", &format!("{name}-late")).await;
     };
     let other_object = json!({"spec": {"manifests": [core("ConfigMap", "other")]}});
     tokio::join!(create_late("deleted", None), create_late("edited", Some(other_object)));

@@ -17,12 +17,12 @@ async fn clusters_follow_the_workers_without_being_made_again() {
     driver.close_gate();
     plane.apply_all((0..6).map(|n| request(&format!("r{n}"), "quick"))).await;
     until("the backlog shows", async || {
-        berth.metric("provider-1", "provider_backlog").await == 4 && driver.made() == 2
+        berth.metric("provider-1", "provider_backlog").await == 4 && driver.cluster_count() == 2
     })
     .await;
     // The first worker has already claimed two of the waiting Clusters. They must move to the new workers all the same.
     berth.ok("scale provider=3").await;
-    until("every cluster has a slot", async || driver.made() == 6).await;
+    until("every cluster has a slot", async || driver.cluster_count() == 6).await;
     driver.open_gate();
     plane.all_in(Kind::Cluster, 6, "Ready").await;
     plane.wait_all(Kind::Cluster, |all| shares(all).values().eq(&[2, 2, 2])).await;

@@ -213,7 +213,9 @@ async fn in_the_foreground_berth_keeps_to_its_ports_and_ends_with_its_signal() {
     let address = format!("https://127.0.0.1:{cluster}");
     assert_eq!(berth.request("a --purpose dev").await.login.server, address);
     let waiting = plane.place(request("b", "dev")).await;
-    plane.says(Kind::Cluster, &waiting, &format!("every port of --cluster-ports {cluster}-{cluster} is taken")).await;
+    plane
+        .await_message(Kind::Cluster, &waiting, &format!("every port of --cluster-ports {cluster}-{cluster} is taken"))
+        .await;
     berth.ok("release a").await;
     assert_eq!(plane.phase(Kind::Cluster, &waiting, "Ready").await["status"]["apiServer"], address);
 

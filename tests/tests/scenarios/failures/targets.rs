@@ -39,11 +39,11 @@ async fn a_silent_cluster_shows_as_not_ready_gets_no_tenants_and_delays_no_other
         plane.list(Kind::Access).await.iter().filter(|access| readiness(access)["reason"] == "GrantFailed").count();
     assert!(failed < 200, "{failed} had to fail first");
 
-    let silent = plane.says(Kind::Cluster, "clusters/a-silent", "did not answer").await;
+    let silent = plane.await_message(Kind::Cluster, "clusters/a-silent", "did not answer").await;
     assert_eq!(silent["status"]["phase"], "Not Ready");
     assert_eq!(plane.place(request("later", "lent")).await, "clusters/b-healthy");
     plane.delete(Kind::AccessRequest, "stuck").await;
-    plane.says(Kind::AccessRequest, "stuck", "revoking").await;
+    plane.await_message(Kind::AccessRequest, "stuck", "revoking").await;
 
     proxy.pass();
     plane.gone(Kind::AccessRequest, "stuck").await;
@@ -77,7 +77,7 @@ async fn a_replaced_credential_is_picked_up_without_a_restart() {
     berth.request("before --purpose lent").await;
 
     target.api.delete(&Resource::SERVICE_ACCOUNTS.object("default", "old"), json!({})).await.unwrap();
-    let cluster = plane.says(Kind::Cluster, "clusters/lent", "Unauthorized").await;
+    let cluster = plane.await_message(Kind::Cluster, "clusters/lent", "Unauthorized").await;
     let entries = berth_model::Secret([("kubeconfig".into(), account("new").await.to_yaml("cluster", "user"))].into());
     plane
         .apply(berth_kube::secret_object(

@@ -26,7 +26,7 @@ async fn without_a_worker_nothing_says_ready_or_busy_and_nothing_is_replaced() {
         |cluster: &&Value| message(cluster).contains(NO_WORKER) && readiness(cluster)["status"] == "Unknown";
     plane.wait_all(Kind::Cluster, |all| all.iter().filter(is_reported).count() == 3).await;
     for name in ["second", "new"] {
-        plane.says(Kind::AccessRequest, name, NO_WORKER).await;
+        plane.await_message(Kind::AccessRequest, name, NO_WORKER).await;
     }
     let at_rest = plane.list(Kind::Cluster).await;
     assert_says(berth.ok("get clusters").await, "Unknown");

@@ -32,7 +32,7 @@ async fn the_charts_pods_serve_without_one_nats_pod_and_through_an_upgrade() {
     succeeds(&mut release.tool("kubectl", &format!("cordon {node}"))).await;
     succeeds(&mut release.tool("kubectl", &format!("delete pod {lost} --now"))).await;
     release.request("second").await;
-    assert_eq!(release.cluster.holds(pods(), "berth", &lost, |_| true).await["status"]["phase"], "Pending");
+    assert_eq!(release.cluster.await_object(pods(), "berth", &lost, |_| true).await["status"]["phase"], "Pending");
     succeeds(&mut release.tool("kubectl", &format!("uncordon {node}"))).await;
     release.state_leader().await;
 

@@ -168,7 +168,7 @@ async fn keyboard(browser: &mut Browser) {
 
 /// Copies of a real request are put straight on the bus, since a plane would take minutes to store as many.
 async fn many(berth: &Berth, team: &Plane, browser: &mut Browser) {
-    let mut copy = team.says(Kind::ClusterRequest, "load-test", MARKUP).await;
+    let mut copy = team.await_message(Kind::ClusterRequest, "load-test", MARKUP).await;
     let bus =
         Bus::connect(&Context::read(&berth.folder.join("services/watcher-team/bus.json")).unwrap()).await.unwrap();
     let mut stored = Vec::new();

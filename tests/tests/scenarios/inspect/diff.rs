@@ -293,7 +293,7 @@ async fn a_downgrade_is_previewed_as_the_real_worker_refuses_it() {
     berth.file("cluster.json", cluster.to_string());
     let preview = json_of(&berth, "diff -f cluster.json").await;
     berth.ok("publish -f cluster.json").await;
-    let refused = plane.says(Kind::Cluster, "default/kept", "a downgrade to 1.20 is not possible").await;
+    let refused = plane.await_message(Kind::Cluster, "default/kept", "a downgrade to 1.20 is not possible").await;
     let effects = items(&preview["effects"]).iter().map(|effect| (text(&effect["verb"]), text(&effect["detail"])));
     assert_eq!(effects.collect::<Vec<_>>(), [("stuck", message(&refused))]);
 }

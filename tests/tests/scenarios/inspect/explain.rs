@@ -79,8 +79,8 @@ async fn each_way_of_being_stuck_has_its_cause_and_remedy() {
         .await;
     plane.granted("far").await;
     drop(proxy);
-    plane.says(Kind::Cluster, &plane.assigned("far").await, "refused").await;
-    plane.says(REQUEST, "foreign", "unknown purpose").await;
+    plane.await_message(Kind::Cluster, &plane.assigned("far").await, "refused").await;
+    plane.await_message(REQUEST, "foreign", "unknown purpose").await;
     for (kind, name) in
         [(Kind::AccessRequest, "far"), (REQUEST, "foreign"), (Kind::Cluster, &protected), (Kind::Cluster, &held)]
     {
@@ -99,7 +99,7 @@ async fn each_way_of_being_stuck_has_its_cause_and_remedy() {
         (Kind::Bundle, "addons", "Gadget"),
         (Kind::AccountQuota, "stray", "no Account"),
     ] {
-        plane.says(kind, name, words).await;
+        plane.await_message(kind, name, words).await;
     }
     let (protected, held) = (format!("cluster/{protected}"), format!("cluster/{held}"));
     explains(
@@ -141,7 +141,7 @@ async fn each_way_of_being_stuck_has_its_cause_and_remedy() {
     plane.phase(Kind::SchedulerConfig, "default", "Invalid").await;
     let team = berth.plane("team").await;
     team.apply(request("away", "unheard-of")).await;
-    team.says(REQUEST, "away", "unknown purpose").await;
+    team.await_message(REQUEST, "away", "unknown purpose").await;
     until("the bus has it", async || berth.ok("get cr --plane team").await.contains("unknown purpose")).await;
     berth.kill("watcher-team").await;
     explains(&berth, &[("invalid-configuration", "clusterrequest/lost"), ("plane-not-synced", "clusterrequest/away")])

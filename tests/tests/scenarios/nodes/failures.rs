@@ -122,7 +122,7 @@ async fn a_worker_killed_at_each_step_leaves_one_cluster_and_then_none() {
 
 /// Requests a cluster that cannot be made, and returns its condition's message once that holds these words.
 async fn refusal(plane: &Plane, name: &str, words: &str) -> String {
-    let cluster = plane.says(Kind::Cluster, &plane.place(request(name, name)).await, words).await;
+    let cluster = plane.await_message(Kind::Cluster, &plane.place(request(name, name)).await, words).await;
     let identity = annotation(&cluster, "berth.dev/identity");
     plane.delete(Kind::ClusterRequest, name).await;
     plane.gone(Kind::ClusterRequest, name).await;
@@ -168,17 +168,17 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
         assert_says(refusal(plane, name, cause).await, remedy);
     }
 
-    plane.says(Kind::ProviderConfig, "typo", "unknown field `port`").await;
+    plane.await_message(Kind::ProviderConfig, "typo", "unknown field `port`").await;
 
     // Applying the remedy repairs a cluster that has already failed.
     plane.docker_purpose("large", json!({"nodes": 1, "capabilities": ["UNHEARD_OF"]}), json!({})).await;
     let first = plane.place(request("first", "large")).await;
-    plane.says(Kind::Cluster, &first, "Docker refuses").await;
+    plane.await_message(Kind::Cluster, &first, "Docker refuses").await;
     plane.docker_purpose("large", json!({"nodes": 1, "memory": "600Gi"}), json!({})).await;
     plane.phase(Kind::Cluster, &first, "Ready").await;
     plane.apply_all([request("second", "large"), access("second", "second", "cluster-admin")]).await;
     assert_says(
-        message(&plane.says(Kind::AccessRequest, "second", "waiting for memory on the Docker host").await),
+        message(&plane.await_message(Kind::AccessRequest, "second", "waiting for memory on the Docker host").await),
         "Release one",
     );
 
@@ -189,7 +189,7 @@ async fn a_missing_image_a_refused_capability_no_room_and_a_full_disk_each_name_
     plane.delete(Kind::ClusterRequest, "first").await;
     plane.granted("second").await;
     docker_with(&["exec", &format!("berth-{identity}"), "sh", "-c", "! cat /dev/zero >/var/filler"], "").await;
-    let full = plane.says(Kind::Cluster, &name, "the Docker host's disk is full").await;
+    let full = plane.await_message(Kind::Cluster, &name, "the Docker host's disk is full").await;
     assert_eq!(readiness(&full)["status"], "False");
     assert_says(message(&full), "docker system prune");
     run_docker(&format!("exec berth-{identity} rm /var/filler")).await;

@@ -145,7 +145,8 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     let before = host::state(&[]);
     let cluster = &berth.request("app --purpose three").await;
     let (identity, url) = (plane.identity("app").await, plane.published("app", "http").await);
-    let own = host::names_of(&identity).await;
+    // The three containers' ids, then the cluster's identity.
+    let ids = host::names_of(&identity).await;
 
     // A granted cluster must be able to run a pod at once, so the nodes are checked without waiting.
     let nodes = cluster
@@ -154,12 +155,13 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     assert_eq!(nodes, "True True True");
     let limits = run_docker(&format!(
         "inspect --format={{{{.HostConfig.Privileged}}}}:{{{{.HostConfig.Memory}}}} {}",
-        own[..3].join(" ")
+        ids[..3].join(" ")
     ))
     .await;
     let total: u64 = limits.lines().map(|line| line.strip_prefix("false:").unwrap().parse::<u64>().unwrap()).sum();
     assert_eq!(total.div_ceil(1 << 20), 5 << 10);
 
+    // The node agent, on port 10270, refuses an image upload without its token.
     let upload = ["replace", "--raw=/api/v1/nodes/node-2:10270/proxy/images/a/0", "--filename=/dev/null"];
     assert_says(cluster.try_kubectl(&upload).await.unwrap_err(), "needs the token");
 
@@ -180,15 +182,15 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     cluster.apply(claim).await;
     with_claim(cluster, "writer", "echo kept >/data/file").await;
     a_drained_node_hands_its_pods_on(cluster).await;
-    // Only the cluster's own containers show on the host, even while pods run.
+    // Apart from its containers' own mounts and cgroups, the cluster changes nothing on the host, even while pods run.
     host::assert_unchanged(&before, &host::state(&[]));
-    assert!(host::state(&own).iter().any(|line| line.contains("kubepods")), "the check does not see a node's cgroups");
+    assert!(host::state(&ids).iter().any(|line| line.contains("kubepods")), "the check does not see a node's cgroups");
 
     // Simulate a restart of Docker: all containers stop, and start in another order, so with other addresses. One has
     // been removed. The webhook's pod is down then, so the API server refuses to create the deleted Secret again.
     cluster.kubectl("delete secret --namespace=kube-system berth-node-agent").await;
     berth.ok("scale provider=0").await;
-    run_docker(&format!("kill {}", own[..3].join(" "))).await;
+    run_docker(&format!("kill {}", ids[..3].join(" "))).await;
     run_docker(&format!("rm berth-{identity}-2")).await;
     run_docker(&format!("start berth-{identity}-3")).await;
     run_docker(&format!("start berth-{identity}")).await;
@@ -230,7 +232,7 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
         .await;
 
     // Without a restore, a cluster that has lost its volumes is recreated empty, and gets its profile's images again.
-    let own = [own, host::names_of(&identity).await].concat();
+    let ids = [ids, host::names_of(&identity).await].concat();
     berth.ok("scale provider=0").await;
     lose_data().await;
     berth.ok("scale provider=1").await;
@@ -241,9 +243,9 @@ async fn three_nodes_run_an_application_survive_a_restart_and_leave_the_host_as_
     })
     .await;
 
-    let own = [own, host::names_of(&identity).await].concat();
+    let ids = [ids, host::names_of(&identity).await].concat();
     berth.ok("release app").await;
     assert_eq!(docker_objects(&identity).await.concat(), [""; 0]);
     assert_eq!(run_docker(&format!("inspect --format={{{{.State.Running}}}} {}", registry.0)).await, "true");
-    host::assert_unchanged(&before, &host::state(&own));
+    host::assert_unchanged(&before, &host::state(&ids));
 }

@@ -78,7 +78,7 @@ async fn every_access_request_case_of_theirs_passes() {
     for (name, expected) in
         [("bar/mcr-access-provider", ["wrong", "", "/"]), ("bar/mcr-access-profile", ["", "wrong", "/"])]
     {
-        let held = plane.says(Kind::AccessRequest, name, "Remove the label").await;
+        let held = plane.await_message(Kind::AccessRequest, name, "Remove the label").await;
         assert!(routing(&held) == expected && held["status"]["phase"] == "", "{held}");
     }
 

@@ -36,7 +36,7 @@ async fn a_plane_that_their_scheduler_filled_is_taken_over_without_moving_a_requ
     assert_eq!(plane.phase(Kind::SchedulerConfig, "default", "Active").await["spec"]["strategy"], "Simple");
     assert_ne!(plane.place(request("d", "two")).await, "default/old");
     for name in ["a", "b", "c"] {
-        plane.says(Kind::ClusterRequest, name, "assigned to Cluster default/old").await;
+        plane.await_message(Kind::ClusterRequest, name, "assigned to Cluster default/old").await;
     }
     assert_eq!(plane.get(Kind::Cluster, "old").await, Some(old));
     for name in ["a", "b", "c"] {

@@ -29,7 +29,7 @@ async fn a_request_for_an_account_falls_under_its_quota_templates_and_limit() {
 
     let mut second = ann("request b --purpose shared --account shop");
     let release = async {
-        plane.says(Kind::ClusterRequest, "ann/b", "has reached its requestLimit (1)").await;
+        plane.await_message(Kind::ClusterRequest, "ann/b", "has reached its requestLimit (1)").await;
         succeeds(&mut ann("release a")).await;
     };
     let second = Plane::of(&tokio::join!(succeeds(&mut second), release).0).await;

@@ -116,5 +116,5 @@ async fn a_vendors_kubeconfig_is_imported_whatever_it_names() {
         .delete(&Resource::SERVICE_ACCOUNTS.object("kube-system", names(&own_accounts().await)[0]), json!({}))
         .await
         .unwrap();
-    plane.says(Kind::Cluster, "clusters/brief", "import it again").await;
+    plane.await_message(Kind::Cluster, "clusters/brief", "import it again").await;
 }

@@ -195,7 +195,7 @@ async fn owners_are_kept_apart(berth: &Berth, plane: &Plane) -> Plane {
     bob.create(&requests, &own).await.unwrap();
     bob.create(&requests, &access("team/nameless", "team/mine", "view")).await.unwrap();
     for name in ["team/too", "team/nameless"] {
-        plane.says(Kind::AccessRequest, name, "belongs to alice").await;
+        plane.await_message(Kind::AccessRequest, name, "belongs to alice").await;
     }
     succeeds(&mut by(berth, "alice", "request mine --purpose quick --share bob")).await;
     plane.phase(Kind::AccessRequest, "team/too", "Granted").await;
@@ -229,7 +229,7 @@ async fn break_glass(berth: &Berth, plane: &Plane) -> Plane {
             &format!("access request {name} --cluster default/prod --role view --ttl 1h"),
         ))
         .await;
-        plane.says(Kind::AccessRequest, &format!("team/{name}"), "0 of the 1 approvals").await
+        plane.await_message(Kind::AccessRequest, &format!("team/{name}"), "0 of the 1 approvals").await
     };
     ask("unwanted").await;
     succeeds(&mut by(berth, "alice", "release unwanted")).await;

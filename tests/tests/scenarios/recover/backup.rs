@@ -121,7 +121,7 @@ async fn a_restore_hands_out_no_used_warm_cluster_and_revives_no_team() {
     assert!(!team.may_list(Kind::ClusterRequest.into(), "old").await);
 
     berth.ok("scale provider=1").await;
-    plane.says(Kind::Cluster, &warm, "it has served a request").await;
+    plane.await_message(Kind::Cluster, &warm, "it has served a request").await;
     assert_says(message(&plane.wait(Kind::Cluster, &brief, |own| reason(own) == "Braked").await), "backup");
     assert_eq!(driver.calls("delete"), 0);
     assert_ne!(plane.place(request("third", "ci")).await, warm);
@@ -181,7 +181,7 @@ async fn a_bus_that_goes_back_in_time_catches_up_and_books_nothing_twice() {
     publish("late", "").await;
     let after = plane.all_in(Kind::Cluster, 6, "Ready").await;
     assert!(before.iter().all(|old| after.iter().any(|new| (uid(new), tenants(new)) == (uid(old), tenants(old)))));
-    assert!(after.iter().all(|cluster| tenants(cluster).len() == 1) && driver.made() == 6);
+    assert!(after.iter().all(|cluster| tenants(cluster).len() == 1) && driver.cluster_count() == 6);
     plane.all_in(Kind::ClusterRequest, 6, "Granted").await;
     let (admin, _) = connect(&berth.folder.join("bus.json")).await;
     let state = async |name| last_state(&admin, &format!("berth.state.platform.clusterrequest.default.{name}")).await;

@@ -38,7 +38,7 @@ async fn a_cluster_whose_data_is_gone_does_not_come_back_as_if_nothing_had_happe
     assert_says(messages(&berth, "restore saved --yes").await, &format!("{name} has lost its data"));
     let cluster = plane.phase(Kind::Cluster, &name, "Ready").await;
     assert_eq!(reason(&cluster), "DataLost");
-    assert_eq!(reason(&team.says(Kind::ClusterRequest, "a", "its data was lost").await), "DataLost");
+    assert_eq!(reason(&team.await_message(Kind::ClusterRequest, "a", "its data was lost").await), "DataLost");
     assert_says(berth.ok("explain clusterrequest/a --plane team").await, "Remedy: Put its contents back");
     await_audited(&berth, "lost", 1).await;
     assert!(!working_access(&team).await.has_config_map("data").await);
@@ -52,7 +52,7 @@ async fn a_cluster_whose_data_is_gone_does_not_come_back_as_if_nothing_had_happe
     signal(worker, Signal::STOP);
     until("it is deleted", async || files::remove(&folder).is_ok()).await;
     signal(worker, Signal::CONT);
-    team.says(Kind::ClusterRequest, "a", "its data was lost").await;
+    team.await_message(Kind::ClusterRequest, "a", "its data was lost").await;
     working_access(&team).await;
     await_audited(&berth, "lost", 2).await;
     assert!(!old_servers.is_empty() && processes_in(&berth.folder).iter().all(|pid| !old_servers.contains(pid)));
@@ -86,7 +86,7 @@ async fn a_backup_with_clusters_brings_back_their_data_and_no_revoked_token() {
     let again = working_access(&plane).await;
     assert!(again.has_config_map("data-299").await && !again.has_config_map("later").await);
     assert_eq!(reason(&plane.phase(Kind::Cluster, &name, "Ready").await), "DataRestored");
-    plane.says(Kind::ClusterRequest, "a", "its data was put back").await;
+    plane.await_message(Kind::ClusterRequest, "a", "its data was put back").await;
     await_audited(&berth, "restored", 1).await;
     assert!(audited(&berth, "lost").await.is_empty());
 
@@ -94,5 +94,5 @@ async fn a_backup_with_clusters_brings_back_their_data_and_no_revoked_token() {
     // cluster.
     driver.prints(&berth.servers(&plane.get(Kind::Cluster, &name).await.unwrap()).admin().unwrap().to_yaml("c", "a"));
     plane.patch(Kind::Cluster, &elsewhere, json!({"spec": {"purposes": ["ci", "more"]}})).await;
-    plane.says(Kind::ClusterRequest, "b", "a new cluster answered in its place").await;
+    plane.await_message(Kind::ClusterRequest, "b", "a new cluster answered in its place").await;
 }

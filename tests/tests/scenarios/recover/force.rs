@@ -59,7 +59,7 @@ async fn spaces_outlive_a_lost_bus_and_only_force_ends_the_wait_for_a_dead_clust
     assert_says(berth.refuses("force-delete cluster/site --yes").await, "is not being deleted");
     proxy.answer(|_| (503, "closed".into()));
     plane.delete(Kind::Cluster, "clusters/site").await;
-    let stuck = plane.says(Kind::Cluster, "clusters/site", "berth force-delete cluster/clusters/site").await;
+    let stuck = plane.await_message(Kind::Cluster, "clusters/site", "berth force-delete cluster/clusters/site").await;
     assert_says(message(&stuck), "cannot be used");
     assert_says(message(&stuck), "for its spaces and for its requests");
     assert_says(berth.refuses("force-delete cluster/site").await, "Add --yes");

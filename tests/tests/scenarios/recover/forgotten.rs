@@ -72,7 +72,7 @@ async fn an_adopted_cluster_that_is_deleted_at_once_is_removed_and_only_that_is_
     let mut identities = Vec::new();
     for name in ["real", "vanished"] {
         plane.apply(object(Kind::Cluster, name, json!({"profile": "managed", "tenancy": "Exclusive"}))).await;
-        let cluster = plane.says(Kind::Cluster, name, "waiting for the key").await;
+        let cluster = plane.await_message(Kind::Cluster, name, "waiting for the key").await;
         let identity = annotation(&cluster, "berth.dev/identity").to_owned();
         until("it is ordered", async || management.has_config_map(&format!("second-{identity}")).await).await;
         identities.push(identity);

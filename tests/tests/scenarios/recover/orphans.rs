@@ -54,6 +54,6 @@ async fn clusters_and_namespaces_whose_requests_are_missing_are_adopted_or_destr
     // The adopted cluster fully belongs to its new request, so releasing that request destroys it.
     berth.ok("release heir").await;
     plane.gone(Kind::Cluster, given).await;
-    assert_eq!(driver.made(), 2);
+    assert_eq!(driver.cluster_count(), 2);
     assert_eq!((audited(&berth, "adopted").await.len(), audited(&berth, "discarded").await.len()), (3, 3));
 }

@@ -82,7 +82,7 @@ async fn up_from_a_new_program_replaces_the_services_while_they_serve() {
         assert_eq!(old == pid, is_server, "{role}");
         assert!(is_server || std::fs::read_link(format!("/proc/{pid}/exe")).unwrap() == new, "{role}");
     }
-    assert_eq!(driver.made(), served + 1);
+    assert_eq!(driver.cluster_count(), served + 1);
     up().await;
     assert_eq!(pids(&berth).await, after);
 }

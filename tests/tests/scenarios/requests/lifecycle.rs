@@ -154,7 +154,7 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
         Some(127)
     );
     assert_says(berth.refuses("run --purpose nope -- true").await, "known purposes: dev, quick, shared");
-    assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
+    assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.cluster_count() == 0);
 
     // Asking again never shortens a request's life, and never ignores a new requirement.
     berth.request("kept --purpose quick --ttl 2h").await;
@@ -170,7 +170,7 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     assert_eq!(annotation(&plane.list(Kind::ClusterRequest).await[0], "berth.dev/ttl"), "4h");
     signal(interrupted.id().unwrap() as i32, Signal::INT);
     assert_eq!(interrupted.wait().await.unwrap().code(), Some(130));
-    assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.made() == 0);
+    assert!(plane.list(Kind::ClusterRequest).await.is_empty() && driver.cluster_count() == 0);
 
     // The command kills `berth run`, so only the request's TTL can clean up. The TTL is shortened only afterwards,
     // because a short one could run out before the command starts.
@@ -182,7 +182,7 @@ async fn run_passes_the_exit_code_on_and_always_releases() {
     for kind in [Kind::ClusterRequest, Kind::AccessRequest, Kind::Cluster, Kind::Access] {
         plane.wait_all(kind, <[Value]>::is_empty).await;
     }
-    assert_eq!(driver.made(), 0);
+    assert_eq!(driver.cluster_count(), 0);
 }
 
 #[tokio::test]

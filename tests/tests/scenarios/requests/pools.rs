@@ -38,7 +38,7 @@ async fn a_pool_refills_follows_its_template_and_never_hands_a_used_cluster_out_
     plane.patch(Kind::Cluster, &used, json!({"metadata": forgotten})).await;
     plane.patch(Kind::SchedulerConfig, "default", json!({"spec": {"purposeMappings": {"ci": {"warm": 3}}}})).await;
     berth.ok("up --workers 1").await;
-    plane.says(Kind::Cluster, &used, "it has served a request").await;
+    plane.await_message(Kind::Cluster, &used, "it has served a request").await;
     let second = pool(&plane, 4, 3).await;
 
     plane.purposes(json!({"ci": {"warm": 1, "template": {"metadata": {"labels": {"new": "yes"}}}}})).await;
@@ -47,7 +47,7 @@ async fn a_pool_refills_follows_its_template_and_never_hands_a_used_cluster_out_
         .await;
     plane.purposes(json!({"ci": null})).await;
     pool(&plane, 1, 0).await;
-    assert_eq!((driver.made(), plane.get(Kind::Cluster, &used).await.is_some()), (1, true));
+    assert_eq!((driver.cluster_count(), plane.get(Kind::Cluster, &used).await.is_some()), (1, true));
 }
 
 /// A binding takes two writes, to the Cluster and to the request. Guards against a crash between them.
@@ -83,7 +83,7 @@ async fn half_made_bindings_heal_and_the_limit_holds() {
             requests.iter().map(|request| name_of(&request["status"]["cluster"])).collect();
         assert!(granted.len() == 10 && warm.iter().all(|warm| granted.contains(warm)));
         plane.all_in(Kind::Cluster, 10, "Ready").await;
-        assert_eq!(driver.made(), 10);
+        assert_eq!(driver.cluster_count(), 10);
     };
     tokio::select! { () = limits => unreachable!(), () = test => {} }
 }

@@ -91,7 +91,7 @@ async fn configuration_is_live_and_an_invalid_one_leaves_the_last_good_one_in_fo
     refused["template"]["metadata"]["annotations"] = json!({"not a key": "x"});
     plane.purposes(json!({"new": {"tenancyCount": 0}, "refused": refused})).await;
     plane.apply(request("unlucky", "refused")).await;
-    plane.says(Kind::ClusterRequest, "unlucky", "not a key").await;
+    plane.await_message(Kind::ClusterRequest, "unlucky", "not a key").await;
     plane.place(request("lucky", "new")).await;
 }
 
@@ -116,7 +116,7 @@ async fn a_full_purpose_queues_first_come_first_served() {
         // too.
         plane.patch(Kind::Cluster, &first, json!({"metadata": {"finalizers": [plane.get(Kind::Cluster, &first).await.unwrap()["metadata"]["finalizers"][0], "test/slow"]}})).await;
         plane.delete(Kind::ClusterRequest, "z").await;
-        plane.says(Kind::ClusterRequest, "z", "waiting until").await;
+        plane.await_message(Kind::ClusterRequest, "z", "waiting until").await;
         at("x", 1).await;
         plane.patch(Kind::Cluster, &first, json!({"metadata": {"finalizers": []}})).await;
         plane.gone(Kind::ClusterRequest, "z").await;
@@ -147,8 +147,8 @@ async fn time_to_live_is_enforced_limited_and_extended() {
         ])
         .await;
     assert_eq!([lifetime("long").await, lifetime("endless").await, lifetime("hour").await], [180, 180, 60]);
-    plane.says(Kind::ClusterRequest, "long", "maxTTL limits it to 3h").await;
-    plane.says(Kind::ClusterRequest, "odd", "\"2 days\" is not a duration").await;
+    plane.await_message(Kind::ClusterRequest, "long", "maxTTL limits it to 3h").await;
+    plane.await_message(Kind::ClusterRequest, "odd", "\"2 days\" is not a duration").await;
     plane.gone(Kind::ClusterRequest, "short").await;
 
     berth.ok("extend hour --by 30m").await;
@@ -211,8 +211,8 @@ async fn requests_are_placed_by_labels_and_version_and_never_on_a_closed_cluster
     plane
         .apply_all([requiring("e", "kubernetes-version", "1.20"), requiring("f", "cluster-labels", "region=mars")])
         .await;
-    plane.says(Kind::ClusterRequest, "e", "offers 1.33.5, 1.34.1").await;
-    plane.says(Kind::ClusterRequest, "f", "no cluster with room has the labels").await;
+    plane.await_message(Kind::ClusterRequest, "e", "offers 1.33.5, 1.34.1").await;
+    plane.await_message(Kind::ClusterRequest, "f", "no cluster with room has the labels").await;
     plane.apply(existing("mars", "Shared", json!({"region": "mars"}))).await;
     assert_eq!(plane.assigned("f").await, "default/mars");
 }
@@ -234,7 +234,7 @@ async fn a_local_cluster_is_upgraded_in_place_and_protection_keeps_it() {
     assert!(minor().await == "34" && mine.has_config_map("data").await);
     for (version, cause) in [("1.33", "downgrade"), ("1.99", "not supported")] {
         want(version).await;
-        assert_eq!(plane.says(Kind::Cluster, &name, cause).await["status"]["phase"], "Ready");
+        assert_eq!(plane.await_message(Kind::Cluster, &name, cause).await["status"]["phase"], "Ready");
     }
     // While the spec asks for a refused version, a restart brings the cluster back with the version that it had.
     berth.ok("down").await;
@@ -253,7 +253,7 @@ async fn a_local_cluster_is_upgraded_in_place_and_protection_keeps_it() {
         "a used cluster is never handed out again"
     );
     plane.delete(Kind::Cluster, &name).await;
-    let held = plane.says(Kind::Cluster, &name, "it is protected").await;
+    let held = plane.await_message(Kind::Cluster, &name, "it is protected").await;
     assert!(berth.servers(&held).is_running());
     protect(Value::Null).await;
     plane.gone(Kind::Cluster, &name).await;

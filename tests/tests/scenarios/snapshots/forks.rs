@@ -40,7 +40,10 @@ async fn a_fork_has_the_objects_and_none_of_the_credentials() {
     secret["type"] = "kubernetes.io/service-account-token".into();
     original.apply_all([core("ConfigMap", "data"), secret]).await;
     let token_of = async |cluster: &Plane| {
-        cluster.holds(Resource::SECRETS, "default", "lasting", |secret| secret["data"]["token"].is_string()).await["data"]["token"].take()
+        cluster
+            .await_object(Resource::SECRETS, "default", "lasting", |secret| secret["data"]["token"].is_string())
+            .await["data"]["token"]
+            .take()
     };
     let identity = async |cluster: &Plane| {
         cluster.find(Resource::NAMESPACES, "", "kube-system").await.unwrap()["metadata"]["uid"].take()
@@ -53,7 +56,7 @@ async fn a_fork_has_the_objects_and_none_of_the_credentials() {
         .unwrap();
 
     plane.apply(object(Kind::ClusterSnapshot, "team/nameless", json!({"request": "original"}))).await;
-    plane.says(Kind::ClusterSnapshot, "team/nameless", "original belongs to ana").await;
+    plane.await_message(Kind::ClusterSnapshot, "team/nameless", "original belongs to ana").await;
     if let Some(disk) = Disk::mount(&berth.folder.join("snapshots")).await {
         disk.fill().await;
         assert_says(fails(&mut by_ana("snapshot original --name base")).await, "No space left");
@@ -93,8 +96,9 @@ async fn a_fork_has_the_objects_and_none_of_the_credentials() {
                     .unwrap();
             assert_eq!(api.user().await.unwrap_err().code(), Some(401));
         }
-        let trusted =
-            fork.holds(Resource::CONFIG_MAPS, "kube-system", "extension-apiserver-authentication", |_| true).await;
+        let trusted = fork
+            .await_object(Resource::CONFIG_MAPS, "kube-system", "extension-apiserver-authentication", |_| true)
+            .await;
         assert_eq!(text(&trusted["data"]["client-ca-file"]).matches("BEGIN").count(), 1);
         for resource in [Resource::CLUSTER_ROLE_BINDINGS, Resource::SERVICE_ACCOUNTS, Resource::CONFIG_MAPS] {
             assert!(
@@ -117,5 +121,5 @@ async fn a_fork_has_the_objects_and_none_of_the_credentials() {
     plane.patch(Kind::ClusterSnapshot, "team/base", json!({"spec": {"ttl": "1s"}})).await;
     plane.gone(Kind::ClusterSnapshot, "team/base").await;
     assert!(!file.exists() && berth.local_clusters().len() == 2 && cold.has_config_map("data").await);
-    plane.says(Kind::SchedulerConfig, "default", "the purpose ci can make no cluster").await;
+    plane.await_message(Kind::SchedulerConfig, "default", "the purpose ci can make no cluster").await;
 }

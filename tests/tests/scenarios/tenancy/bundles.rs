@@ -31,27 +31,29 @@ async fn a_bundle_follows_its_selector_and_is_kept_as_it_says() {
     // Only the difference is applied.
     let applied = a.admin.calls("APPLY", "configmaps").await;
     plane.apply(bundle("tools", json!({"site": "a"}), add_on(2))).await;
-    a.admin.holds(widgets.clone(), "tools", "w", |widget| widget["size"] == 2).await;
+    a.admin.await_object(widgets.clone(), "tools", "w", |widget| widget["size"] == 2).await;
     plane.patch(Kind::Cluster, "clusters/b", json!({"metadata": {"labels": {"site": "a"}}})).await;
     plane.wait(Kind::Bundle, "tools", |bundle| bundle["status"]["applied"] == 2).await;
     assert_eq!(b.admin.find(widgets.clone(), "tools", "w").await.unwrap()["size"], 2);
     assert_eq!(a.admin.calls("APPLY", "configmaps").await, applied);
 
     a.admin.api.delete(&widgets.object("tools", "w"), json!({})).await.unwrap();
-    a.admin.holds(widgets.clone(), "tools", "w", |new| new["metadata"]["uid"] != widget["metadata"]["uid"]).await;
+    a.admin
+        .await_object(widgets.clone(), "tools", "w", |new| new["metadata"]["uid"] != widget["metadata"]["uid"])
+        .await;
     a.admin
         .api
         .merge(&maps.object("default", "settings"), &json!({"metadata": {"labels": null, "annotations": null}}))
         .await
         .unwrap();
-    a.admin.holds(maps.clone(), "default", "settings", |map| map["metadata"]["labels"].is_object()).await;
+    a.admin.await_object(maps.clone(), "default", "settings", |map| map["metadata"]["labels"].is_object()).await;
 
     // An object that Berth does not own is not overwritten, and a Bundle with an error keeps its last good objects.
     let theirs = a.admin.api.create(&maps.within("default"), &config_map("theirs", json!({"a": "b"}))).await.unwrap();
     plane.apply(bundle("tools", json!({"site": "a"}), json!([config_map("theirs", json!({}))]))).await;
-    plane.says(Kind::Bundle, "tools", "ConfigMap default/theirs exists").await;
+    plane.await_message(Kind::Bundle, "tools", "ConfigMap default/theirs exists").await;
     plane.apply(bundle("tools", json!({"site": "a"}), json!([{"kind": "ConfigMap"}]))).await;
-    plane.says(Kind::Bundle, "tools", "spec.manifests[0]: apiVersion is missing").await;
+    plane.await_message(Kind::Bundle, "tools", "spec.manifests[0]: apiVersion is missing").await;
     assert!(a.admin.has_config_map("settings").await);
     plane.apply(bundle("tools", json!({"site": "a"}), json!([config_map("settings", json!({}))]))).await;
     plane.phase(Kind::Bundle, "tools", "Applied").await;
@@ -59,7 +61,7 @@ async fn a_bundle_follows_its_selector_and_is_kept_as_it_says() {
     assert_eq!(a.admin.find(maps.clone(), "default", "theirs").await, Some(theirs));
 
     plane.patch(Kind::Cluster, "clusters/a", json!({"metadata": {"labels": {"site": "none"}}})).await;
-    a.admin.lacks(maps.clone(), "default", "settings").await;
+    a.admin.await_absent(maps.clone(), "default", "settings").await;
     assert!(b.admin.has_config_map("settings").await);
     plane.delete(Kind::Cluster, "clusters/b").await;
     plane.gone(Kind::Cluster, "clusters/b").await;

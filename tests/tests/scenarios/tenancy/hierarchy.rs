@@ -77,7 +77,7 @@ async fn a_parent_a_child_plane_and_a_leaf_hold_one_quota() {
     parent
         .patch(Kind::Cluster, "clusters/child", json!({"metadata": {"labels": {"berth.dev/child-plane": null}}}))
         .await;
-    parent.says(Kind::Account, "team", "still has spaces").await;
+    parent.await_message(Kind::Account, "team", "still has spaces").await;
     parent.patch(Kind::Account, "team", json!({"spec": {"subjects": users(&["cy"])}})).await;
     child
         .wait(Kind::Account, "team", |copy| {

@@ -211,11 +211,11 @@ async fn templates(tour: &Tour) {
     let taken = cluster.find(ranges.clone(), SPACE, "space-limit-range").await.unwrap();
     assert_eq!((cpu(&taken), &taken["metadata"]["uid"]), (["1", "1"].map(String::from), &range["metadata"]["uid"]));
     tour.ok(r#"patch template space-restrictions --type=json -p [{"op":"replace","path":"/parameters/0/value","value":"2"}]"#).await;
-    cluster.holds(ranges.clone(), SPACE, "space-limit-range", |range| cpu(range) == ["2", "1"]).await;
+    cluster.await_object(ranges.clone(), SPACE, "space-limit-range", |range| cpu(range) == ["2", "1"]).await;
     assert_says(tour.refuses("apply -f template-instance-sync.yaml -n johns-space --as=john").await, "Forbidden");
     // Once John's instance is deleted, the mandatory instance manages the LimitRange again.
     tour.ok(&format!("delete -f template-instance-sync.yaml -n {SPACE} --as=john")).await;
-    let back = cluster.holds(ranges, SPACE, "space-limit-range", |range| cpu(range) == ["1", "500m"]).await;
+    let back = cluster.await_object(ranges, SPACE, "space-limit-range", |range| cpu(range) == ["1", "500m"]).await;
     assert_eq!(back["metadata"]["uid"], range["metadata"]["uid"]);
 
     tour.ok("apply -f template-helm.yaml").await;

@@ -54,9 +54,10 @@ async fn changes_wait_for_a_cluster_that_is_cut_off_and_nothing_is_lost() {
         .await;
     }
     assert!(!bo.may_list(Kind::AccessRequest.into(), "near").await);
-    let account = plane.says(Kind::Account, "team", "space far: pending until Cluster clusters/b is ready").await;
+    let account =
+        plane.await_message(Kind::Account, "team", "space far: pending until Cluster clusters/b is ready").await;
     assert_eq!(account["status"]["phase"], "Pending");
-    plane.says(Kind::AccessRequest, "far/bo", "revoking").await;
+    plane.await_message(Kind::AccessRequest, "far/bo", "revoking").await;
 
     until("the outage has lasted", async || {
         assert_eq!(ana.space("doomed").await.unwrap()["status"]["state"], "Terminating");
@@ -68,7 +69,7 @@ async fn changes_wait_for_a_cluster_that_is_cut_off_and_nothing_is_lost() {
     assert!(b.admin.get(Kind::Namespace, "doomed").await.is_some() && bos_far.may_list(Resource::SECRETS, "far").await);
 
     b.proxy.pass();
-    ana.lacks(views("spaces"), "", "doomed").await;
+    ana.await_absent(views("spaces"), "", "doomed").await;
     assert_eq!(b.admin.get(Kind::Namespace, "doomed").await, None);
     plane.phase(Kind::Account, "team", "Active").await;
     for token in [&bos_far, &b.admin.as_user("bo")] {

@@ -48,7 +48,7 @@ async fn a_token_waits_for_its_spaces_quota(berth: &Berth, plane: &Plane, cluste
     plane
         .apply(object(Kind::AccountQuota, "late", json!({"account": "team", "quota": {"hard": {"services": 3}}})))
         .await;
-    admin.holds(Resource::QUOTAS, space, "berth-late", |_| true).await;
+    admin.await_object(Resource::QUOTAS, space, "berth-late", |_| true).await;
     let (ana, name) = (plane.as_user("ana"), format!("{space}/early"));
     ana.apply(annotated(object(Kind::AccessRequest, &name, json!({"token": {}})), "berth.dev/requester", "ana")).await;
     plane
@@ -166,7 +166,7 @@ async fn idle_quota_moves_and_an_unreachable_share_stays_counted() {
     let (stranded, _) = held(&used(&plane, "team", "limits.cpu", 30).await, "left");
 
     a.cut();
-    plane.says(Kind::AccountQuota, "team", "berth.dev/release=clusters/a").await;
+    plane.await_message(Kind::AccountQuota, "team", "berth.dev/release=clusters/a").await;
     let asked = json!({"metadata": {"annotations": {"berth.dev/quota-wanted": "limits.cpu=25"}}});
     ana.api.merge(&views("spaces").object("", "right"), &asked).await.unwrap();
     let stored =

@@ -44,7 +44,7 @@ async fn the_planes_own_api_server_takes_spaces_and_a_foreign_cluster_does_not()
 /// A misspelt name does not look healthy.
 async fn misspelt_names(berth: &Berth, plane: &Plane) {
     plane.apply(quota("taem", json!({"pods": 1}))).await;
-    plane.says(Kind::AccountQuota, "taem", "there is no Account taem").await;
+    plane.await_message(Kind::AccountQuota, "taem", "there is no Account taem").await;
     let release = json!({"metadata": {"annotations": {"berth.dev/release": "clusters/none"}}});
     plane.patch(Kind::AccountQuota, "team", release).await;
     let has = |text: String, words: &str| if text.contains(words) { Ok(()) } else { Err(text) };
@@ -210,9 +210,9 @@ async fn client_disconnects(berth: &Berth, plane: &Plane, b: &Target) {
     // Kill views too, so that no handler of the call can finish the work.
     berth.kill("views").await;
     signal(worker, Signal::CONT);
-    b.admin.holds(Resource::ROLE_BINDINGS, "brief", "berth-members", |_| true).await;
+    b.admin.await_object(Resource::ROLE_BINDINGS, "brief", "berth-members", |_| true).await;
     berth.ok("up").await;
-    cy.holds(views("spaces"), "", "brief", |space| space["status"]["state"] == "Ready").await;
+    cy.await_object(views("spaces"), "", "brief", |space| space["status"]["state"] == "Ready").await;
 
     b.admin
         .patch(Kind::Namespace, "brief", json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}}))
@@ -221,7 +221,7 @@ async fn client_disconnects(berth: &Berth, plane: &Plane, b: &Target) {
         () = async { cy.delete_space("brief").await.unwrap(); std::future::pending().await } => {}
         _ = plane.wait(Kind::Namespace, "brief", |namespace| namespace["status"]["phase"] == "Terminating") => {}
     }
-    cy.lacks(views("spaces"), "", "brief").await;
+    cy.await_absent(views("spaces"), "", "brief").await;
     assert_eq!(b.admin.get(Kind::Namespace, "brief").await, None);
     cy.create_space("brief", "", "a").await.unwrap();
     plane
@@ -253,7 +253,7 @@ async fn deletions(plane: &Plane, a: &Target, b: &Target) {
     for space in &spaces {
         let (name, target) =
             (text(&space["metadata"]["name"]), if space["spec"]["cluster"]["name"] == "a" { a } else { b });
-        plane.holds(views("spaces"), "", name, |space| space["status"]["state"] == "Orphaned").await;
+        plane.await_object(views("spaces"), "", name, |space| space["status"]["state"] == "Orphaned").await;
         for api in [plane, &target.admin] {
             until("nobody is bound", async || api.all(Resource::ROLE_BINDINGS, name).await.is_empty()).await;
             assert_eq!(api.get(Kind::Namespace, name).await.unwrap()["status"]["phase"], "Active");
@@ -263,7 +263,7 @@ async fn deletions(plane: &Plane, a: &Target, b: &Target) {
 
     // A cluster outlives its deletion for as long as it has spaces.
     plane.delete(Kind::Cluster, "clusters/b").await;
-    plane.says(Kind::Cluster, "clusters/b", "until its spaces are deleted").await;
+    plane.await_message(Kind::Cluster, "clusters/b", "until its spaces are deleted").await;
     assert_says(refusal(409, plane.as_user("dee").create_space("late", "", "b").await), "is being deleted");
     for space in spaces.iter().filter(|space| space["spec"]["cluster"]["name"] == "b") {
         plane.delete_space(text(&space["metadata"]["name"])).await.unwrap();

@@ -93,7 +93,7 @@ async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
     plane.phase(Kind::TemplateInstance, "own/maps", "Deployed").await;
     cluster.api.create(&maps.within("own"), &config_map("c", json!({}))).await.unwrap();
     plane.apply(with(json!([a]))).await;
-    cluster.lacks(maps.clone(), "own", "b").await;
+    cluster.await_absent(maps.clone(), "own", "b").await;
     let left = async || names(&cluster.all(maps.clone(), "own").await).join(" ").replace(" kube-root-ca.crt", "");
     assert_eq!(left().await, "a c kept");
 
@@ -104,7 +104,7 @@ async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
             .send("PATCH".parse().unwrap(), &path, "application/merge-patch+json", Some(&json!({"data": data})))
             .await
             .unwrap();
-        cluster.holds(maps.clone(), "own", "a", |map| map["data"]["ours"] == "n1").await
+        cluster.await_object(maps.clone(), "own", "a", |map| map["data"]["ours"] == "n1").await
     };
     edit(json!({"theirs": "x"})).await;
     let (started, before) = (Instant::now(), cluster.calls("APPLY", "configmaps").await);
@@ -116,7 +116,7 @@ async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
 
     let good = cluster.find(maps.clone(), "own", "a").await;
     plane.apply(instance("own/maps", "maps", json!([{"name": "N", "value": "x"}]))).await;
-    let failed = plane.says(Kind::TemplateInstance, "own/maps", "spec.parameters[0]").await;
+    let failed = plane.await_message(Kind::TemplateInstance, "own/maps", "spec.parameters[0]").await;
     assert_eq!([&failed["status"]["status"], &failed["status"]["reason"]], ["Failed", "ErrorValidatingParameters"]);
     plane
         .apply(with(json!([
@@ -125,7 +125,7 @@ async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
         ])))
         .await;
     plane.apply(instance("own/maps", "maps", json!([]))).await;
-    plane.says(Kind::TemplateInstance, "own/maps", "resources.manifests[1].data.ours").await;
+    plane.await_message(Kind::TemplateInstance, "own/maps", "resources.manifests[1].data.ours").await;
     assert_eq!((left().await, cluster.find(maps.clone(), "own", "a").await), ("a c kept".into(), good));
 
     plane.delete(Kind::TemplateInstance, "own/maps").await;
@@ -135,7 +135,7 @@ async fn pruning_and_repair(plane: &Plane, cluster: &Plane) {
     plane.apply_all([with(json!([a])), instance("own/maps", "maps", json!([]))]).await;
     plane.phase(Kind::TemplateInstance, "own/maps", "Deployed").await;
     plane.delete(Kind::Template, "maps").await;
-    plane.says(Kind::TemplateInstance, "own/maps", "no Template").await;
+    plane.await_message(Kind::TemplateInstance, "own/maps", "no Template").await;
     plane
         .apply(annotated(instance("own/maps", "maps", json!([])), "templateinstance.config.kiosk.sh/no-owner", "true"))
         .await;
@@ -169,7 +169,10 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
     for (n, (object, words)) in attempts.into_iter().enumerate() {
         ana.apply(template(&format!("t{n}"), json!([first, object]))).await;
         ana.apply(instance(&format!("own/t{n}"), &format!("t{n}"), json!([]))).await;
-        assert_eq!(plane.says(Kind::TemplateInstance, &format!("own/t{n}"), words).await["status"]["status"], "Failed");
+        assert_eq!(
+            plane.await_message(Kind::TemplateInstance, &format!("own/t{n}"), words).await["status"]["status"],
+            "Failed"
+        );
     }
     assert_eq!(cluster.find(Resource::CONFIG_MAPS, "own", "first").await, None);
     assert!(!cluster.as_user("ana").may_list(Resource::SECRETS, "").await);
@@ -181,7 +184,7 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
         .await
         .unwrap();
     ana.apply(instance("own/deep", "deep", json!([]))).await;
-    plane.says(Kind::TemplateInstance, "own/deep", "more than 64 levels").await;
+    plane.await_message(Kind::TemplateInstance, "own/deep", "more than 64 levels").await;
     let wide = annotated(template("wide", json!([])), "berth.dev/cluster-scoped", "true");
     assert_says(refusal(403, ana.try_apply(wide).await), "only an admin");
 
@@ -192,7 +195,7 @@ async fn confinement(plane: &Plane, cluster: &Plane) {
     plain["parameters"] = json!([{"name": "V"}]);
     ana.apply(plain).await;
     ana.apply(instance("own/plain", "plain", json!([{"name": "V", "value": given}]))).await;
-    let made = cluster.holds(Resource::CONFIG_MAPS, "own", "plain", |_| true).await;
+    let made = cluster.await_object(Resource::CONFIG_MAPS, "own", "plain", |_| true).await;
     assert_eq!(made["data"], json!({"a": given, "b": format!("<{given}>")}));
 }
 
@@ -244,10 +247,10 @@ async fn mandatory_templates(plane: &Plane, cluster: &Plane) {
         cluster.api.delete(&path, json!({})).await.and(cluster.api.create(&maps, &replacement).await)
     })
     .await;
-    cluster.holds(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
+    cluster.await_object(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
     cluster.api.delete(&path, json!({})).await.unwrap();
     cluster.api.merge(&path, &json!({"data": {"rule": "none"}})).await.unwrap();
-    cluster.holds(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
+    cluster.await_object(Resource::CONFIG_MAPS, "strict", "rules", |map| map["data"]["rule"] == "all").await;
     cluster.api.merge(&path, &json!({"metadata": {"finalizers": null}})).await.unwrap();
 
     // An instance that the Account no longer lists is pruned. A Template that a member can change is refused as a
@@ -260,8 +263,8 @@ async fn mandatory_templates(plane: &Plane, cluster: &Plane) {
             json!({"spec": {"space": {"templateInstances": [{"spec": {"template": "bos"}}]}}}),
         )
         .await;
-    cluster.lacks(classes, "", "strict").await;
-    plane.holds(views("spaces"), "", "strict", |space| message(space).contains("bo can change it")).await;
+    cluster.await_absent(classes, "", "strict").await;
+    plane.await_object(views("spaces"), "", "strict", |space| message(space).contains("bo can change it")).await;
 }
 
 async fn helm_charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
@@ -276,7 +279,7 @@ async fn helm_charts(berth: &Berth, plane: &Plane, cluster: &Plane) {
     assert_says(refusal(403, plane.as_user("ana").try_apply(chart.clone()).await), "only an admin");
     plane.apply_all([chart, instance("own/chart", "chart", json!([]))]).await;
     assert_eq!(
-        plane.says(Kind::TemplateInstance, "own/chart", "default/charts does not exist").await["status"]["reason"],
+        plane.await_message(Kind::TemplateInstance, "own/chart", "default/charts does not exist").await["status"]["reason"],
         "ErrorHelm"
     );
 
