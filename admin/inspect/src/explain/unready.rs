@@ -246,8 +246,11 @@ mod tests {
     #[test]
     fn a_queue_for_a_cluster_purpose_is_not_blamed_on_the_scheduler_config() {
         let purpose = json!({"maxClusters": 1, "template": {"spec": {"profile": "p", "tenancy": "Exclusive"}}});
-        let config = json!({"spec": {}, "status": {"published": [{"name": "ci", "accepted": purpose.to_string()}]}});
-        let status = json!({"conditions": [condition("Ready", "False", "Queued", "it is first in the queue")]});
+        let published = json!([{"name": "ci", "accepted": purpose.to_string()}]);
+        let config =
+            json!({"spec": {}, "status": {"observedGeneration": 0, "phase": "Active", "published": published}});
+        let queued = condition("Ready", "False", "Queued", "it is first in the queue");
+        let status = json!({"observedGeneration": 0, "phase": "Pending", "conditions": [queued]});
         let request = key("platform", Kind::ClusterRequest, "mine");
         let fleet = fleet([
             (SchedulerConfigSpec::key(), config),
