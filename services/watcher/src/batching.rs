@@ -68,12 +68,13 @@ pub(crate) fn is_urgent(kind: Kind, WatchEvent { change, object }: &WatchEvent) 
     }
     // Parsed only for the kinds that need it: most events in a burst are of other kinds.
     let status = || object.status_as::<Progress>().unwrap_or_default();
-    let is_changed = || status().observed_generation != object.generation();
+    let is_changed = |status: &Progress| status.observed_generation != object.generation();
     match kind {
         _ if change == "BOOKMARK" => false,
-        Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed(),
-        Kind::AccessRequest | Kind::Access => {
-            change != "DELETED" && is_changed() && (object.is_deleting() || status().phase == phase::GRANTED)
+        Kind::AccessPolicy | Kind::AccessApproval | Kind::Account => change == "DELETED" || is_changed(&status()),
+        Kind::AccessRequest | Kind::Access if change != "DELETED" => {
+            let status = status();
+            is_changed(&status) && (object.is_deleting() || status.phase == phase::GRANTED)
         }
         _ => false,
     }

@@ -184,7 +184,8 @@ impl SchedulerConfig {
 
     /// Whether the purpose of this name is defined by a ClusterPurpose, and not in `spec.purposeMappings`.
     pub fn is_from_cluster_purpose(&self, name: &str) -> bool {
-        self.status.detail.published.iter().any(|published| published.name == name)
+        !self.spec.purpose_mappings.contains_key(name)
+            && self.status.detail.published.iter().any(|published| published.name == name)
     }
 
     /// The spec if it is valid, or else the last one that was.

@@ -6,7 +6,7 @@
 //! such rights. The scheduler applies the rule before it assigns a cluster. The access-granter keeps applying it for as
 //! long as a grant lasts, because profiles, purposes and RoleBindings can all change after the assignment.
 
-use std::{collections::BTreeSet, hash::Hash};
+use std::{collections::BTreeSet, hash::Hash, sync::Arc};
 
 use k8s_openapi::api::rbac::v1::Subject;
 use serde::Deserialize;
@@ -77,18 +77,23 @@ pub fn cluster_refusal<T: Clone + Eq + Hash + From<Term>>(
     if !gives_root(view, cluster)? {
         return Ok(None);
     }
-    let config = view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
-    let settings = config.map(|config| config.in_force()).unwrap_or_default();
     // Check the teams of the cluster's own purpose. Otherwise a team that is listed in one purpose could get the
     // clusters of another. An adopted cluster has no purposes, so the request's purpose is used for it.
     let (purposes, asked) = (&cluster.spec.purposes, &request.spec.purpose);
     let name = purposes.first().filter(|_| !purposes.contains(asked)).unwrap_or(asked);
-    if config.is_some_and(|config| !config.spec.purpose_mappings.contains_key(name)) {
-        // The purpose may come from a ClusterPurpose, which is recorded in the SchedulerConfig's status. Read the whole
-        // object, so that a change to the status causes a new plan.
-        view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
-    }
+    let settings = config_for(view, name)?.map(|config| config.in_force()).unwrap_or_default();
     refusal(view, request, name, settings.purpose_mappings.get(name).map_or(&[], |purpose| &purpose.teams))
+}
+
+/// Reads as much of the SchedulerConfig as one purpose depends on.
+///
+/// A purpose that is not in the spec may come from a ClusterPurpose, which is recorded in the status. Only then must a
+/// change to the status cause a new plan: the status also changes whenever a cluster is reserved.
+fn config_for<'a, T: Clone + Eq + Hash>(view: &View<'a, T>, purpose: &str) -> Known<Option<&'a Arc<SchedulerConfig>>> {
+    match view.spec_of::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())? {
+        Some(config) if !config.spec.purpose_mappings.contains_key(purpose) => view.get(&config.key),
+        config => Ok(config),
+    }
 }
 
 /// Why a request may not have a cluster with nodes from a purpose that is open to `teams`; `None` if it may.
@@ -104,11 +109,11 @@ pub fn refusal<T: Clone + Eq + Hash + From<Term>>(
         return Ok(None);
     }
     let refuse = |whom: String, entry: &str, or_else: &str| {
-        let config = view.get::<SchedulerConfigSpec>(&SchedulerConfigSpec::key())?;
-        let (object, field) = match config.is_some_and(|config| config.is_from_cluster_purpose(purpose)) {
-            true => (format!("clusterpurpose {purpose}"), "spec.teams".into()),
-            false => ("schedulerconfig default".to_owned(), format!("spec.purposeMappings.{purpose}.teams")),
-        };
+        let (object, field) =
+            match config_for(view, purpose)?.is_some_and(|config| config.is_from_cluster_purpose(purpose)) {
+                true => (format!("clusterpurpose {purpose}"), "spec.teams".into()),
+                false => ("schedulerconfig default".to_owned(), format!("spec.purposeMappings.{purpose}.teams")),
+            };
         let cause = format!(
             "the purpose {purpose:?} gives admin on a cluster with nodes, and so root on its Docker host. It is not open \
              to {whom}"
